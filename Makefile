@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
+
+.PHONY: install run test lint openapi lock
+
+install: .venv/.runtime
+
+run: .venv/.runtime
+	$(BIN)/betahat serve --examples
+
+test: .venv/.dev
+	$(BIN)/pytest -n 2 $(PYTEST_ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+openapi: .venv/.dev
+	$(BIN)/python -m tests.service.openapi_file
+
+# Needs uv. Pins stay as they are unless pyproject.toml rules them out, or UPGRADE=--upgrade is given.
+lock:
+	$(LOCK) $(UPGRADE) --group benchmark -o requirements/benchmark.txt
+	$(LOCK) --group dev -c requirements/benchmark.txt -o requirements/dev.txt
+	$(LOCK) --group build -c requirements/benchmark.txt -o requirements/runtime.txt
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "betahat needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime .venv/.dev .venv/.benchmark: .venv/.%: requirements/%.txt pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --require-hashes -r $<
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation -e .
+	@touch $@

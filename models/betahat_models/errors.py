@@ -1,0 +1,106 @@
+"""What can go wrong, and what is worth a warning.
+
+BetahatError
+├── DataError        the rows were read, but are wrong
+├── OptionError      an option is unknown, or cannot be honoured
+├── LimitError       the work is past a stated limit
+└── ArtifactError    a model's file is damaged, or from a later release
+"""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+MAX_LISTED = 20
+"""Errors and warnings list this many rows at most, so that no answer outgrows its request."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One wrong cell. `row` counts data rows from 0, and `line` the lines of a file from 1."""
+
+    row: int | None
+    column: str | None
+    message: str
+    line: int | None = None
+
+
+class BetahatError(Exception):
+    """A failure with a stable `code`, a `detail` that names the cause, and the cells at fault."""
+
+    def __init__(self, code: str, detail: str, faults: Sequence[Fault] = ()) -> None:
+        super().__init__(code, detail, tuple(faults[:MAX_LISTED]))
+        self.code = code
+        self.detail = detail
+        self.faults = tuple(faults[:MAX_LISTED])
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+class DataError(BetahatError, ValueError):
+    """The rows were read, but are wrong."""
+
+
+class OptionError(BetahatError, ValueError):
+    """An option is unknown, or cannot be honoured."""
+
+
+class LimitError(BetahatError):
+    """The work is past a stated limit."""
+
+
+class ArtifactError(BetahatError):
+    """A model's file is damaged, or from a later release."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A warning, as data: something was guessed, dropped or filled in."""
+
+    code: str
+    message: str
+    column: str | None = None
+    rows: tuple[int, ...] = ()
+
+    def as_dict(self) -> dict[str, Any]:
+        entry: dict[str, Any] = {"code": self.code, "message": self.message}
+        if self.column is not None:
+            entry["column"] = self.column
+        if self.rows:
+            entry["rows"] = list(self.rows)
+        return entry
+
+
+def first_rows(rows: Any) -> tuple[int, ...]:
+    """The row numbers that a warning lists."""
+    return tuple(int(row) for row in rows[:MAX_LISTED])
+
+
+def quote(value: object) -> str:
+    """A user's name or cell, fit to stand in a message."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    text = str(value)
+    if len(text) > 60:
+        text = text[:57] + "..."
+    return f'"{text}"' if isinstance(value, str) else text
+
+
+def listed(values: Iterable[object], most: int = 8) -> str:
+    """Several quoted values: `"a", "b" and 3 more`."""
+    values = list(values)
+    shown = ", ".join(quote(value) for value in values[:most])
+    return shown if len(values) <= most else f"{shown} and {len(values) - most} more"
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 row`, `1,200 rows`."""
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a sentence about an unknown name, which offers the nearest real one."""
+    nearest = difflib.get_close_matches(name[:100], list(known), n=1, cutoff=0.0)
+    return f"; the nearest is {quote(nearest[0])}" if nearest else ""
