@@ -1,25 +1,23 @@
-"""What one cell means: a gap, a number, a truth value or text."""
+"""What one cell means: a gap, a truth value, a label or text."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 Cell: TypeAlias = bool | int | float | str
 
-_GAPS = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
-_TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-_PLAIN_NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+GAPS = frozenset(
+    {"", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "null", "(null)", "\\n"}
+    | {"#n/a", "#nv", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
+)
+"""Spellings of "no value" in any column, in lower case. The second row is a spreadsheet's errors."""
 
-
-@dataclass(frozen=True)
-class Notation:
-    """How numbers and dates are written, where the cells cannot settle it themselves."""
-
-    decimal: Literal[".", ","] | None = None
-    date_format: str | None = None
+_PLACEHOLDERS = frozenset({"none", "nil", "missing", "nat", "?", ".", "..", "...", "-", "--", "–", "—", "−"})
+_TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
+# Python refuses to parse integers of thousands of digits, and no float holds one of 309.
+_PLAIN_NUMBER = re.compile(r"[+-]?((0|[1-9]\d{0,300})(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 def fold(text: str) -> str:
@@ -28,7 +26,17 @@ def fold(text: str) -> str:
 
 
 def is_gap(text: str) -> bool:
-    return fold(text) in _GAPS
+    return text.strip().lower() in GAPS
+
+
+def is_placeholder(cell: Cell) -> bool:
+    """Whether a cell is a gap among numbers or dates, though it is a level among other text."""
+    return isinstance(cell, str) and cell.strip().lower() in _PLACEHOLDERS
+
+
+def is_code(cell: Cell) -> bool:
+    """Whether a cell is digits with a leading zero, such as `007`, which no quantity has."""
+    return isinstance(cell, str) and len(text := cell.strip()) > 1 and text[0] == "0" and text.isdecimal()
 
 
 def cell_text(cell: Cell) -> str:
@@ -40,22 +48,19 @@ def cell_text(cell: Cell) -> str:
     return str(cell)
 
 
-def as_number(cell: Cell) -> float | None:
-    if isinstance(cell, str):
-        return float(cell) if _NUMBER.fullmatch(cell.strip()) else None
-    return None if isinstance(cell, bool) else float(cell)
-
-
 def as_truth(cell: Cell) -> float | None:
     if isinstance(cell, str):
-        return _TRUTHS.get(fold(cell))
-    return float(cell) if isinstance(cell, bool) else None
+        return _TRUTHS.get(cell.strip().lower())
+    return float(cell) if cell in (0, 1) else None
 
 
 def as_labels(cells: Sequence[Cell]) -> list[Cell]:
-    """Labels from a text file: numbers if all are plain numbers, booleans if all are true or false."""
+    """Labels from a text file: numbers if all are plain numbers, booleans if all are true or false.
+
+    Two spellings can give one label, as `1` and `1.0` do.
+    """
     texts = [cell_text(cell).strip() for cell in cells]
-    if all(_PLAIN_NUMBER.fullmatch(text) for text in texts):
+    if all(_PLAIN_NUMBER.fullmatch(text) and math.isfinite(float(text)) for text in texts):
         return [int(text) if text.lstrip("+-").isdigit() else float(text) for text in texts]
     if all(text.lower() in ("true", "false") for text in texts):
         return [text.lower() == "true" for text in texts]

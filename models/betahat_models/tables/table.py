@@ -1,15 +1,31 @@
 """Named columns of equal length: all that any reader returns."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from betahat_models.arrays import Floats
-from betahat_models.errors import MAX_LISTED, DataError, Fault, Notice, counted, quote
-from betahat_models.tables.cells import Notation, fold
-from betahat_models.tables.column import Column, column_of
+from betahat_models.errors import DataError, Notice, listed, quote
+from betahat_models.tables.cells import fold
+from betahat_models.tables.column import Column
+from betahat_models.tables.lazy import lazy
+from betahat_models.tables.notation import NO_NOTATION, Notation
+from betahat_models.tables.reading import cell_error
+from betahat_models.tables.shapes import take_apart
+
+
+class _Made(dict[int, Column]):
+    """The columns made so far."""
+
+    __slots__ = ("line", "make")
+    make: Callable[[int], Column]
+    line: Callable[[int], int] | None
+
+    def __missing__(self, index: int) -> Column:
+        column = self[index] = self.make(index)
+        if self.line is not None:
+            column.line = self.line
+        return column
 
 
 @dataclass(frozen=True)
@@ -17,54 +33,62 @@ class Table:
     names: tuple[str, ...]
     row_count: int
     column: Callable[[int], Column]
-    """Columns are made on demand, so that one which is passed over costs nothing and cannot fail."""
+    """Columns are made once, on demand, so that one which is passed over costs nothing and cannot fail."""
     matrix: Floats | None = None
-    """The whole table as float64 (n, columns), where it came as numbers only. NaN is a gap."""
+    """The whole table as float64 (n, columns), where it came as numbers only. NaN is a gap.
+
+    It may be the caller's own array, or read-only: never write to it.
+    """
     named: bool = True
     """False where the source had no names: they are then x0, x1, ... and columns match by position."""
     line: Callable[[int], int] | None = None
     """The line of the file on which a row stands."""
     notices: tuple[Notice, ...] = ()
 
+    def __post_init__(self) -> None:
+        made = _Made()
+        made.make, made.line = self.column, self.line
+        object.__setattr__(self, "column", made.__getitem__)
+
+    @lazy
+    def _exact(self) -> dict[str, int]:
+        return dict(zip(self.names, range(len(self.names)), strict=True))
+
+    @lazy
+    def _folded(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for index, name in enumerate(self.names):
+            positions.setdefault(fold(name), []).append(index)
+        return positions
+
     def find(self, name: str) -> int | None:
         """The position of a column. An exact match wins over one that differs in case or spaces."""
-        if name in self.names:
-            return self.names.index(name)
-        matches = [index for index, own in enumerate(self.names) if fold(own) == fold(name)]
+        if (index := self._exact.get(name)) is not None:
+            return index
+        matches = self._folded.get(fold(name), [])
         if len(matches) > 1:
-            raise DataError("duplicate_column", f"more than one column could be {quote(name)}")
+            rivals = listed(self.names[index] for index in matches)
+            raise DataError("duplicate_column", f"more than one column could be {quote(name)}: {rivals}")
         return matches[0] if matches else None
 
     def error(self, code: str, column: str | None, rows: Any, message: Callable[[int], str]) -> DataError:
         """The error for the wrong cells in `rows`, whose detail describes the first."""
-        faults = [
-            Fault(row, column, message(row), self.line(row) if self.line else None)
-            for row in map(int, rows[:MAX_LISTED])
-        ]
-        first = faults[0]
-        place = f"row {first.row}" if first.line is None else f"line {first.line}"
-        if column is not None:
-            place = f"column {quote(column)}, {place}"
-        more = f" (and {counted(len(rows) - 1, 'more row')})" if len(rows) > 1 else ""
-        return DataError(code, f"{place}: {first.message}{more}", faults)
+        return cell_error(code, column, rows, message, self.line)
 
     @staticmethod
-    def of(data: Any, names: Sequence[str] | None = None, notation: Notation | None = None) -> "Table":
-        """A table from records, a list of rows, an array, a mapping of columns or a DataFrame."""
+    def of(
+        data: Any,
+        names: Sequence[str] | None = None,
+        notation: Notation | None = None,
+        line: Callable[[int], int] | None = None,
+    ) -> "Table":
+        """A table from records, a list of rows, an array, a mapping of columns or a DataFrame.
+
+        `names` is for rows and arrays. The other forms have names of their own.
+        """
         if isinstance(data, Table):
             return data
-        if hasattr(data, "columns"):
-            data = {str(name): data[name] for name in data.columns}
-        if isinstance(data, Mapping):
-            keys = tuple(data)
-            return Table(keys, len(data[keys[0]]), lambda index: column_of(keys[index], data[keys[index]]))
-        if len(data) and isinstance(data[0], Mapping):
-            keys = tuple(dict.fromkeys(key for row in data for key in row))
-            return Table(keys, len(data), lambda i: column_of(keys[i], [row.get(keys[i]) for row in data]))
-        keys = tuple(names or (f"x{index}" for index in range(len(data[0]))))
-        if isinstance(data, np.ndarray) and data.dtype.kind in "fiu":
-            matrix = np.asarray(data, dtype=np.float64)
-            return Table(keys, len(data), lambda i: column_of(keys[i], data[:, i]), matrix, names is not None)
+        parts = take_apart(data, names, notation or NO_NOTATION, line)
         return Table(
-            keys, len(data), lambda i: column_of(keys[i], [row[i] for row in data]), named=names is not None
+            parts.names, parts.row_count, parts.column, parts.matrix, parts.named, line, parts.notices
         )

@@ -1,0 +1,233 @@
+"""Columns over Python lists, NumPy arrays and pandas Series."""
+
+import datetime
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from numbers import Real
+from types import NoneType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat_models.errors import DataError, quote
+from betahat_models.tables.cells import Cell, is_gap
+from betahat_models.tables.column import Column
+from betahat_models.tables.lazy import lazy
+from betahat_models.tables.notation import NO_NOTATION, Notation
+from betahat_models.tables.reading import Distinct, Reading, cell_error
+
+NUMBER_TYPES = frozenset({int, float, NoneType, np.float64, np.float32, np.int64, np.int32})
+"""The cells that NumPy turns into floats as we would."""
+_PLAIN_TYPES = frozenset({str, float, bool, NoneType})
+_SECONDS_A_DAY = 86_400
+
+
+def column_of(name: str, values: Any, notation: Notation | None = None) -> Column:
+    """A column from a list, a one-dimensional array or a pandas Series."""
+    column = ListColumn(name, values) if isinstance(values, list | tuple) else _array_column(name, values)
+    column.notation = notation or NO_NOTATION
+    return column
+
+
+def _array_column(name: str, values: Any) -> Column:
+    if not hasattr(values, "__array__"):
+        if isinstance(values, str | bytes | Mapping | set) or not isinstance(values, Iterable):
+            raise DataError("invalid_shape", f"{quote(name)} must be a list with one value for each row")
+        return ListColumn(name, list(values))
+    if hasattr(values, "iloc") and values.ndim == 1 and not isinstance(values.dtype, np.dtype):
+        # NumPy would turn pandas' nullable integers into floats, and round the large ones.
+        cells = values.astype(object).to_numpy(dtype=object, na_value=None).tolist()
+        return (_Categories if hasattr(values, "cat") else ListColumn)(name, cells)
+    array = values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        detail = f"{quote(name)} must have one value for each row, but its shape is {array.shape}"
+        raise DataError("invalid_shape", detail)
+    if isinstance(array, np.ma.MaskedArray) or array.dtype.kind not in "fiubMm":
+        return ListColumn(name, array.tolist())
+    if array.dtype.kind == "M":
+        return DateColumn(name, array)
+    return _Truths(name, array) if array.dtype.kind == "b" else NumberColumn(name, _as_real(array))
+
+
+def _as_real(array: NDArray[Any]) -> NDArray[Any]:
+    """Numbers that Python's own types can hold. A duration is a number of days."""
+    if array.dtype.kind == "m":
+        return _in_days(array)
+    return as_floats(array) if array.dtype.itemsize > 8 else array
+
+
+def as_floats(array: NDArray[Any]) -> NDArray[Any]:
+    """The array itself if it is of float64. A number too large for that becomes infinite."""
+    if array.dtype == np.float64:
+        return array
+    with np.errstate(over="ignore", invalid="ignore"):
+        return array.astype(np.float64)
+
+
+def _in_days(times: NDArray[Any]) -> NDArray[Any]:
+    unit, count = np.datetime_data(times.dtype)
+    per_day = {"h": 24, "m": 1440, "s": 86_400, "ms": 864e5, "us": 864e8, "ns": 864e11}.get(unit)
+    if per_day is None:
+        times, per_day, count = times.astype(f"{times.dtype.kind}8[D]", casting="unsafe"), 1, 1
+    return np.where(np.isnat(times), np.nan, times.astype(np.int64) / (per_day / count))
+
+
+class NumberColumn(Column):
+    def __init__(self, name: str, values: NDArray[Any]) -> None:
+        self.name = name
+        self._values = values
+
+    def _find_distinct(self) -> Distinct:
+        cells, codes = np.unique(self._values, return_inverse=True)
+        if len(cells) and cells[-1] != cells[-1]:
+            cells, codes = cells[:-1], np.where(codes == len(cells) - 1, -1, codes)
+        return Distinct(cells.tolist(), codes)
+
+    def cell(self, row: int) -> Cell | None:
+        cell: Cell = self._values[row].item()
+        return cell if cell == cell else None
+
+    def verbatim(self) -> list[Cell | None]:
+        return [cell if cell == cell else None for cell in self._values.tolist()]
+
+    def looks_like_codes(self) -> bool:
+        return False
+
+    def numbers(self) -> Reading:
+        return Reading(as_floats(self._values))
+
+
+class _Truths(NumberColumn):
+    def numbers(self) -> Reading:
+        return Reading(np.full(len(self._values), np.nan), np.arange(len(self._values)))
+
+    def truths(self) -> Reading:
+        return Reading(self._values.astype(np.float64))
+
+
+class DateColumn(Column):
+    """An array of datetime64, whose cells are ISO 8601 text."""
+
+    def __init__(self, name: str, values: NDArray[Any]) -> None:
+        self.name = name
+        self._values = values
+
+    def _find_distinct(self) -> Distinct:
+        known = ~np.isnat(self._values)
+        codes = np.full(len(known), -1)
+        moments, codes[known] = np.unique(self._values[known], return_inverse=True)
+        return Distinct(np.datetime_as_string(moments, unit="auto").tolist(), codes)
+
+    def verbatim(self) -> list[Cell | None]:
+        cells = [*self.distinct.cells, None]
+        return [cells[code] for code in self.distinct.codes.tolist()]
+
+    def looks_like_codes(self) -> bool:
+        return False
+
+    def numbers(self) -> Reading:
+        return Reading(np.full(len(self._values), np.nan), np.flatnonzero(~np.isnat(self._values)))
+
+    def truths(self) -> Reading:
+        return self.numbers()
+
+    def dates(self) -> Reading:
+        return Reading(_in_days(self._values))
+
+
+class ListColumn(Column):
+    """Python objects of any type, as JSON or a spreadsheet gives them."""
+
+    def __init__(self, name: str, cells: Sequence[Any]) -> None:
+        self.name = name
+        self._raw = cells
+        self._types = set(map(type, cells))
+
+    @lazy
+    def _cells(self) -> Sequence[Any]:
+        """Every cell as a bool, an int that a float can hold, a float, a str or None."""
+        if self._types <= _PLAIN_TYPES:
+            return self._raw
+        if self._types <= {int, float, NoneType} and self._floats is not None:
+            return self._raw
+        cells = [_plain(cell) for cell in self._raw]
+        if rows := [row for row, cell in enumerate(cells) if isinstance(cell, _Refusal)]:
+            raise cell_error("invalid_value", self.name, rows, lambda row: str(cells[row]), self.line)
+        return cells
+
+    @lazy
+    def _floats(self) -> NDArray[Any] | None:
+        if self._types <= NUMBER_TYPES:
+            with suppress(OverflowError):
+                return np.array(self._raw, dtype=np.float64)
+        return None
+
+    def _find_distinct(self) -> Distinct:
+        keys = self._cells
+        if not (self._types <= {str, int, float, NoneType} or self._types <= {str, bool, NoneType}):
+            keys = [(cell,) if isinstance(cell, bool) else cell for cell in keys]  # To a dict, True is 1.
+        code_of = dict.fromkeys(keys, -1)
+        cells: list[Cell] = []
+        for key in code_of:
+            if not is_gap(key) if isinstance(key, str) else key is not None and key == key:
+                code_of[key] = len(cells)
+                cells.append(key[0] if isinstance(key, tuple) else key)
+        return Distinct(cells, np.fromiter(map(code_of.__getitem__, keys), np.intp, len(keys)))
+
+    def verbatim(self) -> list[Cell | None]:
+        return [cell if cell == cell else None for cell in self._cells]
+
+    def looks_like_codes(self) -> bool:
+        return not self._types <= NUMBER_TYPES and super().looks_like_codes()
+
+    def numbers(self) -> Reading:
+        if self._floats is not None:
+            return Reading(self._floats)
+        return super().numbers()
+
+
+class _Categories(ListColumn):
+    def looks_like_codes(self) -> bool:
+        return True
+
+
+class _Refusal(str):
+    """Why some object cannot be a cell."""
+
+
+def _plain(cell: Any) -> Cell | None:
+    if isinstance(cell, np.datetime64):
+        return None if np.isnat(cell) else str(cell)
+    if isinstance(cell, np.timedelta64):
+        return float(_in_days(np.array([cell]))[0])
+    if isinstance(cell, np.generic):
+        cell = cell.item()
+    if cell is None or type(cell).__name__ in ("NAType", "NaTType", "MaskedConstant"):
+        return None
+    if isinstance(cell, str):
+        return str.__str__(cell)
+    if isinstance(cell, bool):
+        return cell
+    if isinstance(cell, int):
+        return int(cell) if abs(cell) <= sys.float_info.max else _Refusal("the number is too large")
+    if isinstance(cell, Real | Decimal):
+        try:
+            return float(cell)
+        except (OverflowError, ValueError):
+            return _Refusal("the number is too large")
+    if isinstance(cell, datetime.date | datetime.time):
+        return cell.isoformat()
+    if isinstance(cell, datetime.timedelta):
+        return cell.total_seconds() / _SECONDS_A_DAY
+    if isinstance(cell, bytes):
+        with suppress(UnicodeDecodeError):
+            return cell.decode()
+    if type(cell).__name__ in ("Interval", "Period", "UUID"):
+        return str(cell)
+    kind = "an object" if isinstance(cell, Mapping) else f"a {type(cell).__name__}"
+    return _Refusal(f"a cell must be a number, text, true, false or null, not {kind}")

@@ -1,0 +1,106 @@
+"""A column's distinct cells, and the result of reading them as one type."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.errors import MAX_LISTED, DataError, Fault, Notice, counted, first_rows, listed, quote
+from betahat_models.tables.cells import Cell, is_placeholder
+from betahat_models.tables.lazy import lazy
+from betahat_models.tables.notation import Habits, Notation
+
+NO_ROWS: Integers = np.empty(0, dtype=np.intp)
+
+
+@dataclass(frozen=True)
+class Distinct:
+    """Row i holds `cells[codes[i]]`, or a gap where its code is −1."""
+
+    cells: Sequence[Cell]
+    codes: Integers
+
+    @lazy
+    def counts(self) -> Integers:
+        """The number of rows that hold each cell."""
+        return np.bincount(self.codes + 1, minlength=len(self.cells) + 1)[1:]
+
+    def rows(self, cells: Any) -> Integers:
+        """The rows that hold any of some cells, which are given by position or as a mask."""
+        chosen: Mask = np.zeros(len(self.cells) + 1, dtype=bool)
+        chosen[:-1][cells] = True
+        return np.flatnonzero(chosen[self.codes])
+
+    def are_most(self, cells: Sequence[int]) -> bool:
+        """Whether the cells at these positions fill more rows than all other text does."""
+        if len(cells) == len(self.cells):
+            return True
+        own = int(self.counts[list(cells)].sum())
+        if own == 0 or 2 * own > self.counts.sum():
+            return own > 0
+        placeholders = [index for index, cell in enumerate(self.cells) if is_placeholder(cell)]
+        return bool(2 * own > self.counts.sum() - self.counts[placeholders].sum())
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A column read as one type. `values` is NaN in gaps, and in the `unread` rows of another type."""
+
+    values: Floats
+    unread: Integers = field(default_factory=lambda: NO_ROWS)
+    notices: tuple[Notice, ...] = ()
+
+
+class Origin(Protocol):
+    """What reading needs to know of a column, apart from its distinct cells."""
+
+    name: str
+    typed: bool
+    notation: Notation
+    habits: Habits
+    line: Callable[[int], int] | None
+
+    def cell(self, row: int) -> Cell | None: ...
+
+
+def spread(distinct: Distinct, values: Floats, notices: Sequence[Notice] = ()) -> Reading:
+    """The reading that gives each row its cell's value. A cell whose value is NaN is unread."""
+    failed = np.isnan(values)
+    unread = distinct.rows(failed) if failed.any() else NO_ROWS
+    return Reading(np.append(values, np.nan)[distinct.codes], unread, tuple(notices))
+
+
+def excuse_placeholders(name: str, distinct: Distinct, values: Floats, notices: Sequence[Notice]) -> Reading:
+    """As `spread`, but `?`, `-` or `None` is a gap where the column is otherwise of the type read."""
+    reading = spread(distinct, values, notices)
+    if not len(reading.unread):
+        return reading
+    failed = np.isnan(values)
+    if len(values) > 1 and not distinct.are_most(np.flatnonzero(~failed).tolist()):
+        return reading
+    excused = [index for index in np.flatnonzero(failed).tolist() if is_placeholder(distinct.cells[index])]
+    if not excused:
+        return reading
+    failed[excused] = False
+    rows = distinct.rows(excused)
+    spellings = listed(distinct.cells[index] for index in excused)
+    message = f"column {quote(name)}: {spellings} was read as a missing value in {counted(len(rows), 'row')}"
+    notice = Notice("read_as_missing", message, name, first_rows(rows))
+    return Reading(reading.values, distinct.rows(failed), (*notices, notice))
+
+
+def cell_error(
+    code: str, column: str | None, rows: Any, message: Callable[[int], str], line: Callable[[int], int] | None
+) -> DataError:
+    """The error for the wrong cells in `rows`, whose detail describes the first."""
+    faults = [
+        Fault(row, column, message(row), line(row) if line else None) for row in map(int, rows[:MAX_LISTED])
+    ]
+    first = faults[0]
+    place = f"row {first.row}" if first.line is None else f"line {first.line}"
+    if column is not None:
+        place = f"column {quote(column)}, {place}"
+    more = f" (and {counted(len(rows) - 1, 'more row')})" if len(rows) > 1 else ""
+    return DataError(code, f"{place}: {first.message}{more}", faults)

@@ -1,0 +1,243 @@
+"""The shapes in which Python and JSON hold a table, each taken apart into columns."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence, Sized
+from functools import lru_cache
+from itertools import chain
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from betahat_models.arrays import Floats
+from betahat_models.errors import DataError, Notice, counted, listed, quote
+from betahat_models.tables.cells import fold
+from betahat_models.tables.column import Column
+from betahat_models.tables.in_memory import NUMBER_TYPES, as_floats, column_of
+from betahat_models.tables.notation import Notation
+from betahat_models.tables.reading import cell_error
+
+Line: TypeAlias = Callable[[int], int] | None
+
+_ONE_DIMENSION = "a list of rows is needed, not a flat list: [[1], [2]] is two rows, and [[1, 2]] is one"
+
+
+class Parts(NamedTuple):
+    names: tuple[str, ...]
+    row_count: int
+    column: Callable[[int], Column]
+    matrix: Floats | None = None
+    named: bool = True
+    notices: tuple[Notice, ...] = ()
+
+
+def take_apart(data: Any, names: Sequence[str] | None, notation: Notation, line: Line) -> Parts:
+    if isinstance(data, list | tuple):
+        if data and isinstance(data[0], dict | Mapping):
+            return _records(data, notation, line)
+        return _rows(data, names, notation, line)
+    if isinstance(data, Mapping):
+        return _columns(list(data), list(data.values()), notation)
+    if hasattr(data, "iloc") and hasattr(data, "columns"):
+        return _frame(data, notation)
+    if hasattr(data, "columns"):  # a table of Arrow's or Polars'
+        keys = list(getattr(data, "column_names", data.columns))
+        return _columns(keys, [data[key] for key in keys], notation)
+    if hasattr(data, "__array__"):
+        return _array(data if isinstance(data, np.ma.MaskedArray) else np.asarray(data), names, notation)
+    raise DataError("invalid_shape", f"the rows must be a list of records or of lists, not {_kind(data)}")
+
+
+def unique_names(keys: Sequence[Any]) -> tuple[str, ...]:
+    names = tuple(map(str, keys))
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        raise DataError("duplicate_column", f"more than one column is named {listed(repeated)}; rename one")
+    return names
+
+
+def default_names(count: int) -> tuple[str, ...]:
+    return _few_default_names(count) if count <= 1000 else _few_default_names.__wrapped__(count)
+
+
+@lru_cache(maxsize=32)
+def _few_default_names(count: int) -> tuple[str, ...]:
+    return tuple(f"x{index}" for index in range(count))
+
+
+def _names_for(width: int | None, names: Any) -> tuple[str, ...]:
+    """The names of `width` columns. No rows have no width, and fit any names."""
+    if names is None:
+        return default_names(width or 0)
+    if isinstance(names, np.ndarray):
+        names = names.tolist()
+    if isinstance(names, str | bytes | Mapping) or not isinstance(names, Collection):
+        raise DataError("invalid_shape", f"feature_names must be a list of names, not {_kind(names)}")
+    if width is not None and len(names) != width:
+        detail = f"feature_names has {counted(len(names), 'name')}, but a row has {counted(width, 'value')}"
+        raise DataError("invalid_shape", detail)
+    return unique_names(
+        [name.decode(errors="replace") if isinstance(name, bytes) else name for name in names]
+    )
+
+
+def _kind(value: Any) -> str:
+    if value is None:
+        return "null"
+    if isinstance(value, str | int | float):
+        return f"the value {quote(value)}" if not isinstance(value, int) or abs(value) < 1e60 else "a number"
+    return "a record" if isinstance(value, Mapping) else f"a {type(value).__name__}"
+
+
+def _matrix(rows: Sequence[Sequence[Any]]) -> Floats | None:
+    """Rows of one length as floats, if they hold only numbers and nulls."""
+    if not NUMBER_TYPES.issuperset(map(type, rows[0] if len(rows) == 1 else chain.from_iterable(rows))):
+        return None
+    try:
+        return np.array(rows, dtype=np.float64)
+    except OverflowError:
+        return None
+
+
+def _rows(rows: Sequence[Any], names: Sequence[str] | None, notation: Notation, line: Line) -> Parts:
+    if not {list, tuple}.issuperset(map(type, rows)):
+        rows = [np.asarray(row).tolist() if hasattr(row, "__array__") else row for row in rows]
+        if wrong := [index for index, row in enumerate(rows) if not isinstance(row, list | tuple)]:
+            if len(wrong) == len(rows):
+                raise DataError("invalid_shape", _ONE_DIMENSION)
+            raise cell_error(
+                "invalid_shape", None, wrong, lambda row: f"a list is needed, not {_kind(rows[row])}", line
+            )
+    if len(set(map(len, rows))) > 1:
+        width = Counter(map(len, rows)).most_common(1)[0][0]
+        wrong = [index for index, row in enumerate(rows) if len(row) != width]
+        raise cell_error(
+            "invalid_shape",
+            None,
+            wrong,
+            lambda row: f"it has {counted(len(rows[row]), 'value')}, but other rows have {width:,}",
+            line,
+        )
+    keys = _names_for(len(rows[0]) if rows else None, names)
+    return Parts(
+        keys,
+        len(rows),
+        lambda index: column_of(keys[index], [row[index] for row in rows], notation),
+        _matrix(rows) if rows else np.empty((0, len(keys))),
+        names is not None,
+    )
+
+
+def _records(records: Sequence[Any], notation: Notation, line: Line) -> Parts:
+    keys = tuple(records[0])
+    rows = [tuple(records[0].values())] if len(records) == 1 else _in_order(records, keys)
+    if rows is None:
+        return _uneven_records(records, notation, line)
+    names = keys if {str}.issuperset(map(type, keys)) else unique_names(keys)
+    return Parts(
+        names,
+        len(rows),
+        lambda index: column_of(names[index], [row[index] for row in rows], notation),
+        _matrix(rows),
+    )
+
+
+def _in_order(records: Sequence[Any], keys: tuple[Any, ...]) -> list[tuple[Any, ...]] | None:
+    """The values of each record in the order of `keys`, if all have just those keys."""
+    if not keys or set(map(type, records)) != {dict} or set(map(len, records)) != {len(keys)}:
+        return None
+    try:
+        values = map(itemgetter(*keys), records)
+        return list(values if len(keys) > 1 else zip(values))
+    except KeyError:
+        return None
+
+
+def _uneven_records(records: Sequence[Any], notation: Notation, line: Line) -> Parts:
+    if wrong := [index for index, record in enumerate(records) if not isinstance(record, dict | Mapping)]:
+        raise cell_error(
+            "invalid_shape", None, wrong, lambda row: f"a record is needed, not {_kind(records[row])}", line
+        )
+    spellings = _spellings(records)
+    names = unique_names([keys[0] for keys in spellings])
+    notices = tuple(
+        Notice("keys_merged", f"the keys {listed(keys)} were read as one column", name)
+        for name, keys in zip(names, spellings, strict=True)
+        if len(keys) > 1
+    )
+
+    def column(index: int) -> Column:
+        keys, own = spellings[index], set(spellings[index])
+        if len(keys) == 1:
+            found = [keys[0]] * len(records)
+        else:
+            found = [next(filter(own.__contains__, record), keys[0]) for record in records]
+        pairs = list(zip(records, found, strict=True))
+        made = column_of(names[index], [record.get(key) for record, key in pairs], notation)
+        made.absent = np.flatnonzero([key not in record for record, key in pairs])
+        return made
+
+    return Parts(names, len(records), column, notices=notices)
+
+
+def _spellings(records: Sequence[Mapping[Any, Any]]) -> list[list[Any]]:
+    """The keys of each column. Keys that differ in case or spaces are one, unless a record has both."""
+    folded = {key: fold(str(key)) for key in dict.fromkeys(chain.from_iterable(records))}
+    apart: set[str] = set()
+    if len(set(folded.values())) < len(folded):
+        for keys in set(map(tuple, records)):
+            apart.update(name for name, count in Counter(map(folded.__getitem__, keys)).items() if count > 1)
+    columns: dict[Any, list[Any]] = {}
+    for key, name in folded.items():
+        columns.setdefault((key,) if name in apart else name, []).append(key)
+    return list(columns.values())
+
+
+def _columns(keys: Sequence[Any], columns: Sequence[Any], notation: Notation) -> Parts:
+    names = unique_names(keys)
+    for name, values in zip(names, columns, strict=True):
+        if isinstance(values, str | bytes | Mapping) or not isinstance(values, Sized) or _is_scalar(values):
+            detail = (
+                f"column {quote(name)} must be a list, not {_kind(values)}; put a single record in a list"
+            )
+            raise DataError("invalid_shape", detail)
+        if len(values) != len(columns[0]):
+            raise DataError(
+                "invalid_shape",
+                f"column {quote(name)} has {counted(len(values), 'value')}, "
+                f"but {quote(names[0])} has {len(columns[0]):,}",
+            )
+    row_count = len(columns[0]) if columns else 0
+    return Parts(names, row_count, lambda index: column_of(names[index], columns[index], notation))
+
+
+def _is_scalar(values: Any) -> bool:
+    return getattr(values, "ndim", 1) == 0
+
+
+def _frame(frame: Any, notation: Notation) -> Parts:
+    names = unique_names(list(frame.columns))
+    numeric = all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in frame.dtypes)
+    matrix = frame.to_numpy(dtype=np.float64) if numeric else None
+    return Parts(
+        names, len(frame), lambda index: column_of(names[index], frame.iloc[:, index], notation), matrix
+    )
+
+
+def _array(array: Any, names: Sequence[str] | None, notation: Notation) -> Parts:
+    if array.dtype.names and array.ndim == 1:
+        return _columns(array.dtype.names, [array[name] for name in array.dtype.names], notation)
+    if array.ndim == 1 and (array.dtype == object or not len(array)):
+        return take_apart(array.tolist(), names, notation, None)
+    if array.ndim != 2:
+        hint = "; reshape(-1, 1) makes it one column" if array.ndim == 1 else ""
+        raise DataError("invalid_shape", f"an array of rows has two dimensions, not {array.ndim}{hint}")
+    keys = _names_for(array.shape[1], names)
+    numeric = array.dtype.kind in "fiu" and not isinstance(array, np.ma.MaskedArray)
+    return Parts(
+        keys,
+        len(array),
+        lambda index: column_of(keys[index], array[:, index], notation),
+        as_floats(array) if numeric else None,
+        names is not None,
+    )

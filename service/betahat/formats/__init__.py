@@ -1,0 +1,25 @@
+"""Bytes to tables and back. A file's content decides its format.
+
+sniff        tells the formats apart, and opens gzip and zip
+text/        CSV, JSON and JSON Lines
+sheets/      finding the table among the cells of a CSV file or a worksheet; workbooks
+columnar/    Parquet, Arrow IPC, and columns over Arrow's arrays: imported only when needed
+npy          NumPy's files
+writers      CSV and Arrow for answers
+"""
+
+from betahat.formats.errors import UnknownFormatError, UnreadableError
+from betahat.formats.options import ReadLimits, ReadOptions
+from betahat.formats.sniff import Source, read
+from betahat.formats.writers import write_arrow, write_csv
+
+__all__ = [
+    "ReadLimits",
+    "ReadOptions",
+    "Source",
+    "UnknownFormatError",
+    "UnreadableError",
+    "read",
+    "write_arrow",
+    "write_csv",
+]

@@ -1,0 +1,61 @@
+"""Unpacking gzip and zip within a limit."""
+
+import gzip
+import io
+import zipfile
+from collections.abc import Iterator
+
+from betahat.formats.errors import decoding, unknown_format, unreadable
+from betahat.formats.options import ReadLimits
+
+_CHUNK = 2**20
+_USUAL_RATIO = 20
+"""Tables seldom shrink more than this. One that does is measured before it is kept."""
+
+
+def gunzip(data: bytes, limits: ReadLimits) -> bytes:
+    with decoding("gzip file"):
+        kept = io.BytesIO()
+        size = 0
+        for chunk in _chunks(data):
+            size += len(chunk)
+            limits.check_bytes(size)
+            if size <= _USUAL_RATIO * len(data):
+                kept.write(chunk)
+        if kept.tell() < size:
+            kept.seek(0)
+            kept.writelines(_chunks(data))
+        return kept.getvalue()
+
+
+def _chunks(data: bytes) -> Iterator[bytes]:
+    with gzip.GzipFile(fileobj=io.BytesIO(data)) as stream:
+        while chunk := stream.read(_CHUNK):
+            yield chunk
+
+
+class Archive:
+    """A zip file whose members together are within the limit."""
+
+    def __init__(self, data: bytes, limits: ReadLimits) -> None:
+        with decoding("zip file"):
+            self._zip = zipfile.ZipFile(io.BytesIO(data))
+        members = self._zip.infolist()
+        limits.check_bytes(sum(member.file_size for member in members))
+        self._members = {
+            member.filename: member
+            for member in members
+            if not member.filename.endswith(("/", ".DS_Store"))
+            and not member.filename.startswith("__MACOSX/")
+        }
+        self.names = list(self._members)
+
+    def read(self, name: str) -> bytes:
+        member = self._members[name]
+        if member.flag_bits & 1:
+            raise unreadable("the zip file needs a password; send it without one")
+        # zipfile bounds its output for these two methods only.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise unknown_format("a zip file compressed in an unusual way", "use deflate or gzip")
+        with decoding("zip file"), self._zip.open(member) as stream:
+            return stream.read(member.file_size)

@@ -1,0 +1,127 @@
+"""From Arrow's typed columns to a table."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from betahat.formats.columnar.buffers import floats_of, integers_of, mask_of, raw_of
+from betahat.formats.columnar.text_column import TextColumn
+from betahat.formats.errors import decoding
+from betahat_models.errors import DataError, Notice, quote
+from betahat_models.tables import Cell, Column, Distinct, Notation, Table, column_of
+from betahat_models.tables.shapes import unique_names
+
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_types = pa.types
+
+
+def holds_cells(kind: Any) -> bool:
+    """Whether a column of this type can be read. Lists, maps and the like cannot."""
+    if _types.is_dictionary(kind):
+        kind = kind.value_type
+    if isinstance(kind, pa.BaseExtensionType):
+        kind = kind.storage_type
+    if _types.is_interval(kind):
+        return False
+    tests = (_types.is_null, _types.is_primitive, _types.is_decimal, is_text, _types.is_fixed_size_binary)
+    return any(test(kind) for test in tests)
+
+
+def is_text(kind: Any) -> bool:
+    """Strings, or the bytes that some writers put in their place."""
+    return kind in (
+        pa.string(),
+        pa.large_string(),
+        pa.string_view(),
+        pa.binary(),
+        pa.large_binary(),
+        pa.binary_view(),
+    )
+
+
+def to_table(fields: Sequence[Any], columns: Sequence[Any], row_count: int, notation: Notation) -> Table:
+    """`columns` has a chunked array for each field, or anything at all for one that holds no cells."""
+    positions = [index for index, field in enumerate(fields) if not _PANDAS_INDEX.fullmatch(field.name)]
+    names = unique_names([fields[index].name for index in positions])
+    kinds = [fields[index].type for index in positions]
+
+    def column(index: int) -> Column:
+        if not holds_cells(kinds[index]):
+            detail = (
+                f"column {quote(names[index])} holds {str(kinds[index])[:60]}, not numbers, dates or text"
+            )
+            raise DataError("invalid_value", detail)
+        with decoding(f"column {quote(names[index])}"):
+            made = _column(names[index], columns[positions[index]])
+        made.notation = notation
+        return made
+
+    dropped = Notice("index_dropped", "the index that pandas added was left out")
+    return Table(names, row_count, column, notices=(dropped,) if len(positions) < len(fields) else ())
+
+
+def _column(name: str, values: Any) -> Column:
+    kind = values.type
+    if _types.is_dictionary(kind):
+        return _dictionary(name, values)
+    if isinstance(kind, pa.BaseExtensionType):
+        if kind.extension_name == "arrow.uuid":
+            return column_of(name, values.to_pylist())
+        return _column(name, pa.chunked_array([chunk.storage for chunk in values.chunks], kind.storage_type))
+    if _types.is_floating(kind):
+        return column_of(name, floats_of(values))
+    if _types.is_integer(kind):
+        return _integers(name, values)
+    if _types.is_boolean(kind) and not values.null_count:
+        return column_of(name, mask_of(values))
+    if _types.is_decimal(kind):  # By way of text, which rounds correctly where Arrow's direct cast may not.
+        return column_of(name, floats_of(values.cast(pa.large_string()).cast(pa.float64())))
+    if _types.is_time(kind):
+        return TextColumn(name, values.cast(pa.large_string()), typed=True)
+    if _types.is_temporal(kind):
+        unit = "D" if _types.is_date32(kind) else getattr(kind, "unit", "ms")
+        ticks = integers_of(values, np.iinfo(np.int64).min)  # NumPy's NaT
+        return column_of(name, ticks.view(f"{'m' if _types.is_duration(kind) else 'M'}8[{unit}]"))
+    if is_text(kind):
+        try:
+            return TextColumn(name, values.cast(pa.large_string()), typed=True)
+        except pa.ArrowInvalid:
+            raise DataError("invalid_value", f"column {quote(name)} holds bytes that are not text") from None
+    return column_of(name, values.to_pylist())
+
+
+def _integers(name: str, values: Any) -> Column:
+    if not values.null_count:
+        return column_of(name, raw_of(values))
+    return _Encoded(name, pc.dictionary_encode(values).combine_chunks())
+
+
+def _dictionary(name: str, values: Any) -> Column:
+    if not is_text(values.type.value_type):
+        return _column(name, values.cast(values.type.value_type))
+    widened = values.cast(pa.dictionary(pa.int32(), pa.large_string()))
+    return _Encoded(name, widened.unify_dictionaries().combine_chunks())
+
+
+class _Encoded(Column):
+    """Positions in a list of cells. A long cell that many rows share is never repeated."""
+
+    def __init__(self, name: str, encoded: Any) -> None:
+        self.name = name
+        self._positions = integers_of(encoded.indices, -1)
+        # A dictionary may list cells that no row holds, and they are no levels.
+        used = np.zeros(len(encoded.dictionary) + 1, dtype=bool)
+        used[self._positions] = True
+        cells = encoded.dictionary.to_pylist()
+        self._cells = [cell if is_used else None for cell, is_used in zip(cells, used.tolist(), strict=False)]
+
+    def _find_distinct(self) -> Distinct:
+        distinct = column_of(self.name, [*self._cells, None]).distinct
+        return Distinct(distinct.cells, distinct.codes[self._positions])
+
+    def verbatim(self) -> list[Cell | None]:
+        return list(map([*self._cells, None].__getitem__, self._positions.tolist()))

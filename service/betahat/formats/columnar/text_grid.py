@@ -1,0 +1,95 @@
+"""The rows of a large CSV file, split by pyarrow and held as its strings."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from betahat.formats.columnar.buffers import integers_of, mask_array, text_array, valid_of
+from betahat.formats.columnar.text_column import TextColumn
+from betahat.formats.sheets.grid import Grid, Ragged
+from betahat.formats.text.records import is_well_quoted
+from betahat_models.arrays import Integers
+from betahat_models.tables import Cell, Column
+
+_BLOCK = 2**22
+_FEWEST_ROWS_A_BLOCK = 500
+"""Each block makes an array for each column, so a wide file needs larger blocks."""
+
+
+class TextGrid(Grid):
+    def __init__(
+        self, columns: list[Any], lines: Integers, ragged: Sequence[Ragged], empty_lines: Sequence[int]
+    ) -> None:
+        super().__init__(len(columns), lines, ragged, empty_lines)
+        self._columns = columns
+        self._rows: dict[int, list[Cell]] = {}
+
+    def row(self, index: int) -> Sequence[Cell]:
+        if index not in self._rows:
+            self._rows[index] = [(column[index].as_py() or "").strip() for column in self._columns]
+        return self._rows[index]
+
+    def column(self, index: int, name: str, row_count: int) -> Column:
+        return TextColumn(name, self._columns[index].slice(0, row_count), typed=False)
+
+
+def parse(body: bytes, delimiter: str, width: int, first_line: int) -> TextGrid | None:
+    """The grid of a regular file. For any other it is None, and the slower parser finds what is amiss."""
+    if not delimiter.isascii() or (
+        delimiter == " " and (b"  " in body or b"\n " in body or body[:1] == b" ")
+    ):
+        return None
+    has_quotes = b'"' in body
+    if has_quotes and (body.startswith(b" ") or b'\n "' in body or b'%b "' % delimiter.encode() in body):
+        return None
+    end = len(body)
+    while end and body[end - 1] in b"\n ":
+        end -= 1
+    line_count = body.count(b"\n", 0, end) + 1
+    if line_count * width > 2 * len(body):  # Mostly empty lines, each of which Arrow would make a whole row.
+        return None
+    names = [str(index) for index in range(width)]
+    block = min(max(_BLOCK, _FEWEST_ROWS_A_BLOCK * len(body) // line_count), 2**30)
+    try:
+        table = csv.read_csv(
+            pa.BufferReader(pa.py_buffer(body).slice(0, end)),
+            csv.ReadOptions(column_names=names, block_size=block),
+            csv.ParseOptions(delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=False),
+            csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+
+    lines = first_line + np.arange(table.num_rows)
+    # Only a quote that is left open, on the last line or over several, can cost a row.
+    suspect = body if table.num_rows != line_count else body[body.rfind(b"\n", 0, end) + 1 :]
+    if has_quotes and not is_well_quoted(suspect, delimiter):
+        return None
+    if table.num_rows != line_count:
+        breaks = sum(integers_of(pc.count_substring(column, "\n"), 0) for column in table.columns)
+        lines += np.cumsum(breaks) - breaks
+    if width == 1 or not all(column.null_count for column in table.columns):
+        return TextGrid(table.columns, lines, (), ())
+    filled = np.zeros(table.num_rows, dtype=bool)
+    for column in table.columns:
+        filled |= valid_of(column)
+    kept = table if filled.all() else table.filter(mask_array(filled))
+    return TextGrid(kept.columns, lines[filled], (), lines[~filled].tolist())
+
+
+def collect(batches: Iterable[list[list[str]]], width: int) -> list[Any]:
+    """Columns from batches of rows, so that Python's own strings never hold the whole file."""
+    chunks: list[list[Any]] = [[] for _ in range(width)]
+    for batch in filter(None, batches):
+        for column, texts in zip(chunks, zip(*batch, strict=True), strict=True):
+            column.append(text_array(texts))
+    return [pa.chunked_array(column, pa.large_string()) for column in chunks]

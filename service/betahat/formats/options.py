@@ -1,0 +1,101 @@
+"""What the user says about a file, and how much reading it may cost."""
+
+import codecs
+from dataclasses import dataclass
+from typing import Literal
+
+from betahat_models.errors import LimitError, OptionError, quote
+from betahat_models.tables import Notation
+
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+# Python counts these as encodings, but no file is saved in one, and some take quadratic time.
+_NOT_FOR_FILES = {"idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined"}
+_BYTES_A_CELL = 8
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Each is found from the file where it is None, and passed over by formats that have no use for it."""
+
+    delimiter: str | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+    header: int | bool | None = None
+    """False for no header, True for the first row that is not empty, or the header's line, from 1."""
+    date_format: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        Notation(self.decimal, self.date_format)
+        if self.delimiter is not None:
+            object.__setattr__(self, "delimiter", _delimiter(self.delimiter))
+        if self.encoding is not None and not _is_encoding(self.encoding):
+            raise invalid_option(
+                f"encoding must be one such as utf-8 or windows-1252, not {quote(self.encoding)}"
+            )
+        if not (self.header in (None, True) or self.header is False or _is_line(self.header)):
+            raise invalid_option(
+                f"header must be true, false or a line counted from 1, not {quote(self.header)}"
+            )
+
+    @property
+    def notation(self) -> Notation:
+        return Notation(self.decimal, self.date_format)
+
+    @property
+    def header_line(self) -> int | None:
+        return None if isinstance(self.header, bool) else self.header
+
+
+def invalid_option(detail: str) -> OptionError:
+    return OptionError("invalid_option", detail)
+
+
+def _delimiter(given: str) -> str:
+    delimiter = _DELIMITER_NAMES.get(str(given).lower(), str(given))
+    if (
+        len(delimiter) != 1
+        or delimiter.isalnum()
+        or delimiter in '"\r\n\0'
+        or "\ud800" <= delimiter <= "\udfff"
+    ):
+        raise invalid_option(
+            f"delimiter must be one sign, or tab, comma, semicolon, pipe or space, not {quote(given)}"
+        )
+    return delimiter
+
+
+def _is_encoding(name: str) -> bool:
+    try:
+        return codecs.lookup(name).name not in _NOT_FOR_FILES and bool("a".encode(name))
+    except (LookupError, ValueError, TypeError):
+        return False
+
+
+def _is_line(header: object) -> bool:
+    return isinstance(header, int) and header >= 1
+
+
+@dataclass(frozen=True)
+class ReadLimits:
+    max_decompressed_bytes: int = 4 * 2**30
+    """Bounds what a compressed file unpacks to, and a packed table's cells at eight bytes each."""
+    max_json_depth: int = 32
+    max_columns: int = 100_000
+
+    def check_bytes(self, size: int) -> None:
+        if size > self.max_decompressed_bytes:
+            raise self.too_large()
+
+    def check_columns(self, count: int) -> None:
+        if count > self.max_columns:
+            detail = f"the data has {count:,} columns, but max_columns is {self.max_columns:,}"
+            raise LimitError("limit_exceeded", detail)
+
+    def check_shape(self, rows: int, columns: int) -> None:
+        self.check_columns(columns)
+        self.check_bytes(rows * max(columns, 1) * _BYTES_A_CELL)
+
+    def too_large(self) -> LimitError:
+        detail = f"the data unpacks to more than max_decompressed_bytes, {self.max_decompressed_bytes:,}"
+        return LimitError("limit_exceeded", detail)

@@ -1,0 +1,225 @@
+"""Finding the header among the first rows: below any title, and above any row of units."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from betahat.formats.errors import unreadable
+from betahat.formats.sheets.kinds import Kind, kind_of
+from betahat_models.errors import Notice, quote
+from betahat_models.tables import Cell, cell_text
+
+_HEAD_ROWS = 60
+_HEAD_CELLS = 200_000
+_PAST_THE_END = 2**62
+_JUDGED_COLUMNS = 40
+"""The kinds of this many columns from each side of a row are enough to tell what it is."""
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|[-–—:]+|[%‰$€£¥#]|°.?|\D{1,6}/\D{1,6}|[a-zµ]{1,3}\^?[23²³]"
+    r"|[kcmnµμu]?(m|g|l|s|w|wh|v|a|j|n|pa|hz|mol|cal|bar)|h|hrs?|hours?|min|sec|days?|months?|y(ea)?rs?"
+    r"|t|ha|ft|in|mi|lbs?|oz|psi|ppm|rpm|bpm|mph|mmhg|hpa|db|usd|eur|gbp|chf|pcs|units?|count",
+    re.IGNORECASE,
+)
+
+
+class Row(NamedTuple):
+    line: int
+    cells: Sequence[Cell]
+    next_line: int
+    after_empty: bool
+
+
+@dataclass(frozen=True)
+class Header:
+    names: Sequence[str] | None
+    """As written, so some may be empty. None where the table has no header."""
+    data_line: int
+    notices: tuple[Notice, ...] = ()
+
+
+def head_of(rows: Iterable[tuple[int, Sequence[Cell]]]) -> list[Row]:
+    """The first rows that are not empty."""
+    head: list[Row] = []
+    size, after_empty = 0, False
+    for line, cells in rows:
+        if head and not after_empty:
+            head[-1] = head[-1]._replace(next_line=line)
+        if len(head) == _HEAD_ROWS or (size > _HEAD_CELLS and len(head) > 5):
+            break
+        is_empty = cells.count("") == len(cells)
+        if not is_empty:
+            head.append(Row(line, cells, _PAST_THE_END, after_empty))
+            size += len(cells)
+        after_empty = is_empty
+    return head
+
+
+def find_header(head: list[Row], option: int | bool | None) -> Header:
+    """`option` is False for no header, None to search for it, and otherwise says that it is the first row."""
+    if not head:
+        raise unreadable("the data is empty")
+    if option is False:
+        return Header(None, head[0].line)
+    profile = _Profile(head)
+    index, is_header = (0, True) if option else profile.locate()
+    row, notices = head[index], []
+    if index > 0:
+        message = (
+            f"the table was taken to start on line {row.line}, and what is above it "
+            f"({_opening(head[0])}) was skipped; the option header names another line"
+        )
+        notices.append(Notice("rows_skipped", message))
+    if option is None and (not is_header or profile.is_data(index)):
+        notices.append(_guess_notice(row, is_header))
+    if not is_header:
+        return Header(None, row.line, tuple(notices))
+
+    names = [" ".join(cell_text(cell).split()) for cell in row.cells]
+    if len(names) > 1:
+        names[0] = names[0].removeprefix("# ") if names[0][:5].lower() != "# of " else names[0]
+    if index + 2 < len(head) and profile.is_units(index + 1):
+        row = head[index + 1]
+        notices.append(
+            Notice("rows_skipped", f"line {row.line} ({_opening(row)}) was skipped as a row of units")
+        )
+    return Header(names, row.next_line, tuple(notices))
+
+
+def _opening(row: Row) -> str:
+    return quote(", ".join(cell_text(cell) for cell in row.cells[:10] if cell != ""))
+
+
+def _guess_notice(row: Row, is_header: bool) -> Notice:
+    if is_header:
+        guess = "was read as the header, though it holds numbers; if it is data, set header=false"
+    else:
+        guess = "was read as data, so the columns are x0, x1, ...; if it is the header, set header=true"
+    return Notice("header_guessed", f"line {row.line} ({_opening(row)}) {guess}")
+
+
+class _Profile:
+    """The kinds of cell in the first rows, and the columns that hold values further down."""
+
+    def __init__(self, head: list[Row]) -> None:
+        self._head = head
+        width = max(len(row.cells) for row in head)
+        judged = [index for index in range(width) if min(index, width - 1 - index) < _JUDGED_COLUMNS]
+        self._cells = [
+            [row.cells[index] if index < len(row.cells) else "" for index in judged] for row in head
+        ]
+        self._known: dict[int, list[Kind]] = {}
+        self._filled = [len(cells) - cells.count("") for cells in self._cells]
+        self._span = max(self._filled)
+        wide = [index for index in range(len(head)) if self._is_wide(index)] or [0]
+        lower = zip(*map(self._kinds, wide[len(wide) // 2 :][-8:]), strict=True)
+        self._valued = [
+            column
+            for column, kinds in enumerate(lower)
+            if kinds.count(Kind.VALUE) >= max(kinds.count(Kind.WORD), 1)
+        ]
+
+    def locate(self) -> tuple[int, bool]:
+        """The row on which the table starts, and whether that row is a header."""
+        start = self._after_details()
+        rows = range(start, len(self._head))
+        data = next((index for index in rows if self._is_wide(index) and self.is_data(index)), None)
+        if data is None:  # All is text, so the header is the first row that is about as full as any.
+            return next((index for index in rows if self._reach(index) > 0.6 * self._span), start), True
+
+        best = None
+        for index in range(start, data):
+            if self._could_name(index) and (best is None or self._outranks(index, best)):
+                best = index
+        if best is not None:
+            return best, True
+        first = next(index for index in rows if self.is_data(index))
+        return first, self._has_numbers_for_names(first)
+
+    def is_data(self, index: int) -> bool:
+        values, words = self._in_valued(index, Kind.VALUE), self._in_valued(index, Kind.WORD)
+        return values > words and not self._is_remark(index)
+
+    def is_units(self, index: int) -> bool:
+        texts = [cell_text(cell) for cell in self._cells[index] if cell != ""]
+        if not self._valued or self.is_data(index) or not all(map(_UNIT.fullmatch, texts)):
+            return False
+        under_values = [self._cells[index][column] for column in self._valued]
+        if self._in_valued(index, Kind.WORD):
+            return len(under_values) - under_values.count("") > 1 or texts[0][0] in "(["
+        # Dashes alone could be a row of missing values, unless they rule a line or stand under numbers only.
+        is_rule = all(len(text) > 2 for text in texts)
+        return is_rule or (len(texts) > 1 and len(texts) < self._span and Kind.WORD not in self._kinds(index))
+
+    def _kinds(self, index: int) -> list[Kind]:
+        if index not in self._known:
+            self._known[index] = list(map(kind_of, self._cells[index]))
+        return self._known[index]
+
+    def _in_valued(self, index: int, kind: Kind) -> int:
+        kinds = self._kinds(index)
+        return sum(kinds[column] is kind for column in self._valued)
+
+    def _is_wide(self, index: int) -> bool:
+        return 2 * self._filled[index] > self._span
+
+    def _reach(self, index: int) -> int:
+        """The cells filled, counting the empty corner that pandas leaves above its index."""
+        return self._filled[index] + (self._cells[index][0] == "" and self._cells[-1][0] != "")
+
+    def _is_remark(self, index: int) -> bool:
+        """Whether a row reads like `Exported:, 2024-01-31` or `# a comment`."""
+        first = cell_text(self._cells[index][0])
+        return self._filled[index] <= 2 and (first.endswith(":") or first.startswith("# "))
+
+    def _could_name(self, index: int) -> bool:
+        if self.is_data(index):
+            return False
+        return 2 * self._reach(index) > self._span or self._kinds(index).count(Kind.WORD) > 1
+
+    def _outranks(self, later: int, earlier: int) -> bool:
+        """Whether a later row is the header, and an earlier one is a title or names groups of columns."""
+        if self._in_valued(later, Kind.VALUE) > self._in_valued(earlier, Kind.VALUE) or self.is_units(later):
+            return False
+        if self._in_valued(later, Kind.WORD) < max(self._in_valued(earlier, Kind.WORD), 1):
+            return False
+        if self._reach(later) != self._reach(earlier):
+            return self._reach(later) > self._reach(earlier)
+        above = self._head[earlier].cells
+        repeats = len({cell for cell in above if cell != ""}) < len(above) - above.count("")
+        is_fuller = (
+            self._filled[later] > self._filled[earlier] and self._cells[later][0] != "" and self._span > 2
+        )
+        return repeats or is_fuller or self._head[later].after_empty or self._is_remark(earlier)
+
+    def _after_details(self) -> int:
+        """The row after a block of labels and values, such as `Exported, 2024-01-31`, and an empty row."""
+        for index, row in enumerate(self._head[:-1]):
+            is_names = self._kinds(index).count(Kind.WORD) == self._filled[index] >= self._span - 1
+            if index and row.after_empty and is_names and self._in_valued(index, Kind.WORD):
+                return index if self._filled[index] > 1 and self.is_data(index + 1) else 0
+            if self._filled[index] > 2 or (index and Kind.VALUE in self._kinds(index)[:1]):
+                break
+        return 0
+
+    def _has_numbers_for_names(self, index: int) -> bool:
+        """Whether a row of values is a header all the same: `0,1,2` from pandas, or `country,2019,2020`."""
+        if index + 1 == len(self._head):
+            return False
+        if self._in_valued(index, Kind.WORD):
+            return True
+        cells = [cell_text(cell) for cell in self._head[index].cells]
+        counted = [int(cell) for cell in cells if cell.isdecimal() and len(cell) <= 6]
+        if not counted or counted != list(range(counted[0], counted[0] + len(counted))):
+            return False
+        if len(counted) < len(cells):
+            is_years = len(counted) > 1 and 1900 <= counted[0] <= 2100 and not self._holds_years(index + 1)
+            has_index = cells[0] == "" and counted[0] == 0 and len(counted) == len(cells) - 1
+            return is_years or (has_index and cell_text(self._cells[index + 1][0]) == "0")
+        below = (cell_text(cell) for cell in self._cells[index + 1])
+        return (
+            counted[0] == 0 and len(counted) > 2 and not any(cell.lstrip("-").isdecimal() for cell in below)
+        )
+
+    def _holds_years(self, index: int) -> bool:
+        return sum(bool(re.fullmatch(r"(19|20)\d\d", cell_text(cell))) for cell in self._cells[index]) > 1

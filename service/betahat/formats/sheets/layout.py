@@ -1,0 +1,102 @@
+"""From a grid and its header to a table."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from betahat.formats.sheets.footer import find_end
+from betahat.formats.sheets.grid import Grid
+from betahat.formats.sheets.habits import find_habits
+from betahat.formats.sheets.header import Header, Row
+from betahat.formats.sheets.kinds import Kind, kind_of
+from betahat_models.errors import Notice, counted, quote
+from betahat_models.tables import Column, Notation, Table, cell_text
+from betahat_models.tables.reading import cell_error
+from betahat_models.tables.shapes import default_names, unique_names
+
+_INDEX_NAME = re.compile(r"|Unnamed: 0(\.\d+)?|\.\.\.1")
+"""What pandas and R write above their row labels, or call them after a round trip."""
+
+
+def to_table(
+    grid: Grid, header: Header, head: Sequence[Row], notation: Notation, semicolons: bool = False
+) -> Table:
+    """`head` is the first rows of the grid."""
+    row_count, footer_notices = find_end(grid)
+    line = grid.lines.item
+    _check_widths(grid, row_count, line, header.names is not None)
+    notices = [*header.notices, *_empty_rows(grid, row_count), *footer_notices]
+    if header.names is None:
+        names, positions = default_names(grid.width), list(range(grid.width))
+    else:
+        names, positions = _name_columns(grid, header.names, row_count, notices)
+    habits = find_habits(head[:row_count], semicolons)
+
+    def column(index: int) -> Column:
+        made = grid.column(positions[index], names[index], row_count)
+        made.notation, made.habits = notation, habits
+        return made
+
+    return Table(names, row_count, column, None, header.names is not None, line, tuple(notices))
+
+
+def _check_widths(grid: Grid, row_count: int, line: Callable[[int], int], named: bool) -> None:
+    counts = {row: count for row, count in grid.ragged if row < row_count}
+
+    def message(row: int) -> str:
+        advice = (
+            "quote any cell that holds the delimiter"
+            if counts[row] > grid.width
+            else "write every empty cell"
+        )
+        return (
+            f"it has {counted(counts[row], 'field')}, but the {'header' if named else 'first row'} has "
+            f"{grid.width:,}; {advice}, or set the option delimiter or header"
+        )
+
+    if counts:
+        raise cell_error("invalid_shape", None, list(counts), message, line)
+
+
+def _empty_rows(grid: Grid, row_count: int) -> list[Notice]:
+    if not row_count or not len(grid.empty_lines):
+        return []
+    count = int(np.searchsorted(grid.empty_lines, grid.lines[row_count - 1]))
+    message = f"skipped {counted(count, 'empty row')}, from line {grid.empty_lines[0]}"
+    return [Notice("rows_skipped", message)] if count else []
+
+
+def _name_columns(
+    grid: Grid, written: Sequence[str], row_count: int, notices: list[Notice]
+) -> tuple[tuple[str, ...], list[int]]:
+    """The names and positions of the columns, without empty ones and row labels."""
+    names: list[str] = []
+    positions: list[int] = []
+    for position, name in enumerate(written):
+        may_be_index = not names and any(written[position + 1 : position + 3]) and _INDEX_NAME.fullmatch(name)
+        if may_be_index or not name:
+            column = grid.column(position, name, row_count)
+            if not column.distinct.cells:
+                continue
+            if may_be_index and _is_index(column):
+                message = f"column {position + 1} has no name of its own, and was left out as row labels"
+                notices.append(Notice("index_dropped", message))
+                continue
+            if not name:
+                name = f"column_{position + 1}"
+                message = f"column {position + 1} has no name, and was called {quote(name)}"
+                notices.append(Notice("header_guessed", message, name))
+        names.append(name)
+        positions.append(position)
+    return unique_names(names), positions
+
+
+def _is_index(column: Column) -> bool:
+    """Whether a column holds row numbers, or a different name for each row."""
+    cells, codes = column.distinct.cells, column.distinct.codes
+    if (codes < 0).any():
+        return False
+    if all(cell_text(cell).isdecimal() for cell in cells[:1000]):
+        return True
+    return len(cells) == len(codes) and all(kind_of(cell) is Kind.WORD for cell in cells[:20])

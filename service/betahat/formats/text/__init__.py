@@ -1,0 +1,1 @@
+"""Formats that are text: CSV, JSON and JSON Lines."""

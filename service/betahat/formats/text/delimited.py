@@ -1,0 +1,143 @@
+"""CSV, TSV and the like. Every cell is read as text, and its column decides later what it means."""
+
+import re
+from array import array
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from betahat.formats.errors import unreadable
+from betahat.formats.options import ReadLimits, ReadOptions, invalid_option
+from betahat.formats.sheets.grid import Grid, ListGrid, Ragged
+from betahat.formats.sheets.header import Header, Row, find_header, head_of
+from betahat.formats.sheets.kinds import Kind, kind_of
+from betahat.formats.sheets.layout import to_table
+from betahat.formats.text.delimiter import find_delimiter
+from betahat.formats.text.records import records
+from betahat_models.errors import MAX_LISTED
+from betahat_models.tables import Table
+
+LARGE = 2**17
+"""From this many bytes pyarrow reads the rows. Smaller files are not worth loading it for."""
+_BATCH_CELLS = 2**18
+_SEP_LINE = re.compile(rb'"?sep=([^\w\n"\x00\x80-\xff])"?[,;\t]*\n')
+
+
+def read_delimited(text: bytes, options: ReadOptions, limits: ReadLimits) -> Table:
+    text = text.removesuffix(b"\x1a")  # the end-of-file mark of DOS
+    if b"\r" in text:
+        text = text.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if not text.endswith(b"\n"):
+        if b"\n" not in text and options.header is not False:
+            _check_lone_line(text)
+        text += b"\n"
+
+    hint = _SEP_LINE.match(text)  # Excel's way to name the delimiter
+    first_line = options.header_line or (2 if hint else 1)
+    text = _from_line(text, first_line)
+    if options.header_line and not text[: text.find(b"\n") + 1].strip():
+        raise invalid_option(f"header is line {first_line}, but the file has nothing there")
+    delimiter = options.delimiter or (hint[1].decode() if hint else find_delimiter(text))
+
+    head = head_of(_within(limits, records(text, delimiter, first_line)))
+    if delimiter == " " and head and head[0].cells[0] == "#":  # as numpy.savetxt starts its header
+        head[0] = head[0]._replace(cells=head[0].cells[1:] or ["#"])
+    header = find_header(head, options.header)
+    rows = [row for row in head if row.line >= header.data_line]
+    body = _from_line(text, header.data_line - first_line + 1)
+    del text
+    if _has_row_names(header, rows, quoted=body.startswith(b'"'), delimiter=delimiter):
+        header = replace(header, names=["", *(header.names or ())])
+    grid = _grid(body, delimiter, header, len(header.names or rows[0].cells), limits)
+    return to_table(grid, header, rows, options.notation, semicolons=delimiter == ";")
+
+
+def _check_lone_line(text: bytes) -> None:
+    """One line with no end is either one row of values, or a file whose line ends were stripped."""
+    cells = re.split(r"[,;\t|]", text[:LARGE].decode(errors="ignore"))
+    if len(text) > LARGE or any(kind_of(cell) is Kind.WORD for cell in cells):
+        raise unreadable(
+            "the data is a single line, and is not JSON. If it was sent with curl -d @file, which strips "
+            "line ends, use --data-binary @file; if it is one row with no header, set header=false"
+        )
+
+
+def _from_line(text: bytes, line: int) -> bytes:
+    start = 0
+    for _ in range(line - 1):
+        start = text.find(b"\n", start) + 1
+        if start == 0:
+            return b""
+    return text[start:]
+
+
+def _within(limits: ReadLimits, rows: Iterator[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
+    for line, cells in rows:
+        limits.check_columns(len(cells))
+        yield line, cells
+
+
+def _has_row_names(header: Header, rows: list[Row], quoted: bool, delimiter: str) -> bool:
+    """Whether this is from R's write.table, whose header has no field for the first column."""
+    if header.names is None or {len(row.cells) for row in rows} != {len(header.names) + 1}:
+        return False
+    labels = [str(row.cells[0]) for row in rows]
+    if len(set(labels)) < len(labels) or not any(row.cells[-1] for row in rows):
+        return False
+    # Unquoted decimal commas also make rows longer than their header.
+    counts_up = all(a.isdecimal() and (len(a), a) < (len(b), b) for a, b in pairwise(labels))
+    return quoted or (delimiter != "," and len(rows) > 1 and counts_up)
+
+
+def _grid(body: bytes, delimiter: str, header: Header, width: int, limits: ReadLimits) -> Grid:
+    if len(body) < LARGE:
+        splitter = _Splitter(header, width)
+        rows = [row for batch in splitter.batches(body, delimiter) for row in batch]
+        return ListGrid(rows, width, np.array(splitter.lines), splitter.ragged, splitter.empty_lines)
+
+    from betahat.formats.columnar import text_grid
+
+    if width == 1:
+        limits.check_shape(body.count(b"\n"), width)
+    if (grid := text_grid.parse(body, delimiter, width, header.data_line)) is not None:
+        return grid
+    splitter = _Splitter(header, width)
+    columns = text_grid.collect(splitter.batches(body, delimiter), width)
+    return text_grid.TextGrid(columns, np.array(splitter.lines), splitter.ragged, splitter.empty_lines)
+
+
+class _Splitter:
+    """Brings records to one width, and remembers the lines that were empty or did not fit."""
+
+    def __init__(self, header: Header, width: int) -> None:
+        self._first_line = header.data_line
+        self._width = width
+        named = [index for index, name in enumerate(header.names or ()) if name]
+        self._needed = named[-1] + 1 if named else width
+        self.lines = array("q")
+        self.empty_lines = array("q")
+        self.ragged: list[Ragged] = []
+
+    def batches(self, body: bytes, delimiter: str) -> Iterator[list[list[str]]]:
+        batch: list[list[str]] = []
+        width = self._width
+        for line, cells in records(
+            body.rstrip(b"\n ") + b"\n" if body.strip() else b"", delimiter, self._first_line
+        ):
+            if width > 1 and not any(cells):  # In a lone column, an empty line is a missing value.
+                self.empty_lines.append(line)
+                continue
+            if len(cells) != width:
+                if 0 < len(cells) < self._needed or any(cells[width:]):
+                    self.ragged.append(Ragged(len(self.lines), len(cells)))
+                cells = (cells + [""] * width)[:width]
+            batch.append(cells)
+            self.lines.append(line)
+            if len(self.ragged) > 2 * MAX_LISTED:
+                break  # These are more than footnotes, so the file will be refused.
+            if len(batch) * width >= _BATCH_CELLS:
+                yield batch
+                batch = []
+        yield batch

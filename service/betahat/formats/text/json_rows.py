@@ -1,0 +1,136 @@
+"""JSON and JSON Lines."""
+
+import io
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import orjson
+
+from betahat.formats.errors import UnreadableError, unreadable
+from betahat.formats.options import ReadLimits, ReadOptions
+from betahat_models.arrays import Integers
+from betahat_models.errors import LimitError, OptionError, quote
+from betahat_models.tables import Table
+
+# A CSV file may start with a bracket too, as in [id],[name].
+_START = re.compile(
+    rb"\s*+(?://[^\n]*+\s*+|/\*[^*]*+\*/\s*+)*+(?:\{|\[\s*+(?:[\[\]{\"'\d-]|true|false|null|NaN|Infinity|$))"
+)
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}:"'))
+_STEPS = np.zeros(256, dtype=np.int8)
+_STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
+_SHORT = 4096
+"""Up to this many bytes, searching the text is quicker than setting NumPy to work on it."""
+_HINTS = (
+    (
+        re.compile(r"-?(NaN|Infinity)|nan|-?inf"),
+        "NaN and Infinity are not JSON; send null for a missing value",
+    ),
+    (re.compile(r"//|/\*|#"), "JSON has no comments"),
+    (re.compile(r"'"), "JSON needs double quotes"),
+    (re.compile(r"True|False|None"), "JSON spells these true, false and null"),
+)
+
+
+def looks_like_json(text: bytes) -> bool:
+    return _START.match(text) is not None
+
+
+def read_json(text: bytes, options: ReadOptions, limits: ReadLimits) -> Table | dict[str, Any]:
+    top_keys = None
+    if len(text) > _SHORT or text.count(b"[") + text.count(b"{") > limits.max_json_depth:
+        top_keys = _check_depth(text, limits)
+    try:
+        value = orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        if not _follows_whole_line(error):
+            raise _syntax_error(error) from None
+        return _read_lines(text, options, limits)
+    if not isinstance(value, dict):
+        return _table(value, options, limits)
+    if _may_repeat_keys(text, value) if top_keys is None else top_keys != len(value):
+        _check_repeats(text)
+    return value
+
+
+def _table(
+    rows: Any, options: ReadOptions, limits: ReadLimits, line: Callable[[int], int] | None = None
+) -> Table:
+    if rows and isinstance(rows[0], list | dict):
+        limits.check_columns(len(rows[0]))
+    table = Table.of(rows, notation=options.notation, line=line)
+    limits.check_columns(len(table.names))
+    return table
+
+
+def _follows_whole_line(error: orjson.JSONDecodeError) -> bool:
+    """Whether the fault is only that another value starts on a new line."""
+    return "after document" in error.msg and error.lineno > 1 and error.doc.startswith(("{", "["), error.pos)
+
+
+def _read_lines(text: bytes, options: ReadOptions, limits: ReadLimits) -> Table:
+    rows, lines = [], []
+    for number, line in enumerate(io.BytesIO(text), 1):
+        if not line.isspace():
+            try:
+                rows.append(orjson.loads(line))
+            except orjson.JSONDecodeError as error:
+                raise _syntax_error(error, number) from None
+            lines.append(number)
+    return _table(rows, options, limits, lines.__getitem__)
+
+
+def _syntax_error(error: orjson.JSONDecodeError, line: int | None = None) -> UnreadableError:
+    rest = error.doc[error.pos : error.pos + 20]
+    reason = next((hint for pattern, hint in _HINTS if pattern.match(rest)), error.msg)
+    if "after document" in error.msg and rest.startswith(("{", "[")):
+        reason = "JSON Lines needs a line for each record; curl -d strips line ends, so use --data-binary"
+    elif "infinity" in error.msg:
+        reason = "the number is too large"
+    place = f" at {quote(rest.splitlines()[0])}" if rest.strip() else ""
+    return unreadable(f"the JSON is not valid{place}: {reason}", line or error.lineno)
+
+
+def _check_depth(text: bytes, limits: ReadLimits) -> int:
+    """Refuse deep nesting before it is parsed, and count the keys of the outermost object on the way."""
+    if b"\\" in text:
+        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    skeleton = np.frombuffer(text.translate(None, _NOT_STRUCTURE).replace(b'""', b""), dtype=np.uint8)
+    quotes = skeleton == ord('"')
+    if quotes.any():
+        skeleton = skeleton[~np.logical_xor.accumulate(quotes)]
+    depths: Integers = np.cumsum(_STEPS[skeleton], dtype=np.int32)
+    if depths.max(initial=0) > limits.max_json_depth:
+        raise LimitError(
+            "limit_exceeded", f"the JSON is nested deeper than max_json_depth, {limits.max_json_depth}"
+        )
+    return int(np.count_nonzero(skeleton[depths == 1] == ord(":")))
+
+
+def _may_repeat_keys(text: bytes, value: dict[str, Any]) -> bool:
+    if len(value) > 8:
+        return text.count(b":") > len(value)
+    return any(text.count(b'"%b"' % key.encode()) != 1 for key in value)
+
+
+def _check_repeats(text: bytes) -> None:
+    """orjson keeps the last of two equal keys, and only the slower standard parser can show both."""
+    outermost: list[tuple[str, Any]] = []
+
+    def remember(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        nonlocal outermost
+        outermost = pairs
+        return dict(pairs)
+
+    try:
+        last = json.loads(text.decode(), object_pairs_hook=remember)
+        conflicts = [key for key, value in outermost if value != last[key]]
+    except RecursionError:
+        raise LimitError("limit_exceeded", "the JSON is nested too deeply; lower max_json_depth") from None
+    if conflicts:
+        raise OptionError(
+            "conflicting_option", f"{quote(conflicts[0])} is given twice, with different values"
+        )

@@ -1,0 +1,48 @@
+"""Splitting delimited text into records, each with the line on which it starts."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from betahat.formats.errors import unreadable
+
+_OPEN_QUOTE = 'a quote (") opens a cell and is not closed properly; inside quotes, write it twice'
+
+
+def records(text: bytes, delimiter: str, first_line: int = 1) -> Iterator[tuple[int, list[str]]]:
+    """Every record of UTF-8 text whose lines end in LF, with its cells trimmed. An empty line has no cells."""
+    taken: list[str] = []
+
+    def lines() -> Iterator[str]:
+        for line in io.TextIOWrapper(io.BytesIO(text), encoding="utf-8", newline="\n"):
+            taken.append(line)
+            yield line.strip(" \n") + "\n" if delimiter == " " else line
+
+    number = first_line
+    try:
+        for cells in csv.reader(lines(), delimiter=delimiter, skipinitialspace=True):
+            # The csv module lets a stray quote swallow the lines after it.
+            runs_on = len(taken) > 1 or (cells and cells[-1].endswith("\n"))
+            if runs_on and not is_well_quoted("".join(taken).encode(), delimiter):
+                raise unreadable(_OPEN_QUOTE, number)
+            yield number, [cell.strip() for cell in cells]
+            number += len(taken)
+            taken.clear()
+    except csv.Error:
+        too_long = f"a cell is longer than {csv.field_size_limit():,} characters"
+        raise unreadable(_OPEN_QUOTE if len(taken) > 1 else too_long, number) from None
+
+
+def is_well_quoted(text: bytes, delimiter: str) -> bool:
+    """Whether every cell that starts with a quote also ends with one."""
+    return _well_quoted(delimiter.encode()).fullmatch(text) is not None
+
+
+@lru_cache(maxsize=8)
+def _well_quoted(delimiter: bytes) -> re.Pattern[bytes]:
+    last = re.escape(delimiter[-1:])
+    quoted = rb'"[^"]*+(?:""[^"]*+)*+"(?= *(?:%b|\n|\Z))' % re.escape(delimiter)
+    inch_mark = rb'(?<=[^%b\n ])"' % last
+    return re.compile(rb'[^"]*+(?:(?:%b|%b)[^"]*+)*+' % (inch_mark, quoted))

@@ -1,0 +1,86 @@
+"""Columns of an answer as CSV or Arrow."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+Values: TypeAlias = Sequence[Any] | NDArray[Any]
+
+# Spreadsheets run a cell that starts with one of these signs, in either width. One set to part fields
+# at semicolons or tabs starts a new cell there too, and takes no notice of our quotes.
+_FORMULA = re.compile(
+    r"(?:^|(?<=[;\t\r\n]))(?=[ \"\x00\xa0\u3000\ufeff]{0,64}[=+\-@＝＋－＠])|^(?=[\t\r]|\s{64})"
+)
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|^\s|\s$')
+
+
+def write_csv(columns: Mapping[str, Values]) -> bytes:
+    """UTF-8 with a header. Text that a spreadsheet would run gets an apostrophe, and a gap is empty."""
+    rows = map(",".join, zip(*map(_fields, columns.values()), strict=True))
+    # An empty line would be skipped by most readers, and every later row would move up.
+    lines = [",".join(map(_text_field, columns)), *(row or '""' for row in rows), ""]
+    return "\n".join(lines).encode(errors="replace")
+
+
+def _fields(values: Values) -> list[str]:
+    if isinstance(values, np.ndarray):
+        if values.ndim == 1 and len(values) and (values.dtype == np.int64 or _are_finite_floats(values)):
+            # The shortest text that reads back the same, ten times as fast as repr.
+            text = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
+            return text[1:-1].decode().split(",")
+        values = values.tolist()
+    if {str}.issuperset(map(type, values)):
+        return list(map({text: _text_field(text) for text in set(values)}.__getitem__, values))
+    return list(map(_field, values))
+
+
+def _are_finite_floats(values: NDArray[Any]) -> bool:
+    return values.dtype == np.float64 and bool(np.isfinite(values).all())
+
+
+def _field(value: Any) -> str:
+    text = _text(value)
+    return "" if text is None else _text_field(text)
+
+
+def _text(value: Any) -> str | None:
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if value is None or (isinstance(value, float) and not math.isfinite(value)):
+        return None
+    if isinstance(value, bool | list | tuple | dict):
+        return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY).decode()
+    return str(value)
+
+
+def _text_field(text: str) -> str:
+    if not _NUMBER.fullmatch(text):
+        text = _FORMULA.sub("'", text)
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+
+def write_arrow(columns: Mapping[str, Values], metadata: Mapping[str, str]) -> bytes:
+    """An Arrow IPC stream. A column of mixed types, as ids can be, becomes text."""
+    import pyarrow as pa
+
+    def array(values: Values) -> Any:
+        if isinstance(values, np.ndarray) and values.ndim == 2:
+            return pa.FixedSizeListArray.from_arrays(array(values.reshape(-1)), values.shape[1])
+        if not isinstance(values, np.ndarray) and {bool, float} <= set(map(type, values)):
+            return pa.array(map(_text, values), pa.string())  # Arrow would make 1.0 of true.
+        try:
+            return pa.array(values, from_pandas=True)
+        except (pa.ArrowException, OverflowError):
+            return pa.array(map(_text, values), pa.string())
+
+    table = pa.table({name: array(values) for name, values in columns.items()}, metadata=dict(metadata))
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return bytes(sink.getvalue())
