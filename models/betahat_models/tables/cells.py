@@ -14,8 +14,8 @@ GAPS = frozenset(
 )
 """Spellings of "no value" in any column, in lower case. The second row is a spreadsheet's errors."""
 
-_PLACEHOLDERS = frozenset({"none", "nil", "missing", "nat", "?", ".", "..", "...", "-", "--", "–", "—", "−"})
-_TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
+PLACEHOLDERS = frozenset({"none", "nil", "missing", "nat", "?", ".", "..", "...", "-", "--", "–", "—", "−"})
+TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 # Python refuses to parse integers of thousands of digits, and no float holds one of 309.
 _PLAIN_NUMBER = re.compile(r"[+-]?((0|[1-9]\d{0,300})(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
@@ -31,12 +31,18 @@ def is_gap(text: str) -> bool:
 
 def is_placeholder(cell: Cell) -> bool:
     """Whether a cell is a gap among numbers or dates, though it is a level among other text."""
-    return isinstance(cell, str) and cell.strip().lower() in _PLACEHOLDERS
+    return isinstance(cell, str) and cell.strip().lower() in PLACEHOLDERS
 
 
 def is_code(cell: Cell) -> bool:
     """Whether a cell is digits with a leading zero, such as `007`, which no quantity has."""
-    return isinstance(cell, str) and len(text := cell.strip()) > 1 and text[0] == "0" and text.isdecimal()
+    return (
+        isinstance(cell, str)
+        and len(text := cell.strip()) > 1
+        and text[0] == "0"
+        and text.isascii()
+        and text.isdecimal()
+    )
 
 
 def cell_text(cell: Cell) -> str:
@@ -50,7 +56,7 @@ def cell_text(cell: Cell) -> str:
 
 def as_truth(cell: Cell) -> float | None:
     if isinstance(cell, str):
-        return _TRUTHS.get(cell.strip().lower())
+        return TRUTHS.get(cell.strip().lower())
     return float(cell) if cell in (0, 1) else None
 
 

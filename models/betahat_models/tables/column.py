@@ -3,15 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-import numpy as np
-
 from betahat_models.arrays import Integers
-from betahat_models.tables.cells import Cell, as_truth, is_code
+from betahat_models.tables.cells import Cell, is_code
 from betahat_models.tables.date_reading import read_dates
 from betahat_models.tables.lazy import lazy
 from betahat_models.tables.notation import NO_HABITS, NO_NOTATION, Habits, Notation
 from betahat_models.tables.number_reading import read_numbers
-from betahat_models.tables.reading import NO_ROWS, Distinct, Reading, spread
+from betahat_models.tables.reading import NO_ROWS, Distinct, Reading, read_truths
 
 __all__ = ["Column", "Distinct", "Reading"]
 
@@ -40,6 +38,11 @@ class Column(ABC):
     def distinct(self) -> Distinct:
         return self._find_distinct()
 
+    @property
+    def expects_points(self) -> bool:
+        """Whether `1.234` needs no second thought here."""
+        return self.notation.decimal == "." or not (self.notation.decimal or self.habits.suggest_commas)
+
     def cell(self, row: int) -> Cell | None:
         code = int(self.distinct.codes[row])
         return None if code < 0 else self.distinct.cells[code]
@@ -54,7 +57,7 @@ class Column(ABC):
 
     def truths(self) -> Reading:
         """1 for true, yes or 1, and 0 for false, no or 0."""
-        return spread(self.distinct, np.array(list(map(as_truth, self.distinct.cells)), dtype=np.float64))
+        return read_truths(self.distinct)
 
     def dates(self) -> Reading:
         """Days since 1970-01-01, with a time of day as their fraction."""

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 _EPOCH = date(1970, 1, 1).toordinal()
-_SECONDS_A_DAY = 86_400
+SECONDS_A_DAY = 86_400
 _FIRST_SHORT_YEAR = 1969
 """Two digits stand for 1969 to 2068, as in POSIX."""
 
@@ -37,7 +37,8 @@ _ZONES = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "est": -5, "edt": -4,
 
 _TIME = re.compile(
     r"(?:t|,? (?:at )?)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))? ?(?P<half>[ap]m)?"
-    rf" ?(?P<zone>{'|'.join(_ZONES)})?(?:(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?(?P<year> \d{{4}})?$",
+    rf" ?(?P<zone>{'|'.join(_ZONES)})?(?:(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
+    r"(?P<year> \d{4})?$",
     re.ASCII,
 )
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
@@ -93,15 +94,21 @@ def parse_moment(text: str) -> Moment | None:
     if day is None or seconds is None:
         return None
     dmy, mdy, ymd = (
-        None if days is None else (days * _SECONDS_A_DAY + seconds) / _SECONDS_A_DAY for days in day[:3]
+        None if days is None else (days * SECONDS_A_DAY + seconds) / SECONDS_A_DAY for days in day[:3]
     )
     return Moment(dmy, mdy, ymd, day.short_year, day.dotted)
+
+
+def parse_time(text: str) -> float | None:
+    """A time of day such as `9:30 PM`, in seconds after midnight."""
+    time = _TIME.match(" " + " ".join(text.lower().split()))
+    return None if time is None or time["year"] else _seconds(time)
 
 
 def parse_by_pattern(text: str, pattern: str) -> Moment | None:
     try:
         moment = datetime.strptime(text.strip(), pattern)
-        days = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / _SECONDS_A_DAY
+        days = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / SECONDS_A_DAY
     except (ValueError, OverflowError):
         return None
     return Moment(days, days, days)

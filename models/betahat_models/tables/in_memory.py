@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from betahat_models.errors import DataError, quote
 from betahat_models.tables.cells import Cell, is_gap
 from betahat_models.tables.column import Column
+from betahat_models.tables.datetimes import SECONDS_A_DAY
 from betahat_models.tables.lazy import lazy
 from betahat_models.tables.notation import NO_NOTATION, Notation
 from betahat_models.tables.reading import Distinct, Reading, cell_error
@@ -22,12 +23,11 @@ from betahat_models.tables.reading import Distinct, Reading, cell_error
 NUMBER_TYPES = frozenset({int, float, NoneType, np.float64, np.float32, np.int64, np.int32})
 """The cells that NumPy turns into floats as we would."""
 _PLAIN_TYPES = frozenset({str, float, bool, NoneType})
-_SECONDS_A_DAY = 86_400
 
 
 def column_of(name: str, values: Any, notation: Notation | None = None) -> Column:
     """A column from a list, a one-dimensional array or a pandas Series."""
-    column = ListColumn(name, values) if isinstance(values, list | tuple) else _array_column(name, values)
+    column = ListColumn(name, values) if isinstance(values, (list, tuple)) else _array_column(name, values)
     column.notation = notation or NO_NOTATION
     return column
 
@@ -163,8 +163,10 @@ class ListColumn(Column):
     @lazy
     def _floats(self) -> NDArray[Any] | None:
         if self._types <= NUMBER_TYPES:
-            with suppress(OverflowError):
+            try:
                 return np.array(self._raw, dtype=np.float64)
+            except OverflowError:
+                pass
         return None
 
     def _find_distinct(self) -> Distinct:
@@ -189,6 +191,11 @@ class ListColumn(Column):
         if self._floats is not None:
             return Reading(self._floats)
         return super().numbers()
+
+    def truths(self) -> Reading:
+        if self._types <= {bool, NoneType}:
+            return Reading(np.array(self._raw, dtype=np.float64))
+        return super().truths()
 
 
 class _Categories(ListColumn):
@@ -223,7 +230,7 @@ def _plain(cell: Any) -> Cell | None:
     if isinstance(cell, datetime.date | datetime.time):
         return cell.isoformat()
     if isinstance(cell, datetime.timedelta):
-        return cell.total_seconds() / _SECONDS_A_DAY
+        return cell.total_seconds() / SECONDS_A_DAY
     if isinstance(cell, bytes):
         with suppress(UnicodeDecodeError):
             return cell.decode()

@@ -18,6 +18,8 @@ class NumberReading:
     reading: Reading
     mark: Mark
     percent: bool
+    is_settled: bool
+    """Whether the column is mostly numbers, so that its mark and unit were checked."""
 
 
 def read_numbers(column: Origin, distinct: Distinct) -> NumberReading:
@@ -33,7 +35,10 @@ def read_numbers(column: Origin, distinct: Distinct) -> NumberReading:
 
     spelt = _Spelt(column, distinct, numerals)
     mark = column.notation.decimal or "."
-    if numerals and distinct.are_most([*numerals, *np.flatnonzero(~np.isnan(values)).tolist()]):
+    is_settled = bool(numerals) and distinct.are_most(
+        [*numerals, *np.flatnonzero(~np.isnan(values)).tolist()]
+    )
+    if is_settled:
         mark = spelt.settle_mark()
         spelt.settle_unit()
         if column.typed:
@@ -42,7 +47,7 @@ def read_numbers(column: Origin, distinct: Distinct) -> NumberReading:
         numeral.point if mark == "." else numeral.comma for numeral in numerals.values()
     ]
     reading = excuse_placeholders(column.name, distinct, values, spelt.notices)
-    return NumberReading(reading, mark, any(numeral.unit == "%" for numeral in numerals.values()))
+    return NumberReading(reading, mark, any(numeral.unit == "%" for numeral in numerals.values()), is_settled)
 
 
 class _Spelt:

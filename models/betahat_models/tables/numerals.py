@@ -6,24 +6,22 @@ from typing import NamedTuple
 
 from betahat_models.tables.notation import Mark
 
-_CURRENCY = (
-    r"(?:US|AU|CA|NZ|HK|[ACRS])?\$|[¢£¤¥\u20a0-\u20c0฿円元]|kr\.?|zł|Kč|Ft|Rs\.?|Fr\."
+CURRENCY = (
+    r"(?:US|AU|CA|NZ|HK|[ACRS])?\$|[¢£¤¥₠-₿฿円元]|kr\.?|zł|Kč|Ft|Rs\.?|Fr\."
     r"|USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|ZAR"
 )
 _PLAIN = re.compile(r"[+-]?(?:(?:\d++\.?\d*+|\.\d++)(?:e[+-]?\d++)?|inf(?:inity)?)", re.ASCII | re.IGNORECASE)
 _DRESSED = re.compile(
-    rf"(?P<open>\()?(?P<sign>[+-])? ?(?:(?P<before>{_CURRENCY}|%) ?(?P<inner>[+(-])?)?"
+    rf"(?P<open>\()?(?P<sign>[+-])? ?(?:(?P<before>{CURRENCY}|%) ?(?P<inner>[+(-])?)?"
     r"(?P<digits>[.,]?\d(?:[\d.,]|[ '](?=\d))*+)(?P<exponent>[eE][+-]?\d++)?"
-    rf"(?P<close>\))? ?(?P<after>{_CURRENCY}|%)?(?P<last>[)-])?",
+    rf"(?P<close>\))? ?(?P<after>{CURRENCY}|%)?(?P<last>[)-])?",
     re.ASCII,
 )
 _TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "‐": "-", "’": "'", "\u200e": None, "\u200f": None})
 # NFKC would turn 10² into 102, and ½ into digits around a slash.
 _RAISED = re.compile("[²³¹\u2070-\u209f\u2460-\u24ff]")
 
-MAY_BE_NUMBER = re.compile(
-    rf"[\s(+-]*+(?:[\d.,%$]|[^\x00-\x7f]|(?i:inf)|{_CURRENCY})(?![\d-]*+[a-df-jl-y:/])"
-)
+MAY_BE_NUMBER = re.compile(rf"[\s(+-]*+(?:[\d.,%$]|[^\x00-\x7f]|(?i:inf)|{CURRENCY})(?![\d-]*+[a-df-jl-y:/])")
 """Matches the start of every number, and of little else: a quick way to pass over text."""
 
 

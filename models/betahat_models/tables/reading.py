@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat_models.arrays import Floats, Integers, Mask
 from betahat_models.errors import MAX_LISTED, DataError, Fault, Notice, counted, first_rows, listed, quote
-from betahat_models.tables.cells import Cell, is_placeholder
+from betahat_models.tables.cells import Cell, as_truth, is_placeholder
 from betahat_models.tables.lazy import lazy
 from betahat_models.tables.notation import Habits, Notation
 
@@ -70,6 +70,10 @@ def spread(distinct: Distinct, values: Floats, notices: Sequence[Notice] = ()) -
     failed = np.isnan(values)
     unread = distinct.rows(failed) if failed.any() else NO_ROWS
     return Reading(np.append(values, np.nan)[distinct.codes], unread, tuple(notices))
+
+
+def read_truths(distinct: Distinct) -> Reading:
+    return spread(distinct, np.array(list(map(as_truth, distinct.cells)), dtype=np.float64))
 
 
 def excuse_placeholders(name: str, distinct: Distinct, values: Floats, notices: Sequence[Notice]) -> Reading:

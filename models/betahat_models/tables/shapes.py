@@ -32,8 +32,8 @@ class Parts(NamedTuple):
 
 
 def take_apart(data: Any, names: Sequence[str] | None, notation: Notation, line: Line) -> Parts:
-    if isinstance(data, list | tuple):
-        if data and isinstance(data[0], dict | Mapping):
+    if isinstance(data, (list, tuple)):
+        if data and type(data[0]) is not list and isinstance(data[0], (dict, Mapping)):
             return _records(data, notation, line)
         return _rows(data, names, notation, line)
     if isinstance(data, Mapping):
@@ -94,7 +94,8 @@ def _matrix(rows: Sequence[Sequence[Any]]) -> Floats | None:
     if not NUMBER_TYPES.issuperset(map(type, rows[0] if len(rows) == 1 else chain.from_iterable(rows))):
         return None
     try:
-        return np.array(rows, dtype=np.float64)
+        shape = (len(rows), len(rows[0]))
+        return np.fromiter(chain.from_iterable(rows), np.float64, shape[0] * shape[1]).reshape(shape)
     except OverflowError:
         return None
 
@@ -108,7 +109,7 @@ def _rows(rows: Sequence[Any], names: Sequence[str] | None, notation: Notation, 
             raise cell_error(
                 "invalid_shape", None, wrong, lambda row: f"a list is needed, not {_kind(rows[row])}", line
             )
-    if len(set(map(len, rows))) > 1:
+    if len(rows) > 1 and len(set(map(len, rows))) > 1:
         width = Counter(map(len, rows)).most_common(1)[0][0]
         wrong = [index for index, row in enumerate(rows) if len(row) != width]
         raise cell_error(

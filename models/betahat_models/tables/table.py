@@ -28,7 +28,7 @@ class _Made(dict[int, Column]):
         return column
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Table:
     names: tuple[str, ...]
     row_count: int
@@ -45,10 +45,28 @@ class Table:
     """The line of the file on which a row stands."""
     notices: tuple[Notice, ...] = ()
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        names: tuple[str, ...],
+        row_count: int,
+        column: Callable[[int], Column],
+        matrix: Floats | None = None,
+        named: bool = True,
+        line: Callable[[int], int] | None = None,
+        notices: tuple[Notice, ...] = (),
+    ) -> None:
+        # Written out, because a frozen dataclass's own would be a fifth of the cost of reading one record.
         made = _Made()
-        made.make, made.line = self.column, self.line
-        object.__setattr__(self, "column", made.__getitem__)
+        made.make, made.line = column, line
+        self.__dict__.update(
+            names=names,
+            row_count=row_count,
+            column=made.__getitem__,
+            matrix=matrix,
+            named=named,
+            line=line,
+            notices=notices,
+        )
 
     @lazy
     def _exact(self) -> dict[str, int]:

@@ -22,7 +22,7 @@ def _joined(parts: list[NDArray[Any]], dtype: Any) -> NDArray[Any]:
 
 
 def raw_of(values: Any) -> NDArray[Any]:
-    """Integers or floats in their own type, with anything at all where they are null. One chunk is not copied."""
+    """Numbers in their own type, with anything at all for null. A single chunk is not copied."""
     kind = (
         "f"
         if pa.types.is_floating(values.type)

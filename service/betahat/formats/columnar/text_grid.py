@@ -16,6 +16,7 @@ from betahat_models.arrays import Integers
 from betahat_models.tables import Cell, Column
 
 _BLOCK = 2**22
+_MOST_NOTES = 20
 _FEWEST_ROWS_A_BLOCK = 500
 """Each block makes an array for each column, so a wide file needs larger blocks."""
 
@@ -46,9 +47,7 @@ def parse(body: bytes, delimiter: str, width: int, first_line: int) -> TextGrid 
     has_quotes = b'"' in body
     if has_quotes and (body.startswith(b" ") or b'\n "' in body or b'%b "' % delimiter.encode() in body):
         return None
-    end = len(body)
-    while end and body[end - 1] in b"\n ":
-        end -= 1
+    body, end, note_count = _pad_notes(body, delimiter.encode(), width)
     line_count = body.count(b"\n", 0, end) + 1
     if line_count * width > 2 * len(body):  # Mostly empty lines, each of which Arrow would make a whole row.
         return None
@@ -78,12 +77,33 @@ def parse(body: bytes, delimiter: str, width: int, first_line: int) -> TextGrid 
         breaks = sum(integers_of(pc.count_substring(column, "\n"), 0) for column in table.columns)
         lines += np.cumsum(breaks) - breaks
     if width == 1 or not all(column.null_count for column in table.columns):
-        return TextGrid(table.columns, lines, (), ())
+        return TextGrid(table.columns, lines, _notes(len(lines), note_count), ())
     filled = np.zeros(table.num_rows, dtype=bool)
     for column in table.columns:
         filled |= valid_of(column)
     kept = table if filled.all() else table.filter(mask_array(filled))
-    return TextGrid(kept.columns, lines[filled], (), lines[~filled].tolist())
+    return TextGrid(kept.columns, lines[filled], _notes(kept.num_rows, note_count), lines[~filled].tolist())
+
+
+def _pad_notes(body: bytes, delimiter: bytes, width: int) -> tuple[bytes, int, int]:
+    """Give footnotes a full row of fields. Also returns where the text ends, and the number of notes."""
+    end = len(body)
+    while end and body[end - 1] in b"\n ":
+        end -= 1
+    start, tail = end, list[bytes]()
+    while width > 1 and len(tail) < _MOST_NOTES and (above := body.rfind(b"\n", 0, start)) > 0:
+        line = body[above + 1 : start]
+        if delimiter in line or b'"' in line:
+            break
+        start, tail = above, [line.strip(), *tail]
+    if not tail:
+        return body, end, 0
+    body = b"\n".join([memoryview(body)[:start], *(line + delimiter * (width - 1) for line in tail)])
+    return body, len(body), sum(map(bool, tail))
+
+
+def _notes(row_count: int, note_count: int) -> list[Ragged]:
+    return [Ragged(row, 1) for row in range(row_count - note_count, row_count)]
 
 
 def collect(batches: Iterable[list[list[str]]], width: int) -> list[Any]:

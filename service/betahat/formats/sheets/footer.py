@@ -14,8 +14,9 @@ _MOST_ROWS = 10
 _ROWS_COMPARED = 20
 _MOST_COLUMNS_SUMMED = 8
 _TOTAL = re.compile(
-    r"((grand|sub) ?)?(totals?|totale|totaal|totaux|sum|summe|summa|suma|somme|gesamt(summe|ergebnis)?|insgesamt"
-    r"|итого|всего|合計|合计|总计|합계|average|mean|mittelwert|moyenne)( (general|général|result))?( ?\(.*\))? ?:?"
+    r"((grand|sub) ?)?(totals?|totale|totaal|totaux|sum|summe|summa|suma|somme|gesamt(summe|ergebnis)?"
+    r"|insgesamt|итого|всего|合計|合计|总计|합계|average|mean|mittelwert|moyenne)"
+    r"( (general|général|result))?( ?\(.*\))? ?:?"
 )
 _NOTE = re.compile(r"[#*(©]|.*[^\W\d]{2}.*[ :]|.*[ :].*[^\W\d]{2}")
 

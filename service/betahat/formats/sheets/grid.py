@@ -1,12 +1,22 @@
 """The cells below a header, before their columns have names."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
+from operator import itemgetter
 from typing import NamedTuple
 
+import numpy as np
+
 from betahat_models.arrays import Integers
-from betahat_models.tables import Cell, Column
+from betahat_models.tables import Cell, Column, Reading
 from betahat_models.tables.in_memory import ListColumn
+from betahat_models.tables.lazy import lazy
+
+_PLAIN = re.compile(r"[0-9.eE+\-\nNA]*")
+_AS_NAN = {"": "nan", "NA": "nan"}
+_CODE = re.compile(r"\n0[0-9]+\n")
 
 
 class Ragged(NamedTuple):
@@ -51,10 +61,36 @@ class ListGrid(Grid):
         return self._rows[index]
 
     def column(self, index: int, name: str, row_count: int) -> Column:
-        return _SheetColumn(
-            name, [None if row[index] == "" else row[index] for row in self._rows[:row_count]]
-        )
+        return _SheetColumn(name, list(map(itemgetter(index), self._rows[:row_count])))
 
 
 class _SheetColumn(ListColumn):
     typed = False
+
+    @lazy
+    def _plain_text(self) -> str | None:
+        """The cells, a line each, if they are all made of the signs in a program's numbers."""
+        try:
+            text = "\n".join(self._raw)
+        except TypeError:
+            return None
+        return (
+            text
+            if _PLAIN.fullmatch(text) and "NAN" not in text and text.count("\n") < len(self._raw)
+            else None
+        )
+
+    def numbers(self) -> Reading:
+        if self.expects_points and self._plain_text is not None:
+            with suppress(ValueError):
+                texts = map(_AS_NAN.get, self._raw, self._raw)
+                return Reading(np.fromiter(map(float, texts), np.float64, len(self._raw)))
+        return super().numbers()
+
+    def looks_like_codes(self) -> bool:
+        if self._plain_text is None:
+            return super().looks_like_codes()
+        return _CODE.search(f"\n{self._plain_text}\n") is not None
+
+    def verbatim(self) -> list[Cell | None]:
+        return [None if cell == "" else cell for cell in self._raw]

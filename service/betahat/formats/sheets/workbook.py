@@ -41,7 +41,8 @@ def read_workbook(data: bytes, options: ReadOptions, limits: ReadLimits) -> Tabl
     body = {line: cells for line, cells in numbered if line >= header.data_line}
     empty_lines = [line for line in range(header.data_line, max(body, default=0)) if line not in body]
     if width == 1:  # In a lone column, an empty row is a missing value.
-        body, empty_lines = dict(sorted((body | {line: [""] for line in empty_lines}).items())), []
+        body = {line: body.get(line, [""]) for line in sorted([*body, *empty_lines])}
+        empty_lines = []
     grid = ListGrid(list(body.values()), width, np.array(list(body), dtype=np.intp), (), empty_lines)
     table = to_table(grid, header, [row for row in head if row.line >= header.data_line], options.notation)
     if not sheet["others"]:

@@ -1,6 +1,6 @@
 """The script that reads one sheet for `workbook`. It imports little, so as to start quickly.
 
-Standard input is a line with the request, then the workbook. Standard output is JSON: the sheet, or a `fault`.
+Standard input is a line with the request, then the workbook. Standard output is JSON: a sheet or a fault.
 """
 
 import ast

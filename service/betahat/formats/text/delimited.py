@@ -22,13 +22,14 @@ from betahat_models.tables import Table
 LARGE = 2**17
 """From this many bytes pyarrow reads the rows. Smaller files are not worth loading it for."""
 _BATCH_CELLS = 2**18
+_LONE_RETURN = re.compile(rb"\r(?!\r?\n)")
 _SEP_LINE = re.compile(rb'"?sep=([^\w\n"\x00\x80-\xff])"?[,;\t]*\n')
 
 
 def read_delimited(text: bytes, options: ReadOptions, limits: ReadLimits) -> Table:
     text = text.removesuffix(b"\x1a")  # the end-of-file mark of DOS
     if b"\r" in text:
-        text = text.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        text = _with_line_feeds(text)
     if not text.endswith(b"\n"):
         if b"\n" not in text and options.header is not False:
             _check_lone_line(text)
@@ -52,6 +53,13 @@ def read_delimited(text: bytes, options: ReadOptions, limits: ReadLimits) -> Tab
         header = replace(header, names=["", *(header.names or ())])
     grid = _grid(body, delimiter, header, len(header.names or rows[0].cells), limits)
     return to_table(grid, header, rows, options.notation, semicolons=delimiter == ";")
+
+
+def _with_line_feeds(text: bytes) -> bytes:
+    """CR CR LF is one line end too: Python's csv module writes it on Windows."""
+    if _LONE_RETURN.search(text):
+        return re.sub(rb"\r{1,2}\n|\r", b"\n", text)
+    return text.replace(b"\r", b"")
 
 
 def _check_lone_line(text: bytes) -> None:

@@ -12,7 +12,7 @@ _OPEN_QUOTE = 'a quote (") opens a cell and is not closed properly; inside quote
 
 
 def records(text: bytes, delimiter: str, first_line: int = 1) -> Iterator[tuple[int, list[str]]]:
-    """Every record of UTF-8 text whose lines end in LF, with its cells trimmed. An empty line has no cells."""
+    """The records of UTF-8 text whose lines end in LF, with cells trimmed. An empty line has none."""
     taken: list[str] = []
 
     def lines() -> Iterator[str]:
@@ -27,7 +27,7 @@ def records(text: bytes, delimiter: str, first_line: int = 1) -> Iterator[tuple[
             runs_on = len(taken) > 1 or (cells and cells[-1].endswith("\n"))
             if runs_on and not is_well_quoted("".join(taken).encode(), delimiter):
                 raise unreadable(_OPEN_QUOTE, number)
-            yield number, [cell.strip() for cell in cells]
+            yield number, list(map(str.strip, cells))
             number += len(taken)
             taken.clear()
     except csv.Error:
