@@ -1,7 +1,7 @@
 """Workbooks: .xlsx, .xls, .xlsb and .ods.
 
 calamine lays a sheet out densely before it can be asked for its size, and aborts the process when memory
-runs out: a file of two cells far apart is enough. So it runs in a child process, under a cap on memory.
+runs out: two cells far apart can cost gigabytes. So it runs in a child process, under a cap on memory.
 """
 
 import subprocess
@@ -89,6 +89,8 @@ def _load_sheet(data: bytes, sheet: str | None, limits: ReadLimits) -> dict[str,
             )
         case "password":
             raise unreadable("the workbook needs a password; send it without one")
+        case "damage" if "limit exceeded" in answer["reason"]:  # calamine's own, on the cells of a sheet
+            raise limits.too_large()
         case "damage" if not data.startswith(b"PK"):
             raise unknown_format("an Office file that is not a readable workbook")
         case "damage":
