@@ -1,0 +1,21 @@
+"""Linear models with honest probabilities, on NumPy and SciPy alone. Only these names are public."""
+
+from typing import Any
+
+from betahat_models.errors import BetahatError, DataError, LimitError, OptionError
+from betahat_models.fitting import fit_table
+from betahat_models.model import FittedModel
+from betahat_models.options import FitOptions
+from betahat_models.tables import Table
+
+__all__ = ["BetahatError", "DataError", "FittedModel", "LimitError", "OptionError", "fit"]
+
+
+def fit(X: Any, y: Any = None, **options: Any) -> FittedModel:
+    """Fit a model with the options of POST /fit.
+
+    `X` is an array, a list of rows or of records, a mapping of columns, or a DataFrame. The true values
+    are `y`, or the column that `target` names.
+    """
+    table = Table.of(X, options.pop("feature_names", None))
+    return FittedModel(fit_table(table, y, FitOptions.of(options)))

@@ -1,0 +1,94 @@
+"""The zip file. Its manifest gives the format version, and the SHA-256 of every other member."""
+
+import hashlib
+import io
+import json
+import math
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from betahat_models.arrays import Floats
+from betahat_models.errors import ArtifactError, quote
+
+FORMAT = "betahat-model"
+FORMAT_VERSION = 1
+_MANIFEST = "manifest.json"
+
+
+def damaged(cause: str) -> ArtifactError:
+    return ArtifactError("artifact_damaged", cause)
+
+
+def pack(documents: Mapping[str, Any], arrays: Mapping[str, Floats]) -> bytes:
+    """The same content always gives the same bytes."""
+    members = {
+        f"{name}.json": json.dumps(document, allow_nan=False).encode() for name, document in documents.items()
+    }
+    for name, array in arrays.items():
+        np.save(buffer := io.BytesIO(), np.ascontiguousarray(array), allow_pickle=False)
+        members[f"{name}.npy"] = buffer.getvalue()
+    checksums = {name: hashlib.sha256(content).hexdigest() for name, content in members.items()}
+    manifest = {"format": FORMAT, "format_version": FORMAT_VERSION, "checksums": checksums}
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, content in {_MANIFEST: json.dumps(manifest, indent=1).encode(), **members}.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+    return buffer.getvalue()
+
+
+def unpack(content: bytes, max_bytes: int) -> tuple[dict[str, Any], dict[str, Floats]]:
+    """The documents and the arrays, by name. It may raise whatever its parsers do."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        entries = archive.infolist()
+        if any(entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for entry in entries):
+            raise damaged("a member is compressed by an unknown method")
+        if (size := sum(entry.file_size for entry in entries)) > max_bytes:
+            raise damaged(f"it would unpack to {size:,} bytes, and the limit is {max_bytes:,}")
+        # Reading no more than the stated size keeps a member that lies about it from filling the memory.
+        members = {entry.filename: archive.open(entry).read(entry.file_size) for entry in entries}
+    manifest = _document(members.pop(_MANIFEST))
+    if (
+        manifest["format"] != FORMAT
+        or type(manifest["format_version"]) is not int
+        or manifest["format_version"] < 1
+    ):
+        raise damaged("it is not a betahat model")
+    if manifest["format_version"] > FORMAT_VERSION:
+        detail = f"it has format version {manifest['format_version']}, and this release reads up to {FORMAT_VERSION}"
+        raise ArtifactError("artifact_too_new", f"{detail}; upgrade betahat")
+    checksums = {name: hashlib.sha256(member).hexdigest() for name, member in members.items()}
+    for name in {**manifest["checksums"], **checksums}:
+        if checksums.get(name) != manifest["checksums"].get(name):
+            raise damaged(f"{quote(name)} does not match its checksum")
+    documents = {name[:-5]: _document(member) for name, member in members.items() if name.endswith(".json")}
+    return documents, {
+        name[:-4]: _array(name, member) for name, member in members.items() if not name.endswith(".json")
+    }
+
+
+def _document(member: bytes) -> Any:
+    def finite(text: str) -> float:
+        if not math.isfinite(value := float(text)):
+            raise damaged("it holds a number that is not finite")
+        return value
+
+    document = json.loads(member, parse_float=finite, parse_constant=finite)
+    json.dumps(document, ensure_ascii=False).encode()  # Fails on half of a surrogate pair, which is no text.
+    return document
+
+
+def _array(name: str, member: bytes) -> Floats:
+    """The header is only parsed, and the data only viewed, so nothing is run and no claimed size allocated."""
+    stream = io.BytesIO(member)
+    if not name.endswith(".npy") or np.lib.format.read_magic(stream) != (1, 0):
+        raise damaged(f"{quote(name)} is neither a document nor an array")
+    shape, by_column, dtype = np.lib.format.read_array_header_1_0(stream)
+    if by_column or dtype not in (np.dtype("<f8"), np.dtype("<i8")) or min(shape, default=0) < 0:
+        raise damaged(f"{quote(name)} is not an array of plain numbers")
+    array = np.frombuffer(member, dtype, offset=stream.tell()).reshape(shape).copy()
+    if not np.all(np.abs(array) < 1e300):
+        raise damaged(f"{quote(name)} holds a number that is not finite")
+    array.flags.writeable = False
+    return array

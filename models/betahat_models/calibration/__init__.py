@@ -1,0 +1,1 @@
+"""Whether probabilities are true: measuring that, saying how sure it is, and repairing them."""

@@ -1,0 +1,155 @@
+"""Calibrators: maps from a model's probabilities to truer ones."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+
+from betahat_models.arrays import Floats, Integers
+from betahat_models.calibration.sample import Sample
+from betahat_models.calibration.scaling import fit_scaling
+from betahat_models.errors import OptionError, listed
+from betahat_models.features.outcome import Outcome
+from betahat_models.objective.families import log_softmax
+from betahat_models.options.scoring import Method
+
+_LEAST_LOG = float(np.log(1e-15))
+"""No repaired probability is lower, so none rounds to exactly 0 or 1."""
+_HOTTEST = 1e3
+
+
+@dataclass(frozen=True)
+class Calibrator:
+    method: Literal["none"] | Method
+    base_rates: Floats
+    """The shares of the classes among the rows for which its probabilities are true, before `prevalence`."""
+    slope: float = 1.0
+    offsets: Floats | None = None
+    curves: tuple[Floats, ...] = ()
+    """Isotonic (2, m) knots for each class; for two classes, for the second only."""
+    floor: float = -700.0
+    """The logarithm that stands for a probability of exactly 0."""
+    prevalence: Floats | None = None
+
+    @property
+    def changes(self) -> bool:
+        return self.method != "none" or self.prevalence is not None
+
+    def apply(self, logits: Floats) -> Floats:
+        """Logits (n, K) of the repaired probabilities."""
+        if not self.changes:
+            return logits
+        logs = log_softmax(logits)
+        logs = np.where(np.isinf(logs), self.floor, logs)
+        if self.curves:
+            columns = np.exp(logs[:, -len(self.curves) :]).T
+            shares = np.column_stack(
+                [np.interp(p, *curve) for p, curve in zip(columns, self.curves, strict=True)]
+            )
+            logs = np.log(np.hstack([1 - shares, shares]) if len(self.curves) == 1 else shares)
+        else:
+            logs = self.slope * logs + (0.0 if self.offsets is None else self.offsets)
+        if self.prevalence is not None:
+            logs = logs + np.log(self.prevalence / self.base_rates)
+        return never_certain(logs)
+
+    def describe(self, outcome: Outcome) -> dict[str, Any]:
+        """For two classes, intercepts and shares are those of the positive one."""
+        entry: dict[str, Any] = {"method": self.method}
+        if self.method == "temperature":
+            entry["temperature"] = 1 / self.slope
+        if self.method == "platt":
+            entry["slope"] = self.slope
+        positive = outcome.positive
+        if self.offsets is not None and positive is not None:
+            entry["intercept"] = self.offsets[positive] - self.offsets[1 - positive]
+        elif self.offsets is not None:
+            entry["intercepts"] = self.offsets - self.offsets.mean()
+        if self.prevalence is not None:
+            entry["prevalence"] = self.prevalence if positive is None else self.prevalence[positive]
+        return entry
+
+
+def never_certain(logits: Floats) -> Floats:
+    return np.asarray(np.logaddexp(log_softmax(logits), _LEAST_LOG))
+
+
+def prevalence_of(given: Any, outcome: Outcome) -> Floats | None:
+    """The option `prevalence` as a share for each class."""
+    if given is None:
+        return None
+    if isinstance(given, int | float) and outcome.positive is not None:
+        return np.insert([1.0 - given], outcome.positive, given)
+    numbers = not isinstance(given, int | float) and all(
+        isinstance(share, float | np.floating) for share in given
+    )
+    if (
+        not numbers
+        or len(given) != len(outcome.classes)
+        or not min(given) > 0
+        or not abs(sum(given) - 1) <= 0.02
+    ):
+        detail = f"prevalence must be a share above 0 for each of {listed(outcome.classes)}, summing to 1"
+        raise OptionError("invalid_option", detail)
+    return np.array(given) / sum(given)
+
+
+def fit_calibrator(
+    sample: Sample,
+    method: Literal["none"] | Method,
+    prevalence: Floats | None,
+    trained_rates: Floats | None = None,
+) -> Calibrator:
+    """With no method to refit them, probabilities keep the `trained_rates` of the model that gave them."""
+    rates = sample.base_rates if trained_rates is None or method != "none" else trained_rates
+    # Half a row keeps the correction for prevalence finite where a class is absent.
+    calibrator = Calibrator(
+        method, np.where(rates > 0, rates, 0.5 / sample.draws.sum()), prevalence=prevalence
+    )
+    logs = sample.log_probabilities
+    if np.isinf(logs).any():
+        # A 0 from a forest, or from rounding, means "below the smallest that it can say".
+        floor = float(min(logs[np.isfinite(logs)].min() - np.log(2), np.log(1e-3)))
+        calibrator, logs = replace(calibrator, floor=floor), np.maximum(logs, floor)
+    if method == "none":
+        return calibrator
+    if method == "isotonic":
+        places = [1] if logs.shape[1] == 2 else range(logs.shape[1])
+        return replace(calibrator, curves=tuple(_isotonic(sample, np.exp(logs[:, k]), k) for k in places))
+    relative, rows = logs[:, :-1] - logs[:, -1:], sample.effective_rows
+    free = {"slope": method != "intercept", "offsets": method != "temperature"}
+    scaling = fit_scaling(relative, sample.y, sample.weights, rows, **free)
+    if not scaling.exists:
+        # Platt's remedy: a class seen m times is taken to be true with probability (m + 1)/(m + K).
+        count = sample.y.shape[1]
+        doubt = sample.y @ (count / (sample.draws @ sample.y + count))
+        softened = sample.y * (1 - doubt[:, None]) + doubt[:, None] / count
+        scaling = fit_scaling(relative, softened, sample.weights, rows, **free)
+    if method == "temperature":
+        return replace(calibrator, slope=max(scaling.slope, 1 / _HOTTEST))
+    return replace(calibrator, slope=scaling.slope, offsets=np.append(scaling.offsets, 0.0))
+
+
+def _isotonic(sample: Sample, confidence: Floats, place: int) -> Floats:
+    """The knots of the best rising curve. Half an outcome at each end keeps it away from 0 and 1."""
+    points, ranks = np.unique(confidence, return_inverse=True)
+    weights = sample.weights * sample.draws.sum() / sample.weights.sum()
+    totals, events = np.bincount(ranks, weights), np.bincount(ranks, weights * sample.y[:, place])
+    events[0] += 0.5
+    np.add.at(totals, [0, -1], 0.5)
+    fitted = isotonic_regression(events / totals, weights=totals)
+    ends = np.unique(np.concatenate([fitted.blocks[:-1], fitted.blocks[1:] - 1]))
+    return np.array([points[ends], fitted.x[ends].clip(1e-15, 1 - 1e-15)])
+
+
+def cross_fitted(sample: Sample, calibrator: Calibrator, folds: Integers) -> Floats:
+    """Each row's repaired logits, from a calibrator like this one that was fitted without its fold."""
+    if calibrator.method == "none":
+        return calibrator.apply(sample.log_probabilities)
+    logits = np.empty_like(sample.log_probabilities)
+    for fold in np.unique(folds):
+        held = folds == fold
+        inner = fit_calibrator(sample.take(~held), calibrator.method, calibrator.prevalence)
+        logits[held] = inner.apply(sample.log_probabilities[held])
+    return logits

@@ -1,0 +1,49 @@
+"""Conformal prediction: sets and intervals that hold the truth as often as they say."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat_models.arrays import Floats, Mask
+from betahat_models.calibration.sample import Sample
+
+
+@dataclass(frozen=True)
+class Misfits:
+    """How badly held-out rows were predicted, in rising order."""
+
+    values: Floats
+    reached: Floats
+    """The share of the held-out rows, and of one new row, with at most each value."""
+
+    @staticmethod
+    def of(values: Floats, weights: Floats, draws: Floats) -> "Misfits":
+        order = np.argsort(values)
+        return Misfits(values[order], np.cumsum(weights[order]) / (weights.sum() * (1 + 1 / draws.sum())))
+
+    def bound(self, coverage: float) -> float:
+        """The misfit that a new row stays within this often. It is infinite where the rows are too few."""
+        place = np.searchsorted(self.reached, coverage - 1e-12)
+        return float(self.values[place]) if place < len(self.values) else np.inf
+
+    def levels(self, values: Floats) -> Floats:
+        """The coverage above which the bound reaches each value."""
+        return np.asarray(np.append(0.0, self.reached)[np.searchsorted(self.values, values)])
+
+
+def _class_misfits(log_probabilities: Floats) -> Floats:
+    """The likeliest class is in every set, so it counts as no misfit. That keeps the sets no larger than needed."""
+    top = np.arange(log_probabilities.shape[1]) == log_probabilities.argmax(axis=1)[:, None]
+    return np.where(top, 0.0, -log_probabilities)
+
+
+def class_misfits(sample: Sample) -> Misfits:
+    rows, classes = np.nonzero(sample.y)
+    shares = sample.y[rows, classes]
+    values = _class_misfits(sample.log_probabilities)[rows, classes]
+    return Misfits.of(values, sample.weights[rows] * shares, sample.draws[rows] * shares)
+
+
+def prediction_sets(log_probabilities: Floats, bound: float) -> Mask:
+    # The allowance keeps a tie a tie, where the two probabilities were worked out by different routes.
+    return np.asarray(_class_misfits(log_probabilities) <= bound * (1 + 1e-12))

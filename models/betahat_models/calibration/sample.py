@@ -1,0 +1,82 @@
+"""Predicted probabilities beside what happened."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.objective.families import log_softmax
+from betahat_models.tables import Cell
+from betahat_models.weighted import draws_of
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`probabilities`, their logarithms and the true shares `y` are (n, K). Every weight is above 0."""
+
+    classes: tuple[Cell, ...]
+    positive: int | None
+    probabilities: Floats
+    log_probabilities: Floats
+    y: Floats
+    weights: Floats
+    draws: Floats
+    """How many independent outcomes each row stands for."""
+
+    @staticmethod
+    def of(
+        classes: tuple[Cell, ...], positive: int | None, logits: Floats, y: Floats, weights: Floats
+    ) -> "Sample":
+        logs = log_softmax(logits)
+        return Sample(classes, positive, np.exp(logs), logs, y, weights, draws_of(weights))
+
+    def with_logits(self, logits: Floats) -> "Sample":
+        logs = log_softmax(logits)
+        return replace(self, probabilities=np.exp(logs), log_probabilities=logs)
+
+    def take(self, rows: Integers | Mask) -> "Sample":
+        arrays = (self.probabilities, self.log_probabilities, self.y, self.weights, self.draws)
+        return Sample(self.classes, self.positive, *(array[rows] for array in arrays))
+
+    def reweighted(self, prevalence: Floats) -> "Sample":
+        """The same rows, standing for a population with these shares of the classes."""
+        rates = self.base_rates
+        factors = np.divide(prevalence, rates, out=np.zeros_like(rates), where=rates > 0)
+        shares = self.y * factors
+        totals = shares.sum(axis=1)
+        return replace(self, y=shares / totals[:, None], weights=self.weights * totals)
+
+    @property
+    def base_rates(self) -> Floats:
+        return np.asarray(self.weights @ self.y / self.weights.sum())
+
+    @property
+    def variance_weights(self) -> Floats:
+        """What each row's variance is multiplied by in that of a weighted sum."""
+        return self.weights**2 / self.draws
+
+    @property
+    def effective_rows(self) -> float:
+        return float(self.weights.sum() ** 2 / self.variance_weights.sum())
+
+    @cached_property
+    def log_odds(self) -> Floats:
+        """Of each class against the rest. They stay finite where a probability has rounded to 1."""
+        logs = self.log_probabilities
+        if logs.shape[1] == 2:
+            return logs - logs[:, ::-1]
+        top = np.arange(logs.shape[1]) == logs.argmax(axis=1)[:, None]
+        others = np.logaddexp.reduce(np.where(top, -np.inf, logs), axis=1, keepdims=True)
+        return logs - np.where(top, others, np.log1p(-np.minimum(self.probabilities, 0.5)))
+
+    def log_losses(self) -> Floats:
+        return np.asarray(-np.einsum("nk,nk->n", self.y, np.where(self.y > 0, self.log_probabilities, 0)))
+
+    def log_loss(self) -> float:
+        return float(np.average(self.log_losses(), weights=self.weights))
+
+    def brier(self) -> float:
+        """Summed over the classes; for two, that of either one, as is usual."""
+        total = self.weights @ (self.probabilities - self.y) ** 2 / self.weights.sum()
+        return float(total.mean() if len(total) == 2 else total.sum())

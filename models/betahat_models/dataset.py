@@ -1,0 +1,79 @@
+"""Blocks of rows, and `reduce` over them: a solver's only way to the data."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+B = TypeVar("B")
+B_co = TypeVar("B_co", covariant=True)
+R = TypeVar("R")
+
+
+def add(left: Any, right: Any) -> Any:
+    """Sum two results, or two tuples or lists of results."""
+    if isinstance(left, tuple | list):
+        return type(left)(add(a, b) for a, b in zip(left, right, strict=True))
+    return left + right
+
+
+class Dataset(Protocol[B_co]):
+    def reduce(self, block_function: Callable[[B_co], R], combine: Callable[[R, R], R] = add) -> R:
+        """Apply a function to every block, and combine the results in the order of the rows."""
+
+    def map(self, transform: Callable[[B_co], R]) -> "Dataset[R]":
+        """The same rows in another form, which is worked out anew on each pass."""
+
+    def cached(self) -> "Dataset[B_co]":
+        """The same blocks, worked out once and kept."""
+
+
+@dataclass(frozen=True)
+class MemoryDataset(Generic[B]):
+    blocks: Sequence[Any]
+    threads: int = 1
+    transform: Callable[[Any], B] = lambda block: block
+
+    def reduce(self, block_function: Callable[[B], R], combine: Callable[[R, R], R] = add) -> R:
+        def share(blocks: Iterable[Any]) -> R:
+            return functools.reduce(combine, (block_function(self.transform(block)) for block in blocks))
+
+        count = min(self.threads, len(self.blocks))
+        if count == 1:
+            return share(self.blocks)
+        edges = [len(self.blocks) * index // count for index in range(count + 1)]
+        shares = [self.blocks[edges[index] : edges[index + 1]] for index in range(count)]
+        # NumPy's floating-point settings belong to a thread, so each share takes the caller's.
+        task = np.errstate(**np.geterr())(share)
+        others = [_pool(count - 1).submit(task, blocks) for blocks in shares[1:]]
+        return functools.reduce(combine, (other.result() for other in others), share(shares[0]))
+
+    def map(self, transform: Callable[[B], R]) -> "MemoryDataset[R]":
+        return MemoryDataset(self.blocks, self.threads, lambda block: transform(self.transform(block)))
+
+    def cached(self) -> "MemoryDataset[B]":
+        return MemoryDataset(self.reduce(lambda block: [block], _extend), self.threads)
+
+
+@functools.cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, thread_name_prefix="betahat-reduce")
+
+
+def _extend(left: list[R], right: list[R]) -> list[R]:
+    left.extend(right)
+    return left
+
+
+def gather(data: Dataset[B], block_function: Callable[[B], Any]) -> Any:
+    """An array with an entry for each row. Unlike a sum, its size grows with the data."""
+    return np.concatenate(data.reduce(lambda block: [block_function(block)], _extend))
+
+
+def block_slices(row_count: int, width: int) -> list[slice]:
+    """Blocks of about 3 MB, which stay in the processor's cache between two products."""
+    size = min(max(400_000 // max(width, 1), 512), 16_384)
+    return [slice(start, start + size) for start in range(0, max(row_count, 1), size)]

@@ -1,0 +1,81 @@
+"""Telling exactly collinear terms, which are dropped, from ill-conditioned ones, which are solved."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import qr, solve_triangular, svd
+
+from betahat_models.arrays import Floats, Mask
+from betahat_models.estimation.frame import Frame
+from betahat_models.objective.families import Squared
+from betahat_models.objective.objective import Objective
+from betahat_models.objective.predictors import Linear
+from betahat_models.solvers.factor import safe_cholesky, triangle
+
+_WELL_CONDITIONED = 1e-6
+"""From a Gram matrix with this reciprocal condition number, standard errors keep ten digits."""
+_ROUNDING = 1e-13
+"""A term is collinear if what the earlier ones leave of it is this small beside the numbers that cancelled."""
+
+
+@dataclass(frozen=True)
+class Identified:
+    frame: Frame
+    """With independent terms only, and whitened if they are ill-conditioned."""
+    squares: Objective
+    """Least squares on that frame. Its memo holds the Gram matrix, if that was worked out."""
+    kept: Mask
+    triangle: Floats | None = None
+    """Of all the terms, where some were dropped."""
+
+
+def identify(frame: Frame) -> Identified:
+    def squares_on(some: Frame) -> Objective:
+        return some.objective(Squared(), Linear(1, some.design.width))
+
+    squares, width = squares_on(frame), frame.design.width
+    everything = np.ones(width, dtype=bool)
+    if width <= frame.row_count:
+        if not width or safe_cholesky(squares.hessian(np.zeros(width)), _WELL_CONDITIONED) is not None:
+            return Identified(frame, squares, everything)
+    whole = triangle(squares)[:, :width]
+    kept = _independent(whole, np.hypot(1, frame.centre / frame.scale), frame.row_count)
+    reduced = frame if kept.all() else frame.keeping(kept)
+    root = qr(whole[:, kept], mode="r")[0][: kept.sum()]
+    if safe_cholesky(root.T @ root, _WELL_CONDITIONED) is None:
+        reduced = replace(reduced, whitener=root)
+    return Identified(reduced, squares_on(reduced), kept, None if kept.all() else whole)
+
+
+def _independent(columns: Floats, raw_sizes: Floats, row_count: int) -> Mask:
+    """Gram-Schmidt in the terms' own order, so that of two copies the later goes."""
+    height = min(*columns.shape, row_count)
+    basis, factor = np.zeros((height, len(columns))), np.zeros((height, height))
+    kept, rank = np.zeros(columns.shape[1], dtype=bool), 0
+    for term, column in enumerate(columns.T):
+        if rank == height:
+            break
+        rest, along = column.copy(), np.zeros(rank)
+        for _ in range(2):  # The second round restores the orthogonality that the first lost.
+            part = basis[:rank] @ rest
+            rest, along = rest - part @ basis[:rank], along + part
+        length = np.linalg.norm(rest)
+        multiples = solve_triangular(factor[:rank, :rank], along, check_finite=False) if rank else along
+        if length > _ROUNDING * (raw_sizes[term] + np.abs(multiples) @ raw_sizes[kept]):
+            basis[rank], factor[:rank, rank], factor[rank, rank] = rest / length, along, length
+            kept[term], rank = True, rank + 1
+    return kept
+
+
+def least_norm(whole: Frame, identified: Identified, parameters: Floats) -> Floats:
+    """Parameters (k, d) of all terms that give the same scores, with the least norm in penalty units."""
+    assert identified.triangle is not None
+    if identified.frame.whitener is not None:
+        parameters = solve_triangular(identified.frame.whitener, parameters.T).T
+    columns, free = identified.triangle, int(whole.design.intercept)
+    scores = columns[:, identified.kept] @ parameters.T
+    weights, rank = whole.penalty_weights[free:], int(identified.kept.sum()) - free
+    left, sizes, right = svd(columns[free:, free:] / weights, full_matrices=False)
+    slopes = (right[:rank].T / sizes[:rank]) @ (left[:, :rank].T @ scores[free:]) / weights[:, None]
+    intercept = (scores[:free] - columns[:free, free:] @ slopes) / columns[0, 0]
+    return np.vstack([intercept, slopes]).T

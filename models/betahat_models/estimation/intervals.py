@@ -1,0 +1,47 @@
+"""Tests and intervals for coefficients, and intervals for the predictions of an unpenalised model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
+
+from betahat_models.arrays import Floats
+
+
+def critical_value(level: float, df: float | None) -> float:
+    """The t quantile of a two-sided interval, or the normal one where `df` is None."""
+    tail = (1 - level) / 2
+    return -float(ndtri(tail) if df is None else stdtrit(df, tail))
+
+
+def two_sided(statistic: Floats, df: float | None) -> Floats:
+    return np.asarray(2 * (ndtr(-np.abs(statistic)) if df is None else stdtr(df, -np.abs(statistic))))
+
+
+@dataclass(frozen=True)
+class Inference:
+    columns: dict[str, Floats]
+    """std_error, statistic, p_value, lower and upper, each (k, d). NaN is undefined."""
+    covariance: str
+    test: str
+    """`t`, `z`, or `likelihood_ratio`."""
+
+    @staticmethod
+    def wald(estimates: Floats, errors: Floats, df: float | None, covariance: str) -> "Inference":
+        with np.errstate(divide="ignore", invalid="ignore"):
+            statistic = np.where(errors > 0, estimates / errors, np.nan)
+        margin = critical_value(0.95, df) * errors
+        columns = {"std_error": errors, "statistic": statistic, "p_value": two_sided(statistic, df)}
+        columns |= {"lower": estimates - margin, "upper": estimates + margin}
+        return Inference(columns, covariance, "z" if df is None else "t")
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The sampling error of a model with one score."""
+
+    root: Floats
+    """root·rootᵀ is the covariance of the coefficients. Unlike that, it keeps its digits in use."""
+    df: float | None = None
+    residual_sd: float | None = None
+    """Of least squares, which alone has classical prediction intervals."""

@@ -1,0 +1,97 @@
+"""Fits with a penalty or a hidden layer, each started from the nearest one before it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from betahat_models.arrays import Floats
+from betahat_models.estimation.frame import Frame
+from betahat_models.estimation.spec import Estimate
+from betahat_models.objective.objective import Objective
+from betahat_models.objective.predictors import Linear, Network
+from betahat_models.scorer import Scorer
+from betahat_models.solvers import solve
+from betahat_models.solvers.solution import Accuracy, Solution
+
+
+class PenalisedPath:
+    def __init__(self, frame: Frame) -> None:
+        spec, options = frame.spec, frame.spec.options
+        self.frame = frame
+        self._predictor: Linear | Network = Linear(spec.scores, frame.design.width)
+        if options.hidden_units:
+            self._predictor = Network(
+                spec.scores, frame.design.width, options.hidden_units, options.activation
+            )
+        self._unpenalised = frame.objective(spec.family, self._predictor)
+        self._weights = self._predictor.spread(frame.penalty_weights)
+        self._solved: dict[float, Floats] = {}
+
+    @property
+    def _target_scale(self) -> float:
+        """A network's objective is stated for the standardised target, and so needs no conversion."""
+        return 1.0 if isinstance(self._predictor, Network) else self.frame.y_scale
+
+    def _objective(self, penalty: float) -> Objective:
+        """The stated objective divided by `loss_scale`, in the parameters of the unit-scale problem."""
+        ratio, scale = self.frame.spec.options.l1_ratio, self._target_scale
+        strength = penalty / loss_scale(self.frame, scale)
+        l1 = strength * ratio * scale * self._weights if ratio and penalty else None
+        return replace(self._unpenalised, l2=strength * (1 - ratio) * (scale * self._weights) ** 2, l1=l1)
+
+    def useful_range(self) -> tuple[float, float]:
+        """A penalty that leaves almost no model, and one that has almost no effect."""
+        frame, penalised = self.frame, self._weights > 0
+        if isinstance(self._predictor, Network):
+            return 0.1 * frame.spec.family.steepest / 0.25, 1e-6
+        if not penalised.any():
+            return 1.0, 1.0
+        unit, ranges = self._objective(1.0), []
+        if unit.l2.any():
+            balance = frame.spec.family.steepest / unit.l2[penalised]
+            weakest = max(balance.min(), 1e-12 * balance.max()) * (
+                1e-7 if frame.spec.outcome.classes else 1e-10
+            )
+            ranges.append((100 * balance.max() * max(1, frame.design.width / frame.row_count), weakest))
+        if unit.l1 is not None:
+            pull = np.abs(unit.at(np.zeros_like(unit.l2)).gradient[penalised]).max() + 1e-12
+            # The factor 2 leaves room for folds in which a term pulls harder than in this one.
+            entering = pull / unit.l1[penalised]
+            wide = frame.design.width > frame.row_count
+            ranges.append(
+                (2 * entering.max(), max(entering.min(), 1e-6 * entering.max()) * (1e-3 if wide else 1e-6))
+            )
+        return float(min(high for high, _ in ranges)), float(min(low for _, low in ranges))
+
+    def estimate(self, penalty: float, accuracy: Accuracy, start: Floats | None = None) -> Estimate:
+        """`start` is the solution of a like problem, and is used if it has the right size."""
+        spec, objective = self.frame.spec, self._objective(penalty)
+        # A network that a strong penalty has flattened cannot recover, so each starts afresh.
+        if isinstance(self._predictor, Network) or start is None or len(start) != len(objective.l2):
+            start = self._predictor.start(spec.options.seed)
+        if self._solved and isinstance(self._predictor, Linear):
+            start = self._solved[min(self._solved, key=lambda earlier: abs(np.log(earlier / penalty)))]
+        solution = solve(objective, spec.options.solver, start, accuracy, spec.options.seed)
+        self._solved[penalty] = solution.theta
+        stated = on_stated_scale(solution, loss_scale(self.frame, self._target_scale))
+        return Estimate(self._scorer(solution.theta), stated, penalty, self.frame.dropped)
+
+    def _scorer(self, theta: Floats) -> Scorer:
+        frame, spec = self.frame, self.frame.spec
+        if isinstance(self._predictor, Network):
+            hidden, output = self._predictor.layers(theta)
+            output = frame.in_target_units(output)
+            return Scorer(frame.design, frame.unscaled(hidden), output, spec.options.activation, spec.tau)
+        coefficients = frame.coefficients(self._predictor.matrix(theta))
+        if spec.family.shift_invariant and frame.design.intercept:
+            coefficients[:, 0] -= coefficients[:, 0].mean()
+        return Scorer(frame.design, coefficients, tau=spec.tau)
+
+
+def loss_scale(frame: Frame, target_scale: float) -> float:
+    """What dividing the target by `target_scale` divides the loss by."""
+    return target_scale if frame.spec.outcome.loss == "absolute" else target_scale**2
+
+
+def on_stated_scale(solution: Solution, scale: float) -> Solution:
+    return replace(solution, history=tuple(value * scale for value in solution.history))

@@ -1,0 +1,121 @@
+"""Finding the column that an option names, and reading one as the type that it must have."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from betahat_models.arrays import Floats, Integers
+from betahat_models.errors import DataError, Notice, OptionError, counted, quote, suggestion
+from betahat_models.tables import Cell, Column, Reading, Table, as_labels, cell_text, column_of, fold
+from betahat_models.weighted import are_counts
+
+LARGEST = 1e100
+"""Sums of squares of values up to this stay finite."""
+
+_EXPECTED = {"number": "a number", "boolean": "true or false", "date": "a date"}
+
+
+def position_of(table: Table, name: str, option: str) -> int:
+    position = table.find(name)
+    if position is None:
+        detail = f"{option} names the column {quote(name)}, which is not there{suggestion(name, table.names)}"
+        raise OptionError("unknown_column", detail)
+    return position
+
+
+def column_for(table: Table, given: Any, option: str) -> Column:
+    """The column of an option that is either its name or a value for each row."""
+    if isinstance(given, str):
+        column = table.column(position_of(table, given, option))
+        check_present(table, column)
+        return column
+    check_length(table, len(given), option)
+    return column_of(option, given)
+
+
+def check_length(table: Table, length: int, name: str) -> None:
+    if length != table.row_count:
+        detail = f"{name} has {counted(length, 'value')} for {counted(table.row_count, 'row')}"
+        fault = table.error(
+            "", name, [min(length, table.row_count)], lambda _: "only one of them has this row"
+        )
+        raise DataError("shape_mismatch", f"{detail}: row {fault.faults[0].row} is in only one", fault.faults)
+
+
+def check_present(table: Table, column: Column) -> None:
+    if len(column.absent):
+        message = "the key is absent; send null for a value that is not known"
+        raise table.error("missing_feature", column.name, column.absent, lambda _: message)
+
+
+def read_as(kind: str, table: Table, column: Column, way_out: str = "") -> Reading:
+    """Every cell as a number, boolean or date, or an error that names those that are not."""
+    check_present(table, column)
+    reading = {"number": column.numbers, "boolean": column.truths, "date": column.dates}[kind]()
+    if kind == "boolean" and len(reading.unread):
+        numbers = column.numbers().values
+        values = np.where((numbers == 0) | (numbers == 1), numbers, reading.values)
+        reading = replace(reading, values=values, unread=reading.unread[np.isnan(values[reading.unread])])
+    if len(reading.unread):
+        raise table.error(
+            "invalid_value",
+            column.name,
+            reading.unread,
+            lambda row: f"{quote(column.cell(row))} is not {_EXPECTED[kind]}{way_out}",
+        )
+    return reading
+
+
+def finite_numbers(table: Table, column: Column, way_out: str = "") -> Floats:
+    """Numbers of a size that can be worked with, and NaN in gaps."""
+    values = read_as("number", table, column, way_out).values
+    if len(huge := np.flatnonzero(np.abs(values) > LARGEST)):
+        raise table.error("invalid_value", column.name, huge, lambda row: f"{values[row]} is too large")
+    return values
+
+
+def read_weights(table: Table, given: Any) -> tuple[Floats, list[Notice]]:
+    if given is None:
+        return np.ones(table.row_count), []
+    column = column_for(table, given, "weights")
+    weights = finite_numbers(table, column)
+    if len(wrong := np.flatnonzero(~((weights == 0) | ((weights >= 1e-12) & (weights <= 1e12))))):
+        message = "a weight must be 0, or a number from 1e-12 to 1e12"
+        raise table.error("invalid_value", column.name, wrong, lambda _: message)
+    if table.row_count and not weights.any():
+        raise DataError("too_few_rows", "every weight is 0")
+    if are_counts(weights):
+        return weights, []
+    message = (
+        "the weights are not whole numbers: standard errors take their sum as the number of rows, while "
+        "the uncertainty of calibration and of AUC takes each row as one draw"
+    )
+    return weights, [Notice("fractional_weights", message, column.name)]
+
+
+def level_names(cells: Sequence[Cell]) -> list[str]:
+    """Cells as the names of levels. Where all are plain numbers, `1.0` and `1` are one level."""
+    return [cell_text(cell).strip() for cell in as_labels(cells)]
+
+
+def read_groups(table: Table, given: Any, option: str) -> tuple[list[Cell | None], Integers]:
+    """The distinct groups, with None for gaps, and each row's place among them."""
+    column = column_for(table, given, option)
+    cells = list(column.distinct.cells) if column.typed else as_labels(column.distinct.cells)
+    firsts: dict[str | None, tuple[int, Cell | None]] = {}
+    places = [
+        firsts.setdefault(None if cell is None else fold(cell_text(cell)), (len(firsts), cell))[0]
+        for cell in (*cells, None)
+    ]
+    return [cell for _, cell in firsts.values()], np.array(places)[column.distinct.codes]
+
+
+def read_times(table: Table, given: Any) -> Floats:
+    column = column_for(table, given, "time")
+    kind = "date" if len(column.dates().unread) < len(column.numbers().unread) else "number"
+    times = read_as(kind, table, column, "; time must hold numbers or dates").values
+    if len(gaps := np.flatnonzero(~np.isfinite(times))):
+        raise table.error("missing_value", column.name, gaps, lambda _: "every row needs a time")
+    return times

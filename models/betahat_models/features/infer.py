@@ -1,0 +1,176 @@
+"""Learning a schema from training rows: each column's type, range and levels."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from betahat_models.arrays import Floats, Mask
+from betahat_models.errors import DataError, Notice, counted, listed, quote
+from betahat_models.features.columns import check_present, level_names, position_of, read_as
+from betahat_models.features.schema import Feature, FeatureType, Schema
+from betahat_models.limits import Limits
+from betahat_models.options import FitOptions
+from betahat_models.options.base import conflict
+from betahat_models.tables import Column, Reading, Table, as_labels, fold
+
+_NARROWEST = 1e-100
+"""The square of a smaller spread would underflow."""
+_FEW_SPELLINGS = 12
+
+
+def infer_schema(
+    table: Table, options: FitOptions, used: Mask, limits: Limits
+) -> tuple[Schema, list[Notice]]:
+    """`used` marks the rows that the fit will see."""
+    as_text, as_numbers, asked_for = (
+        {position_of(table, name, option) for name in getattr(options, option) or ()}
+        for option in ("categorical", "numeric", "features")
+    )
+    if both := as_text & as_numbers:
+        raise conflict(f"{quote(table.names[min(both)])} is in both categorical and numeric")
+    features: list[Feature] = []
+    notices: list[Notice] = []
+    ranges = None if table.matrix is None else _ranges(table.matrix if used.all() else table.matrix[used])
+    for position in _feature_positions(table, options):
+        name = table.names[position]
+        if ranges is not None and position not in as_text:
+            features.append(_number_feature(name, "number", *ranges[:, position]))
+            continue
+        column = table.column(position)
+        check_present(table, column)
+        kind: FeatureType = "text" if position in as_text else "number"
+        if position not in as_text | as_numbers:
+            kind = _guess_type(table, column, notices)
+        if kind != "text":
+            way_out = f"; correct it, or use categorical={name} if the column is text"
+            values = read_as(kind, table, column, way_out).values
+            features.append(_number_feature(name, kind, *_ranges(values[used, None])[:, 0]))
+        elif _is_identifier(column, used) and position not in as_text | asked_for:
+            message = (
+                f"column {quote(name)} has a different text in nearly every row, like an identifier, and was "
+                f"left out; categorical={name} keeps it"
+            )
+            notices.append(Notice("identifier", message, name))
+        else:
+            features.append(_text_feature(column, used, limits, notices))
+    if not features and not options.intercept:
+        raise DataError("no_features", "with no features and intercept=false there is nothing to fit")
+    if not features and options.features != []:
+        detail = (
+            "no column is left to predict from; give features=[] in JSON for a model of the intercept alone"
+        )
+        raise DataError("no_features", "; ".join([detail, *(notice.message for notice in notices)]))
+    width = 0 if table.named else len(table.names)
+    return Schema(tuple(features), options.missing, options.unseen, width), notices
+
+
+def _feature_positions(table: Table, options: FitOptions) -> list[int]:
+    roles = {
+        position_of(table, name, role): role
+        for role in ("time", "groups", "weights", "target")
+        if isinstance(name := getattr(options, role), str)
+    }
+    excluded = {position_of(table, name, "exclude") for name in options.exclude or ()}
+    if options.features is None:
+        return [index for index in range(len(table.names)) if index not in roles and index not in excluded]
+    positions = list(dict.fromkeys(position_of(table, name, "features") for name in options.features))
+    for position in positions:
+        if roles.get(position) == "target":
+            raise conflict(
+                f"{quote(table.names[position])} is the target, so it cannot be among the features"
+            )
+    return [position for position in positions if position not in excluded]
+
+
+def _ranges(values: Floats) -> Floats:
+    """For each column: its least value, its greatest, and whether it has gaps."""
+    low, high = values.min(axis=0), values.max(axis=0)
+    gaps = np.isnan(low)
+    if gaps.any():
+        low, high = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
+    return np.array([np.nan_to_num(low), np.nan_to_num(high), gaps]).clip(-1e300, 1e300)
+
+
+def _number_feature(name: str, kind: FeatureType, low: float, high: float, gaps: float) -> Feature:
+    if max(abs(low), abs(high)) < _NARROWEST and (low or high):
+        raise DataError(
+            "invalid_value", f"column {quote(name)} holds only values below {_NARROWEST:g}; rescale it"
+        )
+    return Feature(name, kind, bool(gaps), float(low), float(high))
+
+
+def _guess_type(table: Table, column: Column, notices: list[Notice]) -> FeatureType:
+    """A few wrong cells do not make a column text: it keeps its type, and reading it then names them."""
+    name = column.name
+    numbers = column.numbers()
+    if not len(numbers.unread):
+        if not column.looks_like_codes():
+            return "number"
+        message = (
+            f"column {quote(name)} has leading zeros, and was read as text; numeric={name} reads numbers"
+        )
+        notices.append(Notice("type_guessed", message, name))
+        return "text"
+    if not len(column.truths().unread):
+        return "boolean"
+    dates = column.dates()
+    if not len(dates.unread):
+        message = f"column {quote(name)} was read as dates, in days since 1970; categorical={name} reads text"
+        notices.append(Notice("type_guessed", message, name))
+        return "date"
+    candidates: Sequence[tuple[FeatureType, Reading]] = (("number", numbers), ("date", dates))
+    for kind, reading in candidates:
+        read = int(np.isfinite(reading.values).sum())
+        if read >= len(reading.unread):
+            if _has_strays(column, reading, read):
+                return kind
+            message = (
+                f"column {quote(name)} mixes {kind}s with text such as {quote(column.cell(reading.unread[0]))}, "
+                f"and was read as text; categorical={name} confirms that"
+            )
+            notices.append(Notice("type_guessed", message, name))
+            break
+    return "text"
+
+
+def _has_strays(column: Column, reading: Reading, read: int) -> bool:
+    """Whether the unread cells look like mistakes, rather than like levels such as the `3+` of 0, 1, 2, 3+."""
+    repeats = np.unique(column.distinct.codes[reading.unread], return_counts=True)[1]
+    if len(column.distinct.cells) <= _FEW_SPELLINGS and repeats.min() >= 3:
+        return False
+    return len(repeats) <= 3 or len(reading.unread) <= 0.1 * read
+
+
+def _is_identifier(column: Column, used: Mask) -> bool:
+    codes = column.distinct.codes[used]
+    codes = codes[codes >= 0]
+    return len(codes) >= max(4, used.sum() / 2) and np.count_nonzero(np.bincount(codes)) >= 0.95 * len(codes)
+
+
+def _text_feature(column: Column, used: Mask, limits: Limits, notices: list[Notice]) -> Feature:
+    name, cells = column.name, column.distinct.cells
+    gaps, *counts = np.bincount(column.distinct.codes[used] + 1, minlength=len(cells) + 1).tolist()
+    what = "column " + quote(name).replace("{}", "{ }") + " has {} levels"
+    limits.check("max_levels", np.count_nonzero(counts), what, "merge rare levels, or exclude the column")
+    spellings: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+    for text, count in zip(level_names(cells), counts, strict=True):
+        if count:
+            spellings[fold(text)][text] += count
+    totals = {
+        min(ways, key=lambda text: (-ways[text], text)): sum(ways.values()) for ways in spellings.values()
+    }
+    if merged := [sorted(ways) for ways in spellings.values() if len(ways) > 1]:
+        message = (
+            f"column {quote(name)}: spellings that differ only in case or form were merged, such as "
+            f"{listed(merged[0])}; rename them if they are different levels"
+        )
+        notices.append(Notice("levels_merged", message, name))
+    if rare := sorted(level for level, total in totals.items() if total == 1):
+        message = (
+            f"column {quote(name)}: {counted(len(rare), 'level')} seen only once ({listed(rare, 3)}); "
+            "look for typing mistakes, or merge rare levels"
+        )
+        notices.append(Notice("rare_level", message, name))
+    ordered = sorted(zip(as_labels(list(totals)), totals, strict=True))
+    return Feature(name, "text", gaps > 0, levels=tuple(level for _, level in ordered))

@@ -1,0 +1,204 @@
+"""The one way from a table to features, for training and serving alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.errors import DataError, Fault, Notice, counted, first_rows, listed, quote
+from betahat_models.features.columns import LARGEST, check_present, level_names, read_as
+from betahat_models.tables import Column, Table, cell_text, fold
+
+FeatureType: TypeAlias = Literal["number", "boolean", "date", "text"]
+
+MISSING_LEVEL = "(missing)"
+UNSEEN = -1
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    type: FeatureType
+    has_gaps: bool = False
+    low: float = 0.0
+    high: float = 0.0
+    levels: tuple[str, ...] = ()
+    """Of a text feature. Where training had gaps, they are one more level, after these."""
+
+    @property
+    def level_names(self) -> tuple[str, ...]:
+        return self.levels + (MISSING_LEVEL,) * self.has_gaps
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {fold(level): code for code, level in enumerate(self.levels)}
+
+    def code_of(self, spellings: Sequence[str]) -> int:
+        return next((self._codes[key] for key in map(fold, spellings) if key in self._codes), UNSEEN)
+
+    def describe(self) -> dict[str, Any]:
+        entry: dict[str, Any] = {"name": self.name, "type": self.type}
+        if self.type == "text":
+            entry["levels"] = list(self.levels)
+        elif self.type != "boolean":
+            entry["range"] = [self.low, self.high]
+        return entry
+
+
+@dataclass(frozen=True)
+class Features:
+    """`numbers` (n, p) has NaN in gaps. `codes` (n, t) has each text feature's level, or `UNSEEN`."""
+
+    numbers: Floats
+    codes: Integers
+
+    def take(self, rows: Integers | Mask | slice) -> "Features":
+        return Features(self.numbers[rows], self.codes[rows])
+
+
+@dataclass(frozen=True)
+class Schema:
+    features: tuple[Feature, ...]
+    missing: Literal["impute", "error", "drop"] = "impute"
+    unseen: Literal["warn", "error"] = "warn"
+    unnamed_width: int = 0
+    """How many columns training had, if they had no names. Rows as wide match even if some were left out."""
+
+    @cached_property
+    def numbers(self) -> tuple[Feature, ...]:
+        return tuple(feature for feature in self.features if feature.type != "text")
+
+    @cached_property
+    def texts(self) -> tuple[Feature, ...]:
+        return tuple(feature for feature in self.features if feature.type == "text")
+
+    @cached_property
+    def _names(self) -> tuple[str, ...]:
+        return tuple(feature.name for feature in self.features)
+
+    @cached_property
+    def _all_plain(self) -> bool:
+        return all(feature.type == "number" for feature in self.features)
+
+    @cached_property
+    def _usual(self) -> tuple[Floats, Floats]:
+        """A value is far outside the training range when it is more than the range's width beyond it."""
+        low, high = np.array([[feature.low, feature.high] for feature in self.numbers]).reshape(-1, 2).T
+        width = np.where(high > low, high - low, np.abs(high) + 1)
+        return np.maximum(low - width, -LARGEST), np.minimum(high + width, LARGEST)
+
+    def conform(self, table: Table, training: Mask | None = None) -> tuple[Features, list[Notice]]:
+        """Features for every row. `training` marks the rows of a fit, and no others are remarked on."""
+        notices: list[Notice] = []
+        if table.row_count == 0:
+            return Features(np.empty((0, len(self.numbers))), np.empty((0, len(self.texts)), int)), notices
+        positions = self._positions(table)
+        places = dict(zip(self._names, positions, strict=True))
+        if table.matrix is not None and self._all_plain:
+            numbers = _columns_of(table.matrix, positions)
+        else:
+            numbers = np.empty((table.row_count, len(self.numbers)))
+            for index, feature in enumerate(self.numbers):
+                reading = read_as(feature.type, table, table.column(places[feature.name]))
+                numbers[:, index] = reading.values
+                notices += reading.notices
+        low, high = self._usual
+        # A gap fails both comparisons, so one look finds every column that needs a closer one.
+        for index in np.flatnonzero(~((numbers.min(axis=0) >= low) & (numbers.max(axis=0) <= high))):
+            notices += self._remark_on_numbers(table, int(index), numbers[:, index], training)
+        codes = np.empty((table.row_count, len(self.texts)), dtype=np.int32)
+        for index, feature in enumerate(self.texts):
+            column = table.column(places[feature.name])
+            check_present(table, column)
+            codes[:, index] = self._codes(feature, column)
+            notices += self._remark_on_gaps(table, feature, column.distinct.codes < 0, training)
+            if training is None:
+                notices += self._remark_on_unseen(table, feature, column, codes[:, index])
+        return Features(numbers, codes), notices
+
+    def _positions(self, table: Table) -> Sequence[int]:
+        width, wanted = len(table.names), len(self.features)
+        if table.names == self._names or (not table.named and width == wanted):
+            return range(wanted)
+        if not table.named and width != self.unnamed_width:
+            detail = (
+                f"each row has {counted(width, 'value')}, and the model takes {wanted}: {listed(self._names)}"
+            )
+            raise DataError("shape_mismatch", detail)
+        found = [table.find(name) for name in self._names]
+        if lacking := [name for name, position in zip(self._names, found, strict=True) if position is None]:
+            faults = [Fault(None if table.line else 0, name, "the feature is absent") for name in lacking]
+            detail = f"the rows lack {listed(lacking)}; send null, or an empty cell, to have a value imputed"
+            raise DataError("missing_feature", detail, faults)
+        return [position for position in found if position is not None]
+
+    def _remark_on_numbers(
+        self, table: Table, index: int, values: Floats, training: Mask | None
+    ) -> list[Notice]:
+        feature = self.numbers[index]
+        if len(huge := np.flatnonzero(np.abs(values) > LARGEST)):
+            raise table.error("invalid_value", feature.name, huge, lambda row: f"{values[row]} is too large")
+        notices = self._remark_on_gaps(table, feature, np.isnan(values), training)
+        far = np.flatnonzero((values < self._usual[0][index]) | (values > self._usual[1][index]))
+        if len(far) and training is None:
+            message = (
+                f"column {quote(feature.name)}: {counted(len(far), 'value')} far outside the training range "
+                f"of {feature.low:g} to {feature.high:g}, such as {values[far[0]]:g}; check the units"
+            )
+            notices.append(Notice("out_of_range", message, feature.name, first_rows(far)))
+        return notices
+
+    def _remark_on_gaps(
+        self, table: Table, feature: Feature, gaps: Mask, training: Mask | None
+    ) -> list[Notice]:
+        rows = np.flatnonzero(gaps if training is None else gaps & training)
+        if not len(rows):
+            return []
+        if self.missing == "error":
+            raise table.error("missing_value", feature.name, rows, lambda _: "no value, and missing=error")
+        if feature.type != "text":
+            treatment = "filled with the training median"
+        else:
+            treatment = "taken as a level of its own" if feature.has_gaps else "scored as the average level"
+        message = f"column {quote(feature.name)}: {counted(len(rows), 'gap')}, {treatment}; missing=error refuses gaps"
+        return [Notice("imputed", message, feature.name, first_rows(rows))]
+
+    def _remark_on_unseen(
+        self, table: Table, feature: Feature, column: Column, codes: Integers
+    ) -> list[Notice]:
+        rows = np.flatnonzero((codes == UNSEEN) & (column.distinct.codes >= 0))
+        if not len(rows):
+            return []
+        if self.unseen == "error":
+            raise table.error(
+                "unseen_level",
+                feature.name,
+                rows,
+                lambda row: f"{quote(column.cell(row))} was not seen in training",
+            )
+        levels = dict.fromkeys(column.cell(row) for row in first_rows(rows))
+        message = (
+            f"column {quote(feature.name)}: {counted(len(rows), 'row')} with a level not seen in training "
+            f"({listed(levels, 3)}), scored as the average level; unseen=error refuses them"
+        )
+        return [Notice("unseen_level", message, feature.name, first_rows(rows))]
+
+    @staticmethod
+    def _codes(feature: Feature, column: Column) -> Integers:
+        cells = column.distinct.cells
+        codes = [feature.code_of([cell_text(cell)]) for cell in cells]
+        for index in (index for index, code in enumerate(codes) if code == UNSEEN):
+            codes[index] = feature.code_of(level_names([cells[index]]))
+        gap = len(feature.levels) if feature.has_gaps else UNSEEN
+        return np.array([*codes, gap])[column.distinct.codes]
+
+
+def _columns_of(matrix: Floats, positions: Sequence[int]) -> Floats:
+    """A view where the columns are side by side, and otherwise a copy."""
+    run = range(positions[0], positions[0] + len(positions)) if positions else range(0)
+    if positions == run or positions == list(run):
+        return matrix[:, run.start : run.stop]
+    return matrix.take(positions, axis=1)

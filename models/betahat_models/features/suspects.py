@@ -1,0 +1,85 @@
+"""Features that should not be there: row numbers, and copies of the target."""
+
+import re
+
+import numpy as np
+
+from betahat_models.arrays import Floats, Integers
+from betahat_models.errors import Notice, quote
+from betahat_models.features.training import Training
+
+_SAMPLE = 2_000
+_FEWEST_ROWS = 8
+"""With fewer rows, a perfect match is easily chance."""
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|idx|index|key|uuid|no|nr|number|rownames?|rowid)$|^id[\W_])|[a-z]I[Dd]$"
+)
+
+
+def suspect_features(training: Training) -> list[Notice]:
+    """Looks at evenly spaced rows, since both faults show in any part of the data."""
+    rows = training.rows.take(slice(None, None, -(-len(training.rows.y) // _SAMPLE)))
+    labels = rows.y.argmax(axis=1) if training.outcome.classes else None
+    notices = []
+    ordered = np.sort(rows.features.numbers, axis=0)
+    distinct = 1 + (np.diff(ordered, axis=0) > 0).sum(axis=0)
+    for feature, values, count in zip(
+        training.schema.numbers, rows.features.numbers.T, distinct, strict=True
+    ):
+        if count == len(values) and feature.type == "number" and _is_identifier(feature.name, values):
+            message = (
+                f"column {quote(feature.name)} looks like an identifier or a row number, and was used as a "
+                f"quantity; exclude={feature.name} leaves it out"
+            )
+            notices.append(Notice("identifier", message, feature.name))
+        if labels is None:
+            leaks = count > 1 and _is_rescaled(values, rows.y[:, 0])
+        elif count <= 2 * rows.y.shape[1]:
+            leaks = count > 1 and _determines(np.unique(values, return_inverse=True)[1], labels)
+        else:
+            leaks = rows.y.shape[1] == 2 and _splits(values, labels)
+        notices += [_leak(feature.name)] * bool(leaks)
+    for feature, codes in zip(training.schema.texts, rows.features.codes.T, strict=True):
+        if labels is not None and len(feature.levels) <= len(labels) / 4 and _determines(codes + 1, labels):
+            notices.append(_leak(feature.name))
+    return notices
+
+
+def _leak(name: str) -> Notice:
+    message = (
+        f"column {quote(name)} alone gives the target almost exactly; if it is not known at the time of "
+        f"prediction, leave it out with exclude={name}"
+    )
+    return Notice("target_leak", message, name)
+
+
+def _is_identifier(name: str, values: Floats) -> bool:
+    if len(values) < 4 or np.any(values != np.round(values)):
+        return False
+    steps = np.diff(values)
+    return bool(
+        _ID_NAME.search(name) or (len(values) >= 50 and values[0] in (0, 1) and np.all(steps == steps[0]))
+    )
+
+
+def _is_rescaled(values: Floats, y: Floats) -> bool:
+    known = ~np.isnan(values)
+    if known.sum() < _FEWEST_ROWS:
+        return False
+    a, b = (part - part.mean() for part in (values[known], y[known]))
+    return bool(abs(a @ b) > (1 - 1e-7) * np.linalg.norm(a) * np.linalg.norm(b))
+
+
+def _determines(codes: Integers, labels: Integers) -> bool:
+    """Whether knowing the level removes 95% of the errors of always guessing the commonest class."""
+    counts = np.zeros((codes.max() + 1, labels.max() + 1))
+    np.add.at(counts, (codes, labels), 1)
+    errors, blind = len(labels) - counts.max(axis=1).sum(), len(labels) - counts.sum(axis=0).max()
+    return bool(len(labels) >= _FEWEST_ROWS and blind >= 2 and errors <= 0.05 * blind)
+
+
+def _splits(values: Floats, labels: Integers) -> bool:
+    sides = [values[(labels == label) & ~np.isnan(values)] for label in (0, 1)]
+    if min(map(len, sides)) < 2 * _FEWEST_ROWS:
+        return False
+    return bool(sides[0].max() < sides[1].min() or sides[1].max() < sides[0].min())

@@ -1,0 +1,97 @@
+"""Labelled rows of a request, scored by a stored model or by the outputs that came with them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from betahat_models.arrays import Floats, Mask
+from betahat_models.calibration.sample import Sample
+from betahat_models.errors import DataError, Notice
+from betahat_models.features.columns import read_weights
+from betahat_models.features.outcome import Outcome, Truth, find_truth
+from betahat_models.features.schema import Features
+from betahat_models.features.training import labelled_rows
+from betahat_models.limits import Limits
+from betahat_models.options.scoring import CalibrationOptions, LabelledOptions, RepairOptions
+from betahat_models.outputs import Outputs, infer_classes, label_column
+from betahat_models.serving import score
+from betahat_models.state import ModelState
+from betahat_models.tables import Table
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """The rows that have a true value and a weight."""
+
+    outcome: Outcome
+    used: Mask
+    y: Floats
+    weights: Floats
+    scores: Floats
+    """A regression's scores, or a classifier's logits (n, K) before any calibrator."""
+    notices: list[Notice]
+    features: Features | None = None
+    probabilities: Floats | None = None
+    """As they were sent. Going through logits would move some across the edge of a bin."""
+
+    def sample(self, logits: Floats | None = None) -> Sample:
+        scores = self.scores if logits is None else logits
+        sample = Sample.of(self.outcome.classes, self.outcome.positive, scores, self.y, self.weights)
+        if self.probabilities is None or scores is not self.scores:
+            return sample
+        return replace(sample, probabilities=self.probabilities)
+
+
+def by_model(
+    state: ModelState, table: Table, outputs: Outputs | None, y: Any, options: LabelledOptions
+) -> Labelled:
+    _check_rows(table)
+    trained_on = state.outcome.name
+    if trained_on is None or (state.scorer is None and table.find(trained_on) is None):
+        trained_on = label_column(table)
+    truth = find_truth(table, y, options.target, trained_on)
+    scored = score(state, table, outputs)
+    scores = scored.logits(state) if state.outcome.classes else scored.scores
+    labelled = _labelled(state.outcome, table, truth, scores, options, scored.notices)
+    return replace(
+        labelled, features=None if scored.features is None else scored.features.take(labelled.used)
+    )
+
+
+def by_outputs(
+    outputs: Outputs, y: Any, options: CalibrationOptions | RepairOptions, limits: Limits
+) -> Labelled:
+    table = outputs.table
+    _check_rows(table)
+    notices = list(table.notices)
+    truth = find_truth(table, y, options.target, label_column(table))
+    outcome, outputs, truth = infer_classes(
+        outputs, truth, options.classes, options.positive_class, limits, notices
+    )
+    probabilities, logs = outputs.probabilities(outcome)
+    labelled = _labelled(outcome, table, truth, logs, options, notices)
+    return replace(labelled, probabilities=probabilities[labelled.used])
+
+
+def _check_rows(table: Table) -> None:
+    if not table.row_count:
+        raise DataError("too_few_rows", "there are no rows to measure")
+
+
+def _labelled(
+    outcome: Outcome,
+    table: Table,
+    truth: Truth,
+    scores: Floats,
+    options: LabelledOptions,
+    notices: list[Notice],
+) -> Labelled:
+    y = outcome.read(table, truth)
+    weights, remarks = read_weights(table, options.weights)
+    notices = notices + remarks
+    used = labelled_rows(y, weights > 0, notices)
+    if not used.any():
+        raise DataError("too_few_rows", "no row has a true value")
+    rows = slice(None) if np.all(used) else used
+    return Labelled(outcome, used, y[rows], weights[rows], scores[rows], notices)

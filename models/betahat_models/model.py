@@ -1,0 +1,49 @@
+"""The fitted model, as Python programs use it."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from betahat_models.arrays import Floats
+from betahat_models.documents import plain
+from betahat_models.options import PredictOptions
+from betahat_models.serving import answer
+from betahat_models.state import ModelState
+from betahat_models.tables import Cell, Table
+
+
+@dataclass(frozen=True, repr=False)
+class FittedModel:
+    """Rows are an array, a list of rows or of records, a mapping of columns, or a DataFrame."""
+
+    _state: ModelState
+
+    @property
+    def classes(self) -> list[Cell] | None:
+        """The order of the probabilities. None for a linear model."""
+        return list(self._state.outcome.classes) or None
+
+    def predict(self, X: Any, **options: Any) -> np.ndarray[Any, Any]:
+        """A label or a number for each row."""
+        return np.asarray(self._answer(X, options, probabilities=False)["predictions"])
+
+    def predict_proba(self, X: Any, **options: Any) -> Floats:
+        """An (n, classes) array."""
+        return np.asarray(self._answer(X, options, probabilities=True)["probabilities"])
+
+    def answer(self, X: Any, **options: Any) -> dict[str, Any]:
+        """All that POST /predict would answer: warnings, and whatever the options add."""
+        document: dict[str, Any] = plain(self._answer(X, options, probabilities=False))
+        return document
+
+    def report(self) -> dict[str, Any]:
+        return copy.deepcopy(self._state.report)
+
+    def _answer(self, X: Any, options: dict[str, Any], probabilities: bool) -> dict[str, Any]:
+        return answer(self._state, Table.of(X), None, PredictOptions.of(options), probabilities)
+
+    def __repr__(self) -> str:
+        report = self._state.report
+        return f"<FittedModel {report['family']}: {len(report['features'])} features, {report['row_count']} rows>"

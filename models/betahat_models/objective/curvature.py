@@ -1,0 +1,47 @@
+"""Second derivatives of each row's loss with respect to its k scores."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat_models.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """For each row, the symmetric k × k matrix diag(diagonal) + Σ u·vᵀ over `pairs`. All are (n, k)."""
+
+    diagonal: Floats
+    pairs: tuple[tuple[Floats, Floats], ...] = ()
+
+    def entry(self, a: int, b: int) -> Floats:
+        entry = self.diagonal[:, a] * (a == b)
+        for u, v in self.pairs:
+            entry += u[:, a] * v[:, b]
+        return np.asarray(entry)
+
+    def own(self) -> Floats:
+        """The diagonal entries, (n, k)."""
+        return sum((u * v for u, v in self.pairs), self.diagonal)
+
+    def times(self, change: Floats) -> Floats:
+        product = self.diagonal * change
+        for u, v in self.pairs:
+            product += u * np.einsum("nk,nk->n", v, change)[:, None]
+        return product
+
+    def scaled(self, factor: Floats) -> "Curvature":
+        """Each row's matrix times that row's factor."""
+        column = factor[:, None]
+        return Curvature(self.diagonal * column, tuple((u * column, v) for u, v in self.pairs))
+
+    def without(self, score: int) -> "Curvature":
+        def cut(values: Floats) -> Floats:
+            return np.delete(values, score, axis=1)
+
+        return Curvature(cut(self.diagonal), tuple((cut(u), cut(v)) for u, v in self.pairs))
+
+    def matrices(self) -> Floats:
+        """Written out, (n, k, k)."""
+        diagonal = self.diagonal[:, :, None] * np.eye(self.diagonal.shape[1])
+        return sum((u[:, :, None] * v[:, None, :] for u, v in self.pairs), diagonal)

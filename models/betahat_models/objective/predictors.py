@@ -1,0 +1,82 @@
+"""How parameters turn terms into scores: directly, or through one hidden layer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+from scipy.special import expit
+
+from betahat_models.arrays import Floats
+from betahat_models.objective.terms import Terms
+
+Activation: TypeAlias = Literal["identity", "sigmoid", "relu"]
+Backward: TypeAlias = Callable[[Floats], Floats]
+"""Takes a gradient with respect to the scores, and gives the one with respect to the parameters."""
+
+
+@dataclass(frozen=True)
+class Linear:
+    """Parameters are the flattened (scores, width) coefficients."""
+
+    scores: int
+    width: int
+
+    def matrix(self, theta: Floats) -> Floats:
+        return theta.reshape(self.scores, self.width)
+
+    def forward(self, terms: Terms, theta: Floats) -> tuple[Floats, Backward]:
+        return terms.times(self.matrix(theta)), lambda gradient: terms.transposed_times(gradient).ravel()
+
+    def spread(self, by_term: Floats) -> Floats:
+        """A value for each parameter, from one for each term."""
+        return np.tile(by_term, self.scores)
+
+    def start(self, seed: int) -> Floats:
+        return np.zeros(self.scores * self.width)
+
+
+def activate(activation: Activation, inputs: Floats) -> tuple[Floats, Floats]:
+    """The outputs of hidden units, and their slopes."""
+    if activation == "relu":
+        return np.maximum(inputs, 0), inputs > 0
+    if activation == "sigmoid":
+        outputs = expit(inputs)
+        return outputs, outputs * (1 - outputs)
+    return inputs, np.ones_like(inputs)
+
+
+@dataclass(frozen=True)
+class Network:
+    """Parameters are the (units, width) hidden layer, then the (scores, 1 + units) output layer."""
+
+    scores: int
+    width: int
+    units: int
+    activation: Activation
+
+    def layers(self, theta: Floats) -> tuple[Floats, Floats]:
+        split = self.units * self.width
+        return theta[:split].reshape(self.units, -1), theta[split:].reshape(self.scores, -1)
+
+    def forward(self, terms: Terms, theta: Floats) -> tuple[Floats, Backward]:
+        hidden, output = self.layers(theta)
+        values, slopes = activate(self.activation, terms.times(hidden))
+        units = Terms(values, intercept=True)
+
+        def backward(gradient: Floats) -> Floats:
+            inner = terms.transposed_times(gradient @ output[:, 1:] * slopes)
+            return np.concatenate([inner.ravel(), units.transposed_times(gradient).ravel()])
+
+        return units.times(output), backward
+
+    def spread(self, by_term: Floats) -> Floats:
+        output = np.concatenate([[0.0], np.ones(self.units)])
+        return np.concatenate([np.tile(by_term, self.units), np.tile(output, self.scores)])
+
+    def start(self, seed: int) -> Floats:
+        """Random weights that give each unit an input of about unit variance."""
+        random = np.random.default_rng(seed)
+        hidden = random.standard_normal(self.units * self.width) / np.sqrt(self.width)
+        output = random.standard_normal(self.scores * (1 + self.units)) / np.sqrt(1 + self.units)
+        return np.concatenate([hidden, output])

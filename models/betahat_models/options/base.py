@@ -1,0 +1,115 @@
+"""Options are frozen dataclasses. A field's type, range and help are stated once, where it is declared."""
+
+import functools
+import math
+import numbers
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from types import UnionType
+from typing import Any, Literal, Self, TypeVar
+
+import numpy as np
+
+from betahat_models.errors import OptionError, listed, quote, suggestion
+
+T = TypeVar("T")
+
+_BOUNDS = {
+    "ge": ("at least", lambda value, bound: value >= bound),
+    "gt": ("above", lambda value, bound: value > bound),
+    "le": ("at most", lambda value, bound: value <= bound),
+    "lt": ("below", lambda value, bound: value < bound),
+}
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+def option(default: T, about: str, **bounds: float) -> T:
+    """Declare an option. `bounds` are any of ge, gt, le and lt."""
+    return field(default=default, metadata={"about": about, "bounds": bounds})
+
+
+def conflict(detail: str) -> OptionError:
+    return OptionError("conflicting_option", detail)
+
+
+def unknown_option(name: str, known: typing.Iterable[str]) -> OptionError:
+    return OptionError("unknown_option", f"there is no option {quote(name)}{suggestion(name, known)}")
+
+
+@dataclass(frozen=True)
+class Options:
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """None stands for an option's default."""
+        for name in given:
+            if name not in cls.annotations():
+                raise unknown_option(name, cls.annotations())
+        plain = {
+            name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()
+        }
+        options = cls(**{name: value for name, value in plain.items() if value is not None})
+        for declared in fields(cls):
+            if plain.get(declared.name) is not None:
+                _check(
+                    declared.name, plain[declared.name], cls.annotations()[declared.name], declared.metadata
+                )
+        options.check()
+        return options
+
+    def check(self) -> None:
+        """Refuse combinations that make no sense."""
+
+    @classmethod
+    @functools.cache
+    def annotations(cls) -> dict[str, Any]:
+        return typing.get_type_hints(cls)
+
+
+def _check(name: str, value: Any, annotation: Any, metadata: Mapping[str, Any]) -> None:
+    if not _accepts(annotation, value):
+        raise OptionError("invalid_option", f"{name} must be {describe(annotation)}, not {quote(value)}")
+    for kind, bound in metadata["bounds"].items():
+        words, holds = _BOUNDS[kind]
+        if isinstance(value, numbers.Real) and not holds(value, bound):
+            raise OptionError("invalid_option", f"{name} must be {words} {bound:g}, not {quote(value)}")
+
+
+def alternatives(annotation: Any) -> tuple[Any, ...]:
+    """The members of a union, without None."""
+    union = typing.get_origin(annotation) in (UnionType, typing.Union)
+    return tuple(
+        kind for kind in (typing.get_args(annotation) if union else (annotation,)) if kind is not type(None)
+    )
+
+
+def _accepts(annotation: Any, value: Any) -> bool:
+    def fits(kind: Any) -> bool:
+        if typing.get_origin(kind) is Literal:
+            return isinstance(value, str) and value in typing.get_args(kind)
+        if typing.get_origin(kind) is list:
+            # A long list of cells is checked where it is read, which can name the row.
+            named = typing.get_args(kind) == (str,)
+            is_list = isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1
+            return is_list and not (named and not all(isinstance(item, str) for item in value))
+        if isinstance(value, bool) or kind is bool:
+            return isinstance(value, bool) and kind is bool
+        if kind is float:
+            return isinstance(value, int | float) and abs(value) < 1e300 and math.isfinite(value)
+        return isinstance(value, kind)
+
+    return any(map(fits, alternatives(annotation)))
+
+
+def describe(annotation: Any) -> str:
+    """What a value of this type is, in words."""
+
+    def words(kind: Any) -> str:
+        if typing.get_origin(kind) is Literal:
+            choices = typing.get_args(kind)
+            return ("one of " if len(choices) > 1 else "") + listed(choices, 20)
+        if typing.get_origin(kind) is list:
+            return "a list of names" if typing.get_args(kind) == (str,) else "a list"
+        return _KINDS[kind]
+
+    return " or ".join(words(kind) for kind in alternatives(annotation))

@@ -1,0 +1,134 @@
+"""The options of a fit, and the combinations of them that make no sense."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from betahat_models.objective.predictors import Activation
+from betahat_models.options.base import conflict, option
+from betahat_models.options.scoring import DecisionOptions, LabelledOptions, Method
+from betahat_models.tables import Cell
+
+FamilyName: TypeAlias = Literal["linear", "logistic", "softmax", "one_vs_rest"]
+Loss: TypeAlias = Literal["squared", "absolute", "squared_log", "cross_entropy", "focal", "logit_norm"]
+SolverName: TypeAlias = Literal[
+    "auto", "qr", "cholesky", "dual", "newton", "lbfgs", "gradient_descent", "sgd", "coordinate_descent"
+]
+
+REGRESSION_LOSSES = ("squared", "absolute", "squared_log")
+_DIRECT_SOLVERS = ("qr", "cholesky", "dual")
+_L1_SOLVERS = ("auto", "coordinate_descent", "gradient_descent", "sgd")
+_NETWORK_SOLVERS = ("auto", "lbfgs", "gradient_descent", "sgd")
+
+
+@dataclass(frozen=True)
+class FitOptions(LabelledOptions, DecisionOptions):
+    features: list[str] | None = option(None, "The columns to use. By default, all that have no other role.")
+    exclude: list[str] | None = option(None, "Columns to leave out.")
+    categorical: list[str] | None = option(None, "Columns to read as text levels, whatever they hold.")
+    numeric: list[str] | None = option(None, "Columns to read as numbers, even with leading zeros.")
+    groups: str | list[Cell] | None = option(None, "A column, or a list: rows that must share a fold.")
+    family: Literal["auto"] | FamilyName = option("auto", "The kind of model. `auto` goes by the target.")
+    classes: list[Cell] | None = option(None, "The names of the columns of a one-hot or soft `y`.")
+    positive_class: Cell | None = option(
+        None, "The class that a logistic model scores. By default, the last."
+    )
+    reference_class: Cell | None = option(
+        None, "The zero class of unpenalised softmax. By default, the last."
+    )
+    loss: Loss | None = option(None, "By default `squared` or `cross_entropy`, as the family needs.")
+    focal_gamma: float = option(2.0, "γ of the focal loss.", ge=0, le=20)
+    logit_norm_tau: float = option(0.04, "τ of logit normalisation.", ge=1e-3, le=100)
+    penalty: float | Literal["auto"] | None = option(
+        None, "λ. 0 is maximum likelihood; `auto`, the default, is chosen out of sample.", ge=0, le=1e30
+    )
+    l1_ratio: float = option(0.0, "0 is ridge, 1 is lasso, and between them is the elastic net.", ge=0, le=1)
+    firth: bool = option(False, "Firth's bias-reduced logistic regression.")
+    standardize: bool = option(True, "Penalise numbers as if they had unit standard deviation.")
+    intercept: bool = option(True, "Fit an intercept. It is never penalised.")
+    splines: str | list[str] | None = option(
+        None, "Columns to bend with cubic splines, `all`, or `auto`: only where validation prefers them."
+    )
+    hidden_units: int = option(0, "The size of one hidden layer.", ge=0, le=1024)
+    activation: Activation = option("relu", "The kind of the hidden units.")
+    solver: SolverName = option("auto", "`auto` picks by shape and conditioning.")
+    folds: int | None = option(None, "Folds of validation, 5 by default. 0 turns it off.", ge=0, le=1000)
+    holdout: float | None = option(None, "Validate on this fraction of the rows, not on folds.", gt=0, lt=1)
+    time: str | list[Cell] | None = option(None, "A column, or a list: later rows validate earlier ones.")
+    seed: int = option(0, "Seeds the folds and every other random choice.", ge=0, le=2**63 - 1)
+    calibrate: Literal["none"] | Method = option(
+        "none", "A repair of the probabilities, fitted out of sample."
+    )
+    prevalence: float | list[float] | None = option(
+        None, "The true share of the positive class, or of each class, if the sample's is not.", gt=0, lt=1
+    )
+    missing: Literal["impute", "error", "drop"] = option(
+        "impute", "What to do with gaps. `error` holds when predicting too; `drop` in training only."
+    )
+    unseen: Literal["warn", "error"] = option("warn", "What to do when a prediction meets a new level.")
+    covariance: Literal["model", "hc0", "hc3"] = option("model", "The kind of standard errors.")
+
+    @property
+    def strength(self) -> float | None:
+        """λ, or None where it is to be chosen."""
+        if self.penalty is None and self.firth:
+            return 0.0
+        return None if self.penalty is None or self.penalty == "auto" else float(self.penalty)
+
+    @property
+    def sparse(self) -> bool:
+        return self.l1_ratio > 0 and self.strength != 0
+
+    def check(self) -> None:
+        super().check()
+        if self.folds == 1:
+            raise conflict("folds=1 would leave no rows to train on; use 2 or more, or 0 for no validation")
+        if self.folds and self.holdout is not None:
+            raise conflict("folds and holdout are two ways to validate; give one")
+        if self.folds == 0 and self.holdout is None and self.calibrate != "none":
+            raise conflict("calibrate is fitted on held-out rows, and folds=0 holds none out")
+        if self.time is not None and self.groups is not None:
+            raise conflict(
+                "a group's rows cannot both share a fold and be split by time; give time or groups"
+            )
+        if self.firth and (self.strength != 0 or self.hidden_units):
+            raise conflict("firth is a penalty of its own, for a model with no other and no hidden layer")
+        if self.firth and self.solver not in ("auto", "newton"):
+            raise conflict(f"firth needs solver=newton, not {self.solver}")
+        if self.sparse and self.solver not in _L1_SOLVERS:
+            raise conflict(
+                f"solver={self.solver} cannot give the exact zeros of l1_ratio; use coordinate_descent"
+            )
+        if self.hidden_units:
+            self._check_network()
+
+    def _check_network(self) -> None:
+        if self.solver not in _NETWORK_SOLVERS:
+            raise conflict(f"solver={self.solver} is for linear scores; a hidden layer needs lbfgs or sgd")
+        if self.sparse:
+            raise conflict("a hidden layer takes a ridge penalty only; leave out l1_ratio")
+        if not self.intercept:
+            raise conflict("hidden units always have intercepts; leave out intercept=false")
+        if self.covariance != "model":
+            raise conflict("the weights of a hidden layer have no standard errors; leave out covariance")
+
+    def check_for(self, family: FamilyName, loss: Loss) -> None:
+        """The checks that have to wait until the target has settled the family."""
+        if self.solver in _DIRECT_SOLVERS and loss not in ("squared", "squared_log"):
+            raise conflict(f"solver={self.solver} is for least squares, not for the loss {loss}; use newton")
+        if self.firth and (family not in ("logistic", "one_vs_rest") or loss != "cross_entropy"):
+            raise conflict(
+                f"firth is for logistic cross-entropy, not for a {family} model with the loss {loss}"
+            )
+        if loss == "absolute" and not self.hidden_units:
+            if self.solver not in ("auto", "newton", "coordinate_descent"):
+                raise conflict(f"solver={self.solver} stalls at the corner of the absolute loss; use newton")
+            if self.covariance != "model":
+                raise conflict(f"covariance={self.covariance} needs a smooth loss, and absolute has a corner")
+        if family == "linear":
+            for name in ("positive_class", "reference_class", "classes", "prevalence"):
+                if getattr(self, name) is not None:
+                    raise conflict(f"{name} is for classifiers, and this model is linear; see family")
+            if self.calibrate != "none" or self.cutoff is not None:
+                raise conflict(
+                    "calibrate and threshold are for classifiers, and this model is linear; see family"
+                )

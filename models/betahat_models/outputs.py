@@ -1,0 +1,182 @@
+"""Another model's probabilities or logits, from lists or from the columns of a file."""
+
+import os.path
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from betahat_models.arrays import Floats
+from betahat_models.errors import DataError, Notice, OptionError, listed, quote
+from betahat_models.features.columns import LARGEST, column_for, finite_numbers
+from betahat_models.features.outcome import (
+    Outcome,
+    Truth,
+    flat_probabilities,
+    match_class,
+    number_matrix,
+    simplex_rows,
+)
+from betahat_models.features.target import label_classes, named_classes, positive_place
+from betahat_models.limits import Limits
+from betahat_models.objective.families import log_softmax
+from betahat_models.options.base import conflict
+from betahat_models.tables import Cell, Column, Table, column_of, fold
+
+OutputKind = Literal["probabilities", "logits"]
+
+_NAMES: dict[OutputKind, re.Pattern[str]] = {
+    "probabilities": re.compile(r"(y_)?(p|prob|proba|probs|probability|probabilities)([\W_].*|\d+)?"),
+    "logits": re.compile(r"(logit|logits)([\W_].*|\d+)?"),
+}
+_LABEL_NAMES = ("y", "label", "labels", "target", "outcome", "y_true")
+_PAIRS: tuple[tuple[Cell, Cell], ...] = ((False, True), (0, 1), ("no", "yes"))
+
+
+@dataclass(frozen=True)
+class Outputs:
+    kind: OutputKind
+    values: Floats
+    """(n, K), or (n, 1) for the positive class alone."""
+    table: Table
+    """The same rows, with whatever other columns came with them."""
+    names: tuple[str, ...] = ()
+    """Of the columns, where they came from a file."""
+
+    def probabilities(self, outcome: Outcome) -> tuple[Floats, Floats]:
+        """Checked probabilities (n, K) and their logarithms, in the order of the outcome's classes."""
+        count, width = len(outcome.classes), self.values.shape[1]
+        if not len(self.values):
+            return np.empty((0, count)), np.empty((0, count))
+        if width != count and (width, count) != (1, 2):
+            detail = f"each row has {width} {self.kind}, and the classes are {listed(outcome.classes)}"
+            raise DataError("shape_mismatch", detail)
+        values, name = self.values, self.names[0] if len(self.names) == 1 else self.kind
+        if order := self.class_order(outcome.classes):
+            values = values[:, np.argsort(order)]
+        if self.kind == "logits":
+            if len(wrong := np.flatnonzero(~(np.abs(values) <= LARGEST).all(axis=1))):
+                raise self.table.error(
+                    "invalid_value", name, wrong, lambda _: "a logit is missing, or too large"
+                )
+            logs = log_softmax(
+                np.insert(values, 1 - (outcome.positive or 0), 0.0, axis=1) if width == 1 else values
+            )
+            return np.exp(logs), logs
+        if width == 1:
+            probabilities = flat_probabilities(self.table, values[:, 0], outcome.positive or 0, name)
+        else:
+            probabilities = simplex_rows(self.table, values, name)
+        with np.errstate(divide="ignore"):
+            return probabilities, np.log(probabilities)
+
+    @property
+    def column_labels(self) -> list[str]:
+        """The columns' names, less what they all start with: `p_cat` and `p_dog` give `cat` and `dog`."""
+        shared = re.match(r".*[\W_]|[A-Za-z]*$(?<=[A-Za-z])|", os.path.commonprefix(self.names))
+        return [name[shared.end() if shared else 0 :] for name in self.names]
+
+    def class_order(self, classes: Sequence[Cell]) -> list[int]:
+        """The class of each column, where their names say so."""
+        for labels in (self.names, self.column_labels) if len(self.names) > 1 else ():
+            places = [match_class(classes, label) for label in labels]
+            if set(places) == set(range(len(classes))):
+                return [place or 0 for place in places]
+        return []
+
+
+def has_output_columns(table: Table) -> bool:
+    return any(pattern.fullmatch(fold(name)) for name in table.names for pattern in _NAMES.values())
+
+
+def read_outputs(table: Table | None, probabilities: Any, logits: Any) -> Outputs:
+    """Each of the two is absent, a list of numbers or of rows, or the names of columns of the table."""
+    if probabilities is not None and logits is not None:
+        raise conflict("send probabilities or logits, not both")
+    kind: OutputKind = "probabilities" if logits is None else "logits"
+    given = logits if probabilities is None else probabilities
+    if given is None:
+        kind, given = _guess_columns(table)
+    given = [given] if isinstance(given, str) else given
+    if not isinstance(given, list | np.ndarray) or getattr(given, "ndim", 1) == 0:
+        raise DataError("shape_mismatch", f"{kind} must be a list, with a number or a list for each row")
+    if table is not None and len(given) and all(isinstance(name, str) for name in given):
+        columns = [column_for(table, name, kind) for name in given]
+        values = np.column_stack([finite_numbers(table, column) for column in columns])
+        return Outputs(kind, values, table, tuple(column.name for column in columns))
+    bare = Table.of(np.empty((len(given), 0)))
+    if len(given) and isinstance(given[0], list | np.ndarray):
+        values = number_matrix(Table.of(given))
+    else:
+        values = finite_numbers(bare, column_of(kind, given))[:, None]
+    if table is not None and table.row_count != len(values):
+        raise DataError("shape_mismatch", f"there are {len(values)} {kind} for {table.row_count} rows")
+    return Outputs(kind, values, table or bare)
+
+
+def _guess_columns(table: Table | None) -> tuple[OutputKind, list[str]]:
+    for kind, pattern in _NAMES.items():
+        if table is not None and (names := [name for name in table.names if pattern.fullmatch(fold(name))]):
+            return kind, names
+    detail = "send probabilities or logits; with a file, name their columns, as in probabilities=score"
+    raise OptionError("missing_option", detail)
+
+
+def label_column(table: Table) -> str | None:
+    """The column that holds the true values, where its name leaves no doubt."""
+    names = [name for name in table.names if fold(name) in _LABEL_NAMES]
+    return names[0] if len(names) == 1 else None
+
+
+def infer_classes(
+    outputs: Outputs,
+    truth: Truth,
+    given: list[Cell] | None,
+    positive: Cell | None,
+    limits: Limits,
+    notices: list[Notice],
+) -> tuple[Outcome, Outputs, Truth]:
+    """The outcome that these outputs predict, with any columns of theirs and of the truth in its order."""
+    count = max(outputs.values.shape[1], 2)
+    limits.check("max_classes", count, "there are {} classes")
+    if given is None and isinstance(truth, Column):
+        given = _classes_of_labels(outputs, truth, count, limits, notices)
+    classes, order = named_classes(given, count)
+    as_given = [classes[place] for place in np.argsort(order)]
+    place = positive_place(as_given, positive, None, notices)
+    if outputs.values.shape[1] > 1 and not outputs.class_order(classes):
+        outputs = replace(outputs, values=outputs.values[:, order], names=())
+    if not isinstance(truth, Column) and truth.shape[1] == count:
+        truth = truth[:, order]
+    name = truth.name if isinstance(truth, Column) else None
+    if place is None:
+        return Outcome(name, "softmax", "cross_entropy", classes), outputs, truth
+    return Outcome(name, "logistic", "cross_entropy", classes, order.index(place)), outputs, truth
+
+
+def _classes_of_labels(
+    outputs: Outputs, labels: Column, count: int, limits: Limits, notices: list[Notice]
+) -> list[Cell]:
+    """The labels themselves, where each class has a row. Otherwise, the usual classes that fit them."""
+    seen = list(
+        label_classes(outputs.table, labels, np.ones(len(outputs.values), dtype=bool), limits, notices)
+    )
+    if len(seen) == count:
+        return seen
+    usual: list[Sequence[Cell]] = [outputs.column_labels] if len(outputs.names) > 1 else []
+    usual += [pair for pair in _PAIRS if count == 2 and seen and type(pair[0]) is type(seen[0])]
+    for classes in [*usual, range(count)]:
+        matched = sum(match_class(classes, label) is not None for label in seen)
+        if matched == min(len(seen), count):  # Any further label is then named as unknown, with its row.
+            return list(classes)
+    if len(seen) > count:
+        rarest = np.bincount(labels.distinct.codes[labels.distinct.codes >= 0]).argmin()
+        rows = np.flatnonzero(labels.distinct.codes == rarest)
+        message = f"is one of {len(seen)} labels, but there are {outputs.kind} for {count} classes"
+        raise outputs.table.error(
+            "unknown_label", labels.name, rows, lambda row: f"{quote(labels.cell(row))} {message}"
+        )
+    detail = f"the labels are {listed(seen)}, and there are {count} classes; give classes to name them all, in order"
+    raise OptionError("missing_option", detail)

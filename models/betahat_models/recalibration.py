@@ -1,0 +1,125 @@
+"""New models from old: a calibrator fitted on fresh labels, for our own scores or for another model's."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from betahat_models.calibration.calibrator import fit_calibrator, prevalence_of
+from betahat_models.calibration.repair import compare, inner_folds, judge
+from betahat_models.calibration.report import Origin, calibration_report
+from betahat_models.calibration.sample import Sample
+from betahat_models.documents import finished
+from betahat_models.errors import Notice, OptionError
+from betahat_models.features.columns import read_groups
+from betahat_models.held_out import HeldOut
+from betahat_models.labelled import Labelled, by_model, by_outputs
+from betahat_models.limits import Limits
+from betahat_models.metrics import classification_metrics
+from betahat_models.options import RepairOptions
+from betahat_models.options.base import conflict
+from betahat_models.options.scoring import AdjustOptions, BinningOptions
+from betahat_models.outputs import Outputs
+from betahat_models.reporting.report import headline, identity, miscalibration
+from betahat_models.state import ModelState
+from betahat_models.tables import Table
+
+_OUTDATED = ("miscalibrated", "repair_did_not_help", "not_validated", "validation_reduced")
+"""Warnings about probabilities that a recalibrated model no longer serves."""
+
+
+def recalibrate(
+    state: ModelState, table: Table | None, outputs: Outputs | None, y: Any, options: RepairOptions
+) -> ModelState:
+    """The same scores under a new calibrator. With no table, only the prevalence changes."""
+    if not state.outcome.classes:
+        raise OptionError("not_a_classifier", "this is a linear model, which has no probabilities to repair")
+    if options.classes is not None or options.positive_class is not None:
+        raise conflict("a stored model keeps its classes; leave out classes and positive_class")
+    if table is None:
+        return _with_prevalence(state, options)
+    rows = by_model(state, table, outputs, y, options)
+    before = rows.sample(state.served(rows.scores, AdjustOptions()))
+    return _repaired(state, table, rows, before, options)
+
+
+def new_calibrator(outputs: Outputs, y: Any, options: RepairOptions, limits: Limits) -> ModelState:
+    rows = by_outputs(outputs, y, options, limits)
+    sample, threshold = rows.sample(), None if rows.outcome.positive is None else 0.5
+    held = HeldOut("request", len(rows.y), rows.weights, rows.y, rows.scores)
+    rates = np.maximum(sample.base_rates, 1e-12)
+    state = ModelState(rows.outcome, None, held, {}, {}, None, rates, threshold)
+    report = {
+        **identity(state),
+        "row_count": len(rows.y),
+        **{name: [] for name in ("features", "splines", "coefficients", "warnings")},
+        **dict.fromkeys(("loss", "penalty", "l1_ratio", "firth", "reference_class", "network", "fit")),
+        "metrics": {"training": None},
+    }
+    return _repaired(replace(state, report=report), outputs.table, rows, sample, options)
+
+
+def _repaired(
+    state: ModelState, table: Table, rows: Labelled, before: Sample, options: RepairOptions
+) -> ModelState:
+    raw, prevalence = rows.sample(), prevalence_of(options.prevalence, state.outcome)
+    method = options.calibrate or (
+        "none" if prevalence is not None else "platt" if len(raw.classes) == 2 else "temperature"
+    )
+    groups = None if options.groups is None else read_groups(table, options.groups, "groups")[1][rows.used]
+    folds = (
+        np.zeros(len(raw.y), dtype=int)
+        if method == "none"
+        else inner_folds(raw, options.folds, options.seed, groups)
+    )
+    calibrator = fit_calibrator(raw, method, prevalence, state.base_rates)
+    source = "request" if method == "none" else "cross_validation"
+    repair = judge(raw, before, calibrator, folds, state.outcome, source)
+    # A stored array is finite, so a probability of 0 is kept as the calibrator reads it.
+    logits = np.where(np.isinf(rows.scores), calibrator.floor, rows.scores)
+    held = HeldOut(source, len(raw.y), rows.weights, rows.y, logits, repair.logits).sampled(options.seed)
+    validation = {
+        "source": source,
+        "folds": int(folds.max()) + 1 if method != "none" else 0,
+        "seed": options.seed,
+    }
+    changes = {"validation": validation | {"penalty_path": []}, "repair": repair.description}
+    state = replace(state, calibrator=calibrator, held_out=held)
+    return _reported(state, repair.after, changes, rows.notices + repair.notices, options.seed)
+
+
+def _with_prevalence(state: ModelState, options: RepairOptions) -> ModelState:
+    prevalence, old, held = prevalence_of(options.prevalence, state.outcome), state.calibrator, state.held_out
+    if prevalence is None or old is None or options.calibrate not in (None, "none"):
+        raise OptionError("missing_option", "send labelled rows to fit a calibrator on, or prevalence alone")
+    before = state.held_out_sample(AdjustOptions()).reweighted(prevalence)
+    logits = state.served(held.scores, AdjustOptions(prevalence=prevalence.tolist()), held.repaired)
+    calibrator = replace(old, prevalence=prevalence)
+    state = replace(
+        state, calibrator=calibrator, held_out=replace(held, repaired=logits, row_count=len(logits))
+    )
+    after = state.held_out_sample(AdjustOptions())
+    description, notices = compare(before, after, calibrator, state.outcome, held.source)
+    if held.source == "training":
+        notices.append(
+            Notice("not_validated", "no rows were held out, so every figure is from the training rows")
+        )
+    return _reported(state, after, {"repair": description}, notices, options.seed)
+
+
+def _reported(
+    state: ModelState, after: Sample, changes: dict[str, Any], notices: list[Notice], seed: int
+) -> ModelState:
+    assert state.calibrator is not None
+    origin = Origin(state.held_out.source, state.calibrator.method)
+    state = replace(state, calibration=calibration_report(after, BinningOptions(seed=seed), origin))
+    report = {name: value for name, value in state.report.items() if name != "warnings"} | changes
+    validation = None if origin.source == "training" else classification_metrics(after, state.threshold)
+    report |= {"metrics": report["metrics"] | {"validation": validation}, "calibration": headline(state)}
+    report = finished(report, notices + miscalibration(state))
+    kept = [
+        entry
+        for entry in state.report["warnings"]
+        if entry["code"] not in _OUTDATED and entry not in report["warnings"]
+    ]
+    return replace(state, report=report | {"warnings": kept + report["warnings"]})

@@ -1,0 +1,79 @@
+"""Warnings about a finished fit."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from betahat_models.errors import Notice, counted, listed, quote
+from betahat_models.estimation.spec import Estimate, Spec
+from betahat_models.features.training import Rows
+
+_EVENTS_A_TERM = 10
+"""The usual rule for maximum likelihood. A penalised model gets by on a fifth of that."""
+
+
+def remarks(
+    rows: Rows, spec: Spec, estimate: Estimate, training: dict[str, Any], validation: dict[str, Any] | None
+) -> Iterator[Notice]:
+    yield from estimate.notices
+    solution = estimate.solution
+    if not solution.converged:
+        way_out = "try solver=auto" if spec.options.solver != "auto" else "try a larger penalty"
+        message = (
+            f"{solution.solver} stopped after {counted(len(solution.history), 'iteration')} with a scaled gradient "
+            f"of {solution.optimality:.1e}, short of the optimum; {way_out}"
+        )
+        yield Notice("not_converged", message)
+    if estimate.dropped:
+        message = (
+            f"{listed((term for _, term in estimate.dropped), 20)}: constant, or given exactly by earlier terms, "
+            "and so dropped; exclude leaves such columns out"
+        )
+        yield Notice("collinear", message, estimate.dropped[0][0])
+    if estimate.inference is None and not any(
+        n.code in ("no_standard_errors", "collinear") for n in estimate.notices
+    ):
+        yield Notice(
+            "no_standard_errors", f"there are no standard errors or p-values: {_why_no_inference(spec)}"
+        )
+    if spec.outcome.classes:
+        yield from _few_events(rows, spec, estimate)
+    if validation is not None:
+        yield from _overfitting(training, validation)
+
+
+def _why_no_inference(spec: Spec) -> str:
+    if spec.options.hidden_units:
+        return "the weights of a hidden layer are not unique"
+    if spec.outcome.loss == "logit_norm":
+        return "normalised logits leave the size of the coefficients nearly free"
+    way_out = "" if spec.options.strength == 0 else "; penalty=0 gives them"
+    return f"a penalty biases the estimates towards 0, so the usual ones would mislead{way_out}"
+
+
+def _few_events(rows: Rows, spec: Spec, estimate: Estimate) -> Iterator[Notice]:
+    totals, terms = rows.weights @ rows.y, len(estimate.scorer.design.parts)
+    wanted = _EVENTS_A_TERM * terms if estimate.penalty == 0 else np.clip(_EVENTS_A_TERM / 5 * terms, 10, 100)
+    if totals.min() < wanted:
+        message = (
+            f"the class {quote(spec.outcome.classes[int(totals.argmin())])} has only {totals.min():g} rows for "
+            f"{counted(terms, 'term')}, so the estimates are unstable; use more rows or fewer features"
+        )
+        yield Notice("few_events", message + (", or penalty=auto" if estimate.penalty == 0 else ""))
+
+
+def _overfitting(training: dict[str, Any], validation: dict[str, Any]) -> Iterator[Notice]:
+    """The gap must be large both in itself and beside the loss."""
+    if "log_loss" in training:
+        name, gap = "log_loss", validation["log_loss"] - training["log_loss"]
+        wide = gap > 0.1 and gap > 0.25 * training["log_loss"]
+    else:
+        name, gap = "r_squared", training["r_squared"] - validation["r_squared"]
+        wide = gap > 0.1 and validation["rmse"] > 1.1 * training["rmse"]
+    if wide:
+        message = (
+            f"{name} is {training[name]:.3g} on the training rows but {validation[name]:.3g} on held-out ones; "
+            "trust the second, and consider more rows, fewer features or a larger penalty"
+        )
+        yield Notice("overfitting", message)

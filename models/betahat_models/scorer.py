@@ -1,0 +1,81 @@
+"""Fitted coefficients, in the user's own units, and the scores that they give."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat_models.arrays import Floats
+from betahat_models.dataset import block_slices
+from betahat_models.features.design import Design
+from betahat_models.features.schema import Features
+from betahat_models.objective.families import soft_norm
+from betahat_models.objective.predictors import Activation, activate
+
+
+@dataclass(frozen=True)
+class Scorer:
+    design: Design
+    coefficients: Floats
+    """(k, d), or the hidden layer's (units, d)."""
+    output: Floats | None = None
+    """After a hidden layer, (k, 1 + units) with the intercept first."""
+    activation: Activation = "identity"
+    tau: float | None = None
+    """Of logit normalisation, which is part of the served scores."""
+
+    def scores(self, features: Features) -> Floats:
+        """(n, k): a regression's value, a logistic model's log odds, or a logit for each class."""
+        parts = [self._scores(block) for block in self._blocks(features)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def std_errors(self, features: Features, root: Floats) -> Floats:
+        """Of a single score, from a root of the coefficients' covariance."""
+        parts = [np.linalg.norm(self.design.times(block, root.T), axis=1) for block in self._blocks(features)]
+        return np.concatenate(parts)
+
+    def explain(self, features: Features) -> tuple[Floats, Floats]:
+        """Each feature's share (n, features, k) of the distance from the baseline (k,) to the score.
+
+        The baseline is the score of the training average of every term. Through a hidden layer or a
+        normalisation, shares follow the secant from there, so they still add up exactly.
+        """
+        start = self.design.means[None] @ self.coefficients.T
+        shares = [self._shares(block, start) for block in self._blocks(features)]
+        return np.concatenate(shares), self._normalised(self._outputs(start))[0]
+
+    def _blocks(self, features: Features) -> list[Features]:
+        width = self.design.width + len(self.coefficients)
+        return [features.take(rows) for rows in block_slices(len(features.numbers), width)]
+
+    def _scores(self, features: Features) -> Floats:
+        return self._normalised(self._outputs(self.design.times(features, self.coefficients)))
+
+    def _outputs(self, inputs: Floats) -> Floats:
+        if self.output is None:
+            return inputs
+        return np.asarray(activate(self.activation, inputs)[0] @ self.output[:, 1:].T + self.output[:, 0])
+
+    def _normalised(self, outputs: Floats) -> Floats:
+        return outputs if self.tau is None else outputs / (self.tau * soft_norm(outputs))
+
+    def _shares(self, features: Features, start: Floats) -> Floats:
+        design = self.design
+        moved = design.matrix(features) - design.means
+        inputs = start + moved @ self.coefficients.T
+        owners = np.array([None] * design.intercept + design.owners, dtype=object)
+        shares = np.zeros((len(moved), len(design.schema.features), len(self.coefficients)))
+        for place, feature in enumerate(design.schema.features):
+            own = owners == feature.name
+            shares[:, place] = moved[:, own] @ self.coefficients[:, own].T
+        if self.output is not None:
+            (values, slopes), before = activate(self.activation, inputs), activate(self.activation, start)[0]
+            apart = np.abs(inputs - start) > 1e-9
+            secants = np.where(apart, (values - before) / np.where(apart, inputs - start, 1), slopes)
+            shares = (shares * secants[:, None]) @ self.output[:, 1:].T
+        if self.tau is not None:
+            # 1/r − 1/r₀ = −(z − z₀)·(z + z₀) / (r·r₀·(r + r₀)), which is linear in the shares of z − z₀.
+            z, z0 = self._outputs(inputs), self._outputs(start)
+            r, r0 = soft_norm(z), soft_norm(z0)
+            along = np.einsum("nfk,nk->nf", shares, (z + z0) / (r * r0 * (r + r0)))
+            shares = (shares / r[:, None] - along[:, :, None] * z0) / self.tau
+        return shares

@@ -1,0 +1,187 @@
+"""Predictions, and all that a call may ask to have beside them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from betahat_models.arrays import Floats
+from betahat_models.calibration.conformal import class_misfits, prediction_sets
+from betahat_models.errors import Notice, OptionError, counted, first_rows
+from betahat_models.estimation.intervals import critical_value
+from betahat_models.features.columns import column_for
+from betahat_models.features.schema import Features
+from betahat_models.metrics import decide
+from betahat_models.objective.families import log_softmax
+from betahat_models.options import PredictOptions
+from betahat_models.options.base import conflict
+from betahat_models.outputs import Outputs, read_outputs
+from betahat_models.reporting.report import headline
+from betahat_models.state import ModelState
+from betahat_models.tables import Table
+
+
+@dataclass(frozen=True)
+class Scored:
+    scores: Floats
+    features: Features | None
+    notices: list[Notice]
+
+    def logits(self, state: ModelState) -> Floats:
+        return self.scores if self.features is None else state.outcome.logits(self.scores)
+
+
+def score(state: ModelState, table: Table, outputs: Outputs | None, **rules: str | None) -> Scored:
+    """Scores from a model's features or, for a calibrator, from another model's outputs."""
+    if state.scorer is None:
+        outputs = outputs or read_outputs(table, None, None)
+        return Scored(outputs.probabilities(state.outcome)[1], None, list(table.notices))
+    if outputs is not None:
+        raise conflict(
+            f"this model takes rows of features; {outputs.kind} are for one made by POST /calibrators"
+        )
+    schema = state.scorer.design.schema
+    if any(rules.values()):
+        schema = replace(schema, **{name: rule for name, rule in rules.items() if rule})  # type: ignore[arg-type]
+    features, notices = schema.conform(table)
+    with np.errstate(over="ignore", invalid="ignore"):
+        scores = state.scorer.scores(features)
+    if not np.abs(scores).max(initial=0) < 1e150:
+        rows = np.flatnonzero(~(np.abs(scores) < 1e150).all(axis=1))
+        raise table.error("invalid_value", None, rows, lambda _: "the values are too large to score")
+    return Scored(scores, features, [*table.notices, *notices])
+
+
+def answer(
+    state: ModelState, table: Table, outputs: Outputs | None, options: PredictOptions, probabilities: bool
+) -> dict[str, Any]:
+    """Arrays stay arrays, for the caller to encode. An entry that is not finite stands for null."""
+    changed, threshold = state.is_changed_by(options), state.cutoff(options)
+    if not state.outcome.classes and (probabilities or options.logits):
+        detail = "this is a linear model, which has no probabilities or logits; /predict gives its values"
+        raise OptionError("not_a_classifier", detail)
+    scored = score(state, table, outputs, missing=options.missing, unseen=options.unseen)
+    if state.outcome.classes:
+        body = _classes(state, scored, options, threshold, probabilities, changed)
+    else:
+        body = _values(state, scored, options)
+    if options.confidence is not None:
+        body |= _confidence(state, scored, options)
+    if options.explain:
+        body |= _explanation(state, scored)
+    if options.id_column is not None:
+        body["ids"] = column_for(table, options.id_column, "id_column").verbatim() if table.row_count else []
+    return body | {"warnings": [notice.as_dict() for notice in scored.notices]}
+
+
+def _classes(
+    state: ModelState,
+    scored: Scored,
+    options: PredictOptions,
+    threshold: float | None,
+    whole: bool,
+    changed: bool,
+) -> dict[str, Any]:
+    outcome = state.outcome
+    logs = log_softmax(state.served(scored.logits(state), options))
+    shares = np.exp(logs)
+    body: dict[str, Any] = {}
+    if whole:
+        calibration = None if changed else headline(state)
+        body |= {"classes": list(outcome.classes), "probabilities": shares, "calibration": calibration}
+    if whole and changed:
+        message = "these options change the probabilities, so the stored ECE is not theirs; /calibration takes them too"
+        scored.notices.append(Notice("calibration_unknown", message))
+    if not whole or options.cutoff is not None:
+        body["predictions"] = [
+            outcome.classes[place] for place in decide(shares, outcome.positive, threshold).tolist()
+        ]
+    if options.logits:
+        if scored.features is None:
+            body["logits"] = (
+                logs
+                if outcome.positive is None
+                else logs[:, outcome.positive] - logs[:, 1 - outcome.positive]
+            )
+        else:
+            body["logits"] = scored.scores[:, 0] if outcome.family == "logistic" else scored.scores
+    if options.coverage is not None:
+        _check_held_out(state)
+        misfits = class_misfits(state.held_out_sample(options)) if changed else state.misfits
+        bound = _bounded(misfits.bound(options.coverage), state, scored, "every set holds every class")
+        labels = np.array(outcome.classes, dtype=object)
+        body["sets"] = [labels[inside].tolist() for inside in prediction_sets(logs, bound)]
+    return body
+
+
+def _values(state: ModelState, scored: Scored, options: PredictOptions) -> dict[str, Any]:
+    natural, spread = state.outcome.natural_scale, state.spread
+    body = {"predictions": natural(scored.scores)[:, 0]}
+    if options.coverage is not None:
+        if spread is not None and spread.residual_sd is not None:
+            errors = np.hypot(_std_errors(state, scored), spread.residual_sd)[:, None]
+            margin = critical_value(options.coverage, spread.df) * errors
+        else:
+            _check_held_out(state)
+            margin = np.array(
+                _bounded(
+                    state.held_out.errors.bound(options.coverage), state, scored, "the intervals have no ends"
+                )
+            )
+        body["intervals"] = natural(scored.scores + margin * np.array([-1, 1]))
+    if len(rows := np.flatnonzero(np.isinf(body["predictions"]))):
+        message = f"{counted(len(rows), 'prediction')} too large for a number, so null stands there"
+        scored.notices.append(Notice("undefined", message, rows=first_rows(rows)))
+    return body
+
+
+def _check_held_out(state: ModelState) -> None:
+    if state.held_out.source == "training":
+        raise conflict(
+            "coverage rests on held-out rows, and this model was fitted with none; refit it with folds"
+        )
+
+
+def _bounded(bound: float, state: ModelState, scored: Scored, otherwise: str) -> float:
+    if np.isinf(bound):
+        message = f"{counted(len(state.held_out.y), 'held-out row')} cannot vouch for so high a coverage, so {otherwise}"
+        scored.notices.append(Notice("coverage_too_high", message))
+    return bound
+
+
+def _std_errors(state: ModelState, scored: Scored) -> Floats:
+    if state.spread is None or state.scorer is None or scored.features is None:
+        raise conflict(
+            "confidence needs a linear or logistic model with standard errors, and at most 1,000 terms"
+        )
+    with np.errstate(over="ignore"):
+        return state.scorer.std_errors(scored.features, state.spread.root)
+
+
+def _confidence(state: ModelState, scored: Scored, options: PredictOptions) -> dict[str, Any]:
+    errors = _std_errors(state, scored)
+    assert state.spread is not None and options.confidence is not None
+    repaired = state.calibrator is not None and state.calibrator.changes and options.calibrated
+    if repaired or options.temperature not in (None, 1) or options.prevalence is not None:
+        raise conflict(
+            "confidence describes the fitted probability alone; add calibrated=false, and no other change"
+        )
+    limits = scored.scores + critical_value(options.confidence, state.spread.df) * errors[:, None] * np.array(
+        [-1, 1]
+    )
+    inverse_link = expit if state.outcome.classes else state.outcome.natural_scale
+    return {"std_errors": errors, "confidence_intervals": inverse_link(limits)}
+
+
+def _explanation(state: ModelState, scored: Scored) -> dict[str, Any]:
+    if state.scorer is None or scored.features is None:
+        raise conflict("explain shares a score among features, and a calibrator has none")
+    shares, baseline = state.scorer.explain(scored.features)
+    if len(baseline) == 1:
+        shares, baseline = shares[:, :, 0], baseline[0]
+    names = [feature.name for feature in state.scorer.design.schema.features]
+    return {
+        "contributions": [dict(zip(names, row, strict=True)) for row in shares.tolist()],
+        "baseline": baseline.tolist(),
+    }

@@ -1,0 +1,116 @@
+"""Newton steps from products with the Hessian, for problems too large to form it."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy.linalg import lapack
+
+from betahat_models.arrays import Floats
+from betahat_models.dataset import Dataset, gather
+from betahat_models.objective.curvature import Curvature
+from betahat_models.objective.objective import Objective, Point
+from betahat_models.objective.terms import Terms
+
+_MAX_PRODUCTS = 500
+_MAX_BLOCK_WIDTH = 2_000
+"""With more terms than this, the preconditioner is the Hessian's diagonal, not a block for each score."""
+_SAMPLED_ROWS_A_TERM = 8
+
+
+class ConjugateGradients:
+    """Keeps its preconditioner from step to step, and from one penalty to the next."""
+
+    def __init__(self) -> None:
+        self._blocks: Floats | None = None
+        self._products = 0
+        self._inverses: tuple[Floats, Floats] | None = None
+
+    def __call__(self, objective: Objective, point: Point) -> Floats:
+        shape = objective.linear.matrix
+        curved = objective.data.map(lambda b: (b.terms, objective.curvature(b, point.theta))).cached()
+
+        def times_hessian(vector: Floats) -> Floats:
+            self._products += 1
+            product = curved.reduce(lambda b: b[0].transposed_times(b[1].times(b[0].times(shape(vector)))))
+            return np.asarray(product.ravel() + objective.l2 * vector)
+
+        def balanced(values: Floats) -> Floats:
+            # Where all classes can move together for nothing, the optimum is the one that sums to zero.
+            return values - values.mean(axis=0) if objective.family.shift_invariant else values
+
+        inverse = self._preconditioner(objective, curved)
+        return _solve(times_hessian, lambda r: balanced(inverse(balanced(shape(r)))).ravel(), -point.gradient)
+
+    def _preconditioner(
+        self, objective: Objective, curved: Dataset[tuple[Terms, Curvature]]
+    ) -> Callable[[Floats], Floats]:
+        width, l2 = objective.linear.width, objective.linear.matrix(objective.l2)
+        # Rebuild once the products since the last time have cost about as much as that did.
+        if self._blocks is None or width > _MAX_BLOCK_WIDTH or self._products > width / 20:
+            self._blocks, self._products, self._inverses = _blocks(curved, width), 0, None
+        if self._blocks.ndim == 2:
+            diagonal = self._blocks + l2 + 1e-14
+            return lambda residual: residual / diagonal
+        if self._inverses is None or not np.array_equal(self._inverses[0], l2):
+            self._inverses = l2, np.stack([_inverse(*pair) for pair in zip(self._blocks, l2, strict=True)])
+        inverses = self._inverses[1]
+        return lambda residual: (inverses @ residual[:, :, None])[:, :, 0]
+
+
+def _blocks(curved: Dataset[tuple[Terms, Curvature]], width: int) -> Floats:
+    """Each score's own part of the Hessian (k, d, d), from a sample of rows; or only its diagonal (k, d)."""
+
+    def block_sums(block: tuple[Terms, Curvature]) -> tuple[Floats, Floats]:
+        own = np.maximum(block[1].own(), 0)
+        return own.sum(axis=0), block[0].squares(own)
+
+    totals, diagonal = curved.reduce(block_sums)
+    if width > _MAX_BLOCK_WIDTH:
+        return np.asarray(diagonal)
+    thresholds = totals / (_SAMPLED_ROWS_A_TERM * width) + 1e-300
+
+    def sample(block: tuple[Terms, Curvature], score: int) -> Floats:
+        # Systematic sampling in proportion to curvature: most rows have almost none for a given class.
+        own = np.maximum(block[1].entry(score, score), 0)
+        chances = np.minimum(own / thresholds[score], 1)
+        rows = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0))
+        weights = np.maximum(own[rows], thresholds[score])
+        return np.asarray(block[0].take(rows).to_array() * np.sqrt(weights)[:, None])
+
+    blocks = np.empty((len(totals), width, width))
+    for score, block in enumerate(blocks):
+        rows = gather(curved, partial(sample, score=score))
+        block[:] = rows.T @ rows
+        # A rare term may be missing from the sample, but not from the exact diagonal.
+        np.fill_diagonal(block, np.maximum(np.diag(block), diagonal[score]))
+    return blocks
+
+
+def _inverse(block: Floats, l2: Floats) -> Floats:
+    root, _ = lapack.dpotrf(block + np.diag(l2 + 1e-10 * np.diag(block) + 1e-14), clean=True)
+    upper, _ = lapack.dpotri(root)
+    return np.asarray(upper + np.triu(upper, 1).T)
+
+
+def _solve(
+    times: Callable[[Floats], Floats], precondition: Callable[[Floats], Floats], right: Floats
+) -> Floats:
+    """Solve roughly when far from the optimum, and more exactly when near it."""
+    step, residual = np.zeros_like(right), right.copy()
+    direction = precondition(residual)
+    size = float(residual @ direction)
+    goal = size * float(np.clip(np.sqrt(max(size, 0)), 1e-4, 0.03))
+    for _ in range(_MAX_PRODUCTS):
+        product = times(direction)
+        curvature = float(direction @ product)
+        if curvature <= 0:  # Not convex here. What there is so far still leads downhill.
+            return step if step.any() else direction
+        step += size / curvature * direction
+        residual -= size / curvature * product
+        preconditioned = precondition(residual)
+        size, previous = float(residual @ preconditioned), size
+        if size <= goal:
+            break
+        direction = preconditioned + size / previous * direction
+    return step

@@ -1,0 +1,83 @@
+"""Everything that a fitted model consists of."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from betahat_models.arrays import Floats
+from betahat_models.calibration.conformal import Misfits, class_misfits
+from betahat_models.calibration.calibrator import Calibrator, never_certain, prevalence_of
+from betahat_models.calibration.sample import Sample
+from betahat_models.estimation.intervals import Spread
+from betahat_models.features.outcome import Outcome
+from betahat_models.held_out import HeldOut
+from betahat_models.objective.families import log_softmax
+from betahat_models.options.base import conflict
+from betahat_models.options.scoring import AdjustOptions, DecisionOptions
+from betahat_models.scorer import Scorer
+
+
+@dataclass(frozen=True)
+class ModelState:
+    outcome: Outcome
+    scorer: Scorer | None
+    """None for a calibrator of another model's probabilities."""
+    held_out: HeldOut
+    report: dict[str, Any]
+    calibration: dict[str, Any]
+    """The full report, from all the held-out rows."""
+    calibrator: Calibrator | None = None
+    """Every classifier has one, if only with the method `none`."""
+    base_rates: Floats | None = None
+    """The shares of the classes in the rows that the scores were fitted to."""
+    threshold: float | None = None
+    spread: Spread | None = None
+
+    def cutoff(self, options: DecisionOptions) -> float | None:
+        if options.cutoff is None:
+            return self.threshold
+        if self.outcome.positive is None:
+            raise conflict("a threshold decides between two classes, and this model does not have two")
+        return options.cutoff
+
+    def is_changed_by(self, options: AdjustOptions) -> bool:
+        """Whether these options give other probabilities than those that were validated."""
+        if self.calibrator is None:
+            if options.temperature not in (None, 1) or options.prevalence is not None:
+                raise conflict("temperature and prevalence change probabilities, and a linear model has none")
+            return False
+        bypassed = self.calibrator.changes and not options.calibrated
+        return bypassed or options.temperature not in (None, 1) or options.prevalence is not None
+
+    def served(self, logits: Floats, options: AdjustOptions, repaired: Floats | None = None) -> Floats:
+        """Logits after the calibrator, the call's prevalence and its temperature, in that order."""
+        assert self.calibrator is not None and self.base_rates is not None
+        rates = self.base_rates
+        if options.calibrated and self.calibrator.changes:
+            logits = self.calibrator.apply(logits) if repaired is None else repaired
+            rates = (
+                self.calibrator.base_rates
+                if self.calibrator.prevalence is None
+                else self.calibrator.prevalence
+            )
+        if (prevalence := prevalence_of(options.prevalence, self.outcome)) is not None:
+            logits = never_certain(log_softmax(logits) + np.log(prevalence / rates))
+        return logits if options.temperature is None else logits / options.temperature
+
+    def held_out_sample(self, options: AdjustOptions) -> Sample:
+        """The held-out rows as these options would serve them, weighted to the prevalence in force."""
+        assert self.calibrator is not None
+        held = self.held_out
+        logits = self.served(held.scores, options, held.repaired)
+        sample = Sample.of(self.outcome.classes, self.outcome.positive, logits, held.y, held.weights)
+        prevalence = prevalence_of(options.prevalence, self.outcome)
+        if prevalence is None and options.calibrated:
+            prevalence = self.calibrator.prevalence
+        return sample if prevalence is None else sample.reweighted(prevalence)
+
+    @cached_property
+    def misfits(self) -> Misfits:
+        """Of a classifier, as it serves by default."""
+        return class_misfits(self.held_out_sample(AdjustOptions()))
