@@ -210,3 +210,15 @@ def test_a_bad_option_is_refused_by_name(option):
     with pytest.raises(OptionError, match=next(iter(option))) as caught:
         ReadOptions(**option)
     assert caught.value.code == "invalid_option"
+
+
+def test_the_last_row_of_a_double_spaced_file_is_no_footnote(load):
+    assert load((CLEAN + "New York,,\n").replace("\n", "\n\n")).row_count == 4
+
+
+def test_white_space_below_a_header_is_no_row(load):
+    assert load("a\n\t", delimiter=" ").row_count == 0
+
+
+def test_the_fields_of_unnamed_last_columns_may_be_left_out(load, contents):
+    assert contents(load("a,\n1,\n2,\n3\n")) == {"a": [1, 2, 3]}

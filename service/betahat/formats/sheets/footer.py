@@ -1,6 +1,7 @@
 """Finding where the rows end: above any totals and footnotes."""
 
 import re
+from bisect import bisect
 
 import numpy as np
 
@@ -64,8 +65,9 @@ def _is_note(grid: Grid, row: int) -> bool:
     if any(cell != "" for cells in above[:column] for cell in cells):
         return False
     is_short = any(ragged.row == row for ragged in grid.ragged)
+    is_double_spaced = 2 * bisect(grid.empty_lines, grid.lines[row]) > row + 2
     stands_apart = any(line - 1 in grid.empty_lines[-_MOST_ROWS * 10 :] for line in _block(grid, row))
-    return is_short or stands_apart or _holds_values(above[column])
+    return is_short or (stands_apart and not is_double_spaced) or _holds_values(above[column])
 
 
 def _block(grid: Grid, row: int) -> list[int]:

@@ -21,6 +21,7 @@ from betahat_models.tables import Table
 
 LARGE = 2**17
 """From this many bytes pyarrow reads the rows. Smaller files are not worth loading it for."""
+_FEW_ROWS = 1000
 _BATCH_CELLS = 2**18
 _LONE_RETURN = re.compile(rb"\r(?!\r?\n)")
 _SEP_LINE = re.compile(rb'"?sep=([^\w\n"\x00\x80-\xff])"?[,;\t]*\n')
@@ -42,7 +43,7 @@ def read_delimited(text: bytes, options: ReadOptions, limits: ReadLimits) -> Tab
         raise invalid_option(f"header is line {first_line}, but the file has nothing there")
     delimiter = options.delimiter or (hint[1].decode() if hint else find_delimiter(text))
 
-    head = head_of(_within(limits, records(text, delimiter, first_line)))
+    head = head_of(records(text, delimiter, first_line, limits))
     if delimiter == " " and head and head[0].cells[0] == "#":  # as numpy.savetxt starts its header
         head[0] = head[0]._replace(cells=head[0].cells[1:] or ["#"])
     header = find_header(head, options.header)
@@ -81,12 +82,6 @@ def _from_line(text: bytes, line: int) -> bytes:
     return text[start:]
 
 
-def _within(limits: ReadLimits, rows: Iterator[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
-    for line, cells in rows:
-        limits.check_columns(len(cells))
-        yield line, cells
-
-
 def _has_row_names(header: Header, rows: list[Row], quoted: bool, delimiter: str) -> bool:
     """Whether this is from R's write.table, whose header has no field for the first column."""
     if header.names is None or {len(row.cells) for row in rows} != {len(header.names) + 1}:
@@ -100,19 +95,20 @@ def _has_row_names(header: Header, rows: list[Row], quoted: bool, delimiter: str
 
 
 def _grid(body: bytes, delimiter: str, header: Header, width: int, limits: ReadLimits) -> Grid:
-    if len(body) < LARGE:
-        splitter = _Splitter(header, width)
-        rows = [row for batch in splitter.batches(body, delimiter) for row in batch]
+    splitter = _Splitter(header, width)
+    # Arrow's cost for each column outweighs its speed where there are few rows.
+    if len(body) < LARGE or (len(body) < 256 * LARGE and body.count(b"\n") < _FEW_ROWS):
+        rows = [row for batch in splitter.batches(body, delimiter, limits) for row in batch]
         return ListGrid(rows, width, np.array(splitter.lines), splitter.ragged, splitter.empty_lines)
 
     from betahat.formats.columnar import text_grid
 
     if width == 1:
         limits.check_shape(body.count(b"\n"), width)
-    if (grid := text_grid.parse(body, delimiter, width, header.data_line)) is not None:
+    grid = text_grid.parse(body, delimiter, width, header.data_line) if not body.isspace() else None
+    if grid is not None and (splitter.needed > 1 or not grid.ragged):
         return grid
-    splitter = _Splitter(header, width)
-    columns = text_grid.collect(splitter.batches(body, delimiter), width)
+    columns = text_grid.collect(splitter.batches(body, delimiter, limits), width)
     return text_grid.TextGrid(columns, np.array(splitter.lines), splitter.ragged, splitter.empty_lines)
 
 
@@ -123,22 +119,22 @@ class _Splitter:
         self._first_line = header.data_line
         self._width = width
         named = [index for index, name in enumerate(header.names or ()) if name]
-        self._needed = named[-1] + 1 if named else width
+        self.needed = named[-1] + 1 if named else width
+        """The fields that a row must have: those after the last named column may be left out."""
         self.lines = array("q")
         self.empty_lines = array("q")
         self.ragged: list[Ragged] = []
 
-    def batches(self, body: bytes, delimiter: str) -> Iterator[list[list[str]]]:
+    def batches(self, body: bytes, delimiter: str, limits: ReadLimits) -> Iterator[list[list[str]]]:
         batch: list[list[str]] = []
         width = self._width
-        for line, cells in records(
-            body.rstrip(b"\n ") + b"\n" if body.strip() else b"", delimiter, self._first_line
-        ):
+        body = b"" if not body or body.isspace() else body.rstrip(b"\n ") + b"\n"
+        for line, cells in records(body, delimiter, self._first_line, limits):
             if width > 1 and not any(cells):  # In a lone column, an empty line is a missing value.
                 self.empty_lines.append(line)
                 continue
             if len(cells) != width:
-                if 0 < len(cells) < self._needed or any(cells[width:]):
+                if 0 < len(cells) < self.needed or any(cells[width:]):
                     self.ragged.append(Ragged(len(self.lines), len(cells)))
                 cells = (cells + [""] * width)[:width]
             batch.append(cells)

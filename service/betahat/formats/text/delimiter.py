@@ -5,6 +5,7 @@ from contextlib import suppress
 from itertools import islice
 
 from betahat.formats.errors import UnreadableError
+from betahat.formats.options import ReadLimits
 from betahat.formats.sheets.kinds import Kind, kind_of
 from betahat.formats.text.records import records
 
@@ -12,11 +13,13 @@ _CANDIDATES = "\t;|,"
 """In a tie the earlier wins: cells hold commas far more often than they hold tabs."""
 _ROWS = 50
 _CELLS_A_ROW = 20
+_MOST_BYTES = 2**21
+_NO_LIMITS = ReadLimits(max_columns=_MOST_BYTES + 1)
 
 
 def find_delimiter(text: bytes) -> str:
     """The sign that gives the most rows one width, and leaves the most numbers and dates whole."""
-    sample = text[: _end_of_lines(text, 4 * _ROWS)]
+    sample = _first_lines(text)
     present = [sign for sign in _CANDIDATES if sign.encode() in sample]
     lines = [line for line in sample.decode().split("\n") if line.strip()]
     if present in ([], [","]) and _is_one_column(lines):
@@ -31,19 +34,19 @@ def find_delimiter(text: bytes) -> str:
     return best if scores[best] >= 0.3 or sum(best in line for line in lines) > 1 else ","
 
 
-def _end_of_lines(text: bytes, count: int) -> int:
-    end = len(text) - len(text.lstrip(b"\n")) if text.startswith(b"\n") else 0
-    for _ in range(count):
-        end = text.find(b"\n", end) + 1
-        if end == 0:
-            return len(text)
-    return end
+def _first_lines(text: bytes) -> bytes:
+    """Whole lines, unless the first alone is too long."""
+    window = text[:_MOST_BYTES].lstrip(b"\n")
+    lines = window.split(b"\n", 4 * _ROWS)[:-1]
+    return b"\n".join(lines or [window.decode(errors="ignore").encode()]) + b"\n"
 
 
 def _rows(sample: bytes, delimiter: str) -> list[list[str]]:
     rows: list[list[str]] = []
     with suppress(UnreadableError):  # The sample may end inside quotes.
-        rows.extend(islice((cells for _, cells in records(sample, delimiter) if any(cells)), _ROWS))
+        rows.extend(
+            islice((cells for _, cells in records(sample, delimiter, 1, _NO_LIMITS) if any(cells)), _ROWS)
+        )
     return rows
 
 

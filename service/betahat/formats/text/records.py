@@ -7,16 +7,22 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from betahat.formats.errors import unreadable
+from betahat.formats.options import ReadLimits
 
+_LONG_LINE = 2**20
 _OPEN_QUOTE = 'a quote (") opens a cell and is not closed properly; inside quotes, write it twice'
 
 
-def records(text: bytes, delimiter: str, first_line: int = 1) -> Iterator[tuple[int, list[str]]]:
+def records(
+    text: bytes, delimiter: str, first_line: int, limits: ReadLimits
+) -> Iterator[tuple[int, list[str]]]:
     """The records of UTF-8 text whose lines end in LF, with cells trimmed. An empty line has none."""
     taken: list[str] = []
 
     def lines() -> Iterator[str]:
         for line in io.TextIOWrapper(io.BytesIO(text), encoding="utf-8", newline="\n"):
+            if len(line) > _LONG_LINE:  # Splitting it would take many times its size.
+                limits.check_columns(line.count(delimiter) + 1)
             taken.append(line)
             yield line.strip(" \n") + "\n" if delimiter == " " else line
 
@@ -27,6 +33,7 @@ def records(text: bytes, delimiter: str, first_line: int = 1) -> Iterator[tuple[
             runs_on = len(taken) > 1 or (cells and cells[-1].endswith("\n"))
             if runs_on and not is_well_quoted("".join(taken).encode(), delimiter):
                 raise unreadable(_OPEN_QUOTE, number)
+            limits.check_columns(len(cells))
             yield number, list(map(str.strip, cells))
             number += len(taken)
             taken.clear()
