@@ -96,7 +96,12 @@ def excuse_placeholders(name: str, distinct: Distinct, values: Floats, notices: 
 
 
 def cell_error(
-    code: str, column: str | None, rows: Any, message: Callable[[int], str], line: Callable[[int], int] | None
+    code: str,
+    column: str | None,
+    rows: Any,
+    message: Callable[[int], str],
+    line: Callable[[int], int] | None,
+    are_all: bool = True,
 ) -> DataError:
     """The error for the wrong cells in `rows`, whose detail describes the first."""
     faults = [
@@ -106,5 +111,9 @@ def cell_error(
     place = f"row {first.row}" if first.line is None else f"line {first.line}"
     if column is not None:
         place = f"column {quote(column)}, {place}"
-    more = f" (and {counted(len(rows) - 1, 'more row')})" if len(rows) > 1 else ""
+    more = (
+        f" (and {'' if are_all else 'at least '}{counted(len(rows) - 1, 'more row')})"
+        if len(rows) > 1
+        else ""
+    )
     return DataError(code, f"{place}: {first.message}{more}", faults)

@@ -183,6 +183,30 @@ def test_a_small_file_that_unpacks_too_far_is_refused(load, make):
         load(make(), SMALL)
 
 
+def test_a_parquet_page_is_weighed_before_it_is_unpacked_whatever_the_footer_says(load, monkeypatch):
+    data = parquet(LONG_TEXT, compression="zstd", write_statistics=False)
+    footer = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    size = pq.read_metadata(io.BytesIO(data)).row_group(0).total_byte_size
+    varint = bytes([2 * size & 127 | 128, 2 * size >> 7 & 127 | 128, 2 * size >> 14])
+    data = data[:footer] + data[footer:].replace(varint, b"\x82\x80\x00")
+    assert pq.read_metadata(io.BytesIO(data)).row_group(0).total_byte_size == 1
+    monkeypatch.delattr(pq.ParquetFile, "iter_batches")
+    with pytest.raises(LimitError, match="max_decompressed_bytes"):
+        load(data, SMALL)
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+def test_parquet_of_many_pages_and_row_groups_is_read(load, contents, version):
+    columns = {"n": list(range(3000)), "text": ["a", "b", None] * 1000}
+    options = {
+        "row_group_size": 1100,
+        "data_page_size": 100,
+        "write_batch_size": 50,
+        "write_page_checksum": True,
+    }
+    assert contents(load(parquet(pa.table(columns), data_page_version=version, **options))) == columns
+
+
 @pytest.mark.parametrize("far_cell", ["E100000", "XFD1048576"])
 def test_a_far_away_cell_cannot_exhaust_memory(load, far_cell):
     book = workbook(data=[["a"], [1]])

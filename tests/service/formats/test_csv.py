@@ -39,6 +39,7 @@ SAME = {
     "comma after each row": HEADER + ROWS.replace("\n", ",\n"),
     "comma after the header": HEADER.replace("\n", ",\n") + ROWS,
     "empty rows around": "\n,,\n" + CLEAN + ",,\n\n \n",
+    "a last row of spaces": CLEAN + " ,\t, \n",
     "code fence": f"```csv\n{CLEAN}```\n",
     "commented header": "# " + CLEAN,
     "utf-8 mark": CLEAN.encode("utf-8-sig"),
@@ -222,3 +223,8 @@ def test_white_space_below_a_header_is_no_row(load):
 
 def test_the_fields_of_unnamed_last_columns_may_be_left_out(load, contents):
     assert contents(load("a,\n1,\n2,\n3\n")) == {"a": [1, 2, 3]}
+
+
+def test_short_rows_are_not_padded_without_end(load):
+    with pytest.raises(DataError, match="at least"):
+        load("a" + "," * 5000 + "\n" + "1\n" * 5000, delimiter=",")

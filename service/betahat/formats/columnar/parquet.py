@@ -5,6 +5,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from betahat.formats.columnar.parquet_pages import unpacked_sizes
 from betahat.formats.columnar.tables import holds_cells, is_text, to_table
 from betahat.formats.errors import decoding, unreadable
 from betahat.formats.options import ReadLimits, ReadOptions
@@ -27,7 +28,7 @@ def read_parquet(data: bytes, options: ReadOptions, limits: ReadLimits) -> Table
         ):
             raise unreadable("the Parquet file is damaged: its counts of rows disagree")
         limits.check_shape(metadata.num_rows, max(len(fields), metadata.num_columns))
-        limits.check_bytes(sum(max(group.total_byte_size, 0) for group in groups))
+        limits.check_bytes(sum(unpacked_sizes(data, metadata)))
         widths = (
             getattr(field.type, "byte_width", 0)
             for field in fields
@@ -55,7 +56,7 @@ def read_parquet(data: bytes, options: ReadOptions, limits: ReadLimits) -> Table
 
 
 def _read(file: Any, fields: list[Any], batch_size: int, limits: ReadLimits) -> Any:
-    """The sizes in the footer are only claims, so the batches are weighed as they come."""
+    """A page's encoding can stand for more than its size, so the batches are weighed as they come."""
     batches, size = [], 0
     names = [field.name for field in fields]
     for batch in file.iter_batches(batch_size, columns=names) if names else ():

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from betahat.formats.columnar.buffers import integers_of, mask_array, text_array, valid_of
+from betahat.formats.columnar.buffers import integers_of, mask_array, text_array
 from betahat.formats.columnar.text_column import TextColumn
 from betahat.formats.sheets.grid import Grid, Ragged
 from betahat.formats.text.records import is_well_quoted
-from betahat_models.arrays import Integers
+from betahat_models.arrays import Integers, Mask
 from betahat_models.tables import Cell, Column
 
 _BLOCK = 2**22
@@ -76,13 +76,19 @@ def parse(body: bytes, delimiter: str, width: int, first_line: int) -> TextGrid 
     if table.num_rows != line_count:
         breaks = sum(integers_of(pc.count_substring(column, "\n"), 0) for column in table.columns)
         lines += np.cumsum(breaks) - breaks
-    if width == 1 or not all(column.null_count for column in table.columns):
+    if width == 1 or not (empty := _empty_rows(table)).any():
         return TextGrid(table.columns, lines, _notes(len(lines), note_count), ())
-    filled = np.zeros(table.num_rows, dtype=bool)
+    kept = table.filter(mask_array(~empty))
+    return TextGrid(kept.columns, lines[~empty], _notes(kept.num_rows, note_count), lines[empty].tolist())
+
+
+def _empty_rows(table: Any) -> Mask:
+    empty = np.ones(table.num_rows, dtype=bool)
     for column in table.columns:
-        filled |= valid_of(column)
-    kept = table if filled.all() else table.filter(mask_array(filled))
-    return TextGrid(kept.columns, lines[filled], _notes(kept.num_rows, note_count), lines[~filled].tolist())
+        empty &= integers_of(pc.binary_length(pc.utf8_trim_whitespace(column)), 0) == 0
+        if not empty.any():
+            break
+    return empty
 
 
 def _pad_notes(body: bytes, delimiter: bytes, width: int) -> tuple[bytes, int, int]:

@@ -14,6 +14,9 @@ from betahat_models.tables import Cell, Column, Reading
 from betahat_models.tables.in_memory import ListColumn
 from betahat_models.tables.lazy import lazy
 
+MOST_RAGGED = 40
+"""Reading stops once more rows than this do not fit."""
+
 _PLAIN = re.compile(r"[0-9.eE+\-\nNA]*")
 _AS_NAN = {"": "nan", "NA": "nan"}
 _CODE = re.compile(r"\n0[0-9]+\n")

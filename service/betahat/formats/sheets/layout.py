@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from betahat.formats.sheets.footer import find_end
-from betahat.formats.sheets.grid import Grid
+from betahat.formats.sheets.grid import MOST_RAGGED, Grid
 from betahat.formats.sheets.habits import find_habits
 from betahat.formats.sheets.header import Header, Row
 from betahat.formats.sheets.kinds import Kind, kind_of
@@ -56,7 +56,7 @@ def _check_widths(grid: Grid, row_count: int, line: Callable[[int], int], named:
         )
 
     if counts:
-        raise cell_error("invalid_shape", None, list(counts), message, line)
+        raise cell_error("invalid_shape", None, list(counts), message, line, len(grid.ragged) <= MOST_RAGGED)
 
 
 def _empty_rows(grid: Grid, row_count: int) -> list[Notice]:

@@ -10,13 +10,12 @@ import numpy as np
 
 from betahat.formats.errors import unreadable
 from betahat.formats.options import ReadLimits, ReadOptions, invalid_option
-from betahat.formats.sheets.grid import Grid, ListGrid, Ragged
+from betahat.formats.sheets.grid import MOST_RAGGED, Grid, ListGrid, Ragged
 from betahat.formats.sheets.header import Header, Row, find_header, head_of
 from betahat.formats.sheets.kinds import Kind, kind_of
 from betahat.formats.sheets.layout import to_table
 from betahat.formats.text.delimiter import find_delimiter
 from betahat.formats.text.records import records
-from betahat_models.errors import MAX_LISTED
 from betahat_models.tables import Table
 
 LARGE = 2**17
@@ -128,18 +127,20 @@ class _Splitter:
     def batches(self, body: bytes, delimiter: str, limits: ReadLimits) -> Iterator[list[list[str]]]:
         batch: list[list[str]] = []
         width = self._width
+        spare = len(body) + _BATCH_CELLS  # cells of padding, lest a few bytes make a vast table
         body = b"" if not body or body.isspace() else body.rstrip(b"\n ") + b"\n"
         for line, cells in records(body, delimiter, self._first_line, limits):
             if width > 1 and not any(cells):  # In a lone column, an empty line is a missing value.
                 self.empty_lines.append(line)
                 continue
             if len(cells) != width:
-                if 0 < len(cells) < self.needed or any(cells[width:]):
+                spare -= max(width - len(cells), 0)
+                if 0 < len(cells) < (self.needed if spare > 0 else width) or any(cells[width:]):
                     self.ragged.append(Ragged(len(self.lines), len(cells)))
                 cells = (cells + [""] * width)[:width]
             batch.append(cells)
             self.lines.append(line)
-            if len(self.ragged) > 2 * MAX_LISTED:
+            if len(self.ragged) > MOST_RAGGED:
                 break  # These are more than footnotes, so the file will be refused.
             if len(batch) * width >= _BATCH_CELLS:
                 yield batch

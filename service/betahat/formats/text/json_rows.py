@@ -62,7 +62,8 @@ def _table(
     if rows and isinstance(rows[0], list | dict):
         limits.check_columns(len(rows[0]))
     table = Table.of(rows, notation=options.notation, line=line)
-    limits.check_columns(len(table.names))
+    if rows and len(table.names) > len(rows[0]):  # Records with few keys each can make a vast table.
+        limits.check_shape(table.row_count, len(table.names))
     return table
 
 
