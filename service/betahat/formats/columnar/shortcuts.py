@@ -55,7 +55,7 @@ def numbers_by_shape(column: Column, texts: Any) -> Reading | None:
     values = judged.reading.values  # So far only their signs are right.
     readable = ~np.isnan(values)
     texts = texts if readable.all() else texts.filter(mask_array(readable))
-    used = np.flatnonzero(np.bincount(shapes.codes[readable]))
+    used = np.flatnonzero(np.bincount(shapes.codes[readable])).tolist()
     signs = set("".join(str(shapes.cells[code]) for code in used))
     if not judged.is_settled or any(
         sign.isnumeric() or sign in "−–‐－．，ｅＥ" for sign in signs - set("09")

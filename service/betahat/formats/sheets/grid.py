@@ -2,10 +2,10 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -86,7 +86,7 @@ class _SheetColumn(ListColumn):
     def numbers(self) -> Reading:
         if self.expects_points and self._plain_text is not None:
             with suppress(ValueError):
-                texts = map(_AS_NAN.get, self._raw, self._raw)
+                texts: Iterable[Any] = map(_AS_NAN.get, self._raw, self._raw)
                 return Reading(np.fromiter(map(float, texts), np.float64, len(self._raw)))
         return super().numbers()
 
