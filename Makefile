@@ -7,7 +7,7 @@ LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 
 install: .venv/.runtime
 
 run: .venv/.runtime
-	$(BIN)/betahat serve --examples
+	$(BIN)/betahat serve --examples examples
 
 test: .venv/.dev
 	$(BIN)/pytest -n 2 $(PYTEST_ARGS)

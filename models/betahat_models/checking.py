@@ -43,14 +43,10 @@ def evaluate(
         "threshold": threshold,
         **classification_metrics(sample, threshold),
     }
-    return finished(
-        report | {"calibration": {name: calibration[name] for name in HEADLINE}}, rows.notices + failed
-    )
+    return finished(report | {"calibration": {name: calibration[name] for name in HEADLINE}}, rows.notices + failed)
 
 
-def stored_calibration(
-    state: ModelState, options: StoredCalibrationOptions, limits: Limits
-) -> dict[str, Any]:
+def stored_calibration(state: ModelState, options: StoredCalibrationOptions, limits: Limits) -> dict[str, Any]:
     """The report made with the model or, for other options, one from the held-out predictions that it kept."""
     limits.check("max_bins", options.bins, "{} bins were asked for")
     usual = BinningOptions(kind=options.kind if options.kind == state.calibration["kind"] else None)
@@ -59,16 +55,14 @@ def stored_calibration(
         return state.calibration
     held, notices = state.held_out, []
     if len(held.y) < held.row_count:
-        message = f"these options are measured on the {len(held.y):,} of {held.row_count:,} held-out rows that were kept"
+        message = (
+            f"these options are measured on the {len(held.y):,} of {held.row_count:,} held-out rows that were kept"
+        )
         notices.append(Notice("sampled", message))
     if not state.outcome.classes:
         method = state.calibration["method"]
-        return coverage_report(
-            held.scores[:, 0], held.weights, method, held.source, options.coverage, notices
-        )
-    return calibration_report(
-        state.held_out_sample(options), options, _origin(state, options, held.source), notices
-    )
+        return coverage_report(held.scores[:, 0], held.weights, method, held.source, options.coverage, notices)
+    return calibration_report(state.held_out_sample(options), options, _origin(state, options, held.source), notices)
 
 
 def model_calibration(
@@ -83,24 +77,16 @@ def model_calibration(
     rows = by_model(state, table, outputs, y, options)
     if not state.outcome.classes:
         return _by_group(_coverage_reporter(state, rows, options), table, rows, options, limits)
-    reporter = _reporter(
-        rows, state.served(rows.scores, options), options, _origin(state, options, "request")
-    )
+    reporter = _reporter(rows, state.served(rows.scores, options), options, _origin(state, options, "request"))
     return _by_group(reporter, table, rows, options, limits)
 
 
-def outputs_calibration(
-    outputs: Outputs, y: Any, options: CalibrationOptions, limits: Limits
-) -> dict[str, Any]:
+def outputs_calibration(outputs: Outputs, y: Any, options: CalibrationOptions, limits: Limits) -> dict[str, Any]:
     if options.prevalence is not None:
-        raise conflict(
-            "prevalence corrects a stored model; POST /calibrators stores one for these probabilities"
-        )
+        raise conflict("prevalence corrects a stored model; POST /calibrators stores one for these probabilities")
     rows = by_outputs(outputs, y, options, limits)
     logits = rows.scores if options.temperature in (None, 1) else rows.scores / options.temperature
-    return _by_group(
-        _reporter(rows, logits, options, Origin("request")), outputs.table, rows, options, limits
-    )
+    return _by_group(_reporter(rows, logits, options, Origin("request")), outputs.table, rows, options, limits)
 
 
 def _origin(state: ModelState, options: AdjustOptions, source: str) -> Origin:

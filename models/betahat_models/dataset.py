@@ -1,10 +1,11 @@
 """Blocks of rows, and `reduce` over them: a solver's only way to the data."""
 
 import functools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -20,19 +21,22 @@ def add(left: Any, right: Any) -> Any:
     return left + right
 
 
-class Dataset(Protocol[B_co]):
+class Dataset(ABC, Generic[B_co]):
+    @abstractmethod
     def reduce(self, block_function: Callable[[B_co], R], combine: Callable[[R, R], R] = add) -> R:
         """Apply a function to every block, and combine the results in the order of the rows."""
 
+    @abstractmethod
     def map(self, transform: Callable[[B_co], R]) -> "Dataset[R]":
         """The same rows in another form, which is worked out anew on each pass."""
 
+    @abstractmethod
     def cached(self) -> "Dataset[B_co]":
         """The same blocks, worked out once and kept."""
 
 
 @dataclass(frozen=True)
-class MemoryDataset(Generic[B]):
+class MemoryDataset(Dataset[B]):
     blocks: Sequence[Any]
     threads: int = 1
     transform: Callable[[Any], B] = lambda block: block
@@ -55,7 +59,8 @@ class MemoryDataset(Generic[B]):
         return MemoryDataset(self.blocks, self.threads, lambda block: transform(self.transform(block)))
 
     def cached(self) -> "MemoryDataset[B]":
-        return MemoryDataset(self.reduce(lambda block: [block], _extend), self.threads)
+        blocks: list[B] = self.reduce(lambda block: [block], _extend)
+        return MemoryDataset(blocks, self.threads)
 
 
 @functools.cache

@@ -28,9 +28,7 @@ from betahat_models.validation.tuning import Tuned, tune, tune_splines
 _FEWEST_SPLINE_VALUES = 10
 
 
-def fit_table(
-    table: Table, y: Any, options: FitOptions, limits: Limits | None = None, threads: int = 1
-) -> ModelState:
+def fit_table(table: Table, y: Any, options: FitOptions, limits: Limits | None = None, threads: int = 1) -> ModelState:
     """`threads` share each pass over the rows. Give more than one only where BLAS is held to one."""
     started, limits = time.perf_counter(), limits or Limits()
     limits.check_memory(3 * table.row_count * len(table.names))
@@ -50,9 +48,7 @@ def fit_table(
     estimate = _refit(rows, spec, tuned, notices)
     scores = gather(rows, lambda block: estimate.scorer.scores(block.features))
     assessment = assess(training, spec, plan, estimate, scores, tuned)
-    report = fit_report(
-        training, spec, estimate, scores, assessment, tuned, notices, time.perf_counter() - started
-    )
+    report = fit_report(training, spec, estimate, scores, assessment, tuned, notices, time.perf_counter() - started)
     return replace(assessment.state, report=report)
 
 

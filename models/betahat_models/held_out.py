@@ -30,9 +30,7 @@ class HeldOut:
         rows: Integers = np.random.default_rng(seed).permutation(len(self.y))
         rows = rows[: max(_MAX_KEPT_NUMBERS // max(self.y.shape[1], 2), 2_000)]
         repaired = None if self.repaired is None else self.repaired[rows]
-        return replace(
-            self, weights=self.weights[rows], y=self.y[rows], scores=self.scores[rows], repaired=repaired
-        )
+        return replace(self, weights=self.weights[rows], y=self.y[rows], scores=self.scores[rows], repaired=repaired)
 
     @cached_property
     def errors(self) -> Misfits:

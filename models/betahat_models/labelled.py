@@ -43,9 +43,7 @@ class Labelled:
         return replace(sample, probabilities=self.probabilities)
 
 
-def by_model(
-    state: ModelState, table: Table, outputs: Outputs | None, y: Any, options: LabelledOptions
-) -> Labelled:
+def by_model(state: ModelState, table: Table, outputs: Outputs | None, y: Any, options: LabelledOptions) -> Labelled:
     _check_rows(table)
     trained_on = state.outcome.name
     if trained_on is None or (state.scorer is None and table.find(trained_on) is None):
@@ -54,21 +52,15 @@ def by_model(
     scored = score(state, table, outputs)
     scores = scored.logits(state) if state.outcome.classes else scored.scores
     labelled = _labelled(state.outcome, table, truth, scores, options, scored.notices)
-    return replace(
-        labelled, features=None if scored.features is None else scored.features.take(labelled.used)
-    )
+    return replace(labelled, features=None if scored.features is None else scored.features.take(labelled.used))
 
 
-def by_outputs(
-    outputs: Outputs, y: Any, options: CalibrationOptions | RepairOptions, limits: Limits
-) -> Labelled:
+def by_outputs(outputs: Outputs, y: Any, options: CalibrationOptions | RepairOptions, limits: Limits) -> Labelled:
     table = outputs.table
     _check_rows(table)
     notices = list(table.notices)
     truth = find_truth(table, y, options.target, label_column(table))
-    outcome, outputs, truth = infer_classes(
-        outputs, truth, options.classes, options.positive_class, limits, notices
-    )
+    outcome, outputs, truth = infer_classes(outputs, truth, options.classes, options.positive_class, limits, notices)
     probabilities, logs = outputs.probabilities(outcome)
     labelled = _labelled(outcome, table, truth, logs, options, notices)
     return replace(labelled, probabilities=probabilities[labelled.used])

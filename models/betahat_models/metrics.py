@@ -52,9 +52,7 @@ def classification_metrics(sample: Sample, threshold: float | None) -> dict[str,
     # In an average, a class that is never predicted, or never true, scores 0; one that is neither is left out.
     macro = {name: np.nan_to_num(rate[support + claimed > 0]).mean() for name, rate in rates.items()}
     weighted = {name: np.nan_to_num(rate) @ support / support.sum() for name, rate in rates.items()}
-    headline = (
-        macro if sample.positive is None else {name: rate[sample.positive] for name, rate in rates.items()}
-    )
+    headline = macro if sample.positive is None else {name: rate[sample.positive] for name, rate in rates.items()}
     return {
         "row_count": len(labels),
         "accuracy": right.sum() / support.sum(),

@@ -1,6 +1,5 @@
 """Another model's probabilities or logits, from lists or from the columns of a file."""
 
-import os.path
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -58,12 +57,8 @@ class Outputs:
             values = values[:, np.argsort(order)]
         if self.kind == "logits":
             if len(wrong := np.flatnonzero(~(np.abs(values) <= LARGEST).all(axis=1))):
-                raise self.table.error(
-                    "invalid_value", name, wrong, lambda _: "a logit is missing, or too large"
-                )
-            logs = log_softmax(
-                np.insert(values, 1 - (outcome.positive or 0), 0.0, axis=1) if width == 1 else values
-            )
+                raise self.table.error("invalid_value", name, wrong, lambda _: "a logit is missing, or too large")
+            logs = log_softmax(np.insert(values, 1 - (outcome.positive or 0), 0.0, axis=1) if width == 1 else values)
             return np.exp(logs), logs
         if width == 1:
             probabilities = flat_probabilities(self.table, values[:, 0], outcome.positive or 0, name)
@@ -75,8 +70,9 @@ class Outputs:
     @property
     def column_labels(self) -> list[str]:
         """The columns' names, less what they all start with: `p_cat` and `p_dog` give `cat` and `dog`."""
-        shared = re.match(r".*[\W_]|[A-Za-z]*$(?<=[A-Za-z])|", os.path.commonprefix(self.names))
-        return [name[shared.end() if shared else 0 :] for name in self.names]
+        starts = [self.names[0][: mark.end()] for mark in re.finditer(r"[\W_]|(?<=[a-z])(?=\d)", self.names[0])]
+        shared = max((start for start in starts if all(name.startswith(start) for name in self.names)), default="")
+        return [name.removeprefix(shared) for name in self.names]
 
     def class_order(self, classes: Sequence[Cell]) -> list[int]:
         """The class of each column, where their names say so."""
@@ -160,9 +156,7 @@ def _classes_of_labels(
     outputs: Outputs, labels: Column, count: int, limits: Limits, notices: list[Notice]
 ) -> list[Cell]:
     """The labels themselves, where each class has a row. Otherwise, the usual classes that fit them."""
-    seen = list(
-        label_classes(outputs.table, labels, np.ones(len(outputs.values), dtype=bool), limits, notices)
-    )
+    seen = list(label_classes(outputs.table, labels, np.ones(len(outputs.values), dtype=bool), limits, notices))
     if len(seen) == count:
         return seen
     usual: list[Sequence[Cell]] = [outputs.column_labels] if len(outputs.names) > 1 else []

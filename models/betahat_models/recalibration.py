@@ -59,18 +59,14 @@ def new_calibrator(outputs: Outputs, y: Any, options: RepairOptions, limits: Lim
     return _repaired(replace(state, report=report), outputs.table, rows, sample, options)
 
 
-def _repaired(
-    state: ModelState, table: Table, rows: Labelled, before: Sample, options: RepairOptions
-) -> ModelState:
+def _repaired(state: ModelState, table: Table, rows: Labelled, before: Sample, options: RepairOptions) -> ModelState:
     raw, prevalence = rows.sample(), prevalence_of(options.prevalence, state.outcome)
     method = options.calibrate or (
         "none" if prevalence is not None else "platt" if len(raw.classes) == 2 else "temperature"
     )
     groups = None if options.groups is None else read_groups(table, options.groups, "groups")[1][rows.used]
     folds = (
-        np.zeros(len(raw.y), dtype=int)
-        if method == "none"
-        else inner_folds(raw, options.folds, options.seed, groups)
+        np.zeros(len(raw.y), dtype=int) if method == "none" else inner_folds(raw, options.folds, options.seed, groups)
     )
     calibrator = fit_calibrator(raw, method, prevalence, state.base_rates)
     source = "request" if method == "none" else "cross_validation"
@@ -95,15 +91,11 @@ def _with_prevalence(state: ModelState, options: RepairOptions) -> ModelState:
     before = state.held_out_sample(AdjustOptions()).reweighted(prevalence)
     logits = state.served(held.scores, AdjustOptions(prevalence=prevalence.tolist()), held.repaired)
     calibrator = replace(old, prevalence=prevalence)
-    state = replace(
-        state, calibrator=calibrator, held_out=replace(held, repaired=logits, row_count=len(logits))
-    )
+    state = replace(state, calibrator=calibrator, held_out=replace(held, repaired=logits, row_count=len(logits)))
     after = state.held_out_sample(AdjustOptions())
     description, notices = compare(before, after, calibrator, state.outcome, held.source)
     if held.source == "training":
-        notices.append(
-            Notice("not_validated", "no rows were held out, so every figure is from the training rows")
-        )
+        notices.append(Notice("not_validated", "no rows were held out, so every figure is from the training rows"))
     return _reported(state, after, {"repair": description}, notices, options.seed)
 
 

@@ -38,9 +38,7 @@ def score(state: ModelState, table: Table, outputs: Outputs | None, **rules: str
         outputs = outputs or read_outputs(table, None, None)
         return Scored(outputs.probabilities(state.outcome)[1], None, list(table.notices))
     if outputs is not None:
-        raise conflict(
-            f"this model takes rows of features; {outputs.kind} are for one made by POST /calibrators"
-        )
+        raise conflict(f"this model takes rows of features; {outputs.kind} are for one made by POST /calibrators")
     schema = state.scorer.design.schema
     if any(rules.values()):
         schema = replace(schema, **{name: rule for name, rule in rules.items() if rule})  # type: ignore[arg-type]
@@ -94,15 +92,11 @@ def _classes(
         message = "these options change the probabilities, so the stored ECE is not theirs; /calibration takes them too"
         scored.notices.append(Notice("calibration_unknown", message))
     if not whole or options.cutoff is not None:
-        body["predictions"] = [
-            outcome.classes[place] for place in decide(shares, outcome.positive, threshold).tolist()
-        ]
+        body["predictions"] = [outcome.classes[place] for place in decide(shares, outcome.positive, threshold).tolist()]
     if options.logits:
         if scored.features is None:
             body["logits"] = (
-                logs
-                if outcome.positive is None
-                else logs[:, outcome.positive] - logs[:, 1 - outcome.positive]
+                logs if outcome.positive is None else logs[:, outcome.positive] - logs[:, 1 - outcome.positive]
             )
         else:
             body["logits"] = scored.scores[:, 0] if outcome.family == "logistic" else scored.scores
@@ -125,9 +119,7 @@ def _values(state: ModelState, scored: Scored, options: PredictOptions) -> dict[
         else:
             _check_held_out(state)
             margin = np.array(
-                _bounded(
-                    state.held_out.errors.bound(options.coverage), state, scored, "the intervals have no ends"
-                )
+                _bounded(state.held_out.errors.bound(options.coverage), state, scored, "the intervals have no ends")
             )
         body["intervals"] = natural(scored.scores + margin * np.array([-1, 1]))
     if len(rows := np.flatnonzero(np.isinf(body["predictions"]))):
@@ -138,23 +130,21 @@ def _values(state: ModelState, scored: Scored, options: PredictOptions) -> dict[
 
 def _check_held_out(state: ModelState) -> None:
     if state.held_out.source == "training":
-        raise conflict(
-            "coverage rests on held-out rows, and this model was fitted with none; refit it with folds"
-        )
+        raise conflict("coverage rests on held-out rows, and this model was fitted with none; refit it with folds")
 
 
 def _bounded(bound: float, state: ModelState, scored: Scored, otherwise: str) -> float:
     if np.isinf(bound):
-        message = f"{counted(len(state.held_out.y), 'held-out row')} cannot vouch for so high a coverage, so {otherwise}"
+        message = (
+            f"{counted(len(state.held_out.y), 'held-out row')} cannot vouch for so high a coverage, so {otherwise}"
+        )
         scored.notices.append(Notice("coverage_too_high", message))
     return bound
 
 
 def _std_errors(state: ModelState, scored: Scored) -> Floats:
     if state.spread is None or state.scorer is None or scored.features is None:
-        raise conflict(
-            "confidence needs a linear or logistic model with standard errors, and at most 1,000 terms"
-        )
+        raise conflict("confidence needs a linear or logistic model with standard errors, and at most 1,000 terms")
     with np.errstate(over="ignore"):
         return state.scorer.std_errors(scored.features, state.spread.root)
 
@@ -164,12 +154,8 @@ def _confidence(state: ModelState, scored: Scored, options: PredictOptions) -> d
     assert state.spread is not None and options.confidence is not None
     repaired = state.calibrator is not None and state.calibrator.changes and options.calibrated
     if repaired or options.temperature not in (None, 1) or options.prevalence is not None:
-        raise conflict(
-            "confidence describes the fitted probability alone; add calibrated=false, and no other change"
-        )
-    limits = scored.scores + critical_value(options.confidence, state.spread.df) * errors[:, None] * np.array(
-        [-1, 1]
-    )
+        raise conflict("confidence describes the fitted probability alone; add calibrated=false, and no other change")
+    limits = scored.scores + critical_value(options.confidence, state.spread.df) * errors[:, None] * np.array([-1, 1])
     inverse_link = expit if state.outcome.classes else state.outcome.natural_scale
     return {"std_errors": errors, "confidence_intervals": inverse_link(limits)}
 

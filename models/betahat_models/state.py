@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from betahat_models.arrays import Floats
-from betahat_models.calibration.conformal import Misfits, class_misfits
 from betahat_models.calibration.calibrator import Calibrator, never_certain, prevalence_of
+from betahat_models.calibration.conformal import Misfits, class_misfits
 from betahat_models.calibration.sample import Sample
 from betahat_models.estimation.intervals import Spread
 from betahat_models.features.outcome import Outcome
@@ -57,11 +57,7 @@ class ModelState:
         rates = self.base_rates
         if options.calibrated and self.calibrator.changes:
             logits = self.calibrator.apply(logits) if repaired is None else repaired
-            rates = (
-                self.calibrator.base_rates
-                if self.calibrator.prevalence is None
-                else self.calibrator.prevalence
-            )
+            rates = self.calibrator.base_rates if self.calibrator.prevalence is None else self.calibrator.prevalence
         if (prevalence := prevalence_of(options.prevalence, self.outcome)) is not None:
             logits = never_certain(log_softmax(logits) + np.log(prevalence / rates))
         return logits if options.temperature is None else logits / options.temperature

@@ -24,9 +24,7 @@ def damaged(cause: str) -> ArtifactError:
 
 def pack(documents: Mapping[str, Any], arrays: Mapping[str, Floats]) -> bytes:
     """The same content always gives the same bytes."""
-    members = {
-        f"{name}.json": json.dumps(document, allow_nan=False).encode() for name, document in documents.items()
-    }
+    members = {f"{name}.json": json.dumps(document, allow_nan=False).encode() for name, document in documents.items()}
     for name, array in arrays.items():
         np.save(buffer := io.BytesIO(), np.ascontiguousarray(array), allow_pickle=False)
         members[f"{name}.npy"] = buffer.getvalue()
@@ -49,11 +47,7 @@ def unpack(content: bytes, max_bytes: int) -> tuple[dict[str, Any], dict[str, Fl
         # Reading no more than the stated size keeps a member that lies about it from filling the memory.
         members = {entry.filename: archive.open(entry).read(entry.file_size) for entry in entries}
     manifest = _document(members.pop(_MANIFEST))
-    if (
-        manifest["format"] != FORMAT
-        or type(manifest["format_version"]) is not int
-        or manifest["format_version"] < 1
-    ):
+    if manifest["format"] != FORMAT or type(manifest["format_version"]) is not int or manifest["format_version"] < 1:
         raise damaged("it is not a betahat model")
     if manifest["format_version"] > FORMAT_VERSION:
         detail = f"it has format version {manifest['format_version']}, and this release reads up to {FORMAT_VERSION}"

@@ -65,16 +65,13 @@ class _Arrays:
     ) -> Floats:
         array = self._members.pop(name)
         fits = array.ndim == len(shape) and all(
-            size > 0 if wanted is None else size == wanted
-            for size, wanted in zip(array.shape, shape, strict=True)
+            size > 0 if wanted is None else size == wanted for size, wanted in zip(array.shape, shape, strict=True)
         )
         _require(fits and array.dtype.kind == kind, f"the shape of {name}")
         _require(np.all((array >= low) & (array <= high)), f"a value of {name}")
         return array
 
-    def optional(
-        self, name: str, *shape: int | None, low: float = -np.inf, high: float = np.inf
-    ) -> Floats | None:
+    def optional(self, name: str, *shape: int | None, low: float = -np.inf, high: float = np.inf) -> Floats | None:
         return self.take(name, *shape, low=low, high=high) if name in self._members else None
 
 
@@ -95,9 +92,7 @@ def _state(documents: dict[str, Any], arrays: _Arrays) -> ModelState:
         None if outcome.positive is None else _number(model["threshold"], "the threshold", 0, 1),
         None if model["spread"] is None else _spread(model["spread"], scorer, arrays),
     )
-    _require(
-        all(name in calibration for name in (HEADLINE if count else ("kind", "method"))), "the calibration"
-    )
+    _require(all(name in calibration for name in (HEADLINE if count else ("kind", "method"))), "the calibration")
     _require(calibrator is None or calibration["method"] == calibrator.method, "the calibration's method")
     features = [] if scorer is None else [feature.describe() for feature in scorer.design.schema.features]
     described = identity(state) | {"features": features, "calibration": headline(state)}
@@ -114,9 +109,7 @@ def _outcome(entry: dict[str, Any]) -> Outcome:
         _choice(entry["loss"], "the loss", get_args(Loss)),
     )
     classes = tuple(entry["classes"])
-    plain = all(
-        type(label) in (bool, float, str) or (type(label) is int and abs(label) < 2**63) for label in classes
-    )
+    plain = all(type(label) in (bool, float, str) or (type(label) is int and abs(label) < 2**63) for label in classes)
     _require(plain and len(set(map(cell_text, classes))) == len(classes), "the list of classes")
     sized = {"linear": not classes, "logistic": len(classes) == 2}.get(family, len(classes) >= 2)
     _require(
@@ -130,9 +123,7 @@ def _outcome(entry: dict[str, Any]) -> Outcome:
 
 
 def _feature(entry: dict[str, Any]) -> Feature:
-    _require(
-        all(type(text) is str for text in (entry["name"], *entry["levels"])), "a feature's name or level"
-    )
+    _require(all(type(text) is str for text in (entry["name"], *entry["levels"])), "a feature's name or level")
     low = _number(entry["low"], "a feature's range", -1e100, 1e100)
     return Feature(
         entry["name"],
@@ -154,10 +145,7 @@ def _design(entry: dict[str, Any], arrays: _Arrays, width: int) -> Design:
         int(_number(entry["unnamed_width"], "unnamed_width", 0, 1e9)),
     )
     intercept, numbers = _choice(entry["intercept"], "intercept", (False, True)), len(schema.numbers)
-    found = {
-        place: arrays.optional(f"design/knots/{place}", None, low=-1e100, high=1e100)
-        for place in range(numbers)
-    }
+    found = {place: arrays.optional(f"design/knots/{place}", None, low=-1e100, high=1e100) for place in range(numbers)}
     knots = {place: values for place, values in found.items() if values is not None}
     _require(
         all(2 <= len(values) <= 100 and np.all(np.diff(values) > 0) for values in knots.values()),
@@ -172,8 +160,7 @@ def _design(entry: dict[str, Any], arrays: _Arrays, width: int) -> Design:
         "a term",
     )
     shares = tuple(
-        arrays.take(f"design/shares/{text}", count, low=0, high=1)
-        for text, count in enumerate(counts[numbers:])
+        arrays.take(f"design/shares/{text}", count, low=0, high=1) for text, count in enumerate(counts[numbers:])
     )
     fill = arrays.take("design/fill", numbers, low=-1e100, high=1e100)
     return Design(
@@ -201,9 +188,7 @@ def _calibrator(entry: dict[str, Any], count: int, arrays: _Arrays) -> Calibrato
     method = _choice(entry["method"], "the calibrator's method", ("none", *get_args(Method)))
     places = range((1 if count == 2 else count) if method == "isotonic" else 0)
     curves = tuple(arrays.take(f"calibrator/curves/{place}", 2, None, low=0, high=1) for place in places)
-    _require(
-        all(np.all(np.diff(x) > 0) and y.min() > 0 and y.max() < 1 for x, y in curves), "an isotonic curve"
-    )
+    _require(all(np.all(np.diff(x) > 0) and y.min() > 0 and y.max() < 1 for x, y in curves), "an isotonic curve")
     return Calibrator(
         method,
         arrays.take("calibrator/base_rates", count, low=1e-300, high=1.000001),
@@ -234,8 +219,7 @@ def _spread(entry: dict[str, Any], scorer: Scorer | None, arrays: _Arrays) -> Sp
     if scorer is None or scorer.output is not None or len(scorer.coefficients) > 1:
         raise damaged("only a model with one linear score has a covariance")
     df, deviation = (
-        None if entry[name] is None else _number(entry[name], name, 0, 1e150)
-        for name in ("df", "residual_sd")
+        None if entry[name] is None else _number(entry[name], name, 0, 1e150) for name in ("df", "residual_sd")
     )
     _require(df != 0, "df")
     return Spread(arrays.take("spread/root", scorer.design.width, scorer.design.width), df, deviation)

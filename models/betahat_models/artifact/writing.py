@@ -18,9 +18,7 @@ def dump(state: ModelState) -> bytes:
         "held_out/repaired": held.repaired,
     }
     model: dict[str, Any] = {
-        "outcome": {
-            name: getattr(outcome, name) for name in ("name", "family", "loss", "classes", "positive", "soft")
-        },
+        "outcome": {name: getattr(outcome, name) for name in ("name", "family", "loss", "classes", "positive", "soft")},
         "threshold": state.threshold,
         "held_out": {"source": held.source, "row_count": held.row_count},
         "scorer": None if state.scorer is None else _scorer(state.scorer, arrays),
@@ -33,10 +31,7 @@ def dump(state: ModelState) -> bytes:
             "slope": calibrator.slope,
             "floor": calibrator.floor,
         }
-        arrays |= {
-            f"calibrator/{name}": getattr(calibrator, name)
-            for name in ("base_rates", "offsets", "prevalence")
-        }
+        arrays |= {f"calibrator/{name}": getattr(calibrator, name) for name in ("base_rates", "offsets", "prevalence")}
         arrays |= {f"calibrator/curves/{place}": curve for place, curve in enumerate(calibrator.curves)}
     if spread is not None:
         model["spread"] = {"df": spread.df, "residual_sd": spread.residual_sd}

@@ -58,9 +58,7 @@ class Bins:
         of_row = np.column_stack(places) + np.cumsum([0, *sizes[:-1]])
 
         def total(values: Any, by: Floats) -> Floats:
-            return np.bincount(
-                of_row.ravel(), np.broadcast_to(values * by[:, None], p.shape).ravel(), sum(sizes)
-            )
+            return np.bincount(of_row.ravel(), np.broadcast_to(values * by[:, None], p.shape).ravel(), sum(sizes))
 
         spread, count = sample.variance_weights, total(1.0, weights)
         return Bins(

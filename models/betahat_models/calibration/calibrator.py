@@ -44,9 +44,7 @@ class Calibrator:
         logs = np.where(np.isinf(logs), self.floor, logs)
         if self.curves:
             columns = np.exp(logs[:, -len(self.curves) :]).T
-            shares = np.column_stack(
-                [np.interp(p, *curve) for p, curve in zip(columns, self.curves, strict=True)]
-            )
+            shares = np.column_stack([np.interp(p, *curve) for p, curve in zip(columns, self.curves, strict=True)])
             logs = np.log(np.hstack([1 - shares, shares]) if len(self.curves) == 1 else shares)
         else:
             logs = self.slope * logs + (0.0 if self.offsets is None else self.offsets)
@@ -81,18 +79,11 @@ def prevalence_of(given: Any, outcome: Outcome) -> Floats | None:
         return None
     if isinstance(given, int | float) and outcome.positive is not None:
         return np.insert([1.0 - given], outcome.positive, given)
-    numbers = not isinstance(given, int | float) and all(
-        isinstance(share, float | np.floating) for share in given
-    )
-    if (
-        not numbers
-        or len(given) != len(outcome.classes)
-        or not min(given) > 0
-        or not abs(sum(given) - 1) <= 0.02
-    ):
+    numbers = not isinstance(given, int | float) and all(isinstance(share, float | np.floating) for share in given)
+    if not numbers or len(given) != len(outcome.classes) or not min(given) > 0 or not abs(sum(given) - 1) <= 0.02:
         detail = f"prevalence must be a share above 0 for each of {listed(outcome.classes)}, summing to 1"
         raise OptionError("invalid_option", detail)
-    return np.array(given) / sum(given)
+    return np.array([share / sum(given) for share in given])
 
 
 def fit_calibrator(
@@ -104,9 +95,7 @@ def fit_calibrator(
     """With no method to refit them, probabilities keep the `trained_rates` of the model that gave them."""
     rates = sample.base_rates if trained_rates is None or method != "none" else trained_rates
     # Half a row keeps the correction for prevalence finite where a class is absent.
-    calibrator = Calibrator(
-        method, np.where(rates > 0, rates, 0.5 / sample.draws.sum()), prevalence=prevalence
-    )
+    calibrator = Calibrator(method, np.where(rates > 0, rates, 0.5 / sample.draws.sum()), prevalence=prevalence)
     logs = sample.log_probabilities
     if np.isinf(logs).any():
         # A 0 from a forest, or from rounding, means "below the smallest that it can say".

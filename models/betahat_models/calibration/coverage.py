@@ -43,9 +43,7 @@ def coverage_report(
     checked = []
     for nominal in sorted({*_LEVELS, asked or 0.95}):
         observed = min(float(np.average(levels < nominal - 1e-12, weights=weights)), 1.0)
-        checked.append(
-            {"nominal": nominal, "observed": observed, "observed_interval": wilson(observed, rows)}
-        )
+        checked.append({"nominal": nominal, "observed": observed, "observed_interval": wilson(observed, rows)})
     main = next(entry for entry in checked if entry["nominal"] == (asked or 0.95))
     sentence, failed = _verdict(main, source)
     report = {"kind": "interval_coverage", "source": source, "row_count": len(levels), "method": method}

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat_models.arrays import Floats
 from betahat_models.calibration.binned import Bins, Events
 from betahat_models.calibration.noise import noise_test
 from betahat_models.calibration.sample import Sample
@@ -18,6 +19,8 @@ from betahat_models.features.outcome import class_place
 from betahat_models.metrics import ratio
 from betahat_models.options.base import conflict
 from betahat_models.options.scoring import BinningOptions, Kind
+
+_HISTOGRAM_BINS = 50
 
 HEADLINE = ("ece", "ece_interval", "kind", "source", "row_count", "method")
 """The fields that go beside every probability."""
@@ -44,9 +47,7 @@ def calibration_report(
     scored: Kind = "positive_class" if len(sample.classes) == 2 else "classwise"
     brier_bins = bins
     if kind != scored:
-        brier_bins = Bins.of(
-            sample, Events.of(sample, scored, sample.positive), options.bins, options.binning
-        )
+        brier_bins = Bins.of(sample, Events.of(sample, scored, sample.positive), options.bins, options.binning)
     report = {
         "ece": bins.ece,
         "ece_interval": bins.ece_interval(sample.effective_rows),
@@ -72,6 +73,7 @@ def calibration_report(
             for place, event in enumerate(bins.event)
         ],
         "curve": curve,
+        "histogram": _histogram(sample, events),
     }
     report["verdict"] = verdict(report, sample.effective_rows)
     if is_miscalibrated(report):
@@ -85,10 +87,14 @@ def _kind(sample: Sample, options: BinningOptions) -> tuple[Kind, int | None]:
         positive = class_place(sample.classes, options.positive_class, "positive_class")
     kind = options.kind or ("top_label" if positive is None else "positive_class")
     if kind == "positive_class" and positive is None:
-        raise conflict(
-            f"kind=positive_class needs positive_class to name one of the {len(sample.classes)} classes"
-        )
+        raise conflict(f"kind=positive_class needs positive_class to name one of the {len(sample.classes)} classes")
     return kind, positive
+
+
+def _histogram(sample: Sample, events: Events) -> Floats:
+    """Finer than the bins, and of equal width whatever they are."""
+    places = np.minimum((events.confidence * _HISTOGRAM_BINS).astype(int), _HISTOGRAM_BINS - 1)
+    return np.bincount(places.ravel(), np.repeat(sample.weights, places.shape[1]), _HISTOGRAM_BINS)
 
 
 def _regressions(sample: Sample, events: Events, notices: list[Notice]) -> dict[str, float]:

@@ -25,9 +25,7 @@ class Sample:
     """How many independent outcomes each row stands for."""
 
     @staticmethod
-    def of(
-        classes: tuple[Cell, ...], positive: int | None, logits: Floats, y: Floats, weights: Floats
-    ) -> "Sample":
+    def of(classes: tuple[Cell, ...], positive: int | None, logits: Floats, y: Floats, weights: Floats) -> "Sample":
         logs = log_softmax(logits)
         return Sample(classes, positive, np.exp(logs), logs, y, weights, draws_of(weights))
 
@@ -54,7 +52,7 @@ class Sample:
     @property
     def variance_weights(self) -> Floats:
         """What each row's variance is multiplied by in that of a weighted sum."""
-        return self.weights**2 / self.draws
+        return np.asarray(self.weights**2 / self.draws)
 
     @property
     def effective_rows(self) -> float:

@@ -66,9 +66,7 @@ class _Problem:
         return np.asarray(self.data.reduce(block_sum)[np.ix_(self.free, self.free)])
 
 
-def fit_scaling(
-    logits: Floats, y: Floats, weights: Floats, rows: float, slope: bool, offsets: bool
-) -> Scaling:
+def fit_scaling(logits: Floats, y: Floats, weights: Floats, rows: float, slope: bool, offsets: bool) -> Scaling:
     """`logits` (n, k) are relative to a last class. `y` is (n, k + 1), or (n, 1) where k is 1."""
     count, shares = logits.shape[1], weights / weights.sum()
     family = Logistic() if count == 1 else Referenced(Softmax(), count)
@@ -83,9 +81,7 @@ def fit_scaling(
     if root is None or not np.diag(root).min() > 1e-100:
         return Scaling(float(whole[0]), whole[1:], False, errors)
     inverse = np.linalg.inv(root)
-    step = problem.whole(inverse @ inverse.T @ problem.at(solution.theta).gradient) - problem.whole(
-        0 * solution.theta
-    )
+    step = problem.whole(inverse @ inverse.T @ problem.at(solution.theta).gradient) - problem.whole(0 * solution.theta)
     errors[problem.free] = np.linalg.norm(inverse, axis=1) / np.sqrt(rows)
     # As for any logistic model, a next step that still moves a score far means that there is no maximum.
     return Scaling(float(whole[0]), whole[1:], bool(np.abs(step[0] * logits + step[1:]).max() < 0.5), errors)

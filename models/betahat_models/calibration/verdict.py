@@ -43,9 +43,7 @@ def verdict(report: dict[str, Any], effective_rows: float) -> str:
 def _fault(report: dict[str, Any]) -> tuple[str, str]:
     """The plainest description of the error, and the repair that suits it."""
     filled = [entry for entry in report["bins"] if entry["count"]]
-    lean = sum(e["count"] * (e["predicted"] - e["observed"]) for e in filled) / sum(
-        e["count"] for e in filled
-    )
+    lean = sum(e["count"] * (e["predicted"] - e["observed"]) for e in filled) / sum(e["count"] for e in filled)
     scaling = "platt" if len(report["classes"]) == 2 else "temperature"
     if abs(lean) >= 0.7 * report["ece"]:
         if report["kind"] == "top_label":

@@ -40,9 +40,7 @@ def estimate_classifier(frame: Frame) -> Estimate:
     objective = replace(likelihood, family=spec.family)
     if spec.outcome.family == "softmax":
         given = spec.options.reference_class
-        reference = (
-            spec.scores - 1 if given is None else class_place(spec.outcome.classes, given, "reference_class")
-        )
+        reference = spec.scores - 1 if given is None else class_place(spec.outcome.classes, given, "reference_class")
         likelihood = frame.objective(Referenced(Softmax(), reference), Linear(spec.scores - 1, width))
         objective = replace(likelihood, family=Referenced(spec.family, reference))
     if spec.options.firth:
@@ -83,9 +81,7 @@ def _with_wald(estimate: Estimate, frame: Frame, objective: Objective) -> Estima
     if estimate.reference is not None:
         errors = np.insert(errors, estimate.reference, np.nan, axis=0)
     spread = Spread(roots[0]) if frame.spec.scores == 1 else None
-    return estimate.with_inference(
-        Inference.wald(estimate.scorer.coefficients, errors, None, covariance), spread
-    )
+    return estimate.with_inference(Inference.wald(estimate.scorer.coefficients, errors, None, covariance), spread)
 
 
 def _firth(frame: Frame, likelihood: Objective) -> Estimate:
@@ -96,9 +92,7 @@ def _firth(frame: Frame, likelihood: Objective) -> Estimate:
     constant = (np.linalg.slogdet(contrasts)[1] - width / 2 * np.log(total)) / total
     stated = replace(solution, history=tuple(value + constant for value in solution.history))
     extras = {"penalized_log_likelihood": -total * stated.history[-1]}
-    estimate = _with_wald(
-        replace(_estimate(frame, stated, None), firth=True, extras=extras), frame, likelihood
-    )
+    estimate = _with_wald(replace(_estimate(frame, stated, None), firth=True, extras=extras), frame, likelihood)
     if estimate.inference is None or estimate.inference.covariance != "model":
         return estimate
     root, augmented = (
@@ -159,14 +153,10 @@ def _one_versus_rest(frame: Frame) -> Estimate:
         for label, part in zip(spec.outcome.classes, parts, strict=True)
         for notice in part.notices
     )
-    estimate = replace(
-        _estimate(frame, solution, None), firth=any(part.firth for part in parts), notices=notices
-    )
+    estimate = replace(_estimate(frame, solution, None), firth=any(part.firth for part in parts), notices=notices)
     tables = [part.inference for part in parts if part.inference is not None]
     if len(tables) < len(parts):
         return estimate
     shared = [name for name in tables[0].columns if all(name in table.columns for table in tables)]
     columns = {name: np.vstack([table.columns[name] for table in tables]) for name in shared}
-    return estimate.with_inference(
-        Inference(columns, tables[0].covariance, max(t.test for t in tables)), None
-    )
+    return estimate.with_inference(Inference(columns, tables[0].covariance, max(t.test for t in tables)), None)

@@ -35,9 +35,9 @@ def identify(frame: Frame) -> Identified:
 
     squares, width = squares_on(frame), frame.design.width
     everything = np.ones(width, dtype=bool)
-    if width <= frame.row_count:
-        if not width or safe_cholesky(squares.hessian(np.zeros(width)), _WELL_CONDITIONED) is not None:
-            return Identified(frame, squares, everything)
+    tall = width <= frame.row_count
+    if not width or (tall and safe_cholesky(squares.hessian(np.zeros(width)), _WELL_CONDITIONED) is not None):
+        return Identified(frame, squares, everything)
     whole = triangle(squares)[:, :width]
     kept = _independent(whole, np.hypot(1, frame.centre / frame.scale), frame.row_count)
     reduced = frame if kept.all() else frame.keeping(kept)

@@ -1,6 +1,7 @@
 """Learning a design's medians, knots and level shares, and listing the terms that they allow."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -23,9 +24,7 @@ def draft_design(rows: Dataset[Rows], spec: Spec, penalised: bool) -> Design:
     """
     schema, intercept = spec.schema, spec.options.intercept
     wanted = [
-        place
-        for place, feature in enumerate(schema.numbers)
-        if spec.final or feature.has_gaps or place in spec.splines
+        place for place, feature in enumerate(schema.numbers) if spec.final or feature.has_gaps or place in spec.splines
     ]
     fill, knots = np.zeros(len(schema.numbers)), {}
     for place, values, weights in _known_values(rows, wanted):
@@ -37,15 +36,11 @@ def draft_design(rows: Dataset[Rows], spec: Spec, penalised: bool) -> Design:
     for place, feature in enumerate(schema.numbers):
         parts += [(place, VALUE)] + [(place, GAP)] * feature.has_gaps
         splines = range(len(knots[place]) + 2 if place in knots else 0)
-        parts += [
-            (place, FIRST_SPLINE + index) for index in (splines if penalised else splines[intercept:-1])
-        ]
+        parts += [(place, FIRST_SPLINE + index) for index in (splines if penalised else splines[intercept:-1])]
     shares = _level_shares(rows, [len(feature.level_names) for feature in schema.texts])
     for text, level_shares in enumerate(shares):
         skipped = not penalised and (intercept or text > 0)
-        parts += [
-            (len(schema.numbers) + text, int(level)) for level in np.flatnonzero(level_shares)[skipped:]
-        ]
+        parts += [(len(schema.numbers) + text, int(level)) for level in np.flatnonzero(level_shares)[skipped:]]
     listed = np.array(parts, dtype=np.int64).reshape(-1, 2)
     return Design(schema, intercept, listed, fill, knots, shares, np.zeros(intercept + len(parts)))
 
@@ -57,13 +52,17 @@ def _known_values(rows: Dataset[Rows], places: Sequence[int]) -> Iterator[tuple[
     weights = gather(rows, lambda block: block.weights)
     for start in range(0, len(places), _COLUMNS_A_PASS):
         some = list(places[start : start + _COLUMNS_A_PASS])
-        columns = gather(rows, lambda block, some=some: block.features.numbers.take(some, axis=1))  # type: ignore[misc]
+        columns = gather(rows, partial(_numbers_at, some))
         for place, values in zip(some, np.ascontiguousarray(columns.T), strict=True):
             known = (weights > 0) & ~np.isnan(values)
             if known.all():
                 yield place, values, weights
             elif known.any():
                 yield place, values[known], weights[known]
+
+
+def _numbers_at(places: list[int], rows: Rows) -> Floats:
+    return rows.features.numbers.take(places, axis=1)
 
 
 def _level_shares(rows: Dataset[Rows], counts: list[int]) -> tuple[Floats, ...]:

@@ -58,17 +58,13 @@ class Frame:
         return self.whitener is not None or bool(np.any(np.abs(self.centre) > _FAR_FROM_ZERO * self.scale))
 
     def _block(self, rows: Rows) -> Block:
-        terms = replace(
-            self.design.encode(rows.features, self._complete), centre=self.centre, scale=self.scale
-        )
+        terms = replace(self.design.encode(rows.features, self._complete), centre=self.centre, scale=self.scale)
         if self.whitener is not None:
             terms = Terms(solve_triangular(self.whitener, terms.to_array().T, trans="T").T)
         elif self._written_out:
             terms = terms.explicit()
         y = self.spec.outcome.fitted_scale(rows.y)
-        return Block(
-            terms, y if self.spec.outcome.classes else (y - self.y_centre) / self.y_scale, rows.weights
-        )
+        return Block(terms, y if self.spec.outcome.classes else (y - self.y_centre) / self.y_scale, rows.weights)
 
     @property
     def penalty_weights(self) -> Floats:
@@ -123,9 +119,7 @@ def learn_frame(rows: Dataset[Rows], spec: Spec, penalised: bool) -> Frame:
     keep = ~constant if design.intercept else scale > 0
     if design.intercept:
         centre[0], scale[0], units[0], keep[0] = 0.0, 1.0, 0.0, True
-    frame = Frame(
-        spec, rows, int(row_count), float(total), replace(design, means=means), centre, scale, units
-    )
+    frame = Frame(spec, rows, int(row_count), float(total), replace(design, means=means), centre, scale, units)
     frame = frame if keep.all() else frame.keeping(keep)
     return frame if spec.outcome.classes else _with_target_scale(frame)
 
@@ -133,9 +127,7 @@ def learn_frame(rows: Dataset[Rows], spec: Spec, penalised: bool) -> Frame:
 def _moments(rows: Dataset[Rows], design: Design, total: float) -> tuple[Floats, Floats]:
     """The weighted mean and variance of each term, in two passes so that nothing cancels."""
     complete = not any(feature.has_gaps for feature in design.schema.numbers)
-    encoded = rows.map(
-        lambda block: (design.encode(block.features, complete), block.weights[:, None] / total)
-    )
+    encoded = rows.map(lambda block: (design.encode(block.features, complete), block.weights[:, None] / total))
     rough = encoded.reduce(lambda block: block[0].transposed_times(block[1]))[0]
     if design.has_sparse_levels:
         rough[design.intercept :][design.is_level] = 0.0

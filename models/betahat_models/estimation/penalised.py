@@ -20,9 +20,7 @@ class PenalisedPath:
         self.frame = frame
         self._predictor: Linear | Network = Linear(spec.scores, frame.design.width)
         if options.hidden_units:
-            self._predictor = Network(
-                spec.scores, frame.design.width, options.hidden_units, options.activation
-            )
+            self._predictor = Network(spec.scores, frame.design.width, options.hidden_units, options.activation)
         self._unpenalised = frame.objective(spec.family, self._predictor)
         self._weights = self._predictor.spread(frame.penalty_weights)
         self._solved: dict[float, Floats] = {}
@@ -49,18 +47,14 @@ class PenalisedPath:
         unit, ranges = self._objective(1.0), []
         if unit.l2.any():
             balance = frame.spec.family.steepest / unit.l2[penalised]
-            weakest = max(balance.min(), 1e-12 * balance.max()) * (
-                1e-7 if frame.spec.outcome.classes else 1e-10
-            )
+            weakest = max(balance.min(), 1e-12 * balance.max()) * (1e-7 if frame.spec.outcome.classes else 1e-10)
             ranges.append((100 * balance.max() * max(1, frame.design.width / frame.row_count), weakest))
         if unit.l1 is not None:
             pull = np.abs(unit.at(np.zeros_like(unit.l2)).gradient[penalised]).max() + 1e-12
             # The factor 2 leaves room for folds in which a term pulls harder than in this one.
             entering = pull / unit.l1[penalised]
             wide = frame.design.width > frame.row_count
-            ranges.append(
-                (2 * entering.max(), max(entering.min(), 1e-6 * entering.max()) * (1e-3 if wide else 1e-6))
-            )
+            ranges.append((2 * entering.max(), max(entering.min(), 1e-6 * entering.max()) * (1e-3 if wide else 1e-6)))
         return float(min(high for high, _ in ranges)), float(min(low for _, low in ranges))
 
     def estimate(self, penalty: float, accuracy: Accuracy, start: Floats | None = None) -> Estimate:

@@ -54,9 +54,7 @@ class _Profile:
         if not np.isfinite(self._firth.at(start).value):
             if abs(distance - nearest) < 1e-3:
                 return np.nan, np.nan
-            return (
-                self.at(distance) if np.isfinite(self.at((nearest + distance) / 2)[0]) else (np.nan, np.nan)
-            )
+            return self.at(distance) if np.isfinite(self.at((nearest + distance) / 2)[0]) else (np.nan, np.nan)
         inside = plain_newton(_Slice(self._firth, start, self._basis), np.zeros(self._basis.shape[1]), TIGHT)
         point = self._firth.at(start + self._basis @ inside.theta)
         self._visited[distance] = point.theta

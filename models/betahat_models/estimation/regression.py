@@ -46,9 +46,7 @@ def estimate_regression(identified: Identified, solver: str) -> Estimate:
             root = sandwich_root(objective, solution.theta, bread, leverage=covariance == "hc3")
 
     extras = {} if median else {"deviance": squared_error}
-    estimate = Estimate(
-        Scorer(frame.design, coefficients), solution, 0.0, frame.dropped, width, extras=extras
-    )
+    estimate = Estimate(Scorer(frame.design, coefficients), solution, 0.0, frame.dropped, width, extras=extras)
     if root is None or not np.isfinite(root).all():
         return estimate.with_notice(Notice("no_standard_errors", f"there are no standard errors: {reason}"))
     spread = Spread(frame.unscaled(root.T).T * frame.y_scale, df, deviation)

@@ -63,13 +63,11 @@ def separating_features(frame: Frame, targets: Dataset[Block], direction: Floats
         terms = block.terms.to_array()
         terms = terms if frame.whitener is None else terms @ frame.whitener
         sides = [(block.weights > 0) & side for y in block.y.T for side in (y > 0, y < 1)]
-        return np.array(
-            [[values[side].min(axis=0, initial=np.inf) for values in (terms, -terms)] for side in sides]
-        )
+        return np.array([[values[side].min(axis=0, initial=np.inf) for values in (terms, -terms)] for side in sides])
 
-    ranges = targets.reduce(block_ranges, np.minimum).reshape(-1, 2, 2, design.width)
+    ranges: Floats = targets.reduce(block_ranges, lambda a, b: np.minimum(a, b)).reshape(-1, 2, 2, design.width)
     apart = (ranges[:, 0, 0] + ranges[:, 1, 1] > -1e-9) | (ranges[:, 1, 0] + ranges[:, 0, 1] > -1e-9)
     sizes = np.abs(frame.unscaled(direction.reshape(-1, design.width)) * frame.scale).max(axis=0)
-    alone, sizes = apart.any(axis=0)[design.intercept :], sizes[design.intercept :]
+    alone, sizes = np.asarray(apart.any(axis=0))[design.intercept :], sizes[design.intercept :]
     chosen = alone if alone.any() else sizes > 0.01 * sizes.max(initial=0)
     return list(dict.fromkeys(design.owners[term] for term in np.argsort(-sizes) if chosen[term]))

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
-from betahat_models.estimation.intervals import Inference, Spread
 from betahat_models.errors import Notice
+from betahat_models.estimation.intervals import Inference, Spread
 from betahat_models.features.outcome import Outcome
 from betahat_models.features.schema import Schema
 from betahat_models.objective import families

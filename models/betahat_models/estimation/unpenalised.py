@@ -23,27 +23,16 @@ def estimate_unpenalised(rows: Dataset[Rows], spec: Spec) -> Estimate:
         detail = f"a fit with penalty=0 would have {size:,} coefficients, and the limit is {MAX_SYSTEM:,}"
         raise LimitError("limit_exceeded", f"{detail}; use a penalty, or fewer features")
     solver = spec.options.solver
-    if (
-        solver == "auto"
-        and spec.outcome.loss in ("squared", "squared_log")
-        and frame.design.width > frame.row_count
-    ):
+    if solver == "auto" and spec.outcome.loss in ("squared", "squared_log") and frame.design.width > frame.row_count:
         solver = "dual"
     identified = identify(frame)
     if spec.outcome.classes:
         estimate = estimate_classifier(identified.frame)
     else:
         estimate = estimate_regression(identified, solver)
-    if (
-        identified.triangle is None
-        or solver not in ("dual", "gradient_descent")
-        or estimate.firth
-        or estimate.penalty
-    ):
+    if identified.triangle is None or solver not in ("dual", "gradient_descent") or estimate.firth or estimate.penalty:
         return estimate
-    parameters = least_norm(
-        frame, identified, estimate.solution.theta.reshape(-1, identified.frame.design.width)
-    )
+    parameters = least_norm(frame, identified, estimate.solution.theta.reshape(-1, identified.frame.design.width))
     coefficients = frame.coefficients(parameters)
     if estimate.reference is not None:
         coefficients = np.insert(coefficients, estimate.reference, 0.0, axis=0)

@@ -38,9 +38,7 @@ def column_for(table: Table, given: Any, option: str) -> Column:
 def check_length(table: Table, length: int, name: str) -> None:
     if length != table.row_count:
         detail = f"{name} has {counted(length, 'value')} for {counted(table.row_count, 'row')}"
-        fault = table.error(
-            "", name, [min(length, table.row_count)], lambda _: "only one of them has this row"
-        )
+        fault = table.error("", name, [min(length, table.row_count)], lambda _: "only one of them has this row")
         raise DataError("shape_mismatch", f"{detail}: row {fault.faults[0].row} is in only one", fault.faults)
 
 

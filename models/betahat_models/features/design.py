@@ -82,9 +82,7 @@ class Design:
         numbers = self._encode_numbers(features.numbers, complete)
         if not self.is_level.any():
             return Terms(numbers, None, self.intercept)
-        places = np.column_stack(
-            [lookup[codes] for lookup, codes in zip(self._places, features.codes.T, strict=True)]
-        )
+        places = np.column_stack([lookup[codes] for lookup, codes in zip(self._places, features.codes.T, strict=True)])
         rows, texts = np.nonzero(places >= 0)
         shape = (len(numbers), int(self.is_level.sum()))
         if self.has_sparse_levels:
@@ -113,7 +111,7 @@ class Design:
         return matrix
 
     def _unseen(self, features: Features) -> list[tuple[Integers, Integers]]:
-        found = []
+        found: list[tuple[Integers, Integers]] = []
         for text, (seen, codes) in enumerate(zip(self._seen, features.codes.T, strict=True)):
             if len(rows := np.flatnonzero(~seen[codes])):
                 own = self.parts[:, 0] == len(self.schema.numbers) + text
@@ -140,7 +138,7 @@ class Design:
         if self.is_plain:
             return filled
         features, parts = self.parts[~self.is_level].T
-        terms = filled.take(features, axis=1)
+        terms: Floats = filled.take(features, axis=1)
         terms[:, parts == GAP] = 0.0 if gaps is None else gaps[:, features[parts == GAP]]
         for feature, knots in self.knots.items():
             values = filled[:, feature].clip(knots[0], knots[-1])

@@ -19,9 +19,7 @@ _NARROWEST = 1e-100
 _FEW_SPELLINGS = 12
 
 
-def infer_schema(
-    table: Table, options: FitOptions, used: Mask, limits: Limits
-) -> tuple[Schema, list[Notice]]:
+def infer_schema(table: Table, options: FitOptions, used: Mask, limits: Limits) -> tuple[Schema, list[Notice]]:
     """`used` marks the rows that the fit will see."""
     as_text, as_numbers, asked_for = (
         {position_of(table, name, option) for name in getattr(options, option) or ()}
@@ -57,9 +55,7 @@ def infer_schema(
     if not features and not options.intercept:
         raise DataError("no_features", "with no features and intercept=false there is nothing to fit")
     if not features and options.features != []:
-        detail = (
-            "no column is left to predict from; give features=[] in JSON for a model of the intercept alone"
-        )
+        detail = "no column is left to predict from; give features=[] in JSON for a model of the intercept alone"
         raise DataError("no_features", "; ".join([detail, *(notice.message for notice in notices)]))
     width = 0 if table.named else len(table.names)
     return Schema(tuple(features), options.missing, options.unseen, width), notices
@@ -77,9 +73,7 @@ def _feature_positions(table: Table, options: FitOptions) -> list[int]:
     positions = list(dict.fromkeys(position_of(table, name, "features") for name in options.features))
     for position in positions:
         if roles.get(position) == "target":
-            raise conflict(
-                f"{quote(table.names[position])} is the target, so it cannot be among the features"
-            )
+            raise conflict(f"{quote(table.names[position])} is the target, so it cannot be among the features")
     return [position for position in positions if position not in excluded]
 
 
@@ -94,9 +88,7 @@ def _ranges(values: Floats) -> Floats:
 
 def _number_feature(name: str, kind: FeatureType, low: float, high: float, gaps: float) -> Feature:
     if max(abs(low), abs(high)) < _NARROWEST and (low or high):
-        raise DataError(
-            "invalid_value", f"column {quote(name)} holds only values below {_NARROWEST:g}; rescale it"
-        )
+        raise DataError("invalid_value", f"column {quote(name)} holds only values below {_NARROWEST:g}; rescale it")
     return Feature(name, kind, bool(gaps), float(low), float(high))
 
 
@@ -107,9 +99,7 @@ def _guess_type(table: Table, column: Column, notices: list[Notice]) -> FeatureT
     if not len(numbers.unread):
         if not column.looks_like_codes():
             return "number"
-        message = (
-            f"column {quote(name)} has leading zeros, and was read as text; numeric={name} reads numbers"
-        )
+        message = f"column {quote(name)} has leading zeros, and was read as text; numeric={name} reads numbers"
         notices.append(Notice("type_guessed", message, name))
         return "text"
     if not len(column.truths().unread):
@@ -145,21 +135,19 @@ def _has_strays(column: Column, reading: Reading, read: int) -> bool:
 def _is_identifier(column: Column, used: Mask) -> bool:
     codes = column.distinct.codes[used]
     codes = codes[codes >= 0]
-    return len(codes) >= max(4, used.sum() / 2) and np.count_nonzero(np.bincount(codes)) >= 0.95 * len(codes)
+    return bool(len(codes) >= max(4, used.sum() / 2) and np.count_nonzero(np.bincount(codes)) >= 0.95 * len(codes))
 
 
 def _text_feature(column: Column, used: Mask, limits: Limits, notices: list[Notice]) -> Feature:
     name, cells = column.name, column.distinct.cells
     gaps, *counts = np.bincount(column.distinct.codes[used] + 1, minlength=len(cells) + 1).tolist()
     what = "column " + quote(name).replace("{}", "{ }") + " has {} levels"
-    limits.check("max_levels", np.count_nonzero(counts), what, "merge rare levels, or exclude the column")
+    limits.check("max_levels", int(np.count_nonzero(counts)), what, "merge rare levels, or exclude the column")
     spellings: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     for text, count in zip(level_names(cells), counts, strict=True):
         if count:
             spellings[fold(text)][text] += count
-    totals = {
-        min(ways, key=lambda text: (-ways[text], text)): sum(ways.values()) for ways in spellings.values()
-    }
+    totals = {min(ways, key=lambda text: (-ways[text], text)): sum(ways.values()) for ways in spellings.values()}
     if merged := [sorted(ways) for ways in spellings.values() if len(ways) > 1]:
         message = (
             f"column {quote(name)}: spellings that differ only in case or form were merged, such as "

@@ -79,9 +79,7 @@ def one_hot(table: Table, column: Column, classes: Sequence[Cell]) -> Floats:
     if unknown:
         message = f"is not one of the classes {listed(classes)}"
         rows = np.flatnonzero(np.isin(codes, unknown))
-        raise table.error(
-            "unknown_label", column.name, rows, lambda row: f"{quote(column.cell(row))} {message}"
-        )
+        raise table.error("unknown_label", column.name, rows, lambda row: f"{quote(column.cell(row))} {message}")
     choices = np.vstack([np.eye(len(classes)), np.full(len(classes), np.nan)])
     return np.asarray(choices[np.array([*places, -1], dtype=int)[codes]])
 
@@ -100,9 +98,7 @@ def match_class(classes: Sequence[Cell], label: Cell) -> int | None:
 def class_place(classes: Sequence[Cell], label: Cell, option: str) -> int:
     place = match_class(classes, label)
     if place is None:
-        raise OptionError(
-            "invalid_option", f"{option} is {quote(label)}, but the classes are {listed(classes)}"
-        )
+        raise OptionError("invalid_option", f"{option} is {quote(label)}, but the classes are {listed(classes)}")
     return place
 
 
@@ -120,9 +116,7 @@ def find_truth(table: Table, y: Any, target: str | None, trained_on: str | None 
     if isinstance(y, str | bytes | dict) or not hasattr(y, "__len__") or getattr(y, "ndim", 1) == 0:
         raise DataError("shape_mismatch", "y must be a list, with a value for each row")
     check_length(table, len(y), "y")
-    if getattr(y, "ndim", 1) == 1 and not (
-        isinstance(y, list | tuple) and y and isinstance(y[0], list | tuple)
-    ):
+    if getattr(y, "ndim", 1) == 1 and not (isinstance(y, list | tuple) and y and isinstance(y[0], list | tuple)):
         return column_for(table, y, "y")
     rows = Table.of(y)
     if len(rows.names) == 1:
@@ -146,14 +140,10 @@ def simplex_rows(table: Table, rows: Floats, name: str, gaps: bool = False) -> F
     """Rows of probabilities, checked, and scaled to sum to exactly 1."""
     inside = ((rows >= 0) & (rows <= 1)) | (np.isnan(rows) & gaps)
     if len(wrong := np.flatnonzero(~inside.all(axis=1))):
-        raise table.error(
-            "invalid_probability", name, wrong, lambda r: _not_probability(rows[r][~inside[r]][0])
-        )
+        raise table.error("invalid_probability", name, wrong, lambda r: _not_probability(rows[r][~inside[r]][0]))
     sums = rows.sum(axis=1)
     if len(wrong := np.flatnonzero(np.abs(sums - 1) > min(_ROUNDING * rows.shape[1], 0.05) + 1e-9)):
-        raise table.error(
-            "invalid_probability", name, wrong, lambda row: f"the row sums to {sums[row]:g}, not 1"
-        )
+        raise table.error("invalid_probability", name, wrong, lambda row: f"the row sums to {sums[row]:g}, not 1")
     return np.asarray(np.where(np.abs(sums - 1)[:, None] < 1e-12, rows, rows / sums[:, None]))
 
 

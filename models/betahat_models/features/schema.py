@@ -107,8 +107,8 @@ class Schema:
                 notices += reading.notices
         low, high = self._usual
         # A gap fails both comparisons, so one look finds every column that needs a closer one.
-        for index in np.flatnonzero(~((numbers.min(axis=0) >= low) & (numbers.max(axis=0) <= high))):
-            notices += self._remark_on_numbers(table, int(index), numbers[:, index], training)
+        for index in np.flatnonzero(~((numbers.min(axis=0) >= low) & (numbers.max(axis=0) <= high))).tolist():
+            notices += self._remark_on_numbers(table, index, numbers[:, index], training)
         codes = np.empty((table.row_count, len(self.texts)), dtype=np.int32)
         for index, feature in enumerate(self.texts):
             column = table.column(places[feature.name])
@@ -124,9 +124,7 @@ class Schema:
         if table.names == self._names or (not table.named and width == wanted):
             return range(wanted)
         if not table.named and width != self.unnamed_width:
-            detail = (
-                f"each row has {counted(width, 'value')}, and the model takes {wanted}: {listed(self._names)}"
-            )
+            detail = f"each row has {counted(width, 'value')}, and the model takes {wanted}: {listed(self._names)}"
             raise DataError("shape_mismatch", detail)
         found = [table.find(name) for name in self._names]
         if lacking := [name for name, position in zip(self._names, found, strict=True) if position is None]:
@@ -135,9 +133,7 @@ class Schema:
             raise DataError("missing_feature", detail, faults)
         return [position for position in found if position is not None]
 
-    def _remark_on_numbers(
-        self, table: Table, index: int, values: Floats, training: Mask | None
-    ) -> list[Notice]:
+    def _remark_on_numbers(self, table: Table, index: int, values: Floats, training: Mask | None) -> list[Notice]:
         feature = self.numbers[index]
         if len(huge := np.flatnonzero(np.abs(values) > LARGEST)):
             raise table.error("invalid_value", feature.name, huge, lambda row: f"{values[row]} is too large")
@@ -151,9 +147,7 @@ class Schema:
             notices.append(Notice("out_of_range", message, feature.name, first_rows(far)))
         return notices
 
-    def _remark_on_gaps(
-        self, table: Table, feature: Feature, gaps: Mask, training: Mask | None
-    ) -> list[Notice]:
+    def _remark_on_gaps(self, table: Table, feature: Feature, gaps: Mask, training: Mask | None) -> list[Notice]:
         rows = np.flatnonzero(gaps if training is None else gaps & training)
         if not len(rows):
             return []
@@ -166,9 +160,7 @@ class Schema:
         message = f"column {quote(feature.name)}: {counted(len(rows), 'gap')}, {treatment}; missing=error refuses gaps"
         return [Notice("imputed", message, feature.name, first_rows(rows))]
 
-    def _remark_on_unseen(
-        self, table: Table, feature: Feature, column: Column, codes: Integers
-    ) -> list[Notice]:
+    def _remark_on_unseen(self, table: Table, feature: Feature, column: Column, codes: Integers) -> list[Notice]:
         rows = np.flatnonzero((codes == UNSEEN) & (column.distinct.codes >= 0))
         if not len(rows):
             return []

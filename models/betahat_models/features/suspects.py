@@ -11,9 +11,7 @@ from betahat_models.features.training import Training
 _SAMPLE = 2_000
 _FEWEST_ROWS = 8
 """With fewer rows, a perfect match is easily chance."""
-_ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|idx|index|key|uuid|no|nr|number|rownames?|rowid)$|^id[\W_])|[a-z]I[Dd]$"
-)
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index|key|uuid|no|nr|number|rownames?|rowid)$|^id[\W_])|[a-z]I[Dd]$")
 
 
 def suspect_features(training: Training) -> list[Notice]:
@@ -23,9 +21,7 @@ def suspect_features(training: Training) -> list[Notice]:
     notices = []
     ordered = np.sort(rows.features.numbers, axis=0)
     distinct = 1 + (np.diff(ordered, axis=0) > 0).sum(axis=0)
-    for feature, values, count in zip(
-        training.schema.numbers, rows.features.numbers.T, distinct, strict=True
-    ):
+    for feature, values, count in zip(training.schema.numbers, rows.features.numbers.T, distinct, strict=True):
         if count == len(values) and feature.type == "number" and _is_identifier(feature.name, values):
             message = (
                 f"column {quote(feature.name)} looks like an identifier or a row number, and was used as a "
@@ -57,9 +53,7 @@ def _is_identifier(name: str, values: Floats) -> bool:
     if len(values) < 4 or np.any(values != np.round(values)):
         return False
     steps = np.diff(values)
-    return bool(
-        _ID_NAME.search(name) or (len(values) >= 50 and values[0] in (0, 1) and np.all(steps == steps[0]))
-    )
+    return bool(_ID_NAME.search(name) or (len(values) >= 50 and values[0] in (0, 1) and np.all(steps == steps[0])))
 
 
 def _is_rescaled(values: Floats, y: Floats) -> bool:

@@ -57,9 +57,7 @@ def _without_weightless(column: Column, weights: Floats) -> Column:
     """A label that only rows of weight 0 have is no class, so it must not be looked up."""
     if weights.all():
         return column
-    return column_of(
-        column.name, [column.cell(row) if weight else None for row, weight in enumerate(weights)]
-    )
+    return column_of(column.name, [column.cell(row) if weight else None for row, weight in enumerate(weights)])
 
 
 def _asks_for_regression(options: FitOptions) -> bool | None:
@@ -113,25 +111,18 @@ def _is_soft(column: Column) -> bool:
     return len(numbers) == len(cells) > 2
 
 
-def label_classes(
-    table: Table, column: Column, used: Mask, limits: Limits, notices: list[Notice]
-) -> tuple[Cell, ...]:
+def label_classes(table: Table, column: Column, used: Mask, limits: Limits, notices: list[Notice]) -> tuple[Cell, ...]:
     """The sorted classes among the labels of the `used` rows."""
     cells = list(column.distinct.cells) if column.typed else as_labels(column.distinct.cells)
     counts = np.bincount(column.distinct.codes[used] + 1, minlength=len(cells) + 1)[1:]
     way_out = "if it is a quantity, use family=linear"
-    limits.check("max_classes", np.count_nonzero(counts), "the target has {} classes", way_out)
+    limits.check("max_classes", int(np.count_nonzero(counts)), "the target has {} classes", way_out)
     kinds = np.array([isinstance(cell, str) + 2 * isinstance(cell, bool) for cell in cells], dtype=int)
-    odd = (
-        np.append(kinds != np.bincount(kinds, counts, minlength=1).argmax(), False)[column.distinct.codes]
-        & used
-    )
+    odd = np.append(kinds != np.bincount(kinds, counts, minlength=1).argmax(), False)[column.distinct.codes] & used
     if odd.any():
         message = "is not of the same type as the other labels"
         rows = np.flatnonzero(odd)
-        raise table.error(
-            "invalid_value", column.name, rows, lambda row: f"{quote(column.cell(row))} {message}"
-        )
+        raise table.error("invalid_value", column.name, rows, lambda row: f"{quote(column.cell(row))} {message}")
     spellings: dict[str, dict[Cell, int]] = defaultdict(lambda: defaultdict(int))
     for cell, count in zip(cells, counts, strict=True):
         if count:
@@ -143,7 +134,7 @@ def label_classes(
 
 
 def _tidy(label: Cell) -> Cell:
-    if isinstance(label, float) and not abs(label) < 2**53 or isinstance(label, int) and abs(label) >= 2**63:
+    if (isinstance(label, float) and not abs(label) < 2**53) or (isinstance(label, int) and abs(label) >= 2**63):
         raise DataError("invalid_value", f"the label {quote(label)} is too large a number; send it as text")
     if isinstance(label, float) and label.is_integer():
         return int(label)
@@ -159,9 +150,7 @@ def named_classes(given: Sequence[Cell] | None, count: int) -> tuple[tuple[Cell,
         raise OptionError("invalid_option", "classes must be a list of labels")
     names = [_tidy(name) for name in names]
     if len(names) != count or len({fold(cell_text(name)) for name in names}) != count:
-        raise OptionError(
-            "invalid_option", f"classes must name each of the {count} columns once: {listed(names)}"
-        )
+        raise OptionError("invalid_option", f"classes must name each of the {count} columns once: {listed(names)}")
     if len({(isinstance(name, str), isinstance(name, bool)) for name in names}) > 1:
         raise OptionError("invalid_option", f"classes must all be of one type: {listed(names)}")
     order = sorted(range(count), key=names.__getitem__)

@@ -73,9 +73,7 @@ def labelled_rows(y: Floats, used: Mask, notices: list[Notice]) -> Mask:
     return np.asarray(used & ~unlabelled)
 
 
-def _without_gaps(
-    table: Table, options: FitOptions, used: Mask, limits: Limits, notices: list[Notice]
-) -> Mask:
+def _without_gaps(table: Table, options: FitOptions, used: Mask, limits: Limits, notices: list[Notice]) -> Mask:
     schema = replace(infer_schema(table, options, used, limits)[0], missing="impute")
     features = schema.conform(table, used)[0]
     gaps = np.isnan(features.numbers).any(axis=1)

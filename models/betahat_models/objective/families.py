@@ -158,7 +158,7 @@ class SoftmaxFocal(Softmax):
 
 def soft_norm(z: Floats) -> Floats:
     """sqrt(1 + ‖z‖²) of each row, (n, 1)."""
-    return np.sqrt(1 + _dot(z, z))
+    return np.asarray(np.sqrt(1 + _dot(z, z)))
 
 
 @dataclass(frozen=True)

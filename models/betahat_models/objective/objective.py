@@ -32,9 +32,9 @@ class Point:
     def violation(self) -> Floats:
         """How far each parameter is from its optimality condition: the least subgradient, in size."""
         if self.l1 is None:
-            return np.abs(self.gradient)
+            return np.asarray(np.abs(self.gradient))
         at_zero = np.maximum(np.abs(self.gradient) - self.l1, 0)
-        return np.where(self.theta == 0, at_zero, np.abs(self.gradient + self.l1 * np.sign(self.theta)))
+        return np.asarray(np.where(self.theta == 0, at_zero, np.abs(self.gradient + self.l1 * np.sign(self.theta))))
 
     @property
     def optimality(self) -> float:
@@ -135,8 +135,7 @@ class Objective:
             matrices, whole = middle(block), block.terms.explicit()
             terms = [whole.select(columns) for columns in wanted]
             return [
-                terms[a].cross(matrices.entry(a, b), terms[b]) if a == b or matrices.pairs else 0.0
-                for a, b in pairs
+                terms[a].cross(matrices.entry(a, b), terms[b]) if a == b or matrices.pairs else 0.0 for a, b in pairs
             ]
 
         edges = np.concatenate([[0], np.cumsum(wanted.sum(axis=1))])

@@ -49,9 +49,7 @@ class Terms:
         return sums if self.centre is None else (sums - total * self.centre) / self.scale
 
     def take(self, rows: Integers | Mask | slice) -> "Terms":
-        return replace(
-            self, dense=self.dense[rows], sparse=None if self.sparse is None else self.sparse[rows]
-        )
+        return replace(self, dense=self.dense[rows], sparse=None if self.sparse is None else self.sparse[rows])
 
     def explicit(self) -> "Terms":
         """The same matrix, written out. Products of two terms need this: they would cancel otherwise."""
@@ -85,9 +83,7 @@ class Terms:
     def squares(self, weights: Floats) -> Floats:
         """Sums (k, d) over the rows, of weights (n, k) times each term squared."""
         whole = self.explicit()
-        return Terms(whole.dense**2, None if whole.sparse is None else whole.sparse**2).transposed_times(
-            weights
-        )
+        return Terms(whole.dense**2, None if whole.sparse is None else whole.sparse**2).transposed_times(weights)
 
     def cross(self, weights: Floats, other: "Terms") -> Any:
         """Xᵀ·diag(weights)·Y of two explicit blocks: an array, or a sparse array where they have one."""

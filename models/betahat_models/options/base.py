@@ -3,6 +3,7 @@
 import functools
 import math
 import numbers
+import operator
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -16,10 +17,10 @@ from betahat_models.errors import OptionError, listed, quote, suggestion
 T = TypeVar("T")
 
 _BOUNDS = {
-    "ge": ("at least", lambda value, bound: value >= bound),
-    "gt": ("above", lambda value, bound: value > bound),
-    "le": ("at most", lambda value, bound: value <= bound),
-    "lt": ("below", lambda value, bound: value < bound),
+    "ge": ("at least", operator.ge),
+    "gt": ("above", operator.gt),
+    "le": ("at most", operator.le),
+    "lt": ("below", operator.lt),
 }
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
@@ -45,15 +46,11 @@ class Options:
         for name in given:
             if name not in cls.annotations():
                 raise unknown_option(name, cls.annotations())
-        plain = {
-            name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()
-        }
+        plain = {name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()}
         options = cls(**{name: value for name, value in plain.items() if value is not None})
         for declared in fields(cls):
             if plain.get(declared.name) is not None:
-                _check(
-                    declared.name, plain[declared.name], cls.annotations()[declared.name], declared.metadata
-                )
+                _check(declared.name, plain[declared.name], cls.annotations()[declared.name], declared.metadata)
         options.check()
         return options
 
@@ -78,9 +75,7 @@ def _check(name: str, value: Any, annotation: Any, metadata: Mapping[str, Any]) 
 def alternatives(annotation: Any) -> tuple[Any, ...]:
     """The members of a union, without None."""
     union = typing.get_origin(annotation) in (UnionType, typing.Union)
-    return tuple(
-        kind for kind in (typing.get_args(annotation) if union else (annotation,)) if kind is not type(None)
-    )
+    return tuple(kind for kind in (typing.get_args(annotation) if union else (annotation,)) if kind is not type(None))
 
 
 def _accepts(annotation: Any, value: Any) -> bool:

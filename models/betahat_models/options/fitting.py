@@ -29,12 +29,8 @@ class FitOptions(LabelledOptions, DecisionOptions):
     groups: str | list[Cell] | None = option(None, "A column, or a list: rows that must share a fold.")
     family: Literal["auto"] | FamilyName = option("auto", "The kind of model. `auto` goes by the target.")
     classes: list[Cell] | None = option(None, "The names of the columns of a one-hot or soft `y`.")
-    positive_class: Cell | None = option(
-        None, "The class that a logistic model scores. By default, the last."
-    )
-    reference_class: Cell | None = option(
-        None, "The zero class of unpenalised softmax. By default, the last."
-    )
+    positive_class: Cell | None = option(None, "The class that a logistic model scores. By default, the last.")
+    reference_class: Cell | None = option(None, "The zero class of unpenalised softmax. By default, the last.")
     loss: Loss | None = option(None, "By default `squared` or `cross_entropy`, as the family needs.")
     focal_gamma: float = option(2.0, "γ of the focal loss.", ge=0, le=20)
     logit_norm_tau: float = option(0.04, "τ of logit normalisation.", ge=1e-3, le=100)
@@ -55,9 +51,7 @@ class FitOptions(LabelledOptions, DecisionOptions):
     holdout: float | None = option(None, "Validate on this fraction of the rows, not on folds.", gt=0, lt=1)
     time: str | list[Cell] | None = option(None, "A column, or a list: later rows validate earlier ones.")
     seed: int = option(0, "Seeds the folds and every other random choice.", ge=0, le=2**63 - 1)
-    calibrate: Literal["none"] | Method = option(
-        "none", "A repair of the probabilities, fitted out of sample."
-    )
+    calibrate: Literal["none"] | Method = option("none", "A repair of the probabilities, fitted out of sample.")
     prevalence: float | list[float] | None = option(
         None, "The true share of the positive class, or of each class, if the sample's is not.", gt=0, lt=1
     )
@@ -87,17 +81,13 @@ class FitOptions(LabelledOptions, DecisionOptions):
         if self.folds == 0 and self.holdout is None and self.calibrate != "none":
             raise conflict("calibrate is fitted on held-out rows, and folds=0 holds none out")
         if self.time is not None and self.groups is not None:
-            raise conflict(
-                "a group's rows cannot both share a fold and be split by time; give time or groups"
-            )
+            raise conflict("a group's rows cannot both share a fold and be split by time; give time or groups")
         if self.firth and (self.strength != 0 or self.hidden_units):
             raise conflict("firth is a penalty of its own, for a model with no other and no hidden layer")
         if self.firth and self.solver not in ("auto", "newton"):
             raise conflict(f"firth needs solver=newton, not {self.solver}")
         if self.sparse and self.solver not in _L1_SOLVERS:
-            raise conflict(
-                f"solver={self.solver} cannot give the exact zeros of l1_ratio; use coordinate_descent"
-            )
+            raise conflict(f"solver={self.solver} cannot give the exact zeros of l1_ratio; use coordinate_descent")
         if self.hidden_units:
             self._check_network()
 
@@ -116,9 +106,7 @@ class FitOptions(LabelledOptions, DecisionOptions):
         if self.solver in _DIRECT_SOLVERS and loss not in ("squared", "squared_log"):
             raise conflict(f"solver={self.solver} is for least squares, not for the loss {loss}; use newton")
         if self.firth and (family not in ("logistic", "one_vs_rest") or loss != "cross_entropy"):
-            raise conflict(
-                f"firth is for logistic cross-entropy, not for a {family} model with the loss {loss}"
-            )
+            raise conflict(f"firth is for logistic cross-entropy, not for a {family} model with the loss {loss}")
         if loss == "absolute" and not self.hidden_units:
             if self.solver not in ("auto", "newton", "coordinate_descent"):
                 raise conflict(f"solver={self.solver} stalls at the corner of the absolute loss; use newton")
@@ -129,6 +117,4 @@ class FitOptions(LabelledOptions, DecisionOptions):
                 if getattr(self, name) is not None:
                     raise conflict(f"{name} is for classifiers, and this model is linear; see family")
             if self.calibrate != "none" or self.cutoff is not None:
-                raise conflict(
-                    "calibrate and threshold are for classifiers, and this model is linear; see family"
-                )
+                raise conflict("calibrate and threshold are for classifiers, and this model is linear; see family")

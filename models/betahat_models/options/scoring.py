@@ -19,9 +19,7 @@ class LabelledOptions(Options):
 
 @dataclass(frozen=True)
 class DecisionOptions(Options):
-    threshold: float | None = option(
-        None, "Predict the positive class when its probability is above this.", ge=0, le=1
-    )
+    threshold: float | None = option(None, "Predict the positive class when its probability is above this.", ge=0, le=1)
     false_positive_cost: float | None = option(None, "With false_negative_cost, sets the threshold.", gt=0)
     false_negative_cost: float | None = option(None, "With false_positive_cost, sets the threshold.", gt=0)
 

@@ -67,9 +67,7 @@ def assess(
         assessment = _assess_regression(rows, spec, estimate, scores, scored, tuned)
     if tuned is not None:
         return replace(assessment, folds=len(plan.folds.numbers))
-    message = (
-        "no rows were held out, so every figure is from the training rows and flatters the model; see folds"
-    )
+    message = "no rows were held out, so every figure is from the training rows and flatters the model; see folds"
     return replace(assessment, notices=[Notice("not_validated", message), *assessment.notices])
 
 
@@ -89,9 +87,7 @@ def _assess_classifier(
         repair.after, BinningOptions(seed=options.seed), Origin(scored.source, calibrator.method)
     )
     threshold = None if outcome.positive is None else 0.5 if options.cutoff is None else options.cutoff
-    held = HeldOut(scored.source, len(logits), scored.weights, scored.y, logits, repair.logits).sampled(
-        options.seed
-    )
+    held = HeldOut(scored.source, len(logits), scored.weights, scored.y, logits, repair.logits).sampled(options.seed)
     state = ModelState(
         outcome, estimate.scorer, held, {}, calibration, calibrator, base_rates, threshold, estimate.spread
     )
@@ -116,9 +112,7 @@ def _assess_regression(
     classical = estimate.spread is not None and estimate.spread.residual_sd is not None
     if not classical:
         several = len(np.unique(scored.folds)) > 1
-        levels = conformal_levels(
-            errors, scored.weights, scored.folds if several else np.arange(len(errors)) % 5
-        )
+        levels = conformal_levels(errors, scored.weights, scored.folds if several else np.arange(len(errors)) % 5)
     elif tuned is None:
         levels = _t_levels(estimate, outcome, rows)
     else:

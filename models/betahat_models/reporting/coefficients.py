@@ -17,16 +17,10 @@ def coefficient_table(spec: Spec, estimate: Estimate) -> list[dict[str, Any]]:
     design = scorer.design
     order = {feature.name: place for place, feature in enumerate(spec.schema.features)}
     owners = [-1] * design.intercept + [order[name] for name in design.owners]
-    terms: list[tuple[int, str, int | None]] = list(
-        zip(owners, design.names, range(design.width), strict=True)
-    )
+    terms: list[tuple[int, str, int | None]] = list(zip(owners, design.names, range(design.width), strict=True))
     terms += [(order[owner], name, None) for owner, name in estimate.dropped]
     terms.sort(key=lambda term: term[0])
-    labels = (
-        [outcome.classes[outcome.positive or 0]]
-        if outcome.family == "logistic"
-        else outcome.classes or [None]
-    )
+    labels = [outcome.classes[outcome.positive or 0]] if outcome.family == "logistic" else outcome.classes or [None]
     odds = outcome.loss == "cross_entropy" and (outcome.family != "softmax" or estimate.reference is not None)
     table = []
     for score, label in enumerate(labels):
@@ -34,11 +28,7 @@ def coefficient_table(spec: Spec, estimate: Estimate) -> list[dict[str, Any]]:
         if estimate.inference is not None and score != estimate.reference:
             columns |= {name: values[score].tolist() for name, values in estimate.inference.columns.items()}
         for _, name, place in terms:
-            known = (
-                {"estimate": 0.0}
-                if place is None
-                else {key: values[place] for key, values in columns.items()}
-            )
+            known = {"estimate": 0.0} if place is None else {key: values[place] for key, values in columns.items()}
             entry = {
                 "term": name,
                 "class": label,

@@ -31,12 +31,8 @@ def remarks(
             "and so dropped; exclude leaves such columns out"
         )
         yield Notice("collinear", message, estimate.dropped[0][0])
-    if estimate.inference is None and not any(
-        n.code in ("no_standard_errors", "collinear") for n in estimate.notices
-    ):
-        yield Notice(
-            "no_standard_errors", f"there are no standard errors or p-values: {_why_no_inference(spec)}"
-        )
+    if estimate.inference is None and not any(n.code in ("no_standard_errors", "collinear") for n in estimate.notices):
+        yield Notice("no_standard_errors", f"there are no standard errors or p-values: {_why_no_inference(spec)}")
     if spec.outcome.classes:
         yield from _few_events(rows, spec, estimate)
     if validation is not None:

@@ -57,9 +57,7 @@ def fit_report(
             "source": state.held_out.source,
             "folds": assessment.folds,
             "seed": options.seed,
-            "penalty_path": [
-                {"penalty": penalty, "loss": path[penalty]} for penalty in sorted(path, reverse=True)
-            ],
+            "penalty_path": [{"penalty": penalty, "loss": path[penalty]} for penalty in sorted(path, reverse=True)],
         },
         "metrics": {"training": assessment.training, "validation": assessment.validation},
         "calibration": headline(state),

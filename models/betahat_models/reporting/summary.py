@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
+from betahat_models.errors import counted
 from betahat_models.tables import cell_text
 
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
@@ -48,7 +49,8 @@ def _heading(title: str, report: dict[str, Any]) -> Iterator[str]:
         penalty = "Firth" if report["firth"] else _number(report["penalty"], 3)
         mixing = f", l1_ratio {report['l1_ratio']:g}" if report["l1_ratio"] else ""
         state = "converged" if fit["converged"] else "NOT CONVERGED"
-        yield f"Loss {report['loss']}, penalty {penalty}{mixing}; {fit['solver']}, {state}, iterations {fit['iterations']}"
+        steps = counted(fit["iterations"], "iteration")
+        yield f"Loss {report['loss']}, penalty {penalty}{mixing}; {fit['solver']}, {state} after {steps}"
     if (network := report["network"]) is not None:
         yield f"One hidden layer of {network['hidden_units']} {network['activation']} units"
 
@@ -72,7 +74,7 @@ def _coefficients(report: dict[str, Any]) -> Iterator[Iterator[str]]:
             row += [_number(entry["std_error"]), "NA" if p is None else f"{entry['statistic']:.3f}"]
             row += ["<2e-16" if p is not None and p < 2e-16 else _number(p, 3), stars.ljust(3)]
             row += map(_number, entry["interval"] or (None, None))
-        return row + [_number(entry["odds_ratio"], 4) if "odds_ratio" in entry else ""]
+        return [*row, _number(entry["odds_ratio"], 4) if "odds_ratio" in entry else ""]
 
     def block(label: Any, entries: list[dict[str, Any]]) -> Iterator[str]:
         yield (
@@ -113,14 +115,13 @@ def _figures(fit: dict[str, Any]) -> Iterator[str]:
         )
         if fit.get("f_df"):
             degrees = " and ".join(f"{df:.10g}" for df in fit["f_df"])
-            yield f"F-statistic: {_number(fit['f_statistic'], 4)} on {degrees} DF,  p-value: {_number(fit['f_p_value'], 4)}"
+            f, p = (_number(fit[name], 4) for name in ("f_statistic", "f_p_value"))
+            yield f"F-statistic: {f} on {degrees} DF,  p-value: {p}"
     else:
         yield f"    Null deviance: {_number(fit['null_deviance'])}{on(fit['df_null'])}"
         yield f"Residual deviance: {_number(fit['deviance'])}{on(fit['df_residual'])}"
     names = {"log_likelihood": "Log-likelihood", "aic": "AIC", "bic": "BIC"}
-    yield ",  ".join(
-        f"{label}: {_number(fit[name])}" for name, label in names.items() if fit[name] is not None
-    )
+    yield ",  ".join(f"{label}: {_number(fit[name])}" for name, label in names.items() if fit[name] is not None)
 
 
 def _metrics(report: dict[str, Any]) -> Iterator[str]:
@@ -136,12 +137,11 @@ def _metrics(report: dict[str, Any]) -> Iterator[str]:
 def _calibration(headline: dict[str, Any] | None, verdict: str) -> Iterator[str]:
     if headline is not None:
         lower, upper = headline["ece_interval"]
-        yield f"ECE: {headline['ece']:.3f} ({lower:.3f} to {upper:.3f}), {headline['source']}, {headline['row_count']:,} rows"
+        rows = f"{headline['row_count']:,} rows ({headline['source']})"
+        yield f"ECE: {headline['ece']:.3f} ({lower:.3f} to {upper:.3f}), on {rows}"
     yield from textwrap.wrap(verdict, 100)
 
 
 def _warnings(warnings: list[dict[str, Any]]) -> Iterator[str]:
     for entry in warnings:
-        yield from textwrap.wrap(
-            f"Warning ({entry['code']}): {entry['message']}", 100, subsequent_indent="  "
-        )
+        yield from textwrap.wrap(f"Warning ({entry['code']}): {entry['message']}", 100, subsequent_indent="  ")

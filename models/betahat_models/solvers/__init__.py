@@ -61,8 +61,7 @@ def solve(objective: Objective, name: str, start: Floats, accuracy: Accuracy, se
     if size > MAX_SYSTEM:
         raise LimitError(
             "limit_exceeded",
-            f"solver={name} would need a system of {size:,} unknowns, and the limit is {MAX_SYSTEM:,}; "
-            "use solver=auto",
+            f"solver={name} would need a system of {size:,} unknowns, and the limit is {MAX_SYSTEM:,}; use solver=auto",
         )
     solver = partial(sgd, seed=seed) if name == "sgd" else _SOLVERS[name]
     if isinstance(objective.predictor, Network):

@@ -93,9 +93,7 @@ def _inverse(block: Floats, l2: Floats) -> Floats:
     return np.asarray(upper + np.triu(upper, 1).T)
 
 
-def _solve(
-    times: Callable[[Floats], Floats], precondition: Callable[[Floats], Floats], right: Floats
-) -> Floats:
+def _solve(times: Callable[[Floats], Floats], precondition: Callable[[Floats], Floats], right: Floats) -> Floats:
     """Solve roughly when far from the optimum, and more exactly when near it."""
     step, residual = np.zeros_like(right), right.copy()
     direction = precondition(residual)

@@ -33,11 +33,9 @@ def lbfgs(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
     for _ in range(_ROUNDS):
         if point.optimality <= accuracy.gradient or len(history) >= budget:
             break
-        options = {"maxiter": budget - len(history), "maxfun": 4 * budget, "maxcor": 20, "maxls": 40}
+        options: dict[str, float] = {"maxiter": budget - len(history), "maxfun": 4 * budget, "maxcor": 20, "maxls": 40}
         options |= {"ftol": 0.0, "gtol": accuracy.gradient * scale.min()}
-        found = minimize(
-            evaluate, point.theta / scale, jac=True, method="L-BFGS-B", callback=record, options=options
-        )
+        found = minimize(evaluate, point.theta / scale, jac=True, method="L-BFGS-B", callback=record, options=options)
         point = objective.at(found.x * scale)
     solution = Solution.at("lbfgs", point, history)
     if isinstance(objective.predictor, Network) and objective.predictor.activation == "relu":

@@ -23,9 +23,7 @@ def sgd(objective: Objective, start: Floats, accuracy: Accuracy, seed: int = 0) 
         if point.optimality <= accuracy.gradient or rate < 1e-16:
             break
         with np.errstate(over="ignore", invalid="ignore"):
-            moved, speed = objective.data.reduce(
-                partial(_epoch, objective, point, velocity, rate, (seed, epoch))
-            )
+            moved, speed = objective.data.reduce(partial(_epoch, objective, point, velocity, rate, (seed, epoch)))
             trial = objective.at(_averaged(point.theta, moved))
         if point.rise_to(trial) < 0:
             point, velocity, rate = trial, speed, rate * 1.1

@@ -42,6 +42,4 @@ class Solution:
     def at(solver: str, point: Point, history: list[float]) -> "Solution":
         """Whatever made the solver stop, the verdict comes from the gradient at its answer."""
         optimality = point.optimality
-        return Solution(
-            solver, point.theta, tuple(history or [point.value]), optimality, optimality <= CONVERGED
-        )
+        return Solution(solver, point.theta, tuple(history or [point.value]), optimality, optimality <= CONVERGED)

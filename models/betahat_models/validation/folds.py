@@ -26,7 +26,7 @@ class Folds:
     def held_out(self) -> Integers:
         """The rows that are held out, fold after fold."""
         order = np.argsort(self.of_row, kind="stable")
-        return order[self.of_row[order] != NEVER]
+        return np.asarray(order[self.of_row[order] != NEVER])
 
     def trains(self, fold: int, of_row: Integers) -> Mask:
         return np.asarray(of_row < fold if self.ordered else of_row != fold)
@@ -53,16 +53,12 @@ def split(
         count = min(count, int(sizes[sizes > 1].min(initial=count)))
         shares = np.full(count, 1 / count) if holdout is None else np.array([holdout, 1 - holdout])
         random = np.random.default_rng(seed)
-        of_row = (
-            _deal(strata, holdout, count, random) if groups is None else _pack(strata, groups, shares, random)
-        )
+        of_row = _deal(strata, holdout, count, random) if groups is None else _pack(strata, groups, shares, random)
         if holdout is not None:
             of_row[of_row != 0] = NEVER
         if groups is None:  # The only row of a class is needed for training.
             of_row[sizes[strata] == 1] = NEVER
-    folds = Folds(
-        "cross_validation" if holdout is None else "holdout", of_row.astype(np.int16), times is not None
-    )
+    folds = Folds("cross_validation" if holdout is None else "holdout", of_row.astype(np.int16), times is not None)
     for fold in folds.numbers:
         training = strata[folds.trains(fold, folds.of_row)]
         if len(training) < 2 or (labels is not None and training.min() == training.max()):

@@ -52,9 +52,7 @@ class Trial:
         self.spec = spec
         # Every solver reaches the same optimum, so the folds use the fastest, where there is just one.
         unique = spec.options.strength != 0 and not spec.options.hidden_units
-        inner = replace(
-            spec, final=False, options=replace(spec.options, solver="auto") if unique else spec.options
-        )
+        inner = replace(spec, final=False, options=replace(spec.options, solver="auto") if unique else spec.options)
         self.estimators = [Estimator(_training(rows, folds, fold), inner) for fold in folds.numbers]
         self.held = [_held_out(rows, fold) for fold in folds.numbers]
         self._y = np.concatenate([gather(held, lambda block: block.y) for held in self.held])
@@ -64,9 +62,7 @@ class Trial:
         estimates = [estimator.estimate(penalty, accuracy) for estimator in self.estimators]
         scores = np.concatenate([_scores(*pair) for pair in zip(estimates, self.held, strict=True)])
         losses = self._losses(scores)
-        return Result(
-            self.spec, penalty, estimates, scores, losses, float(np.average(losses, weights=self.weights))
-        )
+        return Result(self.spec, penalty, estimates, scores, losses, float(np.average(losses, weights=self.weights)))
 
     def _losses(self, scores: Floats) -> Floats:
         """Log loss, whatever the training loss was; for a regression, the error that it minimises."""
@@ -79,9 +75,7 @@ class Trial:
 
 def _training(rows: Dataset[Rows], folds: Folds, fold: int) -> Dataset[Rows]:
     """Held-out rows get the weight 0, so that a fold needs no copy of the data."""
-    return rows.map(
-        lambda block: replace(block, weights=block.weights * folds.trains(fold, block.folds))
-    ).cached()
+    return rows.map(lambda block: replace(block, weights=block.weights * folds.trains(fold, block.folds))).cached()
 
 
 def _held_out(rows: Dataset[Rows], fold: int) -> Dataset[Rows]:

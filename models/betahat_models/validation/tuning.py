@@ -79,9 +79,7 @@ def tune_splines(rows: Dataset[Rows], folds: Folds, spec: Spec, costly: bool) ->
         helpful = tuple(
             column
             for column in spec.splines
-            if _is_better(
-                Trial(rows, folds, replace(spec, splines=(column,))).at(penalty, LOOSE), plain, weights
-            )
+            if _is_better(Trial(rows, folds, replace(spec, splines=(column,))).at(penalty, LOOSE), plain, weights)
         )
         if 0 < len(helpful) < len(spec.splines):
             candidates.append(tuned(helpful))

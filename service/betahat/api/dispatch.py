@@ -1,0 +1,107 @@
+"""Running a route: check the key, take the body, and do the work where it cannot stall other callers."""
+
+import asyncio
+import functools
+from dataclasses import replace
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from betahat.api.decoding import decode
+from betahat.api.messages import Call, Reply
+from betahat.api.problems import problem, problem_of
+from betahat.api.receiving import Upload
+from betahat.api.routes import ROUTES, Place, Route
+from betahat.compute.pool import Pool, cores
+from betahat.errors import BusyError
+from betahat.operations.access import Access
+from betahat.operations.registry import NotLoadedError
+from betahat.operations.service import Service
+from betahat.settings import Settings
+
+_open_service = functools.cache(Service.open)
+
+
+def respond(reply: Reply) -> Response:
+    return Response(
+        reply.content, reply.status, {**reply.headers, "x-content-type-options": "nosniff"}, reply.media_type
+    )
+
+
+def _handle(route: Route, service: Service, call: Call) -> Reply:
+    return route.handler(service, call, decode(call, route.request, service.read_limits))
+
+
+def _handle_in_child(route: int, settings: Settings, call: Call, threads: int) -> Reply:
+    try:
+        return _handle(ROUTES[route], replace(_open_service(settings), threads=threads), call)
+    except Exception as error:
+        return problem_of(error)
+
+
+class Dispatcher:
+    def __init__(self, service: Service, access: Access) -> None:
+        self._service, self._access, self._settings = service, access, service.settings
+        self._impatient = replace(service, may_wait=False)
+        self._fitters, self._children = (
+            Pool(service.settings.fit_workers),
+            Pool(max(2, cores() // service.settings.workers)),
+        )
+        self._fits = 0
+
+    async def close(self) -> None:
+        await self._fitters.close()
+        await self._children.close()
+
+    async def __call__(self, route: Route, request: Request) -> Response:
+        headers = {name: value.decode("latin-1") for name, value in request.scope["headers"]}
+        upload, is_fit = Upload(self._settings, route.body_limit), route.place is Place.FIT_CHILD
+        counted = False
+        try:
+            if route.scopes:
+                scheme, _, secret = headers.get(b"authorization", "").partition(" ")
+                self._access.authorise(secret.strip() if scheme.lower() == "bearer" else None, route.scopes)
+            if is_fit:
+                counted = self._admit_fit()
+            body = await upload.receive(request, headers.get(b"content-length")) if route.method == "POST" else b""
+            content_type, accept = headers.get(b"content-type", ""), headers.get(b"accept", "")
+            reply = await self._run(
+                route, Call(request.path_params, request.scope["query_string"], content_type, accept, body)
+            )
+        except ClientDisconnect:
+            reply = problem(400, "unreadable", "the connection closed before the body had arrived")
+        except Exception as error:
+            reply = problem_of(error)
+        finally:
+            self._fits -= counted
+            await upload.close()
+        if reply.status == 408:
+            reply.headers["connection"] = "close"
+        return respond(reply)
+
+    def _admit_fit(self) -> bool:
+        """A fit waits from the first byte of its upload, which bounds the disk that uploads can take."""
+        limit = self._settings.max_waiting_fits
+        if self._fits >= self._settings.fit_workers + limit:
+            raise BusyError(
+                "busy",
+                f"too many fits are waiting for the limit max_waiting_fits, of {limit:,}; try again soon",
+            )
+        self._fits += 1
+        return True
+
+    async def _run(self, route: Route, call: Call) -> Reply:
+        if route.place is Place.LOOP and _is_light(call):
+            try:
+                return _handle(route, self._impatient, call)
+            except NotLoadedError:
+                return await asyncio.to_thread(_handle, route, self._service, call)
+        if route.place is Place.THREAD:
+            return await asyncio.to_thread(_handle, route, self._service, call)
+        pool = self._fitters if route.place is Place.FIT_CHILD else self._children
+        return await pool.run(_handle_in_child, ROUTES.index(route), self._settings, call)
+
+
+def _is_light(call: Call) -> bool:
+    """Plain JSON that was small enough to stay in memory. Other formats can unpack to any size."""
+    return isinstance(call.body, bytes) and call.body[:64].lstrip()[:1] in (b"{", b"") and "arrow" not in call.accept

@@ -1,0 +1,52 @@
+"""A request and an answer, as values that can cross to another process."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+JSON = "application/json"
+
+
+@dataclass(frozen=True)
+class Call:
+    path: dict[str, str]
+    query: bytes
+    content_type: str
+    accept: str
+    body: bytes | Path
+    """A large body is in a file, which is removed when the call ends."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    content: bytes = b""
+    media_type: str | None = JSON
+    status: int = 200
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+def as_json(document: Any) -> bytes:
+    """Numbers at full precision. One that is not finite becomes null."""
+    return orjson.dumps(document, default=_fallback, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _fallback(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and not value.flags.c_contiguous:
+        return np.ascontiguousarray(value)
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    raise TypeError(type(value))
+
+
+def preferred(accept: str, offers: tuple[str, ...]) -> str:
+    """The offer that the caller likes best. The first stands where they name none."""
+    best, quality = offers[0], 0.0
+    for entry in accept.lower().split(","):
+        name, _, parameters = entry.partition(";")
+        weight = parameters.partition("q=")[2].partition(";")[0].strip() or "1"
+        if name.strip() in offers and weight.replace(".", "", 1).isdecimal() and float(weight) > quality:
+            best, quality = name.strip(), float(weight)
+    return best

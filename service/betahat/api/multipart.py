@@ -1,0 +1,87 @@
+"""Multipart bodies: the field `file` is the data, and every other field is an option."""
+
+import io
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import MultipartParser, parse_options_header
+
+from betahat.formats import Source, UnreadableError
+from betahat_models.errors import LimitError, OptionError, quote
+
+_MAX_FIELDS = 10_000
+_MAX_FIELD_BYTES = 8 * 2**20
+
+
+def split_form(body: Source, content_type: str) -> tuple[Source, list[tuple[str, str]]]:
+    """The file and the fields. A body that is no form, whatever its type says, is itself the file."""
+    if content_type[:19].lower() != "multipart/form-data":
+        return body, []
+    boundary = parse_options_header(content_type)[1].get(b"boundary")
+    if not boundary:
+        return body, []
+    with ExitStack() as stack:
+        source = stack.enter_context(body.open("rb") if isinstance(body, Path) else io.BytesIO(body))
+        target = body.with_name("file") if isinstance(body, Path) else None
+        form = _Form(stack.enter_context(target.open("wb") if target else io.BytesIO()))
+        try:
+            parser = MultipartParser(boundary, form.callbacks())
+            while chunk := source.read(2**20):
+                parser.write(chunk)
+        except (FormParserError, UnicodeDecodeError) as error:
+            raise UnreadableError("unreadable", f"the multipart body is damaged: {error}") from error
+        if not form.ended:
+            raise UnreadableError("unreadable", "the multipart body is cut short: its closing boundary is missing")
+        return form.file.getvalue() if isinstance(form.file, io.BytesIO) else target or b"", form.fields
+
+
+class _Form:
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self.ended = file, False
+        self.fields: list[tuple[str, str]] = []
+        self._has_file, self._field_bytes = False, 0
+        self._name, self._header, self._value = "", bytearray(), bytearray()
+
+    def callbacks(self) -> Any:
+        return {
+            "on_header_field": lambda data, start, end: self._keep(self._header, data[start:end]),
+            "on_header_value": lambda data, start, end: self._keep(self._value, data[start:end]),
+            "on_header_end": self._end_header,
+            "on_part_data": self._data,
+            "on_part_end": self._end_part,
+            "on_end": self._end,
+        }
+
+    def _keep(self, buffer: bytearray, data: bytes) -> None:
+        self._field_bytes += len(data)
+        if self._field_bytes > _MAX_FIELD_BYTES or len(self.fields) > _MAX_FIELDS:
+            detail = f"a form's options are limited to {_MAX_FIELDS:,} fields and {_MAX_FIELD_BYTES:,} bytes"
+            raise LimitError("limit_exceeded", f"{detail}; the data goes in the field named file")
+        buffer += data
+
+    def _end_header(self) -> None:
+        if self._header.lower() == b"content-disposition":
+            parameters = parse_options_header(bytes(self._value))[1]
+            self._name = parameters.get(b"name", b"").decode()
+            if b"filename" in parameters and self._name != "file":
+                raise OptionError("unknown_option", f'the data goes in the field "file", not in {quote(self._name)}')
+            if self._name == "file" and self._has_file:
+                raise OptionError("conflicting_option", "the form has two files; send one")
+            self._has_file |= self._name == "file"
+        self._header, self._value = bytearray(), bytearray()
+
+    def _data(self, data: bytes, start: int, end: int) -> None:
+        if self._name == "file":
+            self.file.write(memoryview(data)[start:end])
+        else:
+            self._keep(self._value, data[start:end])
+
+    def _end_part(self) -> None:
+        if self._name != "file":
+            self.fields.append((self._name, self._value.decode()))
+        self._name, self._value = "", bytearray()
+
+    def _end(self) -> None:
+        self.ended = True

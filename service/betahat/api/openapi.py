@@ -1,0 +1,153 @@
+"""The OpenAPI document, from the table of routes and their schemas."""
+
+import re
+from typing import Any
+
+from pydantic.json_schema import models_json_schema
+
+from betahat import __version__
+from betahat.api import examples
+from betahat.api.messages import JSON
+from betahat.api.problems import PROBLEM
+from betahat.api.routes import ROUTES, Route
+from betahat.api.schemas.models import Problem
+
+_ABOUT = """\
+Fits, serves and checks linear models.
+
+Rows come as JSON (`rows` by name, `X` by position), or as a file: the whole body, or the multipart field `file`.
+A file's content decides its format. Options go in the JSON body, the query or the form, under the same names.
+"""
+_FILE = {"type": "string", "format": "binary"}
+_FAILURES = {
+    "400": "The body or the query cannot be read",
+    "401": "No valid API key",
+    "403": "The key lacks the scope, or the Host or Origin is foreign",
+    "404": "No such model",
+    "408": "The upload was too slow",
+    "409": "The model's stored artifact is damaged",
+    "413": "Past a limit",
+    "415": "The data is of no known format",
+    "422": "The request was read, but is wrong",
+    "429": "Past the key's rate limit",
+    "503": "Busy, or the database is unavailable",
+}
+
+
+def document() -> dict[str, Any]:
+    models: list[Any] = [Problem, *(route.request.model for route in ROUTES if route.request.data)]
+    models += [answer for route in ROUTES for answer in route.answers if not isinstance(answer, str)]
+    template = "#/components/schemas/{model}"
+    schemas = models_json_schema([(model, "validation") for model in models], ref_template=template)[1]["$defs"]
+    for schema in schemas.values():
+        for field in schema["properties"].values():
+            field.pop("title", None)
+    paths: dict[str, dict[str, Any]] = {}
+    for route in ROUTES:
+        # Paths may not differ in their parameters' names alone, so `name` goes by `ref` where both occur.
+        path = route.path.replace("{name}/artifact", "{ref}/artifact")
+        paths.setdefault(path, {})[route.method.lower()] = _operation(route, path)
+    failure = {PROBLEM: {"schema": _reference(Problem)}}
+    return {
+        "openapi": "3.1.0",
+        "info": {
+            "title": "betahat",
+            "version": __version__,
+            "description": _ABOUT,
+            "license": {"name": "MIT", "identifier": "MIT"},
+        },
+        "paths": paths,
+        "components": {
+            "schemas": schemas,
+            "responses": {
+                f"Problem{status}": {"description": about, "content": failure} for status, about in _FAILURES.items()
+            },
+            "securitySchemes": {
+                "key": {"type": "http", "scheme": "bearer", "description": "From `betahat keys create`."}
+            },
+        },
+    }
+
+
+def _reference(model: Any) -> dict[str, str]:
+    return {"$ref": f"#/components/schemas/{model.__name__}"}
+
+
+def _operation(route: Route, path: str) -> dict[str, Any]:
+    name = route.handler.__name__
+    statuses = [status for status in _FAILURES if route.method == "POST" or status not in ("408", "415")]
+    operation: dict[str, Any] = {
+        "operationId": name,
+        "summary": route.summary,
+        "tags": [_tag(route)],
+        "parameters": _parameters(route, path, examples.PARAMETERS.get(name, {})),
+        "responses": {str(route.status): _success(route)}
+        | {status: {"$ref": f"#/components/responses/Problem{status}"} for status in statuses},
+    }
+    if route.scopes:
+        operation["description"] = (
+            f"Where keys are in use, it needs the scope {' or '.join(f'`{scope}`' for scope in route.scopes)}."
+        )
+        operation["security"] = [{"key": []}, {}]
+    if route.method == "POST":
+        content: dict[str, Any] = {}
+        if route.request.data:
+            shown = {title: {"value": value} for title, value in examples.BODIES[name].items()}
+            content[JSON] = {"schema": _reference(route.request.model), "examples": shown}
+        content["multipart/form-data"] = {
+            "schema": {"type": "object", "properties": {"file": _FILE}, "required": ["file"]}
+        }
+        operation["requestBody"] = {
+            "required": True,
+            "content": content | {"application/octet-stream": {"schema": _FILE}},
+        }
+    return operation
+
+
+def _tag(route: Route) -> str:
+    if not route.scopes:
+        return "Probes"
+    if "calibra" in route.path or "plots" in route.path:
+        return "Calibration"
+    return "Models" if route.path.startswith("/models") else "Fitting and predicting"
+
+
+def _parameters(route: Route, path: str, shown: dict[str, str]) -> list[dict[str, Any]]:
+    about = "A model's name." if "{name}" in route.path else "`name`, `name:3` or `name@latest`."
+    parameters = [
+        {"name": name, "in": "path", "required": True, "description": about, "schema": {"type": "string"}}
+        | {"example": shown.get(name, "wdbc")}
+        for name in re.findall(r"{(\w+)}", path)
+    ]
+    for name, schema in route.request.model.model_json_schema()["properties"].items():
+        if name in route.request.annotations or name in ("probabilities", "logits"):
+            parameter = {
+                "name": name,
+                "in": "query",
+                "description": schema["description"],
+                "schema": _as_text(schema),
+            }
+            parameters.append(parameter | ({"example": shown[name]} if name in shown else {}))
+    return parameters
+
+
+def _as_text(schema: dict[str, Any]) -> dict[str, Any]:
+    """An option's schema in a query. It has no default, which a form would send beside the body's value."""
+    kinds = [kind for kind in schema.get("anyOf", [schema]) if kind.get("type") != "null"]
+    if all("enum" in kind or "const" in kind for kind in kinds):
+        return {
+            "type": "string",
+            "enum": [value for kind in kinds for value in kind.get("enum", [kind.get("const")])],
+        }
+    bounds = {name: bound for name, bound in schema.items() if name.lower().endswith(("minimum", "maximum"))}
+    return kinds[0] | bounds if len(kinds) == 1 and kinds[0]["type"] != "array" else {"type": "string"}
+
+
+def _success(route: Route) -> dict[str, Any]:
+    response: dict[str, Any] = {"description": route.summary}
+    schemas = [_reference(answer) for answer in route.answers if not isinstance(answer, str)]
+    content = {JSON: {"schema": schemas[0] if len(schemas) == 1 else {"anyOf": schemas}}} if schemas else {}
+    content |= {answer: {"schema": {"type": "string"}} for answer in route.answers if isinstance(answer, str)}
+    if route.status == 201:
+        response["headers"] = {"Location": {"description": "The new version's report.", "schema": {"type": "string"}}}
+    return response | ({"content": content} if content else {})

@@ -1,0 +1,90 @@
+"""Taking a body off the wire, within the limits of size and time."""
+
+import asyncio
+import shutil
+import tempfile
+import time
+from pathlib import Path
+from typing import IO
+
+from starlette.requests import ClientDisconnect, Request
+
+from betahat.errors import SlowUploadError, StoreError
+from betahat.settings import Settings
+from betahat_models.errors import LimitError
+
+IN_MEMORY_BYTES = 2**20
+_ABANDONED_SECONDS = 24 * 3600
+
+
+class Upload:
+    """One request's body. Past `IN_MEMORY_BYTES` it goes to a folder of its own, which `close` removes."""
+
+    def __init__(self, settings: Settings, limit: str) -> None:
+        self._settings, self._limit = settings, limit
+        self._folder: Path | None = None
+        self._file: IO[bytes] | None = None
+
+    async def receive(self, request: Request, declared: str | None) -> bytes | Path:
+        self._check_size(int(declared) if declared and declared.isdecimal() else 0)
+        chunks: list[bytes] = []
+        size, more, deadline = 0, True, time.monotonic() + self._settings.max_upload_seconds
+        while more:
+            chunk, more = await self._next(request, deadline)
+            size += len(chunk)
+            self._check_size(size)
+            chunks.append(chunk)
+            if size > IN_MEMORY_BYTES and (not more or sum(map(len, chunks)) > IN_MEMORY_BYTES):
+                await asyncio.to_thread(self._spool, chunks)
+                chunks = []
+        return b"".join(chunks) if self._folder is None else self._folder / "body"
+
+    async def close(self) -> None:
+        if self._folder is not None:
+            await asyncio.to_thread(self._remove, self._folder)
+
+    def _check_size(self, size: int) -> None:
+        if size > (limit := getattr(self._settings, self._limit)):
+            raise LimitError("limit_exceeded", f"the body is larger than the limit {self._limit}, of {limit:,} bytes")
+
+    async def _next(self, request: Request, deadline: float) -> tuple[bytes, bool]:
+        left, pause = deadline - time.monotonic(), self._settings.max_upload_pause_seconds
+        try:
+            async with asyncio.timeout(min(left, pause)):
+                message = await request.receive()
+        except TimeoutError:
+            limit = "max_upload_seconds" if left < pause else "max_upload_pause_seconds"
+            detail = f"the body came too slowly for the limit {limit}, of {getattr(self._settings, limit):g} seconds"
+            raise SlowUploadError("upload_too_slow", detail) from None
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        return message.get("body", b""), message.get("more_body", False)
+
+    def _spool(self, chunks: list[bytes]) -> None:
+        try:
+            if self._file is None:
+                spool_folder(self._settings).mkdir(exist_ok=True)
+                self._folder = Path(tempfile.mkdtemp(dir=spool_folder(self._settings)))
+                self._file = (self._folder / "body").open("wb", buffering=0)
+            for chunk in chunks:
+                view = memoryview(chunk)
+                while view:
+                    view = view[self._file.write(view) :]
+        except OSError as error:
+            raise StoreError("store_unavailable", f"the upload cannot be written to disk: {error.strerror}") from error
+
+    def _remove(self, folder: Path) -> None:
+        if self._file is not None:
+            self._file.close()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def spool_folder(settings: Settings) -> Path:
+    return settings.data_dir.absolute() / "uploads"
+
+
+def remove_abandoned_uploads(settings: Settings) -> None:
+    """Those that a killed server left. Newer ones may belong to another that is running."""
+    for folder in spool_folder(settings).glob("*"):
+        if time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
+            shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,149 @@
+"""Answers about calibration, and the parts that all answers share."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from betahat_models.options.scoring import Binning, Kind, Method
+from betahat_models.tables import Cell
+
+Interval = Annotated[list[float], Field(min_length=2, max_length=2)]
+Source = Literal["cross_validation", "holdout", "request", "outcomes", "training"]
+
+
+class Answer(BaseModel):
+    """Later releases add fields, so the published schemas allow others; our own checks do not."""
+
+    model_config = ConfigDict(
+        strict=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        defer_build=True,
+        json_schema_extra={"additionalProperties": True},
+    )
+
+
+class WarningEntry(Answer):
+    code: str = Field(description="Stable, and listed in docs/errors.md.")
+    message: str
+    column: str | None = None
+    rows: list[int] = Field([], description="The first rows that it concerns, counted from 0.")
+
+
+class CalibrationHeadline(Answer):
+    ece: float = Field(description="The expected calibration error.")
+    ece_interval: Interval
+    kind: Kind
+    source: Source
+    row_count: int
+    method: Literal["none"] | Method = Field(description="The repair that these probabilities have had.")
+
+
+class Bin(Answer):
+    class_: Cell | None = Field(None, alias="class", description="With `kind=classwise`.")
+    lower: float
+    upper: float
+    count: float
+    predicted: float | None
+    observed: float | None
+    observed_interval: Interval | None
+
+
+class CurvePoint(Answer):
+    predicted: float
+    observed: float
+
+
+class BrierParts(Answer):
+    """brier = reliability − resolution + uncertainty + within_bins."""
+
+    reliability: float
+    resolution: float
+    uncertainty: float
+    within_bins: float
+
+
+class ClassifierCalibration(CalibrationHeadline):
+    classes: list[Cell]
+    positive_class: Cell | None
+    binning: Binning
+    ece_noise_floor: float = Field(description="The ECE that a perfectly calibrated model would show on these rows.")
+    p_value: float
+    mce: float = Field(description="The largest gap of any bin.")
+    smooth_ece: float = Field(description="An error that needs no bins.")
+    brier: float
+    brier_decomposition: BrierParts
+    log_loss: float | None
+    observed_over_expected: float | None
+    slope: float | None
+    slope_std_error: float | None = None
+    intercept: float | None
+    intercept_std_error: float | None = None
+    intercept_slope_fixed: float | None
+    intercept_slope_fixed_std_error: float | None = None
+    spiegelhalter_z: float | None
+    spiegelhalter_p_value: float | None
+    bins: list[Bin]
+    curve: list[CurvePoint]
+    histogram: list[float] = Field(description="Weighted counts of confidence, in bins of equal width.", min_length=1)
+    verdict: str
+    warnings: list[WarningEntry]
+
+
+class CoverageLevel(Answer):
+    nominal: float
+    observed: float
+    observed_interval: Interval
+
+
+class IntervalCalibration(Answer):
+    kind: Literal["interval_coverage"]
+    source: Source
+    row_count: int
+    method: Literal["t", "conformal"]
+    coverage: list[CoverageLevel] = Field(min_length=1)
+    verdict: str
+    warnings: list[WarningEntry]
+
+
+class ClassifierSubgroup(ClassifierCalibration):
+    group: Cell | None
+
+
+class IntervalSubgroup(IntervalCalibration):
+    group: Cell | None
+
+
+class CalibrationReport(ClassifierCalibration):
+    model: str | None = Field(description="Null for probabilities that came with the request.")
+    version: int | None
+    subgroups: list[ClassifierSubgroup] = []
+
+
+class CoverageReport(IntervalCalibration):
+    """What /calibration says of a linear model."""
+
+    model: str
+    version: int
+    subgroups: list[IntervalSubgroup] = []
+
+
+class RepairScores(Answer):
+    ece: float
+    ece_interval: Interval
+    kind: Kind
+    source: Source
+    row_count: int
+    log_loss: float | None
+    brier: float
+
+
+class Repair(Answer):
+    method: Literal["none"] | Method
+    temperature: float | None = None
+    slope: float | None = None
+    intercept: float | None = None
+    intercepts: list[float] | None = None
+    prevalence: float | list[float] | None = None
+    before: RepairScores
+    after: RepairScores

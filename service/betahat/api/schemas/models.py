@@ -1,0 +1,248 @@
+"""Answers about models."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from betahat.api.schemas.calibration import (
+    Answer,
+    CalibrationHeadline,
+    Interval,
+    Repair,
+    Source,
+    WarningEntry,
+)
+from betahat_models.features.schema import FeatureType
+from betahat_models.objective.predictors import Activation
+from betahat_models.options.fitting import FamilyName, Loss, SolverName
+from betahat_models.tables import Cell
+
+
+class Named(Answer):
+    model: str
+    version: int
+
+
+class Feature(Answer):
+    name: str
+    type: FeatureType
+    levels: list[str] | None = None
+    range: Interval | None = Field(None, description="In training. A date is a number of days since 1970.")
+
+
+class Coefficient(Answer):
+    term: str
+    class_: Cell | None = Field(alias="class")
+    estimate: float
+    std_error: float | None
+    statistic: float | None
+    p_value: float | None
+    interval: Interval | None
+    augmented_std_error: float | None = Field(None, description="Of a Firth fit: the one that R's logistf prints.")
+    odds_ratio: float | None = None
+    odds_ratio_interval: Interval | None = None
+    dropped: bool = Field(False, description="The term is constant or collinear, and counts for nothing.")
+
+
+class Network(Answer):
+    hidden_units: int
+    activation: Activation
+    terms: list[str]
+    hidden_weights: list[list[float]] = Field(description="For each unit, a weight for each term.")
+    output_weights: list[list[float]] = Field(description="For each score, an intercept and a weight for each unit.")
+
+
+class Quantiles(Answer):
+    min: float
+    q1: float
+    median: float
+    q3: float
+    max: float
+
+
+class Fit(Answer):
+    solver: SolverName
+    converged: bool
+    iterations: int
+    objective: float
+    optimality: float = Field(description="The largest gradient at the answer, on terms of unit scale.")
+    seconds: float
+    covariance: Literal["model", "hc0", "hc3", "kernel"] | None
+    test: Literal["t", "z", "likelihood_ratio"] | None
+    log_likelihood: float | None
+    penalized_log_likelihood: float | None = None
+    deviance: float | None
+    null_deviance: float | None
+    aic: float | None
+    bic: float | None
+    df_residual: float | None
+    df_null: float
+    deviance_residual_quantiles: Quantiles
+    residual_sd: float | None = None
+    r_squared: float | None = None
+    adjusted_r_squared: float | None = None
+    f_statistic: float | None = None
+    f_df: Interval | None = None
+    f_p_value: float | None = None
+    loss_by_iteration: list[float]
+
+
+class PathPoint(Answer):
+    penalty: float
+    loss: float | None
+
+
+class Validation(Answer):
+    source: Source
+    folds: int
+    seed: int
+    penalty_path: list[PathPoint] = Field(description="The held-out loss of each penalty that was tried.")
+
+
+class Rates(Answer):
+    precision: float | None
+    recall: float | None
+    f1: float | None
+
+
+class ClassRates(Rates):
+    class_: Cell = Field(alias="class")
+    support: float
+
+
+class ClassifierMetrics(Rates):
+    """Precision, recall and F1 are the positive class's; with more than two classes, the macro averages."""
+
+    row_count: int
+    accuracy: float
+    log_loss: float | None
+    brier: float
+    auc: float | None
+    auc_std_error: float | None
+    auc_interval: Interval | None
+    average_precision: float | None
+    confusion: list[list[float]] = Field(description="A row for each true class.")
+    by_class: list[ClassRates]
+    macro_average: Rates
+    weighted_average: Rates
+
+
+class RegressionMetrics(Answer):
+    row_count: int
+    rmse: float | None
+    mae: float | None
+    r_squared: float | None
+    rmsle: float | None = None
+
+
+class Metrics(Answer):
+    training: ClassifierMetrics | RegressionMetrics | None
+    validation: ClassifierMetrics | RegressionMetrics | None
+
+
+class StoredReport(Answer):
+    """A report as an artifact holds it."""
+
+    family: FamilyName | Literal["calibrator"]
+    target: str | None
+    classes: list[Cell] | None
+    positive_class: Cell | None
+    threshold: float | None
+    row_count: int = Field(ge=1, le=2**62)
+    features: list[Feature]
+    loss: Loss | None
+    penalty: float | None
+    l1_ratio: float | None
+    firth: bool | None
+    reference_class: Cell | None
+    splines: list[str]
+    coefficients: list[Coefficient] = Field(description="In the features' own units.")
+    network: Network | None
+    fit: Fit | None
+    validation: Validation
+    metrics: Metrics
+    calibration: CalibrationHeadline | None
+    repair: Repair | None
+    recalibrated_from: int | None = None
+    warnings: list[WarningEntry]
+
+
+class ModelReport(StoredReport, Named):
+    created_at: str
+
+
+class ClassifierEvaluation(ClassifierMetrics, Named):
+    classes: list[Cell]
+    threshold: float | None
+    calibration: CalibrationHeadline
+    warnings: list[WarningEntry]
+
+
+class RegressionEvaluation(RegressionMetrics, Named):
+    classes: None
+    calibration: None
+    warnings: list[WarningEntry]
+
+
+class _Served(Named):
+    logits: list[float | None] | list[list[float | None]] | None = None
+    sets: list[list[Cell]] | None = None
+    intervals: list[list[float | None]] | None = None
+    std_errors: list[float | None] | None = Field(None, description="Of each row's score.")
+    confidence_intervals: list[list[float | None]] | None = None
+    contributions: list[dict[str, float | list[float]]] | None = None
+    baseline: float | list[float] | None = None
+    ids: list[Cell | None] | None = None
+    warnings: list[WarningEntry]
+
+
+class Predictions(_Served):
+    predictions: list[Cell | None]
+
+
+class Probabilities(_Served):
+    classes: list[Cell]
+    probabilities: list[list[float]]
+    calibration: CalibrationHeadline | None = Field(description="Null where an option changed the probabilities.")
+    predictions: list[Cell] | None = Field(None, description="Where the call gave a threshold.")
+
+
+class VersionEntry(Named):
+    created_at: str
+    family: str
+    row_count: int
+
+
+class _Page(Answer):
+    total: int
+    next_offset: int | None
+
+
+class ModelList(_Page):
+    models: list[VersionEntry] = Field(description="The newest version of each, by name.")
+
+
+class VersionList(_Page):
+    model: str
+    versions: list[VersionEntry] = Field(description="Newest first.")
+
+
+class Health(Answer):
+    status: Literal["ok"]
+
+
+class CellError(Answer):
+    row: int | None = Field(description="Counts data rows from 0.")
+    column: str | None
+    message: str
+    line: int | None = Field(None, description="Counts a file's lines from 1.")
+
+
+class Problem(Answer):
+    """An RFC 9457 problem report."""
+
+    status: int
+    title: str
+    detail: str
+    code: str = Field(description="Stable, and listed in docs/errors.md.")
+    errors: list[CellError] = Field([], max_length=20)

@@ -1,0 +1,43 @@
+"""The service's own failures. Those of data and options are in `betahat_models.errors`.
+
+BetahatError
+├── NotFoundError          no such model, version or key
+├── StoreError             the database cannot be opened or written just now
+├── BusyError              too much work is waiting, or a worker was lost
+├── RateLimitError         a key has made too many requests
+├── SlowUploadError        a body took too long to arrive
+├── UnauthenticatedError   no valid key
+└── ForbiddenError         the key lacks the scope, or a foreign page sent the request
+"""
+
+from betahat_models.errors import BetahatError
+
+
+class NotFoundError(BetahatError):
+    pass
+
+
+class StoreError(BetahatError):
+    pass
+
+
+class BusyError(BetahatError):
+    pass
+
+
+class RateLimitError(BetahatError):
+    def __init__(self, detail: str, wait_seconds: float) -> None:
+        super().__init__("rate_limited", detail)
+        self.wait_seconds = wait_seconds
+
+
+class SlowUploadError(BetahatError):
+    pass
+
+
+class UnauthenticatedError(BetahatError):
+    pass
+
+
+class ForbiddenError(BetahatError):
+    pass

@@ -1,0 +1,62 @@
+"""Who may do what: keys, their scopes and their rate limit."""
+
+import time
+from dataclasses import dataclass
+
+from betahat.errors import ForbiddenError, RateLimitError, UnauthenticatedError
+from betahat.operations.service import Service
+from betahat.store.keys import Key, Scope, fingerprint
+
+__all__ = ["Access", "Scope"]
+
+
+@dataclass
+class _Bucket:
+    tokens: float
+    at: float
+
+
+class Access:
+    def __init__(self, service: Service) -> None:
+        self._service, self._settings = service, service.settings
+        self._buckets: dict[str, _Bucket] = {}
+        self._epoch: object = None
+        self.in_force: dict[str, Key] = {}
+        self.is_open = False
+        """Whether requests need no key. Revoking the last key does not open the service; --no-auth does."""
+        self.refresh()
+
+    def is_stale(self) -> bool:
+        return self._service.database.epoch() != self._epoch
+
+    def refresh(self) -> None:
+        epoch, keys = self._service.database.epoch(), self._service.keys.by_fingerprint()
+        in_force = {hashed: key for hashed, key in keys.items() if key.revoked_at is None}
+        is_open = not in_force and (self._settings.no_auth or (self._settings.on_loopback and not keys))
+        self.in_force, self.is_open, self._epoch = in_force, is_open, epoch
+
+    def authorise(self, secret: str | None, scopes: tuple[Scope, ...]) -> None:
+        """Any one of `scopes` is enough, and so is `admin`."""
+        if self.is_open:
+            return
+        if secret is None:
+            detail = "send an API key as `Authorization: Bearer KEY`; `betahat keys create` makes one"
+            raise UnauthenticatedError("unauthenticated", detail)
+        key = self.in_force.get(fingerprint(secret))
+        if key is None:
+            raise UnauthenticatedError("unauthenticated", "this API key is not known, or has been revoked")
+        if not any(scope in key.scopes for scope in (*scopes, Scope.ADMIN)):
+            detail = f"this needs the scope {' or '.join(scopes)}, and the key has {', '.join(key.scopes)}"
+            raise ForbiddenError("forbidden", detail)
+        if self._settings.rate_limit:
+            self._spend(key)
+
+    def _spend(self, key: Key) -> None:
+        """A token bucket that holds a minute's requests."""
+        limit, now = self._settings.rate_limit, time.monotonic()
+        bucket = self._buckets.setdefault(key.id, _Bucket(limit, now))
+        bucket.tokens, bucket.at = min(limit, bucket.tokens + (now - bucket.at) * limit / 60), now
+        if bucket.tokens < 1:
+            detail = f"this key is past the limit rate_limit, of {limit:,} requests a minute"
+            raise RateLimitError(detail, (1 - bucket.tokens) * 60 / limit)
+        bucket.tokens -= 1

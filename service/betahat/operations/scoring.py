@@ -1,0 +1,66 @@
+"""Operations that use a stored model, or judge another's probabilities."""
+
+from typing import Any
+
+from betahat.errors import NotFoundError
+from betahat.operations.data import Data
+from betahat.operations.service import Service
+from betahat_models import checking, serving
+from betahat_models.options import (
+    CalibrationOptions,
+    EvaluateOptions,
+    PredictOptions,
+    StoredCalibrationOptions,
+)
+from betahat_models.outputs import has_output_columns
+from betahat_models.state import ModelState
+from betahat_models.tables import Table
+
+
+def predict(
+    service: Service, reference: str | None, data: Data, options: PredictOptions, probabilities: bool
+) -> tuple[dict[str, Any], list[Any]]:
+    """The answer, and the classes to which its columns belong."""
+    model, (table, outputs) = service.model(reference), data.inputs()
+    _check_size(service, model.state, table, options.explain)
+    return model.names | serving.answer(model.state, table, outputs, options, probabilities), list(
+        model.state.outcome.classes
+    )
+
+
+def evaluate(service: Service, reference: str | None, data: Data, options: EvaluateOptions) -> dict[str, Any]:
+    model, (table, outputs) = service.model(reference), data.inputs()
+    _check_size(service, model.state, table)
+    return model.names | checking.evaluate(model.state, table, outputs, data.y, options)
+
+
+def stored_calibration(service: Service, reference: str | None, options: StoredCalibrationOptions) -> dict[str, Any]:
+    model = service.model(reference)
+    return model.names | checking.stored_calibration(model.state, options, service.limits)
+
+
+def calibration(service: Service, reference: str | None, data: Data, options: CalibrationOptions) -> dict[str, Any]:
+    if reference is None and _are_outputs(service, data):
+        report = checking.outputs_calibration(data.outputs(), data.y, options, service.limits)
+        return {"model": None, "version": None} | report
+    model, (table, outputs) = service.model(reference), data.inputs()
+    _check_size(service, model.state, table)
+    return model.names | checking.model_calibration(model.state, table, outputs, data.y, options, service.limits)
+
+
+def _are_outputs(service: Service, data: Data) -> bool:
+    """With no model named, a table is for the default one, unless it has columns of probabilities instead."""
+    if data.has_outputs or data.table is None or not has_output_columns(data.table):
+        return data.has_outputs
+    try:
+        features = service.model(None).state.report["features"]
+    except NotFoundError:
+        return True
+    return not features or any(data.table.find(feature["name"]) is None for feature in features)
+
+
+def _check_size(service: Service, state: ModelState, table: Table, explained: bool = False) -> None:
+    """A few bytes of request can ask for a very large answer."""
+    features = len(state.report["features"])
+    numbers = 10 * (len(state.outcome.classes) or 1) * (1 + explained * features) + features
+    service.limits.check_memory(table.row_count * numbers)

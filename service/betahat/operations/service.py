@@ -1,0 +1,44 @@
+"""What operations share in one process: the settings, the store and the loaded models."""
+
+from dataclasses import dataclass, fields
+from typing import TypeVar
+
+from betahat.formats import ReadLimits
+from betahat.operations.references import parse_reference
+from betahat.operations.registry import Loaded, Registry
+from betahat.settings import Settings
+from betahat.store.database import Database
+from betahat.store.keys import KeyStore
+from betahat.store.versions import VersionStore
+from betahat_models.limits import Limits
+
+L = TypeVar("L", Limits, ReadLimits)
+
+
+@dataclass(frozen=True)
+class Service:
+    settings: Settings
+    database: Database
+    versions: VersionStore
+    keys: KeyStore
+    registry: Registry
+    limits: Limits
+    read_limits: ReadLimits
+    threads: int = 1
+    may_wait: bool = True
+    """False on the event loop, where a model that is not loaded raises `NotLoadedError`."""
+
+    @staticmethod
+    def open(settings: Settings) -> "Service":
+        database = Database(settings.data_dir)
+        versions = VersionStore(database)
+        registry = Registry(versions, settings.model_cache_bytes)
+        limits = _limits(Limits, settings), _limits(ReadLimits, settings)
+        return Service(settings, database, versions, KeyStore(database), registry, *limits)
+
+    def model(self, reference: str | None) -> Loaded:
+        return self.registry.get(parse_reference(reference), self.may_wait)
+
+
+def _limits(kind: type[L], settings: Settings) -> L:
+    return kind(**{field.name: getattr(settings, field.name) for field in fields(kind)})

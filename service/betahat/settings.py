@@ -1,0 +1,55 @@
+"""Every setting. Each is the variable BETAHAT_ and its name in capitals."""
+
+import ipaddress
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="BETAHAT_", env_ignore_empty=True, frozen=True)
+
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    data_dir: Path = Path("betahat-data")
+    workers: PositiveInt = 1
+    examples: Path | None = None
+    access_log: bool = False
+    fit_workers: PositiveInt = 2
+    model_cache_bytes: PositiveInt = 512 * 2**20
+
+    no_auth: bool = False
+    allowed_hosts: Annotated[tuple[str, ...], NoDecode] = ()
+    rate_limit: int = Field(0, ge=0)
+
+    max_fit_bytes: PositiveInt = 2**30
+    max_predict_bytes: PositiveInt = 128 * 2**20
+    max_decompressed_bytes: PositiveInt = 4 * 2**30
+    max_json_depth: PositiveInt = 32
+    max_columns: PositiveInt = 100_000
+    max_levels: PositiveInt = 100_000
+    max_classes: PositiveInt = 1_000
+    max_bins: PositiveInt = 1_000
+    max_subgroups: PositiveInt = 200
+    max_fit_memory_bytes: PositiveInt = 8 * 2**30
+    max_waiting_fits: int = Field(64, ge=0)
+    max_upload_seconds: PositiveFloat = 900
+    max_upload_pause_seconds: PositiveFloat = 30
+
+    @field_validator("allowed_hosts", mode="before")
+    @classmethod
+    def _split_hosts(cls, hosts: object) -> object:
+        return [host.strip().lower() for host in hosts.split(",")] if isinstance(hosts, str) else hosts
+
+    @property
+    def on_loopback(self) -> bool:
+        return is_loopback(self.host)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower().rstrip(".") == "localhost"

@@ -1,0 +1,1 @@
+"""The database: model versions with their artifacts, and API keys."""

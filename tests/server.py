@@ -1,0 +1,70 @@
+"""A real `betahat serve` on a free loopback port, for tests and benchmarks."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@dataclass
+class Server:
+    process: subprocess.Popen
+    port: int
+    client: httpx.Client
+    log_path: Path
+
+    @property
+    def log(self):
+        return self.log_path.read_text()
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def running_server(data_dir, *flags, command=(sys.executable, "-m", "betahat"), cwd=None, **settings):
+    """`settings` become BETAHAT_* variables. The server is stopped on the way out."""
+    port = free_port()
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("BETAHAT_")}
+    environment |= {f"BETAHAT_{name.upper()}": str(value) for name, value in settings.items()}
+    arguments = [*command, "serve", "--port", str(port), "--data-dir", str(data_dir), *flags]
+    with (
+        tempfile.NamedTemporaryFile() as log,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=600, trust_env=False) as client,
+    ):
+        process = subprocess.Popen(arguments, env=environment, cwd=cwd, stdout=log, stderr=log)
+        server = Server(process, port, client, Path(log.name))
+        try:
+            _wait_until_ready(server)
+            yield server
+        finally:
+            process.terminate()
+            try:
+                process.wait(40)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+
+
+def _wait_until_ready(server):
+    deadline = time.monotonic() + 120
+    while server.process.poll() is None and time.monotonic() < deadline:
+        try:
+            server.client.get("/readyz")
+        except httpx.TransportError:
+            time.sleep(0.02)
+        else:
+            return
+    raise RuntimeError(f"the server did not start:\n{server.log}")
