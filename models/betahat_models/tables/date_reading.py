@@ -46,8 +46,7 @@ def _settle_order(column: Origin, distinct: Distinct, moments: dict[int, Moment]
 
     open_cells = {index: moment for index, moment in moments.items() if len(set(moment[:3])) > 1}
     misfits = {
-        order: [index for index, moment in open_cells.items() if moment.under(order) is None]
-        for order in DATE_ORDERS
+        order: [index for index, moment in open_cells.items() if moment.under(order) is None] for order in DATE_ORDERS
     }
     if given := column.notation.date_order:
         if misfits[given]:

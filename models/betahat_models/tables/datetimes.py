@@ -56,9 +56,7 @@ _NAMED = tuple(
     )
 )
 
-MAY_BE_DATE = re.compile(
-    r"\s*+(?:\d{8}(?:$|[\sTt])|\d{1,4}+(?:[^\da-f]|[a-f][a-z]{2})|[^\W\d]{3,}+[-/., ].*\d\d)"
-)
+MAY_BE_DATE = re.compile(r"\s*+(?:\d{8}(?:$|[\sTt])|\d{1,4}+(?:[^\da-f]|[a-f][a-z]{2})|[^\W\d]{3,}+[-/., ].*\d\d)")
 """Matches the start of every date, and of little else: a quick way to pass over text."""
 
 
@@ -81,9 +79,7 @@ def parse_moment(text: str) -> Moment | None:
     if len(text) > 80:
         return None
     if not text.isascii():
-        letters = (
-            letter for letter in unicodedata.normalize("NFKD", text) if not unicodedata.combining(letter)
-        )
+        letters = (letter for letter in unicodedata.normalize("NFKD", text) if not unicodedata.combining(letter))
         text = unicodedata.normalize("NFC", "".join(letters))
     text = " ".join(text.lower().split())
     time = _TIME.search(text) if ":" in text else None
@@ -93,9 +89,7 @@ def parse_moment(text: str) -> Moment | None:
     seconds = _seconds(time)
     if day is None or seconds is None:
         return None
-    dmy, mdy, ymd = (
-        None if days is None else (days * SECONDS_A_DAY + seconds) / SECONDS_A_DAY for days in day[:3]
-    )
+    dmy, mdy, ymd = (None if days is None else (days * SECONDS_A_DAY + seconds) / SECONDS_A_DAY for days in day[:3])
     return Moment(dmy, mdy, ymd, day.short_year, day.dotted)
 
 

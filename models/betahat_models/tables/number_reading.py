@@ -35,17 +35,13 @@ def read_numbers(column: Origin, distinct: Distinct) -> NumberReading:
 
     spelt = _Spelt(column, distinct, numerals)
     mark = column.notation.decimal or "."
-    is_settled = bool(numerals) and distinct.are_most(
-        [*numerals, *np.flatnonzero(~np.isnan(values)).tolist()]
-    )
+    is_settled = bool(numerals) and distinct.are_most([*numerals, *np.flatnonzero(~np.isnan(values)).tolist()])
     if is_settled:
         mark = spelt.settle_mark()
         spelt.settle_unit()
         if column.typed:
             spelt.note_quotes()
-    values[list(numerals)] = [
-        numeral.point if mark == "." else numeral.comma for numeral in numerals.values()
-    ]
+    values[list(numerals)] = [numeral.point if mark == "." else numeral.comma for numeral in numerals.values()]
     reading = excuse_placeholders(column.name, distinct, values, spelt.notices)
     return NumberReading(reading, mark, any(numeral.unit == "%" for numeral in numerals.values()), is_settled)
 
@@ -122,9 +118,7 @@ class _Spelt:
 
     def _note(self, code: str, cells: list[int], remark: str) -> None:
         name, rows = self._column.name, first_rows(self._distinct.rows(cells))
-        self.notices.append(
-            Notice(code, f"column {quote(name)}: {self._quoted(rows[0])} {remark}", name, rows)
-        )
+        self.notices.append(Notice(code, f"column {quote(name)}: {self._quoted(rows[0])} {remark}", name, rows))
 
     def _error(self, cells: list[int], remark: str) -> DataError:
         name, line, rows = self._column.name, self._column.line, self._distinct.rows(cells)

@@ -104,16 +104,10 @@ def cell_error(
     are_all: bool = True,
 ) -> DataError:
     """The error for the wrong cells in `rows`, whose detail describes the first."""
-    faults = [
-        Fault(row, column, message(row), line(row) if line else None) for row in map(int, rows[:MAX_LISTED])
-    ]
+    faults = [Fault(row, column, message(row), line(row) if line else None) for row in map(int, rows[:MAX_LISTED])]
     first = faults[0]
     place = f"row {first.row}" if first.line is None else f"line {first.line}"
     if column is not None:
         place = f"column {quote(column)}, {place}"
-    more = (
-        f" (and {'' if are_all else 'at least '}{counted(len(rows) - 1, 'more row')})"
-        if len(rows) > 1
-        else ""
-    )
+    more = f" (and {'' if are_all else 'at least '}{counted(len(rows) - 1, 'more row')})" if len(rows) > 1 else ""
     return DataError(code, f"{place}: {first.message}{more}", faults)

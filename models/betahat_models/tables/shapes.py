@@ -76,9 +76,7 @@ def _names_for(width: int | None, names: Any) -> tuple[str, ...]:
     if width is not None and len(names) != width:
         detail = f"feature_names has {counted(len(names), 'name')}, but a row has {counted(width, 'value')}"
         raise DataError("invalid_shape", detail)
-    return unique_names(
-        [name.decode(errors="replace") if isinstance(name, bytes) else name for name in names]
-    )
+    return unique_names([name.decode(errors="replace") if isinstance(name, bytes) else name for name in names])
 
 
 def _kind(value: Any) -> str:
@@ -198,9 +196,7 @@ def _columns(keys: Sequence[Any], columns: Sequence[Any], notation: Notation) ->
     names = unique_names(keys)
     for name, values in zip(names, columns, strict=True):
         if isinstance(values, str | bytes | Mapping) or not isinstance(values, Sized) or _is_scalar(values):
-            detail = (
-                f"column {quote(name)} must be a list, not {_kind(values)}; put a single record in a list"
-            )
+            detail = f"column {quote(name)} must be a list, not {_kind(values)}; put a single record in a list"
             raise DataError("invalid_shape", detail)
         if len(values) != len(columns[0]):
             raise DataError(
@@ -220,9 +216,7 @@ def _frame(frame: Any, notation: Notation) -> Parts:
     names = unique_names(list(frame.columns))
     numeric = all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in frame.dtypes)
     matrix = frame.to_numpy(dtype=np.float64) if numeric else None
-    return Parts(
-        names, len(frame), lambda index: column_of(names[index], frame.iloc[:, index], notation), matrix
-    )
+    return Parts(names, len(frame), lambda index: column_of(names[index], frame.iloc[:, index], notation), matrix)
 
 
 def _array(array: Any, names: Sequence[str] | None, notation: Notation) -> Parts:

@@ -107,6 +107,4 @@ class Table:
         if isinstance(data, Table):
             return data
         parts = take_apart(data, names, notation or NO_NOTATION, line)
-        return Table(
-            parts.names, parts.row_count, parts.column, parts.matrix, parts.named, line, parts.notices
-        )
+        return Table(parts.names, parts.row_count, parts.column, parts.matrix, parts.named, line, parts.notices)

@@ -45,8 +45,7 @@ class Archive:
         self._members = {
             member.filename: member
             for member in members
-            if not member.filename.endswith(("/", ".DS_Store"))
-            and not member.filename.startswith("__MACOSX/")
+            if not member.filename.endswith(("/", ".DS_Store")) and not member.filename.startswith("__MACOSX/")
         }
         self.names = list(self._members)
 

@@ -40,9 +40,7 @@ def read_array(data: bytes, limits: ReadLimits) -> NDArray[Any]:
         limits.check_shape(shape[0] if shape else 1, math.prod(shape[1:]) * len(kinds))
         count, held = math.prod(shape), len(data) - stream.tell()
         if count * dtype.itemsize != held:
-            raise unreadable(
-                f"the .npy file's header promises {count * dtype.itemsize:,} bytes, but {held:,} follow"
-            )
+            raise unreadable(f"the .npy file's header promises {count * dtype.itemsize:,} bytes, but {held:,} follow")
         array = np.frombuffer(data, dtype, count, stream.tell())
         for part in [array[name] for name in dtype.names] if dtype.names else [array]:
             if part.dtype.kind == "U":

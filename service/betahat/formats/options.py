@@ -30,13 +30,9 @@ class ReadOptions:
         if self.delimiter is not None:
             object.__setattr__(self, "delimiter", _delimiter(self.delimiter))
         if self.encoding is not None and not _is_encoding(self.encoding):
-            raise invalid_option(
-                f"encoding must be one such as utf-8 or windows-1252, not {quote(self.encoding)}"
-            )
+            raise invalid_option(f"encoding must be one such as utf-8 or windows-1252, not {quote(self.encoding)}")
         if not (self.header in (None, True) or self.header is False or _is_line(self.header)):
-            raise invalid_option(
-                f"header must be true, false or a line counted from 1, not {quote(self.header)}"
-            )
+            raise invalid_option(f"header must be true, false or a line counted from 1, not {quote(self.header)}")
 
     @property
     def notation(self) -> Notation:
@@ -53,15 +49,8 @@ def invalid_option(detail: str) -> OptionError:
 
 def _delimiter(given: str) -> str:
     delimiter = _DELIMITER_NAMES.get(str(given).lower(), str(given))
-    if (
-        len(delimiter) != 1
-        or delimiter.isalnum()
-        or delimiter in '"\r\n\0'
-        or "\ud800" <= delimiter <= "\udfff"
-    ):
-        raise invalid_option(
-            f"delimiter must be one sign, or tab, comma, semicolon, pipe or space, not {quote(given)}"
-        )
+    if len(delimiter) != 1 or delimiter.isalnum() or delimiter in '"\r\n\0' or "\ud800" <= delimiter <= "\udfff":
+        raise invalid_option(f"delimiter must be one sign, or tab, comma, semicolon, pipe or space, not {quote(given)}")
     return delimiter
 
 

@@ -72,9 +72,7 @@ def _read(data: bytes, options: ReadOptions, limits: ReadLimits, wrappings: int)
     return _read_text(data, options, limits)
 
 
-def _read_zip(
-    data: bytes, options: ReadOptions, limits: ReadLimits, wrappings: int
-) -> Table | dict[str, Any]:
+def _read_zip(data: bytes, options: ReadOptions, limits: ReadLimits, wrappings: int) -> Table | dict[str, Any]:
     archive = Archive(data, limits)
     names = archive.names
     if "word/document.xml" in names or "ppt/presentation.xml" in names:
@@ -100,8 +98,4 @@ def _read_text(data: bytes, options: ReadOptions, limits: ReadLimits) -> Table |
         raise unreadable("JSON must be in UTF-8; save it so, or name its encoding with the option encoding")
     else:
         result = read_json(text, options, limits)
-    return (
-        replace(result, notices=(*notices, *result.notices))
-        if notices and isinstance(result, Table)
-        else result
-    )
+    return replace(result, notices=(*notices, *result.notices)) if notices and isinstance(result, Table) else result

@@ -13,9 +13,7 @@ Values: TypeAlias = Sequence[Any] | NDArray[Any]
 
 # Spreadsheets run a cell that starts with one of these signs, in either width. One set to part fields
 # at semicolons or tabs starts a new cell there too, and takes no notice of our quotes.
-_FORMULA = re.compile(
-    r"(?:^|(?<=[;\t\r\n]))(?=[ \"\x00\xa0\u3000\ufeff]{0,64}[=+\-@＝＋－＠])|^(?=[\t\r]|\s{64})"
-)
+_FORMULA = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[ \"\x00\xa0\u3000\ufeff]{0,64}[=+\-@＝＋－＠])|^(?=[\t\r]|\s{64})")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|^\s|\s$')
 

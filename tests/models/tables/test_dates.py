@@ -42,9 +42,7 @@ def test_a_month_stands_for_its_first_day():
     assert dates(["2024-02", "Feb 2024", "02/2024"]).values.tolist() == [19754] * 3
 
 
-@pytest.mark.parametrize(
-    "text", ["2024-02-30", "31/31/2024", "1.2.10", "12:30", "May", "2024-01-31 25:00", "45322"]
-)
+@pytest.mark.parametrize("text", ["2024-02-30", "31/31/2024", "1.2.10", "12:30", "May", "2024-01-31 25:00", "45322"])
 def test_text_that_is_no_date_is_unread(text):
     assert dates([text]).unread.tolist() == [0]
 
@@ -86,9 +84,7 @@ def test_a_guess_from_custom_is_shown_in_a_warning(text, day):
     assert day in notice.message
 
 
-@pytest.mark.parametrize(
-    ("cells", "date_format"), [(["31/01/2024", "01/31/2024"], None), (["31/01/2024"], "mdy")]
-)
+@pytest.mark.parametrize(("cells", "date_format"), [(["31/01/2024", "01/31/2024"], None), (["31/01/2024"], "mdy")])
 def test_dates_in_conflicting_orders_are_refused(cells, date_format):
     with pytest.raises(DataError, match=r"order|date_format"):
         dates(cells, date_format)

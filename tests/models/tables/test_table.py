@@ -95,9 +95,7 @@ def test_a_wrong_shape_is_refused_with_its_cause(data, names, code, words):
     assert caught.value.code == code
 
 
-@pytest.mark.parametrize(
-    ("cell", "words"), [([1], "not a list"), ({}, "not an object"), (10**400, "too large")]
-)
+@pytest.mark.parametrize(("cell", "words"), [([1], "not a list"), ({}, "not an object"), (10**400, "too large")])
 def test_a_wrong_cell_fails_only_its_own_column(cell, words):
     table = Table.of([{"a": 1, "b": 1}, {"a": 2, "b": cell}])
     assert table.column(0).numbers().values.tolist() == [1, 2]

@@ -18,9 +18,7 @@ def load():
     """Reads text or bytes, with read options as keywords."""
 
     def load(data, limits=None, **options):
-        return read(
-            data.encode() if isinstance(data, str) else data, ReadOptions(**options), limits or ReadLimits()
-        )
+        return read(data.encode() if isinstance(data, str) else data, ReadOptions(**options), limits or ReadLimits())
 
     return load
 

@@ -148,9 +148,7 @@ def test_the_sheet_with_the_table_is_chosen_unless_one_is_named(load):
 @pytest.mark.parametrize(
     "wrap", [gzip.compress, lambda data: zipped({"a.csv": data, "__MACOSX/._a.csv": ""})], ids=["gzip", "zip"]
 )
-@pytest.mark.parametrize(
-    "data", [b"a\n" + b"1\n" * 2000, parquet(pa.table({"a": [1] * 2000}))], ids=["csv", "parquet"]
-)
+@pytest.mark.parametrize("data", [b"a\n" + b"1\n" * 2000, parquet(pa.table({"a": [1] * 2000}))], ids=["csv", "parquet"])
 def test_a_compressed_file_is_read_from_its_path(tmp_path, contents, wrap, data):
     (tmp_path / "upload").write_bytes(wrap(data))
     assert contents(read(tmp_path / "upload", ReadOptions(), ReadLimits())) == {"a": [1] * 2000}

@@ -193,9 +193,7 @@ def test_a_broken_file_is_refused_with_its_cause(load, text, error, words):
 
 
 def test_options_name_what_cannot_be_found(load, contents):
-    assert contents(load("a§b\nПермь§1\n".encode("cp1251"), encoding="cp1251", delimiter="§"))["a"] == [
-        "Пермь"
-    ]
+    assert contents(load("a§b\nПермь§1\n".encode("cp1251"), encoding="cp1251", delimiter="§"))["a"] == ["Пермь"]
 
 
 @pytest.mark.parametrize(
@@ -228,3 +226,9 @@ def test_the_fields_of_unnamed_last_columns_may_be_left_out(load, contents):
 def test_short_rows_are_not_padded_without_end(load):
     with pytest.raises(DataError, match="at least"):
         load("a" + "," * 5000 + "\n" + "1\n" * 5000, delimiter=",")
+
+
+def test_an_inch_mark_does_not_hide_a_quote_that_is_left_open(load):
+    assert load('a,b\n5 " nail,"two\nlines"\n').column(0).verbatim() == ['5 " nail']
+    with pytest.raises(UnreadableError, match="a quote"):
+        load("a,b\n" + "x,y\n" * 70 + '5 ","\nx\ny\n')

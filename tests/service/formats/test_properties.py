@@ -126,9 +126,7 @@ STARTS = [
 
 
 @settings(QUICK, max_examples=300)
-@given(
-    st.sampled_from(STARTS), st.binary(max_size=40) | st.text('a1.,; \n"[]{}:-#', max_size=40).map(str.encode)
-)
+@given(st.sampled_from(STARTS), st.binary(max_size=40) | st.text('a1.,; \n"[]{}:-#', max_size=40).map(str.encode))
 def test_any_bytes_give_a_table_or_one_of_our_errors(load, contents, start, rest):
     with suppress(BetahatError):
         table = load(start + rest)

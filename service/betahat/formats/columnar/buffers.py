@@ -23,17 +23,10 @@ def _joined(parts: list[NDArray[Any]], dtype: Any) -> NDArray[Any]:
 
 def raw_of(values: Any) -> NDArray[Any]:
     """Numbers in their own type, with anything at all for null. A single chunk is not copied."""
-    kind = (
-        "f"
-        if pa.types.is_floating(values.type)
-        else "u"
-        if pa.types.is_unsigned_integer(values.type)
-        else "i"
-    )
+    kind = "f" if pa.types.is_floating(values.type) else "u" if pa.types.is_unsigned_integer(values.type) else "i"
     dtype = np.dtype(f"{kind}{values.type.bit_width // 8}")
     parts = [
-        np.frombuffer(chunk.buffers()[1], dtype, len(chunk), chunk.offset * dtype.itemsize)
-        for chunk in _chunks(values)
+        np.frombuffer(chunk.buffers()[1], dtype, len(chunk), chunk.offset * dtype.itemsize) for chunk in _chunks(values)
     ]
     return _joined(parts, dtype)
 

@@ -33,9 +33,7 @@ def read_ipc(data: bytes, options: ReadOptions, limits: ReadLimits) -> Table:
         limits.check_shape(table.num_rows, table.num_columns)
         fields = list(table.schema)
         table.validate()
-        columns = [
-            table.column(index) if holds_cells(field.type) else None for index, field in enumerate(fields)
-        ]
+        columns = [table.column(index) if holds_cells(field.type) else None for index, field in enumerate(fields)]
         for column in columns:
             if column is not None:
                 column.validate(full=True)
@@ -81,9 +79,7 @@ def _unpacked_size(message: Any) -> int:
         return sum(max(length, 0) for _, length in buffers)
     # Each compressed buffer starts with its full size, or with −1 if it was left as it is.
     body = message.body
-    return sum(
-        max(struct.unpack_from("<q", body, offset)[0], length) for offset, length in buffers if length > 0
-    )
+    return sum(max(struct.unpack_from("<q", body, offset)[0], length) for offset, length in buffers if length > 0)
 
 
 class _FlatTable:

@@ -22,18 +22,11 @@ def read_parquet(data: bytes, options: ReadOptions, limits: ReadLimits) -> Table
         metadata, fields = file.metadata, list(file.schema_arrow)
         unique_names([field.name for field in fields])
         groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-        if (
-            any(group.num_rows < 0 for group in groups)
-            or sum(g.num_rows for g in groups) != metadata.num_rows
-        ):
+        if any(group.num_rows < 0 for group in groups) or sum(g.num_rows for g in groups) != metadata.num_rows:
             raise unreadable("the Parquet file is damaged: its counts of rows disagree")
         limits.check_shape(metadata.num_rows, max(len(fields), metadata.num_columns))
         limits.check_bytes(sum(unpacked_sizes(data, metadata)))
-        widths = (
-            getattr(field.type, "byte_width", 0)
-            for field in fields
-            if pa.types.is_fixed_size_binary(field.type)
-        )
+        widths = (getattr(field.type, "byte_width", 0) for field in fields if pa.types.is_fixed_size_binary(field.type))
         limits.check_bytes(metadata.num_rows * sum(widths))
 
         wanted = [field for field in fields if holds_cells(field.type)]
@@ -50,9 +43,7 @@ def read_parquet(data: bytes, options: ReadOptions, limits: ReadLimits) -> Table
             raise unreadable("the Parquet file is damaged: some of its rows are missing")
         table.validate(full=True)
         columns = dict(zip(table.column_names, table.columns, strict=True))
-        return to_table(
-            fields, [columns.get(field.name) for field in fields], metadata.num_rows, options.notation
-        )
+        return to_table(fields, [columns.get(field.name) for field in fields], metadata.num_rows, options.notation)
 
 
 def _read(file: Any, fields: list[Any], batch_size: int, limits: ReadLimits) -> Any:

@@ -57,9 +57,7 @@ def numbers_by_shape(column: Column, texts: Any) -> Reading | None:
     texts = texts if readable.all() else texts.filter(mask_array(readable))
     used = np.flatnonzero(np.bincount(shapes.codes[readable])).tolist()
     signs = set("".join(str(shapes.cells[code]) for code in used))
-    if not judged.is_settled or any(
-        sign.isnumeric() or sign in "−–‐－．，ｅＥ" for sign in signs - set("09")
-    ):
+    if not judged.is_settled or any(sign.isnumeric() or sign in "−–‐－．，ｅＥ" for sign in signs - set("09")):
         return None
     for sign in signs - set(f"09+-eE{judged.mark}"):
         texts = pc.replace_substring(texts, sign, "")

@@ -51,9 +51,7 @@ def to_table(fields: Sequence[Any], columns: Sequence[Any], row_count: int, nota
 
     def column(index: int) -> Column:
         if not holds_cells(kinds[index]):
-            detail = (
-                f"column {quote(names[index])} holds {str(kinds[index])[:60]}, not numbers, dates or text"
-            )
+            detail = f"column {quote(names[index])} holds {str(kinds[index])[:60]}, not numbers, dates or text"
             raise DataError("invalid_value", detail)
         with decoding(f"column {quote(names[index])}"):
             made = _column(names[index], columns[positions[index]])

@@ -81,9 +81,7 @@ class TextColumn(Column):
             return read_numbers(self, self._shortlist(_NUMBER)).reading
         if len(numerals) == len(self._sample) and not self.typed:
             shows_commas = self.notation.decimal != "." and any(numeral.mark == "," for numeral in numerals)
-            floats = (
-                self._with_commas() if shows_commas else self._with_points() if self.expects_points else None
-            )
+            floats = self._with_commas() if shows_commas else self._with_points() if self.expects_points else None
             if floats is not None:
                 return Reading(floats_of(floats))
         return numbers_by_shape(self, self._texts) or super().numbers()

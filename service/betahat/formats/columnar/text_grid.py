@@ -40,9 +40,7 @@ class TextGrid(Grid):
 
 def parse(body: bytes, delimiter: str, width: int, first_line: int) -> TextGrid | None:
     """The grid of a regular file. For any other it is None, and the slower parser finds what is amiss."""
-    if not delimiter.isascii() or (
-        delimiter == " " and (b"  " in body or b"\n " in body or body[:1] == b" ")
-    ):
+    if not delimiter.isascii() or (delimiter == " " and (b"  " in body or b"\n " in body or body[:1] == b" ")):
         return None
     has_quotes = b'"' in body
     if has_quotes and (body.startswith(b" ") or b'\n "' in body or b'%b "' % delimiter.encode() in body):

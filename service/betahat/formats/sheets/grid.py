@@ -32,9 +32,7 @@ class Ragged(NamedTuple):
 class Grid(ABC):
     """Rows of one width. An empty cell is the empty string, and empty rows are left out."""
 
-    def __init__(
-        self, width: int, lines: Integers, ragged: Sequence[Ragged], empty_lines: Sequence[int]
-    ) -> None:
+    def __init__(self, width: int, lines: Integers, ragged: Sequence[Ragged], empty_lines: Sequence[int]) -> None:
         self.width = width
         self.lines = lines
         self.ragged = ragged
@@ -77,11 +75,7 @@ class _SheetColumn(ListColumn):
             text = "\n".join(self._raw)
         except TypeError:
             return None
-        return (
-            text
-            if _PLAIN.fullmatch(text) and "NAN" not in text and text.count("\n") < len(self._raw)
-            else None
-        )
+        return text if _PLAIN.fullmatch(text) and "NAN" not in text and text.count("\n") < len(self._raw) else None
 
     def numbers(self) -> Reading:
         if self.expects_points and self._plain_text is not None:

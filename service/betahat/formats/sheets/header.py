@@ -80,9 +80,7 @@ def find_header(head: list[Row], option: int | bool | None) -> Header:
         names[0] = names[0].removeprefix("# ") if names[0][:5].lower() != "# of " else names[0]
     if index + 2 < len(head) and profile.is_units(index + 1):
         row = head[index + 1]
-        notices.append(
-            Notice("rows_skipped", f"line {row.line} ({_opening(row)}) was skipped as a row of units")
-        )
+        notices.append(Notice("rows_skipped", f"line {row.line} ({_opening(row)}) was skipped as a row of units"))
     return Header(names, row.next_line, tuple(notices))
 
 
@@ -105,18 +103,14 @@ class _Profile:
         self._head = head
         width = max(len(row.cells) for row in head)
         judged = [index for index in range(width) if min(index, width - 1 - index) < _JUDGED_COLUMNS]
-        self._cells = [
-            [row.cells[index] if index < len(row.cells) else "" for index in judged] for row in head
-        ]
+        self._cells = [[row.cells[index] if index < len(row.cells) else "" for index in judged] for row in head]
         self._known: dict[int, list[Kind]] = {}
         self._filled = [len(cells) - cells.count("") for cells in self._cells]
         self._span = max(self._filled)
         wide = [index for index in range(len(head)) if self._is_wide(index)] or [0]
         lower = zip(*map(self._kinds, wide[len(wide) // 2 :][-8:]), strict=True)
         self._valued = [
-            column
-            for column, kinds in enumerate(lower)
-            if kinds.count(Kind.VALUE) >= max(kinds.count(Kind.WORD), 1)
+            column for column, kinds in enumerate(lower) if kinds.count(Kind.VALUE) >= max(kinds.count(Kind.WORD), 1)
         ]
 
     def locate(self) -> tuple[int, bool]:
@@ -187,9 +181,7 @@ class _Profile:
             return self._reach(later) > self._reach(earlier)
         above = self._head[earlier].cells
         repeats = len({cell for cell in above if cell != ""}) < len(above) - above.count("")
-        is_fuller = (
-            self._filled[later] > self._filled[earlier] and self._cells[later][0] != "" and self._span > 2
-        )
+        is_fuller = self._filled[later] > self._filled[earlier] and self._cells[later][0] != "" and self._span > 2
         return repeats or is_fuller or self._head[later].after_empty or self._is_remark(earlier)
 
     def _after_details(self) -> int:
@@ -217,9 +209,7 @@ class _Profile:
             has_index = cells[0] == "" and counted[0] == 0 and len(counted) == len(cells) - 1
             return is_years or (has_index and cell_text(self._cells[index + 1][0]) == "0")
         below = (cell_text(cell) for cell in self._cells[index + 1])
-        return (
-            counted[0] == 0 and len(counted) > 2 and not any(cell.lstrip("-").isdecimal() for cell in below)
-        )
+        return counted[0] == 0 and len(counted) > 2 and not any(cell.lstrip("-").isdecimal() for cell in below)
 
     def _holds_years(self, index: int) -> bool:
         return sum(bool(re.fullmatch(r"(19|20)\d\d", cell_text(cell))) for cell in self._cells[index]) > 1

@@ -19,9 +19,7 @@ _INDEX_NAME = re.compile(r"|Unnamed: 0(\.\d+)?|\.\.\.1")
 """What pandas and R write above their row labels, or call them after a round trip."""
 
 
-def to_table(
-    grid: Grid, header: Header, head: Sequence[Row], notation: Notation, semicolons: bool = False
-) -> Table:
+def to_table(grid: Grid, header: Header, head: Sequence[Row], notation: Notation, semicolons: bool = False) -> Table:
     """`head` is the first rows of the grid."""
     row_count, footer_notices = find_end(grid)
     line = grid.lines.item
@@ -45,11 +43,7 @@ def _check_widths(grid: Grid, row_count: int, line: Callable[[int], int], named:
     counts = {row: count for row, count in grid.ragged if row < row_count}
 
     def message(row: int) -> str:
-        advice = (
-            "quote any cell that holds the delimiter"
-            if counts[row] > grid.width
-            else "write every empty cell"
-        )
+        advice = "quote any cell that holds the delimiter" if counts[row] > grid.width else "write every empty cell"
         return (
             f"it has {counted(counts[row], 'field')}, but the {'header' if named else 'first row'} has "
             f"{grid.width:,}; {advice}, or set the option delimiter or header"

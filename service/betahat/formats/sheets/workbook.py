@@ -84,9 +84,7 @@ def _load_sheet(data: bytes, sheet: str | None, limits: ReadLimits) -> dict[str,
             limits.check_columns(answer["width"])
             raise limits.too_large()
         case "sheet":
-            raise invalid_option(
-                f"the workbook has no sheet {quote(sheet)}; it has {listed(answer['names'])}"
-            )
+            raise invalid_option(f"the workbook has no sheet {quote(sheet)}; it has {listed(answer['names'])}")
         case "password":
             raise unreadable("the workbook needs a password; send it without one")
         case "damage" if "limit exceeded" in answer["reason"]:  # calamine's own, on the cells of a sheet

@@ -44,9 +44,7 @@ def _first_lines(text: bytes) -> bytes:
 def _rows(sample: bytes, delimiter: str) -> list[list[str]]:
     rows: list[list[str]] = []
     with suppress(UnreadableError):  # The sample may end inside quotes.
-        rows.extend(
-            islice((cells for _, cells in records(sample, delimiter, 1, _NO_LIMITS) if any(cells)), _ROWS)
-        )
+        rows.extend(islice((cells for _, cells in records(sample, delimiter, 1, _NO_LIMITS) if any(cells)), _ROWS))
     return rows
 
 
@@ -79,7 +77,4 @@ def _is_spaced(sample: bytes) -> bool:
     even = [row for row in rows if len(row) == width]
     # R leaves its column of row names out of the header.
     has_row_names = len(rows[0]) == width - 1 and sample.startswith(b'"')
-    return (
-        len(even) + has_row_names >= 0.9 * len(rows)
-        and _share_of_values(even[-max(len(even) - 1, 1) :]) >= 0.3
-    )
+    return len(even) + has_row_names >= 0.9 * len(rows) and _share_of_values(even[-max(len(even) - 1, 1) :]) >= 0.3

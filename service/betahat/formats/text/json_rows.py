@@ -56,9 +56,7 @@ def read_json(text: bytes, options: ReadOptions, limits: ReadLimits) -> Table | 
     return value
 
 
-def _table(
-    rows: Any, options: ReadOptions, limits: ReadLimits, line: Callable[[int], int] | None = None
-) -> Table:
+def _table(rows: Any, options: ReadOptions, limits: ReadLimits, line: Callable[[int], int] | None = None) -> Table:
     if rows and isinstance(rows[0], list | dict):
         limits.check_columns(len(rows[0]))
     table = Table.of(rows, notation=options.notation, line=line)
@@ -105,9 +103,7 @@ def _check_depth(text: bytes, limits: ReadLimits) -> int:
         skeleton = skeleton[~np.logical_xor.accumulate(quotes)]
     depths: Integers = np.cumsum(_STEPS[skeleton], dtype=np.int32)
     if depths.max(initial=0) > limits.max_json_depth:
-        raise LimitError(
-            "limit_exceeded", f"the JSON is nested deeper than max_json_depth, {limits.max_json_depth}"
-        )
+        raise LimitError("limit_exceeded", f"the JSON is nested deeper than max_json_depth, {limits.max_json_depth}")
     return int(np.count_nonzero(skeleton[depths == 1] == ord(":")))
 
 
@@ -132,6 +128,4 @@ def _check_repeats(text: bytes) -> None:
     except RecursionError:
         raise LimitError("limit_exceeded", "the JSON is nested too deeply; lower max_json_depth") from None
     if conflicts:
-        raise OptionError(
-            "conflicting_option", f"{quote(conflicts[0])} is given twice, with different values"
-        )
+        raise OptionError("conflicting_option", f"{quote(conflicts[0])} is given twice, with different values")

@@ -13,9 +13,7 @@ _LONG_LINE = 2**20
 _OPEN_QUOTE = 'a quote (") opens a cell and is not closed properly; inside quotes, write it twice'
 
 
-def records(
-    text: bytes, delimiter: str, first_line: int, limits: ReadLimits
-) -> Iterator[tuple[int, list[str]]]:
+def records(text: bytes, delimiter: str, first_line: int, limits: ReadLimits) -> Iterator[tuple[int, list[str]]]:
     """The records of UTF-8 text whose lines end in LF, with cells trimmed. An empty line has none."""
     taken: list[str] = []
 
@@ -44,12 +42,15 @@ def records(
 
 def is_well_quoted(text: bytes, delimiter: str) -> bool:
     """Whether every cell that starts with a quote also ends with one."""
+    if not delimiter.isascii():
+        text, delimiter = text.replace(delimiter.encode(), b"\x1f"), "\x1f"
     return _well_quoted(delimiter.encode()).fullmatch(text) is not None
 
 
 @lru_cache(maxsize=8)
 def _well_quoted(delimiter: bytes) -> re.Pattern[bytes]:
-    last = re.escape(delimiter[-1:])
-    quoted = rb'"[^"]*+(?:""[^"]*+)*+"(?= *(?:%b|\n|\Z))' % re.escape(delimiter)
-    inch_mark = rb'(?<=[^%b\n ])"' % last
-    return re.compile(rb'[^"]*+(?:(?:%b|%b)[^"]*+)*+' % (inch_mark, quoted))
+    ends = re.escape(delimiter) + rb"\n"
+    padding = b"" if delimiter == b" " else b" *+"
+    # A quote within a cell, as in 5" nail, opens nothing.
+    cell = rb'%b(?:"[^"]*+(?:""[^"]*+)*+"%b|(?!")[^%b]*+)' % (padding, padding, ends)
+    return re.compile(rb"%b(?:[%b]%b)*+" % (cell, ends, cell))
