@@ -1,6 +1,11 @@
 """The application. Nothing happens until `create_app` is called."""
 
 import functools
+import logging
+import multiprocessing
+import os
+import signal
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
@@ -10,6 +15,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
+from betahat.api.access_log import hide_keys
 from betahat.api.dispatch import Dispatcher, respond
 from betahat.api.guard import Guard
 from betahat.api.openapi import document
@@ -27,10 +33,12 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     service = Service.open(settings)
     access = Access(service)
     dispatcher = Dispatcher(service, access)
+    logging.getLogger("uvicorn.access").addFilter(hide_keys)
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
         remove_abandoned_uploads(settings)
+        _stop_with_supervisor()
         yield
         await dispatcher.close()
         service.database.close()
@@ -52,6 +60,18 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.add_exception_handler(HTTPException, _no_route)
     app.add_middleware(Guard, access=access, settings=settings)
     return app
+
+
+def _stop_with_supervisor() -> None:
+    """Uvicorn's workers would outlive a supervisor that was killed, and keep its port."""
+    if (supervisor := multiprocessing.parent_process()) is None:
+        return
+
+    def watch() -> None:
+        supervisor.join()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 async def _home(_request: Request) -> Response:

@@ -59,6 +59,7 @@ def serve(
         workers=settings.workers,
         access_log=settings.access_log,
         server_header=False,
+        proxy_headers=False,
         ws="none",
         timeout_graceful_shutdown=30,
     )

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from betahat_models.arrays import Floats
-from betahat_models.errors import ArtifactError, quote
+from betahat_models.errors import ArtifactError, LimitError, quote
 
 FORMAT = "betahat-model"
 FORMAT_VERSION = 1
@@ -43,7 +43,10 @@ def unpack(content: bytes, max_bytes: int) -> tuple[dict[str, Any], dict[str, Fl
         if any(entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for entry in entries):
             raise damaged("a member is compressed by an unknown method")
         if (size := sum(entry.file_size for entry in entries)) > max_bytes:
-            raise damaged(f"it would unpack to {size:,} bytes, and the limit is {max_bytes:,}")
+            detail = f"the artifact unpacks to {size:,} bytes, and the limit max_artifact_bytes is {max_bytes:,}"
+            raise LimitError("limit_exceeded", detail)
+        if len({entry.filename for entry in entries}) < len(entries):
+            raise damaged("two members have the same name")
         # Reading no more than the stated size keeps a member that lies about it from filling the memory.
         members = {entry.filename: archive.open(entry).read(entry.file_size) for entry in entries}
     manifest = _document(members.pop(_MANIFEST))

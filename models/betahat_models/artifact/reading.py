@@ -8,7 +8,7 @@ from betahat_models.arrays import Floats
 from betahat_models.artifact.container import damaged, unpack
 from betahat_models.calibration.calibrator import Calibrator
 from betahat_models.calibration.report import HEADLINE
-from betahat_models.errors import ArtifactError
+from betahat_models.errors import ArtifactError, LimitError
 from betahat_models.estimation.intervals import Spread
 from betahat_models.features.design import FIRST_SPLINE, Design
 from betahat_models.features.outcome import Outcome
@@ -30,7 +30,7 @@ def load(content: bytes, max_bytes: int = 2**31) -> ModelState:
         documents, members = unpack(content, max_bytes)
         arrays = _Arrays(members)
         state = _state(documents, arrays)
-    except ArtifactError:
+    except (ArtifactError, LimitError):
         raise
     except Exception as error:  # Zip, JSON and .npy parsers fail in a dozen ways, and each means the same.
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]

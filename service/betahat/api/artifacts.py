@@ -14,10 +14,15 @@ from betahat_models.state import ModelState
 
 def checked_artifact(content: bytes, service: Service) -> ModelState:
     try:
-        state = artifact.load(content, service.settings.max_fit_bytes)
+        state = artifact.load(content, service.settings.max_artifact_bytes)
     except ArtifactError as error:
         raise DataError(error.code, f"the artifact cannot be used: {error.detail}") from error
     service.limits.check("max_classes", len(state.outcome.classes), "the model has {} classes")
+    features = () if state.scorer is None else state.scorer.design.schema.features
+    service.read_limits.check_columns(len(features))
+    service.limits.check(
+        "max_levels", max((len(each.levels) for each in features), default=0), "a feature has {} levels"
+    )
     try:
         StoredReport.model_validate(state.report)
         (ClassifierCalibration if state.outcome.classes else IntervalCalibration).model_validate(state.calibration)

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+from contextlib import suppress
 from dataclasses import replace
 
 from starlette.requests import ClientDisconnect, Request
@@ -9,15 +10,19 @@ from starlette.responses import Response
 
 from betahat.api.decoding import decode
 from betahat.api.messages import Call, Reply
+from betahat.api.multipart import is_form
 from betahat.api.problems import problem, problem_of
-from betahat.api.receiving import Upload
+from betahat.api.receiving import Upload, unless_abandoned
 from betahat.api.routes import ROUTES, Place, Route
 from betahat.compute.pool import Pool, cores
 from betahat.errors import BusyError
 from betahat.operations.access import Access
 from betahat.operations.registry import NotLoadedError
-from betahat.operations.service import Service
+from betahat.operations.service import Service, TooHeavyError
 from betahat.settings import Settings
+
+_FIT_NICENESS = 5
+"""Predictions come first, but on a busy machine a fit still gets a third of what they do."""
 
 _open_service = functools.cache(Service.open)
 
@@ -28,13 +33,13 @@ def respond(reply: Reply) -> Response:
     )
 
 
-def _handle(route: Route, service: Service, call: Call) -> Reply:
+def handle(route: Route, service: Service, call: Call) -> Reply:
     return route.handler(service, call, decode(call, route.request, service.read_limits))
 
 
 def _handle_in_child(route: int, settings: Settings, call: Call, threads: int) -> Reply:
     try:
-        return _handle(ROUTES[route], replace(_open_service(settings), threads=threads), call)
+        return handle(ROUTES[route], replace(_open_service(settings), threads=threads), call)
     except Exception as error:
         return problem_of(error)
 
@@ -42,11 +47,10 @@ def _handle_in_child(route: int, settings: Settings, call: Call, threads: int) -
 class Dispatcher:
     def __init__(self, service: Service, access: Access) -> None:
         self._service, self._access, self._settings = service, access, service.settings
-        self._impatient = replace(service, may_wait=False)
-        self._fitters, self._children = (
-            Pool(service.settings.fit_workers),
-            Pool(max(2, cores() // service.settings.workers)),
-        )
+        self._loading = replace(service, may_toil=False)
+        self._impatient = replace(self._loading, may_wait=False)
+        self._fitters = Pool(service.settings.fit_workers, _FIT_NICENESS)
+        self._children = Pool(max(2, cores() // service.settings.workers))
         self._fits = 0
 
     async def close(self) -> None:
@@ -65,11 +69,11 @@ class Dispatcher:
                 counted = self._admit_fit()
             body = await upload.receive(request, headers.get(b"content-length")) if route.method == "POST" else b""
             content_type, accept = headers.get(b"content-type", ""), headers.get(b"accept", "")
-            reply = await self._run(
-                route, Call(request.path_params, request.scope["query_string"], content_type, accept, body)
-            )
+            call = Call(request.path_params, request.scope["query_string"], content_type, accept, body)
+            work = self._run(route, call)
+            reply = await (unless_abandoned(request, work) if is_fit else work)
         except ClientDisconnect:
-            reply = problem(400, "unreadable", "the connection closed before the body had arrived")
+            reply = problem(400, "unreadable", "the connection closed before the answer was ready")
         except Exception as error:
             reply = problem_of(error)
         finally:
@@ -92,16 +96,19 @@ class Dispatcher:
 
     async def _run(self, route: Route, call: Call) -> Reply:
         if route.place is Place.LOOP and _is_light(call):
-            try:
-                return _handle(route, self._impatient, call)
-            except NotLoadedError:
-                return await asyncio.to_thread(_handle, route, self._service, call)
+            with suppress(TooHeavyError):
+                try:
+                    return handle(route, self._impatient, call)
+                except NotLoadedError:
+                    return await asyncio.to_thread(handle, route, self._loading, call)
         if route.place is Place.THREAD:
-            return await asyncio.to_thread(_handle, route, self._service, call)
+            return await asyncio.to_thread(handle, route, self._service, call)
         pool = self._fitters if route.place is Place.FIT_CHILD else self._children
         return await pool.run(_handle_in_child, ROUTES.index(route), self._settings, call)
 
 
 def _is_light(call: Call) -> bool:
     """Plain JSON that was small enough to stay in memory. Other formats can unpack to any size."""
-    return isinstance(call.body, bytes) and call.body[:64].lstrip()[:1] in (b"{", b"") and "arrow" not in call.accept
+    if not isinstance(call.body, bytes) or is_form(call.content_type) or "arrow" in call.accept.lower():
+        return False
+    return not call.body or call.body[:64].lstrip().startswith(b"{")

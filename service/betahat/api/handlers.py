@@ -96,8 +96,7 @@ def download_artifact(service: Service, call: Call, request: Decoded) -> Reply:
 def upload_artifact(service: Service, call: Call, request: Decoded) -> Reply:
     name, file = parse_name(call.path["name"]), request.file
     content = file.read_bytes() if isinstance(file, Path) else file
-    state = checked_artifact(content, service)
-    return created(training.save(service, name, state, content))
+    return created(training.store(service, name, checked_artifact(content, service)))
 
 
 def healthz(service: Service, call: Call, request: Decoded) -> Reply:

@@ -42,11 +42,17 @@ def _fallback(value: Any) -> Any:
 
 
 def preferred(accept: str, offers: tuple[str, ...]) -> str:
-    """The offer that the caller likes best. The first stands where they name none."""
-    best, quality = offers[0], 0.0
-    for entry in accept.lower().split(","):
+    """The offer that the caller likes best; of equals, the first that they name. Failing that, the first offer."""
+    if accept in ("", "*/*", offers[0]):
+        return offers[0]
+    ranks: dict[str, tuple[float, bool, int]] = {}
+    for place, entry in enumerate(accept.lower().split(",")):
         name, _, parameters = entry.partition(";")
         weight = parameters.partition("q=")[2].partition(";")[0].strip() or "1"
-        if name.strip() in offers and weight.replace(".", "", 1).isdecimal() and float(weight) > quality:
-            best, quality = name.strip(), float(weight)
-    return best
+        if weight.replace(".", "", 1).isdecimal() and float(weight) > 0:
+            ranks.setdefault(name.strip(), (float(weight), "*" not in name, -place))
+
+    def rank(offer: str) -> tuple[float, bool, int]:
+        return ranks.get(offer) or ranks.get(offer.partition("/")[0] + "/*") or ranks.get("*/*", (0, False, 0))
+
+    return max(offers, key=rank)

@@ -15,11 +15,22 @@ _MAX_FIELDS = 10_000
 _MAX_FIELD_BYTES = 8 * 2**20
 
 
+def is_form(content_type: str) -> bool:
+    return content_type[:19].lower() == "multipart/form-data"
+
+
+def _parameters(header: str | bytes) -> dict[bytes, bytes]:
+    try:
+        return parse_options_header(header)[1]
+    except (ValueError, TypeError, LookupError) as error:
+        raise UnreadableError("unreadable", "a header of the multipart body cannot be read") from error
+
+
 def split_form(body: Source, content_type: str) -> tuple[Source, list[tuple[str, str]]]:
     """The file and the fields. A body that is no form, whatever its type says, is itself the file."""
-    if content_type[:19].lower() != "multipart/form-data":
+    if not is_form(content_type):
         return body, []
-    boundary = parse_options_header(content_type)[1].get(b"boundary")
+    boundary = _parameters(content_type).get(b"boundary")
     if not boundary:
         return body, []
     with ExitStack() as stack:
@@ -63,7 +74,7 @@ class _Form:
 
     def _end_header(self) -> None:
         if self._header.lower() == b"content-disposition":
-            parameters = parse_options_header(bytes(self._value))[1]
+            parameters = _parameters(bytes(self._value))
             self._name = parameters.get(b"name", b"").decode()
             if b"filename" in parameters and self._name != "file":
                 raise OptionError("unknown_option", f'the data goes in the field "file", not in {quote(self._name)}')

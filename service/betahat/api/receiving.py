@@ -4,14 +4,18 @@ import asyncio
 import shutil
 import tempfile
 import time
+from collections.abc import Awaitable
+from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 
 from betahat.errors import SlowUploadError, StoreError
 from betahat.settings import Settings
 from betahat_models.errors import LimitError
+
+T = TypeVar("T")
 
 IN_MEMORY_BYTES = 2**20
 _ABANDONED_SECONDS = 24 * 3600
@@ -28,15 +32,15 @@ class Upload:
     async def receive(self, request: Request, declared: str | None) -> bytes | Path:
         self._check_size(int(declared) if declared and declared.isdecimal() else 0)
         chunks: list[bytes] = []
-        size, more, deadline = 0, True, time.monotonic() + self._settings.max_upload_seconds
+        size, spooled, more, deadline = 0, 0, True, time.monotonic() + self._settings.max_upload_seconds
         while more:
             chunk, more = await self._next(request, deadline)
             size += len(chunk)
             self._check_size(size)
             chunks.append(chunk)
-            if size > IN_MEMORY_BYTES and (not more or sum(map(len, chunks)) > IN_MEMORY_BYTES):
+            if size > IN_MEMORY_BYTES and (not more or size - spooled > IN_MEMORY_BYTES):
                 await asyncio.to_thread(self._spool, chunks)
-                chunks = []
+                chunks, spooled = [], size
         return b"".join(chunks) if self._folder is None else self._folder / "body"
 
     async def close(self) -> None:
@@ -79,6 +83,25 @@ class Upload:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+async def unless_abandoned(request: Request, work: Awaitable[T]) -> T:
+    """Do the work, but cancel it if the caller hangs up. The body must have been received."""
+    task, hung_up = asyncio.ensure_future(work), asyncio.ensure_future(_hang_up(request))
+    try:
+        await asyncio.wait([task, hung_up], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        hung_up.cancel()
+        if task.cancel():
+            await asyncio.wait([task])  # Its process must be gone before its upload is removed.
+    if task.cancelled():
+        raise ClientDisconnect
+    return task.result()
+
+
+async def _hang_up(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
 def spool_folder(settings: Settings) -> Path:
     return settings.data_dir.absolute() / "uploads"
 
@@ -86,5 +109,6 @@ def spool_folder(settings: Settings) -> Path:
 def remove_abandoned_uploads(settings: Settings) -> None:
     """Those that a killed server left. Newer ones may belong to another that is running."""
     for folder in spool_folder(settings).glob("*"):
-        if time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
-            shutil.rmtree(folder, ignore_errors=True)
+        with suppress(FileNotFoundError):  # Its owner, or another worker, has just removed it.
+            if time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(folder, ignore_errors=True)

@@ -5,6 +5,7 @@ import pickle
 import queue
 import signal
 import struct
+import sys
 import threading
 from typing import BinaryIO
 
@@ -20,7 +21,7 @@ def _listen(source: BinaryIO, tasks: "queue.Queue[bytes]") -> None:
 def main() -> None:
     # Ctrl-C reaches the whole process group, and the parent decides what that ends.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    os.nice(10)
+    os.nice(int(sys.argv[1]))
     source, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # A stray print must not land among the results.
     tasks: queue.Queue[bytes] = queue.Queue()

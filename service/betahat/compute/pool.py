@@ -24,7 +24,8 @@ def cores() -> int:
 class Pool:
     """A child is started when it is first needed. Only our own tasks and results are pickled, on a private pipe."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, niceness: int = 0) -> None:
+        self._niceness = niceness
         self._free = asyncio.Semaphore(size)
         self._idle: list[asyncio.subprocess.Process] = []
         self._running = 0
@@ -46,7 +47,7 @@ class Pool:
 
     async def _exchange(self, task: bytes) -> Any:
         self._idle = [child for child in self._idle if child.returncode is None]
-        child = self._idle.pop() if self._idle else await _start()
+        child = self._idle.pop() if self._idle else await _start(self._niceness)
         assert child.stdin is not None and child.stdout is not None
         try:
             child.stdin.write(LENGTH.pack(len(task)) + task)
@@ -63,9 +64,9 @@ class Pool:
         return pickle.loads(result)
 
 
-async def _start() -> asyncio.subprocess.Process:
+async def _start(niceness: int) -> asyncio.subprocess.Process:
     # -P keeps the working directory off the import path.
-    command = (sys.executable, "-P", "-m", "betahat.compute.child")
+    command = (sys.executable, "-P", "-m", "betahat.compute.child", str(niceness))
     pipe = asyncio.subprocess.PIPE
     return await asyncio.create_subprocess_exec(
         *command, stdin=pipe, stdout=pipe, env=os.environ | ONE_BLAS_THREAD, limit=2**20

@@ -4,7 +4,7 @@ from typing import Any
 
 from betahat.errors import NotFoundError
 from betahat.operations.data import Data
-from betahat.operations.service import Service
+from betahat.operations.service import Service, TooHeavyError
 from betahat_models import checking, serving
 from betahat_models.options import (
     CalibrationOptions,
@@ -15,6 +15,9 @@ from betahat_models.options import (
 from betahat_models.outputs import has_output_columns
 from betahat_models.state import ModelState
 from betahat_models.tables import Table
+
+_LIGHT_NUMBERS = 2_000_000
+"""Work on this many numbers takes some tens of milliseconds."""
 
 
 def predict(
@@ -64,3 +67,5 @@ def _check_size(service: Service, state: ModelState, table: Table, explained: bo
     features = len(state.report["features"])
     numbers = 10 * (len(state.outcome.classes) or 1) * (1 + explained * features) + features
     service.limits.check_memory(table.row_count * numbers)
+    if table.row_count * numbers > _LIGHT_NUMBERS and not service.may_toil:
+        raise TooHeavyError

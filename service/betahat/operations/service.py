@@ -15,6 +15,10 @@ from betahat_models.limits import Limits
 L = TypeVar("L", Limits, ReadLimits)
 
 
+class TooHeavyError(Exception):
+    """The work would hold up other callers, so it belongs in a child process."""
+
+
 @dataclass(frozen=True)
 class Service:
     settings: Settings
@@ -27,6 +31,8 @@ class Service:
     threads: int = 1
     may_wait: bool = True
     """False on the event loop, where a model that is not loaded raises `NotLoadedError`."""
+    may_toil: bool = True
+    """False in the server's own process, where a very large answer raises `TooHeavyError`."""
 
     @staticmethod
     def open(settings: Settings) -> "Service":

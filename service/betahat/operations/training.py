@@ -42,24 +42,29 @@ def add_calibrator(service: Service, model: str | None, data: Data, options: Rep
     return save(service, name, recalibration.new_calibrator(data.outputs(), data.y, options, service.limits))
 
 
-def save(service: Service, name: str, state: ModelState, content: bytes | None = None) -> dict[str, Any]:
-    """Store a model, and give its report. `content` is its file, where that came from elsewhere."""
+def save(service: Service, name: str, state: ModelState) -> dict[str, Any]:
+    """Store a model that was just made, with a warning if its name stood for another family until now."""
     family = state.report["family"]
-    if content is None:
-        try:
-            earlier = service.versions.find(name, None)
-        except NotFoundError:
-            earlier = None
-        warnings = [entry for entry in state.report["warnings"] if entry["code"] != "family_changed"]
-        if earlier is not None and earlier.family != family:
-            message = (
-                f"version {earlier.version} of this model is {earlier.family}, and this one is {family}; "
-                "its callers get answers of another kind, unless they name a version"
-            )
-            warnings.append(Notice("family_changed", message).as_dict())
-        content = artifact.dump(replace(state, report=state.report | {"warnings": warnings}))
-        state = artifact.load(content)  # Nothing is acknowledged that could not be opened again.
-    version = service.versions.add(name, content, family, state.report["row_count"])
+    try:
+        earlier = service.versions.find(name, None)
+    except NotFoundError:
+        earlier = None
+    warnings = [entry for entry in state.report["warnings"] if entry["code"] != "family_changed"]
+    if earlier is not None and earlier.family != family:
+        message = (
+            f"version {earlier.version} of this model is {earlier.family}, and this one is {family}; "
+            "its callers get answers of another kind, unless they name a version"
+        )
+        warnings.append(Notice("family_changed", message).as_dict())
+    return store(service, name, replace(state, report=state.report | {"warnings": warnings}))
+
+
+def store(service: Service, name: str, state: ModelState) -> dict[str, Any]:
+    """Add a version, and give its report. An upload is written afresh too, so only what was checked is kept."""
+    content = artifact.dump(state)
+    # Nothing is acknowledged that could not be opened again.
+    state = artifact.load(content, service.settings.max_artifact_bytes)
+    version = service.versions.add(name, content, state.report["family"], state.report["row_count"])
     return Loaded(version, state, len(content)).report()
 
 

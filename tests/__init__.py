@@ -1,0 +1,1 @@
+"""A regular package, so that it is found before the `tests` that some installed libraries ship."""

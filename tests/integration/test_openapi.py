@@ -1,0 +1,68 @@
+"""The OpenAPI document, its examples and Swagger UI."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+import yaml
+from openapi_spec_validator import validate
+
+from tests.integration.checks import answer
+from tests.server import running_server
+from tests.service.openapi_file import PATH
+
+
+@pytest.fixture(scope="module")
+def document():
+    return yaml.safe_load(PATH.read_bytes())
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, examples):
+    """These tests refit and delete the example models, so the server is their own."""
+    with running_server(tmp_path_factory.mktemp("openapi"), "--examples", str(examples)) as server:
+        yield server
+
+
+def test_the_file_is_what_the_server_publishes(client, document):
+    assert document == answer(client.get("/openapi.json")), "openapi.yaml is stale: run `make openapi`"
+
+
+def test_the_file_is_valid(document):
+    validate(document)
+
+
+def test_every_example_works_as_it_stands(server, document):
+    calls = []
+    for path, operations in document["paths"].items():
+        for method, operation in operations.items():
+            shown = [parameter for parameter in operation["parameters"] if "example" in parameter]
+            url = path.format(**{each["name"]: each["example"] for each in shown})
+            query = {each["name"]: each["example"] for each in shown if each["in"] == "query"}
+            if method != "post":
+                calls.append((method, url, query, None))
+            elif body := operation["requestBody"]["content"].get("application/json"):
+                calls += [(method, url, query, example["value"]) for example in body["examples"].values()]
+    assert len(calls) > 20
+    for method, url, query, body in calls:
+        response = server.client.request(method, url, params=query, json=body)
+        assert response.is_success, (url, response.text)
+
+
+def test_swagger_ui_loads_everything_from_the_service(client):
+    page = client.get("/", follow_redirects=True)
+    assert "SwaggerUIBundle" in page.text and '"validatorUrl": null' in page.text
+    links = re.findall(r'(?:src|href)="([^"]+)"', page.text)
+    assert len(links) == 3 and "://" not in page.text
+    assert all(re.match(r"/\w", link) and client.get(link).is_success for link in links)
+
+
+def test_schemathesis_finds_no_500_and_no_answer_off_its_schema(server, tmp_path):
+    checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+    command = [sys.executable, "-m", "schemathesis.cli", "run", PATH, "--url", str(server.client.base_url)]
+    command += ["--checks", checks, "--phases", "examples,fuzzing", "--max-examples", "10", "--seed", "1"]
+    command += ["--generation-database", "none", "--suppress-health-check", "all", "--no-shrink"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+    assert run.returncode == 0, run.stdout[-6000:] + run.stderr
+    assert int(re.search(r"(\d+) generated", run.stdout)[1]) > 100

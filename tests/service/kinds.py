@@ -1,0 +1,76 @@
+"""A request for each kind of model, and the calls that can be made on one."""
+
+import numpy as np
+
+
+def _rows(count=90):
+    random = np.random.default_rng(0)
+    a, b, noise = random.standard_normal((3, count))
+    city = random.choice(["Oslo", "Lima", "Pune"], count)
+    score = a - 0.5 * b + (city == "Oslo") + noise
+    return [
+        {
+            "a": a[row].round(3).item(),
+            "b": None if row % 17 == 3 else b[row].round(3).item(),
+            "city": str(city[row]),
+            "member": row % 3 == 0,
+            "day": f"2024-{row % 12 + 1:02}-{row % 27 + 1:02}",
+            "amount": np.exp(score[row] / 2).round(3).item(),
+            "bought": "yes" if score[row] > 0.3 else "no",
+            "tier": "low" if score[row] < -0.4 else "mid" if score[row] < 0.9 else "top",
+        }
+        for row in range(count)
+    ]
+
+
+ROWS = _rows()
+FEATURES = ["a", "b", "city", "member", "day"]
+_SHARES = [1 / (1 + np.exp(-2 * row["a"]).item()) for row in ROWS]
+_BINARY = {"probabilities": _SHARES, "y": [row["bought"] for row in ROWS]}
+_THREE = {"logits": [[-row["a"], 0, row["a"]] for row in ROWS], "y": [row["tier"] for row in ROWS]}
+
+
+def _fit(target, **options):
+    return "/fit", {"rows": ROWS, "features": FEATURES, "target": target, "penalty": 0.01, "folds": 3} | options
+
+
+KINDS = {
+    "least_squares": _fit("amount", penalty=0),
+    "sandwich": _fit("amount", penalty=0, covariance="hc3", folds=0),
+    "ridge": _fit("amount", penalty="auto"),
+    "lasso": _fit("amount", l1_ratio=1, folds=None, holdout=0.3),
+    "median": _fit("amount", loss="absolute", penalty=0),
+    "squared_log": _fit("amount", loss="squared_log", penalty=0),
+    "splines": _fit("amount", splines=["a"]),
+    "linear_network": _fit("amount", hidden_units=2, activation="sigmoid"),
+    "logistic": _fit("bought", penalty=0),
+    "firth": _fit("bought", firth=True, penalty=0),
+    "focal": _fit("bought", loss="focal", calibrate="platt"),
+    "isotonic": _fit("bought", calibrate="isotonic", prevalence=0.1),
+    "softmax": _fit("tier", penalty=0),
+    "logit_norm": _fit("tier", loss="logit_norm", calibrate="temperature"),
+    "one_vs_rest": _fit("tier", family="one_vs_rest", calibrate="intercept"),
+    "network": _fit("tier", hidden_units=2, activation="sigmoid"),
+    "calibrator": ("/calibrators", _BINARY),
+    "calibrator_of_three": ("/calibrators", _THREE | {"calibrate": "isotonic"}),
+}
+
+PREDICT_OPTIONS = [
+    {},
+    {"explain": True},
+    {"coverage": 0.8},
+    {"coverage": 0.9999},
+    {"confidence": 0.9},
+    {"logits": True},
+    {"threshold": 0.2},
+    {"false_positive_cost": 1, "false_negative_cost": 4},
+    {"temperature": 2, "coverage": 0.8},
+    {"calibrated": False},
+    {"prevalence": 0.05},
+    {"id_column": "day"},
+]
+
+
+def labelled_data(kind):
+    """Rows, or another model's outputs, with their true values."""
+    return {name: value for name, value in KINDS[kind][1].items() if name in ("rows", "probabilities", "logits", "y")}

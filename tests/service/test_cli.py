@@ -1,0 +1,91 @@
+"""The command, with uvicorn replaced, so that nothing listens."""
+
+import os
+import sqlite3
+import sys
+from contextlib import closing
+
+import pytest
+import uvicorn
+
+from betahat.cli import main
+from betahat.operations.access import Access
+from betahat.operations.service import Service
+from betahat.settings import Settings
+
+
+@pytest.fixture
+def betahat(monkeypatch, tmp_path, capsys):
+    """Runs the command, and gives its status, its output and what uvicorn was asked to do."""
+    monkeypatch.setattr(os, "environ", {"BETAHAT_DATA_DIR": str(tmp_path)})
+
+    def run(*arguments):
+        served = {}
+        monkeypatch.setattr(uvicorn, "run", lambda _app, **options: served.update(options))
+        monkeypatch.setattr(sys, "argv", ["betahat", *arguments])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, "".join(capsys.readouterr()), served
+
+    return run
+
+
+def test_it_serves_on_loopback_by_default(betahat):
+    served = betahat("serve")[2]
+    assert (served["host"], served["port"], served["workers"]) == ("127.0.0.1", 8000, 1)
+
+
+def test_a_flag_wins_over_its_variable(betahat):
+    os.environ.update(BETAHAT_PORT="1234", BETAHAT_WORKERS="3")
+    served = betahat("serve", "--port", "4321")[2]
+    assert (served["port"], served["workers"]) == (4321, 3)
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "models.example"])
+def test_off_loopback_it_will_not_start_without_a_key(betahat, host):
+    status, output, served = betahat("serve", "--host", host)
+    assert (status, served) == (2, {}) and "--no-auth" in output
+
+
+def test_off_loopback_it_starts_with_no_auth(betahat):
+    assert betahat("serve", "--host", "0.0.0.0", "--no-auth")[2]
+
+
+def test_off_loopback_it_starts_with_a_key_but_not_a_revoked_one(betahat):
+    betahat("keys", "create", "ci")
+    assert betahat("serve", "--host", "0.0.0.0")[2]
+    betahat("keys", "revoke", "ci")
+    assert not betahat("serve", "--host", "0.0.0.0")[2]
+
+
+def test_no_auth_does_not_turn_off_a_key_in_force(betahat, tmp_path):
+    betahat("keys", "create")
+    assert not Access(Service.open(Settings(data_dir=tmp_path, no_auth=True))).is_open
+
+
+def test_the_examples_are_fitted_only_where_absent(betahat, examples):
+    assert "wdbc, diabetes, iris" in betahat("serve", "--examples", str(examples))[1]
+    assert betahat("serve", "--examples", str(examples))[1] == ""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("serve --workers 0", "BETAHAT_WORKERS"),
+        ("serve --examples absent", "absent"),
+        ("serve --data-dir /dev/null/data", "cannot be written"),
+        ("keys create --scope root", "no scope 'root'"),
+        ("keys revoke nobody", '"nobody"'),
+    ],
+)
+def test_a_mistake_gets_one_line(betahat, arguments, words):
+    status, output, _ = betahat(*arguments.split())
+    assert (status, output.count("\n")) == (2, 1) and words in output
+
+
+def test_a_database_from_a_later_release_is_left_alone(betahat, tmp_path):
+    betahat("keys", "list")
+    with closing(sqlite3.connect(tmp_path / "betahat.db")) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = '9999'")
+    status, output, _ = betahat("serve")
+    assert status == 2 and "later release" in output

@@ -1,0 +1,45 @@
+"""The docs name every route, option, setting and code."""
+
+import ast
+import re
+
+import pytest
+
+from betahat.api.routes import ROUTES
+from betahat.settings import Settings
+from tests.server import ROOT
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text(encoding="utf-8")
+
+
+def codes_in_source():
+    """The first text given to an error, a warning or a problem report, where it looks like a code."""
+    codes = set()
+    for path in [*ROOT.glob("models/**/*.py"), *ROOT.glob("service/**/*.py")]:
+        for call in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(call, ast.Call) and re.search(
+                r"([eE]rror|[nN]otice|_note|problem|__init__)$", ast.unparse(call.func)
+            ):
+                first = [each.value for each in call.args[:2] if isinstance(getattr(each, "value", None), str)][:1]
+                codes.update(text for text in first if re.fullmatch(r"[a-z_]+", text))
+    return codes
+
+
+def test_every_code_is_listed():
+    codes = codes_in_source()
+    assert codes > {"separation", "unseen_level", "rate_limited", "route_not_found"}
+    assert codes - set(re.findall(r"^\| `(\w+)`", page("errors.md"), re.MULTILINE)) == set()
+
+
+@pytest.mark.parametrize("name", Settings.model_fields)
+def test_every_setting_is_listed(name):
+    assert f"`BETAHAT_{name.upper()}`" in page("operations.md")
+
+
+def test_every_route_and_option_is_listed():
+    text = page("api.md")
+    assert [route.path for route in ROUTES if f"{route.method} {route.path}`" not in text] == []
+    names = {name for route in ROUTES for name in (*route.request.annotations, *route.request.data)}
+    assert {name for name in names if f"`{name}`" not in text} == set()

@@ -1,0 +1,44 @@
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from betahat.operations.references import parse_reference
+from betahat.operations.registry import Registry
+from betahat.store import tables
+from betahat.store.database import Database
+from betahat.store.versions import VersionStore
+from betahat_models import artifact, fit
+
+
+def test_the_migrations_make_the_declared_tables(tmp_path):
+    with Database(tmp_path).reading() as connection:
+        context = MigrationContext.configure(connection)
+        assert compare_metadata(context, tables.metadata) == []
+        assert context.get_current_revision() == tables.REVISION
+
+
+def line_artifact():
+    return artifact.dump(fit([[1], [2], [3]], [2, 4, 6])._state)
+
+
+def test_a_loaded_model_needs_no_query_until_another_process_writes(tmp_path, monkeypatch):
+    monkeypatch.setattr("time.monotonic", lambda: 0.0)
+    ours, theirs = VersionStore(Database(tmp_path)), VersionStore(Database(tmp_path))
+    registry, line = Registry(ours, 2**20), parse_reference("line")
+    theirs.add("line", line_artifact(), "linear", 3)
+    registry.get(line)
+    queries = []
+    sa.event.listen(ours.database._engine, "before_cursor_execute", lambda *call: queries.append(call))
+    assert (registry.get(line).version.version, queries) == (1, [])
+    theirs.add("line", line_artifact(), "linear", 3)
+    assert registry.get(line).version.version == 2 and queries
+
+
+def test_a_full_cache_drops_the_model_used_longest_ago(tmp_path):
+    store, content = VersionStore(Database(tmp_path)), line_artifact()
+    registry = Registry(store, 9 * len(content))  # Room for two.
+    for name in "abc":
+        store.add(name, content, "linear", 3)
+    a, b, _, _ = (registry.get(parse_reference(name)) for name in "abac")
+    assert registry.get(parse_reference("a")) is a
+    assert registry.get(parse_reference("b")) is not b
