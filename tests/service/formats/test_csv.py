@@ -232,3 +232,8 @@ def test_an_inch_mark_does_not_hide_a_quote_that_is_left_open(load):
     assert load('a,b\n5 " nail,"two\nlines"\n').column(0).verbatim() == ['5 " nail']
     with pytest.raises(UnreadableError, match="a quote"):
         load("a,b\n" + "x,y\n" * 70 + '5 ","\nx\ny\n')
+
+
+def test_a_space_at_the_end_of_a_line_is_no_field(load):
+    with pytest.raises(DataError, match="line 2: it has 1 field"):
+        load("a b\n1 \n2 3\n", delimiter=" ")

@@ -40,7 +40,7 @@ class TextGrid(Grid):
 
 def parse(body: bytes, delimiter: str, width: int, first_line: int) -> TextGrid | None:
     """The grid of a regular file. For any other it is None, and the slower parser finds what is amiss."""
-    if not delimiter.isascii() or (delimiter == " " and (b"  " in body or b"\n " in body or body[:1] == b" ")):
+    if not delimiter.isascii() or (delimiter == " " and _is_padded(body)):
         return None
     has_quotes = b'"' in body
     if has_quotes and (body.startswith(b" ") or b'\n "' in body or b'%b "' % delimiter.encode() in body):
@@ -78,6 +78,11 @@ def parse(body: bytes, delimiter: str, width: int, first_line: int) -> TextGrid 
         return TextGrid(table.columns, lines, _notes(len(lines), note_count), ())
     kept = table.filter(mask_array(~empty))
     return TextGrid(kept.columns, lines[~empty], _notes(kept.num_rows, note_count), lines[empty].tolist())
+
+
+def _is_padded(body: bytes) -> bool:
+    """Whether some spaces do more than part two fields. Arrow would see an empty field there."""
+    return body.startswith(b" ") or b"  " in body or b"\n " in body or b" \n" in body
 
 
 def _empty_rows(table: Any) -> Mask:
