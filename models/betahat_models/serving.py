@@ -36,7 +36,7 @@ def score(state: ModelState, table: Table, outputs: Outputs | None, **rules: str
     """Scores from a model's features or, for a calibrator, from another model's outputs."""
     if state.scorer is None:
         outputs = outputs or read_outputs(table, None, None)
-        return Scored(outputs.probabilities(state.outcome)[1], None, list(table.notices))
+        return Scored(state.logits_of(outputs), None, list(table.notices))
     if outputs is not None:
         raise conflict(f"this model takes rows of features; {outputs.kind} are for one made by POST /calibrators")
     schema = state.scorer.design.schema

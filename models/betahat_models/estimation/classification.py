@@ -33,7 +33,7 @@ def estimate_classifier(frame: Frame) -> Estimate:
         return _one_versus_rest(frame)
     if spec.outcome.loss == "logit_norm":
         objective = frame.objective(spec.family, Linear(spec.scores, width))
-        solution = solve(objective, spec.options.solver, objective.linear.start(0), TIGHT, spec.options.seed)
+        solution = solve(objective, spec.options.solver, objective.linear.start(), TIGHT, spec.options.seed)
         return _estimate(frame, solution, None)
     reference = None
     likelihood = frame.objective(Logistic(), Linear(1, width))

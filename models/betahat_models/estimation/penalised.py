@@ -11,7 +11,9 @@ from betahat_models.objective.objective import Objective
 from betahat_models.objective.predictors import Linear, Network
 from betahat_models.scorer import Scorer
 from betahat_models.solvers import solve
-from betahat_models.solvers.solution import Accuracy, Solution
+from betahat_models.solvers.solution import LOOSE, Accuracy, Solution
+
+_NETWORK_STARTS = 3
 
 
 class PenalisedPath:
@@ -60,15 +62,31 @@ class PenalisedPath:
     def estimate(self, penalty: float, accuracy: Accuracy, start: Floats | None = None) -> Estimate:
         """`start` is the solution of a like problem, and is used if it has the right size."""
         spec, objective = self.frame.spec, self._objective(penalty)
-        # A network that a strong penalty has flattened cannot recover, so each starts afresh.
-        if isinstance(self._predictor, Network) or start is None or len(start) != len(objective.l2):
-            start = self._predictor.start(spec.options.seed)
-        if self._solved and isinstance(self._predictor, Linear):
+        start = start if start is not None and len(start) == len(objective.l2) else None
+        if isinstance(self._predictor, Network):
+            start = self._network_start(objective, self._predictor, start)
+        elif self._solved:
             start = self._solved[min(self._solved, key=lambda earlier: abs(np.log(earlier / penalty)))]
+        elif start is None:
+            start = self._predictor.start()
         solution = solve(objective, spec.options.solver, start, accuracy, spec.options.seed)
         self._solved[penalty] = solution.theta
         stated = on_stated_scale(solution, loss_scale(self.frame, self._target_scale))
         return Estimate(self._scorer(solution.theta), stated, penalty, self.frame.dropped)
+
+    def _network_start(self, objective: Objective, network: Network, validated: Floats | None) -> Floats:
+        """Never the last penalty's answer, since a network that was flattened cannot recover.
+
+        The served network starts from the best of several, so that it is not left in a worse minimum than
+        those that were validated.
+        """
+        seed = self.frame.spec.options.seed
+        if not self.frame.spec.final:
+            return network.start(seed, 0)
+        starts = [network.start(seed, attempt) for attempt in range(_NETWORK_STARTS)]
+        starts[1:] = starts[1:] if validated is None else [validated]
+        tried = [solve(objective, "lbfgs", start, LOOSE) for start in starts]
+        return min(tried, key=lambda solution: solution.history[-1]).theta
 
     def _scorer(self, theta: Floats) -> Scorer:
         frame, spec = self.frame, self.frame.spec

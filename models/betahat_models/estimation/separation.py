@@ -24,7 +24,7 @@ def maximise(likelihood: Objective) -> tuple[Solution, Floats | None]:
     it leads to keep their signs, and no separating direction could be orthogonal to them. Under
     separation, every step moves some score by 1 or more.
     """
-    solution = plain_newton(likelihood, likelihood.linear.start(0), _BEFORE_ROUNDING)
+    solution = plain_newton(likelihood, likelihood.linear.start(), _BEFORE_ROUNDING)
     if not len(solution.theta):
         return solution, None
     direction = newton_step(likelihood, likelihood.at(solution.theta))

@@ -32,12 +32,15 @@ class Linear:
         """A value for each parameter, from one for each term."""
         return np.tile(by_term, self.scores)
 
-    def start(self, seed: int) -> Floats:
+    def start(self) -> Floats:
         return np.zeros(self.scores * self.width)
 
 
-def activate(activation: Activation, inputs: Floats) -> tuple[Floats, Floats]:
-    """The outputs of hidden units, and their slopes."""
+def activate(activation: Activation, inputs: Floats, corner: float = 0.0) -> tuple[Floats, Floats]:
+    """The outputs of hidden units, and their slopes. Within ±`corner` of 0, a ReLU is a parabola."""
+    if activation == "relu" and corner:
+        slopes = np.clip(inputs / (2 * corner) + 0.5, 0, 1)
+        return np.maximum(inputs, corner * slopes**2), slopes
     if activation == "relu":
         return np.maximum(inputs, 0), inputs > 0
     if activation == "sigmoid":
@@ -54,6 +57,7 @@ class Network:
     width: int
     units: int
     activation: Activation
+    corner: float = 0.0
 
     def layers(self, theta: Floats) -> tuple[Floats, Floats]:
         split = self.units * self.width
@@ -61,7 +65,7 @@ class Network:
 
     def forward(self, terms: Terms, theta: Floats) -> tuple[Floats, Backward]:
         hidden, output = self.layers(theta)
-        values, slopes = activate(self.activation, terms.times(hidden))
+        values, slopes = activate(self.activation, terms.times(hidden), self.corner)
         units = Terms(values, intercept=True)
 
         def backward(gradient: Floats) -> Floats:
@@ -74,9 +78,14 @@ class Network:
         output = np.concatenate([[0.0], np.ones(self.units)])
         return np.concatenate([np.tile(by_term, self.units), np.tile(output, self.scores)])
 
-    def start(self, seed: int) -> Floats:
-        """Random weights that give each unit an input of about unit variance."""
-        random = np.random.default_rng(seed)
-        hidden = random.standard_normal(self.units * self.width) / np.sqrt(self.width)
-        output = random.standard_normal(self.scores * (1 + self.units)) / np.sqrt(1 + self.units)
-        return np.concatenate([hidden, output])
+    def start(self, seed: int, attempt: int) -> Floats:
+        """Units that bend at even steps across the data, in random directions, under outputs near zero.
+
+        With larger outputs, the first steps would undo them by flattening the units.
+        """
+        random = np.random.default_rng([seed, attempt])
+        slopes = random.standard_normal((self.units, self.width - 1))
+        slopes /= np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-300
+        hidden = 3 * np.column_stack([np.linspace(-1, 1, self.units + 2)[1:-1] * 1.3, slopes])
+        output = 0.01 * random.standard_normal(self.scores * (1 + self.units)) / np.sqrt(1 + self.units)
+        return np.concatenate([hidden.ravel(), output])

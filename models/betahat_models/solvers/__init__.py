@@ -65,18 +65,31 @@ def solve(objective: Objective, name: str, start: Floats, accuracy: Accuracy, se
         )
     solver = partial(sgd, seed=seed) if name == "sgd" else _SOLVERS[name]
     if isinstance(objective.predictor, Network):
-        return _solve_network(solver, objective, start, accuracy)
+        return _solve_network(solver, objective, objective.predictor, start, accuracy)
     if isinstance(objective.family, Absolute):
         return _sharpen(solver, objective, start, accuracy)
     return solver(objective, start, accuracy)
 
 
-def _solve_network(solver: Solver, objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
-    if isinstance(objective.family, Absolute):
-        objective = replace(objective, family=Absolute(width=0.01))
-    gradient = NETWORK_CONVERGED if accuracy.rough else NETWORK_CONVERGED / 10
-    solution = solver(objective, start, replace(accuracy, gradient=gradient))
-    return replace(solution, converged=solution.optimality <= NETWORK_CONVERGED)
+def _solve_network(
+    solver: Solver, objective: Objective, network: Network, start: Floats, accuracy: Accuracy
+) -> Solution:
+    """The minimum of a ReLU network lies on corners, where no one gradient is small.
+
+    So corners are rounded, ever more finely. The gradient that is checked then averages the slopes on
+    either side of each corner that a row is next to.
+    """
+    absolute = isinstance(objective.family, Absolute)
+    widths = (0.05,) if accuracy.rough else (0.05, 0.003)
+    history: tuple[float, ...] = ()
+    for width in widths if absolute or network.activation == "relu" else widths[-1:]:
+        family = Absolute(width) if absolute else objective.family
+        rounded = replace(objective, family=family, predictor=replace(network, corner=width))
+        last = width == widths[-1] and not accuracy.rough
+        solution = solver(rounded, start, replace(accuracy, gradient=NETWORK_CONVERGED * (0.1 if last else 2)))
+        start, history = solution.theta, history + solution.history
+    exact = replace(objective, family=Absolute(1e-12) if absolute else objective.family).at(start).value
+    return replace(solution, history=(*history[:-1], exact), converged=solution.optimality <= NETWORK_CONVERGED)
 
 
 def _sharpen(solver: Solver, objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
