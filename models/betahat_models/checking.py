@@ -10,7 +10,7 @@ from betahat_models.arrays import Mask
 from betahat_models.calibration.coverage import coverage_report, t_levels
 from betahat_models.calibration.report import HEADLINE, Origin, calibration_report
 from betahat_models.documents import finished
-from betahat_models.errors import Notice
+from betahat_models.errors import LimitError, Notice, listed
 from betahat_models.features.columns import read_groups
 from betahat_models.labelled import Labelled, by_model, by_outputs
 from betahat_models.limits import Limits
@@ -48,7 +48,7 @@ def evaluate(
 
 def stored_calibration(state: ModelState, options: StoredCalibrationOptions, limits: Limits) -> dict[str, Any]:
     """The report made with the model or, for other options, one from the held-out predictions that it kept."""
-    limits.check("max_bins", options.bins, "{} bins were asked for")
+    _check_bins(options, len(state.outcome.classes), 1, limits)
     usual = BinningOptions(kind=options.kind if options.kind == state.calibration["kind"] else None)
     same = all(getattr(options, field.name) == getattr(usual, field.name) for field in fields(usual))
     if not state.is_changed_by(options) and same:
@@ -118,7 +118,7 @@ def _coverage_reporter(state: ModelState, rows: Labelled, options: BinningOption
 def _by_group(
     report: _Reporter, table: Table, rows: Labelled, options: CalibrationOptions, limits: Limits
 ) -> dict[str, Any]:
-    limits.check("max_bins", options.bins, "{} bins were asked for")
+    _check_bins(options, len(rows.outcome.classes), 1, limits)
     if options.by is None:
         return report(None, rows.notices)
     labels, groups = read_groups(table, options.by, "by")
@@ -127,5 +127,19 @@ def _by_group(
         np.unique(groups).tolist(), key=lambda g: (labels[g] is None, isinstance(labels[g], str), labels[g])
     )
     limits.check("max_subgroups", len(present), "by has {} groups", "use a column with fewer values")
+    _check_bins(options, len(rows.outcome.classes), len(present), limits)
     subgroups = [{"group": labels[group], **report(groups == group, [])} for group in present]
-    return report(None, rows.notices) | {"subgroups": subgroups}
+    failed = [part["group"] for part in subgroups if any(w["code"] == "miscalibrated" for w in part["warnings"])]
+    # Errors in opposite directions cancel in the whole, whose verdict may then be all that is read.
+    message = f"{len(failed)} of {len(present)} subgroups failed the check: {listed(failed)}; see their verdicts"
+    notices = rows.notices + [Notice("subgroup_miscalibrated", message)] * bool(failed)
+    return report(None, notices) | {"subgroups": subgroups}
+
+
+def _check_bins(options: BinningOptions, classes: int, reports: int, limits: Limits) -> None:
+    """A small request can multiply bins, classes and groups into a very large answer."""
+    limits.check("max_bins", options.bins, "{} bins were asked for")
+    total = options.bins * (classes if options.kind == "classwise" else 1) * reports
+    if total > (most := limits.max_bins * limits.max_subgroups):
+        detail = f"this would list {total:,} bins, and max_bins × max_subgroups is {most:,}; use fewer bins or groups"
+        raise LimitError("limit_exceeded", detail)

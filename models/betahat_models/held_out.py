@@ -10,6 +10,8 @@ from betahat_models.calibration.conformal import Misfits
 from betahat_models.weighted import draws_of
 
 _MAX_KEPT_NUMBERS = 400_000
+_LOG_OF_ZERO = -1e250
+"""A stored array is finite, so this stands for the logarithm of a probability of 0."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,13 @@ class HeldOut:
         rows: Integers = np.random.default_rng(seed).permutation(len(self.y))
         rows = rows[: max(_MAX_KEPT_NUMBERS // max(self.y.shape[1], 2), 2_000)]
         repaired = None if self.repaired is None else self.repaired[rows]
-        return replace(self, weights=self.weights[rows], y=self.y[rows], scores=self.scores[rows], repaired=repaired)
+        scores = np.maximum(self.scores[rows], _LOG_OF_ZERO)
+        return replace(self, weights=self.weights[rows], y=self.y[rows], scores=scores, repaired=repaired)
+
+    @property
+    def logits(self) -> Floats:
+        """Of a classifier."""
+        return np.where(self.scores > _LOG_OF_ZERO, self.scores, -np.inf)
 
     @cached_property
     def errors(self) -> Misfits:

@@ -17,7 +17,7 @@ from betahat_models.options.scoring import CalibrationOptions, LabelledOptions, 
 from betahat_models.outputs import Outputs, infer_classes, label_column
 from betahat_models.serving import score
 from betahat_models.state import ModelState
-from betahat_models.tables import Table
+from betahat_models.tables import Cell, Table
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ class Labelled:
     features: Features | None = None
     probabilities: Floats | None = None
     """As they were sent. Going through logits would move some across the edge of a bin."""
+    input_classes: list[Cell] | None = None
+    """The class of each column of those, as they were sent."""
 
     def sample(self, logits: Floats | None = None) -> Sample:
         scores = self.scores if logits is None else logits
@@ -60,10 +62,12 @@ def by_outputs(outputs: Outputs, y: Any, options: CalibrationOptions | RepairOpt
     _check_rows(table)
     notices = list(table.notices)
     truth = find_truth(table, y, options.target, label_column(table))
-    outcome, outputs, truth = infer_classes(outputs, truth, options.classes, options.positive_class, limits, notices)
-    probabilities, logs = outputs.probabilities(outcome)
+    outcome, order, truth = infer_classes(outputs, truth, options.classes, options.positive_class, limits, notices)
+    if options.positive_class is not None and len(outputs.names) == 1:
+        outputs = replace(outputs, heeds_name=False)
+    probabilities, logs = outputs.probabilities(outcome, order)
     labelled = _labelled(outcome, table, truth, logs, options, notices)
-    return replace(labelled, probabilities=probabilities[labelled.used])
+    return replace(labelled, probabilities=probabilities.compress(labelled.used, axis=0), input_classes=order)
 
 
 def _check_rows(table: Table) -> None:

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from betahat_models.arrays import Floats
 from betahat_models.errors import DataError, Notice, OptionError, listed, quote
-from betahat_models.features.columns import LARGEST, column_for, finite_numbers
+from betahat_models.features.columns import LARGEST, check_length, column_for, finite_numbers
 from betahat_models.features.outcome import (
     Outcome,
     Truth,
@@ -30,6 +30,7 @@ _NAMES: dict[OutputKind, re.Pattern[str]] = {
     "probabilities": re.compile(r"(y_)?(p|prob|proba|probs|probability|probabilities)([\W_].*|\d+)?"),
     "logits": re.compile(r"(logit|logits)([\W_].*|\d+)?"),
 }
+_LONE_NAME = re.compile(r"(?:p|prob|proba|probability|logit)[\W_](.+?)\)?", re.IGNORECASE)
 _LABEL_NAMES = ("y", "label", "labels", "target", "outcome", "y_true")
 _PAIRS: tuple[tuple[Cell, Cell], ...] = ((False, True), (0, 1), ("no", "yes"))
 
@@ -43,9 +44,14 @@ class Outputs:
     """The same rows, with whatever other columns came with them."""
     names: tuple[str, ...] = ()
     """Of the columns, where they came from a file."""
+    heeds_name: bool = True
+    """Whether a lone column such as `p_cat` is taken to be of the class that it names."""
 
-    def probabilities(self, outcome: Outcome) -> tuple[Floats, Floats]:
-        """Checked probabilities (n, K) and their logarithms, in the order of the outcome's classes."""
+    def probabilities(self, outcome: Outcome, given: Sequence[Cell] | None = None) -> tuple[Floats, Floats]:
+        """Checked probabilities (n, K) and their logarithms, in the order of the outcome's classes.
+
+        The columns are of the classes that their names say, or else of those `given`, or else in that order already.
+        """
         count, width = len(outcome.classes), self.values.shape[1]
         if not len(self.values):
             return np.empty((0, count)), np.empty((0, count))
@@ -53,15 +59,18 @@ class Outputs:
             detail = f"each row has {width} {self.kind}, and the classes are {listed(outcome.classes)}"
             raise DataError("shape_mismatch", detail)
         values, name = self.values, self.names[0] if len(self.names) == 1 else self.kind
-        if order := self.class_order(outcome.classes):
+        order = self.class_order(outcome.classes) or _order_of(outcome.classes, given or ())
+        if width > 1 and order != sorted(order):
             values = values[:, np.argsort(order)]
+        named = self.named_class(outcome.classes)
+        place = (outcome.positive or 0) if named is None else named
         if self.kind == "logits":
             if len(wrong := np.flatnonzero(~(np.abs(values) <= LARGEST).all(axis=1))):
                 raise self.table.error("invalid_value", name, wrong, lambda _: "a logit is missing, or too large")
-            logs = log_softmax(np.insert(values, 1 - (outcome.positive or 0), 0.0, axis=1) if width == 1 else values)
+            logs = log_softmax(np.insert(values, 1 - place, 0.0, axis=1) if width == 1 else values)
             return np.exp(logs), logs
         if width == 1:
-            probabilities = flat_probabilities(self.table, values[:, 0], outcome.positive or 0, name)
+            probabilities = flat_probabilities(self.table, values[:, 0], place, name)
         else:
             probabilities = simplex_rows(self.table, values, name)
         with np.errstate(divide="ignore"):
@@ -77,10 +86,24 @@ class Outputs:
     def class_order(self, classes: Sequence[Cell]) -> list[int]:
         """The class of each column, where their names say so."""
         for labels in (self.names, self.column_labels) if len(self.names) > 1 else ():
-            places = [match_class(classes, label) for label in labels]
-            if set(places) == set(range(len(classes))):
-                return [place or 0 for place in places]
+            if order := _order_of(classes, labels):
+                return order
         return []
+
+    def named_class(self, classes: Sequence[Cell]) -> int | None:
+        """The class of a lone column, where its name says so."""
+        found = _LONE_NAME.fullmatch(self.names[0]) if len(self.names) == 1 and self.heeds_name else None
+        return None if found is None else match_class(classes, found[1])
+
+
+def _order_of(classes: Sequence[Cell], labels: Sequence[Cell]) -> list[int]:
+    """The place of each label among the classes, or nothing unless they name each class once."""
+    if len(labels) != len(classes):
+        return []
+    if list(labels) == list(classes):
+        return list(range(len(classes)))
+    places = [match_class(classes, label) for label in labels]
+    return [place or 0 for place in places] if set(places) == set(range(len(classes))) else []
 
 
 def has_output_columns(table: Table) -> bool:
@@ -107,8 +130,8 @@ def read_outputs(table: Table | None, probabilities: Any, logits: Any) -> Output
         values = number_matrix(Table.of(given))
     else:
         values = finite_numbers(bare, column_of(kind, given))[:, None]
-    if table is not None and table.row_count != len(values):
-        raise DataError("shape_mismatch", f"there are {len(values)} {kind} for {table.row_count} rows")
+    if table is not None:
+        check_length(table, len(values), kind)
     return Outputs(kind, values, table or bare)
 
 
@@ -133,23 +156,24 @@ def infer_classes(
     positive: Cell | None,
     limits: Limits,
     notices: list[Notice],
-) -> tuple[Outcome, Outputs, Truth]:
-    """The outcome that these outputs predict, with any columns of theirs and of the truth in its order."""
+) -> tuple[Outcome, list[Cell], Truth]:
+    """The outcome that these outputs predict, the class of each of their columns, and the truth in its order."""
     count = max(outputs.values.shape[1], 2)
     limits.check("max_classes", count, "there are {} classes")
     if given is None and isinstance(truth, Column):
         given = _classes_of_labels(outputs, truth, count, limits, notices)
     classes, order = named_classes(given, count)
     as_given = [classes[place] for place in np.argsort(order)]
-    place = positive_place(as_given, positive, None, notices)
-    if outputs.values.shape[1] > 1 and not outputs.class_order(classes):
-        outputs = replace(outputs, values=outputs.values[:, order], names=())
+    if positive is None and (named := outputs.named_class(classes)) is not None:
+        positive = classes[named]
+    place = positive_place(as_given, positive, None, notices) if count == 2 else None
+    columns = [classes[own] for own in outputs.class_order(classes)] or as_given
     if not isinstance(truth, Column) and truth.shape[1] == count:
         truth = truth[:, order]
     name = truth.name if isinstance(truth, Column) else None
     if place is None:
-        return Outcome(name, "softmax", "cross_entropy", classes), outputs, truth
-    return Outcome(name, "logistic", "cross_entropy", classes, order.index(place)), outputs, truth
+        return Outcome(name, "softmax", "cross_entropy", classes), columns, truth
+    return Outcome(name, "logistic", "cross_entropy", classes, order.index(place)), columns, truth
 
 
 def _classes_of_labels(
@@ -164,6 +188,9 @@ def _classes_of_labels(
     for classes in [*usual, range(count)]:
         matched = sum(match_class(classes, label) is not None for label in seen)
         if matched == min(len(seen), count):  # Any further label is then named as unknown, with its row.
+            if isinstance(classes, range) and count > 2 and all(match_class([0], label) is None for label in seen):
+                message = f"not every class has a row, so they were taken to be 0 to {count - 1}; classes names them"
+                notices.append(Notice("classes_guessed", message))
             return list(classes)
     if len(seen) > count:
         rarest = np.bincount(labels.distinct.codes[labels.distinct.codes >= 0]).argmin()

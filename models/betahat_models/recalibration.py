@@ -45,6 +45,8 @@ def recalibrate(
 
 def new_calibrator(outputs: Outputs, y: Any, options: RepairOptions, limits: Limits) -> ModelState:
     rows = by_outputs(outputs, y, options, limits)
+    if options.positive_class is not None and rows.outcome.positive is None:
+        raise conflict(f"positive_class is for two classes, and there are {len(rows.outcome.classes)}")
     sample, threshold = rows.sample(), None if rows.outcome.positive is None else 0.5
     held = HeldOut("request", len(rows.y), rows.weights, rows.y, rows.scores)
     rates = np.maximum(sample.base_rates, 1e-12)
@@ -55,6 +57,7 @@ def new_calibrator(outputs: Outputs, y: Any, options: RepairOptions, limits: Lim
         **{name: [] for name in ("features", "splines", "coefficients", "warnings")},
         **dict.fromkeys(("loss", "penalty", "l1_ratio", "firth", "reference_class", "network", "fit")),
         "metrics": {"training": None},
+        "repair": {"input_classes": rows.input_classes},
     }
     return _repaired(replace(state, report=report), outputs.table, rows, sample, options)
 
@@ -71,15 +74,16 @@ def _repaired(state: ModelState, table: Table, rows: Labelled, before: Sample, o
     calibrator = fit_calibrator(raw, method, prevalence, state.base_rates)
     source = "request" if method == "none" else "cross_validation"
     repair = judge(raw, before, calibrator, folds, state.outcome, source)
-    # A stored array is finite, so a probability of 0 is kept as the calibrator reads it.
-    logits = np.where(np.isinf(rows.scores), calibrator.floor, rows.scores)
-    held = HeldOut(source, len(raw.y), rows.weights, rows.y, logits, repair.logits).sampled(options.seed)
+    held = HeldOut(source, len(raw.y), rows.weights, rows.y, rows.scores, repair.logits).sampled(options.seed)
     validation = {
         "source": source,
         "folds": int(folds.max()) + 1 if method != "none" else 0,
         "seed": options.seed,
     }
-    changes = {"validation": validation | {"penalty_path": []}, "repair": repair.description}
+    description = repair.description
+    if description is None and state.scorer is None:
+        description = compare(before, repair.after, calibrator, state.outcome, source)[0]
+    changes = {"validation": validation | {"penalty_path": []}, "repair": description}
     state = replace(state, calibrator=calibrator, held_out=held)
     return _reported(state, repair.after, changes, rows.notices + repair.notices, options.seed)
 
@@ -89,7 +93,7 @@ def _with_prevalence(state: ModelState, options: RepairOptions) -> ModelState:
     if prevalence is None or old is None or options.calibrate not in (None, "none"):
         raise OptionError("missing_option", "send labelled rows to fit a calibrator on, or prevalence alone")
     before = state.held_out_sample(AdjustOptions()).reweighted(prevalence)
-    logits = state.served(held.scores, AdjustOptions(prevalence=prevalence.tolist()), held.repaired)
+    logits = state.served(held.logits, AdjustOptions(prevalence=prevalence.tolist()), held.repaired)
     calibrator = replace(old, prevalence=prevalence)
     state = replace(state, calibrator=calibrator, held_out=replace(held, repaired=logits, row_count=len(logits)))
     after = state.held_out_sample(AdjustOptions())
@@ -106,6 +110,8 @@ def _reported(
     origin = Origin(state.held_out.source, state.calibrator.method)
     state = replace(state, calibration=calibration_report(after, BinningOptions(seed=seed), origin))
     report = {name: value for name, value in state.report.items() if name != "warnings"} | changes
+    if state.scorer is None:
+        report["repair"] |= {"input_classes": state.input_classes or list(state.outcome.classes)}
     validation = None if origin.source == "training" else classification_metrics(after, state.threshold)
     report |= {"metrics": report["metrics"] | {"validation": validation}, "calibration": headline(state)}
     report = finished(report, notices + miscalibration(state))

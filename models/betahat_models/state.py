@@ -1,6 +1,6 @@
 """Everything that a fitted model consists of."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,7 @@ from betahat_models.held_out import HeldOut
 from betahat_models.objective.families import log_softmax
 from betahat_models.options.base import conflict
 from betahat_models.options.scoring import AdjustOptions, DecisionOptions
+from betahat_models.outputs import Outputs
 from betahat_models.scorer import Scorer
 
 
@@ -51,6 +52,16 @@ class ModelState:
         bypassed = self.calibrator.changes and not options.calibrated
         return bypassed or options.temperature not in (None, 1) or options.prevalence is not None
 
+    @property
+    def input_classes(self) -> list[Any] | None:
+        """The order in which a calibrator was given its columns, and so expects them."""
+        order: list[Any] | None = (self.report.get("repair") or {}).get("input_classes")
+        return order
+
+    def logits_of(self, outputs: Outputs) -> Floats:
+        """A calibrator's input, as the logarithms (n, K) of probabilities in the order of its classes."""
+        return outputs.probabilities(self.outcome, self.input_classes)[1]
+
     def served(self, logits: Floats, options: AdjustOptions, repaired: Floats | None = None) -> Floats:
         """Logits after the calibrator, the call's prevalence and its temperature, in that order."""
         assert self.calibrator is not None and self.base_rates is not None
@@ -66,8 +77,10 @@ class ModelState:
         """The held-out rows as these options would serve them, weighted to the prevalence in force."""
         assert self.calibrator is not None
         held = self.held_out
-        logits = self.served(held.scores, options, held.repaired)
+        logits = self.served(held.logits, options, held.repaired)
         sample = Sample.of(self.outcome.classes, self.outcome.positive, logits, held.y, held.weights)
+        if self.scorer is None:  # A 0.3 that was sent must come back from its logarithm into the same bin.
+            sample = replace(sample, probabilities=sample.probabilities.round(14))
         prevalence = prevalence_of(options.prevalence, self.outcome)
         if prevalence is None and options.calibrated:
             prevalence = self.calibrator.prevalence

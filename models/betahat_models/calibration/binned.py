@@ -1,5 +1,6 @@
 """The expected calibration error: bins, their gaps, and an interval for the whole."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,14 +21,18 @@ class Events:
     confidence: Floats
     happened: Floats
     log_odds: Floats
+    chance: Floats
+    stake: Floats
+    """These two are as in `Sample.chances`."""
 
     @staticmethod
     def of(sample: Sample, kind: Kind, positive: int | None) -> "Events":
-        arrays = (sample.probabilities, sample.y, sample.log_odds)
+        chance, stake = sample.chances()
+        arrays = (sample.probabilities, sample.y, sample.log_odds, chance, np.broadcast_to(stake, chance.shape))
         if kind == "classwise":
             return Events(*arrays)
         if kind == "positive_class":
-            return Events(*(array[:, [positive or 0]] for array in arrays))
+            return Events(*(array[:, positive or 0, None].copy() for array in arrays))
         top = sample.probabilities.argmax(axis=1)[:, None]
         return Events(*(np.take_along_axis(array, top, axis=1) for array in arrays))
 
@@ -61,6 +66,7 @@ class Bins:
             return np.bincount(of_row.ravel(), np.broadcast_to(values * by[:, None], p.shape).ravel(), sum(sizes))
 
         spread, count = sample.variance_weights, total(1.0, weights)
+        implied = total(events.stake**2 * events.chance * (1 - events.chance), sample.draws)
         return Bins(
             of_row,
             event=np.repeat(np.arange(len(sizes)), sizes),
@@ -69,7 +75,7 @@ class Bins:
             count=count,
             predicted=total(p, weights),
             observed=total(events.happened, weights),
-            variance=np.maximum(total(p * (1 - p), spread), total((events.happened - p) ** 2, spread)),
+            variance=np.maximum(implied, total((events.happened - p) ** 2, spread)),
             effective=count**2 / np.maximum(total(1.0, spread), 1e-300),
         )
 
@@ -85,12 +91,15 @@ class Bins:
     def ece_interval(self, effective_rows: float) -> list[float]:
         """Noise adds at most 0.8·Σ sd to the ECE on average, and never lowers it on average.
 
-        Classes are taken to err together, which is the worst case for the spread of their mean.
+        Classes are taken to err together, which is the worst case for the spread of their mean. The upper end
+        has the form of Wilson's, which allows for rare misses that have not happened yet and so show in no variance.
         """
         total = self.count.sum()
         bias = 0.8 * np.sqrt(self.variance).sum() / total
         spread = np.sqrt(np.bincount(self.event, self.variance)).sum() / total
-        lower, upper = self.ece - bias - 1.16 * spread, self.ece + _Z * spread + 1 / effective_rows
+        unseen = _Z**2 / (2 * effective_rows)
+        # With one full bin, the two terms of the lower end make 2.2 standard deviations.
+        lower, upper = self.ece - bias - 1.4 * spread, self.ece + math.hypot(_Z * spread, unseen) + unseen
         return [float(max(lower, 0.0)), float(min(upper, 1.0))]
 
     def brier_parts(self, brier: float) -> dict[str, float]:
@@ -137,6 +146,6 @@ def _edges(confidence: Floats, weights: Floats, number: int, binning: Binning) -
 def wilson(rate: float, rows: float) -> list[float]:
     """Wilson's 95% interval for a proportion."""
     pull = _Z**2 / rows
-    middle, margin = rate + pull / 2, np.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
+    middle, margin = rate + pull / 2, math.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
     lower, upper = (middle - margin) / (1 + pull), (middle + margin) / (1 + pull)
-    return [float(np.clip(lower, 0.0, rate)), float(np.clip(upper, rate, 1.0))]
+    return [float(min(max(lower, 0.0), rate)), float(min(max(upper, rate), 1.0))]

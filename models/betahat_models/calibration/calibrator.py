@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 
 from betahat_models.arrays import Floats, Integers
 from betahat_models.calibration.sample import Sample
@@ -17,6 +16,8 @@ from betahat_models.options.scoring import Method
 _LEAST_LOG = float(np.log(1e-15))
 """No repaired probability is lower, so none rounds to exactly 0 or 1."""
 _HOTTEST = 1e3
+_NO_FLOOR = -700.0
+"""Where the fit saw no probability of 0, one that comes later is about the least that a float can hold."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Calibrator:
     offsets: Floats | None = None
     curves: tuple[Floats, ...] = ()
     """Isotonic (2, m) knots for each class; for two classes, for the second only."""
-    floor: float = -700.0
+    floor: float = _NO_FLOOR
     """The logarithm that stands for a probability of exactly 0."""
     prevalence: Floats | None = None
 
@@ -41,7 +42,8 @@ class Calibrator:
         if not self.changes:
             return logits
         logs = log_softmax(logits)
-        logs = np.where(np.isinf(logs), self.floor, logs)
+        # Nothing may rank below a probability of 0.
+        logs = np.maximum(logs, self.floor) if self.floor > _NO_FLOOR else np.where(np.isinf(logs), self.floor, logs)
         if self.curves:
             columns = np.exp(logs[:, -len(self.curves) :]).T
             shares = np.column_stack([np.interp(p, *curve) for p, curve in zip(columns, self.curves, strict=True)])
@@ -106,15 +108,15 @@ def fit_calibrator(
     if method == "isotonic":
         places = [1] if logs.shape[1] == 2 else range(logs.shape[1])
         return replace(calibrator, curves=tuple(_isotonic(sample, np.exp(logs[:, k]), k) for k in places))
-    relative, rows = logs[:, :-1] - logs[:, -1:], sample.effective_rows
+    relative = logs[:, :-1] - logs[:, -1:]
     free = {"slope": method != "intercept", "offsets": method != "temperature"}
-    scaling = fit_scaling(relative, sample.y, sample.weights, rows, **free)
+    scaling = fit_scaling(relative, sample.y, sample.weights, **free)
     if not scaling.exists:
         # Platt's remedy: a class seen m times is taken to be true with probability (m + 1)/(m + K).
         count = sample.y.shape[1]
         doubt = sample.y @ (count / (sample.draws @ sample.y + count))
         softened = sample.y * (1 - doubt[:, None]) + doubt[:, None] / count
-        scaling = fit_scaling(relative, softened, sample.weights, rows, **free)
+        scaling = fit_scaling(relative, softened, sample.weights, **free)
     if method == "temperature":
         return replace(calibrator, slope=max(scaling.slope, 1 / _HOTTEST))
     return replace(calibrator, slope=scaling.slope, offsets=np.append(scaling.offsets, 0.0))
@@ -122,6 +124,8 @@ def fit_calibrator(
 
 def _isotonic(sample: Sample, confidence: Floats, place: int) -> Floats:
     """The knots of the best rising curve. Half an outcome at each end keeps it away from 0 and 1."""
+    from scipy.optimize import isotonic_regression  # Slow to import, and wanted only here.
+
     points, ranks = np.unique(confidence, return_inverse=True)
     weights = sample.weights * sample.draws.sum() / sample.weights.sum()
     totals, events = np.bincount(ranks, weights), np.bincount(ranks, weights * sample.y[:, place])

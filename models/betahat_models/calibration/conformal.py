@@ -19,7 +19,9 @@ class Misfits:
     @staticmethod
     def of(values: Floats, weights: Floats, draws: Floats) -> "Misfits":
         order = np.argsort(values)
-        return Misfits(values[order], np.cumsum(weights[order]) / (weights.sum() * (1 + 1 / draws.sum())))
+        # A row of the population is more likely to be one of the heavy ones, so the new row weighs as they do.
+        new = (weights**2 / draws).sum() / weights.sum()
+        return Misfits(values[order], np.cumsum(weights[order]) / (weights.sum() + new))
 
     def bound(self, coverage: float) -> float:
         """The misfit that a new row stays within this often. It is infinite where the rows are too few."""
@@ -38,7 +40,7 @@ def _class_misfits(log_probabilities: Floats) -> Floats:
 
 
 def class_misfits(sample: Sample) -> Misfits:
-    rows, classes = np.nonzero(sample.y)
+    rows, classes = np.nonzero(sample.y > 1e-100)
     shares = sample.y[rows, classes]
     values = _class_misfits(sample.log_probabilities)[rows, classes]
     return Misfits.of(values, sample.weights[rows] * shares, sample.draws[rows] * shares)

@@ -66,6 +66,8 @@ def _verdict(checked: dict[str, Any], source: str) -> tuple[str, bool]:
         )
     if lower > nominal + _MATTERS:
         return f"Wider than needed: {found}, so they are safe to use, but could be tighter.", False
-    if lower < nominal - 0.05:
+    if upper < nominal and lower < nominal - _MATTERS:
+        return f"A little narrow: {found}, so ask for a higher coverage if the difference matters.", False
+    if lower < nominal - min(0.05, 1 - nominal):
         return f"Too few rows to say: {found}, so check again on more rows.", False
-    return f"As stated: {found}, so use them as they are.", False
+    return f"Close to what they claim: {found}, so use them as they are.", False

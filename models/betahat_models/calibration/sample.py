@@ -23,6 +23,8 @@ class Sample:
     weights: Floats
     draws: Floats
     """How many independent outcomes each row stands for."""
+    class_weights: Floats | None = None
+    """(K,): the part of each weight that comes of the row's class, once it has been `reweighted`."""
 
     @staticmethod
     def of(classes: tuple[Cell, ...], positive: int | None, logits: Floats, y: Floats, weights: Floats) -> "Sample":
@@ -35,26 +37,42 @@ class Sample:
 
     def take(self, rows: Integers | Mask) -> "Sample":
         arrays = (self.probabilities, self.log_probabilities, self.y, self.weights, self.draws)
-        return Sample(self.classes, self.positive, *(array[rows] for array in arrays))
+        return Sample(self.classes, self.positive, *(array[rows] for array in arrays), self.class_weights)
 
     def reweighted(self, prevalence: Floats) -> "Sample":
         """The same rows, standing for a population with these shares of the classes."""
         rates = self.base_rates
-        factors = np.divide(prevalence, rates, out=np.zeros_like(rates), where=rates > 0)
+        factors = np.divide(prevalence, rates, out=np.ones_like(rates), where=rates > 0)
         shares = self.y * factors
         totals = shares.sum(axis=1)
-        return replace(self, y=shares / totals[:, None], weights=self.weights * totals)
+        return replace(self, y=shares / totals[:, None], weights=self.weights * totals, class_weights=factors)
+
+    def chances(self) -> tuple[Floats, Floats]:
+        """If the probabilities are true: how likely each draw is to be of each class, and how much that moves
+        the weighted sum of outcome − probability. The first is (n, K), and the second broadcasts to it.
+
+        A reweighted row would have had another weight with another label, and its label was drawn at the old rates.
+        """
+        p, factors, each = self.probabilities, self.class_weights, (self.weights / self.draws)[:, None]
+        if factors is None:
+            return p, each
+        scale = 1 / (p @ (1 / factors))[:, None]
+        chance, own = np.minimum(scale * p / factors, 1.0), p * factors
+        variance = scale * (own * (1 - p) ** 2 + p**2 * (own.sum(axis=1, keepdims=True) - own))
+        doubt = chance * (1 - chance)
+        stake = np.sqrt(np.divide(variance, doubt, out=np.zeros_like(p), where=doubt > 1e-200))
+        return chance, stake * each * (self.y @ (1 / factors))[:, None]
 
     @property
     def base_rates(self) -> Floats:
         return np.asarray(self.weights @ self.y / self.weights.sum())
 
-    @property
+    @cached_property
     def variance_weights(self) -> Floats:
         """What each row's variance is multiplied by in that of a weighted sum."""
         return np.asarray(self.weights**2 / self.draws)
 
-    @property
+    @cached_property
     def effective_rows(self) -> float:
         return float(self.weights.sum() ** 2 / self.variance_weights.sum())
 
@@ -65,7 +83,10 @@ class Sample:
         if logs.shape[1] == 2:
             return logs - logs[:, ::-1]
         top = np.arange(logs.shape[1]) == logs.argmax(axis=1)[:, None]
-        others = np.logaddexp.reduce(np.where(top, -np.inf, logs), axis=1, keepdims=True)
+        rest = np.where(top, -np.inf, logs)
+        second = np.maximum(rest.max(axis=1, keepdims=True), -1e300)
+        with np.errstate(divide="ignore"):
+            others = second + np.log(np.exp(rest - second).sum(axis=1, keepdims=True))
         return logs - np.where(top, others, np.log1p(-np.minimum(self.probabilities, 0.5)))
 
     def log_losses(self) -> Floats:

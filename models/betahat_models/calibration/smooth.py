@@ -1,4 +1,4 @@
-"""A calibration curve and error with no bins: the SmoothECE of Błasiok and Nakkiran."""
+"""A calibration curve, and an error, that need no bins."""
 
 from typing import Any
 
@@ -9,34 +9,61 @@ from betahat_models.calibration.binned import Events
 from betahat_models.calibration.sample import Sample
 
 _GRID = 1_000
-_NARROWEST_CURVE = 0.04
+_TOLERANCE = 1e-7
 _POINTS = 51
+_CURVE_CELLS = 250
+_FEWEST_NEARBY = 8
+"""The curve is given only where this many rows lie within a bandwidth, and more in a large sample."""
 
 
-def smooth_calibration(sample: Sample, events: Events) -> tuple[float, list[dict[str, Any]]]:
-    """The mean size of the smoothed gap, at the bandwidth that equals it; and points of the curve."""
+def smooth_ece(sample: Sample, events: Events) -> float:
+    """The mean size of the gap, smoothed by a Gaussian whose standard deviation is that very mean."""
     shares = sample.weights / sample.weights.sum()
-    pairs = list(zip(events.confidence.T, events.happened.T, strict=True))
+    pairs = zip(events.confidence.T, events.happened.T, strict=True)
     gaps = np.array([_spectrum(p, shares * (happened - p)) for p, happened in pairs])
-    low, high = 0.0, 1.0
-    for _ in range(30):
-        width = (low + high) / 2
-        error = np.abs(_smoothed(gaps, width)).sum(axis=1).mean() / 2
-        low, high = (width, high) if error > width else (low, width)
 
-    width = max(width, _NARROWEST_CURVE)
-    density = _smoothed(sum(_spectrum(p, shares) for p, _ in pairs), width)
-    gap = _smoothed(gaps.sum(axis=0), width)
-    # The curve is given only where about two rows lie within a bandwidth.
-    nearby = density * width * _GRID * sample.effective_rows
-    lowest, highest = events.confidence.min(), events.confidence.max()
-    points = np.unique(np.round(np.linspace(lowest, highest, _POINTS) * _GRID).astype(int))
-    curve = [
-        {"predicted": at / _GRID, "observed": float(np.clip(at / _GRID + gap[at] / density[at], 0, 1))}
-        for at in points.tolist()
-        if nearby[at] >= 1
-    ]
-    return float(error), curve
+    def error(width: float) -> float:
+        return float(np.abs(_smoothed(gaps, width)).sum()) / (2 * len(gaps))
+
+    # The error falls as the width grows, so each trial and its error bracket the answer. Secants close in on it.
+    low, high, width, last = 0.0, 1.0, 0.03, None
+    for _ in range(50):
+        found = error(width)
+        excess = found - width
+        low, high = max(low, min(width, found)), min(high, max(width, found))
+        if high - low <= _TOLERANCE:
+            break
+        guess = found if last is None or last[1] == excess else width - excess * (width - last[0]) / (excess - last[1])
+        width, last = guess if low <= guess <= high else (low + high) / 2, (width, excess)
+    return found
+
+
+def smooth_curve(sample: Sample, events: Events) -> list[dict[str, Any]]:
+    """A local linear regression of the gap on the confidence, at evenly spaced points over the range of that."""
+    p = events.confidence.ravel()
+    lowest, span = p.min(), np.ptp(p)
+    if span < 1e-12:
+        return []
+    # As counts of rows, so that the number of them near each point can be read off.
+    rows = np.repeat(sample.weights * (sample.effective_rows / sample.weights.sum()), events.confidence.shape[1])
+    cell = ((p - lowest) * (_CURVE_CELLS / span) + 0.5).astype(int)
+    counts = np.bincount(cell, rows, _CURVE_CELLS + 1)
+    gaps = np.bincount(cell, rows * (events.happened.ravel() - p), _CURVE_CELLS + 1)
+    points = np.linspace(0, 1, _POINTS)
+    root = np.sqrt(sample.effective_rows)
+    width = min(max(0.3 * root**-0.4, 0.02), 0.15)
+    offsets = (np.linspace(0, 1, _CURVE_CELLS + 1) - points[:, None]) / width
+    close = (np.abs(offsets) <= 1.25) @ counts
+    # Where rows are sparse the kernel widens, up to twofold, so that a thin tail does not wander.
+    offsets /= np.sqrt(2 * root / np.maximum(close, 1)).clip(1, 2)[:, None]
+    kernel = np.exp(-0.5 * np.minimum(offsets**2, 200))
+    tilted = kernel * offsets
+    # The ridge of one row on the slope steadies the ends, where all the neighbours lie to one side.
+    nearby, lean, spread = kernel @ counts, tilted @ counts, tilted * offsets @ counts + 1
+    gap = (spread * (kernel @ gaps) - lean * (tilted @ gaps)) / np.maximum(nearby * spread - lean**2, 1e-100)
+    predicted, shown = np.minimum(lowest + span * points, 1), close >= max(_FEWEST_NEARBY, 0.2 * root)
+    pairs = zip(predicted[shown].tolist(), np.clip(predicted + gap, 0, 1)[shown].tolist(), strict=True)
+    return [{"predicted": at, "observed": rate} for at, rate in pairs]
 
 
 def _spectrum(p: Floats, amounts: Floats) -> Any:
@@ -49,4 +76,4 @@ def _spectrum(p: Floats, amounts: Floats) -> Any:
 
 def _smoothed(spectrum: Any, width: float) -> Floats:
     """Convolved with a Gaussian, on the grid and its mirror image."""
-    return np.fft.irfft(spectrum * np.exp(-0.5 * (np.pi * width * np.arange(_GRID + 1)) ** 2))
+    return np.fft.irfft(spectrum * np.exp(-0.5 * np.minimum(np.pi * width * np.arange(_GRID + 1), 15) ** 2))

@@ -10,6 +10,9 @@ import matplotlib
 from matplotlib.figure import Figure
 
 BLUE, ORANGE, GREY, INK = "#0072B2", "#D55E00", "#8A8F98", "#22262B"
+MUTED = "#565C66"
+SERIES = ((BLUE, "o"), (ORANGE, "s"), ("#009E73", "^"), ("#CC79A7", "D"), ("#E69F00", "v"), ("#56B4E9", "P"))
+"""A colour and a marker for each of a few classes."""
 
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A user's name with two dollar signs is no formula.
@@ -37,8 +40,10 @@ def styled_figure(width: float, height: float) -> Iterator[Figure]:
         yield Figure((width, height))
 
 
-def as_svg(figure: Figure) -> bytes:
-    figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+def as_svg(figure: Figure, description: str | None = None) -> bytes:
+    """`description` becomes the image's title, which a screen reader speaks."""
+    metadata = {"Date": None, "Creator": None} | ({"Title": label(description, 400)} if description else {})
+    figure.savefig(buffer := io.BytesIO(), format="svg", metadata=metadata)
     return buffer.getvalue()
 
 

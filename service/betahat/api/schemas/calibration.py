@@ -145,5 +145,8 @@ class Repair(Answer):
     intercept: float | None = None
     intercepts: list[float] | None = None
     prevalence: float | list[float] | None = None
+    input_classes: list[Cell] | None = Field(
+        None, description="For POST /calibrators: the order in which unnamed columns of probabilities are expected."
+    )
     before: RepairScores
     after: RepairScores
