@@ -43,7 +43,9 @@ def objective_of(family, y, predictor, ridge=0.1):
 
 
 def differences(function, theta, step=1e-6):
-    return np.array([(function(theta + move) - function(theta - move)) / (2 * step) for move in step * np.eye(len(theta))])
+    return np.array(
+        [(function(theta + move) - function(theta - move)) / (2 * step) for move in step * np.eye(len(theta))]
+    )
 
 
 def assert_derivatives(problem, theta, hessian=True):

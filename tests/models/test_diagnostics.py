@@ -23,6 +23,19 @@ def test_collinear_and_constant_columns_are_named_and_the_later_dropped(sample):
     assert_allclose([by_term(report, "std_error")[name] for name in "abcd"], peer.bse[1:], rtol=1e-5)
 
 
+def test_a_penalised_fit_keeps_a_copied_column_and_names_it():
+    X, y = regression()
+    report = fit({"metres": X[:, 0], "other": X[:, 1], "feet": X[:, 0] / 0.3048}, y).report()
+    assert warning(report, "collinear").startswith('"feet": given exactly')
+    assert by_term(report)["feet"] == pytest.approx(by_term(report)["metres"] * 0.3048)
+    assert not warning(fit(X, y).report(), "collinear")
+
+
+def test_a_categorical_target_is_classes_whatever_it_holds():
+    table = {"x": np.arange(12) % 5, "dose": [0.5, 1.5, 2.5] * 4}
+    assert fit(table, target="dose", categorical=["dose"]).classes == [0.5, 1.5, 2.5]
+
+
 def test_a_small_difference_of_huge_columns_is_still_collinear():
     random = np.random.default_rng(0)
     start, duration = 1.7e9 + 1e7 * random.random(100), 100 * random.random(100)
@@ -67,7 +80,9 @@ def test_separated_softmax_falls_back_on_a_stated_ridge():
     report = model.report()
     assert f"{report['penalty']:.3g}" in warning(report, "separation")
     assert '"tell"' in warning(report, "separation")
-    assert_allclose(model.predict_proba(table), fit(table, y, penalty=report["penalty"]).predict_proba(table), atol=1e-8)
+    assert_allclose(
+        model.predict_proba(table), fit(table, y, penalty=report["penalty"]).predict_proba(table), atol=1e-8
+    )
 
 
 def test_too_few_events_are_named():

@@ -230,16 +230,21 @@ def test_text_booleans_and_gaps_are_encoded_as_stated():
     assert_allclose(model.predict_proba(table), tight_logistic(0.01, len(y)).fit(design, y).predict_proba(design))
     terms = ["(intercept)", "age", "home=own", "home=rent", "home=share", "member", "income", "income=(missing)"]
     assert list(by_term(model.report())) == terms
-    assert [term for term in by_term(fit(table, y, penalty=0).report())] == terms[:2] + terms[3:]
+    assert list(by_term(fit(table, y, penalty=0).report())) == terms[:2] + terms[3:]
 
 
-@pytest.mark.parametrize(("levels", "penalty", "classes"), [(90, 0, 0), (90, 0.01, 0), (1200, 0.001, 2), (120, 0.01, 3)])
+@pytest.mark.parametrize(
+    ("levels", "penalty", "classes"), [(90, 0, 0), (90, 0.01, 0), (1200, 0.001, 2), (120, 0.01, 3)]
+)
 def test_many_levels_give_the_answer_of_written_out_indicators(levels, penalty, classes):
     random = np.random.default_rng(0)
     codes, x = np.tile(np.arange(levels), 3), random.standard_normal(3 * levels)
     score = x + random.standard_normal(levels)[codes] + random.standard_normal(len(x))
     y = np.digitize(score, [0, 1][: classes - 1]) if classes else score
-    table, design = {"city": [f"c{code}" for code in codes], "x": x}, np.column_stack([x / x.std(), np.eye(levels)[codes]])
+    table, design = (
+        {"city": [f"c{code}" for code in codes], "x": x},
+        np.column_stack([x / x.std(), np.eye(levels)[codes]]),
+    )
     model = fit(table, y, penalty=penalty, folds=0)
     if classes:
         expected = tight_logistic(penalty, len(y)).fit(design, y).predict_proba(design)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from tests.models.samples import by_term, column, warning
+from tests.models.samples import column, warning
 
 
 @pytest.fixture
@@ -18,7 +18,12 @@ def fitted(client, reference):
         path = reference / name
         expected = json.loads(path.read_text())
         roles = ("target", "features", "positive_class", "reference_class", "weights")
-        options = {"model": f"r-{path.stem}", "penalty": 0, **{k: expected[k] for k in roles if k in expected}, **options}
+        options = {
+            "model": f"r-{path.stem}",
+            "penalty": 0,
+            **{k: expected[k] for k in roles if k in expected},
+            **options,
+        }
         data = path.parent / expected["data"]
         response = client.post("/fit", params=options, content=data.read_bytes())
         assert response.status_code == 201, response.text
@@ -46,12 +51,11 @@ def test_logistic_tables_match_glm(fitted, name):
     expected, report, _ = fitted(name)
     for ours, theirs in {"estimate": "coefficients", "std_error": "se", "statistic": "z", "p_value": "p"}.items():
         assert as_in_r(report, ours) == close(expected[theirs])
-    for figure in {"log_likelihood", "deviance", "null_deviance", "aic", "bic", "df_residual", "df_null"} & set(expected):
+    for figure in {"log_likelihood", "deviance", "null_deviance", "aic", "bic", "df_residual", "df_null"} & set(
+        expected
+    ):
         assert report["fit"][figure] == close(expected[figure])
-    term = expected["features"][0]
-    assert by_term({"coefficients": report["coefficients"][1:]}, "odds_ratio")[term] == close(
-        np.exp(expected["coefficients"][term])
-    )
+    assert as_in_r(report, "odds_ratio") == close({term: np.exp(b) for term, b in expected["coefficients"].items()})
 
 
 def test_wdbc_residuals_and_metrics_match_r(fitted, client, reference):

@@ -11,7 +11,10 @@ from tests.models.samples import by_term, classification, customers, regression,
 
 TABLE, LABELS, VALUES = customers()
 GRADES = np.digitize(VALUES, [46, 52])
-NEW = [{"age": 31, "home": "lease", "member": "yes", "income": None}, {"age": 70, "home": None, "member": 0, "income": 9e3}]
+NEW = [
+    {"age": 31, "home": "lease", "member": "yes", "income": None},
+    {"age": 70, "home": None, "member": 0, "income": 9e3},
+]
 
 
 @pytest.mark.parametrize(
@@ -38,7 +41,9 @@ def test_a_contribution_is_the_coefficient_times_the_distance_from_the_mean():
     model = fit(TABLE, VALUES, penalty=0)
     answer = model.answer(NEW, explain=True)
     assert answer["baseline"] == pytest.approx(VALUES.mean())
-    assert answer["contributions"][0]["age"] == pytest.approx(by_term(model.report())["age"] * (31 - TABLE["age"].mean()))
+    assert answer["contributions"][0]["age"] == pytest.approx(
+        by_term(model.report())["age"] * (31 - TABLE["age"].mean())
+    )
     assert answer["contributions"][0]["home"] == pytest.approx(0)
 
 
@@ -108,7 +113,12 @@ def test_a_ridge_regression_refuses_what_it_does_not_have(options):
 def test_a_hidden_layer_learns_what_a_line_cannot(activation):
     X, y = make_moons(300, noise=0.15, random_state=0)
     report = fit(X, y, hidden_units=8, activation=activation, penalty=1e-4, holdout=0.3).report()
-    assert report["metrics"]["validation"]["accuracy"] > 0.95 > 0.9 > fit(X, y).report()["metrics"]["validation"]["accuracy"]
+    assert (
+        report["metrics"]["validation"]["accuracy"]
+        > 0.95
+        > 0.9
+        > fit(X, y).report()["metrics"]["validation"]["accuracy"]
+    )
     assert report["fit"]["converged"]
 
 

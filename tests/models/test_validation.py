@@ -101,7 +101,9 @@ def test_the_chosen_penalty_is_as_good_as_any_on_a_fine_grid(seed):
     folds = PredefinedSplit(split(y, 150, 5, None, 0).of_row)
 
     def loss(penalty):
-        peer = make_pipeline(StandardScaler(), LogisticRegression(C=1 / (120 * penalty), solver="newton-cholesky", tol=1e-10))
+        peer = make_pipeline(
+            StandardScaler(), LogisticRegression(C=1 / (120 * penalty), solver="newton-cholesky", tol=1e-10)
+        )
         return metrics.log_loss(y, cross_val_predict(peer, X, y, cv=folds, method="predict_proba"))
 
     report = fit(X, y).report()
@@ -155,10 +157,16 @@ def test_classifier_metrics_match_scikit_learn_under_weights(classes):
     assert found["auc"] == approx(metrics.roc_auc_score(y, scores, multi_class="ovr", **weighted))
     assert found["average_precision"] == approx(metrics.average_precision_score(y, scores, **weighted))
     headline = "binary" if classes == 2 else "macro"
-    for average, ours in ((headline, found), ("macro", found["macro_average"]), ("weighted", found["weighted_average"])):
+    for average, ours in (
+        (headline, found),
+        ("macro", found["macro_average"]),
+        ("weighted", found["weighted_average"]),
+    ):
         theirs = metrics.precision_recall_fscore_support(y, predicted, average=average, zero_division=0, **weighted)
         assert [ours["precision"], ours["recall"], ours["f1"]] == approx(theirs[:3])
-    assert [entry["recall"] for entry in found["by_class"]] == approx(metrics.recall_score(y, predicted, average=None, **weighted))
+    assert [entry["recall"] for entry in found["by_class"]] == approx(
+        metrics.recall_score(y, predicted, average=None, **weighted)
+    )
 
 
 def test_the_error_of_the_auc_is_delongs():
@@ -168,4 +176,6 @@ def test_the_error_of_the_auc_is_delongs():
     p = model.predict_proba(X)[:, 1]
     wins = (p[y == 1, None] > p[y == 0]) + 0.5 * (p[y == 1, None] == p[y == 0])
     error = np.sqrt(wins.mean(axis=1).var(ddof=1) / len(wins) + wins.mean(axis=0).var(ddof=1) / wins.shape[1])
-    assert_allclose(model.report()["metrics"]["training"]["auc_interval"], wins.mean() + np.array([-1, 1]) * 1.959964 * error, 1e-6)
+    assert_allclose(
+        model.report()["metrics"]["training"]["auc_interval"], wins.mean() + np.array([-1, 1]) * 1.959964 * error, 1e-6
+    )

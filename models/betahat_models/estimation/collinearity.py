@@ -47,6 +47,16 @@ def identify(frame: Frame) -> Identified:
     return Identified(reduced, squares_on(reduced), kept, None if kept.all() else whole)
 
 
+def dependent_columns(numbers: Floats) -> Mask:
+    """Which of some varying columns, with no gaps, the earlier ones and a constant give exactly."""
+    means, deviations = numbers.mean(axis=0), numbers.std(axis=0)
+    unit = (numbers - means) / (deviations * np.sqrt(len(numbers)))
+    if safe_cholesky(unit.T @ unit, _WELL_CONDITIONED) is not None:
+        return np.zeros(numbers.shape[1], dtype=bool)
+    unit -= unit.mean(axis=0)
+    return ~_independent(qr(unit, mode="r")[0][: unit.shape[1]], np.hypot(1, means / deviations), len(unit))
+
+
 def _independent(columns: Floats, raw_sizes: Floats, row_count: int) -> Mask:
     """Gram-Schmidt in the terms' own order, so that of two copies the later goes."""
     height = min(*columns.shape, row_count)

@@ -81,9 +81,9 @@ class PenalisedPath:
         those that were validated.
         """
         seed = self.frame.spec.options.seed
+        starts = [network.start(seed, attempt) / np.sqrt(1 + objective.l2) for attempt in range(_NETWORK_STARTS)]
         if not self.frame.spec.final:
-            return network.start(seed, 0)
-        starts = [network.start(seed, attempt) for attempt in range(_NETWORK_STARTS)]
+            return np.asarray(starts[0])
         starts[1:] = starts[1:] if validated is None else [validated]
         tried = [solve(objective, "lbfgs", start, LOOSE) for start in starts]
         return min(tried, key=lambda solution: solution.history[-1]).theta

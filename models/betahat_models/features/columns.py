@@ -32,7 +32,7 @@ def column_for(table: Table, given: Any, option: str) -> Column:
         check_present(table, column)
         return column
     check_length(table, len(given), option)
-    return column_of(option, given)
+    return column_of(option, given, table.column(0).notation if table.names else None)
 
 
 def check_length(table: Table, length: int, name: str) -> None:
@@ -42,9 +42,9 @@ def check_length(table: Table, length: int, name: str) -> None:
         raise DataError("shape_mismatch", f"{detail}: row {fault.faults[0].row} is in only one", fault.faults)
 
 
-def check_present(table: Table, column: Column) -> None:
+def check_present(table: Table, column: Column, way_out: str = "") -> None:
     if len(column.absent):
-        message = "the key is absent; send null for a value that is not known"
+        message = f"the key is absent; send null for a value that is not known{way_out}"
         raise table.error("missing_feature", column.name, column.absent, lambda _: message)
 
 

@@ -36,7 +36,7 @@ def infer_schema(table: Table, options: FitOptions, used: Mask, limits: Limits) 
             features.append(_number_feature(name, "number", *ranges[:, position]))
             continue
         column = table.column(position)
-        check_present(table, column)
+        check_present(table, column, f", or leave the column out with exclude={name}")
         kind: FeatureType = "text" if position in as_text else "number"
         if position not in as_text | as_numbers:
             kind = _guess_type(table, column, notices)
@@ -95,6 +95,8 @@ def _number_feature(name: str, kind: FeatureType, low: float, high: float, gaps:
 def _guess_type(table: Table, column: Column, notices: list[Notice]) -> FeatureType:
     """A few wrong cells do not make a column text: it keeps its type, and reading it then names them."""
     name = column.name
+    if column.notation.date_pattern and not len((dates := column.dates()).unread) and np.isfinite(dates.values).any():
+        return "date"  # A pattern such as %Y%m%d is the only sign that 20240131 is no quantity.
     numbers = column.numbers()
     if not len(numbers.unread):
         if not column.looks_like_codes():

@@ -23,7 +23,7 @@ def infer_outcome(
 ) -> tuple[Outcome, Floats, list[Notice]]:
     """The outcome, and each row's true values as `Outcome.read` gives them."""
     notices: list[Notice] = []
-    regression, soft = _asks_for_regression(options), False
+    regression, soft = _asks_for_regression(table, options), False
     if not isinstance(truth, Column):
         if regression:
             raise conflict("a linear model predicts one number, and each row of y has several")
@@ -60,10 +60,13 @@ def _without_weightless(column: Column, weights: Floats) -> Column:
     return column_of(column.name, [column.cell(row) if weight else None for row, weight in enumerate(weights)])
 
 
-def _asks_for_regression(options: FitOptions) -> bool | None:
+def _asks_for_regression(table: Table, options: FitOptions) -> bool | None:
     by_loss = None if options.loss is None else options.loss in REGRESSION_LOSSES
     if options.family == "auto":
-        return by_loss
+        as_text = options.target is not None and table.find(options.target) in map(
+            table.find, options.categorical or ()
+        )
+        return False if by_loss is None and as_text else by_loss
     if by_loss is not None and by_loss != (options.family == "linear"):
         raise conflict(f"loss={options.loss} does not go with family={options.family}")
     return options.family == "linear"

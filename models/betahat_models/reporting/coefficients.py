@@ -32,7 +32,7 @@ def coefficient_table(spec: Spec, estimate: Estimate) -> list[dict[str, Any]]:
             entry = {
                 "term": name,
                 "class": label,
-                **_entry(known, odds and place not in (None, design.intercept - 1)),
+                **_entry(known, odds and place is not None),
             }
             table.append(entry | {"dropped": True} if place is None else entry)
     return table

@@ -35,7 +35,7 @@ def column_of(name: str, values: Any, notation: Notation | None = None) -> Colum
 def _array_column(name: str, values: Any) -> Column:
     if not hasattr(values, "__array__"):
         if isinstance(values, str | bytes | Mapping | set) or not isinstance(values, Iterable):
-            raise DataError("invalid_shape", f"{quote(name)} must be a list with one value for each row")
+            raise DataError("shape_mismatch", f"{quote(name)} must be a list with one value for each row")
         return ListColumn(name, list(values))
     if hasattr(values, "iloc") and values.ndim == 1 and not isinstance(values.dtype, np.dtype):
         # NumPy would turn pandas' nullable integers into floats, and round the large ones.
@@ -46,7 +46,7 @@ def _array_column(name: str, values: Any) -> Column:
         array = array[:, 0]
     if array.ndim != 1:
         detail = f"{quote(name)} must have one value for each row, but its shape is {array.shape}"
-        raise DataError("invalid_shape", detail)
+        raise DataError("shape_mismatch", detail)
     if isinstance(array, np.ma.MaskedArray) or array.dtype.kind not in "fiubMm":
         return ListColumn(name, array.tolist())
     if array.dtype.kind == "M":

@@ -45,7 +45,7 @@ def take_apart(data: Any, names: Sequence[str] | None, notation: Notation, line:
         return _columns(keys, [data[key] for key in keys], notation)
     if hasattr(data, "__array__"):
         return _array(data if isinstance(data, np.ma.MaskedArray) else np.asarray(data), names, notation)
-    raise DataError("invalid_shape", f"the rows must be a list of records or of lists, not {_kind(data)}")
+    raise DataError("shape_mismatch", f"the rows must be a list of records or of lists, not {_kind(data)}")
 
 
 def unique_names(keys: Sequence[Any]) -> tuple[str, ...]:
@@ -72,10 +72,10 @@ def _names_for(width: int | None, names: Any) -> tuple[str, ...]:
     if isinstance(names, np.ndarray):
         names = names.tolist()
     if isinstance(names, str | bytes | Mapping) or not isinstance(names, Collection):
-        raise DataError("invalid_shape", f"feature_names must be a list of names, not {_kind(names)}")
+        raise DataError("shape_mismatch", f"feature_names must be a list of names, not {_kind(names)}")
     if width is not None and len(names) != width:
         detail = f"feature_names has {counted(len(names), 'name')}, but a row has {counted(width, 'value')}"
-        raise DataError("invalid_shape", detail)
+        raise DataError("shape_mismatch", detail)
     return unique_names([name.decode(errors="replace") if isinstance(name, bytes) else name for name in names])
 
 
@@ -103,15 +103,15 @@ def _rows(rows: Sequence[Any], names: Sequence[str] | None, notation: Notation, 
         rows = [np.asarray(row).tolist() if hasattr(row, "__array__") else row for row in rows]
         if wrong := [index for index, row in enumerate(rows) if not isinstance(row, list | tuple)]:
             if len(wrong) == len(rows):
-                raise DataError("invalid_shape", _ONE_DIMENSION)
+                raise DataError("shape_mismatch", _ONE_DIMENSION)
             raise cell_error(
-                "invalid_shape", None, wrong, lambda row: f"a list is needed, not {_kind(rows[row])}", line
+                "shape_mismatch", None, wrong, lambda row: f"a list is needed, not {_kind(rows[row])}", line
             )
     if len(rows) > 1 and len(set(map(len, rows))) > 1:
         width = Counter(map(len, rows)).most_common(1)[0][0]
         wrong = [index for index, row in enumerate(rows) if len(row) != width]
         raise cell_error(
-            "invalid_shape",
+            "shape_mismatch",
             None,
             wrong,
             lambda row: f"it has {counted(len(rows[row]), 'value')}, but other rows have {width:,}",
@@ -155,7 +155,7 @@ def _in_order(records: Sequence[Any], keys: tuple[Any, ...]) -> list[tuple[Any, 
 def _uneven_records(records: Sequence[Any], notation: Notation, line: Line) -> Parts:
     if wrong := [index for index, record in enumerate(records) if not isinstance(record, dict | Mapping)]:
         raise cell_error(
-            "invalid_shape", None, wrong, lambda row: f"a record is needed, not {_kind(records[row])}", line
+            "shape_mismatch", None, wrong, lambda row: f"a record is needed, not {_kind(records[row])}", line
         )
     spellings = _spellings(records)
     names = unique_names([keys[0] for keys in spellings])
@@ -197,10 +197,10 @@ def _columns(keys: Sequence[Any], columns: Sequence[Any], notation: Notation) ->
     for name, values in zip(names, columns, strict=True):
         if isinstance(values, str | bytes | Mapping) or not isinstance(values, Sized) or _is_scalar(values):
             detail = f"column {quote(name)} must be a list, not {_kind(values)}; put a single record in a list"
-            raise DataError("invalid_shape", detail)
+            raise DataError("shape_mismatch", detail)
         if len(values) != len(columns[0]):
             raise DataError(
-                "invalid_shape",
+                "shape_mismatch",
                 f"column {quote(name)} has {counted(len(values), 'value')}, "
                 f"but {quote(names[0])} has {len(columns[0]):,}",
             )
@@ -226,7 +226,7 @@ def _array(array: Any, names: Sequence[str] | None, notation: Notation) -> Parts
         return take_apart(array.tolist(), names, notation, None)
     if array.ndim != 2:
         hint = "; reshape(-1, 1) makes it one column" if array.ndim == 1 else ""
-        raise DataError("invalid_shape", f"an array of rows has two dimensions, not {array.ndim}{hint}")
+        raise DataError("shape_mismatch", f"an array of rows has two dimensions, not {array.ndim}{hint}")
     keys = _names_for(array.shape[1], names)
     numeric = array.dtype.kind in "fiu" and not isinstance(array, np.ma.MaskedArray)
     return Parts(

@@ -50,7 +50,7 @@ def _check_widths(grid: Grid, row_count: int, line: Callable[[int], int], named:
         )
 
     if counts:
-        raise cell_error("invalid_shape", None, list(counts), message, line, len(grid.ragged) <= MOST_RAGGED)
+        raise cell_error("shape_mismatch", None, list(counts), message, line, len(grid.ragged) <= MOST_RAGGED)
 
 
 def _empty_rows(grid: Grid, row_count: int) -> list[Notice]:

@@ -1,0 +1,38 @@
+"""Peak memory of a process and its children, and tables in Markdown."""
+
+import threading
+from contextlib import suppress
+
+import psutil
+
+
+class PeakMemory:
+    """The most resident bytes that a process and its children held together, sampled every 20 ms."""
+
+    def __init__(self, pid):
+        self._process, self._done, self.peak = psutil.Process(pid), threading.Event(), 0
+        self._thread = threading.Thread(target=self._watch)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._done.set()
+        self._thread.join()
+
+    def _watch(self):
+        while not self._done.wait(0.02):
+            with suppress(psutil.Error):
+                self.peak = max(self.peak, resident(self._process))
+
+
+def resident(process):
+    return sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
+
+
+def print_table(rows):
+    print("| " + " | ".join(name.strip() for name in rows[0]) + " |")
+    print("|" + "---|" * len(rows[0]))
+    for row in rows:
+        print("| " + " | ".join(map(str, row.values())) + " |")
