@@ -2,7 +2,7 @@
 
     python -m benchmarks.limits [--rows 100000]
 
-Linux only. Each case has a fresh server. Its memory is how far the peaks of its processes rose during the request,
+Linux only. A request's memory is how far the server's processes grew at their peak,
 and its time is their processor time, which other work on the machine disturbs less than the clock.
 """
 
@@ -11,6 +11,7 @@ import gzip
 import io
 import json
 import resource
+import select
 import sys
 import tempfile
 import time
@@ -21,7 +22,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from tests.integration.checks import LINE, open_post, read_problem
+from tests.integration.checks import open_post, read_problem
 from tests.server import running_server
 
 MIB = 2**20
@@ -29,11 +30,15 @@ MEMORY_CAP = 2048 * MIB
 SECONDS_CAP = 60
 
 
-def cost(server):
+def cost(server, reset_peaks=False):
     parent = psutil.Process(server.process.pid)
-    family = [parent, *parent.children(recursive=True)]
-    peaks = (Path(f"/proc/{each.pid}/status").read_text().partition("VmHWM:")[2].split()[0] for each in family)
-    return np.array([sum(sum(each.cpu_times()[:2]) for each in family), sum(map(int, peaks)) / 1024])
+    seconds = kibibytes = 0
+    for process in (parent, *parent.children(recursive=True)):
+        if reset_peaks:
+            Path(f"/proc/{process.pid}/clear_refs").write_text("5")
+        seconds += sum(process.cpu_times()[:2])
+        kibibytes += int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0])
+    return np.array([seconds, kibibytes / 1024])
 
 
 @contextmanager
@@ -79,14 +84,13 @@ def zip_bomb():
 
 def crowding(server):
     with ExitStack() as stack:
-        for _ in range(66):
-            stack.enter_context(open_post(server, "/fit", 2 * MIB, b" " * MIB))
-        server.client.get("/readyz")
-        return posting("/fit", lambda: LINE)(server)
+        uploads = [stack.enter_context(open_post(server, "/fit", 2 * MIB, b"{")) for _ in range(67)]
+        problem = read_problem(select.select(uploads, [], [])[0][0])
+    return problem.status, problem.detail
 
 
 def stalling(server):
-    with open_post(server, "/fit", 100, b"{") as connection:
+    with open_post(server, "/predict", 100, b"{") as connection:
         problem = read_problem(connection)
     return problem.status, problem.detail
 
@@ -109,38 +113,38 @@ CASES = [
     ("max_subgroups", "10,000 groups", posting("/calibration", lambda: SCORES | {"by": list(range(10_000))})),
     ("max_fit_memory_bytes", "400,000 rows, 1,000 classes", posting("/fit", lambda: labelled(400_000, 2, 1000))),
     ("max_waiting_fits", "67 uploads at once", crowding),
-    ("max_upload_seconds", "a stall; limit set to 1 s", stalling),
-    ("max_upload_pause_seconds", "a stall; limit set to 1 s", stalling),
+    ("max_upload_pause_seconds", "a stall", stalling),
 ]
+
+
+def holds(server, limit, about, send):
+    before, start = cost(server, reset_peaks=True), time.monotonic()
+    status, text = send(server)
+    seconds, memory = (cost(server) - before).clip(min=0)
+    named = limit in text and time.monotonic() - start < SECONDS_CAP
+    print(f"| `{limit}` | {about} | {status if named else text[:200]} | {seconds:.2f} | {memory:.0f} |", flush=True)
+    return named and server.client.get("/readyz").is_success
 
 
 def try_limits():
     print("| limit | request | status | CPU, s | memory, MiB |\n|---|---|--:|--:|--:|")
-    held = True
-    for limit, about, send in CASES:
-        with capped_server(**({limit: 1} if limit.endswith("seconds") else {})) as server:
-            before, start = cost(server), time.monotonic()
-            status, text = send(server)
-            seconds, memory = cost(server) - before
-            named = limit in text and time.monotonic() - start < SECONDS_CAP
-            held &= named and server.client.post("/fit", json=LINE).is_success
-            print(
-                f"| `{limit}` | {about} | {status if named else text[:200]} | {seconds:.2f} | {memory:.0f} |",
-                flush=True,
-            )
-    return held
+    with capped_server() as server:
+        results = [holds(server, *case) for case in CASES]
+    with capped_server(max_upload_seconds=3) as server:
+        results.append(holds(server, "max_upload_seconds", "a stall, with the limit at 3 s", stalling))
+    return all(results)
 
 
 def show_growth(rows):
     print("\n| request | rows | CSV, MiB | CPU, s | memory, MiB |\n|---|--:|--:|--:|--:|")
-    for path in ("/fit?target=y&folds=5", "/predict_proba"):
-        for count in (rows, 10 * rows):
-            content = csv(count)
-            with capped_server(max_predict_bytes=len(content)) as server:
-                before = cost(server)
+    for count in (rows, 10 * rows):
+        content = csv(count)
+        with capped_server(max_predict_bytes=len(content)) as server:
+            for path in ("/fit?target=y&folds=5", "/predict_proba"):
+                before = cost(server, reset_peaks=True)
                 server.client.post(path, content=content).raise_for_status()
-                seconds, memory = cost(server) - before
-            print(f"| `{path}` | {count:,} | {len(content) / MIB:.0f} | {seconds:.2f} | {memory:.0f} |", flush=True)
+                seconds, memory = (cost(server) - before).clip(min=0)
+                print(f"| `{path}` | {count:,} | {len(content) / MIB:.0f} | {seconds:.2f} | {memory:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

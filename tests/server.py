@@ -38,6 +38,7 @@ def running_server(data_dir, *flags, command=(sys.executable, "-m", "betahat"), 
     """`settings` become BETAHAT_* variables. The server is stopped on the way out."""
     port = free_port()
     environment = {name: value for name, value in os.environ.items() if not name.startswith("BETAHAT_")}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # Dozens of processes would each compile the same modules.
     environment |= {f"BETAHAT_{name.upper()}": str(value) for name, value in settings.items()}
     arguments = [*command, "serve", "--port", str(port), "--data-dir", str(data_dir), *flags]
     with (

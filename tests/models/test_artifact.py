@@ -56,6 +56,7 @@ def test_a_file_that_another_tool_has_packed_again_loads(content):
         (["model.json", "outcome", "family"], "linear", "family"),
         (["model.json", "scorer", "features", 0, "name"], "\ud800", "cannot be read"),
         (["report.json", "classes"], ["cat", "dog"], "another model"),
+        (["report.json", "repair", "input_classes"], ["yes", "maybe"], "order"),
         (["report.json"], b"[" * 100_000, "cannot be read"),
         (["manifest.json", "format"], "other", "not a betahat model"),
         (["spare.npy"], np.zeros(1), "spare"),

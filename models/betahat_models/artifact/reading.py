@@ -94,6 +94,8 @@ def _state(documents: dict[str, Any], arrays: _Arrays) -> ModelState:
     )
     _require(all(name in calibration for name in (HEADLINE if count else ("kind", "method"))), "the calibration")
     _require(calibrator is None or calibration["method"] == calibrator.method, "the calibration's method")
+    if (order := state.input_classes) is not None:
+        _require(sorted(map(repr, order)) == sorted(map(repr, outcome.classes)), "the order of the input's classes")
     features = [] if scorer is None else [feature.describe() for feature in scorer.design.schema.features]
     described = identity(state) | {"features": features, "calibration": headline(state)}
     _require(

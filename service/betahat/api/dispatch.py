@@ -21,8 +21,8 @@ from betahat.operations.registry import NotLoadedError
 from betahat.operations.service import Service, TooHeavyError
 from betahat.settings import Settings
 
-_FIT_NICENESS = 5
-"""Predictions come first, but on a busy machine a fit still gets a third of what they do."""
+_FIT_NICENESS = 2
+"""Predictions come first, but on a busy machine a fit is not starved."""
 
 _open_service = functools.cache(Service.open)
 
