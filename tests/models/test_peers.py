@@ -41,6 +41,15 @@ def test_softmax_on_digits_matches_scikit_learn():
     assert_allclose(model.predict_proba(X), peer.predict_proba(X), atol=1e-6)
 
 
+@pytest.mark.parametrize(("noise", "penalty"), [(1, 1e-3), (1e-4, 1e-9)])
+def test_a_large_softmax_loses_no_accuracy_to_single_precision_steps(noise, penalty):
+    X, y = classification(5000, 60, classes=3)
+    X = np.hstack([X, X + noise * X.std(axis=0) * np.random.default_rng(1).standard_normal(X.shape)])
+    model, peer = fit(X, y, penalty=penalty, folds=0), tight_logistic(penalty, len(y)).fit(standardised(X), y)
+    assert model.report()["fit"]["converged"]
+    assert_allclose(model.predict_proba(X), peer.predict_proba(standardised(X)), atol=1e-6)
+
+
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("solver", ["auto", "qr", "cholesky", "dual"])
 def test_ridge_on_diabetes_matches_scikit_learn(solver, intercept):

@@ -24,7 +24,7 @@ def newton(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
     # Several scores multiply the cost of a Hessian by k², and that of a product with it by only k.
     most = 1_000 if objective.linear.scores == 1 else 300
     if len(start) > most and objective.l2.any():
-        direction = objective.remembered("conjugate gradients", ConjugateGradients)
+        direction = objective.remembered("conjugate gradients", lambda: ConjugateGradients(objective))
         return descend("newton", objective.at, lambda point: direction(objective, point), start, accuracy)
     if not objective.family.shift_invariant:
         return plain_newton(objective, start, accuracy)

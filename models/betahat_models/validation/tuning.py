@@ -34,6 +34,8 @@ def tune(trial: Trial, costly: bool) -> Tuned:
     per_decade = 1 if costly or options.hidden_units else 3 if options.sparse else 2
     # Unstandardised terms come into play one after another, so the loss may fall again after a rise.
     patience = 1 if costly else per_decade * (1 if options.standardize else 3) + bool(options.hidden_units)
+    # A costly fit has so many rows that the strongest penalties have nothing to offer.
+    high = max(high / 100, low) if costly and not options.sparse and not options.hidden_units else high
     top = np.ceil(np.log10(high) * per_decade - 1e-6)
     grid = 10 ** (np.arange(top, min(np.log10(low) * per_decade, top) - 1e-6, -1) / per_decade)
     best, losses = trial.at(float(grid[0]), LOOSE), list[float]()
