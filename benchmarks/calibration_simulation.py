@@ -8,7 +8,7 @@ import sys
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import bdtr, softmax
 
 from betahat_models import fit
 from betahat_models.calibration.binned import Bins, Events
@@ -23,6 +23,8 @@ from betahat_models.weighted import draws_of
 
 SIZES = (100, 1_000, 10_000)
 TRUE_ECES = (0.0, 0.02, 0.05, 0.1)
+FITS = {100: 60, 1_000: 15, 10_000: 3}
+"""How many models are fitted at each size. The coverage of a larger one varies less."""
 KINDS = ("positive_class", "top_label", "classwise")
 WEIGHTINGS = ("none", "counts", "fractional", "prevalence")
 MISUSE = "sampling weights sent as whole numbers"
@@ -96,12 +98,12 @@ def cases():
 
 
 def coverage(population, ece, size, weighting, random):
-    """Of 100 runs or, where two of those miss, of 1,000."""
+    """Runs go on, 70 at a time and up to 1,400, until so few misses would have under a 2% chance at 94% coverage."""
     misses = 0
-    for run, sample in enumerate(population.draws(size, weighting, 1_000, random), 1):
+    for run, sample in enumerate(population.draws(size, weighting, 1_400, random), 1):
         lower, upper = population.measure(sample)[1].ece_interval(sample.effective_rows)
         misses += not lower <= ece <= upper
-        if run == 100 and (misses < 2 or weighting == MISUSE):
+        if run % 70 == 0 and (bdtr(misses, run, 0.06) < 0.02 or weighting == MISUSE):
             break
     return 100 * (1 - misses / run)
 
@@ -119,7 +121,7 @@ def intervals(random):
 
 
 def p_values(random):
-    title = "How often p_value ≤ 0.05 for a calibrated model, in %. 400 runs each: a standard error of 1.1."
+    title = "How often p_value ≤ 0.05 for a calibrated model, in %. 300 runs each: a standard error of 1.3."
     table(title, ["kind", "weights"], [f"{size:,} rows" for size in SIZES])
     every = []
     for kind, weighting in cases():
@@ -130,7 +132,7 @@ def p_values(random):
             for shape in ("overconfident", "shifted"):
                 population = Population.of(kind, shape, 0.0, weighting, random)
                 for seed, sample in enumerate(
-                    population.draws(size, weighting, 200, random, whole=kind == "classwise")
+                    population.draws(size, weighting, 150, random, whole=kind == "classwise")
                 ):
                     rejected.append(noise_test(sample, *population.measure(sample), seed)[1] <= 0.05)
             rates.append(100 * np.mean(rejected))
@@ -146,19 +148,19 @@ def overconfident(size, classes, random):
 
 def sets(random):
     levels = (0.8, 0.9, 0.95)
-    title = "Coverage of sets asked for at 80 / 90 / 95%, on fresh rows. 100 calibrators each; 8 at 10,000 rows."
+    title = "Coverage of sets asked for at 80 / 90 / 95%, on fresh rows."
     table(title, ["classes", "calibrate", "weights"], [f"{size:,} rows" for size in SIZES])
     methods = ("temperature", "platt", "isotonic")
     for classes, method, weighted in [*itertools.product((2, 5), methods, [False]), (5, "temperature", True)]:
         cells = []
         for size in SIZES:
             held = []
-            for _ in range(100 if size < 10_000 else 8):
+            for _ in range(FITS[size]):
                 logits, y = overconfident(size, classes, random)
                 weights = random.lognormal(0, 1, size).tolist() if weighted else None
                 options = RepairOptions(calibrate=method, weights=weights)
                 state = new_calibrator(read_outputs(None, None, logits), y, options, Limits())
-                logits, y = overconfident(500 if size < 10_000 else 5_000, classes, random)
+                logits, y = overconfident(30_000 // FITS[size], classes, random)
                 fresh = read_outputs(None, None, logits)
                 found = (answer(state, fresh.table, fresh, PredictOptions(coverage=c), True)["sets"] for c in levels)
                 held.append([np.mean(list(map(list.__contains__, own, y.tolist()))) for own in found])
@@ -168,13 +170,13 @@ def sets(random):
 
 def regression(random):
     title = "Coverage of a linear model's 90% intervals on fresh rows (and as its stored report has it), in %."
-    table(f"{title} 50 fits each; 5 at 10,000 rows.", ["intervals", "errors"], [f"{size:,} rows" for size in SIZES])
+    table(title, ["intervals", "errors"], [f"{size:,} rows" for size in SIZES])
     noises = {"normal": random.standard_normal, "t, 3 degrees of freedom": lambda size: random.standard_t(3, size)}
     for (method, penalty), (name, noise) in itertools.product({"t": 0, "conformal": 0.01}.items(), noises.items()):
         cells = []
         for size in SIZES:
             held = []
-            for _ in range(50 if size < 10_000 else 5):
+            for _ in range(FITS[size]):
                 X = random.standard_normal((size + 2_000, 5))
                 y = X.sum(axis=1) + noise(len(X))
                 model = fit(X[:size], y[:size], penalty=penalty)

@@ -57,7 +57,7 @@ def report_of_a_request(p, y, options):
 def main():
     print("| work | time | clock |\n|---|---|---|")
     for count in (569, 50_000):
-        line(f"the report within a fit, {count:,} rows", best(partial(report_of_a_fit, *rows_of(count)), 20))
+        line(f"the report within a fit, {count:,} rows", best(partial(report_of_a_fit, *rows_of(count)), 40))
     logits, y = rows_of(MILLION)
     p = expit(logits)
     seconds = best(partial(report_of_a_request, p, y, CalibrationOptions()), 3)

@@ -39,8 +39,7 @@ def _pooled_gaps(draws: Floats, events: Events, bins: Bins, random: np.random.Ge
     pool = bins.of_row[:, 0] + size * (chance * _CHANCE_STEPS).astype(int)
     if stake.min() < stake.max():
         band = np.floor(np.log(np.maximum(stake / stake.max(), 1e-30)) / np.log(_STAKE_STEP)).astype(int)
-        pool += size * (_CHANCE_STEPS + 1) * -band
-        keys, pool = np.unique(pool, return_inverse=True)
+        keys, pool = np.unique(pool - size * (_CHANCE_STEPS + 1) * band, return_inverse=True)
     else:
         keys = np.arange(pool.max() + 1)
     # Counting the rarer outcome makes the redraw with no surprises tie exactly with labels that have none.

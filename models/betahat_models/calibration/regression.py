@@ -25,8 +25,9 @@ def regressions(sample: Sample, events: Events, notices: list[Notice]) -> dict[s
         notices.append(Notice("certain_probability", message))
     parts = ("", "_std_error") if finite.shape[1] == 1 else ("",)
     found = {name + part: np.nan for name in _NAMES for part in parts}
+    kept = slice(None) if np.all(finite) else finite.ravel()
     x, y, weights, spread = (
-        np.broadcast_to(array, finite.shape)[finite]
+        np.broadcast_to(array, finite.shape).ravel()[kept]
         for array in (events.log_odds, events.happened, sample.weights[:, None], sample.variance_weights[:, None])
     )
     if not len(y) or y.max() == 0 or y.min() == 1:

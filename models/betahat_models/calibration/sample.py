@@ -11,6 +11,13 @@ from betahat_models.tables import Cell
 from betahat_models.weighted import draws_of
 
 
+def _logs_of(logits: Floats) -> Floats:
+    if logits.shape[1] > 2:
+        return log_softmax(logits)
+    # NumPy reduces short rows slowly, and whole columns quickly.
+    return np.ascontiguousarray(log_softmax(np.asfortranarray(logits)))
+
+
 @dataclass(frozen=True)
 class Sample:
     """`probabilities`, their logarithms and the true shares `y` are (n, K). Every weight is above 0."""
@@ -28,16 +35,18 @@ class Sample:
 
     @staticmethod
     def of(classes: tuple[Cell, ...], positive: int | None, logits: Floats, y: Floats, weights: Floats) -> "Sample":
-        logs = log_softmax(logits)
+        logs = _logs_of(logits)
         return Sample(classes, positive, np.exp(logs), logs, y, weights, draws_of(weights))
 
     def with_logits(self, logits: Floats) -> "Sample":
-        logs = log_softmax(logits)
+        logs = _logs_of(logits)
         return replace(self, probabilities=np.exp(logs), log_probabilities=logs)
 
     def take(self, rows: Integers | Mask) -> "Sample":
-        arrays = (self.probabilities, self.log_probabilities, self.y, self.weights, self.draws)
-        return Sample(self.classes, self.positive, *(array[rows] for array in arrays), self.class_weights)
+        p, logs, y, weights, draws = (
+            array[rows] for array in (self.probabilities, self.log_probabilities, self.y, self.weights, self.draws)
+        )
+        return replace(self, probabilities=p, log_probabilities=logs, y=y, weights=weights, draws=draws)
 
     def reweighted(self, prevalence: Floats) -> "Sample":
         """The same rows, standing for a population with these shares of the classes."""

@@ -38,8 +38,8 @@ def _two_class_sums(whole: Floats, block: _Block) -> _Sums:
     small = np.exp(-np.abs(z))
     rarer = small / (1 + small)
     # The error of the likelier class comes first, which keeps the digits where a probability rounds to 1.
-    wrong = (z >= 0) - y
-    residual, curvature = shares * (wrong - np.copysign(rarer, z + 0.0)), shares * rarer * (1 - rarer)
+    wrong = ~np.signbit(z) - y
+    residual, curvature = shares * (wrong - np.copysign(rarer, z)), shares * rarer * (1 - rarer)
     along = curvature * x
     hessian = np.array([[along @ x, along.sum()], [along.sum(), curvature.sum()]])
     return float(shares @ (wrong * z + np.log1p(small))), np.array([residual @ x, residual.sum()]), hessian

@@ -13,7 +13,7 @@ _TOLERANCE = 1e-7
 _POINTS = 51
 _CURVE_CELLS = 250
 _FEWEST_NEARBY = 8
-"""The curve is given only where this many rows lie within a bandwidth, and more in a large sample."""
+"""The curve is given only where about this many rows lie near, and more in a large sample: a thin tail would wander."""
 
 
 def smooth_ece(sample: Sample, events: Events) -> float:
@@ -53,15 +53,12 @@ def smooth_curve(sample: Sample, events: Events) -> list[dict[str, Any]]:
     root = np.sqrt(sample.effective_rows)
     width = min(max(0.3 * root**-0.4, 0.02), 0.15)
     offsets = (np.linspace(0, 1, _CURVE_CELLS + 1) - points[:, None]) / width
-    close = (np.abs(offsets) <= 1.25) @ counts
-    # Where rows are sparse the kernel widens, up to twofold, so that a thin tail does not wander.
-    offsets /= np.sqrt(2 * root / np.maximum(close, 1)).clip(1, 2)[:, None]
     kernel = np.exp(-0.5 * np.minimum(offsets**2, 200))
     tilted = kernel * offsets
     # The ridge of one row on the slope steadies the ends, where all the neighbours lie to one side.
     nearby, lean, spread = kernel @ counts, tilted @ counts, tilted * offsets @ counts + 1
     gap = (spread * (kernel @ gaps) - lean * (tilted @ gaps)) / np.maximum(nearby * spread - lean**2, 1e-100)
-    predicted, shown = np.minimum(lowest + span * points, 1), close >= max(_FEWEST_NEARBY, 0.2 * root)
+    predicted, shown = np.minimum(lowest + span * points, 1), nearby >= max(_FEWEST_NEARBY, 0.2 * root)
     pairs = zip(predicted[shown].tolist(), np.clip(predicted + gap, 0, 1)[shown].tolist(), strict=True)
     return [{"predicted": at, "observed": rate} for at, rate in pairs]
 

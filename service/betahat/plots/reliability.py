@@ -34,7 +34,7 @@ def reliability_svg(report: dict[str, Any]) -> bytes:
         main = _panel(figure, below, _SIDE)
         main.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1, label="Perfect calibration")
         if linear:
-            _points(main, report["coverage"], "nominal", *series, BLUE, "o", bars=True)
+            _points(main, report["coverage"], "nominal", next(iter(series)), BLUE, "o", bars=True)
             main.set(xlabel="Coverage asked for", ylabel="True values inside the interval")
             _frame(main, [at[end] for at in report["coverage"] for end in ("nominal", "observed")], report["coverage"])
         else:

@@ -1,0 +1,24 @@
+"""What is said of a regression's intervals."""
+
+import numpy as np
+import pytest
+
+from betahat_models.calibration.coverage import coverage_report
+
+
+@pytest.mark.parametrize(
+    ("inside", "rows", "asked", "words"),
+    [
+        (950, 1000, None, "Close to what they claim"),
+        (900, 1000, None, "Too narrow"),
+        (930, 1000, None, "A little narrow"),
+        (995, 1000, None, "Wider than needed"),
+        (19, 20, None, "Too few rows"),
+        (100, 100, 0.99, "Too few rows"),
+    ],
+)
+def test_the_verdict_follows_how_often_the_intervals_held(inside, rows, asked, words):
+    levels = (np.arange(rows) >= inside).astype(float)
+    report = coverage_report(levels, np.ones(rows), "t", "request", asked, [])
+    assert report["verdict"].startswith(words)
+    assert bool(report["warnings"]) == (words == "Too narrow")
