@@ -140,7 +140,7 @@ def show_growth(rows):
     for count in (rows, 10 * rows):
         content = csv(count)
         with capped_server(max_predict_bytes=len(content)) as server:
-            for path in ("/fit?target=y&folds=5", "/predict_proba"):
+            for path in ("/fit?target=y&penalty=0&folds=5", "/predict_proba"):
                 before = cost(server, reset_peaks=True)
                 server.client.post(path, content=content).raise_for_status()
                 seconds, memory = (cost(server) - before).clip(min=0)
