@@ -25,13 +25,13 @@ class Scorer:
 
     def scores(self, features: Features) -> Floats:
         """(n, k): a regression's value, a logistic model's log odds, or a logit for each class."""
-        parts = [self._scores(block) for block in self._blocks(features)]
+        parts = [self._scores(block) for block in self._blocks(features, self.design.dense_width)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def std_errors(self, features: Features, root: Floats) -> Floats:
         """Of a single score, from a root of the coefficients' covariance."""
-        parts = [np.linalg.norm(self.design.times(block, root.T), axis=1) for block in self._blocks(features)]
-        return np.concatenate(parts)
+        blocks = self._blocks(features, self.design.width)
+        return np.concatenate([np.linalg.norm(self.design.times(block, root.T), axis=1) for block in blocks])
 
     def explain(self, features: Features) -> tuple[Floats, Floats]:
         """Each feature's share (n, features, k) of the distance from the baseline (k,) to the score.
@@ -40,12 +40,11 @@ class Scorer:
         normalisation, shares follow the secant from there, so they still add up exactly.
         """
         start = self.design.means[None] @ self.coefficients.T
-        shares = [self._shares(block, start) for block in self._blocks(features)]
+        shares = [self._shares(block, start) for block in self._blocks(features, self.design.width)]
         return np.concatenate(shares), self._normalised(self._outputs(start))[0]
 
-    def _blocks(self, features: Features) -> list[Features]:
-        width = self.design.width + len(self.coefficients)
-        return [features.take(rows) for rows in block_slices(len(features.numbers), width)]
+    def _blocks(self, features: Features, width: int) -> list[Features]:
+        return [features.take(rows) for rows in block_slices(len(features.numbers), width + len(self.coefficients))]
 
     def _scores(self, features: Features) -> Floats:
         return self._normalised(self._outputs(self.design.times(features, self.coefficients)))

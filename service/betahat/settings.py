@@ -26,7 +26,8 @@ class Settings(BaseSettings):
 
     max_fit_bytes: PositiveInt = 2**30
     max_predict_bytes: PositiveInt = 128 * 2**20
-    max_decompressed_bytes: PositiveInt = 4 * 2**30
+    max_decompressed_bytes: PositiveInt = 2 * 2**30
+    max_predict_decompressed_bytes: PositiveInt = 512 * 2**20
     max_artifact_bytes: int = Field(512 * 2**20, gt=0, le=900 * 2**20)  # SQLite holds no value past 10⁹ bytes.
     max_json_depth: PositiveInt = 32
     max_columns: PositiveInt = 100_000

@@ -11,13 +11,6 @@ from betahat_models.tables import Cell
 from betahat_models.weighted import draws_of
 
 
-def _logs_of(logits: Floats) -> Floats:
-    if logits.shape[1] > 2:
-        return log_softmax(logits)
-    # NumPy reduces short rows slowly, and whole columns quickly.
-    return np.ascontiguousarray(log_softmax(np.asfortranarray(logits)))
-
-
 @dataclass(frozen=True)
 class Sample:
     """`probabilities`, their logarithms and the true shares `y` are (n, K). Every weight is above 0."""
@@ -35,11 +28,11 @@ class Sample:
 
     @staticmethod
     def of(classes: tuple[Cell, ...], positive: int | None, logits: Floats, y: Floats, weights: Floats) -> "Sample":
-        logs = _logs_of(logits)
+        logs = log_softmax(logits)
         return Sample(classes, positive, np.exp(logs), logs, y, weights, draws_of(weights))
 
     def with_logits(self, logits: Floats) -> "Sample":
-        logs = _logs_of(logits)
+        logs = log_softmax(logits)
         return replace(self, probabilities=np.exp(logs), log_probabilities=logs)
 
     def take(self, rows: Integers | Mask) -> "Sample":

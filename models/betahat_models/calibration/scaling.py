@@ -7,9 +7,9 @@ import numpy as np
 
 from betahat_models.arrays import Floats, Mask
 from betahat_models.dataset import MemoryDataset, block_slices
+from betahat_models.factor import safe_cholesky
 from betahat_models.objective.families import log_softmax
 from betahat_models.objective.objective import Point
-from betahat_models.solvers.factor import safe_cholesky
 from betahat_models.solvers.newton import plain_newton
 from betahat_models.solvers.solution import Accuracy
 

@@ -104,7 +104,7 @@ def _firth(frame: Frame, likelihood: Objective) -> Estimate:
         **estimate.inference.columns,
         "augmented_std_error": np.linalg.norm(contrasts @ augmented, axis=1)[None],
     }
-    if not can_profile(frame.row_count, width):
+    if not can_profile(frame.row_count, total, width, len(frame.spec.outcome.classes) - 1):
         return replace(estimate, inference=replace(estimate.inference, columns=columns))
     columns |= profile(firth, solution.theta, contrasts, root)
     return replace(estimate, inference=Inference(columns, "model", "likelihood_ratio"))

@@ -7,10 +7,11 @@ from scipy.linalg import qr, solve_triangular, svd
 
 from betahat_models.arrays import Floats, Mask
 from betahat_models.estimation.frame import Frame
+from betahat_models.factor import safe_cholesky
 from betahat_models.objective.families import Squared
 from betahat_models.objective.objective import Objective
 from betahat_models.objective.predictors import Linear
-from betahat_models.solvers.factor import safe_cholesky, triangle
+from betahat_models.solvers.least_squares import triangle
 
 _WELL_CONDITIONED = 1e-6
 """From a Gram matrix with this reciprocal condition number, standard errors keep ten digits."""

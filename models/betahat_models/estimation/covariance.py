@@ -6,10 +6,10 @@ from scipy.special import ndtri
 
 from betahat_models.arrays import Floats
 from betahat_models.dataset import gather
+from betahat_models.factor import safe_cholesky
 from betahat_models.objective.curvature import Curvature
 from betahat_models.objective.objective import Objective
 from betahat_models.objective.terms import Block
-from betahat_models.solvers.factor import safe_cholesky
 from betahat_models.weighted import interpolated_quantiles
 
 

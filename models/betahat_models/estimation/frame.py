@@ -8,6 +8,7 @@ from scipy.linalg import solve_triangular
 
 from betahat_models.arrays import Floats, Mask
 from betahat_models.dataset import Dataset, gather
+from betahat_models.errors import DataError
 from betahat_models.estimation.draft import draft_design
 from betahat_models.estimation.spec import Spec
 from betahat_models.features.design import VALUE, Design
@@ -45,9 +46,8 @@ class Frame:
     def data(self) -> Dataset[Block]:
         data = self.rows.map(self._block)
         free = self.design.is_plain and self._complete and not self._written_out
-        dense = (~self.design.is_level).sum() if self.design.has_sparse_levels else self.design.width
         budget = _MAX_CACHED_BYTES * (5 if self.spec.final else 1)
-        return data.cached() if free or 8 * self.row_count * dense <= budget else data
+        return data.cached() if free or 8 * self.row_count * self.design.dense_width <= budget else data
 
     @cached_property
     def _complete(self) -> bool:
@@ -119,6 +119,8 @@ def learn_frame(rows: Dataset[Rows], spec: Spec, penalised: bool) -> Frame:
     keep = ~constant if design.intercept else scale > 0
     if design.intercept:
         centre[0], scale[0], units[0], keep[0] = 0.0, 1.0, 0.0, True
+    if spec.final and not keep.any():
+        raise DataError("no_features", "every feature is 0 throughout, and with intercept=false that leaves nothing")
     frame = Frame(spec, rows, int(row_count), float(total), replace(design, means=means), centre, scale, units)
     frame = frame if keep.all() else frame.keeping(keep)
     return frame if spec.outcome.classes else _with_target_scale(frame)

@@ -60,14 +60,14 @@ class PenalisedPath:
         return float(min(high for high, _ in ranges)), float(min(low for _, low in ranges))
 
     def estimate(self, penalty: float, accuracy: Accuracy, start: Floats | None = None) -> Estimate:
-        """`start` is the solution of a like problem, and is used if it has the right size."""
+        """`start` is the solution of a like problem, and is used if it has the right size and is of any help."""
         spec, objective = self.frame.spec, self._objective(penalty)
         start = start if start is not None and len(start) == len(objective.l2) else None
         if isinstance(self._predictor, Network):
             start = self._network_start(objective, self._predictor, start)
         elif self._solved:
             start = self._solved[min(self._solved, key=lambda earlier: abs(np.log(earlier / penalty)))]
-        elif start is None:
+        elif start is None or not objective.at(start).value < objective.at(self._predictor.start()).value:
             start = self._predictor.start()
         solution = solve(objective, spec.options.solver, start, accuracy, spec.options.seed)
         self._solved[penalty] = solution.theta

@@ -10,15 +10,18 @@ from betahat_models.estimation.intervals import critical_value, two_sided
 from betahat_models.objective.firth import Firth
 from betahat_models.objective.objective import Point
 from betahat_models.solvers.newton import plain_newton
-from betahat_models.solvers.solution import TIGHT
+from betahat_models.solvers.solution import Accuracy
 
-_MAX_WORK = 2e8
-"""Profiles take some fifty Hessians a term, of n·d³ operations each. This is a few seconds."""
-_MAX_STEPS = 40
+_MAX_WORK = 1e8
+"""Profiles take some twenty Hessians a term, of n·d³ operations each. This is about two seconds."""
+_MAX_STEPS = 25
+_NEAR_ENOUGH = Accuracy(decrement=1e-8, gradient=1.0, patience=0.1)
+"""The step that meets this is still taken, which leaves the objective exact to rounding."""
 
 
-def can_profile(row_count: int, width: int) -> bool:
-    return row_count * width**2 * (width**2 + 100) <= _MAX_WORK
+def can_profile(row_count: int, total_weight: float, width: int, models: int) -> bool:
+    """Weights that sum to less than the number of terms leave a likelihood too flat to follow."""
+    return total_weight >= width and models * width * (row_count * width * (width**2 + 100) + 1e6) <= _MAX_WORK
 
 
 @dataclass(frozen=True)
@@ -49,13 +52,14 @@ class _Profile:
 
     def at(self, distance: float) -> tuple[float, float]:
         """The square root of the likelihood-ratio statistic, and its slope."""
-        nearest = min(self._visited, key=lambda visited: abs(visited - distance))
-        start = self._visited[nearest] + (distance - nearest) * self._along
+        nearest, *others = sorted(self._visited, key=lambda visited: abs(visited - distance))
+        along = (self._visited[nearest] - self._visited[others[0]]) / (nearest - others[0]) if others else self._along
+        start = self._visited[nearest] + (distance - nearest) * along
         if not np.isfinite(self._firth.at(start).value):
             if abs(distance - nearest) < 1e-3:
                 return np.nan, np.nan
             return self.at(distance) if np.isfinite(self.at((nearest + distance) / 2)[0]) else (np.nan, np.nan)
-        inside = plain_newton(_Slice(self._firth, start, self._basis), np.zeros(self._basis.shape[1]), TIGHT)
+        inside = plain_newton(_Slice(self._firth, start, self._basis), np.zeros(self._basis.shape[1]), _NEAR_ENOUGH)
         point = self._firth.at(start + self._basis @ inside.theta)
         self._visited[distance] = point.theta
         total = self._firth.likelihood.total_weight
@@ -68,10 +72,10 @@ class _Profile:
         low, high, distance = 0.0, np.inf, goal
         for _ in range(_MAX_STEPS):
             value, slope = self.at(side * distance)
-            if not abs(value - goal) > 1e-10:
-                return side * distance if np.isfinite(value) else np.nan
-            low, high = (distance, high) if value < goal else (low, distance)
             guess = distance + (goal - value) / max(side * slope, 1e-9)
+            if not abs(value - goal) > 1e-6:  # The error of the guess is about the square of that.
+                return side * guess
+            low, high = (distance, high) if value < goal else (low, distance)
             distance = guess if low < guess < min(high, 2 * distance) else min((low + high) / 2, 2 * distance)
         return np.nan
 

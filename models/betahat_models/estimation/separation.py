@@ -6,9 +6,9 @@ from scipy.linalg import cho_solve
 from betahat_models.arrays import Floats
 from betahat_models.dataset import Dataset
 from betahat_models.estimation.frame import Frame
+from betahat_models.factor import safe_cholesky
 from betahat_models.objective.objective import Objective
 from betahat_models.objective.terms import Block
-from betahat_models.solvers.factor import safe_cholesky
 from betahat_models.solvers.newton import newton_step, plain_newton
 from betahat_models.solvers.solution import TIGHT, Accuracy, Solution
 

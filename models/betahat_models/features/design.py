@@ -69,6 +69,10 @@ class Design:
         return bool(self.is_level.sum() > _MAX_DENSE_LEVELS)
 
     @cached_property
+    def dense_width(self) -> int:
+        return self.width - self.has_sparse_levels * int(self.is_level.sum())
+
+    @cached_property
     def is_plain(self) -> bool:
         """Whether the terms are just the number features, so that rows without gaps need no copy."""
         whole = len(self.parts) == len(self.schema.numbers) and not self.knots

@@ -32,8 +32,10 @@ def _dot(a: Floats, b: Floats) -> Floats:
 
 
 def log_softmax(z: Floats) -> Floats:
-    shifted = z - z.max(axis=1, keepdims=True)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
+    # NumPy reduces short rows slowly, and whole columns quickly.
+    shifted = np.array(z, order="F" if z.shape[1] < 8 else "C")
+    shifted -= shifted.max(axis=1, keepdims=True)
+    return np.ascontiguousarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
 
 
 def softplus(z: Floats) -> Floats:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from betahat_models.arrays import Floats, Mask
+from betahat_models.factor import damped_inverse
 from betahat_models.objective.objective import Objective, Point
-from betahat_models.solvers.factor import damped_inverse
 from betahat_models.solvers.newton import descend
 from betahat_models.solvers.solution import Accuracy, Solution
 

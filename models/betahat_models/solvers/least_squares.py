@@ -8,12 +8,28 @@ from scipy.linalg import qr as householder
 
 from betahat_models.arrays import Floats
 from betahat_models.dataset import gather
+from betahat_models.factor import damped_inverse, safe_cholesky
 from betahat_models.objective.objective import Objective
-from betahat_models.solvers.factor import damped_inverse, safe_cholesky, triangle
+from betahat_models.objective.terms import Block
 from betahat_models.solvers.solution import Accuracy, Solution
 
 _LEAST_RCOND = 1e-10
 """Normal equations then keep 6 digits, and one step of refinement doubles that."""
+
+
+def triangle(objective: Objective) -> Floats:
+    """R of the QR factorisation of sqrt(w/Σw)·[X, y₀], block by block. It has at most d + 1 rows."""
+
+    def upper(matrix: Floats) -> Floats:
+        return np.asarray(householder(matrix, mode="r", overwrite_a=True, check_finite=False)[0][: matrix.shape[1]])
+
+    def block_triangle(block: Block) -> Floats:
+        joined = np.column_stack([block.terms.to_array(), block.y[:, 0]])
+        return upper(joined * np.sqrt(block.weights / objective.total_weight)[:, None])
+
+    return objective.remembered(
+        "triangle", lambda: objective.data.reduce(block_triangle, lambda a, b: upper(np.vstack([a, b])))
+    )
 
 
 def qr(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:

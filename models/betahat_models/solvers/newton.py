@@ -6,9 +6,9 @@ from typing import TypeAlias
 import numpy as np
 
 from betahat_models.arrays import Floats
+from betahat_models.factor import damped_inverse
 from betahat_models.objective.objective import Objective, Point, TwiceDifferentiable
 from betahat_models.solvers.conjugate_gradients import ConjugateGradients
-from betahat_models.solvers.factor import damped_inverse
 from betahat_models.solvers.solution import CONVERGED, Accuracy, Solution
 
 Direction: TypeAlias = Callable[[Point], Floats]

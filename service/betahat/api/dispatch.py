@@ -34,7 +34,8 @@ def respond(reply: Reply) -> Response:
 
 
 def handle(route: Route, service: Service, call: Call) -> Reply:
-    return route.handler(service, call, decode(call, route.request, service.read_limits))
+    limits = service.read_limits if route.place is Place.FIT_CHILD else service.predict_read_limits
+    return route.handler(service, call, decode(call, route.request, limits))
 
 
 def _handle_in_child(route: int, settings: Settings, call: Call, threads: int) -> Reply:

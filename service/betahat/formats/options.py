@@ -67,10 +67,12 @@ def _is_line(header: object) -> bool:
 
 @dataclass(frozen=True)
 class ReadLimits:
-    max_decompressed_bytes: int = 4 * 2**30
+    max_decompressed_bytes: int = 2 * 2**30
     """Bounds what a compressed file unpacks to, and a packed table's cells at eight bytes each."""
     max_json_depth: int = 32
     max_columns: int = 100_000
+    size_limit: str = "max_decompressed_bytes"
+    """The setting from which the first of these comes."""
 
     def check_bytes(self, size: int) -> None:
         if size > self.max_decompressed_bytes:
@@ -86,5 +88,5 @@ class ReadLimits:
         self.check_bytes(rows * max(columns, 1) * _BYTES_A_CELL)
 
     def too_large(self) -> LimitError:
-        detail = f"the data unpacks to more than max_decompressed_bytes, {self.max_decompressed_bytes:,}"
+        detail = f"the data unpacks to more than {self.size_limit}, {self.max_decompressed_bytes:,}"
         return LimitError("limit_exceeded", detail)

@@ -1,7 +1,6 @@
 """What operations share in one process: the settings, the store and the loaded models."""
 
 from dataclasses import dataclass, fields
-from typing import TypeVar
 
 from betahat.formats import ReadLimits
 from betahat.operations.references import parse_reference
@@ -11,8 +10,6 @@ from betahat.store.database import Database
 from betahat.store.keys import KeyStore
 from betahat.store.versions import VersionStore
 from betahat_models.limits import Limits
-
-L = TypeVar("L", Limits, ReadLimits)
 
 
 class TooHeavyError(Exception):
@@ -28,6 +25,7 @@ class Service:
     registry: Registry
     limits: Limits
     read_limits: ReadLimits
+    predict_read_limits: ReadLimits
     threads: int = 1
     may_wait: bool = True
     """False on the event loop, where a model that is not loaded raises `NotLoadedError`."""
@@ -39,12 +37,13 @@ class Service:
         database = Database(settings.data_dir)
         versions = VersionStore(database)
         registry = Registry(versions, settings.model_cache_bytes)
-        limits = _limits(Limits, settings), _limits(ReadLimits, settings)
-        return Service(settings, database, versions, KeyStore(database), registry, *limits)
+        limits = Limits(**{field.name: getattr(settings, field.name) for field in fields(Limits)})
+        lower = min("max_decompressed_bytes", "max_predict_decompressed_bytes", key=lambda n: getattr(settings, n))
+        reading = (
+            ReadLimits(getattr(settings, name), settings.max_json_depth, settings.max_columns, name)
+            for name in ("max_decompressed_bytes", lower)
+        )
+        return Service(settings, database, versions, KeyStore(database), registry, limits, *reading)
 
     def model(self, reference: str | None) -> Loaded:
         return self.registry.get(parse_reference(reference), self.may_wait)
-
-
-def _limits(kind: type[L], settings: Settings) -> L:
-    return kind(**{field.name: getattr(settings, field.name) for field in fields(kind)})

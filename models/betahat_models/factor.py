@@ -1,13 +1,11 @@
-"""Triangular factors of Hessians and of the design matrix."""
+"""Cholesky factors that know when they cannot be trusted."""
 
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import lapack, qr
+from scipy.linalg import lapack
 
 from betahat_models.arrays import Floats
-from betahat_models.objective.objective import Objective
-from betahat_models.objective.terms import Block
 
 
 def safe_cholesky(matrix: Floats, least_rcond: float) -> Floats | None:
@@ -29,18 +27,3 @@ def damped_inverse(hessian: Floats) -> Callable[[Floats], Floats]:
         root, failed = lapack.dpotrf(hessian + np.diag(damping))
         damping = damping * 10
     return lambda vector: np.asarray(lapack.dpotrs(root, vector)[0])
-
-
-def triangle(objective: Objective) -> Floats:
-    """R of the QR factorisation of sqrt(w/Σw)·[X, y₀], block by block. It has at most d + 1 rows."""
-
-    def upper(matrix: Floats) -> Floats:
-        return np.asarray(qr(matrix, mode="r", overwrite_a=True, check_finite=False)[0][: matrix.shape[1]])
-
-    def block_triangle(block: Block) -> Floats:
-        joined = np.column_stack([block.terms.to_array(), block.y[:, 0]])
-        return upper(joined * np.sqrt(block.weights / objective.total_weight)[:, None])
-
-    return objective.remembered(
-        "triangle", lambda: objective.data.reduce(block_triangle, lambda a, b: upper(np.vstack([a, b])))
-    )
