@@ -179,6 +179,10 @@ paths:
         schema:
           type: string
           enum: [model, hc0, hc3]
+      - name: coverage
+        in: query
+        description: The level of the coefficients' intervals.
+        schema: {type: number, maximum: 0.999999, minimum: 0.01}
       - name: feature_names
         in: query
         description: Names for the columns of `X`, or of a file that has none.
@@ -2854,6 +2858,7 @@ components:
           - enum: [t, z, likelihood_ratio]
             type: string
           - {type: 'null'}
+        coverage: {description: The level of the coefficients' intervals., type: number}
         log_likelihood:
           anyOf:
           - {type: number}
@@ -2921,8 +2926,8 @@ components:
         loss_by_iteration:
           items: {type: number}
           type: array
-      required: [solver, converged, iterations, objective, optimality, seconds, covariance, test, log_likelihood, deviance,
-        null_deviance, aic, bic, df_residual, df_null, deviance_residual_quantiles, loss_by_iteration]
+      required: [solver, converged, iterations, objective, optimality, seconds, covariance, test, coverage, log_likelihood,
+        deviance, null_deviance, aic, bic, df_residual, df_null, deviance_residual_quantiles, loss_by_iteration]
       title: Fit
       type: object
     FitRequest:
@@ -3213,6 +3218,14 @@ components:
           - {type: 'null'}
           default: model
           description: The kind of standard errors.
+        coverage:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          default: 0.95
+          description: The level of the coefficients' intervals.
+          maximum: 0.999999
+          minimum: 0.01
         feature_names:
           anyOf:
           - items: {type: string}

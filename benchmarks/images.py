@@ -70,27 +70,26 @@ def theirs(family, penalty, X, y, X_test, y_test):
 
 
 def main():
+    sets = {name: {"mnist": mnist, "fashion": fashion}[name]() for name in sys.argv[1:] or ("mnist", "fashion")}
+    fits = {(name, family): ours(family, *sets[name]) for name in sets for family in ("softmax", "one_vs_rest")}
+    print("Our fits are timed. scikit-learn's, which are not, come next.", file=sys.stderr)
     rows = []
-    for name in sys.argv[1:] or ("mnist", "fashion"):
-        data = {"mnist": mnist, "fashion": fashion}[name]()
-        for family in ("softmax", "one_vs_rest"):
-            report, seconds, memory, accuracy = ours(family, *data)
-            objective, peer_accuracy = theirs(family, report["penalty"], *data)
-            rows.append(
-                {
-                    "data": f"{name}, {len(data[1]):,} rows",
-                    "family": family,
-                    "default fit": f"{seconds:.0f} s",
-                    "all processes": f"{memory / 1e9:.2f} GB",
-                    "penalty": f"{report['penalty']:.2g}",
-                    "converged": report["fit"]["converged"],
-                    "objective": f"{report['fit']['objective']:.7f}",
-                    "scikit-learn's": f"{objective:.7f}",
-                    "test accuracy": f"{accuracy:.2%}",
-                    "scikit-learn's ": f"{peer_accuracy:.2%}",
-                }
-            )
-            print(rows[-1], file=sys.stderr)
+    for (name, family), (report, seconds, memory, accuracy) in fits.items():
+        objective, peer_accuracy = theirs(family, report["penalty"], *sets[name])
+        rows.append(
+            {
+                "data": f"{name}, {report['row_count']:,} rows",
+                "family": family,
+                "time": f"{seconds:.0f} s" + ("" if report["fit"]["converged"] else ", not converged"),
+                "memory": f"{memory / 1e9:.2f} GB",
+                "penalty": f"{report['penalty']:.2g}",
+                "objective": f"{report['fit']['objective']:.7f}",
+                "scikit-learn's objective": f"{objective:.7f}",
+                "test accuracy": f"{accuracy:.2%}",
+                "scikit-learn's accuracy": f"{peer_accuracy:.2%}",
+            }
+        )
+        print(rows[-1], file=sys.stderr)
     print_table(rows)
 
 

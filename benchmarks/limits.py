@@ -104,6 +104,11 @@ CASES = [
     ("max_fit_bytes", "1 GiB + 1 MiB, chunked", posting("/fit", lambda: spaces(1025))),
     ("max_predict_bytes", "129 MiB, chunked", posting("/predict", lambda: spaces(129))),
     ("max_decompressed_bytes", "10 GiB in gzip", posting("/fit", lambda: gzip.compress(b"1\n" * 8 * MIB) * 640)),
+    (
+        "max_predict_decompressed_bytes",
+        "1 GiB in gzip",
+        posting("/predict", lambda: gzip.compress(b"1\n" * 8 * MIB) * 64),
+    ),
     ("max_artifact_bytes", "513 MiB in a zip", posting("/models/a/artifact", zip_bomb)),
     ("max_json_depth", "10 million brackets", posting("/predict", lambda: b'{"X":' + b"[" * 10**7)),
     ("max_columns", "a million columns", posting("/fit", lambda: (b"1," * 10**6 + b"1\n") * 3)),

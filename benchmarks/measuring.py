@@ -32,7 +32,7 @@ def resident(process):
 
 
 def print_table(rows):
-    print("| " + " | ".join(name.strip() for name in rows[0]) + " |")
+    print("| " + " | ".join(rows[0]) + " |")
     print("|" + "---|" * len(rows[0]))
     for row in rows:
         print("| " + " | ".join(map(str, row.values())) + " |")

@@ -10,8 +10,9 @@ from betahat_models.arrays import Mask
 from betahat_models.calibration.coverage import coverage_report, t_levels
 from betahat_models.calibration.report import HEADLINE, Origin, calibration_report
 from betahat_models.documents import finished
-from betahat_models.errors import LimitError, Notice, listed
+from betahat_models.errors import LimitError, Notice, listed, quote
 from betahat_models.features.columns import read_groups
+from betahat_models.features.outcome import match_class
 from betahat_models.labelled import Labelled, by_model, by_outputs
 from betahat_models.limits import Limits
 from betahat_models.metrics import classification_metrics, regression_metrics
@@ -20,7 +21,7 @@ from betahat_models.options.base import conflict
 from betahat_models.options.scoring import AdjustOptions, BinningOptions, StoredCalibrationOptions
 from betahat_models.outputs import Outputs
 from betahat_models.state import ModelState
-from betahat_models.tables import Table
+from betahat_models.tables import Table, cell_text
 
 _Reporter = Callable[[Mask | None, list[Notice]], dict[str, Any]]
 """Reports on some of the rows, or on all."""
@@ -53,16 +54,19 @@ def stored_calibration(state: ModelState, options: StoredCalibrationOptions, lim
     same = all(getattr(options, field.name) == getattr(usual, field.name) for field in fields(usual))
     if not state.is_changed_by(options) and same:
         return state.calibration
-    held, notices = state.held_out, []
+    held, notices, whole = state.held_out, [], {"row_count": state.calibration["row_count"]}
     if len(held.y) < held.row_count:
         message = (
             f"these options are measured on the {len(held.y):,} of {held.row_count:,} held-out rows that were kept"
         )
-        notices.append(Notice("sampled", message))
+        notices, whole = [Notice("sampled", message)], {}
     if not state.outcome.classes:
         method = state.calibration["method"]
-        return coverage_report(held.scores[:, 0], held.weights, method, held.source, options.coverage, notices)
-    return calibration_report(state.held_out_sample(options), options, _origin(state, options, held.source), notices)
+        return coverage_report(held.scores[:, 0], held.weights, method, held.source, options.coverage, notices) | whole
+    return (
+        calibration_report(state.held_out_sample(options), options, _origin(state, options, held.source), notices)
+        | whole
+    )
 
 
 def model_calibration(
@@ -74,11 +78,24 @@ def model_calibration(
     limits: Limits,
 ) -> dict[str, Any]:
     state.is_changed_by(options)
+    _check_columns_are_the_models(state, outputs, options)
     rows = by_model(state, table, outputs, y, options)
     if not state.outcome.classes:
         return _by_group(_coverage_reporter(state, rows, options), table, rows, options, limits)
     reporter = _reporter(rows, state.served(rows.scores, options), options, _origin(state, options, "request"))
     return _by_group(reporter, table, rows, options, limits)
+
+
+def _check_columns_are_the_models(state: ModelState, outputs: Outputs | None, options: CalibrationOptions) -> None:
+    """A stored model has settled which class each column is of, and a call cannot say otherwise."""
+    classes, positive = state.outcome.classes, state.outcome.positive
+    order = state.input_classes or classes
+    if options.classes is not None and list(map(cell_text, options.classes)) != list(map(cell_text, order)):
+        raise conflict(f"this model's columns are of the classes {listed(order)}, in that order; leave out classes")
+    flat = state.scorer is None and (outputs is None or outputs.values.shape[1] == 1)
+    given = options.positive_class
+    if flat and positive is not None and given is not None and match_class(classes, given) != positive:
+        raise conflict(f"this calibrator takes the probabilities of {quote(classes[positive])}; see positive_class")
 
 
 def outputs_calibration(outputs: Outputs, y: Any, options: CalibrationOptions, limits: Limits) -> dict[str, Any]:

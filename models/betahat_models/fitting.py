@@ -21,6 +21,7 @@ from betahat_models.reporting.report import fit_report
 from betahat_models.solvers.solution import TIGHT
 from betahat_models.state import ModelState
 from betahat_models.tables import Table
+from betahat_models.validation.hopeless import hopeless_rows
 from betahat_models.validation.plan import Plan, plan_validation
 from betahat_models.validation.trial import Estimator, Trial
 from betahat_models.validation.tuning import Tuned, tune, tune_splines
@@ -38,9 +39,9 @@ def fit_table(table: Table, y: Any, options: FitOptions, limits: Limits | None =
     limits.check_memory(spec.numbers_held(len(training.rows.y)))
     notices = training.notices + suspect_features(training)
     plan = plan_validation(table, training, spec, notices)
-    rows = replace(training.rows, folds=plan.folds.of_row).in_blocks(threads)
+    rows = training.rows.in_blocks(threads)
 
-    tuned = _tune(rows, spec, plan)
+    tuned = _tune(training, spec, plan, threads, notices)
     if tuned is not None:
         spec = tuned.best.spec
     elif options.splines == "auto":
@@ -52,13 +53,17 @@ def fit_table(table: Table, y: Any, options: FitOptions, limits: Limits | None =
     return replace(assessment.state, report=report)
 
 
-def _tune(rows: Dataset[Rows], spec: Spec, plan: Plan) -> Tuned | None:
+def _tune(training: Training, spec: Spec, plan: Plan, threads: int, notices: list[Notice]) -> Tuned | None:
     if not plan.folds.numbers:
         return None
+    folded, folds = plan.folded(training.rows), plan.folds
+    rows = folded.in_blocks(threads)
+    if spec.options.strength is None or spec.options.splines == "auto":
+        folds = replace(folds, ignored=hopeless_rows(training, folded, folds, notices))
     if spec.options.splines == "auto":
-        tuned = tune_splines(rows, plan.folds, spec, plan.costly)
+        tuned = tune_splines(rows, folds, spec, plan.costly)
     else:
-        tuned = tune(Trial(rows, plan.folds, spec), plan.costly)
+        tuned = tune(Trial(rows, folds, spec), plan.costly)
     if plan.reported and tuned.best.penalty and not plan.costly and not spec.options.hidden_units:
         return replace(tuned, best=tuned.trial.at(tuned.best.penalty, TIGHT))
     return tuned

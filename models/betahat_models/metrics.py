@@ -54,7 +54,7 @@ def classification_metrics(sample: Sample, threshold: float | None) -> dict[str,
     weighted = {name: np.nan_to_num(rate) @ support / support.sum() for name, rate in rates.items()}
     headline = macro if sample.positive is None else {name: rate[sample.positive] for name, rate in rates.items()}
     return {
-        "row_count": len(labels),
+        "row_count": sample.row_count,
         "accuracy": right.sum() / support.sum(),
         "log_loss": sample.log_loss(),
         "brier": sample.brier(),

@@ -27,7 +27,7 @@ from betahat_models.tables import Cell, Column, Table, column_of, fold
 OutputKind = Literal["probabilities", "logits"]
 
 _NAMES: dict[OutputKind, re.Pattern[str]] = {
-    "probabilities": re.compile(r"(y_)?(p|prob|proba|probs|probability|probabilities)([\W_].*|\d+)?"),
+    "probabilities": re.compile(r"(?!p[\W_]val)(y_)?(p|prob|proba|probs|probability|probabilities)([\W_].*|\d+)?"),
     "logits": re.compile(r"(logit|logits)([\W_].*|\d+)?"),
 }
 _LONE_NAME = re.compile(r"(?:p|prob|proba|probability|logit)[\W_](.+?)\)?", re.IGNORECASE)
@@ -78,10 +78,13 @@ class Outputs:
 
     @property
     def column_labels(self) -> list[str]:
-        """The columns' names, less what they all start with: `p_cat` and `p_dog` give `cat` and `dog`."""
+        """The columns' names, less what they all start and end with: `P(cat)` and `P(dog)` give `cat` and `dog`."""
         starts = [self.names[0][: mark.end()] for mark in re.finditer(r"[\W_]|(?<=[a-z])(?=\d)", self.names[0])]
         shared = max((start for start in starts if all(name.startswith(start) for name in self.names)), default="")
-        return [name.removeprefix(shared) for name in self.names]
+        names = [name.removeprefix(shared) for name in self.names]
+        ends = [names[0][mark.start() :] for mark in re.finditer(r"[\W_]", names[0])]
+        shared = next((end for end in ends if all(name.endswith(end) for name in names)), "")
+        return [name.removesuffix(shared) for name in names]
 
     def class_order(self, classes: Sequence[Cell]) -> list[int]:
         """The class of each column, where their names say so."""
@@ -162,6 +165,9 @@ def infer_classes(
     limits.check("max_classes", count, "there are {} classes")
     if given is None and isinstance(truth, Column):
         given = _classes_of_labels(outputs, truth, count, limits, notices)
+        if len(outputs.names) > 1 and not outputs.class_order(given):
+            message = f"the columns {listed(outputs.names)} were taken to be of {listed(given)}; classes settles that"
+            notices.append(Notice("classes_guessed", message))
     classes, order = named_classes(given, count)
     as_given = [classes[place] for place in np.argsort(order)]
     if positive is None and (named := outputs.named_class(classes)) is not None:

@@ -24,7 +24,7 @@ from betahat_models.reporting.report import headline, identity, miscalibration
 from betahat_models.state import ModelState
 from betahat_models.tables import Table
 
-_OUTDATED = ("miscalibrated", "repair_did_not_help", "not_validated", "validation_reduced")
+_OUTDATED = ("miscalibrated", "repair_did_not_help", "not_validated", "validation_reduced", "prevalence_dropped")
 """Warnings about probabilities that a recalibrated model no longer serves."""
 
 
@@ -40,6 +40,12 @@ def recalibrate(
         return _with_prevalence(state, options)
     rows = by_model(state, table, outputs, y, options)
     before = rows.sample(state.served(rows.scores, AdjustOptions()))
+    if state.calibrator is not None and state.calibrator.prevalence is not None and options.prevalence is None:
+        message = (
+            "the earlier version was corrected for a prevalence, and this one follows the shares of the classes "
+            "in these rows; give prevalence again if they were sampled by class"
+        )
+        rows.notices.append(Notice("prevalence_dropped", message))
     return _repaired(state, table, rows, before, options)
 
 
@@ -68,13 +74,15 @@ def _repaired(state: ModelState, table: Table, rows: Labelled, before: Sample, o
         "none" if prevalence is not None else "platt" if len(raw.classes) == 2 else "temperature"
     )
     groups = None if options.groups is None else read_groups(table, options.groups, "groups")[1][rows.used]
-    folds = (
-        np.zeros(len(raw.y), dtype=int) if method == "none" else inner_folds(raw, options.folds, options.seed, groups)
-    )
+    folds, scores = np.zeros(len(raw.y), dtype=int), rows.scores
+    if method != "none":
+        own = inner_folds(raw, options.folds, options.seed, groups)
+        folds, scores = np.asarray(own.of_row), scores if own.pieces is None else scores[own.pieces[0]]
+        raw, before = raw.in_pieces(own.pieces), before.in_pieces(own.pieces)
     calibrator = fit_calibrator(raw, method, prevalence, state.base_rates)
     source = "request" if method == "none" else "cross_validation"
     repair = judge(raw, before, calibrator, folds, state.outcome, source)
-    held = HeldOut(source, len(raw.y), rows.weights, rows.y, rows.scores, repair.logits).sampled(options.seed)
+    held = HeldOut(source, len(raw.y), raw.weights, raw.y, scores, repair.logits).sampled(options.seed)
     validation = {
         "source": source,
         "folds": int(folds.max()) + 1 if method != "none" else 0,

@@ -18,6 +18,7 @@ LIMITS = {
     "max_fit_bytes": 3 * MB,
     "max_predict_bytes": 1000,
     "max_decompressed_bytes": 4 * MB,
+    "max_predict_decompressed_bytes": 100_000,
     "max_artifact_bytes": MB,
     "max_json_depth": 5,
     "max_columns": 8,
@@ -86,6 +87,13 @@ def test_a_count_may_reach_its_limit_but_not_pass_it(server, limit, path, body):
 )
 def test_a_small_body_that_asks_for_much_is_refused(server, limit, body):
     assert limit in refusal(server.client.post("/fit", **body), 413, "limit_exceeded")
+
+
+def test_a_prediction_may_unpack_to_less_than_a_fit(server):
+    body = gzip.compress(b"x0\n" + b"1\n" * 60_000)
+    assert "max_predict_decompressed_bytes" in refusal(
+        server.client.post("/predict", content=body), 413, "limit_exceeded"
+    )
 
 
 def test_an_artifact_that_unpacks_to_too_much_is_refused(server):

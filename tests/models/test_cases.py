@@ -121,3 +121,10 @@ def test_a_file_that_lost_its_line_ends_suggests_data_binary(client, examples):
     response = client.post("/fit?model=stripped&target=species", content=stripped)
     assert response.status_code in (400, 422)
     assert "--data-binary" in response.json()["detail"]
+
+
+def test_the_training_files_notation_settles_later_cells(client):
+    table = "x;day;y\n1.234;13/01/2024;1,5\n2.500;01/02/2024;2,5\n3.100;20/01/2024;3,7\n"
+    client.post("/fit?model=notation&target=y&decimal=,&penalty=0", content=table).raise_for_status()
+    answer = client.post("/predict?model=notation", content="x;day\n2.500;01/02/2024\n").json()
+    assert answer["predictions"] == approx([2.5])

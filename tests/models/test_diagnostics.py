@@ -85,6 +85,14 @@ def test_separated_softmax_falls_back_on_a_stated_ridge():
     )
 
 
+@pytest.mark.parametrize("name", ["rownames", "index"])
+def test_the_row_numbers_of_r_and_pandas_change_nothing(name):
+    X, y = regression()
+    report = fit({name: np.arange(1, 201), "x": X[:, 0]}, y).report()
+    assert by_term(report) == by_term(fit({"x": X[:, 0]}, y).report())
+    assert name in warning(report, "identifier")
+
+
 def test_too_few_events_are_named():
     X, _ = classification(300, 6)
     y = np.arange(300) % 20 == 0
@@ -94,8 +102,31 @@ def test_too_few_events_are_named():
 
 def test_a_rescaled_copy_of_a_numeric_target_is_a_leak():
     X, y = regression()
-    report = fit({"honest": X[:, 0], "cents": 100 * y + 5}, y).report()
-    assert [entry["column"] for entry in report["warnings"] if entry["code"] == "target_leak"] == ["cents"]
+    report = fit({"honest": X[:, 0], "cents": 100 * y + 5, "rounded": y.round(1), "log": np.log(y)}, y).report()
+    assert [entry["column"] for entry in report["warnings"] if entry["code"] == "target_leak"] == [
+        "cents",
+        "rounded",
+        "log",
+    ]
+
+
+def test_a_value_recorded_for_one_class_only_is_a_leak_and_separates_by_its_gaps():
+    X, y = classification()
+    report = fit({"honest": X[:, 0], "days_to_churn": np.where(y, X[:, 1], np.nan)}, y, penalty=0).report()
+    assert '"days_to_churn"' in warning(report, "target_leak")
+    assert 'the gaps in "days_to_churn"' in warning(report, "separation")
+
+
+def test_categorical_keeps_spellings_apart_and_an_exact_match_wins():
+    model = fit({"gene": ["AA", "Aa", "aa"] * 3}, [1.0, 2.5, 4.0] * 3, categorical=["gene"], family="linear", penalty=0)
+    assert_allclose(model.predict({"gene": ["aa", "Aa", "AA"]}), [4, 2.5, 1])
+    assert warning(model.answer({"gene": ["aA"]}), "unseen_level")
+
+
+def test_one_column_never_serves_two_features_that_differ_in_case():
+    X, y = regression()
+    with pytest.raises(DataError, match='lack "T"'):
+        fit({"t": X[:, 0], "T": X[:, 1]}, y).predict([{"t": 1}])
 
 
 def test_a_solver_that_stops_short_says_so():
@@ -121,6 +152,9 @@ def test_a_penalised_fit_has_no_standard_errors_and_says_why():
         ([1, 2, 3] * 4, "softmax", True),
         ([1, 2, 3] * 3 + [1, 2, 4], "linear", False),
         ([1.5, 2, 3] * 4, "linear", False),
+        ([0, 1] * 10 + [2], "linear", True),
+        ([0, 1] * 10 + ["?"], "logistic", False),
+        (["1", "2", "3+"] * 4, "softmax", False),
         (list(range(21)) * 2, "linear", False),
     ],
 )
@@ -170,6 +204,7 @@ def test_spellings_of_a_level_are_merged_and_a_lone_one_is_named():
         (["007", "012", "120"], {}, "text"),
         (["007", "012", "120"], {"numeric": ["x"]}, "number"),
         ([1, 2, 3], {"categorical": ["x"]}, "text"),
+        ([4, 6, 8] * 7 + ["rotary", 4, 4], {}, "text"),
         (["yes", "No"], {}, "boolean"),
         (["2024-01-31", "2024-03-01"], {}, "date"),
     ],
@@ -218,6 +253,8 @@ def test_a_senseless_option_is_refused_with_the_reason(classes, options, reason)
         ([[1], [2]], [1, 2, 3], {}, "3 values for 2 rows"),
         ([[1], [2]], ["a", "a"], {}, "nothing to tell apart"),
         ([[1], [2], [3]], ["a", 1, "b"], {}, "row 1: 1 is not of the same type"),
+        ([[1], [2]] * 20, [0, 1] * 19 + ["O", 1], {}, 'row 38: "O" is not a number'),
+        ([[1], [2]] * 20, [*np.linspace(1, 2, 28), *["<0.5"] * 12], {}, 'row 28: "<0.5" is not a number'),
         ([[1], [np.inf], [3]], [1, 2, 4], {}, "row 1: inf is too large"),
         ([[1], [2], [3]], [1, -1, 4], {"loss": "squared_log"}, "row 1: -1 is not above -1"),
         ([[1], [2], [3]], [1, 2, 4], {"weights": [1, -1, 1]}, "row 1: a weight"),

@@ -106,10 +106,10 @@ def test_one_versus_rest_is_a_logistic_model_for_each_class_normalised(penalty):
 def test_least_squares_inference_matches_statsmodels(covariance):
     X, y = regression()
     peer = sm.OLS(y, sm.add_constant(X)).fit(cov_type=covariance.replace("model", "nonrobust"), use_t=True)
-    report = fit(X, y, penalty=0, covariance=covariance).report()
+    report = fit(X, y, penalty=0, covariance=covariance, coverage=0.9).report()
     assert_allclose(column(report), peer.params, rtol=1e-9)
     assert_allclose(column(report, "p_value"), peer.pvalues, rtol=1e-7)
-    assert_allclose(column(report, "interval"), peer.conf_int(), rtol=1e-8)
+    assert_allclose(column(report, "interval"), peer.conf_int(0.1), rtol=1e-8)
     assert report["fit"]["bic"] == pytest.approx(peer.bic + np.log(len(y)))  # R counts the variance too.
 
 

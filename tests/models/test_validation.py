@@ -90,6 +90,29 @@ def test_groups_expose_what_shuffled_folds_flatter():
     assert "person" not in [feature["name"] for feature in grouped["features"]]
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"penalty": 0}, {"holdout": 0.3}, {"family": "linear"}, {"calibrate": "platt"}]
+)
+def test_a_table_of_counts_validates_like_the_rows_behind_it(options):
+    doses, died, counts = np.repeat([0, 1, 2], 2), np.tile([0, 1], 3), np.array([300, 100, 210, 190, 1, 280])
+    counted = fit(doses[:, None], died, weights=counts, **options).report()
+    repeated = fit(np.repeat(doses, counts)[:, None], np.repeat(died, counts), **options).report()
+    assert counted["penalty"] == repeated["penalty"]
+    for name in ("rmse",) if counted["family"] == "linear" else ("log_loss", "auc", "auc_interval"):
+        assert counted["metrics"]["validation"][name] == approx(repeated["metrics"]["validation"][name])
+    assert counted["metrics"]["validation"]["row_count"] <= 6
+
+
+def test_huge_counts_are_dealt_out_whole():
+    counts = np.array([3, 1, 1, 3]) * 10**9 + 7
+    report = fit([[0], [0], [1], [1]], [0, 1, 0, 1], weights=counts, holdout=0.5, calibrate="platt").report()
+    assert report["metrics"]["validation"]["auc"] == approx(0.75, abs=0.01)
+    assert (
+        np.sum(fit([[0], [0], [1], [1]], [0, 1, 0, 1], weights=counts).report()["metrics"]["validation"]["confusion"])
+        == counts.sum()
+    )
+
+
 def test_one_group_cannot_be_validated():
     with pytest.raises(DataError, match="too few"):
         fit(*regression(20), groups=[1] * 20)
@@ -109,6 +132,35 @@ def test_the_chosen_penalty_is_as_good_as_any_on_a_fine_grid(seed):
     report = fit(X, y).report()
     assert report["metrics"]["validation"]["log_loss"] == approx(loss(report["penalty"]), rel=1e-6)
     assert loss(report["penalty"]) <= min(map(loss, np.logspace(-3, 1, 17))) * 1.001
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_one_wild_value_does_not_choose_the_null_model(binary):
+    random = np.random.default_rng(0)
+    x, z, noise = random.standard_normal((3, 300))
+    y = 2 * x + noise > 0 if binary else 2 * x + noise
+    clean = fit({"x": x, "z": z}, y).report()["coefficients"][1]["estimate"]
+    for wild in (9999, -9999):
+        report = fit({"x": x, "z": np.where(np.arange(300) == 7, wild, z)}, y).report()
+        assert report["coefficients"][1]["estimate"] == approx(clean, rel=0.1)
+        assert [(w["column"], w["rows"]) for w in report["warnings"] if w["code"] == "out_of_range"] == [("z", [7])]
+
+
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 1}])
+@pytest.mark.parametrize("binary", [False, True])
+def test_tuning_reaches_a_faint_unstandardised_signal_behind_loud_noise(binary, options):
+    x, z, noise = np.random.default_rng(0).standard_normal((3, 300))
+    y = 2 * x + noise > 0 if binary else 2 * x + noise
+    found = fit({"x": 1e-4 * x, "z": 1e5 * z}, y, standardize=False, **options).report()["metrics"]["validation"]
+    assert found["auc" if binary else "r_squared"] > 0.75
+
+
+def test_a_class_confined_to_one_group_does_not_choose_the_null_model():
+    x, noise = np.random.default_rng(0).standard_normal((2, 600))
+    groups = np.arange(600) // 20
+    report = fit(x[:, None], np.where(groups == 3, "c", np.where(2 * x > noise, "a", "b")), groups=groups).report()
+    assert report["metrics"]["training"]["accuracy"] > 0.75
+    assert '"c"' in warning(report, "validation_reduced")
 
 
 def test_folds_zero_still_tunes_but_reports_only_the_training_rows():

@@ -21,6 +21,7 @@ from betahat_models.reporting.report import headline, identity
 from betahat_models.scorer import Scorer
 from betahat_models.state import ModelState
 from betahat_models.tables import cell_text
+from betahat_models.tables.notation import DATE_ORDERS
 
 _SOURCES = ("cross_validation", "holdout", "request", "outcomes", "training")
 
@@ -145,6 +146,8 @@ def _design(entry: dict[str, Any], arrays: _Arrays, width: int) -> Design:
         _choice(entry["missing"], "the rule for gaps", ("impute", "error", "drop")),
         _choice(entry["unseen"], "the rule for new levels", ("warn", "error")),
         int(_number(entry["unnamed_width"], "unnamed_width", 0, 1e9)),
+        _choice(entry["decimal_comma"], "decimal_comma", (False, True)),
+        _choice(entry["date_order"], "the order of dates", (None, *DATE_ORDERS)),
     )
     intercept, numbers = _choice(entry["intercept"], "intercept", (False, True)), len(schema.numbers)
     found = {place: arrays.optional(f"design/knots/{place}", None, low=-1e100, high=1e100) for place in range(numbers)}

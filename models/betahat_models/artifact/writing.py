@@ -52,6 +52,8 @@ def _scorer(scorer: Scorer, arrays: dict[str, Floats | None]) -> dict[str, Any]:
         "missing": schema.missing,
         "unseen": schema.unseen,
         "unnamed_width": schema.unnamed_width,
+        "decimal_comma": schema.decimal_comma,
+        "date_order": schema.date_order,
         "intercept": design.intercept,
         "activation": scorer.activation,
         "tau": scorer.tau,

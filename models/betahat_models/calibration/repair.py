@@ -12,7 +12,7 @@ from betahat_models.calibration.sample import Sample
 from betahat_models.errors import DataError, Notice
 from betahat_models.features.outcome import Outcome
 from betahat_models.options.scoring import Kind
-from betahat_models.validation.folds import split
+from betahat_models.validation.folds import Folds, split, split_counts
 
 _FEWEST_ROWS = 10
 
@@ -26,15 +26,18 @@ class Repair:
     notices: list[Notice]
 
 
-def inner_folds(sample: Sample, count: int, seed: int, groups: Integers | None) -> Integers:
+def inner_folds(sample: Sample, count: int, seed: int, groups: Integers | None) -> Folds:
     """Folds in which to judge a calibrator. Each row is in one, even where a class is too rare for that."""
-    if len(sample.y) < _FEWEST_ROWS or np.count_nonzero(sample.base_rates) < 2:
+    if sample.draws.sum() < _FEWEST_ROWS or np.count_nonzero(sample.base_rates) < 2:
         detail = f"a calibrator needs at least {_FEWEST_ROWS} labelled rows that the model has not seen, of two classes"
         raise DataError("too_few_rows", detail)
     for labels in (sample.y.argmax(axis=1), None):
-        folds = split(labels, len(sample.y), count, None, seed, groups)
+        if groups is None:
+            folds = split_counts(labels, sample.draws, count, None, seed, len(sample.classes))
+        else:
+            folds = split(labels, len(sample.y), count, None, seed, groups)
         if len(folds.numbers) > 1:
-            return folds.of_row
+            return folds
     raise DataError("too_few_rows", "there are too few groups to judge a calibrator out of sample")
 
 
@@ -74,7 +77,7 @@ def _scores(sample: Sample, source: str) -> dict[str, Any]:
         "ece_interval": bins.ece_interval(sample.effective_rows),
         "kind": kind,
         "source": source,
-        "row_count": len(sample.y),
+        "row_count": sample.row_count,
         "log_loss": sample.log_loss(),
         "brier": sample.brier(),
     }

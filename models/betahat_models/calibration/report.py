@@ -36,6 +36,8 @@ class Origin:
 def calibration_report(
     sample: Sample, options: BinningOptions, origin: Origin, notices: list[Notice] | None = None
 ) -> dict[str, Any]:
+    if options.coverage not in (None, 0.95):
+        raise conflict("coverage checks a linear model's intervals; those of a calibration report are always 95%")
     kind, positive = _kind(sample, options)
     events = Events.of(sample, kind, positive)
     bins = Bins.of(sample, events, options.bins, options.binning)
@@ -51,7 +53,7 @@ def calibration_report(
         "ece_interval": bins.ece_interval(sample.effective_rows),
         "kind": kind,
         "source": origin.source,
-        "row_count": len(sample.y),
+        "row_count": sample.row_count,
         "method": origin.method,
         "classes": list(sample.classes),
         "positive_class": None if positive is None else sample.classes[positive],

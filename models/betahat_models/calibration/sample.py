@@ -25,6 +25,8 @@ class Sample:
     """How many independent outcomes each row stands for."""
     class_weights: Floats | None = None
     """(K,): the part of each weight that comes of the row's class, once it has been `reweighted`."""
+    whole_rows: int | None = None
+    """How many rows of a table these are pieces of, where folds have cut some up."""
 
     @staticmethod
     def of(classes: tuple[Cell, ...], positive: int | None, logits: Floats, y: Floats, weights: Floats) -> "Sample":
@@ -39,7 +41,18 @@ class Sample:
         p, logs, y, weights, draws = (
             array[rows] for array in (self.probabilities, self.log_probabilities, self.y, self.weights, self.draws)
         )
-        return replace(self, probabilities=p, log_probabilities=logs, y=y, weights=weights, draws=draws)
+        return replace(
+            self, probabilities=p, log_probabilities=logs, y=y, weights=weights, draws=draws, whole_rows=None
+        )
+
+    def in_pieces(self, pieces: tuple[Integers, Floats] | None) -> "Sample":
+        if pieces is None:
+            return self
+        return replace(self.take(pieces[0]), weights=pieces[1], draws=pieces[1], whole_rows=self.row_count)
+
+    @property
+    def row_count(self) -> int:
+        return self.whole_rows or len(self.y)
 
     def reweighted(self, prevalence: Floats) -> "Sample":
         """The same rows, standing for a population with these shares of the classes."""

@@ -79,7 +79,9 @@ def _fault(report: dict[str, Any]) -> tuple[str, str]:
     lean, slope = sum(leans.values()), report["slope"]
     doubt = 2 * report.get("slope_std_error", 0.0)
     scaling = "platt" if len(report["classes"]) == 2 else "temperature"
-    if slope + doubt < 0 and report["kind"] != "top_label":
+    right = sum(entry["count"] * entry["observed"] for entry in filled) / total
+    # The likeliest class can be less often right as confidence rises, and still be the right column.
+    if slope + doubt < 0 and (report["kind"] != "top_label" or right < 1.5 / len(report["classes"])):
         return "the wrong way round", "check which class each one belongs to (positive_class, classes)"
     if abs(lean) >= _MOSTLY * report["ece"] and report["kind"] == "top_label":
         fault, repair = "overconfident" if lean > 0 else "underconfident", scaling

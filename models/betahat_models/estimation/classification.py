@@ -11,9 +11,10 @@ from betahat_models.estimation.frame import Frame, learn_frame
 from betahat_models.estimation.intervals import Inference, Spread
 from betahat_models.estimation.penalised import PenalisedPath
 from betahat_models.estimation.profile import can_profile, profile
-from betahat_models.estimation.separation import maximise, separating_features
+from betahat_models.estimation.separation import maximise, separating_parts
 from betahat_models.estimation.spec import Estimate
 from betahat_models.features.outcome import class_place
+from betahat_models.features.schema import MISSING_LEVEL
 from betahat_models.objective.families import Logistic, Referenced, Softmax
 from betahat_models.objective.firth import Firth
 from betahat_models.objective.objective import Objective
@@ -81,7 +82,8 @@ def _with_wald(estimate: Estimate, frame: Frame, objective: Objective) -> Estima
     if estimate.reference is not None:
         errors = np.insert(errors, estimate.reference, np.nan, axis=0)
     spread = Spread(roots[0]) if frame.spec.scores == 1 else None
-    return estimate.with_inference(Inference.wald(estimate.scorer.coefficients, errors, None, covariance), spread)
+    table = Inference.wald(estimate.scorer.coefficients, errors, None, covariance, frame.spec.options.coverage)
+    return estimate.with_inference(table, spread)
 
 
 def _firth(frame: Frame, likelihood: Objective) -> Estimate:
@@ -106,7 +108,7 @@ def _firth(frame: Frame, likelihood: Objective) -> Estimate:
     }
     if not can_profile(frame.row_count, total, width, len(frame.spec.outcome.classes) - 1):
         return replace(estimate, inference=replace(estimate.inference, columns=columns))
-    columns |= profile(firth, solution.theta, contrasts, root)
+    columns |= profile(firth, solution.theta, contrasts, root, frame.spec.options.coverage)
     return replace(estimate, inference=Inference(columns, "model", "likelihood_ratio"))
 
 
@@ -121,10 +123,14 @@ def _separated(frame: Frame, likelihood: Objective, direction: Floats) -> Estima
         remedy = f"a small ridge penalty of {estimate.penalty:.3g} was used instead"
     if not spec.final:
         return estimate
-    names = separating_features(frame, likelihood.data, direction)
+    design, parts = frame.design, separating_parts(frame, likelihood.data, direction)
+    names = list(dict.fromkeys(design.owners[part] for part in parts))
+    cause, advice = listed(names), "Check these columns for a leak, merge their rare levels"
+    if parts and all(design.names[design.intercept + part].endswith(MISSING_LEVEL) for part in parts):
+        cause, advice = f"the gaps in {cause}, which are all of one class", "Leave them out with missing=drop"
     message = (
-        f"the classes are separated by {listed(names)}, so maximum likelihood has no finite answer; {remedy}. "
-        "Check these columns for a leak, merge their rare levels, or use penalty=auto"
+        f"the classes are separated by {cause}, so maximum likelihood has no finite answer; {remedy}. "
+        f"{advice}, or use penalty=auto"
     )
     return estimate.with_notice(Notice("separation", message, names[0] if names else None))
 

@@ -27,10 +27,10 @@ class Inference:
     """`t`, `z`, or `likelihood_ratio`."""
 
     @staticmethod
-    def wald(estimates: Floats, errors: Floats, df: float | None, covariance: str) -> "Inference":
+    def wald(estimates: Floats, errors: Floats, df: float | None, covariance: str, level: float) -> "Inference":
         with np.errstate(divide="ignore", invalid="ignore"):
             statistic = np.where(errors > 0, estimates / errors, np.nan)
-        margin = critical_value(0.95, df) * errors
+        margin = critical_value(level, df) * errors
         columns = {"std_error": errors, "statistic": statistic, "p_value": two_sided(statistic, df)}
         columns |= {"lower": estimates - margin, "upper": estimates + margin}
         return Inference(columns, covariance, "z" if df is None else "t")

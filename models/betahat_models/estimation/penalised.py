@@ -39,25 +39,32 @@ class PenalisedPath:
         l1 = strength * ratio * scale * self._weights if ratio and penalty else None
         return replace(self._unpenalised, l2=strength * (1 - ratio) * (scale * self._weights) ** 2, l1=l1)
 
-    def useful_range(self) -> tuple[float, float]:
-        """A penalty that leaves almost no model, and one that has almost no effect."""
+    def useful_range(self) -> tuple[float, float, float]:
+        """Penalties that leave almost no model, that have let every term in, and that have almost no effect."""
         frame, penalised = self.frame, self._weights > 0
         if isinstance(self._predictor, Network):
-            return 0.1 * frame.spec.family.steepest / 0.25, 1e-6
+            high = 0.4 * frame.spec.family.steepest
+            return high, high, 1e-6
         if not penalised.any():
-            return 1.0, 1.0
-        unit, ranges = self._objective(1.0), []
+            return 1.0, 1.0, 1.0
+        unit, ranges, crowding = self._objective(1.0), [], frame.design.width / frame.row_count
         if unit.l2.any():
-            balance = frame.spec.family.steepest / unit.l2[penalised]
-            weakest = max(balance.min(), 1e-12 * balance.max()) * (1e-7 if frame.spec.outcome.classes else 1e-10)
-            ranges.append((100 * balance.max() * max(1, frame.design.width / frame.row_count), weakest))
+            entries = frame.spec.family.steepest / unit.l2[penalised]
+            ranges.append(self._span(entries, 100 * max(1, crowding), 1e-7 if frame.spec.outcome.classes else 1e-10))
         if unit.l1 is not None:
             pull = np.abs(unit.at(np.zeros_like(unit.l2)).gradient[penalised]).max() + 1e-12
             # The factor 2 leaves room for folds in which a term pulls harder than in this one.
-            entering = pull / unit.l1[penalised]
-            wide = frame.design.width > frame.row_count
-            ranges.append((2 * entering.max(), max(entering.min(), 1e-6 * entering.max()) * (1e-3 if wide else 1e-6)))
-        return float(min(high for high, _ in ranges)), float(min(low for _, low in ranges))
+            ranges.append(self._span(pull / unit.l1[penalised], 2, 1e-3 if crowding > 1 else 1e-6))
+        high, settled, low = np.min(ranges, axis=0).tolist()
+        return high, settled, low
+
+    def _span(self, entries: Floats, above: float, below: float) -> tuple[float, float, float]:
+        """From the penalty at which each term comes into play. Unstandardised terms come one after another."""
+        high, last = above * entries.max(), max(entries.min(), 1e-24 * entries.max())
+        if self.frame.spec.options.standardize:
+            return high, high, below * last
+        # Among hundreds of terms, the faintest are not worth the slow fits that reaching them takes.
+        return high, last if len(entries) <= 500 else float(np.median(entries)), below * last
 
     def estimate(self, penalty: float, accuracy: Accuracy, start: Floats | None = None) -> Estimate:
         """`start` is the solution of a like problem, and is used if it has the right size and is of any help."""

@@ -66,9 +66,8 @@ class _Profile:
         root = np.sqrt(max(2 * total * self._best.rise_to(point), 1e-300))
         return float(root), float(total * point.gradient @ self._along / root)
 
-    def limit(self, side: int) -> float:
-        """The distance at which the statistic reaches its 95% point: Newton's method, within a bracket."""
-        goal = critical_value(0.95, None)
+    def limit(self, side: int, goal: float) -> float:
+        """The distance at which the statistic reaches the `goal`: Newton's method, within a bracket."""
         low, high, distance = 0.0, np.inf, goal
         for _ in range(_MAX_STEPS):
             value, slope = self.at(side * distance)
@@ -80,12 +79,12 @@ class _Profile:
         return np.nan
 
 
-def profile(firth: Firth, theta: Floats, contrasts: Floats, root: Floats) -> dict[str, Floats]:
-    """The statistic, p-value and 95% limits of each coefficient in `contrasts`·θ, each (1, d)."""
+def profile(firth: Firth, theta: Floats, contrasts: Floats, root: Floats, level: float) -> dict[str, Floats]:
+    """The statistic, p-value and limits of each coefficient in `contrasts`·θ, each (1, d)."""
     best, rows = firth.at(theta), []
     for contrast in contrasts:
         curve, estimate = _Profile(firth, best, contrast, root), float(contrast @ theta)
-        limits = [estimate + curve.error * curve.limit(side) for side in (-1, 1)]
+        limits = [estimate + curve.error * curve.limit(side, critical_value(level, None)) for side in (-1, 1)]
         rows.append([np.sign(estimate) * curve.at(-estimate / curve.error)[0], *limits])
     statistic, lower, upper = np.array(rows).T[:, None]
     return {"statistic": statistic, "p_value": two_sided(statistic, None), "lower": lower, "upper": upper}

@@ -51,4 +51,4 @@ def estimate_regression(identified: Identified, solver: str) -> Estimate:
         return estimate.with_notice(Notice("no_standard_errors", f"there are no standard errors: {reason}"))
     spread = Spread(frame.unscaled(root.T).T * frame.y_scale, df, deviation)
     errors = np.linalg.norm(spread.root, axis=1)[None]
-    return estimate.with_inference(Inference.wald(coefficients, errors, df, covariance), spread)
+    return estimate.with_inference(Inference.wald(coefficients, errors, df, covariance, spec.options.coverage), spread)

@@ -54,8 +54,8 @@ def _largest_move(likelihood: Objective, step: Floats) -> float:
     return likelihood.data.reduce(block_move, max)
 
 
-def separating_features(frame: Frame, targets: Dataset[Block], direction: Floats) -> list[str]:
-    """The features that separate a class on their own, or else those that count most in `direction`."""
+def separating_parts(frame: Frame, targets: Dataset[Block], direction: Floats) -> list[int]:
+    """The design's parts that separate a class on their own, or else those that count most in `direction`."""
     design = frame.design
 
     def block_ranges(block: Block) -> Floats:
@@ -70,4 +70,4 @@ def separating_features(frame: Frame, targets: Dataset[Block], direction: Floats
     sizes = np.abs(frame.unscaled(direction.reshape(-1, design.width)) * frame.scale).max(axis=0)
     alone, sizes = np.asarray(apart.any(axis=0))[design.intercept :], sizes[design.intercept :]
     chosen = alone if alone.any() else sizes > 0.01 * sizes.max(initial=0)
-    return list(dict.fromkeys(design.owners[term] for term in np.argsort(-sizes) if chosen[term]))
+    return [part for part in np.argsort(-sizes).tolist() if chosen[part]]

@@ -14,6 +14,7 @@ from betahat_models.weighted import are_counts
 LARGEST = 1e100
 """Sums of squares of values up to this stay finite."""
 
+_FEW_LEVELS = 12
 _EXPECTED = {"number": "a number", "boolean": "true or false", "date": "a date"}
 
 
@@ -64,6 +65,19 @@ def read_as(kind: str, table: Table, column: Column, way_out: str = "") -> Readi
             lambda row: f"{quote(column.cell(row))} is not {_EXPECTED[kind]}{way_out}",
         )
     return reading
+
+
+def has_strays(column: Column, reading: Reading) -> bool:
+    """Whether the unread cells look like mistakes, rather than like levels such as the `3+` of 0, 1, 2, 3+."""
+    cells = column.distinct.cells
+    codes, repeats = np.unique(column.distinct.codes[reading.unread], return_counts=True)
+    read = int(np.isfinite(reading.values).sum())
+    if 2 < len(cells) - len(codes) <= _FEW_LEVELS and read >= 5 * len(cells):
+        # Among a few repeated numbers a whole word is a level, as `rotary` is among 4, 6 and 8 cylinders.
+        repeats = np.where([len(str(cells[code])) > 3 and str(cells[code]).isalpha() for code in codes], 3, repeats)
+    if len(cells) <= _FEW_LEVELS and repeats.min() >= 3:
+        return False
+    return len(repeats) <= 3 or len(reading.unread) <= 0.1 * read
 
 
 def finite_numbers(table: Table, column: Column, way_out: str = "") -> Floats:

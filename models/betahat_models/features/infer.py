@@ -1,5 +1,6 @@
 """Learning a schema from training rows: each column's type, range and levels."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from betahat_models.arrays import Floats, Mask
 from betahat_models.errors import DataError, Notice, counted, listed, quote
-from betahat_models.features.columns import check_present, level_names, position_of, read_as
+from betahat_models.features.columns import check_present, has_strays, level_names, position_of, read_as
 from betahat_models.features.schema import Feature, FeatureType, Schema
 from betahat_models.limits import Limits
 from betahat_models.options import FitOptions
@@ -16,7 +17,7 @@ from betahat_models.tables import Column, Reading, Table, as_labels, fold
 
 _NARROWEST = 1e-100
 """The square of a smaller spread would underflow."""
-_FEW_SPELLINGS = 12
+_ROW_LABELS = re.compile(r"(?P<always>row[._]?names?)|rowid|index|level_0")
 
 
 def infer_schema(table: Table, options: FitOptions, used: Mask, limits: Limits) -> tuple[Schema, list[Notice]]:
@@ -32,13 +33,17 @@ def infer_schema(table: Table, options: FitOptions, used: Mask, limits: Limits) 
     ranges = None if table.matrix is None else _ranges(table.matrix if used.all() else table.matrix[used])
     for position in _feature_positions(table, options):
         name = table.names[position]
+        if _numbers_rows(name, table, position) and position not in as_text | as_numbers | asked_for:
+            message = f"column {quote(name)} only numbers the rows, and was left out; numeric={name} keeps it"
+            notices.append(Notice("identifier", message, name))
+            continue
         if ranges is not None and position not in as_text:
             features.append(_number_feature(name, "number", *ranges[:, position]))
             continue
         column = table.column(position)
         check_present(table, column, f", or leave the column out with exclude={name}")
         kind: FeatureType = "text" if position in as_text else "number"
-        if position not in as_text | as_numbers:
+        if position not in as_text and position not in as_numbers:
             kind = _guess_type(table, column, notices)
         if kind != "text":
             way_out = f"; correct it, or use categorical={name} if the column is text"
@@ -51,14 +56,22 @@ def infer_schema(table: Table, options: FitOptions, used: Mask, limits: Limits) 
             )
             notices.append(Notice("identifier", message, name))
         else:
-            features.append(_text_feature(column, used, limits, notices))
+            features.append(_text_feature(column, used, position in as_text, limits, notices))
     if not features and not options.intercept:
         raise DataError("no_features", "with no features and intercept=false there is nothing to fit")
     if not features and options.features != []:
         detail = "no column is left to predict from; give features=[] in JSON for a model of the intercept alone"
         raise DataError("no_features", "; ".join([detail, *(notice.message for notice in notices)]))
     width = 0 if table.named else len(table.names)
-    return Schema(tuple(features), options.missing, options.unseen, width), notices
+    notation = _notation(table.column(0)) if table.names else (False, None)
+    return Schema(tuple(features), options.missing, options.unseen, width, *notation), notices
+
+
+def _notation(column: Column) -> tuple[bool, str | None]:
+    """Whether a file has decimal commas, and the order of its dates. Every column knows those of the whole."""
+    given, found = column.notation, column.habits
+    comma = given.decimal == "," if given.decimal else found.marks == {","}
+    return comma, given.date_order or (min(found.date_orders) if len(found.date_orders) == 1 else None)
 
 
 def _feature_positions(table: Table, options: FitOptions) -> list[int]:
@@ -115,7 +128,7 @@ def _guess_type(table: Table, column: Column, notices: list[Notice]) -> FeatureT
     for kind, reading in candidates:
         read = int(np.isfinite(reading.values).sum())
         if read >= len(reading.unread):
-            if _has_strays(column, reading, read):
+            if has_strays(column, reading):
                 return kind
             message = (
                 f"column {quote(name)} mixes {kind}s with text such as {quote(column.cell(reading.unread[0]))}, "
@@ -126,12 +139,12 @@ def _guess_type(table: Table, column: Column, notices: list[Notice]) -> FeatureT
     return "text"
 
 
-def _has_strays(column: Column, reading: Reading, read: int) -> bool:
-    """Whether the unread cells look like mistakes, rather than like levels such as the `3+` of 0, 1, 2, 3+."""
-    repeats = np.unique(column.distinct.codes[reading.unread], return_counts=True)[1]
-    if len(column.distinct.cells) <= _FEW_SPELLINGS and repeats.min() >= 3:
+def _numbers_rows(name: str, table: Table, position: int) -> bool:
+    """Whether this is the column that pandas or R adds, under one of the names that they give it."""
+    if not (match := _ROW_LABELS.fullmatch(fold(name))) or table.row_count < 3:
         return False
-    return len(repeats) <= 3 or len(reading.unread) <= 0.1 * read
+    steps = np.diff(table.column(position).numbers().values)
+    return bool(np.all(steps >= 1) if match["always"] else np.all(steps == 1))
 
 
 def _is_identifier(column: Column, used: Mask) -> bool:
@@ -140,7 +153,7 @@ def _is_identifier(column: Column, used: Mask) -> bool:
     return bool(len(codes) >= max(4, used.sum() / 2) and np.count_nonzero(np.bincount(codes)) >= 0.95 * len(codes))
 
 
-def _text_feature(column: Column, used: Mask, limits: Limits, notices: list[Notice]) -> Feature:
+def _text_feature(column: Column, used: Mask, exact: bool, limits: Limits, notices: list[Notice]) -> Feature:
     name, cells = column.name, column.distinct.cells
     gaps, *counts = np.bincount(column.distinct.codes[used] + 1, minlength=len(cells) + 1).tolist()
     what = "column " + quote(name).replace("{}", "{ }") + " has {} levels"
@@ -148,12 +161,12 @@ def _text_feature(column: Column, used: Mask, limits: Limits, notices: list[Noti
     spellings: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     for text, count in zip(level_names(cells), counts, strict=True):
         if count:
-            spellings[fold(text)][text] += count
+            spellings[text if exact else fold(text)][text] += count
     totals = {min(ways, key=lambda text: (-ways[text], text)): sum(ways.values()) for ways in spellings.values()}
     if merged := [sorted(ways) for ways in spellings.values() if len(ways) > 1]:
         message = (
             f"column {quote(name)}: spellings that differ only in case or form were merged, such as "
-            f"{listed(merged[0])}; rename them if they are different levels"
+            f"{listed(merged[0])}; categorical={name} keeps them apart"
         )
         notices.append(Notice("levels_merged", message, name))
     if rare := sorted(level for level, total in totals.items() if total == 1):

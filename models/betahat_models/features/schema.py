@@ -1,7 +1,8 @@
 """The one way from a table to features, for training and serving alike."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -33,11 +34,18 @@ class Feature:
         return self.levels + (MISSING_LEVEL,) * self.has_gaps
 
     @cached_property
-    def _codes(self) -> dict[str, int]:
-        return {fold(level): code for code, level in enumerate(self.levels)}
+    def _codes(self) -> tuple[dict[str, int], dict[str, int]]:
+        """By exact spelling, and by the folded one where just one level has that."""
+        counts = Counter(map(fold, self.levels))
+        folded = {fold(level): code for code, level in enumerate(self.levels) if counts[fold(level)] == 1}
+        return {level: code for code, level in enumerate(self.levels)}, folded
 
-    def code_of(self, spellings: Sequence[str]) -> int:
-        return next((self._codes[key] for key in map(fold, spellings) if key in self._codes), UNSEEN)
+    def code_of(self, text: str) -> int:
+        exact, folded = self._codes
+        return exact[text.strip()] if text.strip() in exact else folded.get(fold(text), UNSEEN)
+
+    def shown(self, value: float) -> str:
+        return str(np.datetime64(int(value), "D")) if self.type == "date" and abs(value) < 1e9 else f"{value:g}"
 
     def describe(self) -> dict[str, Any]:
         entry: dict[str, Any] = {"name": self.name, "type": self.type}
@@ -66,6 +74,9 @@ class Schema:
     unseen: Literal["warn", "error"] = "warn"
     unnamed_width: int = 0
     """How many columns training had, if they had no names. Rows as wide match even if some were left out."""
+    decimal_comma: bool = False
+    date_order: str | None = None
+    """How the training file wrote these. It settles later cells that could be read either way."""
 
     @cached_property
     def numbers(self) -> tuple[Feature, ...]:
@@ -102,7 +113,7 @@ class Schema:
         else:
             numbers = np.empty((table.row_count, len(self.numbers)))
             for index, feature in enumerate(self.numbers):
-                reading = read_as(feature.type, table, table.column(places[feature.name]))
+                reading = read_as(feature.type, table, self._as_in_training(table.column(places[feature.name])))
                 numbers[:, index] = reading.values
                 notices += reading.notices
         low, high = self._usual
@@ -119,6 +130,13 @@ class Schema:
                 notices += self._remark_on_unseen(table, feature, column, codes[:, index])
         return Features(numbers, codes), notices
 
+    def _as_in_training(self, column: Column) -> Column:
+        if self.decimal_comma and not column.habits.marks:
+            column.habits = replace(column.habits, marks=frozenset({","}))
+        if self.date_order is not None and not column.habits.date_orders:
+            column.habits = replace(column.habits, date_orders=frozenset({self.date_order}))
+        return column
+
     def _positions(self, table: Table) -> Sequence[int]:
         width, wanted = len(table.names), len(self.features)
         if table.names == self._names or (not table.named and width == wanted):
@@ -127,6 +145,12 @@ class Schema:
             detail = f"each row has {counted(width, 'value')}, and the model takes {wanted}: {listed(self._names)}"
             raise DataError("shape_mismatch", detail)
         found = [table.find(name) for name in self._names]
+        exact = {at for name, at in zip(self._names, found, strict=True) if at is not None and table.names[at] == name}
+        # A column that is one feature's by its exact name cannot be another's by its case.
+        found = [
+            None if at in exact and table.names[at or 0] != name else at
+            for name, at in zip(self._names, found, strict=True)
+        ]
         if lacking := [name for name, position in zip(self._names, found, strict=True) if position is None]:
             faults = [Fault(None if table.line else 0, name, "the feature is absent") for name in lacking]
             detail = f"the rows lack {listed(lacking)}; send null, or an empty cell, to have a value imputed"
@@ -140,9 +164,10 @@ class Schema:
         notices = self._remark_on_gaps(table, feature, np.isnan(values), training)
         far = np.flatnonzero((values < self._usual[0][index]) | (values > self._usual[1][index]))
         if len(far) and training is None:
+            low, high, example = map(feature.shown, (feature.low, feature.high, values[far[0]]))
             message = (
                 f"column {quote(feature.name)}: {counted(len(far), 'value')} far outside the training range "
-                f"of {feature.low:g} to {feature.high:g}, such as {values[far[0]]:g}; check the units"
+                f"of {low} to {high}, such as {example}; check its units"
             )
             notices.append(Notice("out_of_range", message, feature.name, first_rows(far)))
         return notices
@@ -153,7 +178,9 @@ class Schema:
             return []
         if self.missing == "error":
             raise table.error("missing_value", feature.name, rows, lambda _: "no value, and missing=error")
-        if feature.type != "text":
+        if training is not None and len(rows) == training.sum():
+            treatment = "and nothing else, so it has no effect"
+        elif feature.type != "text":
             treatment = "filled with the training median"
         else:
             treatment = "taken as a level of its own" if feature.has_gaps else "scored as the average level"
@@ -181,9 +208,9 @@ class Schema:
     @staticmethod
     def _codes(feature: Feature, column: Column) -> Integers:
         cells = column.distinct.cells
-        codes = [feature.code_of([cell_text(cell)]) for cell in cells]
+        codes = [feature.code_of(cell_text(cell)) for cell in cells]
         for index in (index for index, code in enumerate(codes) if code == UNSEEN):
-            codes[index] = feature.code_of(level_names([cells[index]]))
+            codes[index] = feature.code_of(level_names([cells[index]])[0])
         gap = len(feature.levels) if feature.has_gaps else UNSEEN
         return np.array([*codes, gap])[column.distinct.codes]
 

@@ -18,25 +18,33 @@ def suspect_features(training: Training) -> list[Notice]:
     """Looks at evenly spaced rows, since both faults show in any part of the data."""
     rows = training.rows.take(slice(None, None, -(-len(training.rows.y) // _SAMPLE)))
     labels = rows.y.argmax(axis=1) if training.outcome.classes else None
+    soft, alone = labels is not None and rows.y.max(axis=1).min() < 1, len(training.schema.features) == 1
     notices = []
     ordered = np.sort(rows.features.numbers, axis=0)
     distinct = 1 + (np.diff(ordered, axis=0) > 0).sum(axis=0)
     for feature, values, count in zip(training.schema.numbers, rows.features.numbers.T, distinct, strict=True):
-        if count == len(values) and feature.type == "number" and _is_identifier(feature.name, values):
+        if count >= 0.95 * len(values) and feature.type == "number" and _is_identifier(feature.name, values):
             message = (
                 f"column {quote(feature.name)} looks like an identifier or a row number, and was used as a "
                 f"quantity; exclude={feature.name} leaves it out"
             )
             notices.append(Notice("identifier", message, feature.name))
         if labels is None:
-            leaks = count > 1 and _is_rescaled(values, rows.y[:, 0])
+            leaks = count > 1 and _is_rescaled(values, rows.y[:, 0], alone)
         elif count <= 2 * rows.y.shape[1]:
             leaks = count > 1 and _determines(np.unique(values, return_inverse=True)[1], labels)
         else:
             leaks = rows.y.shape[1] == 2 and _splits(values, labels)
-        notices += [_leak(feature.name)] * bool(leaks)
+        if labels is not None and feature.has_gaps:  # A value that is only recorded for one class.
+            leaks = leaks or _determines(np.isnan(values).astype(int), labels)
+        notices += [_leak(feature.name)] * bool(leaks and not soft)
     for feature, codes in zip(training.schema.texts, rows.features.codes.T, strict=True):
-        if labels is not None and len(feature.levels) <= len(labels) / 4 and _determines(codes + 1, labels):
+        if (
+            labels is not None
+            and not soft
+            and len(feature.levels) <= len(labels) / 4
+            and _determines(codes + 1, labels)
+        ):
             notices.append(_leak(feature.name))
     return notices
 
@@ -56,12 +64,16 @@ def _is_identifier(name: str, values: Floats) -> bool:
     return bool(_ID_NAME.search(name) or (len(values) >= 50 and values[0] in (0, 1) and np.all(steps == steps[0])))
 
 
-def _is_rescaled(values: Floats, y: Floats) -> bool:
+def _is_rescaled(values: Floats, y: Floats, alone: bool) -> bool:
+    """Beside other features, a rounded or transformed copy counts too. A lone one is meant to fit closely."""
     known = ~np.isnan(values)
     if known.sum() < _FEWEST_ROWS:
         return False
     a, b = (part - part.mean() for part in (values[known], y[known]))
-    return bool(abs(a @ b) > (1 - 1e-7) * np.linalg.norm(a) * np.linalg.norm(b))
+    if abs(a @ b) > (1 - (1e-7 if alone else 2e-4)) * np.linalg.norm(a) * np.linalg.norm(b):
+        return True
+    steps = np.sign(np.diff(b[np.argsort(a)]))
+    return bool(not alone and len(np.unique(a)) >= 30 and abs(steps.sum()) == np.count_nonzero(steps) >= 29)
 
 
 def _determines(codes: Integers, labels: Integers) -> bool:

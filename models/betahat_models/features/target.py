@@ -7,12 +7,14 @@ import numpy as np
 
 from betahat_models.arrays import Floats, Mask
 from betahat_models.errors import DataError, Notice, OptionError, listed, quote
+from betahat_models.features.columns import has_strays, read_as
 from betahat_models.features.outcome import Outcome, Truth, class_place
 from betahat_models.limits import Limits
 from betahat_models.options import FitOptions
 from betahat_models.options.base import conflict
 from betahat_models.options.fitting import REGRESSION_LOSSES, FamilyName, Loss
 from betahat_models.tables import Cell, Column, Table, as_labels, cell_text, column_of, fold
+from betahat_models.tables.cells import is_placeholder
 
 _MOST_GUESSED_CLASSES = 20
 _OBVIOUS_PAIRS = (["0", "1"], ["false", "true"], ["no", "yes"])
@@ -30,6 +32,7 @@ def infer_outcome(
         classes, order = named_classes(options.classes, truth.shape[1])
         truth = truth[:, order]
     else:
+        truth = truth if regression else _without_placeholders(truth)
         if regression is None:
             regression = _guess_regression(table, truth, weights, notices)
         if regression:
@@ -72,34 +75,45 @@ def _asks_for_regression(table: Table, options: FitOptions) -> bool | None:
     return options.family == "linear"
 
 
+def _without_placeholders(column: Column) -> Column:
+    """Among numeric labels, `?` or `None` is a gap, as it is in a feature."""
+    cells = column.distinct.cells
+    if len(cells) > _MOST_GUESSED_CLASSES or not any(map(is_placeholder, cells)):
+        return column
+    reading = column.numbers()
+    gaps = np.isnan(reading.values)
+    if len(reading.unread) or column.looks_like_codes() or len(np.unique(reading.values[~gaps])) < 2:
+        return column
+    return column_of(column.name, reading.values)
+
+
 def _guess_regression(table: Table, column: Column, weights: Floats, notices: list[Notice]) -> bool:
     reading = column.numbers()
     known = ~np.isnan(reading.values) & (weights > 0)
-    if len(reading.unread) > 0.1 * known.sum() + 1 or (column.typed and _holds_text(column)):
+    values = reading.values[known]
+    if len(reading.unread) > known.sum() or (column.typed and _holds_text(column)):
         return False
     if not column.typed and not len(reading.unread) and column.looks_like_codes():
         return False
-    values = reading.values[known]
-    if len(np.unique(values[:1000])) > _MOST_GUESSED_CLASSES:
-        return True  # Reading it as numbers then names any stray text.
-    distinct, places = np.unique(values, return_inverse=True)
-    whole = bool(np.all(distinct == np.round(distinct)))
     if len(reading.unread):
-        return not whole
-    if len(distinct) <= 2:
+        if len(np.unique(values)) > _MOST_GUESSED_CLASSES or has_strays(column, reading):
+            read_as("number", table, column, "; correct it, or use family=softmax if it is a class")
         return False
-    if (
-        len(distinct) > _MOST_GUESSED_CLASSES
-        or not whole
-        or np.bincount(places, np.maximum(weights[known], 1)).min() < 2
-    ):
+    if len(np.unique(values[:1000])) > _MOST_GUESSED_CLASSES:
         return True
-    message = (
-        f"the target has {len(distinct)} distinct whole numbers, which were taken as classes; "
-        "family=linear takes them as quantities, and family=softmax confirms the guess"
-    )
-    notices.append(Notice("family_guessed", message, column.name))
-    return False
+    distinct, places = np.unique(values, return_inverse=True)
+    if len(distinct) <= 2 or len(distinct) > _MOST_GUESSED_CLASSES or np.any(distinct != np.round(distinct)):
+        return len(distinct) > 2
+    counts = np.bincount(places, np.maximum(weights[known], 1))
+    found = f"the target has {len(distinct)} distinct whole numbers, which were taken as"
+    if counts.min() >= 2:
+        message = f"{found} classes; family=linear takes them as quantities, and family=softmax confirms the guess"
+        notices.append(Notice("family_guessed", message, column.name))
+    elif np.count_nonzero(counts > 1) <= 2 and counts.sum() >= 5 * len(distinct):
+        lone = distinct[counts.argmin()]
+        message = f"{found} quantities since {lone:g} occurs only once; correct it, or confirm with family=linear"
+        notices.append(Notice("family_guessed", message, column.name))
+    return bool(counts.min() < 2)
 
 
 def _holds_text(column: Column) -> bool:

@@ -60,6 +60,7 @@ class FitOptions(LabelledOptions, DecisionOptions):
     )
     unseen: Literal["warn", "error"] = option("warn", "What to do when a prediction meets a new level.")
     covariance: Literal["model", "hc0", "hc3"] = option("model", "The kind of standard errors.")
+    coverage: float = option(0.95, "The level of the coefficients' intervals.", ge=0.01, le=0.999999)
 
     @property
     def strength(self) -> float | None:

@@ -50,6 +50,11 @@ class _Scored:
     weights: Floats
     folds: Integers
 
+    @property
+    def row_count(self) -> int:
+        """A row that counts many times has a piece in several folds."""
+        return int(np.count_nonzero(np.bincount(self.rows)))
+
 
 def assess(
     training: Training, spec: Spec, plan: Plan, estimate: Estimate, scores: Floats, tuned: Tuned | None
@@ -57,8 +62,10 @@ def assess(
     rows, tuned = training.rows, tuned if plan.reported else None
     which = np.arange(len(scores)) if tuned is None else plan.folds.held_out
     source = "training" if tuned is None else plan.folds.source
-    held_scores = scores if tuned is None else tuned.best.scores
-    scored = _Scored(source, which, held_scores, rows.y[which], rows.weights[which], plan.folds.of_row[which])
+    held_scores, folds = scores if tuned is None else tuned.best.scores, plan.folds.of_row[which]
+    cut = tuned is not None and plan.folds.pieces
+    which, weights = (cut[0][which], cut[1][which]) if cut else (which, rows.weights[which])
+    scored = _Scored(source, which, held_scores, rows.y[which], weights, folds)
     if estimate.scorer.design.width > _MAX_SPREAD_WIDTH:
         estimate = replace(estimate, spread=None)
     if spec.outcome.classes:
@@ -77,17 +84,20 @@ def _assess_classifier(
     outcome, options = spec.outcome, spec.options
     logits, prevalence = outcome.logits(scored.scores), prevalence_of(options.prevalence, outcome)
     raw = Sample.of(outcome.classes, outcome.positive, logits, scored.y, scored.weights)
+    raw = replace(raw, whole_rows=scored.row_count)
     base_rates, folds = rows.weights @ rows.y / rows.weights.sum(), scored.folds
     if options.calibrate != "none":
         own = inner_folds(raw, 5, options.seed, None if plan.groups is None else plan.groups[scored.rows])
-        folds = folds if len(plan.folds.numbers) > 1 else own
+        if len(plan.folds.numbers) == 1:
+            folds, raw = own.of_row, raw.in_pieces(own.pieces)
+            logits = logits if own.pieces is None else logits[own.pieces[0]]
     calibrator = fit_calibrator(raw, options.calibrate, prevalence, base_rates)
     repair = judge(raw, raw, calibrator, folds, outcome, scored.source)
     calibration = calibration_report(
         repair.after, BinningOptions(seed=options.seed), Origin(scored.source, calibrator.method)
     )
     threshold = None if outcome.positive is None else 0.5 if options.cutoff is None else options.cutoff
-    held = HeldOut(scored.source, len(logits), scored.weights, scored.y, logits, repair.logits).sampled(options.seed)
+    held = HeldOut(scored.source, len(logits), raw.weights, raw.y, logits, repair.logits).sampled(options.seed)
     state = ModelState(
         outcome, estimate.scorer, held, {}, calibration, calibrator, base_rates, threshold, estimate.spread
     )
@@ -118,13 +128,13 @@ def _assess_regression(
     else:
         pairs = zip(tuned.best.estimates, tuned.trial.held, strict=True)
         levels = np.concatenate([gather(held, partial(_t_levels, fold, outcome)) for fold, held in pairs])
-    method = "t" if classical else "conformal"
-    calibration = coverage_report(levels, scored.weights, method, scored.source, None, [])
+    method, counted = "t" if classical else "conformal", {"row_count": scored.row_count}
+    calibration = coverage_report(levels, scored.weights, method, scored.source, None, []) | counted
     held = HeldOut(scored.source, len(errors), scored.weights, errors[:, None], levels[:, None]).sampled(seed)
     return Assessment(
         ModelState(outcome, estimate.scorer, held, {}, calibration, spread=estimate.spread),
         regression_metrics(outcome, rows.y, scores, rows.weights),
-        None if tuned is None else regression_metrics(outcome, scored.y, scored.scores, scored.weights),
+        None if tuned is None else regression_metrics(outcome, scored.y, scored.scores, scored.weights) | counted,
         0,
         None,
         [],

@@ -49,6 +49,7 @@ def fit_report(
             "seconds": seconds,
             "covariance": None if inference is None else inference.covariance,
             "test": None if inference is None else inference.test,
+            "coverage": options.coverage,
             **estimate.extras,
             **likelihood_figures(training.rows, spec, estimate, scores),
             "loss_by_iteration": solution.history,

@@ -64,7 +64,8 @@ def _residuals(report: dict[str, Any]) -> Iterator[str]:
 def _coefficients(report: dict[str, Any]) -> Iterator[Iterator[str]]:
     fit = report["fit"]
     letter = "t" if fit["test"] == "t" else "z"
-    header = ["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", "", "2.5 %", "97.5 %"]
+    header = ["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", ""]
+    header += [f"{50 + side * 50 * fit['coverage']:.6g} %" for side in (-1, 1)]
 
     def cells(entry: dict[str, Any]) -> list[str]:
         row = [entry["term"], "dropped" if entry.get("dropped") else _number(entry["estimate"], 6)]

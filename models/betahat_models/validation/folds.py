@@ -1,14 +1,17 @@
 """Which rows each fold holds out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.weighted import are_counts
 
 NEVER = -1
 """The fold of a row that is never held out."""
+_MAX_UNITS, _MAX_UNIT_CELLS = 300_000, 20_000_000
+"""Past these, a row is dealt out in larger units than 1, and at last whole: its share is small by then."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,10 @@ class Folds:
     of_row: Integers
     ordered: bool = False
     """Whether a fold is trained on the earlier folds only."""
+    pieces: tuple[Integers, Floats] | None = None
+    """Where rows were cut up, the row and the weight of each piece. Everything else here then counts pieces."""
+    ignored: Mask | None = None
+    """Rows that are scored, but do not count in choosing between models."""
 
     @property
     def numbers(self) -> list[int]:
@@ -30,6 +37,26 @@ class Folds:
 
     def trains(self, fold: int, of_row: Integers) -> Mask:
         return np.asarray(of_row < fold if self.ordered else of_row != fold)
+
+
+def split_counts(
+    labels: Integers | None, weights: Floats, count: int, holdout: float | None, seed: int, width: int = 1
+) -> Folds:
+    """As `split` would treat the repeated rows, so that a row which counts many times is in many folds.
+
+    In a table of counts, holding out all of a cell's events would leave only its non-events to train on.
+    """
+    most = min(_MAX_UNITS, _MAX_UNIT_CELLS // width) // len(weights)
+    if most < 2 or weights.max() < 2 or not are_counts(weights):
+        return split(labels, len(weights), count, holdout, seed)
+    units = np.minimum(weights, most).astype(int)
+    rows = np.repeat(np.arange(len(weights)), units)
+    turns = np.arange(len(rows)) - np.repeat(np.cumsum(units) - units, units)
+    shares = weights[rows] // units[rows] + (turns < weights[rows] % units[rows])
+    folds = split(None if labels is None else labels[rows], len(rows), count, holdout, seed)
+    keys, places = np.unique(rows * (count + 1) + folds.of_row + 1, return_inverse=True)
+    pieces = keys // (count + 1), np.bincount(places, shares)
+    return replace(folds, of_row=(keys % (count + 1) - 1).astype(np.int16), pieces=pieces)
 
 
 def split(

@@ -57,6 +57,8 @@ class Trial:
         self.held = [_held_out(rows, fold) for fold in folds.numbers]
         self._y = np.concatenate([gather(held, lambda block: block.y) for held in self.held])
         self.weights = np.concatenate([gather(held, lambda block: block.weights) for held in self.held])
+        if folds.ignored is not None and not (ignored := folds.ignored[folds.held_out]).all():
+            self.weights = self.weights * ~ignored
 
     def at(self, penalty: float, accuracy: Accuracy) -> Result:
         estimates = [estimator.estimate(penalty, accuracy) for estimator in self.estimators]

@@ -30,10 +30,9 @@ def tune(trial: Trial, costly: bool) -> Tuned:
     options = trial.spec.options
     if options.strength is not None:
         return Tuned(trial, trial.at(options.strength, LOOSE), {})
-    high, low = trial.estimators[0].path.useful_range()
+    high, settled, low = trial.estimators[0].path.useful_range()
     per_decade = 1 if costly or options.hidden_units else 3 if options.sparse else 2
-    # Unstandardised terms come into play one after another, so the loss may fall again after a rise.
-    patience = 1 if costly else per_decade * (1 if options.standardize else 3) + bool(options.hidden_units)
+    patience = 1 if costly else per_decade + bool(options.hidden_units)
     # A costly fit has so many rows that the strongest penalties have nothing to offer.
     high = max(high / 100, low) if costly and not options.sparse and not options.hidden_units else high
     top = np.ceil(np.log10(high) * per_decade - 1e-6)
@@ -43,7 +42,8 @@ def tune(trial: Trial, costly: bool) -> Tuned:
         result = trial.at(penalty, LOOSE) if losses else best
         losses.append(result.loss)
         best = result if result.loss < best.loss * (1 - _FLAT / 10) else best
-        if _has_turned(losses, patience) or (penalty < 1e-5 * high and _has_levelled(losses, per_decade)):
+        turned = penalty <= settled / 10 and _has_turned(losses, patience)
+        if turned or (penalty < 1e-5 * settled and _has_levelled(losses, per_decade)):
             break
     path = dict(zip(grid.tolist(), losses, strict=False))
     place = grid.tolist().index(best.penalty)
@@ -57,7 +57,8 @@ def tune(trial: Trial, costly: bool) -> Tuned:
 
 
 def _has_turned(losses: list[float], patience: int) -> bool:
-    return len(losses) > patience and min(losses[-patience:]) > min(losses) * (1 + 1e-3)
+    recent = losses[-patience - 1 :]
+    return len(losses) > patience and recent[-1] >= recent[0] and min(recent[1:]) > min(losses) * (1 + 1e-3)
 
 
 def _has_levelled(losses: list[float], per_decade: int) -> bool:

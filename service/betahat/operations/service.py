@@ -39,11 +39,11 @@ class Service:
         registry = Registry(versions, settings.model_cache_bytes)
         limits = Limits(**{field.name: getattr(settings, field.name) for field in fields(Limits)})
         lower = min("max_decompressed_bytes", "max_predict_decompressed_bytes", key=lambda n: getattr(settings, n))
-        reading = (
+        for_fits, for_others = (
             ReadLimits(getattr(settings, name), settings.max_json_depth, settings.max_columns, name)
             for name in ("max_decompressed_bytes", lower)
         )
-        return Service(settings, database, versions, KeyStore(database), registry, limits, *reading)
+        return Service(settings, database, versions, KeyStore(database), registry, limits, for_fits, for_others)
 
     def model(self, reference: str | None) -> Loaded:
         return self.registry.get(parse_reference(reference), self.may_wait)

@@ -69,6 +69,7 @@ class Fit(Answer):
     seconds: float
     covariance: Literal["model", "hc0", "hc3", "kernel"] | None
     test: Literal["t", "z", "likelihood_ratio"] | None
+    coverage: float = Field(description="The level of the coefficients' intervals.")
     log_likelihood: float | None
     penalized_log_likelihood: float | None = None
     deviance: float | None
