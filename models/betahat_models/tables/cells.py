@@ -16,6 +16,8 @@ GAPS = frozenset(
 
 PLACEHOLDERS = frozenset({"none", "nil", "missing", "nat", "?", ".", "..", "...", "-", "--", "–", "—", "−"})
 TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
+TRUTH_LETTERS = {"t": 1.0, "f": 0.0, "y": 1.0, "n": 0.0}
+"""Truth values only in a column of them: elsewhere `y` is a name, and `F` a sex or a grade."""
 # Python refuses to parse integers of thousands of digits, and no float holds one of 309.
 _PLAIN_NUMBER = re.compile(r"[+-]?((0|[1-9]\d{0,300})(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
@@ -58,6 +60,11 @@ def as_truth(cell: Cell) -> float | None:
     if isinstance(cell, str):
         return TRUTHS.get(cell.strip().lower())
     return float(cell) if cell in (0, 1) else None
+
+
+def as_letter(cell: Cell) -> str | None:
+    """The one of `TRUTH_LETTERS` that a cell is."""
+    return letter if isinstance(cell, str) and (letter := cell.strip().lower()) in TRUTH_LETTERS else None
 
 
 def as_labels(cells: Sequence[Cell]) -> list[Cell]:

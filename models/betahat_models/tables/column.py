@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from betahat_models.arrays import Integers
-from betahat_models.tables.cells import Cell, is_code
+from betahat_models.tables.cells import Cell, as_letter, is_code
 from betahat_models.tables.date_reading import read_dates
 from betahat_models.tables.lazy import lazy
 from betahat_models.tables.notation import NO_HABITS, NO_NOTATION, Habits, Notation
@@ -51,12 +51,18 @@ class Column(ABC):
         """Whether these are no quantities: some cell is like `007`, or the source calls them categories."""
         return any(map(is_code, self.distinct.cells))
 
+    def looks_like_truths(self) -> bool:
+        """Whether a column of unknown type is boolean. Letters count only as a pair: T with F, or Y with N."""
+        if len(self.truths().unread):
+            return False
+        return set(map(as_letter, self.distinct.cells)) - {None} in (set(), {"t", "f"}, {"y", "n"})
+
     def numbers(self) -> Reading:
         """Infinite values are left for the caller to refuse."""
         return read_numbers(self, self.distinct).reading
 
     def truths(self) -> Reading:
-        """1 for true, yes or 1, and 0 for false, no or 0."""
+        """1 for true, yes, T, Y or 1, and 0 for false, no, F, N or 0."""
         return read_truths(self.distinct)
 
     def dates(self) -> Reading:

@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat_models.arrays import Floats, Integers, Mask
 from betahat_models.errors import MAX_LISTED, DataError, Fault, Notice, counted, first_rows, listed, quote
-from betahat_models.tables.cells import Cell, as_truth, is_placeholder
+from betahat_models.tables.cells import TRUTH_LETTERS, Cell, as_letter, as_truth, is_placeholder
 from betahat_models.tables.lazy import lazy
 from betahat_models.tables.notation import Habits, Notation
 
@@ -73,7 +73,8 @@ def spread(distinct: Distinct, values: Floats, notices: Sequence[Notice] = ()) -
 
 
 def read_truths(distinct: Distinct) -> Reading:
-    return spread(distinct, np.array(list(map(as_truth, distinct.cells)), dtype=np.float64))
+    values = [TRUTH_LETTERS[letter] if (letter := as_letter(cell)) else as_truth(cell) for cell in distinct.cells]
+    return spread(distinct, np.array(values, dtype=np.float64))
 
 
 def excuse_placeholders(name: str, distinct: Distinct, values: Floats, notices: Sequence[Notice]) -> Reading:

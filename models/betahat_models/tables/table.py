@@ -1,5 +1,6 @@
 """Named columns of equal length: all that any reader returns."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -70,7 +71,11 @@ class Table:
 
     @lazy
     def _exact(self) -> dict[str, int]:
-        return dict(zip(self.names, range(len(self.names)), strict=True))
+        """Without the names that several columns share, as they may in a file sent for predictions."""
+        exact = dict(zip(self.names, range(len(self.names)), strict=True))
+        if len(exact) == len(self.names):
+            return exact
+        return {name: exact[name] for name, count in Counter(self.names).items() if count == 1}
 
     @lazy
     def _folded(self) -> dict[str, list[int]]:

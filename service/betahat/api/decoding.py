@@ -9,9 +9,9 @@ from pydantic import ValidationError
 
 from betahat.api.messages import Call
 from betahat.api.multipart import split_form
-from betahat.api.schemas.requests import FileOptions, ModelOption, RequestSchema
+from betahat.api.schemas.requests import PREDICT, FileOptions, ModelOption, RequestSchema
 from betahat.api.text_options import given_twice, query_pairs, typed_options
-from betahat.formats import ReadLimits, ReadOptions, Source, read
+from betahat.formats import ReadLimits, ReadOptions, Source, find_frame, read
 from betahat.operations.data import Data
 from betahat_models.errors import DataError, OptionError, counted, quote
 from betahat_models.options import Options
@@ -21,7 +21,7 @@ from betahat_models.tables import Table, cell_text
 T = TypeVar("T", bound=Options)
 
 _READING = [name for name in FileOptions.annotations() if name != "feature_names"]
-_AS_FOUND = ReadOptions()
+_AS_FOUND = {predicting: ReadOptions(predicting=predicting) for predicting in (False, True)}
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,14 @@ def decode(call: Call, schema: RequestSchema, limits: ReadLimits) -> Decoded:
     # Checked before the data is read, so that a slip in an option is not paid for with a long wait.
     given = _checked(typed_options(pairs, schema), schema) if pairs else {}
     is_empty = not (source.stat().st_size if isinstance(source, Path) else source)
-    content = {} if is_empty or not schema.data else read(source, _read_options(given), limits)
+    reading = _read_options(given, predicting=schema is PREDICT)
+    content = {} if is_empty or not schema.data else read(source, reading, limits)
     if isinstance(content, Table) or _is_one_record(content, schema):
         content = {"X": content if isinstance(content, Table) else [content]}
+    elif "rows" not in content and "X" not in content:
+        # Dates and numbers in the table follow the options beside it too.
+        beside = _checked({name: content[name] for name in _READING if isinstance(content.get(name), str)}, schema)
+        content = find_frame(content, schema.annotations, _read_options(given | beside).notation, limits)
     sent = _checked(dict(content), schema)
     table = _table(sent.pop("rows", None), sent.pop("X", None), _merged(given, sent), limits)
     given = _merged(typed_options(pairs, schema, table), sent) if pairs else sent
@@ -75,10 +80,17 @@ def _checked(options: dict[str, Any], schema: RequestSchema) -> dict[str, Any]:
         # Pydantic's own words repeat the input, and come once for each member of a union.
         name = str(error.errors(include_input=False, include_url=False)[0]["loc"][0])
         if name not in schema.annotations:
-            raise unknown_option(name, [*schema.annotations, *schema.data]) from None
+            raise _unknown_key(name, options, schema) from None
         detail = f"{name} must be {describe(schema.annotations[name])}, not {quote(options[name])}"
         raise OptionError("invalid_option", detail) from None
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _unknown_key(name: str, sent: dict[str, Any], schema: RequestSchema) -> OptionError:
+    error = unknown_option(name, [*schema.annotations, *schema.data])
+    if not isinstance(sent.get(name), list | dict) or any(key in sent for key in schema.data if key != "y"):
+        return error
+    return OptionError("unknown_option", f"{error}. Data goes in rows, as records, or in X, as lists")
 
 
 def _merged(from_text: dict[str, Any], from_body: dict[str, Any]) -> dict[str, Any]:
@@ -92,9 +104,9 @@ def _merged(from_text: dict[str, Any], from_body: dict[str, Any]) -> dict[str, A
     return from_text | from_body
 
 
-def _read_options(given: dict[str, Any]) -> ReadOptions:
+def _read_options(given: dict[str, Any], predicting: bool = False) -> ReadOptions:
     chosen = {name: given[name] for name in _READING if name in given}
-    return ReadOptions(**chosen) if chosen else _AS_FOUND
+    return ReadOptions(**chosen, predicting=predicting) if chosen else _AS_FOUND[predicting]
 
 
 def _table(rows: Any, matrix: Any, given: dict[str, Any], limits: ReadLimits) -> Table | None:

@@ -11,6 +11,7 @@ writers      CSV and Arrow for answers
 from betahat.formats.errors import UnknownFormatError, UnreadableError
 from betahat.formats.options import ReadLimits, ReadOptions
 from betahat.formats.sniff import Source, read
+from betahat.formats.text.frames import find_frame
 from betahat.formats.writers import write_arrow, write_csv
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "Source",
     "UnknownFormatError",
     "UnreadableError",
+    "find_frame",
     "read",
     "write_arrow",
     "write_csv",

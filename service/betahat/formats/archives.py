@@ -7,13 +7,19 @@ from collections.abc import Iterator
 
 from betahat.formats.errors import decoding, unknown_format, unreadable
 from betahat.formats.options import ReadLimits
+from betahat_models.errors import LimitError
 
 _CHUNK = 2**20
 _USUAL_RATIO = 20
 """Tables seldom shrink more than this. One that does is measured before it is kept."""
+_GREATEST_RATIO = 1032
+"""Deflate cannot shrink anything more."""
 
 
 def gunzip(data: bytes, limits: ReadLimits) -> bytes:
+    # The trailer can understate the size, and in a file that is cut short it is any four bytes.
+    if limits.max_decompressed_bytes < int.from_bytes(data[-4:], "little") <= _GREATEST_RATIO * len(data):
+        raise LimitError("limit_exceeded", f"{limits.too_large()}, as the gzip file states, unless it is cut short")
     with decoding("gzip file"):
         kept = io.BytesIO()
         size = 0

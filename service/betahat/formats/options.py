@@ -24,6 +24,8 @@ class ReadOptions:
     """False for no header, True for the first row that is not empty, or the header's line, from 1."""
     date_format: str | None = None
     sheet: str | None = None
+    predicting: bool = False
+    """Each row is owed an answer, so a row of empty cells is kept; and unused columns may share a name."""
 
     def __post_init__(self) -> None:
         Notation(self.decimal, self.date_format)

@@ -237,3 +237,7 @@ def test_an_inch_mark_does_not_hide_a_quote_that_is_left_open(load):
 def test_a_space_at_the_end_of_a_line_is_no_field(load):
     with pytest.raises(DataError, match="line 2: it has 1 field"):
         load("a b\n1 \n2 3\n", delimiter=" ")
+
+
+def test_letters_are_truth_values(load, contents):
+    assert contents(load("a,b\nT,n\nF,y\n")) == {"a": [1, 0], "b": [0, 1]}

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from betahat.formats.columnar.buffers import floats_of, integers_of, mask_array, mask_of, text_array
 from betahat.formats.columnar.shortcuts import dates_by_parts, iso_days, numbers_by_shape, plain_floats
 from betahat_models.tables import Cell, Column, Distinct, Reading
-from betahat_models.tables.cells import GAPS, PLACEHOLDERS, TRUTHS, is_gap
+from betahat_models.tables.cells import GAPS, PLACEHOLDERS, TRUTH_LETTERS, TRUTHS, is_gap
 from betahat_models.tables.date_reading import read_dates
 from betahat_models.tables.datetimes import parse_moment
 from betahat_models.tables.lazy import lazy
@@ -24,7 +24,7 @@ _SAMPLE = 32
 _DIGIT, _SIGNS = "[0-9０-９]", "[^A-Za-z0-9]*"
 _NUMBER = rf"^{_SIGNS}({CURRENCY})?{_SIGNS}{_DIGIT}([^A-Za-z:/-]|[eE]-?)*({CURRENCY})?{_SIGNS}$|^.?(?i:inf)"
 _DATE = rf"^({_DIGIT}{{8}}($|[\sTt])|{_DIGIT}{{1,4}}([^0-9a-f]|[a-f].?[^ -f]|dec|feb)|[^ -@]{{3,}}\W.*\d\d)"
-_TRUTH = rf"^(?i:{'|'.join(TRUTHS)})$"
+_TRUTH = rf"^(?i:{'|'.join(TRUTHS | TRUTH_LETTERS)})$"
 _PLACEHOLDER = rf"^(?i:{'|'.join(map(re.escape, PLACEHOLDERS))})$"
 
 

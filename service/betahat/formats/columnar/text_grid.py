@@ -37,6 +37,13 @@ class TextGrid(Grid):
     def column(self, index: int, name: str, row_count: int) -> Column:
         return TextColumn(name, self._columns[index].slice(0, row_count), typed=False)
 
+    def spread(self, rows: Integers, lines: Integers) -> Grid:
+        # Not pa.array, which would import pandas.
+        picks = np.where(rows < 0, len(self.lines), rows).astype(np.int64)
+        indices = pa.Array.from_buffers(pa.int64(), len(picks), [None, pa.py_buffer(picks)])
+        padded = (pa.chunked_array([*column.chunks, pa.nulls(1, column.type)]) for column in self._columns)
+        return TextGrid([column.take(indices) for column in padded], lines, (), ())
+
 
 def parse(body: bytes, delimiter: str, width: int, first_line: int) -> TextGrid | None:
     """The grid of a regular file. For any other it is None, and the slower parser finds what is amiss."""

@@ -17,6 +17,7 @@ from betahat_models.tables.lazy import lazy
 MOST_RAGGED = 40
 """Reading stops once more rows than this do not fit."""
 
+_ROWS_COMPARED = 20
 _PLAIN = re.compile(r"[0-9.eE+\-\nNA]*")
 _AS_NAN = {"": "nan", "NA": "nan"}
 _CODE = re.compile(r"\n0[0-9]+\n")
@@ -38,12 +39,20 @@ class Grid(ABC):
         self.ragged = ragged
         self.empty_lines = empty_lines
 
+    def top(self, row: int) -> list[tuple[Cell, ...]]:
+        """Column by column, some cells from the top of the table, above a row."""
+        return list(zip(*map(self.row, range(min(row, _ROWS_COMPARED))), strict=True))
+
     @abstractmethod
     def row(self, index: int) -> Sequence[Cell]: ...
 
     @abstractmethod
     def column(self, index: int, name: str, row_count: int) -> Column:
         """The first `row_count` cells of a column."""
+
+    @abstractmethod
+    def spread(self, rows: Integers, lines: Integers) -> "Grid":
+        """A grid of these rows, with an empty one for each −1."""
 
 
 class ListGrid(Grid):
@@ -63,6 +72,10 @@ class ListGrid(Grid):
 
     def column(self, index: int, name: str, row_count: int) -> Column:
         return _SheetColumn(name, list(map(itemgetter(index), self._rows[:row_count])))
+
+    def spread(self, rows: Integers, lines: Integers) -> Grid:
+        choices = [*self._rows, [""] * self.width]
+        return ListGrid([choices[row] for row in rows.tolist()], self.width, lines)
 
 
 class _SheetColumn(ListColumn):

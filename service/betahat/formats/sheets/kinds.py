@@ -27,3 +27,8 @@ def kind_of(cell: Cell) -> Kind:
     if as_truth(cell) is not None or (MAY_BE_DATE.match(cell) and parse_moment(cell)):
         return Kind.VALUE
     return Kind.WORD
+
+
+def holds_values(cells: tuple[Cell, ...]) -> bool:
+    kinds = list(map(kind_of, cells))
+    return kinds.count(Kind.VALUE) > kinds.count(Kind.WORD)

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from betahat.formats.options import ReadOptions
+from betahat.formats.sheets.empty_rows import keep_empty_rows, skip_empty_rows
 from betahat.formats.sheets.footer import find_end
 from betahat.formats.sheets.grid import MOST_RAGGED, Grid
 from betahat.formats.sheets.habits import find_habits
 from betahat.formats.sheets.header import Header, Row
 from betahat.formats.sheets.kinds import Kind, kind_of
 from betahat_models.errors import Notice, counted, quote
-from betahat_models.tables import Column, Notation, Table, cell_text
+from betahat_models.tables import Column, Table, cell_text
 from betahat_models.tables.reading import cell_error
 from betahat_models.tables.shapes import default_names, unique_names
 
@@ -19,24 +22,42 @@ _INDEX_NAME = re.compile(r"|Unnamed: 0(\.\d+)?|\.\.\.1")
 """What pandas and R write above their row labels, or call them after a round trip."""
 
 
-def to_table(grid: Grid, header: Header, head: Sequence[Row], notation: Notation, semicolons: bool = False) -> Table:
-    """`head` is the first rows of the grid."""
+def to_table(
+    grid: Grid,
+    header: Header,
+    head: Sequence[Row],
+    options: ReadOptions,
+    empty_rows: Sequence[int] = (),
+    semicolons: bool = False,
+) -> Table:
+    """`head` is the first rows of the grid, and `empty_rows` the lines of the empty ones that may be kept."""
     row_count, footer_notices = find_end(grid)
-    line = grid.lines.item
-    _check_widths(grid, row_count, line, header.names is not None)
-    notices = [*header.notices, *_empty_rows(grid, row_count), *footer_notices]
+    _check_widths(grid, row_count, grid.lines.item, header.names is not None)
+    name_notices: list[Notice] = []
     if header.names is None:
         names, positions = default_names(grid.width), list(range(grid.width))
     else:
-        names, positions = _name_columns(grid, header.names, row_count, notices)
-    habits = find_habits(head[:row_count], semicolons)
+        names, positions = _name_columns(grid, header.names, row_count, name_notices)
+        names = names if options.predicting else unique_names(names)
+    habits, notation = find_habits(head[:row_count], semicolons), options.notation
+    if empty_rows:
+        lines = grid.lines
+        grid, empty_notices = keep_empty_rows(grid, row_count, empty_rows)
+        row_count = len(grid.lines)
+        footer_notices = [
+            replace(notice, rows=tuple(np.searchsorted(grid.lines, lines[list(notice.rows)]).tolist()))
+            for notice in footer_notices
+        ]
+    else:
+        empty_notices = skip_empty_rows(grid, row_count)
+    notices = (*header.notices, *empty_notices, *footer_notices, *name_notices)
 
     def column(index: int) -> Column:
         made = grid.column(positions[index], names[index], row_count)
         made.notation, made.habits = notation, habits
         return made
 
-    return Table(names, row_count, column, None, header.names is not None, line, tuple(notices))
+    return Table(names, row_count, column, None, header.names is not None, grid.lines.item, notices)
 
 
 def _check_widths(grid: Grid, row_count: int, line: Callable[[int], int], named: bool) -> None:
@@ -51,14 +72,6 @@ def _check_widths(grid: Grid, row_count: int, line: Callable[[int], int], named:
 
     if counts:
         raise cell_error("shape_mismatch", None, list(counts), message, line, len(grid.ragged) <= MOST_RAGGED)
-
-
-def _empty_rows(grid: Grid, row_count: int) -> list[Notice]:
-    if not row_count or not len(grid.empty_lines):
-        return []
-    count = int(np.searchsorted(grid.empty_lines, grid.lines[row_count - 1]))
-    message = f"skipped {counted(count, 'empty row')}, from line {grid.empty_lines[0]}"
-    return [Notice("rows_skipped", message)] if count else []
 
 
 def _name_columns(
@@ -83,7 +96,7 @@ def _name_columns(
                 notices.append(Notice("header_guessed", message, name))
         names.append(name)
         positions.append(position)
-    return unique_names(names), positions
+    return tuple(names), positions
 
 
 def _is_index(column: Column) -> bool:

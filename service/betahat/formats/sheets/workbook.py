@@ -44,7 +44,8 @@ def read_workbook(data: bytes, options: ReadOptions, limits: ReadLimits) -> Tabl
         body = {line: body.get(line, [""]) for line in sorted([*body, *empty_lines])}
         empty_lines = []
     grid = ListGrid(list(body.values()), width, np.array(list(body), dtype=np.intp), (), empty_lines)
-    table = to_table(grid, header, [row for row in head if row.line >= header.data_line], options.notation)
+    rows = [row for row in head if row.line >= header.data_line]
+    table = to_table(grid, header, rows, options, empty_lines if options.predicting else ())
     if not sheet["others"]:
         return table
     message = f"the sheet {quote(sheet['name'])} was read; the option sheet chooses {listed(sheet['others'])}"

@@ -1,5 +1,6 @@
 """CSV, TSV and the like. Every cell is read as text, and its column decides later what it means."""
 
+import io
 import re
 from array import array
 from collections.abc import Iterator
@@ -47,12 +48,26 @@ def read_delimited(text: bytes, options: ReadOptions, limits: ReadLimits) -> Tab
         head[0] = head[0]._replace(cells=head[0].cells[1:] or ["#"])
     header = find_header(head, options.header)
     rows = [row for row in head if row.line >= header.data_line]
+    if options.predicting and header.names is None and rows[0] is head[0] and len(rows[0].cells) > 1:
+        header = replace(header, data_line=first_line)  # The first row may be an empty one.
     body = _from_line(text, header.data_line - first_line + 1)
     del text
     if _has_row_names(header, rows, quoted=body.startswith(b'"'), delimiter=delimiter):
         header = replace(header, names=["", *(header.names or ())])
     grid = _grid(body, delimiter, header, len(header.names or rows[0].cells), limits)
-    return to_table(grid, header, rows, options.notation, semicolons=delimiter == ";")
+    empty_rows = _lines_of_delimiters(body, delimiter, header.data_line, grid) if options.predicting else []
+    if empty_rows:
+        limits.check_shape(len(empty_rows), grid.width)
+    return to_table(grid, header, rows, options, empty_rows, semicolons=delimiter == ";")
+
+
+def _lines_of_delimiters(body: bytes, delimiter: str, first_line: int, grid: Grid) -> list[int]:
+    """The empty lines that have cells, such as `,,,`, as against those that are blank."""
+    if grid.width == 1 or delimiter == " " or (len(grid.lines) and not len(grid.empty_lines)):
+        return []
+    sign, empty = delimiter.encode(), set(grid.empty_lines)
+    lines = enumerate(io.BytesIO(body), first_line)
+    return [number for number, line in lines if (number in empty or not len(grid.lines)) and sign in line]
 
 
 def _with_line_feeds(text: bytes) -> bytes:

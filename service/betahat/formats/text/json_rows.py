@@ -56,7 +56,11 @@ def read_json(text: bytes, options: ReadOptions, limits: ReadLimits) -> Table | 
     return value
 
 
-def _table(rows: Any, options: ReadOptions, limits: ReadLimits, line: Callable[[int], int] | None = None) -> Table:
+def _table(
+    rows: Any, options: ReadOptions, limits: ReadLimits, line: Callable[[int], int] | None = None
+) -> Table | dict[str, Any]:
+    if _are_outputs(rows):
+        return {key: [row[key] for row in rows] for key in rows[0]}
     if rows and isinstance(rows[0], list | dict):
         limits.check_columns(len(rows[0]))
     table = Table.of(rows, notation=options.notation, line=line)
@@ -65,12 +69,21 @@ def _table(rows: Any, options: ReadOptions, limits: ReadLimits, line: Callable[[
     return table
 
 
+def _are_outputs(rows: Any) -> bool:
+    """Whether each record is just a list of probabilities or logits, and perhaps its `y`."""
+    if not rows or not isinstance(first := rows[0], dict) or len(first) > 2:
+        return False
+    if not any(isinstance(first.get(key), list) and first.keys() <= {key, "y"} for key in ("probabilities", "logits")):
+        return False
+    return all(isinstance(row, dict) and row.keys() == first.keys() for row in rows)
+
+
 def _follows_whole_line(error: orjson.JSONDecodeError) -> bool:
     """Whether the fault is only that another value starts on a new line."""
     return "after document" in error.msg and error.lineno > 1 and error.doc.startswith(("{", "["), error.pos)
 
 
-def _read_lines(text: bytes, options: ReadOptions, limits: ReadLimits) -> Table:
+def _read_lines(text: bytes, options: ReadOptions, limits: ReadLimits) -> Table | dict[str, Any]:
     rows, lines = [], []
     for number, line in enumerate(io.BytesIO(text), 1):
         if not line.isspace():
