@@ -61,7 +61,7 @@ def ours(family, X, y, X_test, y_test):
 def theirs(family, penalty, X, y, X_test, y_test):
     """scikit-learn's objective and test accuracy at our penalty."""
     scaler = StandardScaler().fit(X)
-    model = LogisticRegression(C=1 / (len(y) * penalty), solver="newton-cg", tol=1e-5)
+    model = LogisticRegression(C=1 / (len(y) * penalty), solver="newton-cg", tol=1e-4)
     model = (OneVsRestClassifier(model) if family == "one_vs_rest" else model).fit(scaler.transform(X), y)
     z, one_hot = model.decision_function(scaler.transform(X)), np.eye(10)[y]
     losses = log_expit(z * (2 * one_hot - 1)) if family == "one_vs_rest" else one_hot * log_softmax(z, axis=1)

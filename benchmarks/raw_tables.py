@@ -36,7 +36,7 @@ TABLES = [
     ("AER", "SwissLabor", "participation"),
     ("ISLR", "Default", "default"),
 ]
-SPLITS = 3
+SPLITS = 2
 
 
 def pipeline():

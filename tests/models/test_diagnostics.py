@@ -206,11 +206,15 @@ def test_spellings_of_a_level_are_merged_and_a_lone_one_is_named():
         ([1, 2, 3], {"categorical": ["x"]}, "text"),
         ([4, 6, 8] * 7 + ["rotary", 4, 4], {}, "text"),
         (["yes", "No"], {}, "boolean"),
+        (["T", "F"], {}, "boolean"),
+        (["F"], {}, "text"),
+        ([20240131, 20231205], {}, "date"),
+        ([20240131, 20231245], {}, "number"),
         (["2024-01-31", "2024-03-01"], {}, "date"),
     ],
 )
 def test_a_columns_type_follows_its_cells_and_the_options(cells, options, kind):
-    table = {"x": (cells * 12)[:24]}
+    table = {"x": (cells * 24)[:24]}
     assert fit(table, np.arange(24.0), **options).report()["features"][0]["type"] == kind
 
 

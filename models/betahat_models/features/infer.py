@@ -37,7 +37,7 @@ def infer_schema(table: Table, options: FitOptions, used: Mask, limits: Limits) 
             message = f"column {quote(name)} only numbers the rows, and was left out; numeric={name} keeps it"
             notices.append(Notice("identifier", message, name))
             continue
-        if ranges is not None and position not in as_text:
+        if ranges is not None and position not in as_text and not _could_be_dates(*ranges[:2, position]):
             features.append(_number_feature(name, "number", *ranges[:, position]))
             continue
         column = table.column(position)
@@ -105,23 +105,29 @@ def _number_feature(name: str, kind: FeatureType, low: float, high: float, gaps:
     return Feature(name, kind, bool(gaps), float(low), float(high))
 
 
+def _could_be_dates(low: float, high: float) -> bool:
+    """Whether numbers are all of the size of 20240131."""
+    return bool(low >= 19000101 and high <= 20991231)
+
+
 def _guess_type(table: Table, column: Column, notices: list[Notice]) -> FeatureType:
     """A few wrong cells do not make a column text: it keeps its type, and reading it then names them."""
     name = column.name
     if column.notation.date_pattern and not len((dates := column.dates()).unread) and np.isfinite(dates.values).any():
         return "date"  # A pattern such as %Y%m%d is the only sign that 20240131 is no quantity.
     numbers = column.numbers()
-    if not len(numbers.unread):
+    compact = _could_be_dates(np.fmin.reduce(numbers.values), np.fmax.reduce(numbers.values))
+    if not len(numbers.unread) and not (compact and not len(column.dates().unread)):
         if not column.looks_like_codes():
             return "number"
         message = f"column {quote(name)} has leading zeros, and was read as text; numeric={name} reads numbers"
         notices.append(Notice("type_guessed", message, name))
         return "text"
-    if not len(column.truths().unread):
+    if column.looks_like_truths():
         return "boolean"
     dates = column.dates()
     if not len(dates.unread):
-        message = f"column {quote(name)} was read as dates, in days since 1970; categorical={name} reads text"
+        message = f"column {quote(name)} was read as dates, in days since 1970; numeric or categorical changes that"
         notices.append(Notice("type_guessed", message, name))
         return "date"
     candidates: Sequence[tuple[FeatureType, Reading]] = (("number", numbers), ("date", dates))

@@ -18,6 +18,7 @@ _ROUNDING = 1e-5
 _MAX_BLOCK_WIDTH = 2_000
 """With more terms than this, the preconditioner is the Hessian's diagonal, not a block for each score."""
 _SAMPLED_ROWS_A_TERM = 8
+_STALE_PENALTY = 5
 _LEAST_SINGLE_CELLS = 500_000
 _MAX_SINGLE_STEPS = 25
 """At one penalty. Newton's method needs far fewer, unless its steps are poor."""
@@ -36,7 +37,7 @@ class ConjugateGradients:
         self._blocks: Floats | None = None
         self._l2 = objective.l2
         self._products = self._steps = 0
-        self._inverses: tuple[Floats, Floats] | None = None
+        self._inverses: tuple[float, Floats] | None = None
 
     def __call__(self, objective: Objective, point: Point) -> Floats:
         shape, precision = objective.linear.matrix, np.float64 if self._single is None else np.float32
@@ -66,15 +67,18 @@ class ConjugateGradients:
     ) -> Callable[[Floats], Floats]:
         width, l2 = objective.linear.width, objective.linear.matrix(objective.l2)
         # Rebuild once the products since the last time have cost about as much as that did.
-        if self._blocks is None or width > _MAX_BLOCK_WIDTH or self._products > width / 20:
+        cost = width / 20 * max(1, 20 * width / objective.row_count)
+        if self._blocks is None or width > _MAX_BLOCK_WIDTH or self._products > cost:
             self._blocks, self._products, self._inverses = _blocks(curved, width), 0, None
         if self._blocks.ndim == 2:
             diagonal = self._blocks + l2 + 1e-14
             return lambda residual: residual / diagonal
-        if self._inverses is None or not np.array_equal(self._inverses[0], l2):
-            self._inverses = l2, np.stack([_inverse(*pair) for pair in zip(self._blocks, l2, strict=True)])
+        if self._inverses is None or not 1 / _STALE_PENALTY < l2.max() / self._inverses[0] < _STALE_PENALTY:
+            precision = np.float64 if self._single is None else np.float32
+            parts = [_inverse(*pair) for pair in zip(self._blocks, l2, strict=True)]
+            self._inverses = l2.max(), np.array(parts, dtype=precision)
         inverses = self._inverses[1]
-        return lambda residual: (inverses @ residual[:, :, None])[:, :, 0]
+        return lambda residual: (inverses @ residual.astype(inverses.dtype)[:, :, None])[:, :, 0].astype(np.float64)
 
 
 def _in_single_precision(block: Block) -> Block:
