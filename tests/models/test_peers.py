@@ -66,6 +66,15 @@ def test_wide_ridge_uses_the_dual_form():
     assert_allclose(column(report), joined(Ridge(alpha=3, solver="svd").fit(standardised(X), y), X), rtol=1e-8)
 
 
+def test_wide_ridge_converges_where_one_unstandardised_column_dwarfs_the_rest():
+    X, y = regression(rows=10, columns=30)
+    X = standardised(X)
+    report = fit(X * np.append(1e12, np.ones(29)), y, penalty=1, standardize=False, folds=0).report()
+    # The huge column is in effect unpenalised.
+    expected = np.linalg.solve(X.T @ X / 10 + np.diag(np.arange(30) > 0), X.T @ y / 10)
+    assert_allclose(column(report)[2:], expected[1:], rtol=1e-8)
+
+
 @pytest.mark.parametrize("solver", ["auto", "dual", "gradient_descent"])
 def test_wide_least_squares_gives_the_solution_of_least_norm(solver):
     random = np.random.default_rng(0)

@@ -147,7 +147,7 @@ def test_penalised_fits_match_glmnet_with_exact_zeros(fitted, reference, name, k
 @pytest.mark.parametrize("name", ["Norris", "NoInt1", "NoInt2", "Filip", "Longley", "Wampler1", "Wampler2", "Wampler3"])
 def test_nist_coefficients_have_twelve_digits_and_seven_on_filip(client, reference, name):
     certified = json.loads((reference / "nist/certified.json").read_text())[name]
-    table = pd.read_csv(reference / "nist" / certified["file"], float_precision="round_trip")
+    table = pd.read_csv(reference / "nist" / certified["file"], dtype=str).map(float)
     X = table[certified["features"]].to_numpy(float)
     X = np.hstack([X**power for power in range(1, certified["degree"] + 1)])
     body = {"model": "nist", "X": X.tolist(), "y": table["y"].tolist(), "intercept": certified["intercept"]}

@@ -11,8 +11,9 @@ from betahat_models.dataset import gather
 from betahat_models.factor import damped_inverse, safe_cholesky
 from betahat_models.objective.objective import Objective
 from betahat_models.objective.terms import Block
-from betahat_models.solvers.solution import Accuracy, Solution
+from betahat_models.solvers.solution import CONVERGED, Accuracy, Solution
 
+_MAX_FALLBACK_WIDTH = 3_000
 _LEAST_RCOND = 1e-10
 """Normal equations then keep 6 digits, and one step of refinement doubles that."""
 
@@ -68,6 +69,8 @@ def dual(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
             break
         refined = objective.at(point.theta + solve(targets - rows @ point.theta, point.theta))
         point = min(point, refined, key=lambda candidate: candidate.optimality)
+    if point.optimality > max(accuracy.gradient, CONVERGED) and len(start) <= _MAX_FALLBACK_WIDTH:
+        return cholesky(objective, start, accuracy)  # One unstandardised term can drown the others in the kernel.
     return Solution.at("dual", point, [])
 
 
