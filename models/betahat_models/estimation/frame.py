@@ -45,20 +45,18 @@ class Frame:
     @cached_property
     def data(self) -> Dataset[Block]:
         data = self.rows.map(self._block)
-        free = self.design.is_plain and self._complete and not self._written_out
+        free = self.design.is_plain and self.spec.schema.complete and not self._written_out
         budget = _MAX_CACHED_BYTES * (5 if self.spec.final else 1)
         return data.cached() if free or 8 * self.row_count * self.design.dense_width <= budget else data
-
-    @cached_property
-    def _complete(self) -> bool:
-        return not any(feature.has_gaps for feature in self.spec.schema.numbers)
 
     @cached_property
     def _written_out(self) -> bool:
         return self.whitener is not None or bool(np.any(np.abs(self.centre) > _FAR_FROM_ZERO * self.scale))
 
     def _block(self, rows: Rows) -> Block:
-        terms = replace(self.design.encode(rows.features, self._complete), centre=self.centre, scale=self.scale)
+        terms = replace(
+            self.design.encode(rows.features, self.spec.schema.complete), centre=self.centre, scale=self.scale
+        )
         if self.whitener is not None:
             terms = Terms(solve_triangular(self.whitener, terms.to_array().T, trans="T").T)
         elif self._written_out:
@@ -128,7 +126,7 @@ def learn_frame(rows: Dataset[Rows], spec: Spec, penalised: bool) -> Frame:
 
 def _moments(rows: Dataset[Rows], design: Design, total: float) -> tuple[Floats, Floats]:
     """The weighted mean and variance of each term, in two passes so that nothing cancels."""
-    complete = not any(feature.has_gaps for feature in design.schema.numbers)
+    complete = design.schema.complete
     encoded = rows.map(lambda block: (design.encode(block.features, complete), block.weights[:, None] / total))
     rough = encoded.reduce(lambda block: block[0].transposed_times(block[1]))[0]
     if design.has_sparse_levels:

@@ -114,7 +114,7 @@ def _guess_type(table: Table, column: Column, notices: list[Notice]) -> FeatureT
     """A few wrong cells do not make a column text: it keeps its type, and reading it then names them."""
     name = column.name
     if column.notation.date_pattern and not len((dates := column.dates()).unread) and np.isfinite(dates.values).any():
-        return "date"  # A pattern such as %Y%m%d is the only sign that 20240131 is no quantity.
+        return "date"  # A pattern such as %d%m%Y is the only sign that 31012024 is no quantity.
     numbers = column.numbers()
     compact = _could_be_dates(np.fmin.reduce(numbers.values), np.fmax.reduce(numbers.values))
     if not len(numbers.unread) and not (compact and not len(column.dates().unread)):

@@ -87,6 +87,11 @@ class Schema:
         return tuple(feature for feature in self.features if feature.type == "text")
 
     @cached_property
+    def complete(self) -> bool:
+        """Whether training had no gap in any number."""
+        return not any(feature.has_gaps for feature in self.numbers)
+
+    @cached_property
     def _names(self) -> tuple[str, ...]:
         return tuple(feature.name for feature in self.features)
 
