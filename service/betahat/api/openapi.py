@@ -9,7 +9,8 @@ from betahat import __version__
 from betahat.api import examples
 from betahat.api.messages import JSON
 from betahat.api.problems import PROBLEM
-from betahat.api.routes import ROUTES, Route
+from betahat.api.route import Route
+from betahat.api.routes import ROUTES
 from betahat.api.schemas.models import Problem
 
 _ABOUT = """\
@@ -36,11 +37,12 @@ _FAILURES = {
 
 def document() -> dict[str, Any]:
     models: list[Any] = [Problem, *(route.request.model for route in ROUTES if route.request.data)]
+    models += [route.body for route in ROUTES if route.body is not None]
     models += [answer for route in ROUTES for answer in route.answers if not isinstance(answer, str)]
     template = "#/components/schemas/{model}"
     schemas = models_json_schema([(model, "validation") for model in models], ref_template=template)[1]["$defs"]
     for schema in schemas.values():
-        for field in schema["properties"].values():
+        for field in schema.get("properties", {}).values():
             field.pop("title", None)
     paths: dict[str, dict[str, Any]] = {}
     for route in ROUTES:
@@ -79,8 +81,8 @@ def _operation(route: Route, path: str) -> dict[str, Any]:
     operation: dict[str, Any] = {
         "operationId": name,
         "summary": route.summary,
-        "tags": [_tag(route)],
-        "parameters": _parameters(route, path, examples.PARAMETERS.get(name, {})),
+        "tags": [route.tag or _tag(route)],
+        "parameters": _parameters(route, path, {**examples.PARAMETERS.get(name, {}), **route.parameters}),
         "responses": {str(route.status): _success(route)}
         | {status: {"$ref": f"#/components/responses/Problem{status}"} for status in statuses},
     }
@@ -89,10 +91,13 @@ def _operation(route: Route, path: str) -> dict[str, Any]:
             f"Where keys are in use, it needs the scope {' or '.join(f'`{scope}`' for scope in route.scopes)}."
         )
         operation["security"] = [{"key": []}, {}]
-    if route.method == "POST":
+    shown = {title: {"value": value} for title, value in (route.examples or examples.BODIES.get(name, {})).items()}
+    if route.body is not None:
+        described = {"schema": _reference(route.body), "examples": shown}
+        operation["requestBody"] = {"required": True, "content": {JSON: described}}
+    elif route.method == "POST":
         content: dict[str, Any] = {}
         if route.request.data:
-            shown = {title: {"value": value} for title, value in examples.BODIES[name].items()}
             content[JSON] = {"schema": _reference(route.request.model), "examples": shown}
         content["multipart/form-data"] = {
             "schema": {"type": "object", "properties": {"file": _FILE}, "required": ["file"]}
