@@ -1,0 +1,52 @@
+"""What earlier releases stored still opens, whole, and gives the answers that it gave then."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.integration.checks import answer, fitted, refusal
+from tests.releases.record import FOLDER
+from tests.server import running_server
+
+RELEASES = sorted(path.parent for path in FOLDER.glob("*/calls.jsonl"))
+
+
+def assert_holds(now, then, place):
+    """Later releases may add fields and warnings, and round in another order."""
+    if isinstance(then, dict):
+        for name, value in then.items():
+            if name == "warnings":
+                assert {each["code"] for each in now[name]} >= {each["code"] for each in value}, place
+            else:
+                assert_holds(now[name], value, f"{place}.{name}")
+    elif isinstance(then, list):
+        for index, pair in enumerate(zip(now, then, strict=True)):
+            assert_holds(*pair, f"{place}[{index}]")
+    else:
+        assert now == (pytest.approx(then, rel=1e-9, abs=1e-12) if isinstance(then, float) else then), place
+
+
+def check_release(client, release):
+    keys = json.loads((release / "keys.json").read_text())
+    calls = [json.loads(line) for line in (release / "calls.jsonl").read_text().splitlines()]
+    refusal(client.get("/models", headers={"authorization": f"Bearer {keys['revoked']}"}), 401, "unauthenticated")
+    client.headers["authorization"] = f"Bearer {keys['in_force']}"
+    for call in calls:
+        assert_holds(
+            answer(client.request(call["method"], call["url"], json=call["body"])), call["answer"], call["url"]
+        )
+    assert fitted(client, "firth")["version"] == 4  # Version 3 was deleted.
+
+    artifact = (release / "isotonic.betahat.zip").read_bytes()
+    assert client.get("/models/isotonic/artifact").content == artifact
+    answer(client.post("/models/uploaded/artifact", content=artifact), 201)
+    [call] = (call for call in calls if (call["body"] or {}).get("model") == "isotonic")
+    uploaded = answer(client.post(call["url"], json=call["body"] | {"model": "uploaded"}))
+    assert_holds(uploaded, call["answer"] | {"model": "uploaded"}, "the artifact")
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_a_data_directory_and_an_artifact_still_open(release, tmp_path):
+    with running_server(shutil.copytree(release / "data", tmp_path / "data")) as server:
+        check_release(server.client, release)
