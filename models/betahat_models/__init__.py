@@ -3,10 +3,10 @@
 from typing import Any
 
 from betahat_models.errors import BetahatError, DataError, LimitError, OptionError
-from betahat_models.fitting import fit_table
 from betahat_models.model import FittedModel
 from betahat_models.options import FitOptions
 from betahat_models.tables import Table
+from betahat_models.threads import borrowed_threads
 
 __all__ = ["BetahatError", "DataError", "FittedModel", "LimitError", "OptionError", "fit"]
 
@@ -17,5 +17,8 @@ def fit(X: Any, y: Any = None, **options: Any) -> FittedModel:
     `X` is an array, a list of rows or of records, a mapping of columns, or a DataFrame. The true values
     are `y`, or the column that `target` names.
     """
+    from betahat_models.fitting import fit_table  # It brings in SciPy, which predictions do without.
+
     table = Table.of(X, options.pop("feature_names", None))
-    return FittedModel(fit_table(table, y, FitOptions.of(options)))
+    with borrowed_threads() as threads:
+        return FittedModel(fit_table(table, y, FitOptions.of(options), threads=threads))

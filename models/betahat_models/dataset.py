@@ -3,11 +3,12 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+
+from betahat_models.threads import Threads, in_shares
 
 B = TypeVar("B")
 B_co = TypeVar("B_co", covariant=True)
@@ -38,22 +39,14 @@ class Dataset(ABC, Generic[B_co]):
 @dataclass(frozen=True)
 class MemoryDataset(Dataset[B]):
     blocks: Sequence[Any]
-    threads: int = 1
+    threads: Threads = 1
     transform: Callable[[Any], B] = lambda block: block
 
     def reduce(self, block_function: Callable[[B], R], combine: Callable[[R, R], R] = add) -> R:
         def share(blocks: Iterable[Any]) -> R:
             return functools.reduce(combine, (block_function(self.transform(block)) for block in blocks))
 
-        count = min(self.threads, len(self.blocks))
-        if count == 1:
-            return share(self.blocks)
-        edges = [len(self.blocks) * index // count for index in range(count + 1)]
-        shares = [self.blocks[edges[index] : edges[index + 1]] for index in range(count)]
-        # NumPy's floating-point settings belong to a thread, so each share takes the caller's.
-        task = np.errstate(**np.geterr())(share)
-        others = [_pool(count - 1).submit(task, blocks) for blocks in shares[1:]]
-        return functools.reduce(combine, (other.result() for other in others), share(shares[0]))
+        return functools.reduce(combine, in_shares(share, self.blocks, self.threads))
 
     def map(self, transform: Callable[[B], R]) -> "MemoryDataset[R]":
         return MemoryDataset(self.blocks, self.threads, lambda block: transform(self.transform(block)))
@@ -61,11 +54,6 @@ class MemoryDataset(Dataset[B]):
     def cached(self) -> "MemoryDataset[B]":
         blocks: list[B] = self.reduce(lambda block: [block], _extend)
         return MemoryDataset(blocks, self.threads)
-
-
-@functools.cache
-def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, thread_name_prefix="betahat-reduce")
 
 
 def _extend(left: list[R], right: list[R]) -> list[R]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy
 
 from betahat_models.arrays import Floats
 
@@ -12,18 +12,18 @@ def safe_cholesky(matrix: Floats, least_rcond: float) -> Floats | None:
     """The upper factor of a symmetric matrix, or None where it is too ill-conditioned to trust."""
     scale = np.sqrt(np.diag(matrix).clip(1e-300))
     unit = matrix / scale / scale[:, None]
-    root, failed = lapack.dpotrf(unit, clean=True)
-    if failed or lapack.dpocon(root, np.abs(unit).sum(axis=0).max())[0] < least_rcond:
+    root, failed = scipy.linalg.lapack.dpotrf(unit, clean=True)
+    if failed or scipy.linalg.lapack.dpocon(root, np.abs(unit).sum(axis=0).max())[0] < least_rcond:
         return None
     return np.asarray(root * scale)
 
 
 def damped_inverse(hessian: Floats) -> Callable[[Floats], Floats]:
     """Multiplies by the inverse Hessian, whose diagonal is first raised until it is positive definite."""
-    root, failed = lapack.dpotrf(hessian)
+    root, failed = scipy.linalg.lapack.dpotrf(hessian)
     diagonal = np.abs(np.diag(hessian))
     damping = 1e-13 * (diagonal + 1e-3 * np.median(diagonal) + 1e-100)
     while failed and np.isfinite(damping).all():
-        root, failed = lapack.dpotrf(hessian + np.diag(damping))
+        root, failed = scipy.linalg.lapack.dpotrf(hessian + np.diag(damping))
         damping = damping * 10
-    return lambda vector: np.asarray(lapack.dpotrs(root, vector)[0])
+    return lambda vector: np.asarray(scipy.linalg.lapack.dpotrs(root, vector)[0])

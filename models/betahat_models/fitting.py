@@ -16,11 +16,13 @@ from betahat_models.features.training import Rows, Training, read_training
 from betahat_models.limits import Limits
 from betahat_models.options import FitOptions
 from betahat_models.options.base import conflict
+from betahat_models.progress import Progress, unwatched
 from betahat_models.reporting.assessment import assess
 from betahat_models.reporting.report import fit_report
 from betahat_models.solvers.solution import TIGHT
 from betahat_models.state import ModelState
 from betahat_models.tables import Table
+from betahat_models.threads import Threads
 from betahat_models.validation.hopeless import hopeless_rows
 from betahat_models.validation.plan import Plan, plan_validation
 from betahat_models.validation.trial import Estimator, Trial
@@ -29,10 +31,18 @@ from betahat_models.validation.tuning import Tuned, tune, tune_splines
 _FEWEST_SPLINE_VALUES = 10
 
 
-def fit_table(table: Table, y: Any, options: FitOptions, limits: Limits | None = None, threads: int = 1) -> ModelState:
+def fit_table(
+    table: Table,
+    y: Any,
+    options: FitOptions,
+    limits: Limits | None = None,
+    threads: Threads = 1,
+    progress: Progress = unwatched,
+) -> ModelState:
     """`threads` share each pass over the rows. Give more than one only where BLAS is held to one."""
     started, limits = time.perf_counter(), limits or Limits()
     limits.check_memory(3 * table.row_count * len(table.names))
+    progress(0.05, "reading")
     training = read_training(table, y, options, limits)
     spec = Spec(training.schema, training.outcome, options, _spline_columns(table, training, options))
     prevalence_of(options.prevalence, spec.outcome)
@@ -41,19 +51,22 @@ def fit_table(table: Table, y: Any, options: FitOptions, limits: Limits | None =
     plan = plan_validation(table, training, spec, notices)
     rows = training.rows.in_blocks(threads)
 
+    progress(0.15, "validating")
     tuned = _tune(training, spec, plan, threads, notices)
+    progress(0.75, "fitting")
     if tuned is not None:
         spec = tuned.best.spec
     elif options.splines == "auto":
         spec = replace(spec, splines=())
     estimate = _refit(rows, spec, tuned, notices)
     scores = gather(rows, lambda block: estimate.scorer.scores(block.features))
+    progress(0.9, "reporting")
     assessment = assess(training, spec, plan, estimate, scores, tuned)
     report = fit_report(training, spec, estimate, scores, assessment, tuned, notices, time.perf_counter() - started)
     return replace(assessment.state, report=report)
 
 
-def _tune(training: Training, spec: Spec, plan: Plan, threads: int, notices: list[Notice]) -> Tuned | None:
+def _tune(training: Training, spec: Spec, plan: Plan, threads: Threads, notices: list[Notice]) -> Tuned | None:
     if not plan.folds.numbers:
         return None
     folded, folds = plan.folded(training.rows), plan.folds

@@ -1,7 +1,7 @@
 """The ECE that a perfectly calibrated model would show, from labels redrawn from its probabilities."""
 
 import numpy as np
-import scipy.sparse as sp
+import scipy
 
 from betahat_models.arrays import Floats
 from betahat_models.calibration.binned import Bins, Events
@@ -61,7 +61,7 @@ def _row_gaps(draws: Floats, events: Events, bins: Bins, random: np.random.Gener
     """For `classwise`, where one label settles all the events of its row."""
     chance, counts = events.chance, draws.astype(np.int64)
     shape, starts = (len(bins.count), chance.size), np.arange(chance.size + 1)
-    into_bins = sp.csc_array((events.stake.ravel(), bins.of_row.ravel(), starts), shape)
+    into_bins = scipy.sparse.csc_array((events.stake.ravel(), bins.of_row.ravel(), starts), shape)
     reached = np.cumsum(chance, axis=1)
 
     def redraw(times: int) -> Floats:
@@ -83,7 +83,7 @@ def _normal_gaps(draws: Floats, events: Events, bins: Bins, random: np.random.Ge
         return np.asarray(noise * np.sqrt(variances[filled]))
     # One label serves all the classes of a row, so their bins vary against each other.
     starts = np.arange(0, chance.size + 1, chance.shape[1])
-    rows = sp.csr_array(((scale * chance).ravel(), bins.of_row.ravel(), starts), (len(chance), size))
+    rows = scipy.sparse.csr_array(((scale * chance).ravel(), bins.of_row.ravel(), starts), (len(chance), size))
     covariance = -(rows.T @ rows)[filled][:, filled].toarray()
     np.fill_diagonal(covariance, variances[filled])
     sizes, directions = np.linalg.eigh(covariance)

@@ -1,7 +1,6 @@
 """The calibration slope and intercepts, and Spiegelhalter's test: what needs no bins and no smoothing."""
 
 import numpy as np
-from scipy.special import expit
 
 from betahat_models.arrays import Floats
 from betahat_models.calibration.binned import Events
@@ -10,6 +9,7 @@ from betahat_models.calibration.scaling import Scaling, fit_scaling
 from betahat_models.errors import Notice, counted
 from betahat_models.estimation.intervals import two_sided
 from betahat_models.metrics import ratio
+from betahat_models.objective.families import expit
 
 _NAMES = ("slope", "intercept", "intercept_slope_fixed")
 

@@ -20,8 +20,8 @@ from betahat_models.objective.firth import Firth
 from betahat_models.objective.objective import Objective
 from betahat_models.objective.predictors import Linear
 from betahat_models.scorer import Scorer
-from betahat_models.solvers import solve
-from betahat_models.solvers.newton import plain_newton
+from betahat_models.solvers.choice import solve
+from betahat_models.solvers.descent import plain_newton
 from betahat_models.solvers.solution import TIGHT, Solution
 
 _FALLBACK_PRIOR = 0.1

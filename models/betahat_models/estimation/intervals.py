@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, ndtri, stdtr, stdtrit
+import scipy
 
 from betahat_models.arrays import Floats
 
@@ -11,11 +11,13 @@ from betahat_models.arrays import Floats
 def critical_value(level: float, df: float | None) -> float:
     """The t quantile of a two-sided interval, or the normal one where `df` is None."""
     tail = (1 - level) / 2
-    return -float(ndtri(tail) if df is None else stdtrit(df, tail))
+    return -float(scipy.special.ndtri(tail) if df is None else scipy.special.stdtrit(df, tail))
 
 
 def two_sided(statistic: Floats, df: float | None) -> Floats:
-    return np.asarray(2 * (ndtr(-np.abs(statistic)) if df is None else stdtr(df, -np.abs(statistic))))
+    return np.asarray(
+        2 * (scipy.special.ndtr(-np.abs(statistic)) if df is None else scipy.special.stdtr(df, -np.abs(statistic)))
+    )
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from betahat_models.estimation.spec import Estimate
 from betahat_models.objective.objective import Objective
 from betahat_models.objective.predictors import Linear, Network
 from betahat_models.scorer import Scorer
-from betahat_models.solvers import solve
+from betahat_models.solvers.choice import solve
 from betahat_models.solvers.solution import LOOSE, Accuracy, Solution
 
 _NETWORK_STARTS = 3

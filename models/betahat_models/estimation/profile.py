@@ -9,7 +9,7 @@ from betahat_models.arrays import Floats
 from betahat_models.estimation.intervals import critical_value, two_sided
 from betahat_models.objective.firth import Firth
 from betahat_models.objective.objective import Point
-from betahat_models.solvers.newton import plain_newton
+from betahat_models.solvers.descent import plain_newton
 from betahat_models.solvers.solution import Accuracy
 
 _MAX_WORK = 1e8

@@ -10,7 +10,7 @@ from betahat_models.estimation.penalised import loss_scale, on_stated_scale
 from betahat_models.estimation.refinement import is_worth_refining, refine
 from betahat_models.estimation.spec import Estimate
 from betahat_models.scorer import Scorer
-from betahat_models.solvers import solve
+from betahat_models.solvers.choice import solve
 from betahat_models.solvers.solution import TIGHT
 
 

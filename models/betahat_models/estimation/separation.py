@@ -9,7 +9,7 @@ from betahat_models.estimation.frame import Frame
 from betahat_models.factor import safe_cholesky
 from betahat_models.objective.objective import Objective
 from betahat_models.objective.terms import Block
-from betahat_models.solvers.newton import newton_step, plain_newton
+from betahat_models.solvers.descent import newton_step, plain_newton
 from betahat_models.solvers.solution import TIGHT, Accuracy, Solution
 
 _BEFORE_ROUNDING = Accuracy(decrement=1e-11, gradient=TIGHT.gradient)

@@ -13,7 +13,7 @@ from betahat_models.estimation.regression import estimate_regression
 from betahat_models.estimation.spec import Estimate, Spec
 from betahat_models.features.training import Rows
 from betahat_models.scorer import Scorer
-from betahat_models.solvers import MAX_SYSTEM
+from betahat_models.solvers.choice import MAX_SYSTEM
 
 
 def estimate_unpenalised(rows: Dataset[Rows], spec: Spec) -> Estimate:

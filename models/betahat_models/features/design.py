@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import scipy.sparse as sp
+import scipy
 
 from betahat_models.arrays import Floats, Integers, Mask
 from betahat_models.features.schema import MISSING_LEVEL, Features, Schema
@@ -92,7 +92,7 @@ class Design:
         if self.has_sparse_levels:
             return Terms(
                 numbers,
-                sp.csr_array((np.ones(len(rows)), (rows, places[rows, texts])), shape),
+                scipy.sparse.csr_array((np.ones(len(rows)), (rows, places[rows, texts])), shape),
                 self.intercept,
             )
         dense = np.zeros((shape[0], len(self.parts)))

@@ -16,6 +16,7 @@ from betahat_models.features.target import infer_outcome
 from betahat_models.limits import Limits
 from betahat_models.options import FitOptions
 from betahat_models.tables import Table
+from betahat_models.threads import Threads
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Rows:
     def take(self, rows: Integers | Mask | slice) -> "Rows":
         return Rows(self.features.take(rows), self.y[rows], self.weights[rows], self.folds[rows])
 
-    def in_blocks(self, threads: int) -> MemoryDataset["Rows"]:
+    def in_blocks(self, threads: Threads) -> MemoryDataset["Rows"]:
         width = self.features.numbers.shape[1] + self.features.codes.shape[1] + self.y.shape[1]
         return MemoryDataset([self.take(rows) for rows in block_slices(len(self.y), width)], threads)
 

@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
 from betahat_models.arrays import Floats
 from betahat_models.objective.curvature import Curvature
+
+_LARGEST_EXPONENT = 709.0
 
 
 class Family(ABC):
@@ -36,6 +37,11 @@ def log_softmax(z: Floats) -> Floats:
     shifted = np.array(z, order="F" if z.shape[1] < 8 else "C")
     shifted -= shifted.max(axis=1, keepdims=True)
     return np.ascontiguousarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
+
+
+def expit(z: Floats) -> Floats:
+    """1 / (1 + exp(−z)). SciPy's own takes longer to import than the rest of a server that predicts."""
+    return np.asarray(1 / (1 + np.exp(np.minimum(-z, _LARGEST_EXPONENT))))
 
 
 def softplus(z: Floats) -> Floats:

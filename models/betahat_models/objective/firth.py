@@ -2,11 +2,11 @@
 
 import numpy as np
 from scipy.linalg import lapack
-from scipy.special import expit
 
 from betahat_models.arrays import Floats
 from betahat_models.dataset import Dataset
 from betahat_models.factor import safe_cholesky
+from betahat_models.objective.families import expit
 from betahat_models.objective.objective import Objective, Point
 from betahat_models.objective.terms import Block
 

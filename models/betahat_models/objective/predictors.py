@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
-from scipy.special import expit
 
 from betahat_models.arrays import Floats
+from betahat_models.objective.families import expit
 from betahat_models.objective.terms import Terms
 
 Activation: TypeAlias = Literal["identity", "sigmoid", "relu"]

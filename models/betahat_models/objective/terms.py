@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
+import scipy
 
 from betahat_models.arrays import Floats, Integers, Mask
 
@@ -64,7 +64,7 @@ class Terms:
             np.subtract(self.dense, self.centre[columns], out=dense[:, columns])
             dense *= 1 / self.scale[: columns.stop]
             if sparse is not None:
-                sparse = sparse @ sp.diags_array(1 / self.scale[columns.stop :])
+                sparse = sparse @ scipy.sparse.diags_array(1 / self.scale[columns.stop :])
         return Terms(dense, sparse)
 
     def select(self, wanted: Mask) -> "Terms":
@@ -97,7 +97,9 @@ class Terms:
             return dense
         left, right = self.sparse * weights[:, None], other.sparse * weights[:, None]
         corners = [[dense, (right.T @ self.dense).T], [left.T @ other.dense, left.T @ other.sparse]]
-        return sp.block_array([[sp.coo_array(part) for part in row] for row in corners], format="csr")
+        return scipy.sparse.block_array(
+            [[scipy.sparse.coo_array(part) for part in row] for row in corners], format="csr"
+        )
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,18 @@
 from typing import Any
 
 from betahat_models.arrays import Floats
-from betahat_models.calibration.report import HEADLINE
 from betahat_models.documents import finished
 from betahat_models.errors import Notice
 from betahat_models.estimation.spec import Estimate, Spec
 from betahat_models.features.training import Training
 from betahat_models.reporting.assessment import Assessment
 from betahat_models.reporting.coefficients import coefficient_table, network_layers
+from betahat_models.reporting.headline import headline, identity, miscalibration
 from betahat_models.reporting.likelihood import likelihood_figures
 from betahat_models.reporting.remarks import remarks
-from betahat_models.state import ModelState
 from betahat_models.validation.tuning import Tuned
+
+__all__ = ["fit_report", "headline", "identity", "miscalibration"]
 
 
 def fit_report(
@@ -66,24 +67,3 @@ def fit_report(
     }
     found = remarks(training.rows, spec, estimate, assessment.training, assessment.validation)
     return finished(report, [*notices, *found, *assessment.notices, *miscalibration(state)])
-
-
-def identity(state: ModelState) -> dict[str, Any]:
-    """The first fields of a report, which say what the model predicts."""
-    outcome = state.outcome
-    return {
-        "family": "calibrator" if state.scorer is None else outcome.family,
-        "target": outcome.name,
-        "classes": list(outcome.classes) or None,
-        "positive_class": None if outcome.positive is None else outcome.classes[outcome.positive],
-        "threshold": state.threshold,
-    }
-
-
-def headline(state: ModelState) -> dict[str, Any] | None:
-    return {name: state.calibration[name] for name in HEADLINE} if state.outcome.classes else None
-
-
-def miscalibration(state: ModelState) -> list[Notice]:
-    warnings = state.calibration["warnings"]
-    return [Notice(entry["code"], entry["message"]) for entry in warnings if entry["code"] == "miscalibrated"]

@@ -5,7 +5,7 @@ import numpy as np
 from betahat_models.arrays import Floats, Mask
 from betahat_models.factor import damped_inverse
 from betahat_models.objective.objective import Objective, Point
-from betahat_models.solvers.newton import descend
+from betahat_models.solvers.descent import descend
 from betahat_models.solvers.solution import Accuracy, Solution
 
 _MAX_SWEEPS = 100

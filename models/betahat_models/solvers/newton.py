@@ -1,22 +1,13 @@
 """Newton's method with a line search."""
 
-from collections.abc import Callable
-from typing import TypeAlias
-
 import numpy as np
 
 from betahat_models.arrays import Floats
 from betahat_models.factor import damped_inverse
-from betahat_models.objective.objective import Objective, Point, TwiceDifferentiable
+from betahat_models.objective.objective import Objective, Point
 from betahat_models.solvers.conjugate_gradients import ConjugateGradients
-from betahat_models.solvers.solution import CONVERGED, Accuracy, Solution
-
-Direction: TypeAlias = Callable[[Point], Floats]
-
-_MAX_ITERATIONS = 200
-_MAX_HALVINGS = 60
-_SUFFICIENT = 1e-4
-"""Armijo's condition: a step must gain this share of what its slope promises."""
+from betahat_models.solvers.descent import descend, plain_newton
+from betahat_models.solvers.solution import Accuracy, Solution
 
 
 def newton(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
@@ -36,44 +27,3 @@ def newton(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
         return -damped_inverse(objective.hessian(point.theta) + together)(point.gradient)
 
     return descend("newton", objective.at, step, start, accuracy)
-
-
-def plain_newton(problem: TwiceDifferentiable, start: Floats, accuracy: Accuracy) -> Solution:
-    return descend("newton", problem.at, lambda point: newton_step(problem, point), start, accuracy)
-
-
-def newton_step(problem: TwiceDifferentiable, point: Point) -> Floats:
-    return -damped_inverse(problem.hessian(point.theta))(point.gradient)
-
-
-def descend(
-    name: str, at: Callable[[Floats], Point], direction: Direction, start: Floats, accuracy: Accuracy
-) -> Solution:
-    """Follow Newton-like steps until the next one promises almost nothing."""
-    point, history = at(start), list[float]()
-    while len(history) < _MAX_ITERATIONS * accuracy.patience and point.optimality > 0:
-        step = direction(point)
-        decrement = -point.expected_rise(point.theta + step, point.gradient)
-        better = _line_search(at, point, step, decrement)
-        if better is None:
-            break
-        stalled = better.optimality > 0.5 * point.optimality
-        point = better
-        history.append(point.value)
-        settled = accuracy.rough or stalled or point.optimality <= CONVERGED / 10
-        if decrement <= accuracy.decrement and settled:
-            break
-    return Solution.at(name, point, history)
-
-
-def _line_search(at: Callable[[Floats], Point], point: Point, step: Floats, decrement: float) -> Point | None:
-    if not decrement > 0:
-        return None
-    # A step that promises less than this is at the level of rounding, where halving it cannot help.
-    halvings = _MAX_HALVINGS if decrement > 1e-20 else 1
-    for size in 0.5 ** np.arange(halvings):
-        with np.errstate(over="ignore", invalid="ignore"):
-            trial = at(point.theta + size * step)
-        if point.rise_to(trial) <= -_SUFFICIENT * size * decrement:
-            return trial
-    return None

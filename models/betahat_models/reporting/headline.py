@@ -1,0 +1,28 @@
+"""The parts of a report that a stored model gives by itself."""
+
+from typing import Any
+
+from betahat_models.calibration.report import HEADLINE
+from betahat_models.errors import Notice
+from betahat_models.state import ModelState
+
+
+def identity(state: ModelState) -> dict[str, Any]:
+    """The first fields of a report, which say what the model predicts."""
+    outcome = state.outcome
+    return {
+        "family": "calibrator" if state.scorer is None else outcome.family,
+        "target": outcome.name,
+        "classes": list(outcome.classes) or None,
+        "positive_class": None if outcome.positive is None else outcome.classes[outcome.positive],
+        "threshold": state.threshold,
+    }
+
+
+def headline(state: ModelState) -> dict[str, Any] | None:
+    return {name: state.calibration[name] for name in HEADLINE} if state.outcome.classes else None
+
+
+def miscalibration(state: ModelState) -> list[Notice]:
+    warnings = state.calibration["warnings"]
+    return [Notice(entry["code"], entry["message"]) for entry in warnings if entry["code"] == "miscalibrated"]

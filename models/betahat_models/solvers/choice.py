@@ -1,0 +1,109 @@
+"""The rule that picks a solver, and the one way to run it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from betahat_models.arrays import Floats
+from betahat_models.errors import LimitError
+from betahat_models.objective.families import Absolute
+from betahat_models.objective.objective import Objective
+from betahat_models.objective.predictors import Network
+from betahat_models.solvers.coordinate_descent import coordinate_descent
+from betahat_models.solvers.gradient_descent import gradient_descent
+from betahat_models.solvers.lbfgs import lbfgs
+from betahat_models.solvers.least_squares import cholesky, dual, qr
+from betahat_models.solvers.newton import newton
+from betahat_models.solvers.sgd import sgd
+from betahat_models.solvers.solution import Accuracy, Solution
+
+Solver = Callable[[Objective, Floats, Accuracy], Solution]
+
+MAX_SYSTEM = 10_000
+"""The most unknowns in a system that is written out: its matrix then takes 800 MB."""
+NETWORK_CONVERGED = 1e-4
+"""A network's loss has long flat valleys, in which further steps no longer change its predictions."""
+
+_SOLVERS: dict[str, Solver] = {
+    "qr": qr,
+    "cholesky": cholesky,
+    "dual": dual,
+    "newton": newton,
+    "lbfgs": lbfgs,
+    "gradient_descent": gradient_descent,
+    "coordinate_descent": coordinate_descent,
+}
+
+
+def choose(objective: Objective) -> str:
+    """The solver for a problem's kind and shape. `cholesky` itself turns to `qr` by conditioning."""
+    rows, width = objective.row_count, objective.predictor.width
+    if isinstance(objective.predictor, Network):
+        return "lbfgs"
+    if objective.l1 is not None:
+        return "coordinate_descent"
+    if not objective.quadratic:
+        return "newton"
+    if not objective.l2.any():
+        return "qr" if rows * width <= 100_000 else "cholesky"
+    if min(rows, width) > 3_000:
+        return "newton"
+    return "dual" if width > rows else "cholesky"
+
+
+def solve(objective: Objective, name: str, start: Floats, accuracy: Accuracy, seed: int = 0) -> Solution:
+    name = choose(objective) if name == "auto" else name
+    if not len(start):
+        return Solution.at(name, objective.at(start), [])
+    size = {"qr": len(start), "cholesky": len(start), "dual": objective.row_count}.get(name, 0)
+    if size > MAX_SYSTEM:
+        raise LimitError(
+            "limit_exceeded",
+            f"solver={name} would need a system of {size:,} unknowns, and the limit is {MAX_SYSTEM:,}; use solver=auto",
+        )
+    solver = partial(sgd, seed=seed) if name == "sgd" else _SOLVERS[name]
+    if isinstance(objective.predictor, Network):
+        return _solve_network(solver, objective, objective.predictor, start, accuracy)
+    if isinstance(objective.family, Absolute):
+        return _sharpen(solver, objective, start, accuracy)
+    return solver(objective, start, accuracy)
+
+
+def _solve_network(
+    solver: Solver, objective: Objective, network: Network, start: Floats, accuracy: Accuracy
+) -> Solution:
+    """The minimum of a ReLU network lies on corners, where no one gradient is small.
+
+    So corners are rounded, ever more finely. The gradient that is checked then averages the slopes on
+    either side of each corner that a row is next to.
+    """
+    absolute = isinstance(objective.family, Absolute)
+    widths = (0.05,) if accuracy.rough else (0.05, 0.003)
+    history: tuple[float, ...] = ()
+    for width in widths if absolute or network.activation == "relu" else widths[-1:]:
+        family = Absolute(width) if absolute else objective.family
+        rounded = replace(objective, family=family, predictor=replace(network, corner=width))
+        last = width == widths[-1] and not accuracy.rough
+        solution = solver(rounded, start, replace(accuracy, gradient=NETWORK_CONVERGED * (0.1 if last else 2)))
+        start, history = solution.theta, history + solution.history
+    exact = replace(objective, family=Absolute(1e-12) if absolute else objective.family).at(start).value
+    return replace(solution, history=(*history[:-1], exact), converged=solution.optimality <= NETWORK_CONVERGED)
+
+
+def _sharpen(solver: Solver, objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
+    """Minimise the absolute loss by narrowing its rounded corner, each time from the last answer."""
+    history: list[float] = []
+    certified = np.inf
+    previous = theta = start
+    for width in 10.0 ** -np.arange(4 if accuracy.rough else 13):
+        rounded = replace(objective, family=Absolute(width))
+        # The answers lie nearly on a line in the width, so the last two point to the next.
+        guess = min(theta, theta + (theta - previous) * (theta != 0) / 10, key=lambda t: rounded.at(t).value)
+        solution = solver(rounded, guess, replace(accuracy, decrement=1e-9 * width, gradient=1e-11))
+        previous, theta = theta, solution.theta
+        history += solution.history
+        # The objective is within `width` of its least, wherever the rounded one's gradient is zero.
+        certified = min(certified, max(width, solution.optimality))
+    return Solution(solution.solver, theta, tuple(history), certified, certified <= 1e-6)

@@ -1,0 +1,94 @@
+"""Sharing work between threads. They beat BLAS's own, which collapse when cores are contended."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+Threads: TypeAlias = int | Callable[[], int]
+"""How many threads a fit may use, or a function that says so before each pass."""
+
+
+def in_shares(task: Callable[[Sequence[T]], R], items: Sequence[T], threads: Threads) -> list[R]:
+    """Cut the items into a run for each thread, and give the task's result for each run, in order."""
+    count = 1 if len(items) < 2 else min(threads if isinstance(threads, int) else threads(), len(items))
+    if count < 2:
+        return [task(items)]
+    shares = [items[len(items) * index // count : len(items) * (index + 1) // count] for index in range(count)]
+    # NumPy's floating-point settings belong to a thread, so each share takes the caller's.
+    others = [_pool().submit(np.errstate(**np.geterr())(task), share) for share in shares[1:]]
+    first = task(shares[0])
+    # A share that no thread has taken up yet is done here, so that nobody waits on a busy pool.
+    rest = [task(share) if other.cancel() else other.result() for other, share in zip(others, shares[1:], strict=True)]
+    return [first, *rest]
+
+
+def each(function: Callable[[T], R], items: Sequence[T], threads: Threads) -> list[R]:
+    return [result for share in in_shares(lambda some: list(map(function, some)), items, threads) for result in share]
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="betahat")
+
+
+class _Loan:
+    """The threads of BLAS, which is held to one for as long as any fit in this process uses them."""
+
+    def __init__(self) -> None:
+        from threadpoolctl import ThreadpoolController
+
+        self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+        self._lock, self._fits = threading.Lock(), 0
+        self._owed: list[Any] = []
+
+    def take(self) -> None:
+        with self._lock:
+            if not self._fits:
+                self._owed = [library.get_num_threads() or 1 for library in self._libraries]
+                for library in self._libraries:
+                    library.set_num_threads(1)
+            self._fits += 1
+
+    def share(self) -> int:
+        return max(1, int(min(self._owed, default=1)) // max(self._fits, 1))
+
+    def give_back(self) -> None:
+        with self._lock:
+            self._fits -= 1
+            if not self._fits:
+                for library, count in zip(self._libraries, self._owed, strict=True):
+                    library.set_num_threads(count)
+
+
+_loans: list[_Loan] = []
+
+
+@contextmanager
+def borrowed_threads() -> Iterator[Threads]:
+    """As many as BLAS was allowed, so OMP_NUM_THREADS and the like are obeyed. Fits side by side divide them."""
+    if not _loans:
+        _loans.append(_Loan())
+    loan = _loans[0]
+    loan.take()
+    try:
+        yield loan.share
+    finally:
+        loan.give_back()
+
+
+def _forget_threads() -> None:
+    _pool.cache_clear()
+    _loans.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)  # A forked process has none of its parent's.
