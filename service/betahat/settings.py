@@ -2,7 +2,7 @@
 
 import ipaddress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
@@ -17,6 +17,7 @@ class Settings(BaseSettings):
     workers: PositiveInt = 1
     examples: Path | None = None
     access_log: bool = False
+    log_format: Literal["text", "json"] = "text"
     fit_workers: PositiveInt = 2
     model_cache_bytes: PositiveInt = 512 * 2**20
 
