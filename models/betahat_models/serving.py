@@ -52,14 +52,22 @@ def score(state: ModelState, table: Table, outputs: Outputs | None, **rules: str
 
 
 def answer(
-    state: ModelState, table: Table, outputs: Outputs | None, options: PredictOptions, probabilities: bool
+    state: ModelState,
+    table: Table,
+    outputs: Outputs | None,
+    options: PredictOptions,
+    probabilities: bool,
+    scored: Scored | None = None,
 ) -> dict[str, Any]:
-    """Arrays stay arrays, for the caller to encode. An entry that is not finite stands for null."""
+    """Arrays stay arrays, for the caller to encode. An entry that is not finite stands for null.
+
+    `scored` is for a caller who has already called `score` on these rows.
+    """
     changed, threshold = state.is_changed_by(options), state.cutoff(options)
     if not state.outcome.classes and (probabilities or options.logits):
         detail = "this is a linear model, which has no probabilities or logits; /predict gives its values"
         raise OptionError("not_a_classifier", detail)
-    scored = score(state, table, outputs, missing=options.missing, unseen=options.unseen)
+    scored = scored or score(state, table, outputs, missing=options.missing, unseen=options.unseen)
     if state.outcome.classes:
         body = _classes(state, scored, options, threshold, probabilities, changed)
     else:

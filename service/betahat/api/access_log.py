@@ -1,13 +1,32 @@
-"""Keeping API keys out of the access log, even when a caller puts one in the URL by mistake."""
+"""Keeping API keys and feature values out of the access log, even when a caller puts them in the URL by mistake."""
 
+import functools
 import logging
-import re
 
-_KEY = re.compile(r"(bh_[0-9a-f]{8}_)[0-9a-f]+")
+from betahat.api.routes import ROUTES
+from betahat.logs import KEY, without_keys
 
 
-def hide_keys(record: logging.LogRecord) -> bool:
-    """A logging filter. The key's id stays, so that it can be revoked."""
+def hide_secrets(record: logging.LogRecord) -> bool:
+    """A logging filter. A key's id stays, so that it can be revoked."""
     if isinstance(record.args, tuple):
-        record.args = tuple(_KEY.sub(r"\1...", part) if isinstance(part, str) else part for part in record.args)
+        record.args = tuple(_hidden(part) if isinstance(part, str) else part for part in record.args)
     return True
+
+
+def _hidden(target: str) -> str:
+    path, mark, query = target.partition("?")
+    return without_keys(path + mark + "&".join(map(_parameter, query.split("&"))))
+
+
+def _parameter(parameter: str) -> str:
+    name, _, value = parameter.partition("=")
+    if not parameter or name in _options() or KEY.fullmatch(value):
+        return parameter
+    return f"{name}=..." if name.isidentifier() and value else "..."
+
+
+@functools.cache
+def _options() -> frozenset[str]:
+    per_row = {"weights", "groups", "by", "time"}  # These name a column, or else give a value for each row.
+    return frozenset(name for route in ROUTES for name in route.request.annotations) - per_row

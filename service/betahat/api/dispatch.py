@@ -1,111 +1,106 @@
 """Running a route: check the key, take the body, and do the work where it cannot stall other callers."""
 
 import asyncio
-import functools
-from contextlib import suppress
-from dataclasses import replace
+import contextvars
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from betahat.api.decoding import decode
-from betahat.api.messages import Call, Reply
+from betahat.api.fits import Fits
+from betahat.api.messages import CARRIED_HEADERS, Call, Reply
+from betahat.api.metrics import RequestMetrics
 from betahat.api.multipart import is_form
+from betahat.api.observer import ROUTE_KEY
 from betahat.api.problems import problem, problem_of
-from betahat.api.receiving import Upload, unless_abandoned
-from betahat.api.routes import ROUTES, Place, Route
-from betahat.compute.pool import Pool, cores
-from betahat.errors import BusyError
+from betahat.api.receiving import Upload
+from betahat.api.route import Place, Route
+from betahat.api.routes import ROUTES
+from betahat.api.running import handle, handle_in_child
+from betahat.api.sending import send_reply
+from betahat.compute.cores import cores
+from betahat.compute.pool import Pool
+from betahat.logs import request_id
 from betahat.operations.access import Access
 from betahat.operations.registry import NotLoadedError
 from betahat.operations.service import Service, TooHeavyError
-from betahat.settings import Settings
 
-_FIT_NICENESS = 2
-"""Predictions come first, but on a busy machine a fit is not starved."""
+__all__ = ["Dispatcher", "Endpoint", "FixedPaths", "handle"]
 
-_open_service = functools.cache(Service.open)
-
-
-def respond(reply: Reply) -> Response:
-    return Response(
-        reply.content, reply.status, {**reply.headers, "x-content-type-options": "nosniff"}, reply.media_type
-    )
-
-
-def handle(route: Route, service: Service, call: Call) -> Reply:
-    limits = service.read_limits if route.place is Place.FIT_CHILD else service.predict_read_limits
-    return route.handler(service, call, decode(call, route.request, limits))
-
-
-def _handle_in_child(route: int, settings: Settings, call: Call, threads: int) -> Reply:
-    try:
-        return handle(ROUTES[route], replace(_open_service(settings), threads=threads), call)
-    except Exception as error:
-        return problem_of(error)
+_WAITING_THREADS = 32
+"""For predictions that wait for the database, to load a model or to share a commit. Other routes keep their own."""
 
 
 class Dispatcher:
-    def __init__(self, service: Service, access: Access) -> None:
+    def __init__(self, service: Service, access: Access, fits: Fits, metrics: RequestMetrics) -> None:
         self._service, self._access, self._settings = service, access, service.settings
+        self._fits, self._metrics = fits, metrics
         self._loading = replace(service, may_toil=False)
         self._impatient = replace(self._loading, may_wait=False)
-        self._fitters = Pool(service.settings.fit_workers, _FIT_NICENESS)
-        self._children = Pool(max(2, cores() // service.settings.workers))
-        self._fits = 0
+        self._children = Pool(max(2, cores() // service.settings.workers), preload=("betahat.api.running",))
+        self._waiting = ThreadPoolExecutor(_WAITING_THREADS)
 
     async def close(self) -> None:
-        await self._fitters.close()
+        self._waiting.shutdown(wait=False)
         await self._children.close()
 
-    async def __call__(self, route: Route, request: Request) -> Response:
-        headers = {name: value.decode("latin-1") for name, value in request.scope["headers"]}
-        upload, is_fit = Upload(self._settings, route.body_limit), route.place is Place.FIT_CHILD
-        counted = False
+    async def __call__(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[ROUTE_KEY] = route.path
+        headers: dict[bytes, bytes] = dict(scope["headers"])
+        upload = Upload(self._settings, route.body_limit)
         try:
             if route.scopes:
-                scheme, _, secret = headers.get(b"authorization", "").partition(" ")
+                scheme, _, secret = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
                 self._access.authorise(secret.strip() if scheme.lower() == "bearer" else None, route.scopes)
-            if is_fit:
-                counted = self._admit_fit()
-            body = await upload.receive(request, headers.get(b"content-length")) if route.method == "POST" else b""
-            content_type, accept = headers.get(b"content-type", ""), headers.get(b"accept", "")
-            call = Call(request.path_params, request.scope["query_string"], content_type, accept, body)
-            work = self._run(route, call)
-            reply = await (unless_abandoned(request, work) if is_fit else work)
+            if route.place is Place.FIT_CHILD:
+                with self._fits.admitted():
+                    call = await self._call(scope, receive, headers, upload, self._fits)
+                    reply = await self._fits.run(route, call, receive)
+            else:
+                reply = await self._run(route, await self._call(scope, receive, headers, upload, self._children))
         except ClientDisconnect:
             reply = problem(400, "unreadable", "the connection closed before the answer was ready")
         except Exception as error:
             reply = problem_of(error)
         finally:
-            self._fits -= counted
             await upload.close()
         if reply.status == 408:
             reply.headers["connection"] = "close"
-        return respond(reply)
+        if reply.predicted is not None:
+            self._metrics.count_rows(*reply.predicted)
+        await send_reply(scope, send, reply)
 
-    def _admit_fit(self) -> bool:
-        """A fit waits from the first byte of its upload, which bounds the disk that uploads can take."""
-        limit = self._settings.max_waiting_fits
-        if self._fits >= self._settings.fit_workers + limit:
-            raise BusyError(
-                "busy",
-                f"too many fits are waiting for the limit max_waiting_fits, of {limit:,}; try again soon",
-            )
-        self._fits += 1
-        return True
+    async def _call(
+        self, scope: Scope, receive: Receive, headers: dict[bytes, bytes], upload: Upload, workers: Fits | Pool
+    ) -> Call:
+        body = await upload.receive(receive, headers, workers.warm) if scope["method"] in ("POST", "PUT") else b""
+        return Call(
+            scope.get("path_params") or {},
+            scope["query_string"],
+            headers.get(b"content-type", b"").decode("latin-1"),
+            headers.get(b"accept", b"").decode("latin-1"),
+            body,
+            {name.decode(): headers[name].decode("latin-1") for name in CARRIED_HEADERS.intersection(headers)},
+            request_id(),
+        )
 
     async def _run(self, route: Route, call: Call) -> Reply:
         if route.place is Place.LOOP and _is_light(call):
-            with suppress(TooHeavyError):
+            try:
                 try:
                     return handle(route, self._impatient, call)
                 except NotLoadedError:
-                    return await asyncio.to_thread(handle, route, self._loading, call)
+                    return await self._in_waiting_thread(route, call)
+            except TooHeavyError:
+                pass
         if route.place is Place.THREAD:
             return await asyncio.to_thread(handle, route, self._service, call)
-        pool = self._fitters if route.place is Place.FIT_CHILD else self._children
-        return await pool.run(_handle_in_child, ROUTES.index(route), self._settings, call)
+        return await self._children.run(handle_in_child, route.method, route.path, self._settings, call)
+
+    async def _in_waiting_thread(self, route: Route, call: Call) -> Reply:
+        in_context = contextvars.copy_context().run
+        return await asyncio.wrap_future(self._waiting.submit(lambda: in_context(handle, route, self._loading, call)))
 
 
 def _is_light(call: Call) -> bool:
@@ -113,3 +108,28 @@ def _is_light(call: Call) -> bool:
     if not isinstance(call.body, bytes) or is_form(call.content_type) or "arrow" in call.accept.lower():
         return False
     return not call.body or call.body[:64].lstrip().startswith(b"{")
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A route as an ASGI application. It takes the raw request, since a body's content decides its format."""
+
+    dispatcher: Dispatcher
+    route: Route
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self.dispatcher(self.route, scope, receive, send)
+
+
+class FixedPaths:
+    """Finds the routes whose paths have no parameters by one look-up, ahead of the router and its layers."""
+
+    def __init__(self, app: ASGIApp, dispatcher: Dispatcher) -> None:
+        self._app, self._dispatcher = app, dispatcher
+        self._routes = {(route.method, route.path): route for route in ROUTES if "{" not in route.path}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and (route := self._routes.get((scope["method"], scope["path"]))) is not None:
+            await self._dispatcher(route, scope, receive, send)
+        else:
+            await self._app(scope, receive, send)

@@ -34,8 +34,9 @@ def reliability_reply(report: dict[str, Any]) -> Reply:
 def predictions_reply(call: Call, answer: dict[str, Any], classes: list[Any]) -> Reply:
     """A table has no room for the model, its calibration or the warnings, so those go in headers."""
     media_type = preferred(call.accept, (JSON, CSV, ARROW))
+    predicted = (answer["model"], len(answer["probabilities" if "probabilities" in answer else "predictions"]))
     if media_type == JSON:
-        return Reply(as_json(answer))
+        return Reply(as_json(answer), predicted=predicted)
     headers = {"betahat-model": answer["model"], "betahat-version": str(answer["version"])}
     if "calibration" in answer:
         headers["betahat-calibration"] = json.dumps(answer["calibration"])
@@ -43,9 +44,9 @@ def predictions_reply(call: Call, answer: dict[str, Any], classes: list[Any]) ->
         headers["betahat-warnings"] = ", ".join(codes)
     columns = _columns(answer, [cell_text(label) for label in classes])
     if media_type == CSV:
-        return Reply(write_csv(columns), CSV, headers=headers)
+        return Reply(write_csv(columns), CSV, headers=headers, predicted=predicted)
     metadata = {name: json.dumps(answer[name]) for name in _DESCRIPTIVE if name in answer}
-    return Reply(write_arrow(columns, metadata), ARROW, headers=headers)
+    return Reply(write_arrow(columns, metadata), ARROW, headers=headers, predicted=predicted)
 
 
 def _columns(answer: dict[str, Any], classes: list[str]) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from betahat.api.dispatch import respond
 from betahat.api.problems import problem_of
+from betahat.api.sending import send_reply
 from betahat.errors import ForbiddenError, StoreError
 from betahat.operations.access import Access
 from betahat.settings import Settings, is_loopback
@@ -20,17 +20,24 @@ class Guard:
         self._app, self._access, self._settings = app, access, settings
         self._on_loopback = settings.on_loopback
         self._welcome = b"\n"
+        self._refreshing = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
             try:
                 if scope["path"] != "/healthz" and self._access.is_stale():
-                    await asyncio.to_thread(self._access.refresh)
+                    await self._refresh()
                 self._check(dict(scope["headers"]))
             except (ForbiddenError, StoreError) as error:
-                await respond(problem_of(error))(scope, receive, send)
+                await send_reply(scope, send, problem_of(error))
                 return
         await self._app(scope, receive, send)
+
+    async def _refresh(self) -> None:
+        """One query serves all the requests that are waiting."""
+        async with self._refreshing:
+            if self._access.is_stale():
+                await asyncio.to_thread(self._access.refresh)
 
     def _check(self, headers: dict[bytes, bytes]) -> None:
         if not self._access.is_open:

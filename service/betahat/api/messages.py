@@ -9,6 +9,11 @@ import orjson
 
 JSON = "application/json"
 
+CARRIED_HEADERS = frozenset(
+    {b"prefer", b"idempotency-key", b"accept-encoding", b"content-encoding", b"inference-header-content-length"}
+)
+"""Those that a handler may need. The API key is not among them, so it never leaves the server's own process."""
+
 
 @dataclass(frozen=True)
 class Call:
@@ -18,6 +23,9 @@ class Call:
     accept: str
     body: bytes | Path
     """A large body is in a file, which is removed when the call ends."""
+    headers: dict[str, str] = field(default_factory=dict)
+    """Those of `CARRIED_HEADERS` that were sent."""
+    request_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,8 @@ class Reply:
     media_type: str | None = JSON
     status: int = 200
     headers: dict[str, str] = field(default_factory=dict)
+    predicted: tuple[str, int] | None = None
+    """The model's name and the number of rows, for the metrics."""
 
 
 def as_json(document: Any) -> bytes:

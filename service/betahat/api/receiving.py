@@ -4,12 +4,13 @@ import asyncio
 import shutil
 import tempfile
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, TypeVar
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive
 
 from betahat.errors import SlowUploadError, StoreError
 from betahat.settings import Settings
@@ -29,16 +30,22 @@ class Upload:
         self._folder: Path | None = None
         self._file: IO[bytes] | None = None
 
-    async def receive(self, request: Request, declared: str | None) -> bytes | Path:
-        self._check_size(int(declared) if declared and declared.isdecimal() else 0)
+    async def receive(
+        self, receive: Receive, headers: dict[bytes, bytes], when_large: Callable[[], Awaitable[None]]
+    ) -> bytes | Path:
+        """`when_large` is called as soon as the body proves too large for memory."""
+        declared = headers.get(b"content-length", b"")
+        self._check_size(int(declared) if declared.isdigit() else 0)
         chunks: list[bytes] = []
         size, spooled, more, deadline = 0, 0, True, time.monotonic() + self._settings.max_upload_seconds
         while more:
-            chunk, more = await self._next(request, deadline)
+            chunk, more = await self._next(receive, deadline)
             size += len(chunk)
             self._check_size(size)
             chunks.append(chunk)
             if size > IN_MEMORY_BYTES and (not more or size - spooled > IN_MEMORY_BYTES):
+                if not spooled:
+                    await when_large()
                 await asyncio.to_thread(self._spool, chunks)
                 chunks, spooled = [], size
         return b"".join(chunks) if self._folder is None else self._folder / "body"
@@ -51,11 +58,11 @@ class Upload:
         if size > (limit := getattr(self._settings, self._limit)):
             raise LimitError("limit_exceeded", f"the body is larger than the limit {self._limit}, of {limit:,} bytes")
 
-    async def _next(self, request: Request, deadline: float) -> tuple[bytes, bool]:
+    async def _next(self, receive: Receive, deadline: float) -> tuple[bytes, bool]:
         left, pause = deadline - time.monotonic(), self._settings.max_upload_pause_seconds
         try:
             async with asyncio.timeout(min(left, pause)):
-                message = await request.receive()
+                message = await receive()
         except TimeoutError:
             limit = "max_upload_seconds" if left < pause else "max_upload_pause_seconds"
             detail = f"the body came too slowly for the limit {limit}, of {getattr(self._settings, limit):g} seconds"
@@ -83,9 +90,9 @@ class Upload:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-async def unless_abandoned(request: Request, work: Awaitable[T]) -> T:
+async def unless_abandoned(receive: Receive, work: Awaitable[T]) -> T:
     """Do the work, but cancel it if the caller hangs up. The body must have been received."""
-    task, hung_up = asyncio.ensure_future(work), asyncio.ensure_future(_hang_up(request))
+    task, hung_up = asyncio.ensure_future(work), asyncio.ensure_future(_hang_up(receive))
     try:
         await asyncio.wait([task, hung_up], return_when=asyncio.FIRST_COMPLETED)
     finally:
@@ -97,8 +104,8 @@ async def unless_abandoned(request: Request, work: Awaitable[T]) -> T:
     return task.result()
 
 
-async def _hang_up(request: Request) -> None:
-    while (await request.receive())["type"] != "http.disconnect":
+async def _hang_up(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
         pass
 
 

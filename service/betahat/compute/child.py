@@ -1,5 +1,7 @@
 """The child process: it runs the tasks that its parent writes to it, and ends when the parent does."""
 
+import gc
+import importlib
 import os
 import pickle
 import queue
@@ -8,6 +10,8 @@ import struct
 import sys
 import threading
 from typing import BinaryIO
+
+from betahat.compute.collector import settle_collector
 
 LENGTH = struct.Struct("<Q")
 
@@ -26,6 +30,10 @@ def main() -> None:
     os.dup2(2, 1)  # A stray print must not land among the results.
     tasks: queue.Queue[bytes] = queue.Queue()
     threading.Thread(target=_listen, args=(source, tasks), daemon=True).start()
+    gc.disable()  # Imports make no garbage, and collecting during them takes a tenth of their time.
+    for module in sys.argv[2:]:
+        importlib.import_module(module)
+    settle_collector()
     while True:
         function, arguments = pickle.loads(tasks.get())
         result = pickle.dumps(function(*arguments))

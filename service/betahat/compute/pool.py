@@ -17,37 +17,43 @@ ONE_BLAS_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "VEC
 """Passes over the rows are shared between threads instead: BLAS threads collapse when cores are contended."""
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Pool:
     """A child is started when it is first needed. Only our own tasks and results are pickled, on a private pipe."""
 
-    def __init__(self, size: int, niceness: int = 0) -> None:
-        self._niceness = niceness
+    def __init__(self, size: int, niceness: int = 0, preload: tuple[str, ...] = ()) -> None:
+        """A child imports the modules in `preload` as it starts."""
+        self._size, self._arguments = size, (str(niceness), *preload)
         self._free = asyncio.Semaphore(size)
+        self._starting = asyncio.Lock()
         self._idle: list[asyncio.subprocess.Process] = []
         self._running = 0
 
     async def run(self, function: Callable[..., T], *arguments: Any) -> T:
-        """`function` is given the arguments, and then how many threads it may use."""
         async with self._free:
             self._running += 1
             try:
-                threads = max(1, cores() // self._running)
-                result: T = await self._exchange(pickle.dumps((function, (*arguments, threads))))
+                result: T = await self._exchange(pickle.dumps((function, arguments)))
                 return result
             finally:
                 self._running -= 1
+
+    async def warm(self) -> None:
+        """Start a child for a task that is on its way, unless one is ready or there is no room."""
+        async with self._starting:
+            if not self._living() and self._running < self._size:
+                self._idle.append(await _start(self._arguments))
 
     async def close(self) -> None:
         while self._idle:
             await _stop(self._idle.pop())
 
+    def _living(self) -> list[asyncio.subprocess.Process]:
+        self._idle[:] = [child for child in self._idle if child.returncode is None]
+        return self._idle
+
     async def _exchange(self, task: bytes) -> Any:
-        self._idle = [child for child in self._idle if child.returncode is None]
-        child = self._idle.pop() if self._idle else await _start(self._niceness)
+        async with self._starting:
+            child = self._idle.pop() if self._living() else await _start(self._arguments)
         assert child.stdin is not None and child.stdout is not None
         try:
             child.stdin.write(LENGTH.pack(len(task)) + task)
@@ -64,9 +70,9 @@ class Pool:
         return pickle.loads(result)
 
 
-async def _start(niceness: int) -> asyncio.subprocess.Process:
+async def _start(arguments: tuple[str, ...]) -> asyncio.subprocess.Process:
     # -P keeps the working directory off the import path.
-    command = (sys.executable, "-P", "-m", "betahat.compute.child", str(niceness))
+    command = (sys.executable, "-P", "-m", "betahat.compute.child", *arguments)
     pipe = asyncio.subprocess.PIPE
     return await asyncio.create_subprocess_exec(
         *command, stdin=pipe, stdout=pipe, env=os.environ | ONE_BLAS_THREAD, limit=2**20
