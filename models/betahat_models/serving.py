@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+
 
 from betahat_models.arrays import Floats
 from betahat_models.calibration.conformal import class_misfits, prediction_sets
@@ -13,11 +13,11 @@ from betahat_models.estimation.intervals import critical_value
 from betahat_models.features.columns import column_for
 from betahat_models.features.schema import Features
 from betahat_models.metrics import decide
-from betahat_models.objective.families import log_softmax
+from betahat_models.objective.families import expit, log_softmax
 from betahat_models.options import PredictOptions
 from betahat_models.options.base import conflict
 from betahat_models.outputs import Outputs, read_outputs
-from betahat_models.reporting.report import headline
+from betahat_models.reporting.headline import headline
 from betahat_models.state import ModelState
 from betahat_models.tables import Table
 
