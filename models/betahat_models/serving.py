@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-
 from betahat_models.arrays import Floats
 from betahat_models.calibration.conformal import class_misfits, prediction_sets
 from betahat_models.errors import Notice, OptionError, counted, first_rows
