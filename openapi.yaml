@@ -4392,7 +4392,8 @@ components:
         created_at: {type: string}
         family: {type: string}
         row_count: {type: integer}
-      required: [model, version, created_at, family, row_count]
+        sha256: {description: Of its artifact., type: string}
+      required: [model, version, created_at, family, row_count, sha256]
       title: VersionEntry
       type: object
     VersionList:

@@ -6,6 +6,8 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import pytest
 from hypothesis import settings
 
+from betahat.store.database import Database
+from tests.postgresql import programs, running_postgresql
 from tests.server import ROOT, running_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -31,6 +33,36 @@ def client(tmp_path_factory, examples):
     """An httpx client of a live server that has the example models. Tests share it, so each names its own models."""
     with running_server(tmp_path_factory.mktemp("data"), "--examples", str(examples)) as server:
         yield server.client
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    """A server that the tests share, each with a database of its own."""
+    if programs() is None:
+        pytest.skip("PostgreSQL is not installed")
+    with running_postgresql() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session", params=["sqlite", "postgresql"])
+def new_store(request):
+    """Makes the settings that select an empty database, of each kind in turn."""
+    if request.param == "sqlite":
+        return dict
+    cluster = request.getfixturevalue("postgresql")
+    return lambda: {"database_url": cluster.new_database()}
+
+
+@pytest.fixture
+def store(new_store):
+    return new_store()
+
+
+@pytest.fixture
+def database(store, tmp_path):
+    opened = Database(tmp_path, store.get("database_url"))
+    yield opened
+    opened.close()
 
 
 def pytest_sessionfinish(session):

@@ -124,7 +124,7 @@ def _key_store(data_dir: Path | None) -> "KeyStore":
     from betahat.store.database import Database
     from betahat.store.keys import KeyStore
 
-    return KeyStore(Database(_settings(data_dir=data_dir).data_dir))
+    return KeyStore(Database(*_settings(data_dir=data_dir).database))
 
 
 def _settings(**flags: Any) -> "Settings":

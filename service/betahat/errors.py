@@ -1,7 +1,8 @@
 """The service's own failures. Those of data and options are in `betahat_models.errors`.
 
 BetahatError
-├── NotFoundError          no such model, version or key
+├── NotFoundError          no such model, version, alias, job or key
+├── ConflictError          what is stored does not allow it
 ├── StoreError             the database cannot be opened or written just now
 ├── BusyError              too much work is waiting, or a worker was lost
 ├── RateLimitError         a key has made too many requests
@@ -14,6 +15,10 @@ from betahat_models.errors import BetahatError
 
 
 class NotFoundError(BetahatError):
+    pass
+
+
+class ConflictError(BetahatError):
     pass
 
 

@@ -4,22 +4,28 @@ import ipaddress
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="BETAHAT_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix="BETAHAT_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+    )
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     data_dir: Path = Path("betahat-data")
+    database_url: SecretStr | None = None
     workers: PositiveInt = 1
     examples: Path | None = None
     access_log: bool = False
     log_format: Literal["text", "json"] = "text"
     fit_workers: PositiveInt = 2
     model_cache_bytes: PositiveInt = 512 * 2**20
+
+    record: bool = False
+    retention_days: PositiveFloat = 180
 
     no_auth: bool = False
     allowed_hosts: Annotated[tuple[str, ...], NoDecode] = ()
@@ -45,6 +51,11 @@ class Settings(BaseSettings):
     @classmethod
     def _split_hosts(cls, hosts: object) -> object:
         return [host.strip().lower() for host in hosts.split(",")] if isinstance(hosts, str) else hosts
+
+    @property
+    def database(self) -> tuple[Path, str | None]:
+        """What a `Database` is opened with."""
+        return self.data_dir, None if self.database_url is None else self.database_url.get_secret_value()
 
     @property
     def on_loopback(self) -> bool:

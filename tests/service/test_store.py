@@ -10,8 +10,8 @@ from betahat.store.versions import VersionStore
 from betahat_models import artifact, fit
 
 
-def test_the_migrations_make_the_declared_tables(tmp_path):
-    with Database(tmp_path).reading() as connection:
+def test_the_migrations_make_the_declared_tables(database):
+    with database.reading() as connection:
         context = MigrationContext.configure(connection)
         assert compare_metadata(context, tables.metadata) == []
         assert context.get_current_revision() == tables.REVISION
@@ -21,9 +21,8 @@ def line_artifact():
     return artifact.dump(fit([[1], [2], [3]], [2, 4, 6])._state)
 
 
-def test_a_loaded_model_needs_no_query_until_another_process_writes(tmp_path, monkeypatch):
-    monkeypatch.setattr("time.monotonic", lambda: 0.0)
-    ours, theirs = VersionStore(Database(tmp_path)), VersionStore(Database(tmp_path))
+def test_a_loaded_model_needs_no_query_until_another_process_writes(database, store, tmp_path):
+    ours, theirs = VersionStore(database), VersionStore(Database(tmp_path, store.get("database_url")))
     registry, line = Registry(ours, 2**20), parse_reference("line")
     theirs.add("line", line_artifact(), "linear", 3)
     registry.get(line)
@@ -34,8 +33,8 @@ def test_a_loaded_model_needs_no_query_until_another_process_writes(tmp_path, mo
     assert registry.get(line).version.version == 2 and queries
 
 
-def test_a_full_cache_drops_the_model_used_longest_ago(tmp_path):
-    store, content = VersionStore(Database(tmp_path)), line_artifact()
+def test_a_full_cache_drops_the_model_used_longest_ago(database):
+    store, content = VersionStore(database), line_artifact()
     registry = Registry(store, 9 * len(content))  # Room for two.
     for name in "abc":
         store.add(name, content, "linear", 3)

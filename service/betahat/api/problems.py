@@ -21,6 +21,7 @@ _STATUSES: dict[type[BetahatError], int] = {
     errors.NotFoundError: 404,
     errors.SlowUploadError: 408,
     ArtifactError: 409,
+    errors.ConflictError: 409,
     LimitError: 413,
     UnknownFormatError: 415,
     errors.RateLimitError: 429,

@@ -1,9 +1,11 @@
 """Who may do what: keys, their scopes and their rate limit."""
 
+import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
-from betahat.errors import ForbiddenError, RateLimitError, UnauthenticatedError
+from betahat.errors import ForbiddenError, RateLimitError, StoreError, UnauthenticatedError
 from betahat.operations.service import Service
 from betahat.store.keys import Key, Scope, fingerprint
 
@@ -20,20 +22,35 @@ class Access:
     def __init__(self, service: Service) -> None:
         self._service, self._settings = service, service.settings
         self._buckets: dict[str, _Bucket] = {}
-        self._epoch: object = None
+        self._epoch, self._reading = b"", threading.Lock()
         self.in_force: dict[str, Key] = {}
         self.is_open = False
         """Whether requests need no key. Revoking the last key does not open the service; --no-auth does."""
-        self.refresh()
+        self.reload()
 
     def is_stale(self) -> bool:
+        """Whether a process on this machine may have changed the keys. A `Follower` looks out for the others."""
         return self._service.database.epoch() != self._epoch
 
     def refresh(self) -> None:
-        epoch, keys = self._service.database.epoch(), self._service.keys.by_fingerprint()
+        """While the database is down, the keys stay as they were last read."""
+        with self._reading:
+            if (epoch := self._service.database.epoch()) != self._epoch:
+                with suppress(StoreError):
+                    self._read()
+                self._epoch = epoch
+
+    def reload(self) -> None:
+        with self._reading:
+            epoch = self._service.database.epoch()
+            self._read()
+            self._epoch = epoch
+
+    def _read(self) -> None:
+        keys = self._service.keys.by_fingerprint()
         in_force = {hashed: key for hashed, key in keys.items() if key.revoked_at is None}
         is_open = not in_force and (self._settings.no_auth or (self._settings.on_loopback and not keys))
-        self.in_force, self.is_open, self._epoch = in_force, is_open, epoch
+        self.in_force, self.is_open = in_force, is_open
 
     def authorise(self, secret: str | None, scopes: tuple[Scope, ...]) -> None:
         """Any one of `scopes` is enough, and so is `admin`."""

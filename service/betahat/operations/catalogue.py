@@ -35,11 +35,10 @@ def summary(service: Service, reference: str) -> str:
 def delete(service: Service, text: str) -> None:
     """A bare name deletes every version."""
     reference = parse_reference(text)
-    version = None if reference.bare else service.versions.find(reference.name, reference.version).version
+    version = None if reference.bare else service.versions.find(*reference).version
     service.versions.delete(reference.name, version)
 
 
 def download(service: Service, text: str) -> tuple[Version, bytes]:
-    reference = parse_reference(text)
-    version = service.versions.find(reference.name, reference.version)
+    version = service.versions.find(*parse_reference(text))
     return version, service.registry.content(version)

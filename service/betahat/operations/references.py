@@ -1,10 +1,10 @@
-"""Model references: `name`, `name:3` and `name@latest`."""
+"""Model references: `name`, `name:3`, `name@alias` and `name@latest`."""
 
 import functools
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from betahat.errors import NotFoundError
+from betahat.store.versions import LATEST
 from betahat_models.errors import OptionError, quote
 
 DEFAULT_NAME = "default"
@@ -13,27 +13,36 @@ _REFERENCE = re.compile(rf"({NAME})(?::([0-9]{{1,9}})|@({NAME}))?")
 _NAME_RULE = "a name has up to 64 letters, digits, dots, dashes and underscores, and starts with a letter or digit"
 
 
-@dataclass(frozen=True)
-class Reference:
+class Reference(NamedTuple):
     name: str
     version: int | None = None
-    bare: bool = True
-    """Whether it is just a name."""
+    alias: str | None = None
+
+    @property
+    def bare(self) -> bool:
+        """Whether it is just a name."""
+        return self.version is None and self.alias is None
 
 
 @functools.lru_cache(maxsize=1024)
 def parse_reference(text: str | None) -> Reference:
     match = _REFERENCE.fullmatch(DEFAULT_NAME if text is None else text)
     if match is None:
-        detail = f"{quote(text)} is not a model's name, name:version or name@latest; {_NAME_RULE}"
+        detail = f"{quote(text)} is not a model's name, name:version or name@alias; {_NAME_RULE}"
         raise OptionError("invalid_option", detail)
     name, version, alias = match.groups()
-    if alias not in (None, "latest"):
-        raise NotFoundError("model_not_found", f"the model {quote(name)} has no alias {quote(alias)}")
-    return Reference(name, None if version is None else int(version), version is None and alias is None)
+    return Reference(name, None if version is None else int(version), alias)
 
 
 def parse_name(text: str | None) -> str:
     if text is not None and not re.fullmatch(NAME, text):
         raise OptionError("invalid_option", f"{quote(text)} must be a model's name, with no version; {_NAME_RULE}")
     return text or DEFAULT_NAME
+
+
+def parse_alias(text: str) -> str:
+    if not re.fullmatch(NAME, text):
+        raise OptionError("invalid_option", f"{quote(text)} cannot be an alias; {_NAME_RULE}")
+    if text == LATEST:
+        raise OptionError("invalid_option", f"{quote(text)} always stands for the newest version; choose another alias")
+    return text

@@ -1,14 +1,17 @@
 """From references to loaded models, with a bounded cache in between."""
 
+import itertools
 import threading
-from collections import OrderedDict
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakValueDictionary
 
+from betahat.errors import NotFoundError, StoreError
 from betahat.operations.references import Reference
 from betahat.store.versions import Version, VersionStore
 from betahat_models import artifact
-from betahat_models.errors import ArtifactError
+from betahat_models.errors import ArtifactError, LimitError
 from betahat_models.state import ModelState
 
 _MEMORY_A_BYTE = 4
@@ -25,6 +28,13 @@ class Loaded:
     state: ModelState
     size: int
 
+    @staticmethod
+    def of(version: Version, content: bytes) -> "Loaded":
+        try:
+            return Loaded(version, artifact.load(content), _MEMORY_A_BYTE * len(content))
+        except ArtifactError as error:
+            raise _naming(version, error) from error
+
     @property
     def names(self) -> dict[str, Any]:
         """What every answer starts with."""
@@ -34,26 +44,52 @@ class Loaded:
         return {**self.names, "created_at": self.version.created_at, **self.state.report}
 
 
+@dataclass(eq=False)
+class _Held:
+    """A version's file, and its model once this process has needed that. A child process needs only the file."""
+
+    version: Version
+    content: bytes = b""
+    loaded: Loaded | None = None
+    used: int = 0
+    filling: threading.Lock = field(default_factory=threading.Lock)
+
+
+@dataclass
+class _Resolved:
+    held: _Held
+    epoch: bytes
+    change: int
+    """The last change to the database that this is known to take in."""
+
+
 class Registry:
+    """A change made on this machine is seen by the next request. Those made elsewhere are left to `follow`."""
+
     def __init__(self, store: VersionStore, cache_bytes: int) -> None:
-        self._store, self._capacity = store, cache_bytes
-        self._lock = threading.Lock()
-        self._loaded: OrderedDict[Version, Loaded] = OrderedDict()
-        self._resolved: tuple[object, dict[Reference, Version]] = (None, {})
+        self._store, self._capacity, self._epoch = store, cache_bytes, store.database.epoch
+        self._lock, self._uses = threading.Lock(), itertools.count(1)
+        self._resolved: dict[Reference, _Resolved] = {}
+        # A version stays in memory only while a reference, or a request under way, leads to it.
+        self._held: WeakValueDictionary[Version, _Held] = WeakValueDictionary()
+        self._followed: int | None = None
 
     def get(self, reference: Reference, wait: bool = True) -> Loaded:
-        epoch = self._store.database.epoch()
-        with self._lock:
-            if self._resolved[0] != epoch:
-                self._resolved = (epoch, {})
-            resolved = self._resolved[1]
-            if (version := resolved.get(reference)) is not None and version in self._loaded:
-                self._loaded.move_to_end(version)
-                return self._loaded[version]
-        if not wait:
+        held = self._current(reference)
+        if held is None or held.loaded is None:
+            if not wait:
+                raise NotLoadedError
+            held = held or self._resolve_or_recall(reference)
+            self._fill(held, load=True)
+        assert held.loaded is not None
+        return held.loaded
+
+    def lend(self, reference: Reference, wait: bool = True) -> tuple[Version, bytes]:
+        """What a child process needs to load the model for itself."""
+        if (held := self._current(reference)) is None and not wait:
             raise NotLoadedError
-        version = resolved[reference] = self._store.find(reference.name, reference.version)
-        return self._loaded.get(version) or self._load(version)
+        held = held or self._resolve_or_recall(reference)
+        return held.version, held.content
 
     def content(self, version: Version) -> bytes:
         try:
@@ -61,17 +97,94 @@ class Registry:
         except ArtifactError as error:
             raise _naming(version, error) from error
 
-    def _load(self, version: Version) -> Loaded:
-        content = self.content(version)
-        try:
-            loaded = Loaded(version, artifact.load(content), _MEMORY_A_BYTE * len(content))
-        except ArtifactError as error:
-            raise _naming(version, error) from error
+    def loaded(self) -> list[Loaded]:
         with self._lock:
-            self._loaded[version] = loaded
-            while len(self._loaded) > 1 and sum(each.size for each in self._loaded.values()) > self._capacity:
-                self._loaded.popitem(last=False)
-        return loaded
+            return [held.loaded for held in self._held.values() if held.loaded is not None]
+
+    def follow(self, change: int, afresh: bool = False) -> None:
+        """Catch up with the database, whose last change is `change`. The old model serves until the new is loaded."""
+        with self._lock:
+            if change == self._followed and not afresh:
+                return
+            self._followed, known = change, dict(self._resolved)
+        epoch = self._epoch()
+        changed, last = self._store.changed_since(min((each.change for each in known.values()), default=change))
+        moved = []
+        for reference, resolved in sorted(known.items(), key=lambda pair: -pair[1].held.used):
+            if afresh or not changed.get(reference.name, 0) <= resolved.change <= last:
+                moved.append((reference, resolved))
+            else:
+                resolved.epoch, resolved.change = epoch, last
+        # The small ones first, so that a large model's load holds up nothing else.
+        for reference, resolved in sorted(moved, key=lambda pair: len(pair[1].held.content)):
+            with suppress(NotFoundError, ArtifactError, LimitError):  # It is forgotten, and its callers will be told.
+                self._resolve(reference, resolved.held)
+
+    def _current(self, reference: Reference) -> _Held | None:
+        resolved = self._resolved.get(reference)
+        if resolved is None or resolved.epoch != self._epoch():
+            return None
+        resolved.held.used = next(self._uses)
+        return resolved.held
+
+    def _resolve_or_recall(self, reference: Reference) -> _Held:
+        epoch = self._epoch()
+        try:
+            return self._resolve(reference)
+        except StoreError:
+            with self._lock:
+                self._followed = None
+                if (resolved := self._resolved.get(reference)) is not None:
+                    resolved.epoch = epoch  # Later requests need not find out for themselves.
+                    return resolved.held
+                for held in (each.held for each in self._resolved.values()):
+                    if (held.version.model, held.version.version) == (reference.name, reference.version):
+                        return held
+            raise
+
+    def _resolve(self, reference: Reference, successor_to: _Held | None = None) -> _Held:
+        epoch = self._epoch()
+        try:
+            held, change = self._fetch(reference, load=successor_to is not None and successor_to.loaded is not None)
+        except (NotFoundError, ArtifactError, LimitError):
+            with self._lock:
+                self._resolved.pop(reference, None)
+            raise
+        held.used = next(self._uses) if successor_to is None else max(held.used, successor_to.used)
+        with self._lock:
+            # Of two threads that resolve at once, the one that looked first may finish last.
+            if (rival := self._resolved.get(reference)) is None or rival.change <= change or rival.held is successor_to:
+                self._resolved[reference] = _Resolved(held, epoch, change)
+                self._followed = None
+                if rival is None or rival.held is not held:
+                    self._evict()
+        return held
+
+    def _fetch(self, reference: Reference, load: bool) -> tuple[_Held, int]:
+        while True:
+            version, change = self._store.resolve(*reference)
+            with self._lock:
+                held = self._held.setdefault(version, _Held(version))
+            with suppress(NotFoundError):  # It was deleted just now, and the reference may lead to another.
+                self._fill(held, load)
+                return held, change
+
+    def _fill(self, held: _Held, load: bool) -> None:
+        with held.filling:
+            held.content = held.content or self.content(held.version)
+            if load and held.loaded is None:
+                held.loaded = Loaded.of(held.version, held.content)
+
+    def _evict(self) -> None:
+        """Those used longest ago go first. The last stays, whatever its size."""
+        kept = {resolved.held for resolved in self._resolved.values()}
+        excess = _MEMORY_A_BYTE * sum(len(held.content) for held in kept) - self._capacity
+        if excess > 0:
+            for held in sorted(kept, key=lambda held: held.used)[:-1]:
+                if excess > 0:
+                    kept.remove(held)
+                    excess -= _MEMORY_A_BYTE * len(held.content)
+            self._resolved = {reference: each for reference, each in self._resolved.items() if each.held in kept}
 
 
 def _naming(version: Version, error: ArtifactError) -> ArtifactError:

@@ -33,8 +33,8 @@ class Service:
     """False in the server's own process, where a very large answer raises `TooHeavyError`."""
 
     @staticmethod
-    def open(settings: Settings) -> "Service":
-        database = Database(settings.data_dir)
+    def open(settings: Settings, migrate: bool = True) -> "Service":
+        database = Database(*settings.database, migrate)
         versions = VersionStore(database)
         registry = Registry(versions, settings.model_cache_bytes)
         limits = Limits(**{field.name: getattr(settings, field.name) for field in fields(Limits)})

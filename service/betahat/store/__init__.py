@@ -1,1 +1,1 @@
-"""The database: model versions with their artifacts, and API keys."""
+"""The database: model versions with their artifacts, aliases, jobs and API keys. Replicas share nothing else."""

@@ -1,77 +1,91 @@
-"""Opening the database, migrating it, and telling other processes when it has changed."""
+"""Opening the database, migrating it, and telling other processes when its models or keys have changed."""
 
 import os
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import UTC, datetime
+from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
 from betahat.errors import StoreError
-from betahat.store.tables import REVISION
+from betahat.store.engine import Engine
+from betahat.store.tables import REVISION, changes
 
-_BUSY_SECONDS = 60
+FILE_NAME = "betahat.db"
+_STAMP_BYTES = 16
+_LAST_CHANGE = sa.select(changes.c.last)
 
 
-def now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+def now(less_seconds: float = 0) -> str:
+    return (datetime.now(UTC) - timedelta(seconds=less_seconds)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 class Database:
-    """SQLite with its rollback journal, in which a commit has reached the disk when it returns.
+    """PostgreSQL at `url`, or else SQLite in `directory`. Without `migrate`, opening it asks it nothing."""
 
-    WAL is not used: up to SQLite 3.51.2 it has a rare race between processes.
-    """
-
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, url: str | None = None, migrate: bool = True) -> None:
+        self.engine = _engine(directory, url)
+        self._engine = self.engine.pool
+        self.path = directory / FILE_NAME if url is None else None
+        """SQLite's file."""
         try:
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
             (directory / "changed").touch()
             self._stamp = (directory / "changed").open("r+b", buffering=0)
         except OSError as error:
             raise StoreError("store_unavailable", f"the data directory cannot be written: {error}") from error
-        url = sa.URL.create("sqlite", database=str(directory / "betahat.db"))
-        self._engine = sa.create_engine(url, connect_args={"timeout": _BUSY_SECONDS}, max_overflow=-1)
-        sa.event.listen(self._engine, "connect", _configure)
-        with self.reading() as connection:
-            current = _revision(connection)
-        if current != REVISION:
-            self._migrate()
+        if migrate:
+            with self.reading() as connection:
+                current = _revision(connection)
+            if current != REVISION:
+                self._migrate()
 
     def close(self) -> None:
         self._engine.dispose()
         self._stamp.close()
 
-    def epoch(self) -> tuple[bytes, int]:
-        """Changes with every write by any process on this directory, and each second in any case.
+    def epoch(self) -> bytes:
+        """Changes whenever a process on this directory publishes. A query would cost hundreds of times more."""
+        return os.pread(self._stamp.fileno(), _STAMP_BYTES, 0)
 
-        What was read in the current epoch can be used again without a query, which costs a hundred times more.
-        """
-        return os.pread(self._stamp.fileno(), 16, 0), int(time.monotonic())
+    def last_change(self, connection: sa.Connection) -> int:
+        """Grows whenever any process publishes, on any machine."""
+        last: int = connection.execute(_LAST_CHANGE).scalar_one()
+        return last
+
+    def reading(self, brief: bool = False) -> AbstractContextManager[sa.Connection]:
+        """Sees one moment throughout. If it is `brief`, a few seconds of silence are taken for an outage."""
+        return self._transaction(writing=False, brief=brief)
+
+    def writing(self, brief: bool = False) -> AbstractContextManager[sa.Connection]:
+        """Durable once it ends. On PostgreSQL others write meanwhile, unless `lock` keeps them out."""
+        return self._transaction(writing=True, brief=brief)
 
     @contextmanager
-    def reading(self) -> Iterator[sa.Connection]:
-        with self._transaction("BEGIN") as connection:
+    def publishing(self) -> Iterator[sa.Connection]:
+        """For writing what processes keep in memory: versions, aliases and keys. One such runs at a time."""
+        with self.writing() as connection:
+            connection.execute(changes.update().values(last=changes.c.last + 1))
             yield connection
+        with suppress(OSError):  # The change is made. Without the stamp it is noticed a moment later.
+            os.pwrite(self._stamp.fileno(), os.urandom(_STAMP_BYTES), 0)
+
+    def insert(self, table: sa.Table) -> Any:
+        return self.engine.insert(table)
+
+    def lock(self, connection: sa.Connection, name: str) -> None:
+        self.engine.lock(connection, name)
 
     @contextmanager
-    def writing(self) -> Iterator[sa.Connection]:
-        """Takes the write lock at once, so that what the transaction reads stays true."""
-        with self._transaction("BEGIN IMMEDIATE") as connection:
-            yield connection
-        os.pwrite(self._stamp.fileno(), os.urandom(16), 0)
-
-    @contextmanager
-    def _transaction(self, begin: str) -> Iterator[sa.Connection]:
+    def _transaction(self, writing: bool, brief: bool) -> Iterator[sa.Connection]:
         try:
-            with self._engine.begin() as connection:
-                connection.exec_driver_sql(begin)
+            with self.engine.transaction(writing, brief) as connection:
                 yield connection
         except sa.exc.DBAPIError as error:
-            raise StoreError("store_unavailable", f"the database failed: {error.orig}") from error
+            cause = str(error.orig).strip().partition("\n")[0]  # Later lines can quote a row.
+            raise StoreError("store_unavailable", f"the database failed: {cause}") from error
 
     def _migrate(self) -> None:
         # Alembic is slow to import, and most starts have nothing to migrate.
@@ -82,6 +96,7 @@ class Database:
         config = Config()
         config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
         with self.writing() as connection:
+            self.lock(connection, "migration")
             config.attributes["connection"] = connection
             try:
                 command.upgrade(config, "head")
@@ -90,10 +105,15 @@ class Database:
                 raise StoreError("store_unavailable", detail) from error
 
 
-def _configure(connection: Any, _record: object) -> None:
-    connection.isolation_level = None  # The driver's own BEGIN leaves out reads and changes to tables.
-    connection.execute("PRAGMA foreign_keys = ON")
-    connection.execute("PRAGMA synchronous = EXTRA")
+def _engine(directory: Path, url: str | None) -> Engine:
+    """Only the driver in use is imported."""
+    if url is None:
+        from betahat.store.sqlite import SQLite
+
+        return SQLite(directory / FILE_NAME)
+    from betahat.store.postgresql import PostgreSQL
+
+    return PostgreSQL(url)
 
 
 def _revision(connection: sa.Connection) -> str | None:

@@ -42,13 +42,13 @@ class KeyStore:
         key = Key(secrets.token_hex(4), name, tuple(sorted({scope.value for scope in scopes})), now(), None)
         secret = f"bh_{key.id}_{secrets.token_hex(32)}"
         row = {"id": key.id, "name": name, "scopes": ",".join(key.scopes), "created_at": key.created_at}
-        with self.database.writing() as connection:
+        with self.database.publishing() as connection:
             connection.execute(keys.insert().values(sha256=fingerprint(secret), **row))
         return key, secret
 
     def by_fingerprint(self) -> dict[str, Key]:
         """Every key, revoked ones too."""
-        with self.database.reading() as connection:
+        with self.database.reading(brief=True) as connection:
             rows = connection.execute(sa.select(keys).order_by(keys.c.created_at, keys.c.id)).all()
         return {
             row.sha256: Key(row.id, row.name, tuple(row.scopes.split(",")), row.created_at, row.revoked_at)
@@ -58,7 +58,7 @@ class KeyStore:
     def revoke(self, id_or_name: str) -> int:
         """How many keys in force had that id or name."""
         chosen = ((keys.c.id == id_or_name) | (keys.c.name == id_or_name)) & keys.c.revoked_at.is_(None)
-        with self.database.writing() as connection:
+        with self.database.publishing() as connection:
             count = connection.execute(keys.update().where(chosen).values(revoked_at=now())).rowcount
         if not count:
             shown = "that" if id_or_name.startswith("bh_") else quote(id_or_name)

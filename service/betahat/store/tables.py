@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = sa.MetaData()
 
@@ -12,6 +12,7 @@ names = sa.Table(
     metadata,
     sa.Column("name", sa.String(64), primary_key=True),
     sa.Column("last_version", sa.Integer, nullable=False),
+    sa.Column("changed", sa.BigInteger, nullable=False, server_default="0", index=True),  # As `changes` counts.
 )
 
 versions = sa.Table(
@@ -35,4 +36,65 @@ keys = sa.Table(
     sa.Column("sha256", sa.String(64), nullable=False, unique=True),
     sa.Column("created_at", sa.String(32), nullable=False),
     sa.Column("revoked_at", sa.String(32)),
+)
+
+# One row. Whoever changes a version, an alias or a key counts it up first, and so holds its lock.
+changes = sa.Table("changes", metadata, sa.Column("last", sa.BigInteger, nullable=False))
+
+aliases = sa.Table(
+    "model_aliases",
+    metadata,
+    sa.Column("name", sa.String(64), primary_key=True),
+    sa.Column("alias", sa.String(64), primary_key=True),
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("moved_at", sa.String(32), nullable=False),
+    sa.ForeignKeyConstraint(["name", "version"], ["model_versions.name", "model_versions.version"]),
+)
+
+alias_moves = sa.Table(
+    "alias_moves",
+    metadata,
+    sa.Column("name", sa.String(64), sa.ForeignKey("model_names.name"), primary_key=True),
+    sa.Column("alias", sa.String(64), primary_key=True),
+    sa.Column("step", sa.Integer, primary_key=True),
+    sa.Column("action", sa.String(16), nullable=False),
+    sa.Column("version", sa.Integer),
+    sa.Column("previous_version", sa.Integer),
+    sa.Column("moved_at", sa.String(32), nullable=False),
+    sa.Column("back_step", sa.Integer),  # The step to which a rollback from this one returns.
+)
+
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("kind", sa.String(64), nullable=False),
+    sa.Column("request", sa.Text, nullable=False),
+    sa.Column("body_parts", sa.Integer, nullable=False),
+    sa.Column("idempotency_key", sa.String(64), unique=True),
+    sa.Column("fingerprint", sa.String(64)),
+    sa.Column("state", sa.String(16), nullable=False),
+    sa.Column("progress", sa.Double, nullable=False),
+    sa.Column("stage", sa.Text),
+    sa.Column("attempts", sa.Integer, nullable=False),
+    sa.Column("losses", sa.Integer, nullable=False),
+    sa.Column("accepted", sa.Double, nullable=False, index=True),
+    sa.Column("lease_until", sa.Double, nullable=False),
+    sa.Column("created_at", sa.String(32), nullable=False),
+    sa.Column("started_at", sa.String(32)),
+    sa.Column("finished_at", sa.String(32), index=True),
+    sa.Column("status", sa.Integer),
+    sa.Column("location", sa.Text),
+    sa.Column("answer", sa.LargeBinary),
+    sa.Index("ix_jobs_state_accepted", "state", "accepted"),
+)
+
+# A body is written before its job, in many transactions, so there is no foreign key.
+job_bodies = sa.Table(
+    "job_bodies",
+    metadata,
+    sa.Column("job", sa.String(32), primary_key=True),
+    sa.Column("part", sa.Integer, primary_key=True),
+    sa.Column("written", sa.Double, nullable=False),
+    sa.Column("content", sa.LargeBinary, nullable=False),
 )

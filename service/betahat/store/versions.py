@@ -6,15 +6,19 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from betahat.errors import NotFoundError
+from betahat.errors import ConflictError, NotFoundError
 from betahat.store.database import Database, now
-from betahat.store.tables import names, versions
-from betahat_models.errors import ArtifactError, quote, suggestion
+from betahat.store.tables import alias_moves, aliases, changes, names, versions
+from betahat_models.errors import ArtifactError, listed, quote, suggestion
+
+LATEST = "latest"
+PRODUCTION = "production"
 
 _DESCRIBED = [
     versions.c.name.label("model"),
-    *(versions.c[name] for name in ("version", "created_at", "family", "row_count")),
+    *(versions.c[name] for name in ("version", "created_at", "family", "row_count", "sha256")),
 ]
+_THIS_CHANGE = sa.select(changes.c.last).scalar_subquery()
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Version:
     created_at: str
     family: str
     row_count: int
+    sha256: str
+    """Of its artifact."""
 
 
 @dataclass(frozen=True)
@@ -31,30 +37,24 @@ class VersionStore:
     database: Database
 
     def add(self, name: str, artifact: bytes, family: str, row_count: int) -> Version:
-        checksum = hashlib.sha256(artifact).hexdigest()
-        with self.database.writing() as connection:
-            counted = names.update().where(names.c.name == name).values(last_version=names.c.last_version + 1)
-            if not connection.execute(counted).rowcount:
-                connection.execute(names.insert().values(name=name, last_version=1))
-            number = connection.execute(sa.select(names.c.last_version).where(names.c.name == name)).scalar_one()
-            added = Version(name, number, now(), family, row_count)
-            described = {
-                "version": number,
-                "created_at": added.created_at,
-                "family": family,
-                "row_count": row_count,
-            }
-            connection.execute(versions.insert().values(name=name, sha256=checksum, artifact=artifact, **described))
-        return added
+        with self.database.publishing() as connection:
+            return add_version(connection, name, artifact, family, row_count)
 
-    def find(self, name: str, version: int | None) -> Version:
-        """That version, or the newest."""
-        query = _newest_first(name).limit(1)
+    def find(self, name: str, version: int | None, alias: str | None = LATEST) -> Version:
+        """That version, or else the alias's. With no alias, it is `production` where that is set, or the newest."""
         with self.database.reading() as connection:
-            row = connection.execute(query if version is None else query.where(versions.c.version == version)).first()
-            if row is None:
-                raise _not_found(connection, name, version)
-        return Version(*row)
+            return find_version(connection, name, version, alias)
+
+    def resolve(self, name: str, version: int | None, alias: str | None) -> tuple[Version, int]:
+        """As `find`, with the last change that the answer takes in. It does not wait long."""
+        with self.database.reading(brief=True) as connection:
+            return find_version(connection, name, version, alias), self.database.last_change(connection)
+
+    def changed_since(self, change: int) -> tuple[dict[str, int], int]:
+        """The names whose versions or aliases have changed, each with its last change; and the last of all."""
+        query = sa.select(names.c.name, names.c.changed).where(names.c.changed > change)
+        with self.database.reading(brief=True) as connection:
+            return {row.name: row.changed for row in connection.execute(query)}, self.database.last_change(connection)
 
     def artifact(self, version: Version) -> bytes:
         stored = sa.cast(versions.c.artifact, sa.LargeBinary)
@@ -87,18 +87,66 @@ class VersionStore:
         )
         with self.database.reading() as connection:
             total = connection.execute(sa.select(sa.func.count()).select_from(last)).scalar_one()
-            rows = connection.execute(query.order_by(versions.c.name).limit(limit).offset(offset))
+            rows = connection.execute(
+                query.order_by(versions.c.name.collate(self.database.engine.bytewise)).limit(limit).offset(offset)
+            )
             return [Version(*row) for row in rows], total
 
     def delete(self, name: str, version: int | None) -> None:
-        """That version, or all of them."""
-        with self.database.writing() as connection:
+        """That version, or all of them and the history of their aliases."""
+        pointing = sa.select(aliases.c.alias).where(aliases.c.name == name).order_by(aliases.c.alias)
+        with self.database.publishing() as connection:
+            held = connection.scalars(
+                pointing if version is None else pointing.where(aliases.c.version == version)
+            ).all()
+            if held:
+                what = quote(name if version is None else f"{name}:{version}")
+                detail = f"{what} is in use under the alias {listed(held)}; move or delete the alias first"
+                raise ConflictError("version_in_use", detail)
             if not connection.execute(versions.delete().where(_is(name, version))).rowcount:
                 raise _not_found(connection, name, version)
+            if version is None:
+                connection.execute(alias_moves.delete().where(alias_moves.c.name == name))
+            mark_changed(connection, name)
 
     def check(self) -> None:
-        with self.database.reading() as connection:
+        with self.database.reading(brief=True) as connection:
             connection.execute(sa.select(versions.c.version).limit(1)).all()
+
+
+def add_version(connection: sa.Connection, name: str, artifact: bytes, family: str, row_count: int) -> Version:
+    """The connection must be publishing."""
+    number = 1 + (connection.scalar(sa.select(names.c.last_version).where(names.c.name == name)) or 0)
+    counted = names.insert().values(name=name) if number == 1 else names.update().where(names.c.name == name)
+    connection.execute(counted.values(last_version=number, changed=_THIS_CHANGE))
+    added = Version(name, number, now(), family, row_count, hashlib.sha256(artifact).hexdigest())
+    described = {column: value for column, value in vars(added).items() if column != "model"}
+    connection.execute(versions.insert(), {"name": name, "artifact": artifact, **described})
+    return added
+
+
+def find_version(connection: sa.Connection, name: str, version: int | None, alias: str | None = LATEST) -> Version:
+    if version is None and alias != LATEST:
+        chosen = (aliases.c.name == name) & (aliases.c.alias == (alias or PRODUCTION))
+        version = connection.scalar(sa.select(aliases.c.version).where(chosen))
+        if version is None and alias is not None:
+            raise no_alias(connection, name, alias)
+    query = _newest_first(name).limit(1)
+    row = connection.execute(query if version is None else query.where(versions.c.version == version)).first()
+    if row is None:
+        raise _not_found(connection, name, version)
+    return Version(*row)
+
+
+def mark_changed(connection: sa.Connection, name: str) -> None:
+    connection.execute(names.update().where(names.c.name == name).values(changed=_THIS_CHANGE))
+
+
+def no_alias(connection: sa.Connection, name: str, alias: str) -> NotFoundError:
+    find_version(connection, name, None)
+    known = connection.scalars(sa.select(aliases.c.alias).where(aliases.c.name == name).limit(1000))
+    detail = f"the model {quote(name)} has no alias {quote(alias)}{suggestion(alias, known)}"
+    return NotFoundError("model_not_found", detail)
 
 
 def _is(name: str, version: int | None) -> sa.ColumnElement[bool]:

@@ -212,6 +212,7 @@ class VersionEntry(Named):
     created_at: str
     family: str
     row_count: int
+    sha256: str = Field(description="Of its artifact.")
 
 
 class _Page(Answer):
