@@ -1,5 +1,6 @@
 """Fitted coefficients, in the user's own units, and the scores that they give."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,10 @@ from betahat_models.features.design import Design
 from betahat_models.features.schema import Features
 from betahat_models.objective.families import soft_norm
 from betahat_models.objective.predictors import Activation, activate
+from betahat_models.tables.lazy import lazy
+
+_ONE_BLOCK = 512
+"""So many rows are never split, however wide."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,8 @@ class Scorer:
 
     def scores(self, features: Features) -> Floats:
         """(n, k): a regression's value, a logistic model's log odds, or a logit for each class."""
+        if len(features.numbers) <= _ONE_BLOCK:
+            return self._scores(features)
         parts = [self._scores(block) for block in self._blocks(features, self.design.dense_width)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
@@ -47,7 +54,23 @@ class Scorer:
         return [features.take(rows) for rows in block_slices(len(features.numbers), width + len(self.coefficients))]
 
     def _scores(self, features: Features) -> Floats:
-        return self._normalised(self._outputs(self.design.times(features, self.coefficients)))
+        return self._normalised(self._outputs(self._inputs(features)))
+
+    def _inputs(self, features: Features) -> Floats:
+        if (plain := self._plain) is not None:
+            inputs: Floats = features.numbers @ plain[0]
+            inputs += plain[1]
+            if not math.isnan(np.add.reduce(inputs, None)):  # A gap spreads to its row's product.
+                return inputs
+        return self.design.times(features, self.coefficients)
+
+    @lazy
+    def _plain(self) -> tuple[Floats, Floats | float] | None:
+        """The slopes (p, k) and the intercepts, where rows with no gaps need no encoding."""
+        if not self.design.is_plain:
+            return None
+        intercept = self.design.intercept
+        return self.coefficients[:, int(intercept) :].T, self.coefficients[:, 0] if intercept else 0.0
 
     def _outputs(self, inputs: Floats) -> Floats:
         if self.output is None:

@@ -1,7 +1,7 @@
 """Predictions, and all that a call may ask to have beside them."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,7 @@ from betahat_models.state import ModelState
 from betahat_models.tables import Table
 
 
-@dataclass(frozen=True)
-class Scored:
+class Scored(NamedTuple):
     scores: Floats
     features: Features | None
     notices: list[Notice]
@@ -44,7 +43,7 @@ def score(state: ModelState, table: Table, outputs: Outputs | None, **rules: str
     features, notices = schema.conform(table)
     with np.errstate(over="ignore", invalid="ignore"):
         scores = state.scorer.scores(features)
-    if not np.abs(scores).max(initial=0) < 1e150:
+    if not np.maximum.reduce(np.abs(scores), None, initial=0) < 1e150:
         rows = np.flatnonzero(~(np.abs(scores) < 1e150).all(axis=1))
         raise table.error("invalid_value", None, rows, lambda _: "the values are too large to score")
     return Scored(scores, features, [*table.notices, *notices])
@@ -66,7 +65,8 @@ def answer(
     if not state.outcome.classes and (probabilities or options.logits):
         detail = "this is a linear model, which has no probabilities or logits; /predict gives its values"
         raise OptionError("not_a_classifier", detail)
-    scored = scored or score(state, table, outputs, missing=options.missing, unseen=options.unseen)
+    if scored is None:
+        scored = score(state, table, outputs, missing=options.missing, unseen=options.unseen)
     if state.outcome.classes:
         body = _classes(state, scored, options, threshold, probabilities, changed)
     else:
@@ -77,7 +77,8 @@ def answer(
         body |= _explanation(state, scored)
     if options.id_column is not None:
         body["ids"] = column_for(table, options.id_column, "id_column").verbatim() if table.row_count else []
-    return body | {"warnings": [notice.as_dict() for notice in scored.notices]}
+    body["warnings"] = list(map(Notice.as_dict, scored.notices))
+    return body
 
 
 def _classes(
@@ -94,12 +95,14 @@ def _classes(
     body: dict[str, Any] = {}
     if whole:
         calibration = None if changed else headline(state)
-        body |= {"classes": list(outcome.classes), "probabilities": shares, "calibration": calibration}
+        body = {"classes": list(outcome.classes), "probabilities": shares, "calibration": calibration}
     if whole and changed:
         message = "these options change the probabilities, so the stored ECE is not theirs; /calibration takes them too"
         scored.notices.append(Notice("calibration_unknown", message))
     if not whole or options.cutoff is not None:
-        body["predictions"] = [outcome.classes[place] for place in decide(shares, outcome.positive, threshold).tolist()]
+        body["predictions"] = list(
+            map(outcome.classes.__getitem__, decide(shares, outcome.positive, threshold).tolist())
+        )
     if options.logits:
         if scored.features is None:
             body["logits"] = (

@@ -55,7 +55,10 @@ def create_app(settings: Settings | None = None) -> FastAPI:
 
     # Swagger UI would otherwise send the document's address to an online validator.
     swagger = {"validatorUrl": None, "defaultModelsExpandDepth": 0}
-    app = FastAPIOffline(title="betahat", lifespan=lifespan, redoc_url=None, swagger_ui_parameters=swagger)
+    untraced = dict.fromkeys(("tracing", "metrics", "logs"), False)  # FastAPI would look for these on every request.
+    app = FastAPIOffline(
+        title="betahat", lifespan=lifespan, redoc_url=None, swagger_ui_parameters=swagger, telemetry=untraced
+    )
     app.openapi = functools.cache(document)  # type: ignore[method-assign]
     for route in ROUTES:
         app.add_route(route.path, Endpoint(dispatcher, route), [route.method])  # type: ignore[arg-type]

@@ -36,7 +36,9 @@ class Outcome:
     def logits(self, scores: Floats) -> Floats:
         """The (n, K) numbers whose softmax is the probabilities."""
         if self.family == "logistic":
-            return np.insert(scores, 1 - (self.positive or 0), 0.0, axis=1)
+            logits = np.zeros((len(scores), 2))
+            logits[:, self.positive or 0] = scores[:, 0]
+            return logits
         return -softplus(-scores) if self.family == "one_vs_rest" else scores
 
     def fitted_scale(self, y: Floats) -> Floats:

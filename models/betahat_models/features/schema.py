@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,11 +12,13 @@ from betahat_models.arrays import Floats, Integers, Mask
 from betahat_models.errors import DataError, Fault, Notice, counted, first_rows, listed, quote
 from betahat_models.features.columns import LARGEST, check_present, level_names, read_as
 from betahat_models.tables import Column, Table, cell_text, fold
+from betahat_models.tables.matrices import column_extremes, side_by_side
 
 FeatureType: TypeAlias = Literal["number", "boolean", "date", "text"]
 
 MISSING_LEVEL = "(missing)"
 UNSEEN = -1
+_MOST_LAYOUTS = 16
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,14 @@ class Features:
         return Features(self.numbers[rows], self.codes[rows])
 
 
+class _Places(NamedTuple):
+    """Where a table has the features of the type `number`, those of any type but `text`, and the rest."""
+
+    plain: Sequence[int]
+    numbers: Sequence[int]
+    texts: Sequence[int]
+
+
 @dataclass(frozen=True)
 class Schema:
     features: tuple[Feature, ...]
@@ -100,7 +110,7 @@ class Schema:
         return all(feature.type == "number" for feature in self.features)
 
     @cached_property
-    def _usual(self) -> tuple[Floats, Floats]:
+    def usual(self) -> tuple[Floats, Floats]:
         """A value is far outside the training range when it is more than the range's width beyond it."""
         low, high = np.array([[feature.low, feature.high] for feature in self.numbers]).reshape(-1, 2).T
         width = np.where(high > low, high - low, np.abs(high) + 1)
@@ -111,29 +121,77 @@ class Schema:
         notices: list[Notice] = []
         if table.row_count == 0:
             return Features(np.empty((0, len(self.numbers))), np.empty((0, len(self.texts)), int)), notices
-        positions = self._positions(table)
-        places = dict(zip(self._names, positions, strict=True))
-        if table.matrix is not None and self._all_plain:
-            numbers = _columns_of(table.matrix, positions)
-        else:
-            numbers = np.empty((table.row_count, len(self.numbers)))
-            for index, feature in enumerate(self.numbers):
-                reading = read_as(feature.type, table, self._as_in_training(table.column(places[feature.name])))
-                numbers[:, index] = reading.values
-                notices += reading.notices
-        low, high = self._usual
-        # A gap fails both comparisons, so one look finds every column that needs a closer one.
-        for index in np.flatnonzero(~((numbers.min(axis=0) >= low) & (numbers.max(axis=0) <= high))).tolist():
+        places = self._places(table)
+        numbers = table.floats(places.plain) if places.plain else None
+        if numbers is None or len(places.plain) < len(places.numbers):
+            numbers = self._read_numbers(table, places, numbers, notices)
+        for index in self._unusual(numbers, training):
             notices += self._remark_on_numbers(table, index, numbers[:, index], training)
-        codes = np.empty((table.row_count, len(self.texts)), dtype=np.int32)
+        codes = np.empty((table.row_count, len(places.texts)), dtype=np.int32)
         for index, feature in enumerate(self.texts):
-            column = table.column(places[feature.name])
+            column = table.column(places.texts[index])
             check_present(table, column)
             codes[:, index] = self._codes(feature, column)
             notices += self._remark_on_gaps(table, feature, column.distinct.codes < 0, training)
             if training is None:
                 notices += self._remark_on_unseen(table, feature, column, codes[:, index])
         return Features(numbers, codes), notices
+
+    def _read_numbers(self, table: Table, places: _Places, plain: Floats | None, notices: list[Notice]) -> Floats:
+        """Column by column, but for the features of the type `number` where those are already in `plain`."""
+        known = iter(() if plain is None else plain.T)
+        columns = []
+        for feature, place in zip(self.numbers, places.numbers, strict=True):
+            if plain is not None and feature.type == "number":
+                columns.append(next(known))
+            else:
+                reading = read_as(feature.type, table, self._as_in_training(table.column(place)))
+                columns.append(reading.values)
+                notices += reading.notices
+        return side_by_side(columns, table.row_count)
+
+    def _unusual(self, numbers: Floats, training: Mask | None) -> list[int]:
+        """The number features that have a gap or a far value. A gap fails every comparison."""
+        if training is not None and training.all():  # The ranges have just been measured on these rows.
+            return [
+                index
+                for index, feature in enumerate(self.numbers)
+                if feature.has_gaps or not -LARGEST <= feature.low <= feature.high <= LARGEST
+            ]
+        low, high = self.usual
+        least, most = (numbers[0], numbers[0]) if len(numbers) == 1 else column_extremes(numbers)
+        unusual: list[int] = (~((least >= low) & (most <= high))).nonzero()[0].tolist()
+        return unusual
+
+    def _places(self, table: Table) -> _Places:
+        """Callers send the same columns again and again, so where each feature was is kept for a few layouts."""
+        if table.names == self._names or (not table.named and len(table.names) == len(self.features)):
+            return self._own_places
+        if (places := self._layouts.get(layout := (table.names, table.named))) is None:
+            places = self._split(self._positions(table))
+            if len(self._layouts) >= _MOST_LAYOUTS:
+                self._layouts.clear()
+            if sum(map(len, table.names)) <= 100 * len(self.features) + 1000:
+                self._layouts[layout] = places
+        return places
+
+    @cached_property
+    def _own_places(self) -> _Places:
+        return self._split(range(len(self.features)))
+
+    @cached_property
+    def _layouts(self) -> dict[tuple[tuple[str, ...], bool], _Places]:
+        return {}
+
+    def _split(self, positions: Sequence[int]) -> _Places:
+        if self._all_plain:
+            return _Places(_as_run(positions), positions, ())
+        kinds = [(feature.type, position) for feature, position in zip(self.features, positions, strict=True)]
+        return _Places(
+            _as_run([position for kind, position in kinds if kind == "number"]),
+            [position for kind, position in kinds if kind != "text"],
+            [position for kind, position in kinds if kind == "text"],
+        )
 
     def _as_in_training(self, column: Column) -> Column:
         if self.decimal_comma and not column.habits.marks:
@@ -144,8 +202,6 @@ class Schema:
 
     def _positions(self, table: Table) -> Sequence[int]:
         width, wanted = len(table.names), len(self.features)
-        if table.names == self._names or (not table.named and width == wanted):
-            return range(wanted)
         if not table.named and width != self.unnamed_width:
             detail = f"each row has {counted(width, 'value')}, and the model takes {wanted}: {listed(self._names)}"
             raise DataError("shape_mismatch", detail)
@@ -167,7 +223,7 @@ class Schema:
         if len(huge := np.flatnonzero(np.abs(values) > LARGEST)):
             raise table.error("invalid_value", feature.name, huge, lambda row: f"{values[row]} is too large")
         notices = self._remark_on_gaps(table, feature, np.isnan(values), training)
-        far = np.flatnonzero((values < self._usual[0][index]) | (values > self._usual[1][index]))
+        far = np.flatnonzero((values < self.usual[0][index]) | (values > self.usual[1][index]))
         if len(far) and training is None:
             low, high, example = map(feature.shown, (feature.low, feature.high, values[far[0]]))
             message = (
@@ -178,7 +234,7 @@ class Schema:
         return notices
 
     def _remark_on_gaps(self, table: Table, feature: Feature, gaps: Mask, training: Mask | None) -> list[Notice]:
-        rows = np.flatnonzero(gaps if training is None else gaps & training)
+        rows = (gaps if training is None else gaps & training).nonzero()[0]
         if not len(rows):
             return []
         if self.missing == "error":
@@ -193,7 +249,7 @@ class Schema:
         return [Notice("imputed", message, feature.name, first_rows(rows))]
 
     def _remark_on_unseen(self, table: Table, feature: Feature, column: Column, codes: Integers) -> list[Notice]:
-        rows = np.flatnonzero((codes == UNSEEN) & (column.distinct.codes >= 0))
+        rows = ((codes == UNSEEN) & (column.distinct.codes >= 0)).nonzero()[0]
         if not len(rows):
             return []
         if self.unseen == "error":
@@ -220,9 +276,7 @@ class Schema:
         return np.array([*codes, gap])[column.distinct.codes]
 
 
-def _columns_of(matrix: Floats, positions: Sequence[int]) -> Floats:
-    """A view where the columns are side by side, and otherwise a copy."""
+def _as_run(positions: Sequence[int]) -> Sequence[int]:
+    """A range where the columns are side by side, so that a matrix can give them without a copy."""
     run = range(positions[0], positions[0] + len(positions)) if positions else range(0)
-    if positions == run or positions == list(run):
-        return matrix[:, run.start : run.stop]
-    return matrix.take(positions, axis=1)
+    return run if positions == run or positions == list(run) else positions

@@ -1,9 +1,10 @@
 """The shapes in which Python and JSON hold a table, each taken apart into columns."""
 
+import struct
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence, Sized
-from functools import lru_cache
-from itertools import chain
+from functools import lru_cache, partial
+from itertools import chain, starmap
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,6 +19,7 @@ from betahat_models.tables.notation import Notation
 from betahat_models.tables.reading import cell_error
 
 Line: TypeAlias = Callable[[int], int] | None
+Gather: TypeAlias = Callable[[Sequence[int]], Floats | None]
 
 _ONE_DIMENSION = "a list of rows is needed, not a flat list: [[1], [2]] is two rows, and [[1, 2]] is one"
 
@@ -29,6 +31,7 @@ class Parts(NamedTuple):
     matrix: Floats | None = None
     named: bool = True
     notices: tuple[Notice, ...] = ()
+    gather: Gather | None = None
 
 
 def take_apart(data: Any, names: Sequence[str] | None, notation: Notation, line: Line) -> Parts:
@@ -89,13 +92,43 @@ def _kind(value: Any) -> str:
 
 def _matrix(rows: Sequence[Sequence[Any]]) -> Floats | None:
     """Rows of one length as floats, if they hold only numbers and nulls."""
-    if not NUMBER_TYPES.issuperset(map(type, rows[0] if len(rows) == 1 else chain.from_iterable(rows))):
+    if not NUMBER_TYPES.issuperset(map(type, rows[0])):
+        return None
+    shape = (len(rows), len(rows[0]))
+    try:
+        # Five times as fast as NumPy's conversion after a look at every type. It refuses text and null.
+        matrix: Floats = np.ndarray(shape, np.float64, b"".join(starmap(_packer(shape[1]), rows)))
+    except (struct.error, OverflowError):
+        return _matrix_with_nulls(rows, shape)
+    return None if len(rows) > 1 and _has_truths(rows, matrix) else matrix
+
+
+@lru_cache(maxsize=32)
+def _packer(width: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{width}d").pack
+
+
+def _has_truths(rows: Sequence[Sequence[Any]], matrix: Floats) -> bool:
+    """Whether some 0 or 1 was false or true."""
+    suspects = (matrix == 0) | (matrix == 1)
+    if not suspects.any():
+        return False
+    pick = itemgetter(0, *np.flatnonzero(suspects.any(axis=0)).tolist())
+    return not NUMBER_TYPES.issuperset(map(type, chain.from_iterable(map(pick, rows))))
+
+
+def _matrix_with_nulls(rows: Sequence[Sequence[Any]], shape: tuple[int, int]) -> Floats | None:
+    if not NUMBER_TYPES.issuperset(map(type, chain.from_iterable(rows))):
         return None
     try:
-        shape = (len(rows), len(rows[0]))
         return np.fromiter(chain.from_iterable(rows), np.float64, shape[0] * shape[1]).reshape(shape)
     except OverflowError:
         return None
+
+
+def _gather(rows: Sequence[Sequence[Any]], positions: Sequence[int]) -> Floats | None:
+    picked = map(itemgetter(*positions), rows)
+    return _matrix(list(picked if len(positions) > 1 else zip(picked)))
 
 
 def _rows(rows: Sequence[Any], names: Sequence[str] | None, notation: Notation, line: Line) -> Parts:
@@ -124,6 +157,8 @@ def _rows(rows: Sequence[Any], names: Sequence[str] | None, notation: Notation, 
         lambda index: column_of(keys[index], [row[index] for row in rows], notation),
         _matrix(rows) if rows else np.empty((0, len(keys))),
         names is not None,
+        (),
+        partial(_gather, rows),
     )
 
 
@@ -138,6 +173,9 @@ def _records(records: Sequence[Any], notation: Notation, line: Line) -> Parts:
         len(rows),
         lambda index: column_of(names[index], [row[index] for row in rows], notation),
         _matrix(rows),
+        True,
+        (),
+        partial(_gather, rows),
     )
 
 

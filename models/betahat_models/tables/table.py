@@ -12,7 +12,7 @@ from betahat_models.tables.column import Column
 from betahat_models.tables.lazy import lazy
 from betahat_models.tables.notation import NO_NOTATION, Notation
 from betahat_models.tables.reading import cell_error
-from betahat_models.tables.shapes import take_apart
+from betahat_models.tables.shapes import Gather, take_apart
 
 
 class _Made(dict[int, Column]):
@@ -45,6 +45,8 @@ class Table:
     line: Callable[[int], int] | None = None
     """The line of the file on which a row stands."""
     notices: tuple[Notice, ...] = ()
+    gather: Gather | None = None
+    """A source's own way to do `floats`, where there is no `matrix`."""
 
     def __init__(
         self,
@@ -55,6 +57,7 @@ class Table:
         named: bool = True,
         line: Callable[[int], int] | None = None,
         notices: tuple[Notice, ...] = (),
+        gather: Gather | None = None,
     ) -> None:
         # Written out, because a frozen dataclass's own would be a fifth of the cost of reading one record.
         made = _Made()
@@ -67,7 +70,16 @@ class Table:
             named=named,
             line=line,
             notices=notices,
+            gather=gather,
         )
+
+    def floats(self, positions: Sequence[int]) -> Floats | None:
+        """Some columns as one matrix, if they came as numbers only and can be had at once. Never write to it."""
+        if self.matrix is None:
+            return None if self.gather is None else self.gather(positions)
+        if isinstance(positions, range):
+            return self.matrix[:, positions.start : positions.stop]
+        return self.matrix.take(positions, axis=1)
 
     @lazy
     def _exact(self) -> dict[str, int]:
@@ -111,5 +123,5 @@ class Table:
         """
         if isinstance(data, Table):
             return data
-        parts = take_apart(data, names, notation or NO_NOTATION, line)
-        return Table(parts.names, parts.row_count, parts.column, parts.matrix, parts.named, line, parts.notices)
+        keys, row_count, column, matrix, named, notices, gather = take_apart(data, names, notation or NO_NOTATION, line)
+        return Table(keys, row_count, column, matrix, named, line, notices, gather)

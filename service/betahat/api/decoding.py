@@ -1,14 +1,15 @@
 """From a call to its data and its checked options, wherever each was sent."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, TypeVar
+import functools
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from pydantic import ValidationError
 
 from betahat.api.messages import Call
 from betahat.api.multipart import split_form
+from betahat.api.remembering import LONGEST_TEXT, MOST_KEPT, remembering
 from betahat.api.schemas.requests import PREDICT, FileOptions, ModelOption, RequestSchema
 from betahat.api.text_options import given_twice, query_pairs, typed_options
 from betahat.formats import ReadLimits, ReadOptions, Source, find_frame, read
@@ -20,12 +21,13 @@ from betahat_models.tables import Table, cell_text
 
 T = TypeVar("T", bound=Options)
 
-_READING = [name for name in FileOptions.annotations() if name != "feature_names"]
+Pairs: TypeAlias = list[tuple[str, str]]
+
+_READING = frozenset(FileOptions.annotations()) - {"feature_names"}
 _AS_FOUND = {predicting: ReadOptions(predicting=predicting) for predicting in (False, True)}
 
 
-@dataclass(frozen=True)
-class Decoded:
+class Decoded(NamedTuple):
     given: dict[str, Any]
     data: Data
     file: Source
@@ -35,54 +37,91 @@ class Decoded:
         return self.given.get("model")
 
     def options(self, kind: type[T]) -> T:
-        return kind.of({name: value for name, value in self.given.items() if name in kind.annotations()})
+        known = kind.annotations()
+        options: T = _options_of(kind, {name: value for name, value in self.given.items() if name in known})
+        return options
+
+
+@remembering
+def _options_of(kind: Any, given: dict[str, Any]) -> Any:
+    return kind.of(given)
 
 
 def decode(call: Call, schema: RequestSchema, limits: ReadLimits) -> Decoded:
     source, fields = split_form(call.body, call.content_type)
-    pairs = query_pairs(call.query) + fields
     # Checked before the data is read, so that a slip in an option is not paid for with a long wait.
-    given = _checked(typed_options(pairs, schema), schema) if pairs else {}
-    is_empty = not (source.stat().st_size if isinstance(source, Path) else source)
+    if fields or len(call.query) > LONGEST_TEXT:
+        pairs, given = _from_text(call.query, schema, fields)
+    else:
+        pairs, given = _from_short_query(call.query, schema) if call.query else ([], {})
+    is_empty = not (source if isinstance(source, bytes) else source.stat().st_size)
     reading = _read_options(given, predicting=schema is PREDICT)
     content = {} if is_empty or not schema.data else read(source, reading, limits)
-    if isinstance(content, Table) or _is_one_record(content, schema):
-        content = {"X": content if isinstance(content, Table) else [content]}
+    if isinstance(content, Table):
+        content = {"X": content}
     elif "rows" not in content and "X" not in content:
-        # Dates and numbers in the table follow the options beside it too.
-        beside = _checked({name: content[name] for name in _READING if isinstance(content.get(name), str)}, schema)
-        content = find_frame(content, schema.annotations, _read_options(given | beside).notation, limits)
-    sent = _checked(dict(content), schema)
-    table = _table(sent.pop("rows", None), sent.pop("X", None), _merged(given, sent), limits)
-    given = _merged(typed_options(pairs, schema, table), sent) if pairs else sent
-    logits = (
-        None if isinstance(given.get("logits"), bool) and "logits" in schema.annotations else given.pop("logits", None)
-    )
-    return Decoded(given, Data(table, given.pop("y", None), given.pop("probabilities", None), logits), source)
+        content = _with_table(content, schema, given, limits)
+    sent = checked(content, schema)
+    rows, matrix = sent.pop("rows", None), sent.pop("X", None)
+    merged = _merged(given, sent)
+    table = _table(rows, matrix, merged, limits)
+    if any("," in text for _, text in pairs):  # The table tells a list from a column with a comma in its name.
+        merged = _merged(typed_options(pairs, schema, table), sent)
+    is_option = isinstance(merged.get("logits"), bool) and "logits" in schema.annotations
+    logits = None if is_option else merged.pop("logits", None)
+    return Decoded(merged, Data(table, merged.pop("y", None), merged.pop("probabilities", None), logits), source)
+
+
+def _from_text(query: bytes, schema: RequestSchema, fields: Pairs | None = None) -> tuple[Pairs, dict[str, Any]]:
+    pairs = query_pairs(query) + (fields or [])
+    return pairs, checked(typed_options(pairs, schema), schema)
+
+
+_from_short_query = functools.lru_cache(MOST_KEPT)(_from_text)
+
+
+def _with_table(
+    content: dict[str, Any], schema: RequestSchema, given: dict[str, Any], limits: ReadLimits
+) -> dict[str, Any]:
+    """An object with neither `rows` nor `X` may itself be the table."""
+    if _is_one_record(content, schema):
+        return {"X": [content]}
+    # Dates and numbers in the table follow the options beside it too.
+    beside = checked({name: content[name] for name in _READING if isinstance(content.get(name), str)}, schema)
+    return find_frame(content, schema.annotations, _read_options(given | beside).notation, limits)
 
 
 def _is_one_record(content: dict[str, Any], schema: RequestSchema) -> bool:
     """A JSON Lines file of one line is an object too: one with no data, no options and nothing nested."""
-    if not content or any(name in content for name in ("rows", "X", *ModelOption.annotations())):
+    if not content or any(name in content for name in ModelOption.annotations()):
         return False
     flat = not any(isinstance(value, list | dict | np.ndarray) for value in content.values())
     return flat and not all(name in schema.annotations or name in schema.data for name in content)
 
 
-def _checked(options: dict[str, Any], schema: RequestSchema) -> dict[str, Any]:
-    """Without the nulls, which stand for defaults."""
-    for name, value in options.items():
-        if isinstance(value, np.ndarray) and name not in schema.data:
-            options[name] = value.tolist()
+def checked(sent: dict[str, Any], schema: RequestSchema) -> dict[str, Any]:
+    """A copy without the nulls, which stand for defaults. Data is left for its table to check."""
+    options, data = {}, {}
+    for name, value in sent.items():
+        if name not in schema.data:
+            options[name] = value.tolist() if isinstance(value, np.ndarray) else value
+        elif value is not None:
+            data[name] = value
     try:
-        schema.model.model_validate(options)
+        return _validated(schema, options) | data
     except ValidationError as error:
         # Pydantic's own words repeat the input, and come once for each member of a union.
         name = str(error.errors(include_input=False, include_url=False)[0]["loc"][0])
         if name not in schema.annotations:
-            raise _unknown_key(name, options, schema) from None
+            raise _unknown_key(name, sent | options, schema) from None
         detail = f"{name} must be {describe(schema.annotations[name])}, not {quote(options[name])}"
         raise OptionError("invalid_option", detail) from None
+
+
+@remembering
+def _validated(schema: RequestSchema, options: dict[str, Any]) -> dict[str, Any]:
+    if options:  # A schema's model is built when it is first needed.
+        schema.model.model_validate(options)
     return {name: value for name, value in options.items() if value is not None}
 
 
@@ -94,19 +133,20 @@ def _unknown_key(name: str, sent: dict[str, Any], schema: RequestSchema) -> Opti
 
 
 def _merged(from_text: dict[str, Any], from_body: dict[str, Any]) -> dict[str, Any]:
-    def spelling(value: Any) -> Any:
-        values = value if isinstance(value, list) else [value]
-        return [cell_text(item) for item in values]
-
-    for name in from_text.keys() & from_body.keys():
-        if spelling(from_text[name]) != spelling(from_body[name]):
-            raise given_twice(name, from_text[name], from_body[name])
+    for name, value in from_text.items():
+        if name in from_body and _spelling(value) != _spelling(from_body[name]):
+            raise given_twice(name, value, from_body[name])
     return from_text | from_body
 
 
+def _spelling(value: Any) -> list[str]:
+    return [cell_text(item) for item in (value if isinstance(value, list) else [value])]
+
+
 def _read_options(given: dict[str, Any], predicting: bool = False) -> ReadOptions:
-    chosen = {name: given[name] for name in _READING if name in given}
-    return ReadOptions(**chosen, predicting=predicting) if chosen else _AS_FOUND[predicting]
+    if _READING.isdisjoint(given):
+        return _AS_FOUND[predicting]
+    return ReadOptions(**{name: given[name] for name in _READING if name in given}, predicting=predicting)
 
 
 def _table(rows: Any, matrix: Any, given: dict[str, Any], limits: ReadLimits) -> Table | None:
@@ -115,7 +155,7 @@ def _table(rows: Any, matrix: Any, given: dict[str, Any], limits: ReadLimits) ->
     data, names = matrix if rows is None else rows, given.get("feature_names")
     if data is None:
         return None
-    if not isinstance(data, list | np.ndarray | Table):
+    if not isinstance(data, (list, np.ndarray, Table)):
         raise DataError(
             "shape_mismatch", f"{'X' if rows is None else 'rows'} must be a list, with an entry for each row"
         )

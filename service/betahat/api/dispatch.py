@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
@@ -14,19 +15,25 @@ from betahat.api.metrics import RequestMetrics
 from betahat.api.multipart import is_form
 from betahat.api.observer import ROUTE_KEY
 from betahat.api.problems import problem, problem_of
-from betahat.api.receiving import Upload
+from betahat.api.receiving import IN_MEMORY_BYTES, Upload
 from betahat.api.route import Place, Route
 from betahat.api.routes import ROUTES
 from betahat.api.running import handle, handle_in_child
 from betahat.api.sending import send_reply
 from betahat.compute.cores import cores
 from betahat.compute.pool import Pool
+from betahat.formats import TooLargeError, prepare_reading_arrow, prepare_writing_arrow
 from betahat.logs import request_id
 from betahat.operations.access import Access
 from betahat.operations.registry import NotLoadedError
 from betahat.operations.service import Service, TooHeavyError
 
 __all__ = ["Dispatcher", "Endpoint", "FixedPaths", "handle"]
+
+_LIGHT_BYTES, _LIGHT_PIECES = 2 * IN_MEMORY_BYTES, 4096
+"""What a body may unpack to on the event loop. A piece, such as a cell of text, takes a few microseconds."""
+_LIGHT_STARTS = (b"{", b"[{", b"[[", b"\x93NUMPY")
+_ARROW_STARTS = (b"\xff\xff\xff\xff", b"ARROW1\0\0")
 
 _WAITING_THREADS = 32
 """For predictions that wait for the database, to load a model or to share a commit. Other routes keep their own."""
@@ -36,10 +43,14 @@ class Dispatcher:
     def __init__(self, service: Service, access: Access, fits: Fits, metrics: RequestMetrics) -> None:
         self._service, self._access, self._settings = service, access, service.settings
         self._fits, self._metrics = fits, metrics
-        self._loading = replace(service, may_toil=False)
+        limits = service.predict_read_limits
+        most = min(limits.max_decompressed_bytes, _LIGHT_BYTES)
+        light = replace(limits, max_decompressed_bytes=most, max_pieces=_LIGHT_PIECES)
+        self._loading = replace(service, may_toil=False, predict_read_limits=light)
         self._impatient = replace(self._loading, may_wait=False)
         self._children = Pool(max(2, cores() // service.settings.workers), preload=("betahat.api.running",))
         self._waiting = ThreadPoolExecutor(_WAITING_THREADS)
+        self._prepared: set[Callable[[], None]] = set()
 
     async def close(self) -> None:
         self._waiting.shutdown(wait=False)
@@ -86,28 +97,36 @@ class Dispatcher:
         )
 
     async def _run(self, route: Route, call: Call) -> Reply:
-        if route.place is Place.LOOP and _is_light(call):
+        if route.place is Place.LOOP and isinstance(body := call.body, bytes) and _is_light(body, call.content_type):
+            if body.startswith(_ARROW_STARTS):
+                await self._prepare(prepare_reading_arrow)
+            if "arrow" in call.accept.lower():
+                await self._prepare(prepare_writing_arrow)
             try:
                 try:
                     return handle(route, self._impatient, call)
                 except NotLoadedError:
                     return await self._in_waiting_thread(route, call)
-            except TooHeavyError:
+            except (TooHeavyError, TooLargeError):
                 pass
         if route.place is Place.THREAD:
             return await asyncio.to_thread(handle, route, self._service, call)
         return await self._children.run(handle_in_child, route.method, route.path, self._settings, call)
+
+    async def _prepare(self, imports: Callable[[], None]) -> None:
+        """In a thread, which gives the event loop its turns meanwhile."""
+        if imports not in self._prepared:
+            await asyncio.to_thread(imports)
+            self._prepared.add(imports)
 
     async def _in_waiting_thread(self, route: Route, call: Call) -> Reply:
         in_context = contextvars.copy_context().run
         return await asyncio.wrap_future(self._waiting.submit(lambda: in_context(handle, route, self._loading, call)))
 
 
-def _is_light(call: Call) -> bool:
-    """Plain JSON that was small enough to stay in memory. Other formats can unpack to any size."""
-    if not isinstance(call.body, bytes) or is_form(call.content_type) or "arrow" in call.accept.lower():
-        return False
-    return not call.body or call.body[:64].lstrip().startswith(b"{")
+def _is_light(body: bytes, content_type: str) -> bool:
+    """Whether the body is in a format whose reader can tell in advance that it would take long."""
+    return not is_form(content_type) and (not body or body[:64].lstrip().startswith(_LIGHT_STARTS + _ARROW_STARTS))
 
 
 @dataclass(frozen=True)

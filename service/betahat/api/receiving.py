@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, TypeVar
 
 from starlette.requests import ClientDisconnect
-from starlette.types import Receive
+from starlette.types import Message, Receive
 
 from betahat.errors import SlowUploadError, StoreError
 from betahat.settings import Settings
@@ -39,7 +39,10 @@ class Upload:
         chunks: list[bytes] = []
         size, spooled, more, deadline = 0, 0, True, time.monotonic() + self._settings.max_upload_seconds
         while more:
-            chunk, more = await self._next(receive, deadline)
+            message = (None if chunks or spooled else _at_once(receive)) or await self._next(receive, deadline)
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            chunk, more = message.get("body", b""), message.get("more_body", False)
             size += len(chunk)
             self._check_size(size)
             chunks.append(chunk)
@@ -58,18 +61,15 @@ class Upload:
         if size > (limit := getattr(self._settings, self._limit)):
             raise LimitError("limit_exceeded", f"the body is larger than the limit {self._limit}, of {limit:,} bytes")
 
-    async def _next(self, receive: Receive, deadline: float) -> tuple[bytes, bool]:
+    async def _next(self, receive: Receive, deadline: float) -> Message:
         left, pause = deadline - time.monotonic(), self._settings.max_upload_pause_seconds
         try:
             async with asyncio.timeout(min(left, pause)):
-                message = await receive()
+                return await receive()
         except TimeoutError:
             limit = "max_upload_seconds" if left < pause else "max_upload_pause_seconds"
             detail = f"the body came too slowly for the limit {limit}, of {getattr(self._settings, limit):g} seconds"
             raise SlowUploadError("upload_too_slow", detail) from None
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        return message.get("body", b""), message.get("more_body", False)
 
     def _spool(self, chunks: list[bytes]) -> None:
         try:
@@ -88,6 +88,18 @@ class Upload:
         if self._file is not None:
             self._file.close()
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _at_once(receive: Receive) -> Message | None:
+    """The next message, if it has already arrived, as a small body has. That saves setting a timer."""
+    waiting = receive().__await__()
+    try:
+        next(waiting)
+    except StopIteration as arrived:
+        message: Message = arrived.value
+        return message
+    waiting.close()
+    return None
 
 
 async def unless_abandoned(receive: Receive, work: Awaitable[T]) -> T:

@@ -8,19 +8,22 @@ npy          NumPy's files
 writers      CSV and Arrow for answers
 """
 
-from betahat.formats.errors import UnknownFormatError, UnreadableError
+from betahat.formats.errors import TooLargeError, UnknownFormatError, UnreadableError
 from betahat.formats.options import ReadLimits, ReadOptions
-from betahat.formats.sniff import Source, read
+from betahat.formats.sniff import Source, prepare_reading_arrow, read
 from betahat.formats.text.frames import find_frame
-from betahat.formats.writers import write_arrow, write_csv
+from betahat.formats.writers import prepare_writing_arrow, write_arrow, write_csv
 
 __all__ = [
     "ReadLimits",
     "ReadOptions",
     "Source",
+    "TooLargeError",
     "UnknownFormatError",
     "UnreadableError",
     "find_frame",
+    "prepare_reading_arrow",
+    "prepare_writing_arrow",
     "read",
     "write_arrow",
     "write_csv",

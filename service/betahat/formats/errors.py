@@ -1,4 +1,4 @@
-"""The two ways in which bytes can fail to be a table at all."""
+"""The ways in which bytes can fail to be a table at all."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +12,10 @@ class UnreadableError(BetahatError):
 
 class UnknownFormatError(BetahatError):
     """The content is of no format that holds a table."""
+
+
+class TooLargeError(LimitError):
+    """The content would unpack to more than this reader may take on."""
 
 
 def unreadable(detail: str, line: int | None = None) -> UnreadableError:

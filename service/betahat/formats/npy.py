@@ -1,5 +1,6 @@
 """NumPy's .npy files, read in place and without pickle."""
 
+import functools
 import io
 import math
 import sys
@@ -21,31 +22,42 @@ def read_npy(data: bytes, options: ReadOptions, limits: ReadLimits) -> Table:
 def read_array(data: bytes, limits: ReadLimits) -> NDArray[Any]:
     """A read-only view of `data`. `numpy.load` would first allocate whatever the header claims."""
     with decoding(".npy file"):
-        stream = io.BytesIO(data)
-        version, _ = npy_format.read_magic(stream)
-        read_header = npy_format.read_array_header_1_0 if version == 1 else npy_format.read_array_header_2_0
-        shape, fortran_order, dtype = read_header(stream)
-        if dtype.hasobject:
-            raise unknown_format(
-                "an array of pickled objects",
-                "loading one would run its code, so save it as floats or as text",
-            )
-        if version == 3 and dtype.names:  # The same as version 2, but with names in UTF-8.
-            dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names)
+        length_bytes = 2 if data[6:7] == b"\x01" else 4
+        start = 8 + length_bytes + int.from_bytes(data[8 : 8 + length_bytes], "little")
+        shape, fortran_order, dtype = _read_header(data[:start])
         kinds = [dtype[name] for name in dtype.names] if dtype.names else [dtype]
-        if any(kind.kind not in "fiubMmUS" or _lacks_unit(kind) for kind in kinds):
-            raise unknown_format("an array of neither real numbers, dates nor text")
-        if any(length < 0 for length in shape):
-            raise unreadable("the .npy file is damaged: its shape is negative")
         limits.check_shape(shape[0] if shape else 1, math.prod(shape[1:]) * len(kinds))
-        count, held = math.prod(shape), len(data) - stream.tell()
+        count, held = math.prod(shape), len(data) - start
         if count * dtype.itemsize != held:
             raise unreadable(f"the .npy file's header promises {count * dtype.itemsize:,} bytes, but {held:,} follow")
-        array = np.frombuffer(data, dtype, count, stream.tell())
+        limits.check_pieces(count * sum(kind.kind in "US" for kind in kinds))
+        array = np.frombuffer(data, dtype, count, start)
         for part in [array[name] for name in dtype.names] if dtype.names else [array]:
             if part.dtype.kind == "U":
                 _check_text(part)
         return array.reshape(shape, order="F" if fortran_order else "C")
+
+
+@functools.lru_cache(maxsize=64)
+def _read_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """A header is Python source, and parsing it takes longer than scoring a thousand rows. NumPy bounds its size."""
+    stream = io.BytesIO(header)
+    version, _ = npy_format.read_magic(stream)
+    read_header = npy_format.read_array_header_1_0 if version == 1 else npy_format.read_array_header_2_0
+    shape, fortran_order, dtype = read_header(stream)
+    if dtype.hasobject:
+        raise unknown_format(
+            "an array of pickled objects",
+            "loading one would run its code, so save it as floats or as text",
+        )
+    if version == 3 and dtype.names:  # The same as version 2, but with names in UTF-8.
+        dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names)
+    kinds = [dtype[name] for name in dtype.names] if dtype.names else [dtype]
+    if any(kind.kind not in "fiubMmUS" or _lacks_unit(kind) for kind in kinds):
+        raise unknown_format("an array of neither real numbers, dates nor text")
+    if any(length < 0 for length in shape):
+        raise unreadable("the .npy file is damaged: its shape is negative")
+    return shape, fortran_order, dtype
 
 
 def _lacks_unit(dtype: np.dtype[Any]) -> bool:

@@ -1,11 +1,14 @@
 """What the user says about a file, and how much reading it may cost."""
 
 import codecs
+import math
 from dataclasses import dataclass
 from typing import Literal
 
+from betahat.formats.errors import TooLargeError
 from betahat_models.errors import LimitError, OptionError, quote
 from betahat_models.tables import Notation
+from betahat_models.tables.lazy import lazy
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 # Python counts these as encodings, but no file is saved in one, and some take quadratic time.
@@ -36,7 +39,7 @@ class ReadOptions:
         if not (self.header in (None, True) or self.header is False or _is_line(self.header)):
             raise invalid_option(f"header must be true, false or a line counted from 1, not {quote(self.header)}")
 
-    @property
+    @lazy
     def notation(self) -> Notation:
         return Notation(self.decimal, self.date_format)
 
@@ -75,9 +78,16 @@ class ReadLimits:
     max_columns: int = 100_000
     size_limit: str = "max_decompressed_bytes"
     """The setting from which the first of these comes."""
+    max_pieces: float = math.inf
+    """Bounds what Python takes one at a time, such as cells of text, for a reader that must be quick."""
+    threads: int = 1
 
     def check_bytes(self, size: int) -> None:
         if size > self.max_decompressed_bytes:
+            raise self.too_large()
+
+    def check_pieces(self, count: int) -> None:
+        if count > self.max_pieces:
             raise self.too_large()
 
     def check_columns(self, count: int) -> None:
@@ -89,6 +99,6 @@ class ReadLimits:
         self.check_columns(columns)
         self.check_bytes(rows * max(columns, 1) * _BYTES_A_CELL)
 
-    def too_large(self) -> LimitError:
+    def too_large(self) -> TooLargeError:
         detail = f"the data unpacks to more than {self.size_limit}, {self.max_decompressed_bytes:,}"
-        return LimitError("limit_exceeded", detail)
+        return TooLargeError("limit_exceeded", detail)

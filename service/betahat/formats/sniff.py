@@ -1,5 +1,6 @@
 """Telling formats apart by their content."""
 
+import importlib
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -41,8 +42,13 @@ _FENCE = re.compile(rb"\s*```\w*[ \t]*(?=[\r\n])")
 
 def read(source: Source, options: ReadOptions, limits: ReadLimits) -> Table | dict[str, Any]:
     """The table in a file. A JSON object, or the arrays of an .npz file, come back as a dict."""
-    data = source.read_bytes() if isinstance(source, Path) else source
+    data = source if isinstance(source, bytes) else source.read_bytes()
     return _read(data, options, limits, _MOST_WRAPPINGS)
+
+
+def prepare_reading_arrow() -> None:
+    """Import what the first Arrow body would."""
+    importlib.import_module("betahat.formats.columnar.ipc")
 
 
 def _read(data: bytes, options: ReadOptions, limits: ReadLimits, wrappings: int) -> Table | dict[str, Any]:

@@ -63,6 +63,11 @@ def _text_field(text: str) -> str:
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
+def prepare_writing_arrow() -> None:
+    """Import what the first Arrow answer would, which is pandas too wherever that is installed."""
+    write_arrow({"value": [0.0]}, {})
+
+
 def write_arrow(columns: Mapping[str, Values], metadata: Mapping[str, str]) -> bytes:
     """An Arrow IPC stream. A column of mixed types, as ids can be, becomes text."""
     import pyarrow as pa

@@ -1,5 +1,6 @@
 """Arrow IPC, as a file (Feather) or a stream."""
 
+import functools
 import struct
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from betahat.formats.columnar.buffers import valid_of
-from betahat.formats.columnar.tables import holds_cells, to_table
+from betahat.formats.columnar.tables import Layout, as_matrix, to_table
 from betahat.formats.errors import decoding, unreadable
 from betahat.formats.options import ReadLimits, ReadOptions
 from betahat_models.tables import Table
@@ -19,27 +20,49 @@ _DICTIONARY_DATA = 1
 _BATCH_BUFFERS, _BATCH_COMPRESSION = 2, 3
 _FOOTER_DICTIONARIES, _FOOTER_BATCHES = 2, 3
 
+_PIECES_A_PART = 4
+"""A message or a column costs about as much to read as this many cells of text."""
+_MOST_LAYOUTS, _LONGEST_SCHEMA = 32, 2**17
+_LAYOUTS: dict[bytes, Layout] = {}
+
 
 def read_ipc(data: bytes, options: ReadOptions, limits: ReadLimits) -> Table:
     is_file = data.startswith(b"ARROW1")
     with decoding("Arrow file" if is_file else "Arrow stream"):
-        size = 0
+        size, pieces, schema = 0, 0, b""
         for message in _file_messages(data) if is_file else pa.ipc.MessageReader.open_stream(data):
-            size += _unpacked_size(message)
+            if not pieces and not is_file:
+                schema = message.metadata.to_pybytes()
+            size, pieces = size + _unpacked_size(message), pieces + _PIECES_A_PART
             limits.check_bytes(size)
+            limits.check_pieces(pieces)
         reader = pa.ipc.open_file(data) if is_file else pa.ipc.open_stream(data)
-        limits.check_columns(len(reader.schema))
+        limits.check_columns(width := len(reader.schema))
+        limits.check_pieces(pieces + _PIECES_A_PART * width)
         table = reader.read_all()
-        limits.check_shape(table.num_rows, table.num_columns)
-        fields = list(table.schema)
-        table.validate()
-        columns = [table.column(index) if holds_cells(field.type) else None for index, field in enumerate(fields)]
-        for column in columns:
-            if column is not None:
-                column.validate(full=True)
-                size += sum(map(_viewed_size, column.chunks))
-        limits.check_bytes(size)
-        return to_table(fields, columns, table.num_rows, options.notation)
+        limits.check_shape(table.num_rows, width)
+        layout = _layout(schema, reader)
+        limits.check_pieces(table.num_rows * (width - len(layout.numbers)))
+        table.validate(full=len(layout.readable) == width)
+        if len(layout.readable) < width:
+            table.select(layout.readable).validate(full=True)
+        limits.check_bytes(
+            size + sum(_viewed_size(chunk) for at in layout.unusual for chunk in table.column(at).chunks)
+        )
+        return to_table(
+            layout, table.column, table.num_rows, options.notation, functools.partial(as_matrix, layout, table)
+        )
+
+
+def _layout(schema: bytes, reader: Any) -> Layout:
+    """A stream's first message is its schema, and callers send the same one again and again."""
+    if (layout := _LAYOUTS.get(schema)) is None:
+        layout = Layout(list(reader.schema))
+        if len(_LAYOUTS) >= _MOST_LAYOUTS:
+            _LAYOUTS.clear()
+        if 0 < len(schema) <= _LONGEST_SCHEMA:
+            _LAYOUTS[schema] = layout
+    return layout
 
 
 def _viewed_size(chunk: Any) -> int:

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from betahat.formats.columnar.parquet_pages import unpacked_sizes
-from betahat.formats.columnar.tables import holds_cells, is_text, to_table
+from betahat.formats.columnar.tables import Layout, holds_cells, is_text, to_table
 from betahat.formats.errors import decoding, unreadable
 from betahat.formats.options import ReadLimits, ReadOptions
 from betahat_models.tables import Table
@@ -42,8 +42,7 @@ def read_parquet(data: bytes, options: ReadOptions, limits: ReadLimits) -> Table
         if wanted and table.num_rows != metadata.num_rows:
             raise unreadable("the Parquet file is damaged: some of its rows are missing")
         table.validate(full=True)
-        columns = dict(zip(table.column_names, table.columns, strict=True))
-        return to_table(fields, [columns.get(field.name) for field in fields], metadata.num_rows, options.notation)
+        return to_table(Layout(fields), lambda at: table.column(fields[at].name), metadata.num_rows, options.notation)
 
 
 def _read(file: Any, fields: list[Any], batch_size: int, limits: ReadLimits) -> Any:

@@ -1,7 +1,7 @@
 """From Arrow's typed columns to a table."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 from betahat.formats.columnar.buffers import floats_of, integers_of, mask_of, raw_of
 from betahat.formats.columnar.text_column import TextColumn
 from betahat.formats.errors import decoding
+from betahat_models.arrays import Floats
 from betahat_models.errors import DataError, Notice, quote
 from betahat_models.tables import Cell, Column, Distinct, Notation, Table, column_of
-from betahat_models.tables.shapes import unique_names
+from betahat_models.tables.shapes import Gather, unique_names
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _types = pa.types
@@ -43,23 +44,58 @@ def is_text(kind: Any) -> bool:
     )
 
 
-def to_table(fields: Sequence[Any], columns: Sequence[Any], row_count: int, notation: Notation) -> Table:
-    """`columns` has a chunked array for each field, or anything at all for one that holds no cells."""
-    positions = [index for index, field in enumerate(fields) if not _PANDAS_INDEX.fullmatch(field.name)]
-    names = unique_names([fields[index].name for index in positions])
-    kinds = [fields[index].type for index in positions]
+class Layout:
+    """What a schema says, worked out once. Arrow makes a new Python object for every field that it is asked for."""
+
+    def __init__(self, fields: Sequence[Any]) -> None:
+        self.width = len(fields)
+        self.positions = [index for index, field in enumerate(fields) if not _PANDAS_INDEX.fullmatch(field.name)]
+        self.names = unique_names([fields[index].name for index in self.positions])
+        self.kinds = [fields[index].type for index in self.positions]
+        self.readable = [index for index, field in enumerate(fields) if holds_cells(field.type)]
+        self.unusual = [index for index in self.readable if not _types.is_primitive(fields[index].type)]
+        """The columns that have cells, but not of one size."""
+        self.doubles = {place for place, kind in enumerate(self.kinds) if _types.is_float64(kind)}
+        self.numbers = {place for place, kind in enumerate(self.kinds) if _is_number(kind)}
+
+
+def _is_number(kind: Any) -> bool:
+    return bool(_types.is_integer(kind) or _types.is_float32(kind) or _types.is_float64(kind))
+
+
+def to_table(
+    layout: Layout, values: Callable[[int], Any], row_count: int, notation: Notation, gather: Gather | None = None
+) -> Table:
+    """`values` gives the chunked array of a field, and is asked only for those that hold cells."""
+    names, kinds, positions = layout.names, layout.kinds, layout.positions
 
     def column(index: int) -> Column:
         if not holds_cells(kinds[index]):
             detail = f"column {quote(names[index])} holds {str(kinds[index])[:60]}, not numbers, dates or text"
             raise DataError("invalid_value", detail)
         with decoding(f"column {quote(names[index])}"):
-            made = _column(names[index], columns[positions[index]])
+            made = _column(names[index], values(positions[index]))
         made.notation = notation
         return made
 
-    dropped = Notice("index_dropped", "the index that pandas added was left out")
-    return Table(names, row_count, column, notices=(dropped,) if len(positions) < len(fields) else ())
+    dropped = (
+        (Notice("index_dropped", "the index that pandas added was left out"),) if len(positions) < layout.width else ()
+    )
+    return Table(names, row_count, column, notices=dropped, gather=gather)
+
+
+def as_matrix(layout: Layout, table: Any, places: Sequence[int]) -> Floats | None:
+    """Columns of numbers as a matrix, in one call."""
+    if not layout.numbers.issuperset(places) or not table.num_rows:
+        return None
+    if places != range(layout.width):
+        table = table.select([layout.positions[place] for place in places])
+    if len(batches := table.to_batches()) > 1:
+        batches = table.combine_chunks().to_batches()
+    [batch] = batches
+    if layout.doubles.isdisjoint(places):  # Arrow would choose a narrower type, which some integers may not fit.
+        batch = batch.cast(pa.schema([(name, pa.float64()) for name in batch.schema.names]), safe=False)
+    return np.asarray(batch.to_tensor(null_to_nan=True, row_major=True))
 
 
 def _column(name: str, values: Any) -> Column:

@@ -43,7 +43,12 @@ def _described(nested: dict[str, Any], notation: Notation, limits: ReadLimits) -
         return table
     notices = (*table.notices, Notice("index_dropped", 'column "index" was left out as row labels'))
     return replace(
-        table, names=table.names[1:], column=lambda index: table.column(index + 1), matrix=None, notices=notices
+        table,
+        names=table.names[1:],
+        column=lambda index: table.column(index + 1),
+        matrix=None,
+        gather=None,
+        notices=notices,
     )
 
 

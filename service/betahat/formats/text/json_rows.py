@@ -24,6 +24,7 @@ _STEPS = np.zeros(256, dtype=np.int8)
 _STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
 _SHORT = 4096
 """Up to this many bytes, searching the text is quicker than setting NumPy to work on it."""
+_CHUNK = 2**15
 _HINTS = (
     (
         re.compile(r"-?(NaN|Infinity)|nan|-?inf"),
@@ -110,20 +111,33 @@ def _check_depth(text: bytes, limits: ReadLimits) -> int:
     """Refuse deep nesting before it is parsed, and count the keys of the outermost object on the way."""
     if b"\\" in text:
         text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    skeleton = np.frombuffer(text.translate(None, _NOT_STRUCTURE).replace(b'""', b""), dtype=np.uint8)
+    signs = b"".join([_signs(text, start) for start in range(0, len(text), _CHUNK)])
+    skeleton = np.frombuffer(signs.replace(b'""', b""), dtype=np.uint8)
     quotes = skeleton == ord('"')
     if quotes.any():
         skeleton = skeleton[~np.logical_xor.accumulate(quotes)]
-    depths: Integers = np.cumsum(_STEPS[skeleton], dtype=np.int32)
+    depths: Integers = np.cumsum(_STEPS.take(skeleton), dtype=np.int32)
     if depths.max(initial=0) > limits.max_json_depth:
         raise LimitError("limit_exceeded", f"the JSON is nested deeper than max_json_depth, {limits.max_json_depth}")
-    return int(np.count_nonzero(skeleton[depths == 1] == ord(":")))
+    colons = skeleton == ord(":")
+    limits.check_pieces(signs.count(b'"') // 2 - int(np.count_nonzero(colons)))
+    return int(np.count_nonzero(colons & (depths == 1)))
+
+
+def _signs(text: bytes, start: int) -> bytes:
+    """The brackets, colons and quotes in one chunk."""
+    if text.find(b'"', start, start + _CHUNK) >= 0:
+        return text[start : start + _CHUNK].translate(None, _NOT_STRUCTURE)
+    # Among numbers they are few, and all come after the digits in ASCII, so one comparison finds them.
+    chunk = np.frombuffer(text, np.uint8, min(_CHUNK, len(text) - start), start)
+    return chunk.compress(chunk > ord("9")).tobytes().translate(None, _NOT_STRUCTURE)
 
 
 def _may_repeat_keys(text: bytes, value: dict[str, Any]) -> bool:
-    if len(value) > 8:
+    """A key can be spelt with escapes, so only without those does a search for its plain spelling tell."""
+    if len(value) > 8 or b"\\" in text:
         return text.count(b":") > len(value)
-    return any(text.count(b'"%b"' % key.encode()) != 1 for key in value)
+    return max([text.count(b'"%b"' % key.encode()) for key in value], default=0) > 1
 
 
 def _check_repeats(text: bytes) -> None:
