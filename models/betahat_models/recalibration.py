@@ -10,21 +10,32 @@ from betahat_models.calibration.repair import compare, inner_folds, judge
 from betahat_models.calibration.report import Origin, calibration_report
 from betahat_models.calibration.sample import Sample
 from betahat_models.documents import finished
-from betahat_models.errors import Notice, OptionError
+from betahat_models.errors import DataError, Notice, OptionError, counted
 from betahat_models.features.columns import read_groups
 from betahat_models.held_out import HeldOut
 from betahat_models.labelled import Labelled, by_model, by_outputs
 from betahat_models.limits import Limits
 from betahat_models.metrics import classification_metrics
-from betahat_models.options import RepairOptions
+from betahat_models.monitoring.change_point import since_last_change
+from betahat_models.monitoring.history import History, shown_time
+from betahat_models.monitoring.records import to_logits, to_shares
+from betahat_models.monitoring.summary import summarise_outputs
+from betahat_models.options import RecalibrateOptions, RepairOptions
 from betahat_models.options.base import conflict
 from betahat_models.options.scoring import AdjustOptions, BinningOptions
 from betahat_models.outputs import Outputs
-from betahat_models.reporting.report import headline, identity, miscalibration
+from betahat_models.reporting.headline import headline, identity, miscalibration
 from betahat_models.state import ModelState
 from betahat_models.tables import Table
 
-_OUTDATED = ("miscalibrated", "repair_did_not_help", "not_validated", "validation_reduced", "prevalence_dropped")
+_OUTDATED = (
+    "miscalibrated",
+    "repair_did_not_help",
+    "not_validated",
+    "validation_reduced",
+    "prevalence_dropped",
+    "outcomes_used",
+)
 """Warnings about probabilities that a recalibrated model no longer serves."""
 
 
@@ -32,13 +43,39 @@ def recalibrate(
     state: ModelState, table: Table | None, outputs: Outputs | None, y: Any, options: RepairOptions
 ) -> ModelState:
     """The same scores under a new calibrator. With no table, only the prevalence changes."""
+    _check_repairable(state, options)
+    if table is None:
+        return _with_prevalence(state, options)
+    return _recalibrated(state, table, by_model(state, table, outputs, y, options), options)
+
+
+def recalibrate_on_outcomes(state: ModelState, history: History, options: RecalibrateOptions) -> ModelState:
+    """Unless `since` says otherwise, outcomes from before the last clear change are left out."""
+    _check_repairable(state, options)
+    if not len(history):
+        detail = "this version has no recorded outcomes to fit on; predict with record=true, then POST /outcomes"
+        raise DataError("too_few_rows", detail)
+    recent = history if options.since is not None else since_last_change(state, history)
+    message = (
+        f"fitted on the {counted(len(recent), 'outcome')} of predictions made from {shown_time(recent.times[0])} "
+        f"to {shown_time(recent.times[-1])}"
+    )
+    if earlier := len(history) - len(recent):
+        message += f"; {earlier:,} earlier ones, from before a change, were left out, and since overrides that"
+    count, y = len(recent), to_shares(recent.outcomes, len(state.outcome.classes))
+    notices = [Notice("outcomes_used", message)]
+    rows = Labelled(state.outcome, np.ones(count, dtype=bool), y, np.ones(count), to_logits(recent.scores), notices)
+    return _recalibrated(state, Table.of(np.empty((count, 0))), rows, options)
+
+
+def _check_repairable(state: ModelState, options: RepairOptions) -> None:
     if not state.outcome.classes:
         raise OptionError("not_a_classifier", "this is a linear model, which has no probabilities to repair")
     if options.classes is not None or options.positive_class is not None:
         raise conflict("a stored model keeps its classes; leave out classes and positive_class")
-    if table is None:
-        return _with_prevalence(state, options)
-    rows = by_model(state, table, outputs, y, options)
+
+
+def _recalibrated(state: ModelState, table: Table, rows: Labelled, options: RepairOptions) -> ModelState:
     before = rows.sample(state.served(rows.scores, AdjustOptions()))
     if state.calibrator is not None and state.calibrator.prevalence is not None and options.prevalence is None:
         message = (
@@ -65,7 +102,8 @@ def new_calibrator(outputs: Outputs, y: Any, options: RepairOptions, limits: Lim
         "metrics": {"training": None},
         "repair": {"input_classes": rows.input_classes},
     }
-    return _repaired(replace(state, report=report), outputs.table, rows, sample, options)
+    state = _repaired(replace(state, report=report), outputs.table, rows, sample, options)
+    return replace(state, baseline=summarise_outputs(state))
 
 
 def _repaired(state: ModelState, table: Table, rows: Labelled, before: Sample, options: RepairOptions) -> ModelState:

@@ -13,6 +13,7 @@ from betahat_models.calibration.sample import Sample
 from betahat_models.estimation.intervals import Spread
 from betahat_models.features.outcome import Outcome
 from betahat_models.held_out import HeldOut
+from betahat_models.monitoring.baseline import Baseline
 from betahat_models.objective.families import log_softmax
 from betahat_models.options.base import conflict
 from betahat_models.options.scoring import AdjustOptions, DecisionOptions
@@ -35,6 +36,8 @@ class ModelState:
     """The shares of the classes in the rows that the scores were fitted to."""
     threshold: float | None = None
     spread: Spread | None = None
+    baseline: Baseline | None = None
+    """What drift is measured from. Only a model that the service fitted has one."""
 
     def cutoff(self, options: DecisionOptions) -> float | None:
         if options.cutoff is None:

@@ -1,10 +1,11 @@
 """From a file to a model, trusting nothing: every type, shape and range is checked on the way."""
 
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
 
-from betahat_models.arrays import Floats
+from betahat_models.arrays import Floats, Integers
 from betahat_models.artifact.container import damaged, unpack
 from betahat_models.calibration.calibrator import Calibrator
 from betahat_models.calibration.report import HEADLINE
@@ -14,10 +15,11 @@ from betahat_models.features.design import FIRST_SPLINE, Design
 from betahat_models.features.outcome import Outcome
 from betahat_models.features.schema import Feature, FeatureType, Schema
 from betahat_models.held_out import HeldOut
+from betahat_models.monitoring.baseline import EDGES, MAX_FEATURES, MAX_LEVELS, Baseline
 from betahat_models.objective.predictors import Activation
 from betahat_models.options.fitting import REGRESSION_LOSSES, FamilyName, Loss
 from betahat_models.options.scoring import Method
-from betahat_models.reporting.report import headline, identity
+from betahat_models.reporting.headline import headline, identity
 from betahat_models.scorer import Scorer
 from betahat_models.state import ModelState
 from betahat_models.tables import cell_text
@@ -92,6 +94,7 @@ def _state(documents: dict[str, Any], arrays: _Arrays) -> ModelState:
         arrays.take("base_rates", count, low=1e-300, high=1.000001) if count else None,
         None if outcome.positive is None else _number(model["threshold"], "the threshold", 0, 1),
         None if model["spread"] is None else _spread(model["spread"], scorer, arrays),
+        _baseline(documents["baseline"], scorer, count) if "baseline" in documents else None,
     )
     _require(all(name in calibration for name in (HEADLINE if count else ("kind", "method"))), "the calibration")
     _require(calibrator is None or calibration["method"] == calibrator.method, "the calibration's method")
@@ -228,3 +231,32 @@ def _spread(entry: dict[str, Any], scorer: Scorer | None, arrays: _Arrays) -> Sp
     )
     _require(df != 0, "df")
     return Spread(arrays.take("spread/root", scorer.design.width, scorer.design.width), df, deviation)
+
+
+def _baseline(entry: dict[str, Any], scorer: Scorer | None, count: int) -> Baseline:
+    def places(values: list[int], size: int, most: int) -> Integers:
+        _require(type(values) is list and len(values) <= most, "a list of the baseline")
+        _require(all(type(value) is int and 0 <= value < size for value in values), "a place in the baseline")
+        _require(values == sorted(set(values)), "the order of the baseline")
+        return np.array(values, dtype=np.int64)
+
+    def array(name: str, shape: tuple[int, ...], low: float, high: float) -> Floats:
+        flat = [value for row in entry[name] for value in row] if len(shape) > 1 else entry[name]
+        # NumPy would make room for the longest text in every cell.
+        _require(set(map(type, flat)) <= {int, float}, f"the baseline's {name}")
+        values = np.array(entry[name], dtype=np.float64)
+        _require(values.shape == shape and np.all((values >= low) & (values <= high)), f"the baseline's {name}")
+        return values
+
+    schema = Schema(()) if scorer is None else scorer.design.schema
+    numbers = places(entry["numbers"], len(schema.numbers), MAX_FEATURES)
+    texts = places(entry["texts"], len(schema.texts), MAX_FEATURES - len(numbers))
+    sizes = [len(schema.texts[text].levels) for text in texts] + [count] * (count > 2)
+    levels = tuple(places(codes, size, MAX_LEVELS) for codes, size in zip(entry["levels"], sizes, strict=True))
+    edges = array("edges", (1 + len(numbers), EDGES), -1e250, 1e250)
+    _require(np.all(np.diff(edges) >= 0), "the order of the baseline's edges")
+    rows = float(_number(entry["row_count"], "the baseline's row count", 0.5, 1e30))
+    baseline = Baseline(rows, numbers, edges, texts, levels, np.empty(0), array("residuals", (2,), -100, 100))
+    shares = array("shares", (int(baseline.starts[-1]),), 0, 1.001)
+    _require(np.allclose(np.add.reduceat(shares, baseline.starts[:-1]), 1, atol=1e-3), "a sum of the baseline's shares")
+    return replace(baseline, shares=shares)

@@ -37,6 +37,13 @@ def dump(state: ModelState) -> bytes:
         model["spread"] = {"df": spread.df, "residual_sd": spread.residual_sd}
         arrays["spread/root"] = spread.root
     documents = {"model": model, "report": state.report, "calibration": state.calibration}
+    if (baseline := state.baseline) is not None:
+        # A document, which a reader that does not know it passes over, where it would refuse an array.
+        documents["baseline"] = {
+            "row_count": baseline.row_count,
+            "levels": [codes.tolist() for codes in baseline.levels],
+            **{name: getattr(baseline, name).tolist() for name in ("numbers", "edges", "texts", "shares", "residuals")},
+        }
     return pack(documents, {name: array for name, array in arrays.items() if array is not None})
 
 

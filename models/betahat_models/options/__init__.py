@@ -5,7 +5,10 @@ from betahat_models.options.fitting import FitOptions
 from betahat_models.options.scoring import (
     CalibrationOptions,
     EvaluateOptions,
+    MonitorOptions,
+    OutcomeOptions,
     PredictOptions,
+    RecalibrateOptions,
     RepairOptions,
     StoredCalibrationOptions,
 )
@@ -14,8 +17,11 @@ __all__ = [
     "CalibrationOptions",
     "EvaluateOptions",
     "FitOptions",
+    "MonitorOptions",
     "Options",
+    "OutcomeOptions",
     "PredictOptions",
+    "RecalibrateOptions",
     "RepairOptions",
     "StoredCalibrationOptions",
 ]

@@ -1,8 +1,11 @@
 """The options of using a fitted model: predicting, evaluating, and measuring or repairing calibration."""
 
+import re
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from typing import Literal, TypeAlias
 
+from betahat_models.errors import OptionError, quote
 from betahat_models.options.base import Options, conflict, option
 from betahat_models.tables import Cell
 
@@ -57,6 +60,9 @@ class PredictOptions(AdjustOptions, DecisionOptions):
         None, "Add standard errors, and intervals at this level for the mean or the probability.", gt=0, lt=1
     )
     id_column: str | None = option(None, "A column to copy into `ids`.")
+    record: bool | None = option(
+        None, "Keep the predictions, for outcomes to be matched to. By default, as the server is set."
+    )
     missing: Literal["impute", "error"] | None = option(None, "Overrides the model's rule for gaps.")
     unseen: Literal["warn", "error"] | None = option(None, "Overrides the model's rule for new levels.")
 
@@ -101,3 +107,62 @@ class RepairOptions(LabelledOptions):
     groups: str | list[Cell] | None = option(None, "A column, or a list: rows that must share a fold.")
     folds: int = option(5, "Folds on which the repair is judged.", ge=2, le=100)
     seed: int = option(0, "Seeds the folds.", ge=0, le=2**63 - 1)
+
+
+@dataclass(frozen=True)
+class SpanOptions(Options):
+    since: str | None = option(None, "Only predictions made at or after this time, such as 2026-03-01T09:00:00Z.")
+    until: str | None = option(None, "Only predictions made before this time.")
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """In milliseconds since 1970."""
+        return (
+            -(2**62) if self.since is None else _milliseconds("since", self.since),
+            2**62 if self.until is None else _milliseconds("until", self.until),
+        )
+
+    def check(self) -> None:
+        super().check()
+        if self.span[0] >= self.span[1]:
+            raise conflict("since must be before until")
+
+
+def _milliseconds(name: str, text: str) -> int:
+    try:
+        # In a query, the + of an offset arrives as a space.
+        moment = datetime.fromisoformat(re.sub(r"(:[\d.]+) (\d\d:?\d\d)$", r"\1+\2", text[:100].strip()))
+    except ValueError:
+        detail = f"{name} must be a date or a time such as 2026-03-01 or 2026-03-01T09:00:00Z, not {quote(text)}"
+        raise OptionError("invalid_option", detail) from None
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)) // timedelta(milliseconds=1)
+
+
+@dataclass(frozen=True)
+class RecalibrateOptions(SpanOptions, RepairOptions):
+    source: Literal["request", "outcomes"] = option("request", "`outcomes` fits on this version's recorded outcomes.")
+
+    def check(self) -> None:
+        super().check()
+        if self.source == "request" and (self.since is not None or self.until is not None):
+            raise conflict("since and until choose among recorded outcomes; add source=outcomes")
+        if self.source == "outcomes" and any(each is not None for each in (self.target, self.weights, self.groups)):
+            raise conflict("target, weights and groups are for rows that are sent, and source=outcomes takes none")
+
+
+@dataclass(frozen=True)
+class OutcomeOptions(Options):
+    ids: list[Cell | None] | None = option(None, "The id of each outcome's prediction.")
+    id_column: str | None = option(None, "The column of ids. By default, `id`.")
+    target: str | None = option(None, "The column of true values. Not needed with `y`.")
+    overwrite: bool = option(False, "Replace an outcome that is already stored with another value.")
+
+    def check(self) -> None:
+        if self.ids is not None and self.id_column is not None:
+            raise conflict("ids and id_column are two ways to send the ids; use one")
+
+
+@dataclass(frozen=True)
+class MonitorOptions(SpanOptions, StoredCalibrationOptions, DecisionOptions):
+    window: Literal["hour", "day", "week", "month"] = option("day", "The length of each of `windows`, in UTC.")
+    windows: int = option(30, "How many of the newest windows to list.", ge=0, le=200)

@@ -15,6 +15,7 @@ from betahat_models.options import (
     EvaluateOptions,
     FitOptions,
     PredictOptions,
+    RecalibrateOptions,
     RepairOptions,
     StoredCalibrationOptions,
 )
@@ -27,7 +28,7 @@ def fit(service: Service, call: Call, request: Decoded) -> Reply:
 
 
 def recalibrate(service: Service, call: Call, request: Decoded) -> Reply:
-    return created(training.recalibrate(service, call.path["ref"], request.data, request.options(RepairOptions)))
+    return created(training.recalibrate(service, call.path["ref"], request.data, request.options(RecalibrateOptions)))
 
 
 def add_calibrator(service: Service, call: Call, request: Decoded) -> Reply:

@@ -1,11 +1,15 @@
-"""Operations that use a stored model, or judge another's probabilities."""
+"""Operations that use a stored model, or judge another's probabilities.
+
+What only measures a model is imported where it is used, which keeps most of SciPy out of a server's start.
+"""
 
 from typing import Any
 
 from betahat.errors import NotFoundError
 from betahat.operations.data import Data
+from betahat.operations.recording import predict_and_record
 from betahat.operations.service import Service, TooHeavyError
-from betahat_models import checking, serving
+from betahat_models import serving
 from betahat_models.options import (
     CalibrationOptions,
     EvaluateOptions,
@@ -26,23 +30,31 @@ def predict(
     """The answer, and the classes to which its columns belong."""
     model, (table, outputs) = service.model(reference), data.inputs()
     _check_size(service, model.state, table, options.explain)
-    return model.names | serving.answer(model.state, table, outputs, options, probabilities), list(
-        model.state.outcome.classes
-    )
+    if service.settings.record if options.record is None else options.record:
+        answer = predict_and_record(service, model, table, outputs, options, probabilities)
+    else:
+        answer = serving.answer(model.state, table, outputs, options, probabilities)
+    return model.names | answer, list(model.state.outcome.classes)
 
 
 def evaluate(service: Service, reference: str | None, data: Data, options: EvaluateOptions) -> dict[str, Any]:
+    from betahat_models import checking
+
     model, (table, outputs) = service.model(reference), data.inputs()
     _check_size(service, model.state, table)
     return model.names | checking.evaluate(model.state, table, outputs, data.y, options)
 
 
 def stored_calibration(service: Service, reference: str | None, options: StoredCalibrationOptions) -> dict[str, Any]:
+    from betahat_models import checking
+
     model = service.model(reference)
     return model.names | checking.stored_calibration(model.state, options, service.limits)
 
 
 def calibration(service: Service, reference: str | None, data: Data, options: CalibrationOptions) -> dict[str, Any]:
+    from betahat_models import checking
+
     if reference is None and _are_outputs(service, data):
         report = checking.outputs_calibration(data.outputs(), data.y, options, service.limits)
         return {"model": None, "version": None} | report

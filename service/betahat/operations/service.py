@@ -8,6 +8,8 @@ from betahat.operations.registry import Loaded, Registry
 from betahat.settings import Settings
 from betahat.store.database import Database
 from betahat.store.keys import KeyStore
+from betahat.store.predictions import PredictionStore
+from betahat.store.recorder import Recorder
 from betahat.store.versions import VersionStore
 from betahat_models.limits import Limits
 
@@ -26,6 +28,7 @@ class Service:
     limits: Limits
     read_limits: ReadLimits
     predict_read_limits: ReadLimits
+    recorder: Recorder
     threads: int = 1
     may_wait: bool = True
     """False on the event loop, where a model that is not loaded raises `NotLoadedError`."""
@@ -43,7 +46,10 @@ class Service:
             ReadLimits(getattr(settings, name), settings.max_json_depth, settings.max_columns, name)
             for name in ("max_decompressed_bytes", lower)
         )
-        return Service(settings, database, versions, KeyStore(database), registry, limits, for_fits, for_others)
+        recorder = Recorder(PredictionStore(database, settings.retention_days))
+        return Service(
+            settings, database, versions, KeyStore(database), registry, limits, for_fits, for_others, recorder
+        )
 
     def model(self, reference: str | None) -> Loaded:
         return self.registry.get(parse_reference(reference), self.may_wait)

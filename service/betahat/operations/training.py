@@ -7,13 +7,14 @@ from typing import Any
 from betahat.errors import NotFoundError
 from betahat.formats import ReadOptions, read
 from betahat.operations.data import Data
+from betahat.operations.monitoring import recalibrated_on_outcomes
 from betahat.operations.references import parse_name
 from betahat.operations.registry import Loaded
 from betahat.operations.service import Service
 from betahat_models import artifact, recalibration
 from betahat_models.errors import Notice
 from betahat_models.fitting import fit_table
-from betahat_models.options import FitOptions, RepairOptions
+from betahat_models.options import FitOptions, RecalibrateOptions, RepairOptions
 from betahat_models.state import ModelState
 from betahat_models.tables import Table
 
@@ -29,10 +30,13 @@ def fit(service: Service, model: str | None, data: Data, options: FitOptions) ->
     return save(service, name, fit_table(data.rows(), data.y, options, service.limits, service.threads))
 
 
-def recalibrate(service: Service, reference: str, data: Data, options: RepairOptions) -> dict[str, Any]:
+def recalibrate(service: Service, reference: str, data: Data, options: RecalibrateOptions) -> dict[str, Any]:
     old = service.model(reference)
-    table, outputs = (None, None) if data.is_empty else data.inputs()
-    state = recalibration.recalibrate(old.state, table, outputs, data.y, options)
+    if options.source == "outcomes":
+        state = recalibrated_on_outcomes(service, old, data, options)
+    else:
+        table, outputs = (None, None) if data.is_empty else data.inputs()
+        state = recalibration.recalibrate(old.state, table, outputs, data.y, options)
     report = state.report | {"recalibrated_from": old.version.version}
     return save(service, old.version.model, replace(state, report=report))
 

@@ -13,6 +13,7 @@ from betahat_models.options import (
     FitOptions,
     Options,
     PredictOptions,
+    RecalibrateOptions,
     RepairOptions,
     StoredCalibrationOptions,
 )
@@ -103,5 +104,5 @@ EVALUATE = RequestSchema("EvaluateRequest", (ModelOption, EvaluateOptions, FileO
 STORED_CALIBRATION = RequestSchema("StoredCalibrationRequest", (ModelOption, StoredCalibrationOptions))
 PLOT = RequestSchema("PlotRequest", (StoredCalibrationOptions,))
 CALIBRATION = RequestSchema("CalibrationRequest", (ModelOption, CalibrationOptions, FileOptions), _LABELLED)
-RECALIBRATE = RequestSchema("RecalibrateRequest", (RepairOptions, FileOptions), _LABELLED)
+RECALIBRATE = RequestSchema("RecalibrateRequest", (RecalibrateOptions, FileOptions), _LABELLED)
 CALIBRATOR = RequestSchema("CalibratorRequest", (ModelOption, RepairOptions, FileOptions), _LABELLED)

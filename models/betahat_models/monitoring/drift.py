@@ -1,0 +1,161 @@
+"""Whether live rows and scores are spread as training's were. It needs no outcomes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy
+
+from betahat_models.arrays import Floats, Integers
+from betahat_models.features.schema import MISSING_LEVEL, Feature
+from betahat_models.monitoring.baseline import EDGES, GAP, MAX_LEVELS, STRANGE, Baseline, bins_of
+from betahat_models.monitoring.history import Tallies, shown_time, stretch_starts
+from betahat_models.monitoring.linear_rule import optimism
+from betahat_models.monitoring.records import from_logits, watched_score
+from betahat_models.objective.families import expit
+from betahat_models.options.scoring import AdjustOptions
+from betahat_models.state import ModelState
+from betahat_models.tables import cell_text
+
+FEWEST_PREDICTIONS = 30
+_MATTERS = 0.1
+"""The population stability index of a normal variable whose mean has moved by a third of its standard deviation."""
+_ALPHA = 5e-4
+"""For each stretch, shared among the variables."""
+_LEAST_SHARE = 1e-3
+"""Keeps the index finite for an empty cell. A cell that training never filled then matters from 3% of the rows."""
+_MOST_OPTIMISM = 0.2
+"""Past this, a linear model's training scores are too unlike those of new rows for a difference to mean anything."""
+_MOST_HELD_OUT = 20_000
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Each array has an entry for each variable."""
+
+    row_count: int
+    shares: Floats
+    """Of each cell."""
+    psi: Floats
+    excess: Floats
+    """The index, less what chance alone would give."""
+    p_values: Floats
+
+
+class Drift:
+    def __init__(self, state: ModelState, baseline: Baseline) -> None:
+        self._state, self._baseline, self._starts = state, baseline, baseline.starts[:-1]
+        schema = None if state.scorer is None else state.scorer.design.schema
+        watched = [] if schema is None else [schema.numbers[place] for place in baseline.numbers]
+        self.features = watched + ([] if schema is None else [schema.texts[place] for place in baseline.texts])
+        """The variables after the score."""
+        self.has_class = len(state.outcome.classes) > 2
+        self._references = [(baseline.shares, np.full(len(self._starts), baseline.row_count))]
+        if state.outcome.classes:
+            self._references += self._held_out()
+
+    def _held_out(self) -> list[tuple[Floats, Floats]]:
+        """Training scores are too extreme if the model overfits, and held-out ones are of slightly other models.
+
+        So the score has drifted only if it is like neither, nor between them.
+        """
+        state, baseline, (trained, worth) = self._state, self._baseline, self._references[0]
+        sample = state.held_out_sample(AdjustOptions()).take(np.arange(min(len(state.held_out.y), _MOST_HELD_OUT)))
+        values, classes = watched_score(state, from_logits(state.held_out.logits[:_MOST_HELD_OUT]))
+        weights, shares, rows = sample.weights / sample.weights.sum(), trained.copy(), worth.copy()
+        shares[: baseline.starts[1]] = np.bincount(
+            bins_of(values, baseline.edges[:1])[:, 0], weights, baseline.starts[1]
+        )
+        rows[0] = sample.effective_rows
+        if self.has_class:
+            totals, first = np.bincount(classes[:, 0], weights, len(state.outcome.classes)), baseline.starts[-2]
+            own = totals[baseline.levels[-1]]
+            shares[first:] = 0
+            shares[first : first + len(own)], shares[first + MAX_LEVELS] = own, max(1 - own.sum(), 0)
+            rows[-1] = sample.effective_rows
+        return [(shares, rows), ((shares + trained) / 2, np.minimum(rows, worth))]
+
+    def compare(self, counts: Integers) -> Comparison:
+        """A two-sample G test, which allows for the noise in the baseline, and the population stability index."""
+        rows = int(counts[: self._baseline.starts[1]].sum())
+        live, found = counts / rows, []
+        for trained, worth in self._references:
+            others = np.repeat(worth, np.diff(self._baseline.starts))
+            both = (rows * live + others * trained) / (rows + others)
+            filled = both > 0
+            both = np.where(filled, both, 1.0)
+            g = 2 * self._sums(
+                rows * scipy.special.xlogy(live, live / both) + others * scipy.special.xlogy(trained, trained / both)
+            )
+            df = np.maximum(self._sums(filled * 1.0) - 1, 1)
+            # Williams's correction, as for cells of equal size: G runs high where they hold few rows.
+            g /= 1 + (df + 2) / 6 * (1 / rows + 1 / worth - 1 / (rows + worth))
+            psi = self._sums(
+                (live - trained) * np.log(np.maximum(live, _LEAST_SHARE) / np.maximum(trained, _LEAST_SHARE))
+            )
+            found.append((psi, psi - df * (1 / rows + 1 / worth), scipy.special.chdtrc(df, np.maximum(g, 0))))
+        psi, excess, p_values = np.moveaxis(np.array(found), 1, 0)
+        return Comparison(rows, live, psi.min(axis=0), excess.min(axis=0), p_values.max(axis=0))
+
+    def _sums(self, values: Floats) -> Floats:
+        return np.asarray(np.add.reduceat(values, self._starts))
+
+    def judge(self, tallies: Tallies) -> tuple[Comparison | None, dict[int, dict[str, Any]]]:
+        """The comparison of all the rows, and for each variable that has drifted, the stretch that shows it most."""
+        sizes = tallies.cells[:, : self._baseline.starts[1]].sum(axis=1, dtype=np.int64)
+        counts, end, whole = np.zeros(tallies.cells.shape[1], dtype=np.int64), len(sizes), None
+        worst, drifted = np.zeros(len(self._starts)), {}
+        if not self._state.outcome.classes and optimism(self._state) > _MOST_OPTIMISM:
+            worst[0] = np.inf
+        for start in stretch_starts(tallies.times, sizes):
+            counts, end = counts + tallies.cells[start:end].sum(axis=0, dtype=np.int64), start
+            if not counts.any():
+                continue
+            whole = self.compare(counts)
+            passes = (whole.p_values < _ALPHA / len(worst)) & (whole.excess >= np.maximum(worst, _MATTERS))
+            for variable in np.flatnonzero(passes).tolist() if whole.row_count >= FEWEST_PREDICTIONS else ():
+                worst[variable] = whole.excess[variable]
+                drifted[variable] = {
+                    "since": shown_time(tallies.times[start]),
+                    "prediction_count": whole.row_count,
+                    "psi": float(whole.psi[variable]),
+                    "p_value": float(whole.p_values[variable]),
+                }
+        return whole, drifted
+
+    def describe(self, variable: int, whole: Comparison, stretch: dict[str, Any] | None) -> dict[str, Any]:
+        own = slice(*self._baseline.starts[variable : variable + 2])
+        cells = zip(
+            self._labels(variable), self._baseline.shares[own].tolist(), whole.shares[own].tolist(), strict=True
+        )
+        return {
+            "psi": float(whole.psi[variable]),
+            "p_value": float(whole.p_values[variable]),
+            "drifted": stretch is not None,
+            "stretch": stretch,
+            "bins": [{"bin": label, "training": old, "live": new} for label, old, new in cells if old or new],
+        }
+
+    def _labels(self, variable: int) -> list[str]:
+        baseline, outcome = self._baseline, self._state.outcome
+        feature = self.features[variable - 1] if 0 < variable <= len(self.features) else None
+        if variable >= len(baseline.edges):
+            codes = baseline.levels[variable - len(baseline.edges)]
+            names = [cell_text(outcome.classes[code]) if feature is None else feature.levels[code] for code in codes]
+            labels = [*names, *[""] * (MAX_LEVELS - len(names)), "(other)", "", ""]
+        else:
+            edges = baseline.edges[variable]
+            if feature is None:
+                edges = expit(edges) if len(outcome.classes) == 2 else outcome.natural_scale(edges)
+            labels = [*_intervals(feature, edges), "", ""]
+        labels[GAP], labels[STRANGE] = MISSING_LEVEL, "(out of range)" if variable < len(baseline.edges) else "(unseen)"
+        return labels
+
+
+def _intervals(feature: Feature | None, edges: Floats) -> list[str]:
+    if feature is not None and feature.type == "boolean":
+        return [
+            "true" if low >= 0.5 or high > 1 else "false" for low, high in zip([-1, *edges], [*edges, 2], strict=True)
+        ]
+    shown = [f"{edge:g}" if feature is None else feature.shown(edge) for edge in edges.tolist()]
+    return [f"up to {shown[0]}", *(f"{shown[at]} to {shown[at + 1]}" for at in range(EDGES - 1)), f"above {shown[-1]}"]

@@ -1,0 +1,82 @@
+"""What a look at live outcomes can find, and how sure it must be."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import scipy
+
+from betahat_models.monitoring.history import History, shown_time
+from betahat_models.tables import Cell
+
+LEVEL_ALPHA = 2.5e-4
+OTHER_ALPHA = 1e-4
+"""Only the three or so shortest stretches can show a large error by chance, so 20 looks err in about 2% of runs."""
+FEWEST_OUTCOMES = 20
+_POWER = 0.8
+
+
+def critical(alpha: float) -> float:
+    return float(-scipy.special.ndtri(alpha / 2))
+
+
+def detectable(std_error: Any, alpha: float) -> Any:
+    """The least effect that a test would find four times in five."""
+    return (critical(alpha) + scipy.special.ndtri(_POWER)) * std_error
+
+
+def nearest_expected(estimate: float, ideal: float, *seen: float) -> float:
+    """No change is anything from the ideal value to those that were seen when the model was made."""
+    return float(np.clip(estimate, min(ideal, *seen), max(ideal, *seen)))
+
+
+@dataclass(frozen=True)
+class Finding:
+    """An error that is both significant and large, in one stretch of the newest outcomes."""
+
+    kind: Literal["level", "slope", "coverage"]
+    about: Cell | None
+    """The class, or None for whichever is the likeliest, and for a linear model."""
+    stretch: History
+    estimate: float
+    z: float
+    changed: bool
+    """False where the held-out rows had shown the same."""
+    words: str
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "class": self.about,
+            "since": shown_time(self.stretch.times[0]),
+            "outcome_count": len(self.stretch),
+            "estimate": self.estimate if np.isfinite(self.estimate) else None,
+            "p_value": float(2 * scipy.special.ndtr(-self.z)),
+            "changed": self.changed,
+            "message": self.words,
+        }
+
+
+@dataclass(frozen=True)
+class Judgement:
+    findings: list[Finding]
+    """The strongest of each kind and class; changes first."""
+    detectable_shift: float
+    """The least shift of the level that would be found: in log odds, or in a linear model's typical errors."""
+    blind_classes: list[Cell]
+    """Those of three or more in which a shift of 1 could be missed."""
+    limited_by_training: bool
+    """Whether no number of outcomes would show a shift of 1."""
+
+    @staticmethod
+    def of(findings: list[Finding], shift: float, blind: list[Cell], limited: bool) -> "Judgement":
+        strongest: dict[tuple[str, Cell | None], Finding] = {}
+        for finding in sorted(findings, key=lambda each: (not each.changed, -each.z)):
+            strongest.setdefault((finding.kind, finding.about), finding)
+        return Judgement(list(strongest.values()), shift, blind, limited)
+
+    @property
+    def status(self) -> str:
+        if self.findings:
+            return "miscalibrated" if self.findings[0].changed else "never_calibrated"
+        return "steady" if self.detectable_shift <= 1 else "too_few_outcomes"

@@ -1,0 +1,123 @@
+"""Whether a linear model has stopped being right: tests of its residuals' level and trend, and of its intervals."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+
+from betahat_models.arrays import Floats
+from betahat_models.monitoring.findings import (
+    FEWEST_OUTCOMES,
+    LEVEL_ALPHA,
+    OTHER_ALPHA,
+    Finding,
+    Judgement,
+    critical,
+    detectable,
+    nearest_expected,
+)
+from betahat_models.monitoring.history import History
+from betahat_models.state import ModelState
+
+_MATTERS = 0.25
+"""In typical errors."""
+_WILDEST = 4.0
+"""Residuals and scores are cut to this many standard deviations, so that one wild row neither raises nor hides one."""
+_COVERAGE = 0.9
+_MISSES_MATTER = 0.07
+_MOST_ROWS = 32_000
+
+
+def typical_error(state: ModelState) -> float:
+    """The root mean square of the held-out errors. For a perfect fit, it is well above rounding."""
+    assert state.scorer is not None
+    held, design = state.held_out, state.scorer.design
+    largest = max(float(held.y.max()), 1e-100)
+    rounding = 1e-9 * float(np.abs(state.scorer.coefficients).max(axis=0) @ np.abs(design.means))
+    return max(
+        largest * float(np.sqrt(np.average((held.y[:, 0] / largest) ** 2, weights=held.weights))), rounding, 1e-100
+    )
+
+
+def scaled_residuals(state: ModelState, y: Floats, scores: Floats) -> Floats:
+    """What the loss brings to 0 on average, with a variance of about 1. A median's residuals count by their sign."""
+    residuals = (state.outcome.fitted_scale(y) - scores) / typical_error(state)
+    if state.outcome.loss == "absolute":  # Rows that the fit passes through have a sign only by rounding.
+        return np.asarray((1e3 * residuals).clip(-1, 1))
+    return np.asarray(residuals.clip(-_WILDEST, _WILDEST))
+
+
+def level_and_trend(residuals: Floats, scores: Floats, shares: Floats) -> tuple[Floats, Floats, float]:
+    """The mean residual and its rise for a standard deviation of the score; one row's variances; that deviation."""
+    centred = scores.clip(*np.quantile(scores, [0.005, 0.995]))
+    centred = centred - shares @ centred
+    deviation = float(np.sqrt(shares @ centred**2))
+    varies = deviation > 1e-9 * np.abs(np.median(scores))
+    lever = (centred / deviation).clip(-_WILDEST, _WILDEST) if varies else np.zeros_like(centred)
+    level = shares @ residuals
+    terms = np.array([residuals, (residuals - level) * lever])
+    means = terms @ shares
+    return means, np.maximum((terms - means[:, None]) ** 2 @ shares, 1.0), deviation if varies else np.inf
+
+
+def optimism(state: ModelState) -> float:
+    """The share of the held-out squared error that the training rows did not show."""
+    metrics = state.report["metrics"]
+    inside, outside = ((metrics[name] or {}).get("rmse") for name in ("training", "validation"))
+    return float(1 - min(inside / outside, 1) ** 2) if inside is not None and outside else 0.0
+
+
+class LinearRule:
+    def __init__(self, state: ModelState) -> None:
+        held = state.held_out
+        self._state, self._error = state, typical_error(state)
+        self._held_rows = held.row_count * max(held.weights.mean() if np.all(held.weights % 1 == 0) else 1, 1)
+        self._rows = max(state.report["row_count"], self._held_rows)
+        self._misses = float(np.average(held.scores[:, 0] >= _COVERAGE - 1e-12, weights=held.weights))
+
+    def judge(self, history: History) -> Judgement:
+        stretches = [
+            each
+            for each in history.stretches()
+            if FEWEST_OUTCOMES <= len(each) <= _MOST_ROWS or len(each) == len(history)
+        ]
+        enough = len(history) >= FEWEST_OUTCOMES
+        findings = [finding for stretch in stretches if enough for finding in self._tests(stretch)]
+        shift = detectable(np.sqrt(1 / len(history) + 1 / self._rows), LEVEL_ALPHA) if enough else np.inf
+        return Judgement.of(findings, float(shift), [], bool(detectable(self._rows**-0.5, LEVEL_ALPHA) > 1))
+
+    def _tests(self, stretch: History) -> Iterator[Finding]:
+        state, some = self._state, stretch.thinned(_MOST_ROWS)
+        scores, count = some.scores[:, 0], len(some)
+        residuals = scaled_residuals(state, some.outcomes, scores)
+        (level, trend), variances, deviation = level_and_trend(residuals, scores, np.full(count, 1 / count))
+        errors = np.sqrt(variances * (1 / count + 1 / self._rows))
+        old_level, old_trend = (0.0, 0.0) if state.baseline is None else state.baseline.residuals
+        # Fitted noise spreads the scores, and on new rows half of the optimism shows as a trend against them.
+        overfit = -optimism(state) / 2 * self._error / deviation
+
+        def test(
+            kind: Literal["level", "slope"], value: float, seen: tuple[float, ...], error: float, words: str
+        ) -> Iterator[Finding]:
+            expected = nearest_expected(value, 0.0, *seen)
+            alpha = LEVEL_ALPHA if kind == "level" else OTHER_ALPHA
+            for reference, changed in [(expected, True)] + [(0.0, False)] * (abs(expected) > 2 / 3 * _MATTERS):
+                gap = abs(value - reference)
+                if gap >= _MATTERS and gap > critical(alpha) * error:
+                    yield Finding(kind, None, stretch, float(value), float(gap / error), changed, words)
+                    return
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            median = np.median(some.outcomes - state.outcome.natural_scale(scores))
+        words = f"the predictions are too {'low' if level > 0 else 'high'}, with a median residual of {median:.3g}"
+        yield from test("level", level, (old_level,), errors[0], words)
+        words = f"the predictions vary too {'little' if trend > 0 else 'much'} for the outcomes that follow them"
+        yield from test("slope", trend, (old_trend, old_trend + overfit), errors[1], words)
+
+        misses = float(np.mean(some.levels(state) >= _COVERAGE - 1e-12))
+        expected = nearest_expected(misses, 1 - _COVERAGE, self._misses)
+        # The arcsine gives a share the same variance whatever its size.
+        z = 2 * (np.arcsin(misses**0.5) - np.arcsin(expected**0.5)) / np.sqrt(1 / count + 1 / self._held_rows)
+        if misses - expected >= _MISSES_MATTER and z > critical(OTHER_ALPHA):
+            words = f"the {_COVERAGE:.0%} intervals held {1 - misses:.1%} of the outcomes"
+            yield Finding("coverage", None, stretch, 1 - misses, float(z), True, words)

@@ -1,0 +1,95 @@
+"""What is kept of a prediction and of its outcome: a few numbers, from which all else can be worked out again."""
+
+import numpy as np
+
+from betahat_models.arrays import Floats, Integers
+from betahat_models.features.outcome import Truth
+from betahat_models.features.schema import UNSEEN, Features, Schema
+from betahat_models.monitoring.baseline import GAP, Baseline
+from betahat_models.objective.families import log_softmax
+from betahat_models.state import ModelState
+from betahat_models.tables import Table
+
+
+def has_t_intervals(state: ModelState) -> bool:
+    return not state.outcome.classes and state.spread is not None and state.calibration["method"] == "t"
+
+
+def score_width(state: ModelState) -> int:
+    count = len(state.outcome.classes)
+    return count if count > 2 else 1 + has_t_intervals(state)
+
+
+def kept_scores(state: ModelState, scores: Floats, features: Features | None) -> Floats:
+    """Scores (n, `score_width`) from before the calibrator and a call's options, so that neither can change them.
+
+    Two classes have the log odds of the second, and more their logits. A linear model has its score and, for t
+    intervals, the standard error of a new value.
+    """
+    if state.outcome.classes:
+        return from_logits(scores if features is None else state.outcome.logits(scores))
+    if not has_t_intervals(state):
+        return scores
+    assert state.scorer is not None and state.spread is not None and features is not None
+    with np.errstate(over="ignore"):
+        errors = np.hypot(state.scorer.std_errors(features, state.spread.root), state.spread.residual_sd or 0.0)
+    return np.column_stack([scores, errors])
+
+
+def from_logits(logits: Floats) -> Floats:
+    return logits[:, 1:] - logits[:, :1] if logits.shape[1] == 2 else logits
+
+
+def to_logits(kept: Floats) -> Floats:
+    """Neither of two is above 0, so infinite log odds stay a probability of 0 or 1."""
+    return np.minimum(kept * [-1.0, 1.0], 0.0) if kept.shape[1] == 1 else kept
+
+
+def kept_outcomes(state: ModelState, table: Table, truth: Truth) -> Floats:
+    """A number for each row: a true value, or the place of a class. It is NaN where there is none."""
+    y = state.outcome.read(table, truth)
+    if y.shape[1] <= 2:
+        return y[:, -1]
+    if len(soft := np.flatnonzero(y.max(axis=1) < 1)):
+        raise table.error("invalid_value", "y", soft, lambda _: "an outcome is one class, not a share of several")
+    return np.asarray(y @ np.arange(y.shape[1]))
+
+
+def to_shares(outcomes: Floats, count: int) -> Floats:
+    if count == 2:
+        return np.column_stack([1 - outcomes, outcomes])
+    return np.asarray(outcomes[:, None] == np.arange(count), dtype=np.float64)
+
+
+def watched_score(state: ModelState, kept: Floats) -> tuple[Floats, Integers]:
+    """The one number (n, 1) whose drift is watched, and the predicted class (n, 1) of three or more, else (n, 0)."""
+    if len(state.outcome.classes) > 2:
+        return np.exp(log_softmax(kept).max(axis=1, keepdims=True)), kept.argmax(axis=1)[:, None]
+    towards_positive = -1.0 if state.outcome.positive == 0 else 1.0
+    return towards_positive * kept[:, :1].clip(-1e200, 1e200), np.empty((len(kept), 0), dtype=int)
+
+
+def with_gaps_marked(schema: Schema, features: Features, table: Table | None = None) -> Features:
+    """Every gap in a text as `GAP`. Where training had none, only the table tells one from a new level."""
+    codes = features.codes.copy()
+    for own, feature in zip(codes.T, schema.texts, strict=True):
+        if feature.has_gaps:
+            own[own == len(feature.levels)] = GAP
+        elif table is not None and (own == UNSEEN).any():
+            by_position = not table.named and len(table.names) == len(schema.features)
+            position = schema.features.index(feature) if by_position else table.find(feature.name)
+            assert position is not None
+            own[table.column(position).distinct.codes < 0] = GAP
+    return Features(features.numbers, codes)
+
+
+def cells_of(state: ModelState, baseline: Baseline, kept: Floats, features: Features | None) -> Integers:
+    """The cell (n, variables) of each row, whose gaps have been marked."""
+    numbers, codes = watched_score(state, kept)
+    far = np.zeros((len(kept), len(baseline.edges)), dtype=bool)
+    if state.scorer is not None and features is not None:
+        values = features.numbers.take(baseline.numbers, axis=1)
+        low, high = (bound[baseline.numbers] for bound in state.scorer.design.schema._usual)
+        far[:, 1:] = (values < low) | (values > high)
+        numbers, codes = np.hstack([numbers, values]), np.hstack([features.codes[:, baseline.texts], codes])
+    return baseline.cells(numbers, far, codes)

@@ -1,0 +1,233 @@
+"""The monitor's answer: live calibration, metrics and drift, overall and by window of time, with its warnings."""
+
+from typing import Any
+
+import numpy as np
+
+from betahat_models.calibration.binned import Bins, Events
+from betahat_models.calibration.coverage import coverage_report
+from betahat_models.calibration.report import Origin, calibration_report
+from betahat_models.documents import finished, plain
+from betahat_models.errors import Notice, counted, listed
+from betahat_models.features.outcome import match_class
+from betahat_models.metrics import classification_metrics, ratio, regression_metrics
+from betahat_models.monitoring.classifier_rule import ClassifierRule
+from betahat_models.monitoring.drift import FEWEST_PREDICTIONS, Drift
+from betahat_models.monitoring.findings import Judgement
+from betahat_models.monitoring.history import History, Recorded, shown_time
+from betahat_models.monitoring.linear_rule import LinearRule
+from betahat_models.options.scoring import AdjustOptions, MonitorOptions
+from betahat_models.state import ModelState
+
+_MOST_NUMBERS = 200_000
+"""The overall figures are of this many probabilities or values at most, and so are all the windows' together."""
+_FEWEST_SAMPLED = 1_000
+_MOST_FINDINGS = 20
+_HOUR = 3_600_000
+_WINDOW_METRICS = ("accuracy", "log_loss", "brier", "auc", "rmse", "mae", "r_squared")
+
+
+def rule_for(state: ModelState, options: AdjustOptions) -> ClassifierRule | LinearRule:
+    return ClassifierRule(state, options) if state.outcome.classes else LinearRule(state)
+
+
+def monitor_report(
+    state: ModelState, recorded: Recorded, options: MonitorOptions, trained: dict[str, Any]
+) -> dict[str, Any]:
+    """`trained` is the model's stored calibration under the same options."""
+    history, notices = recorded.history, list[Notice]()
+    judgement = rule_for(state, options).judge(history)
+    verdict = _verdict(state, recorded, judgement, notices)
+    drift = None if state.baseline is None else Drift(state, state.baseline)
+    report = {
+        "prediction_count": recorded.prediction_count,
+        "outcome_count": recorded.outcome_count,
+        "status": judgement.status,
+        "verdict": verdict,
+        "detectable_shift": judgement.detectable_shift if judgement.detectable_shift < 100 else None,
+        "findings": [finding.describe() for finding in judgement.findings[:_MOST_FINDINGS]],
+        **_overall(state, history, options, verdict),
+        "training": _training(state, options, trained),
+        "drift": _drift(state, drift, recorded, notices),
+    }
+    if (measured := (report["calibration"] or {}).get("row_count", 0)) < recorded.outcome_count:
+        which = "" if len(history) == recorded.outcome_count else f", from the newest {len(history):,}; see until"
+        message = f"calibration and metrics are of {measured:,} of the {recorded.outcome_count:,} outcomes{which}"
+        notices.append(Notice("sampled", message))
+    windows = _windows(state, drift, recorded, options)
+    body = finished(report, notices)
+    return body | {"windows": plain(windows), "warnings": body.pop("warnings")}
+
+
+def _verdict(state: ModelState, recorded: Recorded, judgement: Judgement, notices: list[Notice]) -> str:
+    shift, status, outcomes = judgement.detectable_shift, judgement.status, counted(recorded.outcome_count, "outcome")
+    unit = "in the log odds" if state.outcome.classes else "times the typical error"
+    if judgement.findings:
+        first = judgement.findings[0]
+        found = (
+            f"in the {counted(len(first.stretch), 'outcome')} since {shown_time(first.stretch.times[0])}, {first.words}"
+        )
+        repair = "recalibrate with source=outcomes" if state.outcome.classes else "refit on recent rows"
+        if first.changed:
+            sentence = f"Miscalibrated: {found}, so {repair}."
+            notices.append(Notice("miscalibrated", sentence))
+        else:
+            sentence = f"Unchanged, but off: {found}, much as when the model was made, so {repair}."
+            notices.append(Notice("never_calibrated", sentence))
+        return sentence
+    if not recorded.prediction_count:
+        sentence = "Nothing to watch: no predictions of this version are recorded here; predict with record=true."
+        notices.append(Notice("nothing_recorded", sentence))
+        return sentence
+    if status == "too_few_outcomes":
+        events = "events" if state.outcome.classes else "rows"
+        way_out = "send more to POST /outcomes"
+        if judgement.limited_by_training:
+            way_out = (
+                f"the model's own rows had too few {events} to fix its level closer, so refit or recalibrate on more"
+            )
+        missed = f"a shift of up to {shift:.1f} {unit}" if shift < 5 else "even a large shift"
+        sentence = f"Too few {events} to tell: with {outcomes}, {missed} could be missed; {way_out}."
+        notices.append(Notice("too_few_outcomes", sentence))
+        return sentence
+    if judgement.blind_classes:
+        message = f"too few events of {listed(judgement.blind_classes)} to tell: a shift of 1 {unit} could be missed"
+        notices.append(Notice("too_few_outcomes", message))
+    return f"Steady: {outcomes} show no change that matters, and a shift of {max(shift, 0.4):.1f} {unit} would show."
+
+
+def _overall(state: ModelState, history: History, options: MonitorOptions, verdict: str) -> dict[str, Any]:
+    if not len(history):
+        return {"calibration": None, "metrics": None}
+    if state.outcome.classes:
+        sample = history.sample(state, options, max(_MOST_NUMBERS // len(state.outcome.classes), _FEWEST_SAMPLED))
+        origin = Origin("outcomes", state.calibration["method"] if options.calibrated else "none")
+        calibration = calibration_report(sample, options, origin)
+        metrics = classification_metrics(sample, state.cutoff(options))
+    else:
+        calibration, metrics = _linear(state, history.thinned(_MOST_NUMBERS), options)
+    # The report's own test is for a single look, and would soon raise a false alarm here.
+    warnings = [entry for entry in calibration["warnings"] if entry["code"] != "miscalibrated"]
+    return {"calibration": calibration | {"verdict": verdict, "warnings": warnings}, "metrics": metrics}
+
+
+def _linear(state: ModelState, rows: History, options: MonitorOptions) -> tuple[dict[str, Any], dict[str, Any]]:
+    weights, method = np.ones(len(rows)), state.calibration["method"]
+    return (
+        coverage_report(rows.levels(state), weights, method, "outcomes", options.coverage, []),
+        regression_metrics(state.outcome, rows.outcomes[:, None], rows.scores[:, :1], weights),
+    )
+
+
+def _training(state: ModelState, options: MonitorOptions, trained: dict[str, Any]) -> dict[str, Any]:
+    metrics = state.report["metrics"]["validation"] or state.report["metrics"]["training"]
+    if state.is_changed_by(options) or state.cutoff(options) != state.threshold:
+        metrics = classification_metrics(state.held_out_sample(options), state.cutoff(options))
+    return {"calibration": trained, "metrics": metrics}
+
+
+def _drift(state: ModelState, drift: Drift | None, recorded: Recorded, notices: list[Notice]) -> dict[str, Any]:
+    whole, drifted = (None, {}) if drift is None else drift.judge(recorded.tallies)
+    if drift is None:
+        message = "this version keeps no summary of its training rows, so drift cannot be told; fit it again with /fit"
+        notices.append(Notice("no_baseline", message))
+    elif recorded.prediction_count and (whole is None or whole.row_count < FEWEST_PREDICTIONS):
+        notices.append(Notice("too_few_predictions", f"drift is not judged on fewer than {FEWEST_PREDICTIONS} rows"))
+    if drift is None or whole is None:
+        return {"prediction_count": 0, "drifted": False, "score": None, "predicted_class": None, "features": []}
+    count, names = len(drift.features), [feature["name"] for feature in state.report["features"]]
+    entries = [drift.describe(variable, whole, drifted.get(variable)) for variable in range(len(whole.psi))]
+    features = {feature.name: entry for feature, entry in zip(drift.features, entries[1:], strict=False)}
+    if count < len(names):
+        message = f"drift is watched in the {count:,} of {len(names):,} features that can move the score furthest"
+        notices.append(Notice("features_unwatched", message))
+    if drifted:
+        notices.append(_drift_notice(drift, drifted))
+    return {
+        "prediction_count": whole.row_count,
+        "drifted": bool(drifted),
+        "score": entries[0],
+        "predicted_class": entries[-1] if drift.has_class else None,
+        "features": [{"name": name, **features[name]} for name in names if name in features],
+    }
+
+
+def _drift_notice(drift: Drift, drifted: dict[int, dict[str, Any]]) -> Notice:
+    order = sorted(drifted, key=lambda variable: -drifted[variable]["psi"])
+    names = [drift.features[variable - 1].name for variable in order if 0 < variable <= len(drift.features)]
+    parts = ([listed(names)] if names else []) + ["the score"] * (len(names) < len(order))
+    worst = drifted[order[0]]
+    message = (
+        f"live rows differ from training's in {' and in '.join(parts)}, with a population stability index of up to "
+        f"{worst['psi']:.2f} since {worst['since']}; check where the rows come from, and refit if the change is real"
+    )
+    return Notice("drift", message, names[0] if names else None)
+
+
+def _windows(state: ModelState, drift: Drift | None, recorded: Recorded, options: MonitorOptions) -> list[Any]:
+    tallies = recorded.tallies
+    starts, ends = _spans(tallies.times, options.window)
+    firsts = np.unique(starts, return_index=True)[1].tolist()
+    runs = [slice(*pair) for pair in zip(firsts, [*firsts[1:], len(starts)], strict=False)]
+    runs = runs[max(len(runs) - options.windows, 0) :]
+    histories = [recorded.history.between(starts[run.start], ends[run.start]) for run in runs]
+    labelled = max(sum(map(bool, histories)), 1)
+    most = max(_MOST_NUMBERS // (labelled * (len(state.outcome.classes) or 1)), _FEWEST_SAMPLED)
+    return [
+        {
+            "start": shown_time(starts[run.start]),
+            "end": shown_time(ends[run.start]),
+            "prediction_count": tallies.prediction_counts[run].sum(),
+            "outcome_count": tallies.outcome_counts[run].sum(),
+            **_brief(state, history, options, most),
+            "drift": _brief_drift(drift, tallies.cells[run].sum(axis=0, dtype=np.int64)),
+        }
+        for run, history in zip(runs, histories, strict=True)
+    ]
+
+
+def _spans(times: Any, window: str) -> tuple[Any, Any]:
+    """The start and the end of the window of each time, in UTC. A week starts on Monday."""
+    if window == "month":
+        months = times.astype("datetime64[ms]").astype("datetime64[M]")
+        return months.astype("datetime64[ms]").astype(np.int64), (months + 1).astype("datetime64[ms]").astype(np.int64)
+    length, first_monday = {"hour": 1, "day": 24, "week": 168}[window] * _HOUR, 96 * _HOUR
+    starts = times - (times - first_monday) % length
+    return starts, starts + length
+
+
+def _brief(state: ModelState, history: History, options: MonitorOptions, most: int) -> dict[str, Any]:
+    if not len(history):
+        return {"calibration": None, "metrics": None}
+    if state.outcome.classes:
+        sample = history.sample(state, options, most)
+        kind = options.kind or (
+            "top_label" if sample.positive is None and options.positive_class is None else "positive_class"
+        )
+        positive = (
+            sample.positive if options.positive_class is None else match_class(sample.classes, options.positive_class)
+        )
+        bins = Bins.of(sample, Events.of(sample, kind, positive), options.bins, options.binning)
+        calibration = {
+            "ece": bins.ece,
+            "ece_interval": bins.ece_interval(sample.effective_rows),
+            "observed_over_expected": ratio(bins.observed.sum(), bins.predicted.sum()),
+        }
+        metrics = classification_metrics(sample, state.cutoff(options))
+    else:
+        report, metrics = _linear(state, history.thinned(most), options)
+        calibration = {"coverage": report["coverage"]}
+    return {
+        "calibration": calibration | {"row_count": metrics["row_count"]},
+        "metrics": {name: metrics[name] for name in _WINDOW_METRICS if name in metrics},
+    }
+
+
+def _brief_drift(drift: Drift | None, counts: Any) -> dict[str, Any] | None:
+    if drift is None or not counts.any():
+        return None
+    psi = drift.compare(counts).psi.tolist()
+    return {
+        "score": psi[0],
+        "features": {each.name: value for each, value in zip(drift.features, psi[1:], strict=False)},
+    }

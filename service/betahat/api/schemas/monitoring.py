@@ -1,0 +1,132 @@
+"""Answers about recorded predictions and their outcomes."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from betahat.api.schemas.calibration import (
+    Answer,
+    ClassifierCalibration,
+    CoverageLevel,
+    Interval,
+    IntervalCalibration,
+    WarningEntry,
+)
+from betahat.api.schemas.models import ClassifierMetrics, Named, RegressionMetrics
+from betahat_models.tables import Cell
+
+
+class VersionReceipt(Answer):
+    version: int
+    matched: int
+    stored: int
+
+
+class OutcomesReceipt(Named):
+    """Each row is in one of the six counts after `row_count`."""
+
+    row_count: int
+    stored: int
+    repeated: int = Field(description="The same outcome was stored already.")
+    conflicting: int = Field(description="Another outcome was stored already, and stands.")
+    overwritten: int
+    skipped: int = Field(description="The row has no true value.")
+    unknown: int = Field(description="No recorded prediction has the id.")
+    unknown_ids: list[Cell] = Field(description="The first 1,000.")
+    versions: list[VersionReceipt] = Field(description="Those that had recorded any of the ids.")
+    warnings: list[WarningEntry]
+
+
+class Finding(Answer):
+    kind: Literal["level", "slope", "coverage"]
+    class_: Cell | None = Field(alias="class", description="Null for the likeliest class, and for a linear model.")
+    since: str
+    outcome_count: int
+    estimate: float | None = Field(
+        description="The shift in log odds or the slope; for a linear model, see the manual."
+    )
+    p_value: float
+    changed: bool = Field(description="False where the model's held-out rows had shown the same.")
+    message: str
+
+
+class Measured(Answer):
+    calibration: ClassifierCalibration | IntervalCalibration | None
+    metrics: ClassifierMetrics | RegressionMetrics | None
+
+
+class DriftBin(Answer):
+    bin: str
+    training: float
+    live: float
+
+
+class DriftStretch(Answer):
+    since: str
+    prediction_count: int
+    psi: float
+    p_value: float
+
+
+class VariableDrift(Answer):
+    psi: float = Field(description="The population stability index of all the rows.")
+    p_value: float
+    drifted: bool
+    stretch: DriftStretch | None = Field(description="The newest rows in which the drift shows most.")
+    bins: list[DriftBin]
+
+
+class FeatureDrift(VariableDrift):
+    name: str
+
+
+class Drift(Answer):
+    prediction_count: int
+    drifted: bool
+    score: VariableDrift | None
+    predicted_class: VariableDrift | None = Field(description="For three or more classes.")
+    features: list[FeatureDrift]
+
+
+class WindowCalibration(Answer):
+    ece: float
+    ece_interval: Interval
+    observed_over_expected: float | None
+    row_count: int
+
+
+class WindowCoverage(Answer):
+    coverage: list[CoverageLevel]
+    row_count: int
+
+
+class WindowDrift(Answer):
+    """Population stability indices."""
+
+    score: float
+    features: dict[str, float]
+
+
+class Window(Answer):
+    start: str
+    end: str
+    prediction_count: int
+    outcome_count: int
+    calibration: WindowCalibration | WindowCoverage | None
+    metrics: dict[str, float | None] | None = Field(
+        description="accuracy, log_loss, brier and auc; for a linear model, rmse, mae and r_squared."
+    )
+    drift: WindowDrift | None
+
+
+class MonitorReport(Measured, Named):
+    prediction_count: int
+    outcome_count: int
+    status: Literal["steady", "miscalibrated", "never_calibrated", "too_few_outcomes"]
+    verdict: str
+    detectable_shift: float | None = Field(description="The least shift in log odds that these outcomes would show.")
+    findings: list[Finding]
+    training: Measured = Field(description="Of the rows that were held out when the version was made.")
+    drift: Drift
+    windows: list[Window] = Field(description="By the time of the prediction, oldest first.")
+    warnings: list[WarningEntry]

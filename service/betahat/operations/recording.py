@@ -1,0 +1,84 @@
+"""Keeping predictions, so that outcomes can be matched to them."""
+
+from typing import Any
+
+import numpy as np
+
+from betahat.errors import StoreError
+from betahat.operations.registry import Loaded, NotLoadedError
+from betahat.operations.service import Service
+from betahat.store.predictions import Batch, milliseconds
+from betahat.store.record_pages import AT_ONCE, Owner
+from betahat_models import serving
+from betahat_models.errors import Notice, counted, first_rows, listed
+from betahat_models.monitoring.ids import keys_of, made_ids, why_no_id
+from betahat_models.monitoring.records import cells_of, kept_scores, with_gaps_marked
+from betahat_models.options import PredictOptions
+from betahat_models.outputs import Outputs
+from betahat_models.tables import Table
+
+_PATIENCE = 30.0
+_PATIENCE_UNASKED = 3.0
+"""Seconds to wait for a commit, where the call asked for recording, and where only the server's setting does."""
+
+
+def predict_and_record(
+    service: Service, model: Loaded, table: Table, outputs: Outputs | None, options: PredictOptions, probabilities: bool
+) -> dict[str, Any]:
+    """A call that asked for recording fails if that does. One that did not is still answered, with a warning."""
+    if not service.may_wait:
+        raise NotLoadedError
+    scored = serving.score(model.state, table, outputs, missing=options.missing, unseen=options.unseen)
+    answer = serving.answer(model.state, table, outputs, options, probabilities, scored)
+    ids = made_ids(table.row_count) if options.id_column is None else answer["ids"]
+    keys, notices = keys_of(ids), list[Notice]()
+    if lacking := [row for row, key in enumerate(keys) if not key]:
+        if options.record:
+            raise table.error("invalid_value", options.id_column, lacking, lambda row: why_no_id(ids[row]))
+        message = f"{counted(len(lacking), 'row')} not recorded: {why_no_id(ids[lacking[0]])}"
+        notices.append(Notice("not_recorded", message, options.id_column, first_rows(lacking)))
+    try:
+        reused = _write(service, model, table, scored, keys, _PATIENCE if options.record else _PATIENCE_UNASKED)
+    except StoreError as error:
+        if options.record:
+            raise
+        notices.append(Notice("not_recorded", f"these predictions may not have been recorded: {error.detail}"))
+    else:
+        answer["ids"] = ids
+        if reused:
+            message = (
+                f"{counted(len(reused), 'id')} already had a different prediction from this version "
+                f"({listed([ids[row] for row in reused[:20]], 3)}), and the first stands; give each occasion its own id"
+            )
+            notices.append(Notice("id_reused", message, options.id_column, first_rows(reused)))
+        if model.state.is_changed_by(options):
+            message = "recorded without this call's changes to the probabilities; the monitor takes the same options"
+            notices.append(Notice("recorded_unchanged", message))
+    answer["warnings"] = answer.pop("warnings") + [notice.as_dict() for notice in notices]
+    return answer
+
+
+def _write(
+    service: Service, model: Loaded, table: Table, scored: serving.Scored, keys: list[bytes], patience: float
+) -> list[int]:
+    state, baseline, features = model.state, model.state.baseline, scored.features
+    scores = kept_scores(state, scored.scores, features)
+    if baseline is not None and state.scorer is not None and features is not None:
+        features = with_gaps_marked(state.scorer.design.schema, features, table)
+    owner, at, reused = Owner(model.version.model, model.version.version), milliseconds(), []
+    for start in range(0, len(keys), AT_ONCE):
+        part = slice(start, start + AT_ONCE)
+        rows = np.flatnonzero([bool(key) for key in keys[part]])
+        cells: Any = np.empty((len(rows), 0), dtype=int)
+        if baseline is not None:
+            cells = cells_of(state, baseline, scores[part], None if features is None else features.take(part))[rows]
+        size, own = 0 if baseline is None else int(baseline.starts[-1]), list(filter(None, keys[part]))
+        batch = Batch(owner, at, own, scores[part][rows], cells, size, continues=start > 0)
+        reused += (start + rows[service.recorder.add(batch, patience)]).tolist()
+    return reused
+
+
+def expire(service: Service) -> None:
+    """Delete every record that is past the retention, a few thousand to a transaction."""
+    while service.recorder.store.expire():
+        pass

@@ -1,0 +1,150 @@
+"""Adding recorded predictions, and deleting them when their time is up. An id's first prediction stands."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from betahat.store.database import Database
+from betahat.store.record_pages import AT_ONCE, OF_VERSION, PAGE_ROWS, REWRITE, TIMES, Owner, packed, places_of
+from betahat.store.record_tables import ids, pages
+from betahat_models.arrays import Floats, Integers
+
+_HOUR = 3_600_000
+_MOST_PAGE_SCORES = 16_000
+_NEWEST = sa.select(pages).where(OF_VERSION).order_by(pages.c.page.desc()).limit(1)
+
+
+def milliseconds() -> int:
+    return time.time_ns() // 10**6
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Predictions of one request."""
+
+    owner: Owner
+    at: int
+    keys: list[bytes]
+    scores: Floats
+    cells: Integers
+    """(n, variables), each below `cell_count`. Only a page's totals are stored."""
+    cell_count: int
+    continues: bool = False
+    """Whether it is a later part of a large request."""
+
+
+@dataclass(frozen=True)
+class PredictionStore:
+    database: Database
+    retention_days: float
+
+    @property
+    def _retention(self) -> int:
+        return int(min(self.retention_days, 1e6) * 24 * _HOUR)
+
+    def add(self, batches: Sequence[Batch]) -> list[list[int]]:
+        """One version's batches, in one commit. For each, the rows whose id already has a different prediction."""
+        owner = batches[0].owner
+        with self.database.writing() as connection:
+            if not owner.hold(connection):  # It is as if they had been recorded, and then deleted with the version.
+                return [[] for _ in batches]
+            known = _stored_scores(connection, owner, [key for batch in batches for key in batch.keys])
+            newest = connection.execute(_NEWEST, owner.bound).mappings().first()
+            writer = _Writer(owner, None if newest is None else dict(newest), self._retention // 100)
+            reused = []
+            for batch in batches:
+                new, again = [], []
+                for row, key in enumerate(batch.keys):
+                    if key in known:
+                        again.append(row)
+                    else:
+                        known[key] = batch.scores[row]
+                        new.append(row)
+                writer.add(batch, new)
+                earlier = np.reshape([known[batch.keys[row]] for row in again], (-1, batch.scores.shape[1]))
+                same = np.isclose(earlier, batch.scores[again], rtol=1e-9, atol=1e-9).all(axis=1)
+                reused.append(np.array(again)[~same].tolist())
+            writer.flush(connection)
+        return reused
+
+    def expire(self) -> int:
+        """Delete some of the pages whose first prediction is past its time, and say how many."""
+        key = (pages.c.name, pages.c.version, pages.c.page)
+        due = sa.select(*key).where(pages.c.first_at < milliseconds() - self._retention).limit(AT_ONCE // PAGE_ROWS)
+        with self.database.reading() as connection:
+            found = connection.execute(due).tuples().all()
+        for owner in {Owner(name, version) for name, version, _ in found}:
+            numbers = [page for name, version, page in found if Owner(name, version) == owner]
+            with self.database.writing() as connection:
+                owner.hold(connection)
+                connection.execute(pages.delete().where(OF_VERSION, pages.c.page.in_(numbers)), owner.bound)
+        return len(found)
+
+
+def _stored_scores(connection: sa.Connection, owner: Owner, keys: list[bytes]) -> dict[bytes, Floats]:
+    found = [entry for entry in places_of(connection, owner.model, keys) if entry[1] == owner.number]
+    scores = owner.read(connection, list({entry[2] for entry in found}), "scores") if found else {}
+    return {key: scores[page][place] for key, _, page, place in found}
+
+
+class _Writer:
+    """Fills the newest page, and then new ones."""
+
+    def __init__(self, owner: Owner, newest: dict[str, Any] | None, longest: int) -> None:
+        self._owner, self._longest = owner, longest
+        self._stored, self._pages = newest, [] if newest is None else [dict(newest)]
+        self._ids: list[dict[str, Any]] = []
+
+    def add(self, batch: Batch, rows: list[int]) -> None:
+        size = min(PAGE_ROWS, max(_MOST_PAGE_SCORES // batch.scores.shape[1], 1))
+        for start in range(0, len(rows), size):
+            some = rows[start : start + size]
+            # A request that needs several pages shares none with an earlier one, so that drift can tell them apart.
+            shares = len(rows) <= size and not batch.continues and self._has_room(batch.at, size - len(some))
+            page = self._pages[-1] if shares else self._new_page(batch)
+            owned = {"name": page["name"], "version": page["version"], "page": page["page"]}
+            places = enumerate(some, page["prediction_count"])
+            self._ids += [{"id": batch.keys[row], "place": place, **owned} for place, row in places]
+            counts = np.bincount(batch.cells[some].ravel(), minlength=batch.cell_count)
+            page["cells"] = packed(np.frombuffer(page["cells"], np.uint8) + counts, np.dtype(np.uint8))
+            page["times"] += packed(np.full(len(some), max(batch.at - page["first_at"], 0)), TIMES)
+            page["outcomes"] += packed(np.full(len(some), np.nan))
+            page["scores"] += packed(batch.scores[some])
+            page["prediction_count"] += len(some)
+            page["last_at"] = max(page["last_at"], batch.at)
+
+    def _has_room(self, at: int, most: int) -> bool:
+        """A page lies within one hour, and within a hundredth of the retention, since it expires as a whole."""
+        if not self._pages:
+            return False
+        page = self._pages[-1]
+        is_current = at // _HOUR == page["first_at"] // _HOUR and abs(at - page["first_at"]) <= self._longest
+        return bool(is_current and page["prediction_count"] <= most)
+
+    def _new_page(self, batch: Batch) -> dict[str, Any]:
+        # Numbered from the clock, so that an expired page's number is not given again.
+        number = max(batch.at * 1000, self._pages[-1]["page"] + 1 if self._pages else 0)
+        self._pages.append(
+            {"name": self._owner.model, "version": self._owner.number, "page": number}
+            | {"first_at": batch.at, "last_at": batch.at, "prediction_count": 0, "outcome_count": 0, "changes": 0}
+            | {"cells": bytes(batch.cell_count), "times": b"", "outcomes": b"", "scores": b""}
+        )
+        return self._pages[-1]
+
+    def flush(self, connection: sa.Connection) -> None:
+        new = self._pages
+        if self._stored is not None:
+            last, *new = self._pages
+            if last["prediction_count"] > self._stored["prediction_count"]:
+                grown = {
+                    name: last[name] for name in ("last_at", "prediction_count", "cells", "times", "outcomes", "scores")
+                }
+                connection.execute(REWRITE, self._owner.bound | {"which": last["page"]} | grown)
+        if new:
+            connection.execute(pages.insert(), new)
+        if self._ids:
+            connection.execute(ids.insert(), self._ids)

@@ -1,0 +1,101 @@
+"""Reading back a version's records. However many there are, a read takes a bounded number: the newest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from betahat.store.database import Database
+from betahat.store.record_pages import NUMBERS, OF_VERSION, TIMES, Owner
+from betahat.store.record_tables import pages
+from betahat_models.arrays import Integers
+from betahat_models.monitoring.history import History, Recorded, Tallies
+
+_MOST_PAGES = 20_000
+_MOST_CELLS = 50_000_000
+_MOST_ROWS = 1_500_000
+_MOST_SCORES = 3_000_000
+
+_SINCE, _UNTIL = sa.bindparam("since", type_=sa.BigInteger), sa.bindparam("until", type_=sa.BigInteger)
+_TOUCHED = OF_VERSION & (pages.c.last_at >= _SINCE) & (pages.c.first_at < _UNTIL)
+_INSIDE = (pages.c.first_at >= _SINCE) & (pages.c.last_at < _UNTIL)
+_LABELLED = _TOUCHED & (pages.c.outcome_count > 0)
+_COUNTS = (pages.c.prediction_count, pages.c.outcome_count)
+
+
+@dataclass(frozen=True)
+class RecordReader:
+    database: Database
+
+    def read(self, owner: Owner, span: tuple[int, int], score_width: int, cell_count: int) -> Recorded:
+        bound = owner.bound | {"since": span[0], "until": span[1]}
+        totals = sa.select(*(sa.func.coalesce(sa.func.sum(count), 0) for count in _COUNTS)).where(OF_VERSION, _INSIDE)
+        runs = sa.select(pages.c.first_at, *_COUNTS, pages.c.cells).where(OF_VERSION, _INSIDE)
+        runs = runs.order_by(pages.c.page.desc()).limit(min(_MOST_PAGES, _MOST_CELLS // max(cell_count, 1)))
+        ends = sa.select(pages.c.first_at, pages.c.times, pages.c.outcomes, pages.c.cells).where(_TOUCHED, ~_INSIDE)
+        with self.database.reading() as connection:
+            predictions, outcomes = connection.execute(totals, bound).one()
+            whole = connection.execute(runs, bound).all()
+            parts = [part for page in connection.execute(ends, bound) if (part := _part_of(page, span))[1]]
+            labelled = _labelled_pages(connection, bound, score_width)
+        predictions, outcomes = predictions + sum(part[1] for part in parts), outcomes + sum(part[2] for part in parts)
+        ordered = sorted([*whole, *parts], key=lambda run: run[0])
+        times, sizes, labels = (np.array([run[place] for run in ordered], dtype=np.int64) for place in range(3))
+        cells = np.frombuffer(b"".join(run[3] for run in ordered), np.uint8).reshape(len(ordered), cell_count)
+        history = _history(labelled, span, score_width)
+        return Recorded(int(predictions), int(outcomes), Tallies(times, sizes, labels, cells), history)
+
+    def history(self, owner: Owner, span: tuple[int, int], score_width: int) -> History:
+        with self.database.reading() as connection:
+            labelled = _labelled_pages(connection, owner.bound | {"since": span[0], "until": span[1]}, score_width)
+        return _history(labelled, span, score_width)
+
+    def marks(self, most: int) -> dict[Owner, tuple[int, ...]]:
+        """The versions that predicted last, each with numbers that change whenever its records do."""
+        newest = sa.func.max(pages.c.last_at)
+        sums = (sa.func.sum(pages.c.prediction_count), sa.func.sum(pages.c.changes))
+        query = sa.select(pages.c.name, pages.c.version, newest, *sums).group_by(pages.c.name, pages.c.version)
+        with self.database.reading() as connection:
+            rows = connection.execute(query.order_by(newest.desc()).limit(most))
+            return {Owner(name, version): tuple(map(int, mark)) for name, version, *mark in rows}
+
+
+def _part_of(page: Any, span: tuple[int, int]) -> tuple[int, int, int, bytes]:
+    """A page that the span cuts. Its cells are only known as totals, so they count if most of its rows do."""
+    times = page.first_at + np.frombuffer(page.times, TIMES).astype(np.int64)
+    inside = (times >= span[0]) & (times < span[1])
+    outcomes = np.count_nonzero(~np.isnan(np.frombuffer(page.outcomes, NUMBERS)[inside]))
+    return (
+        max(page.first_at, span[0]),
+        int(inside.sum()),
+        int(outcomes),
+        page.cells if inside.mean() > 0.5 else bytes(len(page.cells)),
+    )
+
+
+def _labelled_pages(connection: sa.Connection, bound: dict[str, Any], width: int) -> Sequence[Any]:
+    sizes = sa.select(pages.c.page, pages.c.prediction_count).where(_LABELLED).order_by(pages.c.page.desc())
+    newest = connection.execute(sizes.limit(_MOST_PAGES), bound).all()
+    if not newest:
+        return []
+    reached: Integers = np.cumsum([size for _, size in newest])
+    first = newest[max(int(np.searchsorted(reached, min(_MOST_ROWS, _MOST_SCORES // width), "right")) - 1, 0)][0]
+    query = sa.select(pages.c.first_at, pages.c.times, pages.c.outcomes, pages.c.scores)
+    return connection.execute(query.where(_LABELLED, pages.c.page >= first).order_by(pages.c.page), bound).all()
+
+
+def _history(labelled: Sequence[Any], span: tuple[int, int], width: int) -> History:
+    after, outcomes, scores = (
+        np.frombuffer(b"".join(page[place] for page in labelled), kind)
+        for place, kind in enumerate((TIMES, NUMBERS, NUMBERS), 1)
+    )
+    starts = np.array([page[0] for page in labelled], dtype=np.int64)
+    times = np.repeat(starts, [len(page[1]) // TIMES.itemsize for page in labelled]) + after
+    history = History(times, scores.reshape(-1, width), outcomes)
+    if np.isnan(outcomes).any():
+        history = history.take(np.flatnonzero(~np.isnan(outcomes)))
+    if (history.times[1:] < history.times[:-1]).any():
+        history = history.take(np.argsort(history.times, kind="stable"))
+    return history.between(*span)
