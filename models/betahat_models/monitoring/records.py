@@ -89,7 +89,7 @@ def cells_of(state: ModelState, baseline: Baseline, kept: Floats, features: Feat
     far = np.zeros((len(kept), len(baseline.edges)), dtype=bool)
     if state.scorer is not None and features is not None:
         values = features.numbers.take(baseline.numbers, axis=1)
-        low, high = (bound[baseline.numbers] for bound in state.scorer.design.schema._usual)
+        low, high = (bound[baseline.numbers] for bound in state.scorer.design.schema.usual)
         far[:, 1:] = (values < low) | (values > high)
         numbers, codes = np.hstack([numbers, values]), np.hstack([features.codes[:, baseline.texts], codes])
     return baseline.cells(numbers, far, codes)
