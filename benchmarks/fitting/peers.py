@@ -55,7 +55,7 @@ def _ols(X, y, options, tol):
 
 
 def _logistic_cv(X, y, options, tol):
-    strengths = 1 / (len(y) * np.array(options["penalties"]))
+    strengths = 1 / (len(y) * np.array(options["penalty_grid"]))
     model = linear_model.LogisticRegressionCV(
         Cs=strengths,
         l1_ratios=(0,),
@@ -70,7 +70,7 @@ def _logistic_cv(X, y, options, tol):
 
 
 def _ridge_cv(X, y, options, tol):
-    model = linear_model.RidgeCV(len(y) * np.array(options["penalties"])).fit(X, y)
+    model = linear_model.RidgeCV(len(y) * np.array(options["penalty_grid"])).fit(X, y)
     return Answer.of_peer(model.alpha_ / len(y), model)
 
 

@@ -29,7 +29,7 @@ def _logistic(title, source, target, rows=300_000, strength=100):
 
 
 def _tuned(title, source, family, target, peer, oracle):
-    options = {"family": family, "penalties": np.geomspace(1e-8, 1, 20).tolist()}
+    options = {"family": family, "penalty_grid": np.geomspace(1e-8, 1, 20).tolist()}
     return Workload(title, source, options, target, (peer,), oracle, fixed={"standardize": False})
 
 

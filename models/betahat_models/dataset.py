@@ -23,6 +23,9 @@ def add(left: Any, right: Any) -> Any:
 
 
 class Dataset(ABC, Generic[B_co]):
+    threads: Threads
+    """How many a pass may use in this process."""
+
     @abstractmethod
     def reduce(self, block_function: Callable[[B_co], R], combine: Callable[[R, R], R] = add) -> R:
         """Apply a function to every block, and combine the results in the order of the rows."""
@@ -43,6 +46,9 @@ class MemoryDataset(Dataset[B]):
     transform: Callable[[Any], B] = lambda block: block
 
     def reduce(self, block_function: Callable[[B], R], combine: Callable[[R, R], R] = add) -> R:
+        if len(self.blocks) == 1:
+            return block_function(self.transform(self.blocks[0]))
+
         def share(blocks: Iterable[Any]) -> R:
             return functools.reduce(combine, (block_function(self.transform(block)) for block in blocks))
 
@@ -52,8 +58,14 @@ class MemoryDataset(Dataset[B]):
         return MemoryDataset(self.blocks, self.threads, lambda block: transform(self.transform(block)))
 
     def cached(self) -> "MemoryDataset[B]":
-        blocks: list[B] = self.reduce(lambda block: [block], _extend)
-        return MemoryDataset(blocks, self.threads)
+        kept: dict[int, B] = {}
+
+        def block_at(place: int) -> B:
+            if place not in kept:  # Made in the first pass that wants it, and so still in the processor's cache.
+                kept[place] = self.transform(self.blocks[place])
+            return kept[place]
+
+        return MemoryDataset(range(len(self.blocks)), self.threads, block_at)
 
 
 def _extend(left: list[R], right: list[R]) -> list[R]:
@@ -61,12 +73,17 @@ def _extend(left: list[R], right: list[R]) -> list[R]:
     return left
 
 
+def collect(data: Dataset[B], block_function: Callable[[B], R]) -> list[R]:
+    """Each block's result."""
+    return data.reduce(lambda block: [block_function(block)], _extend)
+
+
 def gather(data: Dataset[B], block_function: Callable[[B], Any]) -> Any:
     """An array with an entry for each row. Unlike a sum, its size grows with the data."""
-    return np.concatenate(data.reduce(lambda block: [block_function(block)], _extend))
+    return np.concatenate(collect(data, block_function))
 
 
 def block_slices(row_count: int, width: int) -> list[slice]:
     """Blocks of about 3 MB, which stay in the processor's cache between two products."""
-    size = min(max(400_000 // max(width, 1), 512), 16_384)
+    size = min(max(400_000 // max(width, 1) // 256 * 256, 512), 16_384)
     return [slice(start, start + size) for start in range(0, max(row_count, 1), size)]

@@ -7,25 +7,29 @@ from typing import Any
 import numpy as np
 
 from betahat_models.calibration.calibrator import prevalence_of
-from betahat_models.dataset import Dataset, gather
+from betahat_models.dataset import gather
 from betahat_models.errors import Notice, quote
+from betahat_models.estimation.collinearity import copied_columns
+from betahat_models.estimation.encoded import Encoded
+from betahat_models.estimation.estimator import Estimator
 from betahat_models.estimation.spec import Estimate, Spec
 from betahat_models.features.columns import position_of
 from betahat_models.features.suspects import suspect_features
-from betahat_models.features.training import Rows, Training, read_training
+from betahat_models.features.training import Training, read_training
 from betahat_models.limits import Limits
+from betahat_models.monitoring.summary import summarise
 from betahat_models.options import FitOptions
 from betahat_models.options.base import conflict
-from betahat_models.progress import Progress, unwatched
-from betahat_models.reporting.assessment import assess
-from betahat_models.reporting.report import fit_report
-from betahat_models.solvers.solution import TIGHT
+from betahat_models.progress import Progress, unwatched, within
+from betahat_models.reporting.evidence import Evidence, judged_rows
+from betahat_models.reporting.report import reported
+from betahat_models.solvers.solution import CLOSE, LOOSE, TIGHT
 from betahat_models.state import ModelState
 from betahat_models.tables import Table
 from betahat_models.threads import Threads
 from betahat_models.validation.hopeless import hopeless_rows
 from betahat_models.validation.plan import Plan, plan_validation
-from betahat_models.validation.trial import Estimator, Trial
+from betahat_models.validation.trial import Result, Trial
 from betahat_models.validation.tuning import Tuned, tune, tune_splines
 
 _FEWEST_SPLINE_VALUES = 10
@@ -38,60 +42,87 @@ def fit_table(
     limits: Limits | None = None,
     threads: Threads = 1,
     progress: Progress = unwatched,
+    baseline: bool = False,
 ) -> ModelState:
-    """`threads` share each pass over the rows. Give more than one only where BLAS is held to one."""
-    started, limits = time.perf_counter(), limits or Limits()
+    """`threads` share each pass over the rows. Give more than one only where BLAS is held to one.
+
+    With `baseline`, the model keeps the summary of its rows from which drift is measured.
+    """
+    evidence, training = fit_rows(table, y, options, limits or Limits(), threads, progress)
+    progress(0.9, "reporting")
+    state = reported(evidence)
+    return replace(state, baseline=summarise(state, training.rows)) if baseline else state
+
+
+def fit_rows(
+    table: Table, y: Any, options: FitOptions, limits: Limits, threads: Threads, progress: Progress = unwatched
+) -> tuple[Evidence, Training]:
+    """All of a fit that needs the features. The report can be made from the evidence at any later time."""
+    started = time.perf_counter()
     limits.check_memory(3 * table.row_count * len(table.names))
     progress(0.05, "reading")
-    training = read_training(table, y, options, limits)
+    training = read_training(table, y, options, limits, threads)
     spec = Spec(training.schema, training.outcome, options, _spline_columns(table, training, options))
     prevalence_of(options.prevalence, spec.outcome)
     limits.check_memory(spec.numbers_held(len(training.rows.y)))
     notices = training.notices + suspect_features(training)
     plan = plan_validation(table, training, spec, notices)
-    rows = training.rows.in_blocks(threads)
 
-    progress(0.15, "validating")
-    tuned = _tune(training, spec, plan, threads, notices)
-    progress(0.75, "fitting")
-    if tuned is not None:
-        spec = tuned.best.spec
+    tuned, validated, encoded = None, None, None
+    if plan.folds.numbers:
+        progress(0.15, "validating")
+        encoded = _folded(training, spec, plan, threads, notices)
+        tuned = _tune(encoded, spec, plan, within(progress, 0.15, 0.7))
+        spec, validated = tuned.trial.spec, _validate(tuned, plan)
     elif options.splines == "auto":
         spec = replace(spec, splines=())
-    estimate = _refit(rows, spec, tuned, notices)
-    scores = gather(rows, lambda block: estimate.scorer.scores(block.features))
-    progress(0.9, "reporting")
-    assessment = assess(training, spec, plan, estimate, scores, tuned)
-    report = fit_report(training, spec, estimate, scores, assessment, tuned, notices, time.perf_counter() - started)
-    return replace(assessment.state, report=report)
+    if encoded is None or spec.splines or plan.folds.pieces is not None:
+        encoded = Encoded(training.rows.in_blocks(threads), spec)
+    progress(0.8 if tuned else 0.15, "fitting")
+    estimate = _refit(Estimator(encoded, None, spec), tuned, notices)
+
+    scores = gather(encoded.rows, lambda rows: estimate.scorer.scores(rows.features))
+    judged = judged_rows(encoded.rows, training.rows, plan, estimate, spec, scores, tuned, validated)
+    copies = copied_columns(training.rows, estimate)
+    rows, path, seconds = training.rows.without_features(), tuned.path if tuned else {}, time.perf_counter() - started
+    return Evidence(spec, estimate, rows, scores, judged, path, notices, copies, seconds), training
 
 
-def _tune(training: Training, spec: Spec, plan: Plan, threads: Threads, notices: list[Notice]) -> Tuned | None:
-    if not plan.folds.numbers:
-        return None
-    folded, folds = plan.folded(training.rows), plan.folds
-    rows = folded.in_blocks(threads)
+def _folded(training: Training, spec: Spec, plan: Plan, threads: Threads, notices: list[Notice]) -> Encoded:
+    rows, folds = plan.folded(training.rows), plan.folds
     if spec.options.strength is None or spec.options.splines == "auto":
-        folds = replace(folds, ignored=hopeless_rows(training, folded, folds, notices))
+        ignored = hopeless_rows(training, rows, folds, notices)
+        if ignored.any() and not ignored[folds.held_out].all():
+            rows = replace(rows, ignored=ignored)
+    return Encoded(rows.in_blocks(threads), replace(spec, splines=()), folds.numbers[-1] + 2)
+
+
+def _tune(encoded: Encoded, spec: Spec, plan: Plan, progress: Progress) -> Tuned:
     if spec.options.splines == "auto":
-        tuned = tune_splines(rows, folds, spec, plan.costly)
-    else:
-        tuned = tune(Trial(rows, folds, spec), plan.costly)
-    if plan.reported and tuned.best.penalty and not plan.costly and not spec.options.hidden_units:
-        return replace(tuned, best=tuned.trial.at(tuned.best.penalty, TIGHT))
-    return tuned
+        return tune_splines(encoded, plan.folds, spec, plan.costly, progress)
+    return tune(Trial(encoded, plan.folds, spec), plan.costly, progress)
 
 
-def _refit(rows: Dataset[Rows], spec: Spec, tuned: Tuned | None, notices: list[Notice]) -> Estimate:
-    estimator, penalty, start = Estimator(rows, spec), spec.options.strength, None
+def _validate(tuned: Tuned, plan: Plan) -> Result | None:
+    if not plan.reported:
+        return None
+    if plan.costly or tuned.trial.spec.options.hidden_units:
+        return tuned.trial.at(tuned.penalty, LOOSE)
+    return tuned.trial.at(tuned.penalty, CLOSE)
+
+
+def _refit(estimator: Estimator, tuned: Tuned | None, notices: list[Notice]) -> Estimate:
+    spec = estimator.spec
     if tuned is not None:
-        penalty = tuned.best.penalty
-        start = tuned.best.estimates[-1].solution.theta if spec.options.solver == "auto" else None
-    elif penalty is None:
+        guide = tuned.trial.estimators[0] if spec.options.solver == "auto" else None
+        return estimator.estimate(tuned.penalty, TIGHT, guide)
+    if (penalty := spec.options.strength) is None:
         penalty = 1 / estimator.path.frame.total_weight if spec.outcome.classes else 1e-9
+        if candidates := spec.options.candidates:
+            penalty = candidates[np.abs(np.log(np.divide(candidates, penalty))).argmin()]
         message = f"there are too few rows to choose a penalty out of sample, so {penalty:.3g} was used"
         notices.append(Notice("penalty_not_tuned", message))
-    return estimator.estimate(penalty, TIGHT, start)
+    return estimator.estimate(penalty, TIGHT)
 
 
 def _spline_columns(table: Table, training: Training, options: FitOptions) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """The fitted model, as Python programs use it."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from betahat_models.arrays import Floats
 from betahat_models.documents import plain
 from betahat_models.options import PredictOptions
+from betahat_models.options.base import conflict
 from betahat_models.serving import answer
 from betahat_models.state import ModelState
 from betahat_models.tables import Cell, Table
@@ -18,7 +20,22 @@ from betahat_models.tables import Cell, Table
 class FittedModel:
     """Rows are an array, a list of rows or of records, a mapping of columns, or a DataFrame."""
 
-    _state: ModelState
+    _source: ModelState | Callable[[], ModelState]
+
+    @property
+    def _state(self) -> ModelState:
+        """Metrics and calibration are worked out when first needed. The evidence for them is then let go."""
+        state = self._source
+        if callable(state):
+            state = self.__dict__["_source"] = state()
+        return state
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FittedModel, (self._state,)
+
+    def __setstate__(self, kept: dict[str, Any]) -> None:
+        """Earlier releases pickled the attribute `_state`."""
+        self.__dict__["_source"] = kept["_state"]
 
     @property
     def classes(self) -> list[Cell] | None:
@@ -42,6 +59,8 @@ class FittedModel:
         return copy.deepcopy(self._state.report)
 
     def _answer(self, X: Any, options: dict[str, Any], probabilities: bool) -> dict[str, Any]:
+        if options.get("record"):
+            raise conflict("record keeps predictions in the service's database, and this model has none")
         return answer(self._state, Table.of(X), None, PredictOptions.of(options), probabilities)
 
     def __repr__(self) -> str:

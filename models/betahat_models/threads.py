@@ -16,18 +16,33 @@ R = TypeVar("R")
 Threads: TypeAlias = int | Callable[[], int]
 """How many threads a fit may use, or a function that says so before each pass."""
 
+_sharing = threading.local()
+"""Whether this thread is at work on a share, which is not shared out again."""
+
 
 def in_shares(task: Callable[[Sequence[T]], R], items: Sequence[T], threads: Threads) -> list[R]:
     """Cut the items into a run for each thread, and give the task's result for each run, in order."""
-    count = 1 if len(items) < 2 else min(threads if isinstance(threads, int) else threads(), len(items))
+    if len(items) < 2 or getattr(_sharing, "now", False):
+        return [task(items)]
+    count = min(threads if isinstance(threads, int) else threads(), len(items))
     if count < 2:
         return [task(items)]
-    shares = [items[len(items) * index // count : len(items) * (index + 1) // count] for index in range(count)]
     # NumPy's floating-point settings belong to a thread, so each share takes the caller's.
-    others = [_pool().submit(np.errstate(**np.geterr())(task), share) for share in shares[1:]]
-    first = task(shares[0])
+    errors = np.geterr()
+
+    def run(share: Sequence[T]) -> R:
+        _sharing.now = True
+        try:
+            with np.errstate(**errors):
+                return task(share)
+        finally:
+            _sharing.now = False
+
+    shares = [items[len(items) * index // count : len(items) * (index + 1) // count] for index in range(count)]
+    others = [_pool().submit(run, share) for share in shares[1:]]
+    first = run(shares[0])
     # A share that no thread has taken up yet is done here, so that nobody waits on a busy pool.
-    rest = [task(share) if other.cancel() else other.result() for other, share in zip(others, shares[1:], strict=True)]
+    rest = [run(share) if other.cancel() else other.result() for other, share in zip(others, shares[1:], strict=True)]
     return [first, *rest]
 
 

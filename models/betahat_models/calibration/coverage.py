@@ -18,11 +18,16 @@ _LEVELS = (0.5, 0.8, 0.9, 0.95)
 _MATTERS = 0.01
 
 
-def t_levels(scorer: Scorer, spread: Spread, features: Features, y: Floats) -> Floats:
-    """For each row, the coverage above which its classical prediction interval holds it."""
+def t_statistics(scorer: Scorer, spread: Spread, features: Features, y: Floats) -> Floats:
+    """Each row's error, over the standard error of its prediction."""
     errors = np.abs(scorer.scores(features) - y)[:, 0]
     scales = np.hypot(scorer.std_errors(features, spread.root), spread.residual_sd or 0.0)
-    return 1 - two_sided(errors / np.maximum(scales, 1e-150), spread.df)
+    return np.asarray(errors / np.maximum(scales, 1e-150))
+
+
+def t_levels(scorer: Scorer, spread: Spread, features: Features, y: Floats) -> Floats:
+    """For each row, the coverage above which its classical prediction interval holds it."""
+    return 1 - two_sided(t_statistics(scorer, spread, features, y), spread.df)
 
 
 def conformal_levels(errors: Floats, weights: Floats, folds: Integers) -> Floats:

@@ -9,7 +9,7 @@ from betahat_models.arrays import Floats, Mask
 from betahat_models.dataset import MemoryDataset, block_slices
 from betahat_models.factor import safe_cholesky
 from betahat_models.objective.families import log_softmax
-from betahat_models.objective.objective import Point
+from betahat_models.objective.point import Point
 from betahat_models.solvers.descent import plain_newton
 from betahat_models.solvers.solution import Accuracy
 

@@ -51,8 +51,13 @@ def estimate_classifier(frame: Frame) -> Estimate:
         return _separated(frame, likelihood, direction)
     resumed = spec.options.solver in ("auto", "newton") and spec.outcome.loss == "cross_entropy"
     start = maximum.theta if resumed else np.zeros_like(maximum.theta)
-    solution = solve(objective, spec.options.solver, start, TIGHT, spec.options.seed)
-    solution = replace(solution, history=maximum.history * resumed + solution.history)
+    solution = maximum
+    if resumed and spec.final:
+        solution = plain_newton(likelihood, start, TIGHT) if len(start) else maximum
+        moved = solution.theta is not start
+        solution = replace(solution, history=maximum.history + solution.history * moved)
+    elif not resumed:
+        solution = solve(objective, spec.options.solver, start, TIGHT, spec.options.seed)
     return _with_wald(_estimate(frame, solution, reference), frame, objective)
 
 
@@ -118,7 +123,7 @@ def _separated(frame: Frame, likelihood: Objective, direction: Floats) -> Estima
         estimate, remedy = _firth(frame, likelihood), "Firth's method was used instead"
     else:
         options = replace(spec.options, standardize=True, l1_ratio=0.0)
-        ridged = learn_frame(frame.rows, replace(spec, options=options), penalised=True)
+        ridged = learn_frame(frame.encoded, frame.part, replace(spec, options=options), penalised=True)
         estimate = PenalisedPath(ridged).estimate(_FALLBACK_PRIOR / frame.total_weight, TIGHT)
         remedy = f"a small ridge penalty of {estimate.penalty:.3g} was used instead"
     if not spec.final:

@@ -6,8 +6,11 @@ import numpy as np
 from scipy.linalg import qr, solve_triangular, svd
 
 from betahat_models.arrays import Floats, Mask
+from betahat_models.errors import Notice, listed
 from betahat_models.estimation.frame import Frame
+from betahat_models.estimation.spec import Estimate
 from betahat_models.factor import safe_cholesky
+from betahat_models.features.training import Rows
 from betahat_models.objective.families import Squared
 from betahat_models.objective.objective import Objective
 from betahat_models.objective.predictors import Linear
@@ -15,6 +18,8 @@ from betahat_models.solvers.least_squares import triangle
 
 _WELL_CONDITIONED = 1e-6
 """From a Gram matrix with this reciprocal condition number, standard errors keep ten digits."""
+_PLAINLY_INDEPENDENT = 1e-9
+_MAX_COPY_WORK = 5e8
 _ROUNDING = 1e-13
 """A term is collinear if what the earlier ones leave of it is this small beside the numbers that cancelled."""
 
@@ -48,7 +53,31 @@ def identify(frame: Frame) -> Identified:
     return Identified(reduced, squares_on(reduced), kept, None if kept.all() else whole)
 
 
-def dependent_columns(numbers: Floats) -> Mask:
+def copied_columns(rows: Rows, estimate: Estimate) -> list[Notice]:
+    """A penalty makes collinear columns harmless to predictions, but not to whoever reads the coefficients."""
+    design, count = estimate.scorer.design, len(rows.y)
+    if not estimate.penalty or count * min(len(design.schema.numbers), count) ** 2 > 4 * _MAX_COPY_WORK:
+        return []
+    features, used = design.schema.numbers, set(design.parts[:, 0].tolist())
+    places = [at for at, own in enumerate(features) if own.low < own.high and at in used and not own.has_gaps]
+    if not 1 < len(places) < count or count * len(places) * (len(places) + 100) > _MAX_COPY_WORK:
+        return []
+    numbers = rows.features.numbers
+    # Columns that are independent in some of the rows are so in all of them.
+    some = numbers[:: max(count // (3 * len(places) + 50), 1), places]
+    some -= some.mean(axis=0)
+    if safe_cholesky(some.T @ some, _PLAINLY_INDEPENDENT) is not None:
+        return []
+    if not (names := [features[place].name for place in np.array(places)[_dependent_columns(numbers[:, places])]]):
+        return []
+    message = (
+        f"{listed(names, 20)}: given exactly by earlier columns, so the penalty shares one effect among "
+        "them; exclude leaves such columns out"
+    )
+    return [Notice("collinear", message, names[0])]
+
+
+def _dependent_columns(numbers: Floats) -> Mask:
     """Which of some varying columns, with no gaps, the earlier ones and a constant give exactly."""
     means, deviations = numbers.mean(axis=0), numbers.std(axis=0)
     unit = (numbers - means) / (deviations * np.sqrt(len(numbers)))

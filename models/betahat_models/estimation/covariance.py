@@ -41,7 +41,7 @@ def sandwich_root(objective: Objective, theta: Floats, bread: Floats, leverage: 
         return Curvature(np.zeros_like(z), ((residuals * block.weights[:, None], residuals),))
 
     try:
-        meat = objective.outer_sum(middle, np.ones(len(theta), dtype=bool))
+        meat = objective.outer_sum(middle)
     except np.linalg.LinAlgError:
         return None
     sizes, directions = eigh(bread.T @ meat @ bread)

@@ -1,73 +1,75 @@
 """Learning a design's medians, knots and level shares, and listing the terms that they allow."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
-
 import numpy as np
 
-from betahat_models.arrays import Floats
+from betahat_models.arrays import Floats, Mask
 from betahat_models.dataset import Dataset, gather
+from betahat_models.estimation.medians import columns_of, medians
 from betahat_models.estimation.spec import Spec
 from betahat_models.features.design import FIRST_SPLINE, GAP, VALUE, Design
 from betahat_models.features.training import Rows
 from betahat_models.weighted import quantiles
 
 _KNOT_LEVELS = (0.01, 0.25, 0.5, 0.75, 0.99)
-_COLUMNS_A_PASS = 16
 
 
-def draft_design(rows: Dataset[Rows], spec: Spec, penalised: bool) -> Design:
-    """A design whose `means` are yet to be measured.
+def draft_design(rows: Dataset[Rows], spec: Spec, row_count: int) -> Design:
+    """A design with every term that a fit to these rows could want. Its `means` are yet to be measured."""
+    schema, count = spec.schema, len(spec.schema.numbers)
+    fill, gaps = schema.ranges.mean(axis=0), schema.gaps
+    # A fold never fills a column that has no gaps, so any value in its range will do.
+    for complete in (True, False) if spec.final else (False,):
+        if len(places := np.flatnonzero(gaps != complete)):
+            fill[places] = medians(rows, places, row_count, complete)
+    fill[np.isnan(fill)] = 0.0
+    knots = _knots(rows, spec.splines)
+    shares = level_shares(rows, spec)
+    parts = np.column_stack([np.arange(count), np.full(count, VALUE)])
+    others = [(place, GAP) for place in np.flatnonzero(gaps).tolist()]
+    others += [(place, FIRST_SPLINE + index) for place, own in knots.items() for index in range(len(own) + 2)]
+    others += [(count + text, level) for text, own in enumerate(shares) for level in np.flatnonzero(own).tolist()]
+    if others:
+        parts = np.concatenate([parts, others])
+        parts = parts[np.argsort(parts[:, 0], kind="stable")]
+    intercept = spec.options.intercept
+    return Design(schema, intercept, parts, fill, knots, shares, np.zeros(intercept + len(parts)))
+
+
+def wanted_terms(design: Design, penalised: bool) -> Mask:
+    """Those of a draft that its own rows call for.
 
     A penalty treats all levels, and all splines, alike. Without one, those that the other terms
     already span are left out, as R does.
     """
-    schema, intercept = spec.schema, spec.options.intercept
-    wanted = [
-        place for place, feature in enumerate(schema.numbers) if spec.final or feature.has_gaps or place in spec.splines
-    ]
-    fill, knots = np.zeros(len(schema.numbers)), {}
-    for place, values, weights in _known_values(rows, wanted):
-        percentiles = quantiles(values, weights, _KNOT_LEVELS)
-        fill[place] = percentiles[_KNOT_LEVELS.index(0.5)]
-        if place in spec.splines and percentiles[0] < percentiles[-1]:
-            knots[place] = np.unique(percentiles)
-    parts = []
-    for place, feature in enumerate(schema.numbers):
-        parts += [(place, VALUE)] + [(place, GAP)] * feature.has_gaps
-        splines = range(len(knots[place]) + 2 if place in knots else 0)
-        parts += [(place, FIRST_SPLINE + index) for index in (splines if penalised else splines[intercept:-1])]
-    shares = _level_shares(rows, [len(feature.level_names) for feature in schema.texts])
-    for text, level_shares in enumerate(shares):
-        skipped = not penalised and (intercept or text > 0)
-        parts += [(len(schema.numbers) + text, int(level)) for level in np.flatnonzero(level_shares)[skipped:]]
-    listed = np.array(parts, dtype=np.int64).reshape(-1, 2)
-    return Design(schema, intercept, listed, fill, knots, shares, np.zeros(intercept + len(parts)))
+    wanted = np.ones(design.width, dtype=bool)
+    (features, parts), own = design.parts.T, wanted[design.intercept :]
+    for text, shares in enumerate(design.shares):
+        levels = np.flatnonzero(features == len(design.schema.numbers) + text)
+        own[levels] = shares[parts[levels]] > 0
+        if not penalised and (design.intercept or text > 0):
+            own[levels[own[levels]][0]] = False
+    for place in () if penalised else design.knots:
+        splines = np.flatnonzero((features == place) & (parts >= FIRST_SPLINE))
+        own[splines[-1]] = own[splines[: design.intercept]] = False
+    return wanted
 
 
-def _known_values(rows: Dataset[Rows], places: Sequence[int]) -> Iterator[tuple[int, Floats, Floats]]:
-    """The values and weights of each of these number features, where it has any."""
-    if not places:
-        return
-    weights = gather(rows, lambda block: block.weights)
-    for start in range(0, len(places), _COLUMNS_A_PASS):
-        some = list(places[start : start + _COLUMNS_A_PASS])
-        columns = gather(rows, partial(_numbers_at, some))
-        for place, values in zip(some, np.ascontiguousarray(columns.T), strict=True):
-            known = (weights > 0) & ~np.isnan(values)
-            if known.all():
-                yield place, values, weights
-            elif known.any():
-                yield place, values[known], weights[known]
+def _knots(rows: Dataset[Rows], places: tuple[int, ...]) -> dict[int, Floats]:
+    knots = {}
+    weights = gather(rows, lambda block: block.weights) if places else np.empty(0)
+    for place in places:
+        values = columns_of(rows, np.array([place]))[0]
+        known = (weights > 0) & ~np.isnan(values)
+        if known.any() and len(distinct := np.unique(quantiles(values[known], weights[known], _KNOT_LEVELS))) > 1:
+            knots[place] = distinct
+    return knots
 
 
-def _numbers_at(places: list[int], rows: Rows) -> Floats:
-    return rows.features.numbers.take(places, axis=1)
+def level_shares(rows: Dataset[Rows], spec: Spec) -> tuple[Floats, ...]:
+    counts = [len(feature.level_names) for feature in spec.schema.texts]
 
-
-def _level_shares(rows: Dataset[Rows], counts: list[int]) -> tuple[Floats, ...]:
     def block_totals(block: Rows) -> list[Floats]:
         pairs = zip(block.features.codes.T, counts, strict=True)
         return [np.bincount(codes, block.weights, minlength=count) for codes, count in pairs]
 
-    return tuple(totals / totals.sum() for totals in rows.reduce(block_totals))
+    return tuple(totals / totals.sum() for totals in rows.reduce(block_totals)) if counts else ()

@@ -1,5 +1,6 @@
 """Fits with a penalty or a hidden layer, each started from the nearest one before it."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +11,12 @@ from betahat_models.estimation.spec import Estimate
 from betahat_models.objective.objective import Objective
 from betahat_models.objective.predictors import Linear, Network
 from betahat_models.scorer import Scorer
-from betahat_models.solvers.choice import solve
+from betahat_models.solvers.choice import choose, solve
 from betahat_models.solvers.solution import LOOSE, Accuracy, Solution
 
 _NETWORK_STARTS = 3
+_MISLED = 1.5
+"""A guess whose objective is this many times the guide's own is of no help."""
 
 
 class PenalisedPath:
@@ -25,7 +28,8 @@ class PenalisedPath:
             self._predictor = Network(spec.scores, frame.design.width, options.hidden_units, options.activation)
         self._unpenalised = frame.objective(spec.family, self._predictor)
         self._weights = self._predictor.spread(frame.penalty_weights)
-        self._solved: dict[float, Floats] = {}
+        self._solved: dict[float, Solution] = {}
+        self._latest: float | None = None
 
     @property
     def _target_scale(self) -> float:
@@ -66,20 +70,56 @@ class PenalisedPath:
         # Among hundreds of terms, the faintest are not worth the slow fits that reaching them takes.
         return high, last if len(entries) <= 500 else float(np.median(entries)), below * last
 
-    def estimate(self, penalty: float, accuracy: Accuracy, start: Floats | None = None) -> Estimate:
-        """`start` is the solution of a like problem, and is used if it has the right size and is of any help."""
-        spec, objective = self.frame.spec, self._objective(penalty)
-        start = start if start is not None and len(start) == len(objective.l2) else None
-        if isinstance(self._predictor, Network):
-            start = self._network_start(objective, self._predictor, start)
-        elif self._solved:
-            start = self._solved[min(self._solved, key=lambda earlier: abs(np.log(earlier / penalty)))]
-        elif start is None or not objective.at(start).value < objective.at(self._predictor.start()).value:
-            start = self._predictor.start()
-        solution = solve(objective, spec.options.solver, start, accuracy, spec.options.seed)
-        self._solved[penalty] = solution.theta
+    def estimate(self, penalty: float, accuracy: Accuracy, guide: "PenalisedPath | None" = None) -> Estimate:
+        """`guide` has solved a like problem at this penalty, such as another fold. It only saves steps."""
+        spec = self.frame.spec
+        if guide is not None and penalty in guide._solved and np.array_equal(guide.frame.kept, self.frame.kept):
+            self._unpenalised.hints.update(guide._unpenalised.hints)
+        else:
+            guide = None
+        objective = self._objective(penalty)
+        if not isinstance(self._predictor, Network):
+            solution = solve(
+                objective, spec.options.solver, self._start(objective, penalty, guide), accuracy, spec.options.seed
+            )
+        elif (known := self._solved.get(penalty)) is not None:
+            solution = known  # It would start from the same place, and end there again.
+        else:
+            start = self._network_start(
+                objective, self._predictor, None if guide is None else guide._solved[penalty].theta
+            )
+            solution = solve(objective, spec.options.solver, start, accuracy, spec.options.seed)
+        self._solved[penalty], self._latest = solution, penalty
         stated = on_stated_scale(solution, loss_scale(self.frame, self._target_scale))
         return Estimate(self._scorer(solution.theta), stated, penalty, self.frame.dropped)
+
+    def _start(self, objective: Objective, penalty: float, guide: "PenalisedPath | None") -> Floats:
+        """The nearest answer so far, moved as the guide's has moved since."""
+        own = np.zeros_like(objective.l2)
+        if objective.quadratic and choose(objective) in ("cholesky", "dual"):
+            return own
+        led = None if guide is None else guide._solved[penalty]
+        guess = None if led is None else led.theta
+        if self._solved:
+            nearest = min(self._solved, key=lambda earlier: abs(math.log(earlier / penalty)))
+            near = self._solved[nearest]
+            # The gradient at the latest anchor is known, so a first step from there costs no pass.
+            own = near.anchor if near.anchor is not None and nearest == self._latest else near.theta
+            before = None if guide is None else guide._solved.get(nearest)
+            if (
+                led is None
+                or before is None
+                or nearest == penalty
+                or led.anchor is before.anchor
+                or objective.l1 is not None
+            ):
+                return own
+            guess = near.theta + led.theta - before.theta
+        if led is None or guess is None:
+            return own
+        cheap = objective.summarised() if "quadratic" in objective.memo else objective
+        with np.errstate(over="ignore", invalid="ignore"):
+            return guess if cheap.at(guess).value < _MISLED * led.history[-1] + 0.01 else own
 
     def _network_start(self, objective: Objective, network: Network, validated: Floats | None) -> Floats:
         """Never the last penalty's answer, since a network that was flattened cannot recover.

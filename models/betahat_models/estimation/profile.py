@@ -8,7 +8,7 @@ from scipy.linalg import null_space
 from betahat_models.arrays import Floats
 from betahat_models.estimation.intervals import critical_value, two_sided
 from betahat_models.objective.firth import Firth
-from betahat_models.objective.objective import Point
+from betahat_models.objective.point import Point
 from betahat_models.solvers.descent import plain_newton
 from betahat_models.solvers.solution import Accuracy
 

@@ -1,5 +1,7 @@
 """Whether a likelihood has a maximum, and which features keep it from having one."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.linalg import cho_solve
 
@@ -10,10 +12,13 @@ from betahat_models.factor import safe_cholesky
 from betahat_models.objective.objective import Objective
 from betahat_models.objective.terms import Block
 from betahat_models.solvers.descent import newton_step, plain_newton
+from betahat_models.solvers.kept_hessian import is_worth_keeping
+from betahat_models.solvers.newton import newton
 from betahat_models.solvers.solution import TIGHT, Accuracy, Solution
 
 _BEFORE_ROUNDING = Accuracy(decrement=1e-11, gradient=TIGHT.gradient)
 """Under separation the Hessian shrinks with the gain, and here it still has five digits."""
+_NEAR = Accuracy(decrement=1e-9, gradient=1.0, patience=0.06, checked=False)
 _DRIFT = 0.5
 
 
@@ -24,7 +29,12 @@ def maximise(likelihood: Objective) -> tuple[Solution, Floats | None]:
     it leads to keep their signs, and no separating direction could be orthogonal to them. Under
     separation, every step moves some score by 1 or more.
     """
-    solution = plain_newton(likelihood, likelihood.linear.start(), _BEFORE_ROUNDING)
+    start, history = likelihood.linear.start(), tuple[float, ...]()
+    if is_worth_keeping(likelihood):  # Cheap steps go most of the way, and exact ones then give the proof.
+        near = newton(likelihood, start, _NEAR)
+        start, history = near.theta, near.history
+    solution = plain_newton(likelihood, start, _BEFORE_ROUNDING)
+    solution = replace(solution, history=history + solution.history)
     if not len(solution.theta):
         return solution, None
     direction = newton_step(likelihood, likelihood.at(solution.theta))

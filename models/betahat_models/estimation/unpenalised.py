@@ -4,20 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from betahat_models.dataset import Dataset
 from betahat_models.errors import LimitError, Notice
 from betahat_models.estimation.classification import estimate_classifier
 from betahat_models.estimation.collinearity import identify, least_norm
+from betahat_models.estimation.encoded import Encoded, Part
 from betahat_models.estimation.frame import learn_frame
 from betahat_models.estimation.regression import estimate_regression
 from betahat_models.estimation.spec import Estimate, Spec
-from betahat_models.features.training import Rows
 from betahat_models.scorer import Scorer
 from betahat_models.solvers.choice import MAX_SYSTEM
 
 
-def estimate_unpenalised(rows: Dataset[Rows], spec: Spec) -> Estimate:
-    frame = learn_frame(rows, spec, penalised=False)
+def estimate_unpenalised(encoded: Encoded, part: Part, spec: Spec) -> Estimate:
+    frame = learn_frame(encoded, part, spec, penalised=False)
     joint = spec.scores if spec.outcome.family == "softmax" else 1
     if (size := min(frame.design.width, frame.row_count) * joint) > MAX_SYSTEM:
         detail = f"a fit with penalty=0 would have {size:,} coefficients, and the limit is {MAX_SYSTEM:,}"

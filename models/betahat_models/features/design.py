@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import scipy
 
-from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.arrays import Floats, Integers, Mask, take_rows
 from betahat_models.features.schema import MISSING_LEVEL, Features, Schema
 from betahat_models.objective.terms import Terms
 
@@ -75,8 +75,13 @@ class Design:
     @cached_property
     def is_plain(self) -> bool:
         """Whether the terms are just the number features, so that rows without gaps need no copy."""
-        whole = len(self.parts) == len(self.schema.numbers) and not self.knots
-        return whole and not self.is_level.any() and not self.parts[:, 1].any()
+        return self._only_values and not self.is_level.any()
+
+    @cached_property
+    def _only_values(self) -> bool:
+        """Whether each number feature is one term, as it is."""
+        parts = self.parts[~self.is_level, 1]
+        return len(parts) == len(self.schema.numbers) and not self.knots and not parts.any()
 
     def keeping(self, terms: Mask) -> "Design":
         return replace(self, parts=self.parts[terms[self.intercept :]], means=self.means[terms])
@@ -87,18 +92,16 @@ class Design:
         if not self.is_level.any():
             return Terms(numbers, None, self.intercept)
         places = np.column_stack([lookup[codes] for lookup, codes in zip(self._places, features.codes.T, strict=True)])
-        rows, texts = np.nonzero(places >= 0)
-        shape = (len(numbers), int(self.is_level.sum()))
+        seen, (count, split) = places >= 0, numbers.shape
         if self.has_sparse_levels:
-            return Terms(
-                numbers,
-                scipy.sparse.csr_array((np.ones(len(rows)), (rows, places[rows, texts])), shape),
-                self.intercept,
-            )
-        dense = np.zeros((shape[0], len(self.parts)))
-        dense[:, : numbers.shape[1]] = numbers
-        dense[rows, numbers.shape[1] + places[rows, texts]] = 1.0
-        return Terms(dense, None, self.intercept)
+            starts = np.append(0, np.cumsum(np.einsum("nt->n", seen, dtype=int)))
+            ones = scipy.sparse.csr_array((np.ones(starts[-1]), places[seen], starts), (count, len(self.parts) - split))
+            return Terms(numbers, ones, self.intercept)
+        # An unseen level's indicator lands in a spare last column.
+        dense = np.zeros((count, len(self.parts) + 1), order="F")
+        dense[:, :split] = numbers
+        dense.T.ravel()[np.where(seen, places + split, len(self.parts)) * count + np.arange(count)[:, None]] = 1.0
+        return Terms(dense[:, :-1], None, self.intercept)
 
     def times(self, features: Features, coefficients: Floats) -> Floats:
         """Scores (n, k), in which an unseen level has the average effect of its feature."""
@@ -139,10 +142,10 @@ class Design:
     def _encode_numbers(self, numbers: Floats, complete: bool) -> Floats:
         gaps = None if complete else np.isnan(numbers)
         filled = np.where(gaps, self.fill, numbers) if gaps is not None and gaps.any() else numbers
-        if self.is_plain:
+        if self._only_values:
             return filled
         features, parts = self.parts[~self.is_level].T
-        terms: Floats = filled.take(features, axis=1)
+        terms: Floats = take_rows(filled.T, features).T
         terms[:, parts == GAP] = 0.0 if gaps is None else gaps[:, features[parts == GAP]]
         for feature, knots in self.knots.items():
             values = filled[:, feature].clip(knots[0], knots[-1])

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Mask
+from betahat_models.arrays import Floats, Mask, take_rows
+from betahat_models.dataset import block_slices
 from betahat_models.errors import DataError, Notice, counted, listed, quote
 from betahat_models.features.columns import check_present, has_strays, level_names, position_of, read_as
 from betahat_models.features.schema import Feature, FeatureType, Schema
@@ -14,13 +15,17 @@ from betahat_models.limits import Limits
 from betahat_models.options import FitOptions
 from betahat_models.options.base import conflict
 from betahat_models.tables import Column, Reading, Table, as_labels, fold
+from betahat_models.tables.matrices import column_extremes
+from betahat_models.threads import Threads, each
 
 _NARROWEST = 1e-100
 """The square of a smaller spread would underflow."""
 _ROW_LABELS = re.compile(r"(?P<always>row[._]?names?)|rowid|index|level_0")
 
 
-def infer_schema(table: Table, options: FitOptions, used: Mask, limits: Limits) -> tuple[Schema, list[Notice]]:
+def infer_schema(
+    table: Table, options: FitOptions, used: Mask, limits: Limits, threads: Threads = 1
+) -> tuple[Schema, list[Notice]]:
     """`used` marks the rows that the fit will see."""
     as_text, as_numbers, asked_for = (
         {position_of(table, name, option) for name in getattr(options, option) or ()}
@@ -30,15 +35,16 @@ def infer_schema(table: Table, options: FitOptions, used: Mask, limits: Limits) 
         raise conflict(f"{quote(table.names[min(both)])} is in both categorical and numeric")
     features: list[Feature] = []
     notices: list[Notice] = []
-    ranges = None if table.matrix is None else _ranges(table.matrix if used.all() else table.matrix[used])
+    rows = None if used.all() else used
+    ranges = None if table.matrix is None else _ranges(table.matrix, rows, threads)
     for position in _feature_positions(table, options):
         name = table.names[position]
         if _numbers_rows(name, table, position) and position not in as_text | as_numbers | asked_for:
             message = f"column {quote(name)} only numbers the rows, and was left out; numeric={name} keeps it"
             notices.append(Notice("identifier", message, name))
             continue
-        if ranges is not None and position not in as_text and not _could_be_dates(*ranges[:2, position]):
-            features.append(_number_feature(name, "number", *ranges[:, position]))
+        if ranges is not None and position not in as_text and not _could_be_dates(*ranges[position][:2]):
+            features.append(_number_feature(name, "number", *ranges[position]))
             continue
         column = table.column(position)
         check_present(table, column, f", or leave the column out with exclude={name}")
@@ -48,7 +54,7 @@ def infer_schema(table: Table, options: FitOptions, used: Mask, limits: Limits) 
         if kind != "text":
             way_out = f"; correct it, or use categorical={name} if the column is text"
             values = read_as(kind, table, column, way_out).values
-            features.append(_number_feature(name, kind, *_ranges(values[used, None])[:, 0]))
+            features.append(_number_feature(name, kind, *_ranges(values[:, None], rows)[0]))
         elif _is_identifier(column, used) and position not in as_text | asked_for:
             message = (
                 f"column {quote(name)} has a different text in nearly every row, like an identifier, and was "
@@ -90,19 +96,31 @@ def _feature_positions(table: Table, options: FitOptions) -> list[int]:
     return [position for position in positions if position not in excluded]
 
 
-def _ranges(values: Floats) -> Floats:
+def _ranges(values: Floats, used: Mask | None, threads: Threads = 1) -> list[list[float]]:
     """For each column: its least value, its greatest, and whether it has gaps."""
-    low, high = values.min(axis=0), values.max(axis=0)
-    gaps = np.isnan(low)
-    if gaps.any():
-        low, high = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
-    return np.array([np.nan_to_num(low), np.nan_to_num(high), gaps]).clip(-1e300, 1e300)
+
+    def block_ranges(rows: slice) -> Floats:
+        block = values[rows] if used is None else take_rows(values[rows], used[rows])
+        low, high = column_extremes(block) if len(block) else np.full((2, block.shape[1]), np.nan)
+        gaps = np.isnan(low) & (len(block) > 0)
+        if gaps.any():
+            low[gaps], high[gaps] = np.fmin.reduce(block[:, gaps]), np.fmax.reduce(block[:, gaps])
+        return np.array([low, high, gaps])
+
+    if not values.shape[1]:
+        return []
+    blocks = block_slices(*values.shape) if values.shape[1] > 1 else [slice(None)]
+    parts = np.array(each(block_ranges, blocks, threads))
+    found = np.fmax.reduce(parts)
+    found[0] = np.fmin.reduce(parts[:, 0])
+    found[np.isnan(found)] = 0.0
+    return list(found.clip(-1e300, 1e300).T.tolist())
 
 
 def _number_feature(name: str, kind: FeatureType, low: float, high: float, gaps: float) -> Feature:
-    if max(abs(low), abs(high)) < _NARROWEST and (low or high):
+    if -_NARROWEST < low <= high < _NARROWEST and (low or high):
         raise DataError("invalid_value", f"column {quote(name)} holds only values below {_NARROWEST:g}; rescale it")
-    return Feature(name, kind, bool(gaps), float(low), float(high))
+    return Feature(name, kind, bool(gaps), low, high)
 
 
 def _could_be_dates(low: float, high: float) -> bool:
@@ -147,7 +165,7 @@ def _guess_type(table: Table, column: Column, notices: list[Notice]) -> FeatureT
 
 def _numbers_rows(name: str, table: Table, position: int) -> bool:
     """Whether this is the column that pandas or R adds, under one of the names that they give it."""
-    if not (match := _ROW_LABELS.fullmatch(fold(name))) or table.row_count < 3:
+    if not (match := _ROW_LABELS.fullmatch(name.strip().lower())) or table.row_count < 3:
         return False
     steps = np.diff(table.column(position).numbers().values)
     return bool(np.all(steps >= 1) if match["always"] else np.all(steps == 1))

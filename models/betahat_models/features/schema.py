@@ -8,11 +8,11 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.arrays import Floats, Integers, Mask, take_rows
 from betahat_models.errors import DataError, Fault, Notice, counted, first_rows, listed, quote
 from betahat_models.features.columns import LARGEST, check_present, level_names, read_as
 from betahat_models.tables import Column, Table, cell_text, fold
-from betahat_models.tables.matrices import column_extremes, side_by_side
+from betahat_models.tables.matrices import column_extremes
 
 FeatureType: TypeAlias = Literal["number", "boolean", "date", "text"]
 
@@ -66,7 +66,7 @@ class Features:
     codes: Integers
 
     def take(self, rows: Integers | Mask | slice) -> "Features":
-        return Features(self.numbers[rows], self.codes[rows])
+        return Features(take_rows(self.numbers, rows), take_rows(self.codes, rows))
 
 
 class _Places(NamedTuple):
@@ -102,6 +102,16 @@ class Schema:
         return not any(feature.has_gaps for feature in self.numbers)
 
     @cached_property
+    def gaps(self) -> Mask:
+        """Which of `numbers` had one."""
+        return np.array([feature.has_gaps for feature in self.numbers], dtype=bool)
+
+    @cached_property
+    def ranges(self) -> Floats:
+        """The least and the greatest training value of each of `numbers`: (2, p)."""
+        return np.array([[feature.low for feature in self.numbers], [feature.high for feature in self.numbers]])
+
+    @cached_property
     def _names(self) -> tuple[str, ...]:
         return tuple(feature.name for feature in self.features)
 
@@ -112,7 +122,7 @@ class Schema:
     @cached_property
     def usual(self) -> tuple[Floats, Floats]:
         """A value is far outside the training range when it is more than the range's width beyond it."""
-        low, high = np.array([[feature.low, feature.high] for feature in self.numbers]).reshape(-1, 2).T
+        low, high = self.ranges
         width = np.where(high > low, high - low, np.abs(high) + 1)
         return np.maximum(low - width, -LARGEST), np.minimum(high + width, LARGEST)
 
@@ -148,16 +158,13 @@ class Schema:
                 reading = read_as(feature.type, table, self._as_in_training(table.column(place)))
                 columns.append(reading.values)
                 notices += reading.notices
-        return side_by_side(columns, table.row_count)
+        # Column by column in memory: that takes no turning, and products with few columns are faster so.
+        return np.array(columns, dtype=np.float64).reshape(len(columns), table.row_count).T
 
     def _unusual(self, numbers: Floats, training: Mask | None) -> list[int]:
         """The number features that have a gap or a far value. A gap fails every comparison."""
         if training is not None and training.all():  # The ranges have just been measured on these rows.
-            return [
-                index
-                for index, feature in enumerate(self.numbers)
-                if feature.has_gaps or not -LARGEST <= feature.low <= feature.high <= LARGEST
-            ]
+            return list(np.flatnonzero(self.gaps | (np.abs(self.ranges).max(axis=0) > LARGEST)).tolist())
         low, high = self.usual
         least, most = (numbers[0], numbers[0]) if len(numbers) == 1 else column_extremes(numbers)
         unusual: list[int] = (~((least >= low) & (most <= high))).nonzero()[0].tolist()

@@ -4,11 +4,12 @@ import re
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Integers
+from betahat_models.arrays import Floats, Integers, Mask
 from betahat_models.errors import Notice, quote
-from betahat_models.features.training import Training
+from betahat_models.features.training import Rows, Training
 
 _SAMPLE = 2_000
+_GLANCE = 64
 _FEWEST_ROWS = 8
 """With fewer rows, a perfect match is easily chance."""
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index|key|uuid|no|nr|number|rownames?|rowid)$|^id[\W_])|[a-z]I[Dd]$")
@@ -20,9 +21,11 @@ def suspect_features(training: Training) -> list[Notice]:
     labels = rows.y.argmax(axis=1) if training.outcome.classes else None
     soft, alone = labels is not None and rows.y.max(axis=1).min() < 1, len(training.schema.features) == 1
     notices = []
-    ordered = np.sort(rows.features.numbers, axis=0)
-    distinct = 1 + (np.diff(ordered, axis=0) > 0).sum(axis=0)
-    for feature, values, count in zip(training.schema.numbers, rows.features.numbers.T, distinct, strict=True):
+    places = _worth_a_look(rows, labels is not None, training.schema.gaps)
+    columns = rows.features.numbers.T[places]
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(columns)) > 0, axis=1) if len(places) else ()
+    for place, values, count in zip(places, columns, distinct, strict=True):
+        feature = training.schema.numbers[place]
         if count >= 0.95 * len(values) and feature.type == "number" and _is_identifier(feature.name, values):
             message = (
                 f"column {quote(feature.name)} looks like an identifier or a row number, and was used as a "
@@ -47,6 +50,21 @@ def suspect_features(training: Training) -> list[Notice]:
         ):
             notices.append(_leak(feature.name))
     return notices
+
+
+def _worth_a_look(rows: Rows, classifier: bool, gaps: Mask) -> Integers:
+    """A few rows clear most numbers: those with fractions, many values, and the same range for all targets."""
+    some = slice(None, None, max(len(rows.y) // _GLANCE, 1))
+    numbers, y = rows.features.numbers[some], rows.y[some, -1]
+    ordered = np.sort(y)
+    low, high = numbers[y <= ordered[len(y) // 4]], numbers[y >= ordered[-1 - len(y) // 4]]
+    if ordered[len(y) // 4] == ordered[-1 - len(y) // 4]:
+        low, high = numbers[y == ordered[0]], numbers[y == ordered[-1]]
+    apart = (low.max(axis=0) <= high.min(axis=0)) | (high.max(axis=0) <= low.min(axis=0))
+    doubtful = gaps | apart | (numbers == np.rint(numbers)).all(axis=0) | (ordered[0] == ordered[-1])
+    if classifier:
+        doubtful |= np.count_nonzero(np.diff(np.sort(numbers.T)), axis=1) < 2 * rows.y.shape[1]
+    return np.flatnonzero(doubtful)
 
 
 def _leak(name: str) -> Notice:

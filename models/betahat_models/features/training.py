@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.arrays import Floats, Integers, Mask, take_rows
 from betahat_models.dataset import MemoryDataset, block_slices
 from betahat_models.errors import DataError, Notice, counted, first_rows, listed
 from betahat_models.features.columns import read_weights
@@ -27,9 +27,17 @@ class Rows:
     y: Floats
     weights: Floats
     folds: Integers
+    ignored: Mask | None = None
+    """Rows that are scored when held out, but do not count in choosing between models."""
 
     def take(self, rows: Integers | Mask | slice) -> "Rows":
-        return Rows(self.features.take(rows), self.y[rows], self.weights[rows], self.folds[rows])
+        ignored = None if self.ignored is None else self.ignored[rows]
+        return Rows(self.features.take(rows), take_rows(self.y, rows), self.weights[rows], self.folds[rows], ignored)
+
+    def without_features(self) -> "Rows":
+        """A copy of the rest, which may have been the caller's own arrays."""
+        nothing = np.empty((len(self.y), 0))
+        return Rows(Features(nothing, nothing.astype(int)), self.y.copy(), self.weights.copy(), self.folds)
 
     def in_blocks(self, threads: Threads) -> MemoryDataset["Rows"]:
         width = self.features.numbers.shape[1] + self.features.codes.shape[1] + self.y.shape[1]
@@ -46,7 +54,7 @@ class Training:
     notices: list[Notice]
 
 
-def read_training(table: Table, y: Any, options: FitOptions, limits: Limits) -> Training:
+def read_training(table: Table, y: Any, options: FitOptions, limits: Limits, threads: Threads = 1) -> Training:
     if table.row_count == 0:
         raise DataError("too_few_rows", "there are no rows to fit")
     truth = find_truth(table, y, options.target)
@@ -56,9 +64,9 @@ def read_training(table: Table, y: Any, options: FitOptions, limits: Limits) -> 
         used = _without_gaps(table, options, used, limits, notices)
     outcome, targets, remarks = infer_outcome(table, truth, options, weights * used, limits)
     used = labelled_rows(targets, used, notices)
-    if used.sum() < 2:
+    if np.count_nonzero(used) < 2:
         raise DataError("too_few_rows", f"a fit needs at least 2 usable rows, and there are {used.sum()}")
-    schema, guesses = infer_schema(table, options, used, limits)
+    schema, guesses = infer_schema(table, options, used, limits, threads)
     features, gaps = schema.conform(table, used)
     rows = Rows(features, targets, weights, np.zeros(table.row_count, dtype=np.int16))
     notices = [*table.notices, *remarks, *notices, *guesses, *gaps]

@@ -15,10 +15,8 @@ class Curvature:
     pairs: tuple[tuple[Floats, Floats], ...] = ()
 
     def entry(self, a: int, b: int) -> Floats:
-        entry = self.diagonal[:, a] * (a == b)
-        for u, v in self.pairs:
-            entry += u[:, a] * v[:, b]
-        return np.asarray(entry)
+        own = self.diagonal[:, a] if a == b else np.zeros(len(self.diagonal))
+        return sum((u[:, a] * v[:, b] for u, v in self.pairs), own)
 
     def own(self) -> Floats:
         """The diagonal entries, (n, k)."""

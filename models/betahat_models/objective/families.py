@@ -35,8 +35,9 @@ def _dot(a: Floats, b: Floats) -> Floats:
 def log_softmax(z: Floats) -> Floats:
     # NumPy reduces short rows slowly, and whole columns quickly.
     shifted = np.array(z, order="F" if z.shape[1] < 8 else "C")
-    shifted -= shifted.max(axis=1, keepdims=True)
-    return np.ascontiguousarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
+    shifted -= np.maximum.reduce(shifted, 1, keepdims=True)
+    logs: Floats = np.subtract(shifted, np.log(np.add.reduce(np.exp(shifted), 1, keepdims=True)), order="C")
+    return logs
 
 
 def expit(z: Floats) -> Floats:
@@ -49,6 +50,7 @@ def softplus(z: Floats) -> Floats:
     return np.asarray(np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z))))
 
 
+@dataclass(frozen=True)
 class Squared(Family):
     """½(y − z)²."""
 
@@ -88,11 +90,17 @@ class Absolute(Family):
         return Curvature(self.width / (s * (self.width + s)))
 
 
+@dataclass(frozen=True)
 class Logistic(Family):
     """Bernoulli cross-entropy of targets in [0, 1], summed over columns: several are one-versus-rest."""
 
     def evaluate(self, z: Floats, y: Floats) -> tuple[Floats, Floats]:
-        return (softplus(z) - y * z).sum(axis=1), expit(z) - y
+        # One exponential serves both, and each keeps its digits where a probability rounds to 1.
+        small = np.exp(np.copysign(z, -1.0))
+        wrong = ~np.signbit(z) - y
+        loss = wrong * z + np.log1p(small)
+        wrong -= np.copysign(small / (1 + small), z)
+        return loss[:, 0] if z.shape[1] == 1 else loss.sum(axis=1), wrong
 
     def curvature(self, z: Floats, y: Floats) -> Curvature:
         # p(1 − p) in a form that keeps its digits where p rounds to 1.
@@ -100,6 +108,7 @@ class Logistic(Family):
         return Curvature(small / (1 + small) ** 2)
 
 
+@dataclass(frozen=True)
 class Softmax(Family):
     """−Σ y·log softmax(z), for y on the simplex."""
 

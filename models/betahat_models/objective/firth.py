@@ -7,7 +7,8 @@ from betahat_models.arrays import Floats
 from betahat_models.dataset import Dataset
 from betahat_models.factor import safe_cholesky
 from betahat_models.objective.families import expit
-from betahat_models.objective.objective import Objective, Point
+from betahat_models.objective.objective import Objective
+from betahat_models.objective.point import Point
 from betahat_models.objective.terms import Block
 
 _MAX_EXACT_WORK = 3e9

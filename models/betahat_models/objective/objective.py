@@ -1,8 +1,8 @@
 """Σ w·loss(y, z) / Σ w  +  ½·Σ l2·θ²  +  Σ l1·|θ|, over a flat vector of parameters θ."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,53 +10,27 @@ from betahat_models.arrays import Floats, Mask
 from betahat_models.dataset import Dataset
 from betahat_models.objective.curvature import Curvature
 from betahat_models.objective.families import Family, Squared
+from betahat_models.objective.point import Point
 from betahat_models.objective.predictors import Linear, Network
-from betahat_models.objective.terms import Block
+from betahat_models.objective.terms import Block, Products, assembled
 
 T = TypeVar("T")
 
-_MAX_KEPT_GRAM = 2_000
+MAX_KEPT_GRAM = 2_000
 """A constant Hessian of up to this many parameters is worked out once, even if only part is asked for."""
 
 
 @dataclass(frozen=True)
-class Point:
-    """The objective's `value` at `theta`, and the gradient of its smooth part."""
+class Quadratic:
+    """The mean squared loss written out: its value and gradient at zero, and its Hessian."""
 
-    theta: Floats
     value: float
     gradient: Floats
-    l1: Floats | None = None
+    gram: Floats
 
-    @property
-    def violation(self) -> Floats:
-        """How far each parameter is from its optimality condition: the least subgradient, in size."""
-        if self.l1 is None:
-            return np.asarray(np.abs(self.gradient))
-        at_zero = np.maximum(np.abs(self.gradient) - self.l1, 0)
-        return np.asarray(np.where(self.theta == 0, at_zero, np.abs(self.gradient + self.l1 * np.sign(self.theta))))
-
-    @property
-    def optimality(self) -> float:
-        """Terms and targets have unit scale here, so this does not depend on the user's units."""
-        return float(self.violation.max(initial=0.0))
-
-    def rise_to(self, other: "Point") -> float:
-        """The change in value. One too small to survive subtraction is found from the two gradients."""
-        rise = other.value - self.value
-        if not abs(rise) <= 1e-11 * max(abs(self.value), 1e-3):
-            return rise
-        return self.expected_rise(other.theta, (self.gradient + other.gradient) / 2)
-
-    def expected_rise(self, theta: Floats, gradient: Floats) -> float:
-        smooth = float(gradient @ (theta - self.theta))
-        return smooth if self.l1 is None else smooth + float(self.l1 @ (np.abs(theta) - np.abs(self.theta)))
-
-
-class TwiceDifferentiable(Protocol):
-    def at(self, theta: Floats) -> Point: ...
-
-    def hessian(self, theta: Floats) -> Floats: ...
+    def at(self, theta: Floats) -> tuple[float, Floats]:
+        gradient = self.gradient + self.gram @ theta
+        return max(self.value + float((self.gradient + gradient) @ theta) / 2, 0.0), gradient
 
 
 @dataclass(frozen=True)
@@ -70,6 +44,10 @@ class Objective:
     l1: Floats | None = None
     memo: dict[str, Any] = field(default_factory=dict)
     """Sums that do not depend on the penalty. Objectives along a path of penalties share them."""
+    hints: dict[str, Any] = field(default_factory=dict)
+    """Approximations that only steer a solver, so that the folds of a fit can share them too."""
+    summary: Quadratic | None = None
+    """Where it is given, it stands in for the rows."""
 
     @property
     def linear(self) -> Linear:
@@ -86,19 +64,44 @@ class Objective:
         value: T = self.memo[name]
         return value
 
+    def _latest(self, name: str, theta: Floats, compute: Callable[[], T]) -> T:
+        """One answer is kept, since the next penalty, or the standard errors, start where a solver stopped."""
+        key = (theta.tobytes(), self.family, self.predictor)
+        if self.memo.get(name, (None,))[0] != key:
+            self.memo[name] = key, compute()
+        value: T = self.memo[name][1]
+        return value
+
+    def written_out(self) -> Quadratic:
+        def compute() -> Quadratic:
+            zero = np.zeros_like(self.l2)
+            return Quadratic(*self.loss(zero), self.loss_hessian(zero))
+
+        return self.remembered("quadratic", compute)
+
+    def summarised(self) -> "Objective":
+        """The same least squares with no more passes. Its gradient has the rounding of the normal equations."""
+        return replace(self, summary=self.written_out())
+
     def block_sums(self, block: Block, theta: Floats) -> tuple[float, Floats]:
         """One block's weighted sum of losses, and its gradient."""
         z, backward = self.predictor.forward(block.terms, theta)
         loss, gradient = self.family.evaluate(z, block.y)
-        return float(block.weights @ loss), backward(gradient * block.weights[:, None])
+        gradient *= block.weights[:, None]
+        return float(block.weights @ loss), backward(gradient)
+
+    def loss(self, theta: Floats) -> tuple[float, Floats]:
+        """The mean loss and its gradient."""
+        if self.summary is not None:
+            return self.summary.at(theta)
+        loss, gradient = self._latest("loss", theta, lambda: self.data.reduce(lambda b: self.block_sums(b, theta)))
+        return loss / self.total_weight, gradient / self.total_weight
 
     def at(self, theta: Floats) -> Point:
-        loss, gradient = self.data.reduce(lambda block: self.block_sums(block, theta))
-        value = loss / self.total_weight + self.penalty(theta)
-        return Point(theta, value, gradient / self.total_weight + self.l2 * theta, self.l1)
-
-    def penalty(self, theta: Floats) -> float:
-        return float(0.5 * self.l2 @ theta**2 + (0 if self.l1 is None else self.l1 @ np.abs(theta)))
+        loss, gradient = self.loss(theta)
+        ridge = self.l2 * theta
+        penalty = 0.5 * (ridge @ theta) + (0 if self.l1 is None else self.l1 @ np.abs(theta))
+        return Point(theta, float(loss + penalty), gradient + ridge, self.l1)
 
     def shrink(self, theta: Floats, step: Floats) -> Floats:
         """The proximal step of the L1 penalty, which gives exact zeros."""
@@ -113,35 +116,54 @@ class Objective:
 
     def hessian(self, theta: Floats, active: Mask | None = None) -> Floats:
         """The Hessian of the smooth part, among the `active` parameters."""
-        everything = np.ones(len(theta), dtype=bool)
-        active = everything if active is None else active
+        if active is None or active.all() or (self.quadratic and len(theta) <= MAX_KEPT_GRAM):
+            return self.with_ridge(self.whole_hessian(theta), active)
+        return np.asarray(self.loss_hessian(theta, active) + np.diag(self.l2[active]))
 
-        def of_loss(wanted: Mask) -> Floats:
-            return self.outer_sum(lambda block: self.curvature(block, theta), wanted)
+    def whole_hessian(self, theta: Floats) -> Floats:
+        """Of the loss alone. It is shared, so never write to it."""
+        if self.quadratic:
+            return self.written_out().gram
+        return self._latest("hessian", theta, lambda: self.loss_hessian(theta))
 
-        if self.quadratic and (len(theta) <= _MAX_KEPT_GRAM or active.all()):
-            hessian = self.remembered("gram", lambda: of_loss(everything))[np.ix_(active, active)]
-        else:
-            hessian = of_loss(active)
-        hessian[np.diag_indices_from(hessian)] += self.l2[active]
+    def regular(self, loss_hessian: Floats) -> Floats:
+        """With the ridge, and with curvature where all classes move together: the optimum has no part in that."""
+        hessian, scores = self.with_ridge(loss_hessian), self.linear.scores
+        if self.family.shift_invariant:
+            terms = np.arange(self.linear.width)
+            hessian.reshape(scores, len(terms), scores, len(terms))[:, terms, :, terms] += 1 / scores
         return hessian
 
-    def outer_sum(self, middle: Callable[[Block], Curvature], active: Mask) -> Floats:
-        """Σ M ⊗ xxᵀ over the rows, where `middle` gives each row's k × k matrix M."""
-        wanted = self.linear.matrix(active)
-        pairs = [(a, b) for a in range(len(wanted)) for b in range(a + 1)]
+    def with_ridge(self, loss_hessian: Floats, active: Mask | None = None) -> Floats:
+        hessian = loss_hessian.copy() if active is None else loss_hessian[np.ix_(active, active)]
+        hessian.flat[:: len(hessian) + 1] += self.l2 if active is None else self.l2[active]
+        return hessian
 
-        def block_parts(block: Block) -> list[Any]:
-            matrices, whole = middle(block), block.terms.explicit()
-            terms = [whole.select(columns) for columns in wanted]
+    def loss_hessian(self, theta: Floats, active: Mask | None = None, precision: Any = np.float64) -> Floats:
+        return self.outer_sum(lambda block: self.curvature(block, theta), active, precision)
+
+    def outer_sum(
+        self, middle: Callable[[Block], Curvature], active: Mask | None = None, precision: Any = np.float64
+    ) -> Floats:
+        """Σ M ⊗ xxᵀ over the rows, where `middle` gives each row's k × k matrix M."""
+        scores, width = self.linear.scores, self.linear.width
+        wanted = None if active is None else self.linear.matrix(active)
+
+        def block_parts(block: Block) -> list[list[Products]]:
+            matrices, whole = middle(block), block.terms.explicit(precision)
+            terms = [whole] * scores if wanted is None else [whole.select(columns) for columns in wanted]
             return [
-                terms[a].cross(matrices.entry(a, b), terms[b]) if a == b or matrices.pairs else 0.0 for a, b in pairs
+                [terms[a].cross(matrices.entry(a, b), terms[b]) for b in range(0 if matrices.pairs else a, a + 1)]
+                for a in range(scores)
             ]
 
-        edges = np.concatenate([[0], np.cumsum(wanted.sum(axis=1))])
-        total = np.empty((edges[-1], edges[-1]))
-        for (a, b), part in zip(pairs, self.data.reduce(block_parts), strict=True):
-            part = part.toarray() if hasattr(part, "toarray") else part
-            total[edges[a] : edges[a + 1], edges[b] : edges[b + 1]] = part
-            total[edges[b] : edges[b + 1], edges[a] : edges[a + 1]] = np.transpose(part)
+        parts = self.data.reduce(block_parts)
+        if scores == 1:
+            return assembled(parts[0][0])
+        edges = np.cumsum([0, *([width] * scores if wanted is None else wanted.sum(axis=1))])
+        total = np.zeros((edges[-1], edges[-1]))
+        for a, row in enumerate(parts):
+            for b, part in enumerate(map(assembled, row), a + 1 - len(row)):
+                total[edges[a] : edges[a + 1], edges[b] : edges[b + 1]] = part
+                total[edges[b] : edges[b + 1], edges[a] : edges[a + 1]] = part.T
         return total

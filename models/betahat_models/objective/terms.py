@@ -1,105 +1,131 @@
 """A block of the design matrix, which is centred and scaled without being copied."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy
 
-from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.arrays import Floats, Integers, Mask, take_rows
+from betahat_models.objective.basis import Basis
+
+Products: TypeAlias = tuple[Any, ...]
+"""Xᵀ·W·Y in parts that can be summed: dense by dense, and then any three corners that have sparse columns."""
 
 
 @dataclass(frozen=True)
 class Terms:
-    """The (n, d) matrix ([1, dense, sparse] − centre) / scale.
+    """The (n, d) matrix that `basis` makes of the raw terms [1, dense, sparse].
 
-    The column of ones is there only with `intercept`. `centre` and `scale` are (d,), or both None;
-    the centre of the intercept and of a sparse column is 0.
+    The column of ones is there only with `intercept`. Neither it nor a sparse column is ever centred.
     """
 
     dense: Floats
     sparse: Any = None
     intercept: bool = False
-    centre: Floats | None = None
-    scale: Floats | None = None
-
-    @property
-    def _dense_columns(self) -> slice:
-        return slice(int(self.intercept), self.intercept + self.dense.shape[1])
+    basis: Basis | None = None
 
     def times(self, coefficients: Floats) -> Floats:
         """Scores (n, k) from coefficients (k, d)."""
-        constant = coefficients[:, 0] if self.intercept else 0.0
-        if self.centre is not None:
-            coefficients = coefficients / self.scale
-            constant = constant - coefficients @ self.centre
-        scores: Floats = self.dense @ coefficients[:, self._dense_columns].T
+        start, split = int(self.intercept), self.intercept + self.dense.shape[1]
+        constants: Any = coefficients[:, 0] if start else None
+        if self.basis is not None:
+            width = split if self.sparse is None else split + self.sparse.shape[1]
+            coefficients, shifts = self.basis.raw(coefficients, width)
+            constants = shifts + constants if start else shifts
+        scores: Floats = self.dense @ coefficients[:, start:split].T
         if self.sparse is not None:
-            scores += self.sparse @ coefficients[:, self._dense_columns.stop :].T
-        scores += constant
+            scores += self.sparse @ coefficients[:, split:].T
+        if constants is not None:
+            scores += constants
         return scores
 
     def transposed_times(self, values: Floats) -> Floats:
         """Sums (k, d) over the rows, of values (n, k) times each term."""
-        total = values.sum(axis=0)[:, None]
-        parts = [total] * self.intercept + [values.T @ self.dense]
+        sums: Floats = values.T @ self.dense
         if self.sparse is not None:
-            parts.append((self.sparse.T @ values).T)
-        sums = np.concatenate(parts, axis=1)
-        return sums if self.centre is None else (sums - total * self.centre) / self.scale
+            sums = np.concatenate([sums, (self.sparse.T @ values).T], axis=1)
+        if self.basis is None and not self.intercept:
+            return sums
+        totals = np.einsum("nk->k", values)[:, None]
+        sums = np.concatenate([totals, sums], axis=1) if self.intercept else sums
+        return sums if self.basis is None else self.basis.sums(sums, totals)
 
     def take(self, rows: Integers | Mask | slice) -> "Terms":
-        return replace(self, dense=self.dense[rows], sparse=None if self.sparse is None else self.sparse[rows])
+        sparse = None if self.sparse is None else self.sparse[rows]
+        return Terms(take_rows(self.dense, rows), sparse, self.intercept, self.basis)
 
-    def explicit(self) -> "Terms":
+    def explicit(self, precision: Any = np.float64) -> "Terms":
         """The same matrix, written out. Products of two terms need this: they would cancel otherwise."""
-        if self.centre is None and not self.intercept:
-            return self
-        columns, sparse = self._dense_columns, self.sparse
-        dense = np.empty((len(self.dense), columns.stop))
-        dense[:, : columns.start] = 1.0
-        if self.centre is None or self.scale is None:
-            dense[:, columns] = self.dense
+        basis, start, source, sparse = self.basis, int(self.intercept), self.dense, self.sparse
+        if basis is None and not start:
+            return Terms(source.astype(precision, copy=False), sparse)
+        order: Any = "F" if source.strides[0] < source.strides[1] else "C"
+        if basis is not None and basis.refills is not None:
+            source = basis.refilled(Terms(source, None, self.intercept).explicit().dense)[:, start:]
+        if basis is not None and basis.kept is not None:
+            kept = basis.kept[start:] - start
+            levels = kept >= source.shape[1]
+            sparse = None if sparse is None else sparse[:, kept[levels] - source.shape[1]]
+            source = source if len(kept) - levels.sum() == source.shape[1] else take_rows(source.T, kept[~levels]).T
+        split = start + source.shape[1]
+        dense = np.empty((len(source), split), precision, order)
+        dense[:, :start] = 1.0
+        if basis is None:
+            dense[:, start:] = source
         else:
-            np.subtract(self.dense, self.centre[columns], out=dense[:, columns])
-            dense *= 1 / self.scale[: columns.stop]
+            np.subtract(source, basis.centre[start:split], out=dense[:, start:], casting="same_kind")
+            dense *= (1 / basis.scale[:split]).astype(precision, copy=False)
             if sparse is not None:
-                sparse = sparse @ scipy.sparse.diags_array(1 / self.scale[columns.stop :])
+                values = sparse.data / basis.scale[split:][sparse.indices]
+                sparse = scipy.sparse.csr_array((values, sparse.indices, sparse.indptr), sparse.shape)
         return Terms(dense, sparse)
 
     def select(self, wanted: Mask) -> "Terms":
-        """Some of the columns, written out."""
-        whole = self.explicit()
+        """Some of the columns of an explicit block."""
         if wanted.all():
-            return whole
-        split = whole.dense.shape[1]
-        sparse = None if whole.sparse is None else whole.sparse[:, np.flatnonzero(wanted[split:])]
-        return Terms(whole.dense[:, wanted[:split]], sparse)
+            return self
+        split = self.dense.shape[1]
+        sparse = None if self.sparse is None else self.sparse[:, np.flatnonzero(wanted[split:])]
+        return Terms(self.dense[:, wanted[:split]], sparse)
 
     def to_array(self) -> Floats:
-        whole = self.explicit()
+        whole = self.explicit(self.dense.dtype)
         return whole.dense if whole.sparse is None else np.hstack([whole.dense, whole.sparse.toarray()])
 
     def squares(self, weights: Floats) -> Floats:
         """Sums (k, d) over the rows, of weights (n, k) times each term squared."""
-        whole = self.explicit()
+        whole = self.explicit(self.dense.dtype)
         return Terms(whole.dense**2, None if whole.sparse is None else whole.sparse**2).transposed_times(weights)
 
-    def cross(self, weights: Floats, other: "Terms") -> Any:
-        """Xᵀ·diag(weights)·Y of two explicit blocks: an array, or a sparse array where they have one."""
-        if other is self and weights.min() >= 0:
+    def cross(self, weights: Floats, other: "Terms") -> Products:
+        """Xᵀ·diag(weights)·Y of two explicit blocks, in their own precision."""
+        own = self.dense
+        if other is self and (least := weights.min(initial=1)) >= 0:
             # One operand twice lets BLAS work out half of the symmetric result.
-            rooted = self.dense * np.sqrt(weights)[:, None]
+            unit = least == 1 and weights.max(initial=1) == 1
+            rooted = own if unit else own * np.sqrt(weights).astype(own.dtype, copy=False)[:, None]
             dense = rooted.T @ rooted
         else:
-            dense = (self.dense * weights[:, None]).T @ other.dense
+            dense = (own * weights.astype(own.dtype, copy=False)[:, None]).T @ other.dense
+        dense = dense.astype(np.float64, copy=False)
         if self.sparse is None:
-            return dense
-        left, right = self.sparse * weights[:, None], other.sparse * weights[:, None]
-        corners = [[dense, (right.T @ self.dense).T], [left.T @ other.dense, left.T @ other.sparse]]
-        return scipy.sparse.block_array(
-            [[scipy.sparse.coo_array(part) for part in row] for row in corners], format="csr"
-        )
+            return (dense,)
+        left = _weighted(self.sparse, weights).T
+        lower = left @ other.dense
+        upper = lower.T if other is self else (_weighted(other.sparse, weights).T @ own).T
+        return dense, upper, lower, left @ other.sparse
+
+
+def _weighted(sparse: Any, weights: Floats) -> Any:
+    values = sparse.data * np.repeat(weights, np.diff(sparse.indptr))
+    return scipy.sparse.csr_array((values, sparse.indices, sparse.indptr), sparse.shape)
+
+
+def assembled(parts: Products) -> Floats:
+    if len(parts) == 1:
+        return np.asarray(parts[0])
+    return np.block([[parts[0], parts[1]], [parts[2], parts[3].toarray()]])
 
 
 @dataclass(frozen=True)
@@ -111,4 +137,4 @@ class Block:
     weights: Floats
 
     def take(self, rows: Integers | Mask | slice) -> "Block":
-        return Block(self.terms.take(rows), self.y[rows], self.weights[rows])
+        return Block(self.terms.take(rows), take_rows(self.y, rows), self.weights[rows])

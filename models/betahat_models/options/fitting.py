@@ -1,8 +1,10 @@
 """The options of a fit, and the combinations of them that make no sense."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Literal, TypeAlias
 
+from betahat_models.errors import OptionError
 from betahat_models.objective.predictors import Activation
 from betahat_models.options.base import conflict, option
 from betahat_models.options.scoring import DecisionOptions, LabelledOptions, Method
@@ -15,6 +17,7 @@ SolverName: TypeAlias = Literal[
 ]
 
 REGRESSION_LOSSES = ("squared", "absolute", "squared_log")
+_MOST_PENALTIES = 100
 _DIRECT_SOLVERS = ("qr", "cholesky", "dual")
 _L1_SOLVERS = ("auto", "coordinate_descent", "gradient_descent", "sgd")
 _NETWORK_SOLVERS = ("auto", "lbfgs", "gradient_descent", "sgd")
@@ -36,6 +39,9 @@ class FitOptions(LabelledOptions, DecisionOptions):
     logit_norm_tau: float = option(0.04, "τ of logit normalisation.", ge=1e-3, le=100)
     penalty: float | Literal["auto"] | None = option(
         None, "λ. 0 is maximum likelihood; `auto`, the default, is chosen out of sample.", ge=0, le=1e30
+    )
+    penalty_grid: list[float] | None = option(
+        None, "The candidates for `penalty=auto`. By default, they follow from the data."
     )
     l1_ratio: float = option(0.0, "0 is ridge, 1 is lasso, and between them is the elastic net.", ge=0, le=1)
     firth: bool = option(False, "Firth's bias-reduced logistic regression.")
@@ -70,11 +76,20 @@ class FitOptions(LabelledOptions, DecisionOptions):
         return None if self.penalty is None or self.penalty == "auto" else float(self.penalty)
 
     @property
+    def candidates(self) -> list[float]:
+        """`penalty_grid`, the strongest first."""
+        return sorted(
+            {float(penalty) for penalty in (() if self.penalty_grid is None else self.penalty_grid)}, reverse=True
+        )
+
+    @property
     def sparse(self) -> bool:
         return self.l1_ratio > 0 and self.strength != 0
 
     def check(self) -> None:
         super().check()
+        if self.penalty_grid is not None:
+            self._check_penalties(self.penalty_grid)
         if self.folds == 1:
             raise conflict("folds=1 would leave no rows to train on; use 2 or more, or 0 for no validation")
         if self.folds and self.holdout is not None:
@@ -91,6 +106,14 @@ class FitOptions(LabelledOptions, DecisionOptions):
             raise conflict(f"solver={self.solver} cannot give the exact zeros of l1_ratio; use coordinate_descent")
         if self.hidden_units:
             self._check_network()
+
+    def _check_penalties(self, penalties: list[float]) -> None:
+        if self.strength is not None:
+            raise conflict("penalty_grid has the candidates for penalty=auto; leave out penalty and firth")
+        sound = (isinstance(each, Real) and not isinstance(each, bool) and 1e-30 <= each <= 1e30 for each in penalties)
+        if not 0 < len(penalties) <= _MOST_PENALTIES or not all(sound):
+            detail = f"penalty_grid must be a list of 1 to {_MOST_PENALTIES} numbers, each from 1e-30 to 1e30"
+            raise OptionError("invalid_option", detail)
 
     def _check_network(self) -> None:
         if self.solver not in _NETWORK_SOLVERS:

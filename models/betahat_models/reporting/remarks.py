@@ -6,18 +6,16 @@ from typing import Any
 import numpy as np
 
 from betahat_models.errors import Notice, counted, listed, quote
-from betahat_models.estimation.collinearity import dependent_columns
 from betahat_models.estimation.spec import Estimate, Spec
 from betahat_models.features.training import Rows
+from betahat_models.reporting.evidence import Evidence
 
-_MAX_COPY_WORK = 5e8
 _EVENTS_A_TERM = 10
 """The usual rule for maximum likelihood. A penalised model gets by on a fifth of that."""
 
 
-def remarks(
-    rows: Rows, spec: Spec, estimate: Estimate, training: dict[str, Any], validation: dict[str, Any] | None
-) -> Iterator[Notice]:
+def remarks(evidence: Evidence, training: dict[str, Any], validation: dict[str, Any] | None) -> Iterator[Notice]:
+    rows, spec, estimate = evidence.rows, evidence.spec, evidence.estimate
     yield from estimate.notices
     solution = estimate.solution
     if not solution.converged:
@@ -33,35 +31,13 @@ def remarks(
             "and so dropped; exclude leaves such columns out"
         )
         yield Notice("collinear", message, estimate.dropped[0][0])
-    if estimate.penalty:
-        yield from _copies(rows, spec, estimate)
+    yield from evidence.copies
     if estimate.inference is None and not any(n.code in ("no_standard_errors", "collinear") for n in estimate.notices):
         yield Notice("no_standard_errors", f"there are no standard errors or p-values: {_why_no_inference(spec)}")
     if spec.outcome.classes:
         yield from _few_events(rows, spec, estimate)
     if validation is not None:
         yield from _overfitting(training, validation)
-
-
-def _copies(rows: Rows, spec: Spec, estimate: Estimate) -> Iterator[Notice]:
-    """A penalty makes collinear columns harmless to predictions, but not to whoever reads the coefficients."""
-    used = set(estimate.scorer.design.owners)
-    features = spec.schema.numbers
-    places = [
-        place
-        for place, feature in enumerate(features)
-        if feature.low < feature.high and feature.name in used and not feature.has_gaps
-    ]
-    if not 1 < len(places) < len(rows.y) or len(rows.y) * len(places) * (len(places) + 100) > _MAX_COPY_WORK:
-        return
-    if names := [
-        features[place].name for place in np.array(places)[dependent_columns(rows.features.numbers[:, places])]
-    ]:
-        message = (
-            f"{listed(names, 20)}: given exactly by earlier columns, so the penalty shares one effect among "
-            "them; exclude leaves such columns out"
-        )
-        yield Notice("collinear", message, names[0])
 
 
 def _why_no_inference(spec: Spec) -> str:

@@ -1,34 +1,33 @@
 """The model report."""
 
+import time
+from dataclasses import replace
 from typing import Any
 
-from betahat_models.arrays import Floats
 from betahat_models.documents import finished
-from betahat_models.errors import Notice
-from betahat_models.estimation.spec import Estimate, Spec
-from betahat_models.features.training import Training
-from betahat_models.reporting.assessment import Assessment
+from betahat_models.reporting.assessment import Assessment, assess
 from betahat_models.reporting.coefficients import coefficient_table, network_layers
+from betahat_models.reporting.evidence import Evidence
 from betahat_models.reporting.headline import headline, identity, miscalibration
 from betahat_models.reporting.likelihood import likelihood_figures
 from betahat_models.reporting.remarks import remarks
-from betahat_models.validation.tuning import Tuned
+from betahat_models.state import ModelState
 
-__all__ = ["fit_report", "headline", "identity", "miscalibration"]
+__all__ = ["headline", "identity", "miscalibration", "reported"]
 
 
-def fit_report(
-    training: Training,
-    spec: Spec,
-    estimate: Estimate,
-    scores: Floats,
-    assessment: Assessment,
-    tuned: Tuned | None,
-    notices: list[Notice],
-    seconds: float,
-) -> dict[str, Any]:
+def reported(evidence: Evidence) -> ModelState:
+    """The whole model, with its metrics, its calibration and its report."""
+    started, assessment = time.perf_counter(), assess(evidence)
+    return replace(
+        assessment.state, report=_report(evidence, assessment, evidence.seconds + time.perf_counter() - started)
+    )
+
+
+def _report(evidence: Evidence, assessment: Assessment, seconds: float) -> dict[str, Any]:
+    spec, estimate, scores, path = evidence.spec, evidence.estimate, evidence.scores, evidence.path
     outcome, options, state = spec.outcome, spec.options, assessment.state
-    solution, inference, path = estimate.solution, estimate.inference, tuned.path if tuned else {}
+    solution, inference = estimate.solution, estimate.inference
     report = {
         **identity(state),
         "row_count": len(scores),
@@ -52,12 +51,12 @@ def fit_report(
             "test": None if inference is None else inference.test,
             "coverage": options.coverage,
             **estimate.extras,
-            **likelihood_figures(training.rows, spec, estimate, scores),
+            **likelihood_figures(evidence.rows, spec, estimate, scores),
             "loss_by_iteration": solution.history,
         },
         "validation": {
             "source": state.held_out.source,
-            "folds": assessment.folds,
+            "folds": evidence.judged.fold_count,
             "seed": options.seed,
             "penalty_path": [{"penalty": penalty, "loss": path[penalty]} for penalty in sorted(path, reverse=True)],
         },
@@ -65,5 +64,5 @@ def fit_report(
         "calibration": headline(state),
         "repair": assessment.repair,
     }
-    found = remarks(training.rows, spec, estimate, assessment.training, assessment.validation)
-    return finished(report, [*notices, *found, *assessment.notices, *miscalibration(state)])
+    found = remarks(evidence, assessment.training, assessment.validation)
+    return finished(report, [*evidence.notices, *found, *assessment.notices, *miscalibration(state)])

@@ -68,7 +68,14 @@ def solve(objective: Objective, name: str, start: Floats, accuracy: Accuracy, se
         return _solve_network(solver, objective, objective.predictor, start, accuracy)
     if isinstance(objective.family, Absolute):
         return _sharpen(solver, objective, start, accuracy)
-    return solver(objective, start, accuracy)
+    if name == "coordinate_descent" and objective.quadratic and "quadratic" in objective.memo:
+        # With the Gram matrix at hand, the rows are needed only to check the answer.
+        found = solver(objective.summarised(), start, replace(accuracy, checked=True))
+        if not accuracy.checked:
+            return found
+        checked = solver(objective, found.theta, accuracy)
+        return replace(checked, history=found.history[:-1] + checked.history)
+    return solver(objective, start, accuracy.for_size(objective.row_count, len(start)))
 
 
 def _solve_network(
@@ -101,7 +108,7 @@ def _sharpen(solver: Solver, objective: Objective, start: Floats, accuracy: Accu
         rounded = replace(objective, family=Absolute(width))
         # The answers lie nearly on a line in the width, so the last two point to the next.
         guess = min(theta, theta + (theta - previous) * (theta != 0) / 10, key=lambda t: rounded.at(t).value)
-        solution = solver(rounded, guess, replace(accuracy, decrement=1e-9 * width, gradient=1e-11))
+        solution = solver(rounded, guess, replace(accuracy, decrement=1e-9 * width, gradient=1e-11, checked=True))
         previous, theta = theta, solution.theta
         history += solution.history
         # The objective is within `width` of its least, wherever the rounded one's gradient is zero.

@@ -9,7 +9,8 @@ from scipy.linalg import lapack
 from betahat_models.arrays import Floats
 from betahat_models.dataset import Dataset, gather
 from betahat_models.objective.curvature import Curvature
-from betahat_models.objective.objective import Objective, Point
+from betahat_models.objective.objective import Objective
+from betahat_models.objective.point import Point
 from betahat_models.objective.terms import Block, Terms
 
 _MAX_PRODUCTS = 500

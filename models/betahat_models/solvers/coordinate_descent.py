@@ -4,27 +4,39 @@ import numpy as np
 
 from betahat_models.arrays import Floats, Mask
 from betahat_models.factor import damped_inverse
-from betahat_models.objective.objective import Objective, Point
-from betahat_models.solvers.descent import descend
+from betahat_models.objective.objective import Objective
+from betahat_models.objective.point import Point
+from betahat_models.solvers.descent import Direction, descend
+from betahat_models.solvers.kept_hessian import is_worth_keeping, kept_hessian
 from betahat_models.solvers.solution import Accuracy, Solution
 
 _MAX_SWEEPS = 100
+_FEWEST_ADMITTED = 100
+_MAX_WHOLE_HESSIAN = 300
+"""With more parameters, a fresh Hessian of the working set costs less than a kept one of them all."""
 
 
 def coordinate_descent(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
     l1 = np.zeros_like(start) if objective.l1 is None else objective.l1
 
-    def direction(point: Point) -> Floats:
+    def step(point: Point, loss_hessian: Floats | None = None) -> Floats:
         active = _working_set(point, l1)
-        hessian = objective.hessian(point.theta, active)
+        hessian = (
+            objective.hessian(point.theta, active)
+            if loss_hessian is None
+            else objective.with_ridge(loss_hessian, active)
+        )
         # Keeps the model bounded where it is flat: copies of a column, or all classes moving together.
         hessian[np.diag_indices_from(hessian)] += 1e-11 * np.abs(np.diag(hessian)) + 1e-14
         _make_convex(hessian)
-        step, theta = np.zeros_like(start), point.theta[active]
+        move, theta = np.zeros_like(start), point.theta[active]
         tolerance = 1e-3 * point.optimality
-        step[active] = _minimise_model(hessian, point.gradient[active], theta, l1[active], tolerance) - theta
-        return step
+        move[active] = _minimise_model(hessian, point.gradient[active], theta, l1[active], tolerance) - theta
+        return move
 
+    direction: Direction = step
+    if is_worth_keeping(objective) and len(start) <= _MAX_WHOLE_HESSIAN:
+        start, direction = kept_hessian(objective).steering(objective, start, accuracy, step)
     return descend("coordinate_descent", objective.at, direction, start, accuracy)
 
 
@@ -32,7 +44,7 @@ def _working_set(point: Point, l1: Floats) -> Mask:
     """The parameters that are not zero, and as many again of those that most want to leave it."""
     active: Mask = (point.theta != 0) | (l1 == 0)
     wanting = np.where(active, 0, point.violation)
-    keenest = np.argsort(-wanting)[: max(50, int(active.sum()))]
+    keenest = np.argsort(-wanting)[: max(_FEWEST_ADMITTED, int(active.sum()))]
     active[keenest[wanting[keenest] > 0]] = True
     return active
 

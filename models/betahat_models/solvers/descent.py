@@ -1,13 +1,14 @@
 """Following Newton-like steps, with a line search."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
 from betahat_models.arrays import Floats
 from betahat_models.factor import damped_inverse
-from betahat_models.objective.objective import Point, TwiceDifferentiable
+from betahat_models.objective.point import Point, TwiceDifferentiable
 from betahat_models.solvers.solution import CONVERGED, Accuracy, Solution
 
 Direction: TypeAlias = Callable[[Point], Floats]
@@ -33,7 +34,11 @@ def descend(
     point, history = at(start), list[float]()
     while len(history) < _MAX_ITERATIONS * accuracy.patience and point.optimality > 0:
         step = direction(point)
-        decrement = -point.expected_rise(point.theta + step, point.gradient)
+        decrement = point.gain(step)
+        if not accuracy.checked and 0 < decrement <= accuracy.decrement:
+            return replace(Solution.at(name, point, history), theta=point.theta + step, anchor=point.theta)
+        if decrement <= min(accuracy.negligible, accuracy.decrement) and point.optimality <= CONVERGED / 10:
+            break
         better = _line_search(at, point, step, decrement)
         if better is None:
             break
@@ -51,7 +56,7 @@ def _line_search(at: Callable[[Floats], Point], point: Point, step: Floats, decr
         return None
     # A step that promises less than this is at the level of rounding, where halving it cannot help.
     halvings = _MAX_HALVINGS if decrement > 1e-20 else 1
-    for size in 0.5 ** np.arange(halvings):
+    for size in (0.5**halving for halving in range(halvings)):
         with np.errstate(over="ignore", invalid="ignore"):
             trial = at(point.theta + size * step)
         if point.rise_to(trial) <= -_SUFFICIENT * size * decrement:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import cho_solve, lstsq, solve_triangular
+from scipy.linalg import lapack, lstsq, solve_triangular
 from scipy.linalg import qr as householder
 
 from betahat_models.arrays import Floats
@@ -16,6 +16,10 @@ from betahat_models.solvers.solution import CONVERGED, Accuracy, Solution
 _MAX_FALLBACK_WIDTH = 3_000
 _LEAST_RCOND = 1e-10
 """Normal equations then keep 6 digits, and one step of refinement doubles that."""
+_NO_DIGITS_LOST = 1e-3
+"""A fold does without that step where every term has this much that the others lack."""
+_NEGLIGIBLE = 1e-12
+"""A correction of this relative size is not worth another pass."""
 
 
 def triangle(objective: Objective) -> Floats:
@@ -45,14 +49,17 @@ def qr(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
 
 def cholesky(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
     """The normal equations, refined once. Where they would lose too many digits, QR takes over."""
-    zero = np.zeros_like(start)
-    root = safe_cholesky(objective.hessian(zero), _LEAST_RCOND)
+    known = objective.written_out()
+    root = safe_cholesky(objective.with_ridge(known.gram), _LEAST_RCOND)
     if root is None:
         return qr(objective, start, accuracy)
-    gradient = objective.remembered("gradient at zero", lambda: objective.at(zero).gradient)
-    point = objective.at(-cho_solve((root, False), gradient))
-    if not accuracy.rough:
-        point = objective.at(point.theta - cho_solve((root, False), point.gradient))
+    theta = -lapack.dpotrs(root, known.gradient)[0]
+    if not accuracy.checked and (accuracy.rough or np.diag(root).min() > _NO_DIGITS_LOST):
+        return Solution.at("cholesky", objective.summarised().at(theta), [])
+    point = objective.at(theta)
+    correction = lapack.dpotrs(root, point.gradient)[0]
+    if np.abs(correction).max() > _NEGLIGIBLE * np.abs(theta).max():
+        point = objective.at(theta - correction)
     return Solution.at("cholesky", point, [])
 
 

@@ -1,29 +1,28 @@
-"""Newton's method with a line search."""
-
-import numpy as np
+"""Newton's method, with steps from a fresh Hessian, a kept one or conjugate gradients, by the problem's size."""
 
 from betahat_models.arrays import Floats
 from betahat_models.factor import damped_inverse
-from betahat_models.objective.objective import Objective, Point
+from betahat_models.objective.objective import Objective
+from betahat_models.objective.point import Point
 from betahat_models.solvers.conjugate_gradients import ConjugateGradients
-from betahat_models.solvers.descent import descend, plain_newton
+from betahat_models.solvers.descent import descend
+from betahat_models.solvers.kept_hessian import is_worth_keeping, kept_hessian
 from betahat_models.solvers.solution import Accuracy, Solution
 
 
 def newton(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
-    """Large penalised problems get their steps from conjugate gradients, and never form the Hessian."""
-    # Several scores multiply the cost of a Hessian by k², and that of a product with it by only k.
-    most = 1_000 if objective.linear.scores == 1 else 300
-    if len(start) > most and objective.l2.any():
-        direction = objective.remembered("conjugate gradients", lambda: ConjugateGradients(objective))
-        return descend("newton", objective.at, lambda point: direction(objective, point), start, accuracy)
-    if not objective.family.shift_invariant:
-        return plain_newton(objective, start, accuracy)
-    # The loss is flat where all classes move together, and the optimum has no part in that direction.
-    scores, width = objective.linear.scores, objective.linear.width
-    together = np.kron(np.full((scores, scores), 1 / scores), np.eye(width))
+    def step(point: Point, loss_hessian: Floats) -> Floats:
+        return -damped_inverse(objective.regular(loss_hessian))(point.gradient)
 
-    def step(point: Point) -> Floats:
-        return -damped_inverse(objective.hessian(point.theta) + together)(point.gradient)
+    if not can_form_hessian(objective) and objective.l2.any():
+        solver = objective.remembered("conjugate gradients", lambda: ConjugateGradients(objective))
+        return descend("newton", objective.at, lambda point: solver(objective, point), start, accuracy)
+    if is_worth_keeping(objective):
+        start, direction = kept_hessian(objective).steering(objective, start, accuracy, step)
+        return descend("newton", objective.at, direction, start, accuracy)
+    return descend("newton", objective.at, lambda at: step(at, objective.whole_hessian(at.theta)), start, accuracy)
 
-    return descend("newton", objective.at, step, start, accuracy)
+
+def can_form_hessian(objective: Objective) -> bool:
+    """Several scores multiply the cost of a Hessian by k², and that of a product with it by only k."""
+    return len(objective.l2) <= (1_000 if objective.linear.scores == 1 else 300)

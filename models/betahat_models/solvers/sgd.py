@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 
 from betahat_models.arrays import Floats
-from betahat_models.objective.objective import Objective, Point
+from betahat_models.objective.objective import Objective
+from betahat_models.objective.point import Point
 from betahat_models.objective.terms import Block
 from betahat_models.solvers.solution import Accuracy, Solution
 

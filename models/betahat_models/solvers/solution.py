@@ -1,12 +1,13 @@
 """What every solver returns, and when it may say that it converged."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from betahat_models.arrays import Floats
-from betahat_models.objective.objective import Point
+from betahat_models.objective.point import Point
 
 CONVERGED = 1e-8
 """The largest gradient, on terms and targets of unit scale, at which a fit counts as converged."""
+_DEAR_PASS = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -17,16 +18,31 @@ class Accuracy:
     decrement: float
     gradient: float
     patience: float = 1.0
+    checked: bool = True
+    """Whether the rows are passed over once more, for the gradient after the last step."""
+    negligible: float = 1e-24
+    """A step that promises less is not taken, if the gradient is small too."""
 
     @property
     def rough(self) -> bool:
         return self.gradient > CONVERGED
 
+    def for_size(self, row_count: int, parameters: int) -> "Accuracy":
+        """More rows tell closer models apart, so the gain that is left must be under half a unit of their deviance.
+
+        They also make a pass too dear for a step that moves the scores by 1e-8.
+        """
+        if self.decrement * row_count > 0.5:
+            return replace(self, decrement=0.5 / row_count)
+        return replace(self, negligible=1e-16) if row_count * parameters > _DEAR_PASS else self
+
 
 TIGHT = Accuracy(decrement=1e-15, gradient=1e-11)
 """For a served model: as far as float64 goes, with a margin over `CONVERGED`."""
-LOOSE = Accuracy(decrement=1e-4, gradient=1e-5, patience=0.2)
-"""For comparing penalties. The step that meets this is still taken, so the error left is far smaller."""
+CLOSE = Accuracy(decrement=1e-12, gradient=1e-11, checked=False)
+"""For the folds whose scores are reported. The step that meets this is still taken, so far less error is left."""
+LOOSE = Accuracy(decrement=1e-4, gradient=1e-5, patience=0.2, checked=False)
+"""For comparing penalties."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +53,8 @@ class Solution:
     """The objective after each iteration."""
     optimality: float
     converged: bool
+    anchor: Floats | None = None
+    """Where the last step was not checked, the point that it left. The figures above are of that point."""
 
     @staticmethod
     def at(solver: str, point: Point, history: list[float]) -> "Solution":

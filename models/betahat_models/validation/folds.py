@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.tables.lazy import lazy
 from betahat_models.weighted import are_counts
 
 NEVER = -1
@@ -22,18 +23,18 @@ class Folds:
     """Whether a fold is trained on the earlier folds only."""
     pieces: tuple[Integers, Floats] | None = None
     """Where rows were cut up, the row and the weight of each piece. Everything else here then counts pieces."""
-    ignored: Mask | None = None
-    """Rows that are scored, but do not count in choosing between models."""
 
-    @property
+    @lazy
     def numbers(self) -> list[int]:
-        return [int(fold) for fold in np.unique(self.of_row) if fold != NEVER]
+        return (
+            [] if self.of_row.max(initial=NEVER) == NEVER else np.flatnonzero(np.bincount(self.of_row + 1)[1:]).tolist()
+        )
 
-    @property
+    @lazy
     def held_out(self) -> Integers:
         """The rows that are held out, fold after fold."""
         order = np.argsort(self.of_row, kind="stable")
-        return np.asarray(order[self.of_row[order] != NEVER])
+        return np.asarray(order[np.count_nonzero(self.of_row == NEVER) :])
 
     def trains(self, fold: int, of_row: Integers) -> Mask:
         return np.asarray(of_row < fold if self.ordered else of_row != fold)
@@ -85,19 +86,25 @@ def split(
             of_row[of_row != 0] = NEVER
         if groups is None:  # The only row of a class is needed for training.
             of_row[sizes[strata] == 1] = NEVER
-    folds = Folds("cross_validation" if holdout is None else "holdout", of_row.astype(np.int16), times is not None)
+    folds = Folds("cross_validation" if holdout is None else "holdout", of_row, times is not None)
+    groups = np.arange(NEVER, of_row.max() + 1)
+    content = np.bincount((of_row - NEVER) * len(sizes) + strata, minlength=len(groups) * len(sizes)).reshape(
+        len(groups), -1
+    )
     for fold in folds.numbers:
-        training = strata[folds.trains(fold, folds.of_row)]
-        if len(training) < 2 or (labels is not None and training.min() == training.max()):
-            folds.of_row[folds.of_row == fold] = NEVER
-    return folds
+        training = content[folds.trains(fold, groups)].sum(axis=0)
+        if training.sum() < 2 or (labels is not None and np.count_nonzero(training) < 2):
+            groups[fold - NEVER] = NEVER
+    return replace(folds, of_row=groups.astype(np.int16)[of_row - NEVER])
 
 
 def _deal(strata: Integers, holdout: float | None, count: int, random: np.random.Generator) -> Integers:
     """Deal shuffled rows round like cards, class after class. The names of the classes play no part."""
     shuffled = random.permutation(len(strata))
-    _, first, places = np.unique(strata[shuffled], return_index=True, return_inverse=True)
-    order = shuffled[np.argsort(first[places], kind="stable")]
+    dealt, first = strata[shuffled], np.full(strata.max() + 1, len(strata))
+    np.minimum.at(first, dealt, np.arange(len(strata)))
+    turns = np.argsort(np.argsort(first)).astype(np.min_scalar_type(len(first)))  # Small integers sort fastest.
+    order = shuffled[np.argsort(turns[dealt], kind="stable")]
     of_row = np.empty(len(strata), dtype=int)
     if holdout is None:
         of_row[order] = np.arange(len(strata)) % count

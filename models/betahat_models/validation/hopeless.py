@@ -5,12 +5,13 @@ Any slope gives such a row a huge loss, so if it counted in choosing the penalty
 
 import numpy as np
 
-from betahat_models.arrays import Mask
+from betahat_models.arrays import Floats, Integers, Mask, take_rows
 from betahat_models.errors import Notice, counted, first_rows, listed, quote
 from betahat_models.features.training import Rows, Training
 from betahat_models.validation.folds import NEVER, Folds
 
 _RANGES_BEYOND = 3
+_GLANCE = 1_000
 _MOST_REMARKS = 5
 _LARGEST_SHARE = 0.05
 """More such rows than this are a trend, or a cluster, and part of what the model must predict."""
@@ -23,8 +24,9 @@ def hopeless_rows(training: Training, rows: Rows, folds: Folds, notices: list[No
 
 def _of_absent_classes(training: Training, rows: Rows, folds: Folds, notices: list[Notice]) -> Mask:
     classes, found = training.outcome.classes, np.zeros(len(rows.y), dtype=bool)
+    content = np.array([np.bincount(rows.folds - NEVER, shares) for shares in rows.y.T]) if classes else np.empty(0)
     for fold in folds.numbers if classes else ():
-        absent = folds.trains(fold, rows.folds) @ rows.y == 0
+        absent = content @ folds.trains(fold, np.arange(NEVER, NEVER + content.shape[1])) == 0
         if absent.any():
             found |= (rows.folds == fold) & (rows.y @ absent > 0)
     if found.any():
@@ -37,11 +39,27 @@ def _of_absent_classes(training: Training, rows: Rows, folds: Folds, notices: li
     return found
 
 
+def _ranges(numbers: Floats, folds: Integers, present: Integers) -> tuple[Floats, Floats]:
+    """The least and the greatest value of each column in each of these folds."""
+    parts = (take_rows(numbers, folds == fold) for fold in present)
+    ends = np.array([[end.reduce(part, initial=np.nan) for end in (np.fmin, np.fmax)] for part in parts])
+    return ends[:, 0], ends[:, 1]
+
+
+def _doubtful_columns(training: Training, rows: Rows, present: Integers) -> Integers:
+    """No value is far beyond the others where a few rows of two folds each span a good part of the whole range."""
+    some = rows.take(slice(None, None, max(len(rows.y) // _GLANCE, 1)))
+    lows, highs = _ranges(some.features.numbers, some.folds, present)
+    whole = np.diff(training.schema.ranges, axis=0)
+    return np.flatnonzero(np.count_nonzero((highs - lows) * (1 + _RANGES_BEYOND) >= whole, axis=0) < 2)
+
+
 def _far_beyond(training: Training, rows: Rows, folds: Folds, notices: list[Notice]) -> Mask:
-    numbers, found = rows.features.numbers, np.zeros(len(rows.y), dtype=bool)
-    present = np.unique(rows.folds)
-    parts = (numbers[rows.folds == fold] for fold in present)
-    lows, highs = np.array([(np.fmin.reduce(part), np.fmax.reduce(part)) for part in parts]).transpose(1, 0, 2)
+    found, present = np.zeros(len(rows.y), dtype=bool), np.flatnonzero(np.bincount(rows.folds - NEVER)) + NEVER
+    if not len(doubtful := _doubtful_columns(training, rows, present)):
+        return found
+    numbers = take_rows(rows.features.numbers.T, doubtful).T
+    lows, highs = _ranges(numbers, rows.folds, present)
     places, remarks = np.flatnonzero(training.used), []
     for index in np.flatnonzero(present != NEVER) if len(present) > 1 else ():
         low, high = np.fmin.reduce(np.delete(lows, index, 0)), np.fmax.reduce(np.delete(highs, index, 0))
@@ -51,7 +69,7 @@ def _far_beyond(training: Training, rows: Rows, folds: Folds, notices: list[Noti
             far = np.flatnonzero((numbers[:, column] < low[column]) | (numbers[:, column] > high[column]))
             if len(far) > max(_LARGEST_SHARE * len(found), len(found) >= 10):
                 continue
-            found[far], name = True, training.schema.numbers[column].name
+            found[far], name = True, training.schema.numbers[doubtful[column]].name
             message = (
                 f"column {quote(name)}: {counted(len(far), 'value')} far beyond all the others, such as "
                 f"{numbers[far[0], column]:g}. Such rows do not count in choosing the penalty, but do in the fit "

@@ -1,38 +1,25 @@
 """One specification fitted in every fold, and scored on the rows that each held out."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
 from betahat_models.arrays import Floats
-from betahat_models.dataset import Dataset, gather
-from betahat_models.estimation.frame import learn_frame
-from betahat_models.estimation.penalised import PenalisedPath
+from betahat_models.dataset import collect
+from betahat_models.estimation.encoded import Encoded
+from betahat_models.estimation.estimator import Estimator
 from betahat_models.estimation.spec import Estimate, Spec
-from betahat_models.estimation.unpenalised import estimate_unpenalised
 from betahat_models.features.training import Rows
-from betahat_models.objective.families import log_softmax
-from betahat_models.solvers.solution import Accuracy
-from betahat_models.validation.folds import Folds
+from betahat_models.objective.families import log_softmax, softplus
+from betahat_models.solvers.solution import LOOSE, Accuracy
+from betahat_models.validation.folds import NEVER, Folds
 
+R = TypeVar("R")
 
-class Estimator:
-    """Fits one specification to one set of rows, at any penalty."""
-
-    def __init__(self, rows: Dataset[Rows], spec: Spec) -> None:
-        self._rows, self._spec = rows, spec
-        self._path: PenalisedPath | None = None
-
-    @property
-    def path(self) -> PenalisedPath:
-        if self._path is None:
-            self._path = PenalisedPath(learn_frame(self._rows, self._spec, penalised=True))
-        return self._path
-
-    def estimate(self, penalty: float, accuracy: Accuracy, start: Floats | None = None) -> Estimate:
-        if penalty == 0 and not self._spec.options.hidden_units:
-            return estimate_unpenalised(self._rows, self._spec)
-        return self.path.estimate(penalty, accuracy, start)
+_MAX_COPIED_CELLS = 1_000_000
+"""Up to this size, held-out rows are picked out once and not for each penalty."""
 
 
 @dataclass(frozen=True)
@@ -44,45 +31,84 @@ class Result:
     estimates: list[Estimate]
     scores: Floats
     losses: Floats
-    loss: float
+    weights: Floats
+    """With which the losses count."""
+
+    @property
+    def loss(self) -> float:
+        return float(np.average(self.losses, weights=self.weights))
 
 
 class Trial:
-    def __init__(self, rows: Dataset[Rows], folds: Folds, spec: Spec) -> None:
-        self.spec = spec
+    def __init__(self, shared: Encoded, folds: Folds, spec: Spec) -> None:
+        """`shared` has no splines. Their knots are learnt in each fold, which then needs terms of its own."""
+        self.spec, numbers = spec, folds.numbers
         # Every solver reaches the same optimum, so the folds use the fastest, where there is just one.
         unique = spec.options.strength != 0 and not spec.options.hidden_units
         inner = replace(spec, final=False, options=replace(spec.options, solver="auto") if unique else spec.options)
-        self.estimators = [Estimator(_training(rows, folds, fold), inner) for fold in folds.numbers]
-        self.held = [_held_out(rows, fold) for fold in folds.numbers]
-        self._y = np.concatenate([gather(held, lambda block: block.y) for held in self.held])
-        self.weights = np.concatenate([gather(held, lambda block: block.weights) for held in self.held])
-        if folds.ignored is not None and not (ignored := folds.ignored[folds.held_out]).all():
-            self.weights = self.weights * ~ignored
+        parts = [folds.trains(fold, np.arange(NEVER, NEVER + shared.groups)) for fold in numbers]
+        self.estimators = [
+            Estimator(Encoded(shared.rows_of(part).cached(), inner), None, inner)
+            if spec.splines
+            else Estimator(shared, part, inner)
+            for part in parts
+        ]
+        held = shared.rows.map(lambda rows: [rows.take(np.flatnonzero(rows.folds == fold)) for fold in numbers])
+        self._held = held.cached() if shared.size(None)[0] * len(spec.schema.features) <= _MAX_COPIED_CELLS else held
+
+    def estimates(self, penalty: float, accuracy: Accuracy = LOOSE) -> list[Estimate]:
+        """One for each fold. The first shows the others the way."""
+        leader, *others = self.estimators
+        return [leader.estimate(penalty, accuracy), *(other.estimate(penalty, accuracy, leader) for other in others)]
+
+    def mean_losses(self, fitted: Sequence[list[Estimate]]) -> list[float]:
+        """Of the folds' estimates at each of some penalties, in one pass."""
+        scorers = [[estimate.scorer for estimate in fold] for fold in zip(*fitted, strict=True)]
+        linear = scorers[0][0].output is None and scorers[0][0].tau is None
+        stacked = [np.concatenate([scorer.coefficients for scorer in own]) for own in scorers]
+
+        def sums(fold: int, rows: Rows) -> Floats:
+            if linear:
+                scores = scorers[fold][0].design.times(rows.features, stacked[fold])
+            else:
+                scores = np.hstack([scorer.scores(rows.features) for scorer in scorers[fold]])
+            weights = _counting(rows)
+            return np.append(weights @ self._losses(scores, rows.y), weights.sum())
+
+        totals = np.sum([part for parts in self.over_held_out(sums) for part in parts], axis=0)
+        return list((totals[:-1] / totals[-1]).tolist())
 
     def at(self, penalty: float, accuracy: Accuracy) -> Result:
-        estimates = [estimator.estimate(penalty, accuracy) for estimator in self.estimators]
-        scores = np.concatenate([_scores(*pair) for pair in zip(estimates, self.held, strict=True)])
-        losses = self._losses(scores)
-        return Result(self.spec, penalty, estimates, scores, losses, float(np.average(losses, weights=self.weights)))
+        estimates = self.estimates(penalty, accuracy)
 
-    def _losses(self, scores: Floats) -> Floats:
-        """Log loss, whatever the training loss was; for a regression, the error that it minimises."""
+        def scored(fold: int, rows: Rows) -> tuple[Floats, Floats, Floats]:
+            scores = estimates[fold].scorer.scores(rows.features)
+            return scores, self._losses(scores, rows.y)[:, 0], _counting(rows)
+
+        parts = [part for parts in self.over_held_out(scored) for part in parts]
+        return Result(self.spec, penalty, estimates, *map(np.concatenate, zip(*parts, strict=True)))
+
+    def over_held_out(self, function: Callable[[int, Rows], R]) -> list[list[R]]:
+        """For each fold, by its place, the function's results on the blocks of rows that it holds out."""
+        found = collect(
+            self._held, lambda held: [[function(*pair)] if len(pair[1].y) else [] for pair in enumerate(held)]
+        )
+        return [[result for block in fold for result in block] for fold in zip(*found, strict=True)]
+
+    def _losses(self, scores: Floats, y: Floats) -> Floats:
+        """(n, m), from the scores of m models side by side.
+
+        Log loss, whatever the training loss was; for a regression, the error that it minimises.
+        """
         outcome = self.spec.outcome
+        if outcome.family == "logistic":
+            return np.asarray(softplus(scores) - outcome.fitted_scale(y) * scores)
         if outcome.classes:
-            return np.asarray(-(self._y * log_softmax(outcome.logits(scores))).sum(axis=1))
-        errors = np.abs(scores - outcome.fitted_scale(self._y))[:, 0].clip(max=1e140)
+            logs = log_softmax(outcome.logits(scores.reshape(-1, y.shape[1])))
+            return np.asarray(-np.einsum("nk,nmk->nm", y, logs.reshape(len(y), -1, y.shape[1])))
+        errors = np.minimum(np.abs(scores - outcome.fitted_scale(y)), 1e140)
         return np.asarray(errors if outcome.loss == "absolute" else errors**2)
 
 
-def _training(rows: Dataset[Rows], folds: Folds, fold: int) -> Dataset[Rows]:
-    """Held-out rows get the weight 0, so that a fold needs no copy of the data."""
-    return rows.map(lambda block: replace(block, weights=block.weights * folds.trains(fold, block.folds))).cached()
-
-
-def _held_out(rows: Dataset[Rows], fold: int) -> Dataset[Rows]:
-    return rows.map(lambda block: block.take(block.folds == fold))
-
-
-def _scores(estimate: Estimate, rows: Dataset[Rows]) -> Floats:
-    return np.asarray(gather(rows, lambda block: estimate.scorer.scores(block.features)))
+def _counting(rows: Rows) -> Floats:
+    return rows.weights if rows.ignored is None else rows.weights * ~rows.ignored

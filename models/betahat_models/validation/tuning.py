@@ -1,13 +1,13 @@
 """Choosing the penalty, and the columns that get splines, by held-out loss."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from betahat_models.arrays import Floats
-from betahat_models.dataset import Dataset
+from betahat_models.estimation.encoded import Encoded
 from betahat_models.estimation.spec import Spec
-from betahat_models.features.training import Rows
+from betahat_models.progress import Progress, unwatched, within
 from betahat_models.solvers.solution import LOOSE
 from betahat_models.validation.folds import Folds
 from betahat_models.validation.trial import Result, Trial
@@ -15,45 +15,71 @@ from betahat_models.validation.trial import Result, Trial
 _FLAT = 1e-6
 """A relative change in held-out loss that no sample could tell from none."""
 _MAX_COLUMNS_TRIED_ALONE = 30
+_ROWS_A_PARAMETER = 100
+"""With this many, the weakest penalties hardly move the answer, and so cost next to nothing."""
+_SCORED_TOGETHER = 24
 
 
 @dataclass(frozen=True)
 class Tuned:
     trial: Trial
-    best: Result
+    penalty: float
     path: dict[float, float]
     """The held-out loss at each penalty that was tried."""
 
 
-def tune(trial: Trial, costly: bool) -> Tuned:
+def tune(trial: Trial, costly: bool, progress: Progress = unwatched) -> Tuned:
     """Walk down from a strong penalty until the loss has clearly turned, then try the turning point."""
     options = trial.spec.options
     if options.strength is not None:
-        return Tuned(trial, trial.at(options.strength, LOOSE), {})
+        return Tuned(trial, options.strength, {})
+    if options.penalty_grid is not None:
+        path = dict(_walk(trial, options.candidates, costly, progress))
+        return Tuned(trial, _best(path), path)
     high, settled, low = trial.estimators[0].path.useful_range()
     per_decade = 1 if costly or options.hidden_units else 3 if options.sparse else 2
     patience = 1 if costly else per_decade + bool(options.hidden_units)
     # A costly fit has so many rows that the strongest penalties have nothing to offer.
     high = max(high / 100, low) if costly and not options.sparse and not options.hidden_units else high
     top = np.ceil(np.log10(high) * per_decade - 1e-6)
-    grid = 10 ** (np.arange(top, min(np.log10(low) * per_decade, top) - 1e-6, -1) / per_decade)
-    best, losses = trial.at(float(grid[0]), LOOSE), list[float]()
-    for penalty in grid.tolist():
-        result = trial.at(penalty, LOOSE) if losses else best
-        losses.append(result.loss)
-        best = result if result.loss < best.loss * (1 - _FLAT / 10) else best
+    grid = (10 ** (np.arange(top, min(np.log10(low) * per_decade, top) - 1e-6, -1) / per_decade)).tolist()
+    losses: list[float] = []
+    for penalty, loss in _walk(trial, grid, costly, progress):
+        losses.append(loss)
         turned = penalty <= settled / 10 and _has_turned(losses, patience)
         if turned or (penalty < 1e-5 * settled and _has_levelled(losses, per_decade)):
             break
-    path = dict(zip(grid.tolist(), losses, strict=False))
-    place = grid.tolist().index(best.penalty)
+    path = dict(zip(grid, losses, strict=False))
+    best = _best(path)
+    place = grid.index(best)
     if 0 < place < len(losses) - 1 and not options.hidden_units:
         before, here, after = losses[place - 1 : place + 2]
         shift = np.clip((after - before) / (2 * max(before - 2 * here + after, 1e-300)), -0.5, 0.5)
-        result = trial.at(float(f"{best.penalty * 10 ** (shift / per_decade):.3g}"), LOOSE)
-        path[result.penalty] = result.loss
-        best = result if result.loss < best.loss else best
+        between = float(f"{best * 10 ** (shift / per_decade):.3g}")
+        (path[between],) = trial.mean_losses([trial.estimates(between)])
+        best = between if path[between] < here else best
     return Tuned(trial, best, path)
+
+
+def _walk(trial: Trial, penalties: list[float], costly: bool, progress: Progress) -> Iterator[tuple[float, float]]:
+    """Each penalty with its held-out loss. Where a fit costs less than scoring it, several are scored in one pass."""
+    frame = trial.estimators[0].path.frame
+    tall = frame.row_count >= _ROWS_A_PARAMETER * frame.design.width * trial.spec.scores
+    size = _SCORED_TOGETHER if tall and not costly and not trial.spec.options.hidden_units else 1
+    for start in range(0, len(penalties), size):
+        fitted = []
+        for place, penalty in enumerate(penalties[start : start + size], start):
+            fitted.append(trial.estimates(penalty))
+            progress((place + 1) / len(penalties), "validating")
+        yield from zip(penalties[start:], trial.mean_losses(fitted), strict=False)
+
+
+def _best(path: dict[float, float]) -> float:
+    """Of penalties that do equally well, the strongest."""
+    best = max(path)
+    for penalty, loss in path.items():
+        best = penalty if loss < path[best] * (1 - _FLAT / 10) else best
+    return best
 
 
 def _has_turned(losses: list[float], patience: int) -> bool:
@@ -66,32 +92,33 @@ def _has_levelled(losses: list[float], per_decade: int) -> bool:
     return len(losses) > per_decade and max(recent) - min(recent) <= _FLAT * min(recent)
 
 
-def tune_splines(rows: Dataset[Rows], folds: Folds, spec: Spec, costly: bool) -> Tuned:
+def tune_splines(shared: Encoded, folds: Folds, spec: Spec, costly: bool, progress: Progress) -> Tuned:
     """The best of no splines, splines on all of `spec.splines`, and splines where each helps by itself."""
 
-    def tuned(columns: tuple[int, ...]) -> Tuned:
-        return tune(Trial(rows, folds, replace(spec, splines=columns)), costly)
+    def tuned(columns: tuple[int, ...], start: float) -> tuple[Tuned, Result]:
+        found = tune(Trial(shared, folds, replace(spec, splines=columns)), costly, within(progress, start, start + 0.3))
+        return found, found.trial.at(found.penalty, LOOSE)
 
-    straight = tuned(())
+    straight, baseline = tuned((), 0.0)
     if not spec.splines:
         return straight
-    weights, candidates = straight.trial.weights, [tuned(spec.splines)]
+    candidates = [tuned(spec.splines, 0.3)]
     if 1 < len(spec.splines) <= _MAX_COLUMNS_TRIED_ALONE and not costly and not spec.options.hidden_units:
-        penalty = candidates[0].best.penalty
+        penalty = candidates[0][0].penalty
         plain = straight.trial.at(penalty, LOOSE)
         helpful = tuple(
             column
             for column in spec.splines
-            if _is_better(Trial(rows, folds, replace(spec, splines=(column,))).at(penalty, LOOSE), plain, weights)
+            if _is_better(Trial(shared, folds, replace(spec, splines=(column,))).at(penalty, LOOSE), plain)
         )
         if 0 < len(helpful) < len(spec.splines):
-            candidates.append(tuned(helpful))
-    bent = min(candidates, key=lambda candidate: candidate.best.loss)
-    return bent if _is_better(bent.best, straight.best, weights) else straight
+            candidates.append(tuned(helpful, 0.7))
+    bent, result = min(candidates, key=lambda candidate: candidate[1].loss)
+    return bent if _is_better(result, baseline) else straight
 
 
-def _is_better(result: Result, other: Result, weights: Floats) -> bool:
+def _is_better(result: Result, other: Result) -> bool:
     """Whether the gain in held-out loss is more than its own standard error."""
-    gains = other.losses - result.losses
+    gains, weights = other.losses - result.losses, result.weights
     gain = other.loss - result.loss
     return bool(gain * weights.sum() > np.linalg.norm((gains - gain) * weights))

@@ -1,0 +1,134 @@
+"""Rows whose terms are worked out once, for the served model and for all of its folds."""
+
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.dataset import Dataset
+from betahat_models.estimation.draft import draft_design
+from betahat_models.estimation.spec import Spec
+from betahat_models.features.design import VALUE, Design
+from betahat_models.features.training import Rows
+from betahat_models.objective.objective import MAX_KEPT_GRAM
+from betahat_models.objective.terms import Block, Products, Terms, assembled
+from betahat_models.tables.lazy import lazy
+
+Part: TypeAlias = Mask | None
+"""Which rows train, looked up by their fold + 1. None is all of them."""
+
+_MAX_CACHED_BYTES = 640 * 2**20
+"""Encoded terms are kept up to this size; a fold that has terms of its own gets a fifth of it."""
+_MAX_PRODUCTS = 30_000_000
+"""Numbers in the products of all folds together."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    rows: Dataset[Rows]
+    spec: Spec
+    groups: int = 1
+    """One more than the highest fold + 1, or 1 where no part of the rows will be asked for."""
+
+    @lazy
+    def _totals(self) -> Floats:
+        """The number of rows that have a weight, and their weight: (2, groups)."""
+
+        def block_totals(rows: Rows) -> Floats:
+            if self.groups == 1:
+                return np.array([[np.count_nonzero(rows.weights)], [rows.weights.sum()]])
+            return np.array([np.bincount(rows.folds + 1, by, self.groups) for by in (rows.weights > 0, rows.weights)])
+
+        return self.rows.reduce(block_totals)
+
+    def size(self, part: Part) -> tuple[int, float]:
+        """How many rows, and of what weight."""
+        count, weight = (self._totals if part is None else self._totals[:, part]).sum(axis=1).tolist()
+        return int(count), weight
+
+    def rows_of(self, part: Part) -> Dataset[Rows]:
+        """Held-out rows get the weight 0, so that a fold needs no copy of the data."""
+        if part is None:
+            return self.rows
+        return self.rows.map(lambda rows: replace(rows, weights=rows.weights * part[rows.folds + 1]))
+
+    @lazy
+    def design(self) -> Design:
+        return draft_design(self.rows, self.spec, self.size(None)[0])
+
+    @lazy
+    def values(self) -> Integers:
+        """The term of each number feature's own value."""
+        return np.flatnonzero((self.design.parts[:, 1] == VALUE) & ~self.design.is_level) + self.design.intercept
+
+    @lazy
+    def shift(self) -> Floats:
+        """Sums are taken about the medians. One is within a deviation of its mean, so little can cancel."""
+        shift = np.zeros(self.design.width)
+        shift[self.values] = self.design.fill
+        return shift
+
+    @lazy
+    def blocks(self) -> Dataset[tuple[Block, Integers]]:
+        """Raw terms, and the fold of each row."""
+        design, spec, complete = self.design, self.spec, self.spec.schema.complete
+
+        def encode(rows: Rows) -> tuple[Block, Integers]:
+            return Block(
+                design.encode(rows.features, complete), spec.outcome.fitted_scale(rows.y), rows.weights
+            ), rows.folds
+
+        blocks = self.rows.map(encode)
+        return blocks.cached() if self.is_kept else blocks
+
+    @property
+    def is_kept(self) -> bool:
+        """Plain numbers need no copy."""
+        return (self.design.is_plain and self.spec.schema.complete) or self.can_keep_copy(self.spec)
+
+    def can_keep_copy(self, spec: Spec) -> bool:
+        return 8 * self.size(None)[0] * self.design.dense_width <= _MAX_CACHED_BYTES / (1 if spec.final else 5)
+
+    def blocks_of(self, part: Part) -> Dataset[Block]:
+        if part is None:
+            return self.blocks.map(lambda pair: pair[0])
+        return self.blocks.map(lambda pair: Block(pair[0].terms, pair[0].y, pair[0].weights * part[pair[1] + 1]))
+
+    def products(self, part: Part) -> Floats | None:
+        """Mean products of [y − `y_shift`, 1, terms − `shift`], where the fit needs a Gram matrix in any case.
+
+        They are summed once for each fold's own rows, so all the folds together cost one Gram matrix.
+        """
+        options, width = self.spec.options, self.design.width
+        squared = self.spec.outcome.loss in ("squared", "squared_log") and options.solver not in ("lbfgs", "sgd")
+        if options.hidden_units or not (squared or options.strength == 0):
+            return None
+        if width > min(MAX_KEPT_GRAM, self.size(part)[0]) or self.groups * width**2 > _MAX_PRODUCTS:
+            return None
+        return np.asarray((self._products if part is None else self._products[part]).sum(axis=0) / self.size(part)[1])
+
+    @lazy
+    def y_shift(self) -> float:
+        middles = self.blocks.reduce(lambda pair: pair[0].y[::997, 0].tolist(), lambda left, right: left + right)
+        return float(sorted(middles)[len(middles) // 2])
+
+    @lazy
+    def _products(self) -> Floats:
+        shift, y_shift = self.shift[self.design.intercept :], self.y_shift
+
+        def of_rows(block: Block) -> Products:
+            dense = block.terms.dense
+            joined = np.empty_like(dense, shape=(len(dense), 2 + dense.shape[1]))
+            joined[:, 0], joined[:, 1] = block.y[:, 0] - y_shift, 1.0
+            np.subtract(dense, shift[: dense.shape[1]], out=joined[:, 2:])
+            terms = Terms(joined, block.terms.sparse)
+            return terms.cross(block.weights, terms)
+
+        def by_fold(pair: tuple[Block, Integers]) -> list[Products]:
+            block, folds = pair
+            if self.groups == 1:
+                return [of_rows(block)]
+            return [of_rows(block.take(np.flatnonzero(folds == group - 1))) for group in range(self.groups)]
+
+        return np.array([assembled(parts) for parts in self.blocks.reduce(by_fold)])

@@ -1,0 +1,137 @@
+"""Exact weighted medians of many columns, without sorting them."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat_models.arrays import Floats, Integers, long_rows, take_rows
+from betahat_models.dataset import Dataset, collect, gather
+from betahat_models.features.training import Rows
+from betahat_models.threads import each
+from betahat_models.weighted import quantiles
+
+_CELLS_A_TURN = 200_000
+_FEWEST_BRACKETED_ROWS = 20_000
+_DEVIATIONS = 3.5
+"""A bracket this wide misses one median in 2,000, which is then found the slow way."""
+
+
+class _Inside(NamedTuple):
+    """One block's weight below each bracket and up to its top, and what is inside, column after column."""
+
+    below: Floats
+    reached: Floats
+    starts: list[int]
+    values: Floats
+    weights: Floats
+
+
+def medians(rows: Dataset[Rows], columns: Integers, row_count: int, complete: bool = False) -> Floats:
+    """Of the number features at these rising places; NaN for one with no values. `complete` promises no gaps."""
+    found = np.full(len(columns), np.nan)
+    if complete and len(columns) and row_count >= _FEWEST_BRACKETED_ROWS:
+        found = _bracketed(rows, columns, row_count)
+    if len(left := np.flatnonzero(np.isnan(found))):
+        weights, width = gather(rows, lambda block: block.weights), max(_CELLS_A_TURN // row_count, 8)
+        turns = [columns[left[start : start + width]] for start in range(0, len(left), width)]
+        found[left] = np.concatenate(each(partial(_selected, rows, weights, complete), turns, rows.threads))
+    return found
+
+
+def columns_of(rows: Dataset[Rows], columns: Integers) -> Floats:
+    """A copy of some number features, one to a row."""
+    parts = collect(rows, lambda block: _numbers_at(block, columns).T)
+    return np.concatenate(parts, axis=1, out=np.empty((len(columns), sum(part.shape[1] for part in parts))))
+
+
+def _numbers_at(rows: Rows, columns: Integers) -> Floats:
+    numbers, first, last = rows.features.numbers, columns[0], columns[-1]
+    return numbers[:, first : last + 1] if last - first == len(columns) - 1 else take_rows(numbers.T, columns).T
+
+
+def _selected(rows: Dataset[Rows], weights: Floats, complete: bool, columns: Integers) -> Floats:
+    values = columns_of(rows, columns)
+    if complete and weights.min() == weights.max():
+        middle = len(weights) // 2
+        values.partition(middle, axis=1)
+        return values[:, middle] if len(weights) % 2 else (values[:, :middle].max(axis=1) + values[:, middle]) / 2
+    known = ((own, (weights > 0) & ~np.isnan(own)) for own in values)
+    return np.array([quantiles(own[mask], weights[mask], 0.5) if mask.any() else np.nan for own, mask in known])
+
+
+def _bracketed(rows: Dataset[Rows], columns: Integers, row_count: int) -> Floats:
+    """A sample brackets each median. One pass then weighs what lies below, and keeps the few values inside."""
+    total, heaviest, lightest = rows.reduce(
+        lambda block: (block.weights.sum(), block.weights.max(), block.weights.min()),
+        lambda a, b: (a[0] + b[0], max(a[1], b[1]), min(a[2], b[2])),
+    )
+    low, high = _brackets(rows, columns, total / (1.5 * row_count ** (2 / 3)))
+    weight = heaviest if heaviest == lightest else None
+    parts = collect(rows, lambda block: _inside(_numbers_at(block, columns), block.weights, weight, low, high))
+    below, reached = np.sum([(part.below, part.reached) for part in parts], axis=0)
+    margin = 1e-9 * total
+    held = (below < total / 2 - margin) & (reached > total / 2 + margin)
+
+    def median(column: int) -> float:
+        runs = [(part, slice(part.starts[column], part.starts[column + 1])) for part in parts]
+        values = np.concatenate([part.values[run] for part, run in runs])
+        weights = np.ones_like(values) if weight else np.concatenate([part.weights[run] for part, run in runs])
+        return float(quantiles(values, weights, (total / 2 - below[column]) / (reached[column] - below[column])))
+
+    found, wanted = np.where(held, low, np.nan), np.flatnonzero(held & (low < high))
+    found[wanted] = each(median, wanted.tolist(), rows.threads)
+    return found
+
+
+def _brackets(rows: Dataset[Rows], columns: Integers, weight_a_draw: float) -> tuple[Floats, Floats]:
+    def block_sample(block: Rows) -> Floats:
+        reached = np.cumsum(block.weights)
+        count = int(reached[-1] / weight_a_draw + 0.5)
+        draws = (np.arange(count) + np.random.default_rng(count).random(count)) * (reached[-1] / max(count, 1))
+        return take_rows(_numbers_at(block, columns), np.searchsorted(reached[:-1], draws))
+
+    sample = gather(rows, block_sample)
+    reach = int(_DEVIATIONS * np.sqrt(len(sample)) / 2) + 1
+    ranks = np.clip([len(sample) // 2 - reach, len(sample) // 2 + reach], 0, len(sample) - 1)
+
+    def ends(start: int) -> Floats:
+        values = sample[:, start : start + 8].T.copy()
+        values.partition(ranks[1], axis=1)
+        values[:, : max(ranks[1], 1)].partition(ranks[0], axis=1)
+        return values.take(ranks, axis=1)
+
+    low, high = np.concatenate(each(ends, range(0, len(columns), 8), rows.threads)).T
+    return low.copy(), high.copy()
+
+
+def _inside(numbers: Floats, weights: Floats, weight: float | None, low: Floats, high: Floats) -> _Inside:
+    """`weight` is that of every row, where they all have the same."""
+    row_count, width = numbers.shape
+    long, count = long_rows(numbers)
+    under, within = (long < np.tile(low, count)), (long <= np.tile(high, count))
+    tied = np.flatnonzero(low == high)
+
+    def weight_of(mask: Floats) -> Floats:
+        if weight is None:
+            return np.asarray(weights @ mask.reshape(row_count, width))
+        counts = np.add.reduce(mask.view(np.uint8), axis=0, dtype=np.uint8 if len(mask) < 256 else np.uint32)
+        return np.asarray(counts.reshape(count, width).sum(axis=0) * weight)
+
+    below, reached = weight_of(under), weight_of(within)
+    within ^= under
+    if len(tied):  # All that is inside such a bracket is known already, and may be most of the column.
+        within &= np.tile(low < high, count)
+    if within.flags.c_contiguous:
+        cells = np.flatnonzero(within)
+        at = cells // width
+        own = cells - at * width
+        order = np.argsort(own.astype(np.min_scalar_type(width)), kind="stable")
+        at, own = at[order], own[order]
+    else:
+        cells = np.flatnonzero(within.T)
+        own = cells // row_count
+        at = cells - own * row_count
+    values = numbers.ravel().take(at * width + own) if numbers.flags.c_contiguous else numbers[at, own]
+    starts = np.searchsorted(own, np.arange(width + 1)).tolist()
+    return _Inside(below, reached, starts, values, weights[:0] if weight else weights[at])

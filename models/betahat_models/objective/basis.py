@@ -1,0 +1,53 @@
+"""The change from raw terms to those that a solver sees."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat_models.arrays import Floats, Integers
+
+
+@dataclass(frozen=True)
+class Refills:
+    """Gaps that a fold fills with its own median: the term `values` gains `changes` times the indicator `gaps`."""
+
+    values: Integers
+    gaps: Integers
+    changes: Floats
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The d terms (raw[kept] − centre) / scale, after any `refills`.
+
+    It is applied to coefficients and to sums rather than to rows, so all folds can share one copy of those.
+    """
+
+    centre: Floats
+    scale: Floats
+    kept: Integers | None = None
+    """In rising order. None keeps all."""
+    refills: Refills | None = None
+
+    def raw(self, coefficients: Floats, width: int) -> tuple[Floats, Floats]:
+        """Coefficients (k, width) of the raw terms, and constants (k,), that give the same scores."""
+        raw = scaled = coefficients / self.scale
+        constants = -(scaled @ self.centre)
+        if self.kept is not None:
+            raw = np.zeros((len(scaled), width))
+            raw[:, self.kept] = scaled
+        if self.refills is not None:
+            raw[:, self.refills.gaps] += raw[:, self.refills.values] * self.refills.changes
+        return raw, constants
+
+    def refilled(self, columns: Floats) -> Floats:
+        if self.refills is None:
+            return columns
+        columns = columns.copy(order="K")
+        columns[:, self.refills.values] += columns[:, self.refills.gaps] * self.refills.changes
+        return columns
+
+    def sums(self, raw: Floats, totals: Floats) -> Floats:
+        """Sums (k, d) of some values times each term, from those for the raw terms and the values' `totals` (k, 1)."""
+        raw = self.refilled(raw)
+        return np.asarray(((raw if self.kept is None else raw[:, self.kept]) - totals * self.centre) / self.scale)
