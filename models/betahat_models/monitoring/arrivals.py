@@ -1,5 +1,6 @@
 """Outcomes as they are sent: an id and a true value for each row, in lists or in the columns of a table."""
 
+from collections.abc import Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,7 +41,7 @@ def read_arrivals(table: Table | None, y: Any, options: OutcomeOptions, trained_
         if options.ids is None or y is None:
             raise OptionError("missing_option", "send ids and y, or a file with a column of ids and one of true values")
         table = Table.of(np.empty((len(options.ids), 0)))
-    if not table.row_count and not options.ids and (y is None or not np.size(y)):
+    if not table.row_count and not options.ids and (y is None or (isinstance(y, Sized) and not len(y))):
         return Arrivals(table, [], [], column_of("y", []))
     if trained_on is None or table.find(trained_on) is None:
         trained_on = label_column(table) or trained_on

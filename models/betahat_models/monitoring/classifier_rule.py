@@ -111,16 +111,14 @@ class ClassifierRule:
         count = len(outcome.classes)
         self._about = [*outcome.classes, None] if outcome.positive is None else [outcome.classes[outcome.positive]]
         self._alpha_shares = [1.0] if count == 2 else [0.5 / count] * count + [0.5]
-        self._most = 4 * _POOLS if count == 2 else max(150_000 // count, 2_000)
+        self._most = 4 * _POOLS if count == 2 else max(100_000 // count, 1_000)
         self._seen: dict[int, tuple[float, float]] = {}
 
     def judge(self, history: History) -> Judgement:
         findings: list[Finding] = []
         doubt = np.full(len(self._about), 1e-100)
         for stretch in history.stretches():
-            pools = len(self._about) == 1 and stretch.can_pool
-            is_partial_draw = not pools and self._most < len(stretch) < len(history)
-            if len(stretch) < FEWEST_OUTCOMES or is_partial_draw:
+            if len(stretch) < FEWEST_OUTCOMES:
                 continue
             bets = Bets.of(stretch.sample(self._state, self._options, self._most))
             gradient, information, _ = bets.scores()
@@ -131,8 +129,8 @@ class ClassifierRule:
                 if z[:, event].max() > 2:
                     findings += self._tests(stretch, bets.line(event), event, information, inflation[:, event])
             doubt = information[0]
-        reach = np.array([detectable(1.0, LEVEL_ALPHA * share) for share in self._alpha_shares])
-        shifts, limits = reach * np.sqrt([1 / doubt + self._own_variance[0], self._own_variance[0]])
+        errors = np.sqrt([1 / doubt + self._own_variance[0], self._own_variance[0]])
+        shifts, limits = detectable(errors, LEVEL_ALPHA * np.array(self._alpha_shares), LEVEL_MATTERS)
         blind = [
             label for label, shift in zip(self._about[:-1], shifts, strict=False) if label is not None and shift > 1
         ]

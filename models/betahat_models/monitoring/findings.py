@@ -16,13 +16,13 @@ FEWEST_OUTCOMES = 20
 _POWER = 0.8
 
 
-def critical(alpha: float) -> float:
-    return float(-scipy.special.ndtri(alpha / 2))
+def critical(alpha: Any) -> Any:
+    return -scipy.special.ndtri(alpha / 2)
 
 
-def detectable(std_error: Any, alpha: float) -> Any:
-    """The least effect that a test would find four times in five."""
-    return (critical(alpha) + scipy.special.ndtri(_POWER)) * std_error
+def detectable(std_error: Any, alpha: Any, matters: float) -> Any:
+    """The least effect that would be found both significant and large, four times in five."""
+    return np.maximum(critical(alpha) * std_error, matters) + scipy.special.ndtri(_POWER) * std_error
 
 
 def nearest_expected(estimate: float, ideal: float, *seen: float) -> float:

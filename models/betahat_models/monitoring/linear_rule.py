@@ -76,15 +76,11 @@ class LinearRule:
         self._misses = float(np.average(held.scores[:, 0] >= _COVERAGE - 1e-12, weights=held.weights))
 
     def judge(self, history: History) -> Judgement:
-        stretches = [
-            each
-            for each in history.stretches()
-            if FEWEST_OUTCOMES <= len(each) <= _MOST_ROWS or len(each) == len(history)
-        ]
-        enough = len(history) >= FEWEST_OUTCOMES
-        findings = [finding for stretch in stretches if enough for finding in self._tests(stretch)]
-        shift = detectable(np.sqrt(1 / len(history) + 1 / self._rows), LEVEL_ALPHA) if enough else np.inf
-        return Judgement.of(findings, float(shift), [], bool(detectable(self._rows**-0.5, LEVEL_ALPHA) > 1))
+        stretches = [each for each in history.stretches() if len(each) >= FEWEST_OUTCOMES]
+        findings = [finding for stretch in stretches for finding in self._tests(stretch)]
+        errors = np.sqrt([1 / self._rows + (1 / len(history) if stretches else np.inf), 1 / self._rows])
+        shift, limit = detectable(errors, LEVEL_ALPHA, _MATTERS)
+        return Judgement.of(findings, float(shift), [], bool(limit > 1))
 
     def _tests(self, stretch: History) -> Iterator[Finding]:
         state, some = self._state, stretch.thinned(_MOST_ROWS)

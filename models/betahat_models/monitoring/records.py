@@ -72,12 +72,13 @@ def watched_score(state: ModelState, kept: Floats) -> tuple[Floats, Integers]:
 def with_gaps_marked(schema: Schema, features: Features, table: Table | None = None) -> Features:
     """Every gap in a text as `GAP`. Where training had none, only the table tells one from a new level."""
     codes = features.codes.copy()
-    for own, feature in zip(codes.T, schema.texts, strict=True):
+    by_position = table is not None and not table.named and len(table.names) == len(schema.features)
+    texts = [(place, each) for place, each in enumerate(schema.features) if each.type == "text"] if schema.texts else []
+    for own, (place, feature) in zip(codes.T, texts, strict=True):
         if feature.has_gaps:
             own[own == len(feature.levels)] = GAP
         elif table is not None and (own == UNSEEN).any():
-            by_position = not table.named and len(table.names) == len(schema.features)
-            position = schema.features.index(feature) if by_position else table.find(feature.name)
+            position = place if by_position else table.find(feature.name)
             assert position is not None
             own[table.column(position).distinct.codes < 0] = GAP
     return Features(features.numbers, codes)

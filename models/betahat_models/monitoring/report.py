@@ -93,7 +93,7 @@ def _verdict(state: ModelState, recorded: Recorded, judgement: Judgement, notice
     if judgement.blind_classes:
         message = f"too few events of {listed(judgement.blind_classes)} to tell: a shift of 1 {unit} could be missed"
         notices.append(Notice("too_few_outcomes", message))
-    return f"Steady: {outcomes} show no change that matters, and a shift of {max(shift, 0.4):.1f} {unit} would show."
+    return f"Steady: {outcomes} show no change that matters, and a shift of {shift:.1f} {unit} would show."
 
 
 def _overall(state: ModelState, history: History, options: MonitorOptions, verdict: str) -> dict[str, Any]:

@@ -16,8 +16,8 @@ _MOST_VERSIONS = 100
 _MOST_FEATURES = 20
 _SECONDS_A_READ = 2.0
 _REST = 20
-_FREE_SECONDS = 0.2
-"""Work that took longer than this is not done again until `_REST` times as long has passed."""
+_FREE_SECONDS = 0.25
+"""After each second of work past these, a version is left alone for `_REST` seconds."""
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,13 @@ class Gauges:
         for owner, kept in sorted(self._kept.items(), key=lambda entry: entry[1].due):
             if kept.mark == marks[owner] or not kept.due <= (started := time.monotonic()) < began + _SECONDS_A_READ:
                 continue
+            import scipy.special  # noqa: F401  Loading it is no part of a version's cost.
+
             worked, reading, mark = time.thread_time(), kept.reading, kept.mark
             with suppress(BetahatError):  # One damaged version must not hide the rest.
                 reading, mark = self._reading(owner), marks[owner]
             cost = time.thread_time() - worked
-            self._kept[owner] = _Kept(reading, mark, started + _REST * cost * (cost > _FREE_SECONDS))
+            self._kept[owner] = _Kept(reading, mark, started + _REST * max(cost - _FREE_SECONDS, 0))
 
     def _reading(self, owner: Owner) -> Reading:
         report = monitor(self._service, f"{owner.model}:{owner.number}", MonitorOptions(windows=0))

@@ -27,7 +27,7 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
 
 def fit(service: Service, model: str | None, data: Data, options: FitOptions) -> dict[str, Any]:
     name = parse_name(model)
-    return save(service, name, fit_table(data.rows(), data.y, options, service.limits, service.threads))
+    return save(service, name, fit_table(data.rows(), data.y, options, service.limits, service.threads, baseline=True))
 
 
 def recalibrate(service: Service, reference: str, data: Data, options: RecalibrateOptions) -> dict[str, Any]:

@@ -57,7 +57,7 @@ class RecordReader:
         newest = sa.func.max(pages.c.last_at)
         sums = (sa.func.sum(pages.c.prediction_count), sa.func.sum(pages.c.changes))
         query = sa.select(pages.c.name, pages.c.version, newest, *sums).group_by(pages.c.name, pages.c.version)
-        with self.database.reading() as connection:
+        with self.database.reading(brief=True) as connection:
             rows = connection.execute(query.order_by(newest.desc()).limit(most))
             return {Owner(name, version): tuple(map(int, mark)) for name, version, *mark in rows}
 

@@ -1,0 +1,119 @@
+"""Runs of a model's life: a fit by the product, live rows from a known population, and the monitor's looks."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import softmax
+
+from betahat_models.fitting import fit_table
+from betahat_models.monitoring.drift import Drift
+from betahat_models.monitoring.history import History, Tallies
+from betahat_models.monitoring.records import cells_of, kept_scores, with_gaps_marked
+from betahat_models.monitoring.report import rule_for
+from betahat_models.options import FitOptions
+from betahat_models.options.scoring import AdjustOptions
+from betahat_models.serving import score
+from betahat_models.tables import Table
+
+
+@dataclass(frozen=True)
+class Population:
+    """Normal features, whose true score has the standard deviation `strength`. With no classes, the noise has 1."""
+
+    classes: int = 2
+    features: int = 8
+    strength: float = 1.5
+    intercept: float = -1.2
+    shift: float = 0.0
+    slope: float = 1.0
+    noise: float = 1.0
+    moved: float = 0.0
+    """The mean of the first feature."""
+
+    @cached_property
+    def coefficients(self):
+        values = np.random.default_rng(1).standard_normal((self.features, self.classes if self.classes > 2 else 1))
+        return self.strength * values / np.linalg.norm(values, axis=0)
+
+    def draw(self, count, random):
+        X = random.standard_normal((count, self.features))
+        X[:, 0] += self.moved
+        z = self.slope * X @ self.coefficients
+        z[:, 0] += self.slope * self.intercept + self.shift
+        if not self.classes:
+            return X, z[:, 0] + self.noise * random.standard_normal(count)
+        p = softmax(z if self.classes > 2 else np.hstack([0 * z, z]), axis=1)
+        return X, (random.random((count, 1)) > p.cumsum(axis=1)[:, :-1]).sum(axis=1).astype(float)
+
+    def changed(self, **changes):
+        return replace(self, **changes)
+
+
+def fit(X, y, **options):
+    return fit_table(Table.of(X), y, FitOptions.of(options), baseline=True)
+
+
+class Life:
+    """What the service would have stored for one model, had each row come in a request of its own."""
+
+    def __init__(self, state, random=None):
+        self.state, self._random, self._rule = state, random, rule_for(state, AdjustOptions())
+
+    @classmethod
+    def of(cls, population, rows, seed, **options):
+        random = np.random.default_rng([seed, rows])
+        family = {0: "linear", 2: "logistic"}.get(population.classes, "softmax")
+        return cls(fit(*population.draw(rows, random), **{"family": family} | options), random)
+
+    def history(self, *stages):
+        """Each stage is a population and a number of rows."""
+        X, y = self._draw(stages)
+        return self.history_of(X, y)
+
+    def history_of(self, X, y):
+        scored = score(self.state, Table.of(X), None)
+        return History(np.arange(len(y)), kept_scores(self.state, scored.scores, scored.features), np.asarray(y, float))
+
+    def tallies(self, *stages):
+        return self.tallies_of(self._draw(stages)[0])
+
+    def tallies_of(self, rows):
+        state, table = self.state, Table.of(rows)
+        scored = score(state, table, None)
+        features = with_gaps_marked(state.scorer.design.schema, scored.features, table)
+        cells = cells_of(state, state.baseline, kept_scores(state, scored.scores, features), features)
+        pages = np.split(cells, range(250, len(cells), 250))
+        counts = np.array([np.bincount(page.ravel(), minlength=state.baseline.starts[-1]) for page in pages], np.uint8)
+        sizes = np.array([len(page) for page in pages])
+        return Tallies(np.arange(len(pages)), sizes, 0 * sizes, counts)
+
+    def _draw(self, stages):
+        parts = [population.draw(count, self._random) for population, count in stages]
+        return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+
+    def judge(self, history):
+        return self._rule.judge(history)
+
+    def alarms(self, history, looks):
+        """Whether any look, each at so many of the first outcomes, says `miscalibrated`."""
+        return any(self.judge(history.take(slice(end))).status == "miscalibrated" for end in looks)
+
+    def drifts(self, tallies, looks):
+        """Whether any look, each at so many of the first pages, says `drift`."""
+        drift = Drift(self.state, self.state.baseline)
+        parts = (Tallies(*(array[:end] for array in vars(tallies).values())) for end in looks)
+        return any(drift.judge(part)[1] for part in parts)
+
+    def false_alarm(self, population, every=500):
+        return self.alarms(self.history((population, 20 * every)), range(every, 21 * every, every))
+
+    def false_drift(self, population):
+        return self.drifts(self.tallies((population, 10_000)), range(2, 41, 2))
+
+    def notices(self, before, after, within=500, past=10_000):
+        """Whether a single look, so many outcomes after a change that ends a steady past, says `miscalibrated`."""
+        return self.alarms(self.history((before, past), (after, within)), [past + within])
+
+    def notices_drift(self, before, after):
+        return self.drifts(self.tallies((before, 10_000), (after, 500)), [42])
