@@ -21,7 +21,7 @@ paths:
       parameters:
       - name: model
         in: query
-        description: '`name`, or for a stored model also `name:3` or `name@latest`. By default, `default`.'
+        description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         schema: {type: string}
       - name: threshold
         in: query
@@ -213,6 +213,14 @@ paths:
         in: query
         description: The worksheet to read.
         schema: {type: string}
+      - name: Prefer
+        in: header
+        description: '`respond-async` makes it a job, and the answer 202.'
+        schema: {type: string}
+      - name: Idempotency-Key
+        in: header
+        description: Any text of up to 255 characters. A repeat with the same key adds no second version.
+        schema: {type: string}
       responses:
         '201':
           description: Fit a model, as the next version of its name
@@ -234,6 +242,15 @@ paths:
         '422': {$ref: '#/components/responses/Problem422'}
         '429': {$ref: '#/components/responses/Problem429'}
         '503': {$ref: '#/components/responses/Problem503'}
+        '202':
+          description: Accepted as a job
+          headers:
+            Location:
+              description: The job.
+              schema: {type: string}
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Job'}
       description: Where keys are in use, it needs the scope `fit`.
       security:
       - key: []
@@ -283,7 +300,7 @@ paths:
       parameters:
       - name: model
         in: query
-        description: '`name`, or for a stored model also `name:3` or `name@latest`. By default, `default`.'
+        description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         schema: {type: string}
       - name: threshold
         in: query
@@ -329,6 +346,10 @@ paths:
         in: query
         description: A column to copy into `ids`.
         schema: {type: string}
+      - name: record
+        in: query
+        description: Keep the predictions, for outcomes to be matched to. By default, as the server is set.
+        schema: {type: boolean}
       - name: missing
         in: query
         description: Overrides the model's rule for gaps.
@@ -435,7 +456,7 @@ paths:
       parameters:
       - name: model
         in: query
-        description: '`name`, or for a stored model also `name:3` or `name@latest`. By default, `default`.'
+        description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         schema: {type: string}
       - name: threshold
         in: query
@@ -481,6 +502,10 @@ paths:
         in: query
         description: A column to copy into `ids`.
         schema: {type: string}
+      - name: record
+        in: query
+        description: Keep the predictions, for outcomes to be matched to. By default, as the server is set.
+        schema: {type: boolean}
       - name: missing
         in: query
         description: Overrides the model's rule for gaps.
@@ -587,7 +612,7 @@ paths:
       parameters:
       - name: model
         in: query
-        description: '`name`, or for a stored model also `name:3` or `name@latest`. By default, `default`.'
+        description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         schema: {type: string}
       - name: threshold
         in: query
@@ -723,7 +748,7 @@ paths:
       parameters:
       - name: model
         in: query
-        description: '`name`, or for a stored model also `name:3` or `name@latest`. By default, `default`.'
+        description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         schema: {type: string}
         example: wdbc
       - name: bins
@@ -797,7 +822,7 @@ paths:
       parameters:
       - name: model
         in: query
-        description: '`name`, or for a stored model also `name:3` or `name@latest`. By default, `default`.'
+        description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         schema: {type: string}
       - name: bins
         in: query
@@ -964,7 +989,7 @@ paths:
       parameters:
       - name: model
         in: query
-        description: '`name`, or for a stored model also `name:3` or `name@latest`. By default, `default`.'
+        description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         schema: {type: string}
       - name: target
         in: query
@@ -1042,6 +1067,14 @@ paths:
         in: query
         description: As `probabilities`, before the sigmoid or softmax.
         schema: {type: string}
+      - name: Prefer
+        in: header
+        description: '`respond-async` makes it a job, and the answer 202.'
+        schema: {type: string}
+      - name: Idempotency-Key
+        in: header
+        description: Any text of up to 255 characters. A repeat with the same key adds no second version.
+        schema: {type: string}
       responses:
         '201':
           description: Store a repair for another model's probabilities
@@ -1063,6 +1096,15 @@ paths:
         '422': {$ref: '#/components/responses/Problem422'}
         '429': {$ref: '#/components/responses/Problem429'}
         '503': {$ref: '#/components/responses/Problem503'}
+        '202':
+          description: Accepted as a job
+          headers:
+            Location:
+              description: The job.
+              schema: {type: string}
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Job'}
       description: Where keys are in use, it needs the scope `fit`.
       security:
       - key: []
@@ -1096,7 +1138,7 @@ paths:
       - name: ref
         in: path
         required: true
-        description: '`name`, `name:3` or `name@latest`.'
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
         schema: {type: string}
         example: iris
       - name: target
@@ -1137,6 +1179,20 @@ paths:
         in: query
         description: Seeds the folds.
         schema: {type: integer, maximum: 9223372036854775807, minimum: 0}
+      - name: since
+        in: query
+        description: Only predictions made at or after this time, such as 2026-03-01T09:00:00Z.
+        schema: {type: string}
+      - name: until
+        in: query
+        description: Only predictions made before this time.
+        schema: {type: string}
+      - name: source
+        in: query
+        description: '`outcomes` fits on this version''s recorded outcomes.'
+        schema:
+          type: string
+          enum: [request, outcomes]
       - name: feature_names
         in: query
         description: Names for the columns of `X`, or of a file that has none.
@@ -1175,6 +1231,14 @@ paths:
         in: query
         description: As `probabilities`, before the sigmoid or softmax.
         schema: {type: string}
+      - name: Prefer
+        in: header
+        description: '`respond-async` makes it a job, and the answer 202.'
+        schema: {type: string}
+      - name: Idempotency-Key
+        in: header
+        description: Any text of up to 255 characters. A repeat with the same key adds no second version.
+        schema: {type: string}
       responses:
         '201':
           description: Repair a model's probabilities, as a new version
@@ -1196,6 +1260,15 @@ paths:
         '422': {$ref: '#/components/responses/Problem422'}
         '429': {$ref: '#/components/responses/Problem429'}
         '503': {$ref: '#/components/responses/Problem503'}
+        '202':
+          description: Accepted as a job
+          headers:
+            Location:
+              description: The job.
+              schema: {type: string}
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Job'}
       description: Where keys are in use, it needs the scope `fit`.
       security:
       - key: []
@@ -1274,7 +1347,7 @@ paths:
       - name: ref
         in: path
         required: true
-        description: '`name`, `name:3` or `name@latest`.'
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
         schema: {type: string}
         example: wdbc
       responses:
@@ -1304,7 +1377,7 @@ paths:
       - name: ref
         in: path
         required: true
-        description: '`name`, `name:3` or `name@latest`.'
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
         schema: {type: string}
         example: churn
       responses:
@@ -1370,7 +1443,7 @@ paths:
       - name: ref
         in: path
         required: true
-        description: '`name`, `name:3` or `name@latest`.'
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
         schema: {type: string}
         example: wdbc
       responses:
@@ -1401,7 +1474,7 @@ paths:
       - name: ref
         in: path
         required: true
-        description: '`name`, `name:3` or `name@latest`.'
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
         schema: {type: string}
         example: wdbc
       - name: bins
@@ -1472,7 +1545,7 @@ paths:
       - name: ref
         in: path
         required: true
-        description: '`name`, `name:3` or `name@latest`.'
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
         schema: {type: string}
         example: wdbc
       responses:
@@ -1505,6 +1578,14 @@ paths:
         description: A model's name.
         schema: {type: string}
         example: wdbc
+      - name: Prefer
+        in: header
+        description: '`respond-async` makes it a job, and the answer 202.'
+        schema: {type: string}
+      - name: Idempotency-Key
+        in: header
+        description: Any text of up to 255 characters. A repeat with the same key adds no second version.
+        schema: {type: string}
       responses:
         '201':
           description: Upload a model's file, as a new version
@@ -1526,6 +1607,15 @@ paths:
         '422': {$ref: '#/components/responses/Problem422'}
         '429': {$ref: '#/components/responses/Problem429'}
         '503': {$ref: '#/components/responses/Problem503'}
+        '202':
+          description: Accepted as a job
+          headers:
+            Location:
+              description: The job.
+              schema: {type: string}
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Job'}
       description: Where keys are in use, it needs the scope `fit`.
       security:
       - key: []
@@ -1541,6 +1631,514 @@ paths:
               required: [file]
           application/octet-stream:
             schema: {type: string, format: binary}
+  /models/{name}/aliases:
+    get:
+      operationId: list_aliases
+      summary: List a model's aliases
+      tags: [Releases]
+      parameters:
+      - name: name
+        in: path
+        required: true
+        description: A model's name.
+        schema: {type: string}
+        example: wdbc
+      responses:
+        '200':
+          description: List a model's aliases
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/AliasList'}
+        '400': {$ref: '#/components/responses/Problem400'}
+        '401': {$ref: '#/components/responses/Problem401'}
+        '403': {$ref: '#/components/responses/Problem403'}
+        '404': {$ref: '#/components/responses/Problem404'}
+        '409': {$ref: '#/components/responses/Problem409'}
+        '413': {$ref: '#/components/responses/Problem413'}
+        '422': {$ref: '#/components/responses/Problem422'}
+        '429': {$ref: '#/components/responses/Problem429'}
+        '503': {$ref: '#/components/responses/Problem503'}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+      security:
+      - key: []
+      - {}
+  /models/{name}/aliases/{alias}:
+    put:
+      operationId: set_alias
+      summary: Point an alias at a version
+      tags: [Releases]
+      parameters:
+      - name: name
+        in: path
+        required: true
+        description: A model's name.
+        schema: {type: string}
+        example: wdbc
+      - name: alias
+        in: path
+        required: true
+        description: Such as `production`, for which a bare name then stands.
+        schema: {type: string}
+        example: staging
+      - name: expected_version
+        in: query
+        description: Refuse unless the alias points at this version.
+        schema: {type: integer, exclusiveMaximum: 1000000000, minimum: 1}
+      - name: version
+        in: query
+        description: The version to point at. It must be given.
+        schema: {type: integer, exclusiveMaximum: 1000000000, minimum: 1}
+      responses:
+        '200':
+          description: Point an alias at a version
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Alias'}
+        '400': {$ref: '#/components/responses/Problem400'}
+        '401': {$ref: '#/components/responses/Problem401'}
+        '403': {$ref: '#/components/responses/Problem403'}
+        '404': {$ref: '#/components/responses/Problem404'}
+        '408': {$ref: '#/components/responses/Problem408'}
+        '409': {$ref: '#/components/responses/Problem409'}
+        '413': {$ref: '#/components/responses/Problem413'}
+        '415': {$ref: '#/components/responses/Problem415'}
+        '422': {$ref: '#/components/responses/Problem422'}
+        '429': {$ref: '#/components/responses/Problem429'}
+        '503': {$ref: '#/components/responses/Problem503'}
+      description: Where keys are in use, it needs the scope `admin`.
+      security:
+      - key: []
+      - {}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/AliasRequest'}
+            examples:
+              The first version:
+                value: {version: 1}
+    get:
+      operationId: get_alias
+      summary: Get an alias, with the history of its moves
+      tags: [Releases]
+      parameters:
+      - name: name
+        in: path
+        required: true
+        description: A model's name.
+        schema: {type: string}
+        example: wdbc
+      - name: alias
+        in: path
+        required: true
+        description: Such as `production`, for which a bare name then stands.
+        schema: {type: string}
+        example: staging
+      - name: limit
+        in: query
+        description: The most entries on a page.
+        schema: {type: integer, maximum: 1000, minimum: 1}
+      - name: offset
+        in: query
+        description: How many entries to skip.
+        schema: {type: integer, maximum: 1000000000, minimum: 0}
+      responses:
+        '200':
+          description: Get an alias, with the history of its moves
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/AliasHistory'}
+        '400': {$ref: '#/components/responses/Problem400'}
+        '401': {$ref: '#/components/responses/Problem401'}
+        '403': {$ref: '#/components/responses/Problem403'}
+        '404': {$ref: '#/components/responses/Problem404'}
+        '409': {$ref: '#/components/responses/Problem409'}
+        '413': {$ref: '#/components/responses/Problem413'}
+        '422': {$ref: '#/components/responses/Problem422'}
+        '429': {$ref: '#/components/responses/Problem429'}
+        '503': {$ref: '#/components/responses/Problem503'}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+      security:
+      - key: []
+      - {}
+    delete:
+      operationId: delete_alias
+      summary: Delete an alias
+      tags: [Releases]
+      parameters:
+      - name: name
+        in: path
+        required: true
+        description: A model's name.
+        schema: {type: string}
+        example: wdbc
+      - name: alias
+        in: path
+        required: true
+        description: Such as `production`, for which a bare name then stands.
+        schema: {type: string}
+        example: staging
+      responses:
+        '204': {description: Delete an alias}
+        '400': {$ref: '#/components/responses/Problem400'}
+        '401': {$ref: '#/components/responses/Problem401'}
+        '403': {$ref: '#/components/responses/Problem403'}
+        '404': {$ref: '#/components/responses/Problem404'}
+        '409': {$ref: '#/components/responses/Problem409'}
+        '413': {$ref: '#/components/responses/Problem413'}
+        '422': {$ref: '#/components/responses/Problem422'}
+        '429': {$ref: '#/components/responses/Problem429'}
+        '503': {$ref: '#/components/responses/Problem503'}
+      description: Where keys are in use, it needs the scope `admin`.
+      security:
+      - key: []
+      - {}
+  /models/{name}/aliases/{alias}/rollback:
+    post:
+      operationId: roll_back_alias
+      summary: Undo an alias's last move
+      tags: [Releases]
+      parameters:
+      - name: name
+        in: path
+        required: true
+        description: A model's name.
+        schema: {type: string}
+        example: wdbc
+      - name: alias
+        in: path
+        required: true
+        description: Such as `production`, for which a bare name then stands.
+        schema: {type: string}
+        example: staging
+      - name: expected_version
+        in: query
+        description: Refuse unless the alias points at this version.
+        schema: {type: integer, exclusiveMaximum: 1000000000, minimum: 1}
+      responses:
+        '200':
+          description: Undo an alias's last move
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Alias'}
+        '400': {$ref: '#/components/responses/Problem400'}
+        '401': {$ref: '#/components/responses/Problem401'}
+        '403': {$ref: '#/components/responses/Problem403'}
+        '404': {$ref: '#/components/responses/Problem404'}
+        '408': {$ref: '#/components/responses/Problem408'}
+        '409': {$ref: '#/components/responses/Problem409'}
+        '413': {$ref: '#/components/responses/Problem413'}
+        '415': {$ref: '#/components/responses/Problem415'}
+        '422': {$ref: '#/components/responses/Problem422'}
+        '429': {$ref: '#/components/responses/Problem429'}
+        '503': {$ref: '#/components/responses/Problem503'}
+      description: Where keys are in use, it needs the scope `admin`.
+      security:
+      - key: []
+      - {}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/RollbackRequest'}
+            examples:
+              Whatever it points at:
+                value: {}
+  /outcomes:
+    post:
+      operationId: add_outcomes
+      summary: Send the true values of recorded predictions
+      tags: [Monitoring]
+      parameters:
+      - name: model
+        in: query
+        description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
+        schema: {type: string}
+      - name: ids
+        in: query
+        description: The id of each outcome's prediction.
+        schema: {type: string}
+      - name: id_column
+        in: query
+        description: The column of ids. By default, `id`.
+        schema: {type: string}
+      - name: target
+        in: query
+        description: The column of true values. Not needed with `y`.
+        schema: {type: string}
+      - name: overwrite
+        in: query
+        description: Replace an outcome that is already stored with another value.
+        schema: {type: boolean}
+      - name: feature_names
+        in: query
+        description: Names for the columns of `X`, or of a file that has none.
+        schema: {type: string}
+      - name: delimiter
+        in: query
+        description: 'What separates cells: one sign, or tab, comma, semicolon, pipe or space.'
+        schema: {type: string}
+      - name: decimal
+        in: query
+        description: The decimal sign.
+        schema:
+          type: string
+          enum: [., ',']
+      - name: encoding
+        in: query
+        description: The text encoding, such as windows-1252.
+        schema: {type: string}
+      - name: header
+        in: query
+        description: False for no header, true for the first row, or its line from 1.
+        schema: {type: string}
+      - name: date_format
+        in: query
+        description: How dates are written, such as %d/%m/%Y.
+        schema: {type: string}
+      - name: sheet
+        in: query
+        description: The worksheet to read.
+        schema: {type: string}
+      responses:
+        '200':
+          description: Send the true values of recorded predictions
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/OutcomesReceipt'}
+        '400': {$ref: '#/components/responses/Problem400'}
+        '401': {$ref: '#/components/responses/Problem401'}
+        '403': {$ref: '#/components/responses/Problem403'}
+        '404': {$ref: '#/components/responses/Problem404'}
+        '408': {$ref: '#/components/responses/Problem408'}
+        '409': {$ref: '#/components/responses/Problem409'}
+        '413': {$ref: '#/components/responses/Problem413'}
+        '415': {$ref: '#/components/responses/Problem415'}
+        '422': {$ref: '#/components/responses/Problem422'}
+        '429': {$ref: '#/components/responses/Problem429'}
+        '503': {$ref: '#/components/responses/Problem503'}
+      description: Where keys are in use, it needs the scope `fit`.
+      security:
+      - key: []
+      - {}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/OutcomesRequest'}
+            examples:
+              Two labels:
+                value:
+                  model: iris
+                  ids: [flower-1, flower-2]
+                  y: [setosa, virginica]
+          multipart/form-data:
+            schema:
+              type: object
+              properties:
+                file: {type: string, format: binary}
+              required: [file]
+          application/octet-stream:
+            schema: {type: string, format: binary}
+  /models/{ref}/monitor:
+    get:
+      operationId: monitor
+      summary: Get live calibration, metrics and drift
+      tags: [Monitoring]
+      parameters:
+      - name: ref
+        in: path
+        required: true
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
+        schema: {type: string}
+        example: wdbc
+      - name: threshold
+        in: query
+        description: Predict the positive class when its probability is above this.
+        schema: {type: number, maximum: 1, minimum: 0}
+      - name: false_positive_cost
+        in: query
+        description: With false_negative_cost, sets the threshold.
+        schema: {type: number, exclusiveMinimum: 0}
+      - name: false_negative_cost
+        in: query
+        description: With false_positive_cost, sets the threshold.
+        schema: {type: number, exclusiveMinimum: 0}
+      - name: bins
+        in: query
+        description: The number of bins.
+        schema: {type: integer, minimum: 1}
+      - name: binning
+        in: query
+        description: Bins of equal width, or with equal numbers of rows.
+        schema:
+          type: string
+          enum: [width, mass]
+      - name: kind
+        in: query
+        description: By default `positive_class` for two classes, else `top_label`.
+        schema:
+          type: string
+          enum: [positive_class, top_label, classwise]
+      - name: positive_class
+        in: query
+        description: The class of `kind=positive_class`, and of a flat list.
+        schema: {type: string}
+      - name: coverage
+        in: query
+        description: For a linear model, a further level to check.
+        schema: {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
+      - name: seed
+        in: query
+        description: Seeds the redrawn labels behind the noise floor.
+        schema: {type: integer, maximum: 9223372036854775807, minimum: 0}
+      - name: temperature
+        in: query
+        description: Divide the logits by this.
+        schema: {type: number, maximum: 1000000.0, minimum: 1.0e-06}
+      - name: calibrated
+        in: query
+        description: False passes over the model's calibrator.
+        schema: {type: boolean}
+      - name: prevalence
+        in: query
+        description: Correct for this share of the positive class, or of each class.
+        schema: {type: string}
+      - name: since
+        in: query
+        description: Only predictions made at or after this time, such as 2026-03-01T09:00:00Z.
+        schema: {type: string}
+      - name: until
+        in: query
+        description: Only predictions made before this time.
+        schema: {type: string}
+      - name: window
+        in: query
+        description: The length of each of `windows`, in UTC.
+        schema:
+          type: string
+          enum: [hour, day, week, month]
+      - name: windows
+        in: query
+        description: How many of the newest windows to list.
+        schema: {type: integer, maximum: 200, minimum: 0}
+      responses:
+        '200':
+          description: Get live calibration, metrics and drift
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/MonitorReport'}
+        '400': {$ref: '#/components/responses/Problem400'}
+        '401': {$ref: '#/components/responses/Problem401'}
+        '403': {$ref: '#/components/responses/Problem403'}
+        '404': {$ref: '#/components/responses/Problem404'}
+        '409': {$ref: '#/components/responses/Problem409'}
+        '413': {$ref: '#/components/responses/Problem413'}
+        '422': {$ref: '#/components/responses/Problem422'}
+        '429': {$ref: '#/components/responses/Problem429'}
+        '503': {$ref: '#/components/responses/Problem503'}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+      security:
+      - key: []
+      - {}
+  /jobs:
+    get:
+      operationId: list_jobs
+      summary: List the jobs
+      tags: [Jobs]
+      parameters:
+      - name: limit
+        in: query
+        description: The most entries on a page.
+        schema: {type: integer, maximum: 1000, minimum: 1}
+      - name: offset
+        in: query
+        description: How many entries to skip.
+        schema: {type: integer, maximum: 1000000000, minimum: 0}
+      - name: state
+        in: query
+        description: Only the jobs in this state.
+        schema:
+          type: string
+          enum: [queued, running, succeeded, failed, cancelled]
+      responses:
+        '200':
+          description: List the jobs
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/JobList'}
+        '400': {$ref: '#/components/responses/Problem400'}
+        '401': {$ref: '#/components/responses/Problem401'}
+        '403': {$ref: '#/components/responses/Problem403'}
+        '404': {$ref: '#/components/responses/Problem404'}
+        '409': {$ref: '#/components/responses/Problem409'}
+        '413': {$ref: '#/components/responses/Problem413'}
+        '422': {$ref: '#/components/responses/Problem422'}
+        '429': {$ref: '#/components/responses/Problem429'}
+        '503': {$ref: '#/components/responses/Problem503'}
+      description: Where keys are in use, it needs the scope `fit`.
+      security:
+      - key: []
+      - {}
+  /jobs/{id}:
+    get:
+      operationId: get_job
+      summary: Get a job's state, progress and result
+      tags: [Jobs]
+      parameters:
+      - name: id
+        in: path
+        required: true
+        description: A job's id.
+        schema: {type: string}
+      responses:
+        '200':
+          description: Get a job's state, progress and result
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Job'}
+        '400': {$ref: '#/components/responses/Problem400'}
+        '401': {$ref: '#/components/responses/Problem401'}
+        '403': {$ref: '#/components/responses/Problem403'}
+        '404': {$ref: '#/components/responses/Problem404'}
+        '409': {$ref: '#/components/responses/Problem409'}
+        '413': {$ref: '#/components/responses/Problem413'}
+        '422': {$ref: '#/components/responses/Problem422'}
+        '429': {$ref: '#/components/responses/Problem429'}
+        '503': {$ref: '#/components/responses/Problem503'}
+      description: Where keys are in use, it needs the scope `fit`.
+      security:
+      - key: []
+      - {}
+    delete:
+      operationId: cancel_job
+      summary: Cancel a job
+      tags: [Jobs]
+      parameters:
+      - name: id
+        in: path
+        required: true
+        description: A job's id.
+        schema: {type: string}
+      responses:
+        '200':
+          description: Cancel a job
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Job'}
+        '400': {$ref: '#/components/responses/Problem400'}
+        '401': {$ref: '#/components/responses/Problem401'}
+        '403': {$ref: '#/components/responses/Problem403'}
+        '404': {$ref: '#/components/responses/Problem404'}
+        '409': {$ref: '#/components/responses/Problem409'}
+        '413': {$ref: '#/components/responses/Problem413'}
+        '422': {$ref: '#/components/responses/Problem422'}
+        '429': {$ref: '#/components/responses/Problem429'}
+        '503': {$ref: '#/components/responses/Problem503'}
+      description: Where keys are in use, it needs the scope `fit`.
+      security:
+      - key: []
+      - {}
   /healthz:
     get:
       operationId: healthz
@@ -1585,6 +2183,117 @@ paths:
         '503': {$ref: '#/components/responses/Problem503'}
 components:
   schemas:
+    Alias:
+      additionalProperties: true
+      description: An alias, as its last move left it.
+      properties:
+        action:
+          enum: [set, rollback, delete]
+          type: string
+        version:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+          description: Null where the alias was deleted.
+        previous_version:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+        moved_at: {type: string}
+        model: {type: string}
+        alias: {type: string}
+      required: [action, version, previous_version, moved_at, model, alias]
+      title: Alias
+      type: object
+    AliasEntry:
+      additionalProperties: true
+      properties:
+        alias: {type: string}
+        version: {type: integer}
+        moved_at: {type: string}
+      required: [alias, version, moved_at]
+      title: AliasEntry
+      type: object
+    AliasHistory:
+      additionalProperties: true
+      properties:
+        action:
+          enum: [set, rollback, delete]
+          type: string
+        version:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+          description: Null where the alias was deleted.
+        previous_version:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+        moved_at: {type: string}
+        model: {type: string}
+        alias: {type: string}
+        total: {type: integer}
+        next_offset:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+        history:
+          description: Newest first.
+          items: {$ref: '#/components/schemas/AliasMove'}
+          type: array
+      required: [action, version, previous_version, moved_at, model, alias, total, next_offset, history]
+      title: AliasHistory
+      type: object
+    AliasList:
+      additionalProperties: true
+      properties:
+        model: {type: string}
+        aliases:
+          items: {$ref: '#/components/schemas/AliasEntry'}
+          type: array
+      required: [model, aliases]
+      title: AliasList
+      type: object
+    AliasMove:
+      additionalProperties: true
+      properties:
+        action:
+          enum: [set, rollback, delete]
+          type: string
+        version:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+          description: Null where the alias was deleted.
+        previous_version:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+        moved_at: {type: string}
+      required: [action, version, previous_version, moved_at]
+      title: AliasMove
+      type: object
+    AliasRequest:
+      additionalProperties: false
+      properties:
+        expected_version:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+          default: null
+          description: Refuse unless the alias points at this version.
+          exclusiveMaximum: 1000000000
+          minimum: 1
+        version:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+          default: null
+          description: The version to point at. It must be given.
+          exclusiveMaximum: 1000000000
+          minimum: 1
+      title: AliasRequest
+      type: object
     Bin:
       additionalProperties: true
       properties:
@@ -1784,7 +2493,7 @@ components:
           - {type: string}
           - {type: 'null'}
           default: null
-          description: '`name`, or for a stored model also `name:3` or `name@latest`. By default, `default`.'
+          description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         bins:
           anyOf:
           - {type: integer}
@@ -2022,7 +2731,7 @@ components:
           - {type: string}
           - {type: 'null'}
           default: null
-          description: '`name`, or for a stored model also `name:3` or `name@latest`. By default, `default`.'
+          description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         target:
           anyOf:
           - {type: string}
@@ -2271,6 +2980,115 @@ components:
         support: {type: number}
       required: [precision, recall, f1, class, support]
       title: ClassRates
+      type: object
+    ClassifierCalibration:
+      additionalProperties: true
+      properties:
+        ece: {description: The expected calibration error., type: number}
+        ece_interval:
+          items: {type: number}
+          maxItems: 2
+          minItems: 2
+          type: array
+        kind:
+          enum: [positive_class, top_label, classwise]
+          type: string
+        source:
+          enum: [cross_validation, holdout, request, outcomes, training]
+          type: string
+        row_count: {type: integer}
+        method:
+          anyOf:
+          - {const: none, type: string}
+          - enum: [temperature, platt, intercept, isotonic]
+            type: string
+          description: The repair that these probabilities have had.
+        classes:
+          items:
+            anyOf:
+            - {type: boolean}
+            - {type: integer}
+            - {type: number}
+            - {type: string}
+          type: array
+        positive_class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+        binning:
+          enum: [width, mass]
+          type: string
+        ece_noise_floor: {description: The ECE that a perfectly calibrated model would show on these rows., type: number}
+        p_value: {type: number}
+        mce: {description: The largest gap of any bin., type: number}
+        smooth_ece: {description: An error that needs no bins., type: number}
+        brier: {type: number}
+        brier_decomposition: {$ref: '#/components/schemas/BrierParts'}
+        log_loss:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        observed_over_expected:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        slope:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        slope_std_error:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          default: null
+        intercept:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        intercept_std_error:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          default: null
+        intercept_slope_fixed:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        intercept_slope_fixed_std_error:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          default: null
+        spiegelhalter_z:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        spiegelhalter_p_value:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        bins:
+          items: {$ref: '#/components/schemas/Bin'}
+          type: array
+        curve:
+          items: {$ref: '#/components/schemas/CurvePoint'}
+          type: array
+        histogram:
+          description: Weighted counts of confidence, in bins of equal width.
+          items: {type: number}
+          minItems: 1
+          type: array
+        verdict: {type: string}
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+      required: [ece, ece_interval, kind, source, row_count, method, classes, positive_class, binning, ece_noise_floor, p_value,
+        mce, smooth_ece, brier, brier_decomposition, log_loss, observed_over_expected, slope, intercept, intercept_slope_fixed,
+        spiegelhalter_z, spiegelhalter_p_value, bins, curve, histogram, verdict, warnings]
+      title: ClassifierCalibration
       type: object
     ClassifierEvaluation:
       additionalProperties: true
@@ -2623,6 +3441,45 @@ components:
       required: [predicted, observed]
       title: CurvePoint
       type: object
+    Drift:
+      additionalProperties: true
+      properties:
+        prediction_count: {type: integer}
+        drifted: {type: boolean}
+        score:
+          anyOf:
+          - {$ref: '#/components/schemas/VariableDrift'}
+          - {type: 'null'}
+        predicted_class:
+          anyOf:
+          - {$ref: '#/components/schemas/VariableDrift'}
+          - {type: 'null'}
+          description: For three or more classes.
+        features:
+          items: {$ref: '#/components/schemas/FeatureDrift'}
+          type: array
+      required: [prediction_count, drifted, score, predicted_class, features]
+      title: Drift
+      type: object
+    DriftBin:
+      additionalProperties: true
+      properties:
+        bin: {type: string}
+        training: {type: number}
+        live: {type: number}
+      required: [bin, training, live]
+      title: DriftBin
+      type: object
+    DriftStretch:
+      additionalProperties: true
+      properties:
+        since: {type: string}
+        prediction_count: {type: integer}
+        psi: {type: number}
+        p_value: {type: number}
+      required: [since, prediction_count, psi, p_value]
+      title: DriftStretch
+      type: object
     EvaluateRequest:
       additionalProperties: false
       properties:
@@ -2631,7 +3488,7 @@ components:
           - {type: string}
           - {type: 'null'}
           default: null
-          description: '`name`, or for a stored model also `name:3` or `name@latest`. By default, `default`.'
+          description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         threshold:
           anyOf:
           - {type: number}
@@ -2837,6 +3694,51 @@ components:
       required: [name, type]
       title: Feature
       type: object
+    FeatureDrift:
+      additionalProperties: true
+      properties:
+        psi: {description: The population stability index of all the rows., type: number}
+        p_value: {type: number}
+        drifted: {type: boolean}
+        stretch:
+          anyOf:
+          - {$ref: '#/components/schemas/DriftStretch'}
+          - {type: 'null'}
+          description: The newest rows in which the drift shows most.
+        bins:
+          items: {$ref: '#/components/schemas/DriftBin'}
+          type: array
+        name: {type: string}
+      required: [psi, p_value, drifted, stretch, bins, name]
+      title: FeatureDrift
+      type: object
+    Finding:
+      additionalProperties: true
+      properties:
+        kind:
+          enum: [level, slope, coverage]
+          type: string
+        class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: Null for the likeliest class, and for a linear model.
+        since: {type: string}
+        outcome_count: {type: integer}
+        estimate:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: The shift in log odds or the slope; for a linear model, see the manual.
+        p_value: {type: number}
+        changed: {description: False where the model's held-out rows had shown the same., type: boolean}
+        message: {type: string}
+      required: [kind, class, since, outcome_count, estimate, p_value, changed, message]
+      title: Finding
+      type: object
     Fit:
       additionalProperties: true
       properties:
@@ -2938,7 +3840,7 @@ components:
           - {type: string}
           - {type: 'null'}
           default: null
-          description: '`name`, or for a stored model also `name:3` or `name@latest`. By default, `default`.'
+          description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         threshold:
           anyOf:
           - {type: number}
@@ -3327,6 +4229,28 @@ components:
       required: [status]
       title: Health
       type: object
+    IntervalCalibration:
+      additionalProperties: true
+      properties:
+        kind: {const: interval_coverage, type: string}
+        source:
+          enum: [cross_validation, holdout, request, outcomes, training]
+          type: string
+        row_count: {type: integer}
+        method:
+          enum: [t, conformal]
+          type: string
+        coverage:
+          items: {$ref: '#/components/schemas/CoverageLevel'}
+          minItems: 1
+          type: array
+        verdict: {type: string}
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+      required: [kind, source, row_count, method, coverage, verdict, warnings]
+      title: IntervalCalibration
+      type: object
     IntervalSubgroup:
       additionalProperties: true
       properties:
@@ -3355,6 +4279,78 @@ components:
           - {type: 'null'}
       required: [kind, source, row_count, method, coverage, verdict, warnings, group]
       title: IntervalSubgroup
+      type: object
+    Job:
+      additionalProperties: true
+      properties:
+        id: {type: string}
+        kind: {description: 'The id of the operation that it runs, such as `fit`.', type: string}
+        state:
+          enum: [queued, running, succeeded, failed, cancelled]
+          type: string
+        progress: {description: The share of this attempt's work that is done., maximum: 1, minimum: 0, type: number}
+        stage:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: What it is doing, while it runs.
+        attempts: {description: How many times it has been started., type: integer}
+        created_at: {type: string}
+        started_at:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        finished_at:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        location:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The path of what it made.
+        result:
+          anyOf:
+          - {$ref: '#/components/schemas/ModelReport'}
+          - {type: 'null'}
+          description: What the request would have answered. Null in a list.
+        error:
+          anyOf:
+          - {$ref: '#/components/schemas/Problem'}
+          - {type: 'null'}
+      required: [id, kind, state, progress, stage, attempts, created_at, started_at, finished_at, location, result, error]
+      title: Job
+      type: object
+    JobList:
+      additionalProperties: true
+      properties:
+        total: {type: integer}
+        next_offset:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+        jobs:
+          description: Newest first.
+          items: {$ref: '#/components/schemas/Job'}
+          type: array
+      required: [total, next_offset, jobs]
+      title: JobList
+      type: object
+    Measured:
+      additionalProperties: true
+      properties:
+        calibration:
+          anyOf:
+          - {$ref: '#/components/schemas/ClassifierCalibration'}
+          - {$ref: '#/components/schemas/IntervalCalibration'}
+          - {type: 'null'}
+        metrics:
+          anyOf:
+          - {$ref: '#/components/schemas/ClassifierMetrics'}
+          - {$ref: '#/components/schemas/RegressionMetrics'}
+          - {type: 'null'}
+      required: [calibration, metrics]
+      title: Measured
       type: object
     Metrics:
       additionalProperties: true
@@ -3480,6 +4476,12 @@ components:
           - {type: integer}
           - {type: 'null'}
           default: null
+        provenance:
+          anyOf:
+          - {$ref: '#/components/schemas/Provenance'}
+          - {type: 'null'}
+          default: null
+          description: Null for a model from a release that kept none.
         warnings:
           items: {$ref: '#/components/schemas/WarningEntry'}
           type: array
@@ -3487,6 +4489,49 @@ components:
       required: [model, version, family, target, classes, positive_class, threshold, row_count, features, loss, penalty, l1_ratio,
         firth, reference_class, splines, coefficients, network, fit, validation, metrics, calibration, repair, warnings, created_at]
       title: ModelReport
+      type: object
+    MonitorReport:
+      additionalProperties: true
+      properties:
+        model: {type: string}
+        version: {type: integer}
+        calibration:
+          anyOf:
+          - {$ref: '#/components/schemas/ClassifierCalibration'}
+          - {$ref: '#/components/schemas/IntervalCalibration'}
+          - {type: 'null'}
+        metrics:
+          anyOf:
+          - {$ref: '#/components/schemas/ClassifierMetrics'}
+          - {$ref: '#/components/schemas/RegressionMetrics'}
+          - {type: 'null'}
+        prediction_count: {type: integer}
+        outcome_count: {type: integer}
+        status:
+          enum: [steady, miscalibrated, never_calibrated, too_few_outcomes]
+          type: string
+        verdict: {type: string}
+        detectable_shift:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: The least shift in log odds that these outcomes would show.
+        findings:
+          items: {$ref: '#/components/schemas/Finding'}
+          type: array
+        training: {$ref: '#/components/schemas/Measured', description: Of the rows that were held out when the version was
+            made.}
+        drift: {$ref: '#/components/schemas/Drift'}
+        windows:
+          description: By the time of the prediction, oldest first.
+          items: {$ref: '#/components/schemas/Window'}
+          type: array
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+      required: [model, version, calibration, metrics, prediction_count, outcome_count, status, verdict, detectable_shift,
+        findings, training, drift, windows, warnings]
+      title: MonitorReport
       type: object
     Network:
       additionalProperties: true
@@ -3513,6 +4558,173 @@ components:
       required: [hidden_units, activation, terms, hidden_weights, output_weights]
       title: Network
       type: object
+    OutcomesReceipt:
+      additionalProperties: true
+      description: Each row is in one of the six counts after `row_count`.
+      properties:
+        model: {type: string}
+        version: {type: integer}
+        row_count: {type: integer}
+        stored: {type: integer}
+        repeated: {description: The same outcome was stored already., type: integer}
+        conflicting: {description: 'Another outcome was stored already, and stands.', type: integer}
+        overwritten: {type: integer}
+        skipped: {description: The row has no true value., type: integer}
+        unknown: {description: No recorded prediction has the id., type: integer}
+        unknown_ids:
+          description: The first 1,000.
+          items:
+            anyOf:
+            - {type: boolean}
+            - {type: integer}
+            - {type: number}
+            - {type: string}
+          type: array
+        versions:
+          description: Those that had recorded any of the ids.
+          items: {$ref: '#/components/schemas/VersionReceipt'}
+          type: array
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+      required: [model, version, row_count, stored, repeated, conflicting, overwritten, skipped, unknown, unknown_ids, versions,
+        warnings]
+      title: OutcomesReceipt
+      type: object
+    OutcomesRequest:
+      additionalProperties: false
+      properties:
+        model:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+          description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
+        ids:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+              - {type: 'null'}
+            type: array
+          - {type: 'null'}
+          default: null
+          description: The id of each outcome's prediction.
+        id_column:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+          description: The column of ids. By default, `id`.
+        target:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+          description: The column of true values. Not needed with `y`.
+        overwrite:
+          anyOf:
+          - {type: boolean}
+          - {type: 'null'}
+          default: false
+          description: Replace an outcome that is already stored with another value.
+        feature_names:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          default: null
+          description: Names for the columns of `X`, or of a file that has none.
+        delimiter:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+          description: 'What separates cells: one sign, or tab, comma, semicolon, pipe or space.'
+        decimal:
+          anyOf:
+          - enum: [., ',']
+            type: string
+          - {type: 'null'}
+          default: null
+          description: The decimal sign.
+        encoding:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+          description: The text encoding, such as windows-1252.
+        header:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: 'null'}
+          default: null
+          description: False for no header, true for the first row, or its line from 1.
+        date_format:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+          description: How dates are written, such as %d/%m/%Y.
+        sheet:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+          description: The worksheet to read.
+        rows:
+          anyOf:
+          - items:
+              additionalProperties:
+                anyOf:
+                - {type: boolean}
+                - {type: integer}
+                - {type: number}
+                - {type: string}
+                - {type: 'null'}
+              type: object
+            type: array
+          - {type: 'null'}
+          default: null
+          description: Rows whose values are matched to features by name.
+        X:
+          anyOf:
+          - items:
+              items:
+                anyOf:
+                - {type: boolean}
+                - {type: integer}
+                - {type: number}
+                - {type: string}
+                - {type: 'null'}
+              type: array
+            type: array
+          - {type: 'null'}
+          default: null
+          description: Rows whose values are matched by position, or by `feature_names`.
+        y:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+              - {type: 'null'}
+            type: array
+          - items:
+              items: {type: number}
+              type: array
+            type: array
+          - {type: 'null'}
+          default: null
+          description: The true value of each row, or one-hot or soft rows.
+      title: OutcomesRequest
+      type: object
     PathPoint:
       additionalProperties: true
       properties:
@@ -3532,7 +4744,7 @@ components:
           - {type: string}
           - {type: 'null'}
           default: null
-          description: '`name`, or for a stored model also `name:3` or `name@latest`. By default, `default`.'
+          description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         threshold:
           anyOf:
           - {type: number}
@@ -3621,6 +4833,12 @@ components:
           - {type: 'null'}
           default: null
           description: A column to copy into `ids`.
+        record:
+          anyOf:
+          - {type: boolean}
+          - {type: 'null'}
+          default: null
+          description: Keep the predictions, for outcomes to be matched to. By default, as the server is set.
         missing:
           anyOf:
           - enum: [impute, error]
@@ -4003,6 +5221,24 @@ components:
       required: [status, title, detail, code]
       title: Problem
       type: object
+    Provenance:
+      additionalProperties: true
+      properties:
+        operation: {description: 'What made the version: `fit`, `recalibrate` or `add_calibrator`.', type: string}
+        options: {additionalProperties: true, description: 'Defaults included. Of a list with a value for each row, its length.',
+          type: object}
+        data_sha256:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: Of the file as it was sent; for JSON, of its cells alone.
+        software:
+          additionalProperties: {type: string}
+          description: The versions of betahat, NumPy, SciPy and Python.
+          type: object
+      required: [operation, options, data_sha256, software]
+      title: Provenance
+      type: object
     Quantiles:
       additionalProperties: true
       properties:
@@ -4117,6 +5353,25 @@ components:
           description: Seeds the folds.
           maximum: 9223372036854775807
           minimum: 0
+        since:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+          description: Only predictions made at or after this time, such as 2026-03-01T09:00:00Z.
+        until:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+          description: Only predictions made before this time.
+        source:
+          anyOf:
+          - enum: [request, outcomes]
+            type: string
+          - {type: 'null'}
+          default: request
+          description: '`outcomes` fits on this version''s recorded outcomes.'
         feature_names:
           anyOf:
           - items: {type: string}
@@ -4369,6 +5624,19 @@ components:
       required: [ece, ece_interval, kind, source, row_count, log_loss, brier]
       title: RepairScores
       type: object
+    RollbackRequest:
+      additionalProperties: false
+      properties:
+        expected_version:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+          default: null
+          description: Refuse unless the alias points at this version.
+          exclusiveMaximum: 1000000000
+          minimum: 1
+      title: RollbackRequest
+      type: object
     Validation:
       additionalProperties: true
       properties:
@@ -4383,6 +5651,23 @@ components:
           type: array
       required: [source, folds, seed, penalty_path]
       title: Validation
+      type: object
+    VariableDrift:
+      additionalProperties: true
+      properties:
+        psi: {description: The population stability index of all the rows., type: number}
+        p_value: {type: number}
+        drifted: {type: boolean}
+        stretch:
+          anyOf:
+          - {$ref: '#/components/schemas/DriftStretch'}
+          - {type: 'null'}
+          description: The newest rows in which the drift shows most.
+        bins:
+          items: {$ref: '#/components/schemas/DriftBin'}
+          type: array
+      required: [psi, p_value, drifted, stretch, bins]
+      title: VariableDrift
       type: object
     VersionEntry:
       additionalProperties: true
@@ -4412,6 +5697,15 @@ components:
       required: [total, next_offset, model, versions]
       title: VersionList
       type: object
+    VersionReceipt:
+      additionalProperties: true
+      properties:
+        version: {type: integer}
+        matched: {type: integer}
+        stored: {type: integer}
+      required: [version, matched, stored]
+      title: VersionReceipt
+      type: object
     WarningEntry:
       additionalProperties: true
       properties:
@@ -4430,6 +5724,72 @@ components:
       required: [code, message]
       title: WarningEntry
       type: object
+    Window:
+      additionalProperties: true
+      properties:
+        start: {type: string}
+        end: {type: string}
+        prediction_count: {type: integer}
+        outcome_count: {type: integer}
+        calibration:
+          anyOf:
+          - {$ref: '#/components/schemas/WindowCalibration'}
+          - {$ref: '#/components/schemas/WindowCoverage'}
+          - {type: 'null'}
+        metrics:
+          anyOf:
+          - additionalProperties:
+              anyOf:
+              - {type: number}
+              - {type: 'null'}
+            type: object
+          - {type: 'null'}
+          description: accuracy, log_loss, brier and auc; for a linear model, rmse, mae and r_squared.
+        drift:
+          anyOf:
+          - {$ref: '#/components/schemas/WindowDrift'}
+          - {type: 'null'}
+      required: [start, end, prediction_count, outcome_count, calibration, metrics, drift]
+      title: Window
+      type: object
+    WindowCalibration:
+      additionalProperties: true
+      properties:
+        ece: {type: number}
+        ece_interval:
+          items: {type: number}
+          maxItems: 2
+          minItems: 2
+          type: array
+        observed_over_expected:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        row_count: {type: integer}
+      required: [ece, ece_interval, observed_over_expected, row_count]
+      title: WindowCalibration
+      type: object
+    WindowCoverage:
+      additionalProperties: true
+      properties:
+        coverage:
+          items: {$ref: '#/components/schemas/CoverageLevel'}
+          type: array
+        row_count: {type: integer}
+      required: [coverage, row_count]
+      title: WindowCoverage
+      type: object
+    WindowDrift:
+      additionalProperties: true
+      description: Population stability indices.
+      properties:
+        score: {type: number}
+        features:
+          additionalProperties: {type: number}
+          type: object
+      required: [score, features]
+      title: WindowDrift
+      type: object
   responses:
     Problem400:
       description: The body or the query cannot be read
@@ -4447,7 +5807,7 @@ components:
         application/problem+json:
           schema: {$ref: '#/components/schemas/Problem'}
     Problem404:
-      description: No such model
+      description: No such model, alias or job
       content:
         application/problem+json:
           schema: {$ref: '#/components/schemas/Problem'}
@@ -4457,7 +5817,7 @@ components:
         application/problem+json:
           schema: {$ref: '#/components/schemas/Problem'}
     Problem409:
-      description: The model's stored artifact is damaged
+      description: What is stored does not allow it, or is damaged
       content:
         application/problem+json:
           schema: {$ref: '#/components/schemas/Problem'}

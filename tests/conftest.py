@@ -44,7 +44,7 @@ def postgresql():
         yield cluster
 
 
-@pytest.fixture(scope="session", params=["sqlite", "postgresql"])
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
 def new_store(request):
     """Makes the settings that select an empty database, of each kind in turn."""
     if request.param == "sqlite":

@@ -33,19 +33,35 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def environment(**settings):
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("BETAHAT_")}
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # Dozens of processes would each compile the same modules.
+    return variables | {f"BETAHAT_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+@contextmanager
+def running_worker(data_dir, **settings):
+    """The process of a `betahat worker`, which may still be starting."""
+    process = subprocess.Popen(
+        [sys.executable, "-m", "betahat", "worker"], env=environment(data_dir=data_dir, **settings)
+    )
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
 @contextmanager
 def running_server(data_dir, *flags, command=(sys.executable, "-m", "betahat"), cwd=None, **settings):
     """`settings` become BETAHAT_* variables. The server is stopped on the way out."""
     port = free_port()
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("BETAHAT_")}
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # Dozens of processes would each compile the same modules.
-    environment |= {f"BETAHAT_{name.upper()}": str(value) for name, value in settings.items()}
     arguments = [*command, "serve", "--port", str(port), "--data-dir", str(data_dir), *flags]
     with (
         tempfile.NamedTemporaryFile() as log,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=600, trust_env=False) as client,
     ):
-        process = subprocess.Popen(arguments, env=environment, cwd=cwd, stdout=log, stderr=log)
+        process = subprocess.Popen(arguments, env=environment(**settings), cwd=cwd, stdout=log, stderr=log)
         server = Server(process, port, client, Path(log.name))
         try:
             _wait_until_ready(server)

@@ -19,6 +19,7 @@ from betahat.api.access_log import hide_secrets
 from betahat.api.dispatch import Dispatcher, Endpoint, FixedPaths
 from betahat.api.fits import Fits
 from betahat.api.guard import Guard
+from betahat.api.job_requests import PERFORMER, PRELOAD
 from betahat.api.metrics import RequestMetrics
 from betahat.api.observer import Observer
 from betahat.api.openapi import document
@@ -29,8 +30,10 @@ from betahat.api.sending import ReplyResponse
 from betahat.compute.collector import settle_collector
 from betahat.logs import log_like_server
 from betahat.operations.access import Access
+from betahat.operations.following import Follower
 from betahat.operations.service import Service
 from betahat.settings import Settings
+from betahat.worker.crew import Crew
 from betahat_models.errors import quote
 
 
@@ -39,7 +42,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     log_like_server(settings)
     service = Service.open(settings)
     access = Access(service)
-    metrics, fits = RequestMetrics(), Fits(service)
+    crew, follower = Crew(service, PERFORMER, PRELOAD), Follower(service, access)
+    metrics, fits = RequestMetrics(), Fits(service, crew)
     dispatcher = Dispatcher(service, access, fits, metrics)
     logging.getLogger("uvicorn.access").addFilter(hide_secrets)
 
@@ -48,8 +52,11 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         remove_abandoned_uploads(settings)
         _stop_with_supervisor()
         settle_collector()
-        yield
-        await fits.close()
+        follower.start()
+        async with crew.at_work(settings.run_jobs):
+            yield
+        follower.stop()
+        fits.close()
         await dispatcher.close()
         service.database.close()
 

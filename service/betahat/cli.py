@@ -42,27 +42,32 @@ def serve(
     no_auth: Annotated[
         bool, typer.Option("--no-auth", help="Serve anyone, on any address, while no key is in force.")
     ] = False,
+    run_jobs: Annotated[
+        bool | None, typer.Option(help="Run jobs here, or leave them to `betahat worker`. [default: run-jobs]")
+    ] = None,
 ) -> None:
     """Run the server, which also runs the fits."""
     flags = {"host": host, "port": port, "data_dir": data_dir, "workers": workers, "examples": examples}
-    settings = _settings(**flags, no_auth=no_auth or None)
+    settings = _settings(**flags, no_auth=no_auth or None, run_jobs=run_jobs)
     # NumPy reads this as it is imported. A server's products are too small to gain from more threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    import uvicorn
+    from betahat import server
 
     _prepare(settings)
-    uvicorn.run(
-        "betahat.app:create_app",
-        factory=True,
-        host=settings.host,
-        port=settings.port,
-        workers=settings.workers,
-        access_log=settings.access_log,
-        server_header=False,
-        proxy_headers=False,
-        ws="none",
-        timeout_graceful_shutdown=30,
-    )
+    server.run(settings)
+
+
+@cli.command()
+def worker(
+    data_dir: DataDir = None,
+    fit_workers: Annotated[int | None, typer.Option(help="Jobs that run at once. [default: 2]")] = None,
+) -> None:
+    """Run jobs from the database, apart from any server."""
+    settings = _settings(data_dir=data_dir, fit_workers=fit_workers)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from betahat import working
+
+    working.run(settings)
 
 
 def _prepare(settings: "Settings") -> None:

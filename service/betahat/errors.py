@@ -5,6 +5,7 @@ BetahatError
 ├── ConflictError          what is stored does not allow it
 ├── StoreError             the database cannot be opened or written just now
 ├── BusyError              too much work is waiting, or a worker was lost
+│   └── StoppingError      the process is shutting down
 ├── RateLimitError         a key has made too many requests
 ├── SlowUploadError        a body took too long to arrive
 ├── UnauthenticatedError   no valid key
@@ -28,6 +29,11 @@ class StoreError(BetahatError):
 
 class BusyError(BetahatError):
     pass
+
+
+class StoppingError(BusyError):
+    def __init__(self) -> None:
+        super().__init__("shutting_down", "the server is shutting down, and cannot wait for this work; try again")
 
 
 class RateLimitError(BetahatError):

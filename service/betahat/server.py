@@ -28,7 +28,7 @@ def run(settings: Settings) -> None:
             server_header=False,
             proxy_headers=False,
             ws="none",
-            timeout_graceful_shutdown=30,
+            timeout_graceful_shutdown=settings.drain_seconds + 1,  # Fits are answered first, with 503.
         )
 
 

@@ -22,6 +22,10 @@ class Settings(BaseSettings):
     access_log: bool = False
     log_format: Literal["text", "json"] = "text"
     fit_workers: PositiveInt = 2
+    run_jobs: bool = True
+    job_lease_seconds: float = Field(15, ge=1, le=86400)
+    job_retention_days: float = Field(7, gt=0, le=36500)
+    drain_seconds: int = Field(30, ge=0)
     model_cache_bytes: PositiveInt = 512 * 2**20
 
     record: bool = False
@@ -43,6 +47,10 @@ class Settings(BaseSettings):
     max_bins: PositiveInt = 1_000
     max_subgroups: PositiveInt = 200
     max_fit_memory_bytes: PositiveInt = 8 * 2**30
+    max_fit_process_bytes: int = Field(0, ge=0)
+    max_fit_seconds: PositiveFloat = 3600
+    max_job_attempts: PositiveInt = 5
+    max_waiting_jobs: PositiveInt = 1_000
     max_waiting_fits: int = Field(64, ge=0)
     max_upload_seconds: PositiveFloat = 900
     max_upload_pause_seconds: PositiveFloat = 30

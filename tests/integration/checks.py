@@ -88,3 +88,23 @@ def read_problem(connection):
     response = HTTPResponse(connection)
     response.begin()
     return Problem.model_validate_json(response.read())
+
+
+ASYNC = {"prefer": "respond-async"}
+
+
+def submitted(client, model, body=LINE, **headers):
+    """The id of a new job that fits."""
+    return answer(client.post("/fit", json={"model": model, **body}, headers=ASYNC | headers), 202)["id"]
+
+
+def job_when(client, job, *states, **fields):
+    """The job, once it is in one of these states and has these fields."""
+
+    def reached():
+        found = answer(client.get(f"/jobs/{job}"))
+        is_there = found["state"] in states and found.items() >= fields.items()
+        assert is_there or found["finished_at"] is None, found
+        return is_there and found
+
+    return eventually(reached)

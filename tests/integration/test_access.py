@@ -1,10 +1,14 @@
 """Keys, scopes, the rate limit, and keeping web pages out of a service that has no keys."""
 
+import re
+from contextlib import closing
+
 import pytest
 
 from betahat.api.routes import ROUTES
 from betahat.store.database import Database
 from betahat.store.keys import KeyStore, Scope
+from betahat.store.tables import keys
 from tests.integration.checks import LINE, answer, betahat, refusal
 from tests.server import running_server
 
@@ -14,28 +18,33 @@ def bearer(secret):
 
 
 @pytest.fixture(scope="module")
-def data_dir(tmp_path_factory):
+def data_dir(tmp_path_factory, store):
     return tmp_path_factory.mktemp("keys")
 
 
 @pytest.fixture(scope="module")
-def key_for(data_dir):
-    database = Database(data_dir)
+def store(new_store):
+    return new_store()
+
+
+@pytest.fixture(scope="module")
+def key_for(data_dir, store):
+    database = Database(data_dir, store.get("database_url"))
     yield lambda scope: KeyStore(database).create(scope, [Scope(scope)])[1]
     database.close()
 
 
 @pytest.fixture(scope="module")
-def server(data_dir, key_for):
+def server(data_dir, store, key_for):
     admin = bearer(key_for("admin"))
-    with running_server(data_dir, rate_limit=20, access_log=True) as server:
+    with running_server(data_dir, rate_limit=20, access_log=True, **store) as server:
         answer(server.client.post("/fit", json=LINE, headers=admin), 201)
         yield server
 
 
 def test_every_route_but_the_probes_and_the_docs_needs_a_key(server):
     for route in ROUTES:
-        response = server.client.request(route.method, route.path.format(ref="default", name="default"))
+        response = server.client.request(route.method, re.sub(r"{\w+}", "default", route.path))
         if route.path in ("/healthz", "/readyz"):
             answer(response)
         else:
@@ -74,13 +83,16 @@ def test_a_key_past_its_rate_gets_429_and_other_keys_do_not(server, key_for):
     answer(server.client.get("/models", headers=bearer(key_for("predict"))))
 
 
-def test_a_key_is_neither_stored_nor_logged(server, data_dir, key_for):
+def test_a_key_is_neither_stored_nor_logged(server, data_dir, store, key_for):
     secret = key_for("predict")
     answer(server.client.get("/models?limit=7", headers=bearer(secret)))
     refused = server.client.get("/models", headers=bearer(secret + "0"))
     mistaken = server.client.get("/models", params={"api_key": secret})
     assert "/models?limit=7" in server.log
-    for text in (server.log, refused.text, mistaken.text, (data_dir / "betahat.db").read_text("latin-1")):
+    with closing(Database(data_dir, store.get("database_url"))) as database, database.reading() as connection:
+        stored = str(connection.execute(keys.select()).all())
+        stored += "" if database.path is None else database.path.read_text("latin-1")
+    for text in (server.log, refused.text, mistaken.text, stored):
         assert secret[-64:] not in text
 
 

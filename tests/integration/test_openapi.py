@@ -8,7 +8,7 @@ import pytest
 import yaml
 from openapi_spec_validator import validate
 
-from tests.integration.checks import answer
+from tests.integration.checks import ENDLESS_FIT, answer
 from tests.server import running_server
 from tests.service.openapi_file import PATH
 
@@ -35,12 +35,14 @@ def test_the_file_is_valid(document):
 
 def test_every_example_works_as_it_stands(server, document):
     calls = []
+    slow = ENDLESS_FIT | {"model": "slow"}
+    job = answer(server.client.post("/fit", json=slow, headers={"prefer": "respond-async"}), 202)["id"]
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
             shown = [parameter for parameter in operation["parameters"] if "example" in parameter]
-            url = path.format(**{each["name"]: each["example"] for each in shown})
+            url = path.format(id=job, **{each["name"]: each["example"] for each in shown})
             query = {each["name"]: each["example"] for each in shown if each["in"] == "query"}
-            if method != "post":
+            if method not in ("post", "put"):
                 calls.append((method, url, query, None))
             elif body := operation["requestBody"]["content"].get("application/json"):
                 calls += [(method, url, query, example["value"]) for example in body["examples"].values()]

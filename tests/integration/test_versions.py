@@ -1,11 +1,24 @@
-"""References, versions, lists and deleting."""
+"""References, versions, aliases, provenance, lists and deleting."""
 
+import hashlib
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from betahat.api.schemas.models import ModelList, VersionList
+from betahat import __version__
+from betahat.api.schemas.aliases import Alias, AliasHistory, AliasList
+from betahat.api.schemas.models import ModelList, ModelReport, VersionList
 from tests.integration.checks import answer, fitted, refusal, warning_codes
+from tests.server import running_server
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory, new_store):
+    with running_server(tmp_path_factory.mktemp("versions"), **new_store()) as server:
+        for name in ("a-b", "B", "ab"):
+            fitted(server.client, name)
+        yield server.client
 
 
 def with_slope(client, model, slope):
@@ -59,6 +72,7 @@ def test_lists_come_in_pages(client):
     assert (first.total, first.next_offset, last.next_offset) == (3, 2, None)
 
     everything = ModelList.model_validate(answer(client.get("/models?limit=1000")))
+    assert [entry.model for entry in everything.models] == sorted(entry.model for entry in everything.models)
     assert [entry.version for entry in everything.models if entry.model == "paged"] == [3]
     assert ModelList.model_validate(answer(client.get("/models?limit=2&offset=1"))).models == everything.models[1:3]
 
@@ -71,3 +85,122 @@ def test_a_page_out_of_range_is_refused(client, query):
 def test_a_refit_that_changes_the_family_warns(client):
     assert "family_changed" not in warning_codes(fitted(client, "changing"))
     assert "family_changed" in warning_codes(fitted(client, "changing", X=[[1], [2], [3], [4]], y=[0, 1, 0, 1]))
+
+
+def point(client, model, version, alias="production", **options):
+    return client.put(f"/models/{model}/aliases/{alias}", json={"version": version, **options})
+
+
+def roll_back(client, model, **options):
+    return client.post(f"/models/{model}/aliases/production/rollback", params=options)
+
+
+def test_a_bare_name_is_production_where_that_is_set(client):
+    with_slope(client, "live", 10), with_slope(client, "live", 20)
+    moved = Alias.model_validate(answer(point(client, "live", 1)))
+    assert (moved.model, moved.alias, moved.version, moved.previous_version) == ("live", "production", 1, None)
+    answer(client.put("/models/live/aliases/staging?version=2"))
+    with_slope(client, "live", 30)
+    references = ("live", "live@production", "live@staging", "live@latest")
+    assert [slope_of(client, reference) for reference in references] == [10, 10, 20, 30]
+    assert answer(client.post("/predict?model=live", content="x0\n1\n"))["version"] == 1
+    assert client.get("/models/live/artifact").content == client.get("/models/live:1/artifact").content
+    listed = AliasList.model_validate(answer(client.get("/models/live/aliases"))).aliases
+    assert [(each.alias, each.version) for each in listed] == [("production", 1), ("staging", 2)]
+    assert '"staging"' in refusal(client.get("/models/live@stagng"), 404, "model_not_found")
+
+    assert client.delete("/models/live/aliases/production").status_code == 204
+    assert slope_of(client, "live") == 30
+    assert answer(client.post("/predict?model=live", content="x0\n1\n"))["version"] == 3
+    refusal(client.delete("/models/live/aliases/production"), 404, "model_not_found")
+
+
+def test_each_rollback_goes_one_release_further_back(client):
+    for slope in (10, 20, 30):
+        version = with_slope(client, "rolled", slope)
+        answer(point(client, "rolled", version)), answer(point(client, "rolled", version))
+    client.delete("/models/rolled/aliases/production")
+    for slope in (30, 20, 10):
+        answer(roll_back(client, "rolled"))
+        assert slope_of(client, "rolled") == slope
+    refusal(roll_back(client, "rolled"), 409, "nothing_to_roll_back")
+    history = AliasHistory.model_validate(answer(client.get("/models/rolled/aliases/production?limit=5")))
+    assert (history.version, history.total, history.next_offset) == (1, 7, 5)
+    assert [(move.action, move.previous_version, move.version) for move in history.history] == [
+        ("rollback", 2, 1),
+        ("rollback", 3, 2),
+        ("rollback", None, 3),
+        ("delete", 3, None),
+        ("set", 2, 3),
+    ]
+
+
+def test_of_rival_moves_from_one_expected_version_one_wins(client):
+    versions = [with_slope(client, "rivals", slope) for slope in range(1, 7)]
+    answer(point(client, "rivals", 1))
+    with ThreadPoolExecutor(5) as threads:
+        responses = list(threads.map(lambda to: point(client, "rivals", to, expected_version=1), versions[1:]))
+    assert sorted(response.status_code for response in responses) == [200, 409, 409, 409, 409]
+    [winner] = (response.json()["version"] for response in responses if response.is_success)
+    assert answer(roll_back(client, "rivals", expected_version=winner))["version"] == 1
+    refusal(roll_back(client, "rivals", expected_version=winner), 409, "alias_moved")
+
+
+def test_what_an_alias_points_at_cannot_be_deleted(client):
+    for slope in (10, 20):
+        answer(point(client, "held", with_slope(client, "held", slope)))
+    for reference in ("held", "held:2", "held@latest", "held@production"):
+        assert '"production"' in refusal(client.delete(f"/models/{reference}"), 409, "version_in_use")
+    assert client.delete("/models/held:1").status_code == 204
+    assert "deleted" in refusal(roll_back(client, "held"), 409, "nothing_to_roll_back")
+    assert slope_of(client, "held") == 20
+    client.delete("/models/held/aliases/production")
+    assert client.delete("/models/held").status_code == 204
+    with_slope(client, "held", 30)
+    refusal(client.get("/models/held/aliases/production"), 404, "model_not_found")
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "code"),
+    [
+        ("ab/aliases/x", '{"version": 2}', 404, "model_not_found"),
+        ("absent/aliases/x", '{"version": 1}', 404, "model_not_found"),
+        ("ab/aliases/latest", '{"version": 1}', 422, "invalid_option"),
+        ("ab/aliases/%00", '{"version": 1}', 422, "invalid_option"),
+        ("ab:1/aliases/x", '{"version": 1}', 422, "invalid_option"),
+        ("ab/aliases/x", '{"version": true}', 422, "invalid_option"),
+        ("ab/aliases/x", '{"version": 99999999999}', 422, "invalid_option"),
+        ("ab/aliases/x", '{"versoin": 1}', 422, "unknown_option"),
+        ("ab/aliases/x?version=2", '{"version": 1}', 422, "conflicting_option"),
+        ("ab/aliases/x", "", 422, "missing_option"),
+        ("ab/aliases/x", "1", 400, "unreadable"),
+    ],
+)
+def test_a_wrong_move_is_refused(client, path, body, status, code):
+    refusal(client.put(f"/models/{path}", content=body), status, code)
+    assert answer(client.get("/models/ab/aliases"))["aliases"] == []
+
+
+def test_a_version_records_its_options_its_file_and_the_software(client, examples):
+    content, options = (examples / "iris.csv").read_bytes(), {"model": "traced", "target": "species", "penalty": 0.1}
+    report = answer(client.post("/fit", data=options, files={"file": content}), 201)
+    origin = ModelReport.model_validate(report).provenance
+    assert (origin.operation, origin.data_sha256) == ("fit", hashlib.sha256(content).hexdigest())
+    assert origin.options.items() >= {"target": "species", "penalty": 0.1, "seed": 0}.items()
+    assert origin.software["betahat"] == __version__
+    copy = client.post("/models/traced-copy/artifact", content=client.get("/models/traced/artifact").content)
+    assert answer(copy, 201)["provenance"] == report["provenance"]
+    repaired = answer(client.post("/models/traced/recalibrate?calibrate=temperature"), 201)["provenance"]
+    assert (repaired["operation"], repaired["data_sha256"]) == ("recalibrate", None)
+
+
+def test_the_hash_of_json_data_follows_its_cells_alone(client):
+    def hashed(body, **layout):
+        return answer(client.post("/fit", content=json.dumps(body, **layout)), 201)["provenance"]["data_sha256"]
+
+    rows = [{"a": a, "b": b} for a, b in zip((1, 2, 3, 5), "xyxy", strict=True)]
+    body = {"model": "hashed", "rows": rows, "y": [2, 4, 7, 9]}
+    respelled = [{"b": row["b"], "a": float(row["a"])} for row in rows]
+    assert hashed(body) == hashed(body | {"model": "rehashed", "penalty": 1, "rows": respelled}, indent=2)
+    changes = [{}, {"y": [2, 4, 7, 8]}, {"weights": [1, 1, 1, 2]}, {"rows": [*rows[:3], {"a": 5, "b": "x"}]}]
+    assert len({hashed(body | change) for change in changes}) == 4

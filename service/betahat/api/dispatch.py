@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ from betahat.compute.pool import Pool
 from betahat.formats import TooLargeError, prepare_reading_arrow, prepare_writing_arrow
 from betahat.logs import request_id
 from betahat.operations.access import Access
+from betahat.operations.borrowing import lend
 from betahat.operations.registry import NotLoadedError
 from betahat.operations.service import Service, TooHeavyError
 
@@ -111,7 +113,8 @@ class Dispatcher:
                 pass
         if route.place is Place.THREAD:
             return await asyncio.to_thread(handle, route, self._service, call)
-        return await self._children.run(handle_in_child, route.method, route.path, self._settings, call)
+        lending = functools.partial(lend, self._service.registry)
+        return await self._children.run(handle_in_child, route.method, route.path, self._settings, call, answer=lending)
 
     async def _prepare(self, imports: Callable[[], None]) -> None:
         """In a thread, which gives the event loop its turns meanwhile."""

@@ -8,6 +8,7 @@ from betahat.api.encoding import calibration_reply, created, predictions_reply, 
 from betahat.api.messages import Call, Reply, as_json
 from betahat.api.schemas.requests import PageOptions
 from betahat.operations import catalogue, scoring, training
+from betahat.operations.provenance import Sent
 from betahat.operations.references import parse_name
 from betahat.operations.service import Service
 from betahat_models.options import (
@@ -24,15 +25,18 @@ ZIP = "application/zip"
 
 
 def fit(service: Service, call: Call, request: Decoded) -> Reply:
-    return created(training.fit(service, request.model, request.data, request.options(FitOptions)))
+    options, sent = request.options(FitOptions), Sent(request.file, request.given)
+    return created(training.fit(service, request.model, request.data, options, sent))
 
 
 def recalibrate(service: Service, call: Call, request: Decoded) -> Reply:
-    return created(training.recalibrate(service, call.path["ref"], request.data, request.options(RecalibrateOptions)))
+    options, sent = request.options(RecalibrateOptions), Sent(request.file, request.given)
+    return created(training.recalibrate(service, call.path["ref"], request.data, options, sent))
 
 
 def add_calibrator(service: Service, call: Call, request: Decoded) -> Reply:
-    return created(training.add_calibrator(service, request.model, request.data, request.options(RepairOptions)))
+    options, sent = request.options(RepairOptions), Sent(request.file, request.given)
+    return created(training.add_calibrator(service, request.model, request.data, options, sent))
 
 
 def predict(service: Service, call: Call, request: Decoded) -> Reply:

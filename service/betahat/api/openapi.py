@@ -9,8 +9,9 @@ from betahat import __version__
 from betahat.api import examples
 from betahat.api.messages import JSON
 from betahat.api.problems import PROBLEM
-from betahat.api.route import Route
+from betahat.api.route import Place, Route
 from betahat.api.routes import ROUTES
+from betahat.api.schemas.jobs import Job
 from betahat.api.schemas.models import Problem
 
 _ABOUT = """\
@@ -19,14 +20,19 @@ Fits, serves and checks linear models.
 Rows come as JSON (`rows` by name, `X` by position), or as a file: the whole body, or the multipart field `file`.
 A file's content decides its format. Options go in the JSON body, the query or the form, under the same names.
 """
+_TEXT = {"type": "string"}
 _FILE = {"type": "string", "format": "binary"}
+_JOB_HEADERS = {
+    "Prefer": "`respond-async` makes it a job, and the answer 202.",
+    "Idempotency-Key": "Any text of up to 255 characters. A repeat with the same key adds no second version.",
+}
 _FAILURES = {
     "400": "The body or the query cannot be read",
     "401": "No valid API key",
     "403": "The key lacks the scope, or the Host or Origin is foreign",
-    "404": "No such model",
+    "404": "No such model, alias or job",
     "408": "The upload was too slow",
-    "409": "The model's stored artifact is damaged",
+    "409": "What is stored does not allow it, or is damaged",
     "413": "Past a limit",
     "415": "The data is of no known format",
     "422": "The request was read, but is wrong",
@@ -77,7 +83,7 @@ def _reference(model: Any) -> dict[str, str]:
 
 def _operation(route: Route, path: str) -> dict[str, Any]:
     name = route.handler.__name__
-    statuses = [status for status in _FAILURES if route.method == "POST" or status not in ("408", "415")]
+    statuses = [status for status in _FAILURES if route.method in ("POST", "PUT") or status not in ("408", "415")]
     operation: dict[str, Any] = {
         "operationId": name,
         "summary": route.summary,
@@ -86,6 +92,16 @@ def _operation(route: Route, path: str) -> dict[str, Any]:
         "responses": {str(route.status): _success(route)}
         | {status: {"$ref": f"#/components/responses/Problem{status}"} for status in statuses},
     }
+    if route.place is Place.FIT_CHILD:
+        operation["parameters"] += [
+            {"name": header, "in": "header", "description": about, "schema": {"type": "string"}}
+            for header, about in _JOB_HEADERS.items()
+        ]
+        operation["responses"]["202"] = {
+            "description": "Accepted as a job",
+            "headers": {"Location": {"description": "The job.", "schema": {"type": "string"}}},
+            "content": {JSON: {"schema": _reference(Job)}},
+        }
     if route.scopes:
         operation["description"] = (
             f"Where keys are in use, it needs the scope {' or '.join(f'`{scope}`' for scope in route.scopes)}."
@@ -118,10 +134,11 @@ def _tag(route: Route) -> str:
 
 
 def _parameters(route: Route, path: str, shown: dict[str, str]) -> list[dict[str, Any]]:
-    about = "A model's name." if "{name}" in route.path else "`name`, `name:3` or `name@latest`."
+    about = "A model's name." if "{name}" in route.path else "`name`, `name:3`, `name@alias` or `name@latest`."
+    abouts = {"alias": "Such as `production`, for which a bare name then stands.", "id": "A job's id."}
     parameters = [
-        {"name": name, "in": "path", "required": True, "description": about, "schema": {"type": "string"}}
-        | {"example": shown.get(name, "wdbc")}
+        {"name": name, "in": "path", "required": True, "description": abouts.get(name, about), "schema": _TEXT}
+        | ({} if name == "id" else {"example": shown.get(name, "wdbc")})
         for name in re.findall(r"{(\w+)}", path)
     ]
     for name, schema in route.request.model.model_json_schema()["properties"].items():

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from betahat.api import handlers, monitoring
+from betahat.api import alias_routes, handlers, job_routes, monitoring
 from betahat.api.encoding import ARROW, CSV, SVG
 from betahat.api.route import ADMIN, FIT, PREDICT, READ, Place, Route
 from betahat.api.schemas import requests
@@ -59,9 +59,11 @@ ROUTES = (
           FIT, Place.THREAD, answers=(handlers.ZIP,)),
     _adding("/models/{name}/artifact", handlers.upload_artifact, "Upload a model's file, as a new version",
             requests.NOTHING),
+    *alias_routes.ROUTES,
     Route("DELETE", "/models/{ref}", handlers.delete_model, "Delete a version, or by a bare name every version",
           ADMIN, Place.THREAD, status=204),
     *monitoring.ROUTES,
+    *job_routes.ROUTES,
     Route("GET", "/healthz", handlers.healthz, "Whether the process is up", (), Place.LOOP, answers=(Health,)),
     Route("GET", "/readyz", handlers.readyz, "Whether the database answers", (), Place.THREAD, answers=(Health,)),
 )

@@ -18,12 +18,12 @@ def versions(service: Service, name: str, limit: int, offset: int) -> dict[str, 
 
 
 def _page(field: str, entries: list[Version], total: int, offset: int) -> dict[str, Any]:
+    return page_of(field, [asdict(entry) for entry in entries], total, offset)
+
+
+def page_of(field: str, entries: list[dict[str, Any]], total: int, offset: int) -> dict[str, Any]:
     end = offset + len(entries)
-    return {
-        field: [asdict(entry) for entry in entries],
-        "total": total,
-        "next_offset": end if end < total else None,
-    }
+    return {field: entries, "total": total, "next_offset": end if end < total else None}
 
 
 def summary(service: Service, reference: str) -> str:

@@ -41,7 +41,7 @@ class Loaded:
         return {"model": self.version.model, "version": self.version.version}
 
     def report(self) -> dict[str, Any]:
-        return {**self.names, "created_at": self.version.created_at, **self.state.report}
+        return {**self.names, "created_at": self.version.created_at, "provenance": None, **self.state.report}
 
 
 @dataclass(eq=False)

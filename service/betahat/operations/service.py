@@ -1,17 +1,22 @@
 """What operations share in one process: the settings, the store and the loaded models."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 
 from betahat.formats import ReadLimits
 from betahat.operations.references import parse_reference
 from betahat.operations.registry import Loaded, Registry
 from betahat.settings import Settings
+from betahat.store.aliases import AliasStore
 from betahat.store.database import Database
+from betahat.store.jobs import JobStore
 from betahat.store.keys import KeyStore
+from betahat.store.leases import Claim
 from betahat.store.predictions import PredictionStore
 from betahat.store.recorder import Recorder
 from betahat.store.versions import VersionStore
 from betahat_models.limits import Limits
+from betahat_models.progress import Progress, unwatched
 
 
 class TooHeavyError(Exception):
@@ -29,7 +34,10 @@ class Service:
     read_limits: ReadLimits
     predict_read_limits: ReadLimits
     recorder: Recorder
-    threads: int = 1
+    threads: int | Callable[[], int] = 1
+    progress: Progress = unwatched
+    job: Claim | None = None
+    """The job that this work is, if it is one."""
     may_wait: bool = True
     """False on the event loop, where a model that is not loaded raises `NotLoadedError`."""
     may_toil: bool = True
@@ -50,6 +58,14 @@ class Service:
         return Service(
             settings, database, versions, KeyStore(database), registry, limits, for_fits, for_others, recorder
         )
+
+    @property
+    def aliases(self) -> AliasStore:
+        return AliasStore(self.database)
+
+    @property
+    def jobs(self) -> JobStore:
+        return JobStore(self.database)
 
     def model(self, reference: str | None) -> Loaded:
         return self.registry.get(parse_reference(reference), self.may_wait)

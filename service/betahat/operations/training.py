@@ -1,4 +1,4 @@
-"""Operations that add a version."""
+"""Operations that add a version. They import the mathematics late, since a server leaves that to its children."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,16 +7,23 @@ from typing import Any
 from betahat.errors import NotFoundError
 from betahat.formats import ReadOptions, read
 from betahat.operations.data import Data
+from betahat.operations.jobs import conclude, persistently
 from betahat.operations.monitoring import recalibrated_on_outcomes
+from betahat.operations.provenance import Sent, provenance
 from betahat.operations.references import parse_name
 from betahat.operations.registry import Loaded
 from betahat.operations.service import Service
-from betahat_models import artifact, recalibration
+from betahat.store.versions import add_version
+from betahat_models import artifact
 from betahat_models.errors import Notice
-from betahat_models.fitting import fit_table
 from betahat_models.options import FitOptions, RecalibrateOptions, RepairOptions
+from betahat_models.progress import within
 from betahat_models.state import ModelState
 from betahat_models.tables import Table
+
+SAVING = "saving"
+"""The last stage, which the time limit does not cut short."""
+_MADE = 0.95
 
 _EXAMPLES: dict[str, dict[str, Any]] = {
     "wdbc": {"target": "diagnosis", "positive_class": "M"},
@@ -25,32 +32,47 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
 }
 
 
-def fit(service: Service, model: str | None, data: Data, options: FitOptions) -> dict[str, Any]:
-    name = parse_name(model)
-    return save(service, name, fit_table(data.rows(), data.y, options, service.limits, service.threads, baseline=True))
+def fit(service: Service, model: str | None, data: Data, options: FitOptions, sent: Sent) -> dict[str, Any]:
+    from betahat_models.fitting import fit_table
+
+    name, progress = parse_name(model), within(service.progress, 0, _MADE)
+    state = fit_table(data.rows(), data.y, options, service.limits, service.threads, progress, baseline=True)
+    return save(service, name, state, provenance("fit", options, data, sent))
 
 
-def recalibrate(service: Service, reference: str, data: Data, options: RecalibrateOptions) -> dict[str, Any]:
+def recalibrate(
+    service: Service, reference: str, data: Data, options: RecalibrateOptions, sent: Sent
+) -> dict[str, Any]:
+    from betahat_models import recalibration
+
     old = service.model(reference)
+    service.progress(0.2, "fitting")
     if options.source == "outcomes":
         state = recalibrated_on_outcomes(service, old, data, options)
     else:
         table, outputs = (None, None) if data.is_empty else data.inputs()
         state = recalibration.recalibrate(old.state, table, outputs, data.y, options)
-    report = state.report | {"recalibrated_from": old.version.version}
-    return save(service, old.version.model, replace(state, report=report))
+    state = replace(state, report=state.report | {"recalibrated_from": old.version.version})
+    return save(service, old.version.model, state, provenance("recalibrate", options, data, sent))
 
 
-def add_calibrator(service: Service, model: str | None, data: Data, options: RepairOptions) -> dict[str, Any]:
+def add_calibrator(
+    service: Service, model: str | None, data: Data, options: RepairOptions, sent: Sent
+) -> dict[str, Any]:
+    from betahat_models import recalibration
+
     name = parse_name(model)
-    return save(service, name, recalibration.new_calibrator(data.outputs(), data.y, options, service.limits))
+    service.progress(0.2, "fitting")
+    state = recalibration.new_calibrator(data.outputs(), data.y, options, service.limits)
+    return save(service, name, state, provenance("add_calibrator", options, data, sent))
 
 
-def save(service: Service, name: str, state: ModelState) -> dict[str, Any]:
+def save(service: Service, name: str, state: ModelState, origin: dict[str, Any]) -> dict[str, Any]:
     """Store a model that was just made, with a warning if its name stood for another family until now."""
+    service.progress(_MADE, SAVING)
     family = state.report["family"]
     try:
-        earlier = service.versions.find(name, None)
+        earlier = persistently(service, lambda: service.versions.find(name, None))
     except NotFoundError:
         earlier = None
     warnings = [entry for entry in state.report["warnings"] if entry["code"] != "family_changed"]
@@ -60,16 +82,24 @@ def save(service: Service, name: str, state: ModelState) -> dict[str, Any]:
             "its callers get answers of another kind, unless they name a version"
         )
         warnings.append(Notice("family_changed", message).as_dict())
-    return store(service, name, replace(state, report=state.report | {"warnings": warnings}))
+    return store(service, name, replace(state, report=state.report | {"provenance": origin, "warnings": warnings}))
 
 
 def store(service: Service, name: str, state: ModelState) -> dict[str, Any]:
     """Add a version, and give its report. An upload is written afresh too, so only what was checked is kept."""
+    service.progress(_MADE, SAVING)
     content = artifact.dump(state)
     # Nothing is acknowledged that could not be opened again.
     state = artifact.load(content, service.settings.max_artifact_bytes)
-    version = service.versions.add(name, content, state.report["family"], state.report["row_count"])
-    return Loaded(version, state, len(content)).report()
+
+    def publish() -> dict[str, Any]:
+        with service.database.publishing() as connection:
+            version = add_version(connection, name, content, state.report["family"], state.report["row_count"])
+            report = Loaded(version, state, len(content)).report()
+            conclude(service, connection, f"/models/{name}:{version.version}", report)
+        return report
+
+    return persistently(service, publish)
 
 
 def fit_examples(service: Service, directory: Path) -> list[str]:
@@ -79,7 +109,8 @@ def fit_examples(service: Service, directory: Path) -> list[str]:
         try:
             service.versions.find(name, None)
         except NotFoundError:
-            table = read((directory / f"{name}.csv").read_bytes(), ReadOptions(), service.read_limits)
-            fit(service, name, Data(Table.of(table)), FitOptions.of(options))
+            content = (directory / f"{name}.csv").read_bytes()
+            table = read(content, ReadOptions(), service.read_limits)
+            fit(service, name, Data(Table.of(table)), FitOptions.of(options), Sent(content))
             fitted.append(name)
     return fitted

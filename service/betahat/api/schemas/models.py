@@ -1,6 +1,6 @@
 """Answers about models."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -141,6 +141,15 @@ class Metrics(Answer):
     validation: ClassifierMetrics | RegressionMetrics | None
 
 
+class Provenance(Answer):
+    operation: str = Field(description="What made the version: `fit`, `recalibrate` or `add_calibrator`.")
+    options: dict[str, Any] = Field(
+        description="With the defaults that do not depend on the data. Of a list with a value for each row, its length."
+    )
+    data_sha256: str | None = Field(description="Of the file as it was sent; for JSON, of its cells alone.")
+    software: dict[str, str] = Field(description="The versions of betahat, NumPy, SciPy and Python.")
+
+
 class StoredReport(Answer):
     """A report as an artifact holds it."""
 
@@ -165,6 +174,7 @@ class StoredReport(Answer):
     calibration: CalibrationHeadline | None
     repair: Repair | None
     recalibrated_from: int | None = None
+    provenance: Provenance | None = Field(None, description="Null for a model from a release that kept none.")
     warnings: list[WarningEntry]
 
 
@@ -215,16 +225,16 @@ class VersionEntry(Named):
     sha256: str = Field(description="Of its artifact.")
 
 
-class _Page(Answer):
+class Page(Answer):
     total: int
     next_offset: int | None
 
 
-class ModelList(_Page):
+class ModelList(Page):
     models: list[VersionEntry] = Field(description="The newest version of each, by name.")
 
 
-class VersionList(_Page):
+class VersionList(Page):
     model: str
     versions: list[VersionEntry] = Field(description="Newest first.")
 

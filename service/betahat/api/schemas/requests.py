@@ -41,7 +41,7 @@ _DATA: dict[str, tuple[Any, str]] = {
 @dataclass(frozen=True)
 class ModelOption(Options):
     model: str | None = option(
-        None, "`name`, or for a stored model also `name:3` or `name@latest`. By default, `default`."
+        None, "`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`."
     )
 
 

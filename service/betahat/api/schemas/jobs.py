@@ -1,0 +1,40 @@
+"""Requests and answers about jobs."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field
+
+from betahat.api.schemas.calibration import Answer
+from betahat.api.schemas.models import ModelReport, Page, Problem
+from betahat.api.schemas.requests import PageOptions, RequestSchema
+from betahat_models.options.base import option
+
+JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+
+
+@dataclass(frozen=True)
+class JobListOptions(PageOptions):
+    state: JobState | None = option(None, "Only the jobs in this state.")
+
+
+JOB_LIST = RequestSchema("JobListRequest", (JobListOptions,))
+
+
+class Job(Answer):
+    id: str
+    kind: str = Field(description="The id of the operation that it runs, such as `fit`.")
+    state: JobState
+    progress: float = Field(ge=0, le=1, description="The share of this attempt's work that is done.")
+    stage: str | None = Field(description="What it is doing, while it runs.")
+    attempts: int = Field(description="How many times it has been started.")
+    created_at: str
+    started_at: str | None
+    finished_at: str | None
+    location: str | None = Field(description="The path of what it made.")
+    result: ModelReport | None = Field(description="What the request would have answered. Null in a list.")
+    error: Problem | None
+
+
+class JobList(Page):
+    jobs: list[Job] = Field(description="Newest first.")

@@ -1,0 +1,83 @@
+"""Operations on jobs, and what an operation does differently when it runs as one."""
+
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import orjson
+import sqlalchemy as sa
+
+from betahat.errors import ConflictError, StoreError
+from betahat.operations.catalogue import page_of
+from betahat.operations.service import Service
+from betahat.store.jobs import Job, State, no_job
+from betahat.store.leases import Claim, Ending, end_job
+
+T = TypeVar("T")
+
+OUTAGE_SECONDS = 60
+"""How long a job waits out a database that is down or full, before that attempt counts as lost."""
+
+
+def described(job: Job) -> dict[str, Any]:
+    answer = None if job.answer is None else orjson.Fragment(job.answer)
+    return {name: value for name, value in vars(job).items() if name not in ("status", "answer")} | {
+        "result": answer if job.state == State.SUCCEEDED else None,
+        "error": answer if job.state == State.FAILED else None,
+    }
+
+
+def get(service: Service, job: str) -> dict[str, Any]:
+    return described(service.jobs.get(_checked(job)))
+
+
+def cancel(service: Service, job: str) -> dict[str, Any]:
+    return described(service.jobs.cancel(_checked(job)))
+
+
+def listing(service: Service, state: str | None, limit: int, offset: int) -> dict[str, Any]:
+    found, total = service.jobs.page(state, limit, offset)
+    return page_of("jobs", [described(job) for job in found], total, offset)
+
+
+def _checked(job: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{1,32}", job):
+        raise no_job(job)
+    return job
+
+
+def body_of(service: Service, claim: Claim, folder: Path) -> bytes | Path:
+    """A large one goes to a file in `folder`, which the caller removes."""
+
+    def part(number: int) -> bytes:
+        return persistently(service, lambda: service.jobs.bodies.read(claim.id, number))
+
+    if claim.body_parts == 1:
+        return part(0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / "body").open("wb") as file:
+            file.writelines(map(part, range(claim.body_parts)))
+    except OSError as error:
+        raise StoreError("store_unavailable", f"the job's data cannot be written to disk: {error.strerror}") from error
+    return folder / "body"
+
+
+def persistently(service: Service, step: Callable[[], T]) -> T:
+    """A job tries a step again while the database fails, rather than lose its work. A caller is told at once."""
+    deadline = time.monotonic() + OUTAGE_SECONDS
+    while True:
+        try:
+            return step()
+        except StoreError:
+            if service.job is None or time.monotonic() > deadline:
+                raise
+            time.sleep(0.5)
+
+
+def conclude(service: Service, connection: sa.Connection, location: str, result: dict[str, Any]) -> None:
+    """In the transaction that stores what the operation made. So either both happen or neither does."""
+    if service.job is not None and not end_job(connection, service.job, Ending(201, orjson.dumps(result), location)):
+        raise ConflictError("job_finished", "the job has been cancelled, or is another worker's now")

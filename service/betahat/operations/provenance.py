@@ -1,0 +1,84 @@
+"""Where a version came from: its options, a hash of its data, and the software that made it."""
+
+import hashlib
+import io
+import platform
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from betahat import __version__
+from betahat.formats import Source
+from betahat.operations.data import Data
+from betahat_models.errors import BetahatError
+from betahat_models.options import Options
+from betahat_models.tables import Table
+
+_FOR_EACH_ROW = ("weights", "groups", "time")
+"""As lists these are data, which a report does not repeat."""
+
+
+@dataclass(frozen=True)
+class Sent:
+    """A request as it came."""
+
+    file: Source = b""
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+def provenance(operation: str, options: Options, data: Data, sent: Sent) -> dict[str, Any]:
+    import scipy
+
+    chosen = {name: value for name, value in {**vars(options), **sent.options}.items() if value is not None}
+    chosen.pop("model", None)
+    lists = {name: chosen[name] for name in _FOR_EACH_ROW if not isinstance(chosen.get(name, ""), str)}
+    software = {"betahat": __version__, "numpy": np.__version__, "scipy": scipy.__version__}
+    return {
+        "operation": operation,
+        "options": chosen | {name: {"length": len(values)} for name, values in lists.items()},
+        "data_sha256": None if data.is_empty else _file_hash(sent.file) or _cells_hash(data, lists),
+        "software": software | {"python": platform.python_version()},
+    }
+
+
+def _file_hash(file: Source) -> str | None:
+    """None for a JSON object, in which options and spacing stand among the data."""
+    with file.open("rb") if isinstance(file, Path) else io.BytesIO(file) as stream:
+        if stream.read(4096).removeprefix(b"\xef\xbb\xbf").lstrip()[:1] in (b"{", b""):
+            return None
+        stream.seek(0)
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _cells_hash(data: Data, lists: dict[str, Any]) -> str:
+    digest = hashlib.sha256()
+    beside = {"y": data.y, "probabilities": data.probabilities, "logits": data.logits, **lists}
+    for group in (() if data.table is None else _columns(data.table), beside.items()):
+        for name, cells in group:
+            if cells is not None:
+                content = _canonical(cells)
+                digest.update(orjson.dumps([name, len(content)]))
+                digest.update(content)
+        digest.update(b"\n")
+    return digest.hexdigest()
+
+
+def _columns(table: Table) -> Iterator[tuple[str, Any]]:
+    for index, name in sorted(enumerate(table.names), key=lambda pair: pair[1]):
+        try:
+            yield name, table.column(index).verbatim() if table.matrix is None else table.matrix[:, index]
+        except BetahatError:
+            continue  # It cannot be read, so the model owes it nothing.
+
+
+def _canonical(cells: Any) -> bytes:
+    """Numbers as doubles, so that it makes no difference how they were written, or which reader took them."""
+    cells = cells if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiu" else np.array(cells, dtype=object)
+    if cells.dtype.kind != "O" or set(map(type, cells.flat)) <= {int, float, type(None)}:
+        numbers = cells.astype("<f8")
+        return b"d" + np.where(np.isnan(numbers), np.nan, numbers).tobytes()
+    return b"j" + orjson.dumps(cells.tolist(), default=str)

@@ -1,0 +1,179 @@
+"""Jobs as their callers see them: accepted, looked up, cancelled and at last forgotten.
+
+A job holds a request and, once it has ended, the answer. What the request does is no concern of the store.
+"""
+
+import math
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from enum import StrEnum
+from itertools import starmap
+from typing import Any
+
+import sqlalchemy as sa
+
+from betahat.errors import BusyError, ConflictError, NotFoundError, StoreError
+from betahat.store.database import Database, now
+from betahat.store.job_bodies import PART_BYTES, JobBodies
+from betahat.store.tables import jobs
+from betahat_models.errors import OptionError, quote
+
+_EXPIRY_BATCH = 200
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+UNFINISHED = jobs.c.state.in_([State.QUEUED.value, State.RUNNING.value])
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    kind: str
+    state: str
+    progress: float
+    stage: str | None
+    attempts: int
+    created_at: str
+    started_at: str | None
+    finished_at: str | None
+    location: str | None
+    status: int | None
+    answer: bytes | None
+    """The result or the error, as JSON."""
+
+
+@dataclass(frozen=True)
+class Submission:
+    kind: str
+    request: str
+    size: int
+    read: Callable[[int], bytes]
+    """Gives the body's next so many bytes."""
+    key: str | None = None
+    fingerprint: str | None = None
+    """Tells whether a request that repeats the key is the same one."""
+
+
+_COLUMNS = [jobs.c[field.name] for field in fields(Job)]
+
+
+@dataclass(frozen=True)
+class JobStore:
+    database: Database
+
+    @property
+    def bodies(self) -> JobBodies:
+        return JobBodies(self.database)
+
+    def accept(self, submission: Submission, most_waiting: int) -> Job:
+        """The new job, or the one that this key has already made. It is durable when this returns."""
+        job, parts = secrets.token_hex(12), max(1, math.ceil(submission.size / PART_BYTES))
+        if parts == 1:
+            return self._insert(job, submission, parts, most_waiting)
+        with self.database.reading() as connection:
+            if (earlier := _admit(connection, submission, most_waiting)) is not None:
+                return earlier
+        try:
+            self.bodies.write(job, (submission.read(PART_BYTES) for _ in range(parts - 1)))
+            return self._insert(job, submission, parts, most_waiting)
+        finally:
+            with suppress(StoreError):
+                self.bodies.remove(job)  # It stays if the job was accepted.
+
+    def _insert(self, job: str, submission: Submission, parts: int, most_waiting: int) -> Job:
+        row = {
+            "id": job,
+            "kind": submission.kind,
+            "request": submission.request,
+            "body_parts": parts,
+            "idempotency_key": submission.key,
+            "fingerprint": submission.fingerprint,
+            "state": State.QUEUED.value,
+            "created_at": now(),
+        } | dict.fromkeys(("progress", "attempts", "losses", "lease_until"), 0)
+        with self.database.writing() as connection:
+            self.database.lock(connection, "accepting jobs")
+            if (earlier := _admit(connection, submission, most_waiting)) is not None:
+                return earlier
+            self.bodies.put(connection, job, parts - 1, submission.read(PART_BYTES))
+            if self.bodies.count(connection, job) != parts:
+                raise StoreError("store_unavailable", "part of the upload was lost from the database; send it again")
+            connection.execute(jobs.insert().values(accepted=self.database.engine.clock), row)
+            return _get(connection, job)
+
+    def get(self, job: str) -> Job:
+        with self.database.reading() as connection:
+            return _get(connection, job)
+
+    def page(self, state: str | None, limit: int, offset: int) -> tuple[list[Job], int]:
+        """Newest first, and how many there are. Results can be large, so only errors come with them."""
+        chosen = sa.true() if state is None else jobs.c.state == state
+        error = sa.case((jobs.c.state == State.FAILED.value, jobs.c.answer))
+        query = sa.select(*_COLUMNS[:-1], error).where(chosen).order_by(jobs.c.accepted.desc(), jobs.c.id)
+        with self.database.reading() as connection:
+            total = connection.execute(sa.select(sa.func.count()).select_from(jobs).where(chosen)).scalar_one()
+            return list(starmap(Job, connection.execute(query.limit(limit).offset(offset)))), total
+
+    def counts(self) -> dict[str, int]:
+        with self.database.reading(brief=True) as connection:
+            found = connection.execute(sa.select(jobs.c.state, sa.func.count()).group_by(jobs.c.state)).all()
+        return {state.value: 0 for state in State} | {row[0]: row[1] for row in found}
+
+    def cancel(self, job: str) -> Job:
+        """From here on its worker can store nothing, and stops when it next renews its lease."""
+        ended: dict[str, Any] = {"state": State.CANCELLED.value, "finished_at": now(), "stage": None}
+        with self.database.writing() as connection:
+            connection.execute(jobs.update().where((jobs.c.id == job) & UNFINISHED).values(ended))
+            found = _get(connection, job)
+        if found.state != State.CANCELLED:
+            raise ConflictError("job_finished", f"the job has {found.state} already, so it cannot be cancelled")
+        with suppress(StoreError):
+            self.bodies.remove(job)
+        return found
+
+    def expire(self, seconds: float) -> None:
+        """Forget the jobs that ended longer ago than this, and with them their keys."""
+        old = sa.select(jobs.c.id).where(jobs.c.finished_at < now(less_seconds=seconds)).limit(_EXPIRY_BATCH)
+        self.bodies.remove_leftovers()
+        while True:
+            with self.database.reading() as connection:
+                if not (batch := connection.scalars(old).all()):
+                    return
+            with self.database.writing() as connection:
+                connection.execute(jobs.delete().where(jobs.c.id.in_(batch)))
+
+
+def no_job(job: str) -> NotFoundError:
+    return NotFoundError("job_not_found", f"there is no job {quote(job)}; those that have ended expire after a time")
+
+
+def _get(connection: sa.Connection, job: str) -> Job:
+    if (row := connection.execute(sa.select(*_COLUMNS).where(jobs.c.id == job)).first()) is None:
+        raise no_job(job)
+    return Job(*row)
+
+
+def _admit(connection: sa.Connection, submission: Submission, most_waiting: int) -> Job | None:
+    """The job that has this key, if any. Otherwise there must be room for another."""
+    keyed = sa.select(jobs.c.id, jobs.c.fingerprint).where(jobs.c.idempotency_key == submission.key)
+    if submission.key is not None and (earlier := connection.execute(keyed).first()) is not None:
+        if earlier.fingerprint != submission.fingerprint:
+            detail = f"this Idempotency-Key came with another path, query or body before, as job {earlier.id}"
+            raise OptionError("idempotency_key_reused", f"{detail}; each request needs a key of its own")
+        return _get(connection, earlier.id)
+    if (
+        connection.execute(sa.select(sa.func.count()).where(jobs.c.state == State.QUEUED.value)).scalar_one()
+        >= most_waiting
+    ):
+        detail = f"too many jobs are waiting for the limit max_waiting_jobs, of {most_waiting:,}; try again soon"
+        raise BusyError("busy", detail)
+    return None

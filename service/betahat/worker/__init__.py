@@ -1,0 +1,1 @@
+"""Running fits and jobs, in a server or in `betahat worker`."""

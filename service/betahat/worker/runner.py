@@ -1,0 +1,153 @@
+"""Taking jobs from the database, keeping their leases while children run them, and recording how they end."""
+
+import asyncio
+import logging
+import shutil
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from betahat.errors import BusyError, StoppingError, StoreError
+from betahat.operations.jobs import OUTAGE_SECONDS
+from betahat.operations.service import Service
+from betahat.operations.upkeep import job_folder
+from betahat.settings import Settings
+from betahat.store.leases import Claim, Ending, Leases
+from betahat.worker.fitters import Fitters
+from betahat_models.errors import counted
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.5
+"""How often the queue is looked at, and a lease renewed. So it is also how soon a cancelled job stops."""
+_AFTER_OUTAGE_SECONDS = 2
+"""Leases run out during an outage. Their holders get this long to renew them before others take the jobs."""
+_log = logging.getLogger("uvicorn.error")
+
+
+@dataclass(frozen=True)
+class Performer:
+    """What gives a job's request its meaning."""
+
+    kinds: Collection[str]
+    perform: Callable[[Settings, Claim, Path], Ending]
+    """Runs in a child, which may keep files in the folder."""
+    failure: Callable[[Exception], Ending]
+
+
+class Runner:
+    def __init__(self, service: Service, fitters: Fitters, performer: Performer) -> None:
+        self._service, self._settings, self._fitters, self._performer = service, service.settings, fitters, performer
+        self._leases = Leases(service.database, service.settings.job_lease_seconds)
+        # Its own threads, so that a lease is renewed however many requests are waiting for the database.
+        self._threads = ThreadPoolExecutor(2 * service.settings.fit_workers + 1, "jobs")
+        self._woken, self._looking = asyncio.Event(), asyncio.Lock()
+        self._hands: list[asyncio.Task[None]] = []
+
+    def start(self) -> None:
+        self._hands = [asyncio.create_task(self._work()) for _ in range(self._settings.fit_workers)]
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def finish(self) -> None:
+        """The fitters must be draining. It returns when every job has ended or been handed back."""
+        self.wake()
+        await asyncio.gather(*self._hands)
+        self._threads.shutdown(wait=False)
+
+    async def _work(self) -> None:
+        while not self._fitters.is_draining:
+            try:
+                await self._until_one_is_due()
+                async with self._fitters.pool.place():
+                    if not self._fitters.is_draining and (
+                        claim := await self._call(self._leases.claim, self._performer.kinds)
+                    ):
+                        await self._attempt(claim)
+            except Exception as error:
+                if not isinstance(error, StoreError):
+                    _log.error("Running a job failed unexpectedly", exc_info=error)
+                await asyncio.sleep(_POLL_SECONDS)
+
+    async def _until_one_is_due(self) -> None:
+        async with self._looking:
+            loop, not_before = asyncio.get_running_loop(), 0.0
+            while not self._fitters.is_draining:
+                self._woken.clear()
+                try:
+                    if await self._call(self._leases.any_due, self._performer.kinds) and loop.time() >= not_before:
+                        return
+                except StoreError:
+                    not_before = loop.time() + _AFTER_OUTAGE_SECONDS
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._woken.wait(), _POLL_SECONDS)
+
+    async def _attempt(self, claim: Claim) -> None:
+        most = self._settings.max_job_attempts
+        try:
+            if claim.losses >= most:
+                detail = f"the job's worker died in each of {counted(most, 'attempt')}, most likely for want of memory"
+                raise BusyError("worker_lost", f"{detail}; the limit is max_job_attempts")
+            _log.info("Job %s: attempt %d starts", claim.id, claim.attempt)
+            async with self._fitters.until_stopped():
+                ending = await self._while_leased(claim)
+        except StoppingError:
+            _log.info("Job %s: handed back, for another worker or the next start", claim.id)
+            await self._record(self._leases.hand_back, claim, False)
+            return
+        except Exception as error:
+            ending = self._performer.failure(error)
+        if ending is None:
+            _log.info("Job %s: stopped, since it was cancelled or another worker has it", claim.id)
+        elif ending.status == 503 and claim.losses + 1 < most:
+            _log.warning("Job %s: attempt %d was lost, and another will follow", claim.id, claim.attempt)
+            await self._record(self._leases.hand_back, claim, True, min(2**claim.losses - 1, 60))
+        else:
+            _log.info("Job %s: ended with the status %d", claim.id, ending.status)
+            await self._record(self._leases.end, claim, ending)
+            await self._record(self._service.jobs.bodies.remove, claim.id)
+
+    async def _while_leased(self, claim: Claim) -> Ending | None:
+        """None where the lease was lost, which kills the child. While the database is down, the work goes on."""
+        latest = (0.0, "starting")
+
+        def note(share: float, stage: str) -> None:
+            nonlocal latest
+            latest = share, stage
+
+        async def keep_lease() -> None:
+            while True:
+                await asyncio.sleep(min(_POLL_SECONDS, self._leases.seconds / 4))
+                with suppress(StoreError):
+                    if not await self._call(self._leases.renew, claim, *latest):
+                        return
+
+        folder = job_folder(self._settings, claim.id, claim.attempt)
+        performing = self._fitters.run(self._performer.perform, self._settings, claim, folder, progress=note)
+        work, lease = asyncio.create_task(performing), asyncio.create_task(keep_lease())
+        try:
+            await asyncio.wait([work, lease], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            lease.cancel()
+            if work.cancel():
+                await asyncio.wait([work])  # Its process must be gone before its folder is removed.
+            await self._call(shutil.rmtree, folder, True)
+        return None if work.cancelled() else work.result()
+
+    async def _record(self, write: Callable[..., object], *arguments: Any) -> None:
+        """If the database stays down the lease runs out, and the job is run again."""
+        deadline = asyncio.get_running_loop().time() + OUTAGE_SECONDS
+        while True:
+            with suppress(StoreError):
+                await self._call(write, *arguments)
+                return
+            if self._fitters.is_draining or asyncio.get_running_loop().time() > deadline:
+                return
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _call(self, function: Callable[..., T], *arguments: Any) -> T:
+        return await asyncio.wrap_future(self._threads.submit(function, *arguments))
