@@ -99,6 +99,10 @@ paths:
         in: query
         description: λ. 0 is maximum likelihood; `auto`, the default, is chosen out of sample.
         schema: {type: string}
+      - name: penalty_grid
+        in: query
+        description: The candidates for `penalty=auto`. By default, they follow from the data.
+        schema: {type: string}
       - name: l1_ratio
         in: query
         description: 0 is ridge, 1 is lasso, and between them is the elastic net.
@@ -3988,6 +3992,13 @@ components:
           description: λ. 0 is maximum likelihood; `auto`, the default, is chosen out of sample.
           maximum: 1.0e+30
           minimum: 0
+        penalty_grid:
+          anyOf:
+          - items: {type: number}
+            type: array
+          - {type: 'null'}
+          default: null
+          description: The candidates for `penalty=auto`. By default, they follow from the data.
         l1_ratio:
           anyOf:
           - {type: number}
@@ -5225,8 +5236,8 @@ components:
       additionalProperties: true
       properties:
         operation: {description: 'What made the version: `fit`, `recalibrate` or `add_calibrator`.', type: string}
-        options: {additionalProperties: true, description: 'Defaults included. Of a list with a value for each row, its length.',
-          type: object}
+        options: {additionalProperties: true, description: 'With the defaults that do not depend on the data. Of a list with
+            a value for each row, its length.', type: object}
         data_sha256:
           anyOf:
           - {type: string}
