@@ -76,7 +76,7 @@ class PredictionStore:
         key = (pages.c.name, pages.c.version, pages.c.page)
         due = sa.select(*key).where(pages.c.first_at < milliseconds() - self._retention).limit(AT_ONCE // PAGE_ROWS)
         with self.database.reading() as connection:
-            found = connection.execute(due).tuples().all()
+            found = connection.execute(due).all()
         for owner in {Owner(name, version) for name, version, _ in found}:
             numbers = [page for name, version, page in found if Owner(name, version) == owner]
             with self.database.writing() as connection:

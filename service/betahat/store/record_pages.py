@@ -56,7 +56,7 @@ class Owner:
 def places_of(connection: sa.Connection, model: str, keys: Sequence[bytes]) -> Iterator[tuple[bytes, int, int, int]]:
     """The id, version, page and place of every record of a model that has one of these ids."""
     for start in range(0, len(keys), AT_ONCE):
-        yield from connection.execute(_PLACES, {"model": model, "keys": keys[start : start + AT_ONCE]}).tuples().all()
+        yield from connection.execute(_PLACES, {"model": model, "keys": keys[start : start + AT_ONCE]}).all()
 
 
 def packed(values: Floats | Integers, kind: np.dtype[Any] = NUMBERS) -> bytes:

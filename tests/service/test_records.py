@@ -1,0 +1,135 @@
+"""The store of recorded predictions: shared commits, expiry, deletion, and what it keeps."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import sqlalchemy as sa
+
+from betahat.operations import outcomes, recording, scoring, training
+from betahat.operations.data import Data
+from betahat.operations.gauges import Gauges
+from betahat.operations.monitoring import monitor
+from betahat.operations.service import Service
+from betahat.settings import Settings
+from betahat.store import predictions, records
+from betahat.store.record_tables import ids, pages
+from betahat_models.options import FitOptions, MonitorOptions, OutcomeOptions, PredictOptions
+from betahat_models.tables import Table
+from tests.integration.checks import eventually, warning_codes
+from tests.models.monitoring.simulation import Population
+
+DAY = 86_400_000
+USUAL = Population(features=2)
+
+
+@pytest.fixture
+def service(store, tmp_path):
+    opened = Service.open(Settings(data_dir=tmp_path, retention_days=10, **store))
+    X, y = USUAL.draw(1_000, np.random.default_rng(0))
+    training.fit(opened, "m", Data(Table.of(X), y), FitOptions.of({"penalty": 0}))
+    yield opened
+    opened.database.close()
+
+
+def record(service, count, population=USUAL):
+    """The ids, and the outcomes that they will have."""
+    X, y = population.draw(count, np.random.default_rng(count))
+    return scoring.predict(service, "m", Data(Table.of(X)), PredictOptions(record=True), True)[0]["ids"], y
+
+
+def send(service, made, y):
+    return outcomes.add_outcomes(service, "m", Data(y=y), OutcomeOptions(ids=made))
+
+
+def sizes(service):
+    with service.database.reading() as connection:
+        return [connection.scalar(sa.select(sa.func.count()).select_from(table)) for table in (pages, ids)]
+
+
+def test_predictions_that_arrive_during_a_commit_share_the_next(service):
+    commits, proceed, recorder = [], threading.Event(), service.recorder
+
+    def commit(_connection):
+        if threading.current_thread().name == "recorder":
+            commits.append(None)
+            proceed.wait(20)
+
+    sa.event.listen(service.database.engine.pool, "commit", commit)
+    with ThreadPoolExecutor(9) as pool:
+        calls = [pool.submit(record, service, 1)]
+        eventually(lambda: commits)
+        calls += [pool.submit(record, service, 1) for _ in range(8)]
+        eventually(lambda: len(recorder._waiting) == 8)
+        assert not any(call.done() for call in calls)
+        proceed.set()
+    assert (len(commits), sizes(service)[1]) == (2, 9)
+
+
+def test_recording_leaves_loaded_models_alone(service):
+    epoch = service.database.epoch()
+    send(service, *record(service, 3))
+    assert service.database.epoch() == epoch
+
+
+def test_records_past_the_retention_are_deleted_with_their_ids_and_outcomes(service, monkeypatch):
+    made = {}
+    for days, count in ((10.1, 5_600), (9.9, 40), (0, 3)):
+        monkeypatch.setattr(recording, "milliseconds", lambda days=days: predictions.milliseconds() - int(days * DAY))
+        made[days] = record(service, count)
+        assert send(service, *made[days])["stored"] == count
+    recording.expire(service)
+    assert sizes(service) == [2, 43]
+    assert send(service, *made[10.1])["unknown"] == 5_600
+    assert [window["outcome_count"] for window in monitor(service, "m", MonitorOptions())["windows"]] == [40, 3]
+
+
+def test_a_span_that_cuts_a_page_counts_just_its_own_rows(service, monkeypatch):
+    start = predictions.milliseconds() // DAY * DAY
+    for second, count in ((1, 30), (2, 20), (3, 10)):
+        monkeypatch.setattr(recording, "milliseconds", lambda second=second: start + 1000 * second)
+        made, y = record(service, count)
+        send(service, made[5:], y[5:])
+    second = [str(np.datetime64(start + 1000 * at, "ms")) for at in range(4)]
+    report = monitor(service, "m", MonitorOptions(since=second[2], until=second[3]))
+    assert sizes(service)[0] == 1
+    assert (report["prediction_count"], report["outcome_count"], report["metrics"]["row_count"]) == (20, 15, 15)
+
+
+def test_of_more_outcomes_than_are_read_the_newest_are_measured_and_that_is_said(service, monkeypatch):
+    monkeypatch.setattr(records, "_MOST_ROWS", 600)
+    send(service, *record(service, 1_000))
+    send(service, *record(service, 500, replace(USUAL, shift=2)))
+    report = monitor(service, "m", MonitorOptions())
+    assert (report["outcome_count"], report["calibration"]["row_count"]) == (1_500, 500)
+    assert warning_codes(report) == ["miscalibrated", "sampled"]
+
+
+def test_deleting_a_model_deletes_its_records(service):
+    send(service, *record(service, 300))
+    service.versions.delete("m", None)
+    assert sizes(service) == [0, 0]
+
+
+def test_no_feature_value_is_stored(service):
+    scoring.predict(service, "m", Data(Table.of([[0.123456789, 987.654321]])), PredictOptions(record=True), True)
+    with service.database.reading() as connection:
+        page = connection.execute(sa.select(pages)).one()
+    stored = b"".join(value for value in page if isinstance(value, bytes))
+    assert len(page.scores) == 8 and np.float64(0.123456789).tobytes() not in stored
+
+
+def test_gauges_follow_the_records_and_cost_one_query_while_those_stay_the_same(service, monkeypatch):
+    monkeypatch.setattr("betahat.operations.gauges._REST", 0)
+    gauges, queries = Gauges(service), []
+    assert gauges.read() == []
+    made, y = record(service, 500, replace(USUAL, shift=1.5, moved=1))
+    assert [(each.ece, each.drift, each.miscalibrated) for each in gauges.read()] == [(None, True, False)]
+    send(service, made, y)
+    (reading,) = gauges.read()
+    assert reading.miscalibrated and reading.ece == monitor(service, "m", MonitorOptions())["calibration"]["ece"]
+    assert list(reading.feature_psi) == ["x0", "x1"]
+    sa.event.listen(service.database.engine.pool, "before_cursor_execute", lambda *call: queries.append(call[2]))
+    assert gauges.read() == [reading] and sum("recorded_pages" in query for query in queries) == 1
