@@ -230,6 +230,7 @@ def test_a_shift_is_flagged_after_a_steady_past_and_recalibration_ends_it(live, 
     assert (report["version"], report["status"], len(report["drift"]["features"])) == (2, "steady", 2)
     whole = live.post(f"/models/{model}:1/recalibrate", json={"source": "outcomes", "since": "2000-01-01"})
     assert answer(whole, 201)["calibration"]["row_count"] == 6500
+    assert len(new["provenance"]["data_sha256"]) == 64
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from betahat.operations import outcomes, recording, scoring, training
 from betahat.operations.data import Data
 from betahat.operations.gauges import Gauges
 from betahat.operations.monitoring import monitor
+from betahat.operations.provenance import Sent
 from betahat.operations.service import Service
 from betahat.settings import Settings
 from betahat.store import predictions, records
@@ -29,7 +30,7 @@ USUAL = Population(features=2)
 def service(store, tmp_path):
     opened = Service.open(Settings(data_dir=tmp_path, retention_days=10, **store))
     X, y = USUAL.draw(1_000, np.random.default_rng(0))
-    training.fit(opened, "m", Data(Table.of(X), y), FitOptions.of({"penalty": 0}))
+    training.fit(opened, "m", Data(Table.of(X), y), FitOptions.of({"penalty": 0}), Sent())
     yield opened
     opened.database.close()
 

@@ -26,13 +26,16 @@ def monitor(service: Service, reference: str, options: MonitorOptions) -> dict[s
     return model.names | monitor_report(state, recorded, options, trained)
 
 
-def recalibrated_on_outcomes(service: Service, model: Loaded, data: Data, options: RecalibrateOptions) -> ModelState:
+def recalibrated_on_outcomes(
+    service: Service, model: Loaded, data: Data, options: RecalibrateOptions
+) -> tuple[ModelState, Data]:
+    """The new model, and the records that it was given."""
     from betahat_models.recalibration import recalibrate_on_outcomes
 
     if not data.is_empty:
         raise conflict("source=outcomes fits on what is recorded; send no rows, or leave it out")
     history = RecordReader(service.database).history(_owner(model), options.span, score_width(model.state))
-    return recalibrate_on_outcomes(model.state, history, options)
+    return recalibrate_on_outcomes(model.state, history, options), Data(y=history.outcomes, logits=history.scores)
 
 
 def _owner(model: Loaded) -> Owner:

@@ -48,7 +48,7 @@ def recalibrate(
     old = service.model(reference)
     service.progress(0.2, "fitting")
     if options.source == "outcomes":
-        state = recalibrated_on_outcomes(service, old, data, options)
+        state, data = recalibrated_on_outcomes(service, old, data, options)
     else:
         table, outputs = (None, None) if data.is_empty else data.inputs()
         state = recalibration.recalibrate(old.state, table, outputs, data.y, options)
