@@ -9,11 +9,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.integration.checks import answer, betahat
+from tests.integration.checks import ASYNC, LINE, answer, betahat, job_when, submitted
 from tests.server import running_server
 from tests.service.kinds import KINDS, ROWS, labelled_data
 
 FOLDER = Path(__file__).parent
+WAITING = {
+    "url": "/fit?model=waiting&target=y",
+    "content": "x,y\n1,2\n2,4\n3,6\n",
+    "headers": ASYNC | {"idempotency-key": "waiting"},
+}
+"""A job that one release accepts, and a later one runs."""
 _KINDS = ("least_squares", "splines", "firth", "isotonic", "softmax", "network", "calibrator")
 _ROWS = ROWS[:5]
 
@@ -35,8 +41,41 @@ def _fill(client):
         ("POST", "/predict_proba", {"model": "firth:1", "rows": _ROWS}),
         ("GET", "/calibration?model=softmax", None),
         ("GET", "/models/firth/versions", None),
-        ("GET", "/models", None),
+        ("GET", "/models?limit=3", None),
+        *_release_and_record(client),
     ]
+
+
+def _release_and_record(client):
+    jobs = [submitted(client, "watched", KINDS["logistic"][1], **{"idempotency-key": str(key)}) for key in (1, 2)]
+    for job in jobs:
+        answer(
+            client.put(
+                "/models/watched/aliases/production",
+                json={"version": job_when(client, job, "succeeded")["result"]["version"]},
+            )
+        )
+    answer(client.post("/models/watched/aliases/production/rollback"))
+    jobs.append(job_when(client, submitted(client, "failed", LINE | {"y": [1]}), "failed")["id"])
+    rows = [row | {"id": place} for place, row in enumerate(ROWS)]
+    answer(client.post("/predict", json={"model": "watched", "rows": rows, "record": True, "id_column": "id"}))
+    outcomes = {"model": "watched", "ids": list(range(60)), "y": [row["bought"] for row in ROWS[:60]]}
+    answer(client.post("/outcomes", json=outcomes))
+    return [
+        *(("GET", f"/jobs/{job}", None) for job in jobs),
+        ("GET", "/models/watched", None),
+        ("GET", "/models/watched/aliases/production", None),
+        ("GET", "/models/watched/monitor?windows=0", None),
+        ("POST", "/outcomes", outcomes),
+    ]
+
+
+def _answer(client, method, url, body):
+    """Of the monitor, what follows from the records alone. Its rules for warning may change."""
+    given = answer(client.request(method, url, json=body))
+    return (
+        {name: given[name] for name in ("prediction_count", "outcome_count", "metrics")} if "/monitor" in url else given
+    )
 
 
 def record(folder):
@@ -50,10 +89,13 @@ def record(folder):
             client = server.client
             client.headers["authorization"] = f"Bearer {key}"
             calls = [
-                {"method": method, "url": url, "body": body, "answer": answer(client.request(method, url, json=body))}
+                {"method": method, "url": url, "body": body, "answer": _answer(client, method, url, body)}
                 for method, url, body in _fill(client)
             ]
             artifact = client.get("/models/isotonic/artifact").content
+        with running_server(data, "--no-run-jobs") as server:
+            server.client.headers["authorization"] = f"Bearer {key}"
+            answer(server.client.post(**WAITING), 202)
         (folder / "data").mkdir(parents=True)
         shutil.copy(Path(data) / "betahat.db", folder / "data")
     (folder / "isotonic.betahat.zip").write_bytes(artifact)

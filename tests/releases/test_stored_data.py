@@ -5,10 +5,11 @@ import shutil
 
 import pytest
 
-from tests.integration.checks import answer, fitted, refusal
-from tests.releases.record import FOLDER
-from tests.server import running_server
+from tests.integration.checks import answer, betahat, fitted, job_when, refusal
+from tests.releases.record import FOLDER, WAITING
+from tests.server import environment, running_server, running_worker
 
+AS_LEFT = {"run_jobs": False, "retention_days": 36500, "job_retention_days": 36500}
 RELEASES = sorted(path.parent for path in FOLDER.glob("*/calls.jsonl"))
 
 
@@ -27,7 +28,7 @@ def assert_holds(now, then, place):
         assert now == (pytest.approx(then, rel=1e-9, abs=1e-12) if isinstance(then, float) else then), place
 
 
-def check_release(client, release):
+def check_release(client, release, worker):
     keys = json.loads((release / "keys.json").read_text())
     calls = [json.loads(line) for line in (release / "calls.jsonl").read_text().splitlines()]
     refusal(client.get("/models", headers={"authorization": f"Bearer {keys['revoked']}"}), 401, "unauthenticated")
@@ -37,6 +38,11 @@ def check_release(client, release):
             answer(client.request(call["method"], call["url"], json=call["body"])), call["answer"], call["url"]
         )
     assert fitted(client, "firth")["version"] == 4  # Version 3 was deleted.
+    if release.name != "revision-0001":
+        waiting = answer(client.get("/jobs?limit=1"))["jobs"][0]["id"]
+        assert answer(client.post(**WAITING), 202)["id"] == waiting
+        with worker:
+            assert job_when(client, waiting, "succeeded")["location"] == "/models/waiting:1"
 
     artifact = (release / "isotonic.betahat.zip").read_bytes()
     assert client.get("/models/isotonic/artifact").content == artifact
@@ -48,5 +54,15 @@ def check_release(client, release):
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 def test_a_data_directory_and_an_artifact_still_open(release, tmp_path):
-    with running_server(shutil.copytree(release / "data", tmp_path / "data")) as server:
-        check_release(server.client, release)
+    with running_server(shutil.copytree(release / "data", tmp_path / "data"), **AS_LEFT) as server:
+        check_release(server.client, release, running_worker(tmp_path / "data", **AS_LEFT))
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_a_data_directory_moves_to_postgresql(release, postgresql, tmp_path):
+    store = {"database_url": postgresql.new_database()}
+    source = shutil.copytree(release / "data", tmp_path / "old")
+    betahat("restore", source, env=environment(data_dir=tmp_path, **store), check=True)
+    assert (source / "betahat.db").read_bytes() == (release / "data" / "betahat.db").read_bytes()
+    with running_server(tmp_path, **store, **AS_LEFT) as server:
+        check_release(server.client, release, running_worker(tmp_path, **store, **AS_LEFT))

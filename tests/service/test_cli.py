@@ -74,6 +74,9 @@ def test_the_examples_are_fitted_only_where_absent(betahat, examples):
         ("serve --workers 0", "BETAHAT_WORKERS"),
         ("serve --examples absent", "absent"),
         ("serve --data-dir /dev/null/data", "cannot be written"),
+        ("backup copy.db", "no store in"),
+        ("restore absent.db", "no backup or store at absent.db"),
+        ("restore README.md", "not a database"),
         ("keys create --scope root", "no scope 'root'"),
         ("keys revoke nobody", '"nobody"'),
     ],
@@ -89,3 +92,21 @@ def test_a_database_from_a_later_release_is_left_alone(betahat, tmp_path):
         database.execute("UPDATE alembic_version SET version_num = '9999'")
     status, output, _ = betahat("serve")
     assert status == 2 and "later release" in output
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://me:hunter2@127.0.0.1:{port}/absent",
+        "postgresql://me:a@hunter2@127.0.0.1:{port}/db",
+        "postgresql://me:hunter2/a@127.0.0.1:{port}/db",
+        "postgresql://me:hunter2%zz@127.0.0.1:{port}/db",
+        "postgresql://me:hunter2",
+        "postgresql://me@127.0.0.1:{port}/db?password=hunter2",
+        "mysql://me:hunter2@127.0.0.1:{port}/db",
+    ],
+)
+def test_a_wrong_database_url_gets_one_line_without_its_password(betahat, postgresql, url):
+    os.environ["BETAHAT_DATABASE_URL"] = url.format(port=postgresql.port)
+    status, output, _ = betahat("serve")
+    assert (status, output.count("\n")) == (2, 1) and "hunter2" not in output

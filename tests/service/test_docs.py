@@ -43,3 +43,9 @@ def test_every_route_and_option_is_listed():
     assert [route.path for route in ROUTES if f"{route.method} {route.path}`" not in text] == []
     names = {name for route in ROUTES for name in (*route.request.annotations, *route.request.data)}
     assert {name for name in names if f"`{name}`" not in text} == set()
+
+
+@pytest.mark.parametrize("name", ["Dockerfile", "docker-compose.yml"])
+def test_the_containers_set_only_real_settings(name):
+    used = set(re.findall(r"BETAHAT_(\w+)", (ROOT / name).read_text()))
+    assert used and used <= {setting.upper() for setting in Settings.model_fields}

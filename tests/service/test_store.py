@@ -1,13 +1,23 @@
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from betahat.errors import StoreError
 from betahat.operations.references import parse_reference
 from betahat.operations.registry import Registry
+from betahat.store import postgresql as driver
 from betahat.store import tables
 from betahat.store.database import Database
 from betahat.store.versions import VersionStore
 from betahat_models import artifact, fit
+from tests.integration.checks import eventually
 
 
 def test_the_migrations_make_the_declared_tables(database):
@@ -41,3 +51,48 @@ def test_a_full_cache_drops_the_model_used_longest_ago(database):
     a, b, _, _ = (registry.get(parse_reference(name)) for name in "abac")
     assert registry.get(parse_reference("a")) is a
     assert registry.get(parse_reference("b")) is not b
+
+
+def test_a_writer_that_never_pauses_lets_another_have_its_turn(tmp_path):
+    busy, other, done, commits = Database(tmp_path), Database(tmp_path), threading.Event(), []
+
+    def write():
+        while not done.is_set():
+            with busy.writing():
+                commits.append(time.sleep(0.02))
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(write)
+        try:
+            for _ in range(5):
+                commits.clear()
+                eventually(lambda: commits)
+                with other.writing():
+                    assert len(commits) < 20
+        finally:
+            done.set()
+
+
+def test_replicas_that_start_at_once_migrate_once(store, tmp_path):
+    code = "import sys, pathlib, betahat.store.database as d; d.Database(pathlib.Path(sys.argv[1]), *sys.argv[2:])"
+    starts = [subprocess.Popen([sys.executable, "-c", code, tmp_path, *store.values()]) for _ in range(3)]
+    assert [start.wait() for start in starts] == [0, 0, 0]
+
+
+def test_a_slow_query_is_not_taken_for_an_outage_unless_it_should_be_brief(postgresql, tmp_path, monkeypatch):
+    database, slow = Database(tmp_path, postgresql.new_database()), "SELECT 1 FROM pg_sleep(1.2)"
+    monkeypatch.setattr(driver, "_SILENT_SECONDS", 0.5)
+    with pytest.raises(StoreError, match="does not answer"), database.reading(brief=True) as connection:
+        connection.exec_driver_sql(slow)
+    with database.reading() as connection:
+        assert connection.exec_driver_sql(slow).scalar() == 1
+    database.close()
+
+
+def test_a_model_that_nothing_leads_to_leaves_the_cache(database):
+    store, content = VersionStore(database), line_artifact()
+    registry = Registry(store, 2**30)
+    for _ in range(3):
+        store.add("line", content, "linear", 3)
+        registry.get(parse_reference("line"))
+    assert [model.version.version for model in registry.loaded()] == [3]

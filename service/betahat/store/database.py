@@ -38,7 +38,7 @@ class Database:
             raise StoreError("store_unavailable", f"the data directory cannot be written: {error}") from error
         if migrate:
             with self.reading() as connection:
-                current = _revision(connection)
+                current = revision_of(connection)
             if current != REVISION:
                 self._migrate()
 
@@ -71,6 +71,13 @@ class Database:
             yield connection
         with suppress(OSError):  # The change is made. Without the stamp it is noticed a moment later.
             os.pwrite(self._stamp.fileno(), os.urandom(_STAMP_BYTES), 0)
+
+    @contextmanager
+    def alone(self, name: str) -> Iterator[None]:
+        """Keeps other replicas out of a short run of transactions. On SQLite, with its one machine, it does nothing."""
+        with self.reading() as connection:
+            self.lock(connection, name)
+            yield
 
     def insert(self, table: sa.Table) -> Any:
         return self.engine.insert(table)
@@ -116,7 +123,7 @@ def _engine(directory: Path, url: str | None) -> Engine:
     return PostgreSQL(url)
 
 
-def _revision(connection: sa.Connection) -> str | None:
+def revision_of(connection: sa.Connection) -> str | None:
     if not sa.inspect(connection).has_table("alembic_version"):
         return None
     return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()

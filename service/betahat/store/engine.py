@@ -1,5 +1,6 @@
 """What differs between SQLite and PostgreSQL."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -24,3 +25,6 @@ class Engine(Protocol):
 
     def lock(self, connection: sa.Connection, name: str) -> None:
         """Keeps out other writers that ask for the same name, until the transaction ends."""
+
+    def lock_tables(self, connection: sa.Connection, tables: Iterable[sa.Table]) -> None:
+        """Keeps out all other writers of these tables, until the transaction ends."""

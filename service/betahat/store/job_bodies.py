@@ -1,6 +1,5 @@
 """The bodies of jobs, in parts: none is ever whole in memory, and no transaction keeps other writers waiting."""
 
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -11,8 +10,6 @@ from betahat.store.database import Database
 from betahat.store.tables import job_bodies, jobs
 
 PART_BYTES = 4 * 2**20
-_PAUSE_SECONDS = 0.01
-"""SQLite keeps no queue of writers, so the others need a gap between two parts."""
 _ABANDONED_SECONDS = 600
 
 
@@ -28,7 +25,6 @@ class JobBodies:
         for part, content in enumerate(parts):
             with self.database.writing() as connection:
                 self.put(connection, job, part, content)
-            time.sleep(_PAUSE_SECONDS)
 
     def count(self, connection: sa.Connection, job: str) -> int:
         return connection.execute(sa.select(sa.func.count()).where(job_bodies.c.job == job)).scalar_one()
@@ -45,8 +41,7 @@ class JobBodies:
         needed = sa.exists().where((jobs.c.id == job) & jobs.c.finished_at.is_(None))
         with self.database.reading() as connection:
             parts = connection.scalars(sa.select(job_bodies.c.part).where((job_bodies.c.job == job) & ~needed)).all()
-        for index, part in enumerate(parts):
-            time.sleep(_PAUSE_SECONDS if index else 0)
+        for part in parts:
             with self.database.writing() as connection:
                 connection.execute(job_bodies.delete().where(_is(job, part) & ~needed))
 

@@ -64,7 +64,7 @@ class Leases:
 
     def is_held(self, job: str, attempt: int) -> bool:
         held = (jobs.c.id == job) & (jobs.c.attempts == attempt) & (jobs.c.state == State.RUNNING.value)
-        query = sa.select(jobs.c.id).where(held & (jobs.c.lease_until > self.database.engine.clock))
+        query = sa.select(jobs.c.id).where(held)
         with self.database.reading() as connection:
             return connection.execute(query).first() is not None
 

@@ -4,7 +4,7 @@ import hashlib
 import re
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -112,6 +112,9 @@ class PostgreSQL:
     def lock(self, connection: sa.Connection, name: str) -> None:
         number = int.from_bytes(hashlib.sha256(f"betahat {name}".encode()).digest()[:8], signed=True)
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.literal(number, sa.BigInteger))))
+
+    def lock_tables(self, connection: sa.Connection, tables: Iterable[sa.Table]) -> None:
+        connection.exec_driver_sql(f"LOCK TABLE {', '.join(table.name for table in tables)} IN EXCLUSIVE MODE")
 
     def _connect(self) -> _Connection:
         connection = _Connection.connect(autocommit=True, prepare_threshold=None, **self._parameters)
