@@ -14,7 +14,7 @@ RUN useradd --uid 10001 --create-home betahat && install -d -o betahat -m 700 /d
 COPY --from=build /opt/betahat /opt/betahat
 COPY examples /opt/betahat/examples
 # Off loopback, the server starts only with an API key or BETAHAT_NO_AUTH: see docs/operations.md.
-ENV PATH=/opt/betahat/bin:$PATH BETAHAT_HOST=0.0.0.0 BETAHAT_PORT=8000 BETAHAT_DATA_DIR=/data
+ENV PATH=/opt/betahat/bin:$PATH BETAHAT_HOST=0.0.0.0 BETAHAT_PORT=8000 BETAHAT_DATA_DIR=/data BETAHAT_LOG_FORMAT=json
 USER 10001
 WORKDIR /data
 VOLUME /data

@@ -1,5 +1,6 @@
 """Errors as RFC 9457 problem reports."""
 
+import errno
 import json
 import logging
 import math
@@ -51,6 +52,8 @@ def problem(status: int, code: str, detail: str, faults: Sequence[Fault] = (), *
 def problem_of(error: Exception) -> Reply:
     if isinstance(error, MemoryError):
         return problem(413, "limit_exceeded", "this needs more memory than the machine has; send less")
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        error = errors.StoreError("store_unavailable", f"the data directory cannot be written: {error.strerror}")
     if not isinstance(error, BetahatError):
         _log.error("A request failed unexpectedly", exc_info=error)
         return problem(

@@ -51,18 +51,20 @@ def _checked(job: str) -> str:
 def body_of(service: Service, claim: Claim, folder: Path) -> bytes | Path:
     """A large one goes to a file in `folder`, which the caller removes."""
 
-    def part(number: int) -> bytes:
-        return persistently(service, lambda: service.jobs.bodies.read(claim.id, number))
+    def fetch() -> bytes | Path:
+        parts = (service.jobs.bodies.read(claim.id, part) for part in range(claim.body_parts))
+        if claim.body_parts == 1:
+            return next(parts)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with (folder / "body").open("wb") as file:
+                file.writelines(parts)
+        except OSError as error:
+            detail = f"the job's data cannot be written to disk: {error.strerror}"
+            raise StoreError("store_unavailable", detail) from error
+        return folder / "body"
 
-    if claim.body_parts == 1:
-        return part(0)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / "body").open("wb") as file:
-            file.writelines(map(part, range(claim.body_parts)))
-    except OSError as error:
-        raise StoreError("store_unavailable", f"the job's data cannot be written to disk: {error.strerror}") from error
-    return folder / "body"
+    return persistently(service, fetch)
 
 
 def persistently(service: Service, step: Callable[[], T]) -> T:

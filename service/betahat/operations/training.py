@@ -104,6 +104,11 @@ def store(service: Service, name: str, state: ModelState) -> dict[str, Any]:
 
 def fit_examples(service: Service, directory: Path) -> list[str]:
     """Fit those of the bundled examples that are absent, and give their names."""
+    with service.database.alone("fitting the examples"):  # Replicas start at once.
+        return _fit_absent(service, directory)
+
+
+def _fit_absent(service: Service, directory: Path) -> list[str]:
     fitted = []
     for name, options in _EXAMPLES.items():
         try:
