@@ -1,0 +1,1 @@
+"""The fault run: `python -m benchmarks.faults`. It needs Linux."""

@@ -1,0 +1,122 @@
+"""Two servers and two workers on one database, and the harm that can come to them."""
+
+import errno
+import os
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from tests.integration.checks import descendants
+from tests.postgresql import running_postgresql
+from tests.server import environment, free_port
+
+LEASE_SECONDS = 2
+
+
+class Fleet:
+    def __init__(self, disk, log, cluster, is_own_disk):
+        self.disk, self.log, self.cluster, self.is_own_disk = disk, log, cluster, is_own_disk
+        self.ports = [free_port(), free_port()]
+        self.commands = {f"server {port}": ["serve", "--no-run-jobs", "--port", str(port)] for port in self.ports}
+        self.commands[f"server {self.ports[0]}"].remove("--no-run-jobs")
+        self.commands |= {f"worker {number}": ["worker"] for number in (1, 2)}
+        self.processes = {}
+
+    def environment(self, name="tool"):
+        """With PostgreSQL each process has a directory of its own, as on a machine of its own."""
+        store = {"data_dir": self.disk / "data"}
+        if self.cluster is not None:
+            store = {"data_dir": self.disk / name, "database_url": self.cluster.url()}
+        return environment(fit_workers=1, job_lease_seconds=LEASE_SECONDS, max_job_attempts=100, **store)
+
+    def revive(self):
+        """Starts whatever is not running, as a supervisor would."""
+        for name, command in self.commands.items():
+            if name not in self.processes or self.processes[name].poll() is not None:
+                self.processes[name] = subprocess.Popen(
+                    [sys.executable, "-m", "betahat", *command],
+                    env=self.environment(name),
+                    stdout=self.log,
+                    stderr=self.log,
+                )
+
+    def kill(self, name):
+        self.processes[name].kill()
+        self.processes[name].wait()
+
+    def kill_children(self, name):
+        for pid in descendants(self.processes[name].pid):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    @contextmanager
+    def paused(self, name):
+        """Its child fits on, while its lease runs out and another takes the job."""
+        self.processes[name].send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.processes[name].send_signal(signal.SIGCONT)
+
+    @contextmanager
+    def database_down(self):
+        self.cluster.stop()
+        yield
+        self.cluster.start()
+
+    @contextmanager
+    def disk_full(self):
+        """It gives a function that takes up whatever room has come free.
+
+        Without a file system of our own, every process may write files of 0 bytes at most: EFBIG, not ENOSPC.
+        """
+        take_room = self._fill if self.is_own_disk else lambda: self._limit_files(0)
+        try:
+            take_room()
+            yield take_room
+        finally:
+            (self.disk / "ballast").unlink(missing_ok=True)
+            self._limit_files(resource.RLIM_INFINITY)
+        if self.cluster is not None:  # With no room for its log, PostgreSQL stops itself sooner or later.
+            self.cluster.stop()
+            self.cluster.start()
+
+    def _fill(self):
+        with (self.disk / "ballast").open("ab", buffering=0) as ballast:
+            try:
+                while True:
+                    ballast.write(bytes(2**20))
+            except OSError as error:
+                if error.errno != errno.ENOSPC:
+                    raise
+
+    def _limit_files(self, size):
+        tops = [*self.processes.values(), *([self.cluster.process] if self.cluster else [])]
+        for top in (each.pid for each in tops if each.poll() is None):
+            for pid in (top, *descendants(top)):
+                with suppress(ProcessLookupError, PermissionError):
+                    resource.prlimit(pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+    def stop(self):
+        for name in self.processes:
+            self.kill(name)
+
+
+@contextmanager
+def running_fleet(database, mount):
+    """With `mount`, all the data is on a small tmpfs, if this user may mount one."""
+    with ExitStack() as stack:
+        disk = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="betahat-faults-")))
+        command = ["mount", "-t", "tmpfs", "-o", "size=512m", "betahat-faults", disk]
+        if is_own_disk := mount and subprocess.run(command, capture_output=True).returncode == 0:
+            stack.callback(subprocess.run, ["umount", "--lazy", disk])
+        disk.chmod(0o755)
+        cluster = stack.enter_context(running_postgresql(disk)) if database == "postgresql" else None
+        fleet = Fleet(disk, stack.enter_context(tempfile.TemporaryFile("a+")), cluster, is_own_disk)
+        stack.callback(fleet.stop)
+        fleet.revive()
+        yield fleet
