@@ -3,7 +3,8 @@
     python -m benchmarks.monitor_simulation [RUNS] [SETTING ...]
 
 Each run fits a model of its own. A steady run is looked at 20 times. A change ends 10,000 steady outcomes, unless
-the column says "new", and is looked at once.
+the column says "new", and is looked at once: 500 outcomes later for a shift and 1,000 for a slope, or at 1% positives
+20 times as many. Drift is a move of half a standard deviation in one feature, looked at 500 predictions later.
 """
 
 import sys
@@ -34,7 +35,7 @@ def run(population, rows, options, seed):
     shifts = [population.changed(shift=shift) for shift in (1, -1)]
     return {
         "false alarm": life.false_alarm(population),
-        "false alarm, looks 100 apart": life.false_alarm(population, every=100),
+        "looks 100 apart": life.false_alarm(population, every=100),
         "new +1": life.notices(population, shifts[0], within, past=0),
         "new −1": life.notices(population, shifts[1], within, past=0),
         "+1": life.notices(population, shifts[0], within),

@@ -95,6 +95,7 @@ def measure(server, database, classes):
         "outcomes": f"{ROWS / labelling:,.0f} rows/s",
         "single rows, 1 caller": f"{single_rows(server.port, body, 1):,.0f}/s",
         "32 callers": f"{single_rows(server.port, body, 32):,.0f}/s",
+        "deleting": f"{timed(lambda: client.delete(f'/models/{name}').raise_for_status())[0]:.1f} s",
     }
 
 
@@ -106,8 +107,6 @@ def main(kind="sqlite", *classes):
         database = Database(folder, store.get("database_url"))
         stack.callback(database.close)
         print_table([{"database": kind} | measure(server, database, int(count)) for count in classes or (2, 10, 0)])
-        if database.path is not None:
-            print(f"\n{database.path.stat().st_size / ROWS / len(classes or range(3)):.0f} bytes for each prediction")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ the outcomes and the variance v that the model's own rows left in the same quant
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -17,10 +16,10 @@ from betahat_models.calibration.scaling import fit_scaling
 from betahat_models.errors import quote
 from betahat_models.monitoring.findings import (
     FEWEST_OUTCOMES,
-    LEVEL_ALPHA,
-    OTHER_ALPHA,
+    Fault,
     Finding,
     Judgement,
+    alpha_for,
     critical,
     detectable,
     nearest_expected,
@@ -130,7 +129,8 @@ class ClassifierRule:
                     findings += self._tests(stretch, bets.line(event), event, information, inflation[:, event])
             doubt = information[0]
         errors = np.sqrt([1 / doubt + self._own_variance[0], self._own_variance[0]])
-        shifts, limits = detectable(errors, LEVEL_ALPHA * np.array(self._alpha_shares), LEVEL_MATTERS)
+        alphas = np.outer([alpha_for("level", len(history)), alpha_for("level", 10**9)], self._alpha_shares)
+        shifts, limits = detectable(errors, alphas, LEVEL_MATTERS)
         blind = [
             label for label, shift in zip(self._about[:-1], shifts, strict=False) if label is not None and shift > 1
         ]
@@ -148,22 +148,22 @@ class ClassifierRule:
     ) -> Iterator[Finding]:
         about, (old_shift, old_slope) = self._about[event], self._held_out(event)
         total, happened = line.weights.sum(), line.weights @ line.y
-        subject = "the likeliest class was right" if about is None else f"{quote(about)} came"
+        subject = "the likeliest class was right" if about is None else f"the class {quote(about)} came"
 
         def test(
-            kind: Literal["level", "slope"],
+            kind: Fault,
             estimate: float,
             seen: float,
             deviance: Callable[[float], float],
             size: Callable[[float, float], float],
             words: str,
         ) -> Iterator[Finding]:
-            ideal, alpha, place = (0.0, LEVEL_ALPHA, 0) if kind == "level" else (1.0, OTHER_ALPHA, 1)
+            ideal, place = (0.0, 0) if kind == "level" else (1.0, 1)
             expected = nearest_expected(estimate, ideal, seen)
             for reference, changed in [(expected, True)] + [(ideal, False)] * (size(expected, ideal) > 2 / 3):
                 if size(estimate, reference) >= 1:
                     z = float(np.sqrt(max(deviance(reference) - deviance(estimate), 0) / inflation[place]))
-                    if z > critical(alpha * self._alpha_shares[event]):
+                    if z > critical(alpha_for(kind, len(stretch)) * self._alpha_shares[event]):
                         bounded = estimate if 0 < happened < total and abs(estimate) < 100 else np.nan
                         yield Finding(kind, about, stretch, bounded, z, changed, words)
                         return
@@ -187,7 +187,7 @@ class ClassifierRule:
 
         slope = line.both()[0]
         fault = "the wrong way round" if slope < -0.1 else "too extreme" if slope < 1 else "too timid"
-        whose = "the likeliest class" if about is None else quote(about)
+        whose = "the likeliest class" if about is None else f"the class {quote(about)}"
         yield from test(
             "slope",
             slope,

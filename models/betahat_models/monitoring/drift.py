@@ -20,7 +20,7 @@ from betahat_models.tables import cell_text
 FEWEST_PREDICTIONS = 30
 _MATTERS = 0.1
 """The population stability index of a normal variable whose mean has moved by a third of its standard deviation."""
-_ALPHA = 5e-4
+_ALPHA = 2e-4
 """For each stretch, shared among the variables."""
 _LEAST_SHARE = 1e-3
 """Keeps the index finite for an empty cell. A cell that training never filled then matters from 3% of the rows."""

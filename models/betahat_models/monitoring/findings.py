@@ -1,7 +1,7 @@
 """What a look at live outcomes can find, and how sure it must be."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import scipy
@@ -9,11 +9,18 @@ import scipy
 from betahat_models.monitoring.history import History, shown_time
 from betahat_models.tables import Cell
 
-LEVEL_ALPHA = 2.5e-4
-OTHER_ALPHA = 1e-4
-"""Only the three or so shortest stretches can show a large error by chance, so 20 looks err in about 2% of runs."""
+Fault: TypeAlias = Literal["level", "slope", "coverage"]
+
+_ALPHAS: dict[Fault, float] = {"level": 2.5e-4, "slope": 6e-5, "coverage": 6e-5}
+"""Only the three or so shortest stretches can show a large error by chance, so 20 looks err in about 1% of runs."""
+_FULL_STRETCH = 500
 FEWEST_OUTCOMES = 20
 _POWER = 0.8
+
+
+def alpha_for(fault: Fault, rows: int) -> float:
+    """A short stretch is new at every look, and so has the most chances to err. It must be surer."""
+    return _ALPHAS[fault] * min(max(rows, FEWEST_OUTCOMES) / _FULL_STRETCH, 1) ** 2
 
 
 def critical(alpha: Any) -> Any:
@@ -34,7 +41,7 @@ def nearest_expected(estimate: float, ideal: float, *seen: float) -> float:
 class Finding:
     """An error that is both significant and large, in one stretch of the newest outcomes."""
 
-    kind: Literal["level", "slope", "coverage"]
+    kind: Fault
     about: Cell | None
     """The class, or None for whichever is the likeliest, and for a linear model."""
     stretch: History

@@ -1,17 +1,16 @@
 """Whether a linear model has stopped being right: tests of its residuals' level and trend, and of its intervals."""
 
 from collections.abc import Iterator
-from typing import Literal
 
 import numpy as np
 
 from betahat_models.arrays import Floats
 from betahat_models.monitoring.findings import (
     FEWEST_OUTCOMES,
-    LEVEL_ALPHA,
-    OTHER_ALPHA,
+    Fault,
     Finding,
     Judgement,
+    alpha_for,
     critical,
     detectable,
     nearest_expected,
@@ -79,7 +78,8 @@ class LinearRule:
         stretches = [each for each in history.stretches() if len(each) >= FEWEST_OUTCOMES]
         findings = [finding for stretch in stretches for finding in self._tests(stretch)]
         errors = np.sqrt([1 / self._rows + (1 / len(history) if stretches else np.inf), 1 / self._rows])
-        shift, limit = detectable(errors, LEVEL_ALPHA, _MATTERS)
+        alphas = np.array([alpha_for("level", len(history)), alpha_for("level", 10**9)])
+        shift, limit = detectable(errors, alphas, _MATTERS)
         return Judgement.of(findings, float(shift), [], bool(limit > 1))
 
     def _tests(self, stretch: History) -> Iterator[Finding]:
@@ -92,14 +92,11 @@ class LinearRule:
         # Fitted noise spreads the scores, and on new rows half of the optimism shows as a trend against them.
         overfit = -optimism(state) / 2 * self._error / deviation
 
-        def test(
-            kind: Literal["level", "slope"], value: float, seen: tuple[float, ...], error: float, words: str
-        ) -> Iterator[Finding]:
+        def test(kind: Fault, value: float, seen: tuple[float, ...], error: float, words: str) -> Iterator[Finding]:
             expected = nearest_expected(value, 0.0, *seen)
-            alpha = LEVEL_ALPHA if kind == "level" else OTHER_ALPHA
             for reference, changed in [(expected, True)] + [(0.0, False)] * (abs(expected) > 2 / 3 * _MATTERS):
                 gap = abs(value - reference)
-                if gap >= _MATTERS and gap > critical(alpha) * error:
+                if gap >= _MATTERS and gap > critical(alpha_for(kind, count)) * error:
                     yield Finding(kind, None, stretch, float(value), float(gap / error), changed, words)
                     return
 
@@ -114,6 +111,6 @@ class LinearRule:
         expected = nearest_expected(misses, 1 - _COVERAGE, self._misses)
         # The arcsine gives a share the same variance whatever its size.
         z = 2 * (np.arcsin(misses**0.5) - np.arcsin(expected**0.5)) / np.sqrt(1 / count + 1 / self._held_rows)
-        if misses - expected >= _MISSES_MATTER and z > critical(OTHER_ALPHA):
+        if misses - expected >= _MISSES_MATTER and z > critical(alpha_for("coverage", count)):
             words = f"the {_COVERAGE:.0%} intervals held {1 - misses:.1%} of the outcomes"
             yield Finding("coverage", None, stretch, 1 - misses, float(z), True, words)
