@@ -17,6 +17,7 @@ from benchmarks.serving.servers import FLOOR, OURS, PEER, Servers, install_peer
 
 _ALL = (OURS, PEER, FLOOR)
 _BATCH = 1000
+_HEAVY_ROUNDS = 3
 
 
 class Bench:
@@ -81,7 +82,7 @@ def _milliseconds(seconds):
 
 
 def _rate(loads, count):
-    return count * statistics.median(load.per_second for load in loads)
+    return count * statistics.mean(load.per_second for load in loads)
 
 
 def throughput(bench, name, form, count, target):
@@ -92,7 +93,7 @@ def throughput(bench, name, form, count, target):
 
 def latency(bench):
     loads, peak = bench.in_turns(bench.warm, "rows", 1, connections=1)
-    medians = (statistics.median(load.median_seconds for load in own) for own in loads)
+    medians = (statistics.mean(load.median_seconds for load in own) for own in loads)
     return [_row("median latency, one named row", _milliseconds, *medians, "4×", peak)]
 
 
@@ -125,7 +126,7 @@ def _stall(bench, name, heavy):
     for server_name, request in heavy.items():
         with bench.fresh(server_name) as server, PeakMemory(server.process.pid) as memory:
             single = bench.servers.checked_request(server, "rows", 1)
-            waits = [wait for _ in range(bench.rounds) for wait in waits_during(server, single, request)]
+            waits = [wait for _ in range(_HEAVY_ROUNDS) for wait in waits_during(server, single, request)]
         found[server_name] = np.quantile(waits, 0.99), memory.peak
     peer = found[PEER][0] if PEER in found else None
     return [_row(f"one row's p99 during {name}", _milliseconds, found[OURS][0], peer, None, "25 ms", found[OURS][1])]
@@ -157,7 +158,7 @@ MEASUREMENTS = {
 }
 
 
-def rows(only=(), seconds=3, rounds=3):
+def rows(only=(), seconds=1, rounds=9):
     """The table's rows, as dictionaries of text. `only` names some of `MEASUREMENTS`."""
     install_peer()
     with ExitStack() as stack:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import uvicorn
 from uvicorn.config import LOGGING_CONFIG
 
+from betahat.connection import Connection
 from betahat.logs import log_config
 from betahat.settings import Settings
 
@@ -23,6 +24,7 @@ def run(settings: Settings) -> None:
             host=settings.host,
             port=settings.port,
             workers=settings.workers,
+            http="auto" if settings.access_log else Connection,  # The access log is written by uvicorn's own protocol.
             access_log=settings.access_log,
             log_config=log_config(settings, LOGGING_CONFIG),
             server_header=False,
