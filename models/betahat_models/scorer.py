@@ -30,10 +30,9 @@ class Scorer:
 
     def scores(self, features: Features) -> Floats:
         """(n, k): a regression's value, a logistic model's log odds, or a logit for each class."""
-        if len(features.numbers) <= _ONE_BLOCK:
+        if len(features.numbers) <= _ONE_BLOCK or (self._plain is not None and self.output is None):
             return self._scores(features)
-        parts = [self._scores(block) for block in self._blocks(features, self.design.dense_width)]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return np.concatenate([self._scores(block) for block in self._blocks(features, self.design.dense_width)])
 
     def std_errors(self, features: Features, root: Floats) -> Floats:
         """Of a single score, from a root of the coefficients' covariance."""

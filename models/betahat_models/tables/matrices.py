@@ -1,24 +1,11 @@
-"""Going between columns and a matrix in row order, which NumPy does slowly when asked plainly."""
-
-from collections.abc import Sequence
+"""The extremes of a narrow matrix in row order, which NumPy finds slowly when asked plainly."""
 
 import numpy as np
 
 from betahat_models.arrays import Floats
 
-_BLOCK_NUMBERS = 2**15
-"""A block of this many stays in the processor's cache while it is turned."""
 _LONG_ROW = 512
 """NumPy reduces a row at a time, and from this length its cost for each row no longer shows."""
-
-
-def side_by_side(columns: Sequence[Floats], row_count: int) -> Floats:
-    """The (n, p) matrix of p columns. Writing each straight in would pass over the whole matrix p times."""
-    matrix = np.empty((row_count, len(columns)))
-    step = max(_BLOCK_NUMBERS // max(len(columns), 1), 1024)
-    for start in range(0, row_count if columns else 0, step):
-        matrix[start : start + step] = np.array([column[start : start + step] for column in columns]).T
-    return matrix
 
 
 def column_extremes(matrix: Floats) -> tuple[Floats, Floats]:

@@ -2,7 +2,7 @@
 
 import struct
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence, Sized
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Sized
 from functools import lru_cache, partial
 from itertools import chain, starmap
 from operator import itemgetter
@@ -111,10 +111,12 @@ def _packer(width: int) -> Callable[..., bytes]:
 def _has_truths(rows: Sequence[Sequence[Any]], matrix: Floats) -> bool:
     """Whether some 0 or 1 was false or true."""
     suspects = (matrix == 0) | (matrix == 1)
-    if not suspects.any():
-        return False
-    pick = itemgetter(0, *np.flatnonzero(suspects.any(axis=0)).tolist())
-    return not NUMBER_TYPES.issuperset(map(type, chain.from_iterable(map(pick, rows))))
+    places = suspects.ravel().nonzero()[0]
+    if len(places) < len(rows):
+        cells: Iterable[Any] = [rows[place // matrix.shape[1]][place % matrix.shape[1]] for place in places.tolist()]
+    else:
+        cells = chain.from_iterable(map(itemgetter(0, *np.flatnonzero(suspects.any(axis=0)).tolist()), rows))
+    return not NUMBER_TYPES.issuperset(map(type, cells))
 
 
 def _matrix_with_nulls(rows: Sequence[Sequence[Any]], shape: tuple[int, int]) -> Floats | None:

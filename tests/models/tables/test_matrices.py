@@ -4,15 +4,14 @@ import numpy as np
 import pytest
 
 from betahat_models.tables import Table, column_of
-from betahat_models.tables.matrices import column_extremes, side_by_side
+from betahat_models.tables.matrices import column_extremes
 
 
 @pytest.mark.parametrize("shape", [(1, 3), (137, 30), (1000, 30), (5000, 1), (9, 600), (4, 0)])
-def test_extremes_and_turning_agree_with_numpy(shape):
+def test_extremes_agree_with_numpy(shape):
     matrix = np.random.default_rng(0).standard_normal(shape)
     matrix[-1, 1::7] = np.nan
     np.testing.assert_array_equal(column_extremes(matrix), (matrix.min(axis=0), matrix.max(axis=0)))
-    np.testing.assert_array_equal(side_by_side(list(matrix.T), len(matrix)), matrix)
 
 
 @pytest.mark.parametrize("odd", [True, False, "1", [1], {}, 10**400])
@@ -23,6 +22,10 @@ def test_rows_with_one_cell_that_is_no_float_make_no_matrix(odd, place):
     table = Table.of(rows)
     assert table.matrix is None and table.floats([place[1], 1]) is None
     assert table.floats([1]).tolist() == [[1], [0], [1]]
+
+
+def test_a_lone_truth_among_fractions_makes_no_matrix():
+    assert Table.of([[0.5, 0.5], [0.5, 0.5], [0.5, True]]).matrix is None
 
 
 def test_a_null_in_a_matrix_is_nan():

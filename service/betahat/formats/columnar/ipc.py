@@ -39,19 +39,22 @@ def read_ipc(data: bytes, options: ReadOptions, limits: ReadLimits) -> Table:
         reader = pa.ipc.open_file(data) if is_file else pa.ipc.open_stream(data)
         limits.check_columns(width := len(reader.schema))
         limits.check_pieces(pieces + _PIECES_A_PART * width)
-        table = reader.read_all()
+        batches = list(reader)
+        table = batches[0] if len(batches) == 1 else pa.Table.from_batches(batches, reader.schema)
         limits.check_shape(table.num_rows, width)
         layout = _layout(schema, reader)
         limits.check_pieces(table.num_rows * (width - len(layout.numbers)))
         table.validate(full=len(layout.readable) == width)
         if len(layout.readable) < width:
             table.select(layout.readable).validate(full=True)
-        limits.check_bytes(
-            size + sum(_viewed_size(chunk) for at in layout.unusual for chunk in table.column(at).chunks)
-        )
-        return to_table(
-            layout, table.column, table.num_rows, options.notation, functools.partial(as_matrix, layout, table)
-        )
+
+        def values(at: int) -> Any:
+            return pa.chunked_array([table.column(at)]) if len(batches) == 1 else table.column(at)
+
+        for at in layout.unusual:
+            size += sum(map(_viewed_size, values(at).chunks))
+        limits.check_bytes(size)
+        return to_table(layout, values, table.num_rows, options.notation, functools.partial(as_matrix, layout, table))
 
 
 def _layout(schema: bytes, reader: Any) -> Layout:
@@ -94,15 +97,24 @@ def _unpacked_size(message: Any) -> int:
     if message.type not in ("record batch", "dictionary"):
         return 0
     metadata = message.metadata.to_pybytes()
-    batch = _FlatTable.root(metadata).table(_MESSAGE_HEADER)
-    if message.type == "dictionary":
-        batch = batch.table(_DICTIONARY_DATA)
-    buffers = batch.structs(_BATCH_BUFFERS, "<qq")
-    if not batch.has(_BATCH_COMPRESSION) and b"ARROW:experimental_compression" not in metadata:
-        return sum(max(length, 0) for _, length in buffers)
+    measure = _measure if len(metadata) <= _LONGEST_SCHEMA else _measure.__wrapped__
+    size, compressed = measure(metadata, message.type == "dictionary")
     # Each compressed buffer starts with its full size, or with −1 if it was left as it is.
-    body = message.body
-    return sum(max(struct.unpack_from("<q", body, offset)[0], length) for offset, length in buffers if length > 0)
+    for offset, length in compressed:
+        size += max(struct.unpack_from("<q", message.body, offset)[0], length)
+    return size
+
+
+@functools.lru_cache(_MOST_LAYOUTS)
+def _measure(metadata: bytes, is_dictionary: bool) -> tuple[int, list[tuple[int, int]]]:
+    """The size of a message's plain buffers, and the offset and length of its compressed ones."""
+    batch = _FlatTable.root(metadata).table(_MESSAGE_HEADER)
+    if is_dictionary:
+        batch = batch.table(_DICTIONARY_DATA)
+    buffers = [(offset, length) for offset, length in batch.structs(_BATCH_BUFFERS, "<qq") if length > 0]
+    if batch.has(_BATCH_COMPRESSION) or b"ARROW:experimental_compression" in metadata:
+        return 0, buffers
+    return sum(length for _, length in buffers), []
 
 
 class _FlatTable:

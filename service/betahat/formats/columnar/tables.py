@@ -85,17 +85,15 @@ def to_table(
 
 
 def as_matrix(layout: Layout, table: Any, places: Sequence[int]) -> Floats | None:
-    """Columns of numbers as a matrix, in one call."""
+    """Columns of numbers, from a table or a batch, as a matrix, in one call."""
     if not layout.numbers.issuperset(places) or not table.num_rows:
         return None
     if places != range(layout.width):
         table = table.select([layout.positions[place] for place in places])
-    if len(batches := table.to_batches()) > 1:
-        batches = table.combine_chunks().to_batches()
-    [batch] = batches
+    [batch] = table.combine_chunks().to_batches() if isinstance(table, pa.Table) else [table]
     if layout.doubles.isdisjoint(places):  # Arrow would choose a narrower type, which some integers may not fit.
         batch = batch.cast(pa.schema([(name, pa.float64()) for name in batch.schema.names]), safe=False)
-    return np.asarray(batch.to_tensor(null_to_nan=True, row_major=True))
+    return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False))
 
 
 def _column(name: str, values: Any) -> Column:

@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ _STEPS = np.zeros(256, dtype=np.int8)
 _STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
 _SHORT = 4096
 """Up to this many bytes, searching the text is quicker than setting NumPy to work on it."""
-_CHUNK = 2**15
+_LONGEST_STRETCH = 2**20
 _HINTS = (
     (
         re.compile(r"-?(NaN|Infinity)|nan|-?inf"),
@@ -111,7 +111,7 @@ def _check_depth(text: bytes, limits: ReadLimits) -> int:
     """Refuse deep nesting before it is parsed, and count the keys of the outermost object on the way."""
     if b"\\" in text:
         text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    signs = b"".join([_signs(text, start) for start in range(0, len(text), _CHUNK)])
+    signs = b"".join(_signs(text))
     skeleton = np.frombuffer(signs.replace(b'""', b""), dtype=np.uint8)
     quotes = skeleton == ord('"')
     if quotes.any():
@@ -124,20 +124,27 @@ def _check_depth(text: bytes, limits: ReadLimits) -> int:
     return int(np.count_nonzero(colons & (depths == 1)))
 
 
-def _signs(text: bytes, start: int) -> bytes:
-    """The brackets, colons and quotes in one chunk."""
-    if text.find(b'"', start, start + _CHUNK) >= 0:
-        return text[start : start + _CHUNK].translate(None, _NOT_STRUCTURE)
-    # Among numbers they are few, and all come after the digits in ASCII, so one comparison finds them.
-    chunk = np.frombuffer(text, np.uint8, min(_CHUNK, len(text) - start), start)
-    return chunk.compress(chunk > ord("9")).tobytes().translate(None, _NOT_STRUCTURE)
+def _signs(text: bytes) -> Iterator[bytes]:
+    """The brackets, colons and quotes, a stretch at a time."""
+    start = 0
+    while start < len(text):
+        quote = text.find(b'"', start, start + _LONGEST_STRETCH)
+        end = min(start + _LONGEST_STRETCH, len(text)) if quote < 0 else quote
+        if end - start > _SHORT:
+            # Among numbers they are few, and all come after the digits in ASCII, so one comparison finds them.
+            stretch = np.frombuffer(text, np.uint8, end - start, start)
+            yield stretch[stretch > ord("9")].tobytes().translate(None, _NOT_STRUCTURE)
+        else:
+            end = start + 2 * _SHORT
+            yield text[start:end].translate(None, _NOT_STRUCTURE)
+        start = end
 
 
 def _may_repeat_keys(text: bytes, value: dict[str, Any]) -> bool:
     """A key can be spelt with escapes, so only without those does a search for its plain spelling tell."""
-    if len(value) > 8 or b"\\" in text:
-        return text.count(b":") > len(value)
-    return max([text.count(b'"%b"' % key.encode()) for key in value], default=0) > 1
+    if text.count(b":") == len(value):
+        return False
+    return len(value) > 8 or b"\\" in text or max([text.count(b'"%b"' % key.encode()) for key in value]) > 1
 
 
 def _check_repeats(text: bytes) -> None:
