@@ -2143,6 +2143,31 @@ paths:
       security:
       - key: []
       - {}
+  /metrics:
+    get:
+      operationId: metrics
+      summary: Get the metrics for Prometheus
+      tags: [Probes]
+      parameters: []
+      responses:
+        '200':
+          description: Get the metrics for Prometheus
+          content:
+            text/plain:
+              schema: {type: string}
+        '400': {$ref: '#/components/responses/Problem400'}
+        '401': {$ref: '#/components/responses/Problem401'}
+        '403': {$ref: '#/components/responses/Problem403'}
+        '404': {$ref: '#/components/responses/Problem404'}
+        '409': {$ref: '#/components/responses/Problem409'}
+        '413': {$ref: '#/components/responses/Problem413'}
+        '422': {$ref: '#/components/responses/Problem422'}
+        '429': {$ref: '#/components/responses/Problem429'}
+        '503': {$ref: '#/components/responses/Problem503'}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+      security:
+      - key: []
+      - {}
   /healthz:
     get:
       operationId: healthz
@@ -2185,6 +2210,271 @@ paths:
         '422': {$ref: '#/components/responses/Problem422'}
         '429': {$ref: '#/components/responses/Problem429'}
         '503': {$ref: '#/components/responses/Problem503'}
+  /v2/models/{ref}/infer:
+    post:
+      operationId: infer
+      summary: Predict from tensors
+      tags: [Open Inference Protocol]
+      parameters:
+      - name: ref
+        in: path
+        required: true
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
+        schema: {type: string}
+        example: iris
+      responses:
+        '200':
+          description: Predict from tensors
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/InferenceResponse'}
+            application/octet-stream:
+              schema: {type: string}
+        default:
+          description: Any failure
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/InferenceError'}
+      description: Where keys are in use, it needs the scope `predict`.
+      security:
+      - key: []
+      - {}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/InferenceRequest'}
+            examples:
+              One row:
+                value:
+                  inputs:
+                  - name: input
+                    shape: [1, 4]
+                    datatype: FP64
+                    data: [5.1, 3.5, 1.4, 0.2]
+  /v2/models/{ref}:
+    get:
+      operationId: model_metadata
+      summary: Get a model's inputs and outputs
+      tags: [Open Inference Protocol]
+      parameters:
+      - name: ref
+        in: path
+        required: true
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
+        schema: {type: string}
+        example: iris
+      responses:
+        '200':
+          description: Get a model's inputs and outputs
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ModelMetadata'}
+        default:
+          description: Any failure
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/InferenceError'}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+      security:
+      - key: []
+      - {}
+  /v2/models/{ref}/ready:
+    get:
+      operationId: model_ready
+      summary: Whether a model can predict
+      tags: [Open Inference Protocol]
+      parameters:
+      - name: ref
+        in: path
+        required: true
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
+        schema: {type: string}
+        example: iris
+      responses:
+        '200':
+          description: Whether a model can predict
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ModelReady'}
+        default:
+          description: Any failure
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/InferenceError'}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+      security:
+      - key: []
+      - {}
+  /v2/models/{ref}/versions/{version}/infer:
+    post:
+      operationId: infer_of_version
+      summary: Predict from tensors
+      tags: [Open Inference Protocol]
+      parameters:
+      - name: ref
+        in: path
+        required: true
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
+        schema: {type: string}
+        example: iris
+      - name: version
+        in: path
+        required: true
+        description: A version's number.
+        schema: {type: string}
+        example: '1'
+      responses:
+        '200':
+          description: Predict from tensors
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/InferenceResponse'}
+            application/octet-stream:
+              schema: {type: string}
+        default:
+          description: Any failure
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/InferenceError'}
+      description: Where keys are in use, it needs the scope `predict`.
+      security:
+      - key: []
+      - {}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/InferenceRequest'}
+            examples:
+              One row:
+                value:
+                  inputs:
+                  - name: input
+                    shape: [1, 4]
+                    datatype: FP64
+                    data: [5.1, 3.5, 1.4, 0.2]
+  /v2/models/{ref}/versions/{version}:
+    get:
+      operationId: model_metadata_of_version
+      summary: Get a model's inputs and outputs
+      tags: [Open Inference Protocol]
+      parameters:
+      - name: ref
+        in: path
+        required: true
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
+        schema: {type: string}
+        example: iris
+      - name: version
+        in: path
+        required: true
+        description: A version's number.
+        schema: {type: string}
+        example: '1'
+      responses:
+        '200':
+          description: Get a model's inputs and outputs
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ModelMetadata'}
+        default:
+          description: Any failure
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/InferenceError'}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+      security:
+      - key: []
+      - {}
+  /v2/models/{ref}/versions/{version}/ready:
+    get:
+      operationId: model_ready_of_version
+      summary: Whether a model can predict
+      tags: [Open Inference Protocol]
+      parameters:
+      - name: ref
+        in: path
+        required: true
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
+        schema: {type: string}
+        example: iris
+      - name: version
+        in: path
+        required: true
+        description: A version's number.
+        schema: {type: string}
+        example: '1'
+      responses:
+        '200':
+          description: Whether a model can predict
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ModelReady'}
+        default:
+          description: Any failure
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/InferenceError'}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+      security:
+      - key: []
+      - {}
+  /v2:
+    get:
+      operationId: server_metadata
+      summary: Get the server's extensions
+      tags: [Open Inference Protocol]
+      parameters: []
+      responses:
+        '200':
+          description: Get the server's extensions
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ServerMetadata'}
+        default:
+          description: Any failure
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/InferenceError'}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+      security:
+      - key: []
+      - {}
+  /v2/health/live:
+    get:
+      operationId: server_live
+      summary: Whether the process is up
+      tags: [Open Inference Protocol]
+      parameters: []
+      responses:
+        '200':
+          description: Whether the process is up
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ServerLive'}
+        default:
+          description: Any failure
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/InferenceError'}
+  /v2/health/ready:
+    get:
+      operationId: server_ready
+      summary: Whether the database answers
+      tags: [Open Inference Protocol]
+      parameters: []
+      responses:
+        '200':
+          description: Whether the database answers
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ServerReady'}
+        default:
+          description: Any failure
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/InferenceError'}
 components:
   schemas:
     Alias:
@@ -4240,6 +4530,96 @@ components:
       required: [status]
       title: Health
       type: object
+    InferenceError:
+      properties:
+        error: {type: string}
+      required: [error]
+      title: InferenceError
+      type: object
+    InferenceRequest:
+      properties:
+        id:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+        parameters:
+          anyOf:
+          - {additionalProperties: true, type: object}
+          - {type: 'null'}
+          default: null
+          description: '`binary_data_output`, and options of /predict.'
+        inputs:
+          items: {$ref: '#/components/schemas/InputTensor'}
+          minItems: 1
+          type: array
+        outputs:
+          anyOf:
+          - items: {$ref: '#/components/schemas/WantedOutput'}
+            maxItems: 100
+            type: array
+          - {type: 'null'}
+          default: null
+      required: [inputs]
+      title: InferenceRequest
+      type: object
+    InferenceResponse:
+      properties:
+        model_name: {type: string}
+        model_version: {type: string}
+        id:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+        parameters:
+          additionalProperties:
+            anyOf:
+            - {type: boolean}
+            - {type: number}
+            - {type: string}
+          type: object
+        outputs:
+          items: {$ref: '#/components/schemas/OutputTensor'}
+          type: array
+      required: [model_name, model_version, parameters, outputs]
+      title: InferenceResponse
+      type: object
+    InputParameters:
+      properties:
+        binary_data_size:
+          anyOf:
+          - {exclusiveMaximum: 9223372036854775808, minimum: 0, type: integer}
+          - {type: 'null'}
+          default: null
+      title: InputParameters
+      type: object
+    InputTensor:
+      properties:
+        name: {type: string}
+        shape:
+          items: {exclusiveMaximum: 9223372036854775808, minimum: 0, type: integer}
+          maxItems: 2
+          minItems: 1
+          type: array
+        datatype:
+          enum: [BOOL, UINT8, UINT16, UINT32, UINT64, INT8, INT16, INT32, INT64, FP16, FP32, FP64, BYTES]
+          type: string
+        parameters:
+          anyOf:
+          - {$ref: '#/components/schemas/InputParameters'}
+          - {type: 'null'}
+          default: null
+        data:
+          anyOf:
+          - items: {}
+            type: array
+          - {type: 'null'}
+          default: null
+          description: In row order, flat or nested.
+      required: [name, shape, datatype]
+      title: InputTensor
+      type: object
     IntervalCalibration:
       additionalProperties: true
       properties:
@@ -4393,6 +4773,32 @@ components:
           type: array
       required: [total, next_offset, models]
       title: ModelList
+      type: object
+    ModelMetadata:
+      properties:
+        name: {type: string}
+        versions:
+          items: {type: string}
+          type: array
+        platform: {type: string}
+        inputs:
+          items: {$ref: '#/components/schemas/TensorMetadata'}
+          type: array
+        outputs:
+          items: {$ref: '#/components/schemas/TensorMetadata'}
+          type: array
+        parameters:
+          additionalProperties: {type: string}
+          type: object
+      required: [name, versions, platform, inputs, outputs, parameters]
+      title: ModelMetadata
+      type: object
+    ModelReady:
+      properties:
+        name: {type: string}
+        ready: {type: boolean}
+      required: [name, ready]
+      title: ModelReady
       type: object
     ModelReport:
       additionalProperties: true
@@ -4735,6 +5141,44 @@ components:
           default: null
           description: The true value of each row, or one-hot or soft rows.
       title: OutcomesRequest
+      type: object
+    OutputParameters:
+      properties:
+        binary_data:
+          anyOf:
+          - {type: boolean}
+          - {type: 'null'}
+          default: null
+        classification: {const: 0, default: 0, description: Triton's extension of this name is not offered., type: integer}
+      title: OutputParameters
+      type: object
+    OutputTensor:
+      properties:
+        name: {type: string}
+        datatype:
+          enum: [BOOL, UINT8, UINT16, UINT32, UINT64, INT8, INT16, INT32, INT64, FP16, FP32, FP64, BYTES]
+          type: string
+        shape:
+          items: {type: integer}
+          type: array
+        parameters:
+          anyOf:
+          - {$ref: '#/components/schemas/InputParameters'}
+          - {type: 'null'}
+          default: null
+        data:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: number}
+              - {type: string}
+              - {type: 'null'}
+            type: array
+          - {type: 'null'}
+          default: null
+      required: [name, datatype, shape]
+      title: OutputTensor
       type: object
     PathPoint:
       additionalProperties: true
@@ -5648,6 +6092,41 @@ components:
           minimum: 1
       title: RollbackRequest
       type: object
+    ServerLive:
+      properties:
+        live: {type: boolean}
+      required: [live]
+      title: ServerLive
+      type: object
+    ServerMetadata:
+      properties:
+        name: {type: string}
+        version: {type: string}
+        extensions:
+          items: {type: string}
+          type: array
+      required: [name, version, extensions]
+      title: ServerMetadata
+      type: object
+    ServerReady:
+      properties:
+        live: {type: boolean}
+        ready: {type: boolean}
+      required: [live, ready]
+      title: ServerReady
+      type: object
+    TensorMetadata:
+      properties:
+        name: {type: string}
+        datatype:
+          enum: [BOOL, UINT8, UINT16, UINT32, UINT64, INT8, INT16, INT32, INT64, FP16, FP32, FP64, BYTES]
+          type: string
+        shape:
+          items: {type: integer}
+          type: array
+      required: [name, datatype, shape]
+      title: TensorMetadata
+      type: object
     Validation:
       additionalProperties: true
       properties:
@@ -5716,6 +6195,17 @@ components:
         stored: {type: integer}
       required: [version, matched, stored]
       title: VersionReceipt
+      type: object
+    WantedOutput:
+      properties:
+        name: {type: string}
+        parameters:
+          anyOf:
+          - {$ref: '#/components/schemas/OutputParameters'}
+          - {type: 'null'}
+          default: null
+      required: [name]
+      title: WantedOutput
       type: object
     WarningEntry:
       additionalProperties: true

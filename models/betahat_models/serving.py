@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat_models.arrays import Floats
+from betahat_models.arrays import Floats, Integers
 from betahat_models.calibration.conformal import class_misfits, prediction_sets
 from betahat_models.errors import Notice, OptionError, counted, first_rows
 from betahat_models.estimation.intervals import critical_value
@@ -61,14 +61,15 @@ def answer(
 
     `scored` is for a caller who has already called `score` on these rows.
     """
-    changed, threshold = state.is_changed_by(options), state.cutoff(options)
+    changed = state.is_changed_by(options)
+    state.cutoff(options)  # It refuses a threshold where there are not two classes.
     if not state.outcome.classes and (probabilities or options.logits):
         detail = "this is a linear model, which has no probabilities or logits; /predict gives its values"
         raise OptionError("not_a_classifier", detail)
     if scored is None:
         scored = score(state, table, outputs, missing=options.missing, unseen=options.unseen)
     if state.outcome.classes:
-        body = _classes(state, scored, options, threshold, probabilities, changed)
+        body = _classes(state, scored, options, probabilities, changed)
     else:
         body = _values(state, scored, options)
     if options.confidence is not None:
@@ -85,7 +86,6 @@ def _classes(
     state: ModelState,
     scored: Scored,
     options: PredictOptions,
-    threshold: float | None,
     whole: bool,
     changed: bool,
 ) -> dict[str, Any]:
@@ -100,9 +100,7 @@ def _classes(
         message = "these options change the probabilities, so the stored ECE is not theirs; /calibration takes them too"
         scored.notices.append(Notice("calibration_unknown", message))
     if not whole or options.cutoff is not None:
-        body["predictions"] = list(
-            map(outcome.classes.__getitem__, decide(shares, outcome.positive, threshold).tolist())
-        )
+        body["predictions"] = list(map(outcome.classes.__getitem__, predicted_classes(state, shares, options).tolist()))
     if options.logits:
         if scored.features is None:
             body["logits"] = (
@@ -117,6 +115,11 @@ def _classes(
         labels = np.array(outcome.classes, dtype=object)
         body["sets"] = [labels[inside].tolist() for inside in prediction_sets(logs, bound)]
     return body
+
+
+def predicted_classes(state: ModelState, probabilities: Floats, options: PredictOptions) -> Integers:
+    """The place of each row's class."""
+    return decide(probabilities, state.outcome.positive, state.cutoff(options))
 
 
 def _values(state: ModelState, scored: Scored, options: PredictOptions) -> dict[str, Any]:

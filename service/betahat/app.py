@@ -1,32 +1,29 @@
 """The application. Nothing happens until `create_app` is called."""
 
+import asyncio
 import functools
 import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any
 
-from fastapi import FastAPI
-from fastapi_offline import FastAPIOffline
-from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.routing import Router
+from starlette.types import ASGIApp, Lifespan, Receive, Scope, Send
 
 from betahat.api.access_log import hide_secrets
-from betahat.api.dispatch import Dispatcher, Endpoint, FixedPaths
+from betahat.api.dispatch import Dispatcher
 from betahat.api.fits import Fits
 from betahat.api.guard import Guard
 from betahat.api.job_requests import PERFORMER, PRELOAD
-from betahat.api.metrics import RequestMetrics
+from betahat.api.metrics import request_metrics
 from betahat.api.observer import Observer
-from betahat.api.openapi import document
-from betahat.api.problems import problem
 from betahat.api.receiving import remove_abandoned_uploads
-from betahat.api.routes import ROUTES
-from betahat.api.sending import ReplyResponse
+from betahat.api.routing import Routing
 from betahat.compute.collector import settle_collector
 from betahat.logs import log_like_server
 from betahat.operations.access import Access
@@ -34,24 +31,54 @@ from betahat.operations.following import Follower
 from betahat.operations.service import Service
 from betahat.settings import Settings
 from betahat.worker.crew import Crew
-from betahat_models.errors import quote
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+_SWITCH_SECONDS = 0.0005
+"""How long a busy thread may keep the event loop waiting. A request waits several times, and the default is 5 ms."""
 
 
-def create_app(settings: Settings | None = None) -> FastAPI:
-    settings = settings or Settings()
+def create_app(settings: Settings | None = None) -> "FastAPI":
+    from betahat.api.pages import create_pages
+
+    dispatcher, lifespan, guarded = _assemble(settings or Settings())
+    app = create_pages(dispatcher, lifespan)
+    app.add_middleware(guarded)
+    return app
+
+
+def create_quick_app() -> ASGIApp:
+    """The same, as `betahat serve` runs it. FastAPI takes a quarter of the start, so it waits until it is needed."""
+    dispatcher, lifespan, guarded = _assemble(Settings())
+
+    @functools.cache
+    def pages() -> ASGIApp:
+        from betahat.api.pages import create_pages
+
+        return create_pages(dispatcher)
+
+    async def to_pages(scope: Scope, receive: Receive, send: Send) -> None:
+        await (await asyncio.to_thread(pages))(scope, receive, send)
+
+    return guarded(Routing(Router(default=to_pages, lifespan=lifespan), dispatcher))
+
+
+def _assemble(settings: Settings) -> tuple[Dispatcher, Lifespan[Any], Callable[[ASGIApp], ASGIApp]]:
     log_like_server(settings)
     service = Service.open(settings)
     access = Access(service)
     crew, follower = Crew(service, PERFORMER, PRELOAD), Follower(service, access)
-    metrics, fits = RequestMetrics(), Fits(service, crew)
+    metrics, fits = request_metrics(), Fits(service, crew)
     dispatcher = Dispatcher(service, access, fits, metrics)
     logging.getLogger("uvicorn.access").addFilter(hide_secrets)
 
     @asynccontextmanager
-    async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
+    async def lifespan(_app: object) -> AsyncIterator[None]:
         remove_abandoned_uploads(settings)
         _stop_with_supervisor()
         settle_collector()
+        sys.setswitchinterval(_SWITCH_SECONDS)
         follower.start()
         async with crew.at_work(settings.run_jobs):
             yield
@@ -60,21 +87,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         await dispatcher.close()
         service.database.close()
 
-    # Swagger UI would otherwise send the document's address to an online validator.
-    swagger = {"validatorUrl": None, "defaultModelsExpandDepth": 0}
-    untraced = dict.fromkeys(("tracing", "metrics", "logs"), False)  # FastAPI would look for these on every request.
-    app = FastAPIOffline(
-        title="betahat", lifespan=lifespan, redoc_url=None, swagger_ui_parameters=swagger, telemetry=untraced
-    )
-    app.openapi = functools.cache(document)  # type: ignore[method-assign]
-    for route in ROUTES:
-        app.add_route(route.path, Endpoint(dispatcher, route), [route.method])  # type: ignore[arg-type]
-    app.add_route("/", _home, ["GET"])
-    app.add_exception_handler(HTTPException, _no_route)
-    app.add_middleware(FixedPaths, dispatcher=dispatcher)
-    app.add_middleware(Guard, access=access, settings=settings)
-    app.add_middleware(Observer, metrics=metrics)
-    return app
+    return dispatcher, lifespan, lambda app: Observer(Guard(app, access, settings), metrics)
 
 
 def _stop_with_supervisor() -> None:
@@ -87,20 +100,3 @@ def _stop_with_supervisor() -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=watch, daemon=True).start()
-
-
-async def _home(_request: Request) -> Response:
-    return RedirectResponse("docs")
-
-
-async def _no_route(request: Request, error: Exception) -> Response:
-    path = quote(request.scope["path"])
-    if not isinstance(error, HTTPException) or error.status_code != 405:
-        return ReplyResponse(problem(404, "route_not_found", f"there is nothing at {path}; /docs lists the routes"))
-    matching = [
-        route
-        for route in request.app.routes
-        if getattr(route, "methods", None) and route.path_regex.match(request.scope["path"])
-    ]
-    allowed = ", ".join(sorted({method for route in matching for method in route.methods} or {"GET"}))
-    return ReplyResponse(problem(405, "method_not_allowed", f"{path} takes {allowed}", allow=allowed))

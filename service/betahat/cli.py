@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 from betahat import __version__
+from betahat.compute.collector import relax_collector
 
 if TYPE_CHECKING:
     from betahat.settings import Settings
@@ -53,6 +54,7 @@ def serve(
     settings = _settings(**flags, no_auth=no_auth or None, run_jobs=run_jobs)
     # NumPy reads this as it is imported. A server's products are too small to gain from more threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    relax_collector()
     from betahat import server
 
     _prepare(settings)

@@ -19,7 +19,7 @@ _IN_MEMORY = "/dev/shm"
 def run(settings: Settings) -> None:
     with _shared_metrics(settings):
         uvicorn.run(
-            "betahat.app:create_app",
+            "betahat.app:create_quick_app",
             factory=True,
             host=settings.host,
             port=settings.port,

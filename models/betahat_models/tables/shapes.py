@@ -21,6 +21,7 @@ from betahat_models.tables.reading import cell_error
 Line: TypeAlias = Callable[[int], int] | None
 Gather: TypeAlias = Callable[[Sequence[int]], Floats | None]
 
+_FOLD = 256
 _ONE_DIMENSION = "a list of rows is needed, not a flat list: [[1], [2]] is two rows, and [[1, 2]] is one"
 
 
@@ -88,6 +89,14 @@ def _kind(value: Any) -> str:
     if isinstance(value, str | int | float):
         return f"the value {quote(value)}" if not isinstance(value, int) or abs(value) < 1e60 else "a number"
     return "a record" if isinstance(value, Mapping) else f"a {type(value).__name__}"
+
+
+def plain_floats(cells: Sequence[Any]) -> Floats | None:
+    """A flat list as floats, if it holds only numbers and nulls."""
+    whole = len(cells) - len(cells) % _FOLD
+    parts = [[cells[start : start + _FOLD] for start in range(0, whole, _FOLD)], [cells[whole:]]]
+    matrices = [_matrix(rows) for rows in parts if rows]
+    return None if any(matrix is None for matrix in matrices) else np.concatenate(matrices, axis=None)  # type: ignore[arg-type]
 
 
 def _matrix(rows: Sequence[Sequence[Any]]) -> Floats | None:

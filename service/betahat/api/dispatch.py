@@ -5,10 +5,10 @@ import contextvars
 import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from betahat.api.fits import Fits
 from betahat.api.messages import CARRIED_HEADERS, Call, Reply
@@ -18,7 +18,6 @@ from betahat.api.observer import ROUTE_KEY
 from betahat.api.problems import problem, problem_of
 from betahat.api.receiving import IN_MEMORY_BYTES, Upload
 from betahat.api.route import Place, Route
-from betahat.api.routes import ROUTES
 from betahat.api.running import handle, handle_in_child
 from betahat.api.sending import send_reply
 from betahat.compute.cores import cores
@@ -30,7 +29,7 @@ from betahat.operations.borrowing import lend
 from betahat.operations.registry import NotLoadedError
 from betahat.operations.service import Service, TooHeavyError
 
-__all__ = ["Dispatcher", "Endpoint", "FixedPaths", "handle"]
+__all__ = ["Dispatcher", "handle"]
 
 _LIGHT_BYTES, _LIGHT_PIECES = 2 * IN_MEMORY_BYTES, 4096
 """What a body may unpack to on the event loop. A piece, such as a cell of text, takes a few microseconds."""
@@ -130,28 +129,3 @@ class Dispatcher:
 def _is_light(body: bytes, content_type: str) -> bool:
     """Whether the body is in a format whose reader can tell in advance that it would take long."""
     return not is_form(content_type) and (not body or body[:64].lstrip().startswith(_LIGHT_STARTS + _ARROW_STARTS))
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    """A route as an ASGI application. It takes the raw request, since a body's content decides its format."""
-
-    dispatcher: Dispatcher
-    route: Route
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self.dispatcher(self.route, scope, receive, send)
-
-
-class FixedPaths:
-    """Finds the routes whose paths have no parameters by one look-up, ahead of the router and its layers."""
-
-    def __init__(self, app: ASGIApp, dispatcher: Dispatcher) -> None:
-        self._app, self._dispatcher = app, dispatcher
-        self._routes = {(route.method, route.path): route for route in ROUTES if "{" not in route.path}
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and (route := self._routes.get((scope["method"], scope["path"]))) is not None:
-            await self._dispatcher(route, scope, receive, send)
-        else:
-            await self._app(scope, receive, send)

@@ -12,6 +12,8 @@ from betahat.operations.access import Access
 from betahat.settings import Settings, is_loopback
 from betahat_models.errors import quote
 
+_LIVENESS = ("/healthz", "/v2/health/live")
+
 
 class Guard:
     """A foreign Origin is another site's page, and a foreign Host is one whose name was pointed at this machine."""
@@ -25,7 +27,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
             try:
-                if scope["path"] != "/healthz" and self._access.is_stale():
+                if scope["path"] not in _LIVENESS and self._access.is_stale():
                     await self._refresh()
                 self._check(dict(scope["headers"]))
             except (ForbiddenError, StoreError) as error:

@@ -15,7 +15,7 @@ CARRIED_HEADERS = frozenset(
 """Those that a handler may need. The API key is not among them, so it never leaves the server's own process."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Call:
     path: dict[str, str]
     query: bytes
@@ -28,7 +28,7 @@ class Call:
     request_id: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Reply:
     content: bytes = b""
     media_type: str | None = JSON

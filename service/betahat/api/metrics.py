@@ -1,5 +1,7 @@
 """Prometheus metrics of the requests that this process answers."""
 
+import functools
+
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
 OTHER = "(other)"
@@ -40,3 +42,9 @@ class RequestMetrics:
             label = model if len(self._of_model) < MOST_MODELS else OTHER
             series = self._of_model[label] = self._rows.labels(label)
         series.inc(rows)
+
+
+@functools.cache
+def request_metrics() -> RequestMetrics:
+    """A process has one set, since with several workers its counts are kept in files under its id."""
+    return RequestMetrics()

@@ -10,7 +10,7 @@ from betahat.api import examples
 from betahat.api.messages import JSON
 from betahat.api.problems import PROBLEM
 from betahat.api.route import Place, Route
-from betahat.api.routes import ROUTES
+from betahat.api.routes import EVERY_ROUTE
 from betahat.api.schemas.jobs import Job
 from betahat.api.schemas.models import Problem
 
@@ -42,16 +42,16 @@ _FAILURES = {
 
 
 def document() -> dict[str, Any]:
-    models: list[Any] = [Problem, *(route.request.model for route in ROUTES if route.request.data)]
-    models += [route.body for route in ROUTES if route.body is not None]
-    models += [answer for route in ROUTES for answer in route.answers if not isinstance(answer, str)]
+    models: list[Any] = [Problem, *(route.request.model for route in EVERY_ROUTE if route.request.data)]
+    models += [model for route in EVERY_ROUTE for model in (route.body, route.failure) if model is not None]
+    models += [answer for route in EVERY_ROUTE for answer in route.answers if not isinstance(answer, str)]
     template = "#/components/schemas/{model}"
     schemas = models_json_schema([(model, "validation") for model in models], ref_template=template)[1]["$defs"]
     for schema in schemas.values():
         for field in schema.get("properties", {}).values():
             field.pop("title", None)
     paths: dict[str, dict[str, Any]] = {}
-    for route in ROUTES:
+    for route in EVERY_ROUTE:
         # Paths may not differ in their parameters' names alone, so `name` goes by `ref` where both occur.
         path = route.path.replace("{name}/artifact", "{ref}/artifact")
         paths.setdefault(path, {})[route.method.lower()] = _operation(route, path)
@@ -92,6 +92,10 @@ def _operation(route: Route, path: str) -> dict[str, Any]:
         "responses": {str(route.status): _success(route)}
         | {status: {"$ref": f"#/components/responses/Problem{status}"} for status in statuses},
     }
+    if route.failure is not None:
+        failure = {"description": "Any failure", "content": {JSON: {"schema": _reference(route.failure)}}}
+        operation["responses"] = {str(route.status): _success(route), "default": failure}
+        operation["operationId"] += "_of_version" * ("{version}" in path)
     if route.place is Place.FIT_CHILD:
         operation["parameters"] += [
             {"name": header, "in": "header", "description": about, "schema": {"type": "string"}}
@@ -136,6 +140,7 @@ def _tag(route: Route) -> str:
 def _parameters(route: Route, path: str, shown: dict[str, str]) -> list[dict[str, Any]]:
     about = "A model's name." if "{name}" in route.path else "`name`, `name:3`, `name@alias` or `name@latest`."
     abouts = {"alias": "Such as `production`, for which a bare name then stands.", "id": "A job's id."}
+    abouts["version"] = "A version's number."
     parameters = [
         {"name": name, "in": "path", "required": True, "description": abouts.get(name, about), "schema": _TEXT}
         | ({} if name == "id" else {"example": shown.get(name, "wdbc")})

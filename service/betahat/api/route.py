@@ -46,6 +46,8 @@ class Route:
     """Example values for the path and the query."""
     body: Any = None
     """The schema of a JSON body that the handler reads by itself, from `call.body`."""
+    failure: Any = None
+    """The schema of its errors, where they are not problem reports."""
 
     @property
     def body_limit(self) -> str:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from betahat.api import alias_routes, handlers, job_routes, monitoring
+from betahat.api import alias_routes, exposition, handlers, job_routes, monitoring
 from betahat.api.encoding import ARROW, CSV, SVG
+from betahat.api.inference import routes as inference
 from betahat.api.route import ADMIN, FIT, PREDICT, READ, Place, Route
 from betahat.api.schemas import requests
 from betahat.api.schemas.calibration import CalibrationReport, CoverageReport
@@ -64,7 +65,11 @@ ROUTES = (
           ADMIN, Place.THREAD, status=204),
     *monitoring.ROUTES,
     *job_routes.ROUTES,
+    *exposition.ROUTES,
     Route("GET", "/healthz", handlers.healthz, "Whether the process is up", (), Place.LOOP, answers=(Health,)),
     Route("GET", "/readyz", handlers.readyz, "Whether the database answers", (), Place.THREAD, answers=(Health,)),
 )
 # fmt: on
+
+EVERY_ROUTE = (*ROUTES, *inference.ROUTES)
+"""With those of the Open Inference Protocol, which has its own names and its own form of error."""

@@ -10,7 +10,7 @@ from betahat.api.decoding import decode
 from betahat.api.messages import Call, Reply
 from betahat.api.problems import problem_of
 from betahat.api.route import Place, Route
-from betahat.api.routes import ROUTES
+from betahat.api.routes import EVERY_ROUTE
 from betahat.compute.cores import share_of_cores
 from betahat.compute.link import PARENT
 from betahat.logs import REQUEST, RequestTrace, log_like_server
@@ -20,7 +20,7 @@ from betahat.operations.service import Service
 from betahat.settings import Settings
 from betahat.store.leases import Claim
 
-_BY_ADDRESS = {(route.method, route.path): route for route in ROUTES}
+_BY_ADDRESS = {(route.method, route.path): route for route in EVERY_ROUTE}
 _PROGRESS_SECONDS = 0.1
 
 

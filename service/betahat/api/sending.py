@@ -1,14 +1,17 @@
 """Putting a reply on the wire."""
 
+import orjson
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from betahat.api.messages import Reply
+from betahat.api.messages import JSON, Reply, as_json
 
 _NO_SNIFFING = (b"x-content-type-options", b"nosniff")
 
 
 async def send_reply(scope: Scope, send: Send, reply: Reply) -> None:
+    if reply.status >= 400 and f"{scope['path']}/".startswith("/v2/"):
+        reply = _as_inference_error(reply)
     headers = [_NO_SNIFFING]
     for name, value in reply.headers.items():
         headers.append((name.encode("latin-1"), value.encode("latin-1")))
@@ -20,6 +23,12 @@ async def send_reply(scope: Scope, send: Send, reply: Reply) -> None:
         headers.append((b"content-type", media_type.encode()))
     await send({"type": "http.response.start", "status": reply.status, "headers": headers})
     await send({"type": "http.response.body", "body": reply.content})
+
+
+def _as_inference_error(problem: Reply) -> Reply:
+    """The Open Inference Protocol has one field for an error, and its clients expect 400 for a wrong request."""
+    content = as_json({"error": orjson.loads(problem.content)["detail"]})
+    return Reply(content, JSON, 400 if problem.status == 422 else problem.status, problem.headers)
 
 
 class ReplyResponse(Response):

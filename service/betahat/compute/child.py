@@ -1,12 +1,11 @@
 """The child process: it runs the tasks that its parent writes to it, and ends when the parent does."""
 
-import gc
 import importlib
 import os
 import signal
 import sys
 
-from betahat.compute.collector import settle_collector
+from betahat.compute.collector import relax_collector, settle_collector
 from betahat.compute.link import PARENT
 from betahat.compute.memory import volunteer
 
@@ -18,7 +17,7 @@ def main() -> None:
     os.nice(int(sys.argv[1]))
     volunteer()
     PARENT.open()
-    gc.disable()  # Imports make no garbage, and collecting during them takes a tenth of their time.
+    relax_collector()
     for module in sys.argv[2:]:
         importlib.import_module(module)
     settle_collector()

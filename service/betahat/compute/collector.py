@@ -6,8 +6,12 @@ _YOUNG_OBJECTS = 50_000
 """More than the lists and records of any body that the event loop parses, all of which die with their request."""
 
 
+def relax_collector() -> None:
+    """Call it before the imports, which make no garbage, and spend a tenth of their time looking for it."""
+    gc.set_threshold(_YOUNG_OBJECTS)
+
+
 def settle_collector() -> None:
     """Call it once the imports are done. What they made is never walked again, which took tens of milliseconds."""
     gc.freeze()
-    gc.set_threshold(_YOUNG_OBJECTS)
-    gc.enable()
+    relax_collector()

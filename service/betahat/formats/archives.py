@@ -3,11 +3,11 @@
 import gzip
 import io
 import zipfile
+import zlib
 from collections.abc import Iterator
 
-from betahat.formats.errors import decoding, unknown_format, unreadable
+from betahat.formats.errors import TooLargeError, decoding, unknown_format, unreadable
 from betahat.formats.options import ReadLimits
-from betahat_models.errors import LimitError
 
 _CHUNK = 2**20
 _USUAL_RATIO = 20
@@ -19,7 +19,7 @@ _GREATEST_RATIO = 1032
 def gunzip(data: bytes, limits: ReadLimits) -> bytes:
     # The trailer can understate the size, and in a file that is cut short it is any four bytes.
     if limits.max_decompressed_bytes < int.from_bytes(data[-4:], "little") <= _GREATEST_RATIO * len(data):
-        raise LimitError("limit_exceeded", f"{limits.too_large()}, as the gzip file states, unless it is cut short")
+        raise TooLargeError("limit_exceeded", f"{limits.too_large()}, as the gzip file states, unless it is cut short")
     with decoding("gzip file"):
         kept = io.BytesIO()
         size = 0
@@ -32,6 +32,17 @@ def gunzip(data: bytes, limits: ReadLimits) -> bytes:
             kept.seek(0)
             kept.writelines(_chunks(data))
         return kept.getvalue()
+
+
+def inflate(data: bytes, limits: ReadLimits) -> bytes:
+    """A zlib stream, which is what HTTP calls deflate."""
+    with decoding("deflate stream"):
+        stream = zlib.decompressobj()
+        content = stream.decompress(data, limits.max_decompressed_bytes + 1)
+    limits.check_bytes(len(content))
+    if not stream.eof or stream.unused_data:
+        raise unreadable("the deflate stream is cut short, or has bytes after its end")
+    return content
 
 
 def _chunks(data: bytes) -> Iterator[bytes]:

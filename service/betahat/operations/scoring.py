@@ -8,6 +8,7 @@ from typing import Any
 from betahat.errors import NotFoundError
 from betahat.operations.data import Data
 from betahat.operations.recording import predict_and_record
+from betahat.operations.registry import Loaded
 from betahat.operations.service import Service, TooHeavyError
 from betahat_models import serving
 from betahat_models.options import (
@@ -20,21 +21,28 @@ from betahat_models.outputs import has_output_columns
 from betahat_models.state import ModelState
 from betahat_models.tables import Table
 
-_LIGHT_NUMBERS = 2_000_000
-"""Work on this many numbers takes some tens of milliseconds."""
+_LIGHT_NUMBERS = 500_000
+"""Work on this many numbers takes up to about ten milliseconds."""
 
 
 def predict(
     service: Service, reference: str | None, data: Data, options: PredictOptions, probabilities: bool
 ) -> tuple[dict[str, Any], list[Any]]:
     """The answer, and the classes to which its columns belong."""
-    model, (table, outputs) = service.model(reference), data.inputs()
+    model = service.model(reference)
+    return predict_with(service, model, data, options, probabilities), list(model.state.outcome.classes)
+
+
+def predict_with(
+    service: Service, model: Loaded, data: Data, options: PredictOptions, probabilities: bool
+) -> dict[str, Any]:
+    table, outputs = data.inputs()
     _check_size(service, model.state, table, options.explain)
     if service.settings.record if options.record is None else options.record:
         answer = predict_and_record(service, model, table, outputs, options, probabilities)
     else:
         answer = serving.answer(model.state, table, outputs, options, probabilities)
-    return model.names | answer, list(model.state.outcome.classes)
+    return model.names | answer
 
 
 def evaluate(service: Service, reference: str | None, data: Data, options: EvaluateOptions) -> dict[str, Any]:

@@ -132,8 +132,10 @@ def _signs(text: bytes) -> Iterator[bytes]:
         end = min(start + _LONGEST_STRETCH, len(text)) if quote < 0 else quote
         if end - start > _SHORT:
             # Among numbers they are few, and all come after the digits in ASCII, so one comparison finds them.
-            stretch = np.frombuffer(text, np.uint8, end - start, start)
-            yield stretch[stretch > ord("9")].tobytes().translate(None, _NOT_STRUCTURE)
+            # Eight bytes are kept or dropped at a time.
+            words = np.frombuffer(text, np.uint64, (end - start) // 8, start)
+            end, has_sign = start + words.nbytes, (words.view(np.uint8) > ord("9")).view(np.uint64) > 0
+            yield words[has_sign.nonzero()[0]].tobytes().translate(None, _NOT_STRUCTURE)
         else:
             end = start + 2 * _SHORT
             yield text[start:end].translate(None, _NOT_STRUCTURE)

@@ -1,0 +1,105 @@
+"""From the body of an inference request to rows and options."""
+
+import math
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from betahat.api.decoding import Decoded, checked
+from betahat.api.inference.compression import unpacked
+from betahat.api.inference.tensors import Values, from_bytes, from_json
+from betahat.api.messages import Call
+from betahat.api.schemas.inference import InferenceRequest, InputTensor
+from betahat.api.schemas.requests import RequestSchema
+from betahat.formats import ReadLimits, ReadOptions, UnreadableError
+from betahat.formats.text.json_rows import read_json
+from betahat.operations.data import Data
+from betahat_models.errors import DataError, OptionError, counted, quote
+from betahat_models.options import PredictOptions
+from betahat_models.options.base import conflict
+from betahat_models.state import ModelState
+from betahat_models.tables import Table
+from betahat_models.tables.shapes import unique_names
+
+JSON_LENGTH = "inference-header-content-length"
+
+_OPTIONS = RequestSchema("InferenceParameters", (PredictOptions,))
+_WITHOUT_OUTPUT = ("explain", "logits", "coverage", "confidence")
+_OF_OTHER_SERVERS = ("binary_data_output", "content_type", "headers", "priority", "timeout")
+"""Hints that clients of Triton and MLServer send, and that change no prediction."""
+_AS_JSON = ReadOptions()
+
+
+def read_request(call: Call, limits: ReadLimits) -> tuple[InferenceRequest, list[Values]]:
+    """The request, and the flat values of each of its inputs."""
+    body = call.body if isinstance(call.body, bytes) else call.body.read_bytes()
+    body = unpacked(body, call.headers.get("content-encoding", ""), limits)
+    length = call.headers.get(JSON_LENGTH, str(len(body)))
+    if not (length.isdecimal() and len(length) < 20 and (end := int(length)) <= len(body)):
+        detail = f"Inference-Header-Content-Length is {quote(length)}, and the body has {counted(len(body), 'byte')}"
+        raise UnreadableError("unreadable", detail)
+    request = _checked_request(body[:end], limits)
+    limits.check_columns(len(request.inputs))
+    values, cells = [], 0
+    for tensor in request.inputs:
+        limits.check_shape(tensor.shape[0], math.prod(tensor.shape[1:]))
+        limits.check_shape(cells := cells + math.prod(tensor.shape), 1)
+        size = tensor.parameters.binary_data_size if tensor.parameters else None
+        if size is None:
+            values.append(from_json(tensor))
+        elif tensor.data is not None:
+            raise conflict(f"the input {quote(tensor.name)} has both data and binary_data_size")
+        else:
+            values.append(from_bytes(tensor, memoryview(body)[end : (end := end + size)], limits))
+    if end != len(body):
+        detail = f"the JSON and the binary inputs take {end:,} bytes, but the body has {len(body):,}"
+        raise UnreadableError("unreadable", detail)
+    return request, values
+
+
+def _checked_request(text: bytes, limits: ReadLimits) -> InferenceRequest:
+    document = read_json(text, _AS_JSON, limits) if text[:4096].lstrip().startswith(b"{") else None
+    if not isinstance(document, dict):
+        raise UnreadableError("unreadable", "the body must be a JSON object with inputs")
+    try:
+        return InferenceRequest.model_validate(document)
+    except ValidationError as error:
+        fault = error.errors(include_input=False, include_url=False)[0]
+        place = ".".join(map(str, fault["loc"]))
+        raise OptionError("invalid_option", f"{place}: {fault['msg'].partition(' or instance')[0]}") from None
+
+
+def options_of(request: InferenceRequest) -> PredictOptions:
+    given = {name: value for name, value in (request.parameters or {}).items() if name not in _OF_OTHER_SERVERS}
+    options = Decoded(checked(given, _OPTIONS), Data(), b"").options(PredictOptions)
+    if asked := [name for name in _WITHOUT_OUTPUT if getattr(options, name)]:
+        raise conflict(f"{asked[0]} adds what this protocol has no output for; use /predict")
+    return options
+
+
+def data_of(tensors: list[InputTensor], values: list[Values], state: ModelState) -> Data:
+    """A lone tensor that is not named for a feature holds whole rows. Otherwise each holds one column."""
+    first = tensors[0]
+    if len(tensors) == 1 and all(feature["name"] != first.name for feature in state.report["features"]):
+        if state.scorer is None:
+            outputs = values[0] if len(first.shape) == 1 else _rows(values[0], first.shape)
+            return Data(logits=outputs) if first.name == "logits" else Data(probabilities=outputs)
+        if len(first.shape) == 2:
+            return Data(Table.of(_rows(values[0], first.shape)))
+        if first.name == "input":
+            raise DataError("shape_mismatch", f'the input "input" needs the shape [rows, features], not {first.shape}')
+    for tensor in tensors:
+        if tensor.shape[1:] not in ([], [1]):
+            detail = (
+                f"the input {quote(tensor.name)} is one column, of the shape [rows] or [rows, 1], not {tensor.shape}"
+            )
+            raise DataError("shape_mismatch", detail)
+    names = unique_names([tensor.name for tensor in tensors])
+    return Data(Table.of(dict(zip(names, values, strict=True))))
+
+
+def _rows(flat: Values, shape: list[int]) -> Any:
+    if isinstance(flat, np.ndarray) or not flat:
+        return np.reshape(flat, shape)
+    return [flat[row * shape[1] : (row + 1) * shape[1]] for row in range(shape[0])]

@@ -1,0 +1,94 @@
+"""From an answer to the tensors and parameters of an inference response."""
+
+from typing import Any
+
+import numpy as np
+
+from betahat.api.inference.compression import packed
+from betahat.api.inference.request import JSON_LENGTH
+from betahat.api.inference.tensors import Values, as_values, datatype_of, to_bytes
+from betahat.api.messages import JSON, Call, Reply, as_json
+from betahat.api.schemas.inference import InferenceRequest
+from betahat_models.errors import OptionError, listed, quote
+from betahat_models.options import PredictOptions
+from betahat_models.serving import predicted_classes
+from betahat_models.state import ModelState
+
+BINARY = "application/octet-stream"
+
+
+def outputs_of(state: ModelState) -> list[dict[str, Any]]:
+    """The metadata of a model's outputs."""
+    classes = state.outcome.classes
+    outputs = [{"name": "predict", "datatype": datatype_of(classes) if classes else "FP64", "shape": [-1]}]
+    return outputs + [{"name": "predict_proba", "datatype": "FP64", "shape": [-1, len(classes)]}] * bool(classes)
+
+
+def wanted_outputs(request: InferenceRequest, state: ModelState) -> dict[str, bool]:
+    """Each output that is to be sent, and whether as bytes."""
+    as_bytes = (request.parameters or {}).get("binary_data_output", False)
+    if not isinstance(as_bytes, bool):
+        raise OptionError("invalid_option", f"binary_data_output must be true or false, not {quote(as_bytes)}")
+    offered = ["predict", "predict_proba", "ids"] if state.outcome.classes else ["predict", "ids"]
+    wanted = {} if request.outputs else dict.fromkeys(offered, as_bytes)
+    for output in request.outputs or ():
+        if output.name not in offered:
+            detail = f"this model has no output {quote(output.name)}; it has {listed(offered)}"
+            raise OptionError("invalid_option", detail)
+        own = output.parameters.binary_data if output.parameters else None
+        wanted[output.name] = as_bytes if own is None else own
+    return wanted
+
+
+def response(
+    call: Call,
+    request: InferenceRequest,
+    wanted: dict[str, bool],
+    answer: dict[str, Any],
+    state: ModelState,
+    options: PredictOptions,
+) -> Reply:
+    outputs, blobs = [], []
+    for name, as_bytes in wanted.items():
+        if name == "ids" and "ids" not in answer:
+            if request.outputs:
+                raise OptionError("conflicting_option", "the output ids needs the parameter record or id_column")
+            continue
+        datatype, values = _output(name, answer, state, options)
+        tensor: dict[str, Any] = {"name": name, "datatype": datatype, "shape": getattr(values, "shape", [len(values)])}
+        if as_bytes:
+            blobs.append(to_bytes(values))
+            tensor["parameters"] = {"binary_data_size": len(blobs[-1])}
+        else:
+            tensor["data"] = values.ravel() if isinstance(values, np.ndarray) else values
+        outputs.append(tensor)
+    names = {"model_name": answer["model"], "model_version": str(answer["version"])}
+    own_id = {} if request.id is None else {"id": request.id}
+    text = as_json(names | own_id | {"parameters": _parameters(answer), "outputs": outputs})
+    content, headers = packed(b"".join([text, *blobs]), call.headers.get("accept-encoding", ""))
+    if blobs:
+        headers[JSON_LENGTH] = str(len(text))
+    rows = len(answer["probabilities" if state.outcome.classes else "predictions"])
+    return Reply(content, BINARY if blobs else JSON, headers=headers, predicted=(answer["model"], rows))
+
+
+def _output(name: str, answer: dict[str, Any], state: ModelState, options: PredictOptions) -> tuple[str, Values]:
+    if name == "ids":
+        return (datatype := datatype_of(answer["ids"])), as_values(answer["ids"], datatype)
+    if name == "predict_proba" or not state.outcome.classes:
+        return "FP64", answer["probabilities" if name == "predict_proba" else "predictions"]
+    datatype = datatype_of(state.outcome.classes)
+    labels = as_values(state.outcome.classes, datatype)
+    places = predicted_classes(state, answer["probabilities"], options)
+    return datatype, labels[places] if isinstance(labels, np.ndarray) else list(
+        map(labels.__getitem__, places.tolist())
+    )
+
+
+def _parameters(answer: dict[str, Any]) -> dict[str, Any]:
+    """A parameter cannot be a list or an object, so those are JSON text."""
+    parameters = {
+        name: as_json(answer[name]).decode() for name in ("classes", "calibration", "warnings") if answer.get(name)
+    }
+    ece = (answer.get("calibration") or {}).get("ece")
+    return parameters if ece is None else parameters | {"ece": ece}
