@@ -39,7 +39,7 @@ def read_ipc(data: bytes, options: ReadOptions, limits: ReadLimits) -> Table:
         reader = pa.ipc.open_file(data) if is_file else pa.ipc.open_stream(data)
         limits.check_columns(width := len(reader.schema))
         limits.check_pieces(pieces + _PIECES_A_PART * width)
-        batches = list(reader)
+        batches = list(map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader)
         table = batches[0] if len(batches) == 1 else pa.Table.from_batches(batches, reader.schema)
         limits.check_shape(table.num_rows, width)
         layout = _layout(schema, reader)
