@@ -1,7 +1,6 @@
 """Ten minutes of mixed load on each database, with the memory of the server and its children minute by minute."""
 
 import argparse
-import itertools
 import statistics
 import sys
 import tempfile
@@ -69,11 +68,12 @@ def soak(seconds, **store):
         process, samples, start = psutil.Process(server.process.pid), defaultdict(list), time.monotonic()
 
         def repeat(call):
-            for turn in itertools.count():
-                time.sleep(max(0, start + turn / _RATES[call] - time.monotonic()))
-                if time.monotonic() > start + seconds:
-                    return turn
+            turn = 0
+            while time.monotonic() < start + seconds:
                 call(server.client, turn)
+                turn += 1
+                time.sleep(max(0, start + turn / _RATES[call] - time.monotonic()))
+            return turn
 
         with ThreadPoolExecutor(len(_RATES)) as threads:
             calls = {call.__name__: threads.submit(repeat, call) for call in _RATES}

@@ -15,7 +15,7 @@ from betahat.store.tables import REVISION, changes
 
 FILE_NAME = "betahat.db"
 _STAMP_BYTES = 16
-_LAST_CHANGE = sa.select(changes.c.last)
+_LAST_CHANGE, _NEXT_CHANGE = sa.select(changes.c.last), changes.update().values(last=changes.c.last + 1)
 
 
 def now(less_seconds: float = 0) -> str:
@@ -67,7 +67,7 @@ class Database:
     def publishing(self) -> Iterator[sa.Connection]:
         """For writing what processes keep in memory: versions, aliases and keys. One such runs at a time."""
         with self.writing() as connection:
-            connection.execute(changes.update().values(last=changes.c.last + 1))
+            connection.execute(_NEXT_CHANGE)
             yield connection
         with suppress(OSError):  # The change is made. Without the stamp it is noticed a moment later.
             os.pwrite(self._stamp.fileno(), os.urandom(_STAMP_BYTES), 0)

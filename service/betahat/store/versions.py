@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -18,7 +17,16 @@ _DESCRIBED = [
     versions.c.name.label("model"),
     *(versions.c[name] for name in ("version", "created_at", "family", "row_count", "sha256")),
 ]
-_THIS_CHANGE = sa.select(changes.c.last).scalar_subquery()
+
+# Building a statement takes longer than running it, so those of every fit and first prediction are built once.
+_NAME, _THIS_CHANGE = sa.bindparam("model", type_=sa.String), sa.select(changes.c.last).scalar_subquery()
+_NEWEST_FIRST = sa.select(*_DESCRIBED).where(versions.c.name == _NAME).order_by(versions.c.version.desc())
+_NEWEST, _NUMBERED = _NEWEST_FIRST.limit(1), _NEWEST_FIRST.where(versions.c.version == sa.bindparam("number"))
+_ALIASED = sa.select(aliases.c.version).where(aliases.c.name == _NAME, aliases.c.alias == sa.bindparam("wanted"))
+_LAST_NUMBER = sa.select(names.c.last_version).where(names.c.name == _NAME)
+_NEW_NAME = names.insert().values(name=_NAME, changed=_THIS_CHANGE)
+_CHANGED_NAME = names.update().where(names.c.name == _NAME).values(changed=_THIS_CHANGE)
+_NEW_VERSION = versions.insert().values(name=_NAME)
 
 
 @dataclass(frozen=True)
@@ -73,7 +81,8 @@ class VersionStore:
             total = connection.execute(sa.select(sa.func.count()).where(_is(name, None))).scalar_one()
             if not total:
                 raise _not_found(connection, name, None)
-            return [Version(*row) for row in connection.execute(_newest_first(name).limit(limit).offset(offset))], total
+            rows = connection.execute(_NEWEST_FIRST.limit(limit).offset(offset), {"model": name})
+            return [Version(*row) for row in rows], total
 
     def newest(self, limit: int, offset: int) -> tuple[list[Version], int]:
         """A page of each model's newest version, by name, and how many models there are."""
@@ -116,30 +125,26 @@ class VersionStore:
 
 def add_version(connection: sa.Connection, name: str, artifact: bytes, family: str, row_count: int) -> Version:
     """The connection must be publishing."""
-    number = 1 + (connection.scalar(sa.select(names.c.last_version).where(names.c.name == name)) or 0)
-    counted = names.insert().values(name=name) if number == 1 else names.update().where(names.c.name == name)
-    connection.execute(counted.values(last_version=number, changed=_THIS_CHANGE))
+    number = 1 + (connection.scalar(_LAST_NUMBER, {"model": name}) or 0)
+    connection.execute(_NEW_NAME if number == 1 else _CHANGED_NAME, {"model": name, "last_version": number})
     added = Version(name, number, now(), family, row_count, hashlib.sha256(artifact).hexdigest())
-    described = {column: value for column, value in vars(added).items() if column != "model"}
-    connection.execute(versions.insert(), {"name": name, "artifact": artifact, **described})
+    connection.execute(_NEW_VERSION, {**vars(added), "artifact": artifact})
     return added
 
 
 def find_version(connection: sa.Connection, name: str, version: int | None, alias: str | None = LATEST) -> Version:
     if version is None and alias != LATEST:
-        chosen = (aliases.c.name == name) & (aliases.c.alias == (alias or PRODUCTION))
-        version = connection.scalar(sa.select(aliases.c.version).where(chosen))
+        version = connection.scalar(_ALIASED, {"model": name, "wanted": alias or PRODUCTION})
         if version is None and alias is not None:
             raise no_alias(connection, name, alias)
-    query = _newest_first(name).limit(1)
-    row = connection.execute(query if version is None else query.where(versions.c.version == version)).first()
+    row = connection.execute(_NEWEST if version is None else _NUMBERED, {"model": name, "number": version}).first()
     if row is None:
         raise _not_found(connection, name, version)
     return Version(*row)
 
 
 def mark_changed(connection: sa.Connection, name: str) -> None:
-    connection.execute(names.update().where(names.c.name == name).values(changed=_THIS_CHANGE))
+    connection.execute(_CHANGED_NAME, {"model": name})
 
 
 def no_alias(connection: sa.Connection, name: str, alias: str) -> NotFoundError:
@@ -154,12 +159,8 @@ def _is(name: str, version: int | None) -> sa.ColumnElement[bool]:
     return named if version is None else named & (versions.c.version == version)
 
 
-def _newest_first(name: str) -> Any:
-    return sa.select(*_DESCRIBED).where(_is(name, None)).order_by(versions.c.version.desc())
-
-
 def _not_found(connection: sa.Connection, name: str, version: int | None) -> NotFoundError:
-    if (newest := connection.execute(_newest_first(name).limit(1)).first()) is not None:
+    if (newest := connection.execute(_NEWEST, {"model": name}).first()) is not None:
         detail = f"the model {quote(name)} has no version {version}; its newest is {newest.version}"
     else:
         known = list(connection.execute(sa.select(versions.c.name).distinct().limit(1000)).scalars())
