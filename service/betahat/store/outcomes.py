@@ -7,7 +7,8 @@ from enum import IntEnum
 import numpy as np
 
 from betahat.store.database import Database
-from betahat.store.record_pages import AT_ONCE, REWRITE, Owner, packed, places_of
+from betahat.store.record_ids import places_of
+from betahat.store.record_pages import AT_ONCE, REWRITE, Owner, packed
 from betahat.store.record_tables import pages
 from betahat_models.arrays import Floats, Integers
 

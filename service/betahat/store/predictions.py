@@ -9,8 +9,9 @@ import numpy as np
 import sqlalchemy as sa
 
 from betahat.store.database import Database
-from betahat.store.record_pages import AT_ONCE, OF_VERSION, PAGE_ROWS, REWRITE, TIMES, Owner, packed, places_of
-from betahat.store.record_tables import ids, pages
+from betahat.store.record_ids import Place, add_places, places_of
+from betahat.store.record_pages import AT_ONCE, OF_VERSION, PAGE_ROWS, REWRITE, TIMES, Owner, packed
+from betahat.store.record_tables import pages
 from betahat_models.arrays import Floats, Integers
 
 _HOUR = 3_600_000
@@ -97,7 +98,7 @@ class _Writer:
     def __init__(self, owner: Owner, newest: dict[str, Any] | None, longest: int) -> None:
         self._owner, self._longest = owner, longest
         self._stored, self._pages = newest, [] if newest is None else [dict(newest)]
-        self._ids: list[dict[str, Any]] = []
+        self._ids: list[Place] = []
 
     def add(self, batch: Batch, rows: list[int]) -> None:
         size = min(PAGE_ROWS, max(_MOST_PAGE_SCORES // batch.scores.shape[1], 1))
@@ -106,9 +107,7 @@ class _Writer:
             # A request that needs several pages shares none with an earlier one, so that drift can tell them apart.
             shares = len(rows) <= size and not batch.continues and self._has_room(batch.at, size - len(some))
             page = self._pages[-1] if shares else self._new_page(batch)
-            owned = {"name": page["name"], "version": page["version"], "page": page["page"]}
-            places = enumerate(some, page["prediction_count"])
-            self._ids += [{"id": batch.keys[row], "place": place, **owned} for place, row in places]
+            self._ids += [(batch.keys[row], page["page"], at) for at, row in enumerate(some, page["prediction_count"])]
             counts = np.bincount(batch.cells[some].ravel(), minlength=batch.cell_count)
             page["cells"] = packed(np.frombuffer(page["cells"], np.uint8) + counts, np.dtype(np.uint8))
             page["times"] += packed(np.full(len(some), max(batch.at - page["first_at"], 0)), TIMES)
@@ -147,4 +146,4 @@ class _Writer:
         if new:
             connection.execute(pages.insert(), new)
         if self._ids:
-            connection.execute(ids.insert(), self._ids)
+            add_places(connection, self._owner, self._ids)

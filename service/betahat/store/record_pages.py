@@ -1,13 +1,13 @@
 """A page of recorded predictions, and the queries that their writers and readers share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 
-from betahat.store.record_tables import ids, pages
+from betahat.store.record_tables import pages
 from betahat.store.tables import versions
 from betahat_models.arrays import Floats, Integers
 
@@ -25,9 +25,6 @@ _HOLD = (
     sa.select(versions.c.version)
     .where(versions.c.name == sa.bindparam("model"), versions.c.version == sa.bindparam("number"))
     .with_for_update(key_share=True)
-)
-_PLACES = sa.select(ids.c.id, ids.c.version, ids.c.page, ids.c.place).where(
-    ids.c.id.in_(sa.bindparam("keys", expanding=True)), ids.c.name == sa.bindparam("model")
 )
 
 
@@ -51,12 +48,6 @@ class Owner:
         query = sa.select(pages.c.page, pages.c.prediction_count, pages.c[column]).where(OF_VERSION)
         rows = connection.execute(query.where(pages.c.page.in_(numbers)), self.bound)
         return {page: np.frombuffer(content, NUMBERS).reshape(count, -1) for page, count, content in rows}
-
-
-def places_of(connection: sa.Connection, model: str, keys: Sequence[bytes]) -> Iterator[tuple[bytes, int, int, int]]:
-    """The id, version, page and place of every record of a model that has one of these ids."""
-    for start in range(0, len(keys), AT_ONCE):
-        yield from connection.execute(_PLACES, {"model": model, "keys": keys[start : start + AT_ONCE]}).all()
 
 
 def packed(values: Floats | Integers, kind: np.dtype[Any] = NUMBERS) -> bytes:
