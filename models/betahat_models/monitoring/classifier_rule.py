@@ -115,18 +115,23 @@ class ClassifierRule:
 
     def judge(self, history: History) -> Judgement:
         findings: list[Finding] = []
-        doubt = np.full(len(self._about), 1e-100)
+        doubt, bar = np.full(len(self._about), 1e-100), np.full((2, len(self._about)), 2.0)
         for stretch in history.stretches():
             if len(stretch) < FEWEST_OUTCOMES:
                 continue
-            bets = Bets.of(stretch.sample(self._state, self._options, self._most))
+            # All the outcomes get a larger sample, for the sake of rare classes.
+            most = self._most * (5 if len(stretch) == len(history) else 1)
+            bets = Bets.of(stretch.sample(self._state, self._options, most))
             gradient, information, _ = bets.scores()
             inflation = 1 + information * self._own_variance
-            # One Newton step tells which events are anywhere near a finding. Only those are refitted.
+            # One Newton step tells which events are near a finding, or a stronger one. Only those are refitted.
             z = np.where(np.abs(gradient) > 0.1 * information, np.abs(gradient) / np.sqrt(information * inflation), 0)
             for event in np.argsort(-z.max(axis=0))[:_MOST_REFITS].tolist():
-                if z[:, event].max() > 2:
-                    findings += self._tests(stretch, bets.line(event), event, information, inflation[:, event])
+                if np.any(z[:, event] > bar[:, event]):
+                    found = list(self._tests(stretch, bets.line(event), event, information, inflation[:, event]))
+                    findings += found
+                    if any(finding.changed for finding in found):
+                        bar[:, event] = np.maximum(bar[:, event], z[:, event])
             doubt = information[0]
         errors = np.sqrt([1 / doubt + self._own_variance[0], self._own_variance[0]])
         alphas = np.outer([alpha_for("level", len(history)), alpha_for("level", 10**9)], self._alpha_shares)
