@@ -13,8 +13,8 @@ from betahat_models.objective.families import soft_norm
 from betahat_models.objective.predictors import Activation, activate
 from betahat_models.tables.lazy import lazy
 
-_ONE_BLOCK = 512
-"""So many rows are never split, however wide."""
+_TAME = 1e30
+"""No feature passes 1e100, so with coefficients below this even a sum of squared scores is finite."""
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,14 @@ class Scorer:
     """Of logit normalisation, which is part of the served scores."""
 
     def scores(self, features: Features) -> Floats:
-        """(n, k): a regression's value, a logistic model's log odds, or a logit for each class."""
-        if len(features.numbers) <= _ONE_BLOCK or (self._plain is not None and self.output is None):
-            return self._scores(features)
-        return np.concatenate([self._scores(block) for block in self._blocks(features, self.design.dense_width)])
+        """(n, k): a regression's value, a logistic model's log odds, or a logit for each class. They may overflow."""
+        if self._plain is not None:
+            scores: Floats = features.numbers @ self._plain[0]
+            scores += self._plain[1]
+            if not math.isnan(np.vdot(scores, scores)):  # A gap spreads to its row's score.
+                return scores
+        parts = [self._scores(block) for block in self._blocks(features, self.design.dense_width)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def std_errors(self, features: Features, root: Floats) -> Floats:
         """Of a single score, from a root of the coefficients' covariance."""
@@ -53,20 +57,15 @@ class Scorer:
         return [features.take(rows) for rows in block_slices(len(features.numbers), width + len(self.coefficients))]
 
     def _scores(self, features: Features) -> Floats:
-        return self._normalised(self._outputs(self._inputs(features)))
-
-    def _inputs(self, features: Features) -> Floats:
-        if (plain := self._plain) is not None:
-            inputs: Floats = features.numbers @ plain[0]
-            inputs += plain[1]
-            if not math.isnan(np.add.reduce(inputs, None)):  # A gap spreads to its row's product.
-                return inputs
-        return self.design.times(features, self.coefficients)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self._normalised(self._outputs(self.design.times(features, self.coefficients)))
 
     @lazy
     def _plain(self) -> tuple[Floats, Floats | float] | None:
-        """The slopes (p, k) and the intercepts, where rows with no gaps need no encoding."""
-        if not self.design.is_plain:
+        """The slopes (p, k) and the intercepts, where a row with no gaps is one product that cannot overflow."""
+        if not self.design.is_plain or self.output is not None or self.tau is not None:
+            return None
+        if not np.abs(self.coefficients).max(initial=0) < _TAME:
             return None
         intercept = self.design.intercept
         return self.coefficients[:, int(intercept) :].T, self.coefficients[:, 0] if intercept else 0.0

@@ -41,10 +41,9 @@ def score(state: ModelState, table: Table, outputs: Outputs | None, **rules: str
     if any(rules.values()):
         schema = replace(schema, **{name: rule for name, rule in rules.items() if rule})  # type: ignore[arg-type]
     features, notices = schema.conform(table)
-    with np.errstate(over="ignore", invalid="ignore"):
-        scores = state.scorer.scores(features)
-    if not np.maximum.reduce(np.abs(scores), None, initial=0) < 1e150:
-        rows = np.flatnonzero(~(np.abs(scores) < 1e150).all(axis=1))
+    scores = state.scorer.scores(features)
+    # One quick call clears nearly every request.
+    if not np.vdot(scores, scores) < 1e300 and len(rows := np.flatnonzero(~(np.abs(scores) < 1e150).all(axis=1))):
         raise table.error("invalid_value", None, rows, lambda _: "the values are too large to score")
     return Scored(scores, features, [*table.notices, *notices])
 
@@ -90,8 +89,8 @@ def _classes(
     changed: bool,
 ) -> dict[str, Any]:
     outcome = state.outcome
-    logs = log_softmax(state.served(scored.logits(state), options))
-    shares = np.exp(logs)
+    served = state.served(scored.logits(state), options)
+    shares = _softmax(served)
     body: dict[str, Any] = {}
     if whole:
         calibration = None if changed else headline(state)
@@ -103,6 +102,7 @@ def _classes(
         body["predictions"] = list(map(outcome.classes.__getitem__, predicted_classes(state, shares, options).tolist()))
     if options.logits:
         if scored.features is None:
+            logs = log_softmax(served)
             body["logits"] = (
                 logs if outcome.positive is None else logs[:, outcome.positive] - logs[:, 1 - outcome.positive]
             )
@@ -113,8 +113,16 @@ def _classes(
         misfits = class_misfits(state.held_out_sample(options)) if changed else state.misfits
         bound = _bounded(misfits.bound(options.coverage), state, scored, "every set holds every class")
         labels = np.array(outcome.classes, dtype=object)
-        body["sets"] = [labels[inside].tolist() for inside in prediction_sets(logs, bound)]
+        body["sets"] = [labels[inside].tolist() for inside in prediction_sets(log_softmax(served), bound)]
     return body
+
+
+def _softmax(logits: Floats) -> Floats:
+    shares = logits.T.copy()  # NumPy reduces short rows slowly, and whole columns quickly.
+    shares -= np.maximum.reduce(shares)
+    np.exp(shares, shares)
+    shares /= np.add.reduce(shares)
+    return shares.T.copy()
 
 
 def predicted_classes(state: ModelState, probabilities: Floats, options: PredictOptions) -> Integers:

@@ -186,7 +186,8 @@ class _Exchange:
         self._more, self._ended, self._started = True, False, False
         self._arrival: asyncio.Future[None] | None = None
         self._head = b""
-        connection.server_state.tasks.add(connection.loop.create_task(self._run(scope)))
+        self._task = connection.loop.create_task(self._run(scope))
+        connection.server_state.tasks.add(self._task)
 
     def take(self, chunk: bytes, more: bool) -> None:
         if self._more and (chunk or not more):
@@ -208,7 +209,8 @@ class _Exchange:
         except BaseException:  # As in uvicorn, which cancels what is still running when its patience ends.
             _log.exception("Exception in ASGI application")
         finally:
-            connection.server_state.tasks.discard(asyncio.current_task(connection.loop))
+            connection.server_state.tasks.discard(self._task)
+            del self._task
         if not self._ended:
             if not self._started or self._head:
                 connection.transport.write(STATUS_LINE[500] + b"content-length: 0\r\nconnection: close\r\n\r\n")
@@ -232,7 +234,10 @@ class _Exchange:
         if not self._started:
             self._head, self._started = self._head_of(message["status"], message["headers"]), True
             return
-        if connection.transport.is_closing():
+        if len(connection.server_state.tasks) > 1:
+            # A write empties the processor's caches, so the requests that are ready all get their answers first.
+            await asyncio.sleep(0)
+        if self._ended or connection.transport.is_closing():
             self.end()
             return
         connection.transport.writelines((self._head, message.get("body", b"")))

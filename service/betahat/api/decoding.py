@@ -37,14 +37,13 @@ class Decoded(NamedTuple):
         return self.given.get("model")
 
     def options(self, kind: type[T]) -> T:
-        known = kind.annotations()
-        options: T = _options_of(kind, {name: value for name, value in self.given.items() if name in known})
+        options: T = _options_of(kind, self.given)
         return options
 
 
 @remembering
 def _options_of(kind: Any, given: dict[str, Any]) -> Any:
-    return kind.of(given)
+    return kind.of({name: value for name, value in given.items() if name in kind.annotations()})
 
 
 def decode(call: Call, schema: RequestSchema, limits: ReadLimits) -> Decoded:
@@ -63,9 +62,9 @@ def decode(call: Call, schema: RequestSchema, limits: ReadLimits) -> Decoded:
         content = _with_table(content, schema, given, limits)
     sent = checked(content, schema)
     rows, matrix = sent.pop("rows", None), sent.pop("X", None)
-    merged = _merged(given, sent)
+    merged = _merged(given, sent) if given else sent
     table = _table(rows, matrix, merged, limits)
-    if any("," in text for _, text in pairs):  # The table tells a list from a column with a comma in its name.
+    if pairs and any("," in text for _, text in pairs):  # The table tells a list from a column with a comma in its name.
         merged = _merged(typed_options(pairs, schema, table), sent)
     is_option = isinstance(merged.get("logits"), bool) and "logits" in schema.annotations
     logits = None if is_option else merged.pop("logits", None)

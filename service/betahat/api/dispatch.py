@@ -33,8 +33,8 @@ __all__ = ["Dispatcher", "handle"]
 
 _LIGHT_BYTES, _LIGHT_PIECES = 2 * IN_MEMORY_BYTES, 4096
 """What a body may unpack to on the event loop. A piece, such as a cell of text, takes a few microseconds."""
-_LIGHT_STARTS = (b"{", b"[{", b"[[", b"\x93NUMPY")
 _ARROW_STARTS = (b"\xff\xff\xff\xff", b"ARROW1\0\0")
+_LIGHT_STARTS = (b"{", b"[{", b"[[", b"\x93NUMPY", *_ARROW_STARTS)
 
 _WAITING_THREADS = 32
 """For predictions that wait for the database, to load a model or to share a commit. Other routes keep their own."""
@@ -62,7 +62,7 @@ class Dispatcher:
         headers: dict[bytes, bytes] = dict(scope["headers"])
         upload = Upload(self._settings, route.body_limit)
         try:
-            if route.scopes:
+            if route.scopes and not self._access.is_open:
                 scheme, _, secret = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
                 self._access.authorise(secret.strip() if scheme.lower() == "bearer" else None, route.scopes)
             if route.place is Place.FIT_CHILD:
@@ -76,24 +76,26 @@ class Dispatcher:
         except Exception as error:
             reply = problem_of(error)
         finally:
-            await upload.close()
+            if upload.folder is not None:
+                await upload.close()
         if reply.status == 408:
             reply.headers["connection"] = "close"
+        await send_reply(scope, send, reply)
         if reply.predicted is not None:
             self._metrics.count_rows(*reply.predicted)
-        await send_reply(scope, send, reply)
 
     async def _call(
         self, scope: Scope, receive: Receive, headers: dict[bytes, bytes], upload: Upload, workers: Fits | Pool
     ) -> Call:
         body = await upload.receive(receive, headers, workers.warm) if scope["method"] in ("POST", "PUT") else b""
+        carried = CARRIED_HEADERS.intersection(headers)
         return Call(
             scope.get("path_params") or {},
             scope["query_string"],
             headers.get(b"content-type", b"").decode("latin-1"),
             headers.get(b"accept", b"").decode("latin-1"),
             body,
-            {name.decode(): headers[name].decode("latin-1") for name in CARRIED_HEADERS.intersection(headers)},
+            {name.decode(): headers[name].decode("latin-1") for name in carried} if carried else {},
             request_id(),
         )
 
@@ -128,4 +130,4 @@ class Dispatcher:
 
 def _is_light(body: bytes, content_type: str) -> bool:
     """Whether the body is in a format whose reader can tell in advance that it would take long."""
-    return not is_form(content_type) and (not body or body[:64].lstrip().startswith(_LIGHT_STARTS + _ARROW_STARTS))
+    return not is_form(content_type) and (not body or body[:64].lstrip().startswith(_LIGHT_STARTS))

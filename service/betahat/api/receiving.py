@@ -27,39 +27,41 @@ class Upload:
 
     def __init__(self, settings: Settings, limit: str) -> None:
         self._settings, self._limit = settings, limit
-        self._folder: Path | None = None
+        self.folder: Path | None = None
         self._file: IO[bytes] | None = None
 
     async def receive(
         self, receive: Receive, headers: dict[bytes, bytes], when_large: Callable[[], Awaitable[None]]
     ) -> bytes | Path:
         """`when_large` is called as soon as the body proves too large for memory."""
-        declared = headers.get(b"content-length", b"")
-        self._check_size(int(declared) if declared.isdigit() else 0)
+        most, declared = getattr(self._settings, self._limit), headers.get(b"content-length", b"")
+        if declared.isdigit() and int(declared) > most:
+            raise self._too_large()
+        message = _at_once(receive)
         chunks: list[bytes] = []
         size, spooled, more, deadline = 0, 0, True, time.monotonic() + self._settings.max_upload_seconds
         while more:
-            message = (None if chunks or spooled else _at_once(receive)) or await self._next(receive, deadline)
+            message = message or await self._next(receive, deadline)
             if message["type"] == "http.disconnect":
                 raise ClientDisconnect
-            chunk, more = message.get("body", b""), message.get("more_body", False)
-            size += len(chunk)
-            self._check_size(size)
+            chunk, more, message = message.get("body", b""), message.get("more_body", False), None
+            if (size := size + len(chunk)) > most:
+                raise self._too_large()
             chunks.append(chunk)
             if size > IN_MEMORY_BYTES and (not more or size - spooled > IN_MEMORY_BYTES):
                 if not spooled:
                     await when_large()
                 await asyncio.to_thread(self._spool, chunks)
                 chunks, spooled = [], size
-        return b"".join(chunks) if self._folder is None else self._folder / "body"
+        return b"".join(chunks) if self.folder is None else self.folder / "body"
 
     async def close(self) -> None:
-        if self._folder is not None:
-            await asyncio.to_thread(self._remove, self._folder)
+        if self.folder is not None:
+            await asyncio.to_thread(self._remove, self.folder)
 
-    def _check_size(self, size: int) -> None:
-        if size > (limit := getattr(self._settings, self._limit)):
-            raise LimitError("limit_exceeded", f"the body is larger than the limit {self._limit}, of {limit:,} bytes")
+    def _too_large(self) -> LimitError:
+        most = getattr(self._settings, self._limit)
+        return LimitError("limit_exceeded", f"the body is larger than the limit {self._limit}, of {most:,} bytes")
 
     async def _next(self, receive: Receive, deadline: float) -> Message:
         left, pause = deadline - time.monotonic(), self._settings.max_upload_pause_seconds
@@ -75,8 +77,8 @@ class Upload:
         try:
             if self._file is None:
                 spool_folder(self._settings).mkdir(exist_ok=True)
-                self._folder = Path(tempfile.mkdtemp(dir=spool_folder(self._settings)))
-                self._file = (self._folder / "body").open("wb", buffering=0)
+                self.folder = Path(tempfile.mkdtemp(dir=spool_folder(self._settings)))
+                self._file = (self.folder / "body").open("wb", buffering=0)
             for chunk in chunks:
                 view = memoryview(chunk)
                 while view:

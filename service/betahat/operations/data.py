@@ -1,15 +1,13 @@
 """The data of a request, in whichever form it came."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from betahat_models.errors import OptionError
 from betahat_models.outputs import Outputs, read_outputs
 from betahat_models.tables import Table
 
 
-@dataclass(frozen=True)
-class Data:
+class Data(NamedTuple):
     table: Table | None = None
     y: Any = None
     probabilities: Any = None
@@ -35,7 +33,7 @@ class Data:
 
     def inputs(self) -> tuple[Table, Outputs | None]:
         """The rows, and another model's outputs for them if those were sent."""
-        if not self.has_outputs:
+        if self.probabilities is None and self.logits is None:
             return self.rows(), None
         outputs = self.outputs()
         return outputs.table, outputs

@@ -20,6 +20,7 @@ _START = re.compile(
     rb"\s*+(?://[^\n]*+\s*+|/\*[^*]*+\*/\s*+)*+(?:\{|\[\s*+(?:[\[\]{\"'\d-]|true|false|null|NaN|Infinity|$))"
 )
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}:"'))
+_NOT_OPENING = bytes(set(range(256)) - set(b"[{"))
 _STEPS = np.zeros(256, dtype=np.int8)
 _STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
 _SHORT = 4096
@@ -42,7 +43,7 @@ def looks_like_json(text: bytes) -> bool:
 
 def read_json(text: bytes, options: ReadOptions, limits: ReadLimits) -> Table | dict[str, Any]:
     top_keys = None
-    if len(text) > _SHORT or text.count(b"[") + text.count(b"{") > limits.max_json_depth:
+    if len(text) > _SHORT or len(text.translate(None, _NOT_OPENING)) > limits.max_json_depth:
         top_keys = _check_depth(text, limits)
     try:
         value = orjson.loads(text)
@@ -144,9 +145,9 @@ def _signs(text: bytes) -> Iterator[bytes]:
 
 def _may_repeat_keys(text: bytes, value: dict[str, Any]) -> bool:
     """A key can be spelt with escapes, so only without those does a search for its plain spelling tell."""
-    if text.count(b":") == len(value):
-        return False
-    return len(value) > 8 or b"\\" in text or max([text.count(b'"%b"' % key.encode()) for key in value]) > 1
+    if len(value) > 8 or b"\\" in text:
+        return text.count(b":") > len(value)
+    return any(text.count(b'"%b"' % key.encode()) > 1 for key in value)
 
 
 def _check_repeats(text: bytes) -> None:
