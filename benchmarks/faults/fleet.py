@@ -34,7 +34,9 @@ class Fleet:
         return environment(fit_workers=1, job_lease_seconds=LEASE_SECONDS, max_job_attempts=100, **store)
 
     def revive(self):
-        """Starts whatever is not running, as a supervisor would."""
+        """Starts whatever is not running, as a supervisor would. PostgreSQL may stop itself on a full disk."""
+        if self.cluster is not None and self.cluster.process.poll() is not None:
+            self.cluster.start()
         for name, command in self.commands.items():
             if name not in self.processes or self.processes[name].poll() is not None:
                 self.processes[name] = subprocess.Popen(
@@ -81,9 +83,6 @@ class Fleet:
         finally:
             (self.disk / "ballast").unlink(missing_ok=True)
             self._limit_files(resource.RLIM_INFINITY)
-        if self.cluster is not None:  # With no room for its log, PostgreSQL stops itself sooner or later.
-            self.cluster.stop()
-            self.cluster.start()
 
     def _fill(self):
         with (self.disk / "ballast").open("ab", buffering=0) as ballast:

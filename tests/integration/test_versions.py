@@ -9,7 +9,7 @@ import pytest
 from betahat import __version__
 from betahat.api.schemas.aliases import Alias, AliasHistory, AliasList
 from betahat.api.schemas.models import ModelList, ModelReport, VersionList
-from tests.integration.checks import answer, fitted, refusal, warning_codes
+from tests.integration.checks import LINE, answer, fitted, refusal, warning_codes
 from tests.server import running_server
 
 
@@ -190,7 +190,7 @@ def test_a_version_records_its_options_its_file_and_the_software(client, example
     assert origin.software["betahat"] == __version__
     copy = client.post("/models/traced-copy/artifact", content=client.get("/models/traced/artifact").content)
     assert answer(copy, 201)["provenance"] == report["provenance"]
-    repaired = answer(client.post("/models/traced/recalibrate?calibrate=temperature"), 201)["provenance"]
+    repaired = answer(client.post("/models/traced/recalibrate?prevalence=0.2,0.3,0.5"), 201)["provenance"]
     assert (repaired["operation"], repaired["data_sha256"]) == ("recalibrate", None)
 
 
@@ -204,3 +204,8 @@ def test_the_hash_of_json_data_follows_its_cells_alone(client):
     assert hashed(body) == hashed(body | {"model": "rehashed", "penalty": 1, "rows": respelled}, indent=2)
     changes = [{}, {"y": [2, 4, 7, 8]}, {"weights": [1, 1, 1, 2]}, {"rows": [*rows[:3], {"a": 5, "b": "x"}]}]
     assert len({hashed(body | change) for change in changes}) == 4
+
+
+def test_an_option_past_64_bits_is_recorded_as_a_float(client):
+    report = answer(client.post(f"/fit?model=vast&penalty_grid=1,{10**30}&header={10**30}", json=LINE), 201)
+    assert report["provenance"]["options"].items() >= {"penalty_grid": [1, 1e30], "header": 1e30}.items()

@@ -39,10 +39,17 @@ def provenance(operation: str, options: Options, data: Data, sent: Sent) -> dict
     software = {"betahat": __version__, "numpy": np.__version__, "scipy": scipy.__version__}
     return {
         "operation": operation,
-        "options": chosen | {name: {"length": len(values)} for name, values in lists.items()},
+        "options": {name: {"length": len(value)} if name in lists else _writable(value) for name, value in chosen.items()},
         "data_sha256": None if data.is_empty else _file_hash(sent.file) or _cells_hash(data, lists),
         "software": software | {"python": platform.python_version()},
     }
+
+
+def _writable(value: Any) -> Any:
+    """A query can spell a whole number that is too long for an answer."""
+    if isinstance(value, list | tuple):
+        return [_writable(item) for item in value]
+    return float(max(-1e300, min(value, 1e300))) if isinstance(value, int) and abs(value) >= 2**63 else value
 
 
 def _file_hash(file: Source) -> str | None:

@@ -1,5 +1,6 @@
 """Opening the database, migrating it, and telling other processes when its models or keys have changed."""
 
+import mmap
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -36,6 +37,7 @@ class Database:
             self._stamp = (directory / "changed").open("r+b", buffering=0)
         except OSError as error:
             raise StoreError("store_unavailable", f"the data directory cannot be written: {error}") from error
+        self._mapped: mmap.mmap | None = None
         if migrate:
             with self.reading() as connection:
                 current = revision_of(connection)
@@ -45,10 +47,18 @@ class Database:
     def close(self) -> None:
         self._engine.dispose()
         self._stamp.close()
+        if self._mapped is not None:
+            self._mapped.close()
 
     def epoch(self) -> bytes:
         """Changes whenever a process on this directory publishes. A query would cost hundreds of times more."""
-        return os.pread(self._stamp.fileno(), _STAMP_BYTES, 0)
+        if self._mapped is not None:
+            return self._mapped[:]
+        stamp = os.pread(self._stamp.fileno(), _STAMP_BYTES, 0)
+        if len(stamp) == _STAMP_BYTES:  # The file never shrinks, so from now on it is read with no system call.
+            with suppress(OSError):
+                self._mapped = mmap.mmap(self._stamp.fileno(), _STAMP_BYTES, prot=mmap.PROT_READ)
+        return stamp
 
     def last_change(self, connection: sa.Connection) -> int:
         """Grows whenever any process publishes, on any machine."""

@@ -64,10 +64,12 @@ class Runner:
             try:
                 await self._until_one_is_due()
                 async with self._fitters.pool.place():
-                    if not self._fitters.is_draining and (
-                        claim := await self._call(self._leases.claim, self._performer.kinds)
-                    ):
+                    if self._fitters.is_draining:
+                        return
+                    if (claim := await self._call(self._leases.claim, self._performer.kinds)) is not None:
                         await self._attempt(claim)
+                if claim is None:  # Another worker is taking it, and may be slow about that.
+                    await asyncio.sleep(_POLL_SECONDS / 10)
             except Exception as error:
                 if not isinstance(error, StoreError):
                     _log.error("Running a job failed unexpectedly", exc_info=error)
