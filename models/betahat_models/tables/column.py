@@ -1,7 +1,9 @@
 """One column of cells, and the ways to read it."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import TypeVar
 
 from betahat_models.arrays import Integers
 from betahat_models.tables.cells import Cell, as_letter, is_code
@@ -11,7 +13,23 @@ from betahat_models.tables.notation import NO_HABITS, NO_NOTATION, Habits, Notat
 from betahat_models.tables.number_reading import read_numbers
 from betahat_models.tables.reading import NO_ROWS, Distinct, Reading, read_truths
 
-__all__ = ["Column", "Distinct", "Reading"]
+__all__ = ["Column", "Distinct", "Reading", "read_once"]
+
+C = TypeVar("C", bound="Column")
+
+
+def read_once(read: Callable[[C], Reading]) -> Callable[[C], Reading]:
+    """A fit asks for a column's reading three times. It holds for as long as the notation and the habits do."""
+
+    @functools.wraps(read)
+    def recall(column: C) -> Reading:
+        key = (read, column.notation, column.habits)
+        if key not in (kept := column.__dict__.setdefault("_readings", {})):
+            kept[key] = read(column)
+        reading: Reading = kept[key]
+        return reading
+
+    return recall
 
 
 class Column(ABC):
@@ -57,6 +75,7 @@ class Column(ABC):
             return False
         return set(map(as_letter, self.distinct.cells)) - {None} in (set(), {"t", "f"}, {"y", "n"})
 
+    @read_once
     def numbers(self) -> Reading:
         """Infinite values are left for the caller to refuse."""
         return read_numbers(self, self.distinct).reading
@@ -65,6 +84,7 @@ class Column(ABC):
         """1 for true, yes, T, Y or 1, and 0 for false, no, F, N or 0."""
         return read_truths(self.distinct)
 
+    @read_once
     def dates(self) -> Reading:
         """Days since 1970-01-01, with a time of day as their fraction."""
         return read_dates(self, self.distinct)

@@ -26,6 +26,8 @@ _PROGRESS_SECONDS = 0.1
 
 def handle(route: Route, service: Service, call: Call) -> Reply:
     limits = service.read_limits if route.place is Place.FIT_CHILD else service.predict_read_limits
+    if callable(service.threads):
+        limits = replace(limits, threads=service.threads())
     return route.handler(service, call, decode(call, route.request, limits))
 
 

@@ -46,6 +46,11 @@ def floats_of(values: Any) -> Floats:
     return np.where(valid_of(values), floats, np.nan) if values.null_count else floats
 
 
+def copy_floats(values: Any, out: Floats) -> Floats:
+    """As `floats_of`, into an array that is already there."""
+    return np.concatenate([np.empty(0), *map(floats_of, _chunks(values))], out=out)
+
+
 def integers_of(values: Any, null: int) -> Integers:
     integers = raw_of(values).astype(np.intp)
     return np.where(valid_of(values), integers, null) if values.null_count else integers

@@ -28,6 +28,7 @@ _LAYOUTS: dict[bytes, Layout] = {}
 
 def read_ipc(data: bytes, options: ReadOptions, limits: ReadLimits) -> Table:
     is_file = data.startswith(b"ARROW1")
+    pa.set_cpu_count(limits.threads)
     with decoding("Arrow file" if is_file else "Arrow stream"):
         size, pieces, schema = 0, 0, b""
         for message in _file_messages(data) if is_file else pa.ipc.MessageReader.open_stream(data):

@@ -17,6 +17,7 @@ _CAREFUL_ROWS = 256
 
 
 def read_parquet(data: bytes, options: ReadOptions, limits: ReadLimits) -> Table:
+    pa.set_cpu_count(limits.threads)
     with decoding("Parquet file"):
         file = pq.ParquetFile(pa.BufferReader(data))
         metadata, fields = file.metadata, list(file.schema_arrow)

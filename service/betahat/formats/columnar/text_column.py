@@ -1,21 +1,25 @@
 """A column of text held by Arrow, read without a Python loop over its rows where it is regular."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from betahat.formats.columnar.buffers import floats_of, integers_of, mask_array, mask_of, text_array
+from betahat.formats.columnar.buffers import copy_floats, floats_of, integers_of, mask_array, mask_of, text_array
 from betahat.formats.columnar.shortcuts import dates_by_parts, iso_days, numbers_by_shape, plain_floats
+from betahat_models.arrays import Floats
+from betahat_models.errors import DataError
 from betahat_models.tables import Cell, Column, Distinct, Reading
 from betahat_models.tables.cells import GAPS, PLACEHOLDERS, TRUTH_LETTERS, TRUTHS, is_gap
+from betahat_models.tables.column import read_once
 from betahat_models.tables.date_reading import read_dates
 from betahat_models.tables.datetimes import parse_moment
 from betahat_models.tables.lazy import lazy
 from betahat_models.tables.number_reading import read_numbers
-from betahat_models.tables.numerals import CURRENCY, parse_numeral
+from betahat_models.tables.numerals import CURRENCY, Numeral, parse_numeral
 from betahat_models.tables.reading import read_truths
 
 _SAMPLE = 32
@@ -36,6 +40,25 @@ class TextColumn(Column):
         self.typed = typed
         self._sent = texts
         self._is_trim = False
+        self._room: Floats | None = None
+
+    @property
+    def seems_numbers(self) -> bool:
+        return bool(self._sample) and len(self._numerals) == len(self._sample)
+
+    def read_ahead(self, room: Floats | None) -> None:
+        """Do now what will most likely be asked for. Plain numbers are put in `room`. A fault waits to be asked for."""
+        self._room = room
+        with suppress(DataError):
+            if self.seems_numbers:
+                self.numbers()
+                self.looks_like_codes()
+            elif self._repeats:
+                self.distinct  # noqa: B018
+
+    @lazy
+    def _numerals(self) -> list[Numeral]:
+        return list(filter(None, map(parse_numeral, self._sample)))
 
     @lazy
     def _texts(self) -> Any:
@@ -68,6 +91,10 @@ class TextColumn(Column):
         return [text or None for text in pc.utf8_trim_whitespace(self._sent).to_pylist()]
 
     def looks_like_codes(self) -> bool:
+        return self._has_codes
+
+    @lazy
+    def _has_codes(self) -> bool:
         texts = self._sent if self._is_trim else self._texts
         digits = pc.ascii_is_decimal(texts)
         if not pc.any(digits).as_py():
@@ -75,15 +102,16 @@ class TextColumn(Column):
         zeros = texts.filter(pc.and_(digits, pc.starts_with(texts, "0")))
         return bool((pc.max(pc.binary_length(zeros)).as_py() or 0) > 1)
 
+    @read_once
     def numbers(self) -> Reading:
-        numerals = list(filter(None, map(parse_numeral, self._sample)))
+        numerals = self._numerals
         if 2 * len(numerals) <= len(self._sample):
             return read_numbers(self, self._shortlist(_NUMBER)).reading
         if len(numerals) == len(self._sample) and not self.typed:
             shows_commas = self.notation.decimal != "." and any(numeral.mark == "," for numeral in numerals)
             floats = self._with_commas() if shows_commas else self._with_points() if self.expects_points else None
             if floats is not None:
-                return Reading(floats_of(floats))
+                return Reading(floats_of(floats) if self._room is None else copy_floats(floats, self._room))
         return numbers_by_shape(self, self._texts) or super().numbers()
 
     def _with_points(self) -> Any:
@@ -104,6 +132,7 @@ class TextColumn(Column):
     def truths(self) -> Reading:
         return read_truths(self._shortlist(_TRUTH))
 
+    @read_once
     def dates(self) -> Reading:
         if self.notation.date_pattern:
             return super().dates()

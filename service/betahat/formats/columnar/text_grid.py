@@ -1,7 +1,8 @@
 """The rows of a large CSV file, split by pyarrow and held as its strings."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +12,10 @@ from pyarrow import csv
 from betahat.formats.columnar.buffers import integers_of, mask_array, text_array
 from betahat.formats.columnar.text_column import TextColumn
 from betahat.formats.sheets.grid import Grid, Ragged
-from betahat.formats.text.records import is_well_quoted
-from betahat_models.arrays import Integers, Mask
-from betahat_models.tables import Cell, Column
+from betahat.formats.text.records import count_lines, is_well_quoted
+from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.tables import Cell, Column, Table
+from betahat_models.threads import each
 
 _BLOCK = 2**22
 _MOST_NOTES = 20
@@ -37,6 +39,33 @@ class TextGrid(Grid):
     def column(self, index: int, name: str, row_count: int) -> Column:
         return TextColumn(name, self._columns[index].slice(0, row_count), typed=False)
 
+    def read_ahead(self, table: Table, threads: int) -> Table:
+        """The columns are read side by side, and the numbers straight into the matrix that a fit will use."""
+        columns = [cast(TextColumn, table.column(place)) for place in range(len(table.names))]
+        slots = {
+            place: slot for slot, place in enumerate(at for at, column in enumerate(columns) if column.seems_numbers)
+        }
+        block = np.empty((len(slots), table.row_count))
+        rooms = {place: block[slot] for place, slot in slots.items()}
+        waiting = iter(enumerate(columns))
+
+        def work(_share: object) -> None:
+            for place, column in waiting:
+                column.read_ahead(rooms.get(place))
+
+        each(work, range(threads), threads)
+
+        def gather(places: Sequence[int]) -> Floats | None:
+            if not columns[0].habits.marks:  # The model's training file may yet settle the decimal mark.
+                return None
+            if not all(place in rooms and columns[place].numbers().values is rooms[place] for place in places):
+                return None
+            first, wanted = slots[places[0]], [slots[place] for place in places]
+            is_run = wanted == list(range(first, first + len(wanted)))
+            return (block[first : first + len(wanted)] if is_run else block[wanted]).T
+
+        return replace(table, gather=gather)
+
     def spread(self, rows: Integers, lines: Integers) -> Grid:
         # Not pa.array, which would import pandas.
         picks = np.where(rows < 0, len(self.lines), rows).astype(np.int64)
@@ -45,23 +74,27 @@ class TextGrid(Grid):
         return TextGrid([column.take(indices) for column in padded], lines, (), ())
 
 
-def parse(body: bytes, delimiter: str, width: int, first_line: int) -> TextGrid | None:
-    """The grid of a regular file. For any other it is None, and the slower parser finds what is amiss."""
-    if not delimiter.isascii() or (delimiter == " " and _is_padded(body)):
+def parse(text: bytes, start: int, delimiter: str, width: int, first_line: int, threads: int) -> TextGrid | None:
+    """The grid of a regular file, whose rows begin at `start`.
+
+    For any other it is None, and the slower parser finds what is amiss.
+    """
+    if not delimiter.isascii() or (delimiter == " " and _is_padded(text[start:])):
         return None
-    has_quotes = b'"' in body
-    if has_quotes and (body.startswith(b" ") or b'\n "' in body or b'%b "' % delimiter.encode() in body):
+    has_quotes = text.find(b'"', start) >= 0
+    if has_quotes and _has_space_before_quote(text, start, delimiter.encode()):
         return None
-    body, end, note_count = _pad_notes(body, delimiter.encode(), width)
-    line_count = body.count(b"\n", 0, end) + 1
-    if line_count * width > 2 * len(body):  # Mostly empty lines, each of which Arrow would make a whole row.
+    text, end, note_count = _pad_notes(text, start, delimiter.encode(), width)
+    line_count = count_lines(text, start, end) + 1
+    if line_count * width > 2 * (len(text) - start):  # Mostly empty lines, each of which Arrow would make a whole row.
         return None
+    pa.set_cpu_count(threads)
     names = [str(index) for index in range(width)]
-    block = min(max(_BLOCK, _FEWEST_ROWS_A_BLOCK * len(body) // line_count), 2**30)
+    block = min(max(_BLOCK, _FEWEST_ROWS_A_BLOCK * len(text) // line_count), 2**30)
     try:
         table = csv.read_csv(
-            pa.BufferReader(pa.py_buffer(body).slice(0, end)),
-            csv.ReadOptions(column_names=names, block_size=block),
+            pa.BufferReader(pa.py_buffer(text).slice(start, end - start)),
+            csv.ReadOptions(column_names=names, block_size=block, use_threads=threads > 1),
             csv.ParseOptions(delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=False),
             csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
@@ -75,8 +108,8 @@ def parse(body: bytes, delimiter: str, width: int, first_line: int) -> TextGrid 
 
     lines = first_line + np.arange(table.num_rows)
     # Only a quote that is left open, on the last line or over several, can cost a row.
-    suspect = body if table.num_rows != line_count else body[body.rfind(b"\n", 0, end) + 1 :]
-    if has_quotes and not is_well_quoted(suspect, delimiter):
+    suspect = start if table.num_rows != line_count else text.rfind(b"\n", 0, end) + 1
+    if has_quotes and not is_well_quoted(text[suspect:], delimiter):
         return None
     if table.num_rows != line_count:
         breaks = sum(integers_of(pc.count_substring(column, "\n"), 0) for column in table.columns)
@@ -101,21 +134,28 @@ def _empty_rows(table: Any) -> Mask:
     return empty
 
 
-def _pad_notes(body: bytes, delimiter: bytes, width: int) -> tuple[bytes, int, int]:
+def _has_space_before_quote(text: bytes, start: int, delimiter: bytes) -> bool:
+    """Arrow would take such a quote as part of the cell."""
+    if text.find(b" ", start) < 0 or text.find(b' "', start) < 0:
+        return text.startswith(b" ", start)
+    return text.startswith(b" ", start) or any(text.find(b'%b "' % end, start) >= 0 for end in (b"\n", delimiter))
+
+
+def _pad_notes(text: bytes, first: int, delimiter: bytes, width: int) -> tuple[bytes, int, int]:
     """Give footnotes a full row of fields. Also returns where the text ends, and the number of notes."""
-    end = len(body)
-    while end and body[end - 1] in b"\n ":
+    end = len(text)
+    while end > first and text[end - 1] in b"\n ":
         end -= 1
     start, tail = end, list[bytes]()
-    while width > 1 and len(tail) < _MOST_NOTES and (above := body.rfind(b"\n", 0, start)) > 0:
-        line = body[above + 1 : start]
+    while width > 1 and len(tail) < _MOST_NOTES and (above := text.rfind(b"\n", first, start)) > first:
+        line = text[above + 1 : start]
         if delimiter in line or b'"' in line:
             break
         start, tail = above, [line.strip(), *tail]
     if not tail:
-        return body, end, 0
-    body = b"\n".join([memoryview(body)[:start], *(line + delimiter * (width - 1) for line in tail)])
-    return body, len(body), sum(map(bool, tail))
+        return text, end, 0
+    text = b"\n".join([memoryview(text)[:start], *(line + delimiter * (width - 1) for line in tail)])
+    return text, len(text), sum(map(bool, tail))
 
 
 def _notes(row_count: int, note_count: int) -> list[Ragged]:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat_models.arrays import Integers
-from betahat_models.tables import Cell, Column, Reading
+from betahat_models.tables import Cell, Column, Reading, Table
+from betahat_models.tables.column import read_once
 from betahat_models.tables.in_memory import ListColumn
 from betahat_models.tables.lazy import lazy
 
@@ -42,6 +43,10 @@ class Grid(ABC):
     def top(self, row: int) -> list[tuple[Cell, ...]]:
         """Column by column, some cells from the top of the table, above a row."""
         return list(zip(*map(self.row, range(min(row, _ROWS_COMPARED))), strict=True))
+
+    def read_ahead(self, table: Table, threads: int) -> Table:
+        """The table of this grid's columns, for a caller who will read most of them."""
+        return table
 
     @abstractmethod
     def row(self, index: int) -> Sequence[Cell]: ...
@@ -90,10 +95,12 @@ class _SheetColumn(ListColumn):
             return None
         return text if _PLAIN.fullmatch(text) and "NAN" not in text and text.count("\n") < len(self._raw) else None
 
+    @read_once
     def numbers(self) -> Reading:
         if self.expects_points and self._plain_text is not None:
             with suppress(ValueError):
-                texts: Iterable[Any] = map(_AS_NAN.get, self._raw, self._raw)
+                has_gaps = "N" in self._plain_text or "" in self._raw
+                texts: Iterable[Any] = map(_AS_NAN.get, self._raw, self._raw) if has_gaps else self._raw
                 return Reading(np.fromiter(map(float, texts), np.float64, len(self._raw)))
         return super().numbers()
 

@@ -16,7 +16,7 @@ from betahat.formats.sheets.header import Header, Row, find_header, head_of
 from betahat.formats.sheets.kinds import Kind, kind_of
 from betahat.formats.sheets.layout import to_table
 from betahat.formats.text.delimiter import find_delimiter
-from betahat.formats.text.records import records
+from betahat.formats.text.records import count_lines, records
 from betahat_models.tables import Table
 
 LARGE = 2**17
@@ -24,6 +24,7 @@ LARGE = 2**17
 _FEW_ROWS = 1000
 _BATCH_CELLS = 2**18
 _LONE_RETURN = re.compile(rb"\r(?!\r?\n)")
+_NOT_BLANK = re.compile(rb"\S")
 _SEP_LINE = re.compile(rb'"?sep=([^\w\n"\x00\x80-\xff])"?[,;\t]*\n')
 
 
@@ -38,7 +39,7 @@ def read_delimited(text: bytes, options: ReadOptions, limits: ReadLimits) -> Tab
 
     hint = _SEP_LINE.match(text)  # Excel's way to name the delimiter
     first_line = options.header_line or (2 if hint else 1)
-    text = _from_line(text, first_line)
+    text = text[_start_of(text, first_line) :]
     if options.header_line and not text[: text.find(b"\n") + 1].strip():
         raise invalid_option(f"header is line {first_line}, but the file has nothing there")
     delimiter = options.delimiter or (hint[1].decode() if hint else find_delimiter(text))
@@ -50,23 +51,24 @@ def read_delimited(text: bytes, options: ReadOptions, limits: ReadLimits) -> Tab
     rows = [row for row in head if row.line >= header.data_line]
     if options.predicting and header.names is None and rows[0] is head[0] and len(rows[0].cells) > 1:
         header = replace(header, data_line=first_line)  # The first row may be an empty one.
-    body = _from_line(text, header.data_line - first_line + 1)
-    del text
-    if _has_row_names(header, rows, quoted=body.startswith(b'"'), delimiter=delimiter):
+    start = _start_of(text, header.data_line - first_line + 1)  # A place, since the rows are too many to copy.
+    if _has_row_names(header, rows, quoted=text.startswith(b'"', start), delimiter=delimiter):
         header = replace(header, names=["", *(header.names or ())])
-    grid = _grid(body, delimiter, header, len(header.names or rows[0].cells), limits)
-    empty_rows = _lines_of_delimiters(body, delimiter, header.data_line, grid) if options.predicting else []
+    grid = _grid(text, start, delimiter, header, len(header.names or rows[0].cells), limits)
+    empty_rows = _lines_of_delimiters(text, start, delimiter, header.data_line, grid) if options.predicting else []
+    del text
     if empty_rows:
         limits.check_shape(len(empty_rows), grid.width)
-    return to_table(grid, header, rows, options, empty_rows, semicolons=delimiter == ";")
+    table = to_table(grid, header, rows, options, empty_rows, semicolons=delimiter == ";")
+    return table if options.predicting else grid.read_ahead(table, limits.threads)
 
 
-def _lines_of_delimiters(body: bytes, delimiter: str, first_line: int, grid: Grid) -> list[int]:
+def _lines_of_delimiters(text: bytes, start: int, delimiter: str, first_line: int, grid: Grid) -> list[int]:
     """The empty lines that have cells, such as `,,,`, as against those that are blank."""
     if grid.width == 1 or delimiter == " " or (len(grid.lines) and not len(grid.empty_lines)):
         return []
     sign, empty = delimiter.encode(), set(grid.empty_lines)
-    lines = enumerate(io.BytesIO(body), first_line)
+    lines = enumerate(io.BytesIO(text[start:]), first_line)
     return [number for number, line in lines if (number in empty or not len(grid.lines)) and sign in line]
 
 
@@ -87,13 +89,13 @@ def _check_lone_line(text: bytes) -> None:
         )
 
 
-def _from_line(text: bytes, line: int) -> bytes:
+def _start_of(text: bytes, line: int) -> int:
     start = 0
     for _ in range(line - 1):
         start = text.find(b"\n", start) + 1
         if start == 0:
-            return b""
-    return text[start:]
+            return len(text)
+    return start
 
 
 def _has_row_names(header: Header, rows: list[Row], quoted: bool, delimiter: str) -> bool:
@@ -108,21 +110,22 @@ def _has_row_names(header: Header, rows: list[Row], quoted: bool, delimiter: str
     return quoted or (delimiter != "," and len(rows) > 1 and counts_up)
 
 
-def _grid(body: bytes, delimiter: str, header: Header, width: int, limits: ReadLimits) -> Grid:
-    splitter = _Splitter(header, width)
+def _grid(text: bytes, start: int, delimiter: str, header: Header, width: int, limits: ReadLimits) -> Grid:
+    splitter, size = _Splitter(header, width), len(text) - start
     # Arrow's cost for each column outweighs its speed where there are few rows.
-    if len(body) < LARGE or (len(body) < 256 * LARGE and body.count(b"\n") < _FEW_ROWS):
-        rows = [row for batch in splitter.batches(body, delimiter, limits) for row in batch]
+    if size < LARGE or (size < 256 * LARGE and count_lines(text, start, len(text)) < _FEW_ROWS):
+        rows = [row for batch in splitter.batches(text[start:], delimiter, limits) for row in batch]
         return ListGrid(rows, width, np.array(splitter.lines), splitter.ragged, splitter.empty_lines)
 
     from betahat.formats.columnar import text_grid
 
     if width == 1:
-        limits.check_shape(body.count(b"\n"), width)
-    grid = text_grid.parse(body, delimiter, width, header.data_line) if not body.isspace() else None
-    if grid is not None and (splitter.needed > 1 or not grid.ragged):
-        return grid
-    columns = text_grid.collect(splitter.batches(body, delimiter, limits), width)
+        limits.check_shape(count_lines(text, start, len(text)), width)
+    if _NOT_BLANK.search(text, start):
+        grid = text_grid.parse(text, start, delimiter, width, header.data_line, limits.threads)
+        if grid is not None and (splitter.needed > 1 or not grid.ragged):
+            return grid
+    columns = text_grid.collect(splitter.batches(text[start:], delimiter, limits), width)
     return text_grid.TextGrid(columns, np.array(splitter.lines), splitter.ragged, splitter.empty_lines)
 
 
