@@ -39,7 +39,9 @@ def provenance(operation: str, options: Options, data: Data, sent: Sent) -> dict
     software = {"betahat": __version__, "numpy": np.__version__, "scipy": scipy.__version__}
     return {
         "operation": operation,
-        "options": {name: {"length": len(value)} if name in lists else _writable(value) for name, value in chosen.items()},
+        "options": {
+            name: {"length": len(value)} if name in lists else _writable(value) for name, value in chosen.items()
+        },
         "data_sha256": None if data.is_empty else _file_hash(sent.file) or _cells_hash(data, lists),
         "software": software | {"python": platform.python_version()},
     }
