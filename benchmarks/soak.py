@@ -64,7 +64,7 @@ def soak(seconds, **store):
         tempfile.TemporaryDirectory() as folder,
         running_server(folder, "--examples", str(ROOT / "examples"), fit_workers=1, **settings) as server,
     ):
-        release(server.client, -1)
+        release(server.client, 10**9)
         process, samples, start = psutil.Process(server.process.pid), defaultdict(list), time.monotonic()
 
         def repeat(call):

@@ -22,6 +22,8 @@ _WEIGHING_SECONDS = 0.05
 
 ONE_BLAS_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1")
 """Passes over the rows are shared between threads instead: BLAS threads collapse when cores are contended."""
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+"""A page fault costs microseconds in a virtual machine, and a large body touches thousands of small pages."""
 
 
 class Pool:
@@ -129,7 +131,7 @@ async def _start(arguments: tuple[str, ...]) -> asyncio.subprocess.Process:
     command = (sys.executable, "-P", "-m", "betahat.compute.child", *arguments)
     pipe = asyncio.subprocess.PIPE
     return await asyncio.create_subprocess_exec(
-        *command, stdin=pipe, stdout=pipe, env=os.environ | ONE_BLAS_THREAD, limit=2**20
+        *command, stdin=pipe, stdout=pipe, env=_HUGE_PAGES | os.environ | ONE_BLAS_THREAD, limit=2**20
     )
 
 
