@@ -3,7 +3,8 @@
 import struct
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Sized
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
 from itertools import chain, starmap
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
@@ -35,11 +36,21 @@ class Parts(NamedTuple):
     gather: Gather | None = None
 
 
+@dataclass(frozen=True)
+class PackedRows:
+    """Rows of numbers from a parser that has made floats of them. `exact` gives their lists, in which 1 is not 1.0."""
+
+    matrix: Floats
+    exact: Callable[[], list[list[Any]]]
+
+
 def take_apart(data: Any, names: Sequence[str] | None, notation: Notation, line: Line) -> Parts:
     if isinstance(data, (list, tuple)):
         if data and type(data[0]) is not list and isinstance(data[0], (dict, Mapping)):
             return _records(data, notation, line)
         return _rows(data, names, notation, line)
+    if isinstance(data, PackedRows):
+        return _packed(data, names, notation)
     if isinstance(data, Mapping):
         return _columns(list(data), list(data.values()), notation)
     if hasattr(data, "iloc") and hasattr(data, "columns"):
@@ -170,6 +181,17 @@ def _rows(rows: Sequence[Any], names: Sequence[str] | None, notation: Notation, 
         names is not None,
         (),
         partial(_gather, rows),
+    )
+
+
+def _packed(rows: PackedRows, names: Sequence[str] | None, notation: Notation) -> Parts:
+    keys, exact = _names_for(rows.matrix.shape[1], names), cache(rows.exact)
+    return Parts(
+        keys,
+        len(rows.matrix),
+        lambda index: column_of(keys[index], [row[index] for row in exact()], notation),
+        rows.matrix,
+        names is not None,
     )
 
 

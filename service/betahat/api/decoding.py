@@ -18,6 +18,7 @@ from betahat_models.errors import DataError, OptionError, counted, quote
 from betahat_models.options import Options
 from betahat_models.options.base import conflict, describe, unknown_option
 from betahat_models.tables import Table, cell_text
+from betahat_models.tables.shapes import PackedRows
 
 T = TypeVar("T", bound=Options)
 
@@ -64,7 +65,9 @@ def decode(call: Call, schema: RequestSchema, limits: ReadLimits) -> Decoded:
     rows, matrix = sent.pop("rows", None), sent.pop("X", None)
     merged = _merged(given, sent) if given else sent
     table = _table(rows, matrix, merged, limits)
-    if pairs and any("," in text for _, text in pairs):  # The table tells a list from a column with a comma in its name.
+    if pairs and any(
+        "," in text for _, text in pairs
+    ):  # The table tells a list from a column with a comma in its name.
         merged = _merged(typed_options(pairs, schema, table), sent)
     is_option = isinstance(merged.get("logits"), bool) and "logits" in schema.annotations
     logits = None if is_option else merged.pop("logits", None)
@@ -154,7 +157,7 @@ def _table(rows: Any, matrix: Any, given: dict[str, Any], limits: ReadLimits) ->
     data, names = matrix if rows is None else rows, given.get("feature_names")
     if data is None:
         return None
-    if not isinstance(data, (list, np.ndarray, Table)):
+    if not isinstance(data, (list, np.ndarray, Table, PackedRows)):
         raise DataError(
             "shape_mismatch", f"{'X' if rows is None else 'rows'} must be a list, with an entry for each row"
         )

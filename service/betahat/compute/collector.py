@@ -1,9 +1,10 @@
-"""Keeping Python's cycle collector from pausing a process that answers requests."""
+"""Keeping the cycle collector and the allocator from slowing a process that answers requests."""
 
 import gc
 
 _YOUNG_OBJECTS = 50_000
 """More than the lists and records of any body that the event loop parses, all of which die with their request."""
+_REUSED_BYTES = 2**24
 
 
 def relax_collector() -> None:
@@ -14,4 +15,7 @@ def relax_collector() -> None:
 def settle_collector() -> None:
     """Call it once the imports are done. What they made is never walked again, which took tens of milliseconds."""
     gc.freeze()
+    # glibc keeps freed blocks up to the size of the largest that it has unmapped. Without this one, each batch would
+    # get its buffers from the system anew, and pay more for their page faults than for its parsing.
+    bytes(_REUSED_BYTES)
     relax_collector()

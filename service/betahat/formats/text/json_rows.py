@@ -11,6 +11,7 @@ import orjson
 
 from betahat.formats.errors import UnreadableError, unreadable
 from betahat.formats.options import ReadLimits, ReadOptions
+from betahat.formats.text.json_matrix import with_packed_rows
 from betahat_models.arrays import Integers
 from betahat_models.errors import LimitError, OptionError, quote
 from betahat_models.tables import Table
@@ -44,7 +45,9 @@ def looks_like_json(text: bytes) -> bool:
 def read_json(text: bytes, options: ReadOptions, limits: ReadLimits) -> Table | dict[str, Any]:
     top_keys = None
     if len(text) > _SHORT or len(text.translate(None, _NOT_OPENING)) > limits.max_json_depth:
-        top_keys = _check_depth(text, limits)
+        top_keys, may_be_matrix = _check_depth(text, limits)
+        if may_be_matrix and (content := with_packed_rows(text, top_keys)) is not None:
+            return content
     try:
         value = orjson.loads(text)
     except orjson.JSONDecodeError as error:
@@ -108,8 +111,11 @@ def _syntax_error(error: orjson.JSONDecodeError, line: int | None = None) -> Unr
     return unreadable(f"the JSON is not valid{place}: {reason}", line or error.lineno)
 
 
-def _check_depth(text: bytes, limits: ReadLimits) -> int:
-    """Refuse deep nesting before it is parsed, and count the keys of the outermost object on the way."""
+def _check_depth(text: bytes, limits: ReadLimits) -> tuple[int, bool]:
+    """Refuse deep nesting before it is parsed.
+
+    On the way, count the keys of the outermost object, and see whether it holds lists of lists and no records.
+    """
     if b"\\" in text:
         text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
     signs = b"".join(_signs(text))
@@ -118,11 +124,12 @@ def _check_depth(text: bytes, limits: ReadLimits) -> int:
     if quotes.any():
         skeleton = skeleton[~np.logical_xor.accumulate(quotes)]
     depths: Integers = np.cumsum(_STEPS.take(skeleton), dtype=np.int32)
-    if depths.max(initial=0) > limits.max_json_depth:
+    if (deepest := depths.max(initial=0)) > limits.max_json_depth:
         raise LimitError("limit_exceeded", f"the JSON is nested deeper than max_json_depth, {limits.max_json_depth}")
     colons = skeleton == ord(":")
-    limits.check_pieces(signs.count(b'"') // 2 - int(np.count_nonzero(colons)))
-    return int(np.count_nonzero(colons & (depths == 1)))
+    keys, top_keys = int(np.count_nonzero(colons)), int(np.count_nonzero(colons & (depths == 1)))
+    limits.check_pieces(signs.count(b'"') // 2 - keys)
+    return top_keys, bool(deepest == 3 and 0 < keys == top_keys)
 
 
 def _signs(text: bytes) -> Iterator[bytes]:
