@@ -14,6 +14,7 @@ from betahat.api.schemas.monitoring import MonitorReport, OutcomesReceipt
 from tests.integration.checks import answer, fitted, refusal, warning_codes
 from tests.server import running_server
 from tests.service.kinds import KINDS, labelled_data
+from tests.service.tampering import members_of, sealed
 
 _names = (f"watched-{number}" for number in itertools.count())
 COUNTS = ("stored", "repeated", "conflicting", "overwritten", "skipped", "unknown")
@@ -193,6 +194,24 @@ def test_an_outcome_finds_every_version_that_recorded_its_id_and_no_other_model(
 
     assert live.delete(f"/models/{model}:1").status_code == 204
     assert counts(send(live, model, [1, 2], ["yes", "no"])) == {"unknown": 1, "repeated": 1}
+
+
+def test_outcomes_find_their_version_after_the_alias_has_moved(live, model):
+    fitted(live, model, {"rows": customers(100, 2)}, target="left", features=["a", "b"], penalty=1)
+    for version in (1, 2):
+        assert live.put(f"/models/{model}/aliases/production", json={"version": version}).is_success
+        assert record(live, model, with_ids(version))["version"] == version
+    assert counts(send(live, f"{model}@production", [1, 2], ["yes", "no"])) == {"stored": 2}
+    assert [monitor(live, f"{model}:{version}")["outcome_count"] for version in (1, 2)] == [1, 1]
+
+
+def test_a_baseline_travels_in_the_artifact_and_one_without_it_is_monitored_for_all_but_drift(live, model):
+    content = live.get(f"/models/{model}/artifact").content
+    bare = sealed({name: member for name, member in members_of(content).items() if name != "baseline.json"})
+    for file, code in ((content, "drift"), (bare, "no_baseline")):
+        answer(live.post(f"/models/{model}/artifact", content=file), 201)
+        record_and_label(live, model, customers(400, 1, shift=-1.5, mean=1))
+        assert warning_codes(monitor(live, model)) == ["miscalibrated", code]
 
 
 def test_a_calls_changes_reach_neither_the_monitor_nor_a_recalibration(live, model):
