@@ -36,3 +36,25 @@ def print_table(rows):
     print("|" + "---|" * len(rows[0]))
     for row in rows:
         print("| " + " | ".join(map(str, row.values())) + " |")
+
+
+def duration(seconds):
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{1000 * seconds:.3g} ms"
+
+
+def megabytes(size):
+    return f"{size / 1e6:,.0f} MB" if size >= 1e7 else f"{size / 1e6:.2g} MB"
+
+
+def table_row(workload, ours, peer, ratio, target, memory, floor):
+    """A row of the table that `make bench` writes. A ratio above 1 is in our favour."""
+    missed = target is not None and ratio < target
+    return {
+        "workload": workload,
+        "ours": ours,
+        "peer": peer,
+        "ratio": f"{ratio:.2f}×",
+        "target": "" if target is None else f"{target:g}×" + ", missed" * missed,
+        "peak memory": memory,
+        "from the floor": floor,
+    }

@@ -1,4 +1,4 @@
-"""Names for array types, and two ways round slow paths of NumPy. Shapes are n rows, d terms and k scores."""
+"""Names for array types, and some ways round slow paths of NumPy. Shapes are n rows, d terms and k scores."""
 
 import math
 from typing import Any, TypeAlias
@@ -27,10 +27,26 @@ def take_rows(matrix: NDArray[Any], rows: Integers | Mask | slice) -> NDArray[An
     return matrix[places]
 
 
-def long_rows(matrix: Floats) -> tuple[Floats, int]:
-    """A view with several rows side by side, and how many. NumPy pays for each row, however short."""
-    width = matrix.shape[1]
-    if not matrix.flags.c_contiguous or not 0 < width < _LONG_ROW or len(matrix) < _LONG_ROW:
-        return matrix, 1
-    count = math.gcd(len(matrix), 1 << (_LONG_ROW // width).bit_length())
-    return matrix.reshape(-1, count * width), count
+def product(left: Floats, right: Floats) -> Floats:
+    """`left @ right`, which would keep the other threads waiting whenever the result is small.
+
+    `dot` does not, but copies what is not contiguous.
+    """
+    result: Floats = np.dot(left, right) if left.flags.forc and right.flags.forc else left @ right
+    return result
+
+
+def by_column(operation: np.ufunc, matrix: Floats, values: Floats, out: Floats | None = None) -> NDArray[Any]:
+    """`operation(matrix, values, out)`, with a value for each column. NumPy pays for each row, however short."""
+    if (count := rows_a_run(matrix)) == 1:
+        return np.asarray(operation(matrix, values, out))
+    runs, repeated = matrix.reshape(-1, count * len(values)), values[None].repeat(count, axis=0).ravel()
+    return np.asarray(operation(runs, repeated, None if out is None else out.reshape(runs.shape)).reshape(matrix.shape))
+
+
+def rows_a_run(matrix: NDArray[Any]) -> int:
+    """How many rows to view side by side, as one long one."""
+    rows, width = matrix.shape
+    if rows < _LONG_ROW or not 0 < width < _LONG_ROW or not matrix.flags.c_contiguous:
+        return 1
+    return math.gcd(rows, 1 << (_LONG_ROW // width).bit_length())

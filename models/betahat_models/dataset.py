@@ -14,6 +14,9 @@ B = TypeVar("B")
 B_co = TypeVar("B_co", covariant=True)
 R = TypeVar("R")
 
+FEW_CELLS = 100_000
+"""Up to this size, copying the rows costs less than the calls that it takes to avoid a copy."""
+
 
 def add(left: Any, right: Any) -> Any:
     """Sum two results, or two tuples or lists of results."""

@@ -21,9 +21,10 @@ def safe_cholesky(matrix: Floats, least_rcond: float) -> Floats | None:
 def damped_inverse(hessian: Floats) -> Callable[[Floats], Floats]:
     """Multiplies by the inverse Hessian, whose diagonal is first raised until it is positive definite."""
     root, failed = scipy.linalg.lapack.dpotrf(hessian)
-    diagonal = np.abs(np.diag(hessian))
-    damping = 1e-13 * (diagonal + 1e-3 * np.median(diagonal) + 1e-100)
-    while failed and np.isfinite(damping).all():
-        root, failed = scipy.linalg.lapack.dpotrf(hessian + np.diag(damping))
-        damping = damping * 10
+    if failed:
+        diagonal = np.abs(np.diag(hessian))
+        damping = 1e-13 * (diagonal + 1e-3 * np.median(diagonal) + 1e-100)
+        while failed and np.isfinite(damping).all():
+            root, failed = scipy.linalg.lapack.dpotrf(hessian + np.diag(damping))
+            damping = damping * 10
     return lambda vector: np.asarray(scipy.linalg.lapack.dpotrs(root, vector)[0])

@@ -1,32 +1,31 @@
 """The one way from a table to a model: read, split, tune, refit on all rows, and report."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from betahat_models.calibration.calibrator import prevalence_of
-from betahat_models.dataset import gather
 from betahat_models.errors import Notice, quote
-from betahat_models.estimation.collinearity import copied_columns
 from betahat_models.estimation.encoded import Encoded
 from betahat_models.estimation.estimator import Estimator
 from betahat_models.estimation.spec import Estimate, Spec
 from betahat_models.features.columns import position_of
-from betahat_models.features.suspects import suspect_features
 from betahat_models.features.training import Training, read_training
 from betahat_models.limits import Limits
 from betahat_models.monitoring.summary import summarise
 from betahat_models.options import FitOptions
 from betahat_models.options.base import conflict
 from betahat_models.progress import Progress, unwatched, within
-from betahat_models.reporting.evidence import Evidence, judged_rows
+from betahat_models.reporting.evidence import Fitted, completed, completed_later, evidence_of
 from betahat_models.reporting.report import reported
 from betahat_models.solvers.solution import CLOSE, LOOSE, TIGHT
 from betahat_models.state import ModelState
 from betahat_models.tables import Table
-from betahat_models.threads import Threads
+from betahat_models.threads import Threads, borrowed_threads
 from betahat_models.validation.hopeless import hopeless_rows
 from betahat_models.validation.plan import Plan, plan_validation
 from betahat_models.validation.trial import Result, Trial
@@ -48,16 +47,37 @@ def fit_table(
 
     With `baseline`, the model keeps the summary of its rows from which drift is measured.
     """
-    evidence, training = fit_rows(table, y, options, limits or Limits(), threads, progress)
+    fitted = _fit_rows(table, y, options, limits or Limits(), threads, progress)
     progress(0.9, "reporting")
-    state = reported(evidence)
-    return replace(state, baseline=summarise(state, training.rows)) if baseline else state
+    state = _finished(fitted)
+    return replace(state, baseline=summarise(state, fitted.training.rows)) if baseline else state
 
 
-def fit_rows(
+def fit_lazily(table: Table, y: Any, options: FitOptions) -> ModelState | Callable[[], ModelState]:
+    """For Python programs, which may fit many models and look at few: the rest is done when it is asked for."""
+    with borrowed_threads() as threads:
+        fitted = _fit_rows(table, y, options, Limits(), threads)
+        if options.calibrate != "none":  # A calibrator is part of the fit, and can fail as one.
+            return _finished(fitted)
+        if fitted.training.is_copy:
+            return partial(_finished, fitted)
+        evidence, blocks = evidence_of(fitted), fitted.blocks
+
+    def finish() -> ModelState:
+        with borrowed_threads():
+            return reported(completed_later(evidence, blocks))
+
+    return finish
+
+
+def _finished(fitted: Fitted) -> ModelState:
+    return reported(completed(evidence_of(fitted), fitted.blocks))
+
+
+def _fit_rows(
     table: Table, y: Any, options: FitOptions, limits: Limits, threads: Threads, progress: Progress = unwatched
-) -> tuple[Evidence, Training]:
-    """All of a fit that needs the features. The report can be made from the evidence at any later time."""
+) -> Fitted:
+    """The coefficients, without the report."""
     started = time.perf_counter()
     limits.check_memory(3 * table.row_count * len(table.names))
     progress(0.05, "reading")
@@ -65,7 +85,7 @@ def fit_rows(
     spec = Spec(training.schema, training.outcome, options, _spline_columns(table, training, options))
     prevalence_of(options.prevalence, spec.outcome)
     limits.check_memory(spec.numbers_held(len(training.rows.y)))
-    notices = training.notices + suspect_features(training)
+    notices: list[Notice] = []
     plan = plan_validation(table, training, spec, notices)
 
     tuned, validated, encoded = None, None, None
@@ -80,12 +100,8 @@ def fit_rows(
         encoded = Encoded(training.rows.in_blocks(threads), spec)
     progress(0.8 if tuned else 0.15, "fitting")
     estimate = _refit(Estimator(encoded, None, spec), tuned, notices)
-
-    scores = gather(encoded.rows, lambda rows: estimate.scorer.scores(rows.features))
-    judged = judged_rows(encoded.rows, training.rows, plan, estimate, spec, scores, tuned, validated)
-    copies = copied_columns(training.rows, estimate)
-    rows, path, seconds = training.rows.without_features(), tuned.path if tuned else {}, time.perf_counter() - started
-    return Evidence(spec, estimate, rows, scores, judged, path, notices, copies, seconds), training
+    seconds = time.perf_counter() - started
+    return Fitted(training, encoded.rows, spec, plan, tuned, validated, estimate, notices, seconds)
 
 
 def _folded(training: Training, spec: Spec, plan: Plan, threads: Threads, notices: list[Notice]) -> Encoded:

@@ -1,5 +1,7 @@
 """Learning a design's medians, knots and level shares, and listing the terms that they allow."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from betahat_models.arrays import Floats, Mask
@@ -14,17 +16,18 @@ _KNOT_LEVELS = (0.01, 0.25, 0.5, 0.75, 0.99)
 
 
 def draft_design(rows: Dataset[Rows], spec: Spec, row_count: int) -> Design:
-    """A design with every term that a fit to these rows could want. Its `means` are yet to be measured."""
+    """A design with every term that a fit to these rows could want. Its `means` are yet to be measured.
+
+    A fit never fills a column that has no gaps, so for those a rough median does until `with_exact_medians`.
+    """
     schema, count = spec.schema, len(spec.schema.numbers)
-    fill, gaps = schema.ranges.mean(axis=0), schema.gaps
-    # A fold never fills a column that has no gaps, so any value in its range will do.
-    for complete in (True, False) if spec.final else (False,):
-        if len(places := np.flatnonzero(gaps != complete)):
-            fill[places] = medians(rows, places, row_count, complete)
-    fill[np.isnan(fill)] = 0.0
+    fill, gaps = _rough_medians(rows, row_count), schema.gaps
+    if len(places := np.flatnonzero(gaps)):
+        fill[places] = np.nan_to_num(medians(rows, places, row_count))
     knots = _knots(rows, spec.splines)
     shares = level_shares(rows, spec)
-    parts = np.column_stack([np.arange(count), np.full(count, VALUE)])
+    parts = np.full((count, 2), VALUE)
+    parts[:, 0] = np.arange(count)
     others = [(place, GAP) for place in np.flatnonzero(gaps).tolist()]
     others += [(place, FIRST_SPLINE + index) for place, own in knots.items() for index in range(len(own) + 2)]
     others += [(count + text, level) for text, own in enumerate(shares) for level in np.flatnonzero(own).tolist()]
@@ -33,6 +36,18 @@ def draft_design(rows: Dataset[Rows], spec: Spec, row_count: int) -> Design:
         parts = parts[np.argsort(parts[:, 0], kind="stable")]
     intercept = spec.options.intercept
     return Design(schema, intercept, parts, fill, knots, shares, np.zeros(intercept + len(parts)))
+
+
+def _rough_medians(rows: Dataset[Rows], row_count: int) -> Floats:
+    step = max(min(row_count // 9, 100), row_count // 1_000, 1)
+    sample = np.sort(gather(rows, lambda block: block.features.numbers[::step]), axis=0)
+    return np.array(sample[len(sample) // 2])
+
+
+def with_exact_medians(design: Design, rows: Dataset[Rows], row_count: int) -> Design:
+    fill, places = design.fill.copy(), np.flatnonzero(~design.schema.gaps)
+    fill[places] = medians(rows, places, row_count, complete=True)
+    return replace(design, fill=fill)
 
 
 def wanted_terms(design: Design, penalised: bool) -> Mask:

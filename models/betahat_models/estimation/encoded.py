@@ -64,7 +64,7 @@ class Encoded:
 
     @lazy
     def shift(self) -> Floats:
-        """Sums are taken about the medians. One is within a deviation of its mean, so little can cancel."""
+        """Sums are taken about the rough medians, which are near enough to the means for little to cancel."""
         shift = np.zeros(self.design.width)
         shift[self.values] = self.design.fill
         return shift

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from betahat_models.arrays import Floats, Integers, Mask
-from betahat_models.dataset import Dataset
+from betahat_models.dataset import FEW_CELLS, Dataset
 from betahat_models.errors import DataError
 from betahat_models.estimation.draft import level_shares, wanted_terms
 from betahat_models.estimation.encoded import Encoded, Part
@@ -58,12 +58,15 @@ class Frame:
         basis = Basis(
             self.centre, self.scale, None if len(self.kept) == encoded.design.width else self.kept, self.refills
         )
-        written_out = self.whitener is not None or bool(np.any(np.abs(self.centre) > _FAR_FROM_ZERO * self.scale))
+        small = encoded.size(None)[0] * encoded.design.dense_width <= FEW_CELLS
+        written_out = small or self.whitener is not None or (np.abs(self.centre) > _FAR_FROM_ZERO * self.scale).any()
         whitener, y_centre, y_scale = self.whitener, self.y_centre, self.y_scale
         # One class against the rest is fitted on the terms that were encoded for them all.
         column = outcome.positive if outcome.family != encoded.spec.outcome.family else None
 
         def scaled(block: Block) -> Block:
+            if small and not block.weights.all() and block.weights.any():
+                block = block.take(block.weights > 0)
             terms = Terms(block.terms.dense, block.terms.sparse, block.terms.intercept, basis)
             if whitener is not None:
                 terms = Terms(solve_triangular(whitener, terms.to_array().T, trans="T").T)

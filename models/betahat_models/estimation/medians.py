@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Integers, long_rows, take_rows
+from betahat_models.arrays import Floats, Integers, Mask, by_column, product, rows_a_run, take_rows
 from betahat_models.dataset import Dataset, collect, gather
 from betahat_models.features.training import Rows
 from betahat_models.threads import each
@@ -53,11 +53,15 @@ def _numbers_at(rows: Rows, columns: Integers) -> Floats:
 def _selected(rows: Dataset[Rows], weights: Floats, complete: bool, columns: Integers) -> Floats:
     values = columns_of(rows, columns)
     if complete and weights.min() == weights.max():
-        middle = len(weights) // 2
-        values.partition(middle, axis=1)
-        return values[:, middle] if len(weights) % 2 else (values[:, :middle].max(axis=1) + values[:, middle]) / 2
+        return _middle(values, len(weights))
     known = ((own, (weights > 0) & ~np.isnan(own)) for own in values)
     return np.array([quantiles(own[mask], weights[mask], 0.5) if mask.any() else np.nan for own, mask in known])
+
+
+def _middle(values: Floats, count: int) -> Floats:
+    """The median of the `count` least values of each row, had it that many. It reorders them."""
+    values.partition(count // 2, axis=1)
+    return values[:, count // 2] if count % 2 else (values[:, : count // 2].max(axis=1) + values[:, count // 2]) / 2
 
 
 def _bracketed(rows: Dataset[Rows], columns: Integers, row_count: int) -> Floats:
@@ -76,7 +80,9 @@ def _bracketed(rows: Dataset[Rows], columns: Integers, row_count: int) -> Floats
     def median(column: int) -> float:
         runs = [(part, slice(part.starts[column], part.starts[column + 1])) for part in parts]
         values = np.concatenate([part.values[run] for part, run in runs])
-        weights = np.ones_like(values) if weight else np.concatenate([part.weights[run] for part, run in runs])
+        if weight:
+            return float(_middle(values[None], round(total / weight) - 2 * round(below[column] / weight))[0])
+        weights = np.concatenate([part.weights[run] for part, run in runs])
         return float(quantiles(values, weights, (total / 2 - below[column]) / (reached[column] - below[column])))
 
     found, wanted = np.where(held, low, np.nan), np.flatnonzero(held & (low < high))
@@ -108,30 +114,36 @@ def _brackets(rows: Dataset[Rows], columns: Integers, weight_a_draw: float) -> t
 def _inside(numbers: Floats, weights: Floats, weight: float | None, low: Floats, high: Floats) -> _Inside:
     """`weight` is that of every row, where they all have the same."""
     row_count, width = numbers.shape
-    long, count = long_rows(numbers)
-    under, within = (long < np.tile(low, count)), (long <= np.tile(high, count))
-    tied = np.flatnonzero(low == high)
+    under, within = by_column(np.less, numbers, low), by_column(np.less_equal, numbers, high)
 
-    def weight_of(mask: Floats) -> Floats:
-        if weight is None:
-            return np.asarray(weights @ mask.reshape(row_count, width))
-        counts = np.add.reduce(mask.view(np.uint8), axis=0, dtype=np.uint8 if len(mask) < 256 else np.uint32)
-        return np.asarray(counts.reshape(count, width).sum(axis=0) * weight)
-
-    below, reached = weight_of(under), weight_of(within)
+    below = product(weights, under) if weight is None else _counts(under) * weight
     within ^= under
-    if len(tied):  # All that is inside such a bracket is known already, and may be most of the column.
-        within &= np.tile(low < high, count)
+    reached = below.copy()
+    if (
+        tied := low == high
+    ).any():  # All that is inside such a bracket is known already, and may be most of the column.
+        reached += tied * (product(weights, within) if weight is None else _counts(within) * weight)
+        within = by_column(np.logical_and, within, ~tied)
     if within.flags.c_contiguous:
         cells = np.flatnonzero(within)
-        at = cells // width
-        own = cells - at * width
-        order = np.argsort(own.astype(np.min_scalar_type(width)), kind="stable")
-        at, own = at[order], own[order]
+        own = (cells - cells // width * width).astype(np.min_scalar_type(width))  # Small integers sort fastest.
+        cells = cells.take(np.argsort(own, kind="stable"))
+        at, values = cells // width, numbers.ravel().take(cells)
     else:
         cells = np.flatnonzero(within.T)
         own = cells // row_count
         at = cells - own * row_count
-    values = numbers.ravel().take(at * width + own) if numbers.flags.c_contiguous else numbers[at, own]
-    starts = np.searchsorted(own, np.arange(width + 1)).tolist()
-    return _Inside(below, reached, starts, values, weights[:0] if weight else weights[at])
+        values = numbers[at, own]
+    sizes, inside = np.bincount(own, minlength=width), weights[:0] if weight else weights[at]
+    reached += sizes * weight if weight else np.bincount(np.repeat(np.arange(width), sizes), inside, width)
+    return _Inside(below, reached, [0, *np.cumsum(sizes).tolist()], values, inside)
+
+
+def _counts(mask: Mask) -> Integers:
+    """In each column. Bytes add up fastest, and hold the sum of 255 rows."""
+    if not mask.flags.c_contiguous:
+        return np.array([np.count_nonzero(column) for column in mask.T])
+    count, width = rows_a_run(mask), mask.shape[1]
+    runs = mask.view(np.uint8).reshape(-1, count * width)
+    parts = [np.add.reduce(runs[start : start + 255], dtype=np.uint8) for start in range(0, len(runs), 255)]
+    return np.asarray(np.add.reduce(np.reshape(parts, (-1, width)), dtype=int))

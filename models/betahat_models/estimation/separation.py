@@ -43,7 +43,7 @@ def maximise(likelihood: Objective) -> tuple[Solution, Floats | None]:
     if solution.history[-1] > 1e-8:
         # One huge value drifts too, for a while. Follow it as far as float64 can tell the two apart.
         steps = 8 + np.log(likelihood.row_count)
-        further = plain_newton(likelihood, solution.theta, Accuracy(0.0, 0.0, patience=steps / 200))
+        further = plain_newton(likelihood, solution.theta, Accuracy(0.0, 0.0, patience=steps / 200, negligible=0))
         root = safe_cholesky(likelihood.hessian(further.theta), 1e-13)
         gradient = likelihood.at(further.theta).gradient
         moved = _largest_move(likelihood, further.theta - solution.theta)

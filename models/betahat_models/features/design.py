@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import scipy
@@ -10,6 +9,7 @@ import scipy
 from betahat_models.arrays import Floats, Integers, Mask, take_rows
 from betahat_models.features.schema import MISSING_LEVEL, Features, Schema
 from betahat_models.objective.terms import Terms
+from betahat_models.tables.lazy import lazy
 
 VALUE, GAP, FIRST_SPLINE = 0, 1, 2
 """The parts of a number feature. The parts of a text feature are its levels."""
@@ -41,13 +41,13 @@ class Design:
     def width(self) -> int:
         return self.intercept + len(self.parts)
 
-    @cached_property
+    @lazy
     def owners(self) -> list[str]:
         """The name of the feature behind each of `parts`."""
         features = self.schema.numbers + self.schema.texts
         return [features[feature].name for feature in self.parts[:, 0]]
 
-    @cached_property
+    @lazy
     def names(self) -> list[str]:
         names, count = ["(intercept)"] * self.intercept, len(self.schema.numbers)
         for (feature, part), name in zip(self.parts.tolist(), self.owners, strict=True):
@@ -59,25 +59,25 @@ class Design:
                 names.append(name if part == VALUE else f"{name}={MISSING_LEVEL}")
         return names
 
-    @cached_property
+    @lazy
     def is_level(self) -> Mask:
         """Which of `parts` are levels."""
         return np.asarray(self.parts[:, 0] >= len(self.schema.numbers))
 
-    @cached_property
+    @lazy
     def has_sparse_levels(self) -> bool:
         return bool(self.is_level.sum() > _MAX_DENSE_LEVELS)
 
-    @cached_property
+    @lazy
     def dense_width(self) -> int:
         return self.width - self.has_sparse_levels * int(self.is_level.sum())
 
-    @cached_property
+    @lazy
     def is_plain(self) -> bool:
         """Whether the terms are just the number features, so that rows without gaps need no copy."""
         return self._only_values and not self.is_level.any()
 
-    @cached_property
+    @lazy
     def _only_values(self) -> bool:
         """Whether each number feature is one term, as it is."""
         parts = self.parts[~self.is_level, 1]
@@ -125,11 +125,11 @@ class Design:
                 found.append((rows, np.flatnonzero(own) + self.intercept))
         return found
 
-    @cached_property
+    @lazy
     def _seen(self) -> list[Mask]:
         return [np.append(shares > 0, False) for shares in self.shares]
 
-    @cached_property
+    @lazy
     def _places(self) -> list[Integers]:
         """For each text feature, from a level's code to its place among the indicators, or −1."""
         levels = self.parts[self.is_level]

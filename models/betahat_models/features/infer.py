@@ -109,7 +109,7 @@ def _ranges(values: Floats, used: Mask | None, threads: Threads = 1) -> list[lis
 
     if not values.shape[1]:
         return []
-    blocks = block_slices(*values.shape) if values.shape[1] > 1 else [slice(None)]
+    blocks = block_slices(len(values), values.shape[1] // 2) if values.shape[1] > 1 else [slice(None)]
     parts = np.array(each(block_ranges, blocks, threads))
     found = np.fmax.reduce(parts)
     found[0] = np.fmin.reduce(parts[:, 0])

@@ -44,7 +44,7 @@ class Outcome:
     def fitted_scale(self, y: Floats) -> Floats:
         """True values as the scores aim at them."""
         if self.family == "logistic":
-            return y[:, [self.positive or 0]]
+            return y[:, self.positive or 0, None].copy()
         return np.log1p(y) if self.loss == "squared_log" else y
 
     def natural_scale(self, scores: Floats) -> Floats:
@@ -82,8 +82,9 @@ def one_hot(table: Table, column: Column, classes: Sequence[Cell]) -> Floats:
         message = f"is not one of the classes {listed(classes)}"
         rows = np.flatnonzero(np.isin(codes, unknown))
         raise table.error("unknown_label", column.name, rows, lambda row: f"{quote(column.cell(row))} {message}")
-    choices = np.vstack([np.eye(len(classes)), np.full(len(classes), np.nan)])
-    return np.asarray(choices[np.array([*places, -1], dtype=int)[codes]])
+    choices = np.eye(len(classes) + 1, len(classes))
+    choices[-1] = np.nan
+    return np.asarray(choices[np.array([*places, -1], dtype=int)].take(codes, axis=0))
 
 
 def match_class(classes: Sequence[Cell], label: Cell) -> int | None:

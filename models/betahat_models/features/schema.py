@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,6 +11,7 @@ from betahat_models.arrays import Floats, Integers, Mask, take_rows
 from betahat_models.errors import DataError, Fault, Notice, counted, first_rows, listed, quote
 from betahat_models.features.columns import LARGEST, check_present, level_names, read_as
 from betahat_models.tables import Column, Table, cell_text, fold
+from betahat_models.tables.lazy import lazy
 from betahat_models.tables.matrices import column_extremes
 
 FeatureType: TypeAlias = Literal["number", "boolean", "date", "text"]
@@ -35,7 +35,7 @@ class Feature:
     def level_names(self) -> tuple[str, ...]:
         return self.levels + (MISSING_LEVEL,) * self.has_gaps
 
-    @cached_property
+    @lazy
     def _codes(self) -> tuple[dict[str, int], dict[str, int]]:
         """By exact spelling, and by the folded one where just one level has that."""
         counts = Counter(map(fold, self.levels))
@@ -88,38 +88,38 @@ class Schema:
     date_order: str | None = None
     """How the training file wrote these. It settles later cells that could be read either way."""
 
-    @cached_property
+    @lazy
     def numbers(self) -> tuple[Feature, ...]:
         return tuple(feature for feature in self.features if feature.type != "text")
 
-    @cached_property
+    @lazy
     def texts(self) -> tuple[Feature, ...]:
         return tuple(feature for feature in self.features if feature.type == "text")
 
-    @cached_property
+    @lazy
     def complete(self) -> bool:
         """Whether training had no gap in any number."""
         return not any(feature.has_gaps for feature in self.numbers)
 
-    @cached_property
+    @lazy
     def gaps(self) -> Mask:
         """Which of `numbers` had one."""
         return np.array([feature.has_gaps for feature in self.numbers], dtype=bool)
 
-    @cached_property
+    @lazy
     def ranges(self) -> Floats:
         """The least and the greatest training value of each of `numbers`: (2, p)."""
         return np.array([[feature.low for feature in self.numbers], [feature.high for feature in self.numbers]])
 
-    @cached_property
+    @lazy
     def _names(self) -> tuple[str, ...]:
         return tuple(feature.name for feature in self.features)
 
-    @cached_property
+    @lazy
     def _all_plain(self) -> bool:
         return all(feature.type == "number" for feature in self.features)
 
-    @cached_property
+    @lazy
     def usual(self) -> tuple[Floats, Floats]:
         """A value is far outside the training range when it is more than the range's width beyond it."""
         low, high = self.ranges
@@ -182,11 +182,11 @@ class Schema:
                 self._layouts[layout] = places
         return places
 
-    @cached_property
+    @lazy
     def _own_places(self) -> _Places:
         return self._split(range(len(self.features)))
 
-    @cached_property
+    @lazy
     def _layouts(self) -> dict[tuple[tuple[str, ...], bool], _Places]:
         return {}
 

@@ -52,7 +52,8 @@ def infer_outcome(
     if isinstance(truth, Column):
         truth = _without_weightless(truth, weights)
     y = outcome.read(table, truth)
-    _check_shares(outcome, y[(weights > 0) & ~np.isnan(y[:, 0])])
+    counted = (weights > 0) & ~np.isnan(y[:, 0])
+    _check_shares(outcome, y if counted.all() else y[counted])
     return outcome, y, notices
 
 
@@ -90,8 +91,8 @@ def _without_placeholders(column: Column) -> Column:
 def _guess_regression(table: Table, column: Column, weights: Floats, notices: list[Notice]) -> bool:
     reading = column.numbers()
     known = ~np.isnan(reading.values) & (weights > 0)
-    values = reading.values[known]
-    if len(reading.unread) > known.sum() or (column.typed and _holds_text(column)):
+    values = reading.values if known.all() else reading.values[known]
+    if len(reading.unread) > len(values) or (column.typed and _holds_text(column)):
         return False
     if not column.typed and not len(reading.unread) and column.looks_like_codes():
         return False
@@ -99,11 +100,13 @@ def _guess_regression(table: Table, column: Column, weights: Floats, notices: li
         if len(np.unique(values)) > _MOST_GUESSED_CLASSES or has_strays(column, reading):
             read_as("number", table, column, "; correct it, or use family=softmax if it is a class")
         return False
+    if not len(values) or ((values == values.min()) | (values == values.max())).all():
+        return False
     if len(np.unique(values[:1000])) > _MOST_GUESSED_CLASSES:
         return True
     distinct, places = np.unique(values, return_inverse=True)
-    if len(distinct) <= 2 or len(distinct) > _MOST_GUESSED_CLASSES or np.any(distinct != np.round(distinct)):
-        return len(distinct) > 2
+    if len(distinct) > _MOST_GUESSED_CLASSES or np.any(distinct != np.round(distinct)):
+        return True
     counts = np.bincount(places, np.maximum(weights[known], 1))
     found = f"the target has {len(distinct)} distinct whole numbers, which were taken as"
     if counts.min() >= 2:
@@ -135,10 +138,10 @@ def label_classes(table: Table, column: Column, used: Mask, limits: Limits, noti
     way_out = "if it is a quantity, use family=linear"
     limits.check("max_classes", int(np.count_nonzero(counts)), "the target has {} classes", way_out)
     kinds = np.array([isinstance(cell, str) + 2 * isinstance(cell, bool) for cell in cells], dtype=int)
-    odd = np.append(kinds != np.bincount(kinds, counts, minlength=1).argmax(), False)[column.distinct.codes] & used
+    odd = (kinds != np.bincount(kinds, counts, minlength=1).argmax()) & (counts > 0)
     if odd.any():
         message = "is not of the same type as the other labels"
-        rows = np.flatnonzero(odd)
+        rows = np.flatnonzero(np.append(odd, False)[column.distinct.codes] & used)
         raise table.error("invalid_value", column.name, rows, lambda row: f"{quote(column.cell(row))} {message}")
     spellings: dict[str, dict[Cell, int]] = defaultdict(lambda: defaultdict(int))
     for cell, count in zip(cells, counts, strict=True):
@@ -207,7 +210,7 @@ def positive_place(
 
 
 def _check_shares(outcome: Outcome, y: Floats) -> None:
-    if empty := [label for label, total in zip(outcome.classes, y.sum(axis=0), strict=True) if total == 0]:
+    if empty := [label for label, total in zip(outcome.classes, np.ones(len(y)) @ y, strict=True) if total == 0]:
         raise DataError("too_few_classes", f"no row of y has the class {listed(empty)}; leave its column out")
     if outcome.loss == "focal" and not np.all((y == 0) | (y == 1)):
         raise conflict("loss=focal needs one true class for each row, and these targets are soft")

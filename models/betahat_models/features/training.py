@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from betahat_models.arrays import Floats, Integers, Mask, take_rows
-from betahat_models.dataset import MemoryDataset, block_slices
+from betahat_models.dataset import FEW_CELLS, MemoryDataset, block_slices
 from betahat_models.errors import DataError, Notice, counted, first_rows, listed
 from betahat_models.features.columns import read_weights
 from betahat_models.features.infer import infer_schema
@@ -52,6 +52,8 @@ class Training:
     used: Mask
     """Which of the table's rows these are."""
     notices: list[Notice]
+    is_copy: bool
+    """Whether the rows are few, and share no memory with the table."""
 
 
 def read_training(table: Table, y: Any, options: FitOptions, limits: Limits, threads: Threads = 1) -> Training:
@@ -68,9 +70,12 @@ def read_training(table: Table, y: Any, options: FitOptions, limits: Limits, thr
         raise DataError("too_few_rows", f"a fit needs at least 2 usable rows, and there are {used.sum()}")
     schema, guesses = infer_schema(table, options, used, limits, threads)
     features, gaps = schema.conform(table, used)
+    if small := features.numbers.size + features.codes.size <= FEW_CELLS:
+        features = Features(np.array(features.numbers, order="F"), features.codes)
+        targets, weights = targets.copy(), weights.copy()
     rows = Rows(features, targets, weights, np.zeros(table.row_count, dtype=np.int16))
     notices = [*table.notices, *remarks, *notices, *guesses, *gaps]
-    return Training(schema, outcome, rows if used.all() else rows.take(used), used, notices)
+    return Training(schema, outcome, rows if used.all() else rows.take(used), used, notices, small)
 
 
 def labelled_rows(y: Floats, used: Mask, notices: list[Notice]) -> Mask:

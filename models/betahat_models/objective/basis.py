@@ -1,6 +1,6 @@
 """The change from raw terms to those that a solver sees."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -28,9 +28,17 @@ class Basis:
     kept: Integers | None = None
     """In rising order. None keeps all."""
     refills: Refills | None = None
+    _latest: list[tuple[bytes, tuple[Floats, Floats]] | None] = field(default_factory=lambda: [None], init=False)
+    """Every block of a pass asks for the same."""
 
     def raw(self, coefficients: Floats, width: int) -> tuple[Floats, Floats]:
         """Coefficients (k, width) of the raw terms, and constants (k,), that give the same scores."""
+        key, latest = coefficients.tobytes(), self._latest[0]
+        if latest is None or latest[0] != key:
+            latest = self._latest[0] = key, self._raw(coefficients, width)
+        return latest[1]
+
+    def _raw(self, coefficients: Floats, width: int) -> tuple[Floats, Floats]:
         raw = scaled = coefficients / self.scale
         constants = -(scaled @ self.centre)
         if self.kept is not None:
@@ -49,5 +57,5 @@ class Basis:
 
     def sums(self, raw: Floats, totals: Floats) -> Floats:
         """Sums (k, d) of some values times each term, from those for the raw terms and the values' `totals` (k, 1)."""
-        raw = self.refilled(raw)
+        raw = raw if self.refills is None else self.refilled(raw)
         return np.asarray(((raw if self.kept is None else raw[:, self.kept]) - totals * self.centre) / self.scale)

@@ -16,7 +16,9 @@ class Curvature:
 
     def entry(self, a: int, b: int) -> Floats:
         own = self.diagonal[:, a] if a == b else np.zeros(len(self.diagonal))
-        return sum((u[:, a] * v[:, b] for u, v in self.pairs), own)
+        for u, v in self.pairs:
+            own = own + u[:, a] * v[:, b]
+        return own
 
     def own(self) -> Floats:
         """The diagonal entries, (n, k)."""

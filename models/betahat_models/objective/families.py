@@ -104,8 +104,8 @@ class Logistic(Family):
 
     def curvature(self, z: Floats, y: Floats) -> Curvature:
         # p(1 − p) in a form that keeps its digits where p rounds to 1.
-        small = np.exp(-np.abs(z))
-        return Curvature(small / (1 + small) ** 2)
+        small = np.exp(np.copysign(z, -1.0))
+        return Curvature(small / np.square(1 + small))
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ class Point:
     @lazy
     def optimality(self) -> float:
         """Terms and targets have unit scale here, so this does not depend on the user's units."""
-        return float(self.violation.max(initial=0.0))
+        return float(np.maximum.reduce(self.violation, initial=0.0))
 
     def rise_to(self, other: "Point") -> float:
         """The change in value. One too small to survive subtraction is found from the two gradients."""

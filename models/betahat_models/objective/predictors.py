@@ -30,7 +30,7 @@ class Linear:
 
     def spread(self, by_term: Floats) -> Floats:
         """A value for each parameter, from one for each term."""
-        return np.tile(by_term, self.scores)
+        return np.concatenate([by_term] * self.scores)
 
     def start(self) -> Floats:
         return np.zeros(self.scores * self.width)

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy
 
-from betahat_models.arrays import Floats, Integers, Mask, take_rows
+from betahat_models.arrays import Floats, Integers, Mask, by_column, product, take_rows
 from betahat_models.objective.basis import Basis
 
 Products: TypeAlias = tuple[Any, ...]
@@ -42,7 +42,7 @@ class Terms:
 
     def transposed_times(self, values: Floats) -> Floats:
         """Sums (k, d) over the rows, of values (n, k) times each term."""
-        sums: Floats = values.T @ self.dense
+        sums = product(values.T, self.dense)
         if self.sparse is not None:
             sums = np.concatenate([sums, (self.sparse.T @ values).T], axis=1)
         if self.basis is None and not self.intercept:
@@ -59,7 +59,7 @@ class Terms:
         """The same matrix, written out. Products of two terms need this: they would cancel otherwise."""
         basis, start, source, sparse = self.basis, int(self.intercept), self.dense, self.sparse
         if basis is None and not start:
-            return Terms(source.astype(precision, copy=False), sparse)
+            return self if source.dtype == precision else Terms(source.astype(precision), sparse)
         order: Any = "F" if source.strides[0] < source.strides[1] else "C"
         if basis is not None and basis.refills is not None:
             source = basis.refilled(Terms(source, None, self.intercept).explicit().dense)[:, start:]
@@ -70,12 +70,10 @@ class Terms:
             source = source if len(kept) - levels.sum() == source.shape[1] else take_rows(source.T, kept[~levels]).T
         split = start + source.shape[1]
         dense = np.empty((len(source), split), precision, order)
-        dense[:, :start] = 1.0
-        if basis is None:
-            dense[:, start:] = source
-        else:
-            np.subtract(source, basis.centre[start:split], out=dense[:, start:], casting="same_kind")
-            dense *= (1 / basis.scale[:split]).astype(precision, copy=False)
+        dense[:, :start], dense[:, start:] = 1.0, source
+        if basis is not None:
+            by_column(np.subtract, dense, basis.centre[:split].astype(precision, copy=False), dense)
+            by_column(np.multiply, dense, (1 / basis.scale[:split]).astype(precision, copy=False), dense)
             if sparse is not None:
                 values = sparse.data / basis.scale[split:][sparse.indices]
                 sparse = scipy.sparse.csr_array((values, sparse.indices, sparse.indptr), sparse.shape)
@@ -101,13 +99,13 @@ class Terms:
     def cross(self, weights: Floats, other: "Terms") -> Products:
         """Xᵀ·diag(weights)·Y of two explicit blocks, in their own precision."""
         own = self.dense
-        if other is self and (least := weights.min(initial=1)) >= 0:
+        if other is self and (least := np.minimum.reduce(weights, initial=1)) >= 0:
             # One operand twice lets BLAS work out half of the symmetric result.
             unit = least == 1 and weights.max(initial=1) == 1
             rooted = own if unit else own * np.sqrt(weights).astype(own.dtype, copy=False)[:, None]
-            dense = rooted.T @ rooted
+            dense = product(rooted.T, rooted)
         else:
-            dense = (own * weights.astype(own.dtype, copy=False)[:, None]).T @ other.dense
+            dense = product((own * weights.astype(own.dtype, copy=False)[:, None]).T, other.dense)
         dense = dense.astype(np.float64, copy=False)
         if self.sparse is None:
             return (dense,)

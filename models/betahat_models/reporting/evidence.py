@@ -1,6 +1,7 @@
-"""What a report is made from. It holds no features, and nothing that the caller could still change."""
+"""What a report is made from, taken out of a fit so that its rows can be let go."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,8 +9,11 @@ from betahat_models.arrays import Floats, Integers
 from betahat_models.calibration.coverage import t_statistics
 from betahat_models.dataset import Dataset, gather
 from betahat_models.errors import Notice
+from betahat_models.estimation.collinearity import copied_columns
+from betahat_models.estimation.draft import with_exact_medians
 from betahat_models.estimation.spec import Estimate, Spec
-from betahat_models.features.training import Rows
+from betahat_models.features.suspects import suspect_features
+from betahat_models.features.training import Rows, Training
 from betahat_models.validation.plan import Plan
 from betahat_models.validation.trial import Result
 from betahat_models.validation.tuning import Tuned
@@ -19,6 +23,19 @@ MAX_SPREAD_WIDTH = 1_000
 _ROWS_A_TERM = 2_500
 _LEAST_ROWS = 100_000
 """Past both, the training rows' intervals are checked at the mean leverage, which is under 0.04%."""
+
+
+@dataclass(frozen=True)
+class Fitted:
+    training: Training
+    blocks: Dataset[Rows]
+    spec: Spec
+    plan: Plan
+    tuned: Tuned | None
+    validated: Result | None
+    estimate: Estimate
+    notices: list[Notice]
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -43,6 +60,8 @@ class Judged:
 
 @dataclass(frozen=True)
 class Evidence:
+    """It holds no features, and nothing that the caller could still change."""
+
     spec: Spec
     estimate: Estimate
     rows: Rows
@@ -55,16 +74,49 @@ class Evidence:
     seconds: float
 
 
-def judged_rows(
-    blocks: Dataset[Rows],
-    rows: Rows,
-    plan: Plan,
-    estimate: Estimate,
-    spec: Spec,
-    scores: Floats,
-    tuned: Tuned | None,
-    validated: Result | None,
-) -> Judged:
+def evidence_of(fitted: Fitted) -> Evidence:
+    started, training, estimate = time.perf_counter(), fitted.training, fitted.estimate
+    scores = _scores(estimate, fitted.blocks)
+    return Evidence(
+        fitted.spec,
+        estimate,
+        training.rows.without_features(),
+        scores,
+        _judged(fitted, scores),
+        fitted.tuned.path if fitted.tuned else {},
+        [*training.notices, *suspect_features(training), *fitted.notices],
+        copied_columns(training.rows, estimate),
+        fitted.seconds + time.perf_counter() - started,
+    )
+
+
+def completed(evidence: Evidence, blocks: Dataset[Rows]) -> Evidence:
+    """With the exact medians, by which later gaps are filled."""
+    started, scorer = time.perf_counter(), evidence.estimate.scorer
+    scorer = replace(scorer, design=with_exact_medians(scorer.design, blocks, len(evidence.scores)))
+    seconds = evidence.seconds + time.perf_counter() - started
+    return replace(evidence, estimate=replace(evidence.estimate, scorer=scorer), seconds=seconds)
+
+
+def completed_later(evidence: Evidence, blocks: Dataset[Rows]) -> Evidence:
+    """The same, for rows that their owner may have written over since. Their scores would show that."""
+    with np.errstate(all="ignore"):
+        if np.array_equal(_scores(evidence.estimate, blocks), evidence.scores):
+            return completed(evidence, blocks)
+    message = (
+        "the training array was changed before the model was first used, so gaps in columns that had none are "
+        "filled with the median of a sample of its rows; call report() before reusing the array"
+    )
+    return replace(evidence, notices=[*evidence.notices, Notice("imputed", message)])
+
+
+def _scores(estimate: Estimate, blocks: Dataset[Rows]) -> Floats:
+    return np.asarray(gather(blocks, lambda rows: estimate.scorer.scores(rows.features)))
+
+
+def _judged(fitted: Fitted, scores: Floats) -> Judged:
+    rows, spec, plan, estimate = fitted.training.rows, fitted.spec, fitted.plan, fitted.estimate
+    tuned, validated = fitted.tuned, fitted.validated
     spread, width, folds = estimate.spread, estimate.scorer.design.width, plan.folds
     deviation = spread.residual_sd if spread is not None and width <= MAX_SPREAD_WIDTH else None
 
@@ -80,7 +132,7 @@ def judged_rows(
                 scale = max(deviation * np.sqrt(1 + width / rows.weights.sum()), 1e-150)
                 errors = np.abs(scores - spec.outcome.fitted_scale(rows.y))[:, 0] / scale
             else:
-                errors = gather(blocks, lambda some: studentised(estimate, some)[0])
+                errors = gather(fitted.blocks, lambda some: studentised(estimate, some)[0])
             runs = [(errors, spread.df)]
         return Judged(
             "training", np.arange(len(scores)), scores, rows.weights.copy(), folds.of_row, 0, plan.groups, runs

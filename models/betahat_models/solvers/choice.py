@@ -108,7 +108,9 @@ def _sharpen(solver: Solver, objective: Objective, start: Floats, accuracy: Accu
         rounded = replace(objective, family=Absolute(width))
         # The answers lie nearly on a line in the width, so the last two point to the next.
         guess = min(theta, theta + (theta - previous) * (theta != 0) / 10, key=lambda t: rounded.at(t).value)
-        solution = solver(rounded, guess, replace(accuracy, decrement=1e-9 * width, gradient=1e-11, checked=True))
+        solution = solver(
+            rounded, guess, replace(accuracy, decrement=1e-9 * width, gradient=1e-11, checked=True, negligible=0)
+        )
         previous, theta = theta, solution.theta
         history += solution.history
         # The objective is within `width` of its least, wherever the rounded one's gradient is zero.

@@ -15,6 +15,7 @@ Direction: TypeAlias = Callable[[Point], Floats]
 
 _MAX_ITERATIONS = 200
 _MAX_HALVINGS = 60
+_FAR = 0.02
 _SUFFICIENT = 1e-4
 """Armijo's condition: a step must gain this share of what its slope promises."""
 
@@ -28,18 +29,28 @@ def newton_step(problem: TwiceDifferentiable, point: Point) -> Floats:
 
 
 def descend(
-    name: str, at: Callable[[Floats], Point], direction: Direction, start: Floats, accuracy: Accuracy
+    name: str,
+    at: Callable[[Floats], Point],
+    direction: Direction,
+    start: Floats,
+    accuracy: Accuracy,
+    bold: bool = False,
 ) -> Solution:
-    """Follow Newton-like steps until the next one promises almost nothing."""
+    """Follow Newton-like steps until the next one promises almost nothing.
+
+    Far from its minimum a cross-entropy flattens out, and step after step falls short. A `bold` descent
+    lengthens a step, up to twofold, by the share of the objective that it promises.
+    """
     point, history = at(start), list[float]()
     while len(history) < _MAX_ITERATIONS * accuracy.patience and point.optimality > 0:
         step = direction(point)
         decrement = point.gain(step)
         if not accuracy.checked and 0 < decrement <= accuracy.decrement:
             return replace(Solution.at(name, point, history), theta=point.theta + step, anchor=point.theta)
-        if decrement <= min(accuracy.negligible, accuracy.decrement) and point.optimality <= CONVERGED / 10:
+        if decrement <= accuracy.negligible and point.optimality <= CONVERGED:
             break
-        better = _line_search(at, point, step, decrement)
+        far = bold and decrement > _FAR * point.value > 0
+        better = _line_search(at, point, step, decrement, 1 + min(decrement / point.value, 1) ** 0.5 if far else 1.0)
         if better is None:
             break
         stalled = better.optimality > 0.5 * point.optimality
@@ -51,14 +62,14 @@ def descend(
     return Solution.at(name, point, history)
 
 
-def _line_search(at: Callable[[Floats], Point], point: Point, step: Floats, decrement: float) -> Point | None:
-    if not decrement > 0:
-        return None
+def _line_search(
+    at: Callable[[Floats], Point], point: Point, step: Floats, decrement: float, size: float
+) -> Point | None:
     # A step that promises less than this is at the level of rounding, where halving it cannot help.
-    halvings = _MAX_HALVINGS if decrement > 1e-20 else 1
-    for size in (0.5**halving for halving in range(halvings)):
+    for _ in range(_MAX_HALVINGS if decrement > 1e-20 else decrement > 0):
         with np.errstate(over="ignore", invalid="ignore"):
             trial = at(point.theta + size * step)
         if point.rise_to(trial) <= -_SUFFICIENT * size * decrement:
             return trial
+        size /= 2
     return None

@@ -1,28 +1,52 @@
 """Newton's method, with steps from a fresh Hessian, a kept one or conjugate gradients, by the problem's size."""
 
+import math
+from functools import partial
+
 from betahat_models.arrays import Floats
 from betahat_models.factor import damped_inverse
 from betahat_models.objective.objective import Objective
 from betahat_models.objective.point import Point
 from betahat_models.solvers.conjugate_gradients import ConjugateGradients
-from betahat_models.solvers.descent import descend
+from betahat_models.solvers.descent import Direction, descend
 from betahat_models.solvers.kept_hessian import is_worth_keeping, kept_hessian
 from betahat_models.solvers.solution import Accuracy, Solution
+
+_HARDLY_MOVED = 1e-6
+_SERVES = 1e-5
+"""After a step of less than the first decrement, the same Hessian serves while each promises this share of the last."""
 
 
 def newton(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
     def step(point: Point, loss_hessian: Floats) -> Floats:
         return -damped_inverse(objective.regular(loss_hessian))(point.gradient)
 
-    if not can_form_hessian(objective) and objective.l2.any():
-        solver = objective.remembered("conjugate gradients", lambda: ConjugateGradients(objective))
-        return descend("newton", objective.at, lambda point: solver(objective, point), start, accuracy)
-    if is_worth_keeping(objective):
+    inverse, gain = None, math.inf
+
+    def fresh(point: Point) -> Floats:
+        nonlocal inverse, gain
+        if inverse is not None and gain < _HARDLY_MOVED:
+            move = -inverse(point.gradient)
+            if (promised := point.gain(move)) < _SERVES * gain:
+                gain = promised
+                return move
+        inverse = damped_inverse(objective.regular(objective.whole_hessian(point.theta)))
+        move = -inverse(point.gradient)
+        gain = point.gain(move)
+        return move
+
+    direction: Direction
+    if not _can_form_hessian(objective) and objective.l2.any():
+        direction = partial(
+            objective.remembered("conjugate gradients", lambda: ConjugateGradients(objective)), objective
+        )
+    elif is_worth_keeping(objective):
         start, direction = kept_hessian(objective).steering(objective, start, accuracy, step)
-        return descend("newton", objective.at, direction, start, accuracy)
-    return descend("newton", objective.at, lambda at: step(at, objective.whole_hessian(at.theta)), start, accuracy)
+    else:
+        direction = fresh
+    return descend("newton", objective.at, direction, start, accuracy, objective.flattens)
 
 
-def can_form_hessian(objective: Objective) -> bool:
+def _can_form_hessian(objective: Objective) -> bool:
     """Several scores multiply the cost of a Hessian by k², and that of a product with it by only k."""
     return len(objective.l2) <= (1_000 if objective.linear.scores == 1 else 300)

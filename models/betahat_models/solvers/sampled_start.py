@@ -41,7 +41,7 @@ def sampled_start(objective: Objective, step: Callable[[Point, Floats], Floats])
 
     # The sample's own error, as a decrement, is about parameters / rows.
     enough = Accuracy(decrement=0.3 * len(zero) / size, gradient=1.0, patience=0.05, checked=False)
-    return descend("newton", small.at, direction, zero, enough).theta, hessian
+    return descend("newton", small.at, direction, zero, enough, small.flattens).theta, hessian
 
 
 def _sample(objective: Objective, size: int) -> tuple[Floats, Floats, Floats] | None:

@@ -21,7 +21,7 @@ class Accuracy:
     checked: bool = True
     """Whether the rows are passed over once more, for the gradient after the last step."""
     negligible: float = 1e-24
-    """A step that promises less is not taken, if the gradient is small too."""
+    """A step that promises less is not taken, once the gradient counts as converged."""
 
     @property
     def rough(self) -> bool:
@@ -30,11 +30,11 @@ class Accuracy:
     def for_size(self, row_count: int, parameters: int) -> "Accuracy":
         """More rows tell closer models apart, so the gain that is left must be under half a unit of their deviance.
 
-        They also make a pass too dear for a step that moves the scores by 1e-8.
+        They also make a pass too dear for a step that moves the scores by 1e-7.
         """
         if self.decrement * row_count > 0.5:
             return replace(self, decrement=0.5 / row_count)
-        return replace(self, negligible=1e-16) if row_count * parameters > _DEAR_PASS else self
+        return replace(self, negligible=1e-14) if row_count * parameters > _DEAR_PASS else self
 
 
 TIGHT = Accuracy(decrement=1e-15, gradient=1e-11)

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from betahat_models.arrays import Floats
+from betahat_models.arrays import Floats, product
 from betahat_models.dataset import collect
 from betahat_models.estimation.encoded import Encoded
 from betahat_models.estimation.estimator import Estimator
@@ -73,7 +73,7 @@ class Trial:
             else:
                 scores = np.hstack([scorer.scores(rows.features) for scorer in scorers[fold]])
             weights = _counting(rows)
-            return np.append(weights @ self._losses(scores, rows.y), weights.sum())
+            return np.append(product(weights, self._losses(scores, rows.y)), weights.sum())
 
         totals = np.sum([part for parts in self.over_held_out(sums) for part in parts], axis=0)
         return list((totals[:-1] / totals[-1]).tolist())

@@ -1,0 +1,125 @@
+"""One workload: find the fastest peer at equal accuracy, and then take turns with it."""
+
+import functools
+import gc
+import statistics
+import time
+import tracemalloc
+import warnings
+
+import numpy as np
+import pandas as pd
+
+import betahat_models
+from benchmarks.fitting.objective import Answer, value
+from benchmarks.measuring import duration, megabytes, table_row
+
+EQUAL = 1e-8
+"""How far above the optimum an objective may be, relatively."""
+_HOPELESS = 2
+"""A peer is given up once a tolerance that is still too loose takes this many times as long as the best peer."""
+_REST = 0.15
+"""BLAS threads spin for about 0.1 s after their work, and would slow whoever comes next."""
+
+
+class Judge:
+    def __init__(self, workload, X, y):
+        self._workload, self._X, self._y = workload, X, y
+        self._optimum = functools.cache(self._solve)
+
+    def _solve(self, penalty):
+        return self._workload.oracle.fit(self._X, self._y, self._workload.options | {"penalty": penalty}, 1e-10)
+
+    def excess(self, answer):
+        options = self._workload.options
+        own, least = (
+            value(self._X, self._y, options["family"], options.get("l1_ratio", 0), each)
+            for each in (answer, self._optimum(answer.penalty))
+        )
+        return own / least - 1
+
+
+def timed(function):
+    started = time.perf_counter()
+    result = function()
+    return time.perf_counter() - started, result
+
+
+def fastest_peer(workload, X, y, judge):
+    """Each peer gets the loosest tolerance at which it still reaches the optimum."""
+    best = None
+    for peer in workload.peers:
+        for tolerance in peer.tolerances:
+            run = functools.partial(peer.fit, X, y, workload.options, tolerance)
+            seconds, answer = timed(run)
+            if judge.excess(answer) <= EQUAL:
+                seconds = seconds if seconds > 1 else min(timed(run)[0] for _ in range(3))
+                name = peer.name if len(peer.tolerances) == 1 else f"{peer.name}, tol {tolerance:g}"
+                best = min(filter(None, (best, (seconds, name, run, answer))), key=lambda entry: entry[0])
+                break
+            if best is not None and seconds > _HOPELESS * best[0]:
+                break
+    if best is None:
+        raise AssertionError(f"no peer reached the optimum of {workload.title}")
+    return best[1:]
+
+
+def take_turns(runs, rounds):
+    """The median seconds of each. A short run is repeated within its turn."""
+    times = [[] for _ in runs]
+    for _ in range(rounds):
+        for run, own in zip(runs, times, strict=True):
+            gc.collect()
+            time.sleep(_REST)
+            turn = [timed(run)[0]]
+            while sum(turn) < 0.2:
+                turn.append(timed(run)[0])
+            own.append(statistics.median(turn))
+    return [statistics.median(own) for own in times]
+
+
+def peak_bytes(run):
+    """The most that Python and NumPy held at once, beyond what they held before."""
+    tracemalloc.start()
+    try:
+        run()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def floor_of(workload, X):
+    numbers = X.iloc[:, :-1].to_numpy() if isinstance(X, pd.DataFrame) else X
+    if workload.floor == "pass":
+        return lambda: numbers @ np.ones(numbers.shape[1])
+    narrow = numbers if len(numbers) > numbers.shape[1] else numbers.T
+    return lambda: narrow.T @ narrow
+
+
+def race(workload, rounds):
+    X, y = workload.data()
+    judge = Judge(workload, X, y)
+
+    def ours():
+        return betahat_models.fit(X, y, **workload.options, **workload.fixed)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The peers', at tolerances that the judge then refuses.
+        answer = Answer.of_report(ours().report())
+        name, peer, theirs = fastest_peer(workload, X, y, judge)
+        if not (excess := judge.excess(answer)) <= EQUAL:
+            raise AssertionError(f"{workload.title}: our objective is {excess:.1e} above the optimum")
+        if theirs.std_errors is not None:
+            np.testing.assert_allclose(answer.std_errors, theirs.std_errors, rtol=1e-5)
+        own, other, whole, floor = take_turns([ours, peer, lambda: ours().report(), floor_of(workload, X)], rounds)
+        peaks = [peak_bytes(run) for run in (ours, peer)]
+    size = X.memory_usage().sum() if isinstance(X, pd.DataFrame) else X.nbytes
+    return table_row(
+        workload.title,
+        f"{duration(own)}; {duration(whole)} with the report",
+        f"{duration(other)}, {name}",
+        other / own,
+        workload.target,
+        f"{megabytes(peaks[0])}; peer {megabytes(peaks[1])}; data {megabytes(size)}",
+        f"{own / floor:.1f} × {workload.floor}",
+    )
