@@ -20,11 +20,13 @@ def safe_cholesky(matrix: Floats, least_rcond: float) -> Floats | None:
 
 def damped_inverse(hessian: Floats) -> Callable[[Floats], Floats]:
     """Multiplies by the inverse Hessian, whose diagonal is first raised until it is positive definite."""
-    root, failed = scipy.linalg.lapack.dpotrf(hessian)
+    lapack, single = scipy.linalg.lapack, hessian.dtype == np.float32
+    factorise, solve = (lapack.spotrf, lapack.spotrs) if single else (lapack.dpotrf, lapack.dpotrs)
+    root, failed = factorise(hessian.T, clean=False)
     if failed:
         diagonal = np.abs(np.diag(hessian))
-        damping = 1e-13 * (diagonal + 1e-3 * np.median(diagonal) + 1e-100)
+        damping = (1e-6 if single else 1e-13) * (diagonal + 1e-3 * np.median(diagonal) + 1e-30 * single + 1e-100)
         while failed and np.isfinite(damping).all():
-            root, failed = scipy.linalg.lapack.dpotrf(hessian + np.diag(damping))
+            root, failed = factorise(hessian + np.diag(damping), clean=False)
             damping = damping * 10
-    return lambda vector: np.asarray(scipy.linalg.lapack.dpotrs(root, vector)[0])
+    return lambda vector: np.asarray(solve(root, vector)[0], dtype=np.float64)

@@ -108,6 +108,19 @@ class Encoded:
             return None
         return np.asarray((self._products if part is None else self._products[part]).sum(axis=0) / self.size(part)[1])
 
+    def squared_errors(self, group: int, coefficients: Floats) -> Floats | None:
+        """The weighted sum of each of some models' squared errors on one fold's rows, from its products alone.
+
+        None where those are not at hand, or would lose their digits. `coefficients` (m, d) are of this design's terms.
+        """
+        if "_products" not in self.__dict__:
+            return None
+        products, start = self._products[group], int(self.design.intercept)
+        constants = coefficients[:, :start].sum(axis=1) + coefficients @ self.shift - self.y_shift
+        errors = np.column_stack([-np.ones(len(constants)), constants, coefficients[:, start:]])
+        sums: Floats = np.einsum("md,md->m", errors @ products, errors)
+        return sums if (sums > 1e-6 * (np.abs(errors) @ np.sqrt(np.diag(products))) ** 2).all() else None
+
     @lazy
     def y_shift(self) -> float:
         middles = self.blocks.reduce(lambda pair: pair[0].y[::997, 0].tolist(), lambda left, right: left + right)

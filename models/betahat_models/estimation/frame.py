@@ -145,6 +145,13 @@ def learn_frame(encoded: Encoded, part: Part, spec: Spec, penalised: bool) -> Fr
         units[encoded.values] = np.where(constant, 1.0, deviation)[encoded.values]
     wanted = wanted_terms(design, penalised)
     keep = wanted & (~constant if design.intercept else scale > 0)
+    if part is not None and penalised and not spec.options.hidden_units:
+        # Folds can guide each other only if they have the same terms. The penalty holds an idle one at 0.
+        varies = np.ones(design.width, dtype=bool)
+        varies[encoded.values] = np.less(*design.schema.ranges)
+        idle = varies & ~keep
+        scale[idle] = units[idle] = np.maximum(np.abs(means[idle]), 1.0)
+        keep |= idle & (~uncentred | (means == 0))
     if design.intercept:
         centre[0], scale[0], units[0], keep[0] = 0.0, 1.0, 0.0, True
     if spec.final and not keep.any():

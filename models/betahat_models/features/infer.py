@@ -39,7 +39,7 @@ def infer_schema(
     ranges = None if table.matrix is None else _ranges(table.matrix, rows, threads)
     for position in _feature_positions(table, options):
         name = table.names[position]
-        if _numbers_rows(name, table, position) and position not in as_text | as_numbers | asked_for:
+        if table.named and _numbers_rows(name, table, position) and position not in as_text | as_numbers | asked_for:
             message = f"column {quote(name)} only numbers the rows, and was left out; numeric={name} keeps it"
             notices.append(Notice("identifier", message, name))
             continue
@@ -165,7 +165,7 @@ def _guess_type(table: Table, column: Column, notices: list[Notice]) -> FeatureT
 
 def _numbers_rows(name: str, table: Table, position: int) -> bool:
     """Whether this is the column that pandas or R adds, under one of the names that they give it."""
-    if not (match := _ROW_LABELS.fullmatch(name.strip().lower())) or table.row_count < 3:
+    if not (match := _ROW_LABELS.fullmatch(fold(name))) or table.row_count < 3:
         return False
     steps = np.diff(table.column(position).numbers().values)
     return bool(np.all(steps >= 1) if match["always"] else np.all(steps == 1))

@@ -21,8 +21,10 @@ UNSEEN = -1
 _MOST_LAYOUTS = 16
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Feature:
+    """It is never changed. A frozen one would take three times as long to make, which tells on wide data."""
+
     name: str
     type: FeatureType
     has_gaps: bool = False

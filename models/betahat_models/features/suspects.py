@@ -55,16 +55,23 @@ def suspect_features(training: Training) -> list[Notice]:
 def _worth_a_look(rows: Rows, classifier: bool, gaps: Mask) -> Integers:
     """A few rows clear most numbers: those with fractions, many values, and the same range for all targets."""
     some = slice(None, None, max(len(rows.y) // _GLANCE, 1))
-    numbers, y = rows.features.numbers[some], rows.y[some, -1]
-    ordered = np.sort(y)
-    low, high = numbers[y <= ordered[len(y) // 4]], numbers[y >= ordered[-1 - len(y) // 4]]
-    if ordered[len(y) // 4] == ordered[-1 - len(y) // 4]:
-        low, high = numbers[y == ordered[0]], numbers[y == ordered[-1]]
+    numbers, y = rows.features.numbers[some], rows.y[some].argmax(axis=1) if classifier else rows.y[some, 0]
+    order = np.argsort(y)
+    numbers, y, quarter, half = numbers[order], y[order], len(y) // 4, len(y) // 2
+    if y[0] == y[-1]:
+        return np.arange(len(gaps))
+    bounds = (y[quarter], y[-1 - quarter]) if y[quarter] < y[-1 - quarter] else (y[0], y[-1])
+    low, high = numbers[y <= bounds[0]], numbers[y >= bounds[1]]
     apart = (low.max(axis=0) <= high.min(axis=0)) | (high.max(axis=0) <= low.min(axis=0))
-    doubtful = gaps | apart | (numbers == np.rint(numbers)).all(axis=0) | (ordered[0] == ordered[-1])
-    if classifier:
-        doubtful |= np.count_nonzero(np.diff(np.sort(numbers.T)), axis=1) < 2 * rows.y.shape[1]
-    return np.flatnonzero(doubtful)
+    whole = (numbers == np.rint(numbers)).all(axis=0)
+    if not classifier:
+        return np.flatnonzero(gaps | apart | whole)
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(numbers.T)), axis=1)
+    # A column that gives the class away seldom has one value in two rows of different classes.
+    unlike = np.flatnonzero(y[:half] != y[-half:])
+    blind = (numbers[unlike] == numbers[unlike - half]).sum(axis=0) > 0.5 * len(unlike) + 4
+    telling = ~blind & (apart | (distinct <= 2 * rows.y.shape[1]))
+    return np.flatnonzero(gaps | telling | (whole & (distinct > half)))
 
 
 def _leak(name: str) -> Notice:
@@ -96,8 +103,8 @@ def _is_rescaled(values: Floats, y: Floats, alone: bool) -> bool:
 
 def _determines(codes: Integers, labels: Integers) -> bool:
     """Whether knowing the level removes 95% of the errors of always guessing the commonest class."""
-    counts = np.zeros((codes.max() + 1, labels.max() + 1))
-    np.add.at(counts, (codes, labels), 1)
+    classes = labels.max() + 1
+    counts = np.bincount(codes * classes + labels, minlength=(codes.max() + 1) * classes).reshape(-1, classes)
     errors, blind = len(labels) - counts.max(axis=1).sum(), len(labels) - counts.sum(axis=0).max()
     return bool(len(labels) >= _FEWEST_ROWS and blind >= 2 and errors <= 0.05 * blind)
 

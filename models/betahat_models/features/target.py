@@ -78,12 +78,14 @@ def _asks_for_regression(table: Table, options: FitOptions) -> bool | None:
 
 def _without_placeholders(column: Column) -> Column:
     """Among numeric labels, `?` or `None` is a gap, as it is in a feature."""
+    reading = column.numbers()
+    gaps = np.isnan(reading.values)
+    if len(reading.unread) or not gaps.any():
+        return column
     cells = column.distinct.cells
     if len(cells) > _MOST_GUESSED_CLASSES or not any(map(is_placeholder, cells)):
         return column
-    reading = column.numbers()
-    gaps = np.isnan(reading.values)
-    if len(reading.unread) or column.looks_like_codes() or len(np.unique(reading.values[~gaps])) < 2:
+    if column.looks_like_codes() or len(np.unique(reading.values[~gaps])) < 2:
         return column
     return column_of(column.name, reading.values)
 

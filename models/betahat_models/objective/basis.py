@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from betahat_models.arrays import Floats, Integers
+from betahat_models.tables.lazy import lazy
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class Basis:
     _latest: list[tuple[bytes, tuple[Floats, Floats]] | None] = field(default_factory=lambda: [None], init=False)
     """Every block of a pass asks for the same."""
 
+    @lazy
+    def is_moderate(self) -> bool:
+        """Whether float32 can hold the raw terms."""
+        return bool(self.scale.min(initial=1) > 1e-20 and self.scale.max(initial=1) < 1e20)
+
     def raw(self, coefficients: Floats, width: int) -> tuple[Floats, Floats]:
         """Coefficients (k, width) of the raw terms, and constants (k,), that give the same scores."""
         key, latest = coefficients.tobytes(), self._latest[0]
@@ -48,11 +54,11 @@ class Basis:
             raw[:, self.refills.gaps] += raw[:, self.refills.values] * self.refills.changes
         return raw, constants
 
-    def refilled(self, columns: Floats) -> Floats:
-        if self.refills is None:
-            return columns
+    def refilled(self, columns: Floats, first: int = 0) -> Floats:
+        """Of columns that start at the raw term `first`."""
+        assert self.refills is not None
         columns = columns.copy(order="K")
-        columns[:, self.refills.values] += columns[:, self.refills.gaps] * self.refills.changes
+        columns[:, self.refills.values - first] += columns[:, self.refills.gaps - first] * self.refills.changes
         return columns
 
     def sums(self, raw: Floats, totals: Floats) -> Floats:

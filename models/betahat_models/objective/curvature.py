@@ -1,6 +1,7 @@
 """Second derivatives of each row's loss with respect to its k scores."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,10 @@ class Curvature:
         """Each row's matrix times that row's factor."""
         column = factor[:, None]
         return Curvature(self.diagonal * column, tuple((u * column, v) for u, v in self.pairs))
+
+    def astype(self, precision: Any) -> "Curvature":
+        pairs = tuple((u.astype(precision, copy=False), v.astype(precision, copy=False)) for u, v in self.pairs)
+        return Curvature(self.diagonal.astype(precision, copy=False), pairs)
 
     def without(self, score: int) -> "Curvature":
         def cut(values: Floats) -> Floats:

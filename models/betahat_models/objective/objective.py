@@ -9,7 +9,7 @@ import numpy as np
 from betahat_models.arrays import Floats, Mask
 from betahat_models.dataset import Dataset
 from betahat_models.objective.curvature import Curvature
-from betahat_models.objective.families import Family, Logistic, Softmax, Squared
+from betahat_models.objective.families import Family, Logistic, Squared
 from betahat_models.objective.point import Point
 from betahat_models.objective.predictors import Linear, Network
 from betahat_models.objective.terms import Block, Products, assembled
@@ -60,8 +60,8 @@ class Objective:
 
     @property
     def flattens(self) -> bool:
-        """Whether it is a cross-entropy whose ridge gives it a minimum, and so can take bold steps."""
-        return type(self.family) in (Logistic, Softmax) and self.l1 is None and bool(self.l2.any())
+        """Whether it is a logistic loss whose ridge gives it a minimum, and so can take bold steps."""
+        return isinstance(self.family, Logistic) and self.l1 is None and bool(self.l2.any())
 
     def remembered(self, name: str, compute: Callable[[], T]) -> T:
         if name not in self.memo:

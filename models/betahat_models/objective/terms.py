@@ -25,6 +25,12 @@ class Terms:
     intercept: bool = False
     basis: Basis | None = None
 
+    @property
+    def dense_width(self) -> int:
+        """How many of the terms, the first ones, are not sparse."""
+        split, kept = self.intercept + self.dense.shape[1], None if self.basis is None else self.basis.kept
+        return split if kept is None else int(np.searchsorted(kept, split))
+
     def times(self, coefficients: Floats) -> Floats:
         """Scores (n, k) from coefficients (k, d)."""
         start, split = int(self.intercept), self.intercept + self.dense.shape[1]
@@ -57,27 +63,41 @@ class Terms:
 
     def explicit(self, precision: Any = np.float64) -> "Terms":
         """The same matrix, written out. Products of two terms need this: they would cancel otherwise."""
-        basis, start, source, sparse = self.basis, int(self.intercept), self.dense, self.sparse
-        if basis is None and not start:
-            return self if source.dtype == precision else Terms(source.astype(precision), sparse)
-        order: Any = "F" if source.strides[0] < source.strides[1] else "C"
+        if self.basis is None and not self.intercept and self.dense.dtype == precision:
+            return self
+        order: Any = "F" if self.dense.strides[0] < self.dense.strides[1] else "C"
+        dense = np.empty((len(self.dense), self.dense_width), precision, order)
+        self.write(slice(0, dense.shape[1]), dense)
+        return Terms(dense, self.levels())
+
+    def write(self, terms: slice, out: Floats) -> None:
+        """A run of the dense terms."""
+        basis, start, source = self.basis, int(self.intercept), self.dense
+        if basis is not None and out.dtype != np.float64 and not basis.is_moderate:
+            self.write(terms, exact := np.empty(out.shape))
+            out[:] = exact
+            return
         if basis is not None and basis.refills is not None:
-            source = basis.refilled(Terms(source, None, self.intercept).explicit().dense)[:, start:]
-        if basis is not None and basis.kept is not None:
-            kept = basis.kept[start:] - start
-            levels = kept >= source.shape[1]
-            sparse = None if sparse is None else sparse[:, kept[levels] - source.shape[1]]
-            source = source if len(kept) - levels.sum() == source.shape[1] else take_rows(source.T, kept[~levels]).T
-        split = start + source.shape[1]
-        dense = np.empty((len(source), split), precision, order)
-        dense[:, :start], dense[:, start:] = 1.0, source
+            source = basis.refilled(source, start)
+        ones = int(terms.start < start <= terms.stop)
+        if basis is None or basis.kept is None:
+            source = source[:, max(terms.start - start, 0) : max(terms.stop - start, 0)]
+        else:
+            source = take_rows(source.T, basis.kept[terms][ones:] - start).T
+        out[:, :ones], out[:, ones:] = 1.0, source
         if basis is not None:
-            by_column(np.subtract, dense, basis.centre[:split].astype(precision, copy=False), dense)
-            by_column(np.multiply, dense, (1 / basis.scale[:split]).astype(precision, copy=False), dense)
-            if sparse is not None:
-                values = sparse.data / basis.scale[split:][sparse.indices]
-                sparse = scipy.sparse.csr_array((values, sparse.indices, sparse.indptr), sparse.shape)
-        return Terms(dense, sparse)
+            by_column(np.subtract, out, basis.centre[terms].astype(out.dtype, copy=False), out)
+            by_column(np.multiply, out, (1 / basis.scale[terms]).astype(out.dtype, copy=False), out)
+
+    def levels(self) -> Any:
+        """The sparse terms, if there are any."""
+        basis, sparse, split = self.basis, self.sparse, self.dense_width
+        if basis is None or sparse is None:
+            return sparse
+        if basis.kept is not None:
+            sparse = sparse[:, basis.kept[split:] - self.intercept - self.dense.shape[1]]
+        values = sparse.data / basis.scale[split:][sparse.indices]
+        return scipy.sparse.csr_array((values, sparse.indices, sparse.indptr), sparse.shape)
 
     def select(self, wanted: Mask) -> "Terms":
         """Some of the columns of an explicit block."""

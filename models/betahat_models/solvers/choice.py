@@ -12,9 +12,10 @@ from betahat_models.objective.families import Absolute
 from betahat_models.objective.objective import Objective
 from betahat_models.objective.predictors import Network
 from betahat_models.solvers.coordinate_descent import coordinate_descent
+from betahat_models.solvers.dual import dual
 from betahat_models.solvers.gradient_descent import gradient_descent
 from betahat_models.solvers.lbfgs import lbfgs
-from betahat_models.solvers.least_squares import cholesky, dual, qr
+from betahat_models.solvers.least_squares import cholesky, qr
 from betahat_models.solvers.newton import newton
 from betahat_models.solvers.sgd import sgd
 from betahat_models.solvers.solution import Accuracy, Solution

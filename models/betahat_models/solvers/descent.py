@@ -15,7 +15,7 @@ Direction: TypeAlias = Callable[[Point], Floats]
 
 _MAX_ITERATIONS = 200
 _MAX_HALVINGS = 60
-_FAR = 0.02
+_FAR = 0.05
 _SUFFICIENT = 1e-4
 """Armijo's condition: a step must gain this share of what its slope promises."""
 

@@ -1,6 +1,7 @@
 """A Hessian that is used for as long as it serves, for problems in which it costs more than a pass."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -22,6 +23,8 @@ _LEAST_CELLS = 200_000
 _LEAST_SINGLE_RCOND = 1e-6
 """A sum in float32 keeps about seven digits."""
 _LEAST_SINGLE_WIDTH = 16
+_HALVED_ROWS = 2_000
+"""With this many rows a parameter, half of them give a first Hessian that serves as well as all."""
 
 
 def is_worth_keeping(objective: Objective) -> bool:
@@ -43,12 +46,12 @@ class KeptHessian:
 
     def __init__(self) -> None:
         self._matrix: Floats | None = None
-        self._single = True
+        self._single, self._may_halve = True, False
 
     def steering(self, objective: Objective, start: Floats, accuracy: Accuracy, step: Step) -> tuple[Floats, Direction]:
         """Where to start, and how to go on from each point."""
-        if self._matrix is None and not start.any():
-            start, self._matrix = sampled_start(objective, step)
+        if self._matrix is None and not start.any() and (sampled := sampled_start(objective, step)) is not None:
+            start, self._matrix, self._may_halve = sampled
         # A new one is due when the old one would take more passes to gain some digits than the new one costs.
         passes = 1 + len(start) / 80
         slow = min(10 ** (-6 / passes), 0.1)
@@ -75,14 +78,15 @@ class KeptHessian:
         return start, direction
 
     def _fresh(self, objective: Objective, theta: Floats) -> Floats:
-        if self._single and len(theta) >= _LEAST_SINGLE_WIDTH:
-            with np.errstate(over="ignore", invalid="ignore"):
-                matrix = objective.loss_hessian(theta, precision=np.float32)
-            # Values of extreme size overflow or vanish in float32, and that shows here too.
-            sound = np.isfinite(matrix).all() and np.diag(matrix).min() > 1e-20
-            if sound and safe_cholesky(objective.regular(matrix), _LEAST_SINGLE_RCOND) is not None:
+        halved, self._may_halve = self._may_halve and objective.row_count > _HALVED_ROWS * len(theta), False
+        if halved:
+            data = objective.data.map(lambda block: block.take(slice(len(block.y) // 2 + 1)))
+            half = replace(objective, data=data, total_weight=data.reduce(lambda block: block.weights.sum()) + 1e-300)
+            if (matrix := _in_single_precision(half, theta)) is not None:
                 return matrix
-            self._single = False
+        if self._single and (matrix := _in_single_precision(objective, theta)) is not None:
+            return matrix
+        self._single = False
         return objective.loss_hessian(theta)
 
     def _correct(self, move: Floats, change: Floats) -> None:
@@ -91,3 +95,13 @@ class KeptHessian:
         seen, foreseen = float(change @ move), float(expected @ move)
         if 0 < 0.1 * foreseen < seen < 10 * foreseen:
             self._matrix = self._matrix + np.outer(change, change / seen) - np.outer(expected, expected / foreseen)
+
+
+def _in_single_precision(objective: Objective, theta: Floats) -> Floats | None:
+    """None where it is too ill-conditioned for that, or where a held-out value overflowed."""
+    if len(theta) < _LEAST_SINGLE_WIDTH:
+        return None
+    with np.errstate(over="ignore", invalid="ignore"):
+        matrix = objective.loss_hessian(theta, precision=np.float32)
+    sound = np.isfinite(matrix).all() and safe_cholesky(objective.regular(matrix), _LEAST_SINGLE_RCOND) is not None
+    return matrix if sound else None

@@ -38,7 +38,7 @@ def newton(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
     direction: Direction
     if not _can_form_hessian(objective) and objective.l2.any():
         direction = partial(
-            objective.remembered("conjugate gradients", lambda: ConjugateGradients(objective)), objective
+            objective.remembered("conjugate gradients", lambda: ConjugateGradients(objective)), objective, accuracy
         )
     elif is_worth_keeping(objective):
         start, direction = kept_hessian(objective).steering(objective, start, accuracy, step)

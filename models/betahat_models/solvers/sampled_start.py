@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,25 +13,42 @@ from betahat_models.objective.point import Point
 from betahat_models.objective.terms import Block, Terms
 from betahat_models.solvers.descent import descend
 from betahat_models.solvers.solution import Accuracy
+from betahat_models.tables.matrices import column_extremes
 
-_ROWS_A_PARAMETER = 100
+_ROWS_A_PARAMETER = 200
+_FEWEST_ROWS_A_PARAMETER = 40
 _FEWEST_ROWS = 4_000
-_LARGEST_SHARE = 0.25
+_LARGEST_SHARE = 8
+"""One row in this many."""
+_FAR_OUT = 6
+"""Deviations."""
+_DOUBT = 4
 _GOLDEN = (5**0.5 - 1) / 2
 
 
-def sampled_start(objective: Objective, step: Callable[[Point, Floats], Floats]) -> tuple[Floats, Floats | None]:
-    """Parameters, and about the Hessian of the loss there. Zero and None where a sample would save nothing."""
+class Sampled(NamedTuple):
+    theta: Floats
+    hessian: Floats | None
+    """About that of the loss there."""
+    is_even: bool
+    """Whether no term has its weight in a few rows, so that any part of the rows is like the whole."""
+
+
+def sampled_start(objective: Objective, step: Callable[[Point, Floats], Floats]) -> Sampled | None:
+    """None where a sample would save nothing."""
     zero = np.zeros_like(objective.l2)
-    size = max(_ROWS_A_PARAMETER * len(zero), _FEWEST_ROWS)
-    if size > _LARGEST_SHARE * objective.row_count or (sample := _sample(objective, size)) is None:
-        return zero, None
+    size = min(max(_ROWS_A_PARAMETER * len(zero), _FEWEST_ROWS), objective.row_count // _LARGEST_SHARE)
+    if size < max(_FEWEST_ROWS_A_PARAMETER * len(zero), _FEWEST_ROWS) or (sample := _sample(objective, size)) is None:
+        return None
     terms, y, weights = sample
     blocks = [Block(Terms(terms[rows]), y[rows], weights[rows]) for rows in block_slices(*terms.shape)]
     data = MemoryDataset[Block](blocks, objective.data.threads)
-    # One more row of doubt at each term's extreme keeps a rare indicator from separating the sample.
-    extremes = np.maximum(terms.max(axis=0), -terms.min(axis=0))
-    doubt = objective.linear.spread(objective.family.steepest * (extremes**2 + 1e-2) / size)
+    # A few more rows of doubt at a far extreme keep a rare indicator from separating the sample.
+    # One that the sample missed, and so never left its mean, is held at 0.
+    extremes = np.abs(column_extremes(terms)).max(axis=0)
+    doubt = objective.linear.spread(
+        objective.family.steepest * np.where(extremes > _FAR_OUT, _DOUBT * extremes**2, 0.1) / size + (extremes < 0.9)
+    )
     small = replace(objective, data=data, total_weight=float(weights.sum()), l2=objective.l2 + doubt, memo={})
     hessian = None
 
@@ -41,7 +59,8 @@ def sampled_start(objective: Objective, step: Callable[[Point, Floats], Floats])
 
     # The sample's own error, as a decrement, is about parameters / rows.
     enough = Accuracy(decrement=0.3 * len(zero) / size, gradient=1.0, patience=0.05, checked=False)
-    return descend("newton", small.at, direction, zero, enough, small.flattens).theta, hessian
+    theta = descend("newton", small.at, direction, zero, enough, small.flattens).theta
+    return Sampled(theta, hessian, bool(extremes.min() > 0.9 and extremes.max() <= _FAR_OUT))
 
 
 def _sample(objective: Objective, size: int) -> tuple[Floats, Floats, Floats] | None:

@@ -28,12 +28,12 @@ class Accuracy:
         return self.gradient > CONVERGED
 
     def for_size(self, row_count: int, parameters: int) -> "Accuracy":
-        """More rows tell closer models apart, so the gain that is left must be under half a unit of their deviance.
+        """More rows tell closer models apart, so the last step may gain no more than 4 units of their deviance.
 
         They also make a pass too dear for a step that moves the scores by 1e-7.
         """
-        if self.decrement * row_count > 0.5:
-            return replace(self, decrement=0.5 / row_count)
+        if self.decrement * row_count > 4:
+            return replace(self, decrement=4 / row_count)
         return replace(self, negligible=1e-14) if row_count * parameters > _DEAR_PASS else self
 
 

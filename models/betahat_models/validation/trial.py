@@ -12,7 +12,9 @@ from betahat_models.estimation.encoded import Encoded
 from betahat_models.estimation.estimator import Estimator
 from betahat_models.estimation.spec import Estimate, Spec
 from betahat_models.features.training import Rows
+from betahat_models.objective.basis import Basis
 from betahat_models.objective.families import log_softmax, softplus
+from betahat_models.scorer import Scorer
 from betahat_models.solvers.solution import LOOSE, Accuracy
 from betahat_models.validation.folds import NEVER, Folds
 
@@ -42,7 +44,7 @@ class Result:
 class Trial:
     def __init__(self, shared: Encoded, folds: Folds, spec: Spec) -> None:
         """`shared` has no splines. Their knots are learnt in each fold, which then needs terms of its own."""
-        self.spec, numbers = spec, folds.numbers
+        self.spec, self._shared, self._numbers = spec, shared, (numbers := folds.numbers)
         # Every solver reaches the same optimum, so the folds use the fastest, where there is just one.
         unique = spec.options.strength != 0 and not spec.options.hidden_units
         inner = replace(spec, final=False, options=replace(spec.options, solver="auto") if unique else spec.options)
@@ -67,6 +69,9 @@ class Trial:
         linear = scorers[0][0].output is None and scorers[0][0].tau is None
         stacked = [np.concatenate([scorer.coefficients for scorer in own]) for own in scorers]
 
+        if (known := self._from_products(scorers, stacked)) is not None:
+            return known
+
         def sums(fold: int, rows: Rows) -> Floats:
             if linear:
                 scores = scorers[fold][0].design.times(rows.features, stacked[fold])
@@ -77,6 +82,30 @@ class Trial:
 
         totals = np.sum([part for parts in self.over_held_out(sums) for part in parts], axis=0)
         return list((totals[:-1] / totals[-1]).tolist())
+
+    def _from_products(self, scorers: list[list[Scorer]], stacked: list[Floats]) -> list[float] | None:
+        """Least squares needs no pass where every fold has seen every level, and every row counts."""
+        shared, total, weight = self._shared, np.zeros(len(scorers[0])), 0.0
+        if (
+            self.spec.outcome.loss not in ("squared", "squared_log")
+            or self.spec.splines
+            or scorers[0][0].output is not None
+        ):
+            return None
+        if shared.rows.reduce(lambda rows: rows.ignored is not None, max):
+            return None
+        for fold, estimator, coefficients in zip(self._numbers, self.estimators, stacked, strict=True):
+            frame = estimator.path.frame
+            if not all(
+                own[whole > 0].all() for own, whole in zip(frame.design.shares, shared.design.shares, strict=True)
+            ):
+                return None
+            ones = np.ones(len(frame.kept))
+            raw = Basis(0 * ones, ones, frame.kept, frame.refills).raw(coefficients, shared.design.width)[0]
+            if (sums := shared.squared_errors(fold - NEVER, raw)) is None:
+                return None
+            total, weight = total + sums, weight + shared.size(np.arange(shared.groups) == fold - NEVER)[1]
+        return list((total / weight).tolist())
 
     def at(self, penalty: float, accuracy: Accuracy) -> Result:
         estimates = self.estimates(penalty, accuracy)

@@ -1,0 +1,128 @@
+"""Ridge by an n × n system in place of a d × d one. It holds all the rows, so it is for wide data."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy
+from scipy.linalg import lstsq
+
+from betahat_models.arrays import Floats
+from betahat_models.dataset import collect
+from betahat_models.factor import damped_inverse
+from betahat_models.objective.objective import Objective
+from betahat_models.solvers.least_squares import cholesky
+from betahat_models.solvers.solution import CONVERGED, Accuracy, Solution
+from betahat_models.threads import each, in_shares
+
+_MAX_FALLBACK_WIDTH = 3_000
+_LEAST_SINGLE_WORK = 1e9
+"""From this many rows² × terms, the kernel is first tried in float32, and the answer refined in float64."""
+_MAX_REFINEMENTS = 8
+_STRIP = 2_048
+
+
+def dual(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
+    rows = objective.remembered("weighted rows", lambda: _WeightedRows(objective))
+    if not objective.l2.any():
+        matrix = np.concatenate([terms.to_array() for terms in rows.terms]) * rows.root[:, None]
+        return Solution.at("dual", objective.at(lstsq(matrix, rows.targets)[0]), [])
+    enough = max(accuracy.gradient, CONVERGED)
+    if rows.precision == np.float32:
+        with np.errstate(all="ignore"):
+            point = objective.at(_ridge(objective, rows, accuracy))
+        if point.optimality <= enough / 10:
+            return Solution.at("dual", point, [])
+        rows.precision, rows.kernel = np.float64, None
+    point = objective.at(_ridge(objective, rows, accuracy))
+    if point.optimality > enough and len(start) <= _MAX_FALLBACK_WIDTH:
+        return cholesky(objective, start, accuracy)  # One unstandardised term can drown the others in the kernel.
+    return Solution.at("dual", point, [])
+
+
+class _WeightedRows:
+    """The matrix Z = sqrt(w/Σw)·X, which is written out only for as long as its kernel takes."""
+
+    def __init__(self, objective: Objective) -> None:
+        blocks = collect(objective.data, lambda block: block if block.weights.all() else block.take(block.weights > 0))
+        self.terms, self._threads = [block.terms for block in blocks], objective.data.threads
+        edges = np.cumsum([0, *(len(block.y) for block in blocks)])
+        self._runs = list(zip(self.terms, (slice(*ends) for ends in pairwise(edges)), strict=True))
+        self.root = np.sqrt(np.concatenate([block.weights for block in blocks]) / objective.total_weight)
+        self.targets = self.root * np.concatenate([block.y[:, 0] for block in blocks])
+        self.precision: Any = np.float32 if edges[-1] ** 2.0 * len(objective.l2) >= _LEAST_SINGLE_WORK else np.float64
+        self.kernel: Floats | None = None
+
+    def times(self, theta: Floats) -> Floats:
+        return np.asarray(
+            self.root * np.concatenate(each(lambda terms: terms.times(theta[None]), self.terms, self._threads))[:, 0]
+        )
+
+    def transposed_times(self, values: Floats) -> Floats:
+        weighted = (self.root * values)[:, None]
+        return np.asarray(
+            np.sum(each(lambda run: run[0].transposed_times(weighted[run[1]])[0], self._runs, self._threads), axis=0)
+        )
+
+    def products(self, spread: Floats) -> Floats:
+        """Z·diag(spread)·Zᵀ, over strips of columns that the threads share."""
+        factors = np.sqrt(spread)
+        dense = self.terms[0].dense_width
+
+        def strip_sum(strips: Any) -> Floats:
+            total = np.zeros((len(self.root),) * 2, self.precision)
+            for strip in strips:
+                matrix = np.empty((len(self.root), strip.stop - strip.start), self.precision)
+                for terms, run in self._runs:
+                    terms.write(strip, matrix[run])
+                matrix *= factors[strip].astype(self.precision)
+                total += matrix @ matrix.T
+            return total
+
+        edges = np.linspace(0, dense, 1 + 2 * -(-dense // (2 * _STRIP))).astype(int)
+        total, *others = in_shares(strip_sum, [slice(*ends) for ends in pairwise(edges.tolist())], self._threads)
+        for other in others:
+            total += other
+        if dense < len(spread):
+            levels = scipy.sparse.vstack([terms.levels() for terms in self.terms]) * factors[dense:]
+            total += (levels @ levels.T).toarray()
+        total *= self.root[:, None].astype(self.precision)
+        total *= self.root.astype(self.precision)
+        return total
+
+
+def _ridge(objective: Objective, rows: _WeightedRows, accuracy: Accuracy) -> Floats:
+    """θ = spread·Zᵀα, where (kernel + strength)·α is the targets, all less their part along the intercept."""
+    penalised, strength = objective.l2 > 0, objective.l2.max()
+    spread = np.divide(strength, objective.l2, out=np.zeros_like(objective.l2), where=penalised)
+    # The intercept, if there is one, is the only free parameter, and its column has unit length.
+    free = rows.root * (not penalised.all())
+
+    def centred(values: Floats) -> Floats:
+        return np.asarray(values - free * (free @ values))
+
+    if rows.kernel is None:
+        rows.kernel = kernel = rows.products(spread)
+        # With the intercept's own direction put back in, the matrix stays regular, and no solution changes.
+        along = kernel @ free.astype(kernel.dtype)
+        along = along - free * (free @ along + np.trace(kernel) / len(kernel) + 1) / 2
+        kernel -= np.stack([free, along], axis=1).astype(kernel.dtype) @ np.stack([along, free]).astype(kernel.dtype)
+    matrix = rows.kernel.copy()
+    matrix.flat[:: len(matrix) + 1] += strength
+    inverse = damped_inverse(matrix)
+
+    alpha, residual = np.zeros_like(free), centred(rows.targets)
+    size, best = np.linalg.norm(residual), np.zeros_like(spread)
+    for _ in range(_MAX_REFINEMENTS):
+        alpha = alpha + centred(inverse(residual / (size + 1e-300)) * size)
+        theta = spread * rows.transposed_times(alpha)
+        left = rows.targets - rows.times(theta)
+        theta[~penalised], residual = free @ left, centred(left) - strength * alpha
+        size, before = np.linalg.norm(residual), size
+        if not size < before and best.any():
+            break
+        best = theta
+        # Every term has unit length, so no gradient is larger than the residual.
+        if size <= max(accuracy.gradient / 10, CONVERGED / 100) or size > before / 2:
+            break
+    return best
