@@ -105,7 +105,7 @@ def _brackets(rows: Dataset[Rows], columns: Integers, weight_a_draw: float) -> t
         values = sample[:, start : start + 8].T.copy()
         values.partition(ranks[1], axis=1)
         values[:, : max(ranks[1], 1)].partition(ranks[0], axis=1)
-        return values.take(ranks, axis=1)
+        return np.asarray(values.take(ranks, axis=1))
 
     low, high = np.concatenate(each(ends, range(0, len(columns), 8), rows.threads)).T
     return low.copy(), high.copy()

@@ -125,4 +125,4 @@ def _ridge(objective: Objective, rows: _WeightedRows, accuracy: Accuracy) -> Flo
         # Every term has unit length, so no gradient is larger than the residual.
         if size <= max(accuracy.gradient / 10, CONVERGED / 100) or size > before / 2:
             break
-    return best
+    return np.asarray(best)
