@@ -6,6 +6,7 @@ to a cancellation or to another worker, can change nothing.
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
@@ -40,12 +41,13 @@ class Leases:
 
     def any_due(self, kinds: Collection[str]) -> bool:
         with self.database.reading(brief=True) as connection:
-            return connection.execute(self._due(kinds).with_only_columns(jobs.c.id)).first() is not None
+            return connection.execute(self._any_due, {"kinds": list(kinds)}).first() is not None
 
     def claim(self, kinds: Collection[str]) -> Claim | None:
         """The oldest job that waits, or whose worker has let its lease run out."""
         with self.database.writing() as connection:
-            if (row := connection.execute(self._due(kinds).with_for_update(skip_locked=True)).first()) is None:
+            row = connection.execute(self._due.with_for_update(skip_locked=True), {"kinds": list(kinds)}).first()
+            if row is None:
                 return None
             losses = row.losses + (row.state == State.RUNNING)
             claim = Claim(row.id, row.kind, row.request, row.body_parts, row.attempts + 1, losses)
@@ -79,9 +81,16 @@ class Leases:
         with self.database.writing() as connection:
             end_job(connection, claim, ending)
 
-    def _due(self, kinds: Collection[str]) -> Any:
+    @cached_property
+    def _any_due(self) -> Any:
+        """Built once, since every process asks it twice a second."""
+        return self._due.with_only_columns(jobs.c.id)
+
+    @cached_property
+    def _due(self) -> Any:
         """A worker leaves alone the kinds that only a later release knows."""
-        due = UNFINISHED & (jobs.c.lease_until <= self.database.engine.clock) & jobs.c.kind.in_(kinds)
+        known = jobs.c.kind.in_(sa.bindparam("kinds", expanding=True))
+        due = UNFINISHED & (jobs.c.lease_until <= self.database.engine.clock) & known
         columns = (jobs.c[name] for name in ("id", "kind", "request", "body_parts", "attempts", "losses", "state"))
         return sa.select(*columns).where(due).order_by(jobs.c.accepted).limit(1)
 
