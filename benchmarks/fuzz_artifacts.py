@@ -106,10 +106,16 @@ def uses(kind, chance):
     yield "POST", chance.choice(["/evaluate", "/calibration"]), data
     yield "GET", "/calibration", b"", chance.choice([b"", b"bins=3&binning=mass", b"temperature=2", b"coverage=0.7"])
     yield "GET", "/models/{ref}/summary"
+    y = data.get("y") or [row[KINDS[kind][1]["target"]] for row in data["rows"]]
+    rows = [row | {"id": place} for place, row in enumerate(data.get("rows") or [{}] * len(y))]
+    yield "POST", "/predict", data | {"rows": rows, "id_column": "id", "record": True}
+    yield "POST", "/outcomes", {"model": "fuzzed", "ids": list(range(len(y))), "y": chance.choice([y, y[::-1]])}
+    yield "GET", "/models/{ref}/monitor"
     if chance.random() < 0.15:
         yield "GET", "/models/{ref}/plots/reliability.svg"
     if chance.random() < 0.3:
-        yield "POST", "/models/{ref}/recalibrate", chance.choice([labelled_data(kind), {"prevalence": 0.2}])
+        bodies = [labelled_data(kind), {"prevalence": 0.2}, {"source": "outcomes"}]
+        yield "POST", "/models/{ref}/recalibrate", chance.choice(bodies)
 
 
 def fuzz(service, seconds, chance, keep):

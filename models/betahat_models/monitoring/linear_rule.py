@@ -63,7 +63,7 @@ def optimism(state: ModelState) -> float:
     """The share of the held-out squared error that the training rows did not show."""
     metrics = state.report["metrics"]
     inside, outside = ((metrics[name] or {}).get("rmse") for name in ("training", "validation"))
-    return float(1 - min(inside / outside, 1) ** 2) if inside is not None and outside else 0.0
+    return float(1 - min(abs(inside / outside), 1) ** 2) if inside is not None and outside else 0.0
 
 
 class LinearRule:
