@@ -41,7 +41,7 @@ class PenalisedPath:
         ratio, scale = self.frame.spec.options.l1_ratio, self._target_scale
         strength = penalty / loss_scale(self.frame, scale)
         l1 = strength * ratio * scale * self._weights if ratio and penalty else None
-        return replace(self._unpenalised, l2=strength * (1 - ratio) * (scale * self._weights) ** 2, l1=l1)
+        return self._unpenalised.penalised(strength * (1 - ratio) * (scale * self._weights) ** 2, l1)
 
     def useful_range(self) -> tuple[float, float, float]:
         """Penalties that leave almost no model, that have let every term in, and that have almost no effect."""
@@ -153,4 +153,4 @@ def loss_scale(frame: Frame, target_scale: float) -> float:
 
 
 def on_stated_scale(solution: Solution, scale: float) -> Solution:
-    return replace(solution, history=tuple(value * scale for value in solution.history))
+    return solution if scale == 1 else replace(solution, history=tuple(value * scale for value in solution.history))

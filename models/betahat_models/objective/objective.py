@@ -63,6 +63,10 @@ class Objective:
         """Whether it is a logistic loss whose ridge gives it a minimum, and so can take bold steps."""
         return isinstance(self.family, Logistic) and self.l1 is None and bool(self.l2.any())
 
+    def penalised(self, l2: Floats, l1: Floats | None) -> "Objective":
+        data, rows, weight = self.data, self.row_count, self.total_weight
+        return Objective(data, rows, weight, self.family, self.predictor, l2, l1, self.memo, self.hints)
+
     def remembered(self, name: str, compute: Callable[[], T]) -> T:
         if name not in self.memo:
             self.memo[name] = compute()

@@ -1,7 +1,7 @@
 """Following Newton-like steps, with a line search."""
 
+import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -46,7 +46,7 @@ def descend(
         step = direction(point)
         decrement = point.gain(step)
         if not accuracy.checked and 0 < decrement <= accuracy.decrement:
-            return replace(Solution.at(name, point, history), theta=point.theta + step, anchor=point.theta)
+            return Solution(name, point.theta + step, tuple(history or [point.value]), math.inf, False, point.theta)
         if decrement <= accuracy.negligible and point.optimality <= CONVERGED:
             break
         far = bold and decrement > _FAR * point.value > 0

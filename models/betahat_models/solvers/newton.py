@@ -25,9 +25,11 @@ def newton(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
 
     def fresh(point: Point) -> Floats:
         nonlocal inverse, gain
-        if inverse is not None and gain < _HARDLY_MOVED:
+        if inverse is not None and (gain < _HARDLY_MOVED or accuracy.rough):
             move = -inverse(point.gradient)
-            if (promised := point.gain(move)) < _SERVES * gain:
+            promised = point.gain(move)
+            is_last = accuracy.rough and promised <= min(accuracy.decrement, gain / 30)
+            if is_last or promised < _SERVES * gain:
                 gain = promised
                 return move
         inverse = damped_inverse(objective.regular(objective.whole_hessian(point.theta)))

@@ -54,7 +54,7 @@ class Solution:
     optimality: float
     converged: bool
     anchor: Floats | None = None
-    """Where the last step was not checked, the point that it left. The figures above are of that point."""
+    """Where the last step was not checked, the point that it left. The history ends there."""
 
     @staticmethod
     def at(solver: str, point: Point, history: list[float]) -> "Solution":

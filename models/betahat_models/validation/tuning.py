@@ -1,5 +1,6 @@
 """Choosing the penalty, and the columns that get splines, by held-out loss."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -44,7 +45,7 @@ def tune(trial: Trial, costly: bool, progress: Progress = unwatched) -> Tuned:
     top = np.ceil(np.log10(high) * per_decade - 1e-6)
     grid = (10 ** (np.arange(top, min(np.log10(low) * per_decade, top) - 1e-6, -1) / per_decade)).tolist()
     losses: list[float] = []
-    for penalty, loss in _walk(trial, grid, costly, progress):
+    for penalty, loss in _walk(trial, grid, costly, progress, patience):
         losses.append(loss)
         turned = penalty <= settled / 10 and _has_turned(losses, patience)
         if turned or (penalty < 1e-5 * settled and _has_levelled(losses, per_decade)):
@@ -61,17 +62,27 @@ def tune(trial: Trial, costly: bool, progress: Progress = unwatched) -> Tuned:
     return Tuned(trial, best, path)
 
 
-def _walk(trial: Trial, penalties: list[float], costly: bool, progress: Progress) -> Iterator[tuple[float, float]]:
-    """Each penalty with its held-out loss. Where a fit costs less than scoring it, several are scored in one pass."""
+def _walk(
+    trial: Trial, penalties: list[float], costly: bool, progress: Progress, least: int = 1
+) -> Iterator[tuple[float, float]]:
+    """Each penalty with its held-out loss. Where a fit costs less than scoring it, several are scored in one pass.
+
+    So are the `least` that will be wanted in any case after the best so far.
+    """
     frame = trial.estimators[0].path.frame
     tall = frame.row_count >= _ROWS_A_PARAMETER * frame.design.width * trial.spec.scores
-    size = _SCORED_TOGETHER if tall and not costly and not trial.spec.options.hidden_units else 1
-    for start in range(0, len(penalties), size):
+    start, best = 0, math.inf
+    cheap = tall and not costly and not trial.spec.options.hidden_units
+    size = _SCORED_TOGETHER if cheap else least
+    while start < len(penalties):
         fitted = []
         for place, penalty in enumerate(penalties[start : start + size], start):
             fitted.append(trial.estimates(penalty))
             progress((place + 1) / len(penalties), "validating")
-        yield from zip(penalties[start:], trial.mean_losses(fitted), strict=False)
+        losses = trial.mean_losses(fitted)
+        yield from zip(penalties[start:], losses, strict=False)
+        start, best = start + size, min(best, *losses)
+        size = size if cheap else least if losses[-1] == best else 1
 
 
 def _best(path: dict[float, float]) -> float:
