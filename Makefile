@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: install run test lint openapi lock
+.PHONY: install run test lint bench openapi lock
 
 install: .venv/.runtime
 
@@ -17,6 +17,11 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The peers are up to four times slower if freed memory goes back to the system, and BLAS must pick its own kernels.
+bench: .venv/.benchmark
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=16000000000 \
+		$(BIN)/python -m benchmarks.performance $(BENCH_ARGS)
 
 openapi: .venv/.dev
 	$(BIN)/python -m tests.service.openapi_file

@@ -1,6 +1,9 @@
-"""Peak memory of a process and its children, and tables in Markdown."""
+"""Timing, peak memory, and tables in Markdown."""
 
+import gc
+import statistics
 import threading
+import time
 from contextlib import suppress
 
 import psutil
@@ -58,3 +61,28 @@ def table_row(workload, ours, peer, ratio, target, memory, floor):
         "peak memory": memory,
         "from the floor": floor,
     }
+
+
+def timed(function):
+    started = time.perf_counter()
+    result = function()
+    return time.perf_counter() - started, result
+
+
+def take_turns(runs, rounds):
+    """The median seconds of each. Very short runs take many more turns."""
+    times = [[] for _ in runs]
+    for _ in range(rounds):
+        gc.collect()
+        started = time.perf_counter()
+        while time.perf_counter() < started + 1:
+            for run, own in zip(runs, times, strict=True):
+                own.append(timed(run)[0])
+                # BLAS threads spin for about 0.1 s after their work, and would slow whoever comes next.
+                time.sleep(0.15 * (own[-1] > 0.01))
+    return [statistics.median(own) for own in times]
+
+
+def in_pieces(body):
+    """httpx would copy what is left of one large body for every write."""
+    return (body[start : start + 2**20] for start in range(0, len(body), 2**20))

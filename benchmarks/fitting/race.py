@@ -1,9 +1,7 @@
 """One workload: find the fastest peer at equal accuracy, and then take turns with it."""
 
 import functools
-import gc
-import statistics
-import time
+import io
 import tracemalloc
 import warnings
 
@@ -12,14 +10,12 @@ import pandas as pd
 
 import betahat_models
 from benchmarks.fitting.objective import Answer, value
-from benchmarks.measuring import duration, megabytes, table_row
+from benchmarks.measuring import duration, in_pieces, megabytes, table_row, take_turns, timed
 
 EQUAL = 1e-8
 """How far above the optimum an objective may be, relatively."""
 _HOPELESS = 2
 """A peer is given up once a tolerance that is still too loose takes this many times as long as the best peer."""
-_REST = 0.15
-"""BLAS threads spin for about 0.1 s after their work, and would slow whoever comes next."""
 
 
 class Judge:
@@ -37,12 +33,6 @@ class Judge:
             for each in (answer, self._optimum(answer.penalty))
         )
         return own / least - 1
-
-
-def timed(function):
-    started = time.perf_counter()
-    result = function()
-    return time.perf_counter() - started, result
 
 
 def fastest_peer(workload, X, y, judge):
@@ -64,20 +54,6 @@ def fastest_peer(workload, X, y, judge):
     return best[1:]
 
 
-def take_turns(runs, rounds):
-    """The median seconds of each. A short run is repeated within its turn."""
-    times = [[] for _ in runs]
-    for _ in range(rounds):
-        for run, own in zip(runs, times, strict=True):
-            gc.collect()
-            time.sleep(_REST)
-            turn = [timed(run)[0]]
-            while sum(turn) < 0.2:
-                turn.append(timed(run)[0])
-            own.append(statistics.median(turn))
-    return [statistics.median(own) for own in times]
-
-
 def peak_bytes(run):
     """The most that Python and NumPy held at once, beyond what they held before."""
     tracemalloc.start()
@@ -96,12 +72,26 @@ def floor_of(workload, X):
     return lambda: narrow.T @ narrow
 
 
-def race(workload, rounds):
+def as_file(X, y):
+    """The rows, with `y` last, as .npy or else as Arrow; and the name of that column."""
+    file = io.BytesIO()
+    if isinstance(X, pd.DataFrame):
+        X.assign(y=y).to_feather(file, compression="uncompressed")
+        return file.getvalue(), "y"
+    np.save(file, np.column_stack([X, y]))
+    return file.getvalue(), f"x{X.shape[1]}"
+
+
+def race(workload, rounds, client):
     X, y = workload.data()
     judge = Judge(workload, X, y)
 
     def ours():
         return betahat_models.fit(X, y, **workload.options, **workload.fixed)
+
+    def whole():
+        query = workload.options | workload.fixed | {"target": target}
+        client.post("/fit", params=query, content=in_pieces(body)).raise_for_status()
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The peers', at tolerances that the judge then refuses.
@@ -111,12 +101,14 @@ def race(workload, rounds):
             raise AssertionError(f"{workload.title}: our objective is {excess:.1e} above the optimum")
         if theirs.std_errors is not None:
             np.testing.assert_allclose(answer.std_errors, theirs.std_errors, rtol=1e-5)
-        own, other, whole, floor = take_turns([ours, peer, lambda: ours().report(), floor_of(workload, X)], rounds)
+        own, other, floor = take_turns([ours, peer, floor_of(workload, X)], rounds)
         peaks = [peak_bytes(run) for run in (ours, peer)]
+    body, target = as_file(X, y)
+    served = min(timed(whole)[0] for _ in range(3 if own < 0.1 else 2))
     size = X.memory_usage().sum() if isinstance(X, pd.DataFrame) else X.nbytes
     return table_row(
         workload.title,
-        f"{duration(own)}; {duration(whole)} with the report",
+        f"{duration(own)}; /fit {duration(served)}",
         f"{duration(other)}, {name}",
         other / own,
         workload.target,

@@ -7,6 +7,8 @@ import numpy as np
 
 from benchmarks.fitting import data, peers
 
+PENALTIES = np.geomspace(1e-8, 1, 20).tolist()
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -29,7 +31,7 @@ def _logistic(title, source, target, rows=300_000, strength=100):
 
 
 def _tuned(title, source, family, target, peer, oracle):
-    options = {"family": family, "penalty_grid": np.geomspace(1e-8, 1, 20).tolist()}
+    options = {"family": family, "penalty_grid": PENALTIES}
     return Workload(title, source, options, target, (peer,), oracle, fixed={"standardize": False})
 
 

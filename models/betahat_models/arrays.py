@@ -1,6 +1,8 @@
 """Names for array types, and some ways round slow paths of NumPy. Shapes are n rows, d terms and k scores."""
 
 import math
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,6 +27,12 @@ def take_rows(matrix: NDArray[Any], rows: Integers | Mask | slice) -> NDArray[An
     if matrix.flags.f_contiguous or (matrix.strides[0] < matrix.strides[1] and 20 * len(places) > len(matrix)):
         return matrix.T.take(places, axis=1).T
     return matrix[places]
+
+
+def grouped(keys: Integers, wanted: Iterable[int]) -> tuple[Integers, list[slice]]:
+    """An order of the rows that have these keys, and each key's run in it. One `take` then serves them all."""
+    places = [np.flatnonzero(keys == key) for key in wanted]
+    return np.concatenate(places), [slice(*ends) for ends in pairwise(accumulate(map(len, places), initial=0))]
 
 
 def product(left: Floats, right: Floats) -> Floats:

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.arrays import Floats, Integers, Mask, by_column, grouped, product
 from betahat_models.dataset import Dataset
 from betahat_models.estimation.draft import draft_design
 from betahat_models.estimation.spec import Spec
@@ -20,6 +20,7 @@ Part: TypeAlias = Mask | None
 
 _MAX_CACHED_BYTES = 640 * 2**20
 """Encoded terms are kept up to this size; a fold that has terms of its own gets a fifth of it."""
+_MAX_SUMMED_GROUPS = 24
 _MAX_PRODUCTS = 30_000_000
 """Numbers in the products of all folds together."""
 
@@ -95,6 +96,45 @@ class Encoded:
             return self.blocks.map(lambda pair: pair[0])
         return self.blocks.map(lambda pair: Block(pair[0].terms, pair[0].y, pair[0].weights * part[pair[1] + 1]))
 
+    def sums(self, part: Part) -> tuple[Floats, Floats, Floats]:
+        """A point, and the mean of each term less that point, and of its square. The intercept's are 1."""
+        if self.groups > _MAX_SUMMED_GROUPS:
+            about, sums = self._sums_of(self.blocks_of(part).map(lambda block: (block, block.weights[None])))
+        else:
+            about, sums = self._sums
+            sums = sums if part is None else sums[:, part]
+        first, second = np.ones((2, self.design.width))
+        first[self.design.intercept :], second[self.design.intercept :] = sums.sum(axis=1) / self.size(part)[1]
+        return about, first, second
+
+    @lazy
+    def _sums(self) -> tuple[Floats, Floats]:
+        groups = np.arange(-1, self.groups - 1)[:, None]
+        if self.groups == 1:
+            return self._sums_of(self.blocks.map(lambda pair: (pair[0], pair[0].weights[None])))
+        return self._sums_of(self.blocks.map(lambda pair: (pair[0], pair[0].weights * (pair[1] == groups))))
+
+    def _sums_of(self, weighted: Dataset[tuple[Block, Floats]]) -> tuple[Floats, Floats]:
+        """Under each row of weights: (2, rows of weights, terms). Columns that lie around 0 need no shift."""
+        design, (low, high) = self.design, self.spec.schema.ranges
+        moved = not (design.schema.complete and (np.abs(design.fill) <= high - low).all())
+        shift = self.shift[design.intercept : design.dense_width]
+
+        def block_sums(pair: tuple[Block, Floats]) -> Floats:
+            terms, weights = pair[0].terms, pair[1]
+            dense = by_column(np.subtract, terms.dense, shift) if moved else terms.dense
+            first = product(weights, dense)
+            if len(weights) == 1 and weights.min() == weights.max():
+                second = weights[:, :1] * np.einsum("nd,nd->d", dense, dense)
+            else:
+                second = product(weights, np.square(dense, out=dense if moved else None))
+            if terms.sparse is None:
+                return np.array([first, second])
+            levels = (terms.sparse.T @ weights.T).T
+            return np.array([np.hstack([first, levels]), np.hstack([second, levels])])
+
+        return self.shift * moved, weighted.reduce(block_sums)
+
     def products(self, part: Part) -> Floats | None:
         """Mean products of [y − `y_shift`, 1, terms − `shift`], where the fit needs a Gram matrix in any case.
 
@@ -130,18 +170,16 @@ class Encoded:
     def _products(self) -> Floats:
         shift, y_shift = self.shift[self.design.intercept :], self.y_shift
 
-        def of_rows(block: Block) -> Products:
+        def by_fold(pair: tuple[Block, Integers]) -> list[Products]:
+            block, runs = pair[0], [slice(None)]
+            if self.groups > 1:
+                order, runs = grouped(pair[1], range(-1, self.groups - 1))
+                block = block.take(order)
             dense = block.terms.dense
             joined = np.empty_like(dense, shape=(len(dense), 2 + dense.shape[1]))
             joined[:, 0], joined[:, 1] = block.y[:, 0] - y_shift, 1.0
             np.subtract(dense, shift[: dense.shape[1]], out=joined[:, 2:])
-            terms = Terms(joined, block.terms.sparse)
-            return terms.cross(block.weights, terms)
-
-        def by_fold(pair: tuple[Block, Integers]) -> list[Products]:
-            block, folds = pair
-            if self.groups == 1:
-                return [of_rows(block)]
-            return [of_rows(block.take(np.flatnonzero(folds == group - 1))) for group in range(self.groups)]
+            parts = map(Block(Terms(joined, block.terms.sparse), block.y, block.weights).take, runs)
+            return [part.terms.cross(part.weights, part.terms) for part in parts]
 
         return np.array([assembled(parts) for parts in self.blocks.reduce(by_fold)])

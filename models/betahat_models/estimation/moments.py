@@ -4,15 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from betahat_models.arrays import Floats, by_column, product
-from betahat_models.dataset import Dataset, gather
+from betahat_models.arrays import Floats
+from betahat_models.dataset import gather
 from betahat_models.estimation.encoded import Encoded, Part
 from betahat_models.objective.basis import Basis, Refills
 from betahat_models.objective.terms import Block, Terms
 from betahat_models.weighted import quantiles
 
-_NEAR_ZERO = 1.0
-"""Columns whose medians are within this many ranges of 0 are summed as they are."""
 _CANCELLED = 1e-3
 """A variance below this share of the mean square is measured again, about the mean."""
 
@@ -29,11 +27,7 @@ def term_moments(encoded: Encoded, part: Part, refills: Refills | None) -> Momen
     design, shift, products = encoded.design, encoded.shift, encoded.products(part)
     blocks, total, start = encoded.blocks_of(part), encoded.size(part)[1], int(design.intercept)
     if products is None:
-        low, high = design.schema.ranges
-        if refills is None and (np.abs(design.fill) <= _NEAR_ZERO * (high - low)).all():
-            shift = np.zeros_like(shift)
-        first, second = np.ones((2, design.width))
-        first[start:], second[start:] = np.divide(_sums_about(blocks, shift[start:]), total)
+        shift, first, second = encoded.sums(part)
     else:
         first, second = products[1, 2 - start :].copy(), np.diag(products)[2 - start :].copy()
     if refills is not None:  # A gap was at the shift, and so has added nothing yet.
@@ -56,25 +50,6 @@ def term_moments(encoded: Encoded, part: Part, refills: Refills | None) -> Momen
     means = rough + first
     means[:start] = 1.0
     return Moments(means, np.maximum(second - first**2, 0), None)
-
-
-def _sums_about(blocks: Dataset[Block], shift: Floats) -> tuple[Floats, Floats]:
-    moved = shift.any()
-
-    def block_sums(block: Block) -> tuple[Floats, Floats]:
-        dense, weights = block.terms.dense, block.weights
-        dense = by_column(np.subtract, dense, shift[: dense.shape[1]]) if moved else dense
-        first = product(weights, dense)
-        if weights.min() == weights.max():
-            second = weights[0] * np.einsum("nd,nd->d", dense, dense)
-        else:
-            second = product(weights, np.square(dense, out=dense if moved else None))
-        if block.terms.sparse is None:
-            return first, second
-        levels = block.terms.sparse.T @ weights
-        return np.append(first, levels), np.append(second, levels)
-
-    return blocks.reduce(block_sums)
 
 
 def target_scale(encoded: Encoded, part: Part, products: Floats | None) -> tuple[float, float]:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from betahat_models.arrays import Floats, product
+from betahat_models.arrays import Floats, grouped, product
 from betahat_models.dataset import collect
 from betahat_models.estimation.encoded import Encoded
 from betahat_models.estimation.estimator import Estimator
@@ -55,7 +55,12 @@ class Trial:
             else Estimator(shared, part, inner)
             for part in parts
         ]
-        held = shared.rows.map(lambda rows: [rows.take(np.flatnonzero(rows.folds == fold)) for fold in numbers])
+
+        def by_fold(rows: Rows) -> list[Rows]:
+            order, runs = grouped(rows.folds, numbers)
+            return list(map(rows.take(order).take, runs))
+
+        held = shared.rows.map(by_fold)
         self._held = held.cached() if shared.size(None)[0] * len(spec.schema.features) <= _MAX_COPIED_CELLS else held
 
     def estimates(self, penalty: float, accuracy: Accuracy = LOOSE) -> list[Estimate]:

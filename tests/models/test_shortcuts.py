@@ -1,0 +1,241 @@
+"""The shortcuts for large data give the answers of the long way round. Each table is just large enough to take them."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import threadpoolctl
+from numpy.testing import assert_allclose
+from scipy.special import expit
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge
+
+from betahat_models import OptionError, fit
+from betahat_models.fitting import fit_table
+from betahat_models.options import FitOptions
+from betahat_models.tables import Table
+from betahat_models.validation.folds import split
+from tests.models.samples import column
+
+PLAIN = {"standardize": False, "folds": 0}
+
+
+def tall(kind, rows=45_000, columns=18):
+    random = np.random.default_rng(0)
+    X = random.standard_normal((rows, columns))
+    X[:, 1:] += 0.8 * X[:, :-1]
+    if kind == "heavy tails":
+        X /= np.sqrt(random.chisquare(1.5, (rows, 1)))
+    if kind == "rare indicators":
+        X[:, 9:] = random.random((rows, columns - 9)) < np.geomspace(2e-4, 5e-3, columns - 9)
+    if kind == "nearly collinear":
+        X[:, 1] = X[:, 0] + 1e-4 * X[:, 1]
+    signal = X @ random.normal(0, 0.4, columns)
+    y = (random.random(rows) < expit(signal - 8 * (kind == "rare positives"))).astype(int)
+    order = np.argsort(y) if kind == "sorted" else slice(None)
+    return X[order] * np.geomspace(0.1, 10, columns) + 2, y[order]
+
+
+def peer_logistic(X, y, penalty, **options):
+    options = {"solver": "newton-cholesky", "tol": 1e-13, "max_iter": 500} | options
+    return LogisticRegression(C=1 / (len(y) * penalty), **options).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    "kind", ["plain", "sorted", "heavy tails", "rare indicators", "rare positives", "nearly collinear"]
+)
+def test_a_sampled_start_and_a_kept_hessian_reach_the_optimum(kind):
+    X, y = tall(kind)
+    model = fit(X, y, penalty=1e-7, **PLAIN)
+    assert model.report()["fit"]["converged"]
+    assert_allclose(model.predict_proba(X), peer_logistic(X, y, 1e-7).predict_proba(X), atol=1e-7)
+
+
+@pytest.mark.parametrize("power", [-60, 60])
+def test_units_that_float32_cannot_hold_change_nothing(power):
+    X, y = tall("plain")
+    expected = fit(X, y, penalty=1e-4, folds=0).predict_proba(X)
+    assert_allclose(fit(X * 10.0**power, y, penalty=1e-4, folds=0).predict_proba(X * 10.0**power), expected, atol=1e-8)
+
+
+def test_a_large_likelihood_has_the_errors_of_statsmodels():
+    X, y = tall("plain")
+    report, peer = fit(X, y, penalty=0, folds=0).report(), sm.Logit(y, sm.add_constant(X)).fit(disp=0, tol=1e-13)
+    assert_allclose(column(report), peer.params, rtol=1e-9)
+    assert_allclose(column(report, "std_error"), peer.bse, rtol=1e-9)
+
+
+def test_separation_by_a_few_of_many_rows_is_still_found():
+    X, y = tall("plain")
+    X[:, 0] = np.isin(np.arange(len(y)), np.flatnonzero(y)[:6])
+    warnings = fit(X[:15_000], y[:15_000], penalty=0, folds=0).report()["warnings"]
+    assert [each["column"] for each in warnings if each["code"] == "separation"] == ["x0"]
+
+
+@pytest.mark.parametrize("condition", [1, 1e3, 1e7])
+def test_large_least_squares_keeps_its_digits_at_any_condition(condition):
+    X, _ = tall("plain")
+    X[:, 1] = X[:, 0] + X[:, 1] / condition
+    y = X.sum(axis=1) + np.random.default_rng(1).standard_normal(len(X))
+    report, peer = fit(X, y, penalty=0, folds=0).report(), sm.OLS(y, sm.add_constant(X)).fit()
+    assert_allclose(column(report), peer.params, rtol=1e-6)
+    assert_allclose(column(report, "std_error"), peer.bse, rtol=1e-6)
+
+
+def test_a_lasso_from_the_gram_matrix_is_that_of_the_rows():
+    X, y = tall("plain")
+    peer = Lasso(0.01, tol=1e-14, max_iter=100_000).fit(X, y)
+    ours = column(fit(X, y, family="linear", penalty=0.01, l1_ratio=1, **PLAIN).report())
+    assert_allclose(ours, [peer.intercept_, *peer.coef_], rtol=1e-8)
+
+
+@pytest.mark.parametrize(("penalty", "spread"), [(0.1, 1), (1e-9, 1), (0.1, 1e4)])
+def test_a_float32_kernel_is_refined_or_replaced(penalty, spread):
+    random = np.random.default_rng(0)
+    X = random.standard_normal((500, 4_200)) + 3
+    X[:, :5] *= spread
+    X[:, 7] = 1
+    y = X[:, 10:30].sum(axis=1) + random.standard_normal(500)
+    report, peer = fit(X, y, penalty=penalty, **PLAIN).report(), Ridge(500 * penalty, solver="svd").fit(X, y)
+    assert (report["fit"]["solver"], report["fit"]["converged"]) == ("dual", True)
+    assert_allclose(column(report), [peer.intercept_, *peer.coef_], atol=1e-8)
+
+
+def test_conjugate_gradients_on_many_levels_reach_the_optimum():
+    random = np.random.default_rng(0)
+    codes, numbers = np.arange(20_000) % 1_100, random.standard_normal((20_000, 3))
+    y = (random.random(20_000) < expit(numbers[:, 0] + random.standard_normal(1_100)[codes])).astype(int)
+    table = pd.DataFrame(numbers).add_prefix("x").assign(shop=[f"s{code:04}" for code in codes])
+    terms = pd.get_dummies(table, dtype=float, sparse=True).astype(pd.SparseDtype(float, 0)).sparse.to_coo()
+    peer = peer_logistic(terms, y, 1e-4, solver="newton-cg", tol=1e-11)
+    assert_allclose(
+        column(fit(table, y, penalty=1e-4, **PLAIN).report()), [*peer.intercept_, *peer.coef_[0]], atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize(("rows", "weighted"), [(30_000, False), (30_001, False), (30_000, True)])
+def test_a_later_gap_gets_the_exact_median_of_a_large_table(rows, weighted, order):
+    random, steps = np.random.default_rng(0), np.arange(rows)
+    draws = [random.standard_normal(rows), random.lognormal(0, 2, rows), random.integers(18, 80, rows)]
+    X = np.array(
+        [*draws, random.random(rows) < 0.2, steps % 2, steps, steps % 7 + steps / rows], order=order, dtype=float
+    ).T
+    weights = random.integers(1, 4, rows) if weighted else np.ones(rows, dtype=int)
+    model = fit(X, X @ np.ones(7) + random.standard_normal(rows), weights=weights, penalty=1e-3, folds=0)
+    medians = np.median(np.repeat(X, weights, axis=0), axis=0)
+    for place in range(7):
+        gap = np.where(np.arange(7) == place, np.nan, medians)
+        assert model.predict([gap]) == pytest.approx(model.predict([medians]), rel=1e-13)
+
+
+def with_gaps_and_levels(rows):
+    random = np.random.default_rng(3)
+    table = pd.DataFrame(
+        {"a": random.lognormal(size=rows), "b": random.standard_normal(rows), "c": random.random(rows)}
+    )
+    table["kind"] = random.choice(["p", "q", "r"], rows)
+    signal = table["b"] + np.log(table["a"]) + (table["kind"] == "q")
+    table.loc[random.random(rows) < 0.2, "a"] = np.nan
+    return table, signal.to_numpy() + random.logistic(size=rows)
+
+
+@pytest.mark.parametrize("family", ["linear", "logistic"])
+@pytest.mark.parametrize(("rows", "lone_level"), [(300, False), (300, True), (40_000, False)])
+def test_folds_that_share_their_terms_score_as_separate_fits_do(family, rows, lone_level):
+    table, y = with_gaps_and_levels(rows)
+    table.loc[: 0 if lone_level else -1, "kind"] = "lone"
+    y = (y > 0).astype(int) if family == "logistic" else y
+    grid = [1.0, 0.1, 0.01, 1e-4]
+    report = fit(table, y, family=family, penalty_grid=grid).report()
+    folds = split(y if family == "logistic" else None, rows, 5, None, 0).of_row
+    expected = []
+    for penalty in grid:
+        predicted = np.empty(rows)
+        for held in (folds == fold for fold in range(5)):
+            predicted[held] = by_hand(table[~held], y[~held], table[held], family, penalty)
+        losses = (predicted - y) ** 2 if family == "linear" else -np.log(np.where(y, predicted, 1 - predicted))
+        expected.append(losses.mean())
+    path = report["validation"]["penalty_path"]
+    assert [entry["penalty"] for entry in path] == grid
+    assert_allclose([entry["loss"] for entry in path], expected, rtol=1e-9 if family == "linear" else 2e-4)
+    assert report["penalty"] == grid[np.argmin(expected)]
+    validation = report["metrics"]["validation"]
+    assert (validation["rmse"] ** 2 if family == "linear" else validation["log_loss"]) == pytest.approx(
+        min(expected), 1e-8
+    )
+
+
+def by_hand(train, y, held, family, penalty):
+    """Everything is learnt from `train`. An unseen level has the average of the others."""
+    numbers = train[["a", "b", "c"]]
+    filled, shares = numbers.fillna(numbers.median()), train["kind"].value_counts(normalize=True)
+
+    def terms(rows):
+        scaled = (rows[list(numbers)].fillna(numbers.median()) - filled.mean()) / filled.std(ddof=0)
+        levels = [
+            np.where(rows["kind"].isin(shares.index), rows["kind"] == level, share) for level, share in shares.items()
+        ]
+        return np.column_stack([scaled, rows["a"].isna(), *levels])
+
+    if family == "linear":
+        return Ridge(len(y) * penalty).fit(terms(train), y).predict(terms(held))
+    return peer_logistic(terms(train), y, penalty).predict_proba(terms(held))[:, 1]
+
+
+@pytest.mark.parametrize("grid", [[], [0], [-1], ["a"], [True], [float("nan")], [1.0] * 101])
+def test_a_senseless_grid_is_refused(grid):
+    with pytest.raises(OptionError, match="penalty_grid must be a list of 1 to 100 numbers"):
+        fit([[1], [2], [3]], [1, 2, 4], penalty_grid=grid)
+
+
+def test_a_grid_beside_a_fixed_penalty_is_refused():
+    with pytest.raises(OptionError, match="leave out penalty"):
+        fit([[1], [2], [3]], [1, 2, 4], penalty=1, penalty_grid=[1, 2])
+
+
+def without_times(report):
+    return report | {"fit": report["fit"] | {"seconds": None}}
+
+
+@pytest.mark.parametrize("rows", [500, 20_000])
+@pytest.mark.parametrize("options", [{"penalty": 0, "folds": 0}, {}])
+def test_reusing_the_arrays_after_a_fit_changes_no_coefficient_or_metric(rows, options):
+    X, _ = tall("plain", rows)
+    y, weights = X[:, 0] + np.sin(X[:, 9]), np.ones(rows)
+    expected, model = (
+        without_times(fit(X, y, weights=weights, **options).report()),
+        fit(X, y, weights=weights, **options),
+    )
+    X[:], y[:], weights[:] = 7, 0, 3
+    report = without_times(model.report())
+    told = [each for each in report["warnings"] if "changed before the model was first used" in each["message"]]
+    assert len(told) == (rows > 500)
+    assert report | {"warnings": [each for each in report["warnings"] if each not in told]} == expected
+
+
+def test_a_model_can_be_pickled_before_it_is_used_and_then_holds_no_rows():
+    X, y = tall("plain", 20_000)
+    stored = pickle.dumps(model := fit(X, y, penalty=0.1, folds=0))
+    assert len(stored) < X.nbytes / 2
+    assert_allclose(pickle.loads(stored).predict_proba(X), model.predict_proba(X), rtol=0)
+
+
+def test_fits_side_by_side_agree_and_give_blas_its_threads_back():
+    X, y = tall("plain")
+    with threadpoolctl.threadpool_limits(2, "blas"), ThreadPoolExecutor(3) as pool:
+        models = list(pool.map(partial(fit, X, penalty=1e-4, folds=0), [y] * 3))
+        assert {each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"} == {2}
+    for model in models:
+        assert_allclose(column(model.report()), column(fit(X, y, penalty=1e-4, folds=0).report()), rtol=1e-8)
+
+
+def test_progress_only_rises():
+    table, y = with_gaps_and_levels(300)
+    shares = []
+    fit_table(Table.of(table), y, FitOptions.of({"splines": "auto"}), progress=lambda share, _: shares.append(share))
+    assert len(set(shares)) > 10
+    assert shares == sorted(shares) and 0 < shares[0] < shares[-1] < 1
