@@ -112,12 +112,12 @@ def start(bench):
 
 
 def workers(bench):
-    """Batches leave wrk little to do, so it can share the two cores with two workers."""
+    """wrk shares the two cores with the two workers, and takes some of their time, which one worker does not lose."""
     with bench.servers.running(OURS, bench.cores, workers=2) as two, bench.servers.running(OURS, bench.cores) as one:
         bench.load(two, two.request("X", workload.sample(1)), 32, seconds=2)  # Until the second worker is up.
-        loads, peak = bench.in_turns([two, one], "X", _BATCH, connections=32)
-    name, shown = "JSON batches on two workers; the peer is one worker", "{:,.0f} rows/s".format
-    return [_row(name, shown, *(_rate(own, _BATCH) for own in loads), None, "", peak, more_is_better=True)]
+        loads, peak = bench.in_turns([two, one], "rows", 1, connections=64)
+    name, shown = "one named row on two workers; the peer is one worker", "{:,.0f} requests/s".format
+    return [_row(name, shown, *(_rate(own, 1) for own in loads), None, "", peak, more_is_better=True)]
 
 
 def _stall(bench, name, heavy):

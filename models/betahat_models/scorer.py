@@ -17,6 +17,11 @@ _TAME = 1e30
 """No feature passes 1e100, so with coefficients below this even a sum of squared scores is finite."""
 
 
+def sum_of_squares(scores: Floats) -> float:
+    """The quickest way to learn that no score is NaN or huge."""
+    return float((one := scores.item()) * one if scores.size == 1 else np.vdot(scores, scores))
+
+
 @dataclass(frozen=True)
 class Scorer:
     design: Design
@@ -31,9 +36,10 @@ class Scorer:
     def scores(self, features: Features) -> Floats:
         """(n, k): a regression's value, a logistic model's log odds, or a logit for each class. They may overflow."""
         if self._plain is not None:
-            scores: Floats = features.numbers @ self._plain[0]
-            scores += self._plain[1]
-            if not math.isnan(np.vdot(scores, scores)):  # A gap spreads to its row's score.
+            (slopes, intercepts), rows = self._plain, features.numbers
+            scores: Floats = rows.dot(slopes) if rows.flags.forc else rows @ slopes  # `dot` would copy a strided view.
+            scores += intercepts
+            if not math.isnan(sum_of_squares(scores)):  # A gap spreads to its row's score.
                 return scores
         parts = [self._scores(block) for block in self._blocks(features, self.design.dense_width)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -68,7 +74,7 @@ class Scorer:
         if not np.abs(self.coefficients).max(initial=0) < _TAME:
             return None
         intercept = self.design.intercept
-        return self.coefficients[:, int(intercept) :].T, self.coefficients[:, 0] if intercept else 0.0
+        return self.coefficients[:, int(intercept) :].T, self.coefficients[None, :, 0].copy() if intercept else 0.0
 
     def _outputs(self, inputs: Floats) -> Floats:
         if self.output is None:

@@ -1,5 +1,6 @@
 """Predictions, and all that a call may ask to have beside them."""
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,8 +18,10 @@ from betahat_models.options import PredictOptions
 from betahat_models.options.base import conflict
 from betahat_models.outputs import Outputs, read_outputs
 from betahat_models.reporting.headline import headline
+from betahat_models.scorer import sum_of_squares
 from betahat_models.state import ModelState
 from betahat_models.tables import Table
+from betahat_models.tables.matrices import FEW_NUMBERS
 
 
 class Scored(NamedTuple):
@@ -43,7 +46,7 @@ def score(state: ModelState, table: Table, outputs: Outputs | None, **rules: str
     features, notices = schema.conform(table)
     scores = state.scorer.scores(features)
     # One quick call clears nearly every request.
-    if not np.vdot(scores, scores) < 1e300 and len(rows := np.flatnonzero(~(np.abs(scores) < 1e150).all(axis=1))):
+    if not sum_of_squares(scores) < 1e300 and len(rows := np.flatnonzero(~(np.abs(scores) < 1e150).all(axis=1))):
         raise table.error("invalid_value", None, rows, lambda _: "the values are too large to score")
     return Scored(scores, features, [*table.notices, *notices])
 
@@ -118,6 +121,10 @@ def _classes(
 
 
 def _softmax(logits: Floats) -> Floats:
+    if len(logits) == 1 and logits.size <= FEW_NUMBERS:
+        top = max(row := logits.tolist()[0])
+        total = sum(weights := [math.exp(logit - top) for logit in row])
+        return np.array([[weight / total for weight in weights]])
     shares = logits.T.copy()  # NumPy reduces short rows slowly, and whole columns quickly.
     shares -= np.maximum.reduce(shares)
     np.exp(shares, shares)

@@ -68,6 +68,18 @@ def test_the_body_of_a_refused_request_is_not_taken_for_a_request(wire, at_once)
     assert wire.predicts() if at_once else wire.still_works()
 
 
+def test_each_request_has_its_own_length_and_headers(wire):
+    for padding, headers in [(0, []), (700, []), (3, ["Accept: text/csv"]), (3, []), (2**20, [])]:
+        wire.send(head(*headers, length=len(BODY) + padding) + BODY + b" " * padding)
+        assert wire.answer()[2] == b"prediction\nsetosa\n" if headers else wire.predicts()
+
+
+def test_another_header_that_ends_in_length_does_not_frame_the_body(wire):
+    for claimed in (1, 2):
+        wire.send(head(target=f"POST /predict HTTP/1.1\r\nX-Content-Length: {claimed}") + BODY)
+        assert wire.predicts()
+
+
 def test_a_chunked_body(wire):
     wire.send(head("Transfer-Encoding: chunked", length=False) + b"%x\r\n%b\r\n0\r\n\r\n" % (len(BODY), BODY))
     assert wire.predicts() and wire.still_works()

@@ -1,11 +1,26 @@
 """The extremes of a narrow matrix in row order, which NumPy finds slowly when asked plainly."""
 
+from operator import le
+
 import numpy as np
 
 from betahat_models.arrays import Floats
 
+FEW_NUMBERS = 64
+"""On so few, Python's own arithmetic is done before NumPy has set out."""
 _LONG_ROW = 512
 """NumPy reduces a row at a time, and from this length its cost for each row no longer shows."""
+
+
+def columns_outside(matrix: Floats, low: Floats, high: Floats) -> list[int]:
+    """Those with a value beyond their bounds, or a NaN. There must be a row."""
+    if len(matrix) == 1 and len(low) <= FEW_NUMBERS:
+        [row] = matrix.tolist()
+        if all(map(le, low.tolist(), row)) and all(map(le, row, high.tolist())):
+            return []
+    least, most = column_extremes(matrix)
+    outside: list[int] = (~((least >= low) & (most <= high))).nonzero()[0].tolist()
+    return outside
 
 
 def column_extremes(matrix: Floats) -> tuple[Floats, Floats]:

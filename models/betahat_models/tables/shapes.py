@@ -200,7 +200,11 @@ def _records(records: Sequence[Any], notation: Notation, line: Line) -> Parts:
     rows = [tuple(records[0].values())] if len(records) == 1 else _in_order(records, keys)
     if rows is None:
         return _uneven_records(records, notation, line)
-    names = keys if {str}.issuperset(map(type, keys)) else unique_names(keys)
+    try:
+        "".join(keys)  # The quickest test that all are text.
+        names = keys
+    except TypeError:
+        names = unique_names(keys)
     return Parts(
         names,
         len(rows),

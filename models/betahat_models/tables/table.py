@@ -78,7 +78,8 @@ class Table:
         if self.matrix is None:
             return None if self.gather is None else self.gather(positions)
         if isinstance(positions, range):
-            return self.matrix[:, positions.start : positions.stop]
+            whole = len(positions) == len(self.names)
+            return self.matrix if whole else self.matrix[:, positions.start : positions.stop]
         return self.matrix.take(positions, axis=1)
 
     @lazy

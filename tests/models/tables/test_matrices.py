@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from betahat_models.tables import Table, column_of
-from betahat_models.tables.matrices import column_extremes
+from betahat_models.tables.matrices import column_extremes, columns_outside
 
 
 @pytest.mark.parametrize("shape", [(1, 3), (137, 30), (1000, 30), (5000, 1), (9, 600), (4, 0)])
@@ -26,6 +26,12 @@ def test_rows_with_one_cell_that_is_no_float_make_no_matrix(odd, place):
 
 def test_a_lone_truth_among_fractions_makes_no_matrix():
     assert Table.of([[0.5, 0.5], [0.5, 0.5], [0.5, True]]).matrix is None
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize(("row", "outside"), [([0, 1], []), ([-0.1, 1], [0]), ([0, 1.1], [1]), ([np.nan, 2], [0, 1])])
+def test_columns_outside_their_bounds(count, row, outside):
+    assert columns_outside(np.array([row] * count, dtype=float), np.zeros(2), np.ones(2)) == outside
 
 
 def test_a_null_in_a_matrix_is_nan():

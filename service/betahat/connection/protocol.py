@@ -1,25 +1,16 @@
-"""A short way through HTTP/1.1 for the usual request, which uvicorn's own protocol takes longer over than we do.
-
-The usual request is a GET or POST on a connection that stays open, whose head came in one piece and whose body is
-small and of a stated length. At the first request of any other kind, or with any fault, the connection and the bytes
-so far go to uvicorn's protocol for good. Both use the same parser, and run the same application.
-"""
+"""A connection for uvicorn, which runs the application on each usual request and hands over at any other."""
 
 import asyncio
 import logging
 from typing import Any
-from urllib.parse import unquote
 
-import httptools
 from starlette.types import Message, Scope
 from uvicorn.config import Config
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from uvicorn.server import ServerState
 
-_LARGEST_BODY = 2**20
-"""A body is taken as fast as it comes, so this much can be in memory for each connection."""
-_UNUSUAL_HEADERS = frozenset({b"expect", b"transfer-encoding", b"upgrade"})
-_ASGI = {"version": "3.0", "spec_version": "2.3"}
+from betahat.connection.heads import Heads
+
 _log = logging.getLogger("uvicorn.error")
 
 
@@ -34,10 +25,6 @@ class Connection(asyncio.Protocol):
         self.stays_open = True
         self.writable: asyncio.Event | None = None
         """Is there only while the caller is behind in reading."""
-        self._parser: Any = httptools.HttpRequestParser(self)
-        self._targets: list[bytes] = []
-        self._headers: list[tuple[bytes, bytes]] = []
-        self._keeps_alive = False
         self._exchange: _Exchange | None = None
         self._owed = 0
         """Bytes of the body that have yet to come."""
@@ -48,9 +35,8 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: Any) -> None:
         self.transport = transport
-        self._server, self._client = (
-            tuple((transport.get_extra_info(end) or ())[:2]) for end in ("sockname", "peername")
-        )
+        server, client = (tuple((transport.get_extra_info(end) or ())[:2]) for end in ("sockname", "peername"))
+        self._heads = Heads({"server": server, "client": client}, self._app_state)
         self.server_state.connections.add(self)  # type: ignore[arg-type]
         self.stays_open = not getattr(self.server_state, "lame_duck", False)
 
@@ -76,27 +62,17 @@ class Connection(asyncio.Protocol):
         if self._exchange is None:
             self.transport.close()
 
-    def on_url(self, target: bytes) -> None:
-        self._targets.append(target)
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers.append((name.lower(), value.rstrip(b" \t")))
-
-    def on_headers_complete(self) -> None:
-        self._keeps_alive = self._parser.should_keep_alive()  # The parser forgets it at the end of a message.
-
     def data_received(self, data: bytes) -> None:
         if not self._owed and self._exchange is None:
             start = data.find(b"\r\n\r\n") + 4
-            if start < 4 or (scope := self._usual_request(data[:start])) is None:
+            if start < 4 or (request := self._heads.read(data[:start])) is None:
                 self._hand_over(data)
                 return
+            scope, self._owed = request
             self._exchange = _Exchange(self, scope)
             data = data[start:]
         body, rest = data[: self._owed], data[self._owed :]
-        if body:
-            self._parser.feed_data(body)
-            self._owed -= len(body)
+        self._owed -= len(body)
         if self._exchange is None:  # It was answered without its body.
             self._idle_since = self.loop.time()
             if rest:
@@ -116,40 +92,6 @@ class Connection(asyncio.Protocol):
             self._hand_over(self._early)
         elif self._timer is None:
             self._close_if_idle()
-
-    def _usual_request(self, head: bytes) -> Scope | None:
-        parser = self._parser
-        self._targets, self._headers, self._keeps_alive = [], [], False
-        headers = self._headers
-        try:
-            parser.feed_data(head)
-            [target] = self._targets
-            url = httptools.parse_url(target)
-            path = url.path.decode("ascii")
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade, ValueError, AttributeError):
-            return None
-        method, named = parser.get_method().decode(), dict(headers)
-        length = int(named.get(b"content-length", 0))
-        if method not in ("POST", "GET") or length > _LARGEST_BODY or not _UNUSUAL_HEADERS.isdisjoint(named):
-            return None
-        if parser.get_http_version() != "1.1" or not self._keeps_alive:
-            return None
-        self._owed = length
-        return {
-            "type": "http",
-            "asgi": _ASGI,
-            "http_version": "1.1",
-            "server": self._server,
-            "client": self._client,
-            "scheme": "http",
-            "root_path": "",
-            "method": method,
-            "path": unquote(path) if "%" in path else path,
-            "raw_path": url.path,
-            "query_string": url.query or b"",
-            "headers": headers,
-            "state": self._app_state.copy(),
-        }
 
     def _close_if_idle(self) -> None:
         """One timer serves many requests, and is set again for the time that is left."""
@@ -172,7 +114,6 @@ class Connection(asyncio.Protocol):
 
     def _let_go(self) -> None:
         self.server_state.connections.discard(self)
-        self._parser = None  # It refers to this object, which would then wait for the cycle collector.
         if self._timer is not None:
             self._timer.cancel()
 
@@ -182,7 +123,7 @@ class _Exchange:
 
     def __init__(self, connection: Connection, scope: Scope) -> None:
         self._connection = connection
-        self._chunks: list[bytes] | None = None
+        self._chunks: list[bytes] = []
         self._more, self._ended, self._started = True, False, False
         self._arrival: asyncio.Future[None] | None = None
         self._head = b""
@@ -191,7 +132,8 @@ class _Exchange:
 
     def take(self, chunk: bytes, more: bool) -> None:
         if self._more and (chunk or not more):
-            self._chunks, self._more = [*(self._chunks or ()), chunk], more
+            self._chunks.append(chunk)
+            self._more = more
             self._wake()
 
     def end(self) -> None:
@@ -218,8 +160,8 @@ class _Exchange:
 
     async def _receive(self) -> Message:
         while not self._ended:
-            if (chunks := self._chunks) is not None:
-                self._chunks = None
+            if chunks := self._chunks:
+                self._chunks = []
                 return {"type": "http.request", "body": b"".join(chunks), "more_body": self._more}
             self._arrival = self._connection.loop.create_future()
             await self._arrival
