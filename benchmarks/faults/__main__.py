@@ -7,7 +7,7 @@ from benchmarks.measuring import print_table
 parser = argparse.ArgumentParser(description="Harm a service under load, and check what it had acknowledged.")
 parser.add_argument("--database", choices=["sqlite", "postgresql"], action="append", help="By default, both.")
 parser.add_argument("--kills", type=int, default=100)
-parser.add_argument("--others", type=int, default=5, help="How many there are of each other kind of fault.")
+parser.add_argument("--others", type=int, default=3, help="How many there are of each other kind of fault.")
 parser.add_argument("--seed", type=int, default=0)
 arguments = parser.parse_args()
 

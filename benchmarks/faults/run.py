@@ -2,6 +2,7 @@
 
 import copy
 import random
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -31,18 +32,25 @@ def fault_run(database, kills, others, seed, mount=True):
     """`others` is how many there are of each other kind of fault."""
     chance = random.Random(seed)
     kinds = ["child killed", "paused", "disk full", *(["database crashed"] if database == "postgresql" else [])]
-    faults = ["killed"] * kills + kinds * others
+    faults = [(kind, 1) for kind in kinds * others]
+    while kills:  # From one process to all four at once.
+        faults.append(("killed", count := min(kills, chance.randint(1, 4))))
+        kills -= count
     chance.shuffle(faults)
+    inflicted = Counter()
     with running_fleet(database, mount) as fleet, tempfile.TemporaryDirectory() as folder:
         load, backup = Load(fleet.ports, seed), Path(folder) / "backup.db"
         try:
             load.start()
-            for done, fault in enumerate(faults):
+            for done, (fault, count) in enumerate(faults):
                 if done == len(faults) // 2:
                     betahat("backup", backup, env=fleet.environment(), check=True)
                 _until_writes_succeed(fleet, load.ledger)
                 time.sleep(chance.uniform(0, 1))
-                _inflict(fault, chance.choice(list(fleet.commands)), fleet, load.ledger)
+                for victim in chance.sample(list(fleet.commands), count):
+                    _inflict(fault, victim, fleet, load.ledger)
+                    inflicted[fault] += 1
+                print(f"{database}: {dict(inflicted)}", file=sys.stderr)
             _until_writes_succeed(fleet, load.ledger)
         except BaseException:
             load.stop(abandon=True)
@@ -52,7 +60,7 @@ def fault_run(database, kills, others, seed, mount=True):
         ledger = load.ledger
         missed = set(KINDS) - _found_after_harm(fleet, load, backup)
         fleet.log.seek(0)
-        return Result(ledger, Counter(faults), found, missed, again, fleet.is_own_disk, fleet.log.read())
+        return Result(ledger, inflicted, found, missed, again, fleet.is_own_disk, fleet.log.read())
 
 
 def _wait(condition, meanwhile):
