@@ -12,7 +12,7 @@ from betahat_models.errors import DataError, Fault, Notice, counted, first_rows,
 from betahat_models.features.columns import LARGEST, check_present, level_names, read_as
 from betahat_models.tables import Column, Table, cell_text, fold
 from betahat_models.tables.lazy import lazy
-from betahat_models.tables.matrices import column_extremes
+from betahat_models.tables.matrices import columns_outside
 
 FeatureType: TypeAlias = Literal["number", "boolean", "date", "text"]
 
@@ -167,10 +167,7 @@ class Schema:
         """The number features that have a gap or a far value. A gap fails every comparison."""
         if training is not None and training.all():  # The ranges have just been measured on these rows.
             return list(np.flatnonzero(self.gaps | (np.abs(self.ranges).max(axis=0) > LARGEST)).tolist())
-        low, high = self.usual
-        least, most = (numbers[0], numbers[0]) if len(numbers) == 1 else column_extremes(numbers)
-        unusual: list[int] = (~((least >= low) & (most <= high))).nonzero()[0].tolist()
-        return unusual
+        return columns_outside(numbers, *self.usual)
 
     def _places(self, table: Table) -> _Places:
         """Callers send the same columns again and again, so where each feature was is kept for a few layouts."""
