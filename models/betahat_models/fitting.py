@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from betahat_models.calibration.calibrator import prevalence_of
+from betahat_models.dataset import FEW_CELLS
 from betahat_models.errors import Notice, quote
 from betahat_models.estimation.encoded import Encoded
 from betahat_models.estimation.estimator import Estimator
@@ -55,7 +57,8 @@ def fit_table(
 
 def fit_lazily(table: Table, y: Any, options: FitOptions) -> ModelState | Callable[[], ModelState]:
     """For Python programs, which may fit many models and look at few: the rest is done when it is asked for."""
-    with borrowed_threads() as threads:
+    few = table.row_count * len(table.names) <= FEW_CELLS  # BLAS keeps such products on one thread anyway.
+    with nullcontext(1) if few else borrowed_threads() as threads:
         fitted = _fit_rows(table, y, options, Limits(), threads)
         if options.calibrate != "none":  # A calibrator is part of the fit, and can fail as one.
             return _finished(fitted)
@@ -97,7 +100,7 @@ def _fit_rows(
     elif options.splines == "auto":
         spec = replace(spec, splines=())
     if encoded is None or spec.splines or plan.folds.pieces is not None:
-        encoded = Encoded(training.rows.in_blocks(threads), spec)
+        encoded = Encoded(training.rows.in_blocks(threads), spec, known_sums=training.sums)
     progress(0.8 if tuned else 0.15, "fitting")
     estimate = _refit(Estimator(encoded, None, spec), tuned, notices)
     seconds = time.perf_counter() - started
@@ -147,11 +150,11 @@ def _spline_columns(table: Table, training: Training, options: FitOptions) -> tu
         samples = (values[:1000], values)
         return any(len(np.unique(some[~np.isnan(some)])) >= _FEWEST_SPLINE_VALUES for some in samples)
 
+    if options.splines is None or (options.splines == "none" and table.find("none") is None):
+        return ()
     places = {feature.name: place for place, feature in enumerate(training.schema.numbers)}
     if options.splines in ("all", "auto"):
         return tuple(filter(can_bend, places.values()))
-    if options.splines is None or (options.splines == "none" and table.find("none") is None):
-        return ()
     chosen = set()
     for given in [options.splines] if isinstance(options.splines, str) else options.splines:
         name = table.names[position_of(table, given, "splines")]

@@ -31,6 +31,8 @@ class Encoded:
     spec: Spec
     groups: int = 1
     """One more than the highest fold + 1, or 1 where no part of the rows will be asked for."""
+    known_sums: Floats | None = None
+    """`Training.sums`."""
 
     @lazy
     def _totals(self) -> Floats:
@@ -109,6 +111,8 @@ class Encoded:
 
     @lazy
     def _sums(self) -> tuple[Floats, Floats]:
+        if self.known_sums is not None and self.design.is_plain and self.spec.schema.complete:
+            return np.zeros(self.design.width), self.known_sums[:, None]
         groups = np.arange(-1, self.groups - 1)[:, None]
         if self.groups == 1:
             return self._sums_of(self.blocks.map(lambda pair: (pair[0], pair[0].weights[None])))

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from betahat_models.arrays import Floats
+from betahat_models.dataset import gather
 from betahat_models.estimation.frame import Frame
 from betahat_models.estimation.spec import Estimate
 from betahat_models.objective.objective import Objective
@@ -91,7 +92,11 @@ class PenalisedPath:
             solution = solve(objective, spec.options.solver, start, accuracy, spec.options.seed)
         self._solved[penalty], self._latest = solution, penalty
         stated = on_stated_scale(solution, loss_scale(self.frame, self._target_scale))
-        return Estimate(self._scorer(solution.theta), stated, penalty, self.frame.dropped)
+        scores = None
+        if spec.final and spec.scores == 1 and isinstance(self._predictor, Linear):  # The last pass has them.
+            scores = gather(objective.data, lambda block: objective.scores(block, solution.theta))
+            scores = scores if spec.outcome.classes else scores * self.frame.y_scale + self.frame.y_centre
+        return Estimate(self._scorer(solution.theta), stated, penalty, self.frame.dropped, scores=scores)
 
     def _start(self, objective: Objective, penalty: float, guide: "PenalisedPath | None") -> Floats:
         """The nearest answer so far, moved as the guide's has moved since."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from betahat_models.arrays import Floats
 from betahat_models.errors import Notice
 from betahat_models.estimation.intervals import Inference, Spread
 from betahat_models.features.outcome import Outcome
@@ -75,6 +76,8 @@ class Estimate:
     extras: dict[str, float] = field(default_factory=dict)
     """Figures for the report that only the estimation can give."""
     notices: tuple[Notice, ...] = ()
+    scores: Floats | None = None
+    """Of the training rows, where the solver had them at hand."""
 
     def with_notice(self, notice: Notice) -> "Estimate":
         return replace(self, notices=(*self.notices, notice))

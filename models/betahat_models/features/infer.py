@@ -6,17 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Mask, take_rows
-from betahat_models.dataset import block_slices
+from betahat_models.arrays import Mask
 from betahat_models.errors import DataError, Notice, counted, listed, quote
 from betahat_models.features.columns import check_present, has_strays, level_names, position_of, read_as
 from betahat_models.features.schema import Feature, FeatureType, Schema
+from betahat_models.features.survey import Survey, survey_of
 from betahat_models.limits import Limits
 from betahat_models.options import FitOptions
 from betahat_models.options.base import conflict
 from betahat_models.tables import Column, Reading, Table, as_labels, fold
-from betahat_models.tables.matrices import column_extremes
-from betahat_models.threads import Threads, each
 
 _NARROWEST = 1e-100
 """The square of a smaller spread would underflow."""
@@ -24,9 +22,9 @@ _ROW_LABELS = re.compile(r"(?P<always>row[._]?names?)|rowid|index|level_0")
 
 
 def infer_schema(
-    table: Table, options: FitOptions, used: Mask, limits: Limits, threads: Threads = 1
+    table: Table, options: FitOptions, used: Mask, limits: Limits, survey: Survey | None = None
 ) -> tuple[Schema, list[Notice]]:
-    """`used` marks the rows that the fit will see."""
+    """`used` marks the rows that the fit will see, and `survey` is of those rows of the table's matrix."""
     as_text, as_numbers, asked_for = (
         {position_of(table, name, option) for name in getattr(options, option) or ()}
         for option in ("categorical", "numeric", "features")
@@ -36,7 +34,9 @@ def infer_schema(
     features: list[Feature] = []
     notices: list[Notice] = []
     rows = None if used.all() else used
-    ranges = None if table.matrix is None else _ranges(table.matrix, rows, threads)
+    if survey is None and table.matrix is not None:
+        survey = survey_of(table.matrix, rows)
+    ranges = None if survey is None else survey.ranges
     for position in _feature_positions(table, options):
         name = table.names[position]
         if table.named and _numbers_rows(name, table, position) and position not in as_text | as_numbers | asked_for:
@@ -54,7 +54,7 @@ def infer_schema(
         if kind != "text":
             way_out = f"; correct it, or use categorical={name} if the column is text"
             values = read_as(kind, table, column, way_out).values
-            features.append(_number_feature(name, kind, *_ranges(values[:, None], rows)[0]))
+            features.append(_number_feature(name, kind, *survey_of(values[:, None], rows).ranges[0]))
         elif _is_identifier(column, used) and position not in as_text | asked_for:
             message = (
                 f"column {quote(name)} has a different text in nearly every row, like an identifier, and was "
@@ -94,27 +94,6 @@ def _feature_positions(table: Table, options: FitOptions) -> list[int]:
         if roles.get(position) == "target":
             raise conflict(f"{quote(table.names[position])} is the target, so it cannot be among the features")
     return [position for position in positions if position not in excluded]
-
-
-def _ranges(values: Floats, used: Mask | None, threads: Threads = 1) -> list[list[float]]:
-    """For each column: its least value, its greatest, and whether it has gaps."""
-
-    def block_ranges(rows: slice) -> Floats:
-        block = values[rows] if used is None else take_rows(values[rows], used[rows])
-        low, high = column_extremes(block) if len(block) else np.full((2, block.shape[1]), np.nan)
-        gaps = np.isnan(low) & (len(block) > 0)
-        if gaps.any():
-            low[gaps], high[gaps] = np.fmin.reduce(block[:, gaps]), np.fmax.reduce(block[:, gaps])
-        return np.array([low, high, gaps])
-
-    if not values.shape[1]:
-        return []
-    blocks = block_slices(len(values), values.shape[1] // 2) if values.shape[1] > 1 else [slice(None)]
-    parts = np.array(each(block_ranges, blocks, threads))
-    found = np.fmax.reduce(parts)
-    found[0] = np.fmin.reduce(parts[:, 0])
-    found[np.isnan(found)] = 0.0
-    return list(found.clip(-1e300, 1e300).T.tolist())
 
 
 def _number_feature(name: str, kind: FeatureType, low: float, high: float, gaps: float) -> Feature:

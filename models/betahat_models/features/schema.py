@@ -118,7 +118,7 @@ class Schema:
         return tuple(feature.name for feature in self.features)
 
     @lazy
-    def _all_plain(self) -> bool:
+    def all_plain(self) -> bool:
         return all(feature.type == "number" for feature in self.features)
 
     @lazy
@@ -190,7 +190,7 @@ class Schema:
         return {}
 
     def _split(self, positions: Sequence[int]) -> _Places:
-        if self._all_plain:
+        if self.all_plain:
             return _Places(_as_run(positions), positions, ())
         kinds = [(feature.type, position) for feature, position in zip(self.features, positions, strict=True)]
         return _Places(

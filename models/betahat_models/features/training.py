@@ -12,6 +12,7 @@ from betahat_models.features.columns import read_weights
 from betahat_models.features.infer import infer_schema
 from betahat_models.features.outcome import Outcome, find_truth
 from betahat_models.features.schema import Features, Schema
+from betahat_models.features.survey import survey_of
 from betahat_models.features.target import infer_outcome
 from betahat_models.limits import Limits
 from betahat_models.options import FitOptions
@@ -54,6 +55,8 @@ class Training:
     notices: list[Notice]
     is_copy: bool
     """Whether the rows are few, and share no memory with the table."""
+    sums: Floats | None
+    """Of each feature and of its square, where all are numbers of equal weight and those are known already."""
 
 
 def read_training(table: Table, y: Any, options: FitOptions, limits: Limits, threads: Threads = 1) -> Training:
@@ -68,14 +71,21 @@ def read_training(table: Table, y: Any, options: FitOptions, limits: Limits, thr
     used = labelled_rows(targets, used, notices)
     if np.count_nonzero(used) < 2:
         raise DataError("too_few_rows", f"a fit needs at least 2 usable rows, and there are {used.sum()}")
-    schema, guesses = infer_schema(table, options, used, limits, threads)
+    everything, survey = bool(used.all()), None
+    if table.matrix is not None:
+        # Folds and least squares get their sums along with others that they need.
+        alone = bool(outcome.classes and options.strength and options.folds == 0) and options.weights is None
+        survey = survey_of(table.matrix, None if everything else used, threads, with_sums=alone)
+    schema, guesses = infer_schema(table, options, used, limits, survey)
+    as_given = options.features is None and schema.all_plain and len(schema.features) == len(table.names)
+    sums = survey.sums if survey is not None and as_given else None
     features, gaps = schema.conform(table, used)
     if small := features.numbers.size + features.codes.size <= FEW_CELLS:
         features = Features(np.array(features.numbers, order="F"), features.codes)
         targets, weights = targets.copy(), weights.copy()
     rows = Rows(features, targets, weights, np.zeros(table.row_count, dtype=np.int16))
     notices = [*table.notices, *remarks, *notices, *guesses, *gaps]
-    return Training(schema, outcome, rows if used.all() else rows.take(used), used, notices, small)
+    return Training(schema, outcome, rows if everything else rows.take(used), used, notices, small, sums)
 
 
 def labelled_rows(y: Floats, used: Mask, notices: list[Notice]) -> Mask:

@@ -95,6 +95,8 @@ class Objective:
     def block_sums(self, block: Block, theta: Floats) -> tuple[float, Floats]:
         """One block's weighted sum of losses, and its gradient."""
         z, backward = self.predictor.forward(block.terms, theta)
+        if z.shape[1] == 1:
+            block.latest[:] = [(theta, z)]
         loss, gradient = self.family.evaluate(z, block.y)
         gradient *= block.weights[:, None]
         return float(block.weights @ loss), backward(gradient)
@@ -118,10 +120,13 @@ class Objective:
             return theta
         return np.asarray(np.sign(theta) * np.maximum(np.abs(theta) - step * self.l1, 0))
 
+    def scores(self, block: Block, theta: Floats) -> Floats:
+        known = block.latest and block.latest[0][0] is theta
+        return block.latest[0][1] if known else block.terms.times(self.linear.matrix(theta))
+
     def curvature(self, block: Block, theta: Floats) -> Curvature:
         """Each row's share of the second derivative with respect to its scores."""
-        z = block.terms.times(self.linear.matrix(theta))
-        return self.family.curvature(z, block.y).scaled(block.weights / self.total_weight)
+        return self.family.curvature(self.scores(block, theta), block.y).scaled(block.weights / self.total_weight)
 
     def hessian(self, theta: Floats, active: Mask | None = None) -> Floats:
         """The Hessian of the smooth part, among the `active` parameters."""

@@ -1,6 +1,6 @@
 """A block of the design matrix, which is centred and scaled without being copied."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -153,6 +153,8 @@ class Block:
     terms: Terms
     y: Floats
     weights: Floats
+    latest: list[tuple[Floats, Floats]] = field(default_factory=list, init=False, compare=False)
+    """The parameters at which the loss was last worked out, and the scores there, if a row has only one."""
 
     def take(self, rows: Integers | Mask | slice) -> "Block":
         return Block(self.terms.take(rows), take_rows(self.y, rows), self.weights[rows])

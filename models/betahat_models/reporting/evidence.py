@@ -76,7 +76,7 @@ class Evidence:
 
 def evidence_of(fitted: Fitted) -> Evidence:
     started, training, estimate = time.perf_counter(), fitted.training, fitted.estimate
-    scores = _scores(estimate, fitted.blocks)
+    scores = _scores(estimate, fitted.blocks) if estimate.scores is None else estimate.scores
     return Evidence(
         fitted.spec,
         estimate,
@@ -101,7 +101,11 @@ def completed(evidence: Evidence, blocks: Dataset[Rows]) -> Evidence:
 def completed_later(evidence: Evidence, blocks: Dataset[Rows]) -> Evidence:
     """The same, for rows that their owner may have written over since. Their scores would show that."""
     with np.errstate(all="ignore"):
-        if np.array_equal(_scores(evidence.estimate, blocks), evidence.scores):
+        scores, design = evidence.scores, evidence.estimate.scorer.design
+        rounding = 1e-11 * (
+            np.abs(scores).max() + (np.abs(evidence.estimate.scorer.coefficients) @ np.abs(design.means)).max()
+        )
+        if np.abs(_scores(evidence.estimate, blocks) - scores).max() <= rounding:
             return completed(evidence, blocks)
     message = (
         "the training array was changed before the model was first used, so gaps in columns that had none are "

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -16,6 +17,8 @@ Direction: TypeAlias = Callable[[Point], Floats]
 _MAX_ITERATIONS = 200
 _MAX_HALVINGS = 60
 _FAR = 0.05
+"""A descent is bold while a step promises this share of the objective."""
+_STILL_GAINING = 1e-9
 _SUFFICIENT = 1e-4
 """Armijo's condition: a step must gain this share of what its slope promises."""
 
@@ -28,6 +31,7 @@ def newton_step(problem: TwiceDifferentiable, point: Point) -> Floats:
     return -damped_inverse(problem.hessian(point.theta))(point.gradient)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # A step may go too far, and is then halved.
 def descend(
     name: str,
     at: Callable[[Floats], Point],
@@ -59,6 +63,9 @@ def descend(
         settled = accuracy.rough or stalled or point.optimality <= CONVERGED / 10
         if decrement <= accuracy.decrement and settled:
             break
+        if len(history) >= _MAX_ITERATIONS and decrement > _STILL_GAINING * abs(point.value):
+            # A wild value can make a term's gradient tiny on a long slope that still leads down.
+            return replace(Solution.at(name, point, history), converged=False)
     return Solution.at(name, point, history)
 
 
@@ -67,8 +74,7 @@ def _line_search(
 ) -> Point | None:
     # A step that promises less than this is at the level of rounding, where halving it cannot help.
     for _ in range(_MAX_HALVINGS if decrement > 1e-20 else decrement > 0):
-        with np.errstate(over="ignore", invalid="ignore"):
-            trial = at(point.theta + size * step)
+        trial = at(point.theta + size * step)
         if point.rise_to(trial) <= -_SUFFICIENT * size * decrement:
             return trial
         size /= 2

@@ -1,0 +1,49 @@
+"""One look at every number of a table: each column's range, and whether it has gaps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat_models.arrays import Floats, Mask, product, rows_a_run, take_rows
+from betahat_models.dataset import block_slices
+from betahat_models.tables.matrices import column_extremes
+from betahat_models.threads import Threads, each
+
+
+@dataclass(frozen=True)
+class Survey:
+    ranges: list[list[float]]
+    """For each column: its least value, its greatest, and 1 if it has gaps."""
+    sums: Floats | None = None
+    """Of each column and of its square, (2, columns), if they were asked for. That saves a fit a pass."""
+
+
+def survey_of(values: Floats, used: Mask | None, threads: Threads = 1, with_sums: bool = False) -> Survey:
+    """Of the `used` rows, or of all."""
+
+    def block_survey(rows: slice) -> Floats:
+        block = values[rows] if used is None else take_rows(values[rows], used[rows])
+        found = np.zeros((5, block.shape[1]))
+        if not len(block):
+            found[:2] = np.nan
+            return found
+        found[:2] = column_extremes(block)
+        found[2] = gaps = np.isnan(found[0])
+        if gaps.any():
+            found[:2, gaps] = np.fmin.reduce(block[:, gaps]), np.fmax.reduce(block[:, gaps])
+        if with_sums:
+            runs = block.reshape(-1, rows_a_run(block) * block.shape[1])
+            with np.errstate(all="ignore"):  # A value that is too large is refused later, by name.
+                found[3] = product(np.ones(len(block)), block)
+                found[4] = np.einsum("nd,nd->d", runs, runs).reshape(-1, block.shape[1]).sum(axis=0)
+        return found
+
+    if not values.shape[1]:
+        return Survey([])
+    blocks = block_slices(*values.shape) if values.shape[1] > 1 else [slice(None)]
+    parts = np.array(each(block_survey, blocks, threads))
+    ranges = np.fmax.reduce(parts[:, :3])
+    ranges[0] = np.fmin.reduce(parts[:, 0])
+    ranges[np.isnan(ranges)] = 0.0
+    with np.errstate(all="ignore"):
+        return Survey(ranges.clip(-1e300, 1e300).T.tolist(), parts[:, 3:].sum(axis=0) if with_sums else None)
