@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from betahat_models.estimation.encoded import Encoded, Part
+from betahat_models.estimation.encoded import Encoded
 from betahat_models.estimation.frame import learn_frame
 from betahat_models.estimation.penalised import PenalisedPath
 from betahat_models.estimation.spec import Estimate, Spec
+from betahat_models.estimation.sums import Part
 from betahat_models.estimation.unpenalised import estimate_unpenalised
 from betahat_models.solvers.solution import Accuracy
 from betahat_models.tables.lazy import lazy

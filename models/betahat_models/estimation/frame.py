@@ -9,10 +9,11 @@ from betahat_models.arrays import Floats, Integers, Mask
 from betahat_models.dataset import FEW_CELLS, Dataset
 from betahat_models.errors import DataError
 from betahat_models.estimation.draft import level_shares, wanted_terms
-from betahat_models.estimation.encoded import Encoded, Part
+from betahat_models.estimation.encoded import Encoded
 from betahat_models.estimation.medians import medians
 from betahat_models.estimation.moments import target_scale, term_moments
 from betahat_models.estimation.spec import Spec
+from betahat_models.estimation.sums import Part
 from betahat_models.features.design import Design
 from betahat_models.features.training import Rows
 from betahat_models.objective.basis import Basis, Refills
@@ -93,9 +94,9 @@ class Frame:
 
     def _quadratic(self, products: Floats) -> Quadratic:
         encoded, first = self.encoded, 2 - self.design.intercept
-        basis = Basis(self.centre - encoded.shift[self.kept], self.scale, self.kept, self.refills)
+        basis = Basis(self.centre - encoded.sums.shift[self.kept], self.scale, self.kept, self.refills)
         sums = basis.sums(products[:, first:], products[:, 1:2])
-        moved = self.y_centre - encoded.y_shift
+        moved = self.y_centre - encoded.sums.y_shift
         pull = (sums[0] - moved * sums[1]) / self.y_scale
         spread = (products[0, 0] - 2 * moved * products[0, 1] + moved**2) / self.y_scale**2
         gram = basis.sums(sums[first:].T, sums[1:2].T)

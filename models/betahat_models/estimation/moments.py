@@ -6,7 +6,8 @@ import numpy as np
 
 from betahat_models.arrays import Floats
 from betahat_models.dataset import gather
-from betahat_models.estimation.encoded import Encoded, Part
+from betahat_models.estimation.encoded import Encoded
+from betahat_models.estimation.sums import Part
 from betahat_models.objective.basis import Basis, Refills
 from betahat_models.objective.terms import Block, Terms
 from betahat_models.weighted import quantiles
@@ -20,14 +21,19 @@ class Moments:
     means: Floats
     variances: Floats
     products: Floats | None
-    """Those of `Encoded`, where they have all their digits for these rows too."""
+    """The mean of `FoldSums.products`, where they have all their digits for these rows too."""
 
 
 def term_moments(encoded: Encoded, part: Part, refills: Refills | None) -> Moments:
-    design, shift, products = encoded.design, encoded.shift, encoded.products(part)
-    blocks, total, start = encoded.blocks_of(part), encoded.size(part)[1], int(design.intercept)
+    design, shift, total = encoded.design, encoded.sums.shift, encoded.size(part)[1]
+    products, start = (
+        encoded.sums.products(part) / total if encoded.wants_products(part) else None,
+        int(design.intercept),
+    )
     if products is None:
-        shift, first, second = encoded.sums(part)
+        first, second = np.ones((2, design.width))
+        shift, sums = encoded.sums.powers(part)
+        first[start:], second[start:] = sums / total
     else:
         first, second = products[1, 2 - start :].copy(), np.diag(products)[2 - start :].copy()
     if refills is not None:  # A gap was at the shift, and so has added nothing yet.
@@ -46,7 +52,7 @@ def term_moments(encoded: Encoded, part: Part, refills: Refills | None) -> Momen
         shares = block.weights[:, None] / total
         return terms.transposed_times(shares)[0], terms.squares(shares)[0]
 
-    first, second = blocks.reduce(block_sums)
+    first, second = encoded.blocks_of(part).reduce(block_sums)
     means = rough + first
     means[:start] = 1.0
     return Moments(means, np.maximum(second - first**2, 0), None)
@@ -61,7 +67,7 @@ def target_scale(encoded: Encoded, part: Part, products: Floats | None) -> tuple
     )
     targets = encoded.blocks_of(part).map(lambda block: (block.y[:, 0], block.weights))
     if intercept and products is not None and products[0, 1] ** 2 < (1 - _CANCELLED) * products[0, 0]:
-        centre, scale = encoded.y_shift + products[0, 1], np.sqrt(products[0, 0] - products[0, 1] ** 2)
+        centre, scale = encoded.sums.y_shift + products[0, 1], np.sqrt(products[0, 0] - products[0, 1] ** 2)
     else:
         centre = targets.reduce(lambda block: block[0] @ block[1]) / total if intercept else 0.0
         scale = np.sqrt(targets.reduce(lambda block: (block[0] - centre) ** 2 @ block[1]) / total)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -79,17 +80,14 @@ class PenalisedPath:
         else:
             guide = None
         objective = self._objective(penalty)
+        run = partial(solve, objective, spec.options.solver, accuracy=accuracy, seed=spec.options.seed)
         if not isinstance(self._predictor, Network):
-            solution = solve(
-                objective, spec.options.solver, self._start(objective, penalty, guide), accuracy, spec.options.seed
-            )
-        elif (known := self._solved.get(penalty)) is not None:
-            solution = known  # It would start from the same place, and end there again.
+            solution = run(self._start(objective, penalty, guide))
+        elif penalty in self._solved:
+            solution = self._solved[penalty]  # It would start from the same place, and end there again.
         else:
-            start = self._network_start(
-                objective, self._predictor, None if guide is None else guide._solved[penalty].theta
-            )
-            solution = solve(objective, spec.options.solver, start, accuracy, spec.options.seed)
+            validated = None if guide is None else guide._solved[penalty].theta
+            solution = run(self._network_start(objective, self._predictor, validated))
         self._solved[penalty], self._latest = solution, penalty
         stated = on_stated_scale(solution, loss_scale(self.frame, self._target_scale))
         scores = None
@@ -111,13 +109,8 @@ class PenalisedPath:
             # The gradient at the latest anchor is known, so a first step from there costs no pass.
             own = near.anchor if near.anchor is not None and nearest == self._latest else near.theta
             before = None if guide is None else guide._solved.get(nearest)
-            if (
-                led is None
-                or before is None
-                or nearest == penalty
-                or led.anchor is before.anchor
-                or objective.l1 is not None
-            ):
+            # A guide that has not moved has nothing to tell, and a lasso's move would spoil this one's zeros.
+            if led is None or before is None or led.anchor is before.anchor or objective.l1 is not None:
                 return own
             guess = near.theta + led.theta - before.theta
         if led is None or guess is None:

@@ -7,10 +7,11 @@ import numpy as np
 from betahat_models.errors import LimitError, Notice
 from betahat_models.estimation.classification import estimate_classifier
 from betahat_models.estimation.collinearity import identify, least_norm
-from betahat_models.estimation.encoded import Encoded, Part
+from betahat_models.estimation.encoded import Encoded
 from betahat_models.estimation.frame import learn_frame
 from betahat_models.estimation.regression import estimate_regression
 from betahat_models.estimation.spec import Estimate, Spec
+from betahat_models.estimation.sums import Part
 from betahat_models.scorer import Scorer
 from betahat_models.solvers.choice import MAX_SYSTEM
 

@@ -13,8 +13,6 @@ from betahat_models.reporting.likelihood import likelihood_figures
 from betahat_models.reporting.remarks import remarks
 from betahat_models.state import ModelState
 
-__all__ = ["headline", "identity", "miscalibration", "reported"]
-
 
 def reported(evidence: Evidence) -> ModelState:
     """The whole model, with its metrics, its calibration and its report."""

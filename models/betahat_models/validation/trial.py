@@ -107,9 +107,10 @@ class Trial:
                 return None
             ones = np.ones(len(frame.kept))
             raw = Basis(0 * ones, ones, frame.kept, frame.refills).raw(coefficients, shared.design.width)[0]
-            if (sums := shared.squared_errors(fold - NEVER, raw)) is None:
+            held = np.arange(shared.groups) == fold - NEVER
+            if frame.products is None or (sums := shared.sums.squared_errors(held, raw)) is None:
                 return None
-            total, weight = total + sums, weight + shared.size(np.arange(shared.groups) == fold - NEVER)[1]
+            total, weight = total + sums, weight + shared.size(held)[1]
         return list((total / weight).tolist())
 
     def at(self, penalty: float, accuracy: Accuracy) -> Result:
