@@ -35,8 +35,10 @@ _OUTDATED = (
     "validation_reduced",
     "prevalence_dropped",
     "outcomes_used",
+    "too_few_outcomes",
 )
 """Warnings about probabilities that a recalibrated model no longer serves."""
+_ENOUGH_OUTCOMES, _ENOUGH_EVENTS = 100, 10
 
 
 def recalibrate(
@@ -64,8 +66,29 @@ def recalibrate_on_outcomes(state: ModelState, history: History, options: Recali
         message += f"; {earlier:,} earlier ones, from before a change, were left out, and since overrides that"
     count, y = len(recent), to_shares(recent.outcomes, len(state.outcome.classes))
     notices = [Notice("outcomes_used", message)]
+    rarest = float(y.sum(axis=0).min())
+    if count < _ENOUGH_OUTCOMES or rarest < _ENOUGH_EVENTS:
+        message = (
+            f"{counted(count, 'outcome')}, {rarest:g} of them of the rarest class, fix a calibrator only roughly, "
+            f"and it may do harm; it wants {_ENOUGH_OUTCOMES}, with {_ENOUGH_EVENTS} of each class"
+        )
+        notices.append(Notice("too_few_outcomes", message))
+    if options.calibrate is None and options.prevalence is None:
+        # Whatever the number of classes: a temperature cannot move one class's level, which is what mostly shifts.
+        options = replace(options, calibrate="intercept" if count < _ENOUGH_OUTCOMES else "platt")
     rows = Labelled(state.outcome, np.ones(count, dtype=bool), y, np.ones(count), to_logits(recent.scores), notices)
-    return _recalibrated(state, Table.of(np.empty((count, 0))), rows, options)
+    return _with_classes_checked(_recalibrated(state, Table.of(np.empty((count, 0))), rows, options))
+
+
+def _with_classes_checked(state: ModelState) -> ModelState:
+    """The report of three or more classes checks the likeliest alone, and the monitor checks each."""
+    warnings = state.report["warnings"]
+    if state.outcome.positive is not None or any(entry["code"] == "miscalibrated" for entry in warnings):
+        return state
+    origin = Origin(state.held_out.source, state.calibration["method"])
+    checked = calibration_report(state.held_out_sample(AdjustOptions()), BinningOptions(kind="classwise"), origin)
+    failed = [entry for entry in checked["warnings"] if entry["code"] == "miscalibrated"]
+    return replace(state, report=state.report | {"warnings": warnings + failed})
 
 
 def _check_repairable(state: ModelState, options: RepairOptions) -> None:

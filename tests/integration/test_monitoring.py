@@ -108,6 +108,7 @@ def test_outcomes_in_any_order_give_the_figures_of_their_predictions(live, model
 def test_ids_are_made_where_no_column_has_them(live, model):
     ids = [each for _ in range(2) for each in record(live, model, with_ids(1, 2), id_column=None)["ids"]]
     assert counts(send(live, model, ids, ["yes"] * 4)) == {"stored": 4}
+    assert warning_codes(record(live, model, with_ids(1), id_column=None)) == ["ids_made"]
 
 
 def test_an_id_matches_however_its_number_is_written(live, model):
@@ -203,6 +204,7 @@ def test_outcomes_find_their_version_after_the_alias_has_moved(live, model):
         assert record(live, model, with_ids(version))["version"] == version
     assert counts(send(live, f"{model}@production", [1, 2], ["yes", "no"])) == {"stored": 2}
     assert [monitor(live, f"{model}:{version}")["outcome_count"] for version in (1, 2)] == [1, 1]
+    assert send(live, model, [1], ["yes"])["version"] == 1
 
 
 def test_a_baseline_travels_in_the_artifact_and_one_without_it_is_monitored_for_all_but_drift(live, model):

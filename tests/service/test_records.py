@@ -69,6 +69,14 @@ def test_predictions_that_arrive_during_a_commit_share_the_next(service):
     assert (len(commits), sizes(service)[1]) == (2, 9)
 
 
+def test_a_retry_under_one_key_gets_the_same_ids_and_other_rows_do_not(service):
+    first, retry, other_rows, other_key = (
+        scoring.predict(service, "m", Data(Table.of([[x, 0]])), PredictOptions(record=True), True, key)[0]["ids"]
+        for x, key in ((1, "a"), (1, "a"), (2, "a"), (1, "b"))
+    )
+    assert first == retry and len({*first, *other_rows, *other_key}) == sizes(service)[1] == 3
+
+
 def test_recording_leaves_loaded_models_alone(service):
     epoch = service.database.epoch()
     send(service, *record(service, 3))

@@ -6,6 +6,9 @@ import secrets
 import time
 from collections.abc import Sequence
 
+import numpy as np
+
+from betahat_models.arrays import Floats
 from betahat_models.tables import Cell, cell_text
 
 _LONGEST = 64
@@ -41,3 +44,9 @@ def made_ids(count: int) -> list[str]:
     """They start with a letter, so that no spreadsheet takes one for a number, and rise with time."""
     start = f"p{time.time_ns() // 10**6:011x}{secrets.token_hex(7)}"
     return [f"{start}-{row}" for row in range(count)]
+
+
+def repeatable_ids(key: str, scores: Floats) -> list[str]:
+    """The same for a retry, even on a machine that rounds otherwise, but not for other rows sent under the same key."""
+    digest = hashlib.sha256(key.encode(errors="surrogatepass") + (np.arcsinh(scores).round(6) + 0.0).tobytes())
+    return [f"k{digest.hexdigest()[:25]}-{row}" for row in range(len(scores))]

@@ -42,7 +42,9 @@ def add_outcomes(service: Service, reference: str | None, data: Data, options: O
     notices = _notices(
         arrivals, unknown, np.flatnonzero(clashes), skipped, name if pinned is None else f"{name}:{pinned}"
     )
+    matched = [entry["version"] for entry in versions]
     return model.names | {
+        "version": max(matched) if matched and model.version.version not in matched else model.version.version,
         "row_count": len(fates),
         **{
             fate.name.lower(): int((fates == fate).sum())

@@ -11,7 +11,7 @@ from betahat.store.predictions import Batch, milliseconds
 from betahat.store.record_pages import AT_ONCE, Owner
 from betahat_models import serving
 from betahat_models.errors import Notice, counted, first_rows, listed
-from betahat_models.monitoring.ids import keys_of, made_ids, why_no_id
+from betahat_models.monitoring.ids import keys_of, made_ids, repeatable_ids, why_no_id
 from betahat_models.monitoring.records import cells_of, kept_scores, with_gaps_marked
 from betahat_models.options import PredictOptions
 from betahat_models.outputs import Outputs
@@ -23,14 +23,23 @@ _PATIENCE_UNASKED = 3.0
 
 
 def predict_and_record(
-    service: Service, model: Loaded, table: Table, outputs: Outputs | None, options: PredictOptions, probabilities: bool
+    service: Service,
+    model: Loaded,
+    table: Table,
+    outputs: Outputs | None,
+    options: PredictOptions,
+    probabilities: bool,
+    retry_key: str | None,
 ) -> dict[str, Any]:
     """A call that asked for recording fails if that does. One that did not is still answered, with a warning."""
     if not service.may_wait:
         raise NotLoadedError
     scored = serving.score(model.state, table, outputs, missing=options.missing, unseen=options.unseen)
     answer = serving.answer(model.state, table, outputs, options, probabilities, scored)
-    ids = made_ids(table.row_count) if options.id_column is None else answer["ids"]
+    if options.id_column is not None:
+        ids = answer["ids"]
+    else:
+        ids = repeatable_ids(retry_key, scored.scores) if retry_key else made_ids(table.row_count)
     keys, notices = keys_of(ids), list[Notice]()
     if lacking := [row for row, key in enumerate(keys) if not key]:
         if options.record:
@@ -45,6 +54,9 @@ def predict_and_record(
         notices.append(Notice("not_recorded", f"these predictions may not have been recorded: {error.detail}"))
     else:
         answer["ids"] = ids
+        if options.id_column is None and "id" in table.names:
+            message = 'new ids were made, and outcomes must use those; id_column=id records the column "id" instead'
+            notices.append(Notice("ids_made", message, "id"))
         if reused:
             message = (
                 f"{counted(len(reused), 'id')} already had a different prediction from this version "

@@ -26,7 +26,12 @@ _LIGHT_NUMBERS = 500_000
 
 
 def predict(
-    service: Service, reference: str | None, data: Data, options: PredictOptions, probabilities: bool
+    service: Service,
+    reference: str | None,
+    data: Data,
+    options: PredictOptions,
+    probabilities: bool,
+    retry_key: str | None = None,
 ) -> tuple[dict[str, Any], list[Any]]:
     """The answer, and the classes to which its columns belong."""
     model = service.model(reference)
@@ -39,7 +44,7 @@ def predict_with(
     table, outputs = data.inputs()
     _check_size(service, model.state, table, options.explain)
     if service.settings.record if options.record is None else options.record:
-        answer = predict_and_record(service, model, table, outputs, options, probabilities)
+        answer = predict_and_record(service, model, table, outputs, options, probabilities, retry_key)
     else:
         answer = serving.answer(model.state, table, outputs, options, probabilities)
     return model.names | answer

@@ -11,6 +11,7 @@ from betahat_models.monitoring.change_point import since_last_change
 from betahat_models.monitoring.history import History, stretch_starts
 from betahat_models.options import RecalibrateOptions
 from betahat_models.recalibration import recalibrate_on_outcomes
+from tests.integration.checks import warning_codes
 from tests.models.monitoring.simulation import Life, Population, fit
 
 USUAL, RARE = Population(), Population(intercept=-5.63)
@@ -163,6 +164,23 @@ def test_a_recalibrated_version_is_judged_against_its_own_rows(life):
     assert state.baseline is life.state.baseline and new_reach > 1.5 * old_reach
     assert not new.false_alarm(shifted)
     assert new.notices(shifted, USUAL.changed(shift=-0.5))
+
+
+def test_a_shift_in_one_of_several_classes_is_repaired_or_said_to_remain():
+    life, shifted = Life.of(FOUR, 1_500, 0, penalty=0), FOUR.changed(shift=1)
+    history = life.history((shifted, 2_000))
+    repaired, heated = (
+        recalibrate_on_outcomes(life.state, history, RecalibrateOptions(source="outcomes", calibrate=method))
+        for method in (None, "temperature")
+    )
+    new = Life(repaired, np.random.default_rng(1))
+    assert new.judge(new.history((shifted, 2_000))).status == "steady"
+    assert ["miscalibrated" in warning_codes(each.report) for each in (repaired, heated)] == [False, True]
+
+
+def test_a_repair_on_few_outcomes_is_the_simplest_and_warns(life):
+    state = recalibrate_on_outcomes(life.state, life.history((USUAL, 29)), RecalibrateOptions(source="outcomes"))
+    assert state.calibrator.method == "intercept" and "too_few_outcomes" in warning_codes(state.report)
 
 
 def test_no_outcomes_are_too_few(life):
