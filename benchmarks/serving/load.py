@@ -1,6 +1,7 @@
 """Two kinds of load: wrk as fast as it can, and a caller who keeps to a timetable."""
 
 import json
+import math
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -46,11 +47,13 @@ def waits_during(server, request, heavy):
     """
     waits = []
     with ThreadPoolExecutor(1) as pool, server.connect() as connection:
-        work, due = pool.submit(server.post, heavy), time.perf_counter()
-        while not work.done() or due < time.perf_counter():
+        work, due, end = pool.submit(server.post, heavy), time.perf_counter(), math.inf
+        while due < end:
             time.sleep(max(0.0, due - time.perf_counter()))
             post(connection, request)
             waits.append(time.perf_counter() - due)
             due += _PERIOD
+            if work.done():
+                end = min(end, time.perf_counter())
         work.result()
     return waits

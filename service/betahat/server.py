@@ -1,9 +1,13 @@
 """Starting uvicorn, with what its processes must find in their environment."""
 
+import fcntl
 import os
+import shutil
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import uvicorn
 from uvicorn.config import LOGGING_CONFIG
@@ -14,6 +18,8 @@ from betahat.settings import Settings
 
 _METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 _IN_MEMORY = "/dev/shm"
+_PREFIX = "betahat-counts-"
+_SECONDS_TO_LOCK = 60
 
 
 def run(settings: Settings) -> None:
@@ -41,10 +47,30 @@ def _shared_metrics(settings: Settings) -> Iterator[None]:
     if settings.workers == 1:
         yield
         return
-    parent = _IN_MEMORY if os.access(_IN_MEMORY, os.W_OK) else None
-    with tempfile.TemporaryDirectory(prefix="betahat-metrics-", dir=parent) as folder:
+    parent = Path(_IN_MEMORY if os.access(_IN_MEMORY, os.W_OK) else tempfile.gettempdir())
+    _remove_abandoned(parent)
+    with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent) as folder, _locked(Path(folder)):
         os.environ[_METRICS_FOLDER] = folder
         try:
             yield
         finally:
             del os.environ[_METRICS_FOLDER]
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """Those that killed servers left. A running one holds its folder's lock, from just after making it."""
+    for folder in parent.glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            if time.time() - folder.stat().st_mtime > _SECONDS_TO_LOCK:
+                with _locked(folder):
+                    shutil.rmtree(folder)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    file = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(file)

@@ -143,6 +143,15 @@ def test_recorded_predictions_have_ids_that_outcomes_match(client, nvidia):
     assert answer(client.get("/models/v2-recorded/monitor"))["outcome_count"] == 2
 
 
+def test_ids_may_stand_beside_a_matrix(client, nvidia):
+    ids, options = tensor("ticket", np.array([7, 2**62, 9])), {"id_column": "ticket"}
+    result = nvidia.infer("iris", [ids, tensor("input", IRIS)], parameters=options)
+    assert result.as_numpy("ids").tolist() == [7, 2**62, 9]
+    assert result.as_numpy("predict_proba").tolist() == native(client, "/predict_proba", model="iris", X=IRIS.tolist())
+    with pytest.raises(InferenceServerException, match="beside 3 ids"):
+        nvidia.infer("iris", [ids, tensor("input", IRIS[:2])], parameters=options)
+
+
 @pytest.mark.parametrize("count", [0, 50_000])
 def test_no_rows_and_very_many(client, nvidia, count):
     result = nvidia.infer("iris", [tensor("input", np.tile(IRIS[:1], (count, 1)))])
@@ -170,6 +179,7 @@ def test_nested_data_is_the_same_as_flat_and_an_answer_is_packed_only_on_request
         ({"inputs": [matrix(shape=[12])]}, "[rows, features]"),
         ({"inputs": [matrix(data=[1.5] * 11 + [True])]}, "in row 2"),
         ({"inputs": [matrix(datatype="INT32")]}, "is INT32, but holds 5.1"),
+        ({"inputs": [matrix(datatype="BYTES", data=["abc"] + ["1"] * 11)]}, 'column "sepal_length", row 0'),
         ({"inputs": [matrix(data=None)]}, "needs a list"),
         ({"inputs": [matrix(), matrix(name="other")]}, "is one column"),
         ({"inputs": [matrix(name="age", shape=[12])]}, "the rows lack"),
@@ -178,7 +188,7 @@ def test_nested_data_is_the_same_as_flat_and_an_answer_is_packed_only_on_request
         ({"inputs": [matrix()], "outputs": [{"name": "ids"}]}, "record or id_column"),
         (
             {"inputs": [matrix()], "outputs": [{"name": "predict", "parameters": {"classification": 2}}]},
-            "classification",
+            "classification extension",
         ),
     ],
 )

@@ -114,11 +114,11 @@ def test_a_request_keeps_a_usable_id_and_is_otherwise_given_one(client):
 
 
 def test_each_line_of_the_log_is_json_with_its_request_and_no_value_or_key(server):
-    path = f"/predict?model=line&salary=987654&987655&key={KEY}"
+    path = f"/predict?model=line&salary=987654&ids=c1&987655&key={KEY}"
     server.client.post(path, json={"X": [["secret"]]}, headers={"x-request-id": "mine"})
     server.client.post("/predict?model=line", json={"X": [["secret"]]}, headers={"x-request-id": KEY})
     [entry] = [entry for entry in map(json.loads, server.log.splitlines()) if entry.get("request_id") == "mine"]
-    assert entry["path"] == "/predict?model=line&salary=...&...&key=bh_0123abcd_..."
+    assert entry["path"] == "/predict?model=line&salary=...&ids=...&...&key=bh_0123abcd_..."
     assert (entry["method"], entry["status"], entry["level"]) == ("POST", 422, "info") and entry["seconds"] > 0
     assert "secret" not in server.log and KEY not in server.log
 

@@ -28,5 +28,5 @@ def _parameter(parameter: str) -> str:
 
 @functools.cache
 def _options() -> frozenset[str]:
-    per_row = {"weights", "groups", "by", "time"}  # These name a column, or else give a value for each row.
+    per_row = {"weights", "groups", "by", "time", "ids"}  # These name a column, or else give a value for each row.
     return frozenset(name for route in ROUTES for name in route.request.annotations) - per_row

@@ -2,7 +2,7 @@
 
 import functools
 
-from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
 
 OTHER = "(other)"
 MOST_MODELS = 200
@@ -47,4 +47,5 @@ class RequestMetrics:
 @functools.cache
 def request_metrics() -> RequestMetrics:
     """A process has one set, since with several workers its counts are kept in files under its id."""
+    disable_created_metrics()  # type: ignore[no-untyped-call]
     return RequestMetrics()

@@ -19,7 +19,7 @@ from betahat_models.errors import DataError, OptionError, counted, quote
 from betahat_models.options import PredictOptions
 from betahat_models.options.base import conflict
 from betahat_models.state import ModelState
-from betahat_models.tables import Table
+from betahat_models.tables import Column, Table
 from betahat_models.tables.shapes import unique_names
 
 JSON_LENGTH = "inference-header-content-length"
@@ -67,6 +67,10 @@ def _checked_request(text: bytes, limits: ReadLimits) -> InferenceRequest:
     except ValidationError as error:
         fault = error.errors(include_input=False, include_url=False)[0]
         place = ".".join(map(str, fault["loc"]))
+        if fault["loc"][-1] == "classification":
+            raise conflict(
+                "Triton's classification extension is not offered; ask for predict or predict_proba"
+            ) from None
         raise OptionError("invalid_option", f"{place}: {fault['msg'].partition(' or instance')[0]}") from None
 
 
@@ -78,17 +82,42 @@ def options_of(request: InferenceRequest) -> PredictOptions:
     return options
 
 
-def data_of(tensors: list[InputTensor], values: list[Values], state: ModelState) -> Data:
-    """A lone tensor that is not named for a feature holds whole rows. Otherwise each holds one column."""
-    first = tensors[0]
-    if len(tensors) == 1 and all(feature["name"] != first.name for feature in state.report["features"]):
-        if state.scorer is None:
-            outputs = values[0] if len(first.shape) == 1 else _rows(values[0], first.shape)
-            return Data(logits=outputs) if first.name == "logits" else Data(probabilities=outputs)
-        if len(first.shape) == 2:
-            return Data(Table.of(_rows(values[0], first.shape)))
-        if first.name == "input":
-            raise DataError("shape_mismatch", f'the input "input" needs the shape [rows, features], not {first.shape}')
+def data_of(tensors: list[InputTensor], values: list[Values], state: ModelState, id_column: str | None) -> Data:
+    """A tensor that is not named for a feature holds whole rows, if it is alone or beside the ids."""
+    features = tuple(feature["name"] for feature in state.report["features"])
+    others = [place for place, tensor in enumerate(tensors) if tensor.name != id_column or id_column in features]
+    if len(others) != 1 or (tensor := tensors[others[0]]).name in features:
+        return Data(_columns(tensors, values))
+    place = others[0]
+    ids = (
+        _columns(tensors[:place] + tensors[place + 1 :], values[:place] + values[place + 1 :])
+        if len(tensors) > 1
+        else None
+    )
+    rows = values[place] if len(tensor.shape) == 1 else _rows(values[place], tensor.shape)
+    if state.scorer is None:
+        return Data(ids, logits=rows) if tensor.name == "logits" else Data(ids, probabilities=rows)
+    if len(tensor.shape) == 1:
+        if tensor.name == "input":
+            raise DataError("shape_mismatch", f'the input "input" needs the shape [rows, features], not {tensor.shape}')
+        return Data(_columns(tensors, values))
+    table = Table.of(rows, features if tensor.shape[1] == len(features) else None)
+    return Data(table if ids is None else _beside(table, ids, len(features)))
+
+
+def _beside(rows: Table, ids: Table, width: int) -> Table:
+    if (len(rows.names), rows.row_count) != (width, ids.row_count):
+        shape = [rows.row_count, len(rows.names)]
+        detail = f"beside {counted(ids.row_count, 'id')}, the rows need the shape {[ids.row_count, width]}, not {shape}"
+        raise DataError("shape_mismatch", detail)
+
+    def column(place: int) -> Column:
+        return rows.column(place) if place < width else ids.column(0)
+
+    return Table(rows.names + ids.names, rows.row_count, column, gather=rows.floats)
+
+
+def _columns(tensors: list[InputTensor], values: list[Values]) -> Table:
     for tensor in tensors:
         if tensor.shape[1:] not in ([], [1]):
             detail = (
@@ -96,7 +125,7 @@ def data_of(tensors: list[InputTensor], values: list[Values], state: ModelState)
             )
             raise DataError("shape_mismatch", detail)
     names = unique_names([tensor.name for tensor in tensors])
-    return Data(Table.of(dict(zip(names, values, strict=True))))
+    return Table.of(dict(zip(names, values, strict=True)))
 
 
 def _rows(flat: Values, shape: list[int]) -> Any:

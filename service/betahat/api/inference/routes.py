@@ -76,7 +76,7 @@ def infer(service: Service, call: Call, request: Decoded) -> Reply:
     model = _model(service, call)
     message, values = read_request(call, service.predict_read_limits)
     options, wanted = options_of(message), wanted_outputs(message, model.state)
-    data = data_of(message.inputs, values, model.state)
+    data = data_of(message.inputs, values, model.state, options.id_column)
     answer = scoring.predict_with(service, model, data, options, probabilities=bool(model.state.outcome.classes))
     return response(call, message, wanted, answer, model.state, options)
 
