@@ -111,6 +111,12 @@ def test_ids_are_made_where_no_column_has_them(live, model):
     assert warning_codes(record(live, model, with_ids(1), id_column=None)) == ["ids_made"]
 
 
+def test_a_retry_with_an_idempotency_key_is_recorded_once(live, model):
+    body = {"model": model, "X": [[1, 2]], "record": True}
+    first, retry = (answer(live.post("/predict", json=body, headers={"idempotency-key": "k"})) for _ in range(2))
+    assert (first, monitor(live, model)["prediction_count"]) == (retry, 1)
+
+
 def test_an_id_matches_however_its_number_is_written(live, model):
     long, large = "x" * 5000, 2**60 + 1
     record(live, model, with_ids(7, "8", 9.0, "010", "1.10", "a\0'; --", long, large))

@@ -40,13 +40,13 @@ def add_calibrator(service: Service, call: Call, request: Decoded) -> Reply:
 
 
 def predict(service: Service, call: Call, request: Decoded) -> Reply:
-    options = request.options(PredictOptions)
-    return predictions_reply(call, *scoring.predict(service, request.model, request.data, options, probabilities=False))
+    options, key = request.options(PredictOptions), call.headers.get("idempotency-key")
+    return predictions_reply(call, *scoring.predict(service, request.model, request.data, options, False, key))
 
 
 def predict_proba(service: Service, call: Call, request: Decoded) -> Reply:
-    options = request.options(PredictOptions)
-    return predictions_reply(call, *scoring.predict(service, request.model, request.data, options, probabilities=True))
+    options, key = request.options(PredictOptions), call.headers.get("idempotency-key")
+    return predictions_reply(call, *scoring.predict(service, request.model, request.data, options, True, key))
 
 
 def evaluate(service: Service, call: Call, request: Decoded) -> Reply:

@@ -35,11 +35,16 @@ def predict(
 ) -> tuple[dict[str, Any], list[Any]]:
     """The answer, and the classes to which its columns belong."""
     model = service.model(reference)
-    return predict_with(service, model, data, options, probabilities), list(model.state.outcome.classes)
+    return predict_with(service, model, data, options, probabilities, retry_key), list(model.state.outcome.classes)
 
 
 def predict_with(
-    service: Service, model: Loaded, data: Data, options: PredictOptions, probabilities: bool
+    service: Service,
+    model: Loaded,
+    data: Data,
+    options: PredictOptions,
+    probabilities: bool,
+    retry_key: str | None = None,
 ) -> dict[str, Any]:
     table, outputs = data.inputs()
     _check_size(service, model.state, table, options.explain)
