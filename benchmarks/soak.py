@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import psutil
 
 from benchmarks.measuring import print_table, resident
@@ -68,11 +69,13 @@ def soak(seconds, **store):
         process, samples, start = psutil.Process(server.process.pid), defaultdict(list), time.monotonic()
 
         def repeat(call):
-            turn = 0
-            while time.monotonic() < start + seconds:
-                call(server.client, turn)
-                turn += 1
-                time.sleep(max(0, start + turn / _RATES[call] - time.monotonic()))
+            # A client of its own: one that threads share can close an idle connection as another takes it up.
+            turn, limits = 0, httpx.Limits(keepalive_expiry=1)
+            with httpx.Client(base_url=server.client.base_url, timeout=600, trust_env=False, limits=limits) as client:
+                while time.monotonic() < start + seconds:
+                    call(client, turn)
+                    turn += 1
+                    time.sleep(max(0, start + turn / _RATES[call] - time.monotonic()))
             return turn
 
         with ThreadPoolExecutor(len(_RATES)) as threads:
