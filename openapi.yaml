@@ -4676,6 +4676,11 @@ components:
       properties:
         id: {type: string}
         kind: {description: 'The id of the operation that it runs, such as `fit`.', type: string}
+        model:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: Where the path, the query or a JSON body of up to 64 KiB names it.
         state:
           enum: [queued, running, succeeded, failed, cancelled]
           type: string
@@ -4709,7 +4714,8 @@ components:
           anyOf:
           - {$ref: '#/components/schemas/Problem'}
           - {type: 'null'}
-      required: [id, kind, state, progress, stage, attempts, created_at, started_at, finished_at, location, result, error]
+      required: [id, kind, model, state, progress, stage, attempts, created_at, started_at, finished_at, location, result,
+        error]
       title: Job
       type: object
     JobList:

@@ -72,6 +72,7 @@ def test_a_job_fails_with_the_error_that_the_request_would_have_had(client):
     body = {"X": [[1], [2], [3]], "y": [1, 2]}
     failed = job_when(client, submitted(client, "wrong", body), "failed")
     assert (failed["error"], failed["result"]) == (answer(client.post("/fit", json=body), 422), None)
+    assert failed["model"] == "wrong"
     assert answer(client.get("/jobs?state=failed"))["jobs"][0] == failed
     refusal(client.delete(f"/jobs/{failed['id']}"), 409, "job_finished")
 

@@ -107,6 +107,7 @@ def test_loaded_models_predict_while_the_database_is_down_or_frozen_and_it_recov
             for response in threads.map(lambda call: call(), calls):
                 assert PASSWORD not in refusal(response, 503, "store_unavailable")
                 assert int(response.headers["retry-after"]) > 0
+        assert str(cluster.port) not in client.get("/readyz").text
         assert served(client, "kept") == 1 and client.get("/healthz").is_success
 
     def check_recovery(version):

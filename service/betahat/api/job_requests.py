@@ -44,9 +44,9 @@ def submit(service: Service, route: Route, call: Call) -> Job:
     key = call.headers.get("idempotency-key")
     if key is not None and not 0 < len(key) <= _LONGEST_KEY:
         raise OptionError("invalid_option", f"an Idempotency-Key must have from 1 to {_LONGEST_KEY} characters")
-    _check(service, route, call)
     kind = route.handler.__name__
     request = {
+        "model": _checked_model(service, route, call),
         "path": call.path,
         "query": call.query.decode("latin-1"),
         "content_type": call.content_type,
@@ -62,14 +62,15 @@ def submit(service: Service, route: Route, call: Call) -> Job:
         return service.jobs.accept(submission, service.settings.max_waiting_jobs)
 
 
-def _check(service: Service, route: Route, call: Call) -> None:
-    """A slip that shows without reading a file is refused now, and makes no job."""
+def _checked_model(service: Service, route: Route, call: Call) -> str | None:
+    """The name, if it shows. A slip that shows without reading a file is refused now, and makes no job."""
     is_small = isinstance(call.body, bytes) and len(call.body) <= _CHECKED_BYTES and call.body.startswith(b"{")
     if not is_small or "content-encoding" in call.headers:
         call = replace(call, body=b"", content_type="", headers={})
-    parse_name(decode(call, route.request, service.read_limits).model)
-    parse_name(call.path.get("name"))
-    parse_reference(call.path.get("ref"))
+    name = call.path.get("name", decode(call, route.request, service.read_limits).model)
+    if "ref" in call.path:
+        return parse_reference(call.path["ref"]).name
+    return None if name is None else parse_name(name)
 
 
 def _fingerprint(kind: str, call: Call, body: IO[bytes]) -> str:

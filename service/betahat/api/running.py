@@ -68,6 +68,7 @@ def fitting_service(settings: Settings, job: Claim | None = None) -> Iterator[Se
             told = stage, time.monotonic()
             PARENT.ask((share, stage))
 
+    progress(0, "starting")
     registry = Registry(service.versions, settings.model_cache_bytes)
     with share_of_cores(settings.data_dir) as threads:
         yield replace(service, registry=registry, threads=threads, progress=progress, job=job)

@@ -23,7 +23,8 @@ OUTAGE_SECONDS = 60
 
 def described(job: Job) -> dict[str, Any]:
     answer = None if job.answer is None else orjson.Fragment(job.answer)
-    return {name: value for name, value in vars(job).items() if name not in ("status", "answer")} | {
+    return {name: value for name, value in vars(job).items() if name not in ("request", "status", "answer")} | {
+        "model": orjson.loads(job.request).get("model"),
         "result": answer if job.state == State.SUCCEEDED else None,
         "error": answer if job.state == State.FAILED else None,
     }

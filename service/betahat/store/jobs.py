@@ -38,6 +38,7 @@ UNFINISHED = jobs.c.state.in_([State.QUEUED.value, State.RUNNING.value])
 class Job:
     id: str
     kind: str
+    request: str
     state: str
     progress: float
     stage: str | None

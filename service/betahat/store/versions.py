@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from betahat.errors import ConflictError, NotFoundError
+from betahat.errors import ConflictError, NotFoundError, StoreError
 from betahat.store.database import Database, now
 from betahat.store.tables import alias_moves, aliases, changes, names, versions
 from betahat_models.errors import ArtifactError, listed, quote, suggestion
@@ -119,8 +119,14 @@ class VersionStore:
             mark_changed(connection, name)
 
     def check(self) -> None:
-        with self.database.reading(brief=True) as connection:
-            connection.execute(sa.select(versions.c.version).limit(1)).all()
+        """Anyone may ask this, so the error does not say where the database is. The log does."""
+        try:
+            with self.database.reading(brief=True) as connection:
+                connection.execute(sa.select(versions.c.version).limit(1)).all()
+        except StoreError as error:
+            raise StoreError(
+                "store_unavailable", "the database does not answer; loaded models still predict"
+            ) from error
 
 
 def add_version(connection: sa.Connection, name: str, artifact: bytes, family: str, row_count: int) -> Version:

@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 _NICENESS = 2
 """Predictions come first, but on a busy machine a fit is not starved."""
+_STARTING_SECONDS = 300
+"""A new child's imports are not the fit's doing, so the clock starts at its first word."""
 
 
 class Fitters:
@@ -50,15 +52,19 @@ class Fitters:
 
     async def run(self, function: Callable[..., T], *arguments: Any, progress: Progress = unwatched) -> T:
         """The caller holds a place in the pool. The child may ask with a share and a stage, to tell its progress."""
-        seconds = self._settings.max_fit_seconds
+        seconds, has_begun = self._settings.max_fit_seconds, False
 
         async def note(report: tuple[float, str]) -> None:
+            nonlocal has_begun
             progress(*report)
+            if not has_begun:
+                has_begun = True
+                limit.reschedule(asyncio.get_running_loop().time() + seconds)
             if report[1] == SAVING:  # The child waits for this answer, so no fit is both stored and out of time.
                 limit.reschedule(None)
 
         try:
-            async with asyncio.timeout(seconds) as limit:
+            async with asyncio.timeout(_STARTING_SECONDS + seconds) as limit:
                 return await self.pool.run_in_place(function, *arguments, answer=note)
         except TimeoutError:
             detail = f"this took longer than the limit max_fit_seconds, of {seconds:g} seconds, and was stopped"

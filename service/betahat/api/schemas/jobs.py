@@ -24,6 +24,7 @@ JOB_LIST = RequestSchema("JobListRequest", (JobListOptions,))
 class Job(Answer):
     id: str
     kind: str = Field(description="The id of the operation that it runs, such as `fit`.")
+    model: str | None = Field(description="Where the path, the query or a JSON body of up to 64 KiB names it.")
     state: JobState
     progress: float = Field(ge=0, le=1, description="The share of this attempt's work that is done.")
     stage: str | None = Field(description="What it is doing, while it runs.")
