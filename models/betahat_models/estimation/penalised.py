@@ -88,13 +88,18 @@ class PenalisedPath:
         else:
             validated = None if guide is None else guide._solved[penalty].theta
             solution = run(self._network_start(objective, self._predictor, validated))
+        estimate = self.adopt(penalty, solution)
+        if not (spec.final and spec.scores == 1 and isinstance(self._predictor, Linear)):
+            return estimate
+        scores = gather(
+            objective.data, lambda block: objective.scores(block, solution.theta)
+        )  # The last pass has them.
+        return replace(estimate, scores=scores * self.frame.y_scale + self.frame.y_centre)
+
+    def adopt(self, penalty: float, solution: Solution) -> Estimate:
         self._solved[penalty], self._latest = solution, penalty
         stated = on_stated_scale(solution, loss_scale(self.frame, self._target_scale))
-        scores = None
-        if spec.final and spec.scores == 1 and isinstance(self._predictor, Linear):  # The last pass has them.
-            scores = gather(objective.data, lambda block: objective.scores(block, solution.theta))
-            scores = scores if spec.outcome.classes else scores * self.frame.y_scale + self.frame.y_centre
-        return Estimate(self._scorer(solution.theta), stated, penalty, self.frame.dropped, scores=scores)
+        return Estimate(self._scorer(solution.theta), stated, penalty, self.frame.dropped)
 
     def _start(self, objective: Objective, penalty: float, guide: "PenalisedPath | None") -> Floats:
         """The nearest answer so far, moved as the guide's has moved since."""

@@ -18,7 +18,7 @@ from betahat_models.solvers.solution import Accuracy
 Step: TypeAlias = Callable[[Point, Floats], Floats]
 """The step from a point, given the Hessian of the loss."""
 
-_LEAST_CELLS = 200_000
+LEAST_KEPT_CELLS = 200_000
 """With fewer rows × parameters, a fresh Hessian costs less than the calls around it."""
 _LEAST_SINGLE_RCOND = 1e-6
 """A sum in float32 keeps about seven digits."""
@@ -29,7 +29,7 @@ _HALVED_ROWS = 2_000
 
 def is_worth_keeping(objective: Objective) -> bool:
     """Not for the absolute loss, whose curvature moves from row to row with every step."""
-    large = objective.row_count * len(objective.l2) >= _LEAST_CELLS
+    large = objective.row_count * len(objective.l2) >= LEAST_KEPT_CELLS
     return large and not objective.quadratic and not isinstance(objective.family, Absolute)
 
 

@@ -28,7 +28,7 @@ def newton(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
         if inverse is not None and (gain < _HARDLY_MOVED or accuracy.rough):
             move = -inverse(point.gradient)
             promised = point.gain(move)
-            is_last = accuracy.rough and promised <= min(accuracy.decrement, gain / 30)
+            is_last = accuracy.rough and promised <= min(accuracy.decrement / 10, gain / 100)
             if is_last or promised < _SERVES * gain:
                 gain = promised
                 return move

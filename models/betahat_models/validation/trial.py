@@ -11,11 +11,13 @@ from betahat_models.dataset import collect
 from betahat_models.estimation.encoded import Encoded
 from betahat_models.estimation.estimator import Estimator
 from betahat_models.estimation.spec import Estimate, Spec
+from betahat_models.estimation.stack import Stack, can_stack
 from betahat_models.features.training import Rows
 from betahat_models.objective.basis import Basis
 from betahat_models.objective.families import log_softmax, softplus
 from betahat_models.scorer import Scorer
 from betahat_models.solvers.solution import LOOSE, Accuracy
+from betahat_models.tables.lazy import lazy
 from betahat_models.validation.folds import NEVER, Folds
 
 R = TypeVar("R")
@@ -63,8 +65,15 @@ class Trial:
         held = shared.rows.map(by_fold)
         self._held = held.cached() if shared.size(None)[0] * len(spec.schema.features) <= _MAX_COPIED_CELLS else held
 
+    @lazy
+    def _stack(self) -> Stack | None:
+        paths = [estimator.path for estimator in self.estimators]
+        return Stack(paths) if can_stack(paths) else None
+
     def estimates(self, penalty: float, accuracy: Accuracy = LOOSE) -> list[Estimate]:
         """One for each fold. The first shows the others the way."""
+        if penalty and self._stack is not None:
+            return self._stack.estimates(penalty, accuracy)
         leader, *others = self.estimators
         return [leader.estimate(penalty, accuracy), *(other.estimate(penalty, accuracy, leader) for other in others)]
 

@@ -1,0 +1,89 @@
+"""Small folds solved as one problem. They are independent, but each step then pays NumPy's cost per call just once."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from betahat_models.arrays import Floats
+from betahat_models.dataset import MemoryDataset, collect
+from betahat_models.estimation.penalised import PenalisedPath
+from betahat_models.estimation.spec import Estimate
+from betahat_models.objective.objective import Objective
+from betahat_models.objective.predictors import Linear
+from betahat_models.objective.terms import Block, Products, Terms
+from betahat_models.solvers.kept_hessian import LEAST_KEPT_CELLS
+from betahat_models.solvers.newton import newton
+from betahat_models.solvers.solution import Accuracy, Solution
+
+_MAX_PARAMETERS = 300
+
+
+@dataclass(frozen=True)
+class _Diagonal(Terms):
+    """A block-diagonal matrix. `dense` is (folds, d, n): each fold's terms, transposed."""
+
+    def times(self, coefficients: Floats) -> Floats:
+        own = coefficients.reshape(len(coefficients), len(self.dense), -1).transpose(1, 0, 2)
+        return np.asarray((own @ self.dense).transpose(0, 2, 1).reshape(-1, len(coefficients)))
+
+    def transposed_times(self, values: Floats) -> Floats:
+        sums = self.dense @ values.reshape(len(self.dense), -1, values.shape[1])
+        return np.asarray(sums.reshape(-1, values.shape[1]).T)
+
+    def explicit(self, precision: Any = np.float64) -> Terms:
+        return self
+
+    def cross(self, weights: Floats, other: Terms) -> Products:
+        folds, width, _ = self.dense.shape
+        whole = np.zeros((folds, width, folds, width))
+        for fold, (dense, own) in enumerate(zip(self.dense, weights.reshape(folds, -1), strict=True)):
+            terms = Terms(dense.T)
+            whole[fold, :, fold] = terms.cross(own, terms)[0]
+        return (whole.reshape(folds * width, -1),)
+
+
+def can_stack(paths: list[PenalisedPath]) -> bool:
+    """Ridge classifiers, so small that Newton's method forms a fresh Hessian for all of them at each step."""
+    spec, width = paths[0].frame.spec, paths[0].frame.design.width
+    parameters = len(paths) * width * spec.scores
+    rows = max(path.frame.row_count for path in paths)
+    alike = len(paths) > 1 and all(path.frame.design.width == width for path in paths)
+    plain = bool(spec.outcome.classes) and not spec.options.l1_ratio and not spec.options.hidden_units
+    return alike and plain and width > 1 and parameters <= _MAX_PARAMETERS and rows * parameters < LEAST_KEPT_CELLS
+
+
+class Stack:
+    """Its objective is the mean of the folds' own."""
+
+    def __init__(self, paths: list[PenalisedPath]) -> None:
+        self._paths, frames = paths, [path.frame for path in paths]
+        spec, width, rows = frames[0].spec, frames[0].design.width, max(frame.row_count for frame in frames)
+        dense, weights = np.zeros((len(paths), width, rows)), np.zeros((len(paths), rows))
+        y = np.zeros((len(paths), rows, spec.scores))
+        for fold, frame in enumerate(frames):
+            blocks, own = collect(frame.data, lambda block: block.take(block.weights > 0)), slice(frame.row_count)
+            dense[fold, :, own] = np.concatenate([block.terms.to_array() for block in blocks]).T
+            y[fold, own] = np.concatenate([block.y for block in blocks])
+            weights[fold, own] = np.concatenate([block.weights for block in blocks]) / frame.total_weight
+            y[fold, frame.row_count :] = y[fold, 0]  # Shorter folds are padded with rows of no weight.
+        data = MemoryDataset[Block]([Block(_Diagonal(dense), y.reshape(-1, spec.scores), weights.ravel())])
+        predictor = Linear(spec.scores, len(paths) * width)
+        self._unit = predictor.spread(np.concatenate([frame.penalty_weights**2 for frame in frames])) / len(paths)
+        self._objective = Objective(data, rows, len(paths), spec.family, predictor, 0 * self._unit)
+        self._solved: dict[float, Solution] = {}
+
+    def estimates(self, penalty: float, accuracy: Accuracy) -> list[Estimate]:
+        start = self._objective.linear.start()
+        if self._solved:
+            nearest = min(self._solved, key=lambda earlier: abs(math.log(earlier / penalty)))
+            near = self._solved[nearest]
+            start = near.anchor if near.anchor is not None and nearest == next(reversed(self._solved)) else near.theta
+        accuracy = replace(accuracy, decrement=accuracy.decrement / len(self._paths))
+        found = self._solved[penalty] = newton(self._objective.penalised(penalty * self._unit, None), start, accuracy)
+        thetas = found.theta.reshape(self._objective.linear.scores, len(self._paths), -1)
+        return [
+            path.adopt(penalty, Solution(found.solver, thetas[:, fold].ravel(), found.history, math.inf, False))
+            for fold, path in enumerate(self._paths)
+        ]
