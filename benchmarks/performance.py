@@ -53,7 +53,7 @@ def main():
     names = [*FITTING, *serving.MEASUREMENTS]
     parser = argparse.ArgumentParser(prog="python -m benchmarks.performance", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names))
-    parser.add_argument("--rounds", type=int, default=5, help="each fit takes its turn this often")
+    parser.add_argument("--rounds", type=int, default=3, help="each fit takes its turn this often")
     parser.add_argument("--output", type=Path, default=Path("bench-results.md"))
     arguments, rows = parser.parse_args(), []
     for row in measure(arguments.only, arguments.rounds):

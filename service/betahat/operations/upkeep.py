@@ -1,5 +1,6 @@
 """Removing what has expired, and what killed processes have left behind."""
 
+import gc
 import logging
 import re
 import shutil
@@ -31,7 +32,12 @@ def expire_jobs(service: Service) -> None:
     service.jobs.expire(86400 * service.settings.job_retention_days)
 
 
-_CHORES: tuple[Callable[[Service], object], ...] = (expire_jobs, recording.expire)
+def _collect_cycles(_service: Service) -> None:
+    """The collector waits for very many objects, so on a quiet server garbage would pile up for hours."""
+    gc.collect(1)
+
+
+_CHORES: tuple[Callable[[Service], object], ...] = (expire_jobs, recording.expire, _collect_cycles)
 
 
 class Upkeep:
