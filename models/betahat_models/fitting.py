@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from betahat_models.calibration.calibrator import prevalence_of
-from betahat_models.dataset import FEW_CELLS
 from betahat_models.errors import Notice, quote
 from betahat_models.estimation.encoded import Encoded
 from betahat_models.estimation.estimator import Estimator
@@ -57,8 +55,7 @@ def fit_table(
 
 def fit_lazily(table: Table, y: Any, options: FitOptions) -> ModelState | Callable[[], ModelState]:
     """For Python programs, which may fit many models and look at few: the rest is done when it is asked for."""
-    few = table.row_count * len(table.names) <= FEW_CELLS  # BLAS keeps such products on one thread anyway.
-    with nullcontext(1) if few else borrowed_threads() as threads:
+    with borrowed_threads() as threads:
         fitted = _fit_rows(table, y, options, Limits(), threads)
         if options.calibrate != "none":  # A calibrator is part of the fit, and can fail as one.
             return _finished(fitted)
