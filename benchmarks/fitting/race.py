@@ -100,11 +100,12 @@ def race(workload, rounds, client):
         if not (excess := judge.excess(answer)) <= EQUAL:
             raise AssertionError(f"{workload.title}: our objective is {excess:.1e} above the optimum")
         if theirs.std_errors is not None:
-            np.testing.assert_allclose(answer.std_errors, theirs.std_errors, rtol=1e-5)
+            # glum's are larger than statsmodels' and ours, by about terms / (2 · rows).
+            np.testing.assert_allclose(answer.std_errors, theirs.std_errors, rtol=1e-4)
         own, other, floor = take_turns([ours, peer, floor_of(workload, X)], rounds)
         peaks = [peak_bytes(run) for run in (ours, peer)]
     body, target = as_file(X, y)
-    served = min(timed(whole)[0] for _ in range(3 if own < 0.1 else 2))
+    served = min(timed(whole)[0] for _ in range(2))
     size = X.memory_usage().sum() if isinstance(X, pd.DataFrame) else X.nbytes
     return table_row(
         workload.title,
