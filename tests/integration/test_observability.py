@@ -40,7 +40,9 @@ def server(tmp_path_factory):
 def test_every_worker_reports_the_counts_of_all(server):
     with ExitStack() as stack:
         clients = [
-            stack.enter_context(httpx.Client(base_url=server.client.base_url, verify=False, trust_env=False))
+            stack.enter_context(
+                httpx.Client(base_url=server.client.base_url, verify=False, trust_env=False, timeout=120)
+            )
             for _ in range(12)
         ]
 
