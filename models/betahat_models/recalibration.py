@@ -26,6 +26,7 @@ from betahat_models.options.scoring import AdjustOptions, BinningOptions
 from betahat_models.outputs import Outputs
 from betahat_models.reporting.headline import headline, identity, miscalibration
 from betahat_models.state import ModelState
+from betahat_models.summaries.making import with_new_probabilities
 from betahat_models.tables import Table
 
 _OUTDATED = (
@@ -189,4 +190,5 @@ def _reported(
         for entry in state.report["warnings"]
         if entry["code"] not in _OUTDATED and entry not in report["warnings"]
     ]
-    return replace(state, report=report | {"warnings": kept + report["warnings"]})
+    report["warnings"] = kept + report["warnings"]
+    return replace(state, report=report, summaries=with_new_probabilities(state))

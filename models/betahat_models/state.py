@@ -38,6 +38,8 @@ class ModelState:
     spread: Spread | None = None
     baseline: Baseline | None = None
     """What drift is measured from. Only a model that the service fitted has one."""
+    summaries: bytes | None = None
+    """What its plots are drawn from, as `artifact.summaries` reads it. Only a model that the service made has them."""
 
     def cutoff(self, options: DecisionOptions) -> float | None:
         if options.cutoff is None:
@@ -88,6 +90,12 @@ class ModelState:
         if prevalence is None and options.calibrated:
             prevalence = self.calibrator.prevalence
         return sample if prevalence is None else sample.reweighted(prevalence)
+
+    def population_weights(self, y: Floats, weights: Floats) -> Floats:
+        """Rows that were sampled by class stand for a population with the stated prevalence."""
+        if self.calibrator is None or self.calibrator.prevalence is None:
+            return weights
+        return np.asarray(weights * (y @ (self.calibrator.prevalence / np.maximum(weights @ y / weights.sum(), 1e-12))))
 
     @cached_property
     def misfits(self) -> Misfits:

@@ -15,6 +15,8 @@ from betahat_models.errors import ArtifactError, LimitError, quote
 
 FORMAT = "betahat-model"
 FORMAT_VERSION = 1
+SUMMARIES = "summaries"
+"""The one document that goes in and comes out as bytes, since only a plot needs it parsed."""
 _MANIFEST = "manifest.json"
 
 
@@ -24,7 +26,10 @@ def damaged(cause: str) -> ArtifactError:
 
 def pack(documents: Mapping[str, Any], arrays: Mapping[str, Floats]) -> bytes:
     """The same content always gives the same bytes."""
-    members = {f"{name}.json": json.dumps(document, allow_nan=False).encode() for name, document in documents.items()}
+    members = {
+        f"{name}.json": document if name == SUMMARIES else json.dumps(document, allow_nan=False).encode()
+        for name, document in documents.items()
+    }
     for name, array in arrays.items():
         np.save(buffer := io.BytesIO(), np.ascontiguousarray(array), allow_pickle=False)
         members[f"{name}.npy"] = buffer.getvalue()
@@ -49,7 +54,7 @@ def unpack(content: bytes, max_bytes: int) -> tuple[dict[str, Any], dict[str, Fl
             raise damaged("two members have the same name")
         # Reading no more than the stated size keeps a member that lies about it from filling the memory.
         members = {entry.filename: archive.open(entry).read(entry.file_size) for entry in entries}
-    manifest = _document(members.pop(_MANIFEST))
+    manifest = parsed(members.pop(_MANIFEST))
     if manifest["format"] != FORMAT or type(manifest["format_version"]) is not int or manifest["format_version"] < 1:
         raise damaged("it is not a betahat model")
     if manifest["format_version"] > FORMAT_VERSION:
@@ -59,13 +64,14 @@ def unpack(content: bytes, max_bytes: int) -> tuple[dict[str, Any], dict[str, Fl
     for name in {**manifest["checksums"], **checksums}:
         if checksums.get(name) != manifest["checksums"].get(name):
             raise damaged(f"{quote(name)} does not match its checksum")
-    documents = {name[:-5]: _document(member) for name, member in members.items() if name.endswith(".json")}
+    texts = {name[:-5]: member for name, member in members.items() if name.endswith(".json")}
+    documents = {name: member if name == SUMMARIES else parsed(member) for name, member in texts.items()}
     return documents, {
         name[:-4]: _array(name, member) for name, member in members.items() if not name.endswith(".json")
     }
 
 
-def _document(member: bytes) -> Any:
+def parsed(member: bytes) -> Any:
     def finite(text: str) -> float:
         if not math.isfinite(value := float(text)):
             raise damaged("it holds a number that is not finite")

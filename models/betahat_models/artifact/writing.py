@@ -3,7 +3,7 @@
 from typing import Any
 
 from betahat_models.arrays import Floats
-from betahat_models.artifact.container import pack
+from betahat_models.artifact.container import SUMMARIES, pack
 from betahat_models.scorer import Scorer
 from betahat_models.state import ModelState
 
@@ -36,7 +36,7 @@ def dump(state: ModelState) -> bytes:
     if spread is not None:
         model["spread"] = {"df": spread.df, "residual_sd": spread.residual_sd}
         arrays["spread/root"] = spread.root
-    documents = {"model": model, "report": state.report, "calibration": state.calibration}
+    documents: dict[str, Any] = {"model": model, "report": state.report, "calibration": state.calibration}
     if (baseline := state.baseline) is not None:
         # A document, which a reader that does not know it passes over, where it would refuse an array.
         documents["baseline"] = {
@@ -44,6 +44,8 @@ def dump(state: ModelState) -> bytes:
             "levels": [codes.tolist() for codes in baseline.levels],
             **{name: getattr(baseline, name).tolist() for name in ("numbers", "edges", "texts", "shares", "residuals")},
         }
+    if state.summaries is not None:
+        documents[SUMMARIES] = state.summaries
     return pack(documents, {name: array for name, array in arrays.items() if array is not None})
 
 

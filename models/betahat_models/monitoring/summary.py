@@ -33,7 +33,7 @@ def summarise(state: ModelState, rows: Rows) -> Baseline:
         _MOST_WATCHED_NUMBERS // (1 + len(numbers) + len(texts)),
         _MOST_SCORED_NUMBERS // (len(schema.features) + rows.y.shape[1]),
     )
-    chosen, shares, worth = _drawn(_population_weights(state, rows.y, weights), weights, max(most, _FEWEST_ROWS))
+    chosen, shares, worth = _drawn(state.population_weights(rows.y, weights), weights, max(most, _FEWEST_ROWS))
     features = rows.features if len(chosen) == len(weights) else rows.features.take(chosen)
     scores = state.scorer.scores(features)
     kept = from_logits(state.outcome.logits(scores)) if state.outcome.classes else scores
@@ -53,15 +53,8 @@ def summarise(state: ModelState, rows: Rows) -> Baseline:
 def summarise_outputs(state: ModelState) -> Baseline:
     """Of a calibrator, whose only input is the score."""
     held, nothing = state.held_out, np.empty(0, dtype=int)
-    chosen, shares, worth = _drawn(_population_weights(state, held.y, held.weights), held.weights, _MOST_ROWS)
+    chosen, shares, worth = _drawn(state.population_weights(held.y, held.weights), held.weights, _MOST_ROWS)
     return _of(state, from_logits(held.logits[chosen]), None, nothing, nothing, shares, worth)
-
-
-def _population_weights(state: ModelState, y: Floats, weights: Floats) -> Floats:
-    """Rows that were sampled by class stand for a population with the stated prevalence."""
-    if state.calibrator is None or state.calibrator.prevalence is None:
-        return weights
-    return np.asarray(weights * (y @ (state.calibrator.prevalence / np.maximum(weights @ y / weights.sum(), 1e-12))))
 
 
 def _drawn(weights: Floats, given: Floats, most: int) -> tuple[Integers, Floats, float]:

@@ -1,0 +1,102 @@
+"""What was true, and what was predicted, along each of the most influential features and over pairs of them."""
+
+import math
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from betahat_models.arrays import Floats, Integers
+from betahat_models.features.schema import Features
+from betahat_models.state import ModelState
+from betahat_models.summaries.binning import axis_over, bin_count, bins_of, rounded, spans
+from betahat_models.summaries.content import (
+    FEWEST_ROWS,
+    MOST_CLASSES,
+    MOST_LEVELS,
+    MOST_PAIRED,
+    SLOTS,
+    Profiles,
+    Tally,
+)
+from betahat_models.summaries.judged import Drawn
+
+_FEWEST_CORRELATED = 20
+"""The means and correlations of fewer rows would come near to giving them away."""
+
+
+def profiles_of(state: ModelState, features: Features, rows: Drawn, chosen: Integers) -> Profiles:
+    """`chosen` are places among the schema's numbers and then its texts."""
+    assert state.scorer is not None
+    design, count, size = state.scorer.design, len(state.scorer.design.schema.numbers), float(rows.draws.sum())
+    numbers, texts = chosen[chosen < count], chosen[chosen >= count] - count
+    values = np.asarray(features.numbers.T[np.ix_(numbers, rows.places)], dtype=np.float64)
+    ranges = spans(np.sort(values, axis=1))
+    wholes = (np.count_nonzero(np.abs(values - np.rint(values)) > 0, axis=1) == 0).tolist()
+    axes = [axis_over(*span, bin_count(size), whole) for span, whole in zip(ranges, wholes, strict=True)]
+    levels = tuple(np.argsort(-design.shares[text], kind="stable")[:MOST_LEVELS] for text in texts)
+    singles = [bins_of(values, axes)]
+    for text, codes in zip(texts, levels, strict=True):
+        slots = np.full(len(design.shares[text]) + 1, SLOTS - 1)
+        slots[codes] = np.arange(len(codes))
+        singles.append(slots[features.codes[rows.places, text]][None])
+
+    side = int(min(max(0.7 * math.sqrt(size), 3), 22))
+    coarse = [axis_over(*span, side, whole) for span, whole in zip(ranges[:MOST_PAIRED], wholes, strict=False)]
+    bins = bins_of(values[: len(coarse)], coarse)
+    first, second = np.array(list(combinations(range(len(coarse)), 2)), dtype=int).reshape(-1, 2).T
+
+    classes = _shown_classes(state, rows)
+    shown = replace(rows, observed=rows.observed[:, classes], predicted=rows.predicted[:, classes])
+    shown, scale = (shown, None) if len(classes) else (rows, float(rows.observed.std()) or None)
+    filled = values if design.schema.complete else np.where(np.isnan(values), design.fill[numbers, None], values)
+    means, correlations = _moments(filled, rows.weights)
+    return Profiles(
+        state.held_out.source,
+        rows.row_count,
+        float(rows.weights.sum()),
+        classes,
+        numbers,
+        tuple(axes),
+        texts,
+        levels,
+        _tally(np.concatenate(singles), SLOTS, shown, scale, with_predictions=True),
+        tuple(coarse),
+        _tally(bins[first] * SLOTS + bins[second], SLOTS**2, shown, scale, with_predictions=False),
+        means if size >= _FEWEST_CORRELATED else design.fill[numbers],
+        correlations if size >= _FEWEST_CORRELATED else None,
+    )
+
+
+def _shown_classes(state: ModelState, rows: Drawn) -> Integers:
+    if state.outcome.positive is not None:
+        return np.array([state.outcome.positive])
+    totals = (rows.weights @ rows.observed)[: len(state.outcome.classes)]
+    return np.sort(np.argsort(-totals, kind="stable")[:MOST_CLASSES])
+
+
+def _tally(bins: Integers, size: int, rows: Drawn, scale: float | None, with_predictions: bool) -> Tally:
+    """`bins` (variables, n) are each below `size`."""
+    cells = (bins + size * np.arange(len(bins))[:, None]).ravel()
+
+    def sums(values: Floats) -> Floats:
+        return np.bincount(cells, np.broadcast_to(values, bins.shape).ravel())
+
+    def means(columns: Floats) -> Floats:
+        totals = np.column_stack([sums(rows.weights * column)[kept] for column in columns.T])
+        return rounded(totals / weights[:, None], scale)
+
+    draws = sums(rows.draws)
+    kept = np.flatnonzero(draws >= FEWEST_ROWS)
+    weights = (draws if np.array_equal(rows.weights, rows.draws) else sums(rows.weights))[kept]
+    return Tally(kept, rounded(weights), means(rows.observed), means(rows.predicted) if with_predictions else None)
+
+
+def _moments(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    shares = weights / weights.sum()
+    means = values @ shares
+    centred = (values - means[:, None]) * np.sqrt(shares)
+    products = centred @ centred.T
+    sizes = np.sqrt(np.maximum(np.diag(products), 1e-300))
+    correlations = (products / sizes / sizes[:, None]).clip(-1, 1).round(4)
+    return means, correlations[~np.tri(len(values), dtype=bool)]
