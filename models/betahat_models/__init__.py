@@ -1,5 +1,7 @@
 """Linear models with honest probabilities, on NumPy and SciPy alone. Only these names are public."""
 
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from betahat_models.errors import BetahatError, DataError, LimitError, OptionError
@@ -7,7 +9,7 @@ from betahat_models.model import FittedModel
 from betahat_models.options import FitOptions
 from betahat_models.tables import Table
 
-__all__ = ["BetahatError", "DataError", "FittedModel", "LimitError", "OptionError", "fit"]
+__all__ = ["BetahatError", "DataError", "FittedModel", "LimitError", "OptionError", "fit", "load"]
 
 
 def fit(X: Any, y: Any = None, **options: Any) -> FittedModel:
@@ -20,3 +22,10 @@ def fit(X: Any, y: Any = None, **options: Any) -> FittedModel:
 
     table = Table.of(X, options.pop("feature_names", None))
     return FittedModel(fit_lazily(table, y, FitOptions.of(options)))
+
+
+def load(source: bytes | str | PathLike[str]) -> FittedModel:
+    """The model of an artifact, from its bytes or its path. Exported joblib files call this by name."""
+    from betahat_models import artifact
+
+    return FittedModel(artifact.load(source if isinstance(source, bytes) else Path(source).read_bytes()))
