@@ -1,17 +1,19 @@
 """Ten minutes of mixed load on each database, with the memory of the server and its children minute by minute."""
 
 import argparse
+import re
 import statistics
 import sys
 import tempfile
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import psutil
 
-from benchmarks.measuring import print_table, resident
+from benchmarks.measuring import print_table
 from tests.integration.checks import answer, job_when, submitted
 from tests.postgresql import running_postgresql
 from tests.server import ROOT, running_server
@@ -57,6 +59,12 @@ _RATES = {predict: 150, record: 5, look: 0.3, release: 0.5}
 """Calls a second, at most."""
 
 
+def allocated(process):
+    """Its own pages, in memory or in swap. The resident size also has pages of files, which the system takes back."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return 1024 * sum(map(int, re.findall(r"(?:RssAnon|VmSwap):\s+(\d+)", status)))
+
+
 def soak(seconds, **store):
     """For each tenth of the run, the median bytes of the server and of its children; and the number of each call."""
     # Records and jobs expire within the run, so that it reaches a steady state and their removal is part of it.
@@ -81,8 +89,8 @@ def soak(seconds, **store):
         with ThreadPoolExecutor(len(_RATES)) as threads:
             calls = {call.__name__: threads.submit(repeat, call) for call in _RATES}
             while (passed := time.monotonic() - start) < seconds:
-                own = process.memory_info().rss
-                samples[int(10 * passed / seconds)].append((own, resident(process) - own))
+                sizes = allocated(process), sum(map(allocated, process.children(recursive=True)))
+                samples[int(10 * passed / seconds)].append(sizes)
                 time.sleep(1)
         medians = [[statistics.median(part) for part in zip(*tenth, strict=True)] for tenth in samples.values()]
         return medians, {name: count.result() for name, count in calls.items()}

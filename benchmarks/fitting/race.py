@@ -2,8 +2,12 @@
 
 import functools
 import io
+import math
+import sys
 import tracemalloc
 import warnings
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,23 +39,48 @@ class Judge:
         return own / least - 1
 
 
+class Entry(NamedTuple):
+    seconds: float
+    name: str
+    run: Callable
+    answer: Answer
+
+
 def fastest_peer(workload, X, y, judge):
-    """Each peer gets the loosest tolerance at which it still reaches the optimum."""
     best = None
     for peer in workload.peers:
-        for tolerance in peer.tolerances:
-            run = functools.partial(peer.fit, X, y, workload.options, tolerance)
-            seconds, answer = timed(run)
-            if judge.excess(answer) <= EQUAL:
-                seconds = seconds if seconds > 1 else min(timed(run)[0] for _ in range(3))
-                name = peer.name if len(peer.tolerances) == 1 else f"{peer.name}, tol {tolerance:g}"
-                best = min(filter(None, (best, (seconds, name, run, answer))), key=lambda entry: entry[0])
-                break
-            if best is not None and seconds > _HOPELESS * best[0]:
-                break
+        patience = _HOPELESS * best.seconds if best else math.inf
+        entry = loosest_entry(peer, functools.partial(peer.fit, X, y, workload.options), judge, patience)
+        if entry and entry.seconds < 1:
+            entry = entry._replace(seconds=min(timed(entry.run)[0] for _ in range(3)))
+        if entry and (not best or entry.seconds < best.seconds):
+            best = entry
     if best is None:
         raise AssertionError(f"no peer reached the optimum of {workload.title}")
-    return best[1:]
+    return best
+
+
+def loosest_entry(peer, fit, judge, patience):
+    """The peer at the loosest tolerance that still reaches the optimum, or None.
+
+    A tolerance only says where a peer stops along one path, so all that are tighter pass too, and bisection finds it.
+    The loosest is tried first, since it is the quickest way to see that a peer is hopeless.
+    """
+    entry, place, failed, passed = None, 0, -1, len(peer.tolerances)
+    while passed - failed > 1:
+        tolerance = peer.tolerances[place]
+        name = peer.name if len(peer.tolerances) == 1 else f"{peer.name}, tol {tolerance:g}"
+        seconds, answer = timed(run := functools.partial(fit, tolerance))
+        excess = judge.excess(answer)
+        print(f"  {name}: {duration(seconds)}, {excess:.0e} above the optimum", file=sys.stderr)
+        if excess <= EQUAL:
+            entry, passed = Entry(seconds, name, run, answer), place
+        elif seconds > patience:
+            return None
+        else:
+            failed = place
+        place = (failed + passed) // 2
+    return entry
 
 
 def peak_bytes(run):
@@ -96,7 +125,7 @@ def race(workload, rounds, client):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The peers', at tolerances that the judge then refuses.
         answer = Answer.of_report(ours().report())
-        name, peer, theirs = fastest_peer(workload, X, y, judge)
+        _, name, peer, theirs = fastest_peer(workload, X, y, judge)
         if not (excess := judge.excess(answer)) <= EQUAL:
             raise AssertionError(f"{workload.title}: our objective is {excess:.1e} above the optimum")
         if theirs.std_errors is not None:
