@@ -1,7 +1,7 @@
 """The fitted model, as Python programs use it."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from betahat_models.arrays import Floats
 from betahat_models.documents import plain
 from betahat_models.options import PredictOptions
 from betahat_models.options.base import conflict
+from betahat_models.outputs import read_outputs
 from betahat_models.serving import answer
 from betahat_models.state import ModelState
 from betahat_models.tables import Cell, Table
@@ -18,7 +19,10 @@ from betahat_models.tables import Cell, Table
 
 @dataclass(frozen=True, repr=False)
 class FittedModel:
-    """Rows are an array, a list of rows or of records, a mapping of columns, or a DataFrame."""
+    """Rows are an array, a list of rows or of records, a mapping of columns, or a DataFrame.
+
+    A calibrator takes another model's probabilities in their place.
+    """
 
     _source: ModelState | Callable[[], ModelState]
 
@@ -61,8 +65,16 @@ class FittedModel:
     def _answer(self, X: Any, options: dict[str, Any], probabilities: bool) -> dict[str, Any]:
         if options.get("record"):
             raise conflict("record keeps predictions in the service's database, and this model has none")
+        if self._state.scorer is None and _are_numbers(X):
+            outputs = read_outputs(None, X, None)
+            return answer(self._state, outputs.table, outputs, PredictOptions.of(options), probabilities)
         return answer(self._state, Table.of(X), None, PredictOptions.of(options), probabilities)
 
     def __repr__(self) -> str:
         report = self._state.report
         return f"<FittedModel {report['family']}: {len(report['features'])} features, {report['row_count']} rows>"
+
+
+def _are_numbers(X: Any) -> bool:
+    """Whether these are bare probabilities, and not a table whose columns say what they hold."""
+    return isinstance(X, np.ndarray) or (isinstance(X, list) and not (X and isinstance(X[0], Mapping)))
