@@ -16,6 +16,8 @@ _OF_EVERY_REQUEST = {
     "root_path": "",
 }
 _LENGTH = b"content-length"
+_STREAMING = "/datasets"
+"""Answers there may have no stated length. Only chunks let a caller tell one that was cut short from a whole one."""
 
 
 class _Parts:
@@ -78,7 +80,7 @@ class Heads:
         named = dict(parts.headers)
         if parts.method not in ("POST", "GET") or not parts.is_lasting or not _UNUSUAL_HEADERS.isdisjoint(named):
             return None
-        if len(digits := named.get(_LENGTH, b"")) > 8:
+        if len(digits := named.get(_LENGTH, b"")) > 8 or unquote(path).startswith(_STREAMING):
             return None
         own = {
             "method": parts.method,
