@@ -1,6 +1,7 @@
-"""How the death of a child is told."""
+"""How the death of a child is told, and what a living one keeps."""
 
 import asyncio
+import gc
 import signal
 
 import pytest
@@ -15,3 +16,14 @@ def test_a_killed_child_ran_out_of_memory_if_the_system_counted_such_a_kill(monk
     with pytest.raises(BetahatError, match="memory") as raised:
         asyncio.run(pool.Pool(1).run(signal.raise_signal, signal.SIGKILL, answer=None))
     assert raised.value.code == code
+
+
+def test_a_child_collects_the_cycles_that_its_tasks_leave():
+    async def found_later():
+        children = pool.Pool(1)
+        await children.run(exec, "for _ in range(5000): cycle = []; cycle.append(cycle)", {}, answer=None)
+        found = await children.run(gc.collect, answer=None)
+        await children.close()
+        return found
+
+    assert asyncio.run(found_later()) < 100

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-from betahat.compute.collector import relax_collector, settle_collector
+from betahat.compute.collector import collect_cycles, relax_collector, settle_collector
 from betahat.compute.link import PARENT
 from betahat.compute.memory import volunteer
 
@@ -25,6 +25,7 @@ def main() -> None:
         function, arguments = PARENT.receive()
         PARENT.send(function(*arguments), is_result=True)
         del arguments
+        collect_cycles()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Removing what has expired, and what killed processes have left behind."""
 
-import gc
 import logging
 import re
 import shutil
@@ -8,6 +7,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
+from betahat.compute.collector import collect_cycles, share_one_heap
 from betahat.errors import StoreError
 from betahat.operations import recording
 from betahat.operations.service import Service
@@ -33,8 +33,7 @@ def expire_jobs(service: Service) -> None:
 
 
 def _collect_cycles(_service: Service) -> None:
-    """The collector waits for very many objects, so on a quiet server garbage would pile up for hours."""
-    gc.collect(1)
+    collect_cycles()
 
 
 _CHORES: tuple[Callable[[Service], object], ...] = (expire_jobs, recording.expire, _collect_cycles)
@@ -47,6 +46,7 @@ class Upkeep:
         self._service, self._stopped = service, threading.Event()
 
     def start(self) -> None:
+        share_one_heap()
         threading.Thread(target=self._run, name="upkeep", daemon=True).start()
 
     def stop(self) -> None:
