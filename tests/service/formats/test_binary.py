@@ -119,6 +119,46 @@ def test_an_npy_matrix_is_read_in_place(load, order):
     assert np.shares_memory(matrix, np.frombuffer(data, np.uint8))
 
 
+def one_batch(table, compression=None):
+    def write(file):
+        with pa.ipc.new_stream(file, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as writer:
+            writer.write_table(table)
+
+    return saved(write)
+
+
+DOUBLES = pa.table({"a": [1.5, -2.0, 1e300], "b": [0.0, 4.0, 5.0], "c": [7.0, 8.0, 9.25]})
+
+
+@pytest.mark.parametrize(
+    ("table", "compression", "in_place"),
+    [
+        (DOUBLES, None, True),
+        (DOUBLES.slice(1, 1), None, None),
+        (DOUBLES, "lz4", False),
+        (DOUBLES.set_column(2, "c", [[7.0, None, 9.0]]), None, False),
+        (DOUBLES.set_column(1, "b", [[1, 2, 3]]), None, False),
+    ],
+)
+def test_a_batch_of_doubles_is_read_in_place_once_its_schema_is_known(load, contents, table, compression, in_place):
+    data = one_batch(table, compression)
+    for found in (load(data), load(data)):
+        assert contents(found) == table.to_pydict()
+        np.testing.assert_array_equal(found.floats([2, 0]), table.to_pandas()[["c", "a"]])
+    assert in_place in (None, np.shares_memory(found.floats(range(3)), np.frombuffer(data, np.uint8)))
+
+
+def test_a_batch_that_is_read_in_place_keeps_to_the_limits_and_to_its_bytes(load):
+    load(data := one_batch(DOUBLES))
+    with pytest.raises(LimitError, match="max_columns"):
+        load(data, ReadLimits(max_columns=2))
+    with pytest.raises(UnreadableError):
+        load(data[:-20])
+    length, longer = (3).to_bytes(8, "little"), (4).to_bytes(8, "little")
+    with pytest.raises(UnreadableError):
+        load(data.replace(length, longer))
+
+
 def test_an_npz_file_gives_its_arrays(load):
     arrays = load(saved(lambda file: np.savez_compressed(file, X=[[1.0]], y=["é"])))
     assert {name: array.tolist() for name, array in arrays.items()} == {"X": [[1]], "y": ["é"]}
