@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat_models.errors import Notice, listed
 
+_AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 _REASONS = {
     "auc": "AUC needs rows of two classes",
     "auc_interval": "its interval needs two rows of each",
@@ -38,13 +39,15 @@ def plain(value: Any) -> Any:
 
 
 def _plain(value: Any, name: str, undefined: dict[str, None]) -> Any:
-    if isinstance(value, np.generic | np.ndarray):
-        value = value.tolist()
+    if type(value) in _AS_THEY_ARE or (type(value) is float and math.isfinite(value)):
+        return value
     if isinstance(value, dict):
         return {key: _plain(item, key, undefined) for key, item in value.items()}
     if isinstance(value, list | tuple):
         items = [_plain(item, name, undefined) for item in value]
         return None if name.endswith("interval") and None in items else items
+    if isinstance(value, np.generic | np.ndarray):
+        return _plain(value.tolist(), name, undefined)
     if isinstance(value, float) and not math.isfinite(value):
         undefined[name] = None
         return None

@@ -1,6 +1,7 @@
 """Small folds solved as one problem. They are independent, but each step then pays NumPy's cost per call just once."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,12 +11,13 @@ from betahat_models.arrays import Floats
 from betahat_models.dataset import MemoryDataset, collect
 from betahat_models.estimation.penalised import PenalisedPath
 from betahat_models.estimation.spec import Estimate
+from betahat_models.factor import damped_inverse
 from betahat_models.objective.objective import Objective
 from betahat_models.objective.predictors import Linear
 from betahat_models.objective.terms import Block, Products, Terms
 from betahat_models.solvers.kept_hessian import LEAST_KEPT_CELLS
 from betahat_models.solvers.newton import newton
-from betahat_models.solvers.solution import Accuracy, Solution
+from betahat_models.solvers.solution import Accuracy, Solution, Solved
 
 _MAX_PARAMETERS = 300
 
@@ -37,10 +39,13 @@ class _Diagonal(Terms):
 
     def cross(self, weights: Floats, other: Terms) -> Products:
         folds, width, _ = self.dense.shape
-        whole = np.zeros((folds, width, folds, width))
-        for fold, (dense, own) in enumerate(zip(self.dense, weights.reshape(folds, -1), strict=True)):
-            terms = Terms(dense.T)
-            whole[fold, :, fold] = terms.cross(own, terms)[0]
+        weights = weights.reshape(folds, 1, -1)
+        if weights.min() >= 0:  # One operand twice lets BLAS work out half of the symmetric result.
+            left = right = self.dense * np.sqrt(weights)
+        else:
+            left, right = self.dense * weights, self.dense
+        whole, each = np.zeros((folds, width, folds, width)), np.arange(folds)
+        whole[each, :, each] = left @ right.transpose(0, 2, 1)
         return (whole.reshape(folds * width, -1),)
 
 
@@ -72,16 +77,26 @@ class Stack:
         predictor = Linear(spec.scores, len(paths) * width)
         self._unit = predictor.spread(np.concatenate([frame.penalty_weights**2 for frame in frames])) / len(paths)
         self._objective = Objective(data, rows, len(paths), spec.family, predictor, 0 * self._unit)
-        self._solved: dict[float, Solution] = {}
+        self._solved = Solved()
+
+    def _invert(self, hessian: Floats) -> Callable[[Floats], Floats]:
+        """No fold's parameters meet another's, so each has a factor of its own."""
+        scores, folds = self._objective.linear.scores, len(self._paths)
+        blocks = hessian.reshape(2 * (scores, folds, len(hessian) // scores // folds))
+        inverses = [damped_inverse(blocks[:, at, :, :, at].reshape(len(hessian) // folds, -1)) for at in range(folds)]
+
+        def times(vector: Floats) -> Floats:
+            parts = vector.reshape(scores, folds, -1).transpose(1, 0, 2).reshape(folds, -1)
+            found = np.array([inverse(part) for inverse, part in zip(inverses, parts, strict=True)])
+            return found.reshape(folds, scores, -1).transpose(1, 0, 2).ravel()
+
+        return times
 
     def estimates(self, penalty: float, accuracy: Accuracy) -> list[Estimate]:
-        start = self._objective.linear.start()
-        if self._solved:
-            nearest = min(self._solved, key=lambda earlier: abs(math.log(earlier / penalty)))
-            near = self._solved[nearest]
-            start = near.anchor if near.anchor is not None and nearest == next(reversed(self._solved)) else near.theta
+        start = self._solved.start_near(penalty) if self._solved else self._objective.linear.start()
         accuracy = replace(accuracy, decrement=accuracy.decrement / len(self._paths))
-        found = self._solved[penalty] = newton(self._objective.penalised(penalty * self._unit, None), start, accuracy)
+        found = newton(self._objective.penalised(penalty * self._unit, None), start, accuracy, self._invert)
+        self._solved.keep(penalty, found)
         thetas = found.theta.reshape(self._objective.linear.scores, len(self._paths), -1)
         return [
             path.adopt(penalty, Solution(found.solver, thetas[:, fold].ravel(), found.history, math.inf, False))

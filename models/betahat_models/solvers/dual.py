@@ -19,7 +19,8 @@ _MAX_FALLBACK_WIDTH = 3_000
 _LEAST_SINGLE_WORK = 1e9
 """From this many rows² × terms, the kernel is first tried in float32, and the answer refined in float64."""
 _MAX_REFINEMENTS = 8
-_STRIP = 2_048
+_STRIP = 5_000
+"""Columns. Each strip adds a whole kernel to the sum, and a narrow one would waste a tenth of its time on that."""
 
 
 def dual(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
@@ -70,16 +71,17 @@ class _WeightedRows:
         dense = self.terms[0].dense_width
 
         def strip_sum(strips: Any) -> Floats:
-            total = np.zeros((len(self.root),) * 2, self.precision)
+            total = None
             for strip in strips:
                 matrix = np.empty((len(self.root), strip.stop - strip.start), self.precision)
                 for terms, run in self._runs:
                     terms.write(strip, matrix[run])
-                matrix *= factors[strip].astype(self.precision)
-                total += matrix @ matrix.T
-            return total
+                    matrix[run] *= factors[strip].astype(self.precision)
+                total = matrix @ matrix.T if total is None else np.add(total, matrix @ matrix.T, out=total)
+                del matrix
+            return np.asarray(total)
 
-        edges = np.linspace(0, dense, 1 + 2 * -(-dense // (2 * _STRIP))).astype(int)
+        edges = np.linspace(0, dense, 1 + 2 * max(round(dense / (2 * _STRIP)), 1)).astype(int)
         total, *others = in_shares(strip_sum, [slice(*ends) for ends in pairwise(edges.tolist())], self._threads)
         for other in others:
             total += other

@@ -1,7 +1,9 @@
 """Newton's method, with steps from a fresh Hessian, a kept one or conjugate gradients, by the problem's size."""
 
 import math
+from collections.abc import Callable
 from functools import partial
+from typing import TypeAlias
 
 from betahat_models.arrays import Floats
 from betahat_models.factor import damped_inverse
@@ -12,14 +14,18 @@ from betahat_models.solvers.descent import Direction, descend
 from betahat_models.solvers.kept_hessian import is_worth_keeping, kept_hessian
 from betahat_models.solvers.solution import Accuracy, Solution
 
+Invert: TypeAlias = Callable[[Floats], Callable[[Floats], Floats]]
+
 _HARDLY_MOVED = 1e-6
 _SERVES = 1e-5
 """After a step of less than the first decrement, the same Hessian serves while each promises this share of the last."""
 
 
-def newton(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
+def newton(objective: Objective, start: Floats, accuracy: Accuracy, invert: Invert = damped_inverse) -> Solution:
+    """`invert` is for a caller who knows of a pattern in the Hessian."""
+
     def step(point: Point, loss_hessian: Floats) -> Floats:
-        return -damped_inverse(objective.regular(loss_hessian))(point.gradient)
+        return -invert(objective.regular(loss_hessian))(point.gradient)
 
     inverse, gain = None, math.inf
 
@@ -32,7 +38,7 @@ def newton(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
             if is_last or promised < _SERVES * gain:
                 gain = promised
                 return move
-        inverse = damped_inverse(objective.regular(objective.whole_hessian(point.theta)))
+        inverse = invert(objective.regular(objective.whole_hessian(point.theta)))
         move = -inverse(point.gradient)
         gain = point.gain(move)
         return move

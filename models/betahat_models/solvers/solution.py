@@ -1,5 +1,6 @@
 """What every solver returns, and when it may say that it converged."""
 
+import math
 from dataclasses import dataclass, replace
 
 from betahat_models.arrays import Floats
@@ -61,3 +62,19 @@ class Solution:
         """Whatever made the solver stop, the verdict comes from the gradient at its answer."""
         optimality = point.optimality
         return Solution(solver, point.theta, tuple(history or [point.value]), optimality, optimality <= CONVERGED)
+
+
+class Solved(dict[float, Solution]):
+    """The answers along a path, by penalty, with the latest last."""
+
+    def keep(self, penalty: float, solution: Solution) -> None:
+        self.pop(penalty, None)
+        self[penalty] = solution
+
+    def nearest(self, penalty: float) -> float:
+        return min(self, key=lambda earlier: abs(math.log(earlier / penalty)))
+
+    def start_near(self, penalty: float) -> Floats:
+        """The gradient at the latest anchor is known, so a first step from there costs no pass."""
+        near = self[nearest := self.nearest(penalty)]
+        return near.anchor if near.anchor is not None and nearest == next(reversed(self)) else near.theta
