@@ -1,10 +1,11 @@
 """How a classifier ranks its held-out rows, from which come the ROC curve and all the others by threshold."""
 
 import math
+from bisect import bisect
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Mask
+from betahat_models.arrays import Floats, Integers, Mask
 from betahat_models.calibration.sample import Sample
 from betahat_models.options.scoring import AdjustOptions
 from betahat_models.state import ModelState
@@ -24,10 +25,10 @@ def scores_of(state: ModelState) -> Scores:
     sample = state.held_out_sample(AdjustOptions())
     labels, count = sample.y.argmax(axis=1), len(sample.classes)
     if sample.positive is not None:
-        places, wanted = [sample.positive], _PROBABILITIES
+        places, wanted = [sample.positive], np.append(np.clip(state.threshold or 0, 1e-15, 1 - 1e-15), _PROBABILITIES)
     else:
         totals = np.bincount(labels, sample.weights, count)
-        places, wanted = sorted(np.argsort(-totals, kind="stable")[:MOST_RANKED].tolist()), np.empty(0)
+        places, wanted = sorted(np.argsort(-totals, kind="stable")[:MOST_RANKED].tolist()), np.array([0.5])
     steps, fixed = _STEPS if count <= MOST_CLASSES else _STEPS_OF_MANY, np.log(wanted / (1 - wanted))
     whole = len(labels) == state.held_out.row_count
     return Scores(
@@ -37,6 +38,7 @@ def scores_of(state: ModelState) -> Scores:
 
 
 def _ranking(sample: Sample, place: int, happened: Mask, steps: int, fixed: Floats) -> Ranking:
+    """`fixed` are thresholds to have if the rows allow it, and the first of them above all."""
     scores = sample.log_odds[:, place].clip(-_SUREST, _SUREST)
     order = np.argsort(scores)
     scores, weights, happened = scores[order], sample.weights[order], happened[order]
@@ -49,22 +51,26 @@ def _ranking(sample: Sample, place: int, happened: Mask, steps: int, fixed: Floa
     firsts, ends = scores.searchsorted(scores[rows], "left"), scores.searchsorted(scores[rows], "right")
     after = np.concatenate([ends, firsts[ends - firsts > 1]])  # Tied rows get a threshold on each side.
     after = after[(after > 0) & (after < len(scores))]
-    candidates = np.concatenate([(scores[after - 1] + scores[after]) / 2, fixed, axis.edges])
+    candidates = np.concatenate([fixed[:1], axis.edges, fixed[1:], (scores[after - 1] + scores[after]) / 2])
     # Rounded upwards, so that a probability of exactly 0.3 is not above the threshold 0.3.
     unit = 10.0 ** min(max(4 - math.floor(math.log10(high - low + 1e-12)), 4), 9)
-    candidates = np.unique(np.ceil(candidates * unit + 1e-6) / unit)
-    cuts = scores.searchsorted(candidates, "right")
-    kept = _apart(np.append(0.0, np.cumsum(sample.draws[order]))[cuts].tolist(), float(sample.draws.sum()))
-    bins = np.repeat(np.arange(len(kept) + 1), np.diff(cuts[kept], prepend=0, append=len(scores)))
-    totals = (np.bincount(bins, own, len(kept) + 1) for own in (events, others))
-    return Ranking(place, candidates[kept], next(totals), next(totals), axis)
+    candidates = np.ceil(candidates * unit + 1e-6) / unit
+    reached = np.append(0.0, np.cumsum(sample.draws[order]))
+    thresholds = np.unique(candidates[_apart(reached[scores.searchsorted(candidates, "right")], reached[-1])])
+    bins = thresholds.searchsorted(scores)
+    events, others = (np.bincount(bins, own, len(thresholds) + 1) for own in (events, others))
+    return Ranking(place, thresholds, events, others, axis)
 
 
-def _apart(below: list[float], total: float) -> list[int]:
-    """The thresholds to keep, so that between any two lie either no rows or enough."""
-    kept, last = [], 0.0
-    for place, rows in enumerate(below):
-        if not (0 < rows - last < FEWEST_ROWS or 0 < total - rows < FEWEST_ROWS):
-            kept.append(place)
-            last = rows
-    return kept
+def _apart(below: Floats, total: float) -> Integers:
+    """Of thresholds with so many rows `below`, those to keep: between any two lie either no rows or enough.
+
+    The earlier ones have their way.
+    """
+    taken = [0.0, total]
+    for rows in dict.fromkeys(below.tolist()):
+        place = bisect(taken, rows, 1, len(taken) - 1)
+        if taken[place - 1] + FEWEST_ROWS <= rows <= taken[place] - FEWEST_ROWS:
+            taken.insert(place, rows)
+    kept = np.array(taken)
+    return np.flatnonzero(kept[kept.searchsorted(below).clip(max=len(kept) - 1)] == below)

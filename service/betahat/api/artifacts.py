@@ -13,10 +13,12 @@ from betahat_models.state import ModelState
 
 
 def checked_artifact(content: bytes, service: Service) -> ModelState:
+    from betahat.plots.checks import drawable
+
     try:
         state = artifact.load(content, service.settings.max_artifact_bytes)
     except ArtifactError as error:
-        raise DataError(error.code, f"the artifact cannot be used: {error.detail}") from error
+        raise _unusable(error) from error
     service.limits.check("max_classes", len(state.outcome.classes), "the model has {} classes")
     features = () if state.scorer is None else state.scorer.design.schema.features
     service.read_limits.check_columns(len(features))
@@ -29,8 +31,14 @@ def checked_artifact(content: bytes, service: Service) -> ModelState:
         # Fields that are each valid can still contradict one another, and that shows in using them.
         as_json([state.report, state.calibration])
         summary_text("", state.report, "")
+        return drawable(state)
+    except ArtifactError as error:
+        raise _unusable(error) from error
     except (ValidationError, LookupError, TypeError, OverflowError) as error:
         place = error.errors(include_input=False)[0]["loc"] if isinstance(error, ValidationError) else ("report",)
         detail = f"the artifact cannot be used: its {'.'.join(map(str, place))[:100]} is not valid"
         raise DataError("artifact_damaged", detail) from error
-    return state
+
+
+def _unusable(error: ArtifactError) -> DataError:
+    return DataError(error.code, f"the artifact cannot be used: {error.detail}")

@@ -22,13 +22,16 @@ def created(report: dict[str, Any]) -> Reply:
 
 
 def calibration_reply(call: Call, report: dict[str, Any]) -> Reply:
-    return reliability_reply(report) if preferred(call.accept, (JSON, SVG)) == SVG else Reply(as_json(report))
-
-
-def reliability_reply(report: dict[str, Any]) -> Reply:
+    if preferred(call.accept, (JSON, SVG)) != SVG:
+        return Reply(as_json(report))
     from betahat.plots.reliability import reliability_svg
 
-    return Reply(reliability_svg(report), SVG, headers=_INERT)
+    return inert_reply(reliability_svg(report), SVG)
+
+
+def inert_reply(content: bytes, media_type: str) -> Reply:
+    """A picture or a page in which a browser will run nothing, and from which it will fetch nothing."""
+    return Reply(content, media_type, headers=dict(_INERT))
 
 
 def predictions_reply(call: Call, answer: dict[str, Any], classes: list[Any]) -> Reply:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from betahat.api.artifacts import checked_artifact
 from betahat.api.decoding import Decoded
-from betahat.api.encoding import calibration_reply, created, predictions_reply, reliability_reply
+from betahat.api.encoding import calibration_reply, created, predictions_reply
 from betahat.api.messages import Call, Reply, as_json
 from betahat.api.schemas.requests import PageOptions
 from betahat.operations import catalogue, scoring, training
@@ -61,12 +61,6 @@ def stored_calibration(service: Service, call: Call, request: Decoded) -> Reply:
 def measure_calibration(service: Service, call: Call, request: Decoded) -> Reply:
     report = scoring.calibration(service, request.model, request.data, request.options(CalibrationOptions))
     return calibration_reply(call, report)
-
-
-def reliability_plot(service: Service, call: Call, request: Decoded) -> Reply:
-    return reliability_reply(
-        scoring.stored_calibration(service, call.path["ref"], request.options(StoredCalibrationOptions))
-    )
 
 
 def list_models(service: Service, call: Call, request: Decoded) -> Reply:

@@ -141,6 +141,7 @@ def _parameters(route: Route, path: str, shown: dict[str, str]) -> list[dict[str
     about = "A model's name." if "{name}" in route.path else "`name`, `name:3`, `name@alias` or `name@latest`."
     abouts = {"alias": "Such as `production`, for which a bare name then stands.", "id": "A job's id."}
     abouts["version"] = "A version's number."
+    abouts["plot"] = "A plot's name, as `GET /models/{ref}/plots` lists them."
     parameters = [
         {"name": name, "in": "path", "required": True, "description": abouts.get(name, about), "schema": _TEXT}
         | ({} if name == "id" else {"example": shown.get(name, "wdbc")})

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from betahat.api import alias_routes, exposition, handlers, job_routes, monitoring
+from betahat.api import alias_routes, exposition, handlers, job_routes, monitoring, plot_routes
 from betahat.api.encoding import ARROW, CSV, SVG
 from betahat.api.inference import routes as inference
 from betahat.api.route import ADMIN, FIT, PREDICT, READ, Place, Route
@@ -54,8 +54,7 @@ ROUTES = (
           READ, Place.THREAD, requests.PAGE, (VersionList,)),
     Route("GET", "/models/{ref}/summary", handlers.get_summary, "Get a model's report as a text table",
           READ, Place.THREAD, answers=("text/plain",)),
-    Route("GET", "/models/{ref}/plots/reliability.svg", handlers.reliability_plot, "Draw the reliability diagram",
-          READ, Place.CHILD, requests.PLOT, (SVG,)),
+    *plot_routes.ROUTES,
     Route("GET", "/models/{ref}/artifact", handlers.download_artifact, "Download a model's file",
           FIT, Place.THREAD, answers=(handlers.ZIP,)),
     _adding("/models/{name}/artifact", handlers.upload_artifact, "Upload a model's file, as a new version",

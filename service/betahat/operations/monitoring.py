@@ -14,16 +14,23 @@ from betahat_models.state import ModelState
 
 
 def monitor(service: Service, reference: str, options: MonitorOptions) -> dict[str, Any]:
+    return monitor_of(service, service.model(reference), options)
+
+
+def monitor_of(service: Service, model: Loaded, options: MonitorOptions) -> dict[str, Any]:
     from betahat_models.checking import stored_calibration
     from betahat_models.monitoring.report import monitor_report
 
-    model = service.model(reference)
     state = model.state
     state.cutoff(options)
     trained = stored_calibration(state, options, service.limits)
     cells = 0 if state.baseline is None else int(state.baseline.starts[-1])
     recorded = RecordReader(service.database).read(_owner(model), options.span, score_width(state), cells)
     return model.names | monitor_report(state, recorded, options, trained)
+
+
+def has_outcomes(service: Service, model: Loaded) -> bool:
+    return RecordReader(service.database).has_outcomes(_owner(model))
 
 
 def recalibrated_on_outcomes(

@@ -1,1 +1,4 @@
-"""Figures, as SVG. Matplotlib is slow to import, so import these modules only to draw."""
+"""Figures, as SVG, and the report that holds them.
+
+Matplotlib is slow to import, so import only `catalogue`, `options` and `subject` until there is something to draw.
+"""

@@ -1,20 +1,24 @@
 """The reliability diagram: what happened against what was predicted."""
 
 import math
-import textwrap
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from betahat.plots.style import BLUE, GREY, MUTED, ORANGE, SERIES, as_svg, label, styled_figure
+from betahat.plots.lettering import fitted
+from betahat.plots.sheet import LEFT, RIGHT, Sheet
+from betahat.plots.style import BLUE, GREY, GUIDE, MUTED, ORANGE, SERIES, marks, styled
+from betahat.plots.subject import Subject
+from betahat.plots.wording import label, quoted
+from betahat_models.checking import stored_calibration
+from betahat_models.options import StoredCalibrationOptions
 from betahat_models.tables import cell_text
 
-_WIDTH, _LEFT, _SIDE, _MARGIN = 6.4, 0.95, 5.2, 0.2
-"""In inches, as is all of the layout. The main panel is square, so that the diagonal is at 45 degrees."""
-_LINE, _HISTOGRAM = 0.18, 0.85
+_SIDE = RIGHT - LEFT
+"""The main panel is square, so that the diagonal is at 45 degrees."""
+_HISTOGRAM = 0.85
 _MOST_DRAWN = 2_000
 """Past this many bins only the fullest are drawn, which keeps the file small."""
 _MOST_BARS = 60
@@ -22,55 +26,48 @@ _MOST_BARS = 60
 _SOURCES = {"cross_validation": "cross-validated", "holdout": "held-out", "request": "labelled"}
 
 
+def reliability(subject: Subject, options: StoredCalibrationOptions) -> bytes:
+    names = {"model": subject.model, "version": subject.version}
+    return reliability_svg(names | stored_calibration(subject.state, options, subject.limits))
+
+
+@styled()
 def reliability_svg(report: dict[str, Any]) -> bytes:
-    """For a linear model, the same picture of its intervals' coverage."""
-    linear, verdict = "coverage" in report, textwrap.wrap(label(report["verdict"], 400), 88)
-    series = {"Observed, with 95% limits": report["coverage"]} if linear else _series(report)
-    below = 0.6 if linear else 0.75 + _HISTOGRAM
-    legend_lines = 1 if len(series) == 1 else (len(series) + 4) // 3
-    height = below + _SIDE + 0.22 * legend_lines + _LINE * len(verdict) + 1.0
-    with styled_figure(_WIDTH, height) as figure:
-        _heading(figure, report, verdict)
-        main = _panel(figure, below, _SIDE)
-        main.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1, label="Perfect calibration")
-        if linear:
-            _points(main, report["coverage"], "nominal", next(iter(series)), BLUE, "o", bars=True)
-            main.set(xlabel="Coverage asked for", ylabel="True values inside the interval")
-            _frame(main, [at[end] for at in report["coverage"] for end in ("nominal", "observed")], report["coverage"])
-        else:
-            _classifier(report, series, main, _panel(figure, 0.6, _HISTOGRAM, sharex=main))
-        handles = main.get_legend_handles_labels()
-        corner = (-0.02, 1.005)
-        main.legend(*handles, loc="lower left", bbox_to_anchor=corner, ncols=3, fontsize=8.5, columnspacing=1.2)
-        return as_svg(figure, report["verdict"])
-
-
-def _panel(figure: Figure, bottom: float, height: float, **sharing: Any) -> Axes:
-    whole = figure.get_figheight()
-    return figure.add_axes((_LEFT / _WIDTH, bottom / whole, _SIDE / _WIDTH, height / whole), **sharing)
-
-
-def _heading(figure: Figure, report: dict[str, Any], verdict: list[str]) -> None:
-    title = "Interval coverage" if "coverage" in report else "Reliability"
+    """Of any calibration report. For a linear model, the same picture of its intervals' coverage."""
+    sheet, linear = Sheet(), "coverage" in report
+    main = sheet.panel(_SIDE)
+    sheet.key("Perfect calibration", *main.plot([0, 1], [0, 1], **GUIDE))
+    if linear:
+        _points(main, report["coverage"], "nominal", BLUE, "o", bars=True)
+        sheet.key("Observed, with 95% limits", **marks(BLUE, size=7))
+        main.set(xlabel="Coverage asked for", ylabel="True values inside the interval")
+        _frame(main, [at[end] for at in report["coverage"] for end in ("nominal", "observed")], report["coverage"])
+    else:
+        _classifier(sheet, report, main, sheet.panel(_HISTOGRAM, _SIDE + 0.15, sharex=main))
+    title = "Interval coverage" if linear else "Reliability"
     if report["model"]:
         title += f" of {label(report['model'], 30)}:{report['version']}"
+    return sheet.svg(title, _figures(report), lead=report["verdict"], below=0.48)
+
+
+def _figures(report: dict[str, Any]) -> list[str]:
     source, count = _SOURCES.get(report["source"], report["source"]), report["row_count"]
-    figures = f"{count:,} {source} row{'s' * (count != 1)}"
-    if "ece" in report:
-        lower, upper = report["ece_interval"]
-        digits = 1 if upper >= 0.01 else 2
-        scale = 100 * 10**digits  # Rounded outwards, as the verdict has them.
-        lower, upper = math.floor(lower * scale) / scale, math.ceil(upper * scale) / scale
-        ece, lower, upper, floor = (
-            f"{value:.{digits}%}" for value in (report["ece"], lower, upper, report["ece_noise_floor"])
-        )
-        figures = f"ECE {ece} ({lower} to {upper})  ·  noise floor {floor}  ·  {figures}"
-    for down, text, style in (
-        (0.18, title, {"size": 13, "weight": "bold"}),
-        (0.46, figures, {"size": 9, "color": MUTED}),
-        (0.72, "\n".join(verdict), {"size": 9, "linespacing": 1.4}),
-    ):
-        figure.text(_MARGIN / _WIDTH, 1 - down / figure.get_figheight(), text, va="top", **style)
+    rows = f"{count:,} {source} row{'s' * (count != 1)}"
+    if "ece" not in report:
+        return [rows]
+    ece, lower, upper = ece_words(report)
+    return [f"ECE {ece} ({lower} to {upper})", f"noise floor {report['ece_noise_floor']:.{_digits(report)}%}", rows]
+
+
+def _digits(report: dict[str, Any]) -> int:
+    return 1 if report["ece_interval"][1] >= 0.01 else 2
+
+
+def ece_words(report: dict[str, Any]) -> list[str]:
+    """The ECE and the ends of its interval, which are rounded outwards, as the verdict has them."""
+    (lower, upper), scale = report["ece_interval"], 100 * 10 ** _digits(report)
+    values = report["ece"], math.floor(lower * scale) / scale, math.ceil(upper * scale) / scale
+    return [f"{value:.{_digits(report)}%}" for value in values]
 
 
 def _series(report: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
@@ -80,16 +77,14 @@ def _series(report: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
     if report["kind"] != "classwise" or len(classes) > len(SERIES):
         name = "Bins of every class" if report["kind"] == "classwise" else "Bins"
         return {name + ", with 95% limits" * (len(filled) <= _MOST_BARS): filled}
-    # Trailing spaces keep apart two names that were cut short. A leading one stops "_" from hiding an entry.
+    # Trailing spaces keep apart two names that were cut short.
     return {
-        f" {label(cell_text(own), 18)}{' ' * place}": [entry for entry in filled if entry["class"] == own]
+        f"{label(cell_text(own), 18)}{' ' * place}": [entry for entry in filled if entry["class"] == own]
         for place, own in enumerate(classes)
     }
 
 
-def _points(
-    axes: Axes, entries: list[dict[str, Any]], along: str, name: str, colour: str, marker: str, bars: bool
-) -> None:
+def _points(axes: Axes, entries: list[dict[str, Any]], along: str, colour: str, marker: str, bars: bool) -> None:
     """A bin's area grows with its rows, so that the eye weighs it as the ECE does."""
     x, observed = (np.array([entry[field] for entry in entries]) for field in (along, "observed"))
     counts = np.array([entry.get("count", 1) for entry in entries])
@@ -98,7 +93,7 @@ def _points(
         axes.vlines(x, lower, upper, color=colour, linewidth=1.3, alpha=0.55, zorder=3)
     sizes = (16 + 54 * np.sqrt(counts / counts.max())) * (1 if bars else 0.6)
     style: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.6, "alpha": 1 if bars else 0.6, "zorder": 4}
-    axes.scatter(x, observed, sizes, color=colour, marker=marker, label=name, **style)
+    axes.scatter(x, observed, sizes, color=colour, marker=marker, **style)
 
 
 def _frame(axes: Axes, values: list[float], entries: list[dict[str, Any]]) -> tuple[float, float]:
@@ -114,7 +109,8 @@ def _frame(axes: Axes, values: list[float], entries: list[dict[str, Any]]) -> tu
     return limits
 
 
-def _classifier(report: dict[str, Any], series: dict[str, list[dict[str, Any]]], main: Axes, strip: Axes) -> None:
+def _classifier(sheet: Sheet, report: dict[str, Any], main: Axes, strip: Axes) -> None:
+    series = _series(report)
     filled = [entry for entries in series.values() for entry in entries]
     predicted, observed = np.array([[at["predicted"], at["observed"]] for at in report["curve"]]).reshape(-1, 2).T
     if len(predicted) > 1:
@@ -122,21 +118,22 @@ def _classifier(report: dict[str, Any], series: dict[str, list[dict[str, Any]]],
         breaks = np.flatnonzero(np.diff(predicted) > 1.5 * np.diff(predicted).min()) + 1
         curve = (np.insert(values, breaks, np.nan) for values in (predicted, observed))
         name, colour = ("Smooth curve", ORANGE) if len(series) == 1 else ("Smooth curve of all", MUTED)
-        main.plot(*curve, color=colour, linewidth=2, label=name, zorder=3.5)
+        sheet.key(name, *main.plot(*curve, color=colour, zorder=3.5))
     for (name, entries), (colour, marker) in zip(series.items(), SERIES, strict=False):
         if entries:
-            _points(main, entries, "predicted", name, colour, marker, bars=len(filled) <= _MOST_BARS)
+            _points(main, entries, "predicted", colour, marker, bars=len(filled) <= _MOST_BARS)
+            sheet.key(name, **marks(colour, marker, 7))
     _frame(main, [entry["predicted"] for entry in filled], filled)
     if report["kind"] == "positive_class":
-        event = f"“{label(cell_text(report['positive_class']), 30)}”"
+        event = quoted(report["positive_class"])
         names = f"Predicted probability of {event}", f"Share that were {event}"
     elif report["kind"] == "top_label":
         names = "Probability given to the likeliest class", "Share in which that class was right"
     else:
         names = "Predicted probability of a class", "Share that were of that class"
-    main.set_ylabel(names[1])
+    main.set_ylabel(fitted(names[1], _SIDE))
     main.tick_params(labelbottom=False)
-    _histogram(strip, np.array(report["histogram"]), names[0])
+    _histogram(strip, np.array(report["histogram"]), fitted(names[0], _SIDE))
 
 
 def _histogram(strip: Axes, counts: Any, name: str) -> None:

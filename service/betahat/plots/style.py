@@ -1,18 +1,31 @@
 """One look for every figure: Okabe and Ito's colours, which colour-blind readers can tell apart."""
 
-import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeAlias
 
 import matplotlib
-from matplotlib.figure import Figure
+from matplotlib.axis import Axis
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.ticker import MaxNLocator
+
+from betahat.plots.wording import percent
+
+Style: TypeAlias = dict[str, Any]
 
 BLUE, ORANGE, GREY, INK = "#0072B2", "#D55E00", "#8A8F98", "#22262B"
-MUTED = "#565C66"
+MUTED, PALE = "#565C66", "#C9CDD3"
 SERIES = ((BLUE, "o"), (ORANGE, "s"), ("#009E73", "^"), ("#CC79A7", "D"), ("#E69F00", "v"), ("#56B4E9", "P"))
 """A colour and a marker for each of a few classes."""
+RISING = LinearSegmentedColormap.from_list("rising", ["#F5F9FC", "#8CC4E8", BLUE, "#00446B"])
+TWO_SIDED = LinearSegmentedColormap.from_list("two-sided", ["#62A8D3", "#BFDCEE", "#FAFAF8", "#F8D5B8", "#EA9C62"])
+GUIDE: Style = {"color": GREY, "linestyle": "--", "linewidth": 1}
+"""Of a line that is there to be compared with."""
+LEVEL: Style = {"color": MUTED, "linewidth": 1}
+"""Of the line of no effect."""
+SETTING: Style = {"color": INK, "linewidth": 1, "linestyle": ":"}
+"""Of the line at a threshold or a penalty that is in force."""
 
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A user's name with two dollar signs is no formula.
@@ -23,31 +36,47 @@ _STYLE: dict[Any, Any] = {
     "font.size": 10,
     "text.color": INK,
     "axes.edgecolor": GREY,
+    "axes.labelcolor": INK,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
     "axes.axisbelow": True,
+    "axes.formatter.limits": (-4, 6),
     "grid.color": "#E8EAED",
     "legend.frameon": False,
+    "lines.linewidth": 2,
+    "timezone": "UTC",
+    **{f"{axis}tick.{name}": value for axis in "xy" for name, value in (("labelsize", 9), ("color", GREY))},
+    **{f"{axis}tick.labelcolor": MUTED for axis in "xy"},
 }
 
 
 @contextmanager
-def styled_figure(width: float, height: float) -> Iterator[Figure]:
+def styled() -> Iterator[None]:
+    """The style is the whole process's while it lasts, so only one thread may draw."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         # Text stays text in the SVG, so the reader's own fonts supply any letters that ours lacks.
         warnings.filterwarnings("ignore", message="Glyph .* missing")
-        yield Figure((width, height))
+        warnings.filterwarnings("ignore", message="Matplotlib currently does not support")
+        yield
 
 
-def as_svg(figure: Figure, description: str | None = None) -> bytes:
-    """`description` becomes the image's title, which a screen reader speaks."""
-    metadata = {"Date": None, "Creator": None} | ({"Title": label(description, 400)} if description else {})
-    figure.savefig(buffer := io.BytesIO(), format="svg", metadata=metadata)
-    return buffer.getvalue()
+def marks(colour: str, marker: str = "o", size: float = 6, **changes: Any) -> Style:
+    """Of points with no line between them."""
+    style = {"color": colour, "marker": marker, "ms": size, "mec": "white", "mew": 0.6, "ls": "none", "zorder": 4}
+    return style | changes
 
 
-def label(text: object, longest: int = 40) -> str:
-    """A user's text, without the control characters that XML forbids."""
-    shown = "".join(letter if letter.isprintable() else "?" for letter in str(text))
-    return shown if len(shown) <= longest else shown[: longest - 1] + "…"
+def round_ticks(axis: Axis, most: int = 6, whole: bool = False) -> None:
+    axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=1 if whole else 2))
+
+
+def percent_ticks(axis: Axis, most: int = 6) -> None:
+    round_ticks(axis, most)
+    axis.set_major_formatter(lambda share, _: percent(round(share, 12), 6))
+
+
+def log_ticks(axis: Axis) -> None:
+    """Matplotlib's own labels for powers of ten are formulas, which are turned off."""
+    axis.set_major_formatter(lambda value, _: f"{value:g}".replace("e-0", "e-").replace("e+0", "e").replace("-", "−"))
+    axis.set_minor_formatter(lambda value, _: "")

@@ -52,6 +52,11 @@ class RecordReader:
             labelled = _labelled_pages(connection, owner.bound | {"since": span[0], "until": span[1]}, score_width)
         return _history(labelled, span, score_width)
 
+    def has_outcomes(self, owner: Owner) -> bool:
+        query = sa.select(pages.c.page).where(OF_VERSION, pages.c.outcome_count > 0).limit(1)
+        with self.database.reading() as connection:
+            return connection.execute(query, owner.bound).first() is not None
+
     def marks(self, most: int) -> dict[Owner, tuple[int, ...]]:
         """The versions that predicted last, each with numbers that change whenever its records do."""
         newest = sa.func.max(pages.c.last_at)

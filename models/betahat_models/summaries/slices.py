@@ -1,0 +1,57 @@
+"""What a model answers as one or two features vary. It needs no rows, so any stored model has these."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from betahat_models.arrays import Floats
+from betahat_models.features.columns import LARGEST
+from betahat_models.features.schema import UNSEEN, Features
+from betahat_models.objective.families import log_softmax
+from betahat_models.options.scoring import AdjustOptions
+from betahat_models.state import ModelState
+from betahat_models.summaries.content import Profiles
+
+_BLOCK_CELLS = 2_000_000
+_ALIKE = 1e-3
+"""Two features whose correlation is within this of 1 tell no more about the others than either does alone."""
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def answers(state: ModelState, varied: Mapping[int, Floats]) -> Floats:
+    """The logarithms (n, K) of the served probabilities, or the predictions (n, 1).
+
+    `varied` has values, or codes, by the place among the schema's numbers and then its texts. Any other number is
+    at its training median, and any other text has its average effect.
+    """
+    assert state.scorer is not None
+    design, outcome = state.scorer.design, state.outcome
+    count, texts, total = len(design.fill), len(design.shares), len(next(iter(varied.values())))
+    step, parts = max(_BLOCK_CELLS // (count + texts), 1), []
+    for start in range(0, total, step):
+        size = min(step, total - start)
+        features = Features(np.tile(design.fill, (size, 1)), np.full((size, texts), UNSEEN))
+        for place, values in varied.items():
+            column = features.numbers[:, place] if place < count else features.codes[:, place - count]
+            column[:] = values[start : start + size]
+        parts.append(state.scorer.scores(features))
+    scores = np.nan_to_num(np.concatenate(parts)).clip(-LARGEST, LARGEST)
+    if not outcome.classes:
+        return outcome.natural_scale(scores).clip(-LARGEST, LARGEST)
+    return np.nan_to_num(log_softmax(state.served(outcome.logits(scores), AdjustOptions()))).clip(-LARGEST, 0)
+
+
+def followed(profiles: Profiles, deviations: Floats, varied: Mapping[int, Floats]) -> dict[int, Floats] | None:
+    """With the other profiled numbers on their linear regression on these. None where that is not known."""
+    numbers = profiles.numbers.tolist()
+    if profiles.correlations is None or not set(varied) <= set(numbers):
+        return None
+    correlations, leaders = np.zeros((len(numbers), len(numbers))), [numbers.index(place) for place in varied]
+    correlations[~np.tri(len(numbers), dtype=bool)] = profiles.correlations
+    correlations += correlations.T + np.eye(len(numbers))
+    means, scales = profiles.means[:, None], np.maximum(deviations[numbers, None], 1e-100)
+    slopes = correlations[:, leaders] @ np.linalg.pinv(correlations[np.ix_(leaders, leaders)], _ALIKE / 2)
+    standard = ((np.array(list(varied.values())) - means[leaders]) / scales[leaders]).clip(-1e50, 1e50)
+    return dict(zip(numbers, (means + scales * (slopes @ standard)).clip(-LARGEST, LARGEST), strict=True)) | dict(
+        varied
+    )

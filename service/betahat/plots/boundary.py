@@ -1,0 +1,162 @@
+"""The model's answer over two features, with the line where its decision changes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import BoundaryNorm
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from betahat.plots.grid import BESIDE_BAR, colour_bar
+from betahat.plots.lettering import fitted
+from betahat.plots.options import BoundaryOptions
+from betahat.plots.profile import dot_areas, natural, quantity, row_figures, row_note, shown_classes, with_others
+from betahat.plots.scales import feature_ticks, span_of
+from betahat.plots.sheet import LEFT, RIGHT, Sheet
+from betahat.plots.style import GREY, INK, MUTED, RISING, SERIES, TWO_SIDED, marks, percent_ticks, round_ticks
+from betahat.plots.subject import Subject
+from betahat.plots.wording import percent
+from betahat_models.arrays import Floats
+from betahat_models.errors import OptionError, quote
+from betahat_models.options.base import conflict
+from betahat_models.summaries.content import MOST_PAIRED, SLOTS, Axis, Tally
+from betahat_models.summaries.slices import answers
+
+_HEIGHT = 3.7
+_SIDE, _LEAST_SIDE = 80, 16
+_MOST_PRODUCTS = 4e8
+_MOST_REGIONS = 24
+
+
+@dataclass(frozen=True)
+class _Dots:
+    x: Floats
+    y: Floats
+    areas: Floats
+    observed: Floats
+
+
+def boundary(subject: Subject, options: BoundaryOptions) -> bytes:
+    assert subject.state.scorer is not None
+    sheet, places, outcome = Sheet(), _places(subject, options), subject.state.outcome
+    (tally, bins), several = _kept(subject, places), len(outcome.classes) > 2
+    spans = [span_of(subject.features[place], own) for place, own in zip(places, bins, strict=True)]
+    side = int(np.clip(np.sqrt(_MOST_PRODUCTS / subject.state.scorer.coefficients.size), _LEAST_SIDE, _SIDE))
+    x, y = np.meshgrid(*(np.linspace(*span, side) for span in spans))
+    varied, note = with_others(subject, dict(zip(places, (x.ravel(), y.ravel()), strict=True)), options.others, True)
+    surface = answers(subject.state, varied).reshape(side, side, -1)
+
+    axes = sheet.panel(_HEIGHT, right=RIGHT if several else BESIDE_BAR)
+    dots = None if tally is None else _dots(subject, tally, bins)
+    note = (_regions if several else _heights)(sheet, axes, subject, x, y, surface, dots) + note
+    for axis, place, span, room in zip((axes.xaxis, axes.yaxis), places, spans, (3.6, _HEIGHT), strict=True):
+        feature_ticks(axis, subject.features[place], span)
+        axis.set_label_text(fitted(subject.features[place].name, room))
+    axes.set(xlim=spans[0], ylim=spans[1])
+    axes.grid(False)
+    note += row_note(subject, tally, "cell", f"pairs of the {MOST_PAIRED} most influential numbers")
+    title = subject.title("Decision boundary" if outcome.classes else "Predictions")
+    return sheet.svg(title, row_figures(subject, tally), note.strip())
+
+
+def _places(subject: Subject, options: BoundaryOptions) -> list[int]:
+    numbers = subject.varying_numbers
+    if options.features is None:
+        return sorted(numbers, key=lambda place: numbers[place].type == "boolean")[:2]
+    places = [subject.place_of(name, "features") for name in options.features]
+    for place in places:
+        if place not in numbers:
+            detail = f"{quote(subject.features[place].name)} is not a number that varies; see the plot feature"
+            raise OptionError("plot_not_applicable", detail)
+    if places[0] == places[1]:
+        raise conflict("features must name two different features")
+    return places
+
+
+def _kept(subject: Subject, places: list[int]) -> tuple[Tally | None, list[Axis | None]]:
+    """The cells, numbered with the first feature's bin as the major one, and each feature's bins."""
+    if (profiles := subject.summaries.profiles) is None:
+        return None, [None, None]
+    known = dict(zip(profiles.numbers.tolist(), range(len(profiles.numbers)), strict=True))
+    first, second = (known.get(place, -1) for place in places)
+    if (tally := profiles.pair(min(first, second), max(first, second))) is None:
+        return None, [profiles.axes[known[place]] if place in known else None for place in places]
+    cells = tally.cells if first < second else tally.cells % SLOTS * SLOTS + tally.cells // SLOTS
+    return Tally(cells, tally.weights, tally.observed, None), [profiles.coarse_axes[at] for at in (first, second)]
+
+
+def _dots(subject: Subject, tally: Tally, bins: list[Axis | None]) -> _Dots | None:
+    (across, up), (first, second) = bins, np.divmod(tally.cells, SLOTS)
+    assert across is not None and up is not None
+    if not (inside := (first < across.count) & (second < up.count)).any():
+        return None
+    width = 72 * min(0.9 * (BESIDE_BAR - LEFT) / across.count, 0.9 * _HEIGHT / up.count, 0.26)
+    areas, observed = dot_areas(tally.weights[inside], width**2), natural(subject, tally.observed[inside])
+    return _Dots(across.middles(first[inside]), up.middles(second[inside]), areas, observed)
+
+
+def _heights(
+    sheet: Sheet, axes: Axes, subject: Subject, x: Floats, y: Floats, surface: Floats, dots: _Dots | None
+) -> str:
+    """Of one probability, or of a linear model's predictions."""
+    positive, threshold = subject.state.outcome.positive, subject.state.threshold
+    heights = surface[:, :, 0] if positive is None else np.exp(surface[:, :, positive])
+    low, high = float(heights.min()), float(heights.max())
+    wide, margin = positive is not None and low < 0.5 < high and high - low > 0.3, max(1e-6 * abs(high), 1e-12)
+    span = (0, 1) if wide else (low, max(high, low + margin))
+    levels, colours = MaxNLocator(10, steps=[1, 2, 5, 10]).tick_values(*span), TWO_SIDED if wide else RISING
+    steps = BoundaryNorm(levels, colours.N if wide else int(0.7 * colours.N), clip=True)
+    axes.contourf(x, y, heights.clip(levels[0], levels[-1]), levels, cmap=colours, norm=steps)
+    bar = colour_bar(sheet, ScalarMappable(steps, colours), _HEIGHT, quantity(subject))
+    (round_ticks if positive is None else percent_ticks)(bar.ax.yaxis)
+    bar.minorticks_off()
+    note = ""
+    if positive is not None and threshold is not None:
+        if low < threshold < high:
+            odds = surface[:, :, positive] - surface[:, :, 1 - positive]
+            axes.contour(x, y, odds, [np.log(threshold / (1 - threshold))], colors=INK, linewidths=1.8, linestyles="-")
+            sheet.key(f"Boundary, at {percent(threshold)}", color=INK, linewidth=1.8)
+        else:
+            note = f"No part of this plane crosses the threshold of {percent(threshold)}. "
+    if dots is None:
+        return note.strip()
+    axes.scatter(
+        dots.x, dots.y, dots.areas, colours(steps(dots.observed[:, 0])), edgecolors=INK, linewidths=0.7, zorder=4
+    )
+    sheet.key("Cells of rows, coloured by what was observed", **marks("white", size=8, mec=INK))
+    alone = " Where the model is right, a dot has the colour of the ground." * (len(subject.features) == 2)
+    return f"{note}A larger dot is more rows.{alone}"
+
+
+def _regions(
+    sheet: Sheet, axes: Axes, subject: Subject, x: Floats, y: Floats, surface: Floats, dots: _Dots | None
+) -> str:
+    """Of the likeliest of three or more classes."""
+    shown, count = shown_classes(subject), surface.shape[2]
+    styles, areas = dict(zip(shown, SERIES, strict=False)), np.bincount(surface.argmax(axis=2).ravel(), minlength=count)
+    second, first = np.partition(surface, -2, axis=2)[:, :, -2:].transpose(2, 0, 1)
+    for place in np.argsort(-areas, kind="stable")[: min(np.count_nonzero(areas), _MOST_REGIONS)].tolist():
+        own = surface[:, :, place]
+        lead = own - np.where(own == first, second, first)
+        axes.contourf(x, y, lead, [-1e-9, np.inf], colors=[styles.get(place, (GREY, ""))[0]], alpha=0.2)
+        if lead.min() < 0 < lead.max():
+            axes.contour(x, y, lead, [0], colors=MUTED, linewidths=1)
+        if place not in styles and areas[place] > 0.02 * x.size:
+            middle = x[lead >= 0].mean(), y[lead >= 0].mean()
+            axes.text(*middle, subject.class_name(place, 12), size=8, ha="center", va="center", clip_on=True, zorder=5)
+    commonest = None if dots is None else np.column_stack([dots.observed, 1 - dots.observed.sum(axis=1)]).argmax(axis=1)
+    named = [(subject.class_name(place, 18), *style) for place, style in styles.items()]
+    for column, (name, colour, marker) in enumerate(named + [("Other classes", GREY, "X")] * (len(shown) < count)):
+        if dots is None:
+            sheet.key(name, Patch(color=colour, alpha=0.3))
+        else:
+            own = np.asarray(commonest == column)
+            axes.scatter(
+                dots.x[own], dots.y[own], 0.7 * dots.areas[own], colour, marker=marker, edgecolors="white", zorder=4
+            )
+            sheet.key(name, **marks(colour, marker, 8))
+    return "The ground is the likeliest class." + " A mark is a cell's commonest class, larger for more rows." * (
+        dots is not None
+    )

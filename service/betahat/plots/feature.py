@@ -1,0 +1,214 @@
+"""The model's answer along one feature, beside what was observed there and how each class's rows are spread."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axis import Axis
+from matplotlib.patches import Patch
+
+from betahat.plots.density import outlined, swatch
+from betahat.plots.lettering import fitted
+from betahat.plots.options import FeatureOptions
+from betahat.plots.profile import dot_areas, natural, quantity, row_figures, row_note, shown_classes, with_others
+from betahat.plots.scales import feature_ticks, span_of
+from betahat.plots.sheet import RIGHT, TALL, Sheet
+from betahat.plots.style import BLUE, GREY, INK, MUTED, ORANGE, SERIES, marks, percent_ticks, round_ticks
+from betahat.plots.subject import Subject
+from betahat.plots.wording import figure, label, percent
+from betahat_models.arrays import Floats
+from betahat_models.features.schema import MISSING_LEVEL
+from betahat_models.options.base import conflict
+from betahat_models.summaries import content
+from betahat_models.summaries.binning import bins_of
+from betahat_models.summaries.content import MOST_LEVELS, MOST_PROFILED, SLOTS, Tally
+from betahat_models.summaries.slices import answers
+
+_POINTS = 200
+_DOT: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.6, "zorder": 4}
+_MEAN: dict[str, Any] = {"color": INK, "linewidth": 1.2, "linestyle": (0, (2, 1.2))}
+
+
+def feature(subject: Subject, options: FeatureOptions) -> bytes:
+    place = next(iter(subject.features)) if options.feature is None else subject.place_of(options.feature, "feature")
+    sheet, own, (tally, bins) = Sheet(), subject.features[place], _kept(subject, place)
+    by_level = own.type in ("text", "boolean")
+    note = (_levels if by_level else _numbers)(sheet, subject, place, tally, bins, options.others)
+    if 1 < len(shown_classes(subject)) < len(subject.state.outcome.classes):
+        note += f" These are the {len(shown_classes(subject))} commonest classes."
+    note += row_note(subject, tally, "level" if by_level else "bin", f"the {MOST_PROFILED} most influential features")
+    title = f"{label(own.name, 60)} in {label(subject.model, 30)}:{subject.version}"
+    return sheet.svg(f"Effect of {title}", row_figures(subject, tally), note.strip())
+
+
+def _kept(subject: Subject, place: int) -> tuple[Tally | None, content.Axis | None]:
+    if (profiles := subject.summaries.profiles) is None or subject.summaries.deviations is None:
+        return None, None
+    places = [*profiles.numbers.tolist(), *(profiles.texts + len(subject.summaries.deviations)).tolist()]
+    if place not in places:
+        return None, None
+    index = places.index(place)
+    return profiles.singles.part(index, SLOTS), profiles.axes[index] if index < len(profiles.axes) else None
+
+
+def _answers(subject: Subject, place: int, values: Floats, others: str | None, follow: bool) -> tuple[Floats, str, str]:
+    """A column for each series, their name in the key, and a note."""
+    varied, note = with_others(subject, {place: values}, others, follow)
+    found, name = answers(subject.state, varied), "Model, others " + ("following" if len(varied) > 1 else "fixed")
+    found = np.exp(found[:, shown_classes(subject)]) if subject.state.outcome.classes else found
+    return found, name if len(subject.features) > 1 else "The model", note
+
+
+def _series(subject: Subject) -> list[tuple[str, str]]:
+    """The colour and the marker of each of a tally's columns."""
+    count = len(shown_classes(subject))
+    return list(SERIES[:count]) if count > 1 else [(ORANGE if count else BLUE, "o")]
+
+
+def _by_class(subject: Subject, tally: Tally) -> list[tuple[str, str, Floats]]:
+    """The name, the colour and the cells' weights of each class, or of all the rows."""
+    classes, weights = shown_classes(subject), tally.weights[:, None] * tally.observed
+    if not classes:
+        return [("", GREY, tally.weights)]
+    named = [
+        (subject.class_name(at, 18), colour, own)
+        for at, (colour, _), own in zip(classes, _series(subject), weights.T, strict=True)
+    ]
+    rest = np.maximum(tally.weights - weights.sum(axis=1), 0)
+    if len(classes) == 1:
+        return [(subject.class_name(1 - classes[0], 18), BLUE, rest), *named]
+    return named + [("Other classes", GREY, rest)] * (len(classes) < len(subject.state.outcome.classes))
+
+
+def _answer_ticks(axis: Axis, subject: Subject, most: int = 6) -> None:
+    (percent_ticks if subject.state.outcome.classes else round_ticks)(axis, most)
+
+
+def _class_keys(sheet: Sheet, subject: Subject) -> None:
+    if len(classes := shown_classes(subject)) > 1:
+        for place, (colour, _) in zip(classes, SERIES, strict=False):
+            sheet.key(subject.class_name(place, 18), swatch(colour))
+
+
+def _numbers(
+    sheet: Sheet, subject: Subject, place: int, tally: Tally | None, bins: content.Axis | None, others: str | None
+) -> str:
+    own, series = subject.features[place], _series(subject)
+    span, ink = span_of(own, bins), series[0][0] if len(series) == 1 else MUTED
+    main, values = sheet.panel(TALL if tally is None else 2.4), np.linspace(*span, _POINTS)
+    # Several classes leave no room for their mean predictions, so their curves follow the rows instead.
+    curves, name, note = _answers(subject, place, values, others, follow=len(series) > 1)
+    for curve, (colour, _) in zip(curves.T, series, strict=True):
+        main.plot(values, curve, color=colour, zorder=3)
+    sheet.key(name, color=ink)
+    _answer_ticks(main.yaxis, subject)
+    main.set(xlim=span, ylabel=fitted(quantity(subject), 2.4))
+    lowest = main
+    if tally is not None and bins is not None:
+        inside, dots = tally.cells < bins.count, series if len(series) > 1 else [(INK, "o")]
+        middles, areas = bins.middles(tally.cells[inside]), dot_areas(tally.weights[inside], 60 / len(dots) ** 0.5)
+        for column, (colour, marker) in enumerate(dots):
+            main.scatter(
+                middles, natural(subject, tally.observed[inside, column]), areas, colour, marker=marker, **_DOT
+            )
+        sheet.key("Observed", **marks(dots[0][0] if len(dots) == 1 else MUTED))
+        if tally.predicted is not None and len(dots) == 1:
+            sheet.key("Mean prediction", *main.plot(middles, natural(subject, tally.predicted[inside, 0]), **_MEAN))
+            note += " The mean prediction is of the rows as they were." * (len(subject.features) > 1)
+        main.tick_params(labelbottom=False)
+        lowest = sheet.panel(1.15, 2.58, sharex=main)
+        for name, colour, weights in _by_class(subject, tally):
+            heights = np.bincount(tally.cells[inside], weights[inside], bins.count) / max(weights.sum(), 1e-300)
+            outlined(lowest, heights, bins.edges, colour)
+            if name:
+                sheet.key(name, swatch(colour))
+        percent_ticks(lowest.yaxis, 3)
+        lowest.set(ylim=(0, None), ylabel="Rows of a class" if subject.state.outcome.classes else "Rows")
+        note += _about_gaps(subject, tally, ~inside)
+    else:
+        _class_keys(sheet, subject)
+    if subject.state.outcome.classes:
+        low, high = main.get_ylim()
+        main.set_ylim((-0.04, 1.04) if high - low > 0.5 else (-0.04 * high, high))
+    feature_ticks(lowest.xaxis, own, span)
+    lowest.set_xlabel(fitted(own.name, 4))
+    return note
+
+
+def _about_gaps(subject: Subject, tally: Tally, gaps: Any) -> str:
+    if not gaps.any() or subject.summaries.profiles is None:
+        return ""
+    note = f" {percent(tally.weights[gaps][0] / subject.summaries.profiles.total, 2)} of the rows have a gap here"
+    observed, positive = natural(subject, tally.observed[gaps])[0, 0], subject.state.outcome.positive
+    if positive is not None:
+        return f"{note}, and {percent(observed, 2)} of those were {subject.class_name(positive)}."
+    return f"{note}." if subject.state.outcome.classes else f"{note}, with a mean of {figure(observed)}."
+
+
+def _rows_of_levels(subject: Subject, place: int, bins: content.Axis | None) -> tuple[list[str], Floats, list[int]]:
+    """The name, the value and the tally's cell of each."""
+    assert subject.state.scorer is not None
+    own, design = subject.features[place], subject.state.scorer.design
+    if own.type == "text":
+        text, profiles = place - len(design.fill), subject.summaries.profiles
+        codes = np.argsort(-design.shares[text], kind="stable")[:MOST_LEVELS]
+        if profiles is not None and text in profiles.texts:
+            codes = profiles.levels[profiles.texts.tolist().index(text)]
+        return [own.level_names[code] for code in codes], codes, list(range(len(codes)))
+    named = {"false": 0.0, "true": 1.0}
+    named = {name: value for name, value in named.items() if own.low <= value <= own.high}
+    values = np.array([*named.values(), *[np.nan] * own.has_gaps])
+    cells = [] if bins is None else bins_of(values[None], [bins])[0].tolist()
+    return [*named, *[MISSING_LEVEL] * own.has_gaps], values, cells
+
+
+def _levels(
+    sheet: Sheet, subject: Subject, place: int, tally: Tally | None, bins: content.Axis | None, others: str | None
+) -> str:
+    own, series, (names, values, cells) = (
+        subject.features[place],
+        _series(subject),
+        _rows_of_levels(subject, place, bins),
+    )
+    if not names:
+        names, values, cells = [MISSING_LEVEL], np.array([-1 if own.type == "text" else np.nan]), [SLOTS - 1]
+    right, count = RIGHT - 1.45 * (tally is not None), len(series)
+    pitch = max(0.17 + 0.07 * count, 1.5 / len(names))
+    main, left = sheet.row_panel(names, pitch, right)
+    shifts, ink = 0.75 * (np.arange(count) - (count - 1) / 2) / count, series[0][0] if count == 1 else MUTED
+    if others == "follow":
+        raise conflict("others=follow is for a number or a date, along which the others can move")
+    answered, name, note = _answers(subject, place, values, others, follow=False)
+    for found, shift, (colour, marker) in zip(answered.T, shifts, series, strict=True):
+        main.plot(found, np.arange(len(names)) + shift, **marks(colour, marker, 8 if count == 1 else 6))
+    sheet.key(name, **marks(ink, size=8))
+    _answer_ticks(main.xaxis, subject, 4)
+    main.set_xlabel(fitted(quantity(subject), right - left))
+    if tally is not None and subject.summaries.profiles is not None:
+        inside = np.isin(tally.cells, cells)
+        rows = np.array([cells.index(cell) for cell in tally.cells[inside]])
+        for name, means, marker in (("Observed", tally.observed, "o"), ("Mean prediction", tally.predicted, "|")):
+            style: dict[str, Any] = {"marker": marker, "mfc": "none", "ms": 7, "mew": 1.1, "ls": "none", "zorder": 5}
+            for column, shift in enumerate(shifts if means is not None else ()):
+                assert means is not None
+                colour = INK if count == 1 else series[column][0]
+                main.plot(natural(subject, means[inside, column]), rows + shift, color=colour, **style)
+            if means is not None:
+                sheet.key(name, color=INK if count == 1 else MUTED, **style)
+        side, start = sheet.panel(max(pitch * (len(names) + 0.2), 1.0), 0, right + 0.3), np.zeros(len(rows))
+        for name, colour, weights in _by_class(subject, tally):
+            shares = weights[inside] / subject.summaries.profiles.total
+            side.barh(rows, shares, min(0.7, 0.25 / pitch), start, color=colour, edgecolor="white", linewidth=0.5)
+            start = start + shares
+            if name:
+                sheet.key(name, Patch(color=colour))
+        side.set(ylim=main.get_ylim(), yticks=[], xlabel="Rows", xlim=(0, None))
+        percent_ticks(side.xaxis, 2)
+    else:
+        _class_keys(sheet, subject)
+    if subject.state.outcome.classes:
+        high = min(main.get_xlim()[1], 1.0)
+        main.set_xlim(-0.04 * high, 1.04 * high)
+    total = len(own.level_names)
+    return note + f" These are the {len(names)} commonest of {total:,} levels." * (
+        own.type == "text" and len(names) < total
+    )

@@ -1,0 +1,42 @@
+"""The options of the plots that have their own."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from betahat_models.errors import OptionError
+from betahat_models.options.base import Options, option
+from betahat_models.tables import Cell
+
+
+@dataclass(frozen=True)
+class ClassOptions(Options):
+    positive_class: Cell | None = option(None, "The one class to draw, against the rest.")
+
+
+@dataclass(frozen=True)
+class CoefficientOptions(ClassOptions):
+    terms: int = option(20, "For `coefficients`, how many of the largest to draw.", ge=1, le=100)
+    scale: Literal["deviation", "unit"] | None = option(
+        None, "For `coefficients`, whether a number's is for one standard deviation, the default, or for one unit."
+    )
+
+
+@dataclass(frozen=True)
+class SliceOptions(Options):
+    others: Literal["follow", "median"] | None = option(
+        None, "For `feature` and `boundary`, whether the other numbers move along as in training, or stay put."
+    )
+
+
+@dataclass(frozen=True)
+class FeatureOptions(SliceOptions):
+    feature: str | None = option(None, "For `feature`, its name. By default, the most influential.")
+
+
+@dataclass(frozen=True)
+class BoundaryOptions(SliceOptions):
+    features: list[str] | None = option(None, "For `boundary`, two numbers. By default, the most influential.")
+
+    def check(self) -> None:
+        if self.features is not None and len(self.features) != 2:
+            raise OptionError("invalid_option", f"features must name two features, not {len(self.features)}")

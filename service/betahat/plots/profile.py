@@ -1,0 +1,86 @@
+"""What the plots of one and of two features share: the classes that they show, and their words about the rows."""
+
+import numpy as np
+
+from betahat.errors import ConflictError
+from betahat.plots.subject import REFIT, Subject
+from betahat.plots.wording import percent
+from betahat_models.arrays import Floats
+from betahat_models.features.columns import LARGEST
+from betahat_models.options.base import conflict
+from betahat_models.summaries.content import FEWEST_ROWS, MOST_CLASSES, MOST_PROFILED, Tally
+from betahat_models.summaries.slices import followed
+
+
+def shown_classes(subject: Subject) -> list[int]:
+    """None for a linear model, the positive one of two, or the commonest."""
+    state = subject.state
+    if (profiles := subject.summaries.profiles) is not None:
+        return list(profiles.classes.tolist())
+    if state.base_rates is None or state.outcome.positive is not None:
+        return [] if state.outcome.positive is None else [state.outcome.positive]
+    return sorted(np.argsort(-state.base_rates, kind="stable")[:MOST_CLASSES].tolist())
+
+
+def quantity(subject: Subject, longest: int = 20) -> str:
+    if (positive := subject.state.outcome.positive) is not None:
+        return f"Probability of {subject.class_name(positive, longest)}"
+    return "Probability" if subject.state.outcome.classes else subject.target
+
+
+def natural(subject: Subject, means: Floats) -> Floats:
+    """A tally's means, in the units of the model's answers."""
+    return subject.state.outcome.natural_scale(means).clip(-LARGEST, LARGEST)
+
+
+def row_figures(subject: Subject, tally: Tally | None) -> list[str]:
+    profiles = subject.summaries.profiles
+    return (
+        ["The model alone"]
+        if tally is None or profiles is None
+        else [subject.rows(profiles.row_count, profiles.source)]
+    )
+
+
+def row_note(subject: Subject, tally: Tally | None, cell: str, kept_for: str) -> str:
+    """`kept_for` says which features have a tally."""
+    if (profiles := subject.summaries.profiles) is None:
+        return f" {REFIT} to see where they lie."
+    if tally is None:
+        return f" Where the rows lie is kept only for {kept_for}."
+    hidden = 1 - tally.weights.sum() / profiles.total
+    note = f" {percent(min(hidden, 1), 2)} of the rows are not shown, being in {cell}s of under {FEWEST_ROWS}." * bool(
+        hidden > 0.002
+    )
+    if subject.state.outcome.loss == "squared_log":
+        note += " Means are taken on the scale of logarithms."
+    if subject.is_recalibrated:
+        return f"{note} The rows are those of the fit, from before the recalibration."
+    return note + subject.weighting
+
+
+def with_others(
+    subject: Subject, varied: dict[int, Floats], others: str | None, follow_by_default: bool
+) -> tuple[dict[int, Floats], str]:
+    """With any numbers that follow these, and a note on where the other features are."""
+    profiles, deviations, moved = subject.summaries.profiles, subject.summaries.deviations, None
+    if (others == "follow" or (others is None and follow_by_default)) and profiles and deviations is not None:
+        moved = followed(profiles, deviations, varied)
+    if others == "follow" and moved is None:
+        if profiles is None:
+            raise ConflictError("no_summaries", f"{REFIT} for others=follow, or use others=median")
+        raise conflict(f"others=follow takes numbers from the {MOST_PROFILED} most influential features, and 20 rows")
+    rest, note = set(subject.varying_numbers) - set(varied), ""
+    if moved is not None and rest & set(moved):
+        these = "this one" if len(varied) == 1 else "these two"
+        note = f" The other numbers follow {these}, along straight lines fitted to the rows."
+        note += " The less influential stay at their medians." * bool(rest - set(moved))
+    elif rest:
+        note = " The other numbers are fixed at their medians."
+    texts = any(each.type == "text" and place not in varied for place, each in subject.features.items())
+    return moved or varied, note + " Texts have their average effect." * texts
+
+
+def dot_areas(weights: Floats, largest: float) -> Floats:
+    """In square points. The smallest can still be seen."""
+    return np.asarray(largest * (0.12 + 0.88 * weights / weights.max(initial=1e-300)))

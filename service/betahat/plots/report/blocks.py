@@ -1,0 +1,74 @@
+"""What the report is built from. The template has a form for each."""
+
+import re
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from markupsafe import Markup
+
+from betahat.plots.catalogue import PLOTS
+from betahat.plots.subject import Subject
+from betahat_models.errors import OptionError
+
+MOST_ROWS = 500
+"""Of a table. That is a dozen pages."""
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    tone: str = ""
+    """`verdict`, `alert`, `note`, or nothing."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    pairs: Sequence[tuple[str, str]]
+    caption: str = ""
+    layout: str = "columns"
+    """`columns`, `rows` or `tiles`."""
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    words: int = 1
+    """How many of the first columns hold words. The rest hold numbers."""
+    left_out: int = 0
+
+
+@dataclass(frozen=True)
+class Picture:
+    svg: Markup
+    about: str
+
+
+Block: TypeAlias = Paragraph | Facts | Table | Picture
+
+
+def pictures(subject: Subject, *names: str, **options: Any) -> list[Block]:
+    """Those of these plots that the version has."""
+    found: list[Block] = []
+    for plot in (PLOTS[name] for name in names if PLOTS[name].obstacle(subject) is None):
+        try:
+            svg = plot.draw(subject, options).decode()
+        except OptionError as error:
+            found.append(Paragraph(f"{plot.title} cannot be drawn: {error.detail}.", "note"))
+        else:
+            found.append(Picture(_inline(svg, f"p{zlib.crc32(svg.encode()):x}"), plot.about))
+    return found
+
+
+def _inline(svg: str, prefix: str) -> Markup:
+    """With ids of its own, and without what only a file needs. Its text is escaped, so only tags hold a `<`."""
+
+    def own(tag: re.Match[str]) -> str:
+        text = re.sub(r' xmlns(:\w+)?="[^"]*"|(?<=^<g) id="[^"]*"', "", tag[0]).replace("xlink:href", "href")
+        return re.sub(r'( id="|href="#|url\(#)', rf"\1{prefix}-", text)
+
+    svg = re.sub(r"<metadata>.*?</metadata>|<style.*?</style>", "", svg[svg.index("<svg") :], flags=re.DOTALL)
+    return Markup(re.sub(r">\s+<", "><", re.sub(r"<[^>]+>", own, svg)))

@@ -1,0 +1,35 @@
+"""A feature as an axis."""
+
+from matplotlib.axis import Axis
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+from betahat.plots.style import round_ticks
+from betahat_models.features.schema import Feature
+from betahat_models.summaries import content
+
+_CALENDAR = (-600_000, 2_000_000)
+"""Days since 1970 that are well inside the years 1 to 9999."""
+
+
+def span_of(feature: Feature, bins: content.Axis | None) -> tuple[float, float]:
+    """Where the rows lie, if that is known, and otherwise the training range."""
+    if bins is not None:
+        return bins.start, float(bins.edges[-1])
+    middle, margin = feature.low / 2 + feature.high / 2, max(1e-9 * abs(feature.high), 1e-100)
+    margin = margin if feature.low < feature.high else 1 + abs(middle) / 100
+    return min(feature.low, middle - margin), max(feature.high, middle + margin)
+
+
+def feature_ticks(axis: Axis, feature: Feature, span: tuple[float, float]) -> None:
+    if feature.type == "boolean":
+        axis.set_ticks([0, 1], ["false", "true"])
+    elif feature.type == "date" and _CALENDAR[0] < span[0] and span[0] + 0.01 < span[1] < _CALENDAR[1]:
+        date_ticks(axis)
+    else:
+        round_ticks(axis)
+
+
+def date_ticks(axis: Axis) -> None:
+    """Values are days since 1970."""
+    axis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))  # type: ignore[no-untyped-call]
+    axis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
