@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from betahat_models.arrays import Mask
+from betahat_models.arrays import Floats
 from betahat_models.calibration.coverage import coverage_report, t_levels
 from betahat_models.calibration.report import HEADLINE, Origin, calibration_report
+from betahat_models.calibration.sample import Sample
 from betahat_models.documents import finished
 from betahat_models.errors import LimitError, Notice, listed, quote
 from betahat_models.features.columns import read_groups
@@ -21,35 +22,40 @@ from betahat_models.options.base import conflict
 from betahat_models.options.scoring import AdjustOptions, BinningOptions, StoredCalibrationOptions
 from betahat_models.outputs import Outputs
 from betahat_models.state import ModelState
-from betahat_models.tables import Table, cell_text
+from betahat_models.tables import Cell, Table, cell_text
 
-_Reporter = Callable[[Mask | None, list[Notice]], dict[str, Any]]
-"""Reports on some of the rows, or on all."""
+Reporter = Callable[[int | None, list[Notice]], dict[str, Any]]
+"""Reports on the rows of one group, or on all."""
 
 
 def evaluate(
     state: ModelState, table: Table, outputs: Outputs | None, y: Any, options: EvaluateOptions
 ) -> dict[str, Any]:
     state.is_changed_by(options)
-    threshold = state.cutoff(options)
+    state.cutoff(options)
     rows = by_model(state, table, outputs, y, options)
     if not state.outcome.classes:
-        metrics = regression_metrics(state.outcome, rows.y, rows.scores, rows.weights)
-        return finished({"classes": None, **metrics, "calibration": None}, rows.notices)
-    sample = rows.sample(state.served(rows.scores, options))
-    calibration = calibration_report(sample, BinningOptions(), _origin(state, options, "request"))
+        return regression_evaluation(regression_metrics(state.outcome, rows.y, rows.scores, rows.weights), rows.notices)
+    return classifier_evaluation(state, rows.sample(state.served(rows.scores, options)), options, rows.notices)
+
+
+def regression_evaluation(metrics: dict[str, Any], notices: list[Notice]) -> dict[str, Any]:
+    return finished({"classes": None, **metrics, "calibration": None}, notices)
+
+
+def classifier_evaluation(
+    state: ModelState, sample: Sample, options: EvaluateOptions, notices: list[Notice]
+) -> dict[str, Any]:
+    calibration = calibration_report(sample, BinningOptions(), origin_of(state, options, "request"))
     failed = [Notice(**entry) for entry in calibration["warnings"] if entry["code"] == "miscalibrated"]
-    report = {
-        "classes": state.outcome.classes,
-        "threshold": threshold,
-        **classification_metrics(sample, threshold),
-    }
-    return finished(report | {"calibration": {name: calibration[name] for name in HEADLINE}}, rows.notices + failed)
+    threshold = state.cutoff(options)
+    report = {"classes": state.outcome.classes, "threshold": threshold, **classification_metrics(sample, threshold)}
+    return finished(report | {"calibration": {name: calibration[name] for name in HEADLINE}}, notices + failed)
 
 
 def stored_calibration(state: ModelState, options: StoredCalibrationOptions, limits: Limits) -> dict[str, Any]:
     """The report made with the model or, for other options, one from the held-out predictions that it kept."""
-    _check_bins(options, len(state.outcome.classes), 1, limits)
+    check_bins(options, len(state.outcome.classes), 1, limits)
     usual = BinningOptions(kind=options.kind if options.kind == state.calibration["kind"] else None)
     same = all(getattr(options, field.name) == getattr(usual, field.name) for field in fields(usual))
     if not state.is_changed_by(options) and same:
@@ -64,7 +70,7 @@ def stored_calibration(state: ModelState, options: StoredCalibrationOptions, lim
         method = state.calibration["method"]
         return coverage_report(held.scores[:, 0], held.weights, method, held.source, options.coverage, notices) | whole
     return (
-        calibration_report(state.held_out_sample(options), options, _origin(state, options, held.source), notices)
+        calibration_report(state.held_out_sample(options), options, origin_of(state, options, held.source), notices)
         | whole
     )
 
@@ -77,17 +83,22 @@ def model_calibration(
     options: CalibrationOptions,
     limits: Limits,
 ) -> dict[str, Any]:
-    state.is_changed_by(options)
-    _check_columns_are_the_models(state, outputs, options)
-    rows = by_model(state, table, outputs, y, options)
-    if not state.outcome.classes:
-        return _by_group(_coverage_reporter(state, rows, options), table, rows, options, limits)
-    reporter = _reporter(rows, state.served(rows.scores, options), options, _origin(state, options, "request"))
-    return _by_group(reporter, table, rows, options, limits)
+    check_for_model(state, outputs, options)
+    rows, origin = by_model(state, table, outputs, y, options), origin_of(state, options, "request")
+    if state.outcome.classes:
+        return _of_sample(rows.sample(state.served(rows.scores, options)), table, rows, origin, options, limits)
+    levels, (places, groups) = coverage_levels(state, rows), _groups(table, rows, options)
+
+    def report(group: int | None, notices: list[Notice]) -> dict[str, Any]:
+        some = slice(None) if group is None else places == group
+        return coverage_report(levels[some], rows.weights[some], origin.method, "request", options.coverage, notices)
+
+    return with_subgroups(report, groups, 0, rows.notices, options, limits)
 
 
-def _check_columns_are_the_models(state: ModelState, outputs: Outputs | None, options: CalibrationOptions) -> None:
+def check_for_model(state: ModelState, outputs: Outputs | None, options: CalibrationOptions) -> None:
     """A stored model has settled which class each column is of, and a call cannot say otherwise."""
+    state.is_changed_by(options)
     classes, positive = state.outcome.classes, state.outcome.positive
     order = state.input_classes or classes
     if options.classes is not None and list(map(cell_text, options.classes)) != list(map(cell_text, order)):
@@ -99,61 +110,78 @@ def _check_columns_are_the_models(state: ModelState, outputs: Outputs | None, op
 
 
 def outputs_calibration(outputs: Outputs, y: Any, options: CalibrationOptions, limits: Limits) -> dict[str, Any]:
+    check_for_outputs(options)
+    rows = by_outputs(outputs, y, options, limits)
+    return _of_sample(tempered(rows, options), outputs.table, rows, Origin("request"), options, limits)
+
+
+def check_for_outputs(options: CalibrationOptions) -> None:
     if options.prevalence is not None:
         raise conflict("prevalence corrects a stored model; POST /calibrators stores one for these probabilities")
-    rows = by_outputs(outputs, y, options, limits)
-    logits = rows.scores if options.temperature in (None, 1) else rows.scores / options.temperature
-    return _by_group(_reporter(rows, logits, options, Origin("request")), outputs.table, rows, options, limits)
 
 
-def _origin(state: ModelState, options: AdjustOptions, source: str) -> Origin:
-    return Origin(source, state.calibration["method"] if options.calibrated else "none")
+def tempered(rows: Labelled, options: CalibrationOptions) -> Sample:
+    return rows.sample(rows.scores if options.temperature in (None, 1) else rows.scores / options.temperature)
 
 
-def _reporter(rows: Labelled, logits: Any, options: BinningOptions, origin: Origin) -> _Reporter:
-    sample = rows.sample(logits)
-    return lambda some, notices: calibration_report(
-        sample if some is None else sample.take(some), options, origin, notices
-    )
+def origin_of(state: ModelState, options: AdjustOptions, source: str) -> Origin:
+    is_bypassed = state.outcome.classes and not options.calibrated
+    return Origin(source, "none" if is_bypassed else state.calibration["method"])
 
 
-def _coverage_reporter(state: ModelState, rows: Labelled, options: BinningOptions) -> _Reporter:
+def coverage_levels(state: ModelState, rows: Labelled) -> Floats:
     assert state.scorer is not None and rows.features is not None
-    y, method = state.outcome.fitted_scale(rows.y), state.calibration["method"]
-    if state.spread is not None and method == "t":
-        levels = t_levels(state.scorer, state.spread, rows.features, y)
-    else:
-        levels = state.held_out.errors.levels(np.abs(rows.scores - y)[:, 0])
-
-    def report(some: Mask | None, notices: list[Notice]) -> dict[str, Any]:
-        part = slice(None) if some is None else some
-        return coverage_report(levels[part], rows.weights[part], method, "request", options.coverage, notices)
-
-    return report
+    y = state.outcome.fitted_scale(rows.y)
+    if state.spread is not None and state.calibration["method"] == "t":
+        return t_levels(state.scorer, state.spread, rows.features, y)
+    return state.held_out.errors.levels(np.abs(rows.scores - y)[:, 0])
 
 
-def _by_group(
-    report: _Reporter, table: Table, rows: Labelled, options: CalibrationOptions, limits: Limits
+def _of_sample(
+    sample: Sample, table: Table, rows: Labelled, origin: Origin, options: CalibrationOptions, limits: Limits
 ) -> dict[str, Any]:
-    _check_bins(options, len(rows.outcome.classes), 1, limits)
+    places, groups = _groups(table, rows, options)
+
+    def report(group: int | None, notices: list[Notice]) -> dict[str, Any]:
+        return calibration_report(sample if group is None else sample.take(places == group), options, origin, notices)
+
+    return with_subgroups(report, groups, len(sample.classes), rows.notices, options, limits)
+
+
+def _groups(table: Table, rows: Labelled, options: CalibrationOptions) -> tuple[Any, dict[int, Cell | None] | None]:
+    """Each row's group, and the label of each that has a row."""
     if options.by is None:
-        return report(None, rows.notices)
-    labels, groups = read_groups(table, options.by, "by")
-    groups = groups[rows.used]
-    present = sorted(
-        np.unique(groups).tolist(), key=lambda g: (labels[g] is None, isinstance(labels[g], str), labels[g])
-    )
-    limits.check("max_subgroups", len(present), "by has {} groups", "use a column with fewer values")
-    _check_bins(options, len(rows.outcome.classes), len(present), limits)
-    subgroups = [{"group": labels[group], **report(groups == group, [])} for group in present]
+        return None, None
+    labels, places = read_groups(table, options.by, "by")
+    return places[rows.used], {group: labels[group] for group in np.unique(places[rows.used]).tolist()}
+
+
+def with_subgroups(
+    report: Reporter,
+    groups: dict[int, Cell | None] | None,
+    classes: int,
+    notices: list[Notice],
+    options: CalibrationOptions,
+    limits: Limits,
+) -> dict[str, Any]:
+    check_bins(options, classes, 1, limits)
+    if groups is None:
+        return report(None, notices)
+    check_groups(len(groups), limits)
+    check_bins(options, classes, len(groups), limits)
+    ordered = sorted(groups.items(), key=lambda pair: (pair[1] is None, isinstance(pair[1], str), pair[1]))
+    subgroups = [{"group": label, **report(group, [])} for group, label in ordered]
     failed = [part["group"] for part in subgroups if any(w["code"] == "miscalibrated" for w in part["warnings"])]
     # Errors in opposite directions cancel in the whole, whose verdict may then be all that is read.
-    message = f"{len(failed)} of {len(present)} subgroups failed the check: {listed(failed)}; see their verdicts"
-    notices = rows.notices + [Notice("subgroup_miscalibrated", message)] * bool(failed)
-    return report(None, notices) | {"subgroups": subgroups}
+    message = f"{len(failed)} of {len(groups)} subgroups failed the check: {listed(failed)}; see their verdicts"
+    return report(None, notices + [Notice("subgroup_miscalibrated", message)] * bool(failed)) | {"subgroups": subgroups}
 
 
-def _check_bins(options: BinningOptions, classes: int, reports: int, limits: Limits) -> None:
+def check_groups(count: int, limits: Limits) -> None:
+    limits.check("max_subgroups", count, "by has {} groups", "use a column with fewer values")
+
+
+def check_bins(options: BinningOptions, classes: int, reports: int, limits: Limits) -> None:
     """A small request can multiply bins, classes and groups into a very large answer."""
     limits.check("max_bins", options.bins, "{} bins were asked for")
     total = options.bins * (classes if options.kind == "classwise" else 1) * reports

@@ -4,7 +4,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,8 @@ def add(left: Any, right: Any) -> Any:
 class Dataset(ABC, Generic[B_co]):
     threads: Threads
     """How many a pass may use in this process."""
+    streams: ClassVar[bool] = False
+    """Whether the rows may be too many for memory, so that nothing may be kept for each of them."""
 
     @abstractmethod
     def reduce(self, block_function: Callable[[B_co], R], combine: Callable[[R, R], R] = add) -> R:
@@ -39,7 +41,7 @@ class Dataset(ABC, Generic[B_co]):
 
     @abstractmethod
     def cached(self) -> "Dataset[B_co]":
-        """The same blocks, worked out once and kept."""
+        """The same blocks, worked out once and kept, unless they stream."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,9 @@ class MemoryDataset(Dataset[B]):
         return functools.reduce(combine, in_shares(share, self.blocks, self.threads))
 
     def map(self, transform: Callable[[B], R]) -> "MemoryDataset[R]":
-        return MemoryDataset(self.blocks, self.threads, lambda block: transform(self.transform(block)))
+        kind: Any = type(self)
+        mapped: MemoryDataset[R] = kind(self.blocks, self.threads, lambda block: transform(self.transform(block)))
+        return mapped
 
     def cached(self) -> "MemoryDataset[B]":
         kept: dict[int, B] = {}
@@ -69,6 +73,15 @@ class MemoryDataset(Dataset[B]):
             return kept[place]
 
         return MemoryDataset(range(len(self.blocks)), self.threads, block_at)
+
+
+class DiskDataset(MemoryDataset[B]):
+    """Its `blocks` are addresses, and its `transform` starts by reading one."""
+
+    streams = True
+
+    def cached(self) -> "DiskDataset[B]":
+        return self
 
 
 def _extend(left: list[R], right: list[R]) -> list[R]:
@@ -82,11 +95,15 @@ def collect(data: Dataset[B], block_function: Callable[[B], R]) -> list[R]:
 
 
 def gather(data: Dataset[B], block_function: Callable[[B], Any]) -> Any:
-    """An array with an entry for each row. Unlike a sum, its size grows with the data."""
+    """The blocks' arrays, joined. Unlike a sum, it grows with the data, unless the function draws a sample."""
     return np.concatenate(collect(data, block_function))
 
 
+def block_rows(width: int) -> int:
+    """Blocks of about 3 MB stay in the processor's cache between two products."""
+    return min(max(400_000 // max(width, 1) // 256 * 256, 512), 16_384)
+
+
 def block_slices(row_count: int, width: int) -> list[slice]:
-    """Blocks of about 3 MB, which stay in the processor's cache between two products."""
-    size = min(max(400_000 // max(width, 1) // 256 * 256, 512), 16_384)
+    size = block_rows(width)
     return [slice(start, start + size) for start in range(0, max(row_count, 1), size)]

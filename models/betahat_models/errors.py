@@ -9,7 +9,7 @@ BetahatError
 
 import difflib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 MAX_LISTED = 20
@@ -63,6 +63,8 @@ class Notice:
     message: str
     column: str | None = None
     rows: tuple[int, ...] = ()
+    tally: tuple[int, str] | None = field(default=None, compare=False)
+    """What the message has `counted`, so that those of several parts of a table can be added up."""
 
     def as_dict(self) -> dict[str, Any]:
         entry: dict[str, Any] = {"code": self.code, "message": self.message}

@@ -8,13 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from betahat_models.arrays import Floats
 from betahat_models.calibration.calibrator import prevalence_of
+from betahat_models.dataset import Dataset, MemoryDataset
 from betahat_models.errors import Notice, quote
 from betahat_models.estimation.encoded import Encoded
 from betahat_models.estimation.estimator import Estimator
 from betahat_models.estimation.spec import Estimate, Spec
 from betahat_models.features.columns import position_of
-from betahat_models.features.training import Training, read_training
+from betahat_models.features.outcome import Outcome
+from betahat_models.features.schema import Schema
+from betahat_models.features.training import Rows, Training, read_training
 from betahat_models.limits import Limits
 from betahat_models.monitoring.summary import summarise
 from betahat_models.options import FitOptions
@@ -24,11 +28,12 @@ from betahat_models.reporting.evidence import Fitted, completed, completed_later
 from betahat_models.reporting.report import reported
 from betahat_models.solvers.solution import CLOSE, LOOSE, TIGHT
 from betahat_models.state import ModelState
+from betahat_models.summaries.making import summaries_of
 from betahat_models.tables import Table
 from betahat_models.threads import Threads, borrowed_threads
-from betahat_models.validation.hopeless import hopeless_rows
-from betahat_models.validation.plan import Plan, plan_validation
-from betahat_models.validation.trial import Result, Trial
+from betahat_models.validation.hopeless import with_hopeless_ignored
+from betahat_models.validation.plan import Plan, keys_of, plan_validation
+from betahat_models.validation.trial import Trial
 from betahat_models.validation.tuning import Tuned, tune, tune_splines
 
 _FEWEST_SPLINE_VALUES = 10
@@ -45,12 +50,9 @@ def fit_table(
 ) -> ModelState:
     """`threads` share each pass over the rows. Give more than one only where BLAS is held to one.
 
-    With `baseline`, the model keeps the summary of its rows from which drift is measured.
+    With `baseline`, the model keeps the summaries of its rows from which drift is measured and plots are drawn.
     """
-    fitted = _fit_rows(table, y, options, limits or Limits(), threads, progress)
-    progress(0.9, "reporting")
-    state = _finished(fitted)
-    return replace(state, baseline=summarise(state, fitted.training.rows)) if baseline else state
+    return finished(_fit_rows(table, y, options, limits or Limits(), threads, progress), progress, baseline)
 
 
 def fit_lazily(table: Table, y: Any, options: FitOptions) -> ModelState | Callable[[], ModelState]:
@@ -58,9 +60,9 @@ def fit_lazily(table: Table, y: Any, options: FitOptions) -> ModelState | Callab
     with borrowed_threads() as threads:
         fitted = _fit_rows(table, y, options, Limits(), threads)
         if options.calibrate != "none":  # A calibrator is part of the fit, and can fail as one.
-            return _finished(fitted)
+            return finished(fitted)
         if fitted.training.is_copy:
-            return partial(_finished, fitted)
+            return partial(finished, fitted)
         evidence, blocks = evidence_of(fitted), fitted.blocks
 
     def finish() -> ModelState:
@@ -70,8 +72,15 @@ def fit_lazily(table: Table, y: Any, options: FitOptions) -> ModelState | Callab
     return finish
 
 
-def _finished(fitted: Fitted) -> ModelState:
-    return reported(completed(evidence_of(fitted), fitted.blocks))
+def finished(fitted: Fitted, progress: Progress = unwatched, baseline: bool = False) -> ModelState:
+    progress(0.9, "reporting")
+    evidence, training = completed(evidence_of(fitted), fitted.drawn), fitted.training
+    state, judged = reported(evidence), evidence.judged
+    if not baseline:
+        return state
+    path = fitted.tuned.trial.scorers if fitted.tuned else {}
+    summaries = summaries_of(state, training.judged, judged.rows, judged.scores, judged.weights, path)
+    return replace(state, baseline=summarise(state, training.rows), summaries=summaries)
 
 
 def _fit_rows(
@@ -81,36 +90,50 @@ def _fit_rows(
     started = time.perf_counter()
     limits.check_memory(3 * table.row_count * len(table.names))
     progress(0.05, "reading")
-    training = read_training(table, y, options, limits, threads)
-    spec = Spec(training.schema, training.outcome, options, _spline_columns(table, training, options))
-    prevalence_of(options.prevalence, spec.outcome)
-    limits.check_memory(spec.numbers_held(len(training.rows.y)))
-    notices: list[Notice] = []
-    plan = plan_validation(table, training, spec, notices)
+    training, used = read_training(table, y, options, limits, threads)
+    rows, blocks, notices = training.rows, training.rows.in_blocks(threads), list[Notice]()
+    spec = checked_spec(table, training.schema, training.outcome, blocks, options)
+    limits.check_memory(spec.numbers_held(training.row_count))
+    keys = MemoryDataset([rows], 1, lambda own: keys_of(spec, table, used, own.y, own.weights)).cached()
+    plan = plan_validation(spec, keys, training.row_count, notices)
+    folded = plan.folded(rows, keys.reduce(lambda own: own), 0).in_blocks(threads) if plan.folds.numbers else blocks
+    return fit_blocks(training, blocks, folded, spec, plan, notices, started, progress)
 
+
+def checked_spec(table: Table, schema: Schema, outcome: Outcome, rows: Dataset[Rows], options: FitOptions) -> Spec:
+    """Of the table, only the names count."""
+    spec = Spec(schema, outcome, options, _spline_columns(table, schema, rows, options))
+    prevalence_of(options.prevalence, outcome)
+    return spec
+
+
+def fit_blocks(
+    training: Training,
+    blocks: Dataset[Rows],
+    folded: Dataset[Rows],
+    spec: Spec,
+    plan: Plan,
+    notices: list[Notice],
+    started: float,
+    progress: Progress,
+) -> Fitted:
+    """`folded` has the same rows, or their pieces, each with its fold."""
     tuned, validated, encoded = None, None, None
     if plan.folds.numbers:
         progress(0.15, "validating")
-        encoded = _folded(training, spec, plan, threads, notices)
+        if spec.options.strength is None or spec.options.splines == "auto":
+            folded = with_hopeless_ignored(folded, spec, plan.folds, training.row_count, notices)
+        encoded = Encoded(folded, replace(spec, splines=()), plan.folds.numbers[-1] + 2)
         tuned = _tune(encoded, spec, plan, within(progress, 0.15, 0.7))
         spec, validated = tuned.trial.spec, _validate(tuned, plan)
-    elif options.splines == "auto":
+    elif spec.options.splines == "auto":
         spec = replace(spec, splines=())
-    if encoded is None or spec.splines or plan.folds.pieces is not None:
-        encoded = Encoded(training.rows.in_blocks(threads), spec, known_sums=training.sums)
+    if encoded is None or spec.splines or plan.pieces is not None:
+        encoded = Encoded(blocks, spec, known_sums=training.sums)
     progress(0.8 if tuned else 0.15, "fitting")
     estimate = _refit(Estimator(encoded, None, spec), tuned, notices)
     seconds = time.perf_counter() - started
     return Fitted(training, encoded.rows, spec, plan, tuned, validated, estimate, notices, seconds)
-
-
-def _folded(training: Training, spec: Spec, plan: Plan, threads: Threads, notices: list[Notice]) -> Encoded:
-    rows, folds = plan.folded(training.rows), plan.folds
-    if spec.options.strength is None or spec.options.splines == "auto":
-        ignored = hopeless_rows(training, rows, folds, notices)
-        if ignored.any() and not ignored[folds.held_out].all():
-            rows = replace(rows, ignored=ignored)
-    return Encoded(rows.in_blocks(threads), replace(spec, splines=()), folds.numbers[-1] + 2)
 
 
 def _tune(encoded: Encoded, spec: Spec, plan: Plan, progress: Progress) -> Tuned:
@@ -119,12 +142,12 @@ def _tune(encoded: Encoded, spec: Spec, plan: Plan, progress: Progress) -> Tuned
     return tune(Trial(encoded, plan.folds, spec), plan.costly, progress)
 
 
-def _validate(tuned: Tuned, plan: Plan) -> Result | None:
+def _validate(tuned: Tuned, plan: Plan) -> list[Estimate] | None:
     if not plan.reported:
         return None
-    if plan.costly or tuned.trial.spec.options.hidden_units:
-        return tuned.trial.at(tuned.penalty, LOOSE)
-    return tuned.trial.at(tuned.penalty, CLOSE)
+    return tuned.trial.estimates(
+        tuned.penalty, LOOSE if plan.costly or tuned.trial.spec.options.hidden_units else CLOSE
+    )
 
 
 def _refit(estimator: Estimator, tuned: Tuned | None, notices: list[Notice]) -> Estimate:
@@ -141,23 +164,31 @@ def _refit(estimator: Estimator, tuned: Tuned | None, notices: list[Notice]) -> 
     return estimator.estimate(penalty, TIGHT)
 
 
-def _spline_columns(table: Table, training: Training, options: FitOptions) -> tuple[int, ...]:
-    def can_bend(place: int) -> bool:
-        values = training.rows.features.numbers[:, place]
-        samples = (values[:1000], values)
-        return any(len(np.unique(some[~np.isnan(some)])) >= _FEWEST_SPLINE_VALUES for some in samples)
-
+def _spline_columns(table: Table, schema: Schema, rows: Dataset[Rows], options: FitOptions) -> tuple[int, ...]:
     if options.splines is None or (options.splines == "none" and table.find("none") is None):
         return ()
-    places = {feature.name: place for place, feature in enumerate(training.schema.numbers)}
+    distinct = rows.reduce(
+        lambda block: list(map(_few_distinct, block.features.numbers.T)),
+        lambda left, right: [_few_distinct(np.concatenate(pair)) for pair in zip(left, right, strict=True)],
+    )
+    pairs = enumerate(zip(schema.numbers, distinct, strict=True))
+    places = {feature.name: place for place, (feature, own) in pairs if len(own) == _FEWEST_SPLINE_VALUES}
     if options.splines in ("all", "auto"):
-        return tuple(filter(can_bend, places.values()))
+        return tuple(places.values())
     chosen = set()
     for given in [options.splines] if isinstance(options.splines, str) else options.splines:
         name = table.names[position_of(table, given, "splines")]
-        if name not in places or not can_bend(places[name]):
+        if name not in places:
             raise conflict(
                 f"splines need a number feature with 10 or more distinct values, and {quote(name)} is not one"
             )
         chosen.add(places[name])
     return tuple(sorted(chosen))
+
+
+def _few_distinct(values: Floats) -> Floats:
+    """As many as a spline needs, if there are so many."""
+    for some in (values[:100], values):
+        if len(found := np.unique(some[~np.isnan(some)])) >= _FEWEST_SPLINE_VALUES:
+            break
+    return found[:_FEWEST_SPLINE_VALUES].copy()

@@ -45,7 +45,10 @@ class Labelled:
         return replace(sample, probabilities=self.probabilities)
 
 
-def by_model(state: ModelState, table: Table, outputs: Outputs | None, y: Any, options: LabelledOptions) -> Labelled:
+def by_model(
+    state: ModelState, table: Table, outputs: Outputs | None, y: Any, options: LabelledOptions, is_whole: bool = True
+) -> Labelled:
+    """A table that is not the whole may have no row that counts."""
     _check_rows(table)
     trained_on = state.outcome.name
     if trained_on is None or (state.scorer is None and table.find(trained_on) is None):
@@ -53,7 +56,7 @@ def by_model(state: ModelState, table: Table, outputs: Outputs | None, y: Any, o
     truth = find_truth(table, y, options.target, trained_on)
     scored = score(state, table, outputs)
     scores = scored.logits(state) if state.outcome.classes else scored.scores
-    labelled = _labelled(state.outcome, table, truth, scores, options, scored.notices)
+    labelled = _labelled(state.outcome, table, truth, scores, options, scored.notices, is_whole)
     return replace(labelled, features=None if scored.features is None else scored.features.take(labelled.used))
 
 
@@ -63,10 +66,22 @@ def by_outputs(outputs: Outputs, y: Any, options: CalibrationOptions | RepairOpt
     notices = list(table.notices)
     truth = find_truth(table, y, options.target, label_column(table))
     outcome, order, truth = infer_classes(outputs, truth, options.classes, options.positive_class, limits, notices)
+    return by_known_outputs(outputs, truth, outcome, order, options, notices)
+
+
+def by_known_outputs(
+    outputs: Outputs,
+    truth: Truth,
+    outcome: Outcome,
+    order: list[Cell] | None,
+    options: CalibrationOptions | RepairOptions,
+    notices: list[Notice],
+    is_whole: bool = True,
+) -> Labelled:
     if options.positive_class is not None and len(outputs.names) == 1:
         outputs = replace(outputs, heeds_name=False)
     probabilities, logs = outputs.probabilities(outcome, order)
-    labelled = _labelled(outcome, table, truth, logs, options, notices)
+    labelled = _labelled(outcome, outputs.table, truth, logs, options, notices, is_whole)
     return replace(labelled, probabilities=probabilities.compress(labelled.used, axis=0), input_classes=order)
 
 
@@ -82,12 +97,13 @@ def _labelled(
     scores: Floats,
     options: LabelledOptions,
     notices: list[Notice],
+    is_whole: bool,
 ) -> Labelled:
     y = outcome.read(table, truth)
-    weights, remarks = read_weights(table, options.weights)
+    weights, remarks = read_weights(table, options.weights, is_whole)
     notices = notices + remarks
     used = labelled_rows(y, weights > 0, notices)
-    if not used.any():
+    if is_whole and not used.any():
         raise DataError("too_few_rows", "no row has a true value")
     rows = slice(None) if np.all(used) else used
     return Labelled(outcome, used, y[rows], weights[rows], scores[rows], notices)

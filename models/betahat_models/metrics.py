@@ -1,6 +1,6 @@
 """Scores of predictions against true values. What is undefined is NaN."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from betahat_models.arrays import Floats, Integers
 from betahat_models.calibration.sample import Sample
 from betahat_models.estimation.intervals import critical_value
 from betahat_models.features.outcome import Outcome
+from betahat_models.weighted import Scatter
 
 
 def decide(probabilities: Floats, positive: int | None, threshold: float | None) -> Integers:
@@ -22,20 +23,30 @@ def ratio(above: Any, below: Any) -> Any:
         return np.divide(above, below)
 
 
-def regression_metrics(outcome: Outcome, y: Floats, scores: Floats, weights: Floats) -> dict[str, Any]:
+ErrorSums: TypeAlias = tuple[Scatter, Floats]
+"""Of the true values; and the weighted sums of the errors' squares, their sizes, and their squares in logarithms."""
+
+
+def error_sums(outcome: Outcome, y: Floats, scores: Floats, weights: Floats) -> ErrorSums:
     with np.errstate(over="ignore", invalid="ignore"):
         errors = (outcome.natural_scale(scores) - y)[:, 0]
-        squared = np.average(errors**2, weights=weights)
-    variance = np.average((y[:, 0] - np.average(y[:, 0], weights=weights)) ** 2, weights=weights)
+        logs = weights @ (scores - np.log1p(y))[:, 0] ** 2 if outcome.loss == "squared_log" else 0.0
+        return Scatter.of(y[:, 0], weights), np.array([weights @ errors**2, weights @ np.abs(errors), logs])
+
+
+def regression_metrics(outcome: Outcome, y: Floats, scores: Floats, weights: Floats) -> dict[str, Any]:
+    return error_metrics(outcome, error_sums(outcome, y, scores, weights))
+
+
+def error_metrics(outcome: Outcome, sums: ErrorSums) -> dict[str, Any]:
+    y, (squared, absolute, logs) = sums[0], sums[1] / sums[0].weight
     metrics = {
-        "row_count": len(y),
+        "row_count": y.count,
         "rmse": np.sqrt(squared),
-        "mae": np.average(np.abs(errors), weights=weights),
-        "r_squared": 1 - ratio(squared, variance) if y.min() < y.max() else np.nan,
+        "mae": absolute,
+        "r_squared": 1 - ratio(squared, y.squares / y.weight) if y.low < y.high else np.nan,
     }
-    if outcome.loss == "squared_log":
-        metrics["rmsle"] = np.sqrt(np.average((scores - np.log1p(y))[:, 0] ** 2, weights=weights))
-    return metrics
+    return metrics | {"rmsle": np.sqrt(logs)} if outcome.loss == "squared_log" else metrics
 
 
 def classification_metrics(sample: Sample, threshold: float | None) -> dict[str, Any]:
@@ -43,6 +54,8 @@ def classification_metrics(sample: Sample, threshold: float | None) -> dict[str,
     count, weights = len(sample.classes), sample.weights
     labels, predicted = sample.y.argmax(axis=1), decide(sample.probabilities, sample.positive, threshold)
     confusion = np.bincount(labels * count + predicted, weights, count**2).reshape(count, count)
+    ranking = _ranking(sample, labels, confusion.sum(axis=1))
+    confusion = confusion if sample.totals is None else sample.totals.confusion
     right, support, claimed = np.diag(confusion), confusion.sum(axis=1), confusion.sum(axis=0)
     rates = {
         "precision": ratio(right, claimed),
@@ -58,7 +71,7 @@ def classification_metrics(sample: Sample, threshold: float | None) -> dict[str,
         "accuracy": right.sum() / support.sum(),
         "log_loss": sample.log_loss(),
         "brier": sample.brier(),
-        **_ranking(sample, labels, support),
+        **ranking,
         **headline,
         "confusion": _counts(confusion),
         "by_class": [

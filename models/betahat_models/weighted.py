@@ -1,9 +1,14 @@
-"""Quantiles for which a weight of 2 equals the row given twice."""
+"""Quantiles and moments for which a weight of 2 equals the row given twice."""
+
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from betahat_models.arrays import Floats
+
+ROUNDING = 1e-12
+"""Of a sum of weights, as a share of them all."""
 
 
 def quantiles(values: Floats, weights: Floats, levels: ArrayLike) -> Floats:
@@ -17,7 +22,7 @@ def quantiles(values: Floats, weights: Floats, levels: ArrayLike) -> Floats:
         order = np.argsort(values)
         ordered, reached = values[order], np.cumsum(weights[order])
     wanted = np.asarray(levels) * reached[-1]
-    rounding = 1e-12 * reached[-1]
+    rounding = ROUNDING * reached[-1]
     below = np.searchsorted(reached, wanted - rounding)
     above = np.minimum(np.searchsorted(reached, wanted + rounding), len(values) - 1)
     return np.asarray((ordered[below] + ordered[above]) / 2)
@@ -43,3 +48,32 @@ def are_counts(weights: Floats) -> bool:
 def draws_of(weights: Floats) -> Floats:
     """How many independent outcomes each row stands for: its weight where those are counts, else 1."""
     return weights if are_counts(weights) else np.ones_like(weights)
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """The moments and the range of some values. Those of two sets of rows add up to those of both."""
+
+    count: int
+    weight: float
+    mean: float
+    squares: float
+    """About the mean, so that nothing cancels."""
+    low: float
+    high: float
+
+    @staticmethod
+    def of(values: Floats, weights: Floats) -> "Scatter":
+        if not len(values):
+            return Scatter(0, 0.0, 0.0, 0.0, np.inf, -np.inf)
+        mean = np.average(values, weights=weights)
+        return Scatter(len(values), weights.sum(), mean, weights @ (values - mean) ** 2, values.min(), values.max())
+
+    def __add__(self, other: "Scatter") -> "Scatter":
+        if not other.count:
+            return self
+        weight, apart = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / weight
+        squares = self.squares + other.squares + apart**2 * self.weight * share
+        ends = min(self.low, other.low), max(self.high, other.high)
+        return Scatter(self.count + other.count, weight, self.mean + apart * share, squares, *ends)

@@ -27,7 +27,7 @@ def test_folds_are_stratified_and_follow_the_seed():
 
 def test_a_holdout_is_stratified_too():
     labels = np.repeat([0, 1], [80, 20])
-    assert np.bincount(labels[split(labels, 100, 5, 0.25, seed=0).held_out]).tolist() == [20, 5]
+    assert np.bincount(labels[split(labels, 100, 5, 0.25, seed=0).of_row == 0]).tolist() == [20, 5]
 
 
 @pytest.mark.parametrize("holdout", [None, 0.3])

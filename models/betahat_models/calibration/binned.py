@@ -12,6 +12,7 @@ from betahat_models.options.scoring import Binning, Kind
 from betahat_models.weighted import quantiles
 
 _Z = 1.959963984540054
+HISTOGRAM_BINS = 50
 
 
 @dataclass(frozen=True)

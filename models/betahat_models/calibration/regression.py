@@ -18,8 +18,10 @@ def regressions(sample: Sample, events: Events, notices: list[Notice]) -> dict[s
     """Logistic regressions of the events on their log odds. Pooled classes have no standard errors."""
     finite = np.isfinite(events.log_odds)
     if not finite.all():
+        certain, is_pooled = ~finite.all(axis=1), sample.row_count > len(finite)
+        count = int(sample.draws @ certain if is_pooled else certain.sum())
         message = (
-            f"{counted(int((~finite).any(axis=1).sum()), 'row')} with a probability of exactly 0 or 1 cannot count "
+            f"{counted(count, 'row')} with a probability of exactly 0 or 1 cannot count "
             "towards the slope and the intercept; send logits, or unrounded probabilities"
         )
         notices.append(Notice("certain_probability", message))

@@ -1,12 +1,12 @@
 """The full account of a classifier's calibration, with a verdict in one sentence."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from betahat_models.arrays import Floats
-from betahat_models.calibration.binned import Bins, Events
+from betahat_models.calibration.binned import HISTOGRAM_BINS, Bins, Events
 from betahat_models.calibration.noise import noise_test
 from betahat_models.calibration.regression import regressions, spiegelhalter
 from betahat_models.calibration.sample import Sample
@@ -18,8 +18,6 @@ from betahat_models.features.outcome import class_place
 from betahat_models.metrics import ratio
 from betahat_models.options.base import conflict
 from betahat_models.options.scoring import BinningOptions, Kind
-
-_HISTOGRAM_BINS = 50
 
 HEADLINE = ("ece", "ece_interval", "kind", "source", "row_count", "method")
 """The fields that go beside every probability."""
@@ -38,10 +36,14 @@ def calibration_report(
 ) -> dict[str, Any]:
     if options.coverage not in (None, 0.95):
         raise conflict("coverage checks a linear model's intervals; those of a calibration report are always 95%")
-    kind, positive = _kind(sample, options)
-    events = Events.of(sample, kind, positive)
-    bins = Bins.of(sample, events, options.bins, options.binning)
-    floor, p_value = noise_test(sample, events, bins, options.seed)
+    kind, positive = kind_of(sample, options)
+    if sample.totals is not None and kind != "classwise":
+        rows, events = sample.totals.events, Events.of(sample.totals.events, "positive_class", 1)
+    else:
+        rows = sample = sample if sample.totals is None else replace(sample, totals=None)
+        events = Events.of(sample, kind, positive)
+    bins = Bins.of(rows, events, options.bins, options.binning)
+    floor, p_value = noise_test(rows, events, bins, options.seed)
     notices, brier = list(notices or ()), sample.brier()
     # The parts of the Brier score are those of all that it sums, whichever events the ECE is about.
     scored: Kind = "positive_class" if len(sample.classes) == 2 else "classwise"
@@ -50,7 +52,7 @@ def calibration_report(
         brier_bins = Bins.of(sample, Events.of(sample, scored, sample.positive), options.bins, options.binning)
     report = {
         "ece": bins.ece,
-        "ece_interval": bins.ece_interval(sample.effective_rows),
+        "ece_interval": bins.ece_interval(rows.effective_rows),
         "kind": kind,
         "source": origin.source,
         "row_count": sample.row_count,
@@ -61,27 +63,27 @@ def calibration_report(
         "ece_noise_floor": floor,
         "p_value": p_value,
         "mce": bins.mce,
-        "smooth_ece": smooth_ece(sample, events),
+        "smooth_ece": smooth_ece(rows, events),
         "brier": brier,
         "brier_decomposition": brier_bins.brier_parts(brier),
         "log_loss": sample.log_loss(),
         "observed_over_expected": ratio(bins.observed.sum(), bins.predicted.sum()),
-        **regressions(sample, events, notices),
-        **spiegelhalter(sample, events),
+        **regressions(rows, events, notices),
+        **spiegelhalter(rows, events),
         "bins": [
             ({"class": sample.classes[event]} if kind == "classwise" else {}) | bins.describe(place)
             for place, event in enumerate(bins.event)
         ],
-        "curve": smooth_curve(sample, events),
-        "histogram": _histogram(sample, events),
+        "curve": smooth_curve(rows, events),
+        "histogram": _histogram(rows, events),
     }
-    report["verdict"] = verdict(report, float(sample.draws.sum()))
+    report["verdict"] = verdict(report, float(rows.draws.sum()))
     if is_miscalibrated(report):
         notices.append(Notice("miscalibrated", report["verdict"]))
     return finished(report, notices)
 
 
-def _kind(sample: Sample, options: BinningOptions) -> tuple[Kind, int | None]:
+def kind_of(sample: Sample, options: BinningOptions) -> tuple[Kind, int | None]:
     positive = sample.positive
     if options.positive_class is not None:
         positive = class_place(sample.classes, options.positive_class, "positive_class")
@@ -94,5 +96,5 @@ def _kind(sample: Sample, options: BinningOptions) -> tuple[Kind, int | None]:
 def _histogram(sample: Sample, events: Events) -> Floats:
     """Finer than the bins, and of equal width whatever they are."""
     # A value on an edge goes below it, as in the bins, though 0.14 × 50 rounds to more than 7.
-    places = (events.confidence * _HISTOGRAM_BINS - 1e-9).astype(int)
-    return np.bincount(places.ravel(), np.repeat(sample.weights, places.shape[1]), _HISTOGRAM_BINS)
+    places = (events.confidence * HISTOGRAM_BINS - 1e-9).astype(int)
+    return np.bincount(places.ravel(), np.repeat(sample.weights, places.shape[1]), HISTOGRAM_BINS)

@@ -12,6 +12,17 @@ from betahat_models.weighted import draws_of
 
 
 @dataclass(frozen=True)
+class Totals:
+    """The figures of many rows of three or more classes."""
+
+    events: "Sample"
+    """Pooled, as two classes: whether the event happened that the calibration is about."""
+    log_loss: float
+    brier: float
+    confusion: Floats
+
+
+@dataclass(frozen=True)
 class Sample:
     """`probabilities`, their logarithms and the true shares `y` are (n, K). Every weight is above 0."""
 
@@ -26,7 +37,9 @@ class Sample:
     class_weights: Floats | None = None
     """(K,): the part of each weight that comes of the row's class, once it has been `reweighted`."""
     whole_rows: int | None = None
-    """How many rows of a table these are pieces of, where folds have cut some up."""
+    """How many rows of a table these stand for, where folds have cut some up, or cells have pooled them."""
+    totals: Totals | None = None
+    """Of all the rows, where these are drawn from more. They do not outlast a change to the sample."""
 
     @staticmethod
     def of(classes: tuple[Cell, ...], positive: int | None, logits: Floats, y: Floats, weights: Floats) -> "Sample":
@@ -35,15 +48,13 @@ class Sample:
 
     def with_logits(self, logits: Floats) -> "Sample":
         logs = log_softmax(logits)
-        return replace(self, probabilities=np.exp(logs), log_probabilities=logs)
+        return replace(self, probabilities=np.exp(logs), log_probabilities=logs, totals=None)
 
     def take(self, rows: Integers | Mask) -> "Sample":
         p, logs, y, weights, draws = (
             array[rows] for array in (self.probabilities, self.log_probabilities, self.y, self.weights, self.draws)
         )
-        return replace(
-            self, probabilities=p, log_probabilities=logs, y=y, weights=weights, draws=draws, whole_rows=None
-        )
+        return Sample(self.classes, self.positive, p, logs, y, weights, draws, self.class_weights)
 
     def in_pieces(self, pieces: tuple[Integers, Floats] | None) -> "Sample":
         if pieces is None:
@@ -52,7 +63,7 @@ class Sample:
 
     @property
     def row_count(self) -> int:
-        return self.whole_rows or len(self.y)
+        return (self.whole_rows or len(self.y)) if self.totals is None else self.totals.events.row_count
 
     def reweighted(self, prevalence: Floats) -> "Sample":
         """The same rows, standing for a population with these shares of the classes."""
@@ -60,7 +71,9 @@ class Sample:
         factors = np.divide(prevalence, rates, out=np.ones_like(rates), where=rates > 0)
         shares = self.y * factors
         totals = shares.sum(axis=1)
-        return replace(self, y=shares / totals[:, None], weights=self.weights * totals, class_weights=factors)
+        return replace(
+            self, y=shares / totals[:, None], weights=self.weights * totals, class_weights=factors, totals=None
+        )
 
     def chances(self) -> tuple[Floats, Floats]:
         """If the probabilities are true: how likely each draw is to be of each class, and how much that moves
@@ -108,9 +121,13 @@ class Sample:
         return np.asarray(-np.einsum("nk,nk->n", self.y, np.where(self.y > 0, self.log_probabilities, 0)))
 
     def log_loss(self) -> float:
+        if self.totals is not None:
+            return self.totals.log_loss
         return float(np.average(self.log_losses(), weights=self.weights))
 
     def brier(self) -> float:
         """Summed over the classes; for two, that of either one, as is usual."""
+        if self.totals is not None:
+            return self.totals.brier
         total = self.weights @ (self.probabilities - self.y) ** 2 / self.weights.sum()
         return float(total.mean() if len(total) == 2 else total.sum())

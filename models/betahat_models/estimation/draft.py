@@ -6,11 +6,10 @@ import numpy as np
 
 from betahat_models.arrays import Floats, Mask
 from betahat_models.dataset import Dataset, gather
-from betahat_models.estimation.medians import columns_of, medians
+from betahat_models.estimation.medians import feature_quantiles, medians
 from betahat_models.estimation.spec import Spec
 from betahat_models.features.design import FIRST_SPLINE, GAP, VALUE, Design
 from betahat_models.features.training import Rows
-from betahat_models.weighted import quantiles
 
 _KNOT_LEVELS = (0.01, 0.25, 0.5, 0.75, 0.99)
 
@@ -40,7 +39,7 @@ def draft_design(rows: Dataset[Rows], spec: Spec, row_count: int) -> Design:
 
 def _rough_medians(rows: Dataset[Rows], row_count: int) -> Floats:
     step = max(min(row_count // 9, 100), row_count // 1_000, 1)
-    sample = np.sort(gather(rows, lambda block: block.features.numbers[::step]), axis=0)
+    sample = np.sort(gather(rows, lambda block: block.features.numbers[::step].copy()), axis=0)
     return np.array(sample[len(sample) // 2])
 
 
@@ -70,14 +69,9 @@ def wanted_terms(design: Design, penalised: bool) -> Mask:
 
 
 def _knots(rows: Dataset[Rows], places: tuple[int, ...]) -> dict[int, Floats]:
-    knots = {}
-    weights = gather(rows, lambda block: block.weights) if places else np.empty(0)
-    for place in places:
-        values = columns_of(rows, np.array([place]))[0]
-        known = (weights > 0) & ~np.isnan(values)
-        if known.any() and len(distinct := np.unique(quantiles(values[known], weights[known], _KNOT_LEVELS))) > 1:
-            knots[place] = distinct
-    return knots
+    found = feature_quantiles(rows, np.array(places), _KNOT_LEVELS) if places else ()
+    knots = {place: np.unique(own) for place, own in zip(places, found, strict=True)}
+    return {place: own for place, own in knots.items() if len(own) > 1}
 
 
 def level_shares(rows: Dataset[Rows], spec: Spec) -> tuple[Floats, ...]:

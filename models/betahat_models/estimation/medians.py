@@ -1,5 +1,6 @@
 """Exact weighted medians of many columns, without sorting them."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from betahat_models.arrays import Floats, Integers, Mask, by_column, product, rows_a_run, take_rows
 from betahat_models.dataset import Dataset, collect, gather
 from betahat_models.features.training import Rows
+from betahat_models.selection import streamed_quantiles
 from betahat_models.threads import each
 from betahat_models.weighted import quantiles
 
@@ -29,6 +31,8 @@ class _Inside(NamedTuple):
 
 def medians(rows: Dataset[Rows], columns: Integers, row_count: int, complete: bool = False) -> Floats:
     """Of the number features at these rising places; NaN for one with no values. `complete` promises no gaps."""
+    if rows.streams:
+        return feature_quantiles(rows, columns, (0.5,))[:, 0]
     found = np.full(len(columns), np.nan)
     if complete and len(columns) and row_count >= _FEWEST_BRACKETED_ROWS:
         found = _bracketed(rows, columns, row_count)
@@ -39,7 +43,20 @@ def medians(rows: Dataset[Rows], columns: Integers, row_count: int, complete: bo
     return found
 
 
-def columns_of(rows: Dataset[Rows], columns: Integers) -> Floats:
+def feature_quantiles(rows: Dataset[Rows], columns: Integers, levels: Sequence[float]) -> Floats:
+    """(columns, levels), with NaN for a feature that has no values."""
+    if rows.streams:
+        return streamed_quantiles(rows.map(lambda block: (_numbers_at(block, columns), block.weights)), levels)
+    weights = gather(rows, lambda block: block.weights)
+    return np.array([_quantiles(_columns_of(rows, place)[0], weights, levels) for place in columns[:, None]])
+
+
+def _quantiles(values: Floats, weights: Floats, levels: Sequence[float]) -> Floats:
+    known = (weights > 0) & ~np.isnan(values)
+    return quantiles(values[known], weights[known], levels) if known.any() else np.full(len(levels), np.nan)
+
+
+def _columns_of(rows: Dataset[Rows], columns: Integers) -> Floats:
     """A copy of some number features, one to a row."""
     parts = collect(rows, lambda block: _numbers_at(block, columns).T)
     return np.concatenate(parts, axis=1, out=np.empty((len(columns), sum(part.shape[1] for part in parts))))
@@ -51,11 +68,10 @@ def _numbers_at(rows: Rows, columns: Integers) -> Floats:
 
 
 def _selected(rows: Dataset[Rows], weights: Floats, complete: bool, columns: Integers) -> Floats:
-    values = columns_of(rows, columns)
+    values = _columns_of(rows, columns)
     if complete and weights.min() == weights.max():
         return _middle(values, len(weights))
-    known = ((own, (weights > 0) & ~np.isnan(own)) for own in values)
-    return np.array([quantiles(own[mask], weights[mask], 0.5) if mask.any() else np.nan for own, mask in known])
+    return np.concatenate([_quantiles(own, weights, (0.5,)) for own in values])
 
 
 def _middle(values: Floats, count: int) -> Floats:

@@ -89,7 +89,7 @@ class PenalisedPath:
             validated = None if guide is None else guide._solved[penalty].theta
             solution = run(self._network_start(objective, self._predictor, validated))
         estimate = self.adopt(penalty, solution)
-        if not (spec.final and spec.scores == 1 and isinstance(self._predictor, Linear)):
+        if objective.data.streams or not (spec.final and spec.scores == 1 and isinstance(self._predictor, Linear)):
             return estimate
         scores = gather(
             objective.data, lambda block: objective.scores(block, solution.theta)

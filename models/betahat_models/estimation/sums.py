@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from betahat_models.arrays import Floats, Integers, Mask, by_column, grouped, product
-from betahat_models.dataset import Dataset
+from betahat_models.dataset import Dataset, collect
 from betahat_models.features.design import Design
 from betahat_models.objective.terms import Block, Products, Terms, assembled
 from betahat_models.tables.lazy import lazy
@@ -78,8 +78,10 @@ class FoldSums:
 
     @lazy
     def y_shift(self) -> float:
-        some = self.blocks.reduce(lambda pair: pair[0].y[::97, 0].tolist(), lambda left, right: left + right)
-        return float(sorted(some)[len(some) // 2])
+        def middle(values: list[float]) -> float:
+            return sorted(values)[len(values) // 2]
+
+        return middle(collect(self.blocks, lambda pair: middle(pair[0].y[::97, 0].tolist())))
 
     @lazy
     def _products(self) -> Floats:

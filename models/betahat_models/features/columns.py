@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -88,7 +89,7 @@ def finite_numbers(table: Table, column: Column, way_out: str = "") -> Floats:
     return values
 
 
-def read_weights(table: Table, given: Any) -> tuple[Floats, list[Notice]]:
+def read_weights(table: Table, given: Any, is_whole: bool = True) -> tuple[Floats, list[Notice]]:
     if given is None:
         return np.ones(table.row_count), []
     column = column_for(table, given, "weights")
@@ -96,7 +97,7 @@ def read_weights(table: Table, given: Any) -> tuple[Floats, list[Notice]]:
     if len(wrong := np.flatnonzero(~((weights == 0) | ((weights >= 1e-12) & (weights <= 1e12))))):
         message = "a weight must be 0, or a number from 1e-12 to 1e12"
         raise table.error("invalid_value", column.name, wrong, lambda _: message)
-    if table.row_count and not weights.any():
+    if is_whole and table.row_count and not weights.any():
         raise DataError("too_few_rows", "every weight is 0")
     if are_counts(weights):
         return weights, []
@@ -124,10 +125,20 @@ def read_groups(table: Table, given: Any, option: str) -> tuple[list[Cell | None
     return [cell for _, cell in firsts.values()], np.array(places)[column.distinct.codes]
 
 
-def read_times(table: Table, given: Any) -> Floats:
+def group_keys(table: Table, given: Any) -> Integers:
+    """For each row, 64 bits that stand for its group in any part of a table."""
+    groups, places = read_groups(table, given, "groups")
+    names = (b"" if cell is None else b" " + fold(level_names([cell])[0]).encode(errors="replace") for cell in groups)
+    return np.frombuffer(b"".join(blake2b(name, digest_size=8).digest() for name in names), "<u8")[places]
+
+
+def time_kind(column: Column) -> str:
+    return "date" if len(column.dates().unread) < len(column.numbers().unread) else "number"
+
+
+def read_times(table: Table, given: Any, kind: str | None = None) -> Floats:
     column = column_for(table, given, "time")
-    kind = "date" if len(column.dates().unread) < len(column.numbers().unread) else "number"
-    times = read_as(kind, table, column, "; time must hold numbers or dates").values
+    times = read_as(kind or time_kind(column), table, column, "; time must hold numbers or dates").values
     if len(gaps := np.flatnonzero(~np.isfinite(times))):
         raise table.error("missing_value", column.name, gaps, lambda _: "every row needs a time")
     return times

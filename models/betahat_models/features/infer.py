@@ -2,11 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from betahat_models.arrays import Mask
+from betahat_models.arrays import Integers, Mask
 from betahat_models.errors import DataError, Notice, counted, listed, quote
 from betahat_models.features.columns import check_present, has_strays, level_names, position_of, read_as
 from betahat_models.features.schema import Feature, FeatureType, Schema
@@ -14,7 +14,7 @@ from betahat_models.features.survey import Survey, survey_of
 from betahat_models.limits import Limits
 from betahat_models.options import FitOptions
 from betahat_models.options.base import conflict
-from betahat_models.tables import Column, Reading, Table, as_labels, fold
+from betahat_models.tables import Column, Reading, Table, as_labels, cell_text, fold
 
 _NARROWEST = 1e-100
 """The square of a smaller spread would underflow."""
@@ -22,9 +22,17 @@ _ROW_LABELS = re.compile(r"(?P<always>row[._]?names?)|rowid|index|level_0")
 
 
 def infer_schema(
-    table: Table, options: FitOptions, used: Mask, limits: Limits, survey: Survey | None = None
+    table: Table,
+    options: FitOptions,
+    used: Mask,
+    limits: Limits,
+    survey: Survey | None = None,
+    places: Integers | None = None,
 ) -> tuple[Schema, list[Notice]]:
-    """`used` marks the rows that the fit will see, and `survey` is of those rows of the table's matrix."""
+    """`used` marks the rows that the fit will see, and `survey` is of those rows of the table's matrix.
+
+    Where the table is a sample of a larger one, `places` has the number of each row in that.
+    """
     as_text, as_numbers, asked_for = (
         {position_of(table, name, option) for name in getattr(options, option) or ()}
         for option in ("categorical", "numeric", "features")
@@ -37,24 +45,24 @@ def infer_schema(
     if survey is None and table.matrix is not None:
         survey = survey_of(table.matrix, rows)
     ranges = None if survey is None else survey.ranges
-    for position in _feature_positions(table, options):
+    for position in feature_positions(table, options):
         name = table.names[position]
-        if table.named and _numbers_rows(name, table, position) and position not in as_text | as_numbers | asked_for:
+        if table.named and _numbers_rows(table, position, places) and position not in as_text | as_numbers | asked_for:
             message = f"column {quote(name)} only numbers the rows, and was left out; numeric={name} keeps it"
             notices.append(Notice("identifier", message, name))
             continue
-        if ranges is not None and position not in as_text and not _could_be_dates(*ranges[position][:2]):
-            features.append(_number_feature(name, "number", *ranges[position]))
+        if ranges is not None and position not in as_text and not could_be_dates(*ranges[position][:2]):
+            features.append(number_feature(name, "number", *ranges[position]))
             continue
         column = table.column(position)
         check_present(table, column, f", or leave the column out with exclude={name}")
         kind: FeatureType = "text" if position in as_text else "number"
         if position not in as_text and position not in as_numbers:
-            kind = _guess_type(table, column, notices)
+            kind = guess_type(table, column, notices)
         if kind != "text":
             way_out = f"; correct it, or use categorical={name} if the column is text"
             values = read_as(kind, table, column, way_out).values
-            features.append(_number_feature(name, kind, *survey_of(values[:, None], rows).ranges[0]))
+            features.append(number_feature(name, kind, *survey_of(values[:, None], rows).ranges[0]))
         elif _is_identifier(column, used) and position not in as_text | asked_for:
             message = (
                 f"column {quote(name)} has a different text in nearly every row, like an identifier, and was "
@@ -62,7 +70,7 @@ def infer_schema(
             )
             notices.append(Notice("identifier", message, name))
         else:
-            features.append(_text_feature(column, used, position in as_text, limits, notices))
+            features.append(text_feature(name, *level_counts(column, used), position in as_text, limits, notices))
     if not features and not options.intercept:
         raise DataError("no_features", "with no features and intercept=false there is nothing to fit")
     if not features and options.features != []:
@@ -80,7 +88,7 @@ def _notation(column: Column) -> tuple[bool, str | None]:
     return comma, given.date_order or (min(found.date_orders) if len(found.date_orders) == 1 else None)
 
 
-def _feature_positions(table: Table, options: FitOptions) -> list[int]:
+def feature_positions(table: Table, options: FitOptions) -> list[int]:
     roles = {
         position_of(table, name, role): role
         for role in ("time", "groups", "weights", "target")
@@ -96,24 +104,24 @@ def _feature_positions(table: Table, options: FitOptions) -> list[int]:
     return [position for position in positions if position not in excluded]
 
 
-def _number_feature(name: str, kind: FeatureType, low: float, high: float, gaps: float) -> Feature:
+def number_feature(name: str, kind: FeatureType, low: float, high: float, gaps: float) -> Feature:
     if -_NARROWEST < low <= high < _NARROWEST and (low or high):
         raise DataError("invalid_value", f"column {quote(name)} holds only values below {_NARROWEST:g}; rescale it")
     return Feature(name, kind, bool(gaps), low, high)
 
 
-def _could_be_dates(low: float, high: float) -> bool:
+def could_be_dates(low: float, high: float) -> bool:
     """Whether numbers are all of the size of 20240131."""
     return bool(low >= 19000101 and high <= 20991231)
 
 
-def _guess_type(table: Table, column: Column, notices: list[Notice]) -> FeatureType:
+def guess_type(table: Table, column: Column, notices: list[Notice]) -> FeatureType:
     """A few wrong cells do not make a column text: it keeps its type, and reading it then names them."""
     name = column.name
     if column.notation.date_pattern and not len((dates := column.dates()).unread) and np.isfinite(dates.values).any():
         return "date"  # A pattern such as %d%m%Y is the only sign that 31012024 is no quantity.
     numbers = column.numbers()
-    compact = _could_be_dates(np.fmin.reduce(numbers.values), np.fmax.reduce(numbers.values))
+    compact = could_be_dates(np.fmin.reduce(numbers.values), np.fmax.reduce(numbers.values))
     if not len(numbers.unread) and not (compact and not len(column.dates().unread)):
         if not column.looks_like_codes():
             return "number"
@@ -142,11 +150,15 @@ def _guess_type(table: Table, column: Column, notices: list[Notice]) -> FeatureT
     return "text"
 
 
-def _numbers_rows(name: str, table: Table, position: int) -> bool:
+def may_number_rows(name: str) -> re.Match[str] | None:
+    return _ROW_LABELS.fullmatch(fold(name))
+
+
+def _numbers_rows(table: Table, position: int, places: Integers | None) -> bool:
     """Whether this is the column that pandas or R adds, under one of the names that they give it."""
-    if not (match := _ROW_LABELS.fullmatch(fold(name))) or table.row_count < 3:
+    if not (match := may_number_rows(table.names[position])) or table.row_count < 3:
         return False
-    steps = np.diff(table.column(position).numbers().values)
+    steps = np.diff(table.column(position).numbers().values) / (1 if places is None else np.diff(places))
     return bool(np.all(steps >= 1) if match["always"] else np.all(steps == 1))
 
 
@@ -156,13 +168,28 @@ def _is_identifier(column: Column, used: Mask) -> bool:
     return bool(len(codes) >= max(4, used.sum() / 2) and np.count_nonzero(np.bincount(codes)) >= 0.95 * len(codes))
 
 
-def _text_feature(column: Column, used: Mask, exact: bool, limits: Limits, notices: list[Notice]) -> Feature:
-    name, cells = column.name, column.distinct.cells
+def level_counts(column: Column, used: Mask) -> tuple[dict[str, int], int]:
+    """How many of the `used` rows hold each cell, and how many a gap."""
+    cells = column.distinct.cells
     gaps, *counts = np.bincount(column.distinct.codes[used] + 1, minlength=len(cells) + 1).tolist()
+    # As text, since to a dictionary true is 1.
+    totals: dict[str, int] = defaultdict(int)
+    for cell, count in zip(map(cell_text, cells), counts, strict=True):
+        totals[cell] += count
+    return totals, gaps
+
+
+def check_levels(name: str, counts: Mapping[str, int], limits: Limits) -> None:
     what = "column " + quote(name).replace("{}", "{ }") + " has {} levels"
-    limits.check("max_levels", int(np.count_nonzero(counts)), what, "merge rare levels, or exclude the column")
+    limits.check("max_levels", sum(map(bool, counts.values())), what, "merge rare levels, or exclude the column")
+
+
+def text_feature(
+    name: str, counts: Mapping[str, int], gaps: int, exact: bool, limits: Limits, notices: list[Notice]
+) -> Feature:
+    check_levels(name, counts, limits)
     spellings: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
-    for text, count in zip(level_names(cells), counts, strict=True):
+    for text, count in zip(level_names(list(counts)), counts.values(), strict=True):
         if count:
             spellings[text if exact else fold(text)][text] += count
     totals = {min(ways, key=lambda text: (-ways[text], text)): sum(ways.values()) for ways in spellings.values()}

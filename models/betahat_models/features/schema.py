@@ -51,6 +51,16 @@ class Feature:
     def shown(self, value: float) -> str:
         return str(np.datetime64(int(value), "D")) if self.type == "date" and abs(value) < 1e9 else f"{value:g}"
 
+    def gap_notice(self, count: int, rows: tuple[int, ...], is_empty: bool) -> Notice:
+        if is_empty:
+            treatment = "and nothing else, so it has no effect"
+        elif self.type != "text":
+            treatment = "filled with the training median"
+        else:
+            treatment = "taken as a level of its own" if self.has_gaps else "scored as the average level"
+        message = f"column {quote(self.name)}: {counted(count, 'gap')}, {treatment}; missing=error refuses gaps"
+        return Notice("imputed", message, self.name, rows, (count, "gap"))
+
     def describe(self) -> dict[str, Any]:
         entry: dict[str, Any] = {"name": self.name, "type": self.type}
         if self.type == "text":
@@ -128,8 +138,13 @@ class Schema:
         width = np.where(high > low, high - low, np.abs(high) + 1)
         return np.maximum(low - width, -LARGEST), np.minimum(high + width, LARGEST)
 
-    def conform(self, table: Table, training: Mask | None = None) -> tuple[Features, list[Notice]]:
-        """Features for every row. `training` marks the rows of a fit, and no others are remarked on."""
+    def conform(
+        self, table: Table, training: Mask | None = None, surveyed: bool = False
+    ) -> tuple[Features, list[Notice]]:
+        """Features for every row. `training` marks the rows of a fit, and no others are remarked on.
+
+        `surveyed` promises that the features' ranges and gaps were measured on all the rows of this table.
+        """
         notices: list[Notice] = []
         if table.row_count == 0:
             return Features(np.empty((0, len(self.numbers))), np.empty((0, len(self.texts)), int)), notices
@@ -137,7 +152,7 @@ class Schema:
         numbers = table.floats(places.plain) if places.plain else None
         if numbers is None or len(places.plain) < len(places.numbers):
             numbers = self._read_numbers(table, places, numbers, notices)
-        for index in self._unusual(numbers, training):
+        for index in self._unusual(numbers, surveyed):
             notices += self._remark_on_numbers(table, index, numbers[:, index], training)
         codes = np.empty((table.row_count, len(places.texts)), dtype=np.int32)
         for index, feature in enumerate(self.texts):
@@ -163,9 +178,9 @@ class Schema:
         # Column by column in memory: that takes no turning, and products with few columns are faster so.
         return np.array(columns, dtype=np.float64).reshape(len(columns), table.row_count).T
 
-    def _unusual(self, numbers: Floats, training: Mask | None) -> list[int]:
+    def _unusual(self, numbers: Floats, surveyed: bool) -> list[int]:
         """The number features that have a gap or a far value. A gap fails every comparison."""
-        if training is not None and training.all():  # The ranges have just been measured on these rows.
+        if surveyed:
             return list(np.flatnonzero(self.gaps | (np.abs(self.ranges).max(axis=0) > LARGEST)).tolist())
         return columns_outside(numbers, *self.usual)
 
@@ -236,7 +251,7 @@ class Schema:
                 f"column {quote(feature.name)}: {counted(len(far), 'value')} far outside the training range "
                 f"of {low} to {high}, such as {example}; check its units"
             )
-            notices.append(Notice("out_of_range", message, feature.name, first_rows(far)))
+            notices.append(Notice("out_of_range", message, feature.name, first_rows(far), (len(far), "value")))
         return notices
 
     def _remark_on_gaps(self, table: Table, feature: Feature, gaps: Mask, training: Mask | None) -> list[Notice]:
@@ -245,14 +260,7 @@ class Schema:
             return []
         if self.missing == "error":
             raise table.error("missing_value", feature.name, rows, lambda _: "no value, and missing=error")
-        if training is not None and len(rows) == training.sum():
-            treatment = "and nothing else, so it has no effect"
-        elif feature.type != "text":
-            treatment = "filled with the training median"
-        else:
-            treatment = "taken as a level of its own" if feature.has_gaps else "scored as the average level"
-        message = f"column {quote(feature.name)}: {counted(len(rows), 'gap')}, {treatment}; missing=error refuses gaps"
-        return [Notice("imputed", message, feature.name, first_rows(rows))]
+        return [feature.gap_notice(len(rows), first_rows(rows), training is not None and len(rows) == training.sum())]
 
     def _remark_on_unseen(self, table: Table, feature: Feature, column: Column, codes: Integers) -> list[Notice]:
         rows = ((codes == UNSEEN) & (column.distinct.codes >= 0)).nonzero()[0]
@@ -270,7 +278,7 @@ class Schema:
             f"column {quote(feature.name)}: {counted(len(rows), 'row')} with a level not seen in training "
             f"({listed(levels, 3)}), scored as the average level; unseen=error refuses them"
         )
-        return [Notice("unseen_level", message, feature.name, first_rows(rows))]
+        return [Notice("unseen_level", message, feature.name, first_rows(rows), (len(rows), "row"))]
 
     @staticmethod
     def _codes(feature: Feature, column: Column) -> Integers:

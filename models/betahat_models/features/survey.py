@@ -18,8 +18,10 @@ class Survey:
     """Of each column and of its square, (2, columns), if they were asked for. That saves a fit a pass."""
 
 
-def survey_of(values: Floats, used: Mask | None, threads: Threads = 1, with_sums: bool = False) -> Survey:
-    """Of the `used` rows, or of all."""
+def survey_of(
+    values: Floats, used: Mask | None, threads: Threads = 1, with_sums: bool = False, empty: float = 0.0
+) -> Survey:
+    """Of the `used` rows, or of all. `empty` is both ends of the range of a column with no values."""
 
     def block_survey(rows: slice) -> Floats:
         block = values[rows] if used is None else take_rows(values[rows], used[rows])
@@ -44,6 +46,6 @@ def survey_of(values: Floats, used: Mask | None, threads: Threads = 1, with_sums
     parts = np.array(each(block_survey, blocks, threads))
     ranges = np.fmax.reduce(parts[:, :3])
     ranges[0] = np.fmin.reduce(parts[:, 0])
-    ranges[np.isnan(ranges)] = 0.0
+    ranges[np.isnan(ranges)] = empty
     with np.errstate(all="ignore"):
         return Survey(ranges.clip(-1e300, 1e300).T.tolist(), parts[:, 3:].sum(axis=0) if with_sums else None)

@@ -26,7 +26,11 @@ def suspect_features(training: Training) -> list[Notice]:
     distinct = 1 + np.count_nonzero(np.diff(np.sort(columns)) > 0, axis=1) if len(places) else ()
     for place, values, count in zip(places, columns, distinct, strict=True):
         feature = training.schema.numbers[place]
-        if count >= 0.95 * len(values) and feature.type == "number" and _is_identifier(feature.name, values):
+        if (
+            count >= 0.95 * len(values)
+            and feature.type == "number"
+            and _is_identifier(feature.name, values, np.asarray(rows.places))
+        ):
             message = (
                 f"column {quote(feature.name)} looks like an identifier or a row number, and was used as a "
                 f"quantity; exclude={feature.name} leaves it out"
@@ -82,11 +86,12 @@ def _leak(name: str) -> Notice:
     return Notice("target_leak", message, name)
 
 
-def _is_identifier(name: str, values: Floats) -> bool:
+def _is_identifier(name: str, values: Floats, places: Integers) -> bool:
     if len(values) < 4 or np.any(values != np.round(values)):
         return False
-    steps = np.diff(values)
-    return bool(_ID_NAME.search(name) or (len(values) >= 50 and values[0] in (0, 1) and np.all(steps == steps[0])))
+    steps = np.diff(values) / np.diff(places)
+    counts_rows = len(values) >= 50 and values[0] - steps[0] * places[0] in (0, 1) and np.all(steps == steps[0])
+    return bool(_ID_NAME.search(name) or counts_rows)
 
 
 def _is_rescaled(values: Floats, y: Floats, alone: bool) -> bool:

@@ -50,18 +50,19 @@ def infer_outcome(
         raise conflict(f"a threshold decides between two classes, and there are {len(classes)}")
     outcome = Outcome(options.target, family, loss, classes, positive, soft)
     if isinstance(truth, Column):
-        truth = _without_weightless(truth, weights)
+        truth = without_weightless(truth, weights)
     y = outcome.read(table, truth)
     counted = (weights > 0) & ~np.isnan(y[:, 0])
     _check_shares(outcome, y if counted.all() else y[counted])
     return outcome, y, notices
 
 
-def _without_weightless(column: Column, weights: Floats) -> Column:
+def without_weightless(column: Column, weights: Floats) -> Column:
     """A label that only rows of weight 0 have is no class, so it must not be looked up."""
     if weights.all():
         return column
-    return column_of(column.name, [column.cell(row) if weight else None for row, weight in enumerate(weights)])
+    cells, codes = [*column.distinct.cells, None], np.where(weights > 0, column.distinct.codes, -1)
+    return column_of(column.name, list(map(cells.__getitem__, codes.tolist())))
 
 
 def _asks_for_regression(table: Table, options: FitOptions) -> bool | None:

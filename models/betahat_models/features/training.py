@@ -1,5 +1,6 @@
 """The rows of a fit: checked features, true values and weights, less the rows that cannot be used."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,10 +31,31 @@ class Rows:
     folds: Integers
     ignored: Mask | None = None
     """Rows that are scored when held out, but do not count in choosing between models."""
+    places: Integers | None = None
+    """The number of each in its table."""
 
     def take(self, rows: Integers | Mask | slice) -> "Rows":
         ignored = None if self.ignored is None else self.ignored[rows]
-        return Rows(self.features.take(rows), take_rows(self.y, rows), self.weights[rows], self.folds[rows], ignored)
+        places = None if self.places is None else self.places[rows]
+        y = take_rows(self.y, rows)
+        return Rows(self.features.take(rows), y, self.weights[rows], self.folds[rows], ignored, places)
+
+    @staticmethod
+    def joined(runs: Sequence["Rows"]) -> "Rows":
+        """A copy, with the numbers column by column."""
+        numbers, *rest = zip(*(run.arrays for run in runs), strict=True)
+        whole = np.empty((sum(map(len, numbers)), numbers[0].shape[1]), order="F")
+        codes, y, weights, folds, places = map(np.concatenate, rest)
+        return Rows(Features(np.concatenate(numbers, out=whole), codes), y, weights, folds, None, places)
+
+    @property
+    def arrays(self) -> tuple[Floats, ...]:
+        assert self.places is not None
+        return self.features.numbers, self.features.codes, self.y, self.weights, self.folds, self.places
+
+    @property
+    def width(self) -> int:
+        return int(self.features.numbers.shape[1] + self.features.codes.shape[1] + self.y.shape[1])
 
     def without_features(self) -> "Rows":
         """A copy of the rest, which may have been the caller's own arrays."""
@@ -41,8 +63,7 @@ class Rows:
         return Rows(Features(nothing, nothing.astype(int)), self.y.copy(), self.weights.copy(), self.folds)
 
     def in_blocks(self, threads: Threads) -> MemoryDataset["Rows"]:
-        width = self.features.numbers.shape[1] + self.features.codes.shape[1] + self.y.shape[1]
-        return MemoryDataset([self.take(rows) for rows in block_slices(len(self.y), width)], threads)
+        return MemoryDataset([self.take(rows) for rows in block_slices(len(self.y), self.width)], threads)
 
 
 @dataclass(frozen=True)
@@ -50,16 +71,29 @@ class Training:
     schema: Schema
     outcome: Outcome
     rows: Rows
-    used: Mask
-    """Which of the table's rows these are."""
+    """All of them; or of many that stream, a sample."""
+    row_count: int
     notices: list[Notice]
-    is_copy: bool
+    is_copy: bool = True
     """Whether the rows are few, and share no memory with the table."""
-    sums: Floats | None
+    sums: Floats | None = None
     """Of each feature and of its square, where all are numbers of equal weight and those are known already."""
+    held_out: Rows | None = None
+    """Where `rows` is a sample, another of those that are held out, with their folds."""
+
+    @property
+    def is_sampled(self) -> bool:
+        return len(self.rows.y) < self.row_count
+
+    @property
+    def judged(self) -> Rows:
+        return self.held_out or self.rows
 
 
-def read_training(table: Table, y: Any, options: FitOptions, limits: Limits, threads: Threads = 1) -> Training:
+def read_training(
+    table: Table, y: Any, options: FitOptions, limits: Limits, threads: Threads = 1
+) -> tuple[Training, Mask]:
+    """With the mask of the table's rows that are used."""
     if table.row_count == 0:
         raise DataError("too_few_rows", "there are no rows to fit")
     truth = find_truth(table, y, options.target)
@@ -69,8 +103,7 @@ def read_training(table: Table, y: Any, options: FitOptions, limits: Limits, thr
         used = _without_gaps(table, options, used, limits, notices)
     outcome, targets, remarks = infer_outcome(table, truth, options, weights * used, limits)
     used = labelled_rows(targets, used, notices)
-    if np.count_nonzero(used) < 2:
-        raise DataError("too_few_rows", f"a fit needs at least 2 usable rows, and there are {used.sum()}")
+    check_row_count(count := int(np.count_nonzero(used)))
     everything, survey = bool(used.all()), None
     if table.matrix is not None:
         # Folds and least squares get their sums along with others that they need.
@@ -79,13 +112,18 @@ def read_training(table: Table, y: Any, options: FitOptions, limits: Limits, thr
     schema, guesses = infer_schema(table, options, used, limits, survey)
     as_given = options.features is None and schema.all_plain and len(schema.features) == len(table.names)
     sums = survey.sums if survey is not None and as_given else None
-    features, gaps = schema.conform(table, used)
+    features, gaps = schema.conform(table, used, surveyed=everything)
     if small := features.numbers.size + features.codes.size <= FEW_CELLS:
         features = Features(np.array(features.numbers, order="F"), features.codes)
         targets, weights = targets.copy(), weights.copy()
-    rows = Rows(features, targets, weights, np.zeros(table.row_count, dtype=np.int16))
+    rows = Rows(features, targets, weights, np.zeros(table.row_count, dtype=np.int16), None, np.arange(table.row_count))
     notices = [*table.notices, *remarks, *notices, *guesses, *gaps]
-    return Training(schema, outcome, rows if everything else rows.take(used), used, notices, small, sums)
+    return Training(schema, outcome, rows if everything else rows.take(used), count, notices, small, sums), used
+
+
+def check_row_count(count: int) -> None:
+    if count < 2:
+        raise DataError("too_few_rows", f"a fit needs at least 2 usable rows, and there are {count}")
 
 
 def labelled_rows(y: Floats, used: Mask, notices: list[Notice]) -> Mask:
@@ -93,20 +131,28 @@ def labelled_rows(y: Floats, used: Mask, notices: list[Notice]) -> Mask:
     unlabelled = np.isnan(y[:, 0]) & used
     if len(rows := np.flatnonzero(unlabelled)):
         message = f"{counted(len(rows), 'row')} with no true value left out"
-        notices.append(Notice("rows_dropped", message, rows=first_rows(rows)))
+        notices.append(Notice("rows_dropped", message, None, first_rows(rows), (len(rows), "row")))
     return np.asarray(used & ~unlabelled)
 
 
 def _without_gaps(table: Table, options: FitOptions, used: Mask, limits: Limits, notices: list[Notice]) -> Mask:
-    schema = replace(infer_schema(table, options, used, limits)[0], missing="impute")
-    features = schema.conform(table, used)[0]
+    gaps, names = rows_with_gaps(table, infer_schema(table, options, used, limits)[0], used)
+    rows = np.flatnonzero(gaps)
+    notices += dropped_for_gaps(names, len(rows), first_rows(rows), int(np.count_nonzero(used)))
+    return np.asarray(used & ~gaps)
+
+
+def rows_with_gaps(table: Table, schema: Schema, used: Mask) -> tuple[Mask, set[str]]:
+    """Among the `used` rows, and the features that have them."""
+    features, notices = replace(schema, missing="impute").conform(table, used)
     gaps = np.isnan(features.numbers).any(axis=1)
     for feature, codes in zip(schema.texts, features.codes.T, strict=True):
         gaps |= codes == len(feature.levels)
-    names = listed(feature.name for feature in schema.features if feature.has_gaps)
-    if not (used & ~gaps).any():
-        raise DataError("too_few_rows", f"every row has a gap in {names}, and missing=drop leaves none")
-    if len(rows := np.flatnonzero(used & gaps)):
-        message = f"{counted(len(rows), 'row')} with a gap in {names} left out; missing=impute keeps them"
-        notices.append(Notice("rows_dropped", message, rows=first_rows(rows)))
-    return np.asarray(used & ~gaps)
+    return gaps & used, {notice.column or "" for notice in notices if notice.code == "imputed"}
+
+
+def dropped_for_gaps(names: set[str], count: int, rows: tuple[int, ...], among: int) -> list[Notice]:
+    if count == among:
+        raise DataError("too_few_rows", f"every row has a gap in {listed(sorted(names))}, and missing=drop leaves none")
+    message = f"{counted(count, 'row')} with a gap in {listed(sorted(names))} left out; missing=impute keeps them"
+    return [Notice("rows_dropped", message, rows=rows)] if count else []

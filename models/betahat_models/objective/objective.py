@@ -49,6 +49,10 @@ class Objective:
     summary: Quadratic | None = None
     """Where it is given, it stands in for the rows."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A block's function takes this to where the rows are, and needs nothing there that was worked out."""
+        return self.__dict__ | {"data": None, "memo": {}, "hints": {}, "summary": None}
+
     @property
     def linear(self) -> Linear:
         assert isinstance(self.predictor, Linear), "only gradient methods take a hidden layer"

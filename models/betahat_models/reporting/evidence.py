@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +13,14 @@ from betahat_models.errors import Notice
 from betahat_models.estimation.collinearity import copied_columns
 from betahat_models.estimation.draft import with_exact_medians
 from betahat_models.estimation.spec import Estimate, Spec
+from betahat_models.features.outcome import Outcome
 from betahat_models.features.suspects import suspect_features
 from betahat_models.features.training import Rows, Training
+from betahat_models.reporting.likelihood import LikelihoodSums, class_totals
+from betahat_models.reporting.whole import Whole, whole_of
+from betahat_models.tables.lazy import lazy
+from betahat_models.validation.folds import NEVER
 from betahat_models.validation.plan import Plan
-from betahat_models.validation.trial import Result
 from betahat_models.validation.tuning import Tuned
 
 MAX_SPREAD_WIDTH = 1_000
@@ -29,13 +34,20 @@ _LEAST_ROWS = 100_000
 class Fitted:
     training: Training
     blocks: Dataset[Rows]
+    """Of all the rows."""
     spec: Spec
     plan: Plan
     tuned: Tuned | None
-    validated: Result | None
+    validated: list[Estimate] | None
+    """Each fold's, at the chosen penalty."""
     estimate: Estimate
     notices: list[Notice]
     seconds: float
+
+    @lazy
+    def drawn(self) -> Dataset[Rows]:
+        """`training.rows`."""
+        return self.training.rows.in_blocks(self.blocks.threads) if self.blocks.streams else self.blocks
 
 
 @dataclass(frozen=True)
@@ -44,6 +56,8 @@ class Judged:
 
     source: str
     rows: Integers
+    """Their places in `Training.judged`."""
+    y: Floats
     scores: Floats
     weights: Floats
     folds: Integers
@@ -72,21 +86,38 @@ class Evidence:
     notices: list[Notice]
     copies: list[Notice]
     seconds: float
+    row_count: int
+    whole: Whole | None
+    """Where `rows` and `judged` are samples."""
+
+    @lazy
+    def class_totals(self) -> Floats:
+        return class_totals(self.rows, self.likelihood)
+
+    @property
+    def likelihood(self) -> LikelihoodSums | None:
+        return None if self.whole is None else self.whole.likelihood
 
 
 def evidence_of(fitted: Fitted) -> Evidence:
     started, training, estimate = time.perf_counter(), fitted.training, fitted.estimate
-    scores = _scores(estimate, fitted.blocks) if estimate.scores is None else estimate.scores
+    scores = _scores(estimate, fitted.drawn) if estimate.scores is None else estimate.scores
+    whole, tuned = None, fitted.tuned
+    if training.is_sampled:
+        validated = None if tuned is None or fitted.validated is None else (tuned.trial, fitted.validated)
+        whole = whole_of(fitted.spec, fitted.blocks, estimate, (training.rows, scores), validated)
     return Evidence(
         fitted.spec,
         estimate,
         training.rows.without_features(),
         scores,
         _judged(fitted, scores),
-        fitted.tuned.path if fitted.tuned else {},
+        tuned.path if tuned else {},
         [*training.notices, *suspect_features(training), *fitted.notices],
-        copied_columns(training.rows, estimate),
+        [] if training.is_sampled else copied_columns(training.rows, estimate),
         fitted.seconds + time.perf_counter() - started,
+        training.row_count,
+        whole,
     )
 
 
@@ -119,33 +150,38 @@ def _scores(estimate: Estimate, blocks: Dataset[Rows]) -> Floats:
 
 
 def _judged(fitted: Fitted, scores: Floats) -> Judged:
-    rows, spec, plan, estimate = fitted.training.rows, fitted.spec, fitted.plan, fitted.estimate
-    tuned, validated = fitted.tuned, fitted.validated
-    spread, width, folds = estimate.spread, estimate.scorer.design.width, plan.folds
+    training, outcome, plan, estimate = fitted.training, fitted.spec.outcome, fitted.plan, fitted.estimate
+    tuned, validated, rows = fitted.tuned, fitted.validated, training.rows
+    spread, width = estimate.spread, estimate.scorer.design.width
     deviation = spread.residual_sd if spread is not None and width <= MAX_SPREAD_WIDTH else None
-
-    def studentised(own: Estimate, some: Rows) -> tuple[Floats, float | None]:
-        if own.spread is None:  # A fold with no rows to spare has intervals that hold everything.
-            return np.zeros(len(some.y)), None
-        return t_statistics(own.scorer, own.spread, some.features, spec.outcome.fitted_scale(some.y)), own.spread.df
-
-    runs = None
     if tuned is None or validated is None:
+        runs = None
         if spread is not None and deviation is not None:
-            if len(scores) > max(_ROWS_A_TERM * width, _LEAST_ROWS):
-                scale = max(deviation * np.sqrt(1 + width / rows.weights.sum()), 1e-150)
-                errors = np.abs(scores - spec.outcome.fitted_scale(rows.y))[:, 0] / scale
+            if training.row_count > max(_ROWS_A_TERM * width, _LEAST_ROWS):
+                scale = max(deviation * np.sqrt(1 + width / ((spread.df or 0) + width)), 1e-150)
+                errors = np.abs(scores - outcome.fitted_scale(rows.y))[:, 0] / scale
             else:
-                errors = gather(fitted.blocks, lambda some: studentised(estimate, some)[0])
+                errors = gather(fitted.drawn, lambda some: _studentised(outcome, estimate, some)[0])
             runs = [(errors, spread.df)]
-        return Judged(
-            "training", np.arange(len(scores)), scores, rows.weights.copy(), folds.of_row, 0, plan.groups, runs
-        )
-    if deviation is not None:
-        by_fold = tuned.trial.over_held_out(lambda fold, some: studentised(validated.estimates[fold], some))
-        runs = [run for fold in by_fold for run in fold]
-    held = folds.held_out
-    places, weights = (held, rows.weights[held]) if folds.pieces is None else (own[held] for own in folds.pieces)
-    return Judged(
-        folds.source, places, validated.scores, weights, folds.of_row[held], len(folds.numbers), plan.groups, runs
-    )
+        places, folds = np.arange(len(scores)), np.full(len(scores), NEVER, dtype=np.int16)
+        return Judged("training", places, rows.y.copy(), scores, rows.weights.copy(), folds, 0, None, runs)
+
+    def scored(fold: int, some: Rows) -> tuple[Any, ...]:
+        own = validated[fold]
+        run = None if deviation is None else _studentised(outcome, own, some)
+        return run, some.places, some.y, own.scorer.scores(some.features), some.weights, some.folds
+
+    drawn = training.judged.in_blocks(fitted.blocks.threads) if training.is_sampled else None
+    found, *arrays = zip(*tuned.trial.over_held_out(scored, drawn), strict=True)
+    places, y, scores, weights, folds = map(np.concatenate, arrays)
+    known = np.asarray(training.judged.places)
+    places = places if known[-1] == len(known) - 1 else np.searchsorted(known, places)
+    groups = None if plan.groups is None or training.is_sampled else plan.groups[places]
+    runs = None if deviation is None else list(found)
+    return Judged(plan.folds.source, places, y, scores, weights, folds, len(plan.folds.numbers), groups, runs)
+
+
+def _studentised(outcome: Outcome, estimate: Estimate, rows: Rows) -> tuple[Floats, float | None]:
+    if (spread := estimate.spread) is None:  # A fold with no rows to spare has intervals that hold everything.
+        return np.zeros(len(rows.y)), None
+    return t_statistics(estimate.scorer, spread, rows.features, outcome.fitted_scale(rows.y)), spread.df

@@ -1,6 +1,6 @@
 """The figures that R prints under a coefficient table: deviance, information criteria, R² and F."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.special import fdtrc, xlogy
@@ -10,17 +10,46 @@ from betahat_models.estimation.spec import Estimate, Spec
 from betahat_models.features.training import Rows
 from betahat_models.metrics import ratio
 from betahat_models.objective.families import log_softmax
-from betahat_models.weighted import interpolated_quantiles, quantiles
+from betahat_models.weighted import Scatter, interpolated_quantiles, quantiles
+
+LikelihoodSums: TypeAlias = tuple[Scatter, Floats, Scatter]
+"""Of the deviance residuals; the sums that the family needs; and of a regression's true values."""
 
 
-def likelihood_figures(rows: Rows, spec: Spec, estimate: Estimate, scores: Floats) -> dict[str, Any]:
-    """Those that count parameters are None for a penalised model, whose coefficients are not free."""
-    total, count = float(rows.weights.sum()), estimate.parameters
+def likelihood_sums(rows: Rows, spec: Spec, scores: Floats) -> tuple[LikelihoodSums, Floats]:
+    """With the residuals. A classifier sums its log likelihood, the greatest possible one, and each class's weight."""
+    y, weights, positive = rows.y, rows.weights, spec.outcome.positive
+    if not spec.outcome.classes:
+        y = spec.outcome.fitted_scale(y)[:, 0]
+        residuals = y - scores[:, 0]
+        return (Scatter.of(residuals, weights), np.array([weights @ residuals**2]), Scatter.of(y, weights)), residuals
+    log_p = log_softmax(spec.outcome.logits(scores))
+    fitted, saturated = (y * log_p).sum(axis=1), xlogy(y, y).sum(axis=1)
+    residuals = np.sqrt(2 * np.maximum(saturated - fitted, 0))
+    if positive is not None:
+        residuals *= np.sign(y[:, positive] - np.exp(log_p[:, positive]))
+    sums = np.array([weights @ fitted, weights @ saturated, *(weights @ y)])
+    return (Scatter.of(residuals, weights), sums, Scatter.of(weights[:0], weights[:0])), residuals
+
+
+def class_totals(rows: Rows, whole: LikelihoodSums | None) -> Floats:
+    return np.asarray(rows.weights @ rows.y) if whole is None else whole[1][2:]
+
+
+def likelihood_figures(
+    rows: Rows, spec: Spec, estimate: Estimate, scores: Floats, whole: LikelihoodSums | None
+) -> dict[str, Any]:
+    """Those that count parameters are None for a penalised model, whose coefficients are not free.
+
+    `whole` is of all the rows, where these are a sample.
+    """
+    sums, residuals = likelihood_sums(rows, spec, scores)
+    spread, totals, y = sums if whole is None else whole
+    total, count = float(spread.weight), estimate.parameters
     null_count = spec.options.intercept * max(len(spec.outcome.classes) - 1, 1)
-    if spec.outcome.classes:
-        figures, residuals = _classifier(rows, spec, scores)
-    else:
-        figures, residuals = _regression(rows, spec, estimate, scores)
+    figures = _classifier(spec, totals) if spec.outcome.classes else _regression(spec, estimate, totals[0], y)
+    if spec.outcome.loss == "absolute":
+        figures |= _median_regression(rows, spec, residuals)
     # A regression's scale is a parameter too; R counts it for least squares, and not for the median.
     counted = None if count is None else count + (spec.outcome.loss in ("squared", "squared_log"))
     summary = interpolated_quantiles(residuals, rows.weights, [0.25, 0.5, 0.75])
@@ -32,53 +61,38 @@ def likelihood_figures(rows: Rows, spec: Spec, estimate: Estimate, scores: Float
         "deviance_residual_quantiles": dict(
             zip(
                 ("min", "q1", "median", "q3", "max"),
-                (residuals.min(), *summary, residuals.max()),
+                (spread.low, *summary, spread.high),
                 strict=True,
             )
         ),
     }
 
 
-def _classifier(rows: Rows, spec: Spec, scores: Floats) -> tuple[dict[str, Any], Floats]:
-    y, weights, positive = rows.y, rows.weights, spec.outcome.positive
-    log_p = log_softmax(spec.outcome.logits(scores))
-    fitted, saturated = (y * log_p).sum(axis=1), xlogy(y, y).sum(axis=1)
-    rates = weights @ y / weights.sum() if spec.options.intercept else np.full(y.shape[1], 1 / y.shape[1])
-    residuals = np.sqrt(2 * np.maximum(saturated - fitted, 0))
-    if positive is not None:
-        residuals *= np.sign(y[:, positive] - np.exp(log_p[:, positive]))
+def _classifier(spec: Spec, sums: Floats) -> dict[str, Any]:
+    (fitted, saturated), totals = sums[:2], sums[2:]
+    rates = totals / totals.sum() if spec.options.intercept else np.full(len(totals), 1 / len(totals))
     return {
-        "log_likelihood": weights @ fitted,
-        "deviance": 2 * weights @ (saturated - fitted),
-        "null_deviance": 2 * weights @ (saturated - y @ np.log(rates)),
-    }, residuals
-
-
-def _regression(rows: Rows, spec: Spec, estimate: Estimate, scores: Floats) -> tuple[dict[str, Any], Floats]:
-    """As in R, R² is measured from 0 where there is no intercept."""
-    y, weights, intercept = spec.outcome.fitted_scale(rows.y)[:, 0], rows.weights, spec.options.intercept
-    residuals, total, count = y - scores[:, 0], weights.sum(), estimate.parameters
-    squared = estimate.extras.get("deviance", weights @ residuals**2)
-    varies = not intercept or y.min() < y.max()
-    null = weights @ (y - intercept * np.average(y, weights=weights)) ** 2 * varies
-    df = total - (count or 0)
-    figures: dict[str, Any] = {
-        "residual_sd": np.sqrt(squared / df) if df > 0 else np.nan,
-        "r_squared": 1 - ratio(squared, null),
+        "log_likelihood": fitted,
+        "deviance": 2 * (saturated - fitted),
+        "null_deviance": 2 * (saturated - totals @ np.log(rates)),
     }
+
+
+def _regression(spec: Spec, estimate: Estimate, squared: float, y: Scatter) -> dict[str, Any]:
+    """As in R, R² is measured from 0 where there is no intercept."""
+    intercept, total, count = spec.options.intercept, y.weight, estimate.parameters
+    squared = estimate.extras.get("deviance", squared)
+    null = y.squares * (y.low < y.high) if intercept else y.squares + total * y.mean**2
+    df = total - (count or 0)
     with np.errstate(divide="ignore"):
-        if spec.outcome.loss == "absolute":  # The likelihood is Laplace's.
-            deviance = weights @ np.abs(residuals)
-            null = weights @ np.abs(y - intercept * quantiles(y, weights, 0.5))
-            log_likelihood = -total * (1 + np.log(2 * deviance / total))
-            return figures | {
-                "log_likelihood": log_likelihood,
-                "deviance": deviance,
-                "null_deviance": null,
-            }, residuals
-        log_likelihood = -total / 2 * (1 + np.log(2 * np.pi * squared / total))
-    figures |= {"log_likelihood": log_likelihood, "deviance": squared, "null_deviance": null}
-    if count is not None and count > intercept and df > 0:
+        figures: dict[str, Any] = {
+            "residual_sd": np.sqrt(squared / df) if df > 0 else np.nan,
+            "r_squared": 1 - ratio(squared, null),
+            "log_likelihood": -total / 2 * (1 + np.log(2 * np.pi * squared / total)),
+            "deviance": squared,
+            "null_deviance": null,
+        }
+    if count is not None and count > intercept and df > 0 and spec.outcome.loss != "absolute":
         f = ratio(max(null - squared, 0) / (count - intercept), squared / df)
         figures |= {
             "adjusted_r_squared": 1 - ratio(squared / df, null / (total - intercept)),
@@ -86,4 +100,16 @@ def _regression(rows: Rows, spec: Spec, estimate: Estimate, scores: Floats) -> t
             "f_df": [count - intercept, df],
             "f_p_value": fdtrc(count - intercept, df, f),
         }
-    return figures, residuals
+    return figures
+
+
+def _median_regression(rows: Rows, spec: Spec, residuals: Floats) -> dict[str, Any]:
+    """The likelihood is Laplace's."""
+    y, weights, total = rows.y[:, 0], rows.weights, rows.weights.sum()
+    deviance = weights @ np.abs(residuals)
+    with np.errstate(divide="ignore"):
+        return {
+            "log_likelihood": -total * (1 + np.log(2 * deviance / total)),
+            "deviance": deviance,
+            "null_deviance": weights @ np.abs(y - spec.options.intercept * quantiles(y, weights, 0.5)),
+        }

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from betahat_models.arrays import Floats
 from betahat_models.errors import Notice, counted, listed, quote
 from betahat_models.estimation.spec import Estimate, Spec
-from betahat_models.features.training import Rows
 from betahat_models.reporting.evidence import Evidence
 
 _EVENTS_A_TERM = 10
@@ -15,7 +15,7 @@ _EVENTS_A_TERM = 10
 
 
 def remarks(evidence: Evidence, training: dict[str, Any], validation: dict[str, Any] | None) -> Iterator[Notice]:
-    rows, spec, estimate = evidence.rows, evidence.spec, evidence.estimate
+    spec, estimate = evidence.spec, evidence.estimate
     yield from estimate.notices
     solution = estimate.solution
     if not solution.converged:
@@ -35,9 +35,26 @@ def remarks(evidence: Evidence, training: dict[str, Any], validation: dict[str, 
     if estimate.inference is None and not any(n.code in ("no_standard_errors", "collinear") for n in estimate.notices):
         yield Notice("no_standard_errors", f"there are no standard errors or p-values: {_why_no_inference(spec)}")
     if spec.outcome.classes:
-        yield from _few_events(rows, spec, estimate)
+        yield from _few_events(evidence.class_totals, spec, estimate)
+    if evidence.whole is not None:
+        yield _sampled(evidence)
     if validation is not None:
         yield from _overfitting(training, validation)
+
+
+def _sampled(evidence: Evidence) -> Notice:
+    options, count = evidence.spec.options, len(evidence.spec.outcome.classes)
+    figures = "quartiles of residuals, the medians of columns with no gaps"
+    if not count:
+        figures += ", the width and the coverage of intervals"
+    elif count > 2:
+        repaired = options.calibrate != "none" or options.prevalence is not None
+        figures += ", the repair, its metrics and its calibration" if repaired else ", the AUC, the average precision"
+    message = (
+        f"the coefficients use all the rows, but these come from a sample of {counted(len(evidence.scores), 'row')}: "
+        f"{figures}, and plots"
+    )
+    return Notice("sampled", message)
 
 
 def _why_no_inference(spec: Spec) -> str:
@@ -49,8 +66,8 @@ def _why_no_inference(spec: Spec) -> str:
     return f"a penalty biases the estimates towards 0, so the usual ones would mislead{way_out}"
 
 
-def _few_events(rows: Rows, spec: Spec, estimate: Estimate) -> Iterator[Notice]:
-    totals, terms = rows.weights @ rows.y, len(estimate.scorer.design.parts)
+def _few_events(totals: Floats, spec: Spec, estimate: Estimate) -> Iterator[Notice]:
+    terms = len(estimate.scorer.design.parts)
     wanted = _EVENTS_A_TERM * terms if estimate.penalty == 0 else np.clip(_EVENTS_A_TERM / 5 * terms, 10, 100)
     if totals.min() < wanted:
         message = (

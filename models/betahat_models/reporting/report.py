@@ -28,7 +28,7 @@ def _report(evidence: Evidence, assessment: Assessment, seconds: float) -> dict[
     solution, inference = estimate.solution, estimate.inference
     report = {
         **identity(state),
-        "row_count": len(scores),
+        "row_count": evidence.row_count,
         "features": [feature.describe() for feature in spec.schema.features],
         "loss": outcome.loss,
         "penalty": estimate.penalty,
@@ -49,7 +49,7 @@ def _report(evidence: Evidence, assessment: Assessment, seconds: float) -> dict[
             "test": None if inference is None else inference.test,
             "coverage": options.coverage,
             **estimate.extras,
-            **likelihood_figures(evidence.rows, spec, estimate, scores),
+            **likelihood_figures(evidence.rows, spec, estimate, scores, evidence.likelihood),
             "loss_by_iteration": solution.history,
         },
         "validation": {

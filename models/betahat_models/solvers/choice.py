@@ -11,6 +11,7 @@ from betahat_models.errors import LimitError
 from betahat_models.objective.families import Absolute
 from betahat_models.objective.objective import Objective
 from betahat_models.objective.predictors import Network
+from betahat_models.options.base import conflict
 from betahat_models.solvers.coordinate_descent import coordinate_descent
 from betahat_models.solvers.dual import dual
 from betahat_models.solvers.gradient_descent import gradient_descent
@@ -49,7 +50,7 @@ def choose(objective: Objective) -> str:
         return "newton"
     if not objective.l2.any():
         return "qr" if rows * width <= 100_000 else "cholesky"
-    if min(rows, width) > 3_000:
+    if min(rows, width) > 3_000 or (width > rows and objective.data.streams):
         return "newton"
     return "dual" if width > rows else "cholesky"
 
@@ -64,6 +65,8 @@ def solve(objective: Objective, name: str, start: Floats, accuracy: Accuracy, se
             "limit_exceeded",
             f"solver={name} would need a system of {size:,} unknowns, and the limit is {MAX_SYSTEM:,}; use solver=auto",
         )
+    if name == "dual" and objective.data.streams:
+        raise conflict("more terms than rows need a penalty, where the rows stream; give one, or use penalty=auto")
     solver = partial(sgd, seed=seed) if name == "sgd" else _SOLVERS[name]
     if isinstance(objective.predictor, Network):
         return _solve_network(solver, objective, objective.predictor, start, accuracy)

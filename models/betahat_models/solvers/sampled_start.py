@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat_models.arrays import Floats
-from betahat_models.dataset import MemoryDataset, block_slices
+from betahat_models.dataset import MemoryDataset, block_slices, collect
 from betahat_models.objective.objective import Objective
 from betahat_models.objective.point import Point
 from betahat_models.objective.terms import Block, Terms
@@ -20,6 +20,7 @@ _FEWEST_ROWS_A_PARAMETER = 40
 _FEWEST_ROWS = 4_000
 _LARGEST_SHARE = 8
 """One row in this many."""
+_MOST_CELLS = 16_000_000
 _FAR_OUT = 6
 """Deviations."""
 _DOUBT = 4
@@ -37,7 +38,8 @@ class Sampled(NamedTuple):
 def sampled_start(objective: Objective, step: Callable[[Point, Floats], Floats]) -> Sampled | None:
     """None where a sample would save nothing."""
     zero = np.zeros_like(objective.l2)
-    size = min(max(_ROWS_A_PARAMETER * len(zero), _FEWEST_ROWS), objective.row_count // _LARGEST_SHARE)
+    most = min(objective.row_count // _LARGEST_SHARE, _MOST_CELLS // objective.linear.width)
+    size = min(max(_ROWS_A_PARAMETER * len(zero), _FEWEST_ROWS), most)
     if size < max(_FEWEST_ROWS_A_PARAMETER * len(zero), _FEWEST_ROWS) or (sample := _sample(objective, size)) is None:
         return None
     terms, y, weights = sample
@@ -74,15 +76,15 @@ def _sample(objective: Objective, size: int) -> tuple[Floats, Floats, Floats] | 
     if is_sparse or not variance > 1e-12:
         return None
 
-    def block_sample(block: Block) -> list[tuple[Floats, Floats, Floats]]:
+    def block_sample(block: Block) -> tuple[Floats, Floats, Floats]:
         surprise = np.einsum("nk->n", (block.y - means) ** 2) / variance
         chances = np.minimum(block.weights * (size / total / 2) * (1 + surprise), 1)
         # Multiples of the golden ratio are spread evenly, and fall in step with no cycle in the rows.
         draws = np.arange(1, len(chances) + 1) * _GOLDEN
         rows = np.flatnonzero(draws - np.floor(draws) < chances)
         taken = block.take(rows)
-        return [(taken.terms.to_array(), taken.y, taken.weights / chances[rows])]
+        return taken.terms.to_array(), taken.y, taken.weights / chances[rows]
 
-    parts = objective.data.reduce(block_sample, lambda left, right: left + right)
+    parts = collect(objective.data, block_sample)
     terms, y, weights = map(np.concatenate, zip(*parts, strict=True))
     return (terms, y, weights) if len(weights) > size / 10 else None

@@ -92,7 +92,7 @@ def excuse_placeholders(name: str, distinct: Distinct, values: Floats, notices: 
     rows = distinct.rows(excused)
     spellings = listed(distinct.cells[index] for index in excused)
     message = f"column {quote(name)}: {spellings} was read as a missing value in {counted(len(rows), 'row')}"
-    notice = Notice("read_as_missing", message, name, first_rows(rows))
+    notice = Notice("read_as_missing", message, name, first_rows(rows), (len(rows), "row"))
     return Reading(reading.values, distinct.rows(failed), (*notices, notice))
 
 

@@ -6,7 +6,6 @@ from typing import Literal
 import numpy as np
 
 from betahat_models.arrays import Floats, Integers, Mask
-from betahat_models.tables.lazy import lazy
 from betahat_models.weighted import are_counts
 
 NEVER = -1
@@ -16,28 +15,23 @@ _MAX_UNITS, _MAX_UNIT_CELLS = 300_000, 20_000_000
 
 
 @dataclass(frozen=True)
-class Folds:
-    source: Literal["cross_validation", "holdout"]
-    of_row: Integers
+class Scheme:
+    """Which folds there are, and what each is trained on."""
+
+    source: Literal["cross_validation", "holdout"] = "cross_validation"
+    numbers: tuple[int, ...] = ()
     ordered: bool = False
     """Whether a fold is trained on the earlier folds only."""
-    pieces: tuple[Integers, Floats] | None = None
-    """Where rows were cut up, the row and the weight of each piece. Everything else here then counts pieces."""
-
-    @lazy
-    def numbers(self) -> list[int]:
-        return (
-            [] if self.of_row.max(initial=NEVER) == NEVER else np.flatnonzero(np.bincount(self.of_row + 1)[1:]).tolist()
-        )
-
-    @lazy
-    def held_out(self) -> Integers:
-        """The rows that are held out, fold after fold."""
-        order = np.argsort(self.of_row, kind="stable")
-        return np.asarray(order[np.count_nonzero(self.of_row == NEVER) :])
 
     def trains(self, fold: int, of_row: Integers) -> Mask:
         return np.asarray(of_row < fold if self.ordered else of_row != fold)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Folds(Scheme):
+    of_row: Integers
+    pieces: tuple[Integers, Floats] | None = None
+    """Where rows were cut up, the row and the weight of each piece. `of_row` then counts pieces."""
 
 
 def split_counts(
@@ -76,26 +70,46 @@ def split(
     strata = np.zeros(row_count, dtype=int) if labels is None else labels
     sizes = np.bincount(strata)
     if times is not None:
-        of_row = _by_time(times, count, holdout)
+        of_row = by_time(times, np.sort(times)[time_ranks(row_count, count, holdout)], np.unique(times)[:2])
     else:
-        count = min(count, int(sizes[sizes > 1].min(initial=count)))
-        shares = np.full(count, 1 / count) if holdout is None else np.array([holdout, 1 - holdout])
-        random = np.random.default_rng(seed)
-        of_row = _deal(strata, holdout, count, random) if groups is None else _pack(strata, groups, shares, random)
+        count, random = fold_count(count, sizes), np.random.default_rng(seed)
+        if groups is None:
+            of_row = _deal(strata, holdout, count, random)
+        else:
+            of_row = _by_group(strata, groups, fold_shares(count, holdout), random)
         if holdout is not None:
             of_row[of_row != 0] = NEVER
         if groups is None:  # The only row of a class is needed for training.
             of_row[sizes[strata] == 1] = NEVER
-    folds = Folds("cross_validation" if holdout is None else "holdout", of_row, times is not None)
-    groups = np.arange(NEVER, of_row.max() + 1)
-    content = np.bincount((of_row - NEVER) * len(sizes) + strata, minlength=len(groups) * len(sizes)).reshape(
-        len(groups), -1
-    )
-    for fold in folds.numbers:
-        training = content[folds.trains(fold, groups)].sum(axis=0)
-        if training.sum() < 2 or (labels is not None and np.count_nonzero(training) < 2):
-            groups[fold - NEVER] = NEVER
-    return replace(folds, of_row=groups.astype(np.int16)[of_row - NEVER])
+    content = content_of(of_row, strata, count, len(sizes))
+    scheme, kept = usable_folds(content, holdout, times is not None, labels is not None)
+    return Folds(scheme.source, scheme.numbers, scheme.ordered, of_row=kept[of_row - NEVER])
+
+
+def fold_count(wanted: int, sizes: Integers) -> int:
+    """No more than the rarest class has rows."""
+    return min(wanted, int(sizes[sizes > 1].min(initial=wanted)))
+
+
+def fold_shares(count: int, holdout: float | None) -> Floats:
+    return np.full(count, 1 / count) if holdout is None else np.array([holdout, 1 - holdout])
+
+
+def content_of(of_row: Integers, strata: Integers, count: int, classes: int) -> Integers:
+    """The rows (1 + count, classes) of each class that are never held out, and then in each fold."""
+    cells = (of_row - NEVER).astype(int) * classes + strata
+    return np.bincount(cells, minlength=(1 + count) * classes).reshape(-1, classes)
+
+
+def usable_folds(content: Integers, holdout: float | None, ordered: bool, stratified: bool) -> tuple[Scheme, Integers]:
+    """Those that leave enough to train on, and by a row's fold + 1, the fold that it keeps."""
+    scheme = Scheme("cross_validation" if holdout is None else "holdout", (), ordered)
+    kept = np.arange(NEVER, NEVER + len(content), dtype=np.int16)
+    for fold in kept[1:].tolist():
+        training = content[scheme.trains(fold, kept)].sum(axis=0)
+        if not content[fold - NEVER].any() or training.sum() < 2 or (stratified and np.count_nonzero(training) < 2):
+            kept[fold - NEVER] = NEVER
+    return replace(scheme, numbers=tuple(kept[kept != NEVER].tolist())), kept
 
 
 def _deal(strata: Integers, holdout: float | None, count: int, random: np.random.Generator) -> Integers:
@@ -114,26 +128,35 @@ def _deal(strata: Integers, holdout: float | None, count: int, random: np.random
     return of_row
 
 
-def _pack(strata: Integers, groups: Integers, shares: Floats, random: np.random.Generator) -> Integers:
-    """Give each group, the largest first, to the fold that has least of its classes so far."""
+def _by_group(strata: Integers, groups: Integers, shares: Floats, random: np.random.Generator) -> Integers:
     _, first, places = np.unique(groups, return_index=True, return_inverse=True)
     content = np.zeros((len(first), strata.max() + 1))
     np.add.at(content, (places, strata), 1 / np.bincount(strata)[strata])
+    return pack(content, np.bincount(places), first, shares, random)[places]
+
+
+def pack(content: Floats, sizes: Integers, first: Integers, shares: Floats, random: np.random.Generator) -> Integers:
+    """Give each group, the largest first, to the fold that has least of its classes so far.
+
+    A group has its share `content` of each class, its size, and the place of its first row.
+    """
     shuffled = np.argsort(first)[random.permutation(len(first))]
     loads, of_group = np.zeros((len(shares), content.shape[1])), np.empty(len(first), dtype=int)
-    for turn, group in enumerate(shuffled[np.argsort(-np.bincount(places)[shuffled], kind="stable")]):
+    for turn, group in enumerate(shuffled[np.argsort(-sizes[shuffled], kind="stable")]):
         # The first round gives every fold a group, the largest share first.
         best = np.argmin((loads + content[group] / 2) @ content[group] / shares)
         of_group[group] = np.argsort(-shares, kind="stable")[turn] if turn < len(shares) else best
         loads[of_group[group]] += content[group]
-    return of_group[places]
+    return of_group
 
 
-def _by_time(times: Floats, count: int, holdout: float | None) -> Integers:
-    """Cut the time line into spans of equal rows, and never between rows of the same time."""
-    ordered = np.sort(times)
+def time_ranks(row_count: int, count: int, holdout: float | None) -> Integers:
+    """Where each fold starts, in the order of time, so that the spans have equal rows."""
     starts = np.arange(1, count + 1) / (count + 1) if holdout is None else np.array([1 - holdout])
-    edges = ordered[np.minimum(np.round(starts * len(times)).astype(int), len(times) - 1)]
-    later = ordered[ordered > ordered[0]]
-    edges = np.unique(np.maximum(edges, later[0])) if len(later) else later
+    return np.asarray(np.minimum(np.round(starts * row_count).astype(int), row_count - 1))
+
+
+def by_time(times: Floats, starts: Floats, earliest: Floats) -> Integers:
+    """No cut falls between rows of the same time. `earliest` has the first two distinct times, if there are two."""
+    edges = np.unique(np.maximum(starts, earliest[1])) if len(earliest) > 1 else earliest[:0]
     return np.searchsorted(edges, times, side="right") - 1

@@ -3,12 +3,20 @@
 Any slope gives such a row a huge loss, so if it counted in choosing the penalty, the null model would win.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+
 import numpy as np
 
 from betahat_models.arrays import Floats, Integers, Mask, take_rows
-from betahat_models.errors import Notice, counted, first_rows, listed, quote
-from betahat_models.features.training import Rows, Training
-from betahat_models.validation.folds import NEVER, Folds
+from betahat_models.dataset import Dataset
+from betahat_models.errors import MAX_LISTED, Notice, counted, listed, quote
+from betahat_models.estimation.spec import Spec
+from betahat_models.features.training import Rows
+from betahat_models.validation.folds import NEVER, Scheme
+
+_Finder: TypeAlias = Callable[[Rows], Mask]
 
 _RANGES_BEYOND = 3
 _GLANCE = 1_000
@@ -17,68 +25,113 @@ _LARGEST_SHARE = 0.05
 """More such rows than this are a trend, or a cluster, and part of what the model must predict."""
 
 
-def hopeless_rows(training: Training, rows: Rows, folds: Folds, notices: list[Notice]) -> Mask:
-    """`rows` are those of `folds`."""
-    return _far_beyond(training, rows, folds, notices) | _of_absent_classes(training, rows, folds, notices)
+class _Fence(NamedTuple):
+    column: int
+    low: float
+    high: float
+
+    def beyond(self, rows: Rows) -> Mask:
+        values = rows.features.numbers[:, self.column]
+        return np.asarray((values < self.low) | (values > self.high))
 
 
-def _of_absent_classes(training: Training, rows: Rows, folds: Folds, notices: list[Notice]) -> Mask:
-    classes, found = training.outcome.classes, np.zeros(len(rows.y), dtype=bool)
-    content = np.array([np.bincount(rows.folds - NEVER, shares) for shares in rows.y.T]) if classes else np.empty(0)
-    for fold in folds.numbers if classes else ():
-        absent = content @ folds.trains(fold, np.arange(NEVER, NEVER + content.shape[1])) == 0
-        if absent.any():
-            found |= (rows.folds == fold) & (rows.y @ absent > 0)
-    if found.any():
-        names = listed(classes[place] for place in np.unique(rows.y[found].argmax(axis=1)))
-        message = (
-            f"some folds train on no row of {names}; such held-out rows "
-            "do not count in choosing the penalty, but do in the validation metrics"
-        )
-        notices.append(Notice("validation_reduced", message))
-    return found
+def with_hopeless_ignored(
+    rows: Dataset[Rows], spec: Spec, folds: Scheme, row_count: int, notices: list[Notice]
+) -> Dataset[Rows]:
+    """The rows have their folds and their places."""
+    groups, step = folds.numbers[-1] + 1 - NEVER, max(row_count // _GLANCE, 1)
+
+    def glance(block: Rows) -> tuple[Floats, Floats]:
+        content = np.array([np.bincount(block.folds - NEVER, by, groups) for by in (None, *block.y.T)])
+        return content, _ranges(block.features.numbers[::step], block.folds[::step], groups)
+
+    content, glanced = rows.reduce(glance, lambda a, b: (a[0] + b[0], np.fmin(a[1], b[1])))
+    found = (
+        _far_beyond(rows, spec, content[0], glanced, notices),
+        _of_absent_classes(spec, content[1:], folds, notices) if spec.outcome.classes else None,
+    )
+    if not (finders := [finder for finder in found if finder is not None]):
+        return rows
+    marked = rows.map(lambda block: replace(block, ignored=np.any([find(block) for find in finders], axis=0))).cached()
+    counting = marked.reduce(lambda block: np.count_nonzero(~np.asarray(block.ignored) & (block.folds != NEVER)))
+    return marked if counting else rows
 
 
-def _ranges(numbers: Floats, folds: Integers, present: Integers) -> tuple[Floats, Floats]:
-    """The least and the greatest value of each column in each of these folds."""
-    parts = (take_rows(numbers, folds == fold) for fold in present)
-    ends = np.array([[end.reduce(part, initial=np.nan) for end in (np.fmin, np.fmax)] for part in parts])
-    return ends[:, 0], ends[:, 1]
+def _of_absent_classes(spec: Spec, content: Floats, folds: Scheme, notices: list[Notice]) -> _Finder | None:
+    """`content` is (classes, groups)."""
+    absent, groups = np.zeros(content.T.shape, dtype=bool), np.arange(NEVER, NEVER + content.shape[1])
+    for fold in folds.numbers:
+        absent[fold - NEVER] = (content @ folds.trains(fold, groups) == 0) & (content[:, fold - NEVER] > 0)
+    if not absent.any():
+        return None
+    names = listed(spec.outcome.classes[place] for place in np.flatnonzero(absent.any(axis=0)))
+    message = (
+        f"some folds train on no row of {names}; such held-out rows "
+        "do not count in choosing the penalty, but do in the validation metrics"
+    )
+    notices.append(Notice("validation_reduced", message))
+    return lambda block: np.asarray((absent[block.folds - NEVER] & (block.y > 0)).any(axis=1))
 
 
-def _doubtful_columns(training: Training, rows: Rows, present: Integers) -> Integers:
+def _ranges(numbers: Floats, folds: Integers, groups: int) -> Floats:
+    """(2, groups, columns): the least value of each column in each group, and minus the greatest."""
+    ends = np.full((2, groups, numbers.shape[1]), np.nan)
+    for group in np.flatnonzero(np.bincount(folds - NEVER)).tolist():
+        own = take_rows(numbers, folds == group + NEVER)
+        ends[:, group] = np.fmin.reduce(own), -np.fmax.reduce(own)
+    return ends
+
+
+def _fences(rows: Dataset[Rows], spec: Spec, sizes: Floats, glanced: Floats) -> list[_Fence]:
     """No value is far beyond the others where a few rows of two folds each span a good part of the whole range."""
-    some = rows.take(slice(None, None, max(len(rows.y) // _GLANCE, 1)))
-    lows, highs = _ranges(some.features.numbers, some.folds, present)
-    whole = np.diff(training.schema.ranges, axis=0)
-    return np.flatnonzero(np.count_nonzero((highs - lows) * (1 + _RANGES_BEYOND) >= whole, axis=0) < 2)
-
-
-def _far_beyond(training: Training, rows: Rows, folds: Folds, notices: list[Notice]) -> Mask:
-    found, present = np.zeros(len(rows.y), dtype=bool), np.flatnonzero(np.bincount(rows.folds - NEVER)) + NEVER
-    if not len(doubtful := _doubtful_columns(training, rows, present)):
-        return found
-    numbers = take_rows(rows.features.numbers.T, doubtful).T
-    lows, highs = _ranges(numbers, rows.folds, present)
-    places, remarks = np.flatnonzero(training.used), []
-    for index in np.flatnonzero(present != NEVER) if len(present) > 1 else ():
-        low, high = np.fmin.reduce(np.delete(lows, index, 0)), np.fmax.reduce(np.delete(highs, index, 0))
+    wide = -glanced.sum(axis=0) * (1 + _RANGES_BEYOND) >= np.diff(spec.schema.ranges, axis=0)
+    doubtful, groups = np.flatnonzero(np.count_nonzero(wide, axis=0) < 2), len(sizes)
+    if not len(doubtful) or np.count_nonzero(sizes) < 2:
+        return []
+    ranges = rows.map(lambda block: _ranges(take_rows(block.features.numbers.T, doubtful).T, block.folds, groups))
+    ends = ranges.reduce(lambda own: own, lambda a, b: np.fmin(a, b))
+    fences = []
+    for group in np.flatnonzero(sizes[1:]) + 1:
+        low, high = np.fmin.reduce(np.delete(ends, group, 1), axis=1) * [[1], [-1]]
         margin = np.where(high > low, _RANGES_BEYOND * (high - low), np.inf)
         low, high = low - margin, high + margin
-        for column in np.flatnonzero((lows[index] < low) | (highs[index] > high)).tolist():
-            far = np.flatnonzero((numbers[:, column] < low[column]) | (numbers[:, column] > high[column]))
-            if len(far) > max(_LARGEST_SHARE * len(found), len(found) >= 10):
-                continue
-            found[far], name = True, training.schema.numbers[doubtful[column]].name
+        crossed = np.flatnonzero((ends[0, group] < low) | (-ends[1, group] > high))
+        fences += [_Fence(doubtful[place], low[place], high[place]) for place in crossed]
+    return fences
+
+
+def _far_beyond(
+    rows: Dataset[Rows], spec: Spec, sizes: Floats, glanced: Floats, notices: list[Notice]
+) -> _Finder | None:
+    if not (fences := _fences(rows, spec, sizes, glanced)):
+        return None
+
+    def crossings(block: Rows) -> list[tuple[int, list[tuple[int, float]]]]:
+        """For each fence: how many rows are beyond it, and the place and the value of the first few."""
+        places, numbers = np.asarray(block.places), block.features.numbers
+        found = ((fence.column, np.flatnonzero(fence.beyond(block))) for fence in fences)
+        return [(len(far), [(int(places[row]), numbers[row, at]) for row in far[:MAX_LISTED]]) for at, far in found]
+
+    crossed = rows.reduce(
+        crossings, lambda a, b: [(m + n, (x + y)[:MAX_LISTED]) for (m, x), (n, y) in zip(a, b, strict=True)]
+    )
+    total, kept, remarks = sizes.sum(), [], []
+    for fence, (count, first) in zip(fences, crossed, strict=True):
+        if count <= max(_LARGEST_SHARE * total, total >= 10):
+            name = spec.schema.numbers[fence.column].name
             message = (
-                f"column {quote(name)}: {counted(len(far), 'value')} far beyond all the others, such as "
-                f"{numbers[far[0], column]:g}. Such rows do not count in choosing the penalty, but do in the fit "
+                f"column {quote(name)}: {counted(count, 'value')} far beyond all the others, such as "
+                f"{first[0][1]:g}. Such rows do not count in choosing the penalty, but do in the fit "
                 "and its metrics; if one stands for a missing value, send null"
             )
-            origins = far if folds.pieces is None else folds.pieces[0][far]
-            remarks.append(Notice("out_of_range", message, name, first_rows(places[origins])))
+            kept.append(fence)
+            remarks.append(Notice("out_of_range", message, name, tuple(place for place, _ in first)))
+
+    def find(block: Rows) -> Mask:
+        return np.asarray(np.any([fence.beyond(block) for fence in kept], axis=0))
+
     # In wide data, many rows are extreme in some column, and then none of them dominates.
-    if found.mean() > 2 * _LARGEST_SHARE:
-        return np.zeros_like(found)
+    if not kept or rows.reduce(lambda block: np.count_nonzero(find(block))) > 2 * _LARGEST_SHARE * total:
+        return None
     notices += remarks[:_MOST_REMARKS]
-    return found
+    return find

@@ -4,13 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from betahat_models.arrays import Integers
+from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.dataset import Dataset, collect
 from betahat_models.errors import DataError, Notice, counted
 from betahat_models.estimation.spec import Spec
-from betahat_models.features.columns import read_groups, read_times
-from betahat_models.features.training import Rows, Training
+from betahat_models.features.columns import group_keys, read_times
+from betahat_models.features.training import Rows
 from betahat_models.tables import Table
-from betahat_models.validation.folds import NEVER, Folds, split, split_counts
+from betahat_models.validation.folds import Folds, Scheme, split, split_counts
+from betahat_models.validation.large_folds import MOST_SHUFFLED_ROWS, Keys, Rule, large_split
 from betahat_models.weighted import draws_of
 
 _FOLDS = 5
@@ -21,45 +23,79 @@ _COSTLY_PRODUCTS = 1e8
 
 @dataclass(frozen=True)
 class Plan:
-    folds: Folds
+    folds: Scheme
     """It has none where no row can, or need, be held out."""
     reported: bool
     """False where there are no folds, or they serve only to choose the penalty."""
     costly: bool
-    groups: Integers | None
+    groups: Integers | None = None
+    """Of each row, where they are few."""
+    rule: Rule | None = None
+    """Where they are many."""
 
-    def folded(self, rows: Rows) -> Rows:
-        """The rows, or their pieces, each with its fold."""
-        if self.folds.pieces is not None:
-            rows = replace(rows.take(self.folds.pieces[0]), weights=self.folds.pieces[1])
-        return replace(rows, folds=self.folds.of_row)
+    @property
+    def pieces(self) -> tuple[Integers, Floats] | None:
+        return self.folds.pieces if isinstance(self.folds, Folds) else None
+
+    def folded(self, rows: Rows, keys: Keys, start: int) -> Rows:
+        """A run of the rows, the first of which is number `start`: each with its fold, or else their pieces."""
+        if not isinstance(self.folds, Folds):
+            return rows if self.rule is None else replace(rows, folds=self.rule.folds_of(keys))
+        if self.pieces is None:
+            return replace(rows, folds=self.folds.of_row[start : start + len(rows.y)])
+        own = slice(*np.searchsorted(self.pieces[0], [start, start + len(rows.y)]))
+        return replace(
+            rows.take(self.pieces[0][own] - start), weights=self.pieces[1][own], folds=self.folds.of_row[own]
+        )
 
 
-def plan_validation(table: Table, training: Training, spec: Spec, notices: list[Notice]) -> Plan:
-    options, rows = spec.options, training.rows
+def keys_of(
+    spec: Spec, table: Table, used: Mask, y: Floats, weights: Floats, run: int = 0, kind: str | None = None
+) -> Keys:
+    """`y` and `weights` are of the `used` rows. `kind` is that of the column of times, where it has been settled."""
+    options = spec.options
+    return Keys(
+        run,
+        (y.argmax(axis=1) if spec.outcome.classes else np.zeros(len(y))).astype(np.min_scalar_type(-y.shape[1])),
+        weights,
+        None if options.groups is None else group_keys(table, options.groups)[used],
+        None if options.time is None else read_times(table, options.time, kind)[used],
+    )
+
+
+def wants_folds(spec: Spec) -> bool:
+    options = spec.options
+    return options.folds != 0 or options.holdout is not None or options.strength is None or options.splines == "auto"
+
+
+def plan_validation(spec: Spec, runs: Dataset[Keys], row_count: int, notices: list[Notice]) -> Plan:
+    options = spec.options
     count, holdout = options.folds or _FOLDS, options.holdout
-    groups = None if options.groups is None else read_groups(table, options.groups, "groups")[1][training.used]
-    times = None if options.time is None else read_times(table, options.time)[training.used]
-    wanted = options.folds != 0 or holdout is not None
+    wanted, grouped, ordered = (
+        options.folds != 0 or holdout is not None,
+        options.groups is not None,
+        options.time is not None,
+    )
     parameters = len(spec.schema.features) * (options.hidden_units or spec.scores)
-    costly = parameters > _COSTLY_PARAMETERS and parameters * len(rows.y) > _COSTLY_PRODUCTS
-    if not wanted and options.strength is not None and options.splines != "auto":
-        return Plan(Folds("cross_validation", np.full(len(rows.y), NEVER, dtype=np.int16)), False, costly, groups)
+    costly = parameters > _COSTLY_PARAMETERS and parameters * row_count > _COSTLY_PRODUCTS
+    if not wants_folds(spec):
+        if grouped or ordered:
+            runs.reduce(lambda keys: 0)  # Their columns must be sound all the same.
+        return Plan(Scheme(), False, costly)
     if costly and not options.folds and holdout is None:
         holdout = 1 / _FOLDS
         message = "this fit is large, so one holdout of 20% stands in for five folds; folds=5 asks for them all"
         notices.append(Notice("validation_reduced", message))
-    labels = rows.y.argmax(axis=1) if spec.outcome.classes else None
-    # Soft targets may all lean the same way, and still have both classes in every row.
-    labels = None if labels is None or labels.min() == labels.max() else labels
-    if groups is None and times is None:
-        folds = split_counts(
-            labels, rows.weights, count, holdout, options.seed, len(spec.schema.features) + spec.scores
-        )
+    if row_count > MOST_SHUFFLED_ROWS:
+        classes = len(spec.outcome.classes) or 1
+        folds, rule = large_split(runs, classes, count, holdout, options.seed, grouped, ordered)
+        plan, lone = Plan(folds, wanted and bool(folds.numbers), costly, rule=rule), int((rule.before[-1] == 1).sum())
     else:
-        folds = split(labels, len(rows.y), count, holdout, options.seed, groups, times)
+        keys = _joined(collect(runs, lambda keys: keys))
+        folds, lone = _shuffled(spec, keys, count, holdout)
+        plan = Plan(folds, wanted and bool(folds.numbers), costly, keys.groups)
     made = len(folds.numbers)
-    if not made and (options.calibrate != "none" or groups is not None or times is not None or options.holdout):
+    if not made and (options.calibrate != "none" or grouped or ordered or options.holdout):
         detail = (
             "no rows can be held out as asked and leave enough to train on: there are too few rows, groups or times"
         )
@@ -67,7 +103,26 @@ def plan_validation(table: Table, training: Training, spec: Spec, notices: list[
     if wanted and holdout is None and 0 < made < count:
         message = f"only {counted(made, 'fold')} of {count} could be made: a class is rare, or rows or groups are few"
         notices.append(Notice("validation_reduced", message))
-    if labels is not None and made and (lone := int((np.bincount(labels, draws_of(rows.weights)) == 1).sum())):
+    if made and lone:
         message = f"the only row of a class cannot be validated, and there are {lone} such; merge rare classes"
         notices.append(Notice("validation_reduced", message))
-    return Plan(folds, wanted and made > 0, costly, groups)
+    return plan
+
+
+def _joined(runs: list[Keys]) -> Keys:
+    if len(runs) == 1:
+        return runs[0]
+    _, strata, weights, groups, times = zip(*runs, strict=True)
+    optional = (None if own[0] is None else np.concatenate(own) for own in (groups, times))
+    return Keys(0, np.concatenate(strata), np.concatenate(weights), *optional)
+
+
+def _shuffled(spec: Spec, keys: Keys, count: int, holdout: float | None) -> tuple[Folds, int]:
+    """With the number of classes that have just one row."""
+    # Soft targets may all lean the same way, and still have both classes in every row.
+    labels, seed = None if keys.strata.min() == keys.strata.max() else keys.strata.astype(int), spec.options.seed
+    if keys.groups is None and keys.times is None:
+        folds = split_counts(labels, keys.weights, count, holdout, seed, len(spec.schema.features) + spec.scores)
+    else:
+        folds = split(labels, len(keys.weights), count, holdout, seed, keys.groups, keys.times)
+    return folds, 0 if labels is None else int((np.bincount(labels, draws_of(keys.weights)) == 1).sum())

@@ -1,24 +1,26 @@
 """One specification fitted in every fold, and scored on the rows that each held out."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial, reduce
 from typing import TypeVar
 
 import numpy as np
 
 from betahat_models.arrays import Floats, grouped, product
-from betahat_models.dataset import collect
+from betahat_models.dataset import Dataset, add, collect
 from betahat_models.estimation.encoded import Encoded
 from betahat_models.estimation.estimator import Estimator
 from betahat_models.estimation.spec import Estimate, Spec
 from betahat_models.estimation.stack import Stack, can_stack
+from betahat_models.features.outcome import Outcome
 from betahat_models.features.training import Rows
 from betahat_models.objective.basis import Basis
 from betahat_models.objective.families import log_softmax, softplus
 from betahat_models.scorer import Scorer
 from betahat_models.solvers.solution import LOOSE, Accuracy
 from betahat_models.tables.lazy import lazy
-from betahat_models.validation.folds import NEVER, Folds
+from betahat_models.validation.folds import NEVER, Scheme
 
 R = TypeVar("R")
 
@@ -26,25 +28,8 @@ _MAX_COPIED_CELLS = 1_000_000
 """Up to this size, held-out rows are picked out once and not for each penalty."""
 
 
-@dataclass(frozen=True)
-class Result:
-    """Its arrays have the rows of `Folds.held_out`."""
-
-    spec: Spec
-    penalty: float
-    estimates: list[Estimate]
-    scores: Floats
-    losses: Floats
-    weights: Floats
-    """With which the losses count."""
-
-    @property
-    def loss(self) -> float:
-        return float(np.average(self.losses, weights=self.weights))
-
-
 class Trial:
-    def __init__(self, shared: Encoded, folds: Folds, spec: Spec) -> None:
+    def __init__(self, shared: Encoded, folds: Scheme, spec: Spec) -> None:
         """`shared` has no splines. Their knots are learnt in each fold, which then needs terms of its own."""
         self.spec, self._shared, self._numbers = spec, shared, (numbers := folds.numbers)
         # Every solver reaches the same optimum, so the folds use the fastest, where there is just one.
@@ -58,12 +43,11 @@ class Trial:
             for part in parts
         ]
 
-        def by_fold(rows: Rows) -> list[Rows]:
-            order, runs = grouped(rows.folds, numbers)
-            return list(map(rows.take(order).take, runs))
-
-        held = shared.rows.map(by_fold)
+        held = shared.rows.map(partial(_by_fold, numbers))
         self._held = held.cached() if shared.size(None)[0] * len(spec.schema.features) <= _MAX_COPIED_CELLS else held
+        self.held_count = shared.size(np.arange(shared.groups) > 0)[0]
+        self.scorers: dict[float, Scorer] = {}
+        """The first fold's, at each penalty that was tried."""
 
     @lazy
     def _stack(self) -> Stack | None:
@@ -73,9 +57,12 @@ class Trial:
     def estimates(self, penalty: float, accuracy: Accuracy = LOOSE) -> list[Estimate]:
         """One for each fold. The first shows the others the way."""
         if penalty and self._stack is not None:
-            return self._stack.estimates(penalty, accuracy)
-        leader, *others = self.estimators
-        return [leader.estimate(penalty, accuracy), *(other.estimate(penalty, accuracy, leader) for other in others)]
+            found = self._stack.estimates(penalty, accuracy)
+        else:
+            leader, *others = self.estimators
+            found = [leader.estimate(penalty, accuracy), *(each.estimate(penalty, accuracy, leader) for each in others)]
+        self.scorers[penalty] = found[0].scorer
+        return found
 
     def mean_losses(self, fitted: Sequence[list[Estimate]]) -> list[float]:
         """Of the folds' estimates at each of some penalties, in one pass."""
@@ -86,15 +73,17 @@ class Trial:
         if (known := self._from_products(scorers, stacked)) is not None:
             return known
 
+        outcome = self.spec.outcome
+
         def sums(fold: int, rows: Rows) -> Floats:
             if linear:
                 scores = scorers[fold][0].design.times(rows.features, stacked[fold])
             else:
                 scores = np.hstack([scorer.scores(rows.features) for scorer in scorers[fold]])
             weights = _counting(rows)
-            return np.append(product(weights, self._losses(scores, rows.y)), weights.sum())
+            return np.append(product(weights, _losses(outcome, scores, rows.y)), weights.sum())
 
-        totals = np.sum([part for parts in self.over_held_out(sums) for part in parts], axis=0)
+        totals = self.summed(sums)
         return list((totals[:-1] / totals[-1]).tolist())
 
     def _from_products(self, scorers: list[list[Scorer]], stacked: list[Floats]) -> list[float] | None:
@@ -122,36 +111,59 @@ class Trial:
             total, weight = total + sums, weight + shared.size(held)[1]
         return list((total / weight).tolist())
 
-    def at(self, penalty: float, accuracy: Accuracy) -> Result:
-        estimates = self.estimates(penalty, accuracy)
+    def is_better(self, own: list[Estimate], other: list[Estimate]) -> bool:
+        """Whether the gain in held-out loss, over other estimates of the same folds, passes its standard error."""
+        outcome, pairs = self.spec.outcome, [(a.scorer, b.scorer) for a, b in zip(own, other, strict=True)]
 
-        def scored(fold: int, rows: Rows) -> tuple[Floats, Floats, Floats]:
-            scores = estimates[fold].scorer.scores(rows.features)
-            return scores, self._losses(scores, rows.y)[:, 0], _counting(rows)
+        def sums(fold: int, rows: Rows) -> Floats:
+            new, old = (_losses(outcome, scorer.scores(rows.features), rows.y)[:, 0] for scorer in pairs[fold])
+            weights = _counting(rows)
+            gains = (old - new) * weights
+            return np.array([weights.sum(), gains.sum(), gains @ gains, gains @ weights, weights @ weights])
 
-        parts = [part for parts in self.over_held_out(scored) for part in parts]
-        return Result(self.spec, penalty, estimates, *map(np.concatenate, zip(*parts, strict=True)))
+        with np.errstate(over="ignore", invalid="ignore"):
+            weight, total, squares, cross, weight_squares = self.summed(sums)
+            gain = total / weight
+            return bool(total > np.sqrt(max(squares - 2 * gain * cross + gain**2 * weight_squares, 0)))
 
-    def over_held_out(self, function: Callable[[int, Rows], R]) -> list[list[R]]:
-        """For each fold, by its place, the function's results on the blocks of rows that it holds out."""
-        found = collect(
-            self._held, lambda held: [[function(*pair)] if len(pair[1].y) else [] for pair in enumerate(held)]
-        )
-        return [[result for block in fold for result in block] for fold in zip(*found, strict=True)]
+    def over_held_out(self, function: Callable[[int, Rows], R], rows: Dataset[Rows] | None = None) -> list[R]:
+        """Fold after fold, the results on its held-out rows, or on those among `rows`. It takes the fold's place."""
+        held = self._held if rows is None else rows.map(partial(_by_fold, self._numbers))
+        found = collect(held, lambda runs: [[function(*pair)] if len(pair[1].y) else [] for pair in enumerate(runs)])
+        return [result for fold in zip(*found, strict=True) for block in fold for result in block]
 
-    def _losses(self, scores: Floats, y: Floats) -> Floats:
-        """(n, m), from the scores of m models side by side.
+    def summed(self, function: Callable[[int, Rows], R]) -> R:
+        """The sum of the same results."""
 
-        Log loss, whatever the training loss was; for a regression, the error that it minimises.
-        """
-        outcome = self.spec.outcome
-        if outcome.family == "logistic":
-            return np.asarray(softplus(scores) - outcome.fitted_scale(y) * scores)
-        if outcome.classes:
-            logs = log_softmax(outcome.logits(scores.reshape(-1, y.shape[1])))
-            return np.asarray(-np.einsum("nk,nmk->nm", y, logs.reshape(len(y), -1, y.shape[1])))
-        errors = np.minimum(np.abs(scores - outcome.fitted_scale(y)), 1e140)
-        return np.asarray(errors if outcome.loss == "absolute" else errors**2)
+        def block_sum(runs: list[Rows]) -> list[R]:
+            return _added([function(*pair) for pair in enumerate(runs) if len(pair[1].y)])
+
+        total: list[R] = self._held.reduce(block_sum, lambda left, right: _added(left + right))
+        return total[0]
+
+
+def _added(results: list[R]) -> list[R]:
+    """One sum, or none where a block has no held-out row."""
+    return [reduce(add, results)] if results else []
+
+
+def _by_fold(numbers: Sequence[int], rows: Rows) -> list[Rows]:
+    order, runs = grouped(rows.folds, numbers)
+    return list(map(rows.take(order).take, runs))
+
+
+def _losses(outcome: Outcome, scores: Floats, y: Floats) -> Floats:
+    """(n, m), from the scores of m models side by side.
+
+    Log loss, whatever the training loss was; for a regression, the error that it minimises.
+    """
+    if outcome.family == "logistic":
+        return np.asarray(softplus(scores) - outcome.fitted_scale(y) * scores)
+    if outcome.classes:
+        logs = log_softmax(outcome.logits(scores.reshape(-1, y.shape[1])))
+        return np.asarray(-np.einsum("nk,nmk->nm", y, logs.reshape(len(y), -1, y.shape[1])))
+    errors = np.minimum(np.abs(scores - outcome.fitted_scale(y)), 1e140)
+    return np.asarray(errors if outcome.loss == "absolute" else errors**2)
 
 
 def _counting(rows: Rows) -> Floats:

@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from betahat_models.estimation.encoded import Encoded
-from betahat_models.estimation.spec import Spec
+from betahat_models.estimation.spec import Estimate, Spec
 from betahat_models.progress import Progress, unwatched, within
-from betahat_models.solvers.solution import LOOSE
-from betahat_models.validation.folds import Folds
-from betahat_models.validation.trial import Result, Trial
+from betahat_models.validation.folds import Scheme
+from betahat_models.validation.trial import Trial
 
 _FLAT = 1e-6
 """A relative change in held-out loss that no sample could tell from none."""
@@ -103,33 +102,26 @@ def _has_levelled(losses: list[float], per_decade: int) -> bool:
     return len(losses) > per_decade and max(recent) - min(recent) <= _FLAT * min(recent)
 
 
-def tune_splines(shared: Encoded, folds: Folds, spec: Spec, costly: bool, progress: Progress) -> Tuned:
+def tune_splines(shared: Encoded, folds: Scheme, spec: Spec, costly: bool, progress: Progress) -> Tuned:
     """The best of no splines, splines on all of `spec.splines`, and splines where each helps by itself."""
 
-    def tuned(columns: tuple[int, ...], start: float) -> tuple[Tuned, Result]:
+    def tuned(columns: tuple[int, ...], start: float) -> tuple[Tuned, list[Estimate]]:
         found = tune(Trial(shared, folds, replace(spec, splines=columns)), costly, within(progress, start, start + 0.3))
-        return found, found.trial.at(found.penalty, LOOSE)
+        return found, found.trial.estimates(found.penalty)
 
     straight, baseline = tuned((), 0.0)
     if not spec.splines:
         return straight
-    candidates = [tuned(spec.splines, 0.3)]
+    judge, candidates = straight.trial, [tuned(spec.splines, 0.3)]
     if 1 < len(spec.splines) <= _MAX_COLUMNS_TRIED_ALONE and not costly and not spec.options.hidden_units:
         penalty = candidates[0][0].penalty
-        plain = straight.trial.at(penalty, LOOSE)
+        plain = judge.estimates(penalty)
         helpful = tuple(
             column
             for column in spec.splines
-            if _is_better(Trial(shared, folds, replace(spec, splines=(column,))).at(penalty, LOOSE), plain)
+            if judge.is_better(Trial(shared, folds, replace(spec, splines=(column,))).estimates(penalty), plain)
         )
         if 0 < len(helpful) < len(spec.splines):
             candidates.append(tuned(helpful, 0.7))
-    bent, result = min(candidates, key=lambda candidate: candidate[1].loss)
-    return bent if _is_better(result, baseline) else straight
-
-
-def _is_better(result: Result, other: Result) -> bool:
-    """Whether the gain in held-out loss is more than its own standard error."""
-    gains, weights = other.losses - result.losses, result.weights
-    gain = other.loss - result.loss
-    return bool(gain * weights.sum() > np.linalg.norm((gains - gain) * weights))
+    bent, estimates = min(candidates, key=lambda candidate: candidate[0].trial.mean_losses([candidate[1]]))
+    return bent if judge.is_better(estimates, baseline) else straight

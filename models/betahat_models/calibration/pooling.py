@@ -1,0 +1,114 @@
+"""Any number of predictions in bounded memory: rows of one outcome and nearly one probability become one heavy row.
+
+A cell keeps the mean probability and the mean logarithm of its rows, and never spans the edge of a bin or the
+threshold. So counts, the ECE and the log loss are exact, and only the order of rows within a cell is lost.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from betahat_models.arrays import Floats, Integers
+from betahat_models.calibration.binned import HISTOGRAM_BINS, Events
+from betahat_models.calibration.sample import Sample, Totals
+from betahat_models.objective.families import softplus
+
+FINE, COARSE = 8_192, 256
+"""Cells of equal mass. As many again are of equal width, on a scale that widens towards certainty."""
+_REACH = 8.0
+"""In the inverse hyperbolic sine of the log odds, which is about 1,500 in the log odds."""
+_MOST_LOOSE_ROWS = 200_000
+
+
+@dataclass(frozen=True)
+class Grid:
+    log_odds: Floats
+    probabilities: Floats
+    event: int | None
+    """Of three or more classes, the one whose probability is pooled. None is each row's likeliest."""
+
+    @staticmethod
+    def over(drawn: Sample, edges: Sequence[float], bins: int, event: int | None = None, cells: int = FINE) -> "Grid":
+        """`drawn` is a sample of the rows, and `edges` are further probabilities that no cell may span."""
+        ordered = np.sort(_pair(drawn, event).log_odds[:, 1])
+        even = np.sinh(np.linspace(-_REACH, _REACH, cells + 1))
+        log_odds = np.concatenate([ordered[:: max(len(ordered) // cells, 1)], even, [-1e300, 1e300]])
+        levels = [np.arange(count + 1) / count for count in (bins, 10, HISTOGRAM_BINS)]
+        return Grid(np.unique(log_odds), np.unique(np.concatenate([*levels, edges, [-1.0]])), event)
+
+    def pooled(self, sample: Sample, parts: Integers | int = 0) -> "Pool":
+        """Rows of different `parts`, such as folds, share no cell."""
+        pair, weights, size = _pair(sample, self.event), sample.weights, len(self.probabilities)
+        keys = (2 * np.asarray(parts, dtype=np.int64) + pair.y.argmax(axis=1)) * (len(self.log_odds) + 1)
+        keys += np.searchsorted(self.log_odds, pair.log_odds[:, 1])
+        for own in pair.probabilities.T:
+            keys = keys * size + np.searchsorted(self.probabilities, own)
+        ones = np.ones(len(weights))
+        squares = ((sample.probabilities - sample.y) ** 2).sum(axis=1)
+        means = (
+            ones,
+            weights,
+            *pair.probabilities.T,
+            *pair.log_probabilities.T,
+            *pair.y.T,
+            sample.log_losses(),
+            squares,
+        )
+        sums = np.array([ones, weights != np.round(weights), *(weights * values for values in means)])
+        count = len(sample.classes)
+        cells = sample.y.argmax(axis=1) * count + sample.probabilities.argmax(axis=1)
+        return Pool(self, [(keys, sums)], np.bincount(cells, weights, count**2).reshape(count, count))
+
+
+@dataclass(frozen=True)
+class Pool:
+    grid: Grid
+    runs: list[tuple[Integers, Floats]]
+    """The key of each cell, and its sums. Only the first run has each key just once."""
+    confusion: Floats
+
+    def __add__(self, other: "Pool") -> "Pool":
+        pool = Pool(self.grid, self.runs + other.runs, self.confusion + other.confusion)
+        return pool._settled() if sum(len(keys) for keys, _ in pool.runs[1:]) > _MOST_LOOSE_ROWS else pool
+
+    def __reduce__(self) -> Any:
+        return Pool, (self.grid, self._settled().runs, self.confusion)
+
+    def _settled(self) -> "Pool":
+        keys, places = np.unique(np.concatenate([keys for keys, _ in self.runs]), return_inverse=True)
+        columns = zip(*(sums for _, sums in self.runs), strict=True)
+        return replace(self, runs=[(keys, np.array([np.bincount(places, np.concatenate(own)) for own in columns]))])
+
+    def standing_for(self, drawn: Sample, part: int | None = None) -> tuple[Sample, Integers | None]:
+        """All the rows, or those of one part, given a sample of them.
+
+        For two classes that is the cells, and the part of each. For more it is the sample, with the totals of all.
+        """
+        ((keys, sums),) = self._settled().runs
+        edges, is_counted = self.grid.probabilities, not sums[1].any()
+        parts = keys // (2 * (len(self.grid.log_odds) + 1) * len(edges) ** 2)
+        if part is not None:
+            keys, sums = keys[parts == part], sums[:, parts == part]
+        rows, _, weights, squares = sums[:4]
+        means, bins = (sums[4:] / weights).T, np.column_stack([keys // len(edges), keys]) % len(edges)
+        probabilities = means[:, :2].clip(np.nextafter(edges[bins - 1], 2), edges[bins])
+        draws = weights if is_counted else np.maximum(np.round(weights**2 / squares), 1)
+        binary, count = len(drawn.classes) == 2, int(rows.sum())
+        classes, positive = (drawn.classes, drawn.positive) if binary else ((False, True), 1)
+        cells = Sample(classes, positive, probabilities, means[:, 2:4], means[:, 4:6], weights, draws, None, count)
+        if binary:
+            return cells, parts
+        log_loss, brier = sums[-2:].sum(axis=1) / weights.sum()
+        return replace(drawn, totals=Totals(cells, log_loss, brier, self.confusion)), None
+
+
+def _pair(sample: Sample, event: int | None) -> Sample:
+    """Two classes as they are; and of more, whether the event happened."""
+    if len(sample.classes) == 2:
+        return sample
+    events = Events.of(sample, "top_label" if event is None else "positive_class", event)
+    logs = -softplus(np.hstack([events.log_odds, -events.log_odds]))
+    p, y = (np.hstack([1 - own, own]) for own in (events.confidence, events.happened))
+    return Sample((False, True), 1, p, logs, y, sample.weights, sample.draws)

@@ -1,0 +1,78 @@
+"""One look at every row's label, weight and text: how many rows each part gives a fit, and all the levels."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from betahat_models.dataset import Dataset
+from betahat_models.errors import Notice, first_rows
+from betahat_models.features.columns import column_for, position_of
+from betahat_models.features.infer import check_levels, level_counts, text_feature
+from betahat_models.features.schema import Schema
+from betahat_models.features.training import check_row_count, dropped_for_gaps
+from betahat_models.limits import Limits
+from betahat_models.streaming.reader import Reader
+from betahat_models.streaming.remarks import merged, renumbered
+from betahat_models.streaming.spans import Span
+from betahat_models.tables import Table
+
+
+@dataclass
+class _Tally:
+    counts: list[int]
+    levels: list[Counter[str]]
+    gaps: list[int]
+    notices: list[Notice]
+    dropped: int
+    first_dropped: tuple[int, ...]
+    gappy: set[str]
+
+
+@dataclass(frozen=True)
+class Census:
+    counts: list[int]
+    """Of the rows that are used in each part."""
+    schema: Schema
+    """Its text features are final."""
+    notices: list[Notice]
+    of_levels: list[Notice]
+
+
+def census_of(spans: Dataset[Span], reader: Reader, header: Table, limits: Limits) -> Census:
+    assert reader.schema is not None
+    schema, texts = reader.schema, [feature.name for feature in reader.schema.texts]
+
+    def count(span: Span) -> _Tally:
+        with span.reading(reader.names(texts)) as table:
+            used, _, _, notices = reader.usable(table)
+            _, _, dropped, gappy, _ = reader.weighted(table)
+            found = [level_counts(column_for(table, name, "features"), used) for name in texts]
+        rows = span.start + np.flatnonzero(dropped)
+        levels, gaps = [+Counter(own) for own, _ in found], [own for _, own in found]
+        return _Tally(
+            [int(used.sum())], levels, gaps, renumbered(notices, span.row_of), len(rows), first_rows(rows), gappy
+        )
+
+    def combine(left: _Tally, right: _Tally) -> _Tally:
+        for name, own, more in zip(texts, left.levels, right.levels, strict=True):
+            own.update(more)
+            check_levels(name, own, limits)
+        left.counts += right.counts
+        left.gaps = [a + b for a, b in zip(left.gaps, right.gaps, strict=True)]
+        left.notices = merged(left.notices + right.notices)
+        left.dropped += right.dropped
+        left.first_dropped = first_rows(left.first_dropped + right.first_dropped)
+        left.gappy |= right.gappy
+        return left
+
+    tally, remarks = spans.reduce(count, combine), list[Notice]()
+    check_row_count(sum(tally.counts))
+    exact = {header.names[position_of(header, name, "categorical")] for name in reader.options.categorical or ()}
+    final = {
+        name: text_feature(name, levels, gaps, name in exact, limits, remarks)
+        for name, levels, gaps in zip(texts, tally.levels, tally.gaps, strict=True)
+    }
+    features = tuple(final.get(feature.name, feature) for feature in schema.features)
+    dropped = dropped_for_gaps(tally.gappy, tally.dropped, tally.first_dropped, tally.dropped + sum(tally.counts))
+    return Census(tally.counts, replace(schema, features=features), tally.notices + dropped, remarks)

@@ -1,0 +1,274 @@
+"""Metrics and calibration on the parts of a table. One pass draws a sample, and one more adds up all the rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat_models import checking
+from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.calibration.coverage import coverage_report
+from betahat_models.calibration.pooling import COARSE, FINE, Grid, Pool
+from betahat_models.calibration.report import Origin, calibration_report, kind_of
+from betahat_models.calibration.sample import Sample
+from betahat_models.dataset import Dataset, add
+from betahat_models.draws import uniform
+from betahat_models.errors import DataError, Notice, counted
+from betahat_models.features.columns import column_for, group_keys
+from betahat_models.features.outcome import Outcome, find_truth
+from betahat_models.labelled import Labelled, by_known_outputs, by_model, by_outputs
+from betahat_models.limits import Limits
+from betahat_models.metrics import error_metrics, error_sums
+from betahat_models.options import CalibrationOptions, EvaluateOptions
+from betahat_models.options.scoring import BinningOptions
+from betahat_models.outputs import label_column, read_outputs
+from betahat_models.state import ModelState
+from betahat_models.streaming.parts import Parts
+from betahat_models.streaming.place import Place
+from betahat_models.streaming.remarks import merged, renumbered, renumbering
+from betahat_models.streaming.spans import Span, spans_of
+from betahat_models.streaming.specimen import specimen_of
+from betahat_models.tables import Cell, Table, as_labels
+from betahat_models.weighted import draws_of
+
+MOST_DRAWN_ROWS = 300_000
+_MOST_DRAWN_CELLS = 2_000_000
+
+Columns = str | Sequence[str] | None
+"""The names of those that hold another model's outputs."""
+
+
+class _Scored(NamedTuple):
+    """Rows with true values. A classifier has probabilities and their logarithms; a regression, coverage levels."""
+
+    chance: Floats
+    """The random number by which a row is drawn."""
+    group: Integers
+    weights: Floats
+    y: Floats
+    values: Floats
+    logs: Floats
+
+    def take(self, rows: Mask) -> "_Scored":
+        return _Scored(*(array[rows] for array in self))
+
+    def sample(self, outcome: Outcome) -> Sample:
+        draws = draws_of(self.weights)
+        return Sample(outcome.classes, outcome.positive, self.values, self.logs, self.y, self.weights, draws)
+
+
+@dataclass(frozen=True)
+class _Stream:
+    outcome: Outcome
+    scored: Dataset[tuple[_Scored, list[Notice]]]
+    share: float
+    """Of the rows, for a sample of them."""
+    groups: list[tuple[Cell | None, float]]
+    """Each group, with the share of its rows that is drawn."""
+
+    def draw(self) -> tuple[_Scored, int, list[Notice]]:
+        """With the number of rows that it is drawn from."""
+        shares = np.maximum([share for _, share in self.groups] or [0], self.share)
+
+        def of_part(part: tuple[_Scored, list[Notice]]) -> tuple[list[_Scored], int, list[Notice]]:
+            return [part[0].take(part[0].chance < shares[part[0].group])], len(part[0].y), part[1]
+
+        runs, count, notices = self.scored.reduce(of_part, lambda a, b: (a[0] + b[0], a[1] + b[1], merged(a[2] + b[2])))
+        if not count:
+            raise DataError("too_few_rows", "no row has a true value and a weight")
+        return _Scored(*map(np.concatenate, zip(*runs, strict=True))), count, notices
+
+    def pooled(self, grids: Sequence[Grid]) -> list[Pool]:
+        """The first is of all the rows together, and a second keeps the groups apart."""
+        outcome = self.outcome
+
+        def of_part(part: tuple[_Scored, list[Notice]]) -> list[Pool]:
+            sample = part[0].sample(outcome)
+            return [grid.pooled(sample, part[0].group * place) for place, grid in enumerate(grids)]
+
+        return self.scored.reduce(of_part)
+
+
+def evaluate_parts(
+    state: ModelState, parts: Parts, outputs: tuple[Columns, Columns], options: EvaluateOptions, place: Place
+) -> dict[str, Any]:
+    """`outputs` names the columns of probabilities, or of logits, that a calibrator takes."""
+    state.is_changed_by(options)
+    threshold, spans, outcome = state.cutoff(options), place.over(spans_of(parts, options)), state.outcome
+    label = partial(_by_model, state, outputs, options)
+    if not outcome.classes:
+
+        def of_part(span: Span) -> tuple[Any, list[Notice]]:
+            with span.reading() as table:
+                rows = label(table)
+            return error_sums(outcome, rows.y, rows.scores, rows.weights), renumbered(rows.notices, span.row_of)
+
+        sums, notices = spans.reduce(of_part, lambda a, b: (add(a[0], b[0]), merged(a[1] + b[1])))
+        if not sums[0].count:
+            raise DataError("too_few_rows", "no row has a true value and a weight")
+        return checking.regression_evaluation(error_metrics(outcome, sums), notices)
+    stream = _stream(outcome, spans, parts.row_count, label, partial(_served, state, options), None, 0, Limits())
+    drawn, count, notices = stream.draw()
+    sample = drawn.sample(outcome)
+    if len(drawn.y) < count:
+        (pool,) = stream.pooled([Grid.over(sample, [threshold or 0.5], BinningOptions().bins)])
+        notices += [_sampled("the AUC and the average precision are", sample, count)] * (len(outcome.classes) > 2)
+        sample = pool.standing_for(sample)[0]
+    return checking.classifier_evaluation(state, sample, options, notices)
+
+
+def calibration_of_parts(
+    state: ModelState | None,
+    parts: Parts,
+    outputs: tuple[Columns, Columns],
+    options: CalibrationOptions,
+    place: Place,
+    limits: Limits,
+) -> dict[str, Any]:
+    """With no `state`, of the other model's outputs that the parts hold."""
+    spans, notices = place.over(listed := spans_of(parts, options)), list[Notice]()
+    if state is None:
+        checking.check_for_outputs(options)
+        known = _classes_of(spans, listed[0].part.read(), parts.row_count, outputs, options, limits)
+        outcome, origin, notices = known.outcome, Origin("request"), known.notices
+        label = partial(_by_outputs, outcome, known.input_classes, outputs, options)
+        measure = partial(_tempered, options)
+    else:
+        checking.check_for_model(state, _outputs_in(listed[0].part.read(), outputs), options)
+        outcome, origin = state.outcome, checking.origin_of(state, options, "request")
+        label, measure = partial(_by_model, state, outputs, options), partial(_served, state, options)
+    checking.check_bins(options, len(outcome.classes), 1, limits)
+    stream = _stream(outcome, spans, parts.row_count, label, measure, options.by, options.seed, limits)
+    drawn, count, remarks = stream.draw()
+    overall, pools = drawn.take(drawn.chance < stream.share), list[Pool]()
+    if not len(overall.y):
+        overall = drawn
+    if outcome.classes and len(overall.y) < count:
+        sample = overall.sample(outcome)
+        kind, positive = kind_of(sample, options)
+        event, sizes = positive if kind == "positive_class" else None, (FINE, COARSE)[: 1 + bool(stream.groups)]
+        if len(outcome.classes) == 2 or kind != "classwise":
+            pools = stream.pooled([Grid.over(sample, [], options.bins, event, cells) for cells in sizes])
+
+    def report(group: int | None, notices: list[Notice]) -> dict[str, Any]:
+        rows = overall if group is None else drawn.take(drawn.group == group)
+        is_all = len(rows.y) == count if group is None else max(stream.groups[group][1], stream.share) >= 1
+        if not is_all and not pools:
+            notices = [*notices, _sampled("this report is", rows, count if group is None else None)]
+        if not outcome.classes:
+            return coverage_report(rows.values[:, 0], rows.weights, origin.method, "request", options.coverage, notices)
+        sample = rows.sample(outcome)
+        if not is_all and pools:
+            sample = pools[group is not None].standing_for(sample, group)[0]
+        return calibration_report(sample, options, origin, notices)
+
+    groups = {group: stream.groups[group][0] for group in np.unique(drawn.group).tolist()} if stream.groups else None
+    return checking.with_subgroups(report, groups, len(outcome.classes), merged(notices + remarks), options, limits)
+
+
+def _stream(
+    outcome: Outcome,
+    spans: Dataset[Span],
+    row_count: int,
+    label: Callable[[Table], Labelled],
+    measure: Callable[[Labelled], tuple[Floats, Floats]],
+    by: Any,
+    seed: int,
+    limits: Limits,
+) -> _Stream:
+    most = min(MOST_DRAWN_ROWS, _MOST_DRAWN_CELLS // max(len(outcome.classes), 1))
+    found = {} if by is None else _groups(spans, by, limits)
+    keys = np.array(sorted(found), dtype=np.uint64)
+
+    def scored(span: Span) -> tuple[_Scored, list[Notice]]:
+        with span.reading() as table:
+            rows = label(table)
+            groups = np.searchsorted(keys, group_keys(table, by)[rows.used]) if found else np.zeros(len(rows.y), int)
+        chance = uniform(span.start + np.flatnonzero(rows.used), seed)
+        return _Scored(chance, groups, rows.weights, rows.y, *measure(rows)), renumbered(rows.notices, span.row_of)
+
+    # The sample is sized by the rows that have a true value, which may be few.
+    counted_rows = row_count if row_count <= most else spans.map(scored).reduce(lambda part: len(part[0].y))
+    groups = [(found[key][0], most / len(found) / found[key][1]) for key in keys.tolist()]
+    return _Stream(outcome, spans.map(scored), most / max(counted_rows, 1), groups)
+
+
+def _groups(spans: Dataset[Span], by: str, limits: Limits) -> dict[int, tuple[Cell | None, int]]:
+    """By its key, each group and its number of rows."""
+
+    def of_part(span: Span) -> dict[int, tuple[Any, int]]:
+        with span.reading() as table:
+            column = column_for(table, by, "by")
+            keys, first, counts = np.unique(group_keys(table, by), return_index=True, return_counts=True)
+            checking.check_groups(len(keys), limits)
+            pairs = zip(keys.tolist(), first.tolist(), counts.tolist(), strict=True)
+            return {key: ((column.cell(row), column.typed), count) for key, row, count in pairs}
+
+    def combine(left: dict[int, tuple[Any, int]], right: dict[int, tuple[Any, int]]) -> dict[int, tuple[Any, int]]:
+        for key, (cell, count) in right.items():
+            first, before = left.get(key, (cell, 0))
+            left[key] = first, before + count
+        checking.check_groups(len(left), limits)
+        return left
+
+    found = spans.reduce(of_part, combine)
+    cells = {key: cell for key, ((cell, typed), _) in found.items() if cell is not None and not typed}
+    labels = dict(zip(cells, as_labels(list(cells.values())), strict=True))
+    return {key: (labels.get(key, cell), count) for key, ((cell, _), count) in found.items()}
+
+
+def _outputs_in(table: Table, outputs: tuple[Columns, Columns]) -> Any:
+    return None if outputs == (None, None) else read_outputs(table, *outputs)
+
+
+def _by_model(state: ModelState, outputs: tuple[Columns, Columns], options: Any, table: Table) -> Labelled:
+    return by_model(state, table, _outputs_in(table, outputs), None, options, is_whole=False)
+
+
+def _by_outputs(
+    outcome: Outcome,
+    order: list[Cell] | None,
+    outputs: tuple[Columns, Columns],
+    options: CalibrationOptions,
+    table: Table,
+) -> Labelled:
+    truth = find_truth(table, None, options.target, label_column(table))
+    found = read_outputs(table, *outputs)
+    return by_known_outputs(found, truth, outcome, order, options, list(table.notices), False)
+
+
+def _classes_of(
+    spans: Dataset[Span],
+    first: Table,
+    row_count: int,
+    outputs: tuple[Columns, Columns],
+    options: CalibrationOptions,
+    limits: Limits,
+) -> Labelled:
+    """Of a specimen, which has every label. Its warnings are only those about the classes."""
+    target = getattr(find_truth(first, None, options.target, label_column(first)), "name", "")
+    names = list(dict.fromkeys([target, *read_outputs(first, *outputs).names]))
+    most = limits.max_classes + 1
+    found = specimen_of(spans, first, row_count, names, target, most, lambda table: np.ones(table.row_count, bool))
+    with renumbering(found.row_of):
+        known = by_outputs(read_outputs(found.table, *outputs), None, replace(options, weights=None), limits)
+    return replace(known, notices=[notice for notice in known.notices if not notice.rows])
+
+
+def _served(state: ModelState, options: Any, rows: Labelled) -> tuple[Floats, Floats]:
+    if not state.outcome.classes:
+        return (levels := checking.coverage_levels(state, rows)[:, None]), levels[:, :0]
+    sample = rows.sample(state.served(rows.scores, options))
+    return sample.probabilities, sample.log_probabilities
+
+
+def _tempered(options: CalibrationOptions, rows: Labelled) -> tuple[Floats, Floats]:
+    sample = checking.tempered(rows, options)
+    return sample.probabilities, sample.log_probabilities
+
+
+def _sampled(what: str, rows: _Scored | Sample, count: int | None) -> Notice:
+    among = "" if count is None else f" of the {count:,}"
+    return Notice("sampled", f"{what} measured on a sample of {counted(len(rows.y), 'row')}{among}")

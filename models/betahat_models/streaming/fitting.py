@@ -1,0 +1,88 @@
+"""From the parts of a table to a model: settle the types, count, encode once, and then fit as for any rows."""
+
+import time
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from betahat_models.dataset import Dataset, collect
+from betahat_models.draws import uniform
+from betahat_models.errors import Notice
+from betahat_models.estimation.spec import Spec
+from betahat_models.features.training import Rows, Training
+from betahat_models.fitting import checked_spec, finished, fit_blocks
+from betahat_models.limits import Limits
+from betahat_models.options import FitOptions
+from betahat_models.options.base import conflict
+from betahat_models.progress import Progress, unwatched, within
+from betahat_models.state import ModelState
+from betahat_models.streaming.census import census_of
+from betahat_models.streaming.parts import Parts
+from betahat_models.streaming.place import Place
+from betahat_models.streaming.reader import Reader, reader_for
+from betahat_models.streaming.spans import Span, spans_of
+from betahat_models.streaming.staging import Stager
+from betahat_models.tables import Table
+from betahat_models.validation.folds import NEVER
+from betahat_models.validation.large_folds import Keys
+from betahat_models.validation.plan import keys_of, plan_validation
+
+MOST_DRAWN_ROWS = 200_000
+_MOST_DRAWN_CELLS = 8_000_000
+_FEWEST_DRAWN_ROWS = 2_000
+
+
+def obstacle(options: FitOptions) -> str | None:
+    """The option, if there is one, that needs all the rows in memory."""
+    return "loss=absolute" if options.loss == "absolute" else "solver=dual" if options.solver == "dual" else None
+
+
+def fit_parts(
+    parts: Parts,
+    options: FitOptions,
+    place: Place,
+    limits: Limits | None = None,
+    progress: Progress = unwatched,
+    baseline: bool = False,
+) -> ModelState:
+    started, limits = time.perf_counter(), limits or Limits()
+    if option := obstacle(options):
+        raise conflict(f"{option} needs all the rows in memory, and these stream; leave it out, or use fewer rows")
+    spans, header, notices = spans_of(parts, options), Table.of({name: [] for name in parts.names}), list[Notice]()
+    progress(0.01, "reading")
+    reader, of_target, guesses = reader_for(place.over(spans), spans[0].part.read(), parts.row_count, options, limits)
+    assert reader.outcome is not None
+    census = census_of(place.over(spans), reader, header, limits)
+    spec, row_count = Spec(census.schema, reader.outcome, options), sum(census.counts)
+    most = _MOST_DRAWN_CELLS // (len(spec.schema.features) + 3 * spec.scores)
+    most = min(max(most, _FEWEST_DRAWN_ROWS), MOST_DRAWN_ROWS)
+    limits.check_memory(spec.numbers_held(min(row_count, most)))
+    plan = plan_validation(spec, place.over(spans).map(partial(_keys, reader, spec)), row_count, notices)
+
+    stager = Stager(place, spans, census.counts, reader, spec)
+    in_one = plan.folds.numbers and plan.pieces is None
+    blocks, schema, gaps, size = stager.stage(plan if in_one else None, within(progress, 0.03, 0.14))
+    folded = blocks if plan.pieces is None else stager.stage(plan).blocks
+    spec = checked_spec(header, schema, spec.outcome, blocks, options)
+    guesses = sorted(guesses + census.of_levels, key=lambda notice: parts.names.index(notice.column))
+
+    rows = held_out = _drawn(blocks, most / row_count, options.seed)
+    if plan.reported and len(rows.y) < row_count and (plan.pieces is not None or (rows.folds == NEVER).any()):
+        held = folded.map(lambda block: block.take(block.folds != NEVER))
+        held_out = _drawn(held, most / held.reduce(lambda block: len(block.y)), options.seed)
+    remarks = [*of_target, *census.notices, *guesses, *gaps]
+    training = Training(schema, spec.outcome, rows, row_count, remarks, held_out=held_out)
+    state = finished(fit_blocks(training, blocks, folded, spec, plan, notices, started, progress), progress, baseline)
+    fit = state.report["fit"] | {"streaming": {"place": place.name, "passes": place.passes, "bytes": size}}
+    return replace(state, report=state.report | {"fit": fit})
+
+
+def _keys(reader: Reader, spec: Spec, span: Span) -> Keys:
+    with span.reading(reader.names()) as table:
+        used, y, weights, _ = reader.usable(table)
+        return keys_of(spec, table, used, y, weights, span.run, reader.time_kind)
+
+
+def _drawn(rows: Dataset[Rows], share: float, seed: int) -> Rows:
+    return Rows.joined(collect(rows, lambda block: block.take(uniform(np.asarray(block.places), seed) < share)))

@@ -1,0 +1,112 @@
+"""What a fit takes from each part of a table, once the types of its columns have been settled on a specimen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat_models.arrays import Floats, Mask
+from betahat_models.dataset import Dataset
+from betahat_models.errors import Notice
+from betahat_models.features.columns import LARGEST, column_for, position_of, read_weights, time_kind
+from betahat_models.features.infer import feature_positions, infer_schema
+from betahat_models.features.outcome import Outcome, find_truth
+from betahat_models.features.schema import Schema
+from betahat_models.features.target import infer_outcome, without_weightless
+from betahat_models.features.training import dropped_for_gaps, labelled_rows, rows_with_gaps
+from betahat_models.limits import Limits
+from betahat_models.options import FitOptions
+from betahat_models.streaming.remarks import renumbered, renumbering
+from betahat_models.streaming.spans import Span
+from betahat_models.streaming.specimen import is_plain, specimen_of
+from betahat_models.tables import Table
+from betahat_models.tables.cells import is_placeholder
+
+_OF_LEVELS = ("levels_merged", "rare_level")
+"""Warnings that wait until every row has been counted."""
+
+
+class Usable(NamedTuple):
+    """The rows of a part that a fit uses, with their true values and weights."""
+
+    used: Mask
+    y: Floats
+    weights: Floats
+    notices: list[Notice]
+
+
+@dataclass(frozen=True)
+class Reader:
+    options: FitOptions
+    roles: tuple[str, ...]
+    """The columns of the target, the weights, the groups and the times."""
+    schema: Schema | None = None
+    """Its features have their types, but any value may come."""
+    outcome: Outcome | None = None
+    time_kind: str | None = None
+
+    def names(self, features: Sequence[str] = ()) -> list[str]:
+        """The columns that say which rows are used, after these."""
+        gappy = self.schema.features if self.schema is not None and self.options.missing == "drop" else ()
+        return list(dict.fromkeys([*features, *(feature.name for feature in gappy), *self.roles]))
+
+    def weighted(self, table: Table) -> tuple[Mask, Floats, Mask, set[str], list[Notice]]:
+        """The rows that have a weight and are not dropped for a gap; the weights; the dropped rows and their gaps."""
+        weights, notices = read_weights(table, self.options.weights, is_whole=False)
+        gaps, names = np.zeros(table.row_count, dtype=bool), set[str]()
+        if self.schema is not None and self.options.missing == "drop":
+            gaps, names = rows_with_gaps(table, self.schema, weights > 0)
+        return (weights > 0) & ~gaps, weights, gaps, names, notices
+
+    def counts(self, table: Table) -> Mask:
+        return self.weighted(table)[0]
+
+    def usable(self, table: Table) -> Usable:
+        assert self.outcome is not None
+        used, weights, _, _, notices = self.weighted(table)
+        truth, classes = column_for(table, self.options.target, "target"), self.outcome.classes
+        if classes and not self.outcome.soft:
+            labels = used.copy()
+            if not isinstance(classes[0], str):  # Among numeric labels, `?` is a gap, though a part has few others.
+                labels[truth.distinct.rows([is_placeholder(cell) for cell in truth.distinct.cells])] = False
+            truth = without_weightless(truth, labels)
+        y = self.outcome.read(table, truth)
+        used = labelled_rows(y, used, notices)
+        rows = slice(None) if used.all() else used
+        return Usable(used, y[rows], weights[rows], notices)
+
+
+def reader_for(
+    spans: Dataset[Span], first: Table, row_count: int, options: FitOptions, limits: Limits
+) -> tuple[Reader, list[Notice], list[Notice]]:
+    """With the warnings about the file and the target, and those about the features."""
+    find_truth(first, None, options.target)
+    given = ((getattr(options, role), role) for role in ("target", "weights", "groups", "time"))
+    reader = Reader(options, tuple(column_for(first, *pair).name for pair in given if pair[0] is not None))
+    as_text = {position_of(first, name, "categorical") for name in options.categorical or ()}
+    doubtful = [
+        first.names[place]
+        for place in feature_positions(first, options)
+        if place in as_text or not is_plain(first.column(place))
+    ]
+    # Which rows are dropped for their gaps depends on the types, and the classes depend on that.
+    for is_last in (False, True) if options.missing == "drop" else (True,):
+        names, most = reader.names(doubtful), limits.max_classes + 1
+        found = specimen_of(spans, first, row_count, names, reader.roles[0], most, reader.counts)
+        table = found.table
+        with renumbering(found.row_of):
+            read_weights(table, options.weights)
+            used, weights, gaps, gappy, _ = reader.weighted(table)
+            dropped_for_gaps(gappy, int(gaps.sum()), (), int(np.count_nonzero(weights)))
+            if is_last:
+                truth = find_truth(table, None, options.target)
+                outcome, y, remarks = infer_outcome(table, truth, options, weights * used, limits)
+                used = labelled_rows(y, used, [])
+            schema, guesses = infer_schema(table, options, used, limits, places=found.rows)
+            kind = None if options.time is None else time_kind(column_for(table, options.time, "time"))
+        loose = (replace(own, has_gaps=True, low=-LARGEST, high=LARGEST) for own in schema.features)
+        reader = replace(reader, schema=replace(schema, features=tuple(loose)), time_kind=kind)
+    guesses = [notice for notice in guesses if notice.code not in _OF_LEVELS]
+    remarks = [*first.notices, *renumbered(remarks, found.row_of)]
+    return replace(reader, outcome=outcome), remarks, renumbered(guesses, found.row_of)

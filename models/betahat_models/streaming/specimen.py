@@ -1,0 +1,135 @@
+"""A small table on which the types of a large one's columns, and its classes, can be settled as for any other.
+
+It has a uniform sample of the rows, and a few rows with each cell that is too rare to count on drawing
+and could change a type: every label, text among numbers, and digits with a leading zero.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from betahat_models.arrays import Integers, Mask
+from betahat_models.dataset import Dataset
+from betahat_models.draws import uniform
+from betahat_models.errors import DataError
+from betahat_models.features.infer import could_be_dates, may_number_rows
+from betahat_models.streaming.spans import Span
+from betahat_models.tables import Cell, Column, Table, column_of
+from betahat_models.tables.cells import is_code
+from betahat_models.tables.in_memory import NumberColumn
+
+_Cells: TypeAlias = dict[int, list[Cell | None]]
+"""By the number of their row."""
+
+MOST_ROWS = 100_000
+_MOST_CELLS = 1_000_000
+_FEWEST_ROWS = 2_000
+_REPEATS = 3
+"""No rule about a rare cell counts further."""
+_MOST_ODD_CELLS = 16
+
+
+@dataclass(frozen=True)
+class Specimen:
+    table: Table
+    rows: Integers
+    """The number of each in the whole."""
+
+    def row_of(self, row: int) -> int:
+        return int(self.rows[row])
+
+
+class _Found(NamedTuple):
+    drawn: _Cells
+    rare: dict[str, dict[Cell, _Cells]]
+
+
+def is_plain(column: Column) -> bool:
+    """Whether one part of a column shows that the whole is of quantities."""
+    if not isinstance(column, NumberColumn) or may_number_rows(column.name):
+        return False
+    values = column.numbers().values
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    return not (np.isnan(low) or could_be_dates(low, high))
+
+
+def specimen_of(
+    spans: Dataset[Span],
+    first: Table,
+    row_count: int,
+    names: Sequence[str],
+    target: str,
+    most_labels: int,
+    used_in: Callable[[Table], Mask],
+) -> Specimen:
+    """Only `names` are drawn. The other columns of the `first` part hold ones."""
+    share = max(min(MOST_ROWS, _MOST_CELLS // len(names)), _FEWEST_ROWS) / row_count
+    most = {name: most_labels if name == target else _MOST_ODD_CELLS for name in names}
+
+    def look(span: Span) -> _Found:
+        with span.reading(names) as table:
+            columns = [table.column(place) for place in range(len(names))]
+
+            def cells(rows: Integers) -> _Cells:
+                return {span.row_of(row): [column.cell(row) for column in columns] for row in rows.tolist()}
+
+            drawn = cells(np.flatnonzero(uniform(span.start + np.arange(table.row_count), 0) < share))
+            if share >= 1:
+                return _Found(drawn, {})
+            used, rare = used_in(table), {}
+            for name, column in zip(names, columns, strict=True):
+                rows = np.flatnonzero(used) if name == target else _odd_rows(column)
+                rare[name] = {cell: cells(own) for cell, own in _first_rows(column, rows, most[name]).items()}
+            return _Found(drawn, rare)
+
+    def combine(left: _Found, right: _Found) -> _Found:
+        left.drawn.update(right.drawn)
+        for name, found in right.rare.items():
+            for cell, rows in found.items():
+                if cell in left.rare[name] or len(left.rare[name]) < most[name]:
+                    left.rare[name][cell] = dict([*left.rare[name].get(cell, {}).items(), *rows.items()][:_REPEATS])
+        return left
+
+    drawn, rare = spans.reduce(look, combine)
+    for found in rare.values():
+        for rows in found.values():
+            drawn.update(rows)
+    order = sorted(drawn)
+
+    def column(position: int) -> Column:
+        name, like = first.names[position], first.column(position)
+        place = names.index(name) if name in most else None
+        made = column_of(name, np.ones(len(order)) if place is None else [drawn[row][place] for row in order])
+        made.typed, made.notation, made.habits = like.typed, like.notation, like.habits
+        return made
+
+    return Specimen(Table(first.names, len(order), column, named=first.named), np.array(order))
+
+
+def _odd_rows(column: Column) -> Integers:
+    """Those with a code; or with text, where the column is mostly numbers or is nearly empty."""
+    rows = np.empty(0, dtype=int)
+    with suppress(DataError):  # It is raised again, if the column turns out to be of numbers.
+        rows = column.numbers().unread
+    if not isinstance(column, NumberColumn) and column.looks_like_codes():
+        rows = np.append(column.distinct.rows([is_code(cell) for cell in column.distinct.cells])[:1], rows)
+    return rows[: _REPEATS * _MOST_ODD_CELLS]
+
+
+def _first_rows(column: Column, rows: Integers, most: int) -> dict[Cell, Integers]:
+    """The first few of these rows that hold each cell."""
+    if len(rows) <= _REPEATS * _MOST_ODD_CELLS:
+        cells = [column.cell(row) for row in rows.tolist()]
+        held = {cell: rows[[own == cell for own in cells]] for cell in cells if cell is not None}
+        return {cell: own[:_REPEATS] for cell, own in held.items()}
+    rows = rows[column.distinct.codes[rows] >= 0]
+    rows = rows[np.argsort(column.distinct.codes[rows], kind="stable")]
+    codes, starts, counts = np.unique(column.distinct.codes[rows], return_index=True, return_counts=True)
+    ends = starts + np.minimum(counts, _REPEATS)
+    return {
+        column.distinct.cells[code]: rows[start:end]
+        for code, start, end in zip(codes[:most], starts, ends, strict=False)
+    }

@@ -1,0 +1,130 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pytest import approx
+from sklearn import metrics
+
+from betahat_models import checking, selection
+from betahat_models.dataset import DiskDataset
+from betahat_models.fitting import fit_table
+from betahat_models.limits import Limits
+from betahat_models.options import CalibrationOptions, EvaluateOptions, FitOptions
+from betahat_models.outputs import read_outputs
+from betahat_models.streaming import checking as streamed
+from betahat_models.streaming.disk import on_disk
+from betahat_models.tables import Table
+from tests.models.streaming.tables import customers, differences, in_parts
+
+FRAME = customers(30_000, seed=1)
+FRAME.loc[[4, 20_000], "city"] = "Molde"
+NONE = None, None
+
+
+@pytest.fixture(scope="module")
+def models():
+    table, features = Table.of(customers(2_000)), ["age", "debt", "city"]
+    return {
+        name: fit_table(table, None, FitOptions(target=name, features=features, penalty=0))
+        for name in ("spend", "churn", "plan")
+    }
+
+
+@pytest.fixture
+def place():
+    with on_disk(threads=2) as disk:
+        yield disk
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    monkeypatch.setattr(streamed, "MOST_DRAWN_ROWS", 5_000)
+
+
+def both_calibrations(state, frame, place, **given):
+    options = CalibrationOptions.of(given)
+    found = streamed.calibration_of_parts(state, in_parts(frame), NONE, options, place, Limits())
+    if state is None:
+        return found, checking.outputs_calibration(read_outputs(Table.of(frame), None, None), None, options, Limits())
+    return found, checking.model_calibration(state, Table.of(frame), None, None, options, Limits())
+
+
+@pytest.mark.parametrize("target", ["spend", "churn", "plan"])
+def test_rows_that_can_all_be_drawn_are_measured_as_in_memory(models, place, target):
+    state, options = models[target], EvaluateOptions(weights="count")
+    found = streamed.evaluate_parts(state, in_parts(FRAME), NONE, options, place)
+    expected = checking.evaluate(state, Table.of(FRAME), None, None, options)
+    for report in (found, expected):
+        report["warnings"].sort(key=str)
+    assert differences(found, expected, 1e-10) == []
+    found, expected = both_calibrations(state, FRAME.fillna({"debt": 1}), place, by="count")
+    assert differences(found["subgroups"], expected["subgroups"], 1e-10) == []
+
+
+@pytest.mark.parametrize("weights", [None, "count", "share"])
+def test_pooled_metrics_are_those_of_scikit_learn(models, place, as_if_large, weights):
+    state = models["churn"]
+    found = streamed.evaluate_parts(
+        state, in_parts(FRAME), NONE, EvaluateOptions(weights=weights, threshold=0.37), place
+    )
+    features = state.scorer.design.schema.conform(Table.of(FRAME))[0]
+    y, p = FRAME.churn == "yes", 1 / (1 + np.exp(-state.scorer.scores(features)[:, 0]))
+    by = {"sample_weight": FRAME.get(weights)}
+    assert np.ravel(found["confusion"]) == approx(metrics.confusion_matrix(y, p > 0.37, **by).ravel(), rel=1e-12)
+    assert found["log_loss"] == approx(metrics.log_loss(y, p, **by), rel=1e-12)
+    assert found["brier"] == approx(metrics.brier_score_loss(y, p, **by), abs=1e-7)
+    assert found["auc"] == approx(metrics.roc_auc_score(y, p, **by), abs=1e-4)
+    assert found["average_precision"] == approx(metrics.average_precision_score(y, p, **by), abs=1e-3)
+    exact = checking.evaluate(state, Table.of(FRAME), None, None, EvaluateOptions(weights=weights))
+    assert found["auc_std_error"] == approx(exact["auc_std_error"], rel=0.03)
+    assert "sampled" not in [own["code"] for own in found["warnings"]]
+
+
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [("churn", {"bins": 7}), ("churn", {"kind": "top_label"}), ("plan", {}), ("plan", {"positive_class": "b"})],
+)
+def test_pooled_calibration_is_of_every_row_in_every_subgroup(models, place, as_if_large, target, options):
+    found, expected = both_calibrations(models[target], FRAME, place, by="count", **options)
+    for own, exact in zip([found, *found["subgroups"]], [expected, *expected["subgroups"]], strict=True):
+        for name in ("row_count", "ece", "mce", "log_loss", "bins", "histogram", "kind"):
+            assert differences(own[name], exact[name], 1e-9) == []
+        for name in ("ece_interval", "slope", "intercept", "smooth_ece", "brier", "slope_std_error"):
+            assert own[name] == approx(exact[name], abs=5e-4)
+
+
+def test_what_is_measured_on_a_sample_says_so(models, place, as_if_large):
+    for target, options in (("plan", {"kind": "classwise"}), ("spend", {})):
+        found, _ = both_calibrations(models[target], FRAME, place, **options)
+        assert found["row_count"] == approx(5_000, rel=0.05) and "sampled" in [own["code"] for own in found["warnings"]]
+
+
+def test_another_models_probabilities_stay_in_their_bins(place, as_if_large):
+    random = np.random.default_rng(0)
+    p = np.sort(random.integers(0, 11, 30_000) / 10)
+    found, expected = both_calibrations(None, pd.DataFrame({"p": p, "y": (random.random(30_000) < p) * 1}), place)
+    assert [own["count"] for own in found["bins"]] == [(p <= 0.1).sum(), *((p == k / 10).sum() for k in range(2, 11))]
+    for name in ("ece", "slope", "brier", "log_loss", "verdict", "warnings"):
+        assert differences(found[name], expected[name], 1e-9) == []
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(st.integers(0, 2**32), st.sampled_from([2, 50, 10**9]), st.sampled_from([1, 4, 10**6]))
+def test_streamed_quantiles_are_exact(seed, distinct, heaviest):
+    random, levels = np.random.default_rng(seed), [0.01, 0.25, 0.5, 0.99]
+    values = random.integers(0, distinct, (3_000, 2)) ** 1.5
+    values[random.random(3_000) < 0.3, 1] = np.nan
+    weights = np.where(random.random(3_000) < 0.01, heaviest, random.integers(0, 2, 3_000)).astype(float)
+    blocks = DiskDataset([(values[rows], weights[rows]) for rows in np.array_split(np.arange(3_000), 9)])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(selection, "_MOST_DRAWN", 60)
+        patch.setattr(selection, "_FEWEST_DRAWN", 60)
+        found = selection.streamed_quantiles(blocks, levels)
+    for own, column in zip(found, values.T, strict=True):
+        known = ~np.isnan(column)
+        below, above = (
+            np.quantile(column[known], np.add(levels, shift), weights=weights[known], method="inverted_cdf")
+            for shift in (-1e-12, 1e-12)
+        )
+        assert own.tolist() == ((below + above) / 2).tolist()
