@@ -50,7 +50,7 @@ def test_later_rows_validate_earlier_ones_and_a_tie_is_never_split():
 def test_folds_shrink_for_a_rare_class_and_its_only_row_always_trains():
     labels = np.repeat([0, 1, 2], [30, 3, 1])
     folds = split(labels, 34, 5, None, 0)
-    assert (folds.numbers, folds.of_row[-1]) == ([0, 1, 2], NEVER)
+    assert (folds.numbers, folds.of_row[-1]) == ((0, 1, 2), NEVER)
     report = fit(np.arange(34.0)[:, None] % 7, labels, family="softmax").report()
     assert report["validation"]["folds"] == 3
     assert "3 folds" in warning(report, "validation_reduced")
