@@ -10,7 +10,12 @@ _KNOT_STEPS = 4
 
 
 def term_scales(design: Design, deviations: Floats) -> Floats:
-    """For each of `design.parts`: a number's standard deviation, and 1 for an indicator or a spline."""
+    """For each of `design.parts`: a number's standard deviation, and 1 for a boolean, an indicator or a spline."""
+    booleans = np.array([feature.type == "boolean" for feature in design.schema.numbers], dtype=bool)
+    return _scales(design, np.where(booleans, 1.0, deviations))
+
+
+def _scales(design: Design, deviations: Floats) -> Floats:
     owners, parts = design.parts.T
     scales, values = np.ones(len(parts)), ~design.is_level & (parts == VALUE)
     scales[values] = deviations[owners[values]]
@@ -34,7 +39,7 @@ def influences(scorer: Scorer, deviations: Floats | None) -> Floats:
     (owners, parts), count = design.parts.T, len(schema.features)
     indicator = design.is_level | (parts == GAP)
     squares = np.einsum("kd,kd->d", slopes, slopes)
-    variances = np.bincount(owners, squares * np.where(indicator, shares, term_scales(design, deviations) ** 2), count)
+    variances = np.bincount(owners, squares * np.where(indicator, shares, _scales(design, deviations) ** 2), count)
     if indicator.any():
         present, starts = np.unique(owners, return_index=True)
         variances[present] -= (np.add.reduceat(slopes * (shares * indicator), starts, axis=1) ** 2).sum(axis=0)

@@ -44,7 +44,7 @@ def _ranking(sample: Sample, place: int, happened: Mask, steps: int, fixed: Floa
     scores, weights, happened = scores[order], sample.weights[order], happened[order]
     events, others = weights * happened, weights * ~happened
     low, high = (min(max(end, -_WIDEST), _WIDEST) for end in spans(scores[None])[0])
-    axis = axis_over(low, high, bin_count(sample.draws.sum()))
+    axis = axis_over(low, high, bin_count(max(2 * min(sample.draws @ happened, sample.draws @ ~happened), 50)))
 
     along = np.cumsum(events / max(events.sum(), 1e-300) + others / max(others.sum(), 1e-300))
     rows = np.searchsorted(along, np.arange(1, steps) / steps * along[-1])

@@ -15,7 +15,7 @@ from betahat.plots.options import BoundaryOptions
 from betahat.plots.profile import dot_areas, natural, quantity, row_figures, row_note, shown_classes, with_others
 from betahat.plots.scales import feature_ticks, span_of
 from betahat.plots.sheet import LEFT, RIGHT, Sheet
-from betahat.plots.style import GREY, INK, MUTED, RISING, SERIES, TWO_SIDED, marks, percent_ticks, round_ticks
+from betahat.plots.style import GREY, INK, MUTED, RISING, SERIES, TWO_SIDED, WARMING, marks, percent_ticks, round_ticks
 from betahat.plots.subject import Subject
 from betahat.plots.wording import percent
 from betahat_models.arrays import Floats
@@ -43,7 +43,9 @@ def boundary(subject: Subject, options: BoundaryOptions) -> bytes:
     sheet, places, outcome = Sheet(), _places(subject, options), subject.state.outcome
     (tally, bins), several = _kept(subject, places), len(outcome.classes) > 2
     spans = [span_of(subject.features[place], own) for place, own in zip(places, bins, strict=True)]
-    side = int(np.clip(np.sqrt(_MOST_PRODUCTS / subject.state.scorer.coefficients.size), _LEAST_SIDE, _SIDE))
+    # The steps of an isotonic calibrator cannot be interpolated, and would show a coarse grid.
+    finest = _SIDE * (3 if subject.state.calibration["method"] == "isotonic" and len(outcome.classes) < 10 else 1)
+    side = int(np.clip(np.sqrt(_MOST_PRODUCTS / subject.state.scorer.coefficients.size), _LEAST_SIDE, finest))
     x, y = np.meshgrid(*(np.linspace(*span, side) for span in spans))
     varied, note = with_others(subject, dict(zip(places, (x.ravel(), y.ravel()), strict=True)), options.others, True)
     surface = answers(subject.state, varied).reshape(side, side, -1)
@@ -106,8 +108,9 @@ def _heights(
     low, high = float(heights.min()), float(heights.max())
     wide, margin = positive is not None and low < 0.5 < high and high - low > 0.3, max(1e-6 * abs(high), 1e-12)
     span = (0, 1) if wide else (low, max(high, low + margin))
-    levels, colours = MaxNLocator(10, steps=[1, 2, 5, 10]).tick_values(*span), TWO_SIDED if wide else RISING
-    steps = BoundaryNorm(levels, colours.N if wide else int(0.7 * colours.N), clip=True)
+    levels = MaxNLocator(10, steps=[1, 2, 5, 10]).tick_values(*span)
+    colours = TWO_SIDED if wide else RISING if positive is None else WARMING
+    steps = BoundaryNorm(levels, colours.N if wide else int(0.6 * colours.N), clip=True)
     axes.contourf(x, y, heights.clip(levels[0], levels[-1]), levels, cmap=colours, norm=steps)
     bar = colour_bar(sheet, ScalarMappable(steps, colours), _HEIGHT, quantity(subject))
     (round_ticks if positive is None else percent_ticks)(bar.ax.yaxis)

@@ -60,7 +60,8 @@ def coefficients(subject: Subject, options: CoefficientOptions) -> bytes:
         if deviations is None
         else "A number's coefficient is for one standard deviation.",
         f"{REFIT} to put them on one scale." * (subject.summaries.deviations is None),
-        "A level's is for having that level." * bool(design.is_level.any()),
+        "That of a level or a boolean is for having it."
+        * any(each.type in ("text", "boolean") for each in design.schema.features),
         "A penalty draws estimates towards 0, so they have no intervals." * shrunk,
         "Features with splines come last: see their curves instead." * bool(design.knots),
         "They are from before the calibrator." * calibrated,

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axis import Axis
-from matplotlib.patches import Patch
 
 from betahat.plots.density import outlined, swatch
 from betahat.plots.lettering import fitted
@@ -113,7 +112,7 @@ def _numbers(
         sheet.key("Observed", **marks(dots[0][0] if len(dots) == 1 else MUTED))
         if tally.predicted is not None and len(dots) == 1:
             sheet.key("Mean prediction", *main.plot(middles, natural(subject, tally.predicted[inside, 0]), **_MEAN))
-            note += " The mean prediction is of the rows as they were." * (len(subject.features) > 1)
+            note += " The mean prediction is of the real rows." * (len(subject.features) > 1)
         main.tick_params(labelbottom=False)
         lowest = sheet.panel(1.15, 2.58, sharex=main)
         for name, colour, weights in _by_class(subject, tally):
@@ -123,6 +122,9 @@ def _numbers(
                 sheet.key(name, swatch(colour))
         percent_ticks(lowest.yaxis, 3)
         lowest.set(ylim=(0, None), ylabel="Rows of a class" if subject.state.outcome.classes else "Rows")
+        note += " The end bins take in what lies beyond." * (
+            own.low < span[0] - bins.step or own.high > span[1] + bins.step
+        )
         note += _about_gaps(subject, tally, ~inside)
     else:
         _class_keys(sheet, subject)
@@ -183,7 +185,7 @@ def _levels(
     sheet.key(name, **marks(ink, size=8))
     _answer_ticks(main.xaxis, subject, 4)
     main.set_xlabel(fitted(quantity(subject), right - left))
-    if tally is not None and subject.summaries.profiles is not None:
+    if tally is not None:
         inside = np.isin(tally.cells, cells)
         rows = np.array([cells.index(cell) for cell in tally.cells[inside]])
         for name, means, marker in (("Observed", tally.observed, "o"), ("Mean prediction", tally.predicted, "|")):
@@ -194,14 +196,14 @@ def _levels(
                 main.plot(natural(subject, means[inside, column]), rows + shift, color=colour, **style)
             if means is not None:
                 sheet.key(name, color=INK if count == 1 else MUTED, **style)
-        side, start = sheet.panel(max(pitch * (len(names) + 0.2), 1.0), 0, right + 0.3), np.zeros(len(rows))
-        for name, colour, weights in _by_class(subject, tally):
-            shares = weights[inside] / subject.summaries.profiles.total
-            side.barh(rows, shares, min(0.7, 0.25 / pitch), start, color=colour, edgecolor="white", linewidth=0.5)
-            start = start + shares
+        side, groups = sheet.panel(max(pitch * (len(names) + 0.2), 1.0), 0, right + 0.3), _by_class(subject, tally)
+        thickness = min(0.75 / len(groups), 0.16 / pitch)
+        for index, (name, colour, weights) in enumerate(groups):
+            shares, shift = weights[inside] / max(weights.sum(), 1e-300), thickness * (index - (len(groups) - 1) / 2)
+            side.barh(rows + shift, shares, thickness, facecolor=(colour, 0.4), edgecolor=colour, linewidth=0.7)
             if name:
-                sheet.key(name, Patch(color=colour))
-        side.set(ylim=main.get_ylim(), yticks=[], xlabel="Rows", xlim=(0, None))
+                sheet.key(name, swatch(colour))
+        side.set(ylim=main.get_ylim(), yticks=[], xlabel="Rows" + " of a class" * (len(groups) > 1), xlim=(0, None))
         percent_ticks(side.xaxis, 2)
     else:
         _class_keys(sheet, subject)

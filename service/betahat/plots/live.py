@@ -31,7 +31,8 @@ def live_calibration(subject: Subject, options: MonitorOptions) -> bytes:
         note = _linear(sheet, first, second, middles, windows, report["training"], options.coverage or 0.9)
     strip.bar(middles, [window["outcome_count"] for window in windows], 0.8 * (ends - starts), color=GREY, linewidth=0)
     strip.set(ylabel="Outcomes", xlabel="Time of the prediction, UTC")
-    round_ticks(strip.yaxis, 2, whole=True)
+    most = max(window["outcome_count"] for window in windows)
+    strip.set_yticks([0, most], ["0", figure(most)])
     margin = max(ends[0] - starts[0], 0.03 * (ends[-1] - starts[0])) / (1 if len(windows) < 3 else 3)
     strip.set_xlim(starts[0] - margin, ends[-1] + margin)
     date_ticks(strip.xaxis)
@@ -40,7 +41,7 @@ def live_calibration(subject: Subject, options: MonitorOptions) -> bytes:
     if report["status"] == "miscalibrated" and (since := _days([report["findings"][0]["since"]])[0]) < ends[-1]:
         for axes in (first, second):
             band = axes.axvspan(max(since, starts[0]), ends[-1], color=ORANGE, alpha=0.1, linewidth=0)
-        sheet.key("Where a change was found", band)
+        sheet.key("Change found", band)
     figures = [
         counted(report["outcome_count"], "outcome"),
         f"{counted(report['prediction_count'], 'prediction')} recorded",
@@ -71,7 +72,7 @@ def _classifier(sheet: Sheet, first: Axes, second: Axes, times: Floats, windows:
     low, high = second.get_ylim()
     second.set(ylim=(min(low, 0.75), max(high, 1.25)), ylabel="Observed over\nexpected")
     round_ticks(second.yaxis, 4)
-    return "Few outcomes make a large ECE by chance alone, so go by the limits and the verdict. The ideal ratio is 1."
+    return "Few outcomes make a large ECE by chance alone, so go by the limits and the verdict."
 
 
 def _linear(

@@ -9,6 +9,10 @@ from betahat_models.summaries import content
 
 _CALENDAR = (-600_000, 2_000_000)
 """Days since 1970 that are well inside the years 1 to 9999."""
+_FORMATS = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%S"]
+_FIRSTS = ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"]
+_BESIDE = ["", "%Y", "%Y", "%d %b %Y", "%d %b %Y", "%d %b %Y"]
+"""For ticks that are years, months, days, hours, minutes or seconds apart: each, the first of a larger unit, and all."""
 
 
 def span_of(feature: Feature, bins: content.Axis | None) -> tuple[float, float]:
@@ -32,4 +36,6 @@ def feature_ticks(axis: Axis, feature: Feature, span: tuple[float, float]) -> No
 def date_ticks(axis: Axis) -> None:
     """Values are days since 1970."""
     axis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))  # type: ignore[no-untyped-call]
-    axis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    axis.set_major_formatter(
+        ConciseDateFormatter(locator, formats=_FORMATS, zero_formats=_FIRSTS, offset_formats=_BESIDE)
+    )  # type: ignore[no-untyped-call]

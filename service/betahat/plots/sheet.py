@@ -50,7 +50,7 @@ class Sheet:
 
     def key(self, name: str, handle: Artist | None = None, **line: Any) -> None:
         """An entry of the legend: for this handle, or for a line of this style."""
-        self._keys.append((fitted(name, 2.6, _SMALL), Line2D([], [], **line) if handle is None else handle))
+        self._keys.append((fitted(name, 3.2, _SMALL), Line2D([], [], **line) if handle is None else handle))
 
     def svg(self, title: str, figures: Sequence[str], note: str = "", lead: str = "", below: float = 0.58) -> bytes:
         """`figures` and then the sentence `lead` go under the title. `below` is the room under the panels."""
@@ -65,6 +65,7 @@ class Sheet:
         self.figure.set_figheight(whole)
         for axes, left, top, width, height in self._panels:
             axes.set_position((left / WIDTH, 1 - (start + top + height) / whole, width / WIDTH, height / whole))
+        _align_labels([axes for axes, left, *_ in self._panels if left == LEFT])
         for baseline, text, style in self._texts:
             self.figure.text(MARGIN / WIDTH, 1 - baseline / whole, text, **style)
         for (name, handle), (left, middle) in zip(self._keys, corners, strict=True):
@@ -91,6 +92,17 @@ class Sheet:
             corners.append((left, down + _KEY_LINE / 2))
             left += width + 0.14
         return corners, down + _KEY_LINE * bool(corners)
+
+
+def _align_labels(stacked: list[Axes]) -> None:
+    """Each axis's name clears the widest of all their ticks."""
+    ticks = [
+        text for axes in stacked for text in axes.yaxis.get_major_formatter().format_ticks(list(axes.get_yticks()))
+    ]
+    gap = 0.17 + max((width_of(text, 9) for text in ticks), default=0)
+    for axes in stacked:
+        room = LEFT - 0.04 - 0.17 * len(axes.get_ylabel().split("\n"))
+        axes.yaxis.set_label_coords(-min(gap, room) / (axes.get_position().width * WIDTH), 0.5)
 
 
 def _flowed(figures: Sequence[str]) -> list[str]:

@@ -19,6 +19,7 @@ MUTED, PALE = "#565C66", "#C9CDD3"
 SERIES = ((BLUE, "o"), (ORANGE, "s"), ("#009E73", "^"), ("#CC79A7", "D"), ("#E69F00", "v"), ("#56B4E9", "P"))
 """A colour and a marker for each of a few classes."""
 RISING = LinearSegmentedColormap.from_list("rising", ["#F5F9FC", "#8CC4E8", BLUE, "#00446B"])
+WARMING = LinearSegmentedColormap.from_list("warming", ["#FDF8F3", "#F3BE94", ORANGE, "#7A3600"])
 TWO_SIDED = LinearSegmentedColormap.from_list("two-sided", ["#62A8D3", "#BFDCEE", "#FAFAF8", "#F8D5B8", "#EA9C62"])
 GUIDE: Style = {"color": GREY, "linestyle": "--", "linewidth": 1}
 """Of a line that is there to be compared with."""

@@ -38,7 +38,7 @@ def cost(subject: Subject, options: DecisionOptions) -> bytes:
         if level <= top:
             sheet.key(words, axes.axhline(level, **style))
     sheet.key("Least on these rows", *axes.plot(thresholds[best], costs[best], **marks(ORANGE, "D", 8), clip_on=False))
-    _frame(sheet, axes, name, max(_reach(thresholds, found + false), min(1.25 * threshold, 1)), threshold)
+    _frame(sheet, axes, name, max(_reach(thresholds, found), min(1.25 * threshold, 1)), threshold)
     axes.set(ylim=(0, min(top, 1.08 * max(costs.max(), 1e-200))), ylabel="Mean cost of a row")
     figures = [
         f"Least {figure(costs[best])}, at {percent(thresholds[best], 2)}",
@@ -58,7 +58,7 @@ def net_benefit(subject: Subject, options: DecisionOptions) -> bytes:
         base_rate(ranking),
         subject.class_name(ranking.place),
     )
-    axes, reach = sheet.panel(), _reach(thresholds, found + false)
+    axes, reach = sheet.panel(), _reach(thresholds, found)
     thresholds, found, false = (own[thresholds < 0.9995] for own in (thresholds, found, false))
     benefits, everywhere = found - false * thresholds / (1 - thresholds), np.linspace(0, min(2 * rate, 0.9995), 100)
     sheet.key("The model", *axes.plot(thresholds, benefits, color=BLUE, zorder=3))
@@ -74,10 +74,10 @@ def net_benefit(subject: Subject, options: DecisionOptions) -> bytes:
     return sheet.svg(subject.title("Net benefit"), figures, note + subject.weighting)
 
 
-def _reach(thresholds: Floats, flagged: Floats) -> float:
-    """For a rare event, the thresholds that flag anything are all low."""
-    last = thresholds[np.argmax(flagged <= 0)]
-    return next((end for end in (0.01, 0.02, 0.05, 0.1, 0.2, 0.5) if last <= end), 1.0)
+def _reach(thresholds: Floats, found: Floats) -> float:
+    """For a rare event, the thresholds that find more than a few of them are all low."""
+    last = thresholds[np.argmax(found <= 0.05 * found[0])]
+    return next((end for end in (0.01, 0.02, 0.05, 0.1, 0.2, 0.5) if last <= 0.8 * end), 1.0)
 
 
 def _frame(sheet: Sheet, axes: Axes, name: str, reach: float, threshold: float) -> None:

@@ -148,7 +148,7 @@ def calibration(subject: Subject) -> Iterator[Block]:
 
 
 def _probabilities(report: dict[str, Any]) -> Iterator[Block]:
-    def with_error(name: str) -> str:
+    def estimate(name: str) -> str:
         error = report.get(f"{name}_std_error")
         return decimals(report[name], 2) + ("" if error is None else f" (s.e. {decimals(error, 2)})")
 
@@ -162,9 +162,9 @@ def _probabilities(report: dict[str, Any]) -> Iterator[Block]:
             ("Noise floor", percent(report["ece_noise_floor"], 2)),
             ("P-value", p_value(report["p_value"])),
             ("Largest gap of a bin", percent(report["mce"], 2)),
-            ("Slope, ideally 1", with_error("slope")),
-            ("Intercept, ideally 0", with_error("intercept")),
-            ("Intercept at a slope of 1", with_error("intercept_slope_fixed")),
+            ("Slope, ideally 1", estimate("slope")),
+            ("Intercept, ideally 0", estimate("intercept")),
+            ("Intercept at a slope of 1", estimate("intercept_slope_fixed")),
             ("Observed over expected", decimals(report["observed_over_expected"])),
         ]
     )
