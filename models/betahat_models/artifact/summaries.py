@@ -1,7 +1,7 @@
 """The member summaries.json. A model holds it as bytes, which are parsed and checked only to be drawn or uploaded."""
 
 import json
-from dataclasses import is_dataclass
+import math
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,15 @@ _MOST_POINTS = 1_000
 
 
 def write_summaries(summaries: Summaries) -> bytes:
-    return json.dumps(summaries, default=_plain, allow_nan=False, separators=(",", ":")).encode()
+    return json.dumps(summaries, default=_plain, allow_nan=False, check_circular=False, separators=(",", ":")).encode()
 
 
 def _plain(value: Any) -> Any:
-    return vars(value) if is_dataclass(value) else value.tolist()
+    """An array is one flat list, row after row. That, and whole numbers as such, take half the time to write."""
+    if not isinstance(value, np.ndarray):
+        return vars(value)
+    whole = value.dtype.kind == "f" and np.abs(value).max(initial=0) < 2**53 and not (value % 1).any()
+    return (value.astype(np.int64) if whole else value).ravel().tolist()
 
 
 def read_summaries(state: ModelState) -> Summaries:
@@ -50,7 +54,7 @@ def _about(name: str) -> str:
 
 
 def _array(entry: dict[str, Any], name: str, *shape: int, low: float = -_HUGE, high: float = _HUGE) -> Floats:
-    return listed_array(entry[name], _about(name), shape, low, high)
+    return listed_array(entry[name], _about(name), (math.prod(shape),), low, high).reshape(shape)
 
 
 def _number(entry: dict[str, Any], name: str, low: float = -_HUGE, high: float = _HUGE) -> float:
@@ -65,6 +69,10 @@ def _whole(entry: dict[str, Any], name: str, low: int, high: int) -> int:
 def _length(entry: dict[str, Any], name: str, least: int, most: int) -> int:
     require(type(entry[name]) is list and least <= len(entry[name]) <= most, _about(name))
     return len(entry[name])
+
+
+def _table(entry: dict[str, Any], name: str, width: int) -> Floats:
+    return _array(entry, name, _length(entry, name, width, _MOST_POINTS) // width, width)
 
 
 def _axis(entry: dict[str, Any]) -> Axis:
@@ -149,7 +157,7 @@ def _profiles(entry: dict[str, Any], schema: Schema, state: ModelState) -> Profi
 
 def _residuals(entry: dict[str, Any]) -> Residuals:
     axis = _axis(entry["axis"])
-    groups = _array(entry, "groups", _length(entry, "groups", 1, _MOST_POINTS), 3 + len(content.BANDS))
+    groups = _table(entry, "groups", 3 + len(content.BANDS))
     require(groups[:, 2].min() >= 0, _about("a standard error"))
     return Residuals(
         _whole(entry, "row_count", 1, 2**62),
@@ -158,7 +166,7 @@ def _residuals(entry: dict[str, Any]) -> Residuals:
         groups,
         axis,
         _array(entry, "shares", axis.count, low=0, high=1),
-        _array(entry, "quantiles", _length(entry, "quantiles", 1, _MOST_POINTS), 2),
+        _table(entry, "quantiles", 2),
     )
 
 

@@ -1,6 +1,7 @@
 """Round numbers: the edges of bins, and figures cut to the digits that a plot can show."""
 
 import math
+from bisect import bisect_left
 
 import numpy as np
 
@@ -40,7 +41,7 @@ def axis_over(low: float, high: float, bins: int, whole: bool = False) -> Axis:
     """About that many bins, or fewer. Edges fall between `whole` numbers."""
     width = max((high - low) / bins, 1e-9 * abs(high), 1.0 if whole else 1e-100) if high > low else 1 + abs(high) / 100
     power = 10.0 ** math.floor(math.log10(width))
-    step = next(each * power for each in _STEPS if each * power >= width * (1 - _ON_EDGE))
+    step = _STEPS[bisect_left(_STEPS, width / power - _ON_EDGE)] * power
     start = math.floor(low / step + _ON_EDGE) * step - 0.5 * whole
     return Axis(start, step, min(math.floor((high - start) / step + _ON_EDGE) + 1, SLOTS - 1))
 

@@ -10,14 +10,26 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from betahat.plots.grid import BESIDE_BAR, colour_bar
-from betahat.plots.lettering import fitted
+from betahat.plots.lettering import width_of
 from betahat.plots.options import BoundaryOptions
 from betahat.plots.profile import dot_areas, natural, quantity, row_figures, row_note, shown_classes, with_others
 from betahat.plots.scales import feature_ticks, span_of
 from betahat.plots.sheet import LEFT, RIGHT, Sheet
-from betahat.plots.style import GREY, INK, MUTED, RISING, SERIES, TWO_SIDED, WARMING, marks, percent_ticks, round_ticks
+from betahat.plots.style import (
+    INK,
+    MUTED,
+    PALE,
+    RISING,
+    SERIES,
+    TWO_SIDED,
+    WARMING,
+    Style,
+    marks,
+    percent_ticks,
+    round_ticks,
+)
 from betahat.plots.subject import Subject
-from betahat.plots.wording import percent
+from betahat.plots.wording import label, percent
 from betahat_models.arrays import Floats
 from betahat_models.errors import OptionError, quote
 from betahat_models.options.base import conflict
@@ -27,7 +39,7 @@ from betahat_models.summaries.slices import answers
 _HEIGHT = 3.7
 _SIDE, _LEAST_SIDE = 80, 16
 _MOST_PRODUCTS = 4e8
-_MOST_REGIONS = 24
+_MOST_REGIONS = 60
 
 
 @dataclass(frozen=True)
@@ -53,9 +65,9 @@ def boundary(subject: Subject, options: BoundaryOptions) -> bytes:
     axes = sheet.panel(_HEIGHT, right=RIGHT if several else BESIDE_BAR)
     dots = None if tally is None else _dots(subject, tally, bins)
     note = (_regions if several else _heights)(sheet, axes, subject, x, y, surface, dots) + note
-    for axis, place, span, room in zip((axes.xaxis, axes.yaxis), places, spans, (3.6, _HEIGHT), strict=True):
+    for axis, place, span in zip((axes.xaxis, axes.yaxis), places, spans, strict=True):
         feature_ticks(axis, subject.features[place], span)
-        axis.set_label_text(fitted(subject.features[place].name, room))
+        axis.set_label_text(label(subject.features[place].name, 200))
     axes.set(xlim=spans[0], ylim=spans[1])
     axes.grid(False)
     note += row_note(subject, tally, "cell", f"pairs of the {MOST_PAIRED} most influential numbers")
@@ -95,7 +107,7 @@ def _dots(subject: Subject, tally: Tally, bins: list[Axis | None]) -> _Dots | No
     if not (inside := (first < across.count) & (second < up.count)).any():
         return None
     width = 72 * min(0.9 * (BESIDE_BAR - LEFT) / across.count, 0.9 * _HEIGHT / up.count, 0.26)
-    areas, observed = dot_areas(tally.weights[inside], width**2), natural(subject, tally.observed[inside])
+    areas, observed = dot_areas(tally.weights[inside], width**2, 0.18), natural(subject, tally.observed[inside])
     return _Dots(across.middles(first[inside]), up.middles(second[inside]), areas, observed)
 
 
@@ -140,26 +152,43 @@ def _regions(
     shown, count = shown_classes(subject), surface.shape[2]
     styles, areas = dict(zip(shown, SERIES, strict=False)), np.bincount(surface.argmax(axis=2).ravel(), minlength=count)
     second, first = np.partition(surface, -2, axis=2)[:, :, -2:].transpose(2, 0, 1)
-    for place in np.argsort(-areas, kind="stable")[: min(np.count_nonzero(areas), _MOST_REGIONS)].tolist():
+    largest = np.argsort(-areas, kind="stable")[:_MOST_REGIONS].tolist()
+    unnamed = {}
+    for place in (place for place in dict.fromkeys([*largest, *shown]) if areas[place]):
         own = surface[:, :, place]
         lead = own - np.where(own == first, second, first)
-        axes.contourf(x, y, lead, [-1e-9, np.inf], colors=[styles.get(place, (GREY, ""))[0]], alpha=0.2)
+        if place in styles:
+            axes.contourf(x, y, lead, [-1e-9, np.inf], colors=[styles[place][0]], alpha=0.2)
+        elif areas[place] > 0.01 * x.size:
+            unnamed[subject.class_name(place, 16)] = (np.argwhere(lead >= 0).mean(axis=0)[::-1] + 0.5) / len(x)
         if lead.min() < 0 < lead.max():
             axes.contour(x, y, lead, [0], colors=MUTED, linewidths=1)
-        if place not in styles and areas[place] > 0.02 * x.size:
-            middle = x[lead >= 0].mean(), y[lead >= 0].mean()
-            axes.text(*middle, subject.class_name(place, 12), size=8, ha="center", va="center", clip_on=True, zorder=5)
-    commonest = None if dots is None else np.column_stack([dots.observed, 1 - dots.observed.sum(axis=1)]).argmax(axis=1)
-    named = [(subject.class_name(place, 18), *style) for place, style in styles.items()]
-    for column, (name, colour, marker) in enumerate(named + [("Other classes", GREY, "X")] * (len(shown) < count)):
-        if dots is None:
-            sheet.key(name, Patch(color=colour, alpha=0.3))
-        else:
-            own = np.asarray(commonest == column)
-            axes.scatter(
-                dots.x[own], dots.y[own], 0.7 * dots.areas[own], colour, marker=marker, edgecolors="white", zorder=4
-            )
-            sheet.key(name, **marks(colour, marker, 8))
-    return "The ground is the likeliest class." + " A mark is a cell's commonest class, larger for more rows." * (
-        dots is not None
+    _name_regions(axes, unnamed)
+    named, note = (
+        [(subject.class_name(at, 18), *style) for at, style in styles.items()],
+        "The ground is the likeliest class.",
     )
+    if dots is None:
+        for name, colour, _ in named:
+            sheet.key(name, Patch(color=colour, alpha=0.3))
+        return note
+    # A class is known to be a cell's commonest if it outnumbers all those that were not tallied.
+    commonest = np.column_stack([dots.observed, 1 - dots.observed.sum(axis=1)]).argmax(axis=1)
+    for column, (name, colour, marker) in enumerate(named + [("Mostly others", PALE, "o")] * (len(shown) < count)):
+        rows = np.flatnonzero(commonest == column)
+        edge: Style = {"edgecolors": "white", "linewidths": 0.6, "zorder": 4}
+        axes.scatter(dots.x[rows], dots.y[rows], 0.7 * dots.areas[rows], colour, marker=marker, **edge)
+        sheet.key(name, **marks(colour, marker, 8))
+    return f"{note} A mark is a cell's commonest class, larger for more rows."
+
+
+def _name_regions(axes: Axes, middles: dict[str, Floats]) -> None:
+    """`middles` are shares of the panel. A name that would cover an earlier one is left out."""
+    placed: list[tuple[float, float, float]] = []
+    for name, (x, y) in middles.items():
+        half = (width_of(name, 8) / 2 + 0.03) / (RIGHT - LEFT)
+        x = min(max(x, half), 1 - half)
+        if all(abs(x - left) > half + reach or abs(y - up) > 0.05 for left, up, reach in placed):
+            placed.append((x, y, half))
+            ground = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
+            axes.text(x, y, name, size=8, ha="center", va="center", transform=axes.transAxes, bbox=ground, zorder=5)

@@ -8,7 +8,6 @@ from matplotlib.ticker import MaxNLocator
 
 from betahat.errors import ConflictError
 from betahat.plots.grid import colour_bar, named_grid
-from betahat.plots.lettering import fitted
 from betahat.plots.options import CoefficientOptions
 from betahat.plots.sheet import RIGHT, Sheet
 from betahat.plots.style import LEVEL, MUTED, SERIES, TWO_SIDED, Style, marks, round_ticks
@@ -121,7 +120,7 @@ def _quantity(subject: Subject, table: _Table) -> str:
 def _points(sheet: Sheet, table: _Table, what: str) -> float:
     count = len(table.classes)
     right = RIGHT - 0.65 * (count == 1)
-    axes, left = sheet.row_panel(table.terms, 0.12 + 0.09 * count, right)
+    axes = sheet.row_panel(table.terms, 0.12 + 0.09 * count, right)
     axes.axvline(0, **LEVEL)
     axes.grid(count == 1, axis="y")
     for row in range(0, len(table.terms) * (count > 1), 2):
@@ -146,7 +145,7 @@ def _points(sheet: Sheet, table: _Table, what: str) -> float:
         }
         axes.annotate(figure(estimate), (1, row), (50, 0), ha="right", va="center", **style)
     round_ticks(axes.xaxis, 5)
-    axes.set_xlabel(fitted(what, right - left + 0.5))
+    axes.set_xlabel(what)
     return 0.58
 
 

@@ -22,7 +22,7 @@ _DASHES = ("-", (0, (5, 1.5)), (0, (1.5, 1)), (0, (5, 1, 1.5, 1)), (0, (3, 2.5))
 def roc(subject: Subject, options: ClassOptions) -> bytes:
     sheet, rankings, metrics = Sheet(), chosen(subject, options.positive_class), subject.metrics
     axes, name = _square(sheet), subject.class_name(rankings[0].place) if len(rankings) == 1 else "the class"
-    note = _curves(sheet, axes, subject, rankings, rates, lambda each: f", AUC {area(each):.2f}")
+    note = _curves(sheet, axes, subject, rankings, rates, lambda each: f", AUC ≈ {area(each):.3f}")
     axes.plot([0, 1], [0, 1], **GUIDE)
     sheet.key("Chance", **GUIDE)
     if (counts := _at_threshold(subject, rankings[0])) is not None:
@@ -30,7 +30,7 @@ def roc(subject: Subject, options: ClassOptions) -> bytes:
         _mark(sheet, axes, subject, false / (false + spared), found / (found + missed))
     axes.set(xlabel="False positive rate: share of the rest that is flagged", ylabel="True positive rate")
     if subject.state.outcome.positive is None and len(rankings) == 1:
-        figure = f"AUC about {area(rankings[0]):.2f}"
+        figure = f"AUC ≈ {area(rankings[0]):.3f}"
     else:
         figure = f"{'Mean ' * (len(rankings) > 1)}AUC {decimals(metrics['auc'])}"
         figure += " ({} to {})".format(*map(decimals, metrics["auc_interval"])) if metrics["auc_interval"] else ""

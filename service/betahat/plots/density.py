@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
+from betahat.plots.lettering import width_of
 from betahat.plots.options import ClassOptions
 from betahat.plots.rankings import chosen
 from betahat.plots.sheet import LEFT, RIGHT, TALL, Sheet
@@ -18,7 +19,6 @@ from betahat_models.summaries.content import MOST_CLASSES, Ranking
 
 _ROUND = (1e-2, 1e-4, 1e-6, 1e-1, 1e-3, 1e-5, 0.3, 0.03, 0.2, 0.05, 0.02, 0.4, 3e-3, 3e-4)
 """Probabilities worth a tick, the roundest first."""
-_TICKS_APART = 0.72
 
 
 def score_density(subject: Subject, options: ClassOptions) -> bytes:
@@ -52,9 +52,9 @@ def score_density(subject: Subject, options: ClassOptions) -> bytes:
     return sheet.svg(subject.title("Scores by class"), [subject.rows(subject.scores.row_count)], note)
 
 
-def outlined(axes: Axes, heights: Floats, edges: Floats, colour: str) -> None:
+def outlined(axes: Axes, heights: Floats, edges: Floats, colour: str, alpha: float = 0.25) -> None:
     """A histogram that others can overlap."""
-    axes.stairs(heights, edges, color=colour, fill=True, alpha=0.25, linewidth=0)
+    axes.stairs(heights, edges, color=colour, fill=True, alpha=alpha, linewidth=0)
     axes.stairs(heights, edges, color=colour, linewidth=1.4)
 
 
@@ -73,12 +73,18 @@ def _shares(ranking: Ranking, weights: Floats) -> Floats:
 
 
 def _probability_ticks(axes: Axes, low: float, high: float) -> None:
-    gap, ticks = _TICKS_APART * (high - low) / (RIGHT - LEFT), dict[float, float]()
+    inch, ticks = (high - low) / (RIGHT - LEFT), dict[float, float]()
     fine = [float(f"{share:.3g}") for share in expit(np.linspace(low, high, 7)[1:-1])]
+
+    def reach(share: float) -> float:
+        return (width_of(percent(share, 6), 9) / 2 + 0.08) * inch
+
     for tries in ([0.5, *(each for share in _ROUND for each in (share, 1 - share))], fine):
         for share in tries if len(ticks) < 3 else ():
             place = math.log(share / (1 - share)) if 0 < share < 1 else math.inf
-            if low <= place <= high and all(abs(place - other) >= gap for other in ticks):
+            if low <= place <= high and all(
+                abs(place - other) >= reach(share) + reach(own) for other, own in ticks.items()
+            ):
                 ticks[place] = share
     axes.set_xticks(list(ticks), [percent(share, 6) for share in ticks.values()])
     axes.set_xlim(low - 0.02 * (high - low), high + 0.02 * (high - low))

@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.axis import Axis
 
 from betahat.plots.density import outlined, swatch
-from betahat.plots.lettering import fitted
 from betahat.plots.options import FeatureOptions
 from betahat.plots.profile import dot_areas, natural, quantity, row_figures, row_note, shown_classes, with_others
 from betahat.plots.scales import feature_ticks, span_of
@@ -100,11 +99,14 @@ def _numbers(
         main.plot(values, curve, color=colour, zorder=3)
     sheet.key(name, color=ink)
     _answer_ticks(main.yaxis, subject)
-    main.set(xlim=span, ylabel=fitted(quantity(subject), 2.4))
+    main.set(xlim=span, ylabel=quantity(subject))
     lowest = main
     if tally is not None and bins is not None:
         inside, dots = tally.cells < bins.count, series if len(series) > 1 else [(INK, "o")]
-        middles, areas = bins.middles(tally.cells[inside]), dot_areas(tally.weights[inside], 60 / len(dots) ** 0.5)
+        middles, areas = (
+            bins.middles(tally.cells[inside]),
+            dot_areas(tally.weights[inside], 60 if len(dots) == 1 else 45, 0.2 if len(dots) == 1 else 0.4),
+        )
         for column, (colour, marker) in enumerate(dots):
             main.scatter(
                 middles, natural(subject, tally.observed[inside, column]), areas, colour, marker=marker, **_DOT
@@ -117,7 +119,7 @@ def _numbers(
         lowest = sheet.panel(1.15, 2.58, sharex=main)
         for name, colour, weights in _by_class(subject, tally):
             heights = np.bincount(tally.cells[inside], weights[inside], bins.count) / max(weights.sum(), 1e-300)
-            outlined(lowest, heights, bins.edges, colour)
+            outlined(lowest, heights, bins.edges, colour, 0.25 if len(series) <= 3 else 0.08)
             if name:
                 sheet.key(name, swatch(colour))
         percent_ticks(lowest.yaxis, 3)
@@ -132,7 +134,7 @@ def _numbers(
         low, high = main.get_ylim()
         main.set_ylim((-0.04, 1.04) if high - low > 0.5 else (-0.04 * high, high))
     feature_ticks(lowest.xaxis, own, span)
-    lowest.set_xlabel(fitted(own.name, 4))
+    lowest.set_xlabel(label(own.name, 200))
     return note
 
 
@@ -175,7 +177,7 @@ def _levels(
         names, values, cells = [MISSING_LEVEL], np.array([-1 if own.type == "text" else np.nan]), [SLOTS - 1]
     right, count = RIGHT - 1.45 * (tally is not None), len(series)
     pitch = max(0.17 + 0.07 * count, 1.5 / len(names))
-    main, left = sheet.row_panel(names, pitch, right)
+    main = sheet.row_panel(names, pitch, right)
     shifts, ink = 0.75 * (np.arange(count) - (count - 1) / 2) / count, series[0][0] if count == 1 else MUTED
     if others == "follow":
         raise conflict("others=follow is for a number or a date, along which the others can move")
@@ -184,7 +186,7 @@ def _levels(
         main.plot(found, np.arange(len(names)) + shift, **marks(colour, marker, 8 if count == 1 else 6))
     sheet.key(name, **marks(ink, size=8))
     _answer_ticks(main.xaxis, subject, 4)
-    main.set_xlabel(fitted(quantity(subject), right - left))
+    main.set_xlabel(quantity(subject))
     if tally is not None:
         inside = np.isin(tally.cells, cells)
         rows = np.array([cells.index(cell) for cell in tally.cells[inside]])

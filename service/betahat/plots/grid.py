@@ -46,7 +46,7 @@ def named_grid(
 def colour_bar(sheet: Sheet, colours: ScalarMappable, height: float, name: str) -> Colorbar:
     axes = sheet.panel(height, 0, BESIDE_BAR + 0.12, BESIDE_BAR + 0.26)
     bar = sheet.figure.colorbar(colours, axes)
-    bar.set_label(fitted(name, height, 9), size=9)
+    bar.set_label(name, size=9)
     axes.yaxis.set_label_coords(5.3, 0.5)
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0, labelsize=8)

@@ -81,6 +81,6 @@ def with_others(
     return moved or varied, note + " Texts have their average effect." * texts
 
 
-def dot_areas(weights: Floats, largest: float) -> Floats:
-    """In square points. The smallest can still be seen."""
-    return np.asarray(largest * (0.12 + 0.88 * weights / weights.max(initial=1e-300)))
+def dot_areas(weights: Floats, largest: float, least: float) -> Floats:
+    """In square points. Even the lightest has the share `least` of the largest, so that it can be seen."""
+    return np.asarray(largest * (least + (1 - least) * weights / weights.max(initial=1e-300)))

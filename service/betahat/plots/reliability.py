@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from betahat.plots.lettering import fitted
 from betahat.plots.sheet import LEFT, RIGHT, Sheet
 from betahat.plots.style import BLUE, GREY, GUIDE, MUTED, ORANGE, SERIES, marks, styled
 from betahat.plots.subject import Subject
@@ -131,9 +130,9 @@ def _classifier(sheet: Sheet, report: dict[str, Any], main: Axes, strip: Axes) -
         names = "Probability given to the likeliest class", "Share in which that class was right"
     else:
         names = "Predicted probability of a class", "Share that were of that class"
-    main.set_ylabel(fitted(names[1], _SIDE))
+    main.set_ylabel(names[1])
     main.tick_params(labelbottom=False)
-    _histogram(strip, np.array(report["histogram"]), fitted(names[0], _SIDE))
+    _histogram(strip, np.array(report["histogram"]), names[0])
 
 
 def _histogram(strip: Axes, counts: Any, name: str) -> None:

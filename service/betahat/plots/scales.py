@@ -12,7 +12,7 @@ _CALENDAR = (-600_000, 2_000_000)
 _FORMATS = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%S"]
 _FIRSTS = ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"]
 _BESIDE = ["", "%Y", "%Y", "%d %b %Y", "%d %b %Y", "%d %b %Y"]
-"""For ticks that are years, months, days, hours, minutes or seconds apart: each, the first of a larger unit, and all."""
+"""For ticks from years to seconds apart: of each, of the first in a larger unit, and of the whole axis."""
 
 
 def span_of(feature: Feature, bins: content.Axis | None) -> tuple[float, float]:

@@ -37,8 +37,8 @@ class Sheet:
         self._panels.append((axes, left, top, right - left, height))
         return axes
 
-    def row_panel(self, names: Sequence[str], pitch: float, right: float = RIGHT) -> tuple[Axes, float]:
-        """With a row for each name, the first at the top. Also its left edge, which leaves the names room."""
+    def row_panel(self, names: Sequence[str], pitch: float, right: float = RIGHT) -> Axes:
+        """With a row for each name, the first at the top."""
         shown = [fitted(name, 2.1, 9) for name in names]
         left = MARGIN + 0.12 + max(0.5, *(width_of(name, 9) for name in shown))
         axes = self.panel(max(pitch * (len(names) + 0.2), 1.0), 0, left, right)
@@ -46,7 +46,7 @@ class Sheet:
         axes.set_ylim(len(names) - 0.4, -0.6)
         axes.tick_params(axis="y", length=0, pad=6)
         axes.spines["left"].set_visible(False)
-        return axes, left
+        return axes
 
     def key(self, name: str, handle: Artist | None = None, **line: Any) -> None:
         """An entry of the legend: for this handle, or for a line of this style."""
@@ -65,6 +65,10 @@ class Sheet:
         self.figure.set_figheight(whole)
         for axes, left, top, width, height in self._panels:
             axes.set_position((left / WIDTH, 1 - (start + top + height) / whole, width / WIDTH, height / whole))
+            middle = left + width / 2
+            axes.xaxis.label.set_text(fitted(axes.get_xlabel(), min(width + 1, 2 * min(middle, WIDTH - middle) - 0.2)))
+            size, lines = axes.yaxis.label.get_fontproperties().get_size(), axes.get_ylabel().split("\n")
+            axes.yaxis.label.set_text("\n".join(fitted(line, height + 0.3, size) for line in lines))
         _align_labels([axes for axes, left, *_ in self._panels if left == LEFT])
         for baseline, text, style in self._texts:
             self.figure.text(MARGIN / WIDTH, 1 - baseline / whole, text, **style)

@@ -1,5 +1,6 @@
 """Names and numbers as people read them."""
 
+import unicodedata
 from collections.abc import Callable, Sequence
 
 from betahat_models.tables import Cell, cell_text
@@ -23,7 +24,10 @@ def shortened(text: str, longest: int) -> str:
 
 
 def quoted(cell: Cell, longest: int = 30) -> str:
-    return f"“{label(cell_text(cell), longest)}”"
+    """`longest` is in Latin letters, of which a Chinese character is as wide as two."""
+    text = cell_text(cell)
+    wide = any(unicodedata.east_asian_width(letter) in "WF" for letter in text[:longest])
+    return f"“{label(text, longest * 3 // 5 if wide else longest)}”"
 
 
 def figure(value: float | None, digits: int = 3) -> str:
@@ -41,6 +45,11 @@ def decimals(value: float | None, places: int = 3) -> str:
 
 def percent(share: float | None, digits: int = 3) -> str:
     return "–" if share is None else f"{figure(100 * share, digits)}%"
+
+
+def rate(share: float | None) -> str:
+    """A percentage for a table, where decimals should line up."""
+    return f"{share:.1%}" if share is not None and (share == 0 or 0.01 <= share <= 1) else percent(share, 2)
 
 
 def span(ends: Sequence[float] | None, shown: Callable[[float], str] = figure) -> str:

@@ -73,7 +73,7 @@ def data(subject: Subject) -> Iterator[Block]:
         number = feature.type in ("number", "date")
         spread = figure(deviations[place], 4) if number and deviations is not None else ""
         middle = _value(feature, design.fill[place]) if number else ""
-        rows.append([feature.name, feature.type, _values(feature), "yes" * feature.has_gaps, middle, spread])
+        rows.append([feature.name, feature.type, _values(feature), "yes" if feature.has_gaps else "no", middle, spread])
     header = [
         "Feature",
         "Type",
@@ -153,7 +153,7 @@ def coefficients(subject: Subject) -> Iterator[Block]:
             "The next section shows what they do."
         )
         return
-    about = "Estimates are in the features' own units."
+    about = "The table's estimates are in the features' own units."
     if fit["test"] is None:
         about += " This fit gives no standard errors, and the warnings say why."
     else:
@@ -164,22 +164,36 @@ def coefficients(subject: Subject) -> Iterator[Block]:
     yield Paragraph(about)
     yield from pictures(subject, "coefficients")
     entries = [entry for entry in report["coefficients"] if reference is None or entry["class"] != reference]
+    deviations = (
+        {}
+        if subject.summaries.deviations is None
+        else {
+            feature.name: float(subject.summaries.deviations[place])
+            for place, feature in subject.features.items()
+            if feature.type in ("number", "date") and feature.name not in report["splines"]
+        }
+    )
     for own, group in groupby(entries[:room], key=lambda entry: entry["class"]):
         room -= len(rows := list(group))
         caption = "All coefficients" if own is None else f"Coefficients for {quoted(own, 60)}"
-        yield _coefficient_table(caption, rows, fit["test"], 0 if room else len(entries) - MOST_ROWS)
+        yield _coefficient_table(caption, rows, fit["test"], deviations, 0 if room else len(entries) - MOST_ROWS)
 
 
-def _coefficient_table(caption: str, entries: list[dict[str, Any]], test: str | None, left_out: int) -> Table:
+def _coefficient_table(
+    caption: str, entries: list[dict[str, Any]], test: str | None, deviations: dict[str, float], left_out: int
+) -> Table:
     odds, rows = any("odds_ratio" in entry for entry in entries), []
     for entry in entries:
         row = [label(entry["term"], 200), "dropped" if entry.get("dropped") else figure(entry["estimate"], 4)]
+        if deviations:
+            row.append(figure(entry["estimate"] * deviations[entry["term"]]) if entry["term"] in deviations else "")
         if test is not None:
             row += [figure(entry["std_error"]), span(entry["interval"]), p_value(entry["p_value"])]
         rows.append(row + [figure(entry.get("odds_ratio"), 4)] * odds)
     header = [
         "Term",
         "Estimate",
+        *["For one standard deviation"] * bool(deviations),
         *["Standard error", "Interval", "P-value"] * (test is not None),
         *["Odds ratio"] * odds,
     ]

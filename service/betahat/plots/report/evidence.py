@@ -8,7 +8,7 @@ from betahat.plots.catalogue import PLOTS
 from betahat.plots.reliability import ece_words
 from betahat.plots.report.blocks import MOST_ROWS, Block, Facts, Paragraph, Table, pictures
 from betahat.plots.subject import Subject
-from betahat.plots.wording import decimals, figure, label, p_value, percent, span
+from betahat.plots.wording import decimals, figure, label, p_value, percent, rate, span
 from betahat_models.errors import counted
 from betahat_models.tables import cell_text
 
@@ -17,9 +17,9 @@ _METRICS: dict[str, tuple[str, Callable[[float | None], str]]] = {
     "average_precision": ("Average precision", decimals),
     "log_loss": ("Log loss", figure),
     "brier": ("Brier score", figure),
-    "accuracy": ("Accuracy", percent),
-    "precision": ("Precision", percent),
-    "recall": ("Recall", percent),
+    "accuracy": ("Accuracy", rate),
+    "precision": ("Precision", rate),
+    "recall": ("Recall", rate),
     "f1": ("F1", decimals),
     "rmse": ("RMSE", lambda value: figure(value, 4)),
     "mae": ("MAE", lambda value: figure(value, 4)),
@@ -98,7 +98,8 @@ def _method(subject: Subject) -> str:
 
 def validation(subject: Subject) -> Iterator[Block]:
     report, judged = subject.state.report, subject.metrics
-    yield Paragraph(_method(subject) + subject.weighting)
+    weighted = "weights" in (report.get("provenance") or {}).get("options", {})
+    yield Paragraph(_method(subject) + subject.weighting + " Rows count by their weights." * weighted)
     sides = {"Held out" if report["metrics"]["validation"] else "Training": judged}
     if report["metrics"]["training"] and (report["metrics"]["validation"] or subject.is_recalibrated):
         sides["Training" + ", before the recalibration" * subject.is_recalibrated] = report["metrics"]["training"]
@@ -115,15 +116,13 @@ def validation(subject: Subject) -> Iterator[Block]:
             [
                 label(cell_text(at["class"]), 200),
                 figure(at["support"]),
-                percent(at["precision"]),
-                percent(at["recall"]),
+                rate(at["precision"]),
+                rate(at["recall"]),
                 decimals(at["f1"]),
             ]
             for at in classes[:MOST_ROWS]
         ]
-        yield Table(
-            "By class", ["Class", "Weight of rows", "Precision", "Recall", "F1"], rows, 1, len(classes) - len(rows)
-        )
+        yield Table("By class", ["Class", "Rows", "Precision", "Recall", "F1"], rows, 1, len(classes) - len(rows))
     yield from pictures(subject, "roc", "precision_recall", "confusion", "score_density", "residuals")
 
 
@@ -138,7 +137,7 @@ def calibration(subject: Subject) -> Iterator[Block]:
             f"A linear model is calibrated if its prediction intervals hold as often as asked. They are {kind}."
         )
         rows = [
-            [percent(at["nominal"]), percent(at["observed"]), span(at["observed_interval"], percent)]
+            [percent(at["nominal"]), rate(at["observed"]), span(at["observed_interval"], rate)]
             for at in report["coverage"][:MOST_ROWS]
         ]
         yield Table("Coverage", ["Asked for", "Held", "95% limits"], rows)
@@ -172,13 +171,13 @@ def _probabilities(report: dict[str, Any]) -> Iterator[Block]:
         [
             span([at["lower"], at["upper"]], percent),
             figure(at["count"]),
-            percent(at["predicted"]),
-            percent(at["observed"]),
-            span(at["observed_interval"], percent),
+            rate(at["predicted"]),
+            rate(at["observed"]),
+            span(at["observed_interval"], rate),
         ]
         for at in report["bins"][:MOST_ROWS]
     ]
-    yield Table("Bins", ["Probability", "Weight of rows", "Predicted", "Observed", "95% limits"], rows)
+    yield Table("Bins", ["Probability", "Rows", "Predicted", "Observed", "95% limits"], rows)
 
 
 def _repair(repair: dict[str, Any]) -> Iterator[Block]:
@@ -190,8 +189,8 @@ def _repair(repair: dict[str, Any]) -> Iterator[Block]:
     rows = [
         [
             when.capitalize(),
-            percent(at["ece"], 2),
-            span(at["ece_interval"], lambda end: percent(end, 2)),
+            rate(at["ece"]),
+            span(at["ece_interval"], rate),
             figure(at["log_loss"], 4),
             figure(at["brier"], 4),
         ]
