@@ -14,7 +14,6 @@ from betahat_models.features.training import Rows, Training
 from betahat_models.fitting import checked_spec, finished, fit_blocks
 from betahat_models.limits import Limits
 from betahat_models.options import FitOptions
-from betahat_models.options.base import conflict
 from betahat_models.progress import Progress, unwatched, within
 from betahat_models.state import ModelState
 from betahat_models.streaming.census import census_of
@@ -33,11 +32,6 @@ _MOST_DRAWN_CELLS = 8_000_000
 _FEWEST_DRAWN_ROWS = 2_000
 
 
-def obstacle(options: FitOptions) -> str | None:
-    """The option, if there is one, that needs all the rows in memory."""
-    return "loss=absolute" if options.loss == "absolute" else "solver=dual" if options.solver == "dual" else None
-
-
 def fit_parts(
     parts: Parts,
     options: FitOptions,
@@ -47,8 +41,6 @@ def fit_parts(
     baseline: bool = False,
 ) -> ModelState:
     started, limits = time.perf_counter(), limits or Limits()
-    if option := obstacle(options):
-        raise conflict(f"{option} needs all the rows in memory, and these stream; leave it out, or use fewer rows")
     spans, header, notices = spans_of(parts, options), Table.of({name: [] for name in parts.names}), list[Notice]()
     progress(0.01, "reading")
     reader, of_target, guesses = reader_for(place.over(spans), spans[0].part.read(), parts.row_count, options, limits)

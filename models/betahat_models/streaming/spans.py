@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from betahat_models.errors import DataError
-from betahat_models.options.base import Options, conflict
+from betahat_models.options.base import Options
+from betahat_models.streaming.obstacles import check_streams
 from betahat_models.streaming.parts import Part, Parts
 from betahat_models.streaming.remarks import renumbering
 from betahat_models.tables import Table
@@ -33,11 +34,9 @@ class Span:
 def spans_of(parts: Parts, options: Options | None = None) -> list[Span]:
     """With `options`, the rows are to be measured or fitted, and there must be some."""
     if options is not None:
+        check_streams(options)
         if not parts.row_count:
             raise DataError("too_few_rows", "the data set has no rows")
-        for name in ("weights", "groups", "time", "by"):
-            if not isinstance(getattr(options, name, None), str | None):
-                raise conflict(f"{name} must name a column where the rows stream, and not list a value for each")
     filled = [part for part in parts.parts if part.row_count]
     starts = accumulate((part.row_count for part in filled), initial=0)
     return [Span(part, run, start) for run, (part, start) in enumerate(zip(filled, starts, strict=False))]

@@ -1,0 +1,222 @@
+"""Many machines: Dask workers read the parts and keep their blocks. Functions travel to them, and sums come back.
+
+Every task can be run again, so the scheduler makes good a lost worker by itself.
+"""
+
+import asyncio
+import functools
+import hashlib
+import pickle
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import cycle
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import cloudpickle
+import distributed
+import numpy as np
+
+import betahat_models
+from betahat.errors import BusyError
+from betahat_models.dataset import Dataset, MemoryDataset, add
+from betahat_models.features.training import Rows
+from betahat_models.streaming.place import Maker
+
+B = TypeVar("B")
+R = TypeVar("R")
+
+_CONNECTING_SECONDS = 10
+_SECONDS_WITHOUT_WORKERS = 60
+_LOOKING_SECONDS = 1
+_TASKS_A_LANE = 4
+_FAN_IN = 16
+"""More results than this are combined on the workers first."""
+
+
+@dataclass(frozen=True)
+class _Shard:
+    blocks: Sequence[Any]
+    noticed: Any
+    size: int
+
+    def __sizeof__(self) -> int:
+        """By this, Dask knows to move tasks rather than rows, and when to spill."""
+        return self.size
+
+
+@dataclass(frozen=True)
+class _Failure:
+    """Returned, not raised: it is then told from the cluster's own faults, and no worker logs a user's cells."""
+
+    error: Exception
+
+
+def _returning_failures(task: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(task)
+    def run(*inputs: Any, **named: Any) -> Any:
+        if failures := [own for own in inputs if isinstance(own, _Failure)]:
+            return failures[0]
+        try:
+            return task(*inputs, **named)
+        except Exception as error:
+            return _Failure(error)
+
+    return run
+
+
+@_returning_failures
+def _make(maker: bytes) -> _Shard:
+    blocks: list[Rows] = []
+    noticed = pickle.loads(maker)(blocks.append)
+    return _Shard(blocks, noticed, sum(array.nbytes for block in blocks for array in block.arrays))
+
+
+@_returning_failures
+def _noticed(shard: _Shard) -> Any:
+    return shard.noticed
+
+
+@_returning_failures
+def _reduce(shard: _Shard | bytes, work: bytes) -> Any:
+    transform, block_function, combine, errors = pickle.loads(work)
+    with np.errstate(**errors):
+        return MemoryDataset(pickle.loads(shard) if isinstance(shard, bytes) else shard.blocks, 1, transform).reduce(
+            block_function, combine
+        )
+
+
+@_returning_failures
+def _combine(*results: Any, work: bytes) -> Any:
+    # A copy, since `combine` may write to its left side, which Dask would give to a second attempt too.
+    return functools.reduce(pickle.loads(work)[2], results[1:], pickle.loads(pickle.dumps(results[0])))
+
+
+@functools.cache
+def _release() -> str:
+    """The same code on every machine is what makes the answer the same."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(betahat_models.__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class _Spread(Dataset[B]):
+    streams: ClassVar[bool] = True
+    cluster: "Cluster"
+    shards: Sequence[Any]
+    """Futures; or small values, which travel with each task. They are pickled, or Dask would look inside them."""
+    transform: Callable[[Any], B] = lambda block: block
+    threads: int = 1
+
+    def reduce(self, block_function: Callable[[B], R], combine: Callable[[R, R], R] = add) -> R:
+        work = cloudpickle.dumps((self.transform, block_function, combine, np.geterr()))
+        return functools.reduce(combine, self.cluster.reduced(self.shards, work))
+
+    def map(self, transform: Callable[[B], R]) -> "_Spread[R]":
+        earlier = self.transform
+        return _Spread(self.cluster, self.shards, lambda block: transform(earlier(block)))
+
+    def cached(self) -> "_Spread[B]":
+        return self
+
+    def __reduce__(self) -> Any:
+        """A block's function may belong to something that has the whole, of which a worker has no need."""
+        return type(None), ()
+
+
+@contextmanager
+def on_cluster(address: str) -> Iterator["Cluster"]:
+    with _faults("cannot be reached"):
+        client = distributed.Client(address, timeout=_CONNECTING_SECONDS, set_as_default=False, name="betahat")
+    try:
+        yield Cluster(client)
+    finally:
+        with suppress(Exception):
+            client.close(timeout=_LOOKING_SECONDS)
+
+
+class Cluster:
+    name = "dask"
+
+    def __init__(self, client: Any) -> None:
+        self._client, self.passes = client, 0
+        with _faults():
+            self._workers = self._threads_by_worker(_CONNECTING_SECONDS)
+            releases = client.run(_release, on_error="return")
+        if odd := [worker for worker, own in releases.items() if own != _release() and not isinstance(own, OSError)]:
+            raise _unavailable(f"has a worker, {odd[0]}, without this release of betahat")
+
+    @property
+    def lanes(self) -> int:
+        return sum(self._workers.values())
+
+    def over(self, items: Sequence[B]) -> Dataset[B]:
+        count = min(len(items), _TASKS_A_LANE * self.lanes)
+        runs = (items[len(items) * task // count : len(items) * (task + 1) // count] for task in range(count))
+        return _Spread(self, list(map(pickle.dumps, runs)))
+
+    def keep(
+        self, makers: Sequence[Maker[R]], size: int, done: Callable[[float], None]
+    ) -> tuple[Dataset[Rows], list[R]]:
+        lanes = cycle(worker for worker, threads in self._workers.items() for _ in range(threads))
+        with _faults():
+            shards = [
+                self._client.submit(_make, pickle.dumps(maker), pure=False, workers=[worker], allow_other_workers=True)
+                for maker, worker in zip(makers, lanes, strict=False)
+            ]
+            noticed = self._client.map(_noticed, shards, pure=False)
+        return _Spread(self, shards), self._results(noticed, done)
+
+    def reduced(self, shards: Sequence[Any], work: bytes) -> list[Any]:
+        """A few results, in the order of the rows."""
+        self.passes += not isinstance(shards[0], bytes)
+        with _faults():
+            futures = self._client.map(_reduce, shards, work=work, pure=False)
+            while len(futures) > _FAN_IN:
+                groups = (futures[start : start + _FAN_IN] for start in range(0, len(futures), _FAN_IN))
+                futures = [self._client.submit(_combine, *group, work=work, pure=False) for group in groups]
+        return self._results(futures)
+
+    def _results(self, futures: list[Any], done: Callable[[float], None] = lambda _: None) -> list[Any]:
+        while not self._are_done(futures):
+            done(sum(future.done() for future in futures) / len(futures))
+        with _faults():
+            results: list[Any] = self._client.gather(futures)
+        for result in results:
+            if isinstance(result, _Failure):
+                raise result.error
+        return results
+
+    def _are_done(self, futures: list[Any]) -> bool:
+        with _faults():
+            with suppress(TimeoutError), self._client.as_current():
+                distributed.wait(futures, timeout=_LOOKING_SECONDS)
+                return True
+            self._threads_by_worker(_SECONDS_WITHOUT_WORKERS)
+        return False
+
+    def _threads_by_worker(self, patience: float) -> dict[str, int]:
+        deadline = time.monotonic() + patience
+        while not (workers := self._client.nthreads()):
+            if time.monotonic() > deadline:
+                raise _unavailable("has no workers")
+            time.sleep(0.2)
+        return dict(workers)
+
+
+@contextmanager
+def _faults(what: str = "was lost, or lost the same task's worker again and again") -> Iterator[None]:
+    try:
+        yield
+    except BusyError:
+        raise
+    except (Exception, asyncio.CancelledError) as error:
+        raise _unavailable(what) from error
+
+
+def _unavailable(what: str) -> BusyError:
+    return BusyError("cluster_unavailable", f"the Dask scheduler {what}; see dask_scheduler, and try again")
