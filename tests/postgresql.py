@@ -36,9 +36,10 @@ class Cluster:
         (folder / "password").write_text(PASSWORD)
         (folder / "password").chmod(0o644)
         command = [programs() / "initdb", "--no-sync", "-D", "data", "-U", "betahat", "-E", "UTF8", "--no-locale"]
-        subprocess.run(
-            [*command, "-A", "scram-sha-256", "--pwfile", "password"], check=True, capture_output=True, **self._as_owner
-        )
+        self.run_as_owner(*command, "-A", "scram-sha-256", "--pwfile", "password").check_returncode()
+
+    def run_as_owner(self, *command):
+        return subprocess.run(command, capture_output=True, **self._as_owner)
 
     def url(self, database="postgres"):
         return f"postgresql://betahat:{PASSWORD}@127.0.0.1:{self.port}/{database}"

@@ -10,7 +10,7 @@ import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from tests.integration.checks import descendants
+from tests.integration.checks import descendants, have_ended
 from tests.postgresql import running_postgresql
 from tests.server import environment, free_port
 
@@ -76,10 +76,13 @@ class Fleet:
 
         Without a file system of our own, every process may write files of 0 bytes at most: EFBIG, not ENOSPC.
         """
-        take_room = self._fill if self.is_own_disk else lambda: self._limit_files(0)
         try:
-            take_room()
-            yield take_room
+            if self.is_own_disk:
+                self._fill()
+            else:
+                for _ in range(2):  # A child inherits the limit, but one may be started just before it is set.
+                    self._limit_files(0)
+            yield self._fill if self.is_own_disk else lambda: None
         finally:
             (self.disk / "ballast").unlink(missing_ok=True)
             self._limit_files(resource.RLIM_INFINITY)
@@ -94,15 +97,22 @@ class Fleet:
                     raise
 
     def _limit_files(self, size):
-        tops = [*self.processes.values(), *([self.cluster.process] if self.cluster else [])]
-        for top in (each.pid for each in tops if each.poll() is None):
-            for pid in (top, *descendants(top)):
-                with suppress(ProcessLookupError, PermissionError):
-                    resource.prlimit(pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+        for pid in _with_descendants(self.processes.values()):
+            with suppress(ProcessLookupError):
+                resource.prlimit(pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+        if self.cluster is not None:
+            for pid in _with_descendants([self.cluster.process]):
+                # As the user that it runs as, since root in a container may not set another's limits.
+                done = self.cluster.run_as_owner("prlimit", f"--pid={pid}", f"--fsize={size}:")
+                assert done.returncode == 0 or have_ended([pid]), done.stderr
 
     def stop(self):
         for name in self.processes:
             self.kill(name)
+
+
+def _with_descendants(processes):
+    return [pid for each in processes if each.poll() is None for pid in (each.pid, *descendants(each.pid))]
 
 
 @contextmanager

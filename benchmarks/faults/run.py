@@ -43,9 +43,9 @@ def fault_run(database, kills, others, seed, mount=True):
         try:
             load.start()
             for done, (fault, count) in enumerate(faults):
+                _until_writes_succeed(fleet, load.ledger)
                 if done == len(faults) // 2:
                     betahat("backup", backup, env=fleet.environment(), check=True)
-                _until_writes_succeed(fleet, load.ledger)
                 time.sleep(chance.uniform(0, 1))
                 for victim in chance.sample(list(fleet.commands), count):
                     _inflict(fault, victim, fleet, load.ledger)

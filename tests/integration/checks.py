@@ -47,10 +47,11 @@ def betahat(*arguments, **run):
 
 def eventually(condition):
     """The first true value of `condition`. The deadline only keeps a failure from hanging."""
-    deadline = time.monotonic() + 60
+    deadline, pause = time.monotonic() + 60, 0.02
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(pause)
+        pause = min(1.25 * pause, 0.15)  # Asking takes processor time from what is waited for.
     return value
 
 

@@ -202,6 +202,7 @@ def test_the_time_limit_stops_requests_and_jobs(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="memory is measured on Linux only")
 def test_a_fit_that_runs_out_of_memory_fails_alone_and_says_why(tmp_path):
     greedy = {"X": [[row] for row in range(40_000)], "y": [f"c{row % 900}" for row in range(40_000)], "folds": 0}
+    # The neighbour is under the same limit, and takes about 220 MiB.
     with running_server(tmp_path, max_fit_process_bytes=400 * 2**20) as server:
         client = server.client
         job, neighbour = submitted(client, "greedy", greedy), submitted(client, "endless", ENDLESS_FIT)

@@ -93,7 +93,6 @@ def test_a_replica_follows_a_delete_and_a_revoked_key(replicas):
 @pytest.mark.usefixtures("postgresql")
 def test_loaded_models_predict_while_the_database_is_down_or_frozen_and_it_recovers_unaided(tmp_path):
     def check_outage():
-        assert [served(client, "kept"), served(client, "kept:1"), served(client, "kept", as_csv=True)] == [1, 1, 1]
         refusal(client.get("/models/kept", headers={"authorization": "Bearer wrong"}), 401, "unauthenticated")
         calls = [
             lambda: client.post("/fit?model=lost", json=LINE),
@@ -103,11 +102,13 @@ def test_loaded_models_predict_while_the_database_is_down_or_frozen_and_it_recov
             lambda: client.post("/predict?model=unloaded", json={"X": [[1]]}),
             lambda: client.get("/readyz"),
         ]
-        with ThreadPoolExecutor(len(calls)) as threads:
+        with ThreadPoolExecutor(len(calls) + 3) as threads:  # Side by side, so that they wait out one silence.
+            predictions = threads.map(served, [client] * 3, ["kept", "kept:1", "kept"], [False, False, True])
             for response in threads.map(lambda call: call(), calls):
                 assert PASSWORD not in refusal(response, 503, "store_unavailable")
                 assert int(response.headers["retry-after"]) > 0
-        assert str(cluster.port) not in client.get("/readyz").text
+        assert response.url.path == "/readyz" and str(cluster.port) not in response.text
+        assert list(predictions) == [1, 1, 1]
         assert served(client, "kept") == 1 and client.get("/healthz").is_success
 
     def check_recovery(version):
