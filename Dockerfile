@@ -1,16 +1,18 @@
 FROM python:3.11-slim AS build
 WORKDIR /source
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
-COPY requirements/runtime.txt requirements/
+# LOCK=dask adds that extra.
+ARG LOCK=runtime
+COPY requirements/$LOCK.txt requirements/
 RUN python -m venv /opt/betahat \
- && /opt/betahat/bin/pip install --quiet --require-hashes -r requirements/runtime.txt
+ && /opt/betahat/bin/pip install --quiet --require-hashes -r requirements/$LOCK.txt
 COPY pyproject.toml README.md LICENSE ./
 COPY models models
 COPY service service
 RUN /opt/betahat/bin/pip install --quiet --no-deps --no-build-isolation .
 
 FROM python:3.11-slim
-RUN useradd --uid 10001 --create-home betahat && install -d -o betahat -m 700 /data
+RUN useradd --uid 10001 --create-home betahat && install -d -o betahat -m 700 /data /datasets
 COPY --from=build /opt/betahat /opt/betahat
 COPY examples /opt/betahat/examples
 # Off loopback, the server starts only with an API key or BETAHAT_NO_AUTH: see docs/operations.md.
