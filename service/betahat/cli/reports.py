@@ -1,0 +1,80 @@
+"""A model's report and a calibration report, for a terminal."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from betahat.cli.terminal import line, shown, table, warn
+from betahat.client.cells import as_text
+
+_MOST_TERMS = 60
+_METRICS = ("accuracy", "auc", "average_precision", "log_loss", "brier", "rmse", "mae", "r_squared")
+_FIGURES = ("ece", "ece_interval", "ece_noise_floor", "p_value", "mce", "brier", "log_loss", "slope", "intercept")
+
+
+def show_model(report: Mapping[str, Any]) -> None:
+    target = report["target"] or "y"
+    if report["positive_class"] is not None:
+        target += f" = {as_text(report['positive_class'])}"
+    title = f"{report['model']}:{report['version']}"
+    line(f"{title}: {report['family']} model of {target}, {report['row_count']:,} rows", "bold")
+    if (fit := report["fit"]) is not None:
+        penalty = "Firth" if report["firth"] else shown(report["penalty"])
+        state = "converged" if fit["converged"] else "NOT CONVERGED"
+        line(f"Loss {report['loss']}, penalty {penalty}; {fit['solver']}, {state}")
+    if (network := report["network"]) is not None:
+        line(f"One hidden layer of {network['hidden_units']} {network['activation']} units")
+    if report["coefficients"]:
+        _coefficients(report)
+    if sides := {name: metrics for name, metrics in report["metrics"].items() if metrics is not None}:
+        names = [name for name in _METRICS if all(name in metrics for metrics in sides.values())]
+        table(["metric", *sides], [[name, *(metrics[name] for metrics in sides.values())] for name in names])
+    if report["calibration"] is not None:
+        line("")
+        line(headline(report["calibration"]))
+    warn(report["warnings"])
+
+
+def _coefficients(report: Mapping[str, Any]) -> None:
+    by_class, tested = report["family"] in ("softmax", "one_vs_rest"), report["fit"]["test"] is not None
+    entries = [each for each in report["coefficients"] if not by_class or each["class"] != report["reference_class"]]
+    interval = f"{100 * report['fit']['coverage']:.6g}% interval"
+    inference = {"std_error": "std. error", "p_value": "p", "interval": interval}
+    rows = [
+        [as_text(entry["class"])] * by_class
+        + [entry["term"], "dropped" if entry.get("dropped") else entry["estimate"]]
+        + [entry[name] for name in inference] * tested
+        for entry in entries[:_MOST_TERMS]
+    ]
+    table(["class"] * by_class + ["term", "estimate"] + list(inference.values()) * tested, rows, 1 + by_class)
+    if len(entries) > _MOST_TERMS:
+        line(f"and {len(entries) - _MOST_TERMS:,} more, which --json lists")
+    if by_class and report["reference_class"] is not None:
+        line(f"against the class {as_text(report['reference_class'])}")
+
+
+def headline(calibration: Mapping[str, Any]) -> str:
+    error = f"ECE {shown(calibration['ece'])} ({shown(calibration['ece_interval'])})"
+    return f"{error}, on {calibration['row_count']:,} rows ({calibration['source']})"
+
+
+def show_calibration(report: Mapping[str, Any]) -> None:
+    title = "These probabilities" if report["model"] is None else f"{report['model']}:{report['version']}"
+    line(f"{title}: {report['kind']}, on {report['row_count']:,} rows ({report['source']})", "bold")
+    line(report["verdict"])
+    if report["kind"] == "interval_coverage":
+        levels = [[level["nominal"], level["observed"], level["observed_interval"]] for level in report["coverage"]]
+        table(["nominal", "observed", "95% interval"], levels, 0)
+    else:
+        by_class, figures = report["kind"] == "classwise", ("count", "predicted", "observed", "observed_interval")
+        bins = [
+            [as_text(each.get("class"))] * by_class + [[each["lower"], each["upper"]], *map(each.get, figures)]
+            for each in report["bins"]
+        ]
+        table(["class"] * by_class + ["bin", "rows", "predicted", "observed", "95% interval"], bins, 1 + by_class)
+        table(["figure", "value"], [[name, report[name]] for name in _FIGURES])
+    for group in report.get("subgroups", ()):
+        line("")
+        name = "(missing)" if group["group"] is None else as_text(group["group"])
+        line(f"{name}: {headline(group) if 'ece' in group else format(group['row_count'], ',') + ' rows'}", "bold")
+        line(group["verdict"])
+    warn(report["warnings"])

@@ -1,0 +1,69 @@
+"""Tables, lines and progress bars. Whatever is shown goes in as plain text, and is never read as markup."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.progress import Progress as Bar
+from rich.table import Table
+from rich.text import Text
+
+from betahat.cli.exits import printable
+from betahat.client.cells import as_text
+from betahat.client.session import Progress
+
+_UNBOUNDED = 100_000
+
+
+def _console(stderr: bool = False) -> Console:
+    """In a pipe or a file, no line is broken."""
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = _UNBOUNDED
+    return console
+
+
+def shown(value: Any) -> str:
+    """A figure to four digits or so. Pass a label or an id through `as_text` first, to keep it whole."""
+    if value is None:
+        return "-"
+    if isinstance(value, list):
+        return " to ".join(map(shown, value))
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+    return f"{value:,}" if type(value) is int else printable(as_text(value))
+
+
+def line(text: str, style: str = "", stderr: bool = False) -> None:
+    _console(stderr).print(Text(printable(text), style))
+
+
+def table(heads: Sequence[str], rows: Iterable[Sequence[Any]], names: int = 1) -> None:
+    """The first `names` columns are set to the left. On a narrow screen a cell is folded, and never cut."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for place, head in enumerate(heads):
+        grid.add_column(Text(printable(head)), justify="left" if place < names else "right", overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text(shown(cell)) for cell in row))
+    console = _console()
+    console.print()
+    console.print(grid)
+
+
+def warn(warnings: Iterable[Any]) -> None:
+    """On standard error, where a pipe does not hide them."""
+    for warning in warnings:
+        line(f"Warning ({warning['code']}): {warning['message']}", "yellow", stderr=True)
+
+
+@contextmanager
+def progress_bar(stage: str, known: bool = True) -> Iterator[Progress]:
+    """Only on a terminal. It leaves nothing behind, and pulses where the share that is done is not `known`."""
+    console = _console(stderr=True)
+    columns = TextColumn("{task.description:<12}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    with Bar(*columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as bar:
+        task = bar.add_task(stage, total=1 if known else None)
+        yield lambda share, stage: bar.update(task, completed=share, description=printable(stage))

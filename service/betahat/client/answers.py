@@ -1,0 +1,107 @@
+"""The answers that programs use most, as typed dictionaries. The OpenAPI document has every field of every answer."""
+
+from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
+
+Document: TypeAlias = dict[str, Any]
+Label: TypeAlias = bool | int | float | str
+
+
+class WarningEntry(TypedDict):
+    code: str
+    message: str
+    column: NotRequired[str]
+    rows: NotRequired[list[int]]
+
+
+class CalibrationHeadline(TypedDict):
+    ece: float
+    ece_interval: list[float]
+    kind: str
+    source: str
+    row_count: int
+    method: str
+
+
+class ModelReport(TypedDict):
+    model: str
+    version: int
+    created_at: str
+    family: str
+    target: str | None
+    classes: list[Label] | None
+    positive_class: Label | None
+    reference_class: Label | None
+    threshold: float | None
+    row_count: int
+    features: list[Document]
+    loss: str | None
+    penalty: float | None
+    l1_ratio: float | None
+    firth: bool | None
+    splines: list[str]
+    coefficients: list[Document]
+    network: Document | None
+    fit: Document | None
+    validation: Document
+    metrics: Document
+    calibration: CalibrationHeadline | None
+    repair: Document | None
+    recalibrated_from: NotRequired[int | None]
+    provenance: Document | None
+    warnings: list[WarningEntry]
+
+
+class _Served(TypedDict):
+    model: str
+    version: int
+    warnings: list[WarningEntry]
+    logits: NotRequired[list[Any]]
+    sets: NotRequired[list[list[Label]]]
+    intervals: NotRequired[list[list[float | None]]]
+    std_errors: NotRequired[list[float | None]]
+    confidence_intervals: NotRequired[list[list[float | None]]]
+    contributions: NotRequired[list[Document]]
+    baseline: NotRequired[float | list[float]]
+    ids: NotRequired[list[Label | None]]
+
+
+class Predictions(_Served):
+    predictions: list[Any]
+
+
+class Probabilities(_Served):
+    classes: list[Label]
+    probabilities: list[list[float]]
+    calibration: CalibrationHeadline | None
+    predictions: NotRequired[list[Label]]
+
+
+class CellError(TypedDict):
+    row: int | None
+    column: str | None
+    message: str
+    line: NotRequired[int]
+
+
+class Problem(TypedDict):
+    status: int
+    title: str
+    detail: str
+    code: str
+    errors: NotRequired[list[CellError]]
+
+
+class Job(TypedDict):
+    id: str
+    kind: str
+    model: str | None
+    state: Literal["queued", "running", "succeeded", "failed", "cancelled"]
+    progress: float
+    stage: str | None
+    attempts: int
+    created_at: str
+    started_at: str | None
+    finished_at: str | None
+    location: str | None
+    result: Any
+    error: Problem | None

@@ -1,0 +1,176 @@
+"""Rows and options as the parts of a request. Typed tables go in a binary format where the options allow it."""
+
+import io
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+from urllib.parse import urlencode
+
+from betahat.client.cells import as_json, as_text, plain
+
+Data: TypeAlias = Any
+"""A DataFrame, an Arrow table, an array, records, rows, a mapping of columns, a path, bytes or an open file."""
+Parts: TypeAlias = dict[str, Any]
+"""Arguments for httpx's `build_request`."""
+
+_NAME_LISTS = ("features", "exclude", "categorical", "numeric", "feature_names", "splines", "text")
+_FOR_EACH_ROW = ("y", "weights", "groups", "time", "by")
+_ROLES = ("target", "weights", "groups", "time", "exclude", "numeric", "categorical")
+_LONGEST_QUERY = 4000
+"""Proxies refuse a request line of 8 KiB."""
+
+
+def query_of(options: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """A list is repeated. None stands for the default."""
+    return [(name, as_text(item)) for name, value in options.items() if value is not None for item in _items(value)]
+
+
+@contextmanager
+def request_parts(data: Data, options: Mapping[str, Any]) -> Iterator[Parts]:
+    """`options` has `y`, and may have the rows under the names that the routes give them."""
+    options = {name: value for name, value in options.items() if value is not None}
+    for name in ("rows", "X"):
+        if data is None:
+            data = options.pop(name, None)
+    if isinstance(data, str | os.PathLike | bytes | bytearray) or hasattr(data, "read"):
+        if lists := [name for name in _FOR_EACH_ROW if _is_list(options.get(name))]:
+            way_out = "target" if lists[0] == "y" else lists[0]
+            raise ValueError(f"{lists[0]} cannot be a list beside a file; let {way_out} name one of its columns")
+        with _opened(data) as file:
+            yield _with_file(file, options)
+        return
+    if not hasattr(data, "iloc") and hasattr(data, "__arrow_c_stream__"):
+        import pyarrow as pa
+
+        data = pa.table(data)
+    beside = {name: value for name, value in options.items() if name != "y"}
+    if all(map(_survives_as_text, beside.items())) and (packed := _packed(data, options.get("y"))) is not None:
+        yield _with_file(packed, beside)
+    else:
+        yield {"content": as_json(_rows_of(data) | options), "headers": {"content-type": "application/json"}}
+
+
+def with_categories(data: Data, options: Mapping[str, Any]) -> dict[str, Any]:
+    """A fit's options, in which a DataFrame's categories are levels even where they are numbers."""
+    if not (hasattr(data, "iloc") and data.ndim == 2):
+        return dict(options)
+
+    def named(*roles: str) -> set[str]:
+        given = [options[role] for role in roles if options.get(role) is not None]
+        return {str(name).strip().casefold() for names in given for name in _items(names)}
+
+    columns = [str(name) for name, kind in data.dtypes.items() if kind.name == "category"]
+    taken = named(*(role for role in _ROLES if role not in _FOR_EACH_ROW or isinstance(options.get(role), str)))
+    used = named("features") or {name.strip().casefold() for name in columns}
+    columns = [name for name in columns if name.strip().casefold() in used - taken]
+    given = [] if options.get("categorical") is None else _items(options["categorical"])
+    return {**options, "categorical": [*given, *columns] or None}
+
+
+def _is_list(value: Any) -> bool:
+    return hasattr(value, "__len__") and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
+
+
+def _items(value: Any) -> list[Any]:
+    return list(plain(value)) if _is_list(value) else [value]
+
+
+def _survives_as_text(option: tuple[str, Any]) -> bool:
+    """In a query, commas part the items of a list, and spaces around them are lost."""
+    name, value = option
+    if not _is_list(value):
+        return not (isinstance(value, str) and value == "")
+    items = _items(value) if name in _NAME_LISTS else []
+    return bool(items) and all(
+        isinstance(item, str) and "," not in item and item == item.strip() != "" for item in items
+    )
+
+
+@contextmanager
+def _opened(source: Any) -> Iterator[IO[bytes] | bytes]:
+    """A file that can be sent more than once. A pipe or an open file is first copied to a temporary one."""
+    if isinstance(source, bytes | bytearray):
+        yield bytes(source)
+        return
+    with ExitStack() as stack:
+        if isinstance(source, str | os.PathLike):
+            path = Path(source)
+            source = stack.enter_context(path.open("rb"))
+            if path.is_file():
+                yield source
+                return
+        copy = stack.enter_context(tempfile.TemporaryFile())
+        while chunk := source.read(2**20):
+            copy.write(chunk.encode() if isinstance(chunk, str) else chunk)
+        copy.flush()
+        yield copy
+
+
+def _with_file(file: IO[bytes] | bytes, options: Mapping[str, Any]) -> Parts:
+    query = query_of(options)
+    if len(urlencode(query)) <= _LONGEST_QUERY:
+        return {"content": file, "params": query, "headers": {"content-type": "application/octet-stream"}}
+    fields = {name: list(map(as_text, _items(value))) for name, value in options.items()}
+    return {"files": {"file": ("data", file)}, "data": fields}
+
+
+def _packed(data: Data, y: Any) -> bytes | None:
+    """As .npy, .npz or Arrow, if that holds every value as it is."""
+    if _is_numeric_array(data) and data.ndim == 2 and (y is None or _is_numeric_array(y)):
+        import numpy as np
+
+        file = io.BytesIO()
+        np.save(file, data) if y is None else np.savez(file, X=data, y=y)
+        return file.getvalue()
+    if y is not None or not hasattr(data, "__arrow_c_stream__") or getattr(data, "ndim", 2) != 2:
+        return None
+    import pyarrow as pa
+
+    if (table := _arrow_table(data) if hasattr(data, "iloc") else data) is None:
+        return None
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return bytes(sink.getvalue())
+
+
+def _is_numeric_array(value: Any) -> bool:
+    return type(value).__name__ == "ndarray" and hasattr(value, "dtype") and value.dtype.kind in "fiub"
+
+
+def _arrow_table(frame: Any) -> Any:
+    """None where Arrow would have to choose one type for a column of Python objects."""
+    import pyarrow as pa
+
+    arrays = []
+    for _, column in frame.items():
+        try:
+            array = pa.array(column)
+        except (pa.ArrowException, OverflowError, TypeError):
+            return None
+        kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+        if column.dtype.kind not in "fiubMm" and kind not in (pa.string(), pa.large_string()):
+            return None
+        arrays.append(array)
+    return pa.table(arrays, names=list(map(str, frame.columns)))
+
+
+def _rows_of(data: Data) -> dict[str, Any]:
+    if data is None:
+        return {}
+    if hasattr(data, "iloc") and data.ndim == 2:
+        return {"X": plain(data), "feature_names": list(map(str, data.columns))}
+    if names := getattr(data, "column_names", None) or getattr(getattr(data, "dtype", None), "names", None):
+        data = {name: data[name] for name in names}
+    if isinstance(data, Iterator):
+        data = list(data)
+    if not isinstance(data, Mapping):
+        return {"rows" if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping) else "X": data}
+    if not any(map(_is_list, data.values())):
+        return {"rows": [data]}
+    if len({len(column) if _is_list(column) else None for column in data.values()}) > 1:
+        raise ValueError("the columns must all be lists of one length")
+    return {"X": list(zip(*map(plain, data.values()), strict=True)), "feature_names": list(map(str, data))}

@@ -1,0 +1,160 @@
+"""Sending a request, and sending it again where that is safe."""
+
+import email.utils
+import ipaddress
+import random
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import IO, Any, TypeAlias
+
+import httpx
+
+from betahat import __version__
+from betahat.client.bodies import Parts
+from betahat.client.errors import UnreachableError, refusal
+
+Progress: TypeAlias = Callable[[float, str], None]
+"""Takes the share that is done, of the upload and then of the work, and the name of the stage."""
+
+PROGRESS = "betahat.progress"
+"""The extension of a request through which a transport that does the work itself can tell how far it is."""
+
+RETRYING = "retrying"
+
+_PASSING = (429, 502, 503, 504)
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+_CONNECT_SECONDS, _FIRST_PAUSE, _LONGEST_PAUSE = 10.0, 0.25, 120.0
+
+
+class Session:
+    def __init__(
+        self, url: str, api_key: str | None, timeout: float | None, retries: int, transport: httpx.BaseTransport | None
+    ) -> None:
+        address = _address(url)
+        headers = {"user-agent": f"betahat/{__version__}"}
+        if api_key and (key := api_key.strip()):
+            if not (key.isascii() and key.isprintable()):
+                raise ValueError("the API key has a character that no key has")
+            headers["authorization"] = f"Bearer {key}"
+        self.url, self._retries = str(address.copy_with(userinfo=b"")), retries
+        self.http = httpx.Client(
+            base_url=address,
+            headers=headers,
+            timeout=httpx.Timeout(timeout, connect=min(timeout or _CONNECT_SECONDS, _CONNECT_SECONDS)),
+            transport=transport,
+            # The environment's proxy would take "localhost" for itself.
+            trust_env=address.scheme == "https" or not _is_loopback(address.host),
+        )
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        parts: Parts,
+        headers: dict[str, str] | None = None,
+        *,
+        safe: bool,
+        progress: Progress | None = None,
+        into: IO[bytes] | None = None,
+    ) -> httpx.Response:
+        """A request that is not `safe` is repeated only where it was never sent, or was turned away at the door.
+
+        `progress` may raise to give up. With `into`, an empty file, the answer is streamed there.
+        """
+        attempt = 0
+        while True:
+            request = self._request(method, path, parts, headers or {}, progress)
+            pause = min(_FIRST_PAUSE * 2**attempt, 10) * random.uniform(0.75, 1.25)
+            try:
+                response = self._answer(request, into)
+            except httpx.RequestError as error:
+                if attempt >= self._retries or not (safe or isinstance(error, _NEVER_SENT)):
+                    cause = str(error) or type(error).__name__
+                    raise UnreachableError(f"no answer came from {self.url}: {cause}") from error
+            else:
+                if response.is_success:
+                    return response
+                pause = max(pause, _asked_pause(response))
+                passing = response.status_code in _PASSING and (safe or response.status_code == 429)
+                if attempt >= self._retries or not passing or pause > _LONGEST_PAUSE:
+                    raise refusal(response)
+            _wait(pause, progress)
+            attempt += 1
+
+    def _request(
+        self, method: str, path: str, parts: Parts, headers: dict[str, str], progress: Progress | None
+    ) -> httpx.Request:
+        if hasattr(parts.get("content"), "seek"):
+            parts["content"].seek(0)
+        request = self.http.build_request(method, path, **(parts | {"headers": parts.get("headers", {}) | headers}))
+        if progress is not None:
+            request.extensions[PROGRESS] = progress
+            request.stream = _Watched(request.stream, int(request.headers.get("content-length", 0)), progress)
+        return request
+
+    def _answer(self, request: httpx.Request, into: IO[bytes] | None) -> httpx.Response:
+        response = self.http.send(request, stream=True)
+        try:
+            if into is None or not response.is_success:
+                response.read()
+            else:
+                into.seek(0)
+                into.truncate()
+                into.writelines(response.iter_bytes())
+        finally:
+            response.close()
+        return response
+
+
+class _Watched(httpx.SyncByteStream):
+    _PIECE = 2**20
+
+    def __init__(self, stream: Iterable[bytes] | Any, size: int, progress: Progress) -> None:
+        self._stream, self._size, self._progress = stream, size, progress
+
+    def __iter__(self) -> Iterator[bytes]:
+        """It tells before each piece, so that giving up always leaves the body unfinished."""
+        sent = 0
+        for chunk in self._stream:
+            for start in range(0, len(chunk), self._PIECE):
+                self._progress(sent / max(self._size, sent, 1), "uploading")
+                yield (piece := chunk[start : start + self._PIECE])
+                sent += len(piece)
+
+
+def _address(url: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL):
+        address = httpx.URL(url if "://" in url else f"http://{url}")
+        if address.scheme in ("http", "https") and address.host and not address.query:
+            return address
+    raise ValueError("the service's URL must be like http://localhost:8000")
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def _asked_pause(response: httpx.Response) -> float:
+    """Retry-After is seconds or a date."""
+    asked = response.headers.get("retry-after", "")
+    with suppress(ValueError):
+        return float(asked) if asked.isdecimal() else email.utils.parsedate_to_datetime(asked).timestamp() - time.time()
+    return 0.0
+
+
+def _wait(seconds: float, progress: Progress | None) -> None:
+    steps = 1 if progress is None else int(seconds * 10) + 1
+    for _ in range(steps):
+        if progress is not None:
+            progress(0.0, RETRYING)
+        time.sleep(seconds / steps)
+
+
+def document_of(response: httpx.Response) -> Any:
+    try:
+        return response.json()
+    except ValueError:  # Such as a proxy's page for logging in.
+        raise refusal(response) from None

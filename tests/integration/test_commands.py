@@ -1,0 +1,208 @@
+"""`betahat fit`, `predict`, `calibration`, `models` and `export`, on a server and on a data directory."""
+
+import io
+import json
+import os
+import pty
+import re
+import select
+import shlex
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from betahat.api.schemas import requests
+from betahat.cli import main
+from betahat.cli.exits import Exit
+from betahat.client import session
+from tests.integration.checks import ENDLESS_FIT, answer, eventually, fitted
+from tests.server import ROOT, environment, free_port, running_server
+
+IRIS, WDBC = (ROOT / "examples" / name for name in ("iris.csv", "wdbc.csv"))
+
+
+@pytest.fixture
+def betahat(monkeypatch, tmp_path, capsys):
+    """Runs the command in a folder of its own, and gives its status, its output and its messages."""
+    monkeypatch.setattr(os, "environ", environment())
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["betahat", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(params=["server", "directory"])
+def where(request, betahat, client):
+    if request.param == "server":
+        os.environ["BETAHAT_URL"] = str(client.base_url)
+    return request.param
+
+
+def test_it_fits_predicts_and_reports_as_the_routes_do(betahat, where, client):
+    options = {"target": "diagnosis", "features": "area_mean,texture_mean", "penalty": 0, "intercept": False}
+    expected = answer(client.post("/fit", params=options | {"model": "by-route"}, content=WDBC.read_bytes()), 201)
+    flags = ["--features", "area_mean", "--features", "texture_mean", "--penalty=0", "--no-intercept", "--l1_ratio", 0]
+    status, output, messages = betahat("fit", WDBC, "--model", "by-command", "--target", "diagnosis", *flags)
+    assert status == 0 and "positive_class_guessed" in messages and "Warning" not in output
+    assert re.search(rf"^area_mean +{expected['coefficients'][0]['estimate']:.4g} ", output, re.MULTILINE)
+    assert json.loads(betahat("models", "by-command:1", "--json")[1])["coefficients"] == expected["coefficients"]
+    assert "by-command:1" in betahat("models")[1] and "logistic" in betahat("models", "by-command")[1]
+
+    served = client.post(
+        "/predict_proba?model=by-route&coverage=0.9", content=WDBC.read_bytes(), headers={"accept": "text/csv"}
+    )
+    predict = ("predict", WDBC, "--model", "by-command", "--proba", "--coverage", 0.9)
+    assert betahat(*predict)[1] == served.text
+    betahat(*predict, "-o", "scores.parquet")
+    shares = json.loads(betahat(*predict, "--json")[1])["probabilities"]
+    assert pd.read_parquet("scores.parquet").iloc[:, :2].to_numpy().tolist() == shares
+
+    stored = answer(client.get("/calibration?model=by-route&bins=4"))
+    assert (
+        json.loads(betahat("calibration", "--model", "by-command", "--bins", 4, "--json")[1])["bins"] == stored["bins"]
+    )
+    assert "(request)" in betahat("calibration", WDBC, "--model", "by-command")[1]
+
+
+@pytest.mark.parametrize(
+    ("command", "schema"), [("fit", requests.FIT), ("predict", requests.PREDICT), ("calibration", requests.CALIBRATION)]
+)
+def test_every_option_is_a_flag(betahat, command, schema):
+    flags = set(re.findall(r"--([\w-]+)", betahat(command, "--help")[1]))
+    assert {name.replace("_", "-") for name in schema.annotations} - flags == set()
+
+
+def test_each_kind_of_report_is_shown(betahat, examples, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(IRIS.read_bytes())))
+    assert "hidden layer of 2" in betahat("fit", "-", "--target", "species", "--hidden-units", 2, "--penalty", 0.1)[1]
+    assert re.search(r"^virginica +0\.9 to 1 ", betahat("calibration", "--kind", "classwise")[1], re.MULTILINE)
+    assert "rmse" in betahat("fit", examples / "diabetes.csv", "--target", "progression", "--penalty", 0)[1]
+    output = betahat("calibration", examples / "diabetes.csv", "--by", "sex")[1]
+    assert "nominal" in output and len(re.findall(r"^\w+: \d+ rows$", output, re.MULTILINE)) == 2
+
+
+def test_check_fails_only_on_miscalibration(betahat):
+    random = np.random.default_rng(0)
+    shares = random.random(2000)
+    pd.DataFrame({"true": shares, "timid": shares / 2, "y": random.random(2000) < shares}).to_csv("p.csv", index=False)
+    assert betahat("calibration", "p.csv", "--probabilities", "true", "--check")[0] == 0
+    assert betahat("calibration", "p.csv", "--probabilities", "timid", "--check")[0] == 1
+    assert betahat("calibration", "p.csv", "--probabilities", "timid")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        (f"fit {IRIS} --target specie", 2, 'the nearest is "species"'),
+        (f"predict {IRIS} --coverage most", 2, "coverage must be a number"),
+        ("fit absent.csv", 2, "absent.csv"),
+        ("fit", 2, "name a file"),
+        (f"predict {IRIS} --model absent", 3, "absent"),
+        (f"predict {IRIS} -o {IRIS}", 2, "would overwrite"),
+        ("calibration --by sex", 2, "needs a file"),
+        ("calibration p.csv --bins 5000", 6, "max_bins"),
+        ("models --url localhost:1 --data-dir here", 2, "give one"),
+        ("export iris iris.pmml", 2, ".onnx or .joblib"),
+    ],
+)
+def test_a_failure_gets_one_line_and_its_status(betahat, where, arguments, status, words):
+    if where == "directory":
+        betahat("keys", "list")  # It makes an empty store.
+    Path("p.csv").write_text("p,y\n0.2,0\n0.7,1\n")
+    ended, output, messages = betahat(*shlex.split(arguments))
+    assert (ended, output, messages.count("\n")) == (status, "", 1) and words in messages
+
+
+def test_json_gives_the_problem_report_and_no_store_is_made_by_looking(betahat, client, tmp_path, monkeypatch):
+    status, output, _ = betahat("models", "absent:1", "--json", "--url", client.base_url)
+    assert (status, json.loads(output)) == (3, client.get("/models/absent:1").json())
+    assert betahat("models")[0] == 3 and not list(tmp_path.iterdir())
+    monkeypatch.setattr(session, "_FIRST_PAUSE", 0)
+    assert betahat("models", "--url", f"127.0.0.1:{free_port()}")[0] == 7
+    assert betahat("models", "--url", f"{client.base_url}/elsewhere")[0] == 8
+
+
+def test_it_works_beside_a_running_server_which_wants_its_key(betahat, tmp_path):
+    key = betahat("keys", "create", "--scope", "predict")[1].strip()
+    with running_server(tmp_path / "betahat-data") as server:
+        url = ("--url", server.client.base_url)
+        assert betahat("models", *url)[0] == 4
+        os.environ["BETAHAT_API_KEY"] = key
+        assert betahat("fit", IRIS, "--target", "species", *url)[0] == 4
+        for version in (1, 2):
+            assert betahat("fit", IRIS, "--target", "species", "--penalty", version)[0] == 0
+            assert json.loads(betahat("models", "default@latest", "--json", *url)[1])["penalty"] == version
+
+
+def test_the_manuals_commands_run_and_its_exit_codes_are_all(betahat, client, examples, tmp_path):
+    (tmp_path / "examples").symlink_to(examples)
+    page = (ROOT / "docs/client.md").read_text(encoding="utf-8")
+    commands = re.findall(r"^betahat (.*)", page.replace("localhost:8000", str(client.base_url)), re.MULTILINE)
+    assert [betahat(*shlex.split(command))[0] for command in commands] == [0] * 5
+    assert len(pd.read_csv("scores.csv")) == 569 and (tmp_path / "screen.onnx").stat().st_size
+    assert set(map(int, re.findall(r"^\| (\d+) \|", page, re.MULTILINE))) == {0, *Exit}
+
+
+@contextmanager
+def on_a_terminal(*arguments):
+    """The process, and a function that gives all that it has shown so far."""
+    screen, terminal = pty.openpty()
+    variables = environment() | {"TERM": "xterm", "COLUMNS": "200"}
+    command = [sys.executable, "-m", "betahat", *map(str, arguments)]
+    # A test run in the background ignores Ctrl-C, and its children would too.
+    heeding = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    process = subprocess.Popen(command, stdout=terminal, stderr=terminal, env=variables, **heeding)
+    os.close(terminal)
+    seen = bytearray()
+
+    def shown():
+        with suppress(OSError):
+            while select.select([screen], [], [], 0)[0] and (chunk := os.read(screen, 2**16)):
+                seen.extend(chunk)
+        return seen.decode(errors="replace")
+
+    try:
+        yield process, shown
+    finally:
+        process.kill()
+        process.wait()
+        os.close(screen)
+
+
+def test_users_text_is_neither_markup_nor_an_escape_on_a_terminal(client, tmp_path):
+    name, label = "[blink]x[/]:smile:\x1b]0;owned\x07", "[/nothing]\x9b2J\u202e"
+    rows = [{name: row % 5, "y": [label, "plain"][row % 2]} for row in range(20)]
+    fitted(client, "escapes", {"rows": rows}, target="y", penalty=0.1, positive_class=label)
+    (tmp_path / "rows.json").write_text(json.dumps(rows))
+    for command in (["models", "escapes:1"], ["predict", tmp_path / "rows.json", "--model", "escapes", "--explain"]):
+        with on_a_terminal(*command, "--url", client.base_url) as (process, shown):
+            eventually(lambda: shown() and process.poll() is not None)
+            assert process.returncode == 0 and "[blink]x[/]:smile:\\x1b]0;owned\\x07" in shown()
+            assert "[/nothing]\\x9b2J\\u202e" in shown() and not re.search("\x1b]|[\x07\x9b\u202e]", shown())
+
+
+@pytest.mark.parametrize("place", ["--url", "--data-dir"])
+def test_a_bar_shows_progress_and_ctrl_c_cancels_the_fit(client, tmp_path, place):
+    (tmp_path / "endless.json").write_text(json.dumps(ENDLESS_FIT))
+    flags = (place, client.base_url if place == "--url" else tmp_path, "--model", "interrupted")
+    with on_a_terminal("fit", tmp_path / "endless.json", *flags) as (process, shown):
+        eventually(lambda: re.search(r"(validating|fitting).*\d%", shown()))
+        process.send_signal(signal.SIGINT)
+        eventually(lambda: shown() and process.poll() is not None)
+        assert process.returncode == 130 and "Traceback" not in shown()
+        if place == "--url":
+            job = re.search(r"the job (\S+) was cancelled", shown())[1]
+            assert answer(client.get(f"/jobs/{job}"))["state"] == "cancelled"
+        else:
+            assert "stopped before it had stored anything" in shown()
