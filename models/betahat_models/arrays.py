@@ -13,7 +13,7 @@ Floats: TypeAlias = NDArray[Any]
 Integers: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 
-_LONG_ROW = 1_000
+_LONG_ROW, _FEWEST_RUNS = 512, 8
 
 
 def take_rows(matrix: NDArray[Any], rows: Integers | Mask | slice) -> NDArray[Any]:
@@ -53,8 +53,14 @@ def by_column(operation: np.ufunc, matrix: Floats, values: Floats, out: Floats |
 
 
 def rows_a_run(matrix: NDArray[Any]) -> int:
-    """How many rows to view side by side, as one long one."""
+    """How many rows to view side by side, as one long one, with none left over."""
+    return math.gcd(len(matrix), best_run(matrix))
+
+
+def best_run(matrix: NDArray[Any]) -> int:
+    """NumPy works a row at a time. This many make one so long that its cost for each no longer shows."""
     rows, width = matrix.shape
-    if rows < _LONG_ROW or not 0 < width < _LONG_ROW or not matrix.flags.c_contiguous:
+    if not 0 < width < _LONG_ROW or not matrix.flags.c_contiguous:
         return 1
-    return math.gcd(rows, 1 << (_LONG_ROW // width).bit_length())
+    count = 1 << (_LONG_ROW // width).bit_length()
+    return count if rows >= _FEWEST_RUNS * count else 1

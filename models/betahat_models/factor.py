@@ -20,8 +20,10 @@ def safe_cholesky(matrix: Floats, least_rcond: float) -> Floats | None:
 
 def damped_inverse(hessian: Floats) -> Callable[[Floats], Floats]:
     """Multiplies by the inverse Hessian, whose diagonal is first raised until it is positive definite."""
-    lapack, single = scipy.linalg.lapack, hessian.dtype == np.float32
-    factorise, solve = (lapack.spotrf, lapack.spotrs) if single else (lapack.dpotrf, lapack.dpotrs)
+    lapack, blas, single = scipy.linalg.lapack, scipy.linalg.blas, hessian.dtype == np.float32
+    factorise, solve = (lapack.spotrf, blas.strsv) if single else (lapack.dpotrf, blas.dtrsv)
+    if not len(hessian):
+        return np.copy
     root, failed = factorise(hessian.T, clean=False)
     if failed:
         diagonal = np.abs(np.diag(hessian))
@@ -29,4 +31,5 @@ def damped_inverse(hessian: Floats) -> Callable[[Floats], Floats]:
         while failed and np.isfinite(damping).all():
             root, failed = factorise(hessian + np.diag(damping), clean=False)
             damping = damping * 10
-    return lambda vector: np.asarray(solve(root, vector)[0], dtype=np.float64)
+    # For one vector, LAPACK's own solve takes up to five times as long as these two.
+    return lambda vector: np.asarray(solve(root, solve(root, vector, trans=1)), dtype=np.float64)

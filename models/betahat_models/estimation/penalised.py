@@ -1,6 +1,5 @@
 """Fits with a penalty or a hidden layer, each started from the nearest one before it."""
 
-import math
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +13,7 @@ from betahat_models.objective.objective import Objective
 from betahat_models.objective.predictors import Linear, Network
 from betahat_models.scorer import Scorer
 from betahat_models.solvers.choice import choose, solve
-from betahat_models.solvers.solution import LOOSE, Accuracy, Solution
+from betahat_models.solvers.solution import LOOSE, Accuracy, Solution, Solved
 
 _NETWORK_STARTS = 3
 _MISLED = 1.5
@@ -30,8 +29,7 @@ class PenalisedPath:
             self._predictor = Network(spec.scores, frame.design.width, options.hidden_units, options.activation)
         self._unpenalised = frame.objective(spec.family, self._predictor)
         self._weights = self._predictor.spread(frame.penalty_weights)
-        self._solved: dict[float, Solution] = {}
-        self._latest: float | None = None
+        self._solved = Solved()
 
     @property
     def _target_scale(self) -> float:
@@ -97,7 +95,7 @@ class PenalisedPath:
         return replace(estimate, scores=scores * self.frame.y_scale + self.frame.y_centre)
 
     def adopt(self, penalty: float, solution: Solution) -> Estimate:
-        self._solved[penalty], self._latest = solution, penalty
+        self._solved.keep(penalty, solution)
         stated = on_stated_scale(solution, loss_scale(self.frame, self._target_scale))
         return Estimate(self._scorer(solution.theta), stated, penalty, self.frame.dropped)
 
@@ -109,15 +107,12 @@ class PenalisedPath:
         led = None if guide is None else guide._solved[penalty]
         guess = None if led is None else led.theta
         if self._solved:
-            nearest = min(self._solved, key=lambda earlier: abs(math.log(earlier / penalty)))
-            near = self._solved[nearest]
-            # The gradient at the latest anchor is known, so a first step from there costs no pass.
-            own = near.anchor if near.anchor is not None and nearest == self._latest else near.theta
+            nearest, own = self._solved.nearest(penalty), self._solved.start_near(penalty)
             before = None if guide is None else guide._solved.get(nearest)
             # A guide that has not moved has nothing to tell, and a lasso's move would spoil this one's zeros.
             if led is None or before is None or led.anchor is before.anchor or objective.l1 is not None:
                 return own
-            guess = near.theta + led.theta - before.theta
+            guess = self._solved[nearest].theta + led.theta - before.theta
         if led is None or guess is None:
             return own
         cheap = objective.summarised() if "quadratic" in objective.memo else objective

@@ -12,8 +12,8 @@ from betahat_models.threads import Threads, each
 
 @dataclass(frozen=True)
 class Survey:
-    ranges: list[list[float]]
-    """For each column: its least value, its greatest, and 1 if it has gaps."""
+    ranges: list[tuple[float, ...]]
+    """For each column: its least value, its greatest, and 1 if it has gaps. The cycle collector passes over tuples."""
     sums: Floats | None = None
     """Of each column and of its square, (2, columns), if they were asked for. That saves a fit a pass."""
 
@@ -47,5 +47,8 @@ def survey_of(
     ranges = np.fmax.reduce(parts[:, :3])
     ranges[0] = np.fmin.reduce(parts[:, 0])
     ranges[np.isnan(ranges)] = empty
+    by_column = list(zip(*ranges.clip(-1e300, 1e300).tolist(), strict=True))
+    if not with_sums:
+        return Survey(by_column)
     with np.errstate(all="ignore"):
-        return Survey(ranges.clip(-1e300, 1e300).T.tolist(), parts[:, 3:].sum(axis=0) if with_sums else None)
+        return Survey(by_column, parts[:, 3:].sum(axis=0))

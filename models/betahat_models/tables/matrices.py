@@ -4,12 +4,10 @@ from operator import le
 
 import numpy as np
 
-from betahat_models.arrays import Floats
+from betahat_models.arrays import Floats, best_run
 
 FEW_NUMBERS = 64
 """On so few, Python's own arithmetic is done before NumPy has set out."""
-_LONG_ROW = 512
-"""NumPy reduces a row at a time, and from this length its cost for each row no longer shows."""
 
 
 def columns_outside(matrix: Floats, low: Floats, high: Floats) -> list[int]:
@@ -26,8 +24,7 @@ def columns_outside(matrix: Floats, low: Floats, high: Floats) -> list[int]:
 def column_extremes(matrix: Floats) -> tuple[Floats, Floats]:
     """The least and the greatest of each column, or NaN where it has one. There must be a row."""
     rows, width = matrix.shape
-    folded = _LONG_ROW // max(width, 1)
-    if folded < 2 or rows < 8 * folded or not width or not matrix.flags.c_contiguous:
+    if (folded := best_run(matrix)) == 1:
         return np.minimum.reduce(matrix), np.maximum.reduce(matrix)
     whole = rows - rows % folded
     long_rows, rest = matrix[:whole].reshape(-1, folded * width), matrix[whole:]
