@@ -54,10 +54,9 @@ def _ols(X, y, options, tol):
     return Answer(0, found.params[:1], found.params[None, 1:], found.bse)
 
 
-def _logistic_cv(X, y, options, tol):
-    strengths = 1 / (len(y) * np.array(options["penalty_grid"]))
-    model = linear_model.LogisticRegressionCV(
-        Cs=strengths,
+def penalty_search(penalties, row_count, tol):
+    return linear_model.LogisticRegressionCV(
+        Cs=1 / (row_count * np.array(penalties)),
         l1_ratios=(0,),
         cv=5,
         scoring="neg_log_loss",
@@ -65,7 +64,11 @@ def _logistic_cv(X, y, options, tol):
         tol=tol,
         n_jobs=2,
         use_legacy_attributes=False,
-    ).fit(X, y)
+    )
+
+
+def _logistic_cv(X, y, options, tol):
+    model = penalty_search(options["penalty_grid"], len(y), tol).fit(X, y)
     return Answer.of_peer(1 / (len(y) * float(model.C_)), model)
 
 

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 from sklearn.compose import make_column_transformer
 from sklearn.impute import MissingIndicator, SimpleImputer
-from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks.fitting import data
 from benchmarks.fitting.objective import Answer, value
+from benchmarks.fitting.peers import penalty_search
 from benchmarks.fitting.race import EQUAL, as_file
 from benchmarks.fitting.workloads import PENALTIES
 from benchmarks.measuring import PeakMemory, duration, in_pieces, megabytes, table_row, take_turns, timed
@@ -43,17 +44,7 @@ def _pipeline(body, tolerance):
         (MissingIndicator(), _WITH_GAPS),
         (OneHotEncoder(sparse_output=False), _TEXTS),
     )
-    search = LogisticRegressionCV(
-        Cs=1 / (len(y) * np.array(PENALTIES)),
-        l1_ratios=(0,),
-        cv=5,
-        scoring="neg_log_loss",
-        solver="newton-cholesky",
-        tol=tolerance,
-        n_jobs=2,
-        use_legacy_attributes=False,
-    )
-    model = make_pipeline(terms, search).fit(frame, y)
+    model = make_pipeline(terms, penalty_search(PENALTIES, len(y), tolerance)).fit(frame, y)
     model.predict_proba(frame[:1])
     return model, frame, y
 
