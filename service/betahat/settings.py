@@ -1,6 +1,7 @@
 """Every setting. Each is the variable BETAHAT_ and its name in capitals."""
 
 import ipaddress
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -28,6 +29,14 @@ class Settings(BaseSettings):
     drain_seconds: int = Field(30, ge=0)
     model_cache_bytes: PositiveInt = 512 * 2**20
 
+    dataset_storage: str | None = None
+    dataset_roots: Annotated[tuple[str, ...], NoDecode] = ()
+    dataset_memory_bytes: PositiveInt = 512 * 2**20
+    s3_endpoint: str | None = None
+    scratch_dir: Path | None = None
+    dask_scheduler: str | None = None
+    dask_min_bytes: int = Field(2**20, ge=0)
+
     record: bool = False
     retention_days: PositiveFloat = 180
 
@@ -36,6 +45,7 @@ class Settings(BaseSettings):
     rate_limit: int = Field(0, ge=0)
 
     max_fit_bytes: PositiveInt = 2**30
+    max_dataset_bytes: PositiveInt = 100 * 2**30
     max_predict_bytes: PositiveInt = 128 * 2**20
     max_decompressed_bytes: PositiveInt = 2 * 2**30
     max_predict_decompressed_bytes: PositiveInt = 512 * 2**20
@@ -59,6 +69,19 @@ class Settings(BaseSettings):
     @classmethod
     def _split_hosts(cls, hosts: object) -> object:
         return [host.strip().lower() for host in hosts.split(",")] if isinstance(hosts, str) else hosts
+
+    @field_validator("dataset_roots", mode="before")
+    @classmethod
+    def _split_roots(cls, roots: object) -> object:
+        return [root.strip() for root in roots.split(",") if root.strip()] if isinstance(roots, str) else roots
+
+    @field_validator("dataset_storage", "dataset_roots")
+    @classmethod
+    def _check_places(cls, places: str | tuple[str, ...] | None) -> object:
+        for place in (places,) if isinstance(places, str) else places or ():
+            if "://" in place and not re.fullmatch(r"s3://[\w.-]+(/[^/?#]+)*/?", place):
+                raise ValueError("must be a directory, or a URL such as s3://bucket/prefix with no keys or query")
+        return places
 
     @property
     def database(self) -> tuple[Path, str | None]:

@@ -1,6 +1,7 @@
 """From a call to its data and its checked options, wherever each was sent."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -8,13 +9,17 @@ import numpy as np
 from pydantic import ValidationError
 
 from betahat.api.messages import Call
-from betahat.api.multipart import split_form
+from betahat.api.multipart import is_form, read_form
 from betahat.api.remembering import LONGEST_TEXT, MOST_KEPT, remembering
+from betahat.api.schemas.datasets import LONGEST_NAME, UPLOAD
 from betahat.api.schemas.requests import PREDICT, FileOptions, ModelOption, RequestSchema
 from betahat.api.text_options import given_twice, query_pairs, typed_options
 from betahat.formats import ReadLimits, ReadOptions, Source, find_frame, read
+from betahat.formats.large import LargeFile
+from betahat.formats.options import given_names
 from betahat.operations.data import Data
-from betahat_models.errors import DataError, OptionError, counted, quote
+from betahat.operations.stored_rows import ID, StoredRows
+from betahat_models.errors import DataError, OptionError, quote
 from betahat_models.options import Options
 from betahat_models.options.base import conflict, describe, unknown_option
 from betahat_models.tables import Table, cell_text
@@ -23,6 +28,8 @@ from betahat_models.tables.shapes import PackedRows
 T = TypeVar("T", bound=Options)
 
 Pairs: TypeAlias = list[tuple[str, str]]
+Opener: TypeAlias = Callable[[str], StoredRows]
+Reader: TypeAlias = Callable[[Source, ReadOptions, ReadLimits], LargeFile | Table | dict[str, Any]]
 
 _READING = frozenset(FileOptions.annotations()) - {"feature_names"}
 _AS_FOUND = {predicting: ReadOptions(predicting=predicting) for predicting in (False, True)}
@@ -32,6 +39,13 @@ class Decoded(NamedTuple):
     given: dict[str, Any]
     data: Data
     file: Source
+    large: LargeFile | None = None
+    """The rows, where they are left in their file."""
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The options for reading a file that were given."""
+        return _file_options(self.given)
 
     @property
     def model(self) -> str | None:
@@ -47,16 +61,25 @@ def _options_of(kind: Any, given: dict[str, Any]) -> Any:
     return kind.of({name: value for name, value in given.items() if name in kind.annotations()})
 
 
-def decode(call: Call, schema: RequestSchema, limits: ReadLimits) -> Decoded:
-    source, fields = split_form(call.body, call.content_type)
+def decode(
+    call: Call, schema: RequestSchema, limits: ReadLimits, opener: Opener | None = None, reader: Reader = read
+) -> Decoded:
+    """With no `opener`, a data set is left as an option."""
+    source, fields, file_name = (
+        read_form(call.body, call.content_type) if is_form(call.content_type) else (call.body, None, None)
+    )
     # Checked before the data is read, so that a slip in an option is not paid for with a long wait.
     if fields or len(call.query) > LONGEST_TEXT:
         pairs, given = _from_text(call.query, schema, fields)
     else:
         pairs, given = _from_short_query(call.query, schema) if call.query else ([], {})
+    if file_name and schema is UPLOAD and "name" not in given:
+        pairs, given = [*pairs, ("name", file_name[:LONGEST_NAME])], given | {"name": file_name[:LONGEST_NAME]}
     is_empty = not (source if isinstance(source, bytes) else source.stat().st_size)
     reading = _read_options(given, predicting=schema is PREDICT)
-    content = {} if is_empty or not schema.data else read(source, reading, limits)
+    content = {} if is_empty or not schema.data else reader(source, reading, limits)
+    if not isinstance(content, (dict, Table)):
+        return Decoded(given, Data(), source, content)
     if isinstance(content, Table):
         content = {"X": content}
     elif "rows" not in content and "X" not in content:
@@ -65,13 +88,25 @@ def decode(call: Call, schema: RequestSchema, limits: ReadLimits) -> Decoded:
     rows, matrix = sent.pop("rows", None), sent.pop("X", None)
     merged = _merged(given, sent) if given else sent
     table = _table(rows, matrix, merged, limits)
-    if pairs and any(
-        "," in text for _, text in pairs
-    ):  # The table tells a list from a column with a comma in its name.
-        merged = _merged(typed_options(pairs, schema, table), sent)
+    stored = None if opener is None or "dataset" not in merged else _stored(opener, merged, table)
+    if pairs and any("," in text for _, text in pairs):
+        # The names tell a list from a column with a comma in its name.
+        named = table if stored is None else stored.header()
+        merged = _merged(typed_options(pairs, schema, named), sent)
     is_option = isinstance(merged.get("logits"), bool) and "logits" in schema.annotations
     logits = None if is_option else merged.pop("logits", None)
-    return Decoded(merged, Data(table, merged.pop("y", None), merged.pop("probabilities", None), logits), source)
+    data = Data(table, merged.pop("y", None), merged.pop("probabilities", None), logits, stored)
+    return Decoded(merged, data, source)
+
+
+def _stored(opener: Opener, given: dict[str, Any], table: Table | None) -> StoredRows:
+    if table is not None:
+        raise conflict("dataset stands for the rows, and rows were sent too; use one")
+    return opener(given["dataset"]).read_with(_file_options(given))
+
+
+def _file_options(given: dict[str, Any]) -> dict[str, Any]:
+    return {name: given[name] for name in FileOptions.annotations() if name in given}
 
 
 def _from_text(query: bytes, schema: RequestSchema, fields: Pairs | None = None) -> tuple[Pairs, dict[str, Any]]:
@@ -90,12 +125,15 @@ def _with_table(
         return {"X": [content]}
     # Dates and numbers in the table follow the options beside it too.
     beside = checked({name: content[name] for name in _READING if isinstance(content.get(name), str)}, schema)
-    return find_frame(content, schema.annotations, _read_options(given | beside).notation, limits)
+    options = schema.annotations.keys() - {"dataset"}  # A list of that name is a column.
+    return find_frame(content, options, _read_options(given | beside).notation, limits)
 
 
 def _is_one_record(content: dict[str, Any], schema: RequestSchema) -> bool:
     """A JSON Lines file of one line is an object too: one with no data, no options and nothing nested."""
     if not content or any(name in content for name in ModelOption.annotations()):
+        return False
+    if "dataset" in schema.annotations and isinstance(named := content.get("dataset"), str) and ID.fullmatch(named):
         return False
     flat = not any(isinstance(value, list | dict | np.ndarray) for value in content.values())
     return flat and not all(name in schema.annotations or name in schema.data for name in content)
@@ -165,9 +203,4 @@ def _table(rows: Any, matrix: Any, given: dict[str, Any], limits: ReadLimits) ->
     limits.check_columns(len(table.names))
     if names is None or table.names == tuple(names) or not table.row_count:
         return table
-    if table.named:
-        raise conflict("feature_names is for rows with no names, and these have their own")
-    if len(set(names)) != len(names) or len(names) != len(table.names):
-        detail = f"feature_names must name each of {counted(len(table.names), 'column')} once"
-        raise DataError("shape_mismatch", detail)
-    return replace(table, names=tuple(names), named=True)
+    return replace(table, names=given_names(names, table.names, table.named), named=True)

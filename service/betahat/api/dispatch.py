@@ -20,6 +20,7 @@ from betahat.api.receiving import IN_MEMORY_BYTES, Upload
 from betahat.api.route import Place, Route
 from betahat.api.running import handle, handle_in_child
 from betahat.api.sending import send_reply
+from betahat.api.transfers import Transfers
 from betahat.compute.cores import cores
 from betahat.compute.pool import Pool
 from betahat.formats import TooLargeError, prepare_reading_arrow, prepare_writing_arrow
@@ -28,6 +29,7 @@ from betahat.operations.access import Access
 from betahat.operations.borrowing import lend
 from betahat.operations.registry import NotLoadedError
 from betahat.operations.service import Service, TooHeavyError
+from betahat.store.keys import Key
 
 __all__ = ["Dispatcher", "handle"]
 
@@ -50,27 +52,41 @@ class Dispatcher:
         self._loading = replace(service, may_toil=False, predict_read_limits=light)
         self._impatient = replace(self._loading, may_wait=False)
         self._children = Pool(max(2, cores() // service.settings.workers), preload=("betahat.api.running",))
+        self._transfers = Transfers(service, fits)
         self._waiting = ThreadPoolExecutor(_WAITING_THREADS)
         self._prepared: set[Callable[[], None]] = set()
 
     async def close(self) -> None:
         self._waiting.shutdown(wait=False)
         await self._children.close()
+        await self._transfers.close()
 
     async def __call__(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
         scope[ROUTE_KEY] = route.path
         headers: dict[bytes, bytes] = dict(scope["headers"])
         upload = Upload(self._settings, route.body_limit)
         try:
+            key = None
             if route.scopes and not self._access.is_open:
                 scheme, _, secret = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
-                self._access.authorise(secret.strip() if scheme.lower() == "bearer" else None, route.scopes)
+                key = self._access.authorise(secret.strip() if scheme.lower() == "bearer" else None, route.scopes)
             if route.place is Place.FIT_CHILD:
                 with self._fits.admitted():
-                    call = await self._call(scope, receive, headers, upload, self._fits)
+                    call = await self._call(scope, receive, headers, upload, self._fits, key)
                     reply = await self._fits.run(route, call, receive)
+            elif route.place is Place.UPLOAD:
+                with self._fits.admitted():
+                    call = await self._call(scope, receive, headers, upload, self._transfers, key)
+                    reply = await self._transfers.take(
+                        route, replace(call, body=await upload.on_disk(call.body)), receive
+                    )
+            elif route.place is Place.DOWNLOAD:
+                call = await self._call(scope, receive, headers, upload, self._transfers, key)
+                if (refusal := await self._transfers.give(route, call, receive, send)) is None:
+                    return
+                reply = refusal
             else:
-                reply = await self._run(route, await self._call(scope, receive, headers, upload, self._children))
+                reply = await self._run(route, await self._call(scope, receive, headers, upload, self._children, key))
         except ClientDisconnect:
             reply = problem(400, "unreadable", "the connection closed before the answer was ready")
         except Exception as error:
@@ -85,7 +101,13 @@ class Dispatcher:
             self._metrics.count_rows(*reply.predicted)
 
     async def _call(
-        self, scope: Scope, receive: Receive, headers: dict[bytes, bytes], upload: Upload, workers: Fits | Pool
+        self,
+        scope: Scope,
+        receive: Receive,
+        headers: dict[bytes, bytes],
+        upload: Upload,
+        workers: Fits | Pool | Transfers,
+        key: Key | None,
     ) -> Call:
         body = await upload.receive(receive, headers, workers.warm) if scope["method"] in ("POST", "PUT") else b""
         carried = CARRIED_HEADERS.intersection(headers)
@@ -97,6 +119,7 @@ class Dispatcher:
             body,
             {name.decode(): headers[name].decode("latin-1") for name in carried} if carried else {},
             request_id(),
+            None if key is None else key.scopes,
         )
 
     async def _run(self, route: Route, call: Call) -> Reply:

@@ -3,14 +3,13 @@
 import json
 from typing import Any
 
-import numpy as np
-
 from betahat.api.messages import JSON, Call, Reply, as_json, preferred
 from betahat.formats import write_arrow, write_csv
-from betahat_models.tables import cell_text
+from betahat.operations.answer_columns import columns_of
 
 CSV = "text/csv"
 ARROW = "application/vnd.apache.arrow.stream"
+ARROW_FILE = "application/vnd.apache.arrow.file"
 SVG = "image/svg+xml"
 
 _DESCRIPTIVE = ("model", "version", "classes", "calibration", "warnings")
@@ -36,7 +35,7 @@ def inert_reply(content: bytes, media_type: str) -> Reply:
 
 def predictions_reply(call: Call, answer: dict[str, Any], classes: list[Any]) -> Reply:
     """A table has no room for the model, its calibration or the warnings, so those go in headers."""
-    media_type = preferred(call.accept, (JSON, CSV, ARROW))
+    media_type = preferred(call.accept, (JSON, CSV, ARROW, ARROW_FILE))
     predicted = (answer["model"], len(answer["probabilities" if "probabilities" in answer else "predictions"]))
     if media_type == JSON:
         return Reply(as_json(answer), predicted=predicted)
@@ -45,34 +44,12 @@ def predictions_reply(call: Call, answer: dict[str, Any], classes: list[Any]) ->
         headers["betahat-calibration"] = json.dumps(answer["calibration"])
     if codes := dict.fromkeys(entry["code"] for entry in answer["warnings"]):
         headers["betahat-warnings"] = ", ".join(codes)
-    columns = _columns(answer, [cell_text(label) for label in classes])
+    if "full-warnings" in call.headers.get("prefer", ""):
+        headers["betahat-warning-details"] = json.dumps(answer["warnings"])
+    columns = columns_of(answer, classes)
     if media_type == CSV:
         return Reply(write_csv(columns), CSV, headers=headers, predicted=predicted)
     metadata = {name: json.dumps(answer[name]) for name in _DESCRIPTIVE if name in answer}
-    return Reply(write_arrow(columns, metadata), ARROW, headers=headers, predicted=predicted)
-
-
-def _columns(answer: dict[str, Any], classes: list[str]) -> dict[str, Any]:
-    columns: dict[str, Any] = {}
-
-    def add(name: str, values: Any, parts: list[str]) -> None:
-        if getattr(values, "ndim", 1) == 1:
-            columns[name] = values
-        else:
-            columns.update({f"{name}_{part}": column for part, column in zip(parts, values.T, strict=True)})
-
-    singular = {"ids": "id", "predictions": "prediction", "probabilities": "probability", "logits": "logit"}
-    for field, name in (singular | {"std_errors": "std_error"}).items():
-        if field in answer:
-            add(name, answer[field], classes)
-    for field, name in (("intervals", "interval"), ("confidence_intervals", "confidence")):
-        if field in answer:
-            add(name, answer[field], ["lower", "upper"])
-    if "sets" in answer:
-        chosen = [set(map(cell_text, labels)) for labels in answer["sets"]]
-        columns |= {f"in_set_{label}": [label in labels for labels in chosen] for label in classes}
-    if rows := answer.get("contributions"):
-        add("baseline", np.array([answer["baseline"]] * len(rows)), classes)
-        for feature in rows[0]:
-            add(f"contribution_{feature}", np.array([row[feature] for row in rows]), classes)
-    return columns
+    return Reply(
+        write_arrow(columns, metadata, media_type == ARROW_FILE), media_type, headers=headers, predicted=predicted
+    )

@@ -3,18 +3,18 @@
 import asyncio
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager
 
 from starlette.types import Receive
 
 from betahat.api.job_requests import submit, wants_job
-from betahat.api.messages import Call, Reply, as_json
+from betahat.api.messages import Call, Reply
 from betahat.api.problems import PROBLEM
 from betahat.api.receiving import unless_abandoned
 from betahat.api.route import Route
 from betahat.api.running import fit_in_child
+from betahat.api.submitting import accepted
 from betahat.errors import BusyError, ConflictError, StoppingError
-from betahat.operations.jobs import described
 from betahat.operations.service import Service
 from betahat.store.jobs import Job, State
 from betahat.worker.crew import Crew
@@ -48,6 +48,9 @@ class Fits:
         finally:
             self._admitted -= 1
 
+    def until_stopped(self) -> AbstractAsyncContextManager[None]:
+        return self._fitters.until_stopped()
+
     async def warm(self) -> None:
         """A large upload has begun, and a process can start meanwhile."""
         if self._settings.run_jobs:
@@ -61,8 +64,7 @@ class Fits:
         self._crew.wake()
         if not wants_job(call):
             return await unless_abandoned(receive, self._answer_of(job))
-        headers = {"location": f"/jobs/{job.id}", "preference-applied": "respond-async"}
-        return Reply(as_json(described(job)), status=202, headers=headers)
+        return accepted(job)
 
     async def _at_once(self, route: Route, call: Call) -> Reply:
         async with self._fitters.until_stopped(), self._fitters.pool.place():

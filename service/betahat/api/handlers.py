@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from betahat.api.artifacts import checked_artifact
+from betahat.api.dataset_routes import predict_dataset
 from betahat.api.decoding import Decoded
 from betahat.api.encoding import calibration_reply, created, predictions_reply
 from betahat.api.messages import Call, Reply, as_json
@@ -40,13 +41,18 @@ def add_calibrator(service: Service, call: Call, request: Decoded) -> Reply:
 
 
 def predict(service: Service, call: Call, request: Decoded) -> Reply:
-    options, key = request.options(PredictOptions), call.headers.get("idempotency-key")
-    return predictions_reply(call, *scoring.predict(service, request.model, request.data, options, False, key))
+    return _predicted(service, call, request, False)
 
 
 def predict_proba(service: Service, call: Call, request: Decoded) -> Reply:
+    return _predicted(service, call, request, True)
+
+
+def _predicted(service: Service, call: Call, request: Decoded, probabilities: bool) -> Reply:
+    if request.data.dataset is not None:
+        return predict_dataset(service, call, request, probabilities)
     options, key = request.options(PredictOptions), call.headers.get("idempotency-key")
-    return predictions_reply(call, *scoring.predict(service, request.model, request.data, options, True, key))
+    return predictions_reply(call, *scoring.predict(service, request.model, request.data, options, probabilities, key))
 
 
 def evaluate(service: Service, call: Call, request: Decoded) -> Reply:

@@ -10,7 +10,7 @@ from betahat.operations.service import Service
 
 def list_jobs(service: Service, call: Call, request: Decoded) -> Reply:
     options = request.options(JobListOptions)
-    return Reply(as_json(jobs.listing(service, options.state, options.limit, options.offset)))
+    return Reply(as_json(jobs.listing(service, options.state, options.model, options.limit, options.offset)))
 
 
 def get_job(service: Service, call: Call, request: Decoded) -> Reply:

@@ -1,5 +1,6 @@
 """A request and an answer, as values that can cross to another process."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,8 @@ class Call:
     headers: dict[str, str] = field(default_factory=dict)
     """Those of `CARRIED_HEADERS` that were sent."""
     request_id: str | None = None
+    scopes: tuple[str, ...] | None = None
+    """Those of the caller's key, if one was needed."""
 
 
 @dataclass(slots=True)
@@ -36,6 +39,8 @@ class Reply:
     headers: dict[str, str] = field(default_factory=dict)
     predicted: tuple[str, int] | None = None
     """The model's name and the number of rows, for the metrics."""
+    chunks: Iterator[bytes] | None = None
+    """In place of `content`, on a route whose place is `DOWNLOAD`."""
 
 
 def as_json(document: Any) -> bytes:

@@ -4,12 +4,12 @@ from betahat.api.decoding import Decoded
 from betahat.api.messages import Call, Reply, as_json
 from betahat.api.route import FIT, READ, Place, Route
 from betahat.api.schemas.monitoring import MonitorReport, OutcomesReceipt
-from betahat.api.schemas.requests import FileOptions, ModelOption, RequestSchema
+from betahat.api.schemas.requests import ROW_OPTIONS, ModelOption, RequestSchema
 from betahat.operations import monitoring, outcomes
 from betahat.operations.service import Service
 from betahat_models.options import MonitorOptions, OutcomeOptions
 
-_OUTCOMES = RequestSchema("OutcomesRequest", (ModelOption, OutcomeOptions, FileOptions), ("rows", "X", "y"))
+_OUTCOMES = RequestSchema("OutcomesRequest", (ModelOption, OutcomeOptions, *ROW_OPTIONS), ("rows", "X", "y"))
 _MONITOR = RequestSchema("MonitorRequest", (MonitorOptions,))
 _EXAMPLES = {"Two labels": {"model": "iris", "ids": ["flower-1", "flower-2"], "y": ["setosa", "virginica"]}}
 

@@ -3,7 +3,7 @@
 import io
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
@@ -26,13 +26,21 @@ def _parameters(header: str | bytes) -> dict[bytes, bytes]:
         raise UnreadableError("unreadable", "a header of the multipart body cannot be read") from error
 
 
+class Form(NamedTuple):
+    file: Source
+    fields: list[tuple[str, str]]
+    file_name: str | None = None
+
+
 def split_form(body: Source, content_type: str) -> tuple[Source, list[tuple[str, str]]]:
-    """The file and the fields. A body that is no form, whatever its type says, is itself the file."""
-    if not is_form(content_type):
-        return body, []
-    boundary = _parameters(content_type).get(b"boundary")
-    if not boundary:
-        return body, []
+    """The file and the fields."""
+    return read_form(body, content_type)[:2]
+
+
+def read_form(body: Source, content_type: str) -> Form:
+    """A body that is no form, whatever its type says, is itself the file."""
+    if not is_form(content_type) or not (boundary := _parameters(content_type).get(b"boundary")):
+        return Form(body, [])
     with ExitStack() as stack:
         source = stack.enter_context(body.open("rb") if isinstance(body, Path) else io.BytesIO(body))
         target = body.with_name("file") if isinstance(body, Path) else None
@@ -45,13 +53,15 @@ def split_form(body: Source, content_type: str) -> tuple[Source, list[tuple[str,
             raise UnreadableError("unreadable", f"the multipart body is damaged: {error}") from error
         if not form.ended:
             raise UnreadableError("unreadable", "the multipart body is cut short: its closing boundary is missing")
-        return form.file.getvalue() if isinstance(form.file, io.BytesIO) else target or b"", form.fields
+        file = form.file.getvalue() if isinstance(form.file, io.BytesIO) else target or b""
+        return Form(file, form.fields, form.file_name)
 
 
 class _Form:
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self.ended = file, False
         self.fields: list[tuple[str, str]] = []
+        self.file_name: str | None = None
         self._has_file, self._field_bytes = False, 0
         self._name, self._header, self._value = "", bytearray(), bytearray()
 
@@ -81,6 +91,7 @@ class _Form:
             if self._name == "file" and self._has_file:
                 raise OptionError("conflicting_option", "the form has two files; send one")
             self._has_file |= self._name == "file"
+            self.file_name = parameters.get(b"filename", b"").decode(errors="replace") or self.file_name
         self._header, self._value = bytearray(), bytearray()
 
     def _data(self, data: bytes, start: int, end: int) -> None:

@@ -13,6 +13,7 @@ from betahat.api.route import Place, Route
 from betahat.api.routes import EVERY_ROUTE
 from betahat.api.schemas.jobs import Job
 from betahat.api.schemas.models import Problem
+from betahat.api.schemas.requests import PREDICT
 
 _ABOUT = """\
 Fits, serves and checks linear models.
@@ -30,7 +31,7 @@ _FAILURES = {
     "400": "The body or the query cannot be read",
     "401": "No valid API key",
     "403": "The key lacks the scope, or the Host or Origin is foreign",
-    "404": "No such model, alias or job",
+    "404": "No such model, alias, job or data set",
     "408": "The upload was too slow",
     "409": "What is stored does not allow it, or is damaged",
     "413": "Past a limit",
@@ -101,8 +102,9 @@ def _operation(route: Route, path: str) -> dict[str, Any]:
             {"name": header, "in": "header", "description": about, "schema": {"type": "string"}}
             for header, about in _JOB_HEADERS.items()
         ]
+    if route.place is Place.FIT_CHILD or route.request is PREDICT:
         operation["responses"]["202"] = {
-            "description": "Accepted as a job",
+            "description": "Accepted as a job" + ", because `dataset` was given" * (route.request is PREDICT),
             "headers": {"Location": {"description": "The job.", "schema": {"type": "string"}}},
             "content": {JSON: {"schema": _reference(Job)}},
         }
@@ -140,6 +142,8 @@ def _tag(route: Route) -> str:
 def _parameters(route: Route, path: str, shown: dict[str, str]) -> list[dict[str, Any]]:
     about = "A model's name." if "{name}" in route.path else "`name`, `name:3`, `name@alias` or `name@latest`."
     abouts = {"alias": "Such as `production`, for which a bare name then stands.", "id": "A job's id."}
+    if path.startswith("/datasets"):
+        abouts["id"] = "A data set's id."
     abouts["version"] = "A version's number."
     abouts["plot"] = "A plot's name, as `GET /models/{ref}/plots` lists them."
     parameters = [
@@ -177,5 +181,5 @@ def _success(route: Route) -> dict[str, Any]:
     content = {JSON: {"schema": schemas[0] if len(schemas) == 1 else {"anyOf": schemas}}} if schemas else {}
     content |= {answer: {"schema": {"type": "string"}} for answer in route.answers if isinstance(answer, str)}
     if route.status == 201:
-        response["headers"] = {"Location": {"description": "The new version's report.", "schema": {"type": "string"}}}
+        response["headers"] = {"Location": {"description": "What was made.", "schema": {"type": "string"}}}
     return response | ({"content": content} if content else {})

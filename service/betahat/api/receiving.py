@@ -1,8 +1,10 @@
 """Taking a body off the wire, within the limits of size and time."""
 
 import asyncio
+import fcntl
+import os
+import secrets
 import shutil
-import tempfile
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -14,6 +16,7 @@ from starlette.types import Message, Receive
 
 from betahat.errors import SlowUploadError, StoreError
 from betahat.settings import Settings
+from betahat.worker.interrupting import unless_interrupted
 from betahat_models.errors import LimitError
 
 T = TypeVar("T")
@@ -29,6 +32,8 @@ class Upload:
         self._settings, self._limit = settings, limit
         self.folder: Path | None = None
         self._file: IO[bytes] | None = None
+        self._lock: int | None = None
+        """On the folder, from before it has a file. The system drops it if this process is killed."""
 
     async def receive(
         self, receive: Receive, headers: dict[bytes, bytes], when_large: Callable[[], Awaitable[None]]
@@ -39,9 +44,9 @@ class Upload:
             raise self._too_large()
         message = _at_once(receive)
         chunks: list[bytes] = []
-        size, spooled, more, deadline = 0, 0, True, time.monotonic() + self._settings.max_upload_seconds
+        size, spooled, more, start = 0, 0, True, time.monotonic()
         while more:
-            message = message or await self._next(receive, deadline)
+            message = message or await self._next(receive, start + self._seconds_for(size))
             if message["type"] == "http.disconnect":
                 raise ClientDisconnect
             chunk, more, message = message.get("body", b""), message.get("more_body", False), None
@@ -53,11 +58,25 @@ class Upload:
                     await when_large()
                 await asyncio.to_thread(self._spool, chunks)
                 chunks, spooled = [], size
-        return b"".join(chunks) if self.folder is None else self.folder / "body"
+        if self._file is None:
+            return b"".join(chunks)
+        self._file.close()  # So that its room is free as soon as it is deleted.
+        return Path(self._file.name)
+
+    async def on_disk(self, body: bytes | Path) -> Path:
+        """The body as a file, however small it is."""
+        if isinstance(body, bytes):
+            await asyncio.to_thread(self._spool, [body])
+        assert self.folder is not None
+        return self.folder / "body"
 
     async def close(self) -> None:
         if self.folder is not None:
             await asyncio.to_thread(self._remove, self.folder)
+
+    def _seconds_for(self, size: int) -> float:
+        """A data set has the time of any other body for each gibibyte."""
+        return self._settings.max_upload_seconds * (1 + (size // 2**30 if self._limit == "max_dataset_bytes" else 0))
 
     def _too_large(self) -> LimitError:
         most = getattr(self._settings, self._limit)
@@ -76,8 +95,10 @@ class Upload:
     def _spool(self, chunks: list[bytes]) -> None:
         try:
             if self._file is None:
-                spool_folder(self._settings).mkdir(exist_ok=True)
-                self.folder = Path(tempfile.mkdtemp(dir=spool_folder(self._settings)))
+                self.folder = spool_folder(self._settings) / secrets.token_hex(12)
+                self.folder.mkdir(mode=0o700, parents=True)
+                self._lock = os.open(self.folder, os.O_RDONLY)
+                fcntl.flock(self._lock, fcntl.LOCK_EX)
                 self._file = (self.folder / "body").open("wb", buffering=0)
             for chunk in chunks:
                 view = memoryview(chunk)
@@ -90,6 +111,8 @@ class Upload:
         if self._file is not None:
             self._file.close()
         shutil.rmtree(folder, ignore_errors=True)
+        if self._lock is not None:
+            os.close(self._lock)
 
 
 def _at_once(receive: Receive) -> Message | None:
@@ -106,14 +129,7 @@ def _at_once(receive: Receive) -> Message | None:
 
 async def unless_abandoned(receive: Receive, work: Awaitable[T]) -> T:
     """Do the work, but cancel it if the caller hangs up. The body must have been received."""
-    task, hung_up = asyncio.ensure_future(work), asyncio.ensure_future(_hang_up(receive))
-    try:
-        await asyncio.wait([task, hung_up], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        hung_up.cancel()
-        if task.cancel():
-            await asyncio.wait([task])  # Its process must be gone before its upload is removed.
-    if task.cancelled():
+    if (task := await unless_interrupted(work, _hang_up(receive))).cancelled():
         raise ClientDisconnect
     return task.result()
 
@@ -128,8 +144,13 @@ def spool_folder(settings: Settings) -> Path:
 
 
 def remove_abandoned_uploads(settings: Settings) -> None:
-    """Those that a killed server left. Newer ones may belong to another that is running."""
+    """Those that a killed server left. One that has no file yet may be about to be locked."""
     for folder in spool_folder(settings).glob("*"):
-        with suppress(FileNotFoundError):  # Its owner, or another worker, has just removed it.
-            if time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
-                shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):  # Its owner has it locked, or has just removed it.
+            lock = os.open(folder, os.O_RDONLY)
+            try:
+                if any(folder.iterdir()) or time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(folder, ignore_errors=True)
+            finally:
+                os.close(lock)

@@ -23,6 +23,13 @@ class Place(Enum):
     CHILD = auto()
     FIT_CHILD = auto()
     """Apart from the other children, so that a long fit holds up nothing but other fits. It can run as a job."""
+    UPLOAD = auto()
+    """A child of its own kind, which gets the body as a file of any size, in a scratch folder."""
+    DOWNLOAD = auto()
+    """Likewise, for an answer of any size."""
+
+
+_BODY_LIMITS = {Place.FIT_CHILD: "max_fit_bytes", Place.UPLOAD: "max_dataset_bytes"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,4 +58,4 @@ class Route:
 
     @property
     def body_limit(self) -> str:
-        return "max_fit_bytes" if self.place is Place.FIT_CHILD else "max_predict_bytes"
+        return _BODY_LIMITS.get(self.place, "max_predict_bytes")

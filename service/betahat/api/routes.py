@@ -2,8 +2,17 @@
 
 from typing import Any
 
-from betahat.api import alias_routes, exposition, handlers, job_routes, monitoring, plot_routes
-from betahat.api.encoding import ARROW, CSV, SVG
+from betahat.api import (
+    alias_routes,
+    dataset_routes,
+    export_routes,
+    exposition,
+    handlers,
+    job_routes,
+    monitoring,
+    plot_routes,
+)
+from betahat.api.encoding import ARROW, ARROW_FILE, CSV, SVG
 from betahat.api.inference import routes as inference
 from betahat.api.route import ADMIN, FIT, PREDICT, READ, Place, Route
 from betahat.api.schemas import requests
@@ -33,9 +42,9 @@ def _adding(path: str, handler: Any, summary: str, request: requests.RequestSche
 ROUTES = (
     _adding("/fit", handlers.fit, "Fit a model, as the next version of its name", requests.FIT),
     Route("POST", "/predict", handlers.predict, "Predict a label or a number for each row",
-          PREDICT, Place.LOOP, requests.PREDICT, (Predictions, CSV, ARROW)),
+          PREDICT, Place.LOOP, requests.PREDICT, (Predictions, CSV, ARROW, ARROW_FILE)),
     Route("POST", "/predict_proba", handlers.predict_proba, "Predict probabilities, with their calibration",
-          PREDICT, Place.LOOP, requests.PREDICT, (Probabilities, CSV, ARROW)),
+          PREDICT, Place.LOOP, requests.PREDICT, (Probabilities, CSV, ARROW, ARROW_FILE)),
     Route("POST", "/evaluate", handlers.evaluate, "Score a model on labelled rows",
           READ, Place.CHILD, requests.EVALUATE, (ClassifierEvaluation, RegressionEvaluation)),
     Route("GET", "/calibration", handlers.stored_calibration, "Get a model's out-of-sample calibration",
@@ -59,10 +68,12 @@ ROUTES = (
           FIT, Place.THREAD, answers=(handlers.ZIP,)),
     _adding("/models/{name}/artifact", handlers.upload_artifact, "Upload a model's file, as a new version",
             requests.NOTHING),
+    *export_routes.ROUTES,
     *alias_routes.ROUTES,
     Route("DELETE", "/models/{ref}", handlers.delete_model, "Delete a version, or by a bare name every version",
           ADMIN, Place.THREAD, status=204),
     *monitoring.ROUTES,
+    *dataset_routes.ROUTES,
     *job_routes.ROUTES,
     *exposition.ROUTES,
     Route("GET", "/healthz", handlers.healthz, "Whether the process is up", (), Place.LOOP, answers=(Health,)),

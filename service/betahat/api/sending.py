@@ -2,7 +2,7 @@
 
 import orjson
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from betahat.api.messages import JSON, Reply, as_json
 
@@ -12,17 +12,21 @@ _NO_SNIFFING = (b"x-content-type-options", b"nosniff")
 async def send_reply(scope: Scope, send: Send, reply: Reply) -> None:
     if reply.status >= 400 and f"{scope['path']}/".startswith("/v2/"):
         reply = _as_inference_error(reply)
+    await send(head_of(reply))
+    await send({"type": "http.response.body", "body": reply.content})
+
+
+def head_of(reply: Reply, has_length: bool = True) -> Message:
     headers = [_NO_SNIFFING]
     for name, value in reply.headers.items():
         headers.append((name.encode("latin-1"), value.encode("latin-1")))
-    if reply.status != 204:
+    if has_length and reply.status != 204:
         headers.append((b"content-length", b"%d" % len(reply.content)))
     if (media_type := reply.media_type) is not None:
         if media_type.startswith("text/") and "charset=" not in media_type:
             media_type += "; charset=utf-8"
         headers.append((b"content-type", media_type.encode()))
-    await send({"type": "http.response.start", "status": reply.status, "headers": headers})
-    await send({"type": "http.response.body", "body": reply.content})
+    return {"type": "http.response.start", "status": reply.status, "headers": headers}
 
 
 def _as_inference_error(problem: Reply) -> Reply:

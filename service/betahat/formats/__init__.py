@@ -1,6 +1,7 @@
 """Bytes to tables and back. A file's content decides its format.
 
 sniff        tells the formats apart, and opens gzip and zip
+large        opens a file that may be too large to hold
 text/        CSV, JSON and JSON Lines
 sheets/      finding the table among the cells of a CSV file or a worksheet; workbooks
 columnar/    Parquet, Arrow IPC, and columns over Arrow's arrays: imported only when needed

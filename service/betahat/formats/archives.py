@@ -5,6 +5,7 @@ import io
 import zipfile
 import zlib
 from collections.abc import Iterator
+from typing import IO
 
 from betahat.formats.errors import TooLargeError, decoding, unknown_format, unreadable
 from betahat.formats.options import ReadLimits
@@ -23,14 +24,14 @@ def gunzip(data: bytes, limits: ReadLimits) -> bytes:
     with decoding("gzip file"):
         kept = io.BytesIO()
         size = 0
-        for chunk in _chunks(data):
+        for chunk in gzip_chunks(io.BytesIO(data)):
             size += len(chunk)
             limits.check_bytes(size)
             if size <= _USUAL_RATIO * len(data):
                 kept.write(chunk)
         if kept.tell() < size:
             kept.seek(0)
-            kept.writelines(_chunks(data))
+            kept.writelines(gzip_chunks(io.BytesIO(data)))
         return kept.getvalue()
 
 
@@ -45,8 +46,8 @@ def inflate(data: bytes, limits: ReadLimits) -> bytes:
     return content
 
 
-def _chunks(data: bytes) -> Iterator[bytes]:
-    with gzip.GzipFile(fileobj=io.BytesIO(data)) as stream:
+def gzip_chunks(file: IO[bytes]) -> Iterator[bytes]:
+    with decoding("gzip file"), gzip.GzipFile(fileobj=file) as stream:
         while chunk := stream.read(_CHUNK):
             yield chunk
 
@@ -54,9 +55,9 @@ def _chunks(data: bytes) -> Iterator[bytes]:
 class Archive:
     """A zip file whose members together are within the limit."""
 
-    def __init__(self, data: bytes, limits: ReadLimits) -> None:
+    def __init__(self, data: bytes | IO[bytes], limits: ReadLimits) -> None:
         with decoding("zip file"):
-            self._zip = zipfile.ZipFile(io.BytesIO(data))
+            self._zip = zipfile.ZipFile(io.BytesIO(data) if isinstance(data, bytes) else data)
         members = self._zip.infolist()
         limits.check_bytes(sum(member.file_size for member in members))
         self._members = {
@@ -67,11 +68,19 @@ class Archive:
         self.names = list(self._members)
 
     def read(self, name: str) -> bytes:
+        with decoding("zip file"), self._open(name) as stream:
+            return stream.read(self._members[name].file_size)
+
+    def chunks(self, name: str) -> Iterator[bytes]:
+        with decoding("zip file"), self._open(name) as stream:
+            while chunk := stream.read(_CHUNK):
+                yield chunk
+
+    def _open(self, name: str) -> IO[bytes]:
         member = self._members[name]
         if member.flag_bits & 1:
             raise unreadable("the zip file needs a password; send it without one")
         # zipfile bounds its output for these two methods only.
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise unknown_format("a zip file compressed in an unusual way", "use deflate or gzip")
-        with decoding("zip file"), self._zip.open(member) as stream:
-            return stream.read(member.file_size)
+        return self._zip.open(member)

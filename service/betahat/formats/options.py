@@ -2,11 +2,13 @@
 
 import codecs
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from betahat.formats.errors import TooLargeError
-from betahat_models.errors import LimitError, OptionError, quote
+from betahat_models.errors import DataError, LimitError, OptionError, counted, quote
+from betahat_models.options.base import conflict
 from betahat_models.tables import Notation
 from betahat_models.tables.lazy import lazy
 
@@ -50,6 +52,17 @@ class ReadOptions:
 
 def invalid_option(detail: str) -> OptionError:
     return OptionError("invalid_option", detail)
+
+
+def given_names(given: Sequence[str] | None, own: Sequence[str], named: bool) -> tuple[str, ...]:
+    """The names of a table's columns, under the option feature_names."""
+    if given is None or tuple(given) == tuple(own):
+        return tuple(own)
+    if named:
+        raise conflict("feature_names is for rows with no names, and these have their own")
+    if len(set(given)) != len(given) or len(given) != len(own):
+        raise DataError("shape_mismatch", f"feature_names must name each of {counted(len(own), 'column')} once")
+    return tuple(given)
 
 
 def _delimiter(given: str) -> str:

@@ -18,9 +18,11 @@ from betahat_models.tables import Table
 
 Source: TypeAlias = bytes | Path
 
-_MOST_WRAPPINGS = 2
+MOST_WRAPPINGS = 2
 """A gzipped file may be gzipped again on its way. Any more is a file made to waste time."""
 
+WRAPPED = (b"\x1f\x8b", b"PK\x03\x04", b"PK\x05\x06")
+_NPY, _OLD_WORKBOOK, _ARROW = b"\x93NUMPY", b"\xd0\xcf\x11\xe0", (b"ARROW1\0\0", b"\xff\xff\xff\xff")
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 _REFUSED = (
     (rb"%PDF-", "a PDF document", ""),
@@ -43,7 +45,7 @@ _FENCE = re.compile(rb"\s*```\w*[ \t]*(?=[\r\n])")
 def read(source: Source, options: ReadOptions, limits: ReadLimits) -> Table | dict[str, Any]:
     """The table in a file. A JSON object, or the arrays of an .npz file, come back as a dict."""
     data = source if isinstance(source, bytes) else source.read_bytes()
-    return _read(data, options, limits, _MOST_WRAPPINGS)
+    return _read(data, options, limits, MOST_WRAPPINGS)
 
 
 def prepare_reading_arrow() -> None:
@@ -54,28 +56,53 @@ def prepare_reading_arrow() -> None:
 def _read(data: bytes, options: ReadOptions, limits: ReadLimits, wrappings: int) -> Table | dict[str, Any]:
     if data.startswith(b'{"') and options.encoding is None and data.isascii():
         return read_json(data, options, limits)  # Most requests are these, so they skip the rest.
-    if data.startswith((b"\x1f\x8b", b"PK\x03\x04", b"PK\x05\x06")):
-        if wrappings < 0:
-            raise unreadable("the data is compressed too many times over")
+    if data.startswith(WRAPPED):
+        check_wrappings(wrappings)
         if data.startswith(b"PK"):
             return _read_zip(data, options, limits, wrappings)
         return _read(gunzip(data, limits), options, limits, wrappings - 1)
-    if data.startswith(b"\x93NUMPY"):
+    if data.startswith(_NPY):
         return read_npy(data, options, limits)
-    if data.startswith(b"\xd0\xcf\x11\xe0"):
+    if data.startswith(_OLD_WORKBOOK):
         return read_workbook(data, options, limits)
-    # A CSV file's first column may be named PAR1, but then no control character follows.
-    if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or data[4:5] == b"\x15"):
+    if is_parquet(data, data):
         from betahat.formats.columnar.parquet import read_parquet
 
         return read_parquet(data, options, limits)
-    if data.startswith((b"ARROW1\0\0", b"\xff\xff\xff\xff")):
+    if data.startswith(_ARROW):
         from betahat.formats.columnar.ipc import read_ipc
 
         return read_ipc(data, options, limits)
-    if refused := _ANY_REFUSED.match(data):
-        raise unknown_format(*_REFUSED[(refused.lastindex or 1) - 1][1:])
+    _check_not_refused(data)
     return _read_text(data, options, limits)
+
+
+def check_wrappings(left: int) -> None:
+    if left < 0:
+        raise unreadable("the data is compressed too many times over")
+
+
+def is_parquet(start: bytes, end: bytes) -> bool:
+    """A CSV file's first column may be named PAR1, but then no control character follows."""
+    return start.startswith(b"PAR1") and (end.endswith(b"PAR1") or start[4:5] == b"\x15")
+
+
+def may_be_text(start: bytes) -> bool:
+    """Of a file that is not Parquet."""
+    if start.startswith((*WRAPPED, _NPY, _OLD_WORKBOOK, *_ARROW)):
+        return False
+    _check_not_refused(start)
+    return True
+
+
+def is_wrapper(names: list[str]) -> bool:
+    """Whether a zip file of these members only wraps another file."""
+    return len(names) == 1 and not names[0].endswith(".npy") and names[0] not in _WORKBOOK_PARTS
+
+
+def _check_not_refused(start: bytes) -> None:
+    if refused := _ANY_REFUSED.match(start):
+        raise unknown_format(*_REFUSED[(refused.lastindex or 1) - 1][1:])
 
 
 def _read_zip(data: bytes, options: ReadOptions, limits: ReadLimits, wrappings: int) -> Table | dict[str, Any]:

@@ -18,28 +18,24 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|^\s|\s$')
 
 
-def write_csv(columns: Mapping[str, Values]) -> bytes:
-    """UTF-8 with a header. Text that a spreadsheet would run gets an apostrophe, and a gap is empty."""
+def write_csv(columns: Mapping[str, Values], header: bool = True) -> bytes:
+    """UTF-8. Text that a spreadsheet would run gets an apostrophe, and a gap is empty."""
     rows = map(",".join, zip(*map(_fields, columns.values()), strict=True))
     # An empty line would be skipped by most readers, and every later row would move up.
-    lines = [",".join(map(_text_field, columns)), *(row or '""' for row in rows), ""]
+    lines = [*[",".join(map(_text_field, columns))] * header, *(row or '""' for row in rows), ""]
     return "\n".join(lines).encode(errors="replace")
 
 
 def _fields(values: Values) -> list[str]:
     if isinstance(values, np.ndarray):
-        if values.ndim == 1 and len(values) and (values.dtype == np.int64 or _are_finite_floats(values)):
+        if values.ndim == 1 and len(values) and values.dtype in (np.int64, np.float64):
             # The shortest text that reads back the same, ten times as fast as repr.
             text = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
-            return text[1:-1].decode().split(",")
+            return text[1:-1].replace(b"null", b"").decode().split(",")
         values = values.tolist()
     if {str}.issuperset(map(type, values)):
         return list(map({text: _text_field(text) for text in set(values)}.__getitem__, values))
     return list(map(_field, values))
-
-
-def _are_finite_floats(values: NDArray[Any]) -> bool:
-    return values.dtype == np.float64 and bool(np.isfinite(values).all())
 
 
 def _field(value: Any) -> str:
@@ -68,8 +64,8 @@ def prepare_writing_arrow() -> None:
     write_arrow({"value": [0.0]}, {})
 
 
-def write_arrow(columns: Mapping[str, Values], metadata: Mapping[str, str]) -> bytes:
-    """An Arrow IPC stream. A column of mixed types, as ids can be, becomes text."""
+def write_arrow(columns: Mapping[str, Values], metadata: Mapping[str, str], as_file: bool = False) -> bytes:
+    """Arrow IPC, as a stream or a file. A column of mixed types, as ids can be, becomes text."""
     import pyarrow as pa
 
     def array(values: Values) -> Any:
@@ -84,6 +80,6 @@ def write_arrow(columns: Mapping[str, Values], metadata: Mapping[str, str]) -> b
 
     table = pa.table({name: array(values) for name, values in columns.items()}, metadata=dict(metadata))
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
+    with (pa.ipc.new_file if as_file else pa.ipc.new_stream)(sink, table.schema) as writer:
         writer.write_table(table)
     return bytes(sink.getvalue())

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -9,13 +10,19 @@ from betahat.errors import ForbiddenError, RateLimitError, StoreError, Unauthent
 from betahat.operations.service import Service
 from betahat.store.keys import Key, Scope, fingerprint
 
-__all__ = ["Access", "Scope"]
+__all__ = ["Access", "Scope", "check_scopes"]
 
 
 @dataclass
 class _Bucket:
     tokens: float
     at: float
+
+
+def check_scopes(held: Sequence[str], wanted: tuple[Scope, ...], what: str) -> None:
+    if not any(scope in held for scope in (*wanted, Scope.ADMIN)):
+        detail = f"{what} needs the scope {' or '.join(wanted)}, and the key has {', '.join(held)}"
+        raise ForbiddenError("forbidden", detail)
 
 
 class Access:
@@ -52,21 +59,20 @@ class Access:
         is_open = not in_force and (self._settings.no_auth or (self._settings.on_loopback and not keys))
         self.in_force, self.is_open = in_force, is_open
 
-    def authorise(self, secret: str | None, scopes: tuple[Scope, ...]) -> None:
+    def authorise(self, secret: str | None, scopes: tuple[Scope, ...]) -> Key | None:
         """Any one of `scopes` is enough, and so is `admin`."""
         if self.is_open:
-            return
+            return None
         if secret is None:
             detail = "send an API key as `Authorization: Bearer KEY`; `betahat keys create` makes one"
             raise UnauthenticatedError("unauthenticated", detail)
         key = self.in_force.get(fingerprint(secret))
         if key is None:
             raise UnauthenticatedError("unauthenticated", "this API key is not known, or has been revoked")
-        if not any(scope in key.scopes for scope in (*scopes, Scope.ADMIN)):
-            detail = f"this needs the scope {' or '.join(scopes)}, and the key has {', '.join(key.scopes)}"
-            raise ForbiddenError("forbidden", detail)
+        check_scopes(key.scopes, scopes, "this")
         if self._settings.rate_limit:
             self._spend(key)
+        return key
 
     def _spend(self, key: Key) -> None:
         """A token bucket that holds a minute's requests."""

@@ -1,5 +1,6 @@
 """Operations on jobs, and what an operation does differently when it runs as one."""
 
+import json
 import re
 import time
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import sqlalchemy as sa
 
 from betahat.errors import ConflictError, StoreError
 from betahat.operations.catalogue import page_of
+from betahat.operations.references import parse_name
 from betahat.operations.service import Service
 from betahat.store.jobs import Job, State, no_job
 from betahat.store.leases import Claim, Ending, end_job
@@ -38,8 +40,9 @@ def cancel(service: Service, job: str) -> dict[str, Any]:
     return described(service.jobs.cancel(_checked(job)))
 
 
-def listing(service: Service, state: str | None, limit: int, offset: int) -> dict[str, Any]:
-    found, total = service.jobs.page(state, limit, offset)
+def listing(service: Service, state: str | None, model: str | None, limit: int, offset: int) -> dict[str, Any]:
+    start = "" if model is None else json.dumps({"model": parse_name(model)})[:-1]  # A request begins with it.
+    found, total = service.jobs.page(state, limit, offset, start)
     return page_of("jobs", [described(job) for job in found], total, offset)
 
 

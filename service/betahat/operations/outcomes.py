@@ -22,7 +22,7 @@ def add_outcomes(service: Service, reference: str | None, data: Data, options: O
     """Only `name:3` keeps to one version, since an alias may have moved since the predictions were made."""
     model, store = service.model(reference), OutcomeStore(service.database)
     name, pinned = model.version.model, parse_reference(reference).version
-    arrivals = read_arrivals(data.table, data.y, options, model.state.outcome.name)
+    arrivals = read_arrivals(data.loaded().table, data.y, options, model.state.outcome.name)
     found = {number: places for number, places in store.find(name, arrivals.keys).items() if pinned in (None, number)}
     # Every label is read before any is stored, so that a refusal stores nothing.
     values = {number: _values(service, name, number, arrivals, places[:, 0]) for number, places in found.items()}

@@ -33,7 +33,10 @@ class Sent:
 def provenance(operation: str, options: Options, data: Data, sent: Sent) -> dict[str, Any]:
     import scipy
 
-    chosen = {name: value for name, value in {**vars(options), **sent.options}.items() if value is not None}
+    read_with = {} if data.dataset is None else data.dataset.description.options
+    chosen = {
+        name: value for name, value in {**vars(options), **read_with, **sent.options}.items() if value is not None
+    }
     chosen.pop("model", None)
     lists = {name: chosen[name] for name in _FOR_EACH_ROW if not isinstance(chosen.get(name, ""), str)}
     software = {"betahat": __version__, "numpy": np.__version__, "scipy": scipy.__version__}
@@ -42,9 +45,18 @@ def provenance(operation: str, options: Options, data: Data, sent: Sent) -> dict
         "options": {
             name: {"length": len(value)} if name in lists else _writable(value) for name, value in chosen.items()
         },
-        "data_sha256": None if data.is_empty else _file_hash(sent.file) or _cells_hash(data, lists),
+        "data_sha256": None if data.is_empty else _data_hash(data, sent, lists),
         "software": software | {"python": platform.python_version()},
-    }
+    } | ({} if data.dataset is None else {"dataset": data.dataset.id})
+
+
+def _data_hash(data: Data, sent: Sent, lists: dict[str, Any]) -> str:
+    if data.dataset is None:
+        return _file_hash(sent.file) or _cells_hash(data, lists)
+    own: str = data.dataset.summary["sha256"]
+    if data.y is None and not lists:
+        return own
+    return hashlib.sha256((own + _cells_hash(Data(y=data.y), lists)).encode()).hexdigest()
 
 
 def _writable(value: Any) -> Any:

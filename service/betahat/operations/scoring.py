@@ -58,7 +58,7 @@ def predict_with(
 def evaluate(service: Service, reference: str | None, data: Data, options: EvaluateOptions) -> dict[str, Any]:
     from betahat_models import checking
 
-    model, (table, outputs) = service.model(reference), data.inputs()
+    model, (table, outputs) = service.model(reference), data.loaded().inputs()
     _check_size(service, model.state, table)
     return model.names | checking.evaluate(model.state, table, outputs, data.y, options)
 
@@ -73,6 +73,7 @@ def stored_calibration(service: Service, reference: str | None, options: StoredC
 def calibration(service: Service, reference: str | None, data: Data, options: CalibrationOptions) -> dict[str, Any]:
     from betahat_models import checking
 
+    data = data.loaded()
     if reference is None and _are_outputs(service, data):
         report = checking.outputs_calibration(data.outputs(), data.y, options, service.limits)
         return {"model": None, "version": None} | report
@@ -92,10 +93,15 @@ def _are_outputs(service: Service, data: Data) -> bool:
     return not features or any(data.table.find(feature["name"]) is None for feature in features)
 
 
+def numbers_a_row(state: ModelState, explained: bool) -> int:
+    """About how many an answer takes while it is worked out."""
+    features = len(state.report["features"])
+    return 10 * (len(state.outcome.classes) or 1) * (1 + explained * features) + features
+
+
 def _check_size(service: Service, state: ModelState, table: Table, explained: bool = False) -> None:
     """A few bytes of request can ask for a very large answer."""
-    features = len(state.report["features"])
-    numbers = 10 * (len(state.outcome.classes) or 1) * (1 + explained * features) + features
+    numbers = numbers_a_row(state, explained)
     service.limits.check_memory(table.row_count * numbers)
     if table.row_count * numbers > _LIGHT_NUMBERS and not service.may_toil:
         raise TooHeavyError

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from pathlib import Path
 
 from betahat.formats import ReadLimits
 from betahat.operations.references import parse_reference
@@ -9,6 +10,7 @@ from betahat.operations.registry import Loaded, Registry
 from betahat.settings import Settings
 from betahat.store.aliases import AliasStore
 from betahat.store.database import Database
+from betahat.store.datasets import DatasetStore
 from betahat.store.jobs import JobStore
 from betahat.store.keys import KeyStore
 from betahat.store.leases import Claim
@@ -38,6 +40,8 @@ class Service:
     progress: Progress = unwatched
     job: Claim | None = None
     """The job that this work is, if it is one."""
+    scratch: Path | None = None
+    """A folder for a job or an upload, whose name is its own. It is removed however the work ends."""
     may_wait: bool = True
     """False on the event loop, where a model that is not loaded raises `NotLoadedError`."""
     may_toil: bool = True
@@ -62,6 +66,10 @@ class Service:
     @property
     def aliases(self) -> AliasStore:
         return AliasStore(self.database)
+
+    @property
+    def datasets(self) -> DatasetStore:
+        return DatasetStore(self.database)
 
     @property
     def jobs(self) -> JobStore:

@@ -36,7 +36,7 @@ def fit(service: Service, model: str | None, data: Data, options: FitOptions, se
     from betahat_models.fitting import fit_table
 
     name, progress = parse_name(model), within(service.progress, 0, _MADE)
-    state = fit_table(data.rows(), data.y, options, service.limits, service.threads, progress, baseline=True)
+    state = fit_table(data.loaded().rows(), data.y, options, service.limits, service.threads, progress, baseline=True)
     return save(service, name, state, provenance("fit", options, data, sent))
 
 
@@ -45,7 +45,7 @@ def recalibrate(
 ) -> dict[str, Any]:
     from betahat_models import recalibration
 
-    old = service.model(reference)
+    old, data = service.model(reference), data.loaded()
     service.progress(0.2, "fitting")
     if options.source == "outcomes":
         state, data = recalibrated_on_outcomes(service, old, data, options)
@@ -61,7 +61,7 @@ def add_calibrator(
 ) -> dict[str, Any]:
     from betahat_models import recalibration
 
-    name = parse_name(model)
+    name, data = parse_name(model), data.loaded()
     service.progress(0.2, "fitting")
     state = recalibration.new_calibrator(data.outputs(), data.y, options, service.limits)
     return save(service, name, state, provenance("add_calibrator", options, data, sent))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from betahat.compute.collector import collect_cycles, share_one_heap
 from betahat.errors import StoreError
-from betahat.operations import recording
+from betahat.operations import datasets, recording
 from betahat.operations.service import Service
 from betahat.settings import Settings
 from betahat.store.leases import Leases
@@ -36,7 +36,12 @@ def _collect_cycles(_service: Service) -> None:
     collect_cycles()
 
 
-_CHORES: tuple[Callable[[Service], object], ...] = (expire_jobs, recording.expire, _collect_cycles)
+_CHORES: tuple[Callable[[Service], object], ...] = (
+    expire_jobs,
+    recording.expire,
+    datasets.remove_leftovers,
+    _collect_cycles,
+)
 
 
 class Upkeep:

@@ -17,7 +17,18 @@ from betahat.store import record_tables
 from betahat.store.database import FILE_NAME, Database, revision_of
 from betahat.store.engine import LOCK_SECONDS
 from betahat.store.jobs import State
-from betahat.store.tables import REVISION, aliases, changes, jobs, keys, metadata, names, versions
+from betahat.store.tables import (
+    REVISION,
+    aliases,
+    changes,
+    dataset_parts,
+    datasets,
+    jobs,
+    keys,
+    metadata,
+    names,
+    versions,
+)
 
 _BATCH_ROWS, _BATCH_BYTES = 5_000, 8 * 2**20
 _TABLES = [table for table in metadata.sorted_tables if table is not changes]
@@ -63,7 +74,7 @@ def restore(database: Database, source: Path, scratch: Path, replace: bool) -> C
             with copy.reading() as reading, database.publishing() as writing:
                 database.engine.lock_tables(writing, _TABLES)
                 if not replace and any(writing.scalar(sa.select(sa.exists().select_from(table))) for table in _TABLES):
-                    detail = "the store is not empty; pass --replace to discard its models, keys, jobs and records"
+                    detail = "the store is not empty; pass --replace to discard its models, keys, jobs, records and data sets"
                     raise ConflictError("would_overwrite", detail)
                 _replace_rows(database, reading, writing)
     return contents
@@ -83,6 +94,8 @@ def _replace_rows(database: Database, reading: sa.Connection, writing: sa.Connec
         for batch in _batches(reading, table):
             writing.execute(counted if table is names else table.insert(), batch)
     writing.execute(names.update().values(changed=database.last_change(writing)))
+    # Those were arriving or leaving at the time of the backup, and are for the store of that time to settle.
+    writing.execute(dataset_parts.delete().where(dataset_parts.c.dataset.is_(None)))
     waiting = {"state": State.QUEUED.value, "lease_until": 0, "progress": 0, "stage": None}
     writing.execute(jobs.update().where(jobs.c.state == State.RUNNING.value).values(waiting))
 
@@ -136,6 +149,7 @@ def _contents(copy: Database) -> Contents:
         "keys": keys,
         "jobs": jobs,
         "recorded predictions": record_tables.ids,
+        "data sets without their files": datasets,
     }
     files = sa.select(
         versions.c.name, versions.c.version, sa.cast(versions.c.artifact, sa.LargeBinary), versions.c.sha256

@@ -115,9 +115,11 @@ class JobStore:
         with self.database.reading() as connection:
             return _get(connection, job)
 
-    def page(self, state: str | None, limit: int, offset: int) -> tuple[list[Job], int]:
+    def page(self, state: str | None, limit: int, offset: int, request_start: str = "") -> tuple[list[Job], int]:
         """Newest first, and how many there are. Results can be large, so only errors come with them."""
         chosen = sa.true() if state is None else jobs.c.state == state
+        if request_start:
+            chosen &= sa.func.substr(jobs.c.request, 1, len(request_start)) == request_start
         error = sa.case((jobs.c.state == State.FAILED.value, jobs.c.answer))
         query = sa.select(*_COLUMNS[:-1], error).where(chosen).order_by(jobs.c.accepted.desc(), jobs.c.id)
         with self.database.reading() as connection:

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0003"
+REVISION = "0004"
 
 metadata = sa.MetaData()
 
@@ -97,4 +97,24 @@ job_bodies = sa.Table(
     sa.Column("part", sa.Integer, primary_key=True),
     sa.Column("written", sa.Double, nullable=False),
     sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+datasets = sa.Table(
+    "datasets",
+    metadata,
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("accepted", sa.Double, nullable=False, index=True),
+    sa.Column("summary", sa.LargeBinary, nullable=False),
+    sa.Column("description", sa.LargeBinary, nullable=False),
+)
+
+# A row is written before its folder's files, and outlives them. With no data set, they are arriving or leaving.
+dataset_parts = sa.Table(
+    "dataset_parts",
+    metadata,
+    sa.Column("folder", sa.String(64), primary_key=True),
+    sa.Column("dataset", sa.String(32), sa.ForeignKey("datasets.id"), index=True),
+    sa.Column("number", sa.Integer),
+    sa.Column("lease_until", sa.Double, nullable=False),
+    sa.Column("segments", sa.LargeBinary),
 )

@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from betahat.errors import BusyError, StoppingError, StoreError
+from betahat.operations.datasets import discard
 from betahat.operations.jobs import OUTAGE_SECONDS
 from betahat.operations.service import Service
 from betahat.operations.upkeep import job_folder
 from betahat.settings import Settings
 from betahat.store.leases import Claim, Ending, Leases
 from betahat.worker.fitters import Fitters
+from betahat.worker.interrupting import unless_interrupted
 from betahat_models.errors import counted
 
 T = TypeVar("T")
@@ -36,6 +38,8 @@ class Performer:
     perform: Callable[[Settings, Claim, Path], Ending]
     """Runs in a child, which may keep files in the folder."""
     failure: Callable[[Exception], Ending]
+    kinds_with_files: Collection[str] = ()
+    """Those that make a data set, whose files an attempt that is stopped can leave in the storage."""
 
 
 class Runner:
@@ -130,14 +134,12 @@ class Runner:
 
         folder = job_folder(self._settings, claim.id, claim.attempt)
         performing = self._fitters.run(self._performer.perform, self._settings, claim, folder, progress=note)
-        work, lease = asyncio.create_task(performing), asyncio.create_task(keep_lease())
         try:
-            await asyncio.wait([work, lease], return_when=asyncio.FIRST_COMPLETED)
+            work = await unless_interrupted(performing, keep_lease())
         finally:
-            lease.cancel()
-            if work.cancel():
-                await asyncio.wait([work])  # Its process must be gone before its folder is removed.
             await self._call(shutil.rmtree, folder, True)
+            if claim.kind in self._performer.kinds_with_files:
+                await self._call(discard, self._service, folder.name)
         return None if work.cancelled() else work.result()
 
     async def _record(self, write: Callable[..., object], *arguments: Any) -> None:

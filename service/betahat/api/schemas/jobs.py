@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from betahat.api.schemas.calibration import Answer
+from betahat.api.schemas.datasets import Dataset
 from betahat.api.schemas.models import ModelReport, Page, Problem
 from betahat.api.schemas.requests import PageOptions, RequestSchema
 from betahat_models.options.base import option
@@ -16,6 +17,7 @@ JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 @dataclass(frozen=True)
 class JobListOptions(PageOptions):
     state: JobState | None = option(None, "Only the jobs in this state.")
+    model: str | None = option(None, "Only the jobs whose `model` is this name.")
 
 
 JOB_LIST = RequestSchema("JobListRequest", (JobListOptions,))
@@ -33,7 +35,9 @@ class Job(Answer):
     started_at: str | None
     finished_at: str | None
     location: str | None = Field(description="The path of what it made.")
-    result: ModelReport | None = Field(description="What the request would have answered. Null in a list.")
+    result: ModelReport | Dataset | None = Field(
+        description="The version or the data set that it made. Null in a list."
+    )
     error: Problem | None
 
 

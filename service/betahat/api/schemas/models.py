@@ -147,6 +147,7 @@ class Provenance(Answer):
         description="With the defaults that do not depend on the data. Of a list with a value for each row, its length."
     )
     data_sha256: str | None = Field(description="Of the file as it was sent; for JSON, of its cells alone.")
+    dataset: str | None = Field(None, description="The data set that gave the rows, whose `sha256` the hash then is.")
     software: dict[str, str] = Field(description="The versions of betahat, NumPy, SciPy and Python.")
 
 

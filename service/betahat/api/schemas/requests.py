@@ -57,6 +57,11 @@ class FileOptions(Options):
 
 
 @dataclass(frozen=True)
+class DatasetOption(Options):
+    dataset: str | None = option(None, "The id of a data set, which stands for the rows.")
+
+
+@dataclass(frozen=True)
 class PageOptions(Options):
     limit: int = option(100, "The most entries on a page.", ge=1, le=1000)
     offset: int = option(0, "How many entries to skip.", ge=0, le=10**9)
@@ -96,13 +101,16 @@ class RequestSchema:
 _ROWS, _OUTPUTS = ("rows", "X"), ("probabilities", "logits")
 _LABELLED = (*_ROWS, "y", *_OUTPUTS)
 
+ROW_OPTIONS = (DatasetOption, FileOptions)
+"""Of any route that takes rows."""
+
 NOTHING = RequestSchema("NoOptions")
 PAGE = RequestSchema("Page", (PageOptions,))
-FIT = RequestSchema("FitRequest", (ModelOption, FitOptions, FileOptions), (*_ROWS, "y"))
-PREDICT = RequestSchema("PredictRequest", (ModelOption, PredictOptions, FileOptions), _LABELLED)
-EVALUATE = RequestSchema("EvaluateRequest", (ModelOption, EvaluateOptions, FileOptions), _LABELLED)
+FIT = RequestSchema("FitRequest", (ModelOption, FitOptions, *ROW_OPTIONS), (*_ROWS, "y"))
+PREDICT = RequestSchema("PredictRequest", (ModelOption, PredictOptions, *ROW_OPTIONS), _LABELLED)
+EVALUATE = RequestSchema("EvaluateRequest", (ModelOption, EvaluateOptions, *ROW_OPTIONS), _LABELLED)
 STORED_CALIBRATION = RequestSchema("StoredCalibrationRequest", (ModelOption, StoredCalibrationOptions))
 PLOT = RequestSchema("PlotRequest", (StoredCalibrationOptions,))
-CALIBRATION = RequestSchema("CalibrationRequest", (ModelOption, CalibrationOptions, FileOptions), _LABELLED)
-RECALIBRATE = RequestSchema("RecalibrateRequest", (RecalibrateOptions, FileOptions), _LABELLED)
-CALIBRATOR = RequestSchema("CalibratorRequest", (ModelOption, RepairOptions, FileOptions), _LABELLED)
+CALIBRATION = RequestSchema("CalibrationRequest", (ModelOption, CalibrationOptions, *ROW_OPTIONS), _LABELLED)
+RECALIBRATE = RequestSchema("RecalibrateRequest", (RecalibrateOptions, *ROW_OPTIONS), _LABELLED)
+CALIBRATOR = RequestSchema("CalibratorRequest", (ModelOption, RepairOptions, *ROW_OPTIONS), _LABELLED)

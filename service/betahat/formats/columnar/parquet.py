@@ -21,10 +21,7 @@ def read_parquet(data: bytes, options: ReadOptions, limits: ReadLimits) -> Table
     with decoding("Parquet file"):
         file = pq.ParquetFile(pa.BufferReader(data))
         metadata, fields = file.metadata, list(file.schema_arrow)
-        unique_names([field.name for field in fields])
-        groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-        if any(group.num_rows < 0 for group in groups) or sum(g.num_rows for g in groups) != metadata.num_rows:
-            raise unreadable("the Parquet file is damaged: its counts of rows disagree")
+        groups = checked_groups(metadata, fields)
         limits.check_shape(metadata.num_rows, max(len(fields), metadata.num_columns))
         limits.check_bytes(sum(unpacked_sizes(data, metadata)))
         widths = (getattr(field.type, "byte_width", 0) for field in fields if pa.types.is_fixed_size_binary(field.type))
@@ -44,6 +41,14 @@ def read_parquet(data: bytes, options: ReadOptions, limits: ReadLimits) -> Table
             raise unreadable("the Parquet file is damaged: some of its rows are missing")
         table.validate(full=True)
         return to_table(Layout(fields), lambda at: table.column(fields[at].name), metadata.num_rows, options.notation)
+
+
+def checked_groups(metadata: Any, fields: list[Any]) -> list[Any]:
+    unique_names([field.name for field in fields])
+    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+    if any(group.num_rows < 0 for group in groups) or sum(g.num_rows for g in groups) != metadata.num_rows:
+        raise unreadable("the Parquet file is damaged: its counts of rows disagree")
+    return groups
 
 
 def _read(file: Any, fields: list[Any], batch_size: int, limits: ReadLimits) -> Any:

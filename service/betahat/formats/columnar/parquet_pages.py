@@ -5,14 +5,35 @@ has no call that shows those. They are in Thrift's compact protocol, of which th
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
 _UNPACKED_SIZE, _PACKED_SIZE = 2, 3
 _TRUE, _FALSE, _I16, _I32, _I64, _BINARY, _STRUCT = 1, 2, 4, 5, 6, 8, 12
 _MOST_DEPTH = 4
 
 
-def unpacked_sizes(data: bytes, metadata: Any) -> Iterator[int]:
+class Bytes(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, position: int, /) -> int: ...
+
+
+class FileBytes:
+    """The bytes of one of Arrow's files, of which only those near the last one asked for are held."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self._start, self._near = file, 0, b""
+
+    def __len__(self) -> int:
+        return int(self._file.size())
+
+    def __getitem__(self, position: int, /) -> int:
+        if not 0 <= position - self._start < len(self._near):
+            self._start, self._near = position, self._file.read_at(512, position)
+        return self._near[position - self._start]
+
+
+def unpacked_sizes(data: Bytes, metadata: Any) -> Iterator[int]:
     """One size for each page. A damaged file raises ValueError or IndexError."""
     unclaimed = len(data)
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
@@ -38,7 +59,7 @@ def _pages(cursor: "_Cursor", end: int) -> Iterator[int]:
 
 
 class _Cursor:
-    def __init__(self, data: bytes, position: int) -> None:
+    def __init__(self, data: Bytes, position: int) -> None:
         self._data = data
         self.position = position
 

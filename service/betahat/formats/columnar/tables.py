@@ -57,6 +57,8 @@ class Layout:
         """The columns that have cells, but not of one size."""
         self.doubles = {place for place, kind in enumerate(self.kinds) if _types.is_float64(kind)}
         self.numbers = {place for place, kind in enumerate(self.kinds) if _is_number(kind)}
+        dropped = Notice("index_dropped", "the index that pandas added was left out")
+        self.notices = (dropped,) if len(self.positions) < self.width else ()
 
 
 def _is_number(kind: Any) -> bool:
@@ -74,14 +76,11 @@ def to_table(
             detail = f"column {quote(names[index])} holds {str(kinds[index])[:60]}, not numbers, dates or text"
             raise DataError("invalid_value", detail)
         with decoding(f"column {quote(names[index])}"):
-            made = _column(names[index], values(positions[index]))
+            made = arrow_column(names[index], values(positions[index]))
         made.notation = notation
         return made
 
-    dropped = (
-        (Notice("index_dropped", "the index that pandas added was left out"),) if len(positions) < layout.width else ()
-    )
-    return Table(names, row_count, column, notices=dropped, gather=gather)
+    return Table(names, row_count, column, notices=layout.notices, gather=gather)
 
 
 def as_matrix(layout: Layout, table: Any, places: Sequence[int]) -> Floats | None:
@@ -96,14 +95,14 @@ def as_matrix(layout: Layout, table: Any, places: Sequence[int]) -> Floats | Non
     return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False))
 
 
-def _column(name: str, values: Any) -> Column:
+def arrow_column(name: str, values: Any) -> Column:
     kind = values.type
     if _types.is_dictionary(kind):
         return _dictionary(name, values)
     if isinstance(kind, pa.BaseExtensionType):
         if kind.extension_name == "arrow.uuid":
             return column_of(name, values.to_pylist())
-        return _column(name, pa.chunked_array([chunk.storage for chunk in values.chunks], kind.storage_type))
+        return arrow_column(name, pa.chunked_array([chunk.storage for chunk in values.chunks], kind.storage_type))
     if _types.is_floating(kind):
         return column_of(name, floats_of(values))
     if _types.is_integer(kind):
@@ -134,7 +133,7 @@ def _integers(name: str, values: Any) -> Column:
 
 def _dictionary(name: str, values: Any) -> Column:
     if not is_text(values.type.value_type):
-        return _column(name, values.cast(values.type.value_type))
+        return arrow_column(name, values.cast(values.type.value_type))
     widened = values.cast(pa.dictionary(pa.int32(), pa.large_string()))
     return _Encoded(name, widened.unify_dictionaries().combine_chunks())
 

@@ -43,6 +43,20 @@ class TextColumn(Column):
         self._room: Floats | None = None
 
     @property
+    def sent(self) -> Any:
+        """Arrow's strings, as they came."""
+        return self._sent
+
+    @property
+    def cleaned(self) -> Any:
+        """The same, trimmed, and with null for a gap."""
+        return self._texts
+
+    @property
+    def seems_text(self) -> bool:
+        return len(self._numerals) < len(self._sample)
+
+    @property
     def seems_numbers(self) -> bool:
         return bool(self._sample) and len(self._numerals) == len(self._sample)
 

@@ -28,16 +28,16 @@ class TextGrid(Grid):
         self, columns: list[Any], lines: Integers, ragged: Sequence[Ragged], empty_lines: Sequence[int]
     ) -> None:
         super().__init__(len(columns), lines, ragged, empty_lines)
-        self._columns = columns
+        self.columns = columns
         self._rows: dict[int, list[Cell]] = {}
 
     def row(self, index: int) -> Sequence[Cell]:
         if index not in self._rows:
-            self._rows[index] = [(column[index].as_py() or "").strip() for column in self._columns]
+            self._rows[index] = [(column[index].as_py() or "").strip() for column in self.columns]
         return self._rows[index]
 
     def column(self, index: int, name: str, row_count: int) -> Column:
-        return TextColumn(name, self._columns[index].slice(0, row_count), typed=False)
+        return TextColumn(name, self.columns[index].slice(0, row_count), typed=False)
 
     def read_ahead(self, table: Table, threads: int) -> Table:
         """The columns are read side by side, and the numbers straight into the matrix that a fit will use."""
@@ -70,7 +70,7 @@ class TextGrid(Grid):
         # Not pa.array, which would import pandas.
         picks = np.where(rows < 0, len(self.lines), rows).astype(np.int64)
         indices = pa.Array.from_buffers(pa.int64(), len(picks), [None, pa.py_buffer(picks)])
-        padded = (pa.chunked_array([*column.chunks, pa.nulls(1, column.type)]) for column in self._columns)
+        padded = (pa.chunked_array([*column.chunks, pa.nulls(1, column.type)]) for column in self.columns)
         return TextGrid([column.take(indices) for column in padded], lines, (), ())
 
 

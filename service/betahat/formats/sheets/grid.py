@@ -44,6 +44,10 @@ class Grid(ABC):
         """Column by column, some cells from the top of the table, above a row."""
         return list(zip(*map(self.row, range(min(row, _ROWS_COMPARED))), strict=True))
 
+    def stretches(self, index: int, row_count: int) -> Iterable[Column]:
+        """The first `row_count` cells of a column, in one piece unless they are too many to hold."""
+        return (self.column(index, "", row_count),)
+
     def read_ahead(self, table: Table, threads: int) -> Table:
         """The table of this grid's columns, for a caller who will read most of them."""
         return table

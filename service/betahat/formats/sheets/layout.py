@@ -1,7 +1,7 @@
 """From a grid and its header to a table."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -32,7 +32,7 @@ def to_table(
 ) -> Table:
     """`head` is the first rows of the grid, and `empty_rows` the lines of the empty ones that may be kept."""
     row_count, footer_notices = find_end(grid)
-    _check_widths(grid, row_count, grid.lines.item, header.names is not None)
+    check_widths(grid, row_count, header.names is not None, len(grid.ragged) <= MOST_RAGGED)
     name_notices: list[Notice] = []
     if header.names is None:
         names, positions = default_names(grid.width), list(range(grid.width))
@@ -60,7 +60,7 @@ def to_table(
     return Table(names, row_count, column, None, header.names is not None, grid.lines.item, notices)
 
 
-def _check_widths(grid: Grid, row_count: int, line: Callable[[int], int], named: bool) -> None:
+def check_widths(grid: Grid, row_count: int, named: bool, are_all: bool) -> None:
     counts = {row: count for row, count in grid.ragged if row < row_count}
 
     def message(row: int) -> str:
@@ -71,7 +71,7 @@ def _check_widths(grid: Grid, row_count: int, line: Callable[[int], int], named:
         )
 
     if counts:
-        raise cell_error("shape_mismatch", None, list(counts), message, line, len(grid.ragged) <= MOST_RAGGED)
+        raise cell_error("shape_mismatch", None, list(counts), message, grid.lines.item, are_all)
 
 
 def _name_columns(
@@ -83,20 +83,23 @@ def _name_columns(
     for position, name in enumerate(written):
         may_be_index = not names and any(written[position + 1 : position + 3]) and _INDEX_NAME.fullmatch(name)
         if may_be_index or not name:
-            column = grid.column(position, name, row_count)
-            if not column.distinct.cells:
+            if not any(stretch.distinct.cells for stretch in grid.stretches(position, row_count)):
                 continue
-            if may_be_index and _is_index(column):
+            if may_be_index and all(map(_is_index, grid.stretches(position, row_count))):
                 message = f"column {position + 1} has no name of its own, and was left out as row labels"
                 notices.append(Notice("index_dropped", message))
                 continue
             if not name:
-                name = f"column_{position + 1}"
+                name = made_name(position)
                 message = f"column {position + 1} has no name, and was called {quote(name)}"
                 notices.append(Notice("header_guessed", message, name))
         names.append(name)
         positions.append(position)
     return tuple(names), positions
+
+
+def made_name(position: int) -> str:
+    return f"column_{position + 1}"
 
 
 def _is_index(column: Column) -> bool:

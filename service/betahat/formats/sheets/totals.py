@@ -1,7 +1,7 @@
 """Telling a row of totals or averages from a row of data."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from itertools import islice
 from typing import NamedTuple
@@ -11,7 +11,7 @@ import numpy as np
 from betahat.formats.sheets.grid import Grid
 from betahat.formats.sheets.kinds import Kind, holds_values, kind_of
 from betahat_models.errors import DataError
-from betahat_models.tables import cell_text, fold
+from betahat_models.tables import Column, cell_text, fold
 from betahat_models.tables.numerals import parse_numeral
 
 _MOST_COLUMNS_SUMMED = 8
@@ -43,7 +43,7 @@ def judge_totals(grid: Grid, row: int) -> Verdict:
     cells = grid.row(row)
     for column, cell in enumerate(cells):
         if isinstance(cell, str) and (label := _LABEL.fullmatch(fold(cell[:100]))):
-            is_level = cell in grid.column(column, "", row).distinct.cells
+            is_level = any(cell in stretch.distinct.cells for stretch in grid.stretches(column, row))
             return Verdict.DATA if is_level else _judge_labelled(grid, row, column, bool(label["mean"]))
     return _judge_unlabelled(grid, row)
 
@@ -86,17 +86,30 @@ def _sums(grid: Grid, row: int, fewest_terms: int, is_mean: bool) -> Iterator[_S
         if (numeral := parse_numeral(text)) is None:
             continue
         try:
-            values = grid.column(index, "", row).numbers().values
+            total, count, terms = _sum_of(grid.stretches(index, row))
         except DataError:
             continue
-        values = values[np.isfinite(values)]
-        if np.count_nonzero(values) < fewest_terms:
+        if terms < fewest_terms:
             continue
-        with np.errstate(over="ignore", invalid="ignore"):
-            total = float(values.mean() if is_mean else values.sum())
+        total /= count if is_mean else 1
         claims = [claim for claim in (numeral.point, numeral.comma) if claim is not None]
         error = min((abs(claim - total) for claim in claims), default=np.inf)
         # The cells that a spreadsheet shows are rounded, and so no longer add up exactly.
         rounding = 0.5 * 10.0 ** -len(decimals[1]) if (decimals := _DECIMALS.search(text)) else 0.0
         is_near = bool(np.isfinite(total)) and error <= max(1e-3 * abs(total), rounding)
         yield _Sum(is_near, error <= max(1e-9 * abs(total), rounding), not any(claims))
+
+
+def _sum_of(stretches: Iterable[Column]) -> tuple[float, int, int]:
+    """The sum of a column's numbers, how many there are, and how many of them are not 0."""
+    total, count, terms = 0.0, 0, 0
+    for stretch in stretches:
+        values = stretch.numbers().values
+        values = values[np.isfinite(values)]
+        with np.errstate(over="ignore", invalid="ignore"):
+            total, count, terms = (
+                total + float(values.sum()),
+                count + len(values),
+                terms + int(np.count_nonzero(values)),
+            )
+    return total, count, terms

@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,11 @@ from betahat.formats.text.delimiter import find_delimiter
 from betahat.formats.text.records import count_lines, records
 from betahat_models.tables import Table
 
+if TYPE_CHECKING:
+    from betahat.formats.columnar.text_grid import TextGrid
+
+END_OF_FILE = b"\x1a"
+"""The mark with which DOS ends a file."""
 LARGE = 2**17
 """From this many bytes pyarrow reads the rows. Smaller files are not worth loading it for."""
 _FEW_ROWS = 1000
@@ -28,18 +34,42 @@ _NOT_BLANK = re.compile(rb"\S")
 _SEP_LINE = re.compile(rb'"?sep=([^\w\n"\x00\x80-\xff])"?[,;\t]*\n')
 
 
+class Opening(NamedTuple):
+    """What the first lines of a file settle."""
+
+    delimiter: str
+    header: Header
+    rows: list[Row]
+    """The first rows of data."""
+    start: int
+    """Where the data begins. It is a place, since the rows are too many to copy."""
+
+    @property
+    def width(self) -> int:
+        return len(self.header.names or self.rows[0].cells)
+
+
 def read_delimited(text: bytes, options: ReadOptions, limits: ReadLimits) -> Table:
-    text = text.removesuffix(b"\x1a")  # the end-of-file mark of DOS
-    if b"\r" in text:
-        text = _with_line_feeds(text)
+    text = with_line_feeds(text.removesuffix(END_OF_FILE))
     if not text.endswith(b"\n"):
         if b"\n" not in text and options.header is not False:
-            _check_lone_line(text)
+            check_lone_line(text)
         text += b"\n"
+    delimiter, header, rows, start = opening = find_opening(text, options, limits)
+    grid = _grid(text, opening, limits)
+    empty_rows = _lines_of_delimiters(text, start, delimiter, header.data_line, grid) if options.predicting else []
+    del text
+    if empty_rows:
+        limits.check_shape(len(empty_rows), grid.width)
+    table = to_table(grid, header, rows, options, empty_rows, semicolons=delimiter == ";")
+    return table if options.predicting else grid.read_ahead(table, limits.threads)
 
+
+def find_opening(text: bytes, options: ReadOptions, limits: ReadLimits) -> Opening:
+    """Of text whose lines all end in LF."""
     hint = _SEP_LINE.match(text)  # Excel's way to name the delimiter
     first_line = options.header_line or (2 if hint else 1)
-    text = text[_start_of(text, first_line) :]
+    text = text[(skipped := _start_of(text, first_line)) :]
     if options.header_line and not text[: text.find(b"\n") + 1].strip():
         raise invalid_option(f"header is line {first_line}, but the file has nothing there")
     delimiter = options.delimiter or (hint[1].decode() if hint else find_delimiter(text))
@@ -51,16 +81,10 @@ def read_delimited(text: bytes, options: ReadOptions, limits: ReadLimits) -> Tab
     rows = [row for row in head if row.line >= header.data_line]
     if options.predicting and header.names is None and rows[0] is head[0] and len(rows[0].cells) > 1:
         header = replace(header, data_line=first_line)  # The first row may be an empty one.
-    start = _start_of(text, header.data_line - first_line + 1)  # A place, since the rows are too many to copy.
+    start = _start_of(text, header.data_line - first_line + 1)
     if _has_row_names(header, rows, quoted=text.startswith(b'"', start), delimiter=delimiter):
         header = replace(header, names=["", *(header.names or ())])
-    grid = _grid(text, start, delimiter, header, len(header.names or rows[0].cells), limits)
-    empty_rows = _lines_of_delimiters(text, start, delimiter, header.data_line, grid) if options.predicting else []
-    del text
-    if empty_rows:
-        limits.check_shape(len(empty_rows), grid.width)
-    table = to_table(grid, header, rows, options, empty_rows, semicolons=delimiter == ";")
-    return table if options.predicting else grid.read_ahead(table, limits.threads)
+    return Opening(delimiter, header, rows, skipped + start)
 
 
 def _lines_of_delimiters(text: bytes, start: int, delimiter: str, first_line: int, grid: Grid) -> list[int]:
@@ -72,14 +96,16 @@ def _lines_of_delimiters(text: bytes, start: int, delimiter: str, first_line: in
     return [number for number, line in lines if (number in empty or not len(grid.lines)) and sign in line]
 
 
-def _with_line_feeds(text: bytes) -> bytes:
+def with_line_feeds(text: bytes) -> bytes:
     """CR CR LF is one line end too: Python's csv module writes it on Windows."""
+    if b"\r" not in text:
+        return text
     if _LONE_RETURN.search(text):
         return re.sub(rb"\r{1,2}\n|\r", b"\n", text)
     return text.replace(b"\r", b"")
 
 
-def _check_lone_line(text: bytes) -> None:
+def check_lone_line(text: bytes) -> None:
     """One line with no end is either one row of values, or a file whose line ends were stripped."""
     cells = re.split(r"[,;\t|]", text[:LARGE].decode(errors="ignore"))
     if len(text) > LARGE or any(kind_of(cell) is Kind.WORD for cell in cells):
@@ -110,15 +136,21 @@ def _has_row_names(header: Header, rows: list[Row], quoted: bool, delimiter: str
     return quoted or (delimiter != "," and len(rows) > 1 and counts_up)
 
 
-def _grid(text: bytes, start: int, delimiter: str, header: Header, width: int, limits: ReadLimits) -> Grid:
-    splitter, size = _Splitter(header, width), len(text) - start
+def _grid(text: bytes, opening: Opening, limits: ReadLimits) -> Grid:
+    start, size = opening.start, len(text) - opening.start
     # Arrow's cost for each column outweighs its speed where there are few rows.
     if size < LARGE or (size < 256 * LARGE and count_lines(text, start, len(text)) < _FEW_ROWS):
-        rows = [row for batch in splitter.batches(text[start:], delimiter, limits) for row in batch]
-        return ListGrid(rows, width, np.array(splitter.lines), splitter.ragged, splitter.empty_lines)
+        splitter = _Splitter(opening.header, opening.width)
+        rows = [row for batch in splitter.batches(text[start:], opening.delimiter, limits) for row in batch]
+        return ListGrid(rows, opening.width, np.array(splitter.lines), splitter.ragged, splitter.empty_lines)
+    return arrow_grid(text, opening, limits)
 
+
+def arrow_grid(text: bytes, opening: Opening, limits: ReadLimits) -> "TextGrid":
     from betahat.formats.columnar import text_grid
 
+    (delimiter, header, _, start), width = opening, opening.width
+    splitter = _Splitter(header, width)
     if width == 1:
         limits.check_shape(count_lines(text, start, len(text)), width)
     if _NOT_BLANK.search(text, start):

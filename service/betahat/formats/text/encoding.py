@@ -2,9 +2,15 @@
 
 import codecs
 import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import TypeAlias
 
-from betahat.formats.errors import unknown_format, unreadable
+from betahat.formats.errors import UnreadableError, unknown_format, unreadable
 from betahat_models.errors import Notice, quote
+
+Chunks: TypeAlias = Callable[[], Iterable[bytes]]
+"""Gives the same bytes, a piece at a time, whenever it is called."""
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -22,16 +28,38 @@ def to_utf8(data: bytes, encoding: str | None) -> tuple[bytes, tuple[Notice, ...
     """The text as UTF-8 with no byte-order mark. Text that is so already is not copied."""
     if data.startswith(codecs.BOM_UTF8):
         data, encoding = data[len(codecs.BOM_UTF8) :], encoding or "utf-8"
-    encoding = encoding or _wide_encoding(data)
+
+    def chunks() -> Iterable[bytes]:
+        return (data,) if data.isascii() else (data[at : at + _CHUNK] for at in range(0, len(data), _CHUNK))
+
+    encoding, notices = _settled(data[:_SAMPLE], chunks, encoding)
+    return data if encoding is None else b"".join(_recoded(chunks, encoding)), notices
+
+
+def to_utf8_in_chunks(start: bytes, chunks: Chunks, encoding: str | None) -> tuple[Chunks, tuple[Notice, ...]]:
+    """The same for text that is too large to hold. Its first chunk begins with `start`."""
+    if start.startswith(codecs.BOM_UTF8):
+        marked, start, encoding = chunks, start[len(codecs.BOM_UTF8) :], encoding or "utf-8"
+
+        def chunks() -> Iterable[bytes]:
+            rest = iter(marked())
+            return chain([next(rest)[len(codecs.BOM_UTF8) :]], rest)
+
+    found, notices = _settled(start[:_SAMPLE], chunks, encoding)
+    return chunks if found is None else lambda: _recoded(chunks, found), notices
+
+
+def _settled(sample: bytes, chunks: Chunks, encoding: str | None) -> tuple[str | None, tuple[Notice, ...]]:
+    """The encoding, or None for valid UTF-8."""
+    encoding = encoding or _wide_encoding(sample)
     if encoding is not None:
-        return _recode(data, encoding), ()
-    sample = data[:_SAMPLE]
+        return None if codecs.lookup(encoding).name == "utf-8" and _is_utf8(chunks) else encoding, ()
     controls = len(sample) - len(sample.translate(None, _CONTROLS))
-    is_utf8 = _is_utf8(data)
+    is_utf8 = _is_utf8(chunks)
     # Fixed-width exports pad with NUL, so valid text is allowed more of them than other bytes are.
     if controls > len(sample) * (0.3 if is_utf8 else 0.02):
         raise unknown_format("binary, in no known format")
-    return (data, ()) if is_utf8 else _from_windows(data)
+    return (None, ()) if is_utf8 else _from_windows(chunks)
 
 
 def _wide_encoding(data: bytes) -> str | None:
@@ -48,42 +76,54 @@ def _wide_encoding(data: bytes) -> str | None:
     return None
 
 
-def _is_utf8(data: bytes) -> bool:
-    if data.isascii():
-        return True
+def _is_utf8(chunks: Chunks) -> bool:
     decoder = codecs.getincrementaldecoder("utf-8")()
     try:
-        for start in range(0, len(data), _CHUNK):
-            decoder.decode(data[start : start + _CHUNK], final=start + _CHUNK >= len(data))
+        for chunk in chunks():
+            if not chunk.isascii() or decoder.getstate()[0]:
+                decoder.decode(chunk)
+        decoder.decode(b"", final=True)
     except UnicodeDecodeError:
         return False
     return True
 
 
-def _recode(data: bytes, encoding: str) -> bytes:
-    if codecs.lookup(encoding).name == "utf-8" and _is_utf8(data):
-        return data
-    try:
-        return data.decode(encoding).removeprefix("\ufeff").encode()
-    except UnicodeError as error:
-        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise unreadable(
-            f"the text is not valid {encoding}; name the right one with the option encoding", line
-        ) from None
+def _recoded(chunks: Chunks, encoding: str) -> Iterator[bytes]:
+    decoder, line, is_first = _decoder(chunks, encoding), 1, True
+    for chunk in chain(filter(None, chunks()), [b""]):
+        try:
+            text = decoder.decode(chunk, final=not chunk)
+            yield (text.removeprefix("\ufeff") if is_first else text).encode()
+        except UnicodeError as error:
+            raise _not_valid(encoding, line + chunk.count(b"\n", 0, getattr(error, "start", 0))) from None
+        line, is_first = line + chunk.count(b"\n"), False
 
 
-def _from_windows(data: bytes) -> tuple[bytes, tuple[Notice, ...]]:
+def _decoder(chunks: Chunks, encoding: str) -> codecs.IncrementalDecoder:
+    """Python's decoders of UTF-16 and UTF-32 need to be told the byte order where no mark gives it."""
+    name = codecs.lookup(encoding).name
+    if name in ("utf-16", "utf-32") and not next(iter(chunks()), b"").startswith(tuple(mark for mark, _ in _MARKS)):
+        name += "-le"
+    return codecs.getincrementaldecoder(name)()
+
+
+def _not_valid(encoding: str, line: int) -> UnreadableError:
+    return unreadable(f"the text is not valid {encoding}; name the right one with the option encoding", line)
+
+
+def _from_windows(chunks: Chunks) -> tuple[str, tuple[Notice, ...]]:
     """Text that is not UTF-8 is most often from Excel on a Western Windows."""
-    valid = data.decode(errors="ignore")
-    stray_bytes = len(data) - len(valid.encode())
-    good_letters = len(valid) - len(valid.encode("ascii", errors="ignore"))
-    # Windows-1252 hardly ever looks like UTF-8 by chance, so this is UTF-8 with damage: let it fail as such.
-    text = _recode(data, "utf-8" if good_letters >= stray_bytes else "windows-1252")
-    first = re.search(rb"[\x80-\xff]", text)
-    start = first.start() if first else 0
-    example = _WORD_BEYOND_ASCII.search(text[max(start - 20, 0) : start + 40].decode(errors="ignore"))
+    decoder, stray_bytes, good_letters, example = codecs.getincrementaldecoder("utf-8")("ignore"), 0, 0, ""
+    for chunk in chunks():
+        valid = decoder.decode(chunk)
+        stray_bytes += len(chunk) - len(valid.encode())
+        good_letters += len(valid) - len(valid.encode("ascii", errors="ignore"))
+        if not example and not chunk.isascii() and (first := re.search(rb"[\x80-\xff]", chunk)):
+            near = chunk[max(first.start() - 20, 0) : first.start() + 40].decode("windows-1252", errors="ignore")
+            example = found[0] if (found := _WORD_BEYOND_ASCII.search(near)) else ""
+    if good_letters >= stray_bytes:
+        return "utf-8", ()  # Windows-1252 hardly ever looks like UTF-8 by chance, so let it fail as damaged UTF-8.
     message = (
-        f"the text is not UTF-8, and was read as Windows-1252; if {quote(example[0] if example else '')} "
-        "looks wrong, set the option encoding"
+        f"the text is not UTF-8, and was read as Windows-1252; if {quote(example)} looks wrong, set the option encoding"
     )
-    return text, (Notice("encoding_guessed", message),)
+    return "windows-1252", (Notice("encoding_guessed", message),)

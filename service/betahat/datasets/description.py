@@ -1,0 +1,148 @@
+"""What the database keeps of a data set. It is stored as JSON, so a field can be added but never renamed."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from betahat_models.errors import Notice
+from betahat_models.tables.datetimes import day_text
+from betahat_models.tables.notation import DATE_ORDERS, NO_HABITS, NO_NOTATION, Habits, Mark, Notation
+
+EMPTY, NUMBERS, WHOLE_NUMBERS, TEXT = "null", "double", "int64", "string"
+VAST_NUMBERS = "vast"
+"""Whole numbers of which a float cannot hold some."""
+CELLS = "cells"
+"""Cells of several types, each as JSON."""
+UNREADABLE = "unreadable"
+"""Lists, objects and the like. They are not kept, and using the column is an error."""
+
+_WIDENINGS = (
+    (WHOLE_NUMBERS, NUMBERS),
+    (WHOLE_NUMBERS, VAST_NUMBERS),
+    ("date32[day]", "timestamp[s]", "timestamp[ms]", "timestamp[us]", "timestamp[ns]"),
+)
+_LISTED_LEVELS = 20
+
+
+def wider(first: str, second: str) -> str | None:
+    """The form that holds the values of both, if there is one."""
+    if EMPTY in (first, second) or first == second:
+        return second if first == EMPTY else first
+    return next((max(first, second, key=run.index) for run in _WIDENINGS if first in run and second in run), None)
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    form: str
+    """One of the names above, or that of an Arrow type."""
+    typed: bool = True
+    """False where the cells came as text, even if they are stored as numbers."""
+    decimal: Mark | None = None
+    date_order: str | None = None
+    """These two are what all the cells of a text column leave possible. Those of one segment may leave it open."""
+
+    @property
+    def is_floats(self) -> bool:
+        return self.form in (NUMBERS, WHOLE_NUMBERS, EMPTY)
+
+
+@dataclass(frozen=True)
+class Layout:
+    fields: tuple[Field, ...]
+    named: bool = True
+    notation: Notation = NO_NOTATION
+    habits: Habits = NO_HABITS
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.fields)
+
+
+@dataclass(frozen=True)
+class File:
+    url: str
+    """A path, or an s3:// URL. In the database, one of our own files has only its name."""
+    endpoint: str | None = None
+    stamp: str | None = None
+    """Of a registered file, which must still have it."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Some rows of one file, which are read at once."""
+
+    file: File
+    row_count: int
+    size: int
+    """In memory."""
+    start: int = 0
+    first_line: int | None = None
+    """Of the text from which the rows came."""
+    lists_lines: bool = False
+    """Whether the file's last column has each row's line. If not, a line follows the one before."""
+    is_bare: bool = False
+    """Whether each column of numbers with no nulls ends in its values, one after another."""
+    constants: tuple[tuple[str, str | None], ...] = ()
+    """The columns that the folders above a registered file give, as in year=2024/."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Of one column."""
+
+    type: Literal["number", "boolean", "date", "text", "unreadable"] | None = None
+    """None while it has only gaps."""
+    missing_count: int = 0
+    range: tuple[float, float] | None = None
+    counts: dict[str, int] = field(default_factory=dict)
+    has_all_levels: bool = True
+    examples: tuple[str, ...] = ()
+    marks: tuple[Mark, ...] = (".", ",")
+    date_orders: tuple[str, ...] = DATE_ORDERS
+    """These two are the notations in which every cell can be read."""
+    fault: Notice | None = None
+    """Why a fit would refuse the column."""
+
+    def shown(self, name: str) -> dict[str, Any]:
+        commonest = sorted(self.counts.items(), key=lambda level: (-level[1], level[0]))[:_LISTED_LEVELS]
+        return {
+            "name": name,
+            "type": self.type or "number",
+            "missing_count": self.missing_count,
+            "range": self.range and list(map(day_text if self.type == "date" else float, self.range)),
+            "distinct_count": len(self.counts) if self.has_all_levels else None,
+            "levels": [{"value": value, "count": count} for value, count in commonest],
+            "examples": list(self.examples),
+        }
+
+
+@dataclass(frozen=True)
+class Description:
+    layout: Layout
+    profiles: tuple[Profile, ...]
+    notices: tuple[Notice, ...] = ()
+    """What reading the file gave, which every use of the rows repeats."""
+    remarks: tuple[Notice, ...] = ()
+    """The data set's other warnings."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """Those with which the first file was read."""
+
+    def shown(self) -> dict[str, Any]:
+        faults = (profile.fault for profile in self.profiles if profile.fault is not None)
+        return {
+            "columns": list(map(Profile.shown, self.profiles, self.layout.names)),
+            "warnings": [notice.as_dict() for notice in (*self.notices, *self.remarks, *faults)],
+        }
+
+    @property
+    def settled_layout(self) -> Layout:
+        return replace(self.layout, fields=tuple(map(_settled, self.layout.fields, self.profiles)))
+
+
+def _settled(column: Field, profile: Profile) -> Field:
+    marks, orders = profile.marks, profile.date_orders
+    if len(orders) == 2 and not any("-" in example for example in profile.examples):
+        orders = tuple(order for order in orders if order != "ymd")  # A short year comes first only before a dash.
+    return replace(
+        column, decimal=marks[0] if len(marks) == 1 else None, date_order=orders[0] if len(orders) == 1 else None
+    )

@@ -1,0 +1,92 @@
+"""A data set as one file, a piece at a time."""
+
+import io
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from betahat.datasets.columns import column_from
+from betahat.datasets.description import CELLS, NUMBERS, UNREADABLE, WHOLE_NUMBERS, Field, Layout
+from betahat.datasets.forms import array_of, arrow_type, as_text
+from betahat.datasets.reading import Loaded, StoredPart
+from betahat.formats import write_csv
+from betahat.formats.writers import Values
+
+_CELLS_AT_ONCE = 2**18
+
+
+def as_parquet(layout: Layout, parts: Iterable[StoredPart]) -> Iterator[bytes]:
+    fields, sink = _kept(layout), _Sink()
+    schema = pa.schema([(field.name, arrow_type(field.form)) for field in fields])
+    with pq.ParquetWriter(
+        sink, schema, use_dictionary=[field.name for field in fields if field.form != NUMBERS]
+    ) as file:
+        for part in parts:
+            loaded = part.load(schema.names)
+            file.write_table(pa.Table.from_arrays([_array(loaded, at) for at in range(len(fields))], schema=schema))
+            yield from sink.drained()
+    yield from sink.drained()
+
+
+def as_csv(layout: Layout, parts: Iterable[StoredPart]) -> Iterator[bytes]:
+    names, header = [field.name for field in _kept(layout)], True
+    step = max(_CELLS_AT_ONCE // max(len(names), 1), 1)
+    for part in parts:
+        loaded = part.load(names)
+        for start in range(0, part.row_count, step):
+            rows = slice(start, start + step)
+            columns = {field.name: _cells(field, loaded.values[field.name][rows], layout) for field in loaded.fields}
+            yield write_csv(columns, header)
+            header = False
+
+
+def _kept(layout: Layout) -> list[Field]:
+    return [field for field in layout.fields if field.form != UNREADABLE]
+
+
+def _array(loaded: Loaded, place: int) -> Any:
+    field = loaded.fields[place]
+    values = loaded.values[field.name]
+    if field.form == CELLS:
+        return as_text(loaded.table().column(place)).values
+    if not field.is_floats:
+        return values
+    known = ~np.isnan(values)
+    if field.form == WHOLE_NUMBERS:
+        return array_of(np.where(known, values, 0).astype(np.int64), known)
+    return array_of(values, known) if field.form == NUMBERS else pa.nulls(len(values))
+
+
+def _cells(field: Field, values: Any, layout: Layout) -> Values:
+    if field.form == "binary":
+        return [None if cell is None else cell.decode(errors="backslashreplace") for cell in values.to_pylist()]
+    if field.form == NUMBERS and np.isinf(values).any():  # An answer has a gap there, but these are the user's data.
+        return [None if cell != cell else repr(cell).replace("inf", "1e999") for cell in values.tolist()]
+    if field.form == NUMBERS or (field.is_floats and not np.isnan(values).any()):
+        return np.asarray(values, np.float64 if field.form == NUMBERS else np.int64)
+    return column_from(field, values, layout).verbatim()
+
+
+class _Sink(io.RawIOBase):
+    """Keeps what is written only until it is taken."""
+
+    def __init__(self) -> None:
+        self._content, self._position = bytearray(), 0
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, content: Any) -> int:
+        self._content += content
+        self._position += len(content)
+        return len(content)
+
+    def tell(self) -> int:
+        return self._position
+
+    def drained(self) -> Iterator[bytes]:
+        content, self._content = memoryview(self._content), bytearray()
+        return (bytes(content[start : start + 2**20]) for start in range(0, len(content), 2**20))

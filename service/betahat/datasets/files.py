@@ -1,0 +1,172 @@
+"""The files of data sets, in a directory or on S3. Credentials come from each process's own environment."""
+
+import errno
+import functools
+import hashlib
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from betahat.datasets.description import File
+from betahat.errors import ConflictError, StoreError
+from betahat_models.errors import BetahatError, quote
+
+S3 = "s3://"
+_CHUNK = 2**22
+_STAMPED_BYTES = 2**16
+"""A Parquet file ends in its footer, which has the sizes and the statistics of its columns."""
+
+
+@functools.cache
+def s3_at(endpoint: str | None) -> Any:
+    from pyarrow import fs
+
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+    return fs.S3FileSystem(region=region, endpoint_override=endpoint, connect_timeout=5, request_timeout=60)
+
+
+def open_file(file: File) -> tuple[Any, str]:
+    """One of Arrow's files, and for one that is registered or is to be, its stamp."""
+    import pyarrow as pa
+
+    if file.url.startswith(S3):
+        system, key = s3_at(file.endpoint), file.url.removeprefix(S3)
+        if file.stamp is None:
+            return system.open_input_file(key), ""
+        source, changed = system.open_input_file(key), system.get_file_info(key).mtime_ns
+    elif file.stamp is None:
+        return pa.OSFile(file.url), ""
+    else:
+        descriptor = _open_without_links(Path(file.url))
+        source, changed = pa.PythonFile(os.fdopen(descriptor, "rb"), "r"), os.fstat(descriptor).st_mtime_ns
+    size = source.size()
+    end = source.read_at(min(size, _STAMPED_BYTES), max(size - _STAMPED_BYTES, 0))
+    return source, f"{size}-{changed}-{hashlib.sha256(end).hexdigest()[:16]}"
+
+
+def _open_without_links(path: Path) -> int:
+    """A folder at a time, so that no link can lead elsewhere, whenever it is made."""
+    with ExitStack() as stack:
+        folder = None
+        for name in path.parts[:-1]:
+            flags = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+            stack.callback(os.close, folder := os.open(name, flags, dir_fd=folder))
+        descriptor = os.open(path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError(errno.EINVAL, "it is not a regular file")
+    return descriptor
+
+
+def check_unchanged(file: File) -> None:
+    source, stamp = open_file(file)
+    source.close()
+    if stamp != file.stamp:
+        raise _changed(file, "has changed")
+
+
+def chunks_of(file: File) -> Iterator[bytes]:
+    with open_file(file)[0] as source:
+        source.seek(0)
+        while chunk := source.read(_CHUNK):
+            yield chunk
+
+
+@contextmanager
+def reaching_storage() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if "AWS Error" not in str(error):
+            raise
+        raise _unavailable(error) from error
+
+
+@contextmanager
+def reading_stored(file: File) -> Iterator[None]:
+    """The file was sound when it was stored or registered, so whatever fails now has happened since."""
+    try:
+        with reaching_storage():
+            yield
+    except (ConflictError, StoreError, MemoryError):
+        raise
+    except FileNotFoundError as error:
+        raise _changed(file, "is gone") from error
+    except (OSError, ValueError, LookupError, BetahatError) as error:
+        is_link = getattr(error, "errno", None) in (errno.ELOOP, errno.ENOTDIR)
+        raise _changed(file, "is behind a link now" if is_link else f"cannot be read ({_reason(error)})") from error
+
+
+def _changed(file: File, what: str) -> ConflictError:
+    if file.stamp is not None:
+        detail = f"the registered file {quote(file.url.rpartition('/')[2])} {what}; register it again"
+    else:
+        detail = (
+            f"a file of the data set {what}: the data set has just been deleted, or the file was damaged, "
+            "or this process does not share the dataset_storage of the one that took the upload"
+        )
+    return ConflictError("dataset_changed", detail)
+
+
+def _reason(error: Exception) -> str:
+    number = getattr(error, "errno", None)
+    return os.strerror(number) if number else str(error).partition("\n")[0][:300]
+
+
+def _unavailable(error: OSError) -> StoreError:
+    return StoreError("store_unavailable", f"the storage of data sets failed: {_reason(error)}")
+
+
+@dataclass(frozen=True)
+class Storage:
+    """It has a folder for each upload, whose files never change."""
+
+    url: str
+    endpoint: str | None
+
+    def file(self, folder: str, name: str) -> File:
+        return File(f"{self.url}/{folder}/{name}", self.endpoint)
+
+    def publish(self, folder: str, paths: list[Path], go_on: Callable[[], None]) -> None:
+        """Move local files in. They are durable when it returns. `go_on` is called before each."""
+        try:
+            for path in paths:
+                go_on()
+                (self._upload if self.url.startswith(S3) else self._move)(path, self.file(folder, path.name).url)
+            if paths and not self.url.startswith(S3):
+                for directory in (Path(self.url, folder), Path(self.url)):
+                    _sync(directory)
+        except OSError as error:
+            raise _unavailable(error) from error
+
+    def remove(self, folder: str) -> None:
+        try:
+            with suppress(FileNotFoundError):
+                if self.url.startswith(S3):
+                    s3_at(self.endpoint).delete_dir(f"{self.url.removeprefix(S3)}/{folder}")
+                else:
+                    shutil.rmtree(Path(self.url, folder))
+        except OSError as error:
+            raise _unavailable(error) from error
+
+    def _move(self, path: Path, target: str) -> None:
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        _sync(Path(shutil.move(path, target)))
+
+    def _upload(self, path: Path, target: str) -> None:
+        with s3_at(self.endpoint).open_output_stream(target.removeprefix(S3), compression=None) as stream:
+            stream.write(path.read_bytes())
+        path.unlink()
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,122 @@
+"""What an upload's columns must become: the names and forms that the user, or the data set that it joins, asks for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from betahat.datasets.description import (
+    CELLS,
+    EMPTY,
+    NUMBERS,
+    TEXT,
+    UNREADABLE,
+    VAST_NUMBERS,
+    WHOLE_NUMBERS,
+    Field,
+    Layout,
+    Segment,
+    wider,
+)
+from betahat.datasets.forms import Stored, array_of, as_cells, as_text, from_arrow, from_column
+from betahat.formats import ReadLimits
+from betahat.formats.columnar.tables import arrow_column
+from betahat.formats.options import given_names
+from betahat_models.errors import DataError, Notice, OptionError, listed, quote, suggestion
+from betahat_models.features.columns import read_as
+from betahat_models.tables import Column, Table, fold
+from betahat_models.tables.cells import is_code
+
+_WORDS = {NUMBERS: "numbers", WHOLE_NUMBERS: "whole numbers", VAST_NUMBERS: "very large whole numbers", TEXT: "text"}
+_WORDS |= {"uint64": _WORDS[VAST_NUMBERS], "bool": "truth values", "binary": "bytes", CELLS: "cells of several types"}
+_WORDS |= {UNREADABLE: "lists or objects"}
+
+
+@dataclass(frozen=True)
+class Imported:
+    layout: Layout
+    segments: tuple[Segment, ...]
+    notices: tuple[Notice, ...] = ()
+    remarks: tuple[Notice, ...] = ()
+
+
+@dataclass
+class Intake:
+    folder: Path
+    """For the segments."""
+    limits: ReadLimits
+    text: Sequence[str] = ()
+    earlier: Layout | None = None
+    """Of the data set to which these rows are added."""
+    feature_names: Sequence[str] | None = None
+    remarks: list[Notice] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._forms = {each.name: each.form for each in self.earlier.fields} if self.earlier else {}
+        self._by_fold = {fold(name): name for name in self._forms}
+        self._text = set(map(fold, self.text))
+
+    def names(self, names: Sequence[str], named: bool = True) -> tuple[str, ...]:
+        """As the data set spells them."""
+        names = given_names(self.feature_names, names, named)
+        spelt = (name if name in self._forms else self._by_fold.get(fold(name), name) for name in names)
+        return tuple(spelt)
+
+    def check_text(self, names: Sequence[str]) -> None:
+        known = set(map(fold, names))
+        if unknown := [name for name in self.text if fold(name) not in known]:
+            detail = f"text names the column {quote(unknown[0])}, which is not there{suggestion(unknown[0], names)}"
+            raise OptionError("unknown_column", detail)
+
+    def of_arrow(self, name: str, values: Any) -> Stored:
+        stored = from_arrow(name, values)
+        if stored.form != UNREADABLE and (fold(name) in self._text or self._forms.get(name) == CELLS):
+            return self.of_column(name, arrow_column(name, pa.chunked_array([values])))
+        return stored
+
+    def of_column(self, name: str, column: Column) -> Stored:
+        form = self._forms.get(name)
+        if form == CELLS:
+            return as_cells(column)
+        if fold(name) in self._text or (form == TEXT and not column.typed):
+            return as_text(column)
+        stored = from_column(column)
+        if form in (NUMBERS, WHOLE_NUMBERS) and stored.form in (TEXT, CELLS):
+            return self._as_numbers(name, column)
+        return stored
+
+    def _as_numbers(self, name: str, column: Column) -> Stored:
+        """How the earlier numbers were spelt is no longer known, so the column cannot become text."""
+        way_out = f"; the data set has numbers there, and would have text had it been made with text={name}"
+        table = Table((name,), len(column.distinct.codes), lambda _: column, line=column.line)
+        reading = read_as("number", table, column, way_out)
+        if len(rows := column.distinct.rows(np.array(list(map(_is_no_quantity, column.distinct.cells)), dtype=bool))):
+            raise table.error("invalid_value", name, rows, lambda row: f"{quote(column.cell(row))} is a code{way_out}")
+        if all(remark.column != column.name for remark in self.remarks):
+            self.remarks += (replace(notice, rows=()) for notice in reading.notices)
+        return Stored(NUMBERS, array_of(reading.values), column.typed)
+
+
+def _is_no_quantity(cell: Any) -> bool:
+    return is_code(cell) or (isinstance(cell, str) and len(cell) > 15 and cell.isdecimal())
+
+
+def joined(earlier: Layout, later: Layout, what: str = "this part") -> Layout:
+    """The layout of both, which must have the same columns, in any order."""
+    fields = {each.name: each for each in later.fields}
+    lacking, extra = [name for name in earlier.names if name not in fields], fields.keys() - set(earlier.names)
+    if lacking or extra:
+        faults = [f"lacks {listed(lacking)}"] * bool(lacking) + [f"also has {listed(sorted(extra))}"] * bool(extra)
+        raise DataError("columns_differ", f"{what} must have the data set's columns, but {' and '.join(faults)}")
+    return replace(earlier, fields=tuple(_widened(own, fields[own.name], what) for own in earlier.fields))
+
+
+def _widened(earlier: Field, later: Field, what: str) -> Field:
+    if (form := wider(earlier.form, later.form)) is None:
+        before, now = (_WORDS.get(each.form, "dates") for each in (earlier, later))
+        detail = f"column {quote(earlier.name)} has {before} in the data set, and {now} in {what}"
+        raise DataError("columns_differ", detail)
+    return replace(later if earlier.form == EMPTY else earlier, form=form)

@@ -1,0 +1,166 @@
+"""Segments as tables. A part is only an address, so any process that sees the storage can read it."""
+
+import functools
+from bisect import bisect
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from betahat.datasets.columns import column_from
+from betahat.datasets.cursors import batches_of
+from betahat.datasets.description import EMPTY, UNREADABLE, Field, Layout, Segment
+from betahat.datasets.files import S3, open_file, reading_stored
+from betahat.datasets.forms import arrow_type, from_arrow
+from betahat.datasets.writing import SEGMENT_BYTES, SEGMENT_ROWS, is_plain, start_of_values
+from betahat.formats.columnar.buffers import floats_of, raw_of, text_array
+from betahat_models.arrays import Floats, Integers
+from betahat_models.errors import Notice
+from betahat_models.tables import Table
+
+_PART_BYTES = SEGMENT_BYTES * 8 // 5
+_FEW_REQUESTS = 4
+"""For more columns than this, a file on S3 is fetched whole."""
+
+
+@dataclass(frozen=True)
+class StoredPart:
+    layout: Layout
+    segments: tuple[Segment, ...]
+    notices: tuple[Notice, ...] = ()
+
+    @property
+    def row_count(self) -> int:
+        return sum(segment.row_count for segment in self.segments)
+
+    def read(self, names: Sequence[str] | None = None) -> Table:
+        return self.load(names).table()
+
+    def load(self, names: Sequence[str] | None = None) -> "Loaded":
+        by_name = {field.name: field for field in self.layout.fields}
+        fields = self.layout.fields if names is None else tuple(by_name[name] for name in names)
+        floats = [field.name for field in fields if field.is_floats]
+        block = np.empty((len(floats), self.row_count))
+        chunks: dict[str, list[Any]] = {field.name: [] for field in fields if not field.is_floats}
+        start = 0
+        for segment in self.segments:
+            rooms = dict(zip(floats, block[:, start : (start := start + segment.row_count)], strict=True))
+            with reading_stored(segment.file):
+                for name, arrays in _fill(segment, fields, rooms).items():
+                    chunks[name] += (array.cast(arrow_type(by_name[name].form)) for array in arrays)
+        others = {name: pa.chunked_array(own, arrow_type(by_name[name].form)) for name, own in chunks.items()}
+        return Loaded(self, fields, block, dict(zip(floats, block, strict=True)) | others)
+
+    def lines(self) -> Callable[[int], int] | None:
+        if any(segment.first_line is None for segment in self.segments):
+            return None
+        starts, listed = [0, *accumulate(segment.row_count for segment in self.segments)], functools.cache(_lines_in)
+
+        def line(row: int) -> int:
+            place = min(bisect(starts, row), len(self.segments)) - 1
+            segment, own = self.segments[place], row - starts[place]
+            return int(listed(segment)[own]) if segment.lists_lines else (segment.first_line or 0) + own
+
+        return line
+
+
+@dataclass(frozen=True)
+class Loaded:
+    part: StoredPart
+    fields: tuple[Field, ...]
+    block: Floats
+    """A row for each field of floats."""
+    values: dict[str, Any]
+    """Of each field: its row of the block, or one of Arrow's chunked arrays."""
+
+    def table(self, start: int = 0, end: int | None = None, as_matrix: bool = True) -> Table:
+        fields, layout, block = self.fields, self.part.layout, self.block[:, start:end]
+        slots = {place: slot for slot, place in enumerate(at for at, field in enumerate(fields) if field.is_floats)}
+
+        def gather(places: Sequence[int]) -> Floats | None:
+            if not all(place in slots for place in places):
+                return None
+            first, wanted = slots[places[0]], [slots[place] for place in places]
+            is_run = wanted == list(range(first, first + len(wanted)))
+            return (block[first : first + len(wanted)] if is_run else block[wanted]).T
+
+        # With a pattern such as %d%m%Y, any number may be a date, and a matrix would not be asked.
+        is_matrix = as_matrix and len(slots) == len(fields) > 0 and not layout.notation.date_pattern
+        line = self.part.lines()
+        return Table(
+            tuple(field.name for field in fields),
+            block.shape[1],
+            lambda place: column_from(fields[place], self.values[fields[place].name][start:end], layout),
+            block.T if is_matrix else None,
+            layout.named,
+            line and (lambda row: line(start + row)),
+            () if start else self.part.notices,
+            gather,
+        )
+
+
+def parts_of(layout: Layout, segments: Iterable[Segment], notices: tuple[Notice, ...] = ()) -> Iterator[StoredPart]:
+    """Small segments are read together. The first part has the notices."""
+    run, size, rows = list[Segment](), 0, 0
+    for segment in segments:
+        if run and (size + segment.size > _PART_BYTES or rows + segment.row_count > SEGMENT_ROWS):
+            yield StoredPart(layout, tuple(run), notices)
+            run, size, rows, notices = [], 0, 0, ()
+        run.append(segment)
+        size, rows = size + segment.size, rows + segment.row_count
+    yield StoredPart(layout, tuple(run), notices)
+
+
+def _fill(segment: Segment, fields: Sequence[Field], rooms: dict[str, Floats]) -> dict[str, list[Any]]:
+    """Put floats in their rooms, and give the arrays of the other fields."""
+    arrays = {field.name: [pa.nulls(segment.row_count)] for field in fields if field.form in (EMPTY, UNREADABLE)}
+    for name, text in segment.constants:
+        if any(field.name == name for field in fields):
+            arrays[name] = [pa.repeat((pa.nulls(1) if text is None else text_array([text]))[0], segment.row_count)]
+    if names := [field.name for field in fields if field.name not in arrays]:
+        arrays |= _from_own(segment, names, rooms) if segment.file.stamp is None else _from_registered(segment, names)
+    for name in rooms.keys() & arrays.keys():
+        np.concatenate([floats_of(array.cast(pa.float64())) for array in arrays.pop(name)], out=rooms[name])
+    return arrays
+
+
+def _from_own(segment: Segment, names: list[str], rooms: dict[str, Floats]) -> dict[str, list[Any]]:
+    """Plain numbers go from the file straight to their rooms, which is several times as fast as decoding them."""
+    with open_file(segment.file)[0] as opened:
+        is_far = segment.file.url.startswith(S3) and len(names) > _FEW_REQUESTS
+        source = pa.BufferReader(opened.read_buffer()) if is_far else opened
+        reader = pq.ParquetReader()
+        reader.open(source, pre_buffer=False)
+        schema, group, encoded = reader.schema_arrow, reader.metadata.row_group(0), []
+        if group.num_rows != segment.row_count:
+            raise ValueError("it has another number of rows")
+        for name in names:
+            index, field = schema.get_field_index(name), schema.field(name)
+            if not (segment.is_bare and name in rooms and is_plain(field)):
+                encoded.append(index)
+                continue
+            room = rooms[name] if field.type == pa.float64() else np.empty(segment.row_count, np.int64)
+            source.seek(start_of_values(group, index))
+            if source.readinto(room.view(np.uint8)) != room.nbytes:
+                raise ValueError("it is cut short")
+            if room is not rooms[name]:
+                rooms[name][:] = room
+        if not encoded:
+            return {}
+        table = reader.read_all(column_indices=encoded, use_threads=False)
+        return {name: column.chunks for name, column in zip(table.column_names, table.columns, strict=True)}
+
+
+def _from_registered(segment: Segment, names: list[str]) -> dict[str, list[Any]]:
+    batches = batches_of(segment, names)
+    return {name: [from_arrow(name, batch.column(at)).values for batch in batches] for at, name in enumerate(names)}
+
+
+def _lines_in(segment: Segment) -> Integers:
+    with reading_stored(segment.file), open_file(segment.file)[0] as source:
+        file = pq.ParquetFile(source, pre_buffer=False)
+        return raw_of(file.read(file.schema_arrow.names[-1:], use_threads=False).column(0))

@@ -1,0 +1,114 @@
+"""Predictions for a data set: a job, whose result is another data set with a row for each of its rows."""
+
+from dataclasses import replace
+from typing import Any
+
+from betahat.datasets.description import NUMBERS, Layout
+from betahat.operations.answer_columns import columns_of
+from betahat.operations.data import Data
+from betahat.operations.jobs import persistently
+from betahat.operations.registry import Loaded
+from betahat.operations.scoring import numbers_a_row, predict_with
+from betahat.operations.service import Service
+from betahat.operations.stored_rows import StoredRows
+from betahat_models.errors import Notice, quote
+from betahat_models.features.columns import position_of
+from betahat_models.options import PredictOptions
+from betahat_models.options.base import conflict
+from betahat_models.tables import Table, column_of
+
+_NUMBERS_AT_ONCE = 2**22
+_PREDICTED = 0.9
+
+
+def plan(
+    service: Service, reference: str | None, data: Data, options: PredictOptions, probabilities: bool
+) -> tuple[str, dict[str, Any]]:
+    """The model's name, and what the job is to use whenever it runs: this version, and these rows.
+
+    What can be refused without reading a row is refused now.
+    """
+    assert data.dataset is not None
+    model, header = service.model(reference), data.dataset.header()
+    if any(not isinstance(name, str) for given in (data.probabilities, data.logits) for name in _listed(given)):
+        raise conflict("beside dataset, probabilities and logits can only name its columns")
+    if model.state.scorer is not None:
+        model.state.scorer.design.schema._positions(header)
+        predict_with(service, model, data._replace(table=header), replace(options, record=False), probabilities)
+    if options.id_column is not None:
+        position_of(header, options.id_column, "id_column")
+    version = model.version
+    return version.model, {"model": f"{version.model}:{version.version}", "rows": data.dataset.summary["row_count"]}
+
+
+def run(
+    service: Service, planned: dict[str, Any], data: Data, options: PredictOptions, probabilities: bool
+) -> dict[str, Any]:
+    from betahat.datasets.forms import from_column
+    from betahat.datasets.intake import Imported
+    from betahat.datasets.renumbering import gathered, shifted, shifted_error
+    from betahat.datasets.writing import SegmentWriter
+    from betahat.operations import uploads
+    from betahat_models.errors import BetahatError
+
+    assert data.dataset is not None and service.job is not None
+    model, rows = persistently(service, lambda: service.model(planned["model"])), data.dataset.first(planned["rows"])
+    classes, step = (
+        list(model.state.outcome.classes),
+        max(_NUMBERS_AT_ONCE // numbers_a_row(model.state, options.explain), 1),
+    )
+    writer, notices, answer, done = None, _on_ids(rows, options), dict[str, Any](), 0
+    for part in rows.stored_parts():
+        loaded = part.load(_needed(model, rows, options))
+        for start in range(0, part.row_count, step):
+            service.progress(_PREDICTED * done / planned["rows"], "predicting")
+            table, key = loaded.table(start, start + step), f"job {service.job.id}, row {done}"
+            try:
+                answer = predict_with(service, model, data._replace(table=table), options, probabilities, key)
+            except BetahatError as error:
+                raise shifted_error(error, done) from None
+            notices = gathered(notices + shifted(map(_notice, answer["warnings"]), done))
+            columns = columns_of(answer, classes)
+            writer = writer or SegmentWriter(
+                uploads.segment_folder(service), list(columns), uploads.streamed_limits(service)
+            )
+            writer.add([from_column(column_of(name, values)) for name, values in columns.items()])
+            done += table.row_count
+    assert writer is not None
+    writer.flush()
+    made_by = model.names | {"dataset": rows.id, "classes": classes or None, "calibration": answer.get("calibration")}
+    origin = {"source": "predictions", "predicted_by": made_by, "name": f"predictions of {planned['model']}"}
+    imported = Imported(Layout(tuple(writer.fields)), writer.segments, remarks=tuple(notices))
+    return uploads.store_new(
+        service, imported, origin | {"sha256": uploads.hash_of(each.file for each in writer.segments)}
+    )
+
+
+def _listed(given: Any) -> Any:
+    return () if given is None else given if isinstance(given, list) else (given,)
+
+
+def _needed(model: Loaded, rows: StoredRows, options: PredictOptions) -> list[str] | None:
+    """The columns to read, or None for all."""
+    header: Table = rows.header()
+    if model.state.scorer is None or not header.named:
+        return None
+    places = {*model.state.scorer.design.schema._positions(header), header.find(options.id_column or "id")}
+    return [name for place, name in enumerate(header.names) if place in places] or None
+
+
+def _on_ids(rows: StoredRows, options: PredictOptions) -> list[Notice]:
+    if options.id_column is None:
+        return []
+    field = rows.layout.fields[position_of(rows.header(), options.id_column, "id_column")]
+    if field.form != NUMBERS or field.typed:
+        return []
+    message = (
+        f"column {quote(field.name)} was stored as numbers, so an id such as 1.10 is now 1.1; "
+        f"an upload with text={field.name} keeps it as written"
+    )
+    return [Notice("type_guessed", message, field.name)]
+
+
+def _notice(entry: dict[str, Any]) -> Notice:
+    return Notice(entry["code"], entry["message"], entry.get("column"), tuple(entry.get("rows", ())))

@@ -1,0 +1,218 @@
+"""Operations that make a data set, or add to one. They run in a child process, which has a scratch folder."""
+
+import hashlib
+import secrets
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import orjson
+import pyarrow as pa
+import sqlalchemy as sa
+
+from betahat.datasets.description import Description, File, Layout, Profile, Segment
+from betahat.datasets.files import check_unchanged, chunks_of, reading_stored
+from betahat.datasets.importing import check_not_empty, import_rows
+from betahat.datasets.intake import Imported, Intake, joined
+from betahat.datasets.profiling import merged, notations_clash, profiles_of
+from betahat.datasets.registering import register_files
+from betahat.errors import ConflictError, StoreError
+from betahat.formats import ReadLimits
+from betahat.formats.large import LargeFile
+from betahat.operations.datasets import discard
+from betahat.operations.jobs import conclude, persistently
+from betahat.operations.service import Service
+from betahat.operations.stored_rows import checked_id, descriptions, roots_of, segment_lists, storage_of
+from betahat.operations.training import SAVING
+from betahat.store.database import now
+from betahat.store.datasets import Record
+from betahat_models.errors import DataError, Notice, counted, quote
+from betahat_models.options.base import conflict
+from betahat_models.tables import Notation, Table
+
+_MOST_NOTICES = 200
+_LEASES_A_FILE = 4
+"""The time for storing one segment, in leases of a job."""
+
+
+@dataclass(frozen=True)
+class Upload:
+    rows: LargeFile | Table
+    file: Path
+    """As it was sent."""
+    text: Sequence[str] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Those for reading the file."""
+
+
+def create(service: Service, upload: Upload, name: str | None) -> dict[str, Any]:
+    intake = _intake(service, upload, None)
+    imported = import_rows(upload.rows, intake, _notation(upload.options), service.read_limits)
+    return store_new(service, imported, {"name": name, "sha256": hash_of([File(str(upload.file))])}, upload.options)
+
+
+def register(service: Service, path: str, name: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    urls, endpoint = roots_of(service.settings).find(path), service.settings.s3_endpoint
+    imported = register_files(urls, endpoint, _notation(options), streamed_limits(service), service.read_limits)
+    check_not_empty(imported)
+    files = list(dict.fromkeys(segment.file for segment in imported.segments))
+    origin = {"name": name or path.rstrip("/").rpartition("/")[2], "source": "registered", "path": path}
+    return store_new(service, imported, origin | {"sha256": hash_of(files)}, options)
+
+
+def append(service: Service, dataset: str, upload: Upload, expected_row_count: int | None) -> dict[str, Any]:
+    """The rows are read against the data set as it is now, and checked again against what it is when they join it."""
+    summary, earlier = _opened(service.datasets.get(checked_id(dataset)), expected_row_count)
+    if summary["source"] != "upload":
+        raise ConflictError("dataset_fixed", "only a data set that was uploaded can have parts added")
+    notation = earlier.layout.notation
+    if upload.options.get("date_format", notation.date_format) != notation.date_format:
+        raise conflict("date_format is settled by a data set's first part, or by the request that uses it")
+    intake = _intake(service, upload, earlier.layout)
+    imported = import_rows(upload.rows, intake, notation, service.read_limits)
+    layout, sha256 = joined(earlier.layout, imported.layout), hash_of([File(str(upload.file))])
+    profiles = profiles_of(layout, imported.segments, _telling(service))
+
+    def extended(connection: sa.Connection) -> tuple[dict[str, Any], Description]:
+        summary, earlier = _opened(service.datasets.locked(connection, dataset), expected_row_count)
+        grown = _grown(summary, imported.segments) | {"sha256": _chained(summary["sha256"], sha256)}
+        intake.limits.check_bytes(grown["memory_bytes"])
+        return grown, _extended(earlier, imported, profiles, summary)
+
+    return _store(service, imported.segments, extended)
+
+
+def store_new(
+    service: Service, imported: Imported, origin: dict[str, Any], options: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    profiles = profiles_of(imported.layout, imported.segments, _telling(service))
+    description = Description(imported.layout, profiles, imported.notices, imported.remarks, dict(options or {}))
+    summary = {"id": secrets.token_hex(12), "name": None, "source": "upload", "created_at": now()}
+    summary = summary | {"path": None, "predicted_by": None} | origin
+    counts = {"row_count": 0, "column_count": len(profiles), "part_count": 0, "memory_bytes": 0}
+    return _store(service, imported.segments, lambda _: (_grown(summary | counts, imported.segments), description))
+
+
+def segment_folder(service: Service) -> Path:
+    assert service.scratch is not None
+    return service.scratch / "segments"
+
+
+def streamed_limits(service: Service) -> ReadLimits:
+    threads = service.threads() if callable(service.threads) else service.threads
+    most = service.settings.max_dataset_bytes
+    return replace(service.read_limits, max_decompressed_bytes=most, size_limit="max_dataset_bytes", threads=threads)
+
+
+def hash_of(files: Iterable[File]) -> str:
+    """That of a lone file is its own SHA-256."""
+    whole = ""
+    for file in files:
+        digest = hashlib.sha256()
+        with reading_stored(file):
+            for chunk in chunks_of(file):
+                digest.update(chunk)
+            if file.stamp is not None:
+                check_unchanged(file)
+        whole = _chained(whole, digest.hexdigest()) if whole else digest.hexdigest()
+    return whole
+
+
+def _intake(service: Service, upload: Upload, earlier: Layout | None) -> Intake:
+    names = None if isinstance(upload.rows, Table) else upload.options.get("feature_names")  # A table has them already.
+    return Intake(segment_folder(service), streamed_limits(service), upload.text, earlier, names)
+
+
+def _chained(earlier: str, later: str) -> str:
+    return hashlib.sha256((earlier + later).encode()).hexdigest()
+
+
+def _notation(options: Mapping[str, Any]) -> Notation:
+    return Notation(options.get("decimal"), options.get("date_format"))
+
+
+def _telling(service: Service) -> Callable[[], None]:
+    return lambda: service.progress(0.9, "profiling")
+
+
+def _opened(record: Record, expected_row_count: int | None) -> tuple[dict[str, Any], Description]:
+    summary = orjson.loads(record.summary)
+    if expected_row_count not in (None, summary["row_count"]):
+        detail = f"the data set has {counted(summary['row_count'], 'row')}, not {quote(expected_row_count)}"
+        raise ConflictError("dataset_grown", f"{detail}, so nothing was added")
+    return summary, descriptions().validate_json(record.description)
+
+
+def _grown(summary: Mapping[str, Any], segments: Sequence[Segment]) -> dict[str, Any]:
+    return dict(summary) | {
+        "row_count": summary["row_count"] + sum(segment.row_count for segment in segments),
+        "part_count": summary["part_count"] + 1,
+        "memory_bytes": summary["memory_bytes"] + sum(segment.size for segment in segments),
+    }
+
+
+def _extended(
+    earlier: Description, imported: Imported, profiles: Sequence[Profile], summary: Mapping[str, Any]
+) -> Description:
+    def placed(notice: Notice) -> Notice:
+        rows = tuple(summary["row_count"] + row for row in notice.rows)
+        return replace(notice, message=f"part {summary['part_count'] + 1}: {notice.message}", rows=rows)
+
+    names = earlier.layout.names
+    for name, first, second in zip(names, earlier.profiles, profiles, strict=True):
+        if notations_clash(first, second):
+            detail = (
+                f"column {quote(name)} has another decimal mark or order of dates in this part than in the data set"
+            )
+            raise DataError("columns_differ", detail)
+    profiles = [replace(profile, fault=profile.fault and placed(profile.fault)) for profile in profiles]
+    return replace(
+        earlier,
+        layout=joined(earlier.layout, imported.layout),
+        profiles=tuple(map(merged, earlier.profiles, profiles, names)),
+        notices=(*earlier.notices, *map(placed, imported.notices))[:_MOST_NOTICES],
+        remarks=(*earlier.remarks, *map(placed, imported.remarks))[:_MOST_NOTICES],
+    )
+
+
+def _store(
+    service: Service,
+    segments: Sequence[Segment],
+    describe: Callable[[sa.Connection], tuple[dict[str, Any], Description]],
+) -> dict[str, Any]:
+    """Move the files to the storage, and then make them a part of the data set, in one transaction."""
+    assert service.scratch is not None
+    pa.default_memory_pool().release_unused()
+    folder, storage, store = service.scratch.name, storage_of(service.settings), service.datasets
+    seconds, renewed = _LEASES_A_FILE * service.settings.job_lease_seconds, time.monotonic()
+    paths = [Path(segment.file.url) for segment in segments if segment.file.stamp is None]
+    listed = [each if each.file.stamp else replace(each, file=File(Path(each.file.url).name)) for each in segments]
+
+    def keep_lease() -> None:
+        nonlocal renewed
+        if time.monotonic() > renewed + seconds / 8:
+            persistently(service, lambda: store.renew(folder, seconds))
+            renewed = time.monotonic()
+
+    def commit() -> dict[str, Any]:
+        with service.database.writing() as connection:
+            summary, description = describe(connection)
+            record = Record(orjson.dumps(summary), descriptions().dump_json(description))
+            number, content = summary["part_count"] - 1, segment_lists().dump_json(listed)
+            store.add_part(connection, summary["id"], record, number, folder, content)
+            conclude(service, connection, f"/datasets/{summary['id']}", answer := summary | description.shown())
+        return answer
+
+    service.progress(0.95, SAVING)
+    persistently(service, lambda: store.lease(folder, seconds))
+    try:
+        storage.publish(folder, paths, keep_lease)
+        return persistently(service, commit)
+    except Exception:
+        with suppress(StoreError):
+            store.lease(folder, seconds)  # Its row may have been swept away while files were still being written.
+        discard(service, abandoned=folder)  # The database knows whether a commit that was cut off has happened.
+        raise

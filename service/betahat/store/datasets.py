@@ -1,0 +1,113 @@
+"""Data sets in the database. What their documents say is no concern of the store.
+
+Each upload has a folder in the storage, which is leased before a file is put there. It becomes a part of a data set
+in one transaction, or else is condemned: by its uploader, or by anyone once the lease has run out. Only condemned
+folders are ever removed, so the storage is never listed, and may hold other things.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from betahat.errors import NotFoundError, StoreError
+from betahat.store.database import Database
+from betahat.store.tables import dataset_parts as parts
+from betahat.store.tables import datasets
+from betahat_models.errors import quote
+
+_CONDEMNED = 0
+_LOOSE = parts.c.dataset.is_(None)
+
+
+class Record(NamedTuple):
+    summary: bytes
+    description: bytes
+
+
+@dataclass(frozen=True)
+class DatasetStore:
+    database: Database
+
+    def lease(self, folder: str, seconds: float) -> None:
+        """It changes nothing if the folder is known already."""
+        insert = self.database.insert(parts).values(folder=folder, lease_until=self.database.engine.clock + seconds)
+        with self.database.writing() as connection:
+            connection.execute(insert.on_conflict_do_nothing())
+
+    def renew(self, folder: str, seconds: float) -> None:
+        with self.database.writing() as connection:
+            _update_leased(connection, folder, lease_until=self.database.engine.clock + seconds)
+
+    def locked(self, connection: sa.Connection, dataset: str) -> Record:
+        """Nobody else changes it until the transaction ends."""
+        self.database.lock(connection, f"data set {dataset}")
+        return _record(connection, dataset)
+
+    def add_part(
+        self, connection: sa.Connection, dataset: str, record: Record, number: int, folder: str, segments: bytes
+    ) -> None:
+        """The part numbered 0 makes the data set. For any other, it must be locked."""
+        if number:
+            connection.execute(datasets.update().where(datasets.c.id == dataset).values(record._asdict()))
+        else:
+            row = {"id": dataset, "accepted": self.database.engine.clock, **record._asdict()}
+            connection.execute(datasets.insert().values(row))
+        _update_leased(connection, folder, dataset=dataset, number=number, segments=segments)
+
+    def get(self, dataset: str) -> Record:
+        with self.database.reading() as connection:
+            return _record(connection, dataset)
+
+    def with_parts(self, dataset: str) -> tuple[Record, list[tuple[str, bytes]]]:
+        """As they were at one moment: each part's folder and segments, in order."""
+        query = sa.select(parts.c.folder, parts.c.segments).where(parts.c.dataset == dataset).order_by(parts.c.number)
+        with self.database.reading() as connection:
+            return _record(connection, dataset), [(row[0], bytes(row[1])) for row in connection.execute(query)]
+
+    def page(self, limit: int, offset: int) -> tuple[list[bytes], int]:
+        """Summaries, the newest first, and how many there are."""
+        query = sa.select(datasets.c.summary).order_by(datasets.c.accepted.desc(), datasets.c.id)
+        with self.database.reading() as connection:
+            total = connection.execute(sa.select(sa.func.count()).select_from(datasets)).scalar_one()
+            return list(map(bytes, connection.scalars(query.limit(limit).offset(offset)))), total
+
+    def delete(self, dataset: str) -> None:
+        """Its folders are condemned."""
+        with self.database.writing() as connection:
+            self.locked(connection, dataset)
+            condemned = {"dataset": None, "lease_until": _CONDEMNED, "segments": None}
+            connection.execute(parts.update().where(parts.c.dataset == dataset).values(condemned))
+            connection.execute(datasets.delete().where(datasets.c.id == dataset))
+
+    def condemned(self, abandoned: str | None = None) -> list[str]:
+        """The folders whose files are to go: now also those whose lease has run out, and one that is `abandoned`."""
+        is_over = _LOOSE & ((parts.c.lease_until < self.database.engine.clock) | (parts.c.folder == (abandoned or "")))
+        with self.database.reading() as connection:
+            if connection.scalar(sa.select(parts.c.folder).where(is_over).limit(1)) is None:
+                return []
+        with self.database.writing() as connection:
+            connection.execute(parts.update().where(is_over).values(lease_until=_CONDEMNED))
+            return list(connection.scalars(sa.select(parts.c.folder).where(_LOOSE, parts.c.lease_until == _CONDEMNED)))
+
+    def forget(self, folder: str) -> None:
+        """Its files are gone."""
+        with self.database.writing() as connection:
+            connection.execute(parts.delete().where(_LOOSE, parts.c.folder == folder))
+
+
+def no_dataset(dataset: str) -> NotFoundError:
+    return NotFoundError("dataset_not_found", f"there is no data set {quote(dataset)}; GET /datasets lists their ids")
+
+
+def _record(connection: sa.Connection, dataset: str) -> Record:
+    query = sa.select(datasets.c.summary, datasets.c.description).where(datasets.c.id == dataset)
+    if (row := connection.execute(query).first()) is None:
+        raise no_dataset(dataset)
+    return Record(*map(bytes, row))
+
+
+def _update_leased(connection: sa.Connection, folder: str, **values: object) -> None:
+    leased = _LOOSE & (parts.c.folder == folder) & (parts.c.lease_until != _CONDEMNED)
+    if not connection.execute(parts.update().where(leased).values(values)).rowcount:
+        raise StoreError("store_unavailable", "storing the rows stalled for so long that it was given up; try again")
