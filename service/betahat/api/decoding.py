@@ -22,7 +22,7 @@ from betahat.operations.stored_rows import ID, StoredRows
 from betahat_models.errors import DataError, OptionError, quote
 from betahat_models.options import Options
 from betahat_models.options.base import conflict, describe, unknown_option
-from betahat_models.tables import Table, cell_text
+from betahat_models.tables import Column, Table, cell_text
 from betahat_models.tables.shapes import PackedRows
 
 T = TypeVar("T", bound=Options)
@@ -203,4 +203,12 @@ def _table(rows: Any, matrix: Any, given: dict[str, Any], limits: ReadLimits) ->
     limits.check_columns(len(table.names))
     if names is None or table.names == tuple(names) or not table.row_count:
         return table
-    return replace(table, names=given_names(names, table.names, table.named), named=True)
+    return _renamed(table, given_names(names, table.names, table.named))
+
+
+def _renamed(table: Table, names: tuple[str, ...]) -> Table:
+    def column(index: int) -> Column:
+        (made := table.column(index)).name = names[index]
+        return made
+
+    return replace(table, names=names, column=column, named=True)

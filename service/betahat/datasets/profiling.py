@@ -13,7 +13,7 @@ from betahat.datasets.renumbering import shifted_error
 from betahat.formats.sheets.kinds import holds_values
 from betahat_models.errors import DataError, Notice, quote
 from betahat_models.features.columns import read_as
-from betahat_models.features.infer import guess_type
+from betahat_models.features.infer import _guess_type as guess_type
 from betahat_models.tables import Column, Reading, Table, cell_text
 from betahat_models.tables.notation import DATE_ORDERS, Mark
 

@@ -74,7 +74,7 @@ def restore(database: Database, source: Path, scratch: Path, replace: bool) -> C
             with copy.reading() as reading, database.publishing() as writing:
                 database.engine.lock_tables(writing, _TABLES)
                 if not replace and any(writing.scalar(sa.select(sa.exists().select_from(table))) for table in _TABLES):
-                    detail = "the store is not empty; pass --replace to discard its models, keys, jobs, records and data sets"
+                    detail = "the store is not empty; pass --replace to discard all that it holds"
                     raise ConflictError("would_overwrite", detail)
                 _replace_rows(database, reading, writing)
     return contents

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 
 from betahat.formats.columnar.text_grid import TextGrid
-from betahat.formats.errors import unreadable
+from betahat.formats.errors import UnreadableError, unreadable
 from betahat.formats.options import ReadLimits, ReadOptions
 from betahat.formats.text.delimited import (
     END_OF_FILE,
@@ -28,10 +28,16 @@ _MOST_BYTES = 2**26
 def split_text(chunks: Iterable[bytes], options: ReadOptions, limits: ReadLimits) -> tuple[Opening, Iterator[TextGrid]]:
     """The grids number their lines as the file does, and their rows each from 0."""
     rest = _with_line_feeds(chunks, options)
-    text, _ = _gathered(b"", rest, _FEWEST_LINES + (options.header_line or 0))
-    if not (end := text.rfind(b"\n") + 1):
-        raise _too_long(1)
-    opening = find_opening(text[:end], options, limits)
+    text, opening = b"", None
+    while opening is None:
+        text, is_all = _gathered(text, rest, _FEWEST_LINES + (options.header_line or 0))
+        if not (end := text.rfind(b"\n") + 1):
+            raise _too_long(1)
+        try:
+            opening = find_opening(text[:end], options, limits)
+        except UnreadableError:  # The first rows may be longer than this text, which then ends between quotes.
+            if is_all or len(text) >= _MOST_BYTES:
+                raise
     line = 1 + count_lines(text, 0, opening.start)
     return opening, _grids(chain([text[opening.start :]], rest), line, opening, limits)
 
@@ -100,5 +106,5 @@ def _whole_records(delimiter: str) -> re.Pattern[bytes]:
     return re.compile(rb'(?:(?:[^" \n]++|%b[^"]*+(?:""[^"]*+)*+"|(?!%b)[ "])*+\n)*+' % (opening, opening))
 
 
-def _too_long(line: int) -> Exception:
+def _too_long(line: int) -> UnreadableError:
     return unreadable(f"no row ends within the next {_MOST_BYTES:,} bytes", line)
