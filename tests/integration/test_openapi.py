@@ -37,10 +37,13 @@ def test_every_example_works_as_it_stands(server, document):
     calls = []
     slow = ENDLESS_FIT | {"model": "slow"}
     job = answer(server.client.post("/fit", json=slow, headers={"prefer": "respond-async"}), 202)["id"]
+    dataset = answer(server.client.post("/datasets", content="months,left\n5,yes\n"), 201)["id"]
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
             shown = [parameter for parameter in operation["parameters"] if "example" in parameter]
-            url = path.format(id=job, **{each["name"]: each["example"] for each in shown})
+            url = path.format(
+                id=dataset if path.startswith("/datasets") else job, **{each["name"]: each["example"] for each in shown}
+            )
             query = {each["name"]: each["example"] for each in shown if each["in"] == "query"}
             if method not in ("post", "put"):
                 calls.append((method, url, query, None))

@@ -78,7 +78,7 @@ def append(service: Service, dataset: str, upload: Upload, expected_row_count: i
 
     def extended(connection: sa.Connection) -> tuple[dict[str, Any], Description]:
         summary, earlier = _opened(service.datasets.locked(connection, dataset), expected_row_count)
-        grown = _grown(summary, imported.segments) | {"sha256": _chained(summary["sha256"], sha256)}
+        grown = _grown(summary | {"sha256": _chained(summary["sha256"], sha256)}, imported.segments)
         intake.limits.check_bytes(grown["memory_bytes"])
         return grown, _extended(earlier, imported, profiles, summary)
 

@@ -52,7 +52,9 @@ class Caller:
         """The report, without what differs between any two fits."""
         report = self("POST", "/fit", body, model=secrets.token_hex(8), **{"folds": 2, "penalty": 0.01} | options)
         report["fit"].pop("seconds")
-        return {name: value for name, value in report.items() if name not in ("model", "created_at", "sha256", "provenance")}
+        return {
+            name: value for name, value in report.items() if name not in ("model", "created_at", "sha256", "provenance")
+        }
 
     def parts(self, dataset):
         return open_rows(self.service, dataset["id"]).parts().parts

@@ -26,7 +26,9 @@ DAYS = [datetime.date(2024, 1, 1) + datetime.timedelta(days=row // 25) for row i
 
 def csv(sign=",", changes=None, **columns):
     """`changes` has cells by their row and column."""
-    columns = {name: list(map(str, cells)) for name, cells in ({"x": X, "n": N, "city": CITY, "y": Y} | columns).items()}
+    columns = {
+        name: list(map(str, cells)) for name, cells in ({"x": X, "n": N, "city": CITY, "y": Y} | columns).items()
+    }
     for (row, name), cell in (changes or {}).items():
         columns[name][row] = cell
     return "".join(sign.join(row) + "\n" for row in [list(columns), *zip(*columns.values(), strict=True)])
@@ -63,8 +65,13 @@ def workbook():
 
 
 def records(**changes):
-    rows = [{"x": x, "n": n, "city": city, "y": y} for x, n, city, y in zip(*map(np.ndarray.tolist, (X, N, CITY, Y)), strict=True)]
-    return [row | {name: cells[place % len(cells)] for name, cells in changes.items()} for place, row in enumerate(rows)]
+    rows = [
+        {"x": x, "n": n, "city": city, "y": y}
+        for x, n, city, y in zip(*map(np.ndarray.tolist, (X, N, CITY, Y)), strict=True)
+    ]
+    return [
+        row | {name: cells[place % len(cells)] for name, cells in changes.items()} for place, row in enumerate(rows)
+    ]
 
 
 PLAIN, COMMAS = csv(), [str(x).replace(".", ",") for x in X]
@@ -207,10 +214,19 @@ def test_the_profile(call):
     file = csv(changes={(5, "x"): "", (333, "n"): "4O"}, day=DAYS, flag=np.where(Y, "yes", "no"))
     dataset = call.upload(file)
     x, n, city, y, day, flag = dataset["columns"]
-    assert [column["type"] for column in dataset["columns"]] == ["number", "number", "text", "number", "date", "boolean"]
+    assert [column["type"] for column in dataset["columns"]] == [
+        "number",
+        "number",
+        "text",
+        "number",
+        "date",
+        "boolean",
+    ]
     assert (x["missing_count"], x["range"], x["distinct_count"], x["levels"]) == (1, [X.min(), X.max()], None, [])
     assert (x["examples"], n["examples"]) == (list(map(str, X[:5])), list(map(str, N[:5])))
-    assert {level["value"]: level["count"] for level in city["levels"]} == {name: (name == CITY).sum() for name in set(CITY)}
+    assert {level["value"]: level["count"] for level in city["levels"]} == {
+        name: (name == CITY).sum() for name in set(CITY)
+    }
     assert {level["value"]: level["count"] for level in y["levels"]} == {"0": COUNT - Y.sum(), "1": Y.sum()}
     assert (day["range"], day["distinct_count"], flag["distinct_count"]) == (["2024-01-01", "2024-01-16"], 16, 2)
     [warning] = dataset["warnings"]

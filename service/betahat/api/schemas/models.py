@@ -60,6 +60,12 @@ class Quantiles(Answer):
     max: float
 
 
+class Streaming(Answer):
+    place: Literal["disk", "dask"]
+    passes: int = Field(description="How many times the rows were gone through.")
+    bytes: int
+
+
 class Fit(Answer):
     solver: SolverName
     converged: bool
@@ -67,6 +73,7 @@ class Fit(Answer):
     objective: float
     optimality: float = Field(description="The largest gradient at the answer, on terms of unit scale.")
     seconds: float
+    streaming: Streaming | None = Field(None, description="Where the rows were not held in memory.")
     covariance: Literal["model", "hc0", "hc3", "kernel"] | None
     test: Literal["t", "z", "likelihood_ratio"] | None
     coverage: float = Field(description="The level of the coefficients' intervals.")
