@@ -152,7 +152,7 @@ def _values(state: ModelState, scored: Scored, options: PredictOptions) -> dict[
         body["intervals"] = natural(scored.scores + margin * np.array([-1, 1]))
     if len(rows := np.flatnonzero(np.isinf(body["predictions"]))):
         message = f"{counted(len(rows), 'prediction')} too large for a number, so null stands there"
-        scored.notices.append(Notice("undefined", message, rows=first_rows(rows)))
+        scored.notices.append(Notice("undefined", message, None, first_rows(rows), (len(rows), "prediction")))
     return body
 
 

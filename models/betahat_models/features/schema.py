@@ -189,7 +189,7 @@ class Schema:
         if table.names == self._names or (not table.named and len(table.names) == len(self.features)):
             return self._own_places
         if (places := self._layouts.get(layout := (table.names, table.named))) is None:
-            places = self._split(self._positions(table))
+            places = self._split(self.positions(table))
             if len(self._layouts) >= _MOST_LAYOUTS:
                 self._layouts.clear()
             if sum(map(len, table.names)) <= 100 * len(self.features) + 1000:
@@ -221,7 +221,7 @@ class Schema:
             column.habits = replace(column.habits, date_orders=frozenset({self.date_order}))
         return column
 
-    def _positions(self, table: Table) -> Sequence[int]:
+    def positions(self, table: Table) -> Sequence[int]:
         width, wanted = len(table.names), len(self.features)
         if not table.named and width != self.unnamed_width:
             detail = f"each row has {counted(width, 'value')}, and the model takes {wanted}: {listed(self._names)}"

@@ -17,7 +17,6 @@ from betahat.datasets.description import TEXT, Layout
 from betahat.datasets.forms import Stored, as_text
 from betahat.datasets.intake import Imported, Intake
 from betahat.datasets.reading import StoredPart
-from betahat.datasets.renumbering import shifted_error
 from betahat.datasets.writing import SegmentWriter
 from betahat.formats.columnar.text_column import TextColumn
 from betahat.formats.columnar.text_grid import TextGrid
@@ -27,7 +26,7 @@ from betahat.formats.sheets.habits import find_habits
 from betahat.formats.sheets.layout import check_widths, made_name, to_table
 from betahat.formats.text.blocks import split_text
 from betahat_models.arrays import Integers
-from betahat_models.errors import DataError
+from betahat_models.streaming.remarks import renumbering
 from betahat_models.tables import Cell, Column
 from betahat_models.tables.shapes import default_names, unique_names
 from betahat_models.threads import each
@@ -106,10 +105,8 @@ class _Pass(Grid):
             column = self._held_column(place, count)
             return as_text(column) if place in self._texts else self._intake.of_column(self._names[place], column)
 
-        try:
+        with renumbering(self._writer.row_count.__add__):
             columns = each(stored, range(self.width), self._intake.limits.threads)
-        except DataError as error:
-            raise shifted_error(error, self._writer.row_count) from None
         self._texts.update(place for place, column in enumerate(columns) if column.form == TEXT)
         self._writer.add(columns, self._held.lines[:count])
         self._held = TextGrid([column.slice(count) for column in self._held.columns], self._held.lines[count:], (), ())

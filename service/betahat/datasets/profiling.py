@@ -9,11 +9,11 @@ import numpy as np
 
 from betahat.datasets.description import CELLS, TEXT, Field, Layout, Profile, Segment
 from betahat.datasets.reading import parts_of
-from betahat.datasets.renumbering import shifted_error
 from betahat.formats.sheets.kinds import holds_values
 from betahat_models.errors import DataError, Notice, quote
 from betahat_models.features.columns import read_as
-from betahat_models.features.infer import _guess_type as guess_type
+from betahat_models.features.infer import guess_type
+from betahat_models.streaming.remarks import renumbering
 from betahat_models.tables import Column, Reading, Table, cell_text
 from betahat_models.tables.notation import DATE_ORDERS, Mark
 
@@ -55,10 +55,11 @@ def _profile(table: Table, place: int, field: Field, start: int) -> Profile:
         profile = _with_notations(column)
     kind: Any = "text"
     try:
-        if (kind := guess_type(table, column, [])) != "text":
-            values = read_as(kind, table, column).values
+        with renumbering(start.__add__):
+            if (kind := guess_type(table, column, [])) != "text":
+                values = read_as(kind, table, column).values
     except DataError as error:
-        profile = replace(profile, fault=_fault(shifted_error(error, start), field.name))
+        profile = replace(profile, fault=_fault(error, field.name))
     if not len(values):
         return _with_levels(replace(profile, type=kind, missing_count=int((column.distinct.codes < 0).sum())), column)
     gaps = np.isnan(values)

@@ -24,7 +24,7 @@ _ONE_PAGE = 2**30
 
 class SegmentWriter:
     def __init__(self, folder: Path, names: Sequence[str], limits: ReadLimits) -> None:
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         self._folder, self._limits = folder, limits
         self.fields = [Field(name, EMPTY) for name in names]
         """Of all the rows so far."""

@@ -1,5 +1,6 @@
 """Predictions for a data set: a job, whose result is another data set with a row for each of its rows."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,10 +12,12 @@ from betahat.operations.registry import Loaded
 from betahat.operations.scoring import numbers_a_row, predict_with
 from betahat.operations.service import Service
 from betahat.operations.stored_rows import StoredRows
+from betahat_models import serving
 from betahat_models.errors import Notice, quote
 from betahat_models.features.columns import position_of
 from betahat_models.options import PredictOptions
 from betahat_models.options.base import conflict
+from betahat_models.streaming.remarks import merged, renumbered, renumbering
 from betahat_models.tables import Table, column_of
 
 _NUMBERS_AT_ONCE = 2**22
@@ -33,7 +36,7 @@ def plan(
     if any(not isinstance(name, str) for given in (data.probabilities, data.logits) for name in _listed(given)):
         raise conflict("beside dataset, probabilities and logits can only name its columns")
     if model.state.scorer is not None:
-        model.state.scorer.design.schema._positions(header)
+        model.state.scorer.design.schema.positions(header)
         predict_with(service, model, data._replace(table=header), replace(options, record=False), probabilities)
     if options.id_column is not None:
         position_of(header, options.id_column, "id_column")
@@ -46,42 +49,44 @@ def run(
 ) -> dict[str, Any]:
     from betahat.datasets.forms import from_column
     from betahat.datasets.intake import Imported
-    from betahat.datasets.renumbering import gathered, shifted, shifted_error
     from betahat.datasets.writing import SegmentWriter
     from betahat.operations import uploads
-    from betahat_models.errors import BetahatError
 
     assert data.dataset is not None and service.job is not None
     model, rows = persistently(service, lambda: service.model(planned["model"])), data.dataset.first(planned["rows"])
-    classes, step = (
-        list(model.state.outcome.classes),
-        max(_NUMBERS_AT_ONCE // numbers_a_row(model.state, options.explain), 1),
-    )
-    writer, notices, answer, done = None, _on_ids(rows, options), dict[str, Any](), 0
-    for part in rows.stored_parts():
-        loaded = part.load(_needed(model, rows, options))
-        for start in range(0, part.row_count, step):
-            service.progress(_PREDICTED * done / planned["rows"], "predicting")
-            table, key = loaded.table(start, start + step), f"job {service.job.id}, row {done}"
-            try:
-                answer = predict_with(service, model, data._replace(table=table), options, probabilities, key)
-            except BetahatError as error:
-                raise shifted_error(error, done) from None
-            notices = gathered(notices + shifted(map(_notice, answer["warnings"]), done))
-            columns = columns_of(answer, classes)
-            writer = writer or SegmentWriter(
-                uploads.segment_folder(service), list(columns), uploads.streamed_limits(service)
-            )
-            writer.add([from_column(column_of(name, values)) for name, values in columns.items()])
-            done += table.row_count
+    folder, limits = uploads.segment_folder(service), uploads.streamed_limits(service)
+    classes, writer, notices, answer = list(model.state.outcome.classes), None, list[Notice](), dict[str, Any]()
+    for start, table in _batches(model, rows, options):
+        service.progress(_PREDICTED * start / planned["rows"], "predicting")
+        own, key = data._replace(table=table), f"job {service.job.id}, row {start}"  # So a rerun records the same ids.
+        with renumbering(start.__add__):
+            scored = serving.score(model.state, *own.inputs(), missing=options.missing, unseen=options.unseen)
+            answer = predict_with(service, model, own, options, probabilities, key, scored)
+        notices = merged(notices + renumbered(scored.notices, start.__add__))
+        columns = columns_of(answer, classes)
+        writer = writer or SegmentWriter(folder, list(columns), limits)
+        writer.add([from_column(column_of(name, values)) for name, values in columns.items()])
     assert writer is not None
     writer.flush()
-    made_by = model.names | {"dataset": rows.id, "classes": classes or None, "calibration": answer.get("calibration")}
-    origin = {"source": "predictions", "predicted_by": made_by, "name": f"predictions of {planned['model']}"}
-    imported = Imported(Layout(tuple(writer.fields)), writer.segments, remarks=tuple(notices))
-    return uploads.store_new(
-        service, imported, origin | {"sha256": uploads.hash_of(each.file for each in writer.segments)}
-    )
+    remarks = (*rows.description.notices, *notices, *_on_ids(rows, options))
+    origin = {
+        "name": f"predictions of {planned['model']}",
+        "source": "predictions",
+        "sha256": uploads.hash_of(segment.file for segment in writer.segments),
+        "predicted_by": model.names
+        | {"dataset": rows.id, "classes": classes or None, "calibration": answer.get("calibration")},
+    }
+    return uploads.store_new(service, Imported(Layout(tuple(writer.fields)), writer.segments, (), remarks), origin)
+
+
+def _batches(model: Loaded, rows: StoredRows, options: PredictOptions) -> Iterator[tuple[int, Table]]:
+    """Each with its first row. An answer can be many times the size of its rows, so a part may make several."""
+    step, done = max(_NUMBERS_AT_ONCE // numbers_a_row(model.state, options.explain), 1), 0
+    for part in rows.stored_parts():
+        loaded = replace(part, notices=()).load(_needed(model, rows, options))
+        for start in range(0, part.row_count, step):
+            yield done + start, loaded.table(start, start + step)
+        done += part.row_count
 
 
 def _listed(given: Any) -> Any:
@@ -93,7 +98,7 @@ def _needed(model: Loaded, rows: StoredRows, options: PredictOptions) -> list[st
     header: Table = rows.header()
     if model.state.scorer is None or not header.named:
         return None
-    places = {*model.state.scorer.design.schema._positions(header), header.find(options.id_column or "id")}
+    places = {*model.state.scorer.design.schema.positions(header), header.find(options.id_column or "id")}
     return [name for place, name in enumerate(header.names) if place in places] or None
 
 
@@ -108,7 +113,3 @@ def _on_ids(rows: StoredRows, options: PredictOptions) -> list[Notice]:
         f"an upload with text={field.name} keeps it as written"
     )
     return [Notice("type_guessed", message, field.name)]
-
-
-def _notice(entry: dict[str, Any]) -> Notice:
-    return Notice(entry["code"], entry["message"], entry.get("column"), tuple(entry.get("rows", ())))

@@ -30,22 +30,23 @@ def predict_and_record(
     options: PredictOptions,
     probabilities: bool,
     retry_key: str | None,
+    scored: serving.Scored | None = None,
 ) -> dict[str, Any]:
     """A call that asked for recording fails if that does. One that did not is still answered, with a warning."""
     if not service.may_wait:
         raise NotLoadedError
-    scored = serving.score(model.state, table, outputs, missing=options.missing, unseen=options.unseen)
+    scored = scored or serving.score(model.state, table, outputs, missing=options.missing, unseen=options.unseen)
     answer = serving.answer(model.state, table, outputs, options, probabilities, scored)
     if options.id_column is not None:
         ids = answer["ids"]
     else:
         ids = repeatable_ids(retry_key, scored.scores) if retry_key else made_ids(table.row_count)
-    keys, notices = keys_of(ids), list[Notice]()
+    keys, notices = keys_of(ids), scored.notices
     if lacking := [row for row, key in enumerate(keys) if not key]:
         if options.record:
             raise table.error("invalid_value", options.id_column, lacking, lambda row: why_no_id(ids[row]))
         message = f"{counted(len(lacking), 'row')} not recorded: {why_no_id(ids[lacking[0]])}"
-        notices.append(Notice("not_recorded", message, options.id_column, first_rows(lacking)))
+        notices.append(Notice("not_recorded", message, options.id_column, first_rows(lacking), (len(lacking), "row")))
     try:
         reused = _write(service, model, table, scored, keys, _PATIENCE if options.record else _PATIENCE_UNASKED)
     except StoreError as error:
@@ -62,11 +63,12 @@ def predict_and_record(
                 f"{counted(len(reused), 'id')} already had a different prediction from this version "
                 f"({listed([ids[row] for row in reused[:20]], 3)}), and the first stands; give each occasion its own id"
             )
-            notices.append(Notice("id_reused", message, options.id_column, first_rows(reused)))
+            notices.append(Notice("id_reused", message, options.id_column, first_rows(reused), (len(reused), "id")))
         if model.state.is_changed_by(options):
             message = "recorded without this call's changes to the probabilities; the monitor takes the same options"
             notices.append(Notice("recorded_unchanged", message))
-    answer["warnings"] = answer.pop("warnings") + [notice.as_dict() for notice in notices]
+    del answer["warnings"]  # So that they come last.
+    answer["warnings"] = [notice.as_dict() for notice in notices]
     return answer
 
 

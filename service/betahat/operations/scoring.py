@@ -6,6 +6,7 @@ What only measures a model is imported where it is used, which keeps most of Sci
 from typing import Any
 
 from betahat.errors import NotFoundError
+from betahat.operations import streaming
 from betahat.operations.data import Data
 from betahat.operations.recording import predict_and_record
 from betahat.operations.registry import Loaded
@@ -45,20 +46,25 @@ def predict_with(
     options: PredictOptions,
     probabilities: bool,
     retry_key: str | None = None,
+    scored: serving.Scored | None = None,
 ) -> dict[str, Any]:
+    """`scored` is for a caller who has scored the rows, and its notices then become all those of the answer."""
     table, outputs = data.inputs()
     _check_size(service, model.state, table, options.explain)
     if service.settings.record if options.record is None else options.record:
-        answer = predict_and_record(service, model, table, outputs, options, probabilities, retry_key)
+        answer = predict_and_record(service, model, table, outputs, options, probabilities, retry_key, scored)
     else:
-        answer = serving.answer(model.state, table, outputs, options, probabilities)
+        answer = serving.answer(model.state, table, outputs, options, probabilities, scored)
     return model.names | answer
 
 
 def evaluate(service: Service, reference: str | None, data: Data, options: EvaluateOptions) -> dict[str, Any]:
     from betahat_models import checking
 
-    model, (table, outputs) = service.model(reference), data.loaded().inputs()
+    model = service.model(reference)
+    if streaming.is_streamed(service, data, options):
+        return model.names | streaming.evaluate(service, model.state, data, options)
+    table, outputs = data.loaded().inputs()
     _check_size(service, model.state, table)
     return model.names | checking.evaluate(model.state, table, outputs, data.y, options)
 
@@ -73,6 +79,11 @@ def stored_calibration(service: Service, reference: str | None, options: StoredC
 def calibration(service: Service, reference: str | None, data: Data, options: CalibrationOptions) -> dict[str, Any]:
     from betahat_models import checking
 
+    if data.dataset is not None and streaming.is_streamed(service, data, options):
+        if reference is None and _are_outputs(service, data._replace(table=data.dataset.header())):
+            return {"model": None, "version": None} | streaming.calibration(service, None, data, options)
+        model = service.model(reference)
+        return model.names | streaming.calibration(service, model.state, data, options)
     data = data.loaded()
     if reference is None and _are_outputs(service, data):
         report = checking.outputs_calibration(data.outputs(), data.y, options, service.limits)

@@ -6,6 +6,7 @@ from typing import Any
 
 from betahat.errors import NotFoundError
 from betahat.formats import ReadOptions, read
+from betahat.operations import streaming
 from betahat.operations.data import Data
 from betahat.operations.jobs import conclude, persistently
 from betahat.operations.monitoring import recalibrated_on_outcomes
@@ -36,7 +37,12 @@ def fit(service: Service, model: str | None, data: Data, options: FitOptions, se
     from betahat_models.fitting import fit_table
 
     name, progress = parse_name(model), within(service.progress, 0, _MADE)
-    state = fit_table(data.loaded().rows(), data.y, options, service.limits, service.threads, progress, baseline=True)
+    if streaming.is_streamed(service, data, options):
+        state = streaming.fit(service, data, options, progress)
+    else:
+        state = fit_table(
+            data.loaded().rows(), data.y, options, service.limits, service.threads, progress, baseline=True
+        )
     return save(service, name, state, provenance("fit", options, data, sent))
 
 
