@@ -18,7 +18,7 @@ def calibration(
     check: Annotated[bool, typer.Option("--check", help="Exit with 1 if the report warns of miscalibration.")] = False,
     url: Url = None,
     data_dir: DataDir = None,
-    json: Json = False,
+    as_json: Json = False,
 ) -> None:
     """Show a model's stored calibration, or measure it on labelled rows."""
     from betahat.cli.reports import show_calibration
@@ -28,8 +28,8 @@ def calibration(
     if not has_rows and (needy := [name for name in _OF_ROWS if name in context.obj]):
         fail(f"--{needy[0]} names a column, so it needs a file of labelled rows")
     needs_no_model = has_rows and "model" not in context.obj
-    with connected(url, data_dir, json, creates=needs_no_model) as client, progress_bar("measuring", known=False):
+    with connected(url, data_dir, as_json, creates=needs_no_model) as client, progress_bar("measuring", known=False):
         report = client.calibration(data_of(file) if has_rows else None, **context.obj)
-    print_json(report) if json else show_calibration(report)
+    print_json(report) if as_json else show_calibration(report)
     if check and any(warning["code"] in _FAILURES for warning in report["warnings"]):
         raise SystemExit(Exit.FAILED_CHECK)

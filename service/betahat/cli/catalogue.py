@@ -1,6 +1,6 @@
 """`betahat models` and `betahat export`."""
 
-import json as json_text
+import json
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -21,21 +21,21 @@ def models(
     ] = None,
     url: Url = None,
     data_dir: DataDir = None,
-    json: Json = False,
+    as_json: Json = False,
 ) -> None:
     """List the models or one's versions, or show a version's report."""
     from betahat.cli.reports import show_model
 
-    with connected(url, data_dir, json) as client:
+    with connected(url, data_dir, as_json) as client:
         if model is None:
             listing = _every_page(client.models, "models")
-            print_json(listing) if json else _show_versions(listing["models"], [])
+            print_json(listing) if as_json else _show_versions(listing["models"], [])
         elif ":" in model or "@" in model:
             report = client.model(model)
-            print_json(report) if json else show_model(report)
+            print_json(report) if as_json else show_model(report)
         else:
             listing = _every_page(partial(client.versions, model), "versions")
-            print_json(listing) if json else _show_versions(listing["versions"], client.aliases(model)["aliases"])
+            print_json(listing) if as_json else _show_versions(listing["versions"], client.aliases(model)["aliases"])
 
 
 def _every_page(page: Callable[..., dict[str, Any]], field: str) -> dict[str, Any]:
@@ -81,4 +81,4 @@ def export(
         import onnx
 
         metadata = {entry.key: entry.value for entry in onnx.load_model_from_string(content).metadata_props}
-        warn(json_text.loads(metadata["warnings"]))
+        warn(json.loads(metadata["warnings"]))

@@ -1,6 +1,6 @@
 """`betahat predict`."""
 
-import json as json_text
+import json
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,7 +21,7 @@ def predict(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write a .csv or .parquet file.")] = None,
     url: Url = None,
     data_dir: DataDir = None,
-    json: Json = False,
+    as_json: Json = False,
 ) -> None:
     """Predict for each row: as a table on a terminal, and otherwise as CSV."""
     from betahat.cli.terminal import progress_bar
@@ -29,26 +29,26 @@ def predict(
     if file is None and "dataset" not in context.obj:
         fail("name a file of rows, as in: betahat predict rows.csv --model churn")
     if output is not None:
-        _check_output(output, file, json)
+        _check_output(output, file, as_json)
     is_stored = "dataset" in context.obj
     if is_stored and chosen_url(url, data_dir) is None:
         fail("predicting a data set is a job, which a server runs; give --url")
-    with connected(url, data_dir, json) as client, progress_bar("predicting", known=is_stored) as progress:
+    with connected(url, data_dir, as_json) as client, progress_bar("predicting", known=is_stored) as progress:
         method: Any = client.predict_proba if proba else client.predict
         if is_stored:
             answer = method(data_of(file), progress=progress, **context.obj)
             if output is not None:
                 client.download_dataset(answer["id"], output)
-        elif json:
+        elif as_json:
             answer = method(data_of(file), **context.obj)
         else:
             answer = client.predict_table(data_of(file), proba=proba, **context.obj)
-    if json:
+    if as_json:
         print_json(answer)
     elif is_stored:
         _show_dataset(answer)
     else:
-        _show_table(answer, output)
+        _write_table(answer, output)
 
 
 def _check_output(output: Path, file: str | None, as_json: bool) -> None:
@@ -71,10 +71,9 @@ def _show_dataset(dataset: Any) -> None:
     typer.echo(dataset["id"])
 
 
-def _show_table(answer: Any, output: Path | None) -> None:
+def _write_table(answer: Any, output: Path | None) -> None:
     from betahat.cli.reports import headline
-    from betahat.cli.terminal import table, warn
-    from betahat.client.cells import as_text
+    from betahat.cli.terminal import warn
 
     if output is not None and output.suffix.lower() == ".parquet":
         from pyarrow import parquet
@@ -87,17 +86,24 @@ def _show_table(answer: Any, output: Path | None) -> None:
         content = write_csv({name: c.to_numpy() if c.type == "double" else c.to_pylist() for name, c in columns})
         output.write_bytes(content) if output is not None else typer.echo(content, nl=False)
     else:
-        rows = answer.slice(0, _MOST_ROWS).to_pylist()
-        for row in rows:  # Ids and whole labels are not figures, to be rounded or grouped.
-            row |= {name: as_text(cell) for name, cell in row.items() if cell is not None and _is_name(name, cell)}
-        table(["row", *answer.column_names], [[place, *row.values()] for place, row in enumerate(rows)], 0)
-        if answer.num_rows > _MOST_ROWS:
-            tell(f"and {answer.num_rows - _MOST_ROWS:,} more, which --output or a pipe gets")
-    about = {name.decode(): json_text.loads(text) for name, text in answer.schema.metadata.items()}
+        _show_corner(answer)
+    about = {name.decode(): json.loads(text) for name, text in answer.schema.metadata.items()}
     measured = f"; {headline(about['calibration'])}" if about.get("calibration") else ""
     tell(f"Rows predicted by {about['model']}:{about['version']}: {answer.num_rows:,}{measured}")
     warn(about["warnings"])
 
 
-def _is_name(column: str, cell: Any) -> bool:
-    return column == "id" or isinstance(cell, int)
+def _show_corner(answer: Any) -> None:
+    """The first rows, and as many columns as the screen has room for."""
+    from betahat.cli.terminal import fitting_columns, table
+    from betahat.client.cells import as_text
+
+    heads, rows = ["row", *answer.column_names], []
+    for place, row in enumerate(answer.slice(0, _MOST_ROWS).to_pylist()):
+        # Ids and whole labels are not figures, to be rounded or grouped.
+        names = {name for name, cell in row.items() if cell is not None and (name == "id" or isinstance(cell, int))}
+        rows.append([place, *(as_text(cell) if name in names else cell for name, cell in row.items())])
+    count = max(2, fitting_columns(heads, rows))
+    table(heads[:count], [row[:count] for row in rows], 0)
+    if (len(rows), count) != (answer.num_rows, len(heads)):
+        tell(f"This is part of {answer.num_rows:,} × {answer.num_columns:,} cells; --output or a pipe gets them all")

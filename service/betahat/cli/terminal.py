@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bar
@@ -51,6 +53,13 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[Any]], names: int = 1) -
     console = _console()
     console.print()
     console.print(grid)
+
+
+def fitting_columns(heads: Sequence[str], rows: Sequence[Sequence[Any]]) -> int:
+    """How many of a table's first columns the screen holds with no folding."""
+    widths = (max(cell_len(shown(cell)) for cell in column) + 2 for column in zip(heads, *rows, strict=True))
+    room = _console().width
+    return sum(end <= room for end in accumulate(widths))
 
 
 def warn(warnings: Iterable[Any]) -> None:
