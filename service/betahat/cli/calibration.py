@@ -20,7 +20,7 @@ def calibration(
     data_dir: DataDir = None,
     as_json: Json = False,
 ) -> None:
-    """Show a model's stored calibration, or measure it on labelled rows."""
+    """Show how well a model is calibrated. With labelled rows, it is measured afresh."""
     from betahat.cli.reports import show_calibration
     from betahat.cli.terminal import progress_bar
 

@@ -23,7 +23,7 @@ def models(
     data_dir: DataDir = None,
     as_json: Json = False,
 ) -> None:
-    """List the models or one's versions, or show a version's report."""
+    """List the models. Or list one's versions, or show a version's report."""
     from betahat.cli.reports import show_model
 
     with connected(url, data_dir, as_json) as client:

@@ -23,7 +23,7 @@ def predict(
     data_dir: DataDir = None,
     as_json: Json = False,
 ) -> None:
-    """Predict for each row: as a table on a terminal, and otherwise as CSV."""
+    """Predict for each row. A terminal gets a table, and a pipe gets CSV."""
     from betahat.cli.terminal import progress_bar
 
     if file is None and "dataset" not in context.obj:
