@@ -78,7 +78,8 @@ def parsed(member: bytes) -> Any:
         return value
 
     document = json.loads(member, parse_float=finite, parse_constant=finite)
-    json.dumps(document, ensure_ascii=False).encode()  # Fails on half of a surrogate pair, which is no text.
+    if not member.isascii() or b"\\u" in member or b"\0" in member:  # The last is a sign of UTF-16 or UTF-32.
+        json.dumps(document, ensure_ascii=False).encode()  # Fails on half of a surrogate pair, which is no text.
     return document
 
 

@@ -26,8 +26,8 @@ def _plain(value: Any) -> Any:
     """An array is one flat list, row after row. That, and whole numbers as such, take half the time to write."""
     if not isinstance(value, np.ndarray):
         return vars(value)
-    whole = value.dtype.kind == "f" and np.abs(value).max(initial=0) < 2**53 and not (value % 1).any()
-    return (value.astype(np.int64) if whole else value).ravel().tolist()
+    whole = value.clip(-(2**53), 2**53).astype(np.int64)
+    return (whole if (whole == value).all() else value).ravel().tolist()
 
 
 def read_summaries(state: ModelState) -> Summaries:
@@ -107,10 +107,11 @@ def _ranking(entry: dict[str, Any]) -> Ranking:
 
 def _tally(entry: dict[str, Any], size: int, classes: int) -> Tally:
     cells = places(entry["cells"], _about("a cell"), size, size)
-    bounds = {"low": 0.0, "high": 1.0} if classes else {}
+    unit = _number(entry, "unit", 1e-101, 1e101)
+    bounds = {"low": 0.0, "high": (1 + 1e-9) / unit} if classes else {"low": -1e102 / unit, "high": 1e102 / unit}
     observed = _array(entry, "observed", len(cells), classes or 1, **bounds)
     predicted = None if entry["predicted"] is None else _array(entry, "predicted", *observed.shape, **bounds)
-    return Tally(cells, _array(entry, "weights", len(cells), low=1e-150, high=1e50), observed, predicted)
+    return Tally(cells, _array(entry, "weights", len(cells), low=1e-150, high=1e50), observed, predicted, unit)
 
 
 def _within(bins: Integers, counts: Any) -> None:
@@ -137,7 +138,7 @@ def _profiles(entry: dict[str, Any], schema: Schema, state: ModelState) -> Profi
     )
     coarse = _axes(entry, "coarse_axes", min(len(numbers), content.MOST_PAIRED))
     pairs = _tally(entry["pairs"], SLOTS**2 * len(coarse) * (len(coarse) - 1) // 2, len(classes))
-    triangle = len(numbers) * (len(numbers) - 1) // 2
+    triangle, one = len(numbers) * (len(numbers) - 1) // 2, 1 / content.CORRELATION_UNIT
     return Profiles(
         choice(entry["source"], _about("the source"), SOURCES),
         _whole(entry, "row_count", 1, 2**62),
@@ -151,7 +152,7 @@ def _profiles(entry: dict[str, Any], schema: Schema, state: ModelState) -> Profi
         coarse,
         pairs,
         _array(entry, "means", len(numbers), low=-1e101, high=1e101),
-        None if entry["correlations"] is None else _array(entry, "correlations", triangle, low=-1, high=1),
+        None if entry["correlations"] is None else _array(entry, "correlations", triangle, low=-one, high=one),
     )
 
 

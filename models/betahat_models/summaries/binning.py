@@ -13,17 +13,16 @@ _STEPS = (1, 2, 3, 5, 10)
 _ON_EDGE = 1e-9
 
 
-def rounded(values: Floats, scale: float | None = None) -> Floats:
-    """To four digits of `scale`, or of each value itself."""
-    sizes = np.abs(values) if scale is None else np.float64(scale)
-    decimals = 3 - np.floor(np.log10(np.maximum(sizes, 1e-150)))
+def rounded(values: Floats) -> Floats:
+    """To four significant digits."""
+    decimals = 3 - np.floor(np.log10(np.maximum(np.abs(values), 1e-150)))
     # Only whole powers of ten are exact, and they keep the text of the result short.
     up, down = 10.0 ** np.maximum(decimals, 0), 10.0 ** np.maximum(-decimals, 0)
     return np.asarray(np.rint(values * up / down) * down / up)
 
 
 def bin_count(rows: float) -> int:
-    return int(min(max(1.2 * math.sqrt(rows), 3), 40))
+    return int(min(max(1.1 * math.sqrt(rows), 3), 40))
 
 
 def spans(ordered: Floats) -> list[tuple[float, float]]:

@@ -12,12 +12,13 @@ FEWEST_ROWS = 3
 SLOTS = 64
 """Cells are numbered as if every axis had this many bins. A feature's last is for its gaps, or its rarer levels."""
 MOST_PROFILED = 40
-MOST_PAIRED = 5
+MOST_PAIRED = 4
 MOST_LEVELS = 20
 MOST_CLASSES = 6
 """Of a feature's tally, which is as many as there are colours."""
 MOST_RANKED = 100
-MOST_PATHS = 30
+MOST_PATHS = 20
+CORRELATION_UNIT = 1e-4
 BANDS = (0.1, 0.25, 0.75, 0.9)
 
 
@@ -79,12 +80,14 @@ class Tally:
     observed: Floats
     predicted: Floats | None
     """None once the version serves other probabilities."""
+    unit: float = 1.0
+    """The means are multiples of this. Whole numbers are far quicker to write than decimals."""
 
     def part(self, index: int, size: int) -> "Tally":
-        """The cells from index × size on, numbered afresh."""
+        """The cells from index × size on, numbered afresh, and with a `unit` of 1."""
         own = self.cells // size == index
-        predicted = None if self.predicted is None else self.predicted[own]
-        return Tally(self.cells[own] % size, self.weights[own], self.observed[own], predicted)
+        predicted = None if self.predicted is None else self.predicted[own] * self.unit
+        return Tally(self.cells[own] % size, self.weights[own], self.observed[own] * self.unit, predicted)
 
 
 @dataclass(frozen=True)
@@ -109,7 +112,7 @@ class Profiles:
     """`SLOTS`² cells for each pair of those."""
     means: Floats
     correlations: Floats | None
-    """Between the numbers: the upper triangle, row by row."""
+    """Between the numbers: the upper triangle, row by row, in units of `CORRELATION_UNIT`."""
 
     def pair(self, first: int, second: int) -> Tally | None:
         """By their places among `numbers`, the lower first."""

@@ -6,11 +6,12 @@ from itertools import combinations
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Integers
+from betahat_models.arrays import Floats, Integers, take_rows
 from betahat_models.features.schema import Features
 from betahat_models.state import ModelState
 from betahat_models.summaries.binning import axis_over, bin_count, bins_of, rounded, spans
 from betahat_models.summaries.content import (
+    CORRELATION_UNIT,
     FEWEST_ROWS,
     MOST_CLASSES,
     MOST_LEVELS,
@@ -23,6 +24,9 @@ from betahat_models.summaries.judged import Drawn
 
 _FEWEST_CORRELATED = 20
 """The means and correlations of fewer rows would come near to giving them away."""
+_MOST_SORTED = 5_000
+_MOST_COPIED = 1_000_000
+_SHARE_UNIT = 1e-6
 
 
 def profiles_of(state: ModelState, features: Features, rows: Drawn, chosen: Integers) -> Profiles:
@@ -30,9 +34,9 @@ def profiles_of(state: ModelState, features: Features, rows: Drawn, chosen: Inte
     assert state.scorer is not None
     design, count, size = state.scorer.design, len(state.scorer.design.schema.numbers), float(rows.draws.sum())
     numbers, texts = chosen[chosen < count], chosen[chosen >= count] - count
-    values = np.asarray(features.numbers.T[np.ix_(numbers, rows.places)], dtype=np.float64)
-    ranges = spans(np.sort(values, axis=1))
-    wholes = (np.count_nonzero(np.abs(values - np.rint(values)) > 0, axis=1) == 0).tolist()
+    values = _columns(features.numbers, rows.places, numbers)
+    ordered = np.sort(values[:, :: math.ceil(len(rows.places) / _MOST_SORTED)], axis=1)
+    ranges, wholes = spans(ordered), (np.nansum(np.abs(ordered - np.rint(ordered)), axis=1) == 0).tolist()
     axes = [axis_over(*span, bin_count(size), whole) for span, whole in zip(ranges, wholes, strict=True)]
     levels = tuple(np.argsort(-design.shares[text], kind="stable")[:MOST_LEVELS] for text in texts)
     singles = [bins_of(values, axes)]
@@ -47,8 +51,15 @@ def profiles_of(state: ModelState, features: Features, rows: Drawn, chosen: Inte
     first, second = np.array(list(combinations(range(len(coarse)), 2)), dtype=int).reshape(-1, 2).T
 
     classes = _shown_classes(state, rows)
-    shown = replace(rows, observed=rows.observed[:, classes], predicted=rows.predicted[:, classes])
-    shown, scale = (shown, None) if len(classes) else (rows, float(rows.observed.std()) or None)
+    if len(classes):
+        rows, unit = (
+            replace(rows, observed=rows.observed[:, classes], predicted=rows.predicted[:, classes]),
+            _SHARE_UNIT,
+        )
+    else:
+        unit = 10.0 ** math.floor(
+            math.log10(max(rows.observed.std() / 1e3, np.abs(rows.observed).max() / 1e14, 1e-100))
+        )
     filled = values if design.schema.complete else np.where(np.isnan(values), design.fill[numbers, None], values)
     means, correlations = _moments(filled, rows.weights)
     return Profiles(
@@ -60,12 +71,19 @@ def profiles_of(state: ModelState, features: Features, rows: Drawn, chosen: Inte
         tuple(axes),
         texts,
         levels,
-        _tally(np.concatenate(singles), SLOTS, shown, scale, with_predictions=True),
+        _tally(np.concatenate(singles), SLOTS, rows, unit, with_predictions=True),
         tuple(coarse),
-        _tally(bins[first] * SLOTS + bins[second], SLOTS**2, shown, scale, with_predictions=False),
+        _tally(bins[first] * SLOTS + bins[second], SLOTS**2, rows, unit, with_predictions=False),
         means if size >= _FEWEST_CORRELATED else design.fill[numbers],
         correlations if size >= _FEWEST_CORRELATED else None,
     )
+
+
+def _columns(numbers: Floats, rows: Integers, columns: Integers) -> Floats:
+    """(columns, rows). Two `take`s are the quickest way, where the first does not copy far too much."""
+    if len(rows) * numbers.shape[1] <= _MOST_COPIED:
+        return np.asarray(take_rows(numbers, rows).T.take(columns, axis=0), dtype=np.float64)
+    return np.ascontiguousarray(numbers[np.ix_(rows, columns)].T, dtype=np.float64)
 
 
 def _shown_classes(state: ModelState, rows: Drawn) -> Integers:
@@ -75,21 +93,23 @@ def _shown_classes(state: ModelState, rows: Drawn) -> Integers:
     return np.sort(np.argsort(-totals, kind="stable")[:MOST_CLASSES])
 
 
-def _tally(bins: Integers, size: int, rows: Drawn, scale: float | None, with_predictions: bool) -> Tally:
+def _tally(bins: Integers, size: int, rows: Drawn, unit: float, with_predictions: bool) -> Tally:
     """`bins` (variables, n) are each below `size`."""
     cells = (bins + size * np.arange(len(bins))[:, None]).ravel()
 
     def sums(values: Floats) -> Floats:
-        return np.bincount(cells, np.broadcast_to(values, bins.shape).ravel())
+        return np.bincount(cells, values[None].repeat(len(bins), axis=0).ravel())
 
     def means(columns: Floats) -> Floats:
         totals = np.column_stack([sums(rows.weights * column)[kept] for column in columns.T])
-        return rounded(totals / weights[:, None], scale)
+        return np.asarray(np.rint(totals / weights[:, None] / unit).clip(-1e150, 1e150))
 
     draws = sums(rows.draws)
     kept = np.flatnonzero(draws >= FEWEST_ROWS)
-    weights = (draws if np.array_equal(rows.weights, rows.draws) else sums(rows.weights))[kept]
-    return Tally(kept, rounded(weights), means(rows.observed), means(rows.predicted) if with_predictions else None)
+    counted = np.array_equal(rows.weights, rows.draws)
+    weights = (draws if counted else sums(rows.weights))[kept]
+    predicted = means(rows.predicted) if with_predictions else None
+    return Tally(kept, weights if counted else rounded(weights), means(rows.observed), predicted, unit)
 
 
 def _moments(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -98,5 +118,5 @@ def _moments(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
     centred = (values - means[:, None]) * np.sqrt(shares)
     products = centred @ centred.T
     sizes = np.sqrt(np.maximum(np.diag(products), 1e-300))
-    correlations = (products / sizes / sizes[:, None]).clip(-1, 1).round(4)
+    correlations = np.rint(products / sizes / sizes[:, None] / CORRELATION_UNIT)
     return means, correlations[~np.tri(len(values), dtype=bool)]

@@ -12,7 +12,7 @@ from betahat_models.state import ModelState
 from betahat_models.summaries.binning import axis_over, bin_count, spans
 from betahat_models.summaries.content import FEWEST_ROWS, MOST_CLASSES, MOST_RANKED, Ranking, Scores
 
-_STEPS, _STEPS_OF_MANY = 150, 40
+_STEPS, _STEPS_OF_MANY = 100, 40
 """Thresholds at equal steps along the ROC curve. A rare class thus gets as many as a common one."""
 _PROBABILITIES = np.concatenate([[0.001, 0.002, 0.005], np.arange(1, 100) / 100, [0.995, 0.998, 0.999]])
 _SUREST = 1e6
@@ -57,7 +57,8 @@ def _ranking(sample: Sample, place: int, happened: Mask, steps: int, fixed: Floa
     candidates = np.ceil(candidates * unit + 1e-6) / unit
     reached = np.append(0.0, np.cumsum(sample.draws[order]))
     thresholds = np.unique(candidates[_apart(reached[scores.searchsorted(candidates, "right")], reached[-1])])
-    bins = thresholds.searchsorted(scores)
+    ends = np.append(scores.searchsorted(thresholds, "right"), len(scores))
+    bins = np.arange(len(ends)).repeat(ends - np.append(0, ends[:-1]))
     events, others = (np.bincount(bins, own, len(thresholds) + 1) for own in (events, others))
     return Ranking(place, thresholds, events, others, axis)
 

@@ -10,7 +10,7 @@ from betahat_models.features.schema import UNSEEN, Features
 from betahat_models.objective.families import log_softmax
 from betahat_models.options.scoring import AdjustOptions
 from betahat_models.state import ModelState
-from betahat_models.summaries.content import Profiles
+from betahat_models.summaries.content import CORRELATION_UNIT, Profiles
 
 _BLOCK_CELLS = 2_000_000
 _ALIKE = 1e-3
@@ -47,7 +47,7 @@ def followed(profiles: Profiles, deviations: Floats, varied: Mapping[int, Floats
     if profiles.correlations is None or not set(varied) <= set(numbers):
         return None
     correlations, leaders = np.zeros((len(numbers), len(numbers))), [numbers.index(place) for place in varied]
-    correlations[~np.tri(len(numbers), dtype=bool)] = profiles.correlations
+    correlations[~np.tri(len(numbers), dtype=bool)] = profiles.correlations * CORRELATION_UNIT
     correlations += correlations.T + np.eye(len(numbers))
     means, scales = profiles.means[:, None], np.maximum(deviations[numbers, None], 1e-100)
     slopes = correlations[:, leaders] @ np.linalg.pinv(correlations[np.ix_(leaders, leaders)], _ALIKE / 2)
