@@ -20,9 +20,8 @@ from betahat_models.monitoring.findings import (
     Finding,
     Judgement,
     alpha_for,
-    critical,
+    departure,
     detectable,
-    nearest_expected,
 )
 from betahat_models.monitoring.history import History, pooled
 from betahat_models.objective.families import expit
@@ -164,14 +163,14 @@ class ClassifierRule:
             words: str,
         ) -> Iterator[Finding]:
             ideal, place = (0.0, 0) if kind == "level" else (1.0, 1)
-            expected = nearest_expected(estimate, ideal, seen)
-            for reference, changed in [(expected, True)] + [(ideal, False)] * (size(expected, ideal) > 2 / 3):
-                if size(estimate, reference) >= 1:
-                    z = float(np.sqrt(max(deviance(reference) - deviance(estimate), 0) / inflation[place]))
-                    if z > critical(alpha_for(kind, len(stretch)) * self._alpha_shares[event]):
-                        bounded = estimate if 0 < happened < total and abs(estimate) < 100 else np.nan
-                        yield Finding(kind, about, stretch, bounded, z, changed, words)
-                        return
+
+            def z_from(reference: float) -> float:
+                return float(np.sqrt(max(deviance(reference) - deviance(estimate), 0) / inflation[place]))
+
+            alpha = alpha_for(kind, len(stretch)) * self._alpha_shares[event]
+            bounded = estimate if 0 < happened < total and abs(estimate) < 100 else np.nan
+            for z, changed in departure(estimate, ideal, (seen,), size, z_from, alpha):
+                yield Finding(kind, about, stretch, bounded, z, changed, words)
 
         rate, predicted = 100 * happened / total, 100 * line.weights @ expit(line.x) / total
         yield from test(

@@ -1,5 +1,6 @@
 """What a look at live outcomes can find, and how sure it must be."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -16,6 +17,7 @@ _ALPHAS: dict[Fault, float] = {"level": 2.5e-4, "slope": 6e-5, "coverage": 6e-5}
 _FULL_STRETCH = 500
 FEWEST_OUTCOMES = 20
 _POWER = 0.8
+_NEARLY_MATTERS = 2 / 3
 
 
 def alpha_for(fault: Fault, rows: int) -> float:
@@ -35,6 +37,25 @@ def detectable(std_error: Any, alpha: Any, matters: float) -> Any:
 def nearest_expected(estimate: float, ideal: float, *seen: float) -> float:
     """No change is anything from the ideal value to those that were seen when the model was made."""
     return float(np.clip(estimate, min(ideal, *seen), max(ideal, *seen)))
+
+
+def departure(
+    estimate: float,
+    ideal: float,
+    seen: tuple[float, ...],
+    size: Callable[[float, float], float],
+    z_from: Callable[[float], float],
+    alpha: float,
+) -> Iterator[tuple[float, bool]]:
+    """At most one z, and whether it is a change: from what was `seen`, or else from the ideal if that was far off.
+
+    `size` is the distance between two values, in units of what matters, and `z_from` tests the estimate against one.
+    """
+    expected = nearest_expected(estimate, ideal, *seen)
+    for reference, changed in [(expected, True)] + [(ideal, False)] * (size(expected, ideal) > _NEARLY_MATTERS):
+        if size(estimate, reference) >= 1 and (z := float(z_from(reference))) > critical(alpha):
+            yield z, changed
+            return
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from betahat_models.monitoring.findings import (
     Judgement,
     alpha_for,
     critical,
+    departure,
     detectable,
     nearest_expected,
 )
@@ -66,6 +67,10 @@ def optimism(state: ModelState) -> float:
     return float(1 - min(abs(inside / outside), 1) ** 2) if inside is not None and outside else 0.0
 
 
+def _size(one: float, other: float) -> float:
+    return abs(one - other) / _MATTERS
+
+
 class LinearRule:
     def __init__(self, state: ModelState) -> None:
         held = state.held_out
@@ -93,12 +98,9 @@ class LinearRule:
         overfit = -optimism(state) / 2 * self._error / deviation
 
         def test(kind: Fault, value: float, seen: tuple[float, ...], error: float, words: str) -> Iterator[Finding]:
-            expected = nearest_expected(value, 0.0, *seen)
-            for reference, changed in [(expected, True)] + [(0.0, False)] * (abs(expected) > 2 / 3 * _MATTERS):
-                gap = abs(value - reference)
-                if gap >= _MATTERS and gap > critical(alpha_for(kind, count)) * error:
-                    yield Finding(kind, None, stretch, float(value), float(gap / error), changed, words)
-                    return
+            alpha = alpha_for(kind, count)
+            for z, changed in departure(value, 0.0, seen, _size, lambda other: abs(value - other) / error, alpha):
+                yield Finding(kind, None, stretch, float(value), z, changed, words)
 
         with np.errstate(over="ignore", invalid="ignore"):
             median = np.median(some.outcomes - state.outcome.natural_scale(scores))
