@@ -39,7 +39,7 @@ def scores_of(state: ModelState) -> Scores:
 
 def _ranking(sample: Sample, place: int, happened: Mask, steps: int, fixed: Floats) -> Ranking:
     """`fixed` are thresholds to have if the rows allow it, and the first of them above all."""
-    scores = sample.log_odds[:, place].clip(-_SUREST, _SUREST)
+    scores = np.fmax(np.minimum(sample.log_odds[:, place], _SUREST), -_SUREST)
     order = np.argsort(scores)
     scores, weights, happened = scores[order], sample.weights[order], happened[order]
     events, others = weights * happened, weights * ~happened
