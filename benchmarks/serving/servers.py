@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import os
 import subprocess
 import sys
 import time
@@ -16,7 +15,7 @@ import psutil
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.serving import workload
-from tests.server import ROOT, free_port, running_server
+from tests.server import ROOT, environment, free_port, running_server, stop
 
 OURS, PEER, FLOOR = "betahat", "MLServer", "floor"
 _PEER_HOME = ROOT / ".venv-peers" / "mlserver"
@@ -94,11 +93,10 @@ class Servers:
     def running(self, name, cores, workers=1):
         port = free_port()
         command = ["taskset", "-c", ",".join(map(str, cores)), *map(str, self._command(name, port, workers))]
-        environment = {key: value for key, value in os.environ.items() if not key.startswith(("BETAHAT_", "MLSERVER_"))}
-        environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        variables = {key: value for key, value in environment().items() if not key.startswith("MLSERVER_")}
         with (self.folder / f"{name}.log").open("w+") as log:
             started = time.perf_counter()
-            process = subprocess.Popen(command, env=environment, cwd=self.folder, stdout=log, stderr=log)
+            process = subprocess.Popen(command, env=variables, cwd=self.folder, stdout=log, stderr=log)
             try:
                 server = Server(name, psutil.Process(process.pid), port)
                 if not _comes_up(server, process):
@@ -106,26 +104,12 @@ class Servers:
                 server.start_seconds = time.perf_counter() - started
                 yield server
             finally:
-                process.terminate()
-                try:
-                    process.wait(40)
-                except subprocess.TimeoutExpired:
-                    process.kill()
+                stop(process)
 
     def _command(self, name, port, workers):
         if name == OURS:
-            return [
-                sys.executable,
-                "-m",
-                "betahat",
-                "serve",
-                "--port",
-                port,
-                "--data-dir",
-                "data",
-                "--workers",
-                workers,
-            ]
+            flags = ["--port", port, "--data-dir", "data", "--workers", workers]
+            return [sys.executable, "-m", "betahat", "serve", *flags]
         if name == FLOOR:
             flags = ["--port", port, "--no-access-log", "--no-server-header", "--no-proxy-headers", "--ws", "none"]
             return [sys.executable, "-m", "uvicorn", "--app-dir", Path(__file__).parent, "floor:app", *flags]
