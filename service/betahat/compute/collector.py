@@ -1,6 +1,7 @@
 """Keeping the cycle collector and the allocator from slowing, or bloating, a process that answers requests."""
 
 import ctypes
+import functools
 import gc
 import platform
 
@@ -37,5 +38,16 @@ def collect_cycles() -> None:
 
 def share_one_heap() -> None:
     """glibc would give each thread its own, and each would come to keep as much as the largest request took."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+    if (glibc := _glibc()) is not None:
+        glibc.mallopt(_M_ARENA_MAX, 1)
+
+
+def return_free_pages() -> None:
+    """Or the heap would stay as large as at its busiest moment, and so creep up with every busier one."""
+    if (glibc := _glibc()) is not None:
+        glibc.malloc_trim(ctypes.c_size_t(0))
+
+
+@functools.cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from betahat.compute.collector import collect_cycles, share_one_heap
+from betahat.compute.collector import collect_cycles, return_free_pages, share_one_heap
 from betahat.errors import StoreError
 from betahat.operations import datasets, recording
 from betahat.operations.service import Service
@@ -32,15 +32,16 @@ def expire_jobs(service: Service) -> None:
     service.jobs.expire(86400 * service.settings.job_retention_days)
 
 
-def _collect_cycles(_service: Service) -> None:
+def _free_memory(_service: Service) -> None:
     collect_cycles()
+    return_free_pages()
 
 
 _CHORES: tuple[Callable[[Service], object], ...] = (
     expire_jobs,
     recording.expire,
     datasets.remove_leftovers,
-    _collect_cycles,
+    _free_memory,
 )
 
 
