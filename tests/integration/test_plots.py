@@ -66,7 +66,10 @@ def test_each_kind_of_model_lists_what_it_has_and_says_why_it_lacks_the_rest(cli
 def test_the_figures_in_a_plot_are_the_reports(client):
     report = answer(client.get("/models/wdbc:1"))
     metrics, text = report["metrics"]["validation"], words(client, "wdbc:1", "confusion")
-    assert " ".join(f"{count} {round(100 * count / sum(row), 1):g}%" for row in metrics["confusion"] for count in row) in text
+    assert (
+        " ".join(f"{count} {round(100 * count / sum(row), 1):g}%" for row in metrics["confusion"] for count in row)
+        in text
+    )
     assert "569 rows out of sample" in text
     assert f"AUC {metrics['auc']:.3f}" in words(client, "wdbc:1", "roc", positive_class="B")
     largest = max(report["coefficients"][1:], key=lambda entry: abs(entry["estimate"]))

@@ -8,7 +8,7 @@ import pytest
 
 from betahat.store.database import Database
 from betahat.store.keys import KeyStore, Scope
-from tests.integration.checks import ASYNC, LINE, answer, eventually, fitted, job_when, refusal, submitted
+from tests.integration.checks import ASYNC, ENDLESS_FIT, LINE, answer, eventually, fitted, job_when, refusal, submitted
 from tests.postgresql import PASSWORD, running_postgresql
 from tests.server import running_server
 
@@ -118,7 +118,7 @@ def test_loaded_models_predict_while_the_database_is_down_or_frozen_and_it_recov
     with running_postgresql() as cluster:
         with closing(Database(tmp_path, cluster.url())) as database:
             secret = KeyStore(database).create("tests", [Scope.ADMIN])[1]
-        with running_server(tmp_path, database_url=cluster.url(), fit_workers=1) as server:
+        with running_server(tmp_path, database_url=cluster.url(), fit_workers=1, drain_seconds=0) as server:
             client = server.client
             client.headers["authorization"] = f"Bearer {secret}"
             fitted(client, "kept")
@@ -131,5 +131,10 @@ def test_loaded_models_predict_while_the_database_is_down_or_frozen_and_it_recov
             with cluster.frozen():
                 check_outage()
             check_recovery(2)
+            job_when(client, submitted(client, "endless", ENDLESS_FIT), "running")  # It has the one place to fit in.
+            cluster.stop()
+            refusal(client.post("/fit?model=lost", json=LINE, timeout=30), 503, "store_unavailable")
+            cluster.start()
+            eventually(lambda: client.get("/readyz").is_success)
             assert served(client, "lost") == 404
             assert PASSWORD not in server.log and "Traceback" not in server.log

@@ -67,6 +67,8 @@ class Fits:
         return accepted(job)
 
     async def _at_once(self, route: Route, call: Call) -> Reply:
+        if self._fitters.pool.is_full:  # Jobs keep their places through an outage, and a caller is told of it at once.
+            await asyncio.wrap_future(self._storing.submit(self._service.versions.check))
         async with self._fitters.until_stopped(), self._fitters.pool.place():
             return await self._fitters.run(fit_in_child, route.method, route.path, self._settings, call)
 

@@ -38,6 +38,10 @@ class Pool:
         self._idle: list[asyncio.subprocess.Process] = []
         self._running = 0
 
+    @property
+    def is_full(self) -> bool:
+        return self._free.locked()
+
     async def run(self, function: Callable[..., T], *arguments: Any, answer: Answer) -> T:
         async with self.place():
             return await self.run_in_place(function, *arguments, answer=answer)
