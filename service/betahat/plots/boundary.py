@@ -118,7 +118,7 @@ def _heights(
     positive, threshold = subject.state.outcome.positive, subject.state.threshold
     heights = surface[:, :, 0] if positive is None else np.exp(surface[:, :, positive])
     low, high = float(heights.min()), float(heights.max())
-    wide, margin = positive is not None and low < 0.5 < high and high - low > 0.3, max(1e-6 * abs(high), 1e-12)
+    wide, margin = positive is not None and low < 0.5 < high and high - low > 0.3, max(1e-6 * abs(high), 1e-100)
     span = (0, 1) if wide else (low, max(high, low + margin))
     levels = MaxNLocator(10, steps=[1, 2, 5, 10]).tick_values(*span)
     colours = TWO_SIDED if wide else RISING if positive is None else WARMING

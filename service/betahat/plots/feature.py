@@ -29,8 +29,8 @@ _MEAN: dict[str, Any] = {"color": INK, "linewidth": 1.2, "linestyle": (0, (2, 1.
 def feature(subject: Subject, options: FeatureOptions) -> bytes:
     place = next(iter(subject.features)) if options.feature is None else subject.place_of(options.feature, "feature")
     sheet, own, (tally, bins) = Sheet(), subject.features[place], _kept(subject, place)
-    by_level = own.type in ("text", "boolean")
-    note = (_levels if by_level else _numbers)(sheet, subject, place, tally, bins, options.others)
+    by_level, drawn = own.type in ("text", "boolean"), tally if tally is not None and len(tally.cells) else None
+    note = (_levels if by_level else _numbers)(sheet, subject, place, drawn, bins, options.others)
     if 1 < len(shown_classes(subject)) < len(subject.state.outcome.classes):
         note += f" These are the {len(shown_classes(subject))} commonest classes."
     note += row_note(subject, tally, "level" if by_level else "bin", f"the {MOST_PROFILED} most influential features")
@@ -132,7 +132,7 @@ def _numbers(
         _class_keys(sheet, subject)
     if subject.state.outcome.classes:
         low, high = main.get_ylim()
-        main.set_ylim((-0.04, 1.04) if high - low > 0.5 else (-0.04 * high, high))
+        main.set_ylim((-0.04, 1.04) if high - low > 0.5 else (-0.04 * high, min(1.08 * high, 1.04)))
     feature_ticks(lowest.xaxis, own, span)
     lowest.set_xlabel(label(own.name, 200))
     return note
@@ -210,7 +210,7 @@ def _levels(
     else:
         _class_keys(sheet, subject)
     if subject.state.outcome.classes:
-        high = min(main.get_xlim()[1], 1.0)
+        high = min(1.04 * main.get_xlim()[1], 1.0)
         main.set_xlim(-0.04 * high, 1.04 * high)
     total = len(own.level_names)
     return note + f" These are the {len(names)} commonest of {total:,} levels." * (

@@ -10,7 +10,7 @@ from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 
-from betahat.plots.wording import percent
+from betahat.plots.wording import figure, percent
 
 Style: TypeAlias = dict[str, Any]
 
@@ -79,5 +79,5 @@ def percent_ticks(axis: Axis, most: int = 6) -> None:
 
 def log_ticks(axis: Axis) -> None:
     """Matplotlib's own labels for powers of ten are formulas, which are turned off."""
-    axis.set_major_formatter(lambda value, _: f"{value:g}".replace("e-0", "e-").replace("e+0", "e").replace("-", "−"))
+    axis.set_major_formatter(lambda value, _: figure(value))
     axis.set_minor_formatter(lambda value, _: "")

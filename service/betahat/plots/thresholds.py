@@ -31,7 +31,8 @@ def cost(subject: Subject, options: DecisionOptions) -> bytes:
     implied = (1 - threshold) / threshold if 1e-100 < threshold < 1 else 1.0
     false_cost, miss_cost = options.false_positive_cost or 1.0, options.false_negative_cost or implied
     costs = false_cost * false + miss_cost * (rate - found)
-    axes, best = sheet.panel(), int(costs.argmin())
+    # Of thresholds that cost the same, the nearest to the one in force.
+    axes, best = sheet.panel(), np.where(costs > costs.min() * (1 + 1e-9), 2, np.abs(thresholds - threshold)).argmin()
     sheet.key("The model", *axes.plot(thresholds, costs, color=BLUE, zorder=3))
     top = max(2 * min(costs[0], costs[-1]), 1.2 * np.interp(threshold, thresholds, costs), 1e-200)
     for words, level, style in (("Flag all", costs[0], GUIDE), ("Flag none", costs[-1], LEVEL)):
