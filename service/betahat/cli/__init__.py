@@ -1,26 +1,43 @@
 """The `betahat` command. Each subcommand imports what it needs, so that `--help` and a server's start are quick."""
 
+import importlib
+import sys
 from typing import Annotated
 
 import typer
 
 from betahat import __version__
-from betahat.cli import backups, calibration, catalogue, fitting, predicting, serving
 from betahat.cli.exits import fail
-from betahat.cli.keys import keys
 from betahat.cli.route_flags import with_options_of
 
-cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-cli.command()(serving.serve)
-cli.command()(serving.worker)
-cli.command(cls=with_options_of("FIT"))(fitting.fit)
-cli.command(cls=with_options_of("PREDICT"))(predicting.predict)
-cli.command(cls=with_options_of("CALIBRATION"))(calibration.calibration)
-cli.command()(catalogue.models)
-cli.command()(catalogue.export)
-cli.command()(backups.backup)
-cli.command()(backups.restore)
-cli.add_typer(keys, name="keys")
+_MODULES = {
+    "serve": "serving",
+    "worker": "serving",
+    "fit": "fitting",
+    "predict": "predicting",
+    "calibration": "calibration",
+    "models": "catalogue",
+    "export": "catalogue",
+    "backup": "backups",
+    "restore": "backups",
+    "keys": "keys",
+}
+"""Where each subcommand is."""
+_SCHEMAS = {"fit": "FIT", "predict": "PREDICT", "calibration": "CALIBRATION"}
+"""The request whose options are a subcommand's further flags."""
+
+
+def _command_line(asked: str | None) -> typer.Typer:
+    """With only the subcommand that is asked for, where that is one: each takes a millisecond or two to set up."""
+    cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    cli.callback()(_root)
+    for name in [asked] if asked in _MODULES else _MODULES:
+        command = getattr(importlib.import_module(f"betahat.cli.{_MODULES[name]}"), name)
+        if isinstance(command, typer.Typer):
+            cli.add_typer(command, name=name)
+        else:
+            cli.command(cls=with_options_of(_SCHEMAS[name]) if name in _SCHEMAS else None)(command)
+    return cli
 
 
 def _print_version(asked: bool) -> None:
@@ -29,7 +46,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@cli.callback()
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
@@ -38,7 +54,7 @@ def _root(
 
 def main() -> None:
     try:
-        cli(prog_name="betahat")
+        _command_line(next(iter(sys.argv[1:]), None))(prog_name="betahat")
     except OSError as error:
         fail(str(error))
     except Exception as error:
