@@ -83,12 +83,17 @@ def test_every_option_is_a_flag(betahat, command, schema):
     assert {name.replace("_", "-") for name in schema.annotations} - flags == set()
 
 
-def test_each_kind_of_report_is_shown(betahat, examples, monkeypatch):
+def test_each_kind_of_report_is_shown(betahat, client, examples, monkeypatch):
+    def shown(*arguments):
+        return betahat(*arguments, "--model", "shown", "--url", client.base_url)[1]
+
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(IRIS.read_bytes())))
-    assert "hidden layer of 2" in betahat("fit", "-", "--target", "species", "--hidden-units", 2, "--penalty", 0.1)[1]
-    assert re.search(r"^virginica +0\.9 to 1 ", betahat("calibration", "--kind", "classwise")[1], re.MULTILINE)
-    assert "rmse" in betahat("fit", examples / "diabetes.csv", "--target", "progression", "--penalty", 0)[1]
-    output = betahat("calibration", examples / "diabetes.csv", "--by", "sex")[1]
+    assert "hidden layer of 2" in shown(
+        "fit", "-", "--target", "species", "--hidden-units", 2, "--penalty", 0.1, "--folds", 2
+    )
+    assert re.search(r"^virginica +0\.9 to 1 ", shown("calibration", "--kind", "classwise"), re.MULTILINE)
+    assert "rmse" in shown("fit", examples / "diabetes.csv", "--target", "progression", "--penalty", 0)
+    output = shown("calibration", examples / "diabetes.csv", "--by", "sex")
     assert "nominal" in output and len(re.findall(r"^\w+: \d+ rows$", output, re.MULTILINE)) == 2
 
 
@@ -110,6 +115,7 @@ def test_check_fails_only_on_miscalibration(betahat):
         ("fit", 2, "name a file"),
         (f"predict {IRIS} --model absent", 3, "absent"),
         (f"predict {IRIS} -o {IRIS}", 2, "would overwrite"),
+        ("predict --dataset absent --data-dir here", 2, "give --url"),
         ("calibration --by sex", 2, "needs a file"),
         ("calibration p.csv --bins 5000", 6, "max_bins"),
         ("models --url localhost:1 --data-dir here", 2, "give one"),
@@ -140,9 +146,11 @@ def test_it_works_beside_a_running_server_which_wants_its_key(betahat, tmp_path)
         assert betahat("models", *url)[0] == 4
         os.environ["BETAHAT_API_KEY"] = key
         assert betahat("fit", IRIS, "--target", "species", *url)[0] == 4
-        for version in (1, 2):
-            assert betahat("fit", IRIS, "--target", "species", "--penalty", version)[0] == 0
-            assert json.loads(betahat("models", "default@latest", "--json", *url)[1])["penalty"] == version
+        assert betahat("models", "default@latest", *url)[0] == 3
+        np.save("large.npy", np.random.default_rng(0).standard_normal((50_000, 3)))  # It goes by way of the disk.
+        assert betahat("fit", "large.npy", "--target", "x2", "--penalty", 1, "--folds", 0)[0] == 0
+        assert json.loads(betahat("models", "default@latest", "--json", *url)[1])["row_count"] == 50_000
+        assert not list((tmp_path / "betahat-data/uploads").iterdir())
 
 
 def test_the_manuals_commands_run_and_its_exit_codes_are_all(betahat, client, examples, tmp_path):
