@@ -4,6 +4,7 @@ import argparse
 import statistics
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -60,8 +61,8 @@ def one_machine(folder, rows):
             running_server(data, dataset_memory_bytes=2**26) as server,
         ):
             with PeakMemory(server.process.pid) as memory:
-                uploading, dataset = timed(lambda: upload(server.client, path))  # noqa: B023
-                fitting, report = timed(lambda: fit(server.client, dataset))  # noqa: B023
+                uploading, dataset = timed(partial(upload, server.client, path))
+                fitting, report = timed(partial(fit, server.client, dataset))
             others = {
                 "penalty=0": fit(server.client, dataset, penalty=0),
                 "a fixed penalty, folds=0": fit(server.client, dataset, penalty=_PENALTY, folds=0),
@@ -96,7 +97,7 @@ def peer_fit(path, tolerance):
 
     reading, arrays = timed(read)
     fitting, model = timed(lambda: LogisticRegression(solver="newton", tol=tolerance).fit(*arrays))
-    return reading, fitting, Answer(_PENALTY, np.array([model.intercept_]), model.coef_[None])
+    return reading, fitting, Answer.of_peer(_PENALTY, model)
 
 
 def many_machines(folder, rows, rounds):
@@ -120,13 +121,8 @@ def many_machines(folder, rows, rounds):
             if (excess := value(X, y, "logistic", 0, peer_fit(path, tolerance)[2]) / least - 1) <= EQUAL:
                 break
         assert excess > -1e-13, "the peer reached a lower objective"
-        turns = [
-            (
-                *(timed(lambda: fit(own.client, dataset, **options))[0] for own in (alone, paired)),
-                *peer_fit(path, tolerance)[:2],
-            )  # noqa: B023
-            for _ in range(rounds)
-        ]
+        ours = [partial(fit, own.client, dataset, **options) for own in (alone, paired)]
+        turns = [[*(timed(run)[0] for run in ours), *peer_fit(path, tolerance)[:2]] for _ in range(rounds)]
     single, double, reading, fitting = map(statistics.median, zip(*turns, strict=True))
     print_table(
         [
