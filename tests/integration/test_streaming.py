@@ -82,7 +82,7 @@ def test_a_model_from_the_cluster_is_that_of_statsmodels_and_is_measured_alike_e
 
 def test_an_option_that_cannot_stream_is_refused_or_done_in_memory(servers, dataset):
     request = {"dataset": dataset, "target": "spend", "features": ["age"], "loss": "absolute", "penalty": 0, "folds": 0}
-    assert "loss=absolute" in refusal(servers["disk"].post("/fit", json=request), 422, "conflicting_options")
+    assert "loss=absolute" in refusal(servers["disk"].post("/fit", json=request), 422, "conflicting_option")
     assert answer(servers["dask"].post("/fit", json=request), 201)["fit"].get("streaming") is None
 
 
