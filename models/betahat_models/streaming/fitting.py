@@ -28,7 +28,7 @@ from betahat_models.validation.large_folds import Keys
 from betahat_models.validation.plan import keys_of, plan_validation
 
 MOST_DRAWN_ROWS = 200_000
-_MOST_DRAWN_CELLS = 8_000_000
+_MOST_DRAWN_CELLS = 4_000_000
 _FEWEST_DRAWN_ROWS = 2_000
 
 

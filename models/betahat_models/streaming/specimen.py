@@ -21,10 +21,10 @@ from betahat_models.tables import Cell, Column, Table, column_of
 from betahat_models.tables.cells import is_code
 from betahat_models.tables.in_memory import NumberColumn
 
-_Cells: TypeAlias = dict[int, list[Cell | None]]
+_Cells: TypeAlias = dict[int, tuple[Cell | None, ...]]
 """By the number of their row."""
 
-MOST_ROWS = 100_000
+MOST_ROWS = 50_000
 _MOST_CELLS = 1_000_000
 _FEWEST_ROWS = 2_000
 _REPEATS = 3
@@ -74,7 +74,8 @@ def specimen_of(
             columns = [table.column(place) for place in range(len(names))]
 
             def cells(rows: Integers) -> _Cells:
-                return {span.row_of(row): [column.cell(row) for column in columns] for row in rows.tolist()}
+                own = zip(*(_cells_at(column, rows) for column in columns), strict=True)
+                return dict(zip((span.start + rows).tolist(), own, strict=True))
 
             drawn = cells(np.flatnonzero(uniform(span.start + np.arange(table.row_count), 0) < share))
             if share >= 1:
@@ -107,6 +108,12 @@ def specimen_of(
         return made
 
     return Specimen(Table(first.names, len(order), column, named=first.named), np.array(order))
+
+
+def _cells_at(column: Column, rows: Integers) -> list[Cell | None]:
+    if isinstance(column, NumberColumn) and len(rows) > _REPEATS:
+        return list(map([*column.distinct.cells, None].__getitem__, column.distinct.codes[rows].tolist()))
+    return list(map(column.cell, rows.tolist()))
 
 
 def _odd_rows(column: Column) -> Integers:

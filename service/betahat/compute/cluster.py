@@ -1,11 +1,13 @@
 """Many machines: Dask workers read the parts and keep their blocks. Functions travel to them, and sums come back.
 
-Every task can be run again, so the scheduler makes good a lost worker by itself.
+Every task can be run again, so the scheduler makes good a lost worker by itself. Values go to and fro as
+pickles of our own, since Dask would look inside any other, and would give a second attempt one that the first changed.
 """
 
 import asyncio
 import functools
 import hashlib
+import logging
 import pickle
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -27,6 +29,8 @@ from betahat_models.streaming.place import Maker
 
 B = TypeVar("B")
 R = TypeVar("R")
+
+_log = logging.getLogger("betahat")
 
 _CONNECTING_SECONDS = 10
 _SECONDS_WITHOUT_WORKERS = 60
@@ -75,23 +79,21 @@ def _make(maker: bytes) -> _Shard:
 
 
 @_returning_failures
-def _noticed(shard: _Shard) -> Any:
-    return shard.noticed
+def _noticed(shard: _Shard) -> bytes:
+    return pickle.dumps(shard.noticed)
 
 
 @_returning_failures
-def _reduce(shard: _Shard | bytes, work: bytes) -> Any:
+def _reduce(shard: _Shard | bytes, work: bytes) -> bytes:
     transform, block_function, combine, errors = pickle.loads(work)
+    blocks = pickle.loads(shard) if isinstance(shard, bytes) else shard.blocks
     with np.errstate(**errors):
-        return MemoryDataset(pickle.loads(shard) if isinstance(shard, bytes) else shard.blocks, 1, transform).reduce(
-            block_function, combine
-        )
+        return pickle.dumps(MemoryDataset(blocks, 1, transform).reduce(block_function, combine))
 
 
 @_returning_failures
-def _combine(*results: Any, work: bytes) -> Any:
-    # A copy, since `combine` may write to its left side, which Dask would give to a second attempt too.
-    return functools.reduce(pickle.loads(work)[2], results[1:], pickle.loads(pickle.dumps(results[0])))
+def _combine(*results: bytes, work: bytes) -> bytes:
+    return pickle.dumps(functools.reduce(pickle.loads(work)[2], map(pickle.loads, results)))
 
 
 @functools.cache
@@ -108,7 +110,7 @@ class _Spread(Dataset[B]):
     streams: ClassVar[bool] = True
     cluster: "Cluster"
     shards: Sequence[Any]
-    """Futures; or small values, which travel with each task. They are pickled, or Dask would look inside them."""
+    """Futures; or small values, which travel with each task."""
     transform: Callable[[Any], B] = lambda block: block
     threads: int = 1
 
@@ -189,7 +191,7 @@ class Cluster:
         for result in results:
             if isinstance(result, _Failure):
                 raise result.error
-        return results
+        return list(map(pickle.loads, results))
 
     def _are_done(self, futures: list[Any]) -> bool:
         with _faults():
@@ -215,6 +217,7 @@ def _faults(what: str = "was lost, or lost the same task's worker again and agai
     except BusyError:
         raise
     except (Exception, asyncio.CancelledError) as error:
+        _log.warning("The Dask scheduler %s: %s", what, type(error).__name__)
         raise _unavailable(what) from error
 
 
