@@ -30,7 +30,7 @@ from betahat_models.streaming.place import Maker
 B = TypeVar("B")
 R = TypeVar("R")
 
-_log = logging.getLogger("betahat")
+_log = logging.getLogger("uvicorn.error")
 
 _CONNECTING_SECONDS = 10
 _SECONDS_WITHOUT_WORKERS = 60
@@ -176,11 +176,13 @@ class Cluster:
     def reduced(self, shards: Sequence[Any], work: bytes) -> list[Any]:
         """A few results, in the order of the rows."""
         self.passes += not isinstance(shards[0], bytes)
-        with _faults():
-            futures = self._client.map(_reduce, shards, work=work, pure=False)
+        with _faults():  # Dask would keep a large keyword argument under its name, which all passes would share.
+            futures = self._client.map(functools.partial(_reduce, work=work), shards, pure=False)
             while len(futures) > _FAN_IN:
                 groups = (futures[start : start + _FAN_IN] for start in range(0, len(futures), _FAN_IN))
-                futures = [self._client.submit(_combine, *group, work=work, pure=False) for group in groups]
+                futures = [
+                    self._client.submit(functools.partial(_combine, work=work), *group, pure=False) for group in groups
+                ]
         return self._results(futures)
 
     def _results(self, futures: list[Any], done: Callable[[float], None] = lambda _: None) -> list[Any]:

@@ -3,14 +3,13 @@
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
-from betahat_models.streaming.obstacles import check_streams, obstacle
-
 from betahat.errors import BusyError
 from betahat.operations.data import Data
 from betahat.operations.service import Service
 from betahat_models.options import CalibrationOptions, EvaluateOptions, FitOptions, Options
 from betahat_models.progress import Progress
 from betahat_models.state import ModelState
+from betahat_models.streaming.obstacles import check_streams, obstacle
 from betahat_models.streaming.parts import Parts
 
 if TYPE_CHECKING:
