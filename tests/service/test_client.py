@@ -102,7 +102,9 @@ def test_the_client_imports_no_server_code_and_the_server_no_client():
     modules = loaded("import betahat; betahat.Client('localhost:1')")
     assert {name.split(".")[1] for name in modules if name.startswith("betahat.")} == {"client"}
     assert modules.isdisjoint({"betahat_models", "numpy", "pyarrow", "pydantic", "sqlalchemy", "starlette"})
-    assert loaded("import betahat.cli.serving, betahat.app").isdisjoint({"betahat.client", "httpx", "joblib", "onnx", "rich"})
+    assert loaded("import betahat.cli.serving, betahat.app").isdisjoint(
+        {"betahat.client", "httpx", "joblib", "onnx", "rich"}
+    )
 
 
 SAFE = {
