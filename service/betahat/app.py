@@ -25,6 +25,7 @@ from betahat.api.observer import Observer
 from betahat.api.receiving import remove_abandoned_uploads
 from betahat.api.routing import Routing
 from betahat.compute.collector import settle_collector
+from betahat.console.entrance import Entrance
 from betahat.logs import log_like_server
 from betahat.operations.access import Access
 from betahat.operations.following import Follower
@@ -35,6 +36,8 @@ from betahat.worker.crew import Crew
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
+_Wrapper = Callable[[ASGIApp], ASGIApp]
+
 _SWITCH_SECONDS = 0.0005
 """How long a busy thread may keep the event loop waiting. A request waits several times, and the default is 5 ms."""
 
@@ -42,15 +45,16 @@ _SWITCH_SECONDS = 0.0005
 def create_app(settings: Settings | None = None) -> "FastAPI":
     from betahat.api.pages import create_pages
 
-    dispatcher, lifespan, guarded = _assemble(settings or Settings())
+    dispatcher, lifespan, guarded, with_console = _assemble(settings or Settings())
     app = create_pages(dispatcher, lifespan)
+    app.add_middleware(with_console)
     app.add_middleware(guarded)
     return app
 
 
 def create_quick_app() -> ASGIApp:
     """The same, as `betahat serve` runs it. FastAPI takes a quarter of the start, so it waits until it is needed."""
-    dispatcher, lifespan, guarded = _assemble(Settings())
+    dispatcher, lifespan, guarded, with_console = _assemble(Settings())
 
     @functools.cache
     def pages() -> ASGIApp:
@@ -61,10 +65,10 @@ def create_quick_app() -> ASGIApp:
     async def to_pages(scope: Scope, receive: Receive, send: Send) -> None:
         await (await asyncio.to_thread(pages))(scope, receive, send)
 
-    return guarded(Routing(Router(default=to_pages, lifespan=lifespan), dispatcher))
+    return guarded(Routing(Router(default=with_console(to_pages), lifespan=lifespan), dispatcher))
 
 
-def _assemble(settings: Settings) -> tuple[Dispatcher, Lifespan[Any], Callable[[ASGIApp], ASGIApp]]:
+def _assemble(settings: Settings) -> tuple[Dispatcher, Lifespan[Any], _Wrapper, _Wrapper]:
     log_like_server(settings)
     service = Service.open(settings)
     access = Access(service)
@@ -87,7 +91,8 @@ def _assemble(settings: Settings) -> tuple[Dispatcher, Lifespan[Any], Callable[[
         await dispatcher.close()
         service.database.close()
 
-    return dispatcher, lifespan, lambda app: Observer(Guard(app, access, settings), metrics)
+    with_console = functools.partial(Entrance, dispatcher=dispatcher, access=access, settings=settings)
+    return dispatcher, lifespan, lambda app: Observer(Guard(app, access, settings), metrics), with_console
 
 
 def _stop_with_supervisor() -> None:

@@ -56,7 +56,7 @@ def test_every_example_works_as_it_stands(server, document):
 
 
 def test_swagger_ui_loads_everything_from_the_service(client):
-    page = client.get("/", follow_redirects=True)
+    page = client.get("/docs")
     assert "SwaggerUIBundle" in page.text and '"validatorUrl": null' in page.text
     links = re.findall(r'(?:src|href)="([^"]+)"', page.text)
     assert len(links) == 3 and "://" not in page.text

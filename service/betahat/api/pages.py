@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import Response
 from starlette.types import Lifespan, Receive, Scope, Send
 
 from betahat.api.dispatch import Dispatcher
@@ -26,7 +26,6 @@ def create_pages(dispatcher: Dispatcher, lifespan: Lifespan[FastAPI] | None = No
     app.openapi = functools.cache(document)  # type: ignore[method-assign]
     for route in EVERY_ROUTE:
         app.add_route(route.path, _Endpoint(dispatcher, route), [route.method])  # type: ignore[arg-type]
-    app.add_route("/", _home, ["GET"])
     app.add_exception_handler(HTTPException, _no_route)
     return app
 
@@ -40,10 +39,6 @@ class _Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self.dispatcher(self.route, scope, receive, send)
-
-
-async def _home(_request: Request) -> Response:
-    return RedirectResponse("docs")
 
 
 async def _no_route(request: Request, error: Exception) -> Response:

@@ -1,0 +1,75 @@
+"""The pages that only describe a version: its overview, its plots and its exports."""
+
+from typing import Any
+
+from starlette.responses import Response
+
+from betahat.console.addresses import reference
+from betahat.console.asking import Ask
+from betahat.console.pages.files import download_of
+from betahat.console.visit import Visit
+from betahat_models.options import FitOptions, RecalibrateOptions
+
+_DOWNLOADS = {"onnx": "onnx", "joblib": "joblib", "artifact": "betahat.zip"}
+
+
+async def heading(visit: Visit, ref: str) -> dict[str, Any]:
+    """What every page of a version shows."""
+    report = await visit.get("/models/{ref}", ref=ref)
+    aliases = await visit.get("/models/{name}/aliases", name=report["model"])
+    return {"report": report, "ref": reference(report), "aliases": aliases["aliases"]}
+
+
+def chosen_options(report: dict[str, Any]) -> dict[str, Any]:
+    """Those that a version was made with, less the defaults."""
+    made = report.get("provenance") or {"operation": "", "options": {}}
+    defaults = vars(FitOptions() if made["operation"] == "fit" else RecalibrateOptions())
+    options = {"dataset": made.get("dataset")} | made["options"]
+    return {name: value for name, value in options.items() if value != defaults.get(name)}
+
+
+async def overview(visit: Visit, ref: str) -> Response:
+    shown = await heading(visit, ref)
+    calibration = await visit.ask(Ask("GET /calibration", query={"model": shown["ref"]}))
+    return await visit.page(
+        "overview.html",
+        **shown,
+        calibration=calibration,
+        options=chosen_options(shown["report"]),
+        made=_making(visit, shown["report"]),
+        curl=visit.curl(Ask("GET /models/{ref}", {"ref": shown["ref"]})),
+    )
+
+
+def _making(visit: Visit, report: dict[str, Any]) -> str | None:
+    """The command that would make the version again, where the service still has its rows."""
+    options = chosen_options(report)
+    if any(isinstance(value, dict) for value in options.values()):  # A value for each row, of which none is kept.
+        return None
+    if (parent := report.get("recalibrated_from")) is None:
+        ask = Ask("POST /fit", json={"model": report["model"], **options})
+        return visit.curl(ask) if "dataset" in options and report["family"] != "calibrator" else None
+    ask = Ask("POST /models/{ref}/recalibrate", {"ref": f"{report['model']}:{parent}"}, options)
+    is_sent = "source" not in options and "dataset" not in options and (report["provenance"] or {}).get("data_sha256")
+    return visit.curl(ask, "labelled.csv" if is_sent else None)
+
+
+async def plots(visit: Visit, ref: str) -> Response:
+    shown = await heading(visit, ref)
+    listing = await visit.get("/models/{ref}/plots", ref=shown["ref"])
+    query = visit.request.query_params
+    pair = [name for name in dict.fromkeys(query.getlist("features")) if name in listing["number_features"]]
+    feature = query.get("feature") if query.get("feature") in listing["features"] else None
+    curl = visit.curl(Ask("GET /models/{ref}/plots", {"ref": shown["ref"]}))
+    chosen = {"feature": {"feature": feature}, "boundary": {"features": pair if len(pair) == 2 else []}}
+    return await visit.page("plots.html", **shown, listing=listing, chosen=chosen, curl=curl)
+
+
+async def exports(visit: Visit, ref: str) -> Response:
+    shown = await heading(visit, ref)
+    stem = shown["ref"].replace(":", "-")
+    commands = {
+        kind: visit.curl(download_of(shown["ref"], kind), output=f"{stem}.{suffix}")
+        for kind, suffix in _DOWNLOADS.items()
+    }
+    return await visit.page("export.html", **shown, commands=commands)

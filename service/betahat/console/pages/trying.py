@@ -1,0 +1,106 @@
+"""Trying one row, and seeing why it scored so."""
+
+import math
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from starlette.responses import Response
+
+from betahat.console.asking import Ask, RefusedError
+from betahat.console.forms import Fields
+from betahat.console.pages.model import heading
+from betahat.console.visit import Visit
+from betahat_models.errors import counted
+from betahat_models.tables import cell_text
+
+_MOST_FIELDS = 500
+_MOST_BARS = 10
+_COVERAGE = 0.9
+
+
+class Explanation(NamedTuple):
+    """The baseline and the shares add up to the score."""
+
+    baseline: float
+    shares: list[tuple[str, float]]
+    rest: tuple[str, float] | None
+    score: float
+
+
+async def row_form(visit: Visit, ref: str) -> Response:
+    return await _page(visit, await heading(visit, ref), Fields())
+
+
+async def try_row(visit: Visit, ref: str) -> Response:
+    fields, shown = await visit.fields(), await heading(visit, ref)
+    report = shown["report"]
+    row = {each["name"]: _cell(fields.get(str(place), ""), each["type"]) for place, each in enumerate(_inputs(report))}
+    ask = _prediction(shown["ref"], report, row)
+    try:
+        answer = await visit.ask(ask)
+    except RefusedError as refusal:
+        return await _page(visit, shown, fields, problem=refusal.problem)
+    place = _place_explained(report, answer)
+    why = _explanation(answer, place) if "contributions" in answer else None
+    return await _page(visit, shown, fields, answer=answer, place=place, why=why, row=row, curl=visit.curl(ask))
+
+
+async def _page(visit: Visit, shown: dict[str, Any], fields: Fields, **result: Any) -> Response:
+    inputs = _inputs(shown["report"])
+    return await visit.page(
+        "try.html", **shown, inputs=inputs, too_wide=len(inputs) > _MOST_FIELDS, fields=fields, **result
+    )
+
+
+def _inputs(report: dict[str, Any]) -> list[dict[str, Any]]:
+    """The features or, of a calibrator, the other model's probabilities."""
+    if report["family"] != "calibrator":
+        return list(report["features"])
+    classes = (report["repair"] or {}).get("input_classes") or report["classes"]
+    labels = classes if report["positive_class"] is None else [report["positive_class"]]
+    return [{"name": f"Probability of {cell_text(label)}", "type": "number", "range": [0, 1]} for label in labels]
+
+
+def _cell(text: str, kind: str) -> Any:
+    """As JSON would have it. Anything else stays text, for the API to read or refuse."""
+    if not text.strip():
+        return None
+    with suppress(ValueError):
+        if kind == "number" and text.isascii() and "_" not in text and math.isfinite(number := float(text)):
+            return int(number) if number.is_integer() and abs(number) < 2**53 else number
+    return {"true": True, "false": False}.get(text, text) if kind == "boolean" else text
+
+
+def _prediction(ref: str, report: dict[str, Any], row: dict[str, Any]) -> Ask:
+    body: dict[str, Any] = {"model": ref}
+    if report["family"] == "calibrator":
+        body["probabilities"] = list(row.values()) if len(row) == 1 else [list(row.values())]
+    else:
+        body |= {"rows": [row], "explain": True}
+    if report["family"] == "linear" and report["validation"]["source"] != "training":
+        body["coverage"] = _COVERAGE
+    if report["positive_class"] is not None and report["threshold"] is not None:
+        body["threshold"] = report["threshold"]  # So that the answer has the decision too.
+    body["record"] = False  # A made-up row is nothing for the monitor.
+    return Ask("POST /predict" if report["family"] == "linear" else "POST /predict_proba", json=body)
+
+
+def _place_explained(report: dict[str, Any], answer: dict[str, Any]) -> int:
+    """The positive class's, or else the likeliest's."""
+    if "probabilities" not in answer:
+        return 0
+    if report["positive_class"] is not None:
+        return int(answer["classes"].index(report["positive_class"]))
+    return int(answer["probabilities"][0].index(max(answer["probabilities"][0])))
+
+
+def _explanation(answer: dict[str, Any], place: int) -> Explanation:
+    def own(share: Any) -> float:
+        return float((share[place] if isinstance(share, list) else share) or 0)
+
+    shares = sorted(
+        ((name, own(share)) for name, share in answer["contributions"][0].items()), key=lambda s: -abs(s[1])
+    )
+    baseline, others = own(answer["baseline"]), shares[_MOST_BARS:]
+    rest = (counted(len(others), "other feature"), sum(share for _, share in others)) if others else None
+    return Explanation(baseline, shares[:_MOST_BARS], rest, baseline + sum(share for _, share in shares))

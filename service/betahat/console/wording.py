@@ -1,0 +1,97 @@
+"""The console's words for what the API says in codes."""
+
+from typing import Any, NamedTuple
+
+FAMILIES = {
+    "linear": "Linear regression",
+    "logistic": "Logistic regression",
+    "softmax": "Softmax regression",
+    "one_vs_rest": "One-versus-rest classifier",
+    "calibrator": "Calibrator",
+}
+SOURCES = {
+    "cross_validation": "cross-validated",
+    "holdout": "held-out",
+    "request": "labelled",
+    "outcomes": "live",
+    "training": "training",
+}
+METRICS = {
+    "auc": ("AUC", "0.5 is chance, 1 is perfect"),
+    "accuracy": ("Accuracy", "Rows given the right class"),
+    "log_loss": ("Log loss", "Lower is better"),
+    "brier": ("Brier score", "Lower is better"),
+    "r_squared": ("R²", "The share of the variance explained"),
+    "rmse": ("RMSE", "Root mean squared error"),
+    "mae": ("MAE", "Mean absolute error"),
+}
+
+_READING = "Set how the file is read, under the upload, and choose it again."
+_ADVICE = {
+    "unreadable": "Check that the file opens in a spreadsheet, save it as CSV or xlsx, and choose it again.",
+    "unknown_format": "Choose a table: CSV, xlsx, JSON, Parquet, Arrow or NumPy.",
+    "ambiguous_number": _READING,
+    "ambiguous_date": _READING,
+    "invalid_value": "Correct the value, and try again.",
+    "missing_feature": "The rows need every column that the model was fitted on.",
+    "unauthenticated": "Check that you copied the whole key, or ask for a new one.",
+    "forbidden": "Sign out, and sign in with a key that has this scope.",
+    "foreign_origin": "Open the console at its own address, and do it again from there.",
+    "route_not_found": "Check the address, or start from the list of models.",
+    "model_not_found": "It may have been deleted. The list of models shows what is here.",
+    "dataset_not_found": "Choose the file again on the first page.",
+    "job_not_found": "If it succeeded, its model is in the list of models.",
+    "alias_moved": "Someone moved it while this page was open. Check where it points now, and try again.",
+    "limit_exceeded": "Send less, or ask whoever runs the service to raise the limit.",
+    "rate_limited": "Wait a minute, and try again.",
+    "internal_error": "Tell whoever runs the service.",
+}
+_TONES = {
+    "Calibrated": "good",
+    "Close to what they claim": "good",
+    "Steady": "good",
+    "Wider than needed": "good",
+    "Nothing to watch": "plain",
+}
+GRAVE = ("target_leak", "not_converged", "separation", "overfitting", "not_validated", "column_unusable")
+"""Warnings that put the whole result in doubt."""
+_FAILED = ("miscalibrated", "never_calibrated")
+
+
+class Verdict(NamedTuple):
+    headline: str
+    reason: str
+    tone: str
+    """`good`, `doubtful`, `bad` or `plain`. Whatever is not known to be good is doubtful."""
+
+
+def verdict(report: dict[str, Any]) -> Verdict:
+    """Of a calibration report or the monitor's."""
+    headline, _, reason = report["verdict"].partition(": ")
+    if any(warning["code"] in _FAILED for warning in report["warnings"]):
+        return Verdict(headline, sentence(reason), "bad")
+    tone = next((tone for start, tone in _TONES.items() if headline.startswith(start)), "doubtful")
+    return Verdict(headline, sentence(reason), tone)
+
+
+def warnings(*reports: dict[str, Any]) -> dict[str, list[str]]:
+    """Each message once, under its code, the grave ones first. One that only repeats a verdict is left to that."""
+    said = {report.get("verdict") for report in reports}
+    messages: dict[str, list[str]] = {}
+    for warning in (warning for report in reports for warning in report["warnings"]):
+        if warning["message"] not in said:
+            said.add(warning["message"])
+            messages.setdefault(warning["code"], []).append(warning["message"])
+    return dict(sorted(messages.items(), key=lambda entry: entry[0] not in GRAVE))
+
+
+def advice(problem: dict[str, Any]) -> str:
+    otherwise = "Try again in a moment." if problem["status"] in (408, 503) else "Change that, and try again."
+    return _ADVICE.get(problem["code"], otherwise)
+
+
+def sentence(text: str) -> str:
+    """A message may start with the name of an option, whose case must stay."""
+    start = text.partition(" ")[0]
+    text = text[:1].upper() + text[1:] if start.isalpha() else text
+    return text if not text or text.endswith(".") else f"{text}."
