@@ -1,4 +1,4 @@
-"""Every `curl` command in an `sh` block of the README or the docs, in order, against the example models."""
+"""Every `curl` and `awk` command in an `sh` block of the README or the docs, in order, against the example models."""
 
 import re
 import shlex
@@ -14,7 +14,7 @@ def commands_in(page):
     for block in re.findall(r"^```sh\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL):
         command = ""
         for line in block.splitlines(keepends=True):
-            command += line if command or line.startswith("curl") else ""
+            command += line if command or line.startswith(("curl", "awk")) else ""
             if command and _is_whole(command):
                 found.append(command)
                 command = ""
@@ -45,8 +45,15 @@ def test_the_documented_commands_succeed(server, examples, tmp_path, page):
     commands = commands_in(page)
     assert commands
     curl = "curl() { command curl --silent --show-error --noproxy '*' --write-out '%{stderr}%{http_code}' \"$@\"; }"
+    answers = b""
     for command in commands:
+        if command.startswith("awk"):
+            subprocess.run(["bash", "-c", command], cwd=tmp_path, check=True)
+            continue
         assert "localhost:8000" in command
         script = f"{curl}\n{command.replace('localhost:8000', f'127.0.0.1:{server.port}')}"
         run = subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, timeout=600)
         assert re.fullmatch(rb"(2\d\d)+", run.stderr), (command, run.stderr, run.stdout[:1000])
+        answers += run.stdout.replace(rb'\"', b'"')
+    for quoted in re.findall(r"^> (.+)", page.read_text(encoding="utf-8"), re.MULTILINE):
+        assert quoted.encode() in answers
