@@ -36,6 +36,5 @@ def feature_ticks(axis: Axis, feature: Feature, span: tuple[float, float]) -> No
 def date_ticks(axis: Axis) -> None:
     """Values are days since 1970."""
     axis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))  # type: ignore[no-untyped-call]
-    axis.set_major_formatter(
-        ConciseDateFormatter(locator, formats=_FORMATS, zero_formats=_FIRSTS, offset_formats=_BESIDE)
-    )  # type: ignore[no-untyped-call]
+    formats = {"formats": _FORMATS, "zero_formats": _FIRSTS, "offset_formats": _BESIDE}
+    axis.set_major_formatter(ConciseDateFormatter(locator, **formats))  # type: ignore[no-untyped-call]
