@@ -42,16 +42,14 @@ class DaskCluster:
     def client(self):
         return distributed.Client(self.address, timeout=120, set_as_default=False)
 
-    def held_bytes(self):
-        """By each worker."""
-        with self.client() as client:
-            return client.run_on_scheduler(lambda dask_scheduler: [w.nbytes for w in dask_scheduler.workers.values()])
-
-    def wait_until(self, condition):
+    def when(self, condition):
+        """The bytes that each worker holds, as soon as they meet the condition."""
         deadline = time.monotonic() + 120
-        while not condition(self.held_bytes()):
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
+        with self.client() as client:
+            while not condition(held := client.run_on_scheduler(_held_bytes)):
+                assert time.monotonic() < deadline
+                time.sleep(0.02)
+            return held
 
     def stop(self):
         for process in (*self.workers, self.scheduler):
@@ -63,6 +61,10 @@ class DaskCluster:
         with (self.folder / "dask.log").open("ab") as log:
             command = [sys.executable, "-m", f"distributed.cli.dask_{role}", *options, *_LOOPBACK]
             return subprocess.Popen(command, cwd=ROOT, env=os.environ | threads, stdout=log, stderr=log)
+
+
+def _held_bytes(dask_scheduler):
+    return [worker.nbytes for worker in dask_scheduler.workers.values()]
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """One data set in memory, on disk and on a real Dask cluster, through live servers that share a data directory."""
 
+import signal
+
 import pytest
 import statsmodels.api as sm
 from pytest import approx
@@ -12,7 +14,7 @@ from tests.server import running_server
 
 FRAME = customers(40_000)
 FEATURES = ["age", "income", "debt", "city"]
-SLOW = {"target": "churn", "features": FEATURES, "folds": 3}
+SLOW = {"target": "churn", "features": FEATURES, "folds": 2}
 ENDLESS = {"target": "churn", "features": FEATURES, "folds": 500, "hidden_units": 4}
 
 
@@ -95,15 +97,29 @@ def test_a_fault_that_a_worker_finds_names_its_line(servers, dataset):
 def test_cancelling_a_job_lets_go_of_its_rows(servers, dataset, cluster):
     job = submitted(servers["dask"], "cancelled", ENDLESS | {"dataset": dataset})
     assert job_when(servers["dask"], job, "running", stage="validating")["progress"] > 0.1
-    assert min(cluster.held_bytes()) > 500_000
+    cluster.when(lambda held: min(held) > 500_000)
     assert answer(servers["dask"].delete(f"/jobs/{job}"))["state"] == "cancelled"
-    cluster.wait_until(lambda held: not any(held))
+    cluster.when(lambda held: not any(held))
+
+
+def stalled_fit(servers, dataset, cluster, model):
+    """A job whose rows the workers hold. The first of them is frozen, so the job cannot end before the fault."""
+    cluster.when(lambda held: not any(held))
+    jobs = []
+
+    def is_loaded(held):
+        jobs[:] = jobs or [submitted(servers["dask"], model, SLOW | {"dataset": dataset})]
+        if min(held) > 500_000:
+            cluster.workers[0].send_signal(signal.SIGSTOP)
+        return min(held) > 500_000
+
+    cluster.when(is_loaded)
+    assert answer(servers["dask"].get(f"/jobs/{jobs[0]}"))["state"] == "running"
+    return jobs[0]
 
 
 def test_a_worker_that_is_killed_changes_nothing_in_the_answer(servers, dataset, cluster):
-    job = submitted(servers["dask"], "survivor", SLOW | {"dataset": dataset})
-    cluster.wait_until(lambda held: min(held) > 500_000)
-    assert answer(servers["dask"].get(f"/jobs/{job}"))["state"] == "running"
+    job = stalled_fit(servers, dataset, cluster, "survivor")
     cluster.workers[0].kill()
     done = job_when(servers["dask"], job, "succeeded")
     assert done["attempts"] == 1
@@ -111,13 +127,11 @@ def test_a_worker_that_is_killed_changes_nothing_in_the_answer(servers, dataset,
 
 
 def test_a_job_is_tried_again_when_its_scheduler_is_lost(servers, dataset, cluster):
-    options = {"target": "spend", "features": FEATURES, "folds": 3}
-    cluster.wait_until(lambda held: not any(held))
-    job = submitted(servers["dask"], "orphan", options | {"dataset": dataset})
-    cluster.wait_until(lambda held: max(held) > 500_000)
+    cluster.have_workers(1)
+    job = stalled_fit(servers, dataset, cluster, "orphan")
     cluster.stop()
     cluster.start_scheduler()
     cluster.have_workers(1)
     done = job_when(servers["dask"], job, "succeeded")
     assert done["attempts"] > 1 and done["result"]["version"] == 1
-    assert_same_fit(done["result"], fit(servers["memory"], dataset, **options))
+    assert_same_fit(done["result"], fit(servers["memory"], dataset, **SLOW))

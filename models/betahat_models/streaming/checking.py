@@ -16,7 +16,7 @@ from betahat_models.calibration.sample import Sample
 from betahat_models.dataset import Dataset, add
 from betahat_models.draws import uniform
 from betahat_models.errors import DataError, Notice, counted
-from betahat_models.features.columns import column_for, group_keys
+from betahat_models.features.columns import column_for, group_keys, read_groups
 from betahat_models.features.outcome import Outcome, find_truth
 from betahat_models.labelled import Labelled, by_known_outputs, by_model, by_outputs
 from betahat_models.limits import Limits
@@ -30,7 +30,7 @@ from betahat_models.streaming.place import Place
 from betahat_models.streaming.remarks import merged, renumbered, renumbering
 from betahat_models.streaming.spans import Span, spans_of
 from betahat_models.streaming.specimen import specimen_of
-from betahat_models.tables import Cell, Table, as_labels
+from betahat_models.tables import Cell, Table, as_labels, cell_text
 from betahat_models.weighted import draws_of
 
 MOST_DRAWN_ROWS = 300_000
@@ -200,11 +200,11 @@ def _groups(spans: Dataset[Span], by: str, limits: Limits) -> dict[int, tuple[Ce
 
     def of_part(span: Span) -> dict[int, tuple[Any, int]]:
         with span.reading() as table:
-            column = column_for(table, by, "by")
+            typed, (labels, places) = column_for(table, by, "by").typed, read_groups(table, by, "by")
             keys, first, counts = np.unique(group_keys(table, by), return_index=True, return_counts=True)
             checking.check_groups(len(keys), limits)
             pairs = zip(keys.tolist(), first.tolist(), counts.tolist(), strict=True)
-            return {key: ((column.cell(row), column.typed), count) for key, row, count in pairs}
+            return {key: ((labels[places[row]], typed), count) for key, row, count in pairs}
 
     def combine(left: dict[int, tuple[Any, int]], right: dict[int, tuple[Any, int]]) -> dict[int, tuple[Any, int]]:
         for key, (cell, count) in right.items():
@@ -215,7 +215,7 @@ def _groups(spans: Dataset[Span], by: str, limits: Limits) -> dict[int, tuple[Ce
 
     found = spans.reduce(of_part, combine)
     cells = {key: cell for key, ((cell, typed), _) in found.items() if cell is not None and not typed}
-    labels = dict(zip(cells, as_labels(list(cells.values())), strict=True))
+    labels = dict(zip(cells, as_labels(list(map(cell_text, cells.values()))), strict=True))
     return {key: (labels.get(key, cell), count) for key, ((cell, _), count) in found.items()}
 
 

@@ -111,8 +111,9 @@ def specimen_of(
 
 
 def _cells_at(column: Column, rows: Integers) -> list[Cell | None]:
-    if isinstance(column, NumberColumn) and len(rows) > _REPEATS:
-        return list(map([*column.distinct.cells, None].__getitem__, column.distinct.codes[rows].tolist()))
+    if isinstance(column, NumberColumn):
+        cells = column.distinct.cells
+        return [None if code < 0 else cells[code] for code in column.distinct.codes[rows].tolist()]
     return list(map(column.cell, rows.tolist()))
 
 

@@ -116,7 +116,8 @@ class _Spread(Dataset[B]):
 
     def reduce(self, block_function: Callable[[B], R], combine: Callable[[R, R], R] = add) -> R:
         work = cloudpickle.dumps((self.transform, block_function, combine, np.geterr()))
-        return functools.reduce(combine, self.cluster.reduced(self.shards, work))
+        results: list[R] = self.cluster.reduced(self.shards, work)
+        return functools.reduce(combine, results)
 
     def map(self, transform: Callable[[B], R]) -> "_Spread[R]":
         earlier = self.transform
