@@ -41,25 +41,25 @@ class Grid:
     def pooled(self, sample: Sample, parts: Integers | int = 0) -> "Pool":
         """Rows of different `parts`, such as folds, share no cell."""
         pair, weights, size = _pair(sample, self.event), sample.weights, len(self.probabilities)
-        keys = (2 * np.asarray(parts, dtype=np.int64) + pair.y.argmax(axis=1)) * (len(self.log_odds) + 1)
-        keys += np.searchsorted(self.log_odds, pair.log_odds[:, 1])
+        order = np.argsort(pair.log_odds[:, 1])  # A search is three times as fast for values in order.
+        cells, keys = np.searchsorted(self.log_odds, pair.log_odds[order, 1]), np.empty_like(order)
         for own in pair.probabilities.T:
-            keys = keys * size + np.searchsorted(self.probabilities, own)
-        ones = np.ones(len(weights))
-        squares = ((sample.probabilities - sample.y) ** 2).sum(axis=1)
-        means = (
-            ones,
-            weights,
-            *pair.probabilities.T,
-            *pair.log_probabilities.T,
-            *pair.y.T,
-            sample.log_losses(),
-            squares,
-        )
-        sums = np.array([ones, weights != np.round(weights), *(weights * values for values in means)])
-        count = len(sample.classes)
-        cells = sample.y.argmax(axis=1) * count + sample.probabilities.argmax(axis=1)
-        return Pool(self, [(keys, sums)], np.bincount(cells, weights, count**2).reshape(count, count))
+            cells = cells * size + np.searchsorted(self.probabilities, own[order])
+        keys[order] = cells
+        keys += (2 * np.asarray(parts, dtype=np.int64) + (pair.y[:, 1] > pair.y[:, 0])) * self.size
+        means = [weights, *pair.probabilities.T, *pair.log_probabilities.T, *pair.y.T]
+        confusion, count = np.zeros((0, 0)), len(sample.classes)
+        if count > 2:
+            means += [sample.log_losses(), ((sample.probabilities - sample.y) ** 2).sum(axis=1)]
+            pairs = sample.y.argmax(axis=1) * count + sample.probabilities.argmax(axis=1)
+            confusion = np.bincount(pairs, weights, count**2).reshape(count, count)
+        sums = [np.ones(len(weights)), weights != np.round(weights), weights, *(weights * values for values in means)]
+        return Pool(self, [(keys, np.array(sums))], confusion)
+
+    @property
+    def size(self) -> int:
+        """How many cells there could be for one outcome in one part."""
+        return (len(self.log_odds) + 1) * len(self.probabilities) ** 2
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,7 @@ class Pool:
     runs: list[tuple[Integers, Floats]]
     """The key of each cell, and its sums. Only the first run has each key just once."""
     confusion: Floats
+    """Of three or more classes."""
 
     def __add__(self, other: "Pool") -> "Pool":
         pool = Pool(self.grid, self.runs + other.runs, self.confusion + other.confusion)
@@ -88,7 +89,7 @@ class Pool:
         """
         ((keys, sums),) = self._settled().runs
         edges, is_counted = self.grid.probabilities, not sums[1].any()
-        parts = keys // (2 * (len(self.grid.log_odds) + 1) * len(edges) ** 2)
+        parts = keys // (2 * self.grid.size)
         if part is not None:
             keys, sums = keys[parts == part], sums[:, parts == part]
         rows, _, weights, squares = sums[:4]

@@ -6,11 +6,13 @@ import numpy as np
 
 from betahat_models.arrays import Floats, Mask
 from betahat_models.dataset import Dataset, gather
+from betahat_models.draws import uniform
 from betahat_models.estimation.medians import feature_quantiles, medians
 from betahat_models.estimation.spec import Spec
 from betahat_models.features.design import FIRST_SPLINE, GAP, VALUE, Design
 from betahat_models.features.training import Rows
 
+_LONGEST_STEP = 1_000
 _KNOT_LEVELS = (0.01, 0.25, 0.5, 0.75, 0.99)
 
 
@@ -39,7 +41,13 @@ def draft_design(rows: Dataset[Rows], spec: Spec, row_count: int) -> Design:
 
 def _rough_medians(rows: Dataset[Rows], row_count: int) -> Floats:
     step = max(min(row_count // 9, 100), row_count // 1_000, 1)
-    sample = np.sort(gather(rows, lambda block: block.features.numbers[::step].copy()), axis=0)
+
+    def block_sample(block: Rows) -> Floats:
+        # Where a step is longer than a block, a row of each would be more than is wanted.
+        is_passed = step > _LONGEST_STEP and uniform(np.asarray(block.places)[:1], 0)[0] * step > len(block.y)
+        return block.features.numbers[: 0 if is_passed else None : step].copy()
+
+    sample = np.sort(gather(rows, block_sample), axis=0)
     return np.array(sample[len(sample) // 2])
 
 
