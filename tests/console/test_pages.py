@@ -8,13 +8,14 @@ import sys
 from contextlib import closing
 
 import httpx
+import numpy as np
 import pytest
 
 from betahat.console.figures import figure, percent
 from betahat.store.database import Database
 from betahat.store.keys import KeyStore, Scope
 from tests.integration.checks import answer, eventually, fitted
-from tests.server import environment, running_server
+from tests.server import ROOT, environment, running_server
 from tests.service.kinds import KINDS
 
 OWN = {"sec-fetch-site": "same-origin"}
@@ -144,6 +145,25 @@ def test_the_form_gives_its_options_to_the_fit_and_is_filled_in_from_them_again(
     assert 'name="penalty" value="0.5"' in again and 'value="categorical" selected' in again
     assert client.post(f"{form}/delete", headers=OWN).status_code == 303
     assert client.get(form).status_code == 404
+
+
+def test_a_version_from_an_earlier_release_has_its_pages(client):
+    artifact = (ROOT / "tests/releases/revision-0001/isotonic.betahat.zip").read_bytes()
+    answer(client.post("/models/console-old/artifact", content=artifact), 201)
+    for tab in ("", "compare?with=1", "plots", "try", "monitor"):
+        assert "console-old version 1" in text_of(client.get(f"/console/models/console-old/{tab}"))
+
+
+def test_a_target_in_the_middle_of_a_wide_file_is_typed_and_its_leak_leads_the_warnings(client):
+    cells = np.random.default_rng(0).integers(100, size=(60, 600))
+    cells[:, 0] = cells[:, 300]
+    file = "\n".join(",".join(map(str, row)) for row in [[f"c{place}" for place in range(600)], *cells])
+    form = client.post("/console/datasets", files={"file": ("wide.csv", file)}, headers=OWN).headers["location"]
+    assert "Only 300 columns are listed" in text_of(client.get(form))
+    fields = {"model": "console-wide", "target_name": "c300", "penalty": 1}
+    page = job_ending(client, client.post(form, data=fields, headers=OWN))
+    assert "including target_leak" in text_of(page) and "verdict good" not in page.text
+    assert "too long to type" in text_of(client.get("/console/models/console-wide/try"))
 
 
 def test_a_large_file_is_scored_whole_and_its_options_are_in_the_command(client):

@@ -62,6 +62,7 @@ _HEADERS = {
     "cross-origin-resource-policy": "same-origin",
     "referrer-policy": "same-origin",  # With no referrer at all, a form's Origin would be `null`.
     "x-content-type-options": "nosniff",
+    "x-frame-options": "DENY",  # For the report and the plots, which bring a policy of their own.
 }
 
 

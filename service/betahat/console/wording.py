@@ -1,5 +1,6 @@
 """The console's words for what the API says in codes."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 FAMILIES = {
@@ -65,13 +66,13 @@ class Verdict(NamedTuple):
     """`good`, `doubtful`, `bad` or `plain`. Whatever is not known to be good is doubtful."""
 
 
-def verdict(report: dict[str, Any]) -> Verdict:
-    """Of a calibration report or the monitor's."""
+def verdict(report: dict[str, Any], codes: Collection[str] = ()) -> Verdict:
+    """Of a calibration report or the monitor's. It does not look good beside a grave one of the warnings' `codes`."""
     headline, _, reason = report["verdict"].partition(": ")
     if any(warning["code"] in _FAILED for warning in report["warnings"]):
         return Verdict(headline, sentence(reason), "bad")
     tone = next((tone for start, tone in _TONES.items() if headline.startswith(start)), "doubtful")
-    return Verdict(headline, sentence(reason), tone)
+    return Verdict(headline, sentence(reason), "doubtful" if any(code in codes for code in GRAVE) else tone)
 
 
 def warnings(*reports: dict[str, Any]) -> dict[str, list[str]]:

@@ -34,6 +34,8 @@ async def row_form(visit: Visit, ref: str) -> Response:
 async def try_row(visit: Visit, ref: str) -> Response:
     fields, shown = await visit.fields(), await heading(visit, ref)
     report = shown["report"]
+    if len(_inputs(report)) > _MOST_FIELDS:
+        return await _page(visit, shown, fields)
     row = {each["name"]: _cell(fields.get(str(place), ""), each["type"]) for place, each in enumerate(_inputs(report))}
     ask = _prediction(shown["ref"], report, row)
     try:
@@ -89,7 +91,7 @@ def _place_explained(report: dict[str, Any], answer: dict[str, Any]) -> int:
     """The positive class's, or else the likeliest's."""
     if "probabilities" not in answer:
         return 0
-    if report["positive_class"] is not None:
+    if report["positive_class"] in answer["classes"]:
         return int(answer["classes"].index(report["positive_class"]))
     return int(answer["probabilities"][0].index(max(answer["probabilities"][0])))
 

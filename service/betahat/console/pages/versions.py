@@ -1,5 +1,6 @@
 """A model's versions: listing them, comparing two, and moving the aliases that point at them."""
 
+import asyncio
 from typing import Any
 
 from starlette.responses import Response
@@ -50,7 +51,6 @@ async def compare(visit: Visit, ref: str) -> Response:
     other = await visit.get("/models/{ref}", ref=f"{this['model']}:{visit.request.query_params.get('with', '')}")
     reports = sorted([this, other], key=lambda report: report["version"])
     asks = [Ask("GET /calibration", query={"model": reference(report)}) for report in reports]
-    estimates = [{(each["class"], each["term"]): each["estimate"] for each in r["coefficients"]} for r in reports]
     operations = {(report["provenance"] or {}).get("operation") for report in reports}
     options = _side_by_side(*map(chosen_options, reports)) if len(operations) == 1 else []
     return await visit.page(
@@ -59,9 +59,13 @@ async def compare(visit: Visit, ref: str) -> Response:
         reports=reports,
         calibrations=[await visit.ask(ask) for ask in asks],
         options=[row for row in options if row[1] != row[2]],
-        coefficients=_side_by_side(*estimates),
+        coefficients=await asyncio.to_thread(lambda: _side_by_side(*map(_estimates, reports))),
         curl="\n".join(visit.curl(Ask("GET /models/{ref}", {"ref": reference(report)})) for report in reports),
     )
+
+
+def _estimates(report: dict[str, Any]) -> dict[tuple[Any, str], float]:
+    return {(entry["class"], entry["term"]): entry["estimate"] for entry in report["coefficients"]}
 
 
 def _side_by_side(older: dict[Any, Any], newer: dict[Any, Any]) -> list[tuple[Any, Any, Any]]:
