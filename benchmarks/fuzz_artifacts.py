@@ -113,6 +113,9 @@ def uses(kind, chance):
     yield "GET", "/models/{ref}/monitor"
     if chance.random() < 0.15:
         yield "GET", "/models/{ref}/plots/reliability.svg"
+        yield "GET", "/models/{ref}/plots"
+    if chance.random() < 0.05:
+        yield "GET", "/models/{ref}/report"
     if chance.random() < 0.3:
         bodies = [labelled_data(kind), {"prevalence": 0.2}, {"source": "outcomes"}]
         yield "POST", "/models/{ref}/recalibrate", chance.choice(bodies)
