@@ -254,8 +254,10 @@ def test_a_model_is_released_watched_repaired_and_compared_on_a_phone_without_sc
         expect(page.get_by_role("alert")).to_contain_text("Someone moved it")
         go("Roll back")
         assert answer(client.get("/models/phone"))["version"] == 2
-        for name in ("Try a row", "Score the row", "Export"):
-            go(name)
+        go("Remove")
+        assert answer(client.get("/models/phone/aliases"))["aliases"] == []
+        go("Put it back")
+        expect(page.get_by_role("heading", name="phone@production points at version 2")).to_be_visible()
 
 
 def test_names_labels_and_file_names_stay_text_in_pages_and_commands(page, client, tmp_path):
