@@ -26,8 +26,11 @@ def _plain(value: Any) -> Any:
     """An array is one flat list, row after row. That, and whole numbers as such, take half the time to write."""
     if not isinstance(value, np.ndarray):
         return vars(value)
-    whole = value.clip(-(2**53), 2**53).astype(np.int64)
-    return (whole if (whole == value).all() else value).ravel().tolist()
+    flat = value.ravel()
+    if flat.dtype.kind == "f" and len(flat) and flat[-1].is_integer():
+        whole = flat.clip(-(2**53), 2**53).astype(np.int64)
+        flat = whole if (whole == flat).all() else flat
+    return flat.tolist()
 
 
 def read_summaries(state: ModelState) -> Summaries:

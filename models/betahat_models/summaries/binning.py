@@ -22,7 +22,7 @@ def rounded(values: Floats) -> Floats:
 
 
 def bin_count(rows: float) -> int:
-    return int(min(max(1.1 * math.sqrt(rows), 3), 40))
+    return int(min(max(math.sqrt(rows), 3), 40))
 
 
 def spans(ordered: Floats) -> list[tuple[float, float]]:

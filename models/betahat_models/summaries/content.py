@@ -17,7 +17,7 @@ MOST_LEVELS = 20
 MOST_CLASSES = 6
 """Of a feature's tally, which is as many as there are colours."""
 MOST_RANKED = 100
-MOST_PATHS = 20
+MOST_PATHS = 12
 CORRELATION_UNIT = 1e-4
 BANDS = (0.1, 0.25, 0.75, 0.9)
 

@@ -37,7 +37,8 @@ def profiles_of(state: ModelState, features: Features, rows: Drawn, chosen: Inte
     values = _columns(features.numbers, rows.places, numbers)
     ordered = np.sort(values[:, :: math.ceil(len(rows.places) / _MOST_SORTED)], axis=1)
     ranges, wholes = spans(ordered), (np.nansum(np.abs(ordered - np.rint(ordered)), axis=1) == 0).tolist()
-    axes = [axis_over(*span, bin_count(size), whole) for span, whole in zip(ranges, wholes, strict=True)]
+    fine = bin_count(size)
+    axes = [axis_over(*span, fine, whole) for span, whole in zip(ranges, wholes, strict=True)]
     levels = tuple(np.argsort(-design.shares[text], kind="stable")[:MOST_LEVELS] for text in texts)
     singles = [bins_of(values, axes)]
     for text, codes in zip(texts, levels, strict=True):
@@ -51,15 +52,9 @@ def profiles_of(state: ModelState, features: Features, rows: Drawn, chosen: Inte
     first, second = np.array(list(combinations(range(len(coarse)), 2)), dtype=int).reshape(-1, 2).T
 
     classes = _shown_classes(state, rows)
+    unit = _SHARE_UNIT if len(classes) else _unit_of(rows.observed)
     if len(classes):
-        rows, unit = (
-            replace(rows, observed=rows.observed[:, classes], predicted=rows.predicted[:, classes]),
-            _SHARE_UNIT,
-        )
-    else:
-        unit = 10.0 ** math.floor(
-            math.log10(max(rows.observed.std() / 1e3, np.abs(rows.observed).max() / 1e14, 1e-100))
-        )
+        rows = replace(rows, observed=rows.observed[:, classes], predicted=rows.predicted[:, classes])
     filled = values if design.schema.complete else np.where(np.isnan(values), design.fill[numbers, None], values)
     means, correlations = _moments(filled, rows.weights)
     return Profiles(
@@ -84,6 +79,11 @@ def _columns(numbers: Floats, rows: Integers, columns: Integers) -> Floats:
     if len(rows) * numbers.shape[1] <= _MOST_COPIED:
         return np.asarray(take_rows(numbers, rows).T.take(columns, axis=0), dtype=np.float64)
     return np.ascontiguousarray(numbers[np.ix_(rows, columns)].T, dtype=np.float64)
+
+
+def _unit_of(y: Floats) -> float:
+    """A thousandth of the spread or less, but no finer than a float can count in."""
+    return float(10.0 ** math.floor(math.log10(max(y.std() / 1e3, np.abs(y).max() / 1e14, 1e-100))))
 
 
 def _shown_classes(state: ModelState, rows: Drawn) -> Integers:

@@ -14,7 +14,7 @@ from betahat_models.summaries.content import FEWEST_ROWS, MOST_CLASSES, MOST_RAN
 
 _STEPS, _STEPS_OF_MANY = 100, 40
 """Thresholds at equal steps along the ROC curve. A rare class thus gets as many as a common one."""
-_PROBABILITIES = np.concatenate([[0.001, 0.002, 0.005], np.arange(1, 100) / 100, [0.995, 0.998, 0.999]])
+_PROBABILITIES = np.concatenate([[0.001, 0.002, 0.005, 0.01], np.arange(1, 50) / 50, [0.99, 0.995, 0.999]])
 _SUREST = 1e6
 _WIDEST = 14.0
 """The histogram ends at probabilities of about one in a million."""
