@@ -1,11 +1,15 @@
 """Cholesky factors that know when they cannot be trusted."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 import scipy
 
 from betahat_models.arrays import Floats
+
+Inverse: TypeAlias = Callable[[Floats], Floats]
+"""Multiplies a vector by the inverse of a matrix."""
 
 
 def safe_cholesky(matrix: Floats, least_rcond: float) -> Floats | None:
@@ -18,7 +22,7 @@ def safe_cholesky(matrix: Floats, least_rcond: float) -> Floats | None:
     return np.asarray(root * scale)
 
 
-def damped_inverse(hessian: Floats) -> Callable[[Floats], Floats]:
+def damped_inverse(hessian: Floats) -> Inverse:
     """Multiplies by the inverse Hessian, whose diagonal is first raised until it is positive definite."""
     lapack, blas, single = scipy.linalg.lapack, scipy.linalg.blas, hessian.dtype == np.float32
     factorise, solve = (lapack.spotrf, blas.strsv) if single else (lapack.dpotrf, blas.dtrsv)

@@ -14,8 +14,10 @@ from scipy.special import expit
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 
 from betahat_models import OptionError, fit
+from betahat_models.factor import damped_inverse
 from betahat_models.fitting import fit_table
 from betahat_models.options import FitOptions
+from betahat_models.solvers import dual, sketch
 from betahat_models.tables import Table
 from betahat_models.validation.folds import split
 from tests.models.samples import column
@@ -102,6 +104,25 @@ def test_a_float32_kernel_is_refined_or_replaced(penalty, spread):
     report, peer = fit(X, y, penalty=penalty, **PLAIN).report(), Ridge(500 * penalty, solver="svd").fit(X, y)
     assert (report["fit"]["solver"], report["fit"]["converged"]) == ("dual", True)
     assert_allclose(column(report), [peer.intercept_, *peer.coef_], atol=1e-8)
+
+
+@pytest.mark.parametrize(("factors", "intercept", "forms_kernel"), [(20, True, 0), (20, False, 0), (400, True, 1)])
+def test_very_wide_ridge_forms_its_kernel_only_where_a_sketch_fails(monkeypatch, factors, intercept, forms_kernel):
+    random, kernels = np.random.default_rng(0), []
+    monkeypatch.setattr(dual, "is_worth_sketching", lambda rows, columns: True)
+    monkeypatch.setattr(sketch, "_ROWS_A_STEP", 25)
+    monkeypatch.setattr(dual, "damped_inverse", lambda kernel: kernels.append(kernel) or damped_inverse(kernel))
+    X = random.standard_normal((500, 5_000)) + 0.5
+    X += (
+        random.standard_normal((500, factors))
+        / np.arange(1, factors + 1)
+        @ random.normal(0, 30 * forms_kernel + 1, (factors, 5_000))
+    )
+    y, weights = X[:, 10:30].sum(axis=1) + random.standard_normal(500), random.uniform(0.8, 1.2, 500)
+    report = fit(X, y, penalty=0.1, weights=weights, intercept=intercept, **PLAIN).report()
+    peer = Ridge(0.1 * weights.sum(), solver="cholesky", fit_intercept=intercept).fit(X, y, weights)
+    assert (report["fit"]["converged"], min(len(kernels), 1)) == (True, forms_kernel)
+    assert_allclose(column(report), [peer.intercept_] * intercept + [*peer.coef_], atol=1e-8)
 
 
 def test_conjugate_gradients_on_many_levels_reach_the_optimum():

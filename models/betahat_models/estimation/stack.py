@@ -1,7 +1,6 @@
 """Small folds solved as one problem. They are independent, but each step then pays NumPy's cost per call just once."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +10,7 @@ from betahat_models.arrays import Floats
 from betahat_models.dataset import MemoryDataset, collect
 from betahat_models.estimation.penalised import PenalisedPath
 from betahat_models.estimation.spec import Estimate
-from betahat_models.factor import damped_inverse
+from betahat_models.factor import Inverse, damped_inverse
 from betahat_models.objective.objective import Objective
 from betahat_models.objective.predictors import Linear
 from betahat_models.objective.terms import Block, Products, Terms
@@ -79,7 +78,7 @@ class Stack:
         self._objective = Objective(data, rows, len(paths), spec.family, predictor, 0 * self._unit)
         self._solved = Solved()
 
-    def _invert(self, hessian: Floats) -> Callable[[Floats], Floats]:
+    def _invert(self, hessian: Floats) -> Inverse:
         """No fold's parameters meet another's, so each has a factor of its own."""
         scores, folds = self._objective.linear.scores, len(self._paths)
         blocks = hessian.reshape(2 * (scores, folds, len(hessian) // scores // folds))

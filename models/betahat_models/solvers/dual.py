@@ -1,5 +1,7 @@
 """Ridge by an n × n system in place of a d × d one. It holds all the rows, so it is for wide data."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
@@ -9,9 +11,10 @@ from scipy.linalg import lstsq
 
 from betahat_models.arrays import Floats
 from betahat_models.dataset import collect
-from betahat_models.factor import damped_inverse
+from betahat_models.factor import Inverse, damped_inverse
 from betahat_models.objective.objective import Objective
 from betahat_models.solvers.least_squares import cholesky
+from betahat_models.solvers.sketch import STRIP, SketchedKernel, is_worth_sketching
 from betahat_models.solvers.solution import CONVERGED, Accuracy, Solution
 from betahat_models.threads import each, in_shares
 
@@ -19,8 +22,7 @@ _MAX_FALLBACK_WIDTH = 3_000
 _LEAST_SINGLE_WORK = 1e9
 """From this many rows² × terms, the kernel is first tried in float32, and the answer refined in float64."""
 _MAX_REFINEMENTS = 8
-_STRIP = 5_000
-"""Columns. Each strip adds a whole kernel to the sum, and a narrow one would waste a tenth of its time on that."""
+_STRIP = 2_048
 
 
 def dual(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
@@ -29,13 +31,18 @@ def dual(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
         matrix = np.concatenate([terms.to_array() for terms in rows.terms]) * rows.root[:, None]
         return Solution.at("dual", objective.at(lstsq(matrix, rows.targets)[0]), [])
     enough = max(accuracy.gradient, CONVERGED)
+    if accuracy.checked and rows.may_sketch:  # Looser fits come in paths, and one kernel serves all their penalties.
+        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+            point = objective.at(_ridge(objective, rows, accuracy, rows.sketched_inverse))
+            if point.optimality <= enough / 10:
+                return Solution.at("dual", point, [])
     if rows.precision == np.float32:
         with np.errstate(all="ignore"):
-            point = objective.at(_ridge(objective, rows, accuracy))
+            point = objective.at(_ridge(objective, rows, accuracy, rows.inverse))
         if point.optimality <= enough / 10:
             return Solution.at("dual", point, [])
         rows.precision, rows.kernel = np.float64, None
-    point = objective.at(_ridge(objective, rows, accuracy))
+    point = objective.at(_ridge(objective, rows, accuracy, rows.inverse))
     if point.optimality > enough and len(start) <= _MAX_FALLBACK_WIDTH:
         return cholesky(objective, start, accuracy)  # One unstandardised term can drown the others in the kernel.
     return Solution.at("dual", point, [])
@@ -65,23 +72,54 @@ class _WeightedRows:
             np.sum(each(lambda run: run[0].transposed_times(weighted[run[1]])[0], self._runs, self._threads), axis=0)
         )
 
-    def products(self, spread: Floats) -> Floats:
+    @property
+    def may_sketch(self) -> bool:
+        plain = self.kernel is None and self.precision == np.float32 and self.terms[0].sparse is None
+        return plain and is_worth_sketching(len(self.root), self.terms[0].dense_width)
+
+    def sketched_inverse(self, spread: Floats, strength: float, _free: Floats) -> Inverse:
+        """Dense terms are centred, so they have no part along the intercept."""
+        factors, root = np.sqrt(spread), self.root[:, None].astype(self.precision)
+
+        def strip(start: int) -> Floats:
+            matrix = self._strip(slice(start, min(start + STRIP, len(spread))), factors)
+            return np.asarray(np.multiply(matrix, root, out=matrix))
+
+        return SketchedKernel(each(strip, range(0, len(spread), STRIP), self._threads), strength, self._threads).solve
+
+    def inverse(self, spread: Floats, strength: float, free: Floats) -> Inverse:
+        if self.kernel is None:
+            self.kernel = kernel = self._products(spread)
+            # With the intercept's own direction put back in, the matrix stays regular, and no solution changes.
+            along = kernel @ free.astype(kernel.dtype)
+            along = along - free * (free @ along + np.trace(kernel) / len(kernel) + 1) / 2
+            pair = np.stack([free, along]).astype(kernel.dtype)
+            kernel -= pair.T @ pair[::-1].copy()
+        matrix = self.kernel.copy()
+        matrix.flat[:: len(matrix) + 1] += strength
+        return damped_inverse(matrix)
+
+    def _strip(self, columns: slice, factors: Floats) -> Floats:
+        """Some dense terms, each times its factor."""
+        matrix = np.empty((len(self.root), columns.stop - columns.start), self.precision)
+        for terms, run in self._runs:
+            terms.write(columns, matrix[run])
+            matrix[run] *= factors[columns].astype(self.precision)
+        return matrix
+
+    def _products(self, spread: Floats) -> Floats:
         """Z·diag(spread)·Zᵀ, over strips of columns that the threads share."""
         factors = np.sqrt(spread)
         dense = self.terms[0].dense_width
 
         def strip_sum(strips: Any) -> Floats:
-            total = None
+            total = np.zeros((len(self.root),) * 2, self.precision)
             for strip in strips:
-                matrix = np.empty((len(self.root), strip.stop - strip.start), self.precision)
-                for terms, run in self._runs:
-                    terms.write(strip, matrix[run])
-                    matrix[run] *= factors[strip].astype(self.precision)
-                total = matrix @ matrix.T if total is None else np.add(total, matrix @ matrix.T, out=total)
-                del matrix
-            return np.asarray(total)
+                matrix = self._strip(strip, factors)
+                total += matrix @ matrix.T
+            return total
 
-        edges = np.linspace(0, dense, 1 + 2 * max(round(dense / (2 * _STRIP)), 1)).astype(int)
+        edges = np.linspace(0, dense, 1 + 2 * max(-(-dense // (2 * _STRIP)), 1)).astype(int)
         total, *others = in_shares(strip_sum, [slice(*ends) for ends in pairwise(edges.tolist())], self._threads)
         for other in others:
             total += other
@@ -93,7 +131,9 @@ class _WeightedRows:
         return total
 
 
-def _ridge(objective: Objective, rows: _WeightedRows, accuracy: Accuracy) -> Floats:
+def _ridge(
+    objective: Objective, rows: _WeightedRows, accuracy: Accuracy, invert: Callable[[Floats, float, Floats], Inverse]
+) -> Floats:
     """θ = spread·Zᵀα, where (kernel + strength)·α is the targets, all less their part along the intercept."""
     penalised, strength = objective.l2 > 0, objective.l2.max()
     spread = np.divide(strength, objective.l2, out=np.zeros_like(objective.l2), where=penalised)
@@ -103,16 +143,7 @@ def _ridge(objective: Objective, rows: _WeightedRows, accuracy: Accuracy) -> Flo
     def centred(values: Floats) -> Floats:
         return np.asarray(values - free * (free @ values))
 
-    if rows.kernel is None:
-        rows.kernel = kernel = rows.products(spread)
-        # With the intercept's own direction put back in, the matrix stays regular, and no solution changes.
-        along = kernel @ free.astype(kernel.dtype)
-        along = along - free * (free @ along + np.trace(kernel) / len(kernel) + 1) / 2
-        kernel -= np.stack([free, along], axis=1).astype(kernel.dtype) @ np.stack([along, free]).astype(kernel.dtype)
-    matrix = rows.kernel.copy()
-    matrix.flat[:: len(matrix) + 1] += strength
-    inverse = damped_inverse(matrix)
-
+    inverse = invert(spread, strength, free)
     alpha, residual = np.zeros_like(free), centred(rows.targets)
     size, best = np.linalg.norm(residual), np.zeros_like(spread)
     for _ in range(_MAX_REFINEMENTS):

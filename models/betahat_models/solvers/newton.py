@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeAlias
 
 from betahat_models.arrays import Floats
-from betahat_models.factor import damped_inverse
+from betahat_models.factor import Inverse, damped_inverse
 from betahat_models.objective.objective import Objective
 from betahat_models.objective.point import Point
 from betahat_models.solvers.conjugate_gradients import ConjugateGradients
@@ -14,7 +14,7 @@ from betahat_models.solvers.descent import Direction, descend
 from betahat_models.solvers.kept_hessian import is_worth_keeping, kept_hessian
 from betahat_models.solvers.solution import Accuracy, Solution
 
-Invert: TypeAlias = Callable[[Floats], Callable[[Floats], Floats]]
+Invert: TypeAlias = Callable[[Floats], Inverse]
 
 _HARDLY_MOVED = 1e-6
 _SERVES = 1e-5
