@@ -22,6 +22,7 @@ WAITING = {
 """A job that one release accepts, and a later one runs."""
 _KINDS = ("least_squares", "splines", "firth", "isotonic", "softmax", "network", "calibrator")
 _ROWS = ROWS[:5]
+_WRITTEN = "Sales\nday;price;y\n" + "".join(f"{day:02}/01/2024;{day * day % 7},5;{day % 5 * day}\n\n" for day in range(1, 31))
 
 
 def _fill(client):
@@ -43,6 +44,7 @@ def _fill(client):
         ("GET", "/models/firth/versions", None),
         ("GET", "/models?limit=3", None),
         *_release_and_record(client),
+        *_store_rows(client),
     ]
 
 
@@ -67,6 +69,21 @@ def _release_and_record(client):
         ("GET", "/models/watched/aliases/production", None),
         ("GET", "/models/watched/monitor?windows=0", None),
         ("POST", "/outcomes", outcomes),
+    ]
+
+
+def _store_rows(client):
+    dataset = answer(client.post("/datasets", json={"name": "customers", "rows": ROWS[:60]}), 201)["id"]
+    answer(client.post(f"/datasets/{dataset}/parts", json={"rows": ROWS[60:]}))
+    written = answer(client.post("/datasets", content=_WRITTEN), 201)["id"]
+    job = answer(client.post("/predict_proba", json={"model": "watched", "dataset": dataset}), 202)["id"]
+    answer(client.post("/fit", json={"model": "written", "dataset": written, "target": "y", "folds": 0}), 201)
+    return [
+        ("GET", job_when(client, job, "succeeded")["location"], None),
+        ("GET", "/datasets", None),
+        ("GET", f"/datasets/{written}", None),
+        ("POST", "/evaluate", {"model": "watched", "dataset": dataset}),
+        ("POST", "/evaluate", {"model": "written", "dataset": written}),
     ]
 
 
@@ -98,6 +115,7 @@ def record(folder):
             answer(server.client.post(**WAITING), 202)
         (folder / "data").mkdir(parents=True)
         shutil.copy(Path(data) / "betahat.db", folder / "data")
+        shutil.copytree(Path(data) / "datasets", folder / "data" / "datasets")
     (folder / "isotonic.betahat.zip").write_bytes(artifact)
     (folder / "keys.json").write_text(json.dumps({"in_force": key, "revoked": revoked}) + "\n")
     (folder / "calls.jsonl").write_text("".join(json.dumps(call) + "\n" for call in calls))

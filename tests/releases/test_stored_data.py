@@ -60,8 +60,8 @@ def test_a_data_directory_and_an_artifact_still_open(release, tmp_path):
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 def test_a_data_directory_moves_to_postgresql(release, postgresql, tmp_path):
-    store = {"database_url": postgresql.new_database()}
     source = shutil.copytree(release / "data", tmp_path / "old")
+    store = {"database_url": postgresql.new_database(), "dataset_storage": source / "datasets"}
     betahat("restore", source, env=environment(data_dir=tmp_path, **store), check=True)
     assert (source / "betahat.db").read_bytes() == (release / "data" / "betahat.db").read_bytes()
     with running_server(tmp_path, **store, **AS_LEFT) as server:

@@ -75,6 +75,7 @@ class Dispatcher:
                     call = await self._call(scope, receive, headers, upload, self._fits, key)
                     reply = await self._fits.run(route, call, receive)
             elif route.place is Place.UPLOAD:
+                await self._transfers.check(route, scope)
                 with self._fits.admitted():
                     call = await self._call(scope, receive, headers, upload, self._transfers, key)
                     reply = await self._transfers.take(

@@ -2,14 +2,17 @@
 
 import asyncio
 import logging
+import shutil
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
 import orjson
 from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Send
+from starlette.types import Receive, Scope, Send
 
+from betahat.api.decoding import decode
+from betahat.operations.stored_rows import checked_id
 from betahat.api.fits import Fits
 from betahat.api.messages import Call, Reply
 from betahat.api.receiving import unless_abandoned
@@ -17,7 +20,7 @@ from betahat.api.route import Route
 from betahat.api.running import transfer_in_child
 from betahat.api.sending import head_of
 from betahat.compute.pool import Pool
-from betahat.errors import BusyError
+from betahat.errors import BusyError, StoreError
 from betahat.operations.datasets import discard
 from betahat.operations.service import Service
 from betahat_models.errors import BetahatError
@@ -48,6 +51,19 @@ class Transfers:
         if self._retiring is not None:
             self._retiring.cancel()
         await self._stop_idle()
+
+    async def check(self, route: Route, scope: Scope) -> None:
+        """Refuse what can be refused before the body is sent, which may take hours."""
+        await asyncio.to_thread(self._check, route, scope)
+
+    def _check(self, route: Route, scope: Scope) -> None:
+        path, declared = scope.get("path_params") or {}, dict(scope["headers"]).get(b"content-length", b"")
+        decode(Call(path, scope["query_string"], "", "", b""), route.request, self._service.read_limits)
+        if "id" in path:
+            self._service.datasets.get(checked_id(path["id"]))
+        free = shutil.disk_usage(self._settings.data_dir).free
+        if declared.isdigit() and free < int(declared) <= self._settings.max_dataset_bytes:
+            raise StoreError("store_unavailable", f"the data directory has room for only {free:,} bytes")
 
     async def take(self, route: Route, call: Call, receive: Receive) -> Reply:
         assert isinstance(call.body, Path)

@@ -22,6 +22,7 @@ from betahat_models.tables.in_memory import DateColumn, NumberColumn
 
 _EXACT = 2**53
 """A float holds every whole number up to this."""
+_GLANCE = 32
 _ARROW_TYPES = {VAST_NUMBERS: WHOLE_NUMBERS, CELLS: TEXT, UNREADABLE: EMPTY}
 _types = pa.types
 
@@ -131,11 +132,10 @@ def _texts(cells: Sequence[Any]) -> Any:
 
 def _written_numbers(column: TextColumn) -> Stored | None:
     """Only where the spelling of no cell could matter, as that of `007`, `1,5` or `$3` does in a label or a level."""
-    if column.seems_text:
+    if plain_floats(column.sent.slice(0, _GLANCE)) is None and column.seems_text:
         return None
-    if (floats := plain_floats(texts := column.sent)) is None and (
-        floats := plain_floats(texts := column.cleaned)
-    ) is None:
+    floats = plain_floats(texts := column.sent)
+    if floats is None and (floats := plain_floats(texts := column.cleaned)) is None:
         return None
     if floats.null_count == len(floats):
         return Stored(EMPTY, pa.nulls(len(floats)), typed=False)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from betahat.datasets.description import CELLS, TEXT, Field, Layout, Profile, Segment
 from betahat.datasets.reading import parts_of
@@ -28,6 +29,7 @@ _MARKS: tuple[Mark, ...] = (".", ",")
 
 
 def profiles_of(layout: Layout, segments: Iterable[Segment], go_on: Callable[[], None]) -> tuple[Profile, ...]:
+    pa.default_memory_pool().release_unused()  # What reading the file took.
     profiles, start = (Profile(),) * len(layout.fields), 0
     for part in parts_of(layout, segments):
         go_on()
@@ -137,7 +139,8 @@ def merged(first: Profile, second: Profile, name: str) -> Profile:
     kinds = {first.type, second.type} - {None}
     kind = kinds.pop() if len(kinds) == 1 else "text" if kinds else None
     ends = [end for profile in (first, second) for end in profile.range or ()]
-    fault = first.fault or second.fault
+    # A stray word among one part's numbers is no fault where the column as a whole is text.
+    fault = next((profile.fault for profile in (first, second) if profile.fault and profile.type == kind), None)
     if notations_clash(first, second):
         message = f"column {quote(name)} writes its numbers or dates in more than one way; use one"
         fault = fault or Notice("column_unusable", message, name)

@@ -104,10 +104,10 @@ def _write(path: Path, names: list[str], arrays: list[Any]) -> bool:
     schema = pa.schema(
         pa.field(name, array.type, nullable=array.null_count > 0) for name, array in zip(names, arrays, strict=True)
     )
-    packed, sink = [field.name for field in schema if not is_plain(field)], pa.BufferOutputStream()
+    packed = [field.name for field in schema if not is_plain(field)]
     pq.write_table(
         pa.Table.from_arrays(arrays, schema=schema),
-        sink,
+        path,
         row_group_size=_ONE_PAGE,
         use_dictionary=packed,
         compression=dict.fromkeys(packed, "snappy"),
@@ -115,13 +115,10 @@ def _write(path: Path, names: list[str], arrays: list[Any]) -> bool:
         data_page_size=_ONE_PAGE,
         max_rows_per_page=_ONE_PAGE,
     )
-    content = sink.getvalue()
-    path.write_bytes(content)
-    group = pq.read_metadata(pa.BufferReader(content)).row_group(0)
-    return all(
-        np.array_equal(
-            np.frombuffer(content, np.int64, len(array), start_of_values(group, index)), raw_of(array).view(np.int64)
+    with pa.OSFile(str(path)) as file:
+        group = pq.read_metadata(file).row_group(0)
+        return all(
+            file.read_at(8 * len(array), start_of_values(group, index)) == raw_of(array).tobytes()
+            for index, (field, array) in enumerate(zip(schema, arrays, strict=True))
+            if is_plain(field)
         )
-        for index, (field, array) in enumerate(zip(schema, arrays, strict=True))
-        if is_plain(field)
-    )

@@ -35,7 +35,7 @@ class Caller:
         scratch.mkdir()
         (scratch / "body").write_bytes(body.encode() if isinstance(body, str) else body)
         [found] = (each for each in ROUTES if (each.method, each.path) == (method, route))
-        call = Call({"id": id}, urlencode(options).encode(), "", "", scratch / "body")
+        call = Call({"id": id, "ref": id}, urlencode(options).encode(), "", "", scratch / "body")
         reply = handle(found, replace(self.service, scratch=scratch), call)
         return b"".join(reply.chunks) if reply.chunks else reply.content and orjson.loads(reply.content)
 
