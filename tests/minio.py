@@ -1,4 +1,4 @@
-"""A real S3 server on a free loopback port. Nothing here, or in a client with these variables, asks any other address."""
+"""A real S3 server on a free loopback port. Neither it nor a client with these variables asks any other address."""
 
 import os
 import shutil

@@ -30,7 +30,9 @@ def parquet(table):
 
 
 def estimates(client, dataset):
-    return [each["estimate"] for each in answer(client.post("/fit", json=FIT | {"dataset": dataset}), 201)["coefficients"]]
+    return [
+        each["estimate"] for each in answer(client.post("/fit", json=FIT | {"dataset": dataset}), 201)["coefficients"]
+    ]
 
 
 @pytest.fixture
@@ -90,7 +92,11 @@ def test_failures_leave_nothing_behind_and_keys_keep_to_their_scopes(tmp_path):
         return any((tmp_path / "uploads").glob("*/segments"))
 
     with running_server(tmp_path, job_lease_seconds=1) as server:
-        refusal(server.client.post("/datasets", content=b"x,y\n" + b"1,2\n" * 300_000 + b"1,2,3\n1,2\n"), 422, "shape_mismatch")
+        refusal(
+            server.client.post("/datasets", content=b"x,y\n" + b"1,2\n" * 300_000 + b"1,2,3\n1,2\n"),
+            422,
+            "shape_mismatch",
+        )
         with open_post(server, "/datasets", len(slow), slow[: 2**22]):
             eventually(lambda: left("uploads"))
         eventually(lambda: not left("uploads"))

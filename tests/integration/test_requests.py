@@ -192,3 +192,10 @@ def test_a_wrong_path_or_method_gets_a_problem_report(client):
 @pytest.mark.parametrize("path", ["/healthz", "/readyz"])
 def test_the_probes_answer(client, path):
     assert answer(client.get(path)) == {"status": "ok"}
+
+
+def test_a_key_that_callers_expect_gets_its_own_hint(client):
+    predicting = {"model": "iris", "X": [[6.1, 2.8, 4.7, 1.2]], "ids": ["a"]}
+    assert "id_column" in refusal(client.post("/predict", json=predicting), 422, "unknown_option")
+    for outcomes in ({"ids": ["a"], "outcomes": ["setosa"]}, {"outcomes": [{"id": "a", "y": "setosa"}]}):
+        assert "as y" in refusal(client.post("/outcomes", json={"model": "iris", **outcomes}), 422, "unknown_option")

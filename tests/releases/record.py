@@ -22,7 +22,9 @@ WAITING = {
 """A job that one release accepts, and a later one runs."""
 _KINDS = ("least_squares", "splines", "firth", "isotonic", "softmax", "network", "calibrator")
 _ROWS = ROWS[:5]
-_WRITTEN = "Sales\nday;price;y\n" + "".join(f"{day:02}/01/2024;{day * day % 7},5;{day % 5 * day}\n\n" for day in range(1, 31))
+_WRITTEN = "Sales\nday;price;y\n" + "".join(
+    f"{day:02}/01/2024;{day * day % 7},5;{day % 5 * day}\n\n" for day in range(1, 31)
+)
 
 
 def _fill(client):

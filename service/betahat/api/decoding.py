@@ -21,7 +21,7 @@ from betahat.operations.data import Data
 from betahat.operations.stored_rows import ID, StoredRows
 from betahat_models.errors import DataError, OptionError, quote
 from betahat_models.options import Options
-from betahat_models.options.base import conflict, describe, unknown_option
+from betahat_models.options.base import conflict, describe
 from betahat_models.tables import Column, Table, cell_text
 from betahat_models.tables.shapes import PackedRows
 
@@ -166,8 +166,9 @@ def _validated(schema: RequestSchema, options: dict[str, Any]) -> dict[str, Any]
 
 
 def _unknown_key(name: str, sent: dict[str, Any], schema: RequestSchema) -> OptionError:
-    error = unknown_option(name, [*schema.annotations, *schema.data])
-    if not isinstance(sent.get(name), list | dict) or any(key in sent for key in schema.data if key != "y"):
+    error = schema.unknown(name, [*schema.annotations, *schema.data])
+    has_data = any(key in sent for key in schema.data if key != "y")
+    if has_data or name in dict(schema.hints) or not isinstance(sent.get(name), list | dict):
         return error
     return OptionError("unknown_option", f"{error}. Data goes in rows, as records, or in X, as lists")
 

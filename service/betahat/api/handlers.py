@@ -6,7 +6,7 @@ from betahat.api.artifacts import checked_artifact
 from betahat.api.dataset_routes import predict_dataset
 from betahat.api.decoding import Decoded
 from betahat.api.encoding import calibration_reply, created, predictions_reply
-from betahat.api.messages import Call, Reply, as_json
+from betahat.api.messages import Call, Reply, as_json, preferred
 from betahat.api.schemas.requests import PageOptions
 from betahat.operations import catalogue, scoring, training
 from betahat.operations.provenance import Sent
@@ -22,7 +22,7 @@ from betahat_models.options import (
     StoredCalibrationOptions,
 )
 
-ZIP = "application/zip"
+ZIP, BYTES = "application/zip", "application/octet-stream"
 
 
 def fit(service: Service, call: Call, request: Decoded) -> Reply:
@@ -95,7 +95,7 @@ def delete_model(service: Service, call: Call, request: Decoded) -> Reply:
 def download_artifact(service: Service, call: Call, request: Decoded) -> Reply:
     version, content = catalogue.download(service, call.path["ref"])
     disposition = f'attachment; filename="{version.model}-{version.version}.betahat.zip"'
-    return Reply(content, ZIP, headers={"content-disposition": disposition})
+    return Reply(content, preferred(call.accept, (ZIP, BYTES)), headers={"content-disposition": disposition})
 
 
 def upload_artifact(service: Service, call: Call, request: Decoded) -> Reply:

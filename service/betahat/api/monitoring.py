@@ -9,7 +9,12 @@ from betahat.operations import monitoring, outcomes
 from betahat.operations.service import Service
 from betahat_models.options import MonitorOptions, OutcomeOptions
 
-_OUTCOMES = RequestSchema("OutcomesRequest", (ModelOption, OutcomeOptions, *ROW_OPTIONS), ("rows", "X", "y"))
+_OUTCOMES = RequestSchema(
+    "OutcomesRequest",
+    (ModelOption, OutcomeOptions, *ROW_OPTIONS),
+    ("rows", "X", "y"),
+    (("outcomes", "send the true values as y, beside ids; or as rows, with id_column and target"),),
+)
 _MONITOR = RequestSchema("MonitorRequest", (MonitorOptions,))
 _EXAMPLES = {"Two labels": {"model": "iris", "ids": ["flower-1", "flower-2"], "y": ["setosa", "virginica"]}}
 

@@ -1,6 +1,7 @@
 """Multipart bodies: the field `file` is the data, and every other field is an option."""
 
 import io
+import re
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -11,6 +12,8 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from betahat.formats import Source, UnreadableError
 from betahat_models.errors import LimitError, OptionError, quote
 
+_ESCAPED = re.compile(rb"%(22|0A|0D)")
+"""Browsers and curl write so the three signs in a file's name that would end its header."""
 _MAX_FIELDS = 10_000
 _MAX_FIELD_BYTES = 8 * 2**20
 
@@ -30,11 +33,6 @@ class Form(NamedTuple):
     file: Source
     fields: list[tuple[str, str]]
     file_name: str | None = None
-
-
-def split_form(body: Source, content_type: str) -> tuple[Source, list[tuple[str, str]]]:
-    """The file and the fields."""
-    return read_form(body, content_type)[:2]
 
 
 def read_form(body: Source, content_type: str) -> Form:
@@ -91,7 +89,8 @@ class _Form:
             if self._name == "file" and self._has_file:
                 raise OptionError("conflicting_option", "the form has two files; send one")
             self._has_file |= self._name == "file"
-            self.file_name = parameters.get(b"filename", b"").decode(errors="replace") or self.file_name
+            name = _ESCAPED.sub(lambda sign: bytes.fromhex(sign[1].decode()), parameters.get(b"filename", b""))
+            self.file_name = name.decode(errors="replace") or self.file_name
         self._header, self._value = bytearray(), bytearray()
 
     def _data(self, data: bytes, start: int, end: int) -> None:

@@ -1,5 +1,6 @@
 """The OpenAPI document, from the table of routes and their schemas."""
 
+import json
 import re
 from typing import Any
 
@@ -51,6 +52,9 @@ def document() -> dict[str, Any]:
     for schema in schemas.values():
         for field in schema.get("properties", {}).values():
             field.pop("title", None)
+    for model in {route.body or route.request.model for route in EVERY_ROUTE if route.body or route.request.data}:
+        for field in schemas[model.__name__]["properties"].values():
+            _describe_default(field)
     paths: dict[str, dict[str, Any]] = {}
     for route in EVERY_ROUTE:
         # Paths may not differ in their parameters' names alone, so `name` goes by `ref` where both occur.
@@ -76,6 +80,12 @@ def document() -> dict[str, Any]:
             },
         },
     }
+
+
+def _describe_default(field: dict[str, Any]) -> None:
+    """In words, since a generated client would send it beside the same option in the query, and for ever."""
+    if (default := field.pop("default", None)) is not None:
+        field["description"] = f"{field.get('description', '')} By default, `{json.dumps(default)}`.".lstrip()
 
 
 def _reference(model: Any) -> dict[str, str]:
@@ -178,8 +188,11 @@ def _as_text(schema: dict[str, Any]) -> dict[str, Any]:
 def _success(route: Route) -> dict[str, Any]:
     response: dict[str, Any] = {"description": route.summary}
     schemas = [_reference(answer) for answer in route.answers if not isinstance(answer, str)]
-    content = {JSON: {"schema": schemas[0] if len(schemas) == 1 else {"anyOf": schemas}}} if schemas else {}
-    content |= {answer: {"schema": {"type": "string"}} for answer in route.answers if isinstance(answer, str)}
+    content: dict[str, Any] = (
+        {JSON: {"schema": schemas[0] if len(schemas) == 1 else {"anyOf": schemas}}} if schemas else {}
+    )
+    for answer in (answer for answer in route.answers if isinstance(answer, str)):
+        content[answer] = {"schema": _FILE if answer.startswith("application/") else _TEXT}
     if route.status == 201:
         response["headers"] = {"Location": {"description": "What was made.", "schema": {"type": "string"}}}
     return response | ({"content": content} if content else {})

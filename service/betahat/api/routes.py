@@ -65,7 +65,7 @@ ROUTES = (
           READ, Place.THREAD, answers=("text/plain",)),
     *plot_routes.ROUTES,
     Route("GET", "/models/{ref}/artifact", handlers.download_artifact, "Download a model's file",
-          FIT, Place.THREAD, answers=(handlers.ZIP,)),
+          FIT, Place.THREAD, answers=(handlers.ZIP, handlers.BYTES)),
     _adding("/models/{name}/artifact", handlers.upload_artifact, "Upload a model's file, as a new version",
             requests.NOTHING),
     *export_routes.ROUTES,

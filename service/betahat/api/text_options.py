@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 from betahat.api.schemas.requests import RequestSchema
 from betahat.formats import UnreadableError
 from betahat_models.errors import OptionError, quote
-from betahat_models.options.base import alternatives, conflict, unknown_option
+from betahat_models.options.base import alternatives, conflict
 from betahat_models.tables import Table, as_labels
 
 _TRUTHS = {
@@ -42,7 +42,7 @@ def typed_options(
         if name not in schema.annotations and not (name in schema.data and name in _OUTPUTS):
             if name in schema.data:
                 raise OptionError("invalid_option", f"{name} is data, which goes in a JSON body or a file")
-            raise unknown_option(name, schema.annotations)
+            raise schema.unknown(name, schema.annotations)
         if text:
             texts.setdefault(name, []).append(text)
         elif schema.annotations.get(name) is bool:

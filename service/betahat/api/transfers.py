@@ -12,7 +12,6 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from betahat.api.decoding import decode
-from betahat.operations.stored_rows import checked_id
 from betahat.api.fits import Fits
 from betahat.api.messages import Call, Reply
 from betahat.api.receiving import unless_abandoned
@@ -23,6 +22,7 @@ from betahat.compute.pool import Pool
 from betahat.errors import BusyError, StoreError
 from betahat.operations.datasets import discard
 from betahat.operations.service import Service
+from betahat.operations.stored_rows import checked_id
 from betahat_models.errors import BetahatError
 
 _NICENESS = 2

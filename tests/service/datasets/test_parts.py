@@ -36,8 +36,15 @@ def test_parts_may_differ_in_format_order_and_spelling(call):
         "city": ["Oslo", "Lima", "007", "Pune", "Oslo"],
         "note": [None, None, "late", None, "x"],
     }
-    assert [(each["type"], each["missing_count"]) for each in grown["columns"]] == [("number", 2), ("text", 0), ("text", 3)]
-    assert (grown["columns"][0]["range"], grown["columns"][1]["levels"][0]) == ([31, 52.5], {"value": "Oslo", "count": 2})
+    assert [(each["type"], each["missing_count"]) for each in grown["columns"]] == [
+        ("number", 2),
+        ("text", 0),
+        ("text", 3),
+    ]
+    assert (grown["columns"][0]["range"], grown["columns"][1]["levels"][0]) == (
+        [31, 52.5],
+        {"value": "Oslo", "count": 2},
+    )
     assert [(each["code"], each["message"][:7]) for each in grown["warnings"]] == [
         ("rows_skipped", "part 2:"),
         ("read_as_missing", "part 2:"),
@@ -112,7 +119,11 @@ def test_what_cannot_be_read_fails_only_where_it_is_used(call):
     [
         (gzip.compress(b"x\n" + b"1\n" * 10**6), {"max_dataset_bytes": 10**5}, "max_dataset_bytes"),
         ("x\n" + "1\n" * 20_000, {"max_dataset_bytes": 10**5}, "max_dataset_bytes"),
-        (parquet(x=pa.DictionaryArray.from_arrays([0] * 10**4, ["a" * 10**6])), {"max_dataset_bytes": 10**7}, "max_dataset_bytes"),
+        (
+            parquet(x=pa.DictionaryArray.from_arrays([0] * 10**4, ["a" * 10**6])),
+            {"max_dataset_bytes": 10**7},
+            "max_dataset_bytes",
+        ),
         (json.dumps([{"x": 1}] * 100), {"max_fit_bytes": 500}, "max_fit_bytes"),
     ],
     ids=["gzip", "once read", "one long cell in every row", "json"],

@@ -21,7 +21,9 @@ def rows(changes=None):
 @pytest.fixture
 def model(call):
     file = "x,city,y\n" + "".join(f"{x},{city},{2 * x + (city == 'b')}\n" for x in range(7) for city in "ab")
-    return call("POST", "/fit", file, model=secrets.token_hex(8), target="y", penalty=0, folds=0, family="linear")["model"]
+    return call("POST", "/fit", file, model=secrets.token_hex(8), target="y", penalty=0, folds=0, family="linear")[
+        "model"
+    ]
 
 
 @pytest.fixture
@@ -44,7 +46,11 @@ def test_warnings_count_the_rows_of_the_whole(call, model, attempt):
     result = attempt()()
     assert len(call.parts(dataset)) > 3
     found = {each["code"]: (each["rows"], each["message"].split(": ")[1][:6]) for each in result["warnings"]}
-    assert found == {"imputed": ([3, 250, 499], "3 gaps"), "unseen_level": ([300], "1 row "), "out_of_range": ([480], "1 valu")}
+    assert found == {
+        "imputed": ([3, 250, 499], "3 gaps"),
+        "unseen_level": ([300], "1 row "),
+        "out_of_range": ([480], "1 valu"),
+    }
     table = pq.read_table(io.BytesIO(call.download(result))).to_pydict()
     assert list(table) == ["id", "prediction", "baseline", "contribution_x", "contribution_city"]
     assert table["id"] == [f"{row:04}" for row in range(500)]

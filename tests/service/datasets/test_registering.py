@@ -72,7 +72,13 @@ def test_nothing_outside_the_roots_is_reached(call, rooted, root, tmp_path):
     for folder, target in (("with-file", outside), ("with-folder", outside.parent)):
         written(root / folder / "own.parquet")
         (root / folder / target.name).symlink_to(target)
-    paths = [outside, outside.with_name("absent"), tmp_path, f"{root}/../data2/rows.parquet", "s3://bucket/rows.parquet"]
+    paths = [
+        outside,
+        outside.with_name("absent"),
+        tmp_path,
+        f"{root}/../data2/rows.parquet",
+        "s3://bucket/rows.parquet",
+    ]
     paths += [root / name for name in ("link.parquet", "door", "door/rows.parquet", "with-file", "with-folder")]
     assert {code_of(rooted.upload, path=path) for path in paths} == {"outside_roots"}
     assert code_of(call.upload, path=root / "with-file" / "own.parquet") == "outside_roots"
@@ -104,7 +110,7 @@ def test_a_later_change_is_an_error(rooted, root, tmp_path, change):
         moved.rename(tmp_path / "outside")
         if change != "removed":
             moved.symlink_to(tmp_path / "outside")
-    with pytest.raises(BetahatError, match='"rows.parquet".*register it again') as refused:
+    with pytest.raises(BetahatError, match=r'"rows\.parquet".*register it again') as refused:
         rooted.parts(dataset)[1].read()
     assert refused.value.code == "dataset_changed"
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, create_model
 
+from betahat_models.errors import OptionError, quote
 from betahat_models.options import (
     CalibrationOptions,
     EvaluateOptions,
@@ -17,7 +18,7 @@ from betahat_models.options import (
     RepairOptions,
     StoredCalibrationOptions,
 )
-from betahat_models.options.base import option
+from betahat_models.options.base import option, unknown_option
 from betahat_models.tables import Cell
 
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
@@ -72,6 +73,13 @@ class RequestSchema:
     name: str
     groups: tuple[type[Options], ...] = ()
     data: tuple[str, ...] = ()
+    hints: tuple[tuple[str, str], ...] = ()
+    """Keys that callers expect to exist, each with what to send instead."""
+
+    def unknown(self, name: str, known: typing.Iterable[str]) -> OptionError:
+        if (hint := dict(self.hints).get(name)) is None:
+            return unknown_option(name, known)
+        return OptionError("unknown_option", f"there is no option {quote(name)}; {hint}")
 
     @cached_property
     def annotations(self) -> dict[str, Any]:
@@ -107,7 +115,12 @@ ROW_OPTIONS = (DatasetOption, FileOptions)
 NOTHING = RequestSchema("NoOptions")
 PAGE = RequestSchema("Page", (PageOptions,))
 FIT = RequestSchema("FitRequest", (ModelOption, FitOptions, *ROW_OPTIONS), (*_ROWS, "y"))
-PREDICT = RequestSchema("PredictRequest", (ModelOption, PredictOptions, *ROW_OPTIONS), _LABELLED)
+PREDICT = RequestSchema(
+    "PredictRequest",
+    (ModelOption, PredictOptions, *ROW_OPTIONS),
+    _LABELLED,
+    (("ids", "put each row's id in a column, and name that with id_column"),),
+)
 EVALUATE = RequestSchema("EvaluateRequest", (ModelOption, EvaluateOptions, *ROW_OPTIONS), _LABELLED)
 STORED_CALIBRATION = RequestSchema("StoredCalibrationRequest", (ModelOption, StoredCalibrationOptions))
 PLOT = RequestSchema("PlotRequest", (StoredCalibrationOptions,))
