@@ -15,7 +15,7 @@ from betahat.operations.stored_rows import open_rows
 from betahat.settings import Settings
 from tests.server import running_server
 
-WIDTH, ROW_COUNTS = 50, (300_000, 900_000)
+WIDTH, ROW_COUNTS = 50, (250_000, 750_000)
 
 
 def write_files(folder, row_count):

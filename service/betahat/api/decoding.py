@@ -32,6 +32,8 @@ Opener: TypeAlias = Callable[[str], StoredRows]
 Reader: TypeAlias = Callable[[Source, ReadOptions, ReadLimits], LargeFile | Table | dict[str, Any]]
 
 _READING = frozenset(FileOptions.annotations()) - {"feature_names"}
+_LIKELY_COLUMNS = {"dataset", "name", "path", "text"}
+"""In an object with no `rows` or `X`, a list under one of these names is a column rather than that option."""
 _AS_FOUND = {predicting: ReadOptions(predicting=predicting) for predicting in (False, True)}
 
 
@@ -125,7 +127,7 @@ def _with_table(
         return {"X": [content]}
     # Dates and numbers in the table follow the options beside it too.
     beside = checked({name: content[name] for name in _READING if isinstance(content.get(name), str)}, schema)
-    options = schema.annotations.keys() - {"dataset"}  # A list of that name is a column.
+    options = schema.annotations.keys() - _LIKELY_COLUMNS
     return find_frame(content, options, _read_options(given | beside).notation, limits)
 
 

@@ -26,7 +26,7 @@ def as_parquet(layout: Layout, parts: Iterable[StoredPart]) -> Iterator[bytes]:
     ) as file:
         for part in parts:
             loaded = part.load(schema.names)
-            file.write_table(pa.Table.from_arrays([_array(loaded, at) for at in range(len(fields))], schema=schema))
+            file.write_table(pa.Table.from_arrays([_array(loaded, field) for field in fields], schema=schema))
             yield from sink.drained()
     yield from sink.drained()
 
@@ -47,11 +47,10 @@ def _kept(layout: Layout) -> list[Field]:
     return [field for field in layout.fields if field.form != UNREADABLE]
 
 
-def _array(loaded: Loaded, place: int) -> Any:
-    field = loaded.fields[place]
+def _array(loaded: Loaded, field: Field) -> Any:
     values = loaded.values[field.name]
     if field.form == CELLS:
-        return as_text(loaded.table().column(place)).values
+        return as_text(loaded.only(field).column(0)).values
     if not field.is_floats:
         return values
     known = ~np.isnan(values)

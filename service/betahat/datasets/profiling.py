@@ -34,20 +34,15 @@ def profiles_of(layout: Layout, segments: Iterable[Segment], go_on: Callable[[],
     for part in parts_of(layout, segments):
         go_on()
         loaded = part.load()
-        # A table keeps its columns, and they their distinct cells, so each column of text has a table of its own.
-        shared = loaded.table()
-        own = (
-            _profile(shared if field.is_floats else loaded.table(), place, field, start)
-            for place, field in enumerate(layout.fields)
-        )
+        own = (_profile(loaded.only(field), field, start) for field in layout.fields)
         profiles = tuple(map(merged, profiles, own, layout.names))
         start += part.row_count
     return profiles
 
 
-def _profile(table: Table, place: int, field: Field, start: int) -> Profile:
+def _profile(table: Table, field: Field, start: int) -> Profile:
     try:
-        column = table.column(place)
+        column = table.column(0)
     except DataError as error:
         return Profile("unreadable", fault=_fault(error, field.name))
     profile, values = Profile(), np.empty(0)

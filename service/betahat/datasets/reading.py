@@ -3,7 +3,7 @@
 import functools
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
@@ -76,6 +76,11 @@ class Loaded:
     """A row for each field of floats."""
     values: dict[str, Any]
     """Of each field: its row of the block, or one of Arrow's chunked arrays."""
+
+    def only(self, field: Field) -> Table:
+        """A table keeps all that is worked out of its columns, so going through them takes one for each."""
+        block = self.values[field.name][None] if field.is_floats else self.block[:0]
+        return replace(self, fields=(field,), block=block).table()
 
     def table(self, start: int = 0, end: int | None = None, as_matrix: bool = True) -> Table:
         fields, layout, block = self.fields, self.part.layout, self.block[:, start:end]

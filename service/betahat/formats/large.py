@@ -10,7 +10,6 @@ from betahat.formats import sniff
 from betahat.formats.archives import Archive, gzip_chunks
 from betahat.formats.options import ReadLimits, ReadOptions
 from betahat.formats.text.encoding import Chunks, to_utf8_in_chunks
-from betahat.formats.text.json_rows import looks_like_json
 from betahat_models.errors import LimitError, Notice
 from betahat_models.tables import Table
 
@@ -55,7 +54,7 @@ def open_large(
             return LargeParquet(path)
     if size > _FEW_BYTES and sniff.may_be_text(start):
         chunks, notices = to_utf8_in_chunks(start, lambda: _chunks_of(path), options.encoding)
-        if not looks_like_json(next(iter(chunks()))):
+        if sniff.is_bare_table(next(iter(chunks()))):
             return LargeText(chunks, notices, options)
     if sent.stat().st_size > limits.max_fit_bytes:
         detail = f"this format is read whole, and so within the limit max_fit_bytes, of {limits.max_fit_bytes:,} bytes"

@@ -95,6 +95,11 @@ def may_be_text(start: bytes) -> bool:
     return True
 
 
+def is_bare_table(start: bytes) -> bool:
+    """Whether UTF-8 text is delimited rows, with no fence around them."""
+    return not looks_like_json(start) and not _FENCE.match(start)
+
+
 def is_wrapper(names: list[str]) -> bool:
     """Whether a zip file of these members only wraps another file."""
     return len(names) == 1 and not names[0].endswith(".npy") and names[0] not in _WORKBOOK_PARTS

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from betahat.datasets.description import NUMBERS, Layout
+import numpy as np
+
+from betahat.datasets.description import CELLS, NUMBERS, Field, Layout
 from betahat.operations.answer_columns import columns_of
 from betahat.operations.data import Data
 from betahat.operations.jobs import persistently
@@ -47,7 +49,7 @@ def plan(
 def run(
     service: Service, planned: dict[str, Any], data: Data, options: PredictOptions, probabilities: bool
 ) -> dict[str, Any]:
-    from betahat.datasets.forms import from_column
+    from betahat.datasets.forms import as_text, from_column
     from betahat.datasets.intake import Imported
     from betahat.datasets.writing import SegmentWriter
     from betahat.operations import uploads
@@ -56,6 +58,7 @@ def run(
     model, rows = persistently(service, lambda: service.model(planned["model"])), data.dataset.first(planned["rows"])
     folder, limits = uploads.segment_folder(service), uploads.streamed_limits(service)
     classes, writer, notices, answer = list(model.state.outcome.classes), None, list[Notice](), dict[str, Any]()
+    id_field = _id_field(rows, options)
     for start, table in _batches(model, rows, options):
         service.progress(_PREDICTED * start / planned["rows"], "predicting")
         own, key = data._replace(table=table), f"job {service.job.id}, row {start}"  # So a rerun records the same ids.
@@ -65,10 +68,11 @@ def run(
         notices = merged(notices + renumbered(scored.notices, start.__add__))
         columns = columns_of(answer, classes)
         writer = writer or SegmentWriter(folder, list(columns), limits)
-        writer.add([from_column(column_of(name, values)) for name, values in columns.items()])
+        forms = {"id": as_text} if id_field and id_field.form in (CELLS, "uint64") else {}  # Or batches could differ.
+        writer.add([forms.get(name, from_column)(column_of(name, _defined(own))) for name, own in columns.items()])
     assert writer is not None
     writer.flush()
-    remarks = (*rows.description.notices, *notices, *_on_ids(rows, options))
+    remarks = (*rows.description.notices, *notices, *_on_ids(id_field))
     origin = {
         "name": f"predictions of {planned['model']}",
         "source": "predictions",
@@ -102,11 +106,19 @@ def _needed(model: Loaded, rows: StoredRows, options: PredictOptions) -> list[st
     return [name for place, name in enumerate(header.names) if place in places] or None
 
 
-def _on_ids(rows: StoredRows, options: PredictOptions) -> list[Notice]:
-    if options.id_column is None:
-        return []
-    field = rows.layout.fields[position_of(rows.header(), options.id_column, "id_column")]
-    if field.form != NUMBERS or field.typed:
+def _defined(values: Any) -> Any:
+    """In an answer, what is not finite stands for null."""
+    is_floats = isinstance(values, np.ndarray) and values.dtype.kind == "f"
+    return np.where(np.isfinite(values), values, np.nan) if is_floats else values
+
+
+def _id_field(rows: StoredRows, options: PredictOptions) -> Field | None:
+    name = options.id_column
+    return None if name is None else rows.layout.fields[position_of(rows.header(), name, "id_column")]
+
+
+def _on_ids(field: Field | None) -> list[Notice]:
+    if field is None or field.form != NUMBERS or field.typed:
         return []
     message = (
         f"column {quote(field.name)} was stored as numbers, so an id such as 1.10 is now 1.1; "

@@ -108,6 +108,7 @@ FILES = {
     "amounts": csv(n=[f'"${n:,}.00"' for n in N * 17]),
     "dates, settled late": csv(day=[f"{day:%d/%m/%Y}" for day in DAYS]),
     "compact dates": csv(day=[f"{day:%Y%m%d}" for day in DAYS]),
+    "a code fence": f"```csv\n{PLAIN}```\n",
     "gzip": gzip.compress(PLAIN.encode()),
     "zip": zipped(PLAIN),
     "parquet": parquet(),

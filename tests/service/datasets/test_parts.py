@@ -148,3 +148,8 @@ def test_what_is_read_whole_is_refused_past_the_budget(call):
     dataset = call.upload("p,y\n" + "0.2,0\n0.7,1\n" * 20)
     with pytest.raises(BetahatError, match="dataset_memory_bytes"):
         call.with_settings(dataset_memory_bytes=100)("POST", "/calibrators", dataset=dataset["id"], probabilities="p")
+
+
+def test_columns_may_be_named_as_options_are(call):
+    columns = {"name": ["Ada", "Bo"], "text": ["a", "b"], "x": [1, 2]}
+    assert columns_of(call, call.upload(json.dumps(columns))) == columns

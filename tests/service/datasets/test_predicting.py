@@ -81,3 +81,13 @@ def test_an_attempt_that_has_lost_its_lease_leaves_nothing(call, model, attempt)
     assert current()["row_count"] == 500
     assert datasets.listing(call.service, 1, 0)["total"] == before[0] + 1
     assert call("GET", "/models/{ref}/monitor", b"", model, windows=0)["prediction_count"] == 500
+
+
+def test_ids_of_several_types_become_text(call, model, attempt):
+    ids = [*range(400), "last"]
+    dataset = call.upload(orjson.dumps([{"id": each, "x": 1, "city": "a"} for each in ids[:1] + ids[-1:]]))
+    for start in range(1, 400, 133):
+        call.append(dataset, orjson.dumps([{"id": each, "x": 1, "city": "a"} for each in ids[start : start + 133]]))
+    call("POST", "/predict", model=model, dataset=dataset["id"], id_column="id")
+    table = pq.read_table(io.BytesIO(call.download(attempt()())))
+    assert table["id"].to_pylist() == ["0", "last", *map(str, range(1, 400))]
