@@ -147,6 +147,15 @@ def test_the_form_gives_its_options_to_the_fit_and_is_filled_in_from_them_again(
     assert client.get(form).status_code == 404
 
 
+def test_the_plots_page_draws_the_features_that_were_chosen(client):
+    chosen = {"feature": "sepal_width", "features": ["sepal_length", "sepal_width"]}
+    page = client.get("/console/models/iris/plots", params=chosen).text
+    for plot in ("feature", "boundary"):
+        source = html.unescape(re.search(rf'src="([^"]+/{plot}\.svg[^"]*)"', page)[1])
+        drawn = client.get(f"/models/iris/plots/{plot}.svg?{source.partition('?')[2]}")
+        assert "sepal_width" in source and client.get(source).content == drawn.content
+
+
 def test_a_version_from_an_earlier_release_has_its_pages(client):
     artifact = (ROOT / "tests/releases/revision-0001/isotonic.betahat.zip").read_bytes()
     answer(client.post("/models/console-old/artifact", content=artifact), 201)
