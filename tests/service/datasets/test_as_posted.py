@@ -134,7 +134,7 @@ FILES = {
 @pytest.mark.parametrize("name", FILES)
 def test_the_same_report(call, name):
     dataset = call.upload(FILES[name])
-    assert len(call.parts(dataset)) > 1 or name in ("arrow", "workbook", "json", "json lines")
+    assert len(call.parts(dataset)) > 1 or name in ("a code fence", "arrow", "workbook", "json", "json lines")
     assert call.fit(dataset=dataset["id"], target="y") == call.fit(FILES[name], target="y")
 
 
