@@ -187,6 +187,10 @@ paths:
         in: query
         description: The level of the coefficients' intervals.
         schema: {type: number, maximum: 0.999999, minimum: 0.01}
+      - name: dataset
+        in: query
+        description: The id of a data set, which stands for the rows.
+        schema: {type: string}
       - name: feature_names
         in: query
         description: Names for the columns of `X`, or of a file that has none.
@@ -230,7 +234,7 @@ paths:
           description: Fit a model, as the next version of its name
           headers:
             Location:
-              description: The new version's report.
+              description: What was made.
               schema: {type: string}
           content:
             application/json:
@@ -366,6 +370,10 @@ paths:
         schema:
           type: string
           enum: [warn, error]
+      - name: dataset
+        in: query
+        description: The id of a data set, which stands for the rows.
+        schema: {type: string}
       - name: feature_names
         in: query
         description: Names for the columns of `X`, or of a file that has none.
@@ -409,7 +417,9 @@ paths:
             text/csv:
               schema: {type: string}
             application/vnd.apache.arrow.stream:
-              schema: {type: string}
+              schema: {type: string, format: binary}
+            application/vnd.apache.arrow.file:
+              schema: {type: string, format: binary}
         '400': {$ref: '#/components/responses/Problem400'}
         '401': {$ref: '#/components/responses/Problem401'}
         '403': {$ref: '#/components/responses/Problem403'}
@@ -421,6 +431,15 @@ paths:
         '422': {$ref: '#/components/responses/Problem422'}
         '429': {$ref: '#/components/responses/Problem429'}
         '503': {$ref: '#/components/responses/Problem503'}
+        '202':
+          description: Accepted as a job, because `dataset` was given
+          headers:
+            Location:
+              description: The job.
+              schema: {type: string}
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Job'}
       description: Where keys are in use, it needs the scope `predict`.
       security:
       - key: []
@@ -522,6 +541,10 @@ paths:
         schema:
           type: string
           enum: [warn, error]
+      - name: dataset
+        in: query
+        description: The id of a data set, which stands for the rows.
+        schema: {type: string}
       - name: feature_names
         in: query
         description: Names for the columns of `X`, or of a file that has none.
@@ -565,7 +588,9 @@ paths:
             text/csv:
               schema: {type: string}
             application/vnd.apache.arrow.stream:
-              schema: {type: string}
+              schema: {type: string, format: binary}
+            application/vnd.apache.arrow.file:
+              schema: {type: string, format: binary}
         '400': {$ref: '#/components/responses/Problem400'}
         '401': {$ref: '#/components/responses/Problem401'}
         '403': {$ref: '#/components/responses/Problem403'}
@@ -577,6 +602,15 @@ paths:
         '422': {$ref: '#/components/responses/Problem422'}
         '429': {$ref: '#/components/responses/Problem429'}
         '503': {$ref: '#/components/responses/Problem503'}
+        '202':
+          description: Accepted as a job, because `dataset` was given
+          headers:
+            Location:
+              description: The job.
+              schema: {type: string}
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Job'}
       description: Where keys are in use, it needs the scope `predict`.
       security:
       - key: []
@@ -649,6 +683,10 @@ paths:
       - name: weights
         in: query
         description: 'A column, or a list: how many times each row counts.'
+        schema: {type: string}
+      - name: dataset
+        in: query
+        description: The id of a data set, which stands for the rows.
         schema: {type: string}
       - name: feature_names
         in: query
@@ -884,6 +922,10 @@ paths:
         in: query
         description: 'A column, or a list: one further report for each group.'
         schema: {type: string}
+      - name: dataset
+        in: query
+        description: The id of a data set, which stands for the rows.
+        schema: {type: string}
       - name: feature_names
         in: query
         description: Names for the columns of `X`, or of a file that has none.
@@ -1033,6 +1075,10 @@ paths:
         in: query
         description: Seeds the folds.
         schema: {type: integer, maximum: 9223372036854775807, minimum: 0}
+      - name: dataset
+        in: query
+        description: The id of a data set, which stands for the rows.
+        schema: {type: string}
       - name: feature_names
         in: query
         description: Names for the columns of `X`, or of a file that has none.
@@ -1084,7 +1130,7 @@ paths:
           description: Store a repair for another model's probabilities
           headers:
             Location:
-              description: The new version's report.
+              description: What was made.
               schema: {type: string}
           content:
             application/json:
@@ -1197,6 +1243,10 @@ paths:
         schema:
           type: string
           enum: [request, outcomes]
+      - name: dataset
+        in: query
+        description: The id of a data set, which stands for the rows.
+        schema: {type: string}
       - name: feature_names
         in: query
         description: Names for the columns of `X`, or of a file that has none.
@@ -1248,7 +1298,7 @@ paths:
           description: Repair a model's probabilities, as a new version
           headers:
             Location:
-              description: The new version's report.
+              description: What was made.
               schema: {type: string}
           content:
             application/json:
@@ -1469,6 +1519,68 @@ paths:
       security:
       - key: []
       - {}
+  /models/{ref}/report:
+    get:
+      operationId: get_report
+      summary: Get a model's report as one printable page
+      tags: [Plots]
+      parameters:
+      - name: ref
+        in: path
+        required: true
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
+        schema: {type: string}
+        example: wdbc
+      responses:
+        '200':
+          description: Get a model's report as one printable page
+          content:
+            text/html:
+              schema: {type: string}
+        '400': {$ref: '#/components/responses/Problem400'}
+        '401': {$ref: '#/components/responses/Problem401'}
+        '403': {$ref: '#/components/responses/Problem403'}
+        '404': {$ref: '#/components/responses/Problem404'}
+        '409': {$ref: '#/components/responses/Problem409'}
+        '413': {$ref: '#/components/responses/Problem413'}
+        '422': {$ref: '#/components/responses/Problem422'}
+        '429': {$ref: '#/components/responses/Problem429'}
+        '503': {$ref: '#/components/responses/Problem503'}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+      security:
+      - key: []
+      - {}
+  /models/{ref}/plots:
+    get:
+      operationId: list_plots
+      summary: List a model's plots
+      tags: [Plots]
+      parameters:
+      - name: ref
+        in: path
+        required: true
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
+        schema: {type: string}
+        example: wdbc
+      responses:
+        '200':
+          description: List a model's plots
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/PlotList'}
+        '400': {$ref: '#/components/responses/Problem400'}
+        '401': {$ref: '#/components/responses/Problem401'}
+        '403': {$ref: '#/components/responses/Problem403'}
+        '404': {$ref: '#/components/responses/Problem404'}
+        '409': {$ref: '#/components/responses/Problem409'}
+        '413': {$ref: '#/components/responses/Problem413'}
+        '422': {$ref: '#/components/responses/Problem422'}
+        '429': {$ref: '#/components/responses/Problem429'}
+        '503': {$ref: '#/components/responses/Problem503'}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+      security:
+      - key: []
+      - {}
   /models/{ref}/plots/reliability.svg:
     get:
       operationId: reliability_plot
@@ -1540,6 +1652,137 @@ paths:
       security:
       - key: []
       - {}
+  /models/{ref}/plots/{plot}.svg:
+    get:
+      operationId: draw_plot
+      summary: Draw a plot
+      tags: [Plots]
+      parameters:
+      - name: ref
+        in: path
+        required: true
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
+        schema: {type: string}
+        example: wdbc
+      - name: plot
+        in: path
+        required: true
+        description: A plot's name, as `GET /models/{ref}/plots` lists them.
+        schema: {type: string}
+        example: roc
+      - name: threshold
+        in: query
+        description: Predict the positive class when its probability is above this.
+        schema: {type: number, maximum: 1, minimum: 0}
+      - name: false_positive_cost
+        in: query
+        description: With false_negative_cost, sets the threshold.
+        schema: {type: number, exclusiveMinimum: 0}
+      - name: false_negative_cost
+        in: query
+        description: With false_positive_cost, sets the threshold.
+        schema: {type: number, exclusiveMinimum: 0}
+      - name: bins
+        in: query
+        description: The number of bins.
+        schema: {type: integer, minimum: 1}
+      - name: binning
+        in: query
+        description: Bins of equal width, or with equal numbers of rows.
+        schema:
+          type: string
+          enum: [width, mass]
+      - name: kind
+        in: query
+        description: By default `positive_class` for two classes, else `top_label`.
+        schema:
+          type: string
+          enum: [positive_class, top_label, classwise]
+      - name: positive_class
+        in: query
+        description: The one class to draw, against the rest.
+        schema: {type: string}
+      - name: coverage
+        in: query
+        description: For a linear model, a further level to check.
+        schema: {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
+      - name: seed
+        in: query
+        description: Seeds the redrawn labels behind the noise floor.
+        schema: {type: integer, maximum: 9223372036854775807, minimum: 0}
+      - name: temperature
+        in: query
+        description: Divide the logits by this.
+        schema: {type: number, maximum: 1000000.0, minimum: 1.0e-06}
+      - name: calibrated
+        in: query
+        description: False passes over the model's calibrator.
+        schema: {type: boolean}
+      - name: prevalence
+        in: query
+        description: Correct for this share of the positive class, or of each class.
+        schema: {type: string}
+      - name: since
+        in: query
+        description: Only predictions made at or after this time, such as 2026-03-01T09:00:00Z.
+        schema: {type: string}
+      - name: until
+        in: query
+        description: Only predictions made before this time.
+        schema: {type: string}
+      - name: window
+        in: query
+        description: The length of each of `windows`, in UTC.
+        schema:
+          type: string
+          enum: [hour, day, week, month]
+      - name: windows
+        in: query
+        description: How many of the newest windows to list.
+        schema: {type: integer, maximum: 200, minimum: 0}
+      - name: terms
+        in: query
+        description: For `coefficients`, how many of the largest to draw.
+        schema: {type: integer, maximum: 100, minimum: 1}
+      - name: scale
+        in: query
+        description: For `coefficients`, whether a number's is for one standard deviation, the default, or for one unit.
+        schema:
+          type: string
+          enum: [deviation, unit]
+      - name: others
+        in: query
+        description: For `feature` and `boundary`, whether the other numbers move along as in training, or stay put.
+        schema:
+          type: string
+          enum: [follow, median]
+      - name: feature
+        in: query
+        description: For `feature`, its name. By default, the most influential.
+        schema: {type: string}
+      - name: features
+        in: query
+        description: For `boundary`, two numbers. By default, the most influential.
+        schema: {type: string}
+      responses:
+        '200':
+          description: Draw a plot
+          content:
+            image/svg+xml:
+              schema: {type: string}
+        '400': {$ref: '#/components/responses/Problem400'}
+        '401': {$ref: '#/components/responses/Problem401'}
+        '403': {$ref: '#/components/responses/Problem403'}
+        '404': {$ref: '#/components/responses/Problem404'}
+        '409': {$ref: '#/components/responses/Problem409'}
+        '413': {$ref: '#/components/responses/Problem413'}
+        '422': {$ref: '#/components/responses/Problem422'}
+        '429': {$ref: '#/components/responses/Problem429'}
+        '503': {$ref: '#/components/responses/Problem503'}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+      security:
+      - key: []
+      - {}
   /models/{ref}/artifact:
     get:
       operationId: download_artifact
@@ -1557,7 +1800,9 @@ paths:
           description: Download a model's file
           content:
             application/zip:
-              schema: {type: string}
+              schema: {type: string, format: binary}
+            application/octet-stream:
+              schema: {type: string, format: binary}
         '400': {$ref: '#/components/responses/Problem400'}
         '401': {$ref: '#/components/responses/Problem401'}
         '403': {$ref: '#/components/responses/Problem403'}
@@ -1595,7 +1840,7 @@ paths:
           description: Upload a model's file, as a new version
           headers:
             Location:
-              description: The new version's report.
+              description: What was made.
               schema: {type: string}
           content:
             application/json:
@@ -1635,6 +1880,44 @@ paths:
               required: [file]
           application/octet-stream:
             schema: {type: string, format: binary}
+  /models/{ref}/export:
+    get:
+      operationId: export_model
+      summary: Export a model to ONNX or joblib
+      tags: [Models]
+      parameters:
+      - name: ref
+        in: path
+        required: true
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
+        schema: {type: string}
+        example: wdbc
+      - name: format
+        in: query
+        description: '`onnx` for any ONNX runtime, or `joblib` for `betahat_models`.'
+        schema:
+          type: string
+          enum: [onnx, joblib]
+        example: onnx
+      responses:
+        '200':
+          description: Export a model to ONNX or joblib
+          content:
+            application/octet-stream:
+              schema: {type: string, format: binary}
+        '400': {$ref: '#/components/responses/Problem400'}
+        '401': {$ref: '#/components/responses/Problem401'}
+        '403': {$ref: '#/components/responses/Problem403'}
+        '404': {$ref: '#/components/responses/Problem404'}
+        '409': {$ref: '#/components/responses/Problem409'}
+        '413': {$ref: '#/components/responses/Problem413'}
+        '422': {$ref: '#/components/responses/Problem422'}
+        '429': {$ref: '#/components/responses/Problem429'}
+        '503': {$ref: '#/components/responses/Problem503'}
+      description: Where keys are in use, it needs the scope `fit`.
+      security:
+      - key: []
+      - {}
   /models/{name}/aliases:
     get:
       operationId: list_aliases
@@ -1874,6 +2157,10 @@ paths:
         in: query
         description: Replace an outcome that is already stored with another value.
         schema: {type: boolean}
+      - name: dataset
+        in: query
+        description: The id of a data set, which stands for the rows.
+        schema: {type: string}
       - name: feature_names
         in: query
         description: Names for the columns of `X`, or of a file that has none.
@@ -2045,6 +2332,312 @@ paths:
       security:
       - key: []
       - {}
+  /datasets:
+    post:
+      operationId: add_dataset
+      summary: Upload a data set, or register Parquet files as one
+      tags: [Data sets]
+      parameters:
+      - name: name
+        in: query
+        description: A label for people. By default, the name of the form's file.
+        schema: {type: string}
+      - name: text
+        in: query
+        description: Columns to keep as they are written, even where they look like numbers.
+        schema: {type: string}
+      - name: path
+        in: query
+        description: 'In place of a body: a Parquet file or folder under one of the operator''s roots.'
+        schema: {type: string}
+      - name: feature_names
+        in: query
+        description: Names for the columns of `X`, or of a file that has none.
+        schema: {type: string}
+      - name: delimiter
+        in: query
+        description: 'What separates cells: one sign, or tab, comma, semicolon, pipe or space.'
+        schema: {type: string}
+      - name: decimal
+        in: query
+        description: The decimal sign.
+        schema:
+          type: string
+          enum: [., ',']
+      - name: encoding
+        in: query
+        description: The text encoding, such as windows-1252.
+        schema: {type: string}
+      - name: header
+        in: query
+        description: False for no header, true for the first row, or its line from 1.
+        schema: {type: string}
+      - name: date_format
+        in: query
+        description: How dates are written, such as %d/%m/%Y.
+        schema: {type: string}
+      - name: sheet
+        in: query
+        description: The worksheet to read.
+        schema: {type: string}
+      responses:
+        '201':
+          description: Upload a data set, or register Parquet files as one
+          headers:
+            Location:
+              description: What was made.
+              schema: {type: string}
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Dataset'}
+        '400': {$ref: '#/components/responses/Problem400'}
+        '401': {$ref: '#/components/responses/Problem401'}
+        '403': {$ref: '#/components/responses/Problem403'}
+        '404': {$ref: '#/components/responses/Problem404'}
+        '408': {$ref: '#/components/responses/Problem408'}
+        '409': {$ref: '#/components/responses/Problem409'}
+        '413': {$ref: '#/components/responses/Problem413'}
+        '415': {$ref: '#/components/responses/Problem415'}
+        '422': {$ref: '#/components/responses/Problem422'}
+        '429': {$ref: '#/components/responses/Problem429'}
+        '503': {$ref: '#/components/responses/Problem503'}
+      description: Where keys are in use, it needs the scope `fit`.
+      security:
+      - key: []
+      - {}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/UploadRequest'}
+            examples:
+              Two rows:
+                value:
+                  rows:
+                  - {months: 2, left: 'yes'}
+                  - {months: 30, left: 'no'}
+          multipart/form-data:
+            schema:
+              type: object
+              properties:
+                file: {type: string, format: binary}
+              required: [file]
+          application/octet-stream:
+            schema: {type: string, format: binary}
+    get:
+      operationId: list_datasets
+      summary: List the data sets
+      tags: [Data sets]
+      parameters:
+      - name: limit
+        in: query
+        description: The most entries on a page.
+        schema: {type: integer, maximum: 1000, minimum: 1}
+      - name: offset
+        in: query
+        description: How many entries to skip.
+        schema: {type: integer, maximum: 1000000000, minimum: 0}
+      responses:
+        '200':
+          description: List the data sets
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/DatasetList'}
+        '400': {$ref: '#/components/responses/Problem400'}
+        '401': {$ref: '#/components/responses/Problem401'}
+        '403': {$ref: '#/components/responses/Problem403'}
+        '404': {$ref: '#/components/responses/Problem404'}
+        '409': {$ref: '#/components/responses/Problem409'}
+        '413': {$ref: '#/components/responses/Problem413'}
+        '422': {$ref: '#/components/responses/Problem422'}
+        '429': {$ref: '#/components/responses/Problem429'}
+        '503': {$ref: '#/components/responses/Problem503'}
+      description: Where keys are in use, it needs the scope `fit`.
+      security:
+      - key: []
+      - {}
+  /datasets/{id}/parts:
+    post:
+      operationId: add_dataset_part
+      summary: Add rows to a data set
+      tags: [Data sets]
+      parameters:
+      - name: id
+        in: path
+        required: true
+        description: A data set's id.
+        schema: {type: string}
+      - name: text
+        in: query
+        description: Columns to keep as they are written, even where they look like numbers.
+        schema: {type: string}
+      - name: expected_row_count
+        in: query
+        description: Add nothing unless the data set has this many rows.
+        schema: {type: integer, minimum: 0}
+      - name: feature_names
+        in: query
+        description: Names for the columns of `X`, or of a file that has none.
+        schema: {type: string}
+      - name: delimiter
+        in: query
+        description: 'What separates cells: one sign, or tab, comma, semicolon, pipe or space.'
+        schema: {type: string}
+      - name: decimal
+        in: query
+        description: The decimal sign.
+        schema:
+          type: string
+          enum: [., ',']
+      - name: encoding
+        in: query
+        description: The text encoding, such as windows-1252.
+        schema: {type: string}
+      - name: header
+        in: query
+        description: False for no header, true for the first row, or its line from 1.
+        schema: {type: string}
+      - name: date_format
+        in: query
+        description: How dates are written, such as %d/%m/%Y.
+        schema: {type: string}
+      - name: sheet
+        in: query
+        description: The worksheet to read.
+        schema: {type: string}
+      responses:
+        '200':
+          description: Add rows to a data set
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Dataset'}
+        '400': {$ref: '#/components/responses/Problem400'}
+        '401': {$ref: '#/components/responses/Problem401'}
+        '403': {$ref: '#/components/responses/Problem403'}
+        '404': {$ref: '#/components/responses/Problem404'}
+        '408': {$ref: '#/components/responses/Problem408'}
+        '409': {$ref: '#/components/responses/Problem409'}
+        '413': {$ref: '#/components/responses/Problem413'}
+        '415': {$ref: '#/components/responses/Problem415'}
+        '422': {$ref: '#/components/responses/Problem422'}
+        '429': {$ref: '#/components/responses/Problem429'}
+        '503': {$ref: '#/components/responses/Problem503'}
+      description: Where keys are in use, it needs the scope `fit`.
+      security:
+      - key: []
+      - {}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/AppendRequest'}
+            examples:
+              Two rows:
+                value:
+                  rows:
+                  - {months: 2, left: 'yes'}
+                  - {months: 30, left: 'no'}
+          multipart/form-data:
+            schema:
+              type: object
+              properties:
+                file: {type: string, format: binary}
+              required: [file]
+          application/octet-stream:
+            schema: {type: string, format: binary}
+  /datasets/{id}/rows:
+    get:
+      operationId: download_dataset
+      summary: Download a data set
+      tags: [Data sets]
+      parameters:
+      - name: id
+        in: path
+        required: true
+        description: A data set's id.
+        schema: {type: string}
+      - name: format
+        in: query
+        description: By default Parquet, unless `Accept` prefers CSV.
+        schema:
+          type: string
+          enum: [parquet, csv]
+      responses:
+        '200':
+          description: Download a data set
+          content:
+            application/vnd.apache.parquet:
+              schema: {type: string, format: binary}
+            text/csv:
+              schema: {type: string}
+        '400': {$ref: '#/components/responses/Problem400'}
+        '401': {$ref: '#/components/responses/Problem401'}
+        '403': {$ref: '#/components/responses/Problem403'}
+        '404': {$ref: '#/components/responses/Problem404'}
+        '409': {$ref: '#/components/responses/Problem409'}
+        '413': {$ref: '#/components/responses/Problem413'}
+        '422': {$ref: '#/components/responses/Problem422'}
+        '429': {$ref: '#/components/responses/Problem429'}
+        '503': {$ref: '#/components/responses/Problem503'}
+      description: Where keys are in use, it needs the scope `fit`.
+      security:
+      - key: []
+      - {}
+  /datasets/{id}:
+    get:
+      operationId: get_dataset
+      summary: Get a data set's size and column profile
+      tags: [Data sets]
+      parameters:
+      - name: id
+        in: path
+        required: true
+        description: A data set's id.
+        schema: {type: string}
+      responses:
+        '200':
+          description: Get a data set's size and column profile
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Dataset'}
+        '400': {$ref: '#/components/responses/Problem400'}
+        '401': {$ref: '#/components/responses/Problem401'}
+        '403': {$ref: '#/components/responses/Problem403'}
+        '404': {$ref: '#/components/responses/Problem404'}
+        '409': {$ref: '#/components/responses/Problem409'}
+        '413': {$ref: '#/components/responses/Problem413'}
+        '422': {$ref: '#/components/responses/Problem422'}
+        '429': {$ref: '#/components/responses/Problem429'}
+        '503': {$ref: '#/components/responses/Problem503'}
+      description: Where keys are in use, it needs the scope `fit`.
+      security:
+      - key: []
+      - {}
+    delete:
+      operationId: delete_dataset
+      summary: Delete a data set
+      tags: [Data sets]
+      parameters:
+      - name: id
+        in: path
+        required: true
+        description: A data set's id.
+        schema: {type: string}
+      responses:
+        '204': {description: Delete a data set}
+        '400': {$ref: '#/components/responses/Problem400'}
+        '401': {$ref: '#/components/responses/Problem401'}
+        '403': {$ref: '#/components/responses/Problem403'}
+        '404': {$ref: '#/components/responses/Problem404'}
+        '409': {$ref: '#/components/responses/Problem409'}
+        '413': {$ref: '#/components/responses/Problem413'}
+        '422': {$ref: '#/components/responses/Problem422'}
+        '429': {$ref: '#/components/responses/Problem429'}
+        '503': {$ref: '#/components/responses/Problem503'}
+      description: Where keys are in use, it needs the scope `admin`.
+      security:
+      - key: []
+      - {}
   /jobs:
     get:
       operationId: list_jobs
@@ -2065,6 +2658,10 @@ paths:
         schema:
           type: string
           enum: [queued, running, succeeded, failed, cancelled]
+      - name: model
+        in: query
+        description: Only the jobs whose `model` is this name.
+        schema: {type: string}
       responses:
         '200':
           description: List the jobs
@@ -2229,7 +2826,7 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/InferenceResponse'}
             application/octet-stream:
-              schema: {type: string}
+              schema: {type: string, format: binary}
         default:
           description: Any failure
           content:
@@ -2331,7 +2928,7 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/InferenceResponse'}
             application/octet-stream:
-              schema: {type: string}
+              schema: {type: string, format: binary}
         default:
           description: Any failure
           content:
@@ -2574,7 +3171,6 @@ components:
           anyOf:
           - {type: integer}
           - {type: 'null'}
-          default: null
           description: Refuse unless the alias points at this version.
           exclusiveMaximum: 1000000000
           minimum: 1
@@ -2582,11 +3178,109 @@ components:
           anyOf:
           - {type: integer}
           - {type: 'null'}
-          default: null
           description: The version to point at. It must be given.
           exclusiveMaximum: 1000000000
           minimum: 1
       title: AliasRequest
+      type: object
+    AppendRequest:
+      additionalProperties: false
+      properties:
+        text:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: Columns to keep as they are written, even where they look like numbers.
+        expected_row_count:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+          description: Add nothing unless the data set has this many rows.
+          minimum: 0
+        feature_names:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: Names for the columns of `X`, or of a file that has none.
+        delimiter:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: 'What separates cells: one sign, or tab, comma, semicolon, pipe or space.'
+        decimal:
+          anyOf:
+          - enum: [., ',']
+            type: string
+          - {type: 'null'}
+          description: The decimal sign.
+        encoding:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The text encoding, such as windows-1252.
+        header:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: 'null'}
+          description: False for no header, true for the first row, or its line from 1.
+        date_format:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: How dates are written, such as %d/%m/%Y.
+        sheet:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The worksheet to read.
+        rows:
+          anyOf:
+          - items:
+              additionalProperties:
+                anyOf:
+                - {type: boolean}
+                - {type: integer}
+                - {type: number}
+                - {type: string}
+                - {type: 'null'}
+              type: object
+            type: array
+          - {type: 'null'}
+          description: Rows whose values are matched to features by name.
+        X:
+          anyOf:
+          - items:
+              items:
+                anyOf:
+                - {type: boolean}
+                - {type: integer}
+                - {type: number}
+                - {type: string}
+                - {type: 'null'}
+              type: array
+            type: array
+          - {type: 'null'}
+          description: Rows whose values are matched by position, or by `feature_names`.
+        y:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+              - {type: 'null'}
+            type: array
+          - items:
+              items: {type: number}
+              type: array
+            type: array
+          - {type: 'null'}
+          description: The true value of each row, or one-hot or soft rows.
+      title: AppendRequest
       type: object
     Bin:
       additionalProperties: true
@@ -2786,28 +3480,24 @@ components:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         bins:
           anyOf:
           - {type: integer}
           - {type: 'null'}
-          default: 10
-          description: The number of bins.
+          description: The number of bins. By default, `10`.
           minimum: 1
         binning:
           anyOf:
           - enum: [width, mass]
             type: string
           - {type: 'null'}
-          default: width
-          description: Bins of equal width, or with equal numbers of rows.
+          description: Bins of equal width, or with equal numbers of rows. By default, `"width"`.
         kind:
           anyOf:
           - enum: [positive_class, top_label, classwise]
             type: string
           - {type: 'null'}
-          default: null
           description: By default `positive_class` for two classes, else `top_label`.
         positive_class:
           anyOf:
@@ -2816,13 +3506,11 @@ components:
           - {type: number}
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The class of `kind=positive_class`, and of a flat list.
         coverage:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          default: null
           description: For a linear model, a further level to check.
           exclusiveMaximum: 1
           exclusiveMinimum: 0
@@ -2830,15 +3518,13 @@ components:
           anyOf:
           - {type: integer}
           - {type: 'null'}
-          default: 0
-          description: Seeds the redrawn labels behind the noise floor.
+          description: Seeds the redrawn labels behind the noise floor. By default, `0`.
           maximum: 9223372036854775807
           minimum: 0
         temperature:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          default: null
           description: Divide the logits by this.
           maximum: 1000000.0
           minimum: 1.0e-06
@@ -2846,15 +3532,13 @@ components:
           anyOf:
           - {type: boolean}
           - {type: 'null'}
-          default: true
-          description: False passes over the model's calibrator.
+          description: False passes over the model's calibrator. By default, `true`.
         prevalence:
           anyOf:
           - {type: number}
           - items: {type: number}
             type: array
           - {type: 'null'}
-          default: null
           description: Correct for this share of the positive class, or of each class.
           exclusiveMaximum: 1
           exclusiveMinimum: 0
@@ -2862,7 +3546,6 @@ components:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The column of true values. Not needed with `y`.
         weights:
           anyOf:
@@ -2870,7 +3553,6 @@ components:
           - items: {type: number}
             type: array
           - {type: 'null'}
-          default: null
           description: 'A column, or a list: how many times each row counts.'
         classes:
           anyOf:
@@ -2882,7 +3564,6 @@ components:
               - {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: The class of each column of `probabilities` or `logits`.
         by:
           anyOf:
@@ -2895,52 +3576,49 @@ components:
               - {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: 'A column, or a list: one further report for each group.'
+        dataset:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The id of a data set, which stands for the rows.
         feature_names:
           anyOf:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: Names for the columns of `X`, or of a file that has none.
         delimiter:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: 'What separates cells: one sign, or tab, comma, semicolon, pipe or space.'
         decimal:
           anyOf:
           - enum: [., ',']
             type: string
           - {type: 'null'}
-          default: null
           description: The decimal sign.
         encoding:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The text encoding, such as windows-1252.
         header:
           anyOf:
           - {type: boolean}
           - {type: integer}
           - {type: 'null'}
-          default: null
           description: False for no header, true for the first row, or its line from 1.
         date_format:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: How dates are written, such as %d/%m/%Y.
         sheet:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The worksheet to read.
         rows:
           anyOf:
@@ -2955,7 +3633,6 @@ components:
               type: object
             type: array
           - {type: 'null'}
-          default: null
           description: Rows whose values are matched to features by name.
         X:
           anyOf:
@@ -2970,7 +3647,6 @@ components:
               type: array
             type: array
           - {type: 'null'}
-          default: null
           description: Rows whose values are matched by position, or by `feature_names`.
         y:
           anyOf:
@@ -2987,7 +3663,6 @@ components:
               type: array
             type: array
           - {type: 'null'}
-          default: null
           description: The true value of each row, or one-hot or soft rows.
         probabilities:
           anyOf:
@@ -3000,7 +3675,6 @@ components:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: Another model's probabilities, flat for the positive class; with a file, the names of their columns.
         logits:
           anyOf:
@@ -3013,7 +3687,6 @@ components:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: As `probabilities`, before the sigmoid or softmax.
       title: CalibrationRequest
       type: object
@@ -3024,13 +3697,11 @@ components:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         target:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The column of true values. Not needed with `y`.
         weights:
           anyOf:
@@ -3038,7 +3709,6 @@ components:
           - items: {type: number}
             type: array
           - {type: 'null'}
-          default: null
           description: 'A column, or a list: how many times each row counts.'
         calibrate:
           anyOf:
@@ -3046,7 +3716,6 @@ components:
           - enum: [temperature, platt, intercept, isotonic]
             type: string
           - {type: 'null'}
-          default: null
           description: The repair. By default `platt` for two classes, `temperature` for more, `none` with prevalence.
         prevalence:
           anyOf:
@@ -3054,7 +3723,6 @@ components:
           - items: {type: number}
             type: array
           - {type: 'null'}
-          default: null
           description: The true share of the positive class, or of each class, if these rows' is not.
           exclusiveMaximum: 1
           exclusiveMinimum: 0
@@ -3068,7 +3736,6 @@ components:
               - {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: The class of each column of `probabilities` or `logits`.
         positive_class:
           anyOf:
@@ -3077,7 +3744,6 @@ components:
           - {type: number}
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The class of a flat list. By default, the last.
         groups:
           anyOf:
@@ -3090,68 +3756,63 @@ components:
               - {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: 'A column, or a list: rows that must share a fold.'
         folds:
           anyOf:
           - {type: integer}
           - {type: 'null'}
-          default: 5
-          description: Folds on which the repair is judged.
+          description: Folds on which the repair is judged. By default, `5`.
           maximum: 100
           minimum: 2
         seed:
           anyOf:
           - {type: integer}
           - {type: 'null'}
-          default: 0
-          description: Seeds the folds.
+          description: Seeds the folds. By default, `0`.
           maximum: 9223372036854775807
           minimum: 0
+        dataset:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The id of a data set, which stands for the rows.
         feature_names:
           anyOf:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: Names for the columns of `X`, or of a file that has none.
         delimiter:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: 'What separates cells: one sign, or tab, comma, semicolon, pipe or space.'
         decimal:
           anyOf:
           - enum: [., ',']
             type: string
           - {type: 'null'}
-          default: null
           description: The decimal sign.
         encoding:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The text encoding, such as windows-1252.
         header:
           anyOf:
           - {type: boolean}
           - {type: integer}
           - {type: 'null'}
-          default: null
           description: False for no header, true for the first row, or its line from 1.
         date_format:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: How dates are written, such as %d/%m/%Y.
         sheet:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The worksheet to read.
         rows:
           anyOf:
@@ -3166,7 +3827,6 @@ components:
               type: object
             type: array
           - {type: 'null'}
-          default: null
           description: Rows whose values are matched to features by name.
         X:
           anyOf:
@@ -3181,7 +3841,6 @@ components:
               type: array
             type: array
           - {type: 'null'}
-          default: null
           description: Rows whose values are matched by position, or by `feature_names`.
         y:
           anyOf:
@@ -3198,7 +3857,6 @@ components:
               type: array
             type: array
           - {type: 'null'}
-          default: null
           description: The true value of each row, or one-hot or soft rows.
         probabilities:
           anyOf:
@@ -3211,7 +3869,6 @@ components:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: Another model's probabilities, flat for the positive class; with a file, the names of their columns.
         logits:
           anyOf:
@@ -3224,7 +3881,6 @@ components:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: As `probabilities`, before the sigmoid or softmax.
       title: CalibratorRequest
       type: object
@@ -3685,6 +4341,38 @@ components:
       required: [term, class, estimate, std_error, statistic, p_value, interval]
       title: Coefficient
       type: object
+    ColumnProfile:
+      additionalProperties: true
+      properties:
+        name: {type: string}
+        type:
+          description: As a fit would read it.
+          enum: [number, boolean, date, text, unreadable]
+          type: string
+        missing_count: {type: integer}
+        range:
+          anyOf:
+          - items: {type: number}
+            type: array
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: The least and the greatest number or day.
+        distinct_count:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+          description: Null past 1,000 levels of text, or 20 numbers or dates.
+        levels:
+          description: The 20 commonest. Of numbers and dates, only if that is all of them.
+          items: {$ref: '#/components/schemas/LevelCount'}
+          type: array
+        examples:
+          items: {type: string}
+          type: array
+      required: [name, type, missing_count, range, distinct_count, levels, examples]
+      title: ColumnProfile
+      type: object
     CoverageLevel:
       additionalProperties: true
       properties:
@@ -3735,6 +4423,86 @@ components:
       required: [predicted, observed]
       title: CurvePoint
       type: object
+    Dataset:
+      additionalProperties: true
+      properties:
+        id: {type: string}
+        name:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        source:
+          enum: [upload, registered, predictions]
+          type: string
+        created_at: {type: string}
+        row_count: {type: integer}
+        column_count: {type: integer}
+        part_count: {description: How many uploads it is made of., type: integer}
+        memory_bytes: {description: 'Its size once read, which decides whether a fit streams it.', type: integer}
+        sha256: {description: 'Of the file as it was sent; of several, each hash is chained to those before.', type: string}
+        path:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: Where it was registered.
+        predicted_by:
+          anyOf:
+          - {$ref: '#/components/schemas/PredictedBy'}
+          - {type: 'null'}
+        columns:
+          items: {$ref: '#/components/schemas/ColumnProfile'}
+          type: array
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+      required: [id, name, source, created_at, row_count, column_count, part_count, memory_bytes, sha256, path, predicted_by,
+        columns, warnings]
+      title: Dataset
+      type: object
+    DatasetEntry:
+      additionalProperties: true
+      properties:
+        id: {type: string}
+        name:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        source:
+          enum: [upload, registered, predictions]
+          type: string
+        created_at: {type: string}
+        row_count: {type: integer}
+        column_count: {type: integer}
+        part_count: {description: How many uploads it is made of., type: integer}
+        memory_bytes: {description: 'Its size once read, which decides whether a fit streams it.', type: integer}
+        sha256: {description: 'Of the file as it was sent; of several, each hash is chained to those before.', type: string}
+        path:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: Where it was registered.
+        predicted_by:
+          anyOf:
+          - {$ref: '#/components/schemas/PredictedBy'}
+          - {type: 'null'}
+      required: [id, name, source, created_at, row_count, column_count, part_count, memory_bytes, sha256, path, predicted_by]
+      title: DatasetEntry
+      type: object
+    DatasetList:
+      additionalProperties: true
+      properties:
+        total: {type: integer}
+        next_offset:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+        datasets:
+          description: Newest first.
+          items: {$ref: '#/components/schemas/DatasetEntry'}
+          type: array
+      required: [total, next_offset, datasets]
+      title: DatasetList
+      type: object
     Drift:
       additionalProperties: true
       properties:
@@ -3781,13 +4549,11 @@ components:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         threshold:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          default: null
           description: Predict the positive class when its probability is above this.
           maximum: 1
           minimum: 0
@@ -3795,21 +4561,18 @@ components:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          default: null
           description: With false_negative_cost, sets the threshold.
           exclusiveMinimum: 0
         false_negative_cost:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          default: null
           description: With false_positive_cost, sets the threshold.
           exclusiveMinimum: 0
         temperature:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          default: null
           description: Divide the logits by this.
           maximum: 1000000.0
           minimum: 1.0e-06
@@ -3817,15 +4580,13 @@ components:
           anyOf:
           - {type: boolean}
           - {type: 'null'}
-          default: true
-          description: False passes over the model's calibrator.
+          description: False passes over the model's calibrator. By default, `true`.
         prevalence:
           anyOf:
           - {type: number}
           - items: {type: number}
             type: array
           - {type: 'null'}
-          default: null
           description: Correct for this share of the positive class, or of each class.
           exclusiveMaximum: 1
           exclusiveMinimum: 0
@@ -3833,7 +4594,6 @@ components:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The column of true values. Not needed with `y`.
         weights:
           anyOf:
@@ -3841,52 +4601,49 @@ components:
           - items: {type: number}
             type: array
           - {type: 'null'}
-          default: null
           description: 'A column, or a list: how many times each row counts.'
+        dataset:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The id of a data set, which stands for the rows.
         feature_names:
           anyOf:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: Names for the columns of `X`, or of a file that has none.
         delimiter:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: 'What separates cells: one sign, or tab, comma, semicolon, pipe or space.'
         decimal:
           anyOf:
           - enum: [., ',']
             type: string
           - {type: 'null'}
-          default: null
           description: The decimal sign.
         encoding:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The text encoding, such as windows-1252.
         header:
           anyOf:
           - {type: boolean}
           - {type: integer}
           - {type: 'null'}
-          default: null
           description: False for no header, true for the first row, or its line from 1.
         date_format:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: How dates are written, such as %d/%m/%Y.
         sheet:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The worksheet to read.
         rows:
           anyOf:
@@ -3901,7 +4658,6 @@ components:
               type: object
             type: array
           - {type: 'null'}
-          default: null
           description: Rows whose values are matched to features by name.
         X:
           anyOf:
@@ -3916,7 +4672,6 @@ components:
               type: array
             type: array
           - {type: 'null'}
-          default: null
           description: Rows whose values are matched by position, or by `feature_names`.
         y:
           anyOf:
@@ -3933,7 +4688,6 @@ components:
               type: array
             type: array
           - {type: 'null'}
-          default: null
           description: The true value of each row, or one-hot or soft rows.
         probabilities:
           anyOf:
@@ -3946,7 +4700,6 @@ components:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: Another model's probabilities, flat for the positive class; with a file, the names of their columns.
         logits:
           anyOf:
@@ -3959,7 +4712,6 @@ components:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: As `probabilities`, before the sigmoid or softmax.
       title: EvaluateRequest
       type: object
@@ -4044,6 +4796,12 @@ components:
         objective: {type: number}
         optimality: {description: 'The largest gradient at the answer, on terms of unit scale.', type: number}
         seconds: {type: number}
+        streaming:
+          anyOf:
+          - {$ref: '#/components/schemas/Streaming'}
+          - {type: 'null'}
+          default: null
+          description: Where the rows were not held in memory.
         covariance:
           anyOf:
           - enum: [model, hc0, hc3, kernel]
@@ -4133,13 +4891,11 @@ components:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         threshold:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          default: null
           description: Predict the positive class when its probability is above this.
           maximum: 1
           minimum: 0
@@ -4147,21 +4903,18 @@ components:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          default: null
           description: With false_negative_cost, sets the threshold.
           exclusiveMinimum: 0
         false_negative_cost:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          default: null
           description: With false_positive_cost, sets the threshold.
           exclusiveMinimum: 0
         target:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The column of true values. Not needed with `y`.
         weights:
           anyOf:
@@ -4169,35 +4922,30 @@ components:
           - items: {type: number}
             type: array
           - {type: 'null'}
-          default: null
           description: 'A column, or a list: how many times each row counts.'
         features:
           anyOf:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: The columns to use. By default, all that have no other role.
         exclude:
           anyOf:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: Columns to leave out.
         categorical:
           anyOf:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: Columns to read as text levels, whatever they hold.
         numeric:
           anyOf:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: Columns to read as numbers, even with leading zeros.
         groups:
           anyOf:
@@ -4210,7 +4958,6 @@ components:
               - {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: 'A column, or a list: rows that must share a fold.'
         family:
           anyOf:
@@ -4218,8 +4965,7 @@ components:
           - enum: [linear, logistic, softmax, one_vs_rest]
             type: string
           - {type: 'null'}
-          default: auto
-          description: The kind of model. `auto` goes by the target.
+          description: The kind of model. `auto` goes by the target. By default, `"auto"`.
         classes:
           anyOf:
           - items:
@@ -4230,7 +4976,6 @@ components:
               - {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: The names of the columns of a one-hot or soft `y`.
         positive_class:
           anyOf:
@@ -4239,7 +4984,6 @@ components:
           - {type: number}
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The class that a logistic model scores. By default, the last.
         reference_class:
           anyOf:
@@ -4248,29 +4992,25 @@ components:
           - {type: number}
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The zero class of unpenalised softmax. By default, the last.
         loss:
           anyOf:
           - enum: [squared, absolute, squared_log, cross_entropy, focal, logit_norm]
             type: string
           - {type: 'null'}
-          default: null
           description: By default `squared` or `cross_entropy`, as the family needs.
         focal_gamma:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          default: 2.0
-          description: γ of the focal loss.
+          description: γ of the focal loss. By default, `2.0`.
           maximum: 20
           minimum: 0
         logit_norm_tau:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          default: 0.04
-          description: τ of logit normalisation.
+          description: τ of logit normalisation. By default, `0.04`.
           maximum: 100
           minimum: 0.001
         penalty:
@@ -4278,7 +5018,6 @@ components:
           - {type: number}
           - {const: auto, type: string}
           - {type: 'null'}
-          default: null
           description: λ. 0 is maximum likelihood; `auto`, the default, is chosen out of sample.
           maximum: 1.0e+30
           minimum: 0
@@ -4287,48 +5026,41 @@ components:
           - items: {type: number}
             type: array
           - {type: 'null'}
-          default: null
           description: The candidates for `penalty=auto`. By default, they follow from the data.
         l1_ratio:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          default: 0.0
-          description: 0 is ridge, 1 is lasso, and between them is the elastic net.
+          description: 0 is ridge, 1 is lasso, and between them is the elastic net. By default, `0.0`.
           maximum: 1
           minimum: 0
         firth:
           anyOf:
           - {type: boolean}
           - {type: 'null'}
-          default: false
-          description: Firth's bias-reduced logistic regression.
+          description: Firth's bias-reduced logistic regression. By default, `false`.
         standardize:
           anyOf:
           - {type: boolean}
           - {type: 'null'}
-          default: true
-          description: Penalise numbers as if they had unit standard deviation.
+          description: Penalise numbers as if they had unit standard deviation. By default, `true`.
         intercept:
           anyOf:
           - {type: boolean}
           - {type: 'null'}
-          default: true
-          description: Fit an intercept. It is never penalised.
+          description: Fit an intercept. It is never penalised. By default, `true`.
         splines:
           anyOf:
           - {type: string}
           - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: 'Columns to bend with cubic splines, `all`, or `auto`: only where validation prefers them.'
         hidden_units:
           anyOf:
           - {type: integer}
           - {type: 'null'}
-          default: 0
-          description: The size of one hidden layer.
+          description: The size of one hidden layer. By default, `0`.
           maximum: 1024
           minimum: 0
         activation:
@@ -4336,20 +5068,17 @@ components:
           - enum: [identity, sigmoid, relu]
             type: string
           - {type: 'null'}
-          default: relu
-          description: The kind of the hidden units.
+          description: The kind of the hidden units. By default, `"relu"`.
         solver:
           anyOf:
           - enum: [auto, qr, cholesky, dual, newton, lbfgs, gradient_descent, sgd, coordinate_descent]
             type: string
           - {type: 'null'}
-          default: auto
-          description: '`auto` picks by shape and conditioning.'
+          description: '`auto` picks by shape and conditioning. By default, `"auto"`.'
         folds:
           anyOf:
           - {type: integer}
           - {type: 'null'}
-          default: null
           description: Folds of validation, 5 by default. 0 turns it off.
           maximum: 1000
           minimum: 0
@@ -4357,7 +5086,6 @@ components:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          default: null
           description: Validate on this fraction of the rows, not on folds.
           exclusiveMaximum: 1
           exclusiveMinimum: 0
@@ -4372,14 +5100,12 @@ components:
               - {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: 'A column, or a list: later rows validate earlier ones.'
         seed:
           anyOf:
           - {type: integer}
           - {type: 'null'}
-          default: 0
-          description: Seeds the folds and every other random choice.
+          description: Seeds the folds and every other random choice. By default, `0`.
           maximum: 9223372036854775807
           minimum: 0
         calibrate:
@@ -4388,15 +5114,13 @@ components:
           - enum: [temperature, platt, intercept, isotonic]
             type: string
           - {type: 'null'}
-          default: none
-          description: A repair of the probabilities, fitted out of sample.
+          description: A repair of the probabilities, fitted out of sample. By default, `"none"`.
         prevalence:
           anyOf:
           - {type: number}
           - items: {type: number}
             type: array
           - {type: 'null'}
-          default: null
           description: The true share of the positive class, or of each class, if the sample's is not.
           exclusiveMaximum: 1
           exclusiveMinimum: 0
@@ -4405,74 +5129,68 @@ components:
           - enum: [impute, error, drop]
             type: string
           - {type: 'null'}
-          default: impute
-          description: What to do with gaps. `error` holds when predicting too; `drop` in training only.
+          description: What to do with gaps. `error` holds when predicting too; `drop` in training only. By default, `"impute"`.
         unseen:
           anyOf:
           - enum: [warn, error]
             type: string
           - {type: 'null'}
-          default: warn
-          description: What to do when a prediction meets a new level.
+          description: What to do when a prediction meets a new level. By default, `"warn"`.
         covariance:
           anyOf:
           - enum: [model, hc0, hc3]
             type: string
           - {type: 'null'}
-          default: model
-          description: The kind of standard errors.
+          description: The kind of standard errors. By default, `"model"`.
         coverage:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          default: 0.95
-          description: The level of the coefficients' intervals.
+          description: The level of the coefficients' intervals. By default, `0.95`.
           maximum: 0.999999
           minimum: 0.01
+        dataset:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The id of a data set, which stands for the rows.
         feature_names:
           anyOf:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: Names for the columns of `X`, or of a file that has none.
         delimiter:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: 'What separates cells: one sign, or tab, comma, semicolon, pipe or space.'
         decimal:
           anyOf:
           - enum: [., ',']
             type: string
           - {type: 'null'}
-          default: null
           description: The decimal sign.
         encoding:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The text encoding, such as windows-1252.
         header:
           anyOf:
           - {type: boolean}
           - {type: integer}
           - {type: 'null'}
-          default: null
           description: False for no header, true for the first row, or its line from 1.
         date_format:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: How dates are written, such as %d/%m/%Y.
         sheet:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The worksheet to read.
         rows:
           anyOf:
@@ -4487,7 +5205,6 @@ components:
               type: object
             type: array
           - {type: 'null'}
-          default: null
           description: Rows whose values are matched to features by name.
         X:
           anyOf:
@@ -4502,7 +5219,6 @@ components:
               type: array
             type: array
           - {type: 'null'}
-          default: null
           description: Rows whose values are matched by position, or by `feature_names`.
         y:
           anyOf:
@@ -4519,7 +5235,6 @@ components:
               type: array
             type: array
           - {type: 'null'}
-          default: null
           description: The true value of each row, or one-hot or soft rows.
       title: FitRequest
       type: object
@@ -4542,12 +5257,10 @@ components:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
         parameters:
           anyOf:
           - {additionalProperties: true, type: object}
           - {type: 'null'}
-          default: null
           description: '`binary_data_output`, and options of /predict.'
         inputs:
           items: {$ref: '#/components/schemas/InputTensor'}
@@ -4559,7 +5272,6 @@ components:
             maxItems: 100
             type: array
           - {type: 'null'}
-          default: null
       required: [inputs]
       title: InferenceRequest
       type: object
@@ -4708,8 +5420,9 @@ components:
         result:
           anyOf:
           - {$ref: '#/components/schemas/ModelReport'}
+          - {$ref: '#/components/schemas/Dataset'}
           - {type: 'null'}
-          description: What the request would have answered. Null in a list.
+          description: The version or the data set that it made. Null in a list.
         error:
           anyOf:
           - {$ref: '#/components/schemas/Problem'}
@@ -4732,6 +5445,14 @@ components:
           type: array
       required: [total, next_offset, jobs]
       title: JobList
+      type: object
+    LevelCount:
+      additionalProperties: true
+      properties:
+        value: {type: string}
+        count: {description: 'At least this, where `distinct_count` is null.', type: integer}
+      required: [value, count]
+      title: LevelCount
       type: object
     Measured:
       additionalProperties: true
@@ -5021,7 +5742,6 @@ components:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         ids:
           anyOf:
@@ -5034,70 +5754,64 @@ components:
               - {type: 'null'}
             type: array
           - {type: 'null'}
-          default: null
           description: The id of each outcome's prediction.
         id_column:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The column of ids. By default, `id`.
         target:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The column of true values. Not needed with `y`.
         overwrite:
           anyOf:
           - {type: boolean}
           - {type: 'null'}
-          default: false
-          description: Replace an outcome that is already stored with another value.
+          description: Replace an outcome that is already stored with another value. By default, `false`.
+        dataset:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The id of a data set, which stands for the rows.
         feature_names:
           anyOf:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: Names for the columns of `X`, or of a file that has none.
         delimiter:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: 'What separates cells: one sign, or tab, comma, semicolon, pipe or space.'
         decimal:
           anyOf:
           - enum: [., ',']
             type: string
           - {type: 'null'}
-          default: null
           description: The decimal sign.
         encoding:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The text encoding, such as windows-1252.
         header:
           anyOf:
           - {type: boolean}
           - {type: integer}
           - {type: 'null'}
-          default: null
           description: False for no header, true for the first row, or its line from 1.
         date_format:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: How dates are written, such as %d/%m/%Y.
         sheet:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The worksheet to read.
         rows:
           anyOf:
@@ -5112,7 +5826,6 @@ components:
               type: object
             type: array
           - {type: 'null'}
-          default: null
           description: Rows whose values are matched to features by name.
         X:
           anyOf:
@@ -5127,7 +5840,6 @@ components:
               type: array
             type: array
           - {type: 'null'}
-          default: null
           description: Rows whose values are matched by position, or by `feature_names`.
         y:
           anyOf:
@@ -5144,7 +5856,6 @@ components:
               type: array
             type: array
           - {type: 'null'}
-          default: null
           description: The true value of each row, or one-hot or soft rows.
       title: OutcomesRequest
       type: object
@@ -5197,6 +5908,48 @@ components:
       required: [penalty, loss]
       title: PathPoint
       type: object
+    PlotEntry:
+      additionalProperties: true
+      properties:
+        name: {type: string}
+        title: {type: string}
+        about: {type: string}
+        url: {type: string}
+        options:
+          items: {type: string}
+          type: array
+        available: {type: boolean}
+        code:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: Of the error that drawing it gives, where it is not available.
+        reason:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      required: [name, title, about, url, options, available, code, reason]
+      title: PlotEntry
+      type: object
+    PlotList:
+      additionalProperties: true
+      properties:
+        model: {type: string}
+        version: {type: integer}
+        plots:
+          items: {$ref: '#/components/schemas/PlotEntry'}
+          type: array
+        features:
+          description: The choices for the plot `feature`, the most influential first.
+          items: {type: string}
+          type: array
+        number_features:
+          description: Those of them that the plot `boundary` takes.
+          items: {type: string}
+          type: array
+      required: [model, version, plots, features, number_features]
+      title: PlotList
+      type: object
     PredictRequest:
       additionalProperties: false
       properties:
@@ -5204,13 +5957,11 @@ components:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         threshold:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          default: null
           description: Predict the positive class when its probability is above this.
           maximum: 1
           minimum: 0
@@ -5218,21 +5969,18 @@ components:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          default: null
           description: With false_negative_cost, sets the threshold.
           exclusiveMinimum: 0
         false_negative_cost:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          default: null
           description: With false_positive_cost, sets the threshold.
           exclusiveMinimum: 0
         temperature:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          default: null
           description: Divide the logits by this.
           maximum: 1000000.0
           minimum: 1.0e-06
@@ -5240,15 +5988,13 @@ components:
           anyOf:
           - {type: boolean}
           - {type: 'null'}
-          default: true
-          description: False passes over the model's calibrator.
+          description: False passes over the model's calibrator. By default, `true`.
         prevalence:
           anyOf:
           - {type: number}
           - items: {type: number}
             type: array
           - {type: 'null'}
-          default: null
           description: Correct for this share of the positive class, or of each class.
           exclusiveMaximum: 1
           exclusiveMinimum: 0
@@ -5256,8 +6002,7 @@ components:
           anyOf:
           - {type: boolean}
           - {type: 'null'}
-          default: false
-          description: Add each feature's share of the score.
+          description: Add each feature's share of the score. By default, `false`.
         logits:
           anyOf:
           - items: {type: number}
@@ -5270,13 +6015,11 @@ components:
             type: array
           - {type: boolean}
           - {type: 'null'}
-          default: null
           description: Add the scores from which the probabilities come. Or, as a list, the input of a calibrator.
         coverage:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          default: null
           description: Add sets of classes, or intervals, that hold the truth this often.
           exclusiveMaximum: 1
           exclusiveMinimum: 0
@@ -5284,7 +6027,6 @@ components:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          default: null
           description: Add standard errors, and intervals at this level for the mean or the probability.
           exclusiveMaximum: 1
           exclusiveMinimum: 0
@@ -5292,72 +6034,66 @@ components:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: A column to copy into `ids`.
         record:
           anyOf:
           - {type: boolean}
           - {type: 'null'}
-          default: null
           description: Keep the predictions, for outcomes to be matched to. By default, as the server is set.
         missing:
           anyOf:
           - enum: [impute, error]
             type: string
           - {type: 'null'}
-          default: null
           description: Overrides the model's rule for gaps.
         unseen:
           anyOf:
           - enum: [warn, error]
             type: string
           - {type: 'null'}
-          default: null
           description: Overrides the model's rule for new levels.
+        dataset:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The id of a data set, which stands for the rows.
         feature_names:
           anyOf:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: Names for the columns of `X`, or of a file that has none.
         delimiter:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: 'What separates cells: one sign, or tab, comma, semicolon, pipe or space.'
         decimal:
           anyOf:
           - enum: [., ',']
             type: string
           - {type: 'null'}
-          default: null
           description: The decimal sign.
         encoding:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The text encoding, such as windows-1252.
         header:
           anyOf:
           - {type: boolean}
           - {type: integer}
           - {type: 'null'}
-          default: null
           description: False for no header, true for the first row, or its line from 1.
         date_format:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: How dates are written, such as %d/%m/%Y.
         sheet:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The worksheet to read.
         rows:
           anyOf:
@@ -5372,7 +6108,6 @@ components:
               type: object
             type: array
           - {type: 'null'}
-          default: null
           description: Rows whose values are matched to features by name.
         X:
           anyOf:
@@ -5387,7 +6122,6 @@ components:
               type: array
             type: array
           - {type: 'null'}
-          default: null
           description: Rows whose values are matched by position, or by `feature_names`.
         y:
           anyOf:
@@ -5404,7 +6138,6 @@ components:
               type: array
             type: array
           - {type: 'null'}
-          default: null
           description: The true value of each row, or one-hot or soft rows.
         probabilities:
           anyOf:
@@ -5417,9 +6150,31 @@ components:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: Another model's probabilities, flat for the positive class; with a file, the names of their columns.
       title: PredictRequest
+      type: object
+    PredictedBy:
+      additionalProperties: true
+      properties:
+        model: {type: string}
+        version: {type: integer}
+        dataset: {description: 'The data set whose rows were predicted, in the same order.', type: string}
+        classes:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+            type: array
+          - {type: 'null'}
+        calibration:
+          anyOf:
+          - {$ref: '#/components/schemas/CalibrationHeadline'}
+          - {type: 'null'}
+      required: [model, version, dataset, classes, calibration]
+      title: PredictedBy
       type: object
     Predictions:
       additionalProperties: true
@@ -5693,6 +6448,12 @@ components:
           - {type: string}
           - {type: 'null'}
           description: Of the file as it was sent; for JSON, of its cells alone.
+        dataset:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          default: null
+          description: The data set that gave the rows, whose `sha256` the hash then is.
         software:
           additionalProperties: {type: string}
           description: The versions of betahat, NumPy, SciPy and Python.
@@ -5736,7 +6497,6 @@ components:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The column of true values. Not needed with `y`.
         weights:
           anyOf:
@@ -5744,7 +6504,6 @@ components:
           - items: {type: number}
             type: array
           - {type: 'null'}
-          default: null
           description: 'A column, or a list: how many times each row counts.'
         calibrate:
           anyOf:
@@ -5752,7 +6511,6 @@ components:
           - enum: [temperature, platt, intercept, isotonic]
             type: string
           - {type: 'null'}
-          default: null
           description: The repair. By default `platt` for two classes, `temperature` for more, `none` with prevalence.
         prevalence:
           anyOf:
@@ -5760,7 +6518,6 @@ components:
           - items: {type: number}
             type: array
           - {type: 'null'}
-          default: null
           description: The true share of the positive class, or of each class, if these rows' is not.
           exclusiveMaximum: 1
           exclusiveMinimum: 0
@@ -5774,7 +6531,6 @@ components:
               - {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: The class of each column of `probabilities` or `logits`.
         positive_class:
           anyOf:
@@ -5783,7 +6539,6 @@ components:
           - {type: number}
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The class of a flat list. By default, the last.
         groups:
           anyOf:
@@ -5796,87 +6551,79 @@ components:
               - {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: 'A column, or a list: rows that must share a fold.'
         folds:
           anyOf:
           - {type: integer}
           - {type: 'null'}
-          default: 5
-          description: Folds on which the repair is judged.
+          description: Folds on which the repair is judged. By default, `5`.
           maximum: 100
           minimum: 2
         seed:
           anyOf:
           - {type: integer}
           - {type: 'null'}
-          default: 0
-          description: Seeds the folds.
+          description: Seeds the folds. By default, `0`.
           maximum: 9223372036854775807
           minimum: 0
         since:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: Only predictions made at or after this time, such as 2026-03-01T09:00:00Z.
         until:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: Only predictions made before this time.
         source:
           anyOf:
           - enum: [request, outcomes]
             type: string
           - {type: 'null'}
-          default: request
-          description: '`outcomes` fits on this version''s recorded outcomes.'
+          description: '`outcomes` fits on this version''s recorded outcomes. By default, `"request"`.'
+        dataset:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The id of a data set, which stands for the rows.
         feature_names:
           anyOf:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: Names for the columns of `X`, or of a file that has none.
         delimiter:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: 'What separates cells: one sign, or tab, comma, semicolon, pipe or space.'
         decimal:
           anyOf:
           - enum: [., ',']
             type: string
           - {type: 'null'}
-          default: null
           description: The decimal sign.
         encoding:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The text encoding, such as windows-1252.
         header:
           anyOf:
           - {type: boolean}
           - {type: integer}
           - {type: 'null'}
-          default: null
           description: False for no header, true for the first row, or its line from 1.
         date_format:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: How dates are written, such as %d/%m/%Y.
         sheet:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          default: null
           description: The worksheet to read.
         rows:
           anyOf:
@@ -5891,7 +6638,6 @@ components:
               type: object
             type: array
           - {type: 'null'}
-          default: null
           description: Rows whose values are matched to features by name.
         X:
           anyOf:
@@ -5906,7 +6652,6 @@ components:
               type: array
             type: array
           - {type: 'null'}
-          default: null
           description: Rows whose values are matched by position, or by `feature_names`.
         y:
           anyOf:
@@ -5923,7 +6668,6 @@ components:
               type: array
             type: array
           - {type: 'null'}
-          default: null
           description: The true value of each row, or one-hot or soft rows.
         probabilities:
           anyOf:
@@ -5936,7 +6680,6 @@ components:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: Another model's probabilities, flat for the positive class; with a file, the names of their columns.
         logits:
           anyOf:
@@ -5949,7 +6692,6 @@ components:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
           description: As `probabilities`, before the sigmoid or softmax.
       title: RecalibrateRequest
       type: object
@@ -6092,7 +6834,6 @@ components:
           anyOf:
           - {type: integer}
           - {type: 'null'}
-          default: null
           description: Refuse unless the alias points at this version.
           exclusiveMaximum: 1000000000
           minimum: 1
@@ -6121,6 +6862,17 @@ components:
       required: [live, ready]
       title: ServerReady
       type: object
+    Streaming:
+      additionalProperties: true
+      properties:
+        place:
+          enum: [disk, dask]
+          type: string
+        passes: {description: How many times the rows were gone through., type: integer}
+        bytes: {type: integer}
+      required: [place, passes, bytes]
+      title: Streaming
+      type: object
     TensorMetadata:
       properties:
         name: {type: string}
@@ -6132,6 +6884,109 @@ components:
           type: array
       required: [name, datatype, shape]
       title: TensorMetadata
+      type: object
+    UploadRequest:
+      additionalProperties: false
+      properties:
+        name:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: A label for people. By default, the name of the form's file.
+        text:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: Columns to keep as they are written, even where they look like numbers.
+        path:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: 'In place of a body: a Parquet file or folder under one of the operator''s roots.'
+        feature_names:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: Names for the columns of `X`, or of a file that has none.
+        delimiter:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: 'What separates cells: one sign, or tab, comma, semicolon, pipe or space.'
+        decimal:
+          anyOf:
+          - enum: [., ',']
+            type: string
+          - {type: 'null'}
+          description: The decimal sign.
+        encoding:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The text encoding, such as windows-1252.
+        header:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: 'null'}
+          description: False for no header, true for the first row, or its line from 1.
+        date_format:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: How dates are written, such as %d/%m/%Y.
+        sheet:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The worksheet to read.
+        rows:
+          anyOf:
+          - items:
+              additionalProperties:
+                anyOf:
+                - {type: boolean}
+                - {type: integer}
+                - {type: number}
+                - {type: string}
+                - {type: 'null'}
+              type: object
+            type: array
+          - {type: 'null'}
+          description: Rows whose values are matched to features by name.
+        X:
+          anyOf:
+          - items:
+              items:
+                anyOf:
+                - {type: boolean}
+                - {type: integer}
+                - {type: number}
+                - {type: string}
+                - {type: 'null'}
+              type: array
+            type: array
+          - {type: 'null'}
+          description: Rows whose values are matched by position, or by `feature_names`.
+        y:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+              - {type: 'null'}
+            type: array
+          - items:
+              items: {type: number}
+              type: array
+            type: array
+          - {type: 'null'}
+          description: The true value of each row, or one-hot or soft rows.
+      title: UploadRequest
       type: object
     Validation:
       additionalProperties: true
@@ -6314,7 +7169,7 @@ components:
         application/problem+json:
           schema: {$ref: '#/components/schemas/Problem'}
     Problem404:
-      description: No such model, alias or job
+      description: No such model, alias, job or data set
       content:
         application/problem+json:
           schema: {$ref: '#/components/schemas/Problem'}

@@ -54,6 +54,6 @@ def test_the_documented_commands_succeed(server, examples, tmp_path, page):
         script = f"{curl}\n{command.replace('localhost:8000', f'127.0.0.1:{server.port}')}"
         run = subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, timeout=600)
         assert re.fullmatch(rb"(2\d\d)+", run.stderr), (command, run.stderr, run.stdout[:1000])
-        answers += run.stdout.replace(rb'\"', b'"')
+        answers += run.stdout.replace(rb"\"", b'"')
     for quoted in re.findall(r"^> (.+)", page.read_text(encoding="utf-8"), re.MULTILINE):
         assert quoted.encode() in answers

@@ -48,7 +48,8 @@ class Grid:
         keys[order] = cells
         keys += (2 * np.asarray(parts, dtype=np.int64) + (pair.y[:, 1] > pair.y[:, 0])) * self.size
         means = [weights, *pair.probabilities.T, *pair.log_probabilities.T, *pair.y.T]
-        confusion, count = np.zeros((0, 0)), len(sample.classes)
+        count = len(sample.classes)
+        confusion: Floats = np.zeros((0, 0))
         if count > 2:
             means += [sample.log_losses(), ((sample.probabilities - sample.y) ** 2).sum(axis=1)]
             pairs = sample.y.argmax(axis=1) * count + sample.probabilities.argmax(axis=1)
