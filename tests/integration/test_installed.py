@@ -59,3 +59,4 @@ def test_an_installed_copy_fits_and_predicts(source, tmp_path, monkeypatch):
     ) as server:
         fitted(server.client, "default", penalty=0)
         assert answer(server.client.post("/predict", json={"X": [[4]]}))["predictions"] == pytest.approx([8])
+        assert "betahat" in server.client.get("/").raise_for_status().text
