@@ -1,7 +1,7 @@
 """Any number of predictions in bounded memory: rows of one outcome and nearly one probability become one heavy row.
 
-A cell keeps the mean probability and the mean logarithm of its rows, and never spans the edge of a bin or the
-threshold. So counts, the ECE and the log loss are exact, and only the order of rows within a cell is lost.
+A cell keeps the mean probability of its rows, and never spans the edge of a bin or the threshold. So counts and the
+ECE are exact, and only the order of rows within a cell is lost: they tie.
 """
 
 from collections.abc import Sequence
@@ -47,11 +47,11 @@ class Grid:
             cells = cells * size + np.searchsorted(self.probabilities, own[order])
         keys[order] = cells
         keys += (2 * np.asarray(parts, dtype=np.int64) + (pair.y[:, 1] > pair.y[:, 0])) * self.size
-        means = [weights, *pair.probabilities.T, *pair.log_probabilities.T, *pair.y.T]
+        means = [weights, *pair.probabilities.T, *pair.log_probabilities.T, *pair.y.T, sample.log_losses()]
         count = len(sample.classes)
         confusion: Floats = np.zeros((0, 0))
         if count > 2:
-            means += [sample.log_losses(), ((sample.probabilities - sample.y) ** 2).sum(axis=1)]
+            means.append(((sample.probabilities - sample.y) ** 2).sum(axis=1))
             pairs = sample.y.argmax(axis=1) * count + sample.probabilities.argmax(axis=1)
             confusion = np.bincount(pairs, weights, count**2).reshape(count, count)
         sums = [np.ones(len(weights)), weights != np.round(weights), weights, *(weights * values for values in means)]
@@ -99,11 +99,14 @@ class Pool:
         draws = weights if is_counted else np.maximum(np.round(weights**2 / squares), 1)
         binary, count = len(drawn.classes) == 2, int(rows.sum())
         classes, positive = (drawn.classes, drawn.positive) if binary else ((False, True), 1)
-        cells = Sample(classes, positive, probabilities, means[:, 2:4], means[:, 4:6], weights, draws, None, count)
+        # Both outcomes of a cell get one score, or rounding alone would rank rows that tie.
+        twins = np.unique(keys // (2 * self.grid.size) * self.grid.size + keys % self.grid.size, return_inverse=True)[1]
+        logs = np.column_stack([np.bincount(twins, own) / np.bincount(twins, weights) for own in sums[6:8]])[twins]
+        cells = Sample(classes, positive, probabilities, logs, means[:, 4:6], weights, draws, None, count)
+        log_loss, *brier = (sums[10:].sum(axis=1) / weights.sum()).tolist()
         if binary:
-            return cells, parts
-        log_loss, brier = sums[-2:].sum(axis=1) / weights.sum()
-        return replace(drawn, totals=Totals(cells, log_loss, brier, self.confusion)), None
+            return replace(cells, whole_log_loss=log_loss), parts
+        return replace(drawn, totals=Totals(cells, brier[0], self.confusion), whole_log_loss=log_loss), None
 
 
 def _pair(sample: Sample, event: int | None) -> Sample:

@@ -1,6 +1,6 @@
 """The full account of a classifier's calibration, with a verdict in one sentence."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -37,11 +37,10 @@ def calibration_report(
     if options.coverage not in (None, 0.95):
         raise conflict("coverage checks a linear model's intervals; those of a calibration report are always 95%")
     kind, positive = kind_of(sample, options)
-    if sample.totals is not None and kind != "classwise":
+    if sample.totals is not None:
         rows, events = sample.totals.events, Events.of(sample.totals.events, "positive_class", 1)
     else:
-        rows = sample = sample if sample.totals is None else replace(sample, totals=None)
-        events = Events.of(sample, kind, positive)
+        rows, events = sample, Events.of(sample, kind, positive)
     bins = Bins.of(rows, events, options.bins, options.binning)
     floor, p_value = noise_test(rows, events, bins, options.seed)
     notices, brier = list(notices or ()), sample.brier()

@@ -17,7 +17,6 @@ class Totals:
 
     events: "Sample"
     """Pooled, as two classes: whether the event happened that the calibration is about."""
-    log_loss: float
     brier: float
     confusion: Floats
 
@@ -40,6 +39,8 @@ class Sample:
     """How many rows of a table these stand for, where folds have cut some up, or cells have pooled them."""
     totals: Totals | None = None
     """Of all the rows, where these are drawn from more. They do not outlast a change to the sample."""
+    whole_log_loss: float | None = None
+    """Nor does this, of all the rows that are drawn from or pooled."""
 
     @staticmethod
     def of(classes: tuple[Cell, ...], positive: int | None, logits: Floats, y: Floats, weights: Floats) -> "Sample":
@@ -48,7 +49,7 @@ class Sample:
 
     def with_logits(self, logits: Floats) -> "Sample":
         logs = log_softmax(logits)
-        return replace(self, probabilities=np.exp(logs), log_probabilities=logs, totals=None)
+        return replace(self, probabilities=np.exp(logs), log_probabilities=logs, totals=None, whole_log_loss=None)
 
     def take(self, rows: Integers | Mask) -> "Sample":
         p, logs, y, weights, draws = (
@@ -72,7 +73,12 @@ class Sample:
         shares = self.y * factors
         totals = shares.sum(axis=1)
         return replace(
-            self, y=shares / totals[:, None], weights=self.weights * totals, class_weights=factors, totals=None
+            self,
+            y=shares / totals[:, None],
+            weights=self.weights * totals,
+            class_weights=factors,
+            totals=None,
+            whole_log_loss=None,
         )
 
     def chances(self) -> tuple[Floats, Floats]:
@@ -121,8 +127,8 @@ class Sample:
         return np.asarray(-np.einsum("nk,nk->n", self.y, np.where(self.y > 0, self.log_probabilities, 0)))
 
     def log_loss(self) -> float:
-        if self.totals is not None:
-            return self.totals.log_loss
+        if self.whole_log_loss is not None:
+            return self.whole_log_loss
         return float(np.average(self.log_losses(), weights=self.weights))
 
     def brier(self) -> float:

@@ -102,16 +102,16 @@ class Evidence:
 def evidence_of(fitted: Fitted) -> Evidence:
     started, training, estimate = time.perf_counter(), fitted.training, fitted.estimate
     scores = _scores(estimate, fitted.drawn) if estimate.scores is None else estimate.scores
-    whole, tuned = None, fitted.tuned
+    whole, tuned, judged = None, fitted.tuned, _judged(fitted, scores)
     if training.is_sampled:
         validated = None if tuned is None or fitted.validated is None else (tuned.trial, fitted.validated)
-        whole = whole_of(fitted.spec, fitted.blocks, estimate, (training.rows, scores), validated)
+        whole = whole_of(fitted.spec, fitted.blocks, estimate, (scores, judged.scores), validated)
     return Evidence(
         fitted.spec,
         estimate,
         training.rows.without_features(),
         scores,
-        _judged(fitted, scores),
+        judged,
         tuned.path if tuned else {},
         [*training.notices, *suspect_features(training), *fitted.notices],
         [] if training.is_sampled else copied_columns(training.rows, estimate),

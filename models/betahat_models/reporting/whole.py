@@ -33,11 +33,11 @@ def whole_of(
     spec: Spec,
     rows: Dataset[Rows],
     estimate: Estimate,
-    drawn: tuple[Rows, Floats],
+    drawn: tuple[Floats, Floats],
     validated: tuple[Trial, list[Estimate]] | None,
 ) -> Whole:
-    """`drawn` is a sample of the rows, with its scores."""
-    measure, scorer = _measure(spec, *drawn), estimate.scorer
+    """`drawn` has the scores of a sample of the training rows, and of the held-out ones."""
+    (measure, measure_held), scorer = (_measure(spec, scores) for scores in drawn), estimate.scorer
 
     def of_training(block: Rows) -> tuple[LikelihoodSums, Pool | ErrorSums]:
         scores = scorer.scores(block.features)
@@ -53,12 +53,12 @@ def whole_of(
         if spec.options.calibrate != "none":  # A calibrator is judged in folds, even those of a single holdout.
             places = np.asarray(block.places)
             parts = fold if len(scorers) > 1 else (uniform(places, spec.options.seed + 1) * _INNER_FOLDS).astype(int)
-        return measure(block, scorers[fold].scores(block.features), parts)
+        return measure_held(block, scorers[fold].scores(block.features), parts)
 
     return Whole(likelihood, training, trial.summed(of_held_out), trial.held_count)
 
 
-def _measure(spec: Spec, drawn: Rows, scores: Floats) -> Callable[[Rows, Floats, Any], Pool | ErrorSums]:
+def _measure(spec: Spec, drawn: Floats) -> Callable[[Rows, Floats, Any], Pool | ErrorSums]:
     outcome = spec.outcome
     if not outcome.classes:
         return lambda rows, scores, _: error_sums(outcome, rows.y, scores, rows.weights)
@@ -66,5 +66,7 @@ def _measure(spec: Spec, drawn: Rows, scores: Floats) -> Callable[[Rows, Floats,
     def sample(rows: Rows, scores: Floats) -> Sample:
         return Sample.of(outcome.classes, outcome.positive, outcome.logits(scores), rows.y, rows.weights)
 
-    grid = Grid.over(sample(drawn, scores), [spec.options.cutoff or 0.5], 10)
+    logits = outcome.logits(drawn)  # The grid goes by them alone.
+    unlabelled = Sample.of(outcome.classes, outcome.positive, logits, np.zeros_like(logits), np.ones(len(logits)))
+    grid = Grid.over(unlabelled, [spec.options.cutoff or 0.5], 10)
     return lambda rows, scores, parts: grid.pooled(sample(rows, scores), parts)

@@ -95,6 +95,14 @@ def test_a_streamed_logistic_fit_is_that_of_statsmodels(as_if_large):
     assert report["fit"]["streaming"]["place"] == "disk"
 
 
+def test_rows_with_one_score_tie_in_the_auc(as_if_large):
+    frame = customers(30_000).dropna(subset="city")
+    report = streamed(frame, target="churn", features=["city"], penalty=0, folds=0)
+    y = frame.churn == "yes"
+    rates = y.groupby(frame.city.str.lower()).transform("mean")
+    assert report["metrics"]["training"]["auc"] == approx(metrics.roc_auc_score(y, rates), rel=1e-12)
+
+
 def test_the_answer_does_not_depend_on_where_the_parts_are_cut(as_if_large):
     frame = customers(50_000).assign(**{f"x{k}": np.random.default_rng(k).normal(size=50_000) for k in range(20)})
     options = {"target": "churn", "exclude": ["spend", "plan"]}
