@@ -113,6 +113,14 @@ def test_the_units_of_the_target_scale_the_answer_and_no_more(options, power):
     assert_allclose(fit(X, y * 10.0**power, **options).predict(X) / 10.0**power, fit(X, y, **options).predict(X), 1e-6)
 
 
+@pytest.mark.parametrize("power", [-90, 90])
+@pytest.mark.parametrize("options", [{}, {"covariance": "hc3"}, {"loss": "absolute"}])
+def test_standard_errors_too_large_or_small_to_square_give_the_same_tests(options, power):
+    X, y = regression()
+    plain, scaled = (fit(X / unit, y * unit, penalty=0, folds=0, **options).report() for unit in (1, 10.0**power))
+    assert_allclose(column(scaled, "statistic"), column(plain, "statistic"), 1e-6)
+
+
 @models
 @pytest.mark.parametrize(("size", "threads"), [(7, 1), (40, 2)])
 def test_block_size_and_threads_change_nothing(options, size, threads, monkeypatch):

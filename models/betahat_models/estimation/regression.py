@@ -50,5 +50,5 @@ def estimate_regression(identified: Identified, solver: str) -> Estimate:
     if root is None or not np.isfinite(root).all():
         return estimate.with_notice(Notice("no_standard_errors", f"there are no standard errors: {reason}"))
     spread = Spread(frame.unscaled(root.T).T * frame.y_scale, df, deviation)
-    errors = np.linalg.norm(spread.root, axis=1)[None]
+    errors = np.hypot.reduce(spread.root, axis=1, initial=0.0)[None]  # Their squares may be past a float's range.
     return estimate.with_inference(Inference.wald(coefficients, errors, df, covariance, spec.options.coverage), spread)
