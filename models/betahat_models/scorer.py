@@ -13,6 +13,8 @@ from betahat_models.objective.families import soft_norm
 from betahat_models.objective.predictors import Activation, activate
 from betahat_models.tables.lazy import lazy
 
+LARGEST_SCORE = 1e150
+"""A row whose score reaches this is refused."""
 _TAME = 1e30
 """No feature passes 1e100, so with coefficients below this even a sum of squared scores is finite."""
 

@@ -13,10 +13,11 @@ from betahat_models.features.outcome import Outcome
 from betahat_models.objective.families import log_softmax
 from betahat_models.options.scoring import Method
 
-_LEAST_LOG = float(np.log(1e-15))
+LEAST_PROBABILITY = 1e-15
 """No repaired probability is lower, so none rounds to exactly 0 or 1."""
+_LEAST_LOG = float(np.log(LEAST_PROBABILITY))
 _HOTTEST = 1e3
-_NO_FLOOR = -700.0
+NO_FLOOR = -700.0
 """Where the fit saw no probability of 0, one that comes later is about the least that a float can hold."""
 
 
@@ -29,7 +30,7 @@ class Calibrator:
     offsets: Floats | None = None
     curves: tuple[Floats, ...] = ()
     """Isotonic (2, m) knots for each class; for two classes, for the second only."""
-    floor: float = _NO_FLOOR
+    floor: float = NO_FLOOR
     """The logarithm that stands for a probability of exactly 0."""
     prevalence: Floats | None = None
 
@@ -43,7 +44,7 @@ class Calibrator:
             return logits
         logs = log_softmax(logits)
         # Nothing may rank below a probability of 0.
-        logs = np.maximum(logs, self.floor) if self.floor > _NO_FLOOR else np.where(np.isinf(logs), self.floor, logs)
+        logs = np.maximum(logs, self.floor) if self.floor > NO_FLOOR else np.where(np.isinf(logs), self.floor, logs)
         if self.curves:
             columns = np.exp(logs[:, -len(self.curves) :]).T
             shares = np.column_stack([np.interp(p, *curve) for p, curve in zip(columns, self.curves, strict=True)])
@@ -133,7 +134,7 @@ def _isotonic(sample: Sample, confidence: Floats, place: int) -> Floats:
     np.add.at(totals, [0, -1], 0.5)
     fitted = isotonic_regression(events / totals, weights=totals)
     ends = np.unique(np.concatenate([fitted.blocks[:-1], fitted.blocks[1:] - 1]))
-    return np.array([points[ends], fitted.x[ends].clip(1e-15, 1 - 1e-15)])
+    return np.array([points[ends], fitted.x[ends].clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)])
 
 
 def cross_fitted(sample: Sample, calibrator: Calibrator, folds: Integers) -> Floats:

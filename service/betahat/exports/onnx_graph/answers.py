@@ -4,11 +4,8 @@ import numpy as np
 
 from betahat.exports.onnx_graph.graph import Graph, Value
 from betahat_models.arrays import Floats
-from betahat_models.calibration.calibrator import Calibrator
+from betahat_models.calibration.calibrator import LEAST_PROBABILITY, NO_FLOOR, Calibrator
 from betahat_models.features.outcome import Outcome
-
-_NO_FLOOR = -700.0
-_LEAST_PROBABILITY = 1e-15
 
 
 def predictions(graph: Graph, outcome: Outcome, scores: Value) -> Value:
@@ -39,7 +36,7 @@ def probabilities(graph: Graph, calibrator: Calibrator, logits: Value) -> Value:
         return _softmax(graph, logits)
     shifted = graph("Sub", logits, graph.across("ReduceMax", logits))
     logs = graph("Sub", shifted, graph("Log", graph.across("ReduceSum", graph("Exp", shifted))))
-    if (floor := float(calibrator.floor)) > _NO_FLOOR:
+    if (floor := float(calibrator.floor)) > NO_FLOOR:
         logs = graph("Max", logs, floor)
     else:
         logs = graph("Where", graph("Equal", logs, -np.inf), floor, logs)
@@ -54,7 +51,7 @@ def probabilities(graph: Graph, calibrator: Calibrator, logits: Value) -> Value:
         logs = logs if calibrator.offsets is None else graph("Add", logs, calibrator.offsets)
     if calibrator.prevalence is not None:
         logs = graph("Add", logs, np.log(calibrator.prevalence / calibrator.base_rates))
-    return _normalised(graph, graph("Add", _softmax(graph, logs), _LEAST_PROBABILITY))
+    return _normalised(graph, graph("Add", _softmax(graph, logs), LEAST_PROBABILITY))
 
 
 def _isotonic(graph: Graph, shares: Value, curve: Floats) -> Value:

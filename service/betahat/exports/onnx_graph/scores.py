@@ -9,9 +9,8 @@ from betahat.exports.onnx_graph.levels import level_codes
 from betahat_models.arrays import Floats
 from betahat_models.features.columns import LARGEST
 from betahat_models.features.design import FIRST_SPLINE, GAP, VALUE, spline_basis
-from betahat_models.scorer import Scorer
+from betahat_models.scorer import LARGEST_SCORE, Scorer
 
-_LARGEST_SCORE = 1e150
 _THIRDS = np.linspace(0, 1, 4)
 
 
@@ -34,7 +33,7 @@ def scores(graph: Graph, scorer: Scorer, inputs: Mapping[str, Value]) -> Value:
     if scorer.tau is not None:
         norm = graph("Sqrt", graph("Add", graph.across("ReduceSum", graph("Mul", total, total)), 1.0))
         total = graph("Div", total, graph("Mul", norm, float(scorer.tau)))
-    graph.refuse(graph("Not", graph("Less", graph("Abs", total), _LARGEST_SCORE)))
+    graph.refuse(graph("Not", graph("Less", graph("Abs", total), LARGEST_SCORE)))
     return total
 
 
