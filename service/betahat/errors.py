@@ -1,7 +1,7 @@
 """The service's own failures. Those of data and options are in `betahat_models.errors`.
 
 BetahatError
-├── NotFoundError          no such model, version, alias, job or key
+├── NotFoundError          no such model, version, alias, job, data set, plot or key
 ├── ConflictError          what is stored does not allow it
 ├── StoreError             the database cannot be opened or written just now
 ├── BusyError              too much work is waiting, or a worker was lost

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from betahat.api.decoding import Decoded
-from betahat.api.encoding import CSV
+from betahat.api.encoding import CSV, attachment
 from betahat.api.messages import Call, Reply, as_json, preferred
 from betahat.api.route import ADMIN, FIT, Place, Route
 from betahat.api.schemas.datasets import (
@@ -65,8 +65,8 @@ def download_dataset(service: Service, call: Call, request: Decoded) -> Reply:
     dataset, chosen = call.path["id"], request.options(DownloadOptions).format
     as_csv = chosen == "csv" if chosen else preferred(call.accept, (PARQUET, CSV)) == CSV
     chunks = datasets.download(service, dataset, as_csv)
-    disposition = f'attachment; filename="{dataset}.{"csv" if as_csv else "parquet"}"'
-    return Reply(media_type=CSV if as_csv else PARQUET, headers={"content-disposition": disposition}, chunks=chunks)
+    headers = attachment(f"{dataset}.csv" if as_csv else f"{dataset}.parquet")
+    return Reply(media_type=CSV if as_csv else PARQUET, headers=headers, chunks=chunks)
 
 
 def delete_dataset(service: Service, call: Call, request: Decoded) -> Reply:

@@ -1,6 +1,7 @@
 """Answers in the format that the caller accepts."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from betahat.api.messages import JSON, Call, Reply, as_json, preferred
@@ -11,6 +12,7 @@ CSV = "text/csv"
 ARROW = "application/vnd.apache.arrow.stream"
 ARROW_FILE = "application/vnd.apache.arrow.file"
 SVG = "image/svg+xml"
+BYTES = "application/octet-stream"
 
 _DESCRIPTIVE = ("model", "version", "classes", "calibration", "warnings")
 _INERT = {"content-security-policy": "default-src 'none'; style-src 'unsafe-inline'"}
@@ -33,6 +35,16 @@ def inert_reply(content: bytes, media_type: str) -> Reply:
     return Reply(content, media_type, headers=dict(_INERT))
 
 
+def attachment(file_name: str) -> dict[str, str]:
+    """The header of a download. The name must need no escaping, as those of models and data sets do not."""
+    return {"content-disposition": f'attachment; filename="{file_name}"'}
+
+
+def warning_header(codes: Iterable[str]) -> dict[str, str]:
+    """For an answer that has no room for its warnings."""
+    return {"betahat-warnings": text} if (text := ", ".join(dict.fromkeys(codes))) else {}
+
+
 def predictions_reply(call: Call, answer: dict[str, Any], classes: list[Any]) -> Reply:
     """A table has no room for the model, its calibration or the warnings, so those go in headers."""
     media_type = preferred(call.accept, (JSON, CSV, ARROW, ARROW_FILE))
@@ -42,8 +54,7 @@ def predictions_reply(call: Call, answer: dict[str, Any], classes: list[Any]) ->
     headers = {"betahat-model": answer["model"], "betahat-version": str(answer["version"])}
     if "calibration" in answer:
         headers["betahat-calibration"] = json.dumps(answer["calibration"])
-    if codes := dict.fromkeys(entry["code"] for entry in answer["warnings"]):
-        headers["betahat-warnings"] = ", ".join(codes)
+    headers |= warning_header(entry["code"] for entry in answer["warnings"])
     if "full-warnings" in call.headers.get("prefer", ""):
         headers["betahat-warning-details"] = json.dumps(answer["warnings"])
     columns = columns_of(answer, classes)

@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 
 from betahat.api.decoding import Decoded
+from betahat.api.encoding import BYTES, attachment, warning_header
 from betahat.api.messages import Call, Reply
 from betahat.api.route import FIT, Place, Route
 from betahat.api.schemas.requests import RequestSchema
 from betahat.operations import exporting
 from betahat.operations.service import Service
 from betahat_models.options.base import Options, option
-
-_FILE = "application/octet-stream"
 
 
 @dataclass(frozen=True)
@@ -20,15 +19,13 @@ class ExportOptions(Options):
 
 def export_model(service: Service, call: Call, request: Decoded) -> Reply:
     file = exporting.export(service, call.path["ref"], request.options(ExportOptions).format)
-    headers = {"content-disposition": f'attachment; filename="{file.file_name}"'}
-    if codes := dict.fromkeys(notice.code for notice in file.notices):
-        headers["betahat-warnings"] = ", ".join(codes)
-    return Reply(file.content, _FILE, headers=headers)
+    headers = attachment(file.file_name) | warning_header(notice.code for notice in file.notices)
+    return Reply(file.content, BYTES, headers=headers)
 
 
 # fmt: off
 ROUTES = (
     Route("GET", "/models/{ref}/export", export_model, "Export a model to ONNX or joblib",
-          FIT, Place.CHILD, RequestSchema("ExportRequest", (ExportOptions,)), (_FILE,), parameters={"format": "onnx"}),
+          FIT, Place.CHILD, RequestSchema("ExportRequest", (ExportOptions,)), (BYTES,), parameters={"format": "onnx"}),
 )
 # fmt: on

@@ -5,7 +5,7 @@ from pathlib import Path
 from betahat.api.artifacts import checked_artifact
 from betahat.api.dataset_routes import predict_dataset
 from betahat.api.decoding import Decoded
-from betahat.api.encoding import calibration_reply, created, predictions_reply
+from betahat.api.encoding import BYTES, attachment, calibration_reply, created, predictions_reply
 from betahat.api.messages import Call, Reply, as_json, preferred
 from betahat.api.schemas.requests import PageOptions
 from betahat.operations import catalogue, scoring, training
@@ -22,7 +22,7 @@ from betahat_models.options import (
     StoredCalibrationOptions,
 )
 
-ZIP, BYTES = "application/zip", "application/octet-stream"
+ZIP = "application/zip"
 
 
 def fit(service: Service, call: Call, request: Decoded) -> Reply:
@@ -94,8 +94,8 @@ def delete_model(service: Service, call: Call, request: Decoded) -> Reply:
 
 def download_artifact(service: Service, call: Call, request: Decoded) -> Reply:
     version, content = catalogue.download(service, call.path["ref"])
-    disposition = f'attachment; filename="{version.model}-{version.version}.betahat.zip"'
-    return Reply(content, preferred(call.accept, (ZIP, BYTES)), headers={"content-disposition": disposition})
+    headers = attachment(f"{version.model}-{version.version}.betahat.zip")
+    return Reply(content, preferred(call.accept, (ZIP, BYTES)), headers=headers)
 
 
 def upload_artifact(service: Service, call: Call, request: Decoded) -> Reply:

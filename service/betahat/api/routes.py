@@ -12,7 +12,7 @@ from betahat.api import (
     monitoring,
     plot_routes,
 )
-from betahat.api.encoding import ARROW, ARROW_FILE, CSV, SVG
+from betahat.api.encoding import ARROW, ARROW_FILE, BYTES, CSV, SVG
 from betahat.api.inference import routes as inference
 from betahat.api.route import ADMIN, FIT, PREDICT, READ, Place, Route
 from betahat.api.schemas import requests
@@ -65,7 +65,7 @@ ROUTES = (
           READ, Place.THREAD, answers=("text/plain",)),
     *plot_routes.ROUTES,
     Route("GET", "/models/{ref}/artifact", handlers.download_artifact, "Download a model's file",
-          FIT, Place.THREAD, answers=(handlers.ZIP, handlers.BYTES)),
+          FIT, Place.THREAD, answers=(handlers.ZIP, BYTES)),
     _adding("/models/{name}/artifact", handlers.upload_artifact, "Upload a model's file, as a new version",
             requests.NOTHING),
     *export_routes.ROUTES,

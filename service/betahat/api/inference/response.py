@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat.api.encoding import BYTES
 from betahat.api.inference.compression import packed
 from betahat.api.inference.request import JSON_LENGTH
 from betahat.api.inference.tensors import Values, as_values, datatype_of, to_bytes
@@ -13,8 +14,6 @@ from betahat_models.errors import OptionError, listed, quote
 from betahat_models.options import PredictOptions
 from betahat_models.serving import predicted_classes
 from betahat_models.state import ModelState
-
-BINARY = "application/octet-stream"
 
 
 def outputs_of(state: ModelState) -> list[dict[str, Any]]:
@@ -69,7 +68,7 @@ def response(
     if blobs:
         headers[JSON_LENGTH] = str(len(text))
     rows = len(answer["probabilities" if state.outcome.classes else "predictions"])
-    return Reply(content, BINARY if blobs else JSON, headers=headers, predicted=(answer["model"], rows))
+    return Reply(content, BYTES if blobs else JSON, headers=headers, predicted=(answer["model"], rows))
 
 
 def _output(name: str, answer: dict[str, Any], state: ModelState, options: PredictOptions) -> tuple[str, Values]:

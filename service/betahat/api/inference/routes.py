@@ -6,8 +6,9 @@ from typing import Any
 
 from betahat import __version__
 from betahat.api.decoding import Decoded
+from betahat.api.encoding import BYTES
 from betahat.api.inference.request import data_of, options_of, read_request
-from betahat.api.inference.response import BINARY, outputs_of, response, wanted_outputs
+from betahat.api.inference.response import outputs_of, response, wanted_outputs
 from betahat.api.messages import Call, Reply, as_json
 from betahat.api.route import PREDICT, READ, Place, Route
 from betahat.api.schemas import inference as schemas
@@ -106,7 +107,7 @@ ROUTES = (
         for model in ("/v2/models/{ref}", "/v2/models/{ref}/versions/{version}")
         for route in (
             _route("POST", f"{model}/infer", infer, "Predict from tensors",
-                   PREDICT, Place.LOOP, schemas.InferenceResponse, BINARY),
+                   PREDICT, Place.LOOP, schemas.InferenceResponse, BYTES),
             _route("GET", model, model_metadata, "Get a model's inputs and outputs",
                    READ, Place.THREAD, schemas.ModelMetadata),
             _route("GET", f"{model}/ready", model_ready, "Whether a model can predict",

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from betahat.api.schemas.calibration import Answer
+from betahat.api.schemas.answer import Answer
 from betahat.api.schemas.models import Page
 from betahat.api.schemas.requests import RequestSchema
 from betahat_models.options.base import Options, option

@@ -1,33 +1,12 @@
-"""Answers about calibration, and the parts that all answers share."""
+"""Answers about calibration."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
+from betahat.api.schemas.answer import Answer, Interval, Source, WarningEntry
 from betahat_models.options.scoring import Binning, Kind, Method
 from betahat_models.tables import Cell
-
-Interval = Annotated[list[float], Field(min_length=2, max_length=2)]
-Source = Literal["cross_validation", "holdout", "request", "outcomes", "training"]
-
-
-class Answer(BaseModel):
-    """Later releases add fields, so the published schemas allow others; our own checks do not."""
-
-    model_config = ConfigDict(
-        strict=True,
-        extra="forbid",
-        allow_inf_nan=False,
-        defer_build=True,
-        json_schema_extra={"additionalProperties": True},
-    )
-
-
-class WarningEntry(Answer):
-    code: str = Field(description="Stable, and listed in docs/errors.md.")
-    message: str
-    column: str | None = None
-    rows: list[int] = Field([], description="The first rows that it concerns, counted from 0.")
 
 
 class CalibrationHeadline(Answer):
@@ -117,7 +96,7 @@ class IntervalSubgroup(IntervalCalibration):
 class CalibrationReport(ClassifierCalibration):
     model: str | None = Field(description="Null for probabilities that came with the request.")
     version: int | None
-    subgroups: list[ClassifierSubgroup] = []
+    subgroups: list[ClassifierSubgroup] = Field([])
 
 
 class CoverageReport(IntervalCalibration):
@@ -125,7 +104,7 @@ class CoverageReport(IntervalCalibration):
 
     model: str
     version: int
-    subgroups: list[IntervalSubgroup] = []
+    subgroups: list[IntervalSubgroup] = Field([])
 
 
 class RepairScores(Answer):

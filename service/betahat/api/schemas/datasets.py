@@ -5,7 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from betahat.api.schemas.calibration import Answer, CalibrationHeadline, WarningEntry
+from betahat.api.schemas.answer import Answer, WarningEntry
+from betahat.api.schemas.calibration import CalibrationHeadline
 from betahat.api.schemas.models import Page
 from betahat.api.schemas.requests import FileOptions, RequestSchema
 from betahat_models.errors import OptionError

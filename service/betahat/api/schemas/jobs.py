@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from betahat.api.schemas.calibration import Answer
+from betahat.api.schemas.answer import Answer
 from betahat.api.schemas.datasets import Dataset
 from betahat.api.schemas.models import ModelReport, Page, Problem
 from betahat.api.schemas.requests import PageOptions, RequestSchema

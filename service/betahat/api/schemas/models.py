@@ -4,14 +4,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from betahat.api.schemas.calibration import (
-    Answer,
-    CalibrationHeadline,
-    Interval,
-    Repair,
-    Source,
-    WarningEntry,
-)
+from betahat.api.schemas.answer import Answer, Interval, Source, WarningEntry
+from betahat.api.schemas.calibration import CalibrationHeadline, Repair
 from betahat_models.features.schema import FeatureType
 from betahat_models.objective.predictors import Activation
 from betahat_models.options.fitting import FamilyName, Loss, SolverName

@@ -4,14 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from betahat.api.schemas.calibration import (
-    Answer,
-    ClassifierCalibration,
-    CoverageLevel,
-    Interval,
-    IntervalCalibration,
-    WarningEntry,
-)
+from betahat.api.schemas.answer import Answer, Interval, WarningEntry
+from betahat.api.schemas.calibration import ClassifierCalibration, CoverageLevel, IntervalCalibration
 from betahat.api.schemas.models import ClassifierMetrics, Named, RegressionMetrics
 from betahat_models.tables import Cell
 
