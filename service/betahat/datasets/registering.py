@@ -5,7 +5,7 @@ from dataclasses import replace
 from urllib.parse import unquote
 
 from betahat.datasets.description import EMPTY, TEXT, UNREADABLE, Field, File, Layout, Segment, wider
-from betahat.datasets.files import open_file, reaching_storage
+from betahat.datasets.files import S3, open_file, reaching_storage
 from betahat.datasets.forms import from_arrow
 from betahat.datasets.intake import Imported, joined
 from betahat.datasets.writing import SEGMENT_BYTES, SEGMENT_ROWS
@@ -47,7 +47,7 @@ def _register(name: str, file: File, limits: ReadLimits, page_limits: ReadLimits
             raise unknown_format(f"not Parquet in {quote(name)}", "only that can be registered, so upload it")
         parquet = BatchedParquet(source)
         found = parquet.checked_layout(limits)
-        if not file.url.startswith("s3:"):  # There it would take a request for each page.
+        if not file.url.startswith(S3):  # There it would take a request for each page.
             parquet.check_pages(limits, page_limits)
         forms = {
             own: EMPTY if holds_cells(kind) else UNREADABLE for own, kind in zip(found.names, found.kinds, strict=True)

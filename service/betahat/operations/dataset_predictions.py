@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from betahat.datasets.description import CELLS, NUMBERS, Field, Layout
+from betahat.datasets.hashes import hash_of
 from betahat.operations.answer_columns import columns_of
 from betahat.operations.data import Data
 from betahat.operations.jobs import persistently
@@ -76,7 +77,7 @@ def run(
     origin = {
         "name": f"predictions of {planned['model']}",
         "source": "predictions",
-        "sha256": uploads.hash_of(segment.file for segment in writer.segments),
+        "sha256": hash_of(segment.file for segment in writer.segments),
         "predicted_by": model.names
         | {"dataset": rows.id, "classes": classes or None, "calibration": answer.get("calibration")},
     }

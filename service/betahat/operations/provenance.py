@@ -12,6 +12,7 @@ import numpy as np
 import orjson
 
 from betahat import __version__
+from betahat.datasets.hashes import chained
 from betahat.formats import Source
 from betahat.operations.data import Data
 from betahat_models.errors import BetahatError
@@ -56,7 +57,7 @@ def _data_hash(data: Data, sent: Sent, lists: dict[str, Any]) -> str:
     own: str = data.dataset.summary["sha256"]
     if data.y is None and not lists:
         return own
-    return hashlib.sha256((own + _cells_hash(Data(y=data.y), lists)).encode()).hexdigest()
+    return chained(own, _cells_hash(Data(y=data.y), lists))
 
 
 def _writable(value: Any) -> Any:

@@ -1,9 +1,8 @@
 """Operations that make a data set, or add to one. They run in a child process, which has a scratch folder."""
 
-import hashlib
 import secrets
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,7 +13,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from betahat.datasets.description import Description, File, Layout, Profile, Segment
-from betahat.datasets.files import check_unchanged, chunks_of, reading_stored
+from betahat.datasets.hashes import chained, hash_of
 from betahat.datasets.importing import check_not_empty, import_rows
 from betahat.datasets.intake import Imported, Intake, joined
 from betahat.datasets.profiling import merged, notations_clash, profiles_of
@@ -78,7 +77,7 @@ def append(service: Service, dataset: str, upload: Upload, expected_row_count: i
 
     def extended(connection: sa.Connection) -> tuple[dict[str, Any], Description]:
         summary, earlier = _opened(service.datasets.locked(connection, dataset), expected_row_count)
-        grown = _grown(summary | {"sha256": _chained(summary["sha256"], sha256)}, imported.segments)
+        grown = _grown(summary | {"sha256": chained(summary["sha256"], sha256)}, imported.segments)
         intake.limits.check_bytes(grown["memory_bytes"])
         return grown, _extended(earlier, imported, profiles, summary)
 
@@ -107,27 +106,9 @@ def streamed_limits(service: Service) -> ReadLimits:
     return replace(service.read_limits, max_decompressed_bytes=most, size_limit="max_dataset_bytes", threads=threads)
 
 
-def hash_of(files: Iterable[File]) -> str:
-    """That of a lone file is its own SHA-256."""
-    whole = ""
-    for file in files:
-        digest = hashlib.sha256()
-        with reading_stored(file):
-            for chunk in chunks_of(file):
-                digest.update(chunk)
-            if file.stamp is not None:
-                check_unchanged(file)
-        whole = _chained(whole, digest.hexdigest()) if whole else digest.hexdigest()
-    return whole
-
-
 def _intake(service: Service, upload: Upload, earlier: Layout | None) -> Intake:
     names = None if isinstance(upload.rows, Table) else upload.options.get("feature_names")  # A table has them already.
     return Intake(segment_folder(service), streamed_limits(service), upload.text, earlier, names)
-
-
-def _chained(earlier: str, later: str) -> str:
-    return hashlib.sha256((earlier + later).encode()).hexdigest()
 
 
 def _notation(options: Mapping[str, Any]) -> Notation:
