@@ -1,7 +1,7 @@
 """Numbers and times, rounded for reading. The API's answers keep every digit."""
 
 import math
-from datetime import date, datetime, timedelta
+from datetime import datetime
 
 ABSENT = "–"
 
@@ -42,10 +42,3 @@ def size(count: float) -> str:
 def moment(text: str) -> str:
     when = datetime.fromisoformat(text)
     return f"{when.day} {when:%b %Y, %H:%M} UTC"
-
-
-def day(since_1970: float) -> str:
-    try:
-        return (date(1970, 1, 1) + timedelta(since_1970)).isoformat()
-    except OverflowError:
-        return figure(since_1970)

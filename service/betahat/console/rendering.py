@@ -8,10 +8,12 @@ import jinja2
 from betahat.console import figures, wording
 from betahat.console.addresses import address, reference
 from betahat.console.assets import asset_address
+from betahat.plots.wording import SOURCES
 from betahat_models.errors import counted
 from betahat_models.options import Options
 from betahat_models.options.base import alternatives
 from betahat_models.tables import cell_text
+from betahat_models.tables.datetimes import day_text
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("betahat.console"),
@@ -20,11 +22,11 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals |= {"address": address, "asset": asset_address, "wording": wording, "zip": zip}
+_TEMPLATES.globals |= {"address": address, "asset": asset_address, "wording": wording, "SOURCES": SOURCES, "zip": zip}
 _TEMPLATES.filters |= {
     "cell": cell_text,
     "counted": counted,
-    "day": figures.day,
+    "day": day_text,
     "figure": figures.figure,
     "moment": figures.moment,
     "p_value": figures.p_value,

@@ -10,13 +10,6 @@ FAMILIES = {
     "one_vs_rest": "One-versus-rest classifier",
     "calibrator": "Calibrator",
 }
-SOURCES = {
-    "cross_validation": "cross-validated",
-    "holdout": "held-out",
-    "request": "labelled",
-    "outcomes": "live",
-    "training": "training",
-}
 METRICS = {
     "auc": ("AUC", "0.5 is chance, 1 is perfect"),
     "accuracy": ("Accuracy", "Rows given the right class"),

@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patches import Patch
 
 from betahat.plots.lettering import width_of
 from betahat.plots.options import ClassOptions
 from betahat.plots.rankings import chosen
 from betahat.plots.sheet import LEFT, RIGHT, TALL, Sheet
-from betahat.plots.style import BLUE, ORANGE, SETTING, percent_ticks
+from betahat.plots.style import BLUE, ORANGE, SETTING, outlined, percent_ticks, swatch
 from betahat.plots.subject import Subject
 from betahat.plots.wording import percent
 from betahat_models.arrays import Floats
@@ -50,16 +49,6 @@ def score_density(subject: Subject, options: ClassOptions) -> bytes:
     if len(shown) < len(rankings):
         note += f" These are the {len(shown)} commonest classes; positive_class picks any one."
     return sheet.svg(subject.title("Scores by class"), [subject.rows(subject.scores.row_count)], note)
-
-
-def outlined(axes: Axes, heights: Floats, edges: Floats, colour: str, alpha: float = 0.25) -> None:
-    """A histogram that others can overlap."""
-    axes.stairs(heights, edges, color=colour, fill=True, alpha=alpha, linewidth=0)
-    axes.stairs(heights, edges, color=colour, linewidth=1.4)
-
-
-def swatch(colour: str) -> Patch:
-    return Patch(facecolor=(colour, 0.25), edgecolor=colour, linewidth=1.2)
 
 
 def _shares(ranking: Ranking, weights: Floats) -> Floats:

@@ -5,12 +5,23 @@ from typing import Any
 import numpy as np
 from matplotlib.axis import Axis
 
-from betahat.plots.density import outlined, swatch
 from betahat.plots.options import FeatureOptions
 from betahat.plots.profile import dot_areas, natural, quantity, row_figures, row_note, shown_classes, with_others
 from betahat.plots.scales import feature_ticks, span_of
 from betahat.plots.sheet import RIGHT, TALL, Sheet
-from betahat.plots.style import BLUE, GREY, INK, MUTED, ORANGE, SERIES, marks, percent_ticks, round_ticks
+from betahat.plots.style import (
+    BLUE,
+    GREY,
+    INK,
+    MUTED,
+    ORANGE,
+    SERIES,
+    marks,
+    outlined,
+    percent_ticks,
+    round_ticks,
+    swatch,
+)
 from betahat.plots.subject import Subject
 from betahat.plots.wording import figure, label, percent
 from betahat_models.arrays import Floats

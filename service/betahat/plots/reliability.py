@@ -10,8 +10,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from betahat.plots.sheet import LEFT, RIGHT, Sheet
 from betahat.plots.style import BLUE, GREY, GUIDE, MUTED, ORANGE, SERIES, marks, styled
 from betahat.plots.subject import Subject
-from betahat.plots.wording import label, quoted
+from betahat.plots.wording import SOURCES, label, quoted
 from betahat_models.checking import stored_calibration
+from betahat_models.errors import counted
 from betahat_models.options import StoredCalibrationOptions
 from betahat_models.tables import cell_text
 
@@ -22,7 +23,6 @@ _MOST_DRAWN = 2_000
 """Past this many bins only the fullest are drawn, which keeps the file small."""
 _MOST_BARS = 60
 """More intervals than this hide one another."""
-_SOURCES = {"cross_validation": "cross-validated", "holdout": "held-out", "request": "labelled"}
 
 
 def reliability(subject: Subject, options: StoredCalibrationOptions) -> bytes:
@@ -50,8 +50,7 @@ def reliability_svg(report: dict[str, Any]) -> bytes:
 
 
 def _figures(report: dict[str, Any]) -> list[str]:
-    source, count = _SOURCES.get(report["source"], report["source"]), report["row_count"]
-    rows = f"{count:,} {source} row{'s' * (count != 1)}"
+    rows = counted(report["row_count"], f"{SOURCES[report['source']]} row")
     if "ece" not in report:
         return [rows]
     ece, lower, upper = ece_words(report)

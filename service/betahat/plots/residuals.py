@@ -5,9 +5,8 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from scipy.special import ndtr
 
-from betahat.plots.density import outlined
 from betahat.plots.sheet import Sheet
-from betahat.plots.style import BLUE, LEVEL, ORANGE, Style, marks, percent_ticks, round_ticks
+from betahat.plots.style import BLUE, LEVEL, ORANGE, Style, marks, outlined, percent_ticks, round_ticks
 from betahat.plots.subject import Subject
 from betahat.plots.wording import decimals, figure
 from betahat_models.options import Options

@@ -6,11 +6,14 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from betahat.plots.wording import figure, percent
+from betahat_models.arrays import Floats
 
 Style: TypeAlias = dict[str, Any]
 
@@ -66,6 +69,16 @@ def marks(colour: str, marker: str = "o", size: float = 6, **changes: Any) -> St
     """Of points with no line between them."""
     style = {"color": colour, "marker": marker, "ms": size, "mec": "white", "mew": 0.6, "ls": "none", "zorder": 4}
     return style | changes
+
+
+def outlined(axes: Axes, heights: Floats, edges: Floats, colour: str, alpha: float = 0.25) -> None:
+    """A histogram that others can overlap."""
+    axes.stairs(heights, edges, color=colour, fill=True, alpha=alpha, linewidth=0)
+    axes.stairs(heights, edges, color=colour, linewidth=1.4)
+
+
+def swatch(colour: str) -> Patch:
+    return Patch(facecolor=(colour, 0.25), edgecolor=colour, linewidth=1.2)
 
 
 def round_ticks(axis: Axis, most: int = 6, whole: bool = False) -> None:

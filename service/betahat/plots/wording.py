@@ -5,6 +5,14 @@ from collections.abc import Callable, Sequence
 
 from betahat_models.tables import Cell, cell_text
 
+SOURCES = {
+    "cross_validation": "cross-validated",
+    "holdout": "held-out",
+    "request": "labelled",
+    "outcomes": "live",
+    "training": "training",
+}
+"""Each `source`, as the word before "rows"."""
 _JOINERS = "\u200c\u200d"
 """Unprintable, but part of the spelling of Persian and of Indian scripts."""
 
