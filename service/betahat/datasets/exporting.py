@@ -10,9 +10,10 @@ import pyarrow.parquet as pq
 
 from betahat.datasets.columns import column_from
 from betahat.datasets.description import CELLS, NUMBERS, UNREADABLE, WHOLE_NUMBERS, Field, Layout
-from betahat.datasets.forms import array_of, arrow_type, as_text
+from betahat.datasets.forms import arrow_type, as_text
 from betahat.datasets.reading import Loaded, StoredPart
 from betahat.formats import write_csv
+from betahat.formats.columnar.buffers import array_of
 from betahat.formats.writers import Values
 
 _CELLS_AT_ONCE = 2**18

@@ -8,14 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from betahat.datasets.description import CELLS, EMPTY, NUMBERS, TEXT, UNREADABLE, VAST_NUMBERS, WHOLE_NUMBERS
-from betahat.formats.columnar.buffers import floats_of, mask_array, text_array, text_parts
+from betahat.formats.columnar.buffers import array_of, floats_of, mask_array, text_array, text_parts
 from betahat.formats.columnar.shortcuts import plain_floats
 from betahat.formats.columnar.tables import arrow_column, holds_cells, is_text
 from betahat.formats.columnar.text_column import TextColumn
-from betahat_models.arrays import Mask
 from betahat_models.tables import Cell, Column, cell_text
 from betahat_models.tables.cells import is_gap
 from betahat_models.tables.in_memory import DateColumn, NumberColumn
@@ -42,13 +40,6 @@ class Stored(NamedTuple):
 
 def arrow_type(form: str) -> Any:
     return pa.type_for_alias(_ARROW_TYPES.get(form, form))
-
-
-def array_of(values: NDArray[Any], known: Mask | None = None) -> Any:
-    """Not pa.array, which would import pandas."""
-    validity = None if known is None or known.all() else mask_array(known).buffers()[1]
-    data = pa.py_buffer(np.ascontiguousarray(values).view(np.uint8))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
 
 
 def from_arrow(name: str, values: Any) -> Stored:

@@ -21,8 +21,9 @@ from betahat.datasets.description import (
     Segment,
     wider,
 )
-from betahat.datasets.forms import Stored, array_of, as_cells, as_text, from_arrow, from_column
+from betahat.datasets.forms import Stored, as_cells, as_text, from_arrow, from_column
 from betahat.formats import ReadLimits
+from betahat.formats.columnar.buffers import array_of
 from betahat.formats.columnar.tables import arrow_column
 from betahat.formats.options import given_names
 from betahat_models.errors import DataError, Notice, OptionError, listed, quote, suggestion

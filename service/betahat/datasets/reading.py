@@ -17,7 +17,7 @@ from betahat.datasets.description import EMPTY, UNREADABLE, Field, Layout, Segme
 from betahat.datasets.files import S3, open_file, reading_stored
 from betahat.datasets.forms import arrow_type, from_arrow
 from betahat.datasets.writing import SEGMENT_BYTES, SEGMENT_ROWS, is_plain, start_of_values
-from betahat.formats.columnar.buffers import floats_of, raw_of, text_array
+from betahat.formats.columnar.buffers import floats_of, matrix_of, raw_of, text_array
 from betahat_models.arrays import Floats, Integers
 from betahat_models.errors import Notice
 from betahat_models.tables import Table
@@ -89,9 +89,7 @@ class Loaded:
         def gather(places: Sequence[int]) -> Floats | None:
             if not all(place in slots for place in places):
                 return None
-            first, wanted = slots[places[0]], [slots[place] for place in places]
-            is_run = wanted == list(range(first, first + len(wanted)))
-            return (block[first : first + len(wanted)] if is_run else block[wanted]).T
+            return matrix_of(block, [slots[place] for place in places])
 
         # With a pattern such as %d%m%Y, any number may be a date, and a matrix would not be asked.
         is_matrix = as_matrix and len(slots) == len(fields) > 0 and not layout.notation.date_pattern

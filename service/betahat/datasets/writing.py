@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from betahat.datasets.description import EMPTY, NUMBERS, Field, File, Segment, wider
-from betahat.datasets.forms import Stored, array_of, arrow_type
+from betahat.datasets.forms import Stored, arrow_type
 from betahat.formats import ReadLimits
-from betahat.formats.columnar.buffers import floats_of, raw_of
+from betahat.formats.columnar.buffers import array_of, floats_of, raw_of
 from betahat_models.arrays import Integers
 
 SEGMENT_BYTES = 20 * 2**20

@@ -1,1 +1,1 @@
-"""The database: model versions with their artifacts, aliases, jobs and API keys. Replicas share nothing else."""
+"""The database: versions with their artifacts, aliases, jobs, records, API keys and what is known of data sets."""

@@ -51,6 +51,12 @@ def copy_floats(values: Any, out: Floats) -> Floats:
     return np.concatenate([np.empty(0), *map(floats_of, _chunks(values))], out=out)
 
 
+def matrix_of(block: Floats, slots: list[int]) -> Floats:
+    """These rows of a block, as the columns of a matrix. A run of them is not copied."""
+    run = range(slots[0], slots[0] + len(slots))
+    return (block[run.start : run.stop] if slots == list(run) else block[slots]).T
+
+
 def integers_of(values: Any, null: int) -> Integers:
     integers = raw_of(values).astype(np.intp)
     return np.where(valid_of(values), integers, null) if values.null_count else integers
@@ -59,6 +65,13 @@ def integers_of(values: Any, null: int) -> Integers:
 def mask_array(mask: Mask) -> Any:
     bits = pa.py_buffer(np.packbits(mask, bitorder="little"))
     return pa.Array.from_buffers(pa.bool_(), len(mask), [None, bits])
+
+
+def array_of(values: NDArray[Any], known: Mask | None = None) -> Any:
+    """Null where a value is not `known`."""
+    validity = None if known is None or known.all() else mask_array(known).buffers()[1]
+    data = pa.py_buffer(np.ascontiguousarray(values).view(np.uint8))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
 
 
 def text_array(texts: Sequence[str]) -> Any:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from betahat.formats.columnar.buffers import integers_of, mask_array, text_array
+from betahat.formats.columnar.buffers import array_of, integers_of, mask_array, matrix_of, text_array
 from betahat.formats.columnar.text_column import TextColumn
 from betahat.formats.sheets.grid import Grid, Ragged
 from betahat.formats.text.records import count_lines, is_well_quoted
@@ -60,16 +60,12 @@ class TextGrid(Grid):
                 return None
             if not all(place in rooms and columns[place].numbers().values is rooms[place] for place in places):
                 return None
-            first, wanted = slots[places[0]], [slots[place] for place in places]
-            is_run = wanted == list(range(first, first + len(wanted)))
-            return (block[first : first + len(wanted)] if is_run else block[wanted]).T
+            return matrix_of(block, [slots[place] for place in places])
 
         return replace(table, gather=gather)
 
     def spread(self, rows: Integers, lines: Integers) -> Grid:
-        # Not pa.array, which would import pandas.
-        picks = np.where(rows < 0, len(self.lines), rows).astype(np.int64)
-        indices = pa.Array.from_buffers(pa.int64(), len(picks), [None, pa.py_buffer(picks)])
+        indices = array_of(np.where(rows < 0, len(self.lines), rows).astype(np.int64))
         padded = (pa.chunked_array([*column.chunks, pa.nulls(1, column.type)]) for column in self.columns)
         return TextGrid([column.take(indices) for column in padded], lines, (), ())
 
