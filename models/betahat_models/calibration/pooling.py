@@ -15,7 +15,7 @@ from betahat_models.calibration.binned import HISTOGRAM_BINS, Events
 from betahat_models.calibration.sample import Sample, Totals
 from betahat_models.objective.families import softplus
 
-FINE, COARSE = 8_192, 256
+FINE, COARSE = 8_192, 1_024
 """Cells of equal mass. As many again are of equal width, on a scale that widens towards certainty."""
 _REACH = 8.0
 """In the inverse hyperbolic sine of the log odds, which is about 1,500 in the log odds."""
