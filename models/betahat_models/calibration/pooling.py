@@ -47,11 +47,11 @@ class Grid:
             cells = cells * size + np.searchsorted(self.probabilities, own[order])
         keys[order] = cells
         keys += (2 * np.asarray(parts, dtype=np.int64) + (pair.y[:, 1] > pair.y[:, 0])) * self.size
-        means = [weights, *pair.probabilities.T, *pair.log_probabilities.T, *pair.y.T, sample.log_losses()]
+        squares = np.einsum("nk->n", (sample.probabilities - sample.y) ** 2)
+        means = weights, *pair.probabilities.T, *pair.log_probabilities.T, *pair.y.T, sample.log_losses(), squares
         count = len(sample.classes)
         confusion: Floats = np.zeros((0, 0))
         if count > 2:
-            means.append(((sample.probabilities - sample.y) ** 2).sum(axis=1))
             pairs = sample.y.argmax(axis=1) * count + sample.probabilities.argmax(axis=1)
             confusion = np.bincount(pairs, weights, count**2).reshape(count, count)
         sums = [np.ones(len(weights)), weights != np.round(weights), weights, *(weights * values for values in means)]
@@ -94,19 +94,19 @@ class Pool:
         if part is not None:
             keys, sums = keys[parts == part], sums[:, parts == part]
         rows, _, weights, squares = sums[:4]
-        means, bins = (sums[4:] / weights).T, np.column_stack([keys // len(edges), keys]) % len(edges)
-        probabilities = means[:, :2].clip(np.nextafter(edges[bins - 1], 2), edges[bins])
+        # Rows of one cell get one score, whatever their outcome or part, or rounding alone would rank those that tie.
+        twins = np.unique(keys % self.grid.size, return_inverse=True)[1]
+        scores = np.column_stack([np.bincount(twins, own) / np.bincount(twins, weights) for own in sums[4:8]])[twins]
+        bins, y = np.column_stack([keys // len(edges), keys]) % len(edges), (sums[8:10] / weights).T
+        probabilities = scores[:, :2].clip(np.nextafter(edges[bins - 1], 2), edges[bins])
         draws = weights if is_counted else np.maximum(np.round(weights**2 / squares), 1)
         binary, count = len(drawn.classes) == 2, int(rows.sum())
         classes, positive = (drawn.classes, drawn.positive) if binary else ((False, True), 1)
-        # Both outcomes of a cell get one score, or rounding alone would rank rows that tie.
-        twins = np.unique(keys // (2 * self.grid.size) * self.grid.size + keys % self.grid.size, return_inverse=True)[1]
-        logs = np.column_stack([np.bincount(twins, own) / np.bincount(twins, weights) for own in sums[6:8]])[twins]
-        cells = Sample(classes, positive, probabilities, logs, means[:, 4:6], weights, draws, None, count)
-        log_loss, *brier = (sums[10:].sum(axis=1) / weights.sum()).tolist()
-        if binary:
-            return replace(cells, whole_log_loss=log_loss), parts
-        return replace(drawn, totals=Totals(cells, brier[0], self.confusion), whole_log_loss=log_loss), None
+        cells = Sample(classes, positive, probabilities, scores[:, 2:], y, weights, draws, None, count)
+        log_loss, squared = (sums[10:].sum(axis=1) / weights.sum()).tolist()
+        if not binary:
+            return replace(drawn, totals=Totals(cells, squared, self.confusion), whole_log_loss=log_loss), None
+        return replace(cells, whole_log_loss=log_loss, hidden_error=squared / 2 - cells.brier()), parts
 
 
 def _pair(sample: Sample, event: int | None) -> Sample:

@@ -26,11 +26,15 @@ class Repair:
     notices: list[Notice]
 
 
-def inner_folds(sample: Sample, count: int, seed: int, groups: Integers | None) -> Folds:
-    """Folds in which to judge a calibrator. Each row is in one, even where a class is too rare for that."""
+def check_enough(sample: Sample) -> None:
     if sample.draws.sum() < _FEWEST_ROWS or np.count_nonzero(sample.base_rates) < 2:
         detail = f"a calibrator needs at least {_FEWEST_ROWS} labelled rows that the model has not seen, of two classes"
         raise DataError("too_few_rows", detail)
+
+
+def inner_folds(sample: Sample, count: int, seed: int, groups: Integers | None) -> Folds:
+    """Folds in which to judge a calibrator. Each row is in one, even where a class is too rare for that."""
+    check_enough(sample)
     for labels in (sample.y.argmax(axis=1), None):
         if groups is None:
             folds = split_counts(labels, sample.draws, count, None, seed, len(sample.classes))

@@ -41,6 +41,8 @@ class Sample:
     """Of all the rows, where these are drawn from more. They do not outlast a change to the sample."""
     whole_log_loss: float | None = None
     """Nor does this, of all the rows that are drawn from or pooled."""
+    hidden_error: float = 0.0
+    """The part of the Brier score that lies within cells. It is next to nothing, unless the targets are soft."""
 
     @staticmethod
     def of(classes: tuple[Cell, ...], positive: int | None, logits: Floats, y: Floats, weights: Floats) -> "Sample":
@@ -136,4 +138,4 @@ class Sample:
         if self.totals is not None:
             return self.totals.brier
         total = self.weights @ (self.probabilities - self.y) ** 2 / self.weights.sum()
-        return float(total.mean() if len(total) == 2 else total.sum())
+        return float(total.mean() + self.hidden_error if len(total) == 2 else total.sum())

@@ -125,11 +125,12 @@ def read_groups(table: Table, given: Any, option: str) -> tuple[list[Cell | None
     return [cell for _, cell in firsts.values()], np.array(places)[column.distinct.codes]
 
 
-def group_keys(table: Table, given: Any) -> Integers:
-    """For each row, 64 bits that stand for its group in any part of a table."""
-    groups, places = read_groups(table, given, "groups")
-    names = (b"" if cell is None else b" " + fold(level_names([cell])[0]).encode(errors="replace") for cell in groups)
-    return np.frombuffer(b"".join(blake2b(name, digest_size=8).digest() for name in names), "<u8")[places]
+def group_keys(table: Table, given: Any, option: str, is_whole: bool) -> Integers:
+    """For each row, 64 bits that stand for its group. One part of a column cannot tell that all its text is numbers."""
+    column = column_for(table, given, option)
+    cells = as_labels(column.distinct.cells) if is_whole and not column.typed else column.distinct.cells
+    hashes = [blake2b(fold(cell_text(cell)).encode(errors="replace"), digest_size=8).digest() for cell in cells]
+    return np.frombuffer(b"".join([*hashes, bytes(8)]), "<u8")[column.distinct.codes]
 
 
 def time_kind(column: Column) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from betahat_models.calibration.calibrator import fit_calibrator, prevalence_of
 from betahat_models.calibration.coverage import conformal_levels, coverage_report
-from betahat_models.calibration.repair import inner_folds, judge
+from betahat_models.calibration.repair import check_enough, inner_folds, judge
 from betahat_models.calibration.report import Origin, calibration_report
 from betahat_models.calibration.sample import Sample
 from betahat_models.errors import Notice
@@ -52,7 +52,9 @@ def _assess_classifier(evidence: Evidence, estimate: Estimate) -> Assessment:
     base_rates, folds, of_cells = evidence.class_totals / evidence.class_totals.sum(), scored.folds, None
     if whole is not None:
         (raw, of_cells), fitted = whole.judged.standing_for(drawn), whole.training.standing_for(fitted)[0]
-    if options.calibrate != "none" and of_cells is None:
+    if options.calibrate != "none" and of_cells is not None:
+        check_enough(raw)
+    elif options.calibrate != "none":
         own = inner_folds(raw, 5, options.seed, scored.groups)
         if scored.fold_count == 1:
             drawn = raw = raw.in_pieces(own.pieces)

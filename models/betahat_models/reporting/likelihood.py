@@ -24,7 +24,8 @@ def likelihood_sums(rows: Rows, spec: Spec, scores: Floats) -> tuple[LikelihoodS
         residuals = y - scores[:, 0]
         return (Scatter.of(residuals, weights), np.array([weights @ residuals**2]), Scatter.of(y, weights)), residuals
     log_p = log_softmax(spec.outcome.logits(scores))
-    fitted, saturated = (y * log_p).sum(axis=1), xlogy(y, y).sum(axis=1)
+    fitted, is_soft = np.einsum("nk,nk->n", y, log_p), np.count_nonzero(y) > len(y)
+    saturated = xlogy(y, y).sum(axis=1) if is_soft else np.zeros(len(y))
     residuals = np.sqrt(2 * np.maximum(saturated - fitted, 0))
     if positive is not None:
         residuals *= np.sign(y[:, positive] - np.exp(log_p[:, positive]))

@@ -18,6 +18,8 @@ from betahat_models.reporting.likelihood import LikelihoodSums, likelihood_sums
 from betahat_models.validation.trial import Trial
 
 _INNER_FOLDS = 5
+_MOST_PARTS = 10
+"""Each has cells of its own, so more folds than this are judged together."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,11 @@ def whole_of(
         parts: Any = 0
         if spec.options.calibrate != "none":  # A calibrator is judged in folds, even those of a single holdout.
             places = np.asarray(block.places)
-            parts = fold if len(scorers) > 1 else (uniform(places, spec.options.seed + 1) * _INNER_FOLDS).astype(int)
+            parts = (
+                fold % _MOST_PARTS
+                if len(scorers) > 1
+                else (uniform(places, spec.options.seed + 1) * _INNER_FOLDS).astype(int)
+            )
         return measure_held(block, scorers[fold].scores(block.features), parts)
 
     return Whole(likelihood, training, trial.summed(of_held_out), trial.held_count)

@@ -47,8 +47,9 @@ class ConjugateGradients:
             wear.products += 1
             size = np.abs(vector).max() + 1e-300  # A tiny vector would underflow in float32.
             change = shape((vector / size).astype(precision))
-            product = curved.reduce(lambda b: b[0].transposed_times(b[1].times(b[0].times(change))))
-            return np.asarray(size * product.ravel().astype(np.float64) + objective.l2 * vector)
+            # Blocks are added in float64, or the steps would depend on how they are shared between threads.
+            product = curved.reduce(lambda b: b[0].transposed_times(b[1].times(b[0].times(change))).astype(np.float64))
+            return np.asarray(size * product.ravel() + objective.l2 * vector)
 
         def balanced(values: Floats) -> Floats:
             # Where all classes can move together for nothing, the optimum is the one that sums to zero.

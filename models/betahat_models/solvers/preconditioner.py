@@ -30,7 +30,9 @@ class Preconditioner:
 
         def block_sums(block: tuple[Terms, Curvature]) -> tuple[Floats, Floats]:
             own = np.maximum(block[1].own(), 0)
-            return own.sum(axis=0), block[0].squares(own.astype(block[0].dense.dtype)).astype(np.float64)
+            return own.sum(axis=0, dtype=np.float64), block[0].squares(own.astype(block[0].dense.dtype)).astype(
+                np.float64
+            )
 
         totals, self._diagonal = curved.reduce(block_sums)
         dense = curved.reduce(lambda block: block[0].dense_width, max)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from betahat_models.arrays import Integers
 from betahat_models.dataset import Dataset
 from betahat_models.errors import Notice, first_rows
 from betahat_models.features.columns import column_for, position_of
@@ -15,12 +16,13 @@ from betahat_models.limits import Limits
 from betahat_models.streaming.reader import Reader
 from betahat_models.streaming.remarks import merged, renumbered
 from betahat_models.streaming.spans import Span
-from betahat_models.tables import Table
+from betahat_models.tables import Table, as_labels
 
 
 @dataclass
 class _Tally:
     counts: list[int]
+    classes: Integers
     levels: list[Counter[str]]
     gaps: list[int]
     notices: list[Notice]
@@ -33,6 +35,8 @@ class _Tally:
 class Census:
     counts: list[int]
     """Of the rows that are used in each part."""
+    classes: Integers
+    """And of each class."""
     schema: Schema
     """Its text features are final."""
     notices: list[Notice]
@@ -45,13 +49,20 @@ def census_of(spans: Dataset[Span], reader: Reader, header: Table, limits: Limit
 
     def count(span: Span) -> _Tally:
         with span.reading(reader.names(texts)) as table:
-            used, _, _, notices = reader.usable(table)
+            used, y, _, notices = reader.usable(table)
             _, _, dropped, gappy, _ = reader.weighted(table)
             found = [level_counts(column_for(table, name, "features"), used) for name in texts]
         rows = span.start + np.flatnonzero(dropped)
-        levels, gaps = [+Counter(own) for own, _ in found], [own for _, own in found]
+        levels, gaps = [_present(own) for own, _ in found], [own for _, own in found]
         return _Tally(
-            [int(used.sum())], levels, gaps, renumbered(notices, span.row_of), len(rows), first_rows(rows), gappy
+            [int(used.sum())],
+            np.bincount(y.argmax(axis=1), minlength=y.shape[1]),
+            levels,
+            gaps,
+            renumbered(notices, span.row_of),
+            len(rows),
+            first_rows(rows),
+            gappy,
         )
 
     def combine(left: _Tally, right: _Tally) -> _Tally:
@@ -59,6 +70,7 @@ def census_of(spans: Dataset[Span], reader: Reader, header: Table, limits: Limit
             own.update(more)
             check_levels(name, own, limits)
         left.counts += right.counts
+        left.classes = left.classes + right.classes
         left.gaps = [a + b for a, b in zip(left.gaps, right.gaps, strict=True)]
         left.notices = merged(left.notices + right.notices)
         left.dropped += right.dropped
@@ -75,4 +87,10 @@ def census_of(spans: Dataset[Span], reader: Reader, header: Table, limits: Limit
     }
     features = tuple(final.get(feature.name, feature) for feature in schema.features)
     dropped = dropped_for_gaps(tally.gappy, tally.dropped, tally.first_dropped, tally.dropped + sum(tally.counts))
-    return Census(tally.counts, replace(schema, features=features), tally.notices + dropped, remarks)
+    return Census(tally.counts, tally.classes, replace(schema, features=features), tally.notices + dropped, remarks)
+
+
+def _present(counts: dict[str, int]) -> Counter[str]:
+    """With one word that only unused rows hold, since that too keeps `1.0` from being read as the number 1."""
+    word = next((cell for cell, count in counts.items() if not count and as_labels([cell]) == [cell]), None)
+    return Counter({cell: count for cell, count in counts.items() if count or cell == word})

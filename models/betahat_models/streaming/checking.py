@@ -14,9 +14,9 @@ from betahat_models.calibration.pooling import COARSE, FINE, Grid, Pool
 from betahat_models.calibration.report import Origin, calibration_report, kind_of
 from betahat_models.calibration.sample import Sample
 from betahat_models.dataset import Dataset, add
-from betahat_models.draws import uniform
+from betahat_models.draws import boosts, uniform
 from betahat_models.errors import DataError, Notice, counted
-from betahat_models.features.columns import column_for, group_keys, read_groups
+from betahat_models.features.columns import column_for, group_keys
 from betahat_models.features.outcome import Outcome, find_truth
 from betahat_models.labelled import Labelled, by_known_outputs, by_model, by_outputs
 from betahat_models.limits import Limits
@@ -30,7 +30,7 @@ from betahat_models.streaming.place import Place
 from betahat_models.streaming.remarks import merged, renumbered, renumbering
 from betahat_models.streaming.spans import Span, spans_of
 from betahat_models.streaming.specimen import specimen_of
-from betahat_models.tables import Cell, Table, as_labels, cell_text
+from betahat_models.tables import Cell, Table, as_labels
 from betahat_models.weighted import draws_of
 
 MOST_DRAWN_ROWS = 300_000
@@ -67,13 +67,18 @@ class _Stream:
     """Of the rows, for a sample of them."""
     groups: list[tuple[Cell | None, float]]
     """Each group, with the share of its rows that is drawn."""
+    sizes: Integers
+    """Of the classes."""
 
-    def draw(self) -> tuple[_Scored, int, list[Notice]]:
+    def draw(self, by_class: bool = False) -> tuple[_Scored, int, list[Notice]]:
         """With the number of rows that it is drawn from."""
         shares = np.maximum([share for _, share in self.groups] or [0], self.share)
+        boosted = boosts(self.sizes, self.share) if by_class else np.ones(len(self.sizes))
 
         def of_part(part: tuple[_Scored, list[Notice]]) -> tuple[list[_Scored], int, list[Notice]]:
-            return [part[0].take(part[0].chance < shares[part[0].group])], len(part[0].y), part[1]
+            rows, boost = part[0], boosted[part[0].y.argmax(axis=1)]
+            drawn = rows._replace(weights=rows.weights / boost).take(rows.chance < shares[rows.group] * boost)
+            return [drawn], len(rows.y), part[1]
 
         runs, count, notices = self.scored.reduce(of_part, lambda a, b: (a[0] + b[0], a[1] + b[1], merged(a[2] + b[2])))
         if not count:
@@ -110,7 +115,7 @@ def evaluate_parts(
             raise DataError("too_few_rows", "no row has a true value and a weight")
         return checking.regression_evaluation(error_metrics(outcome, sums), notices)
     stream = _stream(outcome, spans, parts.row_count, label, partial(_served, state, options), None, 0, Limits())
-    drawn, count, notices = stream.draw()
+    drawn, count, notices = stream.draw(by_class=True)
     sample = drawn.sample(outcome)
     if len(drawn.y) < count:
         (pool,) = stream.pooled([Grid.over(sample, [threshold or 0.5], BinningOptions().bins)])
@@ -157,6 +162,8 @@ def calibration_of_parts(
         is_all = len(rows.y) == count if group is None else max(stream.groups[group][1], stream.share) >= 1
         if not is_all and not pools:
             notices = [*notices, _sampled("this report is", rows, count if group is None else None)]
+        elif not is_all and len(outcome.classes) > 2 and group is None:
+            notices = [*notices, _sampled("brier_decomposition is", rows, count)]
         if not outcome.classes:
             return coverage_report(rows.values[:, 0], rows.weights, origin.method, "request", options.coverage, notices)
         sample = rows.sample(outcome)
@@ -185,38 +192,51 @@ def _stream(
     def scored(span: Span) -> tuple[_Scored, list[Notice]]:
         with span.reading() as table:
             rows = label(table)
-            groups = np.searchsorted(keys, group_keys(table, by)[rows.used]) if found else np.zeros(len(rows.y), int)
+            groups = (
+                np.searchsorted(keys, group_keys(table, by, "by", False)[rows.used])
+                if found
+                else np.zeros(len(rows.y), int)
+            )
         chance = uniform(span.start + np.flatnonzero(rows.used), seed)
         return _Scored(chance, groups, rows.weights, rows.y, *measure(rows)), renumbered(rows.notices, span.row_of)
 
-    # The sample is sized by the rows that have a true value, which may be few.
-    counted_rows = row_count if row_count <= most else spans.map(scored).reduce(lambda part: len(part[0].y))
-    groups = [(found[key][0], most / len(found) / found[key][1]) for key in keys.tolist()]
-    return _Stream(outcome, spans.map(scored), most / max(counted_rows, 1), groups)
+    def counted_in(part: tuple[_Scored, list[Notice]]) -> tuple[Integers, Integers]:
+        rows = part[0]
+        return np.bincount(rows.group, minlength=len(keys) or 1), np.bincount(
+            rows.y.argmax(axis=1), minlength=rows.y.shape[1]
+        )
+
+    # Samples are sized by the rows that have a true value, which may be few.
+    counts, sizes = np.ones(len(keys) or 1, dtype=int), np.ones(len(outcome.classes) or 1, dtype=int)
+    if row_count > most:
+        counts, sizes = spans.map(scored).reduce(counted_in)
+    groups = [(found[key], most / len(keys) / max(count, 1)) for key, count in zip(keys.tolist(), counts, strict=False)]
+    return _Stream(outcome, spans.map(scored), most / max(counts.sum(), 1), groups, sizes)
 
 
-def _groups(spans: Dataset[Span], by: str, limits: Limits) -> dict[int, tuple[Cell | None, int]]:
-    """By its key, each group and its number of rows."""
+def _groups(spans: Dataset[Span], by: str, limits: Limits) -> dict[int, Cell | None]:
+    """By their keys."""
 
-    def of_part(span: Span) -> dict[int, tuple[Any, int]]:
+    def of_part(span: Span) -> dict[int, tuple[Cell | None, bool]]:
         with span.reading() as table:
-            typed, (labels, places) = column_for(table, by, "by").typed, read_groups(table, by, "by")
-            keys, first, counts = np.unique(group_keys(table, by), return_index=True, return_counts=True)
-            checking.check_groups(len(keys), limits)
-            pairs = zip(keys.tolist(), first.tolist(), counts.tolist(), strict=True)
-            return {key: ((labels[places[row]], typed), count) for key, row, count in pairs}
+            column = column_for(table, by, "by")
+            keys, first = np.unique(group_keys(table, by, "by", False), return_index=True)
+        checking.check_groups(len(keys), limits)
+        cells = [*column.distinct.cells, None]
+        return {
+            key: (cells[code], column.typed)
+            for key, code in zip(keys.tolist(), column.distinct.codes[first], strict=True)
+        }
 
-    def combine(left: dict[int, tuple[Any, int]], right: dict[int, tuple[Any, int]]) -> dict[int, tuple[Any, int]]:
-        for key, (cell, count) in right.items():
-            first, before = left.get(key, (cell, 0))
-            left[key] = first, before + count
-        checking.check_groups(len(left), limits)
-        return left
+    def combine(left: dict[int, Any], right: dict[int, Any]) -> dict[int, Any]:
+        checking.check_groups(len(both := right | left), limits)
+        return both
 
     found = spans.reduce(of_part, combine)
-    cells = {key: cell for key, ((cell, typed), _) in found.items() if cell is not None and not typed}
-    labels = dict(zip(cells, as_labels(list(map(cell_text, cells.values()))), strict=True))
-    return {key: (labels.get(key, cell), count) for key, ((cell, _), count) in found.items()}
+    cells = {key: cell for key, (cell, typed) in found.items() if cell is not None and not typed}
+    return {key: cell for key, (cell, _) in found.items()} | dict(
+        zip(cells, as_labels(list(cells.values())), strict=True)
+    )
 
 
 def _outputs_in(table: Table, outputs: tuple[Columns, Columns]) -> Any:

@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from betahat_models.arrays import Integers
 from betahat_models.dataset import Dataset, collect
-from betahat_models.draws import uniform
+from betahat_models.draws import boosts, uniform
 from betahat_models.errors import Notice
 from betahat_models.estimation.spec import Spec
 from betahat_models.features.training import Rows, Training
@@ -59,10 +60,12 @@ def fit_parts(
     spec = checked_spec(header, schema, spec.outcome, blocks, options)
     guesses = sorted(guesses + census.of_levels, key=lambda notice: parts.names.index(notice.column))
 
-    rows = held_out = _drawn(blocks, most / row_count, options.seed)
-    if plan.reported and len(rows.y) < row_count and (plan.pieces is not None or (rows.folds == NEVER).any()):
+    share = most / row_count if plan.pieces is None else 1.0  # Only few rows are ever cut into pieces.
+    rows = held_out = _drawn(blocks, share, census.classes, options.seed)
+    if plan.reported and len(rows.y) < row_count and (rows.folds == NEVER).any():
         held = folded.map(lambda block: block.take(block.folds != NEVER))
-        held_out = _drawn(held, most / held.reduce(lambda block: len(block.y)), options.seed)
+        sizes = held.reduce(lambda block: np.bincount(block.y.argmax(axis=1), minlength=block.y.shape[1]))
+        held_out = _drawn(held, most / sizes.sum(), sizes, options.seed)
     remarks = [*of_target, *census.notices, *guesses, *gaps]
     training = Training(schema, spec.outcome, rows, row_count, remarks, held_out=held_out)
     state = finished(fit_blocks(training, blocks, folded, spec, plan, notices, started, progress), progress, baseline)
@@ -76,5 +79,14 @@ def _keys(reader: Reader, spec: Spec, span: Span) -> Keys:
         return keys_of(spec, table, used, y, weights, span.run, reader.time_kind)
 
 
-def _drawn(rows: Dataset[Rows], share: float, seed: int) -> Rows:
-    return Rows.joined(collect(rows, lambda block: block.take(uniform(np.asarray(block.places), seed) < share)))
+def _drawn(rows: Dataset[Rows], share: float, sizes: Integers, seed: int) -> Rows:
+    """`sizes` are of the classes."""
+    by_class = boosts(sizes, share)
+
+    def block_sample(block: Rows) -> Rows:
+        boost = by_class[block.y.argmax(axis=1)]
+        return replace(block, weights=block.weights / boost).take(
+            uniform(np.asarray(block.places), seed) < share * boost
+        )
+
+    return Rows.joined(collect(rows, block_sample))

@@ -7,6 +7,7 @@ and could change a type: every label, text among numbers, and digits with a lead
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -30,6 +31,8 @@ _FEWEST_ROWS = 2_000
 _REPEATS = 3
 """No rule about a rare cell counts further."""
 _MOST_ODD_CELLS = 16
+_MOST_RARE_CELLS = 64
+_GLANCE = 100
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Specimen:
 class _Found(NamedTuple):
     drawn: _Cells
     rare: dict[str, dict[Cell, _Cells]]
+    used: int
 
 
 def is_plain(column: Column) -> bool:
@@ -66,10 +70,11 @@ def specimen_of(
     used_in: Callable[[Table], Mask],
 ) -> Specimen:
     """Only `names` are drawn. The other columns of the `first` part hold ones."""
-    share = max(min(MOST_ROWS, _MOST_CELLS // len(names)), _FEWEST_ROWS) / row_count
-    most = {name: most_labels if name == target else _MOST_ODD_CELLS for name in names}
+    wanted = max(min(MOST_ROWS, _MOST_CELLS // len(names)), _FEWEST_ROWS)
+    share = wanted / row_count
+    most = {name: most_labels if name == target else _MOST_RARE_CELLS for name in names}
 
-    def look(span: Span) -> _Found:
+    def look(share_of_used: float, span: Span) -> _Found:
         with span.reading(names) as table:
             columns = [table.column(place) for place in range(len(names))]
 
@@ -77,14 +82,15 @@ def specimen_of(
                 own = zip(*(_cells_at(column, rows) for column in columns), strict=True)
                 return dict(zip((span.start + rows).tolist(), own, strict=True))
 
-            drawn = cells(np.flatnonzero(uniform(span.start + np.arange(table.row_count), 0) < share))
             if share >= 1:
-                return _Found(drawn, {})
-            used, rare = used_in(table), {}
+                return _Found(cells(np.arange(table.row_count)), {}, table.row_count)
+            used, rare = used_in(table) & (columns[names.index(target)].distinct.codes >= 0), {}
+            chances = uniform(span.start + np.arange(table.row_count), 0)
+            drawn = cells(np.flatnonzero(chances < np.where(used, share_of_used, share)))
             for name, column in zip(names, columns, strict=True):
-                rows = np.flatnonzero(used) if name == target else _odd_rows(column)
+                rows = np.flatnonzero(used) if name == target else _odd_rows(column, table.row_count)
                 rare[name] = {cell: cells(own) for cell, own in _first_rows(column, rows, most[name]).items()}
-            return _Found(drawn, rare)
+            return _Found(drawn, rare, int(used.sum()))
 
     def combine(left: _Found, right: _Found) -> _Found:
         left.drawn.update(right.drawn)
@@ -92,9 +98,11 @@ def specimen_of(
             for cell, rows in found.items():
                 if cell in left.rare[name] or len(left.rare[name]) < most[name]:
                     left.rare[name][cell] = dict([*left.rare[name].get(cell, {}).items(), *rows.items()][:_REPEATS])
-        return left
+        return left._replace(used=left.used + right.used)
 
-    drawn, rare = spans.reduce(look, combine)
+    drawn, rare, used = spans.reduce(partial(look, share), combine)
+    if 0 < used < row_count / 2:  # Some guesses go by the used rows alone.
+        drawn, rare, _ = spans.reduce(partial(look, wanted / used), combine)
     for found in rare.values():
         for rows in found.values():
             drawn.update(rows)
@@ -117,12 +125,17 @@ def _cells_at(column: Column, rows: Integers) -> list[Cell | None]:
     return list(map(column.cell, rows.tolist()))
 
 
-def _odd_rows(column: Column) -> Integers:
-    """Those with a code; or with text, where the column is mostly numbers or is nearly empty."""
+def _odd_rows(column: Column, row_count: int) -> Integers:
+    """All, where few cells repeat. Otherwise the ends of numbers; or a code, and the first cells of other text."""
+    glanced = {column.cell(row) for row in range(min(_GLANCE, row_count))}
+    if len(glanced) <= _MOST_ODD_CELLS and len(column.distinct.cells) <= _MOST_RARE_CELLS:
+        return np.arange(row_count)
     rows = np.empty(0, dtype=int)
     with suppress(DataError):  # It is raised again, if the column turns out to be of numbers.
         rows = column.numbers().unread
-    if not isinstance(column, NumberColumn) and column.looks_like_codes():
+    if isinstance(column, NumberColumn):  # Its ends tell whether numbers such as 20240131 are all dates.
+        return np.append(rows, [column.distinct.codes.argmax(), column.distinct.rows([0])[0]])
+    if column.looks_like_codes():
         rows = np.append(column.distinct.rows([is_code(cell) for cell in column.distinct.cells])[:1], rows)
     return rows[: _REPEATS * _MOST_ODD_CELLS]
 

@@ -50,15 +50,15 @@ class Plan:
 
 
 def keys_of(
-    spec: Spec, table: Table, used: Mask, y: Floats, weights: Floats, run: int = 0, kind: str | None = None
+    spec: Spec, table: Table, used: Mask, y: Floats, weights: Floats, run: int | None = None, kind: str | None = None
 ) -> Keys:
-    """`y` and `weights` are of the `used` rows. `kind` is that of the column of times, where it has been settled."""
+    """`y` and `weights` are of the `used` rows. A part has its `run`, and the settled `kind` of its times."""
     options = spec.options
     return Keys(
-        run,
+        run or 0,
         (y.argmax(axis=1) if spec.outcome.classes else np.zeros(len(y))).astype(np.min_scalar_type(-y.shape[1])),
         weights,
-        None if options.groups is None else group_keys(table, options.groups)[used],
+        None if options.groups is None else group_keys(table, options.groups, "groups", is_whole=run is None)[used],
         None if options.time is None else read_times(table, options.time, kind)[used],
     )
 

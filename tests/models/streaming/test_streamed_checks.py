@@ -94,6 +94,13 @@ def test_pooled_calibration_is_of_every_row_in_every_subgroup(models, place, as_
             assert own[name] == approx(exact[name], abs=5e-4)
 
 
+def test_no_subgroup_is_merged_or_lost(models, place, as_if_large):
+    frame = FRAME.assign(release=["1.1", "1.10", "V1"] * 10_000)
+    frame.loc[(frame.release == "V1") & (frame.index > 6), "churn"] = None
+    found, _ = both_calibrations(models["churn"], frame, place, by="release")
+    assert {own["group"]: own["row_count"] for own in found["subgroups"]} == {"1.1": 10_000, "1.10": 10_000, "V1": 2}
+
+
 def test_what_is_measured_on_a_sample_says_so(models, place, as_if_large):
     for target, options in (("plan", {"kind": "classwise"}), ("spend", {})):
         found, _ = both_calibrations(models[target], FRAME, place, **options)

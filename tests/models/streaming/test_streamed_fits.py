@@ -109,6 +109,15 @@ def test_the_answer_does_not_depend_on_where_the_parts_are_cut(as_if_large):
     assert differences(streamed(frame, 0.9, **options), streamed(frame, 0.01, 0.4, 0.41, **options), 1e-9) == []
 
 
+def test_conjugate_gradients_take_the_same_steps_on_any_number_of_threads():
+    frame = customers(40_000).assign(branch=[f"b{row % 1_499}" for row in range(40_000)])
+    options = {"target": "churn", "features": ["age", "debt", "branch"], "penalty": 1e-5, "folds": 0}
+    found, expected = (
+        [own["estimate"] for own in fit(frame, **options)["coefficients"]] for fit in (streamed, in_memory)
+    )
+    assert found == approx(expected, abs=1e-9)
+
+
 def test_cells_too_rare_to_be_drawn_still_settle_types_and_classes(as_if_large):
     frame = customers(30_000)[["age", "plan"]].assign(zip="12", note=None, index=np.arange(30_000))
     frame.loc[29_000, "zip"], frame.loc[[17, 25_000], "note"], frame.loc[[9, 28_000], "plan"] = "007", "late", "d"
@@ -121,6 +130,35 @@ def test_cells_too_rare_to_be_drawn_still_settle_types_and_classes(as_if_large):
         "zip": ["007", "12", "13"],
         "note": ["late"],
     }
+
+
+def test_a_rare_word_among_yes_and_no_and_a_seldom_labelled_table_are_read_as_in_memory(as_if_large):
+    frame = customers(40_000)[["churn", "day"]].assign(asked=["yes", "no"] * 20_000)
+    frame["day"], frame.loc[[39_000, 39_100], "asked"] = "d" + frame.day.astype(str), "maybe"
+    frame.loc[frame.index % 100 > 0, "churn"] = None
+    options = {"target": "churn", "penalty": 0.1, "folds": 0}
+    report = streamed(frame, **options)
+    assert [own["type"] for own in report["features"]] == ["text", "text"]
+    assert differences(report["coefficients"], in_memory(frame, **options)["coefficients"], 1e-9) == []
+
+
+def test_a_rare_class_counts_in_the_auc_of_a_sample(as_if_large):
+    frame = customers(40_000)
+    frame.loc[[10, 20_000, 30_000], "plan"] = "d"
+    options = {"target": "plan", "features": FEATURES, "penalty": 0.01, "folds": 0}
+    found, expected = (fit(frame, **options)["metrics"]["training"] for fit in (streamed, in_memory))
+    assert (found["auc"], found["average_precision"]) == approx(
+        (expected["auc"], expected["average_precision"]), abs=0.02
+    )
+
+
+def test_an_isotonic_repair_of_tied_scores_and_soft_targets_is_that_of_all_the_rows(as_if_large):
+    frame = customers(20_000)
+    frame["chance"] = frame.share / 4 + (frame.city == "Bergen") / 3
+    options = {"target": "chance", "features": ["city"], "family": "logistic", "penalty": 0, "calibrate": "isotonic"}
+    found, expected = (fit(frame, **options)["metrics"]["validation"] for fit in (streamed, in_memory))
+    for name in ("brier", "log_loss", "accuracy"):
+        assert found[name] == approx(expected[name], abs=1e-4)
 
 
 def test_faults_and_warnings_name_their_rows_in_the_whole_table(as_if_large):
