@@ -18,7 +18,7 @@ from betahat_models.options import PredictOptions
 from betahat_models.options.base import conflict
 from betahat_models.outputs import Outputs, read_outputs
 from betahat_models.reporting.headline import headline
-from betahat_models.scorer import sum_of_squares
+from betahat_models.scorer import LARGEST_SCORE, sum_of_squares
 from betahat_models.state import ModelState
 from betahat_models.tables import Table
 from betahat_models.tables.matrices import FEW_NUMBERS
@@ -46,7 +46,9 @@ def score(state: ModelState, table: Table, outputs: Outputs | None, **rules: str
     features, notices = schema.conform(table)
     scores = state.scorer.scores(features)
     # One quick call clears nearly every request.
-    if not sum_of_squares(scores) < 1e300 and len(rows := np.flatnonzero(~(np.abs(scores) < 1e150).all(axis=1))):
+    if not sum_of_squares(scores) < 1e300 and len(
+        rows := np.flatnonzero(~(np.abs(scores) < LARGEST_SCORE).all(axis=1))
+    ):
         raise table.error("invalid_value", None, rows, lambda _: "the values are too large to score")
     return Scored(scores, features, [*table.notices, *notices])
 

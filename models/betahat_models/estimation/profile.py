@@ -44,7 +44,7 @@ class _Profile:
     """The best objective as one coefficient, contrast·θ, is moved by a number of standard errors."""
 
     def __init__(self, firth: Firth, best: Point, contrast: Floats, root: Floats) -> None:
-        self._firth, self._best, self._contrast = firth, best, contrast
+        self._firth, self._best = firth, best
         self.error = float(np.linalg.norm(contrast @ root))
         self._along = root @ (contrast @ root) / self.error
         self._basis = null_space(contrast[None])
