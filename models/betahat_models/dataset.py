@@ -99,11 +99,15 @@ def gather(data: Dataset[B], block_function: Callable[[B], Any]) -> Any:
     return np.concatenate(collect(data, block_function))
 
 
-def block_rows(width: int) -> int:
-    """Blocks of about 3 MB stay in the processor's cache between two products."""
-    return min(max(400_000 // max(width, 1) // 256 * 256, 512), 16_384)
+def block_rows(row_count: int, width: int) -> int:
+    """Blocks of up to 3 MB stay in the processor's cache between two products. An even number shares out well."""
+    most = min(max(400_000 // max(width, 1) // 256 * 256, 512), 16_384)
+    if row_count <= most:
+        return most
+    count = -(-row_count // (2 * most)) * 2
+    return -(-row_count // (count * 64)) * 64
 
 
 def block_slices(row_count: int, width: int) -> list[slice]:
-    size = block_rows(width)
+    size = block_rows(row_count, width)
     return [slice(start, start + size) for start in range(0, max(row_count, 1), size)]

@@ -7,6 +7,8 @@ import statsmodels.api as sm
 from pytest import approx
 
 from betahat.api.schemas.models import ModelReport
+from betahat.compute.cluster import on_cluster
+from betahat_models.dataset import collect
 from tests.cluster import running_cluster
 from tests.integration.checks import answer, job_when, refusal, submitted
 from tests.models.streaming.tables import customers, differences
@@ -92,6 +94,14 @@ def test_a_fault_that_a_worker_finds_names_its_line(servers, dataset):
     request = {"dataset": dataset, "target": "churn", "features": ["debt"], "missing": "error"}
     detail = refusal(servers["dask"].post("/fit", json=request), 422, "missing_value")
     assert f'column "debt", line {FRAME.debt.isna().argmax() + 2}:' in detail
+
+
+def test_many_results_are_combined_on_the_workers_in_order(cluster, monkeypatch):
+    monkeypatch.setattr("betahat.compute.cluster._FAN_IN", 2)
+    with on_cluster(cluster.address) as place:
+        assert collect(place.over(range(30)), lambda number: number**2) == [number**2 for number in range(30)]
+        with pytest.raises(ZeroDivisionError):
+            place.over(range(30)).reduce(lambda number: 1 / (number - 20))
 
 
 def test_cancelling_a_job_lets_go_of_its_rows(servers, dataset, cluster):

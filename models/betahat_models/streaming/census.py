@@ -49,8 +49,7 @@ def census_of(spans: Dataset[Span], reader: Reader, header: Table, limits: Limit
 
     def count(span: Span) -> _Tally:
         with span.reading(reader.names(texts)) as table:
-            used, y, _, notices = reader.usable(table)
-            _, _, dropped, gappy, _ = reader.weighted(table)
+            used, y, _, (_, _, dropped, gappy, notices) = reader.usable(table)
             found = [level_counts(column_for(table, name, "features"), used) for name in texts]
         rows = span.start + np.flatnonzero(dropped)
         levels, gaps = [_present(own) for own, _ in found], [own for _, own in found]

@@ -1,22 +1,20 @@
-"""Metrics and calibration on the parts of a table. One pass draws a sample, and one more adds up all the rows."""
+"""Metrics and calibration on the parts of a table. They are exact where all the rows can be drawn."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from betahat_models import checking
-from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.arrays import Floats
 from betahat_models.calibration.coverage import coverage_report
 from betahat_models.calibration.pooling import COARSE, FINE, Grid, Pool
 from betahat_models.calibration.report import Origin, calibration_report, kind_of
 from betahat_models.calibration.sample import Sample
 from betahat_models.dataset import Dataset, add
-from betahat_models.draws import boosts, uniform
 from betahat_models.errors import DataError, Notice, counted
-from betahat_models.features.columns import column_for, group_keys
 from betahat_models.features.outcome import Outcome, find_truth
 from betahat_models.labelled import Labelled, by_known_outputs, by_model, by_outputs
 from betahat_models.limits import Limits
@@ -28,72 +26,13 @@ from betahat_models.state import ModelState
 from betahat_models.streaming.parts import Parts
 from betahat_models.streaming.place import Place
 from betahat_models.streaming.remarks import merged, renumbered, renumbering
+from betahat_models.streaming.scored import Scored, stream_of
 from betahat_models.streaming.spans import Span, spans_of
 from betahat_models.streaming.specimen import specimen_of
-from betahat_models.tables import Cell, Table, as_labels
-from betahat_models.weighted import draws_of
-
-MOST_DRAWN_ROWS = 300_000
-_MOST_DRAWN_CELLS = 2_000_000
+from betahat_models.tables import Cell, Table
 
 Columns = str | Sequence[str] | None
 """The names of those that hold another model's outputs."""
-
-
-class _Scored(NamedTuple):
-    """Rows with true values. A classifier has probabilities and their logarithms; a regression, coverage levels."""
-
-    chance: Floats
-    """The random number by which a row is drawn."""
-    group: Integers
-    weights: Floats
-    y: Floats
-    values: Floats
-    logs: Floats
-
-    def take(self, rows: Mask) -> "_Scored":
-        return _Scored(*(array[rows] for array in self))
-
-    def sample(self, outcome: Outcome) -> Sample:
-        draws = draws_of(self.weights)
-        return Sample(outcome.classes, outcome.positive, self.values, self.logs, self.y, self.weights, draws)
-
-
-@dataclass(frozen=True)
-class _Stream:
-    outcome: Outcome
-    scored: Dataset[tuple[_Scored, list[Notice]]]
-    share: float
-    """Of the rows, for a sample of them."""
-    groups: list[tuple[Cell | None, float]]
-    """Each group, with the share of its rows that is drawn."""
-    sizes: Integers
-    """Of the classes."""
-
-    def draw(self, by_class: bool = False) -> tuple[_Scored, int, list[Notice]]:
-        """With the number of rows that it is drawn from."""
-        shares = np.maximum([share for _, share in self.groups] or [0], self.share)
-        boosted = boosts(self.sizes, self.share) if by_class else np.ones(len(self.sizes))
-
-        def of_part(part: tuple[_Scored, list[Notice]]) -> tuple[list[_Scored], int, list[Notice]]:
-            rows, boost = part[0], boosted[part[0].y.argmax(axis=1)]
-            drawn = rows._replace(weights=rows.weights / boost).take(rows.chance < shares[rows.group] * boost)
-            return [drawn], len(rows.y), part[1]
-
-        runs, count, notices = self.scored.reduce(of_part, lambda a, b: (a[0] + b[0], a[1] + b[1], merged(a[2] + b[2])))
-        if not count:
-            raise DataError("too_few_rows", "no row has a true value and a weight")
-        return _Scored(*map(np.concatenate, zip(*runs, strict=True))), count, notices
-
-    def pooled(self, grids: Sequence[Grid]) -> list[Pool]:
-        """The first is of all the rows together, and a second keeps the groups apart."""
-        outcome = self.outcome
-
-        def of_part(part: tuple[_Scored, list[Notice]]) -> list[Pool]:
-            sample = part[0].sample(outcome)
-            return [grid.pooled(sample, part[0].group * place) for place, grid in enumerate(grids)]
-
-        return self.scored.reduce(of_part)
 
 
 def evaluate_parts(
@@ -114,7 +53,7 @@ def evaluate_parts(
         if not sums[0].count:
             raise DataError("too_few_rows", "no row has a true value and a weight")
         return checking.regression_evaluation(error_metrics(outcome, sums), notices)
-    stream = _stream(outcome, spans, parts.row_count, label, partial(_served, state, options), None, 0, Limits())
+    stream = stream_of(outcome, spans, parts.row_count, label, partial(_served, state, options), None, 0, Limits())
     drawn, count, notices = stream.draw(by_class=True)
     sample = drawn.sample(outcome)
     if len(drawn.y) < count:
@@ -145,7 +84,7 @@ def calibration_of_parts(
         outcome, origin = state.outcome, checking.origin_of(state, options, "request")
         label, measure = partial(_by_model, state, outputs, options), partial(_served, state, options)
     checking.check_bins(options, len(outcome.classes), 1, limits)
-    stream = _stream(outcome, spans, parts.row_count, label, measure, options.by, options.seed, limits)
+    stream = stream_of(outcome, spans, parts.row_count, label, measure, options.by, options.seed, limits)
     drawn, count, remarks = stream.draw()
     overall, pools = drawn.take(drawn.chance < stream.share), list[Pool]()
     if not len(overall.y):
@@ -173,70 +112,6 @@ def calibration_of_parts(
 
     groups = {group: stream.groups[group][0] for group in np.unique(drawn.group).tolist()} if stream.groups else None
     return checking.with_subgroups(report, groups, len(outcome.classes), merged(notices + remarks), options, limits)
-
-
-def _stream(
-    outcome: Outcome,
-    spans: Dataset[Span],
-    row_count: int,
-    label: Callable[[Table], Labelled],
-    measure: Callable[[Labelled], tuple[Floats, Floats]],
-    by: Any,
-    seed: int,
-    limits: Limits,
-) -> _Stream:
-    most = min(MOST_DRAWN_ROWS, _MOST_DRAWN_CELLS // max(len(outcome.classes), 1))
-    found = {} if by is None else _groups(spans, by, limits)
-    keys = np.array(sorted(found), dtype=np.uint64)
-
-    def scored(span: Span) -> tuple[_Scored, list[Notice]]:
-        with span.reading() as table:
-            rows = label(table)
-            groups = (
-                np.searchsorted(keys, group_keys(table, by, "by", False)[rows.used])
-                if found
-                else np.zeros(len(rows.y), int)
-            )
-        chance = uniform(span.start + np.flatnonzero(rows.used), seed)
-        return _Scored(chance, groups, rows.weights, rows.y, *measure(rows)), renumbered(rows.notices, span.row_of)
-
-    def counted_in(part: tuple[_Scored, list[Notice]]) -> tuple[Integers, Integers]:
-        rows = part[0]
-        return np.bincount(rows.group, minlength=len(keys) or 1), np.bincount(
-            rows.y.argmax(axis=1), minlength=rows.y.shape[1]
-        )
-
-    # Samples are sized by the rows that have a true value, which may be few.
-    counts, sizes = np.ones(len(keys) or 1, dtype=int), np.ones(len(outcome.classes) or 1, dtype=int)
-    if row_count > most:
-        counts, sizes = spans.map(scored).reduce(counted_in)
-    groups = [(found[key], most / len(keys) / max(count, 1)) for key, count in zip(keys.tolist(), counts, strict=False)]
-    return _Stream(outcome, spans.map(scored), most / max(counts.sum(), 1), groups, sizes)
-
-
-def _groups(spans: Dataset[Span], by: str, limits: Limits) -> dict[int, Cell | None]:
-    """By their keys."""
-
-    def of_part(span: Span) -> dict[int, tuple[Cell | None, bool]]:
-        with span.reading() as table:
-            column = column_for(table, by, "by")
-            keys, first = np.unique(group_keys(table, by, "by", False), return_index=True)
-        checking.check_groups(len(keys), limits)
-        cells = [*column.distinct.cells, None]
-        return {
-            key: (cells[code], column.typed)
-            for key, code in zip(keys.tolist(), column.distinct.codes[first], strict=True)
-        }
-
-    def combine(left: dict[int, Any], right: dict[int, Any]) -> dict[int, Any]:
-        checking.check_groups(len(both := right | left), limits)
-        return both
-
-    found = spans.reduce(of_part, combine)
-    cells = {key: cell for key, (cell, typed) in found.items() if cell is not None and not typed}
-    return {key: cell for key, (cell, _) in found.items()} | dict(
-        zip(cells, as_labels(list(cells.values())), strict=True)
-    )
 
 
 def _outputs_in(table: Table, outputs: tuple[Columns, Columns]) -> Any:
@@ -289,6 +164,6 @@ def _tempered(options: CalibrationOptions, rows: Labelled) -> tuple[Floats, Floa
     return sample.probabilities, sample.log_probabilities
 
 
-def _sampled(what: str, rows: _Scored | Sample, count: int | None) -> Notice:
+def _sampled(what: str, rows: Scored | Sample, count: int | None) -> Notice:
     among = "" if count is None else f" of the {count:,}"
     return Notice("sampled", f"{what} measured on a sample of {counted(len(rows.y), 'row')}{among}")

@@ -27,13 +27,23 @@ _OF_LEVELS = ("levels_merged", "rare_level")
 """Warnings that wait until every row has been counted."""
 
 
+class Weighted(NamedTuple):
+    used: Mask
+    """The rows of a part that have a weight, and are not dropped for a gap."""
+    weights: Floats
+    dropped: Mask
+    gappy: set[str]
+    """The features in which those have their gaps."""
+    notices: list[Notice]
+
+
 class Usable(NamedTuple):
     """The rows of a part that a fit uses, with their true values and weights."""
 
     used: Mask
     y: Floats
     weights: Floats
-    notices: list[Notice]
+    weighted: Weighted
 
 
 @dataclass(frozen=True)
@@ -51,20 +61,19 @@ class Reader:
         gappy = self.schema.features if self.schema is not None and self.options.missing == "drop" else ()
         return list(dict.fromkeys([*features, *(feature.name for feature in gappy), *self.roles]))
 
-    def weighted(self, table: Table) -> tuple[Mask, Floats, Mask, set[str], list[Notice]]:
-        """The rows that have a weight and are not dropped for a gap; the weights; the dropped rows and their gaps."""
+    def weighted(self, table: Table) -> Weighted:
         weights, notices = read_weights(table, self.options.weights, is_whole=False)
         gaps, names = np.zeros(table.row_count, dtype=bool), set[str]()
         if self.schema is not None and self.options.missing == "drop":
             gaps, names = rows_with_gaps(table, self.schema, weights > 0)
-        return (weights > 0) & ~gaps, weights, gaps, names, notices
+        return Weighted((weights > 0) & ~gaps, weights, gaps, names, notices)
 
-    def counts(self, table: Table) -> Mask:
-        return self.weighted(table)[0]
+    def used_in(self, table: Table) -> Mask:
+        return self.weighted(table).used
 
     def usable(self, table: Table) -> Usable:
         assert self.outcome is not None
-        used, weights, _, _, notices = self.weighted(table)
+        used, weights, _, _, notices = weighted = self.weighted(table)
         truth, classes = column_for(table, self.options.target, "target"), self.outcome.classes
         if classes and not self.outcome.soft:
             labels = used.copy()
@@ -74,7 +83,7 @@ class Reader:
         y = self.outcome.read(table, truth)
         used = labelled_rows(y, used, notices)
         rows = slice(None) if used.all() else used
-        return Usable(used, y[rows], weights[rows], notices)
+        return Usable(used, y[rows], weights[rows], weighted)
 
 
 def reader_for(
@@ -93,7 +102,7 @@ def reader_for(
     # Which rows are dropped for their gaps depends on the types, and the classes depend on that.
     for is_last in (False, True) if options.missing == "drop" else (True,):
         names, most = reader.names(doubtful), limits.max_classes + 1
-        found = specimen_of(spans, first, row_count, names, reader.roles[0], most, reader.counts)
+        found = specimen_of(spans, first, row_count, names, reader.roles[0], most, reader.used_in)
         table = found.table
         with renumbering(found.row_of):
             read_weights(table, options.weights)

@@ -53,7 +53,7 @@ class _Found(NamedTuple):
 
 def is_plain(column: Column) -> bool:
     """Whether one part of a column shows that the whole is of quantities."""
-    if not isinstance(column, NumberColumn) or may_number_rows(column.name):
+    if not isinstance(column, NumberColumn) or may_number_rows(column.name) or column.notation.date_pattern:
         return False
     values = column.numbers().values
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)

@@ -126,7 +126,7 @@ class Stager:
         schema, starts = self.spec.schema, list(accumulate(self.counts, initial=0))
         edges = starts if plan is None or plan.pieces is None else np.searchsorted(plan.pieces[0], starts).tolist()
         outcomes, total, lanes = len(self.spec.outcome.classes) or 1, edges[-1], self.place.lanes
-        rows = block_rows(len(schema.features) + outcomes)
+        rows = block_rows(total, len(schema.features) + outcomes)
         size, blocks = total * (8 * (len(schema.numbers) + outcomes + 2) + 4 * len(schema.texts) + 2), -(-total // rows)
         count, tasks = min(-(-size // (_MOST_TASK_BYTES * lanes)) * lanes, blocks), []
         for low, high in pairwise(min(blocks * task // count * rows, total) for task in range(count + 1)):

@@ -13,6 +13,7 @@ from betahat_models.limits import Limits
 from betahat_models.options import CalibrationOptions, EvaluateOptions, FitOptions
 from betahat_models.outputs import read_outputs
 from betahat_models.streaming import checking as streamed
+from betahat_models.streaming import scored
 from betahat_models.streaming.disk import on_disk
 from betahat_models.tables import Table
 from tests.models.streaming.tables import customers, differences, in_parts
@@ -39,7 +40,7 @@ def place():
 
 @pytest.fixture
 def as_if_large(monkeypatch):
-    monkeypatch.setattr(streamed, "MOST_DRAWN_ROWS", 5_000)
+    monkeypatch.setattr(scored, "MOST_DRAWN_ROWS", 5_000)
 
 
 def both_calibrations(state, frame, place, **given):

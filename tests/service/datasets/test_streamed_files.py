@@ -3,7 +3,7 @@
 import pytest
 
 from tests.models.streaming.tables import differences
-from tests.service.datasets.test_as_posted import FILES
+from tests.service.datasets.test_as_posted import COUNT, DAYS, FILES, csv
 
 
 def fitted(call, dataset):
@@ -17,3 +17,8 @@ def test_a_specimen_of_a_quarter_of_the_rows_settles_the_same_types(call, monkey
     monkeypatch.setattr("betahat_models.streaming.specimen._FEWEST_ROWS", 100)
     dataset = call.upload(FILES[name])
     assert differences(fitted(call.with_settings(dataset_memory_bytes=1), dataset), fitted(call, dataset), 1e-9) == []
+
+
+def test_numbers_that_a_pattern_makes_dates_are_dates(call):
+    dataset = call.upload(csv(day=[f"{day:%d%m%Y}" for day in DAYS[250:] * 3][:COUNT]), date_format="%d%m%Y")
+    assert fitted(call.with_settings(dataset_memory_bytes=1), dataset)["features"][-1]["type"] == "date"
