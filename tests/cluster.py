@@ -64,7 +64,8 @@ class DaskCluster:
 
 
 def _held_bytes(dask_scheduler):
-    return [worker.nbytes for worker in dask_scheduler.workers.values()]
+    """Of blocks alone. The results of a pass come and go."""
+    return [sum(task.nbytes for task in own.has_what if "make" in task.key) for own in dask_scheduler.workers.values()]
 
 
 @contextmanager
