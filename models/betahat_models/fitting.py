@@ -26,7 +26,7 @@ from betahat_models.options.base import conflict
 from betahat_models.progress import Progress, unwatched, within
 from betahat_models.reporting.evidence import Fitted, completed, completed_later, evidence_of
 from betahat_models.reporting.report import reported
-from betahat_models.solvers.solution import CLOSE, LOOSE, TIGHT
+from betahat_models.solvers.solution import CLOSE, LOOSE, TIGHT, Accuracy
 from betahat_models.state import ModelState
 from betahat_models.summaries.making import summaries_of
 from betahat_models.tables import Table
@@ -47,12 +47,13 @@ def fit_table(
     threads: Threads = 1,
     progress: Progress = unwatched,
     baseline: bool = False,
+    accuracy: Accuracy = TIGHT,
 ) -> ModelState:
     """`threads` share each pass over the rows. Give more than one only where BLAS is held to one.
 
     With `baseline`, the model keeps the summaries of its rows from which drift is measured and plots are drawn.
     """
-    return finished(_fit_rows(table, y, options, limits or Limits(), threads, progress), progress, baseline)
+    return finished(_fit_rows(table, y, options, limits or Limits(), threads, progress, accuracy), progress, baseline)
 
 
 def fit_lazily(table: Table, y: Any, options: FitOptions) -> ModelState | Callable[[], ModelState]:
@@ -84,7 +85,13 @@ def finished(fitted: Fitted, progress: Progress = unwatched, baseline: bool = Fa
 
 
 def _fit_rows(
-    table: Table, y: Any, options: FitOptions, limits: Limits, threads: Threads, progress: Progress = unwatched
+    table: Table,
+    y: Any,
+    options: FitOptions,
+    limits: Limits,
+    threads: Threads,
+    progress: Progress = unwatched,
+    accuracy: Accuracy = TIGHT,
 ) -> Fitted:
     """The coefficients, without the report."""
     started = time.perf_counter()
@@ -97,7 +104,7 @@ def _fit_rows(
     keys = MemoryDataset([rows], 1, lambda own: keys_of(spec, table, used, own.y, own.weights)).cached()
     plan = plan_validation(spec, keys, training.row_count, notices)
     folded = plan.folded(rows, keys.reduce(lambda own: own), 0).in_blocks(threads) if plan.folds.numbers else blocks
-    return fit_blocks(training, blocks, folded, spec, plan, notices, started, progress)
+    return fit_blocks(training, blocks, folded, spec, plan, notices, started, progress, accuracy)
 
 
 def checked_spec(table: Table, schema: Schema, outcome: Outcome, rows: Dataset[Rows], options: FitOptions) -> Spec:
@@ -116,6 +123,7 @@ def fit_blocks(
     notices: list[Notice],
     started: float,
     progress: Progress,
+    accuracy: Accuracy,
 ) -> Fitted:
     """`folded` has the same rows, or their pieces, each with its fold."""
     tuned, validated, encoded = None, None, None
@@ -131,7 +139,7 @@ def fit_blocks(
     if encoded is None or spec.splines or plan.pieces is not None:
         encoded = Encoded(blocks, spec, known_sums=training.sums)
     progress(0.8 if tuned else 0.15, "fitting")
-    estimate = _refit(Estimator(encoded, None, spec), tuned, notices)
+    estimate = _refit(Estimator(encoded, None, spec), tuned, accuracy, notices)
     seconds = time.perf_counter() - started
     return Fitted(training, encoded.rows, spec, plan, tuned, validated, estimate, notices, seconds)
 
@@ -150,18 +158,18 @@ def _validate(tuned: Tuned, plan: Plan) -> list[Estimate] | None:
     )
 
 
-def _refit(estimator: Estimator, tuned: Tuned | None, notices: list[Notice]) -> Estimate:
+def _refit(estimator: Estimator, tuned: Tuned | None, accuracy: Accuracy, notices: list[Notice]) -> Estimate:
     spec = estimator.spec
     if tuned is not None:
         guide = tuned.trial.estimators[0] if spec.options.solver == "auto" else None
-        return estimator.estimate(tuned.penalty, TIGHT, guide)
+        return estimator.estimate(tuned.penalty, accuracy, guide)
     if (penalty := spec.options.strength) is None:
         penalty = 1 / estimator.path.frame.total_weight if spec.outcome.classes else 1e-9
         if candidates := spec.options.candidates:
             penalty = candidates[np.abs(np.log(np.divide(candidates, penalty))).argmin()]
         message = f"there are too few rows to choose a penalty out of sample, so {penalty:.3g} was used"
         notices.append(Notice("penalty_not_tuned", message))
-    return estimator.estimate(penalty, TIGHT)
+    return estimator.estimate(penalty, accuracy)
 
 
 def _spline_columns(table: Table, schema: Schema, rows: Dataset[Rows], options: FitOptions) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
@@ -45,6 +46,7 @@ def newton(objective: Objective, start: Floats, accuracy: Accuracy, invert: Inve
 
     direction: Direction
     if not _can_form_hessian(objective) and objective.l2.any():
+        accuracy = replace(accuracy, decrement=1e-22, negligible=1e-25) if accuracy.repeatable else accuracy
         direction = partial(
             objective.remembered("conjugate gradients", lambda: ConjugateGradients(objective)), objective, accuracy
         )

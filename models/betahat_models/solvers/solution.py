@@ -23,6 +23,8 @@ class Accuracy:
     """Whether the rows are passed over once more, for the gradient after the last step."""
     negligible: float = 1e-24
     """A step that promises less is not taken, once the gradient counts as converged."""
+    repeatable: bool = False
+    """Whether conjugate gradients go on to the last digits. Their steps magnify rounding, and so the order of sums."""
 
     @property
     def rough(self) -> bool:
@@ -40,6 +42,8 @@ class Accuracy:
 
 TIGHT = Accuracy(decrement=1e-15, gradient=1e-11)
 """For a served model: as far as float64 goes, with a margin over `CONVERGED`."""
+REPEATABLE = replace(TIGHT, repeatable=True)
+"""For a served model that must not depend on where its rows are."""
 CLOSE = Accuracy(decrement=1e-12, gradient=1e-11, checked=False)
 """For the folds whose scores are reported. The step that meets this is still taken, so far less error is left."""
 LOOSE = Accuracy(decrement=1e-4, gradient=1e-5, patience=0.2, checked=False)

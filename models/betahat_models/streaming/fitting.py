@@ -16,6 +16,7 @@ from betahat_models.fitting import checked_spec, finished, fit_blocks
 from betahat_models.limits import Limits
 from betahat_models.options import FitOptions
 from betahat_models.progress import Progress, unwatched, within
+from betahat_models.solvers.solution import REPEATABLE
 from betahat_models.state import ModelState
 from betahat_models.streaming.census import census_of
 from betahat_models.streaming.parts import Parts
@@ -68,7 +69,8 @@ def fit_parts(
         held_out = _drawn(held, most / sizes.sum(), sizes, options.seed)
     remarks = [*of_target, *census.notices, *guesses, *gaps]
     training = Training(schema, spec.outcome, rows, row_count, remarks, held_out=held_out)
-    state = finished(fit_blocks(training, blocks, folded, spec, plan, notices, started, progress), progress, baseline)
+    fitted = fit_blocks(training, blocks, folded, spec, plan, notices, started, progress, REPEATABLE)
+    state = finished(fitted, progress, baseline)
     fit = state.report["fit"] | {"streaming": {"place": place.name, "passes": place.passes, "bytes": size}}
     return replace(state, report=state.report | {"fit": fit})
 

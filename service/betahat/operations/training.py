@@ -35,14 +35,15 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
 
 def fit(service: Service, model: str | None, data: Data, options: FitOptions, sent: Sent) -> dict[str, Any]:
     from betahat_models.fitting import fit_table
+    from betahat_models.solvers.solution import REPEATABLE, TIGHT
 
     name, progress = parse_name(model), within(service.progress, 0, _MADE)
     if streaming.is_streamed(service, data, options):
         state = streaming.fit(service, data, options, progress)
     else:
-        state = fit_table(
-            data.loaded().rows(), data.y, options, service.limits, service.threads, progress, baseline=True
-        )
+        table, accuracy = data.loaded().rows(), TIGHT if data.dataset is None else REPEATABLE
+        limits, threads = service.limits, service.threads
+        state = fit_table(table, data.y, options, limits, threads, progress, baseline=True, accuracy=accuracy)
     return save(service, name, state, provenance("fit", options, data, sent))
 
 

@@ -9,6 +9,7 @@ from betahat_models.errors import DataError, LimitError, OptionError
 from betahat_models.fitting import fit_table
 from betahat_models.limits import Limits
 from betahat_models.options import FitOptions
+from betahat_models.solvers.solution import REPEATABLE
 from betahat_models.streaming import fitting, specimen
 from betahat_models.streaming.disk import on_disk
 from betahat_models.tables import Table
@@ -24,7 +25,7 @@ def streamed(frame, *cuts, limits=None, **options):
 
 
 def in_memory(frame, **options):
-    return fit_table(Table.of(frame), None, FitOptions.of(options)).report
+    return fit_table(Table.of(frame), None, FitOptions.of(options), accuracy=REPEATABLE).report
 
 
 @pytest.fixture
@@ -109,9 +110,12 @@ def test_the_answer_does_not_depend_on_where_the_parts_are_cut(as_if_large):
     assert differences(streamed(frame, 0.9, **options), streamed(frame, 0.01, 0.4, 0.41, **options), 1e-9) == []
 
 
-def test_conjugate_gradients_take_the_same_steps_on_any_number_of_threads():
-    frame = customers(40_000).assign(branch=[f"b{row % 1_499}" for row in range(40_000)])
-    options = {"target": "churn", "features": ["age", "debt", "branch"], "penalty": 1e-5, "folds": 0}
+@pytest.mark.parametrize(("target", "levels"), [("churn", 1_500), ("plan", 300)])
+def test_conjugate_gradients_end_alike_on_any_number_of_threads(target, levels):
+    frame = customers(40_000).assign(
+        branch=[f"b{code}" for code in np.random.default_rng(1).integers(levels, size=40_000)]
+    )
+    options = {"target": target, "features": ["age", "debt", "city", "branch"], "penalty": 1e-5, "folds": 0}
     found, expected = (
         [own["estimate"] for own in fit(frame, **options)["coefficients"]] for fit in (streamed, in_memory)
     )
