@@ -1,6 +1,7 @@
 """Rows whose terms are worked out once, for the served model and for all of its folds."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +20,12 @@ _MAX_CACHED_BYTES = 640 * 2**20
 """Encoded terms are kept up to this size; a fold that has terms of its own gets a fifth of it."""
 _MAX_PRODUCTS = 30_000_000
 """Numbers in the products of all folds together."""
+
+
+def within(part: Part, pair: tuple[Block, Integers]) -> Block:
+    """One of `Encoded.blocks`, in which only the rows of a part have a weight."""
+    block, folds = pair
+    return block if part is None else Block(block.terms, block.y, block.weights * part[folds + 1])
 
 
 @dataclass(frozen=True)
@@ -82,9 +89,7 @@ class Encoded:
         return 8 * self.size(None)[0] * self.design.dense_width <= _MAX_CACHED_BYTES / (1 if spec.final else 5)
 
     def blocks_of(self, part: Part) -> Dataset[Block]:
-        if part is None:
-            return self.blocks.map(lambda pair: pair[0])
-        return self.blocks.map(lambda pair: Block(pair[0].terms, pair[0].y, pair[0].weights * part[pair[1] + 1]))
+        return self.blocks.map(partial(within, part))
 
     @lazy
     def sums(self) -> FoldSums:

@@ -1,5 +1,6 @@
 """Training rows as solvers see them: terms and targets of unit scale, and the way back from there."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from betahat_models.arrays import Floats, Integers, Mask
 from betahat_models.dataset import FEW_CELLS, Dataset
 from betahat_models.errors import DataError
 from betahat_models.estimation.draft import level_shares, wanted_terms
-from betahat_models.estimation.encoded import Encoded
+from betahat_models.estimation.encoded import Encoded, within
 from betahat_models.estimation.medians import medians
 from betahat_models.estimation.moments import target_scale, term_moments
 from betahat_models.estimation.spec import Spec
@@ -55,19 +56,40 @@ class Frame:
 
     @lazy
     def data(self) -> Dataset[Block]:
-        encoded, outcome = self.encoded, self.spec.outcome
+        encoded, data = self.encoded, self.encoded.blocks.map(self.view)
+        return data.cached() if encoded.can_keep_copy(self.spec) or (encoded.is_kept and not self._is_written) else data
+
+    @property
+    def shares_terms(self) -> bool:
+        """Whether its passes read the encoded rows themselves, and not a copy of its own."""
+        return not self._is_written or self.data.streams or not self.encoded.can_keep_copy(self.spec)
+
+    @lazy
+    def _is_small(self) -> bool:
+        return self.encoded.size(None)[0] * self.encoded.design.dense_width <= FEW_CELLS
+
+    @lazy
+    def _is_written(self) -> bool:
+        if self._is_small or self.whitener is not None:
+            return True
+        return bool((np.abs(self.centre) > _FAR_FROM_ZERO * self.scale).any())
+
+    @lazy
+    def view(self) -> Callable[[tuple[Block, Integers]], Block]:
+        """From one of `Encoded.blocks` to one of `data`."""
+        encoded, outcome, part = self.encoded, self.spec.outcome, self.part
         basis = Basis(
             self.centre, self.scale, None if len(self.kept) == encoded.design.width else self.kept, self.refills
         )
-        small = encoded.size(None)[0] * encoded.design.dense_width <= FEW_CELLS
-        written_out = small or self.whitener is not None or (np.abs(self.centre) > _FAR_FROM_ZERO * self.scale).any()
+        small, written_out = self._is_small, self._is_written
         whitener, y_centre, y_scale = self.whitener, self.y_centre, self.y_scale
         # One class against the rest is fitted on the terms that were encoded for them all.
         column = outcome.positive if outcome.family != encoded.spec.outcome.family else None
 
-        def scaled(block: Block) -> Block:
-            if small and not block.weights.all() and block.weights.any():
-                block = block.take(block.weights > 0)
+        def scaled(pair: tuple[Block, Integers]) -> Block:
+            block = within(part, pair)
+            if small and block.weights.any():
+                block = block.weighed()
             terms = Terms(block.terms.dense, block.terms.sparse, block.terms.intercept, basis)
             if whitener is not None:
                 terms = Terms(solve_triangular(whitener, terms.to_array().T, trans="T").T)
@@ -76,8 +98,7 @@ class Frame:
             y = block.y if column is None else block.y[:, [column]]
             return Block(terms, y if outcome.classes else (y - y_centre) / y_scale, block.weights)
 
-        data = encoded.blocks_of(self.part).map(scaled)
-        return data.cached() if encoded.can_keep_copy(self.spec) or (encoded.is_kept and not written_out) else data
+        return scaled
 
     @property
     def penalty_weights(self) -> Floats:

@@ -73,10 +73,8 @@ class PenalisedPath:
     def estimate(self, penalty: float, accuracy: Accuracy, guide: "PenalisedPath | None" = None) -> Estimate:
         """`guide` has solved a like problem at this penalty, such as another fold. It only saves steps."""
         spec = self.frame.spec
-        if guide is not None and penalty in guide._solved and np.array_equal(guide.frame.kept, self.frame.kept):
+        if (guide := self._usable(guide, penalty)) is not None:
             self._unpenalised.hints.update(guide._unpenalised.hints)
-        else:
-            guide = None
         objective = self._objective(penalty)
         run = partial(solve, objective, spec.options.solver, accuracy=accuracy, seed=spec.options.seed)
         if not isinstance(self._predictor, Network):
@@ -99,25 +97,40 @@ class PenalisedPath:
         stated = on_stated_scale(solution, loss_scale(self.frame, self._target_scale))
         return Estimate(self._scorer(solution.theta), stated, penalty, self.frame.dropped)
 
-    def _start(self, objective: Objective, penalty: float, guide: "PenalisedPath | None") -> Floats:
-        """The nearest answer so far, moved as the guide's has moved since."""
-        own = np.zeros_like(objective.l2)
-        if objective.quadratic and choose(objective) in ("cholesky", "dual"):
-            return own
+    def first_pass(self, penalty: float, guide: "PenalisedPath") -> tuple[Objective, Floats] | None:
+        """Where `estimate` will first need a classifier's loss, if that can be told."""
+        objective = self._unpenalised
+        if not self.frame.spec.outcome.classes or isinstance(self._predictor, Network):
+            return None
+        own, guess = self._starts(penalty, self._usable(guide, penalty))
+        theta = own if guess is None else guess
+        return (objective, theta) if theta.any() and not objective.knows_loss(theta) else None
+
+    def _usable(self, guide: "PenalisedPath | None", penalty: float) -> "PenalisedPath | None":
+        is_like = guide is not None and penalty in guide._solved and np.array_equal(guide.frame.kept, self.frame.kept)
+        return guide if is_like else None
+
+    def _starts(self, penalty: float, guide: "PenalisedPath | None") -> tuple[Floats, Floats | None]:
+        """The nearest answer so far; and that, moved as the guide's has moved since."""
         led = None if guide is None else guide._solved[penalty]
-        guess = None if led is None else led.theta
-        if self._solved:
-            nearest, own = self._solved.nearest(penalty), self._solved.start_near(penalty)
-            before = None if guide is None else guide._solved.get(nearest)
-            # A guide that has not moved has nothing to tell, and a lasso's move would spoil this one's zeros.
-            if led is None or before is None or led.anchor is before.anchor or objective.l1 is not None:
-                return own
-            guess = self._solved[nearest].theta + led.theta - before.theta
-        if led is None or guess is None:
+        if not self._solved:
+            return np.zeros_like(self._weights), None if led is None else led.theta
+        nearest, own = self._solved.nearest(penalty), self._solved.start_near(penalty)
+        before = None if guide is None else guide._solved.get(nearest)
+        # A guide that has not moved has nothing to tell, and a lasso's move would spoil this one's zeros.
+        if led is None or before is None or led.anchor is before.anchor or self.frame.spec.options.l1_ratio:
+            return own, None
+        return own, self._solved[nearest].theta + led.theta - before.theta
+
+    def _start(self, objective: Objective, penalty: float, guide: "PenalisedPath | None") -> Floats:
+        if objective.quadratic and choose(objective) in ("cholesky", "dual"):
+            return np.zeros_like(objective.l2)
+        own, guess = self._starts(penalty, guide)
+        if guide is None or guess is None:
             return own
         cheap = objective.summarised() if "quadratic" in objective.memo else objective
         with np.errstate(over="ignore", invalid="ignore"):
-            return guess if cheap.at(guess).value < _MISLED * led.history[-1] + 0.01 else own
+            return guess if cheap.at(guess).value < _MISLED * guide._solved[penalty].history[-1] + 0.01 else own
 
     def _network_start(self, objective: Objective, network: Network, validated: Floats | None) -> Floats:
         """Never the last penalty's answer, since a network that was flattened cannot recover.

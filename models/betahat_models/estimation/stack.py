@@ -67,7 +67,7 @@ class Stack:
         dense, weights = np.zeros((len(paths), width, rows)), np.zeros((len(paths), rows))
         y = np.zeros((len(paths), rows, spec.scores))
         for fold, frame in enumerate(frames):
-            blocks, own = collect(frame.data, lambda block: block.take(block.weights > 0)), slice(frame.row_count)
+            blocks, own = collect(frame.data, Block.weighed), slice(frame.row_count)
             dense[fold, :, own] = np.concatenate([block.terms.to_array() for block in blocks]).T
             y[fold, own] = np.concatenate([block.y for block in blocks])
             weights[fold, own] = np.concatenate([block.weights for block in blocks]) / frame.total_weight

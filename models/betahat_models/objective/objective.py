@@ -79,11 +79,20 @@ class Objective:
 
     def _latest(self, name: str, theta: Floats, compute: Callable[[], T]) -> T:
         """One answer is kept, since the next penalty, or the standard errors, start where a solver stopped."""
-        key = (theta.tobytes(), self.family, self.predictor)
-        if self.memo.get(name, (None,))[0] != key:
+        if self.memo.get(name, (None,))[0] != (key := self._key(theta)):
             self.memo[name] = key, compute()
         value: T = self.memo[name][1]
         return value
+
+    def _key(self, theta: Floats) -> tuple[Any, ...]:
+        return theta.tobytes(), self.family, self.predictor
+
+    def knows_loss(self, theta: Floats) -> bool:
+        return bool(self.memo.get("loss", (None,))[0] == self._key(theta))
+
+    def keep_loss(self, theta: Floats, sums: tuple[float, Floats]) -> None:
+        """The total of `block_sums`, from a pass that someone else made."""
+        self.memo["loss"] = self._key(theta), sums
 
     def written_out(self) -> Quadratic:
         def compute() -> Quadratic:

@@ -158,3 +158,7 @@ class Block:
 
     def take(self, rows: Integers | Mask | slice) -> "Block":
         return Block(self.terms.take(rows), take_rows(self.y, rows), self.weights[rows])
+
+    def weighed(self) -> "Block":
+        """The rows that have a weight."""
+        return self if self.weights.all() else self.take(self.weights > 0)

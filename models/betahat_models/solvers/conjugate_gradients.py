@@ -85,7 +85,7 @@ class _Wear:
 
 
 def _in_single_precision(block: Block) -> Block:
-    used = block if block.weights.all() else block.take(block.weights > 0)
+    used = block.weighed()
     terms = used.terms.explicit(np.float32)
     sparse = None if terms.sparse is None else terms.sparse.astype(np.float32)
     return Block(Terms(terms.dense, sparse), used.y, used.weights)

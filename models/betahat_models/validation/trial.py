@@ -11,6 +11,7 @@ from betahat_models.arrays import Floats, grouped, product
 from betahat_models.dataset import Dataset, add, collect
 from betahat_models.estimation.encoded import Encoded
 from betahat_models.estimation.estimator import Estimator
+from betahat_models.estimation.shared_pass import share_first_pass
 from betahat_models.estimation.spec import Estimate, Spec
 from betahat_models.estimation.stack import Stack, can_stack
 from betahat_models.features.outcome import Outcome
@@ -60,7 +61,10 @@ class Trial:
             found = self._stack.estimates(penalty, accuracy)
         else:
             leader, *others = self.estimators
-            found = [leader.estimate(penalty, accuracy), *(each.estimate(penalty, accuracy, leader) for each in others)]
+            found = [leader.estimate(penalty, accuracy)]
+            if penalty:
+                share_first_pass([each.path for each in others], penalty, leader.path)
+            found += [each.estimate(penalty, accuracy, leader) for each in others]
         self.scorers[penalty] = found[0].scorer
         return found
 
