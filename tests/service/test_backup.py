@@ -17,6 +17,7 @@ from betahat.store.database import Database
 from betahat.store.tables import metadata
 from betahat.store.versions import VersionStore, add_version
 from betahat_models import artifact, fit
+from tests.service.versions import published
 
 NEWEST_RELEASE = max((Path(__file__).parent.parent / "releases").glob("*/data"))
 
@@ -53,7 +54,7 @@ def test_a_backup_is_of_one_moment(database, tmp_path):
             with database.publishing() as connection:
                 add_version(connection, "a", b"a", "linear", 3), add_version(connection, "b", b"b", "linear", 3)
 
-    VersionStore(database).add("first", b"", "linear", 3)
+    published(database, "first", b"")
     with ThreadPoolExecutor() as threads:
         writer, sizes = threads.submit(add_pairs), set()
         try:
@@ -71,10 +72,10 @@ def test_a_backup_is_of_one_moment(database, tmp_path):
 
 
 def test_nothing_is_overwritten_unasked(database, tmp_path):
-    versions, file = VersionStore(database), tmp_path / "backup.db"
-    versions.add("line", line(1), "linear", 3)
+    file = tmp_path / "backup.db"
+    published(database, "line", line(1))
     back_up(database, file, replace=False)
-    versions.add("line", line(2), "linear", 3)
+    published(database, "line", line(2))
     before = file.read_bytes(), rows_of(database)
     with pytest.raises(ConflictError, match="--replace"):
         back_up(database, file, replace=False)
@@ -90,10 +91,9 @@ def test_nothing_is_overwritten_unasked(database, tmp_path):
 
 def test_a_replica_follows_a_restore_and_no_number_is_given_twice(database, store, tmp_path):
     with closing(Database(tmp_path / "other")) as other:
-        VersionStore(other).add("line", line(7), "linear", 3)
-    versions = VersionStore(database)
+        published(other, "line", line(7))
     for name in ("line", "line", "later"):
-        versions.add(name, line(1), "linear", 3)
+        published(database, name, line(1))
     AliasStore(database).set("line", "production", 1, None)
     with closing(Database(tmp_path / "replica" if store else tmp_path, store.get("database_url"))) as replica:
         registry = Registry(VersionStore(replica), 2**20)
@@ -106,11 +106,11 @@ def test_a_replica_follows_a_restore_and_no_number_is_given_twice(database, stor
         assert slope == pytest.approx(7, rel=1e-3)
         with pytest.raises(NotFoundError):
             registry.get(parse_reference("later"))
-    assert [versions.add(name, line(1), "linear", 3).version for name in ("line", "later")] == [3, 2]
+    assert [published(database, name, line(1)).version for name in ("line", "later")] == [3, 2]
 
 
 def test_a_damaged_artifact_in_a_backup_is_named(database, tmp_path):
-    VersionStore(database).add("hurt", b"the model's own bytes", "linear", 3)
+    published(database, "hurt", b"the model's own bytes")
     file = tmp_path / "backup.db"
     assert back_up(database, file, replace=False).damaged == []
     file.write_bytes(file.read_bytes().replace(b"own bytes", b"own bites"))

@@ -18,6 +18,7 @@ from betahat.store.database import Database
 from betahat.store.versions import VersionStore
 from betahat_models import artifact, fit
 from tests.integration.checks import eventually
+from tests.service.versions import published
 
 
 def test_the_migrations_make_the_declared_tables(database):
@@ -34,12 +35,12 @@ def line_artifact():
 def test_a_loaded_model_needs_no_query_until_another_process_writes(database, store, tmp_path):
     ours, theirs = VersionStore(database), VersionStore(Database(tmp_path, store.get("database_url")))
     registry, line = Registry(ours, 2**20), parse_reference("line")
-    theirs.add("line", line_artifact(), "linear", 3)
+    published(theirs.database, "line", line_artifact())
     registry.get(line)
     queries = []
     sa.event.listen(ours.database._engine, "before_cursor_execute", lambda *call: queries.append(call))
     assert (registry.get(line).version.version, queries) == (1, [])
-    theirs.add("line", line_artifact(), "linear", 3)
+    published(theirs.database, "line", line_artifact())
     assert registry.get(line).version.version == 2 and queries
 
 
@@ -47,7 +48,7 @@ def test_a_full_cache_drops_the_model_used_longest_ago(database):
     store, content = VersionStore(database), line_artifact()
     registry = Registry(store, 9 * len(content))  # Room for two.
     for name in "abc":
-        store.add(name, content, "linear", 3)
+        published(database, name, content)
     a, b, _, _ = (registry.get(parse_reference(name)) for name in "abac")
     assert registry.get(parse_reference("a")) is a
     assert registry.get(parse_reference("b")) is not b
@@ -93,6 +94,6 @@ def test_a_model_that_nothing_leads_to_leaves_the_cache(database):
     store, content = VersionStore(database), line_artifact()
     registry = Registry(store, 2**30)
     for _ in range(3):
-        store.add("line", content, "linear", 3)
+        published(database, "line", content)
         registry.get(parse_reference("line"))
     assert [model.version.version for model in registry.loaded()] == [3]

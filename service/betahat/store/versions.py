@@ -44,10 +44,6 @@ class Version:
 class VersionStore:
     database: Database
 
-    def add(self, name: str, artifact: bytes, family: str, row_count: int) -> Version:
-        with self.database.publishing() as connection:
-            return add_version(connection, name, artifact, family, row_count)
-
     def find(self, name: str, version: int | None, alias: str | None = LATEST) -> Version:
         """That version, or else the alias's. With no alias, it is `production` where that is set, or the newest."""
         with self.database.reading() as connection:
