@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from betahat_models.outputs import label_column, read_outputs
 from betahat_models.state import ModelState
 from betahat_models.streaming.parts import Parts
 from betahat_models.streaming.place import Place
-from betahat_models.streaming.remarks import merged, renumbered, renumbering
+from betahat_models.streaming.remarks import merged, renumbered
 from betahat_models.streaming.scored import Scored, stream_of
 from betahat_models.streaming.spans import Span, spans_of
 from betahat_models.streaming.specimen import specimen_of
@@ -95,6 +95,7 @@ def calibration_of_parts(
         event, sizes = positive if kind == "positive_class" else None, (FINE, COARSE)[: 1 + bool(stream.groups)]
         if len(outcome.classes) == 2 or kind != "classwise":
             pools = stream.pooled([Grid.over(sample, [], options.bins, event, cells) for cells in sizes])
+    of_groups = cache(partial(drawn.sample, outcome))
 
     def report(group: int | None, notices: list[Notice]) -> dict[str, Any]:
         rows = overall if group is None else drawn.take(drawn.group == group)
@@ -105,7 +106,8 @@ def calibration_of_parts(
             notices = [*notices, _sampled("brier_decomposition is", rows, count)]
         if not outcome.classes:
             return coverage_report(rows.values[:, 0], rows.weights, origin.method, "request", options.coverage, notices)
-        sample = rows.sample(outcome)
+        # Whether weights are counts is settled for all groups together.
+        sample = rows.sample(outcome) if group is None else of_groups().take(drawn.group == group)
         if not is_all and pools:
             sample = pools[group is not None].standing_for(sample, group)[0]
         return calibration_report(sample, options, origin, notices)
@@ -147,7 +149,7 @@ def _classes_of(
     names = list(dict.fromkeys([target, *read_outputs(first, *outputs).names]))
     most = limits.max_classes + 1
     found = specimen_of(spans, first, row_count, names, target, most, lambda table: np.ones(table.row_count, bool))
-    with renumbering(found.row_of):
+    with found.placing_faults():
         known = by_outputs(read_outputs(found.table, *outputs), None, replace(options, weights=None), limits)
     return replace(known, notices=[notice for notice in known.notices if not notice.rows])
 

@@ -17,7 +17,7 @@ from betahat_models.features.target import infer_outcome, without_weightless
 from betahat_models.features.training import dropped_for_gaps, labelled_rows, rows_with_gaps
 from betahat_models.limits import Limits
 from betahat_models.options import FitOptions
-from betahat_models.streaming.remarks import renumbered, renumbering
+from betahat_models.streaming.remarks import renumbered
 from betahat_models.streaming.spans import Span
 from betahat_models.streaming.specimen import is_plain, specimen_of
 from betahat_models.tables import Table
@@ -104,7 +104,7 @@ def reader_for(
         names, most = reader.names(doubtful), limits.max_classes + 1
         found = specimen_of(spans, first, row_count, names, reader.roles[0], most, reader.used_in)
         table = found.table
-        with renumbering(found.row_of):
+        with found.placing_faults():
             read_weights(table, options.weights)
             used, weights, gaps, gappy, _ = reader.weighted(table)
             dropped_for_gaps(gappy, int(gaps.sum()), (), int(np.count_nonzero(weights)))

@@ -7,18 +7,22 @@ from dataclasses import replace
 from betahat_models.errors import BetahatError, Notice, counted, first_rows
 
 _WAY_OUT = 20
-"""Warnings of one cause end alike in this many characters, whatever examples they give."""
+"""Warnings of one cause end alike, whatever examples they give: after a semicolon, or in this many characters."""
 
 
 @contextmanager
-def renumbering(row_of: Callable[[int], int]) -> Iterator[None]:
+def renumbering(row_of: Callable[[int], int], line_of: Callable[[int], int | None] | None = None) -> Iterator[None]:
+    """`line_of` is for a table that does not know its lines. It takes a row of the whole."""
     try:
         yield
     except BetahatError as error:
         if not error.faults or (row := error.faults[0].row) is None:
             raise
         faults = [fault if fault.row is None else replace(fault, row=row_of(fault.row)) for fault in error.faults]
-        detail = error.detail.replace(f"row {row}: ", f"row {row_of(row)}: ", 1)
+        if line_of is not None:
+            faults = [fault if fault.row is None else replace(fault, line=line_of(fault.row)) for fault in faults]
+        place = f"row {faults[0].row}" if faults[0].line is None else f"line {faults[0].line}"
+        detail = error.detail.replace(f"row {row}: ", f"{place}: ", 1)
         if "(and at least " not in detail:
             detail = "(and at least ".join(detail.rsplit("(and ", 1))
         raise type(error)(error.code, detail, faults) from None
@@ -32,7 +36,7 @@ def merged(notices: Iterable[Notice]) -> list[Notice]:
     """One for each cause, with its counts added up and the first of its rows."""
     found: dict[tuple[str, str | None, str], Notice] = {}
     for notice in notices:
-        key = notice.code, notice.column, _recounted(notice, 0).message[-_WAY_OUT:]
+        key = notice.code, notice.column, _recounted(notice, 0).message[-_WAY_OUT:].rpartition(";")[2]
         if (earlier := found.get(key)) is not None:
             total = (earlier.tally or (0,))[0] + (notice.tally or (0,))[0]
             notice = replace(_recounted(earlier, total), rows=first_rows(earlier.rows + notice.rows))

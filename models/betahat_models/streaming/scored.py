@@ -45,6 +45,12 @@ class Scored(NamedTuple):
         return Sample(outcome.classes, outcome.positive, self.values, self.logs, self.y, self.weights, draws)
 
 
+class _Groups(NamedTuple):
+    cells: dict[int, Cell | None]
+    kinds: set[type]
+    """Of the labels that a text file's cells spell. One word keeps them all text, even in a row that is not used."""
+
+
 @dataclass(frozen=True)
 class Stream:
     outcome: Outcome
@@ -93,7 +99,7 @@ def stream_of(
     limits: Limits,
 ) -> Stream:
     most = min(MOST_DRAWN_ROWS, _MOST_DRAWN_CELLS // max(len(outcome.classes), 1))
-    found = {} if by is None else _groups(spans, by, limits)
+    found = {} if by is None else _groups(spans, by, label, limits)
     keys = np.array(sorted(found), dtype=np.uint64)
 
     def scored(span: Span) -> tuple[Scored, list[Notice]]:
@@ -116,25 +122,33 @@ def stream_of(
     return Stream(outcome, spans.map(scored), most / max(counts.sum(), 1), groups, sizes)
 
 
-def _groups(spans: Dataset[Span], by: str, limits: Limits) -> dict[int, Cell | None]:
-    """By their keys."""
+def _groups(
+    spans: Dataset[Span], by: str, label: Callable[[Table], Labelled], limits: Limits
+) -> dict[int, Cell | None]:
+    """Those that have a row with a true value and a weight, by their keys."""
 
-    def of_part(span: Span) -> dict[int, tuple[Cell | None, bool]]:
+    def of_part(span: Span) -> _Groups:
         with span.reading() as table:
-            column = column_for(table, by, "by")
-            keys, first = np.unique(group_keys(table, by, "by", False), return_index=True)
-        checking.check_groups(len(keys), limits)
+            used, column = label(table).used, column_for(table, by, "by")
+            own = group_keys(table, by, "by", False)
+        keys, first = np.unique(own, return_index=True)
+        counts = np.isin(keys, own[used])
+        checking.check_groups(int(counts.sum()), limits)
         cells = [*column.distinct.cells, None]
-        return {
-            key: (cells[code], column.typed)
-            for key, code in zip(keys.tolist(), column.distinct.codes[first], strict=True)
-        }
+        found = zip(keys[counts].tolist(), column.distinct.codes[first[counts]], strict=True)
+        kinds = set() if column.typed else set(map(_kind, as_labels(column.distinct.cells)))
+        return _Groups({key: cells[code] for key, code in found}, kinds)
 
-    def combine(left: dict[int, Any], right: dict[int, Any]) -> dict[int, Any]:
-        checking.check_groups(len(both := right | left), limits)
-        return both
+    def combine(left: _Groups, right: _Groups) -> _Groups:
+        checking.check_groups(len(both := right.cells | left.cells), limits)
+        return _Groups(both, left.kinds | right.kinds)
 
-    found = spans.reduce(of_part, combine)
-    cells = {key: cell for key, (cell, typed) in found.items() if cell is not None and not typed}
-    labels = dict(zip(cells, as_labels(list(cells.values())), strict=True))
-    return {key: labels.get(key, cell) for key, (cell, _) in found.items()}
+    found, kinds = spans.reduce(of_part, combine)
+    if kinds not in ({float}, {bool}):
+        return found
+    cells = {key: cell for key, cell in found.items() if cell is not None}
+    return found | dict(zip(cells, as_labels(list(cells.values())), strict=True))
+
+
+def _kind(label: Cell) -> type:
+    return float if type(label) is int else type(label)

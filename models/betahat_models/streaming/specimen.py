@@ -4,8 +4,9 @@ It has a uniform sample of the rows, and a few rows with each cell that is too r
 and could change a type: every label, text among numbers, and digits with a leading zero.
 """
 
+import operator
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeAlias
@@ -17,6 +18,7 @@ from betahat_models.dataset import Dataset
 from betahat_models.draws import uniform
 from betahat_models.errors import DataError
 from betahat_models.features.infer import could_be_dates, may_number_rows
+from betahat_models.streaming.remarks import renumbering
 from betahat_models.streaming.spans import Span
 from betahat_models.tables import Cell, Column, Table, column_of
 from betahat_models.tables.cells import is_code
@@ -40,9 +42,25 @@ class Specimen:
     table: Table
     rows: Integers
     """The number of each in the whole."""
+    spans: Dataset[Span]
 
     def row_of(self, row: int) -> int:
         return int(self.rows[row])
+
+    def placing_faults(self) -> AbstractContextManager[None]:
+        """An error in the specimen then has the rows of the whole, and the lines of its file."""
+        return renumbering(self.row_of, self._line_of)
+
+    def _line_of(self, row: int) -> int | None:
+        names = self.table.names[:1]
+
+        def in_part(span: Span) -> list[int]:
+            if not 0 <= (own := row - span.start) < span.part.row_count:
+                return []
+            line = span.part.read(names).line
+            return [] if line is None else [line(own)]
+
+        return next(iter(self.spans.reduce(in_part, operator.add)), None)
 
 
 class _Found(NamedTuple):
@@ -115,7 +133,7 @@ def specimen_of(
         made.typed, made.notation, made.habits = like.typed, like.notation, like.habits
         return made
 
-    return Specimen(Table(first.names, len(order), column, named=first.named), np.array(order))
+    return Specimen(Table(first.names, len(order), column, named=first.named), np.array(order), spans)
 
 
 def _cells_at(column: Column, rows: Integers) -> list[Cell | None]:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,9 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 from sklearn import metrics
+from statsmodels.stats.proportion import proportion_confint
 
 from betahat_models import checking, selection
 from betahat_models.dataset import DiskDataset
+from betahat_models.errors import LimitError
 from betahat_models.fitting import fit_table
 from betahat_models.limits import Limits
 from betahat_models.options import CalibrationOptions, EvaluateOptions, FitOptions
@@ -100,6 +104,24 @@ def test_no_subgroup_is_merged_or_lost(models, place, as_if_large):
     frame.loc[(frame.release == "V1") & (frame.index > 6), "churn"] = None
     found, _ = both_calibrations(models["churn"], frame, place, by="release")
     assert {own["group"]: own["row_count"] for own in found["subgroups"]} == {"1.1": 10_000, "1.10": 10_000, "V1": 2}
+
+
+def test_only_groups_with_a_row_that_counts_are_limited(models, place):
+    frame = FRAME[:900].assign(ward=["1", "2"] * 300 + [f"w{row}" for row in range(300)], w=[1] * 750 + [0] * 150)
+    frame.loc[600:749, "churn"] = None
+    options = CalibrationOptions(by="ward", weights="w")
+    measure = partial(streamed.calibration_of_parts, models["churn"], in_parts(frame), NONE, options, place)
+    found = measure(Limits(max_subgroups=2))
+    assert {own["group"]: own["row_count"] for own in found["subgroups"]} == {"1": 300, "2": 300}
+    with pytest.raises(LimitError, match="max_subgroups"):
+        measure(Limits(max_subgroups=1))
+
+
+def test_one_fractional_weight_makes_each_row_one_draw_in_every_subgroup(models, place):
+    frame = FRAME[:400].assign(ward=["a", "b"] * 200, w=[0.5] + [9] * 399)
+    found, _ = both_calibrations(models["churn"], frame, place, by="ward", weights="w", bins=1)
+    expected = proportion_confint((frame.churn[1::2] == "yes").sum(), 200, method="wilson")
+    assert found["subgroups"][1]["bins"][0]["observed_interval"] == approx(expected, abs=0.005)
 
 
 def test_what_is_measured_on_a_sample_says_so(models, place, as_if_large):
