@@ -12,9 +12,10 @@ from prometheus_client.registry import Collector
 from betahat import __version__
 from betahat.api.decoding import Decoded
 from betahat.api.messages import Call, Reply
-from betahat.api.metrics import request_metrics
+from betahat.api.metrics import MOST_MODELS, request_metrics
 from betahat.api.route import READ, Place, Route
 from betahat.errors import StoreError
+from betahat.operations.dataset_predictions import rows_predicted
 from betahat.operations.gauges import Gauges, Reading
 from betahat.operations.service import Service
 
@@ -40,13 +41,17 @@ class _Stored(Collector):
         release = GaugeMetricFamily("betahat_build_info", "The release.", labels=["release"])
         release.add_metric([__version__], 1)
         jobs = GaugeMetricFamily("betahat_jobs", "Jobs that are kept, by state.", labels=["state"])
+        about = "Rows of data sets that were predicted, by the jobs that are kept."
+        rows = GaugeMetricFamily("betahat_dataset_predicted_rows", about, labels=["model"])
         try:
             for state, count in self._service.jobs.counts().items():
                 jobs.add_metric([state], count)
+            for model, count in rows_predicted(self._service).most_common(MOST_MODELS):
+                rows.add_metric([model], count)
         except StoreError:
             pass
         up = GaugeMetricFamily("betahat_database_up", "1 if the database answered just now.", bool(jobs.samples))
-        yield from (release, up, jobs, *_monitored(self._gauges.read()))
+        yield from (release, up, jobs, rows, *_monitored(self._gauges.read()))
 
 
 def _monitored(readings: list[Reading]) -> Iterator[Metric]:

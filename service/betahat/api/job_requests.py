@@ -13,7 +13,7 @@ from betahat.api.running import fitting_service, handle
 from betahat.api.schemas.requests import PREDICT
 from betahat.api.submitting import store_call
 from betahat.logs import REQUEST, RequestTrace
-from betahat.operations import jobs
+from betahat.operations import dataset_predictions, jobs
 from betahat.operations.references import parse_name, parse_reference
 from betahat.operations.service import Service
 from betahat.operations.stored_rows import checked_id
@@ -77,4 +77,4 @@ def _failure(error: Exception) -> Ending:
     return _ending(problem_of(error))
 
 
-PERFORMER = Performer(tuple(_BY_KIND), _perform, _failure, ("predict", "predict_proba"))
+PERFORMER = Performer(tuple(_BY_KIND), _perform, _failure, dataset_predictions.KINDS)

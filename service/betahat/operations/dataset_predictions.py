@@ -1,5 +1,7 @@
 """Predictions for a data set: a job, whose result is another data set with a row for each of its rows."""
 
+import json
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -23,6 +25,8 @@ from betahat_models.options.base import conflict
 from betahat_models.streaming.remarks import merged, renumbered, renumbering
 from betahat_models.tables import Table, column_of
 
+KINDS = ("predict", "predict_proba")
+"""Of the jobs."""
 _NUMBERS_AT_ONCE = 2**22
 _PREDICTED = 0.9
 
@@ -82,6 +86,14 @@ def run(
         | {"dataset": rows.id, "classes": classes or None, "calibration": answer.get("calibration")},
     }
     return uploads.store_new(service, Imported(Layout(tuple(writer.fields)), writer.segments, (), remarks), origin)
+
+
+def rows_predicted(service: Service) -> Counter[str]:
+    """For each model's name, by the jobs that are kept. Workers have no metrics, so the database is asked."""
+    counts = Counter[str]()
+    for request in map(json.loads, service.jobs.succeeded(KINDS)):
+        counts[request["model"]] += request["plan"]["rows"]
+    return counts
 
 
 def _batches(model: Loaded, rows: StoredRows, options: PredictOptions) -> Iterator[tuple[int, Table]]:

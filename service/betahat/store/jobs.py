@@ -5,7 +5,7 @@ A job holds a request and, once it has ended, the answer. What the request does 
 
 import math
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from enum import StrEnum
@@ -130,6 +130,12 @@ class JobStore:
         with self.database.reading(brief=True) as connection:
             found = connection.execute(sa.select(jobs.c.state, sa.func.count()).group_by(jobs.c.state)).all()
         return {state.value: 0 for state in State} | {row[0]: row[1] for row in found}
+
+    def succeeded(self, kinds: Collection[str]) -> Sequence[str]:
+        """The requests of those that are kept."""
+        query = sa.select(jobs.c.request).where(jobs.c.state == State.SUCCEEDED.value, jobs.c.kind.in_(kinds))
+        with self.database.reading(brief=True) as connection:
+            return connection.scalars(query).all()
 
     def cancel(self, job: str) -> Job:
         """From here on its worker can store nothing, and stops when it next renews its lease."""

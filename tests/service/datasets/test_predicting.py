@@ -8,7 +8,7 @@ import orjson
 import pyarrow.parquet as pq
 import pytest
 
-from betahat.api import job_requests, running
+from betahat.api import exposition, job_requests, running
 from betahat.operations import datasets
 from betahat.store.leases import Leases
 
@@ -41,7 +41,7 @@ def attempt(call, monkeypatch):
 
 
 def test_warnings_count_the_rows_of_the_whole(call, model, attempt):
-    dataset = call.upload(rows({3: ",a", 250: "NA,a", 499: ",b", 300: "1,c", 480: "900,a"}))
+    dataset = call.upload(rows({3: ",a", 250: "NA,a", 499: ",b", 300: "1,c", 90: "70,a", 480: "900,a"}))
     call("POST", "/predict", model=model, dataset=dataset["id"], id_column="id", explain=True)
     result = attempt()()
     assert len(call.parts(dataset)) > 3
@@ -49,12 +49,20 @@ def test_warnings_count_the_rows_of_the_whole(call, model, attempt):
     assert found == {
         "imputed": ([3, 250, 499], "3 gaps"),
         "unseen_level": ([300], "1 row "),
-        "out_of_range": ([480], "1 valu"),
+        "out_of_range": ([90, 480], "2 valu"),
     }
     table = pq.read_table(io.BytesIO(call.download(result))).to_pydict()
     assert list(table) == ["id", "prediction", "baseline", "contribution_x", "contribution_city"]
     assert table["id"] == [f"{row:04}" for row in range(500)]
     assert table["prediction"][301:480] == pytest.approx([2 * (row % 7) + row % 2 for row in range(301, 480)], abs=1e-9)
+
+
+def test_the_metrics_count_the_rows_of_jobs_that_succeeded(call, model, attempt):
+    for file in (rows(), rows({333: "4O,a"}), rows()):
+        call("POST", "/predict", model=model, dataset=call.upload(file)["id"])
+        attempt()()
+    shown = exposition.metrics(call.service, None, None).content.decode()
+    assert f'betahat_dataset_predicted_rows{{model="{model}"}} 1000.0' in shown
 
 
 def test_an_error_names_its_row_and_line(call, model, attempt):
