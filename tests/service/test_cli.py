@@ -1,16 +1,21 @@
 """The command, with uvicorn replaced, so that nothing listens."""
 
 import os
+import shutil
 import sqlite3
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 import uvicorn
 
 from betahat.cli import main
+from betahat.errors import ConflictError
+from betahat.operations import datasets
 from betahat.operations.access import Access
 from betahat.operations.service import Service
+from betahat.operations.stored_rows import open_rows
 from betahat.settings import Settings
 
 
@@ -110,3 +115,12 @@ def test_a_wrong_database_url_gets_one_line_without_its_password(betahat, postgr
     os.environ["BETAHAT_DATABASE_URL"] = url.format(port=postgresql.port)
     status, output, _ = betahat("serve")
     assert (status, output.count("\n")) == (2, 1) and "hunter2" not in output
+
+
+def test_backup_and_restore_say_where_the_rows_of_data_sets_are(betahat, tmp_path):
+    release = max((Path(__file__).parent.parent / "releases").glob("*/data"))
+    status, output, _ = betahat("restore", str(shutil.copytree(release, tmp_path / "source")))
+    assert not status and f"no rows of data sets: they must be in {tmp_path}/datasets" in output
+    assert f"copy {tmp_path}/datasets too" in betahat("backup", str(tmp_path / "copy.db"))[1]
+    with closing((service := Service.open(Settings())).database), pytest.raises(ConflictError, match="from a backup"):
+        open_rows(service, datasets.listing(service, 1, 0)["datasets"][0]["id"]).table()

@@ -108,7 +108,8 @@ def _changed(file: File, what: str) -> ConflictError:
     else:
         detail = (
             f"a file of the data set {what}: the data set has just been deleted, or the file was damaged, "
-            "or this process does not share the dataset_storage of the one that took the upload"
+            "or the store was restored from a backup without its dataset_storage, "
+            "or this process does not share the storage of the one that took the upload"
         )
     return ConflictError("dataset_changed", detail)
 

@@ -30,6 +30,7 @@ from betahat.store.tables import (
     versions,
 )
 
+DATA_SETS = "data sets without their files"
 _BATCH_ROWS, _BATCH_BYTES = 5_000, 8 * 2**20
 _TABLES = [table for table in metadata.sorted_tables if table is not changes]
 """Each comes after those that it refers to."""
@@ -149,7 +150,7 @@ def _contents(copy: Database) -> Contents:
         "keys": keys,
         "jobs": jobs,
         "recorded predictions": record_tables.ids,
-        "data sets without their files": datasets,
+        DATA_SETS: datasets,
     }
     files = sa.select(
         versions.c.name, versions.c.version, sa.cast(versions.c.artifact, sa.LargeBinary), versions.c.sha256
