@@ -15,7 +15,8 @@ from betahat.store.database import Database
 from betahat.store.datasets import DatasetStore
 from betahat.store.keys import KeyStore, Scope
 from tests import minio
-from tests.integration.checks import answer, descendants, eventually, job_when, open_post, refusal
+from tests.cluster import running_cluster
+from tests.integration.checks import answer, descendants, eventually, have_ended, job_when, open_post, refusal
 from tests.server import running_server, running_worker
 
 _NUMBERS = np.random.default_rng(0).normal(size=(6, 500))
@@ -80,6 +81,33 @@ def test_a_server_and_a_worker_that_share_only_postgresql_and_s3(s3, postgresql,
         files.delete_dir("bucket")
         refusal(client.post("/datasets", content=parquet(ROWS)), 503, "store_unavailable")
         assert answer(client.get("/datasets"))["total"] == 0 and minio.PASSWORD not in server.log
+
+
+def test_dask_workers_read_uploaded_and_registered_rows_from_s3(s3, tmp_path):
+    files = s3.files(allow_bucket_creation=True)
+    files.create_dir("bucket")
+    pq.write_table(ROWS, "bucket/lake/a.parquet", filesystem=files)
+    settings = {"s3_endpoint": s3.endpoint, "dataset_storage": "s3://bucket/own", "dataset_roots": "s3://bucket/lake"}
+    with (
+        running_cluster(tmp_path, workers=1) as cluster,
+        running_server(tmp_path / "server", dask_scheduler=cluster.address, dask_min_bytes=0, **settings) as server,
+    ):
+        client = server.client
+        for made in (client.post("/datasets", content=parquet(ROWS)), client.post("/datasets?path=s3://bucket/lake")):
+            assert estimates(client, answer(made, 201)["id"]) == ESTIMATES
+            assert answer(client.get("/models/plane"))["fit"]["streaming"]["place"] == "dask"
+
+
+def test_a_streamed_check_ends_when_its_caller_hangs_up(tmp_path):
+    with running_server(tmp_path, dataset_memory_bytes=1) as server:
+        rows = parquet(pa.table({"p": [0.2, 0.7], "y": [0, 1]}))
+        dataset = answer(server.client.post("/datasets", content=rows), 201)["id"]
+        [file], earlier = (tmp_path / "datasets").glob("*/*"), set(descendants(server.process.pid))
+        file.unlink()
+        os.mkfifo(file)  # Reading it never ends.
+        with open_post(server, f"/calibration?dataset={dataset}", 0):
+            checker = eventually(lambda: set(descendants(server.process.pid)) - earlier)
+        eventually(lambda: have_ended(checker))
 
 
 def test_failures_leave_nothing_behind_and_keys_keep_to_their_scopes(tmp_path):

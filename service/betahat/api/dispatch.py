@@ -16,7 +16,7 @@ from betahat.api.metrics import RequestMetrics
 from betahat.api.multipart import is_form
 from betahat.api.observer import ROUTE_KEY
 from betahat.api.problems import problem, problem_of
-from betahat.api.receiving import IN_MEMORY_BYTES, Upload
+from betahat.api.receiving import IN_MEMORY_BYTES, Upload, unless_abandoned
 from betahat.api.route import Place, Route
 from betahat.api.running import handle, handle_in_child
 from betahat.api.sending import send_reply
@@ -40,6 +40,8 @@ _LIGHT_STARTS = (b"{", b"[{", b"[[", b"\x93NUMPY", *_ARROW_STARTS)
 
 _WAITING_THREADS = 32
 """For predictions that wait for the database, to load a model or to share a commit. Other routes keep their own."""
+_GRACE_SECONDS = 1
+"""Stopping work kills its child. Starting another takes about this long, so shorter work is left to finish."""
 
 
 class Dispatcher:
@@ -87,7 +89,8 @@ class Dispatcher:
                     return
                 reply = refusal
             else:
-                reply = await self._run(route, await self._call(scope, receive, headers, upload, self._children, key))
+                work = self._run(route, await self._call(scope, receive, headers, upload, self._children, key))
+                reply = await (unless_abandoned(receive, work, _GRACE_SECONDS) if route.ends_with_caller else work)
         except ClientDisconnect:
             reply = problem(400, "unreadable", "the connection closed before the answer was ready")
         except Exception as error:

@@ -127,14 +127,15 @@ def _at_once(receive: Receive) -> Message | None:
     return None
 
 
-async def unless_abandoned(receive: Receive, work: Awaitable[T]) -> T:
-    """Do the work, but cancel it if the caller hangs up. The body must have been received."""
-    if (task := await unless_interrupted(work, _hang_up(receive))).cancelled():
+async def unless_abandoned(receive: Receive, work: Awaitable[T], grace: float = 0) -> T:
+    """Do the work, but past `grace` seconds cancel it if the caller has hung up. The body must have been received."""
+    if (task := await unless_interrupted(work, _hang_up(receive, grace))).cancelled():
         raise ClientDisconnect
     return task.result()
 
 
-async def _hang_up(receive: Receive) -> None:
+async def _hang_up(receive: Receive, grace: float) -> None:
+    await asyncio.sleep(grace)
     while (await receive())["type"] != "http.disconnect":
         pass
 
