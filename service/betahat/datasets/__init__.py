@@ -10,6 +10,7 @@ writing       gathering rows into segments, a file each
 importing     an upload to segments; `delimited` does it for large CSV files, and `registering` in place
 reading       segments to tables; `cursors` does it for registered files
 profiling     each column's type, range and commonest levels
+units         the percent and currency signs in a column
 exporting     downloads
 
 Only `description`, `files`, `hashes` and `roots` can be imported without loading Arrow.

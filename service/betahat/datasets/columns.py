@@ -1,19 +1,29 @@
 """Stored columns as a table's, which read as they did in the file that came."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from betahat.datasets.description import CELLS, NUMBERS, TEXT, UNREADABLE, Field, Layout
+from betahat.datasets.description import CELLS, NUMBERS, TEXT, UNREADABLE, Field, Layout, units_differ
+from betahat.datasets.units import rows_by_unit
 from betahat.formats.columnar.tables import arrow_column
 from betahat.formats.columnar.text_column import TextColumn
 from betahat_models.arrays import Floats
 from betahat_models.errors import DataError, quote
 from betahat_models.tables import Cell, Column, Distinct, Reading, cell_text, column_of
+from betahat_models.tables.cells import is_placeholder
 from betahat_models.tables.in_memory import NumberColumn
+from betahat_models.tables.reading import cell_error, excuse_placeholders
+
+_MISFITS = {
+    "decimal": "has another decimal mark than the column's other numbers; use one",
+    "date_format": "has its day and month in another order than the column's other dates; use one",
+}
 
 
 def column_from(field: Field, values: Any, layout: Layout) -> Column:
@@ -60,15 +70,42 @@ class _Text(TextColumn):
         self._field = field
 
     def numbers(self) -> Reading:
-        return self._settled(super().numbers, decimal=self.notation.decimal or self._field.decimal)
+        reading = self._settled(super().numbers, "decimal", self._field.decimal)
+        if self._field.unit is not None:
+            self._check_unit(reading.values, *self._field.unit)
+        return reading
 
     def dates(self) -> Reading:
-        return self._settled(super().dates, date_format=self.notation.date_format or self._field.date_order)
+        return self._settled(super().dates, "date_format", self._field.date_order)
 
-    def _settled(self, read: Callable[[], Reading], **settled: Any) -> Reading:
+    def _settled(self, read: Callable[[], Reading], option: str, settled: Any) -> Reading:
         given = self.notation
-        self.notation = replace(given, **settled)
+        if self._field.has_values and (gaps := self._as_placeholders()) is not None:
+            return gaps
+        if settled is None or getattr(given, option):
+            return read()
+        self.notation = replace(given, **{option: settled})
         try:
             return read()
+        except DataError as error:  # The caller gave no such option, so the error must not blame it.
+            blame = partial(re.sub, rf'does not fit (the option )?{option}="{re.escape(settled)}"', _MISFITS[option])
+            faults = [replace(fault, message=blame(fault.message)) for fault in error.faults]
+            raise DataError(error.code, blame(error.detail), faults) from None
         finally:
             self.notation = given
+
+    def _as_placeholders(self) -> Reading | None:
+        """Gaps, if there is nothing else. They are read as one cell, since several would be taken for levels."""
+        if not all(map(is_placeholder, self._sample)):  # That spares finding the distinct cells.
+            return None
+        if not self.distinct.cells or not all(map(is_placeholder, self.distinct.cells)):
+            return None
+        as_one = Distinct(self.distinct.cells[:1], np.minimum(self.distinct.codes, 0))
+        return excuse_placeholders(self.name, as_one, np.full(1, np.nan), ())
+
+    def _check_unit(self, values: Floats, unit: str, example: str) -> None:
+        if others := [rows for own, rows in rows_by_unit(self, values).items() if units_differ(own, unit)]:
+            rows, remark = np.sort(np.concatenate(others)), f"and {quote(example)} are in different units; use one"
+            raise cell_error(
+                "ambiguous_number", self.name, rows, lambda row: f"{quote(self.cell(row))} {remark}", self.line
+            )

@@ -14,11 +14,13 @@ CELLS = "cells"
 """Cells of several types, each as JSON."""
 UNREADABLE = "unreadable"
 """Lists, objects and the like. They are not kept, and using the column is an error."""
+DATES = ("date32[day]", "timestamp[s]", "timestamp[ms]", "timestamp[us]", "timestamp[ns]")
+Kind = Literal["number", "boolean", "date", "text", "unreadable"]
 
 _WIDENINGS = (
     (WHOLE_NUMBERS, NUMBERS),
     (WHOLE_NUMBERS, VAST_NUMBERS),
-    ("date32[day]", "timestamp[s]", "timestamp[ms]", "timestamp[us]", "timestamp[ns]"),
+    DATES,
 )
 _LISTED_LEVELS = 20
 
@@ -28,6 +30,11 @@ def wider(first: str, second: str) -> str | None:
     if EMPTY in (first, second) or first == second:
         return second if first == EMPTY else first
     return next((max(first, second, key=run.index) for run in _WIDENINGS if first in run and second in run), None)
+
+
+def units_differ(first: str, second: str) -> bool:
+    """A ledger often shows its currency on some rows alone, but 5 is never 5%."""
+    return first != second and ("%" in (first, second) or "" not in (first, second))
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,10 @@ class Field:
     decimal: Mark | None = None
     date_order: str | None = None
     """These two are what all the cells of a text column leave possible. Those of one segment may leave it open."""
+    unit: tuple[str, str] | None = None
+    """Where its numbers are in different units: the first of those, and a cell that has it."""
+    has_values: bool = False
+    """Whether its text is numbers or dates, among which `?` is a gap even in a segment that has nothing else."""
 
     @property
     def is_floats(self) -> bool:
@@ -90,8 +101,8 @@ class Segment:
 class Profile:
     """Of one column."""
 
-    type: Literal["number", "boolean", "date", "text", "unreadable"] | None = None
-    """None while it has only gaps."""
+    type: Kind | None = None
+    """None while it has only gaps and placeholders."""
     missing_count: int = 0
     range: tuple[float, float] | None = None
     counts: dict[str, int] = field(default_factory=dict)
@@ -102,8 +113,27 @@ class Profile:
     """These two are the notations in which every cell can be read."""
     fault: Notice | None = None
     """Why a fit would refuse the column."""
+    units: dict[str, str] = field(default_factory=dict)
+    """A cell with each percent or currency sign, or with none, of numbers that are stored as text."""
+    placeholders: dict[str, int] = field(default_factory=dict)
+    """The counts of `?`, `None` and the like, while it has nothing else to tell whether they are gaps or levels."""
+
+    @property
+    def disputed_unit(self) -> tuple[str, str] | None:
+        disputed = (each for each in self.units.items() if any(units_differ(each[0], other) for other in self.units))
+        return next(disputed, None) if self.type == "number" else None
+
+    def beside(self, kind: Kind | None) -> "Profile":
+        """With its placeholders as what they are among cells of that kind."""
+        if kind is None or not self.placeholders:
+            return self
+        if kind in ("number", "date"):
+            return Profile(missing_count=self.missing_count + sum(self.placeholders.values()))
+        return Profile("text", self.missing_count, counts=self.placeholders, examples=tuple(self.placeholders)[:5])
 
     def shown(self, name: str) -> dict[str, Any]:
+        if self.placeholders:  # As a fit reads them: one alone is a gap, and several are levels.
+            return self.beside("text" if len(self.placeholders) > 1 else "number").shown(name)
         commonest = sorted(self.counts.items(), key=lambda level: (-level[1], level[0]))[:_LISTED_LEVELS]
         return {
             "name": name,
@@ -143,6 +173,6 @@ def _settled(column: Field, profile: Profile) -> Field:
     marks, orders = profile.marks, profile.date_orders
     if len(orders) == 2 and not any("-" in example for example in profile.examples):
         orders = tuple(order for order in orders if order != "ymd")  # A short year comes first only before a dash.
-    return replace(
-        column, decimal=marks[0] if len(marks) == 1 else None, date_order=orders[0] if len(orders) == 1 else None
-    )
+    mark, order = marks[0] if len(marks) == 1 else None, orders[0] if len(orders) == 1 else None
+    has_values = profile.type in ("number", "date")
+    return replace(column, decimal=mark, date_order=order, unit=profile.disputed_unit, has_values=has_values)

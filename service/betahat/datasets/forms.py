@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from betahat.datasets.description import CELLS, EMPTY, NUMBERS, TEXT, UNREADABLE, VAST_NUMBERS, WHOLE_NUMBERS
+from betahat.datasets.description import CELLS, DATES, EMPTY, NUMBERS, TEXT, UNREADABLE, VAST_NUMBERS, WHOLE_NUMBERS
 from betahat.formats.columnar.buffers import array_of, floats_of, mask_array, text_array, text_parts
 from betahat.formats.columnar.shortcuts import plain_floats
 from betahat.formats.columnar.tables import arrow_column, holds_cells, is_text
@@ -98,6 +99,20 @@ def as_cells(column: Column) -> Stored:
     return Stored(
         CELLS, _texts([None if cell is None else json.dumps(cell) for cell in column.verbatim()]), column.typed
     )
+
+
+def parsed_as(form: str, name: str, texts: Stored) -> Stored | None:
+    """Text as truth values or dates, if every cell is one. Only ISO 8601 means the same in any stretch of rows."""
+    column = TextColumn(name, pa.chunked_array([texts.values]), texts.typed)
+    if form == "bool":
+        truths = column.truths()
+        values = array_of((truths.values == 1).astype(np.int8), ~np.isnan(truths.values)).cast(pa.bool_())
+        return None if len(truths.unread) else Stored(form, values)
+    unit = "ns" if form == DATES[-1] else "us"
+    for kind in (arrow_type(form), pa.timestamp(unit), pa.timestamp(unit, "UTC")):
+        with suppress(pa.ArrowInvalid):
+            return from_arrow(name, column.cleaned.cast(kind).combine_chunks())
+    return None
 
 
 def _from_cells(column: Column, cells: list[Cell | None]) -> Stored:

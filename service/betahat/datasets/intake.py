@@ -10,18 +10,20 @@ import pyarrow as pa
 
 from betahat.datasets.description import (
     CELLS,
+    DATES,
     EMPTY,
     NUMBERS,
     TEXT,
     UNREADABLE,
     VAST_NUMBERS,
     WHOLE_NUMBERS,
+    Description,
     Field,
     Layout,
     Segment,
     wider,
 )
-from betahat.datasets.forms import Stored, as_cells, as_text, from_arrow, from_column
+from betahat.datasets.forms import Stored, as_cells, as_text, from_arrow, from_column, parsed_as
 from betahat.formats import ReadLimits
 from betahat.formats.columnar.buffers import array_of
 from betahat.formats.columnar.tables import arrow_column
@@ -34,6 +36,7 @@ from betahat_models.tables.cells import is_code
 _WORDS = {NUMBERS: "numbers", WHOLE_NUMBERS: "whole numbers", VAST_NUMBERS: "very large whole numbers", TEXT: "text"}
 _WORDS |= {"uint64": _WORDS[VAST_NUMBERS], "bool": "truth values", "binary": "bytes", CELLS: "cells of several types"}
 _WORDS |= {UNREADABLE: "lists or objects"}
+_TYPED: dict[str | None, tuple[str, ...]] = {"date": DATES, "boolean": ("bool",)}
 
 
 @dataclass(frozen=True)
@@ -50,13 +53,16 @@ class Intake:
     """For the segments."""
     limits: ReadLimits
     text: Sequence[str] = ()
-    earlier: Layout | None = None
+    earlier: Description | None = None
     """Of the data set to which these rows are added."""
     feature_names: Sequence[str] | None = None
     remarks: list[Notice] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._forms = {each.name: each.form for each in self.earlier.fields} if self.earlier else {}
+        known = list(zip(self.earlier.layout.fields, self.earlier.profiles, strict=True)) if self.earlier else []
+        self._forms = {each.name: each.form for each, _ in known}
+        self._spelt = {each.name: _TYPED.get(profile.type, ()) for each, profile in known if each.form == TEXT}
+        """For a column of text, the forms of what it spells."""
         self._by_fold = {fold(name): name for name in self._forms}
         self._text = set(map(fold, self.text))
 
@@ -74,7 +80,9 @@ class Intake:
 
     def of_arrow(self, name: str, values: Any) -> Stored:
         stored = from_arrow(name, values)
-        if stored.form != UNREADABLE and (fold(name) in self._text or self._forms.get(name) == CELLS):
+        form = self._forms.get(name)
+        is_respelt = stored.form in self._spelt.get(name, ()) or (stored.form == TEXT and form in (*DATES, "bool"))
+        if stored.form != UNREADABLE and (fold(name) in self._text or form == CELLS or is_respelt):
             return self.of_column(name, arrow_column(name, pa.chunked_array([values])))
         return stored
 
@@ -87,6 +95,10 @@ class Intake:
         stored = from_column(column)
         if form in (NUMBERS, WHOLE_NUMBERS) and stored.form in (TEXT, CELLS):
             return self._as_numbers(name, column)
+        if stored.form in self._spelt.get(name, ()):
+            return as_text(column)
+        if form in (*DATES, "bool") and stored.form == TEXT:
+            return parsed_as(form, name, stored) or stored
         return stored
 
     def _as_numbers(self, name: str, column: Column) -> Stored:
@@ -119,5 +131,6 @@ def _widened(earlier: Field, later: Field, what: str) -> Field:
     if (form := wider(earlier.form, later.form)) is None:
         before, now = (_WORDS.get(each.form, "dates") for each in (earlier, later))
         detail = f"column {quote(earlier.name)} has {before} in the data set, and {now} in {what}"
-        raise DataError("columns_differ", detail)
+        way_out = "; write them as 2024-01-31 or 2024-01-31T09:30:00" * (earlier.form in DATES and later.form == TEXT)
+        raise DataError("columns_differ", detail + way_out)
     return replace(later if earlier.form == EMPTY else earlier, form=form)

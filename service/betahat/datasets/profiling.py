@@ -10,12 +10,15 @@ import pyarrow as pa
 
 from betahat.datasets.description import CELLS, TEXT, Field, Layout, Profile, Segment
 from betahat.datasets.reading import parts_of
+from betahat.datasets.units import rows_by_unit
+from betahat.formats.columnar.text_column import TextColumn
 from betahat.formats.sheets.kinds import holds_values
-from betahat_models.errors import DataError, Notice, quote
+from betahat_models.errors import DataError, Notice, listed, quote
 from betahat_models.features.columns import read_as
 from betahat_models.features.infer import guess_type
 from betahat_models.streaming.remarks import renumbering
 from betahat_models.tables import Column, Reading, Table, cell_text
+from betahat_models.tables.cells import is_placeholder
 from betahat_models.tables.notation import DATE_ORDERS, Mark
 
 T = TypeVar("T")
@@ -48,6 +51,9 @@ def _profile(table: Table, field: Field, start: int) -> Profile:
     profile, values = Profile(), np.empty(0)
     if not field.is_floats and not column.distinct.cells:
         return Profile(missing_count=table.row_count)
+    if field.form == TEXT and all(map(is_placeholder, column.distinct.cells)):
+        found = dict(zip(map(_shown, column.distinct.cells), column.distinct.counts.tolist(), strict=True))
+        return Profile(missing_count=table.row_count - sum(found.values()), placeholders=found)
     if field.form in (TEXT, CELLS) and holds_values(tuple(column.distinct.cells[:_GLANCE])):
         profile = _with_notations(column)
     kind: Any = "text"
@@ -65,6 +71,9 @@ def _profile(table: Table, field: Field, start: int) -> Profile:
     profile = replace(profile, type=kind, missing_count=int(gaps.sum()))
     if kind != "boolean" and len(finite := values if np.isfinite(values).all() else values[np.isfinite(values)]):
         profile = replace(profile, range=(float(finite.min()), float(finite.max())))
+    if kind == "number" and isinstance(column, TextColumn):
+        units = {unit: _shown(column.cell(rows[0])) for unit, rows in rows_by_unit(column, values).items()}
+        profile = replace(profile, units=units)
     first = np.flatnonzero(~gaps)[:_GLANCE]
     if len(np.unique(values[first])) <= _MOST_VALUES:
         return _with_levels(profile, column)
@@ -131,6 +140,7 @@ def notations_clash(first: Profile, second: Profile) -> bool:
 
 def merged(first: Profile, second: Profile, name: str) -> Profile:
     """Where their notations clash the first stands, so that reading the second's rows names them."""
+    first, second = first.beside(second.type), second.beside(first.type)
     kinds = {first.type, second.type} - {None}
     kind = kinds.pop() if len(kinds) == 1 else "text" if kinds else None
     ends = [end for profile in (first, second) for end in profile.range or ()]
@@ -149,5 +159,12 @@ def merged(first: Profile, second: Profile, name: str) -> Profile:
         tuple(mark for mark in first.marks if mark in second.marks) or first.marks,
         tuple(order for order in first.date_orders if order in second.date_orders) or first.date_orders,
         fault,
+        first.units | second.units | first.units,
+        dict(Counter(first.placeholders) + Counter(second.placeholders)),
     )
+    if whole.disputed_unit and not fault:
+        message = (
+            f"column {quote(name)} has numbers in different units, such as {listed(whole.units.values())}; use one"
+        )
+        whole = replace(whole, fault=Notice("column_unusable", message, name))
     return _bounded(whole)

@@ -12,7 +12,7 @@ import orjson
 import pyarrow as pa
 import sqlalchemy as sa
 
-from betahat.datasets.description import Description, File, Layout, Profile, Segment
+from betahat.datasets.description import Description, File, Profile, Segment
 from betahat.datasets.hashes import chained, hash_of
 from betahat.datasets.importing import check_not_empty, import_rows
 from betahat.datasets.intake import Imported, Intake, joined
@@ -28,7 +28,7 @@ from betahat.operations.stored_rows import checked_id, descriptions, roots_of, s
 from betahat.operations.training import SAVING
 from betahat.store.database import now
 from betahat.store.datasets import Record
-from betahat_models.errors import DataError, Notice, counted, quote
+from betahat_models.errors import DataError, Notice, counted, listed, quote
 from betahat_models.options.base import conflict
 from betahat_models.tables import Notation, Table
 
@@ -70,7 +70,7 @@ def append(service: Service, dataset: str, upload: Upload, expected_row_count: i
     notation = earlier.layout.notation
     if upload.options.get("date_format", notation.date_format) != notation.date_format:
         raise conflict("date_format is settled by a data set's first part, or by the request that uses it")
-    intake = _intake(service, upload, earlier.layout)
+    intake = _intake(service, upload, earlier)
     imported = import_rows(upload.rows, intake, notation, service.read_limits)
     layout, sha256 = joined(earlier.layout, imported.layout), hash_of([File(str(upload.file))])
     profiles = profiles_of(layout, imported.segments, _telling(service))
@@ -106,7 +106,7 @@ def streamed_limits(service: Service) -> ReadLimits:
     return replace(service.read_limits, max_decompressed_bytes=most, size_limit="max_dataset_bytes", threads=threads)
 
 
-def _intake(service: Service, upload: Upload, earlier: Layout | None) -> Intake:
+def _intake(service: Service, upload: Upload, earlier: Description | None) -> Intake:
     names = None if isinstance(upload.rows, Table) else upload.options.get("feature_names")  # A table has them already.
     return Intake(segment_folder(service), streamed_limits(service), upload.text, earlier, names)
 
@@ -149,6 +149,9 @@ def _extended(
                 f"column {quote(name)} has another decimal mark or order of dates in this part than in the data set"
             )
             raise DataError("columns_differ", detail)
+        if (whole := merged(first, second, name)).disputed_unit and not first.disputed_unit:
+            detail = f"with this part, column {quote(name)} would be in different units: {listed(whole.units.values())}"
+            raise DataError("columns_differ", detail)
     profiles = [replace(profile, fault=profile.fault and placed(profile.fault)) for profile in profiles]
     return replace(
         earlier,
@@ -170,7 +173,7 @@ def _store(
     folder, storage, store = service.scratch.name, storage_of(service.settings), service.datasets
     seconds, renewed = _LEASES_A_FILE * service.settings.job_lease_seconds, time.monotonic()
     paths = [Path(segment.file.url) for segment in segments if segment.file.stamp is None]
-    listed = [each if each.file.stamp else replace(each, file=File(Path(each.file.url).name)) for each in segments]
+    named = [each if each.file.stamp else replace(each, file=File(Path(each.file.url).name)) for each in segments]
 
     def keep_lease() -> None:
         nonlocal renewed
@@ -182,7 +185,7 @@ def _store(
         with service.database.writing() as connection:
             summary, description = describe(connection)
             record = Record(orjson.dumps(summary), descriptions().dump_json(description))
-            number, content = summary["part_count"] - 1, segment_lists().dump_json(listed)
+            number, content = summary["part_count"] - 1, segment_lists().dump_json(named)
             store.add_part(connection, summary["id"], record, number, folder, content)
             conclude(service, connection, f"/datasets/{summary['id']}", answer := summary | description.shown())
         return answer

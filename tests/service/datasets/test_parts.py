@@ -1,5 +1,6 @@
 """Adding parts, downloading, and what is refused."""
 
+import datetime
 import gzip
 import io
 import json
@@ -71,6 +72,27 @@ def test_a_part_that_does_not_agree_changes_nothing(call, part, code, words):
         call.append(dataset, part)
     assert refused.value.code == code
     assert (call("GET", "/datasets/{id}", b"", dataset["id"]), stored_files(call)) == (dataset, before)
+
+
+def test_a_part_in_another_unit_is_refused(call):
+    dataset = call.upload("rate,fee\n5%,$3\n7%,$4\n")
+    assert call.append(dataset, "rate,fee\n0,5\n")["row_count"] == 3
+    for part in ("rate,fee\n6,$5\n", "rate,fee\n6%,€5\n"):
+        with pytest.raises(BetahatError, match="different units"):
+            call.append(dataset, part)
+
+
+def test_dates_and_truths_may_come_typed_in_one_part_and_written_in_another(call):
+    day, moment = datetime.date(2024, 1, 31), datetime.datetime(2024, 1, 31, 9, 30)
+    typed = parquet(day=[day], at=[moment], paid=[True])
+    written = "day,at,paid\n2024-01-31,2024-01-31T10:30:00+01:00,no\nNA,,yes\n"
+    dataset = call.append(call.upload(typed), written)
+    assert columns_of(call, dataset) == {"day": [day, day, None], "at": [moment, moment, None], "paid": [1, 0, 1]}
+    with pytest.raises(BetahatError, match="write them as 2024-01-31"):
+        call.append(dataset, "day,at,paid\n01/02/2024,,no\n")
+    dataset = call.append(call.upload(written), typed)
+    assert [(own["type"], own["missing_count"]) for own in dataset["columns"]] == [("date", 1)] * 2 + [("boolean", 0)]
+    assert columns_of(call, dataset)["at"][2] == "2024-01-31T09:30"
 
 
 def test_rows_that_are_in_use_stay_as_they_were(call):
