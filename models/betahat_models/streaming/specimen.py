@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -61,6 +61,13 @@ class Specimen:
             return [] if line is None else [line(own)]
 
         return next(iter(self.spans.reduce(in_part, operator.add)), None)
+
+
+@runtime_checkable
+class Settled(Protocol):
+    """A column of one part that knows how the whole writes its numbers or dates, which a sample may not show."""
+
+    def with_cells(self, cells: Sequence[Cell | None]) -> Column: ...
 
 
 class _Found(NamedTuple):
@@ -129,7 +136,11 @@ def specimen_of(
     def column(position: int) -> Column:
         name, like = first.names[position], first.column(position)
         place = names.index(name) if name in most else None
-        made = column_of(name, np.ones(len(order)) if place is None else [drawn[row][place] for row in order])
+        if place is None:
+            made = column_of(name, np.ones(len(order)))
+        else:
+            cells = [drawn[row][place] for row in order]
+            made = like.with_cells(cells) if isinstance(like, Settled) else column_of(name, cells)
         made.typed, made.notation, made.habits = like.typed, like.notation, like.habits
         return made
 

@@ -2,14 +2,17 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from betahat.datasets.description import CELLS, NUMBERS, TEXT, UNREADABLE, Field, Layout, units_differ
+from betahat.datasets.forms import texts_of
 from betahat.datasets.units import rows_by_unit
 from betahat.formats.columnar.tables import arrow_column
 from betahat.formats.columnar.text_column import TextColumn
@@ -17,6 +20,7 @@ from betahat_models.arrays import Floats
 from betahat_models.errors import DataError, quote
 from betahat_models.tables import Cell, Column, Distinct, Reading, cell_text, column_of
 from betahat_models.tables.cells import is_placeholder
+from betahat_models.tables.datetimes import parse_moment
 from betahat_models.tables.in_memory import NumberColumn
 from betahat_models.tables.reading import cell_error, excuse_placeholders
 
@@ -69,6 +73,9 @@ class _Text(TextColumn):
         super().__init__(field.name, texts, field.typed)
         self._field = field
 
+    def with_cells(self, cells: Sequence[Cell | None]) -> Column:
+        return _Text(self._field, pa.chunked_array([texts_of(cells)]))
+
     def numbers(self) -> Reading:
         reading = self._settled(super().numbers, "decimal", self._field.decimal)
         if self._field.unit is not None:
@@ -76,7 +83,12 @@ class _Text(TextColumn):
         return reading
 
     def dates(self) -> Reading:
-        return self._settled(super().dates, "date_format", self._field.date_order)
+        reading = self._settled(super().dates, "date_format", self._field.date_order)
+        if any(moment and moment.short_year for moment in map(parse_moment, self._sample)):
+            with suppress(DataError):  # The century is still a guess, of which only an unsettled reading warns.
+                if np.array_equal((unsettled := super().dates()).values, reading.values, equal_nan=True):
+                    return unsettled
+        return reading
 
     def _settled(self, read: Callable[[], Reading], option: str, settled: Any) -> Reading:
         given = self.notation

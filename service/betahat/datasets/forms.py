@@ -83,7 +83,7 @@ def from_column(column: Column) -> Stored:
         return from_arrow(column.name, array_of(moments, ~np.isnat(moments)))
     kinds = set(map(type, cells)) - {NoneType}
     if kinds == {str}:
-        texts = TextColumn(column.name, pa.chunked_array([_texts(cells)]), column.typed)
+        texts = TextColumn(column.name, pa.chunked_array([texts_of(cells)]), column.typed)
         texts.notation, texts.habits = column.notation, column.habits
         return from_column(texts)
     return _from_cells(column, [None if isinstance(cell, str) and is_gap(cell) else cell for cell in cells])
@@ -92,12 +92,14 @@ def from_column(column: Column) -> Stored:
 def as_text(column: Column) -> Stored:
     if isinstance(column, TextColumn):
         return Stored(TEXT, column.sent.cast(pa.string()).combine_chunks(), column.typed)
-    return Stored(TEXT, _texts([None if cell is None else cell_text(cell) for cell in column.verbatim()]), column.typed)
+    return Stored(
+        TEXT, texts_of([None if cell is None else cell_text(cell) for cell in column.verbatim()]), column.typed
+    )
 
 
 def as_cells(column: Column) -> Stored:
     return Stored(
-        CELLS, _texts([None if cell is None else json.dumps(cell) for cell in column.verbatim()]), column.typed
+        CELLS, texts_of([None if cell is None else json.dumps(cell) for cell in column.verbatim()]), column.typed
     )
 
 
@@ -130,7 +132,7 @@ def _from_cells(column: Column, cells: list[Cell | None]) -> Stored:
     return as_cells(column)
 
 
-def _texts(cells: Sequence[Any]) -> Any:
+def texts_of(cells: Sequence[Any]) -> Any:
     texts, known = text_array([cell or "" for cell in cells]), np.array([cell is not None for cell in cells], bool)
     buffers = [mask_array(known).buffers()[1], *texts.buffers()[1:]]
     return pa.Array.from_buffers(texts.type, len(texts), buffers).cast(pa.string())
