@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from betahat.datasets.description import CELLS, EMPTY, NUMBERS, TEXT, UNREADABLE, VAST_NUMBERS, WHOLE_NUMBERS
+from betahat.datasets.description import CELLS, DATES, EMPTY, NUMBERS, TEXT, UNREADABLE, VAST_NUMBERS, WHOLE_NUMBERS
 from betahat.formats.columnar.buffers import array_of, floats_of, mask_array, text_array, text_parts
 from betahat.formats.columnar.shortcuts import plain_floats
 from betahat.formats.columnar.tables import arrow_column, holds_cells, is_text
@@ -82,7 +83,7 @@ def from_column(column: Column) -> Stored:
         return from_arrow(column.name, array_of(moments, ~np.isnat(moments)))
     kinds = set(map(type, cells)) - {NoneType}
     if kinds == {str}:
-        texts = TextColumn(column.name, pa.chunked_array([_texts(cells)]), column.typed)
+        texts = TextColumn(column.name, pa.chunked_array([texts_of(cells)]), column.typed)
         texts.notation, texts.habits = column.notation, column.habits
         return from_column(texts)
     return _from_cells(column, [None if isinstance(cell, str) and is_gap(cell) else cell for cell in cells])
@@ -91,13 +92,29 @@ def from_column(column: Column) -> Stored:
 def as_text(column: Column) -> Stored:
     if isinstance(column, TextColumn):
         return Stored(TEXT, column.sent.cast(pa.string()).combine_chunks(), column.typed)
-    return Stored(TEXT, _texts([None if cell is None else cell_text(cell) for cell in column.verbatim()]), column.typed)
+    return Stored(
+        TEXT, texts_of([None if cell is None else cell_text(cell) for cell in column.verbatim()]), column.typed
+    )
 
 
 def as_cells(column: Column) -> Stored:
     return Stored(
-        CELLS, _texts([None if cell is None else json.dumps(cell) for cell in column.verbatim()]), column.typed
+        CELLS, texts_of([None if cell is None else json.dumps(cell) for cell in column.verbatim()]), column.typed
     )
+
+
+def parsed_as(form: str, name: str, texts: Stored) -> Stored | None:
+    """Text as truth values or dates, if every cell is one. Only ISO 8601 means the same in any stretch of rows."""
+    column = TextColumn(name, pa.chunked_array([texts.values]), texts.typed)
+    if form == "bool":
+        truths = column.truths()
+        values = array_of((truths.values == 1).astype(np.int8), ~np.isnan(truths.values)).cast(pa.bool_())
+        return None if len(truths.unread) else Stored(form, values)
+    unit = "ns" if form == DATES[-1] else "us"
+    for kind in (arrow_type(form), pa.timestamp(unit), pa.timestamp(unit, "UTC")):
+        with suppress(pa.ArrowInvalid):
+            return from_arrow(name, column.cleaned.cast(kind).combine_chunks())
+    return None
 
 
 def _from_cells(column: Column, cells: list[Cell | None]) -> Stored:
@@ -115,7 +132,7 @@ def _from_cells(column: Column, cells: list[Cell | None]) -> Stored:
     return as_cells(column)
 
 
-def _texts(cells: Sequence[Any]) -> Any:
+def texts_of(cells: Sequence[Any]) -> Any:
     texts, known = text_array([cell or "" for cell in cells]), np.array([cell is not None for cell in cells], bool)
     buffers = [mask_array(known).buffers()[1], *texts.buffers()[1:]]
     return pa.Array.from_buffers(texts.type, len(texts), buffers).cast(pa.string())
