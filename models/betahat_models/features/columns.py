@@ -10,6 +10,7 @@ import numpy as np
 from betahat_models.arrays import Floats, Integers
 from betahat_models.errors import DataError, Notice, OptionError, counted, quote, suggestion
 from betahat_models.tables import Cell, Column, Reading, Table, as_labels, cell_text, column_of, fold
+from betahat_models.tables.reading import as_gaps
 from betahat_models.weighted import are_counts
 
 LARGEST = 1e100
@@ -58,6 +59,8 @@ def read_as(kind: str, table: Table, column: Column, way_out: str = "") -> Readi
         numbers = column.numbers().values
         values = np.where((numbers == 0) | (numbers == 1), numbers, reading.values)
         reading = replace(reading, values=values, unread=reading.unread[np.isnan(values[reading.unread])])
+    elif len(reading.unread):
+        reading = as_gaps(column.name, column.distinct) or reading
     if len(reading.unread):
         raise table.error(
             "invalid_value",

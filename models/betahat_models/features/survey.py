@@ -1,6 +1,7 @@
 """One look at every number of a table: each column's range, and whether it has gaps."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -43,12 +44,12 @@ def survey_of(
     if not values.shape[1]:
         return Survey([])
     blocks = block_slices(*values.shape) if values.shape[1] > 1 else [slice(None)]
-    parts = np.array(each(block_survey, blocks, threads))
-    ranges = np.fmax.reduce(parts[:, :3])
-    ranges[0] = np.fmin.reduce(parts[:, 0])
+    found = reduce(_joined, each(block_survey, blocks, threads))
+    ranges = np.minimum(np.maximum(found[:3], -1e300), 1e300)
     ranges[np.isnan(ranges)] = empty
-    by_column = list(zip(*ranges.clip(-1e300, 1e300).tolist(), strict=True))
-    if not with_sums:
-        return Survey(by_column)
+    return Survey(list(zip(*ranges.tolist(), strict=True)), found[3:] if with_sums else None)
+
+
+def _joined(left: Floats, right: Floats) -> Floats:
     with np.errstate(all="ignore"):
-        return Survey(by_column, parts[:, 3:].sum(axis=0))
+        return np.vstack([np.fmin(left[0], right[0]), np.fmax(left[1:3], right[1:3]), left[3:] + right[3:]])

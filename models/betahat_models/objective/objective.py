@@ -1,7 +1,7 @@
 """Σ w·loss(y, z) / Σ w  +  ½·Σ l2·θ²  +  Σ l1·|θ|, over a flat vector of parameters θ."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -67,9 +67,9 @@ class Objective:
         """Whether it is a logistic loss whose ridge gives it a minimum, and so can take bold steps."""
         return isinstance(self.family, Logistic) and self.l1 is None and bool(self.l2.any())
 
-    def penalised(self, l2: Floats, l1: Floats | None) -> "Objective":
+    def penalised(self, l2: Floats, l1: Floats | None, summary: Quadratic | None = None) -> "Objective":
         data, rows, weight = self.data, self.row_count, self.total_weight
-        return Objective(data, rows, weight, self.family, self.predictor, l2, l1, self.memo, self.hints)
+        return Objective(data, rows, weight, self.family, self.predictor, l2, l1, self.memo, self.hints, summary)
 
     def remembered(self, name: str, compute: Callable[[], T]) -> T:
         if name not in self.memo:
@@ -103,7 +103,7 @@ class Objective:
 
     def summarised(self) -> "Objective":
         """The same least squares with no more passes. Its gradient has the rounding of the normal equations."""
-        return replace(self, summary=self.written_out())
+        return self.penalised(self.l2, self.l1, self.written_out())
 
     def block_sums(self, block: Block, theta: Floats) -> tuple[float, Floats]:
         """One block's weighted sum of losses, and its gradient."""

@@ -6,7 +6,8 @@ import numbers
 import operator
 import typing
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
+from itertools import starmap
 from types import UnionType
 from typing import Any, Literal, Self, TypeVar
 
@@ -48,9 +49,9 @@ class Options:
                 raise unknown_option(name, cls.annotations())
         plain = {name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()}
         options = cls(**{name: value for name, value in plain.items() if value is not None})
-        for declared in fields(cls):
-            if plain.get(declared.name) is not None:
-                _check(declared.name, plain[declared.name], cls.annotations()[declared.name], declared.metadata)
+        for name, declared in cls.__dataclass_fields__.items():
+            if name in plain and plain[name] is not None:
+                _check(name, plain[name], cls.annotations()[name], declared.metadata)
         options.check()
         return options
 
@@ -78,22 +79,26 @@ def alternatives(annotation: Any) -> tuple[Any, ...]:
     return tuple(kind for kind in (typing.get_args(annotation) if union else (annotation,)) if kind is not type(None))
 
 
+@functools.cache
+def _kinds(annotation: Any) -> list[tuple[Any, tuple[Any, ...]]]:
+    return [(typing.get_origin(kind) or kind, typing.get_args(kind)) for kind in alternatives(annotation)]
+
+
 def _accepts(annotation: Any, value: Any) -> bool:
-    def fits(kind: Any) -> bool:
-        if typing.get_origin(kind) is Literal:
-            return isinstance(value, str) and value in typing.get_args(kind)
-        if typing.get_origin(kind) is list:
+    def fits(kind: Any, arguments: tuple[Any, ...]) -> bool:
+        if kind is Literal:
+            return isinstance(value, str) and value in arguments
+        if kind is list:
             # A long list of cells is checked where it is read, which can name the row.
-            named = typing.get_args(kind) == (str,)
             is_list = isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1
-            return is_list and not (named and not all(isinstance(item, str) for item in value))
+            return is_list and (arguments != (str,) or all(isinstance(item, str) for item in value))
         if isinstance(value, bool) or kind is bool:
             return isinstance(value, bool) and kind is bool
         if kind is float:
             return isinstance(value, int | float) and abs(value) < 1e300 and math.isfinite(value)
         return isinstance(value, kind)
 
-    return any(map(fits, alternatives(annotation)))
+    return any(starmap(fits, _kinds(annotation)))
 
 
 def describe(annotation: Any) -> str:

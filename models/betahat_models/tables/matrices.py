@@ -24,7 +24,7 @@ def columns_outside(matrix: Floats, low: Floats, high: Floats) -> list[int]:
 def column_extremes(matrix: Floats) -> tuple[Floats, Floats]:
     """The least and the greatest of each column, or NaN where it has one. There must be a row."""
     rows, width = matrix.shape
-    if (folded := best_run(matrix)) == 1:
+    if width == 1 or (folded := best_run(matrix)) == 1:
         return np.minimum.reduce(matrix), np.maximum.reduce(matrix)
     whole = rows - rows % folded
     long_rows, rest = matrix[:whole].reshape(-1, folded * width), matrix[whole:]

@@ -96,6 +96,14 @@ def excuse_placeholders(name: str, distinct: Distinct, values: Floats, notices: 
     return Reading(reading.values, distinct.rows(failed), (*notices, notice))
 
 
+def as_gaps(name: str, distinct: Distinct) -> Reading | None:
+    """Of a column that is known to be of numbers or dates, if it holds placeholders and nothing else."""
+    if not distinct.cells or not all(map(is_placeholder, distinct.cells)):
+        return None
+    as_one = Distinct(distinct.cells[:1], np.minimum(distinct.codes, 0))  # Several would be taken for levels.
+    return excuse_placeholders(name, as_one, np.full(1, np.nan), ())
+
+
 def cell_error(
     code: str,
     column: str | None,

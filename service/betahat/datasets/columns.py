@@ -22,7 +22,7 @@ from betahat_models.tables import Cell, Column, Distinct, Reading, cell_text, co
 from betahat_models.tables.cells import is_placeholder
 from betahat_models.tables.datetimes import parse_moment
 from betahat_models.tables.in_memory import NumberColumn
-from betahat_models.tables.reading import cell_error, excuse_placeholders
+from betahat_models.tables.reading import as_gaps, cell_error
 
 _MISFITS = {
     "decimal": "has another decimal mark than the column's other numbers; use one",
@@ -92,7 +92,8 @@ class _Text(TextColumn):
 
     def _settled(self, read: Callable[[], Reading], option: str, settled: Any) -> Reading:
         given = self.notation
-        if self._field.has_values and (gaps := self._as_placeholders()) is not None:
+        may_be_gaps = self._field.has_values and all(map(is_placeholder, self._sample))
+        if may_be_gaps and (gaps := as_gaps(self.name, self.distinct)) is not None:
             return gaps
         if settled is None or getattr(given, option):
             return read()
@@ -105,15 +106,6 @@ class _Text(TextColumn):
             raise DataError(error.code, blame(error.detail), faults) from None
         finally:
             self.notation = given
-
-    def _as_placeholders(self) -> Reading | None:
-        """Gaps, if there is nothing else. They are read as one cell, since several would be taken for levels."""
-        if not all(map(is_placeholder, self._sample)):  # That spares finding the distinct cells.
-            return None
-        if not self.distinct.cells or not all(map(is_placeholder, self.distinct.cells)):
-            return None
-        as_one = Distinct(self.distinct.cells[:1], np.minimum(self.distinct.codes, 0))
-        return excuse_placeholders(self.name, as_one, np.full(1, np.nan), ())
 
     def _check_unit(self, values: Floats, unit: str, example: str) -> None:
         if others := [rows for own, rows in rows_by_unit(self, values).items() if units_differ(own, unit)]:
