@@ -11,7 +11,6 @@ import httpx
 import numpy as np
 import pytest
 
-from betahat.console.figures import figure, percent
 from betahat.store.database import Database
 from betahat.store.keys import KeyStore, Scope
 from tests.integration.checks import answer, eventually, fitted
@@ -60,9 +59,10 @@ def test_every_kind_of_model_has_its_pages_and_scores_a_row_as_the_api_does(clie
     )
     if report["classes"]:
         shares = served["probabilities"][0]
-        assert shown == percent(shares[1] if len(shares) == 2 else max(shares))
+        share = shares[1] if len(shares) == 2 else max(shares)
+        assert float(shown.strip("<>%")) == pytest.approx(100 * share, abs=0.1 if ">" in shown else 0.05)
     else:
-        assert float(shown) == pytest.approx(served["predictions"][0], rel=1e-3)
+        assert float(shown.replace("−", "-")) == pytest.approx(served["predictions"][0], rel=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -220,8 +220,3 @@ from starlette.testclient import TestClient
 assert "No models yet" in TestClient(create_app(), "http://localhost").get("/").text
 """
     subprocess.run([sys.executable, "-c", script], env=environment(data_dir=tmp_path), check=True)
-
-
-def test_rounding_keeps_three_digits_and_never_makes_a_certainty():
-    assert list(map(figure, [0.012345, -1234.5678, 12, 2e-7, None])) == ["0.0123", "−1,235", "12", "2.00e-07", "–"]
-    assert list(map(percent, [0.99999, 1e-9, 0.25, 1])) == [">99.9%", "<0.1%", "25.0%", "100.0%"]

@@ -5,6 +5,7 @@ from typing import Any
 
 from betahat.cli.terminal import line, shown, table, warn
 from betahat.client.cells import as_text
+from betahat.rounding import percent
 
 _MOST_TERMS = 60
 _METRICS = ("accuracy", "auc", "average_precision", "log_loss", "brier", "rmse", "mae", "r_squared")
@@ -37,7 +38,7 @@ def show_model(report: Mapping[str, Any]) -> None:
 def _coefficients(report: Mapping[str, Any]) -> None:
     by_class, tested = report["family"] in ("softmax", "one_vs_rest"), report["fit"]["test"] is not None
     entries = [each for each in report["coefficients"] if not by_class or each["class"] != report["reference_class"]]
-    interval = f"{100 * report['fit']['coverage']:.6g}% interval"
+    interval = f"{percent(report['fit']['coverage'], 6)} interval"
     inference = {"std_error": "std. error", "p_value": "p", "interval": interval}
     rows = [
         [as_text(entry["class"])] * by_class

@@ -16,8 +16,10 @@ from rich.text import Text
 from betahat.cli.exits import printable
 from betahat.client.cells import as_text
 from betahat.client.session import Progress
+from betahat.rounding import figure, interval, typeable
 
 _UNBOUNDED = 100_000
+_DIGITS = 4
 
 
 def _console(stderr: bool = False) -> Console:
@@ -30,12 +32,10 @@ def _console(stderr: bool = False) -> Console:
 
 def shown(value: Any) -> str:
     """A figure to four digits or so. Pass a label or an id through `as_text` first, to keep it whole."""
-    if value is None:
-        return "-"
+    if value is None or isinstance(value, float):
+        return typeable(figure(value, _DIGITS))
     if isinstance(value, list):
-        return " to ".join(map(shown, value))
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+        return typeable(interval(value, _DIGITS))
     return f"{value:,}" if type(value) is int else printable(as_text(value))
 
 

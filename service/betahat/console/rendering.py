@@ -5,7 +5,8 @@ from typing import Any
 
 import jinja2
 
-from betahat.console import figures, wording
+from betahat import rounding
+from betahat.console import wording
 from betahat.console.addresses import address, reference
 from betahat.console.assets import asset_address
 from betahat.plots.wording import SOURCES
@@ -27,14 +28,20 @@ _TEMPLATES.filters |= {
     "cell": cell_text,
     "counted": counted,
     "day": day_text,
-    "figure": figures.figure,
-    "moment": figures.moment,
-    "p_value": figures.p_value,
-    "percent": figures.percent,
-    "percent_interval": figures.percent_interval,
+    "decimals": rounding.decimals,
+    "digits_apart": rounding.digits_apart,
+    "ece_words": rounding.ece_words,
+    "extent": rounding.extent,
+    "figure": rounding.figure,
+    "interval": rounding.interval,
+    "moment": wording.moment,
+    "p_value": rounding.p_value,
+    "percent": rounding.percent,
+    "rate": rounding.rate,
     "reference": reference,
     "sentence": wording.sentence,
-    "size": figures.size,
+    "size": wording.size,
+    "typeable": rounding.typeable,
 }
 
 

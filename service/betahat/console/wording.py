@@ -1,6 +1,7 @@
-"""The console's words for what the API says in codes."""
+"""The console's words for what the API says in codes, and for its sizes and times."""
 
 from collections.abc import Collection
+from datetime import datetime
 from typing import Any, NamedTuple
 
 FAMILIES = {
@@ -89,3 +90,13 @@ def sentence(text: str) -> str:
     start = text.partition(" ")[0]
     text = text[:1].upper() + text[1:] if start.isalpha() else text
     return text if not text or text.endswith(".") else f"{text}."
+
+
+def size(count: float) -> str:
+    unit = min(max(int(count).bit_length() - 1, 0) // 10, 3)
+    return f"{count / 1024**unit:,.{int(unit > 0)}f}".removesuffix(".0") + " " + ("bytes", "KiB", "MiB", "GiB")[unit]
+
+
+def moment(text: str) -> str:
+    when = datetime.fromisoformat(text)
+    return f"{when.day} {when:%b %Y, %H:%M} UTC"

@@ -29,7 +29,8 @@ from betahat.plots.style import (
     round_ticks,
 )
 from betahat.plots.subject import Subject
-from betahat.plots.wording import label, percent
+from betahat.plots.wording import label
+from betahat.rounding import percent
 from betahat_models.arrays import Floats
 from betahat_models.errors import OptionError, quote
 from betahat_models.options.base import conflict

@@ -12,7 +12,8 @@ from betahat.plots.options import CoefficientOptions
 from betahat.plots.sheet import RIGHT, Sheet
 from betahat.plots.style import LEVEL, MUTED, SERIES, TWO_SIDED, Style, marks, round_ticks
 from betahat.plots.subject import REFIT, Subject
-from betahat.plots.wording import figure, percent, quoted
+from betahat.plots.wording import quoted
+from betahat.rounding import figure, percent
 from betahat_models.arrays import Floats
 from betahat_models.errors import counted
 from betahat_models.features.outcome import class_place

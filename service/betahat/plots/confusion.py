@@ -7,7 +7,7 @@ from betahat.plots.grid import colour_bar, named_grid
 from betahat.plots.sheet import TALL, Sheet
 from betahat.plots.style import INK, RISING, Style, percent_ticks
 from betahat.plots.subject import Subject
-from betahat.plots.wording import figure, percent
+from betahat.rounding import figure, percent
 from betahat_models.options import Options
 from betahat_models.tables import cell_text
 

@@ -10,7 +10,7 @@ from betahat.plots.rankings import area, base_rate, chosen, rates
 from betahat.plots.sheet import Sheet
 from betahat.plots.style import BLUE, GUIDE, ORANGE, PALE, SERIES, marks, percent_ticks
 from betahat.plots.subject import Subject
-from betahat.plots.wording import decimals, percent
+from betahat.rounding import decimals, percent
 from betahat_models.arrays import Floats
 from betahat_models.summaries.content import Ranking
 

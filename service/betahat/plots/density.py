@@ -11,7 +11,7 @@ from betahat.plots.rankings import chosen
 from betahat.plots.sheet import LEFT, RIGHT, TALL, Sheet
 from betahat.plots.style import BLUE, ORANGE, SETTING, outlined, percent_ticks, swatch
 from betahat.plots.subject import Subject
-from betahat.plots.wording import percent
+from betahat.rounding import percent
 from betahat_models.arrays import Floats
 from betahat_models.objective.families import expit
 from betahat_models.summaries.content import MOST_CLASSES, Ranking

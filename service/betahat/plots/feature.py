@@ -23,7 +23,8 @@ from betahat.plots.style import (
     swatch,
 )
 from betahat.plots.subject import Subject
-from betahat.plots.wording import figure, label, percent
+from betahat.plots.wording import label
+from betahat.rounding import figure, percent
 from betahat_models.arrays import Floats
 from betahat_models.features.schema import MISSING_LEVEL
 from betahat_models.options.base import conflict

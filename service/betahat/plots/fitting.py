@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from betahat.plots.sheet import TALL, Sheet
 from betahat.plots.style import BLUE, INK, LEVEL, PALE, SERIES, SETTING, log_ticks, round_ticks
 from betahat.plots.subject import REFIT, Subject
-from betahat.plots.wording import figure, label
+from betahat.plots.wording import label
+from betahat.rounding import figure
 from betahat_models.errors import counted
 from betahat_models.options import Options
 from betahat_models.summaries.content import Paths

@@ -10,7 +10,7 @@ from betahat.plots.scales import date_ticks
 from betahat.plots.sheet import Sheet
 from betahat.plots.style import BLUE, GREY, GUIDE, LEVEL, ORANGE, marks, percent_ticks, round_ticks
 from betahat.plots.subject import Subject
-from betahat.plots.wording import figure, percent
+from betahat.rounding import figure, percent
 from betahat_models.arrays import Floats
 from betahat_models.errors import counted
 from betahat_models.options import MonitorOptions

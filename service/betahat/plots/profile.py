@@ -4,7 +4,7 @@ import numpy as np
 
 from betahat.errors import ConflictError
 from betahat.plots.subject import REFIT, Subject
-from betahat.plots.wording import percent
+from betahat.rounding import percent
 from betahat_models.arrays import Floats
 from betahat_models.features.columns import LARGEST
 from betahat_models.options.base import conflict

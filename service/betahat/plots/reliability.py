@@ -1,6 +1,5 @@
 """The reliability diagram: what happened against what was predicted."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from betahat.plots.sheet import LEFT, RIGHT, Sheet
 from betahat.plots.style import BLUE, GREY, GUIDE, MUTED, ORANGE, SERIES, marks, styled
 from betahat.plots.subject import Subject
 from betahat.plots.wording import SOURCES, label, quoted
+from betahat.rounding import ece_places, ece_words
 from betahat_models.checking import stored_calibration
 from betahat_models.errors import counted
 from betahat_models.options import StoredCalibrationOptions
@@ -54,18 +54,7 @@ def _figures(report: dict[str, Any]) -> list[str]:
     if "ece" not in report:
         return [rows]
     ece, lower, upper = ece_words(report)
-    return [f"ECE {ece} ({lower} to {upper})", f"noise floor {report['ece_noise_floor']:.{_digits(report)}%}", rows]
-
-
-def _digits(report: dict[str, Any]) -> int:
-    return 1 if report["ece_interval"][1] >= 0.01 else 2
-
-
-def ece_words(report: dict[str, Any]) -> list[str]:
-    """The ECE and the ends of its interval, which are rounded outwards, as the verdict has them."""
-    (lower, upper), scale = report["ece_interval"], 100 * 10 ** _digits(report)
-    values = report["ece"], math.floor(lower * scale) / scale, math.ceil(upper * scale) / scale
-    return [f"{value:.{_digits(report)}%}" for value in values]
+    return [f"ECE {ece} ({lower} to {upper})", f"noise floor {report['ece_noise_floor']:.{ece_places(report)}%}", rows]
 
 
 def _series(report: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:

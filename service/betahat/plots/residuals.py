@@ -8,7 +8,7 @@ from scipy.special import ndtr
 from betahat.plots.sheet import Sheet
 from betahat.plots.style import BLUE, LEVEL, ORANGE, Style, marks, outlined, percent_ticks, round_ticks
 from betahat.plots.subject import Subject
-from betahat.plots.wording import decimals, figure
+from betahat.rounding import decimals, figure
 from betahat_models.options import Options
 from betahat_models.summaries.content import Residuals
 

@@ -12,7 +12,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from betahat.plots.wording import figure, percent
+from betahat.rounding import figure, percent
 from betahat_models.arrays import Floats
 
 Style: TypeAlias = dict[str, Any]

@@ -7,7 +7,7 @@ from betahat.plots.rankings import base_rate, chosen
 from betahat.plots.sheet import Sheet
 from betahat.plots.style import BLUE, GUIDE, LEVEL, ORANGE, SETTING, marks, percent_ticks, round_ticks
 from betahat.plots.subject import Subject
-from betahat.plots.wording import figure, percent
+from betahat.rounding import figure, percent
 from betahat_models.arrays import Floats
 from betahat_models.objective.families import expit
 from betahat_models.options.scoring import DecisionOptions

@@ -7,7 +7,8 @@ from typing import Any
 
 from betahat.plots.report.blocks import MOST_ROWS, Block, Facts, Paragraph, Table, pictures
 from betahat.plots.subject import Subject
-from betahat.plots.wording import figure, label, p_value, percent, quoted, span
+from betahat.plots.wording import label, quoted
+from betahat.rounding import datum, digits_apart, figure, interval, p_value, percent
 from betahat_models.errors import counted
 from betahat_models.features.schema import Feature
 from betahat_models.tables import cell_text
@@ -96,7 +97,9 @@ def _some(items: list[str], most: int, total: int | None = None) -> str:
 
 
 def _value(feature: Feature, value: float) -> str:
-    return feature.shown(value) if feature.type == "date" else figure(value, 5)
+    return (
+        feature.shown(value) if feature.type == "date" else datum(value, digits_apart([feature.low, feature.high], 5))
+    )
 
 
 def _values(feature: Feature) -> str:
@@ -188,7 +191,7 @@ def _coefficient_table(
         if deviations:
             row.append(figure(entry["estimate"] * deviations[entry["term"]]) if entry["term"] in deviations else "")
         if test is not None:
-            row += [figure(entry["std_error"]), span(entry["interval"]), p_value(entry["p_value"])]
+            row += [figure(entry["std_error"]), interval(entry["interval"]), p_value(entry["p_value"])]
         rows.append(row + [figure(entry.get("odds_ratio"), 4)] * odds)
     header = [
         "Term",

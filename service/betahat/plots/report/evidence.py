@@ -5,10 +5,10 @@ from typing import Any
 
 from betahat.errors import ConflictError
 from betahat.plots.catalogue import PLOTS
-from betahat.plots.reliability import ece_words
 from betahat.plots.report.blocks import MOST_ROWS, Block, Facts, Paragraph, Table, pictures
 from betahat.plots.subject import Subject
-from betahat.plots.wording import decimals, figure, label, p_value, percent, rate, span
+from betahat.plots.wording import label
+from betahat.rounding import decimals, ece_words, figure, p_value, percent, rate, span
 from betahat_models.errors import counted
 from betahat_models.tables import cell_text
 
