@@ -17,8 +17,6 @@ from betahat_models.tables import Cell, Column, Table, as_labels, cell_text, fol
 Truth = Column | Floats
 """True values as they were sent: a column, or one-hot or soft rows (n, K)."""
 
-_ROUNDING = 0.005
-"""How far from 1 a row's sum may be, for each class: probabilities rounded to two decimals pass."""
 _TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 
 
@@ -139,13 +137,18 @@ def number_matrix(table: Table) -> Floats:
     return np.column_stack([finite_numbers(table, column) for column in columns])
 
 
+def sum_tolerance(class_count: int) -> float:
+    """How far from 1 a row's sum may be: probabilities rounded to two decimals pass."""
+    return min(0.005 * class_count, 0.05) + 1e-9
+
+
 def simplex_rows(table: Table, rows: Floats, name: str, gaps: bool = False) -> Floats:
     """Rows of probabilities, checked, and scaled to sum to exactly 1."""
     inside = ((rows >= 0) & (rows <= 1)) | (np.isnan(rows) & gaps)
     if len(wrong := np.flatnonzero(~inside.all(axis=1))):
         raise table.error("invalid_probability", name, wrong, lambda r: _not_probability(rows[r][~inside[r]][0]))
     sums = rows.sum(axis=1)
-    if len(wrong := np.flatnonzero(np.abs(sums - 1) > min(_ROUNDING * rows.shape[1], 0.05) + 1e-9)):
+    if len(wrong := np.flatnonzero(np.abs(sums - 1) > sum_tolerance(rows.shape[1]))):
         raise table.error("invalid_probability", name, wrong, lambda row: f"the row sums to {sums[row]:g}, not 1")
     return np.asarray(np.where(np.abs(sums - 1)[:, None] < 1e-12, rows, rows / sums[:, None]))
 

@@ -5,7 +5,7 @@ import numpy as np
 from betahat.exports.onnx_graph.graph import Graph, Value
 from betahat_models.arrays import Floats
 from betahat_models.calibration.calibrator import LEAST_PROBABILITY, NO_FLOOR, Calibrator
-from betahat_models.features.outcome import Outcome
+from betahat_models.features.outcome import Outcome, sum_tolerance
 
 
 def predictions(graph: Graph, outcome: Outcome, scores: Value) -> Value:
@@ -26,7 +26,7 @@ def given_logits(graph: Graph, shares: Value, order: list[int]) -> Value:
     """A calibrator's input: another model's probabilities, of which class k has the column `order[k]`."""
     graph.refuse(graph("Not", graph("And", graph("GreaterOrEqual", shares, 0.0), graph("LessOrEqual", shares, 1.0))))
     excess = graph("Abs", graph("Sub", graph.across("ReduceSum", shares), 1.0))
-    graph.refuse(graph("Greater", excess, min(0.005 * len(order), 0.05) + 1e-9))
+    graph.refuse(graph("Greater", excess, sum_tolerance(len(order))))
     return graph("Log", graph("Gather", shares, np.array(order), axis=1))
 
 
