@@ -84,6 +84,14 @@ def test_the_least_cost_is_that_of_a_closed_form(client):
     assert "Least 0.65," in text and "Threshold, 28.6%" in text and "in sample: none was held out" in text
 
 
+def test_names_with_commas_and_line_breaks_are_drawn(client):
+    names = ["Pay, net", "Age\r\n(years)", "Pay"]
+    body = {"X": [[row, row % 7, row % 3] for row in range(30)], "y": [row % 11 for row in range(30)]}
+    fitted(client, "plotted_headings", body, feature_names=names, penalty=0, folds=0)
+    text = words(client, "plotted_headings", "boundary", features=names[:2])
+    assert "Pay, net" in text and "Age (years)" in text
+
+
 def test_a_new_prevalence_shows_its_own_counts_even_with_no_validation(client):
     body = {"X": [[0]] * 40 + [[1]] * 40, "y": [0] * 30 + [1] * 10 + [0] * 10 + [1] * 30}
     fitted(client, "plotted_rare", body, penalty=0, folds=0)

@@ -36,6 +36,7 @@ from betahat_models.errors import OptionError, quote
 from betahat_models.options.base import conflict
 from betahat_models.summaries.content import MOST_PAIRED, SLOTS, Axis, Tally
 from betahat_models.summaries.slices import answers
+from betahat_models.tables import fold
 
 _HEIGHT = 3.7
 _SIDE, _LEAST_SIDE = 80, 16
@@ -80,7 +81,7 @@ def _places(subject: Subject, options: BoundaryOptions) -> list[int]:
     numbers = subject.varying_numbers
     if options.features is None:
         return sorted(numbers, key=lambda place: numbers[place].type == "boolean")[:2]
-    places = [subject.place_of(name, "features") for name in options.features]
+    places = [subject.place_of(name, "features") for name in _two_names(subject, options.features)]
     for place in places:
         if place not in numbers:
             detail = f"{quote(subject.features[place].name)} is not a number that varies; see the plot feature"
@@ -88,6 +89,19 @@ def _places(subject: Subject, options: BoundaryOptions) -> list[int]:
     if places[0] == places[1]:
         raise conflict("features must name two different features")
     return places
+
+
+def _two_names(subject: Subject, items: list[str]) -> list[str]:
+    """A query's list is cut at every comma, so a name that has one is put together again."""
+    if len(items) == 2:
+        return items
+    known = [feature.name for feature in subject.features.values()]
+    names = {tuple(filter(None, map(fold, name.split(",")))): name for name in known}
+    pieces = tuple(map(fold, items))
+    cuts = [len(first) for first in names if pieces[: len(first)] == first and pieces[len(first) :] in names]
+    if len(cuts) != 1:
+        raise OptionError("invalid_option", f"features must name two features, not {len(items)}")
+    return [names[pieces[: cuts[0]]], names[pieces[cuts[0] :]]]
 
 
 def _kept(subject: Subject, places: list[int]) -> tuple[Tally | None, list[Axis | None]]:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from betahat_models.errors import OptionError
 from betahat_models.options.base import Options, option
 from betahat_models.tables import Cell
 
@@ -36,7 +35,3 @@ class FeatureOptions(SliceOptions):
 @dataclass(frozen=True)
 class BoundaryOptions(SliceOptions):
     features: list[str] | None = option(None, "For `boundary`, two numbers. By default, the most influential.")
-
-    def check(self) -> None:
-        if self.features is not None and len(self.features) != 2:
-            raise OptionError("invalid_option", f"features must name two features, not {len(self.features)}")

@@ -66,7 +66,8 @@ class Sheet:
         for axes, left, top, width, height in self._panels:
             axes.set_position((left / WIDTH, 1 - (start + top + height) / whole, width / WIDTH, height / whole))
             middle = left + width / 2
-            axes.xaxis.label.set_text(fitted(axes.get_xlabel(), min(width + 1, 2 * min(middle, WIDTH - middle) - 0.2)))
+            room = min(_room_for_name(axes, width), 2 * min(middle, WIDTH - middle) - 0.2)
+            axes.xaxis.label.set_text(fitted(axes.get_xlabel(), room))
             size, lines = axes.yaxis.label.get_fontproperties().get_size(), axes.get_ylabel().split("\n")
             axes.yaxis.label.set_text("\n".join(fitted(line, height + 0.3, size) for line in lines))
         _align_labels([axes for axes, left, *_ in self._panels if left == LEFT])
@@ -96,6 +97,13 @@ class Sheet:
             corners.append((left, down + _KEY_LINE / 2))
             left += width + 0.14
         return corners, down + _KEY_LINE * bool(corners)
+
+
+def _room_for_name(axes: Axes, width: float) -> float:
+    """Under a panel. Very large or small ticks have their common factor on the same line, at the right."""
+    formatter = axes.xaxis.get_major_formatter()
+    formatter.format_ticks(list(axes.get_xticks()))
+    return width - 2 * width_of(factor, 9) - 0.1 if (factor := formatter.get_offset()) else width + 1
 
 
 def _align_labels(stacked: list[Axes]) -> None:

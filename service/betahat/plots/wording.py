@@ -1,5 +1,6 @@
 """Names as people read them."""
 
+import re
 import unicodedata
 
 from betahat_models.tables import Cell, cell_text
@@ -12,13 +13,15 @@ SOURCES = {
     "training": "training",
 }
 """Each `source`, as the word before "rows"."""
+_SPACE = re.compile(r"\r\n|\s")
+"""Any kind, such as the line break in a spreadsheet's heading."""
 _JOINERS = "\u200c\u200d"
 """Unprintable, but part of the spelling of Persian and of Indian scripts."""
 
 
 def label(text: object, longest: int = 40) -> str:
     """A user's text, without the control characters that XML forbids or that turn the text around it."""
-    shown = shortened(str(text), longest).replace("\xa0", " ").replace("\u3000", " ")
+    shown = _SPACE.sub(" ", shortened(str(text), longest))
     return "".join(letter if letter.isprintable() or letter in _JOINERS else "?" for letter in shown)
 
 
