@@ -95,6 +95,25 @@ def overflow(page):
     return page.evaluate("document.documentElement.scrollWidth - document.documentElement.clientWidth")
 
 
+def test_a_choice_with_a_line_break_comes_back_from_the_browser_as_itself(page, client):
+    name, means = "Site\n(main)", {"Quay 1\nNorth": 10, "Mill": 20, "Yard\r\nEast": 60}
+    rows = [{"x": x, name: site, "y": mean + 100 * x} for site, mean in means.items() for x in range(4)]
+    fitted(client, "line-breaks", {"rows": rows}, target="y", penalty=0, folds=0)
+    page.goto("/console/models/line-breaks/try")
+    page.get_by_role("textbox").fill("1")
+    for shown, value in (("Quay 1 North", "110"), ("Yard East", "160")):
+        page.get_by_role("combobox").select_option(label=shown)
+        press(page, "Score the row")
+        expect(page.locator(".big")).to_have_text(value)
+        expect(page.locator("option:checked")).to_have_text(shown)
+    page.get_by_role("textbox").fill("1,000")
+    press(page, "Score the row")
+    expect(page.get_by_role("alert")).to_contain_text("Type it with a decimal point")
+    # As a browser sends the choice of the plots' page.
+    drawn = client.get("/console/models/line-breaks/plots", params={"feature": "Site\r\n(main)"}).text
+    assert "feature.svg?feature=Site%0A%28main%29" in drawn
+
+
 def test_two_clicks_take_a_messy_spreadsheet_to_a_served_model_which_can_then_be_used(page, client, tmp_path):
     book = messy_workbook(tmp_path / "Churn Q3.xlsx")
     page.goto("/")

@@ -1,6 +1,8 @@
 """What a browser's forms send."""
 
 import asyncio
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from starlette.datastructures import ImmutableMultiDict
@@ -16,6 +18,7 @@ Fields = ImmutableMultiDict[str, str]
 
 _MOST_FORM_BYTES = 2**18
 _END_BYTES = 2**14
+_LINE_END = re.compile(r"\r\n?|\n")
 
 
 async def read_fields(request: Request, seconds: float) -> Fields:
@@ -29,6 +32,19 @@ async def read_fields(request: Request, seconds: float) -> Fields:
     except TimeoutError:
         raise SlowUploadError("upload_too_slow", f"the form took more than {seconds:g} seconds to arrive") from None
     return Fields(await asyncio.to_thread(query_pairs, body))
+
+
+def as_offered(sent: str, choices: Sequence[str]) -> str:
+    """The choice that came back as this text, if only one can have.
+
+    A browser writes a menu's line breaks as CRLF, and drops those of a text field.
+    """
+    if sent in choices:
+        return sent
+    for line_end in ("\r\n", ""):
+        if len(found := [choice for choice in choices if _LINE_END.sub(line_end, choice) == sent]) == 1:
+            return found[0]
+    return sent
 
 
 @dataclass

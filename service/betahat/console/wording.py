@@ -41,6 +41,11 @@ _ADVICE = {
     "rate_limited": "Wait a minute, and try again.",
     "internal_error": "Tell whoever runs the service.",
 }
+TYPING = {
+    "ambiguous_number": "Type it with a decimal point and no grouping, as in 1234.5.",
+    "ambiguous_date": "Type it as year, month and day, as in 2024-03-31.",
+}
+"""The advice where the value was typed, and there is no file."""
 _TONES = {
     "Calibrated": "good",
     "Close to what they claim": "good",

@@ -6,6 +6,7 @@ from starlette.responses import Response
 
 from betahat.console.addresses import reference
 from betahat.console.asking import Ask
+from betahat.console.forms import as_offered
 from betahat.console.pages.files import download_of
 from betahat.console.visit import Visit
 from betahat_models.options import FitOptions, RecalibrateOptions
@@ -58,11 +59,15 @@ async def plots(visit: Visit, ref: str) -> Response:
     shown = await heading(visit, ref)
     listing = await visit.get("/models/{ref}/plots", ref=shown["ref"])
     query = visit.request.query_params
-    pair = [name for name in dict.fromkeys(query.getlist("features")) if name in listing["number_features"]]
-    feature = query.get("feature") if query.get("feature") in listing["features"] else None
+    pair = _chosen(query.getlist("features"), listing["number_features"])
+    feature = next(iter(_chosen(query.getlist("feature"), listing["features"])), None)
     curl = visit.curl(Ask("GET /models/{ref}/plots", {"ref": shown["ref"]}))
     chosen = {"feature": {"feature": feature}, "boundary": {"features": pair if len(pair) == 2 else []}}
     return await visit.page("plots.html", **shown, listing=listing, chosen=chosen, curl=curl)
+
+
+def _chosen(sent: list[str], names: list[str]) -> list[str]:
+    return [name for name in dict.fromkeys(as_offered(text, names) for text in sent[:2]) if name in names]
 
 
 async def exports(visit: Visit, ref: str) -> Response:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 
 from betahat.console.asking import Ask, RefusedError
-from betahat.console.forms import Fields
+from betahat.console.forms import Fields, as_offered
 from betahat.console.pages.model import heading
 from betahat.console.visit import Visit
 from betahat_models.errors import counted
@@ -36,7 +36,11 @@ async def try_row(visit: Visit, ref: str) -> Response:
     report = shown["report"]
     if len(_inputs(report)) > _MOST_FIELDS:
         return await _page(visit, shown, fields)
-    row = {each["name"]: _cell(fields.get(str(place), ""), each["type"]) for place, each in enumerate(_inputs(report))}
+    inputs = {str(place): each for place, each in enumerate(_inputs(report))}
+    fields = Fields(
+        {place: as_offered(fields.get(place, ""), each.get("levels") or ()) for place, each in inputs.items()}
+    )
+    row = {each["name"]: _cell(fields[place], each["type"]) for place, each in inputs.items()}
     ask = _prediction(shown["ref"], report, row)
     try:
         answer = await visit.ask(ask)
