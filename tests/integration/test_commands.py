@@ -111,7 +111,7 @@ def test_check_fails_only_on_miscalibration(betahat):
     [
         (f"fit {IRIS} --target specie", 2, 'the nearest is "species"'),
         (f"predict {IRIS} --coverage most", 2, "coverage must be a number"),
-        ("fit absent.csv", 2, "absent.csv"),
+        ("fit absent.csv", 2, "betahat: absent.csv: No such file"),
         ("fit", 2, "name a file"),
         (f"predict {IRIS} --model absent", 3, "absent"),
         (f"predict {IRIS} -o {IRIS}", 2, "would overwrite"),
@@ -160,6 +160,18 @@ def test_the_manuals_commands_run_and_its_exit_codes_are_all(betahat, client, ex
     assert [betahat(*shlex.split(command))[0] for command in commands] == [0] * 5
     assert len(pd.read_csv("scores.csv")) == 569 and (tmp_path / "screen.onnx").stat().st_size
     assert set(map(int, re.findall(r"^\| (\d+) \|", page, re.MULTILINE))) == {0, *Exit}
+
+
+def test_a_pipe_that_lacks_a_letter_gets_an_escape_and_a_closed_one_is_no_failed_check(client):
+    fitted(client, "piped", feature_names=["濃度"], penalty=0)
+    command = [sys.executable, "-m", "betahat", "models", "piped:1", "--url", str(client.base_url)]
+    done = subprocess.run(command, capture_output=True, env=environment() | {"PYTHONIOENCODING": "cp1252"})
+    assert done.returncode == 0 and rb"\u6fc3\u5ea6" in done.stdout
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, env=environment())
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (128 + signal.SIGPIPE, b"")
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The `betahat` command. Each subcommand imports what it needs, so that `--help` and a server's start are quick."""
 
 import importlib
+import io
 import sys
 from typing import Annotated
 
@@ -53,10 +54,12 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows, or an old locale, lacks most letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _command_line(next(iter(sys.argv[1:]), None))(prog_name="betahat")
     except OSError as error:
-        fail(str(error))
+        fail(str(error) if error.filename is None else f"{error.filename}: {error.strerror}")
     except Exception as error:
         from betahat_models.errors import BetahatError
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from betahat.cli.exits import Exit, exit_for, fail, tell
+from betahat.cli.exits import Exit, exit_for, fail, show, tell
 from betahat.cli.settings import settings_of
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def data_of(file: str | None) -> Any:
 
 def print_json(document: Any) -> None:
     """All in ASCII, so that no name can hold a terminal's control character."""
-    typer.echo(json.dumps(document, indent=2 if sys.stdout.isatty() else None))
+    show(json.dumps(document, indent=2 if sys.stdout.isatty() else None) + "\n")
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """How a command ends, and what it says then."""
 
+import os
+import sys
 from enum import IntEnum
 from typing import NoReturn
 
@@ -16,6 +18,7 @@ class Exit(IntEnum):
     UNAVAILABLE = 7
     UNEXPECTED = 8
     INTERRUPTED = 130
+    CUT_OFF = 141
 
 
 _BY_STATUS = {
@@ -38,6 +41,15 @@ def exit_for(status: int, code: str) -> Exit:
 def printable(text: str) -> str:
     """Users' text must not move a terminal's cursor, start a line of its own or turn the line around."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def show(answer: str | bytes) -> None:
+    """On standard output. A reader that has had enough, as `head` does, must not look like a failed check."""
+    try:
+        typer.echo(answer, nl=False, color=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more on its way out.
+        raise SystemExit(Exit.CUT_OFF) from None
 
 
 def tell(message: str) -> None:

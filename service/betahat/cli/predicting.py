@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from betahat.cli.connecting import File, Json, Url, chosen_url, connected, data_of, print_json
-from betahat.cli.exits import fail, tell
+from betahat.cli.exits import fail, show, tell
 from betahat.cli.settings import DataDir
 
 _MOST_ROWS = 40
@@ -84,7 +84,7 @@ def _write_table(answer: Any, output: Path | None) -> None:
 
         columns = zip(answer.column_names, answer.columns, strict=True)
         content = write_csv({name: c.to_numpy() if c.type == "double" else c.to_pylist() for name, c in columns})
-        output.write_bytes(content) if output is not None else typer.echo(content, nl=False)
+        output.write_bytes(content) if output is not None else show(content)
     else:
         _show_corner(answer)
     about = {name.decode(): json.loads(text) for name, text in answer.schema.metadata.items()}

@@ -7,13 +7,13 @@ from typing import Any
 
 from rich import box
 from rich.cells import cell_len
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bar
 from rich.table import Table
 from rich.text import Text
 
-from betahat.cli.exits import printable
+from betahat.cli.exits import printable, show
 from betahat.client.cells import as_text
 from betahat.client.session import Progress
 from betahat.rounding import figure, interval, typeable
@@ -39,8 +39,15 @@ def shown(value: Any) -> str:
     return f"{value:,}" if type(value) is int else printable(as_text(value))
 
 
-def line(text: str, style: str = "", stderr: bool = False) -> None:
-    _console(stderr).print(Text(printable(text), style))
+def line(text: str, style: str = "") -> None:
+    _print(Text(printable(text), style))
+
+
+def _print(*parts: RenderableType) -> None:
+    with (console := _console()).capture() as captured:
+        for part in parts:
+            console.print(part)
+    show(captured.get())
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[Any]], names: int = 1) -> None:
@@ -50,9 +57,7 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[Any]], names: int = 1) -
         grid.add_column(Text(printable(head)), justify="left" if place < names else "right", overflow="fold")
     for row in rows:
         grid.add_row(*(Text(shown(cell)) for cell in row))
-    console = _console()
-    console.print()
-    console.print(grid)
+    _print("", grid)
 
 
 def fitting_columns(heads: Sequence[str], rows: Sequence[Sequence[Any]]) -> int:
@@ -65,7 +70,7 @@ def fitting_columns(heads: Sequence[str], rows: Sequence[Sequence[Any]]) -> int:
 def warn(warnings: Iterable[Any]) -> None:
     """On standard error, where a pipe does not hide them."""
     for warning in warnings:
-        line(f"Warning ({warning['code']}): {warning['message']}", "yellow", stderr=True)
+        _console(stderr=True).print(Text(printable(f"Warning ({warning['code']}): {warning['message']}"), "yellow"))
 
 
 @contextmanager
