@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from scipy import sparse
 
 import betahat
 import betahat_models
@@ -219,3 +220,18 @@ def test_the_manuals_examples_run(client, examples, tmp_path, monkeypatch, page)
     assert blocks
     for block in blocks:
         exec(block, {})
+
+
+def test_columns_that_are_named_by_numbers_can_be_chosen_by_them(api):
+    frame = pd.DataFrame([[x, x * x % 7, 1 + x % 2, 3 * x + 1] for x in range(12)])
+    report = api.fit(frame, model="numbered", target=3, features=[0], weights=2, penalty=0, folds=0)
+    assert {each["term"]: each["estimate"] for each in report["coefficients"]} == pytest.approx(
+        {"(intercept)": 1, "0": 3}
+    )
+
+
+def test_a_name_in_place_of_y_and_a_sparse_matrix_are_told_the_way_out(api):
+    with pytest.raises(ValueError, match="target='species'"):
+        api.fit(ROOT / "examples/iris.csv", "species")
+    with pytest.raises(TypeError, match="toarray"):
+        api.fit(sparse.csr_matrix(np.eye(3)), [1, 2, 3])

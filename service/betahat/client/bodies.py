@@ -19,6 +19,7 @@ Parts: TypeAlias = dict[str, Any]
 _NAME_LISTS = ("features", "exclude", "categorical", "numeric", "feature_names", "splines", "text")
 _FOR_EACH_ROW = ("y", "weights", "groups", "time", "by")
 _ROLES = ("target", "weights", "groups", "time", "exclude", "numeric", "categorical")
+_NAMING = (*_ROLES, "features", "by", "id_column")
 _LONGEST_QUERY = 4000
 """Proxies refuse a request line of 8 KiB."""
 
@@ -35,6 +36,8 @@ def request_parts(data: Data, options: Mapping[str, Any]) -> Iterator[Parts]:
     for name in ("rows", "X"):
         if data is None:
             data = options.pop(name, None)
+    if isinstance(y := options.get("y"), str):
+        raise ValueError(f"y holds the true values themselves; to name their column, write target={y!r}")
     if isinstance(data, str | os.PathLike | bytes | bytearray) or hasattr(data, "read"):
         if lists := [name for name in _FOR_EACH_ROW if _is_list(options.get(name))]:
             way_out = "target" if lists[0] == "y" else lists[0]
@@ -46,6 +49,8 @@ def request_parts(data: Data, options: Mapping[str, Any]) -> Iterator[Parts]:
         import pyarrow as pa
 
         data = pa.table(data)
+    if hasattr(data, "iloc") and data.ndim == 2:
+        options = _with_names_as_text(data, options)
     beside = {name: value for name, value in options.items() if name != "y"}
     if all(map(_survives_as_text, beside.items())) and (packed := _packed(data, options.get("y"))) is not None:
         yield _with_file(packed, beside)
@@ -68,6 +73,18 @@ def with_categories(data: Data, options: Mapping[str, Any]) -> dict[str, Any]:
     columns = [name for name in columns if name.strip().casefold() in used - taken]
     given = [] if options.get("categorical") is None else _items(options["categorical"])
     return {**options, "categorical": [*given, *columns] or None}
+
+
+def _with_names_as_text(frame: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    """A DataFrame's columns may be named by numbers, which are sent as text. So are the options that name them."""
+    names = {name: str(name) for name in frame.columns if not isinstance(name, str)}
+
+    def renamed(option: str, value: Any) -> Any:
+        if not _is_list(value):
+            return names.get(value, value) if option in _NAMING else value
+        return [names.get(item, item) for item in _items(value)] if option in _NAME_LISTS else value
+
+    return {option: renamed(option, value) if names else value for option, value in options.items()}
 
 
 def _is_list(value: Any) -> bool:

@@ -36,6 +36,8 @@ def plain(value: Any) -> Any:
     name, kind = type(value).__name__, getattr(getattr(value, "dtype", None), "kind", None)
     if name in ("NAType", "NaTType", "MaskedConstant"):
         return None
+    if hasattr(value, "toarray"):
+        raise TypeError("a sparse matrix cannot be sent; use its toarray()")
     if hasattr(value, "iloc") and value.ndim == 2:
         return list(zip(*(value.iloc[:, place].tolist() for place in range(value.shape[1])), strict=True))
     if kind in ("M", "m") and not hasattr(value, "iloc"):  # NumPy's `tolist` would give a count of nanoseconds.
