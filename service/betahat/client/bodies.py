@@ -19,7 +19,7 @@ Parts: TypeAlias = dict[str, Any]
 _NAME_LISTS = ("features", "exclude", "categorical", "numeric", "feature_names", "splines", "text")
 _FOR_EACH_ROW = ("y", "weights", "groups", "time", "by")
 _ROLES = ("target", "weights", "groups", "time", "exclude", "numeric", "categorical")
-_NAMING = (*_ROLES, "features", "by", "id_column")
+_NAMING = (*_ROLES, *_NAME_LISTS, "by", "id_column")
 _LONGEST_QUERY = 4000
 """Proxies refuse a request line of 8 KiB."""
 
