@@ -120,7 +120,7 @@ def test_thousands_of_levels_match_in_any_case():
 
 
 LEVELS = ["Aa", "aa", "Zürich", "Straße", "New York", "ΟΔΟΣ", "1", "0", "-2.5", "0.5", "007", "true", "a.b", "(x|y)*"]
-LEVELS += ["fi", "한글", "back\\slash", "two\nlines", "None", "x" * 5000]
+LEVELS += ["fi", "한글", "back\\slash", "two\nlines", "None", "GIESSEN", "x" * 5000]
 
 
 @pytest.fixture(scope="module")
@@ -132,6 +132,7 @@ def spelt():
 def test_the_usual_spellings_of_a_level_match(spelt):
     cells = [change(level) for level in LEVELS for change in (str, str.upper, str.lower, "\u00a0 {}\n".format)]
     cells += ["1.0", "+1.", "-0", ".50", "-2.500", "7.0", "7", "aXb", "x", "Zu\u0308rich", "NaN", " #N/A", "  ", "Köln"]
+    cells += ["Gießen"]
     rows = [{"level": cell} for cell in cells]
     np.testing.assert_allclose(spelt[1].run(rows), spelt[0].predict(rows), rtol=1e-12, equal_nan=False)
 

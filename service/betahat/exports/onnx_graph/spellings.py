@@ -39,7 +39,7 @@ def level_patterns(levels: Sequence[str]) -> tuple[list[str], str | None]:
     patterns, doubtful = [], set[str]()
     for level, plain, name in zip(levels, folded, canonical, strict=True):
         forms = dict.fromkeys([level, plain, unicodedata.normalize("NFD", plain)])
-        pattern = f"(?i:{'|'.join(map(re.escape, forms))})" if rivals[plain] == 1 else re.escape(level)
+        pattern = f"(?i:{'|'.join(map(_letters, forms))})" if rivals[plain] == 1 else re.escape(level)
         label = as_labels([plain])[0]
         if isinstance(label, bool):
             doubtful.add(f"(?i:{plain})")
@@ -56,6 +56,11 @@ def level_patterns(levels: Sequence[str]) -> tuple[list[str], str | None]:
     if odd:
         doubtful.add(f"(?s:.*[{''.join(odd)}].*)")
     return patterns, any_of(sorted(doubtful)) if doubtful else None
+
+
+def _letters(form: str) -> str:
+    """A change of case makes two letters of the sharp s, which a pattern's own folding does not."""
+    return re.escape(form).replace("ss", "(?:ss|ß)")
 
 
 def _number_pattern(minus: str, whole: str, fraction: str | None) -> str:
