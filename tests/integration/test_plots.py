@@ -84,12 +84,12 @@ def test_the_least_cost_is_that_of_a_closed_form(client):
     assert "Least 0.65," in text and "Threshold, 28.6%" in text and "in sample: none was held out" in text
 
 
-def test_names_with_commas_and_line_breaks_are_drawn(client):
+def test_names_with_commas_and_line_breaks_are_drawn_and_a_narrow_axis_has_its_own_values(client):
     names = ["Pay, net", "Age\r\n(years)", "Pay"]
-    body = {"X": [[row, row % 7, row % 3] for row in range(30)], "y": [row % 11 for row in range(30)]}
+    body = {"X": [[52.52 + row / 29_000, row % 7, row % 3] for row in range(30)], "y": [row % 11 for row in range(30)]}
     fitted(client, "plotted_headings", body, feature_names=names, penalty=0, folds=0)
     text = words(client, "plotted_headings", "boundary", features=names[:2])
-    assert "Pay, net" in text and "Age (years)" in text
+    assert "Pay, net" in text and "Age (years)" in text and "52.5204" in text
 
 
 def test_a_new_prevalence_shows_its_own_counts_even_with_no_validation(client):
@@ -168,6 +168,15 @@ def extents(root):
             width = TextPath((0, 0), text.text.replace("$", "S"), size).vertices[:, 0].max()
             share = {"start": 0, "middle": 0.5, "end": 1}[re.search(r"text-anchor: (\w+)", text.get("style"))[1]]
             yield float(text.get("x")) - share * width, float(text.get("x")) + (1 - share) * width
+
+
+def test_a_long_name_of_an_axis_stays_clear_of_the_factor_of_its_ticks(client):
+    target = "W" * 30
+    rows = [{"x": row, target: 1e7 * row + row % 3} for row in range(12)]
+    fitted(client, "plotted_millions", {"rows": rows}, target=target, penalty=0, folds=0)
+    texts = list(picture(client, "plotted_millions", "coefficients").iter(TEXT))
+    name, factor = (next(each for each in texts if each.text.startswith(start)) for start in ("Change in", "1e7"))
+    assert next(extents(name))[1] < next(extents(factor))[0]
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,7 @@ _STYLE: dict[Any, Any] = {
     "axes.grid": True,
     "axes.axisbelow": True,
     "axes.formatter.limits": (-4, 6),
+    "axes.formatter.useoffset": False,  # Ticks of 0 to 10 for a latitude of 52.52 would be misread.
     "grid.color": "#E8EAED",
     "legend.frameon": False,
     "lines.linewidth": 2,
