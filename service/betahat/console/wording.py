@@ -1,6 +1,7 @@
-"""The console's words for what the API says in codes."""
+"""The console's words for what the API says in codes, and for its sizes and times."""
 
 from collections.abc import Collection
+from datetime import datetime
 from typing import Any, NamedTuple
 
 FAMILIES = {
@@ -40,6 +41,11 @@ _ADVICE = {
     "rate_limited": "Wait a minute, and try again.",
     "internal_error": "Tell whoever runs the service.",
 }
+TYPING = {
+    "ambiguous_number": "Type it with a decimal point and no grouping, as in 1234.5.",
+    "ambiguous_date": "Type it as year, month and day, as in 2024-03-31.",
+}
+"""The advice where the value was typed, and there is no file."""
 _TONES = {
     "Calibrated": "good",
     "Close to what they claim": "good",
@@ -89,3 +95,13 @@ def sentence(text: str) -> str:
     start = text.partition(" ")[0]
     text = text[:1].upper() + text[1:] if start.isalpha() else text
     return text if not text or text.endswith(".") else f"{text}."
+
+
+def size(count: float) -> str:
+    unit = min(max(int(count).bit_length() - 1, 0) // 10, 3)
+    return f"{count / 1024**unit:,.{int(unit > 0)}f}".removesuffix(".0") + " " + ("bytes", "KiB", "MiB", "GiB")[unit]
+
+
+def moment(text: str) -> str:
+    when = datetime.fromisoformat(text)
+    return f"{when.day} {when:%b %Y, %H:%M} UTC"

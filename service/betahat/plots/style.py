@@ -12,7 +12,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from betahat.plots.wording import figure, percent
+from betahat.rounding import figure, percent
 from betahat_models.arrays import Floats
 
 Style: TypeAlias = dict[str, Any]
@@ -46,6 +46,7 @@ _STYLE: dict[Any, Any] = {
     "axes.grid": True,
     "axes.axisbelow": True,
     "axes.formatter.limits": (-4, 6),
+    "axes.formatter.useoffset": False,  # Ticks of 0 to 10 for a latitude of 52.52 would be misread.
     "grid.color": "#E8EAED",
     "legend.frameon": False,
     "lines.linewidth": 2,
