@@ -144,3 +144,18 @@ def test_a_model_is_frozen_and_its_report_is_a_copy():
     assert model.report()["coefficients"]
     with pytest.raises(AttributeError):
         model.classes = []
+
+
+def test_a_number_column_of_mixed_placeholders_is_all_gaps():
+    model = fit(TABLE, LABELS, penalty=0.01, folds=0)
+    rows = [NEW[0] | {"income": cell} for cell in ("?", "-", None)]
+    assert_allclose(model.predict_proba(rows), model.predict_proba([NEW[0]] * 3), rtol=1e-14)
+    assert "read_as_missing" in [entry["code"] for entry in model.answer(rows)["warnings"]]
+    with pytest.raises(DataError, match="is not a number"):
+        model.predict_proba([*rows, NEW[0] | {"income": "high"}])
+
+
+def test_one_column_never_stands_for_two_features():
+    model = fit({"Dose": [1, 2, 3, 4], "DOSE": [1, 0, 2, 5]}, [1.5, 2.5, 2.0, 4.5], penalty=0.1, folds=0)
+    with pytest.raises(DataError, match="the rows lack"):
+        model.predict([{"dose": 1}])

@@ -227,10 +227,10 @@ class Schema:
             detail = f"each row has {counted(width, 'value')}, and the model takes {wanted}: {listed(self._names)}"
             raise DataError("shape_mismatch", detail)
         found = [table.find(name) for name in self._names]
-        exact = {at for name, at in zip(self._names, found, strict=True) if at is not None and table.names[at] == name}
-        # A column that is one feature's by its exact name cannot be another's by its case.
+        claims = Counter(found)
+        # A column that several features could mean is only the one's that has its exact name.
         found = [
-            None if at in exact and table.names[at or 0] != name else at
+            None if claims[at] > 1 and at is not None and table.names[at] != name else at
             for name, at in zip(self._names, found, strict=True)
         ]
         if lacking := [name for name, position in zip(self._names, found, strict=True) if position is None]:

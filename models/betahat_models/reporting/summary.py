@@ -26,7 +26,7 @@ def summary_text(title: str, report: dict[str, Any], verdict: str) -> str:
 
 def _printable(line: str) -> str:
     """A name must not be able to move a terminal's cursor, or start a line of its own."""
-    return "".join(letter if letter.isprintable() else "?" for letter in line).rstrip()
+    return "".join(letter if letter.isprintable() else " " if letter.isspace() else "?" for letter in line).rstrip()
 
 
 def _number(value: float | None, digits: int = 5) -> str:

@@ -15,6 +15,11 @@ from betahat_models.tables.reading import cell_error
 from betahat_models.tables.shapes import Gather, take_apart
 
 
+def _loosely(name: str) -> str:
+    """A file's header loses its line breaks and double spaces, which a DataFrame or a record keeps."""
+    return " ".join(fold(name).split())
+
+
 class _Made(dict[int, Column]):
     """The columns made so far."""
 
@@ -94,14 +99,15 @@ class Table:
     def _folded(self) -> dict[str, list[int]]:
         positions: dict[str, list[int]] = {}
         for index, name in enumerate(self.names):
-            positions.setdefault(fold(name), []).append(index)
+            positions.setdefault(_loosely(name), []).append(index)
         return positions
 
     def find(self, name: str) -> int | None:
         """The position of a column. An exact match wins over one that differs in case or spaces."""
         if (index := self._exact.get(name)) is not None:
             return index
-        matches = self._folded.get(fold(name), [])
+        if len(matches := self._folded.get(_loosely(name), [])) > 1:
+            matches = [index for index in matches if fold(self.names[index]) == fold(name)] or matches
         if len(matches) > 1:
             rivals = listed(self.names[index] for index in matches)
             raise DataError("duplicate_column", f"more than one column could be {quote(name)}: {rivals}")
