@@ -14,11 +14,13 @@ from scipy.special import expit
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 
 from betahat_models import OptionError, fit
+from betahat_models.dataset import MemoryDataset
 from betahat_models.factor import damped_inverse
 from betahat_models.fitting import fit_table
 from betahat_models.options import FitOptions
 from betahat_models.solvers import dual, sketch
 from betahat_models.tables import Table
+from betahat_models.validation import trial
 from betahat_models.validation.folds import split
 from tests.models.samples import column
 
@@ -211,6 +213,20 @@ def by_hand(train, y, held, family, penalty):
 def test_a_senseless_grid_is_refused(grid):
     with pytest.raises(OptionError, match="penalty_grid must be a list of 1 to 100 numbers"):
         fit([[1], [2], [3]], [1, 2, 4], penalty_grid=grid)
+
+
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 1}, {"family": "softmax"}])
+def test_folds_that_start_in_one_pass_take_fewer_and_end_at_the_same_place(monkeypatch, options):
+    X, y = tall("plain", rows=12_000)
+    X[::50, 3] = np.nan
+    reduce, passes = MemoryDataset.reduce, []
+    monkeypatch.setattr(MemoryDataset, "reduce", lambda *arguments: passes.append(1) or reduce(*arguments))
+    together, shared = fit(X, y, **options).report(), len(passes)
+    monkeypatch.setattr(trial, "share_first_pass", lambda *_: None)
+    apart = fit(X, y, **options).report()
+    assert shared < len(passes) - shared
+    for part in ("validation", "metrics", "coefficients"):
+        assert together[part] == apart[part]
 
 
 def test_a_grid_beside_a_fixed_penalty_is_refused():

@@ -94,13 +94,15 @@ class Design:
         places = np.column_stack([lookup[codes] for lookup, codes in zip(self._places, features.codes.T, strict=True)])
         seen, (count, split) = places >= 0, numbers.shape
         if self.has_sparse_levels:
-            starts = np.append(0, np.cumsum(np.einsum("nt->n", seen, dtype=int)))
+            starts = np.zeros(count + 1, np.int32 if places.size < 2**31 else int)
+            np.cumsum(np.einsum("nt->n", seen, dtype=starts.dtype), out=starts[1:])
             ones = scipy.sparse.csr_array((np.ones(starts[-1]), places[seen], starts), (count, len(self.parts) - split))
             return Terms(numbers, ones, self.intercept)
         # An unseen level's indicator lands in a spare last column.
         dense = np.zeros((count, len(self.parts) + 1), order="F")
         dense[:, :split] = numbers
-        dense.T.ravel()[np.where(seen, places + split, len(self.parts)) * count + np.arange(count)[:, None]] = 1.0
+        terms = np.where(seen, places + split, len(self.parts)).astype(np.intp)
+        dense.T.ravel()[terms * count + np.arange(count)[:, None]] = 1.0
         return Terms(dense[:, :-1], None, self.intercept)
 
     def times(self, features: Features, coefficients: Floats) -> Floats:
@@ -133,7 +135,7 @@ class Design:
     def _places(self) -> list[Integers]:
         """For each text feature, from a level's code to its place among the indicators, or −1."""
         levels = self.parts[self.is_level]
-        places = [np.full(len(shares) + 1, -1) for shares in self.shares]
+        places = [np.full(len(shares) + 1, -1, np.int32) for shares in self.shares]
         for text, lookup in enumerate(places):
             own = np.flatnonzero(levels[:, 0] == len(self.schema.numbers) + text)
             lookup[levels[own, 1]] = own

@@ -63,7 +63,9 @@ def infer_schema(
             way_out = f"; correct it, or use categorical={name} if the column is text"
             values = read_as(kind, table, column, way_out).values
             features.append(number_feature(name, kind, *survey_of(values[:, None], rows).ranges[0]))
-        elif _is_identifier(column, used) and position not in as_text | asked_for:
+            continue
+        column.forget_readings()
+        if _is_identifier(column, used) and position not in as_text | asked_for:
             message = (
                 f"column {quote(name)} has a different text in nearly every row, like an identifier, and was "
                 f"left out; categorical={name} keeps it"

@@ -96,8 +96,7 @@ class Terms:
             return sparse
         if basis.kept is not None:
             sparse = sparse[:, basis.kept[split:] - self.intercept - self.dense.shape[1]]
-        values = sparse.data / basis.scale[split:][sparse.indices]
-        return scipy.sparse.csr_array((values, sparse.indices, sparse.indptr), sparse.shape)
+        return with_values(sparse, sparse.data / basis.scale[split:][sparse.indices])
 
     def select(self, wanted: Mask) -> "Terms":
         """Some of the columns of an explicit block."""
@@ -135,9 +134,13 @@ class Terms:
         return dense, upper, lower, left @ other.sparse
 
 
-def _weighted(sparse: Any, weights: Floats) -> Any:
-    values = sparse.data * np.repeat(weights, np.diff(sparse.indptr))
+def with_values(sparse: Any, values: Floats) -> Any:
+    """A matrix that shares this one's places."""
     return scipy.sparse.csr_array((values, sparse.indices, sparse.indptr), sparse.shape)
+
+
+def _weighted(sparse: Any, weights: Floats) -> Any:
+    return with_values(sparse, sparse.data * np.repeat(weights, np.diff(sparse.indptr)))
 
 
 def assembled(parts: Products) -> Floats:

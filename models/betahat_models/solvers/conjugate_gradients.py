@@ -10,7 +10,7 @@ from betahat_models.arrays import Floats
 from betahat_models.objective.curvature import Curvature
 from betahat_models.objective.objective import Objective
 from betahat_models.objective.point import Point
-from betahat_models.objective.terms import Block, Terms
+from betahat_models.objective.terms import Block, Terms, with_values
 from betahat_models.solvers.preconditioner import Curved, Preconditioner
 from betahat_models.solvers.solution import CONVERGED, Accuracy
 
@@ -87,7 +87,7 @@ class _Wear:
 def _in_single_precision(block: Block) -> Block:
     used = block.weighed()
     terms = used.terms.explicit(np.float32)
-    sparse = None if terms.sparse is None else terms.sparse.astype(np.float32)
+    sparse = None if terms.sparse is None else with_values(terms.sparse, terms.sparse.data.astype(np.float32))
     return Block(Terms(terms.dense, sparse), used.y, used.weights)
 
 

@@ -61,6 +61,10 @@ class Column(ABC):
         """Whether `1.234` needs no second thought here."""
         return self.notation.decimal == "." or not (self.notation.decimal or self.habits.suggest_commas)
 
+    def forget_readings(self) -> None:
+        """Those of a column that turns out to be text take several times its own memory."""
+        self.__dict__.pop("_readings", None)
+
     def cell(self, row: int) -> Cell | None:
         code = int(self.distinct.codes[row])
         return None if code < 0 else self.distinct.cells[code]

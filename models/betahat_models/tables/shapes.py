@@ -289,9 +289,18 @@ def _is_scalar(values: Any) -> bool:
 
 def _frame(frame: Any, notation: Notation) -> Parts:
     names = unique_names(list(frame.columns))
-    numeric = all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in frame.dtypes)
-    matrix = frame.to_numpy(dtype=np.float64) if numeric else None
-    return Parts(names, len(frame), lambda index: column_of(names[index], frame.iloc[:, index], notation), matrix)
+    numeric = [isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in frame.dtypes]
+
+    def column(index: int) -> Column:
+        return column_of(names[index], frame.iloc[:, index], notation)
+
+    def gather(places: Sequence[int]) -> Floats | None:
+        """With no copy, where pandas has these columns in one array."""
+        if not (isinstance(places, range) and all(numeric[places.start : places.stop])):
+            return None
+        return np.asarray(frame.iloc[:, places.start : places.stop].to_numpy(dtype=np.float64))
+
+    return Parts(names, len(frame), column, gather(range(len(names))) if all(numeric) else None, gather=gather)
 
 
 def _array(array: Any, names: Sequence[str] | None, notation: Notation) -> Parts:

@@ -47,6 +47,21 @@ def test_a_float64_array_is_not_copied():
     assert Table.of(array).matrix is array
 
 
+def test_the_numbers_of_a_data_frame_with_text_are_not_copied():
+    frame = pd.DataFrame(np.arange(6.0).reshape(3, 2), columns=["a", "b"]).assign(shop=["x", "y", "x"])
+    table = Table.of(frame)
+    assert table.floats(range(2)).tolist() == [[0, 1], [2, 3], [4, 5]]
+    assert np.shares_memory(table.floats(range(2)), frame["a"].to_numpy())
+    assert table.floats(range(1, 3)) is None
+
+
+def test_a_name_is_found_whatever_breaks_its_words():
+    table = Table.of({"Age (years)": [1], "a b": [2], "a  b": [3]})
+    assert [table.find(name) for name in ("age\n(years)", "A B", "A  B", "ab")] == [0, 1, 2, None]
+    with pytest.raises(DataError, match="more than one column"):
+        table.find("a\tb")
+
+
 def test_records_of_numbers_have_a_matrix_in_the_order_of_their_names():
     assert_array_equal(Table.of([{"a": 1, "b": None}, {"b": 4, "a": 3}]).matrix, [[1, NAN], [3, 4]])
 
