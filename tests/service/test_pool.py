@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import signal
 
 import pytest
@@ -27,3 +28,14 @@ def test_a_child_collects_the_cycles_that_its_tasks_leave():
         return found
 
     assert asyncio.run(found_later()) < 100
+
+
+def test_a_child_gives_way_to_its_server():
+    async def niceness():
+        children = pool.Pool(1)
+        try:
+            return await children.run(os.nice, 0, answer=None)
+        finally:
+            await children.close()
+
+    assert asyncio.run(niceness()) == min(os.nice(0) + 2, 19)

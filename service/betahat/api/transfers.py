@@ -25,7 +25,6 @@ from betahat.operations.service import Service
 from betahat.operations.stored_rows import checked_id
 from betahat_models.errors import BetahatError
 
-_NICENESS = 2
 _DOWNLOADS = 4
 _IDLE_SECONDS = 30
 """The children are stopped after this long with nothing to do, since most servers seldom need them."""
@@ -37,10 +36,8 @@ _log = logging.getLogger("uvicorn.error")
 class Transfers:
     def __init__(self, service: Service, fits: Fits) -> None:
         self._service, self._settings, self._fits = service, service.settings, fits
-        self._uploads = Pool(
-            service.settings.fit_workers, _NICENESS, ("betahat.api.running", "betahat.operations.uploads")
-        )
-        self._downloads = Pool(_DOWNLOADS, _NICENESS, ("betahat.api.running",))
+        self._uploads = Pool(service.settings.fit_workers, ("betahat.api.running", "betahat.operations.uploads"))
+        self._downloads = Pool(_DOWNLOADS, ("betahat.api.running",))
         self._retiring: asyncio.Task[None] | None = None
 
     async def warm(self) -> None:

@@ -29,10 +29,10 @@ _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 class Pool:
     """A child is started when it is first needed."""
 
-    def __init__(self, size: int, niceness: int = 0, preload: tuple[str, ...] = (), most_bytes: int = 0) -> None:
+    def __init__(self, size: int, preload: tuple[str, ...] = (), most_bytes: int = 0) -> None:
         """A child imports the modules in `preload` as it starts, and is killed if it grows past `most_bytes`."""
         self._most_bytes = most_bytes
-        self._size, self._arguments = size, (str(niceness), *preload)
+        self._size, self._preload = size, preload
         self._free = asyncio.Semaphore(size)
         self._starting = asyncio.Lock()
         self._idle: list[asyncio.subprocess.Process] = []
@@ -59,7 +59,7 @@ class Pool:
     async def run_in_place(self, function: Callable[..., T], *arguments: Any, answer: Answer) -> T:
         """Cancelling it kills the child."""
         async with self._starting:
-            child = self._idle.pop() if self._living() else await _start(self._arguments)
+            child = self._idle.pop() if self._living() else await _start(self._preload)
         kills = kills_for_memory()
         weighing = asyncio.create_task(self._kill_if_too_large(child)) if self._most_bytes else None
         try:
@@ -88,7 +88,7 @@ class Pool:
         """Start a child for a task that is on its way, unless one is ready or there is no room."""
         async with self._starting:
             if not self._living() and self._running < self._size:
-                self._idle.append(await _start(self._arguments))
+                self._idle.append(await _start(self._preload))
 
     async def close(self) -> None:
         while self._idle:
@@ -130,9 +130,9 @@ async def _converse(child: asyncio.subprocess.Process, message: Any, answer: Ans
             message = error, None
 
 
-async def _start(arguments: tuple[str, ...]) -> asyncio.subprocess.Process:
+async def _start(preload: tuple[str, ...]) -> asyncio.subprocess.Process:
     # -P keeps the working directory off the import path.
-    command = (sys.executable, "-P", "-m", "betahat.compute.child", *arguments)
+    command = (sys.executable, "-P", "-m", "betahat.compute.child", *preload)
     pipe = asyncio.subprocess.PIPE
     return await asyncio.create_subprocess_exec(
         *command, stdin=pipe, stdout=pipe, env=_HUGE_PAGES | os.environ | ONE_BLAS_THREAD, limit=2**20

@@ -14,8 +14,6 @@ from betahat_models.progress import Progress, unwatched
 
 T = TypeVar("T")
 
-_NICENESS = 2
-"""Predictions come first, but on a busy machine a fit is not starved."""
 _STARTING_SECONDS = 300
 """A new child's imports are not the fit's doing, so the clock starts at its first word."""
 
@@ -23,7 +21,7 @@ _STARTING_SECONDS = 300
 class Fitters:
     def __init__(self, settings: Settings, preload: tuple[str, ...]) -> None:
         self._settings = settings
-        self.pool = Pool(settings.fit_workers, _NICENESS, preload, most_bytes=settings.max_fit_process_bytes)
+        self.pool = Pool(settings.fit_workers, preload, most_bytes=settings.max_fit_process_bytes)
         self._stop_at: float | None = None
         self._stoppable: set[asyncio.Timeout] = set()
 
