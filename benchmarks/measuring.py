@@ -34,6 +34,12 @@ def resident(process):
     return sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
 
 
+def stolen_since(before):
+    """Of the time that the cores had work since `psutil.cpu_times()`, the share that a virtual machine's host kept."""
+    spent = {name: now - then for name, now, then in zip(before._fields, psutil.cpu_times(), before, strict=True)}
+    return spent["steal"] / sum(spent[name] for name in ("user", "nice", "system", "softirq", "steal"))
+
+
 def print_table(rows):
     print("| " + " | ".join(rows[0]) + " |")
     print("|" + "---|" * len(rows[0]))

@@ -9,12 +9,14 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
+import psutil
+
 from benchmarks import serving
 from benchmarks.fitting import whole_service
 from benchmarks.fitting.growth import growth
 from benchmarks.fitting.race import race
 from benchmarks.fitting.workloads import WORKLOADS
-from benchmarks.measuring import print_table
+from benchmarks.measuring import print_table, stolen_since
 from tests.server import running_server
 
 FITTING = {
@@ -55,12 +57,12 @@ def main():
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names))
     parser.add_argument("--rounds", type=int, default=3, help="each fit takes its turn this often")
     parser.add_argument("--output", type=Path, default=Path("bench-results.md"))
-    arguments, rows = parser.parse_args(), []
+    arguments, rows, started = parser.parse_args(), [], psutil.cpu_times()
     for row in measure(arguments.only, arguments.rounds):
         print(*row.values(), sep=" | ", flush=True)
         rows.append(row)
         with arguments.output.open("w") as file, contextlib.redirect_stdout(file):
-            print(machine(), end="\n\n")
+            print(f"{machine()}. The host kept {stolen_since(started):.0%} of the cores' working time.\n")
             print_table(rows)
     print(f"\nThe table is in {arguments.output}.")
 

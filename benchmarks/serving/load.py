@@ -41,13 +41,13 @@ def wrk(server, request, connections, seconds, cores, folder):
 
 
 def waits_during(server, request, heavy):
-    """The latencies of `request`, sent 200 times a second while `heavy` is being answered.
+    """The latencies of `request`, sent 200 times a second while `heavy()` runs.
 
     Each counts from when it was due, so a stall shows in every request that it held up, and not just in one.
     """
     waits = []
     with ThreadPoolExecutor(1) as pool, server.connect() as connection:
-        work, due, end = pool.submit(server.post, heavy), time.perf_counter(), math.inf
+        work, due, end = pool.submit(heavy), time.perf_counter(), math.inf
         while due < end:
             time.sleep(max(0.0, due - time.perf_counter()))
             post(connection, request)

@@ -4,6 +4,7 @@ import os
 import shutil
 import statistics
 import tempfile
+import time
 from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
@@ -121,15 +122,21 @@ def workers(bench):
 
 
 def _stall(bench, name, heavy):
-    """`heavy` has a request for each server that can do such work. All of a server's processes share one core."""
+    """`heavy` has a request for each server that can do such work. All of a server's processes share one core.
+
+    The floor is the same server with no such work. A machine that barely keeps to the timetable shows there.
+    """
     found = {}
     for server_name, request in heavy.items():
         with bench.fresh(server_name) as server, PeakMemory(server.process.pid) as memory:
             single = bench.servers.checked_request(server, "rows", 1)
-            waits = [wait for _ in range(_HEAVY_ROUNDS) for wait in waits_during(server, single, request)]
-        found[server_name] = np.quantile(waits, 0.99), memory.peak
-    peer = found[PEER][0] if PEER in found else None
-    return [_row(f"one row's p99 during {name}", _milliseconds, found[OURS][0], peer, None, "25 ms", found[OURS][1])]
+            busy, idle = [], []
+            for _ in range(_HEAVY_ROUNDS):
+                busy += waits_during(server, single, partial(server.post, request))
+                idle += waits_during(server, single, partial(time.sleep, 2))
+        found[server_name] = np.quantile(busy, 0.99), np.quantile(idle, 0.99), memory.peak
+    (ours, floor, peak), peer = found[OURS], found[PEER][0] if PEER in found else None
+    return [_row(f"one row's p99 during {name}", _milliseconds, ours, peer, floor, "25 ms", peak)]
 
 
 def stall_by_batch(bench):
