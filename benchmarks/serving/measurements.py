@@ -18,6 +18,7 @@ from benchmarks.serving.servers import FLOOR, OURS, PEER, Servers, install_peer
 
 _ALL = (OURS, PEER, FLOOR)
 _BATCH = 1000
+_LONGEST_WAIT = 0.025
 _HEAVY_ROUNDS = 3
 
 
@@ -60,15 +61,18 @@ class Bench:
 def _row(name, shown, ours, peer, floor, target, peak, more_is_better=False):
     """A ratio above 1 is in our favour. The distance is our cost as a multiple of the floor's."""
 
+    def ratio(better, worse):
+        return better / worse if more_is_better else worse / better
+
     def times(better, worse):
-        return "" if None in (better, worse) else f"{better / worse if more_is_better else worse / better:.2f}×"
+        return "" if None in (better, worse) else f"{ratio(better, worse):.2f}×"
 
     return {
         "workload": name,
         "ours": shown(ours),
         "peer": "" if peer is None else shown(peer),
         "ratio": times(ours, peer),
-        "target": target,
+        "target": "" if target is None else f"{target:g}×" + ", missed" * bool(ratio(ours, peer) < target),
         "peak memory": _megabytes(peak),
         "from the floor": times(floor, ours),
     }
@@ -95,7 +99,7 @@ def throughput(bench, name, form, count, target):
 def latency(bench):
     loads, peak = bench.in_turns(bench.warm, "rows", 1, connections=1)
     medians = (statistics.mean(load.median_seconds for load in own) for own in loads)
-    return [_row("median latency, one named row", _milliseconds, *medians, "4×", peak)]
+    return [_row("median latency, one named row", _milliseconds, *medians, 4, peak)]
 
 
 def start(bench):
@@ -107,8 +111,8 @@ def start(bench):
     # The first round compiles the modules and fills the disk's cache.
     seconds, memory = np.array([np.median(found[name][1:], axis=0) for name in _ALL]).T
     return [
-        _row("start, to the first prediction", "{:.2f} s".format, *seconds, "2×", memory[0]),
-        _row("idle memory", _megabytes, *memory, "2×", memory[0]),
+        _row("start, to the first prediction", "{:.2f} s".format, *seconds, 2, memory[0]),
+        _row("idle memory", _megabytes, *memory, 2, memory[0]),
     ]
 
 
@@ -118,7 +122,7 @@ def workers(bench):
         bench.load(two, two.request("X", workload.sample(1)), 32, seconds=2)  # Until the second worker is up.
         loads, peak = bench.in_turns([two, one], "rows", 1, connections=64)
     name, shown = "one named row on two workers; the peer is one worker", "{:,.0f} requests/s".format
-    return [_row(name, shown, *(_rate(own, 1) for own in loads), None, "", peak, more_is_better=True)]
+    return [_row(name, shown, *(_rate(own, 1) for own in loads), None, None, peak, more_is_better=True)]
 
 
 def _stall(bench, name, heavy):
@@ -136,7 +140,8 @@ def _stall(bench, name, heavy):
                 idle += waits_during(server, single, partial(time.sleep, 2))
         found[server_name] = np.quantile(busy, 0.99), np.quantile(idle, 0.99), memory.peak
     (ours, floor, peak), peer = found[OURS], found[PEER][0] if PEER in found else None
-    return [_row(f"one row's p99 during {name}", _milliseconds, ours, peer, floor, "25 ms", peak)]
+    row = _row(f"one row's p99 during {name}", _milliseconds, ours, peer, floor, None, peak)
+    return [row | {"target": _milliseconds(_LONGEST_WAIT) + ", missed" * bool(ours > _LONGEST_WAIT)}]
 
 
 def stall_by_batch(bench):
@@ -150,13 +155,13 @@ def stall_by_fit(bench):
 
 
 MEASUREMENTS = {
-    "row": partial(throughput, name="one row as X", form="X", count=1, target="3.5×"),
-    "named_row": partial(throughput, name="one named row", form="rows", count=1, target="3.5×"),
+    "row": partial(throughput, name="one row as X", form="X", count=1, target=3.5),
+    "named_row": partial(throughput, name="one named row", form="rows", count=1, target=3.5),
     "latency": latency,
-    "batch": partial(throughput, name="JSON batches of 1,000", form="X", count=_BATCH, target="1.75×"),
-    "npy": partial(throughput, name=".npy batches of 1,000; the peer has JSON", form="npy", count=_BATCH, target="8×"),
+    "batch": partial(throughput, name="JSON batches of 1,000", form="X", count=_BATCH, target=1.75),
+    "npy": partial(throughput, name=".npy batches of 1,000; the peer has JSON", form="npy", count=_BATCH, target=8),
     "arrow": partial(
-        throughput, name="Arrow batches of 1,000; the peer has JSON", form="arrow", count=_BATCH, target="8×"
+        throughput, name="Arrow batches of 1,000; the peer has JSON", form="arrow", count=_BATCH, target=8
     ),
     "start": start,
     "workers": workers,
