@@ -55,15 +55,18 @@ def megabytes(size):
     return f"{size / 1e6:,.0f} MB" if size >= 1e7 else f"{size / 1e6:.2g} MB"
 
 
+def target_cell(target, is_missed):
+    return f"{target}, missed" if is_missed else target
+
+
 def table_row(workload, ours, peer, ratio, target, memory, floor):
     """A row of the table that `make bench` writes. A ratio above 1 is in our favour."""
-    missed = target is not None and ratio < target
     return {
         "workload": workload,
         "ours": ours,
         "peer": peer,
         "ratio": f"{ratio:.2f}×",
-        "target": "" if target is None else f"{target:g}×" + ", missed" * missed,
+        "target": "" if target is None else target_cell(f"{target:g}×", ratio < target),
         "peak memory": memory,
         "from the floor": floor,
     }

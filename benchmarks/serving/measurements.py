@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measuring import PeakMemory, resident
+from benchmarks.measuring import PeakMemory, resident, target_cell
 from benchmarks.serving import workload
 from benchmarks.serving.load import waits_during, wrk
 from benchmarks.serving.servers import FLOOR, OURS, PEER, Servers, install_peer
@@ -72,7 +72,7 @@ def _row(name, shown, ours, peer, floor, target, peak, more_is_better=False):
         "ours": shown(ours),
         "peer": "" if peer is None else shown(peer),
         "ratio": times(ours, peer),
-        "target": "" if target is None else f"{target:g}×" + ", missed" * bool(ratio(ours, peer) < target),
+        "target": "" if target is None else target_cell(f"{target:g}×", ratio(ours, peer) < target),
         "peak memory": _megabytes(peak),
         "from the floor": times(floor, ours),
     }
@@ -141,7 +141,7 @@ def _stall(bench, name, heavy):
         found[server_name] = np.quantile(busy, 0.99), np.quantile(idle, 0.99), memory.peak
     (ours, floor, peak), peer = found[OURS], found[PEER][0] if PEER in found else None
     row = _row(f"one row's p99 during {name}", _milliseconds, ours, peer, floor, None, peak)
-    return [row | {"target": _milliseconds(_LONGEST_WAIT) + ", missed" * bool(ours > _LONGEST_WAIT)}]
+    return [row | {"target": target_cell(_milliseconds(_LONGEST_WAIT), ours > _LONGEST_WAIT)}]
 
 
 def stall_by_batch(bench):
