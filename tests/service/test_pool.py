@@ -3,11 +3,15 @@
 import asyncio
 import gc
 import os
+import pickle
 import signal
+import subprocess
+import sys
 
 import pytest
 
 from betahat.compute import pool
+from betahat.compute.link import LENGTH
 from betahat_models.errors import BetahatError
 
 
@@ -39,3 +43,12 @@ def test_a_child_gives_way_to_its_server():
             await children.close()
 
     assert asyncio.run(niceness()) == min(os.nice(0) + 2, 19)
+
+
+def test_a_child_ends_quietly_if_its_parent_has_gone_when_it_answers():
+    task, pipe = pickle.dumps((os.getpid, ())), subprocess.PIPE
+    command = [sys.executable, "-m", "betahat.compute.child"]
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0) as child:
+        child.stdout.close()
+        child.stdin.write(LENGTH.pack(len(task)) + task)
+        assert (child.wait(60), child.stderr.read()) == (0, b"")

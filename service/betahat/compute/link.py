@@ -25,9 +25,12 @@ class _Link:
 
     def send(self, value: Any, is_result: bool) -> None:
         message = pickle.dumps((is_result, value))
-        self._target.write(LENGTH.pack(len(message)))
-        self._target.write(message)
-        self._target.flush()
+        try:
+            self._target.write(LENGTH.pack(len(message)))
+            self._target.write(message)
+            self._target.flush()
+        except ConnectionError:
+            os._exit(0)  # The parent has gone, and the listener has yet to notice.
 
     def ask(self, question: Any) -> Any:
         """In the middle of a task. It raises what the parent raised in answering."""
@@ -40,7 +43,11 @@ class _Link:
 
     def _listen(self, source: BinaryIO) -> None:
         while len(header := source.read(LENGTH.size)) == LENGTH.size:
-            self._received.put(source.read(LENGTH.unpack(header)[0]))
+            size = LENGTH.unpack(header)[0]
+            if len(message := source.read(size)) < size:
+                break
+            self._received.put(message)
+            del message  # It can be large, and the next may be long in coming.
         os._exit(0)  # The pipe closes even if the parent was killed, and then nobody waits for the task.
 
 
