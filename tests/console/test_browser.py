@@ -172,6 +172,8 @@ def test_a_failed_fit_marks_its_column_and_the_keyboard_alone_puts_it_right(page
                 return
         pytest.fail(f"the Tab key does not reach {control}")
 
+    # The first listener makes Playwright intercept the dialog, but it does not wait for that: a key can outrun it.
+    page.on("filechooser", lambda _: None)
     page.goto("/")
     tab_to(page.get_by_label("Drop a file here"))
     with page.expect_file_chooser() as chooser:
