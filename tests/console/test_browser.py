@@ -75,7 +75,8 @@ def run(command, folder=None, **variables):
 
 def copied(page):
     page.get_by_role("button", name="Copy").first.click()
-    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    # The button says so too, but only for a moment.
+    expect(page.locator("[data-announcer]")).to_have_text("Copied")
     return page.evaluate("navigator.clipboard.readText()")
 
 
@@ -91,8 +92,9 @@ def saved(page, name):
     return download.value.suggested_filename, download.value.path().read_bytes()
 
 
-def overflow(page):
-    return page.evaluate("document.documentElement.scrollWidth - document.documentElement.clientWidth")
+def expect_no_overflow(page):
+    """Through a locator, which outlasts a page that refreshes itself."""
+    expect(page.locator("html")).to_have_js_property("scrollWidth", NARROW["width"])
 
 
 def test_a_choice_with_a_line_break_comes_back_from_the_browser_as_itself(page, client):
@@ -189,6 +191,7 @@ def test_a_failed_fit_marks_its_column_and_the_keyboard_alone_puts_it_right(page
     page.keyboard.press("Space")
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text('"4O" is not a number')
+    expect(page.get_by_role("alert")).to_be_focused()
     expect(page.locator(".faulty .target")).to_contain_text("Months with us")
     expect(page.get_by_role("radio", name="Left?")).to_be_checked()
     tab_to(leave_out)
@@ -235,10 +238,10 @@ def test_a_model_is_released_watched_repaired_and_compared_on_a_phone_without_sc
 
         def go(name):
             press(page, name)
-            assert overflow(page) == 0, page.url
+            expect_no_overflow(page)
 
         page.goto("/")
-        assert overflow(page) == 0
+        expect_no_overflow(page)
         page.get_by_label("Drop a file here").set_input_files(tmp_path / "phone.csv")
         go("Read the file")
         page.get_by_role("radio", name="y", exact=True).click()
@@ -293,7 +296,8 @@ def test_names_labels_and_file_names_stay_text_in_pages_and_commands(page, clien
     def shows(*texts):
         for each in texts:
             expect(page.locator("main")).to_contain_text(each)
-        assert (page.locator("#forged, main script, [onerror]").count(), overflow(page)) == (0, 0)
+        assert page.locator("#forged, main script, [onerror]").count() == 0
+        expect_no_overflow(page)
 
     page.goto("/")
     page.get_by_label("Drop a file here").set_input_files(file)
