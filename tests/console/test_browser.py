@@ -227,6 +227,23 @@ def test_a_running_fit_is_listed_followed_and_cancelled(page, client):
         client.delete(f"/jobs/{job}")
 
 
+def test_a_fit_that_ends_does_not_call_back_someone_who_is_leaving_its_page(page, client):
+    job = answer(client.post("/fit?model=console-left", json=ENDLESS_FIT, headers=ASYNC), 202)["id"]
+    held = []
+    try:
+        page.goto(f"/console/jobs/{job}")
+        page.route("/", lambda route: held.append(route))
+        with page.expect_request("/"):
+            page.get_by_role("link", name="betahat").click(no_wait_after=True)
+    finally:
+        client.delete(f"/jobs/{job}")
+    # The first answer may be from before the end, and the last request shows what the page made of the second.
+    for _ in range(3):
+        assert page.wait_for_event("request", lambda sent: job in sent.url).resource_type == "fetch"
+    held[0].continue_()
+    expect(page.get_by_label("Drop a file here")).to_be_visible()
+
+
 def test_a_model_is_released_watched_repaired_and_compared_on_a_phone_without_scripts(browser, client, tmp_path):
     random = np.random.default_rng(0)
     x = random.standard_normal((2, 1500)).round(3)

@@ -79,6 +79,10 @@ for (const image of all(".plot img")) {
 
 // A job's page asks for itself again, ever less often, until the answer is another page.
 async function follow(bar, stage) {
+  // A reload would undo a click whose page is still on its way. The wait has an end, for one who stops and stays.
+  let leavingUntil = 0;
+  addEventListener("beforeunload", () => (leavingUntil = performance.now() + 30_000));
+  addEventListener("pageshow", (event) => event.persisted && (leavingUntil = 0));
   for (let pause = 300; ; pause = Math.min(pause * 1.2, 2500)) {
     await new Promise((resume) => setTimeout(resume, pause));
     let words = "The service is not answering. Still trying…";
@@ -87,7 +91,10 @@ async function follow(bar, stage) {
       if (response.status === 429) continue;
       if (response.status < 500) {
         const page = new DOMParser().parseFromString(await response.text(), "text/html");
-        if (!page.querySelector("[data-live]")) return location.reload();
+        if (!page.querySelector("[data-live]")) {
+          if (performance.now() < leavingUntil) continue;
+          return location.reload();
+        }
         bar.value = page.querySelector("[data-live]").value;
         words = page.querySelector("[data-stage]").textContent;
       }
