@@ -106,8 +106,9 @@ def read_training(
     check_row_count(count := int(np.count_nonzero(used)))
     everything, survey = bool(used.all()), None
     if table.matrix is not None:
-        # Folds and least squares get their sums along with others that they need.
-        alone = bool(outcome.classes and options.strength and options.folds == 0) and options.weights is None
+        # Folds and tall least squares get their sums along with others that they need.
+        no_gram = bool(outcome.classes) or len(table.names) > count
+        alone = no_gram and bool(options.strength) and options.folds == 0 and options.weights is None
         survey = survey_of(table.matrix, None if everything else used, threads, with_sums=alone)
     schema, guesses = infer_schema(table, options, used, limits, survey)
     as_given = options.features is None and schema.all_plain and len(schema.features) == len(table.names)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy
@@ -82,7 +82,8 @@ class _WeightedRows:
         factors, root = np.sqrt(spread), self.root[:, None].astype(self.precision)
 
         def strip(start: int) -> Floats:
-            matrix = self._strip(slice(start, min(start + STRIP, len(spread))), factors)
+            # Products with one vector take a third less time in this order, which outweighs the slower copy.
+            matrix = self._strip(slice(start, min(start + STRIP, len(spread))), factors, order="F")
             return np.asarray(np.multiply(matrix, root, out=matrix))
 
         return SketchedKernel(each(strip, range(0, len(spread), STRIP), self._threads), strength, self._threads).solve
@@ -99,12 +100,12 @@ class _WeightedRows:
         matrix.flat[:: len(matrix) + 1] += strength
         return damped_inverse(matrix)
 
-    def _strip(self, columns: slice, factors: Floats) -> Floats:
+    def _strip(self, columns: slice, factors: Floats, order: Literal["C", "F"] = "C") -> Floats:
         """Some dense terms, each times its factor."""
-        matrix = np.empty((len(self.root), columns.stop - columns.start), self.precision)
+        matrix = np.empty((len(self.root), columns.stop - columns.start), self.precision, order)
         for terms, run in self._runs:
             terms.write(columns, matrix[run])
-            matrix[run] *= factors[columns].astype(self.precision)
+        matrix *= factors[columns].astype(self.precision)
         return matrix
 
     def _products(self, spread: Floats) -> Floats:
