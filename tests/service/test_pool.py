@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import io
 import os
 import pickle
 import signal
@@ -11,7 +12,7 @@ import sys
 import pytest
 
 from betahat.compute import pool
-from betahat.compute.link import LENGTH
+from betahat.compute.link import LENGTH, PARENT
 from betahat_models.errors import BetahatError
 
 
@@ -52,3 +53,13 @@ def test_a_child_ends_quietly_if_its_parent_has_gone_when_it_answers():
         child.stdout.close()
         child.stdin.write(LENGTH.pack(len(task)) + task)
         assert (child.wait(60), child.stderr.read()) == (0, b"")
+
+
+def test_half_a_message_from_a_parent_that_died_is_not_taken_for_a_task(monkeypatch):
+    whole, cut = pickle.dumps("whole"), pickle.dumps("cut short")
+    monkeypatch.setattr(os, "_exit", sys.exit)
+    link = type(PARENT)()
+    with pytest.raises(SystemExit):
+        link._listen(io.BytesIO(LENGTH.pack(len(whole)) + whole + LENGTH.pack(len(cut)) + cut[:-3]))
+    assert link.receive() == "whole"
+    assert link._received.empty()
