@@ -1,19 +1,15 @@
 """The application. Nothing happens until `create_app` is called."""
 
-import asyncio
-import functools
 import logging
 import multiprocessing
 import os
 import signal
 import sys
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any
 
-from starlette.routing import Router
-from starlette.types import ASGIApp, Lifespan, Receive, Scope, Send
+from fastapi import FastAPI
 
 from betahat.api.access_log import hide_secrets
 from betahat.api.dispatch import Dispatcher
@@ -22,8 +18,8 @@ from betahat.api.guard import Guard
 from betahat.api.job_requests import PERFORMER, PRELOAD
 from betahat.api.metrics import request_metrics
 from betahat.api.observer import Observer
+from betahat.api.pages import create_pages
 from betahat.api.receiving import remove_abandoned_uploads
-from betahat.api.routing import Routing
 from betahat.compute.collector import settle_collector
 from betahat.console.entrance import Entrance
 from betahat.logs import log_like_server
@@ -33,42 +29,12 @@ from betahat.operations.service import Service
 from betahat.settings import Settings
 from betahat.worker.crew import Crew
 
-if TYPE_CHECKING:
-    from fastapi import FastAPI
-
-_Wrapper = Callable[[ASGIApp], ASGIApp]
-
 _SWITCH_SECONDS = 0.0005
 """How long a busy thread may keep the event loop waiting. A request waits several times, and the default is 5 ms."""
 
 
-def create_app(settings: Settings | None = None) -> "FastAPI":
-    from betahat.api.pages import create_pages
-
-    dispatcher, lifespan, guarded, with_console = _assemble(settings or Settings())
-    app = create_pages(dispatcher, lifespan)
-    app.add_middleware(with_console)
-    app.add_middleware(guarded)
-    return app
-
-
-def create_quick_app() -> ASGIApp:
-    """The same, as `betahat serve` runs it. FastAPI takes a quarter of the start, so it waits until it is needed."""
-    dispatcher, lifespan, guarded, with_console = _assemble(Settings())
-
-    @functools.cache
-    def pages() -> ASGIApp:
-        from betahat.api.pages import create_pages
-
-        return create_pages(dispatcher)
-
-    async def to_pages(scope: Scope, receive: Receive, send: Send) -> None:
-        await (await asyncio.to_thread(pages))(scope, receive, send)
-
-    return guarded(Routing(Router(default=with_console(to_pages), lifespan=lifespan), dispatcher))
-
-
-def _assemble(settings: Settings) -> tuple[Dispatcher, Lifespan[Any], _Wrapper, _Wrapper]:
+def create_app(settings: Settings | None = None) -> FastAPI:
+    settings = settings or Settings()
     log_like_server(settings)
     service = Service.open(settings)
     access = Access(service)
@@ -91,8 +57,11 @@ def _assemble(settings: Settings) -> tuple[Dispatcher, Lifespan[Any], _Wrapper, 
         await dispatcher.close()
         service.database.close()
 
-    with_console = functools.partial(Entrance, dispatcher=dispatcher, access=access, settings=settings)
-    return dispatcher, lifespan, lambda app: Observer(Guard(app, access, settings), metrics), with_console
+    app = create_pages(dispatcher, lifespan)
+    app.add_middleware(Entrance, dispatcher=dispatcher, access=access, settings=settings)
+    app.add_middleware(Guard, access, settings)
+    app.add_middleware(Observer, metrics)
+    return app
 
 
 def _stop_with_supervisor() -> None:

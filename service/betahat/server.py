@@ -12,7 +12,6 @@ from pathlib import Path
 import uvicorn
 from uvicorn.config import LOGGING_CONFIG
 
-from betahat.connection import Connection
 from betahat.logs import log_config
 from betahat.settings import Settings
 
@@ -25,12 +24,12 @@ _SECONDS_TO_LOCK = 60
 def run(settings: Settings) -> None:
     with _shared_metrics(settings):
         uvicorn.run(
-            "betahat.app:create_quick_app",
+            "betahat.app:create_app",
             factory=True,
             host=settings.host,
             port=settings.port,
             workers=settings.workers,
-            http="auto" if settings.access_log else Connection,  # The access log is written by uvicorn's own protocol.
+            http="zttp",  # The default, httptools, drops the body of a request that offers HTTP/2.
             access_log=settings.access_log,
             log_config=log_config(settings, LOGGING_CONFIG),
             server_header=False,

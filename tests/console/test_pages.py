@@ -213,10 +213,10 @@ def test_replicas_take_turns_at_one_visit_under_the_limits_of_the_api(tmp_path):
 def test_a_server_loads_the_console_at_its_first_visit(tmp_path):
     script = """
 import sys
-from betahat.app import create_app, create_quick_app
-create_quick_app()
+from betahat.app import create_app
+app = create_app()
 assert not {"jinja2", "betahat.console.site"} & set(sys.modules)
 from starlette.testclient import TestClient
-assert "No models yet" in TestClient(create_app(), "http://localhost").get("/").text
+assert "No models yet" in TestClient(app, "http://localhost").get("/").text
 """
     subprocess.run([sys.executable, "-c", script], env=environment(data_dir=tmp_path), check=True)

@@ -1,4 +1,4 @@
-"""HTTP/1.1 on a raw socket: the short way through it, and each way of leaving that for uvicorn's own."""
+"""HTTP/1.1 on a raw socket."""
 
 import json
 import socket
@@ -82,6 +82,19 @@ def test_another_header_that_ends_in_length_does_not_frame_the_body(wire):
 
 def test_a_chunked_body(wire):
     wire.send(head("Transfer-Encoding: chunked", length=False) + b"%x\r\n%b\r\n0\r\n\r\n" % (len(BODY), BODY))
+    assert wire.predicts() and wire.still_works()
+
+
+@pytest.mark.parametrize("is_chunked", [False, True])
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_request_that_offers_http2_keeps_its_body(client, wire, is_chunked, is_late):
+    offer = ("Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AAMAAABkAAQCAAAAAAIAAAAA")
+    start = head(*offer, "Transfer-Encoding: chunked", length=False) if is_chunked else head(*offer)
+    body = b"%x\r\n%b\r\n0\r\n\r\n" % (len(BODY), BODY) if is_chunked else BODY
+    if is_late:
+        wire.send(start)
+        client.get("/readyz")  # By its answer, the server has taken the head.
+    wire.send(body if is_late else start + body)
     assert wire.predicts() and wire.still_works()
 
 
