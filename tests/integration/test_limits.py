@@ -96,6 +96,16 @@ def test_a_prediction_may_unpack_to_less_than_a_fit(server):
     )
 
 
+@pytest.mark.parametrize(
+    "text",
+    [b'{"X":[' + b"[1]," * 20_000 + b"[1]]}", b"[1]\n" * 20_000, b"x0,b\n" + b"1,1\n" * 20_000],
+    ids=["JSON", "JSON Lines", "CSV"],
+)
+def test_a_prediction_whose_values_cannot_fit_is_refused_though_its_text_does(server, text):
+    response = server.client.post("/predict", content=gzip.compress(text))
+    assert "max_predict_decompressed_bytes" in refusal(response, 413, "limit_exceeded")
+
+
 def test_an_artifact_that_unpacks_to_too_much_is_refused(server):
     members = members_of(server.client.get("/models/default/artifact").content)
     bomb = sealed(members | {"report.json": b" " * 2 * MB}, zipfile.ZIP_DEFLATED)

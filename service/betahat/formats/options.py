@@ -86,7 +86,7 @@ def _is_line(header: object) -> bool:
 @dataclass(frozen=True)
 class ReadLimits:
     max_decompressed_bytes: int = 2 * 2**30
-    """Bounds what a compressed file unpacks to, and a packed table's cells at eight bytes each."""
+    """Bounds what a compressed file unpacks to, and what a table's values take once they are parsed."""
     max_json_depth: int = 32
     max_columns: int = 100_000
     size_limit: str = "max_decompressed_bytes"
@@ -98,6 +98,15 @@ class ReadLimits:
     def check_bytes(self, size: int) -> None:
         if size > self.max_decompressed_bytes:
             raise self.too_large()
+
+    def check_parsed(self, size: int, what: str) -> None:
+        """Refuse text whose values would take `size` bytes. Tiny values take many times their text."""
+        if size > self.max_decompressed_bytes:
+            detail = (
+                f"the {what} has too many values: once parsed they would take more than {self.size_limit}, "
+                f"{self.max_decompressed_bytes:,}; send fewer rows at a time, or upload them as a data set in CSV"
+            )
+            raise TooLargeError("limit_exceeded", detail)
 
     def check_pieces(self, count: int) -> None:
         if count > self.max_pieces:

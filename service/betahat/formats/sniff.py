@@ -118,7 +118,9 @@ def _read_zip(data: bytes, options: ReadOptions, limits: ReadLimits, wrappings: 
     if not _WORKBOOK_PARTS.isdisjoint(names):
         return read_workbook(data, options, limits)
     if names and all(name.endswith(".npy") for name in names):
-        return {name.removesuffix(".npy"): read_array(archive.read(name), limits) for name in names}
+        arrays = {name.removesuffix(".npy"): read_array(archive.read(name), limits) for name in names}
+        limits.check_shape(sum(array.size for array in arrays.values()), 1)
+        return arrays
     if len(names) != 1:
         raise unknown_format(f"a zip archive of {len(names):,} files", "send the one that holds the rows")
     return _read(archive.read(names[0]), options, limits, wrappings - 1)

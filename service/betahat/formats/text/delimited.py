@@ -17,7 +17,7 @@ from betahat.formats.sheets.header import Header, Row, find_header, head_of
 from betahat.formats.sheets.kinds import Kind, kind_of
 from betahat.formats.sheets.layout import to_table
 from betahat.formats.text.delimiter import find_delimiter
-from betahat.formats.text.records import count_lines, records
+from betahat.formats.text.records import count_byte, count_lines, records
 from betahat_models.tables import Table
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ LARGE = 2**17
 """From this many bytes pyarrow reads the rows. Smaller files are not worth loading it for."""
 _FEW_ROWS = 1000
 _BATCH_CELLS = 2**18
+_BYTES_A_CELL, _BYTES_A_LINE = 8, 16
 _LONE_RETURN = re.compile(rb"\r(?!\r?\n)")
 _NOT_BLANK = re.compile(rb"\S")
 _SEP_LINE = re.compile(rb'"?sep=([^\w\n"\x00\x80-\xff])"?[,;\t]*\n')
@@ -50,12 +51,15 @@ class Opening(NamedTuple):
 
 
 def read_delimited(text: bytes, options: ReadOptions, limits: ReadLimits) -> Table:
+    size = (_BYTES_A_LINE + _BYTES_A_CELL) * max(count_byte(text, end) for end in b"\n\r")
+    limits.check_parsed(size, "CSV")
     text = with_line_feeds(text.removesuffix(END_OF_FILE))
     if not text.endswith(b"\n"):
         if b"\n" not in text and options.header is not False:
             check_lone_line(text)
         text += b"\n"
     delimiter, header, rows, start = opening = find_opening(text, options, limits)
+    limits.check_parsed(size + _BYTES_A_CELL * count_byte(text, delimiter.encode()[-1]), "CSV")
     grid = _grid(text, opening, limits)
     empty_rows = _lines_of_delimiters(text, start, delimiter, header.data_line, grid) if options.predicting else []
     del text
@@ -151,8 +155,6 @@ def arrow_grid(text: bytes, opening: Opening, limits: ReadLimits) -> "TextGrid":
 
     (delimiter, header, _, start), width = opening, opening.width
     splitter = _Splitter(header, width)
-    if width == 1:
-        limits.check_shape(count_lines(text, start, len(text)), width)
     if _NOT_BLANK.search(text, start):
         grid = text_grid.parse(text, start, delimiter, width, header.data_line, limits.threads)
         if grid is not None and (splitter.needed > 1 or not grid.ragged):

@@ -12,6 +12,7 @@ import orjson
 from betahat.formats.errors import UnreadableError, unreadable
 from betahat.formats.options import ReadLimits, ReadOptions
 from betahat.formats.text.json_matrix import with_packed_rows
+from betahat.formats.text.records import count_byte
 from betahat_models.arrays import Integers
 from betahat_models.errors import LimitError, OptionError, quote
 from betahat_models.tables import Table
@@ -27,6 +28,8 @@ _STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
 _SHORT = 4096
 """Up to this many bytes, searching the text is quicker than setting NumPy to work on it."""
 _LONGEST_STRETCH = 2**20
+_BYTES_A_VALUE, _BYTES_A_CONTAINER, _BYTES_A_QUOTE = 16, 32, 8
+"""What JSON is counted at, beside its text. Python's objects and the parser together take up to three times this."""
 _HINTS = (
     (
         re.compile(r"-?(NaN|Infinity)|nan|-?inf"),
@@ -45,7 +48,7 @@ def looks_like_json(text: bytes) -> bool:
 def read_json(text: bytes, options: ReadOptions, limits: ReadLimits) -> Table | dict[str, Any]:
     top_keys = None
     if len(text) > _SHORT or len(text.translate(None, _NOT_OPENING)) > limits.max_json_depth:
-        top_keys, may_be_matrix = _check_depth(text, limits)
+        top_keys, may_be_matrix = _check_size_and_depth(text, limits)
         if may_be_matrix and (content := with_packed_rows(text, top_keys)) is not None:
             return content
     try:
@@ -111,19 +114,26 @@ def _syntax_error(error: orjson.JSONDecodeError, line: int | None = None) -> Unr
     return unreadable(f"the JSON is not valid{place}: {reason}", line or error.lineno)
 
 
-def _check_depth(text: bytes, limits: ReadLimits) -> tuple[int, bool]:
-    """Refuse deep nesting before it is parsed.
+def _check_size_and_depth(text: bytes, limits: ReadLimits) -> tuple[int, bool]:
+    """Refuse too many values, or deep nesting, before they are parsed.
 
     On the way, count the keys of the outermost object, and see whether it holds lists of lists and no records.
     """
+    values = max((count_byte(text, end) for end in b",\n" if end in text), default=0)
+    size = len(text) + _BYTES_A_VALUE * values
+    limits.check_parsed(size, "JSON")
+    signs = bytearray()
     if b"\\" in text:
         text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    signs = b"".join(_signs(text))
+    for stretch in _signs(text):
+        size += _BYTES_A_CONTAINER * (stretch.count(b"[") + stretch.count(b"{")) + _BYTES_A_QUOTE * stretch.count(b'"')
+        limits.check_parsed(size, "JSON")
+        signs += stretch
     skeleton = np.frombuffer(signs.replace(b'""', b""), dtype=np.uint8)
     quotes = skeleton == ord('"')
     if quotes.any():
         skeleton = skeleton[~np.logical_xor.accumulate(quotes)]
-    depths: Integers = np.cumsum(_STEPS.take(skeleton), dtype=np.int32)
+    depths: Integers = np.cumsum(_STEPS[skeleton], dtype=np.int32)
     if (deepest := depths.max(initial=0)) > limits.max_json_depth:
         raise LimitError("limit_exceeded", f"the JSON is nested deeper than max_json_depth, {limits.max_json_depth}")
     colons = skeleton == ord(":")

@@ -44,9 +44,13 @@ def records(text: bytes, delimiter: str, first_line: int, limits: ReadLimits) ->
 
 
 def count_lines(text: bytes, start: int, end: int) -> int:
-    """The line ends between two places, found five times as fast as `bytes.count` does."""
-    signs = np.frombuffer(text, np.uint8)[start:end]
-    return sum(int(np.count_nonzero(signs[at : at + _STRETCH] == ord("\n"))) for at in range(0, len(signs), _STRETCH))
+    return count_byte(memoryview(text)[start:end], ord("\n"))
+
+
+def count_byte(text: bytes | memoryview, byte: int) -> int:
+    """Count a byte, five times as fast as `bytes.count` does."""
+    signs = np.frombuffer(text, np.uint8)
+    return sum(int(np.count_nonzero(signs[at : at + _STRETCH] == byte)) for at in range(0, len(signs), _STRETCH))
 
 
 def is_well_quoted(text: bytes, delimiter: str) -> bool:
