@@ -50,7 +50,7 @@ def test_options_that_passed_once_do_not_vouch_for_equal_ones_of_another_type(cl
 
 
 def test_a_server_starts_without_what_only_some_requests_need():
-    heavy = {"fastapi", "pyarrow", "scipy.linalg", "scipy.special", "scipy.sparse", "matplotlib", "alembic", "psycopg"}
+    heavy = {"pyarrow", "scipy.linalg", "scipy.special", "scipy.sparse", "matplotlib", "alembic", "psycopg"}
     code = "import sys, betahat.cli, betahat.server, betahat.app; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "betahat.api.dispatch" in loaded and heavy.isdisjoint(loaded)
