@@ -1,6 +1,7 @@
 """Starting uvicorn, with what its processes must find in their environment."""
 
 import fcntl
+import logging
 import os
 import shutil
 import tempfile
@@ -12,6 +13,7 @@ from pathlib import Path
 import uvicorn
 from uvicorn.config import LOGGING_CONFIG
 
+from betahat.connections import Connection, ConnectionMiddleware
 from betahat.logs import log_config
 from betahat.settings import Settings
 
@@ -19,17 +21,20 @@ _METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 _IN_MEMORY = "/dev/shm"
 _PREFIX = "betahat-counts-"
 _SECONDS_TO_LOCK = 60
+_UPGRADE_WARNINGS = ("Unsupported upgrade request", "No supported WebSocket library")
+"""What uvicorn logs when it declines an offer of HTTP/2, which Java's client makes with every request."""
 
 
 def run(settings: Settings) -> None:
     with _shared_metrics(settings):
         uvicorn.run(
-            "betahat.app:create_app",
+            "betahat.server:served_app",
             factory=True,
             host=settings.host,
             port=settings.port,
             workers=settings.workers,
-            http="zttp",  # The default, httptools, drops the body of a request that offers HTTP/2.
+            http=Connection,
+            lifespan="on",
             access_log=settings.access_log,
             log_config=log_config(settings, LOGGING_CONFIG),
             server_header=False,
@@ -37,6 +42,15 @@ def run(settings: Settings) -> None:
             ws="none",
             timeout_graceful_shutdown=settings.drain_seconds + 1,  # Fits are answered first, with 503.
         )
+
+
+def served_app() -> ConnectionMiddleware:
+    """Make the application of one server process."""
+    from betahat.app import create_app  # A supervisor of several processes has no use for it.
+
+    logging.getLogger("uvicorn.error").addFilter(lambda record: not str(record.msg).startswith(_UPGRADE_WARNINGS))
+    settings = Settings()
+    return ConnectionMiddleware(create_app(settings), settings)
 
 
 @contextmanager

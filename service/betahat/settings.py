@@ -57,11 +57,15 @@ class Settings(BaseSettings):
     max_bins: PositiveInt = 1_000
     max_subgroups: PositiveInt = 200
     max_fit_memory_bytes: PositiveInt = 8 * 2**30
-    max_fit_process_bytes: int = Field(0, ge=0)
+    max_fit_process_bytes: int | None = Field(None, ge=0)  # Unset, each is a share of the machine's memory.
+    max_predict_process_bytes: int | None = Field(None, ge=0)
     max_fit_seconds: PositiveFloat = 3600
+    max_predict_seconds: PositiveFloat = 900
     max_job_attempts: PositiveInt = 5
     max_waiting_jobs: PositiveInt = 1_000
     max_waiting_fits: int = Field(64, ge=0)
+    max_connections: PositiveInt = 1_000
+    max_header_seconds: PositiveFloat = 10
     max_upload_seconds: PositiveFloat = 900
     max_upload_pause_seconds: PositiveFloat = 30
 

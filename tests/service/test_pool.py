@@ -8,25 +8,29 @@ import pickle
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
-from betahat.compute import pool
+from betahat.compute import memory, pool
 from betahat.compute.link import LENGTH, PARENT
+from betahat.settings import Settings
 from betahat_models.errors import BetahatError
+
+ALLOWANCE = pool.Allowance("fit", 2**30, 60, 2**30)
 
 
 @pytest.mark.parametrize(("kills", "code"), [([0, 0], "worker_lost"), ([0, 1], "limit_exceeded")])
 def test_a_killed_child_ran_out_of_memory_if_the_system_counted_such_a_kill(monkeypatch, kills, code):
     monkeypatch.setattr(pool, "kills_for_memory", iter(kills).__next__)
     with pytest.raises(BetahatError, match="memory") as raised:
-        asyncio.run(pool.Pool(1).run(signal.raise_signal, signal.SIGKILL, answer=None))
+        asyncio.run(pool.Pool(1, ALLOWANCE).run(signal.raise_signal, signal.SIGKILL, answer=None))
     assert raised.value.code == code
 
 
 def test_a_child_collects_the_cycles_that_its_tasks_leave():
     async def found_later():
-        children = pool.Pool(1)
+        children = pool.Pool(1, ALLOWANCE)
         await children.run(exec, "for _ in range(5000): cycle = []; cycle.append(cycle)", {}, answer=None)
         found = await children.run(gc.collect, answer=None)
         await children.close()
@@ -37,7 +41,7 @@ def test_a_child_collects_the_cycles_that_its_tasks_leave():
 
 def test_a_child_gives_way_to_its_server():
     async def niceness():
-        children = pool.Pool(1)
+        children = pool.Pool(1, ALLOWANCE)
         try:
             return await children.run(os.nice, 0, answer=None)
         finally:
@@ -63,3 +67,72 @@ def test_half_a_message_from_a_parent_that_died_is_not_taken_for_a_task(monkeypa
         link._listen(io.BytesIO(LENGTH.pack(len(whole)) + whole + LENGTH.pack(len(cut)) + cut[:-3]))
     assert link.receive() == "whole"
     assert link._received.empty()
+
+
+def run_code(allowance, *programs, answer=None):
+    """What each program raised, or None, when they run at once."""
+
+    async def run():
+        children = pool.Pool(len(programs), allowance)
+        start = "import pathlib, time; from betahat.compute.link import PARENT\n"
+        try:
+            tasks = [children.run(exec, start + program, {}, answer=answer) for program in programs]
+            return await asyncio.gather(*tasks, return_exceptions=True)
+        finally:
+            await children.close()
+
+    return asyncio.run(run())
+
+
+def test_the_time_limit_waits_for_a_write_in_several_steps(tmp_path):
+    program = f"""
+with PARENT.uninterrupted():
+    time.sleep(1)
+    pathlib.Path("{tmp_path}/last step").touch()
+pathlib.Path("{tmp_path}/afterwards").touch()
+"""
+    [error] = run_code(replace(ALLOWANCE, seconds=0.5), program)
+    assert "max_fit_seconds" in error.detail
+    assert [path.name for path in tmp_path.iterdir()] == ["last step"]
+
+
+def test_work_that_has_begun_its_commit_is_not_refused_as_too_slow():
+    assert run_code(replace(ALLOWANCE, seconds=0.5), "PARENT.stop_clock(); time.sleep(1)") == [None]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is measured on Linux only")
+def test_of_tasks_that_together_take_too_much_the_largest_is_stopped(tmp_path):
+    large = f"""
+pathlib.Path("{tmp_path}/large").symlink_to(pathlib.Path("/proc/self").resolve())
+held = b"x" * 150 * 2**20
+time.sleep(60)
+"""
+    small = f"""
+held, large = b"x" * 80 * 2**20, pathlib.Path("{tmp_path}/large")
+while not large.is_symlink() or large.exists():
+    time.sleep(0.01)
+"""
+    lost, spared = run_code(replace(ALLOWANCE, shared_bytes=220 * 2**20), large, small)
+    assert (lost.code, spared) == ("worker_lost", None)
+
+
+@pytest.mark.parametrize(
+    ("groups", "files"),
+    [
+        ("0::/", {"memory.max": 2**28}),
+        ("0::/pod/app", {"pod/app/memory.max": "max", "pod/memory.max": 2**28, "other/memory.max": 1}),
+        ("5:cpu:/docker/a\n4:memory:/docker/a", {"memory/memory.limit_in_bytes": 2**28}),
+    ],
+)
+def test_the_memory_of_a_container_is_its_limit(tmp_path, groups, files):
+    for name, text in {"proc/self/cgroup": groups, **{f"sys/fs/cgroup/{name}": files[name] for name in files}}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert memory.total_bytes(tmp_path) == 2**28
+
+
+@pytest.mark.parametrize(("total", "for_fits", "for_requests"), [(16, 8, 4), (0.75, 0.5, 0.5)])
+def test_by_default_a_task_may_take_a_share_of_the_memory(monkeypatch, total, for_fits, for_requests):
+    monkeypatch.setattr(pool, "total_bytes", lambda: int(total * 2**30))
+    assert pool.Allowance.for_fits(Settings()).memory_bytes == for_fits * 2**30
+    assert pool.Allowance.for_requests(Settings()).memory_bytes == for_requests * 2**30

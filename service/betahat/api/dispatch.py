@@ -22,7 +22,7 @@ from betahat.api.running import handle, handle_in_child
 from betahat.api.sending import send_reply
 from betahat.api.transfers import Transfers
 from betahat.compute.cores import cores
-from betahat.compute.pool import Pool
+from betahat.compute.pool import Allowance, Pool
 from betahat.formats import TooLargeError, prepare_reading_arrow, prepare_writing_arrow
 from betahat.logs import request_id
 from betahat.operations.access import Access
@@ -53,7 +53,8 @@ class Dispatcher:
         light = replace(limits, max_decompressed_bytes=most, max_pieces=_LIGHT_PIECES)
         self._loading = replace(service, may_toil=False, predict_read_limits=light)
         self._impatient = replace(self._loading, may_wait=False)
-        self._children = Pool(max(2, cores() // service.settings.workers), preload=("betahat.api.running",))
+        size = max(2, cores() // service.settings.workers)
+        self._children = Pool(size, Allowance.for_requests(service.settings), ("betahat.api.running",))
         self._transfers = Transfers(service, fits)
         self._waiting = ThreadPoolExecutor(_WAITING_THREADS)
         self._prepared: set[Callable[[], None]] = set()
@@ -89,8 +90,8 @@ class Dispatcher:
                     return
                 reply = refusal
             else:
-                work = self._run(route, await self._call(scope, receive, headers, upload, self._children, key))
-                reply = await (unless_abandoned(receive, work, _GRACE_SECONDS) if route.ends_with_caller else work)
+                call = await self._call(scope, receive, headers, upload, self._children, key)
+                reply = await self._run(route, call, receive)
         except ClientDisconnect:
             reply = problem(400, "unreadable", "the connection closed before the answer was ready")
         except Exception as error:
@@ -126,7 +127,7 @@ class Dispatcher:
             None if key is None else key.scopes,
         )
 
-    async def _run(self, route: Route, call: Call) -> Reply:
+    async def _run(self, route: Route, call: Call, receive: Receive) -> Reply:
         if route.place is Place.LOOP and isinstance(body := call.body, bytes) and _is_light(body, call.content_type):
             if body.startswith(_ARROW_STARTS):
                 await self._prepare(prepare_reading_arrow)
@@ -142,7 +143,8 @@ class Dispatcher:
         if route.place is Place.THREAD:
             return await asyncio.to_thread(handle, route, self._service, call)
         lending = functools.partial(lend, self._service.registry)
-        return await self._children.run(handle_in_child, route.method, route.path, self._settings, call, answer=lending)
+        work = self._children.run(handle_in_child, route.method, route.path, self._settings, call, answer=lending)
+        return await unless_abandoned(receive, work, _GRACE_SECONDS)
 
     async def _prepare(self, imports: Callable[[], None]) -> None:
         """In a thread, which gives the event loop its turns meanwhile."""

@@ -55,8 +55,6 @@ class Route:
     """The schema of a JSON body that the handler reads by itself, from `call.body`."""
     failure: Any = None
     """The schema of its errors, where they are not problem reports."""
-    ends_with_caller: bool = False
-    """For the place `CHILD`: the work can be long and changes nothing, so it is stopped if its caller hangs up."""
 
     @property
     def body_limit(self) -> str:

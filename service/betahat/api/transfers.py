@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import shutil
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -18,8 +19,8 @@ from betahat.api.receiving import unless_abandoned
 from betahat.api.route import Route
 from betahat.api.running import transfer_in_child
 from betahat.api.sending import head_of
-from betahat.compute.pool import Pool
-from betahat.errors import BusyError, StoreError
+from betahat.compute.pool import Allowance, Pool
+from betahat.errors import StoreError
 from betahat.operations.datasets import discard
 from betahat.operations.service import Service
 from betahat.operations.stored_rows import checked_id
@@ -36,8 +37,9 @@ _log = logging.getLogger("uvicorn.error")
 class Transfers:
     def __init__(self, service: Service, fits: Fits) -> None:
         self._service, self._settings, self._fits = service, service.settings, fits
-        self._uploads = Pool(service.settings.fit_workers, ("betahat.api.running", "betahat.operations.uploads"))
-        self._downloads = Pool(_DOWNLOADS, ("betahat.api.running",))
+        preload = ("betahat.api.running", "betahat.operations.uploads")
+        self._uploads = Pool(self._settings.fit_workers, Allowance.for_fits(self._settings), preload)
+        self._downloads = Pool(_DOWNLOADS, Allowance.for_requests(self._settings), ("betahat.api.running",))
         self._retiring: asyncio.Task[None] | None = None
 
     async def warm(self) -> None:
@@ -64,13 +66,14 @@ class Transfers:
 
     async def take(self, route: Route, call: Call, receive: Receive) -> Reply:
         assert isinstance(call.body, Path)
-        is_large = call.body.stat().st_size > _LARGE_BYTES or not call.body.stat().st_size  # Or it is registered.
+        size = call.body.stat().st_size or self._settings.max_dataset_bytes  # With no body, files are registered.
         try:
-            reply = await unless_abandoned(receive, self._run(self._uploads, route, call, _no_questions))
+            work = self._run(self._uploads, route, call, _no_questions, patience=1 + size // 2**30)
+            reply = await unless_abandoned(receive, work)
         except (ClientDisconnect, BetahatError):  # The child was killed, perhaps while it was storing its files.
             await asyncio.to_thread(discard, self._service, call.body.parent.name)
             raise
-        if is_large:
+        if size > _LARGE_BYTES:
             await self._uploads.close()
         assert reply is not None
         return reply
@@ -83,15 +86,12 @@ class Transfers:
             nonlocal has_begun
             has_begun = True
             chunk = {"type": "http.response.body", "body": message, "more_body": True}
-            try:
-                async with asyncio.timeout(self._settings.max_upload_pause_seconds):
-                    await send(head_of(message, has_length=False) if isinstance(message, Reply) else chunk)
-            except TimeoutError:
-                raise ClientDisconnect from None
+            await send(head_of(message, has_length=False) if isinstance(message, Reply) else chunk)
 
         try:
-            refusal = await unless_abandoned(receive, self._run(self._downloads, route, call, pass_on))
-        except (ClientDisconnect, BusyError):
+            work = self._run(self._downloads, route, call, pass_on, patience=math.inf)  # Its reader sets the pace.
+            refusal = await unless_abandoned(receive, work)
+        except (ClientDisconnect, BetahatError):
             if has_begun:
                 return None
             raise
@@ -104,11 +104,12 @@ class Transfers:
         return None
 
     async def _run(
-        self, pool: Pool, route: Route, call: Call, answer: Callable[[Any], Awaitable[None]]
+        self, pool: Pool, route: Route, call: Call, answer: Callable[[Any], Awaitable[None]], patience: float
     ) -> Reply | None:
         try:
             async with self._fits.until_stopped():
-                return await pool.run(transfer_in_child, route.method, route.path, self._settings, call, answer=answer)
+                task = (route.method, route.path, self._settings, call)
+                return await pool.run(transfer_in_child, *task, answer=answer, patience=patience)
         finally:
             self._retire_later()
 

@@ -6,7 +6,7 @@ import signal
 import sys
 
 from betahat.compute.collector import collect_cycles, relax_collector, settle_collector
-from betahat.compute.link import PARENT
+from betahat.compute.link import PARENT, Kind
 from betahat.compute.memory import volunteer
 
 _NICENESS = 2
@@ -26,7 +26,8 @@ def main() -> None:
     settle_collector()
     while True:
         function, arguments = PARENT.receive()
-        PARENT.send(function(*arguments), is_result=True)
+        PARENT.send(Kind.BEGUN)
+        PARENT.send_result(function(*arguments))
         del arguments
         collect_cycles()
 

@@ -1,19 +1,41 @@
 """A child's end of the pipe to its parent. Only our own values are pickled, and the pipe is private."""
 
+import io
 import os
 import pickle
 import queue
 import struct
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum, auto
 from typing import Any, BinaryIO
 
 LENGTH = struct.Struct("<Q")
+"""What comes before each message from the parent."""
+HEADER = struct.Struct("<BQ")
+"""What comes before each message from the child: its kind and its length."""
+_SPOOLED_BYTES = 2**20
+
+
+class Kind(IntEnum):
+    """What a child tells its parent. The parent answers all but the first three."""
+
+    BEGUN = auto()
+    ATTACHMENT = auto()
+    """Large bytes of the result that follows, sent apart so that the parent need not hold them in memory."""
+    RESULT = auto()
+    QUESTION = auto()
+    STOP_CLOCK = auto()
+    PROTECT = auto()
+    UNPROTECT = auto()
 
 
 class _Link:
     def __init__(self) -> None:
         self._received: queue.Queue[bytes] = queue.Queue()
         self._asking = threading.Lock()
+        self._target: BinaryIO | None = None
 
     def open(self) -> None:
         source, self._target = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -23,19 +45,46 @@ class _Link:
     def receive(self) -> Any:
         return pickle.loads(self._received.get())
 
-    def send(self, value: Any, is_result: bool) -> None:
-        message = pickle.dumps((is_result, value))
+    def send(self, kind: Kind, content: bytes = b"") -> None:
+        assert self._target is not None
         try:
-            self._target.write(LENGTH.pack(len(message)))
-            self._target.write(message)
+            self._target.write(HEADER.pack(kind, len(content)))
+            self._target.write(content)
             self._target.flush()
         except ConnectionError:
             os._exit(0)  # The parent has gone, and the listener has yet to notice.
 
+    def send_result(self, result: Any) -> None:
+        _ResultPickler(file := io.BytesIO()).dump(result)
+        self.send(Kind.RESULT, file.getvalue())
+
     def ask(self, question: Any) -> Any:
-        """In the middle of a task. It raises what the parent raised in answering."""
+        """Ask the parent in the middle of a task, and return its answer or raise its error."""
+        return self._exchange(Kind.QUESTION, pickle.dumps(question))
+
+    def stop_clock(self) -> None:
+        """Lift the task's time limit before a commit, so that no work is both stored and refused as too slow."""
+        if self._target is not None:
+            self._exchange(Kind.STOP_CLOCK)
+
+    @contextmanager
+    def uninterrupted(self) -> Iterator[None]:
+        """Put off a hang-up or the time limit until the block ends. It is for writes of several transactions.
+
+        Like `stop_clock`, it does nothing outside a child.
+        """
+        if self._target is None:
+            yield
+            return
+        self._exchange(Kind.PROTECT)
+        try:
+            yield
+        finally:
+            self._exchange(Kind.UNPROTECT)
+
+    def _exchange(self, kind: Kind, content: bytes = b"") -> Any:
         with self._asking:
-            self.send(question, is_result=False)
+            self.send(kind, content)
             error, answer = self.receive()
         if error is not None:
             raise error
@@ -49,6 +98,14 @@ class _Link:
             self._received.put(message)
             del message  # It can be large, and the next may be long in coming.
         os._exit(0)  # The pipe closes even if the parent was killed, and then nobody waits for the task.
+
+
+class _ResultPickler(pickle.Pickler):
+    def persistent_id(self, value: Any) -> bool | None:
+        if not isinstance(value, bytes) or len(value) <= _SPOOLED_BYTES:
+            return None
+        PARENT.send(Kind.ATTACHMENT, value)
+        return True
 
 
 PARENT = _Link()

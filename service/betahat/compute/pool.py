@@ -1,17 +1,24 @@
 """Warm child processes, each with one task at a time, so that one can die without harming another's."""
 
 import asyncio
+import io
+import math
+import mmap
 import os
 import pickle
 import signal
 import sys
+import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
-from betahat.compute.link import LENGTH
-from betahat.compute.memory import kills_for_memory, private_bytes
-from betahat.errors import BusyError
+from betahat.compute.link import HEADER, LENGTH, Kind
+from betahat.compute.memory import kills_for_memory, private_bytes, total_bytes
+from betahat.errors import BusyError, StoreError
+from betahat.settings import Settings
 from betahat_models.errors import BetahatError, LimitError
 
 T = TypeVar("T")
@@ -19,6 +26,13 @@ Answer = Callable[[Any], Awaitable[Any]]
 """Answers what a child asks in the middle of its task."""
 
 _WEIGHING_SECONDS = 0.05
+_STARTING_SECONDS = 300
+"""A new child's imports are not the task's doing, so they have a limit of their own."""
+_LEAST_BYTES = 2**29
+"""No default is lower, since a child's libraries alone take up to half of it."""
+_PIECE_BYTES = 2**20
+_GO_ON = (None, None)
+"""A reply with no error and no answer."""
 
 ONE_BLAS_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1")
 """Passes over the rows are shared between threads instead: BLAS threads collapse when cores are contended."""
@@ -26,12 +40,47 @@ _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 """A page fault costs microseconds in a virtual machine, and a large body touches thousands of small pages."""
 
 
-class Pool:
-    """A child is started when it is first needed."""
+_running_bytes: dict[int, int] = {}
+"""The memory of each child that has a task, by its process id, over all the pools of this process."""
 
-    def __init__(self, size: int, preload: tuple[str, ...] = (), most_bytes: int = 0) -> None:
-        """A child imports the modules in `preload` as it starts, and is killed if it grows past `most_bytes`."""
-        self._most_bytes = most_bytes
+
+@dataclass(frozen=True)
+class Allowance:
+    """What a task may take."""
+
+    kind: str
+    """The word in the names of its settings."""
+    memory_bytes: int
+    """0 for no limit."""
+    seconds: float
+    shared_bytes: int
+    """For all the tasks that run at once. A container that runs out may be killed whole, with its server."""
+    spool: Path | None = None
+    """Where large bytes in a result are kept. They are then a `memoryview` of a mapped file that has no name."""
+
+    @staticmethod
+    def for_fits(settings: Settings) -> "Allowance":
+        return Allowance._of("fit", settings.max_fit_process_bytes, 1 / 2, settings.max_fit_seconds, None)
+
+    @staticmethod
+    def for_requests(settings: Settings) -> "Allowance":
+        memory, seconds = settings.max_predict_process_bytes, settings.max_predict_seconds
+        return Allowance._of("predict", memory, 1 / 4, seconds, settings.data_dir)
+
+    @staticmethod
+    def _of(kind: str, memory: int | None, share: float, seconds: float, spool: Path | None) -> "Allowance":
+        total = total_bytes()
+        if memory is None:
+            memory = max(int(share * total), _LEAST_BYTES)
+        return Allowance(kind, memory, seconds, max(memory, total * 3 // 4), spool)
+
+
+class Pool:
+    """A child is started when it is first needed, and is killed if its task takes more than its allowance."""
+
+    def __init__(self, size: int, allowance: Allowance, preload: tuple[str, ...] = ()) -> None:
+        """A child imports the modules in `preload` as it starts."""
+        self._allowance = allowance
         self._size, self._preload = size, preload
         self._free = asyncio.Semaphore(size)
         self._starting = asyncio.Lock()
@@ -42,9 +91,9 @@ class Pool:
     def is_full(self) -> bool:
         return self._free.locked()
 
-    async def run(self, function: Callable[..., T], *arguments: Any, answer: Answer) -> T:
+    async def run(self, function: Callable[..., T], *arguments: Any, answer: Answer, patience: float = 1) -> T:
         async with self.place():
-            return await self.run_in_place(function, *arguments, answer=answer)
+            return await self.run_in_place(function, *arguments, answer=answer, patience=patience)
 
     @asynccontextmanager
     async def place(self) -> AsyncIterator[None]:
@@ -56,29 +105,29 @@ class Pool:
             finally:
                 self._running -= 1
 
-    async def run_in_place(self, function: Callable[..., T], *arguments: Any, answer: Answer) -> T:
-        """Cancelling it kills the child."""
+    async def run_in_place(self, function: Callable[..., T], *arguments: Any, answer: Answer, patience: float = 1) -> T:
+        """Run a task, with `patience` times the allowance's seconds. Cancelling it kills the child."""
         async with self._starting:
             child = self._idle.pop() if self._living() else await _start(self._preload)
-        kills = kills_for_memory()
-        weighing = asyncio.create_task(self._kill_if_too_large(child)) if self._most_bytes else None
+        kills, seconds = kills_for_memory(), patience * self._allowance.seconds
+        weighing = asyncio.create_task(self._kill_if_too_large(child))
         try:
-            result: T = await _converse(child, (function, arguments), answer)
+            async with asyncio.timeout(_STARTING_SECONDS) as clock:
+                conversation = _Conversation(child, answer, clock, seconds, self._allowance.spool)
+                result: T = await conversation.carry_on((function, arguments))
         except (asyncio.IncompleteReadError, OSError, RuntimeError) as error:
-            was_too_large = weighing is not None and weighing.done()
+            excess = weighing.result() if weighing.done() else None
             await _stop(child)
-            raise self._loss(
-                was_too_large, child.returncode == -signal.SIGKILL and kills_for_memory() > kills
-            ) from error
+            if clock.expired():
+                raise self._too_slow(seconds) from None
+            raise excess or _loss(child.returncode == -signal.SIGKILL and kills_for_memory() > kills) from error
         except BaseException:
             await _stop(child)
             raise
         finally:
-            if weighing is not None:
-                weighing.cancel()
-        if self._most_bytes and (
-            weighing is None or weighing.done() or private_bytes(child.pid) > self._most_bytes / 2
-        ):
+            weighing.cancel()
+            _running_bytes.pop(child.pid, None)
+        if weighing.done() or 0 < self._allowance.memory_bytes < 2 * private_bytes(child.pid):
             await _stop(child)  # What it has not given back would count against the next task.
         else:
             self._idle.append(child)
@@ -98,36 +147,123 @@ class Pool:
         self._idle[:] = [child for child in self._idle if child.returncode is None]
         return self._idle
 
-    async def _kill_if_too_large(self, child: asyncio.subprocess.Process) -> None:
-        while private_bytes(child.pid) <= self._most_bytes:
+    async def _kill_if_too_large(self, child: asyncio.subprocess.Process) -> BetahatError:
+        """Weigh the child until it has to be killed, and return the reason."""
+        while True:
             await asyncio.sleep(_WEIGHING_SECONDS)
-        with suppress(ProcessLookupError):
-            child.kill()
+            size = _running_bytes[child.pid] = private_bytes(child.pid)
+            if (excess := self._excess(size)) is not None:
+                with suppress(ProcessLookupError):
+                    child.kill()
+                return excess
 
-    def _loss(self, was_too_large: bool, was_out_of_memory: bool) -> BetahatError:
-        if was_too_large:
-            detail = f"this took more memory than the limit max_fit_process_bytes, of {self._most_bytes:,} bytes"
+    def _excess(self, size: int) -> BetahatError | None:
+        most, sizes = self._allowance.memory_bytes, _running_bytes.values()
+        if 0 < most < size:
+            detail = f"this took more memory than the limit max_{self._allowance.kind}_process_bytes, of {most:,} bytes"
             return LimitError("limit_exceeded", f"{detail}, and was stopped; send less")
-        if was_out_of_memory:
-            return LimitError("limit_exceeded", "the machine ran out of memory, and stopped this work; send less")
-        detail = "the process doing this work was stopped, most likely for want of memory; try again, or send less"
-        return BusyError("worker_lost", detail)
+        if most and sum(sizes) > self._allowance.shared_bytes and size == max(sizes):
+            detail = "the work under way needed more memory than the machine can spare, and this was the largest"
+            return BusyError("worker_lost", f"{detail}; try again, or send less")
+        return None
+
+    def _too_slow(self, seconds: float) -> LimitError:
+        kind = self._allowance.kind
+        detail = f"this took longer than the limit max_{kind}_seconds, of {seconds:g} seconds, and was stopped"
+        way_out = "use fewer rows, folds or hidden units" if kind == "fit" else "send less"
+        return LimitError("limit_exceeded", f"{detail}; {way_out}")
 
 
-async def _converse(child: asyncio.subprocess.Process, message: Any, answer: Answer) -> Any:
-    assert child.stdin is not None and child.stdout is not None
-    while True:
+def _loss(was_out_of_memory: bool) -> BetahatError:
+    if was_out_of_memory:
+        return LimitError("limit_exceeded", "the machine ran out of memory, and stopped this work; send less")
+    detail = "the process doing this work was stopped, most likely for want of memory; try again, or send less"
+    return BusyError("worker_lost", detail)
+
+
+class _Conversation:
+    """The parent's side of one task."""
+
+    def __init__(
+        self,
+        child: asyncio.subprocess.Process,
+        answer: Answer,
+        clock: asyncio.Timeout,
+        seconds: float,
+        spool: Path | None,
+    ) -> None:
+        assert child.stdin is not None and child.stdout is not None
+        self._target, self._source = child.stdin, child.stdout
+        self._answer, self._clock, self._seconds, self._spool = answer, clock, seconds, spool
+
+    async def carry_on(self, message: Any) -> Any:
+        """Send a message, and answer the child until it gives its result or leaves an uninterrupted block."""
+        await self._send(message)
+        attachments: list[bytes | memoryview] = []
+        while True:
+            kind, size = HEADER.unpack(await self._source.readexactly(HEADER.size))
+            match kind:
+                case Kind.BEGUN:
+                    deadline = asyncio.get_running_loop().time() + self._seconds
+                    self._clock.reschedule(deadline if math.isfinite(deadline) else None)
+                case Kind.ATTACHMENT:
+                    attachments.append(await self._attachment(size))
+                case Kind.RESULT:
+                    return _ResultUnpickler(await self._source.readexactly(size), attachments).load()
+                case Kind.QUESTION:
+                    await self._reply_to(pickle.loads(await self._source.readexactly(size)))
+                case Kind.STOP_CLOCK:
+                    if not self._clock.expired():
+                        self._clock.reschedule(None)
+                    await self._send(_GO_ON)
+                case Kind.PROTECT:
+                    await self._wait_out_block()
+                    await self._send(_GO_ON)
+                case Kind.UNPROTECT:
+                    return None
+
+    async def _send(self, message: Any) -> None:
         content = pickle.dumps(message)
-        child.stdin.write(LENGTH.pack(len(content)) + content)
-        await child.stdin.drain()
-        size = LENGTH.unpack(await child.stdout.readexactly(LENGTH.size))[0]
-        is_result, value = pickle.loads(await child.stdout.readexactly(size))
-        if is_result:
-            return value
+        self._target.write(LENGTH.pack(len(content)) + content)
+        await self._target.drain()
+
+    async def _reply_to(self, question: Any) -> None:
         try:
-            message = None, await answer(value)
+            reply = None, await self._answer(question)
         except BetahatError as error:
-            message = error, None
+            await self._send((error, None))
+        else:
+            await self._send(reply)
+
+    async def _wait_out_block(self) -> None:
+        block = asyncio.create_task(self.carry_on(_GO_ON))
+        try:
+            await asyncio.shield(block)
+        except asyncio.CancelledError:
+            with suppress(Exception):
+                await block
+            raise
+
+    async def _attachment(self, size: int) -> bytes | memoryview:
+        if self._spool is None:
+            return await self._source.readexactly(size)
+        try:
+            with tempfile.TemporaryFile(dir=self._spool) as file:
+                for start in range(0, size, _PIECE_BYTES):
+                    await asyncio.to_thread(file.write, await self._source.readexactly(min(_PIECE_BYTES, size - start)))
+                file.flush()
+                return memoryview(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ))
+        except OSError as error:
+            raise StoreError("store_unavailable", f"the answer cannot be written to disk: {error.strerror}") from error
+
+
+class _ResultUnpickler(pickle.Unpickler):
+    def __init__(self, content: bytes, attachments: list[bytes | memoryview]) -> None:
+        super().__init__(io.BytesIO(content))
+        self._attachments = attachments
+
+    def persistent_load(self, _id: object) -> bytes | memoryview:
+        return self._attachments.pop(0)
 
 
 async def _start(preload: tuple[str, ...]) -> asyncio.subprocess.Process:
@@ -142,4 +278,7 @@ async def _start(preload: tuple[str, ...]) -> asyncio.subprocess.Process:
 async def _stop(child: asyncio.subprocess.Process) -> None:
     with suppress(ProcessLookupError):
         child.kill()
+    assert child.stdout is not None
+    while await child.stdout.read(_PIECE_BYTES):  # Or a full buffer would keep the pipe open for ever.
+        pass
     await child.wait()

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat.compute.link import PARENT
 from betahat.errors import NotFoundError
 from betahat.operations.data import Data
 from betahat.operations.references import parse_reference
@@ -28,15 +29,17 @@ def add_outcomes(service: Service, reference: str | None, data: Data, options: O
     values = {number: _values(service, name, number, arrivals, places[:, 0]) for number, places in found.items()}
     fates, clashes, versions = np.full(len(arrivals.keys), Fate.UNKNOWN), np.zeros(len(arrivals.keys), bool), []
     blank = np.zeros(len(fates), dtype=bool)
-    for number, places in found.items():
-        if (own := values[number]) is None:
-            continue
-        blank[places[np.isnan(own), 0]] = True
-        places, own = places[~np.isnan(own)], own[~np.isnan(own)]
-        rows, results = places[:, 0], store.put(Owner(name, number), places, own, options.overwrite)
-        fates[rows] = np.maximum(fates[rows], results)
-        clashes[rows[results == Fate.CONFLICTING]] = True
-        versions.append({"version": number, "matched": len(rows), "stored": int((results >= Fate.STORED).sum())})
+    with PARENT.uninterrupted():
+        for number, places in found.items():
+            if (own := values[number]) is None:
+                continue
+            blank[places[np.isnan(own), 0]] = True
+            places, own = places[~np.isnan(own)], own[~np.isnan(own)]
+            rows, results = places[:, 0], store.put(Owner(name, number), places, own, options.overwrite)
+            fates[rows] = np.maximum(fates[rows], results)
+            clashes[rows[results == Fate.CONFLICTING]] = True
+            stored = int((results >= Fate.STORED).sum())
+            versions.append({"version": number, "matched": len(rows), "stored": stored})
     unknown = np.flatnonzero((fates == Fate.UNKNOWN) & ~blank)
     skipped = np.flatnonzero((fates == Fate.UNKNOWN) & blank)
     notices = _notices(

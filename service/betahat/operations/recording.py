@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat.compute.link import PARENT
 from betahat.errors import StoreError
 from betahat.operations.registry import Loaded, NotLoadedError
 from betahat.operations.service import Service
@@ -48,7 +49,8 @@ def predict_and_record(
         message = f"{counted(len(lacking), 'row')} not recorded: {why_no_id(ids[lacking[0]])}"
         notices.append(Notice("not_recorded", message, options.id_column, first_rows(lacking), (len(lacking), "row")))
     try:
-        reused = _write(service, model, table, scored, keys, _PATIENCE if options.record else _PATIENCE_UNASKED)
+        with PARENT.uninterrupted():
+            reused = _write(service, model, table, scored, keys, _PATIENCE if options.record else _PATIENCE_UNASKED)
     except StoreError as error:
         if options.record:
             raise

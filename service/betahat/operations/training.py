@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from betahat.compute.link import PARENT
 from betahat.errors import NotFoundError
 from betahat.formats import ReadOptions, read
 from betahat.operations import streaming
@@ -95,6 +96,7 @@ def save(service: Service, name: str, state: ModelState, origin: dict[str, Any])
 def store(service: Service, name: str, state: ModelState) -> dict[str, Any]:
     """Add a version, and give its report. An upload is written afresh too, so only what was checked is kept."""
     service.progress(_MADE, SAVING)
+    PARENT.stop_clock()
     content = artifact.dump(state)
     # Nothing is acknowledged that could not be opened again.
     state = artifact.load(content, service.settings.max_artifact_bytes)

@@ -12,6 +12,7 @@ import orjson
 import pyarrow as pa
 import sqlalchemy as sa
 
+from betahat.compute.link import PARENT
 from betahat.datasets.description import Description, File, Profile, Segment
 from betahat.datasets.hashes import chained, hash_of
 from betahat.datasets.importing import check_not_empty, import_rows
@@ -191,6 +192,7 @@ def _store(
         return answer
 
     service.progress(0.95, SAVING)
+    PARENT.stop_clock()
     persistently(service, lambda: store.lease(folder, seconds))
     try:
         storage.publish(folder, paths, keep_lease)
