@@ -32,6 +32,7 @@ lock:
 	$(LOCK) --group dev -c requirements/benchmark.txt -o requirements/dev.txt
 	$(LOCK) --group build -c requirements/benchmark.txt -o requirements/runtime.txt
 	$(LOCK) --group build --extra dask -c requirements/benchmark.txt -o requirements/dask.txt
+	$(LOCK) $(UPGRADE) --group lowest --extra dask --resolution lowest-direct -o requirements/lowest.txt
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "betahat needs Python 3.11 or later: try make PYTHON=python3.11")'
