@@ -9,13 +9,18 @@ npy          NumPy's files
 writers      CSV and Arrow for answers
 """
 
+from betahat.formats.archives import gunzip, inflate
 from betahat.formats.errors import TooLargeError, UnknownFormatError, UnreadableError
-from betahat.formats.options import ReadLimits, ReadOptions
+from betahat.formats.large import LargeFile, LargeLimits, open_large
+from betahat.formats.options import ReadLimits, ReadOptions, given_names
 from betahat.formats.sniff import Source, prepare_reading_arrow, read
 from betahat.formats.text.frames import find_frame
+from betahat.formats.text.json_rows import read_json
 from betahat.formats.writers import prepare_writing_arrow, write_arrow, write_csv
 
 __all__ = [
+    "LargeFile",
+    "LargeLimits",
     "ReadLimits",
     "ReadOptions",
     "Source",
@@ -23,9 +28,14 @@ __all__ = [
     "UnknownFormatError",
     "UnreadableError",
     "find_frame",
+    "given_names",
+    "gunzip",
+    "inflate",
+    "open_large",
     "prepare_reading_arrow",
     "prepare_writing_arrow",
     "read",
+    "read_json",
     "write_arrow",
     "write_csv",
 ]
