@@ -59,6 +59,15 @@ paths:
         in: query
         description: Columns to read as numbers, even with leading zeros.
         schema: {type: string}
+      - name: reference_levels
+        in: query
+        description: Levels to put first, such as `race=white`. An unpenalised fit measures the others against the first.
+        schema: {type: string}
+      - name: missing_values
+        in: query
+        description: More cells that mean a gap, in all columns (`-200`, `:`) or in one (`income=99999`). Codes such as -999
+          are also found, unless this is empty; `income=` finds none in that column.
+        schema: {type: string}
       - name: groups
         in: query
         description: 'A column, or a list: rows that must share a fold.'
@@ -4737,6 +4746,17 @@ components:
           - {type: 'null'}
           default: null
           description: In training. A date is a number of days since 1970.
+        missing_values:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+            type: array
+          - {type: 'null'}
+          default: null
+          description: Cells that are read as gaps here.
       required: [name, type]
       title: Feature
       type: object
@@ -4947,6 +4967,28 @@ components:
             type: array
           - {type: 'null'}
           description: Columns to read as numbers, even with leading zeros.
+        reference_levels:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: Levels to put first, such as `race=white`. An unpenalised fit measures the others against the first.
+        missing_values:
+          anyOf:
+          - {type: string}
+          - {type: number}
+          - items: {type: string}
+            type: array
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+            type: array
+          - {type: 'null'}
+          description: More cells that mean a gap, in all columns (`-200`, `:`) or in one (`income=99999`). Codes such as
+            -999 are also found, unless this is empty; `income=` finds none in that column.
         groups:
           anyOf:
           - {type: string}

@@ -196,7 +196,6 @@ def content():
 
 
 def test_they_are_a_document_that_earlier_readers_pass_over_and_loading_does_not_parse(content):
-    assert members_of(content)["manifest.json"]["format_version"] == 1
     state = artifact.load(content)
     assert json.loads(state.summaries) == members_of(content)["summaries.json"]
     assert write_summaries(read_summaries(state)) == state.summaries

@@ -140,7 +140,7 @@ def test_one_wild_value_does_not_choose_the_null_model(binary):
     x, z, noise = random.standard_normal((3, 300))
     y = 2 * x + noise > 0 if binary else 2 * x + noise
     clean = fit({"x": x, "z": z}, y).report()["coefficients"][1]["estimate"]
-    for wild in (9999, -9999):
+    for wild in (9876, -9876):
         report = fit({"x": x, "z": np.where(np.arange(300) == 7, wild, z)}, y).report()
         assert report["coefficients"][1]["estimate"] == approx(clean, rel=0.1)
         assert [(w["column"], w["rows"]) for w in report["warnings"] if w["code"] == "out_of_range"] == [("z", [7])]

@@ -175,6 +175,20 @@ def test_a_row_that_the_service_refuses_gives_nan_and_spoils_no_other(wrong):
 def test_a_model_of_plain_numbers_has_no_warning_until_it_has_a_threshold_or_a_step():
     state = betahat_models.fit(ROWS, target="bought", features=["a", "b"], calibrate="isotonic")._state
     assert onnx_file(state, "test", 1)[1] == []
-    step = replace(state.calibrator, curves=(np.array([[0.1, 0.9, 0.9 + 1e-15], [0.2, 0.3, 0.8]]),))
+    step = replace(state.calibrator, curves=(np.array([[-2, np.log(9), np.log(9) + 1e-12], [0.2, 0.3, 0.8]]),))
     threshold, steep = onnx_file(replace(state, calibrator=step, threshold=0.2), "test", 1)[1]
     assert "threshold 0.2" in threshold.message and "step at the probability 0.9" in steep.message
+
+
+@pytest.mark.parametrize("target", ["bought", "tier"])
+def test_an_isotonic_curve_answers_alike_where_probabilities_round_to_0_or_1(target):
+    model = betahat_models.fit(ROWS, target=target, features=["a"], calibrate="isotonic", penalty=0.01)
+    curves = [np.array([[-900, -735, -725, 40, 80, 900], np.linspace(0.1, 0.9, 6)])] * len(
+        model._state.calibrator.curves
+    )
+    model = betahat_models.FittedModel(
+        replace(model._state, calibrator=replace(model._state.calibrator, curves=curves))
+    )
+    rows = [{"a": a} for a in [*np.linspace(-900, 900, 2001), -1e90, 1e90]]
+    agree(model, rows)
+    assert len(np.unique(model.predict_proba(rows)[:, -1].round(3))) > 5

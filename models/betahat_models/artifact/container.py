@@ -14,7 +14,7 @@ from betahat_models.arrays import Floats
 from betahat_models.errors import ArtifactError, LimitError, quote
 
 FORMAT = "betahat-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SUMMARIES = "summaries"
 """The one document that goes in and comes out as bytes, since only a plot needs it parsed."""
 _MANIFEST = "manifest.json"

@@ -1,4 +1,7 @@
-"""From a file to a model, trusting nothing: every type, shape and range is checked on the way."""
+"""From a file to a model, trusting nothing: every type, shape and range is checked on the way.
+
+What format version 2 added is read with a default, under which a model of version 1 answers as it always has.
+"""
 
 from dataclasses import replace
 from typing import Any, get_args
@@ -9,6 +12,7 @@ from betahat_models.arrays import Floats
 from betahat_models.artifact.checks import SOURCES, any_failure_as_damage, choice, listed_array, number, places, require
 from betahat_models.artifact.container import SUMMARIES, damaged, unpack
 from betahat_models.calibration.calibrator import Calibrator
+from betahat_models.calibration.isotonic import CERTAIN
 from betahat_models.calibration.report import HEADLINE
 from betahat_models.estimation.intervals import Spread
 from betahat_models.features.design import FIRST_SPLINE, Design
@@ -23,6 +27,7 @@ from betahat_models.reporting.headline import headline, identity
 from betahat_models.scorer import Scorer
 from betahat_models.state import ModelState
 from betahat_models.tables import cell_text
+from betahat_models.tables.marks import MOST_MARKS, GapMark
 from betahat_models.tables.notation import DATE_ORDERS
 
 
@@ -103,7 +108,13 @@ def _outcome(entry: dict[str, Any]) -> Outcome:
     require(entry["name"] is None or type(entry["name"]) is str, "the target's name")
     positive = choice(entry["positive"], "the positive class", (0, 1) if len(classes) == 2 else (None,))
     soft = choice(entry["soft"], "soft", (False, True) if len(classes) == 2 else (False,))
-    return Outcome(entry["name"], family, loss, classes, positive, soft)
+    return Outcome(entry["name"], family, loss, classes, positive, soft, _marks(entry))
+
+
+def _marks(entry: dict[str, Any]) -> tuple[GapMark, ...]:
+    marks = entry.get("missing_values", [])
+    require(type(marks) is list and len(marks) <= MOST_MARKS, "a list of missing values")
+    return tuple(mark if type(mark) is str else float(number(mark, "a missing value", -1e300, 1e300)) for mark in marks)
 
 
 def _feature(entry: dict[str, Any]) -> Feature:
@@ -116,6 +127,8 @@ def _feature(entry: dict[str, Any]) -> Feature:
         float(low),
         float(number(entry["high"], "a feature's range", low, 1e100)),
         tuple(entry["levels"]),
+        _marks(entry),
+        float(number(entry.get("floor", 0), "a feature's floor", -1e100, 1e100)),
     )
 
 
@@ -173,7 +186,9 @@ def _scorer(entry: dict[str, Any], outcome: Outcome, arrays: _Arrays) -> Scorer:
 def _calibrator(entry: dict[str, Any], count: int, arrays: _Arrays) -> Calibrator:
     method = choice(entry["method"], "the calibrator's method", ("none", *get_args(Method)))
     curved = range((1 if count == 2 else count) if method == "isotonic" else 0)
-    curves = tuple(arrays.take(f"calibrator/curves/{place}", 2, None, low=0, high=1) for place in curved)
+    on_log_odds = choice(entry.get("on_log_odds", False), "on_log_odds", (False, True))
+    low, high = (-CERTAIN, CERTAIN) if on_log_odds else (0, 1)
+    curves = tuple(arrays.take(f"calibrator/curves/{place}", 2, None, low=low, high=high) for place in curved)
     require(all(np.all(np.diff(x) > 0) and y.min() > 0 and y.max() < 1 for x, y in curves), "an isotonic curve")
     return Calibrator(
         method,
@@ -183,6 +198,7 @@ def _calibrator(entry: dict[str, Any], count: int, arrays: _Arrays) -> Calibrato
         curves,
         float(number(entry["floor"], "the calibrator's floor", -1e150, 0)),
         arrays.optional("calibrator/prevalence", count, low=1e-300, high=1),
+        on_log_odds,
     )
 
 

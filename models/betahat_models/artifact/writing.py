@@ -1,4 +1,4 @@
-"""From a model to the members of its file. Names and meanings here are format version 1."""
+"""From a model to the members of its file. Names and meanings here are format version 2."""
 
 from typing import Any
 
@@ -18,7 +18,10 @@ def dump(state: ModelState) -> bytes:
         "held_out/repaired": held.repaired,
     }
     model: dict[str, Any] = {
-        "outcome": {name: getattr(outcome, name) for name in ("name", "family", "loss", "classes", "positive", "soft")},
+        "outcome": {
+            name: getattr(outcome, name)
+            for name in ("name", "family", "loss", "classes", "positive", "soft", "missing_values")
+        },
         "threshold": state.threshold,
         "held_out": {"source": held.source, "row_count": held.row_count},
         "scorer": None if state.scorer is None else _scorer(state.scorer, arrays),
@@ -30,6 +33,7 @@ def dump(state: ModelState) -> bytes:
             "method": calibrator.method,
             "slope": calibrator.slope,
             "floor": calibrator.floor,
+            "on_log_odds": calibrator.on_log_odds,
         }
         arrays |= {f"calibrator/{name}": getattr(calibrator, name) for name in ("base_rates", "offsets", "prevalence")}
         arrays |= {f"calibrator/curves/{place}": curve for place, curve in enumerate(calibrator.curves)}
@@ -55,7 +59,7 @@ def _scorer(scorer: Scorer, arrays: dict[str, Floats | None]) -> dict[str, Any]:
     arrays |= {"design/parts": design.parts, "design/fill": design.fill, "design/means": design.means}
     arrays |= {f"design/knots/{place}": knots for place, knots in design.knots.items()}
     arrays |= {f"design/shares/{place}": shares for place, shares in enumerate(design.shares)}
-    kept = ("name", "type", "has_gaps", "low", "high", "levels")
+    kept = ("name", "type", "has_gaps", "low", "high", "levels", "missing_values", "floor")
     return {
         "features": [{name: getattr(feature, name) for name in kept} for feature in schema.features],
         "missing": schema.missing,

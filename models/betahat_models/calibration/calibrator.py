@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from betahat_models.arrays import Floats, Integers
+from betahat_models.calibration.isotonic import class_log_odds, fit_curve, rates_at, rates_at_probabilities
 from betahat_models.calibration.sample import Sample
 from betahat_models.calibration.scaling import fit_scaling
 from betahat_models.errors import OptionError, listed
@@ -17,6 +18,8 @@ LEAST_PROBABILITY = 1e-15
 """No repaired probability is lower, so none rounds to exactly 0 or 1."""
 _LEAST_LOG = float(np.log(LEAST_PROBABILITY))
 _HOTTEST = 1e3
+_LEAST_PREVALENCE = 1e-100
+"""Rows are weighted by it, and the square of a smaller weight would underflow."""
 NO_FLOOR = -700.0
 """Where the fit saw no probability of 0, one that comes later is about the least that a float can hold."""
 
@@ -29,10 +32,12 @@ class Calibrator:
     slope: float = 1.0
     offsets: Floats | None = None
     curves: tuple[Floats, ...] = ()
-    """Isotonic (2, m) knots for each class; for two classes, for the second only."""
+    """An isotonic curve for each class; for two classes, for the second only."""
     floor: float = NO_FLOOR
     """The logarithm that stands for a probability of exactly 0."""
     prevalence: Floats | None = None
+    on_log_odds: bool = True
+    """Whether the knots of the curves are log odds. In artifact format 1 they are probabilities."""
 
     @property
     def changes(self) -> bool:
@@ -43,17 +48,24 @@ class Calibrator:
         if not self.changes:
             return logits
         logs = log_softmax(logits)
-        # Nothing may rank below a probability of 0.
-        logs = np.maximum(logs, self.floor) if self.floor > NO_FLOOR else np.where(np.isinf(logs), self.floor, logs)
         if self.curves:
-            columns = np.exp(logs[:, -len(self.curves) :]).T
-            shares = np.column_stack([np.interp(p, *curve) for p, curve in zip(columns, self.curves, strict=True)])
-            logs = np.log(np.hstack([1 - shares, shares]) if len(self.curves) == 1 else shares)
+            rates = self._isotonic_rates(logs)
+            logs = np.log(np.hstack([1 - rates, rates]) if len(self.curves) == 1 else rates)
         else:
-            logs = self.slope * logs + (0.0 if self.offsets is None else self.offsets)
+            logs = self.slope * self._floored(logs) + (0.0 if self.offsets is None else self.offsets)
         if self.prevalence is not None:
             logs = logs + np.log(self.prevalence / self.base_rates)
         return never_certain(logs)
+
+    def _floored(self, logs: Floats) -> Floats:
+        """Nothing may rank below a probability of 0."""
+        return np.maximum(logs, self.floor) if self.floor > NO_FLOOR else np.where(np.isinf(logs), self.floor, logs)
+
+    def _isotonic_rates(self, logs: Floats) -> Floats:
+        if self.on_log_odds:
+            return np.column_stack(list(map(rates_at, self.curves, class_log_odds(logs).T)))
+        probabilities = np.exp(self._floored(logs)[:, -len(self.curves) :])
+        return np.column_stack(list(map(rates_at_probabilities, self.curves, probabilities.T)))
 
     def describe(self, outcome: Outcome) -> dict[str, Any]:
         """For two classes, intercepts and shares are those of the positive one."""
@@ -81,11 +93,13 @@ def prevalence_of(given: Any, outcome: Outcome) -> Floats | None:
     if given is None:
         return None
     if isinstance(given, int | float) and outcome.positive is not None:
-        return np.insert([1.0 - given], outcome.positive, given)
+        given = np.insert([1.0 - given], outcome.positive, given)
     numbers = not isinstance(given, int | float) and all(isinstance(share, float | np.floating) for share in given)
     if not numbers or len(given) != len(outcome.classes) or not min(given) > 0 or not abs(sum(given) - 1) <= 0.02:
         detail = f"prevalence must be a share above 0 for each of {listed(outcome.classes)}, summing to 1"
         raise OptionError("invalid_option", detail)
+    if min(given) < _LEAST_PREVALENCE:
+        raise OptionError("invalid_option", f"prevalence must be at least {_LEAST_PREVALENCE:g} for each class")
     return np.array([share / sum(given) for share in given])
 
 
@@ -99,6 +113,8 @@ def fit_calibrator(
     rates = sample.base_rates if trained_rates is None or method != "none" else trained_rates
     # Half a row keeps the correction for prevalence finite where a class is absent.
     calibrator = Calibrator(method, np.where(rates > 0, rates, 0.5 / sample.draws.sum()), prevalence=prevalence)
+    if method == "isotonic":
+        return replace(calibrator, curves=_isotonic_curves(sample))
     logs = sample.log_probabilities
     if np.isinf(logs).any():
         # A 0 from a forest, or from rounding, means "below the smallest that it can say".
@@ -106,9 +122,6 @@ def fit_calibrator(
         calibrator, logs = replace(calibrator, floor=floor), np.maximum(logs, floor)
     if method == "none":
         return calibrator
-    if method == "isotonic":
-        places = [1] if logs.shape[1] == 2 else range(logs.shape[1])
-        return replace(calibrator, curves=tuple(_isotonic(sample, np.exp(logs[:, k]), k) for k in places))
     relative = logs[:, :-1] - logs[:, -1:]
     free = {"slope": method != "intercept", "offsets": method != "temperature"}
     scaling = fit_scaling(relative, sample.y, sample.weights, **free)
@@ -123,18 +136,11 @@ def fit_calibrator(
     return replace(calibrator, slope=scaling.slope, offsets=np.append(scaling.offsets, 0.0))
 
 
-def _isotonic(sample: Sample, confidence: Floats, place: int) -> Floats:
-    """The knots of the best rising curve. Half an outcome at each end keeps it away from 0 and 1."""
-    from scipy.optimize import isotonic_regression  # Slow to import, and wanted only here.
-
-    points, ranks = np.unique(confidence, return_inverse=True)
+def _isotonic_curves(sample: Sample) -> tuple[Floats, ...]:
     weights = sample.weights * sample.draws.sum() / sample.weights.sum()
-    totals, events = np.bincount(ranks, weights), np.bincount(ranks, weights * sample.y[:, place])
-    events[0] += 0.5
-    np.add.at(totals, [0, -1], 0.5)
-    fitted = isotonic_regression(events / totals, weights=totals)
-    ends = np.unique(np.concatenate([fitted.blocks[:-1], fitted.blocks[1:] - 1]))
-    return np.array([points[ends], fitted.x[ends].clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)])
+    log_odds = class_log_odds(sample.log_probabilities).T
+    curves = (fit_curve(own, y, weights) for own, y in zip(log_odds, sample.y.T[-len(log_odds) :], strict=True))
+    return tuple(np.array([knots, rates.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)]) for knots, rates in curves)
 
 
 def cross_fitted(sample: Sample, calibrator: Calibrator, folds: Integers) -> Floats:

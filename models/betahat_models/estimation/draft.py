@@ -54,7 +54,7 @@ def _rough_medians(rows: Dataset[Rows], row_count: int) -> Floats:
 def with_exact_medians(design: Design, rows: Dataset[Rows], row_count: int) -> Design:
     fill, places = design.fill.copy(), np.flatnonzero(~design.schema.gaps)
     fill[places] = medians(rows, places, row_count, complete=True)
-    return replace(design, fill=fill)
+    return replace(design, fill=fill, schema=design.schema.with_floors(fill, row_count))
 
 
 def wanted_terms(design: Design, penalised: bool) -> Mask:
@@ -78,8 +78,20 @@ def wanted_terms(design: Design, penalised: bool) -> Mask:
 
 def _knots(rows: Dataset[Rows], places: tuple[int, ...]) -> dict[int, Floats]:
     found = feature_quantiles(rows, np.array(places), _KNOT_LEVELS) if places else ()
-    knots = {place: np.unique(own) for place, own in zip(places, found, strict=True)}
+    knots = {place: _untied(rows, place, own) for place, own in zip(places, found, strict=True)}
     return {place: own for place, own in knots.items() if len(own) > 1}
+
+
+def _untied(rows: Dataset[Rows], place: int, knots: Floats) -> Floats:
+    """Where one value fills the span between two knots, take the knots from the other values, and keep the ends."""
+    if len(tied := knots[1:][np.diff(knots) == 0]):
+        others = rows.map(
+            lambda block: replace(block, weights=block.weights * ~np.isin(block.features.numbers[:, place], tied))
+        )
+        low, *inner, high = feature_quantiles(others, np.array([place]), _KNOT_LEVELS)[0]
+        if not np.isnan(low):
+            knots = np.array([min(low, knots[0]), *inner, max(high, knots[-1])])
+    return np.unique(knots)
 
 
 def level_shares(rows: Dataset[Rows], spec: Spec) -> tuple[Floats, ...]:

@@ -28,6 +28,17 @@ def position_of(table: Table, name: str, option: str) -> int:
     return position
 
 
+def column_and_cell(table: Table, item: str, option: str) -> tuple[str | None, str]:
+    """Split an option's item such as `race=white`. One that starts with no name, as `:` and `=` do, is all cell."""
+    splits = [(item[:at], item[at + 1 :].strip()) for at, sign in enumerate(item) if sign == "="]
+    for name, cell in reversed(splits):
+        if (position := table.find(name)) is not None:
+            return table.names[position], cell
+    if splits and any(map(str.isalnum, splits[0][0])):
+        position_of(table, splits[0][0], option)
+    return None, item.strip()
+
+
 def column_for(table: Table, given: Any, option: str) -> Column:
     """The column of an option that is either its name or a value for each row."""
     if isinstance(given, str):

@@ -1,24 +1,35 @@
 """Learning a schema from training rows: each column's type, range and levels."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from betahat_models.arrays import Integers, Mask
-from betahat_models.errors import DataError, Notice, counted, listed, quote
-from betahat_models.features.columns import check_present, has_strays, level_names, position_of, read_as
-from betahat_models.features.schema import Feature, FeatureType, Schema
+from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.errors import DataError, Notice, OptionError, counted, listed, quote, suggestion
+from betahat_models.features.columns import (
+    check_present,
+    column_and_cell,
+    column_for,
+    has_strays,
+    level_names,
+    position_of,
+    read_as,
+)
+from betahat_models.features.identifiers import role_of
+from betahat_models.features.missing_codes import NamedMarks, find_codes, may_hold_codes
+from betahat_models.features.schema import UNSEEN, Feature, FeatureType, Schema
 from betahat_models.features.survey import Survey, survey_of
 from betahat_models.limits import Limits
 from betahat_models.options import FitOptions
 from betahat_models.options.base import conflict
-from betahat_models.tables import Column, Reading, Table, as_labels, cell_text, fold
+from betahat_models.tables import Cell, Column, Reading, Table, as_labels, cell_text, fold
+from betahat_models.tables.cells import is_gap
+from betahat_models.tables.marks import GapMark, as_mark, without_marks
 
 _NARROWEST = 1e-100
 """The square of a smaller spread would underflow."""
-_ROW_LABELS = re.compile(r"(?P<always>row[._]?names?)|rowid|index|level_0")
 
 
 def infer_schema(
@@ -39,40 +50,23 @@ def infer_schema(
     )
     if both := as_text & as_numbers:
         raise conflict(f"{quote(table.names[min(both)])} is in both categorical and numeric")
-    features: list[Feature] = []
-    notices: list[Notice] = []
-    rows = None if used.all() else used
     if survey is None and table.matrix is not None:
-        survey = survey_of(table.matrix, rows)
-    ranges = None if survey is None else survey.ranges
-    for position in feature_positions(table, options):
-        name = table.names[position]
-        if table.named and _numbers_rows(table, position, places) and position not in as_text | as_numbers | asked_for:
-            message = f"column {quote(name)} only numbers the rows, and was left out; numeric={name} keeps it"
-            notices.append(Notice("identifier", message, name))
-            continue
-        if ranges is not None and position not in as_text and not could_be_dates(*ranges[position][:2]):
-            features.append(number_feature(name, "number", *ranges[position]))
-            continue
-        column = table.column(position)
-        check_present(table, column, f", or leave the column out with exclude={name}")
-        kind: FeatureType = "text" if position in as_text else "number"
-        if position not in as_text and position not in as_numbers:
-            kind = guess_type(table, column, notices)
-        if kind != "text":
-            way_out = f"; correct it, or use categorical={name} if the column is text"
-            values = read_as(kind, table, column, way_out).values
-            features.append(number_feature(name, kind, *survey_of(values[:, None], rows).ranges[0]))
-            continue
-        column.forget_readings()
-        if _is_identifier(column, used) and position not in as_text | asked_for:
-            message = (
-                f"column {quote(name)} has a different text in nearly every row, like an identifier, and was "
-                f"left out; categorical={name} keeps it"
-            )
-            notices.append(Notice("identifier", message, name))
-        else:
-            features.append(text_feature(name, *level_counts(column, used), position in as_text, limits, notices))
+        survey = survey_of(table.matrix, None if used.all() else used)
+    positions, notices = feature_positions(table, options), list[Notice]()
+    inference = _Inference(
+        table,
+        None if used.all() else used,
+        places,
+        as_text,
+        as_numbers,
+        as_text | as_numbers | asked_for,
+        len(positions) == 1,
+        NamedMarks.of(table, options),
+        limits,
+        notices,
+    )
+    found = (inference.feature(at, None if survey is None else survey.ranges[at]) for at in positions)
+    features = [feature for feature in found if feature is not None]
     if not features and not options.intercept:
         raise DataError("no_features", "with no features and intercept=false there is nothing to fit")
     if not features and options.features != []:
@@ -80,7 +74,86 @@ def infer_schema(
         raise DataError("no_features", "; ".join([detail, *(notice.message for notice in notices)]))
     width = 0 if table.named else len(table.names)
     notation = _notation(table.column(0)) if table.names else (False, None)
-    return Schema(tuple(features), options.missing, options.unseen, width, *notation), notices
+    schema = Schema(tuple(features), options.missing, options.unseen, width, *notation)
+    return (schema if places is not None else with_references(schema, table, options)), notices
+
+
+@dataclass(frozen=True)
+class _Inference:
+    """What settling one column needs to know. The sets are of positions."""
+
+    table: Table
+    used: Mask | None
+    places: Integers | None
+    as_text: set[int]
+    as_numbers: set[int]
+    asked_for: set[int]
+    is_alone: bool
+    marks: NamedMarks
+    limits: Limits
+    notices: list[Notice]
+
+    def feature(self, position: int, surveyed: tuple[float, ...] | None) -> Feature | None:
+        """The column as a feature, or None for an identifier. `surveyed` is its range, if it is in a matrix."""
+        name = self.table.names[position]
+        marks = self.marks.of_column(name)
+        if surveyed is None or marks or position in self.as_text or could_be_dates(*surveyed[:2]):
+            return self._from_cells(position, marks)
+        low, high, gaps = surveyed
+        if not may_hold_codes(low, high) and not self._may_be_id(position, low, high):
+            return number_feature(name, "number", low, high, gaps)
+        assert self.table.matrix is not None
+        return self._from_numbers(position, "number", self.table.matrix[:, position], surveyed, marks)
+
+    def _from_cells(self, position: int, marks: tuple[GapMark, ...]) -> Feature | None:
+        column = without_marks(self.table.column(position), marks, position in self.as_text)
+        name = column.name
+        check_present(self.table, column, f", or leave the column out with exclude={name}")
+        kind: FeatureType = "text" if position in self.as_text else "number"
+        if position not in self.as_text and position not in self.as_numbers:
+            kind = guess_type(self.table, column, self.notices)
+        if kind == "text":
+            return self._from_text(position, marks)
+        way_out = f"; correct it, or use categorical={name} if the column is text"
+        values = read_as(kind, self.table, column, way_out).values
+        return self._from_numbers(position, kind, values, survey_of(values[:, None], self.used).ranges[0], marks)
+
+    def _from_numbers(
+        self, position: int, kind: FeatureType, values: Floats, surveyed: tuple[float, ...], marks: tuple[GapMark, ...]
+    ) -> Feature | None:
+        name, (low, high, gaps) = self.table.names[position], surveyed
+        if kind == "number" and self.marks.searches(name) and (codes := find_codes(values, self.used, low, high)):
+            return self._from_cells(position, marks + codes)  # Without its 99999999, it may be of dates.
+        if kind == "number" and self._may_be_id(position, low, high):
+            rows = slice(None) if self.used is None else self.used
+            role = role_of(name, values[rows], None if self.places is None else self.places[rows], self.is_alone)
+            if role == "identifier":
+                message = f"column {quote(name)} looks like an id or a row number, and was left out"
+                self.notices.append(Notice("identifier", f"{message}; numeric={name} or features keeps it", name))
+                return None
+            if role == "levels":
+                message = f"column {quote(name)} looks like an id of a few groups, and was read as their levels"
+                self.notices.append(Notice("type_guessed", f"{message}; numeric={name} reads numbers", name))
+                return self._from_text(position, marks)
+        return number_feature(name, kind, low, high, gaps, marks)
+
+    def _may_be_id(self, position: int, low: float, high: float) -> bool:
+        return self.table.named and low % 1 == high % 1 == 0 and high - low > 1 and position not in self.asked_for
+
+    def _from_text(self, position: int, marks: tuple[GapMark, ...]) -> Feature | None:
+        self.table.column(position).forget_readings()
+        column = without_marks(self.table.column(position), marks, as_text=True)
+        name, used = column.name, np.ones(self.table.row_count, dtype=bool) if self.used is None else self.used
+        if _is_identifier(column, used) and position not in self.asked_for:
+            message = (
+                f"column {quote(name)} has a different text in nearly every row, like an identifier, and was "
+                f"left out; categorical={name} keeps it"
+            )
+            self.notices.append(Notice("identifier", message, name))
+            return None
+        counts, gaps = level_counts(column, used)
+        feature = text_feature(name, counts, gaps, position in self.as_text, self.limits, self.notices)
+        return replace(in_order(feature, column.order), missing_values=marks)
 
 
 def _notation(column: Column) -> tuple[bool, str | None]:
@@ -106,10 +179,12 @@ def feature_positions(table: Table, options: FitOptions) -> list[int]:
     return [position for position in positions if position not in excluded]
 
 
-def number_feature(name: str, kind: FeatureType, low: float, high: float, gaps: float) -> Feature:
+def number_feature(
+    name: str, kind: FeatureType, low: float, high: float, gaps: float, marks: tuple[GapMark, ...] = ()
+) -> Feature:
     if -_NARROWEST < low <= high < _NARROWEST and (low or high):
         raise DataError("invalid_value", f"column {quote(name)} holds only values below {_NARROWEST:g}; rescale it")
-    return Feature(name, kind, bool(gaps), low, high)
+    return Feature(name, kind, bool(gaps), low, high, (), marks)
 
 
 def could_be_dates(low: float, high: float) -> bool:
@@ -150,18 +225,6 @@ def guess_type(table: Table, column: Column, notices: list[Notice]) -> FeatureTy
             notices.append(Notice("type_guessed", message, name))
             break
     return "text"
-
-
-def may_number_rows(name: str) -> re.Match[str] | None:
-    return _ROW_LABELS.fullmatch(fold(name))
-
-
-def _numbers_rows(table: Table, position: int, places: Integers | None) -> bool:
-    """Whether this is the column that pandas or R adds, under one of the names that they give it."""
-    if not (match := may_number_rows(table.names[position])) or table.row_count < 3:
-        return False
-    steps = np.diff(table.column(position).numbers().values) / (1 if places is None else np.diff(places))
-    return bool(np.all(steps >= 1) if match["always"] else np.all(steps == 1))
 
 
 def _is_identifier(column: Column, used: Mask) -> bool:
@@ -209,3 +272,32 @@ def text_feature(
         notices.append(Notice("rare_level", message, name))
     ordered = sorted(zip(as_labels(list(totals)), totals, strict=True))
     return Feature(name, "text", gaps > 0, levels=tuple(level for _, level in ordered))
+
+
+def in_order(feature: Feature, first: Sequence[Cell]) -> Feature:
+    """A text feature with those of its levels that these cells name put first, in their order."""
+    codes = [code for code in map(feature.code_of_cell, first) if code != UNSEEN]
+    return replace(feature, levels=tuple(dict.fromkeys([*(feature.levels[code] for code in codes), *feature.levels])))
+
+
+def with_references(schema: Schema, table: Table, options: FitOptions) -> Schema:
+    """Put the levels that `reference_levels` names first. One whose rows were all left out changes nothing."""
+    if not options.reference_levels:
+        return schema
+    features, settled = {feature.name: feature for feature in schema.features}, set[str]()
+    for item in options.reference_levels:
+        name, level = column_and_cell(table, item, "reference_levels")
+        if name is None or name in settled:
+            detail = f"reference_levels takes one level for a column, as in race=white, and not {quote(item)}"
+            raise OptionError("invalid_option", detail)
+        settled.add(name)
+        if (feature := features.get(name)) is None or is_gap(level):
+            continue
+        if feature.type != "text":
+            raise conflict(f"reference_levels is for levels, and {quote(name)} has none; add categorical={name}")
+        cells = column_for(table, name, "reference_levels").distinct.cells
+        if feature.code_of_cell(level) == UNSEEN and as_mark(level) not in map(as_mark, cells):
+            detail = f"reference_levels names {quote(level)}, which no row has in {quote(name)}"
+            raise OptionError("invalid_option", detail + suggestion(level, feature.levels))
+        features[name] = in_order(feature, [level])
+    return replace(schema, features=tuple(features.values()))

@@ -13,6 +13,7 @@ from betahat_models.objective.families import softplus
 from betahat_models.options.base import conflict
 from betahat_models.options.fitting import FamilyName, Loss
 from betahat_models.tables import Cell, Column, Table, as_labels, cell_text, fold
+from betahat_models.tables.marks import GapMark, without_marks
 
 Truth = Column | Floats
 """True values as they were sent: a column, or one-hot or soft rows (n, K)."""
@@ -30,6 +31,8 @@ class Outcome:
     """The place in `classes` of the positive class, where there are two."""
     soft: bool = False
     """Whether a flat target holds probabilities of the class 1, rather than labels."""
+    missing_values: tuple[GapMark, ...] = ()
+    """The cells that mean a gap in the target, beside those that do in any column."""
 
     def logits(self, scores: Floats) -> Floats:
         """The (n, K) numbers whose softmax is the probabilities."""
@@ -57,6 +60,7 @@ class Outcome:
                 detail = f"each row of y has {truth.shape[1]} values, and the model has {len(self.classes)} classes"
                 raise DataError("shape_mismatch", detail)
             return truth
+        truth = without_marks(truth, self.missing_values)
         if self.family == "linear":
             return self._read_numbers(table, truth)
         if self.soft:

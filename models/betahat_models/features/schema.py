@@ -1,7 +1,7 @@
 """The one way from a table to features, for training and serving alike."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -10,8 +10,9 @@ import numpy as np
 from betahat_models.arrays import Floats, Integers, Mask, take_rows
 from betahat_models.errors import DataError, Fault, Notice, counted, first_rows, listed, quote
 from betahat_models.features.columns import LARGEST, check_present, level_names, read_as
-from betahat_models.tables import Column, Table, cell_text, fold
+from betahat_models.tables import Cell, Column, Table, cell_text, fold
 from betahat_models.tables.lazy import lazy
+from betahat_models.tables.marks import GapMark, Marked, codes_of, marks_notice, shown_mark, without_marks
 from betahat_models.tables.matrices import columns_outside
 
 FeatureType: TypeAlias = Literal["number", "boolean", "date", "text"]
@@ -32,6 +33,10 @@ class Feature:
     high: float = 0.0
     levels: tuple[str, ...] = ()
     """Of a text feature. Where training had gaps, they are one more level, after these."""
+    missing_values: tuple[GapMark, ...] = ()
+    """The cells that mean a gap here, beside those that do in any column."""
+    floor: float = 0.0
+    """Of a number that kept clear of 0 in training: a value nearer to 0 than this, or past 0, is far too small."""
 
     @property
     def level_names(self) -> tuple[str, ...]:
@@ -48,6 +53,11 @@ class Feature:
         exact, folded = self._codes
         return exact[text.strip()] if text.strip() in exact else folded.get(fold(text), UNSEEN)
 
+    def code_of_cell(self, cell: Cell) -> int:
+        """The level that a cell spells, or else the one that is the same number."""
+        code = self.code_of(cell_text(cell))
+        return self.code_of(level_names([cell])[0]) if code == UNSEEN else code
+
     def shown(self, value: float) -> str:
         return str(np.datetime64(int(value), "D")) if self.type == "date" and abs(value) < 1e9 else f"{value:g}"
 
@@ -61,12 +71,22 @@ class Feature:
         message = f"column {quote(self.name)}: {counted(count, 'gap')}, {treatment}; missing=error refuses gaps"
         return Notice("imputed", message, self.name, rows, (count, "gap"))
 
+    def range_notice(self, values: Floats, rows: Integers, noun: str, where: str, advice: str) -> Notice:
+        low, high, example = map(self.shown, (self.low, self.high, values[rows[0]]))
+        message = (
+            f"column {quote(self.name)}: {counted(len(rows), noun)} {where} the training range "
+            f"of {low} to {high}, such as {example}; {advice}"
+        )
+        return Notice("out_of_range", message, self.name, first_rows(rows), (len(rows), noun))
+
     def describe(self) -> dict[str, Any]:
         entry: dict[str, Any] = {"name": self.name, "type": self.type}
         if self.type == "text":
             entry["levels"] = list(self.levels)
         elif self.type != "boolean":
             entry["range"] = [self.low, self.high]
+        if self.missing_values:
+            entry["missing_values"] = list(map(shown_mark, self.missing_values))
         return entry
 
 
@@ -133,10 +153,42 @@ class Schema:
 
     @lazy
     def usual(self) -> tuple[Floats, Floats]:
-        """A value is far outside the training range when it is more than the range's width beyond it."""
+        """The bounds of values that are not far outside the training range: by its width, or by passing a floor."""
         low, high = self.ranges
         width = np.where(high > low, high - low, np.abs(high) + 1)
-        return np.maximum(low - width, -LARGEST), np.minimum(high + width, LARGEST)
+        floors = np.array([feature.floor for feature in self.numbers])
+        least, most = np.where(floors > 0, floors, -LARGEST), np.where(floors < 0, floors, LARGEST)
+        return np.maximum(low - width, least), np.minimum(high + width, most)
+
+    @lazy
+    def _unremarkable(self) -> tuple[Floats, Floats]:
+        """`usual`, but a date goes no later than it did in training."""
+        is_date = np.array([feature.type == "date" for feature in self.numbers], dtype=bool)
+        return self.usual[0], np.where(is_date, self.ranges[1], self.usual[1])
+
+    @lazy
+    def missing_codes(self) -> Floats:
+        """The numbers that mean a gap in each of `numbers`, filled out with NaN: (most codes, p). No day is one."""
+        marks = [(place, own.missing_values) for place, own in enumerate(self.numbers) if own.type != "date"]
+        codes = {place: codes_of(own) for place, own in marks if own}
+        table = np.full((max(map(len, codes.values()), default=0), len(self.numbers)), np.nan)
+        for place, own in codes.items():
+            table[: len(own), place] = own
+        return table
+
+    def with_floors(self, medians: Floats, row_count: int) -> "Schema":
+        """Give a floor to each number that keeps clear of 0: a tenth of its value nearest to that."""
+        low, high = self.ranges
+        nearest = np.where(low > 0, low, np.minimum(high, 0))
+        # Of n values that reach down to 0, the least is about 2/n of their median.
+        is_clear = np.abs(nearest) > np.abs(medians) * min(15 / row_count, 0.3)
+        is_count = (np.abs(nearest) <= 10) & (low % 1 == 0) & (high % 1 == 0)  # 0 is only the next count down.
+        floors = {self.numbers[place].name: nearest[place] / 10 for place in np.flatnonzero(is_clear & ~is_count)}
+        features = (
+            replace(own, floor=float(floors[own.name])) if own.name in floors and own.type == "number" else own
+            for own in self.features
+        )
+        return replace(self, features=tuple(features)) if floors else self
 
     def conform(
         self, table: Table, training: Mask | None = None, surveyed: bool = False
@@ -151,20 +203,25 @@ class Schema:
         places = self._places(table)
         numbers = table.floats(places.plain) if places.plain else None
         if numbers is None or len(places.plain) < len(places.numbers):
-            numbers = self._read_numbers(table, places, numbers, notices)
+            numbers = self._read_numbers(table, places, numbers, training, notices)
+        if len(self.missing_codes):
+            numbers = self._without_codes(table, numbers, training, notices)
         for index in self._unusual(numbers, surveyed):
             notices += self._remark_on_numbers(table, index, numbers[:, index], training)
         codes = np.empty((table.row_count, len(places.texts)), dtype=np.int32)
         for index, feature in enumerate(self.texts):
             column = table.column(places.texts[index])
             check_present(table, column)
+            column = self._without_marks(table, feature, column, training, notices)
             codes[:, index] = self._codes(feature, column)
             notices += self._remark_on_gaps(table, feature, column.distinct.codes < 0, training)
             if training is None:
                 notices += self._remark_on_unseen(table, feature, column, codes[:, index])
         return Features(numbers, codes), notices
 
-    def _read_numbers(self, table: Table, places: _Places, plain: Floats | None, notices: list[Notice]) -> Floats:
+    def _read_numbers(
+        self, table: Table, places: _Places, plain: Floats | None, training: Mask | None, notices: list[Notice]
+    ) -> Floats:
         """Column by column, but for the features of the type `number` where those are already in `plain`."""
         known = iter(() if plain is None else plain.T)
         columns = []
@@ -172,17 +229,47 @@ class Schema:
             if plain is not None and feature.type == "number":
                 columns.append(next(known))
             else:
-                reading = read_as(feature.type, table, self._as_in_training(table.column(place)))
+                column = self._as_in_training(table.column(place))
+                reading = read_as(feature.type, table, self._without_marks(table, feature, column, training, notices))
                 columns.append(reading.values)
                 notices += reading.notices
         # Column by column in memory: that takes no turning, and products with few columns are faster so.
         return np.array(columns, dtype=np.float64).reshape(len(columns), table.row_count).T
 
+    def _without_marks(
+        self, table: Table, feature: Feature, column: Column, training: Mask | None, notices: list[Notice]
+    ) -> Column:
+        column = without_marks(column, feature.missing_values, as_text=feature.type == "text")
+        if isinstance(column, Marked):
+            self._check_marks(table, feature, column.rows, column.source.cell, training)
+            notices.append(replace(column.notice, column=feature.name))
+        return column
+
+    def _without_codes(self, table: Table, numbers: Floats, training: Mask | None, notices: list[Notice]) -> Floats:
+        """Do for a whole matrix what `_without_marks` does for a column. It copies only if there is a code."""
+        is_code = numbers == self.missing_codes[0]
+        for codes in self.missing_codes[1:]:
+            is_code |= numbers == codes
+        if not is_code.any():
+            return numbers
+        for index in np.flatnonzero(is_code.any(axis=0)).tolist():
+            feature, values, rows = self.numbers[index], numbers[:, index], np.flatnonzero(is_code[:, index])
+            self._check_marks(table, feature, rows, values.item, training)
+            notices.append(marks_notice(feature.name, np.unique(values[rows]).tolist(), rows))
+        return np.where(is_code, np.nan, numbers)
+
+    def _check_marks(
+        self, table: Table, feature: Feature, rows: Integers, cell: Callable[[int], Any], training: Mask | None
+    ) -> None:
+        if self.missing == "error" and len(rows := rows if training is None else rows[training[rows]]):
+            message = "stands for no value (see missing_values), and missing=error"
+            raise table.error("missing_value", feature.name, rows, lambda row: f"{quote(cell(row))} {message}")
+
     def _unusual(self, numbers: Floats, surveyed: bool) -> list[int]:
         """The number features that have a gap or a far value. A gap fails every comparison."""
         if surveyed:
             return list(np.flatnonzero(self.gaps | (np.abs(self.ranges).max(axis=0) > LARGEST)).tolist())
-        return columns_outside(numbers, *self.usual)
+        return columns_outside(numbers, *self._unremarkable)
 
     def _places(self, table: Table) -> _Places:
         """Callers send the same columns again and again, so where each feature was is kept for a few layouts."""
@@ -244,14 +331,14 @@ class Schema:
         if len(huge := np.flatnonzero(np.abs(values) > LARGEST)):
             raise table.error("invalid_value", feature.name, huge, lambda row: f"{values[row]} is too large")
         notices = self._remark_on_gaps(table, feature, np.isnan(values), training)
-        far = np.flatnonzero((values < self.usual[0][index]) | (values > self.usual[1][index]))
-        if len(far) and training is None:
-            low, high, example = map(feature.shown, (feature.low, feature.high, values[far[0]]))
-            message = (
-                f"column {quote(feature.name)}: {counted(len(far), 'value')} far outside the training range "
-                f"of {low} to {high}, such as {example}; check its units"
-            )
-            notices.append(Notice("out_of_range", message, feature.name, first_rows(far), (len(far), "value")))
+        if training is not None:
+            return notices
+        least, most = (bounds[index] for bounds in self._unremarkable)
+        is_late = (values > most) & (feature.type == "date")
+        if len(far := np.flatnonzero((values < least) | ((values > most) & ~is_late))):
+            notices.append(feature.range_notice(values, far, "value", "far outside", "check its units"))
+        if len(late := np.flatnonzero(is_late)):
+            notices.append(feature.range_notice(values, late, "date", "past", "the model has seen no time so late"))
         return notices
 
     def _remark_on_gaps(self, table: Table, feature: Feature, gaps: Mask, training: Mask | None) -> list[Notice]:
@@ -282,10 +369,7 @@ class Schema:
 
     @staticmethod
     def _codes(feature: Feature, column: Column) -> Integers:
-        cells = column.distinct.cells
-        codes = [feature.code_of(cell_text(cell)) for cell in cells]
-        for index in (index for index, code in enumerate(codes) if code == UNSEEN):
-            codes[index] = feature.code_of(level_names([cells[index]])[0])
+        codes = map(feature.code_of_cell, column.distinct.cells)
         gap = len(feature.levels) if feature.has_gaps else UNSEEN
         return np.array([*codes, gap])[column.distinct.codes]
 

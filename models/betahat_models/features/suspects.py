@@ -1,7 +1,5 @@
 """Features that should not be there: row numbers, and copies of the target."""
 
-import re
-
 import numpy as np
 
 from betahat_models.arrays import Floats, Integers, Mask
@@ -12,7 +10,6 @@ _SAMPLE = 2_000
 _GLANCE = 64
 _FEWEST_ROWS = 8
 """With fewer rows, a perfect match is easily chance."""
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index|key|uuid|no|nr|number|rownames?|rowid)$|^id[\W_])|[a-z]I[Dd]$")
 
 
 def suspect_features(training: Training) -> list[Notice]:
@@ -26,14 +23,10 @@ def suspect_features(training: Training) -> list[Notice]:
     distinct = 1 + np.count_nonzero(np.diff(np.sort(columns)) > 0, axis=1) if len(places) else ()
     for place, values, count in zip(places, columns, distinct, strict=True):
         feature = training.schema.numbers[place]
-        if (
-            count >= 0.95 * len(values)
-            and feature.type == "number"
-            and _is_identifier(feature.name, values, np.asarray(rows.places))
-        ):
+        if count >= 0.95 * len(values) and feature.type == "number" and _counts_rows(values, np.asarray(rows.places)):
             message = (
-                f"column {quote(feature.name)} looks like an identifier or a row number, and was used as a "
-                f"quantity; exclude={feature.name} leaves it out"
+                f"column {quote(feature.name)} rises by the same step in every row, as a row number does, and was "
+                f"used as a quantity; exclude={feature.name} leaves it out"
             )
             notices.append(Notice("identifier", message, feature.name))
         if labels is None:
@@ -86,12 +79,11 @@ def _leak(name: str) -> Notice:
     return Notice("target_leak", message, name)
 
 
-def _is_identifier(name: str, values: Floats, places: Integers) -> bool:
-    if len(values) < 4 or np.any(values != np.round(values)):
+def _counts_rows(values: Floats, places: Integers) -> bool:
+    if len(values) < 50 or np.any(values != np.round(values)):
         return False
     steps = np.diff(values) / np.diff(places)
-    counts_rows = len(values) >= 50 and values[0] - steps[0] * places[0] in (0, 1) and np.all(steps == steps[0])
-    return bool(_ID_NAME.search(name) or counts_rows)
+    return bool(values[0] - steps[0] * places[0] in (0, 1) and np.all(steps == steps[0]))
 
 
 def _is_rescaled(values: Floats, y: Floats, alone: bool) -> bool:

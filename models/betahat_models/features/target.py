@@ -8,6 +8,7 @@ import numpy as np
 from betahat_models.arrays import Floats, Mask
 from betahat_models.errors import DataError, Notice, OptionError, listed, quote
 from betahat_models.features.columns import has_strays, read_as
+from betahat_models.features.missing_codes import target_marks
 from betahat_models.features.outcome import Outcome, Truth, class_place
 from betahat_models.limits import Limits
 from betahat_models.options import FitOptions
@@ -15,6 +16,7 @@ from betahat_models.options.base import conflict
 from betahat_models.options.fitting import REGRESSION_LOSSES, FamilyName, Loss
 from betahat_models.tables import Cell, Column, Table, as_labels, cell_text, column_of, fold
 from betahat_models.tables.cells import is_placeholder
+from betahat_models.tables.marks import Marked, without_marks
 
 _MOST_GUESSED_CLASSES = 20
 _OBVIOUS_PAIRS = (["0", "1"], ["false", "true"], ["no", "yes"])
@@ -26,17 +28,20 @@ def infer_outcome(
     """The outcome, and each row's true values as `Outcome.read` gives them."""
     notices: list[Notice] = []
     regression, soft = _asks_for_regression(table, options), False
+    marks = target_marks(table, truth, options) if isinstance(truth, Column) else ()
     if not isinstance(truth, Column):
         if regression:
             raise conflict("a linear model predicts one number, and each row of y has several")
         classes, order = named_classes(options.classes, truth.shape[1])
         truth = truth[:, order]
     else:
+        truth = without_marks(truth, marks)
+        notices += [truth.notice] if isinstance(truth, Marked) else []
         truth = truth if regression else _without_placeholders(truth)
         if regression is None:
             regression = _guess_regression(table, truth, weights, notices)
         if regression:
-            outcome = Outcome(options.target, "linear", options.loss or "squared")
+            outcome = Outcome(options.target, "linear", options.loss or "squared", missing_values=marks)
             options.check_for("linear", outcome.loss)
             return outcome, outcome.read(table, truth), notices
         soft = options.family in ("auto", "logistic") and _is_soft(truth)
@@ -48,7 +53,7 @@ def infer_outcome(
     positive = positive_place(classes, options.positive_class, options.reference_class, notices)
     if options.cutoff is not None and positive is None:
         raise conflict(f"a threshold decides between two classes, and there are {len(classes)}")
-    outcome = Outcome(options.target, family, loss, classes, positive, soft)
+    outcome = Outcome(options.target, family, loss, classes, positive, soft, marks)
     if isinstance(truth, Column):
         truth = without_weightless(truth, weights)
     y = outcome.read(table, truth)

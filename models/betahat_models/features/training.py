@@ -11,6 +11,7 @@ from betahat_models.dataset import FEW_CELLS, MemoryDataset, block_slices
 from betahat_models.errors import DataError, Notice, counted, first_rows, listed
 from betahat_models.features.columns import read_weights
 from betahat_models.features.infer import infer_schema
+from betahat_models.features.missing_codes import with_codes
 from betahat_models.features.outcome import Outcome, find_truth
 from betahat_models.features.schema import Features, Schema
 from betahat_models.features.survey import survey_of
@@ -100,7 +101,10 @@ def read_training(
     weights, notices = read_weights(table, options.weights)
     used = weights > 0
     if options.missing == "drop":
-        used = _without_gaps(table, options, used, limits, notices)
+        draft = infer_schema(table, replace(options, reference_levels=None), used, limits)[0]
+        used = _without_gaps(table, draft, used, notices)
+        # The rows that showed the codes are gone, and the model must still know them.
+        options = with_codes(options, {own.name: own.missing_values for own in draft.features}, are_all=False)
     outcome, targets, remarks = infer_outcome(table, truth, options, weights * used, limits)
     used = labelled_rows(targets, used, notices)
     check_row_count(count := int(np.count_nonzero(used)))
@@ -112,7 +116,7 @@ def read_training(
         survey = survey_of(table.matrix, None if everything else used, threads, with_sums=alone)
     schema, guesses = infer_schema(table, options, used, limits, survey)
     as_given = options.features is None and schema.all_plain and len(schema.features) == len(table.names)
-    sums = survey.sums if survey is not None and as_given else None
+    sums = survey.sums if survey is not None and as_given and schema.complete else None
     features, gaps = schema.conform(table, used, surveyed=everything)
     if small := features.numbers.size + features.codes.size <= FEW_CELLS:
         features = Features(np.array(features.numbers, order="F"), features.codes)
@@ -136,8 +140,8 @@ def labelled_rows(y: Floats, used: Mask, notices: list[Notice]) -> Mask:
     return np.asarray(used & ~unlabelled)
 
 
-def _without_gaps(table: Table, options: FitOptions, used: Mask, limits: Limits, notices: list[Notice]) -> Mask:
-    gaps, names = rows_with_gaps(table, infer_schema(table, options, used, limits)[0], used)
+def _without_gaps(table: Table, schema: Schema, used: Mask, notices: list[Notice]) -> Mask:
+    gaps, names = rows_with_gaps(table, schema, used)
     rows = np.flatnonzero(gaps)
     notices += dropped_for_gaps(names, len(rows), first_rows(rows), int(np.count_nonzero(used)))
     return np.asarray(used & ~gaps)

@@ -29,6 +29,14 @@ class FitOptions(LabelledOptions, DecisionOptions):
     exclude: list[str] | None = option(None, "Columns to leave out.")
     categorical: list[str] | None = option(None, "Columns to read as text levels, whatever they hold.")
     numeric: list[str] | None = option(None, "Columns to read as numbers, even with leading zeros.")
+    reference_levels: list[str] | None = option(
+        None, "Levels to put first, such as `race=white`. An unpenalised fit measures the others against the first."
+    )
+    missing_values: str | float | list[str] | list[Cell] | None = option(
+        None,
+        "More cells that mean a gap, in all columns (`-200`, `:`) or in one (`income=99999`). Codes such as -999 are "
+        "also found, unless this is empty; `income=` finds none in that column.",
+    )
     groups: str | list[Cell] | None = option(None, "A column, or a list: rows that must share a fold.")
     family: Literal["auto"] | FamilyName = option("auto", "The kind of model. `auto` goes by the target.")
     classes: list[Cell] | None = option(None, "The names of the columns of a one-hot or soft `y`.")

@@ -9,7 +9,7 @@ from betahat_models.arrays import Integers
 from betahat_models.dataset import Dataset
 from betahat_models.errors import Notice, first_rows
 from betahat_models.features.columns import column_for, position_of
-from betahat_models.features.infer import check_levels, level_counts, text_feature
+from betahat_models.features.infer import check_levels, in_order, level_counts, text_feature, with_references
 from betahat_models.features.schema import Schema
 from betahat_models.features.training import check_row_count, dropped_for_gaps
 from betahat_models.limits import Limits
@@ -17,6 +17,7 @@ from betahat_models.streaming.reader import Reader
 from betahat_models.streaming.remarks import merged, renumbered
 from betahat_models.streaming.spans import Span
 from betahat_models.tables import Table, as_labels
+from betahat_models.tables.marks import without_marks
 
 
 @dataclass
@@ -50,7 +51,11 @@ def census_of(spans: Dataset[Span], reader: Reader, header: Table, limits: Limit
     def count(span: Span) -> _Tally:
         with span.reading(reader.names(texts)) as table:
             used, y, _, (_, _, dropped, gappy, notices) = reader.usable(table)
-            found = [level_counts(column_for(table, name, "features"), used) for name in texts]
+            columns = (
+                without_marks(column_for(table, own.name, "features"), own.missing_values, as_text=True)
+                for own in schema.texts
+            )
+            found = [level_counts(column, used) for column in columns]
         rows = span.start + np.flatnonzero(dropped)
         levels, gaps = [_present(own) for own, _ in found], [own for _, own in found]
         return _Tally(
@@ -80,13 +85,14 @@ def census_of(spans: Dataset[Span], reader: Reader, header: Table, limits: Limit
     tally, remarks = spans.reduce(count, combine), list[Notice]()
     check_row_count(sum(tally.counts))
     exact = {header.names[position_of(header, name, "categorical")] for name in reader.options.categorical or ()}
-    final = {
-        name: text_feature(name, levels, gaps, name in exact, limits, remarks)
-        for name, levels, gaps in zip(texts, tally.levels, tally.gaps, strict=True)
-    }
-    features = tuple(final.get(feature.name, feature) for feature in schema.features)
+    features = {feature.name: feature for feature in schema.features}
+    for name, levels, gaps in zip(texts, tally.levels, tally.gaps, strict=True):
+        final = text_feature(name, levels, gaps, name in exact, limits, remarks)
+        final = in_order(final, reader.orders.get(name, ()))
+        features[name] = replace(final, missing_values=features[name].missing_values)
+    schema = with_references(replace(schema, features=tuple(features.values())), header, reader.options)
     dropped = dropped_for_gaps(tally.gappy, tally.dropped, tally.first_dropped, tally.dropped + sum(tally.counts))
-    return Census(tally.counts, tally.classes, replace(schema, features=features), tally.notices + dropped, remarks)
+    return Census(tally.counts, tally.classes, schema, tally.notices + dropped, remarks)
 
 
 def _present(counts: dict[str, int]) -> Counter[str]:

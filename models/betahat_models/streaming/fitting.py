@@ -11,6 +11,7 @@ from betahat_models.dataset import Dataset, collect
 from betahat_models.draws import boosts, uniform
 from betahat_models.errors import Notice
 from betahat_models.estimation.spec import Spec
+from betahat_models.features.missing_codes import with_codes
 from betahat_models.features.training import Rows, Training
 from betahat_models.fitting import checked_spec, finished, fit_blocks
 from betahat_models.limits import Limits
@@ -19,6 +20,7 @@ from betahat_models.progress import Progress, unwatched, within
 from betahat_models.solvers.solution import REPEATABLE
 from betahat_models.state import ModelState
 from betahat_models.streaming.census import census_of
+from betahat_models.streaming.missing_codes import CodeSearch
 from betahat_models.streaming.parts import Parts
 from betahat_models.streaming.place import Place
 from betahat_models.streaming.reader import Reader, reader_for
@@ -45,7 +47,11 @@ def fit_parts(
     started, limits = time.perf_counter(), limits or Limits()
     spans, header, notices = spans_of(parts, options), Table.of({name: [] for name in parts.names}), list[Notice]()
     progress(0.01, "reading")
-    reader, of_target, guesses = reader_for(place.over(spans), spans[0].part.read(), parts.row_count, options, limits)
+    first = spans[0].part.read()
+    search = CodeSearch(place.over(spans), header, options)
+    settled = with_codes(options, search.at_first_sight(first))
+    reader, of_target, guesses = reader_for(place.over(spans), first, parts.row_count, settled, limits)
+    del first
     assert reader.outcome is not None
     census = census_of(place.over(spans), reader, header, limits)
     spec, row_count = Spec(census.schema, reader.outcome, options), sum(census.counts)
@@ -57,6 +63,9 @@ def fit_parts(
     stager = Stager(place, spans, census.counts, reader, spec)
     in_one = plan.folds.numbers and plan.pieces is None
     blocks, schema, gaps, size = stager.stage(plan if in_one else None, within(progress, 0.03, 0.14))
+    if rare := search.within({own.name: (own.low, own.high) for own in schema.numbers if own.type == "number"}):
+        # The first part gave no sign of these codes, so the rows were encoded with them.
+        return fit_parts(parts, with_codes(settled, rare), place, limits, progress, baseline)
     folded = blocks if plan.pieces is None else stager.stage(plan).blocks
     spec = checked_spec(header, schema, spec.outcome, blocks, options)
     guesses = sorted(guesses + census.of_levels, key=lambda notice: parts.names.index(notice.column))

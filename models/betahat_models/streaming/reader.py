@@ -1,7 +1,7 @@
 """What a fit takes from each part of a table, once the types of its columns have been settled on a specimen."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +20,9 @@ from betahat_models.options import FitOptions
 from betahat_models.streaming.remarks import renumbered
 from betahat_models.streaming.spans import Span
 from betahat_models.streaming.specimen import is_plain, specimen_of
-from betahat_models.tables import Table
+from betahat_models.tables import Cell, Table
 from betahat_models.tables.cells import is_placeholder
+from betahat_models.tables.marks import Marked, without_marks
 
 _OF_LEVELS = ("levels_merged", "rare_level")
 """Warnings that wait until every row has been counted."""
@@ -55,6 +56,8 @@ class Reader:
     """Its features have their types, but any value may come."""
     outcome: Outcome | None = None
     time_kind: str | None = None
+    orders: Mapping[str, Sequence[Cell]] = field(default_factory=dict)
+    """Of the text features whose source gives their levels an order."""
 
     def names(self, features: Sequence[str] = ()) -> list[str]:
         """The columns that say which rows are used, after these."""
@@ -74,7 +77,9 @@ class Reader:
     def usable(self, table: Table) -> Usable:
         assert self.outcome is not None
         used, weights, _, _, notices = weighted = self.weighted(table)
-        truth, classes = column_for(table, self.options.target, "target"), self.outcome.classes
+        truth = without_marks(column_for(table, self.options.target, "target"), self.outcome.missing_values)
+        notices += [truth.notice] if isinstance(truth, Marked) else []
+        classes = self.outcome.classes
         if classes and not self.outcome.soft:
             labels = used.copy()
             if not isinstance(classes[0], str):  # Among numeric labels, `?` is a gap, though a part has few others.
@@ -117,5 +122,7 @@ def reader_for(
         loose = (replace(own, has_gaps=True, low=-LARGEST, high=LARGEST) for own in schema.features)
         reader = replace(reader, schema=replace(schema, features=tuple(loose)), time_kind=kind)
     guesses = [notice for notice in guesses if notice.code not in _OF_LEVELS]
+    remarks = [notice for notice in remarks if notice.code != "read_as_missing"]  # The census counts those.
     remarks = [*first.notices, *renumbered(remarks, found.row_of)]
-    return replace(reader, outcome=outcome), remarks, renumbered(guesses, found.row_of)
+    orders = {own.name: column_for(first, own.name, "features").order for own in schema.texts}
+    return replace(reader, outcome=outcome, orders=orders), remarks, renumbered(guesses, found.row_of)

@@ -17,7 +17,8 @@ from betahat_models.arrays import Integers, Mask
 from betahat_models.dataset import Dataset
 from betahat_models.draws import uniform
 from betahat_models.errors import DataError
-from betahat_models.features.infer import could_be_dates, may_number_rows
+from betahat_models.features.identifiers import FEWEST_UNNAMED, are_all_different, has_id_name
+from betahat_models.features.infer import could_be_dates
 from betahat_models.streaming.remarks import renumbering
 from betahat_models.streaming.spans import Span
 from betahat_models.tables import Cell, Column, Table, column_of
@@ -78,11 +79,12 @@ class _Found(NamedTuple):
 
 def is_plain(column: Column) -> bool:
     """Whether one part of a column shows that the whole is of quantities."""
-    if not isinstance(column, NumberColumn) or may_number_rows(column.name) or column.notation.date_pattern:
+    if not isinstance(column, NumberColumn) or has_id_name(column.name) or column.notation.date_pattern:
         return False
     values = column.numbers().values
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-    return not (np.isnan(low) or could_be_dates(low, high))
+    may_be_id = len(values) >= FEWEST_UNNAMED and are_all_different(values)
+    return not (np.isnan(low) or could_be_dates(low, high) or may_be_id)
 
 
 def specimen_of(

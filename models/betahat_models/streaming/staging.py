@@ -109,8 +109,8 @@ class Stager:
         schema = self.spec.schema
         ends = np.nan_to_num(np.fmax.reduce([own for own, _ in noticed])) * (-1, 1, 1) + 0.0
         final = {feature.name: feature for feature in schema.features} | {
-            own.name: number_feature(own.name, own.type, *found)
-            for own, found in zip(schema.numbers, ends.tolist(), strict=True)
+            own.name: number_feature(own.name, own.type, low, high, gaps, own.missing_values)
+            for own, (low, high, gaps) in zip(schema.numbers, ends.tolist(), strict=True)
         }
         # Whether a column has nothing but gaps is known only now.
         notices = [

@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from betahat_models.arrays import Integers
@@ -40,6 +40,8 @@ class Column(ABC):
     """Whether the source tells the number 1 from the text "1", as JSON does and CSV does not."""
     absent: Integers = NO_ROWS
     """Records that lack this key altogether."""
+    order: Sequence[Cell] = ()
+    """The levels of a categorical, in the order that its source gives them."""
     notation: Notation = NO_NOTATION
     habits: Habits = NO_HABITS
     line: Callable[[int], int] | None = None

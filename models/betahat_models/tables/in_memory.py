@@ -41,7 +41,14 @@ def _array_column(name: str, values: Any) -> Column:
     if hasattr(values, "iloc") and values.ndim == 1 and not isinstance(values.dtype, np.dtype):
         # NumPy would turn pandas' nullable integers into floats, and round the large ones.
         cells = values.astype(object).to_numpy(dtype=object, na_value=None).tolist()
-        return (_Categories if hasattr(values, "cat") else ListColumn)(name, cells)
+        return _Categories(name, cells, values.cat.categories) if hasattr(values, "cat") else ListColumn(name, cells)
+    if hasattr(values, "categories") and hasattr(values, "codes"):  # a pandas Categorical that is in no Series
+        return _Categories(name, values.tolist(), values.categories)
+    if hasattr(getattr(values, "type", None), "index_type"):  # one of Arrow's dictionaries
+        column = ListColumn(name, values.to_pylist())
+        chunks = getattr(values, "chunks", [values])
+        column.order = _levels(level for chunk in chunks for level in chunk.dictionary.to_pylist())
+        return column
     array = values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
@@ -217,7 +224,15 @@ class ListColumn(Column):
         return super().truths()
 
 
+def _levels(categories: Iterable[Any]) -> list[Cell]:
+    return [cell for cell in map(_plain, categories) if cell is not None]
+
+
 class _Categories(ListColumn):
+    def __init__(self, name: str, cells: Sequence[Any], categories: Iterable[Any]) -> None:
+        super().__init__(name, cells)
+        self.order = _levels(categories)
+
     def looks_like_codes(self) -> bool:
         return True
 

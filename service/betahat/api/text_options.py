@@ -43,7 +43,7 @@ def typed_options(
             if name in schema.data:
                 raise OptionError("invalid_option", f"{name} is data, which goes in a JSON body or a file")
             raise schema.unknown(name, schema.annotations)
-        if text:
+        if text or name == "missing_values":  # There, no value is the empty list.
             texts.setdefault(name, []).append(text)
         elif schema.annotations.get(name) is bool:
             raise OptionError("invalid_option", f"{name} needs a value: write {name}=true")

@@ -17,6 +17,7 @@ Parts: TypeAlias = dict[str, Any]
 """Arguments for httpx's `build_request`."""
 
 _NAME_LISTS = ("features", "exclude", "categorical", "numeric", "feature_names", "splines", "text")
+_TEXT_LISTS = (*_NAME_LISTS, "reference_levels", "missing_values")
 _FOR_EACH_ROW = ("y", "weights", "groups", "time", "by")
 _ROLES = ("target", "weights", "groups", "time", "exclude", "numeric", "categorical")
 _NAMING = (*_ROLES, *_NAME_LISTS, "by", "id_column")
@@ -36,6 +37,8 @@ def request_parts(data: Data, options: Mapping[str, Any]) -> Iterator[Parts]:
     for name in ("rows", "X"):
         if data is None:
             data = options.pop(name, None)
+    if _is_list(marks := options.get("missing_values")):
+        options["missing_values"] = list(map(as_text, _items(marks))) or ""  # A query has no other empty list.
     if isinstance(y := options.get("y"), str):
         raise ValueError(f"y holds the true values themselves; to name their column, write target={y!r}")
     if isinstance(data, str | os.PathLike | bytes | bytearray) or hasattr(data, "read"):
@@ -59,7 +62,7 @@ def request_parts(data: Data, options: Mapping[str, Any]) -> Iterator[Parts]:
 
 
 def with_categories(data: Data, options: Mapping[str, Any]) -> dict[str, Any]:
-    """A fit's options, in which a DataFrame's categories are levels even where they are numbers."""
+    """A fit's options, in which a DataFrame's categories are levels even if numbers, and their first stays first."""
     if not (hasattr(data, "iloc") and data.ndim == 2):
         return dict(options)
 
@@ -72,7 +75,14 @@ def with_categories(data: Data, options: Mapping[str, Any]) -> dict[str, Any]:
     used = named("features") or {name.strip().casefold() for name in columns}
     columns = [name for name in columns if name.strip().casefold() in used - taken]
     given = [] if options.get("categorical") is None else _items(options["categorical"])
-    return {**options, "categorical": [*given, *columns] or None}
+    references = [] if options.get("reference_levels") is None else _items(options["reference_levels"])
+    for name, column in data.items():
+        is_given = any(str(item).casefold().startswith(f"{name}=".casefold()) for item in references)
+        if column.dtype.name == "category" and str(name) in (*columns, *map(str, given)) and not is_given:
+            # JSON has no order of levels.
+            firsts = column.cat.remove_unused_categories().cat.categories[:1]
+            references += [f"{name}={as_text(level)}" for level in firsts]
+    return {**options, "categorical": [*given, *columns] or None, "reference_levels": references or None}
 
 
 def _with_names_as_text(frame: Any, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -99,8 +109,8 @@ def _survives_as_text(option: tuple[str, Any]) -> bool:
     """In a query, commas part the items of a list, and spaces around them are lost."""
     name, value = option
     if not _is_list(value):
-        return not (isinstance(value, str) and value == "")
-    items = _items(value) if name in _NAME_LISTS else []
+        return not (isinstance(value, str) and value == "") or name == "missing_values"
+    items = _items(value) if name in _TEXT_LISTS else []
     return bool(items) and all(
         isinstance(item, str) and "," not in item and item == item.strip() != "" for item in items
     )

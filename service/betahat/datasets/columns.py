@@ -46,6 +46,7 @@ def column_from(field: Field, values: Any, layout: Layout) -> Column:
     else:
         column = arrow_column(field.name, values)
     column.notation, column.habits = layout.notation, layout.habits
+    column.order = field.order
     return column
 
 

@@ -1,9 +1,11 @@
 """What the database keeps of a data set. It is stored as JSON, so a field can be added but never renamed."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from betahat_models.errors import Notice
+from betahat_models.tables import Cell, cell_text
 from betahat_models.tables.datetimes import day_text
 from betahat_models.tables.notation import DATE_ORDERS, NO_HABITS, NO_NOTATION, Habits, Mark, Notation
 
@@ -51,6 +53,8 @@ class Field:
     """Where its numbers are in different units: the first of those, and a cell that has it."""
     has_values: bool = False
     """Whether its text is numbers or dates, among which `?` is a gap even in a segment that has nothing else."""
+    order: tuple[str, ...] = ()
+    """Of a categorical's levels, as the first file had it."""
 
     @property
     def is_floats(self) -> bool:
@@ -67,6 +71,11 @@ class Layout:
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(each.name for each in self.fields)
+
+    def with_orders(self, orders: Iterable[Sequence[Cell]]) -> "Layout":
+        """The layout with an order of levels for each field, which is empty unless it is a categorical."""
+        pairs = zip(self.fields, orders, strict=True)
+        return replace(self, fields=tuple(replace(own, order=tuple(map(cell_text, order))) for own, order in pairs))
 
 
 @dataclass(frozen=True)

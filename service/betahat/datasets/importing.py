@@ -42,6 +42,7 @@ def _import_table(table: Table, intake: Intake, notation: Notation) -> Imported:
     if not table.row_count or not table.names:
         return Imported(Layout(()), ())
     names, columns, layout = unique_names(intake.names(table.names)), [], Layout((), table.named, notation)
+    orders = {}
     for place, name in enumerate(names):
         try:
             column = table.column(place)
@@ -51,6 +52,7 @@ def _import_table(table: Table, intake: Intake, notation: Notation) -> Imported:
             continue
         layout = Layout((), table.named, notation, column.habits)
         columns.append(intake.of_column(name, column))
+        orders[name] = column.order
         if len(column.absent):
             message = f"column {quote(name)}: the key is absent from {counted(len(column.absent), 'row')}, as if null"
             intake.remarks.append(Notice("read_as_missing", message, name, first_rows(column.absent)))
@@ -58,6 +60,7 @@ def _import_table(table: Table, intake: Intake, notation: Notation) -> Imported:
     writer.add(columns, table.line and np.fromiter(map(table.line, range(table.row_count)), np.int64))
     writer.flush()
     layout = Layout(tuple(writer.fields), table.named, notation, layout.habits)
+    layout = layout.with_orders(orders.get(name, ()) for name in names)
     return Imported(layout, writer.segments, table.notices, tuple(intake.remarks))
 
 
@@ -67,6 +70,7 @@ def _import_parquet(file: LargeParquet, intake: Intake, notation: Notation, page
             parquet = BatchedParquet(source)
             found = parquet.checked_layout(intake.limits)
             parquet.check_pages(intake.limits, page_limits)
+            orders = parquet.orders(found)
         names = unique_names(intake.names(found.names))
         readable = [name for name, kind in zip(found.names, found.kinds, strict=True) if holds_cells(kind)]
         writer = SegmentWriter(intake.folder, names, intake.limits)
@@ -81,7 +85,8 @@ def _import_parquet(file: LargeParquet, intake: Intake, notation: Notation, page
     writer.flush()
     if writer.is_mixed:
         raise unreadable("a column has whole numbers of 2⁶³ or more in only some rows; send it as text")
-    return Imported(Layout(tuple(writer.fields), notation=notation), writer.segments, found.notices)
+    layout = Layout(tuple(writer.fields), notation=notation).with_orders(orders.get(own, ()) for own in found.names)
+    return Imported(layout, writer.segments, found.notices)
 
 
 def _decoded(batches: Iterable[Any]) -> Iterable[Any]:

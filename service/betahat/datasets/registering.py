@@ -55,8 +55,10 @@ def _register(name: str, file: File, limits: ReadLimits, page_limits: ReadLimits
         constants = tuple((key, value) for key, value in _constants(name).items() if key not in forms)
         first = Segment(replace(file, stamp=stamp), 0, 0, constants=constants)
         segments = tuple(_segments(parquet, first, forms))
+        orders = parquet.orders(found)
     fields = [Field(own, form) for own, form in forms.items()] + [Field(key, TEXT, False) for key, _ in constants]
-    return Imported(Layout(tuple(fields)), segments, found.notices)
+    layout = Layout(tuple(fields)).with_orders(orders.get(own.name, ()) for own in fields)
+    return Imported(layout, segments, found.notices)
 
 
 def _constants(name: str) -> dict[str, str | None]:

@@ -13,8 +13,10 @@ from betahat import __version__
 from betahat.exports.onnx_graph import answers
 from betahat.exports.onnx_graph.graph import Graph, Value
 from betahat.exports.onnx_graph.scores import scores
+from betahat_models.calibration.calibrator import Calibrator
 from betahat_models.errors import Notice, OptionError, listed, quote
 from betahat_models.features.schema import Feature
+from betahat_models.objective.families import expit
 from betahat_models.state import ModelState
 
 _OPERATORS = {"": 20, "ai.onnx.ml": 2}
@@ -129,11 +131,18 @@ def _differences(state: ModelState) -> Iterator[Notice]:
     if state.threshold not in (None, 0.5):
         message = f"the output is probabilities; to predict as the service does, apply the threshold {state.threshold}"
         yield Notice("export_differs", message)
-    for knots, values in () if state.calibrator is None else state.calibrator.curves:
-        if len(steep := np.flatnonzero(np.diff(values) * _ROUNDING * knots[1:] > _TOLERANCE * np.diff(knots))):
-            message = (
-                f"the isotonic calibrator has a step at the probability {knots[steep[0]]:.6g}, where rounding alone "
-                "can move a row by more than 1e-6; calibrate=platt has no steps"
-            )
-            yield Notice("export_differs", message)
-            return
+    if state.calibrator is not None and (step := _steep_step(state.calibrator)) is not None:
+        message = (
+            f"the isotonic calibrator has a step at the probability {step:.6g}, where rounding alone "
+            "can move a row by more than 1e-6; calibrate=platt has no steps"
+        )
+        yield Notice("export_differs", message)
+
+
+def _steep_step(calibrator: Calibrator) -> float | None:
+    """The probability at which an isotonic curve first rises too fast for rounding not to matter."""
+    for knots, rates in calibrator.curves:
+        sizes = np.maximum(np.abs(knots[:-1]), 1) if calibrator.on_log_odds else knots[1:]
+        if len(steep := knots[:-1][np.diff(rates) * _ROUNDING * sizes > _TOLERANCE * np.diff(knots)]):
+            return float((expit(steep) if calibrator.on_log_odds else steep)[0])
+    return None

@@ -22,6 +22,7 @@ class Feature(Answer):
     type: FeatureType
     levels: list[str] | None = None
     range: Interval | None = Field(None, description="In training. A date is a number of days since 1970.")
+    missing_values: list[int | float | str] | None = Field(None, description="Cells that are read as gaps here.")
 
 
 class Coefficient(Answer):

@@ -62,19 +62,25 @@ class Graph:
     def unless_refused(self, values: Value) -> Value:
         return self("Where", self.fold("Or", self._refused), np.nan, values)
 
-    def piecewise(self, x: Value, knots: Floats, polynomials: Floats) -> Value:
-        """A function (n, k) of x (n, 1) that is flat outside its knots.
-
-        Between two knots it has the coefficients (pieces, degree + 1, k), from the constant up, in a variable that
-        runs from 0 to 1. So their size does not depend on the units of x.
-        """
+    def locate(self, x: Value, knots: Floats) -> tuple[Value, Value]:
+        """Clip x (n, 1) to two or more knots, and find the place of the knot that starts its piece."""
         x = self("Min", self("Max", x, float(knots[0])), float(knots[-1]))
         last, starts = len(knots) - 2, self.constant(knots[:-1, None])
         piece = self("Cast", self("Less", x, x), to=TensorProto.INT64)
         for power in reversed(range(last.bit_length())):  # A binary search, from 0 for every row.
             further = self("Min", self("Add", piece, 2**power), last)
             piece = self("Where", self("GreaterOrEqual", x, self.rows_of(starts, further)), further, piece)
-        along = self("Div", self("Sub", x, self.rows_of(starts, piece)), self.rows_of(np.diff(knots)[:, None], piece))
+        return x, piece
+
+    def piecewise(self, x: Value, knots: Floats, polynomials: Floats) -> Value:
+        """A function (n, k) of x (n, 1) that is flat outside its knots.
+
+        Between two knots it has the coefficients (pieces, degree + 1, k), from the constant up, in a variable that
+        runs from 0 to 1. So their size does not depend on the units of x.
+        """
+        x, piece = self.locate(x, knots)
+        start, width = self.rows_of(knots[:-1, None], piece), self.rows_of(np.diff(knots)[:, None], piece)
+        along = self("Div", self("Sub", x, start), width)
         total = self.rows_of(polynomials[:, -1], piece)
         for degree in reversed(range(polynomials.shape[1] - 1)):
             total = self("Add", self("Mul", total, along), self.rows_of(polynomials[:, degree], piece))

@@ -10,6 +10,7 @@ from betahat.exports.onnx_graph.graph import Graph, Value
 from betahat.exports.onnx_graph.spellings import GAP, any_of, level_patterns
 from betahat_models.errors import OptionError, quote
 from betahat_models.features.schema import Feature, Schema
+from betahat_models.tables import cell_text
 
 _LONGEST_LEVEL = 5_000
 _PATTERN_LETTERS = 20_000
@@ -30,7 +31,10 @@ def level_codes(graph: Graph, cells: Value, feature: Feature, schema: Schema) ->
     others = graph("Where", is_exact, np.array("", dtype=object), cells)  # Patterns pass over an empty cell quickly.
     patterns, doubtful = level_patterns(levels)
     loose = _matched(graph, others, patterns, unseen) if patterns else unseen
-    codes = graph("Where", is_exact, exact, graph("Where", graph("RegexFullMatch", others, pattern=GAP), gap, loose))
+    is_gap = graph("RegexFullMatch", others, pattern=GAP)
+    if marks := level_patterns(list(map(cell_text, feature.missing_values)))[0]:
+        is_gap = graph("Or", is_gap, graph("RegexFullMatch", others, pattern=any_of(marks)))
+    codes = graph("Where", is_exact, exact, graph("Where", is_gap, gap, loose))
     if schema.missing == "error":
         graph.refuse(graph("Equal", codes, gap))
     if schema.unseen == "error":

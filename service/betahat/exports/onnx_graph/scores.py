@@ -50,13 +50,15 @@ def _number_effects(graph: Graph, scorer: Scorer, inputs: Mapping[str, Value]) -
     design, features = scorer.design, scorer.design.schema.numbers
     numbers = graph("Concat", *(inputs[feature.name] for feature in features), axis=1)
     gaps = graph("IsNaN", numbers)
-    graph.refuse(graph("Greater", graph("Abs", numbers), LARGEST))
+    for codes in design.schema.missing_codes:
+        gaps = graph("Or", gaps, graph("Equal", numbers, codes[None]))
+    values = graph("Where", gaps, design.fill[None], numbers)
+    graph.refuse(graph("Greater", graph("Abs", values), LARGEST))
     if design.schema.missing == "error":
         graph.refuse(gaps)
     if booleans := [place for place, feature in enumerate(features) if feature.type == "boolean"]:
-        truths = graph("Gather", numbers, np.array(booleans), axis=1)
+        truths = graph("Gather", graph("Where", gaps, 0.0, numbers), np.array(booleans), axis=1)
         graph.refuse(graph("Greater", graph("Abs", graph("Mul", truths, graph("Sub", truths, 1.0))), 0.0))
-    values = graph("Where", gaps, design.fill[None], numbers)
     if design.knots:
         ends = np.tile([-np.inf, np.inf], (len(features), 1))
         ends[list(design.knots)] = [knots[[0, -1]] for knots in design.knots.values()]

@@ -9,9 +9,10 @@ import pyarrow.parquet as pq
 
 from betahat.formats.columnar.parquet import checked_groups
 from betahat.formats.columnar.parquet_pages import FileBytes, unpacked_sizes
-from betahat.formats.columnar.tables import Layout, is_text
+from betahat.formats.columnar.tables import Layout, dictionary_order, holds_cells, is_text
 from betahat.formats.errors import unreadable
 from betahat.formats.options import ReadLimits
+from betahat_models.tables import Cell
 
 _BATCH_BYTES = 2**22
 _BUFFER_BYTES = 2**24
@@ -50,6 +51,14 @@ class BatchedParquet:
                 return index, start
             start += group.num_rows
         return len(self._groups), start
+
+    def orders(self, layout: Layout) -> dict[str, tuple[Cell, ...]]:
+        """The order of the levels of each categorical column, as the first rows' dictionary has it."""
+        pairs = zip(layout.names, layout.kinds, strict=True)
+        names = [name for name, kind in pairs if pa.types.is_dictionary(kind) and holds_cells(kind)]
+        for batch in self.batches(names) if names else ():
+            return {name: dictionary_order([own]) for name, own in zip(names, batch.columns, strict=True)}
+        return {}
 
     def batches(self, names: Sequence[str], first_group: int = 0) -> Iterator[Any]:
         """Of one column or more. Each would be of a few megabytes with its dictionaries written out."""

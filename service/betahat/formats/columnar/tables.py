@@ -17,6 +17,7 @@ from betahat_models.tables import Cell, Column, Distinct, Notation, Table, colum
 from betahat_models.tables.shapes import Gather, unique_names
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_MOST_ORDERED = 1_000
 _types = pa.types
 
 
@@ -76,11 +77,23 @@ def to_table(
             detail = f"column {quote(names[index])} holds {str(kinds[index])[:60]}, not numbers, dates or text"
             raise DataError("invalid_value", detail)
         with decoding(f"column {quote(names[index])}"):
-            made = arrow_column(names[index], values(positions[index]))
+            made = arrow_column(names[index], cells := values(positions[index]))
+            if _types.is_dictionary(kinds[index]):  # As the file says: Parquet's plain text is read as one too.
+                made.order = dictionary_order(cells.chunks)
         made.notation = notation
         return made
 
     return Table(names, row_count, column, notices=layout.notices, gather=gather)
+
+
+def dictionary_order(chunks: Sequence[Any]) -> tuple[Cell, ...]:
+    """The levels of a categorical, in the order of its dictionaries. Of very many, only the first keep their places."""
+    levels: dict[Cell | None, None] = {}
+    for chunk in chunks[:_MOST_ORDERED]:
+        if _types.is_dictionary(chunk.type) and len(levels) < _MOST_ORDERED:
+            firsts = pa.chunked_array([chunk.dictionary.slice(0, _MOST_ORDERED)])
+            levels |= dict.fromkeys(arrow_column("levels", firsts).verbatim())
+    return tuple(level for level in levels if level is not None)
 
 
 def as_matrix(layout: Layout, table: Any, places: Sequence[int]) -> Floats | None:

@@ -109,7 +109,8 @@ def _values(feature: Feature) -> str:
         )
     if feature.type == "boolean":
         return ", ".join(name for name, value in (("false", 0), ("true", 1)) if feature.low <= value <= feature.high)
-    return f"{_value(feature, feature.low)} to {_value(feature, feature.high)}"
+    marks = _some([label(cell_text(mark), 30) for mark in feature.missing_values], _LISTED_LEVELS)
+    return f"{_value(feature, feature.low)} to {_value(feature, feature.high)}" + f"; {marks} is a gap" * bool(marks)
 
 
 def options(subject: Subject) -> Iterator[Block]:

@@ -1,0 +1,62 @@
+"""Isotonic curves: the best rising map from a class's probability to its rate.
+
+A curve is (2, m): its knots, and the rate at each. Between knots it is linear in the probability. The knots are kept
+as log odds, because every probability past a log odds of 37 rounds to 1, and every one below −745 to 0.
+"""
+
+import numpy as np
+
+from betahat_models.arrays import Floats
+from betahat_models.objective.families import softplus
+
+CERTAIN = 1e200
+"""The log odds that stands for a probability of exactly 1. No score comes near it."""
+LIKELIEST = float(np.log(0.6))
+"""Only one class of a row can have a greater log probability."""
+_ROUNDING = 1e-13
+"""Log odds that are nearer than this, as a share of their size, are one score that was worked out in two ways."""
+
+
+def class_log_odds(logs: Floats) -> Floats:
+    """The log odds of each class against the rest, from log probabilities (n, K). Of two classes, the second's."""
+    logs = np.maximum(logs, -CERTAIN)
+    if logs.shape[1] == 2:
+        return np.diff(logs)
+    # 1 − p has no digits left where p is near 1, so there the other classes are added up.
+    is_top = logs > LIKELIEST
+    others = np.logaddexp.reduce(np.where(is_top, -np.inf, logs), axis=1, keepdims=True)
+    return np.asarray(logs - np.where(is_top, others, np.log1p(-np.exp(np.minimum(logs, LIKELIEST)))))
+
+
+def fit_curve(log_odds: Floats, y: Floats, weights: Floats) -> Floats:
+    """Fit one class's curve. The weights count outcomes, and half of one at each end keeps it away from 0 and 1."""
+    from scipy.optimize import isotonic_regression  # Slow to import, and wanted only here.
+
+    points, ranks = np.unique(log_odds, return_inverse=True)
+    is_new = np.diff(points, prepend=-np.inf) > _ROUNDING * np.maximum(np.abs(points), 1)
+    points, ranks = points[is_new], (np.cumsum(is_new) - 1)[ranks]
+    totals, events = np.bincount(ranks, weights), np.bincount(ranks, weights * y)
+    events[0] += 0.5
+    np.add.at(totals, [0, -1], 0.5)
+    fitted = isotonic_regression(events / totals, weights=totals)
+    ends = np.unique(np.concatenate([fitted.blocks[:-1], fitted.blocks[1:] - 1]))
+    return np.array([points[ends], fitted.x[ends]])
+
+
+def rates_at(curve: Floats, log_odds: Floats) -> Floats:
+    """Read a curve at these log odds. It is flat outside its knots."""
+    knots, rates = curve
+    if len(knots) == 1:
+        return np.full(len(log_odds), rates[0])
+    z = log_odds.clip(knots[0], knots[-1])
+    piece = np.searchsorted(knots[1:-1], z, side="right")
+    low, high = knots[piece], knots[piece + 1]
+    # (σ(z) − σ(low)) / (σ(high) − σ(low)), where σ(z) − σ(low) = σ(z)·σ(−low)·(1 − exp(low − z)).
+    along = np.exp(softplus(-high) - softplus(-z)) * np.expm1(low - z) / np.expm1(low - high)
+    return np.asarray(np.minimum(rates[piece] + along * np.diff(rates)[piece], rates[piece + 1]))
+
+
+def rates_at_probabilities(curve: Floats, probabilities: Floats) -> Floats:
+    """Read a curve of artifact format 1, whose knots are probabilities."""
+    scale = 2.0**500  # It changes no digit, and keeps the slope between two tiny knots finite.
+    return np.asarray(np.interp(probabilities * scale, curve[0] * scale, curve[1]))
