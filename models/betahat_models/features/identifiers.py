@@ -1,6 +1,7 @@
 """Telling a column of whole numbers that names its rows from one that measures them."""
 
 import re
+from functools import lru_cache
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -35,6 +36,7 @@ _TIME_ID = re.compile(rf"({_TIMES}) id|id ({_TIMES})")
 _ORDERED = re.compile(rf"(.* )?(.|{_TIMES}|rank|ranking|position|place|trial|round|iteration|cycle|frame)s?( .*)?")
 """Times, ranks and the letters of algebra: quantities that can be 1, 2, 3 and so on."""
 _WORD = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+|#")
+_DIGITS = re.compile(r"[1-9]\d*")
 
 _MOST_LEVELS = 20
 _NO_CHANCE = 100
@@ -49,13 +51,21 @@ def _words(name: str) -> str:
 
 
 def has_id_name(name: str) -> bool:
+    """Whether a name could be an id's. The columns of a wide table often differ only in their digits."""
+    return len(name) <= 100 and _has_id_words(_DIGITS.sub("1", name))
+
+
+@lru_cache(maxsize=1024)
+def _has_id_words(name: str) -> bool:
     words = _words(name)
     return any(pattern.fullmatch(words) for pattern in (_ID, _NUMBERED, _COUNTER))
 
 
 def are_all_different(values: Floats) -> bool:
     """Whether these are whole numbers of which none repeats. The first few rows clear most columns."""
-    parts = (values[:100], values[:5_000], values)
+    if len(set(first := values[:32].tolist())) < len(first):
+        return False
+    parts = (values[:200], values[:5_000], values)
     return all(np.all(part == np.rint(part)) and len(np.unique(part)) == len(part) for part in parts)
 
 
@@ -65,10 +75,10 @@ def role_of(name: str, column: Floats, places: Integers | None, is_alone: bool) 
     Where the column is a sample, `places` has the number of each row. A column that `is_alone` has no other feature
     beside it, so it is what the user meant to fit on unless its name says otherwise.
     """
-    words = _words(name)
     if not has_id_name(name):
-        is_id = not is_alone and are_all_different(column) and not _ORDERED.fullmatch(words) and _counts(column, places)
+        is_id = not is_alone and _counts(column, places) and not _ORDERED.fullmatch(_words(name))
         return "identifier" if is_id else "quantity"
+    words = _words(name)
     values = column[~np.isnan(column)]
     if len(values) < 3 or np.any(values != np.rint(values)) or _TIME_ID.fullmatch(words):
         return "quantity"
@@ -84,9 +94,11 @@ def role_of(name: str, column: Floats, places: Integers | None, is_alone: bool) 
 
 
 def _counts(values: Floats, places: Integers | None) -> bool:
-    """Whether different whole numbers are too close together for a measurement, and are no times, ranks or grid."""
+    """Whether all-different whole numbers are too close together for a measurement, and are no times, ranks or grid."""
+    if len(values) < FEWEST_UNNAMED or not are_all_different(values):
+        return False
     low, high = values.min(), values.max()
-    if len(values) < FEWEST_UNNAMED or low < 0 or 1000 < low < high < 2200 or 1.1e9 < low < high < 2.2e9:
+    if low < 0 or 1000 < low < high < 2200 or 1.1e9 < low < high < 2.2e9:
         return False
     is_grid = np.gcd.reduce((values - low).clip(0, 2**53).astype(np.int64)) > 1
     may_be_ranks = low <= 1 and np.any(np.diff(values) < 0)

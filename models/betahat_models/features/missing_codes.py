@@ -144,9 +144,8 @@ def find_codes(
         return ()
     # One ordinary value near an end clears that end, and saves sorting the column.
     glance = (column[:_GLANCE] if used is None else column[:_GLANCE][used[:_GLANCE]]).tolist()
-    ordinary = [0.0, *(value for value in glance if value == value and value not in _MEANT)]
-    is_top_clear = high not in _MEANT or _APART * max(ordinary) >= high
-    is_bottom_clear = low not in _MEANT or _APART * min(ordinary) <= low
+    is_top_clear = high not in _MEANT or high < 0 or any(_APART * own >= high and own not in _MEANT for own in glance)
+    is_bottom_clear = low not in _MEANT or low > 0 or any(_APART * own <= low and own not in _MEANT for own in glance)
     if is_top_clear and is_bottom_clear:
         return ()
     return Tails.of(column if used is None else column[used]).codes(is_target)

@@ -183,12 +183,16 @@ class Schema:
         # Of n values that reach down to 0, the least is about 2/n of their median.
         is_clear = np.abs(nearest) > np.abs(medians) * min(15 / row_count, 0.3)
         is_count = (np.abs(nearest) <= 10) & (low % 1 == 0) & (high % 1 == 0)  # 0 is only the next count down.
-        floors = {self.numbers[place].name: nearest[place] / 10 for place in np.flatnonzero(is_clear & ~is_count)}
+        if not (floors := np.where(is_clear & ~is_count, nearest / 10, 0.0)).any():
+            return self
+        remaining = iter(floors.tolist())
         features = (
-            replace(own, floor=float(floors[own.name])) if own.name in floors and own.type == "number" else own
+            Feature(own.name, own.type, own.has_gaps, own.low, own.high, (), own.missing_values, floor)
+            if own.type != "text" and (floor := next(remaining)) and own.type == "number"
+            else own
             for own in self.features
         )
-        return replace(self, features=tuple(features)) if floors else self
+        return replace(self, features=tuple(features))
 
     def conform(
         self, table: Table, training: Mask | None = None, surveyed: bool = False
