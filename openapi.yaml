@@ -1246,6 +1246,14 @@ paths:
         in: query
         description: Only predictions made before this time.
         schema: {type: string}
+      - name: default_outcome
+        in: query
+        description: The outcome of a prediction that has none after `outcome_days`.
+        schema: {type: string}
+      - name: outcome_days
+        in: query
+        description: How long an outcome can take to arrive. Younger predictions are left out.
+        schema: {type: number, maximum: 100000, minimum: 0}
       - name: source
         in: query
         description: '`outcomes` fits on this version''s recorded outcomes.'
@@ -1739,6 +1747,14 @@ paths:
         in: query
         description: Only predictions made before this time.
         schema: {type: string}
+      - name: default_outcome
+        in: query
+        description: The outcome of a prediction that has none after `outcome_days`.
+        schema: {type: string}
+      - name: outcome_days
+        in: query
+        description: How long an outcome can take to arrive. Younger predictions are left out.
+        schema: {type: number, maximum: 100000, minimum: 0}
       - name: window
         in: query
         description: The length of each of `windows`, in UTC.
@@ -2162,9 +2178,13 @@ paths:
         in: query
         description: The column of true values. Not needed with `y`.
         schema: {type: string}
+      - name: weights
+        in: query
+        description: 'A column, or a list: how many predictions each outcome of a planned sample stands for.'
+        schema: {type: string}
       - name: overwrite
         in: query
-        description: Replace an outcome that is already stored with another value.
+        description: Replace an outcome that is already stored with another value or weight.
         schema: {type: boolean}
       - name: dataset
         in: query
@@ -2312,6 +2332,14 @@ paths:
         in: query
         description: Only predictions made before this time.
         schema: {type: string}
+      - name: default_outcome
+        in: query
+        description: The outcome of a prediction that has none after `outcome_days`.
+        schema: {type: string}
+      - name: outcome_days
+        in: query
+        description: How long an outcome can take to arrive. Younger predictions are left out.
+        schema: {type: number, maximum: 100000, minimum: 0}
       - name: window
         in: query
         description: The length of each of `windows`, in UTC.
@@ -5694,7 +5722,7 @@ components:
         prediction_count: {type: integer}
         outcome_count: {type: integer}
         status:
-          enum: [steady, miscalibrated, never_calibrated, too_few_outcomes]
+          enum: [steady, miscalibrated, never_calibrated, incomplete_outcomes, too_few_outcomes]
           type: string
         verdict: {type: string}
         detectable_shift:
@@ -5702,6 +5730,11 @@ components:
           - {type: number}
           - {type: 'null'}
           description: The least shift in log odds that these outcomes would show.
+        settled_until:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: 'Where later outcomes are still coming in, the time before which they were judged: an `until`.'
         findings:
           items: {$ref: '#/components/schemas/Finding'}
           type: array
@@ -5716,7 +5749,7 @@ components:
           items: {$ref: '#/components/schemas/WarningEntry'}
           type: array
       required: [model, version, calibration, metrics, prediction_count, outcome_count, status, verdict, detectable_shift,
-        findings, training, drift, windows, warnings]
+        settled_until, findings, training, drift, windows, warnings]
       title: MonitorReport
       type: object
     Network:
@@ -5753,9 +5786,9 @@ components:
         row_count: {type: integer}
         stored: {type: integer}
         repeated: {description: The same outcome was stored already., type: integer}
-        conflicting: {description: 'Another outcome was stored already, and stands.', type: integer}
+        conflicting: {description: 'Another outcome or weight was stored already, and stands.', type: integer}
         overwritten: {type: integer}
-        skipped: {description: The row has no true value., type: integer}
+        skipped: {description: 'The row has no true value, or a weight of 0.', type: integer}
         unknown: {description: No recorded prediction has the id., type: integer}
         unknown_ids:
           description: The first 1,000.
@@ -5807,11 +5840,18 @@ components:
           - {type: string}
           - {type: 'null'}
           description: The column of true values. Not needed with `y`.
+        weights:
+          anyOf:
+          - {type: string}
+          - items: {type: number}
+            type: array
+          - {type: 'null'}
+          description: 'A column, or a list: how many predictions each outcome of a planned sample stands for.'
         overwrite:
           anyOf:
           - {type: boolean}
           - {type: 'null'}
-          description: Replace an outcome that is already stored with another value. By default, `false`.
+          description: Replace an outcome that is already stored with another value or weight. By default, `false`.
         dataset:
           anyOf:
           - {type: string}
@@ -6618,6 +6658,21 @@ components:
           - {type: string}
           - {type: 'null'}
           description: Only predictions made before this time.
+        default_outcome:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: The outcome of a prediction that has none after `outcome_days`.
+        outcome_days:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: How long an outcome can take to arrive. Younger predictions are left out.
+          maximum: 100000
+          minimum: 0
         source:
           anyOf:
           - enum: [request, outcomes]

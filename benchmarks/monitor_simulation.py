@@ -5,14 +5,20 @@
 Each run fits a model of its own. A steady run is looked at 20 times. A change ends 10,000 steady outcomes, unless
 the column says "new", and is looked at once: 500 outcomes later for a shift and 1,000 for a slope, or at 1% positives
 20 times as many. Drift is a move of half a standard deviation in one feature, looked at 500 predictions later.
+
+    python -m benchmarks.monitor_simulation RUNS arrival
+
+gives the table of outcomes that arrive unevenly. A sound model is looked at 20 times, 500 predictions apart, or 2,500
+at 1% positives. A shifted one is looked at after about 500, 1,000, 1,500 and 2,000 outcomes.
 """
 
 import sys
+from functools import cache
 
 import numpy as np
 
 from benchmarks.measuring import print_table
-from tests.models.monitoring.simulation import Life, Population
+from tests.models.monitoring.simulation import Life, Population, approved, by_class, by_score, by_value, delayed
 
 USUAL = Population()
 SETTINGS = {
@@ -27,6 +33,57 @@ SETTINGS = {
     "ovr": ("4 classes, one_vs_rest", Population(classes=4, strength=1, intercept=0), 2_000, {"family": "one_vs_rest"}),
     "linear": ("linear", Population(classes=0), 1_000, {}),
 }
+UNEVEN = [
+    ("1000", "all positives, 30% of negatives", by_class(0.3, 1), False),
+    ("1000", "all negatives, 30% of positives", by_class(1, 0.3), False),
+    ("1000", "30% of positives, 20% of negatives", by_class(0.2, 0.3), False),
+    ("1000", "only positives", by_class(0, 1), False),
+    ("1000", "negatives take ten times as long", delayed(2_000, 200), False),
+    ("1000", "the same, and only under a cut-off", approved(delayed(2_000, 200)), False),
+    ("1000", "fewer as the score rises, whatever the class", by_score, False),
+    ("1000", "all positives, 10% of negatives, with weights", by_class(0.1, 1), True),
+    ("weak", "all positives, 30% of negatives", by_class(0.3, 1), False),
+    ("weak", "all negatives, 30% of positives", by_class(1, 0.3), False),
+    ("rare", "positives take ten times as long", delayed(1_000, 10_000), False),
+    ("softmax", "all of one class, 30% of the others", by_class(1, 0.3, 0.3, 0.3), False),
+    ("linear", "large values sooner", by_value, False),
+]
+SAMPLED = [
+    ("1000", "30% at random", lambda _: 0.3, 0.3, False),
+    ("strong", "30% at random", lambda _: 0.3, 0.3, False),
+    ("weak", "30% at random", lambda _: 0.3, 0.3, False),
+    ("weak", "30% at random, with weights", lambda _: 0.3, 0.3, True),
+    ("softmax", "30% at random", lambda _: 0.3, 0.3, False),
+    ("linear", "30% at random", lambda _: 0.3, 0.3, False),
+    ("1000", "all under a cut-off", approved(), 0.67, False),
+]
+
+
+@cache
+def fitted(name, seed):
+    _, population, rows, options = SETTINGS[name]
+    return Life.of(population, rows, seed, **options).state
+
+
+def alarm_rate(name, runs, chance, weighted, shift=0, **looks):
+    population = SETTINGS[name][1].changed(shift=shift)
+    lives = (Life(fitted(name, seed), np.random.default_rng(seed)) for seed in range(runs))
+    alarms = ["miscalibrated" in life.statuses(population, chance, weighted=weighted, **looks) for life in lives]
+    return f"{np.mean(alarms):.1%}"
+
+
+def arrival(runs):
+    table = []
+    for name, words, chance, weighted in UNEVEN:
+        rate = alarm_rate(name, runs, chance, weighted, every=2_500 if name == "rare" else 500)
+        table.append({"setting": name, "outcomes that arrive": words, "false alarm": rate})
+    print_table(table)
+    table = []
+    for name, words, chance, share, weighted in SAMPLED:
+        looks = {"looks": 4, "every": int(500 / share)}
+        rates = {f"{shift:+}": alarm_rate(name, runs, chance, weighted, shift, **looks) for shift in (1, -1)}
+        table.append({"setting": name, "labelled": words, **rates})
+    print_table(table)
 
 
 def run(population, rows, options, seed):
@@ -48,13 +105,15 @@ def run(population, rows, options, seed):
 
 
 def main(runs="200", *names):
+    if names == ("arrival",):
+        return arrival(int(runs))
     table = []
     for name in names or SETTINGS:
         title, population, rows, options = SETTINGS[name]
         results = [run(population, rows, options, seed) for seed in range(int(runs))]
         rates = {column: f"{np.mean([each[column] for each in results]):.1%}" for column in results[0]}
         table.append({"setting": title, "training rows": f"{rows:,}", **rates})
-    print_table(table)
+    return print_table(table)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The probabilities of {{ $labels.model }}:{{ $labels.version }} no longer match its outcomes"
-          description: See /models/{{ $labels.model }}:{{ $labels.version }}/monitor, then recalibrate with source=outcomes.
+          description: See /models/{{ $labels.model }}:{{ $labels.version }}/monitor, whose verdict says what to do.
+      - alert: BetahatIncompleteOutcomes
+        expr: max by (model, version) (betahat_incomplete_outcomes) == 1
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: "The outcomes of {{ $labels.model }}:{{ $labels.version }} may not stand for all its predictions"
+          description: Its monitor's verdict says how to get a judgement, with until, default_outcome or weights.
       - alert: BetahatDrift
         expr: max by (model, version) (betahat_drift) == 1
         for: 1h

@@ -16,7 +16,8 @@ from betahat_models.held_out import HeldOut
 from betahat_models.labelled import Labelled, by_model, by_outputs
 from betahat_models.limits import Limits
 from betahat_models.metrics import classification_metrics
-from betahat_models.monitoring.change_point import since_last_change
+from betahat_models.monitoring.change_point import outcomes_to_fit
+from betahat_models.monitoring.completeness import rule_for
 from betahat_models.monitoring.history import History, shown_time
 from betahat_models.monitoring.records import to_logits, to_shares
 from betahat_models.monitoring.summary import summarise_outputs
@@ -55,29 +56,29 @@ def recalibrate(
 def recalibrate_on_outcomes(state: ModelState, history: History, options: RecalibrateOptions) -> ModelState:
     """Unless `since` says otherwise, outcomes from before the last clear change are left out."""
     _check_repairable(state, options)
-    if not len(history):
-        detail = "this version has no recorded outcomes to fit on; predict with record=true, then POST /outcomes"
-        raise DataError("too_few_rows", detail)
-    recent = history if options.since is not None else since_last_change(state, history)
+    recent = outcomes_to_fit(state, history, whole=options.since is not None)
     message = (
         f"fitted on the {counted(len(recent), 'outcome')} of predictions made from {shown_time(recent.times[0])} "
         f"to {shown_time(recent.times[-1])}"
     )
-    if earlier := len(history) - len(recent):
+    if earlier := len(history.labelled) - len(recent):
         message += f"; {earlier:,} earlier ones, from before a change, were left out, and since overrides that"
     count, y = len(recent), to_shares(recent.outcomes, len(state.outcome.classes))
     notices = [Notice("outcomes_used", message)]
-    rarest = float(y.sum(axis=0).min())
-    if count < _ENOUGH_OUTCOMES or rarest < _ENOUGH_EVENTS:
+    rarest, worth = float(y.sum(axis=0).min()), round(recent.effective_count)
+    if worth < _ENOUGH_OUTCOMES or rarest < _ENOUGH_EVENTS:
+        weighted = f" with the weight of {worth:,}" * (worth < count)
         message = (
-            f"{counted(count, 'outcome')}, {rarest:g} of them of the rarest class, fix a calibrator only roughly, "
-            f"and it may do harm; it wants {_ENOUGH_OUTCOMES}, with {_ENOUGH_EVENTS} of each class"
+            f"{counted(count, 'outcome')}{weighted}, {rarest:g} of them of the rarest class, fix a calibrator only "
+            f"roughly, and it may do harm; it wants {_ENOUGH_OUTCOMES}, with {_ENOUGH_EVENTS} of each class"
         )
+        if options.calibrate is None and not rule_for(state, AdjustOptions()).judge(recent, lambda _: True).findings:
+            raise DataError("too_few_rows", f"{message}. They show no error, so wait for more, or give calibrate")
         notices.append(Notice("too_few_outcomes", message))
     if options.calibrate is None and options.prevalence is None:
         # Whatever the number of classes: a temperature cannot move one class's level, which is what mostly shifts.
-        options = replace(options, calibrate="intercept" if count < _ENOUGH_OUTCOMES else "platt")
-    rows = Labelled(state.outcome, np.ones(count, dtype=bool), y, np.ones(count), to_logits(recent.scores), notices)
+        options = replace(options, calibrate="intercept" if worth < _ENOUGH_OUTCOMES else "platt")
+    rows = Labelled(state.outcome, np.ones(count, dtype=bool), y, recent.weights, to_logits(recent.scores), notices)
     return _with_classes_checked(_recalibrated(state, Table.of(np.empty((count, 0))), rows, options))
 
 

@@ -169,6 +169,8 @@ def test_another_label_for_an_id_is_reported_and_replaces_only_when_told_to(live
         ({"ids": [1, 2], "y": ["yes"]}, "shape_mismatch", "y has 1 value"),
         ({"ids": [1, None], "y": ["yes", "no"]}, "invalid_value", "needs an id"),
         ({"ids": [1, 1e17], "y": ["yes", "no"]}, "invalid_value", "as text"),
+        ({"ids": [1, 2], "y": ["yes", "no"], "weights": [1, -1]}, "invalid_value", "weight"),
+        ({"ids": [1, 2], "y": ["yes", "no"], "weights": [1]}, "shape_mismatch", "weights"),
         ({"ids": [1]}, "missing_option", "ids and y"),
         ({"ids": [[1]], "y": ["yes"]}, "invalid_option", "ids"),
         ({"rows": [{"a": 1, "b": 1, "left": "no"}]}, "missing_option", "id_column"),
@@ -258,6 +260,80 @@ def test_a_shift_is_flagged_after_a_steady_past_and_recalibration_ends_it(live, 
     whole = live.post(f"/models/{model}:1/recalibrate", json={"source": "outcomes", "since": "2000-01-01"})
     assert answer(whole, 201)["calibration"]["row_count"] == 6500
     assert len(new["provenance"]["data_sha256"]) == 64
+
+
+def test_defaults_that_come_before_repayments_get_no_alarm_and_no_repair_until_they_are_weighted(live, model):
+    rows, random = customers(4000, 10), np.random.default_rng(0)
+    predicted = np.mean(record(live, model, rows)["probabilities"], axis=0)[1]
+    known = [row for row in rows if row["left"] == "yes" or random.random() < 0.3]
+    ids, y = [row["id"] for row in known], [row["left"] for row in known]
+    send(live, model, ids, y)
+    report = monitor(live, model)
+    assert (report["status"], warning_codes(report)) == ("incomplete_outcomes", ["incomplete_outcomes"])
+    detail = refusal(live.post(f"/models/{model}/recalibrate?source=outcomes"), 422, "incomplete_outcomes")
+    assert all(option in detail for option in ("until", "default_outcome", "weights"))
+    page = live.get(f"/console/models/{model}/monitor").text
+    assert "Incomplete outcomes" in page and "Recalibrate on these" not in page
+    assert "may not hold" in live.get(f"/models/{model}/plots/live_calibration.svg").text
+
+    file = "case,left,w\n" + "".join(
+        f"{row['id']},{row['left']},{3 if row['left'] == 'yes' else 10}\n" for row in known
+    )
+    dataset = answer(live.post("/datasets", content=file), 201)["id"]
+    receipt = answer(live.post("/outcomes", json={"model": model, "dataset": dataset, "weights": "w"}))
+    assert (counts(receipt), monitor(live, model)["status"]) == ({"stored": len(known)}, "steady")
+    answer(live.post(f"/models/{model}/recalibrate?source=outcomes"), 201)
+    assert np.mean(record(live, model, rows)["probabilities"], axis=0)[1] == approx(predicted, abs=0.03)
+
+
+def test_where_only_positives_are_reported_a_default_outcome_gives_the_figures_of_all_the_rows(live, model):
+    rows, options = customers(1500, 11, shift=1), {"default_outcome": "no", "outcome_days": 0}
+    record(live, model, rows)
+    positives = [row["id"] for row in rows if row["left"] == "yes"]
+    send(live, model, positives, ["yes"] * len(positives))
+    assert monitor(live, model)["status"] == "incomplete_outcomes"
+    report, expected = (
+        monitor(live, model, **options),
+        answer(live.post("/evaluate", json={"model": model, "rows": rows})),
+    )
+    assert (report["status"], report["metrics"]["log_loss"]) == ("miscalibrated", approx(expected["log_loss"]))
+    assert monitor(live, model, **options | {"outcome_days": 1})["status"] == "too_few_outcomes"
+    page = live.get(f"/console/models/{model}/monitor", params=options).text
+    assert "recalibrate?default_outcome=no&amp;outcome_days=0" in page
+    assert "go together" in live.get(f"/console/models/{model}/monitor?outcome_days=3").text
+    recorded, sent = (
+        answer(live.post(f"/models/{model}:1/recalibrate", json=body), 201)["repair"]
+        for body in ({"source": "outcomes"} | options, {"rows": rows})
+    )
+    assert (recorded["slope"], recorded["intercept"]) == approx((sent["slope"], sent["intercept"]))
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "code", "words"),
+    [
+        ("wdbc", {"default_outcome": "B"}, "conflicting_option", "outcome_days"),
+        ("wdbc", {"default_outcome": "X", "outcome_days": 1}, "invalid_option", "not one of the classes"),
+        ("wdbc", {"default_outcome": "B", "outcome_days": -1}, "invalid_option", "outcome_days"),
+        ("diabetes", {"default_outcome": "none at all", "outcome_days": 1}, "invalid_option", "number"),
+    ],
+)
+def test_a_default_outcome_that_cannot_be_used_is_refused(client, model, options, code, words):
+    assert words in refusal(client.get(f"/models/{model}/monitor", params=options), 422, code)
+
+
+def test_a_stored_outcome_gains_a_weight_and_changes_it_only_when_told_to(live, model):
+    def supports():
+        return [entry["support"] for entry in monitor(live, model)["metrics"]["by_class"]]
+
+    record(live, model, with_ids(1, 2))
+    ids, y = [1, 2], ["no", "yes"]
+    send(live, model, ids, y)
+    assert counts(send(live, model, ids, y, weights=[30, 10])) == {"stored": 2}
+    record(live, model, with_ids(3))
+    assert (counts(send(live, model, ids, y)), supports()) == ({"repeated": 2}, approx([1.5, 0.5]))
+    assert counts(send(live, model, ids, y, weights=[30, 90])) == {"repeated": 1, "conflicting": 1}
+    receipt = send(live, model, [*ids, 3], [*y, "no"], weights=[30, 90, 0], overwrite=True)
+    assert (counts(receipt), supports()) == ({"repeated": 1, "overwritten": 1, "skipped": 1}, approx([0.5, 1.5]))
 
 
 @pytest.mark.parametrize(

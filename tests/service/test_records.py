@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import sqlalchemy as sa
 
+from betahat.errors import StoreError
 from betahat.operations import outcomes, recording, scoring, training
 from betahat.operations.data import Data
 from betahat.operations.gauges import Gauges
@@ -114,6 +115,57 @@ def test_of_more_outcomes_than_are_read_the_newest_are_measured_and_that_is_said
     report = monitor(service, "m", MonitorOptions())
     assert (report["outcome_count"], report["calibration"]["row_count"]) == (1_500, 500)
     assert warning_codes(report) == ["miscalibrated", "sampled"]
+
+
+def test_outcomes_are_stored_wholly_or_not_at_all(service):
+    many, y = record(service, 126_000)
+    X, labels = USUAL.draw(200, np.random.default_rng(0))
+    training.fit(service, "m", Data(Table.of(X), labels), FitOptions.of({"penalty": 0}), Sent())
+    made, y = many[::100] + record(service, 1)[0], np.append(y[::100], 1.0)
+    allowed = []
+
+    def fail(_connection, _cursor, statement, *_):
+        if statement.startswith("UPDATE recorded_pages") and not allowed.pop():
+            raise sa.exc.OperationalError(statement, None, OSError("cut off"))
+
+    def stored():
+        with service.database.reading() as connection:
+            return connection.scalar(sa.select(sa.func.sum(pages.c.outcome_count)))
+
+    sa.event.listen(service.database.engine.pool, "before_cursor_execute", fail)
+    for writes in (1, 2):  # Within the first version's pages, and then between the versions.
+        allowed[:] = [False] + [True] * writes
+        with pytest.raises(StoreError, match="cut off"):
+            send(service, made, y)
+        assert stored() == 0
+    allowed[:] = [True] * 3
+    assert send(service, made, y)["stored"] == stored() == 1_261
+
+
+def test_a_default_outcome_fills_the_old_predictions_and_leaves_out_the_young(service, monkeypatch):
+    rates = []
+    for days, count in ((9, 700), (6, 800), (2, 300)):
+        monkeypatch.setattr(recording, "milliseconds", lambda days=days: predictions.milliseconds() - days * DAY)
+        made, y = record(service, count)
+        if days != 9:  # Those pages have no outcome at all.
+            send(service, [each for each, positive in zip(made, y, strict=True) if positive], y[y == 1])
+        rates.append(y.sum())
+    report = monitor(service, "m", MonitorOptions(default_outcome=0, outcome_days=5))
+    assert (report["prediction_count"], report["outcome_count"]) == (1_800, 1_500)
+    assert [entry["support"] for entry in report["metrics"]["by_class"]] == [1_500 - rates[1], rates[1]]
+    assert [window["outcome_count"] for window in report["windows"]] == [700, 800, 0]
+    assert monitor(service, "m", MonitorOptions(default_outcome=0, outcome_days=9.5))["outcome_count"] == 0
+
+
+def test_pages_with_no_outcome_count_as_rows_whose_outcomes_are_missing(service, monkeypatch):
+    X, y = USUAL.draw(150, np.random.default_rng(1))
+    start, made = predictions.milliseconds() - 7 * DAY, []
+    for row in range(150):
+        monkeypatch.setattr(recording, "milliseconds", lambda row=row: start + row * DAY // 24)
+        made += scoring.predict(service, "m", Data(Table.of(X[[row]])), PredictOptions(record=True), True)[0]["ids"]
+    send(service, [each for each, positive in zip(made, y, strict=True) if positive], y[y == 1])
+    (reading,) = Gauges(service).read()
+    assert (reading.miscalibrated, reading.incomplete_outcomes, reading.ece) == (False, True, None)
 
 
 def test_deleting_a_model_deletes_its_records(service):

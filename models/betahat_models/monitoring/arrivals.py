@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat_models.arrays import Floats, Integers
 from betahat_models.errors import OptionError, listed
-from betahat_models.features.columns import column_for
+from betahat_models.features.columns import column_for, read_weights
 from betahat_models.features.outcome import Truth, find_truth
 from betahat_models.monitoring.ids import keys_of, why_no_id
 from betahat_models.monitoring.records import kept_outcomes
@@ -24,6 +24,8 @@ class Arrivals:
     ids: list[Cell | None]
     keys: list[bytes]
     truth: Truth
+    weights: Floats
+    """NaN where none were sent."""
 
     def values(self, state: ModelState, rows: Integers) -> Floats:
         """The outcomes of some rows, as this model keeps them. Other rows may be of a version with other classes."""
@@ -42,13 +44,13 @@ def read_arrivals(table: Table | None, y: Any, options: OutcomeOptions, trained_
             raise OptionError("missing_option", "send ids and y, or a file with a column of ids and one of true values")
         table = Table.of(np.empty((len(options.ids), 0)))
     if not table.row_count and not options.ids and (y is None or (isinstance(y, Sized) and not len(y))):
-        return Arrivals(table, [], [], column_of("y", []))
+        return Arrivals(table, [], [], column_of("y", []), np.empty(0))
     if trained_on is None or table.find(trained_on) is None:
         trained_on = label_column(table) or trained_on
     given: Any = options.id_column if options.ids is None else options.ids
     column = column_for(
         table,
-        _id_column(table, options.target or trained_on) if given is None else given,
+        _id_column(table, options.target or trained_on, options.weights) if given is None else given,
         "id_column" if options.ids is None else "ids",
     )
     truth = find_truth(table, y, options.target, trained_on)
@@ -56,13 +58,14 @@ def read_arrivals(table: Table | None, y: Any, options: OutcomeOptions, trained_
     keys = keys_of(ids)
     if lacking := [row for row, key in enumerate(keys) if not key]:
         raise table.error("invalid_value", column.name, lacking, lambda row: why_no_id(ids[row]))
-    return Arrivals(table, ids, keys, truth)
+    weights = np.full(len(ids), np.nan) if options.weights is None else read_weights(table, options.weights)[0]
+    return Arrivals(table, ids, keys, truth, weights)
 
 
-def _id_column(table: Table, target: str | None) -> str:
-    """`id`, or else the one column that is not the target."""
-    place = None if target is None else table.find(target)
-    others = [name for at, name in enumerate(table.names) if at != place]
+def _id_column(table: Table, *taken: Any) -> str:
+    """`id`, or else the one column that is neither the target nor the weights."""
+    places = [table.find(name) for name in taken if isinstance(name, str)]
+    others = [name for at, name in enumerate(table.names) if at not in places]
     for name in ("id", "ids", *(others if len(others) == 1 else ())):
         if table.find(name) is not None:
             return name

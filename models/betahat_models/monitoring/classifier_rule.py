@@ -1,7 +1,8 @@
 """Whether a classifier's probabilities have stopped being true: tests of their level and of their slope.
 
 Each is a likelihood ratio, which stays accurate for rare events. It is divided by 1 + I·v, for the information I in
-the outcomes and the variance v that the model's own rows left in the same quantity.
+the outcomes and the variance v that the model's own rows left in the same quantity. Under sampling weights, their
+design effect takes the place of the 1.
 """
 
 from collections.abc import Callable, Iterator
@@ -47,33 +48,32 @@ class Bets:
     x: Floats
     y: Floats
     weights: Floats
-    noise: Floats
-    """Each row's part in the variance of the weighted sum of y − p, if the probabilities are true."""
+    variance_weights: Floats
 
     @staticmethod
     def of(sample: Sample) -> "Bets":
         kinds: list[Kind] = ["classwise", "top_label"] if sample.positive is None else ["positive_class"]
         events = [Events.of(sample, kind, sample.positive) for kind in kinds]
-        x, y, chance, stake = (
-            np.hstack([getattr(each, name) for each in events]) for name in ("log_odds", "happened", "chance", "stake")
-        )
-        noise = sample.draws[:, None] * stake**2 * np.maximum(chance * (1 - chance), np.exp(-_SUREST))
-        return Bets(x.clip(-_SUREST, _SUREST), y, sample.weights, noise)
+        x, y = np.hstack([each.log_odds for each in events]), np.hstack([each.happened for each in events])
+        return Bets(x.clip(-_SUREST, _SUREST), y, sample.weights, sample.variance_weights)
 
     def scores(self) -> tuple[Floats, Floats, Floats]:
-        """The gradient of the likelihood, its information and its variance, each (2, events): level, then slope."""
+        """The likelihood's gradient, its information and the design effect, each (2, events): level, then slope.
+
+        The design effect is the gradient's variance over the information. It is taken from the residuals, since
+        weights may depend on the class.
+        """
         p, weights = expit(self.x), self.weights[:, None]
         doubt, surprise = weights * p * (1 - p), weights * (self.y - p)
         centred = self.x - (doubt * self.x).sum(axis=0) / doubt.sum(axis=0)
-        gradient, information, variance = (
-            np.array([each.sum(axis=0), np.einsum("ne,ne->e", each, lever)])
-            for each, lever in ((surprise, centred), (doubt, centred**2), (self.noise, centred**2))
-        )
-        return gradient, np.maximum(information, 1e-100), np.maximum(variance, 1e-100)
+        gradient = np.array([surprise.sum(axis=0), np.einsum("ne,ne->e", surprise, centred)])
+        information = np.array([doubt.sum(axis=0), np.einsum("ne,ne->e", doubt, centred**2)])
+        squares = np.array([(self.y - p) ** 2, ((self.y - p) * centred) ** 2]) + 1e-100
+        return gradient, np.maximum(information, 1e-100), (self.variance_weights @ squares) / (self.weights @ squares)
 
     def line(self, event: int) -> "_Line":
         own = self.x[:, event], self.y[:, event], self.weights
-        return _Line(*(pooled(*own, _POOLS) if len(self.weights) > 2 * _POOLS else own))
+        return _Line(*(pooled(*own, _POOLS)[:3] if len(self.weights) > 2 * _POOLS else own))
 
 
 @dataclass(frozen=True)
@@ -101,39 +101,45 @@ class ClassifierRule:
         assert state.calibrator is not None
         self._state, self._options, held, outcome = state, options, state.held_out, state.outcome
         self._held = Bets.of(state.held_out_sample(options))
-        _, information, variance = self._held.scores()
+        _, information, design_effect = self._held.scores()
         # The served coefficients had every row, but a calibrator only those that were held out.
         refitted = held.source == "holdout" and state.calibrator.method == "none"
         rows = max(state.report["row_count"] if refitted else 0, held.row_count)
-        self._own_variance = variance / information / information * len(held.y) / rows
+        self._own_variance = design_effect / information * len(held.y) / rows
         count = len(outcome.classes)
         self._about = [*outcome.classes, None] if outcome.positive is None else [outcome.classes[outcome.positive]]
         self._alpha_shares = [1.0] if count == 2 else [0.5 / count] * count + [0.5]
         self._most = 4 * _POOLS if count == 2 else max(100_000 // count, 1_000)
         self._seen: dict[int, tuple[float, float]] = {}
 
-    def judge(self, history: History) -> Judgement:
+    def judge(self, history: History, stands: Callable[[Finding], bool]) -> Judgement:
         findings: list[Finding] = []
         doubt, bar = np.full(len(self._about), 1e-100), np.full((2, len(self._about)), 2.0)
+        # A short stretch may by chance have none of the heaviest rows, and would then seem surer than it is.
+        least_effect: Floats | float = 0.0
+        if history.sent_weights is not None and len(history):
+            least_effect = Bets.of(history.sample(self._state, self._options, 5 * self._most)).scores()[2]
         for stretch in history.stretches():
             if len(stretch) < FEWEST_OUTCOMES:
                 continue
             # All the outcomes get a larger sample, for the sake of rare classes.
             most = self._most * (5 if len(stretch) == len(history) else 1)
             bets = Bets.of(stretch.sample(self._state, self._options, most))
-            gradient, information, _ = bets.scores()
-            inflation = 1 + information * self._own_variance
+            gradient, information, design_effect = bets.scores()
+            design_effect = np.maximum(design_effect, least_effect)
+            inflation = design_effect + information * self._own_variance
             # One Newton step tells which events are near a finding, or a stronger one. Only those are refitted.
             z = np.where(np.abs(gradient) > 0.1 * information, np.abs(gradient) / np.sqrt(information * inflation), 0)
             for event in np.argsort(-z.max(axis=0))[:_MOST_REFITS].tolist():
                 if np.any(z[:, event] > bar[:, event]):
-                    found = list(self._tests(stretch, bets.line(event), event, information, inflation[:, event]))
+                    tests = self._tests(stretch, bets.line(event), event, information, inflation[:, event])
+                    found = list(filter(stands, tests))
                     findings += found
                     if any(finding.changed for finding in found):
                         bar[:, event] = np.maximum(bar[:, event], z[:, event])
-            doubt = information[0]
+            doubt = information[0] / design_effect[0]
         errors = np.sqrt([1 / doubt + self._own_variance[0], self._own_variance[0]])
-        alphas = np.outer([alpha_for("level", len(history)), alpha_for("level", 10**9)], self._alpha_shares)
+        alphas = np.outer([alpha_for("level", history.effective_count), alpha_for("level", 10**9)], self._alpha_shares)
         shifts, limits = detectable(errors, alphas, LEVEL_MATTERS)
         blind = [
             label for label, shift in zip(self._about[:-1], shifts, strict=False) if label is not None and shift > 1
@@ -167,7 +173,7 @@ class ClassifierRule:
             def z_from(reference: float) -> float:
                 return float(np.sqrt(max(deviance(reference) - deviance(estimate), 0) / inflation[place]))
 
-            alpha = alpha_for(kind, len(stretch)) * self._alpha_shares[event]
+            alpha = alpha_for(kind, stretch.effective_count) * self._alpha_shares[event]
             bounded = estimate if 0 < happened < total and abs(estimate) < 100 else np.nan
             for z, changed in departure(estimate, ideal, (seen,), size, z_from, alpha):
                 yield Finding(kind, about, stretch, bounded, z, changed, words)

@@ -11,7 +11,7 @@ from betahat_models.features.schema import MISSING_LEVEL, Feature
 from betahat_models.monitoring.baseline import EDGES, GAP, MAX_LEVELS, STRANGE, Baseline, bins_of
 from betahat_models.monitoring.history import Tallies, shown_time, stretch_starts
 from betahat_models.monitoring.linear_rule import optimism
-from betahat_models.monitoring.records import from_logits, watched_score
+from betahat_models.monitoring.records import date_variables, from_logits, watched_score
 from betahat_models.objective.families import expit
 from betahat_models.options.scoring import AdjustOptions
 from betahat_models.state import ModelState
@@ -49,6 +49,7 @@ class Drift:
         watched = [] if schema is None else [schema.numbers[place] for place in baseline.numbers]
         self.features = watched + ([] if schema is None else [schema.texts[place] for place in baseline.texts])
         """The variables after the score."""
+        self._dates = [] if schema is None else date_variables(schema, baseline)
         self.has_class = len(state.outcome.classes) > 2
         self._references = [(baseline.shares, np.full(len(self._starts), baseline.row_count))]
         if state.outcome.classes:
@@ -78,7 +79,7 @@ class Drift:
     def compare(self, counts: Integers) -> Comparison:
         """A two-sample G test, which allows for the noise in the baseline, and the population stability index."""
         rows = int(counts[: self._baseline.starts[1]].sum())
-        live, found = counts / rows, []
+        live, found = self._without_calendar(counts / rows), []
         for trained, worth in self._references:
             others = np.repeat(worth, np.diff(self._baseline.starts))
             both = (rows * live + others * trained) / (rows + others)
@@ -95,7 +96,15 @@ class Drift:
             )
             found.append((psi, psi - df * (1 / rows + 1 / worth), scipy.special.chdtrc(df, np.maximum(g, 0))))
         psi, excess, p_values = np.moveaxis(np.array(found), 1, 0)
-        return Comparison(rows, live, psi.min(axis=0), excess.min(axis=0), p_values.max(axis=0))
+        return Comparison(rows, counts / rows, psi.min(axis=0), excess.min(axis=0), p_values.max(axis=0))
+
+    def _without_calendar(self, live: Floats) -> Floats:
+        """The shares, with each date's move to later bins undone. Earlier dates, gaps and wild values still show."""
+        for start in self._starts[self._dates]:
+            bins = slice(start, start + EDGES + 1)
+            reached, trained = np.cumsum(live[bins]), np.cumsum(self._baseline.shares[bins])
+            live[bins] = np.diff(np.maximum(reached, trained * reached[-1] / max(trained[-1], 1e-100)), prepend=0)
+        return live
 
     def _sums(self, values: Floats) -> Floats:
         return np.asarray(np.add.reduceat(values, self._starts))

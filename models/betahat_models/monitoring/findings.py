@@ -20,7 +20,7 @@ _POWER = 0.8
 _NEARLY_MATTERS = 2 / 3
 
 
-def alpha_for(fault: Fault, rows: int) -> float:
+def alpha_for(fault: Fault, rows: float) -> float:
     """A short stretch is new at every look, and so has the most chances to err. It must be surer."""
     return _ALPHAS[fault] * min(max(rows, FEWEST_OUTCOMES) / _FULL_STRETCH, 1) ** 2
 
@@ -95,6 +95,10 @@ class Judgement:
     """Those of three or more in which a shift of 1 could be missed."""
     limited_by_training: bool
     """Whether no number of outcomes would show a shift of 1."""
+    doubted: Finding | None = None
+    """The strongest of those that were set aside, since uneven arrival could explain them."""
+    until: int | None = None
+    """Where later outcomes are still coming in, the time before which the findings, or a steady past, were seen."""
 
     @staticmethod
     def of(findings: list[Finding], shift: float, blind: list[Cell], limited: bool) -> "Judgement":
@@ -107,4 +111,6 @@ class Judgement:
     def status(self) -> str:
         if self.findings:
             return "miscalibrated" if self.findings[0].changed else "never_calibrated"
+        if self.doubted is not None:
+            return "incomplete_outcomes"
         return "steady" if self.detectable_shift <= 1 else "too_few_outcomes"

@@ -36,17 +36,51 @@ class Tallies:
 
 @dataclass(frozen=True)
 class History:
-    """The predictions that have an outcome, oldest first, as `records` keeps them."""
+    """Predictions, oldest first, as `records` keeps them. The rules and the figures take only the `labelled` ones."""
 
     times: Integers
     scores: Floats
     outcomes: Floats
+    """NaN where none has come."""
+    sent_weights: Floats | None = None
+    """The outcomes' sampling weights, or NaN for one that was sent without."""
 
     def __len__(self) -> int:
         return len(self.times)
 
     def take(self, rows: slice | Integers) -> "History":
-        return History(self.times[rows], self.scores[rows], self.outcomes[rows])
+        weights = None if self.sent_weights is None else self.sent_weights[rows]
+        return History(self.times[rows], self.scores[rows], self.outcomes[rows], weights)
+
+    @property
+    def labelled(self) -> "History":
+        known = ~np.isnan(self.outcomes)
+        return self if known.all() else self.take(np.flatnonzero(known))
+
+    def with_default(self, outcome: float) -> "History":
+        """Every row then has an outcome, so none stands for others, and the weights go."""
+        return History(self.times, self.scores, np.where(np.isnan(self.outcomes), outcome, self.outcomes))
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.sent_weights is not None and not np.isnan(self.sent_weights).any()
+
+    @cached_property
+    def weights(self) -> Floats:
+        """Scaled to a mean of 1, so that nothing depends on the scale in which they were sent."""
+        if self.sent_weights is None or not len(self):
+            return np.ones(len(self))
+        weights = np.nan_to_num(self.sent_weights, nan=1.0)
+        weights /= weights.max()
+        return np.asarray(weights / weights.mean())
+
+    @property
+    def effective_count(self) -> float:
+        """How many outcomes of equal weight these are worth."""
+        return len(self) ** 2 / max(float(self.weights @ self.weights), 1.0)
+
+    def since(self, start: int) -> "History":
+        return self.take(slice(np.searchsorted(self.times, start), None))
 
     def between(self, start: int, end: int) -> "History":
         return self.take(slice(*np.searchsorted(self.times, [start, end])))
@@ -67,16 +101,18 @@ class History:
     def sample(self, state: ModelState, options: AdjustOptions, most: int) -> Sample:
         """A classifier's rows as served. Past `most`, those of nearly one score are pooled, or else some are drawn."""
         if len(self) > most and self.can_pool:
-            scores, outcomes, weights = pooled(self.scores[:, 0], self.outcomes, None, min(most // 2, _MOST_POOLS))
+            pools = min(most // 2, _MOST_POOLS)
+            scores, outcomes, weights, draws = pooled(self.scores[:, 0], self.outcomes, self.weights, pools)
             scores, rows = scores[:, None], len(self)
         else:
             some = self.thinned(most)
-            scores, outcomes, weights, rows = some.scores, some.outcomes, np.ones(len(some)), len(some)
+            scores, outcomes, weights, rows = some.scores, some.outcomes, some.weights, len(some)
+            draws = np.ones(rows)
         classes, logits = state.outcome.classes, state.served(to_logits(scores), options)
         sample = Sample.of(classes, state.outcome.positive, logits, to_shares(outcomes, len(classes)), weights)
         if state.scorer is None:  # A 0.3 that was sent must come back from its logarithm into the same bin.
             sample = replace(sample, probabilities=sample.probabilities.round(14))
-        return replace(sample, whole_rows=rows)
+        return replace(sample, draws=draws, whole_rows=rows)
 
     def levels(self, state: ModelState) -> Floats:
         """Of a linear model: the coverage above which each row's interval held its outcome."""
@@ -111,8 +147,8 @@ def stretch_starts(times: Integers, sizes: Integers | None) -> list[int]:
     return [*cuts[places[places < len(cuts)]][::-1].tolist(), 0]
 
 
-def pooled(x: Floats, y: Floats, weights: Floats | None, pools: int) -> tuple[Floats, Floats, Floats]:
-    """Log odds, outcomes of 0 or 1, and weights, in which all the rows of a narrow band share its mean log odds."""
+def pooled(x: Floats, y: Floats, weights: Floats, pools: int) -> tuple[Floats, Floats, Floats, Floats]:
+    """Log odds, outcomes of 0 or 1, weights and effective counts. The rows of a narrow band share its mean log odds."""
     finite = np.isfinite(x)
     values = x if finite.all() else np.where(finite, x, 0.0)
     # The bands widen with the log odds, so that a wild one does not take the resolution from the rest.
@@ -120,9 +156,12 @@ def pooled(x: Floats, y: Floats, weights: Floats | None, pools: int) -> tuple[Fl
     lowest = stretched.min()
     band = ((stretched - lowest) * (pools / max(stretched.max() - lowest, 1e-100))).astype(np.intp)
     band[~finite] = np.where(x[~finite] > 0, pools + 2, pools + 1)
-    totals = np.bincount(band, weights, pools + 3).astype(np.float64)
-    events, sums = (np.bincount(band, each if weights is None else each * weights, pools + 3) for each in (y, values))
+    events = weights * y
+    sides = (weights - events, events)
+    counts = np.concatenate([np.bincount(band, side, pools + 3) for side in sides])
+    squares = np.concatenate([np.bincount(band, side * weights, pools + 3) for side in sides])
+    totals, sums = counts.reshape(2, -1).sum(axis=0), np.bincount(band, values * weights, pools + 3)
     means = np.append((sums / np.maximum(totals, 1e-300))[:-2], [-np.inf, np.inf])
-    counts = np.concatenate([totals - events, events])
     filled = counts > 1e-12 * np.tile(totals, 2)
-    return np.tile(means, 2)[filled], np.repeat([0.0, 1.0], pools + 3)[filled], counts[filled]
+    counts, squares = counts[filled], squares[filled]
+    return np.tile(means, 2)[filled], np.repeat([0.0, 1.0], pools + 3)[filled], counts, counts * (counts / squares)

@@ -1,6 +1,6 @@
 """Whether a linear model has stopped being right: tests of its residuals' level and trend, and of its intervals."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from betahat_models.monitoring.findings import (
 )
 from betahat_models.monitoring.history import History
 from betahat_models.state import ModelState
+from betahat_models.weighted import quantiles
 
 _MATTERS = 0.25
 """In typical errors."""
@@ -57,7 +58,8 @@ def level_and_trend(residuals: Floats, scores: Floats, shares: Floats) -> tuple[
     level = shares @ residuals
     terms = np.array([residuals, (residuals - level) * lever])
     means = terms @ shares
-    return means, np.maximum((terms - means[:, None]) ** 2 @ shares, 1.0), deviation if varies else np.inf
+    variances = (terms - means[:, None]) ** 2 @ shares**2 / (shares @ shares)
+    return means, np.maximum(variances, 1.0), deviation if varies else np.inf
 
 
 def optimism(state: ModelState) -> float:
@@ -79,19 +81,20 @@ class LinearRule:
         self._rows = max(state.report["row_count"], self._held_rows)
         self._misses = float(np.average(held.scores[:, 0] >= _COVERAGE - 1e-12, weights=held.weights))
 
-    def judge(self, history: History) -> Judgement:
+    def judge(self, history: History, stands: Callable[[Finding], bool]) -> Judgement:
         stretches = [each for each in history.stretches() if len(each) >= FEWEST_OUTCOMES]
-        findings = [finding for stretch in stretches for finding in self._tests(stretch)]
-        errors = np.sqrt([1 / self._rows + (1 / len(history) if stretches else np.inf), 1 / self._rows])
-        alphas = np.array([alpha_for("level", len(history)), alpha_for("level", 10**9)])
+        findings = [finding for stretch in stretches for finding in self._tests(stretch) if stands(finding)]
+        count = history.effective_count
+        errors = np.sqrt([1 / self._rows + (1 / count if stretches else np.inf), 1 / self._rows])
+        alphas = np.array([alpha_for("level", count), alpha_for("level", 10**9)])
         shift, limit = detectable(errors, alphas, _MATTERS)
         return Judgement.of(findings, float(shift), [], bool(limit > 1))
 
     def _tests(self, stretch: History) -> Iterator[Finding]:
         state, some = self._state, stretch.thinned(_MOST_ROWS)
-        scores, count = some.scores[:, 0], len(some)
+        scores, count, shares = some.scores[:, 0], some.effective_count, some.weights / len(some)
         residuals = scaled_residuals(state, some.outcomes, scores)
-        (level, trend), variances, deviation = level_and_trend(residuals, scores, np.full(count, 1 / count))
+        (level, trend), variances, deviation = level_and_trend(residuals, scores, shares)
         errors = np.sqrt(variances * (1 / count + 1 / self._rows))
         old_level, old_trend = (0.0, 0.0) if state.baseline is None else state.baseline.residuals
         # Fitted noise spreads the scores, and on new rows half of the optimism shows as a trend against them.
@@ -103,13 +106,16 @@ class LinearRule:
                 yield Finding(kind, None, stretch, float(value), z, changed, words)
 
         with np.errstate(over="ignore", invalid="ignore"):
-            median = np.median(some.outcomes - state.outcome.natural_scale(scores))
+            median = quantiles(some.outcomes - state.outcome.natural_scale(scores), shares, 0.5)
         words = f"the predictions are too {'low' if level > 0 else 'high'}, with a median residual of {median:.3g}"
         yield from test("level", level, (old_level,), errors[0], words)
         words = f"the predictions vary too {'little' if trend > 0 else 'much'} for the outcomes that follow them"
         yield from test("slope", trend, (old_trend, old_trend + overfit), errors[1], words)
 
-        misses = float(np.mean(some.levels(state) >= _COVERAGE - 1e-12))
+        missed = some.levels(state) >= _COVERAGE - 1e-12
+        misses = float(np.average(missed, weights=some.weights))
+        if 0 < misses < 1:  # The misses may be the heavier rows.
+            count = min(count, misses * (1 - misses) / float(shares**2 @ (missed - misses) ** 2))
         expected = nearest_expected(misses, 1 - _COVERAGE, self._misses)
         # The arcsine gives a share the same variance whatever its size.
         z = 2 * (np.arcsin(misses**0.5) - np.arcsin(expected**0.5)) / np.sqrt(1 / count + 1 / self._held_rows)

@@ -3,12 +3,16 @@
 import numpy as np
 
 from betahat_models.arrays import Floats, Integers
+from betahat_models.errors import DataError, OptionError
 from betahat_models.features.outcome import Truth
-from betahat_models.features.schema import UNSEEN, Features, Schema
-from betahat_models.monitoring.baseline import GAP, Baseline
+from betahat_models.features.schema import UNSEEN, Feature, Features, Schema
+from betahat_models.monitoring.baseline import EDGES, GAP, Baseline
 from betahat_models.objective.families import log_softmax
 from betahat_models.state import ModelState
-from betahat_models.tables import Table
+from betahat_models.tables import Cell, Table, column_of
+
+_CALENDAR_DAYS = 20 * 365
+"""A date that is up to this much later than training's has only moved with the calendar."""
 
 
 def has_t_intervals(state: ModelState) -> bool:
@@ -55,6 +59,17 @@ def kept_outcomes(state: ModelState, table: Table, truth: Truth) -> Floats:
     return np.asarray(y @ np.arange(y.shape[1]))
 
 
+def kept_default(state: ModelState, outcome: Cell) -> float:
+    """The option `default_outcome` as the model keeps an outcome."""
+    try:
+        value = kept_outcomes(state, Table.of(np.empty((1, 0))), column_of("default_outcome", [outcome]))[0]
+    except DataError as error:
+        raise OptionError("invalid_option", f"default_outcome: {error.faults[0].message}") from error
+    if np.isnan(value):
+        raise OptionError("invalid_option", "default_outcome must be a true value, not a gap")
+    return float(value)
+
+
 def to_shares(outcomes: Floats, count: int) -> Floats:
     if count == 2:
         return np.column_stack([1 - outcomes, outcomes])
@@ -84,13 +99,45 @@ def with_gaps_marked(schema: Schema, features: Features, table: Table | None = N
     return Features(features.numbers, codes)
 
 
+def _without_marks(schema: Schema, codes: Integers) -> Integers:
+    """The codes that `with_gaps_marked` was given."""
+    gaps = np.array([len(text.levels) if text.has_gaps else UNSEEN for text in schema.texts], dtype=codes.dtype)
+    return np.where(codes == GAP, gaps, codes)
+
+
 def cells_of(state: ModelState, baseline: Baseline, kept: Floats, features: Features | None) -> Integers:
     """The cell (n, variables) of each row, whose gaps have been marked."""
-    numbers, codes = watched_score(state, kept)
     far = np.zeros((len(kept), len(baseline.edges)), dtype=bool)
-    if state.scorer is not None and features is not None:
-        values = features.numbers.take(baseline.numbers, axis=1)
-        low, high = (bound[baseline.numbers] for bound in state.scorer.design.schema.usual)
-        far[:, 1:] = (values < low) | (values > high)
-        numbers, codes = np.hstack([numbers, values]), np.hstack([features.codes[:, baseline.texts], codes])
-    return baseline.cells(numbers, far, codes)
+    if state.scorer is None or features is None:
+        score, predicted = watched_score(state, kept)
+        return baseline.cells(score, far, predicted)
+    schema, values = state.scorer.design.schema, features.numbers.take(baseline.numbers, axis=1)
+    low, high = (bound[baseline.numbers] for bound in schema.usual)
+    far[:, 1:] = (values < low) | (values > high)
+    undated = features.numbers
+    for variable in date_variables(schema, baseline):
+        column, dates = baseline.numbers[variable - 1], values[:, variable - 1]
+        feature = schema.numbers[column]
+        if (later := (dates > feature.high) & (dates <= feature.high + _CALENDAR_DAYS)).any():
+            # The score is watched as it would be on a date of training, or the calendar alone would move it.
+            far[later, variable], undated = False, undated.copy()
+            undated[later, column] = _training_dates(baseline, variable, feature, int(later.sum()))
+    if undated is not features.numbers:
+        scores = state.scorer.scores(Features(undated, _without_marks(schema, features.codes)))
+        kept = from_logits(state.outcome.logits(scores)) if state.outcome.classes else scores
+    score, predicted = watched_score(state, kept)
+    return baseline.cells(np.hstack([score, values]), far, np.hstack([features.codes[:, baseline.texts], predicted]))
+
+
+def date_variables(schema: Schema, baseline: Baseline) -> list[int]:
+    """Which of the baseline's variables are dates."""
+    if schema.all_plain:
+        return []
+    return [index for index, column in enumerate(baseline.numbers.tolist(), 1) if schema.numbers[column].type == "date"]
+
+
+def _training_dates(baseline: Baseline, variable: int, feature: Feature, count: int) -> Floats:
+    """Dates drawn at random, in the shares of training's bins."""
+    reached = np.cumsum([0, *baseline.shares[baseline.starts[variable] :][: EDGES + 1]])
+    edges = np.clip([feature.low, *baseline.edges[variable], feature.high], feature.low, feature.high)
+    return np.asarray(np.interp(np.random.default_rng().uniform(0, reached[-1], count), reached, edges))

@@ -11,12 +11,11 @@ from betahat_models.documents import finished, plain
 from betahat_models.errors import Notice, counted, listed
 from betahat_models.features.outcome import match_class
 from betahat_models.metrics import classification_metrics, ratio, regression_metrics
-from betahat_models.monitoring.classifier_rule import ClassifierRule
+from betahat_models.monitoring.completeness import judge, ways_out
 from betahat_models.monitoring.drift import FEWEST_PREDICTIONS, Drift
 from betahat_models.monitoring.findings import Judgement
-from betahat_models.monitoring.history import History, Recorded, shown_time
-from betahat_models.monitoring.linear_rule import LinearRule
-from betahat_models.options.scoring import AdjustOptions, MonitorOptions
+from betahat_models.monitoring.history import History, Recorded, Tallies, shown_time
+from betahat_models.options.scoring import MonitorOptions
 from betahat_models.state import ModelState
 
 _MOST_NUMBERS = 200_000
@@ -27,24 +26,22 @@ _HOUR = 3_600_000
 _WINDOW_METRICS = ("accuracy", "log_loss", "brier", "auc", "rmse", "mae", "r_squared")
 
 
-def rule_for(state: ModelState, options: AdjustOptions) -> ClassifierRule | LinearRule:
-    return ClassifierRule(state, options) if state.outcome.classes else LinearRule(state)
-
-
 def monitor_report(
     state: ModelState, recorded: Recorded, options: MonitorOptions, trained: dict[str, Any]
 ) -> dict[str, Any]:
     """`trained` is the model's stored calibration under the same options."""
-    history, notices = recorded.history, list[Notice]()
-    judgement = rule_for(state, options).judge(history)
-    verdict = _verdict(state, recorded, judgement, notices)
+    history, notices = recorded.history.labelled, list[Notice]()
+    judgement = judge(state, options, recorded.history)
+    verdict = _verdict(state, recorded, judgement, options, notices)
+    can_detect = judgement.detectable_shift < 100 and judgement.status != "incomplete_outcomes"
     drift = None if state.baseline is None else Drift(state, state.baseline)
     report = {
         "prediction_count": recorded.prediction_count,
         "outcome_count": recorded.outcome_count,
         "status": judgement.status,
         "verdict": verdict,
-        "detectable_shift": judgement.detectable_shift if judgement.detectable_shift < 100 else None,
+        "detectable_shift": judgement.detectable_shift if can_detect else None,
+        "settled_until": None if judgement.until is None else shown_time(judgement.until),
         "findings": [finding.describe() for finding in judgement.findings[:_MOST_FINDINGS]],
         **_overall(state, history, options, verdict),
         "training": _training(state, options, trained),
@@ -54,26 +51,43 @@ def monitor_report(
         which = "" if len(history) == recorded.outcome_count else f", from the newest {len(history):,}; see until"
         message = f"calibration and metrics are of {measured:,} of the {recorded.outcome_count:,} outcomes{which}"
         notices.append(Notice("sampled", message))
-    windows = _windows(state, drift, recorded, options)
+    windows = _windows(state, drift, recorded.tallies, history, options)
     body = finished(report, notices)
     return body | {"windows": plain(windows), "warnings": body.pop("warnings")}
 
 
-def _verdict(state: ModelState, recorded: Recorded, judgement: Judgement, notices: list[Notice]) -> str:
+def _verdict(
+    state: ModelState, recorded: Recorded, judgement: Judgement, options: MonitorOptions, notices: list[Notice]
+) -> str:
     shift, status, outcomes = judgement.detectable_shift, judgement.status, counted(recorded.outcome_count, "outcome")
     unit = "in the log odds" if state.outcome.classes else "times the typical error"
     if judgement.findings:
         first = judgement.findings[0]
-        found = (
-            f"in the {counted(len(first.stretch), 'outcome')} since {shown_time(first.stretch.times[0])}, {first.words}"
-        )
-        repair = "recalibrate with source=outcomes" if state.outcome.classes else "refit on recent rows"
+        span, repair = f"since {shown_time(first.stretch.times[0])}", "recalibrate with source=outcomes"
+        if judgement.until is not None:
+            span += f" and before {shown_time(judgement.until)}"
+            repair += f" and until={shown_time(judgement.until)}"
+        if options.default_outcome is not None:
+            repair += " and the same default_outcome and outcome_days"
+        found = f"in the {counted(len(first.stretch), 'outcome')} {span}, {first.words}"
+        repair = repair if state.outcome.classes else "refit on recent rows"
         if first.changed:
             sentence = f"Miscalibrated: {found}, so {repair}."
             notices.append(Notice("miscalibrated", sentence))
         else:
             sentence = f"Unchanged, but off: {found}, much as when the model was made, so {repair}."
             notices.append(Notice("never_calibrated", sentence))
+        return sentence
+    if judgement.doubted is not None:
+        stretch = judgement.doubted.stretch
+        cause = "one class's outcomes" if state.outcome.classes else "large or small outcomes"
+        earlier = "" if judgement.until is None else f", and those before {shown_time(judgement.until)} are steady"
+        sentence = (
+            f"Incomplete outcomes: the {counted(len(stretch), 'outcome')} since {shown_time(stretch.times[0])} differ "
+            f"from their predictions, but so would a sound model's if {cause} arrived sooner{earlier}; "
+            f"{ways_out(judgement)}."
+        )
+        notices.append(Notice("incomplete_outcomes", sentence))
         return sentence
     if not recorded.prediction_count:
         sentence = "Nothing to watch: no predictions of this version are recorded here; predict with record=true."
@@ -82,6 +96,8 @@ def _verdict(state: ModelState, recorded: Recorded, judgement: Judgement, notice
     if status == "too_few_outcomes":
         events = "events" if state.outcome.classes else "rows"
         way_out = "send more to POST /outcomes"
+        if options.outcome_days is not None:
+            way_out = "wait until more predictions are older than outcome_days"
         if judgement.limited_by_training:
             way_out = (
                 f"the model's own rows had too few {events} to fix its level closer, so refit or recalibrate on more"
@@ -106,13 +122,13 @@ def _overall(state: ModelState, history: History, options: MonitorOptions, verdi
         metrics = classification_metrics(sample, state.cutoff(options))
     else:
         calibration, metrics = _linear(state, history.thinned(_MOST_NUMBERS), options)
-    # The report's own test is for a single look, and would soon raise a false alarm here.
-    warnings = [entry for entry in calibration["warnings"] if entry["code"] != "miscalibrated"]
+    # The report's own verdict is for a single look at complete outcomes, so it goes, with the warnings that repeat it.
+    warnings = [entry for entry in calibration["warnings"] if entry["message"] not in calibration["verdict"]]
     return {"calibration": calibration | {"verdict": verdict, "warnings": warnings}, "metrics": metrics}
 
 
 def _linear(state: ModelState, rows: History, options: MonitorOptions) -> tuple[dict[str, Any], dict[str, Any]]:
-    weights, method = np.ones(len(rows)), state.calibration["method"]
+    weights, method = rows.weights, state.calibration["method"]
     return (
         coverage_report(rows.levels(state), weights, method, "outcomes", options.coverage, []),
         regression_metrics(state.outcome, rows.outcomes[:, None], rows.scores[:, :1], weights),
@@ -164,15 +180,16 @@ def _drift_notice(drift: Drift, drifted: dict[int, dict[str, Any]]) -> Notice:
     return Notice("drift", message, names[0] if names else None)
 
 
-def _windows(state: ModelState, drift: Drift | None, recorded: Recorded, options: MonitorOptions) -> list[Any]:
-    tallies = recorded.tallies
+def _windows(
+    state: ModelState, drift: Drift | None, tallies: Tallies, labelled: History, options: MonitorOptions
+) -> list[Any]:
     starts, ends = _spans(tallies.times, options.window)
     firsts = np.unique(starts, return_index=True)[1].tolist()
     runs = [slice(*pair) for pair in zip(firsts, [*firsts[1:], len(starts)], strict=False)]
     runs = runs[max(len(runs) - options.windows, 0) :]
-    histories = [recorded.history.between(starts[run.start], ends[run.start]) for run in runs]
-    labelled = max(sum(map(bool, histories)), 1)
-    most = max(_MOST_NUMBERS // (labelled * (len(state.outcome.classes) or 1)), _FEWEST_SAMPLED)
+    histories = [labelled.between(starts[run.start], ends[run.start]) for run in runs]
+    filled = max(sum(map(bool, histories)), 1)
+    most = max(_MOST_NUMBERS // (filled * (len(state.outcome.classes) or 1)), _FEWEST_SAMPLED)
     return [
         {
             "start": shown_time(starts[run.start]),

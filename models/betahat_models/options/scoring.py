@@ -113,6 +113,10 @@ class RepairOptions(LabelledOptions):
 class SpanOptions(Options):
     since: str | None = option(None, "Only predictions made at or after this time, such as 2026-03-01T09:00:00Z.")
     until: str | None = option(None, "Only predictions made before this time.")
+    default_outcome: Cell | None = option(None, "The outcome of a prediction that has none after `outcome_days`.")
+    outcome_days: float | None = option(
+        None, "How long an outcome can take to arrive. Younger predictions are left out.", ge=0, le=100_000
+    )
 
     @property
     def span(self) -> tuple[int, int]:
@@ -126,6 +130,8 @@ class SpanOptions(Options):
         super().check()
         if self.span[0] >= self.span[1]:
             raise conflict("since must be before until")
+        if (self.default_outcome is None) != (self.outcome_days is None):
+            raise conflict("default_outcome and outcome_days go together; give both")
 
 
 def _milliseconds(name: str, text: str) -> int:
@@ -144,10 +150,13 @@ class RecalibrateOptions(SpanOptions, RepairOptions):
 
     def check(self) -> None:
         super().check()
-        if self.source == "request" and (self.since is not None or self.until is not None):
-            raise conflict("since and until choose among recorded outcomes; add source=outcomes")
+        if self.source == "request" and any(each is not None for each in (self.since, self.until, self.outcome_days)):
+            raise conflict("since, until and default_outcome are about recorded outcomes; add source=outcomes")
         if self.source == "outcomes" and any(each is not None for each in (self.target, self.weights, self.groups)):
-            raise conflict("target, weights and groups are for rows that are sent, and source=outcomes takes none")
+            raise conflict(
+                "target, weights and groups are for rows that are sent, and source=outcomes takes none; "
+                "the weights of outcomes go with them to POST /outcomes"
+            )
 
 
 @dataclass(frozen=True)
@@ -155,7 +164,10 @@ class OutcomeOptions(Options):
     ids: list[Cell | None] | None = option(None, "The id of each outcome's prediction.")
     id_column: str | None = option(None, "The column of ids. By default, `id`.")
     target: str | None = option(None, "The column of true values. Not needed with `y`.")
-    overwrite: bool = option(False, "Replace an outcome that is already stored with another value.")
+    weights: str | list[float] | None = option(
+        None, "A column, or a list: how many predictions each outcome of a planned sample stands for."
+    )
+    overwrite: bool = option(False, "Replace an outcome that is already stored with another value or weight.")
 
     def check(self) -> None:
         if self.ids is not None and self.id_column is not None:

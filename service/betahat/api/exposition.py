@@ -26,6 +26,7 @@ _OF_A_VERSION = {
     "outcome_count": ("recorded_outcomes", "Those of them that have an outcome."),
     "ece": ("live_ece", "Expected calibration error on those outcomes."),
     "miscalibrated": ("miscalibrated", "1 while the monitor warns that calibration has changed."),
+    "incomplete_outcomes": ("incomplete_outcomes", "1 while the outcomes that are in may not stand for the rest."),
     "score_psi": ("score_psi", "Population stability index of the score, against training."),
     "drift": ("drift", "1 while the monitor warns of drift."),
 }

@@ -37,6 +37,7 @@ _ADVICE = {
     "dataset_not_found": "Choose the file again on the first page.",
     "job_not_found": "If it succeeded, its model is in the list of models.",
     "alias_moved": "Someone moved it while this page was open. Check where it points now, and try again.",
+    "incomplete_outcomes": "Say below which outcomes count, or send them again with a column of weights.",
     "limit_exceeded": "Send less, or ask whoever runs the service to raise the limit.",
     "rate_limited": "Wait a minute, and try again.",
     "internal_error": "Tell whoever runs the service.",

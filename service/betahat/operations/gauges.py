@@ -31,6 +31,7 @@ class Reading:
     feature_psi: dict[str, float]
     """The largest."""
     miscalibrated: bool
+    incomplete_outcomes: bool
     drift: bool
 
 
@@ -74,16 +75,17 @@ class Gauges:
 
     def _reading(self, owner: Owner) -> Reading:
         report = monitor(self._service, f"{owner.model}:{owner.number}", MonitorOptions(windows=0))
-        drift = report["drift"]
+        drift, incomplete = report["drift"], report["status"] == "incomplete_outcomes"
         features = sorted(drift["features"], key=lambda entry: -entry["psi"])[:_MOST_FEATURES]
         return Reading(
             owner.model,
             owner.number,
             report["prediction_count"],
             report["outcome_count"],
-            (report["calibration"] or {}).get("ece"),
+            None if incomplete else (report["calibration"] or {}).get("ece"),
             (drift["score"] or {}).get("psi"),
             {entry["name"]: entry["psi"] for entry in features},
             report["status"] == "miscalibrated",
+            incomplete,
             drift["drifted"],
         )

@@ -2,15 +2,21 @@
 
 from typing import Any
 
+import numpy as np
+
 from betahat.operations.data import Data
 from betahat.operations.registry import Loaded
 from betahat.operations.service import Service
+from betahat.store.predictions import milliseconds
 from betahat.store.record_pages import Owner
-from betahat.store.records import RecordReader
-from betahat_models.monitoring.records import score_width
+from betahat.store.records import Default, RecordReader
+from betahat_models.monitoring.records import kept_default, score_width
 from betahat_models.options import MonitorOptions, RecalibrateOptions
 from betahat_models.options.base import conflict
+from betahat_models.options.scoring import SpanOptions
 from betahat_models.state import ModelState
+
+_DAY = 86_400_000
 
 
 def monitor(service: Service, reference: str, options: MonitorOptions) -> dict[str, Any]:
@@ -25,7 +31,8 @@ def monitor_of(service: Service, model: Loaded, options: MonitorOptions) -> dict
     state.cutoff(options)
     trained = stored_calibration(state, options, service.limits)
     cells = 0 if state.baseline is None else int(state.baseline.starts[-1])
-    recorded = RecordReader(service.database).read(_owner(model), options.span, score_width(state), cells)
+    reader = RecordReader(service.database)
+    recorded = reader.read(_owner(model), options.span, score_width(state), cells, _default(state, options))
     return model.names | monitor_report(state, recorded, options, trained)
 
 
@@ -41,8 +48,17 @@ def recalibrated_on_outcomes(
 
     if not data.is_empty:
         raise conflict("source=outcomes fits on what is recorded; send no rows, or leave it out")
-    history = RecordReader(service.database).history(_owner(model), options.span, score_width(model.state))
-    return recalibrate_on_outcomes(model.state, history, options), Data(y=history.outcomes, logits=history.scores)
+    state, reader = model.state, RecordReader(service.database)
+    history = reader.history(_owner(model), options.span, score_width(state), _default(state, options))
+    used = history.labelled
+    y = used.outcomes if used.sent_weights is None else np.column_stack([used.outcomes, used.sent_weights])
+    return recalibrate_on_outcomes(state, history, options), Data(y=y, logits=used.scores)
+
+
+def _default(state: ModelState, options: SpanOptions) -> Default | None:
+    if options.default_outcome is None or options.outcome_days is None:
+        return None
+    return Default(kept_default(state, options.default_outcome), milliseconds() + 1 - int(options.outcome_days * _DAY))
 
 
 def _owner(model: Loaded) -> Owner:

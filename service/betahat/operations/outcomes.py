@@ -9,8 +9,7 @@ from betahat.errors import NotFoundError
 from betahat.operations.data import Data
 from betahat.operations.references import parse_reference
 from betahat.operations.service import Service
-from betahat.store.outcomes import Fate, OutcomeStore
-from betahat.store.record_pages import Owner
+from betahat.store.outcomes import Fate, OutcomeStore, VersionOutcomes
 from betahat_models.arrays import Floats, Integers
 from betahat_models.errors import DataError, Notice, counted, first_rows, listed
 from betahat_models.monitoring.arrivals import Arrivals, read_arrivals
@@ -25,21 +24,21 @@ def add_outcomes(service: Service, reference: str | None, data: Data, options: O
     name, pinned = model.version.model, parse_reference(reference).version
     arrivals = read_arrivals(data.loaded().table, data.y, options, model.state.outcome.name)
     found = {number: places for number, places in store.find(name, arrivals.keys).items() if pinned in (None, number)}
-    # Every label is read before any is stored, so that a refusal stores nothing.
-    values = {number: _values(service, name, number, arrivals, places[:, 0]) for number, places in found.items()}
     fates, clashes, versions = np.full(len(arrivals.keys), Fate.UNKNOWN), np.zeros(len(arrivals.keys), bool), []
-    blank = np.zeros(len(fates), dtype=bool)
-    with PARENT.uninterrupted():
-        for number, places in found.items():
-            if (own := values[number]) is None:
-                continue
-            blank[places[np.isnan(own), 0]] = True
-            places, own = places[~np.isnan(own)], own[~np.isnan(own)]
-            rows, results = places[:, 0], store.put(Owner(name, number), places, own, options.overwrite)
-            fates[rows] = np.maximum(fates[rows], results)
-            clashes[rows[results == Fate.CONFLICTING]] = True
-            stored = int((results >= Fate.STORED).sum())
-            versions.append({"version": number, "matched": len(rows), "stored": stored})
+    blank, sent = np.zeros(len(fates), dtype=bool), {}
+    for number, places in found.items():
+        if (values := _values(service, name, number, arrivals, places[:, 0])) is None:
+            continue
+        weights = arrivals.weights[places[:, 0]]
+        counts = ~np.isnan(values) & (weights != 0)
+        blank[places[~counts, 0]] = True
+        sent[number] = VersionOutcomes(places[counts], values[counts], weights[counts])
+    PARENT.stop_clock()
+    for number, results in store.put(name, sent, options.overwrite).items():
+        rows = sent[number].places[:, 0]
+        fates[rows] = np.maximum(fates[rows], results)
+        clashes[rows[results == Fate.CONFLICTING]] = True
+        versions.append({"version": number, "matched": len(rows), "stored": int((results >= Fate.STORED).sum())})
     unknown = np.flatnonzero((fates == Fate.UNKNOWN) & ~blank)
     skipped = np.flatnonzero((fates == Fate.UNKNOWN) & blank)
     notices = _notices(
@@ -76,8 +75,8 @@ def _values(service: Service, name: str, number: int, arrivals: Arrivals, rows: 
 def _notices(arrivals: Arrivals, unknown: Integers, clashes: Integers, skipped: Integers, owner: str) -> list[Notice]:
     remarks = [
         Notice("unknown_id", f"with no recorded prediction from {owner}, or one that has expired"),
-        Notice("outcome_conflict", "with another outcome already, which stands; overwrite=true replaces a stored one"),
-        Notice("rows_dropped", "with no true value left out"),
+        Notice("outcome_conflict", "with another outcome or weight already, which stands; overwrite=true replaces it"),
+        Notice("rows_dropped", "with no true value, or a weight of 0, left out"),
     ]
     notices = list(arrivals.table.notices)
     for remark, rows in zip(remarks, (unknown, clashes, skipped), strict=True):

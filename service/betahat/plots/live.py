@@ -38,10 +38,17 @@ def live_calibration(subject: Subject, options: MonitorOptions) -> bytes:
     date_ticks(strip.xaxis)
     for axes in (first, second):
         axes.tick_params(labelbottom=False)
-    if report["status"] == "miscalibrated" and (since := _days([report["findings"][0]["since"]])[0]) < ends[-1]:
-        for axes in (first, second):
-            band = axes.axvspan(max(since, starts[0]), ends[-1], color=ORANGE, alpha=0.1, linewidth=0)
-        sheet.key("Change found", band)
+    settled = ends[-1] if report["settled_until"] is None else _days([report["settled_until"]])[0]
+    changed = _days([report["findings"][0]["since"]])[0] if report["status"] == "miscalibrated" else settled
+    for label, colour, start, end in (
+        ("Change found", ORANGE, changed, settled),
+        ("Outcomes still due", GREY, settled, ends[-1]),
+    ):
+        if (start := max(start, starts[0])) < end:
+            bands = [axes.axvspan(start, end, color=colour, alpha=0.12, linewidth=0) for axes in (first, second)]
+            sheet.key(label, bands[0])
+    if report["status"] == "incomplete_outcomes":
+        note = "These figures are of the outcomes that are in, and may not hold for the rest."
     figures = [
         counted(report["outcome_count"], "outcome"),
         f"{counted(report['prediction_count'], 'prediction')} recorded",

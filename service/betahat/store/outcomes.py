@@ -5,15 +5,17 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
+import sqlalchemy as sa
 
 from betahat.store.database import Database
 from betahat.store.record_ids import places_of
-from betahat.store.record_pages import AT_ONCE, REWRITE, Owner, packed
+from betahat.store.record_pages import AT_ONCE, NUMBERS, OF_VERSION, REWRITE, Owner, packed, unpacked_weights
 from betahat.store.record_tables import pages
 from betahat_models.arrays import Floats, Integers
 
 _PAGES_AT_ONCE = 500
 _LABEL = REWRITE.values(changes=pages.c.changes + 1)
+_STORED = sa.select(pages.c.page, pages.c.prediction_count, pages.c.outcomes, pages.c.weights).where(OF_VERSION)
 
 
 class Fate(IntEnum):
@@ -24,6 +26,14 @@ class Fate(IntEnum):
     CONFLICTING = 2
     STORED = 3
     OVERWRITTEN = 4
+
+
+@dataclass(frozen=True)
+class VersionOutcomes:
+    places: Integers
+    """As `OutcomeStore.find` gives them."""
+    values: Floats
+    weights: Floats
 
 
 @dataclass(frozen=True)
@@ -44,35 +54,55 @@ class OutcomeStore:
                 found[version].append(entries[entries[:, 0] == version, 1:])
         return {version: np.concatenate(found[version]) for version in sorted(found)}
 
-    def put(self, owner: Owner, places: Integers, values: Floats, overwrite: bool) -> Integers:
-        """The `Fate` of each of `places`, as `find` gave them. Of several for one prediction, the first counts."""
-        fates, order = np.full(len(values), Fate.UNKNOWN), np.lexsort((places[:, 0], places[:, 1]))
-        numbers, starts = np.unique(places[order, 1], return_index=True)
-        by_page = list(zip(numbers.tolist(), np.split(order, starts[1:]), strict=False))
-        for start in range(0, len(by_page), _PAGES_AT_ONCE):
-            some = dict(by_page[start : start + _PAGES_AT_ONCE])
-            with self.database.writing() as connection:
-                owner.hold(connection)
-                changed = []
-                for page, stored in owner.read(connection, list(some), "outcomes").items():
-                    own, outcomes = some[page], stored[:, 0].copy()
-                    fates[own] = _fill(outcomes, places[own, 2], values[own], overwrite)
-                    if fates[own].max() >= Fate.STORED:
-                        count = int(np.count_nonzero(~np.isnan(outcomes)))
-                        changed.append(
-                            owner.bound | {"which": page, "outcomes": packed(outcomes), "outcome_count": count}
-                        )
-                if changed:
-                    connection.execute(_LABEL, changed)
-        return fates
+    def put(self, model: str, sent: dict[int, VersionOutcomes], overwrite: bool) -> dict[int, Integers]:
+        """Store the outcomes of each version, all in one transaction, and give the `Fate` of each."""
+        with self.database.writing() as connection:
+            return {number: _put(connection, Owner(model, number), sent[number], overwrite) for number in sorted(sent)}
 
 
-def _fill(outcomes: Floats, places: Integers, values: Floats, overwrite: bool) -> Integers:
+def _put(connection: sa.Connection, owner: Owner, sent: VersionOutcomes, overwrite: bool) -> Integers:
+    """Of several outcomes for one prediction, the first counts."""
+    fates, order = np.full(len(sent.values), Fate.UNKNOWN), np.lexsort((sent.places[:, 0], sent.places[:, 1]))
+    numbers, starts = np.unique(sent.places[order, 1], return_index=True)
+    by_page = dict(zip(numbers.tolist(), np.split(order, starts[1:]), strict=False))
+    owner.hold(connection)
+    for start in range(0, len(numbers), _PAGES_AT_ONCE):
+        query = _STORED.where(pages.c.page.in_(numbers[start : start + _PAGES_AT_ONCE].tolist()))
+        found = connection.execute(query, owner.bound).all()
+        if not found:
+            continue
+        sizes = [page.prediction_count for page in found]
+        firsts = np.cumsum([0, *sizes])
+        outcomes = np.frombuffer(b"".join(page.outcomes for page in found), NUMBERS).copy()
+        weights = np.concatenate([unpacked_weights(page.weights, page.prediction_count) for page in found])
+        rows = np.concatenate([by_page[page.page] for page in found])
+        page_of = np.repeat(np.arange(len(found)), [len(by_page[page.page]) for page in found])
+        places = firsts[page_of] + sent.places[rows, 2]
+        fates[rows] = _fill(outcomes, weights, places, sent.values[rows], sent.weights[rows], overwrite)
+        counts, weighted = (np.add.reduceat(~np.isnan(each), firsts[:-1]).tolist() for each in (outcomes, weights))
+        changed = []
+        for index in np.unique(page_of[fates[rows] >= Fate.STORED]).tolist():
+            own = slice(firsts[index], firsts[index + 1])
+            values = {"outcomes": packed(outcomes[own]), "weights": packed(weights[own]) if weighted[index] else None}
+            changed.append(owner.bound | values | {"which": found[index].page, "outcome_count": counts[index]})
+        if changed:
+            connection.execute(_LABEL, changed)
+    return fates
+
+
+def _fill(
+    outcomes: Floats, weights: Floats, places: Integers, values: Floats, sent_weights: Floats, overwrite: bool
+) -> Integers:
+    """Write into `outcomes` and `weights`. A stored outcome may gain a weight, and keeps it when sent without one."""
     first = np.unique(places, return_index=True)[1]
-    old = outcomes[places[first]]
-    new, replaced = first[np.isnan(old)], first[~np.isnan(old) & (old != values[first]) & overwrite]
+    old, old_weights, has_weight = outcomes[places], weights[places], ~np.isnan(sent_weights)
+    differs = (~np.isnan(old) & (old != values)) | (has_weight & ~np.isnan(old_weights) & (old_weights != sent_weights))
+    adds = ~differs & (np.isnan(old) | (has_weight & np.isnan(old_weights)))
+    new, replaced = first[adds[first]], first[differs[first] & overwrite]
     for rows in (new, replaced):
         outcomes[places[rows]] = values[rows]
-    fates = np.where(outcomes[places] == values, Fate.REPEATED, Fate.CONFLICTING)
+        weights[places[rows]] = np.where(has_weight, sent_weights, old_weights)[rows]
+    agrees = (outcomes[places] == values) & (~has_weight | (weights[places] == sent_weights))
+    fates = np.where(agrees, Fate.REPEATED, Fate.CONFLICTING)
     fates[new], fates[replaced] = Fate.STORED, Fate.OVERWRITTEN
     return fates

@@ -50,5 +50,12 @@ class Owner:
         return {page: np.frombuffer(content, NUMBERS).reshape(count, -1) for page, count, content in rows}
 
 
+def unpacked_weights(content: bytes | None, count: int) -> Floats:
+    """A page's weights, with NaN for the rows that have none."""
+    weights, stored = np.full(count, np.nan), np.frombuffer(content or b"", NUMBERS)
+    weights[: len(stored)] = stored
+    return weights
+
+
 def packed(values: Floats | Integers, kind: np.dtype[Any] = NUMBERS) -> bytes:
     return values.astype(kind, copy=False).tobytes()

@@ -21,6 +21,7 @@ pages = sa.Table(
     sa.Column("times", sa.LargeBinary, nullable=False),  # int32, after first_at
     sa.Column("outcomes", sa.LargeBinary, nullable=False),  # float64, NaN until one comes
     sa.Column("scores", sa.LargeBinary, nullable=False),  # float64, one or more for each row
+    sa.Column("weights", sa.LargeBinary),  # float64, NaN where an outcome came without; it may lack the newest rows
     sa.ForeignKeyConstraint(["name", "version"], ["model_versions.name", "model_versions.version"], ondelete="CASCADE"),
 )
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from betahat_models.fitting import fit_table
+from betahat_models.monitoring.completeness import judge
 from betahat_models.monitoring.drift import Drift
 from betahat_models.monitoring.history import History, Tallies
 from betahat_models.monitoring.records import cells_of, kept_scores, with_gaps_marked
-from betahat_models.monitoring.report import rule_for
 from betahat_models.options import FitOptions
 from betahat_models.options.scoring import AdjustOptions
 from betahat_models.serving import score
@@ -50,6 +50,31 @@ class Population:
         return replace(self, **changes)
 
 
+def by_class(*rates):
+    """A chance of arrival for each class."""
+    return lambda history: np.array(rates)[history.outcomes.astype(int)]
+
+
+def delayed(*means):
+    """Each class's outcomes come after an exponential delay, whose mean is so many predictions."""
+    return lambda history: -np.expm1((history.times - len(history)) / by_class(*means)(history))
+
+
+def by_value(history):
+    """The larger an outcome, the likelier it is to have come."""
+    return expit(2 * (history.outcomes - history.outcomes.mean()) / history.outcomes.std())
+
+
+def by_score(history):
+    """The riskier a row, the less likely it is to be labelled, whatever its outcome."""
+    return expit(-history.scores[:, 0])
+
+
+def approved(chance=lambda _: 1.0):
+    """Only the rows that score below a cut-off can have an outcome."""
+    return lambda history: (history.scores[:, 0] < -0.5) * chance(history)
+
+
 def fit(X, y, **options):
     return fit_table(Table.of(X), y, FitOptions.of(options), baseline=True)
 
@@ -58,7 +83,7 @@ class Life:
     """What the service would have stored for one model, had each row come in a request of its own."""
 
     def __init__(self, state, random=None):
-        self.state, self._random, self._rule = state, random, rule_for(state, AdjustOptions())
+        self.state, self._random = state, random
 
     @classmethod
     def of(cls, population, rows, seed, **options):
@@ -93,7 +118,7 @@ class Life:
         return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
     def judge(self, history):
-        return self._rule.judge(history)
+        return judge(self.state, AdjustOptions(), history)
 
     def alarms(self, history, looks):
         """Whether any look, each at so many of the first outcomes, says `miscalibrated`."""
@@ -114,6 +139,21 @@ class Life:
     def notices(self, before, after, within=500, past=10_000):
         """Whether a single look, so many outcomes after a change that ends a steady past, says `miscalibrated`."""
         return self.alarms(self.history((before, past), (after, within)), [past + within])
+
+    def arrived(self, history, chance, weighted=False):
+        """The history in which each outcome has come with its `chance(history)`, and perhaps a weight to match."""
+        chances = np.broadcast_to(chance(history), len(history))
+        known = self._random.random(len(history)) < chances
+        weights = np.where(known, 1 / np.maximum(chances, 1e-9), np.nan) if weighted else None
+        return replace(history, outcomes=np.where(known, history.outcomes, np.nan), sent_weights=weights)
+
+    def statuses(self, population, chance, looks=20, every=500, weighted=False):
+        """What each look says, as predictions are added and the outcomes of older ones come in."""
+        history, seed, found = self.history((population, looks * every)), self._random.integers(2**32), []
+        for end in range(every, len(history) + 1, every):
+            self._random = np.random.default_rng(seed)  # An outcome that has come stays.
+            found.append(self.judge(self.arrived(history.take(slice(end)), chance, weighted)).status)
+        return found
 
     def notices_drift(self, before, after):
         return self.drifts(self.tallies((before, 10_000), (after, 500)), [42])

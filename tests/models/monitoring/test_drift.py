@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from pytest import approx
+from scipy.special import expit
 from scipy.stats import chi2_contingency
 
 from betahat_models import artifact
@@ -67,6 +68,46 @@ def test_a_change_shows_in_its_own_feature_and_bin(life, name, value, share, cel
     )
     assert list(found) == [name]
     assert max(found[name]["bins"], key=lambda each: each["live"] - each["training"])["bin"] == cell
+
+
+def applications(count, seed, first_day, days, mean=0.0):
+    """Rows whose date carries much of the score, and their outcomes."""
+    random = np.random.default_rng(seed)
+    day, amount = first_day + random.integers(days, size=count), mean + random.standard_normal(count)
+    city = random.choice(np.array(["Oslo", "Lima", None]), count)
+    y = random.random(count) < expit(amount + (day - 365) / 200 + 2 * (city == "Oslo") - 1)
+    return {
+        "applied": (np.datetime64("2022-01-01") + day).astype(str).tolist(),
+        "amount": amount,
+        "city": list(city),
+    }, y
+
+
+@pytest.fixture(scope="module")
+def dated():
+    return Life(fit(*applications(3_000, 0, 0, 730), penalty=0))
+
+
+def drifted_variables(life, rows):
+    drift = Drift(life.state, life.state.baseline)
+    names = ["score", *(feature.name for feature in drift.features)]
+    return {names[variable] for variable in drift.judge(life.tallies_of(rows))[1]}
+
+
+@pytest.mark.parametrize(("first_day", "days"), [(730, 1), (730, 90), (3_000, 30), (100, 730)])
+def test_a_date_that_moves_with_the_calendar_is_no_drift_nor_is_the_score_that_it_moves(dated, first_day, days):
+    assert drifted_variables(dated, applications(2_000, 1, first_day, days)[0]) == set()
+
+
+def test_beside_such_a_date_other_changes_still_show(dated):
+    assert drifted_variables(dated, applications(2_000, 1, 730, 90, mean=1.5)[0]) == {"amount", "score"}
+
+
+@pytest.mark.parametrize("value", [None, "1970-01-01", "2022-01-05", "2199-12-31"])
+def test_dates_that_go_missing_or_back_or_far_ahead_are_drift(dated, value):
+    rows = applications(2_000, 1, 730, 90)[0]
+    rows["applied"][::2] = [value] * 1_000
+    assert "applied" in drifted_variables(dated, rows)
 
 
 def test_the_index_and_the_p_value_are_the_usual_ones():

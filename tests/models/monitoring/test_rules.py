@@ -7,6 +7,7 @@ import pytest
 import statsmodels.api as sm
 from pytest import approx
 
+from betahat_models.errors import DataError
 from betahat_models.monitoring.change_point import since_last_change
 from betahat_models.monitoring.history import History, stretch_starts
 from betahat_models.options import RecalibrateOptions
@@ -178,9 +179,13 @@ def test_a_shift_in_one_of_several_classes_is_repaired_or_said_to_remain():
     assert ["miscalibrated" in warning_codes(each.report) for each in (repaired, heated)] == [False, True]
 
 
-def test_a_repair_on_few_outcomes_is_the_simplest_and_warns(life):
-    state = recalibrate_on_outcomes(life.state, life.history((USUAL, 29)), RecalibrateOptions(source="outcomes"))
-    assert state.calibrator.method == "intercept" and "too_few_outcomes" in warning_codes(state.report)
+def test_a_repair_on_few_outcomes_is_made_only_of_a_clear_error_or_when_it_is_named(life):
+    steady, shifted = life.history((USUAL, 29)), life.history((USUAL.changed(shift=2.5), 80))
+    with pytest.raises(DataError, match="wait for more"):
+        recalibrate_on_outcomes(life.state, steady, RecalibrateOptions(source="outcomes"))
+    for history, method in ((steady, "intercept"), (shifted, None)):
+        state = recalibrate_on_outcomes(life.state, history, RecalibrateOptions(source="outcomes", calibrate=method))
+        assert state.calibrator.method == "intercept" and "too_few_outcomes" in warning_codes(state.report)
 
 
 def test_no_outcomes_are_too_few(life):

@@ -22,9 +22,9 @@ class OutcomesReceipt(Named):
     row_count: int
     stored: int
     repeated: int = Field(description="The same outcome was stored already.")
-    conflicting: int = Field(description="Another outcome was stored already, and stands.")
+    conflicting: int = Field(description="Another outcome or weight was stored already, and stands.")
     overwritten: int
-    skipped: int = Field(description="The row has no true value.")
+    skipped: int = Field(description="The row has no true value, or a weight of 0.")
     unknown: int = Field(description="No recorded prediction has the id.")
     unknown_ids: list[Cell] = Field(description="The first 1,000.")
     versions: list[VersionReceipt] = Field(description="Those that had recorded any of the ids.")
@@ -116,9 +116,12 @@ class Window(Answer):
 class MonitorReport(Measured, Named):
     prediction_count: int
     outcome_count: int
-    status: Literal["steady", "miscalibrated", "never_calibrated", "too_few_outcomes"]
+    status: Literal["steady", "miscalibrated", "never_calibrated", "incomplete_outcomes", "too_few_outcomes"]
     verdict: str
     detectable_shift: float | None = Field(description="The least shift in log odds that these outcomes would show.")
+    settled_until: str | None = Field(
+        description="Where later outcomes are still coming in, the time before which they were judged: an `until`."
+    )
     findings: list[Finding]
     training: Measured = Field(description="Of the rows that were held out when the version was made.")
     drift: Drift

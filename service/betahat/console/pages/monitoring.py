@@ -31,22 +31,38 @@ async def send_outcomes(visit: Visit, ref: str) -> Response:
 
 async def _monitor_page(visit: Visit, shown: dict[str, Any], **result: Any) -> Response:
     window = visit.request.query_params.get("window") or None
-    ask = Ask("GET /models/{ref}/monitor", {"ref": shown["ref"]}, {"window": window})
+    span, problem = _span(visit), None
+    ask = Ask("GET /models/{ref}/monitor", {"ref": shown["ref"]}, {"window": window} | span)
+    try:
+        report = await visit.ask(ask)
+    except RefusedError as refusal:
+        ask = Ask("GET /models/{ref}/monitor", {"ref": shown["ref"]}, {"window": window})
+        report, problem = await visit.ask(ask), refusal.problem
     return await visit.page(
         "monitor.html",
         **shown,
         **result,
-        monitor=await visit.ask(ask),
+        monitor=report,
+        span={} if problem else span,
+        span_problem=problem,
         window=window or MonitorOptions.window,
         windows=choices(MonitorOptions, "window"),
         curl=visit.curl(ask),
     )
 
 
+def _span(visit: Visit) -> dict[str, str]:
+    """The options that say which outcomes count, as far as the address has them."""
+    given = visit.request.query_params
+    return {name: given[name] for name in ("until", "default_outcome", "outcome_days") if given.get(name)}
+
+
 async def recalibration_form(visit: Visit, ref: str, problem: dict[str, Any] | None = None) -> Response:
     methods = [method for method in choices(RecalibrateOptions, "calibrate") if method != "none"]
     problem = problem or await failure(visit)
-    return await visit.page("recalibrate.html", problem, **await heading(visit, ref), methods=methods)
+    return await visit.page(
+        "recalibrate.html", problem, **await heading(visit, ref), methods=methods, span=_span(visit)
+    )
 
 
 async def recalibrate(visit: Visit, ref: str) -> Response:

@@ -1,0 +1,230 @@
+"""Whether the outcomes that are in can stand for the predictions that have none.
+
+If a model is right and class k's outcomes arrive with probability r_k, the labelled rows follow p_k·r_k and so look
+miscalibrated. But then a row is labelled with probability Σ p_k·r_k, while a random sample is labelled at one rate
+whatever its scores. Every score is on record, so the two can be told apart where the model discriminates.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import scipy
+
+from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.monitoring.classifier_rule import ClassifierRule
+from betahat_models.monitoring.findings import Finding, Judgement
+from betahat_models.monitoring.history import History, shown_time
+from betahat_models.monitoring.linear_rule import LinearRule, typical_error
+from betahat_models.monitoring.records import to_logits, to_shares, watched_score
+from betahat_models.objective.families import log_softmax
+from betahat_models.options.scoring import AdjustOptions
+from betahat_models.state import ModelState
+
+_SURE = 3.1
+"""Standard errors. Uneven arrival is wrongly ruled out in one test of 1,000, since a run of looks makes many."""
+_LEAST_RISE = 0.8
+"""Of the rise that uneven arrival would cause, the part that is tested for: a fitted model is never exactly right."""
+_SLOPED = 2.6
+"""Standard errors. A random sample seems to be sloped in one test of 100."""
+_BEND_MATTERS = 0.05
+"""Of the labelled share."""
+_SKEWED, _SKEW_MATTERS = 3.0, 0.2
+"""Standard errors, and log odds."""
+_NEGLIGIBLE = 0.2
+"""Of an error, the share that uneven arrival may account for."""
+_STEP, _STEP_RATIO, _STEP_DEPTH = 5.0, 1.5, 3
+"""A step in the labelled share is so many standard errors, and this factor. Up to 2³ bands lie between steps."""
+_PERIODS = 10
+_VALUE_CLASSES = 8
+_RATE_ROWS, _RATE_ROUNDS = 20_000, 30
+
+
+def rule_for(state: ModelState, options: AdjustOptions) -> ClassifierRule | LinearRule:
+    return ClassifierRule(state, options) if state.outcome.classes else LinearRule(state)
+
+
+def judge(state: ModelState, options: AdjustOptions, history: History) -> Judgement:
+    """The rule's judgement, less the findings that uneven arrival could explain.
+
+    Where outcomes take time, the newest rows are always incomplete, and must not hide an error in the older ones.
+    """
+    rule = rule_for(state, options)
+    whole = _screened(rule, state, options, history)
+    until = _settled_until(history) if whole.doubted else None
+    if until is None:
+        return whole
+    settled = _screened(rule, state, options, history.between(history.times[0], until))
+    if settled.findings:
+        return replace(settled, until=until)
+    return replace(whole, until=until) if settled.status == "steady" and not whole.findings else whole
+
+
+def ways_out(judgement: Judgement) -> str:
+    until = "until to leave out" if judgement.until is None else f"until={shown_time(judgement.until)} to leave out"
+    return (
+        f"give {until} the predictions whose outcomes are still due, default_outcome and outcome_days if only some "
+        "outcomes are ever reported, or weights with the outcomes of a planned sample"
+    )
+
+
+def _screened(
+    rule: ClassifierRule | LinearRule, state: ModelState, options: AdjustOptions, history: History
+) -> Judgement:
+    doubted, labelled = [], history.labelled
+
+    @cache
+    def arrival_since(start: int) -> Arrival:
+        arrival = Arrival.of(state, options, history.since(start))
+        if arrival.is_complete or start == labelled.times[0]:
+            return arrival
+        # Of many short stretches, some will look even by luck, so what all the rows show comes first.
+        whole = arrival_since(int(labelled.times[0]))
+        return whole if whole.is_sloped and whole.is_skewed else arrival
+
+    def stands(finding: Finding) -> bool:
+        if arrival_since(int(finding.stretch.times[0])).could_explain(finding, len(state.outcome.classes)):
+            doubted.append(finding)
+            return False
+        return True
+
+    judgement = rule.judge(labelled, stands)
+    return replace(judgement, doubted=max(doubted, key=lambda finding: finding.z, default=None))
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """What some predictions show of how their outcomes arrived."""
+
+    is_even: bool
+    """Uneven arrival is ruled out as the cause of the classes' shares among the labelled rows."""
+    is_sloped: bool = False
+    """The share of rows that are labelled rises or falls with the score."""
+    is_skewed: bool = False
+    """The labelled rows' classes are not in the shares that their scores predict."""
+    is_complete: bool = False
+    """Too few outcomes are missing to matter."""
+
+    @staticmethod
+    def of(state: ModelState, options: AdjustOptions, history: History) -> "Arrival":
+        known, labelled = ~np.isnan(history.outcomes), history.labelled
+        if known.all():
+            return Arrival(is_even=True, is_complete=True)
+        arrived = np.zeros(len(history))
+        arrived[known] = weights = labelled.weights
+        p, y = _classes(state, options, history)
+        errors = y - p[known]
+        surplus, information = np.abs(weights @ errors), weights @ (p[known] * (1 - p[known]))
+        noise = np.sqrt(np.maximum(weights**2 @ errors**2, information))
+        is_skewed = bool(np.any((surplus > _SKEWED * noise) & (surplus > _SKEW_MATTERS * information)))
+
+        strata = _strata(state, history, arrived)
+        share = _stratum_means(strata, arrived)
+        if np.count_nonzero(share[~known]) <= _NEGLIGIBLE * surplus.sum() / 2:
+            return Arrival(is_even=True, is_complete=True)
+        chance = p @ _arrival_rates(p[known], y, weights)
+        usual = np.maximum(_stratum_means(strata, chance), 1e-300)
+        lever, if_uneven = chance - usual, share * chance / usual
+        # How the labelled share rises with that chance: as it is, and as uneven arrival would have it.
+        rise, uneven_rise = lever @ arrived, lever @ if_uneven
+        square = _stratum_means(strata, arrived**2)
+        even_variance = max(lever**2 @ (square - share**2), lever**2 @ (arrived - share) ** 2, 0.0)
+        uneven_variance = max(lever**2 @ (square * chance / usual - if_uneven**2), even_variance)
+        is_sloped = abs(rise) > max(_SLOPED * np.sqrt(even_variance), _NEGLIGIBLE * uneven_rise, 1e-9)
+        is_sloped = is_sloped or _is_bent(strata, lever, arrived, share)
+        ruled_out = _LEAST_RISE * uneven_rise - rise > _SURE * np.sqrt(uneven_variance) + 1e-9
+        # Weights are their sender's word that the sample stands for the rest, which only evidence overrules.
+        return Arrival(bool(not is_sloped and (ruled_out or labelled.is_weighted)), bool(is_sloped), is_skewed)
+
+    @property
+    def could_bias_a_repair(self) -> bool:
+        return self.is_skewed and not self.is_even
+
+    def could_explain(self, finding: Finding, class_count: int) -> bool:
+        """Uneven arrival moves a level. It moves all else only through that, and the slope of two classes never."""
+        if self.is_even:
+            return False
+        if finding.kind == "level" and (finding.about is not None or not class_count):
+            return True
+        return self.is_skewed and (self.is_sloped or class_count != 2)
+
+
+def _is_bent(strata: Integers, lever: Floats, arrived: Floats, share: Floats) -> bool:
+    """Whether the labelled share has a hump or a dip, as where a policy's slope runs against that of the arrival."""
+    bend = np.minimum(lever**2, 4 * lever.var())
+    bend -= _stratum_means(strata, bend)
+    noise, size = np.linalg.norm(bend * (arrived - share)), np.linalg.norm(bend) * np.linalg.norm(share)
+    return bool(abs(bend @ arrived) > max(_SURE * noise, _BEND_MATTERS * size, 1e-9))
+
+
+def _classes(state: ModelState, options: AdjustOptions, history: History) -> tuple[Floats, Floats]:
+    """Every row's probabilities, and the labelled rows' true shares. A linear model's classes are ranges of values."""
+    outcomes = history.labelled.outcomes
+    if count := len(state.outcome.classes):
+        return np.exp(log_softmax(state.served(to_logits(history.scores), options))), to_shares(outcomes, count)
+    scores, error = history.scores[:, 0], typical_error(state)
+    expected = scores + error * np.random.default_rng(0).standard_normal(len(scores))
+    edges = np.quantile(expected, np.arange(1, _VALUE_CLASSES) / _VALUE_CLASSES)
+    p = np.diff(scipy.special.ndtr((edges - scores[:, None]) / error), prepend=0.0, append=1.0)
+    return p, to_shares(np.searchsorted(edges, state.outcome.fitted_scale(outcomes)).astype(float), _VALUE_CLASSES)
+
+
+def _arrival_rates(p: Floats, y: Floats, weights: Floats) -> Floats:
+    """The classes' relative rates of arrival at which a sound model would give these outcomes, by iterative scaling."""
+    observed, rates = weights @ y, np.ones(p.shape[1])
+    some = np.random.default_rng(0).permutation(len(p))[: max(_RATE_ROWS, 1_000_000 // p.shape[1])]
+    p, weights = np.maximum(p[some], 1e-12), weights[some]
+    for _ in range(_RATE_ROUNDS):
+        rates = observed / ((weights / (p @ rates)) @ p)
+        rates /= rates.max()
+    return rates
+
+
+def _strata(state: ModelState, history: History, arrived: Floats) -> Integers:
+    """Rows of one period and one band of scores. Neither biases the outcomes, so each has a labelled share of its own.
+
+    Bands are those of a policy, such as a cut-off past which no loan is made, or every case is reviewed.
+    """
+    times, scores = history.times, watched_score(state, history.scores)[0][:, 0]
+    periods = np.searchsorted(times[len(times) * np.arange(1, _PERIODS) // _PERIODS], times, "right")
+    order = np.argsort(scores)
+    steps = _steps(scores[order], arrived[order], _STEP_DEPTH)
+    return np.asarray(np.searchsorted(steps, scores, "right") * _PERIODS + periods)
+
+
+def _stratum_means(strata: Integers, values: Floats) -> Floats:
+    return np.asarray((np.bincount(strata, values) / np.maximum(np.bincount(strata), 1))[strata])
+
+
+def _steps(scores: Floats, arrived: Floats, depth: int) -> list[float]:
+    """The sorted scores at which the labelled share jumps. A slope does not show between close neighbours."""
+    falls = np.abs(_falls(scores, arrived))
+    if not depth or falls.max(initial=0) < _STEP:
+        return []
+    cut, reach = int(falls.argmax()) + 1, max(len(scores) // 20, 50)
+    below, above = arrived[max(cut - reach, 0) : cut], arrived[cut : cut + reach]
+    low, high = sorted([below.mean(), above.mean()])
+    error = np.concatenate([below, above]).std() * np.sqrt(1 / len(below) + 1 / len(above))
+    if high < _STEP_RATIO * low or high - low <= _STEP * error:
+        return []
+    return [
+        *_steps(scores[:cut], arrived[:cut], depth - 1),
+        scores[cut],
+        *_steps(scores[cut:], arrived[cut:], depth - 1),
+    ]
+
+
+def _falls(keys: Floats | Integers, arrived: Floats | Mask) -> Floats:
+    """For a cut after each row but the last, by how many standard errors the share falls. Equal keys stay together."""
+    count, before = len(keys), np.arange(1.0, len(keys))
+    sums = np.cumsum(arrived - arrived.mean())[:-1]
+    errors = max(float(arrived.std()), 1e-9) * np.sqrt(before * (count - before) / count)
+    return np.where(keys[1:] != keys[:-1], sums / errors, 0.0)
+
+
+def _settled_until(history: History) -> int | None:
+    """The time from which fewer rows are labelled than before, as while their outcomes are still coming in."""
+    known, end = ~np.isnan(history.outcomes), len(history)
+    while (falls := _falls(history.times[:end], known[:end])).max(initial=0) > _SURE:
+        end = int(falls.argmax()) + 1
+    return int(history.times[end]) if end < len(history) else None
