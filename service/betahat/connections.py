@@ -56,7 +56,7 @@ class ConnectionMiddleware:
 
         async def send_paced(message: Message) -> None:
             if len(message.get("body", b"")) > _PIECE_BYTES:
-                await _send_in_pieces(message, send, connection)
+                await self._send_in_pieces(message, send, connection)
             else:
                 await send(message)
 
@@ -72,6 +72,21 @@ class ConnectionMiddleware:
         if len(self.open) >= self.most and (waiting := [each for each in self.open if each.awaits_caller]):
             min(waiting, key=lambda each: each.heard_at).abort()
         self.open.add(newcomer)
+
+    async def _send_in_pieces(self, message: Message, send: Send, connection: "Connection") -> None:
+        """Send a large body no faster than its caller reads, since uvicorn copies all that it is given."""
+        body = memoryview(message["body"])
+        deadline = monotonic() + self.settings.max_upload_seconds * (1 + len(body) // 2**30)
+        for start in range(0, len(body), _PIECE_BYTES):
+            await send({**message, "body": bytes(body[start : start + _PIECE_BYTES]), "more_body": True})
+            if isinstance(body.obj, mmap.mmap):  # It was spooled, and the pages just read would stay resident.
+                body.obj.madvise(mmap.MADV_DONTNEED)
+            if monotonic() > deadline:
+                connection.abort()
+            await asyncio.sleep(0)  # A quick reader must not hold up the others, and uvicorn learns of an abort.
+            if not connection.is_open:
+                return
+        await send({**message, "body": b""})
 
     def _refusal(self) -> ASGIApp:
         detail = f"too many requests are under way for the limit max_connections, of {self.most:,}; try again soon"
@@ -90,6 +105,7 @@ class Connection(asyncio.Protocol):
     def __init__(self, app_state: dict[str, Any], **arguments: Any) -> None:
         self._owner: ConnectionMiddleware = app_state[_STATE_KEY]
         self._http: asyncio.Protocol = ZttpProtocol(app_state=app_state | {_STATE_KEY: self}, **arguments)
+        self.is_open = True
         self.requests = 0
         """Those under way. One may begin while the last is tidying up."""
         self.awaits_body = False
@@ -101,10 +117,6 @@ class Connection(asyncio.Protocol):
     @property
     def awaits_caller(self) -> bool:
         return not self.requests or self.awaits_body or self._unwritten > 0
-
-    @property
-    def is_open(self) -> bool:
-        return self in self._owner.open
 
     def end_request(self) -> None:
         self.requests -= 1
@@ -123,6 +135,7 @@ class Connection(asyncio.Protocol):
         self._http.connection_made(transport)
 
     def connection_lost(self, error: Exception | None) -> None:
+        self.is_open = False
         self._timer.cancel()
         self._owner.open.discard(self)
         self._http.connection_lost(error)
@@ -159,19 +172,6 @@ class Connection(asyncio.Protocol):
             self.abort()
         else:
             self._timer = asyncio.get_running_loop().call_later(_CHECK_SECONDS, self._check)
-
-
-async def _send_in_pieces(message: Message, send: Send, connection: Connection) -> None:
-    """Send a large body no faster than its caller reads, since uvicorn copies all that it is given."""
-    body = memoryview(message["body"])
-    for start in range(0, len(body), _PIECE_BYTES):
-        await send({"type": "http.response.body", "body": bytes(body[start : start + _PIECE_BYTES]), "more_body": True})
-        if isinstance(body.obj, mmap.mmap):  # It was spooled, and the pages just read would stay resident.
-            body.obj.madvise(mmap.MADV_DONTNEED)
-        await asyncio.sleep(0)  # A quick reader must not hold up the others.
-        if not connection.is_open:
-            return
-    await send({**message, "body": b""})
 
 
 def _make_room_for(connections: int) -> int:

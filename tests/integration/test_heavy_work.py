@@ -11,6 +11,7 @@ from contextlib import closing
 from http.client import HTTPResponse, IncompleteRead
 from pathlib import Path
 
+import httpx
 import numpy as np
 import orjson
 import pyarrow as pa
@@ -76,6 +77,15 @@ def test_an_answer_that_is_never_read_is_given_up(server):
             with pytest.raises((IncompleteRead, ConnectionError)):
                 response.read()
     assert "Traceback" not in server.log and "ERROR" not in server.log
+
+
+def test_an_answer_that_is_read_too_slowly_is_cut_off(server, data_dir):
+    with running_server(data_dir, max_upload_seconds=1) as own:
+        with own.client.stream("POST", "/predict_proba", content=rows(7000)) as response:
+            time.sleep(1.5)
+            with pytest.raises(httpx.TransportError):
+                response.read()
+        assert "ERROR" not in own.log
 
 
 def test_a_prediction_ends_when_its_caller_hangs_up(server, data_dir):
