@@ -1,6 +1,7 @@
 """Requests that ask for much memory, much time or a large answer, and callers that do not wait for them."""
 
 import gzip
+import io
 import json
 import os
 import signal
@@ -86,6 +87,18 @@ def test_an_answer_that_is_read_too_slowly_is_cut_off(server, data_dir):
             with pytest.raises(httpx.TransportError):
                 response.read()
         assert "ERROR" not in own.log
+
+
+def test_a_download_that_is_never_read_gives_up_its_process(server):
+    np.save(file := io.BytesIO(), np.random.default_rng(0).random((100_000, 10)))
+    dataset = answer(server.client.post("/datasets", content=file.getvalue()), 201)["id"]
+    others = set(descendants(server.process.pid))
+    with server.client.stream("GET", f"/datasets/{dataset}/rows?format=csv") as response:
+        [child] = set(descendants(server.process.pid)) - others
+        eventually(lambda: have_ended([child]))
+        with pytest.raises(httpx.TransportError):
+            response.read()
+    assert "ERROR" not in server.log
 
 
 def test_a_prediction_ends_when_its_caller_hangs_up(server, data_dir):
