@@ -35,6 +35,7 @@ _NEGLIGIBLE = 0.2
 """Of an error, the share that uneven arrival may account for."""
 _STEP, _STEP_RATIO, _STEP_DEPTH = 5.0, 1.5, 3
 """A step in the labelled share is so many standard errors, and this factor. Up to 2³ bands lie between steps."""
+_FALL_MATTERS = 0.1
 _PERIODS = 10
 _VALUE_CLASSES = 8
 _RATE_ROWS, _RATE_ROUNDS = 20_000, 30
@@ -51,7 +52,7 @@ def judge(state: ModelState, options: AdjustOptions, history: History) -> Judgem
     """
     rule = rule_for(state, options)
     whole = _screened(rule, state, options, history)
-    until = _settled_until(history) if whole.doubted else None
+    until = _settled_until(state, history) if whole.doubted else None
     if until is None:
         return whole
     settled = _screened(rule, state, options, history.between(history.times[0], until))
@@ -222,9 +223,16 @@ def _falls(keys: Floats | Integers, arrived: Floats | Mask) -> Floats:
     return np.where(keys[1:] != keys[:-1], sums / errors, 0.0)
 
 
-def _settled_until(history: History) -> int | None:
+def _settled_until(state: ModelState, history: History) -> int | None:
     """The time from which fewer rows are labelled than before, as while their outcomes are still coming in."""
     known, end = ~np.isnan(history.outcomes), len(history)
+    # Even if all that a fall takes away are of the rarest class, a small one leaves that class's share much as it is.
+    rarest = 1 / _VALUE_CLASSES if state.base_rates is None else state.base_rates.min()
+    if count := len(state.outcome.classes):
+        rarest = min(rarest, to_shares(history.outcomes[known], count).mean(axis=0).min())
     while (falls := _falls(history.times[:end], known[:end])).max(initial=0) > _SURE:
-        end = int(falls.argmax()) + 1
+        cut = int(falls.argmax()) + 1
+        if known[cut:end].mean() > known[:cut].mean() * (1 - _FALL_MATTERS * rarest):
+            break
+        end = cut
     return int(history.times[end]) if end < len(history) else None
