@@ -56,6 +56,16 @@ def test_codes_and_marks_are_gaps_in_the_service_in_onnx_and_in_joblib(client):
     assert as_file["predictions"] == approx(served[:1])
 
 
+def test_the_monitor_counts_a_code_as_the_gap_that_it_was_in_training(client):
+    answer(client.post("/fit?model=coded-live&target=y&penalty=0", content=SENSORS.to_csv(index=False)), 201)
+    for rows in (SENSORS, SENSORS.replace(-200, np.nan)):
+        answer(client.post("/predict?model=coded-live&record=true", content=rows.to_csv(index=False)))
+    assert answer(client.get("/models/coded-live/monitor"))["drift"]["drifted"] is False
+    for _ in range(2):
+        answer(client.post("/predict?model=coded-live&record=true", content=SENSORS.assign(x=-200).to_csv(index=False)))
+    assert answer(client.get("/models/coded-live/monitor"))["drift"]["drifted"] is True
+
+
 def test_a_code_in_the_target_is_no_true_value_later_either(client):
     content = pd.DataFrame({"x": X, "y": coded(Y, -999)}).to_csv(index=False)
     answer(client.post("/fit?model=coded-target&target=y&penalty=0", content=content), 201)

@@ -33,7 +33,9 @@ def test_the_id_of_a_file_sorted_by_its_target_is_left_out_unless_features_names
         assert names(fit(table, SORTED, **option, **QUICK).report()) == list(table)
 
 
-@pytest.mark.parametrize("name", ["id", "PassengerId", "Loan ID", "userid", "id_client", "account_no", "policyNumber"])
+@pytest.mark.parametrize(
+    "name", ["id", "PassengerId", "Loan ID", "userid", "id_client", "account_no", "policyNumber", "SK_ID_CURR"]
+)
 @pytest.mark.parametrize("ids", [RUNNING, GAPPED, RANDOM.permutation(GAPPED), GAPPED[::4].repeat(4)])
 def test_an_id_is_left_out_whether_running_gapped_shuffled_or_repeated(name, ids):
     assert names(fit({name: ids, "x": NOISE}, SORTED, **QUICK).report()) == ["x"]
@@ -61,6 +63,7 @@ def test_numbers_that_only_an_id_has_give_it_away_under_other_names(name, ids):
         ("price_index", GAPPED),
         ("amount_paid", GAPPED),
         ("bid", GAPPED),
+        ("DAYS_ID_PUBLISH", -GAPPED),
         ("loan", GAPPED),
         ("claim_number", RUNNING % 30),
         ("sent", 1_700_000_000 + RUNNING),

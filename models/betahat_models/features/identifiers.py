@@ -24,8 +24,8 @@ _ID = re.compile(
 )
 """Names that no quantity has, such as `id`, `PassengerId`, `id_client`, `userid` and `subject`."""
 _NUMBERING = "no|nr|nbr|num|number|nummer|numero|code|key|ref|reference|index|idx|seq|#"
-_NUMBERED = re.compile(rf"(.* )?({_THINGS}) ?({_NUMBERING})|(.* )?(key|idx)")
-"""Names such as `account_no`, which may also be a count, as `claim_number` often is."""
+_NUMBERED = re.compile(rf"(.* )?({_THINGS}) ?({_NUMBERING})|(.* )?(key|idx)|.* id .*")
+"""Names such as `account_no` and `SK_ID_CURR`, which may also be a count, as `claim_number` often is."""
 _COUNTER = re.compile(rf"({_THINGS}|{_NUMBERING}|level 0|unnamed( \d+)?|s ?no|sl no|sr no|line)")
 """Names such as `index` and `case`, which are an id only if the numbers look like one too."""
 _TIMES = (
@@ -87,7 +87,7 @@ def role_of(name: str, column: Floats, places: Integers | None, is_alone: bool) 
     if _ID.fullmatch(words):
         return "identifier" if is_unique or is_many else "levels" if count > 2 else "quantity"
     if _NUMBERED.fullmatch(words):
-        is_id = (is_unique and count >= 10) or (is_many and values.min() >= 1000)
+        is_id = (is_unique and count >= 10 and values.min() >= 0) or (is_many and values.min() >= 1000)
     else:
         is_id = not is_alone and count == len(values) and _is_packed(values, places, _NO_CHANCE / 10)
     return "identifier" if is_id else "quantity"

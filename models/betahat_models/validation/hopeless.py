@@ -122,7 +122,7 @@ def _far_beyond(
             message = (
                 f"column {quote(name)}: {counted(count, 'value')} far beyond all the others, such as "
                 f"{first[0][1]:g}. Such rows do not count in choosing the penalty, but do in the fit "
-                "and its metrics; if one stands for a missing value, send null"
+                "and its metrics; if one stands for a gap, name it in missing_values"
             )
             kept.append(fence)
             remarks.append(Notice("out_of_range", message, name, tuple(place for place, _ in first)))
