@@ -14,8 +14,7 @@ from betahat.api.remembering import LONGEST_TEXT, MOST_KEPT, remembering
 from betahat.api.schemas.datasets import LONGEST_NAME, UPLOAD
 from betahat.api.schemas.requests import PREDICT, FileOptions, ModelOption, RequestSchema
 from betahat.api.text_options import given_twice, query_pairs, typed_options
-from betahat.formats import ReadLimits, ReadOptions, Source, find_frame, read
-from betahat.formats.large import LargeFile
+from betahat.formats import LargeFile, ReadLimits, ReadOptions, Source, find_frame, read
 from betahat.formats.options import given_names
 from betahat.operations.data import Data
 from betahat.operations.stored_rows import ID, StoredRows

@@ -16,8 +16,7 @@ from betahat.api.route import FIT, Place, Route
 from betahat.api.routes import EVERY_ROUTE
 from betahat.compute.cores import share_of_cores
 from betahat.compute.link import PARENT
-from betahat.formats import ReadLimits, ReadOptions, Source, read
-from betahat.formats.large import LargeFile, LargeLimits, open_large
+from betahat.formats import LargeFile, LargeLimits, ReadLimits, ReadOptions, Source, open_large, read
 from betahat.logs import REQUEST, RequestTrace, log_like_server
 from betahat.operations.access import check_scopes
 from betahat.operations.borrowing import BorrowedModels

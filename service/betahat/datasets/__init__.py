@@ -4,10 +4,10 @@ description   what the database keeps of one: its fields, its segments and its p
 files         opening, publishing and removing files, in a directory or on S3
 roots         finding Parquet files that the operator lets users register
 hashes        the SHA-256 of a data set's files
-intake        the names and forms that an upload's columns must take
+upload_schema the names and forms that an upload's columns must take
 forms         the Arrow array in which a column is stored; `columns` reads it back
 writing       gathering rows into segments, a file each
-importing     an upload to segments; `delimited` does it for large CSV files, and `registering` in place
+importing     an upload to segments; `registering` does it in place
 reading       segments to tables; `cursors` does it for registered files
 profiling     each column's type, range and commonest levels
 units         the percent and currency signs in a column

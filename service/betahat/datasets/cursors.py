@@ -10,7 +10,7 @@ from typing import Any
 
 from betahat.datasets.description import File, Segment
 from betahat.datasets.files import check_unchanged, open_file
-from betahat.formats.columnar.parquet_batches import BatchedParquet
+from betahat.formats.columnar.parquet import ParquetReader
 
 _kept = threading.local()
 
@@ -19,7 +19,7 @@ class _Cursor:
     def __init__(self, file: File, names: list[str]) -> None:
         self.key, self._names = (file, names), names
         self.source = open_file(file)[0]
-        self.parquet = BatchedParquet(self.source)
+        self.parquet = ParquetReader(self.source)
         self._row, self._batches, self._rest = -1, iter(list[Any]()), None
 
     def read(self, start: int, end: int) -> Iterator[Any]:

@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 
 from betahat.datasets.description import CELLS, DATES, EMPTY, NUMBERS, TEXT, UNREADABLE, VAST_NUMBERS, WHOLE_NUMBERS
 from betahat.formats.columnar.buffers import array_of, floats_of, mask_array, text_array, text_parts
-from betahat.formats.columnar.shortcuts import plain_floats
 from betahat.formats.columnar.tables import arrow_column, holds_cells, is_text
-from betahat.formats.columnar.text_column import TextColumn
+from betahat.formats.columnar.text_column import TextColumn, plain_floats
 from betahat_models.tables import Cell, Column, cell_text
 from betahat_models.tables.cells import is_gap
 from betahat_models.tables.in_memory import DateColumn, NumberColumn

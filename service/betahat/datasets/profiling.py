@@ -12,7 +12,7 @@ from betahat.datasets.description import CELLS, TEXT, Field, Layout, Profile, Se
 from betahat.datasets.reading import parts_of
 from betahat.datasets.units import rows_by_unit
 from betahat.formats.columnar.text_column import TextColumn
-from betahat.formats.sheets.kinds import holds_values
+from betahat.formats.sheets.grid import holds_values
 from betahat_models.errors import DataError, Notice, listed, quote
 from betahat_models.features.columns import read_as
 from betahat_models.features.infer import guess_type

@@ -7,14 +7,14 @@ from urllib.parse import unquote
 from betahat.datasets.description import EMPTY, TEXT, UNREADABLE, Field, File, Layout, Segment, wider
 from betahat.datasets.files import S3, open_file, reaching_storage
 from betahat.datasets.forms import from_arrow
-from betahat.datasets.intake import Imported, joined
+from betahat.datasets.upload_schema import Imported, joined
 from betahat.datasets.writing import SEGMENT_BYTES, SEGMENT_ROWS
 from betahat.errors import NotFoundError
 from betahat.formats import ReadLimits
-from betahat.formats.columnar.parquet_batches import BatchedParquet
+from betahat.formats.columnar.parquet import ParquetReader
 from betahat.formats.columnar.tables import holds_cells
 from betahat.formats.errors import decoding, unknown_format, unreadable
-from betahat.formats.sniff import is_parquet
+from betahat.formats.files import is_parquet
 from betahat_models.errors import quote
 from betahat_models.tables import Notation
 
@@ -45,7 +45,7 @@ def _register(name: str, file: File, limits: ReadLimits, page_limits: ReadLimits
     with source, decoding(f"Parquet file {quote(name)}"), reaching_storage():
         if not is_parquet(source.read_at(5, 0), source.read_at(4, max(source.size() - 4, 0))):
             raise unknown_format(f"not Parquet in {quote(name)}", "only that can be registered, so upload it")
-        parquet = BatchedParquet(source)
+        parquet = ParquetReader(source)
         found = parquet.checked_layout(limits)
         if not file.url.startswith(S3):  # There it would take a request for each page.
             parquet.check_pages(limits, page_limits)
@@ -67,11 +67,11 @@ def _constants(name: str) -> dict[str, str | None]:
     return {unquote(key): None if value == _NO_VALUE else unquote(value) for key, sign, value in pairs if sign}
 
 
-def _segments(parquet: BatchedParquet, segment: Segment, forms: dict[str, str]) -> Iterator[Segment]:
+def _segments(parquet: ParquetReader, segment: Segment, forms: dict[str, str]) -> Iterator[Segment]:
     """It widens `forms` to what it finds."""
     names = [name for name, form in forms.items() if form != UNREADABLE]
     beside = 8 * (len(forms) - len(names)) + sum(8 + len(value or "") for _, value in segment.constants)
-    for batch in parquet.batches(names) if names else ():
+    for batch in parquet.batches(names):
         size = beside * batch.num_rows
         for name, stored in zip(names, map(from_arrow, names, batch.columns), strict=True):
             if (form := wider(forms[name], stored.form)) is None:

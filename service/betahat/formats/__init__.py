@@ -1,7 +1,7 @@
 """Bytes to tables and back. A file's content decides its format.
 
-sniff        tells the formats apart, and opens gzip and zip
-large        opens a file that may be too large to hold
+files        tells the formats apart: `read` gives a whole table, and `open_large` leaves CSV and Parquet to be batched
+sources      a file's bytes, in memory or on disk, and out of gzip and zip
 text/        CSV, JSON and JSON Lines
 sheets/      finding the table among the cells of a CSV file or a worksheet; workbooks
 columnar/    Parquet, Arrow IPC, and columns over Arrow's arrays: imported only when needed
@@ -9,11 +9,10 @@ npy          NumPy's files
 writers      CSV and Arrow for answers
 """
 
-from betahat.formats.archives import gunzip, inflate
 from betahat.formats.errors import TooLargeError, UnknownFormatError, UnreadableError
-from betahat.formats.large import LargeFile, LargeLimits, open_large
+from betahat.formats.files import LargeFile, LargeLimits, open_large, prepare_reading_arrow, read
 from betahat.formats.options import ReadLimits, ReadOptions, given_names
-from betahat.formats.sniff import Source, prepare_reading_arrow, read
+from betahat.formats.sources import Source, gunzip, inflate
 from betahat.formats.text.frames import find_frame
 from betahat.formats.text.json_rows import read_json
 from betahat.formats.writers import prepare_writing_arrow, write_arrow, write_csv

@@ -55,7 +55,7 @@ def run(
     service: Service, planned: dict[str, Any], data: Data, options: PredictOptions, probabilities: bool
 ) -> dict[str, Any]:
     from betahat.datasets.forms import as_text, from_column
-    from betahat.datasets.intake import Imported
+    from betahat.datasets.upload_schema import Imported
     from betahat.datasets.writing import SegmentWriter
     from betahat.operations import uploads
 

@@ -16,12 +16,11 @@ from betahat.compute.link import PARENT
 from betahat.datasets.description import Description, File, Profile, Segment
 from betahat.datasets.hashes import chained, hash_of
 from betahat.datasets.importing import check_not_empty, import_rows
-from betahat.datasets.intake import Imported, Intake, joined
 from betahat.datasets.profiling import merged, notations_clash, profiles_of
 from betahat.datasets.registering import register_files
+from betahat.datasets.upload_schema import Imported, UploadSchema, joined
 from betahat.errors import ConflictError, StoreError
-from betahat.formats import ReadLimits
-from betahat.formats.large import LargeFile
+from betahat.formats import LargeFile, ReadLimits
 from betahat.operations.datasets import discard
 from betahat.operations.jobs import conclude, persistently
 from betahat.operations.service import Service
@@ -107,9 +106,9 @@ def streamed_limits(service: Service) -> ReadLimits:
     return replace(service.read_limits, max_decompressed_bytes=most, size_limit="max_dataset_bytes", threads=threads)
 
 
-def _intake(service: Service, upload: Upload, earlier: Description | None) -> Intake:
+def _intake(service: Service, upload: Upload, earlier: Description | None) -> UploadSchema:
     names = None if isinstance(upload.rows, Table) else upload.options.get("feature_names")  # A table has them already.
-    return Intake(segment_folder(service), streamed_limits(service), upload.text, earlier, names)
+    return UploadSchema(segment_folder(service), streamed_limits(service), upload.text, earlier, names)
 
 
 def _notation(options: Mapping[str, Any]) -> Notation:

@@ -15,11 +15,11 @@ from betahat.operations.stored_rows import open_rows
 from betahat.settings import Settings
 
 _SMALL = {
-    "formats.large._CHUNK": 301,
-    "formats.large._FEW_BYTES": 0,
-    "formats.text.blocks._BLOCK_BYTES": 1000,
-    "formats.text.blocks._FEWEST_LINES": 70,
-    "formats.columnar.parquet_batches._BATCH_BYTES": 1000,
+    "formats.sources._CHUNK": 301,
+    "formats.files._FEW_BYTES": 0,
+    "formats.text.delimited._BLOCK_BYTES": 1000,
+    "formats.text.delimited._FEWEST_LINES": 70,
+    "formats.columnar.parquet._BATCH_BYTES": 1000,
     "datasets.writing.SEGMENT_BYTES": 2000,
     "datasets.registering.SEGMENT_BYTES": 2000,
     "datasets.reading._PART_BYTES": 3000,

@@ -192,6 +192,18 @@ def test_a_broken_file_is_refused_with_its_cause(load, text, error, words):
         load(text)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("cell", ["12€", "½", "™", "Ærø", "m²", "São Paulo"])
+def test_one_sign_beyond_ascii_is_read_right_in_any_encoding(load, encoding, cell):
+    table = load(f"a,b\nx,1\n{cell},2\n".encode(encoding))
+    assert table.column(0).verbatim() == ["x", cell]
+    assert codes(table) == ["encoding_guessed"] * (encoding == "cp1252")
+
+
+def test_utf_16_that_is_named_needs_no_mark(load, contents):
+    assert contents(load(CLEAN.encode("utf-16-le"), encoding="utf-16")) == EXPECTED
+
+
 def test_options_name_what_cannot_be_found(load, contents):
     assert contents(load("a§b\nПермь§1\n".encode("cp1251"), encoding="cp1251", delimiter="§"))["a"] == ["Пермь"]
 

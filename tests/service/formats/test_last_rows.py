@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from betahat.formats import ReadLimits, archives
+from betahat.formats import ReadLimits, sources
 from betahat_models.errors import DataError, LimitError
 
 pytestmark = pytest.mark.usefixtures("_either_parser")
@@ -68,6 +68,6 @@ def test_totals_are_skipped_wherever_their_label_is_but_chance_sums_are_kept(loa
 
 
 def test_a_gzip_file_that_states_too_large_a_size_is_not_unpacked(load, monkeypatch):
-    monkeypatch.delattr(archives, "gzip_chunks")
+    monkeypatch.delattr(sources, "gzip_chunks")
     with pytest.raises(LimitError, match="max_decompressed_bytes"):
         load(gzip.compress(random.Random(0).randbytes(2000)), ReadLimits(max_decompressed_bytes=1000))

@@ -2,8 +2,7 @@
 
 import zlib
 
-from betahat.formats import ReadLimits, UnknownFormatError
-from betahat.formats.archives import gunzip, inflate
+from betahat.formats import ReadLimits, UnknownFormatError, gunzip, inflate
 from betahat_models.errors import quote
 
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}

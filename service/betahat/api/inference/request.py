@@ -12,8 +12,7 @@ from betahat.api.inference.tensors import Values, from_bytes, from_json
 from betahat.api.messages import Call
 from betahat.api.schemas.inference import InferenceRequest, InputTensor
 from betahat.api.schemas.requests import RequestSchema
-from betahat.formats import ReadLimits, ReadOptions, UnreadableError
-from betahat.formats.text.json_rows import read_json
+from betahat.formats import ReadLimits, ReadOptions, UnreadableError, read_json
 from betahat.operations.data import Data
 from betahat_models.errors import DataError, OptionError, counted, quote
 from betahat_models.options import PredictOptions

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from betahat_models.arrays import Floats, Integers, Mask
 
 
-def _chunks(values: Any) -> list[Any]:
+def chunks_in(values: Any) -> list[Any]:
     return [chunk for chunk in getattr(values, "chunks", [values]) if len(chunk)]
 
 
@@ -26,7 +26,8 @@ def raw_of(values: Any) -> NDArray[Any]:
     kind = "f" if pa.types.is_floating(values.type) else "u" if pa.types.is_unsigned_integer(values.type) else "i"
     dtype = np.dtype(f"{kind}{values.type.bit_width // 8}")
     parts = [
-        np.frombuffer(chunk.buffers()[1], dtype, len(chunk), chunk.offset * dtype.itemsize) for chunk in _chunks(values)
+        np.frombuffer(chunk.buffers()[1], dtype, len(chunk), chunk.offset * dtype.itemsize)
+        for chunk in chunks_in(values)
     ]
     return _joined(parts, dtype)
 
@@ -48,7 +49,7 @@ def floats_of(values: Any) -> Floats:
 
 def copy_floats(values: Any, out: Floats) -> Floats:
     """As `floats_of`, into an array that is already there."""
-    return np.concatenate([np.empty(0), *map(floats_of, _chunks(values))], out=out)
+    return np.concatenate([np.empty(0), *map(floats_of, chunks_in(values))], out=out)
 
 
 def matrix_of(block: Floats, slots: list[int]) -> Floats:
@@ -65,6 +66,10 @@ def integers_of(values: Any, null: int) -> Integers:
 def mask_array(mask: Mask) -> Any:
     bits = pa.py_buffer(np.packbits(mask, bitorder="little"))
     return pa.Array.from_buffers(pa.bool_(), len(mask), [None, bits])
+
+
+def null_array(count: int) -> Any:
+    return pa.nulls(count)
 
 
 def array_of(values: NDArray[Any], known: Mask | None = None) -> Any:

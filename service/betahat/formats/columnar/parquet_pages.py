@@ -5,37 +5,16 @@ has no call that shows those. They are in Thrift's compact protocol, of which th
 """
 
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any
 
 _UNPACKED_SIZE, _PACKED_SIZE = 2, 3
 _TRUE, _FALSE, _I16, _I32, _I64, _BINARY, _STRUCT = 1, 2, 4, 5, 6, 8, 12
 _MOST_DEPTH = 4
 
 
-class Bytes(Protocol):
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, position: int, /) -> int: ...
-
-
-class FileBytes:
-    """The bytes of one of Arrow's files, of which only those near the last one asked for are held."""
-
-    def __init__(self, file: Any) -> None:
-        self._file, self._start, self._near = file, 0, b""
-
-    def __len__(self) -> int:
-        return int(self._file.size())
-
-    def __getitem__(self, position: int, /) -> int:
-        if not 0 <= position - self._start < len(self._near):
-            self._start, self._near = position, self._file.read_at(512, position)
-        return self._near[position - self._start]
-
-
-def unpacked_sizes(data: Bytes, metadata: Any) -> Iterator[int]:
-    """One size for each page. A damaged file raises ValueError or IndexError."""
-    unclaimed = len(data)
+def unpacked_sizes(file: Any, metadata: Any) -> Iterator[int]:
+    """Yield the size of each page of one of Arrow's open files. A damaged file raises ValueError or IndexError."""
+    unclaimed = file.size()
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
         for chunk in map(group.column, range(group.num_columns)):
             start, length = chunk.data_page_offset, chunk.total_compressed_size
@@ -45,7 +24,7 @@ def unpacked_sizes(data: Bytes, metadata: Any) -> Iterator[int]:
             if min(start, length, unclaimed) < 0:
                 raise ValueError("its columns do not fit in it")
             if chunk.num_values:
-                yield from _pages(_Cursor(data, start), start + length)
+                yield from _pages(_Cursor(file, start), start + length)
 
 
 def _pages(cursor: "_Cursor", end: int) -> Iterator[int]:
@@ -59,8 +38,10 @@ def _pages(cursor: "_Cursor", end: int) -> Iterator[int]:
 
 
 class _Cursor:
-    def __init__(self, data: Bytes, position: int) -> None:
-        self._data = data
+    def __init__(self, file: Any, position: int) -> None:
+        self._file = file
+        self._near = b""
+        self._near_start = 0
         self.position = position
 
     def struct(self, depth: int = 0) -> dict[int, int]:
@@ -83,8 +64,11 @@ class _Cursor:
         return integers
 
     def _byte(self) -> int:
+        if self.position >= self._near_start + len(self._near):
+            self._near = self._file.read_at(512, self.position)
+            self._near_start = self.position
         self.position += 1
-        return self._data[self.position - 1]
+        return self._near[self.position - 1 - self._near_start]
 
     def _varint(self, bits: int) -> int:
         value = 0

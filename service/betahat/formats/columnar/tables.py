@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from betahat.formats.columnar.buffers import floats_of, integers_of, mask_of, raw_of
+from betahat.formats.columnar.buffers import chunks_in, floats_of, integers_of, mask_of, raw_of
 from betahat.formats.columnar.text_column import TextColumn
 from betahat.formats.errors import decoding
 from betahat_models.arrays import Floats
@@ -69,7 +69,7 @@ def _is_number(kind: Any) -> bool:
 def to_table(
     layout: Layout, values: Callable[[int], Any], row_count: int, notation: Notation, gather: Gather | None = None
 ) -> Table:
-    """`values` gives the chunked array of a field, and is asked only for those that hold cells."""
+    """`values` gives the array of a field, and is asked only for those that hold cells."""
     names, kinds, positions = layout.names, layout.kinds, layout.positions
 
     def column(index: int) -> Column:
@@ -79,7 +79,7 @@ def to_table(
         with decoding(f"column {quote(names[index])}"):
             made = arrow_column(names[index], cells := values(positions[index]))
             if _types.is_dictionary(kinds[index]):  # As the file says: Parquet's plain text is read as one too.
-                made.order = dictionary_order(cells.chunks)
+                made.order = dictionary_order(chunks_in(cells))
         made.notation = notation
         return made
 
@@ -109,6 +109,7 @@ def as_matrix(layout: Layout, table: Any, places: Sequence[int]) -> Floats | Non
 
 
 def arrow_column(name: str, values: Any) -> Column:
+    values = pa.chunked_array([values]) if isinstance(values, pa.Array) else values
     kind = values.type
     if _types.is_dictionary(kind):
         return _dictionary(name, values)

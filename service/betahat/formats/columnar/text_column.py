@@ -2,21 +2,30 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from betahat.formats.columnar.buffers import copy_floats, floats_of, integers_of, mask_array, mask_of, text_array
-from betahat.formats.columnar.shortcuts import dates_by_parts, iso_days, numbers_by_shape, plain_floats
+from betahat.formats.columnar.buffers import (
+    copy_floats,
+    floats_of,
+    integers_of,
+    mask_array,
+    mask_of,
+    text_array,
+    text_parts,
+    valid_of,
+)
 from betahat_models.arrays import Floats
 from betahat_models.errors import DataError
 from betahat_models.tables import Cell, Column, Distinct, Reading
 from betahat_models.tables.cells import GAPS, PLACEHOLDERS, TRUTH_LETTERS, TRUTHS, is_gap
 from betahat_models.tables.column import read_once
 from betahat_models.tables.date_reading import read_dates
-from betahat_models.tables.datetimes import parse_moment
+from betahat_models.tables.datetimes import SECONDS_A_DAY, parse_moment, parse_time
 from betahat_models.tables.lazy import lazy
 from betahat_models.tables.number_reading import read_numbers
 from betahat_models.tables.numerals import CURRENCY, Numeral, parse_numeral
@@ -30,6 +39,8 @@ _NUMBER = rf"^{_SIGNS}({CURRENCY})?{_SIGNS}{_DIGIT}([^A-Za-z:/-]|[eE]-?)*({CURRE
 _DATE = rf"^({_DIGIT}{{8}}($|[\sTt])|{_DIGIT}{{1,4}}([^0-9a-f]|[a-f].?[^ -f]|dec|feb)|[^ -@]{{3,}}\W.*\d\d)"
 _TRUTH = rf"^(?i:{'|'.join(TRUTHS | TRUTH_LETTERS)})$"
 _PLACEHOLDER = rf"^(?i:{'|'.join(map(re.escape, PLACEHOLDERS))})$"
+_ISO_DATE = r"^[1-9]\d{3}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?$"
+_DAY_AND_TIME = r"^(?P<day>[^:]*[^:,]),? (?P<time>\d\d?:\d\d.*)$"
 
 
 class TextColumn(Column):
@@ -126,7 +137,7 @@ class TextColumn(Column):
             floats = self._with_commas() if shows_commas else self._with_points() if self.expects_points else None
             if floats is not None:
                 return Reading(floats_of(floats) if self._room is None else copy_floats(floats, self._room))
-        return numbers_by_shape(self, self._texts) or super().numbers()
+        return _numbers_by_shape(self, self._texts) or super().numbers()
 
     def _with_points(self) -> Any:
         if all(text == text.strip() and text[-1].isdigit() and "," not in text for text in self._sample):
@@ -152,9 +163,9 @@ class TextColumn(Column):
             return super().dates()
         if self._repeats or 2 * sum(map(bool, map(parse_moment, self._sample))) <= len(self._sample):
             return read_dates(self, self._shortlist(_DATE))
-        if (days := iso_days(self._texts)) is not None:
+        if (days := _iso_days(self._texts)) is not None:
             return Reading(days)
-        return dates_by_parts(self, self._texts) or super().dates()
+        return _dates_by_parts(self, self._texts) or super().dates()
 
     @property
     def _repeats(self) -> bool:
@@ -180,3 +191,84 @@ def _cleaned(texts: Any) -> Any:
     texts = pc.utf8_trim_whitespace(texts)
     gaps = pc.is_in(pc.ascii_lower(texts), value_set=text_array(sorted(GAPS)).cast(texts.type))
     return pc.if_else(gaps, pa.nulls(1, texts.type)[0], texts) if pc.any(gaps).as_py() else texts
+
+
+# The shortcuts below take trimmed cells with null for a gap, and give None where they do not apply.
+
+
+def _cast(texts: Any, kind: Any) -> Any:
+    try:
+        return pc.cast(texts, kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _distinct(texts: Any) -> Distinct:
+    encoded = texts.dictionary_encode()
+    return Distinct(encoded.dictionary.to_pylist(), integers_of(encoded.indices, -1))
+
+
+def plain_floats(texts: Any) -> Any:
+    """Arrow's floats, if all cells are written as a program would write them."""
+    floats = _cast(texts, pa.float64())
+    # Arrow also takes "nan(1)" for NaN, so what is a gap is left to our own list.
+    return None if floats is None or pc.any(pc.is_nan(floats)).as_py() else floats
+
+
+def _numbers_by_shape(column: Column, texts: Any) -> Reading | None:
+    """A million amounts have few shapes, such as `$9,999.99`. We judge those, and Arrow reads the digits."""
+    texts = texts.cast(pa.large_string()).combine_chunks()
+    shapes = _shapes(texts)
+    judged = read_numbers(column, shapes)
+    values = judged.reading.values  # So far only their signs are right.
+    readable = ~np.isnan(values)
+    texts = texts if readable.all() else texts.filter(mask_array(readable))
+    used = np.flatnonzero(np.bincount(shapes.codes[readable])).tolist()
+    signs = set("".join(str(shapes.cells[code]) for code in used))
+    if not judged.is_settled or any(sign.isnumeric() or sign in "−–‐－．，ｅＥ" for sign in signs - set("09")):
+        return None
+    for sign in signs - set(f"09+-eE{judged.mark}"):
+        texts = pc.replace_substring(texts, sign, "")
+    if judged.mark == ",":
+        texts = pc.replace_substring(texts, ",", ".")
+    if judged.percent:
+        texts = pc.binary_join_element_wise(texts, *text_array(["e-2", ""]))
+    if (floats := plain_floats(texts)) is None:
+        return None
+    values[readable] = np.copysign(floats_of(floats), values[readable])
+    return judged.reading
+
+
+def _shapes(texts: Any) -> Distinct:
+    """The cells with 9 for every digit. Leading zeros stay, because 0,123 cannot be thousands."""
+    offsets, data = text_parts(texts)
+    digits = (data >= ord("0")) & (data <= ord("9"))
+    follows_digit = np.concatenate(([False], digits))
+    follows_digit[offsets] = False
+    shaped = np.where(digits & (follows_digit[:-1] | (data != ord("0"))), np.uint8(ord("9")), data)
+    buffers = [mask_array(valid_of(texts)).buffers()[1], pa.py_buffer(offsets), pa.py_buffer(shaped)]
+    return _distinct(pa.Array.from_buffers(pa.large_string(), len(texts), buffers))
+
+
+def _iso_days(texts: Any) -> Floats | None:
+    if not pc.all(pc.match_substring_regex(texts, _ISO_DATE)).as_py():
+        return None
+    for zone in (None, "UTC"):
+        if (moments := _cast(texts, pa.timestamp("us", zone))) is not None:
+            return floats_of(moments.cast(pa.int64())) / (SECONDS_A_DAY * 1e6)
+    return None
+
+
+def _dates_by_parts(column: Column, texts: Any) -> Reading | None:
+    """A million timestamps have few days and few times of day, and each of those is read once."""
+    parts = pc.extract_regex(texts, _DAY_AND_TIME).combine_chunks()
+    if parts.null_count != texts.null_count:
+        return None
+    days, times = map(_distinct, parts.flatten())
+    seconds = np.array([*(parse_time(str(time)) for time in times.cells), 0.0], dtype=np.float64)
+    if np.isnan(seconds).any():
+        return None
+    reading = read_dates(column, days)
+    if len(reading.unread) or np.isnan(reading.values).sum() != texts.null_count:
+        return None
+    return replace(reading, values=(reading.values * SECONDS_A_DAY + seconds[times.codes]) / SECONDS_A_DAY)

@@ -1,7 +1,9 @@
 """The rows of a large CSV file, split by pyarrow and held as its strings."""
 
+from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import accumulate, chain
 from typing import Any, cast
 
 import numpy as np
@@ -39,6 +41,22 @@ class TextGrid(Grid):
     def column(self, index: int, name: str, row_count: int) -> Column:
         return TextColumn(name, self.columns[index].slice(0, row_count), typed=False)
 
+    def followed_by(self, others: Sequence[Grid]) -> "TextGrid":
+        grids = [self, *cast(Sequence[TextGrid], others)]
+        columns = [
+            pa.chunked_array([chunk for part in parts for chunk in part.chunks], pa.string())
+            for parts in zip(*(grid.columns for grid in grids), strict=True)
+        ]
+        starts = accumulate((len(grid.lines) for grid in grids), initial=0)
+        ragged = [
+            Ragged(start + row, count) for grid, start in zip(grids, starts, strict=False) for row, count in grid.ragged
+        ]
+        empty_lines = array("q", chain.from_iterable(grid.empty_lines for grid in grids))
+        return TextGrid(columns, np.concatenate([grid.lines for grid in grids]), ragged, empty_lines)
+
+    def rows_from(self, row: int) -> "TextGrid":
+        return TextGrid([column.slice(row) for column in self.columns], self.lines[row:], (), ())
+
     def read_ahead(self, table: Table, threads: int) -> Table:
         """The columns are read side by side, and the numbers straight into the matrix that a fit will use."""
         columns = [cast(TextColumn, table.column(place)) for place in range(len(table.names))]
@@ -70,26 +88,23 @@ class TextGrid(Grid):
         return TextGrid([column.take(indices) for column in padded], lines, (), ())
 
 
-def parse(text: bytes, start: int, delimiter: str, width: int, first_line: int, threads: int) -> TextGrid | None:
-    """The grid of a regular file, whose rows begin at `start`.
-
-    For any other it is None, and the slower parser finds what is amiss.
-    """
-    if not delimiter.isascii() or (delimiter == " " and _is_padded(text[start:])):
+def parse(text: bytes, delimiter: str, width: int, first_line: int, threads: int) -> TextGrid | None:
+    """Parse a block of regular rows. For any other it is None, and the slower parser finds what is amiss."""
+    if not delimiter.isascii() or (delimiter == " " and _is_padded(text)):
         return None
-    has_quotes = text.find(b'"', start) >= 0
-    if has_quotes and _has_space_before_quote(text, start, delimiter.encode()):
+    has_quotes = b'"' in text
+    if has_quotes and _has_space_before_quote(text, delimiter.encode()):
         return None
-    text, end, note_count = _pad_notes(text, start, delimiter.encode(), width)
-    line_count = count_lines(text, start, end) + 1
-    if line_count * width > 2 * (len(text) - start):  # Mostly empty lines, each of which Arrow would make a whole row.
+    text, end, note_count = _pad_notes(text, delimiter.encode(), width)
+    line_count = count_lines(text, 0, end) + 1
+    if line_count * width > 2 * len(text):  # Mostly empty lines, each of which Arrow would make a whole row.
         return None
     pa.set_cpu_count(threads)
     names = [str(index) for index in range(width)]
     block = min(max(_BLOCK, _FEWEST_ROWS_A_BLOCK * len(text) // line_count), 2**30)
     try:
         table = csv.read_csv(
-            pa.BufferReader(pa.py_buffer(text).slice(start, end - start)),
+            pa.BufferReader(pa.py_buffer(text).slice(0, end)),
             csv.ReadOptions(column_names=names, block_size=block, use_threads=threads > 1),
             csv.ParseOptions(delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=False),
             csv.ConvertOptions(
@@ -104,7 +119,7 @@ def parse(text: bytes, start: int, delimiter: str, width: int, first_line: int, 
 
     lines = first_line + np.arange(table.num_rows)
     # Only a quote that is left open, on the last line or over several, can cost a row.
-    suspect = start if table.num_rows != line_count else text.rfind(b"\n", 0, end) + 1
+    suspect = 0 if table.num_rows != line_count else text.rfind(b"\n", 0, end) + 1
     if has_quotes and not is_well_quoted(text[suspect:], delimiter):
         return None
     if table.num_rows != line_count:
@@ -130,20 +145,20 @@ def _empty_rows(table: Any) -> Mask:
     return empty
 
 
-def _has_space_before_quote(text: bytes, start: int, delimiter: bytes) -> bool:
+def _has_space_before_quote(text: bytes, delimiter: bytes) -> bool:
     """Arrow would take such a quote as part of the cell."""
-    if text.find(b" ", start) < 0 or text.find(b' "', start) < 0:
-        return text.startswith(b" ", start)
-    return text.startswith(b" ", start) or any(text.find(b'%b "' % end, start) >= 0 for end in (b"\n", delimiter))
+    if text.startswith(b" "):
+        return True
+    return b" " in text and b' "' in text and any(b'%b "' % end in text for end in (b"\n", delimiter))
 
 
-def _pad_notes(text: bytes, first: int, delimiter: bytes, width: int) -> tuple[bytes, int, int]:
+def _pad_notes(text: bytes, delimiter: bytes, width: int) -> tuple[bytes, int, int]:
     """Give footnotes a full row of fields. Also returns where the text ends, and the number of notes."""
     end = len(text)
-    while end > first and text[end - 1] in b"\n ":
+    while end and text[end - 1] in b"\n ":
         end -= 1
     start, tail = end, list[bytes]()
-    while width > 1 and len(tail) < _MOST_NOTES and (above := text.rfind(b"\n", first, start)) > first:
+    while width > 1 and len(tail) < _MOST_NOTES and (above := text.rfind(b"\n", 0, start)) > 0:
         line = text[above + 1 : start]
         if delimiter in line or b'"' in line:
             break
@@ -163,5 +178,5 @@ def collect(batches: Iterable[list[list[str]]], width: int) -> list[Any]:
     chunks: list[list[Any]] = [[] for _ in range(width)]
     for batch in filter(None, batches):
         for column, texts in zip(chunks, zip(*batch, strict=True), strict=True):
-            column.append(text_array(texts))
-    return [pa.chunked_array(column, pa.large_string()) for column in chunks]
+            column.append(text_array(texts).cast(pa.string()))
+    return [pa.chunked_array(column, pa.string()) for column in chunks]

@@ -1,9 +1,10 @@
-"""The cells below a header, before their columns have names."""
+"""The cells of a CSV file or a sheet, before their columns have names."""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from enum import Enum, auto
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -11,9 +12,12 @@ import numpy as np
 
 from betahat_models.arrays import Integers
 from betahat_models.tables import Cell, Column, Reading, Table
+from betahat_models.tables.cells import as_truth, is_gap, is_placeholder
 from betahat_models.tables.column import read_once
+from betahat_models.tables.datetimes import MAY_BE_DATE, parse_moment
 from betahat_models.tables.in_memory import ListColumn
 from betahat_models.tables.lazy import lazy
+from betahat_models.tables.numerals import MAY_BE_NUMBER, parse_numeral
 
 MOST_RAGGED = 40
 """Reading stops once more rows than this do not fit."""
@@ -22,6 +26,34 @@ _ROWS_COMPARED = 20
 _PLAIN = re.compile(r"[0-9.eE+\-\nNA]*")
 _AS_NAN = {"": "nan", "NA": "nan"}
 _CODE = re.compile(r"\n0[0-9]+\n")
+
+
+class Kind(Enum):
+    """The three kinds of cell that tell a header from the rows around it."""
+
+    GAP = auto()
+    VALUE = auto()
+    """A number, a date or a truth value."""
+    WORD = auto()
+
+
+def kind_of(cell: Cell) -> Kind:
+    if not isinstance(cell, str):
+        return Kind.VALUE
+    if cell.isascii() and cell.removeprefix("-").replace(".", "", 1).isdigit():
+        return Kind.VALUE
+    if is_gap(cell) or is_placeholder(cell):
+        return Kind.GAP
+    if MAY_BE_NUMBER.match(cell) and parse_numeral(cell):
+        return Kind.VALUE
+    if as_truth(cell) is not None or (MAY_BE_DATE.match(cell) and parse_moment(cell)):
+        return Kind.VALUE
+    return Kind.WORD
+
+
+def holds_values(cells: tuple[Cell, ...]) -> bool:
+    kinds = list(map(kind_of, cells))
+    return kinds.count(Kind.VALUE) > kinds.count(Kind.WORD)
 
 
 class Ragged(NamedTuple):
@@ -47,6 +79,11 @@ class Grid(ABC):
     def stretches(self, index: int, row_count: int) -> Iterable[Column]:
         """The first `row_count` cells of a column, in one piece unless they are too many to hold."""
         return (self.column(index, "", row_count),)
+
+    def followed_by(self, others: Sequence["Grid"]) -> "Grid":
+        """Concatenate the batches of a file. Only a small file has this kind of grid, and it has one batch."""
+        assert not others
+        return self
 
     def read_ahead(self, table: Table, threads: int) -> Table:
         """The table of this grid's columns, for a caller who will read most of them."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from betahat.formats.errors import unreadable
-from betahat.formats.sheets.kinds import Kind, kind_of
+from betahat.formats.sheets.grid import Kind, kind_of
 from betahat_models.errors import Notice, quote
 from betahat_models.tables import Cell, cell_text
 

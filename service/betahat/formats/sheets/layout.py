@@ -1,4 +1,4 @@
-"""From a grid and its header to a table."""
+"""From a grid and its header to a table: the columns' names, and the empty rows that are skipped or kept."""
 
 import re
 from collections.abc import Sequence
@@ -7,12 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from betahat.formats.options import ReadOptions
-from betahat.formats.sheets.empty_rows import keep_empty_rows, skip_empty_rows
 from betahat.formats.sheets.footer import find_end
-from betahat.formats.sheets.grid import MOST_RAGGED, Grid
-from betahat.formats.sheets.habits import find_habits
+from betahat.formats.sheets.grid import MOST_RAGGED, Grid, Kind, kind_of
 from betahat.formats.sheets.header import Header, Row
-from betahat.formats.sheets.kinds import Kind, kind_of
+from betahat.formats.sheets.locale_hints import find_locale_hints
 from betahat_models.errors import Notice, counted, quote
 from betahat_models.tables import Column, Table, cell_text
 from betahat_models.tables.reading import cell_error
@@ -39,17 +37,17 @@ def to_table(
     else:
         names, positions = _name_columns(grid, header.names, row_count, name_notices)
         names = names if options.predicting else unique_names(names)
-    habits, notation = find_habits(head[:row_count], semicolons), options.notation
+    habits, notation = find_locale_hints(head[:row_count], semicolons), options.notation
     if empty_rows:
         lines = grid.lines
-        grid, empty_notices = keep_empty_rows(grid, row_count, empty_rows)
+        grid, empty_notices = _keep_empty_rows(grid, row_count, empty_rows)
         row_count = len(grid.lines)
         footer_notices = [
             replace(notice, rows=tuple(np.searchsorted(grid.lines, lines[list(notice.rows)]).tolist()))
             for notice in footer_notices
         ]
     else:
-        empty_notices = skip_empty_rows(grid, row_count)
+        empty_notices = _skip_empty_rows(grid, row_count)
     notices = (*header.notices, *empty_notices, *footer_notices, *name_notices)
 
     def column(index: int) -> Column:
@@ -110,3 +108,34 @@ def _is_index(column: Column) -> bool:
     if all(cell_text(cell).isdecimal() for cell in cells[:1000]):
         return True
     return len(cells) == len(codes) and all(kind_of(cell) is Kind.WORD for cell in cells[:20])
+
+
+def _skip_empty_rows(grid: Grid, row_count: int) -> list[Notice]:
+    return _skipped(grid.empty_lines[: int(np.searchsorted(grid.empty_lines, _last_line(grid, row_count)))])
+
+
+def _keep_empty_rows(grid: Grid, row_count: int, lines: Sequence[int]) -> tuple[Grid, list[Notice]]:
+    """The first `row_count` rows, with an empty row on each of `lines` that is among them.
+
+    One such line at the very end is a row too, as pandas writes one. Several are a spreadsheet's padding,
+    and any above totals or footnotes are spacing.
+    """
+    last = _last_line(grid, row_count)
+    count = int(np.searchsorted(lines, last))
+    if row_count == len(grid.lines) and (len(lines) == count + 1 or not row_count):
+        count = len(lines)
+    blank = np.setdiff1d(grid.empty_lines, lines)
+    notices = _skipped([*blank[blank < last].tolist(), *lines[count:]])
+    merged = np.concatenate([grid.lines[:row_count], lines[:count]]).astype(np.intp)
+    order = np.argsort(merged)
+    return grid.spread(np.where(order < row_count, order, -1), merged[order]), notices
+
+
+def _last_line(grid: Grid, row_count: int) -> int:
+    return int(grid.lines[row_count - 1]) if row_count else 0
+
+
+def _skipped(lines: Sequence[int]) -> list[Notice]:
+    if not len(lines):
+        return []
+    return [Notice("rows_skipped", f"skipped {counted(len(lines), 'empty row')}, from line {lines[0]}")]

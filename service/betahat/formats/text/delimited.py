@@ -1,36 +1,36 @@
-"""CSV, TSV and the like. Every cell is read as text, and its column decides later what it means."""
+"""CSV, TSV and the like, in batches. Every cell is read as text, and its column decides later what it means."""
 
 import io
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from betahat.formats.errors import unreadable
+from betahat.formats.errors import UnreadableError, unreadable
 from betahat.formats.options import ReadLimits, ReadOptions, invalid_option
-from betahat.formats.sheets.grid import MOST_RAGGED, Grid, ListGrid, Ragged
+from betahat.formats.sheets.grid import MOST_RAGGED, Grid, Kind, ListGrid, Ragged, kind_of
 from betahat.formats.sheets.header import Header, Row, find_header, head_of
-from betahat.formats.sheets.kinds import Kind, kind_of
 from betahat.formats.sheets.layout import to_table
+from betahat.formats.sources import chunks_of, size_of
 from betahat.formats.text.delimiter import find_delimiter
-from betahat.formats.text.records import count_byte, count_lines, records
+from betahat.formats.text.encoding import Text
+from betahat.formats.text.records import count_byte, count_lines, end_of_records, records, with_line_feeds
 from betahat_models.tables import Table
 
-if TYPE_CHECKING:
-    from betahat.formats.columnar.text_grid import TextGrid
-
-END_OF_FILE = b"\x1a"
-"""The mark with which DOS ends a file."""
 LARGE = 2**17
 """From this many bytes pyarrow reads the rows. Smaller files are not worth loading it for."""
 _FEW_ROWS = 1000
+_BLOCK_BYTES = 2**23
+_FEWEST_LINES = 500
+"""Each block costs something for each column, so a wide file needs larger ones. The header is among the first."""
+_MOST_BYTES = 2**26
+"""No block is larger, and so no record."""
 _BATCH_CELLS = 2**18
 _BYTES_A_CELL, _BYTES_A_LINE = 8, 16
-_LONE_RETURN = re.compile(rb"\r(?!\r?\n)")
 _NOT_BLANK = re.compile(rb"\S")
 _SEP_LINE = re.compile(rb'"?sep=([^\w\n"\x00\x80-\xff])"?[,;\t]*\n')
 
@@ -50,27 +50,145 @@ class Opening(NamedTuple):
         return len(self.header.names or self.rows[0].cells)
 
 
-def read_delimited(text: bytes, options: ReadOptions, limits: ReadLimits) -> Table:
-    size = (_BYTES_A_LINE + _BYTES_A_CELL) * max(count_byte(text, end) for end in b"\n\r")
-    limits.check_parsed(size, "CSV")
-    text = with_line_feeds(text.removesuffix(END_OF_FILE))
-    if not text.endswith(b"\n"):
-        if b"\n" not in text and options.header is not False:
-            check_lone_line(text)
-        text += b"\n"
-    delimiter, header, rows, start = opening = find_opening(text, options, limits)
-    limits.check_parsed(size + _BYTES_A_CELL * count_byte(text, delimiter.encode()[-1]), "CSV")
-    grid = _grid(text, opening, limits)
-    empty_rows = _lines_of_delimiters(text, start, delimiter, header.data_line, grid) if options.predicting else []
-    del text
-    if empty_rows:
-        limits.check_shape(len(empty_rows), grid.width)
-    table = to_table(grid, header, rows, options, empty_rows, semicolons=delimiter == ";")
+class Batch(NamedTuple):
+    grid: Grid
+    """It numbers its lines as the file does, and its rows from 0."""
+    empty_rows: list[int]
+    """When predicting, the empty lines that have cells, such as `,,,`, as against those that are blank."""
+
+
+def read_csv(text: Text, options: ReadOptions, limits: ReadLimits) -> Table:
+    """Read a whole file, as the concatenation of its batches."""
+    size = _weigh(text, b"\n\r", _BYTES_A_LINE + _BYTES_A_CELL, 0, limits)
+    reader = CsvReader(text, options, limits, is_whole=True)
+    _weigh(text, reader.opening.delimiter.encode()[-1:], _BYTES_A_CELL, size, limits)
+    grids: list[Grid] = []
+    empty_rows: list[int] = []
+    row_count = 0
+    for batch in reader.batches():
+        grids.append(batch.grid)
+        empty_rows += batch.empty_rows
+        row_count += len(batch.grid.lines) + len(batch.empty_rows)
+        limits.check_shape(row_count, batch.grid.width)  # Short rows have been padded.
+    grid = grids[0].followed_by(grids[1:])
+    table = reader.to_table(grid, empty_rows)
     return table if options.predicting else grid.read_ahead(table, limits.threads)
 
 
-def find_opening(text: bytes, options: ReadOptions, limits: ReadLimits) -> Opening:
-    """Of text whose lines all end in LF."""
+def _weigh(text: Text, signs: bytes, bytes_each: int, size: int, limits: ReadLimits) -> int:
+    """Add so many bytes to `size` for each of the commonest of these signs, and refuse a total past the limit."""
+    if size + bytes_each * size_of(text.source) > limits.max_decompressed_bytes:  # If not, no count could pass it.
+        for chunk in chunks_of(text.source):
+            size += bytes_each * max(count_byte(chunk, sign) for sign in signs)
+            limits.check_parsed(size, "CSV")
+    return size
+
+
+class CsvReader:
+    """One pass over a file: its opening, and then its rows in batches of a few megabytes."""
+
+    def __init__(self, text: Text, options: ReadOptions, limits: ReadLimits, is_whole: bool = False) -> None:
+        """`is_whole` says that all the batches will be kept. If not, each is a `TextGrid`."""
+        self._notices = text.notices
+        self._options = options
+        self._limits = limits
+        self._is_whole = is_whole
+        self._block_bytes = _BLOCK_BYTES * max(limits.threads // 2 if is_whole else 1, 1)
+        self._chunks = with_line_feeds(text.chunks())
+        self._text = b""
+        """What has been taken from the chunks, and is not yet parsed."""
+        self._is_all = False
+        self.opening = self._read_opening()
+
+    def batches(self) -> Iterator[Batch]:
+        """Yield one batch or more. They stop early once more rows do not fit than could be footnotes."""
+        line = 1 + count_lines(self._text, 0, self.opening.start)
+        self._text = self._text[self.opening.start :]
+        # Arrow's cost for each column outweighs its speed where there are few rows.
+        in_lists = self._is_whole and self._is_all and _is_small(self._text)
+        ragged = 0
+        while not self._is_all:
+            if end := end_of_records(self._text, self.opening.delimiter):
+                batch = self._batch(self._text[:end], line)
+                yield batch
+                ragged += len(batch.grid.ragged)
+                if ragged > MOST_RAGGED:
+                    return
+                line += count_lines(self._text, 0, end)
+                self._text = self._text[end:]
+            elif len(self._text) >= _MOST_BYTES:
+                if b'"' in self._text:
+                    self._batch(self._text[: self._text.rfind(b"\n") + 1], line)  # It names a quote that is not closed.
+                raise _too_long(line)
+            self._take_more(_FEWEST_LINES)
+        yield self._batch(self._text, line, in_lists)
+
+    def to_table(self, grid: Grid, empty_rows: Sequence[int] = ()) -> Table:
+        """Lay out the grid of all the batches as a table."""
+        delimiter, header, rows, _ = self.opening
+        table = to_table(grid, header, rows, self._options, empty_rows, semicolons=delimiter == ";")
+        return replace(table, notices=(*self._notices, *table.notices)) if self._notices else table
+
+    def _read_opening(self) -> Opening:
+        while True:
+            self._take_more(_FEWEST_LINES + (self._options.header_line or 0))
+            if b"\n" not in self._text and self._options.header is not False:
+                _check_lone_line(self._text)
+            end = self._text.rfind(b"\n") + 1
+            if self._is_all and end < len(self._text):
+                self._text += b"\n"
+                end = len(self._text)
+            if not end:
+                raise _too_long(1)
+            try:
+                return _find_opening(self._text[:end], self._options, self._limits)
+            except UnreadableError:  # The first rows may be longer than this text, which then ends between quotes.
+                if self._is_all or len(self._text) >= _MOST_BYTES:
+                    raise
+
+    def _take_more(self, lines: int) -> None:
+        """Add a block's worth to the text, with at least so many lines."""
+        pieces = [self._text]
+        size = len(self._text)
+        for chunk in self._chunks:
+            pieces.append(chunk)
+            size += len(chunk)
+            if lines > 0:
+                lines -= chunk.count(b"\n")
+            if size >= _MOST_BYTES or (size >= len(self._text) + self._block_bytes and lines <= 0):
+                break
+        else:
+            self._is_all = True
+        self._text = b"".join(pieces)
+
+    def _batch(self, block: bytes, line: int, in_lists: bool = False) -> Batch:
+        block = block if block.endswith(b"\n") or not block else block + b"\n"
+        grid = (_list_grid if in_lists else _arrow_grid)(block, line, self.opening, self._limits)
+        return Batch(
+            grid, _lines_of_delimiters(block, line, self.opening.delimiter, grid) if self._options.predicting else []
+        )
+
+
+def _is_small(text: bytes) -> bool:
+    return len(text) < LARGE or (len(text) < 256 * LARGE and count_byte(text, ord("\n")) < _FEW_ROWS)
+
+
+def _too_long(line: int) -> UnreadableError:
+    return unreadable(f"no row ends within the next {_MOST_BYTES:,} bytes", line)
+
+
+def _check_lone_line(text: bytes) -> None:
+    """One line with no end is either one row of values, or a file whose line ends were stripped."""
+    cells = re.split(r"[,;\t|]", text[:LARGE].decode(errors="ignore"))
+    if len(text) > LARGE or any(kind_of(cell) is Kind.WORD for cell in cells):
+        raise unreadable(
+            "the data is a single line, and is not JSON. If it was sent with curl -d @file, which strips "
+            "line ends, use --data-binary @file; if it is one row with no header, set header=false"
+        )
+
+
+def _find_opening(text: bytes, options: ReadOptions, limits: ReadLimits) -> Opening:
+    """Find the delimiter and the header, in text whose lines all end in LF."""
     hint = _SEP_LINE.match(text)  # Excel's way to name the delimiter
     first_line = options.header_line or (2 if hint else 1)
     text = text[(skipped := _start_of(text, first_line)) :]
@@ -91,32 +209,12 @@ def find_opening(text: bytes, options: ReadOptions, limits: ReadLimits) -> Openi
     return Opening(delimiter, header, rows, skipped + start)
 
 
-def _lines_of_delimiters(text: bytes, start: int, delimiter: str, first_line: int, grid: Grid) -> list[int]:
-    """The empty lines that have cells, such as `,,,`, as against those that are blank."""
+def _lines_of_delimiters(block: bytes, first_line: int, delimiter: str, grid: Grid) -> list[int]:
     if grid.width == 1 or delimiter == " " or (len(grid.lines) and not len(grid.empty_lines)):
         return []
     sign, empty = delimiter.encode(), set(grid.empty_lines)
-    lines = enumerate(io.BytesIO(text[start:]), first_line)
+    lines = enumerate(io.BytesIO(block), first_line)
     return [number for number, line in lines if (number in empty or not len(grid.lines)) and sign in line]
-
-
-def with_line_feeds(text: bytes) -> bytes:
-    """CR CR LF is one line end too: Python's csv module writes it on Windows."""
-    if b"\r" not in text:
-        return text
-    if _LONE_RETURN.search(text):
-        return re.sub(rb"\r{1,2}\n|\r", b"\n", text)
-    return text.replace(b"\r", b"")
-
-
-def check_lone_line(text: bytes) -> None:
-    """One line with no end is either one row of values, or a file whose line ends were stripped."""
-    cells = re.split(r"[,;\t|]", text[:LARGE].decode(errors="ignore"))
-    if len(text) > LARGE or any(kind_of(cell) is Kind.WORD for cell in cells):
-        raise unreadable(
-            "the data is a single line, and is not JSON. If it was sent with curl -d @file, which strips "
-            "line ends, use --data-binary @file; if it is one row with no header, set header=false"
-        )
 
 
 def _start_of(text: bytes, line: int) -> int:
@@ -140,48 +238,44 @@ def _has_row_names(header: Header, rows: list[Row], quoted: bool, delimiter: str
     return quoted or (delimiter != "," and len(rows) > 1 and counts_up)
 
 
-def _grid(text: bytes, opening: Opening, limits: ReadLimits) -> Grid:
-    start, size = opening.start, len(text) - opening.start
-    # Arrow's cost for each column outweighs its speed where there are few rows.
-    if size < LARGE or (size < 256 * LARGE and count_lines(text, start, len(text)) < _FEW_ROWS):
-        splitter = _Splitter(opening.header, opening.width)
-        rows = [row for batch in splitter.batches(text[start:], opening.delimiter, limits) for row in batch]
-        return ListGrid(rows, opening.width, np.array(splitter.lines), splitter.ragged, splitter.empty_lines)
-    return arrow_grid(text, opening, limits)
+def _list_grid(block: bytes, line: int, opening: Opening, limits: ReadLimits) -> Grid:
+    splitter = _Splitter(opening, line)
+    rows = [row for rows in splitter.split(block, limits) for row in rows]
+    return ListGrid(rows, opening.width, np.array(splitter.lines), splitter.ragged, splitter.empty_lines)
 
 
-def arrow_grid(text: bytes, opening: Opening, limits: ReadLimits) -> "TextGrid":
+def _arrow_grid(block: bytes, line: int, opening: Opening, limits: ReadLimits) -> Grid:
     from betahat.formats.columnar import text_grid
 
-    (delimiter, header, _, start), width = opening, opening.width
-    splitter = _Splitter(header, width)
-    if _NOT_BLANK.search(text, start):
-        grid = text_grid.parse(text, start, delimiter, width, header.data_line, limits.threads)
+    splitter = _Splitter(opening, line)
+    if _NOT_BLANK.search(block):
+        grid = text_grid.parse(block, opening.delimiter, opening.width, line, limits.threads)
         if grid is not None and (splitter.needed > 1 or not grid.ragged):
             return grid
-    columns = text_grid.collect(splitter.batches(text[start:], delimiter, limits), width)
+    columns = text_grid.collect(splitter.split(block, limits), opening.width)
     return text_grid.TextGrid(columns, np.array(splitter.lines), splitter.ragged, splitter.empty_lines)
 
 
 class _Splitter:
     """Brings records to one width, and remembers the lines that were empty or did not fit."""
 
-    def __init__(self, header: Header, width: int) -> None:
-        self._first_line = header.data_line
-        self._width = width
-        named = [index for index, name in enumerate(header.names or ()) if name]
-        self.needed = named[-1] + 1 if named else width
+    def __init__(self, opening: Opening, first_line: int) -> None:
+        self._first_line = first_line
+        self._width = opening.width
+        self._delimiter = opening.delimiter
+        named = [index for index, name in enumerate(opening.header.names or ()) if name]
+        self.needed = named[-1] + 1 if named else opening.width
         """The fields that a row must have: those after the last named column may be left out."""
         self.lines = array("q")
         self.empty_lines = array("q")
         self.ragged: list[Ragged] = []
 
-    def batches(self, body: bytes, delimiter: str, limits: ReadLimits) -> Iterator[list[list[str]]]:
+    def split(self, body: bytes, limits: ReadLimits) -> Iterator[list[list[str]]]:
         batch: list[list[str]] = []
         width = self._width
         spare = len(body) + _BATCH_CELLS  # cells of padding, lest a few bytes make a vast table
         body = b"" if not body or body.isspace() else body.rstrip(b"\n ") + b"\n"
-        for line, cells in records(body, delimiter, self._first_line, limits):
+        for line, cells in records(body, self._delimiter, self._first_line, limits):
             if width > 1 and not any(cells):  # In a lone column, an empty line is a missing value.
                 self.empty_lines.append(line)
                 continue

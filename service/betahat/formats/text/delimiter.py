@@ -6,7 +6,7 @@ from itertools import islice
 
 from betahat.formats.errors import UnreadableError
 from betahat.formats.options import ReadLimits
-from betahat.formats.sheets.kinds import Kind, kind_of
+from betahat.formats.sheets.grid import Kind, kind_of
 from betahat.formats.text.records import records
 
 _CANDIDATES = "\t;|,"

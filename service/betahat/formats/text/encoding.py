@@ -1,129 +1,91 @@
-"""Finding the encoding of text, and turning it into UTF-8."""
+"""Turning a file's bytes into UTF-8, a chunk at a time."""
 
 import codecs
+import math
 import re
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
-from typing import TypeAlias
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice, pairwise
 
-from betahat.formats.errors import UnreadableError, unknown_format, unreadable
+from betahat.formats.errors import unknown_format, unreadable
+from betahat.formats.sources import Source, chunks_of, start_of
 from betahat_models.errors import Notice, quote
 
-Chunks: TypeAlias = Callable[[], Iterable[bytes]]
-"""Gives the same bytes, a piece at a time, whenever it is called."""
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_SAMPLE = 4096
-_CHUNK = 2**20
-_CONTROLS = bytes(set(range(32)) - set(b"\t\n\r\x0c\x1a\x1b\x1f"))
-_WORD_BEYOND_ASCII = re.compile(r"\w{0,20}[^\x00-\x7f]\w{0,20}")
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+_WIDE_SAMPLE = 128
+_BEYOND_ASCII = re.compile(rb"[\x80-\xff]")
+_WORD = re.compile(rb"\w*[\x80-\xff][\w\x80-\xff]*")
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0e-\x19\x1c-\x1e]")
 
 
-def to_utf8(data: bytes, encoding: str | None) -> tuple[bytes, tuple[Notice, ...]]:
-    """The text as UTF-8 with no byte-order mark. Text that is so already is not copied."""
-    if data.startswith(codecs.BOM_UTF8):
-        data, encoding = data[len(codecs.BOM_UTF8) :], encoding or "utf-8"
+@dataclass(frozen=True)
+class Text:
+    source: Source
+    encoding: str
+    notices: tuple[Notice, ...] = ()
 
-    def chunks() -> Iterable[bytes]:
-        return (data,) if data.isascii() else (data[at : at + _CHUNK] for at in range(0, len(data), _CHUNK))
+    @staticmethod
+    def of(source: Source, encoding: str | None) -> "Text":
+        """Open a file in the encoding that is given, or else in the one that is found."""
+        start = start_of(source)
+        if encoding is not None:
+            # Python's decoders of these two need a mark to give the byte order.
+            lacks_order = codecs.lookup(encoding).name in ("utf-16", "utf-32") and not start.startswith(_WIDE_MARKS)
+            return Text(source, codecs.lookup(encoding).name + "-le" if lacks_order else encoding)
+        sample = start[:_WIDE_SAMPLE]
+        if sample.startswith(_WIDE_MARKS) or 4 * sample.count(0) > len(sample):
+            encoding = _detect(sample, ["utf_16", "utf_32", "utf_16_le", "utf_16_be"])
+        else:
+            sample = _first_word_beyond_ascii(source)
+            encoding = _detect(sample, ["utf_8", "cp1252"]) if sample else "utf-8"
+        # Fixed-width exports pad with NUL, so Unicode is allowed more control characters than other bytes are.
+        decoded = start.decode(encoding or "latin-1", errors="replace")
+        if len(_CONTROL.findall(decoded)) > len(decoded) * (0.02 if encoding in (None, "cp1252") else 0.3):
+            raise unknown_format("binary, in no known format")
+        if encoding is None:
+            raise unreadable("the text is not UTF-8 or Windows-1252; name its encoding with the option encoding")
+        if encoding != "cp1252":
+            return Text(source, encoding)
+        advice = f"if {quote(sample.decode(encoding))} looks wrong, set the option encoding"
+        notice = Notice("encoding_guessed", f"the text is not UTF-8, and was read as Windows-1252; {advice}")
+        return Text(source, "windows-1252", (notice,))
 
-    encoding, notices = _settled(data[:_SAMPLE], chunks, encoding)
-    return data if encoding is None else b"".join(_recoded(chunks, encoding)), notices
+    def chunks(self) -> Iterator[bytes]:
+        """Yield the text as UTF-8, with no byte-order mark."""
+        decoder = codecs.getincrementaldecoder(self.encoding)()
+        chunks = chunks_of(self.source)
+        first = next(chunks, b"").removeprefix(codecs.BOM_UTF8)
+        for index, chunk in enumerate(chain([first], chunks, [b""])):
+            try:
+                text = decoder.decode(chunk, final=not chunk)
+                recoded = chunk if self.encoding == "utf-8" else text.encode()
+            except UnicodeError as error:
+                line = 1 + sum(above.count(b"\n") for above in islice(chunks_of(self.source), index))
+                line += chunk.count(b"\n", 0, getattr(error, "start", 0))
+                detail = f"the text is not valid {self.encoding}; name the right one with the option encoding"
+                raise unreadable(detail, line) from None
+            yield recoded if index else recoded.removeprefix(codecs.BOM_UTF8)
 
-
-def to_utf8_in_chunks(start: bytes, chunks: Chunks, encoding: str | None) -> tuple[Chunks, tuple[Notice, ...]]:
-    """The same for text that is too large to hold. Its first chunk begins with `start`."""
-    if start.startswith(codecs.BOM_UTF8):
-        marked, start, encoding = chunks, start[len(codecs.BOM_UTF8) :], encoding or "utf-8"
-
-        def chunks() -> Iterable[bytes]:
-            rest = iter(marked())
-            return chain([next(rest)[len(codecs.BOM_UTF8) :]], rest)
-
-    found, notices = _settled(start[:_SAMPLE], chunks, encoding)
-    return chunks if found is None else lambda: _recoded(chunks, found), notices
-
-
-def _settled(sample: bytes, chunks: Chunks, encoding: str | None) -> tuple[str | None, tuple[Notice, ...]]:
-    """The encoding, or None for valid UTF-8."""
-    encoding = encoding or _wide_encoding(sample)
-    if encoding is not None:
-        return None if codecs.lookup(encoding).name == "utf-8" and _is_utf8(chunks) else encoding, ()
-    controls = len(sample) - len(sample.translate(None, _CONTROLS))
-    is_utf8 = _is_utf8(chunks)
-    # Fixed-width exports pad with NUL, so valid text is allowed more of them than other bytes are.
-    if controls > len(sample) * (0.3 if is_utf8 else 0.02):
-        raise unknown_format("binary, in no known format")
-    return (None, ()) if is_utf8 else _from_windows(chunks)
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if b"\0" not in data[:64]:
-        return None
-    # In UTF-16 every other byte of a digit or separator is zero.
-    even, odd = data[0:_SAMPLE:2], data[1:_SAMPLE:2]
-    for high, low, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if high.count(0) > 0.5 * len(high) and low.count(0) < 0.05 * len(low):
-            return encoding
-    return None
-
-
-def _is_utf8(chunks: Chunks) -> bool:
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    try:
-        for chunk in chunks():
-            if not chunk.isascii() or decoder.getstate()[0]:
-                decoder.decode(chunk)
-        decoder.decode(b"", final=True)
-    except UnicodeDecodeError:
-        return False
-    return True
+    def start(self) -> bytes:
+        """Find the first chunk that is not blank."""
+        for chunk in self.chunks():
+            if chunk and not chunk.isspace():
+                return chunk
+        raise unreadable("the data is empty")
 
 
-def _recoded(chunks: Chunks, encoding: str) -> Iterator[bytes]:
-    decoder, line, is_first = _decoder(chunks, encoding), 1, True
-    for chunk in chain(filter(None, chunks()), [b""]):
-        try:
-            text = decoder.decode(chunk, final=not chunk)
-            yield (text.removeprefix("\ufeff") if is_first else text).encode()
-        except UnicodeError as error:
-            raise _not_valid(encoding, line + chunk.count(b"\n", 0, getattr(error, "start", 0))) from None
-        line, is_first = line + chunk.count(b"\n"), False
+def _detect(sample: bytes, candidates: list[str]) -> str | None:
+    """Choose among encodings. Valid UTF-8 always wins: the library's own score would read `12€` as `12â‚¬`."""
+    from charset_normalizer import from_bytes
+
+    matches = from_bytes(sample, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False)
+    return min((codecs.lookup(match.encoding).name for match in matches), key="utf-8".__ne__, default=None)
 
 
-def _decoder(chunks: Chunks, encoding: str) -> codecs.IncrementalDecoder:
-    """Python's decoders of UTF-16 and UTF-32 need to be told the byte order where no mark gives it."""
-    name = codecs.lookup(encoding).name
-    if name in ("utf-16", "utf-32") and not next(iter(chunks()), b"").startswith(tuple(mark for mark, _ in _MARKS)):
-        name += "-le"
-    return codecs.getincrementaldecoder(name)()
-
-
-def _not_valid(encoding: str, line: int) -> UnreadableError:
-    return unreadable(f"the text is not valid {encoding}; name the right one with the option encoding", line)
-
-
-def _from_windows(chunks: Chunks) -> tuple[str, tuple[Notice, ...]]:
-    """Text that is not UTF-8 is most often from Excel on a Western Windows."""
-    decoder, stray_bytes, good_letters, example = codecs.getincrementaldecoder("utf-8")("ignore"), 0, 0, ""
-    for chunk in chunks():
-        valid = decoder.decode(chunk)
-        stray_bytes += len(chunk) - len(valid.encode())
-        good_letters += len(valid) - len(valid.encode("ascii", errors="ignore"))
-        if not example and not chunk.isascii() and (first := re.search(rb"[\x80-\xff]", chunk)):
-            near = chunk[max(first.start() - 20, 0) : first.start() + 40].decode("windows-1252", errors="ignore")
-            example = found[0] if (found := _WORD_BEYOND_ASCII.search(near)) else ""
-    if good_letters >= stray_bytes:
-        return "utf-8", ()  # Windows-1252 hardly ever looks like UTF-8 by chance, so let it fail as damaged UTF-8.
-    message = (
-        f"the text is not UTF-8, and was read as Windows-1252; if {quote(example)} looks wrong, set the option encoding"
-    )
-    return "windows-1252", (Notice("encoding_guessed", message),)
+def _first_word_beyond_ascii(source: Source) -> bytes:
+    """Find the first bytes that tell one encoding from another. The rest of the file must then agree with them."""
+    for chunk, following in pairwise(chain(chunks_of(source), [b""])):
+        if not chunk.isascii() and (first := _BEYOND_ASCII.search(chunk)):
+            word = _WORD.search(chunk[max(first.start() - 20, 0) :] + following)
+            return word[0] if word else b""
+    return b""

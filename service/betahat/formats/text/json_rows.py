@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 import orjson
+import simdjson
 
 from betahat.formats.errors import UnreadableError, unreadable
 from betahat.formats.options import ReadLimits, ReadOptions
-from betahat.formats.text.json_matrix import with_packed_rows
 from betahat.formats.text.records import count_byte
 from betahat_models.arrays import Integers
 from betahat_models.errors import LimitError, OptionError, quote
 from betahat_models.tables import Table
+from betahat_models.tables.shapes import PackedRows
+
+NOT_UTF8 = "JSON must be in UTF-8; save it so, or name its encoding with the option encoding"
 
 # A CSV file may start with a bracket too, as in [id],[name].
 _START = re.compile(
@@ -49,7 +52,7 @@ def read_json(text: bytes, options: ReadOptions, limits: ReadLimits) -> Table | 
     top_keys = None
     if len(text) > _SHORT or len(text.translate(None, _NOT_OPENING)) > limits.max_json_depth:
         top_keys, may_be_matrix = _check_size_and_depth(text, limits)
-        if may_be_matrix and (content := with_packed_rows(text, top_keys)) is not None:
+        if may_be_matrix and (content := _with_packed_rows(text, top_keys)) is not None:
             return content
     try:
         value = orjson.loads(text)
@@ -104,6 +107,8 @@ def _read_lines(text: bytes, options: ReadOptions, limits: ReadLimits) -> Table 
 
 
 def _syntax_error(error: orjson.JSONDecodeError, line: int | None = None) -> UnreadableError:
+    if "UTF-8" in error.msg:
+        return unreadable(NOT_UTF8)
     rest = error.doc[error.pos : error.pos + 20]
     reason = next((hint for pattern, hint in _HINTS if pattern.match(rest)), error.msg)
     if "after document" in error.msg and rest.startswith(("{", "[")):
@@ -119,7 +124,7 @@ def _check_size_and_depth(text: bytes, limits: ReadLimits) -> tuple[int, bool]:
 
     On the way, count the keys of the outermost object, and see whether it holds lists of lists and no records.
     """
-    values = max((count_byte(text, end) for end in b",\n" if end in text), default=0)
+    values = max(count_byte(text, end) for end in b",\n")
     size = len(text) + _BYTES_A_VALUE * values
     limits.check_parsed(size, "JSON")
     signs = bytearray()
@@ -183,3 +188,27 @@ def _check_repeats(text: bytes) -> None:
         raise LimitError("limit_exceeded", "the JSON is nested too deeply; lower max_json_depth") from None
     if conflicts:
         raise OptionError("conflicting_option", f"{quote(conflicts[0])} is given twice, with different values")
+
+
+def _with_packed_rows(text: bytes, key_count: int) -> dict[str, Any] | None:
+    """Read an object whose `X` is rows of numbers, with no Python object for each, in half the time that orjson takes.
+
+    The text must nest no deeper than such rows do. On any doubt this is None, and orjson decides.
+    """
+    try:
+        document: Any = simdjson.Parser().parse(text)
+        rows = document["X"]
+        [width] = set(map(len, rows))
+        matrix = np.frombuffer(rows.as_buffer(of_type="d")).reshape(len(rows), width)
+        content = {key: _plain(document[key]) for key in document if key != "X"}
+    except (ValueError, TypeError, KeyError, AttributeError, RuntimeError):
+        return None
+    if len(content) + 1 != key_count:  # A key is given twice.
+        return None
+    return content | {"X": PackedRows(matrix, lambda: orjson.loads(text)["X"])}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, simdjson.Array):
+        return value.as_list()
+    return value.as_dict() if isinstance(value, simdjson.Object) else value

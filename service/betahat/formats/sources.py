@@ -1,20 +1,85 @@
-"""Unpacking gzip and zip within a limit."""
+"""A file's bytes, in memory or on disk, and out of any gzip or zip around them."""
 
 import gzip
 import io
 import zipfile
 import zlib
 from collections.abc import Iterator
-from typing import IO
+from pathlib import Path
+from typing import IO, TypeAlias
 
 from betahat.formats.errors import TooLargeError, decoding, unknown_format, unreadable
 from betahat.formats.options import ReadLimits
 
+Source: TypeAlias = bytes | Path
+
+GZIP, ZIP = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06")
+WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+_MOST_WRAPPINGS = 3
+"""A zipped file may be gzipped, and gzipped again on its way. Any more is a file made to waste time."""
+_START = 4096
 _CHUNK = 2**20
 _USUAL_RATIO = 20
 """Tables seldom shrink more than this. One that does is measured before it is kept."""
 _GREATEST_RATIO = 1032
 """Deflate cannot shrink anything more."""
+
+
+def opened(source: Source) -> IO[bytes]:
+    return io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
+
+
+def bytes_of(source: Source) -> bytes:
+    return source if isinstance(source, bytes) else source.read_bytes()
+
+
+def size_of(source: Source) -> int:
+    return len(source) if isinstance(source, bytes) else source.stat().st_size
+
+
+def start_of(source: Source) -> bytes:
+    """Read enough of a file to tell its format."""
+    if isinstance(source, bytes):
+        return source[:_START]
+    with source.open("rb") as file:
+        return file.read(_START)
+
+
+def chunks_of(source: Source) -> Iterator[bytes]:
+    with opened(source) as file:
+        while chunk := file.read(_CHUNK):
+            yield chunk
+
+
+def unwrap(sent: Source, limits: ReadLimits, folder: Path | None = None) -> Source:
+    """Unpack the one file that gzip or zip holds, into `folder` or else into memory."""
+    source = sent
+    wrappings = 0
+    while (start := start_of(source)).startswith((GZIP, *ZIP)):
+        with opened(source) as file:
+            archive = Archive(file, limits) if start.startswith(ZIP) else None
+            if archive and not archive.is_wrapper:
+                break
+            wrappings += 1
+            if wrappings > _MOST_WRAPPINGS:
+                raise unreadable("the data is compressed too many times over")
+            if folder is None:
+                inner: Source = archive.read(archive.names[0]) if archive else gunzip(file.read(), limits)
+            else:
+                chunks = archive.chunks(archive.names[0]) if archive else gzip_chunks(file)
+                inner = _write(chunks, folder / f"unpacked-{wrappings}", limits)
+        if isinstance(source, Path) and source is not sent:
+            source.unlink()
+        source = inner
+    return source
+
+
+def _write(chunks: Iterator[bytes], path: Path, limits: ReadLimits) -> Path:
+    with path.open("wb") as file:
+        for chunk in chunks:
+            limits.check_bytes(file.tell() + len(chunk))
+            file.write(chunk)
+    return path
 
 
 def gunzip(data: bytes, limits: ReadLimits) -> bytes:
@@ -55,9 +120,9 @@ def gzip_chunks(file: IO[bytes]) -> Iterator[bytes]:
 class Archive:
     """A zip file whose members together are within the limit."""
 
-    def __init__(self, data: bytes | IO[bytes], limits: ReadLimits) -> None:
+    def __init__(self, file: IO[bytes], limits: ReadLimits) -> None:
         with decoding("zip file"):
-            self._zip = zipfile.ZipFile(io.BytesIO(data) if isinstance(data, bytes) else data)
+            self._zip = zipfile.ZipFile(file)
         members = self._zip.infolist()
         limits.check_bytes(sum(member.file_size for member in members))
         self._members = {
@@ -66,6 +131,11 @@ class Archive:
             if not member.filename.endswith(("/", ".DS_Store")) and not member.filename.startswith("__MACOSX/")
         }
         self.names = list(self._members)
+
+    @property
+    def is_wrapper(self) -> bool:
+        """Whether it only wraps another file, and is neither a workbook nor an .npz file."""
+        return len(self.names) == 1 and not self.names[0].endswith(".npy") and self.names[0] not in WORKBOOK_PARTS
 
     def read(self, name: str) -> bytes:
         with decoding("zip file"), self._open(name) as stream:

@@ -13,7 +13,7 @@ from betahat_models.tables.numerals import parse_numeral
 _DAY_AND_MONTH = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d{4}")
 
 
-def find_habits(rows: Sequence[Row], semicolons: bool) -> Habits:
+def find_locale_hints(rows: Sequence[Row], semicolons: bool) -> Habits:
     marks: set[Mark] = set()
     orders: set[str] = set()
     for column in zip_longest(*(row.cells for row in rows), fillvalue=""):

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from betahat.datasets.description import (
     CELLS,
@@ -48,7 +47,7 @@ class Imported:
 
 
 @dataclass
-class Intake:
+class UploadSchema:
     folder: Path
     """For the segments."""
     limits: ReadLimits
@@ -83,7 +82,7 @@ class Intake:
         form = self._forms.get(name)
         is_respelt = stored.form in self._spelt.get(name, ()) or (stored.form == TEXT and form in (*DATES, "bool"))
         if stored.form != UNREADABLE and (fold(name) in self._text or form == CELLS or is_respelt):
-            return self.of_column(name, arrow_column(name, pa.chunked_array([values])))
+            return self.of_column(name, arrow_column(name, values))
         return stored
 
     def of_column(self, name: str, column: Column) -> Stored:
