@@ -35,14 +35,25 @@ paths:
         in: query
         description: With false_positive_cost, sets the threshold.
         schema: {type: number, exclusiveMinimum: 0}
+      - name: positive_class
+        in: query
+        description: The class that a logistic model scores. By default, the last.
+        schema: {type: string}
       - name: target
         in: query
         description: The column of true values. Not needed with `y`.
         schema: {type: string}
       - name: weights
         in: query
-        description: 'A column, or a list: how many times each row counts.'
+        description: 'A column, or a list: how much each row counts.'
         schema: {type: string}
+      - name: weight_kind
+        in: query
+        description: A row is that many separate cases (`counts`), one case that stands for many (`sampling`), or a mean over
+          that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`.
+        schema:
+          type: string
+          enum: [auto, counts, sampling, precision]
       - name: features
         in: query
         description: The columns to use. By default, all that have no other role.
@@ -70,7 +81,7 @@ paths:
         schema: {type: string}
       - name: groups
         in: query
-        description: 'A column, or a list: rows that must share a fold.'
+        description: 'A column, or a list: rows that share a fold, and one cluster of the standard errors.'
         schema: {type: string}
       - name: family
         in: query
@@ -81,10 +92,6 @@ paths:
       - name: classes
         in: query
         description: The names of the columns of a one-hot or soft `y`.
-        schema: {type: string}
-      - name: positive_class
-        in: query
-        description: The class that a logistic model scores. By default, the last.
         schema: {type: string}
       - name: reference_class
         in: query
@@ -188,10 +195,10 @@ paths:
           enum: [warn, error]
       - name: covariance
         in: query
-        description: The kind of standard errors.
+        description: The kind of standard errors. `auto` is `cluster` with groups, `hc0` for sampling weights, else `model`.
         schema:
           type: string
-          enum: [model, hc0, hc3]
+          enum: [auto, model, hc0, hc3, cluster]
       - name: coverage
         in: query
         description: The level of the coefficients' intervals.
@@ -331,6 +338,10 @@ paths:
         in: query
         description: With false_positive_cost, sets the threshold.
         schema: {type: number, exclusiveMinimum: 0}
+      - name: positive_class
+        in: query
+        description: Confirms the one that the fit guessed, which costs and prevalence need.
+        schema: {type: string}
       - name: temperature
         in: query
         description: Divide the logits by this.
@@ -502,6 +513,10 @@ paths:
         in: query
         description: With false_positive_cost, sets the threshold.
         schema: {type: number, exclusiveMinimum: 0}
+      - name: positive_class
+        in: query
+        description: Confirms the one that the fit guessed, which costs and prevalence need.
+        schema: {type: string}
       - name: temperature
         in: query
         description: Divide the logits by this.
@@ -673,6 +688,10 @@ paths:
         in: query
         description: With false_positive_cost, sets the threshold.
         schema: {type: number, exclusiveMinimum: 0}
+      - name: positive_class
+        in: query
+        description: Confirms the one that the fit guessed, which costs and prevalence need.
+        schema: {type: string}
       - name: temperature
         in: query
         description: Divide the logits by this.
@@ -691,8 +710,15 @@ paths:
         schema: {type: string}
       - name: weights
         in: query
-        description: 'A column, or a list: how many times each row counts.'
+        description: 'A column, or a list: how much each row counts.'
         schema: {type: string}
+      - name: weight_kind
+        in: query
+        description: A row is that many separate cases (`counts`), one case that stands for many (`sampling`), or a mean over
+          that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`.
+        schema:
+          type: string
+          enum: [auto, counts, sampling, precision]
       - name: dataset
         in: query
         description: The id of a data set, which stands for the rows.
@@ -921,8 +947,15 @@ paths:
         schema: {type: string}
       - name: weights
         in: query
-        description: 'A column, or a list: how many times each row counts.'
+        description: 'A column, or a list: how much each row counts.'
         schema: {type: string}
+      - name: weight_kind
+        in: query
+        description: A row is that many separate cases (`counts`), one case that stands for many (`sampling`), or a mean over
+          that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`.
+        schema:
+          type: string
+          enum: [auto, counts, sampling, precision]
       - name: classes
         in: query
         description: The class of each column of `probabilities` or `logits`.
@@ -1052,8 +1085,15 @@ paths:
         schema: {type: string}
       - name: weights
         in: query
-        description: 'A column, or a list: how many times each row counts.'
+        description: 'A column, or a list: how much each row counts.'
         schema: {type: string}
+      - name: weight_kind
+        in: query
+        description: A row is that many separate cases (`counts`), one case that stands for many (`sampling`), or a mean over
+          that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`.
+        schema:
+          type: string
+          enum: [auto, counts, sampling, precision]
       - name: calibrate
         in: query
         description: The repair. By default `platt` for two classes, `temperature` for more, `none` with prevalence.
@@ -1070,7 +1110,7 @@ paths:
         schema: {type: string}
       - name: positive_class
         in: query
-        description: The class of a flat list. By default, the last.
+        description: The class of a flat list; by default, the last. For a stored model, it confirms the fit's guess.
         schema: {type: string}
       - name: groups
         in: query
@@ -1206,8 +1246,15 @@ paths:
         schema: {type: string}
       - name: weights
         in: query
-        description: 'A column, or a list: how many times each row counts.'
+        description: 'A column, or a list: how much each row counts.'
         schema: {type: string}
+      - name: weight_kind
+        in: query
+        description: A row is that many separate cases (`counts`), one case that stands for many (`sampling`), or a mean over
+          that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`.
+        schema:
+          type: string
+          enum: [auto, counts, sampling, precision]
       - name: calibrate
         in: query
         description: The repair. By default `platt` for two classes, `temperature` for more, `none` with prevalence.
@@ -1224,7 +1271,7 @@ paths:
         schema: {type: string}
       - name: positive_class
         in: query
-        description: The class of a flat list. By default, the last.
+        description: The class of a flat list; by default, the last. For a stored model, it confirms the fit's guess.
         schema: {type: string}
       - name: groups
         in: query
@@ -1699,6 +1746,10 @@ paths:
         in: query
         description: With false_positive_cost, sets the threshold.
         schema: {type: number, exclusiveMinimum: 0}
+      - name: positive_class
+        in: query
+        description: The one class to draw, against the rest.
+        schema: {type: string}
       - name: bins
         in: query
         description: The number of bins.
@@ -1715,10 +1766,6 @@ paths:
         schema:
           type: string
           enum: [positive_class, top_label, classwise]
-      - name: positive_class
-        in: query
-        description: The one class to draw, against the rest.
-        schema: {type: string}
       - name: coverage
         in: query
         description: For a linear model, a further level to check.
@@ -2284,6 +2331,10 @@ paths:
         in: query
         description: With false_positive_cost, sets the threshold.
         schema: {type: number, exclusiveMinimum: 0}
+      - name: positive_class
+        in: query
+        description: The class of `kind=positive_class`, and of a flat list.
+        schema: {type: string}
       - name: bins
         in: query
         description: The number of bins.
@@ -2300,10 +2351,6 @@ paths:
         schema:
           type: string
           enum: [positive_class, top_label, classwise]
-      - name: positive_class
-        in: query
-        description: The class of `kind=positive_class`, and of a flat list.
-        schema: {type: string}
       - name: coverage
         in: query
         description: For a linear model, a further level to check.
@@ -3410,6 +3457,13 @@ components:
           - enum: [temperature, platt, intercept, isotonic]
             type: string
           description: The repair that these probabilities have had.
+        weight_kind:
+          anyOf:
+          - enum: [counts, sampling, precision]
+            type: string
+          - {type: 'null'}
+          default: null
+          description: How the weights were taken. Null without any.
         classes:
           items:
             anyOf:
@@ -3590,7 +3644,16 @@ components:
           - items: {type: number}
             type: array
           - {type: 'null'}
-          description: 'A column, or a list: how many times each row counts.'
+          description: 'A column, or a list: how much each row counts.'
+        weight_kind:
+          anyOf:
+          - {const: auto, type: string}
+          - enum: [counts, sampling, precision]
+            type: string
+          - {type: 'null'}
+          description: A row is that many separate cases (`counts`), one case that stands for many (`sampling`), or a mean
+            over that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`. By
+            default, `"auto"`.
         classes:
           anyOf:
           - items:
@@ -3746,7 +3809,16 @@ components:
           - items: {type: number}
             type: array
           - {type: 'null'}
-          description: 'A column, or a list: how many times each row counts.'
+          description: 'A column, or a list: how much each row counts.'
+        weight_kind:
+          anyOf:
+          - {const: auto, type: string}
+          - enum: [counts, sampling, precision]
+            type: string
+          - {type: 'null'}
+          description: A row is that many separate cases (`counts`), one case that stands for many (`sampling`), or a mean
+            over that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`. By
+            default, `"auto"`.
         calibrate:
           anyOf:
           - {const: none, type: string}
@@ -3781,7 +3853,7 @@ components:
           - {type: number}
           - {type: string}
           - {type: 'null'}
-          description: The class of a flat list. By default, the last.
+          description: The class of a flat list; by default, the last. For a stored model, it confirms the fit's guess.
         groups:
           anyOf:
           - {type: string}
@@ -3990,6 +4062,13 @@ components:
           - enum: [temperature, platt, intercept, isotonic]
             type: string
           description: The repair that these probabilities have had.
+        weight_kind:
+          anyOf:
+          - enum: [counts, sampling, precision]
+            type: string
+          - {type: 'null'}
+          default: null
+          description: How the weights were taken. Null without any.
         classes:
           items:
             anyOf:
@@ -4143,6 +4222,13 @@ components:
           anyOf:
           - {type: number}
           - {type: 'null'}
+        weight_kind:
+          anyOf:
+          - enum: [counts, sampling, precision]
+            type: string
+          - {type: 'null'}
+          default: null
+          description: How the weights were taken. Null without any.
         calibration: {$ref: '#/components/schemas/CalibrationHeadline'}
         warnings:
           items: {$ref: '#/components/schemas/WarningEntry'}
@@ -4230,6 +4316,13 @@ components:
           - enum: [temperature, platt, intercept, isotonic]
             type: string
           description: The repair that these probabilities have had.
+        weight_kind:
+          anyOf:
+          - enum: [counts, sampling, precision]
+            type: string
+          - {type: 'null'}
+          default: null
+          description: How the weights were taken. Null without any.
         classes:
           items:
             anyOf:
@@ -4355,6 +4448,12 @@ components:
             minItems: 2
             type: array
           - {type: 'null'}
+        df:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          default: null
+          description: Of its t test, under sampling weights or clusters.
         augmented_std_error:
           anyOf:
           - {type: number}
@@ -4435,6 +4534,13 @@ components:
         method:
           enum: [t, conformal]
           type: string
+        weight_kind:
+          anyOf:
+          - enum: [counts, sampling, precision]
+            type: string
+          - {type: 'null'}
+          default: null
+          description: How the weights were taken. Null without any.
         coverage:
           items: {$ref: '#/components/schemas/CoverageLevel'}
           minItems: 1
@@ -4606,6 +4712,14 @@ components:
           - {type: 'null'}
           description: With false_positive_cost, sets the threshold.
           exclusiveMinimum: 0
+        positive_class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: Confirms the one that the fit guessed, which costs and prevalence need.
         temperature:
           anyOf:
           - {type: number}
@@ -4638,7 +4752,16 @@ components:
           - items: {type: number}
             type: array
           - {type: 'null'}
-          description: 'A column, or a list: how many times each row counts.'
+          description: 'A column, or a list: how much each row counts.'
+        weight_kind:
+          anyOf:
+          - {const: auto, type: string}
+          - enum: [counts, sampling, precision]
+            type: string
+          - {type: 'null'}
+          description: A row is that many separate cases (`counts`), one case that stands for many (`sampling`), or a mean
+            over that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`. By
+            default, `"auto"`.
         dataset:
           anyOf:
           - {type: string}
@@ -4852,8 +4975,9 @@ components:
           description: Where the rows were not held in memory.
         covariance:
           anyOf:
-          - enum: [model, hc0, hc3, kernel]
+          - enum: [model, hc0, hc3, cluster]
             type: string
+          - {const: kernel, type: string}
           - {type: 'null'}
         test:
           anyOf:
@@ -4959,6 +5083,14 @@ components:
           - {type: 'null'}
           description: With false_positive_cost, sets the threshold.
           exclusiveMinimum: 0
+        positive_class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: The class that a logistic model scores. By default, the last.
         target:
           anyOf:
           - {type: string}
@@ -4970,7 +5102,16 @@ components:
           - items: {type: number}
             type: array
           - {type: 'null'}
-          description: 'A column, or a list: how many times each row counts.'
+          description: 'A column, or a list: how much each row counts.'
+        weight_kind:
+          anyOf:
+          - {const: auto, type: string}
+          - enum: [counts, sampling, precision]
+            type: string
+          - {type: 'null'}
+          description: A row is that many separate cases (`counts`), one case that stands for many (`sampling`), or a mean
+            over that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`. By
+            default, `"auto"`.
         features:
           anyOf:
           - items: {type: string}
@@ -5028,7 +5169,7 @@ components:
               - {type: string}
             type: array
           - {type: 'null'}
-          description: 'A column, or a list: rows that must share a fold.'
+          description: 'A column, or a list: rows that share a fold, and one cluster of the standard errors.'
         family:
           anyOf:
           - {const: auto, type: string}
@@ -5047,14 +5188,6 @@ components:
             type: array
           - {type: 'null'}
           description: The names of the columns of a one-hot or soft `y`.
-        positive_class:
-          anyOf:
-          - {type: boolean}
-          - {type: integer}
-          - {type: number}
-          - {type: string}
-          - {type: 'null'}
-          description: The class that a logistic model scores. By default, the last.
         reference_class:
           anyOf:
           - {type: boolean}
@@ -5208,10 +5341,12 @@ components:
           description: What to do when a prediction meets a new level. By default, `"warn"`.
         covariance:
           anyOf:
-          - enum: [model, hc0, hc3]
+          - {const: auto, type: string}
+          - enum: [model, hc0, hc3, cluster]
             type: string
           - {type: 'null'}
-          description: The kind of standard errors. By default, `"model"`.
+          description: The kind of standard errors. `auto` is `cluster` with groups, `hc0` for sampling weights, else `model`.
+            By default, `"auto"`.
         coverage:
           anyOf:
           - {type: number}
@@ -5413,6 +5548,13 @@ components:
         method:
           enum: [t, conformal]
           type: string
+        weight_kind:
+          anyOf:
+          - enum: [counts, sampling, precision]
+            type: string
+          - {type: 'null'}
+          default: null
+          description: How the weights were taken. Null without any.
         coverage:
           items: {$ref: '#/components/schemas/CoverageLevel'}
           minItems: 1
@@ -5435,6 +5577,13 @@ components:
         method:
           enum: [t, conformal]
           type: string
+        weight_kind:
+          anyOf:
+          - enum: [counts, sampling, precision]
+            type: string
+          - {type: 'null'}
+          default: null
+          description: How the weights were taken. Null without any.
         coverage:
           items: {$ref: '#/components/schemas/CoverageLevel'}
           minItems: 1
@@ -5452,6 +5601,25 @@ components:
           - {type: 'null'}
       required: [kind, source, row_count, method, coverage, verdict, warnings, group]
       title: IntervalSubgroup
+      type: object
+    IsotonicCurve:
+      additionalProperties: true
+      description: 'From a class''s log odds to its probability: flat outside the knots, and linear in the probability between.'
+      properties:
+        class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+        log_odds:
+          items: {type: number}
+          type: array
+        probabilities:
+          items: {type: number}
+          type: array
+      required: [class, log_odds, probabilities]
+      title: IsotonicCurve
       type: object
     Job:
       additionalProperties: true
@@ -5633,6 +5801,13 @@ components:
           - {type: number}
           - {type: 'null'}
         row_count: {maximum: 4611686018427387904, minimum: 1, type: integer}
+        weight_kind:
+          anyOf:
+          - enum: [counts, sampling, precision]
+            type: string
+          - {type: 'null'}
+          default: null
+          description: How the weights were taken. Null without any.
         features:
           items: {$ref: '#/components/schemas/Feature'}
           type: array
@@ -5776,6 +5951,24 @@ components:
           type: array
       required: [hidden_units, activation, terms, hidden_weights, output_weights]
       title: Network
+      type: object
+    OutOfTime:
+      additionalProperties: true
+      properties:
+        column:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        cutoffs:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - items: {type: number}
+            type: array
+          description: Where each held-out span starts. A model of all the earlier rows scored it.
+          minLength: 1
+      required: [column, cutoffs]
+      title: OutOfTime
       type: object
     OutcomesReceipt:
       additionalProperties: true
@@ -6059,6 +6252,14 @@ components:
           - {type: 'null'}
           description: With false_positive_cost, sets the threshold.
           exclusiveMinimum: 0
+        positive_class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: Confirms the one that the fit guessed, which costs and prevalence need.
         temperature:
           anyOf:
           - {type: number}
@@ -6478,6 +6679,15 @@ components:
             - {type: number}
             - {type: string}
           type: array
+        positive_class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          default: null
+          description: Where there are two classes.
         probabilities:
           items:
             items: {type: number}
@@ -6586,7 +6796,16 @@ components:
           - items: {type: number}
             type: array
           - {type: 'null'}
-          description: 'A column, or a list: how many times each row counts.'
+          description: 'A column, or a list: how much each row counts.'
+        weight_kind:
+          anyOf:
+          - {const: auto, type: string}
+          - enum: [counts, sampling, precision]
+            type: string
+          - {type: 'null'}
+          description: A row is that many separate cases (`counts`), one case that stands for many (`sampling`), or a mean
+            over that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`. By
+            default, `"auto"`.
         calibrate:
           anyOf:
           - {const: none, type: string}
@@ -6621,7 +6840,7 @@ components:
           - {type: number}
           - {type: string}
           - {type: 'null'}
-          description: The class of a flat list. By default, the last.
+          description: The class of a flat list; by default, the last. For a stored model, it confirms the fit's guess.
         groups:
           anyOf:
           - {type: string}
@@ -6816,6 +7035,13 @@ components:
           - {type: 'null'}
           default: null
         classes: {type: 'null'}
+        weight_kind:
+          anyOf:
+          - enum: [counts, sampling, precision]
+            type: string
+          - {type: 'null'}
+          default: null
+          description: How the weights were taken. Null without any.
         calibration: {type: 'null'}
         warnings:
           items: {$ref: '#/components/schemas/WarningEntry'}
@@ -6876,6 +7102,12 @@ components:
             type: array
           - {type: 'null'}
           default: null
+        curves:
+          anyOf:
+          - items: {$ref: '#/components/schemas/IsotonicCurve'}
+            type: array
+          - {type: 'null'}
+          default: null
         prevalence:
           anyOf:
           - {type: number}
@@ -6883,6 +7115,15 @@ components:
             type: array
           - {type: 'null'}
           default: null
+        prevalence_shift:
+          anyOf:
+          - {type: number}
+          - items: {type: number}
+            type: array
+          - {type: 'null'}
+          default: null
+          description: What `prevalence` adds to the log odds, or to each class's logit, after any other repair.
+        shift_in_intercept: {default: false, description: Whether the intercepts of `coefficients` include that., type: boolean}
         input_classes:
           anyOf:
           - items:
@@ -7093,6 +7334,11 @@ components:
           type: string
         folds: {type: integer}
         seed: {type: integer}
+        out_of_time:
+          anyOf:
+          - {$ref: '#/components/schemas/OutOfTime'}
+          - {type: 'null'}
+          default: null
         penalty_path:
           description: The held-out loss of each penalty that was tried.
           items: {$ref: '#/components/schemas/PathPoint'}

@@ -19,15 +19,14 @@ from betahat_models.options import PredictOptions, RepairOptions
 from betahat_models.outputs import read_outputs
 from betahat_models.recalibration import new_calibrator
 from betahat_models.serving import answer
-from betahat_models.weighted import draws_of
+from betahat_models.weighted import Weighting
 
 SIZES = (100, 1_000, 10_000)
 TRUE_ECES = (0.0, 0.02, 0.05, 0.1)
 FITS = {100: 60, 1_000: 15, 10_000: 3}
 """How many models are fitted at each size. The coverage of a larger one varies less."""
 KINDS = ("positive_class", "top_label", "classwise")
-WEIGHTINGS = ("none", "counts", "fractional", "prevalence")
-MISUSE = "sampling weights sent as whole numbers"
+WEIGHTINGS = ("none", "counts", "sampling", "sampling by class", "prevalence")
 SHAPES = {
     # Name: the spread of the logits, the head start of the first class, the fault, the binning.
     "overconfident": (2.0, 0.0, "uniform", "width"),
@@ -55,7 +54,7 @@ class Population:
         wave = np.where(np.sin(15 * p.max(axis=1)) > 0, p.argmax(axis=1), p.argmin(axis=1))
         far = {"uniform": np.full_like(p, 1 / classes), "last": 0 * p + np.eye(classes)[-1]}.get(fault)
         far = np.eye(classes)[wave] if far is None else far
-        claimed = Sample.of(tuple(range(classes)), 1 if classes == 2 else None, logits, far, np.ones(rows))
+        claimed = Sample.of(tuple(range(classes)), 1 if classes == 2 else None, logits, far, np.ones(rows), Weighting())
         # The ECE is linear in the share of the way from the claimed probabilities to the far ones.
         share = ece / Bins.of(claimed, Events.of(claimed, kind, 1), 10, binning).ece
         assert share <= 1, "this population cannot be so wrong"
@@ -63,20 +62,22 @@ class Population:
 
     def draws(self, size, weighting, runs, random, whole=False):
         classes = self.truth.shape[1]
-        # With `prevalence`, the last class is sampled three times as often as it occurs.
-        cells = self.truth * np.append(np.ones(classes - 1), 3 if weighting == "prevalence" else 1)
+        # With `prevalence`, or by class, the last class is sampled three times as often as it occurs.
+        boosts = np.append(np.ones(classes - 1), 3 if weighting in ("prevalence", "sampling by class") else 1)
+        cells, kind = self.truth * boosts, "sampling" if weighting.startswith("sampling") else "counts"
         reached = np.cumsum(cells) / cells.sum()
         for _ in range(runs):
             drawn = np.searchsorted(reached[:-1], np.sort(random.random(size)))
             weights = np.ones(size)
-            if weighting in ("fractional", MISUSE):
-                weights = random.lognormal(0, 1, size)
-                weights = np.ceil(10 * weights) if weighting == MISUSE else weights
+            if kind == "sampling":
+                weights = random.lognormal(0, 1, size) / boosts[drawn % classes]
             elif weighting == "counts" or (size > 1_000 and not whole):
                 # Counting equal rows gives the same interval as listing them, and sooner.
                 drawn, weights = np.unique(drawn, return_counts=True)
             weights, y = weights.astype(float), np.eye(classes)[drawn % classes]
-            sample = replace(self.claimed.take(drawn // classes), y=y, weights=weights, draws=draws_of(weights))
+            sample = replace(
+                self.claimed.take(drawn // classes), y=y, weights=weights, draws=Weighting(kind).draws(weights)
+            )
             yield sample.reweighted(self.truth.mean(axis=0)) if weighting == "prevalence" else sample
 
     def measure(self, sample):
@@ -94,7 +95,7 @@ def line(*cells):
 
 
 def cases():
-    return [*itertools.product(KINDS, WEIGHTINGS), (KINDS[0], MISUSE)]
+    return itertools.product(KINDS, WEIGHTINGS)
 
 
 def coverage(population, ece, size, weighting, random):
@@ -103,7 +104,7 @@ def coverage(population, ece, size, weighting, random):
     for run, sample in enumerate(population.draws(size, weighting, 1_400, random), 1):
         lower, upper = population.measure(sample)[1].ece_interval(sample.effective_rows)
         misses += not lower <= ece <= upper
-        if run % 70 == 0 and (bdtr(misses, run, 0.06) < 0.02 or weighting == MISUSE):
+        if run % 70 == 0 and bdtr(misses, run, 0.06) < 0.02:
             break
     return 100 * (1 - misses / run)
 
@@ -136,9 +137,9 @@ def p_values(random):
                 ):
                     rejected.append(noise_test(sample, *population.measure(sample), seed)[1] <= 0.05)
             rates.append(100 * np.mean(rejected))
-        every += rates * (weighting != MISUSE)
+        every += rates
         line(f"`{kind}`", weighting, *(f"{rate:.1f}" for rate in rates))
-    print(f"\nOver all but the last line: {np.mean(every):.2f}%.")
+    print(f"\nOver all: {np.mean(every):.2f}%.")
 
 
 def overconfident(size, classes, random):
@@ -165,7 +166,7 @@ def sets(random):
                 found = (answer(state, fresh.table, fresh, PredictOptions(coverage=c), True)["sets"] for c in levels)
                 held.append([np.mean(list(map(list.__contains__, own, y.tolist()))) for own in found])
             cells.append(" / ".join(f"{100 * rate:.1f}" for rate in np.mean(held, axis=0)))
-        line(str(classes), f"`{method}`", "fractional" if weighted else "none", *cells)
+        line(str(classes), f"`{method}`", "sampling" if weighted else "none", *cells)
 
 
 def regression(random):

@@ -11,8 +11,9 @@ import numpy as np
 import orjson
 from scipy.special import expit
 
-from betahat_models.calibration.report import Origin, calibration_report
+from betahat_models.calibration.report import calibration_report
 from betahat_models.calibration.sample import Sample
+from betahat_models.calibration.verdict import Origin
 from betahat_models.checking import outputs_calibration
 from betahat_models.fitting import fit_table
 from betahat_models.limits import Limits
@@ -20,6 +21,7 @@ from betahat_models.options import CalibrationOptions, FitOptions, PredictOption
 from betahat_models.outputs import read_outputs
 from betahat_models.serving import answer
 from betahat_models.tables import Table
+from betahat_models.weighted import Weighting
 from tests.server import running_server
 
 MILLION = 1_000_000
@@ -46,7 +48,7 @@ def line(what, seconds, clock="CPU"):
 
 
 def report_of_a_fit(logits, y):
-    sample = Sample.of((0, 1), 1, np.column_stack([0 * logits, logits]), np.eye(2)[y], np.ones(len(y)))
+    sample = Sample.of((0, 1), 1, np.column_stack([0 * logits, logits]), np.eye(2)[y], np.ones(len(y)), Weighting())
     return calibration_report(sample, CalibrationOptions(), Origin("cross_validation"))
 
 

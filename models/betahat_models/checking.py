@@ -1,15 +1,15 @@
 """Measuring a model: its metrics on labelled rows, and its calibration on those or on its held-out ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
-from betahat_models.arrays import Floats
-from betahat_models.calibration.coverage import coverage_report, t_levels
-from betahat_models.calibration.report import HEADLINE, Origin, calibration_report
+from betahat_models.calibration.coverage import Predicted, coverage_report, interval_report, t_levels
+from betahat_models.calibration.report import HEADLINE, calibration_report
 from betahat_models.calibration.sample import Sample
+from betahat_models.calibration.verdict import Origin
 from betahat_models.documents import finished
 from betahat_models.errors import LimitError, Notice, listed, quote
 from betahat_models.features.columns import read_groups
@@ -21,8 +21,10 @@ from betahat_models.options import CalibrationOptions, EvaluateOptions
 from betahat_models.options.base import conflict
 from betahat_models.options.scoring import AdjustOptions, BinningOptions, StoredCalibrationOptions
 from betahat_models.outputs import Outputs
+from betahat_models.reporting.headline import faults
 from betahat_models.state import ModelState
 from betahat_models.tables import Cell, Table, cell_text
+from betahat_models.weighted import Weighting
 
 Reporter = Callable[[int | None, list[Notice]], dict[str, Any]]
 """Reports on the rows of one group, or on all."""
@@ -31,26 +33,35 @@ Reporter = Callable[[int | None, list[Notice]], dict[str, Any]]
 def evaluate(
     state: ModelState, table: Table, outputs: Outputs | None, y: Any, options: EvaluateOptions
 ) -> dict[str, Any]:
-    state.is_changed_by(options)
-    state.cutoff(options)
+    check_for_evaluation(state, options)
     rows = by_model(state, table, outputs, y, options)
     if not state.outcome.classes:
-        return regression_evaluation(regression_metrics(state.outcome, rows.y, rows.scores, rows.weights), rows.notices)
-    return classifier_evaluation(state, rows.sample(state.served(rows.scores, options)), options, rows.notices)
+        metrics = regression_metrics(state.outcome, rows.y, rows.scores, rows.weights)
+        return regression_evaluation(metrics, rows.weighting, rows.notices)
+    sample = rows.sample(state.served(rows.scores, options))
+    return classifier_evaluation(state, sample, options, rows.weighting, rows.notices)
 
 
-def regression_evaluation(metrics: dict[str, Any], notices: list[Notice]) -> dict[str, Any]:
-    return finished({"classes": None, **metrics, "calibration": None}, notices)
+def check_for_evaluation(state: ModelState, options: EvaluateOptions) -> None:
+    state.is_changed_by(options)
+    state.cutoff(options)
+    state.outcome.confirm_positive(options.positive_class)
+
+
+def regression_evaluation(metrics: dict[str, Any], weighting: Weighting, notices: list[Notice]) -> dict[str, Any]:
+    return finished({"classes": None, "weight_kind": weighting.kind, **metrics, "calibration": None}, notices)
 
 
 def classifier_evaluation(
-    state: ModelState, sample: Sample, options: EvaluateOptions, notices: list[Notice]
+    state: ModelState, sample: Sample, options: EvaluateOptions, weighting: Weighting, notices: list[Notice]
 ) -> dict[str, Any]:
-    calibration = calibration_report(sample, BinningOptions(), origin_of(state, options, "request"))
-    failed = [Notice(**entry) for entry in calibration["warnings"] if entry["code"] == "miscalibrated"]
+    calibration = calibration_report(sample, BinningOptions(), origin_of(state, options, "request", weighting, notices))
     threshold = state.cutoff(options)
-    report = {"classes": state.outcome.classes, "threshold": threshold, **classification_metrics(sample, threshold)}
-    return finished(report | {"calibration": {name: calibration[name] for name in HEADLINE}}, notices + failed)
+    report = {"classes": state.outcome.classes, "threshold": threshold, "weight_kind": weighting.kind}
+    report |= classification_metrics(sample, threshold)
+    return finished(
+        report | {"calibration": {name: calibration[name] for name in HEADLINE}}, notices + faults(calibration)
+    )
 
 
 def stored_calibration(state: ModelState, options: StoredCalibrationOptions, limits: Limits) -> dict[str, Any]:
@@ -66,12 +77,14 @@ def stored_calibration(state: ModelState, options: StoredCalibrationOptions, lim
             f"these options are measured on the {len(held.y):,} of {held.row_count:,} held-out rows that were kept"
         )
         notices, whole = [Notice("sampled", message)], {}
-    if not state.outcome.classes:
-        method = state.calibration["method"]
-        return coverage_report(held.scores[:, 0], held.weights, method, held.source, options.coverage, notices) | whole
+    stored = [Notice(entry["code"], entry["message"]) for entry in state.calibration["warnings"]]
+    origin = origin_of(state, options, held.source, held.weighting, stored)
+    if state.outcome.classes:
+        return calibration_report(state.held_out_sample(options), options, origin, notices) | whole
+    # The predictions are not kept, so what is wrong with them is as the stored report found it.
+    fault = next((notice for notice in stored if notice.code in ("biased_mean", "no_skill")), None)
     return (
-        calibration_report(state.held_out_sample(options), options, origin_of(state, options, held.source), notices)
-        | whole
+        interval_report(held.scores[:, 0], held.weights, held.draws, fault, origin, options.coverage, notices) | whole
     )
 
 
@@ -84,14 +97,15 @@ def model_calibration(
     limits: Limits,
 ) -> dict[str, Any]:
     check_for_model(state, outputs, options)
-    rows, origin = by_model(state, table, outputs, y, options), origin_of(state, options, "request")
+    rows = by_model(state, table, outputs, y, options)
+    origin = origin_of(state, options, "request", rows.weighting, rows.notices)
     if state.outcome.classes:
         return _of_sample(rows.sample(state.served(rows.scores, options)), table, rows, origin, options, limits)
-    levels, (places, groups) = coverage_levels(state, rows), _groups(table, rows, options)
+    predicted, (places, groups) = predicted_values(state, rows), _groups(table, rows, options)
 
     def report(group: int | None, notices: list[Notice]) -> dict[str, Any]:
         some = slice(None) if group is None else places == group
-        return coverage_report(levels[some], rows.weights[some], origin.method, "request", options.coverage, notices)
+        return coverage_report(predicted.take(some), origin, options.coverage, notices)
 
     return with_subgroups(report, groups, 0, rows.notices, options, limits)
 
@@ -112,7 +126,9 @@ def check_for_model(state: ModelState, outputs: Outputs | None, options: Calibra
 def outputs_calibration(outputs: Outputs, y: Any, options: CalibrationOptions, limits: Limits) -> dict[str, Any]:
     check_for_outputs(options)
     rows = by_outputs(outputs, y, options, limits)
-    return _of_sample(tempered(rows, options), outputs.table, rows, Origin("request"), options, limits)
+    return _of_sample(
+        tempered(rows, options), outputs.table, rows, Origin("request", "none", rows.weighting.kind), options, limits
+    )
 
 
 def check_for_outputs(options: CalibrationOptions) -> None:
@@ -124,17 +140,23 @@ def tempered(rows: Labelled, options: CalibrationOptions) -> Sample:
     return rows.sample(rows.scores if options.temperature in (None, 1) else rows.scores / options.temperature)
 
 
-def origin_of(state: ModelState, options: AdjustOptions, source: str) -> Origin:
+def origin_of(
+    state: ModelState, options: AdjustOptions, source: str, weighting: Weighting, notices: Iterable[Notice]
+) -> Origin:
     is_bypassed = state.outcome.classes and not options.calibrated
-    return Origin(source, "none" if is_bypassed else state.calibration["method"])
+    trained = any(notice.code == "training_rows" for notice in notices)
+    return Origin(source, "none" if is_bypassed else state.calibration["method"], weighting.kind, trained)
 
 
-def coverage_levels(state: ModelState, rows: Labelled) -> Floats:
+def predicted_values(state: ModelState, rows: Labelled) -> Predicted:
     assert state.scorer is not None and rows.features is not None
     y = state.outcome.fitted_scale(rows.y)
     if state.spread is not None and state.calibration["method"] == "t":
-        return t_levels(state.scorer, state.spread, rows.features, y)
-    return state.held_out.errors.levels(np.abs(rows.scores - y)[:, 0])
+        levels = t_levels(state.scorer, state.spread, rows.features, y)
+    else:
+        levels = state.held_out.errors.levels(np.abs(rows.scores - y)[:, 0])
+    values = state.outcome.natural_scale(rows.scores)[:, 0]
+    return Predicted(levels, values, rows.y[:, 0], rows.weights, rows.weighting.draws(rows.weights))
 
 
 def _of_sample(

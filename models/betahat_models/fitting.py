@@ -15,10 +15,11 @@ from betahat_models.errors import Notice, quote
 from betahat_models.estimation.encoded import Encoded
 from betahat_models.estimation.estimator import Estimator
 from betahat_models.estimation.spec import Estimate, Spec
-from betahat_models.features.columns import position_of
+from betahat_models.features.columns import position_of, read_times
 from betahat_models.features.outcome import Outcome
 from betahat_models.features.schema import Schema
 from betahat_models.features.training import Rows, Training, read_training
+from betahat_models.fingerprint import Fingerprint, case_keys
 from betahat_models.limits import Limits
 from betahat_models.monitoring.summary import summarise
 from betahat_models.options import FitOptions
@@ -32,9 +33,10 @@ from betahat_models.summaries.making import summaries_of
 from betahat_models.tables import Table
 from betahat_models.threads import Threads, borrowed_threads
 from betahat_models.validation.hopeless import with_hopeless_ignored
-from betahat_models.validation.plan import Plan, keys_of, plan_validation
+from betahat_models.validation.plan import Plan, keys_of, plan_for_copies, plan_validation
 from betahat_models.validation.trial import Trial
 from betahat_models.validation.tuning import Tuned, tune, tune_splines
+from betahat_models.weighted import Weighting
 
 _FEWEST_SPLINE_VALUES = 10
 
@@ -81,7 +83,10 @@ def finished(fitted: Fitted, progress: Progress = unwatched, baseline: bool = Fa
         return state
     path = fitted.tuned.trial.scorers if fitted.tuned else {}
     summaries = summaries_of(state, training.judged, judged.rows, judged.scores, judged.weights, path)
-    return replace(state, baseline=summarise(state, training.rows), summaries=summaries)
+    keys = fitted.blocks.map(lambda rows: (case_keys(rows.features, rows.y), rows.weights))
+    are_cells = training.weighting.kind == "counts" and training.rows.weights.max() > 1
+    fingerprint = Fingerprint.of(keys, training.row_count, are_cells)
+    return replace(state, baseline=summarise(state, training.rows), summaries=summaries, fingerprints=(fingerprint,))
 
 
 def _fit_rows(
@@ -99,17 +104,23 @@ def _fit_rows(
     progress(0.05, "reading")
     training, used = read_training(table, y, options, limits, threads)
     rows, blocks, notices = training.rows, training.rows.in_blocks(threads), list[Notice]()
-    spec = checked_spec(table, training.schema, training.outcome, blocks, options)
+    spec = checked_spec(table, training.schema, training.outcome, training.weighting, blocks, options)
     limits.check_memory(spec.numbers_held(training.row_count))
-    keys = MemoryDataset([rows], 1, lambda own: keys_of(spec, table, used, own.y, own.weights)).cached()
-    plan = plan_validation(spec, keys, training.row_count, notices)
-    folded = plan.folded(rows, keys.reduce(lambda own: own), 0).in_blocks(threads) if plan.folds.numbers else blocks
+    if (planned := plan_for_copies(spec, blocks, training.row_count, notices)) is not None:
+        plan, folded = planned
+    else:
+        times = None if options.time is None else read_times(table, options.time)[used]
+        keys = keys_of(rows.y, rows.weights, rows.groups, times)
+        plan = plan_validation(spec, MemoryDataset([keys]), training.row_count, notices)
+        folded = plan.folded(rows, keys, 0).in_blocks(threads) if plan.folds.numbers else blocks
     return fit_blocks(training, blocks, folded, spec, plan, notices, started, progress, accuracy)
 
 
-def checked_spec(table: Table, schema: Schema, outcome: Outcome, rows: Dataset[Rows], options: FitOptions) -> Spec:
+def checked_spec(
+    table: Table, schema: Schema, outcome: Outcome, weighting: Weighting, rows: Dataset[Rows], options: FitOptions
+) -> Spec:
     """Of the table, only the names count."""
-    spec = Spec(schema, outcome, options, _spline_columns(table, schema, rows, options))
+    spec = Spec(schema, outcome, options, weighting, _spline_columns(table, schema, rows, options))
     prevalence_of(options.prevalence, outcome)
     return spec
 
@@ -164,7 +175,7 @@ def _refit(estimator: Estimator, tuned: Tuned | None, accuracy: Accuracy, notice
         guide = tuned.trial.estimators[0] if spec.options.solver == "auto" else None
         return estimator.estimate(tuned.penalty, accuracy, guide)
     if (penalty := spec.options.strength) is None:
-        penalty = 1 / estimator.path.frame.total_weight if spec.outcome.classes else 1e-9
+        penalty = 1 / estimator.path.frame.observations if spec.outcome.classes else 1e-9
         if candidates := spec.options.candidates:
             penalty = candidates[np.abs(np.log(np.divide(candidates, penalty))).argmin()]
         message = f"there are too few rows to choose a penalty out of sample, so {penalty:.3g} was used"

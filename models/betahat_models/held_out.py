@@ -7,7 +7,7 @@ import numpy as np
 
 from betahat_models.arrays import Floats, Integers
 from betahat_models.calibration.conformal import Misfits
-from betahat_models.weighted import draws_of
+from betahat_models.weighted import Weighting
 
 _MAX_KEPT_NUMBERS = 400_000
 _LOG_OF_ZERO = -1e250
@@ -20,6 +20,7 @@ class HeldOut:
     row_count: int
     """How many there were. The arrays may hold a sample."""
     weights: Floats
+    weighting: Weighting
     y: Floats
     """A classifier's true shares (n, K), or a regression's absolute errors (n, 1)."""
     scores: Floats
@@ -36,6 +37,10 @@ class HeldOut:
         return replace(self, weights=self.weights[rows], y=self.y[rows], scores=scores, repaired=repaired)
 
     @property
+    def draws(self) -> Floats:
+        return self.weighting.draws(self.weights)
+
+    @property
     def logits(self) -> Floats:
         """Of a classifier."""
         return np.where(self.scores > _LOG_OF_ZERO, self.scores, -np.inf)
@@ -43,4 +48,4 @@ class HeldOut:
     @cached_property
     def errors(self) -> Misfits:
         """Of a regression."""
-        return Misfits.of(self.y[:, 0], self.weights, draws_of(self.weights))
+        return Misfits.of(self.y[:, 0], self.weights, self.draws)

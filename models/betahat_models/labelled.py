@@ -1,23 +1,27 @@
 """Labelled rows of a request, scored by a stored model or by the outputs that came with them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Mask
+from betahat_models.arrays import Floats, Integers, Mask
 from betahat_models.calibration.sample import Sample
+from betahat_models.dataset import MemoryDataset
 from betahat_models.errors import DataError, Notice
-from betahat_models.features.columns import read_weights
 from betahat_models.features.outcome import Outcome, Truth, find_truth
 from betahat_models.features.schema import Features
 from betahat_models.features.training import labelled_rows
+from betahat_models.features.weights import Cases, read_weights, weighting_of
+from betahat_models.fingerprint import Fingerprint, case_keys, training_row_warnings
 from betahat_models.limits import Limits
 from betahat_models.options.scoring import CalibrationOptions, LabelledOptions, RepairOptions
 from betahat_models.outputs import Outputs, infer_classes, label_column
 from betahat_models.serving import score
 from betahat_models.state import ModelState
 from betahat_models.tables import Cell, Table
+from betahat_models.weighted import Weighting
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Labelled:
     scores: Floats
     """A regression's scores, or a classifier's logits (n, K) before any calibrator."""
     notices: list[Notice]
+    weighting: Weighting = Weighting()
     features: Features | None = None
     probabilities: Floats | None = None
     """As they were sent. Going through logits would move some across the edge of a bin."""
@@ -39,10 +44,27 @@ class Labelled:
 
     def sample(self, logits: Floats | None = None) -> Sample:
         scores = self.scores if logits is None else logits
-        sample = Sample.of(self.outcome.classes, self.outcome.positive, scores, self.y, self.weights)
+        sample = Sample.of(self.outcome.classes, self.outcome.positive, scores, self.y, self.weights, self.weighting)
         if self.probabilities is None or scores is not self.scores:
             return sample
         return replace(sample, probabilities=self.probabilities)
+
+    def cases(self, table: Table) -> Cases:
+        inputs = (self.scores,) if self.features is None else (self.features.numbers, self.features.codes)
+        return Cases(table, self.used, inputs, self.y)
+
+    @cached_property
+    def keys(self) -> Integers:
+        return case_keys(self.scores if self.features is None else self.features, self.y)
+
+    def tallies(self, fingerprints: tuple[Fingerprint, ...]) -> Integers:
+        return np.array([own.tally(self.keys, self.weights) for own in fingerprints], np.uint64)
+
+    def settled(self, table: Table, options: LabelledOptions, fingerprints: tuple[Fingerprint, ...] = ()) -> "Labelled":
+        """With what only the whole of a table can tell: the kind of its weights, and whether it trained the model."""
+        notices = self.notices + training_row_warnings(fingerprints, self.tallies(fingerprints))
+        weighting = weighting_of(options, MemoryDataset([self.weights]), MemoryDataset([self.cases(table)]), notices)
+        return replace(self, notices=notices, weighting=weighting)
 
 
 def by_model(
@@ -57,7 +79,8 @@ def by_model(
     scored = score(state, table, outputs)
     scores = scored.logits(state) if state.outcome.classes else scored.scores
     labelled = _labelled(state.outcome, table, truth, scores, options, scored.notices, is_whole)
-    return replace(labelled, features=None if scored.features is None else scored.features.take(labelled.used))
+    labelled = replace(labelled, features=None if scored.features is None else scored.features.take(labelled.used))
+    return labelled.settled(table, options, state.fingerprints) if is_whole else labelled
 
 
 def by_outputs(outputs: Outputs, y: Any, options: CalibrationOptions | RepairOptions, limits: Limits) -> Labelled:
@@ -66,7 +89,7 @@ def by_outputs(outputs: Outputs, y: Any, options: CalibrationOptions | RepairOpt
     notices = list(table.notices)
     truth = find_truth(table, y, options.target, label_column(table))
     outcome, order, truth = infer_classes(outputs, truth, options.classes, options.positive_class, limits, notices)
-    return by_known_outputs(outputs, truth, outcome, order, options, notices)
+    return by_known_outputs(outputs, truth, outcome, order, options, notices).settled(table, options)
 
 
 def by_known_outputs(
@@ -100,8 +123,7 @@ def _labelled(
     is_whole: bool,
 ) -> Labelled:
     y = outcome.read(table, truth)
-    weights, remarks = read_weights(table, options.weights, is_whole)
-    notices = notices + remarks
+    weights, notices = read_weights(table, options.weights, is_whole), list(notices)
     used = labelled_rows(y, weights > 0, notices)
     if is_whole and not used.any():
         raise DataError("too_few_rows", "no row has a true value")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -18,7 +18,7 @@ from betahat_models.features.outcome import (
     number_matrix,
     simplex_rows,
 )
-from betahat_models.features.target import label_classes, named_classes, positive_place
+from betahat_models.features.target import is_guessed, label_classes, named_classes, positive_place
 from betahat_models.limits import Limits
 from betahat_models.objective.families import log_softmax
 from betahat_models.options.base import conflict
@@ -179,7 +179,8 @@ def infer_classes(
     name = truth.name if isinstance(truth, Column) else None
     if place is None:
         return Outcome(name, "softmax", "cross_entropy", classes), columns, truth
-    return Outcome(name, "logistic", "cross_entropy", classes, order.index(place)), columns, truth
+    outcome = Outcome(name, "logistic", "cross_entropy", classes, order.index(place))
+    return replace(outcome, positive_guessed=is_guessed(notices)), columns, truth
 
 
 def _classes_of_labels(

@@ -5,13 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from betahat_models.arrays import Floats, Integers
 from betahat_models.calibration.calibrator import fit_calibrator, prevalence_of
 from betahat_models.calibration.repair import compare, inner_folds, judge
-from betahat_models.calibration.report import Origin, calibration_report
+from betahat_models.calibration.report import calibration_report
 from betahat_models.calibration.sample import Sample
+from betahat_models.calibration.verdict import Origin
+from betahat_models.dataset import MemoryDataset
 from betahat_models.documents import finished
 from betahat_models.errors import DataError, Notice, OptionError, counted
 from betahat_models.features.columns import read_groups
+from betahat_models.features.training import Rows
+from betahat_models.fingerprint import Fingerprint
 from betahat_models.held_out import HeldOut
 from betahat_models.labelled import Labelled, by_model, by_outputs
 from betahat_models.limits import Limits
@@ -25,13 +30,17 @@ from betahat_models.options import RecalibrateOptions, RepairOptions
 from betahat_models.options.base import conflict
 from betahat_models.options.scoring import AdjustOptions, BinningOptions
 from betahat_models.outputs import Outputs
-from betahat_models.reporting.headline import headline, identity, miscalibration
+from betahat_models.reporting.headline import faults, headline, identity
+from betahat_models.reporting.intercepts import with_served_intercepts
 from betahat_models.state import ModelState
 from betahat_models.summaries.making import with_new_probabilities
 from betahat_models.tables import Table
+from betahat_models.validation.copies import with_copies_grouped
 
 _OUTDATED = (
     "miscalibrated",
+    "biased_mean",
+    "training_rows",
     "repair_did_not_help",
     "not_validated",
     "validation_reduced",
@@ -47,15 +56,27 @@ def recalibrate(
     state: ModelState, table: Table | None, outputs: Outputs | None, y: Any, options: RepairOptions
 ) -> ModelState:
     """The same scores under a new calibrator. With no table, only the prevalence changes."""
-    _check_repairable(state, options)
+    state = _repairable(state, options)
     if table is None:
         return _with_prevalence(state, options)
-    return _recalibrated(state, table, by_model(state, table, outputs, y, options), options)
+    # The new calibrator replaces the old, so only rows that fitted the scores flatter it.
+    state = replace(state, fingerprints=state.fingerprints[: state.scorer is not None])
+    rows = by_model(state, table, outputs, y, options)
+    return _with_fingerprint(_recalibrated(state, table, rows, options), rows)
+
+
+def _with_fingerprint(state: ModelState, rows: Labelled) -> ModelState:
+    assert state.calibrator is not None
+    if state.calibrator.method == "none" or len(state.fingerprints) < (state.scorer is not None):
+        return state
+    are_cells = rows.weighting.kind == "counts" and rows.weights.max() > 1
+    own = Fingerprint.of(MemoryDataset([(rows.keys, rows.weights)]), len(rows.y), are_cells)
+    return replace(state, fingerprints=(*state.fingerprints, own))
 
 
 def recalibrate_on_outcomes(state: ModelState, history: History, options: RecalibrateOptions) -> ModelState:
     """Unless `since` says otherwise, outcomes from before the last clear change are left out."""
-    _check_repairable(state, options)
+    state = _repairable(state, options)
     recent = outcomes_to_fit(state, history, whole=options.since is not None)
     message = (
         f"fitted on the {counted(len(recent), 'outcome')} of predictions made from {shown_time(recent.times[0])} "
@@ -78,7 +99,15 @@ def recalibrate_on_outcomes(state: ModelState, history: History, options: Recali
     if options.calibrate is None and options.prevalence is None:
         # Whatever the number of classes: a temperature cannot move one class's level, which is what mostly shifts.
         options = replace(options, calibrate="intercept" if worth < _ENOUGH_OUTCOMES else "platt")
-    rows = Labelled(state.outcome, np.ones(count, dtype=bool), y, recent.weights, to_logits(recent.scores), notices)
+    rows = Labelled(
+        state.outcome,
+        np.ones(count, dtype=bool),
+        y,
+        recent.weights,
+        to_logits(recent.scores),
+        notices,
+        recent.weighting,
+    )
     return _with_classes_checked(_recalibrated(state, Table.of(np.empty((count, 0))), rows, options))
 
 
@@ -93,11 +122,18 @@ def _with_classes_checked(state: ModelState) -> ModelState:
     return replace(state, report=state.report | {"warnings": warnings + failed})
 
 
-def _check_repairable(state: ModelState, options: RepairOptions) -> None:
+def _repairable(state: ModelState, options: RepairOptions) -> ModelState:
+    """The same model, which no longer calls its positive class a guess if the options confirm it."""
     if not state.outcome.classes:
         raise OptionError("not_a_classifier", "this is a linear model, which has no probabilities to repair")
-    if options.classes is not None or options.positive_class is not None:
-        raise conflict("a stored model keeps its classes; leave out classes and positive_class")
+    if options.classes is not None:
+        raise conflict("a stored model keeps its classes; leave out classes")
+    others = [entry for entry in state.report["warnings"] if entry["code"] != "positive_class_guessed"]
+    outcome = replace(state.outcome, positive_guessed=len(others) < len(state.report["warnings"]))
+    if options.positive_class is None:
+        return replace(state, outcome=outcome)
+    outcome.confirm_positive(options.positive_class)
+    return replace(state, outcome=replace(outcome, positive_guessed=False), report=state.report | {"warnings": others})
 
 
 def _recalibrated(state: ModelState, table: Table, rows: Labelled, options: RepairOptions) -> ModelState:
@@ -116,40 +152,44 @@ def new_calibrator(outputs: Outputs, y: Any, options: RepairOptions, limits: Lim
     if options.positive_class is not None and rows.outcome.positive is None:
         raise conflict(f"positive_class is for two classes, and there are {len(rows.outcome.classes)}")
     sample, threshold = rows.sample(), None if rows.outcome.positive is None else 0.5
-    held = HeldOut("request", len(rows.y), rows.weights, rows.y, rows.scores)
+    held = HeldOut("request", len(rows.y), rows.weights, rows.weighting, rows.y, rows.scores)
     rates = np.maximum(sample.base_rates, 1e-12)
     state = ModelState(rows.outcome, None, held, {}, {}, None, rates, threshold)
     report = {
         **identity(state),
         "row_count": len(rows.y),
+        "weight_kind": rows.weighting.kind,
         **{name: [] for name in ("features", "splines", "coefficients", "warnings")},
         **dict.fromkeys(("loss", "penalty", "l1_ratio", "firth", "reference_class", "network", "fit")),
         "metrics": {"training": None},
         "repair": {"input_classes": rows.input_classes},
     }
     state = _repaired(replace(state, report=report), outputs.table, rows, sample, options)
-    return replace(state, baseline=summarise_outputs(state))
+    return _with_fingerprint(replace(state, baseline=summarise_outputs(state)), rows)
 
 
 def _repaired(state: ModelState, table: Table, rows: Labelled, before: Sample, options: RepairOptions) -> ModelState:
-    raw, prevalence = rows.sample(), prevalence_of(options.prevalence, state.outcome)
+    raw, prevalence = rows.sample(), _prevalence(state, options)
     method = options.calibrate or (
         "none" if prevalence is not None else "platt" if len(raw.classes) == 2 else "temperature"
     )
-    groups = None if options.groups is None else read_groups(table, options.groups, "groups")[1][rows.used]
+    groups = _groups(table, rows, options)
     folds, scores = np.zeros(len(raw.y), dtype=int), rows.scores
     if method != "none":
         own = inner_folds(raw, options.folds, options.seed, groups)
         folds, scores = np.asarray(own.of_row), scores if own.pieces is None else scores[own.pieces[0]]
         raw, before = raw.in_pieces(own.pieces), before.in_pieces(own.pieces)
+    weighting = rows.weighting.clustered(raw.y - raw.probabilities, raw.weights, groups)
+    raw, before = (sample.with_design_effect(weighting.design_effect) for sample in (raw, before))
     calibrator = fit_calibrator(raw, method, prevalence, state.base_rates)
     source = "request" if method == "none" else "cross_validation"
     repair = judge(raw, before, calibrator, folds, state.outcome, source)
-    held = HeldOut(source, len(raw.y), raw.weights, raw.y, scores, repair.logits).sampled(options.seed)
+    held = HeldOut(source, len(raw.y), raw.weights, weighting, raw.y, scores, repair.logits).sampled(options.seed)
     validation = {
         "source": source,
         "folds": int(folds.max()) + 1 if method != "none" else 0,
         "seed": options.seed,
+        "out_of_time": None,
     }
     description = repair.description
     if description is None and state.scorer is None:
@@ -159,8 +199,26 @@ def _repaired(state: ModelState, table: Table, rows: Labelled, before: Sample, o
     return _reported(state, repair.after, changes, rows.notices + repair.notices, options.seed)
 
 
+def _prevalence(state: ModelState, options: RepairOptions) -> Floats | None:
+    if isinstance(options.prevalence, float):
+        state.outcome.check_positive("prevalence")
+    return prevalence_of(options.prevalence, state.outcome)
+
+
+def _groups(table: Table, rows: Labelled, options: RepairOptions) -> Integers | None:
+    """Those that were given, or else each row with its copies."""
+    if options.groups is not None:
+        return read_groups(table, options.groups, "groups")[1][rows.used]
+    if rows.features is None or rows.weighting.kind == "counts":
+        return None
+    count = len(rows.y)
+    whole = Rows(rows.features, rows.y, rows.weights, np.zeros(count, dtype=np.int16), None, np.arange(count))
+    grouped = with_copies_grouped(MemoryDataset([whole]), count, whole.width, rows.notices)
+    return None if grouped is None else grouped.reduce(lambda own: own.groups)
+
+
 def _with_prevalence(state: ModelState, options: RepairOptions) -> ModelState:
-    prevalence, old, held = prevalence_of(options.prevalence, state.outcome), state.calibrator, state.held_out
+    prevalence, old, held = _prevalence(state, options), state.calibrator, state.held_out
     if prevalence is None or old is None or options.calibrate not in (None, "none"):
         raise OptionError("missing_option", "send labelled rows to fit a calibrator on, or prevalence alone")
     before = state.held_out_sample(AdjustOptions()).reweighted(prevalence)
@@ -178,14 +236,15 @@ def _reported(
     state: ModelState, after: Sample, changes: dict[str, Any], notices: list[Notice], seed: int
 ) -> ModelState:
     assert state.calibrator is not None
-    origin = Origin(state.held_out.source, state.calibrator.method)
-    state = replace(state, calibration=calibration_report(after, BinningOptions(seed=seed), origin))
+    trained = [notice for notice in notices if notice.code == "training_rows"]
+    origin = Origin(state.held_out.source, state.calibrator.method, state.held_out.weighting.kind, bool(trained))
+    state = replace(state, calibration=calibration_report(after, BinningOptions(seed=seed), origin, trained))
     report = {name: value for name, value in state.report.items() if name != "warnings"} | changes
     if state.scorer is None:
         report["repair"] |= {"input_classes": state.input_classes or list(state.outcome.classes)}
     validation = None if origin.source == "training" else classification_metrics(after, state.threshold)
     report |= {"metrics": report["metrics"] | {"validation": validation}, "calibration": headline(state)}
-    report = finished(report, notices + miscalibration(state))
+    report = finished(with_served_intercepts(report, state, state.intercept_shift), notices + faults(state.calibration))
     kept = [
         entry
         for entry in state.report["warnings"]

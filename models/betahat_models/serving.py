@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat_models.arrays import Floats, Integers
 from betahat_models.calibration.conformal import class_misfits, prediction_sets
-from betahat_models.errors import Notice, OptionError, counted, first_rows
+from betahat_models.errors import Notice, OptionError, counted, first_rows, quote
 from betahat_models.estimation.intervals import critical_value
 from betahat_models.features.columns import column_for
 from betahat_models.features.schema import Features
@@ -67,6 +67,7 @@ def answer(
     """
     changed = state.is_changed_by(options)
     state.cutoff(options)  # It refuses a threshold where there are not two classes.
+    state.outcome.confirm_positive(options.positive_class)
     if not state.outcome.classes and (probabilities or options.logits):
         detail = "this is a linear model, which has no probabilities or logits; /predict gives its values"
         raise OptionError("not_a_classifier", detail)
@@ -79,7 +80,7 @@ def answer(
     if options.confidence is not None:
         body |= _confidence(state, scored, options)
     if options.explain:
-        body |= _explanation(state, scored)
+        body |= _explanation(state, scored, options)
     if options.id_column is not None:
         body["ids"] = column_for(table, options.id_column, "id_column").verbatim() if table.row_count else []
     body["warnings"] = list(map(Notice.as_dict, scored.notices))
@@ -99,7 +100,14 @@ def _classes(
     body: dict[str, Any] = {}
     if whole:
         calibration = None if changed else headline(state)
-        body = {"classes": list(outcome.classes), "probabilities": shares, "calibration": calibration}
+        body = {"classes": list(outcome.classes)}
+        if outcome.positive is not None:
+            body["positive_class"] = outcome.classes[outcome.positive]
+        body |= {"probabilities": shares, "calibration": calibration}
+    if options.threshold is not None and outcome.positive_guessed and options.positive_class is None:
+        guess = quote(outcome.classes[outcome.positive or 0])
+        message = f"the threshold is for {guess}, which the fit guessed to be the positive class"
+        scored.notices.append(Notice("positive_class_guessed", message))
     if whole and changed:
         message = "these options change the probabilities, so the stored ECE is not theirs; /calibration takes them too"
         scored.notices.append(Notice("calibration_unknown", message))
@@ -112,7 +120,8 @@ def _classes(
                 logs if outcome.positive is None else logs[:, outcome.positive] - logs[:, 1 - outcome.positive]
             )
         else:
-            body["logits"] = scored.scores[:, 0] if outcome.family == "logistic" else scored.scores
+            scores = _shifted(state, scored.scores, options)
+            body["logits"] = scores[:, 0] if outcome.family == "logistic" else scores
     if options.coverage is not None:
         _check_held_out(state)
         misfits = class_misfits(state.held_out_sample(options)) if changed else state.misfits
@@ -120,6 +129,11 @@ def _classes(
         labels = np.array(outcome.classes, dtype=object)
         body["sets"] = [labels[inside].tolist() for inside in prediction_sets(log_softmax(served), bound)]
     return body
+
+
+def _shifted(state: ModelState, scores: Floats, options: PredictOptions) -> Floats:
+    """Scores as the coefficient table gives them, with any correction for prevalence that is in its intercept."""
+    return scores if state.intercept_shift is None or not options.calibrated else scores + state.intercept_shift
 
 
 def _softmax(logits: Floats) -> Floats:
@@ -183,17 +197,25 @@ def _confidence(state: ModelState, scored: Scored, options: PredictOptions) -> d
     errors = _std_errors(state, scored)
     assert state.spread is not None and options.confidence is not None
     repaired = state.calibrator is not None and state.calibrator.changes and options.calibrated
-    if repaired or options.temperature not in (None, 1) or options.prevalence is not None:
+    if (
+        (repaired and state.intercept_shift is None)
+        or options.temperature not in (None, 1)
+        or options.prevalence is not None
+    ):
         raise conflict("confidence describes the fitted probability alone; add calibrated=false, and no other change")
-    limits = scored.scores + critical_value(options.confidence, state.spread.df) * errors[:, None] * np.array([-1, 1])
+    df = state.spread.robust_df or state.spread.df
+    limits = _shifted(state, scored.scores, options) + critical_value(options.confidence, df) * errors[
+        :, None
+    ] * np.array([-1, 1])
     inverse_link = expit if state.outcome.classes else state.outcome.natural_scale
     return {"std_errors": errors, "confidence_intervals": inverse_link(limits)}
 
 
-def _explanation(state: ModelState, scored: Scored) -> dict[str, Any]:
+def _explanation(state: ModelState, scored: Scored, options: PredictOptions) -> dict[str, Any]:
     if state.scorer is None or scored.features is None:
         raise conflict("explain shares a score among features, and a calibrator has none")
     shares, baseline = state.scorer.explain(scored.features)
+    baseline = _shifted(state, baseline, options)
     if len(baseline) == 1:
         shares, baseline = shares[:, :, 0], baseline[0]
     names = [feature.name for feature in state.scorer.design.schema.features]

@@ -12,6 +12,7 @@ from betahat_models.calibration.conformal import Misfits, class_misfits
 from betahat_models.calibration.sample import Sample
 from betahat_models.estimation.intervals import Spread
 from betahat_models.features.outcome import Outcome
+from betahat_models.fingerprint import Fingerprint
 from betahat_models.held_out import HeldOut
 from betahat_models.monitoring.baseline import Baseline
 from betahat_models.objective.families import log_softmax
@@ -40,12 +41,16 @@ class ModelState:
     """What drift is measured from. Only a model that the service fitted has one."""
     summaries: bytes | None = None
     """What its plots are drawn from, as `artifact.summaries` reads it. Only a model that the service made has them."""
+    fingerprints: tuple[Fingerprint, ...] = ()
+    """Of the rows that fitted its scores, and then of any that fitted its calibrator. Only the service takes them."""
 
     def cutoff(self, options: DecisionOptions) -> float | None:
         if options.cutoff is None:
             return self.threshold
         if self.outcome.positive is None:
             raise conflict("a threshold decides between two classes, and this model does not have two")
+        if options.false_positive_cost is not None:
+            self.outcome.check_positive("the costs", options.positive_class)
         return options.cutoff
 
     def is_changed_by(self, options: AdjustOptions) -> bool:
@@ -54,6 +59,8 @@ class ModelState:
             if options.temperature not in (None, 1) or options.prevalence is not None:
                 raise conflict("temperature and prevalence change probabilities, and a linear model has none")
             return False
+        if isinstance(options.prevalence, float):
+            self.outcome.check_positive("prevalence", getattr(options, "positive_class", None))
         bypassed = self.calibrator.changes and not options.calibrated
         return bypassed or options.temperature not in (None, 1) or options.prevalence is not None
 
@@ -62,6 +69,12 @@ class ModelState:
         """The order in which a calibrator was given its columns, and so expects them."""
         order: list[Any] | None = (self.report.get("repair") or {}).get("input_classes")
         return order
+
+    @cached_property
+    def intercept_shift(self) -> Floats | None:
+        """What the coefficient table adds to each score's intercept, for a prevalence."""
+        repair = self.report.get("repair") or {}
+        return np.atleast_1d(repair["prevalence_shift"]) if repair.get("shift_in_intercept") else None
 
     def logits_of(self, outputs: Outputs) -> Floats:
         """A calibrator's input, as the logarithms (n, K) of probabilities in the order of its classes."""
@@ -83,7 +96,7 @@ class ModelState:
         assert self.calibrator is not None
         held = self.held_out
         logits = self.served(held.logits, options, held.repaired)
-        sample = Sample.of(self.outcome.classes, self.outcome.positive, logits, held.y, held.weights)
+        sample = Sample.of(self.outcome.classes, self.outcome.positive, logits, held.y, held.weights, held.weighting)
         if self.scorer is None:  # A 0.3 that was sent must come back from its logarithm into the same bin.
             sample = replace(sample, probabilities=sample.probabilities.round(14))
         prevalence = prevalence_of(options.prevalence, self.outcome)

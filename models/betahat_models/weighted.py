@@ -1,14 +1,55 @@
-"""Quantiles and moments for which a weight of 2 equals the row given twice."""
+"""What a weight says about its row, and weighted quantiles and moments."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from betahat_models.arrays import Floats
+from betahat_models.arrays import Floats, Integers
 
 ROUNDING = 1e-12
 """Of a sum of weights, as a share of them all."""
+
+WeightKind: TypeAlias = Literal["counts", "sampling", "precision"]
+
+
+@dataclass(frozen=True)
+class Weighting:
+    """What counts as one independent observation among some rows."""
+
+    kind: WeightKind | None = None
+    """None where no weights were given."""
+    design_effect: float = 1.0
+    """How many times as variable a sum over the rows is, because those of one group err together."""
+
+    @property
+    def counts_cases(self) -> bool:
+        """Whether the sum of the weights is a number of separate cases."""
+        return self.kind in (None, "counts")
+
+    def draws(self, weights: Floats) -> Floats:
+        """How many independent outcomes each row stands for."""
+        return (weights if self.kind == "counts" else np.ones_like(weights)) / self.design_effect
+
+    def clustered(self, errors: Floats, weights: Floats, groups: Integers | None, share: float = 1.0) -> "Weighting":
+        """The same, with the design effect that these errors (n, k) show. They are of a random `share` of the rows."""
+        if groups is None:
+            return self
+        members = np.unique(groups, return_inverse=True)[1]
+        count = members.max() + 1
+        errors = np.clip(errors, -1e100, 1e100)
+        errors = (errors - np.average(errors, axis=0, weights=weights)) * (weights / weights.sum())[:, None]
+        apart = (np.square(errors).sum(axis=1) / self.draws(weights)).sum()
+        if count < 2 or not apart > 0:
+            return self
+        together = sum(np.square(np.bincount(members, column)).sum() for column in errors.T) * count / (count - 1)
+        return replace(self, design_effect=float(1 + max(together / apart - 1, 0) / share))
+
+
+def effective_count(weights: Floats, draws: Floats) -> float:
+    """Kish's effective sample size: how many rows of equal weight would give a mean as precise."""
+    return float(weights.sum() ** 2 / (weights**2 / draws).sum())
 
 
 def quantiles(values: Floats, weights: Floats, levels: ArrayLike) -> Floats:
@@ -43,11 +84,6 @@ def interpolated_quantiles(values: Floats, weights: Floats, levels: ArrayLike) -
 
 def are_counts(weights: Floats) -> bool:
     return bool(np.all(weights == np.round(weights)))
-
-
-def draws_of(weights: Floats) -> Floats:
-    """How many independent outcomes each row stands for: its weight where those are counts, else 1."""
-    return weights if are_counts(weights) else np.ones_like(weights)
 
 
 @dataclass(frozen=True)

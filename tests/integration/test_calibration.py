@@ -141,7 +141,7 @@ def test_the_brier_score_splits_as_murphy_has_it(client):
 def test_a_weight_of_two_equals_the_row_given_twice(client, kind, binning):
     logits, y = several(150, 2 if kind == "positive_class" else 3)
     weights = np.random.default_rng(1).integers(0, 4, 150)
-    weighted = measure(client, logits=logits, y=y, weights=weights, kind=kind, binning=binning)
+    weighted = measure(client, logits=logits, y=y, weights=weights, weight_kind="counts", kind=kind, binning=binning)
     repeated = measure(client, logits=logits.repeat(weights, axis=0), y=y.repeat(weights), kind=kind, binning=binning)
     for name in ("ece", "ece_interval", "mce", "smooth_ece", "brier", "log_loss", "slope", "spiegelhalter_z"):
         assert weighted[name] == pytest.approx(repeated[name], rel=1e-6), name

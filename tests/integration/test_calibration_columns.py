@@ -51,7 +51,7 @@ def test_a_table_of_counts_gives_the_calibrator_of_the_rows_behind_it(client):
 
 def test_a_recalibration_that_drops_a_prevalence_says_so(client):
     rows = {"X": FRAUD[:, None].tolist(), "y": LABELS.tolist()}
-    answer(client.post("/fit", json={"model": "sampled", "prevalence": 0.05, **rows}), 201)
+    answer(client.post("/fit", json={"model": "sampled", "prevalence": 0.05, "positive_class": "fraud", **rows}), 201)
     for options, warned in (({}, True), ({"prevalence": 0.05}, False)):
         report = answer(client.post("/models/sampled:1/recalibrate", json=rows | options), 201)
         assert ("prevalence_dropped" in warning_codes(report)) == warned

@@ -87,7 +87,7 @@ def test_a_hidden_layer_has_the_right_gradient(name, activation, corner):
 
 def test_firths_objective_has_the_right_gradient_and_hessian():
     likelihood, theta = objective_of(families.Logistic(), ONE_HOT[:, :1], Linear(1, WIDTH), ridge=0)
-    assert_derivatives(Firth(likelihood), theta)
+    assert_derivatives(Firth(likelihood, likelihood.total_weight), theta)
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -22,6 +22,7 @@ def fitted(client, reference):
             "model": f"r-{path.stem}",
             "penalty": 0,
             **{k: expected[k] for k in roles if k in expected},
+            **({"weight_kind": "counts"} if "weights" in expected else {}),
             **options,
         }
         data = path.parent / expected["data"]

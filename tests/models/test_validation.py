@@ -85,7 +85,10 @@ def test_groups_expose_what_shuffled_folds_flatter():
     person = np.repeat(np.arange(40), 5)
     table = {f"x{j}": random.standard_normal(40)[person] for j in range(30)} | {"person": person}
     y = random.standard_normal(40)[person]
-    shuffled, grouped = (fit(table, y, **option).report() for option in ({"exclude": ["person"]}, {"groups": "person"}))
+    shuffled, grouped = (
+        fit(table, y, **option).report()
+        for option in ({"exclude": ["person"], "weight_kind": "counts"}, {"groups": "person"})
+    )
     assert shuffled["metrics"]["validation"]["r_squared"] > 0.5 > 0.1 > grouped["metrics"]["validation"]["r_squared"]
     assert "person" not in [feature["name"] for feature in grouped["features"]]
 

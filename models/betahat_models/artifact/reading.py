@@ -18,6 +18,7 @@ from betahat_models.estimation.intervals import Spread
 from betahat_models.features.design import FIRST_SPLINE, Design
 from betahat_models.features.outcome import Outcome
 from betahat_models.features.schema import Feature, FeatureType, Schema
+from betahat_models.fingerprint import SLOTS, Fingerprint
 from betahat_models.held_out import HeldOut
 from betahat_models.monitoring.baseline import EDGES, MAX_FEATURES, MAX_LEVELS, Baseline
 from betahat_models.objective.predictors import Activation
@@ -29,6 +30,7 @@ from betahat_models.state import ModelState
 from betahat_models.tables import cell_text
 from betahat_models.tables.marks import MOST_MARKS, GapMark
 from betahat_models.tables.notation import DATE_ORDERS
+from betahat_models.weighted import Weighting, WeightKind, are_counts
 
 
 def load(content: bytes, max_bytes: int = 2**31) -> ModelState:
@@ -78,7 +80,11 @@ def _state(documents: dict[str, Any], arrays: _Arrays) -> ModelState:
         None if model["spread"] is None else _spread(model["spread"], scorer, arrays),
         _baseline(documents["baseline"], scorer, count) if "baseline" in documents else None,
         documents.get(SUMMARIES),
+        tuple(map(_fingerprint, model.get("fingerprints", [])[:2])),
     )
+    if (shift := state.intercept_shift) is not None:
+        fits = scorer is not None and shift.shape == (len(scorer.coefficients),) and np.abs(shift).max() < 1e4
+        require(fits, "the shift of the intercept")
     require(all(name in calibration for name in (HEADLINE if count else ("kind", "method"))), "the calibration")
     require(calibrator is None or calibration["method"] == calibrator.method, "the calibration's method")
     if (order := state.input_classes) is not None:
@@ -108,13 +114,21 @@ def _outcome(entry: dict[str, Any]) -> Outcome:
     require(entry["name"] is None or type(entry["name"]) is str, "the target's name")
     positive = choice(entry["positive"], "the positive class", (0, 1) if len(classes) == 2 else (None,))
     soft = choice(entry["soft"], "soft", (False, True) if len(classes) == 2 else (False,))
-    return Outcome(entry["name"], family, loss, classes, positive, soft, _marks(entry))
+    guessed = choice(entry.get("positive_guessed", False), "positive_guessed", (False, True))
+    return Outcome(entry["name"], family, loss, classes, positive, soft, _marks(entry), guessed)
 
 
 def _marks(entry: dict[str, Any]) -> tuple[GapMark, ...]:
     marks = entry.get("missing_values", [])
     require(type(marks) is list and len(marks) <= MOST_MARKS, "a list of missing values")
     return tuple(mark if type(mark) is str else float(number(mark, "a missing value", -1e300, 1e300)) for mark in marks)
+
+
+def _fingerprint(entry: dict[str, Any]) -> Fingerprint:
+    share, chance = (float(number(entry[name], "a fingerprint", 0, 1)) for name in ("share", "chance"))
+    marks = bytes.fromhex(entry["marks"])
+    require(8 * len(marks) == SLOTS and len(entry["total"]) <= 16, "a fingerprint")
+    return Fingerprint(int(entry["total"], 16), share, marks, chance)
 
 
 def _feature(entry: dict[str, Any]) -> Feature:
@@ -207,10 +221,16 @@ def _held_out(entry: dict[str, Any], count: int, repaired: bool, arrays: _Arrays
     shape = (len(weights), count or 1)
     y = arrays.take("held_out/y", *shape, low=0, high=1 if count else np.inf)
     require(not count or np.allclose(y.sum(axis=1), 1), "a held-out label")
+    # Version 1 did not say, and took all whole weights as counts.
+    unstated = None if np.all(weights == 1) else "counts" if are_counts(weights) else "sampling"
     return HeldOut(
         choice(entry["source"], "the source", SOURCES),
         int(number(entry["row_count"], "the held-out row count", len(weights), 1e15)),
         weights,
+        Weighting(
+            choice(entry.get("kind", unstated), "the kind of the weights", (None, *get_args(WeightKind))),
+            float(number(entry.get("design_effect", 1), "the design effect", 1, 1e30)),
+        ),
         y,
         arrays.take("held_out/scores", *shape, low=-1e250, high=1e250),
         arrays.take("held_out/repaired", *shape, low=-1e250, high=1e250) if repaired else None,
@@ -220,11 +240,12 @@ def _held_out(entry: dict[str, Any], count: int, repaired: bool, arrays: _Arrays
 def _spread(entry: dict[str, Any], scorer: Scorer | None, arrays: _Arrays) -> Spread:
     if scorer is None or scorer.output is not None or len(scorer.coefficients) > 1:
         raise damaged("only a model with one linear score has a covariance")
-    df, deviation = (
-        None if entry[name] is None else number(entry[name], name, 0, 1e150) for name in ("df", "residual_sd")
+    df, deviation, robust_df = (
+        None if entry.get(name) is None else number(entry[name], name, 0, 1e150)
+        for name in ("df", "residual_sd", "robust_df")
     )
     require(df != 0, "df")
-    return Spread(arrays.take("spread/root", scorer.design.width, scorer.design.width), df, deviation)
+    return Spread(arrays.take("spread/root", scorer.design.width, scorer.design.width), df, deviation, robust_df)
 
 
 def _baseline(entry: dict[str, Any], scorer: Scorer | None, count: int) -> Baseline:

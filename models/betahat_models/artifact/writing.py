@@ -18,12 +18,12 @@ def dump(state: ModelState) -> bytes:
         "held_out/repaired": held.repaired,
     }
     model: dict[str, Any] = {
-        "outcome": {
-            name: getattr(outcome, name)
-            for name in ("name", "family", "loss", "classes", "positive", "soft", "missing_values")
-        },
+        "outcome": vars(outcome),
+        "fingerprints": [
+            vars(own) | {"total": f"{own.total:x}", "marks": own.marks.hex()} for own in state.fingerprints
+        ],
         "threshold": state.threshold,
-        "held_out": {"source": held.source, "row_count": held.row_count},
+        "held_out": {"source": held.source, "row_count": held.row_count, **vars(held.weighting)},
         "scorer": None if state.scorer is None else _scorer(state.scorer, arrays),
         "calibrator": None,
         "spread": None,
@@ -38,7 +38,7 @@ def dump(state: ModelState) -> bytes:
         arrays |= {f"calibrator/{name}": getattr(calibrator, name) for name in ("base_rates", "offsets", "prevalence")}
         arrays |= {f"calibrator/curves/{place}": curve for place, curve in enumerate(calibrator.curves)}
     if spread is not None:
-        model["spread"] = {"df": spread.df, "residual_sd": spread.residual_sd}
+        model["spread"] = {"df": spread.df, "residual_sd": spread.residual_sd, "robust_df": spread.robust_df}
         arrays["spread/root"] = spread.root
     documents: dict[str, Any] = {"model": model, "report": state.report, "calibration": state.calibration}
     if (baseline := state.baseline) is not None:

@@ -79,6 +79,9 @@ class Calibrator:
             entry["intercept"] = self.offsets[positive] - self.offsets[1 - positive]
         elif self.offsets is not None:
             entry["intercepts"] = self.offsets - self.offsets.mean()
+        if self.curves and self.on_log_odds:
+            pairs = zip(outcome.classes[-len(self.curves) :], self.curves, strict=True)
+            entry["curves"] = [{"class": label, "log_odds": x, "probabilities": y} for label, (x, y) in pairs]
         if self.prevalence is not None:
             entry["prevalence"] = self.prevalence if positive is None else self.prevalence[positive]
         return entry

@@ -49,7 +49,7 @@ def _pooled_gaps(draws: Floats, events: Events, bins: Bins, random: np.random.Ge
     keys, expected = keys[used], expected[used]
     trials, stakes = np.bincount(pool, draws)[used], np.bincount(pool, rarer * stake)[used] / expected
     signs = np.where(keys // size % (_CHANCE_STEPS + 1) < _CHANCE_STEPS / 2, 1.0, -1.0)
-    drawn, rates = np.minimum(trials, _MOST_DRAWS), expected / trials
+    drawn, rates = np.clip(np.rint(trials), 1, _MOST_DRAWS), expected / trials
     surprises = random.binomial(drawn.astype(np.int64)[:, None], rates[:, None], (len(keys), _REDRAWS))
     gaps = np.zeros((size, _REDRAWS))
     scales = signs * stakes * np.sqrt(trials / drawn)
@@ -59,9 +59,10 @@ def _pooled_gaps(draws: Floats, events: Events, bins: Bins, random: np.random.Ge
 
 def _row_gaps(draws: Floats, events: Events, bins: Bins, random: np.random.Generator) -> Floats:
     """For `classwise`, where one label settles all the events of its row."""
-    chance, counts = events.chance, draws.astype(np.int64)
+    chance, counts = events.chance, np.clip(np.rint(draws), 1, _MOST_DRAWS).astype(np.int64)
+    stake = events.stake * np.sqrt(draws / counts)[:, None]
     shape, starts = (len(bins.count), chance.size), np.arange(chance.size + 1)
-    into_bins = scipy.sparse.csc_array((events.stake.ravel(), bins.of_row.ravel(), starts), shape)
+    into_bins = scipy.sparse.csc_array((stake.ravel(), bins.of_row.ravel(), starts), shape)
     reached = np.cumsum(chance, axis=1)
 
     def redraw(times: int) -> Floats:
@@ -71,7 +72,7 @@ def _row_gaps(draws: Floats, events: Events, bins: Bins, random: np.random.Gener
 
     sizes = np.diff([*range(0, _REDRAWS, max(1, 1_000_000 // chance.size)), _REDRAWS])
     sums = [into_bins @ redraw(times).reshape(times, -1).T.astype(np.float64) for times in sizes]
-    return np.asarray(np.hstack(sums).T - into_bins @ (draws[:, None] * chance).ravel())
+    return np.asarray(np.hstack(sums).T - into_bins @ (counts[:, None] * chance).ravel())
 
 
 def _normal_gaps(draws: Floats, events: Events, bins: Bins, random: np.random.Generator) -> Floats:

@@ -48,13 +48,20 @@ class Grid:
         keys[order] = cells
         keys += (2 * np.asarray(parts, dtype=np.int64) + (pair.y[:, 1] > pair.y[:, 0])) * self.size
         squares = np.einsum("nk->n", (sample.probabilities - sample.y) ** 2)
-        means = weights, *pair.probabilities.T, *pair.log_probabilities.T, *pair.y.T, sample.log_losses(), squares
+        means = (
+            weights / sample.draws,
+            *pair.probabilities.T,
+            *pair.log_probabilities.T,
+            *pair.y.T,
+            sample.log_losses(),
+            squares,
+        )
         count = len(sample.classes)
         confusion: Floats = np.zeros((0, 0))
         if count > 2:
             pairs = sample.y.argmax(axis=1) * count + sample.probabilities.argmax(axis=1)
             confusion = np.bincount(pairs, weights, count**2).reshape(count, count)
-        sums = [np.ones(len(weights)), weights != np.round(weights), weights, *(weights * values for values in means)]
+        sums = [np.ones(len(weights)), weights, *(weights * values for values in means)]
         return Pool(self, [(keys, np.array(sums))], confusion)
 
     @property
@@ -89,21 +96,20 @@ class Pool:
         For two classes that is the cells, and the part of each. For more it is the sample, with the totals of all.
         """
         ((keys, sums),) = self._settled().runs
-        edges, is_counted = self.grid.probabilities, not sums[1].any()
-        parts = keys // (2 * self.grid.size)
+        edges, parts = self.grid.probabilities, keys // (2 * self.grid.size)
         if part is not None:
             keys, sums = keys[parts == part], sums[:, parts == part]
-        rows, _, weights, squares = sums[:4]
+        rows, weights, squares = sums[:3]
         # Rows of one cell get one score, whatever their outcome or part, or rounding alone would rank those that tie.
         twins = np.unique(keys % self.grid.size, return_inverse=True)[1]
-        scores = np.column_stack([np.bincount(twins, own) / np.bincount(twins, weights) for own in sums[4:8]])[twins]
-        bins, y = np.column_stack([keys // len(edges), keys]) % len(edges), (sums[8:10] / weights).T
+        scores = np.column_stack([np.bincount(twins, own) / np.bincount(twins, weights) for own in sums[3:7]])[twins]
+        bins, y = np.column_stack([keys // len(edges), keys]) % len(edges), (sums[7:9] / weights).T
         probabilities = scores[:, :2].clip(np.nextafter(edges[bins - 1], 2), edges[bins])
-        draws = weights if is_counted else np.maximum(np.round(weights**2 / squares), 1)
+        draws = weights * (weights / squares)
         binary, count = len(drawn.classes) == 2, int(rows.sum())
         classes, positive = (drawn.classes, drawn.positive) if binary else ((False, True), 1)
         cells = Sample(classes, positive, probabilities, scores[:, 2:], y, weights, draws, None, count)
-        log_loss, squared = (sums[10:].sum(axis=1) / weights.sum()).tolist()
+        log_loss, squared = (sums[9:].sum(axis=1) / weights.sum()).tolist()
         if not binary:
             return replace(drawn, totals=Totals(cells, squared, self.confusion), whole_log_loss=log_loss), None
         return replace(cells, whole_log_loss=log_loss, hidden_error=squared / 2 - cells.brier()), parts

@@ -48,7 +48,7 @@ def _std_errors(scaling: Scaling, x: Floats, y: Floats, weights: Floats, spread:
     """Those of the likelihood where the weights are counts, and otherwise the sandwich's."""
     inverse = scaling.inverse_hessian
     assert inverse is not None
-    if np.array_equal(weights, spread):
+    if np.allclose(weights, spread, rtol=1e-12, atol=0) and weights.min() >= 1:
         return np.asarray(np.sqrt(np.diag(inverse) / weights.sum()))
     terms = np.column_stack([x, np.ones_like(x)])[:, -len(inverse) :]
     residuals = (y - expit(scaling.slope * x + scaling.offsets[0])) * np.sqrt(spread) / weights.sum()

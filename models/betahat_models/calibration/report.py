@@ -1,6 +1,5 @@
 """The full account of a classifier's calibration, with a verdict in one sentence."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from betahat_models.calibration.noise import noise_test
 from betahat_models.calibration.regression import regressions, spiegelhalter
 from betahat_models.calibration.sample import Sample
 from betahat_models.calibration.smooth import smooth_curve, smooth_ece
-from betahat_models.calibration.verdict import is_miscalibrated, verdict
+from betahat_models.calibration.verdict import Origin, verdict
 from betahat_models.documents import finished
 from betahat_models.errors import Notice
 from betahat_models.features.outcome import class_place
@@ -21,14 +20,6 @@ from betahat_models.options.scoring import BinningOptions, Kind
 
 HEADLINE = ("ece", "ece_interval", "kind", "source", "row_count", "method")
 """The fields that go beside every probability."""
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where a sample's rows come from, and which repair its probabilities have had."""
-
-    source: str
-    method: str = "none"
 
 
 def calibration_report(
@@ -56,6 +47,7 @@ def calibration_report(
         "source": origin.source,
         "row_count": sample.row_count,
         "method": origin.method,
+        "weight_kind": origin.weight_kind,
         "classes": list(sample.classes),
         "positive_class": None if positive is None else sample.classes[positive],
         "binning": options.binning,
@@ -76,9 +68,9 @@ def calibration_report(
         "curve": smooth_curve(rows, events),
         "histogram": _histogram(rows, events),
     }
-    report["verdict"] = verdict(report, float(rows.draws.sum()))
-    if is_miscalibrated(report):
-        notices.append(Notice("miscalibrated", report["verdict"]))
+    report["verdict"], code = verdict(report, sample, origin)
+    if code is not None:
+        notices.append(Notice(code, report["verdict"]))
     return finished(report, notices)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from betahat_models.arrays import Floats, Integers, Mask
 from betahat_models.objective.families import log_softmax
 from betahat_models.tables import Cell
-from betahat_models.weighted import draws_of
+from betahat_models.weighted import Weighting, effective_count
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,21 @@ class Sample:
     """The part of the Brier score that lies within cells. It is next to nothing, unless the targets are soft."""
 
     @staticmethod
-    def of(classes: tuple[Cell, ...], positive: int | None, logits: Floats, y: Floats, weights: Floats) -> "Sample":
+    def of(
+        classes: tuple[Cell, ...],
+        positive: int | None,
+        logits: Floats,
+        y: Floats,
+        weights: Floats,
+        weighting: Weighting,
+    ) -> "Sample":
         logs = log_softmax(logits)
-        return Sample(classes, positive, np.exp(logs), logs, y, weights, draws_of(weights))
+        return Sample(classes, positive, np.exp(logs), logs, y, weights, weighting.draws(weights))
+
+    def with_design_effect(self, effect: float) -> "Sample":
+        """The same rows, worth that many times fewer independent ones."""
+        totals = self.totals and replace(self.totals, events=self.totals.events.with_design_effect(effect))
+        return replace(self, draws=self.draws / effect, totals=totals)
 
     def with_logits(self, logits: Floats) -> "Sample":
         logs = log_softmax(logits)
@@ -87,9 +99,9 @@ class Sample:
         """If the probabilities are true: how likely each draw is to be of each class, and how much that moves
         the weighted sum of outcome − probability. The first is (n, K), and the second broadcasts to it.
 
-        A reweighted row would have had another weight with another label, and its label was drawn at the old rates.
+        Where rows were sampled by class, one would have had another weight with another label.
         """
-        p, factors, each = self.probabilities, self.class_weights, (self.weights / self.draws)[:, None]
+        p, factors, each = self.probabilities, self._class_factors, (self.weights / self.draws)[:, None]
         if factors is None:
             return p, each
         scale = 1 / (p @ (1 / factors))[:, None]
@@ -98,6 +110,22 @@ class Sample:
         doubt = chance * (1 - chance)
         stake = np.sqrt(np.divide(variance, doubt, out=np.zeros_like(p), where=doubt > 1e-200))
         return chance, stake * each * (self.y @ (1 / factors))[:, None]
+
+    @cached_property
+    def _class_factors(self) -> Floats | None:
+        """The part of a draw's weight that comes of its class: as it was reweighted, and as the weights show.
+
+        The second is from a regression of the log weight on the class, at a given probability.
+        """
+        known = np.ones(len(self.classes)) if self.class_weights is None else self.class_weights
+        each = self.weights / self.draws
+        logs = np.log(each if self.class_weights is None else each * (self.y @ (1 / known)))
+        if (reach := np.ptp(logs)) < 1e-9:
+            return self.class_weights
+        terms = np.hstack([self.y, self.probabilities])
+        weighted = terms.T * (self.draws / self.draws.sum())
+        effects = np.linalg.lstsq(weighted @ terms, weighted @ (logs - logs.mean()), rcond=1e-10)[0][: len(known)]
+        return np.asarray(known * np.exp(np.clip(effects - effects.mean(), -reach, reach)))
 
     @property
     def base_rates(self) -> Floats:
@@ -110,7 +138,7 @@ class Sample:
 
     @cached_property
     def effective_rows(self) -> float:
-        return float(self.weights.sum() ** 2 / self.variance_weights.sum())
+        return effective_count(self.weights, self.draws)
 
     @cached_property
     def log_odds(self) -> Floats:

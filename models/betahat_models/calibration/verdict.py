@@ -2,26 +2,64 @@
 
 import math
 from collections import Counter
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from betahat_models.arrays import Floats
+from betahat_models.calibration.sample import Sample
 from betahat_models.errors import quote
+from betahat_models.weighted import WeightKind
 
 _SIGNIFICANT = 0.05
 _MATTERS = 0.01
 """An ECE below one percentage point changes no decision."""
 _RESOLVED = 0.05
 """Where the interval reaches higher than this, finding no fault means little."""
-_TIMES_OFF = 1.5
-"""A rare event's probability can be wrong by this factor, and still by less than a percentage point."""
+MEAN_OFF = 0.1
+"""A mean that is clearly wrong by this share of itself is a fault, though it be far less than a percentage point."""
+CLEARLY = 3.0
+"""Standard errors."""
+_RARE = 0.1
+_SLIGHT_GAIN = 0.05
+"""A share of the loss. A model that gains less on a constant must gain by two standard errors."""
 _MOSTLY = 0.7
 """The share of the ECE that a description must account for."""
+
+
+NOT_CHECKED = "Not checked: these are training rows, which flatter any model, so measure it on fresh ones."
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a report's rows come from, and which repair or kind of interval it judges."""
+
+    source: str
+    method: str = "none"
+    weight_kind: WeightKind | None = None
+    has_training_rows: bool = False
+    """Of rows that were sent."""
+
+    @property
+    def flatters(self) -> bool:
+        return self.source == "training" or self.has_training_rows
+
+
+def beats_constant(losses: Floats, constant: Floats, weights: Floats, draws: Floats) -> bool:
+    """Whether some rows' losses are lower than those that the best `constant` prediction has, beyond chance."""
+    shares = weights / weights.sum()
+    gain = shares @ (constant - losses)
+    error = np.sqrt((shares**2 / draws) @ (constant - losses - gain) ** 2)
+    return bool(gain > min(2 * error, _SLIGHT_GAIN * (shares @ constant)))
 
 
 def is_miscalibrated(report: dict[str, Any]) -> bool:
     return bool(report["p_value"] <= _SIGNIFICANT and report["ece_interval"][0] > _MATTERS)
 
 
-def verdict(report: dict[str, Any], rows: float) -> str:
+def verdict(report: dict[str, Any], sample: Sample, origin: Origin) -> tuple[str, str | None]:
+    """The sentence, and the code of any warning that repeats it."""
     lower, upper = report["ece_interval"]
     # Both ends are rounded outwards, so that the sentence stays true.
     bound, significant = f"{math.ceil(upper * 1000) / 10:.1f} percentage points", report["p_value"] <= _SIGNIFICANT
@@ -29,48 +67,73 @@ def verdict(report: dict[str, Any], rows: float) -> str:
     if report["kind"] == "positive_class" and report["positive_class"] not in (1, "yes"):
         subject += f" of {quote(report['positive_class'])}"
     if is_miscalibrated(report):
-        fault, advice = _fault(report)
+        fault, advice = _fault(report, sample.effective_rows)
         least = math.floor(lower * 1000) / 10
-        return f"Miscalibrated: {subject} are {fault}, missing by {least:.1f} to {bound} on average, so {advice}."
-    if report["source"] == "training":
-        return "Not checked: these are the training rows, which flatter any model, so measure it on fresh labels."
-    if significant and (times := _times_off(report)):
+        found = f"{subject} are {fault}, missing by {least:.1f} to {bound} on average"
+        return f"Miscalibrated: {found}, so {advice}.", "miscalibrated"
+    if origin.flatters:
+        return NOT_CHECKED, None
+    off = _mean_off(sample) if upper <= _RESOLVED else None
+    if significant and upper > 2 * _MATTERS and not (off and off.is_rare):
+        fault = _fault(report, sample.effective_rows)[0]
         return (
-            f"Off for rare events: {subject} miss by at most {bound} on average, but {times}, so recalibrate "
-            "them on fresh labels (calibrate=intercept) if small risks matter."
-        )
-    if significant and upper > 2 * _MATTERS:
-        return (
-            f"Possibly miscalibrated: {subject} look {_fault(report)[0]}, missing by up to {bound} on average, "
+            f"Possibly miscalibrated: {subject} look {fault}, missing by up to {bound} on average, "
             "but the error may be too small to matter, so check again on more labelled rows."
-        )
+        ), None
+    if off is not None:
+        return (
+            f"{'Off for rare events' if off.is_rare else 'Off on average'}: {subject} miss by at most {bound} on "
+            f"average, but {off.words}, so recalibrate them on fresh labels (calibrate=intercept)."
+        ), None
+    if upper <= _RESOLVED and not _has_skill(sample):
+        return (
+            f"No better than the base rate: {subject} are calibrated to within {bound} on average, but giving every "
+            "row the same ones would do as well, so look for features that tell the classes apart."
+        ), "no_skill"
     if upper <= _RESOLVED:
-        return f"Calibrated to within {bound} on average: if that is close enough, use the probabilities as they are."
+        advice = "if that is close enough, use the probabilities as they are"
+        return f"Calibrated to within {bound} on average: {advice}.", None
     # The upper end falls with the square root of the rows. A well calibrated model is resolved at about 2,000.
+    rows = max(sample.row_count, (sample.totals.events if sample.totals else sample).draws.sum())
     needed = max(float(f"{rows * (upper / (0.8 * _RESOLVED)) ** 2:.1g}"), 2000 if upper > 0.5 else 0)
     return (
         f"Too few rows to say: no clear fault shows, but the probabilities could still be off by {bound} on average, "
         f"so check again with about {needed:,.0f} labelled rows."
-    )
+    ), None
 
 
-def _times_off(report: dict[str, Any]) -> str | None:
-    """Where a class is rare and its count is clearly far from the predicted one, the two rates."""
-    if report["kind"] != "positive_class" or report["ece_interval"][1] > _RESOLVED:
+class _MeanOff(NamedTuple):
+    words: str
+    is_rare: bool
+
+
+def _mean_off(sample: Sample) -> _MeanOff | None:
+    """The class whose rate is most clearly far from the predicted one, if there is any."""
+    shares, (chance, stake) = sample.weights / sample.weights.sum(), sample.chances()
+    seen, expected = shares @ sample.y, shares @ sample.probabilities
+    variance = sample.draws @ (stake**2 * chance * (1 - chance)) / sample.weights.sum() ** 2
+    shown = (shares**2 / sample.draws) @ (sample.y - sample.probabilities) ** 2
+    # One case of a class that was all but ruled out is no pattern, so the outcomes' own variance counts too.
+    z = np.abs(seen - expected) / np.sqrt(np.maximum(np.maximum(variance, shown), 1e-300))
+    z[np.abs(seen - expected) <= MEAN_OFF * np.minimum(seen, expected)] = 0.0
+    worst = int(np.lexsort((expected, -z.round(6)))[0])
+    if z[worst] <= CLEARLY + 0.5 * np.log10(len(z) / 2):
         return None
-    filled = [entry for entry in report["bins"] if entry["count"]]
-    total = sum(entry["count"] for entry in filled)
-    seen, expected = (sum(entry["count"] * entry[name] for entry in filled) for name in ("observed", "predicted"))
-    if expected > total / 2:
-        seen, expected = max(total - seen, 0), max(total - expected, 0)
-    far = max(seen, expected) > _TIMES_OFF * min(seen, expected)
-    if not far or abs(seen - expected) < _MOSTLY * report["ece"] * total:
-        return None
-    seen, expected = 100 * seen / total, 100 * expected / total
-    return f"the rarer outcome came in {seen:.2g}% of rows against a predicted {expected:.2g}%"
+    name = "the rarer outcome" if len(z) == 2 else f"the class {quote(sample.classes[worst])}"
+    words = f"{name} came in {100 * seen[worst]:.2g}% of rows against a predicted {100 * expected[worst]:.2g}%"
+    return _MeanOff(words, bool(expected[worst] < _RARE))
 
 
-def _fault(report: dict[str, Any]) -> tuple[str, str]:
+def _has_skill(sample: Sample) -> bool:
+    """Rows of one class cannot show that it has none."""
+    rates = sample.base_rates
+    if np.count_nonzero(rates) < 2:
+        return True
+    constant = -sample.y @ np.log(np.maximum(rates, 1e-300))
+    return beats_constant(np.minimum(sample.log_losses(), 35.0), constant, sample.weights, sample.draws)
+
+
+def _fault(report: dict[str, Any], rows: float) -> tuple[str, str]:
     """The plainest description of the error, and what to do about it."""
     filled = [entry for entry in report["bins"] if entry["count"]]
     total, leans = sum(entry["count"] for entry in filled), Counter[Any]()
@@ -93,5 +156,5 @@ def _fault(report: dict[str, Any]) -> tuple[str, str]:
         fault, repair = "overconfident" if slope < 1 else "underconfident", scaling
     else:
         # Isotonic regression needs many rows to do more good than harm.
-        fault, repair = "too high in some ranges and too low in others", "isotonic" if total >= 1000 else scaling
+        fault, repair = "too high in some ranges and too low in others", "isotonic" if rows >= 1000 else scaling
     return fault, f"recalibrate them on fresh labels (calibrate={repair}) before taking them at face value"

@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat_models.arrays import Floats
 from betahat_models.errors import Notice, listed, quote
-from betahat_models.estimation.covariance import inverse_root, sandwich_root
+from betahat_models.estimation.covariance import Sandwich, UndefinedError, inverse_root, sandwich
 from betahat_models.estimation.frame import Frame, learn_frame
 from betahat_models.estimation.intervals import Inference, Spread
 from betahat_models.estimation.penalised import PenalisedPath
@@ -25,7 +25,7 @@ from betahat_models.solvers.descent import plain_newton
 from betahat_models.solvers.solution import TIGHT, Solution
 
 _FALLBACK_PRIOR = 0.1
-"""The fallback ridge is this over Σw: a normal prior with a deviation of about 3 for each coefficient."""
+"""The fallback ridge is this over the observations: a normal prior with a deviation of about 3 for each coefficient."""
 
 
 def estimate_classifier(frame: Frame) -> Estimate:
@@ -71,28 +71,34 @@ def _estimate(frame: Frame, solution: Solution, reference: int | None) -> Estima
 
 
 def _with_wald(estimate: Estimate, frame: Frame, objective: Objective) -> Estimate:
-    if not frame.spec.final:
+    spec, theta, covariance = frame.spec, estimate.solution.theta, frame.spec.covariance
+    if not spec.final:
         return estimate
-    theta, covariance = estimate.solution.theta, frame.spec.options.covariance
-    if covariance == "model" and frame.spec.outcome.loss == "focal":
+    if covariance == "model" and spec.outcome.loss == "focal":
         covariance = "hc0"  # The focal loss is no likelihood, so its curvature alone is no variance.
-    root, reason = inverse_root(objective.hessian(theta), frame.total_weight), "the information is singular"
-    if root is not None and covariance != "model":
-        root = sandwich_root(objective, theta, root, leverage=covariance == "hc3")
-        reason = "one row settles a coefficient; use covariance=hc0"
-    if root is None:
+    weight_of_one = frame.total_weight / frame.observations
+    try:
+        if (bread := inverse_root(objective.hessian(theta), frame.total_weight)) is None:
+            raise UndefinedError("the information is singular")
+        found = Sandwich(bread * np.sqrt(weight_of_one))
+        if covariance != "model":
+            # Separated rows have next to no residuals, from which a sandwich would claim that it is all but certain.
+            least = weight_of_one if estimate.firth and spec.options.covariance == "auto" else 0.0
+            found = sandwich(frame, objective, theta, bread, covariance, least=least)
+    except UndefinedError as reason:
         return estimate.with_notice(Notice("no_standard_errors", f"there are no standard errors: {reason}"))
-    roots = [frame.unscaled(part.T).T for part in np.split(root, objective.linear.scores)]
-    errors = np.linalg.norm(roots, axis=2)
+    roots = [frame.unscaled(part.T).T for part in np.split(found.root, objective.linear.scores)]
+    errors, df = np.linalg.norm(roots, axis=2), found.df
     if estimate.reference is not None:
         errors = np.insert(errors, estimate.reference, np.nan, axis=0)
-    spread = Spread(roots[0]) if frame.spec.scores == 1 else None
-    table = Inference.wald(estimate.scorer.coefficients, errors, None, covariance, frame.spec.options.coverage)
-    return estimate.with_inference(table, spread)
+        df = None if df is None else np.insert(df, estimate.reference, np.nan, axis=0)
+    spread = Spread(roots[0], robust_df=found.typical_df) if spec.scores == 1 else None
+    table = Inference.wald(estimate.scorer.coefficients, errors, df, covariance, spec.options.coverage)
+    return estimate.with_inference(table, spread).with_notice(*found.notices)
 
 
 def _firth(frame: Frame, likelihood: Objective) -> Estimate:
-    firth, total, width = Firth(likelihood), frame.total_weight, frame.design.width
+    firth, total, width = Firth(likelihood, frame.observations), frame.observations, frame.design.width
     solution = plain_newton(firth, np.zeros(width), TIGHT)
     # The determinant in the penalty depends on the units of the terms, by a constant.
     contrasts = frame.unscaled(np.eye(width)).T
@@ -124,7 +130,7 @@ def _separated(frame: Frame, likelihood: Objective, direction: Floats) -> Estima
     else:
         options = replace(spec.options, standardize=True, l1_ratio=0.0)
         ridged = learn_frame(frame.encoded, frame.part, replace(spec, options=options), penalised=True)
-        estimate = PenalisedPath(ridged).estimate(_FALLBACK_PRIOR / frame.total_weight, TIGHT)
+        estimate = PenalisedPath(ridged).estimate(_FALLBACK_PRIOR / frame.observations, TIGHT)
         remedy = f"a small ridge penalty of {estimate.penalty:.3g} was used instead"
     if not spec.final:
         return estimate
@@ -160,7 +166,9 @@ def _one_versus_rest(frame: Frame) -> Estimate:
         all(each.converged for each in solutions),
     )
     notices = tuple(
-        replace(notice, message=f"class {quote(label)} against the rest: {notice.message}")
+        notice
+        if notice.code == "few_groups"
+        else replace(notice, message=f"class {quote(label)} against the rest: {notice.message}")
         for label, part in zip(spec.outcome.classes, parts, strict=True)
         for notice in part.notices
     )

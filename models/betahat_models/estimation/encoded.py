@@ -1,5 +1,6 @@
 """Rows whose terms are worked out once, for the served model and for all of its folds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -39,19 +40,30 @@ class Encoded:
 
     @lazy
     def _totals(self) -> Floats:
-        """The number of rows that have a weight, and their weight: (2, groups)."""
+        """The number of rows that have a weight, the sum of the weights, and of their squares: (3, groups)."""
 
         def block_totals(rows: Rows) -> Floats:
+            weights = rows.weights
             if self.groups == 1:
-                return np.array([[np.count_nonzero(rows.weights)], [rows.weights.sum()]])
-            return np.array([np.bincount(rows.folds + 1, by, self.groups) for by in (rows.weights > 0, rows.weights)])
+                return np.array([[np.count_nonzero(weights)], [weights.sum()], [weights @ weights]])
+            return np.array([np.bincount(rows.folds + 1, by, self.groups) for by in (weights > 0, weights, weights**2)])
 
         return self.rows.reduce(block_totals)
 
+    def _totals_of(self, part: Part) -> list[float]:
+        return list((self._totals if part is None else self._totals[:, part]).sum(axis=1).tolist())
+
     def size(self, part: Part) -> tuple[int, float]:
         """How many rows, and of what weight."""
-        count, weight = (self._totals if part is None else self._totals[:, part]).sum(axis=1).tolist()
+        count, weight, _ = self._totals_of(part)
         return int(count), weight
+
+    def observations(self, part: Part) -> float:
+        """How many observations the rows are worth. As in R's `glm`, a classifier's exposure is a number of trials."""
+        count, weight, squares = self._totals_of(part)
+        if self.spec.weighting.kind == "sampling":
+            return weight**2 / squares
+        return count if self.spec.weighting.kind == "precision" and not self.spec.outcome.classes else weight
 
     def rows_of(self, part: Part) -> Dataset[Rows]:
         """Held-out rows get the weight 0, so that a fold needs no copy of the data."""
@@ -69,15 +81,19 @@ class Encoded:
         return np.flatnonzero((self.design.parts[:, 1] == VALUE) & ~self.design.is_level) + self.design.intercept
 
     @lazy
-    def blocks(self) -> Dataset[tuple[Block, Integers]]:
-        """Raw terms, and the fold of each row."""
+    def encode(self) -> Callable[[Rows], tuple[Block, Integers]]:
+        """From rows to their raw terms, and the fold of each."""
         design, spec, complete = self.design, self.spec, self.spec.schema.complete
 
-        def encode(rows: Rows) -> tuple[Block, Integers]:
+        def encoded(rows: Rows) -> tuple[Block, Integers]:
             terms = design.encode(rows.features, complete)
             return Block(terms, spec.outcome.fitted_scale(rows.y), rows.weights), rows.folds
 
-        blocks = self.rows.map(encode)
+        return encoded
+
+    @lazy
+    def blocks(self) -> Dataset[tuple[Block, Integers]]:
+        blocks = self.rows.map(self.encode)
         return blocks.cached() if self.is_kept else blocks
 
     @property

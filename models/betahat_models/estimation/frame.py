@@ -54,6 +54,10 @@ class Frame:
     def rows(self) -> Dataset[Rows]:
         return self.encoded.rows_of(self.part)
 
+    @property
+    def observations(self) -> float:
+        return self.encoded.observations(self.part)
+
     @lazy
     def data(self) -> Dataset[Block]:
         encoded, data = self.encoded, self.encoded.blocks.map(self.view)

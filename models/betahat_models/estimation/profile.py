@@ -19,9 +19,9 @@ _NEAR_ENOUGH = Accuracy(decrement=1e-8, gradient=1.0, patience=0.1)
 """The step that meets this is still taken, which leaves the objective exact to rounding."""
 
 
-def can_profile(row_count: int, total_weight: float, width: int, models: int) -> bool:
-    """Weights that sum to less than the number of terms leave a likelihood too flat to follow."""
-    return total_weight >= width and models * width * (row_count * width * (width**2 + 100) + 1e6) <= _MAX_WORK
+def can_profile(row_count: int, observations: float, width: int, models: int) -> bool:
+    """Fewer observations than terms leave a likelihood too flat to follow."""
+    return observations >= width and models * width * (row_count * width * (width**2 + 100) + 1e6) <= _MAX_WORK
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class _Profile:
         inside = plain_newton(_Slice(self._firth, start, self._basis), np.zeros(self._basis.shape[1]), _NEAR_ENOUGH)
         point = self._firth.at(start + self._basis @ inside.theta)
         self._visited[distance] = point.theta
-        total = self._firth.likelihood.total_weight
+        total = self._firth.observations
         root = np.sqrt(max(2 * total * self._best.rise_to(point), 1e-300))
         return float(root), float(total * point.gradient @ self._along / root)
 

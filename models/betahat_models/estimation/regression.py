@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from betahat_models.arrays import Floats
 from betahat_models.errors import Notice
 from betahat_models.estimation.collinearity import Identified
-from betahat_models.estimation.covariance import inverse_root, median_error_scale, sandwich_root
+from betahat_models.estimation.covariance import Sandwich, UndefinedError, inverse_root, median_error_scale, sandwich
 from betahat_models.estimation.intervals import Inference, Spread
 from betahat_models.estimation.penalised import loss_scale, on_stated_scale
 from betahat_models.estimation.refinement import is_worth_refining, refine
@@ -30,25 +31,36 @@ def estimate_regression(identified: Identified, solver: str) -> Estimate:
     if bread is not None and spec.final and direct and is_worth_refining(frame):
         coefficients[0], squared_error = refine(frame, coefficients[0], frame.unscaled(bread.T).T)
 
-    df, covariance = frame.total_weight - width, "kernel" if median else spec.options.covariance
-    deviation, root = None, None
-    if df <= 0 or bread is None:
-        reason = "there are no more rows than coefficients"
-    elif median:
-        root, reason = bread * median_error_scale(objective, solution.theta), "most residuals are exactly 0"
-    else:
-        deviation, reason = (
-            float(np.sqrt(squared_error / df)),
-            "one row settles a coefficient; use covariance=hc0",
-        )
-        root = bread * deviation / frame.y_scale
-        if covariance != "model":
-            root = sandwich_root(objective, solution.theta, bread, leverage=covariance == "hc3")
-
     extras = {} if median else {"deviance": squared_error}
     estimate = Estimate(Scorer(frame.design, coefficients), solution, 0.0, frame.dropped, width, extras=extras)
-    if root is None or not np.isfinite(root).all():
+    try:
+        return _with_t_tests(estimate, identified, bread, squared_error)
+    except UndefinedError as reason:
         return estimate.with_notice(Notice("no_standard_errors", f"there are no standard errors: {reason}"))
-    spread = Spread(frame.unscaled(root.T).T * frame.y_scale, df, deviation)
+
+
+def _with_t_tests(estimate: Estimate, identified: Identified, bread: Floats | None, squared_error: float) -> Estimate:
+    frame, squares, theta = identified.frame, identified.squares, estimate.solution.theta
+    spec, covariance = frame.spec, frame.spec.covariance
+    count = frame.total_weight if spec.weighting.counts_cases else frame.row_count
+    df = count - frame.design.width
+    if df <= 0 or bread is None:
+        raise UndefinedError("there are no more rows than coefficients")
+    median, deviation = spec.outcome.loss == "absolute", None
+    if median:
+        scale = median_error_scale(squares, theta, frame.observations)
+    else:  # Of one case, or of a row of the mean weight.
+        deviation = float(np.sqrt(squared_error / df * (count / frame.total_weight)))
+        scale = deviation / frame.y_scale
+    if covariance == "model":
+        found = Sandwich(bread * scale * np.sqrt(frame.total_weight / frame.observations))
+    else:
+        found = sandwich(frame, squares, theta, bread, covariance, signs=median)
+        found = found._replace(root=found.root * scale) if median else found
+    if not np.isfinite(found.root).all():
+        raise UndefinedError("the residuals are too large for a number")
+    spread = Spread(frame.unscaled(found.root.T).T * frame.y_scale, df, deviation, found.typical_df)
     errors = np.hypot.reduce(spread.root, axis=1, initial=0.0)[None]  # Their squares may be past a float's range.
-    return estimate.with_inference(Inference.wald(coefficients, errors, df, covariance, spec.options.coverage), spread)
+    name, level = "kernel" if median and covariance == "model" else covariance, spec.options.coverage
+    table = Inference.wald(estimate.scorer.coefficients, errors, df if found.df is None else found.df, name, level)
+    return estimate.with_inference(table, spread).with_notice(*found.notices)

@@ -9,8 +9,10 @@ from betahat_models.features.outcome import Outcome
 from betahat_models.features.schema import Schema
 from betahat_models.objective import families
 from betahat_models.options import FitOptions
+from betahat_models.options.fitting import CovarianceKind
 from betahat_models.scorer import Scorer
 from betahat_models.solvers.solution import Solution
+from betahat_models.weighted import Weighting
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Spec:
     schema: Schema
     outcome: Outcome
     options: FitOptions
+    weighting: Weighting = Weighting()
     splines: tuple[int, ...] = ()
     """Places among the schema's number features."""
     final: bool = True
@@ -37,6 +40,21 @@ class Spec:
         if loss == "focal":
             return (families.SoftmaxFocal if joint else families.BinaryFocal)(self.options.focal_gamma)
         return families.Softmax() if joint else families.Logistic()
+
+    @property
+    def covariance(self) -> CovarianceKind:
+        """The kind of standard errors. A fold needs them only for its prediction intervals, and takes the quickest."""
+        if not self.final:
+            return "model"
+        if self.options.covariance != "auto":
+            return self.options.covariance
+        if self.options.groups is not None:
+            return "cluster"
+        # The density of the residuals at the median says nothing of how a weight bears on precision.
+        weighted = self.weighting.kind == "sampling" or (
+            self.outcome.loss == "absolute" and not self.weighting.counts_cases
+        )
+        return "hc0" if weighted else "model"
 
     def numbers_held(self, row_count: int) -> int:
         """About how many numbers a fit holds at once: copies of the rows, and of the parameters."""
@@ -79,8 +97,8 @@ class Estimate:
     scores: Floats | None = None
     """Of the training rows, where the solver had them at hand."""
 
-    def with_notice(self, notice: Notice) -> "Estimate":
-        return replace(self, notices=(*self.notices, notice))
+    def with_notice(self, *notices: Notice) -> "Estimate":
+        return replace(self, notices=(*self.notices, *notices))
 
     def with_inference(self, inference: Inference, spread: Spread | None) -> "Estimate":
         return replace(self, inference=inference, spread=spread)

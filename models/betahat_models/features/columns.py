@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from betahat_models.arrays import Floats, Integers
-from betahat_models.errors import DataError, Notice, OptionError, counted, quote, suggestion
+from betahat_models.errors import DataError, OptionError, counted, quote, suggestion
 from betahat_models.tables import Cell, Column, Reading, Table, as_labels, cell_text, column_of, fold
 from betahat_models.tables.reading import as_gaps
-from betahat_models.weighted import are_counts
 
 LARGEST = 1e100
 """Sums of squares of values up to this stay finite."""
@@ -101,25 +100,6 @@ def finite_numbers(table: Table, column: Column, way_out: str = "") -> Floats:
     if len(huge := np.flatnonzero(np.abs(values) > LARGEST)):
         raise table.error("invalid_value", column.name, huge, lambda row: f"{values[row]} is too large")
     return values
-
-
-def read_weights(table: Table, given: Any, is_whole: bool = True) -> tuple[Floats, list[Notice]]:
-    if given is None:
-        return np.ones(table.row_count), []
-    column = column_for(table, given, "weights")
-    weights = finite_numbers(table, column)
-    if len(wrong := np.flatnonzero(~((weights == 0) | ((weights >= 1e-12) & (weights <= 1e12))))):
-        message = "a weight must be 0, or a number from 1e-12 to 1e12"
-        raise table.error("invalid_value", column.name, wrong, lambda _: message)
-    if is_whole and table.row_count and not weights.any():
-        raise DataError("too_few_rows", "every weight is 0")
-    if are_counts(weights):
-        return weights, []
-    message = (
-        "the weights are not whole numbers: standard errors take their sum as the number of rows, while "
-        "the uncertainty of calibration and of AUC takes each row as one draw"
-    )
-    return weights, [Notice("fractional_weights", message, column.name)]
 
 
 def level_names(cells: Sequence[Cell]) -> list[str]:

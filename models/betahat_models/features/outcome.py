@@ -33,6 +33,31 @@ class Outcome:
     """Whether a flat target holds probabilities of the class 1, rather than labels."""
     missing_values: tuple[GapMark, ...] = ()
     """The cells that mean a gap in the target, beside those that do in any column."""
+    positive_guessed: bool = False
+
+    def check_positive(self, use: str, named: Cell | None = None) -> None:
+        """Refuse a `use` that is stated for the positive class, if that was only guessed and is not now `named`."""
+        if not self.positive_guessed or self.positive is None:
+            return
+        if named is None:
+            detail = (
+                f"{use} would be applied to {quote(self.classes[self.positive])}, which is only a guess at the "
+                f"positive class; name one of {listed(self.classes)} with positive_class"
+            )
+            raise OptionError("missing_option", detail)
+        self.confirm_positive(named)
+
+    def confirm_positive(self, named: Cell | None) -> None:
+        """Refuse a call that takes another class for the positive one than this model does."""
+        if named is None:
+            return
+        if self.positive is None:
+            raise conflict("positive_class is for two classes, and this model does not have two")
+        if class_place(self.classes, named, "positive_class") != self.positive:
+            raise conflict(
+                f"this model's positive class is {quote(self.classes[self.positive])}; fit it again with "
+                f"positive_class={cell_text(named)}"
+            )
 
     def logits(self, scores: Floats) -> Floats:
         """The (n, K) numbers whose softmax is the probabilities."""

@@ -19,7 +19,8 @@ from betahat_models.tables.cells import is_placeholder
 from betahat_models.tables.marks import Marked, without_marks
 
 _MOST_GUESSED_CLASSES = 20
-_OBVIOUS_PAIRS = (["0", "1"], ["false", "true"], ["no", "yes"])
+_OBVIOUS_PAIRS = ("0 1", "-1 1", "false true", "f t", "no yes", "n y", "negative positive", "neg pos")
+"""The second of each is the positive class."""
 
 
 def infer_outcome(
@@ -53,7 +54,9 @@ def infer_outcome(
     positive = positive_place(classes, options.positive_class, options.reference_class, notices)
     if options.cutoff is not None and positive is None:
         raise conflict(f"a threshold decides between two classes, and there are {len(classes)}")
-    outcome = Outcome(options.target, family, loss, classes, positive, soft, marks)
+    outcome = Outcome(options.target, family, loss, classes, positive, soft, marks, is_guessed(notices))
+    if isinstance(options.prevalence, float) or options.false_positive_cost is not None:
+        outcome.check_positive("prevalence" if isinstance(options.prevalence, float) else "the costs")
     if isinstance(truth, Column):
         truth = without_weightless(truth, weights)
     y = outcome.read(table, truth)
@@ -210,11 +213,16 @@ def positive_place(
     if given is not None or other is not None:
         return given if given is not None else 1 - (other or 0)
     texts = [fold(cell_text(label)) for label in classes]
-    if sorted(texts) in _OBVIOUS_PAIRS:
+    if sorted(texts) in map(str.split, _OBVIOUS_PAIRS):
         return texts.index(max(texts))
     message = f"{quote(classes[1])} was taken as the positive class; positive_class confirms or changes that"
     notices.append(Notice("positive_class_guessed", message))
     return 1
+
+
+def is_guessed(notices: list[Notice]) -> bool:
+    """Whether `positive_place` has had to guess."""
+    return any(notice.code == "positive_class_guessed" for notice in notices)
 
 
 def _check_shares(outcome: Outcome, y: Floats) -> None:

@@ -9,17 +9,19 @@ import numpy as np
 from betahat_models.arrays import Floats, Integers, Mask, take_rows
 from betahat_models.dataset import FEW_CELLS, MemoryDataset, block_slices
 from betahat_models.errors import DataError, Notice, counted, first_rows, listed
-from betahat_models.features.columns import read_weights
+from betahat_models.features.columns import column_for, group_keys, time_kind
 from betahat_models.features.infer import infer_schema
 from betahat_models.features.missing_codes import with_codes
 from betahat_models.features.outcome import Outcome, find_truth
 from betahat_models.features.schema import Features, Schema
 from betahat_models.features.survey import survey_of
 from betahat_models.features.target import infer_outcome
+from betahat_models.features.weights import Cases, read_weights, weighting_of
 from betahat_models.limits import Limits
 from betahat_models.options import FitOptions
 from betahat_models.tables import Table
 from betahat_models.threads import Threads
+from betahat_models.weighted import Weighting
 
 
 @dataclass(frozen=True)
@@ -34,25 +36,33 @@ class Rows:
     """Rows that are scored when held out, but do not count in choosing between models."""
     places: Integers | None = None
     """The number of each in its table."""
+    groups: Integers | None = None
+    """A key for the group of each, where rows of one group are not independent."""
 
     def take(self, rows: Integers | Mask | slice) -> "Rows":
         ignored = None if self.ignored is None else self.ignored[rows]
         places = None if self.places is None else self.places[rows]
+        groups = None if self.groups is None else self.groups[rows]
         y = take_rows(self.y, rows)
-        return Rows(self.features.take(rows), y, self.weights[rows], self.folds[rows], ignored, places)
+        return Rows(self.features.take(rows), y, self.weights[rows], self.folds[rows], ignored, places, groups)
 
     @staticmethod
     def joined(runs: Sequence["Rows"]) -> "Rows":
         """A copy, with the numbers column by column."""
         numbers, *rest = zip(*(run.arrays for run in runs), strict=True)
         whole = np.empty((sum(map(len, numbers)), numbers[0].shape[1]), order="F")
-        codes, y, weights, folds, places = map(np.concatenate, rest)
-        return Rows(Features(np.concatenate(numbers, out=whole), codes), y, weights, folds, None, places)
+        return Rows.of_arrays(np.concatenate(numbers, out=whole), *map(np.concatenate, rest))
+
+    @staticmethod
+    def of_arrays(numbers: Floats, codes: Integers, y: Floats, weights: Floats, folds: Integers, *keys: Any) -> "Rows":
+        """The inverse of `arrays`."""
+        return Rows(Features(numbers, codes), np.ascontiguousarray(y), weights, folds, None, *keys)
 
     @property
     def arrays(self) -> tuple[Floats, ...]:
         assert self.places is not None
-        return self.features.numbers, self.features.codes, self.y, self.weights, self.folds, self.places
+        keys = (self.places,) if self.groups is None else (self.places, self.groups)
+        return self.features.numbers, self.features.codes, self.y, self.weights, self.folds, *keys
 
     @property
     def width(self) -> int:
@@ -75,6 +85,9 @@ class Training:
     """All of them; or of many that stream, a sample."""
     row_count: int
     notices: list[Notice]
+    weighting: Weighting
+    time_kind: str | None
+    """Whether `time` holds dates or numbers."""
     is_copy: bool = True
     """Whether the rows are few, and share no memory with the table."""
     sums: Floats | None = None
@@ -98,7 +111,7 @@ def read_training(
     if table.row_count == 0:
         raise DataError("too_few_rows", "there are no rows to fit")
     truth = find_truth(table, y, options.target)
-    weights, notices = read_weights(table, options.weights)
+    weights, notices = read_weights(table, options.weights), list[Notice]()
     used = weights > 0
     if options.missing == "drop":
         draft = infer_schema(table, replace(options, reference_levels=None), used, limits)[0]
@@ -121,9 +134,15 @@ def read_training(
     if small := features.numbers.size + features.codes.size <= FEW_CELLS:
         features = Features(np.array(features.numbers, order="F"), features.codes)
         targets, weights = targets.copy(), weights.copy()
-    rows = Rows(features, targets, weights, np.zeros(table.row_count, dtype=np.int16), None, np.arange(table.row_count))
+    groups = None if options.groups is None else group_keys(table, options.groups, "groups", is_whole=True)
+    places = np.arange(table.row_count)
+    rows = Rows(features, targets, weights, np.zeros(table.row_count, dtype=np.int16), None, places, groups)
+    rows = rows if everything else rows.take(used)
+    cases = Cases(table, used, (rows.features.numbers, rows.features.codes), rows.y)
+    weighting = weighting_of(options, MemoryDataset([rows.weights]), MemoryDataset([cases]), notices)
+    times = None if options.time is None else time_kind(column_for(table, options.time, "time"))
     notices = [*table.notices, *remarks, *notices, *guesses, *gaps]
-    return Training(schema, outcome, rows if everything else rows.take(used), count, notices, small, sums), used
+    return Training(schema, outcome, rows, count, notices, weighting, times, small, sums), used
 
 
 def check_row_count(count: int) -> None:

@@ -8,8 +8,9 @@ import numpy as np
 
 from betahat_models.arrays import Floats, Integers
 from betahat_models.errors import OptionError, listed
-from betahat_models.features.columns import column_for, read_weights
+from betahat_models.features.columns import column_for
 from betahat_models.features.outcome import Truth, find_truth
+from betahat_models.features.weights import read_weights
 from betahat_models.monitoring.ids import keys_of, why_no_id
 from betahat_models.monitoring.records import kept_outcomes
 from betahat_models.options.scoring import OutcomeOptions
@@ -58,7 +59,7 @@ def read_arrivals(table: Table | None, y: Any, options: OutcomeOptions, trained_
     keys = keys_of(ids)
     if lacking := [row for row, key in enumerate(keys) if not key]:
         raise table.error("invalid_value", column.name, lacking, lambda row: why_no_id(ids[row]))
-    weights = np.full(len(ids), np.nan) if options.weights is None else read_weights(table, options.weights)[0]
+    weights = np.full(len(ids), np.nan) if options.weights is None else read_weights(table, options.weights)
     return Arrivals(table, ids, keys, truth, weights)
 
 

@@ -12,6 +12,7 @@ from betahat_models.estimation.intervals import two_sided
 from betahat_models.monitoring.records import has_t_intervals, to_logits, to_shares
 from betahat_models.options.scoring import AdjustOptions
 from betahat_models.state import ModelState
+from betahat_models.weighted import Weighting
 
 _SHORTEST_STRETCH = 250
 _MOST_POOLS = 8_192
@@ -75,6 +76,10 @@ class History:
         return np.asarray(weights / weights.mean())
 
     @property
+    def weighting(self) -> Weighting:
+        return Weighting(None if self.sent_weights is None else "sampling")
+
+    @property
     def effective_count(self) -> float:
         """How many outcomes of equal weight these are worth."""
         return len(self) ** 2 / max(float(self.weights @ self.weights), 1.0)
@@ -109,7 +114,9 @@ class History:
             scores, outcomes, weights, rows = some.scores, some.outcomes, some.weights, len(some)
             draws = np.ones(rows)
         classes, logits = state.outcome.classes, state.served(to_logits(scores), options)
-        sample = Sample.of(classes, state.outcome.positive, logits, to_shares(outcomes, len(classes)), weights)
+        sample = Sample.of(
+            classes, state.outcome.positive, logits, to_shares(outcomes, len(classes)), weights, self.weighting
+        )
         if state.scorer is None:  # A 0.3 that was sent must come back from its logarithm into the same bin.
             sample = replace(sample, probabilities=sample.probabilities.round(14))
         return replace(sample, draws=draws, whole_rows=rows)

@@ -18,7 +18,7 @@ from betahat_models.monitoring.findings import (
 )
 from betahat_models.monitoring.history import History
 from betahat_models.state import ModelState
-from betahat_models.weighted import quantiles
+from betahat_models.weighted import effective_count, quantiles
 
 _MATTERS = 0.25
 """In typical errors."""
@@ -77,8 +77,8 @@ class LinearRule:
     def __init__(self, state: ModelState) -> None:
         held = state.held_out
         self._state, self._error = state, typical_error(state)
-        self._held_rows = held.row_count * max(held.weights.mean() if np.all(held.weights % 1 == 0) else 1, 1)
-        self._rows = max(state.report["row_count"], self._held_rows)
+        self._held_rows = held.row_count * effective_count(held.weights, held.draws) / len(held.y)
+        self._rows = self._held_rows * max(state.report["row_count"] / held.row_count, 1)
         self._misses = float(np.average(held.scores[:, 0] >= _COVERAGE - 1e-12, weights=held.weights))
 
     def judge(self, history: History, stands: Callable[[Finding], bool]) -> Judgement:

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from betahat_models.calibration.binned import Bins, Events
-from betahat_models.calibration.coverage import coverage_report
-from betahat_models.calibration.report import Origin, calibration_report
+from betahat_models.calibration.coverage import interval_report
+from betahat_models.calibration.report import calibration_report
+from betahat_models.calibration.verdict import Origin
 from betahat_models.documents import finished, plain
 from betahat_models.errors import Notice, counted, listed
 from betahat_models.features.outcome import match_class
@@ -117,7 +118,9 @@ def _overall(state: ModelState, history: History, options: MonitorOptions, verdi
         return {"calibration": None, "metrics": None}
     if state.outcome.classes:
         sample = history.sample(state, options, max(_MOST_NUMBERS // len(state.outcome.classes), _FEWEST_SAMPLED))
-        origin = Origin("outcomes", state.calibration["method"] if options.calibrated else "none")
+        origin = Origin(
+            "outcomes", state.calibration["method"] if options.calibrated else "none", history.weighting.kind
+        )
         calibration = calibration_report(sample, options, origin)
         metrics = classification_metrics(sample, state.cutoff(options))
     else:
@@ -128,9 +131,9 @@ def _overall(state: ModelState, history: History, options: MonitorOptions, verdi
 
 
 def _linear(state: ModelState, rows: History, options: MonitorOptions) -> tuple[dict[str, Any], dict[str, Any]]:
-    weights, method = rows.weights, state.calibration["method"]
+    weights, origin = rows.weights, Origin("outcomes", state.calibration["method"], rows.weighting.kind)
     return (
-        coverage_report(rows.levels(state), weights, method, "outcomes", options.coverage, []),
+        interval_report(rows.levels(state), weights, np.ones(len(rows)), None, origin, options.coverage, []),
         regression_metrics(state.outcome, rows.outcomes[:, None], rows.scores[:, :1], weights),
     )
 

@@ -14,7 +14,6 @@ from betahat_models.monitoring.linear_rule import level_and_trend, scaled_residu
 from betahat_models.monitoring.records import cells_of, from_logits, watched_score, with_gaps_marked
 from betahat_models.scorer import Scorer
 from betahat_models.state import ModelState
-from betahat_models.weighted import are_counts, draws_of
 
 _MOST_ROWS = 10_000
 _FEWEST_ROWS = 200
@@ -28,20 +27,20 @@ def summarise(state: ModelState, rows: Rows) -> Baseline:
     assert state.scorer is not None
     schema, weights = state.scorer.design.schema, rows.weights
     numbers, texts = _watched(state.scorer)
+    draws = state.held_out.weighting.draws(weights)
     most = min(
         _MOST_ROWS,
         _MOST_WATCHED_NUMBERS // (1 + len(numbers) + len(texts)),
         _MOST_SCORED_NUMBERS // (len(schema.features) + rows.y.shape[1]),
     )
-    chosen, shares, worth = _drawn(state.population_weights(rows.y, weights), weights, max(most, _FEWEST_ROWS))
+    chosen, shares, worth = _drawn(state.population_weights(rows.y, weights), draws, max(most, _FEWEST_ROWS))
     features = rows.features if len(chosen) == len(weights) else rows.features.take(chosen)
     scores = state.scorer.scores(features)
     kept = from_logits(state.outcome.logits(scores)) if state.outcome.classes else scores
     features = with_gaps_marked(schema, features)
-    draws = draws_of(weights) if len(texts) else weights
     for text in texts:
         # Good and Turing: new rows bring an unseen level about as often as training has one that it saw just once.
-        seen, own = np.bincount(rows.features.codes[:, text] + 1, draws)[1:], features.codes[:, text]
+        seen, own = np.bincount(rows.features.codes[:, text] + 1, np.ceil(draws))[1:], features.codes[:, text]
         own[(own >= 0) & np.append(seen <= 1, [False, False])[own]] = STRANGE
     baseline = _of(state, kept, features, numbers, texts, shares, worth)
     if state.outcome.classes:
@@ -53,14 +52,14 @@ def summarise(state: ModelState, rows: Rows) -> Baseline:
 def summarise_outputs(state: ModelState) -> Baseline:
     """Of a calibrator, whose only input is the score."""
     held, nothing = state.held_out, np.empty(0, dtype=int)
-    chosen, shares, worth = _drawn(state.population_weights(held.y, held.weights), held.weights, _MOST_ROWS)
+    chosen, shares, worth = _drawn(state.population_weights(held.y, held.weights), held.draws, _MOST_ROWS)
     return _of(state, from_logits(held.logits[chosen]), None, nothing, nothing, shares, worth)
 
 
-def _drawn(weights: Floats, given: Floats, most: int) -> tuple[Integers, Floats, float]:
+def _drawn(weights: Floats, draws: Floats, most: int) -> tuple[Integers, Floats, float]:
     """Some rows, the share that each stands for, and how many independent rows they are worth."""
     shares, random = weights / weights.sum(), np.random.default_rng(0)
-    worth = float(1 / (shares**2 / (given if are_counts(given) else 1)).sum())
+    worth = float(1 / (shares**2 / draws).sum())
     if len(weights) <= most:
         return np.arange(len(weights)), shares, worth
     if weights.min() == weights.max():

@@ -19,10 +19,11 @@ _Parts = tuple[Floats, Floats, Floats, Floats]
 
 
 class Firth:
-    """The logistic `likelihood`'s mean loss, less ½·log det(H) / Σ w, where H is its Hessian."""
+    """The logistic `likelihood`'s mean loss, less ½·log det(H) / `observations`, where H is its Hessian."""
 
-    def __init__(self, likelihood: Objective) -> None:
+    def __init__(self, likelihood: Objective, observations: float) -> None:
         self.likelihood = likelihood
+        self.observations = observations
         self._last: tuple[Point, Floats, Floats] | None = None
 
     def at(self, theta: Floats) -> Point:
@@ -43,7 +44,7 @@ class Firth:
             return (x.T * (leverage * (1 - 6 * p * (1 - p)))) @ x, third
 
         second, third = self._parts(theta, whitener).reduce(block_sums)
-        return np.asarray(plain + (third.T @ third - second) / (2 * self.likelihood.total_weight))
+        return np.asarray(plain + (third.T @ third - second) / (2 * self.observations))
 
     def augmented_information(self, theta: Floats) -> Floats:
         """H with each row's weight raised by its leverage."""
@@ -53,14 +54,14 @@ class Firth:
             x, u, p, v = parts
             return np.asarray((x.T * (v * (u * u).sum(axis=1) * p * (1 - p))) @ x)
 
-        return np.asarray(plain + self._parts(theta, whitener).reduce(block_sum) / self.likelihood.total_weight)
+        return np.asarray(plain + self._parts(theta, whitener).reduce(block_sum) / self.observations)
 
     def _evaluate(self, theta: Floats) -> tuple[Point, Floats, Floats]:
         """The point, H, and the inverse of H's root. The last is kept, since a Hessian is asked for next."""
         if self._last is not None and np.array_equal(self._last[0].theta, theta):
             return self._last
         plain, hessian = self.likelihood.at(theta), self.likelihood.hessian(theta)
-        root, total = safe_cholesky(hessian, 1e-15), self.likelihood.total_weight
+        root, total = safe_cholesky(hessian, 1e-15), self.observations
         if root is None or not np.diag(root).min() > 1e-60:  # So far out that no row has any curvature left.
             return Point(theta, np.inf, plain.gradient), hessian, np.zeros_like(hessian)
         whitener = lapack.dtrtri(root)[0]

@@ -15,6 +15,7 @@ Loss: TypeAlias = Literal["squared", "absolute", "squared_log", "cross_entropy",
 SolverName: TypeAlias = Literal[
     "auto", "qr", "cholesky", "dual", "newton", "lbfgs", "gradient_descent", "sgd", "coordinate_descent"
 ]
+CovarianceKind: TypeAlias = Literal["model", "hc0", "hc3", "cluster"]
 
 REGRESSION_LOSSES = ("squared", "absolute", "squared_log")
 _MOST_PENALTIES = 100
@@ -37,7 +38,9 @@ class FitOptions(LabelledOptions, DecisionOptions):
         "More cells that mean a gap, in all columns (`-200`, `:`) or in one (`income=99999`). Codes such as -999 are "
         "also found, unless this is empty; `income=` finds none in that column.",
     )
-    groups: str | list[Cell] | None = option(None, "A column, or a list: rows that must share a fold.")
+    groups: str | list[Cell] | None = option(
+        None, "A column, or a list: rows that share a fold, and one cluster of the standard errors."
+    )
     family: Literal["auto"] | FamilyName = option("auto", "The kind of model. `auto` goes by the target.")
     classes: list[Cell] | None = option(None, "The names of the columns of a one-hot or soft `y`.")
     positive_class: Cell | None = option(None, "The class that a logistic model scores. By default, the last.")
@@ -73,7 +76,10 @@ class FitOptions(LabelledOptions, DecisionOptions):
         "impute", "What to do with gaps. `error` holds when predicting too; `drop` in training only."
     )
     unseen: Literal["warn", "error"] = option("warn", "What to do when a prediction meets a new level.")
-    covariance: Literal["model", "hc0", "hc3"] = option("model", "The kind of standard errors.")
+    covariance: Literal["auto"] | CovarianceKind = option(
+        "auto",
+        "The kind of standard errors. `auto` is `cluster` with groups, `hc0` for sampling weights, else `model`.",
+    )
     coverage: float = option(0.95, "The level of the coefficients' intervals.", ge=0.01, le=0.999999)
 
     @property
@@ -106,6 +112,8 @@ class FitOptions(LabelledOptions, DecisionOptions):
             raise conflict("calibrate is fitted on held-out rows, and folds=0 holds none out")
         if self.time is not None and self.groups is not None:
             raise conflict("a group's rows cannot both share a fold and be split by time; give time or groups")
+        if self.covariance == "cluster" and self.groups is None:
+            raise conflict("covariance=cluster needs groups to say which rows belong together")
         if self.firth and (self.strength != 0 or self.hidden_units):
             raise conflict("firth is a penalty of its own, for a model with no other and no hidden layer")
         if self.firth and self.solver not in ("auto", "newton"):
@@ -130,7 +138,7 @@ class FitOptions(LabelledOptions, DecisionOptions):
             raise conflict("a hidden layer takes a ridge penalty only; leave out l1_ratio")
         if not self.intercept:
             raise conflict("hidden units always have intercepts; leave out intercept=false")
-        if self.covariance != "model":
+        if self.covariance not in ("auto", "model"):
             raise conflict("the weights of a hidden layer have no standard errors; leave out covariance")
 
     def check_for(self, family: FamilyName, loss: Loss) -> None:
@@ -142,8 +150,8 @@ class FitOptions(LabelledOptions, DecisionOptions):
         if loss == "absolute" and not self.hidden_units:
             if self.solver not in ("auto", "newton", "coordinate_descent"):
                 raise conflict(f"solver={self.solver} stalls at the corner of the absolute loss; use newton")
-            if self.covariance != "model":
-                raise conflict(f"covariance={self.covariance} needs a smooth loss, and absolute has a corner")
+            if self.covariance == "hc3":
+                raise conflict("covariance=hc3 needs a smooth loss, and absolute has a corner")
         if family == "linear":
             for name in ("positive_class", "reference_class", "classes", "prevalence"):
                 if getattr(self, name) is not None:

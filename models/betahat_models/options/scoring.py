@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 from betahat_models.errors import OptionError, quote
 from betahat_models.options.base import Options, conflict, option
 from betahat_models.tables import Cell
+from betahat_models.weighted import WeightKind
 
 Kind: TypeAlias = Literal["positive_class", "top_label", "classwise"]
 Binning: TypeAlias = Literal["width", "mass"]
@@ -17,7 +18,12 @@ Method: TypeAlias = Literal["temperature", "platt", "intercept", "isotonic"]
 @dataclass(frozen=True)
 class LabelledOptions(Options):
     target: str | None = option(None, "The column of true values. Not needed with `y`.")
-    weights: str | list[float] | None = option(None, "A column, or a list: how many times each row counts.")
+    weights: str | list[float] | None = option(None, "A column, or a list: how much each row counts.")
+    weight_kind: Literal["auto"] | WeightKind = option(
+        "auto",
+        "A row is that many separate cases (`counts`), one case that stands for many (`sampling`), or a mean over "
+        "that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`.",
+    )
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,9 @@ class DecisionOptions(Options):
     threshold: float | None = option(None, "Predict the positive class when its probability is above this.", ge=0, le=1)
     false_positive_cost: float | None = option(None, "With false_negative_cost, sets the threshold.", gt=0)
     false_negative_cost: float | None = option(None, "With false_positive_cost, sets the threshold.", gt=0)
+    positive_class: Cell | None = option(
+        None, "Confirms the one that the fit guessed, which costs and prevalence need."
+    )
 
     @property
     def cutoff(self) -> float | None:
@@ -103,7 +112,9 @@ class RepairOptions(LabelledOptions):
         None, "The true share of the positive class, or of each class, if these rows' is not.", gt=0, lt=1
     )
     classes: list[Cell] | None = option(None, "The class of each column of `probabilities` or `logits`.")
-    positive_class: Cell | None = option(None, "The class of a flat list. By default, the last.")
+    positive_class: Cell | None = option(
+        None, "The class of a flat list; by default, the last. For a stored model, it confirms the fit's guess."
+    )
     groups: str | list[Cell] | None = option(None, "A column, or a list: rows that must share a fold.")
     folds: int = option(5, "Folds on which the repair is judged.", ge=2, le=100)
     seed: int = option(0, "Seeds the folds.", ge=0, le=2**63 - 1)

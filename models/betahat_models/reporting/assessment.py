@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from betahat_models.calibration.calibrator import fit_calibrator, prevalence_of
-from betahat_models.calibration.coverage import conformal_levels, coverage_report
+from betahat_models.calibration.coverage import Predicted, conformal_levels, coverage_report
 from betahat_models.calibration.repair import check_enough, inner_folds, judge
-from betahat_models.calibration.report import Origin, calibration_report
+from betahat_models.calibration.report import calibration_report
 from betahat_models.calibration.sample import Sample
+from betahat_models.calibration.verdict import Origin
 from betahat_models.errors import Notice
 from betahat_models.estimation.intervals import two_sided
 from betahat_models.estimation.spec import Estimate
@@ -46,9 +47,16 @@ def _assess_classifier(evidence: Evidence, estimate: Estimate) -> Assessment:
     rows, scored, whole = evidence.rows, evidence.judged, evidence.whole
     outcome, options = evidence.spec.outcome, evidence.spec.options
     logits, prevalence = outcome.logits(scored.scores), prevalence_of(options.prevalence, outcome)
-    drawn = Sample.of(outcome.classes, outcome.positive, logits, scored.y, scored.weights)
+    drawn = Sample.of(outcome.classes, outcome.positive, logits, scored.y, scored.weights, evidence.spec.weighting)
     drawn = raw = replace(drawn, whole_rows=scored.row_count)
-    fitted = Sample.of(outcome.classes, outcome.positive, outcome.logits(evidence.scores), rows.y, rows.weights)
+    fitted = Sample.of(
+        outcome.classes,
+        outcome.positive,
+        outcome.logits(evidence.scores),
+        rows.y,
+        rows.weights,
+        evidence.spec.weighting,
+    )
     base_rates, folds, of_cells = evidence.class_totals / evidence.class_totals.sum(), scored.folds, None
     if whole is not None:
         (raw, of_cells), fitted = whole.judged.standing_for(drawn), whole.training.standing_for(fitted)[0]
@@ -59,15 +67,18 @@ def _assess_classifier(evidence: Evidence, estimate: Estimate) -> Assessment:
         if scored.fold_count == 1:
             drawn = raw = raw.in_pieces(own.pieces)
             folds, logits = own.of_row, logits if own.pieces is None else logits[own.pieces[0]]
+    raw = raw.with_design_effect(scored.weighting.design_effect)
     calibrator = fit_calibrator(raw, options.calibrate, prevalence, base_rates)
     repair = judge(raw, raw, calibrator, folds if of_cells is None else of_cells, outcome, scored.source)
     calibration = calibration_report(
-        repair.after, BinningOptions(seed=options.seed), Origin(scored.source, calibrator.method)
+        repair.after, BinningOptions(seed=options.seed), Origin(scored.source, calibrator.method, scored.weighting.kind)
     )
     threshold = None if outcome.positive is None else 0.5 if options.cutoff is None else options.cutoff
     repaired = repair.logits if of_cells is None or repair.logits is None else calibrator.apply(logits)
     count = len(logits) if whole is None else whole.judged_count
-    held = HeldOut(scored.source, count, drawn.weights, drawn.y, logits, repaired).sampled(options.seed)
+    held = HeldOut(scored.source, count, drawn.weights, scored.weighting, drawn.y, logits, repaired).sampled(
+        options.seed
+    )
     state = ModelState(
         outcome, estimate.scorer, held, {}, calibration, calibrator, base_rates, threshold, estimate.spread
     )
@@ -85,14 +96,18 @@ def _assess_classifier(evidence: Evidence, estimate: Estimate) -> Assessment:
 def _assess_regression(evidence: Evidence, estimate: Estimate) -> Assessment:
     rows, scored, whole, outcome = evidence.rows, evidence.judged, evidence.whole, evidence.spec.outcome
     errors, classical = np.abs(scored.scores - outcome.fitted_scale(scored.y))[:, 0], scored.studentised is not None
+    draws = scored.weighting.draws(scored.weights)
     if scored.studentised is not None:
         levels = np.concatenate([1 - two_sided(*run) for run in scored.studentised])
     else:
         several = scored.folds.min() < scored.folds.max()
-        levels = conformal_levels(errors, scored.weights, scored.folds if several else np.arange(len(errors)) % 5)
+        levels = conformal_levels(
+            errors, scored.weights, draws, scored.folds if several else np.arange(len(errors)) % 5
+        )
     method, counted = "t" if classical else "conformal", {"row_count": scored.row_count}
-    calibration = coverage_report(levels, scored.weights, method, scored.source, None, []) | counted
-    held = HeldOut(scored.source, len(errors), scored.weights, errors[:, None], levels[:, None])
+    predicted = Predicted(levels, outcome.natural_scale(scored.scores)[:, 0], scored.y[:, 0], scored.weights, draws)
+    calibration = coverage_report(predicted, Origin(scored.source, method, scored.weighting.kind), None, []) | counted
+    held = HeldOut(scored.source, len(errors), scored.weights, scored.weighting, errors[:, None], levels[:, None])
     if whole is not None:
         training, validation = (error_metrics(outcome, sums) for sums in (whole.training, whole.judged))
     else:

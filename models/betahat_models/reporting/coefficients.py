@@ -41,12 +41,13 @@ def coefficient_table(spec: Spec, estimate: Estimate) -> list[dict[str, Any]]:
 def _entry(known: dict[str, float], odds: bool) -> dict[str, Any]:
     interval = [known.pop("lower"), known.pop("upper")] if "lower" in known else None
     entry: dict[str, Any] = {"estimate": 0.0, **dict.fromkeys(_TESTS), **known, "interval": interval}
-    if odds:
-        ratio, *limits = (
-            float(np.exp(value)) if value < 709 else None for value in (known["estimate"], *(interval or ()))
-        )
-        entry |= {"odds_ratio": ratio, "odds_ratio_interval": limits or None}
-    return entry
+    return entry | odds_ratios(entry) if odds else entry
+
+
+def odds_ratios(entry: dict[str, Any]) -> dict[str, Any]:
+    values = (entry["estimate"], *(entry["interval"] or ()))
+    ratio, *limits = (float(np.exp(value)) if value < 709 else None for value in values)
+    return {"odds_ratio": ratio, "odds_ratio_interval": limits or None}
 
 
 def network_layers(estimate: Estimate) -> dict[str, Any] | None:

@@ -16,12 +16,14 @@ from betahat_models.estimation.spec import Estimate, Spec
 from betahat_models.features.outcome import Outcome
 from betahat_models.features.suspects import suspect_features
 from betahat_models.features.training import Rows, Training
+from betahat_models.objective.families import log_softmax
 from betahat_models.reporting.likelihood import LikelihoodSums, class_totals
 from betahat_models.reporting.whole import Whole, whole_of
 from betahat_models.tables.lazy import lazy
 from betahat_models.validation.folds import NEVER
 from betahat_models.validation.plan import Plan
 from betahat_models.validation.tuning import Tuned
+from betahat_models.weighted import Weighting
 
 MAX_SPREAD_WIDTH = 1_000
 """A wider model does not keep its covariance, which grows with the square of the width."""
@@ -63,6 +65,7 @@ class Judged:
     folds: Integers
     fold_count: int
     groups: Integers | None
+    weighting: Weighting
     studentised: list[tuple[Floats, float | None]] | None
     """Of least squares: runs of errors over their standard errors, each with its degrees of freedom."""
 
@@ -89,6 +92,7 @@ class Evidence:
     row_count: int
     whole: Whole | None
     """Where `rows` and `judged` are samples."""
+    out_of_time: dict[str, Any] | None
 
     @lazy
     def class_totals(self) -> Floats:
@@ -118,7 +122,21 @@ def evidence_of(fitted: Fitted) -> Evidence:
         fitted.seconds + time.perf_counter() - started,
         training.row_count,
         whole,
+        _out_of_time(fitted),
     )
+
+
+def _out_of_time(fitted: Fitted) -> dict[str, Any] | None:
+    """Where later rows validate earlier ones: by which column, and the time at which each held-out span starts."""
+    column, cutoffs = fitted.spec.options.time, fitted.plan.folds.cutoffs
+    if not cutoffs:
+        return None
+    shown = map(_as_date if fitted.training.time_kind == "date" else float, cutoffs)
+    return {"column": column if isinstance(column, str) else None, "cutoffs": list(shown)}
+
+
+def _as_date(days: float) -> str:
+    return str(np.datetime64(round(days * 86_400), "s")).removesuffix("T00:00:00")
 
 
 def completed(evidence: Evidence, blocks: Dataset[Rows]) -> Evidence:
@@ -164,21 +182,31 @@ def _judged(fitted: Fitted, scores: Floats) -> Judged:
                 errors = gather(fitted.drawn, lambda some: _studentised(outcome, estimate, some)[0])
             runs = [(errors, spread.df)]
         places, folds = np.arange(len(scores)), np.full(len(scores), NEVER, dtype=np.int16)
-        return Judged("training", places, rows.y.copy(), scores, rows.weights.copy(), folds, 0, None, runs)
+        return Judged(
+            "training", places, rows.y.copy(), scores, rows.weights.copy(), folds, 0, None, fitted.spec.weighting, runs
+        )
 
     def scored(fold: int, some: Rows) -> tuple[Any, ...]:
         own = validated[fold]
         run = None if deviation is None else _studentised(outcome, own, some)
-        return run, some.places, some.y, own.scorer.scores(some.features), some.weights, some.folds
+        return run, some.groups, some.places, some.y, own.scorer.scores(some.features), some.weights, some.folds
 
     drawn = training.judged.in_blocks(fitted.blocks.threads) if training.is_sampled else None
-    found, *arrays = zip(*tuned.trial.over_held_out(scored, drawn), strict=True)
+    found, keys, *arrays = zip(*tuned.trial.over_held_out(scored, drawn), strict=True)
     places, y, scores, weights, folds = map(np.concatenate, arrays)
     known = np.asarray(training.judged.places)
     places = places if known[-1] == len(known) - 1 else np.searchsorted(known, places)
-    groups = None if plan.groups is None or training.is_sampled else plan.groups[places]
+    groups, weighting = None, fitted.spec.weighting
+    if keys[0] is not None:
+        groups = np.concatenate(keys)
+        errors = (
+            y - np.exp(log_softmax(outcome.logits(scores))) if outcome.classes else outcome.fitted_scale(y) - scores
+        )
+        weighting = weighting.clustered(errors, weights, groups, min(len(y) / tuned.trial.held_count, 1))
     runs = None if deviation is None else list(found)
-    return Judged(plan.folds.source, places, y, scores, weights, folds, len(plan.folds.numbers), groups, runs)
+    return Judged(
+        plan.folds.source, places, y, scores, weights, folds, len(plan.folds.numbers), groups, weighting, runs
+    )
 
 
 def _studentised(outcome: Outcome, estimate: Estimate, rows: Rows) -> tuple[Floats, float | None]:

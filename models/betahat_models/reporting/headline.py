@@ -23,6 +23,7 @@ def headline(state: ModelState) -> dict[str, Any] | None:
     return {name: state.calibration[name] for name in HEADLINE} if state.outcome.classes else None
 
 
-def miscalibration(state: ModelState) -> list[Notice]:
-    warnings = state.calibration["warnings"]
-    return [Notice(entry["code"], entry["message"]) for entry in warnings if entry["code"] == "miscalibrated"]
+def faults(calibration: dict[str, Any]) -> list[Notice]:
+    """The warnings of a calibration report that say that a model's answers are wrong."""
+    entries = (entry for entry in calibration["warnings"] if entry["code"] in ("miscalibrated", "biased_mean"))
+    return [Notice(entry["code"], entry["message"]) for entry in entries]

@@ -35,7 +35,7 @@ def remarks(evidence: Evidence, training: dict[str, Any], validation: dict[str, 
     if estimate.inference is None and not any(n.code in ("no_standard_errors", "collinear") for n in estimate.notices):
         yield Notice("no_standard_errors", f"there are no standard errors or p-values: {_why_no_inference(spec)}")
     if spec.outcome.classes:
-        yield from _few_events(evidence.class_totals, spec, estimate)
+        yield from _few_events(_class_sizes(evidence), spec, estimate)
     if evidence.whole is not None:
         yield _sampled(evidence)
     if validation is not None:
@@ -64,6 +64,14 @@ def _why_no_inference(spec: Spec) -> str:
         return "normalised logits leave the size of the coefficients nearly free"
     way_out = "" if spec.options.strength == 0 else "; penalty=0 gives them"
     return f"a penalty biases the estimates towards 0, so the usual ones would mislead{way_out}"
+
+
+def _class_sizes(evidence: Evidence) -> Floats:
+    """How many observations there are of each class: under sampling weights, the effective number."""
+    if evidence.spec.weighting.kind != "sampling":
+        return evidence.class_totals
+    weights, y = evidence.rows.weights, evidence.rows.y
+    return np.asarray(np.round((weights @ y) ** 2 / np.maximum(weights**2 @ y, 1e-300)))
 
 
 def _few_events(totals: Floats, spec: Spec, estimate: Estimate) -> Iterator[Notice]:

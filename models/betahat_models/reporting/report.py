@@ -8,7 +8,8 @@ from betahat_models.documents import finished
 from betahat_models.reporting.assessment import Assessment, assess
 from betahat_models.reporting.coefficients import coefficient_table, network_layers
 from betahat_models.reporting.evidence import Evidence
-from betahat_models.reporting.headline import headline, identity, miscalibration
+from betahat_models.reporting.headline import faults, headline, identity
+from betahat_models.reporting.intercepts import with_served_intercepts
 from betahat_models.reporting.likelihood import likelihood_figures
 from betahat_models.reporting.remarks import remarks
 from betahat_models.state import ModelState
@@ -29,6 +30,7 @@ def _report(evidence: Evidence, assessment: Assessment, seconds: float) -> dict[
     report = {
         **identity(state),
         "row_count": evidence.row_count,
+        "weight_kind": spec.weighting.kind,
         "features": [feature.describe() for feature in spec.schema.features],
         "loss": outcome.loss,
         "penalty": estimate.penalty,
@@ -56,6 +58,7 @@ def _report(evidence: Evidence, assessment: Assessment, seconds: float) -> dict[
             "source": state.held_out.source,
             "folds": evidence.judged.fold_count,
             "seed": options.seed,
+            "out_of_time": evidence.out_of_time if evidence.judged.fold_count else None,
             "penalty_path": [{"penalty": penalty, "loss": path[penalty]} for penalty in sorted(path, reverse=True)],
         },
         "metrics": {"training": assessment.training, "validation": assessment.validation},
@@ -63,4 +66,7 @@ def _report(evidence: Evidence, assessment: Assessment, seconds: float) -> dict[
         "repair": assessment.repair,
     }
     found = remarks(evidence, assessment.training, assessment.validation)
-    return finished(report, [*evidence.notices, *found, *assessment.notices, *miscalibration(state)])
+    return finished(
+        with_served_intercepts(report, state),
+        [*evidence.notices, *found, *assessment.notices, *faults(state.calibration)],
+    )

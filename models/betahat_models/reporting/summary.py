@@ -24,6 +24,55 @@ def summary_text(title: str, report: dict[str, Any], verdict: str) -> str:
     return "\n\n".join("\n".join(map(_printable, lines)) for lines in map(list, sections) if lines) + "\n"
 
 
+def repair_in_words(report: dict[str, Any]) -> str | None:
+    """How the served probabilities come of the coefficients, where something has been done to them."""
+    if not (repair := report["repair"]) or (repair["method"] == "none" and "prevalence" not in repair):
+        return None
+    shift = f"{_numbers(repair['prevalence_shift'])} " if "prevalence_shift" in repair else "a correction "
+    shift += f"for a prevalence of {_numbers(repair.get('prevalence', []))}"
+    if repair.get("shift_in_intercept"):
+        return f"The intercept includes {shift}, so this table is the served model."
+    steps = []
+    if "temperature" in repair:
+        steps.append(f"divided by a temperature of {_number(repair['temperature'], 6)}")
+    if "slope" in repair:
+        steps.append(f"multiplied by {_number(repair['slope'], 6)}")
+    if (offsets := repair.get("intercept", repair.get("intercepts"))) is not None:
+        steps.append(f"moved by {_numbers(offsets)}")
+    if repair["method"] == "isotonic":
+        knots = sum(len(curve["probabilities"]) for curve in repair.get("curves", ()))
+        steps.append("passed through a rising curve" + f", whose {knots} knots are in repair.curves" * bool(knots))
+    steps += [f"moved by {shift}"] * ("prevalence" in repair)
+    name = "a prevalence" if repair["method"] == "none" else f"the repair {repair['method']}"
+    scores = "log odds" if report["positive_class"] is not None else "logits"
+    return f"These coefficients are from before {name}: to be served, their {scores} are {', then '.join(steps)}."
+
+
+def out_of_time_in_words(report: dict[str, Any]) -> str | None:
+    if not (split := report["validation"].get("out_of_time")):
+        return None
+    cutoffs = [cutoff if isinstance(cutoff, str) else f"{cutoff:.15g}" for cutoff in split["cutoffs"]]
+    start = f"Out-of-time validation: rows with {split['column'] or 'times'} from {cutoffs[0]} on were scored by"
+    if len(cutoffs) == 1:
+        return f"{start} a model of the earlier ones."
+    later = ", ".join(cutoffs[1:10] + ["..."] * (len(cutoffs) > 10))
+    return f"{start} models of earlier ones, with further cut-offs at {later}."
+
+
+def errors_in_words(report: dict[str, Any]) -> str | None:
+    """The kind of the standard errors, unless it is the usual one."""
+    covariance, weights = report["fit"]["covariance"], report.get("weight_kind")
+    if covariance in (None, "model"):
+        return None
+    return ("clustered by group" if covariance == "cluster" else covariance) + ", for sampling weights" * (
+        weights == "sampling"
+    )
+
+
+def _numbers(values: float | list[float]) -> str:
+    return f"({', '.join(_number(value, 6) for value in values)})" if isinstance(values, list) else _number(values, 6)
+
+
 def _printable(line: str) -> str:
     """A name must not be able to move a terminal's cursor, or start a line of its own."""
     return "".join(letter if letter.isprintable() else " " if letter.isspace() else "?" for letter in line).rstrip()
@@ -44,7 +93,9 @@ def _heading(title: str, report: dict[str, Any]) -> Iterator[str]:
     target = report["target"] or "y"
     if report["positive_class"] is not None:
         target += f" = {cell_text(report['positive_class'])}"
-    yield f"{title}: {report['family']} model of {target}, {report['row_count']:,} rows"
+    yield f"{title}: {report['family']} model of {target}, {report['row_count']:,} rows" + (
+        f", weights taken as {report['weight_kind']}" if report.get("weight_kind") else ""
+    )
     if (fit := report["fit"]) is not None:
         penalty = "Firth" if report["firth"] else _number(report["penalty"], 3)
         mixing = f", l1_ratio {report['l1_ratio']:g}" if report["l1_ratio"] else ""
@@ -96,12 +147,13 @@ def _notes(report: dict[str, Any]) -> Iterator[str]:
     fit = report["fit"]
     if fit["test"] is not None:
         yield "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
-    if fit["covariance"] not in (None, "model"):
-        yield f"Standard errors: {fit['covariance']}"
+    if (errors := errors_in_words(report)) is not None:
+        yield f"Standard errors: {errors}"
     if fit["test"] == "likelihood_ratio":
         yield "Tests and intervals are from the profile of the penalised likelihood."
     if report["reference_class"] is not None:
         yield f"Reference class: {cell_text(report['reference_class'])}"
+    yield from textwrap.wrap(repair_in_words(report) or "", 100)
 
 
 def _figures(fit: dict[str, Any]) -> Iterator[str]:
@@ -133,6 +185,7 @@ def _metrics(report: dict[str, Any]) -> Iterator[str]:
         if all(name in metrics for metrics in sides.values())
     ]
     yield from _table([["", *(name.capitalize() for name in sides)], *rows])
+    yield from textwrap.wrap(out_of_time_in_words(report) or "", 100)
 
 
 def _calibration(headline: dict[str, Any] | None, verdict: str) -> Iterator[str]:

@@ -16,6 +16,7 @@ from betahat_models.features.training import Rows
 from betahat_models.metrics import ErrorSums, error_sums
 from betahat_models.reporting.likelihood import LikelihoodSums, likelihood_sums
 from betahat_models.validation.trial import Trial
+from betahat_models.weighted import Weighting
 
 _INNER_FOLDS = 5
 _MOST_PARTS = 10
@@ -70,9 +71,13 @@ def _measure(spec: Spec, drawn: Floats) -> Callable[[Rows, Floats, Any], Pool | 
         return lambda rows, scores, _: error_sums(outcome, rows.y, scores, rows.weights)
 
     def sample(rows: Rows, scores: Floats) -> Sample:
-        return Sample.of(outcome.classes, outcome.positive, outcome.logits(scores), rows.y, rows.weights)
+        return Sample.of(
+            outcome.classes, outcome.positive, outcome.logits(scores), rows.y, rows.weights, spec.weighting
+        )
 
     logits = outcome.logits(drawn)  # The grid goes by them alone.
-    unlabelled = Sample.of(outcome.classes, outcome.positive, logits, np.zeros_like(logits), np.ones(len(logits)))
+    unlabelled = Sample.of(
+        outcome.classes, outcome.positive, logits, np.zeros_like(logits), np.ones(len(logits)), Weighting()
+    )
     grid = Grid.over(unlabelled, [spec.options.cutoff or 0.5], 10)
     return lambda rows, scores, parts: grid.pooled(sample(rows, scores), parts)

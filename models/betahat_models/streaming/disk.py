@@ -15,7 +15,6 @@ import numpy as np
 
 from betahat_models.dataset import Dataset, DiskDataset
 from betahat_models.errors import LimitError
-from betahat_models.features.schema import Features
 from betahat_models.features.training import Rows
 from betahat_models.streaming.place import Maker
 from betahat_models.threads import Threads, each
@@ -77,8 +76,7 @@ class Disk:
             arrays = [np.empty((record.row_count, *shape), kind, "F") for shape, kind in layout]
             if os.preadv(self._file, _buffers(arrays), record.offset) != sum(array.nbytes for array in arrays):
                 raise OSError(errno.EIO, "the scratch file of a fit was cut short")
-            numbers, codes, y, weights, folds, places = arrays
-            return Rows(Features(numbers, codes), np.ascontiguousarray(y), weights, folds, None, places)
+            return Rows.of_arrays(*arrays)
 
         return DiskDataset(records, self._threads, read), [noticed for _, noticed in made]
 

@@ -6,13 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from betahat_models.arrays import Integers
+from betahat_models.arrays import Floats, Integers
 from betahat_models.dataset import Dataset, collect
 from betahat_models.draws import boosts, uniform
 from betahat_models.errors import Notice
 from betahat_models.estimation.spec import Spec
 from betahat_models.features.missing_codes import with_codes
+from betahat_models.features.schema import Schema
 from betahat_models.features.training import Rows, Training
+from betahat_models.features.weights import Cases, weighting_of
 from betahat_models.fitting import checked_spec, finished, fit_blocks
 from betahat_models.limits import Limits
 from betahat_models.options import FitOptions
@@ -29,7 +31,7 @@ from betahat_models.streaming.staging import Stager
 from betahat_models.tables import Table
 from betahat_models.validation.folds import NEVER
 from betahat_models.validation.large_folds import Keys
-from betahat_models.validation.plan import keys_of, plan_validation
+from betahat_models.validation.plan import plan_for_copies, plan_validation
 
 MOST_DRAWN_ROWS = 200_000
 _MOST_DRAWN_CELLS = 4_000_000
@@ -54,11 +56,14 @@ def fit_parts(
     del first
     assert reader.outcome is not None
     census = census_of(place.over(spans), reader, header, limits)
-    spec, row_count = Spec(census.schema, reader.outcome, options), sum(census.counts)
+    weights = place.over(spans).map(partial(_weights, reader))
+    cases = place.over(spans).map(partial(_cases, reader, census.schema))
+    weighting = weighting_of(options, weights, cases, of_weights := list[Notice]())
+    spec, row_count = Spec(census.schema, reader.outcome, options, weighting), sum(census.counts)
     most = _MOST_DRAWN_CELLS // (len(spec.schema.features) + 3 * spec.scores)
     most = min(max(most, _FEWEST_DRAWN_ROWS), MOST_DRAWN_ROWS)
     limits.check_memory(spec.numbers_held(min(row_count, most)))
-    plan = plan_validation(spec, place.over(spans).map(partial(_keys, reader, spec)), row_count, notices)
+    plan = plan_validation(spec, place.over(spans).map(partial(_keys, reader)), row_count, notices)
 
     stager = Stager(place, spans, census.counts, reader, spec)
     in_one = plan.folds.numbers and plan.pieces is None
@@ -67,7 +72,10 @@ def fit_parts(
         # The first part gave no sign of these codes, so the rows were encoded with them.
         return fit_parts(parts, with_codes(settled, rare), place, limits, progress, baseline)
     folded = blocks if plan.pieces is None else stager.stage(plan).blocks
-    spec = checked_spec(header, schema, spec.outcome, blocks, options)
+    spec = checked_spec(header, schema, spec.outcome, weighting, blocks, options)
+    if (planned := plan_for_copies(spec, blocks, row_count, of_copies := list[Notice]())) is not None:
+        (plan, folded), notices = planned, of_copies
+        blocks = folded
     guesses = sorted(guesses + census.of_levels, key=lambda notice: parts.names.index(notice.column))
 
     share = most / row_count if plan.pieces is None else 1.0  # Only few rows are ever cut into pieces.
@@ -76,18 +84,29 @@ def fit_parts(
         held = folded.map(lambda block: block.take(block.folds != NEVER))
         sizes = held.reduce(lambda block: np.bincount(block.y.argmax(axis=1), minlength=block.y.shape[1]))
         held_out = _drawn(held, most / sizes.sum(), sizes, options.seed)
-    remarks = [*of_target, *census.notices, *guesses, *gaps]
-    training = Training(schema, spec.outcome, rows, row_count, remarks, held_out=held_out)
+    remarks = [*of_target, *census.notices, *of_weights, *guesses, *gaps]
+    training = Training(schema, spec.outcome, rows, row_count, remarks, weighting, reader.time_kind, held_out=held_out)
     fitted = fit_blocks(training, blocks, folded, spec, plan, notices, started, progress, REPEATABLE)
     state = finished(fitted, progress, baseline)
     fit = state.report["fit"] | {"streaming": {"place": place.name, "passes": place.passes, "bytes": size}}
     return replace(state, report=state.report | {"fit": fit})
 
 
-def _keys(reader: Reader, spec: Spec, span: Span) -> Keys:
+def _keys(reader: Reader, span: Span) -> Keys:
     with span.reading(reader.names()) as table:
-        used, y, weights, _ = reader.usable(table)
-        return keys_of(spec, table, used, y, weights, span.run, reader.time_kind)
+        return reader.keys(table, reader.usable(table), span.run)
+
+
+def _weights(reader: Reader, span: Span) -> Floats:
+    with span.reading(reader.names()) as table:
+        return reader.usable(table).weights
+
+
+def _cases(reader: Reader, schema: Schema, span: Span) -> Cases:
+    with span.reading() as table:
+        used, y, *_ = reader.usable(table)
+        features = schema.conform(table, used)[0].take(used)
+        return Cases(table, used, (features.numbers, features.codes), y)
 
 
 def _drawn(rows: Dataset[Rows], share: float, sizes: Integers, seed: int) -> Rows:

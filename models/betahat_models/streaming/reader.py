@@ -9,12 +9,13 @@ import numpy as np
 from betahat_models.arrays import Floats, Mask
 from betahat_models.dataset import Dataset
 from betahat_models.errors import Notice
-from betahat_models.features.columns import LARGEST, column_for, position_of, read_weights, time_kind
+from betahat_models.features.columns import LARGEST, column_for, group_keys, position_of, read_times, time_kind
 from betahat_models.features.infer import feature_positions, infer_schema
 from betahat_models.features.outcome import Outcome, find_truth
 from betahat_models.features.schema import Schema
 from betahat_models.features.target import infer_outcome, without_weightless
 from betahat_models.features.training import dropped_for_gaps, labelled_rows, rows_with_gaps
+from betahat_models.features.weights import read_weights
 from betahat_models.limits import Limits
 from betahat_models.options import FitOptions
 from betahat_models.streaming.remarks import renumbered
@@ -23,6 +24,8 @@ from betahat_models.streaming.specimen import is_plain, specimen_of
 from betahat_models.tables import Cell, Table
 from betahat_models.tables.cells import is_placeholder
 from betahat_models.tables.marks import Marked, without_marks
+from betahat_models.validation.large_folds import Keys
+from betahat_models.validation.plan import keys_of
 
 _OF_LEVELS = ("levels_merged", "rare_level")
 """Warnings that wait until every row has been counted."""
@@ -65,11 +68,11 @@ class Reader:
         return list(dict.fromkeys([*features, *(feature.name for feature in gappy), *self.roles]))
 
     def weighted(self, table: Table) -> Weighted:
-        weights, notices = read_weights(table, self.options.weights, is_whole=False)
+        weights = read_weights(table, self.options.weights, is_whole=False)
         gaps, names = np.zeros(table.row_count, dtype=bool), set[str]()
         if self.schema is not None and self.options.missing == "drop":
             gaps, names = rows_with_gaps(table, self.schema, weights > 0)
-        return Weighted((weights > 0) & ~gaps, weights, gaps, names, notices)
+        return Weighted((weights > 0) & ~gaps, weights, gaps, names, [])
 
     def used_in(self, table: Table) -> Mask:
         return self.weighted(table).used
@@ -89,6 +92,13 @@ class Reader:
         used = labelled_rows(y, used, notices)
         rows = slice(None) if used.all() else used
         return Usable(used, y[rows], weights[rows], weighted)
+
+    def keys(self, table: Table, usable: Usable, run: int) -> Keys:
+        """What decides the folds of the usable rows."""
+        options, used = self.options, usable.used
+        groups = None if options.groups is None else group_keys(table, options.groups, "groups", is_whole=False)[used]
+        times = None if options.time is None else read_times(table, options.time, self.time_kind)[used]
+        return keys_of(usable.y, usable.weights, groups, times, run)
 
 
 def reader_for(

@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat_models import checking
 from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.calibration.coverage import Predicted
 from betahat_models.calibration.pooling import Grid, Pool
 from betahat_models.calibration.sample import Sample
 from betahat_models.dataset import Dataset
@@ -20,19 +21,20 @@ from betahat_models.limits import Limits
 from betahat_models.streaming.remarks import merged, renumbered
 from betahat_models.streaming.spans import Span
 from betahat_models.tables import Cell, Table, as_labels
-from betahat_models.weighted import draws_of
+from betahat_models.weighted import Weighting
 
 MOST_DRAWN_ROWS = 300_000
 _MOST_DRAWN_CELLS = 2_000_000
 
 
 class Scored(NamedTuple):
-    """Rows with true values. A classifier has probabilities and their logarithms; a regression, coverage levels."""
+    """Labelled rows. A classifier's have probabilities and logarithms; a regression's, coverage levels and values."""
 
     chance: Floats
     """The random number by which a row is drawn."""
     group: Integers
     weights: Floats
+    draws: Floats
     y: Floats
     values: Floats
     logs: Floats
@@ -41,8 +43,10 @@ class Scored(NamedTuple):
         return Scored(*(array[rows] for array in self))
 
     def sample(self, outcome: Outcome) -> Sample:
-        draws = draws_of(self.weights)
-        return Sample(outcome.classes, outcome.positive, self.values, self.logs, self.y, self.weights, draws)
+        return Sample(outcome.classes, outcome.positive, self.values, self.logs, self.y, self.weights, self.draws)
+
+    def predicted(self) -> Predicted:
+        return Predicted(self.values[:, 0], self.logs[:, 0], self.y[:, 0], self.weights, self.draws)
 
 
 class _Groups(NamedTuple):
@@ -94,6 +98,7 @@ def stream_of(
     row_count: int,
     label: Callable[[Table], Labelled],
     measure: Callable[[Labelled], tuple[Floats, Floats]],
+    weighting: Weighting,
     by: Any,
     seed: int,
     limits: Limits,
@@ -108,7 +113,9 @@ def stream_of(
             own = group_keys(table, by, "by", False)[rows.used] if found else np.zeros(len(rows.y), np.uint64)
         groups = np.searchsorted(keys, own)
         chance = uniform(span.start + np.flatnonzero(rows.used), seed)
-        return Scored(chance, groups, rows.weights, rows.y, *measure(rows)), renumbered(rows.notices, span.row_of)
+        return Scored(chance, groups, rows.weights, weighting.draws(rows.weights), rows.y, *measure(rows)), renumbered(
+            rows.notices, span.row_of
+        )
 
     def counted_in(part: tuple[Scored, list[Notice]]) -> tuple[Integers, Integers]:
         groups, y = part[0].group, part[0].y

@@ -25,7 +25,7 @@ from betahat_models.streaming.place import Place
 from betahat_models.streaming.reader import Reader
 from betahat_models.streaming.remarks import merged, renumbered
 from betahat_models.streaming.spans import Span
-from betahat_models.validation.plan import Plan, keys_of
+from betahat_models.validation.plan import Plan
 
 _MOST_TASK_BYTES = 256 * 2**20
 """A task reads one part that the next reads too, and is what a lost worker must do again."""
@@ -67,12 +67,12 @@ class _Task:
     def _rows(self, run: _Run, notices: list[Notice]) -> Rows:
         span, schema = run.span, self.spec.schema
         with span.reading(self.reader.names([feature.name for feature in schema.features])) as table:
-            used, y, weights, _ = self.reader.usable(table)
+            used, y, weights, _ = usable = self.reader.usable(table)
+            keys = self.reader.keys(table, usable, span.run)
             features, remarks = schema.conform(table, used)
             places, folds = span.start + np.flatnonzero(used), np.zeros(len(y), dtype=np.int16)
-            rows = Rows(features if used.all() else features.take(used), y, weights, folds, None, places)
+            rows = Rows(features if used.all() else features.take(used), y, weights, folds, None, places, keys.groups)
             if self.plan is not None:
-                keys = keys_of(self.spec, table, used, y, weights, span.run, self.reader.time_kind)
                 rows = self.plan.folded(rows, keys, run.start)
         if run.own.start == 0:  # Another task may read the same part.
             notices += renumbered(remarks, span.row_of)
@@ -126,8 +126,11 @@ class Stager:
         schema, starts = self.spec.schema, list(accumulate(self.counts, initial=0))
         edges = starts if plan is None or plan.pieces is None else np.searchsorted(plan.pieces[0], starts).tolist()
         outcomes, total, lanes = len(self.spec.outcome.classes) or 1, edges[-1], self.place.lanes
-        rows = block_rows(total, len(schema.features) + outcomes)
-        size, blocks = total * (8 * (len(schema.numbers) + outcomes + 2) + 4 * len(schema.texts) + 2), -(-total // rows)
+        rows, keys = block_rows(total, len(schema.features) + outcomes), 1 + (self.spec.options.groups is not None)
+        size, blocks = (
+            total * (8 * (len(schema.numbers) + outcomes + 1 + keys) + 4 * len(schema.texts) + 2),
+            -(-total // rows),
+        )
         count, tasks = min(-(-size // (_MOST_TASK_BYTES * lanes)) * lanes, blocks), []
         for low, high in pairwise(min(blocks * task // count * rows, total) for task in range(count + 1)):
             runs = [

@@ -9,7 +9,6 @@ from betahat_models.features.columns import LARGEST
 from betahat_models.objective.families import log_softmax
 from betahat_models.options.scoring import AdjustOptions
 from betahat_models.state import ModelState
-from betahat_models.weighted import draws_of
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Drawn:
 
 def drawn(state: ModelState, y: Floats, places: Integers, scores: Floats, weights: Floats, most: int) -> Drawn:
     """About `most` of the rows of `y` at `places`. Half of that is shared between the classes, for the rare ones."""
-    y, draws, outcome = take_rows(y, places), draws_of(weights), state.outcome
+    y, draws, outcome = take_rows(y, places), state.held_out.weighting.draws(weights), state.outcome
     weights = state.population_weights(y, weights)
     if len(places) > most:
         labels = np.rint(y @ np.arange(y.shape[1])).astype(int)  # Far quicker than `argmax`, and 0 for a regression.

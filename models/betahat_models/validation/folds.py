@@ -22,6 +22,8 @@ class Scheme:
     numbers: tuple[int, ...] = ()
     ordered: bool = False
     """Whether a fold is trained on the earlier folds only."""
+    cutoffs: tuple[float, ...] = ()
+    """If so, the time at which each starts."""
 
     def trains(self, fold: int, of_row: Integers) -> Mask:
         return np.asarray(of_row < fold if self.ordered else of_row != fold)
@@ -68,9 +70,10 @@ def split(
     There are fewer folds where a class is rare, and none that would leave too little to train on.
     """
     strata = np.zeros(row_count, dtype=int) if labels is None else labels
-    sizes = np.bincount(strata)
+    sizes, edges = np.bincount(strata), None
     if times is not None:
-        of_row = by_time(times, np.sort(times)[time_ranks(row_count, count, holdout)], np.unique(times)[:2])
+        edges = time_edges(np.sort(times)[time_ranks(row_count, count, holdout)], np.unique(times)[:2])
+        of_row = by_time(times, edges)
     else:
         count, random = fold_count(count, sizes), np.random.default_rng(seed)
         if groups is None:
@@ -82,8 +85,8 @@ def split(
         if groups is None:  # The only row of a class is needed for training.
             of_row[sizes[strata] == 1] = NEVER
     content = content_of(of_row, strata, count, len(sizes))
-    scheme, kept = usable_folds(content, holdout, times is not None, labels is not None)
-    return Folds(scheme.source, scheme.numbers, scheme.ordered, of_row=kept[of_row - NEVER])
+    scheme, kept = usable_folds(content, holdout, edges, labels is not None)
+    return Folds(scheme.source, scheme.numbers, scheme.ordered, scheme.cutoffs, of_row=kept[of_row - NEVER])
 
 
 def fold_count(wanted: int, sizes: Integers) -> int:
@@ -101,15 +104,22 @@ def content_of(of_row: Integers, strata: Integers, count: int, classes: int) -> 
     return np.bincount(cells, minlength=(1 + count) * classes).reshape(-1, classes)
 
 
-def usable_folds(content: Integers, holdout: float | None, ordered: bool, stratified: bool) -> tuple[Scheme, Integers]:
-    """Those that leave enough to train on, and by a row's fold + 1, the fold that it keeps."""
-    scheme = Scheme("cross_validation" if holdout is None else "holdout", (), ordered)
+def usable_folds(
+    content: Integers, holdout: float | None, edges: Floats | None, stratified: bool
+) -> tuple[Scheme, Integers]:
+    """Those that leave enough to train on, and by a row's fold + 1, the fold that it keeps.
+
+    `edges` are where the folds start, if they are spans of time.
+    """
+    scheme = Scheme("cross_validation" if holdout is None else "holdout", (), edges is not None)
     kept = np.arange(NEVER, NEVER + len(content), dtype=np.int16)
     for fold in kept[1:].tolist():
         training = content[scheme.trains(fold, kept)].sum(axis=0)
         if not content[fold - NEVER].any() or training.sum() < 2 or (stratified and np.count_nonzero(training) < 2):
             kept[fold - NEVER] = NEVER
-    return replace(scheme, numbers=tuple(kept[kept != NEVER].tolist())), kept
+    numbers = kept[kept != NEVER]
+    cutoffs = () if edges is None else tuple(edges[numbers].tolist())
+    return replace(scheme, numbers=tuple(numbers.tolist()), cutoffs=cutoffs), kept
 
 
 def _deal(strata: Integers, holdout: float | None, count: int, random: np.random.Generator) -> Integers:
@@ -156,7 +166,10 @@ def time_ranks(row_count: int, count: int, holdout: float | None) -> Integers:
     return np.asarray(np.minimum(np.round(starts * row_count).astype(int), row_count - 1))
 
 
-def by_time(times: Floats, starts: Floats, earliest: Floats) -> Integers:
+def time_edges(starts: Floats, earliest: Floats) -> Floats:
     """No cut falls between rows of the same time. `earliest` has the first two distinct times, if there are two."""
-    edges = np.unique(np.maximum(starts, earliest[1])) if len(earliest) > 1 else earliest[:0]
+    return np.unique(np.maximum(starts, earliest[1])) if len(earliest) > 1 else earliest[:0]
+
+
+def by_time(times: Floats, edges: Floats) -> Integers:
     return np.searchsorted(edges, times, side="right") - 1

@@ -20,6 +20,7 @@ from betahat_models.validation.folds import (
     fold_count,
     fold_shares,
     pack,
+    time_edges,
     time_ranks,
     usable_folds,
 )
@@ -56,14 +57,14 @@ class Rule:
     """(runs + 1, classes): the rows of each class before each run, and last in all."""
     packed: tuple[Integers, Integers] | None = None
     """The sorted keys of the groups, and the fold of each."""
-    spans: tuple[Floats, Floats] | None = None
-    """What `by_time` takes."""
+    edges: Floats | None = None
+    """The times at which the folds start."""
     kept: Integers | None = None
 
     def folds_of(self, keys: Keys) -> Integers:
         if keys.times is not None:
-            assert self.spans is not None
-            folds = by_time(keys.times, *self.spans)
+            assert self.edges is not None
+            folds = by_time(keys.times, self.edges)
         else:
             folds = self._in_turn(keys) if keys.groups is None else self._by_group(keys.groups)
             if self.holdout is not None:
@@ -95,21 +96,21 @@ def large_split(
     sizes = before[-1]
     rule = Rule(count if ordered else fold_count(count, sizes), holdout, seed, before)
     if ordered:
-        rule = replace(rule, spans=_spans(runs, time_ranks(int(sizes.sum()), count, holdout)))
+        rule = replace(rule, edges=_edges(runs, time_ranks(int(sizes.sum()), count, holdout)))
     elif grouped and (groups := runs.reduce(lambda keys: _groups_of(keys, before), _joined)) is not None:
         shares, random = fold_shares(rule.count, holdout), np.random.default_rng(seed)
         folds = pack(groups.content / np.maximum(sizes, 1), groups.content.sum(axis=1), groups.first, shares, random)
         rule = replace(rule, packed=(groups.keys, folds))
     content = runs.reduce(lambda keys: content_of(rule.folds_of(keys), keys.strata, count, classes))
-    scheme, kept = usable_folds(content, holdout, ordered, bool(np.count_nonzero(sizes) > 1))
+    scheme, kept = usable_folds(content, holdout, rule.edges, bool(np.count_nonzero(sizes) > 1))
     return scheme, replace(rule, kept=kept)
 
 
-def _spans(runs: Dataset[Keys], ranks: Integers) -> tuple[Floats, Floats]:
+def _edges(runs: Dataset[Keys], ranks: Integers) -> Floats:
     times = runs.map(lambda keys: np.asarray(keys.times))
     earliest = times.reduce(lambda own: np.unique(own)[:2].copy(), lambda a, b: np.union1d(a, b)[:2])
     starts = select(times.map(lambda own: (own[:, None], np.ones(len(own)))), [(0, rank + 0.5) for rank in ranks])
-    return np.array(starts), earliest
+    return time_edges(np.array(starts), earliest)
 
 
 def _groups_of(keys: Keys, before: Integers) -> _Groups | None:

@@ -4,16 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.arrays import Floats, Integers
 from betahat_models.dataset import Dataset, collect
 from betahat_models.errors import DataError, Notice, counted
 from betahat_models.estimation.spec import Spec
-from betahat_models.features.columns import group_keys, read_times
 from betahat_models.features.training import Rows
-from betahat_models.tables import Table
+from betahat_models.validation.copies import with_copies_grouped
 from betahat_models.validation.folds import Folds, Scheme, split, split_counts
 from betahat_models.validation.large_folds import MOST_SHUFFLED_ROWS, Keys, Rule, large_split
-from betahat_models.weighted import draws_of
 
 _FOLDS = 5
 _COSTLY_PARAMETERS = 2_000
@@ -28,10 +26,8 @@ class Plan:
     reported: bool
     """False where there are no folds, or they serve only to choose the penalty."""
     costly: bool
-    groups: Integers | None = None
-    """Of each row, where they are few."""
     rule: Rule | None = None
-    """Where they are many."""
+    """Gives a row its fold, where the rows are many or are copies of each other."""
 
     @property
     def pieces(self) -> tuple[Integers, Floats] | None:
@@ -49,18 +45,9 @@ class Plan:
         )
 
 
-def keys_of(
-    spec: Spec, table: Table, used: Mask, y: Floats, weights: Floats, run: int | None = None, kind: str | None = None
-) -> Keys:
-    """`y` and `weights` are of the `used` rows. A part has its `run`, and the settled `kind` of its times."""
-    options = spec.options
-    return Keys(
-        run or 0,
-        (y.argmax(axis=1) if spec.outcome.classes else np.zeros(len(y))).astype(np.min_scalar_type(-y.shape[1])),
-        weights,
-        None if options.groups is None else group_keys(table, options.groups, "groups", is_whole=run is None)[used],
-        None if options.time is None else read_times(table, options.time, kind)[used],
-    )
+def keys_of(y: Floats, weights: Floats, groups: Integers | None, times: Floats | None = None, run: int = 0) -> Keys:
+    strata = y.argmax(axis=1) if y.shape[1] > 1 else np.zeros(len(y))
+    return Keys(run, strata.astype(np.min_scalar_type(-y.shape[1])), weights, groups, times)
 
 
 def wants_folds(spec: Spec) -> bool:
@@ -68,12 +55,36 @@ def wants_folds(spec: Spec) -> bool:
     return options.folds != 0 or options.holdout is not None or options.strength is None or options.splines == "auto"
 
 
-def plan_validation(spec: Spec, runs: Dataset[Keys], row_count: int, notices: list[Notice]) -> Plan:
+def plan_for_copies(
+    spec: Spec, rows: Dataset[Rows], row_count: int, notices: list[Notice]
+) -> tuple[Plan, Dataset[Rows]] | None:
+    """A plan that keeps each row with its copies, and the rows with their folds. None where no such plan is needed."""
+    options = spec.options
+    if (
+        not wants_folds(spec)
+        or spec.weighting.kind == "counts"
+        or options.groups is not None
+        or options.time is not None
+    ):
+        return None
+    if (grouped := with_copies_grouped(rows, row_count, len(spec.schema.features), notices)) is None:
+        return None
+    plan = plan_validation(spec, grouped.map(_own_keys), row_count, notices, copies=True)
+    return plan, grouped.map(lambda block: plan.folded(block, _own_keys(block), 0)).cached()
+
+
+def _own_keys(rows: Rows) -> Keys:
+    return keys_of(rows.y, rows.weights, rows.groups)
+
+
+def plan_validation(
+    spec: Spec, runs: Dataset[Keys], row_count: int, notices: list[Notice], copies: bool = False
+) -> Plan:
     options = spec.options
     count, holdout = options.folds or _FOLDS, options.holdout
     wanted, grouped, ordered = (
         options.folds != 0 or holdout is not None,
-        options.groups is not None,
+        options.groups is not None or copies,
         options.time is not None,
     )
     parameters = len(spec.schema.features) * (options.hidden_units or spec.scores)
@@ -86,14 +97,14 @@ def plan_validation(spec: Spec, runs: Dataset[Keys], row_count: int, notices: li
         holdout = 1 / _FOLDS
         message = "this fit is large, so one holdout of 20% stands in for five folds; folds=5 asks for them all"
         notices.append(Notice("validation_reduced", message))
-    if row_count > MOST_SHUFFLED_ROWS:
+    if row_count > MOST_SHUFFLED_ROWS or copies:
         classes = len(spec.outcome.classes) or 1
         folds, rule = large_split(runs, classes, count, holdout, options.seed, grouped, ordered)
         plan, lone = Plan(folds, wanted and bool(folds.numbers), costly, rule=rule), int((rule.before[-1] == 1).sum())
     else:
         keys = _joined(collect(runs, lambda keys: keys))
         folds, lone = _shuffled(spec, keys, count, holdout)
-        plan = Plan(folds, wanted and bool(folds.numbers), costly, keys.groups)
+        plan = Plan(folds, wanted and bool(folds.numbers), costly)
     made = len(folds.numbers)
     if not made and (options.calibrate != "none" or grouped or ordered or options.holdout):
         detail = (
@@ -121,8 +132,9 @@ def _shuffled(spec: Spec, keys: Keys, count: int, holdout: float | None) -> tupl
     """With the number of classes that have just one row."""
     # Soft targets may all lean the same way, and still have both classes in every row.
     labels, seed = None if keys.strata.min() == keys.strata.max() else keys.strata.astype(int), spec.options.seed
+    draws = spec.weighting.draws(keys.weights)
     if keys.groups is None and keys.times is None:
-        folds = split_counts(labels, keys.weights, count, holdout, seed, len(spec.schema.features) + spec.scores)
+        folds = split_counts(labels, draws, count, holdout, seed, len(spec.schema.features) + spec.scores)
     else:
         folds = split(labels, len(keys.weights), count, holdout, seed, keys.groups, keys.times)
-    return folds, 0 if labels is None else int((np.bincount(labels, draws_of(keys.weights)) == 1).sum())
+    return folds, 0 if labels is None else int((np.bincount(labels, draws) == 1).sum())

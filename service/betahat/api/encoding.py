@@ -14,7 +14,7 @@ ARROW_FILE = "application/vnd.apache.arrow.file"
 SVG = "image/svg+xml"
 BYTES = "application/octet-stream"
 
-_DESCRIPTIVE = ("model", "version", "classes", "calibration", "warnings")
+_DESCRIPTIVE = ("model", "version", "classes", "positive_class", "calibration", "warnings")
 _INERT = {"content-security-policy": "default-src 'none'; style-src 'unsafe-inline'"}
 
 

@@ -33,6 +33,7 @@ class ModelReport(TypedDict):
     reference_class: Label | None
     threshold: float | None
     row_count: int
+    weight_kind: NotRequired[str | None]
     features: list[Document]
     loss: str | None
     penalty: float | None
@@ -71,6 +72,7 @@ class Predictions(_Served):
 
 class Probabilities(_Served):
     classes: list[Label]
+    positive_class: NotRequired[Label]
     probabilities: list[list[float]]
     calibration: CalibrationHeadline | None
     predictions: NotRequired[list[Label]]

@@ -13,6 +13,7 @@ from betahat.plots.wording import SOURCES
 from betahat_models.errors import counted
 from betahat_models.options import Options
 from betahat_models.options.base import alternatives
+from betahat_models.reporting.summary import errors_in_words, out_of_time_in_words, repair_in_words
 from betahat_models.tables import cell_text
 from betahat_models.tables.datetimes import day_text
 
@@ -24,6 +25,7 @@ _TEMPLATES = jinja2.Environment(
     auto_reload=False,
 )
 _TEMPLATES.globals |= {"address": address, "asset": asset_address, "wording": wording, "SOURCES": SOURCES, "zip": zip}
+_TEMPLATES.globals |= {words.__name__: words for words in (errors_in_words, out_of_time_in_words, repair_in_words)}
 _TEMPLATES.filters |= {
     "cell": cell_text,
     "counted": counted,

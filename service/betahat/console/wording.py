@@ -54,9 +54,17 @@ _TONES = {
     "Wider than needed": "good",
     "Nothing to watch": "plain",
 }
-GRAVE = ("target_leak", "not_converged", "separation", "overfitting", "not_validated", "column_unusable")
+GRAVE = (
+    "target_leak",
+    "not_converged",
+    "separation",
+    "overfitting",
+    "not_validated",
+    "training_rows",
+    "column_unusable",
+)
 """Warnings that put the whole result in doubt."""
-_FAILED = ("miscalibrated", "never_calibrated")
+_FAILED = ("miscalibrated", "biased_mean", "never_calibrated")
 
 
 class Verdict(NamedTuple):

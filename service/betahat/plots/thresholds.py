@@ -22,6 +22,7 @@ def by_threshold(ranking: Ranking) -> tuple[Floats, Floats, Floats]:
 
 
 def cost(subject: Subject, options: DecisionOptions) -> bytes:
+    subject.state.outcome.confirm_positive(options.positive_class)
     sheet, (ranking,), threshold = Sheet(), chosen(subject, None), subject.state.cutoff(options) or 0.0
     (thresholds, found, false), rate, name = (
         by_threshold(ranking),
@@ -53,6 +54,7 @@ def cost(subject: Subject, options: DecisionOptions) -> bytes:
 
 
 def net_benefit(subject: Subject, options: DecisionOptions) -> bytes:
+    subject.state.outcome.confirm_positive(options.positive_class)
     sheet, (ranking,), threshold = Sheet(), chosen(subject, None), subject.state.cutoff(options) or 0.0
     (thresholds, found, false), rate, name = (
         by_threshold(ranking),

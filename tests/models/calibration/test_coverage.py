@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from betahat_models.calibration.coverage import coverage_report
+from betahat_models.calibration.coverage import interval_report
+from betahat_models.calibration.verdict import Origin
 
 
 @pytest.mark.parametrize(
@@ -19,6 +20,6 @@ from betahat_models.calibration.coverage import coverage_report
 )
 def test_the_verdict_follows_how_often_the_intervals_held(inside, rows, asked, words):
     levels = (np.arange(rows) >= inside).astype(float)
-    report = coverage_report(levels, np.ones(rows), "t", "request", asked, [])
+    report = interval_report(levels, np.ones(rows), np.ones(rows), None, Origin("request", "t"), asked, [])
     assert report["verdict"].startswith(words)
     assert bool(report["warnings"]) == (words == "Too narrow")

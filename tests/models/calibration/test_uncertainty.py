@@ -11,13 +11,21 @@ from betahat_models.calibration.conformal import Misfits
 from betahat_models.calibration.noise import noise_test
 from betahat_models.calibration.sample import Sample
 from betahat_models.calibration.smooth import smooth_ece
+from betahat_models.weighted import Weighting, are_counts
 from tests.models.calibration.populations import binary, several
 
 
 def sample_of(p, y, weights=None):
     p = np.column_stack([1 - p, p]) if p.ndim == 1 else p
     count, weights = p.shape[1], np.ones(len(p)) if weights is None else np.array(weights, dtype=float)
-    return Sample.of(tuple(range(count)), 1 if count == 2 else None, np.log(p), np.eye(count)[y], weights)
+    return Sample.of(
+        tuple(range(count)),
+        1 if count == 2 else None,
+        np.log(p),
+        np.eye(count)[y],
+        weights,
+        Weighting("counts" if are_counts(weights) else "sampling"),
+    )
 
 
 def binned(sample, kind="positive_class"):

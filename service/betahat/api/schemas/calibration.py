@@ -7,6 +7,7 @@ from pydantic import Field
 from betahat.api.schemas.answer import Answer, Interval, Source, WarningEntry
 from betahat_models.options.scoring import Binning, Kind, Method
 from betahat_models.tables import Cell
+from betahat_models.weighted import WeightKind
 
 
 class CalibrationHeadline(Answer):
@@ -43,6 +44,7 @@ class BrierParts(Answer):
 
 
 class ClassifierCalibration(CalibrationHeadline):
+    weight_kind: WeightKind | None = Field(None, description="How the weights were taken. Null without any.")
     classes: list[Cell]
     positive_class: Cell | None
     binning: Binning
@@ -80,6 +82,7 @@ class IntervalCalibration(Answer):
     source: Source
     row_count: int
     method: Literal["t", "conformal"]
+    weight_kind: WeightKind | None = Field(None, description="How the weights were taken. Null without any.")
     coverage: list[CoverageLevel] = Field(min_length=1)
     verdict: str
     warnings: list[WarningEntry]
@@ -117,13 +120,26 @@ class RepairScores(Answer):
     brier: float
 
 
+class IsotonicCurve(Answer):
+    """From a class's log odds to its probability: flat outside the knots, and linear in the probability between."""
+
+    class_: Cell = Field(alias="class")
+    log_odds: list[float]
+    probabilities: list[float]
+
+
 class Repair(Answer):
     method: Literal["none"] | Method
     temperature: float | None = None
     slope: float | None = None
     intercept: float | None = None
     intercepts: list[float] | None = None
+    curves: list[IsotonicCurve] | None = None
     prevalence: float | list[float] | None = None
+    prevalence_shift: float | list[float] | None = Field(
+        None, description="What `prevalence` adds to the log odds, or to each class's logit, after any other repair."
+    )
+    shift_in_intercept: bool = Field(False, description="Whether the intercepts of `coefficients` include that.")
     input_classes: list[Cell] | None = Field(
         None, description="For POST /calibrators: the order in which unnamed columns of probabilities are expected."
     )

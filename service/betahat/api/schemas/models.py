@@ -8,8 +8,9 @@ from betahat.api.schemas.answer import Answer, Interval, Source, WarningEntry
 from betahat.api.schemas.calibration import CalibrationHeadline, Repair
 from betahat_models.features.schema import FeatureType
 from betahat_models.objective.predictors import Activation
-from betahat_models.options.fitting import FamilyName, Loss, SolverName
+from betahat_models.options.fitting import CovarianceKind, FamilyName, Loss, SolverName
 from betahat_models.tables import Cell
+from betahat_models.weighted import WeightKind
 
 
 class Named(Answer):
@@ -33,6 +34,7 @@ class Coefficient(Answer):
     statistic: float | None
     p_value: float | None
     interval: Interval | None
+    df: float | None = Field(None, description="Of its t test, under sampling weights or clusters.")
     augmented_std_error: float | None = Field(None, description="Of a Firth fit: the one that R's logistf prints.")
     odds_ratio: float | None = None
     odds_ratio_interval: Interval | None = None
@@ -69,7 +71,7 @@ class Fit(Answer):
     optimality: float = Field(description="The largest gradient at the answer, on terms of unit scale.")
     seconds: float
     streaming: Streaming | None = Field(None, description="Where the rows were not held in memory.")
-    covariance: Literal["model", "hc0", "hc3", "kernel"] | None
+    covariance: CovarianceKind | Literal["kernel"] | None
     test: Literal["t", "z", "likelihood_ratio"] | None
     coverage: float = Field(description="The level of the coefficients' intervals.")
     log_likelihood: float | None
@@ -95,10 +97,18 @@ class PathPoint(Answer):
     loss: float | None
 
 
+class OutOfTime(Answer):
+    column: str | None
+    cutoffs: list[str] | list[float] = Field(
+        description="Where each held-out span starts. A model of all the earlier rows scored it.", min_length=1
+    )
+
+
 class Validation(Answer):
     source: Source
     folds: int
     seed: int
+    out_of_time: OutOfTime | None = None
     penalty_path: list[PathPoint] = Field(description="The held-out loss of each penalty that was tried.")
 
 
@@ -162,6 +172,7 @@ class StoredReport(Answer):
     positive_class: Cell | None
     threshold: float | None
     row_count: int = Field(ge=1, le=2**62)
+    weight_kind: WeightKind | None = Field(None, description="How the weights were taken. Null without any.")
     features: list[Feature]
     loss: Loss | None
     penalty: float | None
@@ -188,12 +199,14 @@ class ModelReport(StoredReport, Named):
 class ClassifierEvaluation(ClassifierMetrics, Named):
     classes: list[Cell]
     threshold: float | None
+    weight_kind: WeightKind | None = Field(None, description="How the weights were taken. Null without any.")
     calibration: CalibrationHeadline
     warnings: list[WarningEntry]
 
 
 class RegressionEvaluation(RegressionMetrics, Named):
     classes: None
+    weight_kind: WeightKind | None = Field(None, description="How the weights were taken. Null without any.")
     calibration: None
     warnings: list[WarningEntry]
 
@@ -216,6 +229,7 @@ class Predictions(_Served):
 
 class Probabilities(_Served):
     classes: list[Cell]
+    positive_class: Cell | None = Field(None, description="Where there are two classes.")
     probabilities: list[list[float]]
     calibration: CalibrationHeadline | None = Field(description="Null where an option changed the probabilities.")
     predictions: list[Cell] | None = Field(None, description="Where the call gave a threshold.")

@@ -11,6 +11,7 @@ from betahat.plots.wording import label, quoted
 from betahat.rounding import datum, digits_apart, figure, interval, p_value, percent
 from betahat_models.errors import counted
 from betahat_models.features.schema import Feature
+from betahat_models.reporting.summary import errors_in_words, repair_in_words
 from betahat_models.tables import cell_text
 
 _FAMILIES = {
@@ -162,10 +163,12 @@ def coefficients(subject: Subject) -> Iterator[Block]:
         about += " This fit gives no standard errors, and the warnings say why."
     else:
         about += f" P-values and {percent(fit['coverage'])} intervals are from {_TESTS[fit['test']]}"
-        about += "." if fit["covariance"] in (None, "model") else f", with {fit['covariance']} standard errors."
+        about += f". The standard errors are {errors}." if (errors := errors_in_words(report)) else "."
     if (reference := report["reference_class"]) is not None:
         about += f" Each class is measured against {quoted(reference)}."
     yield Paragraph(about)
+    if (repair := repair_in_words(report)) is not None:
+        yield Paragraph(repair)
     yield from pictures(subject, "coefficients")
     entries = [entry for entry in report["coefficients"] if reference is None or entry["class"] != reference]
     deviations = (

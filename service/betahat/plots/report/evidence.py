@@ -10,6 +10,7 @@ from betahat.plots.subject import Subject
 from betahat.plots.wording import label
 from betahat.rounding import decimals, ece_words, figure, p_value, percent, rate, span
 from betahat_models.errors import counted
+from betahat_models.reporting.summary import out_of_time_in_words
 from betahat_models.tables import cell_text
 
 _METRICS: dict[str, tuple[str, Callable[[float | None], str]]] = {
@@ -79,15 +80,15 @@ def _method(subject: Subject) -> str:
             return "No calibrator was fitted. The rows that were judged are weighted to the stated prevalence, if any."
         return (
             "Each row was judged by a calibrator that was fitted without it. The figures are out of sample only if "
-            "the model that gave the scores had not been trained on these rows, which cannot be checked here."
-        )
+            "the model that gave the scores had not been trained on these rows"
+        ) + ("." if subject.state.scorer and subject.state.fingerprints else ", which cannot be checked here.")
     given = (report.get("provenance") or {}).get("options", {})
     if source == "holdout":
         text = "Some rows were held out, and scored by a model fitted to the rest."
     else:
         text = f"The rows were split into {counted(folds, 'fold')}, each scored by a model fitted without it."
     if "time" in given:
-        text += " Later rows were scored by models of earlier ones."
+        text += f" {out_of_time_in_words(report) or 'Later rows were scored by models of earlier ones.'}"
     else:
         text += " Each group was kept whole." * ("groups" in given) + f" The split had the seed {seed}."
     text += " Scaling, imputation and any calibrator were learnt without the rows that they were judged on."
@@ -99,7 +100,9 @@ def _method(subject: Subject) -> str:
 def validation(subject: Subject) -> Iterator[Block]:
     report, judged = subject.state.report, subject.metrics
     weighted = "weights" in (report.get("provenance") or {}).get("options", {})
-    yield Paragraph(_method(subject) + subject.weighting + " Rows count by their weights." * weighted)
+    kind = subject.state.held_out.weighting.kind
+    weights = f" Rows count by their weights, taken as {kind}."
+    yield Paragraph(_method(subject) + subject.weighting + weights * weighted)
     sides = {"Held out" if report["metrics"]["validation"] else "Training": judged}
     if report["metrics"]["training"] and (report["metrics"]["validation"] or subject.is_recalibrated):
         sides["Training" + ", before the recalibration" * subject.is_recalibrated] = report["metrics"]["training"]
