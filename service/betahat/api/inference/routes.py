@@ -78,7 +78,8 @@ def infer(service: Service, call: Call, request: Decoded) -> Reply:
     message, values = read_request(call, service.predict_read_limits)
     options, wanted = options_of(message), wanted_outputs(message, model.state)
     data = data_of(message.inputs, values, model.state, options.id_column)
-    answer = scoring.predict_with(service, model, data, options, probabilities=bool(model.state.outcome.classes))
+    retry_key = call.headers.get("idempotency-key")
+    answer = scoring.predict_with(service, model, data, options, bool(model.state.outcome.classes), retry_key)
     return response(call, message, wanted, answer, model.state, options)
 
 
