@@ -145,3 +145,11 @@ def test_a_job_is_tried_again_when_its_scheduler_is_lost(servers, dataset, clust
     done = job_when(servers["dask"], job, "succeeded")
     assert done["attempts"] > 1 and done["result"]["version"] == 1
     assert_same_fit(done["result"], fit(servers["memory"], dataset, **SLOW))
+
+
+@pytest.mark.filterwarnings("ignore::distributed.versions.VersionMismatchWarning")
+def test_a_worker_of_another_version_of_dask_is_named_at_once(servers, dataset, cluster):
+    cluster.have_workers(2, "--preload", "import distributed; distributed.__version__ = '2025.1.0'")
+    response = servers["dask"].post("/fit", json={"dataset": dataset, "target": "churn", "features": FEATURES})
+    cluster.workers[1].kill()
+    assert "with distributed 2025.1.0" in refusal(response, 503, "cluster_unavailable")

@@ -147,6 +147,7 @@ class Cluster:
 
     def __init__(self, client: Any) -> None:
         self._client, self.passes = client, 0
+        self._checked: set[str] = set()
         with _faults():
             self._workers = self._threads_by_worker(_CONNECTING_SECONDS)
             releases = client.run(_release, on_error="return")
@@ -210,7 +211,25 @@ class Cluster:
             if time.monotonic() > deadline:
                 raise _unavailable("has no workers")
             time.sleep(0.2)
+        if not self._checked.issuperset(workers):
+            self._check_versions()
+            self._checked.update(workers)
         return dict(workers)
+
+    def _check_versions(self) -> None:
+        """Refuse a mixed cluster. A worker that cannot read its tasks dies or stalls, and nobody is told."""
+        found = self._client.get_versions()
+        expected = _dask_of(found["scheduler"])
+        workers = {f"its worker {address}": versions for address, versions in found["workers"].items()}
+        for who, versions in ({"betahat": found["client"]} | workers).items():
+            if _dask_of(versions) != expected:
+                raise _unavailable(f"runs {expected}, and {who} runs {_dask_of(versions)}, which must be the same")
+
+
+def _dask_of(versions: dict[str, Any]) -> str:
+    packages = versions["packages"]
+    python = ".".join(packages["python"].split(".")[:2])
+    return f"dask {packages['dask']} with distributed {packages['distributed']} on Python {python}"
 
 
 @contextmanager
