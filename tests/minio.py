@@ -26,10 +26,11 @@ CLIENT_VARIABLES = {
 class Minio:
     process: subprocess.Popen
     endpoint: str
+    region: str
 
     def files(self, **options):
         keys = {"access_key": USER, "secret_key": PASSWORD}
-        return fs.S3FileSystem(**keys, region=REGION, endpoint_override=self.endpoint, **options)
+        return fs.S3FileSystem(**keys, region=self.region, endpoint_override=self.endpoint, **options)
 
 
 def program():
@@ -37,10 +38,10 @@ def program():
 
 
 @contextmanager
-def running_minio():
+def running_minio(region=REGION):
     """`CLIENT_VARIABLES` must be in the environment."""
     address = f"127.0.0.1:{free_port()}"
-    variables = {"MINIO_ROOT_USER": USER, "MINIO_ROOT_PASSWORD": PASSWORD, "MINIO_SITE_REGION": REGION}
+    variables = {"MINIO_ROOT_USER": USER, "MINIO_ROOT_PASSWORD": PASSWORD, "MINIO_SITE_REGION": region}
     variables |= dict.fromkeys(("MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"), "off")
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
         command = [program(), "server", "--quiet", "--address", address, f"{folder}/data"]
@@ -51,7 +52,7 @@ def running_minio():
                 log.seek(0)
                 assert process.poll() is None and time.monotonic() < deadline, log.read().decode()
                 time.sleep(0.05)
-            yield Minio(process, f"http://{address}")
+            yield Minio(process, f"http://{address}", region)
         finally:
             process.kill()
             process.wait()

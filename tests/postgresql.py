@@ -44,10 +44,10 @@ class Cluster:
     def url(self, database="postgres"):
         return f"postgresql://betahat:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 
-    def new_database(self):
+    def new_database(self, encoding="UTF8"):
         name = f"test_{secrets.token_hex(6)}"
         with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} ENCODING {encoding} TEMPLATE template0")
         return self.url(name)
 
     def start(self, *settings):

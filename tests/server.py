@@ -40,10 +40,10 @@ def environment(**settings):
 
 
 @contextmanager
-def running_worker(data_dir, **settings):
+def running_worker(data_dir, log=None, **settings):
     """The process of a `betahat worker`, which may still be starting."""
     process = subprocess.Popen(
-        [sys.executable, "-m", "betahat", "worker"], env=environment(data_dir=data_dir, **settings)
+        [sys.executable, "-m", "betahat", "worker"], env=environment(data_dir=data_dir, **settings), stderr=log
     )
     try:
         yield process

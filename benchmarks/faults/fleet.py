@@ -1,6 +1,5 @@
 """Two servers and two workers on one database, and the harm that can come to them."""
 
-import errno
 import os
 import resource
 import signal
@@ -10,6 +9,7 @@ import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from tests.disk import fill, small_disk
 from tests.integration.checks import descendants, have_ended
 from tests.postgresql import running_postgresql
 from tests.server import environment, free_port
@@ -88,13 +88,7 @@ class Fleet:
             self._limit_files(resource.RLIM_INFINITY)
 
     def _fill(self):
-        with (self.disk / "ballast").open("ab", buffering=0) as ballast:
-            try:
-                while True:
-                    ballast.write(bytes(2**20))
-            except OSError as error:
-                if error.errno != errno.ENOSPC:
-                    raise
+        fill(self.disk)
 
     def _limit_files(self, size):
         for pid in _with_descendants(self.processes.values()):
@@ -120,9 +114,7 @@ def running_fleet(database, mount):
     """With `mount`, all the data is on a small tmpfs, if this user may mount one."""
     with ExitStack() as stack:
         disk = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="betahat-faults-")))
-        command = ["mount", "-t", "tmpfs", "-o", "size=512m", "betahat-faults", disk]
-        if is_own_disk := mount and subprocess.run(command, capture_output=True).returncode == 0:
-            stack.callback(subprocess.run, ["umount", "--lazy", disk])
+        is_own_disk = mount and stack.enter_context(small_disk(disk, 512))
         disk.chmod(0o755)
         cluster = stack.enter_context(running_postgresql(disk)) if database == "postgresql" else None
         fleet = Fleet(disk, stack.enter_context(tempfile.TemporaryFile("a+")), cluster, is_own_disk)

@@ -4,6 +4,7 @@ BetahatError
 ├── NotFoundError          no such model, version, alias, job, data set, plot or key
 ├── ConflictError          what is stored does not allow it
 ├── StoreError             the database cannot be opened or written just now
+│   └── DiskFullError      its disk has no room
 ├── BusyError              too much work is waiting, or a worker was lost
 │   └── StoppingError      the process is shutting down
 ├── RateLimitError         a key has made too many requests
@@ -24,6 +25,10 @@ class ConflictError(BetahatError):
 
 
 class StoreError(BetahatError):
+    pass
+
+
+class DiskFullError(StoreError):
     pass
 
 

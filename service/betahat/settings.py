@@ -1,6 +1,7 @@
 """Every setting. Each is the variable BETAHAT_ and its name in capitals."""
 
 import ipaddress
+import math
 import re
 from pathlib import Path
 from typing import Annotated, Literal
@@ -25,7 +26,7 @@ class Settings(BaseSettings):
     fit_workers: PositiveInt = 2
     run_jobs: bool = True
     job_lease_seconds: float = Field(15, ge=1, le=86400)
-    job_retention_days: float = Field(7, gt=0, le=36500)
+    job_retention_days: float | None = Field(None, gt=0, le=36500)
     drain_seconds: int = Field(30, ge=0)
     model_cache_bytes: PositiveInt = 512 * 2**20
 
@@ -38,7 +39,7 @@ class Settings(BaseSettings):
     dask_min_bytes: int = Field(2**20, ge=0)
 
     record: bool = False
-    retention_days: PositiveFloat = 180
+    retention_days: PositiveFloat | None = None
 
     no_auth: bool = False
     allowed_hosts: Annotated[tuple[str, ...], NoDecode] = ()
@@ -68,6 +69,17 @@ class Settings(BaseSettings):
     max_header_seconds: PositiveFloat = 10
     max_upload_seconds: PositiveFloat = 900
     max_upload_pause_seconds: PositiveFloat = 30
+
+    @field_validator("port", mode="before")
+    @classmethod
+    def _ignore_service_link(cls, port: object) -> object:
+        """Kubernetes sets BETAHAT_PORT=tcp://10.0.0.1:80 in every pod beside a Service named betahat."""
+        return cls.model_fields["port"].default if re.match(r"(tcp|udp|sctp)://", str(port)) else port
+
+    @field_validator("retention_days", mode="before")
+    @classmethod
+    def _read_forever(cls, days: object) -> object:
+        return math.inf if str(days).lower() == "forever" else days
 
     @field_validator("allowed_hosts", mode="before")
     @classmethod

@@ -16,8 +16,8 @@ from betahat.store.datasets import DatasetStore
 from betahat.store.keys import KeyStore, Scope
 from tests import minio
 from tests.cluster import running_cluster
-from tests.integration.checks import answer, descendants, eventually, have_ended, job_when, open_post, refusal
-from tests.server import running_server, running_worker
+from tests.integration.checks import answer, betahat, descendants, eventually, have_ended, job_when, open_post, refusal
+from tests.server import environment, running_server, running_worker
 
 _NUMBERS = np.random.default_rng(0).normal(size=(6, 500))
 ROWS = pa.table({f"x{place}": row for place, row in enumerate(_NUMBERS)} | {"y": 1 + _NUMBERS[0] - 2 * _NUMBERS[5]})
@@ -96,6 +96,41 @@ def test_dask_workers_read_uploaded_and_registered_rows_from_s3(s3, tmp_path):
         for made in (client.post("/datasets", content=parquet(ROWS)), client.post("/datasets?path=s3://bucket/lake")):
             assert estimates(client, answer(made, 201)["id"]) == ESTIMATES
             assert answer(client.get("/models/plane"))["fit"]["streaming"]["place"] == "dask"
+
+
+def test_a_backup_carries_rows_to_and_from_s3_in_the_region_of_the_config_file(monkeypatch, tmp_path):
+    if minio.program() is None:
+        pytest.skip("MinIO is not installed")
+    (tmp_path / "config").write_text("[default]\nregion = us-west-1\n[profile ours]\nregion = eu-north-1\n")
+    for name, value in (
+        minio.CLIENT_VARIABLES | {"AWS_CONFIG_FILE": tmp_path / "config", "AWS_PROFILE": "ours"}
+    ).items():
+        monkeypatch.setenv(name, str(value))
+    for name in ("AWS_REGION", "AWS_DEFAULT_REGION"):
+        monkeypatch.delenv(name, raising=False)
+    with minio.running_minio("eu-north-1") as s3:
+        s3.files(allow_bucket_creation=True).create_dir("bucket")
+        first, second = ({"s3_endpoint": s3.endpoint, "dataset_storage": f"s3://bucket/{name}"} for name in "ab")
+        with running_server(tmp_path / "first", **first) as server:
+            dataset = answer(server.client.post("/datasets", content=parquet(ROWS)), 201)["id"]
+            betahat("backup", tmp_path / "copy", env=environment(data_dir=tmp_path / "first", **first), check=True)
+            assert server.client.delete(f"/datasets/{dataset}").status_code == 204
+        betahat("restore", tmp_path / "copy", env=environment(data_dir=tmp_path / "second", **second), check=True)
+        with running_server(tmp_path / "second", **second) as server:
+            assert estimates(server.client, dataset) == ESTIMATES
+
+
+def test_a_replica_that_lacks_the_storage_adds_no_part_and_strands_no_file(postgresql, tmp_path):
+    store = {"database_url": postgresql.new_database()}
+    with running_server(tmp_path / "a", **store) as owner, running_server(tmp_path / "b", **store) as other:
+        dataset = answer(owner.client.post("/datasets", content=parquet(ROWS)), 201)["id"]
+        part = {"url": f"/datasets/{dataset}/parts", "content": parquet(ROWS)}
+        assert "same dataset_storage" in refusal(other.client.post(**part), 409, "dataset_changed")
+        assert answer(owner.client.post(**part))["row_count"] == 1_000
+        assert estimates(owner.client, dataset) == ESTIMATES
+        assert other.client.delete(f"/datasets/{dataset}").status_code == 204
+    with running_server(tmp_path / "a", **store):
+        eventually(lambda: not any(tmp_path.glob("*/datasets/*")))
 
 
 def test_a_streamed_check_ends_when_its_caller_hangs_up(tmp_path):

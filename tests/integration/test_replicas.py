@@ -8,9 +8,20 @@ import pytest
 
 from betahat.store.database import Database
 from betahat.store.keys import KeyStore, Scope
-from tests.integration.checks import ASYNC, ENDLESS_FIT, LINE, answer, eventually, fitted, job_when, refusal, submitted
+from tests.integration.checks import (
+    ASYNC,
+    ENDLESS_FIT,
+    LINE,
+    answer,
+    betahat,
+    eventually,
+    fitted,
+    job_when,
+    refusal,
+    submitted,
+)
 from tests.postgresql import PASSWORD, running_postgresql
-from tests.server import running_server
+from tests.server import environment, running_server
 
 
 @pytest.fixture(scope="module")
@@ -138,3 +149,23 @@ def test_loaded_models_predict_while_the_database_is_down_or_frozen_and_it_recov
             eventually(lambda: client.get("/readyz").is_success)
             assert served(client, "lost") == 404
             assert PASSWORD not in server.log and "Traceback" not in server.log
+
+
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
+def test_a_database_of_any_encoding_holds_any_text(encoding, postgresql, tmp_path):
+    store = {"database_url": postgresql.new_database(encoding)}
+    env, table = environment(data_dir=tmp_path, **store), "名前,年齢\n" + "é,1\nЖ,2\né,1\nЖ,3\n" * 5
+    with running_server(tmp_path, **store) as server:
+        client = server.client
+        dataset = answer(client.post("/datasets?name=顧客", content=table), 201)["id"]
+        job = submitted(client, "m", {"dataset": dataset, "target": "年齢"})
+        assert job_when(client, job, "succeeded")["result"]["features"][0]["name"] == "名前"
+        rows = [{"id": "№1", "名前": "Ж"}]
+        answer(client.post("/predict", json={"model": "m", "rows": rows, "record": True, "id_column": "id"}))
+        assert answer(client.post("/outcomes", json={"model": "m", "ids": ["№1"], "y": [2]}))["stored"] == 1
+        assert answer(client.get("/datasets"))["datasets"][0]["name"] == "顧客"
+    betahat("keys", "create", "Zoë", env=env, check=True)
+    assert "Zoë" in betahat("keys", "list", env=env).stdout
+    made = betahat("keys", "create", "太郎", env=env)
+    assert made.returncode == 0 if encoding == "SQL_ASCII" else 'no equivalent in encoding "LATIN1"' in made.stderr
+    betahat("backup", tmp_path / "copy.db", env=env, check=True)

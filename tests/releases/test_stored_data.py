@@ -9,7 +9,7 @@ from tests.integration.checks import answer, betahat, fitted, job_when, refusal
 from tests.releases.record import FOLDER, WAITING
 from tests.server import environment, running_server, running_worker
 
-AS_LEFT = {"run_jobs": False, "retention_days": 36500, "job_retention_days": 36500}
+AS_LEFT = {"run_jobs": False, "job_retention_days": 36500}
 RELEASES = sorted(path.parent for path in FOLDER.glob("*/calls.jsonl"))
 
 
@@ -61,8 +61,18 @@ def test_a_data_directory_and_an_artifact_still_open(release, tmp_path):
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 def test_a_data_directory_moves_to_postgresql(release, postgresql, tmp_path):
     source = shutil.copytree(release / "data", tmp_path / "old")
-    store = {"database_url": postgresql.new_database(), "dataset_storage": source / "datasets"}
+    store = {"database_url": postgresql.new_database()}
     betahat("restore", source, env=environment(data_dir=tmp_path, **store), check=True)
     assert (source / "betahat.db").read_bytes() == (release / "data" / "betahat.db").read_bytes()
+    with running_server(tmp_path, **store, **AS_LEFT) as server:
+        check_release(server.client, release, running_worker(tmp_path, **store, **AS_LEFT))
+
+
+@pytest.mark.parametrize("backup", sorted(FOLDER.glob("backups/*.db")), ids=lambda path: path.stem)
+def test_a_backup_of_an_earlier_release_still_restores(backup, store, tmp_path):
+    """Each was made by its release's own `betahat backup`, from the data directory of that name."""
+    release = FOLDER / backup.stem
+    shutil.copytree(release / "data" / "datasets", tmp_path / "datasets")  # Revision 0004 left these to the operator.
+    betahat("restore", backup, env=environment(data_dir=tmp_path, **store), check=True)
     with running_server(tmp_path, **store, **AS_LEFT) as server:
         check_release(server.client, release, running_worker(tmp_path, **store, **AS_LEFT))

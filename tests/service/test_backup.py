@@ -8,18 +8,34 @@ from pathlib import Path
 
 import pytest
 
+from betahat.datasets.files import Storage
 from betahat.errors import ConflictError, NotFoundError, StoreError
+from betahat.operations import backups
 from betahat.operations.references import parse_reference
 from betahat.operations.registry import Registry
 from betahat.store.aliases import AliasStore
-from betahat.store.backup import back_up, restore
 from betahat.store.database import Database
+from betahat.store.datasets import DatasetStore
+from betahat.store.keys import KeyStore, Scope
+from betahat.store.retention import Retention
 from betahat.store.tables import metadata
 from betahat.store.versions import VersionStore, add_version
 from betahat_models import artifact, fit
 from tests.service.versions import published
 
 NEWEST_RELEASE = max((Path(__file__).parent.parent / "releases").glob("*/data"))
+
+
+def storage_of(database):
+    return Storage(str(database.directory / "datasets"), None)
+
+
+def back_up(database, target, replace):
+    return backups.back_up(database, storage_of(database), target, replace)
+
+
+def restore(database, source, scratch, replace):
+    return backups.restore(database, storage_of(database), source, scratch, replace)
 
 
 def line(slope):
@@ -38,6 +54,8 @@ def rows_of(database):
 
 def test_every_row_of_every_table_comes_through(database, tmp_path):
     source = shutil.copytree(NEWEST_RELEASE, tmp_path / "source")
+    with closing(Database(source)) as original:
+        Retention(original).set("records", 730, replace=True)
     restore(database, source, tmp_path, replace=False)
     (tmp_path / "copy").mkdir()
     back_up(database, tmp_path / "copy" / "betahat.db", replace=False)
@@ -112,6 +130,69 @@ def test_a_replica_follows_a_restore_and_no_number_is_given_twice(database, stor
 def test_a_damaged_artifact_in_a_backup_is_named(database, tmp_path):
     published(database, "hurt", b"the model's own bytes")
     file = tmp_path / "backup.db"
-    assert back_up(database, file, replace=False).damaged == []
+    assert back_up(database, file, replace=False).damaged_versions == []
     file.write_bytes(file.read_bytes().replace(b"own bytes", b"own bites"))
-    assert restore(database, file, tmp_path, replace=True).damaged == ["hurt:1"]
+    assert restore(database, file, tmp_path, replace=True).damaged_versions == ["hurt:1"]
+
+
+def keys_in_force(database):
+    return {key.name for key in KeyStore(database).by_fingerprint().values() if key.revoked_at is None}
+
+
+def test_a_restore_keeps_the_keys_the_revocations_and_the_retention(database, tmp_path):
+    keys, retention = KeyStore(database), Retention(database)
+    back_up(database, tmp_path / "open.db", replace=False)
+    keys.create("leaked", [Scope.ADMIN]), keys.create("old", [Scope.FIT]), retention.set("records", 30, True)
+    back_up(database, tmp_path / "monday.db", replace=False)
+    keys.revoke("leaked"), keys.create("new", [Scope.FIT]), retention.set("records", 730, True)
+    for backup in ("monday.db", "open.db"):
+        restore(database, tmp_path / backup, tmp_path, replace=True)
+        assert (keys_in_force(database), retention.days("records")) == ({"old", "new"}, 730)
+
+
+def test_a_standby_takes_a_later_revocation_and_stays_closed(database, tmp_path):
+    with closing(Database(tmp_path / "primary")) as primary:
+        KeyStore(primary).create("only", [Scope.ADMIN])
+        restore(database, tmp_path / "primary", tmp_path, replace=True)
+        assert keys_in_force(database) == {"only"}
+        KeyStore(primary).revoke("only")
+    restore(database, tmp_path / "primary", tmp_path, replace=True)
+    [left] = keys_in_force(database)
+    assert "held by nobody" in left
+
+
+def files_in(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.glob("datasets/*/*")}
+
+
+def test_a_restore_brings_back_deleted_data_sets_and_mends_damaged_files(database, tmp_path):
+    restore(database, shutil.copytree(NEWEST_RELEASE, tmp_path / "source"), tmp_path, replace=False)
+    assert files_in(tmp_path) == files_in(NEWEST_RELEASE) != {}
+    assert back_up(database, tmp_path / "backup.db", replace=False).incomplete_datasets == []
+    datasets = DatasetStore(database)
+    dataset, folder, _ = datasets.parts()[0]
+    datasets.delete(dataset), shutil.rmtree(tmp_path / "datasets" / folder)
+    max(tmp_path.glob("datasets/*/*")).write_bytes(b"damaged")
+    assert restore(database, tmp_path / "backup.db", tmp_path, replace=True).incomplete_datasets == []
+    assert (files_in(tmp_path), datasets.condemned()) == (files_in(NEWEST_RELEASE), [])
+
+
+def test_a_data_set_whose_file_is_absent_or_damaged_is_named(database, tmp_path):
+    restore(database, shutil.copytree(NEWEST_RELEASE, tmp_path / "source"), tmp_path, replace=False)
+    folders = {dataset: tmp_path / "datasets" / folder for dataset, folder, _ in DatasetStore(database).parts()}
+    absent, damaged, *_ = sorted(folders)
+    shutil.rmtree(folders[absent])
+    next(folders[damaged].iterdir()).write_bytes(b"the file's own bytes")
+    file = tmp_path / "backup.db"
+    assert back_up(database, file, replace=False).incomplete_datasets == [absent]
+    file.write_bytes(file.read_bytes().replace(b"own bytes", b"own bites"))
+    with closing(Database(tmp_path / "new")) as new:
+        assert restore(new, file, tmp_path, replace=False).incomplete_datasets == [absent, damaged]
+
+
+def test_a_backup_writes_no_file_outside_the_storage(tmp_path):
+    source = shutil.copytree(NEWEST_RELEASE, tmp_path / "source")
+    with closing(Database(source)) as edited, edited.writing() as connection:
+        connection.exec_driver_sql("UPDATE dataset_parts SET folder = '../' || folder")
+    with closing(Database(tmp_path / "new")) as new, pytest.raises(StoreError, match="outside the storage"):
+        restore(new, source, tmp_path, replace=False)

@@ -1,22 +1,23 @@
 """The command, with uvicorn replaced, so that nothing listens."""
 
 import os
-import shutil
+import re
 import sqlite3
 import sys
 from contextlib import closing
 from pathlib import Path
 
+import psycopg
 import pytest
 import uvicorn
 
 from betahat.cli import main
-from betahat.errors import ConflictError
-from betahat.operations import datasets
 from betahat.operations.access import Access
 from betahat.operations.service import Service
-from betahat.operations.stored_rows import open_rows
 from betahat.settings import Settings
+from tests.postgresql import PASSWORD
+
+RELEASED = Path(__file__).parent.parent / "releases" / "backups" / "revision-0004.db"
 
 
 @pytest.fixture
@@ -117,10 +118,61 @@ def test_a_wrong_database_url_gets_one_line_without_its_password(betahat, postgr
     assert (status, output.count("\n")) == (2, 1) and "hunter2" not in output
 
 
-def test_backup_and_restore_say_where_the_rows_of_data_sets_are(betahat, tmp_path):
-    release = max((Path(__file__).parent.parent / "releases").glob("*/data"))
-    status, output, _ = betahat("restore", str(shutil.copytree(release, tmp_path / "source")))
-    assert not status and f"no rows of data sets: they must be in {tmp_path}/datasets" in output
-    assert f"copy {tmp_path}/datasets too" in betahat("backup", str(tmp_path / "copy.db"))[1]
-    with closing((service := Service.open(Settings())).database), pytest.raises(ConflictError, match="from a backup"):
-        open_rows(service, datasets.listing(service, 1, 0)["datasets"][0]["id"]).table()
+def test_the_port_that_kubernetes_sets_beside_a_service_is_passed_over(betahat):
+    os.environ.update(BETAHAT_PORT="tcp://127.0.0.1:80", BETAHAT_PORT_80_TCP_PORT="80", BETAHAT_SERVICE_PORT="80")
+    assert not betahat("keys", "list")[0]
+    assert betahat("serve")[2]["port"] == 8000
+    assert betahat("serve", "--port", "4321")[2]["port"] == 4321
+
+
+def test_every_command_names_its_store(betahat, store, tmp_path):
+    os.environ.update({f"BETAHAT_{name.upper()}": value for name, value in store.items()})
+    name = f"PostgreSQL at {store['database_url'].partition('@')[2]}" if store else f"SQLite at {tmp_path}/betahat.db"
+    assert f"Store: {name} (new)\n" in betahat("keys", "create", "me")[1]
+    file = tmp_path / "copy.db"
+    for command in ("keys list", "keys revoke me", "keys revoke me", f"backup {file}", f"restore {file}", "models"):
+        output = betahat(*command.split())[1]
+        assert f"Store: {name}\n" in output and PASSWORD not in output, command
+
+
+@pytest.mark.parametrize("history", ["fresh", "moved from SQLite", "left by the released server"])
+def test_without_its_url_the_directory_of_a_postgresql_server_is_refused(betahat, postgresql, tmp_path, history):
+    if history == "moved from SQLite":
+        betahat("keys", "list")
+    if history == "left by the released server":
+        (tmp_path / "changed").touch()
+    else:
+        os.environ["BETAHAT_DATABASE_URL"] = postgresql.new_database()
+        assert betahat("serve")[2]
+        del os.environ["BETAHAT_DATABASE_URL"]
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for command in ("keys create", "keys revoke me", f"backup {tmp_path}/copy.db", f"restore {RELEASED}", "serve"):
+        status, output, served = betahat(*command.split())
+        assert (status, served) == (2, {}) and "BETAHAT_DATABASE_URL" in output, command
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    Path(re.search(r"delete (\S+) to use SQLite", output)[1]).unlink()
+    assert betahat("serve")[2]
+
+
+def test_a_sqlite_store_whose_file_was_lost_can_be_restored_in_its_place(betahat, tmp_path):
+    betahat("keys", "create")
+    (tmp_path / "betahat.db").unlink()
+    status, output, _ = betahat("restore", str(RELEASED))
+    assert not status and f"neither the backup nor {tmp_path}/datasets; copy them there" in output
+    assert "to be given again" in output
+    status, output, _ = betahat("backup", str(tmp_path / "copy.db"))
+    assert status == 1 and "check BETAHAT_DATASET_STORAGE" in output
+
+
+@pytest.mark.parametrize("revision", ["a1b2c3", "0004", None])
+def test_another_applications_database_is_left_alone_and_a_schema_in_it_serves(betahat, postgresql, revision):
+    url = os.environ["BETAHAT_DATABASE_URL"] = postgresql.new_database()
+    with psycopg.connect(url, autocommit=True) as theirs:
+        theirs.execute("CREATE TABLE alembic_version (version_num text); CREATE SCHEMA betahat")
+        if revision:
+            theirs.execute("INSERT INTO alembic_version VALUES (%s)", [revision])
+        status, output, _ = betahat("serve")
+        assert status == 2 and "another application's table alembic_version" in output
+        os.environ["BETAHAT_DATABASE_URL"] = url + output.split()[-1]
+        assert not betahat("keys", "create")[0] and betahat("serve")[2]
+        assert theirs.execute("SELECT * FROM public.alembic_version").fetchall() == [(revision,)] * bool(revision)

@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 
 from betahat.errors import NotFoundError, StoreError
-from betahat.store.backup import back_up, restore
 from betahat.store.database import Database
 from betahat.store.datasets import DatasetStore, Record
+from tests.service.test_backup import back_up, restore
 
 
 def add(store, dataset, number, folder):
@@ -37,7 +37,7 @@ def test_only_what_belongs_to_nobody_is_condemned(database):
 def test_a_restore_condemns_no_files(database, tmp_path):
     store = DatasetStore(database)
     store.lease("stored", 600), store.lease("arriving", -1), add(store, "d", 0, "stored")
-    assert back_up(database, tmp_path / "backup.db", replace=False).counts["data sets without their files"] == 1
+    assert back_up(database, tmp_path / "backup.db", replace=False).counts["data sets"] == 1
     with closing(Database(tmp_path / "other")) as other:
         restore(other, tmp_path / "backup.db", tmp_path, replace=False)
         assert (DatasetStore(other).condemned(), DatasetStore(other).with_parts("d")) == ([], store.with_parts("d"))

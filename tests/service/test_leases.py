@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from betahat.errors import ConflictError, NotFoundError
 from betahat.operations import training
 from betahat.operations.service import Service
-from betahat.operations.upkeep import expire_jobs, job_folder
+from betahat.operations.upkeep import expire_jobs, job_folder, store_retention
 from betahat.settings import Settings
 from betahat.store.jobs import Submission
 from betahat.store.leases import Ending, Leases
@@ -96,6 +96,7 @@ def test_old_jobs_and_what_killed_processes_left_are_removed(service):
         connection.execute(job_bodies.update().values(written=0))
     service.jobs.bodies.write("arriving", [b"part"])
 
+    store_retention(service, is_server=True)
     expire_jobs(service)
     with pytest.raises(NotFoundError):
         service.jobs.get(old)

@@ -23,7 +23,9 @@ from tests.service.versions import published
 
 def test_the_migrations_make_the_declared_tables(database):
     with database.reading() as connection:
-        context = MigrationContext.configure(connection)
+        context = MigrationContext.configure(
+            connection, opts={"include_name": lambda name, *_: name != "betahat_reserve"}
+        )
         assert compare_metadata(context, tables.metadata) == []
         assert context.get_current_revision() == tables.REVISION
 
@@ -38,7 +40,7 @@ def test_a_loaded_model_needs_no_query_until_another_process_writes(database, st
     published(theirs.database, "line", line_artifact())
     registry.get(line)
     queries = []
-    sa.event.listen(ours.database._engine, "before_cursor_execute", lambda *call: queries.append(call))
+    sa.event.listen(ours.database.engine.pool, "before_cursor_execute", lambda *call: queries.append(call))
     assert (registry.get(line).version.version, queries) == (1, [])
     published(theirs.database, "line", line_artifact())
     assert registry.get(line).version.version == 2 and queries

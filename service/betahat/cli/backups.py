@@ -1,17 +1,15 @@
 """`betahat backup` and `betahat restore`."""
 
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from betahat.cli.exits import Exit, fail
-from betahat.cli.settings import DataDir, settings_of
+from betahat.cli.exits import Exit, fail, tell
+from betahat.cli.settings import DataDir, opened_store, settings_of
 
 if TYPE_CHECKING:
-    from betahat.settings import Settings
-    from betahat.store.backup import Contents
+    from betahat.operations.backups import Contents
 
 
 def backup(
@@ -19,39 +17,45 @@ def backup(
     data_dir: DataDir = None,
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite the file if it exists.")] = False,
 ) -> None:
-    """Copy the store, as it is at one moment, to a file: all but the rows of data sets. The service may be running."""
-    from betahat.store.backup import back_up
-    from betahat.store.database import FILE_NAME, Database
+    """Copy the store, as it is at one moment, to one file with its data sets. The service may be running."""
+    from betahat.operations import backups
+    from betahat.operations.stored_rows import storage_of
+    from betahat.store.database import FILE_NAME
 
     settings = settings_of(data_dir=data_dir)
-    directory, url = settings.database
-    if url is None and not (directory / FILE_NAME).is_file():
-        fail(f"there is no store in {directory}; give the server's --data-dir, or its BETAHAT_DATABASE_URL")
-    with closing(Database(directory, url, migrate=False)) as database:
-        _tell("Backed up", back_up(database, file, replace), settings, "copy {} too")
+    if settings.database_url is None and not (settings.data_dir / FILE_NAME).is_file():
+        fail(f"there is no store in {settings.data_dir}; give the server's --data-dir, or its BETAHAT_DATABASE_URL")
+    storage = storage_of(settings)
+    with opened_store(settings, migrate=False) as database:
+        contents = backups.back_up(database, storage, file, replace)
+    _report("Backed up", contents, storage.url)
 
 
 def restore(
     source: Annotated[Path, typer.Argument(help="A backup, or the data directory of a store on SQLite.")],
     data_dir: DataDir = None,
-    replace: Annotated[bool, typer.Option("--replace", help="Discard what the store holds now.")] = False,
+    replace: Annotated[bool, typer.Option("--replace", help="Discard what the store holds, but its keys.")] = False,
 ) -> None:
     """Fill the store from a backup of either database. The service may be running."""
-    from betahat.store import backup
-    from betahat.store.database import Database
+    from betahat.operations import backups
+    from betahat.operations.stored_rows import storage_of
 
     settings = settings_of(data_dir=data_dir)
-    with closing(Database(*settings.database)) as database:
-        _tell("Restored", backup.restore(database, source, settings.data_dir, replace), settings, "they must be in {}")
+    storage = storage_of(settings)
+    with opened_store(settings) as database:
+        contents = backups.restore(database, storage, source, settings.scratch_dir or settings.data_dir, replace)
+    if source.is_file() and not replace:
+        tell("This store knows nothing later than the backup: revoke again any key that was revoked since, and")
+        tell("expect the numbers of versions that were added since to be given again.")
+    _report("Restored", contents, storage.url)
 
 
-def _tell(done: str, contents: "Contents", settings: "Settings", advice: str) -> None:
-    from betahat.operations.stored_rows import storage_of
-    from betahat.store.backup import DATA_SETS
-
-    typer.echo(f"{done} {', '.join(f'{what}: {count:,}' for what, count in contents.counts.items())}", err=True)
-    if contents.counts[DATA_SETS]:
-        typer.echo(f"A backup has no rows of data sets: {advice.format(storage_of(settings).url)}", err=True)
-    if contents.damaged:
-        typer.echo(f"betahat: these versions are damaged, and will answer 409: {', '.join(contents.damaged)}", err=True)
+def _report(done: str, contents: "Contents", storage: str) -> None:
+    tell(f"{done} {', '.join(f'{what}: {count:,}' for what, count in contents.counts.items())}")
+    if incomplete := ", ".join(contents.incomplete_datasets):
+        advice = "check BETAHAT_DATASET_STORAGE" if contents.has_files else "copy them there"
+        tell(f"betahat: files of these data sets are in neither the backup nor {storage}; {advice}: {incomplete}")
+    if contents.damaged_versions:
+        tell(f"betahat: these versions are damaged, and will answer 409: {', '.join(contents.damaged_versions)}")
+    if contents.damaged_versions or (incomplete and contents.has_files):
         raise SystemExit(Exit.FAILED_CHECK)

@@ -50,13 +50,17 @@ def connected(url: str | None, data_dir: Path | None, as_json: bool, creates: bo
     """`creates` allows a data directory that has no store yet."""
     from betahat.client import ServiceError, UnreachableError
 
+    store = None
     try:
-        with _client(url, data_dir, creates) as client:
+        client, store = _client(url, data_dir, creates)
+        with client:
             yield client
+        if store is not None:
+            tell(f"Store: {store}")
     except ServiceError as error:
         if as_json:
             print_json(error.problem)
-        tell(f"betahat: {error.detail} ({error.code})")
+        tell(f"betahat: {error.detail} ({error.code})" + ("" if store is None else f". Store: {store}"))
         for cell in error.errors if len(error.errors) > 1 else ():
             place = f"line {cell['line']}" if "line" in cell else "" if cell["row"] is None else f"row {cell['row']}"
             tell(f"  {', '.join(filter(None, [place, cell['column']]))}: {cell['message']}")
@@ -75,15 +79,17 @@ def _with_notes(message: str, error: BaseException) -> str:
     return "; ".join([message, *getattr(error, "__notes__", ())])
 
 
-def _client(url: str | None, data_dir: Path | None, creates: bool) -> "Client":
+def _client(url: str | None, data_dir: Path | None, creates: bool) -> tuple["Client", str | None]:
+    """Return the client, and the name of the store if it uses one directly."""
     from betahat.client import Client
 
     if (url := chosen_url(url, data_dir)) is not None:
-        return Client(url, os.environ.get("BETAHAT_API_KEY"))
+        return Client(url, os.environ.get("BETAHAT_API_KEY")), None
     settings = settings_of(data_dir=data_dir)
     from betahat.cli.local import LocalTransport
     from betahat.store.database import FILE_NAME
 
     if not (creates or settings.database_url is not None or (settings.data_dir / FILE_NAME).is_file()):
         fail(f"there is no store in {settings.data_dir}; give --data-dir or --url, or fit a model", Exit.NOT_FOUND)
-    return Client(transport=LocalTransport(settings), retries=0)
+    transport = LocalTransport(settings)
+    return Client(transport=transport, retries=0), transport.store_name

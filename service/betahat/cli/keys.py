@@ -1,12 +1,14 @@
 """`betahat keys`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from betahat.cli.exits import fail
-from betahat.cli.settings import DataDir, settings_of
+from betahat.cli.settings import DataDir, opened_store, settings_of
 
 if TYPE_CHECKING:
     from betahat.store.keys import KeyStore
@@ -31,7 +33,8 @@ def create_key(
         fail(f"there is no scope {unknown[0]!r}; use predict, fit or admin")
     if not name.isprintable():
         fail("a key's name cannot hold control characters")
-    key, secret = _key_store(data_dir).create(name, map(Scope, scopes))
+    with _key_store(data_dir) as store:
+        key, secret = store.create(name, map(Scope, scopes))
     typer.echo(f"Made key {key.id} for {key.name}, with the scope {', '.join(key.scopes)}:", err=True)
     typer.echo(secret)
 
@@ -39,8 +42,10 @@ def create_key(
 @keys.command("list")
 def list_keys(data_dir: DataDir = None) -> None:
     """List the keys, without their secrets."""
+    with _key_store(data_dir) as store:
+        found = store.by_fingerprint().values()
     typer.echo(f"{'ID':8}  {'CREATED':20}  {'REVOKED':20}  {'SCOPES':17}  NAME")
-    for key in _key_store(data_dir).by_fingerprint().values():
+    for key in found:
         typer.echo(f"{key.id}  {key.created_at}  {key.revoked_at or '-':20}  {','.join(key.scopes):17}  {key.name}")
 
 
@@ -49,11 +54,14 @@ def revoke_key(
     key: Annotated[str, typer.Argument(help="The key's id, or its name.")], data_dir: DataDir = None
 ) -> None:
     """Revoke a key, or all the keys of a name."""
-    typer.echo(f"Keys revoked: {_key_store(data_dir).revoke(key)}", err=True)
+    with _key_store(data_dir) as store:
+        count = store.revoke(key)
+    typer.echo(f"Keys revoked: {count}", err=True)
 
 
-def _key_store(data_dir: Path | None) -> "KeyStore":
-    from betahat.store.database import Database
+@contextmanager
+def _key_store(data_dir: Path | None) -> Iterator["KeyStore"]:
     from betahat.store.keys import KeyStore
 
-    return KeyStore(Database(*settings_of(data_dir=data_dir).database))
+    with opened_store(settings_of(data_dir=data_dir)) as database:
+        yield KeyStore(database)

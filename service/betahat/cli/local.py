@@ -36,6 +36,7 @@ class LocalTransport(httpx.BaseTransport):
 
     def __init__(self, settings: Settings) -> None:
         self._service = Service.open(settings)
+        self.store_name = self._service.database.name
 
     def close(self) -> None:
         self._service.database.close()

@@ -35,7 +35,7 @@ def serve(
     relax_collector()
     from betahat import server
 
-    _prepare(settings)
+    _prepare(settings, is_server=True)
     server.run(settings)
 
 
@@ -48,21 +48,27 @@ def worker(
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from betahat import working
 
+    _prepare(settings, is_server=False)
     working.run(settings)
 
 
-def _prepare(settings: "Settings") -> None:
-    """What happens once, before any server process starts."""
+def _prepare(settings: "Settings", is_server: bool) -> None:
+    """Do what happens once, before any process of the server or the worker starts."""
+    from betahat.logs import log_like_server
     from betahat.operations.access import Access
     from betahat.operations.service import Service
     from betahat.operations.training import fit_examples
+    from betahat.operations.upkeep import store_retention
 
+    log_like_server(settings)
     service = Service.open(settings)
-    if not (settings.on_loopback or settings.no_auth or Access(service).in_force):
+    service.database.retire_sqlite_file()
+    if is_server and not (settings.on_loopback or settings.no_auth or Access(service).in_force):
         fail(
-            f"on {settings.host}, anyone who can reach the port could use the service. Make a key with "
-            "`betahat keys create`, or pass --no-auth if the network itself keeps strangers out"
+            f"on {settings.host}, anyone who can reach the port could use the service. Make a key in "
+            f"{service.database.name} with `betahat keys create`, or pass --no-auth if the network keeps strangers out"
         )
-    if settings.examples is not None and (fitted := fit_examples(service, settings.examples)):
+    store_retention(service, is_server)
+    if is_server and settings.examples is not None and (fitted := fit_examples(service, settings.examples)):
         typer.echo(f"Fitted the example models {', '.join(fitted)}", err=True)
     service.database.close()

@@ -7,7 +7,7 @@ import os
 import shutil
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,8 @@ _STAMPED_BYTES = 2**16
 def s3_at(endpoint: str | None) -> Any:
     from pyarrow import fs
 
-    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+    # With none, AWS's library takes AWS_DEFAULT_REGION or the profile's. Its other tools put this variable first.
+    region = os.environ.get("AWS_REGION") or None
     return fs.S3FileSystem(region=region, endpoint_override=endpoint, connect_timeout=5, request_timeout=60)
 
 
@@ -108,7 +109,7 @@ def _changed(file: File, what: str) -> ConflictError:
     else:
         detail = (
             f"a file of the data set {what}: the data set has just been deleted, or the file was damaged, "
-            "or the store was restored from a backup without its dataset_storage, "
+            "or the store was restored from a backup that lacked it, "
             "or this process does not share the storage of the one that took the upload"
         )
     return ConflictError("dataset_changed", detail)
@@ -145,15 +146,27 @@ class Storage:
         except OSError as error:
             raise _unavailable(error) from error
 
-    def remove(self, folder: str) -> None:
+    def has(self, file: File) -> bool:
         try:
-            with suppress(FileNotFoundError):
-                if self.url.startswith(S3):
-                    s3_at(self.endpoint).delete_dir(f"{self.url.removeprefix(S3)}/{folder}")
-                else:
-                    shutil.rmtree(Path(self.url, folder))
+            open_file(file)[0].close()
+        except FileNotFoundError:
+            return False
         except OSError as error:
             raise _unavailable(error) from error
+        return True
+
+    def remove(self, folder: str) -> bool:
+        """Remove a folder, and tell whether it was there."""
+        try:
+            if self.url.startswith(S3):
+                s3_at(self.endpoint).delete_dir(f"{self.url.removeprefix(S3)}/{folder}")
+            else:
+                shutil.rmtree(Path(self.url, folder))
+        except FileNotFoundError:
+            return False
+        except OSError as error:
+            raise _unavailable(error) from error
+        return True
 
     def _move(self, path: Path, target: str) -> None:
         Path(target).parent.mkdir(parents=True, exist_ok=True)

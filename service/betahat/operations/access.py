@@ -31,6 +31,7 @@ class Access:
         self._buckets: dict[str, _Bucket] = {}
         self._epoch, self._reading = b"", threading.Lock()
         self.in_force: dict[str, Key] = {}
+        self._has_seen_keys = False
         self.is_open = False
         """Whether requests need no key. Revoking the last key does not open the service; --no-auth does."""
         self.reload()
@@ -56,7 +57,8 @@ class Access:
     def _read(self) -> None:
         keys = self._service.keys.by_fingerprint()
         in_force = {hashed: key for hashed, key in keys.items() if key.revoked_at is None}
-        is_open = not in_force and (self._settings.no_auth or (self._settings.on_loopback and not keys))
+        self._has_seen_keys |= bool(keys)  # The database may come back from an outage as an older copy.
+        is_open = not in_force and (self._settings.no_auth or (self._settings.on_loopback and not self._has_seen_keys))
         self.in_force, self.is_open = in_force, is_open
 
     def authorise(self, secret: str | None, scopes: tuple[Scope, ...]) -> Key | None:

@@ -44,5 +44,5 @@ def discard(service: Service, abandoned: str | None = None) -> None:
 def remove_leftovers(service: Service, abandoned: str | None = None) -> None:
     """The files of deleted data sets, and of uploads that did not become one. Registered files are not among them."""
     for folder in service.datasets.condemned(abandoned):
-        storage_of(service.settings).remove(folder)
-        service.datasets.forget(folder)
+        was_here = storage_of(service.settings).remove(folder)
+        service.datasets.forget(folder, was_here)

@@ -92,9 +92,3 @@ def _write(
         batch = Batch(owner, at, own, scores[part][rows], cells, size, continues=start > 0)
         reused += (start + rows[service.recorder.add(batch, patience)]).tolist()
     return reused
-
-
-def expire(service: Service) -> None:
-    """Delete every record that is past the retention, a few thousand to a transaction."""
-    while service.recorder.store.expire():
-        pass

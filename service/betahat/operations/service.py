@@ -58,7 +58,7 @@ class Service:
             ReadLimits(getattr(settings, name), settings.max_json_depth, settings.max_columns, name)
             for name in ("max_decompressed_bytes", lower)
         )
-        recorder = Recorder(PredictionStore(database, settings.retention_days))
+        recorder = Recorder(PredictionStore(database))
         return Service(
             settings, database, versions, KeyStore(database), registry, limits, for_fits, for_others, recorder
         )

@@ -109,6 +109,11 @@ def open_rows(service: Service, dataset: str) -> StoredRows:
     return StoredRows(summary, description, description.settled_layout, tuple(segments), settings.dataset_memory_bytes)
 
 
+def own_files(segments: bytes) -> list[str]:
+    """List the names of a part's files in its folder. Registered files are elsewhere, and not among them."""
+    return [segment.file.url for segment in segment_lists().validate_json(segments) if segment.file.stamp is None]
+
+
 def checked_id(dataset: str) -> str:
     if not ID.fullmatch(dataset):
         raise no_dataset(dataset)

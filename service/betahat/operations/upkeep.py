@@ -5,16 +5,21 @@ import re
 import shutil
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from betahat.compute.collector import collect_cycles, return_free_pages, share_one_heap
 from betahat.errors import StoreError
-from betahat.operations import datasets, recording
+from betahat.operations import datasets
 from betahat.operations.service import Service
 from betahat.settings import Settings
 from betahat.store.leases import Leases
+from betahat.store.retention import FOREVER, Kind, Retention
+from betahat_models.errors import counted
 
-_FIRST_SECONDS, _EVERY_SECONDS = 2, 60
+_FIRST_SECONDS = 2
+_EVERY_SECONDS = 60
+_JOB_DAYS = 7
 _log = logging.getLogger("uvicorn.error")
 
 
@@ -29,7 +34,35 @@ def expire_jobs(service: Service) -> None:
             named[1], int(named[2])
         ):
             shutil.rmtree(folder, ignore_errors=True)
-    service.jobs.expire(86400 * service.settings.job_retention_days)
+    days = Retention(service.database).days("jobs")
+    if count := service.jobs.expire(days):
+        _log.info("Deleted %s that ended more than %g days ago", counted(count, "job"), days)
+
+
+def expire_records(service: Service) -> None:
+    retention = Retention(service.database)
+    days = retention.days("records")
+    for version, count in (+retention.expire_records(days)).items():
+        _log.info("Deleted %s of %s, past the retention of %g days", counted(count, "record"), version, days)
+
+
+def store_retention(service: Service, is_server: bool) -> None:
+    """Put this process's variables in the store. A worker's count only where the store has none."""
+    retention, settings = Retention(service.database), service.settings
+    wanted: dict[Kind, float | None] = {"records": settings.retention_days, "jobs": settings.job_retention_days}
+    for kind, days in wanted.items():
+        if days is None:
+            continue
+        if (earlier := retention.set(kind, days, replace=is_server)) is not None:
+            _log.warning("The store kept %s %s, and from now on keeps them %s", kind, _span(earlier), _span(days))
+        elif (stored := retention.days(kind)) != days:
+            _log.warning("The store keeps %s %s, not %s: only a server changes that", kind, _span(stored), _span(days))
+    if is_server:
+        retention.set("jobs", _JOB_DAYS, replace=False)
+
+
+def _span(days: float) -> str:
+    return "for ever" if days == FOREVER else f"for {days:g} days"
 
 
 def _free_memory(_service: Service) -> None:
@@ -39,7 +72,7 @@ def _free_memory(_service: Service) -> None:
 
 _CHORES: tuple[Callable[[Service], object], ...] = (
     expire_jobs,
-    recording.expire,
+    expire_records,
     datasets.remove_leftovers,
     _free_memory,
 )
@@ -52,17 +85,25 @@ class Upkeep:
         self._service, self._stopped = service, threading.Event()
 
     def start(self) -> None:
+        records, jobs = map(_span, self._days())
+        _log.info(
+            "Store: %s. It keeps records %s, and jobs that have ended %s", self._service.database.name, records, jobs
+        )
         share_one_heap()
         threading.Thread(target=self._run, name="upkeep", daemon=True).start()
 
     def stop(self) -> None:
         self._stopped.set()
 
+    def _days(self) -> tuple[float, float]:
+        retention = Retention(self._service.database)
+        return retention.days("records"), retention.days("jobs")
+
     def _run(self) -> None:
-        settings, wait = self._service.settings, float(_FIRST_SECONDS)
-        shortest = 86400 * min(settings.retention_days, settings.job_retention_days)
+        wait = float(_FIRST_SECONDS)
         while not self._stopped.wait(wait):
-            wait = min(_EVERY_SECONDS, max(0.5, shortest / 10))
+            with suppress(StoreError):
+                wait = min(_EVERY_SECONDS, max(0.5, 86_400 * min(self._days()) / 10))
             for chore in _CHORES:
                 try:
                     chore(self._service)

@@ -24,7 +24,7 @@ from betahat.formats import LargeFile, ReadLimits
 from betahat.operations.datasets import discard
 from betahat.operations.jobs import conclude, persistently
 from betahat.operations.service import Service
-from betahat.operations.stored_rows import checked_id, descriptions, roots_of, segment_lists, storage_of
+from betahat.operations.stored_rows import checked_id, descriptions, own_files, roots_of, segment_lists, storage_of
 from betahat.operations.training import SAVING
 from betahat.store.database import now
 from betahat.store.datasets import Record
@@ -64,9 +64,11 @@ def register(service: Service, path: str, name: str | None, options: Mapping[str
 
 def append(service: Service, dataset: str, upload: Upload, expected_row_count: int | None) -> dict[str, Any]:
     """The rows are read against the data set as it is now, and checked again against what it is when they join it."""
-    summary, earlier = _opened(service.datasets.get(checked_id(dataset)), expected_row_count)
+    record, parts = service.datasets.with_parts(checked_id(dataset))
+    summary, earlier = _opened(record, expected_row_count)
     if summary["source"] != "upload":
         raise ConflictError("dataset_fixed", "only a data set that was uploaded can have parts added")
+    _check_in_storage(service, parts)
     notation = earlier.layout.notation
     if upload.options.get("date_format", notation.date_format) != notation.date_format:
         raise conflict("date_format is settled by a data set's first part, or by the request that uses it")
@@ -104,6 +106,17 @@ def streamed_limits(service: Service) -> ReadLimits:
     threads = service.threads() if callable(service.threads) else service.threads
     most = service.settings.max_dataset_bytes
     return replace(service.read_limits, max_decompressed_bytes=most, size_limit="max_dataset_bytes", threads=threads)
+
+
+def _check_in_storage(service: Service, parts: Sequence[tuple[str, bytes]]) -> None:
+    """Refuse to add to a data set that is kept elsewhere, since no process would then have all of it."""
+    storage = storage_of(service.settings)
+    ends = [
+        storage.file(folder, name) for folder, segments in (parts[0], parts[-1]) for name in own_files(segments)[:1]
+    ]
+    if not all(map(storage.has, ends)):
+        detail = "the data set's files are not in this server's storage, so nothing was added"
+        raise ConflictError("dataset_changed", f"{detail}; give all replicas the same dataset_storage")
 
 
 def _intake(service: Service, upload: Upload, earlier: Description | None) -> UploadSchema:

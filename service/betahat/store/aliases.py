@@ -43,7 +43,7 @@ class AliasStore:
 
     def set(self, name: str, alias: str, version: int, expected: int | None) -> Move:
         """Setting it to where it points is no move, so the call can be repeated."""
-        with self.database.publishing() as connection:
+        with self.database.publishing(urgent=True) as connection:
             find_version(connection, name, version)
             last = _last(connection, name, alias)
             if last is not None and last.version == version:
@@ -52,7 +52,7 @@ class AliasStore:
             return _move(connection, name, alias, last, "set", version, _standing(last))
 
     def delete(self, name: str, alias: str) -> None:
-        with self.database.publishing() as connection:
+        with self.database.publishing(urgent=True) as connection:
             last = _last(connection, name, alias)
             if last is None or last.version is None:
                 raise no_alias(connection, name, alias)
@@ -60,7 +60,7 @@ class AliasStore:
 
     def roll_back(self, name: str, alias: str, expected: int | None) -> Move:
         """Undoes the last move that is not yet undone, so a second rollback goes further back."""
-        with self.database.publishing() as connection:
+        with self.database.publishing(urgent=True) as connection:
             if (last := _last(connection, name, alias)) is None:
                 raise no_alias(connection, name, alias)
             _expect(name, alias, last, expected)

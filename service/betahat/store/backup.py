@@ -1,10 +1,13 @@
-"""Backing up a store, and restoring one. A backup is a SQLite file, whichever database it was taken from."""
+"""The database's side of a backup: one SQLite file, whichever database it was taken from.
+
+It has the store's tables, and one more with the files of its data sets.
+"""
 
 import hashlib
 import os
 import sqlite3
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +20,7 @@ from betahat.store import record_tables
 from betahat.store.database import FILE_NAME, Database, revision_of
 from betahat.store.engine import LOCK_SECONDS
 from betahat.store.jobs import State
+from betahat.store.keys import Scope, add_key
 from betahat.store.tables import (
     REVISION,
     aliases,
@@ -27,24 +31,85 @@ from betahat.store.tables import (
     keys,
     metadata,
     names,
+    retention,
     versions,
 )
 
-DATA_SETS = "data sets without their files"
-_BATCH_ROWS, _BATCH_BYTES = 5_000, 8 * 2**20
+_BATCH_ROWS = 5_000
+_BATCH_BYTES = 8 * 2**20
 _TABLES = [table for table in metadata.sorted_tables if table is not changes]
 """Each comes after those that it refers to."""
+_KEY_IN_FORCE = sa.select(sa.exists().where(keys.c.revoked_at.is_(None)))
+
+_files = sa.Table(
+    "dataset_files",
+    sa.MetaData(),
+    sa.Column("path", sa.Text, primary_key=True),
+    sa.Column("chunk", sa.Integer, primary_key=True),
+    sa.Column("sha256", sa.String(64), nullable=False),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
 
 
 @dataclass(frozen=True)
-class Contents:
-    counts: dict[str, int]
-    damaged: list[str]
-    """The versions whose artifacts do not match their checksums."""
+class Backup:
+    """A private copy of a store, on its way to or from a backup's file."""
+
+    database: Database
+
+    def add_file(self, path: str, chunks: Iterable[bytes]) -> None:
+        with self.database.writing() as connection:
+            for number, chunk in enumerate(chunks):
+                row = {"path": path, "chunk": number, "sha256": hashlib.sha256(chunk).hexdigest(), "content": chunk}
+                connection.execute(_files.insert(), row)
+
+    def has_files(self) -> bool:
+        """Tell whether it was made with the files of its data sets, as those of revision 0004 were not."""
+        with self.database.reading() as connection:
+            return sa.inspect(connection).has_table(_files.name)
+
+    def chunks_of(self, path: str) -> Iterator[bytes]:
+        """Yield a file's content, or fail where it is absent or damaged."""
+        query = sa.select(_files.c.content, _files.c.sha256).where(_files.c.path == path).order_by(_files.c.chunk)
+        is_sound = False
+        with self.database.reading() as connection:
+            for content, checksum in connection.execute(query.execution_options(yield_per=1)):
+                if not (is_sound := hashlib.sha256(content).hexdigest() == checksum):
+                    break
+                yield content
+        if not is_sound:
+            raise ConflictError("dataset_changed", f"the backup has no sound copy of {path}")
+
+    def counts(self) -> dict[str, int]:
+        counted = {
+            "versions": versions,
+            "aliases": aliases,
+            "keys": keys,
+            "jobs": jobs,
+            "recorded predictions": record_tables.ids,
+            "data sets": datasets,
+        }
+        with self.database.reading() as connection:
+            return {
+                what: connection.execute(sa.select(sa.func.count()).select_from(table)).scalar_one()
+                for what, table in counted.items()
+            }
+
+    def damaged_versions(self) -> list[str]:
+        """List the versions whose artifacts do not match their checksums."""
+        artifact = sa.cast(versions.c.artifact, sa.LargeBinary)
+        query = sa.select(versions.c.name, versions.c.version, artifact, versions.c.sha256)
+        with self.database.reading() as connection:
+            return [
+                f"{name}:{version}"
+                for name, version, content, checksum in connection.execute(query.execution_options(yield_per=1))
+                if hashlib.sha256(content).hexdigest() != checksum
+            ]
 
 
-def back_up(database: Database, target: Path, replace: bool) -> Contents:
-    """The store as it was at one moment. The file appears only once it is whole and on the disk."""
+@contextmanager
+def new_backup(database: Database, target: Path, replace: bool) -> Iterator[Backup]:
+    """Copy the database as it is at one moment. `target` appears on the way out, whole and on the disk."""
     if target.is_dir() or (target.exists() and database.path is not None and target.samefile(database.path)):
         raise ConflictError("would_overwrite", f"{target} is a directory or the database itself; name a new file")
     if target.exists() and not replace:
@@ -55,7 +120,10 @@ def back_up(database: Database, target: Path, replace: bool) -> Contents:
         with closing(Database(folder)) as copy:
             if database.path is None:
                 _export(database, copy)
-            contents = _contents(copy)
+            with copy.writing() as connection:
+                _files.drop(connection, checkfirst=True)  # The store may itself be a backup, put in its place.
+                _files.create(connection)
+            yield Backup(copy)
         (folder / FILE_NAME).chmod(0o600)
         (folder / FILE_NAME).replace(target)
     directory = os.open(target.parent, os.O_RDONLY)
@@ -63,42 +131,71 @@ def back_up(database: Database, target: Path, replace: bool) -> Contents:
         os.fsync(directory)
     finally:
         os.close(directory)
-    return contents
 
 
-def restore(database: Database, source: Path, scratch: Path, replace: bool) -> Contents:
-    """In one transaction, so a running service sees the old store and then the new. `source` is left as it is."""
+@contextmanager
+def opened_backup(source: Path, scratch: Path) -> Iterator[Backup]:
+    """Copy a backup, or the database of a data directory, and migrate the copy. `source` is left as it is."""
     with _scratch(scratch) as folder:
         _copy_file(source / FILE_NAME if source.is_dir() else source, folder / FILE_NAME)
-        with closing(Database(folder)) as copy:  # This brings the backup of an earlier release up to date.
-            contents = _contents(copy)
-            with copy.reading() as reading, database.publishing() as writing:
-                database.engine.lock_tables(writing, _TABLES)
-                if not replace and any(writing.scalar(sa.select(sa.exists().select_from(table))) for table in _TABLES):
-                    detail = "the store is not empty; pass --replace to discard all that it holds"
-                    raise ConflictError("would_overwrite", detail)
-                _replace_rows(database, reading, writing)
-    return contents
+        with closing(Database(folder)) as copy:
+            yield Backup(copy)
 
 
-def _replace_rows(database: Database, reading: sa.Connection, writing: sa.Connection) -> None:
-    """The names that are there keep their counts, so that not even a restore gives a number twice."""
-    for table in reversed(_TABLES):
-        if table is not names:
-            writing.execute(table.delete())
-    insert = database.insert(names)
-    later = sa.case(
-        (insert.excluded.last_version > names.c.last_version, insert.excluded.last_version), else_=names.c.last_version
+def make_way(database: Database, folders: Collection[str], replace: bool) -> None:
+    """Check that a restore may go on, and reprieve these folders if condemned, before files are put back in them."""
+    with database.writing() as connection:
+        if not replace:
+            _check_empty(connection)
+        loose = connection.scalars(sa.select(dataset_parts.c.folder).where(dataset_parts.c.dataset.is_(None))).all()
+        for folder in set(loose).intersection(folders):
+            connection.execute(dataset_parts.delete().where(dataset_parts.c.folder == folder))
+
+
+def restore_rows(database: Database, backup: Backup, replace: bool) -> None:
+    """Replace the store's rows in one transaction, so that a running service sees the old store and then the new."""
+    with backup.database.reading() as reading, database.publishing() as writing:
+        database.engine.lock_tables(writing, _TABLES)
+        if not replace:
+            _check_empty(writing)
+        was_closed = writing.scalar(_KEY_IN_FORCE)
+        merges = _merges(database)
+        for table in reversed(_TABLES):
+            if table not in merges:
+                writing.execute(table.delete())
+        for table in _TABLES:
+            for batch in _batches(reading, table):
+                writing.execute(merges.get(table, table.insert()), batch)
+        if was_closed and not writing.scalar(_KEY_IN_FORCE):  # With none in force, --no-auth would open the service.
+            add_key(writing, "held by nobody: keeps the service closed after a restore", [Scope.PREDICT])
+        writing.execute(names.update().values(changed=database.last_change(writing)))
+        # Those were arriving or leaving at the time of the backup, and are for the store of that time to settle.
+        writing.execute(dataset_parts.delete().where(dataset_parts.c.dataset.is_(None)))
+        waiting = {"state": State.QUEUED.value, "lease_until": 0, "progress": 0, "stage": None}
+        writing.execute(jobs.update().where(jobs.c.state == State.RUNNING.value).values(waiting))
+
+
+def _check_empty(connection: sa.Connection) -> None:
+    held = (table for table in _TABLES if table is not retention)
+    if any(connection.scalar(sa.select(sa.exists().select_from(table))) for table in held):
+        raise ConflictError("would_overwrite", "the store is not empty; pass --replace to discard all but its keys")
+
+
+def _merges(database: Database) -> dict[sa.Table, Any]:
+    """Return the inserts for the tables that a restore does not take back in time.
+
+    A name keeps its higher count, so that no number is given twice. A key that either side has revoked is revoked.
+    """
+    name, key = database.insert(names), database.insert(keys)
+    last = sa.case(
+        (name.excluded.last_version > names.c.last_version, name.excluded.last_version), else_=names.c.last_version
     )
-    counted = insert.on_conflict_do_update(index_elements=["name"], set_={"last_version": later})
-    for table in _TABLES:
-        for batch in _batches(reading, table):
-            writing.execute(counted if table is names else table.insert(), batch)
-    writing.execute(names.update().values(changed=database.last_change(writing)))
-    # Those were arriving or leaving at the time of the backup, and are for the store of that time to settle.
-    writing.execute(dataset_parts.delete().where(dataset_parts.c.dataset.is_(None)))
-    waiting = {"state": State.QUEUED.value, "lease_until": 0, "progress": 0, "stage": None}
-    writing.execute(jobs.update().where(jobs.c.state == State.RUNNING.value).values(waiting))
+    revoked = sa.func.coalesce(keys.c.revoked_at, key.excluded.revoked_at)
+    return {
+        names: name.on_conflict_do_update(index_elements=["name"], set_={"last_version": last}),
+        keys: key.on_conflict_do_update(index_elements=["id"], set_={"revoked_at": revoked}),
+        retention: database.insert(retention).on_conflict_do_nothing(),
+    }
 
 
 def _export(database: Database, copy: Database) -> None:
@@ -141,32 +238,6 @@ def _copy_file(source: Path, target: Path) -> None:
         raise StoreError("store_unavailable", f"{source} cannot be copied as a store of betahat: {error}") from error
     if verdict != "ok":
         raise StoreError("store_unavailable", f"{source} is damaged: {verdict.splitlines()[-1]}")
-
-
-def _contents(copy: Database) -> Contents:
-    counted = {
-        "versions": versions,
-        "aliases": aliases,
-        "keys": keys,
-        "jobs": jobs,
-        "recorded predictions": record_tables.ids,
-        DATA_SETS: datasets,
-    }
-    files = sa.select(
-        versions.c.name, versions.c.version, sa.cast(versions.c.artifact, sa.LargeBinary), versions.c.sha256
-    )
-    with copy.reading() as connection:
-        return Contents(
-            {
-                what: connection.execute(sa.select(sa.func.count()).select_from(table)).scalar_one()
-                for what, table in counted.items()
-            },
-            [
-                f"{name}:{version}"
-                for name, version, content, checksum in connection.execute(files.execution_options(yield_per=1))
-                if hashlib.sha256(content).hexdigest() != checksum
-            ],
-        )
 
 
 @contextmanager

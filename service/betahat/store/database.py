@@ -10,11 +10,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from betahat.errors import StoreError
-from betahat.store.engine import Engine
-from betahat.store.tables import REVISION, changes
+from betahat.errors import DiskFullError, StoreError
+from betahat.store.engine import RESERVE_NAME, Engine, Mode, has_room
+from betahat.store.tables import REVISION, changes, metadata, names
 
 FILE_NAME = "betahat.db"
+_STAMP_NAME = "changed"
+_MOVED_NAME = "moved-to-postgresql"
 _STAMP_BYTES = 16
 _LAST_CHANGE, _NEXT_CHANGE = sa.select(changes.c.last), changes.update().values(last=changes.c.last + 1)
 
@@ -28,24 +30,34 @@ class Database:
 
     def __init__(self, directory: Path, url: str | None = None, migrate: bool = True) -> None:
         self.engine = _engine(directory, url)
-        self._engine = self.engine.pool
+        self.directory = directory
         self.path = directory / FILE_NAME if url is None else None
         """SQLite's file."""
+        self.is_new = False
+        """Whether opening it made the store."""
+        self._mapped: mmap.mmap | None = None
         try:
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (directory / "changed").touch()
-            self._stamp = (directory / "changed").open("r+b", buffering=0)
+            if url is None:
+                _check_not_on_postgresql(directory)
+            if migrate:
+                self._migrate()
+            (directory / _STAMP_NAME).touch()
+            self._stamp = (directory / _STAMP_NAME).open("r+b", buffering=0)
         except OSError as error:
             raise StoreError("store_unavailable", f"the data directory cannot be written: {error}") from error
-        self._mapped: mmap.mmap | None = None
-        if migrate:
-            with self.reading() as connection:
-                current = revision_of(connection)
-            if current != REVISION:
-                self._migrate()
+
+    @property
+    def name(self) -> str:
+        return self.engine.name + " (new)" * self.is_new
+
+    def retire_sqlite_file(self) -> None:
+        """Keep commands off a SQLite file that is left in the directory of a server on PostgreSQL."""
+        if self.path is None and (self.directory / FILE_NAME).exists():
+            (self.directory / _MOVED_NAME).touch()
 
     def close(self) -> None:
-        self._engine.dispose()
+        self.engine.pool.dispose()
         self._stamp.close()
         if self._mapped is not None:
             self._mapped.close()
@@ -66,17 +78,27 @@ class Database:
         return last
 
     def reading(self, brief: bool = False) -> AbstractContextManager[sa.Connection]:
-        """Sees one moment throughout. If it is `brief`, a few seconds of silence are taken for an outage."""
-        return self._transaction(writing=False, brief=brief)
-
-    def writing(self, brief: bool = False) -> AbstractContextManager[sa.Connection]:
-        """Durable once it ends. On PostgreSQL others write meanwhile, unless `lock` keeps them out."""
-        return self._transaction(writing=True, brief=brief)
+        """Read, seeing one moment throughout. If it is `brief`, a few seconds of silence are taken for an outage."""
+        return self._transaction("read", brief)
 
     @contextmanager
-    def publishing(self) -> Iterator[sa.Connection]:
-        """For writing what processes keep in memory: versions, aliases and keys. One such runs at a time."""
-        with self.writing() as connection:
+    def writing(self, urgent: bool = False) -> Iterator[sa.Connection]:
+        """Write, durably once it ends. On PostgreSQL others write meanwhile, unless `lock` keeps them out.
+
+        What deletes or revokes is `urgent`: it works on a full disk, and the room that it frees is given back.
+        """
+        try:
+            with self._transaction("urgent" if urgent else "write") as connection:
+                yield connection
+        finally:
+            if urgent:
+                with suppress(StoreError, sa.exc.DBAPIError):
+                    self.engine.give_room_back()
+
+    @contextmanager
+    def publishing(self, urgent: bool = False) -> Iterator[sa.Connection]:
+        """Write what processes keep in memory: versions, aliases and keys. One such transaction runs at a time."""
+        with self.writing(urgent) as connection:
             connection.execute(_NEXT_CHANGE)
             yield connection
         with suppress(OSError):  # The change is made. Without the stamp it is noticed a moment later.
@@ -95,16 +117,45 @@ class Database:
     def lock(self, connection: sa.Connection, name: str) -> None:
         self.engine.lock(connection, name)
 
-    @contextmanager
-    def _transaction(self, writing: bool, brief: bool) -> Iterator[sa.Connection]:
+    def check(self) -> None:
+        """Fail unless the store can be read and written. Anyone may ask, so the error does not say where it is."""
         try:
-            with self.engine.transaction(writing, brief) as connection:
-                yield connection
+            with self.reading(brief=True) as connection:
+                self.last_change(connection)
+            with self._translating_errors():
+                self.engine.check_room()
+            is_full = not has_room(self.directory)
+        except DiskFullError:
+            is_full = True
+        except StoreError as error:
+            detail = "the database does not answer; loaded models still predict"
+            raise StoreError("store_unavailable", detail) from error
+        if is_full:
+            raise DiskFullError("store_unavailable", "the disk is full; models still predict, and deleting makes room")
+
+    @contextmanager
+    def _transaction(self, mode: Mode, brief: bool = False) -> Iterator[sa.Connection]:
+        with self._translating_errors(), self.engine.transaction(mode, brief) as connection:
+            yield connection
+
+    @contextmanager
+    def _translating_errors(self) -> Iterator[None]:
+        try:
+            yield
         except sa.exc.DBAPIError as error:
             cause = str(error.orig).strip().partition("\n")[0]  # Later lines can quote a row.
-            raise StoreError("store_unavailable", f"the database failed: {cause}") from error
+            kind = DiskFullError if self.engine.is_disk_full(error.orig) else StoreError
+            raise kind("store_unavailable", f"the database failed: {cause}") from error
 
     def _migrate(self) -> None:
+        with self.reading() as connection:
+            revision = revision_of(connection)
+        self.is_new = revision is None
+        if revision != REVISION:
+            self._upgrade()
+        self.engine.prepare()
+
+    def _upgrade(self) -> None:
         # Alembic is slow to import, and most starts have nothing to migrate.
         from alembic import command
         from alembic.config import Config
@@ -112,7 +163,7 @@ class Database:
 
         config = Config()
         config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-        with self.writing() as connection:
+        with self.writing(urgent=True) as connection:
             self.lock(connection, "migration")
             config.attributes["connection"] = connection
             try:
@@ -120,6 +171,15 @@ class Database:
             except CommandError as error:
                 detail = f"the database is from a later release of betahat, so upgrade this one ({error})"
                 raise StoreError("store_unavailable", detail) from error
+
+
+def _check_not_on_postgresql(directory: Path) -> None:
+    """Refuse the directory of a store on PostgreSQL. A key made in SQLite there would protect nothing."""
+    has_had_sqlite = any((directory / name).exists() for name in (FILE_NAME, RESERVE_NAME))
+    sign = directory / (_MOVED_NAME if has_had_sqlite else _STAMP_NAME)
+    if sign.exists() and (has_had_sqlite or not (directory / FILE_NAME).exists()):  # Another may just have made it.
+        detail = f"{directory} is the data directory of a store on PostgreSQL; set its BETAHAT_DATABASE_URL"
+        raise StoreError("store_unavailable", f"{detail}, or delete {sign} to use SQLite there")
 
 
 def _engine(directory: Path, url: str | None) -> Engine:
@@ -134,6 +194,11 @@ def _engine(directory: Path, url: str | None) -> Engine:
 
 
 def revision_of(connection: sa.Connection) -> str | None:
-    if not sa.inspect(connection).has_table("alembic_version"):
-        return None
-    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+    """Return the revision of the store's tables, or None if there are none. Another application's are refused."""
+    tables = set(sa.inspect(connection).get_table_names())
+    if {names.name, "alembic_version"} <= tables:
+        return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+    if taken := sorted(tables & {"alembic_version", *metadata.tables}):
+        detail = f"the database has another application's table {taken[0]}; give betahat a database or a schema"
+        raise StoreError("store_unavailable", f"{detail} of its own, as with ?options=-csearch_path%3Dbetahat")
+    return None

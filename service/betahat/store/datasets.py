@@ -17,6 +17,7 @@ from betahat.store.tables import datasets
 from betahat_models.errors import quote
 
 _CONDEMNED = 0
+_SECONDS_FOR_OTHERS = 86_400
 _LOOSE = parts.c.dataset.is_(None)
 
 
@@ -73,27 +74,42 @@ class DatasetStore:
             return list(map(bytes, connection.scalars(query.limit(limit).offset(offset)))), total
 
     def delete(self, dataset: str) -> None:
-        """Its folders are condemned."""
-        with self.database.writing() as connection:
+        """Delete the data set, and condemn its folders."""
+        with self.database.writing(urgent=True) as connection:
             self.locked(connection, dataset)
-            condemned = {"dataset": None, "lease_until": _CONDEMNED, "segments": None}
+            clock = self.database.engine.clock
+            condemned = {"dataset": None, "lease_until": _CONDEMNED, "segments": None, "deleted": clock}
             connection.execute(parts.update().where(parts.c.dataset == dataset).values(condemned))
             connection.execute(datasets.delete().where(datasets.c.id == dataset))
 
     def condemned(self, abandoned: str | None = None) -> list[str]:
-        """The folders whose files are to go: now also those whose lease has run out, and one that is `abandoned`."""
-        is_over = _LOOSE & ((parts.c.lease_until < self.database.engine.clock) | (parts.c.folder == (abandoned or "")))
+        """List the folders whose files are to go: now also those whose lease has run out, and the `abandoned` one."""
+        is_over = (parts.c.lease_until < self.database.engine.clock) | (parts.c.folder == (abandoned or ""))
+        is_due = _LOOSE & is_over & (parts.c.lease_until != _CONDEMNED)
         with self.database.reading() as connection:
-            if connection.scalar(sa.select(parts.c.folder).where(is_over).limit(1)) is None:
-                return []
-        with self.database.writing() as connection:
-            connection.execute(parts.update().where(is_over).values(lease_until=_CONDEMNED))
+            any_due = connection.scalar(sa.select(sa.exists().where(is_due)))
+        if any_due:
+            with self.database.writing(urgent=True) as connection:
+                connection.execute(parts.update().where(is_due).values(lease_until=_CONDEMNED))
+        with self.database.reading() as connection:
             return list(connection.scalars(sa.select(parts.c.folder).where(_LOOSE, parts.c.lease_until == _CONDEMNED)))
 
-    def forget(self, folder: str) -> None:
-        """Its files are gone."""
-        with self.database.writing() as connection:
-            connection.execute(parts.delete().where(_LOOSE, parts.c.folder == folder))
+    def forget(self, folder: str, was_here: bool = True) -> None:
+        """Forget a folder that is gone. One that was not here is left a while, for a replica that does have it."""
+        chosen = _LOOSE & (parts.c.folder == folder)
+        if not was_here:
+            chosen &= sa.func.coalesce(parts.c.deleted, 0) < self.database.engine.clock - _SECONDS_FOR_OTHERS
+        with self.database.reading() as connection:
+            if not connection.scalar(sa.select(sa.exists().where(chosen))):
+                return
+        with self.database.writing(urgent=True) as connection:
+            connection.execute(parts.delete().where(chosen))
+
+    def parts(self) -> list[tuple[str, str, bytes]]:
+        """List the data set, the folder and the segments of every part."""
+        query = sa.select(parts.c.dataset, parts.c.folder, parts.c.segments).where(~_LOOSE)
+        with self.database.reading() as connection:
+            return [(row.dataset, row.folder, bytes(row.segments)) for row in connection.execute(query)]
 
 
 def no_dataset(dataset: str) -> NotFoundError:

@@ -42,7 +42,7 @@ class JobBodies:
         with self.database.reading() as connection:
             parts = connection.scalars(sa.select(job_bodies.c.part).where((job_bodies.c.job == job) & ~needed)).all()
         for part in parts:
-            with self.database.writing() as connection:
+            with self.database.writing(urgent=True) as connection:
                 connection.execute(job_bodies.delete().where(_is(job, part) & ~needed))
 
     def remove_leftovers(self) -> None:

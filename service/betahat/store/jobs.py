@@ -140,7 +140,7 @@ class JobStore:
     def cancel(self, job: str) -> Job:
         """From here on its worker can store nothing, and stops when it next renews its lease."""
         ended: dict[str, Any] = {"state": State.CANCELLED.value, "finished_at": now(), "stage": None}
-        with self.database.writing() as connection:
+        with self.database.writing(urgent=True) as connection:
             connection.execute(jobs.update().where((jobs.c.id == job) & UNFINISHED).values(ended))
             found = _get(connection, job)
         if found.state != State.CANCELLED:
@@ -149,16 +149,19 @@ class JobStore:
             self.bodies.remove(job)
         return found
 
-    def expire(self, seconds: float) -> None:
-        """Forget the jobs that ended longer ago than this, and with them their keys."""
-        old = sa.select(jobs.c.id).where(jobs.c.finished_at < now(less_seconds=seconds)).limit(_EXPIRY_BATCH)
+    def expire(self, days: float) -> int:
+        """Forget the jobs that ended longer ago than this, and with them their keys. Return how many."""
         self.bodies.remove_leftovers()
+        if math.isinf(days):
+            return 0
+        old = sa.select(jobs.c.id).where(jobs.c.finished_at < now(less_seconds=86_400 * days)).limit(_EXPIRY_BATCH)
+        count = 0
         while True:
             with self.database.reading() as connection:
                 if not (batch := connection.scalars(old).all()):
-                    return
-            with self.database.writing() as connection:
-                connection.execute(jobs.delete().where(jobs.c.id.in_(batch)))
+                    return count
+            with self.database.writing(urgent=True) as connection:
+                count += connection.execute(jobs.delete().where(jobs.c.id.in_(batch))).rowcount
 
 
 def no_job(job: str) -> NotFoundError:

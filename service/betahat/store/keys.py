@@ -33,18 +33,22 @@ def fingerprint(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
+def add_key(connection: sa.Connection, name: str, scopes: Iterable[Scope]) -> tuple[Key, str]:
+    key = Key(secrets.token_hex(4), name, tuple(sorted({scope.value for scope in scopes})), now(), None)
+    secret = f"bh_{key.id}_{secrets.token_hex(32)}"
+    row = {"id": key.id, "name": name, "scopes": ",".join(key.scopes), "created_at": key.created_at}
+    connection.execute(keys.insert().values(sha256=fingerprint(secret), **row))
+    return key, secret
+
+
 @dataclass(frozen=True)
 class KeyStore:
     database: Database
 
     def create(self, name: str, scopes: Iterable[Scope]) -> tuple[Key, str]:
-        """The key's record, and the key itself, which cannot be had again."""
-        key = Key(secrets.token_hex(4), name, tuple(sorted({scope.value for scope in scopes})), now(), None)
-        secret = f"bh_{key.id}_{secrets.token_hex(32)}"
-        row = {"id": key.id, "name": name, "scopes": ",".join(key.scopes), "created_at": key.created_at}
-        with self.database.publishing() as connection:
-            connection.execute(keys.insert().values(sha256=fingerprint(secret), **row))
-        return key, secret
+        """Make a key. Return its record, and the key itself, which cannot be had again."""
+        with self.database.publishing(urgent=True) as connection:
+            return add_key(connection, name, scopes)
 
     def by_fingerprint(self) -> dict[str, Key]:
         """Every key, revoked ones too."""
@@ -58,7 +62,7 @@ class KeyStore:
     def revoke(self, id_or_name: str) -> int:
         """How many keys in force had that id or name."""
         chosen = ((keys.c.id == id_or_name) | (keys.c.name == id_or_name)) & keys.c.revoked_at.is_(None)
-        with self.database.publishing() as connection:
+        with self.database.publishing(urgent=True) as connection:
             count = connection.execute(keys.update().where(chosen).values(revoked_at=now())).rowcount
         if not count:
             shown = "that" if id_or_name.startswith("bh_") else quote(id_or_name)

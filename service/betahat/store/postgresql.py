@@ -5,7 +5,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -15,7 +15,8 @@ from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy.dialects.postgresql import insert
 
 from betahat.errors import StoreError
-from betahat.store.engine import LOCK_SECONDS
+from betahat.store.engine import LEAST_ROOM, LOCK_SECONDS, Mode
+from betahat.store.tables import metadata
 
 _SILENT_SECONDS = 3
 """After this long with no word from the server, a brief question is given up, and any other is looked into."""
@@ -30,6 +31,11 @@ _DEFAULTS = {
 }
 # The second ends the transaction of a replica that froze while it held a lock, before those that wait give up.
 _SESSION = f"SET lock_timeout = '{LOCK_SECONDS}s'; SET idle_in_transaction_session_timeout = '{LOCK_SECONDS // 2}s'"
+
+# Even a vacuum needs a few new pages. This table holds 4 MB back, for an urgent transaction on a full disk.
+_RESERVE = "betahat_reserve"
+_RESERVE_ROWS = 45_000
+_HAS_RESERVE = sa.text(f"SELECT EXISTS (SELECT FROM {_RESERVE})")
 
 _brief = ContextVar("brief", default=False)
 
@@ -69,7 +75,9 @@ class PostgreSQL:
     bytewise = "C"
 
     def __init__(self, url: str) -> None:
-        self._parameters: dict[str, Any] = _DEFAULTS | _parameters(url)
+        # The server converts to the database's own encoding. Without this, one of SQL_ASCII would send bytes.
+        self._parameters: dict[str, Any] = _DEFAULTS | _parameters(url) | {"client_encoding": "UTF8"}
+        self.name = "PostgreSQL"
         self._is_silent, self._trying = False, threading.Lock()
         self.pool = sa.create_engine(
             "postgresql+psycopg://",
@@ -82,11 +90,13 @@ class PostgreSQL:
         sa.event.listen(self.pool, "before_cursor_execute", _fetch_bytes_as_they_are)
 
     @contextmanager
-    def transaction(self, writing: bool, brief: bool) -> Iterator[sa.Connection]:
+    def transaction(self, mode: Mode, brief: bool) -> Iterator[sa.Connection]:
+        if mode == "urgent":
+            self._release_reserve()
         with ExitStack() as stack:
             stack.callback(_brief.reset, _brief.set(True))
             try:
-                connection = self._begin(stack, "READ COMMITTED" if writing else "REPEATABLE READ READ ONLY")
+                connection = self._begin(stack, "REPEATABLE READ READ ONLY" if mode == "read" else "READ COMMITTED")
                 _brief.set(brief)
                 yield connection
             except sa.exc.DBAPIError as error:
@@ -116,9 +126,46 @@ class PostgreSQL:
     def lock_tables(self, connection: sa.Connection, tables: Iterable[sa.Table]) -> None:
         connection.exec_driver_sql(f"LOCK TABLE {', '.join(table.name for table in tables)} IN EXCLUSIVE MODE")
 
+    def is_disk_full(self, error: BaseException | None) -> bool:
+        return isinstance(error, psycopg.errors.DiskFull)
+
+    def check_room(self) -> None:
+        """Ask for more rows than fit in the query's memory. They spill to a file, and no table changes."""
+        with self.transaction("read", brief=True) as connection:
+            connection.exec_driver_sql("SET LOCAL work_mem = '64kB'")
+            rows = f"unnest(array_fill(repeat('x', 1024), ARRAY[{LEAST_ROOM // 1024}]))"
+            connection.exec_driver_sql(f"SELECT count(*) FROM {rows}")
+
+    def prepare(self) -> None:
+        """Make the reserve, if there is room and no other process is making it."""
+        with suppress(sa.exc.DBAPIError), self.transaction("write", brief=False) as connection:
+            connection.exec_driver_sql(f"CREATE UNLOGGED TABLE IF NOT EXISTS {_RESERVE} (filler name)")
+            if not connection.scalar(_HAS_RESERVE):
+                connection.exec_driver_sql(f"INSERT INTO {_RESERVE} SELECT '' FROM generate_series(1, {_RESERVE_ROWS})")
+
+    def give_room_back(self) -> None:
+        """Vacuum at once if the disk was full, and fill the reserve again. Otherwise autovacuum is soon enough."""
+        with self.pool.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            if connection.scalar(_HAS_RESERVE):
+                return
+            for table in (_RESERVE, *metadata.tables):
+                with suppress(sa.exc.DBAPIError):
+                    connection.exec_driver_sql(f"VACUUM (SKIP_LOCKED) {table}")
+        self.prepare()
+
+    def _release_reserve(self) -> None:
+        try:
+            self.check_room()
+        except sa.exc.DBAPIError as error:
+            if not self.is_disk_full(error.orig):
+                raise
+            with suppress(sa.exc.DBAPIError), self.transaction("write", brief=False) as connection:
+                connection.exec_driver_sql(f"TRUNCATE {_RESERVE}")
+
     def _connect(self) -> _Connection:
         connection = _Connection.connect(autocommit=True, prepare_threshold=None, **self._parameters)
         connection.server_answers = self._server_answers
+        self.name = f"PostgreSQL at {connection.info.host}:{connection.info.port}/{connection.info.dbname}"
         connection.execute(_SESSION)
         connection.autocommit = False
         return connection

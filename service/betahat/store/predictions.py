@@ -1,4 +1,4 @@
-"""Adding recorded predictions, and deleting them when their time is up. An id's first prediction stands."""
+"""Adding recorded predictions. An id's first prediction stands."""
 
 import time
 from collections.abc import Sequence
@@ -10,8 +10,9 @@ import sqlalchemy as sa
 
 from betahat.store.database import Database
 from betahat.store.record_ids import Place, add_places, places_of
-from betahat.store.record_pages import AT_ONCE, OF_VERSION, PAGE_ROWS, REWRITE, TIMES, Owner, packed
+from betahat.store.record_pages import OF_VERSION, PAGE_ROWS, REWRITE, TIMES, Owner, packed
 from betahat.store.record_tables import pages
+from betahat.store.retention import retention_days
 from betahat_models.arrays import Floats, Integers
 
 _HOUR = 3_600_000
@@ -41,11 +42,6 @@ class Batch:
 @dataclass(frozen=True)
 class PredictionStore:
     database: Database
-    retention_days: float
-
-    @property
-    def _retention(self) -> int:
-        return int(min(self.retention_days, 1e6) * 24 * _HOUR)
 
     def add(self, batches: Sequence[Batch]) -> list[list[int]]:
         """One version's batches, in one commit. For each, the rows whose id already has a different prediction."""
@@ -55,7 +51,8 @@ class PredictionStore:
                 return [[] for _ in batches]
             known = _stored_scores(connection, owner, [key for batch in batches for key in batch.keys])
             newest = connection.execute(_NEWEST, owner.bound).mappings().first()
-            writer = _Writer(owner, None if newest is None else dict(newest), self._retention // 100)
+            longest = int(min(retention_days(connection, "records") * 24 / 100, 1) * _HOUR)
+            writer = _Writer(owner, None if newest is None else dict(newest), longest)
             reused = []
             for batch in batches:
                 new, again = [], []
@@ -71,19 +68,6 @@ class PredictionStore:
                 reused.append(np.array(again)[~same].tolist())
             writer.flush(connection)
         return reused
-
-    def expire(self) -> int:
-        """Delete some of the pages whose first prediction is past its time, and say how many."""
-        key = (pages.c.name, pages.c.version, pages.c.page)
-        due = sa.select(*key).where(pages.c.first_at < milliseconds() - self._retention).limit(AT_ONCE // PAGE_ROWS)
-        with self.database.reading() as connection:
-            found = connection.execute(due).all()
-        for owner in {Owner(name, version) for name, version, _ in found}:
-            numbers = [page for name, version, page in found if Owner(name, version) == owner]
-            with self.database.writing() as connection:
-                owner.hold(connection)
-                connection.execute(pages.delete().where(OF_VERSION, pages.c.page.in_(numbers)), owner.bound)
-        return len(found)
 
 
 def _stored_scores(connection: sa.Connection, owner: Owner, keys: list[bytes]) -> dict[bytes, Floats]:

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0005"
+REVISION = "0006"
 
 metadata = sa.MetaData()
 
@@ -117,4 +117,12 @@ dataset_parts = sa.Table(
     sa.Column("number", sa.Integer),
     sa.Column("lease_until", sa.Double, nullable=False),
     sa.Column("segments", sa.LargeBinary),
+    sa.Column("deleted", sa.Double),  # When its data set was.
+)
+
+retention = sa.Table(
+    "retention",
+    metadata,
+    sa.Column("kind", sa.String(16), primary_key=True),
+    sa.Column("days", sa.Double, nullable=False),
 )

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from betahat.errors import ConflictError, NotFoundError, StoreError
+from betahat.errors import ConflictError, DiskFullError, NotFoundError
 from betahat.store.database import Database, now
+from betahat.store.record_tables import pages
+from betahat.store.retention import delete_records
 from betahat.store.tables import alias_moves, aliases, changes, names, versions
 from betahat_models.errors import ArtifactError, listed, quote, suggestion
 
@@ -98,16 +100,19 @@ class VersionStore:
             return [Version(*row) for row in rows], total
 
     def delete(self, name: str, version: int | None) -> None:
-        """That version, or all of them and the history of their aliases."""
-        pointing = sa.select(aliases.c.alias).where(aliases.c.name == name).order_by(aliases.c.alias)
-        with self.database.publishing() as connection:
-            held = connection.scalars(
-                pointing if version is None else pointing.where(aliases.c.version == version)
-            ).all()
-            if held:
-                what = quote(name if version is None else f"{name}:{version}")
-                detail = f"{what} is in use under the alias {listed(held)}; move or delete the alias first"
-                raise ConflictError("version_in_use", detail)
+        """Delete that version with its records, or else all versions and the history of their aliases."""
+        try:
+            self._delete(name, version)
+        except DiskFullError:  # Its records are too many for one transaction's journal, so they go first.
+            with self.database.reading() as connection:
+                _check_unused(connection, name, version)
+            of_name = pages.c.name == name
+            delete_records(self.database, of_name if version is None else of_name & (pages.c.version == version))
+            self._delete(name, version)
+
+    def _delete(self, name: str, version: int | None) -> None:
+        with self.database.publishing(urgent=True) as connection:
+            _check_unused(connection, name, version)
             if not connection.execute(versions.delete().where(_is(name, version))).rowcount:
                 raise _not_found(connection, name, version)
             if version is None:
@@ -115,14 +120,15 @@ class VersionStore:
             mark_changed(connection, name)
 
     def check(self) -> None:
-        """Anyone may ask this, so the error does not say where the database is. The log does."""
-        try:
-            with self.database.reading(brief=True) as connection:
-                connection.execute(sa.select(versions.c.version).limit(1)).all()
-        except StoreError as error:
-            raise StoreError(
-                "store_unavailable", "the database does not answer; loaded models still predict"
-            ) from error
+        self.database.check()
+
+
+def _check_unused(connection: sa.Connection, name: str, version: int | None) -> None:
+    pointing = sa.select(aliases.c.alias).where(aliases.c.name == name).order_by(aliases.c.alias)
+    if held := connection.scalars(pointing if version is None else pointing.where(aliases.c.version == version)).all():
+        what = quote(name if version is None else f"{name}:{version}")
+        detail = f"{what} is in use under the alias {listed(held)}; move or delete the alias first"
+        raise ConflictError("version_in_use", detail)
 
 
 def add_version(connection: sa.Connection, name: str, artifact: bytes, family: str, row_count: int) -> Version:

@@ -1,0 +1,79 @@
+"""How long records and jobs are kept, and deleting records. The store holds the times, so all processes agree."""
+
+import math
+import time
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+import sqlalchemy as sa
+
+from betahat.errors import DiskFullError
+from betahat.store.database import Database
+from betahat.store.record_tables import pages
+from betahat.store.tables import retention, versions
+
+Kind = Literal["records", "jobs"]
+
+FOREVER = math.inf
+_PAGES_AT_ONCE = 20
+_STORED_DAYS = sa.select(retention.c.days).where(retention.c.kind == sa.bindparam("wanted"))
+
+
+def retention_days(connection: sa.Connection, kind: Kind) -> float:
+    """Return the days for which the store keeps this kind. Until that is set, nothing is deleted."""
+    return connection.scalar(_STORED_DAYS, {"wanted": kind}) or FOREVER
+
+
+@dataclass(frozen=True)
+class Retention:
+    database: Database
+
+    def days(self, kind: Kind) -> float:
+        with self.database.reading(brief=True) as connection:
+            return retention_days(connection, kind)
+
+    def set(self, kind: Kind, days: float, replace: bool) -> float | None:
+        """Store the days, and return those that they replaced. Without `replace`, any that are stored stay."""
+        with self.database.reading() as connection:
+            stored: float | None = connection.scalar(_STORED_DAYS, {"wanted": kind})
+        if stored is not None and (stored == days or not replace):
+            return None
+        insert = self.database.insert(retention).values(kind=kind, days=days)
+        with self.database.writing(urgent=True) as connection:
+            connection.execute(insert.on_conflict_do_nothing())
+            if replace:
+                connection.execute(retention.update().where(retention.c.kind == kind).values(days=days))
+        return stored
+
+    def expire_records(self, days: float) -> Counter[str]:
+        """Delete the pages whose first prediction is older than this, and count the predictions of each version."""
+        oldest = max(time.time() - 86_400 * days, 0)
+        return delete_records(self.database, pages.c.first_at < int(1000 * oldest)) if oldest else Counter()
+
+
+def delete_records(database: Database, chosen: sa.ColumnElement[bool]) -> Counter[str]:
+    """Delete these pages with their ids, a few to a transaction, and fewer where the disk has no room to log that."""
+    deleted: Counter[str] = Counter()
+    most = _PAGES_AT_ONCE
+    while True:
+        with database.reading() as connection:
+            first = connection.execute(sa.select(pages.c.name, pages.c.version).where(chosen).limit(1)).first()
+        if first is None:
+            return deleted
+        try:
+            deleted[f"{first.name}:{first.version}"] += _delete_pages(database, first.name, first.version, chosen, most)
+        except DiskFullError:
+            if not (most := most // 2):
+                raise
+
+
+def _delete_pages(database: Database, name: str, version: int, chosen: sa.ColumnElement[bool], most: int) -> int:
+    of_version = (pages.c.name == name) & (pages.c.version == version)
+    owner = sa.select(versions.c.version).where(versions.c.name == name, versions.c.version == version)
+    with database.writing(urgent=True) as connection:
+        connection.execute(owner.with_for_update(key_share=True))  # As its recorders do, so that they take turns.
+        query = sa.select(pages.c.page, pages.c.prediction_count).where(of_version, chosen).limit(most)
+        found = connection.execute(query).all()
+        connection.execute(pages.delete().where(of_version, pages.c.page.in_([row.page for row in found])))
+    return sum(row.prediction_count for row in found)
