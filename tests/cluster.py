@@ -30,12 +30,12 @@ class DaskCluster:
     def start_scheduler(self):
         self.scheduler = self._start("scheduler", "--port", str(self.port), "--idle-timeout", "900s")
 
-    def have_workers(self, count, *extra):
+    def have_workers(self, count):
         """Starts those that are lacking. They end by themselves when their scheduler does."""
         self.workers = [worker for worker in self.workers if worker.poll() is None]
         while len(self.workers) < count:
             options = "--nthreads", "1", "--no-nanny", "--death-timeout", "120", "--local-directory", str(self.folder)
-            self.workers.append(self._start("worker", self.address, *options, *extra))
+            self.workers.append(self._start("worker", self.address, *options))
         with self.client() as client:
             client.wait_for_workers(count, timeout=120)
 

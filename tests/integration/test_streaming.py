@@ -8,6 +8,7 @@ from pytest import approx
 
 from betahat.api.schemas.models import ModelReport
 from betahat.compute.cluster import on_cluster
+from betahat.errors import BusyError
 from betahat_models.dataset import collect
 from tests.cluster import running_cluster
 from tests.integration.checks import answer, job_when, refusal, submitted
@@ -148,8 +149,13 @@ def test_a_job_is_tried_again_when_its_scheduler_is_lost(servers, dataset, clust
 
 
 @pytest.mark.filterwarnings("ignore::distributed.versions.VersionMismatchWarning")
-def test_a_worker_of_another_version_of_dask_is_named_at_once(servers, dataset, cluster):
-    cluster.have_workers(2, "--preload", "import distributed; distributed.__version__ = '2025.1.0'")
-    response = servers["dask"].post("/fit", json={"dataset": dataset, "target": "churn", "features": FEATURES})
-    cluster.workers[1].kill()
-    assert "with distributed 2025.1.0" in refusal(response, 503, "cluster_unavailable")
+def test_a_worker_of_another_version_of_dask_is_named_at_once(cluster, tmp_path, monkeypatch):
+    (tmp_path / "distributed-2025.1.0.dist-info").mkdir()
+    (tmp_path / "distributed-2025.1.0.dist-info" / "METADATA").write_text("Name: distributed\nVersion: 2025.1.0\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    cluster.have_workers(len(cluster.workers) + 1)
+    try:
+        with pytest.raises(BusyError, match=r"its worker .* distributed 2025\.1\.0"), on_cluster(cluster.address):
+            pass
+    finally:
+        cluster.workers[-1].kill()
