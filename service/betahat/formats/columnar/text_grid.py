@@ -14,7 +14,7 @@ from pyarrow import csv
 from betahat.formats.columnar.buffers import array_of, integers_of, mask_array, matrix_of, text_array
 from betahat.formats.columnar.text_column import TextColumn
 from betahat.formats.sheets.grid import Grid, Ragged
-from betahat.formats.text.records import count_lines, is_well_quoted
+from betahat.formats.text.records import count_byte, is_well_quoted
 from betahat_models.arrays import Floats, Integers, Mask
 from betahat_models.tables import Cell, Column, Table
 from betahat_models.threads import each
@@ -96,7 +96,7 @@ def parse(text: bytes, delimiter: str, width: int, first_line: int, threads: int
     if has_quotes and _has_space_before_quote(text, delimiter.encode()):
         return None
     text, end, note_count = _pad_notes(text, delimiter.encode(), width)
-    line_count = count_lines(text, 0, end) + 1
+    line_count = count_byte(memoryview(text)[:end], ord("\n")) + 1
     if line_count * width > 2 * len(text):  # Mostly empty lines, each of which Arrow would make a whole row.
         return None
     pa.set_cpu_count(threads)

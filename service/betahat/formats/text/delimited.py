@@ -18,7 +18,7 @@ from betahat.formats.sheets.layout import to_table
 from betahat.formats.sources import chunks_of, size_of
 from betahat.formats.text.delimiter import find_delimiter
 from betahat.formats.text.encoding import Text
-from betahat.formats.text.records import count_byte, count_lines, end_of_records, records, with_line_feeds
+from betahat.formats.text.records import count_byte, end_of_records, records, with_line_feeds
 from betahat_models.tables import Table
 
 LARGE = 2**17
@@ -95,33 +95,33 @@ class CsvReader:
         self._is_whole = is_whole
         self._block_bytes = _BLOCK_BYTES * max(limits.threads // 2 if is_whole else 1, 1)
         self._chunks = with_line_feeds(text.chunks())
-        self._text = b""
-        """What has been taken from the chunks, and is not yet parsed."""
+        self._pending = io.BytesIO()
+        """The text that has been taken from the chunks, and is not yet parsed."""
+        self._line = 1
+        """The line on which that text starts."""
         self._is_all = False
         self.opening = self._read_opening()
 
     def batches(self) -> Iterator[Batch]:
         """Yield one batch or more. They stop early once more rows do not fit than could be footnotes."""
-        line = 1 + count_lines(self._text, 0, self.opening.start)
-        self._text = self._text[self.opening.start :]
+        self._cut(self.opening.start)
         # Arrow's cost for each column outweighs its speed where there are few rows.
         in_lists = self._is_whole and self._is_all and _is_small(self._text)
         ragged = 0
         while not self._is_all:
+            line = self._line
             if end := end_of_records(self._text, self.opening.delimiter):
-                batch = self._batch(self._text[:end], line)
+                batch = self._batch(self._cut(end), line)
                 yield batch
                 ragged += len(batch.grid.ragged)
                 if ragged > MOST_RAGGED:
                     return
-                line += count_lines(self._text, 0, end)
-                self._text = self._text[end:]
             elif len(self._text) >= _MOST_BYTES:
                 if b'"' in self._text:
-                    self._batch(self._text[: self._text.rfind(b"\n") + 1], line)  # It names a quote that is not closed.
+                    self._batch(self._cut(self._text.rfind(b"\n") + 1), line)  # It names a quote that is not closed.
                 raise _too_long(line)
             self._take_more(_FEWEST_LINES)
-        yield self._batch(self._text, line, in_lists)
+        yield self._batch(self._text, self._line, in_lists)
 
     def to_table(self, grid: Grid, empty_rows: Sequence[int] = ()) -> Table:
         """Lay out the grid of all the batches as a table."""
@@ -136,7 +136,7 @@ class CsvReader:
                 _check_lone_line(self._text)
             end = self._text.rfind(b"\n") + 1
             if self._is_all and end < len(self._text):
-                self._text += b"\n"
+                self._pending.write(b"\n")
                 end = len(self._text)
             if not end:
                 raise _too_long(1)
@@ -146,20 +146,27 @@ class CsvReader:
                 if self._is_all or len(self._text) >= _MOST_BYTES:
                     raise
 
+    @property
+    def _text(self) -> bytes:
+        return self._pending.getvalue()  # It makes no copy.
+
     def _take_more(self, lines: int) -> None:
         """Add a block's worth to the text, with at least so many lines."""
-        pieces = [self._text]
-        size = len(self._text)
+        enough = self._pending.seek(0, io.SEEK_END) + self._block_bytes
         for chunk in self._chunks:
-            pieces.append(chunk)
-            size += len(chunk)
+            self._pending.write(chunk)
             if lines > 0:
                 lines -= chunk.count(b"\n")
-            if size >= _MOST_BYTES or (size >= len(self._text) + self._block_bytes and lines <= 0):
-                break
-        else:
-            self._is_all = True
-        self._text = b"".join(pieces)
+            if self._pending.tell() >= (_MOST_BYTES if lines > 0 else min(enough, _MOST_BYTES)):
+                return
+        self._is_all = True
+
+    def _cut(self, end: int) -> bytes:
+        """Remove the start of the text, and return it. Only the rest is copied."""
+        start, self._pending = self._pending, io.BytesIO(self._text[end:])
+        start.truncate(end)
+        self._line += count_byte(start.getvalue(), ord("\n"))
+        return start.getvalue()
 
     def _batch(self, block: bytes, line: int, in_lists: bool = False) -> Batch:
         block = block if block.endswith(b"\n") or not block else block + b"\n"

@@ -85,10 +85,6 @@ def _end_outside_quotes(text: bytes, delimiter: bytes) -> int:
     return found.end() if found else 0
 
 
-def count_lines(text: bytes, start: int, end: int) -> int:
-    return count_byte(memoryview(text)[start:end], ord("\n"))
-
-
 def count_byte(text: bytes | memoryview, byte: int) -> int:
     """Count a byte, five times as fast as `bytes.count` does."""
     if isinstance(text, bytes) and byte not in text:
