@@ -11,15 +11,14 @@ import numpy as np
 from scipy.special import bdtr, softmax
 
 from betahat_models import fit
-from betahat_models.calibration.binned import Bins, Events
-from betahat_models.calibration.noise import noise_test
+from betahat_models.calibration.ece import Bins, Events, noise_test
 from betahat_models.calibration.sample import Sample
-from betahat_models.limits import Limits
+from betahat_models.core.limits import Limits
+from betahat_models.core.weights import Weighting
+from betahat_models.fitting.recalibration import new_calibrator
+from betahat_models.model.answers import answer
 from betahat_models.options import PredictOptions, RepairOptions
-from betahat_models.outputs import read_outputs
-from betahat_models.recalibration import new_calibrator
-from betahat_models.serving import answer
-from betahat_models.weighted import Weighting
+from betahat_models.schema.external_predictions import read_outputs
 
 SIZES = (100, 1_000, 10_000)
 TRUE_ECES = (0.0, 0.02, 0.05, 0.1)

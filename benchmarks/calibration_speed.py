@@ -14,14 +14,14 @@ from scipy.special import expit
 from betahat_models.calibration.report import calibration_report
 from betahat_models.calibration.sample import Sample
 from betahat_models.calibration.verdict import Origin
-from betahat_models.checking import outputs_calibration
-from betahat_models.fitting import fit_table
-from betahat_models.limits import Limits
+from betahat_models.core.limits import Limits
+from betahat_models.core.weights import Weighting
+from betahat_models.evaluation.measuring import outputs_calibration
+from betahat_models.fitting.fit import fit_table
+from betahat_models.model.answers import answer
 from betahat_models.options import CalibrationOptions, FitOptions, PredictOptions
-from betahat_models.outputs import read_outputs
-from betahat_models.serving import answer
+from betahat_models.schema.external_predictions import read_outputs
 from betahat_models.tables import Table
-from betahat_models.weighted import Weighting
 from tests.server import running_server
 
 MILLION = 1_000_000

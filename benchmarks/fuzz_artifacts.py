@@ -26,7 +26,7 @@ from betahat.api.messages import JSON, Call
 from betahat.api.routes import ROUTES
 from betahat.operations.service import Service
 from betahat.settings import Settings
-from betahat_models.errors import BetahatError
+from betahat_models.core.errors import BetahatError
 from tests.service.kinds import KINDS, PREDICT_OPTIONS, labelled_data
 from tests.service.tampering import members_of, sealed
 

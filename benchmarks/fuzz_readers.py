@@ -29,7 +29,7 @@ with atheris.instrument_imports(include=["betahat", "betahat_models"]):
     import betahat.formats.columnar.text_grid  # noqa: F401
     from betahat.formats import ReadLimits, ReadOptions, read, write_csv
     from betahat.formats.text import delimited
-    from betahat_models.errors import BetahatError
+    from betahat_models.core.errors import BetahatError
     from betahat_models.tables import Column, Table, as_labels
 
 LIMITS = ReadLimits(max_decompressed_bytes=2**20, max_json_depth=16, max_columns=50)

@@ -4,8 +4,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from betahat_models.errors import BetahatError, DataError, LimitError, OptionError
-from betahat_models.model import FittedModel
+from betahat_models.core.errors import BetahatError, DataError, LimitError, OptionError
+from betahat_models.model.fitted_model import FittedModel
 from betahat_models.options import FitOptions
 from betahat_models.tables import Table
 
@@ -18,7 +18,7 @@ def fit(X: Any, y: Any = None, **options: Any) -> FittedModel:
     `X` is an array, a list of rows or of records, a mapping of columns, or a DataFrame. The true values
     are `y`, or the column that `target` names.
     """
-    from betahat_models.fitting import fit_lazily  # It brings in SciPy, which predictions do without.
+    from betahat_models.fitting.fit import fit_lazily  # It brings in SciPy, which predictions do without.
 
     table = Table.of(X, options.pop("feature_names", None))
     return FittedModel(fit_lazily(table, y, FitOptions.of(options)))
@@ -26,6 +26,6 @@ def fit(X: Any, y: Any = None, **options: Any) -> FittedModel:
 
 def load(source: bytes | str | PathLike[str]) -> FittedModel:
     """The model of an artifact, from its bytes or its path. Exported joblib files call this by name."""
-    from betahat_models import artifact
+    from betahat_models.model import artifact
 
     return FittedModel(artifact.load(source if isinstance(source, bytes) else Path(source).read_bytes()))

@@ -13,7 +13,7 @@ BetahatError
 └── ForbiddenError         the key lacks the scope, or a foreign page sent the request
 """
 
-from betahat_models.errors import BetahatError
+from betahat_models.core.errors import BetahatError
 
 
 class NotFoundError(BetahatError):

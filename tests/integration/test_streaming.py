@@ -9,7 +9,7 @@ from pytest import approx
 from betahat.api.schemas.models import ModelReport
 from betahat.compute.cluster import on_cluster
 from betahat.errors import BusyError
-from betahat_models.dataset import collect
+from betahat_models.core.dataset import collect
 from tests.cluster import running_cluster
 from tests.integration.checks import answer, job_when, refusal, submitted
 from tests.models.streaming.tables import customers, differences

@@ -6,8 +6,9 @@ import zipfile
 import numpy as np
 import pytest
 
-from betahat_models import FittedModel, artifact, fit
-from betahat_models.errors import ArtifactError, LimitError
+from betahat_models import FittedModel, fit
+from betahat_models.core.errors import ArtifactError, LimitError
+from betahat_models.model import artifact
 from tests.service.kinds import FEATURES, ROWS
 from tests.service.tampering import changed, members_of, sealed
 

@@ -6,7 +6,8 @@ import pyarrow as pa
 import pytest
 from pytest import approx
 
-from betahat_models import OptionError, artifact, fit, load
+from betahat_models import OptionError, fit, load
+from betahat_models.model import artifact
 from tests.models.samples import by_term, warning
 from tests.models.streaming.test_streamed_fits import as_if_large, streamed  # noqa: F401
 

@@ -6,7 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 from pytest import approx
 
-from betahat_models import DataError, OptionError, artifact, fit, load
+from betahat_models import DataError, OptionError, fit, load
+from betahat_models.model import artifact
 from tests.models.samples import by_term, warning
 from tests.models.streaming.tables import differences
 from tests.models.streaming.test_streamed_fits import in_memory, streamed

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from betahat_models import fit
-from betahat_models.features import training
-from betahat_models.fitting import fit_table
+from betahat_models.fitting.fit import fit_table
 from betahat_models.options import FitOptions
+from betahat_models.rows import training
 from betahat_models.tables import Table
 from tests.models.samples import classification, column, customers, regression
 

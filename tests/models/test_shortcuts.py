@@ -14,14 +14,15 @@ from scipy.special import expit
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 
 from betahat_models import OptionError, fit
-from betahat_models.dataset import MemoryDataset
-from betahat_models.factor import damped_inverse
-from betahat_models.fitting import fit_table
+from betahat_models.core.dataset import MemoryDataset
+from betahat_models.fitting import cross_validation as trial
+from betahat_models.fitting.fit import fit_table
+from betahat_models.fitting.folds import split
 from betahat_models.options import FitOptions
-from betahat_models.solvers import dual, sketch
+from betahat_models.solvers import dual
+from betahat_models.solvers import dual as sketch
+from betahat_models.solvers.descent import damped_inverse
 from betahat_models.tables import Table
-from betahat_models.validation import trial
-from betahat_models.validation.folds import split
 from tests.models.samples import column
 
 PLAIN = {"standardize": False, "folds": 0}

@@ -13,15 +13,14 @@ from sklearn.metrics import confusion_matrix, roc_auc_score, roc_curve
 
 from betahat.plots.rankings import area, rates
 from betahat.plots.thresholds import by_threshold
-from betahat_models import artifact
-from betahat_models.artifact.summaries import read_summaries, write_summaries
-from betahat_models.errors import ArtifactError
-from betahat_models.fitting import fit_table
+from betahat_models.core.errors import ArtifactError
+from betahat_models.fitting.fit import fit_table
+from betahat_models.fitting.recalibration import recalibrate
+from betahat_models.model import artifact
 from betahat_models.options import FitOptions, RepairOptions
-from betahat_models.recalibration import recalibrate
-from betahat_models.summaries.content import SLOTS
-from betahat_models.summaries.influence import influences
-from betahat_models.summaries.slices import answers, followed
+from betahat_models.plot_data.content import SLOTS
+from betahat_models.plot_data.effects import answers, followed, influences
+from betahat_models.plot_data.storage import read_summaries, write_summaries
 from betahat_models.tables import Table
 from tests.service.tampering import changed, members_of
 

@@ -7,7 +7,7 @@ import statsmodels.api as sm
 from pytest import approx
 
 from betahat_models import fit
-from betahat_models.reporting.summary import summary_text
+from betahat_models.evaluation.summary import summary_text
 from tests.models.samples import classification, regression
 
 

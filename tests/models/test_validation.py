@@ -12,8 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from betahat_models import DataError, fit
-from betahat_models.validation import plan
-from betahat_models.validation.folds import NEVER, split
+from betahat_models.fitting import plan
+from betahat_models.fitting.folds import NEVER, split
 from tests.models.samples import classification, regression, warning
 
 

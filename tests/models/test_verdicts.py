@@ -6,11 +6,15 @@ import pytest
 from pytest import approx
 from scipy.special import expit, softmax
 
-from betahat_models import OptionError, artifact, fit
-from betahat_models.checking import evaluate, model_calibration, outputs_calibration, stored_calibration
-from betahat_models.fitting import fit_table
-from betahat_models.limits import Limits
-from betahat_models.model import FittedModel
+from betahat_models import OptionError, fit
+from betahat_models.core.limits import Limits
+from betahat_models.evaluation.in_parts import calibration_of_parts
+from betahat_models.evaluation.measuring import evaluate, model_calibration, outputs_calibration, stored_calibration
+from betahat_models.evaluation.summary import summary_text
+from betahat_models.fitting.fit import fit_table
+from betahat_models.fitting.recalibration import new_calibrator, recalibrate
+from betahat_models.model import artifact
+from betahat_models.model.fitted_model import FittedModel
 from betahat_models.options import (
     CalibrationOptions,
     EvaluateOptions,
@@ -18,11 +22,8 @@ from betahat_models.options import (
     RepairOptions,
     StoredCalibrationOptions,
 )
-from betahat_models.outputs import read_outputs
-from betahat_models.recalibration import new_calibrator, recalibrate
-from betahat_models.reporting.summary import summary_text
-from betahat_models.streaming.checking import calibration_of_parts
-from betahat_models.streaming.disk import on_disk
+from betahat_models.rows.block_store import on_disk
+from betahat_models.schema.external_predictions import read_outputs
 from betahat_models.tables import Table
 from tests.models.samples import classification, column, regression, warning
 from tests.models.streaming.tables import in_parts

@@ -20,7 +20,8 @@ from betahat.store.keys import KeyStore, Scope
 from betahat.store.retention import Retention
 from betahat.store.tables import metadata
 from betahat.store.versions import VersionStore, add_version
-from betahat_models import artifact, fit
+from betahat_models import fit
+from betahat_models.model import artifact
 from tests.service.versions import published
 
 NEWEST_RELEASE = max((Path(__file__).parent.parent / "releases").glob("*/data"))

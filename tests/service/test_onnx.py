@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import betahat_models
 from betahat.exports.onnx_file import onnx_file
-from betahat_models.errors import OptionError
+from betahat_models.core.errors import OptionError
 from tests.service.kinds import FEATURES, KINDS, ROWS
 
 

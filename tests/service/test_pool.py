@@ -15,7 +15,7 @@ import pytest
 from betahat.compute import memory, pool
 from betahat.compute.link import LENGTH, PARENT
 from betahat.settings import Settings
-from betahat_models.errors import BetahatError
+from betahat_models.core.errors import BetahatError
 
 ALLOWANCE = pool.Allowance("fit", 2**30, 60, 2**30)
 

@@ -16,7 +16,8 @@ from betahat.store import postgresql as driver
 from betahat.store import tables
 from betahat.store.database import Database
 from betahat.store.versions import VersionStore
-from betahat_models import artifact, fit
+from betahat_models import fit
+from betahat_models.model import artifact
 from tests.integration.checks import eventually
 from tests.service.versions import published
 

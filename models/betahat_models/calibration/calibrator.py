@@ -5,14 +5,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Integers
 from betahat_models.calibration.isotonic import class_log_odds, fit_curve, rates_at, rates_at_probabilities
 from betahat_models.calibration.sample import Sample
 from betahat_models.calibration.scaling import fit_scaling
-from betahat_models.errors import OptionError, listed
-from betahat_models.features.outcome import Outcome
-from betahat_models.objective.families import log_softmax
+from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.errors import OptionError, listed
+from betahat_models.families.losses import log_softmax
 from betahat_models.options.scoring import Method
+from betahat_models.schema.outcome import Outcome
 
 LEAST_PROBABILITY = 1e-15
 """No repaired probability is lower, so none rounds to exactly 0 or 1."""

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Mask
 from betahat_models.calibration.sample import Sample
+from betahat_models.core.arrays import Floats, Mask
 
 
 @dataclass(frozen=True)
-class Misfits:
+class ConformityScores:
     """How badly held-out rows were predicted, in rising order."""
 
     values: Floats
@@ -17,11 +17,11 @@ class Misfits:
     """The share of the held-out rows, and of one new row, with at most each value."""
 
     @staticmethod
-    def of(values: Floats, weights: Floats, draws: Floats) -> "Misfits":
+    def of(values: Floats, weights: Floats, draws: Floats) -> "ConformityScores":
         order = np.argsort(values)
         # A row of the population is more likely to be one of the heavy ones, so the new row weighs as they do.
         new = (weights**2 / draws).sum() / weights.sum()
-        return Misfits(values[order], np.cumsum(weights[order]) / (weights.sum() + new))
+        return ConformityScores(values[order], np.cumsum(weights[order]) / (weights.sum() + new))
 
     def bound(self, coverage: float) -> float:
         """The misfit that a new row stays within this often. It is infinite where the rows are too few."""
@@ -39,11 +39,11 @@ def _class_misfits(log_probabilities: Floats) -> Floats:
     return np.where(top, 0.0, -log_probabilities)
 
 
-def class_misfits(sample: Sample) -> Misfits:
+def class_conformity(sample: Sample) -> ConformityScores:
     rows, classes = np.nonzero(sample.y > 1e-100)
     shares = sample.y[rows, classes]
     values = _class_misfits(sample.log_probabilities)[rows, classes]
-    return Misfits.of(values, sample.weights[rows] * shares, sample.draws[rows] * shares)
+    return ConformityScores.of(values, sample.weights[rows] * shares, sample.draws[rows] * shares)
 
 
 def prediction_sets(log_probabilities: Floats, bound: float) -> Mask:

@@ -6,8 +6,8 @@ as log odds, because every probability past a log odds of 37 rounds to 1, and ev
 
 import numpy as np
 
-from betahat_models.arrays import Floats
-from betahat_models.objective.families import softplus
+from betahat_models.core.arrays import Floats
+from betahat_models.families.losses import softplus
 
 CERTAIN = 1e200
 """The log odds that stands for a probability of exactly 1. No score comes near it."""

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Integers
-from betahat_models.calibration.binned import HISTOGRAM_BINS, Events
+from betahat_models.calibration.ece import HISTOGRAM_BINS, Events
 from betahat_models.calibration.sample import Sample, Totals
-from betahat_models.objective.families import softplus
+from betahat_models.core.arrays import Floats, Integers
+from betahat_models.families.losses import softplus
 
 FINE, COARSE = 8_192, 1_024
 """Cells of equal mass. As many again are of equal width, on a scale that widens towards certainty."""

@@ -4,19 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from betahat_models.arrays import Floats
-from betahat_models.calibration.binned import HISTOGRAM_BINS, Bins, Events
-from betahat_models.calibration.noise import noise_test
-from betahat_models.calibration.regression import regressions, spiegelhalter
+from betahat_models.calibration.ece import HISTOGRAM_BINS, Bins, Events, noise_test
 from betahat_models.calibration.sample import Sample
-from betahat_models.calibration.smooth import smooth_curve, smooth_ece
+from betahat_models.calibration.unbinned import regressions, smooth_curve, smooth_ece, spiegelhalter
 from betahat_models.calibration.verdict import Origin, verdict
-from betahat_models.documents import finished
-from betahat_models.errors import Notice
-from betahat_models.features.outcome import class_place
-from betahat_models.metrics import ratio
+from betahat_models.core.arrays import Floats, ratio
+from betahat_models.core.documents import finished
+from betahat_models.core.errors import Notice
 from betahat_models.options.base import conflict
 from betahat_models.options.scoring import BinningOptions, Kind
+from betahat_models.schema.outcome import class_place
 
 HEADLINE = ("ece", "ece_interval", "kind", "source", "row_count", "method")
 """The fields that go beside every probability."""

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Integers, Mask
-from betahat_models.objective.families import log_softmax
+from betahat_models.core.arrays import Floats, Integers, Mask
+from betahat_models.core.weights import Weighting, effective_count
+from betahat_models.families.losses import log_softmax
 from betahat_models.tables import Cell
-from betahat_models.weighted import Weighting, effective_count
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Mask
-from betahat_models.dataset import MemoryDataset, block_slices
-from betahat_models.factor import safe_cholesky
-from betahat_models.objective.families import log_softmax
-from betahat_models.objective.point import Point
-from betahat_models.solvers.descent import plain_newton
-from betahat_models.solvers.solution import Accuracy
+from betahat_models.core.arrays import Floats, Mask
+from betahat_models.core.dataset import MemoryDataset, block_slices
+from betahat_models.families.losses import log_softmax
+from betahat_models.solvers.descent import plain_newton, safe_cholesky
+from betahat_models.solvers.solution import Accuracy, Point
 
 _Block = tuple[Floats, Floats, Floats]
 _Sums = tuple[float, Floats, Floats]

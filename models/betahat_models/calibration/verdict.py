@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat_models.arrays import Floats
 from betahat_models.calibration.sample import Sample
-from betahat_models.errors import quote
-from betahat_models.weighted import WeightKind
+from betahat_models.core.arrays import Floats
+from betahat_models.core.errors import quote
+from betahat_models.core.weights import WeightKind
 
 _SIGNIFICANT = 0.05
 _MATTERS = 0.01

@@ -1,22 +1,65 @@
-"""Outcomes as they are sent: an id and a true value for each row, in lists or in the columns of a table."""
+"""Outcomes as they are sent, and the ids by which each finds its prediction."""
 
-from collections.abc import Sized
+import hashlib
+import re
+import secrets
+import time
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Integers
-from betahat_models.errors import OptionError, listed
-from betahat_models.features.columns import column_for
-from betahat_models.features.outcome import Truth, find_truth
-from betahat_models.features.weights import read_weights
-from betahat_models.monitoring.ids import keys_of, why_no_id
+from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.errors import OptionError, listed
+from betahat_models.model.state import ModelState
 from betahat_models.monitoring.records import kept_outcomes
 from betahat_models.options.scoring import OutcomeOptions
-from betahat_models.outputs import label_column
-from betahat_models.state import ModelState
-from betahat_models.tables import Cell, Column, Table, column_of
+from betahat_models.schema.columns import column_for
+from betahat_models.schema.external_predictions import label_column
+from betahat_models.schema.outcome import Truth, find_truth
+from betahat_models.schema.weights import read_weights
+from betahat_models.tables import Cell, Column, Table, cell_text, column_of
+
+_LONGEST = 64
+_WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
+
+
+def keys_of(ids: Sequence[Cell | None]) -> list[bytes]:
+    """The form in which ids are equal: 7, "7", 7.0 and "7.0" are one, but "007" is another.
+
+    It is empty for what cannot be an id: a gap, or a number so large that it has lost its last digits.
+    """
+    return [b"%d" % cell if type(cell) is int and abs(cell) < 2**64 else _key(cell) for cell in ids]
+
+
+def _key(cell: Cell | None) -> bytes:
+    if cell is None or (isinstance(cell, float) and not abs(cell) < 2**53):
+        return b""
+    text = cell_text(cell).strip()
+    if text.endswith("0") and (whole := _WHOLE.fullmatch(text)):
+        text = whole[1]
+    key = text.encode(errors="surrogatepass")
+    # No UTF-8 holds the byte FF, so a digest is never taken for an id.
+    return key if len(key) <= _LONGEST else b"\xff" + hashlib.sha256(key).digest()
+
+
+def why_no_id(cell: Cell | None) -> str:
+    if isinstance(cell, float):
+        return f"{cell:g} has too many digits for a number to hold exactly; send such an id as text"
+    return "every row needs an id"
+
+
+def made_ids(count: int) -> list[str]:
+    """They start with a letter, so that no spreadsheet takes one for a number, and rise with time."""
+    start = f"p{time.time_ns() // 10**6:011x}{secrets.token_hex(7)}"
+    return [f"{start}-{row}" for row in range(count)]
+
+
+def repeatable_ids(key: str, scores: Floats) -> list[str]:
+    """The same for a retry, even on a machine that rounds otherwise, but not for other rows sent under the same key."""
+    digest = hashlib.sha256(key.encode(errors="surrogatepass") + (np.arcsinh(scores).round(6) + 0.0).tobytes())
+    return [f"k{digest.hexdigest()[:25]}-{row}" for row in range(len(scores))]
 
 
 @dataclass(frozen=True)

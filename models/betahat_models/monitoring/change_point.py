@@ -3,14 +3,14 @@
 import numpy as np
 
 from betahat_models.calibration.calibrator import fit_calibrator
-from betahat_models.errors import DataError
+from betahat_models.core.errors import DataError
+from betahat_models.families.losses import expit
+from betahat_models.model.state import ModelState
 from betahat_models.monitoring.classifier_rule import LEVEL_MATTERS, SLOPE_MATTERS, Bets
 from betahat_models.monitoring.completeness import Arrival, judge, ways_out
 from betahat_models.monitoring.findings import critical
 from betahat_models.monitoring.history import History
-from betahat_models.objective.families import expit
 from betahat_models.options.scoring import AdjustOptions
-from betahat_models.state import ModelState
 
 _FEWEST_ROWS = 100
 """Fewer than this do not fit even an intercept well."""

@@ -10,11 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from betahat_models.arrays import Floats
-from betahat_models.calibration.binned import Events
+from betahat_models.calibration.ece import Events
 from betahat_models.calibration.sample import Sample
 from betahat_models.calibration.scaling import fit_scaling
-from betahat_models.errors import quote
+from betahat_models.core.arrays import Floats
+from betahat_models.core.errors import quote
+from betahat_models.families.losses import expit
+from betahat_models.model.state import ModelState
 from betahat_models.monitoring.findings import (
     FEWEST_OUTCOMES,
     Fault,
@@ -25,9 +27,7 @@ from betahat_models.monitoring.findings import (
     detectable,
 )
 from betahat_models.monitoring.history import History, pooled
-from betahat_models.objective.families import expit
 from betahat_models.options.scoring import AdjustOptions, Kind
-from betahat_models.state import ModelState
 
 LEVEL_MATTERS = 0.3
 """In log odds: 30% becomes 37%, and 1% becomes 1.35%."""

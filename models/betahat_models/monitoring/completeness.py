@@ -11,15 +11,15 @@ from functools import cache
 import numpy as np
 import scipy
 
-from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.core.arrays import Floats, Integers, Mask
+from betahat_models.families.losses import log_softmax
+from betahat_models.model.state import ModelState
 from betahat_models.monitoring.classifier_rule import ClassifierRule
 from betahat_models.monitoring.findings import Finding, Judgement
 from betahat_models.monitoring.history import History, shown_time
 from betahat_models.monitoring.linear_rule import LinearRule, typical_error
 from betahat_models.monitoring.records import to_logits, to_shares, watched_score
-from betahat_models.objective.families import log_softmax
 from betahat_models.options.scoring import AdjustOptions
-from betahat_models.state import ModelState
 
 _SURE = 3.1
 """Standard errors. Uneven arrival is wrongly ruled out in one test of 1,000, since a run of looks makes many."""

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import scipy
 
-from betahat_models.arrays import Floats, Integers
-from betahat_models.features.schema import MISSING_LEVEL, Feature
-from betahat_models.monitoring.baseline import EDGES, GAP, MAX_LEVELS, STRANGE, Baseline, bins_of
+from betahat_models.core.arrays import Floats, Integers
+from betahat_models.families.losses import expit
+from betahat_models.model.baseline import EDGES, GAP, MAX_LEVELS, STRANGE, Baseline, bins_of
+from betahat_models.model.state import ModelState
 from betahat_models.monitoring.history import Tallies, shown_time, stretch_starts
 from betahat_models.monitoring.linear_rule import optimism
 from betahat_models.monitoring.records import date_variables, from_logits, watched_score
-from betahat_models.objective.families import expit
 from betahat_models.options.scoring import AdjustOptions
-from betahat_models.state import ModelState
+from betahat_models.schema.features import MISSING_LEVEL, Feature
 from betahat_models.tables import cell_text
 
 FEWEST_PREDICTIONS = 30

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Integers
 from betahat_models.calibration.sample import Sample
-from betahat_models.estimation.intervals import two_sided
+from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.intervals import two_sided
+from betahat_models.core.weights import Weighting
+from betahat_models.model.state import ModelState
 from betahat_models.monitoring.records import has_t_intervals, to_logits, to_shares
 from betahat_models.options.scoring import AdjustOptions
-from betahat_models.state import ModelState
-from betahat_models.weighted import Weighting
 
 _SHORTEST_STRETCH = 250
 _MOST_POOLS = 8_192

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from betahat_models.arrays import Floats
+from betahat_models.core.arrays import Floats
+from betahat_models.core.weights import effective_count, quantiles
+from betahat_models.model.state import ModelState
 from betahat_models.monitoring.findings import (
     FEWEST_OUTCOMES,
     Fault,
@@ -17,8 +19,6 @@ from betahat_models.monitoring.findings import (
     nearest_expected,
 )
 from betahat_models.monitoring.history import History
-from betahat_models.state import ModelState
-from betahat_models.weighted import effective_count, quantiles
 
 _MATTERS = 0.25
 """In typical errors."""

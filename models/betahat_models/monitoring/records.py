@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Integers
-from betahat_models.errors import DataError, OptionError
-from betahat_models.features.outcome import Truth
-from betahat_models.features.schema import UNSEEN, Feature, Features, Schema
-from betahat_models.monitoring.baseline import EDGES, GAP, Baseline
-from betahat_models.objective.families import log_softmax
-from betahat_models.state import ModelState
+from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.errors import DataError, OptionError
+from betahat_models.families.losses import log_softmax
+from betahat_models.model.baseline import EDGES, GAP, Baseline
+from betahat_models.model.state import ModelState
+from betahat_models.schema.features import UNSEEN, Feature, Features, Schema
+from betahat_models.schema.outcome import Truth
 from betahat_models.tables import Cell, Table, column_of
 
 _CALENDAR_DAYS = 20 * 365

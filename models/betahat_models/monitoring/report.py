@@ -4,20 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from betahat_models.calibration.binned import Bins, Events
-from betahat_models.calibration.coverage import interval_report
+from betahat_models.calibration.ece import Bins, Events
 from betahat_models.calibration.report import calibration_report
 from betahat_models.calibration.verdict import Origin
-from betahat_models.documents import finished, plain
-from betahat_models.errors import Notice, counted, listed
-from betahat_models.features.outcome import match_class
-from betahat_models.metrics import classification_metrics, ratio, regression_metrics
+from betahat_models.core.arrays import ratio
+from betahat_models.core.documents import finished, plain
+from betahat_models.core.errors import Notice, counted, listed
+from betahat_models.evaluation.coverage import interval_report
+from betahat_models.evaluation.metrics import classification_metrics, regression_metrics
+from betahat_models.model.state import ModelState
 from betahat_models.monitoring.completeness import judge, ways_out
 from betahat_models.monitoring.drift import FEWEST_PREDICTIONS, Drift
 from betahat_models.monitoring.findings import Judgement
 from betahat_models.monitoring.history import History, Recorded, Tallies, shown_time
 from betahat_models.options.scoring import MonitorOptions
-from betahat_models.state import ModelState
+from betahat_models.schema.outcome import match_class
 
 _MOST_NUMBERS = 200_000
 """The overall figures are of this many probabilities or values at most, and so are all the windows' together."""

@@ -13,7 +13,7 @@ from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 
-from betahat_models.errors import OptionError, listed, quote, suggestion
+from betahat_models.core.errors import OptionError, listed, quote, suggestion
 
 T = TypeVar("T")
 

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Literal, TypeAlias
 
-from betahat_models.errors import OptionError
-from betahat_models.objective.predictors import Activation
+from betahat_models.core.errors import OptionError
 from betahat_models.options.base import conflict, option
 from betahat_models.options.scoring import DecisionOptions, LabelledOptions, Method
 from betahat_models.tables import Cell
@@ -16,6 +15,7 @@ SolverName: TypeAlias = Literal[
     "auto", "qr", "cholesky", "dual", "newton", "lbfgs", "gradient_descent", "sgd", "coordinate_descent"
 ]
 CovarianceKind: TypeAlias = Literal["model", "hc0", "hc3", "cluster"]
+Activation: TypeAlias = Literal["identity", "sigmoid", "relu"]
 
 REGRESSION_LOSSES = ("squared", "absolute", "squared_log")
 _MOST_PENALTIES = 100

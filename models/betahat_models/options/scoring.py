@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Literal, TypeAlias
 
-from betahat_models.errors import OptionError, quote
+from betahat_models.core.errors import OptionError, quote
+from betahat_models.core.weights import WeightKind
 from betahat_models.options.base import Options, conflict, option
 from betahat_models.tables import Cell
-from betahat_models.weighted import WeightKind
 
 Kind: TypeAlias = Literal["positive_class", "top_label", "classwise"]
 Binning: TypeAlias = Literal["width", "mass"]

@@ -6,20 +6,18 @@ from functools import partial
 
 import numpy as np
 
-from betahat_models.arrays import Floats
-from betahat_models.errors import LimitError
-from betahat_models.objective.families import Absolute
-from betahat_models.objective.objective import Objective
-from betahat_models.objective.predictors import Network
+from betahat_models.core.arrays import Floats
+from betahat_models.core.errors import LimitError
+from betahat_models.families.losses import Absolute
 from betahat_models.options.base import conflict
 from betahat_models.solvers.coordinate_descent import coordinate_descent
 from betahat_models.solvers.dual import dual
-from betahat_models.solvers.gradient_descent import gradient_descent
-from betahat_models.solvers.lbfgs import lbfgs
+from betahat_models.solvers.first_order import gradient_descent, lbfgs, sgd
 from betahat_models.solvers.least_squares import cholesky, qr
 from betahat_models.solvers.newton import newton
-from betahat_models.solvers.sgd import sgd
+from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import Accuracy, Solution
+from betahat_models.terms.layers import Network
 
 Solver = Callable[[Objective, Floats, Accuracy], Solution]
 

@@ -2,13 +2,11 @@
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Mask
-from betahat_models.factor import damped_inverse
-from betahat_models.objective.objective import Objective
-from betahat_models.objective.point import Point
-from betahat_models.solvers.descent import Direction, descend
-from betahat_models.solvers.kept_hessian import is_worth_keeping, kept_hessian
-from betahat_models.solvers.solution import Accuracy, Solution
+from betahat_models.core.arrays import Floats, Mask
+from betahat_models.solvers.descent import Direction, damped_inverse, descend
+from betahat_models.solvers.newton import is_worth_keeping, kept_hessian
+from betahat_models.solvers.objective import Objective
+from betahat_models.solvers.solution import Accuracy, Point, Solution
 
 _MAX_SWEEPS = 100
 _FEWEST_ADMITTED = 100

@@ -4,11 +4,11 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 from scipy.linalg import qr as householder
 
-from betahat_models.arrays import Floats
-from betahat_models.factor import safe_cholesky
-from betahat_models.objective.objective import Objective
-from betahat_models.objective.terms import Block
+from betahat_models.core.arrays import Floats
+from betahat_models.solvers.descent import safe_cholesky
+from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import Accuracy, Solution
+from betahat_models.terms.blocks import Block
 
 _LEAST_RCOND = 1e-10
 """Normal equations then keep 6 digits, and one step of refinement doubles that."""

@@ -4,16 +4,185 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from betahat_models.arrays import Floats
-from betahat_models.factor import Inverse, damped_inverse
-from betahat_models.objective.objective import Objective
-from betahat_models.objective.point import Point
+import numpy as np
+
+from betahat_models.core.arrays import Floats, column_extremes
+from betahat_models.core.dataset import MemoryDataset, block_slices, collect
+from betahat_models.families.losses import Absolute
 from betahat_models.solvers.conjugate_gradients import ConjugateGradients
-from betahat_models.solvers.descent import Direction, descend
-from betahat_models.solvers.kept_hessian import is_worth_keeping, kept_hessian
-from betahat_models.solvers.solution import Accuracy, Solution
+from betahat_models.solvers.descent import Direction, Inverse, damped_inverse, descend, safe_cholesky
+from betahat_models.solvers.objective import Objective
+from betahat_models.solvers.solution import Accuracy, Point, Solution
+from betahat_models.terms.blocks import Block, Terms
+
+Step: TypeAlias = Callable[[Point, Floats], Floats]
+"""The step from a point, given the Hessian of the loss."""
+
+LEAST_KEPT_CELLS = 200_000
+"""With fewer rows × parameters, a fresh Hessian costs less than the calls around it."""
+_LEAST_SINGLE_RCOND = 1e-6
+"""A sum in float32 keeps about seven digits."""
+_LEAST_SINGLE_WIDTH = 16
+_HALVED_ROWS = 2_000
+"""With this many rows a parameter, half of them give a first Hessian that serves as well as all."""
+
+
+def is_worth_keeping(objective: Objective) -> bool:
+    """Not for the absolute loss, whose curvature moves from row to row with every step."""
+    large = objective.row_count * len(objective.l2) >= LEAST_KEPT_CELLS
+    return large and not objective.quadratic and not isinstance(objective.family, Absolute)
+
+
+def kept_hessian(objective: Objective) -> "KeptHessian":
+    kept: KeptHessian = objective.hints.setdefault("hessian", KeptHessian())
+    return kept
+
+
+class KeptHessian:
+    """Of the loss alone, so that it serves every penalty, and every fold. Each step corrects it (BFGS).
+
+    It only steers: the gradient that the steps follow, and by which they are judged, is exact and in float64.
+    """
+
+    def __init__(self) -> None:
+        self._matrix: Floats | None = None
+        self._single, self._may_halve = True, False
+
+    def steering(self, objective: Objective, start: Floats, accuracy: Accuracy, step: Step) -> tuple[Floats, Direction]:
+        """Where to start, and how to go on from each point."""
+        if self._matrix is None and not start.any() and (sampled := sampled_start(objective, step)) is not None:
+            start, self._matrix, self._may_halve = sampled
+        # A new one is due when the old one would take more passes to gain some digits than the new one costs.
+        passes = 1 + len(start) / 80
+        slow = min(10 ** (-6 / passes), 0.1)
+        last: tuple[Floats, Floats, float] | None = None
+
+        def direction(point: Point) -> Floats:
+            nonlocal last
+            gradient = point.gradient - objective.l2 * point.theta
+            if self._matrix is not None:
+                if last is not None:
+                    self._correct(point.theta - last[0], gradient - last[1])
+                move = step(point, self._matrix)
+                gain = point.gain(move)
+                rate = 0.0 if last is None else gain / last[2]
+                nearly_there = gain * rate <= accuracy.decrement and rate < 0.1
+                if gain > 0 and (rate <= slow or nearly_there):
+                    last = point.theta, gradient, gain
+                    return move
+            self._matrix = self._fresh(objective, point.theta)
+            move = step(point, self._matrix)
+            last = point.theta, gradient, max(point.gain(move), 1e-300)
+            return move
+
+        return start, direction
+
+    def _fresh(self, objective: Objective, theta: Floats) -> Floats:
+        halved, self._may_halve = self._may_halve and objective.row_count > _HALVED_ROWS * len(theta), False
+        if halved:
+            data = objective.data.map(lambda block: block.take(slice(len(block.y) // 2 + 1)))
+            half = replace(objective, data=data, total_weight=data.reduce(lambda block: block.weights.sum()) + 1e-300)
+            if (matrix := _in_single_precision(half, theta)) is not None:
+                return matrix
+        if self._single and (matrix := _in_single_precision(objective, theta)) is not None:
+            return matrix
+        self._single = False
+        return objective.loss_hessian(theta)
+
+    def _correct(self, move: Floats, change: Floats) -> None:
+        assert self._matrix is not None
+        expected = self._matrix @ move
+        seen, foreseen = float(change @ move), float(expected @ move)
+        if 0 < 0.1 * foreseen < seen < 10 * foreseen:
+            self._matrix = self._matrix + np.outer(change, change / seen) - np.outer(expected, expected / foreseen)
+
+
+def _in_single_precision(objective: Objective, theta: Floats) -> Floats | None:
+    """None where it is too ill-conditioned for that, or where a held-out value overflowed."""
+    if len(theta) < _LEAST_SINGLE_WIDTH:
+        return None
+    with np.errstate(over="ignore", invalid="ignore"):
+        matrix = objective.loss_hessian(theta, precision=np.float32)
+    sound = np.isfinite(matrix).all() and safe_cholesky(objective.regular(matrix), _LEAST_SINGLE_RCOND) is not None
+    return matrix if sound else None
+
+
+_ROWS_A_PARAMETER = 200
+_FEWEST_ROWS_A_PARAMETER = 40
+_FEWEST_ROWS = 4_000
+_LARGEST_SHARE = 8
+"""One row in this many."""
+_MOST_CELLS = 16_000_000
+_FAR_OUT = 6
+"""Deviations."""
+_DOUBT = 4
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+class Sampled(NamedTuple):
+    theta: Floats
+    hessian: Floats | None
+    """About that of the loss there."""
+    is_even: bool
+    """Whether no term has its weight in a few rows, so that any part of the rows is like the whole."""
+
+
+def sampled_start(objective: Objective, step: Callable[[Point, Floats], Floats]) -> Sampled | None:
+    """None where a sample would save nothing."""
+    zero = np.zeros_like(objective.l2)
+    most = min(objective.row_count // _LARGEST_SHARE, _MOST_CELLS // objective.linear.width)
+    size = min(max(_ROWS_A_PARAMETER * len(zero), _FEWEST_ROWS), most)
+    if size < max(_FEWEST_ROWS_A_PARAMETER * len(zero), _FEWEST_ROWS) or (sample := _sample(objective, size)) is None:
+        return None
+    terms, y, weights = sample
+    blocks = [Block(Terms(terms[rows]), y[rows], weights[rows]) for rows in block_slices(*terms.shape)]
+    data = MemoryDataset[Block](blocks, objective.data.threads)
+    # A few more rows of doubt at a far extreme keep a rare indicator from separating the sample.
+    # One that the sample missed, and so never left its mean, is held at 0.
+    extremes = np.abs(column_extremes(terms)).max(axis=0)
+    doubt = objective.linear.spread(
+        objective.family.steepest * np.where(extremes > _FAR_OUT, _DOUBT * extremes**2, 0.1) / size + (extremes < 0.9)
+    )
+    small = replace(objective, data=data, total_weight=float(weights.sum()), l2=objective.l2 + doubt, memo={})
+    hessian = None
+
+    def direction(point: Point) -> Floats:
+        nonlocal hessian
+        hessian = small.loss_hessian(point.theta, precision=np.float32) + np.diag(doubt)
+        return step(point, hessian)
+
+    # The sample's own error, as a decrement, is about parameters / rows.
+    enough = Accuracy(decrement=0.3 * len(zero) / size, gradient=1.0, patience=0.05, checked=False)
+    theta = descend("newton", small.at, direction, zero, enough, small.flattens).theta
+    return Sampled(theta, hessian, bool(extremes.min() > 0.9 and extremes.max() <= _FAR_OUT))
+
+
+def _sample(objective: Objective, size: int) -> tuple[Floats, Floats, Floats] | None:
+    """Rows of a rare class are taken more often, and weigh less. Sparse terms are not sampled."""
+    total = objective.total_weight
+    sums, squares, is_sparse = objective.data.reduce(
+        lambda block: (block.weights @ block.y, block.weights @ block.y**2, block.terms.sparse is not None)
+    )
+    means = sums / total
+    variance = float((squares / total - means**2).sum())
+    if is_sparse or not variance > 1e-12:
+        return None
+
+    def block_sample(block: Block) -> tuple[Floats, Floats, Floats]:
+        surprise = np.einsum("nk->n", (block.y - means) ** 2) / variance
+        chances = np.minimum(block.weights * (size / total / 2) * (1 + surprise), 1)
+        # Multiples of the golden ratio are spread evenly, and fall in step with no cycle in the rows.
+        draws = np.arange(1, len(chances) + 1) * _GOLDEN
+        rows = np.flatnonzero(draws - np.floor(draws) < chances)
+        taken = block.take(rows)
+        return taken.terms.to_array(), taken.y, taken.weights / chances[rows]
+
+    parts = collect(objective.data, block_sample)
+    terms, y, weights = map(np.concatenate, zip(*parts, strict=True))
+    return (terms, y, weights) if len(weights) > size / 10 else None
+
 
 Invert: TypeAlias = Callable[[Floats], Inverse]
 

@@ -5,12 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from betahat_models.arrays import Integers
+from betahat_models.core.arrays import Integers
+from betahat_models.core.lazy import lazy
 from betahat_models.tables.cells import Cell, as_letter, is_code
-from betahat_models.tables.date_reading import read_dates
-from betahat_models.tables.lazy import lazy
+from betahat_models.tables.dates import read_dates
 from betahat_models.tables.notation import NO_HABITS, NO_NOTATION, Habits, Notation
-from betahat_models.tables.number_reading import read_numbers
+from betahat_models.tables.numbers import read_numbers
 from betahat_models.tables.reading import NO_ROWS, Distinct, Reading, read_truths
 
 __all__ = ["Column", "Distinct", "Reading", "read_once"]

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat_models.errors import DataError, quote
+from betahat_models.core.errors import DataError, quote
+from betahat_models.core.lazy import lazy
 from betahat_models.tables.cells import Cell, is_gap
 from betahat_models.tables.column import Column
-from betahat_models.tables.datetimes import SECONDS_A_DAY
-from betahat_models.tables.lazy import lazy
+from betahat_models.tables.dates import SECONDS_A_DAY
 from betahat_models.tables.notation import NO_NOTATION, Notation
 from betahat_models.tables.reading import Distinct, Reading, cell_error
 

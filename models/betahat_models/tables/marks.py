@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Integers, Mask
-from betahat_models.errors import DataError, Notice, counted, first_rows, listed, quote
+from betahat_models.core.arrays import Floats, Integers, Mask
+from betahat_models.core.errors import DataError, Notice, counted, first_rows, listed, quote
 from betahat_models.tables.cells import Cell, as_labels, cell_text, fold
 from betahat_models.tables.column import Column
 from betahat_models.tables.reading import Distinct, Reading

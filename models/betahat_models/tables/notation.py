@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal, TypeAlias
 
-from betahat_models.errors import OptionError, quote
+from betahat_models.core.errors import OptionError, quote
 
 Mark: TypeAlias = Literal[".", ","]
 

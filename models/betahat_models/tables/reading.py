@@ -6,10 +6,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from betahat_models.arrays import Floats, Integers, Mask
-from betahat_models.errors import MAX_LISTED, DataError, Fault, Notice, counted, first_rows, listed, quote
+from betahat_models.core.arrays import Floats, Integers, Mask
+from betahat_models.core.errors import MAX_LISTED, DataError, Fault, Notice, counted, first_rows, listed, quote
+from betahat_models.core.lazy import lazy
 from betahat_models.tables.cells import TRUTH_LETTERS, Cell, as_letter, as_truth, is_placeholder
-from betahat_models.tables.lazy import lazy
 from betahat_models.tables.notation import Habits, Notation
 
 NO_ROWS: Integers = np.empty(0, dtype=np.intp)

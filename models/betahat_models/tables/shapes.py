@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from betahat_models.arrays import Floats
-from betahat_models.errors import DataError, Notice, counted, listed, quote
+from betahat_models.core.arrays import Floats
+from betahat_models.core.errors import DataError, Notice, counted, listed, quote
 from betahat_models.tables.cells import fold
 from betahat_models.tables.column import Column
 from betahat_models.tables.in_memory import NUMBER_TYPES, as_floats, column_of

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from betahat_models.arrays import Floats
-from betahat_models.errors import DataError, Notice, listed, quote
+from betahat_models.core.arrays import Floats
+from betahat_models.core.errors import DataError, Notice, listed, quote
+from betahat_models.core.lazy import lazy
 from betahat_models.tables.cells import fold
 from betahat_models.tables.column import Column
-from betahat_models.tables.lazy import lazy
 from betahat_models.tables.notation import NO_NOTATION, Notation
 from betahat_models.tables.reading import cell_error
 from betahat_models.tables.shapes import Gather, take_apart

@@ -21,7 +21,7 @@ from betahat.api.text_options import given_twice
 from betahat.formats import UnreadableError
 from betahat.operations import releases
 from betahat.operations.service import Service
-from betahat_models.errors import OptionError
+from betahat_models.core.errors import OptionError
 from betahat_models.options import Options
 
 T = TypeVar("T", bound=Options)

@@ -6,10 +6,10 @@ from betahat.api.messages import as_json
 from betahat.api.schemas.calibration import ClassifierCalibration, IntervalCalibration
 from betahat.api.schemas.models import StoredReport
 from betahat.operations.service import Service
-from betahat_models import artifact
-from betahat_models.errors import ArtifactError, DataError
-from betahat_models.reporting.summary import summary_text
-from betahat_models.state import ModelState
+from betahat_models.core.errors import ArtifactError, DataError
+from betahat_models.evaluation.summary import summary_text
+from betahat_models.model import artifact
+from betahat_models.model.state import ModelState
 
 
 def checked_artifact(content: bytes, service: Service) -> ModelState:

@@ -18,7 +18,7 @@ from betahat.formats import LargeFile, ReadLimits, ReadOptions, Source, find_fra
 from betahat.formats.options import given_names
 from betahat.operations.data import Data
 from betahat.operations.stored_rows import ID, StoredRows
-from betahat_models.errors import DataError, OptionError, quote
+from betahat_models.core.errors import DataError, OptionError, quote
 from betahat_models.options import Options
 from betahat_models.options.base import conflict, describe
 from betahat_models.tables import Column, Table, cell_text

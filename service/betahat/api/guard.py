@@ -10,7 +10,7 @@ from betahat.api.sending import send_reply
 from betahat.errors import ForbiddenError, StoreError
 from betahat.operations.access import Access
 from betahat.settings import Settings, is_loopback
-from betahat_models.errors import quote
+from betahat_models.core.errors import quote
 
 _LIVENESS = ("/healthz", "/v2/health/live")
 

@@ -22,7 +22,7 @@ from betahat.store.jobs import Job
 from betahat.store.leases import Claim, Ending
 from betahat.worker.runner import Performer
 
-PRELOAD = ("betahat.api.job_requests", "betahat_models.fitting")
+PRELOAD = ("betahat.api.job_requests", "betahat_models.fitting.fit")
 """What a child that fits imports as it starts."""
 
 # A stored job names its handler, so these names are kept from release to release.

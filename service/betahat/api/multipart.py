@@ -10,7 +10,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from betahat.formats import Source, UnreadableError
-from betahat_models.errors import LimitError, OptionError, quote
+from betahat_models.core.errors import LimitError, OptionError, quote
 
 _ESCAPED = re.compile(rb"%(22|0A|0D)")
 """Browsers and curl write so the three signs in a file's name that would end its header."""

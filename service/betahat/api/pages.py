@@ -16,7 +16,7 @@ from betahat.api.problems import problem
 from betahat.api.route import Route
 from betahat.api.routes import EVERY_ROUTE
 from betahat.api.sending import ReplyResponse
-from betahat_models.errors import quote
+from betahat_models.core.errors import quote
 
 
 def create_pages(dispatcher: Dispatcher, lifespan: Lifespan[FastAPI] | None = None) -> FastAPI:

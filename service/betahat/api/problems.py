@@ -11,7 +11,7 @@ from typing import Any
 from betahat import errors
 from betahat.api.messages import Reply
 from betahat.formats import UnknownFormatError, UnreadableError
-from betahat_models.errors import ArtifactError, BetahatError, Fault, LimitError
+from betahat_models.core.errors import ArtifactError, BetahatError, Fault, LimitError
 
 PROBLEM = "application/problem+json"
 

@@ -17,7 +17,7 @@ from starlette.types import Message, Receive
 from betahat.errors import SlowUploadError, StoreError
 from betahat.settings import Settings
 from betahat.worker.interrupting import unless_interrupted
-from betahat_models.errors import LimitError
+from betahat_models.core.errors import LimitError
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from betahat.api.multipart import is_form
 from betahat.operations.jobs import described
 from betahat.operations.service import Service
 from betahat.store.jobs import Job, Submission
-from betahat_models.errors import OptionError
+from betahat_models.core.errors import OptionError
 
 _LONGEST_KEY = 255
 

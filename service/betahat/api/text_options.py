@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 
 from betahat.api.schemas.requests import RequestSchema
 from betahat.formats import UnreadableError
-from betahat_models.errors import OptionError, quote
+from betahat_models.core.errors import OptionError, quote
 from betahat_models.options.base import alternatives, conflict
 from betahat_models.tables import Table, as_labels
 

@@ -24,7 +24,7 @@ from betahat.errors import StoreError
 from betahat.operations.datasets import discard
 from betahat.operations.service import Service
 from betahat.operations.stored_rows import checked_id
-from betahat_models.errors import BetahatError
+from betahat_models.core.errors import BetahatError
 
 _DOWNLOADS = 4
 _IDLE_SECONDS = 30

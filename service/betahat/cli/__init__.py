@@ -61,7 +61,7 @@ def main() -> None:
     except OSError as error:
         fail(str(error) if error.filename is None else f"{error.filename}: {error.strerror}")
     except Exception as error:
-        from betahat_models.errors import BetahatError
+        from betahat_models.core.errors import BetahatError
 
         if not isinstance(error, BetahatError):
             raise

@@ -26,7 +26,7 @@ from betahat.operations.service import Service
 from betahat.operations.training import SAVING
 from betahat.settings import Settings
 from betahat.worker.fitters import Fitters
-from betahat_models.progress import Progress, unwatched
+from betahat_models.core.limits import Progress, unwatched
 
 _TELL_SECONDS = 0.1
 

@@ -34,7 +34,7 @@ def settings_of(**flags: Any) -> "Settings":
 def opened_store(settings: "Settings", migrate: bool = True) -> Iterator["Database"]:
     """Open the store for a command, and name it however the command ends."""
     from betahat.store.database import Database
-    from betahat_models.errors import BetahatError
+    from betahat_models.core.errors import BetahatError
 
     with closing(Database(*settings.database, migrate)) as database:
         try:

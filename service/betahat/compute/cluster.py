@@ -23,9 +23,9 @@ import numpy as np
 
 import betahat_models
 from betahat.errors import BusyError
-from betahat_models.dataset import Dataset, MemoryDataset, add
-from betahat_models.features.training import Rows
-from betahat_models.streaming.place import Maker
+from betahat_models.core.dataset import Dataset, MemoryDataset, add
+from betahat_models.rows.block_store import Maker
+from betahat_models.rows.training import Rows
 
 B = TypeVar("B")
 R = TypeVar("R")

@@ -19,7 +19,7 @@ from betahat.compute.link import HEADER, LENGTH, Kind
 from betahat.compute.memory import kills_for_memory, private_bytes, total_bytes
 from betahat.errors import BusyError, StoreError
 from betahat.settings import Settings
-from betahat_models.errors import BetahatError, LimitError
+from betahat_models.core.errors import BetahatError, LimitError
 
 T = TypeVar("T")
 Answer = Callable[[Any], Awaitable[Any]]

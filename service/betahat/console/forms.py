@@ -12,7 +12,7 @@ from starlette.types import Message, Receive
 from betahat.api.multipart import Form, read_form
 from betahat.api.text_options import query_pairs
 from betahat.errors import SlowUploadError
-from betahat_models.errors import BetahatError, LimitError
+from betahat_models.core.errors import BetahatError, LimitError
 
 Fields = ImmutableMultiDict[str, str]
 

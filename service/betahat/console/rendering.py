@@ -10,12 +10,12 @@ from betahat.console import wording
 from betahat.console.addresses import address, reference
 from betahat.console.assets import asset_address
 from betahat.plots.wording import SOURCES
-from betahat_models.errors import counted
+from betahat_models.core.errors import counted
+from betahat_models.evaluation.summary import errors_in_words, out_of_time_in_words, repair_in_words
 from betahat_models.options import Options
 from betahat_models.options.base import alternatives
-from betahat_models.reporting.summary import errors_in_words, out_of_time_in_words, repair_in_words
 from betahat_models.tables import cell_text
-from betahat_models.tables.datetimes import day_text
+from betahat_models.tables.dates import day_text
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("betahat.console"),

@@ -16,7 +16,7 @@ from betahat.console.pages import files, fitting, home, jobs, model, monitoring,
 from betahat.console.visit import COOKIE, Visit
 from betahat.operations.access import Access
 from betahat.settings import Settings
-from betahat_models.errors import quote
+from betahat_models.core.errors import quote
 
 _MODEL = "/console/models/{ref}"
 _PAGES: tuple[tuple[str, str, Callable[..., Awaitable[Response]]], ...] = (

@@ -16,11 +16,11 @@ from betahat.datasets.forms import texts_of
 from betahat.datasets.units import rows_by_unit
 from betahat.formats.columnar.tables import arrow_column
 from betahat.formats.columnar.text_column import TextColumn
-from betahat_models.arrays import Floats
-from betahat_models.errors import DataError, quote
+from betahat_models.core.arrays import Floats
+from betahat_models.core.errors import DataError, quote
 from betahat_models.tables import Cell, Column, Distinct, Reading, cell_text, column_of
 from betahat_models.tables.cells import is_placeholder
-from betahat_models.tables.datetimes import parse_moment
+from betahat_models.tables.dates import parse_moment
 from betahat_models.tables.in_memory import NumberColumn
 from betahat_models.tables.reading import as_gaps, cell_error
 

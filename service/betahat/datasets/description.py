@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from betahat_models.errors import Notice
+from betahat_models.core.errors import Notice
 from betahat_models.tables import Cell, cell_text
-from betahat_models.tables.datetimes import day_text
+from betahat_models.tables.dates import day_text
 from betahat_models.tables.notation import DATE_ORDERS, NO_HABITS, NO_NOTATION, Habits, Mark, Notation
 
 EMPTY, NUMBERS, WHOLE_NUMBERS, TEXT = "null", "double", "int64", "string"

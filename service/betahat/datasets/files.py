@@ -14,7 +14,7 @@ from typing import Any
 
 from betahat.datasets.description import File
 from betahat.errors import ConflictError, StoreError
-from betahat_models.errors import BetahatError, quote
+from betahat_models.core.errors import BetahatError, quote
 
 S3 = "s3://"
 _CHUNK = 2**22

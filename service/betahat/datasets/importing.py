@@ -24,12 +24,12 @@ from betahat.formats.sheets.grid import MOST_RAGGED, Grid, Ragged
 from betahat.formats.sheets.layout import check_widths, made_name
 from betahat.formats.sheets.locale_hints import find_locale_hints
 from betahat.formats.text.delimited import CsvReader
-from betahat_models.arrays import Integers
-from betahat_models.errors import DataError, Notice, counted, first_rows, quote
-from betahat_models.streaming.remarks import renumbering
+from betahat_models.core.arrays import Integers
+from betahat_models.core.errors import DataError, Notice, counted, first_rows, quote
+from betahat_models.core.threads import each
+from betahat_models.rows.source import renumbering
 from betahat_models.tables import Cell, Column, Notation, Table
 from betahat_models.tables.shapes import default_names, unique_names
-from betahat_models.threads import each
 
 _HELD_ROWS = 80
 """More than the rows from which the header is found, and those that can be a footer, together."""

@@ -13,10 +13,10 @@ from betahat.datasets.reading import parts_of
 from betahat.datasets.units import rows_by_unit
 from betahat.formats.columnar.text_column import TextColumn
 from betahat.formats.sheets.grid import holds_values
-from betahat_models.errors import DataError, Notice, listed, quote
-from betahat_models.features.columns import read_as
-from betahat_models.features.infer import guess_type
-from betahat_models.streaming.remarks import renumbering
+from betahat_models.core.errors import DataError, Notice, listed, quote
+from betahat_models.rows.source import renumbering
+from betahat_models.schema.columns import read_as
+from betahat_models.schema.inference import guess_type
 from betahat_models.tables import Column, Reading, Table, cell_text
 from betahat_models.tables.cells import is_placeholder
 from betahat_models.tables.notation import DATE_ORDERS, Mark

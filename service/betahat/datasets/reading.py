@@ -18,8 +18,8 @@ from betahat.datasets.files import S3, open_file, reading_stored
 from betahat.datasets.forms import arrow_type, from_arrow
 from betahat.datasets.writing import SEGMENT_BYTES, SEGMENT_ROWS, is_plain, start_of_values
 from betahat.formats.columnar.buffers import floats_of, matrix_of, raw_of, text_array
-from betahat_models.arrays import Floats, Integers
-from betahat_models.errors import Notice
+from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.errors import Notice
 from betahat_models.tables import Table
 
 _PART_BYTES = SEGMENT_BYTES * 8 // 5

@@ -15,7 +15,7 @@ from betahat.formats.columnar.parquet import ParquetReader
 from betahat.formats.columnar.tables import holds_cells
 from betahat.formats.errors import decoding, unknown_format, unreadable
 from betahat.formats.files import is_parquet
-from betahat_models.errors import quote
+from betahat_models.core.errors import quote
 from betahat_models.tables import Notation
 
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"

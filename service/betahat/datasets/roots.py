@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from betahat.datasets.files import S3, reaching_storage, s3_at
 from betahat.errors import ForbiddenError, NotFoundError
-from betahat_models.errors import OptionError, quote
+from betahat_models.core.errors import OptionError, quote
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
 _HIDDEN = (".", "_")

@@ -5,8 +5,8 @@ import pyarrow.compute as pc
 
 from betahat.formats.columnar.buffers import integers_of
 from betahat.formats.columnar.text_column import TextColumn
-from betahat_models.arrays import Floats, Integers
-from betahat_models.tables.numerals import parse_numeral
+from betahat_models.core.arrays import Floats, Integers
+from betahat_models.tables.numbers import parse_numeral
 
 _NO_UNIT = "0123456789.,+-() '’−\u00a0\u202f"
 

@@ -27,8 +27,8 @@ from betahat.formats import ReadLimits
 from betahat.formats.columnar.buffers import array_of
 from betahat.formats.columnar.tables import arrow_column
 from betahat.formats.options import given_names
-from betahat_models.errors import DataError, Notice, OptionError, listed, quote, suggestion
-from betahat_models.features.columns import read_as
+from betahat_models.core.errors import DataError, Notice, OptionError, listed, quote, suggestion
+from betahat_models.schema.columns import read_as
 from betahat_models.tables import Column, Table, fold
 from betahat_models.tables.cells import is_code
 

@@ -12,7 +12,7 @@ from betahat.datasets.description import EMPTY, NUMBERS, Field, File, Segment, w
 from betahat.datasets.forms import Stored, arrow_type
 from betahat.formats import ReadLimits
 from betahat.formats.columnar.buffers import array_of, floats_of, raw_of
-from betahat_models.arrays import Integers
+from betahat_models.core.arrays import Integers
 
 SEGMENT_BYTES = 20 * 2**20
 """A segment is ended once it has this much, in memory."""

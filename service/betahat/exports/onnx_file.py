@@ -14,10 +14,10 @@ from betahat.exports.onnx_graph import answers
 from betahat.exports.onnx_graph.graph import Graph, Value
 from betahat.exports.onnx_graph.scores import scores
 from betahat_models.calibration.calibrator import Calibrator
-from betahat_models.errors import Notice, OptionError, listed, quote
-from betahat_models.features.schema import Feature
-from betahat_models.objective.families import expit
-from betahat_models.state import ModelState
+from betahat_models.core.errors import Notice, OptionError, listed, quote
+from betahat_models.families.losses import expit
+from betahat_models.model.state import ModelState
+from betahat_models.schema.features import Feature
 
 _OPERATORS = {"": 20, "ai.onnx.ml": 2}
 """20 is the first set with regular expressions. onnxruntime has run it since 1.17."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from betahat_models.errors import BetahatError, Fault, LimitError
+from betahat_models.core.errors import BetahatError, Fault, LimitError
 
 
 class UnreadableError(BetahatError):

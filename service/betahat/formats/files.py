@@ -15,7 +15,7 @@ from betahat.formats.sources import WORKBOOK_PARTS, ZIP, Archive, Source, bytes_
 from betahat.formats.text.delimited import read_csv
 from betahat.formats.text.encoding import Text
 from betahat.formats.text.json_rows import NOT_UTF8, looks_like_json, read_json
-from betahat_models.errors import LimitError
+from betahat_models.core.errors import LimitError
 from betahat_models.tables import Table
 
 Content: TypeAlias = Table | dict[str, Any]

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from betahat.formats.errors import TooLargeError
-from betahat_models.errors import DataError, LimitError, OptionError, counted, quote
+from betahat_models.core.errors import DataError, LimitError, OptionError, counted, quote
+from betahat_models.core.lazy import lazy
 from betahat_models.options.base import conflict
 from betahat_models.tables import Notation
-from betahat_models.tables.lazy import lazy
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 # Python counts these as encodings, but no file is saved in one, and some take quadratic time.

@@ -6,7 +6,7 @@ from typing import Any
 from betahat.operations.references import parse_name, parse_reference
 from betahat.operations.service import Service
 from betahat.store.versions import Version
-from betahat_models.reporting.summary import summary_text
+from betahat_models.evaluation.summary import summary_text
 
 
 def models(service: Service, limit: int, offset: int) -> dict[str, Any]:

@@ -3,10 +3,10 @@
 from typing import Any, NamedTuple
 
 from betahat.operations.stored_rows import StoredRows
-from betahat_models.errors import OptionError
-from betahat_models.features.outcome import find_truth
+from betahat_models.core.errors import OptionError
 from betahat_models.options.base import conflict
-from betahat_models.outputs import Outputs, read_outputs
+from betahat_models.schema.external_predictions import ExternalPredictions, read_outputs
+from betahat_models.schema.outcome import find_truth
 from betahat_models.tables import Column, Table
 
 
@@ -30,7 +30,7 @@ class Data(NamedTuple):
     def is_empty(self) -> bool:
         return self.table is None and self.dataset is None and self.y is None and not self.has_outputs
 
-    def outputs(self) -> Outputs:
+    def outputs(self) -> ExternalPredictions:
         return read_outputs(self.table, self.probabilities, self.logits)
 
     def rows(self) -> Table:
@@ -55,7 +55,7 @@ class Data(NamedTuple):
         names, notices = (*table.names, "y"), table.notices
         return Table(names, table.row_count, lambda at: truth if at == width else table.column(at), notices=notices)
 
-    def inputs(self) -> tuple[Table, Outputs | None]:
+    def inputs(self) -> tuple[Table, ExternalPredictions | None]:
         """The rows, and another model's outputs for them if those were sent."""
         if self.probabilities is None and self.logits is None:
             return self.rows(), None

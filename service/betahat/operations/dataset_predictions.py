@@ -17,12 +17,12 @@ from betahat.operations.registry import Loaded
 from betahat.operations.scoring import numbers_a_row, predict_with
 from betahat.operations.service import Service
 from betahat.operations.stored_rows import StoredRows
-from betahat_models import serving
-from betahat_models.errors import Notice, quote
-from betahat_models.features.columns import position_of
+from betahat_models.core.errors import Notice, quote
+from betahat_models.model import answers
 from betahat_models.options import PredictOptions
 from betahat_models.options.base import conflict
-from betahat_models.streaming.remarks import merged, renumbered, renumbering
+from betahat_models.rows.source import merged, renumbered, renumbering
+from betahat_models.schema.columns import position_of
 from betahat_models.tables import Table, column_of
 
 KINDS = ("predict", "predict_proba")
@@ -68,7 +68,7 @@ def run(
         service.progress(_PREDICTED * start / planned["rows"], "predicting")
         own, key = data._replace(table=table), f"job {service.job.id}, row {start}"  # So a rerun records the same ids.
         with renumbering(start.__add__):
-            scored = serving.score(model.state, *own.inputs(), missing=options.missing, unseen=options.unseen)
+            scored = answers.score(model.state, *own.inputs(), missing=options.missing, unseen=options.unseen)
             answer = predict_with(service, model, own, options, probabilities, key, scored)
         notices = merged(notices + renumbered(scored.notices, start.__add__))
         columns = columns_of(answer, classes)

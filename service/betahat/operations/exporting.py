@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from betahat.operations.catalogue import download
 from betahat.operations.registry import Loaded
 from betahat.operations.service import Service
-from betahat_models.errors import Notice
+from betahat_models.core.errors import Notice
 
 Format: TypeAlias = Literal["onnx", "joblib"]
 

@@ -9,7 +9,7 @@ from betahat.operations.monitoring import monitor
 from betahat.operations.service import Service
 from betahat.store.record_pages import Owner
 from betahat.store.records import RecordReader
-from betahat_models.errors import BetahatError
+from betahat_models.core.errors import BetahatError
 from betahat_models.options import MonitorOptions
 
 _MOST_VERSIONS = 100

@@ -10,11 +10,11 @@ from betahat.operations.service import Service
 from betahat.store.predictions import milliseconds
 from betahat.store.record_pages import Owner
 from betahat.store.records import Default, RecordReader
+from betahat_models.model.state import ModelState
 from betahat_models.monitoring.records import kept_default, score_width
 from betahat_models.options import MonitorOptions, RecalibrateOptions
 from betahat_models.options.base import conflict
 from betahat_models.options.scoring import SpanOptions
-from betahat_models.state import ModelState
 
 _DAY = 86_400_000
 
@@ -24,7 +24,7 @@ def monitor(service: Service, reference: str, options: MonitorOptions) -> dict[s
 
 
 def monitor_of(service: Service, model: Loaded, options: MonitorOptions) -> dict[str, Any]:
-    from betahat_models.checking import stored_calibration
+    from betahat_models.evaluation.measuring import stored_calibration
     from betahat_models.monitoring.report import monitor_report
 
     state = model.state
@@ -44,7 +44,7 @@ def recalibrated_on_outcomes(
     service: Service, model: Loaded, data: Data, options: RecalibrateOptions
 ) -> tuple[ModelState, Data]:
     """The new model, and the records that it was given."""
-    from betahat_models.recalibration import recalibrate_on_outcomes
+    from betahat_models.fitting.recalibration import recalibrate_on_outcomes
 
     if not data.is_empty:
         raise conflict("source=outcomes fits on what is recorded; send no rows, or leave it out")

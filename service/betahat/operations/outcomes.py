@@ -10,8 +10,8 @@ from betahat.operations.data import Data
 from betahat.operations.references import parse_reference
 from betahat.operations.service import Service
 from betahat.store.outcomes import Fate, OutcomeStore, VersionOutcomes
-from betahat_models.arrays import Floats, Integers
-from betahat_models.errors import DataError, Notice, counted, first_rows, listed
+from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.errors import DataError, Notice, counted, first_rows, listed
 from betahat_models.monitoring.arrivals import Arrivals, read_arrivals
 from betahat_models.options import OutcomeOptions
 

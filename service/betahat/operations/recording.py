@@ -10,12 +10,12 @@ from betahat.operations.registry import Loaded, NotLoadedError
 from betahat.operations.service import Service
 from betahat.store.predictions import Batch, milliseconds
 from betahat.store.record_pages import AT_ONCE, Owner
-from betahat_models import serving
-from betahat_models.errors import Notice, counted, first_rows, listed
-from betahat_models.monitoring.ids import keys_of, made_ids, repeatable_ids, why_no_id
+from betahat_models.core.errors import Notice, counted, first_rows, listed
+from betahat_models.model import answers
+from betahat_models.monitoring.arrivals import keys_of, made_ids, repeatable_ids, why_no_id
 from betahat_models.monitoring.records import cells_of, kept_scores, with_gaps_marked
 from betahat_models.options import PredictOptions
-from betahat_models.outputs import Outputs
+from betahat_models.schema.external_predictions import ExternalPredictions
 from betahat_models.tables import Table
 
 _PATIENCE = 30.0
@@ -27,17 +27,17 @@ def predict_and_record(
     service: Service,
     model: Loaded,
     table: Table,
-    outputs: Outputs | None,
+    outputs: ExternalPredictions | None,
     options: PredictOptions,
     probabilities: bool,
     retry_key: str | None,
-    scored: serving.Scored | None = None,
+    scored: answers.Scored | None = None,
 ) -> dict[str, Any]:
     """A call that asked for recording fails if that does. One that did not is still answered, with a warning."""
     if not service.may_wait:
         raise NotLoadedError
-    scored = scored or serving.score(model.state, table, outputs, missing=options.missing, unseen=options.unseen)
-    answer = serving.answer(model.state, table, outputs, options, probabilities, scored)
+    scored = scored or answers.score(model.state, table, outputs, missing=options.missing, unseen=options.unseen)
+    answer = answers.answer(model.state, table, outputs, options, probabilities, scored)
     if options.id_column is not None:
         ids = answer["ids"]
     else:
@@ -75,7 +75,7 @@ def predict_and_record(
 
 
 def _write(
-    service: Service, model: Loaded, table: Table, scored: serving.Scored, keys: list[bytes], patience: float
+    service: Service, model: Loaded, table: Table, scored: answers.Scored, keys: list[bytes], patience: float
 ) -> list[int]:
     state, baseline, features = model.state, model.state.baseline, scored.features
     scores = kept_scores(state, scored.scores, features)

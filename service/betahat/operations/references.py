@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from betahat.store.versions import LATEST
-from betahat_models.errors import OptionError, quote
+from betahat_models.core.errors import OptionError, quote
 
 DEFAULT_NAME = "default"
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"

@@ -10,9 +10,9 @@ from weakref import WeakValueDictionary
 from betahat.errors import NotFoundError, StoreError
 from betahat.operations.references import Reference
 from betahat.store.versions import Version, VersionStore
-from betahat_models import artifact
-from betahat_models.errors import ArtifactError, LimitError
-from betahat_models.state import ModelState
+from betahat_models.core.errors import ArtifactError, LimitError
+from betahat_models.model import artifact
+from betahat_models.model.state import ModelState
 
 _MEMORY_A_BYTE = 4
 """A loaded model takes about this many times the size of its file."""

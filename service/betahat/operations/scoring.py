@@ -11,15 +11,15 @@ from betahat.operations.data import Data
 from betahat.operations.recording import predict_and_record
 from betahat.operations.registry import Loaded
 from betahat.operations.service import Service, TooHeavyError
-from betahat_models import serving
+from betahat_models.model import answers
+from betahat_models.model.state import ModelState
 from betahat_models.options import (
     CalibrationOptions,
     EvaluateOptions,
     PredictOptions,
     StoredCalibrationOptions,
 )
-from betahat_models.outputs import has_output_columns
-from betahat_models.state import ModelState
+from betahat_models.schema.external_predictions import has_output_columns
 from betahat_models.tables import Table
 
 _LIGHT_NUMBERS = 500_000
@@ -46,7 +46,7 @@ def predict_with(
     options: PredictOptions,
     probabilities: bool,
     retry_key: str | None = None,
-    scored: serving.Scored | None = None,
+    scored: answers.Scored | None = None,
 ) -> dict[str, Any]:
     """`scored` is for a caller who has scored the rows, and its notices then become all those of the answer."""
     table, outputs = data.inputs()
@@ -54,30 +54,30 @@ def predict_with(
     if service.settings.record if options.record is None else options.record:
         answer = predict_and_record(service, model, table, outputs, options, probabilities, retry_key, scored)
     else:
-        answer = serving.answer(model.state, table, outputs, options, probabilities, scored)
+        answer = answers.answer(model.state, table, outputs, options, probabilities, scored)
     return model.names | answer
 
 
 def evaluate(service: Service, reference: str | None, data: Data, options: EvaluateOptions) -> dict[str, Any]:
-    from betahat_models import checking
+    from betahat_models.evaluation import measuring
 
     model = service.model(reference)
     if streaming.is_streamed(service, data, options):
         return model.names | streaming.evaluate(service, model.state, data, options)
     table, outputs = data.loaded().inputs()
     _check_size(service, model.state, table)
-    return model.names | checking.evaluate(model.state, table, outputs, data.y, options)
+    return model.names | measuring.evaluate(model.state, table, outputs, data.y, options)
 
 
 def stored_calibration(service: Service, reference: str | None, options: StoredCalibrationOptions) -> dict[str, Any]:
-    from betahat_models import checking
+    from betahat_models.evaluation import measuring
 
     model = service.model(reference)
-    return model.names | checking.stored_calibration(model.state, options, service.limits)
+    return model.names | measuring.stored_calibration(model.state, options, service.limits)
 
 
 def calibration(service: Service, reference: str | None, data: Data, options: CalibrationOptions) -> dict[str, Any]:
-    from betahat_models import checking
+    from betahat_models.evaluation import measuring
 
     if data.dataset is not None and streaming.is_streamed(service, data, options):
         if reference is None and _are_outputs(service, data._replace(table=data.dataset.header())):
@@ -86,11 +86,11 @@ def calibration(service: Service, reference: str | None, data: Data, options: Ca
         return model.names | streaming.calibration(service, model.state, data, options)
     data = data.loaded()
     if reference is None and _are_outputs(service, data):
-        report = checking.outputs_calibration(data.outputs(), data.y, options, service.limits)
+        report = measuring.outputs_calibration(data.outputs(), data.y, options, service.limits)
         return {"model": None, "version": None} | report
     model, (table, outputs) = service.model(reference), data.inputs()
     _check_size(service, model.state, table)
-    return model.names | checking.model_calibration(model.state, table, outputs, data.y, options, service.limits)
+    return model.names | measuring.model_calibration(model.state, table, outputs, data.y, options, service.limits)
 
 
 def _are_outputs(service: Service, data: Data) -> bool:

@@ -17,8 +17,7 @@ from betahat.store.leases import Claim
 from betahat.store.predictions import PredictionStore
 from betahat.store.recorder import Recorder
 from betahat.store.versions import VersionStore
-from betahat_models.limits import Limits
-from betahat_models.progress import Progress, unwatched
+from betahat_models.core.limits import Limits, Progress, unwatched
 
 
 class TooHeavyError(Exception):

@@ -18,9 +18,9 @@ from betahat.datasets.roots import Roots
 from betahat.operations.service import Service
 from betahat.settings import Settings
 from betahat.store.datasets import no_dataset
-from betahat_models.errors import LimitError, quote
+from betahat_models.core.errors import LimitError, quote
 from betahat_models.options.base import conflict
-from betahat_models.streaming.parts import Parts
+from betahat_models.rows.source import RowSource
 from betahat_models.tables import Table, column_of
 
 if TYPE_CHECKING:
@@ -67,8 +67,8 @@ class StoredRows:
 
         return list(parts_of(self.layout, self.segments, self.description.notices))
 
-    def parts(self) -> Parts:
-        return Parts(self.layout.names, tuple(self.stored_parts()))
+    def parts(self) -> RowSource:
+        return RowSource(self.layout.names, tuple(self.stored_parts()))
 
     def table(self) -> Table:
         from betahat.datasets.reading import StoredPart

@@ -16,11 +16,11 @@ from betahat.operations.references import parse_name
 from betahat.operations.registry import Loaded
 from betahat.operations.service import Service
 from betahat.store.versions import add_version
-from betahat_models import artifact
-from betahat_models.errors import Notice
+from betahat_models.core.errors import Notice
+from betahat_models.core.limits import within
+from betahat_models.model import artifact
+from betahat_models.model.state import ModelState
 from betahat_models.options import FitOptions, RecalibrateOptions, RepairOptions
-from betahat_models.progress import within
-from betahat_models.state import ModelState
 from betahat_models.tables import Table
 
 SAVING = "saving"
@@ -35,7 +35,7 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
 
 
 def fit(service: Service, model: str | None, data: Data, options: FitOptions, sent: Sent) -> dict[str, Any]:
-    from betahat_models.fitting import fit_table
+    from betahat_models.fitting.fit import fit_table
     from betahat_models.solvers.solution import REPEATABLE, TIGHT
 
     name, progress = parse_name(model), within(service.progress, 0, _MADE)
@@ -51,7 +51,7 @@ def fit(service: Service, model: str | None, data: Data, options: FitOptions, se
 def recalibrate(
     service: Service, reference: str, data: Data, options: RecalibrateOptions, sent: Sent
 ) -> dict[str, Any]:
-    from betahat_models import recalibration
+    from betahat_models.fitting import recalibration
 
     old, data = service.model(reference), data.loaded()
     service.progress(0.2, "fitting")
@@ -67,7 +67,7 @@ def recalibrate(
 def add_calibrator(
     service: Service, model: str | None, data: Data, options: RepairOptions, sent: Sent
 ) -> dict[str, Any]:
-    from betahat_models import recalibration
+    from betahat_models.fitting import recalibration
 
     name, data = parse_name(model), data.loaded()
     service.progress(0.2, "fitting")

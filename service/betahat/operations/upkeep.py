@@ -15,7 +15,7 @@ from betahat.operations.service import Service
 from betahat.settings import Settings
 from betahat.store.leases import Leases
 from betahat.store.retention import FOREVER, Kind, Retention
-from betahat_models.errors import counted
+from betahat_models.core.errors import counted
 
 _FIRST_SECONDS = 2
 _EVERY_SECONDS = 60

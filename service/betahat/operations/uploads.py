@@ -28,7 +28,7 @@ from betahat.operations.stored_rows import checked_id, descriptions, own_files, 
 from betahat.operations.training import SAVING
 from betahat.store.database import now
 from betahat.store.datasets import Record
-from betahat_models.errors import DataError, Notice, counted, listed, quote
+from betahat_models.core.errors import DataError, Notice, counted, listed, quote
 from betahat_models.options.base import conflict
 from betahat_models.tables import Notation, Table
 

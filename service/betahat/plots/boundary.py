@@ -31,11 +31,11 @@ from betahat.plots.style import (
 from betahat.plots.subject import Subject
 from betahat.plots.wording import label
 from betahat.rounding import percent
-from betahat_models.arrays import Floats
-from betahat_models.errors import OptionError, quote
+from betahat_models.core.arrays import Floats
+from betahat_models.core.errors import OptionError, quote
 from betahat_models.options.base import conflict
-from betahat_models.summaries.content import MOST_PAIRED, SLOTS, Axis, Tally
-from betahat_models.summaries.slices import answers
+from betahat_models.plot_data.content import MOST_PAIRED, SLOTS, Axis, Tally
+from betahat_models.plot_data.effects import answers
 from betahat_models.tables import fold
 
 _HEIGHT = 3.7

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from betahat_models.artifact.checks import listed_array, require
-from betahat_models.artifact.summaries import read_summaries, write_summaries
-from betahat_models.state import ModelState
+from betahat_models.model.container import listed_array, require
+from betahat_models.model.state import ModelState
+from betahat_models.plot_data.storage import read_summaries, write_summaries
 
 
 def drawable(state: ModelState) -> ModelState:

@@ -14,11 +14,11 @@ from betahat.plots.style import LEVEL, MUTED, SERIES, TWO_SIDED, Style, marks, r
 from betahat.plots.subject import REFIT, Subject
 from betahat.plots.wording import quoted
 from betahat.rounding import figure, percent
-from betahat_models.arrays import Floats
-from betahat_models.errors import counted
-from betahat_models.features.outcome import class_place
+from betahat_models.core.arrays import Floats
+from betahat_models.core.errors import counted
 from betahat_models.options.base import conflict
-from betahat_models.summaries.influence import term_scales
+from betahat_models.plot_data.effects import term_scales
+from betahat_models.schema.outcome import class_place
 from betahat_models.tables import Cell, cell_text
 
 _MOST_SIDE_BY_SIDE = 3

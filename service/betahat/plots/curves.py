@@ -11,8 +11,8 @@ from betahat.plots.sheet import Sheet
 from betahat.plots.style import BLUE, GUIDE, ORANGE, PALE, SERIES, marks, percent_ticks
 from betahat.plots.subject import Subject
 from betahat.rounding import decimals, percent
-from betahat_models.arrays import Floats
-from betahat_models.summaries.content import Ranking
+from betahat_models.core.arrays import Floats
+from betahat_models.plot_data.content import Ranking
 
 _WEAKEST = 3
 _PIECES = 8

@@ -12,9 +12,9 @@ from betahat.plots.sheet import LEFT, RIGHT, TALL, Sheet
 from betahat.plots.style import BLUE, ORANGE, SETTING, outlined, percent_ticks, swatch
 from betahat.plots.subject import Subject
 from betahat.rounding import percent
-from betahat_models.arrays import Floats
-from betahat_models.objective.families import expit
-from betahat_models.summaries.content import MOST_CLASSES, Ranking
+from betahat_models.core.arrays import Floats
+from betahat_models.families.losses import expit
+from betahat_models.plot_data.content import MOST_CLASSES, Ranking
 
 _ROUND = (1e-2, 1e-4, 1e-6, 1e-1, 1e-3, 1e-5, 0.3, 0.03, 0.2, 0.05, 0.02, 0.4, 3e-3, 3e-4)
 """Probabilities worth a tick, the roundest first."""

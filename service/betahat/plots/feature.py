@@ -25,13 +25,12 @@ from betahat.plots.style import (
 from betahat.plots.subject import Subject
 from betahat.plots.wording import label
 from betahat.rounding import figure, percent
-from betahat_models.arrays import Floats
-from betahat_models.features.schema import MISSING_LEVEL
+from betahat_models.core.arrays import Floats
 from betahat_models.options.base import conflict
-from betahat_models.summaries import content
-from betahat_models.summaries.binning import bins_of
-from betahat_models.summaries.content import MOST_LEVELS, MOST_PROFILED, SLOTS, Tally
-from betahat_models.summaries.slices import answers
+from betahat_models.plot_data import content
+from betahat_models.plot_data.content import MOST_LEVELS, MOST_PROFILED, SLOTS, Tally, bins_of
+from betahat_models.plot_data.effects import answers
+from betahat_models.schema.features import MISSING_LEVEL
 
 _POINTS = 200
 _DOT: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.6, "zorder": 4}

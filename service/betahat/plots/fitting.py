@@ -10,9 +10,9 @@ from betahat.plots.style import BLUE, INK, LEVEL, PALE, SERIES, SETTING, log_tic
 from betahat.plots.subject import REFIT, Subject
 from betahat.plots.wording import label
 from betahat.rounding import figure
-from betahat_models.errors import counted
+from betahat_models.core.errors import counted
 from betahat_models.options import Options
-from betahat_models.summaries.content import Paths
+from betahat_models.plot_data.content import Paths
 
 _LARGEST = 1e250
 _MOST_MARKED = 40

@@ -10,7 +10,7 @@ from matplotlib.colorbar import Colorbar
 from betahat.plots.lettering import fitted, width_of
 from betahat.plots.sheet import MARGIN, RIGHT, Sheet
 from betahat.plots.style import INK, Style
-from betahat_models.arrays import Floats
+from betahat_models.core.arrays import Floats
 
 BESIDE_BAR = RIGHT - 0.85
 """The right edge of a panel that has a colour bar."""

@@ -11,8 +11,8 @@ from betahat.plots.sheet import Sheet
 from betahat.plots.style import BLUE, GREY, GUIDE, LEVEL, ORANGE, marks, percent_ticks, round_ticks
 from betahat.plots.subject import Subject
 from betahat.rounding import figure, percent
-from betahat_models.arrays import Floats
-from betahat_models.errors import counted
+from betahat_models.core.arrays import Floats
+from betahat_models.core.errors import counted
 from betahat_models.options import MonitorOptions
 
 

@@ -5,11 +5,11 @@ import numpy as np
 from betahat.errors import ConflictError
 from betahat.plots.subject import REFIT, Subject
 from betahat.rounding import percent
-from betahat_models.arrays import Floats
-from betahat_models.features.columns import LARGEST
+from betahat_models.core.arrays import Floats
 from betahat_models.options.base import conflict
-from betahat_models.summaries.content import FEWEST_ROWS, MOST_CLASSES, MOST_PROFILED, Tally
-from betahat_models.summaries.slices import followed
+from betahat_models.plot_data.content import FEWEST_ROWS, MOST_CLASSES, MOST_PROFILED, Tally
+from betahat_models.plot_data.effects import followed
+from betahat_models.schema.columns import LARGEST
 
 
 def shown_classes(subject: Subject) -> list[int]:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from betahat.plots.subject import Subject
-from betahat_models.arrays import Floats
-from betahat_models.errors import OptionError, quote
-from betahat_models.features.outcome import class_place
-from betahat_models.summaries.content import MOST_RANKED, Ranking
+from betahat_models.core.arrays import Floats
+from betahat_models.core.errors import OptionError, quote
+from betahat_models.plot_data.content import MOST_RANKED, Ranking
+from betahat_models.schema.outcome import class_place
 from betahat_models.tables import Cell
 
 

@@ -11,8 +11,8 @@ from betahat.plots.style import BLUE, GREY, GUIDE, MUTED, ORANGE, SERIES, marks,
 from betahat.plots.subject import Subject
 from betahat.plots.wording import SOURCES, label, quoted
 from betahat.rounding import ece_places, ece_words
-from betahat_models.checking import stored_calibration
-from betahat_models.errors import counted
+from betahat_models.core.errors import counted
+from betahat_models.evaluation.measuring import stored_calibration
 from betahat_models.options import StoredCalibrationOptions
 from betahat_models.tables import cell_text
 

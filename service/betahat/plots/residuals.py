@@ -10,7 +10,7 @@ from betahat.plots.style import BLUE, LEVEL, ORANGE, Style, marks, outlined, per
 from betahat.plots.subject import Subject
 from betahat.rounding import decimals, figure
 from betahat_models.options import Options
-from betahat_models.summaries.content import Residuals
+from betahat_models.plot_data.content import Residuals
 
 _NORMAL: Style = {"color": ORANGE, "linewidth": 1.4}
 

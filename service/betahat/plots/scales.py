@@ -4,8 +4,8 @@ from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from betahat.plots.style import round_ticks
-from betahat_models.features.schema import Feature
-from betahat_models.summaries import content
+from betahat_models.plot_data import content
+from betahat_models.schema.features import Feature
 
 _CALENDAR = (-600_000, 2_000_000)
 """Days since 1970 that are well inside the years 1 to 9999."""

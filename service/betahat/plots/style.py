@@ -13,7 +13,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from betahat.rounding import figure, percent
-from betahat_models.arrays import Floats
+from betahat_models.core.arrays import Floats
 
 Style: TypeAlias = dict[str, Any]
 

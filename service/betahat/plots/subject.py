@@ -6,15 +6,15 @@ from functools import cached_property
 from typing import Any
 
 from betahat.plots.wording import label, quoted
-from betahat_models.artifact.summaries import read_summaries
-from betahat_models.documents import plain
-from betahat_models.errors import OptionError, counted, quote, suggestion
-from betahat_models.features.schema import Feature
-from betahat_models.limits import Limits
+from betahat_models.core.documents import plain
+from betahat_models.core.errors import OptionError, counted, quote, suggestion
+from betahat_models.core.limits import Limits
+from betahat_models.model.state import ModelState
 from betahat_models.options.scoring import AdjustOptions, MonitorOptions
-from betahat_models.state import ModelState
-from betahat_models.summaries.content import Scores, Summaries
-from betahat_models.summaries.influence import by_influence
+from betahat_models.plot_data.content import Scores, Summaries
+from betahat_models.plot_data.effects import by_influence
+from betahat_models.plot_data.storage import read_summaries
+from betahat_models.schema.features import Feature
 from betahat_models.tables import fold
 
 REFIT = "This version was stored without summaries of its training rows; fit it again"
@@ -44,7 +44,7 @@ class Subject:
     @cached_property
     def scores(self) -> Scores:
         """A classifier of an earlier release has none stored, but has the held-out scores that they are made from."""
-        from betahat_models.summaries.ranking import scores_of
+        from betahat_models.plot_data.held_out import scores_of
 
         return self.summaries.scores or scores_of(self.state)
 
@@ -55,7 +55,7 @@ class Subject:
     @cached_property
     def metrics(self) -> dict[str, Any]:
         """Of what this version serves, on the rows that it was judged on."""
-        from betahat_models.metrics import classification_metrics
+        from betahat_models.evaluation.metrics import classification_metrics
 
         state, stored = self.state, self.state.report["metrics"]
         # The training metrics of a recalibrated version are those of the version that it came from.

@@ -8,10 +8,10 @@ from betahat.plots.sheet import Sheet
 from betahat.plots.style import BLUE, GUIDE, LEVEL, ORANGE, SETTING, marks, percent_ticks, round_ticks
 from betahat.plots.subject import Subject
 from betahat.rounding import figure, percent
-from betahat_models.arrays import Floats
-from betahat_models.objective.families import expit
+from betahat_models.core.arrays import Floats
+from betahat_models.families.losses import expit
 from betahat_models.options.scoring import DecisionOptions
-from betahat_models.summaries.content import Ranking
+from betahat_models.plot_data.content import Ranking
 
 
 def by_threshold(ranking: Ranking) -> tuple[Floats, Floats, Floats]:

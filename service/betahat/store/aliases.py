@@ -9,7 +9,7 @@ from betahat.errors import ConflictError, NotFoundError
 from betahat.store.database import Database, now
 from betahat.store.tables import alias_moves, aliases
 from betahat.store.versions import find_version, mark_changed, no_alias
-from betahat_models.errors import quote
+from betahat_models.core.errors import quote
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from betahat.errors import NotFoundError, StoreError
 from betahat.store.database import Database
 from betahat.store.tables import dataset_parts as parts
 from betahat.store.tables import datasets
-from betahat_models.errors import quote
+from betahat_models.core.errors import quote
 
 _CONDEMNED = 0
 _SECONDS_FOR_OTHERS = 86_400

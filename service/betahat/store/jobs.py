@@ -18,7 +18,7 @@ from betahat.errors import BusyError, ConflictError, NotFoundError, StoreError
 from betahat.store.database import Database, now
 from betahat.store.job_bodies import PART_BYTES, JobBodies
 from betahat.store.tables import jobs
-from betahat_models.errors import OptionError, quote
+from betahat_models.core.errors import OptionError, quote
 
 _EXPIRY_BATCH = 200
 

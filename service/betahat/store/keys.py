@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from betahat.errors import NotFoundError
 from betahat.store.database import Database, now
 from betahat.store.tables import keys
-from betahat_models.errors import quote
+from betahat_models.core.errors import quote
 
 
 class Scope(StrEnum):

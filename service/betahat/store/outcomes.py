@@ -11,7 +11,7 @@ from betahat.store.database import Database
 from betahat.store.record_ids import places_of
 from betahat.store.record_pages import AT_ONCE, NUMBERS, OF_VERSION, REWRITE, Owner, packed, unpacked_weights
 from betahat.store.record_tables import pages
-from betahat_models.arrays import Floats, Integers
+from betahat_models.core.arrays import Floats, Integers
 
 _PAGES_AT_ONCE = 500
 _LABEL = REWRITE.values(changes=pages.c.changes + 1)

@@ -13,7 +13,7 @@ from betahat.store.record_ids import Place, add_places, places_of
 from betahat.store.record_pages import OF_VERSION, PAGE_ROWS, REWRITE, TIMES, Owner, packed
 from betahat.store.record_tables import pages
 from betahat.store.retention import retention_days
-from betahat_models.arrays import Floats, Integers
+from betahat_models.core.arrays import Floats, Integers
 
 _HOUR = 3_600_000
 _MOST_PAGE_SCORES = 16_000

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from betahat.store.record_tables import pages
 from betahat.store.tables import versions
-from betahat_models.arrays import Floats, Integers
+from betahat_models.core.arrays import Floats, Integers
 
 PAGE_ROWS = 250
 """A count of them fits a byte, and adding one row rewrites a few kilobytes at most."""

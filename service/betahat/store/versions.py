@@ -10,7 +10,7 @@ from betahat.store.database import Database, now
 from betahat.store.record_tables import pages
 from betahat.store.retention import delete_records
 from betahat.store.tables import alias_moves, aliases, changes, names, versions
-from betahat_models.errors import ArtifactError, listed, quote, suggestion
+from betahat_models.core.errors import ArtifactError, listed, quote, suggestion
 
 LATEST = "latest"
 PRODUCTION = "production"

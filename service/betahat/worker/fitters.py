@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from betahat.compute.pool import Allowance, Pool
 from betahat.errors import StoppingError
 from betahat.settings import Settings
-from betahat_models.progress import Progress, unwatched
+from betahat_models.core.limits import Progress, unwatched
 
 T = TypeVar("T")
 

@@ -19,7 +19,7 @@ from betahat.settings import Settings
 from betahat.store.leases import Claim, Ending, Leases
 from betahat.worker.fitters import Fitters
 from betahat.worker.interrupting import unless_interrupted
-from betahat_models.errors import counted
+from betahat_models.core.errors import counted
 
 T = TypeVar("T")
 

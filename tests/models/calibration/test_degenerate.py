@@ -9,14 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from betahat.api.schemas.calibration import ClassifierCalibration
-from betahat_models import artifact
-from betahat_models.checking import outputs_calibration, stored_calibration
-from betahat_models.errors import DataError
-from betahat_models.limits import Limits
+from betahat_models.core.errors import DataError
+from betahat_models.core.limits import Limits
+from betahat_models.evaluation.measuring import outputs_calibration, stored_calibration
+from betahat_models.fitting.recalibration import new_calibrator
+from betahat_models.model import artifact
+from betahat_models.model.answers import answer
 from betahat_models.options import CalibrationOptions, PredictOptions, RepairOptions, StoredCalibrationOptions
-from betahat_models.outputs import read_outputs
-from betahat_models.recalibration import new_calibrator
-from betahat_models.serving import answer
+from betahat_models.schema.external_predictions import read_outputs
 from tests.models.calibration.populations import several
 
 PROBABILITIES = [0.0, 5e-324, 1e-300, 1e-17, 0.1, 0.5, 0.5 + 1e-15, 0.9, 1 - 1e-16, 1.0]

@@ -6,12 +6,11 @@ from scipy.optimize import brentq
 from scipy.special import softmax
 from scipy.stats import binom, norm
 
-from betahat_models.calibration.binned import Bins, Events
-from betahat_models.calibration.conformal import Misfits
-from betahat_models.calibration.noise import noise_test
+from betahat_models.calibration.conformal import ConformityScores
+from betahat_models.calibration.ece import Bins, Events, noise_test
 from betahat_models.calibration.sample import Sample
-from betahat_models.calibration.smooth import smooth_ece
-from betahat_models.weighted import Weighting, are_counts
+from betahat_models.calibration.unbinned import smooth_ece
+from betahat_models.core.weights import Weighting, are_counts
 from tests.models.calibration.populations import binary, several
 
 
@@ -99,4 +98,4 @@ def test_the_smooth_error_is_the_fixed_point_of_a_reflected_gaussian_smoother(sl
 
 @pytest.mark.parametrize(("coverage", "bound"), [(0.5, 10), (0.9, 18), (0.91, 19), (0.95, 19), (0.96, np.inf)])
 def test_the_conformal_bound_is_the_order_statistic_of_rank_coverage_times_rows_plus_one(coverage, bound):
-    assert Misfits.of(np.arange(19.0, 0, -1), np.ones(19), np.ones(19)).bound(coverage) == bound
+    assert ConformityScores.of(np.arange(19.0, 0, -1), np.ones(19), np.ones(19)).bound(coverage) == bound

@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit, softmax
 
-from betahat_models.fitting import fit_table
+from betahat_models.fitting.fit import fit_table
+from betahat_models.model.answers import score
 from betahat_models.monitoring.completeness import judge
 from betahat_models.monitoring.drift import Drift
 from betahat_models.monitoring.history import History, Tallies
 from betahat_models.monitoring.records import cells_of, kept_scores, with_gaps_marked
 from betahat_models.options import FitOptions
 from betahat_models.options.scoring import AdjustOptions
-from betahat_models.serving import score
 from betahat_models.tables import Table
 
 

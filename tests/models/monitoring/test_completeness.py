@@ -10,11 +10,11 @@ from pytest import approx
 from scipy.special import expit
 from sklearn.metrics import log_loss, mean_absolute_error, roc_auc_score
 
-from betahat_models.errors import DataError
+from betahat_models.core.errors import DataError
+from betahat_models.fitting.recalibration import recalibrate_on_outcomes
 from betahat_models.monitoring.history import Recorded, shown_time
 from betahat_models.monitoring.report import monitor_report
 from betahat_models.options import MonitorOptions, RecalibrateOptions
-from betahat_models.recalibration import recalibrate_on_outcomes
 from tests.integration.checks import warning_codes
 from tests.models.monitoring.simulation import Life, Population, approved, by_class, by_score, by_value, delayed
 

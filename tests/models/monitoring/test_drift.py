@@ -6,8 +6,8 @@ from pytest import approx
 from scipy.special import expit
 from scipy.stats import chi2_contingency
 
-from betahat_models import artifact
-from betahat_models.errors import ArtifactError
+from betahat_models.core.errors import ArtifactError
+from betahat_models.model import artifact
 from betahat_models.monitoring.drift import Drift
 from tests.models.monitoring.simulation import Life, Population, fit
 from tests.service.tampering import changed, members_of

@@ -9,7 +9,7 @@ from scipy.special import expit
 from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
 
 import betahat_models
-from betahat_models.errors import OptionError
+from betahat_models.core.errors import OptionError
 from betahat_models.monitoring.history import Recorded
 from betahat_models.monitoring.report import monitor_report
 from betahat_models.options import MonitorOptions

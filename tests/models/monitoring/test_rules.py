@@ -7,11 +7,11 @@ import pytest
 import statsmodels.api as sm
 from pytest import approx
 
-from betahat_models.errors import DataError
+from betahat_models.core.errors import DataError
+from betahat_models.fitting.recalibration import recalibrate_on_outcomes
 from betahat_models.monitoring.change_point import since_last_change
 from betahat_models.monitoring.history import History, stretch_starts
 from betahat_models.options import RecalibrateOptions
-from betahat_models.recalibration import recalibrate_on_outcomes
 from tests.integration.checks import warning_codes
 from tests.models.monitoring.simulation import Life, Population, fit
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pytest import approx
 
-from betahat_models.streaming.parts import Parts
+from betahat_models.rows.source import RowSource
 from betahat_models.tables import Table
 
 
@@ -26,7 +26,7 @@ class FramePart:
 def in_parts(frame, *cuts):
     """Of uneven sizes, and one of them empty."""
     ends = [0, *(int(len(frame) * share) for share in cuts or (0.13, 0.13, 0.5, 0.52)), len(frame)]
-    return Parts(tuple(frame), tuple(FramePart(frame.iloc[a:b]) for a, b in pairwise(ends)))
+    return RowSource(tuple(frame), tuple(FramePart(frame.iloc[a:b]) for a, b in pairwise(ends)))
 
 
 def customers(count, seed=0):

@@ -9,16 +9,17 @@ from pytest import approx
 from sklearn import metrics
 from statsmodels.stats.proportion import proportion_confint
 
-from betahat_models import checking, selection
-from betahat_models.dataset import DiskDataset
-from betahat_models.errors import LimitError
-from betahat_models.fitting import fit_table
-from betahat_models.limits import Limits
+from betahat_models.core import quantiles as selection
+from betahat_models.core.dataset import DiskDataset
+from betahat_models.core.errors import LimitError
+from betahat_models.core.limits import Limits
+from betahat_models.evaluation import in_parts as scored
+from betahat_models.evaluation import in_parts as streamed
+from betahat_models.evaluation import measuring as checking
+from betahat_models.fitting.fit import fit_table
 from betahat_models.options import CalibrationOptions, EvaluateOptions, FitOptions
-from betahat_models.outputs import read_outputs
-from betahat_models.streaming import checking as streamed
-from betahat_models.streaming import scored
-from betahat_models.streaming.disk import on_disk
+from betahat_models.rows.block_store import on_disk
+from betahat_models.schema.external_predictions import read_outputs
 from betahat_models.tables import Table
 from tests.models.streaming.tables import customers, differences, in_parts
 

@@ -5,15 +5,16 @@ import statsmodels.api as sm
 from pytest import approx
 from sklearn import metrics
 
-from betahat_models.errors import DataError, LimitError, OptionError
-from betahat_models.fitting import fit_table
-from betahat_models.limits import Limits
+from betahat_models.core.errors import DataError, LimitError, OptionError
+from betahat_models.core.limits import Limits
+from betahat_models.fitting import in_parts as fitting
+from betahat_models.fitting import large_folds, plan
+from betahat_models.fitting.fit import fit_table
 from betahat_models.options import FitOptions
+from betahat_models.rows import type_sample as specimen
+from betahat_models.rows.block_store import on_disk
 from betahat_models.solvers.solution import REPEATABLE
-from betahat_models.streaming import fitting, specimen
-from betahat_models.streaming.disk import on_disk
 from betahat_models.tables import Table
-from betahat_models.validation import large_folds, plan
 from tests.models.streaming.tables import customers, differences, in_parts
 
 FEATURES = ["age", "income", "debt", "city"]
@@ -223,7 +224,7 @@ def test_wide_rows_are_fitted_without_the_dual_form():
 
 
 def keys_in_runs(strata, groups=None, times=None):
-    from betahat_models.dataset import DiskDataset
+    from betahat_models.core.dataset import DiskDataset
 
     runs = np.array_split(np.arange(len(strata)), 7)
     own = (

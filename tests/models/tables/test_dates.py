@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from betahat_models.errors import DataError, OptionError
+from betahat_models.core.errors import DataError, OptionError
 from betahat_models.tables import Notation, column_of
 
 

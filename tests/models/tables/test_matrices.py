@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from betahat_models.core.arrays import column_extremes, columns_outside
 from betahat_models.tables import Table, column_of
-from betahat_models.tables.matrices import column_extremes, columns_outside
 
 
 @pytest.mark.parametrize("shape", [(1, 3), (137, 30), (1000, 30), (5000, 1), (9, 600), (4, 0)])

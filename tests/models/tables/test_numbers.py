@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from betahat_models.errors import DataError
+from betahat_models.core.errors import DataError
 from betahat_models.tables import Notation, column_of
 
 NAN = np.nan

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from betahat_models.errors import DataError
+from betahat_models.core.errors import DataError
 from betahat_models.tables import Table, as_labels, column_of
 
 NAN = np.nan

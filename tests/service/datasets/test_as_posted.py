@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from betahat_models.errors import BetahatError
+from betahat_models.core.errors import BetahatError
 
 COUNT = 400
 _RANDOM = np.random.default_rng(3)

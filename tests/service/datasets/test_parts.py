@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from betahat.operations.stored_rows import open_rows
-from betahat_models.errors import BetahatError
+from betahat_models.core.errors import BetahatError
 
 
 def parquet(**columns):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from betahat_models.errors import BetahatError
+from betahat_models.core.errors import BetahatError
 
 _RANDOM = np.random.default_rng(0)
 ROWS = pa.table({"x": _RANDOM.normal(size=600), "city": _RANDOM.choice(["a", "b"], 600), "y": _RANDOM.normal(size=600)})

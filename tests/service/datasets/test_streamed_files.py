@@ -2,7 +2,7 @@
 
 import pytest
 
-from betahat_models.errors import DataError
+from betahat_models.core.errors import DataError
 from tests.models.streaming.tables import differences
 from tests.service.datasets.test_as_posted import CITY, COUNT, DAYS, FILES, N, X, csv
 

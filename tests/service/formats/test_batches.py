@@ -12,7 +12,7 @@ from betahat.formats import ReadLimits, ReadOptions, read
 from betahat.formats.text.delimited import CsvReader
 from betahat.formats.text.encoding import Text
 from betahat.formats.text.records import end_of_records
-from betahat_models.errors import DataError
+from betahat_models.core.errors import DataError
 
 NOTE = "n" * 4000
 """It makes a few thousand rows fill several batches."""

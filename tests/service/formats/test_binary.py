@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from betahat.formats import ReadLimits, ReadOptions, UnknownFormatError, UnreadableError, read
-from betahat_models.errors import DataError, LimitError, OptionError
+from betahat_models.core.errors import DataError, LimitError, OptionError
 
 SMALL = ReadLimits(max_decompressed_bytes=100_000, max_columns=5)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from betahat.formats import ReadOptions, UnreadableError
-from betahat_models.errors import DataError, OptionError
+from betahat_models.core.errors import DataError, OptionError
 
 pytestmark = pytest.mark.usefixtures("_either_parser")
 

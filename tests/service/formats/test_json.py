@@ -5,7 +5,7 @@ import json
 import pytest
 
 from betahat.formats import ReadLimits, UnreadableError
-from betahat_models.errors import DataError, LimitError, OptionError
+from betahat_models.core.errors import DataError, LimitError, OptionError
 
 PADDINGS = pytest.mark.parametrize("padding", ["", " " * 5000], ids=["short", "long"])
 

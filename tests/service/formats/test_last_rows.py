@@ -6,7 +6,7 @@ import random
 import pytest
 
 from betahat.formats import ReadLimits, sources
-from betahat_models.errors import DataError, LimitError
+from betahat_models.core.errors import DataError, LimitError
 
 pytestmark = pytest.mark.usefixtures("_either_parser")
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from betahat.formats.columnar.text_column import TextColumn
 from betahat.formats.text import delimited
-from betahat_models.errors import BetahatError
+from betahat_models.core.errors import BetahatError
 from betahat_models.tables import Notation, column_of
 from betahat_models.tables.notation import Habits
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 from betahat.formats import ReadLimits, ReadOptions, TooLargeError, read
-from betahat_models.errors import LimitError, OptionError
-from betahat_models.features.schema import Feature, Schema
+from betahat_models.core.errors import LimitError, OptionError
+from betahat_models.schema.features import Feature, Schema
 from betahat_models.tables import Table
 from betahat_models.tables.shapes import PackedRows
 

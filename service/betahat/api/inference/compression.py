@@ -3,7 +3,7 @@
 import zlib
 
 from betahat.formats import ReadLimits, UnknownFormatError, gunzip, inflate
-from betahat_models.errors import quote
+from betahat_models.core.errors import quote
 
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 

@@ -14,10 +14,10 @@ from betahat.api.schemas.inference import InferenceRequest, InputTensor
 from betahat.api.schemas.requests import RequestSchema
 from betahat.formats import ReadLimits, ReadOptions, UnreadableError, read_json
 from betahat.operations.data import Data
-from betahat_models.errors import DataError, OptionError, counted, quote
+from betahat_models.core.errors import DataError, OptionError, counted, quote
+from betahat_models.model.state import ModelState
 from betahat_models.options import PredictOptions
 from betahat_models.options.base import conflict
-from betahat_models.state import ModelState
 from betahat_models.tables import Column, Table
 from betahat_models.tables.shapes import unique_names
 

@@ -10,10 +10,10 @@ from betahat.api.inference.request import JSON_LENGTH
 from betahat.api.inference.tensors import Values, as_values, datatype_of, to_bytes
 from betahat.api.messages import JSON, Call, Reply, as_json
 from betahat.api.schemas.inference import InferenceRequest
-from betahat_models.errors import OptionError, listed, quote
+from betahat_models.core.errors import OptionError, listed, quote
+from betahat_models.model.answers import predicted_classes
+from betahat_models.model.state import ModelState
 from betahat_models.options import PredictOptions
-from betahat_models.serving import predicted_classes
-from betahat_models.state import ModelState
 
 
 def outputs_of(state: ModelState) -> list[dict[str, Any]]:

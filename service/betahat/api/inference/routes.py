@@ -16,8 +16,8 @@ from betahat.errors import NotFoundError, StoreError
 from betahat.operations import scoring
 from betahat.operations.registry import Loaded
 from betahat.operations.service import Service
-from betahat_models.errors import quote
-from betahat_models.state import ModelState
+from betahat_models.core.errors import quote
+from betahat_models.model.state import ModelState
 
 _MOST_VERSIONS = 1000
 _DATATYPES = {"number": "FP64", "boolean": "BOOL", "date": "BYTES", "text": "BYTES"}

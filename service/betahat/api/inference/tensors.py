@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from betahat.api.schemas.inference import InputTensor
 from betahat.formats import ReadLimits
-from betahat_models.errors import DataError, counted, quote
+from betahat_models.core.errors import DataError, counted, quote
 from betahat_models.tables import Cell, cell_text
 from betahat_models.tables.shapes import plain_floats
 

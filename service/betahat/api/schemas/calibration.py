@@ -5,9 +5,9 @@ from typing import Literal
 from pydantic import Field
 
 from betahat.api.schemas.answer import Answer, Interval, Source, WarningEntry
+from betahat_models.core.weights import WeightKind
 from betahat_models.options.scoring import Binning, Kind, Method
 from betahat_models.tables import Cell
-from betahat_models.weighted import WeightKind
 
 
 class CalibrationHeadline(Answer):

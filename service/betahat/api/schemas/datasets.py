@@ -9,7 +9,7 @@ from betahat.api.schemas.answer import Answer, WarningEntry
 from betahat.api.schemas.calibration import CalibrationHeadline
 from betahat.api.schemas.models import Page
 from betahat.api.schemas.requests import FileOptions, RequestSchema
-from betahat_models.errors import OptionError
+from betahat_models.core.errors import OptionError
 from betahat_models.options import Options
 from betahat_models.options.base import option
 from betahat_models.tables import Cell

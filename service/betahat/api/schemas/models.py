@@ -6,11 +6,10 @@ from pydantic import Field
 
 from betahat.api.schemas.answer import Answer, Interval, Source, WarningEntry
 from betahat.api.schemas.calibration import CalibrationHeadline, Repair
-from betahat_models.features.schema import FeatureType
-from betahat_models.objective.predictors import Activation
-from betahat_models.options.fitting import CovarianceKind, FamilyName, Loss, SolverName
+from betahat_models.core.weights import WeightKind
+from betahat_models.options.fitting import Activation, CovarianceKind, FamilyName, Loss, SolverName
+from betahat_models.schema.features import FeatureType
 from betahat_models.tables import Cell
-from betahat_models.weighted import WeightKind
 
 
 class Named(Answer):

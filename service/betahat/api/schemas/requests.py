@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, create_model
 
-from betahat_models.errors import OptionError, quote
+from betahat_models.core.errors import OptionError, quote
 from betahat_models.options import (
     CalibrationOptions,
     EvaluateOptions,

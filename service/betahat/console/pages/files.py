@@ -6,7 +6,7 @@ from betahat.console.asking import Ask
 from betahat.console.assets import ASSETS
 from betahat.console.visit import Visit
 from betahat.errors import NotFoundError
-from betahat_models.errors import quote
+from betahat_models.core.errors import quote
 
 _RELAYED = ("content-disposition", "content-security-policy")
 

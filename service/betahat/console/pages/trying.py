@@ -10,7 +10,7 @@ from betahat.console.asking import Ask, RefusedError
 from betahat.console.forms import Fields, as_offered
 from betahat.console.pages.model import heading
 from betahat.console.visit import Visit
-from betahat_models.errors import counted
+from betahat_models.core.errors import counted
 from betahat_models.tables import cell_text
 
 _MOST_FIELDS = 500

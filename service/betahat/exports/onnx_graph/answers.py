@@ -3,11 +3,11 @@
 import numpy as np
 
 from betahat.exports.onnx_graph.graph import Graph, Value
-from betahat_models.arrays import Floats
 from betahat_models.calibration.calibrator import LEAST_PROBABILITY, NO_FLOOR, Calibrator
 from betahat_models.calibration.isotonic import CERTAIN, LIKELIEST
-from betahat_models.features.outcome import Outcome, sum_tolerance
-from betahat_models.objective.families import softplus
+from betahat_models.core.arrays import Floats
+from betahat_models.families.losses import softplus
+from betahat_models.schema.outcome import Outcome, sum_tolerance
 
 
 def predictions(graph: Graph, outcome: Outcome, scores: Value) -> Value:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from betahat_models.arrays import Floats
+from betahat_models.core.arrays import Floats
 
 Value: TypeAlias = str
 """The name of a tensor in the graph."""

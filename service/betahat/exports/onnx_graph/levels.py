@@ -8,8 +8,8 @@ from onnx import TensorProto
 
 from betahat.exports.onnx_graph.graph import Graph, Value
 from betahat.exports.onnx_graph.spellings import GAP, any_of, level_patterns
-from betahat_models.errors import OptionError, quote
-from betahat_models.features.schema import Feature, Schema
+from betahat_models.core.errors import OptionError, quote
+from betahat_models.schema.features import Feature, Schema
 from betahat_models.tables import cell_text
 
 _LONGEST_LEVEL = 5_000

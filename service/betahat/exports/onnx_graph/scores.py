@@ -6,10 +6,10 @@ import numpy as np
 
 from betahat.exports.onnx_graph.graph import Graph, Value
 from betahat.exports.onnx_graph.levels import level_codes
-from betahat_models.arrays import Floats
-from betahat_models.features.columns import LARGEST
-from betahat_models.features.design import FIRST_SPLINE, GAP, VALUE, spline_basis
-from betahat_models.scorer import LARGEST_SCORE, Scorer
+from betahat_models.core.arrays import Floats
+from betahat_models.model.scorer import LARGEST_SCORE, Scorer
+from betahat_models.schema.columns import LARGEST
+from betahat_models.terms.design import FIRST_SPLINE, GAP, VALUE, spline_basis
 
 _THIRDS = np.linspace(0, 1, 4)
 

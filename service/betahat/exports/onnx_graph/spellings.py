@@ -9,7 +9,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from betahat_models.features.columns import level_names
+from betahat_models.schema.columns import level_names
 from betahat_models.tables import as_labels, fold
 from betahat_models.tables.cells import GAPS
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.core.arrays import Floats, Integers, Mask
 
 
 def chunks_in(values: Any) -> list[Any]:

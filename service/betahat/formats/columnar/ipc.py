@@ -12,7 +12,7 @@ from betahat.formats.columnar.buffers import chunks_in, valid_of
 from betahat.formats.columnar.tables import Layout, as_matrix, to_table
 from betahat.formats.errors import decoding, unreadable
 from betahat.formats.options import ReadLimits, ReadOptions
-from betahat_models.arrays import Floats
+from betahat_models.core.arrays import Floats
 from betahat_models.tables import Notation, Table, column_of
 
 _PIECES_A_PART = 4

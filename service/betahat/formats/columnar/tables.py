@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from betahat.formats.columnar.buffers import chunks_in, floats_of, integers_of, mask_of, raw_of
 from betahat.formats.columnar.text_column import TextColumn
 from betahat.formats.errors import decoding
-from betahat_models.arrays import Floats
-from betahat_models.errors import DataError, Notice, quote
+from betahat_models.core.arrays import Floats
+from betahat_models.core.errors import DataError, Notice, quote
 from betahat_models.tables import Cell, Column, Distinct, Notation, Table, column_of
 from betahat_models.tables.shapes import Gather, unique_names
 

@@ -19,16 +19,14 @@ from betahat.formats.columnar.buffers import (
     text_parts,
     valid_of,
 )
-from betahat_models.arrays import Floats
-from betahat_models.errors import DataError
+from betahat_models.core.arrays import Floats
+from betahat_models.core.errors import DataError
+from betahat_models.core.lazy import lazy
 from betahat_models.tables import Cell, Column, Distinct, Reading
 from betahat_models.tables.cells import GAPS, PLACEHOLDERS, TRUTH_LETTERS, TRUTHS, is_gap
 from betahat_models.tables.column import read_once
-from betahat_models.tables.date_reading import read_dates
-from betahat_models.tables.datetimes import SECONDS_A_DAY, parse_moment, parse_time
-from betahat_models.tables.lazy import lazy
-from betahat_models.tables.number_reading import read_numbers
-from betahat_models.tables.numerals import CURRENCY, Numeral, parse_numeral
+from betahat_models.tables.dates import SECONDS_A_DAY, parse_moment, parse_time, read_dates
+from betahat_models.tables.numbers import CURRENCY, Numeral, parse_numeral, read_numbers
 from betahat_models.tables.reading import read_truths
 
 _SAMPLE = 32

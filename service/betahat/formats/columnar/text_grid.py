@@ -15,9 +15,9 @@ from betahat.formats.columnar.buffers import array_of, integers_of, mask_array, 
 from betahat.formats.columnar.text_column import TextColumn
 from betahat.formats.sheets.grid import Grid, Ragged
 from betahat.formats.text.records import count_byte, is_well_quoted
-from betahat_models.arrays import Floats, Integers, Mask
+from betahat_models.core.arrays import Floats, Integers, Mask
+from betahat_models.core.threads import each
 from betahat_models.tables import Cell, Column, Table
-from betahat_models.threads import each
 
 _BLOCK = 2**22
 _MOST_NOTES = 20

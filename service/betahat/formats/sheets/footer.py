@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.formats.sheets.grid import Grid, Kind, holds_values, kind_of
-from betahat_models.errors import DataError, Notice, quote
+from betahat_models.core.errors import DataError, Notice, quote
 from betahat_models.tables import Column, cell_text, fold
-from betahat_models.tables.numerals import parse_numeral
+from betahat_models.tables.numbers import parse_numeral
 
 _MOST_ROWS = 10
 _NOTE = re.compile(r"[#*(©]|.*[^\W\d]{2}.*[ :]|.*[ :].*[^\W\d]{2}")

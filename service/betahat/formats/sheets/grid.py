@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat_models.arrays import Integers
+from betahat_models.core.arrays import Integers
+from betahat_models.core.lazy import lazy
 from betahat_models.tables import Cell, Column, Reading, Table
 from betahat_models.tables.cells import as_truth, is_gap, is_placeholder
 from betahat_models.tables.column import read_once
-from betahat_models.tables.datetimes import MAY_BE_DATE, parse_moment
+from betahat_models.tables.dates import MAY_BE_DATE, parse_moment
 from betahat_models.tables.in_memory import ListColumn
-from betahat_models.tables.lazy import lazy
-from betahat_models.tables.numerals import MAY_BE_NUMBER, parse_numeral
+from betahat_models.tables.numbers import MAY_BE_NUMBER, parse_numeral
 
 MOST_RAGGED = 40
 """Reading stops once more rows than this do not fit."""

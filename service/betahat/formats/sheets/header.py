@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from betahat.formats.errors import unreadable
 from betahat.formats.sheets.grid import Kind, kind_of
-from betahat_models.errors import Notice, quote
+from betahat_models.core.errors import Notice, quote
 from betahat_models.tables import Cell, cell_text
 
 _HEAD_ROWS = 60

@@ -11,7 +11,7 @@ from betahat.formats.sheets.footer import find_end
 from betahat.formats.sheets.grid import MOST_RAGGED, Grid, Kind, kind_of
 from betahat.formats.sheets.header import Header, Row
 from betahat.formats.sheets.locale_hints import find_locale_hints
-from betahat_models.errors import Notice, counted, quote
+from betahat_models.core.errors import Notice, counted, quote
 from betahat_models.tables import Column, Table, cell_text
 from betahat_models.tables.reading import cell_error
 from betahat_models.tables.shapes import default_names, unique_names

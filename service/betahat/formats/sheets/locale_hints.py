@@ -6,9 +6,9 @@ from itertools import zip_longest
 
 from betahat.formats.sheets.header import Row
 from betahat_models.tables.cells import is_gap, is_placeholder
-from betahat_models.tables.datetimes import parse_moment
+from betahat_models.tables.dates import parse_moment
 from betahat_models.tables.notation import Habits, Mark
-from betahat_models.tables.numerals import parse_numeral
+from betahat_models.tables.numbers import parse_numeral
 
 _DAY_AND_MONTH = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d{4}")
 

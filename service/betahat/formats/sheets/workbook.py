@@ -18,7 +18,7 @@ from betahat.formats.options import ReadLimits, ReadOptions, invalid_option
 from betahat.formats.sheets.grid import ListGrid
 from betahat.formats.sheets.header import find_header, head_of
 from betahat.formats.sheets.layout import to_table
-from betahat_models.errors import LimitError, Notice, listed, quote
+from betahat_models.core.errors import LimitError, Notice, listed, quote
 from betahat_models.tables import Cell, Table
 
 _CHILD = Path(__file__).with_name("workbook_child.py")

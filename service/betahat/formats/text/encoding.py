@@ -9,7 +9,7 @@ from itertools import chain, islice, pairwise
 
 from betahat.formats.errors import unknown_format, unreadable
 from betahat.formats.sources import Source, chunks_of, start_of
-from betahat_models.errors import Notice, quote
+from betahat_models.core.errors import Notice, quote
 
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _WIDE_SAMPLE = 128

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from betahat.formats.options import ReadLimits
-from betahat_models.errors import Notice
+from betahat_models.core.errors import Notice
 from betahat_models.tables import Notation, Table
 
 _DATA_KEYS = ("rows", "probabilities", "logits")

@@ -13,8 +13,8 @@ import simdjson
 from betahat.formats.errors import UnreadableError, unreadable
 from betahat.formats.options import ReadLimits, ReadOptions
 from betahat.formats.text.records import count_byte
-from betahat_models.arrays import Integers
-from betahat_models.errors import LimitError, OptionError, quote
+from betahat_models.core.arrays import Integers
+from betahat_models.core.errors import LimitError, OptionError, quote
 from betahat_models.tables import Table
 from betahat_models.tables.shapes import PackedRows
 

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from betahat.plots.catalogue import PLOTS
 from betahat.plots.subject import Subject
-from betahat_models.errors import OptionError
+from betahat_models.core.errors import OptionError
 
 MOST_ROWS = 500
 """Of a table. That is a dozen pages."""

@@ -9,9 +9,9 @@ from betahat.plots.report.blocks import MOST_ROWS, Block, Facts, Paragraph, Tabl
 from betahat.plots.subject import Subject
 from betahat.plots.wording import label, quoted
 from betahat.rounding import datum, digits_apart, figure, interval, p_value, percent
-from betahat_models.errors import counted
-from betahat_models.features.schema import Feature
-from betahat_models.reporting.summary import errors_in_words, repair_in_words
+from betahat_models.core.errors import counted
+from betahat_models.evaluation.summary import errors_in_words, repair_in_words
+from betahat_models.schema.features import Feature
 from betahat_models.tables import cell_text
 
 _FAMILIES = {

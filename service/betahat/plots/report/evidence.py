@@ -9,8 +9,8 @@ from betahat.plots.report.blocks import MOST_ROWS, Block, Facts, Paragraph, Tabl
 from betahat.plots.subject import Subject
 from betahat.plots.wording import label
 from betahat.rounding import decimals, ece_words, figure, p_value, percent, rate, span
-from betahat_models.errors import counted
-from betahat_models.reporting.summary import out_of_time_in_words
+from betahat_models.core.errors import counted
+from betahat_models.evaluation.summary import out_of_time_in_words
 from betahat_models.tables import cell_text
 
 _METRICS: dict[str, tuple[str, Callable[[float | None], str]]] = {

@@ -1,0 +1,1 @@
+"""What every other part uses: errors, arrays, threads, blocks of rows, weights and quantiles."""

@@ -1,0 +1,115 @@
+"""What a weight says about its row, and weighted quantiles and moments."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from betahat_models.core.arrays import Floats, Integers
+
+ROUNDING = 1e-12
+"""Of a sum of weights, as a share of them all."""
+
+WeightKind: TypeAlias = Literal["counts", "sampling", "precision"]
+
+
+@dataclass(frozen=True)
+class Weighting:
+    """What counts as one independent observation among some rows."""
+
+    kind: WeightKind | None = None
+    """None where no weights were given."""
+    design_effect: float = 1.0
+    """How many times as variable a sum over the rows is, because those of one group err together."""
+
+    @property
+    def counts_cases(self) -> bool:
+        """Whether the sum of the weights is a number of separate cases."""
+        return self.kind in (None, "counts")
+
+    def draws(self, weights: Floats) -> Floats:
+        """How many independent outcomes each row stands for."""
+        return (weights if self.kind == "counts" else np.ones_like(weights)) / self.design_effect
+
+    def clustered(self, errors: Floats, weights: Floats, groups: Integers | None, share: float = 1.0) -> "Weighting":
+        """The same, with the design effect that these errors (n, k) show. They are of a random `share` of the rows."""
+        if groups is None:
+            return self
+        members = np.unique(groups, return_inverse=True)[1]
+        count = members.max() + 1
+        errors = np.clip(errors, -1e100, 1e100)
+        errors = (errors - np.average(errors, axis=0, weights=weights)) * (weights / weights.sum())[:, None]
+        apart = (np.square(errors).sum(axis=1) / self.draws(weights)).sum()
+        if count < 2 or not apart > 0:
+            return self
+        together = sum(np.square(np.bincount(members, column)).sum() for column in errors.T) * count / (count - 1)
+        return replace(self, design_effect=float(1 + max(together / apart - 1, 0) / share))
+
+
+def effective_count(weights: Floats, draws: Floats) -> float:
+    """Kish's effective sample size: how many rows of equal weight would give a mean as precise."""
+    return float(weights.sum() ** 2 / (weights**2 / draws).sum())
+
+
+def quantiles(values: Floats, weights: Floats, levels: ArrayLike) -> Floats:
+    """The inverse of the weighted distribution function, averaged where that is flat (R's type 2).
+
+    Unlike interpolated quantiles, these stay the same when every row is repeated.
+    """
+    if weights.min() == weights.max():
+        ordered, reached = np.sort(values), np.arange(1.0, len(values) + 1)
+    else:
+        order = np.argsort(values)
+        ordered, reached = values[order], np.cumsum(weights[order])
+    wanted = np.asarray(levels) * reached[-1]
+    rounding = ROUNDING * reached[-1]
+    below = np.searchsorted(reached, wanted - rounding)
+    above = np.minimum(np.searchsorted(reached, wanted + rounding), len(values) - 1)
+    return np.asarray((ordered[below] + ordered[above]) / 2)
+
+
+def interpolated_quantiles(values: Floats, weights: Floats, levels: ArrayLike) -> Floats:
+    """R's default (type 7) quantiles of the repeated rows."""
+    order = np.argsort(values)
+    ordered, reached = values[order], np.cumsum(weights[order])
+    position = np.asarray(levels) * max(reached[-1] - 1, 0)
+    whole = np.floor(position)
+    below, above = (
+        ordered[np.minimum(np.searchsorted(reached, rank, side="right"), len(values) - 1)]
+        for rank in (whole, whole + 1)
+    )
+    return np.asarray(below + (position - whole) * (above - below))
+
+
+def are_counts(weights: Floats) -> bool:
+    return bool(np.all(weights == np.round(weights)))
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The moments and the range of some values. Those of two sets of rows add up to those of both."""
+
+    count: int
+    weight: float
+    mean: float
+    squares: float
+    """About the mean, so that nothing cancels."""
+    low: float
+    high: float
+
+    @staticmethod
+    def of(values: Floats, weights: Floats) -> "Moments":
+        if not len(values):
+            return Moments(0, 0.0, 0.0, 0.0, np.inf, -np.inf)
+        mean = np.average(values, weights=weights)
+        return Moments(len(values), weights.sum(), mean, weights @ (values - mean) ** 2, values.min(), values.max())
+
+    def __add__(self, other: "Moments") -> "Moments":
+        if not other.count:
+            return self
+        weight, apart = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / weight
+        squares = self.squares + other.squares + apart**2 * self.weight * share
+        ends = min(self.low, other.low), max(self.high, other.high)
+        return Moments(self.count + other.count, weight, self.mean + apart * share, squares, *ends)

@@ -1,1 +1,0 @@
-"""From one set of training rows to coefficients, with their standard errors where they have any."""

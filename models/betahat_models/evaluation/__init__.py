@@ -1,0 +1,1 @@
+"""Metrics and calibration on labelled rows, from sums that merge."""

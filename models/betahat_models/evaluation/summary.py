@@ -1,0 +1,201 @@
+"""A model report as a text table, laid out as R's `summary` is."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from betahat_models.core.errors import counted
+from betahat_models.tables import cell_text
+
+_STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
+_METRICS = ("accuracy", "auc", "average_precision", "log_loss", "brier", "rmse", "mae", "r_squared")
+
+
+def summary_text(title: str, report: dict[str, Any], verdict: str) -> str:
+    sections = [_heading(title, report)]
+    if report["fit"] is not None:
+        sections += [_residuals(report), *_coefficients(report), _figures(report["fit"])]
+    sections += [
+        _metrics(report),
+        _calibration(report["calibration"], verdict),
+        _warnings(report["warnings"]),
+    ]
+    return "\n\n".join("\n".join(map(_printable, lines)) for lines in map(list, sections) if lines) + "\n"
+
+
+def repair_in_words(report: dict[str, Any]) -> str | None:
+    """How the served probabilities come of the coefficients, where something has been done to them."""
+    if not (repair := report["repair"]) or (repair["method"] == "none" and "prevalence" not in repair):
+        return None
+    shift = f"{_numbers(repair['prevalence_shift'])} " if "prevalence_shift" in repair else "a correction "
+    shift += f"for a prevalence of {_numbers(repair.get('prevalence', []))}"
+    if repair.get("shift_in_intercept"):
+        return f"The intercept includes {shift}, so this table is the served model."
+    steps = []
+    if "temperature" in repair:
+        steps.append(f"divided by a temperature of {_number(repair['temperature'], 6)}")
+    if "slope" in repair:
+        steps.append(f"multiplied by {_number(repair['slope'], 6)}")
+    if (offsets := repair.get("intercept", repair.get("intercepts"))) is not None:
+        steps.append(f"moved by {_numbers(offsets)}")
+    if repair["method"] == "isotonic":
+        knots = sum(len(curve["probabilities"]) for curve in repair.get("curves", ()))
+        steps.append("passed through a rising curve" + f", whose {knots} knots are in repair.curves" * bool(knots))
+    steps += [f"moved by {shift}"] * ("prevalence" in repair)
+    name = "a prevalence" if repair["method"] == "none" else f"the repair {repair['method']}"
+    scores = "log odds" if report["positive_class"] is not None else "logits"
+    return f"These coefficients are from before {name}: to be served, their {scores} are {', then '.join(steps)}."
+
+
+def out_of_time_in_words(report: dict[str, Any]) -> str | None:
+    if not (split := report["validation"].get("out_of_time")):
+        return None
+    cutoffs = [cutoff if isinstance(cutoff, str) else f"{cutoff:.15g}" for cutoff in split["cutoffs"]]
+    start = f"Out-of-time validation: rows with {split['column'] or 'times'} from {cutoffs[0]} on were scored by"
+    if len(cutoffs) == 1:
+        return f"{start} a model of the earlier ones."
+    later = ", ".join(cutoffs[1:10] + ["..."] * (len(cutoffs) > 10))
+    return f"{start} models of earlier ones, with further cut-offs at {later}."
+
+
+def errors_in_words(report: dict[str, Any]) -> str | None:
+    """The kind of the standard errors, unless it is the usual one."""
+    covariance, weights = report["fit"]["covariance"], report.get("weight_kind")
+    if covariance in (None, "model"):
+        return None
+    return ("clustered by group" if covariance == "cluster" else covariance) + ", for sampling weights" * (
+        weights == "sampling"
+    )
+
+
+def _numbers(values: float | list[float]) -> str:
+    return f"({', '.join(_number(value, 6) for value in values)})" if isinstance(values, list) else _number(values, 6)
+
+
+def _printable(line: str) -> str:
+    """A name must not be able to move a terminal's cursor, or start a line of its own."""
+    return "".join(letter if letter.isprintable() else " " if letter.isspace() else "?" for letter in line).rstrip()
+
+
+def _number(value: float | None, digits: int = 5) -> str:
+    return "NA" if value is None else f"{value:.{digits}g}"
+
+
+def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = [cell.rjust(width) for cell, width in zip(row, widths, strict=True)]
+        yield "  ".join([row[0].ljust(widths[0]), *cells[1:]])
+
+
+def _heading(title: str, report: dict[str, Any]) -> Iterator[str]:
+    target = report["target"] or "y"
+    if report["positive_class"] is not None:
+        target += f" = {cell_text(report['positive_class'])}"
+    yield f"{title}: {report['family']} model of {target}, {report['row_count']:,} rows" + (
+        f", weights taken as {report['weight_kind']}" if report.get("weight_kind") else ""
+    )
+    if (fit := report["fit"]) is not None:
+        penalty = "Firth" if report["firth"] else _number(report["penalty"], 3)
+        mixing = f", l1_ratio {report['l1_ratio']:g}" if report["l1_ratio"] else ""
+        state = "converged" if fit["converged"] else "NOT CONVERGED"
+        steps = counted(fit["iterations"], "iteration")
+        yield f"Loss {report['loss']}, penalty {penalty}{mixing}; {fit['solver']}, {state} after {steps}"
+    if (network := report["network"]) is not None:
+        yield f"One hidden layer of {network['hidden_units']} {network['activation']} units"
+
+
+def _residuals(report: dict[str, Any]) -> Iterator[str]:
+    yield "Residuals:" if report["classes"] is None else "Deviance residuals:"
+    values = [_number(value, 4) for value in report["fit"]["deviance_residual_quantiles"].values()]
+    yield from _table([["", "Min", "1Q", "Median", "3Q", "Max"], ["", *values]])
+
+
+def _coefficients(report: dict[str, Any]) -> Iterator[Iterator[str]]:
+    fit = report["fit"]
+    letter = "t" if fit["test"] == "t" else "z"
+    header = ["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", ""]
+    header += [f"{50 + side * 50 * fit['coverage']:.6g} %" for side in (-1, 1)]
+
+    def cells(entry: dict[str, Any]) -> list[str]:
+        row = [entry["term"], "dropped" if entry.get("dropped") else _number(entry["estimate"], 6)]
+        if fit["test"] is not None:
+            p = entry["p_value"]
+            stars = next((mark for level, mark in _STARS if p is not None and p < level), "")
+            row += [_number(entry["std_error"]), "NA" if p is None else f"{entry['statistic']:.3f}"]
+            row += ["<2e-16" if p is not None and p < 2e-16 else _number(p, 3), stars.ljust(3)]
+            row += map(_number, entry["interval"] or (None, None))
+        return [*row, _number(entry["odds_ratio"], 4) if "odds_ratio" in entry else ""]
+
+    def block(label: Any, entries: list[dict[str, Any]]) -> Iterator[str]:
+        yield (
+            f"Coefficients for {cell_text(label)}:"
+            if report["family"] in ("softmax", "one_vs_rest")
+            else "Coefficients:"
+        )
+        odds = "Odds ratio" if any("odds_ratio" in entry for entry in entries) else ""
+        yield from _table([[*(header if fit["test"] else header[:2]), odds], *map(cells, entries)])
+
+    for label, entries in groupby(report["coefficients"], key=lambda entry: entry["class"]):
+        if report["reference_class"] is None or label != report["reference_class"]:
+            yield block(label, list(entries))
+    yield _notes(report)
+
+
+def _notes(report: dict[str, Any]) -> Iterator[str]:
+    fit = report["fit"]
+    if fit["test"] is not None:
+        yield "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
+    if (errors := errors_in_words(report)) is not None:
+        yield f"Standard errors: {errors}"
+    if fit["test"] == "likelihood_ratio":
+        yield "Tests and intervals are from the profile of the penalised likelihood."
+    if report["reference_class"] is not None:
+        yield f"Reference class: {cell_text(report['reference_class'])}"
+    yield from textwrap.wrap(repair_in_words(report) or "", 100)
+
+
+def _figures(fit: dict[str, Any]) -> Iterator[str]:
+    def on(df: float | None) -> str:
+        return "" if df is None else f" on {df:.10g} degrees of freedom"
+
+    if "residual_sd" in fit:
+        yield f"Residual standard error: {_number(fit['residual_sd'], 4)}{on(fit['df_residual'])}"
+        adjusted = fit.get("adjusted_r_squared")
+        yield f"Multiple R-squared: {_number(fit['r_squared'], 4)}" + (
+            "" if adjusted is None else f",  Adjusted R-squared: {_number(adjusted, 4)}"
+        )
+        if fit.get("f_df"):
+            degrees = " and ".join(f"{df:.10g}" for df in fit["f_df"])
+            f, p = (_number(fit[name], 4) for name in ("f_statistic", "f_p_value"))
+            yield f"F-statistic: {f} on {degrees} DF,  p-value: {p}"
+    else:
+        yield f"    Null deviance: {_number(fit['null_deviance'])}{on(fit['df_null'])}"
+        yield f"Residual deviance: {_number(fit['deviance'])}{on(fit['df_residual'])}"
+    names = {"log_likelihood": "Log-likelihood", "aic": "AIC", "bic": "BIC"}
+    yield ",  ".join(f"{label}: {_number(fit[name])}" for name, label in names.items() if fit[name] is not None)
+
+
+def _metrics(report: dict[str, Any]) -> Iterator[str]:
+    sides = {name: metrics for name, metrics in report["metrics"].items() if metrics is not None}
+    rows = [
+        [name, *(_number(metrics[name], 4) for metrics in sides.values())]
+        for name in _METRICS
+        if all(name in metrics for metrics in sides.values())
+    ]
+    yield from _table([["", *(name.capitalize() for name in sides)], *rows])
+    yield from textwrap.wrap(out_of_time_in_words(report) or "", 100)
+
+
+def _calibration(headline: dict[str, Any] | None, verdict: str) -> Iterator[str]:
+    if headline is not None:
+        lower, upper = headline["ece_interval"]
+        rows = f"{headline['row_count']:,} rows ({headline['source']})"
+        yield f"ECE: {headline['ece']:.3f} ({lower:.3f} to {upper:.3f}), on {rows}"
+    yield from textwrap.wrap(verdict, 100)
+
+
+def _warnings(warnings: list[dict[str, Any]]) -> Iterator[str]:
+    for entry in warnings:
+        yield from textwrap.wrap(f"Warning ({entry['code']}): {entry['message']}", 100, subsequent_indent="  ")

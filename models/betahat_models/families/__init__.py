@@ -1,0 +1,1 @@
+"""What is particular to each kind of outcome: its link, its loss and its likelihood."""

@@ -1,1 +1,0 @@
-"""From a table's columns to checked features and targets, and from those to a design matrix."""

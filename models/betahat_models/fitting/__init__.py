@@ -1,0 +1,1 @@
+"""From rows to a finished model: folds, tuning, inference and the report."""

@@ -1,0 +1,104 @@
+"""The coefficient table of the served model: for each class the intercept, and then the features in order."""
+
+from typing import Any
+
+import numpy as np
+
+from betahat_models.core.arrays import Floats
+from betahat_models.core.intervals import two_sided
+from betahat_models.fitting.spec import Estimate, Spec
+from betahat_models.model.state import ModelState
+
+_TESTS = ("std_error", "statistic", "p_value")
+
+
+def coefficient_table(spec: Spec, estimate: Estimate) -> list[dict[str, Any]]:
+    """A dropped term is listed with the estimate 0, which is how it scores."""
+    scorer, outcome = estimate.scorer, spec.outcome
+    if scorer.output is not None:
+        return []
+    design = scorer.design
+    order = {feature.name: place for place, feature in enumerate(spec.schema.features)}
+    owners = [-1] * design.intercept + [order[name] for name in design.owners]
+    terms: list[tuple[int, str, int | None]] = list(zip(owners, design.names, range(design.width), strict=True))
+    terms += [(order[owner], name, None) for owner, name in estimate.dropped]
+    terms.sort(key=lambda term: term[0])
+    labels = [outcome.classes[outcome.positive or 0]] if outcome.family == "logistic" else outcome.classes or [None]
+    odds = outcome.loss == "cross_entropy" and (outcome.family != "softmax" or estimate.reference is not None)
+    table = []
+    for score, label in enumerate(labels):
+        columns = {"estimate": scorer.coefficients[score].tolist()}
+        if estimate.inference is not None and score != estimate.reference:
+            columns |= {name: values[score].tolist() for name, values in estimate.inference.columns.items()}
+        for _, name, place in terms:
+            known = {"estimate": 0.0} if place is None else {key: values[place] for key, values in columns.items()}
+            entry = {
+                "term": name,
+                "class": label,
+                **_entry(known, odds and place is not None),
+            }
+            table.append(entry | {"dropped": True} if place is None else entry)
+    return table
+
+
+def _entry(known: dict[str, float], odds: bool) -> dict[str, Any]:
+    interval = [known.pop("lower"), known.pop("upper")] if "lower" in known else None
+    entry: dict[str, Any] = {"estimate": 0.0, **dict.fromkeys(_TESTS), **known, "interval": interval}
+    return entry | odds_ratios(entry) if odds else entry
+
+
+def odds_ratios(entry: dict[str, Any]) -> dict[str, Any]:
+    values = (entry["estimate"], *(entry["interval"] or ()))
+    ratio, *limits = (float(np.exp(value)) if value < 709 else None for value in values)
+    return {"odds_ratio": ratio, "odds_ratio_interval": limits or None}
+
+
+def network_layers(estimate: Estimate) -> dict[str, Any] | None:
+    scorer = estimate.scorer
+    if scorer.output is None:
+        return None
+    return {
+        "hidden_units": len(scorer.coefficients),
+        "activation": scorer.activation,
+        "terms": scorer.design.names,
+        "hidden_weights": scorer.coefficients,
+        "output_weights": scorer.output,
+    }
+
+
+def with_served_intercepts(report: dict[str, Any], state: ModelState, earlier: Floats | None = None) -> dict[str, Any]:
+    """The report, with any correction for prevalence stated in `repair` and, if it can be, added to the intercepts.
+
+    It can be where it is the only repair, of scores that are the logits. `earlier` is a shift that the table has now.
+    """
+    calibrator, scorer, outcome = state.calibrator, state.scorer, state.outcome
+    moves = np.zeros(1) if earlier is None else -earlier
+    if calibrator is not None and calibrator.prevalence is not None:
+        shift = np.log(calibrator.prevalence / calibrator.base_rates)
+        if outcome.family == "logistic":
+            shift = shift[[outcome.positive or 0]] - shift[1 - (outcome.positive or 0)]
+        else:
+            reference = report["reference_class"]
+            shift -= shift.mean() if reference is None else shift[outcome.classes.index(reference)]
+        is_linear = scorer is not None and scorer.design.intercept and scorer.output is None and scorer.tau is None
+        in_intercept = calibrator.method == "none" and is_linear and outcome.family != "one_vs_rest"
+        stated = {"prevalence_shift": shift[0] if len(shift) == 1 else shift, "shift_in_intercept": in_intercept}
+        report = report | {"repair": report["repair"] | stated}
+        moves = moves + shift if in_intercept else moves
+    if not moves.any():
+        return report
+    table = list(report["coefficients"])
+    for index, move in zip(range(0, len(table), len(table) // len(moves)), moves.tolist(), strict=True):
+        table[index] = _moved(table[index], move)
+    return report | {"coefficients": table}
+
+
+def _moved(entry: dict[str, Any], move: float) -> dict[str, Any]:
+    """An intercept's entry. Its standard error stays, and its test is Wald's."""
+    entry = entry | {"estimate": entry["estimate"] + move}
+    if entry["interval"] is not None:
+        entry["interval"] = [end + move for end in entry["interval"]]
+    if entry["statistic"] is not None and entry["std_error"]:
+        entry["statistic"] = entry["estimate"] / entry["std_error"]
+        entry["p_value"] = float(two_sided(entry["statistic"], entry.get("df")))
+    return entry | odds_ratios(entry) if "odds_ratio" in entry else entry

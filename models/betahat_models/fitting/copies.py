@@ -1,0 +1,94 @@
+"""Rows that are copies of one another, as after oversampling or a careless join, and so cannot validate each other."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.dataset import Dataset, collect, gather
+from betahat_models.core.errors import Notice
+from betahat_models.core.hashing import mixed, row_hashes, uniform
+from betahat_models.rows.training import Rows
+
+_GLANCED_COLUMNS = 6
+_MOST_ROWS, _MOST_CELLS = 30_000, 3_000_000
+_BY_CHANCE = 1e-3
+"""A row is a copy where fewer separate cases than this would be expected to have all its features."""
+_MATTERS = 0.05
+"""The share of some class's rows that copies must make up."""
+_COMMON = 0.05
+"""What more of the rows than this have, such as all zeros, is a kind of case and no copy."""
+_SAME_TARGET = 0.1
+"""Among copies, the target has at most this share of its variance."""
+
+
+def with_copies_grouped(rows: Dataset[Rows], row_count: int, width: int, notices: list[Notice]) -> Dataset[Rows] | None:
+    """The same rows, in which a row and its copies are one group. None where there are too few copies to matter."""
+    share = min(_MOST_ROWS, _MOST_CELLS // (width + 1) + 100) / row_count
+    glanced = gather(rows, lambda block: (keys := _glance(block))[uniform(keys, 0) < share].copy())
+    if 0 < len(glanced) <= len(np.unique(glanced)):
+        return None
+    sample, strided = (Rows.joined(own) for own in zip(*collect(rows, partial(_samples, share)), strict=True))
+    keys, counts = np.unique(_keys(strided), return_counts=True)
+    common = keys[counts > max(_COMMON * len(strided.y), 5)]
+    sample = sample.take(~np.isin(_keys(sample), common))
+    if not len(sample.y) or not (found := _share_of_copies(sample, strided, row_count)):
+        return None
+    message = (
+        f"about {found:.0%} of the rows repeat another in every feature, which separate cases would not, so copies "
+        "share a fold. Standard errors count each copy: remove them, or give an id in groups. If they are separate "
+        "cases, use weight_kind=counts"
+    )
+    notices.append(Notice("repeated_rows", message))
+
+    def grouped(block: Rows) -> Rows:
+        keys = _keys(block)
+        return replace(block, groups=np.where(np.isin(keys, common), mixed(np.asarray(block.places)), keys))
+
+    return rows.map(grouped).cached()
+
+
+def _keys(rows: Rows) -> Integers:
+    return row_hashes(rows.features.numbers, rows.features.codes)
+
+
+def _glance(rows: Rows) -> Integers:
+    """Hashes of a few columns, which tell all the rows of most tables apart."""
+    numbers = rows.features.numbers
+    return row_hashes(numbers[:, :: -(-numbers.shape[1] // _GLANCED_COLUMNS) or 1], rows.features.codes)
+
+
+def _samples(share: float, rows: Rows) -> tuple[Rows, Rows]:
+    """One that has all of a row's copies or none, and one of rows drawn singly."""
+    keys = _keys(rows)
+    drawn = np.flatnonzero(uniform(keys, 0) < share)
+    if share < 1:  # Or one common row could fill the memory.
+        _, members, counts = np.unique(keys[drawn], return_inverse=True, return_counts=True)
+        drawn = drawn[counts[members] <= max(_COMMON * len(keys), 5)][: int(4 * share * len(keys)) + 100]
+    return rows.take(drawn), rows.take(uniform(np.asarray(rows.places), 0) < share)
+
+
+def _share_of_copies(sample: Rows, typical: Rows, row_count: int) -> float:
+    """Among the `sample`, or 0 if they do not matter. How often each value occurs is read from the `typical` rows."""
+    _, first, members, counts = np.unique(_keys(sample), return_index=True, return_inverse=True, return_counts=True)
+    repeated = np.flatnonzero(counts > 1)
+    is_copied = np.zeros(len(counts), dtype=bool)
+    is_copied[repeated] = _log_chance(sample.take(first[repeated]), typical) < np.log(_BY_CHANCE / row_count)
+    copied, labels = is_copied[members], sample.y.argmax(axis=1)
+    extra = copied & (first[members] != np.arange(len(members)))
+    if not (np.bincount(labels, extra) > _MATTERS * np.bincount(labels)).any():
+        return 0.0
+    apart = np.square(sample.y[extra] - sample.y[first[members[extra]]]).sum(axis=1).mean() / 2
+    return float(extra.mean()) if apart <= _SAME_TARGET * typical.y.var(axis=0).sum() else 0.0
+
+
+def _log_chance(rows: Rows, typical: Rows) -> Floats:
+    """That a separate case has all of each row's features, if those are independent."""
+    total = np.zeros(len(rows.y))
+    for name in ("numbers", "codes"):
+        for values, column in zip(getattr(rows.features, name).T, getattr(typical.features, name).T, strict=True):
+            ordered = np.sort(column)
+            count = np.searchsorted(ordered, values, "right") - np.searchsorted(ordered, values)
+            total += np.log(np.maximum(count, 1) / len(ordered))
+    return total

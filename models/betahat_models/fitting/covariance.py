@@ -1,0 +1,197 @@
+"""The covariance of unpenalised parameters, as a root L with L·Lᵀ = covariance."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import eigh, solve_triangular
+from scipy.special import ndtri
+
+from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.dataset import gather
+from betahat_models.core.errors import Notice, counted
+from betahat_models.core.weights import interpolated_quantiles
+from betahat_models.families.losses import Curvature
+from betahat_models.fitting.scaled import ScaledProblem
+from betahat_models.rows.training import Rows
+from betahat_models.solvers.descent import safe_cholesky
+from betahat_models.solvers.objective import Objective
+from betahat_models.terms.blocks import Block
+
+_ENOUGH_GROUPS = 30
+_MOST_GROUP_CELLS = 20_000_000
+_MOST_LOOSE_GROUPS = 100_000
+_LEAST_DF = 0.25
+"""Of a coefficient that one row or one group settles. Its interval is then 40,000 standard errors wide."""
+
+
+class UndefinedError(Exception):
+    """There are no standard errors, for this reason."""
+
+
+class Sandwich(NamedTuple):
+    root: Floats
+    df: Floats | None = None
+    """Of each coefficient's t test (k, d), where a few heavy rows or groups may carry much of its variance."""
+    notices: tuple[Notice, ...] = ()
+
+    @property
+    def typical_df(self) -> float | None:
+        return None if self.df is None else float(np.median(self.df))
+
+
+def inverse_root(hessian: Floats, total_weight: float) -> Floats | None:
+    """The root of the inverse information, from the Hessian of the mean loss; None where that is singular."""
+    root = safe_cholesky(hessian * total_weight, 1e-14) if len(hessian) else None
+    return None if root is None else np.asarray(solve_triangular(root, np.eye(len(root))))
+
+
+def sandwich(
+    frame: ScaledProblem,
+    objective: Objective,
+    theta: Floats,
+    bread: Floats,
+    kind: str,
+    signs: bool = False,
+    least: float = 0.0,
+) -> Sandwich:
+    """The robust covariance of that `kind`. `bread` is the root of the inverse information, at the weights' own scale.
+
+    A median regression goes by the `signs` of its residuals. No variance is under `least` times the bread's.
+    """
+    weighting, shape = frame.spec.weighting, objective.linear
+    roots, as_repeated = bread.reshape(shape.scores, shape.width, -1), weighting.counts_cases
+
+    def residuals_of(block: Block) -> Floats:
+        z = block.terms.times(shape.matrix(theta))
+        residuals = objective.family.evaluate(z, block.y)[1]
+        if kind == "hc3":
+            leverage = np.where(block.weights > 0, 1.0 if as_repeated else block.weights, 0.0)
+            return _left_out(residuals, objective.family.curvature(z, block.y).scaled(leverage), block, roots)
+        return np.sign(residuals) if signs else residuals
+
+    def middle(block: Block) -> Curvature:
+        residuals, weights = residuals_of(block), block.weights if as_repeated else block.weights**2
+        return Curvature(np.zeros_like(residuals), ((residuals * weights[:, None], residuals),))
+
+    df, notices = None, list[Notice]()
+    if kind == "cluster":
+        meat, df = _clustered(frame, residuals_of, _variance_shares(frame, objective, theta, roots), notices)
+    else:
+        meat = objective.outer_sum(middle)
+    if weighting.kind == "sampling" and kind != "cluster":
+        shares_of = _variance_shares(frame, objective, theta, roots)
+        df = _degrees_of_freedom(objective.data.reduce(lambda block: _powers(shares_of(block))))
+        meat *= frame.row_count / (frame.row_count - 1) if kind == "hc0" else 1.0
+    sizes, directions = eigh(bread.T @ meat @ bread)
+    root = bread @ (directions * np.sqrt(np.maximum(sizes, least)))
+    return Sandwich(root, None if df is None else df.reshape(shape.scores, -1), tuple(notices))
+
+
+def _left_out(residuals: Floats, curvature: Curvature, block: Block, roots: Floats) -> Floats:
+    """HC3's residuals, divided by 1 − h. For several scores that is I − C·G, with G the covariance of the scores."""
+    spread = np.stack([block.terms.times(root.T) for root in roots], axis=1)
+    rest = np.eye(len(roots)) - curvature.matrices() @ (spread @ spread.transpose(0, 2, 1))
+    if np.abs(np.linalg.det(rest)).min() < 1e-9:
+        raise UndefinedError("one row settles a coefficient; use covariance=hc0")
+    return np.asarray(np.linalg.solve(rest, residuals[:, :, None])[:, :, 0])
+
+
+def _variance_shares(
+    frame: ScaledProblem, objective: Objective, theta: Floats, roots: Floats
+) -> Callable[[Block], Floats]:
+    """What each row adds to the variance of each coefficient (n, k·d) if the model holds, up to a factor."""
+    directions = [frame.unscaled(root @ root.T).T for root in roots]
+    directions = [rows / np.abs(rows).max(axis=1, keepdims=True) for rows in directions]
+    total, power = frame.total_weight, 1 if frame.spec.weighting.counts_cases else 2
+
+    def shares(block: Block) -> Floats:
+        variances = objective.family.curvature(objective.scores(block, theta), block.y).own()
+        variances = np.abs(variances) * (block.weights[:, None] / total) ** power
+        return np.hstack([block.terms.times(rows) ** 2 * variances[:, [k]] for k, rows in enumerate(directions)])
+
+    return shares
+
+
+def _powers(shares: Floats) -> Floats:
+    return np.array([shares.sum(axis=0), np.square(shares).sum(axis=0)])
+
+
+def _degrees_of_freedom(powers: Floats) -> Floats:
+    """Satterthwaite's: one less than the effective number of the rows, or groups, that carry each variance."""
+    return np.asarray(np.maximum(powers[0] ** 2 / np.maximum(powers[1], 1e-300) - 1, _LEAST_DF))
+
+
+@dataclass(frozen=True)
+class _GroupSums:
+    """Sums within groups. Past `most` groups, they are pooled at random, which keeps them independent."""
+
+    runs: list[tuple[Integers, Floats]]
+    most: int
+    is_pooled: bool = False
+
+    def __add__(self, other: "_GroupSums") -> "_GroupSums":
+        both = _GroupSums(self.runs + other.runs, self.most, self.is_pooled or other.is_pooled)
+        loose = sum(len(keys) for keys, _ in both.runs[1:])
+        return both.settled() if loose > min(self.most, _MOST_LOOSE_GROUPS) else both
+
+    def settled(self) -> "_GroupSums":
+        """The same in one run, which has each group once."""
+        keys, values = map(np.concatenate, zip(*self.runs, strict=True))
+        is_pooled = self.is_pooled or len(np.unique(keys)) > self.most
+        groups, members = np.unique(keys % self.most if is_pooled else keys, return_inverse=True)
+        sums = np.column_stack([np.bincount(members, column) for column in values.T])
+        return _GroupSums([(groups, sums)], self.most, is_pooled)
+
+
+def _clustered(
+    frame: ScaledProblem,
+    residuals_of: Callable[[Block], Floats],
+    shares_of: Callable[[Block], Floats],
+    notices: list[Notice],
+) -> tuple[Floats, Floats]:
+    """The meat of the gradients summed within groups, × G/(G − 1), and the degrees of freedom."""
+    view, encode = frame.view, frame.encoded.encode
+
+    def block_sums(rows: Rows) -> _GroupSums:
+        assert rows.groups is not None
+        block = view(encode(rows))
+        terms, residuals = block.terms.to_array(), residuals_of(block) * block.weights[:, None]
+        columns = np.hstack([*(terms * column[:, None] for column in residuals.T), shares_of(block)])
+        most = max(_MOST_GROUP_CELLS // columns.shape[1], 2 * columns.shape[1])
+        return _GroupSums([(rows.groups, columns)], most).settled()
+
+    ((groups, sums),) = frame.rows.reduce(block_sums).settled().runs
+    if (count := len(groups)) < 2:
+        raise UndefinedError("they are clustered by groups, and all the rows are of one group")
+    if count < _ENOUGH_GROUPS:
+        message = (
+            f"the standard errors are clustered on only {counted(count, 'group')}, so they are rough and the "
+            "intervals wide; if the rows of a group are independent, use covariance=model"
+        )
+        notices.append(Notice("few_groups", message))
+    gradients, shares = np.hsplit(sums, 2)
+    return gradients.T @ gradients * count / (count - 1), _degrees_of_freedom(_powers(shares))
+
+
+def median_error_scale(objective: Objective, theta: Floats, observations: float) -> float:
+    """1/(2·f), where f is the density of the residuals at 0. It stands for σ in a median regression.
+
+    The density is a kernel estimate (Epanechnikov), with Hall and Sheather's bandwidth.
+    """
+
+    def block_rows(block: Block) -> Floats:
+        residuals = block.y - block.terms.times(objective.linear.matrix(theta))
+        return np.asarray(np.column_stack([residuals, block.y, block.weights])[block.weights > 0])
+
+    residuals, y, weights = gather(objective.data, block_rows).T
+    weights = weights * (observations / objective.total_weight)
+    half = min((1.5 / (2 * np.pi) * ndtri(0.975) ** 2 / observations) ** (1 / 3), 0.49)
+    deviation = np.sqrt(np.average((y - np.average(y, weights=weights)) ** 2, weights=weights))
+    quartiles = interpolated_quantiles(residuals, weights, [0.25, 0.75])
+    width = min(deviation, (quartiles[1] - quartiles[0]) / 1.34) * 2 * ndtri(0.5 + half)
+    near = 0.75 * np.maximum(1 - (residuals / width) ** 2, 0) @ weights if width > 1e-9 else 0.0
+    if not near:
+        raise UndefinedError("most residuals are exactly 0")
+    return float(0.5 * observations * width / near)

@@ -1,0 +1,211 @@
+"""The one way from a table to a model: read, split, tune, refit on all rows, and report."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from betahat_models.calibration.calibrator import prevalence_of
+from betahat_models.core.arrays import Floats
+from betahat_models.core.dataset import Dataset, MemoryDataset
+from betahat_models.core.errors import Notice, quote
+from betahat_models.core.limits import Limits, Progress, unwatched, within
+from betahat_models.core.threads import Threads, borrowed_threads
+from betahat_models.core.weights import Weighting
+from betahat_models.fitting.cross_validation import CrossValidation, Estimator
+from betahat_models.fitting.encoded import EncodedRows
+from betahat_models.fitting.plan import Plan, keys_of, plan_for_copies, plan_validation
+from betahat_models.fitting.report import build_report
+from betahat_models.fitting.report_inputs import Fitted, completed, completed_later, report_inputs
+from betahat_models.fitting.spec import Estimate, Spec
+from betahat_models.fitting.tuning import Tuned, tune, tune_splines
+from betahat_models.fitting.unpredictable_rows import ignore_unpredictable_rows
+from betahat_models.model.fingerprint import Fingerprint, case_keys
+from betahat_models.model.state import ModelState
+from betahat_models.monitoring.baseline_rows import summarise
+from betahat_models.options import FitOptions
+from betahat_models.options.base import conflict
+from betahat_models.plot_data.building import summaries_of
+from betahat_models.rows.training import Rows, Training, read_training
+from betahat_models.schema.columns import position_of, read_times
+from betahat_models.schema.features import Schema
+from betahat_models.schema.outcome import Outcome
+from betahat_models.solvers.solution import CLOSE, LOOSE, TIGHT, Accuracy
+from betahat_models.tables import Table
+
+_FEWEST_SPLINE_VALUES = 10
+
+
+def fit_table(
+    table: Table,
+    y: Any,
+    options: FitOptions,
+    limits: Limits | None = None,
+    threads: Threads = 1,
+    progress: Progress = unwatched,
+    baseline: bool = False,
+    accuracy: Accuracy = TIGHT,
+) -> ModelState:
+    """`threads` share each pass over the rows. Give more than one only where BLAS is held to one.
+
+    With `baseline`, the model keeps the summaries of its rows from which drift is measured and plots are drawn.
+    """
+    return finished(_fit_rows(table, y, options, limits or Limits(), threads, progress, accuracy), progress, baseline)
+
+
+def fit_lazily(table: Table, y: Any, options: FitOptions) -> ModelState | Callable[[], ModelState]:
+    """For Python programs, which may fit many models and look at few: the rest is done when it is asked for."""
+    with borrowed_threads() as threads:
+        fitted = _fit_rows(table, y, options, Limits(), threads)
+        if options.calibrate != "none":  # A calibrator is part of the fit, and can fail as one.
+            return finished(fitted)
+        if fitted.training.is_copy:
+            return partial(finished, fitted)
+        evidence, blocks = report_inputs(fitted), fitted.blocks
+
+    def finish() -> ModelState:
+        with borrowed_threads():
+            return build_report(completed_later(evidence, blocks))
+
+    return finish
+
+
+def finished(fitted: Fitted, progress: Progress = unwatched, baseline: bool = False) -> ModelState:
+    progress(0.9, "reporting")
+    evidence, training = completed(report_inputs(fitted), fitted.drawn), fitted.training
+    state, judged = build_report(evidence), evidence.judged
+    if not baseline:
+        return state
+    path = fitted.tuned.trial.scorers if fitted.tuned else {}
+    summaries = summaries_of(state, training.judged, judged.rows, judged.scores, judged.weights, path)
+    keys = fitted.blocks.map(lambda rows: (case_keys(rows.features, rows.y), rows.weights))
+    are_cells = training.weighting.kind == "counts" and training.rows.weights.max() > 1
+    fingerprint = Fingerprint.of(keys, training.row_count, are_cells)
+    return replace(state, baseline=summarise(state, training.rows), summaries=summaries, fingerprints=(fingerprint,))
+
+
+def _fit_rows(
+    table: Table,
+    y: Any,
+    options: FitOptions,
+    limits: Limits,
+    threads: Threads,
+    progress: Progress = unwatched,
+    accuracy: Accuracy = TIGHT,
+) -> Fitted:
+    """The coefficients, without the report."""
+    started = time.perf_counter()
+    limits.check_memory(3 * table.row_count * len(table.names))
+    progress(0.05, "reading")
+    training, used = read_training(table, y, options, limits, threads)
+    rows, blocks, notices = training.rows, training.rows.in_blocks(threads), list[Notice]()
+    spec = checked_spec(table, training.schema, training.outcome, training.weighting, blocks, options)
+    limits.check_memory(spec.numbers_held(training.row_count))
+    if (planned := plan_for_copies(spec, blocks, training.row_count, notices)) is not None:
+        plan, folded = planned
+    else:
+        times = None if options.time is None else read_times(table, options.time)[used]
+        keys = keys_of(rows.y, rows.weights, rows.groups, times)
+        plan = plan_validation(spec, MemoryDataset([keys]), training.row_count, notices)
+        folded = plan.folded(rows, keys, 0).in_blocks(threads) if plan.folds.numbers else blocks
+    return fit_blocks(training, blocks, folded, spec, plan, notices, started, progress, accuracy)
+
+
+def checked_spec(
+    table: Table, schema: Schema, outcome: Outcome, weighting: Weighting, rows: Dataset[Rows], options: FitOptions
+) -> Spec:
+    """Of the table, only the names count."""
+    spec = Spec(schema, outcome, options, weighting, _spline_columns(table, schema, rows, options))
+    prevalence_of(options.prevalence, outcome)
+    return spec
+
+
+def fit_blocks(
+    training: Training,
+    blocks: Dataset[Rows],
+    folded: Dataset[Rows],
+    spec: Spec,
+    plan: Plan,
+    notices: list[Notice],
+    started: float,
+    progress: Progress,
+    accuracy: Accuracy,
+) -> Fitted:
+    """`folded` has the same rows, or their pieces, each with its fold."""
+    tuned, validated, encoded = None, None, None
+    if plan.folds.numbers:
+        progress(0.15, "validating")
+        if spec.options.strength is None or spec.options.splines == "auto":
+            folded = ignore_unpredictable_rows(folded, spec, plan.folds, training.row_count, notices)
+        encoded = EncodedRows(folded, replace(spec, splines=()), plan.folds.numbers[-1] + 2)
+        tuned = _tune(encoded, spec, plan, within(progress, 0.15, 0.7))
+        spec, validated = tuned.trial.spec, _validate(tuned, plan)
+    elif spec.options.splines == "auto":
+        spec = replace(spec, splines=())
+    if encoded is None or spec.splines or plan.pieces is not None:
+        encoded = EncodedRows(blocks, spec, known_sums=training.sums)
+    progress(0.8 if tuned else 0.15, "fitting")
+    estimate = _refit(Estimator(encoded, None, spec), tuned, accuracy, notices)
+    seconds = time.perf_counter() - started
+    return Fitted(training, encoded.rows, spec, plan, tuned, validated, estimate, notices, seconds)
+
+
+def _tune(encoded: EncodedRows, spec: Spec, plan: Plan, progress: Progress) -> Tuned:
+    if spec.options.splines == "auto":
+        return tune_splines(encoded, plan.folds, spec, plan.costly, progress)
+    return tune(CrossValidation(encoded, plan.folds, spec), plan.costly, progress)
+
+
+def _validate(tuned: Tuned, plan: Plan) -> list[Estimate] | None:
+    if not plan.reported:
+        return None
+    return tuned.trial.estimates(
+        tuned.penalty, LOOSE if plan.costly or tuned.trial.spec.options.hidden_units else CLOSE
+    )
+
+
+def _refit(estimator: Estimator, tuned: Tuned | None, accuracy: Accuracy, notices: list[Notice]) -> Estimate:
+    spec = estimator.spec
+    if tuned is not None:
+        guide = tuned.trial.estimators[0] if spec.options.solver == "auto" else None
+        return estimator.estimate(tuned.penalty, accuracy, guide)
+    if (penalty := spec.options.strength) is None:
+        penalty = 1 / estimator.path.frame.observations if spec.outcome.classes else 1e-9
+        if candidates := spec.options.candidates:
+            penalty = candidates[np.abs(np.log(np.divide(candidates, penalty))).argmin()]
+        message = f"there are too few rows to choose a penalty out of sample, so {penalty:.3g} was used"
+        notices.append(Notice("penalty_not_tuned", message))
+    return estimator.estimate(penalty, accuracy)
+
+
+def _spline_columns(table: Table, schema: Schema, rows: Dataset[Rows], options: FitOptions) -> tuple[int, ...]:
+    if options.splines is None or (options.splines == "none" and table.find("none") is None):
+        return ()
+    distinct = rows.reduce(
+        lambda block: list(map(_few_distinct, block.features.numbers.T)),
+        lambda left, right: [_few_distinct(np.concatenate(pair)) for pair in zip(left, right, strict=True)],
+    )
+    pairs = enumerate(zip(schema.numbers, distinct, strict=True))
+    places = {feature.name: place for place, (feature, own) in pairs if len(own) == _FEWEST_SPLINE_VALUES}
+    if options.splines in ("all", "auto"):
+        return tuple(places.values())
+    chosen = set()
+    for given in [options.splines] if isinstance(options.splines, str) else options.splines:
+        name = table.names[position_of(table, given, "splines")]
+        if name not in places:
+            raise conflict(
+                f"splines need a number feature with 10 or more distinct values, and {quote(name)} is not one"
+            )
+        chosen.add(places[name])
+    return tuple(sorted(chosen))
+
+
+def _few_distinct(values: Floats) -> Floats:
+    """As many as a spline needs, if there are so many."""
+    for some in (values[:100], values):
+        if len(found := np.unique(some[~np.isnan(some)])) >= _FEWEST_SPLINE_VALUES:
+            break
+    return found[:_FEWEST_SPLINE_VALUES].copy()

@@ -1,0 +1,192 @@
+"""Whether maximum likelihood has one finite answer: collinear terms, and separated classes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import cho_solve, qr, solve_triangular, svd
+
+from betahat_models.core.arrays import Floats, Mask
+from betahat_models.core.dataset import Dataset
+from betahat_models.core.errors import Notice, listed
+from betahat_models.families.losses import Squared
+from betahat_models.fitting.scaled import ScaledProblem
+from betahat_models.fitting.spec import Estimate
+from betahat_models.rows.training import Rows
+from betahat_models.solvers.descent import newton_step, plain_newton, safe_cholesky
+from betahat_models.solvers.least_squares import triangle
+from betahat_models.solvers.newton import is_worth_keeping, newton
+from betahat_models.solvers.objective import Objective
+from betahat_models.solvers.solution import TIGHT, Accuracy, Solution
+from betahat_models.terms.blocks import Block
+from betahat_models.terms.layers import Linear
+
+_WELL_CONDITIONED = 1e-6
+"""From a Gram matrix with this reciprocal condition number, standard errors keep ten digits."""
+_PLAINLY_INDEPENDENT = 1e-9
+_MAX_COPY_WORK = 5e8
+_ROUNDING = 1e-13
+"""A term is collinear if what the earlier ones leave of it is this small beside the numbers that cancelled."""
+
+
+@dataclass(frozen=True)
+class Identified:
+    frame: ScaledProblem
+    """With independent terms only, and whitened if they are ill-conditioned."""
+    squares: Objective
+    """Least squares on that frame. Its memo holds the Gram matrix, if that was worked out."""
+    kept: Mask
+    triangle: Floats | None = None
+    """Of all the terms, where some were dropped."""
+
+
+def identify(frame: ScaledProblem) -> Identified:
+    def squares_on(some: ScaledProblem) -> Objective:
+        return some.objective(Squared(), Linear(1, some.design.width))
+
+    squares, width = squares_on(frame), frame.design.width
+    everything = np.ones(width, dtype=bool)
+    tall = width <= frame.row_count
+    if not width or (tall and safe_cholesky(squares.hessian(np.zeros(width)), _WELL_CONDITIONED) is not None):
+        return Identified(frame, squares, everything)
+    whole = triangle(squares)[:, :width]
+    kept = _independent(whole, np.hypot(1, frame.centre / frame.scale), frame.row_count)
+    reduced = frame if kept.all() else frame.keeping(kept)
+    root = qr(whole[:, kept], mode="r")[0][: kept.sum()]
+    if safe_cholesky(root.T @ root, _WELL_CONDITIONED) is None:
+        reduced = replace(reduced, whitener=root)
+    return Identified(reduced, squares_on(reduced), kept, None if kept.all() else whole)
+
+
+def copied_columns(rows: Rows, estimate: Estimate) -> list[Notice]:
+    """A penalty makes collinear columns harmless to predictions, but not to whoever reads the coefficients."""
+    design, count = estimate.scorer.design, len(rows.y)
+    if not estimate.penalty or count * min(len(design.schema.numbers), count) ** 2 > 4 * _MAX_COPY_WORK:
+        return []
+    features, used = design.schema.numbers, set(design.parts[:, 0].tolist())
+    places = [at for at, own in enumerate(features) if own.low < own.high and at in used and not own.has_gaps]
+    if not 1 < len(places) < count or count * len(places) * (len(places) + 100) > _MAX_COPY_WORK:
+        return []
+    numbers = rows.features.numbers
+    # Columns that are independent in some of the rows are so in all of them.
+    some = numbers[:: max(count // (3 * len(places) + 50), 1), places]
+    some -= some.mean(axis=0)
+    if safe_cholesky(some.T @ some, _PLAINLY_INDEPENDENT) is not None:
+        return []
+    if not (names := [features[place].name for place in np.array(places)[_dependent_columns(numbers[:, places])]]):
+        return []
+    message = (
+        f"{listed(names, 20)}: given exactly by earlier columns, so the penalty shares one effect among "
+        "them; exclude leaves such columns out"
+    )
+    return [Notice("collinear", message, names[0])]
+
+
+def _dependent_columns(numbers: Floats) -> Mask:
+    """Which of some varying columns, with no gaps, the earlier ones and a constant give exactly."""
+    means, deviations = numbers.mean(axis=0), numbers.std(axis=0)
+    unit = (numbers - means) / (deviations * np.sqrt(len(numbers)))
+    if safe_cholesky(unit.T @ unit, _WELL_CONDITIONED) is not None:
+        return np.zeros(numbers.shape[1], dtype=bool)
+    unit -= unit.mean(axis=0)
+    return ~_independent(qr(unit, mode="r")[0][: unit.shape[1]], np.hypot(1, means / deviations), len(unit))
+
+
+def _independent(columns: Floats, raw_sizes: Floats, row_count: int) -> Mask:
+    """Gram-Schmidt in the terms' own order, so that of two copies the later goes."""
+    height = min(*columns.shape, row_count)
+    basis, factor = np.zeros((height, len(columns))), np.zeros((height, height))
+    kept, rank = np.zeros(columns.shape[1], dtype=bool), 0
+    for term, column in enumerate(columns.T):
+        if rank == height:
+            break
+        rest, along = column.copy(), np.zeros(rank)
+        for _ in range(2):  # The second round restores the orthogonality that the first lost.
+            part = basis[:rank] @ rest
+            rest, along = rest - part @ basis[:rank], along + part
+        length = np.linalg.norm(rest)
+        multiples = solve_triangular(factor[:rank, :rank], along, check_finite=False) if rank else along
+        if length > _ROUNDING * (raw_sizes[term] + np.abs(multiples) @ raw_sizes[kept]):
+            basis[rank], factor[:rank, rank], factor[rank, rank] = rest / length, along, length
+            kept[term], rank = True, rank + 1
+    return kept
+
+
+def least_norm(whole: ScaledProblem, identified: Identified, parameters: Floats) -> Floats:
+    """Parameters (k, d) of all terms that give the same scores, with the least norm in penalty units."""
+    assert identified.triangle is not None
+    if identified.frame.whitener is not None:
+        parameters = solve_triangular(identified.frame.whitener, parameters.T).T
+    columns, free = identified.triangle, int(whole.design.intercept)
+    scores = columns[:, identified.kept] @ parameters.T
+    weights, rank = whole.penalty_weights[free:], int(identified.kept.sum()) - free
+    left, sizes, right = svd(columns[free:, free:] / weights, full_matrices=False)
+    slopes = (right[:rank].T / sizes[:rank]) @ (left[:, :rank].T @ scores[free:]) / weights[:, None]
+    intercept = (scores[:free] - columns[:free, free:] @ slopes) / columns[0, 0]
+    return np.vstack([intercept, slopes]).T
+
+
+_BEFORE_ROUNDING = Accuracy(decrement=1e-11, gradient=TIGHT.gradient)
+"""Under separation the Hessian shrinks with the gain, and here it still has five digits."""
+_NEAR = Accuracy(decrement=1e-9, gradient=1.0, patience=0.06, checked=False)
+_DRIFT = 0.5
+
+
+def maximise(likelihood: Objective) -> tuple[Solution, Floats | None]:
+    """The maximum of a cross-entropy likelihood, or else the direction in which it rises for ever.
+
+    A Newton step that moves no score by as much as 1 proves that the maximum exists: the residuals that
+    it leads to keep their signs, and no separating direction could be orthogonal to them. Under
+    separation, every step moves some score by 1 or more.
+    """
+    start, history = likelihood.linear.start(), tuple[float, ...]()
+    if is_worth_keeping(likelihood):  # Cheap steps go most of the way, and exact ones then give the proof.
+        near = newton(likelihood, start, _NEAR)
+        start, history = near.theta, near.history
+    solution = plain_newton(likelihood, start, _BEFORE_ROUNDING)
+    solution = replace(solution, history=history + solution.history)
+    if not len(solution.theta):
+        return solution, None
+    direction = newton_step(likelihood, likelihood.at(solution.theta))
+    if _largest_move(likelihood, direction) < _DRIFT:
+        return solution, None
+    if solution.history[-1] > 1e-8:
+        # One huge value drifts too, for a while. Follow it as far as float64 can tell the two apart.
+        steps = 8 + np.log(likelihood.row_count)
+        further = plain_newton(likelihood, solution.theta, Accuracy(0.0, 0.0, patience=steps / 200, negligible=0))
+        root = safe_cholesky(likelihood.hessian(further.theta), 1e-13)
+        gradient = likelihood.at(further.theta).gradient
+        moved = _largest_move(likelihood, further.theta - solution.theta)
+        if (
+            root is not None
+            and moved > 100 * steps
+            and _largest_move(likelihood, cho_solve((root, False), gradient)) < _DRIFT
+        ):
+            return further, None
+    return solution, direction
+
+
+def _largest_move(likelihood: Objective, step: Floats) -> float:
+    def block_move(block: Block) -> float:
+        moves = block.terms.times(likelihood.linear.matrix(step))[block.weights > 0]
+        return float((moves.max(axis=1, initial=0) - moves.min(axis=1, initial=0)).max(initial=0))
+
+    return likelihood.data.reduce(block_move, max)
+
+
+def separating_parts(frame: ScaledProblem, targets: Dataset[Block], direction: Floats) -> list[int]:
+    """The design's parts that separate a class on their own, or else those that count most in `direction`."""
+    design = frame.design
+
+    def block_ranges(block: Block) -> Floats:
+        """The least value, and minus the greatest, of each term inside and outside each class."""
+        terms = block.terms.to_array()
+        terms = terms if frame.whitener is None else terms @ frame.whitener
+        sides = [(block.weights > 0) & side for y in block.y.T for side in (y > 0, y < 1)]
+        return np.array([[values[side].min(axis=0, initial=np.inf) for values in (terms, -terms)] for side in sides])
+
+    ranges: Floats = targets.reduce(block_ranges, lambda a, b: np.minimum(a, b)).reshape(-1, 2, 2, design.width)
+    apart = (ranges[:, 0, 0] + ranges[:, 1, 1] > -1e-9) | (ranges[:, 1, 0] + ranges[:, 0, 1] > -1e-9)
+    sizes = np.abs(frame.unscaled(direction.reshape(-1, design.width)) * frame.scale).max(axis=0)
+    alone, sizes = np.asarray(apart.any(axis=0))[design.intercept :], sizes[design.intercept :]
+    chosen = alone if alone.any() else sizes > 0.01 * sizes.max(initial=0)
+    return [part for part in np.argsort(-sizes).tolist() if chosen[part]]

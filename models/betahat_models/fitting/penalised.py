@@ -1,0 +1,167 @@
+"""Fits with a penalty or a hidden layer, each started from the nearest one before it."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from betahat_models.core.arrays import Floats
+from betahat_models.core.dataset import gather
+from betahat_models.fitting.scaled import ScaledProblem
+from betahat_models.fitting.spec import Estimate
+from betahat_models.model.scorer import Scorer
+from betahat_models.solvers.choice import choose, solve
+from betahat_models.solvers.objective import Objective
+from betahat_models.solvers.solution import LOOSE, Accuracy, Solution, Solved
+from betahat_models.terms.layers import Linear, Network
+
+_NETWORK_STARTS = 3
+_MISLED = 1.5
+"""A guess whose objective is this many times the guide's own is of no help."""
+
+
+class PenalisedPath:
+    def __init__(self, frame: ScaledProblem) -> None:
+        spec, options = frame.spec, frame.spec.options
+        self.frame = frame
+        self._predictor: Linear | Network = Linear(spec.scores, frame.design.width)
+        if options.hidden_units:
+            self._predictor = Network(spec.scores, frame.design.width, options.hidden_units, options.activation)
+        self._unpenalised = frame.objective(spec.family, self._predictor)
+        self._weights = self._predictor.spread(frame.penalty_weights)
+        self._solved = Solved()
+
+    @property
+    def _target_scale(self) -> float:
+        """A network's objective is stated for the standardised target, and so needs no conversion."""
+        return 1.0 if isinstance(self._predictor, Network) else self.frame.y_scale
+
+    def _objective(self, penalty: float) -> Objective:
+        """The stated objective divided by `loss_scale`, in the parameters of the unit-scale problem."""
+        ratio, scale = self.frame.spec.options.l1_ratio, self._target_scale
+        strength = penalty / loss_scale(self.frame, scale)
+        l1 = strength * ratio * scale * self._weights if ratio and penalty else None
+        return self._unpenalised.penalised(strength * (1 - ratio) * (scale * self._weights) ** 2, l1)
+
+    def useful_range(self) -> tuple[float, float, float]:
+        """Penalties that leave almost no model, that have let every term in, and that have almost no effect."""
+        frame, penalised = self.frame, self._weights > 0
+        if isinstance(self._predictor, Network):
+            high = 0.4 * frame.spec.family.steepest
+            return high, high, 1e-6
+        if not penalised.any():
+            return 1.0, 1.0, 1.0
+        unit, ranges, crowding = self._objective(1.0), [], frame.design.width / frame.row_count
+        if unit.l2.any():
+            entries = frame.spec.family.steepest / unit.l2[penalised]
+            ranges.append(self._span(entries, 100 * max(1, crowding), 1e-7 if frame.spec.outcome.classes else 1e-10))
+        if unit.l1 is not None:
+            pull = np.abs(unit.at(np.zeros_like(unit.l2)).gradient[penalised]).max() + 1e-12
+            # The factor 2 leaves room for folds in which a term pulls harder than in this one.
+            ranges.append(self._span(pull / unit.l1[penalised], 2, 1e-3 if crowding > 1 else 1e-6))
+        high, settled, low = np.min(ranges, axis=0).tolist()
+        return high, settled, low
+
+    def _span(self, entries: Floats, above: float, below: float) -> tuple[float, float, float]:
+        """From the penalty at which each term comes into play. Unstandardised terms come one after another."""
+        high, last = above * entries.max(), max(entries.min(), 1e-24 * entries.max())
+        if self.frame.spec.options.standardize:
+            return high, high, below * last
+        # Among hundreds of terms, the faintest are not worth the slow fits that reaching them takes.
+        return high, last if len(entries) <= 500 else float(np.median(entries)), below * last
+
+    def estimate(self, penalty: float, accuracy: Accuracy, guide: "PenalisedPath | None" = None) -> Estimate:
+        """`guide` has solved a like problem at this penalty, such as another fold. It only saves steps."""
+        spec = self.frame.spec
+        if (guide := self._usable(guide, penalty)) is not None:
+            self._unpenalised.hints.update(guide._unpenalised.hints)
+        objective = self._objective(penalty)
+        run = partial(solve, objective, spec.options.solver, accuracy=accuracy, seed=spec.options.seed)
+        if not isinstance(self._predictor, Network):
+            solution = run(self._start(objective, penalty, guide))
+        elif penalty in self._solved:
+            solution = self._solved[penalty]  # It would start from the same place, and end there again.
+        else:
+            validated = None if guide is None else guide._solved[penalty].theta
+            solution = run(self._network_start(objective, self._predictor, validated))
+        estimate = self.adopt(penalty, solution)
+        if objective.data.streams or not (spec.final and spec.scores == 1 and isinstance(self._predictor, Linear)):
+            return estimate
+        scores = gather(
+            objective.data, lambda block: objective.scores(block, solution.theta)
+        )  # The last pass has them.
+        return replace(estimate, scores=scores * self.frame.y_scale + self.frame.y_centre)
+
+    def adopt(self, penalty: float, solution: Solution) -> Estimate:
+        self._solved.keep(penalty, solution)
+        stated = on_stated_scale(solution, loss_scale(self.frame, self._target_scale))
+        return Estimate(self._scorer(solution.theta), stated, penalty, self.frame.dropped)
+
+    def first_pass(self, penalty: float, guide: "PenalisedPath") -> tuple[Objective, Floats] | None:
+        """Where `estimate` will first need a classifier's loss, if that can be told."""
+        objective = self._unpenalised
+        if not self.frame.spec.outcome.classes or isinstance(self._predictor, Network):
+            return None
+        own, guess = self._starts(penalty, self._usable(guide, penalty))
+        theta = own if guess is None else guess
+        return (objective, theta) if theta.any() and not objective.knows_loss(theta) else None
+
+    def _usable(self, guide: "PenalisedPath | None", penalty: float) -> "PenalisedPath | None":
+        is_like = guide is not None and penalty in guide._solved and np.array_equal(guide.frame.kept, self.frame.kept)
+        return guide if is_like else None
+
+    def _starts(self, penalty: float, guide: "PenalisedPath | None") -> tuple[Floats, Floats | None]:
+        """The nearest answer so far; and that, moved as the guide's has moved since."""
+        led = None if guide is None else guide._solved[penalty]
+        if not self._solved:
+            return np.zeros_like(self._weights), None if led is None else led.theta
+        nearest, own = self._solved.nearest(penalty), self._solved.start_near(penalty)
+        before = None if guide is None else guide._solved.get(nearest)
+        # A guide that has not moved has nothing to tell, and a lasso's move would spoil this one's zeros.
+        if led is None or before is None or led.anchor is before.anchor or self.frame.spec.options.l1_ratio:
+            return own, None
+        return own, self._solved[nearest].theta + led.theta - before.theta
+
+    def _start(self, objective: Objective, penalty: float, guide: "PenalisedPath | None") -> Floats:
+        if objective.quadratic and choose(objective) in ("cholesky", "dual"):
+            return np.zeros_like(objective.l2)
+        own, guess = self._starts(penalty, guide)
+        if guide is None or guess is None:
+            return own
+        cheap = objective.summarised() if "quadratic" in objective.memo else objective
+        with np.errstate(over="ignore", invalid="ignore"):
+            return guess if cheap.at(guess).value < _MISLED * guide._solved[penalty].history[-1] + 0.01 else own
+
+    def _network_start(self, objective: Objective, network: Network, validated: Floats | None) -> Floats:
+        """Never the last penalty's answer, since a network that was flattened cannot recover.
+
+        The served network starts from the best of several, so that it is not left in a worse minimum than
+        those that were validated.
+        """
+        seed = self.frame.spec.options.seed
+        starts = [network.start(seed, attempt) / np.sqrt(1 + objective.l2) for attempt in range(_NETWORK_STARTS)]
+        if not self.frame.spec.final:
+            return np.asarray(starts[0])
+        starts[1:] = starts[1:] if validated is None else [validated]
+        tried = [solve(objective, "lbfgs", start, LOOSE) for start in starts]
+        return min(tried, key=lambda solution: solution.history[-1]).theta
+
+    def _scorer(self, theta: Floats) -> Scorer:
+        frame, spec = self.frame, self.frame.spec
+        if isinstance(self._predictor, Network):
+            hidden, output = self._predictor.layers(theta)
+            output = frame.in_target_units(output)
+            return Scorer(frame.design, frame.unscaled(hidden), output, spec.options.activation, spec.tau)
+        coefficients = frame.coefficients(self._predictor.matrix(theta))
+        if spec.family.shift_invariant and frame.design.intercept:
+            coefficients[:, 0] -= coefficients[:, 0].mean()
+        return Scorer(frame.design, coefficients, tau=spec.tau)
+
+
+def loss_scale(frame: ScaledProblem, target_scale: float) -> float:
+    """What dividing the target by `target_scale` divides the loss by."""
+    return target_scale if frame.spec.outcome.loss == "absolute" else target_scale**2
+
+
+def on_stated_scale(solution: Solution, scale: float) -> Solution:
+    return solution if scale == 1 else replace(solution, history=tuple(value * scale for value in solution.history))

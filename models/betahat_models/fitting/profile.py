@@ -1,0 +1,89 @@
+"""Profile-likelihood tests and intervals for Firth's method, whose likelihood is far from quadratic."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import null_space
+
+from betahat_models.core.arrays import Floats
+from betahat_models.core.intervals import critical_value, two_sided
+from betahat_models.solvers.descent import plain_newton
+from betahat_models.solvers.firth import Firth
+from betahat_models.solvers.solution import Accuracy, Point
+
+_MAX_WORK = 1e8
+"""Profiles take some twenty Hessians a term, of n·d³ operations each. This is about two seconds."""
+_MAX_STEPS = 25
+_NEAR_ENOUGH = Accuracy(decrement=1e-8, gradient=1.0, patience=0.1)
+"""The step that meets this is still taken, which leaves the objective exact to rounding."""
+
+
+def can_profile(row_count: int, observations: float, width: int, models: int) -> bool:
+    """Fewer observations than terms leave a likelihood too flat to follow."""
+    return observations >= width and models * width * (row_count * width * (width**2 + 100) + 1e6) <= _MAX_WORK
+
+
+@dataclass(frozen=True)
+class _Slice:
+    """The objective on the plane `origin` + `basis`·u."""
+
+    whole: Firth
+    origin: Floats
+    basis: Floats
+
+    def at(self, theta: Floats) -> Point:
+        point = self.whole.at(self.origin + self.basis @ theta)
+        return Point(theta, point.value, point.gradient @ self.basis)
+
+    def hessian(self, theta: Floats) -> Floats:
+        return np.asarray(self.basis.T @ self.whole.hessian(self.origin + self.basis @ theta) @ self.basis)
+
+
+class _Profile:
+    """The best objective as one coefficient, contrast·θ, is moved by a number of standard errors."""
+
+    def __init__(self, firth: Firth, best: Point, contrast: Floats, root: Floats) -> None:
+        self._firth, self._best = firth, best
+        self.error = float(np.linalg.norm(contrast @ root))
+        self._along = root @ (contrast @ root) / self.error
+        self._basis = null_space(contrast[None])
+        self._visited = {0.0: best.theta}
+
+    def at(self, distance: float) -> tuple[float, float]:
+        """The square root of the likelihood-ratio statistic, and its slope."""
+        nearest, *others = sorted(self._visited, key=lambda visited: abs(visited - distance))
+        along = (self._visited[nearest] - self._visited[others[0]]) / (nearest - others[0]) if others else self._along
+        start = self._visited[nearest] + (distance - nearest) * along
+        if not np.isfinite(self._firth.at(start).value):
+            if abs(distance - nearest) < 1e-3:
+                return np.nan, np.nan
+            return self.at(distance) if np.isfinite(self.at((nearest + distance) / 2)[0]) else (np.nan, np.nan)
+        inside = plain_newton(_Slice(self._firth, start, self._basis), np.zeros(self._basis.shape[1]), _NEAR_ENOUGH)
+        point = self._firth.at(start + self._basis @ inside.theta)
+        self._visited[distance] = point.theta
+        total = self._firth.observations
+        root = np.sqrt(max(2 * total * self._best.rise_to(point), 1e-300))
+        return float(root), float(total * point.gradient @ self._along / root)
+
+    def limit(self, side: int, goal: float) -> float:
+        """The distance at which the statistic reaches the `goal`: Newton's method, within a bracket."""
+        low, high, distance = 0.0, np.inf, goal
+        for _ in range(_MAX_STEPS):
+            value, slope = self.at(side * distance)
+            guess = distance + (goal - value) / max(side * slope, 1e-9)
+            if not abs(value - goal) > 1e-6:  # The error of the guess is about the square of that.
+                return side * guess
+            low, high = (distance, high) if value < goal else (low, distance)
+            distance = guess if low < guess < min(high, 2 * distance) else min((low + high) / 2, 2 * distance)
+        return np.nan
+
+
+def profile(firth: Firth, theta: Floats, contrasts: Floats, root: Floats, level: float) -> dict[str, Floats]:
+    """The statistic, p-value and limits of each coefficient in `contrasts`·θ, each (1, d)."""
+    best, rows = firth.at(theta), []
+    for contrast in contrasts:
+        curve, estimate = _Profile(firth, best, contrast, root), float(contrast @ theta)
+        limits = [estimate + curve.error * curve.limit(side, critical_value(level, None)) for side in (-1, 1)]
+        rows.append([np.sign(estimate) * curve.at(-estimate / curve.error)[0], *limits])
+    statistic, lower, upper = np.array(rows).T[:, None]
+    return {"statistic": statistic, "p_value": two_sided(statistic, None), "lower": lower, "upper": upper}

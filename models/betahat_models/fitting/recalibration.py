@@ -1,0 +1,253 @@
+"""New models from old: a calibrator fitted on fresh labels, for our own scores or for another model's."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from betahat_models.calibration.calibrator import fit_calibrator, prevalence_of
+from betahat_models.calibration.report import calibration_report
+from betahat_models.calibration.sample import Sample
+from betahat_models.calibration.verdict import Origin
+from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.dataset import MemoryDataset
+from betahat_models.core.documents import finished
+from betahat_models.core.errors import DataError, Notice, OptionError, counted
+from betahat_models.core.limits import Limits
+from betahat_models.evaluation.labelled import Labelled, by_model, by_outputs
+from betahat_models.evaluation.metrics import classification_metrics
+from betahat_models.fitting.coefficients import with_served_intercepts
+from betahat_models.fitting.copies import with_copies_grouped
+from betahat_models.fitting.repair import compare, inner_folds, judge
+from betahat_models.model.answers import faults, headline, identity
+from betahat_models.model.fingerprint import Fingerprint
+from betahat_models.model.state import HeldOut, ModelState
+from betahat_models.monitoring.baseline_rows import summarise_outputs
+from betahat_models.monitoring.change_point import outcomes_to_fit
+from betahat_models.monitoring.completeness import rule_for
+from betahat_models.monitoring.history import History, shown_time
+from betahat_models.monitoring.records import to_logits, to_shares
+from betahat_models.options import RecalibrateOptions, RepairOptions
+from betahat_models.options.base import conflict
+from betahat_models.options.scoring import AdjustOptions, BinningOptions
+from betahat_models.plot_data.building import with_new_probabilities
+from betahat_models.rows.training import Rows
+from betahat_models.schema.columns import read_groups
+from betahat_models.schema.external_predictions import ExternalPredictions
+from betahat_models.tables import Table
+
+_OUTDATED = (
+    "miscalibrated",
+    "biased_mean",
+    "training_rows",
+    "repair_did_not_help",
+    "not_validated",
+    "validation_reduced",
+    "prevalence_dropped",
+    "outcomes_used",
+    "too_few_outcomes",
+)
+"""Warnings about probabilities that a recalibrated model no longer serves."""
+_ENOUGH_OUTCOMES, _ENOUGH_EVENTS = 100, 10
+
+
+def recalibrate(
+    state: ModelState, table: Table | None, outputs: ExternalPredictions | None, y: Any, options: RepairOptions
+) -> ModelState:
+    """The same scores under a new calibrator. With no table, only the prevalence changes."""
+    state = _repairable(state, options)
+    if table is None:
+        return _with_prevalence(state, options)
+    # The new calibrator replaces the old, so only rows that fitted the scores flatter it.
+    state = replace(state, fingerprints=state.fingerprints[: state.scorer is not None])
+    rows = by_model(state, table, outputs, y, options)
+    return _with_fingerprint(_recalibrated(state, table, rows, options), rows)
+
+
+def _with_fingerprint(state: ModelState, rows: Labelled) -> ModelState:
+    assert state.calibrator is not None
+    if state.calibrator.method == "none" or len(state.fingerprints) < (state.scorer is not None):
+        return state
+    are_cells = rows.weighting.kind == "counts" and rows.weights.max() > 1
+    own = Fingerprint.of(MemoryDataset([(rows.keys, rows.weights)]), len(rows.y), are_cells)
+    return replace(state, fingerprints=(*state.fingerprints, own))
+
+
+def recalibrate_on_outcomes(state: ModelState, history: History, options: RecalibrateOptions) -> ModelState:
+    """Unless `since` says otherwise, outcomes from before the last clear change are left out."""
+    state = _repairable(state, options)
+    recent = outcomes_to_fit(state, history, whole=options.since is not None)
+    message = (
+        f"fitted on the {counted(len(recent), 'outcome')} of predictions made from {shown_time(recent.times[0])} "
+        f"to {shown_time(recent.times[-1])}"
+    )
+    if earlier := len(history.labelled) - len(recent):
+        message += f"; {earlier:,} earlier ones, from before a change, were left out, and since overrides that"
+    count, y = len(recent), to_shares(recent.outcomes, len(state.outcome.classes))
+    notices = [Notice("outcomes_used", message)]
+    rarest, worth = float(y.sum(axis=0).min()), round(recent.effective_count)
+    if worth < _ENOUGH_OUTCOMES or rarest < _ENOUGH_EVENTS:
+        weighted = f" with the weight of {worth:,}" * (worth < count)
+        message = (
+            f"{counted(count, 'outcome')}{weighted}, {rarest:g} of them of the rarest class, fix a calibrator only "
+            f"roughly, and it may do harm; it wants {_ENOUGH_OUTCOMES}, with {_ENOUGH_EVENTS} of each class"
+        )
+        if options.calibrate is None and not rule_for(state, AdjustOptions()).judge(recent, lambda _: True).findings:
+            raise DataError("too_few_rows", f"{message}. They show no error, so wait for more, or give calibrate")
+        notices.append(Notice("too_few_outcomes", message))
+    if options.calibrate is None and options.prevalence is None:
+        # Whatever the number of classes: a temperature cannot move one class's level, which is what mostly shifts.
+        options = replace(options, calibrate="intercept" if worth < _ENOUGH_OUTCOMES else "platt")
+    rows = Labelled(
+        state.outcome,
+        np.ones(count, dtype=bool),
+        y,
+        recent.weights,
+        to_logits(recent.scores),
+        notices,
+        recent.weighting,
+    )
+    return _with_classes_checked(_recalibrated(state, Table.of(np.empty((count, 0))), rows, options))
+
+
+def _with_classes_checked(state: ModelState) -> ModelState:
+    """The report of three or more classes checks the likeliest alone, and the monitor checks each."""
+    warnings = state.report["warnings"]
+    if state.outcome.positive is not None or any(entry["code"] == "miscalibrated" for entry in warnings):
+        return state
+    origin = Origin(state.held_out.source, state.calibration["method"])
+    checked = calibration_report(state.held_out_sample(AdjustOptions()), BinningOptions(kind="classwise"), origin)
+    failed = [entry for entry in checked["warnings"] if entry["code"] == "miscalibrated"]
+    return replace(state, report=state.report | {"warnings": warnings + failed})
+
+
+def _repairable(state: ModelState, options: RepairOptions) -> ModelState:
+    """The same model, which no longer calls its positive class a guess if the options confirm it."""
+    if not state.outcome.classes:
+        raise OptionError("not_a_classifier", "this is a linear model, which has no probabilities to repair")
+    if options.classes is not None:
+        raise conflict("a stored model keeps its classes; leave out classes")
+    others = [entry for entry in state.report["warnings"] if entry["code"] != "positive_class_guessed"]
+    outcome = replace(state.outcome, positive_guessed=len(others) < len(state.report["warnings"]))
+    if options.positive_class is None:
+        return replace(state, outcome=outcome)
+    outcome.confirm_positive(options.positive_class)
+    return replace(state, outcome=replace(outcome, positive_guessed=False), report=state.report | {"warnings": others})
+
+
+def _recalibrated(state: ModelState, table: Table, rows: Labelled, options: RepairOptions) -> ModelState:
+    before = rows.sample(state.served(rows.scores, AdjustOptions()))
+    if state.calibrator is not None and state.calibrator.prevalence is not None and options.prevalence is None:
+        message = (
+            "the earlier version was corrected for a prevalence, and this one follows the shares of the classes "
+            "in these rows; give prevalence again if they were sampled by class"
+        )
+        rows.notices.append(Notice("prevalence_dropped", message))
+    return _repaired(state, table, rows, before, options)
+
+
+def new_calibrator(outputs: ExternalPredictions, y: Any, options: RepairOptions, limits: Limits) -> ModelState:
+    rows = by_outputs(outputs, y, options, limits)
+    if options.positive_class is not None and rows.outcome.positive is None:
+        raise conflict(f"positive_class is for two classes, and there are {len(rows.outcome.classes)}")
+    sample, threshold = rows.sample(), None if rows.outcome.positive is None else 0.5
+    held = HeldOut("request", len(rows.y), rows.weights, rows.weighting, rows.y, rows.scores)
+    rates = np.maximum(sample.base_rates, 1e-12)
+    state = ModelState(rows.outcome, None, held, {}, {}, None, rates, threshold)
+    report = {
+        **identity(state),
+        "row_count": len(rows.y),
+        "weight_kind": rows.weighting.kind,
+        **{name: [] for name in ("features", "splines", "coefficients", "warnings")},
+        **dict.fromkeys(("loss", "penalty", "l1_ratio", "firth", "reference_class", "network", "fit")),
+        "metrics": {"training": None},
+        "repair": {"input_classes": rows.input_classes},
+    }
+    state = _repaired(replace(state, report=report), outputs.table, rows, sample, options)
+    return _with_fingerprint(replace(state, baseline=summarise_outputs(state)), rows)
+
+
+def _repaired(state: ModelState, table: Table, rows: Labelled, before: Sample, options: RepairOptions) -> ModelState:
+    raw, prevalence = rows.sample(), _prevalence(state, options)
+    method = options.calibrate or (
+        "none" if prevalence is not None else "platt" if len(raw.classes) == 2 else "temperature"
+    )
+    groups = _groups(table, rows, options)
+    folds, scores = np.zeros(len(raw.y), dtype=int), rows.scores
+    if method != "none":
+        own = inner_folds(raw, options.folds, options.seed, groups)
+        folds, scores = np.asarray(own.of_row), scores if own.pieces is None else scores[own.pieces[0]]
+        raw, before = raw.in_pieces(own.pieces), before.in_pieces(own.pieces)
+    weighting = rows.weighting.clustered(raw.y - raw.probabilities, raw.weights, groups)
+    raw, before = (sample.with_design_effect(weighting.design_effect) for sample in (raw, before))
+    calibrator = fit_calibrator(raw, method, prevalence, state.base_rates)
+    source = "request" if method == "none" else "cross_validation"
+    repair = judge(raw, before, calibrator, folds, state.outcome, source)
+    held = HeldOut(source, len(raw.y), raw.weights, weighting, raw.y, scores, repair.logits).sampled(options.seed)
+    validation = {
+        "source": source,
+        "folds": int(folds.max()) + 1 if method != "none" else 0,
+        "seed": options.seed,
+        "out_of_time": None,
+    }
+    description = repair.description
+    if description is None and state.scorer is None:
+        description = compare(before, repair.after, calibrator, state.outcome, source)[0]
+    changes = {"validation": validation | {"penalty_path": []}, "repair": description}
+    state = replace(state, calibrator=calibrator, held_out=held)
+    return _reported(state, repair.after, changes, rows.notices + repair.notices, options.seed)
+
+
+def _prevalence(state: ModelState, options: RepairOptions) -> Floats | None:
+    if isinstance(options.prevalence, float):
+        state.outcome.check_positive("prevalence")
+    return prevalence_of(options.prevalence, state.outcome)
+
+
+def _groups(table: Table, rows: Labelled, options: RepairOptions) -> Integers | None:
+    """Those that were given, or else each row with its copies."""
+    if options.groups is not None:
+        return read_groups(table, options.groups, "groups")[1][rows.used]
+    if rows.features is None or rows.weighting.kind == "counts":
+        return None
+    count = len(rows.y)
+    whole = Rows(rows.features, rows.y, rows.weights, np.zeros(count, dtype=np.int16), None, np.arange(count))
+    grouped = with_copies_grouped(MemoryDataset([whole]), count, whole.width, rows.notices)
+    return None if grouped is None else grouped.reduce(lambda own: own.groups)
+
+
+def _with_prevalence(state: ModelState, options: RepairOptions) -> ModelState:
+    prevalence, old, held = _prevalence(state, options), state.calibrator, state.held_out
+    if prevalence is None or old is None or options.calibrate not in (None, "none"):
+        raise OptionError("missing_option", "send labelled rows to fit a calibrator on, or prevalence alone")
+    before = state.held_out_sample(AdjustOptions()).reweighted(prevalence)
+    logits = state.served(held.logits, AdjustOptions(prevalence=prevalence.tolist()), held.repaired)
+    calibrator = replace(old, prevalence=prevalence)
+    state = replace(state, calibrator=calibrator, held_out=replace(held, repaired=logits, row_count=len(logits)))
+    after = state.held_out_sample(AdjustOptions())
+    description, notices = compare(before, after, calibrator, state.outcome, held.source)
+    if held.source == "training":
+        notices.append(Notice("not_validated", "no rows were held out, so every figure is from the training rows"))
+    return _reported(state, after, {"repair": description}, notices, options.seed)
+
+
+def _reported(
+    state: ModelState, after: Sample, changes: dict[str, Any], notices: list[Notice], seed: int
+) -> ModelState:
+    assert state.calibrator is not None
+    trained = [notice for notice in notices if notice.code == "training_rows"]
+    origin = Origin(state.held_out.source, state.calibrator.method, state.held_out.weighting.kind, bool(trained))
+    state = replace(state, calibration=calibration_report(after, BinningOptions(seed=seed), origin, trained))
+    report = {name: value for name, value in state.report.items() if name != "warnings"} | changes
+    if state.scorer is None:
+        report["repair"] |= {"input_classes": state.input_classes or list(state.outcome.classes)}
+    validation = None if origin.source == "training" else classification_metrics(after, state.threshold)
+    report |= {"metrics": report["metrics"] | {"validation": validation}, "calibration": headline(state)}
+    report = finished(with_served_intercepts(report, state, state.intercept_shift), notices + faults(state.calibration))
+    kept = [
+        entry
+        for entry in state.report["warnings"]
+        if entry["code"] not in _OUTDATED and entry not in report["warnings"]
+    ]
+    report["warnings"] = kept + report["warnings"]
+    return replace(state, report=report, summaries=with_new_probabilities(state))

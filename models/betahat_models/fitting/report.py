@@ -1,0 +1,167 @@
+"""The model report, and its warnings about a finished fit."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from betahat_models.core.arrays import Floats
+from betahat_models.core.documents import finished
+from betahat_models.core.errors import Notice, counted, listed, quote
+from betahat_models.fitting.assessment import Assessment, assess
+from betahat_models.fitting.coefficients import coefficient_table, network_layers, with_served_intercepts
+from betahat_models.fitting.likelihood import likelihood_figures
+from betahat_models.fitting.report_inputs import ReportInputs
+from betahat_models.fitting.spec import Estimate, Spec
+from betahat_models.model.answers import faults, headline, identity
+from betahat_models.model.state import ModelState
+
+
+def build_report(evidence: ReportInputs) -> ModelState:
+    """The whole model, with its metrics, its calibration and its report."""
+    started, assessment = time.perf_counter(), assess(evidence)
+    return replace(
+        assessment.state, report=_report(evidence, assessment, evidence.seconds + time.perf_counter() - started)
+    )
+
+
+def _report(evidence: ReportInputs, assessment: Assessment, seconds: float) -> dict[str, Any]:
+    spec, estimate, scores, path = evidence.spec, evidence.estimate, evidence.scores, evidence.path
+    outcome, options, state = spec.outcome, spec.options, assessment.state
+    solution, inference = estimate.solution, estimate.inference
+    report = {
+        **identity(state),
+        "row_count": evidence.row_count,
+        "weight_kind": spec.weighting.kind,
+        "features": [feature.describe() for feature in spec.schema.features],
+        "loss": outcome.loss,
+        "penalty": estimate.penalty,
+        "l1_ratio": options.l1_ratio if options.sparse else 0.0,
+        "firth": estimate.firth,
+        "reference_class": None if estimate.reference is None else outcome.classes[estimate.reference],
+        "splines": [spec.schema.numbers[place].name for place in estimate.scorer.design.knots],
+        "coefficients": coefficient_table(spec, estimate),
+        "network": network_layers(estimate),
+        "fit": {
+            "solver": solution.solver,
+            "converged": solution.converged,
+            "iterations": len(solution.history),
+            "objective": solution.history[-1],
+            "optimality": solution.optimality,
+            "seconds": seconds,
+            "covariance": None if inference is None else inference.covariance,
+            "test": None if inference is None else inference.test,
+            "coverage": options.coverage,
+            **estimate.extras,
+            **likelihood_figures(evidence.rows, spec, estimate, scores, evidence.likelihood),
+            "loss_by_iteration": solution.history,
+        },
+        "validation": {
+            "source": state.held_out.source,
+            "folds": evidence.judged.fold_count,
+            "seed": options.seed,
+            "out_of_time": evidence.out_of_time if evidence.judged.fold_count else None,
+            "penalty_path": [{"penalty": penalty, "loss": path[penalty]} for penalty in sorted(path, reverse=True)],
+        },
+        "metrics": {"training": assessment.training, "validation": assessment.validation},
+        "calibration": headline(state),
+        "repair": assessment.repair,
+    }
+    found = remarks(evidence, assessment.training, assessment.validation)
+    return finished(
+        with_served_intercepts(report, state),
+        [*evidence.notices, *found, *assessment.notices, *faults(state.calibration)],
+    )
+
+
+_EVENTS_A_TERM = 10
+"""The usual rule for maximum likelihood. A penalised model gets by on a fifth of that."""
+
+
+def remarks(evidence: ReportInputs, training: dict[str, Any], validation: dict[str, Any] | None) -> Iterator[Notice]:
+    spec, estimate = evidence.spec, evidence.estimate
+    yield from estimate.notices
+    solution = estimate.solution
+    if not solution.converged:
+        way_out = "try solver=auto" if spec.options.solver != "auto" else "try a larger penalty"
+        message = (
+            f"{solution.solver} stopped after {counted(len(solution.history), 'iteration')} with a scaled gradient "
+            f"of {solution.optimality:.1e}, short of the optimum; {way_out}"
+        )
+        yield Notice("not_converged", message)
+    if estimate.dropped:
+        message = (
+            f"{listed((term for _, term in estimate.dropped), 20)}: constant, or given exactly by earlier terms, "
+            "and so dropped; exclude leaves such columns out"
+        )
+        yield Notice("collinear", message, estimate.dropped[0][0])
+    yield from evidence.copies
+    if estimate.inference is None and not any(n.code in ("no_standard_errors", "collinear") for n in estimate.notices):
+        yield Notice("no_standard_errors", f"there are no standard errors or p-values: {_why_no_inference(spec)}")
+    if spec.outcome.classes:
+        yield from _few_events(_class_sizes(evidence), spec, estimate)
+    if evidence.whole is not None:
+        yield _sampled(evidence)
+    if validation is not None:
+        yield from _overfitting(training, validation)
+
+
+def _sampled(evidence: ReportInputs) -> Notice:
+    options, count = evidence.spec.options, len(evidence.spec.outcome.classes)
+    figures = "quartiles of residuals, the medians of columns with no gaps"
+    if not count:
+        figures += ", the width and the coverage of intervals"
+    elif count > 2:
+        repaired = options.calibrate != "none" or options.prevalence is not None
+        figures += ", the repair, its metrics and its calibration" if repaired else ", the AUC, the average precision"
+    message = (
+        f"the coefficients use all the rows, but these come from a sample of {counted(len(evidence.scores), 'row')}: "
+        f"{figures}, and plots"
+    )
+    return Notice("sampled", message)
+
+
+def _why_no_inference(spec: Spec) -> str:
+    if spec.options.hidden_units:
+        return "the weights of a hidden layer are not unique"
+    if spec.outcome.loss == "logit_norm":
+        return "normalised logits leave the size of the coefficients nearly free"
+    way_out = "" if spec.options.strength == 0 else "; penalty=0 gives them"
+    return f"a penalty biases the estimates towards 0, so the usual ones would mislead{way_out}"
+
+
+def _class_sizes(evidence: ReportInputs) -> Floats:
+    """How many observations there are of each class: under sampling weights, the effective number."""
+    if evidence.spec.weighting.kind != "sampling":
+        return evidence.class_totals
+    weights, y = evidence.rows.weights, evidence.rows.y
+    return np.asarray(np.round((weights @ y) ** 2 / np.maximum(weights**2 @ y, 1e-300)))
+
+
+def _few_events(totals: Floats, spec: Spec, estimate: Estimate) -> Iterator[Notice]:
+    terms = len(estimate.scorer.design.parts)
+    wanted = _EVENTS_A_TERM * terms if estimate.penalty == 0 else np.clip(_EVENTS_A_TERM / 5 * terms, 10, 100)
+    if totals.min() < wanted:
+        message = (
+            f"the class {quote(spec.outcome.classes[int(totals.argmin())])} has only {totals.min():g} rows for "
+            f"{counted(terms, 'term')}, so the estimates are unstable; use more rows or fewer features"
+        )
+        yield Notice("few_events", message + (", or penalty=auto" if estimate.penalty == 0 else ""))
+
+
+def _overfitting(training: dict[str, Any], validation: dict[str, Any]) -> Iterator[Notice]:
+    """The gap must be large both in itself and beside the loss."""
+    if "log_loss" in training:
+        name, gap = "log_loss", validation["log_loss"] - training["log_loss"]
+        wide = gap > 0.1 and gap > 0.25 * training["log_loss"]
+    else:
+        name, gap = "r_squared", training["r_squared"] - validation["r_squared"]
+        wide = gap > 0.1 and validation["rmse"] > 1.1 * training["rmse"]
+    if wide:
+        message = (
+            f"{name} is {training[name]:.3g} on the training rows but {validation[name]:.3g} on held-out ones; "
+            "trust the second, and consider more rows, fewer features or a larger penalty"
+        )
+        yield Notice("overfitting", message)

@@ -1,0 +1,278 @@
+"""Training rows as solvers see them: terms and targets of unit scale, and the way back from there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from betahat_models.core.arrays import Floats, Integers, Mask
+from betahat_models.core.dataset import FEW_CELLS, Dataset, gather
+from betahat_models.core.errors import DataError
+from betahat_models.core.lazy import lazy
+from betahat_models.core.weights import quantiles
+from betahat_models.families.losses import Family
+from betahat_models.fitting.draft import level_shares, wanted_terms
+from betahat_models.fitting.encoded import EncodedRows, Part, within
+from betahat_models.fitting.spec import Spec
+from betahat_models.rows.medians import medians
+from betahat_models.rows.training import Rows
+from betahat_models.solvers.objective import Objective, Quadratic
+from betahat_models.terms.blocks import Block, Refills, Standardizer, Terms
+from betahat_models.terms.design import Design
+from betahat_models.terms.layers import Linear, Network
+
+_CANCELLED = 1e-3
+"""A variance below this share of the mean square is measured again, about the mean."""
+
+
+@dataclass(frozen=True)
+class Moments:
+    means: Floats
+    variances: Floats
+    products: Floats | None
+    """The mean of `FoldSums.products`, where they have all their digits for these rows too."""
+
+
+def term_moments(encoded: EncodedRows, part: Part, refills: Refills | None) -> Moments:
+    design, shift, total = encoded.design, encoded.sums.shift, encoded.size(part)[1]
+    products, start = (
+        encoded.sums.products(part) / total if encoded.wants_products(part) else None,
+        int(design.intercept),
+    )
+    if products is None:
+        first, second = np.ones((2, design.width))
+        shift, sums = encoded.sums.powers(part)
+        first[start:], second[start:] = sums / total
+    else:
+        first, second = products[1, 2 - start :].copy(), np.diag(products)[2 - start :].copy()
+    if refills is not None:  # A gap was at the shift, and so has added nothing yet.
+        second[refills.values] += refills.changes**2 * first[refills.gaps]
+        first[refills.values] += refills.changes * first[refills.gaps]
+    means, variances = shift + first, second - first**2
+    means[:start], variances[:start] = 1.0, 1.0
+    if (variances >= _CANCELLED * second).all():
+        return Moments(means, variances, products)
+    rough = means.copy()
+    rough[:start] = rough[design.dense_width :] = 0.0
+    basis = Standardizer(rough, np.ones_like(rough), None, refills)
+
+    def block_sums(block: Block) -> tuple[Floats, Floats]:
+        terms = Terms(block.terms.dense, block.terms.sparse, design.intercept, basis).explicit()
+        shares = block.weights[:, None] / total
+        return terms.transposed_times(shares)[0], terms.squares(shares)[0]
+
+    first, second = encoded.blocks_of(part).reduce(block_sums)
+    means = rough + first
+    means[:start] = 1.0
+    return Moments(means, np.maximum(second - first**2, 0), None)
+
+
+def target_scale(encoded: EncodedRows, part: Part, products: Floats | None) -> tuple[float, float]:
+    """The absolute loss is chosen for its indifference to outliers, so its scale must ignore them too."""
+    intercept, total, absolute = (
+        encoded.design.intercept,
+        encoded.size(part)[1],
+        encoded.spec.outcome.loss == "absolute",
+    )
+    targets = encoded.blocks_of(part).map(lambda block: (block.y[:, 0], block.weights))
+    if intercept and products is not None and products[0, 1] ** 2 < (1 - _CANCELLED) * products[0, 0]:
+        centre, scale = encoded.sums.y_shift + products[0, 1], np.sqrt(products[0, 0] - products[0, 1] ** 2)
+    else:
+        centre = targets.reduce(lambda block: block[0] @ block[1]) / total if intercept else 0.0
+        scale = np.sqrt(targets.reduce(lambda block: (block[0] - centre) ** 2 @ block[1]) / total)
+    if absolute:
+        y, weights = gather(targets, lambda block: np.column_stack(block)[block[1] > 0]).T
+        centre = float(quantiles(y, weights, 0.5)) if intercept else 0.0
+        scale = float(quantiles(np.abs(y - centre), weights, 0.5)) or scale
+    usable = scale > max(1e-14 * abs(centre), 1e-140)
+    return float(centre), float(scale) if usable else max(abs(centre), 1.0)
+
+
+_FAR_FROM_ZERO = 1e3
+"""Centring inside a product loses this factor in precision, at most; past it, terms are written out."""
+
+
+@dataclass(frozen=True)
+class ScaledProblem:
+    spec: Spec
+    encoded: EncodedRows
+    part: Part
+    row_count: int
+    total_weight: float
+    design: Design
+    kept: Integers
+    """The places of the design's terms among the encoded ones."""
+    refills: Refills | None
+    centre: Floats
+    scale: Floats
+    units: Floats
+    """The penalty is on coefficient × unit. The intercept's unit is 0."""
+    products: Floats | None
+    y_centre: float = 0.0
+    y_scale: float = 1.0
+    dropped: tuple[tuple[str, str], ...] = ()
+    whitener: Floats | None = None
+    """An upper triangle R. Where it is given, solvers see the orthonormal terms X·R⁻¹."""
+
+    @property
+    def rows(self) -> Dataset[Rows]:
+        return self.encoded.rows_of(self.part)
+
+    @property
+    def observations(self) -> float:
+        return self.encoded.observations(self.part)
+
+    @lazy
+    def data(self) -> Dataset[Block]:
+        encoded, data = self.encoded, self.encoded.blocks.map(self.view)
+        return data.cached() if encoded.can_keep_copy(self.spec) or (encoded.is_kept and not self._is_written) else data
+
+    @property
+    def shares_terms(self) -> bool:
+        """Whether its passes read the encoded rows themselves, and not a copy of its own."""
+        return not self._is_written or self.data.streams or not self.encoded.can_keep_copy(self.spec)
+
+    @lazy
+    def _is_small(self) -> bool:
+        return self.encoded.size(None)[0] * self.encoded.design.dense_width <= FEW_CELLS
+
+    @lazy
+    def _is_written(self) -> bool:
+        if self._is_small or self.whitener is not None:
+            return True
+        return bool((np.abs(self.centre) > _FAR_FROM_ZERO * self.scale).any())
+
+    @lazy
+    def view(self) -> Callable[[tuple[Block, Integers]], Block]:
+        """From one of `EncodedRows.blocks` to one of `data`."""
+        encoded, outcome, part = self.encoded, self.spec.outcome, self.part
+        basis = Standardizer(
+            self.centre, self.scale, None if len(self.kept) == encoded.design.width else self.kept, self.refills
+        )
+        small, written_out = self._is_small, self._is_written
+        whitener, y_centre, y_scale = self.whitener, self.y_centre, self.y_scale
+        # One class against the rest is fitted on the terms that were encoded for them all.
+        column = outcome.positive if outcome.family != encoded.spec.outcome.family else None
+
+        def scaled(pair: tuple[Block, Integers]) -> Block:
+            block = within(part, pair)
+            if small and block.weights.any():
+                block = block.weighed()
+            terms = Terms(block.terms.dense, block.terms.sparse, block.terms.intercept, basis)
+            if whitener is not None:
+                terms = Terms(solve_triangular(whitener, terms.to_array().T, trans="T").T)
+            elif written_out:
+                terms = terms.explicit()
+            y = block.y if column is None else block.y[:, [column]]
+            return Block(terms, y if outcome.classes else (y - y_centre) / y_scale, block.weights)
+
+        return scaled
+
+    @property
+    def penalty_weights(self) -> Floats:
+        """The penalty is on parameter × this."""
+        return self.units / self.scale
+
+    def objective(self, family: Family, predictor: Linear | Network) -> Objective:
+        """With no penalty."""
+        l2 = np.zeros_like(predictor.spread(self.scale))
+        objective = Objective(self.data, self.row_count, self.total_weight, family, predictor, l2)
+        if objective.quadratic and self.products is not None and self.whitener is None:
+            objective.memo["quadratic"] = self._quadratic(self.products)
+        return objective
+
+    def _quadratic(self, products: Floats) -> Quadratic:
+        encoded, first = self.encoded, 2 - self.design.intercept
+        basis = Standardizer(self.centre - encoded.sums.shift[self.kept], self.scale, self.kept, self.refills)
+        sums = basis.sums(products[:, first:], products[:, 1:2])
+        moved = self.y_centre - encoded.sums.y_shift
+        pull = (sums[0] - moved * sums[1]) / self.y_scale
+        spread = (products[0, 0] - 2 * moved * products[0, 1] + moved**2) / self.y_scale**2
+        gram = basis.sums(sums[first:].T, sums[1:2].T)
+        return Quadratic(spread / 2, -pull, (gram + gram.T) / 2)
+
+    def keeping(self, terms: Mask, named: Mask | None = None) -> "ScaledProblem":
+        """The other terms count as dropped: all of them, or those that are `named`."""
+        design = self.design
+        places = np.flatnonzero(~terms if named is None else ~terms & named) if self.spec.final else ()
+        gone = tuple((design.owners[term - design.intercept], design.names[term]) for term in places)
+        kept = {name: getattr(self, name)[terms] for name in ("kept", "centre", "scale", "units")}
+        return replace(self, design=design.keeping(terms), dropped=self.dropped + gone, **kept)
+
+    def unscaled(self, parameters: Floats) -> Floats:
+        """The linear map from parameters (m, d) to coefficients of the raw terms."""
+        if self.whitener is not None:
+            parameters = solve_triangular(self.whitener, parameters.T).T
+        raw: Floats = parameters / self.scale
+        if self.design.intercept:
+            raw[:, 0] -= raw @ self.centre
+        return raw
+
+    def coefficients(self, parameters: Floats) -> Floats:
+        """The same, and in the target's own units too."""
+        return self.in_target_units(self.unscaled(parameters))
+
+    def in_target_units(self, layer: Floats) -> Floats:
+        layer = layer * self.y_scale
+        if self.design.intercept:
+            layer[:, 0] += self.y_centre
+        return layer
+
+
+def scale_problem(encoded: EncodedRows, part: Part, spec: Spec, penalised: bool) -> ScaledProblem:
+    """Only the rows of `part` teach it anything. Constant terms are dropped."""
+    (row_count, total), design, refills = encoded.size(part), encoded.design, None
+    if part is not None:
+        design, refills = _relearnt(encoded, part, row_count)
+    moments = term_moments(encoded, part, refills)
+    means, deviation, places = moments.means, np.sqrt(moments.variances), np.arange(design.width)
+    level = places >= design.width - np.count_nonzero(design.is_level)
+    uncentred = places >= design.dense_width * design.intercept
+    centre, scale = np.where(uncentred, 0.0, means), np.where(uncentred, np.hypot(deviation, means), deviation)
+    constant = np.where(level, (means == 0) | (means > 1 - 1e-14), deviation <= 1e-15 * np.abs(means))
+    units = np.ones(design.width)
+    if spec.options.standardize:
+        units[encoded.values] = np.where(constant, 1.0, deviation)[encoded.values]
+    wanted = wanted_terms(design, penalised)
+    keep = wanted & (~constant if design.intercept else scale > 0)
+    if part is not None and penalised and not spec.options.hidden_units:
+        # Folds can guide each other only if they have the same terms. The penalty holds an idle one at 0.
+        varies = np.ones(design.width, dtype=bool)
+        varies[encoded.values] = np.less(*design.schema.ranges)
+        idle = varies & ~keep
+        scale[idle] = units[idle] = np.maximum(np.abs(means[idle]), 1.0)
+        keep |= idle & (~uncentred | (means == 0))
+    if design.intercept:
+        centre[0], scale[0], units[0], keep[0] = 0.0, 1.0, 0.0, True
+    if spec.final and not keep.any():
+        raise DataError("no_features", "every feature is 0 throughout, and with intercept=false that leaves nothing")
+    target = (0.0, 1.0) if spec.outcome.classes else target_scale(encoded, part, moments.products)
+    frame = ScaledProblem(
+        spec,
+        encoded,
+        part,
+        row_count,
+        total,
+        replace(design, means=means),
+        places,
+        refills,
+        centre,
+        scale,
+        units,
+        moments.products,
+        *target,
+    )
+    return frame if keep.all() else frame.keeping(keep, wanted)
+
+
+def _relearnt(encoded: EncodedRows, part: Part, row_count: int) -> tuple[Design, Refills | None]:
+    """The design with a fold's own medians and level shares."""
+    design, rows = encoded.design, encoded.rows_of(part)
+    gaps, fill, refills = np.flatnonzero(design.schema.gaps), design.fill.copy(), None
+    if len(gaps):
+        own = medians(rows, gaps, row_count)
+        fill[gaps] = np.where(np.isnan(own), fill[gaps], own)
+    if len(moved := np.flatnonzero(fill != design.fill)):  # A gap's indicator comes right after its value.
+        refills = Refills(encoded.values[moved], encoded.values[moved] + 1, (fill - design.fill)[moved])
+    return replace(design, fill=fill, shares=level_shares(rows, encoded.spec)), refills

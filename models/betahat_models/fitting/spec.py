@@ -1,0 +1,104 @@
+"""What is to be estimated, and what comes back."""
+
+from dataclasses import dataclass, field, replace
+
+from betahat_models.core.arrays import Floats
+from betahat_models.core.errors import Notice
+from betahat_models.core.intervals import Covariance, Inference
+from betahat_models.core.weights import Weighting
+from betahat_models.families import losses
+from betahat_models.model.scorer import Scorer
+from betahat_models.options import FitOptions
+from betahat_models.options.fitting import CovarianceKind
+from betahat_models.schema.features import Schema
+from betahat_models.schema.outcome import Outcome
+from betahat_models.solvers.solution import Solution
+
+
+@dataclass(frozen=True)
+class Spec:
+    schema: Schema
+    outcome: Outcome
+    options: FitOptions
+    weighting: Weighting = Weighting()
+    splines: tuple[int, ...] = ()
+    """Places among the schema's number features."""
+    final: bool = True
+    """False inside a fold, whose model only has to score the rows that it held out."""
+
+    @property
+    def scores(self) -> int:
+        return 1 if self.outcome.family in ("linear", "logistic") else len(self.outcome.classes)
+
+    @property
+    def family(self) -> losses.Family:
+        loss, joint = self.outcome.loss, self.outcome.family == "softmax"
+        if self.outcome.family == "linear":
+            return losses.Absolute() if loss == "absolute" else losses.Squared()
+        if loss == "logit_norm":
+            return losses.LogitNorm(self.options.logit_norm_tau)
+        if loss == "focal":
+            return (losses.SoftmaxFocal if joint else losses.BinaryFocal)(self.options.focal_gamma)
+        return losses.Softmax() if joint else losses.Logistic()
+
+    @property
+    def covariance(self) -> CovarianceKind:
+        """The kind of standard errors. A fold needs them only for its prediction intervals, and takes the quickest."""
+        if not self.final:
+            return "model"
+        if self.options.covariance != "auto":
+            return self.options.covariance
+        if self.options.groups is not None:
+            return "cluster"
+        # The density of the residuals at the median says nothing of how a weight bears on precision.
+        weighted = self.weighting.kind == "sampling" or (
+            self.outcome.loss == "absolute" and not self.weighting.counts_cases
+        )
+        return "hc0" if weighted else "model"
+
+    def numbers_held(self, row_count: int) -> int:
+        """About how many numbers a fit holds at once: copies of the rows, and of the parameters."""
+        schema, units = self.schema, self.options.hidden_units
+        dense = len(schema.features) + 7 * len(self.splines)
+        width = dense + sum(len(feature.levels) for feature in schema.texts)
+        parameters = (width + self.scores) * units if units else width * self.scores
+        # An unpenalised fit may have to write out a block of rows, levels and all, and the dual form all of them.
+        written = width * min(row_count, 16_384) if self.options.strength == 0 or width > row_count else 0
+        preconditioner = 4 * self.scores * min(width, 2_000) ** 2 if self.scores > 1 and not units else 0
+        return (
+            row_count * (3 * dense + 10 * len(self.outcome.classes) + 10)
+            + 150 * parameters
+            + 3 * written
+            + preconditioner
+        )
+
+    @property
+    def tau(self) -> float | None:
+        return self.options.logit_norm_tau if self.outcome.loss == "logit_norm" else None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    scorer: Scorer
+    solution: Solution
+    """Its history is on the scale of the stated objective."""
+    penalty: float
+    dropped: tuple[tuple[str, str], ...] = ()
+    """(feature, term) of each constant or collinear term."""
+    parameters: int | None = None
+    """How many free coefficients there are, where no penalty holds them."""
+    firth: bool = False
+    reference: int | None = None
+    inference: Inference | None = None
+    spread: Covariance | None = None
+    extras: dict[str, float] = field(default_factory=dict)
+    """Figures for the report that only the estimation can give."""
+    notices: tuple[Notice, ...] = ()
+    scores: Floats | None = None
+    """Of the training rows, where the solver had them at hand."""
+
+    def with_notice(self, *notices: Notice) -> "Estimate":
+        return replace(self, notices=(*self.notices, *notices))
+
+    def with_inference(self, inference: Inference, spread: Covariance | None) -> "Estimate":
+        return replace(self, inference=inference, spread=spread)

@@ -1,0 +1,1 @@
+"""A fitted model: its predictor, its answers and its artifact. It imports no solver."""

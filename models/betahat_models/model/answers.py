@@ -1,0 +1,252 @@
+"""Predictions, and all that a call may ask to have beside them."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat_models.calibration.conformal import class_conformity, prediction_sets
+from betahat_models.calibration.report import HEADLINE
+from betahat_models.core.arrays import FEW_NUMBERS, Floats, Integers
+from betahat_models.core.errors import Notice, OptionError, counted, first_rows, quote
+from betahat_models.core.intervals import critical_value
+from betahat_models.families.losses import expit, log_softmax
+from betahat_models.model.scorer import LARGEST_SCORE, sum_of_squares
+from betahat_models.model.state import ModelState
+from betahat_models.options import PredictOptions
+from betahat_models.options.base import conflict
+from betahat_models.schema.columns import column_for
+from betahat_models.schema.external_predictions import ExternalPredictions, read_outputs
+from betahat_models.schema.features import Features
+from betahat_models.tables import Table
+
+
+def identity(state: ModelState) -> dict[str, Any]:
+    """The first fields of a report, which say what the model predicts."""
+    outcome = state.outcome
+    return {
+        "family": "calibrator" if state.scorer is None else outcome.family,
+        "target": outcome.name,
+        "classes": list(outcome.classes) or None,
+        "positive_class": None if outcome.positive is None else outcome.classes[outcome.positive],
+        "threshold": state.threshold,
+    }
+
+
+def headline(state: ModelState) -> dict[str, Any] | None:
+    return {name: state.calibration[name] for name in HEADLINE} if state.outcome.classes else None
+
+
+def faults(calibration: dict[str, Any]) -> list[Notice]:
+    """The warnings of a calibration report that say that a model's answers are wrong."""
+    entries = (entry for entry in calibration["warnings"] if entry["code"] in ("miscalibrated", "biased_mean"))
+    return [Notice(entry["code"], entry["message"]) for entry in entries]
+
+
+class Scored(NamedTuple):
+    scores: Floats
+    features: Features | None
+    notices: list[Notice]
+
+    def logits(self, state: ModelState) -> Floats:
+        return self.scores if self.features is None else state.outcome.logits(self.scores)
+
+
+def score(state: ModelState, table: Table, outputs: ExternalPredictions | None, **rules: str | None) -> Scored:
+    """Scores from a model's features or, for a calibrator, from another model's outputs."""
+    if state.scorer is None:
+        outputs = outputs or read_outputs(table, None, None)
+        return Scored(state.logits_of(outputs), None, list(table.notices))
+    if outputs is not None:
+        raise conflict(f"this model takes rows of features; {outputs.kind} are for one made by POST /calibrators")
+    schema = state.scorer.design.schema
+    if any(rules.values()):
+        schema = replace(schema, **{name: rule for name, rule in rules.items() if rule})  # type: ignore[arg-type]
+    features, notices = schema.conform(table)
+    scores = state.scorer.scores(features)
+    # One quick call clears nearly every request.
+    if not sum_of_squares(scores) < 1e300 and len(
+        rows := np.flatnonzero(~(np.abs(scores) < LARGEST_SCORE).all(axis=1))
+    ):
+        raise table.error("invalid_value", None, rows, lambda _: "the values are too large to score")
+    return Scored(scores, features, [*table.notices, *notices])
+
+
+def answer(
+    state: ModelState,
+    table: Table,
+    outputs: ExternalPredictions | None,
+    options: PredictOptions,
+    probabilities: bool,
+    scored: Scored | None = None,
+) -> dict[str, Any]:
+    """Arrays stay arrays, for the caller to encode. An entry that is not finite stands for null.
+
+    `scored` is for a caller who has already called `score` on these rows.
+    """
+    changed = state.is_changed_by(options)
+    state.cutoff(options)  # It refuses a threshold where there are not two classes.
+    state.outcome.confirm_positive(options.positive_class)
+    if not state.outcome.classes and (probabilities or options.logits):
+        detail = "this is a linear model, which has no probabilities or logits; /predict gives its values"
+        raise OptionError("not_a_classifier", detail)
+    if scored is None:
+        scored = score(state, table, outputs, missing=options.missing, unseen=options.unseen)
+    if state.outcome.classes:
+        body = _classes(state, scored, options, probabilities, changed)
+    else:
+        body = _values(state, scored, options)
+    if options.confidence is not None:
+        body |= _confidence(state, scored, options)
+    if options.explain:
+        body |= _explanation(state, scored, options)
+    if options.id_column is not None:
+        body["ids"] = column_for(table, options.id_column, "id_column").verbatim() if table.row_count else []
+    body["warnings"] = list(map(Notice.as_dict, scored.notices))
+    return body
+
+
+def _classes(
+    state: ModelState,
+    scored: Scored,
+    options: PredictOptions,
+    whole: bool,
+    changed: bool,
+) -> dict[str, Any]:
+    outcome = state.outcome
+    served = state.served(scored.logits(state), options)
+    shares = _softmax(served)
+    body: dict[str, Any] = {}
+    if whole:
+        calibration = None if changed else headline(state)
+        body = {"classes": list(outcome.classes)}
+        if outcome.positive is not None:
+            body["positive_class"] = outcome.classes[outcome.positive]
+        body |= {"probabilities": shares, "calibration": calibration}
+    if options.threshold is not None and outcome.positive_guessed and options.positive_class is None:
+        guess = quote(outcome.classes[outcome.positive or 0])
+        message = f"the threshold is for {guess}, which the fit guessed to be the positive class"
+        scored.notices.append(Notice("positive_class_guessed", message))
+    if whole and changed:
+        message = "these options change the probabilities, so the stored ECE is not theirs; /calibration takes them too"
+        scored.notices.append(Notice("calibration_unknown", message))
+    if not whole or options.cutoff is not None:
+        body["predictions"] = list(map(outcome.classes.__getitem__, predicted_classes(state, shares, options).tolist()))
+    if options.logits:
+        if scored.features is None:
+            logs = log_softmax(served)
+            body["logits"] = (
+                logs if outcome.positive is None else logs[:, outcome.positive] - logs[:, 1 - outcome.positive]
+            )
+        else:
+            scores = _shifted(state, scored.scores, options)
+            body["logits"] = scores[:, 0] if outcome.family == "logistic" else scores
+    if options.coverage is not None:
+        _check_held_out(state)
+        misfits = class_conformity(state.held_out_sample(options)) if changed else state.misfits
+        bound = _bounded(misfits.bound(options.coverage), state, scored, "every set holds every class")
+        labels = np.array(outcome.classes, dtype=object)
+        body["sets"] = [labels[inside].tolist() for inside in prediction_sets(log_softmax(served), bound)]
+    return body
+
+
+def _shifted(state: ModelState, scores: Floats, options: PredictOptions) -> Floats:
+    """Scores as the coefficient table gives them, with any correction for prevalence that is in its intercept."""
+    return scores if state.intercept_shift is None or not options.calibrated else scores + state.intercept_shift
+
+
+def _softmax(logits: Floats) -> Floats:
+    if len(logits) == 1 and logits.size <= FEW_NUMBERS:
+        top = max(row := logits.tolist()[0])
+        total = sum(weights := [math.exp(logit - top) for logit in row])
+        return np.array([[weight / total for weight in weights]])
+    shares = logits.T.copy()  # NumPy reduces short rows slowly, and whole columns quickly.
+    shares -= np.maximum.reduce(shares)
+    np.exp(shares, shares)
+    shares /= np.add.reduce(shares)
+    return shares.T.copy()
+
+
+def decide(probabilities: Floats, positive: int | None, threshold: float | None) -> Integers:
+    """The place of each row's predicted class."""
+    if positive is None or threshold is None:
+        return np.asarray(probabilities.argmax(axis=1))
+    return np.where(probabilities[:, positive] > threshold, positive, 1 - positive)
+
+
+def predicted_classes(state: ModelState, probabilities: Floats, options: PredictOptions) -> Integers:
+    """The place of each row's class."""
+    return decide(probabilities, state.outcome.positive, state.cutoff(options))
+
+
+def _values(state: ModelState, scored: Scored, options: PredictOptions) -> dict[str, Any]:
+    natural, spread = state.outcome.natural_scale, state.spread
+    body = {"predictions": natural(scored.scores)[:, 0]}
+    if options.coverage is not None:
+        if spread is not None and spread.residual_sd is not None:
+            errors = np.hypot(_std_errors(state, scored), spread.residual_sd)[:, None]
+            margin = critical_value(options.coverage, spread.df) * errors
+        else:
+            _check_held_out(state)
+            margin = np.array(
+                _bounded(state.held_out.errors.bound(options.coverage), state, scored, "the intervals have no ends")
+            )
+        body["intervals"] = natural(scored.scores + margin * np.array([-1, 1]))
+    if len(rows := np.flatnonzero(np.isinf(body["predictions"]))):
+        message = f"{counted(len(rows), 'prediction')} too large for a number, so null stands there"
+        scored.notices.append(Notice("undefined", message, None, first_rows(rows), (len(rows), "prediction")))
+    return body
+
+
+def _check_held_out(state: ModelState) -> None:
+    if state.held_out.source == "training":
+        raise conflict("coverage rests on held-out rows, and this model was fitted with none; refit it with folds")
+
+
+def _bounded(bound: float, state: ModelState, scored: Scored, otherwise: str) -> float:
+    if np.isinf(bound):
+        message = (
+            f"{counted(len(state.held_out.y), 'held-out row')} cannot vouch for so high a coverage, so {otherwise}"
+        )
+        scored.notices.append(Notice("coverage_too_high", message))
+    return bound
+
+
+def _std_errors(state: ModelState, scored: Scored) -> Floats:
+    if state.spread is None or state.scorer is None or scored.features is None:
+        raise conflict("confidence needs a linear or logistic model with standard errors, and at most 1,000 terms")
+    with np.errstate(over="ignore"):
+        return state.scorer.std_errors(scored.features, state.spread.root)
+
+
+def _confidence(state: ModelState, scored: Scored, options: PredictOptions) -> dict[str, Any]:
+    errors = _std_errors(state, scored)
+    assert state.spread is not None and options.confidence is not None
+    repaired = state.calibrator is not None and state.calibrator.changes and options.calibrated
+    if (
+        (repaired and state.intercept_shift is None)
+        or options.temperature not in (None, 1)
+        or options.prevalence is not None
+    ):
+        raise conflict("confidence describes the fitted probability alone; add calibrated=false, and no other change")
+    df = state.spread.robust_df or state.spread.df
+    limits = _shifted(state, scored.scores, options) + critical_value(options.confidence, df) * errors[
+        :, None
+    ] * np.array([-1, 1])
+    inverse_link = expit if state.outcome.classes else state.outcome.natural_scale
+    return {"std_errors": errors, "confidence_intervals": inverse_link(limits)}
+
+
+def _explanation(state: ModelState, scored: Scored, options: PredictOptions) -> dict[str, Any]:
+    if state.scorer is None or scored.features is None:
+        raise conflict("explain shares a score among features, and a calibrator has none")
+    shares, baseline = state.scorer.explain(scored.features)
+    baseline = _shifted(state, baseline, options)
+    if len(baseline) == 1:
+        shares, baseline = shares[:, :, 0], baseline[0]
+    names = [feature.name for feature in state.scorer.design.schema.features]
+    return {
+        "contributions": [dict(zip(names, row, strict=True)) for row in shares.tolist()],
+        "baseline": baseline.tolist(),
+    }

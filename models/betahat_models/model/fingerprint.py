@@ -1,0 +1,80 @@
+"""Recognising the rows that trained a model, without keeping them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.dataset import Dataset
+from betahat_models.core.errors import Notice
+from betahat_models.core.hashing import mixed, row_hashes, uniform
+from betahat_models.schema.features import Features
+
+SLOTS = 2**16
+_MOST_MARKED = SLOTS // 16
+"""One new row in sixteen then looks like a training row, so a hit does not prove that anyone's row was one."""
+_MOST_COLUMNS = 32
+_MATTERS = 0.2
+_BY_CHANCE = 1e-4
+
+
+def case_keys(inputs: Features | Floats, y: Floats) -> Integers:
+    """A hash of each labelled row, from its features or, for a calibrator, from the scores that it was sent."""
+    if not isinstance(inputs, Features):
+        return row_hashes(inputs, y)
+    return row_hashes(inputs.numbers[:, :: inputs.numbers.shape[1] // _MOST_COLUMNS + 1], inputs.codes, y)
+
+
+def _total(keys: Integers, weights: Floats) -> Integers:
+    """The same for the same rows in any order. Sums of these wrap round."""
+    return np.asarray(mixed(keys + row_hashes(weights[:, None])).sum(keepdims=True))
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    total: int
+    share: float
+    """Of all possible rows, those that are looked for in `marks`."""
+    marks: bytes
+    """A bit for each of `SLOTS`, set where a training row's key falls."""
+    chance: float
+    """How often a new row would find its bit set, or more."""
+
+    @staticmethod
+    def of(rows: Dataset[tuple[Integers, Floats]], row_count: int, are_cells: bool) -> "Fingerprint":
+        """From the rows' keys and weights. The cells of a table of counts come again in any other such table."""
+        share = min(_MOST_MARKED / row_count, 1.0)
+
+        def of_block(block: tuple[Integers, Floats]) -> tuple[Integers, Integers]:
+            drawn = block[0][uniform(block[0], 0) < share]
+            return _total(*block), np.bincount((drawn % SLOTS).astype(int), minlength=SLOTS)
+
+        total, counts = rows.reduce(of_block)
+        # Good and Turing: a new row is like an old one about as often as an old one is like another.
+        chance = 1.0 if are_cells else min((counts[counts > 1].sum() + 3) / (counts.sum() + 1) + np.mean(counts > 0), 1)
+        return Fingerprint(int(total[0]), share, np.packbits((counts > 0) & (chance < 1)).tobytes(), float(chance))
+
+    def tally(self, keys: Integers, weights: Floats) -> Integers:
+        """The total of some rows, how many of them were looked for, and how many found. Those of parts add up."""
+        drawn = np.unique(keys[uniform(keys, 0) < self.share])
+        found = np.unpackbits(np.frombuffer(self.marks, np.uint8))[drawn % SLOTS].sum()
+        return np.array([_total(keys, weights)[0], len(drawn), found], np.uint64)
+
+    def overlap(self, tally: Integers) -> float:
+        """About what share of the tallied rows are among these; 0 unless that is clear, and enough to matter."""
+        total, sought, found = tally.tolist()
+        if total == self.total:
+            return 1.0
+        if not found or self.chance == 1 or scipy.special.bdtrc(found - 1, sought, self.chance) > _BY_CHANCE:
+            return 0.0
+        share = float((found / sought - self.chance) / (1 - self.chance))
+        return share if share >= _MATTERS else 0.0
+
+
+def training_row_warnings(fingerprints: tuple[Fingerprint, ...], tallies: Integers) -> list[Notice]:
+    """`tallies` has a row for each fingerprint."""
+    share = max((own.overlap(tally) for own, tally in zip(fingerprints, tallies, strict=True)), default=0.0)
+    which = "these rows" if share == 1 else f"about {share:.0%} of these rows"
+    message = f"{which} trained this model or its calibrator, so the figures flatter it; send rows that it has not seen"
+    return [Notice("training_rows", message)] if share else []

@@ -1,0 +1,132 @@
+"""From training rows to a baseline, at a cost that is bounded whatever their size."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.dataset import block_slices
+from betahat_models.model.baseline import EDGES, MAX_FEATURES, MAX_LEVELS, STRANGE, Baseline
+from betahat_models.model.scorer import Scorer
+from betahat_models.model.state import ModelState
+from betahat_models.monitoring.linear_rule import level_and_trend, scaled_residuals
+from betahat_models.monitoring.records import cells_of, from_logits, watched_score, with_gaps_marked
+from betahat_models.rows.training import Rows
+from betahat_models.schema.features import Features
+from betahat_models.terms.design import VALUE
+
+_MOST_ROWS = 10_000
+_FEWEST_ROWS = 200
+_MOST_WATCHED_NUMBERS = 1_000_000
+_MOST_SCORED_NUMBERS = 20_000_000
+_LEAST_COUNT = 10
+"""Of many levels, one that was drawn less often than this may be among the commonest by luck."""
+
+
+def summarise(state: ModelState, rows: Rows) -> Baseline:
+    assert state.scorer is not None
+    schema, weights = state.scorer.design.schema, rows.weights
+    numbers, texts = _watched(state.scorer)
+    draws = state.held_out.weighting.draws(weights)
+    most = min(
+        _MOST_ROWS,
+        _MOST_WATCHED_NUMBERS // (1 + len(numbers) + len(texts)),
+        _MOST_SCORED_NUMBERS // (len(schema.features) + rows.y.shape[1]),
+    )
+    chosen, shares, worth = _drawn(state.population_weights(rows.y, weights), draws, max(most, _FEWEST_ROWS))
+    features = rows.features if len(chosen) == len(weights) else rows.features.take(chosen)
+    scores = state.scorer.scores(features)
+    kept = from_logits(state.outcome.logits(scores)) if state.outcome.classes else scores
+    features = with_gaps_marked(schema, features)
+    for text in texts:
+        # Good and Turing: new rows bring an unseen level about as often as training has one that it saw just once.
+        seen, own = np.bincount(rows.features.codes[:, text] + 1, np.ceil(draws))[1:], features.codes[:, text]
+        own[(own >= 0) & np.append(seen <= 1, [False, False])[own]] = STRANGE
+    baseline = _of(state, kept, features, numbers, texts, shares, worth)
+    if state.outcome.classes:
+        return baseline
+    residuals = scaled_residuals(state, rows.y[chosen, 0], scores[:, 0])
+    return replace(baseline, residuals=np.array(level_and_trend(residuals, scores[:, 0], shares)[0]))
+
+
+def summarise_outputs(state: ModelState) -> Baseline:
+    """Of a calibrator, whose only input is the score."""
+    held, nothing = state.held_out, np.empty(0, dtype=int)
+    chosen, shares, worth = _drawn(state.population_weights(held.y, held.weights), held.draws, _MOST_ROWS)
+    return _of(state, from_logits(held.logits[chosen]), None, nothing, nothing, shares, worth)
+
+
+def _drawn(weights: Floats, draws: Floats, most: int) -> tuple[Integers, Floats, float]:
+    """Some rows, the share that each stands for, and how many independent rows they are worth."""
+    shares, random = weights / weights.sum(), np.random.default_rng(0)
+    worth = float(1 / (shares**2 / draws).sum())
+    if len(weights) <= most:
+        return np.arange(len(weights)), shares, worth
+    if weights.min() == weights.max():
+        return np.sort(random.choice(len(weights), most, replace=False)), np.full(most, 1 / most), float(most)
+    return np.sort(random.choice(len(weights), most, p=shares)), np.full(most, 1 / most), 1 / (1 / most + 1 / worth)
+
+
+def _watched(scorer: Scorer) -> tuple[Integers, Integers]:
+    """The places of the number and the text features: all, or those that can move the score furthest."""
+    design, schema = scorer.design, scorer.design.schema
+    count, places = len(schema.numbers), np.arange(len(schema.features))
+    if len(places) > MAX_FEATURES:
+        owners, parts = design.parts.T
+        spans = np.array([feature.high - feature.low for feature in schema.numbers] + [0.0] * len(schema.texts))
+        is_value = (owners < count) & (parts == VALUE)
+        reach = np.where(is_value, spans[owners], design.means[design.intercept :])
+        effects = np.abs(scorer.coefficients[:, design.intercept :]).max(axis=0) * np.abs(reach)
+        places = np.sort(np.argsort(-np.bincount(owners, effects, len(places)), kind="stable")[:MAX_FEATURES])
+    return places[places < count], places[places >= count] - count
+
+
+def _of(
+    state: ModelState,
+    kept: Floats,
+    features: Features | None,
+    numbers: Integers,
+    texts: Integers,
+    shares: Floats,
+    worth: float,
+) -> Baseline:
+    values, codes = watched_score(state, kept)
+    # One row's score differs in its last digits from one batch to another, and no edge may fall between those.
+    digits, powers = np.frexp(values)
+    values = np.ldexp(digits.round(9), powers)
+    if features is not None:
+        values = np.hstack([values, features.numbers.take(numbers, axis=1)])
+        codes = np.hstack([features.codes[:, texts], codes])
+    levels = tuple(_commonest(own) for own in codes.T)
+    baseline = Baseline(worth, numbers, _edges(values), texts, levels, np.empty(0), np.zeros(2))
+    totals = np.zeros(baseline.starts[-1])
+    for rows in block_slices(len(kept), values.shape[1] + codes.shape[1]):
+        cells = cells_of(state, baseline, kept[rows], None if features is None else features.take(rows))
+        totals += np.bincount(cells.ravel(), np.repeat(shares[rows], cells.shape[1]), len(totals))
+    return replace(baseline, shares=totals.round(7))
+
+
+def _commonest(codes: Integers) -> Integers:
+    present, counts = np.unique(codes[codes >= 0], return_counts=True)
+    if len(present) <= MAX_LEVELS:
+        return present
+    first = np.argsort(-counts, kind="stable")[:MAX_LEVELS]
+    return np.asarray(np.sort(present[first[counts[first] >= _LEAST_COUNT]]))
+
+
+def _edges(values: Floats) -> Floats:
+    """For each column, the boundary between two distinct values that is nearest to each decile. Some may repeat."""
+    ordered = np.sort(np.ascontiguousarray(values.T), axis=1)
+    counts = np.count_nonzero(~np.isnan(ordered), axis=1)[:, None]
+    ranks = counts * np.arange(1, EDGES + 1) // (EDGES + 1)
+    deciles = np.take_along_axis(ordered, ranks, axis=1)
+    below, through = (
+        np.array([own.searchsorted(at, side) for own, at in zip(ordered, deciles, strict=True)])
+        for side in ("left", "right")
+    )
+    lower = (through == counts) | ((below > 0) & (ranks - below <= through - ranks))
+    cut = np.where(lower, below, through).clip(0, len(values) - 1)
+    edges = (np.take_along_axis(ordered, cut - 1, axis=1) + np.take_along_axis(ordered, cut, axis=1)) / 2
+    # A column that never varied gets a bin of its own, so that any other value shows.
+    around = deciles + 1e-6 * np.maximum(np.abs(deciles), 1e-6) * np.where(np.arange(EDGES), 1, -1)
+    return np.sort(np.nan_to_num(np.where((below == 0) & (through == counts), around, edges)), axis=1)

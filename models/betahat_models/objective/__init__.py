@@ -1,1 +1,0 @@
-"""What is minimised: a family's loss over blocks of terms, plus a penalty."""

@@ -1,0 +1,1 @@
+"""From a source of rows to blocks of features, in memory or on disk."""

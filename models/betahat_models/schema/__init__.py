@@ -1,0 +1,1 @@
+"""From a table's columns to typed features, true values and weights."""

@@ -1,0 +1,139 @@
+"""Finding the column that an option names, and reading one as the type that it must have."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+
+from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.errors import DataError, OptionError, counted, quote, suggestion
+from betahat_models.tables import Cell, Column, Reading, Table, as_labels, cell_text, column_of, fold
+from betahat_models.tables.reading import as_gaps
+
+LARGEST = 1e100
+"""Sums of squares of values up to this stay finite."""
+
+_FEW_LEVELS = 12
+_EXPECTED = {"number": "a number", "boolean": "true or false", "date": "a date"}
+
+
+def position_of(table: Table, name: str, option: str) -> int:
+    position = table.find(name)
+    if position is None:
+        detail = f"{option} names the column {quote(name)}, which is not there{suggestion(name, table.names)}"
+        raise OptionError("unknown_column", detail)
+    return position
+
+
+def column_and_cell(table: Table, item: str, option: str) -> tuple[str | None, str]:
+    """Split an option's item such as `race=white`. One that starts with no name, as `:` and `=` do, is all cell."""
+    splits = [(item[:at], item[at + 1 :].strip()) for at, sign in enumerate(item) if sign == "="]
+    for name, cell in reversed(splits):
+        if (position := table.find(name)) is not None:
+            return table.names[position], cell
+    if splits and any(map(str.isalnum, splits[0][0])):
+        position_of(table, splits[0][0], option)
+    return None, item.strip()
+
+
+def column_for(table: Table, given: Any, option: str) -> Column:
+    """The column of an option that is either its name or a value for each row."""
+    if isinstance(given, str):
+        column = table.column(position_of(table, given, option))
+        check_present(table, column)
+        return column
+    check_length(table, len(given), option)
+    return column_of(option, given, table.column(0).notation if table.names else None)
+
+
+def check_length(table: Table, length: int, name: str) -> None:
+    if length != table.row_count:
+        detail = f"{name} has {counted(length, 'value')} for {counted(table.row_count, 'row')}"
+        fault = table.error("", name, [min(length, table.row_count)], lambda _: "only one of them has this row")
+        raise DataError("shape_mismatch", f"{detail}: row {fault.faults[0].row} is in only one", fault.faults)
+
+
+def check_present(table: Table, column: Column, way_out: str = "") -> None:
+    if len(column.absent):
+        message = f"the key is absent; send null for a value that is not known{way_out}"
+        raise table.error("missing_feature", column.name, column.absent, lambda _: message)
+
+
+def read_as(kind: str, table: Table, column: Column, way_out: str = "") -> Reading:
+    """Every cell as a number, boolean or date, or an error that names those that are not."""
+    check_present(table, column)
+    reading = {"number": column.numbers, "boolean": column.truths, "date": column.dates}[kind]()
+    if kind == "boolean" and len(reading.unread):
+        numbers = column.numbers().values
+        values = np.where((numbers == 0) | (numbers == 1), numbers, reading.values)
+        reading = replace(reading, values=values, unread=reading.unread[np.isnan(values[reading.unread])])
+    elif len(reading.unread):
+        reading = as_gaps(column.name, column.distinct) or reading
+    if len(reading.unread):
+        raise table.error(
+            "invalid_value",
+            column.name,
+            reading.unread,
+            lambda row: f"{quote(column.cell(row))} is not {_EXPECTED[kind]}{way_out}",
+        )
+    return reading
+
+
+def has_strays(column: Column, reading: Reading) -> bool:
+    """Whether the unread cells look like mistakes, rather than like levels such as the `3+` of 0, 1, 2, 3+."""
+    cells = column.distinct.cells
+    codes, repeats = np.unique(column.distinct.codes[reading.unread], return_counts=True)
+    read = int(np.isfinite(reading.values).sum())
+    if 2 < len(cells) - len(codes) <= _FEW_LEVELS and read >= 5 * len(cells):
+        # Among a few repeated numbers a whole word is a level, as `rotary` is among 4, 6 and 8 cylinders.
+        repeats = np.where([len(str(cells[code])) > 3 and str(cells[code]).isalpha() for code in codes], 3, repeats)
+    if len(cells) <= _FEW_LEVELS and repeats.min() >= 3:
+        return False
+    return len(repeats) <= 3 or len(reading.unread) <= 0.1 * read
+
+
+def finite_numbers(table: Table, column: Column, way_out: str = "") -> Floats:
+    """Numbers of a size that can be worked with, and NaN in gaps."""
+    values = read_as("number", table, column, way_out).values
+    if len(huge := np.flatnonzero(np.abs(values) > LARGEST)):
+        raise table.error("invalid_value", column.name, huge, lambda row: f"{values[row]} is too large")
+    return values
+
+
+def level_names(cells: Sequence[Cell]) -> list[str]:
+    """Cells as the names of levels. Where all are plain numbers, `1.0` and `1` are one level."""
+    return [cell_text(cell).strip() for cell in as_labels(cells)]
+
+
+def read_groups(table: Table, given: Any, option: str) -> tuple[list[Cell | None], Integers]:
+    """The distinct groups, with None for gaps, and each row's place among them."""
+    column = column_for(table, given, option)
+    cells = list(column.distinct.cells) if column.typed else as_labels(column.distinct.cells)
+    firsts: dict[str | None, tuple[int, Cell | None]] = {}
+    places = [
+        firsts.setdefault(None if cell is None else fold(cell_text(cell)), (len(firsts), cell))[0]
+        for cell in (*cells, None)
+    ]
+    return [cell for _, cell in firsts.values()], np.array(places)[column.distinct.codes]
+
+
+def group_keys(table: Table, given: Any, option: str, is_whole: bool) -> Integers:
+    """For each row, 64 bits that stand for its group. One part of a column cannot tell that all its text is numbers."""
+    column = column_for(table, given, option)
+    cells = as_labels(column.distinct.cells) if is_whole and not column.typed else column.distinct.cells
+    hashes = [blake2b(fold(cell_text(cell)).encode(errors="replace"), digest_size=8).digest() for cell in cells]
+    return np.frombuffer(b"".join([*hashes, bytes(8)]), "<u8")[column.distinct.codes]
+
+
+def time_kind(column: Column) -> str:
+    return "date" if len(column.dates().unread) < len(column.numbers().unread) else "number"
+
+
+def read_times(table: Table, given: Any, kind: str | None = None) -> Floats:
+    column = column_for(table, given, "time")
+    times = read_as(kind or time_kind(column), table, column, "; time must hold numbers or dates").values
+    if len(gaps := np.flatnonzero(~np.isfinite(times))):
+        raise table.error("missing_value", column.name, gaps, lambda _: "every row needs a time")
+    return times

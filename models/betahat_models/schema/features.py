@@ -1,0 +1,383 @@
+"""The one way from a table to features, for training and serving alike."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from betahat_models.core.arrays import Floats, Integers, Mask, columns_outside, take_rows
+from betahat_models.core.errors import DataError, Fault, Notice, counted, first_rows, listed, quote
+from betahat_models.core.lazy import lazy
+from betahat_models.schema.columns import LARGEST, check_present, level_names, read_as
+from betahat_models.tables import Cell, Column, Table, cell_text, fold
+from betahat_models.tables.marks import GapMark, Marked, codes_of, marks_notice, shown_mark, without_marks
+
+FeatureType: TypeAlias = Literal["number", "boolean", "date", "text"]
+
+MISSING_LEVEL = "(missing)"
+UNSEEN = -1
+_MOST_LAYOUTS = 16
+
+
+@dataclass(unsafe_hash=True)
+class Feature:
+    """It is never changed. A frozen one would take three times as long to make, which tells on wide data."""
+
+    name: str
+    type: FeatureType
+    has_gaps: bool = False
+    low: float = 0.0
+    high: float = 0.0
+    levels: tuple[str, ...] = ()
+    """Of a text feature. Where training had gaps, they are one more level, after these."""
+    missing_values: tuple[GapMark, ...] = ()
+    """The cells that mean a gap here, beside those that do in any column."""
+    floor: float = 0.0
+    """Of a number that kept clear of 0 in training: a value nearer to 0 than this, or past 0, is far too small."""
+
+    @property
+    def level_names(self) -> tuple[str, ...]:
+        return self.levels + (MISSING_LEVEL,) * self.has_gaps
+
+    @lazy
+    def _codes(self) -> tuple[dict[str, int], dict[str, int]]:
+        """By exact spelling, and by the folded one where just one level has that."""
+        counts = Counter(map(fold, self.levels))
+        folded = {fold(level): code for code, level in enumerate(self.levels) if counts[fold(level)] == 1}
+        return {level: code for code, level in enumerate(self.levels)}, folded
+
+    def code_of(self, text: str) -> int:
+        exact, folded = self._codes
+        return exact[text.strip()] if text.strip() in exact else folded.get(fold(text), UNSEEN)
+
+    def code_of_cell(self, cell: Cell) -> int:
+        """The level that a cell spells, or else the one that is the same number."""
+        code = self.code_of(cell_text(cell))
+        return self.code_of(level_names([cell])[0]) if code == UNSEEN else code
+
+    def shown(self, value: float) -> str:
+        return str(np.datetime64(int(value), "D")) if self.type == "date" and abs(value) < 1e9 else f"{value:g}"
+
+    def gap_notice(self, count: int, rows: tuple[int, ...], is_empty: bool) -> Notice:
+        if is_empty:
+            treatment = "and nothing else, so it has no effect"
+        elif self.type != "text":
+            treatment = "filled with the training median"
+        else:
+            treatment = "taken as a level of its own" if self.has_gaps else "scored as the average level"
+        message = f"column {quote(self.name)}: {counted(count, 'gap')}, {treatment}; missing=error refuses gaps"
+        return Notice("imputed", message, self.name, rows, (count, "gap"))
+
+    def range_notice(self, values: Floats, rows: Integers, noun: str, where: str, advice: str) -> Notice:
+        low, high, example = map(self.shown, (self.low, self.high, values[rows[0]]))
+        message = (
+            f"column {quote(self.name)}: {counted(len(rows), noun)} {where} the training range "
+            f"of {low} to {high}, such as {example}; {advice}"
+        )
+        return Notice("out_of_range", message, self.name, first_rows(rows), (len(rows), noun))
+
+    def describe(self) -> dict[str, Any]:
+        entry: dict[str, Any] = {"name": self.name, "type": self.type}
+        if self.type == "text":
+            entry["levels"] = list(self.levels)
+        elif self.type != "boolean":
+            entry["range"] = [self.low, self.high]
+        if self.missing_values:
+            entry["missing_values"] = list(map(shown_mark, self.missing_values))
+        return entry
+
+
+@dataclass(frozen=True)
+class Features:
+    """`numbers` (n, p) has NaN in gaps. `codes` (n, t) has each text feature's level, or `UNSEEN`."""
+
+    numbers: Floats
+    codes: Integers
+
+    def take(self, rows: Integers | Mask | slice) -> "Features":
+        return Features(take_rows(self.numbers, rows), take_rows(self.codes, rows))
+
+
+class _Places(NamedTuple):
+    """Where a table has the features of the type `number`, those of any type but `text`, and the rest."""
+
+    plain: Sequence[int]
+    numbers: Sequence[int]
+    texts: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Schema:
+    features: tuple[Feature, ...]
+    missing: Literal["impute", "error", "drop"] = "impute"
+    unseen: Literal["warn", "error"] = "warn"
+    unnamed_width: int = 0
+    """How many columns training had, if they had no names. Rows as wide match even if some were left out."""
+    decimal_comma: bool = False
+    date_order: str | None = None
+    """How the training file wrote these. It settles later cells that could be read either way."""
+
+    @lazy
+    def numbers(self) -> tuple[Feature, ...]:
+        return tuple(feature for feature in self.features if feature.type != "text")
+
+    @lazy
+    def texts(self) -> tuple[Feature, ...]:
+        return tuple(feature for feature in self.features if feature.type == "text")
+
+    @lazy
+    def complete(self) -> bool:
+        """Whether training had no gap in any number."""
+        return not any(feature.has_gaps for feature in self.numbers)
+
+    @lazy
+    def gaps(self) -> Mask:
+        """Which of `numbers` had one."""
+        return np.array([feature.has_gaps for feature in self.numbers], dtype=bool)
+
+    @lazy
+    def ranges(self) -> Floats:
+        """The least and the greatest training value of each of `numbers`: (2, p)."""
+        return np.array([[feature.low for feature in self.numbers], [feature.high for feature in self.numbers]])
+
+    @lazy
+    def _names(self) -> tuple[str, ...]:
+        return tuple(feature.name for feature in self.features)
+
+    @lazy
+    def all_plain(self) -> bool:
+        return all(feature.type == "number" for feature in self.features)
+
+    @lazy
+    def usual(self) -> tuple[Floats, Floats]:
+        """The bounds of values that are not far outside the training range: by its width, or by passing a floor."""
+        low, high = self.ranges
+        width = np.where(high > low, high - low, np.abs(high) + 1)
+        floors = np.array([feature.floor for feature in self.numbers])
+        least, most = np.where(floors > 0, floors, -LARGEST), np.where(floors < 0, floors, LARGEST)
+        return np.maximum(low - width, least), np.minimum(high + width, most)
+
+    @lazy
+    def _unremarkable(self) -> tuple[Floats, Floats]:
+        """`usual`, but a date goes no later than it did in training."""
+        is_date = np.array([feature.type == "date" for feature in self.numbers], dtype=bool)
+        return self.usual[0], np.where(is_date, self.ranges[1], self.usual[1])
+
+    @lazy
+    def missing_codes(self) -> Floats:
+        """The numbers that mean a gap in each of `numbers`, filled out with NaN: (most codes, p). No day is one."""
+        marks = [(place, own.missing_values) for place, own in enumerate(self.numbers) if own.type != "date"]
+        codes = {place: codes_of(own) for place, own in marks if own}
+        table = np.full((max(map(len, codes.values()), default=0), len(self.numbers)), np.nan)
+        for place, own in codes.items():
+            table[: len(own), place] = own
+        return table
+
+    def with_floors(self, medians: Floats, row_count: int) -> "Schema":
+        """Give a floor to each number that keeps clear of 0: a tenth of its value nearest to that."""
+        low, high = self.ranges
+        nearest = np.where(low > 0, low, np.minimum(high, 0))
+        # Of n values that reach down to 0, the least is about 2/n of their median.
+        is_clear = np.abs(nearest) > np.abs(medians) * min(15 / row_count, 0.3)
+        is_count = (np.abs(nearest) <= 10) & (low % 1 == 0) & (high % 1 == 0)  # 0 is only the next count down.
+        if not (floors := np.where(is_clear & ~is_count, nearest / 10, 0.0)).any():
+            return self
+        remaining = iter(floors.tolist())
+        features = (
+            Feature(own.name, own.type, own.has_gaps, own.low, own.high, (), own.missing_values, floor)
+            if own.type != "text" and (floor := next(remaining)) and own.type == "number"
+            else own
+            for own in self.features
+        )
+        return replace(self, features=tuple(features))
+
+    def conform(
+        self, table: Table, training: Mask | None = None, surveyed: bool = False
+    ) -> tuple[Features, list[Notice]]:
+        """Features for every row. `training` marks the rows of a fit, and no others are remarked on.
+
+        `surveyed` promises that the features' ranges and gaps were measured on all the rows of this table.
+        """
+        notices: list[Notice] = []
+        if table.row_count == 0:
+            return Features(np.empty((0, len(self.numbers))), np.empty((0, len(self.texts)), int)), notices
+        places = self._places(table)
+        numbers = table.floats(places.plain) if places.plain else None
+        if numbers is None or len(places.plain) < len(places.numbers):
+            numbers = self._read_numbers(table, places, numbers, training, notices)
+        if len(self.missing_codes):
+            numbers = self._without_codes(table, numbers, training, notices)
+        for index in self._unusual(numbers, surveyed):
+            notices += self._remark_on_numbers(table, index, numbers[:, index], training)
+        codes = np.empty((table.row_count, len(places.texts)), dtype=np.int32)
+        for index, feature in enumerate(self.texts):
+            column = table.column(places.texts[index])
+            check_present(table, column)
+            column = self._without_marks(table, feature, column, training, notices)
+            codes[:, index] = self._codes(feature, column)
+            notices += self._remark_on_gaps(table, feature, column.distinct.codes < 0, training)
+            if training is None:
+                notices += self._remark_on_unseen(table, feature, column, codes[:, index])
+        return Features(numbers, codes), notices
+
+    def _read_numbers(
+        self, table: Table, places: _Places, plain: Floats | None, training: Mask | None, notices: list[Notice]
+    ) -> Floats:
+        """Column by column, but for the features of the type `number` where those are already in `plain`."""
+        known = iter(() if plain is None else plain.T)
+        columns = []
+        for feature, place in zip(self.numbers, places.numbers, strict=True):
+            if plain is not None and feature.type == "number":
+                columns.append(next(known))
+            else:
+                column = self._as_in_training(table.column(place))
+                reading = read_as(feature.type, table, self._without_marks(table, feature, column, training, notices))
+                columns.append(reading.values)
+                notices += reading.notices
+        # Column by column in memory: that takes no turning, and products with few columns are faster so.
+        return np.array(columns, dtype=np.float64).reshape(len(columns), table.row_count).T
+
+    def _without_marks(
+        self, table: Table, feature: Feature, column: Column, training: Mask | None, notices: list[Notice]
+    ) -> Column:
+        column = without_marks(column, feature.missing_values, as_text=feature.type == "text")
+        if isinstance(column, Marked):
+            self._check_marks(table, feature, column.rows, column.source.cell, training)
+            notices.append(replace(column.notice, column=feature.name))
+        return column
+
+    def _without_codes(self, table: Table, numbers: Floats, training: Mask | None, notices: list[Notice]) -> Floats:
+        """Do for a whole matrix what `_without_marks` does for a column. It copies only if there is a code."""
+        is_code = numbers == self.missing_codes[0]
+        for codes in self.missing_codes[1:]:
+            is_code |= numbers == codes
+        if not is_code.any():
+            return numbers
+        for index in np.flatnonzero(is_code.any(axis=0)).tolist():
+            feature, values, rows = self.numbers[index], numbers[:, index], np.flatnonzero(is_code[:, index])
+            self._check_marks(table, feature, rows, values.item, training)
+            notices.append(marks_notice(feature.name, np.unique(values[rows]).tolist(), rows))
+        return np.where(is_code, np.nan, numbers)
+
+    def _check_marks(
+        self, table: Table, feature: Feature, rows: Integers, cell: Callable[[int], Any], training: Mask | None
+    ) -> None:
+        if self.missing == "error" and len(rows := rows if training is None else rows[training[rows]]):
+            message = "stands for no value (see missing_values), and missing=error"
+            raise table.error("missing_value", feature.name, rows, lambda row: f"{quote(cell(row))} {message}")
+
+    def _unusual(self, numbers: Floats, surveyed: bool) -> list[int]:
+        """The number features that have a gap or a far value. A gap fails every comparison."""
+        if surveyed:
+            return list(np.flatnonzero(self.gaps | (np.abs(self.ranges).max(axis=0) > LARGEST)).tolist())
+        return columns_outside(numbers, *self._unremarkable)
+
+    def _places(self, table: Table) -> _Places:
+        """Callers send the same columns again and again, so where each feature was is kept for a few layouts."""
+        if table.names == self._names or (not table.named and len(table.names) == len(self.features)):
+            return self._own_places
+        if (places := self._layouts.get(layout := (table.names, table.named))) is None:
+            places = self._split(self.positions(table))
+            if len(self._layouts) >= _MOST_LAYOUTS:
+                self._layouts.clear()
+            if sum(map(len, table.names)) <= 100 * len(self.features) + 1000:
+                self._layouts[layout] = places
+        return places
+
+    @lazy
+    def _own_places(self) -> _Places:
+        return self._split(range(len(self.features)))
+
+    @lazy
+    def _layouts(self) -> dict[tuple[tuple[str, ...], bool], _Places]:
+        return {}
+
+    def _split(self, positions: Sequence[int]) -> _Places:
+        if self.all_plain:
+            return _Places(_as_run(positions), positions, ())
+        kinds = [(feature.type, position) for feature, position in zip(self.features, positions, strict=True)]
+        return _Places(
+            _as_run([position for kind, position in kinds if kind == "number"]),
+            [position for kind, position in kinds if kind != "text"],
+            [position for kind, position in kinds if kind == "text"],
+        )
+
+    def _as_in_training(self, column: Column) -> Column:
+        if self.decimal_comma and not column.habits.marks:
+            column.habits = replace(column.habits, marks=frozenset({","}))
+        if self.date_order is not None and not column.habits.date_orders:
+            column.habits = replace(column.habits, date_orders=frozenset({self.date_order}))
+        return column
+
+    def positions(self, table: Table) -> Sequence[int]:
+        width, wanted = len(table.names), len(self.features)
+        if not table.named and width != self.unnamed_width:
+            detail = f"each row has {counted(width, 'value')}, and the model takes {wanted}: {listed(self._names)}"
+            raise DataError("shape_mismatch", detail)
+        found = [table.find(name) for name in self._names]
+        claims = Counter(found)
+        # A column that several features could mean is only the one's that has its exact name.
+        found = [
+            None if claims[at] > 1 and at is not None and table.names[at] != name else at
+            for name, at in zip(self._names, found, strict=True)
+        ]
+        if lacking := [name for name, position in zip(self._names, found, strict=True) if position is None]:
+            faults = [Fault(None if table.line else 0, name, "the feature is absent") for name in lacking]
+            detail = f"the rows lack {listed(lacking)}; send null, or an empty cell, to have a value imputed"
+            raise DataError("missing_feature", detail, faults)
+        return [position for position in found if position is not None]
+
+    def _remark_on_numbers(self, table: Table, index: int, values: Floats, training: Mask | None) -> list[Notice]:
+        feature = self.numbers[index]
+        if len(huge := np.flatnonzero(np.abs(values) > LARGEST)):
+            raise table.error("invalid_value", feature.name, huge, lambda row: f"{values[row]} is too large")
+        notices = self._remark_on_gaps(table, feature, np.isnan(values), training)
+        if training is not None:
+            return notices
+        least, most = (bounds[index] for bounds in self._unremarkable)
+        is_late = (values > most) & (feature.type == "date")
+        if len(far := np.flatnonzero((values < least) | ((values > most) & ~is_late))):
+            notices.append(feature.range_notice(values, far, "value", "far outside", "check its units"))
+        if len(late := np.flatnonzero(is_late)):
+            notices.append(feature.range_notice(values, late, "date", "past", "the model has seen no time so late"))
+        return notices
+
+    def _remark_on_gaps(self, table: Table, feature: Feature, gaps: Mask, training: Mask | None) -> list[Notice]:
+        rows = (gaps if training is None else gaps & training).nonzero()[0]
+        if not len(rows):
+            return []
+        if self.missing == "error":
+            raise table.error("missing_value", feature.name, rows, lambda _: "no value, and missing=error")
+        return [feature.gap_notice(len(rows), first_rows(rows), training is not None and len(rows) == training.sum())]
+
+    def _remark_on_unseen(self, table: Table, feature: Feature, column: Column, codes: Integers) -> list[Notice]:
+        rows = ((codes == UNSEEN) & (column.distinct.codes >= 0)).nonzero()[0]
+        if not len(rows):
+            return []
+        if self.unseen == "error":
+            raise table.error(
+                "unseen_level",
+                feature.name,
+                rows,
+                lambda row: f"{quote(column.cell(row))} was not seen in training",
+            )
+        levels = dict.fromkeys(column.cell(row) for row in first_rows(rows))
+        message = (
+            f"column {quote(feature.name)}: {counted(len(rows), 'row')} with a level not seen in training "
+            f"({listed(levels, 3)}), scored as the average level; unseen=error refuses them"
+        )
+        return [Notice("unseen_level", message, feature.name, first_rows(rows), (len(rows), "row"))]
+
+    @staticmethod
+    def _codes(feature: Feature, column: Column) -> Integers:
+        codes = map(feature.code_of_cell, column.distinct.cells)
+        gap = len(feature.levels) if feature.has_gaps else UNSEEN
+        return np.array([*codes, gap])[column.distinct.codes]
+
+
+def _as_run(positions: Sequence[int]) -> Sequence[int]:
+    """A range where the columns are side by side, so that a matrix can give them without a copy."""
+    run = range(positions[0], positions[0] + len(positions)) if positions else range(0)
+    return run if positions == run or positions == list(run) else positions

@@ -1,0 +1,195 @@
+"""What a model predicts, and how true values sent later are matched to it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from betahat_models.core.arrays import Floats
+from betahat_models.core.errors import DataError, OptionError, listed, quote, suggestion
+from betahat_models.families.losses import softplus
+from betahat_models.options.base import conflict
+from betahat_models.options.fitting import FamilyName, Loss
+from betahat_models.schema.columns import check_length, column_for, finite_numbers
+from betahat_models.tables import Cell, Column, Table, as_labels, cell_text, fold
+from betahat_models.tables.marks import GapMark, without_marks
+
+Truth = Column | Floats
+"""True values as they were sent: a column, or one-hot or soft rows (n, K)."""
+
+_TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str | None
+    family: FamilyName
+    loss: Loss
+    classes: tuple[Cell, ...] = ()
+    positive: int | None = None
+    """The place in `classes` of the positive class, where there are two."""
+    soft: bool = False
+    """Whether a flat target holds probabilities of the class 1, rather than labels."""
+    missing_values: tuple[GapMark, ...] = ()
+    """The cells that mean a gap in the target, beside those that do in any column."""
+    positive_guessed: bool = False
+
+    def check_positive(self, use: str, named: Cell | None = None) -> None:
+        """Refuse a `use` that is stated for the positive class, if that was only guessed and is not now `named`."""
+        if not self.positive_guessed or self.positive is None:
+            return
+        if named is None:
+            detail = (
+                f"{use} would be applied to {quote(self.classes[self.positive])}, which is only a guess at the "
+                f"positive class; name one of {listed(self.classes)} with positive_class"
+            )
+            raise OptionError("missing_option", detail)
+        self.confirm_positive(named)
+
+    def confirm_positive(self, named: Cell | None) -> None:
+        """Refuse a call that takes another class for the positive one than this model does."""
+        if named is None:
+            return
+        if self.positive is None:
+            raise conflict("positive_class is for two classes, and this model does not have two")
+        if class_place(self.classes, named, "positive_class") != self.positive:
+            raise conflict(
+                f"this model's positive class is {quote(self.classes[self.positive])}; fit it again with "
+                f"positive_class={cell_text(named)}"
+            )
+
+    def logits(self, scores: Floats) -> Floats:
+        """The (n, K) numbers whose softmax is the probabilities."""
+        if self.family == "logistic":
+            logits = np.zeros((len(scores), 2))
+            logits[:, self.positive or 0] = scores[:, 0]
+            return logits
+        return -softplus(-scores) if self.family == "one_vs_rest" else scores
+
+    def fitted_scale(self, y: Floats) -> Floats:
+        """True values as the scores aim at them."""
+        if self.family == "logistic":
+            return y[:, self.positive or 0, None].copy()
+        return np.log1p(y) if self.loss == "squared_log" else y
+
+    def natural_scale(self, scores: Floats) -> Floats:
+        """A regression's scores in the target's own units. What overflows is infinite."""
+        with np.errstate(over="ignore"):
+            return np.expm1(scores) if self.loss == "squared_log" else scores
+
+    def read(self, table: Table, truth: Truth) -> Floats:
+        """Numbers (n, 1), or each class's share (n, K). A row with no true value is NaN."""
+        if not isinstance(truth, Column):
+            if truth.shape[1] != len(self.classes):
+                detail = f"each row of y has {truth.shape[1]} values, and the model has {len(self.classes)} classes"
+                raise DataError("shape_mismatch", detail)
+            return truth
+        truth = without_marks(truth, self.missing_values)
+        if self.family == "linear":
+            return self._read_numbers(table, truth)
+        if self.soft:
+            return flat_probabilities(table, finite_numbers(table, truth), 1, truth.name, gaps=True)
+        return one_hot(table, truth, self.classes)
+
+    def _read_numbers(self, table: Table, column: Column) -> Floats:
+        values = finite_numbers(table, column, ", and a linear model predicts numbers")
+        if self.loss == "squared_log" and len(low := np.flatnonzero(values <= -1)):
+            message = "is not above -1, as loss=squared_log needs"
+            raise table.error("invalid_value", column.name, low, lambda row: f"{values[row]:g} {message}")
+        return values[:, None]
+
+
+def one_hot(table: Table, column: Column, classes: Sequence[Cell]) -> Floats:
+    cells, codes = column.distinct.cells, column.distinct.codes
+    # Far more labels than classes cannot all be right, so the first of them will show the fault.
+    places = [match_class(classes, cell) for cell in cells[: 10 * len(classes) + 1000]]
+    unknown = [code for code, place in enumerate(places) if place is None] or range(len(places), len(cells))
+    if unknown:
+        message = f"is not one of the classes {listed(classes)}"
+        rows = np.flatnonzero(np.isin(codes, unknown))
+        raise table.error("unknown_label", column.name, rows, lambda row: f"{quote(column.cell(row))} {message}")
+    choices = np.eye(len(classes) + 1, len(classes))
+    choices[-1] = np.nan
+    return np.asarray(choices[np.array([*places, -1], dtype=int)].take(codes, axis=0))
+
+
+def match_class(classes: Sequence[Cell], label: Cell) -> int | None:
+    """Labels match by their text: exactly, or else as numbers, in any case, or as true, yes and 1."""
+    texts = [cell_text(own) for own in classes]
+    if cell_text(label) in texts:
+        return texts.index(cell_text(label))
+    loose = cell_text(label) if isinstance(classes[0], str) else cell_text(as_labels([label])[0])
+    keys = [_TRUTHS.get(fold(text), fold(text)) for text in texts]
+    key = _TRUTHS.get(fold(loose), fold(loose))
+    return keys.index(key) if keys.count(key) == 1 else None
+
+
+def class_place(classes: Sequence[Cell], label: Cell, option: str) -> int:
+    place = match_class(classes, label)
+    if place is None:
+        raise OptionError("invalid_option", f"{option} is {quote(label)}, but the classes are {listed(classes)}")
+    return place
+
+
+def find_truth(table: Table, y: Any, target: str | None, trained_on: str | None = None) -> Truth:
+    """The true values of a request: `y`, the column `target`, or the column that the model was trained on."""
+    if y is None:
+        if target is None and trained_on is not None and table.find(trained_on) is not None:
+            target = trained_on
+        if target is None:
+            hint = suggestion(trained_on, table.names) if trained_on else f": one of {listed(table.names)}"
+            raise OptionError("missing_option", f"give y, or target to name the column of true values{hint}")
+        return column_for(table, target, "target")
+    if target is not None and table.find(target) is not None:
+        raise conflict(f"both y and the column {quote(target)} give the true values; send one")
+    if isinstance(y, str | bytes | dict) or not hasattr(y, "__len__") or getattr(y, "ndim", 1) == 0:
+        raise DataError("shape_mismatch", "y must be a list, with a value for each row")
+    check_length(table, len(y), "y")
+    if getattr(y, "ndim", 1) == 1 and not (isinstance(y, list | tuple) and y and isinstance(y[0], list | tuple)):
+        return column_for(table, y, "y")
+    rows = Table.of(y)
+    if len(rows.names) == 1:
+        return column_for(table, rows.column(0).verbatim(), "y")
+    return simplex_rows(table, number_matrix(rows), "y")
+
+
+def number_matrix(table: Table) -> Floats:
+    if table.matrix is not None:
+        return table.matrix
+    if not table.names:
+        raise DataError("shape_mismatch", "the rows are empty")
+    columns = [table.column(index) for index in range(len(table.names))]
+    truths = [column.truths() for column in columns]
+    if not any(len(reading.unread) for reading in truths):
+        return np.column_stack([reading.values for reading in truths])
+    return np.column_stack([finite_numbers(table, column) for column in columns])
+
+
+def sum_tolerance(class_count: int) -> float:
+    """How far from 1 a row's sum may be: probabilities rounded to two decimals pass."""
+    return min(0.005 * class_count, 0.05) + 1e-9
+
+
+def simplex_rows(table: Table, rows: Floats, name: str, gaps: bool = False) -> Floats:
+    """Rows of probabilities, checked, and scaled to sum to exactly 1."""
+    inside = ((rows >= 0) & (rows <= 1)) | (np.isnan(rows) & gaps)
+    if len(wrong := np.flatnonzero(~inside.all(axis=1))):
+        raise table.error("invalid_probability", name, wrong, lambda r: _not_probability(rows[r][~inside[r]][0]))
+    sums = rows.sum(axis=1)
+    if len(wrong := np.flatnonzero(np.abs(sums - 1) > sum_tolerance(rows.shape[1]))):
+        raise table.error("invalid_probability", name, wrong, lambda row: f"the row sums to {sums[row]:g}, not 1")
+    return np.asarray(np.where(np.abs(sums - 1)[:, None] < 1e-12, rows, rows / sums[:, None]))
+
+
+def flat_probabilities(table: Table, values: Floats, place: int, name: str, gaps: bool = False) -> Floats:
+    """Rows (n, 2) from the probabilities of the class at `place`."""
+    if len(wrong := np.flatnonzero((values < 0) | (values > 1))):
+        raise table.error("invalid_probability", name, wrong, lambda row: _not_probability(values[row]))
+    # Rounded, so that the complement of 0.7 falls in the same bin as 0.3.
+    other = np.where(values < 0.99, np.round(1 - values, 15), 1 - values)
+    return simplex_rows(table, np.insert(other[:, None], place, values, axis=1), name, gaps)
+
+
+def _not_probability(value: float) -> str:
+    return "a probability is missing" if np.isnan(value) else f"{value} is not a probability from 0 to 1"

@@ -1,0 +1,232 @@
+"""Settling the family, the loss and the classes from the training target."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from betahat_models.core.arrays import Floats, Mask
+from betahat_models.core.errors import DataError, Notice, OptionError, listed, quote
+from betahat_models.core.limits import Limits
+from betahat_models.options import FitOptions
+from betahat_models.options.base import conflict
+from betahat_models.options.fitting import REGRESSION_LOSSES, FamilyName, Loss
+from betahat_models.schema.columns import has_strays, read_as
+from betahat_models.schema.missing_codes import target_marks
+from betahat_models.schema.outcome import Outcome, Truth, class_place
+from betahat_models.tables import Cell, Column, Table, as_labels, cell_text, column_of, fold
+from betahat_models.tables.cells import is_placeholder
+from betahat_models.tables.marks import Marked, without_marks
+
+_MOST_GUESSED_CLASSES = 20
+_OBVIOUS_PAIRS = ("0 1", "-1 1", "false true", "f t", "no yes", "n y", "negative positive", "neg pos")
+"""The second of each is the positive class."""
+
+
+def infer_outcome(
+    table: Table, truth: Truth, options: FitOptions, weights: Floats, limits: Limits
+) -> tuple[Outcome, Floats, list[Notice]]:
+    """The outcome, and each row's true values as `Outcome.read` gives them."""
+    notices: list[Notice] = []
+    regression, soft = _asks_for_regression(table, options), False
+    marks = target_marks(table, truth, options) if isinstance(truth, Column) else ()
+    if not isinstance(truth, Column):
+        if regression:
+            raise conflict("a linear model predicts one number, and each row of y has several")
+        classes, order = named_classes(options.classes, truth.shape[1])
+        truth = truth[:, order]
+    else:
+        truth = without_marks(truth, marks)
+        notices += [truth.notice] if isinstance(truth, Marked) else []
+        truth = truth if regression else _without_placeholders(truth)
+        if regression is None:
+            regression = _guess_regression(table, truth, weights, notices)
+        if regression:
+            outcome = Outcome(options.target, "linear", options.loss or "squared", missing_values=marks)
+            options.check_for("linear", outcome.loss)
+            return outcome, outcome.read(table, truth), notices
+        soft = options.family in ("auto", "logistic") and _is_soft(truth)
+        classes = (0, 1) if soft else label_classes(table, truth, weights > 0, limits, notices)
+    limits.check("max_classes", len(classes), "the target has {} classes")
+    limits.check_memory(10 * table.row_count * len(classes))
+    family, loss = _family_and_loss(options, classes)
+    options.check_for(family, loss)
+    positive = positive_place(classes, options.positive_class, options.reference_class, notices)
+    if options.cutoff is not None and positive is None:
+        raise conflict(f"a threshold decides between two classes, and there are {len(classes)}")
+    outcome = Outcome(options.target, family, loss, classes, positive, soft, marks, is_guessed(notices))
+    if isinstance(options.prevalence, float) or options.false_positive_cost is not None:
+        outcome.check_positive("prevalence" if isinstance(options.prevalence, float) else "the costs")
+    if isinstance(truth, Column):
+        truth = without_weightless(truth, weights)
+    y = outcome.read(table, truth)
+    counted = (weights > 0) & ~np.isnan(y[:, 0])
+    _check_shares(outcome, y if counted.all() else y[counted])
+    return outcome, y, notices
+
+
+def without_weightless(column: Column, weights: Floats) -> Column:
+    """A label that only rows of weight 0 have is no class, so it must not be looked up."""
+    if weights.all():
+        return column
+    cells, codes = [*column.distinct.cells, None], np.where(weights > 0, column.distinct.codes, -1)
+    return column_of(column.name, list(map(cells.__getitem__, codes.tolist())))
+
+
+def _asks_for_regression(table: Table, options: FitOptions) -> bool | None:
+    by_loss = None if options.loss is None else options.loss in REGRESSION_LOSSES
+    if options.family == "auto":
+        as_text = options.target is not None and table.find(options.target) in map(
+            table.find, options.categorical or ()
+        )
+        return False if by_loss is None and as_text else by_loss
+    if by_loss is not None and by_loss != (options.family == "linear"):
+        raise conflict(f"loss={options.loss} does not go with family={options.family}")
+    return options.family == "linear"
+
+
+def _without_placeholders(column: Column) -> Column:
+    """Among numeric labels, `?` or `None` is a gap, as it is in a feature."""
+    reading = column.numbers()
+    gaps = np.isnan(reading.values)
+    if len(reading.unread) or not gaps.any():
+        return column
+    cells = column.distinct.cells
+    if len(cells) > _MOST_GUESSED_CLASSES or not any(map(is_placeholder, cells)):
+        return column
+    if column.looks_like_codes() or len(np.unique(reading.values[~gaps])) < 2:
+        return column
+    return column_of(column.name, reading.values)
+
+
+def _guess_regression(table: Table, column: Column, weights: Floats, notices: list[Notice]) -> bool:
+    reading = column.numbers()
+    known = ~np.isnan(reading.values) & (weights > 0)
+    values = reading.values if known.all() else reading.values[known]
+    if len(reading.unread) > len(values) or (column.typed and _holds_text(column)):
+        return False
+    if not column.typed and not len(reading.unread) and column.looks_like_codes():
+        return False
+    if len(reading.unread):
+        if len(np.unique(values)) > _MOST_GUESSED_CLASSES or has_strays(column, reading):
+            read_as("number", table, column, "; correct it, or use family=softmax if it is a class")
+        return False
+    if not len(values) or ((values == values.min()) | (values == values.max())).all():
+        return False
+    if len(np.unique(values[:1000])) > _MOST_GUESSED_CLASSES:
+        return True
+    distinct, places = np.unique(values, return_inverse=True)
+    if len(distinct) > _MOST_GUESSED_CLASSES or np.any(distinct != np.round(distinct)):
+        return True
+    counts = np.bincount(places, np.maximum(weights[known], 1))
+    found = f"the target has {len(distinct)} distinct whole numbers, which were taken as"
+    if counts.min() >= 2:
+        message = f"{found} classes; family=linear takes them as quantities, and family=softmax confirms the guess"
+        notices.append(Notice("family_guessed", message, column.name))
+    elif np.count_nonzero(counts > 1) <= 2 and counts.sum() >= 5 * len(distinct):
+        lone = distinct[counts.argmin()]
+        message = f"{found} quantities since {lone:g} occurs only once; correct it, or confirm with family=linear"
+        notices.append(Notice("family_guessed", message, column.name))
+    return bool(counts.min() < 2)
+
+
+def _holds_text(column: Column) -> bool:
+    """Typed labels keep their type: "1" is text. Many distinct ones are quantities that were sent quoted."""
+    cells = column.distinct.cells
+    return len(cells) <= _MOST_GUESSED_CLASSES and all(isinstance(cell, str | bool) for cell in cells)
+
+
+def _is_soft(column: Column) -> bool:
+    cells = column.distinct.cells if column.typed else as_labels(column.distinct.cells)
+    numbers = [cell for cell in cells if isinstance(cell, int | float) and 0 <= cell <= 1]
+    return len(numbers) == len(cells) > 2
+
+
+def label_classes(table: Table, column: Column, used: Mask, limits: Limits, notices: list[Notice]) -> tuple[Cell, ...]:
+    """The sorted classes among the labels of the `used` rows."""
+    cells = list(column.distinct.cells) if column.typed else as_labels(column.distinct.cells)
+    counts = np.bincount(column.distinct.codes[used] + 1, minlength=len(cells) + 1)[1:]
+    way_out = "if it is a quantity, use family=linear"
+    limits.check("max_classes", int(np.count_nonzero(counts)), "the target has {} classes", way_out)
+    kinds = np.array([isinstance(cell, str) + 2 * isinstance(cell, bool) for cell in cells], dtype=int)
+    odd = (kinds != np.bincount(kinds, counts, minlength=1).argmax()) & (counts > 0)
+    if odd.any():
+        message = "is not of the same type as the other labels"
+        rows = np.flatnonzero(np.append(odd, False)[column.distinct.codes] & used)
+        raise table.error("invalid_value", column.name, rows, lambda row: f"{quote(column.cell(row))} {message}")
+    spellings: dict[str, dict[Cell, int]] = defaultdict(lambda: defaultdict(int))
+    for cell, count in zip(cells, counts, strict=True):
+        if count:
+            spellings[fold(cell_text(cell))][_tidy(cell)] += count
+    if merged := [sorted(ways) for ways in spellings.values() if len(ways) > 1]:
+        message = f"labels that differ only in case or form were merged, such as {listed(merged[0])}"
+        notices.append(Notice("levels_merged", message, column.name))
+    return tuple(sorted(min(ways, key=lambda cell: (-ways[cell], cell)) for ways in spellings.values()))
+
+
+def _tidy(label: Cell) -> Cell:
+    if (isinstance(label, float) and not abs(label) < 2**53) or (isinstance(label, int) and abs(label) >= 2**63):
+        raise DataError("invalid_value", f"the label {quote(label)} is too large a number; send it as text")
+    if isinstance(label, float) and label.is_integer():
+        return int(label)
+    return label.strip() if isinstance(label, str) else label
+
+
+def named_classes(given: Sequence[Cell] | None, count: int) -> tuple[tuple[Cell, ...], list[int]]:
+    """The sorted classes of `count` columns, and the order that sorts the columns likewise."""
+    if given is None:
+        return tuple(range(count)), list(range(count))
+    names = [name.item() if isinstance(name, np.generic) else name for name in given]
+    if not all(isinstance(name, Cell) for name in names):
+        raise OptionError("invalid_option", "classes must be a list of labels")
+    names = [_tidy(name) for name in names]
+    if len(names) != count or len({fold(cell_text(name)) for name in names}) != count:
+        raise OptionError("invalid_option", f"classes must name each of the {count} columns once: {listed(names)}")
+    if len({(isinstance(name, str), isinstance(name, bool)) for name in names}) > 1:
+        raise OptionError("invalid_option", f"classes must all be of one type: {listed(names)}")
+    order = sorted(range(count), key=names.__getitem__)
+    return tuple(names[place] for place in order), order
+
+
+def _family_and_loss(options: FitOptions, classes: Sequence[Cell]) -> tuple[FamilyName, Loss]:
+    if len(classes) < 2:
+        found = f"only the value {listed(classes)}" if classes else "no values"
+        raise DataError("too_few_classes", f"the target has {found}, so there is nothing to tell apart")
+    family = options.family if options.family != "auto" else "logistic" if len(classes) == 2 else "softmax"
+    if family == "logistic" and len(classes) > 2:
+        raise conflict(f"family=logistic needs two classes, and there are {listed(classes)}; use softmax")
+    if options.loss == "logit_norm" and (family != "softmax" or len(classes) < 3):
+        raise conflict("loss=logit_norm needs family=softmax and three or more classes")
+    return family, options.loss or "cross_entropy"
+
+
+def positive_place(
+    classes: Sequence[Cell], positive: Cell | None, reference: Cell | None, notices: list[Notice]
+) -> int | None:
+    """Which of two classes is the positive one."""
+    given = None if positive is None else class_place(classes, positive, "positive_class")
+    other = None if reference is None else class_place(classes, reference, "reference_class")
+    if len(classes) != 2:
+        return None
+    if given is not None and given == other:
+        raise conflict("positive_class and reference_class are the same class")
+    if given is not None or other is not None:
+        return given if given is not None else 1 - (other or 0)
+    texts = [fold(cell_text(label)) for label in classes]
+    if sorted(texts) in map(str.split, _OBVIOUS_PAIRS):
+        return texts.index(max(texts))
+    message = f"{quote(classes[1])} was taken as the positive class; positive_class confirms or changes that"
+    notices.append(Notice("positive_class_guessed", message))
+    return 1
+
+
+def is_guessed(notices: list[Notice]) -> bool:
+    """Whether `positive_place` has had to guess."""
+    return any(notice.code == "positive_class_guessed" for notice in notices)
+
+
+def _check_shares(outcome: Outcome, y: Floats) -> None:
+    if empty := [label for label, total in zip(outcome.classes, np.ones(len(y)) @ y, strict=True) if total == 0]:
+        raise DataError("too_few_classes", f"no row of y has the class {listed(empty)}; leave its column out")
+    if outcome.loss == "focal" and not np.all((y == 0) | (y == 1)):
+        raise conflict("loss=focal needs one true class for each row, and these targets are soft")

@@ -1,0 +1,83 @@
+"""Firth's penalised logistic likelihood, whose maximum exists even where the classes are separated."""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from betahat_models.core.arrays import Floats
+from betahat_models.core.dataset import Dataset
+from betahat_models.families.losses import expit
+from betahat_models.solvers.descent import safe_cholesky
+from betahat_models.solvers.objective import Objective
+from betahat_models.solvers.solution import Point
+from betahat_models.terms.blocks import Block
+
+_MAX_EXACT_WORK = 3e9
+"""The exact Hessian takes n·d³ operations. Past this, the augmented information stands in for it."""
+
+_Parts = tuple[Floats, Floats, Floats, Floats]
+"""A block's terms x, its whitened terms u, its probabilities p, and each row's weight v in H."""
+
+
+class Firth:
+    """The logistic `likelihood`'s mean loss, less ½·log det(H) / `observations`, where H is its Hessian."""
+
+    def __init__(self, likelihood: Objective, observations: float) -> None:
+        self.likelihood = likelihood
+        self.observations = observations
+        self._last: tuple[Point, Floats, Floats] | None = None
+
+    def at(self, theta: Floats) -> Point:
+        return self._evaluate(theta)[0]
+
+    def hessian(self, theta: Floats) -> Floats:
+        width = len(theta)
+        if self.likelihood.row_count * width**3 > _MAX_EXACT_WORK:
+            return self.augmented_information(theta)
+        _, plain, whitener = self._evaluate(theta)
+
+        def block_sums(parts: _Parts) -> tuple[Floats, Floats]:
+            x, u, p, v = parts
+            leverage = v * (u * u).sum(axis=1)
+            moved = x * (v * (1 - 2 * p))[:, None]
+            # third[a, b, j] is the derivative of the whitened H[a, b] with respect to parameter j.
+            third = np.concatenate([(u * u[:, a, None]).T @ moved for a in range(width)])
+            return (x.T * (leverage * (1 - 6 * p * (1 - p)))) @ x, third
+
+        second, third = self._parts(theta, whitener).reduce(block_sums)
+        return np.asarray(plain + (third.T @ third - second) / (2 * self.observations))
+
+    def augmented_information(self, theta: Floats) -> Floats:
+        """H with each row's weight raised by its leverage."""
+        _, plain, whitener = self._evaluate(theta)
+
+        def block_sum(parts: _Parts) -> Floats:
+            x, u, p, v = parts
+            return np.asarray((x.T * (v * (u * u).sum(axis=1) * p * (1 - p))) @ x)
+
+        return np.asarray(plain + self._parts(theta, whitener).reduce(block_sum) / self.observations)
+
+    def _evaluate(self, theta: Floats) -> tuple[Point, Floats, Floats]:
+        """The point, H, and the inverse of H's root. The last is kept, since a Hessian is asked for next."""
+        if self._last is not None and np.array_equal(self._last[0].theta, theta):
+            return self._last
+        plain, hessian = self.likelihood.at(theta), self.likelihood.hessian(theta)
+        root, total = safe_cholesky(hessian, 1e-15), self.observations
+        if root is None or not np.diag(root).min() > 1e-60:  # So far out that no row has any curvature left.
+            return Point(theta, np.inf, plain.gradient), hessian, np.zeros_like(hessian)
+        whitener = lapack.dtrtri(root)[0]
+
+        def block_gradient(parts: _Parts) -> Floats:
+            x, u, p, v = parts
+            return np.asarray((v * (u * u).sum(axis=1) * (p - 0.5)) @ x)
+
+        gradient = plain.gradient + self._parts(theta, whitener).reduce(block_gradient) / total
+        self._last = Point(theta, plain.value - np.log(np.diag(root)).sum() / total, gradient), hessian, whitener
+        return self._last
+
+    def _parts(self, theta: Floats, whitener: Floats) -> Dataset[_Parts]:
+        def parts(block: Block) -> _Parts:
+            x = block.terms.to_array()
+            z = x @ theta
+            return x, x @ whitener, expit(z), expit(z) * expit(-z) * block.weights / self.likelihood.total_weight
+
+        return self.likelihood.data.map(parts)
