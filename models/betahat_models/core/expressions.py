@@ -55,10 +55,10 @@ class Expression:
     def __abs__(self) -> "Expression":
         return apply("abs", self)
 
-    def __lt__(self, other: Operand) -> "Expression":
+    def __lt__(self, other: "Expression | float") -> "Expression":
         return apply("less", self, other)
 
-    def __gt__(self, other: Operand) -> "Expression":
+    def __gt__(self, other: "Expression | float") -> "Expression":
         return apply("less", other, self)
 
     def __or__(self, other: "Expression") -> "Expression":
