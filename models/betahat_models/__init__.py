@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from betahat_models.core.errors import BetahatError, DataError, LimitError, OptionError
+from betahat_models.core.threads import borrowed_threads
 from betahat_models.model.fitted_model import FittedModel
 from betahat_models.options import FitOptions
 from betahat_models.tables import Table
@@ -18,10 +19,11 @@ def fit(X: Any, y: Any = None, **options: Any) -> FittedModel:
     `X` is an array, a list of rows or of records, a mapping of columns, or a DataFrame. The true values
     are `y`, or the column that `target` names.
     """
-    from betahat_models.fitting.fit import fit_lazily  # It brings in SciPy, which predictions do without.
+    from betahat_models.fitting.fit import fit_table  # It brings in SciPy, which predictions do without.
 
     table = Table.of(X, options.pop("feature_names", None))
-    return FittedModel(fit_lazily(table, y, FitOptions.of(options)))
+    with borrowed_threads() as threads:
+        return FittedModel(fit_table(table, y, FitOptions.of(options), threads=threads))
 
 
 def load(source: bytes | str | PathLike[str]) -> FittedModel:

@@ -241,21 +241,20 @@ def without_times(report):
 
 @pytest.mark.parametrize("rows", [500, 20_000])
 @pytest.mark.parametrize("options", [{"penalty": 0, "folds": 0}, {}])
-def test_reusing_the_arrays_after_a_fit_changes_no_coefficient_or_metric(rows, options):
+def test_reusing_the_arrays_after_a_fit_changes_nothing(rows, options):
     X, _ = tall("plain", rows)
     y, weights = X[:, 0] + np.sin(X[:, 9]), np.ones(rows)
     expected, model = (
         without_times(fit(X, y, weights=weights, **options).report()),
         fit(X, y, weights=weights, **options),
     )
+    at_the_medians = fit(X, y, weights=weights, **options).predict([np.median(X, axis=0)])
     X[:], y[:], weights[:] = 7, 0, 3
-    report = without_times(model.report())
-    told = [each for each in report["warnings"] if "changed before the model was first used" in each["message"]]
-    assert len(told) == (rows > 500)
-    assert report | {"warnings": [each for each in report["warnings"] if each not in told]} == expected
+    assert without_times(model.report()) == expected
+    assert model.predict([[None] * X.shape[1]]) == pytest.approx(at_the_medians)
 
 
-def test_a_model_can_be_pickled_before_it_is_used_and_then_holds_no_rows():
+def test_a_model_can_be_pickled_and_holds_no_rows():
     X, y = tall("plain", 20_000)
     stored = pickle.dumps(model := fit(X, y, penalty=0.1, folds=0))
     assert len(stored) < X.nbytes / 2

@@ -17,7 +17,8 @@ from starlette.routing import compile_path
 import betahat
 from betahat.api.routes import EVERY_ROUTE
 from betahat.api.schemas import calibration, jobs, models
-from betahat.client import answers, session
+from betahat.client import answers, bodies, session
+from betahat_models.options import LISTABLE_ROLES
 from tests.server import ROOT
 
 ROWS = [[1.0]]
@@ -223,3 +224,7 @@ def test_a_secret_is_in_no_message():
         with pytest.raises(ValueError, match=r"must be like|has a character") as raised:
             betahat.Client(url, key)
         assert "hunter2" not in str(raised.value)
+
+
+def test_the_client_knows_every_option_that_may_list_a_value_for_each_row():
+    assert {*bodies.LISTABLE_ROLES, "ids"} == LISTABLE_ROLES

@@ -1,9 +1,7 @@
 """The one way from a table to a model: read, split, tune, refit on all rows, and report."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,13 +11,13 @@ from betahat_models.core.arrays import Floats
 from betahat_models.core.dataset import Dataset, MemoryDataset
 from betahat_models.core.errors import Notice, quote
 from betahat_models.core.limits import Limits, Progress, unwatched, within
-from betahat_models.core.threads import Threads, borrowed_threads
+from betahat_models.core.threads import Threads
 from betahat_models.core.weights import Weighting
 from betahat_models.fitting.cross_validation import CrossValidation, Estimator
 from betahat_models.fitting.encoded import EncodedRows
 from betahat_models.fitting.plan import Plan, keys_of, plan_for_copies, plan_validation
 from betahat_models.fitting.report import build_report
-from betahat_models.fitting.report_inputs import Fitted, completed, completed_later, report_inputs
+from betahat_models.fitting.report_inputs import Fitted, completed, report_inputs
 from betahat_models.fitting.spec import Estimate, Spec
 from betahat_models.fitting.tuning import Tuned, tune, tune_splines
 from betahat_models.fitting.unpredictable_rows import ignore_unpredictable_rows
@@ -54,23 +52,6 @@ def fit_table(
     With `baseline`, the model keeps the summaries of its rows from which drift is measured and plots are drawn.
     """
     return finished(_fit_rows(table, y, options, limits or Limits(), threads, progress, accuracy), progress, baseline)
-
-
-def fit_lazily(table: Table, y: Any, options: FitOptions) -> ModelState | Callable[[], ModelState]:
-    """For Python programs, which may fit many models and look at few: the rest is done when it is asked for."""
-    with borrowed_threads() as threads:
-        fitted = _fit_rows(table, y, options, Limits(), threads)
-        if options.calibrate != "none":  # A calibrator is part of the fit, and can fail as one.
-            return finished(fitted)
-        if fitted.training.is_copy:
-            return partial(finished, fitted)
-        evidence, blocks = report_inputs(fitted), fitted.blocks
-
-    def finish() -> ModelState:
-        with borrowed_threads():
-            return build_report(completed_later(evidence, blocks))
-
-    return finish
 
 
 def finished(fitted: Fitted, progress: Progress = unwatched, baseline: bool = False) -> ModelState:

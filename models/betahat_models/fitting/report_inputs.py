@@ -147,7 +147,7 @@ class HeldOutPredictions:
 
 @dataclass(frozen=True)
 class ReportInputs:
-    """It holds no features, and nothing that the caller could still change."""
+    """What a report is made from."""
 
     spec: Spec
     estimate: Estimate
@@ -183,7 +183,7 @@ def report_inputs(fitted: Fitted) -> ReportInputs:
     return ReportInputs(
         fitted.spec,
         estimate,
-        training.rows.without_features(),
+        training.rows,
         scores,
         judged,
         tuned.path if tuned else {},
@@ -217,22 +217,6 @@ def completed(evidence: ReportInputs, blocks: Dataset[Rows]) -> ReportInputs:
     return replace(evidence, estimate=replace(evidence.estimate, scorer=scorer), seconds=seconds)
 
 
-def completed_later(evidence: ReportInputs, blocks: Dataset[Rows]) -> ReportInputs:
-    """The same, for rows that their owner may have written over since. Their scores would show that."""
-    with np.errstate(all="ignore"):
-        scores, design = evidence.scores, evidence.estimate.scorer.design
-        rounding = 1e-11 * (
-            np.abs(scores).max() + (np.abs(evidence.estimate.scorer.coefficients) @ np.abs(design.means)).max()
-        )
-        if np.abs(_scores(evidence.estimate, blocks) - scores).max() <= rounding:
-            return completed(evidence, blocks)
-    message = (
-        "the training array was changed before the model was first used, so gaps in columns that had none are "
-        "filled with the median of a sample of its rows; call report() before reusing the array"
-    )
-    return replace(evidence, notices=[*evidence.notices, Notice("imputed", message)])
-
-
 def _scores(estimate: Estimate, blocks: Dataset[Rows]) -> Floats:
     return np.asarray(gather(blocks, lambda rows: estimate.scorer.scores(rows.features)))
 
@@ -253,7 +237,7 @@ def _judged(fitted: Fitted, scores: Floats) -> HeldOutPredictions:
             runs = [(errors, spread.df)]
         places, folds = np.arange(len(scores)), np.full(len(scores), NEVER, dtype=np.int16)
         return HeldOutPredictions(
-            "training", places, rows.y.copy(), scores, rows.weights.copy(), folds, 0, None, fitted.spec.weighting, runs
+            "training", places, rows.y, scores, rows.weights, folds, 0, None, fitted.spec.weighting, runs
         )
 
     def scored(fold: int, some: Rows) -> tuple[Any, ...]:

@@ -1,7 +1,7 @@
 """The fitted model, as Python programs use it."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,22 +24,7 @@ class FittedModel:
     A calibrator takes another model's probabilities in their place.
     """
 
-    _source: ModelState | Callable[[], ModelState]
-
-    @property
-    def _state(self) -> ModelState:
-        """Metrics and calibration are worked out when first needed. The evidence for them is then let go."""
-        state = self._source
-        if callable(state):
-            state = self.__dict__["_source"] = state()
-        return state
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return FittedModel, (self._state,)
-
-    def __setstate__(self, kept: dict[str, Any]) -> None:
-        """Earlier releases pickled the attribute `_state`."""
-        self.__dict__["_source"] = kept["_state"]
+    _state: ModelState
 
     @property
     def classes(self) -> list[Cell] | None:

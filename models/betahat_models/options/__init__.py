@@ -1,6 +1,8 @@
 """The options of each operation. The service builds its request schemas from these."""
 
-from betahat_models.options.base import Options
+from typing import get_origin
+
+from betahat_models.options.base import Options, alternatives
 from betahat_models.options.fitting import FitOptions
 from betahat_models.options.scoring import (
     CalibrationOptions,
@@ -13,7 +15,16 @@ from betahat_models.options.scoring import (
     StoredCalibrationOptions,
 )
 
+LISTABLE_ROLES = frozenset(
+    role
+    for options in (FitOptions, CalibrationOptions, RecalibrateOptions, OutcomeOptions)
+    for role in options.roles()
+    if any(get_origin(kind) is list for kind in alternatives(options.annotations()[role]))
+)
+"""The options of any operation that may hold a value for each row, and so are data."""
+
 __all__ = [
+    "LISTABLE_ROLES",
     "CalibrationOptions",
     "EvaluateOptions",
     "FitOptions",

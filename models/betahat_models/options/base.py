@@ -31,6 +31,14 @@ def option(default: T, about: str, **bounds: float) -> T:
     return field(default=default, metadata={"about": about, "bounds": bounds})
 
 
+def role(about: str) -> Any:
+    """Declare an option that gives a column a role, so that it is no feature.
+
+    Text names the column. A list, where the option's type allows one, has a value for each row.
+    """
+    return field(default=None, metadata={"about": about, "bounds": {}, "is_role": True})
+
+
 def conflict(detail: str) -> OptionError:
     return OptionError("conflicting_option", detail)
 
@@ -57,6 +65,22 @@ class Options:
 
     def check(self) -> None:
         """Refuse combinations that make no sense."""
+
+    @property
+    def role_columns(self) -> dict[str, str]:
+        """The name of the column of each role that was given one."""
+        return {name: given for name in self.roles() if isinstance(given := getattr(self, name), str)}
+
+    @property
+    def role_lists(self) -> dict[str, Any]:
+        """The values of each role that was given one for every row."""
+        return {name: given for name in self.roles() if not isinstance(given := getattr(self, name), str | None)}
+
+    @classmethod
+    @functools.cache
+    def roles(cls) -> tuple[str, ...]:
+        """The options that were declared with `role`."""
+        return tuple(name for name, declared in cls.__dataclass_fields__.items() if declared.metadata.get("is_role"))
 
     @classmethod
     @functools.cache

@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Literal, TypeAlias
 
 from betahat_models.core.errors import OptionError
-from betahat_models.options.base import conflict, option
+from betahat_models.options.base import conflict, option, role
 from betahat_models.options.scoring import DecisionOptions, LabelledOptions, Method
 from betahat_models.tables import Cell
 
@@ -38,8 +38,8 @@ class FitOptions(LabelledOptions, DecisionOptions):
         "More cells that mean a gap, in all columns (`-200`, `:`) or in one (`income=99999`). Codes such as -999 are "
         "also found, unless this is empty; `income=` finds none in that column.",
     )
-    groups: str | list[Cell] | None = option(
-        None, "A column, or a list: rows that share a fold, and one cluster of the standard errors."
+    groups: str | list[Cell] | None = role(
+        "A column, or a list: rows that share a fold, and one cluster of the standard errors."
     )
     family: Literal["auto"] | FamilyName = option("auto", "The kind of model. `auto` goes by the target.")
     classes: list[Cell] | None = option(None, "The names of the columns of a one-hot or soft `y`.")
@@ -66,7 +66,7 @@ class FitOptions(LabelledOptions, DecisionOptions):
     solver: SolverName = option("auto", "`auto` picks by shape and conditioning.")
     folds: int | None = option(None, "Folds of validation, 5 by default. 0 turns it off.", ge=0, le=1000)
     holdout: float | None = option(None, "Validate on this fraction of the rows, not on folds.", gt=0, lt=1)
-    time: str | list[Cell] | None = option(None, "A column, or a list: later rows validate earlier ones.")
+    time: str | list[Cell] | None = role("A column, or a list: later rows validate earlier ones.")
     seed: int = option(0, "Seeds the folds and every other random choice.", ge=0, le=2**63 - 1)
     calibrate: Literal["none"] | Method = option("none", "A repair of the probabilities, fitted out of sample.")
     prevalence: float | list[float] | None = option(

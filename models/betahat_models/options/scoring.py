@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from betahat_models.core.errors import OptionError, quote
 from betahat_models.core.weights import WeightKind
-from betahat_models.options.base import Options, conflict, option
+from betahat_models.options.base import Options, conflict, option, role
 from betahat_models.tables import Cell
 
 Kind: TypeAlias = Literal["positive_class", "top_label", "classwise"]
@@ -17,8 +17,8 @@ Method: TypeAlias = Literal["temperature", "platt", "intercept", "isotonic"]
 
 @dataclass(frozen=True)
 class LabelledOptions(Options):
-    target: str | None = option(None, "The column of true values. Not needed with `y`.")
-    weights: str | list[float] | None = option(None, "A column, or a list: how much each row counts.")
+    target: str | None = role("The column of true values. Not needed with `y`.")
+    weights: str | list[float] | None = role("A column, or a list: how much each row counts.")
     weight_kind: Literal["auto"] | WeightKind = option(
         "auto",
         "A row is that many separate cases (`counts`), one case that stands for many (`sampling`), or a mean over "
@@ -68,7 +68,7 @@ class PredictOptions(AdjustOptions, DecisionOptions):
     confidence: float | None = option(
         None, "Add standard errors, and intervals at this level for the mean or the probability.", gt=0, lt=1
     )
-    id_column: str | None = option(None, "A column to copy into `ids`.")
+    id_column: str | None = role("A column to copy into `ids`.")
     record: bool | None = option(
         None, "Keep the predictions, for outcomes to be matched to. By default, as the server is set."
     )
@@ -99,7 +99,7 @@ class StoredCalibrationOptions(AdjustOptions, BinningOptions):
 @dataclass(frozen=True)
 class CalibrationOptions(LabelledOptions, StoredCalibrationOptions):
     classes: list[Cell] | None = option(None, "The class of each column of `probabilities` or `logits`.")
-    by: str | list[Cell] | None = option(None, "A column, or a list: one further report for each group.")
+    by: str | list[Cell] | None = role("A column, or a list: one further report for each group.")
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class RepairOptions(LabelledOptions):
     positive_class: Cell | None = option(
         None, "The class of a flat list; by default, the last. For a stored model, it confirms the fit's guess."
     )
-    groups: str | list[Cell] | None = option(None, "A column, or a list: rows that must share a fold.")
+    groups: str | list[Cell] | None = role("A column, or a list: rows that must share a fold.")
     folds: int = option(5, "Folds on which the repair is judged.", ge=2, le=100)
     seed: int = option(0, "Seeds the folds.", ge=0, le=2**63 - 1)
 
@@ -163,7 +163,7 @@ class RecalibrateOptions(SpanOptions, RepairOptions):
         super().check()
         if self.source == "request" and any(each is not None for each in (self.since, self.until, self.outcome_days)):
             raise conflict("since, until and default_outcome are about recorded outcomes; add source=outcomes")
-        if self.source == "outcomes" and any(each is not None for each in (self.target, self.weights, self.groups)):
+        if self.source == "outcomes" and (self.role_columns or self.role_lists):
             raise conflict(
                 "target, weights and groups are for rows that are sent, and source=outcomes takes none; "
                 "the weights of outcomes go with them to POST /outcomes"
@@ -172,11 +172,11 @@ class RecalibrateOptions(SpanOptions, RepairOptions):
 
 @dataclass(frozen=True)
 class OutcomeOptions(Options):
-    ids: list[Cell | None] | None = option(None, "The id of each outcome's prediction.")
-    id_column: str | None = option(None, "The column of ids. By default, `id`.")
-    target: str | None = option(None, "The column of true values. Not needed with `y`.")
-    weights: str | list[float] | None = option(
-        None, "A column, or a list: how many predictions each outcome of a planned sample stands for."
+    ids: list[Cell | None] | None = role("The id of each outcome's prediction.")
+    id_column: str | None = role("The column of ids. By default, `id`.")
+    target: str | None = role("The column of true values. Not needed with `y`.")
+    weights: str | list[float] | None = role(
+        "A column, or a list: how many predictions each outcome of a planned sample stands for."
     )
     overwrite: bool = option(False, "Replace an outcome that is already stored with another value or weight.")
 

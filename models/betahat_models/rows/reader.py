@@ -105,8 +105,7 @@ def reader_for(
 ) -> tuple[Reader, list[Notice], list[Notice]]:
     """With the warnings about the file and the target, and those about the features."""
     find_truth(first, None, options.target)
-    given = ((getattr(options, role), role) for role in ("target", "weights", "groups", "time"))
-    reader = Reader(options, tuple(column_for(first, *pair).name for pair in given if pair[0] is not None))
+    reader = Reader(options, tuple(column_for(first, name, role).name for role, name in options.role_columns.items()))
     as_text = {position_of(first, name, "categorical") for name in options.categorical or ()}
     doubtful = [
         first.names[place]

@@ -79,7 +79,6 @@ def _recounted(notice: Notice, count: int) -> Notice:
 
 
 _VALUES = {"loss": "absolute", "solver": "dual"}
-_OF_EACH_ROW = ("weights", "groups", "time", "by")
 
 
 def unsupported_option(options: Options, y: Any = None, **outputs: Any) -> str | None:
@@ -87,8 +86,7 @@ def unsupported_option(options: Options, y: Any = None, **outputs: Any) -> str |
     for name, value in _VALUES.items():
         if getattr(options, name, None) == value:
             return f"{name}={value} needs all the rows in memory, and these stream; leave it out, or use fewer rows"
-    lists = [name for name in _OF_EACH_ROW if not isinstance(getattr(options, name, None), str | None)]
-    lists += [name for name, own in outputs.items() if not _are_names(own)]
+    lists = [*options.role_lists, *(name for name, given in outputs.items() if not _are_names(given))]
     if y is not None:
         return "y lists a value for each row, and these rows stream; name a column with target"
     return f"{lists[0]} lists a value for each row, and these rows stream; name a column instead" if lists else None

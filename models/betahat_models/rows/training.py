@@ -68,11 +68,6 @@ class Rows:
     def width(self) -> int:
         return int(self.features.numbers.shape[1] + self.features.codes.shape[1] + self.y.shape[1])
 
-    def without_features(self) -> "Rows":
-        """A copy of the rest, which may have been the caller's own arrays."""
-        nothing = np.empty((len(self.y), 0))
-        return Rows(Features(nothing, nothing.astype(int)), self.y.copy(), self.weights.copy(), self.folds)
-
     def in_blocks(self, threads: Threads) -> MemoryDataset["Rows"]:
         return MemoryDataset([self.take(rows) for rows in block_slices(len(self.y), self.width)], threads)
 
@@ -88,8 +83,6 @@ class Training:
     weighting: Weighting
     time_kind: str | None
     """Whether `time` holds dates or numbers."""
-    is_copy: bool = True
-    """Whether the rows are few, and share no memory with the table."""
     sums: Floats | None = None
     """Of each feature and of its square, where all are numbers of equal weight and those are known already."""
     held_out: Rows | None = None
@@ -131,9 +124,8 @@ def read_training(
     as_given = options.features is None and schema.all_plain and len(schema.features) == len(table.names)
     sums = survey.sums if survey is not None and as_given and schema.complete else None
     features, gaps = schema.conform(table, used, surveyed=everything)
-    if small := features.numbers.size + features.codes.size <= FEW_CELLS:
+    if features.numbers.size + features.codes.size <= FEW_CELLS:
         features = Features(np.array(features.numbers, order="F"), features.codes)
-        targets, weights = targets.copy(), weights.copy()
     groups = None if options.groups is None else group_keys(table, options.groups, "groups", is_whole=True)
     places = np.arange(table.row_count)
     rows = Rows(features, targets, weights, np.zeros(table.row_count, dtype=np.int16), None, places, groups)
@@ -142,7 +134,7 @@ def read_training(
     weighting = weighting_of(options, MemoryDataset([rows.weights]), MemoryDataset([cases]), notices)
     times = None if options.time is None else time_kind(column_for(table, options.time, "time"))
     notices = [*table.notices, *remarks, *notices, *guesses, *gaps]
-    return Training(schema, outcome, rows, count, notices, weighting, times, small, sums), used
+    return Training(schema, outcome, rows, count, notices, weighting, times, sums), used
 
 
 def check_row_count(count: int) -> None:

@@ -164,11 +164,7 @@ def _notation(column: Column) -> tuple[bool, str | None]:
 
 
 def feature_positions(table: Table, options: FitOptions) -> list[int]:
-    roles = {
-        position_of(table, name, role): role
-        for role in ("time", "groups", "weights", "target")
-        if isinstance(name := getattr(options, role), str)
-    }
+    roles = {position_of(table, name, role): role for role, name in reversed(options.role_columns.items())}
     excluded = {position_of(table, name, "exclude") for name in options.exclude or ()}
     if options.features is None:
         return [index for index in range(len(table.names)) if index not in roles and index not in excluded]

@@ -5,6 +5,7 @@ import logging
 
 from betahat.api.routes import ROUTES
 from betahat.logs import KEY, without_keys
+from betahat_models.options import LISTABLE_ROLES
 
 
 def hide_secrets(record: logging.LogRecord) -> bool:
@@ -28,5 +29,4 @@ def _parameter(parameter: str) -> str:
 
 @functools.cache
 def _options() -> frozenset[str]:
-    per_row = {"weights", "groups", "by", "time", "ids"}  # These name a column, or else give a value for each row.
-    return frozenset(name for route in ROUTES for name in route.request.annotations) - per_row
+    return frozenset(name for route in ROUTES for name in route.request.annotations) - LISTABLE_ROLES

@@ -19,9 +19,6 @@ from betahat_models.core.errors import BetahatError
 from betahat_models.options import Options
 from betahat_models.tables import Table
 
-_FOR_EACH_ROW = ("weights", "groups", "time")
-"""As lists these are data, which a report does not repeat."""
-
 
 @dataclass(frozen=True)
 class Sent:
@@ -39,7 +36,7 @@ def provenance(operation: str, options: Options, data: Data, sent: Sent) -> dict
         name: value for name, value in {**vars(options), **read_with, **sent.options}.items() if value is not None
     }
     chosen.pop("model", None)
-    lists = {name: chosen[name] for name in _FOR_EACH_ROW if not isinstance(chosen.get(name, ""), str)}
+    lists = options.role_lists  # These are data, which a report does not repeat.
     software = {"betahat": __version__, "numpy": np.__version__, "scipy": scipy.__version__}
     return {
         "operation": operation,

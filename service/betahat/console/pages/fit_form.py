@@ -12,10 +12,10 @@ from betahat.api.text_options import typed_options
 from betahat.console.forms import Fields
 from betahat.console.pages.model import chosen_options
 from betahat.operations.references import DEFAULT_NAME
+from betahat_models.options import FitOptions
 from betahat_models.tables import cell_text
 
 _PLAIN = ("model", "family", "penalty", "l1_ratio", "splines", "calibrate", "missing", "folds", "threshold")
-_ONE_COLUMN = ("target", "weights", "groups", "time")
 _READINGS = ("categorical", "numeric")
 
 
@@ -37,13 +37,13 @@ def options_of(fields: Fields, columns: list[dict[str, Any]]) -> dict[str, Any]:
     """They are only given their types here: /fit checks them."""
     names = {str(place): column["name"] for place, column in enumerate(columns)}
     options = typed_options([(name, fields.get(name, "").strip()) for name in _PLAIN], requests.FIT)
-    options |= {role: names[fields[role]] for role in _ONE_COLUMN if fields.get(role) in names}
+    options |= {role: names[fields[role]] for role in FitOptions.roles() if fields.get(role) in names}
     if typed := fields.get("target_name"):
         options["target"] = typed
     elif fields.get("target") in names:
         levels = {str(place): level["value"] for place, level in enumerate(columns[int(fields["target"])]["levels"])}
         options["positive_class"] = levels.get(fields.get(f"positive-{fields['target']}", ""))
-    roles, left_out = [options.get(role) for role in _ONE_COLUMN], set(fields.getlist("exclude"))
+    roles, left_out = [options.get(role) for role in FitOptions.roles()], set(fields.getlist("exclude"))
     features = {place: name for place, name in names.items() if name not in roles}
     options["exclude"] = [name for place, name in features.items() if place in left_out]
     for reading in _READINGS:
@@ -61,7 +61,7 @@ def fields_like(report: dict[str, Any], columns: list[dict[str, Any]]) -> Fields
     lists = {name: set(map(cell_text, value)) for name, value in options.items() if isinstance(value, list)}
     for place, column in enumerate(columns):
         name = column["name"]
-        pairs += [(role, str(place)) for role in _ONE_COLUMN if options.get(role) == name]
+        pairs += [(role, str(place)) for role in FitOptions.roles() if options.get(role) == name]
         pairs += [(f"read-{place}", reading) for reading in _READINGS if name in lists.get(reading, ())]
         if name == options.get("target"):
             levels = enumerate(column["levels"])
