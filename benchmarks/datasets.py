@@ -10,8 +10,8 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from benchmarks.measuring import PeakMemory, megabytes, print_table
+from betahat.operations.datasets import open_rows
 from betahat.operations.service import Service
-from betahat.operations.stored_rows import open_rows
 from betahat.settings import Settings
 from tests.server import running_server
 

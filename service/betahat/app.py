@@ -24,7 +24,7 @@ from betahat.compute.collector import settle_collector
 from betahat.console.entrance import Entrance
 from betahat.logs import log_like_server
 from betahat.operations.access import Access
-from betahat.operations.following import Follower
+from betahat.operations.replica_sync import ReplicaSync
 from betahat.operations.service import Service
 from betahat.settings import Settings
 from betahat.worker.crew import Crew
@@ -38,7 +38,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     log_like_server(settings)
     service = Service.open(settings)
     access = Access(service)
-    crew, follower = Crew(service, PERFORMER, PRELOAD), Follower(service, access)
+    crew, replica_sync = Crew(service, PERFORMER, PRELOAD), ReplicaSync(service, access)
     metrics, fits = request_metrics(), Fits(service, crew)
     dispatcher = Dispatcher(service, access, fits, metrics)
     logging.getLogger("uvicorn.access").addFilter(hide_secrets)
@@ -49,10 +49,10 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         _stop_with_supervisor()
         settle_collector()
         sys.setswitchinterval(_SWITCH_SECONDS)
-        follower.start()
+        replica_sync.start()
         async with crew.at_work(settings.run_jobs):
             yield
-        follower.stop()
+        replica_sync.stop()
         fits.close()
         await dispatcher.close()
         service.database.close()

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from betahat.api.schemas.jobs import Job, JobList
 from betahat.store.database import Database
-from betahat.store.job_bodies import PART_BYTES
+from betahat.store.jobs import PART_BYTES
 from betahat.store.tables import job_bodies
 from tests.integration.checks import (
     ASYNC,

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 from betahat.errors import ConflictError, NotFoundError
 from betahat.operations import training
+from betahat.operations.cleanup import expire_jobs, job_folder, store_retention
 from betahat.operations.service import Service
-from betahat.operations.upkeep import expire_jobs, job_folder, store_retention
 from betahat.settings import Settings
 from betahat.store.jobs import Submission
 from betahat.store.leases import Ending, Leases

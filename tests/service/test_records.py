@@ -9,7 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 from betahat.errors import StoreError
-from betahat.operations import outcomes, recording, scoring, training, upkeep
+from betahat.operations import cleanup, outcomes, recording, scoring, training
 from betahat.operations.data import Data
 from betahat.operations.gauges import Gauges
 from betahat.operations.monitoring import monitor
@@ -90,8 +90,8 @@ def test_records_past_the_retention_are_deleted_with_their_ids_and_outcomes(serv
         monkeypatch.setattr(recording, "milliseconds", lambda days=days: predictions.milliseconds() - int(days * DAY))
         made[days] = record(service, count)
         assert send(service, *made[days])["stored"] == count
-    upkeep.store_retention(service, is_server=True)
-    upkeep.expire_records(service)
+    cleanup.store_retention(service, is_server=True)
+    cleanup.expire_records(service)
     assert sizes(service) == [2, 43]
     assert send(service, *made[10.1])["unknown"] == 5_600
     assert [window["outcome_count"] for window in monitor(service, "m", MonitorOptions())["windows"]] == [40, 3]

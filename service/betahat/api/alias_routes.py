@@ -19,7 +19,7 @@ from betahat.api.schemas.aliases import (
 from betahat.api.schemas.requests import PAGE, PageOptions
 from betahat.api.text_options import given_twice
 from betahat.formats import UnreadableError
-from betahat.operations import releases
+from betahat.operations import catalogue
 from betahat.operations.service import Service
 from betahat_models.core.errors import OptionError
 from betahat_models.options import Options
@@ -28,28 +28,28 @@ T = TypeVar("T", bound=Options)
 
 
 def list_aliases(service: Service, call: Call, request: Decoded) -> Reply:
-    return Reply(as_json(releases.aliases(service, call.path["name"])))
+    return Reply(as_json(catalogue.aliases(service, call.path["name"])))
 
 
 def get_alias(service: Service, call: Call, request: Decoded) -> Reply:
     page = request.options(PageOptions)
-    return Reply(as_json(releases.history(service, call.path["name"], call.path["alias"], page.limit, page.offset)))
+    return Reply(as_json(catalogue.history(service, call.path["name"], call.path["alias"], page.limit, page.offset)))
 
 
 def set_alias(service: Service, call: Call, request: Decoded) -> Reply:
     options, name, alias = _options(request, AliasOptions), call.path["name"], call.path["alias"]
     if options.version is None:
         raise OptionError("missing_option", 'say which version the alias is to point at, as in {"version": 3}')
-    return Reply(as_json(releases.set_alias(service, name, alias, options.version, options.expected_version)))
+    return Reply(as_json(catalogue.set_alias(service, name, alias, options.version, options.expected_version)))
 
 
 def roll_back_alias(service: Service, call: Call, request: Decoded) -> Reply:
     expected = _options(request, RollbackOptions).expected_version
-    return Reply(as_json(releases.roll_back(service, call.path["name"], call.path["alias"], expected)))
+    return Reply(as_json(catalogue.roll_back(service, call.path["name"], call.path["alias"], expected)))
 
 
 def delete_alias(service: Service, call: Call, request: Decoded) -> Reply:
-    releases.delete_alias(service, call.path["name"], call.path["alias"])
+    catalogue.delete_alias(service, call.path["name"], call.path["alias"])
     return Reply(media_type=None, status=204)
 
 

@@ -17,7 +17,7 @@ from betahat.api.text_options import given_twice, query_pairs, typed_options
 from betahat.formats import LargeFile, ReadLimits, ReadOptions, Source, find_frame, read
 from betahat.formats.options import given_names
 from betahat.operations.data import Data
-from betahat.operations.stored_rows import ID, StoredRows
+from betahat.operations.datasets import ID, StoredRows
 from betahat_models.core.errors import DataError, OptionError, quote
 from betahat_models.options import Options
 from betahat_models.options.base import conflict, describe

@@ -26,7 +26,7 @@ from betahat.compute.pool import Allowance, Pool
 from betahat.formats import TooLargeError, prepare_reading_arrow, prepare_writing_arrow
 from betahat.logs import request_id
 from betahat.operations.access import Access
-from betahat.operations.borrowing import lend
+from betahat.operations.child_model_cache import lend
 from betahat.operations.registry import NotLoadedError
 from betahat.operations.service import Service, TooHeavyError
 from betahat.store.keys import Key
@@ -51,7 +51,7 @@ class Dispatcher:
         limits = service.predict_read_limits
         most = min(limits.max_decompressed_bytes, _LIGHT_BYTES)
         light = replace(limits, max_decompressed_bytes=most, max_pieces=_LIGHT_PIECES)
-        self._loading = replace(service, may_toil=False, predict_read_limits=light)
+        self._loading = replace(service, allow_heavy_work=False, predict_read_limits=light)
         self._impatient = replace(self._loading, may_wait=False)
         size = max(2, cores() // service.settings.workers)
         self._children = Pool(size, Allowance.for_requests(service.settings), ("betahat.api.running",))

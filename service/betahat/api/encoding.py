@@ -6,7 +6,7 @@ from typing import Any
 
 from betahat.api.messages import JSON, Call, Reply, as_json, preferred
 from betahat.formats import write_arrow, write_csv
-from betahat.operations.answer_columns import columns_of
+from betahat.operations.scoring import columns_of
 
 CSV = "text/csv"
 ARROW = "application/vnd.apache.arrow.stream"

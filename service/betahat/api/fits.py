@@ -68,7 +68,7 @@ class Fits:
 
     async def _at_once(self, route: Route, call: Call) -> Reply:
         if self._fitters.pool.is_full:  # Jobs keep their places through an outage, and a caller is told of it at once.
-            await asyncio.wrap_future(self._storing.submit(self._service.versions.check))
+            await asyncio.wrap_future(self._storing.submit(self._service.database.check))
         async with self._fitters.until_stopped(), self._fitters.pool.place():
             return await self._fitters.run(fit_in_child, route.method, route.path, self._settings, call)
 

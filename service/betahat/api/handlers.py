@@ -109,5 +109,5 @@ def healthz(service: Service, call: Call, request: Decoded) -> Reply:
 
 
 def readyz(service: Service, call: Call, request: Decoded) -> Reply:
-    service.versions.check()
+    service.database.check()
     return healthz(service, call, request)

@@ -14,9 +14,9 @@ from betahat.api.schemas.requests import PREDICT
 from betahat.api.submitting import store_call
 from betahat.logs import REQUEST, RequestTrace
 from betahat.operations import dataset_predictions, jobs
+from betahat.operations.datasets import checked_id
 from betahat.operations.references import parse_name, parse_reference
 from betahat.operations.service import Service
-from betahat.operations.stored_rows import checked_id
 from betahat.settings import Settings
 from betahat.store.jobs import Job
 from betahat.store.leases import Claim, Ending

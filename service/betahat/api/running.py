@@ -19,10 +19,10 @@ from betahat.compute.link import PARENT
 from betahat.formats import LargeFile, LargeLimits, ReadLimits, ReadOptions, Source, open_large, read
 from betahat.logs import REQUEST, RequestTrace, log_like_server
 from betahat.operations.access import check_scopes
-from betahat.operations.borrowing import BorrowedModels
+from betahat.operations.child_model_cache import ChildModelCache
+from betahat.operations.datasets import StoredRows, open_rows
 from betahat.operations.registry import NotLoadedError, Registry
 from betahat.operations.service import Service
-from betahat.operations.stored_rows import StoredRows, open_rows
 from betahat.settings import Settings
 from betahat.store.leases import Claim
 from betahat_models.tables import Table
@@ -65,7 +65,7 @@ def _read_upload(
 def _child_service(settings: Settings) -> Service:
     log_like_server(settings)
     service = Service.open(settings, migrate=False)
-    return replace(service, registry=BorrowedModels(service.versions, settings.model_cache_bytes))
+    return replace(service, registry=ChildModelCache(service.versions, settings.model_cache_bytes))
 
 
 def handle_in_child(method: str, path: str, settings: Settings, call: Call) -> Reply:

@@ -21,9 +21,8 @@ from betahat.api.running import transfer_in_child
 from betahat.api.sending import head_of
 from betahat.compute.pool import Allowance, Pool
 from betahat.errors import StoreError
-from betahat.operations.datasets import discard
+from betahat.operations.datasets import checked_id, discard
 from betahat.operations.service import Service
-from betahat.operations.stored_rows import checked_id
 from betahat_models.core.errors import BetahatError
 
 _DOWNLOADS = 4

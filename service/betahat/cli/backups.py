@@ -19,7 +19,7 @@ def backup(
 ) -> None:
     """Copy the store, as it is at one moment, to one file with its data sets. The service may be running."""
     from betahat.operations import backups
-    from betahat.operations.stored_rows import storage_of
+    from betahat.operations.datasets import storage_of
     from betahat.store.database import FILE_NAME
 
     settings = settings_of(data_dir=data_dir)
@@ -38,7 +38,7 @@ def restore(
 ) -> None:
     """Fill the store from a backup of either database. The service may be running."""
     from betahat.operations import backups
-    from betahat.operations.stored_rows import storage_of
+    from betahat.operations.datasets import storage_of
 
     settings = settings_of(data_dir=data_dir)
     storage = storage_of(settings)

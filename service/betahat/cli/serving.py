@@ -56,9 +56,9 @@ def _prepare(settings: "Settings", is_server: bool) -> None:
     """Do what happens once, before any process of the server or the worker starts."""
     from betahat.logs import log_like_server
     from betahat.operations.access import Access
+    from betahat.operations.cleanup import store_retention
     from betahat.operations.service import Service
     from betahat.operations.training import fit_examples
-    from betahat.operations.upkeep import store_retention
 
     log_like_server(settings)
     service = Service.open(settings)

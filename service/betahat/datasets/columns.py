@@ -10,24 +10,27 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from betahat.datasets.description import CELLS, NUMBERS, TEXT, UNREADABLE, Field, Layout, units_differ
-from betahat.datasets.forms import texts_of
-from betahat.datasets.units import rows_by_unit
+from betahat.datasets.storage_types import texts_of
+from betahat.formats.columnar.buffers import integers_of
 from betahat.formats.columnar.tables import arrow_column
 from betahat.formats.columnar.text_column import TextColumn
-from betahat_models.core.arrays import Floats
+from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.errors import DataError, quote
 from betahat_models.tables import Cell, Column, Distinct, Reading, cell_text, column_of
 from betahat_models.tables.cells import is_placeholder
 from betahat_models.tables.dates import parse_moment
 from betahat_models.tables.in_memory import NumberColumn
+from betahat_models.tables.numbers import parse_numeral
 from betahat_models.tables.reading import as_gaps, cell_error
 
 _MISFITS = {
     "decimal": "has another decimal mark than the column's other numbers; use one",
     "date_format": "has its day and month in another order than the column's other dates; use one",
 }
+_NO_UNIT = "0123456789.,+-() '’−\u00a0\u202f"
 
 
 def column_from(field: Field, values: Any, layout: Layout) -> Column:
@@ -114,3 +117,13 @@ class _Text(TextColumn):
             raise cell_error(
                 "ambiguous_number", self.name, rows, lambda row: f"{quote(self.cell(row))} {remark}", self.line
             )
+
+
+def rows_by_unit(column: TextColumn, values: Floats) -> dict[str, Integers]:
+    """`values` are the column's numbers. Zero is the same in any unit, and a plain number has the unit ""."""
+    rows = np.flatnonzero(np.isfinite(values) & (values != 0))
+    rests = pc.dictionary_encode(pc.utf8_trim(column.sent, _NO_UNIT)).combine_chunks()
+    _, firsts, places = np.unique(integers_of(rests.indices, -1)[rows], return_index=True, return_inverse=True)
+    numerals = (parse_numeral(str(column.cell(row))) for row in rows[firsts])
+    units = np.array([numeral.unit if numeral else "" for numeral in numerals], dtype=str)
+    return {unit: rows[(units == unit)[places]] for unit in dict.fromkeys(units.tolist())}

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 
 from betahat.datasets.columns import column_from
 from betahat.datasets.description import CELLS, NUMBERS, UNREADABLE, WHOLE_NUMBERS, Field, Layout
-from betahat.datasets.forms import arrow_type, as_text
-from betahat.datasets.reading import Loaded, StoredPart
+from betahat.datasets.reading import LoadedPart, StoredPart
+from betahat.datasets.storage_types import arrow_type, as_text
 from betahat.formats import write_csv
 from betahat.formats.columnar.buffers import array_of
 from betahat.formats.writers import Values
@@ -48,7 +48,7 @@ def _kept(layout: Layout) -> list[Field]:
     return [field for field in layout.fields if field.form != UNREADABLE]
 
 
-def _array(loaded: Loaded, field: Field) -> Any:
+def _array(loaded: LoadedPart, field: Field) -> Any:
     values = loaded.values[field.name]
     if field.form == CELLS:
         return as_text(loaded.only(field).column(0)).values

@@ -1,4 +1,7 @@
-"""The files of data sets, in a directory or on S3. Credentials come from each process's own environment."""
+"""The files of data sets, in a directory or on S3, and their hashes.
+
+Credentials come from each process's own environment.
+"""
 
 import errno
 import functools
@@ -6,7 +9,7 @@ import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -184,3 +187,21 @@ def _sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def hash_of(files: Iterable[File]) -> str:
+    """That of a lone file is its own SHA-256."""
+    whole = ""
+    for file in files:
+        digest = hashlib.sha256()
+        with reading_stored(file):
+            for chunk in chunks_of(file):
+                digest.update(chunk)
+            if file.stamp is not None:
+                check_unchanged(file)
+        whole = chained(whole, digest.hexdigest()) if whole else digest.hexdigest()
+    return whole
+
+
+def chained(earlier: str, later: str) -> str:
+    return hashlib.sha256((earlier + later).encode()).hexdigest()

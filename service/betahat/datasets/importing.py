@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from betahat.datasets.description import TEXT, UNREADABLE, Layout
-from betahat.datasets.forms import Stored, as_text
 from betahat.datasets.reading import StoredPart
+from betahat.datasets.storage_types import StoredColumn, as_text
 from betahat.datasets.upload_schema import Imported, UploadSchema
 from betahat.datasets.writing import SegmentWriter
 from betahat.formats import ReadLimits
@@ -62,7 +62,7 @@ def _import_table(table: Table, schema: UploadSchema, notation: Notation) -> Imp
             column = table.column(place)
             column.cell(0)  # It fails if any cell is a list or an object.
         except DataError:
-            columns.append(Stored(UNREADABLE, null_array(table.row_count)))
+            columns.append(StoredColumn(UNREADABLE, null_array(table.row_count)))
             continue
         layout = Layout((), table.named, notation, column.habits)
         columns.append(schema.of_column(name, column))
@@ -91,7 +91,9 @@ def _import_parquet(file: LargeParquet, schema: UploadSchema, notation: Notation
             arrays = dict(zip(readable, batch.columns, strict=True))
             with decoding("Parquet file"):
                 columns = [
-                    schema.of_arrow(name, arrays[own]) if own in arrays else Stored(UNREADABLE, null_array(len(batch)))
+                    schema.of_arrow(name, arrays[own])
+                    if own in arrays
+                    else StoredColumn(UNREADABLE, null_array(len(batch)))
                     for own, name in zip(found.names, names, strict=True)
                 ]
             writer.add(columns)
@@ -178,7 +180,7 @@ class _CsvPass(Grid):
         if count <= 0:
             return
 
-        def stored(place: int) -> Stored:
+        def stored(place: int) -> StoredColumn:
             column = self._held_column(place, count)
             return as_text(column) if place in self._texts else self._schema.of_column(self._names[place], column)
 

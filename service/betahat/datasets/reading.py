@@ -1,6 +1,7 @@
 """Segments as tables. A part is only an address, so any process that sees the storage can read it."""
 
 import functools
+import threading
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,12 +13,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from betahat.datasets.columns import column_from
-from betahat.datasets.cursors import batches_of
-from betahat.datasets.description import EMPTY, UNREADABLE, Field, Layout, Segment
-from betahat.datasets.files import S3, open_file, reading_stored
-from betahat.datasets.forms import arrow_type, from_arrow
+from betahat.datasets.description import EMPTY, UNREADABLE, Field, File, Layout, Segment
+from betahat.datasets.files import S3, check_unchanged, open_file, reading_stored
+from betahat.datasets.storage_types import arrow_type, from_arrow
 from betahat.datasets.writing import SEGMENT_BYTES, SEGMENT_ROWS, is_plain, start_of_values
 from betahat.formats.columnar.buffers import floats_of, matrix_of, raw_of, text_array
+from betahat.formats.columnar.parquet import ParquetReader
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.errors import Notice
 from betahat_models.tables import Table
@@ -25,6 +26,7 @@ from betahat_models.tables import Table
 _PART_BYTES = SEGMENT_BYTES * 8 // 5
 _FEW_REQUESTS = 4
 """For more columns than this, a file on S3 is fetched whole."""
+_kept = threading.local()
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class StoredPart:
     def read(self, names: Sequence[str] | None = None) -> Table:
         return self.load(names).table()
 
-    def load(self, names: Sequence[str] | None = None) -> "Loaded":
+    def load(self, names: Sequence[str] | None = None) -> "LoadedPart":
         by_name = {field.name: field for field in self.layout.fields}
         fields = self.layout.fields if names is None else tuple(by_name[name] for name in names)
         floats = [field.name for field in fields if field.is_floats]
@@ -53,7 +55,7 @@ class StoredPart:
                 for name, arrays in _fill(segment, fields, rooms).items():
                     chunks[name] += (array.cast(arrow_type(by_name[name].form)) for array in arrays)
         others = {name: pa.chunked_array(own, arrow_type(by_name[name].form)) for name, own in chunks.items()}
-        return Loaded(self, fields, block, dict(zip(floats, block, strict=True)) | others)
+        return LoadedPart(self, fields, block, dict(zip(floats, block, strict=True)) | others)
 
     def lines(self) -> Callable[[int], int] | None:
         if any(segment.first_line is None for segment in self.segments):
@@ -69,7 +71,7 @@ class StoredPart:
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedPart:
     part: StoredPart
     fields: tuple[Field, ...]
     block: Floats
@@ -167,3 +169,44 @@ def _lines_in(segment: Segment) -> Integers:
     with reading_stored(segment.file), open_file(segment.file)[0] as source:
         file = pq.ParquetFile(source, pre_buffer=False)
         return raw_of(file.read(file.schema_arrow.names[-1:], use_threads=False).column(0))
+
+
+class _Cursor:
+    """A thread's position in a registered file.
+
+    Parquet can be entered only at the start of a row group, and a group can be of any size. So each thread keeps its
+    position, and reading a file's segments in order decodes it once.
+    """
+
+    def __init__(self, file: File, names: list[str]) -> None:
+        self.key, self._names = (file, names), names
+        self.source = open_file(file)[0]
+        self.parquet = ParquetReader(self.source)
+        self._row, self._batches, self._rest = -1, iter(list[Any]()), None
+
+    def read(self, start: int, end: int) -> Iterator[Any]:
+        group, first = self.parquet.start_of_group(start)
+        if not first <= self._row <= start:
+            self._row, self._batches, self._rest = first, self.parquet.batches(self._names, group), None
+        while self._row < end:
+            batch = self._rest or next(self._batches)
+            taken = min(batch.num_rows, end - self._row)
+            if (skipped := max(start - self._row, 0)) < taken:
+                yield batch.slice(skipped, taken - skipped)
+            self._row, self._rest = self._row + taken, batch.slice(taken)
+
+
+def batches_of(segment: Segment, names: list[str]) -> list[Any]:
+    check_unchanged(segment.file)
+    cursor, _kept.cursor = getattr(_kept, "cursor", None), None
+    if cursor is None or cursor.key != (segment.file, names):
+        del cursor
+        cursor = _Cursor(segment.file, names)
+    end = segment.start + segment.row_count
+    batches = list(cursor.read(segment.start, end))
+    check_unchanged(segment.file)
+    if end < cursor.parquet.row_count:
+        _kept.cursor = cursor
+    else:
+        cursor.source.close()
+    return batches

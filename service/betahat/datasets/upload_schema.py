@@ -22,7 +22,7 @@ from betahat.datasets.description import (
     Segment,
     wider,
 )
-from betahat.datasets.forms import Stored, as_cells, as_text, from_arrow, from_column, parsed_as
+from betahat.datasets.storage_types import StoredColumn, as_cells, as_text, from_arrow, from_column, parsed_as
 from betahat.formats import ReadLimits
 from betahat.formats.columnar.buffers import array_of
 from betahat.formats.columnar.tables import arrow_column
@@ -77,7 +77,7 @@ class UploadSchema:
             detail = f"text names the column {quote(unknown[0])}, which is not there{suggestion(unknown[0], names)}"
             raise OptionError("unknown_column", detail)
 
-    def of_arrow(self, name: str, values: Any) -> Stored:
+    def of_arrow(self, name: str, values: Any) -> StoredColumn:
         stored = from_arrow(name, values)
         form = self._forms.get(name)
         is_respelt = stored.form in self._spelt.get(name, ()) or (stored.form == TEXT and form in (*DATES, "bool"))
@@ -85,7 +85,7 @@ class UploadSchema:
             return self.of_column(name, arrow_column(name, values))
         return stored
 
-    def of_column(self, name: str, column: Column) -> Stored:
+    def of_column(self, name: str, column: Column) -> StoredColumn:
         form = self._forms.get(name)
         if form == CELLS:
             return as_cells(column)
@@ -100,7 +100,7 @@ class UploadSchema:
             return parsed_as(form, name, stored) or stored
         return stored
 
-    def _as_numbers(self, name: str, column: Column) -> Stored:
+    def _as_numbers(self, name: str, column: Column) -> StoredColumn:
         """How the earlier numbers were spelt is no longer known, so the column cannot become text."""
         way_out = f"; the data set has numbers there, and would have text had it been made with text={name}"
         table = Table((name,), len(column.distinct.codes), lambda _: column, line=column.line)
@@ -109,7 +109,7 @@ class UploadSchema:
             raise table.error("invalid_value", name, rows, lambda row: f"{quote(column.cell(row))} is a code{way_out}")
         if all(remark.column != column.name for remark in self.remarks):
             self.remarks += (replace(notice, rows=()) for notice in reading.notices)
-        return Stored(NUMBERS, array_of(reading.values), column.typed)
+        return StoredColumn(NUMBERS, array_of(reading.values), column.typed)
 
 
 def _is_no_quantity(cell: Any) -> bool:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from betahat.datasets.description import EMPTY, NUMBERS, Field, File, Segment, wider
-from betahat.datasets.forms import Stored, arrow_type
+from betahat.datasets.storage_types import StoredColumn, arrow_type
 from betahat.formats import ReadLimits
 from betahat.formats.columnar.buffers import array_of, floats_of, raw_of
 from betahat_models.core.arrays import Integers
@@ -32,14 +32,14 @@ class SegmentWriter:
         """Whether some column has had forms that do not go together. Its field then has the last."""
         self.written: list[tuple[Segment, list[Field]]] = []
         self.row_count = 0
-        self._waiting: list[tuple[Sequence[Stored], Integers | None]] = []
+        self._waiting: list[tuple[Sequence[StoredColumn], Integers | None]] = []
         self._waiting_rows = self._waiting_bytes = self._bytes = 0
 
     @property
     def segments(self) -> tuple[Segment, ...]:
         return tuple(segment for segment, _ in self.written)
 
-    def add(self, columns: Sequence[Stored], lines: Integers | None = None) -> None:
+    def add(self, columns: Sequence[StoredColumn], lines: Integers | None = None) -> None:
         rows, size = len(columns[0].values), sum(column.size for column in columns)
         if rows > 1 and (size > _STEP_BYTES or rows > SEGMENT_ROWS // 4):
             for half in (slice(rows // 2), slice(rows // 2, None)):

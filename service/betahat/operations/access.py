@@ -37,7 +37,7 @@ class Access:
         self.reload()
 
     def is_stale(self) -> bool:
-        """Whether a process on this machine may have changed the keys. A `Follower` looks out for the others."""
+        """Whether a process on this machine may have changed the keys. A `ReplicaSync` looks out for the others."""
         return self._service.database.epoch() != self._epoch
 
     def refresh(self) -> None:

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from betahat.datasets.description import File
-from betahat.datasets.files import Storage, chunks_of, reading_stored
-from betahat.datasets.hashes import hash_of
+from betahat.datasets.files import Storage, chunks_of, hash_of, reading_stored
 from betahat.errors import ConflictError, NotFoundError, StoreError
-from betahat.operations.stored_rows import own_files
+from betahat.operations.datasets import own_files
 from betahat.store.backup import Backup, make_way, new_backup, opened_backup, restore_rows
 from betahat.store.database import Database
 from betahat.store.datasets import DatasetStore

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from betahat.operations.stored_rows import StoredRows
+from betahat.operations.datasets import StoredRows
 from betahat_models.core.errors import OptionError
 from betahat_models.options.base import conflict
 from betahat_models.schema.external_predictions import ExternalPredictions, read_outputs

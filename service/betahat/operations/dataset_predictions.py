@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from betahat.datasets.description import CELLS, NUMBERS, Field, Layout
-from betahat.datasets.hashes import hash_of
-from betahat.operations.answer_columns import columns_of
+from betahat.datasets.files import hash_of
 from betahat.operations.data import Data
-from betahat.operations.jobs import persistently
+from betahat.operations.datasets import StoredRows
+from betahat.operations.jobs import with_retries
 from betahat.operations.registry import Loaded
-from betahat.operations.scoring import numbers_a_row, predict_with
+from betahat.operations.scoring import columns_of, numbers_a_row, predict_with
 from betahat.operations.service import Service
-from betahat.operations.stored_rows import StoredRows
 from betahat_models.core.errors import Notice, quote
 from betahat_models.model import answers
 from betahat_models.options import PredictOptions
@@ -54,13 +53,13 @@ def plan(
 def run(
     service: Service, planned: dict[str, Any], data: Data, options: PredictOptions, probabilities: bool
 ) -> dict[str, Any]:
-    from betahat.datasets.forms import as_text, from_column
+    from betahat.datasets.storage_types import as_text, from_column
     from betahat.datasets.upload_schema import Imported
     from betahat.datasets.writing import SegmentWriter
     from betahat.operations import uploads
 
     assert data.dataset is not None and service.job is not None
-    model, rows = persistently(service, lambda: service.model(planned["model"])), data.dataset.first(planned["rows"])
+    model, rows = with_retries(service, lambda: service.model(planned["model"])), data.dataset.first(planned["rows"])
     folder, limits = uploads.segment_folder(service), uploads.streamed_limits(service)
     classes, writer, notices, answer = list(model.state.outcome.classes), None, list[Notice](), dict[str, Any]()
     id_field = _id_field(rows, options)

@@ -1,15 +1,148 @@
-"""Operations on data sets as such: listing, describing, downloading and deleting them."""
+"""Stored data sets: opening one as the rows of a request, and listing, downloading and deleting them.
 
-from collections.abc import Iterator
+Arrow is imported only once rows are read.
+"""
+
+import functools
+import re
+from bisect import bisect
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import orjson
+from pydantic import TypeAdapter
 
+from betahat.datasets.description import NUMBERS, Description, Layout, Segment
+from betahat.datasets.files import S3, Storage
+from betahat.datasets.roots import Roots
 from betahat.errors import StoreError
 from betahat.operations.catalogue import page_of
 from betahat.operations.service import Service
-from betahat.operations.stored_rows import checked_id, descriptions, open_rows, storage_of
+from betahat.settings import Settings
+from betahat.store.datasets import no_dataset
+from betahat_models.core.errors import LimitError, quote
+from betahat_models.options.base import conflict
+from betahat_models.rows.source import RowSource
+from betahat_models.tables import Table, column_of
+
+if TYPE_CHECKING:
+    from betahat.datasets.reading import StoredPart
+
+ID = re.compile(r"[0-9a-f]{24}")
+_NOTATION = ("decimal", "date_format")
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    """A data set as it was when it was opened. Parts that are added later are not among these rows."""
+
+    summary: dict[str, Any]
+    description: Description
+    layout: Layout
+    segments: tuple[Segment, ...]
+    budget: int
+
+    @property
+    def id(self) -> str:
+        return str(self.summary["id"])
+
+    @property
+    def memory_bytes(self) -> int:
+        return sum(segment.size for segment in self.segments)
+
+    @property
+    def fits_in_memory(self) -> bool:
+        return self.memory_bytes <= self.budget
+
+    def header(self) -> Table:
+        """A table with the columns' names, and no rows."""
+        names = self.layout.names
+        return Table(names, 0, lambda place: column_of(names[place], []), named=self.layout.named)
+
+    def first(self, row_count: int) -> "StoredRows":
+        """As it was when it had this many rows."""
+        count = bisect(list(accumulate(segment.row_count for segment in self.segments)), row_count)
+        return replace(self, segments=self.segments[:count])
+
+    def stored_parts(self) -> list["StoredPart"]:
+        from betahat.datasets.reading import parts_of
+
+        return list(parts_of(self.layout, self.segments, self.description.notices))
+
+    def parts(self) -> RowSource:
+        return RowSource(self.layout.names, tuple(self.stored_parts()))
+
+    def table(self) -> Table:
+        from betahat.datasets.reading import StoredPart
+
+        if not self.fits_in_memory:
+            detail = (
+                f"this request reads its rows whole, and the data set's {self.memory_bytes:,} bytes are more than "
+                f"the limit dataset_memory_bytes, of {self.budget:,}; use a sample of them"
+            )
+            raise LimitError("limit_exceeded", detail)
+        # With no matrix it takes the same steps as a file does, and so gives the same digits.
+        return StoredPart(self.layout, self.segments, self.description.notices).load().table(as_matrix=False)
+
+    def read_with(self, options: Mapping[str, Any]) -> "StoredRows":
+        """Of the options for reading a file, those still apply that say how text spells numbers and dates."""
+        for name, value in options.items():
+            if name not in _NOTATION and value != self.description.options.get(name):
+                raise conflict(f"{name} applies when a file is uploaded, and this data set has been read already")
+        notation = replace(self.layout.notation, **{name: options[name] for name in _NOTATION if name in options})
+        pointed = [field.name for field in self.layout.fields if field.form == NUMBERS and not field.typed]
+        if pointed and notation.decimal == "," != self.layout.notation.decimal:
+            raise conflict(f'column {quote(pointed[0])} was stored with a decimal point; upload it with decimal=","')
+        return replace(self, layout=replace(self.layout, notation=notation))
+
+
+def open_rows(service: Service, dataset: str) -> StoredRows:
+    record, parts = service.datasets.with_parts(checked_id(dataset))
+    settings, description, segments = service.settings, descriptions().validate_json(record.description), []
+    storage = storage_of(settings)
+    for folder, listed in parts:
+        for segment in segment_lists().validate_json(listed):
+            is_own = (file := segment.file).stamp is None
+            file = storage.file(folder, file.url) if is_own else replace(file, endpoint=settings.s3_endpoint)
+            segments.append(replace(segment, file=file))
+    registered = {segment.file.url for segment in segments if segment.file.stamp is not None}
+    roots_of(settings).check(registered, "a file of this data set, which was registered,")
+    summary = orjson.loads(record.summary)
+    return StoredRows(summary, description, description.settled_layout, tuple(segments), settings.dataset_memory_bytes)
+
+
+def own_files(segments: bytes) -> list[str]:
+    """List the names of a part's files in its folder. Registered files are elsewhere, and not among them."""
+    return [segment.file.url for segment in segment_lists().validate_json(segments) if segment.file.stamp is None]
+
+
+def checked_id(dataset: str) -> str:
+    if not ID.fullmatch(dataset):
+        raise no_dataset(dataset)
+    return dataset
+
+
+def storage_of(settings: Settings) -> Storage:
+    url = settings.dataset_storage or str(settings.data_dir / "datasets")
+    return Storage(url.rstrip("/") if url.startswith(S3) else str(Path(url).absolute()), settings.s3_endpoint)
+
+
+def roots_of(settings: Settings) -> Roots:
+    return Roots(settings.dataset_roots, settings.s3_endpoint)
+
+
+@functools.cache
+def descriptions() -> TypeAdapter[Description]:
+    return TypeAdapter(Description)
+
+
+@functools.cache
+def segment_lists() -> TypeAdapter[list[Segment]]:
+    return TypeAdapter(list[Segment])
 
 
 def get(service: Service, dataset: str) -> dict[str, Any]:

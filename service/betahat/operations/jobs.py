@@ -68,10 +68,10 @@ def body_of(service: Service, claim: Claim, folder: Path) -> bytes | Path:
             raise StoreError("store_unavailable", detail) from error
         return folder / "body"
 
-    return persistently(service, fetch)
+    return with_retries(service, fetch)
 
 
-def persistently(service: Service, step: Callable[[], T]) -> T:
+def with_retries(service: Service, step: Callable[[], T]) -> T:
     """A job tries a step again while the database fails, rather than lose its work. A caller is told at once."""
     deadline = time.monotonic() + OUTAGE_SECONDS
     while True:
@@ -83,7 +83,7 @@ def persistently(service: Service, step: Callable[[], T]) -> T:
             time.sleep(0.5)
 
 
-def conclude(service: Service, connection: sa.Connection, location: str, result: dict[str, Any]) -> None:
+def finish_job(service: Service, connection: sa.Connection, location: str, result: dict[str, Any]) -> None:
     """In the transaction that stores what the operation made. So either both happen or neither does."""
     if service.job is not None and not end_job(connection, service.job, Ending(201, orjson.dumps(result), location)):
         raise ConflictError("job_finished", "the job has been cancelled, or is another worker's now")

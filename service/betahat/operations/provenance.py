@@ -12,7 +12,7 @@ import numpy as np
 import orjson
 
 from betahat import __version__
-from betahat.datasets.hashes import chained
+from betahat.datasets.files import chained
 from betahat.formats import Source
 from betahat.operations.data import Data
 from betahat_models.core.errors import BetahatError

@@ -5,6 +5,8 @@ What only measures a model is imported where it is used, which keeps most of Sci
 
 from typing import Any
 
+import numpy as np
+
 from betahat.errors import NotFoundError
 from betahat.operations import streaming
 from betahat.operations.data import Data
@@ -20,7 +22,7 @@ from betahat_models.options import (
     StoredCalibrationOptions,
 )
 from betahat_models.schema.external_predictions import has_output_columns
-from betahat_models.tables import Table
+from betahat_models.tables import Table, cell_text
 
 _LIGHT_NUMBERS = 500_000
 """Work on this many numbers takes up to about ten milliseconds."""
@@ -114,5 +116,31 @@ def _check_size(service: Service, state: ModelState, table: Table, explained: bo
     """A few bytes of request can ask for a very large answer."""
     numbers = numbers_a_row(state, explained)
     service.limits.check_memory(table.row_count * numbers)
-    if table.row_count * numbers > _LIGHT_NUMBERS and not service.may_toil:
+    if table.row_count * numbers > _LIGHT_NUMBERS and not service.allow_heavy_work:
         raise TooHeavyError
+
+
+def columns_of(answer: dict[str, Any], labels: list[Any]) -> dict[str, Any]:
+    classes, columns = list(map(cell_text, labels)), dict[str, Any]()
+
+    def add(name: str, values: Any, parts: list[str]) -> None:
+        if getattr(values, "ndim", 1) == 1:
+            columns[name] = values
+        else:
+            columns.update({f"{name}_{part}": column for part, column in zip(parts, values.T, strict=True)})
+
+    singular = {"ids": "id", "predictions": "prediction", "probabilities": "probability", "logits": "logit"}
+    for field, name in (singular | {"std_errors": "std_error"}).items():
+        if field in answer:
+            add(name, answer[field], classes)
+    for field, name in (("intervals", "interval"), ("confidence_intervals", "confidence")):
+        if field in answer:
+            add(name, answer[field], ["lower", "upper"])
+    if "sets" in answer:
+        chosen = [set(map(cell_text, inside)) for inside in answer["sets"]]
+        columns |= {f"in_set_{label}": [label in inside for inside in chosen] for label in classes}
+    if rows := answer.get("contributions"):
+        add("baseline", np.array([answer["baseline"]] * len(rows)), classes)
+        for feature in rows[0]:
+            add(f"contribution_{feature}", np.array([row[feature] for row in rows]), classes)
+    return columns

@@ -14,8 +14,7 @@ from betahat.store.datasets import DatasetStore
 from betahat.store.jobs import JobStore
 from betahat.store.keys import KeyStore
 from betahat.store.leases import Claim
-from betahat.store.predictions import PredictionStore
-from betahat.store.recorder import Recorder
+from betahat.store.predictions import PredictionStore, Recorder
 from betahat.store.versions import VersionStore
 from betahat_models.core.limits import Limits, Progress, unwatched
 
@@ -43,7 +42,7 @@ class Service:
     """A folder for a job or an upload, whose name is its own. It is removed however the work ends."""
     may_wait: bool = True
     """False on the event loop, where a model that is not loaded raises `NotLoadedError`."""
-    may_toil: bool = True
+    allow_heavy_work: bool = True
     """False in the server's own process, where a very large answer raises `TooHeavyError`."""
 
     @staticmethod

@@ -9,7 +9,7 @@ from betahat.errors import NotFoundError
 from betahat.formats import ReadOptions, read
 from betahat.operations import streaming
 from betahat.operations.data import Data
-from betahat.operations.jobs import conclude, persistently
+from betahat.operations.jobs import finish_job, with_retries
 from betahat.operations.monitoring import recalibrated_on_outcomes
 from betahat.operations.provenance import Sent, provenance
 from betahat.operations.references import parse_name
@@ -80,7 +80,7 @@ def save(service: Service, name: str, state: ModelState, origin: dict[str, Any])
     service.progress(_MADE, SAVING)
     family = state.report["family"]
     try:
-        earlier = persistently(service, lambda: service.versions.find(name, None))
+        earlier = with_retries(service, lambda: service.versions.find(name, None))
     except NotFoundError:
         earlier = None
     warnings = [entry for entry in state.report["warnings"] if entry["code"] != "family_changed"]
@@ -105,10 +105,10 @@ def store(service: Service, name: str, state: ModelState) -> dict[str, Any]:
         with service.database.publishing() as connection:
             version = add_version(connection, name, content, state.report["family"], state.report["row_count"])
             report = Loaded(version, state, len(content)).report()
-            conclude(service, connection, f"/models/{name}:{version.version}", report)
+            finish_job(service, connection, f"/models/{name}:{version.version}", report)
         return report
 
-    return persistently(service, publish)
+    return with_retries(service, publish)
 
 
 def fit_examples(service: Service, directory: Path) -> list[str]:

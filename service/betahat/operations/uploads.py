@@ -14,17 +14,24 @@ import sqlalchemy as sa
 
 from betahat.compute.link import PARENT
 from betahat.datasets.description import Description, File, Profile, Segment
-from betahat.datasets.hashes import chained, hash_of
+from betahat.datasets.files import chained, hash_of
 from betahat.datasets.importing import check_not_empty, import_rows
 from betahat.datasets.profiling import merged, notations_clash, profiles_of
 from betahat.datasets.registering import register_files
 from betahat.datasets.upload_schema import Imported, UploadSchema, joined
 from betahat.errors import ConflictError, StoreError
 from betahat.formats import LargeFile, ReadLimits
-from betahat.operations.datasets import discard
-from betahat.operations.jobs import conclude, persistently
+from betahat.operations.datasets import (
+    checked_id,
+    descriptions,
+    discard,
+    own_files,
+    roots_of,
+    segment_lists,
+    storage_of,
+)
+from betahat.operations.jobs import finish_job, with_retries
 from betahat.operations.service import Service
-from betahat.operations.stored_rows import checked_id, descriptions, own_files, roots_of, segment_lists, storage_of
 from betahat.operations.training import SAVING
 from betahat.store.database import now
 from betahat.store.datasets import Record
@@ -191,7 +198,7 @@ def _store(
     def keep_lease() -> None:
         nonlocal renewed
         if time.monotonic() > renewed + seconds / 8:
-            persistently(service, lambda: store.renew(folder, seconds))
+            with_retries(service, lambda: store.renew(folder, seconds))
             renewed = time.monotonic()
 
     def commit() -> dict[str, Any]:
@@ -200,15 +207,15 @@ def _store(
             record = Record(orjson.dumps(summary), descriptions().dump_json(description))
             number, content = summary["part_count"] - 1, segment_lists().dump_json(named)
             store.add_part(connection, summary["id"], record, number, folder, content)
-            conclude(service, connection, f"/datasets/{summary['id']}", answer := summary | description.shown())
+            finish_job(service, connection, f"/datasets/{summary['id']}", answer := summary | description.shown())
         return answer
 
     service.progress(0.95, SAVING)
     PARENT.stop_clock()
-    persistently(service, lambda: store.lease(folder, seconds))
+    with_retries(service, lambda: store.lease(folder, seconds))
     try:
         storage.publish(folder, paths, keep_lease)
-        return persistently(service, commit)
+        return with_retries(service, commit)
     except Exception:
         with suppress(StoreError):
             store.lease(folder, seconds)  # Its row may have been swept away while files were still being written.

@@ -119,9 +119,6 @@ class VersionStore:
                 connection.execute(alias_moves.delete().where(alias_moves.c.name == name))
             mark_changed(connection, name)
 
-    def check(self) -> None:
-        self.database.check()
-
 
 def _check_unused(connection: sa.Connection, name: str, version: int | None) -> None:
     pointing = sa.select(aliases.c.alias).where(aliases.c.name == name).order_by(aliases.c.alias)

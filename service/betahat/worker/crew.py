@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from types import FrameType
 
+from betahat.operations.cleanup import Cleanup
 from betahat.operations.service import Service
-from betahat.operations.upkeep import Upkeep
 from betahat.worker.fitters import Fitters
 from betahat.worker.runner import Performer, Runner
 
@@ -17,7 +17,7 @@ class Crew:
     def __init__(self, service: Service, performer: Performer, preload: tuple[str, ...]) -> None:
         self._settings = service.settings
         self.fitters = Fitters(service.settings, preload)
-        self._runner, self._upkeep = Runner(service, self.fitters, performer), Upkeep(service)
+        self._runner, self._cleanup = Runner(service, self.fitters, performer), Cleanup(service)
         self.told_to_stop = asyncio.Event()
 
     def wake(self) -> None:
@@ -29,14 +29,14 @@ class Crew:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGINT):
                 self._drain_on(number)
-        self._upkeep.start()
+        self._cleanup.start()
         if run_jobs:
             self._runner.start()
         try:
             yield
         finally:
             self.fitters.drain(self._settings.drain_seconds)
-            self._upkeep.stop()
+            self._cleanup.stop()
             await self._runner.finish()
             await self.fitters.pool.close()
 

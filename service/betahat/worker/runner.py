@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from betahat.errors import BusyError, StoppingError, StoreError
+from betahat.operations.cleanup import job_folder
 from betahat.operations.datasets import discard
 from betahat.operations.jobs import OUTAGE_SECONDS
 from betahat.operations.service import Service
-from betahat.operations.upkeep import job_folder
 from betahat.settings import Settings
 from betahat.store.leases import Claim, Ending, Leases
 from betahat.worker.fitters import Fitters

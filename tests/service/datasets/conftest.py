@@ -10,8 +10,8 @@ import pytest
 from betahat.api.messages import Call
 from betahat.api.routes import ROUTES
 from betahat.api.running import handle
+from betahat.operations.datasets import open_rows
 from betahat.operations.service import Service
-from betahat.operations.stored_rows import open_rows
 from betahat.settings import Settings
 
 _SMALL = {

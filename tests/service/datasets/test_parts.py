@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from betahat.operations.stored_rows import open_rows
+from betahat.operations.datasets import open_rows
 from betahat_models.core.errors import BetahatError
 
 

@@ -35,7 +35,7 @@ def server_live(service: Service, call: Call, request: Decoded) -> Reply:
 
 
 def server_ready(service: Service, call: Call, request: Decoded) -> Reply:
-    service.versions.check()
+    service.database.check()
     return Reply(as_json({"live": True, "ready": True}))
 
 

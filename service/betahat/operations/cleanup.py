@@ -78,7 +78,7 @@ _CHORES: tuple[Callable[[Service], object], ...] = (
 )
 
 
-class Upkeep:
+class Cleanup:
     """Every server and worker does it, so each chore must bear being run twice at once."""
 
     def __init__(self, service: Service) -> None:

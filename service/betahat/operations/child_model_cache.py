@@ -16,7 +16,7 @@ class _Wanted:
     held: Version | None
 
 
-class BorrowedModels(Registry):
+class ChildModelCache(Registry):
     def __init__(self, store: VersionStore, cache_bytes: int) -> None:
         super().__init__(store, cache_bytes)
         self._borrowed: OrderedDict[Reference, Loaded] = OrderedDict()

@@ -12,7 +12,7 @@ _POLL_SECONDS = 0.25
 _log = logging.getLogger("uvicorn.error")
 
 
-class Follower:
+class ReplicaSync:
     """Keys and models each have a thread, so that a revoked key never waits for a large model to load."""
 
     def __init__(self, service: Service, access: Access) -> None:

@@ -25,7 +25,7 @@ _ARROW_TYPES = {VAST_NUMBERS: WHOLE_NUMBERS, CELLS: TEXT, UNREADABLE: EMPTY}
 _types = pa.types
 
 
-class Stored(NamedTuple):
+class StoredColumn(NamedTuple):
     form: str
     values: Any
     """One array, not a chunked one."""
@@ -42,21 +42,21 @@ def arrow_type(form: str) -> Any:
     return pa.type_for_alias(_ARROW_TYPES.get(form, form))
 
 
-def from_arrow(name: str, values: Any) -> Stored:
+def from_arrow(name: str, values: Any) -> StoredColumn:
     kind = values.type
     if not holds_cells(kind):
-        return Stored(UNREADABLE, pa.nulls(len(values)))
+        return StoredColumn(UNREADABLE, pa.nulls(len(values)))
     if _types.is_dictionary(kind):
         return from_arrow(name, values.dictionary_decode())
     if isinstance(kind, pa.BaseExtensionType) and kind.extension_name != "arrow.uuid":
         return from_arrow(name, values.storage)
     if _types.is_floating(kind):
-        return Stored(NUMBERS, array_of(floats_of(values)))
+        return StoredColumn(NUMBERS, array_of(floats_of(values)))
     if _types.is_integer(kind):
         low, high = (end or 0 for end in pc.min_max(values).as_py().values())
         if high >= 2**63:
-            return Stored("uint64", values)
-        return Stored(WHOLE_NUMBERS if max(-low, high) <= _EXACT else VAST_NUMBERS, values.cast(pa.int64()))
+            return StoredColumn("uint64", values)
+        return StoredColumn(WHOLE_NUMBERS if max(-low, high) <= _EXACT else VAST_NUMBERS, values.cast(pa.int64()))
     if _types.is_timestamp(kind) or _types.is_date64(kind):
         kind = pa.timestamp(getattr(kind, "unit", "ms"))
     elif kind in (pa.large_string(), pa.string_view()):
@@ -66,15 +66,15 @@ def from_arrow(name: str, values: Any) -> Stored:
     elif kind not in (pa.null(), pa.bool_(), pa.date32(), pa.string(), pa.binary()):
         column = arrow_column(name, pa.chunked_array([values]))
         is_number = _types.is_decimal(kind) or _types.is_duration(kind)
-        return Stored(NUMBERS, array_of(column.numbers().values)) if is_number else as_text(column)
-    return Stored(str(kind), values.cast(kind))
+        return StoredColumn(NUMBERS, array_of(column.numbers().values)) if is_number else as_text(column)
+    return StoredColumn(str(kind), values.cast(kind))
 
 
-def from_column(column: Column) -> Stored:
+def from_column(column: Column) -> StoredColumn:
     if isinstance(column, TextColumn):
         return as_text(column) if column.typed else _written_numbers(column) or as_text(column)
     if isinstance(column, NumberColumn) and not isinstance(column.cell(0), int):
-        return Stored(NUMBERS, array_of(column.numbers().values))
+        return StoredColumn(NUMBERS, array_of(column.numbers().values))
     cells = column.verbatim()
     if isinstance(column, DateColumn):
         moments = np.array(cells, dtype="M8")
@@ -88,27 +88,27 @@ def from_column(column: Column) -> Stored:
     return _from_cells(column, [None if isinstance(cell, str) and is_gap(cell) else cell for cell in cells])
 
 
-def as_text(column: Column) -> Stored:
+def as_text(column: Column) -> StoredColumn:
     if isinstance(column, TextColumn):
-        return Stored(TEXT, column.sent.cast(pa.string()).combine_chunks(), column.typed)
-    return Stored(
+        return StoredColumn(TEXT, column.sent.cast(pa.string()).combine_chunks(), column.typed)
+    return StoredColumn(
         TEXT, texts_of([None if cell is None else cell_text(cell) for cell in column.verbatim()]), column.typed
     )
 
 
-def as_cells(column: Column) -> Stored:
-    return Stored(
+def as_cells(column: Column) -> StoredColumn:
+    return StoredColumn(
         CELLS, texts_of([None if cell is None else json.dumps(cell) for cell in column.verbatim()]), column.typed
     )
 
 
-def parsed_as(form: str, name: str, texts: Stored) -> Stored | None:
+def parsed_as(form: str, name: str, texts: StoredColumn) -> StoredColumn | None:
     """Text as truth values or dates, if every cell is one. Only ISO 8601 means the same in any stretch of rows."""
     column = TextColumn(name, pa.chunked_array([texts.values]), texts.typed)
     if form == "bool":
         truths = column.truths()
         values = array_of((truths.values == 1).astype(np.int8), ~np.isnan(truths.values)).cast(pa.bool_())
-        return None if len(truths.unread) else Stored(form, values)
+        return None if len(truths.unread) else StoredColumn(form, values)
     unit = "ns" if form == DATES[-1] else "us"
     for kind in (arrow_type(form), pa.timestamp(unit), pa.timestamp(unit, "UTC")):
         with suppress(pa.ArrowInvalid):
@@ -116,18 +116,18 @@ def parsed_as(form: str, name: str, texts: Stored) -> Stored | None:
     return None
 
 
-def _from_cells(column: Column, cells: list[Cell | None]) -> Stored:
+def _from_cells(column: Column, cells: list[Cell | None]) -> StoredColumn:
     kinds = set(map(type, cells)) - {NoneType}
     known, filled = np.array([cell is not None for cell in cells]), [cell or 0 for cell in cells]
     if not kinds:
-        return Stored(EMPTY, pa.nulls(len(cells)), column.typed)
+        return StoredColumn(EMPTY, pa.nulls(len(cells)), column.typed)
     if kinds == {bool}:
-        return Stored("bool", array_of(np.array(filled, dtype=np.int8), known).cast(pa.bool_()))
+        return StoredColumn("bool", array_of(np.array(filled, dtype=np.int8), known).cast(pa.bool_()))
     largest = max((abs(cell) for cell in cells if type(cell) is int), default=0)
     if kinds == {int} and largest < 2**63:
         return from_arrow(column.name, array_of(np.array(filled, dtype=np.int64), known))
     if kinds <= {int, float} and largest <= _EXACT:
-        return Stored(NUMBERS, array_of(np.array(cells, dtype=np.float64)))
+        return StoredColumn(NUMBERS, array_of(np.array(cells, dtype=np.float64)))
     return as_cells(column)
 
 
@@ -137,7 +137,7 @@ def texts_of(cells: Sequence[Any]) -> Any:
     return pa.Array.from_buffers(texts.type, len(texts), buffers).cast(pa.string())
 
 
-def _written_numbers(column: TextColumn) -> Stored | None:
+def _written_numbers(column: TextColumn) -> StoredColumn | None:
     """Only where the spelling of no cell could matter, as that of `007`, `1,5` or `$3` does in a label or a level."""
     if plain_floats(column.sent.slice(0, _GLANCE)) is None and column.seems_text:
         return None
@@ -145,7 +145,7 @@ def _written_numbers(column: TextColumn) -> Stored | None:
     if floats is None and (floats := plain_floats(texts := column.cleaned)) is None:
         return None
     if floats.null_count == len(floats):
-        return Stored(EMPTY, pa.nulls(len(floats)), typed=False)
+        return StoredColumn(EMPTY, pa.nulls(len(floats)), typed=False)
     texts, values = texts.cast(pa.large_string()).combine_chunks(), floats_of(floats)
     if _has_leading_zeros(texts):
         return None
@@ -153,8 +153,8 @@ def _written_numbers(column: TextColumn) -> Stored | None:
     if vast.any() and pc.any(pc.ascii_is_decimal(pc.ascii_ltrim(texts.filter(mask_array(vast)), "+-"))).as_py():
         return None  # Long ids would lose their last digits.
     if (np.trunc(values) == values)[known].all() and pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(texts, "+-"))).as_py():
-        return Stored(WHOLE_NUMBERS, array_of(np.where(known, values, 0).astype(np.int64), known), typed=False)
-    return Stored(NUMBERS, array_of(values), typed=False) if column.expects_points else None
+        return StoredColumn(WHOLE_NUMBERS, array_of(np.where(known, values, 0).astype(np.int64), known), typed=False)
+    return StoredColumn(NUMBERS, array_of(values), typed=False) if column.expects_points else None
 
 
 def _has_leading_zeros(texts: Any) -> bool:
