@@ -10,7 +10,7 @@ from betahat_models.model.baseline import EDGES, MAX_FEATURES, MAX_LEVELS, STRAN
 from betahat_models.model.scorer import Scorer
 from betahat_models.model.state import ModelState
 from betahat_models.monitoring.linear_rule import level_and_trend, scaled_residuals
-from betahat_models.monitoring.records import cells_of, from_logits, watched_score, with_gaps_marked
+from betahat_models.monitoring.records import cells_of, from_logits, live_weights, watched_score, with_gaps_marked
 from betahat_models.rows.training import Rows
 from betahat_models.schema.features import Features
 from betahat_models.terms.design import VALUE
@@ -25,7 +25,7 @@ _LEAST_COUNT = 10
 
 def summarise(state: ModelState, rows: Rows) -> Baseline:
     assert state.scorer is not None
-    schema, weights = state.scorer.design.schema, rows.weights
+    schema, weights = state.scorer.design.schema, live_weights(state, rows.weights)
     numbers, texts = _watched(state.scorer)
     draws = state.held_out.weighting.draws(weights)
     most = min(
@@ -52,7 +52,8 @@ def summarise(state: ModelState, rows: Rows) -> Baseline:
 def summarise_outputs(state: ModelState) -> Baseline:
     """Of a calibrator, whose only input is the score."""
     held, nothing = state.held_out, np.empty(0, dtype=int)
-    chosen, shares, worth = _drawn(state.population_weights(held.y, held.weights), held.draws, _MOST_ROWS)
+    weights = state.population_weights(held.y, live_weights(state, held.weights))
+    chosen, shares, worth = _drawn(weights, held.draws, _MOST_ROWS)
     return _of(state, from_logits(held.logits[chosen]), None, nothing, nothing, shares, worth)
 
 
@@ -63,7 +64,7 @@ def _drawn(weights: Floats, draws: Floats, most: int) -> tuple[Integers, Floats,
     if len(weights) <= most:
         return np.arange(len(weights)), shares, worth
     if weights.min() == weights.max():
-        return np.sort(random.choice(len(weights), most, replace=False)), np.full(most, 1 / most), float(most)
+        return np.sort(random.choice(len(weights), most, replace=False)), np.full(most, 1 / most), min(most, worth)
     return np.sort(random.choice(len(weights), most, p=shares)), np.full(most, 1 / most), 1 / (1 / most + 1 / worth)
 
 

@@ -12,7 +12,7 @@ from betahat_models.model.baseline import EDGES, GAP, MAX_LEVELS, STRANGE, Basel
 from betahat_models.model.state import ModelState
 from betahat_models.monitoring.history import Tallies, shown_time, stretch_starts
 from betahat_models.monitoring.linear_rule import optimism
-from betahat_models.monitoring.records import date_variables, from_logits, watched_score
+from betahat_models.monitoring.records import date_variables, from_logits, live_weights, watched_score
 from betahat_models.options.scoring import AdjustOptions
 from betahat_models.schema.features import MISSING_LEVEL, Feature
 from betahat_models.tables import cell_text
@@ -63,7 +63,8 @@ class Drift:
         state, baseline, (trained, worth) = self._state, self._baseline, self._references[0]
         sample = state.held_out_sample(AdjustOptions()).take(np.arange(min(len(state.held_out.y), _MOST_HELD_OUT)))
         values, classes = watched_score(state, from_logits(state.held_out.logits[:_MOST_HELD_OUT]))
-        weights, shares, rows = sample.weights / sample.weights.sum(), trained.copy(), worth.copy()
+        weights, shares, rows = live_weights(state, sample.weights), trained.copy(), worth.copy()
+        weights = weights / weights.sum()
         shares[: baseline.starts[1]] = np.bincount(
             bins_of(values, baseline.edges[:1])[:, 0], weights, baseline.starts[1]
         )

@@ -19,6 +19,7 @@ from betahat_models.monitoring.findings import (
     nearest_expected,
 )
 from betahat_models.monitoring.history import History
+from betahat_models.monitoring.records import live_weights
 
 _MATTERS = 0.25
 """In typical errors."""
@@ -35,9 +36,8 @@ def typical_error(state: ModelState) -> float:
     held, design = state.held_out, state.scorer.design
     largest = max(float(held.y.max()), 1e-100)
     rounding = 1e-9 * float(np.abs(state.scorer.coefficients).max(axis=0) @ np.abs(design.means))
-    return max(
-        largest * float(np.sqrt(np.average((held.y[:, 0] / largest) ** 2, weights=held.weights))), rounding, 1e-100
-    )
+    square = np.average((held.y[:, 0] / largest) ** 2, weights=live_weights(state, held.weights))
+    return max(largest * float(np.sqrt(square)), rounding, 1e-100)
 
 
 def scaled_residuals(state: ModelState, y: Floats, scores: Floats) -> Floats:
@@ -79,7 +79,8 @@ class LinearRule:
         self._state, self._error = state, typical_error(state)
         self._held_rows = held.row_count * effective_count(held.weights, held.draws) / len(held.y)
         self._rows = self._held_rows * max(state.report["row_count"] / held.row_count, 1)
-        self._misses = float(np.average(held.scores[:, 0] >= _COVERAGE - 1e-12, weights=held.weights))
+        missed = held.scores[:, 0] >= _COVERAGE - 1e-12
+        self._misses = float(np.average(missed, weights=live_weights(state, held.weights)))
 
     def judge(self, history: History, stands: Callable[[Finding], bool]) -> Judgement:
         stretches = [each for each in history.stretches() if len(each) >= FEWEST_OUTCOMES]

@@ -15,6 +15,11 @@ _CALENDAR_DAYS = 20 * 365
 """A date that is up to this much later than training's has only moved with the calendar."""
 
 
+def live_weights(state: ModelState, weights: Floats) -> Floats:
+    """How many live rows each of a version's own stands for. A mean is one row, however great its exposure."""
+    return np.ones_like(weights) if state.held_out.weighting.kind == "precision" else weights
+
+
 def has_t_intervals(state: ModelState) -> bool:
     return not state.outcome.classes and state.spread is not None and state.calibration["method"] == "t"
 
