@@ -142,12 +142,14 @@ class Arrival:
         return self.is_skewed and not self.is_even
 
     def could_explain(self, finding: Finding, class_count: int) -> bool:
-        """Uneven arrival moves a level. It moves all else only through that, and the slope of two classes never."""
+        """Uneven arrival always moves a level. It moves a slope, or coverage, only where it shows in other ways."""
         if self.is_even:
             return False
         if finding.kind == "level" and (finding.about is not None or not class_count):
             return True
-        return self.is_skewed and (self.is_sloped or class_count != 2)
+        if class_count == 2:
+            return self.is_skewed and self.is_sloped
+        return self.is_skewed or self.is_sloped
 
 
 def _is_bent(strata: Integers, lever: Floats, arrived: Floats, share: Floats) -> bool:
