@@ -20,7 +20,7 @@ import sqlalchemy as sa
 
 from benchmarks.measuring import print_table
 from betahat.store.database import Database
-from betahat.store.record_tables import pages
+from betahat.store.tables import pages
 from tests.integration.checks import answer
 from tests.models.monitoring.simulation import Population
 from tests.postgresql import running_postgresql

@@ -9,15 +9,14 @@ import pytest
 import sqlalchemy as sa
 
 from betahat.errors import StoreError
-from betahat.operations import cleanup, outcomes, recording, scoring, training
+from betahat.operations import cleanup, recording, scoring, training
 from betahat.operations.data import Data
-from betahat.operations.gauges import Gauges
-from betahat.operations.monitoring import monitor
+from betahat.operations.monitoring import Gauges, monitor
 from betahat.operations.provenance import Sent
 from betahat.operations.service import Service
 from betahat.settings import Settings
 from betahat.store import predictions, records
-from betahat.store.record_tables import ids, pages
+from betahat.store.tables import ids, pages
 from betahat_models.options import FitOptions, MonitorOptions, OutcomeOptions, PredictOptions
 from betahat_models.tables import Table
 from tests.integration.checks import eventually, warning_codes
@@ -43,7 +42,7 @@ def record(service, count, population=USUAL):
 
 
 def send(service, made, y):
-    return outcomes.add_outcomes(service, "m", Data(y=y), OutcomeOptions(ids=made))
+    return recording.add_outcomes(service, "m", Data(y=y), OutcomeOptions(ids=made))
 
 
 def sizes(service):
@@ -184,7 +183,7 @@ def test_no_feature_value_is_stored(service):
 
 
 def test_gauges_follow_the_records_and_cost_one_query_while_those_stay_the_same(service, monkeypatch):
-    monkeypatch.setattr("betahat.operations.gauges._REST", 0)
+    monkeypatch.setattr("betahat.operations.monitoring._REST", 0)
     gauges, queries = Gauges(service), []
     assert gauges.read() == []
     made, y = record(service, 500, replace(USUAL, shift=1.5, moved=1))

@@ -16,7 +16,7 @@ from betahat.api.metrics import MOST_MODELS, request_metrics
 from betahat.api.route import READ, Place, Route
 from betahat.errors import StoreError
 from betahat.operations.dataset_predictions import rows_predicted
-from betahat.operations.gauges import Gauges, Reading
+from betahat.operations.monitoring import Gauges, Reading
 from betahat.operations.service import Service
 
 _TEXT = "text/plain; version=0.0.4; charset=utf-8"

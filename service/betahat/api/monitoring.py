@@ -5,7 +5,7 @@ from betahat.api.messages import Call, Reply, as_json
 from betahat.api.route import FIT, READ, Place, Route
 from betahat.api.schemas.monitoring import MonitorReport, OutcomesReceipt
 from betahat.api.schemas.requests import ROW_OPTIONS, ModelOption, RequestSchema
-from betahat.operations import monitoring, outcomes
+from betahat.operations import monitoring, recording
 from betahat.operations.service import Service
 from betahat_models.options import MonitorOptions, OutcomeOptions
 
@@ -20,7 +20,7 @@ _EXAMPLES = {"Two labels": {"model": "iris", "ids": ["flower-1", "flower-2"], "y
 
 
 def add_outcomes(service: Service, call: Call, request: Decoded) -> Reply:
-    return Reply(as_json(outcomes.add_outcomes(service, request.model, request.data, request.options(OutcomeOptions))))
+    return Reply(as_json(recording.add_outcomes(service, request.model, request.data, request.options(OutcomeOptions))))
 
 
 def monitor(service: Service, call: Call, request: Decoded) -> Reply:

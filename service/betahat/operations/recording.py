@@ -1,26 +1,31 @@
-"""Keeping predictions, so that outcomes can be matched to them."""
+"""Recording predictions, and taking their outcomes for whichever versions recorded their ids."""
 
 from typing import Any
 
 import numpy as np
 
 from betahat.compute.link import PARENT
-from betahat.errors import StoreError
+from betahat.errors import NotFoundError, StoreError
+from betahat.operations.data import Data
+from betahat.operations.references import parse_reference
 from betahat.operations.registry import Loaded, NotLoadedError
 from betahat.operations.service import Service
+from betahat.store.outcomes import OutcomeStatus, OutcomeStore, VersionOutcomes
 from betahat.store.predictions import Batch, milliseconds
 from betahat.store.record_pages import AT_ONCE, Owner
-from betahat_models.core.errors import Notice, counted, first_rows, listed
+from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.errors import DataError, Notice, counted, first_rows, listed
 from betahat_models.model import answers
-from betahat_models.monitoring.arrivals import keys_of, made_ids, repeatable_ids, why_no_id
+from betahat_models.monitoring.arrivals import Arrivals, keys_of, made_ids, read_arrivals, repeatable_ids, why_no_id
 from betahat_models.monitoring.records import cells_of, kept_scores, with_gaps_marked
-from betahat_models.options import PredictOptions
+from betahat_models.options import OutcomeOptions, PredictOptions
 from betahat_models.schema.external_predictions import ExternalPredictions
 from betahat_models.tables import Table
 
 _PATIENCE = 30.0
 _PATIENCE_UNASKED = 3.0
 """Seconds to wait for a commit, where the call asked for recording, and where only the server's setting does."""
+_MOST_UNKNOWN_IDS = 1_000
 
 
 def predict_and_record(
@@ -50,7 +55,9 @@ def predict_and_record(
         notices.append(Notice("not_recorded", message, options.id_column, first_rows(lacking), (len(lacking), "row")))
     try:
         with PARENT.uninterrupted():
-            reused = _write(service, model, table, scored, keys, _PATIENCE if options.record else _PATIENCE_UNASKED)
+            reused = _write_predictions(
+                service, model, table, scored, keys, _PATIENCE if options.record else _PATIENCE_UNASKED
+            )
     except StoreError as error:
         if options.record:
             raise
@@ -74,7 +81,7 @@ def predict_and_record(
     return answer
 
 
-def _write(
+def _write_predictions(
     service: Service, model: Loaded, table: Table, scored: answers.Scored, keys: list[bytes], patience: float
 ) -> list[int]:
     state, baseline, features = model.state, model.state.baseline, scored.features
@@ -92,3 +99,85 @@ def _write(
         batch = Batch(owner, at, own, scores[part][rows], cells, size, continues=start > 0)
         reused += (start + rows[service.recorder.add(batch, patience)]).tolist()
     return reused
+
+
+def add_outcomes(service: Service, reference: str | None, data: Data, options: OutcomeOptions) -> dict[str, Any]:
+    """Only `name:3` keeps to one version, since an alias may have moved since the predictions were made."""
+    model, store = service.model(reference), OutcomeStore(service.database)
+    name, pinned = model.version.model, parse_reference(reference).version
+    arrivals = read_arrivals(data.loaded().table, data.y, options, model.state.outcome.name)
+    found = {number: places for number, places in store.find(name, arrivals.keys).items() if pinned in (None, number)}
+    fates, clashes, versions = (
+        np.full(len(arrivals.keys), OutcomeStatus.UNKNOWN),
+        np.zeros(len(arrivals.keys), bool),
+        [],
+    )
+    blank, sent = np.zeros(len(fates), dtype=bool), {}
+    for number, places in found.items():
+        if (values := _outcome_values(service, name, number, arrivals, places[:, 0])) is None:
+            continue
+        weights = arrivals.weights[places[:, 0]]
+        counts = ~np.isnan(values) & (weights != 0)
+        blank[places[~counts, 0]] = True
+        sent[number] = VersionOutcomes(places[counts], values[counts], weights[counts])
+    PARENT.stop_clock()
+    for number, results in store.put(name, sent, options.overwrite).items():
+        rows = sent[number].places[:, 0]
+        fates[rows] = np.maximum(fates[rows], results)
+        clashes[rows[results == OutcomeStatus.CONFLICTING]] = True
+        versions.append(
+            {"version": number, "matched": len(rows), "stored": int((results >= OutcomeStatus.STORED).sum())}
+        )
+    unknown = np.flatnonzero((fates == OutcomeStatus.UNKNOWN) & ~blank)
+    skipped = np.flatnonzero((fates == OutcomeStatus.UNKNOWN) & blank)
+    notices = _outcome_notices(
+        arrivals, unknown, np.flatnonzero(clashes), skipped, name if pinned is None else f"{name}:{pinned}"
+    )
+    matched = [entry["version"] for entry in versions]
+    return model.names | {
+        "version": max(matched) if matched and model.version.version not in matched else model.version.version,
+        "row_count": len(fates),
+        **{
+            fate.name.lower(): int((fates == fate).sum())
+            for fate in (
+                OutcomeStatus.STORED,
+                OutcomeStatus.REPEATED,
+                OutcomeStatus.CONFLICTING,
+                OutcomeStatus.OVERWRITTEN,
+            )
+        },
+        "skipped": len(skipped),
+        "unknown": len(unknown),
+        "unknown_ids": [arrivals.ids[row] for row in unknown[:_MOST_UNKNOWN_IDS]],
+        "versions": versions,
+        "warnings": [notice.as_dict() for notice in notices],
+    }
+
+
+def _outcome_values(service: Service, name: str, number: int, arrivals: Arrivals, rows: Integers) -> Floats | None:
+    """None if the version has just been deleted."""
+    try:
+        return arrivals.values(service.model(f"{name}:{number}").state, rows)
+    except NotFoundError:
+        return None
+    except DataError as error:
+        raise DataError(
+            error.code, f"{error.detail} (for {name}:{number}); nothing was stored", error.faults
+        ) from error
+
+
+def _outcome_notices(
+    arrivals: Arrivals, unknown: Integers, clashes: Integers, skipped: Integers, owner: str
+) -> list[Notice]:
+    remarks = [
+        Notice("unknown_id", f"with no recorded prediction from {owner}, or one that has expired"),
+        Notice("outcome_conflict", "with another outcome or weight already, which stands; overwrite=true replaces it"),
+        Notice("rows_dropped", "with no true value, or a weight of 0, left out"),
+    ]
+    notices = list(arrivals.table.notices)
+    for remark, rows in zip(remarks, (unknown, clashes, skipped), strict=True):
+        if len(rows):
+            examples = listed([arrivals.ids[row] for row in rows[:3]]) + ", ..." * (len(rows) > 3)
+            message = f"{counted(len(rows), 'id')} ({examples}) {remark.message}"
+            notices.append(Notice(remark.code, message, rows=first_rows(rows)))
+    return notices

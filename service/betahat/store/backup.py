@@ -16,7 +16,6 @@ from typing import Any
 import sqlalchemy as sa
 
 from betahat.errors import ConflictError, StoreError
-from betahat.store import record_tables
 from betahat.store.database import FILE_NAME, Database, revision_of
 from betahat.store.engine import LOCK_SECONDS
 from betahat.store.jobs import State
@@ -27,6 +26,7 @@ from betahat.store.tables import (
     changes,
     dataset_parts,
     datasets,
+    ids,
     jobs,
     keys,
     metadata,
@@ -86,7 +86,7 @@ class Backup:
             "aliases": aliases,
             "keys": keys,
             "jobs": jobs,
-            "recorded predictions": record_tables.ids,
+            "recorded predictions": ids,
             "data sets": datasets,
         }
         with self.database.reading() as connection:

@@ -8,9 +8,8 @@ import numpy as np
 import sqlalchemy as sa
 
 from betahat.store.database import Database
-from betahat.store.record_ids import places_of
-from betahat.store.record_pages import AT_ONCE, NUMBERS, OF_VERSION, REWRITE, Owner, packed, unpacked_weights
-from betahat.store.record_tables import pages
+from betahat.store.record_pages import AT_ONCE, NUMBERS, OF_VERSION, REWRITE, Owner, packed, places_of, unpacked_weights
+from betahat.store.tables import pages
 from betahat_models.core.arrays import Floats, Integers
 
 _PAGES_AT_ONCE = 500
@@ -18,7 +17,7 @@ _LABEL = REWRITE.values(changes=pages.c.changes + 1)
 _STORED = sa.select(pages.c.page, pages.c.prediction_count, pages.c.outcomes, pages.c.weights).where(OF_VERSION)
 
 
-class Fate(IntEnum):
+class OutcomeStatus(IntEnum):
     """What became of an outcome. Where versions differ, the highest is reported."""
 
     UNKNOWN = 0
@@ -55,14 +54,14 @@ class OutcomeStore:
         return {version: np.concatenate(found[version]) for version in sorted(found)}
 
     def put(self, model: str, sent: dict[int, VersionOutcomes], overwrite: bool) -> dict[int, Integers]:
-        """Store the outcomes of each version, all in one transaction, and give the `Fate` of each."""
+        """Store the outcomes of each version, all in one transaction, and give the `OutcomeStatus` of each."""
         with self.database.writing() as connection:
             return {number: _put(connection, Owner(model, number), sent[number], overwrite) for number in sorted(sent)}
 
 
 def _put(connection: sa.Connection, owner: Owner, sent: VersionOutcomes, overwrite: bool) -> Integers:
     """Of several outcomes for one prediction, the first counts."""
-    fates, order = np.full(len(sent.values), Fate.UNKNOWN), np.lexsort((sent.places[:, 0], sent.places[:, 1]))
+    fates, order = np.full(len(sent.values), OutcomeStatus.UNKNOWN), np.lexsort((sent.places[:, 0], sent.places[:, 1]))
     numbers, starts = np.unique(sent.places[order, 1], return_index=True)
     by_page = dict(zip(numbers.tolist(), np.split(order, starts[1:]), strict=False))
     owner.hold(connection)
@@ -81,7 +80,7 @@ def _put(connection: sa.Connection, owner: Owner, sent: VersionOutcomes, overwri
         fates[rows] = _fill(outcomes, weights, places, sent.values[rows], sent.weights[rows], overwrite)
         counts, weighted = (np.add.reduceat(~np.isnan(each), firsts[:-1]).tolist() for each in (outcomes, weights))
         changed = []
-        for index in np.unique(page_of[fates[rows] >= Fate.STORED]).tolist():
+        for index in np.unique(page_of[fates[rows] >= OutcomeStatus.STORED]).tolist():
             own = slice(firsts[index], firsts[index + 1])
             values = {"outcomes": packed(outcomes[own]), "weights": packed(weights[own]) if weighted[index] else None}
             changed.append(owner.bound | values | {"which": found[index].page, "outcome_count": counts[index]})
@@ -103,6 +102,6 @@ def _fill(
         outcomes[places[rows]] = values[rows]
         weights[places[rows]] = np.where(has_weight, sent_weights, old_weights)[rows]
     agrees = (outcomes[places] == values) & (~has_weight | (weights[places] == sent_weights))
-    fates = np.where(agrees, Fate.REPEATED, Fate.CONFLICTING)
-    fates[new], fates[replaced] = Fate.STORED, Fate.OVERWRITTEN
+    fates = np.where(agrees, OutcomeStatus.REPEATED, OutcomeStatus.CONFLICTING)
+    fates[new], fates[replaced] = OutcomeStatus.STORED, OutcomeStatus.OVERWRITTEN
     return fates

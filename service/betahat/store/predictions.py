@@ -12,10 +12,19 @@ import sqlalchemy as sa
 
 from betahat.errors import StoreError
 from betahat.store.database import Database
-from betahat.store.record_ids import Place, add_places, places_of
-from betahat.store.record_pages import OF_VERSION, PAGE_ROWS, REWRITE, TIMES, Owner, packed
-from betahat.store.record_tables import pages
+from betahat.store.record_pages import (
+    OF_VERSION,
+    PAGE_ROWS,
+    REWRITE,
+    TIMES,
+    IdPlace,
+    Owner,
+    add_places,
+    packed,
+    places_of,
+)
 from betahat.store.retention import retention_days
+from betahat.store.tables import pages
 from betahat_models.core.arrays import Floats, Integers
 
 _HOUR = 3_600_000
@@ -85,7 +94,7 @@ class _Writer:
     def __init__(self, owner: Owner, newest: dict[str, Any] | None, longest: int) -> None:
         self._owner, self._longest = owner, longest
         self._stored, self._pages = newest, [] if newest is None else [dict(newest)]
-        self._ids: list[Place] = []
+        self._ids: list[IdPlace] = []
 
     def add(self, batch: Batch, rows: list[int]) -> None:
         size = min(PAGE_ROWS, max(_MOST_PAGE_SCORES // batch.scores.shape[1], 1))

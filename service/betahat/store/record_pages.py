@@ -1,14 +1,16 @@
-"""A page of recorded predictions, and the queries that their writers and readers share."""
+"""Pages of recorded predictions and the index of their ids, with the queries that writers and readers share.
 
-from collections.abc import Sequence
+PostgreSQL is sent ids as whole arrays, since its driver is several times slower with a parameter for each value.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 
-from betahat.store.record_tables import pages
-from betahat.store.tables import versions
+from betahat.store.tables import ids, pages, versions
 from betahat_models.core.arrays import Floats, Integers
 
 PAGE_ROWS = 250
@@ -25,6 +27,16 @@ _HOLD = (
     sa.select(versions.c.version)
     .where(versions.c.name == sa.bindparam("model"), versions.c.version == sa.bindparam("number"))
     .with_for_update(key_share=True)
+)
+IdPlace = tuple[bytes, int, int]
+"""An id, its page and its place there."""
+
+_OF_MODEL = sa.select(ids.c.id, ids.c.version, ids.c.page, ids.c.place).where(ids.c.name == sa.bindparam("model"))
+_FIND_IN_LIST = _OF_MODEL.where(ids.c.id.in_(sa.bindparam("keys", expanding=True)))
+_FIND_IN_ARRAY = _OF_MODEL.where(sa.text("id = ANY(CAST(:keys AS bytea[]))"))
+_ADD_ARRAYS = sa.text(
+    "INSERT INTO recorded_ids (name, version, id, page, place) SELECT :model, :number, * "
+    "FROM unnest(CAST(:keys AS bytea[]), CAST(:pages AS bigint[]), CAST(:places AS smallint[]))"
 )
 
 
@@ -59,3 +71,23 @@ def unpacked_weights(content: bytes | None, count: int) -> Floats:
 
 def packed(values: Floats | Integers, kind: np.dtype[Any] = NUMBERS) -> bytes:
     return values.astype(kind, copy=False).tobytes()
+
+
+def places_of(connection: sa.Connection, model: str, keys: Sequence[bytes]) -> Iterator[Any]:
+    """The id, version, page and place of every record of a model that has one of these ids."""
+    query = _FIND_IN_ARRAY if _takes_arrays(connection) else _FIND_IN_LIST
+    for start in range(0, len(keys), AT_ONCE):
+        yield from connection.execute(query, {"model": model, "keys": keys[start : start + AT_ONCE]}).all()
+
+
+def add_places(connection: sa.Connection, owner: Owner, places: list[IdPlace]) -> None:
+    if _takes_arrays(connection):
+        columns = zip(("keys", "pages", "places"), map(list, zip(*places, strict=True)), strict=True)
+        connection.execute(_ADD_ARRAYS, owner.bound | dict(columns))
+    else:
+        owned = {"name": owner.model, "version": owner.number}
+        connection.execute(ids.insert(), [{"id": key, "page": page, "place": at, **owned} for key, page, at in places])
+
+
+def _takes_arrays(connection: sa.Connection) -> bool:
+    return connection.dialect.name == "postgresql"

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from betahat.store.database import Database
 from betahat.store.record_pages import NUMBERS, OF_VERSION, TIMES, Owner, unpacked_weights
-from betahat.store.record_tables import pages
+from betahat.store.tables import pages
 from betahat_models.core.arrays import Integers
 from betahat_models.monitoring.history import History, Recorded, Tallies
 

@@ -10,8 +10,7 @@ import sqlalchemy as sa
 
 from betahat.errors import DiskFullError
 from betahat.store.database import Database
-from betahat.store.record_tables import pages
-from betahat.store.tables import retention, versions
+from betahat.store.tables import pages, retention, versions
 
 Kind = Literal["records", "jobs"]
 

@@ -7,9 +7,8 @@ import sqlalchemy as sa
 
 from betahat.errors import ConflictError, DiskFullError, NotFoundError
 from betahat.store.database import Database, now
-from betahat.store.record_tables import pages
 from betahat.store.retention import delete_records
-from betahat.store.tables import alias_moves, aliases, changes, names, versions
+from betahat.store.tables import alias_moves, aliases, changes, names, pages, versions
 from betahat_models.core.errors import ArtifactError, listed, quote, suggestion
 
 LATEST = "latest"
