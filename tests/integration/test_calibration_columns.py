@@ -49,9 +49,11 @@ def test_a_table_of_counts_gives_the_calibrator_of_the_rows_behind_it(client):
     assert counted["calibration"]["row_count"] == 6
 
 
-def test_a_recalibration_that_drops_a_prevalence_says_so(client):
+def test_a_recalibration_keeps_a_prevalence_unless_its_rows_stand_for_the_population(client):
     rows = {"X": FRAUD[:, None].tolist(), "y": LABELS.tolist()}
     answer(client.post("/fit", json={"model": "sampled", "prevalence": 0.05, "positive_class": "fraud", **rows}), 201)
-    for options, warned in (({}, True), ({"prevalence": 0.05}, False)):
+    natural = {"weights": np.where(LABELS == "fraud", 0.07, 0.93).tolist()}
+    for options, code, prevalence in (({}, "prevalence_kept", 0.05), (natural, "prevalence_dropped", None)):
         report = answer(client.post("/models/sampled:1/recalibrate", json=rows | options), 201)
-        assert ("prevalence_dropped" in warning_codes(report)) == warned
+        assert code in warning_codes(report)
+        assert (report["repair"]["method"], report["repair"].get("prevalence")) == ("platt", prevalence)

@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 from scipy.special import expit, softmax
 
-from betahat_models import OptionError, fit
+from betahat_models import DataError, OptionError, fit
 from betahat_models.core.limits import Limits
 from betahat_models.evaluation.in_parts import calibration_of_parts
 from betahat_models.evaluation.measuring import evaluate, model_calibration, outputs_calibration, stored_calibration
@@ -206,6 +206,14 @@ def test_training_rows_are_recognised_in_parts_and_so_are_those_of_a_calibrator(
     assert [bool(warning(report, "training_rows")) for report in reports] == [True, True, False]
     again = recalibrate(first, Table.of(frame[:300]), None, None, RepairOptions())
     assert warning(again.report, "training_rows") and again.calibration["verdict"].startswith("Not checked")
+
+
+def test_an_overfitted_model_is_not_repaired_from_its_own_training_rows():
+    X, y = classification(300, 50)
+    state = stored(X[:150], y[:150], penalty=0.001)
+    with pytest.raises(DataError, match="these rows trained the model"):
+        recalibrate(state, Table.of(X[:150]), None, y[:150], RepairOptions())
+    assert recalibrate(state, Table.of(X[150:]), None, y[150:], RepairOptions()).report["repair"]["slope"] < 1
 
 
 def test_an_out_of_time_validation_is_named_with_its_cut_offs():

@@ -1,7 +1,7 @@
 """New models from old: a calibrator fitted on fresh labels, for our own scores or for another model's."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from betahat_models.monitoring.history import History, shown_time
 from betahat_models.monitoring.records import to_logits, to_shares
 from betahat_models.options import RecalibrateOptions, RepairOptions
 from betahat_models.options.base import conflict
-from betahat_models.options.scoring import AdjustOptions, BinningOptions
+from betahat_models.options.scoring import AdjustOptions, BinningOptions, Method
 from betahat_models.plot_data.building import with_new_probabilities
 from betahat_models.rows.training import Rows
 from betahat_models.schema.columns import read_groups
@@ -44,6 +44,7 @@ _OUTDATED = (
     "not_validated",
     "validation_reduced",
     "prevalence_dropped",
+    "prevalence_kept",
     "outcomes_used",
     "too_few_outcomes",
 )
@@ -61,7 +62,39 @@ def recalibrate(
     # The new calibrator replaces the old, so only rows that fitted the scores flatter it.
     state = replace(state, fingerprints=state.fingerprints[: state.scorer is not None])
     rows = by_model(state, table, outputs, y, options)
-    return _with_fingerprint(_recalibrated(state, table, rows, options), rows)
+    _check_unseen(state, rows)
+    return _with_fingerprint(_recalibrated(state, table, rows, _keeping_prevalence(state, rows, options)), rows)
+
+
+def _check_unseen(state: ModelState, rows: Labelled) -> None:
+    """Refuse the training rows of an overfitted model, from which a calibrator would learn to be surer still."""
+    is_overfitted = any(entry["code"] == "overfitting" for entry in state.report["warnings"])
+    if is_overfitted and any(notice.code == "training_rows" for notice in rows.notices):
+        detail = (
+            "these rows trained the model, which fits them far better than new ones, so a repair from them would do "
+            "harm; send rows that it has not seen, or fit it again with calibrate, which uses held-out rows"
+        )
+        raise DataError("too_few_rows", detail)
+
+
+def _keeping_prevalence(state: ModelState, rows: Labelled, options: RepairOptions) -> RepairOptions:
+    """The options, with the model's prevalence where these rows look sampled by class as its own were."""
+    assert state.calibrator is not None
+    if (prevalence := state.calibrator.prevalence) is None or options.prevalence is not None:
+        return options
+    if rows.sample().base_rates @ np.log(state.calibrator.base_rates / prevalence) <= 0:
+        return options
+    message = (
+        "the classes' shares in these rows are nearer to the earlier sample's than to the prevalence that was given, "
+        "so that is kept; give their own shares as prevalence if they are now the true ones"
+    )
+    rows.notices.append(Notice("prevalence_kept", message))
+    return replace(options, calibrate=_method(options, rows), prevalence=prevalence.tolist())
+
+
+def _method(options: RepairOptions, rows: Labelled) -> Literal["none"] | Method:
+    usual: Method = "platt" if len(rows.outcome.classes) == 2 else "temperature"
+    return options.calibrate or ("none" if options.prevalence is not None else usual)
 
 
 def _with_fingerprint(state: ModelState, rows: Labelled) -> ModelState:
@@ -169,9 +202,7 @@ def new_calibrator(outputs: ExternalPredictions, y: Any, options: RepairOptions,
 
 def _repaired(state: ModelState, table: Table, rows: Labelled, before: Sample, options: RepairOptions) -> ModelState:
     raw, prevalence = rows.sample(), _prevalence(state, options)
-    method = options.calibrate or (
-        "none" if prevalence is not None else "platt" if len(raw.classes) == 2 else "temperature"
-    )
+    method = _method(options, rows)
     groups = _groups(table, rows, options)
     folds, scores = np.zeros(len(raw.y), dtype=int), rows.scores
     if method != "none":
