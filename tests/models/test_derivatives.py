@@ -6,7 +6,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 from betahat_models.core.dataset import MemoryDataset
-from betahat_models.families import losses as families
+from betahat_models.families import linear, logistic, softmax
+from betahat_models.families.losses import Referenced
 from betahat_models.solvers.firth import Firth
 from betahat_models.solvers.objective import Objective
 from betahat_models.terms.blocks import Block, Standardizer, Terms
@@ -17,16 +18,16 @@ RANDOM = np.random.default_rng(0)
 NUMBERS, SHARES = RANDOM.standard_normal((ROWS, 1)), RANDOM.dirichlet(np.ones(3), ROWS)
 ONE_HOT = np.eye(3)[RANDOM.integers(3, size=ROWS)]
 FAMILIES = {
-    "squared": (families.Squared(), NUMBERS, 1),
-    "absolute": (families.Absolute(0.3), NUMBERS, 1),
-    "logistic": (families.Logistic(), SHARES[:, :1], 1),
-    "one_vs_rest": (families.Logistic(), ONE_HOT, 3),
-    "softmax": (families.Softmax(), SHARES, 3),
-    "softmax with a reference": (families.Referenced(families.Softmax(), 1), SHARES, 2),
-    "binary focal": (families.BinaryFocal(2.0), ONE_HOT[:, :1], 1),
-    "gentle binary focal": (families.BinaryFocal(0.5), ONE_HOT, 3),
-    "softmax focal": (families.SoftmaxFocal(2.0), ONE_HOT, 3),
-    "logit_norm": (families.LogitNorm(0.3), SHARES, 3),
+    "squared": (linear.Squared(), NUMBERS, 1),
+    "absolute": (linear.Absolute(0.3), NUMBERS, 1),
+    "logistic": (logistic.BinaryCrossEntropy(), SHARES[:, :1], 1),
+    "one_vs_rest": (logistic.BinaryCrossEntropy(), ONE_HOT, 3),
+    "softmax": (softmax.CrossEntropy(), SHARES, 3),
+    "softmax with a reference": (Referenced(softmax.CrossEntropy(), 1), SHARES, 2),
+    "binary focal": (logistic.BinaryFocal(2.0), ONE_HOT[:, :1], 1),
+    "gentle binary focal": (logistic.BinaryFocal(0.5), ONE_HOT, 3),
+    "softmax focal": (softmax.Focal(2.0), ONE_HOT, 3),
+    "logit_norm": (softmax.LogitNorm(0.3), SHARES, 3),
 }
 
 
@@ -85,7 +86,7 @@ def test_a_hidden_layer_has_the_right_gradient(name, activation, corner):
 
 
 def test_firths_objective_has_the_right_gradient_and_hessian():
-    likelihood, theta = objective_of(families.Logistic(), ONE_HOT[:, :1], Linear(1, WIDTH), ridge=0)
+    likelihood, theta = objective_of(logistic.BinaryCrossEntropy(), ONE_HOT[:, :1], Linear(1, WIDTH), ridge=0)
     assert_derivatives(Firth(likelihood, likelihood.total_weight), theta)
 
 

@@ -156,7 +156,7 @@ def predicted_values(state: ModelState, rows: Labelled) -> Predicted:
     if state.spread is not None and state.calibration["method"] == "t":
         levels = t_levels(state.scorer, state.spread, rows.features, y)
     else:
-        levels = state.held_out.errors.levels(np.abs(rows.scores - y)[:, 0])
+        levels = state.held_out.errors.levels(np.abs(state.outcome.family.residuals(rows.y, rows.scores))[:, 0])
     values = state.outcome.natural_scale(rows.scores)[:, 0]
     return Predicted(levels, values, rows.y[:, 0], rows.weights, rows.weighting.draws(rows.weights))
 

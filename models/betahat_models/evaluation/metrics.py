@@ -12,14 +12,14 @@ from betahat_models.model.answers import decide
 from betahat_models.schema.outcome import Outcome
 
 ErrorSums: TypeAlias = tuple[Moments, Floats]
-"""Of the true values; and the weighted sums of the errors' squares, their sizes, and their squares in logarithms."""
+"""Of the true values; and the weighted sums of the errors' squares, their sizes, and the family's own errors."""
 
 
 def error_sums(outcome: Outcome, y: Floats, scores: Floats, weights: Floats) -> ErrorSums:
     with np.errstate(over="ignore", invalid="ignore"):
         errors = (outcome.natural_scale(scores) - y)[:, 0]
-        logs = weights @ (scores - np.log1p(y))[:, 0] ** 2 if outcome.loss == "squared_log" else 0.0
-        return Moments.of(y[:, 0], weights), np.array([weights @ errors**2, weights @ np.abs(errors), logs])
+        losses = outcome.family.errors(y, scores, None)[:, 0]
+        return Moments.of(y[:, 0], weights), np.array([weights @ errors**2, weights @ np.abs(errors), weights @ losses])
 
 
 def regression_metrics(outcome: Outcome, y: Floats, scores: Floats, weights: Floats) -> dict[str, Any]:
@@ -27,14 +27,15 @@ def regression_metrics(outcome: Outcome, y: Floats, scores: Floats, weights: Flo
 
 
 def error_metrics(outcome: Outcome, sums: ErrorSums) -> dict[str, Any]:
-    y, (squared, absolute, logs) = sums[0], sums[1] / sums[0].weight
-    metrics = {
+    y, totals = sums
+    squared, absolute, loss = totals / y.weight
+    return {
         "row_count": y.count,
         "rmse": np.sqrt(squared),
         "mae": absolute,
         "r_squared": 1 - ratio(squared, y.squares / y.weight) if y.low < y.high else np.nan,
+        **outcome.family.metrics(loss),
     }
-    return metrics | {"rmsle": np.sqrt(logs)} if outcome.loss == "squared_log" else metrics
 
 
 def classification_metrics(sample: Sample, threshold: float | None) -> dict[str, Any]:

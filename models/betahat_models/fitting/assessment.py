@@ -94,7 +94,8 @@ def _assess_classifier(evidence: ReportInputs, estimate: Estimate) -> Assessment
 
 def _assess_regression(evidence: ReportInputs, estimate: Estimate) -> Assessment:
     rows, scored, whole, outcome = evidence.rows, evidence.judged, evidence.whole, evidence.spec.outcome
-    errors, classical = np.abs(scored.scores - outcome.fitted_scale(scored.y))[:, 0], scored.studentised is not None
+    errors = np.abs(outcome.family.residuals(scored.y, scored.scores))[:, 0]
+    classical = scored.studentised is not None
     draws = scored.weighting.draws(scored.weights)
     if scored.studentised is not None:
         levels = np.concatenate([1 - two_sided(*run) for run in scored.studentised])

@@ -23,8 +23,14 @@ def coefficient_table(spec: Spec, estimate: Estimate) -> list[dict[str, Any]]:
     terms: list[tuple[int, str, int | None]] = list(zip(owners, design.names, range(design.width), strict=True))
     terms += [(order[owner], name, None) for owner, name in estimate.dropped]
     terms.sort(key=lambda term: term[0])
-    labels = [outcome.classes[outcome.positive or 0]] if outcome.family == "logistic" else outcome.classes or [None]
-    odds = outcome.loss == "cross_entropy" and (outcome.family != "softmax" or estimate.reference is not None)
+    family = outcome.family
+    labels = (
+        outcome.classes
+        if family.score_per_class
+        else [None if outcome.positive is None else outcome.classes[outcome.positive]]
+    )
+    # Where all the classes can move together, a coefficient is no ratio until one of them is the reference.
+    ratio_name = None if family.loss.shift_invariant and estimate.reference is None else family.ratio_name
     table = []
     for score, label in enumerate(labels):
         columns = {"estimate": scorer.coefficients[score].tolist()}
@@ -35,22 +41,22 @@ def coefficient_table(spec: Spec, estimate: Estimate) -> list[dict[str, Any]]:
             entry = {
                 "term": name,
                 "class": label,
-                **_entry(known, odds and place is not None),
+                **_entry(known, None if place is None else ratio_name),
             }
             table.append(entry | {"dropped": True} if place is None else entry)
     return table
 
 
-def _entry(known: dict[str, float], odds: bool) -> dict[str, Any]:
+def _entry(known: dict[str, float], ratio_name: str | None) -> dict[str, Any]:
     interval = [known.pop("lower"), known.pop("upper")] if "lower" in known else None
     entry: dict[str, Any] = {"estimate": 0.0, **dict.fromkeys(_TESTS), **known, "interval": interval}
-    return entry | odds_ratios(entry) if odds else entry
+    return entry if ratio_name is None else _with_ratio(entry, ratio_name)
 
 
-def odds_ratios(entry: dict[str, Any]) -> dict[str, Any]:
+def _with_ratio(entry: dict[str, Any], name: str) -> dict[str, Any]:
     values = (entry["estimate"], *(entry["interval"] or ()))
     ratio, *limits = (float(np.exp(value)) if value < 709 else None for value in values)
-    return {"odds_ratio": ratio, "odds_ratio_interval": limits or None}
+    return entry | {name: ratio, f"{name}_interval": limits or None}
 
 
 def network_layers(estimate: Estimate) -> dict[str, Any] | None:
@@ -75,13 +81,13 @@ def with_served_intercepts(report: dict[str, Any], state: ModelState, earlier: F
     moves = np.zeros(1) if earlier is None else -earlier
     if calibrator is not None and calibrator.prevalence is not None:
         shift = np.log(calibrator.prevalence / calibrator.base_rates)
-        if outcome.family == "logistic":
+        if not outcome.family.score_per_class:
             shift = shift[[outcome.positive or 0]] - shift[1 - (outcome.positive or 0)]
         else:
             reference = report["reference_class"]
             shift -= shift.mean() if reference is None else shift[outcome.classes.index(reference)]
         is_linear = scorer is not None and scorer.design.intercept and scorer.output is None and scorer.tau is None
-        in_intercept = calibrator.method == "none" and is_linear and outcome.family != "one_vs_rest"
+        in_intercept = calibrator.method == "none" and is_linear and outcome.family.linear_logits
         stated = {"prevalence_shift": shift[0] if len(shift) == 1 else shift, "shift_in_intercept": in_intercept}
         report = report | {"repair": report["repair"] | stated}
         moves = moves + shift if in_intercept else moves
@@ -89,11 +95,11 @@ def with_served_intercepts(report: dict[str, Any], state: ModelState, earlier: F
         return report
     table = list(report["coefficients"])
     for index, move in zip(range(0, len(table), len(table) // len(moves)), moves.tolist(), strict=True):
-        table[index] = _moved(table[index], move)
+        table[index] = _moved(table[index], move, outcome.family.ratio_name)
     return report | {"coefficients": table}
 
 
-def _moved(entry: dict[str, Any], move: float) -> dict[str, Any]:
+def _moved(entry: dict[str, Any], move: float, ratio_name: str | None) -> dict[str, Any]:
     """An intercept's entry. Its standard error stays, and its test is Wald's."""
     entry = entry | {"estimate": entry["estimate"] + move}
     if entry["interval"] is not None:
@@ -101,4 +107,4 @@ def _moved(entry: dict[str, Any], move: float) -> dict[str, Any]:
     if entry["statistic"] is not None and entry["std_error"]:
         entry["statistic"] = entry["estimate"] / entry["std_error"]
         entry["p_value"] = float(two_sided(entry["statistic"], entry.get("df")))
-    return entry | odds_ratios(entry) if "odds_ratio" in entry else entry
+    return _with_ratio(entry, ratio_name) if ratio_name is not None and ratio_name in entry else entry

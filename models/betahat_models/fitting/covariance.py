@@ -6,12 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh, solve_triangular
-from scipy.special import ndtri
 
 from betahat_models.core.arrays import Floats, Integers
-from betahat_models.core.dataset import gather
 from betahat_models.core.errors import Notice, counted
-from betahat_models.core.weights import interpolated_quantiles
 from betahat_models.families.losses import Curvature
 from betahat_models.fitting.scaled import ScaledProblem
 from betahat_models.rows.training import Rows
@@ -28,6 +25,10 @@ _LEAST_DF = 0.25
 
 class UndefinedError(Exception):
     """There are no standard errors, for this reason."""
+
+    @property
+    def notice(self) -> Notice:
+        return Notice("no_standard_errors", f"there are no standard errors: {self}")
 
 
 class Sandwich(NamedTuple):
@@ -48,27 +49,29 @@ def inverse_root(hessian: Floats, total_weight: float) -> Floats | None:
 
 
 def sandwich(
-    frame: ScaledProblem,
+    problem: ScaledProblem,
     objective: Objective,
     theta: Floats,
     bread: Floats,
     kind: str,
     signs: bool = False,
     least: float = 0.0,
+    cautious: bool = False,
 ) -> Sandwich:
     """The robust covariance of that `kind`. `bread` is the root of the inverse information, at the weights' own scale.
 
     A median regression goes by the `signs` of its residuals. No variance is under `least` times the bread's.
+    A `cautious` one has degrees of freedom whatever the weights, for the coefficients that rest on a few rows.
     """
-    weighting, shape = frame.spec.weighting, objective.linear
+    weighting, shape = problem.spec.weighting, objective.linear
     roots, as_repeated = bread.reshape(shape.scores, shape.width, -1), weighting.counts_cases
 
     def residuals_of(block: Block) -> Floats:
         z = block.terms.times(shape.matrix(theta))
-        residuals = objective.family.evaluate(z, block.y)[1]
+        residuals = objective.row_loss.evaluate(z, block.y)[1]
         if kind == "hc3":
             leverage = np.where(block.weights > 0, 1.0 if as_repeated else block.weights, 0.0)
-            return _left_out(residuals, objective.family.curvature(z, block.y).scaled(leverage), block, roots)
+            return _left_out(residuals, objective.row_loss.curvature(z, block.y).scaled(leverage), block, roots)
         return np.sign(residuals) if signs else residuals
 
     def middle(block: Block) -> Curvature:
@@ -77,13 +80,14 @@ def sandwich(
 
     df, notices = None, list[Notice]()
     if kind == "cluster":
-        meat, df = _clustered(frame, residuals_of, _variance_shares(frame, objective, theta, roots), notices)
+        meat, df = _clustered(problem, residuals_of, _variance_shares(problem, objective, theta, roots), notices)
     else:
         meat = objective.outer_sum(middle)
-    if weighting.kind == "sampling" and kind != "cluster":
-        shares_of = _variance_shares(frame, objective, theta, roots)
-        df = _degrees_of_freedom(objective.data.reduce(lambda block: _powers(shares_of(block))))
-        meat *= frame.row_count / (frame.row_count - 1) if kind == "hc0" else 1.0
+    if (weighting.kind == "sampling" or cautious) and kind != "cluster":
+        shares_of = _variance_shares(problem, objective, theta, roots)
+        df = _degrees_of_freedom(objective.data.reduce(lambda b: _powers(shares_of(b), weighting.draws(b.weights))))
+    if weighting.kind == "sampling" and kind == "hc0":
+        meat *= problem.row_count / (problem.row_count - 1)
     sizes, directions = eigh(bread.T @ meat @ bread)
     root = bread @ (directions * np.sqrt(np.maximum(sizes, least)))
     return Sandwich(root, None if df is None else df.reshape(shape.scores, -1), tuple(notices))
@@ -99,23 +103,24 @@ def _left_out(residuals: Floats, curvature: Curvature, block: Block, roots: Floa
 
 
 def _variance_shares(
-    frame: ScaledProblem, objective: Objective, theta: Floats, roots: Floats
+    problem: ScaledProblem, objective: Objective, theta: Floats, roots: Floats
 ) -> Callable[[Block], Floats]:
     """What each row adds to the variance of each coefficient (n, k·d) if the model holds, up to a factor."""
-    directions = [frame.unscaled(root @ root.T).T for root in roots]
+    directions = [problem.unscaled(root @ root.T).T for root in roots]
     directions = [rows / np.abs(rows).max(axis=1, keepdims=True) for rows in directions]
-    total, power = frame.total_weight, 1 if frame.spec.weighting.counts_cases else 2
+    total, power = problem.total_weight, 1 if problem.spec.weighting.counts_cases else 2
 
     def shares(block: Block) -> Floats:
-        variances = objective.family.curvature(objective.scores(block, theta), block.y).own()
+        variances = objective.row_loss.curvature(objective.scores(block, theta), block.y).diagonal_entries()
         variances = np.abs(variances) * (block.weights[:, None] / total) ** power
         return np.hstack([block.terms.times(rows) ** 2 * variances[:, [k]] for k, rows in enumerate(directions)])
 
     return shares
 
 
-def _powers(shares: Floats) -> Floats:
-    return np.array([shares.sum(axis=0), np.square(shares).sum(axis=0)])
+def _powers(shares: Floats, draws: Floats) -> Floats:
+    """The sums of the shares and of their squares, where each row is split among its `draws`."""
+    return np.array([shares.sum(axis=0), (1 / np.maximum(draws, 1)) @ np.square(shares)])
 
 
 def _degrees_of_freedom(powers: Floats) -> Floats:
@@ -146,13 +151,13 @@ class _GroupSums:
 
 
 def _clustered(
-    frame: ScaledProblem,
+    problem: ScaledProblem,
     residuals_of: Callable[[Block], Floats],
     shares_of: Callable[[Block], Floats],
     notices: list[Notice],
 ) -> tuple[Floats, Floats]:
     """The meat of the gradients summed within groups, × G/(G − 1), and the degrees of freedom."""
-    view, encode = frame.view, frame.encoded.encode
+    view, encode = problem.view, problem.encoded.encode
 
     def block_sums(rows: Rows) -> _GroupSums:
         assert rows.groups is not None
@@ -162,7 +167,7 @@ def _clustered(
         most = max(_MOST_GROUP_CELLS // columns.shape[1], 2 * columns.shape[1])
         return _GroupSums([(rows.groups, columns)], most).settled()
 
-    ((groups, sums),) = frame.rows.reduce(block_sums).settled().runs
+    ((groups, sums),) = problem.rows.reduce(block_sums).settled().runs
     if (count := len(groups)) < 2:
         raise UndefinedError("they are clustered by groups, and all the rows are of one group")
     if count < _ENOUGH_GROUPS:
@@ -172,26 +177,4 @@ def _clustered(
         )
         notices.append(Notice("few_groups", message))
     gradients, shares = np.hsplit(sums, 2)
-    return gradients.T @ gradients * count / (count - 1), _degrees_of_freedom(_powers(shares))
-
-
-def median_error_scale(objective: Objective, theta: Floats, observations: float) -> float:
-    """1/(2·f), where f is the density of the residuals at 0. It stands for σ in a median regression.
-
-    The density is a kernel estimate (Epanechnikov), with Hall and Sheather's bandwidth.
-    """
-
-    def block_rows(block: Block) -> Floats:
-        residuals = block.y - block.terms.times(objective.linear.matrix(theta))
-        return np.asarray(np.column_stack([residuals, block.y, block.weights])[block.weights > 0])
-
-    residuals, y, weights = gather(objective.data, block_rows).T
-    weights = weights * (observations / objective.total_weight)
-    half = min((1.5 / (2 * np.pi) * ndtri(0.975) ** 2 / observations) ** (1 / 3), 0.49)
-    deviation = np.sqrt(np.average((y - np.average(y, weights=weights)) ** 2, weights=weights))
-    quartiles = interpolated_quantiles(residuals, weights, [0.25, 0.75])
-    width = min(deviation, (quartiles[1] - quartiles[0]) / 1.34) * 2 * ndtri(0.5 + half)
-    near = 0.75 * np.maximum(1 - (residuals / width) ** 2, 0) @ weights if width > 1e-9 else 0.0
-    if not near:
-        raise UndefinedError("most residuals are exactly 0")
-    return float(0.5 * observations * width / near)
+    return gradients.T @ gradients * count / (count - 1), _degrees_of_freedom(_powers(shares, np.ones(count)))

@@ -10,7 +10,6 @@ import numpy as np
 from betahat_models.core.arrays import Floats, grouped, product
 from betahat_models.core.dataset import Dataset, add, collect
 from betahat_models.core.lazy import lazy
-from betahat_models.families.losses import log_softmax, softplus
 from betahat_models.fitting.encoded import EncodedRows, Part
 from betahat_models.fitting.folds import NEVER, Scheme
 from betahat_models.fitting.joint_folds import Stack, can_stack, share_first_pass
@@ -20,7 +19,6 @@ from betahat_models.fitting.spec import Estimate, Spec
 from betahat_models.fitting.unpenalised import estimate_unpenalised
 from betahat_models.model.scorer import Scorer
 from betahat_models.rows.training import Rows
-from betahat_models.schema.outcome import Outcome
 from betahat_models.solvers.solution import LOOSE, Accuracy
 from betahat_models.terms.blocks import Standardizer
 
@@ -104,7 +102,7 @@ class CrossValidation:
             else:
                 scores = np.hstack([scorer.scores(rows.features) for scorer in scorers[fold]])
             weights = _counting(rows)
-            return np.append(product(weights, _losses(outcome, scores, rows.y)), weights.sum())
+            return np.append(product(weights, outcome.family.errors(rows.y, scores, outcome.positive)), weights.sum())
 
         totals = self.summed(sums)
         return list((totals[:-1] / totals[-1]).tolist())
@@ -112,24 +110,20 @@ class CrossValidation:
     def _from_products(self, scorers: list[list[Scorer]], stacked: list[Floats]) -> list[float] | None:
         """Least squares needs no pass where every fold has seen every level, and every row counts."""
         shared, total, weight = self._shared, np.zeros(len(scorers[0])), 0.0
-        if (
-            self.spec.outcome.loss not in ("squared", "squared_log")
-            or self.spec.splines
-            or scorers[0][0].output is not None
-        ):
+        if not self.spec.family.loss.quadratic or self.spec.splines or scorers[0][0].output is not None:
             return None
         if shared.rows.reduce(lambda rows: rows.ignored is not None, max):
             return None
         for fold, estimator, coefficients in zip(self._numbers, self.estimators, stacked, strict=True):
-            frame = estimator.path.frame
+            problem = estimator.path.problem
             if not all(
-                own[whole > 0].all() for own, whole in zip(frame.design.shares, shared.design.shares, strict=True)
+                own[whole > 0].all() for own, whole in zip(problem.design.shares, shared.design.shares, strict=True)
             ):
                 return None
-            ones = np.ones(len(frame.kept))
-            raw = Standardizer(0 * ones, ones, frame.kept, frame.refills).raw(coefficients, shared.design.width)[0]
+            ones = np.ones(len(problem.kept))
+            raw = Standardizer(0 * ones, ones, problem.kept, problem.refills).raw(coefficients, shared.design.width)[0]
             held = np.arange(shared.groups) == fold - NEVER
-            if frame.products is None or (sums := shared.sums.squared_errors(held, raw)) is None:
+            if problem.products is None or (sums := shared.sums.squared_errors(held, raw)) is None:
                 return None
             total, weight = total + sums, weight + shared.size(held)[1]
         return list((total / weight).tolist())
@@ -139,7 +133,10 @@ class CrossValidation:
         outcome, pairs = self.spec.outcome, [(a.scorer, b.scorer) for a, b in zip(own, other, strict=True)]
 
         def sums(fold: int, rows: Rows) -> Floats:
-            new, old = (_losses(outcome, scorer.scores(rows.features), rows.y)[:, 0] for scorer in pairs[fold])
+            new, old = (
+                outcome.family.errors(rows.y, scorer.scores(rows.features), outcome.positive)[:, 0]
+                for scorer in pairs[fold]
+            )
             weights = _counting(rows)
             gains = (old - new) * weights
             return np.array([weights.sum(), gains.sum(), gains @ gains, gains @ weights, weights @ weights])
@@ -173,20 +170,6 @@ def _added(results: list[R]) -> list[R]:
 def _by_fold(numbers: Sequence[int], rows: Rows) -> list[Rows]:
     order, runs = grouped(rows.folds, numbers)
     return list(map(rows.take(order).take, runs))
-
-
-def _losses(outcome: Outcome, scores: Floats, y: Floats) -> Floats:
-    """(n, m), from the scores of m models side by side.
-
-    Log loss, whatever the training loss was; for a regression, the error that it minimises.
-    """
-    if outcome.family == "logistic":
-        return np.asarray(softplus(scores) - outcome.fitted_scale(y) * scores)
-    if outcome.classes:
-        logs = log_softmax(outcome.logits(scores.reshape(-1, y.shape[1])))
-        return np.asarray(-np.einsum("nk,nmk->nm", y, logs.reshape(len(y), -1, y.shape[1])))
-    errors = np.minimum(np.abs(scores - outcome.fitted_scale(y)), 1e140)
-    return np.asarray(errors if outcome.loss == "absolute" else errors**2)
 
 
 def _counting(rows: Rows) -> Floats:

@@ -150,11 +150,11 @@ class EncodedRows:
         return int(count), weight
 
     def observations(self, part: Part) -> float:
-        """How many observations the rows are worth. As in R's `glm`, a classifier's exposure is a number of trials."""
+        """How many observations the rows are worth. With no scale to estimate, a precision counts trials."""
         count, weight, squares = self._totals_of(part)
         if self.spec.weighting.kind == "sampling":
             return weight**2 / squares
-        return count if self.spec.weighting.kind == "precision" and not self.spec.outcome.classes else weight
+        return count if self.spec.weighting.kind == "precision" and self.spec.family.has_scale else weight
 
     def rows_of(self, part: Part) -> Dataset[Rows]:
         """Held-out rows get the weight 0, so that a fold needs no copy of the data."""
@@ -207,7 +207,7 @@ class EncodedRows:
     def wants_products(self, part: Part) -> bool:
         """Whether a fit to these rows needs a Gram matrix in any case, and one for each fold can be kept."""
         options, width = self.spec.options, self.design.width
-        squared = self.spec.outcome.loss in ("squared", "squared_log") and options.solver not in ("lbfgs", "sgd")
+        squared = self.spec.family.loss.quadratic and options.solver not in ("lbfgs", "sgd")
         if options.hidden_units or not (squared or options.strength == 0):
             return False
         return width <= min(MAX_KEPT_GRAM, self.size(part)[0]) and self.groups * width**2 <= _MAX_PRODUCTS

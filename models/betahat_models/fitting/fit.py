@@ -154,7 +154,7 @@ def _refit(estimator: Estimator, tuned: Tuned | None, accuracy: Accuracy, notice
         guide = tuned.trial.estimators[0] if spec.options.solver == "auto" else None
         return estimator.estimate(tuned.penalty, accuracy, guide)
     if (penalty := spec.options.strength) is None:
-        penalty = 1 / estimator.path.frame.observations if spec.outcome.classes else 1e-9
+        penalty = 1e-9 if spec.family.has_scale else 1 / estimator.path.problem.observations
         if candidates := spec.options.candidates:
             penalty = candidates[np.abs(np.log(np.divide(candidates, penalty))).argmin()]
         message = f"there are too few rows to choose a penalty out of sample, so {penalty:.3g} was used"

@@ -8,7 +8,7 @@ from scipy.linalg import cho_solve, qr, solve_triangular, svd
 from betahat_models.core.arrays import Floats, Mask
 from betahat_models.core.dataset import Dataset
 from betahat_models.core.errors import Notice, listed
-from betahat_models.families.losses import Squared
+from betahat_models.families.linear import Squared
 from betahat_models.fitting.scaled import ScaledProblem
 from betahat_models.fitting.spec import Estimate
 from betahat_models.rows.training import Rows
@@ -30,27 +30,27 @@ _ROUNDING = 1e-13
 
 @dataclass(frozen=True)
 class Identified:
-    frame: ScaledProblem
+    problem: ScaledProblem
     """With independent terms only, and whitened if they are ill-conditioned."""
     squares: Objective
-    """Least squares on that frame. Its memo holds the Gram matrix, if that was worked out."""
+    """Least squares on that problem. Its memo holds the Gram matrix, if that was worked out."""
     kept: Mask
     triangle: Floats | None = None
     """Of all the terms, where some were dropped."""
 
 
-def identify(frame: ScaledProblem) -> Identified:
+def identify(problem: ScaledProblem) -> Identified:
     def squares_on(some: ScaledProblem) -> Objective:
         return some.objective(Squared(), Linear(1, some.design.width))
 
-    squares, width = squares_on(frame), frame.design.width
+    squares, width = squares_on(problem), problem.design.width
     everything = np.ones(width, dtype=bool)
-    tall = width <= frame.row_count
+    tall = width <= problem.row_count
     if not width or (tall and safe_cholesky(squares.hessian(np.zeros(width)), _WELL_CONDITIONED) is not None):
-        return Identified(frame, squares, everything)
+        return Identified(problem, squares, everything)
     whole = triangle(squares)[:, :width]
-    kept = _independent(whole, np.hypot(1, frame.centre / frame.scale), frame.row_count)
-    reduced = frame if kept.all() else frame.keeping(kept)
+    kept = _independent(whole, np.hypot(1, problem.centre / problem.scale), problem.row_count)
+    reduced = problem if kept.all() else problem.keeping(kept)
     root = qr(whole[:, kept], mode="r")[0][: kept.sum()]
     if safe_cholesky(root.T @ root, _WELL_CONDITIONED) is None:
         reduced = replace(reduced, whitener=root)
@@ -114,8 +114,8 @@ def _independent(columns: Floats, raw_sizes: Floats, row_count: int) -> Mask:
 def least_norm(whole: ScaledProblem, identified: Identified, parameters: Floats) -> Floats:
     """Parameters (k, d) of all terms that give the same scores, with the least norm in penalty units."""
     assert identified.triangle is not None
-    if identified.frame.whitener is not None:
-        parameters = solve_triangular(identified.frame.whitener, parameters.T).T
+    if identified.problem.whitener is not None:
+        parameters = solve_triangular(identified.problem.whitener, parameters.T).T
     columns, free = identified.triangle, int(whole.design.intercept)
     scores = columns[:, identified.kept] @ parameters.T
     weights, rank = whole.penalty_weights[free:], int(identified.kept.sum()) - free
@@ -132,7 +132,7 @@ _DRIFT = 0.5
 
 
 def maximise(likelihood: Objective) -> tuple[Solution, Floats | None]:
-    """The maximum of a cross-entropy likelihood, or else the direction in which it rises for ever.
+    """The maximum of a likelihood, or else the direction in which it rises for ever.
 
     A Newton step that moves no score by as much as 1 proves that the maximum exists: the residuals that
     it leads to keep their signs, and no separating direction could be orthogonal to them. Under
@@ -173,20 +173,21 @@ def _largest_move(likelihood: Objective, step: Floats) -> float:
     return likelihood.data.reduce(block_move, max)
 
 
-def separating_parts(frame: ScaledProblem, targets: Dataset[Block], direction: Floats) -> list[int]:
+def separating_parts(problem: ScaledProblem, targets: Dataset[Block], direction: Floats) -> list[int]:
     """The design's parts that separate a class on their own, or else those that count most in `direction`."""
-    design = frame.design
+    design = problem.design
+    least, greatest = problem.spec.family.bounds
 
     def block_ranges(block: Block) -> Floats:
-        """The least value, and minus the greatest, of each term inside and outside each class."""
+        """The least value, and minus the greatest, of each term in the rows that pull a score up, and down."""
         terms = block.terms.to_array()
-        terms = terms if frame.whitener is None else terms @ frame.whitener
-        sides = [(block.weights > 0) & side for y in block.y.T for side in (y > 0, y < 1)]
+        terms = terms if problem.whitener is None else terms @ problem.whitener
+        sides = [(block.weights > 0) & side for y in block.y.T for side in (y > least, y < greatest)]
         return np.array([[values[side].min(axis=0, initial=np.inf) for values in (terms, -terms)] for side in sides])
 
     ranges: Floats = targets.reduce(block_ranges, lambda a, b: np.minimum(a, b)).reshape(-1, 2, 2, design.width)
     apart = (ranges[:, 0, 0] + ranges[:, 1, 1] > -1e-9) | (ranges[:, 1, 0] + ranges[:, 0, 1] > -1e-9)
-    sizes = np.abs(frame.unscaled(direction.reshape(-1, design.width)) * frame.scale).max(axis=0)
+    sizes = np.abs(problem.unscaled(direction.reshape(-1, design.width)) * problem.scale).max(axis=0)
     alone, sizes = np.asarray(apart.any(axis=0))[design.intercept :], sizes[design.intercept :]
     chosen = alone if alone.any() else sizes > 0.01 * sizes.max(initial=0)
     return [part for part in np.argsort(-sizes).tolist() if chosen[part]]

@@ -9,6 +9,7 @@ import numpy as np
 
 from betahat_models.core.arrays import Floats
 from betahat_models.core.dataset import MemoryDataset, collect
+from betahat_models.families.family import Scaling
 from betahat_models.fitting.penalised import PenalisedPath
 from betahat_models.fitting.spec import Estimate
 from betahat_models.solvers.descent import Inverse, damped_inverse
@@ -49,12 +50,14 @@ class _Diagonal(Terms):
 
 
 def can_stack(paths: list[PenalisedPath]) -> bool:
-    """Ridge classifiers, so small that Newton's method forms a fresh Hessian for all of them at each step."""
-    spec, width = paths[0].frame.spec, paths[0].frame.design.width
+    """Whether these are ridge fits of one unscaled loss, so small that each Newton step forms a fresh Hessian."""
+    spec, width = paths[0].problem.spec, paths[0].problem.design.width
     parameters = len(paths) * width * spec.scores
-    rows = max(path.frame.row_count for path in paths)
-    alike = len(paths) > 1 and all(path.frame.design.width == width for path in paths)
-    plain = bool(spec.outcome.classes) and not spec.options.l1_ratio and not spec.options.hidden_units
+    rows = max(path.problem.row_count for path in paths)
+    alike = len(paths) > 1 and all(path.problem.design.width == width for path in paths)
+    loss = spec.family.loss
+    unscaled = loss.steady and all(path.problem.scaling == Scaling(loss) for path in paths)
+    plain = unscaled and not spec.options.l1_ratio and not spec.options.hidden_units
     return alike and plain and width > 1 and parameters <= _MAX_PARAMETERS and rows * parameters < LEAST_KEPT_CELLS
 
 
@@ -62,20 +65,20 @@ class Stack:
     """Its objective is the mean of the folds' own."""
 
     def __init__(self, paths: list[PenalisedPath]) -> None:
-        self._paths, frames = paths, [path.frame for path in paths]
-        spec, width, rows = frames[0].spec, frames[0].design.width, max(frame.row_count for frame in frames)
+        self._paths, problems = paths, [path.problem for path in paths]
+        spec, width, rows = problems[0].spec, problems[0].design.width, max(problem.row_count for problem in problems)
         dense, weights = np.zeros((len(paths), width, rows)), np.zeros((len(paths), rows))
         y = np.zeros((len(paths), rows, spec.scores))
-        for fold, frame in enumerate(frames):
-            blocks, own = collect(frame.data, Block.weighed), slice(frame.row_count)
+        for fold, problem in enumerate(problems):
+            blocks, own = collect(problem.data, Block.weighed), slice(problem.row_count)
             dense[fold, :, own] = np.concatenate([block.terms.to_array() for block in blocks]).T
             y[fold, own] = np.concatenate([block.y for block in blocks])
-            weights[fold, own] = np.concatenate([block.weights for block in blocks]) / frame.total_weight
-            y[fold, frame.row_count :] = y[fold, 0]  # Shorter folds are padded with rows of no weight.
+            weights[fold, own] = np.concatenate([block.weights for block in blocks]) / problem.total_weight
+            y[fold, problem.row_count :] = y[fold, 0]  # Shorter folds are padded with rows of no weight.
         data = MemoryDataset[Block]([Block(_Diagonal(dense), y.reshape(-1, spec.scores), weights.ravel())])
         predictor = Linear(spec.scores, len(paths) * width)
-        self._unit = predictor.spread(np.concatenate([frame.penalty_weights**2 for frame in frames])) / len(paths)
-        self._objective = Objective(data, rows, len(paths), spec.family, predictor, 0 * self._unit)
+        self._unit = predictor.spread(np.concatenate([problem.penalty_weights**2 for problem in problems])) / len(paths)
+        self._objective = Objective(data, rows, len(paths), spec.family.loss, predictor, 0 * self._unit)
         self._solved = Solved()
 
     def _invert(self, hessian: Floats) -> Inverse:
@@ -109,11 +112,11 @@ _MOST_NUMBERS = 2_000_000
 
 def share_first_pass(paths: Sequence[PenalisedPath], penalty: float, guide: PenalisedPath) -> None:
     """Work out the loss where each fold will start, which is all that most need. No answer changes by it."""
-    encoded = guide.frame.encoded
+    encoded = guide.problem.encoded
     wanted = [
-        (*first, path.frame.view)
+        (*first, path.problem.view)
         for path in paths
-        if path.frame.encoded is encoded and path.frame.shares_terms and (first := path.first_pass(penalty, guide))
+        if path.problem.encoded is encoded and path.problem.shares_terms and (first := path.first_pass(penalty, guide))
     ]
     if len(wanted) < 2 or sum(len(theta) for _, theta, _ in wanted) > _MOST_NUMBERS:
         return

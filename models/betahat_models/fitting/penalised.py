@@ -7,6 +7,7 @@ import numpy as np
 
 from betahat_models.core.arrays import Floats
 from betahat_models.core.dataset import gather
+from betahat_models.families.family import Scaling
 from betahat_models.fitting.scaled import ScaledProblem
 from betahat_models.fitting.spec import Estimate
 from betahat_models.model.scorer import Scorer
@@ -21,40 +22,38 @@ _MISLED = 1.5
 
 
 class PenalisedPath:
-    def __init__(self, frame: ScaledProblem) -> None:
-        spec, options = frame.spec, frame.spec.options
-        self.frame = frame
-        self._predictor: Linear | Network = Linear(spec.scores, frame.design.width)
+    def __init__(self, problem: ScaledProblem) -> None:
+        spec, options = problem.spec, problem.spec.options
+        self.problem = problem
+        self._predictor: Linear | Network = Linear(spec.scores, problem.design.width)
         if options.hidden_units:
-            self._predictor = Network(spec.scores, frame.design.width, options.hidden_units, options.activation)
-        self._unpenalised = frame.objective(spec.family, self._predictor)
-        self._weights = self._predictor.spread(frame.penalty_weights)
+            self._predictor = Network(spec.scores, problem.design.width, options.hidden_units, options.activation)
+        self._unpenalised = problem.objective(problem.scaling.loss, self._predictor)
+        self._weights = self._predictor.spread(problem.penalty_weights)
         self._solved = Solved()
-
-    @property
-    def _target_scale(self) -> float:
-        """A network's objective is stated for the standardised target, and so needs no conversion."""
-        return 1.0 if isinstance(self._predictor, Network) else self.frame.y_scale
+        # A network's objective is stated for the problem of unit scale, and so needs no conversion.
+        self._stated = Scaling(problem.scaling.loss) if options.hidden_units else problem.scaling
 
     def _objective(self, penalty: float) -> Objective:
         """The stated objective divided by `loss_scale`, in the parameters of the unit-scale problem."""
-        ratio, scale = self.frame.spec.options.l1_ratio, self._target_scale
-        strength = penalty / loss_scale(self.frame, scale)
+        ratio = self.problem.spec.options.l1_ratio
+        scale = self._stated.scale
+        strength = penalty / self._stated.loss_scale
         l1 = strength * ratio * scale * self._weights if ratio and penalty else None
         return self._unpenalised.penalised(strength * (1 - ratio) * (scale * self._weights) ** 2, l1)
 
     def useful_range(self) -> tuple[float, float, float]:
         """Penalties that leave almost no model, that have let every term in, and that have almost no effect."""
-        frame, penalised = self.frame, self._weights > 0
+        problem, penalised = self.problem, self._weights > 0
         if isinstance(self._predictor, Network):
-            high = 0.4 * frame.spec.family.steepest
+            high = 0.4 * problem.scaling.loss.typical_curvature
             return high, high, 1e-6
         if not penalised.any():
             return 1.0, 1.0, 1.0
-        unit, ranges, crowding = self._objective(1.0), [], frame.design.width / frame.row_count
+        unit, ranges, crowding = self._objective(1.0), [], problem.design.width / problem.row_count
         if unit.l2.any():
-            entries = frame.spec.family.steepest / unit.l2[penalised]
-            ranges.append(self._span(entries, 100 * max(1, crowding), 1e-7 if frame.spec.outcome.classes else 1e-10))
+            entries = problem.scaling.loss.typical_curvature / unit.l2[penalised]
+            ranges.append(self._span(entries, 100 * max(1, crowding), 1e-10 if problem.spec.family.has_scale else 1e-7))
         if unit.l1 is not None:
             pull = np.abs(unit.at(np.zeros_like(unit.l2)).gradient[penalised]).max() + 1e-12
             # The factor 2 leaves room for folds in which a term pulls harder than in this one.
@@ -65,14 +64,14 @@ class PenalisedPath:
     def _span(self, entries: Floats, above: float, below: float) -> tuple[float, float, float]:
         """From the penalty at which each term comes into play. Unstandardised terms come one after another."""
         high, last = above * entries.max(), max(entries.min(), 1e-24 * entries.max())
-        if self.frame.spec.options.standardize:
+        if self.problem.spec.options.standardize:
             return high, high, below * last
         # Among hundreds of terms, the faintest are not worth the slow fits that reaching them takes.
         return high, last if len(entries) <= 500 else float(np.median(entries)), below * last
 
     def estimate(self, penalty: float, accuracy: Accuracy, guide: "PenalisedPath | None" = None) -> Estimate:
         """`guide` has solved a like problem at this penalty, such as another fold. It only saves steps."""
-        spec = self.frame.spec
+        spec = self.problem.spec
         if (guide := self._usable(guide, penalty)) is not None:
             self._unpenalised.hints.update(guide._unpenalised.hints)
         objective = self._objective(penalty)
@@ -90,24 +89,26 @@ class PenalisedPath:
         scores = gather(
             objective.data, lambda block: objective.scores(block, solution.theta)
         )  # The last pass has them.
-        return replace(estimate, scores=scores * self.frame.y_scale + self.frame.y_centre)
+        return replace(estimate, scores=scores * self.problem.scaling.scale + self.problem.scaling.centre)
 
     def adopt(self, penalty: float, solution: Solution) -> Estimate:
         self._solved.keep(penalty, solution)
-        stated = on_stated_scale(solution, loss_scale(self.frame, self._target_scale))
-        return Estimate(self._scorer(solution.theta), stated, penalty, self.frame.dropped)
+        stated = solution.scaled(self._stated.loss_scale)
+        return Estimate(self._scorer(solution.theta), stated, penalty, self.problem.dropped)
 
     def first_pass(self, penalty: float, guide: "PenalisedPath") -> tuple[Objective, Floats] | None:
-        """Where `estimate` will first need a classifier's loss, if that can be told."""
+        """Where `estimate` will first need the loss, if that can be told."""
         objective = self._unpenalised
-        if not self.frame.spec.outcome.classes or isinstance(self._predictor, Network):
+        if not objective.row_loss.steady or isinstance(self._predictor, Network):
             return None
         own, guess = self._starts(penalty, self._usable(guide, penalty))
         theta = own if guess is None else guess
         return (objective, theta) if theta.any() and not objective.knows_loss(theta) else None
 
     def _usable(self, guide: "PenalisedPath | None", penalty: float) -> "PenalisedPath | None":
-        is_like = guide is not None and penalty in guide._solved and np.array_equal(guide.frame.kept, self.frame.kept)
+        is_like = (
+            guide is not None and penalty in guide._solved and np.array_equal(guide.problem.kept, self.problem.kept)
+        )
         return guide if is_like else None
 
     def _starts(self, penalty: float, guide: "PenalisedPath | None") -> tuple[Floats, Floats | None]:
@@ -118,7 +119,7 @@ class PenalisedPath:
         nearest, own = self._solved.nearest(penalty), self._solved.start_near(penalty)
         before = None if guide is None else guide._solved.get(nearest)
         # A guide that has not moved has nothing to tell, and a lasso's move would spoil this one's zeros.
-        if led is None or before is None or led.anchor is before.anchor or self.frame.spec.options.l1_ratio:
+        if led is None or before is None or led.anchor is before.anchor or self.problem.spec.options.l1_ratio:
             return own, None
         return own, self._solved[nearest].theta + led.theta - before.theta
 
@@ -138,30 +139,21 @@ class PenalisedPath:
         The served network starts from the best of several, so that it is not left in a worse minimum than
         those that were validated.
         """
-        seed = self.frame.spec.options.seed
+        seed = self.problem.spec.options.seed
         starts = [network.start(seed, attempt) / np.sqrt(1 + objective.l2) for attempt in range(_NETWORK_STARTS)]
-        if not self.frame.spec.final:
+        if not self.problem.spec.final:
             return np.asarray(starts[0])
         starts[1:] = starts[1:] if validated is None else [validated]
         tried = [solve(objective, "lbfgs", start, LOOSE) for start in starts]
         return min(tried, key=lambda solution: solution.history[-1]).theta
 
     def _scorer(self, theta: Floats) -> Scorer:
-        frame, spec = self.frame, self.frame.spec
+        problem, spec = self.problem, self.problem.spec
         if isinstance(self._predictor, Network):
             hidden, output = self._predictor.layers(theta)
-            output = frame.in_target_units(output)
-            return Scorer(frame.design, frame.unscaled(hidden), output, spec.options.activation, spec.tau)
-        coefficients = frame.coefficients(self._predictor.matrix(theta))
-        if spec.family.shift_invariant and frame.design.intercept:
+            output = problem.in_target_units(output)
+            return Scorer(problem.design, problem.unscaled(hidden), output, spec.options.activation, spec.tau)
+        coefficients = problem.coefficients(self._predictor.matrix(theta))
+        if problem.scaling.loss.shift_invariant and problem.design.intercept:
             coefficients[:, 0] -= coefficients[:, 0].mean()
-        return Scorer(frame.design, coefficients, tau=spec.tau)
-
-
-def loss_scale(frame: ScaledProblem, target_scale: float) -> float:
-    """What dividing the target by `target_scale` divides the loss by."""
-    return target_scale if frame.spec.outcome.loss == "absolute" else target_scale**2
-
-
-def on_stated_scale(solution: Solution, scale: float) -> Solution:
-    return solution if scale == 1 else replace(solution, history=tuple(value * scale for value in solution.history))
+        return Scorer(problem.design, coefficients, tau=spec.tau)

@@ -78,11 +78,14 @@ class _Profile:
         return np.nan
 
 
-def profile(firth: Firth, theta: Floats, contrasts: Floats, root: Floats, level: float) -> dict[str, Floats]:
-    """The statistic, p-value and limits of each coefficient in `contrasts`·θ, each (1, d)."""
-    best, rows = firth.at(theta), []
-    for contrast in contrasts:
-        curve, estimate = _Profile(firth, best, contrast, root), float(contrast @ theta)
+def profile(
+    firth: Firth, theta: Floats, estimates: Floats, contrasts: Floats, root: Floats, level: float
+) -> dict[str, Floats]:
+    """The statistic, p-value and limits, each (1, d), of the `estimates`, which move as `contrasts`·θ does."""
+    best = firth.at(theta)
+    rows = []
+    for estimate, contrast in zip(estimates.tolist(), contrasts, strict=True):
+        curve = _Profile(firth, best, contrast, root)
         limits = [estimate + curve.error * curve.limit(side, critical_value(level, None)) for side in (-1, 1)]
         rows.append([np.sign(estimate) * curve.at(-estimate / curve.error)[0], *limits])
     statistic, lower, upper = np.array(rows).T[:, None]

@@ -13,12 +13,12 @@ _STEPS = 2
 _MAX_CELLS = 500_000
 
 
-def is_worth_refining(frame: ScaledProblem) -> bool:
+def is_worth_refining(problem: ScaledProblem) -> bool:
     """It costs some fifty passes, and a large, well-conditioned problem has nothing to gain."""
-    return frame.whitener is not None or frame.row_count * frame.design.width <= _MAX_CELLS
+    return problem.whitener is not None or problem.row_count * problem.design.width <= _MAX_CELLS
 
 
-def refine(frame: ScaledProblem, coefficients: Floats, inverse_root: Floats) -> tuple[Floats, float]:
+def refine(problem: ScaledProblem, coefficients: Floats, inverse_root: Floats) -> tuple[Floats, float]:
     """Better coefficients (d,), and their residual sum of squares.
 
     It works on the raw terms, so that it also undoes the rounding of centring and scaling.
@@ -26,7 +26,7 @@ def refine(frame: ScaledProblem, coefficients: Floats, inverse_root: Floats) -> 
     """
 
     def block_sums(rows: Rows) -> Double:
-        x, y = frame.design.matrix(rows.features), frame.spec.outcome.fitted_scale(rows.y)
+        x, y = problem.design.matrix(rows.features), problem.spec.outcome.fitted_scale(rows.y)
         high, low = _sum(*(part.T for part in _product(np.hstack([y, x]), np.append(1.0, -coefficients))))
         residual, low = _two_sum(high, low)
         weighted, error = _product(residual, rows.weights)
@@ -39,7 +39,7 @@ def refine(frame: ScaledProblem, coefficients: Floats, inverse_root: Floats) -> 
         return high, low + left[1] + right[1]
 
     for _ in range(_STEPS):
-        sums = np.add(*frame.rows.reduce(block_sums, combine))
+        sums = np.add(*problem.rows.reduce(block_sums, combine))
         projection = sums[:-1] @ inverse_root
         coefficients = coefficients + inverse_root @ projection
     return coefficients, max(float(sums[-1] - projection @ projection), 0.0)

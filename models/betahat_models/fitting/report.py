@@ -36,7 +36,7 @@ def _report(evidence: ReportInputs, assessment: Assessment, seconds: float) -> d
         "row_count": evidence.row_count,
         "weight_kind": spec.weighting.kind,
         "features": [feature.describe() for feature in spec.schema.features],
-        "loss": outcome.loss,
+        "loss": outcome.family.loss_name,
         "penalty": estimate.penalty,
         "l1_ratio": options.l1_ratio if options.sparse else 0.0,
         "firth": estimate.firth,
@@ -126,7 +126,7 @@ def _sampled(evidence: ReportInputs) -> Notice:
 def _why_no_inference(spec: Spec) -> str:
     if spec.options.hidden_units:
         return "the weights of a hidden layer are not unique"
-    if spec.outcome.loss == "logit_norm":
+    if spec.family.normalises_scores:
         return "normalised logits leave the size of the coefficients nearly free"
     way_out = "" if spec.options.strength == 0 else "; penalty=0 gives them"
     return f"a penalty biases the estimates towards 0, so the usual ones would mislead{way_out}"

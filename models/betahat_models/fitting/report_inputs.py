@@ -254,7 +254,7 @@ def _judged(fitted: Fitted, scores: Floats) -> HeldOutPredictions:
     if keys[0] is not None:
         groups = np.concatenate(keys)
         errors = (
-            y - np.exp(log_softmax(outcome.logits(scores))) if outcome.classes else outcome.fitted_scale(y) - scores
+            y - np.exp(log_softmax(outcome.logits(scores))) if outcome.classes else outcome.family.residuals(y, scores)
         )
         weighting = weighting.clustered(errors, weights, groups, min(len(y) / tuned.trial.held_count, 1))
     runs = None if deviation is None else list(found)

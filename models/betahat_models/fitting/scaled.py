@@ -7,11 +7,11 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from betahat_models.core.arrays import Floats, Integers, Mask
-from betahat_models.core.dataset import FEW_CELLS, Dataset, gather
+from betahat_models.core.dataset import FEW_CELLS, Dataset
 from betahat_models.core.errors import DataError
 from betahat_models.core.lazy import lazy
-from betahat_models.core.weights import quantiles
-from betahat_models.families.losses import Family
+from betahat_models.families.family import Scaling
+from betahat_models.families.losses import Loss
 from betahat_models.fitting.draft import level_shares, wanted_terms
 from betahat_models.fitting.encoded import EncodedRows, Part, within
 from betahat_models.fitting.spec import Spec
@@ -68,25 +68,12 @@ def term_moments(encoded: EncodedRows, part: Part, refills: Refills | None) -> M
     return Moments(means, np.maximum(second - first**2, 0), None)
 
 
-def target_scale(encoded: EncodedRows, part: Part, products: Floats | None) -> tuple[float, float]:
-    """The absolute loss is chosen for its indifference to outliers, so its scale must ignore them too."""
-    intercept, total, absolute = (
-        encoded.design.intercept,
-        encoded.size(part)[1],
-        encoded.spec.outcome.loss == "absolute",
-    )
+def _scaling(encoded: EncodedRows, part: Part, spec: Spec, products: Floats | None) -> Scaling:
+    moments = None
+    if products is not None and products[0, 1] ** 2 < (1 - _CANCELLED) * products[0, 0]:
+        moments = float(encoded.sums.y_shift + products[0, 1]), float(np.sqrt(products[0, 0] - products[0, 1] ** 2))
     targets = encoded.blocks_of(part).map(lambda block: (block.y[:, 0], block.weights))
-    if intercept and products is not None and products[0, 1] ** 2 < (1 - _CANCELLED) * products[0, 0]:
-        centre, scale = encoded.sums.y_shift + products[0, 1], np.sqrt(products[0, 0] - products[0, 1] ** 2)
-    else:
-        centre = targets.reduce(lambda block: block[0] @ block[1]) / total if intercept else 0.0
-        scale = np.sqrt(targets.reduce(lambda block: (block[0] - centre) ** 2 @ block[1]) / total)
-    if absolute:
-        y, weights = gather(targets, lambda block: np.column_stack(block)[block[1] > 0]).T
-        centre = float(quantiles(y, weights, 0.5)) if intercept else 0.0
-        scale = float(quantiles(np.abs(y - centre), weights, 0.5)) or scale
-    usable = scale > max(1e-14 * abs(centre), 1e-140)
-    return float(centre), float(scale) if usable else max(abs(centre), 1.0)
+    return spec.family.scaling(targets, encoded.design.intercept, moments)
 
 
 _FAR_FROM_ZERO = 1e3
@@ -109,8 +96,7 @@ class ScaledProblem:
     units: Floats
     """The penalty is on coefficient × unit. The intercept's unit is 0."""
     products: Floats | None
-    y_centre: float = 0.0
-    y_scale: float = 1.0
+    scaling: Scaling
     dropped: tuple[tuple[str, str], ...] = ()
     whitener: Floats | None = None
     """An upper triangle R. Where it is given, solvers see the orthonormal terms X·R⁻¹."""
@@ -151,7 +137,7 @@ class ScaledProblem:
             self.centre, self.scale, None if len(self.kept) == encoded.design.width else self.kept, self.refills
         )
         small, written_out = self._is_small, self._is_written
-        whitener, y_centre, y_scale = self.whitener, self.y_centre, self.y_scale
+        whitener, scaling = self.whitener, self.scaling
         # One class against the rest is fitted on the terms that were encoded for them all.
         column = outcome.positive if outcome.family != encoded.spec.outcome.family else None
 
@@ -165,7 +151,7 @@ class ScaledProblem:
             elif written_out:
                 terms = terms.explicit()
             y = block.y if column is None else block.y[:, [column]]
-            return Block(terms, y if outcome.classes else (y - y_centre) / y_scale, block.weights)
+            return Block(terms, scaling.targets(y), block.weights)
 
         return scaled
 
@@ -174,10 +160,10 @@ class ScaledProblem:
         """The penalty is on parameter × this."""
         return self.units / self.scale
 
-    def objective(self, family: Family, predictor: Linear | Network) -> Objective:
+    def objective(self, loss: Loss, predictor: Linear | Network) -> Objective:
         """With no penalty."""
         l2 = np.zeros_like(predictor.spread(self.scale))
-        objective = Objective(self.data, self.row_count, self.total_weight, family, predictor, l2)
+        objective = Objective(self.data, self.row_count, self.total_weight, loss, predictor, l2)
         if objective.quadratic and self.products is not None and self.whitener is None:
             objective.memo["quadratic"] = self._quadratic(self.products)
         return objective
@@ -186,9 +172,9 @@ class ScaledProblem:
         encoded, first = self.encoded, 2 - self.design.intercept
         basis = Standardizer(self.centre - encoded.sums.shift[self.kept], self.scale, self.kept, self.refills)
         sums = basis.sums(products[:, first:], products[:, 1:2])
-        moved = self.y_centre - encoded.sums.y_shift
-        pull = (sums[0] - moved * sums[1]) / self.y_scale
-        spread = (products[0, 0] - 2 * moved * products[0, 1] + moved**2) / self.y_scale**2
+        moved = self.scaling.centre - encoded.sums.y_shift
+        pull = (sums[0] - moved * sums[1]) / self.scaling.scale
+        spread = (products[0, 0] - 2 * moved * products[0, 1] + moved**2) / self.scaling.scale**2
         gram = basis.sums(sums[first:].T, sums[1:2].T)
         return Quadratic(spread / 2, -pull, (gram + gram.T) / 2)
 
@@ -214,9 +200,9 @@ class ScaledProblem:
         return self.in_target_units(self.unscaled(parameters))
 
     def in_target_units(self, layer: Floats) -> Floats:
-        layer = layer * self.y_scale
+        layer = layer * self.scaling.scale
         if self.design.intercept:
-            layer[:, 0] += self.y_centre
+            layer[:, 0] += self.scaling.centre
         return layer
 
 
@@ -247,7 +233,6 @@ def scale_problem(encoded: EncodedRows, part: Part, spec: Spec, penalised: bool)
         centre[0], scale[0], units[0], keep[0] = 0.0, 1.0, 0.0, True
     if spec.final and not keep.any():
         raise DataError("no_features", "every feature is 0 throughout, and with intercept=false that leaves nothing")
-    target = (0.0, 1.0) if spec.outcome.classes else target_scale(encoded, part, moments.products)
     frame = ScaledProblem(
         spec,
         encoded,
@@ -261,7 +246,7 @@ def scale_problem(encoded: EncodedRows, part: Part, spec: Spec, penalised: bool)
         scale,
         units,
         moments.products,
-        *target,
+        _scaling(encoded, part, spec, moments.products),
     )
     return frame if keep.all() else frame.keeping(keep, wanted)
 

@@ -6,7 +6,7 @@ from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import Notice
 from betahat_models.core.intervals import Covariance, Inference
 from betahat_models.core.weights import Weighting
-from betahat_models.families import losses
+from betahat_models.families.family import Family
 from betahat_models.model.scorer import Scorer
 from betahat_models.options import FitOptions
 from betahat_models.options.fitting import CovarianceKind
@@ -28,18 +28,11 @@ class Spec:
 
     @property
     def scores(self) -> int:
-        return 1 if self.outcome.family in ("linear", "logistic") else len(self.outcome.classes)
+        return self.outcome.score_count
 
     @property
-    def family(self) -> losses.Family:
-        loss, joint = self.outcome.loss, self.outcome.family == "softmax"
-        if self.outcome.family == "linear":
-            return losses.Absolute() if loss == "absolute" else losses.Squared()
-        if loss == "logit_norm":
-            return losses.LogitNorm(self.options.logit_norm_tau)
-        if loss == "focal":
-            return (losses.SoftmaxFocal if joint else losses.BinaryFocal)(self.options.focal_gamma)
-        return losses.Softmax() if joint else losses.Logistic()
+    def family(self) -> Family:
+        return self.outcome.family
 
     @property
     def covariance(self) -> CovarianceKind:
@@ -48,13 +41,7 @@ class Spec:
             return "model"
         if self.options.covariance != "auto":
             return self.options.covariance
-        if self.options.groups is not None:
-            return "cluster"
-        # The density of the residuals at the median says nothing of how a weight bears on precision.
-        weighted = self.weighting.kind == "sampling" or (
-            self.outcome.loss == "absolute" and not self.weighting.counts_cases
-        )
-        return "hc0" if weighted else "model"
+        return "cluster" if self.options.groups is not None else self.family.default_covariance(self.weighting)
 
     def numbers_held(self, row_count: int) -> int:
         """About how many numbers a fit holds at once: copies of the rows, and of the parameters."""
@@ -74,7 +61,7 @@ class Spec:
 
     @property
     def tau(self) -> float | None:
-        return self.options.logit_norm_tau if self.outcome.loss == "logit_norm" else None
+        return self.options.logit_norm_tau if self.family.normalises_scores else None
 
 
 @dataclass(frozen=True)
@@ -92,7 +79,9 @@ class Estimate:
     inference: Inference | None = None
     spread: Covariance | None = None
     extras: dict[str, float] = field(default_factory=dict)
-    """Figures for the report that only the estimation can give."""
+    """Figures for the report that the estimation alone can give, or give to more digits."""
+    log_prior: float | None = None
+    """What Firth's method adds to the log likelihood."""
     notices: tuple[Notice, ...] = ()
     scores: Floats | None = None
     """Of the training rows, where the solver had them at hand."""

@@ -68,8 +68,8 @@ def _walk(
 
     So are the `least` that will be wanted in any case after the best so far.
     """
-    frame = trial.estimators[0].path.frame
-    tall = frame.row_count >= _ROWS_A_PARAMETER * frame.design.width * trial.spec.scores
+    problem = trial.estimators[0].path.problem
+    tall = problem.row_count >= _ROWS_A_PARAMETER * problem.design.width * trial.spec.scores
     start, best = 0, math.inf
     cheap = tall and not costly and not trial.spec.options.hidden_units
     size = _SCORED_TOGETHER if cheap else least

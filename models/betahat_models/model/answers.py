@@ -11,7 +11,7 @@ from betahat_models.calibration.report import HEADLINE
 from betahat_models.core.arrays import FEW_NUMBERS, Floats, Integers
 from betahat_models.core.errors import Notice, OptionError, counted, first_rows, quote
 from betahat_models.core.intervals import critical_value
-from betahat_models.families.losses import expit, log_softmax
+from betahat_models.families.losses import log_softmax
 from betahat_models.model.scorer import LARGEST_SCORE, sum_of_squares
 from betahat_models.model.state import ModelState
 from betahat_models.options import PredictOptions
@@ -26,7 +26,7 @@ def identity(state: ModelState) -> dict[str, Any]:
     """The first fields of a report, which say what the model predicts."""
     outcome = state.outcome
     return {
-        "family": "calibrator" if state.scorer is None else outcome.family,
+        "family": "calibrator" if state.scorer is None else outcome.family.name,
         "target": outcome.name,
         "classes": list(outcome.classes) or None,
         "positive_class": None if outcome.positive is None else outcome.classes[outcome.positive],
@@ -89,7 +89,8 @@ def answer(
     state.cutoff(options)  # It refuses a threshold where there are not two classes.
     state.outcome.confirm_positive(options.positive_class)
     if not state.outcome.classes and (probabilities or options.logits):
-        detail = "this is a linear model, which has no probabilities or logits; /predict gives its values"
+        name = state.outcome.family.name
+        detail = f"this is a {name} model, which has no probabilities or logits; /predict gives its values"
         raise OptionError("not_a_classifier", detail)
     if scored is None:
         scored = score(state, table, outputs, missing=options.missing, unseen=options.unseen)
@@ -141,7 +142,7 @@ def _classes(
             )
         else:
             scores = _shifted(state, scored.scores, options)
-            body["logits"] = scores[:, 0] if outcome.family == "logistic" else scores
+            body["logits"] = scores if outcome.family.score_per_class else scores[:, 0]
     if options.coverage is not None:
         _check_held_out(state)
         misfits = class_conformity(state.held_out_sample(options)) if changed else state.misfits
@@ -181,8 +182,8 @@ def predicted_classes(state: ModelState, probabilities: Floats, options: Predict
 
 
 def _values(state: ModelState, scored: Scored, options: PredictOptions) -> dict[str, Any]:
-    natural, spread = state.outcome.natural_scale, state.spread
-    body = {"predictions": natural(scored.scores)[:, 0]}
+    family, spread = state.outcome.family, state.spread
+    body = {"predictions": family.mean(scored.scores)[:, 0]}
     if options.coverage is not None:
         if spread is not None and spread.residual_sd is not None:
             errors = np.hypot(_std_errors(state, scored), spread.residual_sd)[:, None]
@@ -192,7 +193,7 @@ def _values(state: ModelState, scored: Scored, options: PredictOptions) -> dict[
             margin = np.array(
                 _bounded(state.held_out.errors.bound(options.coverage), state, scored, "the intervals have no ends")
             )
-        body["intervals"] = natural(scored.scores + margin * np.array([-1, 1]))
+        body["intervals"] = family.interval(scored.scores, margin)
     if len(rows := np.flatnonzero(np.isinf(body["predictions"]))):
         message = f"{counted(len(rows), 'prediction')} too large for a number, so null stands there"
         scored.notices.append(Notice("undefined", message, None, first_rows(rows), (len(rows), "prediction")))
@@ -215,7 +216,7 @@ def _bounded(bound: float, state: ModelState, scored: Scored, otherwise: str) ->
 
 def _std_errors(state: ModelState, scored: Scored) -> Floats:
     if state.spread is None or state.scorer is None or scored.features is None:
-        raise conflict("confidence needs a linear or logistic model with standard errors, and at most 1,000 terms")
+        raise conflict("confidence needs a model with one score, standard errors, and at most 1,000 terms")
     with np.errstate(over="ignore"):
         return state.scorer.std_errors(scored.features, state.spread.root)
 
@@ -234,8 +235,7 @@ def _confidence(state: ModelState, scored: Scored, options: PredictOptions) -> d
     limits = _shifted(state, scored.scores, options) + critical_value(options.confidence, df) * errors[
         :, None
     ] * np.array([-1, 1])
-    inverse_link = expit if state.outcome.classes else state.outcome.natural_scale
-    return {"std_errors": errors, "confidence_intervals": inverse_link(limits)}
+    return {"std_errors": errors, "confidence_intervals": state.outcome.family.mean(limits)}
 
 
 def _explanation(state: ModelState, scored: Scored, options: PredictOptions) -> dict[str, Any]:

@@ -14,6 +14,8 @@ from betahat_models.calibration.report import HEADLINE
 from betahat_models.core.arrays import Floats
 from betahat_models.core.intervals import Covariance
 from betahat_models.core.weights import Weighting, WeightKind, are_counts
+from betahat_models.families.family import Family
+from betahat_models.families.registry import FAMILIES, LossName, matching
 from betahat_models.model.answers import headline, identity
 from betahat_models.model.baseline import EDGES, MAX_FEATURES, MAX_LEVELS, Baseline
 from betahat_models.model.container import (
@@ -32,7 +34,7 @@ from betahat_models.model.container import (
 from betahat_models.model.fingerprint import SLOTS, Fingerprint
 from betahat_models.model.scorer import Scorer
 from betahat_models.model.state import HeldOut, ModelState
-from betahat_models.options.fitting import REGRESSION_LOSSES, Activation, FamilyName, Loss
+from betahat_models.options.fitting import Activation
 from betahat_models.options.scoring import Method
 from betahat_models.schema.features import Feature, FeatureType, Schema
 from betahat_models.schema.outcome import Outcome
@@ -43,6 +45,7 @@ from betahat_models.terms.design import FIRST_SPLINE, Design
 
 
 def dump(state: ModelState) -> bytes:
+    family = state.outcome.family
     outcome, held, calibrator, spread = state.outcome, state.held_out, state.calibrator, state.spread
     arrays: dict[str, Floats | None] = {
         "base_rates": state.base_rates,
@@ -52,7 +55,7 @@ def dump(state: ModelState) -> bytes:
         "held_out/repaired": held.repaired,
     }
     model: dict[str, Any] = {
-        "outcome": vars(outcome),
+        "outcome": vars(outcome) | {"family": family.name, "loss": family.loss_name, "settings": vars(family)},
         "fingerprints": [
             vars(own) | {"total": f"{own.total:x}", "marks": own.marks.hex()} for own in state.fingerprints
         ],
@@ -172,24 +175,23 @@ def _state(documents: dict[str, Any], arrays: _Arrays) -> ModelState:
     return state
 
 
+def _family(entry: dict[str, Any], classes: tuple[Any, ...]) -> Family:
+    name = choice(entry["family"], "the family", tuple(FAMILIES))
+    families = matching(name, choice(entry["loss"], "the loss", get_args(LossName)))
+    require(families and not families[0].class_refusal(classes), "the family, for these classes and this loss,")
+    settings = dict(entry.get("settings", {}))
+    return families[0].with_settings({key: number(settings[key], "a family's setting", 0, 100) for key in settings})
+
+
 def _outcome(entry: dict[str, Any]) -> Outcome:
-    family, loss = (
-        choice(entry["family"], "the family", get_args(FamilyName)),
-        choice(entry["loss"], "the loss", get_args(Loss)),
-    )
     classes = tuple(entry["classes"])
     plain = all(type(label) in (bool, float, str) or (type(label) is int and abs(label) < 2**63) for label in classes)
     require(plain and len(set(map(cell_text, classes))) == len(classes), "the list of classes")
-    sized = {"linear": not classes, "logistic": len(classes) == 2}.get(family, len(classes) >= 2)
-    require(
-        sized and (family == "linear") == (loss in REGRESSION_LOSSES),
-        "the family, for these classes and this loss,",
-    )
     require(entry["name"] is None or type(entry["name"]) is str, "the target's name")
     positive = choice(entry["positive"], "the positive class", (0, 1) if len(classes) == 2 else (None,))
     soft = choice(entry["soft"], "soft", (False, True) if len(classes) == 2 else (False,))
     guessed = choice(entry.get("positive_guessed", False), "positive_guessed", (False, True))
-    return Outcome(entry["name"], family, loss, classes, positive, soft, _marks(entry), guessed)
+    return Outcome(entry["name"], _family(entry, classes), classes, positive, soft, _marks(entry), guessed)
 
 
 def _marks(entry: dict[str, Any]) -> tuple[GapMark, ...]:
@@ -262,11 +264,11 @@ def _design(entry: dict[str, Any], arrays: _Arrays, width: int) -> Design:
 
 
 def _scorer(entry: dict[str, Any], outcome: Outcome, arrays: _Arrays) -> Scorer:
-    scores = 1 if outcome.family in ("linear", "logistic") else len(outcome.classes)
+    scores = outcome.score_count
     output = arrays.optional("output", scores, None)
     coefficients = arrays.take("coefficients", scores if output is None else output.shape[1] - 1, None)
     require(len(coefficients), "the hidden layer")
-    tau = number(entry["tau"], "tau", 1e-3, 100) if outcome.loss == "logit_norm" else None
+    tau = number(entry["tau"], "tau", 1e-3, 100) if outcome.family.normalises_scores else None
     activation = choice(entry["activation"], "the activation", get_args(Activation))
     return Scorer(_design(entry, arrays, coefficients.shape[1]), coefficients, output, activation, tau)
 

@@ -98,7 +98,7 @@ class ModelState:
         """Whether these options give other probabilities than those that were validated."""
         if self.calibrator is None:
             if options.temperature not in (None, 1) or options.prevalence is not None:
-                raise conflict("temperature and prevalence change probabilities, and a linear model has none")
+                raise conflict("temperature and prevalence change probabilities, and this model has none")
             return False
         if isinstance(options.prevalence, float):
             self.outcome.check_positive("prevalence", getattr(options, "positive_class", None))

@@ -42,10 +42,8 @@ def typical_error(state: ModelState) -> float:
 
 def scaled_residuals(state: ModelState, y: Floats, scores: Floats) -> Floats:
     """What the loss brings to 0 on average, with a variance of about 1. A median's residuals count by their sign."""
-    residuals = (state.outcome.fitted_scale(y) - scores) / typical_error(state)
-    if state.outcome.loss == "absolute":  # Rows that the fit passes through have a sign only by rounding.
-        return np.asarray((1e3 * residuals).clip(-1, 1))
-    return np.asarray(residuals.clip(-_WILDEST, _WILDEST))
+    family = state.outcome.family
+    return family.balanced((family.residuals(y, scores) / typical_error(state)).clip(-_WILDEST, _WILDEST))
 
 
 def level_and_trend(residuals: Floats, scores: Floats, shares: Floats) -> tuple[Floats, Floats, float]:

@@ -5,21 +5,18 @@ from numbers import Real
 from typing import Literal, TypeAlias
 
 from betahat_models.core.errors import OptionError
+from betahat_models.families.registry import FamilyName, LossName
 from betahat_models.options.base import conflict, option, role
 from betahat_models.options.scoring import DecisionOptions, LabelledOptions, Method
 from betahat_models.tables import Cell
 
-FamilyName: TypeAlias = Literal["linear", "logistic", "softmax", "one_vs_rest"]
-Loss: TypeAlias = Literal["squared", "absolute", "squared_log", "cross_entropy", "focal", "logit_norm"]
 SolverName: TypeAlias = Literal[
     "auto", "qr", "cholesky", "dual", "newton", "lbfgs", "gradient_descent", "sgd", "coordinate_descent"
 ]
 CovarianceKind: TypeAlias = Literal["model", "hc0", "hc3", "cluster"]
 Activation: TypeAlias = Literal["identity", "sigmoid", "relu"]
 
-REGRESSION_LOSSES = ("squared", "absolute", "squared_log")
 _MOST_PENALTIES = 100
-_DIRECT_SOLVERS = ("qr", "cholesky", "dual")
 _L1_SOLVERS = ("auto", "coordinate_descent", "gradient_descent", "sgd")
 _NETWORK_SOLVERS = ("auto", "lbfgs", "gradient_descent", "sgd")
 
@@ -45,7 +42,7 @@ class FitOptions(LabelledOptions, DecisionOptions):
     classes: list[Cell] | None = option(None, "The names of the columns of a one-hot or soft `y`.")
     positive_class: Cell | None = option(None, "The class that a logistic model scores. By default, the last.")
     reference_class: Cell | None = option(None, "The zero class of unpenalised softmax. By default, the last.")
-    loss: Loss | None = option(None, "By default `squared` or `cross_entropy`, as the family needs.")
+    loss: LossName | None = option(None, "By default the family's own, such as `squared` or `cross_entropy`.")
     focal_gamma: float = option(2.0, "γ of the focal loss.", ge=0, le=20)
     logit_norm_tau: float = option(0.04, "τ of logit normalisation.", ge=1e-3, le=100)
     penalty: float | Literal["auto"] | None = option(
@@ -140,21 +137,3 @@ class FitOptions(LabelledOptions, DecisionOptions):
             raise conflict("hidden units always have intercepts; leave out intercept=false")
         if self.covariance not in ("auto", "model"):
             raise conflict("the weights of a hidden layer have no standard errors; leave out covariance")
-
-    def check_for(self, family: FamilyName, loss: Loss) -> None:
-        """The checks that have to wait until the target has settled the family."""
-        if self.solver in _DIRECT_SOLVERS and loss not in ("squared", "squared_log"):
-            raise conflict(f"solver={self.solver} is for least squares, not for the loss {loss}; use newton")
-        if self.firth and (family not in ("logistic", "one_vs_rest") or loss != "cross_entropy"):
-            raise conflict(f"firth is for logistic cross-entropy, not for a {family} model with the loss {loss}")
-        if loss == "absolute" and not self.hidden_units:
-            if self.solver not in ("auto", "newton", "coordinate_descent"):
-                raise conflict(f"solver={self.solver} stalls at the corner of the absolute loss; use newton")
-            if self.covariance == "hc3":
-                raise conflict("covariance=hc3 needs a smooth loss, and absolute has a corner")
-        if family == "linear":
-            for name in ("positive_class", "reference_class", "classes", "prevalence"):
-                if getattr(self, name) is not None:
-                    raise conflict(f"{name} is for classifiers, and this model is linear; see family")
-            if self.calibrate != "none" or self.cutoff is not None:
-                raise conflict("calibrate and threshold are for classifiers, and this model is linear; see family")

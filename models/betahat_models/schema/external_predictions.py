@@ -10,7 +10,9 @@ import numpy as np
 from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import DataError, Notice, OptionError, listed, quote
 from betahat_models.core.limits import Limits
+from betahat_models.families.logistic import Logistic
 from betahat_models.families.losses import log_softmax
+from betahat_models.families.softmax import Softmax
 from betahat_models.options.base import conflict
 from betahat_models.schema.columns import LARGEST, check_length, column_for, finite_numbers
 from betahat_models.schema.outcome import (
@@ -178,8 +180,8 @@ def infer_classes(
         truth = truth[:, order]
     name = truth.name if isinstance(truth, Column) else None
     if place is None:
-        return Outcome(name, "softmax", "cross_entropy", classes), columns, truth
-    outcome = Outcome(name, "logistic", "cross_entropy", classes, order.index(place))
+        return Outcome(name, Softmax(), classes), columns, truth
+    outcome = Outcome(name, Logistic(), classes, order.index(place))
     return replace(outcome, positive_guessed=is_guessed(notices)), columns, truth
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.errors import OptionError, quote
+from betahat_models.families.registry import family_named
 from betahat_models.options import FitOptions
 from betahat_models.schema.columns import LARGEST, column_and_cell
 from betahat_models.tables import Cell, Column, Table, cell_text
@@ -164,7 +165,7 @@ def target_marks(table: Table, column: Column, options: FitOptions) -> tuple[Gap
 def names_classes(table: Table, options: FitOptions) -> bool:
     """Whether the options say that a target's numbers are any number of labels, of which 999 may well be one."""
     as_text = options.target is not None and table.find(options.target) in map(table.find, options.categorical or ())
-    return as_text or options.family in ("softmax", "one_vs_rest")
+    return as_text or (options.family != "auto" and family_named(options.family).score_per_class)
 
 
 def _longest_run(values: Floats, counts: Integers, is_code: Callable[[float], bool]) -> range:

@@ -8,9 +8,8 @@ import numpy as np
 
 from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import DataError, OptionError, listed, quote, suggestion
-from betahat_models.families.losses import softplus
+from betahat_models.families.family import Family
 from betahat_models.options.base import conflict
-from betahat_models.options.fitting import FamilyName, Loss
 from betahat_models.schema.columns import check_length, column_for, finite_numbers
 from betahat_models.tables import Cell, Column, Table, as_labels, cell_text, fold
 from betahat_models.tables.marks import GapMark, without_marks
@@ -24,8 +23,7 @@ _TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 @dataclass(frozen=True)
 class Outcome:
     name: str | None
-    family: FamilyName
-    loss: Loss
+    family: Family
     classes: tuple[Cell, ...] = ()
     positive: int | None = None
     """The place in `classes` of the positive class, where there are two."""
@@ -59,24 +57,21 @@ class Outcome:
                 f"positive_class={cell_text(named)}"
             )
 
+    @property
+    def score_count(self) -> int:
+        return self.family.score_count(len(self.classes))
+
     def logits(self, scores: Floats) -> Floats:
         """The (n, K) numbers whose softmax is the probabilities."""
-        if self.family == "logistic":
-            logits = np.zeros((len(scores), 2))
-            logits[:, self.positive or 0] = scores[:, 0]
-            return logits
-        return -softplus(-scores) if self.family == "one_vs_rest" else scores
+        return self.family.logits(scores, self.positive)
 
     def fitted_scale(self, y: Floats) -> Floats:
-        """True values as the scores aim at them."""
-        if self.family == "logistic":
-            return y[:, self.positive or 0, None].copy()
-        return np.log1p(y) if self.loss == "squared_log" else y
+        """True values as the family's loss takes them."""
+        return self.family.targets(y, self.positive)
 
     def natural_scale(self, scores: Floats) -> Floats:
-        """A regression's scores in the target's own units. What overflows is infinite."""
-        with np.errstate(over="ignore"):
-            return np.expm1(scores) if self.loss == "squared_log" else scores
+        """A quantity's scores in the target's own units. What overflows is infinite."""
+        return self.family.mean(scores)
 
     def read(self, table: Table, truth: Truth) -> Floats:
         """Numbers (n, 1), or each class's share (n, K). A row with no true value is NaN."""
@@ -86,17 +81,17 @@ class Outcome:
                 raise DataError("shape_mismatch", detail)
             return truth
         truth = without_marks(truth, self.missing_values)
-        if self.family == "linear":
+        if self.family.kind == "quantity":
             return self._read_numbers(table, truth)
         if self.soft:
             return flat_probabilities(table, finite_numbers(table, truth), 1, truth.name, gaps=True)
         return one_hot(table, truth, self.classes)
 
     def _read_numbers(self, table: Table, column: Column) -> Floats:
-        values = finite_numbers(table, column, ", and a linear model predicts numbers")
-        if self.loss == "squared_log" and len(low := np.flatnonzero(values <= -1)):
-            message = "is not above -1, as loss=squared_log needs"
-            raise table.error("invalid_value", column.name, low, lambda row: f"{values[row]:g} {message}")
+        family = self.family
+        values = finite_numbers(table, column, f", and a {family.name} model predicts numbers")
+        if len(rows := np.flatnonzero(family.is_impossible(values))):
+            raise table.error("invalid_value", column.name, rows, lambda row: f"{values[row]:g} {family.out_of_bounds}")
         return values[:, None]
 
 

@@ -8,9 +8,10 @@ import numpy as np
 from betahat_models.core.arrays import Floats, Mask
 from betahat_models.core.errors import DataError, Notice, OptionError, listed, quote
 from betahat_models.core.limits import Limits
+from betahat_models.families.family import Family
+from betahat_models.families.registry import matching
 from betahat_models.options import FitOptions
 from betahat_models.options.base import conflict
-from betahat_models.options.fitting import REGRESSION_LOSSES, FamilyName, Loss
 from betahat_models.schema.columns import has_strays, read_as
 from betahat_models.schema.missing_codes import target_marks
 from betahat_models.schema.outcome import Outcome, Truth, class_place
@@ -28,33 +29,34 @@ def infer_outcome(
 ) -> tuple[Outcome, Floats, list[Notice]]:
     """The outcome, and each row's true values as `Outcome.read` gives them."""
     notices: list[Notice] = []
-    regression, soft = _asks_for_regression(table, options), False
+    candidates = _candidates(table, options)
+    kinds = {family.kind for family in candidates}
+    soft = False
     marks = target_marks(table, truth, options) if isinstance(truth, Column) else ()
     if not isinstance(truth, Column):
-        if regression:
-            raise conflict("a linear model predicts one number, and each row of y has several")
+        if "classes" not in kinds:
+            raise conflict(f"a {candidates[0].name} model predicts one number, and each row of y has several")
         classes, order = named_classes(options.classes, truth.shape[1])
         truth = truth[:, order]
     else:
         truth = without_marks(truth, marks)
         notices += [truth.notice] if isinstance(truth, Marked) else []
-        truth = truth if regression else _without_placeholders(truth)
-        if regression is None:
-            regression = _guess_regression(table, truth, weights, notices)
-        if regression:
-            outcome = Outcome(options.target, "linear", options.loss or "squared", missing_values=marks)
-            options.check_for("linear", outcome.loss)
+        truth = _without_placeholders(truth) if "classes" in kinds else truth
+        if "classes" not in kinds or ("quantity" in kinds and _guess_regression(table, truth, weights, notices)):
+            outcome = Outcome(options.target, _settled(candidates, (), options), missing_values=marks)
             return outcome, outcome.read(table, truth), notices
-        soft = options.family in ("auto", "logistic") and _is_soft(truth)
+        soft = (options.family == "auto" or not candidates[0].score_per_class) and _is_soft(truth)
         classes = (0, 1) if soft else label_classes(table, truth, weights > 0, limits, notices)
     limits.check("max_classes", len(classes), "the target has {} classes")
     limits.check_memory(10 * table.row_count * len(classes))
-    family, loss = _family_and_loss(options, classes)
-    options.check_for(family, loss)
+    if len(classes) < 2:
+        values = f"only the value {listed(classes)}" if classes else "no values"
+        raise DataError("too_few_classes", f"the target has {values}, so there is nothing to tell apart")
+    family = _settled(candidates, classes, options)
     positive = positive_place(classes, options.positive_class, options.reference_class, notices)
     if options.cutoff is not None and positive is None:
         raise conflict(f"a threshold decides between two classes, and there are {len(classes)}")
-    outcome = Outcome(options.target, family, loss, classes, positive, soft, marks, is_guessed(notices))
+    outcome = Outcome(options.target, family, classes, positive, soft, marks, is_guessed(notices))
     if isinstance(options.prevalence, float) or options.false_positive_cost is not None:
         outcome.check_positive("prevalence" if isinstance(options.prevalence, float) else "the costs")
     if isinstance(truth, Column):
@@ -73,16 +75,24 @@ def without_weightless(column: Column, weights: Floats) -> Column:
     return column_of(column.name, list(map(cells.__getitem__, codes.tolist())))
 
 
-def _asks_for_regression(table: Table, options: FitOptions) -> bool | None:
-    by_loss = None if options.loss is None else options.loss in REGRESSION_LOSSES
-    if options.family == "auto":
-        as_text = options.target is not None and table.find(options.target) in map(
-            table.find, options.categorical or ()
-        )
-        return False if by_loss is None and as_text else by_loss
-    if by_loss is not None and by_loss != (options.family == "linear"):
+def _candidates(table: Table, options: FitOptions) -> list[Family]:
+    """The families that the options allow, in the order in which `auto` prefers them."""
+    if not (families := matching(options.family, options.loss)):
         raise conflict(f"loss={options.loss} does not go with family={options.family}")
-    return options.family == "linear"
+    as_text = options.target is not None and table.find(options.target) in map(table.find, options.categorical or ())
+    classifiers = [family for family in families if family.kind == "classes"]
+    return classifiers if as_text and classifiers else families
+
+
+def _settled(candidates: list[Family], classes: Sequence[Cell], options: FitOptions) -> Family:
+    """The first candidate that can have these classes, with its settings from the options."""
+    reasons = [family.class_refusal(classes) for family in candidates]
+    if None not in reasons:
+        raise conflict(str(reasons[0]))
+    family = candidates[reasons.index(None)].with_settings(vars(options))
+    if (reason := family.refusal(vars(options))) is not None:
+        raise conflict(reason)
+    return family
 
 
 def _without_placeholders(column: Column) -> Column:
@@ -188,18 +198,6 @@ def named_classes(given: Sequence[Cell] | None, count: int) -> tuple[tuple[Cell,
     return tuple(names[place] for place in order), order
 
 
-def _family_and_loss(options: FitOptions, classes: Sequence[Cell]) -> tuple[FamilyName, Loss]:
-    if len(classes) < 2:
-        found = f"only the value {listed(classes)}" if classes else "no values"
-        raise DataError("too_few_classes", f"the target has {found}, so there is nothing to tell apart")
-    family = options.family if options.family != "auto" else "logistic" if len(classes) == 2 else "softmax"
-    if family == "logistic" and len(classes) > 2:
-        raise conflict(f"family=logistic needs two classes, and there are {listed(classes)}; use softmax")
-    if options.loss == "logit_norm" and (family != "softmax" or len(classes) < 3):
-        raise conflict("loss=logit_norm needs family=softmax and three or more classes")
-    return family, options.loss or "cross_entropy"
-
-
 def positive_place(
     classes: Sequence[Cell], positive: Cell | None, reference: Cell | None, notices: list[Notice]
 ) -> int | None:
@@ -228,5 +226,5 @@ def is_guessed(notices: list[Notice]) -> bool:
 def _check_shares(outcome: Outcome, y: Floats) -> None:
     if empty := [label for label, total in zip(outcome.classes, np.ones(len(y)) @ y, strict=True) if total == 0]:
         raise DataError("too_few_classes", f"no row of y has the class {listed(empty)}; leave its column out")
-    if outcome.loss == "focal" and not np.all((y == 0) | (y == 1)):
-        raise conflict("loss=focal needs one true class for each row, and these targets are soft")
+    if outcome.family.needs_hard_labels and not np.all((y == 0) | (y == 1)):
+        raise conflict(f"loss={outcome.family.loss_name} needs one true class for each row, and these targets are soft")

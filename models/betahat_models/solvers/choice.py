@@ -8,7 +8,6 @@ import numpy as np
 
 from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import LimitError
-from betahat_models.families.losses import Absolute
 from betahat_models.options.base import conflict
 from betahat_models.solvers.coordinate_descent import coordinate_descent
 from betahat_models.solvers.dual import dual
@@ -68,7 +67,7 @@ def solve(objective: Objective, name: str, start: Floats, accuracy: Accuracy, se
     solver = partial(sgd, seed=seed) if name == "sgd" else _SOLVERS[name]
     if isinstance(objective.predictor, Network):
         return _solve_network(solver, objective, objective.predictor, start, accuracy)
-    if isinstance(objective.family, Absolute):
+    if objective.row_loss.has_corner:
         return _sharpen(solver, objective, start, accuracy)
     if name == "coordinate_descent" and objective.quadratic and "quadratic" in objective.memo:
         # With the Gram matrix at hand, the rows are needed only to check the answer.
@@ -88,26 +87,25 @@ def _solve_network(
     So corners are rounded, ever more finely. The gradient that is checked then averages the slopes on
     either side of each corner that a row is next to.
     """
-    absolute = isinstance(objective.family, Absolute)
+    loss = objective.row_loss
     widths = (0.05,) if accuracy.rough else (0.05, 0.003)
     history: tuple[float, ...] = ()
-    for width in widths if absolute or network.activation == "relu" else widths[-1:]:
-        family = Absolute(width) if absolute else objective.family
-        rounded = replace(objective, family=family, predictor=replace(network, corner=width))
+    for width in widths if loss.has_corner or network.activation == "relu" else widths[-1:]:
+        rounded = replace(objective, row_loss=loss.rounded(width), predictor=replace(network, corner=width))
         last = width == widths[-1] and not accuracy.rough
         solution = solver(rounded, start, replace(accuracy, gradient=NETWORK_CONVERGED * (0.1 if last else 2)))
         start, history = solution.theta, history + solution.history
-    exact = replace(objective, family=Absolute(1e-12) if absolute else objective.family).at(start).value
+    exact = replace(objective, row_loss=loss.rounded(1e-12)).at(start).value
     return replace(solution, history=(*history[:-1], exact), converged=solution.optimality <= NETWORK_CONVERGED)
 
 
 def _sharpen(solver: Solver, objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
-    """Minimise the absolute loss by narrowing its rounded corner, each time from the last answer."""
+    """Minimise a loss with a corner by rounding it ever more finely, each time from the last answer."""
     history: list[float] = []
     certified = np.inf
     previous = theta = start
     for width in 10.0 ** -np.arange(4 if accuracy.rough else 13):
-        rounded = replace(objective, family=Absolute(width))
+        rounded = replace(objective, row_loss=objective.row_loss.rounded(width))
         # The answers lie nearly on a line in the width, so the last two point to the next.
         guess = min(theta, theta + (theta - previous) * (theta != 0) / 10, key=lambda t: rounded.at(t).value)
         solution = solver(

@@ -33,7 +33,7 @@ class Preconditioner:
         """`l2` is (k, d)."""
 
         def block_sums(block: tuple[Terms, Curvature]) -> tuple[Floats, Floats]:
-            own = np.maximum(block[1].own(), 0)
+            own = np.maximum(block[1].diagonal_entries(), 0)
             return own.sum(axis=0, dtype=np.float64), block[0].squares(own.astype(block[0].dense.dtype)).astype(
                 np.float64
             )
@@ -141,7 +141,7 @@ class ConjugateGradients:
 
         def balanced(values: Floats) -> Floats:
             # Where all classes can move together for nothing, the optimum is the one that sums to zero.
-            return values - values.mean(axis=0) if objective.family.shift_invariant else values
+            return values - values.mean(axis=0) if objective.row_loss.shift_invariant else values
 
         inverse = wear.preconditioner(objective, curved).at(shape(objective.l2))
         step, solved = _solve(times_hessian, lambda r: balanced(inverse(balanced(shape(r)))).ravel(), point, accuracy)

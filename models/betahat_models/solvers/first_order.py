@@ -18,7 +18,7 @@ def lbfgs(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
     from scipy.optimize import minimize  # Slow to import, and a server that only predicts never needs it.
 
     # Evens out terms whose penalties differ by orders of magnitude, as they do without `standardize`.
-    scale = 1 / np.sqrt(1 + objective.l2 / objective.family.steepest)
+    scale = 1 / np.sqrt(1 + objective.l2 / objective.row_loss.typical_curvature)
     budget = int(_MAX_LBFGS_ITERATIONS * accuracy.patience)
     point, history = objective.at(start), list[float]()
 
@@ -47,7 +47,7 @@ _HOPELESS = 1e20
 
 
 def gradient_descent(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
-    limit = objective.family.steepest * objective.remembered("eigenvalue", lambda: _eigenvalue(objective))
+    limit = objective.row_loss.typical_curvature * objective.remembered("eigenvalue", lambda: _eigenvalue(objective))
     point = ahead = objective.at(start)
     history, run = list[float](), 0
     for _ in range(int(_MAX_ITERATIONS * accuracy.patience)):
@@ -56,7 +56,9 @@ def gradient_descent(objective: Objective, start: Floats, accuracy: Accuracy) ->
         step = 1 / (limit + objective.l2)
         trial = objective.at(objective.shrink(ahead.theta - step * ahead.gradient, step))
         if not point.rise_to(trial) < 0:
-            if ahead is point:  # Even a plain step rose, so L is too low: a network has no true bound.
+            if (
+                ahead is point
+            ):  # Even a plain step rose, so L is too low: a network, like some losses, has no true bound.
                 limit *= 2
             ahead, run = point, 0
             continue
@@ -87,7 +89,7 @@ _MOMENTUM = 0.9
 def sgd(objective: Objective, start: Floats, accuracy: Accuracy, seed: int = 0) -> Solution:
     """Each epoch, every block walks through its own shuffled batches, and their ends are averaged."""
     point, history = objective.at(start), list[float]()
-    rate = 0.1 / (objective.family.steepest * np.sqrt(objective.predictor.width))
+    rate = 0.1 / (objective.row_loss.typical_curvature * np.sqrt(objective.predictor.width))
     velocity = np.zeros_like(start)
     for epoch in range(int(_MAX_EPOCHS * accuracy.patience)):
         if point.optimality <= accuracy.gradient or rate < 1e-16:

@@ -1,11 +1,12 @@
-"""Firth's penalised logistic likelihood, whose maximum exists even where the classes are separated."""
+"""Firth's penalised likelihood, whose maximum exists even where that of the likelihood itself does not."""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
 from betahat_models.core.arrays import Floats
 from betahat_models.core.dataset import Dataset
-from betahat_models.families.losses import expit
 from betahat_models.solvers.descent import safe_cholesky
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import Point
@@ -14,12 +15,23 @@ from betahat_models.terms.blocks import Block
 _MAX_EXACT_WORK = 3e9
 """The exact Hessian takes n·d³ operations. Past this, the augmented information stands in for it."""
 
-_Parts = tuple[Floats, Floats, Floats, Floats]
-"""A block's terms x, its whitened terms u, its probabilities p, and each row's weight v in H."""
+
+class _Parts(NamedTuple):
+    terms: Floats
+    whitened: Floats
+    weights: Floats
+    """Of each row in H."""
+    slope: Floats
+    bend: Floats
+    """The first and the second derivative of the logarithm of that weight, by the row's score."""
+
+    @property
+    def leverage(self) -> Floats:
+        return np.asarray(self.weights * (self.whitened * self.whitened).sum(axis=1))
 
 
 class Firth:
-    """The logistic `likelihood`'s mean loss, less ½·log det(H) / `observations`, where H is its Hessian."""
+    """The `likelihood`'s mean loss, less ½·log det(H) / `observations`, where H is its Hessian."""
 
     def __init__(self, likelihood: Objective, observations: float) -> None:
         self.likelihood = likelihood
@@ -36,12 +48,11 @@ class Firth:
         _, plain, whitener = self._evaluate(theta)
 
         def block_sums(parts: _Parts) -> tuple[Floats, Floats]:
-            x, u, p, v = parts
-            leverage = v * (u * u).sum(axis=1)
-            moved = x * (v * (1 - 2 * p))[:, None]
+            x, u = parts.terms, parts.whitened
+            moved = x * (parts.weights * parts.slope)[:, None]
             # third[a, b, j] is the derivative of the whitened H[a, b] with respect to parameter j.
             third = np.concatenate([(u * u[:, a, None]).T @ moved for a in range(width)])
-            return (x.T * (leverage * (1 - 6 * p * (1 - p)))) @ x, third
+            return (x.T * (parts.leverage * (parts.slope**2 + parts.bend))) @ x, third
 
         second, third = self._parts(theta, whitener).reduce(block_sums)
         return np.asarray(plain + (third.T @ third - second) / (2 * self.observations))
@@ -51,8 +62,7 @@ class Firth:
         _, plain, whitener = self._evaluate(theta)
 
         def block_sum(parts: _Parts) -> Floats:
-            x, u, p, v = parts
-            return np.asarray((x.T * (v * (u * u).sum(axis=1) * p * (1 - p))) @ x)
+            return np.asarray((parts.terms.T * (parts.leverage * parts.bend / -2)) @ parts.terms)
 
         return np.asarray(plain + self._parts(theta, whitener).reduce(block_sum) / self.observations)
 
@@ -67,8 +77,7 @@ class Firth:
         whitener = lapack.dtrtri(root)[0]
 
         def block_gradient(parts: _Parts) -> Floats:
-            x, u, p, v = parts
-            return np.asarray((v * (u * u).sum(axis=1) * (p - 0.5)) @ x)
+            return np.asarray((parts.leverage * parts.slope / -2) @ parts.terms)
 
         gradient = plain.gradient + self._parts(theta, whitener).reduce(block_gradient) / total
         self._last = Point(theta, plain.value - np.log(np.diag(root)).sum() / total, gradient), hessian, whitener
@@ -77,7 +86,7 @@ class Firth:
     def _parts(self, theta: Floats, whitener: Floats) -> Dataset[_Parts]:
         def parts(block: Block) -> _Parts:
             x = block.terms.to_array()
-            z = x @ theta
-            return x, x @ whitener, expit(z), expit(z) * expit(-z) * block.weights / self.likelihood.total_weight
+            slope, bend = self.likelihood.row_loss.log_curvature_slopes(self.likelihood.scores(block, theta)[:, 0])
+            return _Parts(x, x @ whitener, self.likelihood.curvature(block, theta).entry(0, 0), slope, bend)
 
         return self.likelihood.data.map(parts)

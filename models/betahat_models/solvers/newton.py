@@ -10,7 +10,6 @@ import numpy as np
 
 from betahat_models.core.arrays import Floats, column_extremes
 from betahat_models.core.dataset import MemoryDataset, block_slices, collect
-from betahat_models.families.losses import Absolute
 from betahat_models.solvers.conjugate_gradients import ConjugateGradients
 from betahat_models.solvers.descent import Direction, Inverse, damped_inverse, descend, safe_cholesky
 from betahat_models.solvers.objective import Objective
@@ -30,9 +29,7 @@ _HALVED_ROWS = 2_000
 
 
 def is_worth_keeping(objective: Objective) -> bool:
-    """Not for the absolute loss, whose curvature moves from row to row with every step."""
-    large = objective.row_count * len(objective.l2) >= LEAST_KEPT_CELLS
-    return large and not objective.quadratic and not isinstance(objective.family, Absolute)
+    return objective.row_loss.steady and objective.row_count * len(objective.l2) >= LEAST_KEPT_CELLS
 
 
 def kept_hessian(objective: Objective) -> "KeptHessian":
@@ -130,7 +127,9 @@ class Sampled(NamedTuple):
 
 
 def sampled_start(objective: Objective, step: Callable[[Point, Floats], Floats]) -> Sampled | None:
-    """None where a sample would save nothing."""
+    """None where a sample would save nothing, or where its fit could give some other row a boundless loss."""
+    if (max_curvature := objective.row_loss.max_curvature) is None:
+        return None
     zero = np.zeros_like(objective.l2)
     most = min(objective.row_count // _LARGEST_SHARE, _MOST_CELLS // objective.linear.width)
     size = min(max(_ROWS_A_PARAMETER * len(zero), _FEWEST_ROWS), most)
@@ -143,7 +142,7 @@ def sampled_start(objective: Objective, step: Callable[[Point, Floats], Floats])
     # One that the sample missed, and so never left its mean, is held at 0.
     extremes = np.abs(column_extremes(terms)).max(axis=0)
     doubt = objective.linear.spread(
-        objective.family.steepest * np.where(extremes > _FAR_OUT, _DOUBT * extremes**2, 0.1) / size + (extremes < 0.9)
+        max_curvature * np.where(extremes > _FAR_OUT, _DOUBT * extremes**2, 0.1) / size + (extremes < 0.9)
     )
     small = replace(objective, data=data, total_weight=float(weights.sum()), l2=objective.l2 + doubt, memo={})
     hessian = None

@@ -1,14 +1,14 @@
 """Σ w·loss(y, z) / Σ w  +  ½·Σ l2·θ²  +  Σ l1·|θ|, over a flat vector of parameters θ."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Mask
 from betahat_models.core.dataset import Dataset
-from betahat_models.families.losses import Curvature, Family, Logistic, Squared
+from betahat_models.families.losses import Curvature, Loss
 from betahat_models.solvers.solution import Point
 from betahat_models.terms.blocks import Block, Products, assembled
 from betahat_models.terms.layers import Linear, Network
@@ -37,7 +37,7 @@ class Objective:
     data: Dataset[Block]
     row_count: int
     total_weight: float
-    family: Family
+    row_loss: Loss
     predictor: Linear | Network
     l2: Floats
     l1: Floats | None = None
@@ -59,16 +59,15 @@ class Objective:
 
     @property
     def quadratic(self) -> bool:
-        return isinstance(self.family, Squared) and isinstance(self.predictor, Linear)
+        return self.row_loss.quadratic and isinstance(self.predictor, Linear)
 
     @property
     def flattens(self) -> bool:
-        """Whether it is a logistic loss whose ridge gives it a minimum, and so can take bold steps."""
-        return isinstance(self.family, Logistic) and self.l1 is None and bool(self.l2.any())
+        """Whether its loss flattens out and a ridge gives it a minimum, so that it can take bold steps."""
+        return self.row_loss.flattens and self.l1 is None and bool(self.l2.any())
 
     def penalised(self, l2: Floats, l1: Floats | None, summary: Quadratic | None = None) -> "Objective":
-        data, rows, weight = self.data, self.row_count, self.total_weight
-        return Objective(data, rows, weight, self.family, self.predictor, l2, l1, self.memo, self.hints, summary)
+        return replace(self, l2=l2, l1=l1, summary=summary)
 
     def remembered(self, name: str, compute: Callable[[], T]) -> T:
         if name not in self.memo:
@@ -84,7 +83,7 @@ class Objective:
         return value
 
     def _key(self, theta: Floats) -> tuple[Any, ...]:
-        return theta.tobytes(), self.family, self.predictor
+        return theta.tobytes(), self.row_loss, self.predictor
 
     def knows_loss(self, theta: Floats) -> bool:
         return bool(self.memo.get("loss", (None,))[0] == self._key(theta))
@@ -109,7 +108,7 @@ class Objective:
         z, backward = self.predictor.forward(block.terms, theta)
         if z.shape[1] == 1:
             block.latest[:] = [(theta, z)]
-        loss, gradient = self.family.evaluate(z, block.y)
+        loss, gradient = self.row_loss.evaluate(z, block.y)
         gradient *= block.weights[:, None]
         return float(block.weights @ loss), backward(gradient)
 
@@ -138,7 +137,7 @@ class Objective:
 
     def curvature(self, block: Block, theta: Floats) -> Curvature:
         """Each row's share of the second derivative with respect to its scores."""
-        return self.family.curvature(self.scores(block, theta), block.y).scaled(block.weights / self.total_weight)
+        return self.row_loss.curvature(self.scores(block, theta), block.y).scaled(block.weights / self.total_weight)
 
     def hessian(self, theta: Floats, active: Mask | None = None) -> Floats:
         """The Hessian of the smooth part, among the `active` parameters."""
@@ -155,7 +154,7 @@ class Objective:
     def regular(self, loss_hessian: Floats) -> Floats:
         """With the ridge, and with curvature where all classes move together: the optimum has no part in that."""
         hessian, scores = self.with_ridge(loss_hessian), self.linear.scores
-        if self.family.shift_invariant:
+        if self.row_loss.shift_invariant:
             terms = np.arange(self.linear.width)
             hessian.reshape(scores, len(terms), scores, len(terms))[:, terms, :, terms] += 1 / scores
         return hessian

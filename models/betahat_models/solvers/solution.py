@@ -119,6 +119,10 @@ class Solution:
         optimality = point.optimality
         return Solution(solver, point.theta, tuple(history or [point.value]), optimality, optimality <= CONVERGED)
 
+    def scaled(self, factor: float) -> "Solution":
+        """The same, of an objective that is so many times this one."""
+        return self if factor == 1 else replace(self, history=tuple(value * factor for value in self.history))
+
 
 class Solved(dict[float, Solution]):
     """The answers along a path, by penalty, with the latest last."""

@@ -73,7 +73,7 @@ def coefficients(subject: Subject, options: CoefficientOptions) -> bytes:
 def _scores(subject: Subject, wanted: Cell | None) -> dict[int, Cell | None]:
     """The rows of the coefficients to draw, with the class of each."""
     outcome, reference = subject.state.outcome, subject.state.report["reference_class"]
-    if outcome.family in ("linear", "logistic"):
+    if outcome.family.name in ("linear", "logistic"):
         scores: dict[int, Cell | None] = {0: None if outcome.positive is None else outcome.classes[outcome.positive]}
     else:
         scores = {place: own for place, own in enumerate(outcome.classes) if reference is None or own != reference}
@@ -110,10 +110,12 @@ def _quantity(subject: Subject, table: _Table) -> str:
     outcome, reference = subject.state.outcome, subject.state.report["reference_class"]
     if not outcome.classes:
         return (
-            f"Change in log(1 + {subject.target})" if outcome.loss == "squared_log" else f"Change in {subject.target}"
+            f"Change in log(1 + {subject.target})"
+            if outcome.family.loss_name == "squared_log"
+            else f"Change in {subject.target}"
         )
     whose = "" if (first := table.classes[0]) is None or len(table.classes) > 1 else f" of {quoted(first, 18)}"
-    if outcome.family == "softmax" and reference is None:
+    if outcome.family.name == "softmax" and reference is None:
         return f"Change in the logit{whose}"
     return f"Change in log odds{whose}" + ("" if reference is None else f" against {quoted(reference, 18)}")
 

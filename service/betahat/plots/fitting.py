@@ -25,7 +25,7 @@ def penalty_path(subject: Subject, options: Options) -> bytes:
     penalties, losses = np.array([pair for pair in tried if pair[0] > 0], dtype=float).clip(-_LARGEST, _LARGEST).T
     main = lowest = sheet.panel(TALL if paths is None else 1.7)
     main.plot(penalties.clip(1e-100, 1e100), losses, color=BLUE if paths is None else INK, marker="o", ms=4, lw=1.5)
-    main.set(xscale="log", ylabel=f"Held-out\n{_LOSSES.get(subject.state.outcome.loss, 'log loss')}")
+    main.set(xscale="log", ylabel=f"Held-out\n{_LOSSES.get(subject.state.outcome.family.loss_name, 'log loss')}")
     round_ticks(main.yaxis, 5)
     note = "The penalty with the least held-out loss is chosen; a stronger one, to the right, makes a simpler model."
     if paths is not None:
@@ -47,7 +47,10 @@ def penalty_path(subject: Subject, options: Options) -> bytes:
 
 
 def _coefficients(sheet: Sheet, axes: Axes, subject: Subject, paths: Paths) -> str:
-    several, penalties = subject.state.outcome.family in ("softmax", "one_vs_rest"), paths.penalties.clip(1e-100, 1e100)
+    several, penalties = (
+        subject.state.outcome.family.name in ("softmax", "one_vs_rest"),
+        paths.penalties.clip(1e-100, 1e100),
+    )
     axes.axhline(0, **LEVEL)
     for values in paths.coefficients[len(SERIES) :]:
         axes.plot(penalties, values, color=PALE, linewidth=0.9)

@@ -52,7 +52,7 @@ def row_note(subject: Subject, tally: Tally | None, cell: str, kept_for: str) ->
     note = f" {percent(min(hidden, 1), 2)} of the rows are not shown, being in {cell}s of under {FEWEST_ROWS}." * bool(
         hidden > 0.002
     )
-    if subject.state.outcome.loss == "squared_log":
+    if subject.state.outcome.family.loss_name == "squared_log":
         note += " Means are taken on the scale of logarithms."
     if subject.is_recalibrated:
         return f"{note} The rows are those of the fit, from before the recalibration."

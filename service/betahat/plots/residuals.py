@@ -18,7 +18,7 @@ _NORMAL: Style = {"color": ORANGE, "linewidth": 1.4}
 def residuals(subject: Subject, options: Options) -> bytes:
     sheet, kept, metrics = Sheet(), subject.summaries.residuals, subject.metrics
     assert kept is not None
-    target = f"log(1 + {subject.target})" if subject.state.outcome.loss == "squared_log" else subject.target
+    target = f"log(1 + {subject.target})" if subject.state.outcome.family.loss_name == "squared_log" else subject.target
     main = sheet.panel(2.3)
     _by_prediction(sheet, main, kept)
     main.set(xlabel=f"Predicted {target}", ylabel="Residual")

@@ -7,7 +7,8 @@ from pydantic import Field
 from betahat.api.schemas.answer import Answer, Interval, Source, WarningEntry
 from betahat.api.schemas.calibration import CalibrationHeadline, Repair
 from betahat_models.core.weights import WeightKind
-from betahat_models.options.fitting import Activation, CovarianceKind, FamilyName, Loss, SolverName
+from betahat_models.families.registry import FamilyName, LossName
+from betahat_models.options.fitting import Activation, CovarianceKind, SolverName
 from betahat_models.schema.features import FeatureType
 from betahat_models.tables import Cell
 
@@ -173,7 +174,7 @@ class StoredReport(Answer):
     row_count: int = Field(ge=1, le=2**62)
     weight_kind: WeightKind | None = Field(None, description="How the weights were taken. Null without any.")
     features: list[Feature]
-    loss: Loss | None
+    loss: LossName | None
     penalty: float | None
     l1_ratio: float | None
     firth: bool | None

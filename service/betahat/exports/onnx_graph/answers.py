@@ -11,14 +11,14 @@ from betahat_models.schema.outcome import Outcome, sum_tolerance
 
 
 def predictions(graph: Graph, outcome: Outcome, scores: Value) -> Value:
-    return graph("Sub", graph("Exp", scores), 1.0) if outcome.loss == "squared_log" else scores
+    return graph("Sub", graph("Exp", scores), 1.0) if outcome.family.loss_name == "squared_log" else scores
 
 
 def logits(graph: Graph, outcome: Outcome, scores: Value) -> Value:
     """As `Outcome.logits`."""
-    if outcome.family == "logistic":
+    if outcome.family.name == "logistic":
         return graph("Mul", scores, np.eye(2)[None, outcome.positive or 0])
-    return _log_sigmoid(graph, scores) if outcome.family == "one_vs_rest" else scores
+    return _log_sigmoid(graph, scores) if outcome.family.name == "one_vs_rest" else scores
 
 
 def given_logits(graph: Graph, shares: Value, order: list[int]) -> Value:

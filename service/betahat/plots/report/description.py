@@ -43,7 +43,7 @@ def in_a_line(subject: Subject) -> str:
     rows, target = counted(report["row_count"], "row"), quoted(outcome.name or "y", 60)
     if subject.state.scorer is None:
         return f"A calibrator of another model's probabilities of {len(outcome.classes)} classes, from {rows}."
-    kind = _FAMILIES[outcome.family] if report["network"] is None else "A network with one hidden layer, a model"
+    kind = _FAMILIES[outcome.family.name] if report["network"] is None else "A network with one hidden layer, a model"
     line = f"{kind} of {target} on {counted(len(report['features']), 'feature')}, fitted to {rows}."
     return line + (f" It is version {report['recalibrated_from']}, recalibrated." if subject.is_recalibrated else "")
 

@@ -1,0 +1,229 @@
+"""What every family answers. Solvers, validation, reports and answers ask these questions, and name no family."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Literal, Self, TypeAlias
+
+import numpy as np
+
+from betahat_models.core.arrays import Floats, Mask
+from betahat_models.core.dataset import Dataset
+from betahat_models.core.expressions import Expression
+from betahat_models.core.intervals import Covariance
+from betahat_models.core.weights import Moments, Weighting
+from betahat_models.families.losses import Loss
+
+Targets: TypeAlias = Dataset[tuple[Floats, Floats]]
+"""Blocks of targets (n,), with their weights."""
+
+_CLASSIFIER_OPTIONS = (
+    "positive_class", "reference_class", "classes", "prevalence", "threshold", "false_positive_cost",
+    "false_negative_cost",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """The problem of unit scale that solvers are given. Its scores are (z − centre) / scale, and start from 0."""
+
+    loss: Loss
+    centre: float = 0.0
+    scale: float = 1.0
+    loss_scale: float = 1.0
+    """The stated loss is this many times the one that is solved."""
+    moves_targets: bool = False
+    """Whether the targets are in the units of the scores, and so are centred and scaled with them."""
+
+    def targets(self, y: Floats) -> Floats:
+        return (y - self.centre) / self.scale if self.moves_targets else y
+
+
+@dataclass(frozen=True)
+class ScoredRows:
+    """True values, as `Outcome.read` gives them, beside a model's scores."""
+
+    y: Floats
+    scores: Floats
+    weights: Floats
+    weighting: Weighting
+    positive: int | None = None
+
+
+@dataclass(frozen=True)
+class FitTotals:
+    """What the figures under a coefficient table are worked out from."""
+
+    sums: Floats
+    """The total of `Family.likelihood_sums`."""
+    targets: Moments
+    """Of a quantity."""
+    observations: float
+    unit: float
+    """The weight of one observation: as in R's `svyglm`, sampling weights are scaled to a mean of 1."""
+    parameters: int | None
+    """None under a penalty."""
+    intercept: bool
+    coefficients: Floats
+    covariance: Covariance | None
+    exact_deviance: float | None
+    """Where the fit has it to more digits than the sums."""
+    rows: ScoredRows
+    """All the rows, or a sample of those that stream."""
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """A kind of outcome under one loss. Its fields, if it has any, are the options of the same names."""
+
+    name: ClassVar[str]
+    loss_name: ClassVar[str]
+    kind: ClassVar[Literal["classes", "quantity"]]
+    title: ClassVar[str]
+    error_name: ClassVar[str]
+    """What `errors` measures."""
+    ratio_name: ClassVar[str | None] = None
+    """The report's field for exp(coefficient), where that is a ratio."""
+
+    bounds: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+    """The least and the greatest true value."""
+    out_of_bounds: ClassVar[str] = ""
+    """What is said of a true value that `is_impossible`."""
+    score_per_class: ClassVar[bool] = False
+    linear_logits: ClassVar[bool] = False
+    """The logits are linear in the scores, so that a correction for prevalence can go into the intercepts."""
+    normalises_scores: ClassVar[bool] = False
+    """The served scores are divided by their norm, and by `logit_norm_tau`."""
+    needs_hard_labels: ClassVar[bool] = False
+    has_scale: ClassVar[bool] = False
+    """The spread of the true values is estimated beside their mean, and may be as small as 0."""
+    averages_links: ClassVar[bool] = False
+    """The fit aims at the mean of `link(y)`, and not at that of y."""
+    takes_firth: ClassVar[bool] = False
+
+    # The options, and the target.
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """The family with its fields set from options, or from an artifact."""
+        return replace(self, **{field.name: settings[field.name] for field in fields(self) if field.name in settings})
+
+    def refusal(self, options: Mapping[str, Any]) -> str | None:
+        """Why it cannot be fitted with these options, if it cannot."""
+        if options["solver"] in ("qr", "cholesky", "dual") and not self.loss.quadratic:
+            return f"solver={options['solver']} is for least squares, not for the loss {self.loss_name}; use newton"
+        if options["firth"] and not self.takes_firth:
+            return f"firth is not for a {self.name} model with the loss {self.loss_name}"
+        if self.kind == "classes":
+            return None
+        given = [name for name in _CLASSIFIER_OPTIONS if options[name] is not None]
+        given += ["calibrate"] * (options["calibrate"] != "none")
+        return f"{given[0]} is for classifiers, and this model is {self.name}; see family" if given else None
+
+    def class_refusal(self, classes: Sequence[Any]) -> str | None:
+        """Why it cannot have these classes, if it cannot."""
+        return f"a {self.name} model has no classes" if classes else None
+
+    def score_count(self, class_count: int) -> int:
+        return class_count if self.score_per_class else 1
+
+    def is_impossible(self, y: Floats) -> Mask:
+        """Which true values are outside its range. A gap is not."""
+        return np.asarray((y < self.bounds[0]) | (y > self.bounds[1]))
+
+    def targets(self, y: Floats, positive: int | None) -> Floats:
+        """True values as its loss takes them."""
+        return y
+
+    # Fitting.
+
+    @property
+    @abstractmethod
+    def loss(self) -> Loss:
+        """What a fit minimises."""
+
+    @property
+    def likelihood(self) -> Loss | None:
+        """The loss that has a finite minimum just where `loss` has. With None, there are no standard errors."""
+        return self.loss
+
+    @property
+    def binary(self) -> "Family | None":
+        """The family of each class against the rest, where the classes are fitted one by one."""
+        return None
+
+    def scaling(self, targets: Targets, intercept: bool, moments: tuple[float, float] | None) -> Scaling:
+        """Where a fit starts, and in what units. `moments` has the targets' mean and deviation, if they are at hand."""
+        return Scaling(self.loss)
+
+    @abstractmethod
+    def errors(self, y: Floats, scores: Floats, positive: int | None) -> Floats:
+        """The held-out losses (n, m), never negative, of m models whose scores stand side by side."""
+
+    # Inference, and the report.
+
+    def default_covariance(self, weighting: Weighting) -> Literal["model", "hc0"]:
+        return "hc0" if weighting.kind == "sampling" else "model"
+
+    def dispersion_fault(self, rows: Dataset[ScoredRows], parameters: int) -> str | None:
+        """How the rows vary otherwise than it assumes, if they do. The default standard errors are then robust."""
+        return None
+
+    def error_scale(self, rows: ScoredRows, observations: float) -> float | None:
+        """What stands for σ in the standard errors, where the loss has a corner. None where nothing can."""
+        raise NotImplementedError
+
+    def no_maximum(self, columns: str) -> str:
+        """What these columns do to the rows, where the likelihood rises for ever."""
+        return f"the rows that are singled out by {columns} all lie at one end of the target's range"
+
+    @abstractmethod
+    def likelihood_sums(self, rows: ScoredRows) -> tuple[Floats, Floats]:
+        """Each row's deviance residual, and the sums over the rows that `likelihood_figures` needs."""
+
+    @abstractmethod
+    def likelihood_figures(self, totals: FitTotals) -> dict[str, Any]:
+        """`log_likelihood`, `deviance`, `null_deviance`, and any figures of its own."""
+
+    @property
+    def extra_parameters(self) -> int:
+        """How many AIC counts beside the coefficients."""
+        return 0
+
+    def metrics(self, mean_error: float) -> dict[str, float]:
+        """Its own, beside those of its kind, from the mean of `errors`."""
+        return {}
+
+    # Answers.
+
+    @abstractmethod
+    def score_name(self, target: str) -> str:
+        """What a score is, in words."""
+
+    @abstractmethod
+    def mean(self, scores: Floats) -> Floats:
+        """The inverse link. What overflows is infinite."""
+
+    @abstractmethod
+    def expression(self, scores: Expression, positive: int | None) -> Expression:
+        """For exports: a quantity's `mean`, or a classifier's `logits`."""
+
+    def logits(self, scores: Floats, positive: int | None) -> Floats:
+        """Of classes: the (n, K) numbers whose softmax is the probabilities."""
+        raise NotImplementedError
+
+    def link(self, values: Floats) -> Floats:
+        """Of a quantity: the scores that predict these values."""
+        raise NotImplementedError
+
+    def residuals(self, y: Floats, scores: Floats) -> Floats:
+        """Of a quantity: the true values less the predictions, on a scale where all rows have about the same spread."""
+        raise NotImplementedError
+
+    def interval(self, scores: Floats, margin: Floats) -> Floats:
+        """Of a quantity: the least and the greatest value (n, 2) whose residual is within the `margin`."""
+        raise NotImplementedError
+
+    def balanced(self, residuals: Floats) -> Floats:
+        """Of a quantity: what its fit brings to 0 on average, from residuals of about unit spread."""
+        return residuals
