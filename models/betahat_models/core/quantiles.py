@@ -1,118 +1,193 @@
-"""Exact quantiles of rows that stream, in bounded memory.
+"""Exact weighted quantiles of many columns, in memory or as they stream, without sorting them.
 
-Each pass weighs what lies below a bracket and draws a sample from inside it, which gives a bracket about
-fifty times narrower. Once the sample is all that is inside, it holds the answer. A billion rows take four passes.
+A sample brackets each quantile. One pass then weighs what lies below each bracket, and keeps the few values inside.
+Of a column of n values, about 5 n^(2/3) are held.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from betahat_models.core.arrays import Floats
-from betahat_models.core.dataset import Dataset
-from betahat_models.core.weights import ROUNDING
+from betahat_models.core.arrays import Floats, Integers, Mask, by_column, product, rows_a_run, take_rows
+from betahat_models.core.dataset import Dataset, collect
+from betahat_models.core.threads import each
+from betahat_models.core.weights import ROUNDING, quantiles
 
-Values: TypeAlias = Dataset[tuple[Floats, Floats]]
+WeightedColumns: TypeAlias = Dataset[tuple[Floats, Floats]]
 """Columns (n, c) with NaN in gaps, and weights (n,)."""
 
-_MOST_DRAWN = 40_000
-_MOST_DRAWN_IN_ALL = 1_000_000
-_FEWEST_DRAWN = 2_000
-_DEVIATIONS = 4
+_FEWEST_BRACKETED_ROWS = 20_000
+_CACHED_CELLS = 200_000
+_MOST_HELD_CELLS = 8_000_000
+_DEVIATIONS = 3.5
+"""A bracket this wide misses one quantile in 2,000, which is then sought in a wider one."""
 
 
-class _Bracket(NamedTuple):
-    column: int
-    low: float = -np.inf
-    high: float = np.inf
+def column_quantiles(
+    values: WeightedColumns, columns: Integers, levels: Sequence[float], *, complete: bool = False
+) -> Floats:
+    """Find the quantiles (columns, levels) of the `columns`, which rise, as `weights.quantiles` defines them.
+
+    A column with no values has NaN. `complete` promises that there are no gaps.
+    """
+    if not len(columns):
+        return np.empty((0, len(levels)))
+    count, total, lightest, heaviest = values.reduce(
+        lambda block: (len(block[1]), block[1].sum(), block[1].min(), block[1].max()),
+        lambda a, b: (a[0] + b[0], a[1] + b[1], min(a[2], b[2]), max(a[3], b[3])),
+    )
+    search = _Search(values, levels, complete, lightest == heaviest, total / (1.5 * count ** (2 / 3)))
+    if count < _FEWEST_BRACKETED_ROWS:
+        width = max((_MOST_HELD_CELLS if values.streams else _CACHED_CELLS) // count, 8)
+        find, threads = search.by_sorting, 1 if values.streams else values.threads
+    else:
+        width = max(int(_MOST_HELD_CELLS / (5 * count ** (2 / 3) * len(levels))), 1)
+        find, threads = search.by_bracketing, 1
+    turns = [columns[start : start + width] for start in range(0, len(columns), width)]
+    return np.concatenate(each(find, turns, threads))
 
 
-class _Seen(NamedTuple):
+class _Inside(NamedTuple):
+    """What one block has in a bracket of each column."""
+
     reached: Floats
-    """The weight under the low end, up to it, under the high end, and up to that."""
-    inside: int
-    """How many values are strictly so."""
-    drawn: Floats
-    """(3, m): some of those, their weights, and the random numbers by which they were drawn."""
+    """(5, columns): the weight under the low end, up to it, under the high end, up to that, and in all."""
+    starts: list[int]
+    values: Floats
+    """Those strictly inside, column after column."""
+    weights: Floats | None
 
 
-def streamed_quantiles(values: Values, levels: Sequence[float]) -> Floats:
-    """(columns, levels), as `weighted.quantiles` gives them. A column with no values has NaN."""
-    totals = values.reduce(lambda block: block[1] @ ~np.isnan(block[0]))
-    shares = np.add.outer(levels, [-ROUNDING, ROUNDING]).clip(ROUNDING, 1 - ROUNDING).ravel()
-    present = np.flatnonzero(totals).tolist()
-    found = np.full((len(totals), len(levels)), np.nan)
-    ends = select(values, [(column, share * totals[column]) for column in present for share in shares])
-    found[present] = np.reshape(ends, (len(present), len(levels), 2)).sum(axis=2) / 2
-    return found
+@dataclass(frozen=True)
+class _Search:
+    values: WeightedColumns
+    levels: Sequence[float]
+    complete: bool
+    has_equal_weights: bool
+    weight_a_draw: float
 
-
-def select(values: Values, wanted: Sequence[tuple[int, float]]) -> list[float]:
-    """For each column and weight, the least value up to which the column has that much weight."""
-    found: dict[int, float] = {}
-    # Each answer lies strictly inside its first bracket, and probably inside its second.
-    searches = {place: (_Bracket(column), _Bracket(column)) for place, (column, _) in enumerate(wanted)}
-    while searches:
-        seen = _look(values, list({tried for _, tried in searches.values()}))
-        for place, (known, tried) in list(searches.items()):
-            step = _narrowed(known, tried, seen[tried], wanted[place][1])
-            if isinstance(step, tuple):
-                searches[place] = step
-            else:
-                found[place] = step
-                del searches[place]
-    return [found[place] for place in range(len(wanted))]
-
-
-def _narrowed(known: _Bracket, tried: _Bracket, seen: _Seen, weight: float) -> float | tuple[_Bracket, _Bracket]:
-    side = int(np.searchsorted(seen.reached, weight))
-    if side in (1, 3):
-        return tried.low if side == 1 else tried.high
-    if side != 2:
-        missed = known._replace(high=tried.low) if side == 0 else known._replace(low=tried.high)
-        if missed.low < missed.high:
-            return missed, missed
-        return missed.low  # Only the rounding of the sums can point past an end that is known.
-    values, weights, _ = seen.drawn[:, np.argsort(seen.drawn[0])]
-    reached, share = np.cumsum(weights), (weight - seen.reached[1]) / (seen.reached[2] - seen.reached[1])
-
-    def at(level: float) -> float:
-        return float(values[min(int(np.searchsorted(reached, level * reached[-1])), len(values) - 1)])
-
-    if len(values) == seen.inside:
-        return at(share)
-    reach = min(_DEVIATIONS / 2 * np.linalg.norm(weights) / reached[-1], 0.25)
-    return tried, tried._replace(low=at(share - reach), high=at(share + reach))
-
-
-def _look(values: Values, brackets: list[_Bracket]) -> dict[_Bracket, _Seen]:
-    most = max(min(_MOST_DRAWN, _MOST_DRAWN_IN_ALL // len(brackets)), _FEWEST_DRAWN)
-
-    def block_look(block: tuple[Floats, Floats]) -> list[_Seen]:
-        # The answer is exact whatever is drawn, so the draws need no seed.
-        (columns, weights), random, found = block, np.random.default_rng(), []
-        for column, low, high in brackets:
-            own = columns[:, column]
-            reached = np.array([weights @ side for side in (own < low, own <= low, own < high, own <= high)])
-            rows = np.flatnonzero((own > low) & (own < high) & (weights > 0))
-            drawn = np.array([own[rows], weights[rows], random.random(len(rows))])
-            found.append(_Seen(reached, len(rows), drawn))
+    def by_sorting(self, columns: Integers) -> Floats:
+        blocks = collect(self.values, lambda block: (_columns_at(block[0], columns).T, block[1]))
+        weights = np.concatenate([weights for _, weights in blocks])
+        copy = np.concatenate([numbers for numbers, _ in blocks], axis=1, out=np.empty((len(columns), len(weights))))
+        if self.complete and self.has_equal_weights and tuple(self.levels) == (0.5,):
+            half = len(weights) // 2
+            copy.partition(half, axis=1)
+            return (
+                copy[:, [half]] + (copy[:, [half]] if len(weights) % 2 else copy[:, :half].max(axis=1)[:, None])
+            ) / 2
+        found = np.full((len(columns), len(self.levels)), np.nan)
+        for index, column in enumerate(copy):
+            if (known := (weights > 0) & ~np.isnan(column)).any():
+                found[index] = quantiles(column[known], weights[known], self.levels)
         return found
 
-    def combine(left: list[_Seen], right: list[_Seen]) -> list[_Seen]:
-        return [
-            _Seen(a.reached + b.reached, a.inside + b.inside, _fewest(np.hstack([a.drawn, b.drawn]), most))
-            for a, b in zip(left, right, strict=True)
-        ]
+    def by_bracketing(self, columns: Integers, deviations: float = _DEVIATIONS) -> Floats:
+        lows, highs, has_ties = self._brackets(columns, deviations)
 
-    seen = values.reduce(block_look, combine)
-    return {
-        bracket: own._replace(reached=np.maximum.accumulate(own.reached))
-        for bracket, own in zip(brackets, seen, strict=True)
-    }
+        def look(block: tuple[Floats, Floats]) -> list[_Inside]:
+            numbers, weights = _columns_at(block[0], columns), None if self.has_equal_weights else block[1]
+            return [_inside(numbers, weights, *ends, has_ties, self.complete) for ends in zip(lows, highs, strict=True)]
+
+        found = np.empty((len(columns), len(self.levels)))
+        for index, blocks in enumerate(zip(*collect(self.values, look), strict=True)):
+            reached = np.sum([block.reached for block in blocks], axis=0)
+            for column, ends in enumerate(zip(lows[index], highs[index], strict=True)):
+                found[column, index] = _quantile(blocks, column, ends, reached[:, column], self.levels[index])
+        missed = np.isnan(found).any(axis=1) & (reached[-1] > 0)
+        if missed.any():
+            found[missed] = self.by_bracketing(columns[missed], 4 * deviations)
+        return found
+
+    def _brackets(self, columns: Integers, deviations: float) -> tuple[Floats, Floats, bool]:
+        """Find low and high ends (levels, columns) from a sample, and whether any is a value that repeats."""
+
+        def block_sample(block: tuple[Floats, Floats]) -> Floats:
+            reached = np.cumsum(block[1])
+            count = int(reached[-1] / self.weight_a_draw + 0.5)
+            draws = (np.arange(count) + np.random.default_rng(count).random(count)) * (reached[-1] / max(count, 1))
+            return take_rows(_columns_at(block[0], columns), np.searchsorted(reached[:-1], draws))
+
+        # Each column's sample lies between two infinite values, and its gaps come last.
+        endless = np.full((2, len(columns)), [[-np.inf], [np.inf]])
+        sample = np.concatenate([endless, *collect(self.values, block_sample)]).T.copy()
+        sample.sort(axis=1)
+        last, levels = np.count_nonzero(sample < np.inf, axis=1), np.array(self.levels)[:, None]
+        reach = deviations * (np.sqrt(last * levels * (1 - levels)) + 1)
+        ranks = np.clip([last * levels - reach, last * levels + reach], 0, last).astype(int)
+        before, ends, after = (sample[np.arange(len(columns)), (ranks + step) % sample.shape[1]] for step in (-1, 0, 1))
+        return ends[0], ends[1], bool(((ends == before) | (ends == after)).any())
 
 
-def _fewest(drawn: Floats, most: int) -> Floats:
-    """Those with the least random numbers, which are a uniform sample of all that were ever drawn."""
-    return drawn if drawn.shape[1] <= most else drawn.take(np.argpartition(drawn[2], most)[:most], axis=1)
+def _columns_at(numbers: Floats, columns: Integers) -> Floats:
+    first, last = columns[0], columns[-1]
+    return numbers[:, first : last + 1] if last - first == len(columns) - 1 else take_rows(numbers.T, columns).T
+
+
+def _inside(
+    numbers: Floats, weights: Floats | None, low: Floats, high: Floats, has_ties: bool, complete: bool
+) -> _Inside:
+    """Weigh a block against brackets. Where it `has_ties`, values at their ends may be most of it, and are not kept."""
+    row_count, width = numbers.shape
+
+    def weigh(mask: Mask) -> Floats:
+        return _counts(mask) if weights is None else product(weights, mask)
+
+    under, within = by_column(np.less, numbers, low), by_column(np.less_equal, numbers, high)
+    reached = np.zeros((5, width))
+    reached[:] = weigh(under)
+    if has_ties:
+        reached[3] = weigh(within)
+        under = by_column(np.less_equal, numbers, low)
+        reached[1] = weigh(under)
+        within = by_column(np.less, numbers, high) | under
+    within ^= under
+    if within.flags.c_contiguous:
+        cells = np.flatnonzero(within)
+        owners = (cells - cells // width * width).astype(np.min_scalar_type(width))  # Small integers sort fastest.
+        cells = cells.take(np.argsort(owners, kind="stable"))
+        rows, values = cells // width, numbers.ravel().take(cells)
+    else:
+        cells = np.flatnonzero(within.T)
+        owners = cells // row_count
+        rows = cells - owners * row_count
+        values = numbers[rows, owners]
+    sizes, kept = np.bincount(owners, minlength=width), None if weights is None else weights[rows]
+    reached[2] = reached[1] + (sizes if kept is None else np.bincount(np.repeat(np.arange(width), sizes), kept, width))
+    reached[3] = np.maximum(reached[2], reached[3])
+    reached[4] = (row_count if weights is None else weights.sum()) if complete else weigh(~np.isnan(numbers))
+    return _Inside(reached, [0, *np.cumsum(sizes).tolist()], values, kept)
+
+
+def _quantile(
+    blocks: Sequence[_Inside], column: int, ends: tuple[float, float], reached: Floats, level: float
+) -> float:
+    """Find a quantile among the values in its bracket. It is NaN where the bracket has missed."""
+    wanted = reached[-1] * np.array([max(level - ROUNDING, ROUNDING), min(level + ROUNDING, 1 - ROUNDING)])
+    if not reached[0] < wanted[0] <= wanted[1] <= reached[3]:
+        return np.nan
+    runs = [(block, slice(block.starts[column], block.starts[column + 1])) for block in blocks]
+    values = np.concatenate([block.values[run] for block, run in runs])
+    if blocks[0].weights is None:
+        ranks = np.ceil(wanted - reached[1]).astype(int)
+        if len(values):  # Only the two values at those ranks need be in their places.
+            values.partition(last := min(max(ranks[1], 1), len(values)) - 1)
+            values[: last + 1].partition(max(last - 1, 0))
+    else:
+        order = np.argsort(values)
+        weights = np.concatenate([np.asarray(block.weights)[run] for block, run in runs])
+        values, ranks = values[order], np.searchsorted(np.cumsum(np.append(reached[1], weights[order])), wanted)
+    ranks = ranks.clip(0, len(values) + bool(reached[3] > reached[2]))
+    return float(np.concatenate([ends[:1], values, ends[1:]])[ranks].sum() / 2)
+
+
+def _counts(mask: Mask) -> Integers:
+    """Count the true cells of each column. Bytes add up fastest, and hold the sum of 255 rows."""
+    if not mask.flags.c_contiguous:
+        return np.array([np.count_nonzero(column) for column in mask.T])
+    count, width = rows_a_run(mask), mask.shape[1]
+    runs = mask.view(np.uint8).reshape(-1, count * width)
+    parts = [np.add.reduce(runs[start : start + 255], dtype=np.uint8) for start in range(0, len(runs), 255)]
+    return np.asarray(np.add.reduce(np.reshape(parts, (-1, width)), dtype=int))

@@ -8,8 +8,7 @@ from betahat_models.core.arrays import Floats, Mask
 from betahat_models.core.dataset import Dataset, gather
 from betahat_models.core.hashing import uniform
 from betahat_models.fitting.spec import Spec
-from betahat_models.rows.medians import feature_quantiles, medians
-from betahat_models.rows.training import Rows
+from betahat_models.rows.training import Rows, feature_quantiles, medians
 from betahat_models.terms.design import FIRST_SPLINE, GAP, VALUE, Design
 
 _LONGEST_STEP = 1_000
@@ -24,7 +23,7 @@ def draft_design(rows: Dataset[Rows], spec: Spec, row_count: int) -> Design:
     schema, count = spec.schema, len(spec.schema.numbers)
     fill, gaps = _rough_medians(rows, row_count), schema.gaps
     if len(places := np.flatnonzero(gaps)):
-        fill[places] = np.nan_to_num(medians(rows, places, row_count))
+        fill[places] = np.nan_to_num(medians(rows, places))
     knots = _knots(rows, spec.splines)
     shares = level_shares(rows, spec)
     parts = np.full((count, 2), VALUE)
@@ -53,7 +52,7 @@ def _rough_medians(rows: Dataset[Rows], row_count: int) -> Floats:
 
 def with_exact_medians(design: Design, rows: Dataset[Rows], row_count: int) -> Design:
     fill, places = design.fill.copy(), np.flatnonzero(~design.schema.gaps)
-    fill[places] = medians(rows, places, row_count, complete=True)
+    fill[places] = medians(rows, places, complete=True)
     return replace(design, fill=fill, schema=design.schema.with_floors(fill, row_count))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.dataset import Dataset, collect
 from betahat_models.core.hashing import uniform
-from betahat_models.core.quantiles import select
+from betahat_models.core.quantiles import column_quantiles
 from betahat_models.fitting.folds import (
     NEVER,
     Scheme,
@@ -96,7 +96,7 @@ def large_split(
     sizes = before[-1]
     rule = Rule(count if ordered else fold_count(count, sizes), holdout, seed, before)
     if ordered:
-        rule = replace(rule, edges=_edges(runs, time_ranks(int(sizes.sum()), count, holdout)))
+        rule = replace(rule, edges=_edges(runs, (time_ranks(int(sizes.sum()), count, holdout) + 0.5) / sizes.sum()))
     elif grouped and (groups := runs.reduce(lambda keys: _groups_of(keys, before), _joined)) is not None:
         shares, random = fold_shares(rule.count, holdout), np.random.default_rng(seed)
         folds = pack(groups.content / np.maximum(sizes, 1), groups.content.sum(axis=1), groups.first, shares, random)
@@ -106,11 +106,11 @@ def large_split(
     return scheme, replace(rule, kept=kept)
 
 
-def _edges(runs: Dataset[Keys], ranks: Integers) -> Floats:
+def _edges(runs: Dataset[Keys], levels: Floats) -> Floats:
     times = runs.map(lambda keys: np.asarray(keys.times))
     earliest = times.reduce(lambda own: np.unique(own)[:2].copy(), lambda a, b: np.union1d(a, b)[:2])
-    starts = select(times.map(lambda own: (own[:, None], np.ones(len(own)))), [(0, rank + 0.5) for rank in ranks])
-    return time_edges(np.array(starts), earliest)
+    column = times.map(lambda own: (own[:, None], np.ones(len(own))))
+    return time_edges(column_quantiles(column, np.arange(1), levels.tolist(), complete=True)[0], earliest)
 
 
 def _groups_of(keys: Keys, before: Integers) -> _Groups | None:

@@ -15,8 +15,7 @@ from betahat_models.families.losses import Loss
 from betahat_models.fitting.draft import level_shares, wanted_terms
 from betahat_models.fitting.encoded import EncodedRows, Part, within
 from betahat_models.fitting.spec import Spec
-from betahat_models.rows.medians import medians
-from betahat_models.rows.training import Rows
+from betahat_models.rows.training import Rows, medians
 from betahat_models.solvers.objective import Objective, Quadratic
 from betahat_models.terms.blocks import Block, Refills, Standardizer, Terms
 from betahat_models.terms.design import Design
@@ -256,7 +255,7 @@ def _relearnt(encoded: EncodedRows, part: Part, row_count: int) -> tuple[Design,
     design, rows = encoded.design, encoded.rows_of(part)
     gaps, fill, refills = np.flatnonzero(design.schema.gaps), design.fill.copy(), None
     if len(gaps):
-        own = medians(rows, gaps, row_count)
+        own = medians(rows, gaps)
         fill[gaps] = np.where(np.isnan(own), fill[gaps], own)
     if len(moved := np.flatnonzero(fill != design.fill)):  # A gap's indicator comes right after its value.
         refills = Refills(encoded.values[moved], encoded.values[moved] + 1, (fill - design.fill)[moved])

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, Mask, take_rows
-from betahat_models.core.dataset import FEW_CELLS, MemoryDataset, block_slices
+from betahat_models.core.dataset import FEW_CELLS, Dataset, MemoryDataset, block_slices
 from betahat_models.core.errors import DataError, Notice, counted, first_rows, listed
 from betahat_models.core.limits import Limits
+from betahat_models.core.quantiles import column_quantiles
 from betahat_models.core.threads import Threads
 from betahat_models.core.weights import Weighting
 from betahat_models.options import FitOptions
@@ -70,6 +71,19 @@ class Rows:
 
     def in_blocks(self, threads: Threads) -> MemoryDataset["Rows"]:
         return MemoryDataset([self.take(rows) for rows in block_slices(len(self.y), self.width)], threads)
+
+
+def feature_quantiles(
+    rows: Dataset[Rows], columns: Integers, levels: Sequence[float], *, complete: bool = False
+) -> Floats:
+    """Find the weighted quantiles (columns, levels) of some number features. `complete` promises no gaps."""
+    values = rows.map(lambda block: (block.features.numbers, block.weights))
+    return column_quantiles(values, columns, levels, complete=complete)
+
+
+def medians(rows: Dataset[Rows], columns: Integers, *, complete: bool = False) -> Floats:
+    """Find the weighted medians of some number features: NaN for one with no values."""
+    return feature_quantiles(rows, columns, (0.5,), complete=complete)[:, 0]
 
 
 @dataclass(frozen=True)

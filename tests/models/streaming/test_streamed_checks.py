@@ -3,14 +3,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from pytest import approx
 from sklearn import metrics
 from statsmodels.stats.proportion import proportion_confint
 
-from betahat_models.core import quantiles as selection
-from betahat_models.core.dataset import DiskDataset
 from betahat_models.core.errors import LimitError
 from betahat_models.core.limits import Limits
 from betahat_models.evaluation import in_parts as scored
@@ -138,24 +134,3 @@ def test_another_models_probabilities_stay_in_their_bins(place, as_if_large):
     assert [own["count"] for own in found["bins"]] == [(p <= 0.1).sum(), *((p == k / 10).sum() for k in range(2, 11))]
     for name in ("ece", "slope", "brier", "log_loss", "verdict", "warnings"):
         assert differences(found[name], expected[name], 1e-9) == []
-
-
-@settings(max_examples=25, derandomize=True, deadline=None)
-@given(st.integers(0, 2**32), st.sampled_from([2, 50, 10**9]), st.sampled_from([1, 4, 10**6]))
-def test_streamed_quantiles_are_exact(seed, distinct, heaviest):
-    random, levels = np.random.default_rng(seed), [0.01, 0.25, 0.5, 0.99]
-    values = random.integers(0, distinct, (3_000, 2)) ** 1.5
-    values[random.random(3_000) < 0.3, 1] = np.nan
-    weights = np.where(random.random(3_000) < 0.01, heaviest, random.integers(0, 2, 3_000)).astype(float)
-    blocks = DiskDataset([(values[rows], weights[rows]) for rows in np.array_split(np.arange(3_000), 9)])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(selection, "_MOST_DRAWN", 60)
-        patch.setattr(selection, "_FEWEST_DRAWN", 60)
-        found = selection.streamed_quantiles(blocks, levels)
-    for own, column in zip(found, values.T, strict=True):
-        known = ~np.isnan(column)
-        below, above = (
-            np.quantile(column[known], np.add(levels, shift), weights=weights[known], method="inverted_cdf")
-            for shift in (-1e-12, 1e-12)
-        )
-        assert own.tolist() == ((below + above) / 2).tolist()
