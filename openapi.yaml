@@ -2,7 +2,6 @@
 openapi: 3.1.0
 info:
   title: betahat
-  version: 0.1.0
   description: 'Fits, serves and checks linear models.
 
 
@@ -10,15 +9,33 @@ info:
 
     A file''s content decides its format. Options go in the JSON body, the query or the form, under the same names.
 
+
+    The examples build on one another, so try them from the top.
+
     '
   license: {name: MIT, identifier: MIT}
+  version: 0.1.0
 paths:
   /fit:
     post:
-      operationId: fit
-      summary: Fit a model, as the next version of its name
       tags: [Fitting and predicting]
+      summary: Fit a model, as the next version of its name
+      operationId: fit
+      security:
+      - key: [fit]
+      - {}
       parameters:
+      - name: Prefer
+        in: header
+        required: false
+        schema: {type: string, description: '`respond-async` makes it a job, and the answer 202.', default: '', title: Prefer}
+        description: '`respond-async` makes it a job, and the answer 202.'
+      - name: Idempotency-Key
+        in: header
+        required: false
+        schema: {type: string, description: Any text of up to 255 characters. A repeat with the same key adds no second version.,
+          default: '', title: Idempotency-Key}
+        description: Any text of up to 255 characters. A repeat with the same key adds no second version.
       - name: model
         in: query
         description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
@@ -26,15 +43,15 @@ paths:
       - name: threshold
         in: query
         description: Predict the positive class when its probability is above this.
-        schema: {type: number, maximum: 1, minimum: 0}
+        schema: {maximum: 1, minimum: 0, type: number}
       - name: false_positive_cost
         in: query
         description: With false_negative_cost, sets the threshold.
-        schema: {type: number, exclusiveMinimum: 0}
+        schema: {exclusiveMinimum: 0, type: number}
       - name: false_negative_cost
         in: query
         description: With false_positive_cost, sets the threshold.
-        schema: {type: number, exclusiveMinimum: 0}
+        schema: {exclusiveMinimum: 0, type: number}
       - name: positive_class
         in: query
         description: The class that a logistic model scores. By default, the last.
@@ -50,7 +67,8 @@ paths:
       - name: weight_kind
         in: query
         description: A row is that many separate cases (`counts`), one case that stands for many (`sampling`), or a mean over
-          that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`.
+          that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`. By default,
+          `"auto"`.
         schema:
           type: string
           enum: [auto, counts, sampling, precision]
@@ -85,7 +103,7 @@ paths:
         schema: {type: string}
       - name: family
         in: query
-        description: The kind of model. `auto` goes by the target.
+        description: The kind of model. `auto` goes by the target. By default, `"auto"`.
         schema:
           type: string
           enum: [auto, linear, logistic, softmax, one_vs_rest]
@@ -99,18 +117,18 @@ paths:
         schema: {type: string}
       - name: loss
         in: query
-        description: By default `squared` or `cross_entropy`, as the family needs.
+        description: By default the family's own, such as `squared` or `cross_entropy`.
         schema:
           type: string
           enum: [squared, absolute, squared_log, cross_entropy, focal, logit_norm]
       - name: focal_gamma
         in: query
-        description: γ of the focal loss.
-        schema: {type: number, maximum: 20, minimum: 0}
+        description: γ of the focal loss. By default, `2.0`.
+        schema: {maximum: 20, minimum: 0, type: number}
       - name: logit_norm_tau
         in: query
-        description: τ of logit normalisation.
-        schema: {type: number, maximum: 100, minimum: 0.001}
+        description: τ of logit normalisation. By default, `0.04`.
+        schema: {maximum: 100, minimum: 0.001, type: number}
       - name: penalty
         in: query
         description: λ. 0 is maximum likelihood; `auto`, the default, is chosen out of sample.
@@ -121,19 +139,19 @@ paths:
         schema: {type: string}
       - name: l1_ratio
         in: query
-        description: 0 is ridge, 1 is lasso, and between them is the elastic net.
-        schema: {type: number, maximum: 1, minimum: 0}
+        description: 0 is ridge, 1 is lasso, and between them is the elastic net. By default, `0.0`.
+        schema: {maximum: 1, minimum: 0, type: number}
       - name: firth
         in: query
-        description: Firth's bias-reduced logistic regression.
+        description: Firth's bias-reduced logistic regression. By default, `false`.
         schema: {type: boolean}
       - name: standardize
         in: query
-        description: Penalise numbers as if they had unit standard deviation.
+        description: Penalise numbers as if they had unit standard deviation. By default, `true`.
         schema: {type: boolean}
       - name: intercept
         in: query
-        description: Fit an intercept. It is never penalised.
+        description: Fit an intercept. It is never penalised. By default, `true`.
         schema: {type: boolean}
       - name: splines
         in: query
@@ -141,39 +159,39 @@ paths:
         schema: {type: string}
       - name: hidden_units
         in: query
-        description: The size of one hidden layer.
-        schema: {type: integer, maximum: 1024, minimum: 0}
+        description: The size of one hidden layer. By default, `0`.
+        schema: {maximum: 1024, minimum: 0, type: integer}
       - name: activation
         in: query
-        description: The kind of the hidden units.
+        description: The kind of the hidden units. By default, `"relu"`.
         schema:
           type: string
           enum: [identity, sigmoid, relu]
       - name: solver
         in: query
-        description: '`auto` picks by shape and conditioning.'
+        description: '`auto` picks by shape and conditioning. By default, `"auto"`.'
         schema:
           type: string
           enum: [auto, qr, cholesky, dual, newton, lbfgs, gradient_descent, sgd, coordinate_descent]
       - name: folds
         in: query
         description: Folds of validation, 5 by default. 0 turns it off.
-        schema: {type: integer, maximum: 1000, minimum: 0}
+        schema: {maximum: 1000, minimum: 0, type: integer}
       - name: holdout
         in: query
         description: Validate on this fraction of the rows, not on folds.
-        schema: {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
+        schema: {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
       - name: time
         in: query
         description: 'A column, or a list: later rows validate earlier ones.'
         schema: {type: string}
       - name: seed
         in: query
-        description: Seeds the folds and every other random choice.
-        schema: {type: integer, maximum: 9223372036854775807, minimum: 0}
+        description: Seeds the folds and every other random choice. By default, `0`.
+        schema: {maximum: 9223372036854775807, minimum: 0, type: integer}
       - name: calibrate
         in: query
-        description: A repair of the probabilities, fitted out of sample.
+        description: A repair of the probabilities, fitted out of sample. By default, `"none"`.
         schema:
           type: string
           enum: [none, temperature, platt, intercept, isotonic]
@@ -183,26 +201,27 @@ paths:
         schema: {type: string}
       - name: missing
         in: query
-        description: What to do with gaps. `error` holds when predicting too; `drop` in training only.
+        description: What to do with gaps. `error` holds when predicting too; `drop` in training only. By default, `"impute"`.
         schema:
           type: string
           enum: [impute, error, drop]
       - name: unseen
         in: query
-        description: What to do when a prediction meets a new level.
+        description: What to do when a prediction meets a new level. By default, `"warn"`.
         schema:
           type: string
           enum: [warn, error]
       - name: covariance
         in: query
         description: The kind of standard errors. `auto` is `cluster` with groups, `hc0` for sampling weights, else `model`.
+          By default, `"auto"`.
         schema:
           type: string
           enum: [auto, model, hc0, hc3, cluster]
       - name: coverage
         in: query
-        description: The level of the coefficients' intervals.
-        schema: {type: number, maximum: 0.999999, minimum: 0.01}
+        description: The level of the coefficients' intervals. By default, `0.95`.
+        schema: {maximum: 0.999999, minimum: 0.01, type: number}
       - name: dataset
         in: query
         description: The id of a data set, which stands for the rows.
@@ -237,35 +256,27 @@ paths:
         in: query
         description: The worksheet to read.
         schema: {type: string}
-      - name: Prefer
-        in: header
-        description: '`respond-async` makes it a job, and the answer 202.'
-        schema: {type: string}
-      - name: Idempotency-Key
-        in: header
-        description: Any text of up to 255 characters. A repeat with the same key adds no second version.
-        schema: {type: string}
       responses:
         '201':
-          description: Fit a model, as the next version of its name
-          headers:
-            Location:
-              description: What was made.
-              schema: {type: string}
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/ModelReport'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '408': {$ref: '#/components/responses/Problem408'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '415': {$ref: '#/components/responses/Problem415'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+          headers:
+            Location:
+              description: The new version.
+              schema: {type: string}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
         '202':
           description: Accepted as a job
           headers:
@@ -275,17 +286,11 @@ paths:
           content:
             application/json:
               schema: {$ref: '#/components/schemas/Job'}
-      description: Where keys are in use, it needs the scope `fit`.
-      security:
-      - key: []
-      - {}
       requestBody:
-        required: true
         content:
           application/json:
-            schema: {$ref: '#/components/schemas/FitRequest'}
             examples:
-              Named rows:
+              Named rows, for the examples that follow:
                 value:
                   model: churn
                   target: left
@@ -308,304 +313,55 @@ paths:
                   - [2]
                   - [3]
                   y: [2, 4, 6]
+            schema: {$ref: '#/components/schemas/FitRequest'}
           multipart/form-data:
             schema:
               type: object
               properties:
                 file: {type: string, format: binary}
+                model: {type: string, default: ''}
+                target: {type: string, default: ''}
               required: [file]
           application/octet-stream:
             schema: {type: string, format: binary}
-  /predict:
-    post:
-      operationId: predict
-      summary: Predict a label or a number for each row
-      tags: [Fitting and predicting]
-      parameters:
-      - name: model
-        in: query
-        description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
-        schema: {type: string}
-      - name: threshold
-        in: query
-        description: Predict the positive class when its probability is above this.
-        schema: {type: number, maximum: 1, minimum: 0}
-      - name: false_positive_cost
-        in: query
-        description: With false_negative_cost, sets the threshold.
-        schema: {type: number, exclusiveMinimum: 0}
-      - name: false_negative_cost
-        in: query
-        description: With false_positive_cost, sets the threshold.
-        schema: {type: number, exclusiveMinimum: 0}
-      - name: positive_class
-        in: query
-        description: Confirms the one that the fit guessed, which costs and prevalence need.
-        schema: {type: string}
-      - name: temperature
-        in: query
-        description: Divide the logits by this.
-        schema: {type: number, maximum: 1000000.0, minimum: 1.0e-06}
-      - name: calibrated
-        in: query
-        description: False passes over the model's calibrator.
-        schema: {type: boolean}
-      - name: prevalence
-        in: query
-        description: Correct for this share of the positive class, or of each class.
-        schema: {type: string}
-      - name: explain
-        in: query
-        description: Add each feature's share of the score.
-        schema: {type: boolean}
-      - name: logits
-        in: query
-        description: Add the scores from which the probabilities come. Or, as a list, the input of a calibrator.
-        schema: {type: string}
-      - name: coverage
-        in: query
-        description: Add sets of classes, or intervals, that hold the truth this often.
-        schema: {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
-      - name: confidence
-        in: query
-        description: Add standard errors, and intervals at this level for the mean or the probability.
-        schema: {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
-      - name: id_column
-        in: query
-        description: A column to copy into `ids`.
-        schema: {type: string}
-      - name: record
-        in: query
-        description: Keep the predictions, for outcomes to be matched to. By default, as the server is set.
-        schema: {type: boolean}
-      - name: missing
-        in: query
-        description: Overrides the model's rule for gaps.
-        schema:
-          type: string
-          enum: [impute, error]
-      - name: unseen
-        in: query
-        description: Overrides the model's rule for new levels.
-        schema:
-          type: string
-          enum: [warn, error]
-      - name: dataset
-        in: query
-        description: The id of a data set, which stands for the rows.
-        schema: {type: string}
-      - name: feature_names
-        in: query
-        description: Names for the columns of `X`, or of a file that has none.
-        schema: {type: string}
-      - name: delimiter
-        in: query
-        description: 'What separates cells: one sign, or tab, comma, semicolon, pipe or space.'
-        schema: {type: string}
-      - name: decimal
-        in: query
-        description: The decimal sign.
-        schema:
-          type: string
-          enum: [., ',']
-      - name: encoding
-        in: query
-        description: The text encoding, such as windows-1252.
-        schema: {type: string}
-      - name: header
-        in: query
-        description: False for no header, true for the first row, or its line from 1.
-        schema: {type: string}
-      - name: date_format
-        in: query
-        description: How dates are written, such as %d/%m/%Y.
-        schema: {type: string}
-      - name: sheet
-        in: query
-        description: The worksheet to read.
-        schema: {type: string}
-      - name: probabilities
-        in: query
-        description: Another model's probabilities, flat for the positive class; with a file, the names of their columns.
-        schema: {type: string}
-      responses:
-        '200':
-          description: Predict a label or a number for each row
-          content:
-            application/json:
-              schema: {$ref: '#/components/schemas/Predictions'}
-            text/csv:
-              schema: {type: string}
-            application/vnd.apache.arrow.stream:
-              schema: {type: string, format: binary}
-            application/vnd.apache.arrow.file:
-              schema: {type: string, format: binary}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '408': {$ref: '#/components/responses/Problem408'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '415': {$ref: '#/components/responses/Problem415'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
-        '202':
-          description: Accepted as a job, because `dataset` was given
-          headers:
-            Location:
-              description: The job.
-              schema: {type: string}
-          content:
-            application/json:
-              schema: {$ref: '#/components/schemas/Job'}
-      description: Where keys are in use, it needs the scope `predict`.
-      security:
-      - key: []
-      - {}
-      requestBody:
         required: true
-        content:
-          application/json:
-            schema: {$ref: '#/components/schemas/PredictRequest'}
-            examples:
-              A class:
-                value:
-                  model: iris
-                  rows:
-                  - {sepal_length: 6.1, sepal_width: 2.8, petal_length: 4.7, petal_width: 1.2}
-              A number, with its interval and reasons:
-                value:
-                  model: diabetes
-                  rows:
-                  - {age: 59, sex: 2, bmi: 32.1, blood_pressure: 101, cholesterol: 157, ldl: 93.2, hdl: 38, cholesterol_ratio: 4,
-                    log_triglycerides: 4.86, glucose: 87}
-                  coverage: 0.9
-                  explain: true
-          multipart/form-data:
-            schema:
-              type: object
-              properties:
-                file: {type: string, format: binary}
-              required: [file]
-          application/octet-stream:
-            schema: {type: string, format: binary}
+      description: Where keys are in use, it needs the scope `fit`.
   /predict_proba:
     post:
-      operationId: predict_proba
-      summary: Predict probabilities, with their calibration
       tags: [Fitting and predicting]
-      parameters:
-      - name: model
-        in: query
-        description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
-        schema: {type: string}
-      - name: threshold
-        in: query
-        description: Predict the positive class when its probability is above this.
-        schema: {type: number, maximum: 1, minimum: 0}
-      - name: false_positive_cost
-        in: query
-        description: With false_negative_cost, sets the threshold.
-        schema: {type: number, exclusiveMinimum: 0}
-      - name: false_negative_cost
-        in: query
-        description: With false_positive_cost, sets the threshold.
-        schema: {type: number, exclusiveMinimum: 0}
-      - name: positive_class
-        in: query
-        description: Confirms the one that the fit guessed, which costs and prevalence need.
-        schema: {type: string}
-      - name: temperature
-        in: query
-        description: Divide the logits by this.
-        schema: {type: number, maximum: 1000000.0, minimum: 1.0e-06}
-      - name: calibrated
-        in: query
-        description: False passes over the model's calibrator.
-        schema: {type: boolean}
-      - name: prevalence
-        in: query
-        description: Correct for this share of the positive class, or of each class.
-        schema: {type: string}
-      - name: explain
-        in: query
-        description: Add each feature's share of the score.
-        schema: {type: boolean}
-      - name: logits
-        in: query
-        description: Add the scores from which the probabilities come. Or, as a list, the input of a calibrator.
-        schema: {type: string}
-      - name: coverage
-        in: query
-        description: Add sets of classes, or intervals, that hold the truth this often.
-        schema: {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
-      - name: confidence
-        in: query
-        description: Add standard errors, and intervals at this level for the mean or the probability.
-        schema: {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
-      - name: id_column
-        in: query
-        description: A column to copy into `ids`.
-        schema: {type: string}
-      - name: record
-        in: query
-        description: Keep the predictions, for outcomes to be matched to. By default, as the server is set.
-        schema: {type: boolean}
-      - name: missing
-        in: query
-        description: Overrides the model's rule for gaps.
-        schema:
-          type: string
-          enum: [impute, error]
-      - name: unseen
-        in: query
-        description: Overrides the model's rule for new levels.
-        schema:
-          type: string
-          enum: [warn, error]
-      - name: dataset
-        in: query
-        description: The id of a data set, which stands for the rows.
-        schema: {type: string}
-      - name: feature_names
-        in: query
-        description: Names for the columns of `X`, or of a file that has none.
-        schema: {type: string}
-      - name: delimiter
-        in: query
-        description: 'What separates cells: one sign, or tab, comma, semicolon, pipe or space.'
-        schema: {type: string}
-      - name: decimal
-        in: query
-        description: The decimal sign.
-        schema:
-          type: string
-          enum: [., ',']
-      - name: encoding
-        in: query
-        description: The text encoding, such as windows-1252.
-        schema: {type: string}
-      - name: header
-        in: query
-        description: False for no header, true for the first row, or its line from 1.
-        schema: {type: string}
-      - name: date_format
-        in: query
-        description: How dates are written, such as %d/%m/%Y.
-        schema: {type: string}
-      - name: sheet
-        in: query
-        description: The worksheet to read.
-        schema: {type: string}
-      - name: probabilities
-        in: query
-        description: Another model's probabilities, flat for the positive class; with a file, the names of their columns.
-        schema: {type: string}
+      summary: Predict probabilities, with their calibration
+      operationId: predict_proba
+      requestBody:
+        content:
+          application/json:
+            examples:
+              By name, and recorded:
+                value:
+                  model: churn
+                  rows:
+                  - {customer: c-1, months: 4, plan: basic}
+                  - {customer: c-2, months: 36, plan: plus}
+                  id_column: customer
+                  record: true
+              By position:
+                value:
+                  model: churn
+                  X:
+                  - [4, basic]
+            schema: {$ref: '#/components/schemas/PredictRequest'}
+          multipart/form-data:
+            schema:
+              type: object
+              properties:
+                file: {type: string, format: binary}
+                model: {type: string, default: ''}
+              required: [file]
+          application/octet-stream:
+            schema: {type: string, format: binary}
+        required: true
       responses:
         '200':
-          description: Predict probabilities, with their calibration
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/Probabilities'}
@@ -615,17 +371,17 @@ paths:
               schema: {type: string, format: binary}
             application/vnd.apache.arrow.file:
               schema: {type: string, format: binary}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '408': {$ref: '#/components/responses/Problem408'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '415': {$ref: '#/components/responses/Problem415'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+        '400': {description: Bad Request, $ref: '#/components/responses/Problem400'}
+        '401': {description: Unauthorized, $ref: '#/components/responses/Problem401'}
+        '403': {description: Forbidden, $ref: '#/components/responses/Problem403'}
+        '404': {description: Not Found, $ref: '#/components/responses/Problem404'}
+        '408': {description: Request Timeout, $ref: '#/components/responses/Problem408'}
+        '409': {description: Conflict, $ref: '#/components/responses/Problem409'}
+        '413': {description: Request Entity Too Large, $ref: '#/components/responses/Problem413'}
+        '415': {description: Unsupported Media Type, $ref: '#/components/responses/Problem415'}
+        '422': {description: Unprocessable Entity, $ref: '#/components/responses/Problem422'}
+        '429': {description: Too Many Requests, $ref: '#/components/responses/Problem429'}
+        '503': {description: Service Unavailable, $ref: '#/components/responses/Problem503'}
         '202':
           description: Accepted as a job, because `dataset` was given
           headers:
@@ -635,43 +391,19 @@ paths:
           content:
             application/json:
               schema: {$ref: '#/components/schemas/Job'}
-      description: Where keys are in use, it needs the scope `predict`.
       security:
-      - key: []
+      - key: [predict]
       - {}
-      requestBody:
-        required: true
-        content:
-          application/json:
-            schema: {$ref: '#/components/schemas/PredictRequest'}
-            examples:
-              By name, with a prediction set:
-                value:
-                  model: iris
-                  rows:
-                  - {sepal_length: 6.1, sepal_width: 2.8, petal_length: 4.7, petal_width: 1.2}
-                  coverage: 0.95
-              By position:
-                value:
-                  model: wdbc
-                  X:
-                  - [17.99, 10.38, 122.8, 1001, 0.1184, 0.2776, 0.3001, 0.1471, 0.2419, 0.07871, 1.095, 0.9053, 8.589, 153.4,
-                    0.006399, 0.04904, 0.05373, 0.01587, 0.03003, 0.006193, 25.38, 17.33, 184.6, 2019, 0.1622, 0.6656, 0.7119,
-                    0.2654, 0.4601, 0.1189]
-          multipart/form-data:
-            schema:
-              type: object
-              properties:
-                file: {type: string, format: binary}
-              required: [file]
-          application/octet-stream:
-            schema: {type: string, format: binary}
-  /evaluate:
-    post:
-      operationId: evaluate
-      summary: Score a model on labelled rows
-      tags: [Fitting and predicting]
+      description: Where keys are in use, it needs the scope `predict`.
       parameters:
+      - name: probabilities
+        in: query
+        description: Another model's probabilities, flat for the positive class; with a file, their columns' names.
+        schema: {type: string}
+      - name: logits
+        in: query
+        description: True adds the scores from which the probabilities come. A list is the input of a calibrator.
+        schema: {type: string}
       - name: model
         in: query
         description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
@@ -679,15 +411,15 @@ paths:
       - name: threshold
         in: query
         description: Predict the positive class when its probability is above this.
-        schema: {type: number, maximum: 1, minimum: 0}
+        schema: {maximum: 1, minimum: 0, type: number}
       - name: false_positive_cost
         in: query
         description: With false_negative_cost, sets the threshold.
-        schema: {type: number, exclusiveMinimum: 0}
+        schema: {exclusiveMinimum: 0, type: number}
       - name: false_negative_cost
         in: query
         description: With false_positive_cost, sets the threshold.
-        schema: {type: number, exclusiveMinimum: 0}
+        schema: {exclusiveMinimum: 0, type: number}
       - name: positive_class
         in: query
         description: Confirms the one that the fit guessed, which costs and prevalence need.
@@ -695,10 +427,355 @@ paths:
       - name: temperature
         in: query
         description: Divide the logits by this.
-        schema: {type: number, maximum: 1000000.0, minimum: 1.0e-06}
+        schema: {maximum: 1000000.0, minimum: 1.0e-06, type: number}
       - name: calibrated
         in: query
-        description: False passes over the model's calibrator.
+        description: False passes over the model's calibrator. By default, `true`.
+        schema: {type: boolean}
+      - name: prevalence
+        in: query
+        description: Correct for this share of the positive class, or of each class.
+        schema: {type: string}
+      - name: explain
+        in: query
+        description: Add each feature's share of the score. By default, `false`.
+        schema: {type: boolean}
+      - name: coverage
+        in: query
+        description: Add sets of classes, or intervals, that hold the truth this often.
+        schema: {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
+      - name: confidence
+        in: query
+        description: Add standard errors, and intervals at this level for the mean or the probability.
+        schema: {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
+      - name: id_column
+        in: query
+        description: A column to copy into `ids`.
+        schema: {type: string}
+      - name: record
+        in: query
+        description: Keep the predictions, for outcomes to be matched to. By default, as the server is set.
+        schema: {type: boolean}
+      - name: missing
+        in: query
+        description: Overrides the model's rule for gaps.
+        schema:
+          type: string
+          enum: [impute, error]
+      - name: unseen
+        in: query
+        description: Overrides the model's rule for new levels.
+        schema:
+          type: string
+          enum: [warn, error]
+      - name: dataset
+        in: query
+        description: The id of a data set, which stands for the rows.
+        schema: {type: string}
+      - name: feature_names
+        in: query
+        description: Names for the columns of `X`, or of a file that has none.
+        schema: {type: string}
+      - name: delimiter
+        in: query
+        description: 'What separates cells: one sign, or tab, comma, semicolon, pipe or space.'
+        schema: {type: string}
+      - name: decimal
+        in: query
+        description: The decimal sign.
+        schema:
+          type: string
+          enum: [., ',']
+      - name: encoding
+        in: query
+        description: The text encoding, such as windows-1252.
+        schema: {type: string}
+      - name: header
+        in: query
+        description: False for no header, true for the first row, or its line from 1.
+        schema: {type: string}
+      - name: date_format
+        in: query
+        description: How dates are written, such as %d/%m/%Y.
+        schema: {type: string}
+      - name: sheet
+        in: query
+        description: The worksheet to read.
+        schema: {type: string}
+  /predict:
+    post:
+      tags: [Fitting and predicting]
+      summary: Predict a label or a number for each row
+      operationId: predict
+      requestBody:
+        content:
+          application/json:
+            examples:
+              A class, with its reasons:
+                value:
+                  model: churn
+                  rows:
+                  - {months: 4, plan: basic}
+                  explain: true
+              A number:
+                value:
+                  model: line
+                  X:
+                  - [4]
+            schema: {$ref: '#/components/schemas/PredictRequest'}
+          multipart/form-data:
+            schema:
+              type: object
+              properties:
+                file: {type: string, format: binary}
+                model: {type: string, default: ''}
+              required: [file]
+          application/octet-stream:
+            schema: {type: string, format: binary}
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Predictions'}
+            text/csv:
+              schema: {type: string}
+            application/vnd.apache.arrow.stream:
+              schema: {type: string, format: binary}
+            application/vnd.apache.arrow.file:
+              schema: {type: string, format: binary}
+        '400': {description: Bad Request, $ref: '#/components/responses/Problem400'}
+        '401': {description: Unauthorized, $ref: '#/components/responses/Problem401'}
+        '403': {description: Forbidden, $ref: '#/components/responses/Problem403'}
+        '404': {description: Not Found, $ref: '#/components/responses/Problem404'}
+        '408': {description: Request Timeout, $ref: '#/components/responses/Problem408'}
+        '409': {description: Conflict, $ref: '#/components/responses/Problem409'}
+        '413': {description: Request Entity Too Large, $ref: '#/components/responses/Problem413'}
+        '415': {description: Unsupported Media Type, $ref: '#/components/responses/Problem415'}
+        '422': {description: Unprocessable Entity, $ref: '#/components/responses/Problem422'}
+        '429': {description: Too Many Requests, $ref: '#/components/responses/Problem429'}
+        '503': {description: Service Unavailable, $ref: '#/components/responses/Problem503'}
+        '202':
+          description: Accepted as a job, because `dataset` was given
+          headers:
+            Location:
+              description: The job.
+              schema: {type: string}
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Job'}
+      security:
+      - key: [predict]
+      - {}
+      description: Where keys are in use, it needs the scope `predict`.
+      parameters:
+      - name: probabilities
+        in: query
+        description: Another model's probabilities, flat for the positive class; with a file, their columns' names.
+        schema: {type: string}
+      - name: logits
+        in: query
+        description: True adds the scores from which the probabilities come. A list is the input of a calibrator.
+        schema: {type: string}
+      - name: model
+        in: query
+        description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
+        schema: {type: string}
+      - name: threshold
+        in: query
+        description: Predict the positive class when its probability is above this.
+        schema: {maximum: 1, minimum: 0, type: number}
+      - name: false_positive_cost
+        in: query
+        description: With false_negative_cost, sets the threshold.
+        schema: {exclusiveMinimum: 0, type: number}
+      - name: false_negative_cost
+        in: query
+        description: With false_positive_cost, sets the threshold.
+        schema: {exclusiveMinimum: 0, type: number}
+      - name: positive_class
+        in: query
+        description: Confirms the one that the fit guessed, which costs and prevalence need.
+        schema: {type: string}
+      - name: temperature
+        in: query
+        description: Divide the logits by this.
+        schema: {maximum: 1000000.0, minimum: 1.0e-06, type: number}
+      - name: calibrated
+        in: query
+        description: False passes over the model's calibrator. By default, `true`.
+        schema: {type: boolean}
+      - name: prevalence
+        in: query
+        description: Correct for this share of the positive class, or of each class.
+        schema: {type: string}
+      - name: explain
+        in: query
+        description: Add each feature's share of the score. By default, `false`.
+        schema: {type: boolean}
+      - name: coverage
+        in: query
+        description: Add sets of classes, or intervals, that hold the truth this often.
+        schema: {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
+      - name: confidence
+        in: query
+        description: Add standard errors, and intervals at this level for the mean or the probability.
+        schema: {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
+      - name: id_column
+        in: query
+        description: A column to copy into `ids`.
+        schema: {type: string}
+      - name: record
+        in: query
+        description: Keep the predictions, for outcomes to be matched to. By default, as the server is set.
+        schema: {type: boolean}
+      - name: missing
+        in: query
+        description: Overrides the model's rule for gaps.
+        schema:
+          type: string
+          enum: [impute, error]
+      - name: unseen
+        in: query
+        description: Overrides the model's rule for new levels.
+        schema:
+          type: string
+          enum: [warn, error]
+      - name: dataset
+        in: query
+        description: The id of a data set, which stands for the rows.
+        schema: {type: string}
+      - name: feature_names
+        in: query
+        description: Names for the columns of `X`, or of a file that has none.
+        schema: {type: string}
+      - name: delimiter
+        in: query
+        description: 'What separates cells: one sign, or tab, comma, semicolon, pipe or space.'
+        schema: {type: string}
+      - name: decimal
+        in: query
+        description: The decimal sign.
+        schema:
+          type: string
+          enum: [., ',']
+      - name: encoding
+        in: query
+        description: The text encoding, such as windows-1252.
+        schema: {type: string}
+      - name: header
+        in: query
+        description: False for no header, true for the first row, or its line from 1.
+        schema: {type: string}
+      - name: date_format
+        in: query
+        description: How dates are written, such as %d/%m/%Y.
+        schema: {type: string}
+      - name: sheet
+        in: query
+        description: The worksheet to read.
+        schema: {type: string}
+  /evaluate:
+    post:
+      tags: [Fitting and predicting]
+      summary: Score a model on labelled rows
+      operationId: evaluate
+      requestBody:
+        content:
+          application/json:
+            examples:
+              Labelled rows:
+                value:
+                  model: churn
+                  X:
+                  - [1, basic]
+                  - [4, plus]
+                  - [7, basic]
+                  - [11, plus]
+                  - [14, basic]
+                  - [18, plus]
+                  - [23, basic]
+                  - [29, plus]
+                  - [35, basic]
+                  - [40, plus]
+                  - [48, basic]
+                  - [55, plus]
+                  y: ['yes', 'yes', 'no', 'yes', 'yes', 'no', 'yes', 'no', 'no', 'yes', 'no', 'no']
+            schema: {$ref: '#/components/schemas/EvaluateRequest'}
+          multipart/form-data:
+            schema:
+              type: object
+              properties:
+                file: {type: string, format: binary}
+                model: {type: string, default: ''}
+                target: {type: string, default: ''}
+              required: [file]
+          application/octet-stream:
+            schema: {type: string, format: binary}
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                anyOf:
+                - {$ref: '#/components/schemas/ClassifierEvaluation'}
+                - {$ref: '#/components/schemas/RegressionEvaluation'}
+                title: Response Evaluate
+        '400': {description: Bad Request, $ref: '#/components/responses/Problem400'}
+        '401': {description: Unauthorized, $ref: '#/components/responses/Problem401'}
+        '403': {description: Forbidden, $ref: '#/components/responses/Problem403'}
+        '404': {description: Not Found, $ref: '#/components/responses/Problem404'}
+        '408': {description: Request Timeout, $ref: '#/components/responses/Problem408'}
+        '409': {description: Conflict, $ref: '#/components/responses/Problem409'}
+        '413': {description: Request Entity Too Large, $ref: '#/components/responses/Problem413'}
+        '415': {description: Unsupported Media Type, $ref: '#/components/responses/Problem415'}
+        '422': {description: Unprocessable Entity, $ref: '#/components/responses/Problem422'}
+        '429': {description: Too Many Requests, $ref: '#/components/responses/Problem429'}
+        '503': {description: Service Unavailable, $ref: '#/components/responses/Problem503'}
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+      parameters:
+      - name: probabilities
+        in: query
+        description: Another model's probabilities, flat for the positive class; with a file, their columns' names.
+        schema: {type: string}
+      - name: logits
+        in: query
+        description: As `probabilities`, before the sigmoid or softmax.
+        schema: {type: string}
+      - name: model
+        in: query
+        description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
+        schema: {type: string}
+      - name: threshold
+        in: query
+        description: Predict the positive class when its probability is above this.
+        schema: {maximum: 1, minimum: 0, type: number}
+      - name: false_positive_cost
+        in: query
+        description: With false_negative_cost, sets the threshold.
+        schema: {exclusiveMinimum: 0, type: number}
+      - name: false_negative_cost
+        in: query
+        description: With false_positive_cost, sets the threshold.
+        schema: {exclusiveMinimum: 0, type: number}
+      - name: positive_class
+        in: query
+        description: Confirms the one that the fit guessed, which costs and prevalence need.
+        schema: {type: string}
+      - name: temperature
+        in: query
+        description: Divide the logits by this.
+        schema: {maximum: 1000000.0, minimum: 1.0e-06, type: number}
+      - name: calibrated
+        in: query
+        description: False passes over the model's calibrator. By default, `true`.
         schema: {type: boolean}
       - name: prevalence
         in: query
@@ -715,7 +792,8 @@ paths:
       - name: weight_kind
         in: query
         description: A row is that many separate cases (`counts`), one case that stands for many (`sampling`), or a mean over
-          that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`.
+          that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`. By default,
+          `"auto"`.
         schema:
           type: string
           enum: [auto, counts, sampling, precision]
@@ -753,161 +831,238 @@ paths:
         in: query
         description: The worksheet to read.
         schema: {type: string}
-      - name: probabilities
-        in: query
-        description: Another model's probabilities, flat for the positive class; with a file, the names of their columns.
-        schema: {type: string}
-      - name: logits
-        in: query
-        description: As `probabilities`, before the sigmoid or softmax.
-        schema: {type: string}
-      responses:
-        '200':
-          description: Score a model on labelled rows
-          content:
-            application/json:
-              schema:
-                anyOf:
-                - {$ref: '#/components/schemas/ClassifierEvaluation'}
-                - {$ref: '#/components/schemas/RegressionEvaluation'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '408': {$ref: '#/components/responses/Problem408'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '415': {$ref: '#/components/responses/Problem415'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
-      description: Where keys are in use, it needs the scope `predict` or `fit`.
-      security:
-      - key: []
-      - {}
-      requestBody:
-        required: true
-        content:
-          application/json:
-            schema: {$ref: '#/components/schemas/EvaluateRequest'}
-            examples:
-              Labelled rows:
-                value:
-                  model: iris
-                  X:
-                  - [5.1, 3.5, 1.4, 0.2]
-                  - [4.9, 3.0, 1.4, 0.2]
-                  - [4.7, 3.2, 1.3, 0.2]
-                  - [5.7, 4.4, 1.5, 0.4]
-                  - [7.0, 3.2, 4.7, 1.4]
-                  - [6.4, 3.2, 4.5, 1.5]
-                  - [5.9, 3.2, 4.8, 1.8]
-                  - [6.0, 2.7, 5.1, 1.6]
-                  - [6.3, 3.3, 6.0, 2.5]
-                  - [5.8, 2.7, 5.1, 1.9]
-                  - [6.3, 2.8, 5.1, 1.5]
-                  - [6.0, 2.2, 5.0, 1.5]
-                  y: [setosa, setosa, setosa, setosa, versicolor, versicolor, versicolor, versicolor, virginica, virginica,
-                    virginica, virginica]
-          multipart/form-data:
-            schema:
-              type: object
-              properties:
-                file: {type: string, format: binary}
-              required: [file]
-          application/octet-stream:
-            schema: {type: string, format: binary}
   /calibration:
     get:
-      operationId: stored_calibration
-      summary: Get a model's out-of-sample calibration
       tags: [Calibration]
+      summary: Get a model's out-of-sample calibration
+      operationId: stored_calibration
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
       parameters:
       - name: model
         in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
+          title: Model
         description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
-        schema: {type: string}
-        example: wdbc
+        example: churn
       - name: bins
         in: query
-        description: The number of bins.
-        schema: {type: integer, minimum: 1}
+        required: false
+        schema:
+          anyOf:
+          - {type: integer, minimum: 1}
+          - {type: 'null'}
+          description: The number of bins. By default, `10`.
+          title: Bins
+        description: The number of bins. By default, `10`.
       - name: binning
         in: query
-        description: Bins of equal width, or with equal numbers of rows.
+        required: false
         schema:
-          type: string
-          enum: [width, mass]
+          anyOf:
+          - enum: [width, mass]
+            type: string
+          - {type: 'null'}
+          description: Bins of equal width, or with equal numbers of rows. By default, `"width"`.
+          title: Binning
+        description: Bins of equal width, or with equal numbers of rows. By default, `"width"`.
       - name: kind
         in: query
-        description: By default `positive_class` for two classes, else `top_label`.
+        required: false
         schema:
-          type: string
-          enum: [positive_class, top_label, classwise]
+          anyOf:
+          - enum: [positive_class, top_label, classwise]
+            type: string
+          - {type: 'null'}
+          description: By default `positive_class` for two classes, else `top_label`.
+          title: Kind
+        description: By default `positive_class` for two classes, else `top_label`.
       - name: positive_class
         in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: The class of `kind=positive_class`, and of a flat list.
+          title: Positive Class
         description: The class of `kind=positive_class`, and of a flat list.
-        schema: {type: string}
       - name: coverage
         in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
+          - {type: 'null'}
+          description: For a linear model, a further level to check.
+          title: Coverage
         description: For a linear model, a further level to check.
-        schema: {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
       - name: seed
         in: query
-        description: Seeds the redrawn labels behind the noise floor.
-        schema: {type: integer, maximum: 9223372036854775807, minimum: 0}
+        required: false
+        schema:
+          anyOf:
+          - {type: integer, maximum: 9223372036854775807, minimum: 0}
+          - {type: 'null'}
+          description: Seeds the redrawn labels behind the noise floor. By default, `0`.
+          title: Seed
+        description: Seeds the redrawn labels behind the noise floor. By default, `0`.
       - name: temperature
         in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 1000000.0, minimum: 1.0e-06}
+          - {type: 'null'}
+          description: Divide the logits by this.
+          title: Temperature
         description: Divide the logits by this.
-        schema: {type: number, maximum: 1000000.0, minimum: 1.0e-06}
       - name: calibrated
         in: query
-        description: False passes over the model's calibrator.
-        schema: {type: boolean}
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+          - {type: 'null'}
+          description: False passes over the model's calibrator. By default, `true`.
+          title: Calibrated
+        description: False passes over the model's calibrator. By default, `true`.
       - name: prevalence
         in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
+          - type: array
+            items: {type: number}
+          - {type: 'null'}
+          description: Correct for this share of the positive class, or of each class.
+          title: Prevalence
         description: Correct for this share of the positive class, or of each class.
-        schema: {type: string}
       responses:
         '200':
-          description: Get a model's out-of-sample calibration
+          description: Successful Response
           content:
             application/json:
               schema:
                 anyOf:
                 - {$ref: '#/components/schemas/CalibrationReport'}
                 - {$ref: '#/components/schemas/CoverageReport'}
+                title: Response Stored Calibration
             image/svg+xml:
               schema: {type: string}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `predict` or `fit`.
-      security:
-      - key: []
-      - {}
     post:
-      operationId: measure_calibration
-      summary: Measure the calibration of any model
       tags: [Calibration]
+      summary: Measure the calibration of any model
+      operationId: measure_calibration
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                anyOf:
+                - {$ref: '#/components/schemas/CalibrationReport'}
+                - {$ref: '#/components/schemas/CoverageReport'}
+                title: Response Measure Calibration
+            image/svg+xml:
+              schema: {type: string}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
+      requestBody:
+        content:
+          application/json:
+            examples:
+              Any model's probabilities:
+                value:
+                  probabilities: [0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.98, 0.99]
+                  y: [0, 0, 1, 0, 0, 1, 0, 1, 1, 0, 1, 1]
+                  bins: 5
+              A stored model:
+                value:
+                  model: churn
+                  X:
+                  - [1, basic]
+                  - [4, plus]
+                  - [7, basic]
+                  - [11, plus]
+                  - [14, basic]
+                  - [18, plus]
+                  - [23, basic]
+                  - [29, plus]
+                  - [35, basic]
+                  - [40, plus]
+                  - [48, basic]
+                  - [55, plus]
+                  y: ['yes', 'yes', 'no', 'yes', 'yes', 'no', 'yes', 'no', 'no', 'yes', 'no', 'no']
+            schema: {$ref: '#/components/schemas/CalibrationRequest'}
+          multipart/form-data:
+            schema:
+              type: object
+              properties:
+                file: {type: string, format: binary}
+                model: {type: string, default: ''}
+                target: {type: string, default: ''}
+              required: [file]
+          application/octet-stream:
+            schema: {type: string, format: binary}
+        required: true
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
       parameters:
+      - name: probabilities
+        in: query
+        description: Another model's probabilities, flat for the positive class; with a file, their columns' names.
+        schema: {type: string}
+      - name: logits
+        in: query
+        description: As `probabilities`, before the sigmoid or softmax.
+        schema: {type: string}
       - name: model
         in: query
         description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         schema: {type: string}
       - name: bins
         in: query
-        description: The number of bins.
-        schema: {type: integer, minimum: 1}
+        description: The number of bins. By default, `10`.
+        schema: {minimum: 1, type: integer}
       - name: binning
         in: query
-        description: Bins of equal width, or with equal numbers of rows.
+        description: Bins of equal width, or with equal numbers of rows. By default, `"width"`.
         schema:
           type: string
           enum: [width, mass]
@@ -924,18 +1079,18 @@ paths:
       - name: coverage
         in: query
         description: For a linear model, a further level to check.
-        schema: {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
+        schema: {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
       - name: seed
         in: query
-        description: Seeds the redrawn labels behind the noise floor.
-        schema: {type: integer, maximum: 9223372036854775807, minimum: 0}
+        description: Seeds the redrawn labels behind the noise floor. By default, `0`.
+        schema: {maximum: 9223372036854775807, minimum: 0, type: integer}
       - name: temperature
         in: query
         description: Divide the logits by this.
-        schema: {type: number, maximum: 1000000.0, minimum: 1.0e-06}
+        schema: {maximum: 1000000.0, minimum: 1.0e-06, type: number}
       - name: calibrated
         in: query
-        description: False passes over the model's calibrator.
+        description: False passes over the model's calibrator. By default, `true`.
         schema: {type: boolean}
       - name: prevalence
         in: query
@@ -952,7 +1107,8 @@ paths:
       - name: weight_kind
         in: query
         description: A row is that many separate cases (`counts`), one case that stands for many (`sampling`), or a mean over
-          that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`.
+          that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`. By default,
+          `"auto"`.
         schema:
           type: string
           enum: [auto, counts, sampling, precision]
@@ -998,83 +1154,34 @@ paths:
         in: query
         description: The worksheet to read.
         schema: {type: string}
+  /calibrators:
+    post:
+      tags: [Calibration]
+      summary: Store a repair for another model's probabilities
+      operationId: add_calibrator
+      security:
+      - key: [fit]
+      - {}
+      parameters:
+      - name: Prefer
+        in: header
+        required: false
+        schema: {type: string, description: '`respond-async` makes it a job, and the answer 202.', default: '', title: Prefer}
+        description: '`respond-async` makes it a job, and the answer 202.'
+      - name: Idempotency-Key
+        in: header
+        required: false
+        schema: {type: string, description: Any text of up to 255 characters. A repeat with the same key adds no second version.,
+          default: '', title: Idempotency-Key}
+        description: Any text of up to 255 characters. A repeat with the same key adds no second version.
       - name: probabilities
         in: query
-        description: Another model's probabilities, flat for the positive class; with a file, the names of their columns.
+        description: Another model's probabilities, flat for the positive class; with a file, their columns' names.
         schema: {type: string}
       - name: logits
         in: query
         description: As `probabilities`, before the sigmoid or softmax.
         schema: {type: string}
-      responses:
-        '200':
-          description: Measure the calibration of any model
-          content:
-            application/json:
-              schema:
-                anyOf:
-                - {$ref: '#/components/schemas/CalibrationReport'}
-                - {$ref: '#/components/schemas/CoverageReport'}
-            image/svg+xml:
-              schema: {type: string}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '408': {$ref: '#/components/responses/Problem408'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '415': {$ref: '#/components/responses/Problem415'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
-      description: Where keys are in use, it needs the scope `predict` or `fit`.
-      security:
-      - key: []
-      - {}
-      requestBody:
-        required: true
-        content:
-          application/json:
-            schema: {$ref: '#/components/schemas/CalibrationRequest'}
-            examples:
-              Any model's probabilities:
-                value:
-                  probabilities: [0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.98, 0.99]
-                  y: [0, 0, 1, 0, 0, 1, 0, 1, 1, 0, 1, 1]
-                  bins: 5
-              A stored model:
-                value:
-                  model: iris
-                  X:
-                  - [5.1, 3.5, 1.4, 0.2]
-                  - [4.9, 3.0, 1.4, 0.2]
-                  - [4.7, 3.2, 1.3, 0.2]
-                  - [5.7, 4.4, 1.5, 0.4]
-                  - [7.0, 3.2, 4.7, 1.4]
-                  - [6.4, 3.2, 4.5, 1.5]
-                  - [5.9, 3.2, 4.8, 1.8]
-                  - [6.0, 2.7, 5.1, 1.6]
-                  - [6.3, 3.3, 6.0, 2.5]
-                  - [5.8, 2.7, 5.1, 1.9]
-                  - [6.3, 2.8, 5.1, 1.5]
-                  - [6.0, 2.2, 5.0, 1.5]
-                  y: [setosa, setosa, setosa, setosa, versicolor, versicolor, versicolor, versicolor, virginica, virginica,
-                    virginica, virginica]
-          multipart/form-data:
-            schema:
-              type: object
-              properties:
-                file: {type: string, format: binary}
-              required: [file]
-          application/octet-stream:
-            schema: {type: string, format: binary}
-  /calibrators:
-    post:
-      operationId: add_calibrator
-      summary: Store a repair for another model's probabilities
-      tags: [Calibration]
-      parameters:
       - name: model
         in: query
         description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
@@ -1090,7 +1197,8 @@ paths:
       - name: weight_kind
         in: query
         description: A row is that many separate cases (`counts`), one case that stands for many (`sampling`), or a mean over
-          that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`.
+          that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`. By default,
+          `"auto"`.
         schema:
           type: string
           enum: [auto, counts, sampling, precision]
@@ -1118,12 +1226,12 @@ paths:
         schema: {type: string}
       - name: folds
         in: query
-        description: Folds on which the repair is judged.
-        schema: {type: integer, maximum: 100, minimum: 2}
+        description: Folds on which the repair is judged. By default, `5`.
+        schema: {maximum: 100, minimum: 2, type: integer}
       - name: seed
         in: query
-        description: Seeds the folds.
-        schema: {type: integer, maximum: 9223372036854775807, minimum: 0}
+        description: Seeds the folds. By default, `0`.
+        schema: {maximum: 9223372036854775807, minimum: 0, type: integer}
       - name: dataset
         in: query
         description: The id of a data set, which stands for the rows.
@@ -1158,43 +1266,27 @@ paths:
         in: query
         description: The worksheet to read.
         schema: {type: string}
-      - name: probabilities
-        in: query
-        description: Another model's probabilities, flat for the positive class; with a file, the names of their columns.
-        schema: {type: string}
-      - name: logits
-        in: query
-        description: As `probabilities`, before the sigmoid or softmax.
-        schema: {type: string}
-      - name: Prefer
-        in: header
-        description: '`respond-async` makes it a job, and the answer 202.'
-        schema: {type: string}
-      - name: Idempotency-Key
-        in: header
-        description: Any text of up to 255 characters. A repeat with the same key adds no second version.
-        schema: {type: string}
       responses:
         '201':
-          description: Store a repair for another model's probabilities
-          headers:
-            Location:
-              description: What was made.
-              schema: {type: string}
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/ModelReport'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '408': {$ref: '#/components/responses/Problem408'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '415': {$ref: '#/components/responses/Problem415'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+          headers:
+            Location:
+              description: The new version.
+              schema: {type: string}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
         '202':
           description: Accepted as a job
           headers:
@@ -1204,15 +1296,9 @@ paths:
           content:
             application/json:
               schema: {$ref: '#/components/schemas/Job'}
-      description: Where keys are in use, it needs the scope `fit`.
-      security:
-      - key: []
-      - {}
       requestBody:
-        required: true
         content:
           application/json:
-            schema: {$ref: '#/components/schemas/CalibratorRequest'}
             examples:
               Platt scaling:
                 value:
@@ -1220,26 +1306,53 @@ paths:
                   calibrate: platt
                   probabilities: [0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.98, 0.99]
                   y: [0, 0, 1, 0, 0, 1, 0, 1, 1, 0, 1, 1]
+            schema: {$ref: '#/components/schemas/CalibratorRequest'}
           multipart/form-data:
             schema:
               type: object
               properties:
                 file: {type: string, format: binary}
+                model: {type: string, default: ''}
+                target: {type: string, default: ''}
               required: [file]
           application/octet-stream:
             schema: {type: string, format: binary}
+        required: true
+      description: Where keys are in use, it needs the scope `fit`.
   /models/{ref}/recalibrate:
     post:
-      operationId: recalibrate
-      summary: Repair a model's probabilities, as a new version
       tags: [Calibration]
+      summary: Repair a model's probabilities, as a new version
+      operationId: recalibrate
+      security:
+      - key: [fit]
+      - {}
       parameters:
       - name: ref
         in: path
         required: true
+        schema: {type: string, description: '`name`, `name:3`, `name@alias` or `name@latest`.', title: Ref}
         description: '`name`, `name:3`, `name@alias` or `name@latest`.'
+        example: churn
+      - name: Prefer
+        in: header
+        required: false
+        schema: {type: string, description: '`respond-async` makes it a job, and the answer 202.', default: '', title: Prefer}
+        description: '`respond-async` makes it a job, and the answer 202.'
+      - name: Idempotency-Key
+        in: header
+        required: false
+        schema: {type: string, description: Any text of up to 255 characters. A repeat with the same key adds no second version.,
+          default: '', title: Idempotency-Key}
+        description: Any text of up to 255 characters. A repeat with the same key adds no second version.
+      - name: probabilities
+        in: query
+        description: Another model's probabilities, flat for the positive class; with a file, their columns' names.
         schema: {type: string}
-        example: iris
+      - name: logits
+        in: query
+        description: As `probabilities`, before the sigmoid or softmax.
+        schema: {type: string}
       - name: target
         in: query
         description: The column of true values. Not needed with `y`.
@@ -1251,7 +1364,8 @@ paths:
       - name: weight_kind
         in: query
         description: A row is that many separate cases (`counts`), one case that stands for many (`sampling`), or a mean over
-          that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`.
+          that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`. By default,
+          `"auto"`.
         schema:
           type: string
           enum: [auto, counts, sampling, precision]
@@ -1279,12 +1393,12 @@ paths:
         schema: {type: string}
       - name: folds
         in: query
-        description: Folds on which the repair is judged.
-        schema: {type: integer, maximum: 100, minimum: 2}
+        description: Folds on which the repair is judged. By default, `5`.
+        schema: {maximum: 100, minimum: 2, type: integer}
       - name: seed
         in: query
-        description: Seeds the folds.
-        schema: {type: integer, maximum: 9223372036854775807, minimum: 0}
+        description: Seeds the folds. By default, `0`.
+        schema: {maximum: 9223372036854775807, minimum: 0, type: integer}
       - name: since
         in: query
         description: Only predictions made at or after this time, such as 2026-03-01T09:00:00Z.
@@ -1300,10 +1414,10 @@ paths:
       - name: outcome_days
         in: query
         description: How long an outcome can take to arrive. Younger predictions are left out.
-        schema: {type: number, maximum: 100000, minimum: 0}
+        schema: {maximum: 100000, minimum: 0, type: number}
       - name: source
         in: query
-        description: '`outcomes` fits on this version''s recorded outcomes.'
+        description: '`outcomes` fits on this version''s recorded outcomes. By default, `"request"`.'
         schema:
           type: string
           enum: [request, outcomes]
@@ -1341,43 +1455,27 @@ paths:
         in: query
         description: The worksheet to read.
         schema: {type: string}
-      - name: probabilities
-        in: query
-        description: Another model's probabilities, flat for the positive class; with a file, the names of their columns.
-        schema: {type: string}
-      - name: logits
-        in: query
-        description: As `probabilities`, before the sigmoid or softmax.
-        schema: {type: string}
-      - name: Prefer
-        in: header
-        description: '`respond-async` makes it a job, and the answer 202.'
-        schema: {type: string}
-      - name: Idempotency-Key
-        in: header
-        description: Any text of up to 255 characters. A repeat with the same key adds no second version.
-        schema: {type: string}
       responses:
         '201':
-          description: Repair a model's probabilities, as a new version
-          headers:
-            Location:
-              description: What was made.
-              schema: {type: string}
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/ModelReport'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '408': {$ref: '#/components/responses/Problem408'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '415': {$ref: '#/components/responses/Problem415'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+          headers:
+            Location:
+              description: The new version.
+              schema: {type: string}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
         '202':
           description: Accepted as a job
           headers:
@@ -1387,547 +1485,463 @@ paths:
           content:
             application/json:
               schema: {$ref: '#/components/schemas/Job'}
-      description: Where keys are in use, it needs the scope `fit`.
-      security:
-      - key: []
-      - {}
       requestBody:
-        required: true
         content:
           application/json:
-            schema: {$ref: '#/components/schemas/RecalibrateRequest'}
             examples:
               Temperature scaling:
                 value:
                   calibrate: temperature
                   X:
-                  - [5.1, 3.5, 1.4, 0.2]
-                  - [4.9, 3.0, 1.4, 0.2]
-                  - [4.7, 3.2, 1.3, 0.2]
-                  - [5.7, 4.4, 1.5, 0.4]
-                  - [7.0, 3.2, 4.7, 1.4]
-                  - [6.4, 3.2, 4.5, 1.5]
-                  - [5.9, 3.2, 4.8, 1.8]
-                  - [6.0, 2.7, 5.1, 1.6]
-                  - [6.3, 3.3, 6.0, 2.5]
-                  - [5.8, 2.7, 5.1, 1.9]
-                  - [6.3, 2.8, 5.1, 1.5]
-                  - [6.0, 2.2, 5.0, 1.5]
-                  y: [setosa, setosa, setosa, setosa, versicolor, versicolor, versicolor, versicolor, virginica, virginica,
-                    virginica, virginica]
+                  - [1, basic]
+                  - [4, plus]
+                  - [7, basic]
+                  - [11, plus]
+                  - [14, basic]
+                  - [18, plus]
+                  - [23, basic]
+                  - [29, plus]
+                  - [35, basic]
+                  - [40, plus]
+                  - [48, basic]
+                  - [55, plus]
+                  y: ['yes', 'yes', 'no', 'yes', 'yes', 'no', 'yes', 'no', 'no', 'yes', 'no', 'no']
+            schema: {$ref: '#/components/schemas/RecalibrateRequest'}
           multipart/form-data:
             schema:
               type: object
               properties:
                 file: {type: string, format: binary}
+                target: {type: string, default: ''}
               required: [file]
           application/octet-stream:
             schema: {type: string, format: binary}
+        required: true
+      description: Where keys are in use, it needs the scope `fit`.
+  /models/{ref}/plots/reliability.svg:
+    get:
+      tags: [Calibration]
+      summary: Draw the reliability diagram
+      operationId: reliability_plot
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
+      parameters:
+      - name: ref
+        in: path
+        required: true
+        schema: {type: string, description: '`name`, `name:3`, `name@alias` or `name@latest`.', title: Ref}
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
+        example: churn
+      - name: bins
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: integer, minimum: 1}
+          - {type: 'null'}
+          description: The number of bins. By default, `10`.
+          title: Bins
+        description: The number of bins. By default, `10`.
+      - name: binning
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - enum: [width, mass]
+            type: string
+          - {type: 'null'}
+          description: Bins of equal width, or with equal numbers of rows. By default, `"width"`.
+          title: Binning
+        description: Bins of equal width, or with equal numbers of rows. By default, `"width"`.
+      - name: kind
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - enum: [positive_class, top_label, classwise]
+            type: string
+          - {type: 'null'}
+          description: By default `positive_class` for two classes, else `top_label`.
+          title: Kind
+        description: By default `positive_class` for two classes, else `top_label`.
+      - name: positive_class
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: The class of `kind=positive_class`, and of a flat list.
+          title: Positive Class
+        description: The class of `kind=positive_class`, and of a flat list.
+      - name: coverage
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
+          - {type: 'null'}
+          description: For a linear model, a further level to check.
+          title: Coverage
+        description: For a linear model, a further level to check.
+      - name: seed
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: integer, maximum: 9223372036854775807, minimum: 0}
+          - {type: 'null'}
+          description: Seeds the redrawn labels behind the noise floor. By default, `0`.
+          title: Seed
+        description: Seeds the redrawn labels behind the noise floor. By default, `0`.
+      - name: temperature
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 1000000.0, minimum: 1.0e-06}
+          - {type: 'null'}
+          description: Divide the logits by this.
+          title: Temperature
+        description: Divide the logits by this.
+      - name: calibrated
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+          - {type: 'null'}
+          description: False passes over the model's calibrator. By default, `true`.
+          title: Calibrated
+        description: False passes over the model's calibrator. By default, `true`.
+      - name: prevalence
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
+          - type: array
+            items: {type: number}
+          - {type: 'null'}
+          description: Correct for this share of the positive class, or of each class.
+          title: Prevalence
+        description: Correct for this share of the positive class, or of each class.
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            image/svg+xml:
+              schema: {type: string}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
   /models:
     get:
-      operationId: list_models
-      summary: List the models
       tags: [Models]
+      summary: List the models
+      operationId: list_models
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
       parameters:
       - name: limit
         in: query
+        required: false
+        schema: {type: integer, maximum: 1000, minimum: 1, description: The most entries on a page., default: 100, title: Limit}
         description: The most entries on a page.
-        schema: {type: integer, maximum: 1000, minimum: 1}
       - name: offset
         in: query
+        required: false
+        schema: {type: integer, maximum: 1000000000, minimum: 0, description: How many entries to skip., default: 0, title: Offset}
         description: How many entries to skip.
-        schema: {type: integer, maximum: 1000000000, minimum: 0}
       responses:
         '200':
-          description: List the models
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/ModelList'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `predict` or `fit`.
-      security:
-      - key: []
-      - {}
   /models/{ref}:
     get:
-      operationId: get_model
-      summary: Get a model's report
       tags: [Models]
+      summary: Get a model's report
+      operationId: get_model
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
       parameters:
       - name: ref
         in: path
         required: true
+        schema: {type: string, description: '`name`, `name:3`, `name@alias` or `name@latest`.', title: Ref}
         description: '`name`, `name:3`, `name@alias` or `name@latest`.'
-        schema: {type: string}
-        example: wdbc
+        example: churn
       responses:
         '200':
-          description: Get a model's report
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/ModelReport'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `predict` or `fit`.
-      security:
-      - key: []
-      - {}
     delete:
-      operationId: delete_model
-      summary: Delete a version, or by a bare name every version
       tags: [Models]
+      summary: Delete a version, or by a bare name every version
+      operationId: delete_model
+      security:
+      - key: [admin]
+      - {}
       parameters:
       - name: ref
         in: path
         required: true
+        schema: {type: string, description: '`name`, `name:3`, `name@alias` or `name@latest`.', title: Ref}
         description: '`name`, `name:3`, `name@alias` or `name@latest`.'
-        schema: {type: string}
-        example: churn
+        example: churn:2
       responses:
-        '204': {description: 'Delete a version, or by a bare name every version'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+        '204': {description: Successful Response}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `admin`.
-      security:
-      - key: []
-      - {}
   /models/{name}/versions:
     get:
-      operationId: list_versions
-      summary: List a model's versions
       tags: [Models]
+      summary: List a model's versions
+      operationId: list_versions
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
       parameters:
       - name: name
         in: path
         required: true
+        schema: {type: string, description: A model's name., title: Name}
         description: A model's name.
-        schema: {type: string}
-        example: wdbc
+        example: churn
       - name: limit
         in: query
+        required: false
+        schema: {type: integer, maximum: 1000, minimum: 1, description: The most entries on a page., default: 100, title: Limit}
         description: The most entries on a page.
-        schema: {type: integer, maximum: 1000, minimum: 1}
       - name: offset
         in: query
+        required: false
+        schema: {type: integer, maximum: 1000000000, minimum: 0, description: How many entries to skip., default: 0, title: Offset}
         description: How many entries to skip.
-        schema: {type: integer, maximum: 1000000000, minimum: 0}
       responses:
         '200':
-          description: List a model's versions
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/VersionList'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `predict` or `fit`.
-      security:
-      - key: []
-      - {}
   /models/{ref}/summary:
     get:
-      operationId: get_summary
-      summary: Get a model's report as a text table
       tags: [Models]
+      summary: Get a model's report as a text table
+      operationId: get_summary
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
       parameters:
       - name: ref
         in: path
         required: true
+        schema: {type: string, description: '`name`, `name:3`, `name@alias` or `name@latest`.', title: Ref}
         description: '`name`, `name:3`, `name@alias` or `name@latest`.'
-        schema: {type: string}
-        example: wdbc
+        example: churn
       responses:
         '200':
-          description: Get a model's report as a text table
+          description: Successful Response
           content:
             text/plain:
               schema: {type: string}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `predict` or `fit`.
-      security:
-      - key: []
-      - {}
-  /models/{ref}/report:
+  /models/{ref}/schema:
     get:
-      operationId: get_report
-      summary: Get a model's report as one printable page
-      tags: [Plots]
+      tags: [Models]
+      summary: Get the JSON Schema of one row
+      operationId: get_schema
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
       parameters:
       - name: ref
         in: path
         required: true
+        schema: {type: string, description: '`name`, `name:3`, `name@alias` or `name@latest`.', title: Ref}
         description: '`name`, `name:3`, `name@alias` or `name@latest`.'
-        schema: {type: string}
-        example: wdbc
+        example: churn
       responses:
         '200':
-          description: Get a model's report as one printable page
-          content:
-            text/html:
-              schema: {type: string}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
-      description: Where keys are in use, it needs the scope `predict` or `fit`.
-      security:
-      - key: []
-      - {}
-  /models/{ref}/plots:
-    get:
-      operationId: list_plots
-      summary: List a model's plots
-      tags: [Plots]
-      parameters:
-      - name: ref
-        in: path
-        required: true
-        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
-        schema: {type: string}
-        example: wdbc
-      responses:
-        '200':
-          description: List a model's plots
+          description: Successful Response
           content:
             application/json:
-              schema: {$ref: '#/components/schemas/PlotList'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+              schema: {$ref: '#/components/schemas/RowSchema'}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `predict` or `fit`.
-      security:
-      - key: []
-      - {}
-  /models/{ref}/plots/reliability.svg:
-    get:
-      operationId: reliability_plot
-      summary: Draw the reliability diagram
-      tags: [Calibration]
-      parameters:
-      - name: ref
-        in: path
-        required: true
-        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
-        schema: {type: string}
-        example: wdbc
-      - name: bins
-        in: query
-        description: The number of bins.
-        schema: {type: integer, minimum: 1}
-      - name: binning
-        in: query
-        description: Bins of equal width, or with equal numbers of rows.
-        schema:
-          type: string
-          enum: [width, mass]
-      - name: kind
-        in: query
-        description: By default `positive_class` for two classes, else `top_label`.
-        schema:
-          type: string
-          enum: [positive_class, top_label, classwise]
-      - name: positive_class
-        in: query
-        description: The class of `kind=positive_class`, and of a flat list.
-        schema: {type: string}
-      - name: coverage
-        in: query
-        description: For a linear model, a further level to check.
-        schema: {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
-      - name: seed
-        in: query
-        description: Seeds the redrawn labels behind the noise floor.
-        schema: {type: integer, maximum: 9223372036854775807, minimum: 0}
-      - name: temperature
-        in: query
-        description: Divide the logits by this.
-        schema: {type: number, maximum: 1000000.0, minimum: 1.0e-06}
-      - name: calibrated
-        in: query
-        description: False passes over the model's calibrator.
-        schema: {type: boolean}
-      - name: prevalence
-        in: query
-        description: Correct for this share of the positive class, or of each class.
-        schema: {type: string}
-      responses:
-        '200':
-          description: Draw the reliability diagram
-          content:
-            image/svg+xml:
-              schema: {type: string}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
-      description: Where keys are in use, it needs the scope `predict` or `fit`.
-      security:
-      - key: []
-      - {}
-  /models/{ref}/plots/{plot}.svg:
-    get:
-      operationId: draw_plot
-      summary: Draw a plot
-      tags: [Plots]
-      parameters:
-      - name: ref
-        in: path
-        required: true
-        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
-        schema: {type: string}
-        example: wdbc
-      - name: plot
-        in: path
-        required: true
-        description: A plot's name, as `GET /models/{ref}/plots` lists them.
-        schema: {type: string}
-        example: roc
-      - name: threshold
-        in: query
-        description: Predict the positive class when its probability is above this.
-        schema: {type: number, maximum: 1, minimum: 0}
-      - name: false_positive_cost
-        in: query
-        description: With false_negative_cost, sets the threshold.
-        schema: {type: number, exclusiveMinimum: 0}
-      - name: false_negative_cost
-        in: query
-        description: With false_positive_cost, sets the threshold.
-        schema: {type: number, exclusiveMinimum: 0}
-      - name: positive_class
-        in: query
-        description: The one class to draw, against the rest.
-        schema: {type: string}
-      - name: bins
-        in: query
-        description: The number of bins.
-        schema: {type: integer, minimum: 1}
-      - name: binning
-        in: query
-        description: Bins of equal width, or with equal numbers of rows.
-        schema:
-          type: string
-          enum: [width, mass]
-      - name: kind
-        in: query
-        description: By default `positive_class` for two classes, else `top_label`.
-        schema:
-          type: string
-          enum: [positive_class, top_label, classwise]
-      - name: coverage
-        in: query
-        description: For a linear model, a further level to check.
-        schema: {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
-      - name: seed
-        in: query
-        description: Seeds the redrawn labels behind the noise floor.
-        schema: {type: integer, maximum: 9223372036854775807, minimum: 0}
-      - name: temperature
-        in: query
-        description: Divide the logits by this.
-        schema: {type: number, maximum: 1000000.0, minimum: 1.0e-06}
-      - name: calibrated
-        in: query
-        description: False passes over the model's calibrator.
-        schema: {type: boolean}
-      - name: prevalence
-        in: query
-        description: Correct for this share of the positive class, or of each class.
-        schema: {type: string}
-      - name: since
-        in: query
-        description: Only predictions made at or after this time, such as 2026-03-01T09:00:00Z.
-        schema: {type: string}
-      - name: until
-        in: query
-        description: Only predictions made before this time.
-        schema: {type: string}
-      - name: default_outcome
-        in: query
-        description: The outcome of a prediction that has none after `outcome_days`.
-        schema: {type: string}
-      - name: outcome_days
-        in: query
-        description: How long an outcome can take to arrive. Younger predictions are left out.
-        schema: {type: number, maximum: 100000, minimum: 0}
-      - name: window
-        in: query
-        description: The length of each of `windows`, in UTC.
-        schema:
-          type: string
-          enum: [hour, day, week, month]
-      - name: windows
-        in: query
-        description: How many of the newest windows to list.
-        schema: {type: integer, maximum: 200, minimum: 0}
-      - name: terms
-        in: query
-        description: For `coefficients`, how many of the largest to draw.
-        schema: {type: integer, maximum: 100, minimum: 1}
-      - name: scale
-        in: query
-        description: For `coefficients`, whether a number's is for one standard deviation, the default, or for one unit.
-        schema:
-          type: string
-          enum: [deviation, unit]
-      - name: others
-        in: query
-        description: For `feature` and `boundary`, whether the other numbers move along as in training, or stay put.
-        schema:
-          type: string
-          enum: [follow, median]
-      - name: feature
-        in: query
-        description: For `feature`, its name. By default, the most influential.
-        schema: {type: string}
-      - name: features
-        in: query
-        description: For `boundary`, two numbers. By default, the most influential.
-        schema: {type: string}
-      responses:
-        '200':
-          description: Draw a plot
-          content:
-            image/svg+xml:
-              schema: {type: string}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
-      description: Where keys are in use, it needs the scope `predict` or `fit`.
-      security:
-      - key: []
-      - {}
   /models/{ref}/artifact:
     get:
-      operationId: download_artifact
-      summary: Download a model's file
       tags: [Models]
+      summary: Download a model's file
+      operationId: download_artifact
+      security:
+      - key: [fit]
+      - {}
       parameters:
       - name: ref
         in: path
         required: true
+        schema: {type: string, description: '`name`, `name:3`, `name@alias` or `name@latest`.', title: Ref}
         description: '`name`, `name:3`, `name@alias` or `name@latest`.'
-        schema: {type: string}
-        example: wdbc
+        example: churn
       responses:
         '200':
-          description: Download a model's file
+          description: Successful Response
           content:
             application/zip:
               schema: {type: string, format: binary}
             application/octet-stream:
               schema: {type: string, format: binary}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `fit`.
-      security:
-      - key: []
-      - {}
     post:
-      operationId: upload_artifact
-      summary: Upload a model's file, as a new version
       tags: [Models]
+      summary: Upload a model's file, as a new version
+      operationId: upload_artifact
+      security:
+      - key: [fit]
+      - {}
       parameters:
       - name: ref
         in: path
         required: true
+        schema: {type: string, description: A model's name., title: Name}
         description: A model's name.
-        schema: {type: string}
-        example: wdbc
+        example: churn
       - name: Prefer
         in: header
+        required: false
+        schema: {type: string, description: '`respond-async` makes it a job, and the answer 202.', default: '', title: Prefer}
         description: '`respond-async` makes it a job, and the answer 202.'
-        schema: {type: string}
       - name: Idempotency-Key
         in: header
+        required: false
+        schema: {type: string, description: Any text of up to 255 characters. A repeat with the same key adds no second version.,
+          default: '', title: Idempotency-Key}
         description: Any text of up to 255 characters. A repeat with the same key adds no second version.
-        schema: {type: string}
       responses:
         '201':
-          description: Upload a model's file, as a new version
-          headers:
-            Location:
-              description: What was made.
-              schema: {type: string}
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/ModelReport'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '408': {$ref: '#/components/responses/Problem408'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '415': {$ref: '#/components/responses/Problem415'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+          headers:
+            Location:
+              description: The new version.
+              schema: {type: string}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
         '202':
           description: Accepted as a job
           headers:
@@ -1938,11 +1952,7 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/Job'}
       description: Where keys are in use, it needs the scope `fit`.
-      security:
-      - key: []
-      - {}
       requestBody:
-        required: true
         content:
           multipart/form-data:
             schema:
@@ -1952,262 +1962,672 @@ paths:
               required: [file]
           application/octet-stream:
             schema: {type: string, format: binary}
+        required: true
   /models/{ref}/export:
     get:
-      operationId: export_model
-      summary: Export a model to ONNX or joblib
       tags: [Models]
+      summary: Export a model to ONNX or joblib
+      operationId: export_model
+      security:
+      - key: [fit]
+      - {}
       parameters:
       - name: ref
         in: path
         required: true
+        schema: {type: string, description: '`name`, `name:3`, `name@alias` or `name@latest`.', title: Ref}
         description: '`name`, `name:3`, `name@alias` or `name@latest`.'
-        schema: {type: string}
-        example: wdbc
+        example: churn
       - name: format
         in: query
-        description: '`onnx` for any ONNX runtime, or `joblib` for `betahat_models`.'
+        required: false
         schema:
-          type: string
           enum: [onnx, joblib]
-        example: onnx
+          type: string
+          description: '`onnx` for any ONNX runtime, or `joblib` for `betahat_models`.'
+          default: onnx
+          title: Format
+        description: '`onnx` for any ONNX runtime, or `joblib` for `betahat_models`.'
       responses:
         '200':
-          description: Export a model to ONNX or joblib
+          description: Successful Response
           content:
             application/octet-stream:
               schema: {type: string, format: binary}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `fit`.
+  /models/{ref}/report:
+    get:
+      tags: [Plots]
+      summary: Get a model's report as one printable page
+      operationId: get_report
       security:
-      - key: []
+      - key: [predict]
+      - key: [fit]
       - {}
+      parameters:
+      - name: ref
+        in: path
+        required: true
+        schema: {type: string, description: '`name`, `name:3`, `name@alias` or `name@latest`.', title: Ref}
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
+        example: churn
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            text/html:
+              schema: {type: string}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+  /models/{ref}/plots:
+    get:
+      tags: [Plots]
+      summary: List a model's plots
+      operationId: list_plots
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
+      parameters:
+      - name: ref
+        in: path
+        required: true
+        schema: {type: string, description: '`name`, `name:3`, `name@alias` or `name@latest`.', title: Ref}
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
+        example: churn
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/PlotList'}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+  /models/{ref}/plots/{plot}.svg:
+    get:
+      tags: [Plots]
+      summary: Draw a plot
+      operationId: draw_plot
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
+      parameters:
+      - name: ref
+        in: path
+        required: true
+        schema: {type: string, description: '`name`, `name:3`, `name@alias` or `name@latest`.', title: Ref}
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
+        example: churn
+      - name: plot
+        in: path
+        required: true
+        schema: {type: string, description: 'A plot''s name, as `GET /models/{ref}/plots` lists them.', title: Plot}
+        description: A plot's name, as `GET /models/{ref}/plots` lists them.
+        example: roc
+      - name: threshold
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 1, minimum: 0}
+          - {type: 'null'}
+          description: Predict the positive class when its probability is above this.
+          title: Threshold
+        description: Predict the positive class when its probability is above this.
+      - name: false_positive_cost
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, exclusiveMinimum: 0}
+          - {type: 'null'}
+          description: With false_negative_cost, sets the threshold.
+          title: False Positive Cost
+        description: With false_negative_cost, sets the threshold.
+      - name: false_negative_cost
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, exclusiveMinimum: 0}
+          - {type: 'null'}
+          description: With false_positive_cost, sets the threshold.
+          title: False Negative Cost
+        description: With false_positive_cost, sets the threshold.
+      - name: positive_class
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: The one class to draw, against the rest.
+          title: Positive Class
+        description: The one class to draw, against the rest.
+      - name: bins
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: integer, minimum: 1}
+          - {type: 'null'}
+          description: The number of bins. By default, `10`.
+          title: Bins
+        description: The number of bins. By default, `10`.
+      - name: binning
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - enum: [width, mass]
+            type: string
+          - {type: 'null'}
+          description: Bins of equal width, or with equal numbers of rows. By default, `"width"`.
+          title: Binning
+        description: Bins of equal width, or with equal numbers of rows. By default, `"width"`.
+      - name: kind
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - enum: [positive_class, top_label, classwise]
+            type: string
+          - {type: 'null'}
+          description: By default `positive_class` for two classes, else `top_label`.
+          title: Kind
+        description: By default `positive_class` for two classes, else `top_label`.
+      - name: coverage
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
+          - {type: 'null'}
+          description: For a linear model, a further level to check.
+          title: Coverage
+        description: For a linear model, a further level to check.
+      - name: seed
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: integer, maximum: 9223372036854775807, minimum: 0}
+          - {type: 'null'}
+          description: Seeds the redrawn labels behind the noise floor. By default, `0`.
+          title: Seed
+        description: Seeds the redrawn labels behind the noise floor. By default, `0`.
+      - name: temperature
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 1000000.0, minimum: 1.0e-06}
+          - {type: 'null'}
+          description: Divide the logits by this.
+          title: Temperature
+        description: Divide the logits by this.
+      - name: calibrated
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+          - {type: 'null'}
+          description: False passes over the model's calibrator. By default, `true`.
+          title: Calibrated
+        description: False passes over the model's calibrator. By default, `true`.
+      - name: prevalence
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
+          - type: array
+            items: {type: number}
+          - {type: 'null'}
+          description: Correct for this share of the positive class, or of each class.
+          title: Prevalence
+        description: Correct for this share of the positive class, or of each class.
+      - name: since
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: Only predictions made at or after this time, such as 2026-03-01T09:00:00Z.
+          title: Since
+        description: Only predictions made at or after this time, such as 2026-03-01T09:00:00Z.
+      - name: until
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: Only predictions made before this time.
+          title: Until
+        description: Only predictions made before this time.
+      - name: default_outcome
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: The outcome of a prediction that has none after `outcome_days`.
+          title: Default Outcome
+        description: The outcome of a prediction that has none after `outcome_days`.
+      - name: outcome_days
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 100000, minimum: 0}
+          - {type: 'null'}
+          description: How long an outcome can take to arrive. Younger predictions are left out.
+          title: Outcome Days
+        description: How long an outcome can take to arrive. Younger predictions are left out.
+      - name: window
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - enum: [hour, day, week, month]
+            type: string
+          - {type: 'null'}
+          description: The length of each of `windows`, in UTC. By default, `"day"`.
+          title: Window
+        description: The length of each of `windows`, in UTC. By default, `"day"`.
+      - name: windows
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: integer, maximum: 200, minimum: 0}
+          - {type: 'null'}
+          description: How many of the newest windows to list. By default, `30`.
+          title: Windows
+        description: How many of the newest windows to list. By default, `30`.
+      - name: terms
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: integer, maximum: 100, minimum: 1}
+          - {type: 'null'}
+          description: For `coefficients`, how many of the largest to draw. By default, `20`.
+          title: Terms
+        description: For `coefficients`, how many of the largest to draw. By default, `20`.
+      - name: scale
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - enum: [deviation, unit]
+            type: string
+          - {type: 'null'}
+          description: For `coefficients`, whether a number's is for one standard deviation, the default, or for one unit.
+          title: Scale
+        description: For `coefficients`, whether a number's is for one standard deviation, the default, or for one unit.
+      - name: others
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - enum: [follow, median]
+            type: string
+          - {type: 'null'}
+          description: For `feature` and `boundary`, whether the other numbers move along as in training, or stay put.
+          title: Others
+        description: For `feature` and `boundary`, whether the other numbers move along as in training, or stay put.
+      - name: feature
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: For `feature`, its name. By default, the most influential.
+          title: Feature
+        description: For `feature`, its name. By default, the most influential.
+      - name: features
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - type: array
+            items: {type: string}
+          - {type: 'null'}
+          description: For `boundary`, two numbers. By default, the most influential.
+          title: Features
+        description: For `boundary`, two numbers. By default, the most influential.
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            image/svg+xml:
+              schema: {type: string}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
   /models/{name}/aliases:
     get:
-      operationId: list_aliases
-      summary: List a model's aliases
       tags: [Releases]
+      summary: List a model's aliases
+      operationId: list_aliases
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
       parameters:
       - name: name
         in: path
         required: true
+        schema: {type: string, description: A model's name., title: Name}
         description: A model's name.
-        schema: {type: string}
-        example: wdbc
+        example: churn
       responses:
         '200':
-          description: List a model's aliases
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/AliasList'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `predict` or `fit`.
-      security:
-      - key: []
-      - {}
   /models/{name}/aliases/{alias}:
     put:
-      operationId: set_alias
-      summary: Point an alias at a version
       tags: [Releases]
+      summary: Point an alias at a version
+      operationId: set_alias
+      security:
+      - key: [admin]
+      - {}
       parameters:
       - name: name
         in: path
         required: true
+        schema: {type: string, description: A model's name., title: Name}
         description: A model's name.
-        schema: {type: string}
-        example: wdbc
+        example: churn
       - name: alias
         in: path
         required: true
+        schema: {type: string, description: 'Such as `production`, for which a bare name then stands.', title: Alias}
         description: Such as `production`, for which a bare name then stands.
-        schema: {type: string}
         example: staging
       - name: expected_version
         in: query
         description: Refuse unless the alias points at this version.
-        schema: {type: integer, exclusiveMaximum: 1000000000, minimum: 1}
+        schema: {exclusiveMaximum: 1000000000, minimum: 1, type: integer}
       - name: version
         in: query
         description: The version to point at. It must be given.
-        schema: {type: integer, exclusiveMaximum: 1000000000, minimum: 1}
+        schema: {exclusiveMaximum: 1000000000, minimum: 1, type: integer}
       responses:
         '200':
-          description: Point an alias at a version
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/Alias'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '408': {$ref: '#/components/responses/Problem408'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '415': {$ref: '#/components/responses/Problem415'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
-      description: Where keys are in use, it needs the scope `admin`.
-      security:
-      - key: []
-      - {}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       requestBody:
-        required: true
         content:
           application/json:
-            schema: {$ref: '#/components/schemas/AliasRequest'}
             examples:
               The first version:
                 value: {version: 1}
+            schema: {$ref: '#/components/schemas/AliasRequest'}
+        required: true
+      description: Where keys are in use, it needs the scope `admin`.
     get:
-      operationId: get_alias
-      summary: Get an alias, with the history of its moves
       tags: [Releases]
+      summary: Get an alias, with the history of its moves
+      operationId: get_alias
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
       parameters:
       - name: name
         in: path
         required: true
+        schema: {type: string, description: A model's name., title: Name}
         description: A model's name.
-        schema: {type: string}
-        example: wdbc
+        example: churn
       - name: alias
         in: path
         required: true
+        schema: {type: string, description: 'Such as `production`, for which a bare name then stands.', title: Alias}
         description: Such as `production`, for which a bare name then stands.
-        schema: {type: string}
         example: staging
       - name: limit
         in: query
+        required: false
+        schema: {type: integer, maximum: 1000, minimum: 1, description: The most entries on a page., default: 100, title: Limit}
         description: The most entries on a page.
-        schema: {type: integer, maximum: 1000, minimum: 1}
       - name: offset
         in: query
+        required: false
+        schema: {type: integer, maximum: 1000000000, minimum: 0, description: How many entries to skip., default: 0, title: Offset}
         description: How many entries to skip.
-        schema: {type: integer, maximum: 1000000000, minimum: 0}
       responses:
         '200':
-          description: Get an alias, with the history of its moves
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/AliasHistory'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `predict` or `fit`.
-      security:
-      - key: []
-      - {}
     delete:
-      operationId: delete_alias
-      summary: Delete an alias
       tags: [Releases]
+      summary: Delete an alias
+      operationId: delete_alias
+      security:
+      - key: [admin]
+      - {}
       parameters:
       - name: name
         in: path
         required: true
+        schema: {type: string, description: A model's name., title: Name}
         description: A model's name.
-        schema: {type: string}
-        example: wdbc
+        example: churn
       - name: alias
         in: path
         required: true
+        schema: {type: string, description: 'Such as `production`, for which a bare name then stands.', title: Alias}
         description: Such as `production`, for which a bare name then stands.
-        schema: {type: string}
         example: staging
       responses:
-        '204': {description: Delete an alias}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+        '204': {description: Successful Response}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `admin`.
-      security:
-      - key: []
-      - {}
   /models/{name}/aliases/{alias}/rollback:
     post:
-      operationId: roll_back_alias
-      summary: Undo an alias's last move
       tags: [Releases]
+      summary: Undo an alias's last move
+      operationId: roll_back_alias
+      security:
+      - key: [admin]
+      - {}
       parameters:
       - name: name
         in: path
         required: true
+        schema: {type: string, description: A model's name., title: Name}
         description: A model's name.
-        schema: {type: string}
-        example: wdbc
+        example: churn
       - name: alias
         in: path
         required: true
+        schema: {type: string, description: 'Such as `production`, for which a bare name then stands.', title: Alias}
         description: Such as `production`, for which a bare name then stands.
-        schema: {type: string}
         example: staging
       - name: expected_version
         in: query
         description: Refuse unless the alias points at this version.
-        schema: {type: integer, exclusiveMaximum: 1000000000, minimum: 1}
+        schema: {exclusiveMaximum: 1000000000, minimum: 1, type: integer}
       responses:
         '200':
-          description: Undo an alias's last move
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/Alias'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '408': {$ref: '#/components/responses/Problem408'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '415': {$ref: '#/components/responses/Problem415'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
-      description: Where keys are in use, it needs the scope `admin`.
-      security:
-      - key: []
-      - {}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       requestBody:
-        required: true
         content:
           application/json:
-            schema: {$ref: '#/components/schemas/RollbackRequest'}
             examples:
               Whatever it points at:
                 value: {}
+            schema: {$ref: '#/components/schemas/RollbackRequest'}
+        required: true
+      description: Where keys are in use, it needs the scope `admin`.
   /outcomes:
     post:
-      operationId: add_outcomes
-      summary: Send the true values of recorded predictions
       tags: [Monitoring]
+      summary: Send the true values of recorded predictions
+      operationId: add_outcomes
+      requestBody:
+        content:
+          application/json:
+            examples:
+              Two labels:
+                value:
+                  model: churn
+                  ids: [c-1, c-2]
+                  y: ['yes', 'no']
+            schema: {$ref: '#/components/schemas/OutcomesRequest'}
+          multipart/form-data:
+            schema:
+              type: object
+              properties:
+                file: {type: string, format: binary}
+                model: {type: string, default: ''}
+                target: {type: string, default: ''}
+              required: [file]
+          application/octet-stream:
+            schema: {type: string, format: binary}
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/OutcomesReceipt'}
+        '400': {description: Bad Request, $ref: '#/components/responses/Problem400'}
+        '401': {description: Unauthorized, $ref: '#/components/responses/Problem401'}
+        '403': {description: Forbidden, $ref: '#/components/responses/Problem403'}
+        '404': {description: Not Found, $ref: '#/components/responses/Problem404'}
+        '408': {description: Request Timeout, $ref: '#/components/responses/Problem408'}
+        '409': {description: Conflict, $ref: '#/components/responses/Problem409'}
+        '413': {description: Request Entity Too Large, $ref: '#/components/responses/Problem413'}
+        '415': {description: Unsupported Media Type, $ref: '#/components/responses/Problem415'}
+        '422': {description: Unprocessable Entity, $ref: '#/components/responses/Problem422'}
+        '429': {description: Too Many Requests, $ref: '#/components/responses/Problem429'}
+        '503': {description: Service Unavailable, $ref: '#/components/responses/Problem503'}
+      security:
+      - key: [fit]
+      - {}
+      description: Where keys are in use, it needs the scope `fit`.
       parameters:
       - name: model
         in: query
@@ -2231,7 +2651,7 @@ paths:
         schema: {type: string}
       - name: overwrite
         in: query
-        description: Replace an outcome that is already stored with another value or weight.
+        description: Replace an outcome that is already stored with another value or weight. By default, `false`.
         schema: {type: boolean}
       - name: dataset
         in: query
@@ -2267,38 +2687,270 @@ paths:
         in: query
         description: The worksheet to read.
         schema: {type: string}
+  /models/{ref}/monitor:
+    get:
+      tags: [Monitoring]
+      summary: Get live calibration, metrics and drift
+      operationId: monitor
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
+      parameters:
+      - name: ref
+        in: path
+        required: true
+        schema: {type: string, description: '`name`, `name:3`, `name@alias` or `name@latest`.', title: Ref}
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
+        example: churn
+      - name: threshold
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 1, minimum: 0}
+          - {type: 'null'}
+          description: Predict the positive class when its probability is above this.
+          title: Threshold
+        description: Predict the positive class when its probability is above this.
+      - name: false_positive_cost
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, exclusiveMinimum: 0}
+          - {type: 'null'}
+          description: With false_negative_cost, sets the threshold.
+          title: False Positive Cost
+        description: With false_negative_cost, sets the threshold.
+      - name: false_negative_cost
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, exclusiveMinimum: 0}
+          - {type: 'null'}
+          description: With false_positive_cost, sets the threshold.
+          title: False Negative Cost
+        description: With false_positive_cost, sets the threshold.
+      - name: positive_class
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: The class of `kind=positive_class`, and of a flat list.
+          title: Positive Class
+        description: The class of `kind=positive_class`, and of a flat list.
+      - name: bins
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: integer, minimum: 1}
+          - {type: 'null'}
+          description: The number of bins. By default, `10`.
+          title: Bins
+        description: The number of bins. By default, `10`.
+      - name: binning
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - enum: [width, mass]
+            type: string
+          - {type: 'null'}
+          description: Bins of equal width, or with equal numbers of rows. By default, `"width"`.
+          title: Binning
+        description: Bins of equal width, or with equal numbers of rows. By default, `"width"`.
+      - name: kind
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - enum: [positive_class, top_label, classwise]
+            type: string
+          - {type: 'null'}
+          description: By default `positive_class` for two classes, else `top_label`.
+          title: Kind
+        description: By default `positive_class` for two classes, else `top_label`.
+      - name: coverage
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
+          - {type: 'null'}
+          description: For a linear model, a further level to check.
+          title: Coverage
+        description: For a linear model, a further level to check.
+      - name: seed
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: integer, maximum: 9223372036854775807, minimum: 0}
+          - {type: 'null'}
+          description: Seeds the redrawn labels behind the noise floor. By default, `0`.
+          title: Seed
+        description: Seeds the redrawn labels behind the noise floor. By default, `0`.
+      - name: temperature
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 1000000.0, minimum: 1.0e-06}
+          - {type: 'null'}
+          description: Divide the logits by this.
+          title: Temperature
+        description: Divide the logits by this.
+      - name: calibrated
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+          - {type: 'null'}
+          description: False passes over the model's calibrator. By default, `true`.
+          title: Calibrated
+        description: False passes over the model's calibrator. By default, `true`.
+      - name: prevalence
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
+          - type: array
+            items: {type: number}
+          - {type: 'null'}
+          description: Correct for this share of the positive class, or of each class.
+          title: Prevalence
+        description: Correct for this share of the positive class, or of each class.
+      - name: since
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: Only predictions made at or after this time, such as 2026-03-01T09:00:00Z.
+          title: Since
+        description: Only predictions made at or after this time, such as 2026-03-01T09:00:00Z.
+      - name: until
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: Only predictions made before this time.
+          title: Until
+        description: Only predictions made before this time.
+      - name: default_outcome
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: The outcome of a prediction that has none after `outcome_days`.
+          title: Default Outcome
+        description: The outcome of a prediction that has none after `outcome_days`.
+      - name: outcome_days
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 100000, minimum: 0}
+          - {type: 'null'}
+          description: How long an outcome can take to arrive. Younger predictions are left out.
+          title: Outcome Days
+        description: How long an outcome can take to arrive. Younger predictions are left out.
+      - name: window
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - enum: [hour, day, week, month]
+            type: string
+          - {type: 'null'}
+          description: The length of each of `windows`, in UTC. By default, `"day"`.
+          title: Window
+        description: The length of each of `windows`, in UTC. By default, `"day"`.
+      - name: windows
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: integer, maximum: 200, minimum: 0}
+          - {type: 'null'}
+          description: How many of the newest windows to list. By default, `30`.
+          title: Windows
+        description: How many of the newest windows to list. By default, `30`.
       responses:
         '200':
-          description: Send the true values of recorded predictions
+          description: Successful Response
           content:
             application/json:
-              schema: {$ref: '#/components/schemas/OutcomesReceipt'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '408': {$ref: '#/components/responses/Problem408'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '415': {$ref: '#/components/responses/Problem415'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
-      description: Where keys are in use, it needs the scope `fit`.
+              schema: {$ref: '#/components/schemas/MonitorReport'}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+  /datasets:
+    post:
+      tags: [Data sets]
+      summary: Upload a data set, or register Parquet files as one
+      operationId: add_dataset
       security:
-      - key: []
+      - key: [fit]
       - {}
+      responses:
+        '201':
+          description: Successful Response
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Dataset'}
+          headers:
+            Location:
+              description: The data set.
+              schema: {type: string}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       requestBody:
-        required: true
         content:
           application/json:
-            schema: {$ref: '#/components/schemas/OutcomesRequest'}
             examples:
-              Two labels:
+              Two rows:
                 value:
-                  model: iris
-                  ids: [flower-1, flower-2]
-                  y: [setosa, virginica]
+                  rows:
+                  - {months: 2, left: 'yes'}
+                  - {months: 30, left: 'no'}
+            schema: {$ref: '#/components/schemas/UploadRequest'}
           multipart/form-data:
             schema:
               type: object
@@ -2307,120 +2959,8 @@ paths:
               required: [file]
           application/octet-stream:
             schema: {type: string, format: binary}
-  /models/{ref}/monitor:
-    get:
-      operationId: monitor
-      summary: Get live calibration, metrics and drift
-      tags: [Monitoring]
-      parameters:
-      - name: ref
-        in: path
         required: true
-        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
-        schema: {type: string}
-        example: wdbc
-      - name: threshold
-        in: query
-        description: Predict the positive class when its probability is above this.
-        schema: {type: number, maximum: 1, minimum: 0}
-      - name: false_positive_cost
-        in: query
-        description: With false_negative_cost, sets the threshold.
-        schema: {type: number, exclusiveMinimum: 0}
-      - name: false_negative_cost
-        in: query
-        description: With false_positive_cost, sets the threshold.
-        schema: {type: number, exclusiveMinimum: 0}
-      - name: positive_class
-        in: query
-        description: The class of `kind=positive_class`, and of a flat list.
-        schema: {type: string}
-      - name: bins
-        in: query
-        description: The number of bins.
-        schema: {type: integer, minimum: 1}
-      - name: binning
-        in: query
-        description: Bins of equal width, or with equal numbers of rows.
-        schema:
-          type: string
-          enum: [width, mass]
-      - name: kind
-        in: query
-        description: By default `positive_class` for two classes, else `top_label`.
-        schema:
-          type: string
-          enum: [positive_class, top_label, classwise]
-      - name: coverage
-        in: query
-        description: For a linear model, a further level to check.
-        schema: {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
-      - name: seed
-        in: query
-        description: Seeds the redrawn labels behind the noise floor.
-        schema: {type: integer, maximum: 9223372036854775807, minimum: 0}
-      - name: temperature
-        in: query
-        description: Divide the logits by this.
-        schema: {type: number, maximum: 1000000.0, minimum: 1.0e-06}
-      - name: calibrated
-        in: query
-        description: False passes over the model's calibrator.
-        schema: {type: boolean}
-      - name: prevalence
-        in: query
-        description: Correct for this share of the positive class, or of each class.
-        schema: {type: string}
-      - name: since
-        in: query
-        description: Only predictions made at or after this time, such as 2026-03-01T09:00:00Z.
-        schema: {type: string}
-      - name: until
-        in: query
-        description: Only predictions made before this time.
-        schema: {type: string}
-      - name: default_outcome
-        in: query
-        description: The outcome of a prediction that has none after `outcome_days`.
-        schema: {type: string}
-      - name: outcome_days
-        in: query
-        description: How long an outcome can take to arrive. Younger predictions are left out.
-        schema: {type: number, maximum: 100000, minimum: 0}
-      - name: window
-        in: query
-        description: The length of each of `windows`, in UTC.
-        schema:
-          type: string
-          enum: [hour, day, week, month]
-      - name: windows
-        in: query
-        description: How many of the newest windows to list.
-        schema: {type: integer, maximum: 200, minimum: 0}
-      responses:
-        '200':
-          description: Get live calibration, metrics and drift
-          content:
-            application/json:
-              schema: {$ref: '#/components/schemas/MonitorReport'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
-      description: Where keys are in use, it needs the scope `predict` or `fit`.
-      security:
-      - key: []
-      - {}
-  /datasets:
-    post:
-      operationId: add_dataset
-      summary: Upload a data set, or register Parquet files as one
-      tags: [Data sets]
+      description: Where keys are in use, it needs the scope `fit`.
       parameters:
       - name: name
         in: query
@@ -2464,93 +3004,56 @@ paths:
         in: query
         description: The worksheet to read.
         schema: {type: string}
-      responses:
-        '201':
-          description: Upload a data set, or register Parquet files as one
-          headers:
-            Location:
-              description: What was made.
-              schema: {type: string}
-          content:
-            application/json:
-              schema: {$ref: '#/components/schemas/Dataset'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '408': {$ref: '#/components/responses/Problem408'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '415': {$ref: '#/components/responses/Problem415'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
-      description: Where keys are in use, it needs the scope `fit`.
-      security:
-      - key: []
-      - {}
-      requestBody:
-        required: true
-        content:
-          application/json:
-            schema: {$ref: '#/components/schemas/UploadRequest'}
-            examples:
-              Two rows:
-                value:
-                  rows:
-                  - {months: 2, left: 'yes'}
-                  - {months: 30, left: 'no'}
-          multipart/form-data:
-            schema:
-              type: object
-              properties:
-                file: {type: string, format: binary}
-              required: [file]
-          application/octet-stream:
-            schema: {type: string, format: binary}
     get:
-      operationId: list_datasets
-      summary: List the data sets
       tags: [Data sets]
+      summary: List the data sets
+      operationId: list_datasets
+      security:
+      - key: [fit]
+      - {}
       parameters:
       - name: limit
         in: query
+        required: false
+        schema: {type: integer, maximum: 1000, minimum: 1, description: The most entries on a page., default: 100, title: Limit}
         description: The most entries on a page.
-        schema: {type: integer, maximum: 1000, minimum: 1}
       - name: offset
         in: query
+        required: false
+        schema: {type: integer, maximum: 1000000000, minimum: 0, description: How many entries to skip., default: 0, title: Offset}
         description: How many entries to skip.
-        schema: {type: integer, maximum: 1000000000, minimum: 0}
       responses:
         '200':
-          description: List the data sets
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/DatasetList'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `fit`.
-      security:
-      - key: []
-      - {}
   /datasets/{id}/parts:
     post:
-      operationId: add_dataset_part
-      summary: Add rows to a data set
       tags: [Data sets]
+      summary: Add rows to a data set
+      operationId: add_dataset_part
+      security:
+      - key: [fit]
+      - {}
       parameters:
       - name: id
         in: path
         required: true
-        description: A data set's id.
-        schema: {type: string}
+        schema: {type: string, description: 'A data set''s id, from the answer of `POST /datasets`.', title: Id}
+        description: A data set's id, from the answer of `POST /datasets`.
       - name: text
         in: query
         description: Columns to keep as they are written, even where they look like numbers.
@@ -2558,7 +3061,7 @@ paths:
       - name: expected_row_count
         in: query
         description: Add nothing unless the data set has this many rows.
-        schema: {type: integer, minimum: 0}
+        schema: {minimum: 0, type: integer}
       - name: feature_names
         in: query
         description: Names for the columns of `X`, or of a file that has none.
@@ -2591,36 +3094,31 @@ paths:
         schema: {type: string}
       responses:
         '200':
-          description: Add rows to a data set
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/Dataset'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '408': {$ref: '#/components/responses/Problem408'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '415': {$ref: '#/components/responses/Problem415'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
-      description: Where keys are in use, it needs the scope `fit`.
-      security:
-      - key: []
-      - {}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       requestBody:
-        required: true
         content:
           application/json:
-            schema: {$ref: '#/components/schemas/AppendRequest'}
             examples:
               Two rows:
                 value:
                   rows:
                   - {months: 2, left: 'yes'}
                   - {months: 30, left: 'no'}
+            schema: {$ref: '#/components/schemas/AppendRequest'}
           multipart/form-data:
             schema:
               type: object
@@ -2629,283 +3127,325 @@ paths:
               required: [file]
           application/octet-stream:
             schema: {type: string, format: binary}
+        required: true
+      description: Where keys are in use, it needs the scope `fit`.
   /datasets/{id}/rows:
     get:
-      operationId: download_dataset
-      summary: Download a data set
       tags: [Data sets]
+      summary: Download a data set
+      operationId: download_dataset
+      security:
+      - key: [fit]
+      - {}
       parameters:
       - name: id
         in: path
         required: true
-        description: A data set's id.
-        schema: {type: string}
+        schema: {type: string, description: 'A data set''s id, from the answer of `POST /datasets`.', title: Id}
+        description: A data set's id, from the answer of `POST /datasets`.
       - name: format
         in: query
-        description: By default Parquet, unless `Accept` prefers CSV.
+        required: false
         schema:
-          type: string
-          enum: [parquet, csv]
+          anyOf:
+          - enum: [parquet, csv]
+            type: string
+          - {type: 'null'}
+          description: By default Parquet, unless `Accept` prefers CSV.
+          title: Format
+        description: By default Parquet, unless `Accept` prefers CSV.
       responses:
         '200':
-          description: Download a data set
+          description: Successful Response
           content:
             application/vnd.apache.parquet:
               schema: {type: string, format: binary}
             text/csv:
               schema: {type: string}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `fit`.
-      security:
-      - key: []
-      - {}
   /datasets/{id}:
     get:
-      operationId: get_dataset
-      summary: Get a data set's size and column profile
       tags: [Data sets]
+      summary: Get a data set's size and column profile
+      operationId: get_dataset
+      security:
+      - key: [fit]
+      - {}
       parameters:
       - name: id
         in: path
         required: true
-        description: A data set's id.
-        schema: {type: string}
+        schema: {type: string, description: 'A data set''s id, from the answer of `POST /datasets`.', title: Id}
+        description: A data set's id, from the answer of `POST /datasets`.
       responses:
         '200':
-          description: Get a data set's size and column profile
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/Dataset'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `fit`.
-      security:
-      - key: []
-      - {}
     delete:
-      operationId: delete_dataset
-      summary: Delete a data set
       tags: [Data sets]
+      summary: Delete a data set
+      operationId: delete_dataset
+      security:
+      - key: [admin]
+      - {}
       parameters:
       - name: id
         in: path
         required: true
-        description: A data set's id.
-        schema: {type: string}
+        schema: {type: string, description: 'A data set''s id, from the answer of `POST /datasets`.', title: Id}
+        description: A data set's id, from the answer of `POST /datasets`.
       responses:
-        '204': {description: Delete a data set}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+        '204': {description: Successful Response}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `admin`.
-      security:
-      - key: []
-      - {}
   /jobs:
     get:
-      operationId: list_jobs
-      summary: List the jobs
       tags: [Jobs]
+      summary: List the jobs
+      operationId: list_jobs
+      security:
+      - key: [fit]
+      - {}
       parameters:
       - name: limit
         in: query
+        required: false
+        schema: {type: integer, maximum: 1000, minimum: 1, description: The most entries on a page., default: 100, title: Limit}
         description: The most entries on a page.
-        schema: {type: integer, maximum: 1000, minimum: 1}
       - name: offset
         in: query
+        required: false
+        schema: {type: integer, maximum: 1000000000, minimum: 0, description: How many entries to skip., default: 0, title: Offset}
         description: How many entries to skip.
-        schema: {type: integer, maximum: 1000000000, minimum: 0}
       - name: state
         in: query
-        description: Only the jobs in this state.
+        required: false
         schema:
-          type: string
-          enum: [queued, running, succeeded, failed, cancelled]
+          anyOf:
+          - enum: [queued, running, succeeded, failed, cancelled]
+            type: string
+          - {type: 'null'}
+          description: Only the jobs in this state.
+          title: State
+        description: Only the jobs in this state.
       - name: model
         in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: Only the jobs whose `model` is this name.
+          title: Model
         description: Only the jobs whose `model` is this name.
-        schema: {type: string}
       responses:
         '200':
-          description: List the jobs
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/JobList'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `fit`.
-      security:
-      - key: []
-      - {}
   /jobs/{id}:
     get:
-      operationId: get_job
+      tags: [Jobs]
       summary: Get a job's state, progress and result
-      tags: [Jobs]
+      operationId: get_job
+      security:
+      - key: [fit]
+      - {}
       parameters:
       - name: id
         in: path
         required: true
-        description: A job's id.
-        schema: {type: string}
+        schema: {type: string, description: 'A job''s id, from an answer to `Prefer: respond-async`.', title: Id}
+        description: 'A job''s id, from an answer to `Prefer: respond-async`.'
       responses:
         '200':
-          description: Get a job's state, progress and result
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/Job'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `fit`.
-      security:
-      - key: []
-      - {}
     delete:
-      operationId: cancel_job
-      summary: Cancel a job
       tags: [Jobs]
+      summary: Cancel a job
+      operationId: cancel_job
+      security:
+      - key: [fit]
+      - {}
       parameters:
       - name: id
         in: path
         required: true
-        description: A job's id.
-        schema: {type: string}
+        schema: {type: string, description: 'A job''s id, from an answer to `Prefer: respond-async`.', title: Id}
+        description: 'A job''s id, from an answer to `Prefer: respond-async`.'
       responses:
         '200':
-          description: Cancel a job
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/Job'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `fit`.
-      security:
-      - key: []
-      - {}
   /metrics:
     get:
-      operationId: metrics
-      summary: Get the metrics for Prometheus
       tags: [Probes]
-      parameters: []
+      summary: Get the metrics for Prometheus
+      operationId: metrics
       responses:
         '200':
-          description: Get the metrics for Prometheus
+          description: Successful Response
           content:
             text/plain:
               schema: {type: string}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
-      description: Where keys are in use, it needs the scope `predict` or `fit`.
+        '400': {description: Bad Request, $ref: '#/components/responses/Problem400'}
+        '401': {description: Unauthorized, $ref: '#/components/responses/Problem401'}
+        '403': {description: Forbidden, $ref: '#/components/responses/Problem403'}
+        '404': {description: Not Found, $ref: '#/components/responses/Problem404'}
+        '408': {description: Request Timeout, $ref: '#/components/responses/Problem408'}
+        '409': {description: Conflict, $ref: '#/components/responses/Problem409'}
+        '413': {description: Request Entity Too Large, $ref: '#/components/responses/Problem413'}
+        '415': {description: Unsupported Media Type, $ref: '#/components/responses/Problem415'}
+        '422': {description: Unprocessable Entity, $ref: '#/components/responses/Problem422'}
+        '429': {description: Too Many Requests, $ref: '#/components/responses/Problem429'}
+        '503': {description: Service Unavailable, $ref: '#/components/responses/Problem503'}
       security:
-      - key: []
+      - key: [predict]
+      - key: [fit]
       - {}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+      parameters: []
   /healthz:
     get:
-      operationId: healthz
-      summary: Whether the process is up
       tags: [Probes]
-      parameters: []
+      summary: Whether the process is up
+      operationId: healthz
       responses:
         '200':
-          description: Whether the process is up
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/Health'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+        '400': {description: Bad Request, $ref: '#/components/responses/Problem400'}
+        '401': {description: Unauthorized, $ref: '#/components/responses/Problem401'}
+        '403': {description: Forbidden, $ref: '#/components/responses/Problem403'}
+        '404': {description: Not Found, $ref: '#/components/responses/Problem404'}
+        '408': {description: Request Timeout, $ref: '#/components/responses/Problem408'}
+        '409': {description: Conflict, $ref: '#/components/responses/Problem409'}
+        '413': {description: Request Entity Too Large, $ref: '#/components/responses/Problem413'}
+        '415': {description: Unsupported Media Type, $ref: '#/components/responses/Problem415'}
+        '422': {description: Unprocessable Entity, $ref: '#/components/responses/Problem422'}
+        '429': {description: Too Many Requests, $ref: '#/components/responses/Problem429'}
+        '503': {description: Service Unavailable, $ref: '#/components/responses/Problem503'}
+      parameters: []
   /readyz:
     get:
-      operationId: readyz
-      summary: Whether the database answers
       tags: [Probes]
-      parameters: []
+      summary: Whether the database answers
+      operationId: readyz
       responses:
         '200':
-          description: Whether the database answers
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/Health'}
-        '400': {$ref: '#/components/responses/Problem400'}
-        '401': {$ref: '#/components/responses/Problem401'}
-        '403': {$ref: '#/components/responses/Problem403'}
-        '404': {$ref: '#/components/responses/Problem404'}
-        '409': {$ref: '#/components/responses/Problem409'}
-        '413': {$ref: '#/components/responses/Problem413'}
-        '422': {$ref: '#/components/responses/Problem422'}
-        '429': {$ref: '#/components/responses/Problem429'}
-        '503': {$ref: '#/components/responses/Problem503'}
+        '400': {description: Bad Request, $ref: '#/components/responses/Problem400'}
+        '401': {description: Unauthorized, $ref: '#/components/responses/Problem401'}
+        '403': {description: Forbidden, $ref: '#/components/responses/Problem403'}
+        '404': {description: Not Found, $ref: '#/components/responses/Problem404'}
+        '408': {description: Request Timeout, $ref: '#/components/responses/Problem408'}
+        '409': {description: Conflict, $ref: '#/components/responses/Problem409'}
+        '413': {description: Request Entity Too Large, $ref: '#/components/responses/Problem413'}
+        '415': {description: Unsupported Media Type, $ref: '#/components/responses/Problem415'}
+        '422': {description: Unprocessable Entity, $ref: '#/components/responses/Problem422'}
+        '429': {description: Too Many Requests, $ref: '#/components/responses/Problem429'}
+        '503': {description: Service Unavailable, $ref: '#/components/responses/Problem503'}
+      parameters: []
   /v2/models/{ref}/infer:
     post:
-      operationId: infer
-      summary: Predict from tensors
       tags: [Open Inference Protocol]
+      summary: Predict from tensors
+      operationId: infer
+      security:
+      - key: [predict]
+      - {}
       parameters:
       - name: ref
         in: path
         required: true
+        schema: {type: string, description: '`name`, `name:3`, `name@alias` or `name@latest`.', title: Ref}
         description: '`name`, `name:3`, `name@alias` or `name@latest`.'
-        schema: {type: string}
-        example: iris
+        example: churn
       responses:
         '200':
-          description: Predict from tensors
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/InferenceResponse'}
@@ -2916,98 +3456,48 @@ paths:
           content:
             application/json:
               schema: {$ref: '#/components/schemas/InferenceError'}
-      description: Where keys are in use, it needs the scope `predict`.
-      security:
-      - key: []
-      - {}
       requestBody:
-        required: true
         content:
           application/json:
-            schema: {$ref: '#/components/schemas/InferenceRequest'}
             examples:
               One row:
                 value:
                   inputs:
-                  - name: input
-                    shape: [1, 4]
+                  - name: months
+                    shape: [1]
                     datatype: FP64
-                    data: [5.1, 3.5, 1.4, 0.2]
-  /v2/models/{ref}:
-    get:
-      operationId: model_metadata
-      summary: Get a model's inputs and outputs
-      tags: [Open Inference Protocol]
-      parameters:
-      - name: ref
-        in: path
+                    data: [4]
+                  - name: plan
+                    shape: [1]
+                    datatype: BYTES
+                    data: [basic]
+            schema: {$ref: '#/components/schemas/InferenceRequest'}
         required: true
-        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
-        schema: {type: string}
-        example: iris
-      responses:
-        '200':
-          description: Get a model's inputs and outputs
-          content:
-            application/json:
-              schema: {$ref: '#/components/schemas/ModelMetadata'}
-        default:
-          description: Any failure
-          content:
-            application/json:
-              schema: {$ref: '#/components/schemas/InferenceError'}
-      description: Where keys are in use, it needs the scope `predict` or `fit`.
-      security:
-      - key: []
-      - {}
-  /v2/models/{ref}/ready:
-    get:
-      operationId: model_ready
-      summary: Whether a model can predict
-      tags: [Open Inference Protocol]
-      parameters:
-      - name: ref
-        in: path
-        required: true
-        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
-        schema: {type: string}
-        example: iris
-      responses:
-        '200':
-          description: Whether a model can predict
-          content:
-            application/json:
-              schema: {$ref: '#/components/schemas/ModelReady'}
-        default:
-          description: Any failure
-          content:
-            application/json:
-              schema: {$ref: '#/components/schemas/InferenceError'}
-      description: Where keys are in use, it needs the scope `predict` or `fit`.
-      security:
-      - key: []
-      - {}
+      description: Where keys are in use, it needs the scope `predict`.
   /v2/models/{ref}/versions/{version}/infer:
     post:
-      operationId: infer_of_version
-      summary: Predict from tensors
       tags: [Open Inference Protocol]
+      summary: Predict from tensors
+      operationId: infer_of_version
+      security:
+      - key: [predict]
+      - {}
       parameters:
       - name: ref
         in: path
         required: true
+        schema: {type: string, description: '`name`, `name:3`, `name@alias` or `name@latest`.', title: Ref}
         description: '`name`, `name:3`, `name@alias` or `name@latest`.'
-        schema: {type: string}
-        example: iris
+        example: churn
       - name: version
         in: path
         required: true
+        schema: {type: string, description: A version's number., title: Version}
         description: A version's number.
-        schema: {type: string}
         example: '1'
       responses:
         '200':
-          description: Predict from tensors
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/InferenceResponse'}
@@ -3018,44 +3508,43 @@ paths:
           content:
             application/json:
               schema: {$ref: '#/components/schemas/InferenceError'}
-      description: Where keys are in use, it needs the scope `predict`.
-      security:
-      - key: []
-      - {}
       requestBody:
-        required: true
         content:
           application/json:
-            schema: {$ref: '#/components/schemas/InferenceRequest'}
             examples:
               One row:
                 value:
                   inputs:
-                  - name: input
-                    shape: [1, 4]
+                  - name: months
+                    shape: [1]
                     datatype: FP64
-                    data: [5.1, 3.5, 1.4, 0.2]
-  /v2/models/{ref}/versions/{version}:
+                    data: [4]
+                  - name: plan
+                    shape: [1]
+                    datatype: BYTES
+                    data: [basic]
+            schema: {$ref: '#/components/schemas/InferenceRequest'}
+        required: true
+      description: Where keys are in use, it needs the scope `predict`.
+  /v2/models/{ref}:
     get:
-      operationId: model_metadata_of_version
-      summary: Get a model's inputs and outputs
       tags: [Open Inference Protocol]
+      summary: Get a model's inputs and outputs
+      operationId: model_metadata
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
       parameters:
       - name: ref
         in: path
         required: true
+        schema: {type: string, description: '`name`, `name:3`, `name@alias` or `name@latest`.', title: Ref}
         description: '`name`, `name:3`, `name@alias` or `name@latest`.'
-        schema: {type: string}
-        example: iris
-      - name: version
-        in: path
-        required: true
-        description: A version's number.
-        schema: {type: string}
-        example: '1'
+        example: churn
       responses:
         '200':
-          description: Get a model's inputs and outputs
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/ModelMetadata'}
@@ -3065,30 +3554,59 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/InferenceError'}
       description: Where keys are in use, it needs the scope `predict` or `fit`.
-      security:
-      - key: []
-      - {}
-  /v2/models/{ref}/versions/{version}/ready:
+  /v2/models/{ref}/versions/{version}:
     get:
-      operationId: model_ready_of_version
-      summary: Whether a model can predict
       tags: [Open Inference Protocol]
+      summary: Get a model's inputs and outputs
+      operationId: model_metadata_of_version
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
       parameters:
       - name: ref
         in: path
         required: true
+        schema: {type: string, description: '`name`, `name:3`, `name@alias` or `name@latest`.', title: Ref}
         description: '`name`, `name:3`, `name@alias` or `name@latest`.'
-        schema: {type: string}
-        example: iris
+        example: churn
       - name: version
         in: path
         required: true
+        schema: {type: string, description: A version's number., title: Version}
         description: A version's number.
-        schema: {type: string}
         example: '1'
       responses:
         '200':
-          description: Whether a model can predict
+          description: Successful Response
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ModelMetadata'}
+        default:
+          description: Any failure
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/InferenceError'}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+  /v2/models/{ref}/ready:
+    get:
+      tags: [Open Inference Protocol]
+      summary: Whether a model can predict
+      operationId: model_ready
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
+      parameters:
+      - name: ref
+        in: path
+        required: true
+        schema: {type: string, description: '`name`, `name:3`, `name@alias` or `name@latest`.', title: Ref}
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
+        example: churn
+      responses:
+        '200':
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/ModelReady'}
@@ -3098,18 +3616,48 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/InferenceError'}
       description: Where keys are in use, it needs the scope `predict` or `fit`.
-      security:
-      - key: []
-      - {}
-  /v2:
+  /v2/models/{ref}/versions/{version}/ready:
     get:
-      operationId: server_metadata
-      summary: Get the server's extensions
       tags: [Open Inference Protocol]
-      parameters: []
+      summary: Whether a model can predict
+      operationId: model_ready_of_version
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
+      parameters:
+      - name: ref
+        in: path
+        required: true
+        schema: {type: string, description: '`name`, `name:3`, `name@alias` or `name@latest`.', title: Ref}
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
+        example: churn
+      - name: version
+        in: path
+        required: true
+        schema: {type: string, description: A version's number., title: Version}
+        description: A version's number.
+        example: '1'
       responses:
         '200':
-          description: Get the server's extensions
+          description: Successful Response
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ModelReady'}
+        default:
+          description: Any failure
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/InferenceError'}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+  /v2:
+    get:
+      tags: [Open Inference Protocol]
+      summary: Get the server's extensions
+      operationId: server_metadata
+      responses:
+        '200':
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/ServerMetadata'}
@@ -3118,19 +3666,20 @@ paths:
           content:
             application/json:
               schema: {$ref: '#/components/schemas/InferenceError'}
-      description: Where keys are in use, it needs the scope `predict` or `fit`.
       security:
-      - key: []
+      - key: [predict]
+      - key: [fit]
       - {}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+      parameters: []
   /v2/health/live:
     get:
-      operationId: server_live
-      summary: Whether the process is up
       tags: [Open Inference Protocol]
-      parameters: []
+      summary: Whether the process is up
+      operationId: server_live
       responses:
         '200':
-          description: Whether the process is up
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/ServerLive'}
@@ -3139,15 +3688,15 @@ paths:
           content:
             application/json:
               schema: {$ref: '#/components/schemas/InferenceError'}
+      parameters: []
   /v2/health/ready:
     get:
-      operationId: server_ready
-      summary: Whether the database answers
       tags: [Open Inference Protocol]
-      parameters: []
+      summary: Whether the database answers
+      operationId: server_ready
       responses:
         '200':
-          description: Whether the database answers
+          description: Successful Response
           content:
             application/json:
               schema: {$ref: '#/components/schemas/ServerReady'}
@@ -3156,15 +3705,14 @@ paths:
           content:
             application/json:
               schema: {$ref: '#/components/schemas/InferenceError'}
+      parameters: []
 components:
   schemas:
     Alias:
-      additionalProperties: true
-      description: An alias, as its last move left it.
       properties:
         action:
-          enum: [set, rollback, delete]
           type: string
+          enum: [set, rollback, delete]
         version:
           anyOf:
           - {type: integer}
@@ -3177,24 +3725,25 @@ components:
         moved_at: {type: string}
         model: {type: string}
         alias: {type: string}
+      additionalProperties: true
+      type: object
       required: [action, version, previous_version, moved_at, model, alias]
       title: Alias
-      type: object
+      description: An alias, as its last move left it.
     AliasEntry:
-      additionalProperties: true
       properties:
         alias: {type: string}
         version: {type: integer}
         moved_at: {type: string}
+      additionalProperties: true
+      type: object
       required: [alias, version, moved_at]
       title: AliasEntry
-      type: object
     AliasHistory:
-      additionalProperties: true
       properties:
         action:
-          enum: [set, rollback, delete]
           type: string
+          enum: [set, rollback, delete]
         version:
           anyOf:
           - {type: integer}
@@ -3213,28 +3762,28 @@ components:
           - {type: integer}
           - {type: 'null'}
         history:
-          description: Newest first.
           items: {$ref: '#/components/schemas/AliasMove'}
           type: array
+          description: Newest first.
+      additionalProperties: true
+      type: object
       required: [action, version, previous_version, moved_at, model, alias, total, next_offset, history]
       title: AliasHistory
-      type: object
     AliasList:
-      additionalProperties: true
       properties:
         model: {type: string}
         aliases:
           items: {$ref: '#/components/schemas/AliasEntry'}
           type: array
+      additionalProperties: true
+      type: object
       required: [model, aliases]
       title: AliasList
-      type: object
     AliasMove:
-      additionalProperties: true
       properties:
         action:
-          enum: [set, rollback, delete]
           type: string
+          enum: [set, rollback, delete]
         version:
           anyOf:
           - {type: integer}
@@ -3245,31 +3794,2384 @@ components:
           - {type: integer}
           - {type: 'null'}
         moved_at: {type: string}
+      additionalProperties: true
+      type: object
       required: [action, version, previous_version, moved_at]
       title: AliasMove
+    Bin:
+      properties:
+        class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: With `kind=classwise`.
+        lower: {type: number}
+        upper: {type: number}
+        count: {type: number}
+        predicted:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        observed:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        observed_interval:
+          anyOf:
+          - items: {type: number}
+            type: array
+            maxItems: 2
+            minItems: 2
+          - {type: 'null'}
+      additionalProperties: true
       type: object
+      required: [lower, upper, count, predicted, observed, observed_interval]
+      title: Bin
+    BrierParts:
+      properties:
+        reliability: {type: number}
+        resolution: {type: number}
+        uncertainty: {type: number}
+        within_bins: {type: number}
+      additionalProperties: true
+      type: object
+      required: [reliability, resolution, uncertainty, within_bins]
+      title: BrierParts
+      description: brier = reliability − resolution + uncertainty + within_bins.
+    CalibrationHeadline:
+      properties:
+        ece: {type: number, description: The expected calibration error.}
+        ece_interval:
+          items: {type: number}
+          type: array
+          maxItems: 2
+          minItems: 2
+        kind:
+          type: string
+          enum: [positive_class, top_label, classwise]
+        source:
+          type: string
+          enum: [cross_validation, holdout, request, outcomes, training]
+        row_count: {type: integer}
+        method:
+          anyOf:
+          - {type: string, const: none}
+          - type: string
+            enum: [temperature, platt, intercept, isotonic]
+          description: The repair that these probabilities have had.
+      additionalProperties: true
+      type: object
+      required: [ece, ece_interval, kind, source, row_count, method]
+      title: CalibrationHeadline
+    CalibrationReport:
+      properties:
+        ece: {type: number, description: The expected calibration error.}
+        ece_interval:
+          items: {type: number}
+          type: array
+          maxItems: 2
+          minItems: 2
+        kind:
+          type: string
+          enum: [positive_class, top_label, classwise]
+        source:
+          type: string
+          enum: [cross_validation, holdout, request, outcomes, training]
+        row_count: {type: integer}
+        method:
+          anyOf:
+          - {type: string, const: none}
+          - type: string
+            enum: [temperature, platt, intercept, isotonic]
+          description: The repair that these probabilities have had.
+        weight_kind:
+          anyOf:
+          - type: string
+            enum: [counts, sampling, precision]
+          - {type: 'null'}
+          description: How the weights were taken. Null without any.
+        classes:
+          items:
+            anyOf:
+            - {type: boolean}
+            - {type: integer}
+            - {type: number}
+            - {type: string}
+          type: array
+        positive_class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+        binning:
+          type: string
+          enum: [width, mass]
+        ece_noise_floor: {type: number, description: The ECE that a perfectly calibrated model would show on these rows.}
+        p_value: {type: number}
+        mce: {type: number, description: The largest gap of any bin.}
+        smooth_ece: {type: number, description: An error that needs no bins.}
+        brier: {type: number}
+        brier_decomposition: {$ref: '#/components/schemas/BrierParts'}
+        log_loss:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        observed_over_expected:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        slope:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        slope_std_error:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        intercept:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        intercept_std_error:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        intercept_slope_fixed:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        intercept_slope_fixed_std_error:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        spiegelhalter_z:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        spiegelhalter_p_value:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        bins:
+          items: {$ref: '#/components/schemas/Bin'}
+          type: array
+        curve:
+          items: {$ref: '#/components/schemas/CurvePoint'}
+          type: array
+        histogram:
+          items: {type: number}
+          type: array
+          minItems: 1
+          description: Weighted counts of confidence, in bins of equal width.
+        verdict: {type: string}
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+        model:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: Null for probabilities that came with the request.
+        version:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+        subgroups:
+          items: {$ref: '#/components/schemas/ClassifierSubgroup'}
+          type: array
+          default: []
+      additionalProperties: true
+      type: object
+      required: [ece, ece_interval, kind, source, row_count, method, classes, positive_class, binning, ece_noise_floor, p_value,
+        mce, smooth_ece, brier, brier_decomposition, log_loss, observed_over_expected, slope, intercept, intercept_slope_fixed,
+        spiegelhalter_z, spiegelhalter_p_value, bins, curve, histogram, verdict, warnings, model, version]
+      title: CalibrationReport
+    CellError:
+      properties:
+        row:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+          description: Counts data rows from 0.
+        column:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        message: {type: string}
+        line:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+          description: Counts a file's lines from 1.
+      additionalProperties: true
+      type: object
+      required: [row, column, message]
+      title: CellError
+    ClassRates:
+      properties:
+        precision:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        recall:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        f1:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+        support: {type: number}
+      additionalProperties: true
+      type: object
+      required: [precision, recall, f1, class, support]
+      title: ClassRates
+    ClassifierCalibration:
+      properties:
+        ece: {type: number, description: The expected calibration error.}
+        ece_interval:
+          items: {type: number}
+          type: array
+          maxItems: 2
+          minItems: 2
+        kind:
+          type: string
+          enum: [positive_class, top_label, classwise]
+        source:
+          type: string
+          enum: [cross_validation, holdout, request, outcomes, training]
+        row_count: {type: integer}
+        method:
+          anyOf:
+          - {type: string, const: none}
+          - type: string
+            enum: [temperature, platt, intercept, isotonic]
+          description: The repair that these probabilities have had.
+        weight_kind:
+          anyOf:
+          - type: string
+            enum: [counts, sampling, precision]
+          - {type: 'null'}
+          description: How the weights were taken. Null without any.
+        classes:
+          items:
+            anyOf:
+            - {type: boolean}
+            - {type: integer}
+            - {type: number}
+            - {type: string}
+          type: array
+        positive_class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+        binning:
+          type: string
+          enum: [width, mass]
+        ece_noise_floor: {type: number, description: The ECE that a perfectly calibrated model would show on these rows.}
+        p_value: {type: number}
+        mce: {type: number, description: The largest gap of any bin.}
+        smooth_ece: {type: number, description: An error that needs no bins.}
+        brier: {type: number}
+        brier_decomposition: {$ref: '#/components/schemas/BrierParts'}
+        log_loss:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        observed_over_expected:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        slope:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        slope_std_error:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        intercept:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        intercept_std_error:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        intercept_slope_fixed:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        intercept_slope_fixed_std_error:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        spiegelhalter_z:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        spiegelhalter_p_value:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        bins:
+          items: {$ref: '#/components/schemas/Bin'}
+          type: array
+        curve:
+          items: {$ref: '#/components/schemas/CurvePoint'}
+          type: array
+        histogram:
+          items: {type: number}
+          type: array
+          minItems: 1
+          description: Weighted counts of confidence, in bins of equal width.
+        verdict: {type: string}
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+      additionalProperties: true
+      type: object
+      required: [ece, ece_interval, kind, source, row_count, method, classes, positive_class, binning, ece_noise_floor, p_value,
+        mce, smooth_ece, brier, brier_decomposition, log_loss, observed_over_expected, slope, intercept, intercept_slope_fixed,
+        spiegelhalter_z, spiegelhalter_p_value, bins, curve, histogram, verdict, warnings]
+      title: ClassifierCalibration
+    ClassifierEvaluation:
+      properties:
+        model: {type: string}
+        version: {type: integer}
+        precision:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        recall:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        f1:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        row_count: {type: integer}
+        accuracy: {type: number}
+        log_loss:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        brier: {type: number}
+        auc:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        auc_std_error:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        auc_interval:
+          anyOf:
+          - items: {type: number}
+            type: array
+            maxItems: 2
+            minItems: 2
+          - {type: 'null'}
+        average_precision:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        confusion:
+          items:
+            items: {type: number}
+            type: array
+          type: array
+          description: A row for each true class.
+        by_class:
+          items: {$ref: '#/components/schemas/ClassRates'}
+          type: array
+        macro_average: {$ref: '#/components/schemas/Rates'}
+        weighted_average: {$ref: '#/components/schemas/Rates'}
+        classes:
+          items:
+            anyOf:
+            - {type: boolean}
+            - {type: integer}
+            - {type: number}
+            - {type: string}
+          type: array
+        threshold:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        weight_kind:
+          anyOf:
+          - type: string
+            enum: [counts, sampling, precision]
+          - {type: 'null'}
+          description: How the weights were taken. Null without any.
+        calibration: {$ref: '#/components/schemas/CalibrationHeadline'}
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+      additionalProperties: true
+      type: object
+      required: [model, version, precision, recall, f1, row_count, accuracy, log_loss, brier, auc, auc_std_error, auc_interval,
+        average_precision, confusion, by_class, macro_average, weighted_average, classes, threshold, calibration, warnings]
+      title: ClassifierEvaluation
+    ClassifierMetrics:
+      properties:
+        precision:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        recall:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        f1:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        row_count: {type: integer}
+        accuracy: {type: number}
+        log_loss:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        brier: {type: number}
+        auc:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        auc_std_error:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        auc_interval:
+          anyOf:
+          - items: {type: number}
+            type: array
+            maxItems: 2
+            minItems: 2
+          - {type: 'null'}
+        average_precision:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        confusion:
+          items:
+            items: {type: number}
+            type: array
+          type: array
+          description: A row for each true class.
+        by_class:
+          items: {$ref: '#/components/schemas/ClassRates'}
+          type: array
+        macro_average: {$ref: '#/components/schemas/Rates'}
+        weighted_average: {$ref: '#/components/schemas/Rates'}
+      additionalProperties: true
+      type: object
+      required: [precision, recall, f1, row_count, accuracy, log_loss, brier, auc, auc_std_error, auc_interval, average_precision,
+        confusion, by_class, macro_average, weighted_average]
+      title: ClassifierMetrics
+      description: Precision, recall and F1 are the positive class's; with more than two classes, the macro averages.
+    ClassifierSubgroup:
+      properties:
+        ece: {type: number, description: The expected calibration error.}
+        ece_interval:
+          items: {type: number}
+          type: array
+          maxItems: 2
+          minItems: 2
+        kind:
+          type: string
+          enum: [positive_class, top_label, classwise]
+        source:
+          type: string
+          enum: [cross_validation, holdout, request, outcomes, training]
+        row_count: {type: integer}
+        method:
+          anyOf:
+          - {type: string, const: none}
+          - type: string
+            enum: [temperature, platt, intercept, isotonic]
+          description: The repair that these probabilities have had.
+        weight_kind:
+          anyOf:
+          - type: string
+            enum: [counts, sampling, precision]
+          - {type: 'null'}
+          description: How the weights were taken. Null without any.
+        classes:
+          items:
+            anyOf:
+            - {type: boolean}
+            - {type: integer}
+            - {type: number}
+            - {type: string}
+          type: array
+        positive_class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+        binning:
+          type: string
+          enum: [width, mass]
+        ece_noise_floor: {type: number, description: The ECE that a perfectly calibrated model would show on these rows.}
+        p_value: {type: number}
+        mce: {type: number, description: The largest gap of any bin.}
+        smooth_ece: {type: number, description: An error that needs no bins.}
+        brier: {type: number}
+        brier_decomposition: {$ref: '#/components/schemas/BrierParts'}
+        log_loss:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        observed_over_expected:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        slope:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        slope_std_error:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        intercept:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        intercept_std_error:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        intercept_slope_fixed:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        intercept_slope_fixed_std_error:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        spiegelhalter_z:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        spiegelhalter_p_value:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        bins:
+          items: {$ref: '#/components/schemas/Bin'}
+          type: array
+        curve:
+          items: {$ref: '#/components/schemas/CurvePoint'}
+          type: array
+        histogram:
+          items: {type: number}
+          type: array
+          minItems: 1
+          description: Weighted counts of confidence, in bins of equal width.
+        verdict: {type: string}
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+        group:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+      additionalProperties: true
+      type: object
+      required: [ece, ece_interval, kind, source, row_count, method, classes, positive_class, binning, ece_noise_floor, p_value,
+        mce, smooth_ece, brier, brier_decomposition, log_loss, observed_over_expected, slope, intercept, intercept_slope_fixed,
+        spiegelhalter_z, spiegelhalter_p_value, bins, curve, histogram, verdict, warnings, group]
+      title: ClassifierSubgroup
+    Coefficient:
+      properties:
+        term: {type: string}
+        class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+        estimate: {type: number}
+        std_error:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        statistic:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        p_value:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        interval:
+          anyOf:
+          - items: {type: number}
+            type: array
+            maxItems: 2
+            minItems: 2
+          - {type: 'null'}
+        df:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: Of its t test, under sampling weights or clusters.
+        augmented_std_error:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'Of a Firth fit: the one that R''s logistf prints.'
+        odds_ratio:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        odds_ratio_interval:
+          anyOf:
+          - items: {type: number}
+            type: array
+            maxItems: 2
+            minItems: 2
+          - {type: 'null'}
+        dropped: {type: boolean, description: 'The term is constant or collinear, and counts for nothing.', default: false}
+      additionalProperties: true
+      type: object
+      required: [term, class, estimate, std_error, statistic, p_value, interval]
+      title: Coefficient
+    ColumnProfile:
+      properties:
+        name: {type: string}
+        type:
+          type: string
+          enum: [number, boolean, date, text, unreadable]
+          description: As a fit would read it.
+        missing_count: {type: integer}
+        range:
+          anyOf:
+          - items: {type: number}
+            type: array
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: The least and the greatest number or day.
+        distinct_count:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+          description: Null past 1,000 levels of text, or 20 numbers or dates.
+        levels:
+          items: {$ref: '#/components/schemas/LevelCount'}
+          type: array
+          description: The 20 commonest. Of numbers and dates, only if that is all of them.
+        examples:
+          items: {type: string}
+          type: array
+      additionalProperties: true
+      type: object
+      required: [name, type, missing_count, range, distinct_count, levels, examples]
+      title: ColumnProfile
+    CoverageLevel:
+      properties:
+        nominal: {type: number}
+        observed: {type: number}
+        observed_interval:
+          items: {type: number}
+          type: array
+          maxItems: 2
+          minItems: 2
+      additionalProperties: true
+      type: object
+      required: [nominal, observed, observed_interval]
+      title: CoverageLevel
+    CoverageReport:
+      properties:
+        kind: {type: string, const: interval_coverage}
+        source:
+          type: string
+          enum: [cross_validation, holdout, request, outcomes, training]
+        row_count: {type: integer}
+        method:
+          type: string
+          enum: [t, conformal]
+        weight_kind:
+          anyOf:
+          - type: string
+            enum: [counts, sampling, precision]
+          - {type: 'null'}
+          description: How the weights were taken. Null without any.
+        coverage:
+          items: {$ref: '#/components/schemas/CoverageLevel'}
+          type: array
+          minItems: 1
+        verdict: {type: string}
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+        model: {type: string}
+        version: {type: integer}
+        subgroups:
+          items: {$ref: '#/components/schemas/IntervalSubgroup'}
+          type: array
+          default: []
+      additionalProperties: true
+      type: object
+      required: [kind, source, row_count, method, coverage, verdict, warnings, model, version]
+      title: CoverageReport
+      description: What /calibration says of a linear model.
+    CurvePoint:
+      properties:
+        predicted: {type: number}
+        observed: {type: number}
+      additionalProperties: true
+      type: object
+      required: [predicted, observed]
+      title: CurvePoint
+    Dataset:
+      properties:
+        id: {type: string}
+        name:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        source:
+          type: string
+          enum: [upload, registered, predictions]
+        created_at: {type: string}
+        row_count: {type: integer}
+        column_count: {type: integer}
+        part_count: {type: integer, description: How many uploads it is made of.}
+        memory_bytes: {type: integer, description: 'Its size once read, which decides whether a fit streams it.'}
+        sha256: {type: string, description: 'Of the file as it was sent; of several, each hash is chained to those before.'}
+        path:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: Where it was registered.
+        predicted_by:
+          anyOf:
+          - {$ref: '#/components/schemas/PredictedBy'}
+          - {type: 'null'}
+        columns:
+          items: {$ref: '#/components/schemas/ColumnProfile'}
+          type: array
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+      additionalProperties: true
+      type: object
+      required: [id, name, source, created_at, row_count, column_count, part_count, memory_bytes, sha256, path, predicted_by,
+        columns, warnings]
+      title: Dataset
+    DatasetEntry:
+      properties:
+        id: {type: string}
+        name:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        source:
+          type: string
+          enum: [upload, registered, predictions]
+        created_at: {type: string}
+        row_count: {type: integer}
+        column_count: {type: integer}
+        part_count: {type: integer, description: How many uploads it is made of.}
+        memory_bytes: {type: integer, description: 'Its size once read, which decides whether a fit streams it.'}
+        sha256: {type: string, description: 'Of the file as it was sent; of several, each hash is chained to those before.'}
+        path:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: Where it was registered.
+        predicted_by:
+          anyOf:
+          - {$ref: '#/components/schemas/PredictedBy'}
+          - {type: 'null'}
+      additionalProperties: true
+      type: object
+      required: [id, name, source, created_at, row_count, column_count, part_count, memory_bytes, sha256, path, predicted_by]
+      title: DatasetEntry
+    DatasetList:
+      properties:
+        total: {type: integer}
+        next_offset:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+        datasets:
+          items: {$ref: '#/components/schemas/DatasetEntry'}
+          type: array
+          description: Newest first.
+      additionalProperties: true
+      type: object
+      required: [total, next_offset, datasets]
+      title: DatasetList
+    Drift:
+      properties:
+        prediction_count: {type: integer}
+        drifted: {type: boolean}
+        score:
+          anyOf:
+          - {$ref: '#/components/schemas/VariableDrift'}
+          - {type: 'null'}
+        predicted_class:
+          anyOf:
+          - {$ref: '#/components/schemas/VariableDrift'}
+          - {type: 'null'}
+          description: For three or more classes.
+        features:
+          items: {$ref: '#/components/schemas/FeatureDrift'}
+          type: array
+      additionalProperties: true
+      type: object
+      required: [prediction_count, drifted, score, predicted_class, features]
+      title: Drift
+    DriftBin:
+      properties:
+        bin: {type: string}
+        training: {type: number}
+        live: {type: number}
+      additionalProperties: true
+      type: object
+      required: [bin, training, live]
+      title: DriftBin
+    DriftStretch:
+      properties:
+        since: {type: string}
+        prediction_count: {type: integer}
+        psi: {type: number}
+        p_value: {type: number}
+      additionalProperties: true
+      type: object
+      required: [since, prediction_count, psi, p_value]
+      title: DriftStretch
+    Feature:
+      properties:
+        name: {type: string}
+        type:
+          type: string
+          enum: [number, boolean, date, text]
+        levels:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+        range:
+          anyOf:
+          - items: {type: number}
+            type: array
+            maxItems: 2
+            minItems: 2
+          - {type: 'null'}
+          description: In training. A date is a number of days since 1970.
+        missing_values:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+            type: array
+          - {type: 'null'}
+          description: Cells that are read as gaps here.
+      additionalProperties: true
+      type: object
+      required: [name, type]
+      title: Feature
+    FeatureDrift:
+      properties:
+        psi: {type: number, description: The population stability index of all the rows.}
+        p_value: {type: number}
+        drifted: {type: boolean}
+        stretch:
+          anyOf:
+          - {$ref: '#/components/schemas/DriftStretch'}
+          - {type: 'null'}
+          description: The newest rows in which the drift shows most.
+        bins:
+          items: {$ref: '#/components/schemas/DriftBin'}
+          type: array
+        name: {type: string}
+      additionalProperties: true
+      type: object
+      required: [psi, p_value, drifted, stretch, bins, name]
+      title: FeatureDrift
+    Finding:
+      properties:
+        kind:
+          type: string
+          enum: [level, slope, coverage]
+        class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: Null for the likeliest class, and for a linear model.
+        since: {type: string}
+        outcome_count: {type: integer}
+        estimate:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: The shift in log odds or the slope; for a linear model, see the manual.
+        p_value: {type: number}
+        changed: {type: boolean, description: False where the model's held-out rows had shown the same.}
+        message: {type: string}
+      additionalProperties: true
+      type: object
+      required: [kind, class, since, outcome_count, estimate, p_value, changed, message]
+      title: Finding
+    Fit:
+      properties:
+        solver:
+          type: string
+          enum: [auto, qr, cholesky, dual, newton, lbfgs, gradient_descent, sgd, coordinate_descent]
+        converged: {type: boolean}
+        iterations: {type: integer}
+        objective: {type: number}
+        optimality: {type: number, description: 'The largest gradient at the answer, on terms of unit scale.'}
+        seconds: {type: number}
+        streaming:
+          anyOf:
+          - {$ref: '#/components/schemas/Streaming'}
+          - {type: 'null'}
+          description: Where the rows were not held in memory.
+        covariance:
+          anyOf:
+          - type: string
+            enum: [model, hc0, hc3, cluster]
+          - {type: string, const: kernel}
+          - {type: 'null'}
+        test:
+          anyOf:
+          - type: string
+            enum: [t, z, likelihood_ratio]
+          - {type: 'null'}
+        coverage: {type: number, description: The level of the coefficients' intervals.}
+        log_likelihood:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        penalized_log_likelihood:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        deviance:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        null_deviance:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        aic:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        bic:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        df_residual:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        df_null: {type: number}
+        deviance_residual_quantiles: {$ref: '#/components/schemas/Quantiles'}
+        residual_sd:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        r_squared:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        adjusted_r_squared:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        f_statistic:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        f_df:
+          anyOf:
+          - items: {type: number}
+            type: array
+            maxItems: 2
+            minItems: 2
+          - {type: 'null'}
+        f_p_value:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        loss_by_iteration:
+          items: {type: number}
+          type: array
+      additionalProperties: true
+      type: object
+      required: [solver, converged, iterations, objective, optimality, seconds, covariance, test, coverage, log_likelihood,
+        deviance, null_deviance, aic, bic, df_residual, df_null, deviance_residual_quantiles, loss_by_iteration]
+      title: Fit
+    Health:
+      properties:
+        status: {type: string, const: ok}
+      additionalProperties: true
+      type: object
+      required: [status]
+      title: Health
+    InferenceError:
+      properties:
+        error: {type: string}
+      type: object
+      required: [error]
+      title: InferenceError
+    InferenceResponse:
+      properties:
+        model_name: {type: string}
+        model_version: {type: string}
+        id:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        parameters:
+          additionalProperties:
+            anyOf:
+            - {type: boolean}
+            - {type: number}
+            - {type: string}
+          type: object
+        outputs:
+          items: {$ref: '#/components/schemas/OutputTensor'}
+          type: array
+      type: object
+      required: [model_name, model_version, parameters, outputs]
+      title: InferenceResponse
+    InputParameters:
+      properties:
+        binary_data_size:
+          anyOf:
+          - {exclusiveMaximum: 9223372036854775808, minimum: 0, type: integer}
+          - {type: 'null'}
+      title: InputParameters
+      type: object
+    IntervalCalibration:
+      properties:
+        kind: {type: string, const: interval_coverage}
+        source:
+          type: string
+          enum: [cross_validation, holdout, request, outcomes, training]
+        row_count: {type: integer}
+        method:
+          type: string
+          enum: [t, conformal]
+        weight_kind:
+          anyOf:
+          - type: string
+            enum: [counts, sampling, precision]
+          - {type: 'null'}
+          description: How the weights were taken. Null without any.
+        coverage:
+          items: {$ref: '#/components/schemas/CoverageLevel'}
+          type: array
+          minItems: 1
+        verdict: {type: string}
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+      additionalProperties: true
+      type: object
+      required: [kind, source, row_count, method, coverage, verdict, warnings]
+      title: IntervalCalibration
+    IntervalSubgroup:
+      properties:
+        kind: {type: string, const: interval_coverage}
+        source:
+          type: string
+          enum: [cross_validation, holdout, request, outcomes, training]
+        row_count: {type: integer}
+        method:
+          type: string
+          enum: [t, conformal]
+        weight_kind:
+          anyOf:
+          - type: string
+            enum: [counts, sampling, precision]
+          - {type: 'null'}
+          description: How the weights were taken. Null without any.
+        coverage:
+          items: {$ref: '#/components/schemas/CoverageLevel'}
+          type: array
+          minItems: 1
+        verdict: {type: string}
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+        group:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+      additionalProperties: true
+      type: object
+      required: [kind, source, row_count, method, coverage, verdict, warnings, group]
+      title: IntervalSubgroup
+    IsotonicCurve:
+      properties:
+        class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+        log_odds:
+          items: {type: number}
+          type: array
+        probabilities:
+          items: {type: number}
+          type: array
+      additionalProperties: true
+      type: object
+      required: [class, log_odds, probabilities]
+      title: IsotonicCurve
+      description: 'From a class''s log odds to its probability: flat outside the knots, and linear in the probability between.'
+    Job:
+      properties:
+        id: {type: string}
+        kind: {type: string, description: 'The id of the operation that it runs, such as `fit`.'}
+        model:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: Where the path, the query or a JSON body of up to 64 KiB names it.
+        state:
+          type: string
+          enum: [queued, running, succeeded, failed, cancelled]
+        progress: {type: number, maximum: 1.0, minimum: 0.0, description: The share of this attempt's work that is done.}
+        stage:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: What it is doing, while it runs.
+        attempts: {type: integer, description: How many times it has been started.}
+        created_at: {type: string}
+        started_at:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        finished_at:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        location:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The path of what it made.
+        result:
+          anyOf:
+          - {$ref: '#/components/schemas/ModelReport'}
+          - {$ref: '#/components/schemas/Dataset'}
+          - {type: 'null'}
+          description: The version or the data set that it made. Null in a list.
+        error:
+          anyOf:
+          - {$ref: '#/components/schemas/Problem'}
+          - {type: 'null'}
+      additionalProperties: true
+      type: object
+      required: [id, kind, model, state, progress, stage, attempts, created_at, started_at, finished_at, location, result,
+        error]
+      title: Job
+    JobList:
+      properties:
+        total: {type: integer}
+        next_offset:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+        jobs:
+          items: {$ref: '#/components/schemas/Job'}
+          type: array
+          description: Newest first.
+      additionalProperties: true
+      type: object
+      required: [total, next_offset, jobs]
+      title: JobList
+    LevelCount:
+      properties:
+        value: {type: string}
+        count: {type: integer, description: 'At least this, where `distinct_count` is null.'}
+      additionalProperties: true
+      type: object
+      required: [value, count]
+      title: LevelCount
+    Measured:
+      properties:
+        calibration:
+          anyOf:
+          - {$ref: '#/components/schemas/ClassifierCalibration'}
+          - {$ref: '#/components/schemas/IntervalCalibration'}
+          - {type: 'null'}
+        metrics:
+          anyOf:
+          - {$ref: '#/components/schemas/ClassifierMetrics'}
+          - {$ref: '#/components/schemas/RegressionMetrics'}
+          - {type: 'null'}
+      additionalProperties: true
+      type: object
+      required: [calibration, metrics]
+      title: Measured
+    Metrics:
+      properties:
+        training:
+          anyOf:
+          - {$ref: '#/components/schemas/ClassifierMetrics'}
+          - {$ref: '#/components/schemas/RegressionMetrics'}
+          - {type: 'null'}
+        validation:
+          anyOf:
+          - {$ref: '#/components/schemas/ClassifierMetrics'}
+          - {$ref: '#/components/schemas/RegressionMetrics'}
+          - {type: 'null'}
+      additionalProperties: true
+      type: object
+      required: [training, validation]
+      title: Metrics
+    ModelList:
+      properties:
+        total: {type: integer}
+        next_offset:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+        models:
+          items: {$ref: '#/components/schemas/VersionEntry'}
+          type: array
+          description: The newest version of each, by name.
+      additionalProperties: true
+      type: object
+      required: [total, next_offset, models]
+      title: ModelList
+    ModelMetadata:
+      properties:
+        name: {type: string}
+        versions:
+          items: {type: string}
+          type: array
+        platform: {type: string}
+        inputs:
+          items: {$ref: '#/components/schemas/TensorMetadata'}
+          type: array
+        outputs:
+          items: {$ref: '#/components/schemas/TensorMetadata'}
+          type: array
+        parameters:
+          additionalProperties: {type: string}
+          type: object
+      type: object
+      required: [name, versions, platform, inputs, outputs, parameters]
+      title: ModelMetadata
+    ModelReady:
+      properties:
+        name: {type: string}
+        ready: {type: boolean}
+      type: object
+      required: [name, ready]
+      title: ModelReady
+    ModelReport:
+      properties:
+        model: {type: string}
+        version: {type: integer}
+        family:
+          anyOf:
+          - type: string
+            enum: [linear, logistic, softmax, one_vs_rest]
+          - {type: string, const: calibrator}
+        target:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        classes:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+            type: array
+          - {type: 'null'}
+        positive_class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+        threshold:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        row_count: {type: integer, maximum: 4.611686018427388e+18, minimum: 1.0}
+        weight_kind:
+          anyOf:
+          - type: string
+            enum: [counts, sampling, precision]
+          - {type: 'null'}
+          description: How the weights were taken. Null without any.
+        features:
+          items: {$ref: '#/components/schemas/Feature'}
+          type: array
+        loss:
+          anyOf:
+          - type: string
+            enum: [squared, absolute, squared_log, cross_entropy, focal, logit_norm]
+          - {type: 'null'}
+        penalty:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        l1_ratio:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        firth:
+          anyOf:
+          - {type: boolean}
+          - {type: 'null'}
+        reference_class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+        splines:
+          items: {type: string}
+          type: array
+        coefficients:
+          items: {$ref: '#/components/schemas/Coefficient'}
+          type: array
+          description: In the features' own units.
+        network:
+          anyOf:
+          - {$ref: '#/components/schemas/Network'}
+          - {type: 'null'}
+        fit:
+          anyOf:
+          - {$ref: '#/components/schemas/Fit'}
+          - {type: 'null'}
+        validation: {$ref: '#/components/schemas/Validation'}
+        metrics: {$ref: '#/components/schemas/Metrics'}
+        calibration:
+          anyOf:
+          - {$ref: '#/components/schemas/CalibrationHeadline'}
+          - {type: 'null'}
+        repair:
+          anyOf:
+          - {$ref: '#/components/schemas/Repair'}
+          - {type: 'null'}
+        recalibrated_from:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+        provenance:
+          anyOf:
+          - {$ref: '#/components/schemas/Provenance'}
+          - {type: 'null'}
+          description: Null for a model from a release that kept none.
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+        created_at: {type: string}
+      additionalProperties: true
+      type: object
+      required: [model, version, family, target, classes, positive_class, threshold, row_count, features, loss, penalty, l1_ratio,
+        firth, reference_class, splines, coefficients, network, fit, validation, metrics, calibration, repair, warnings, created_at]
+      title: ModelReport
+    MonitorReport:
+      properties:
+        model: {type: string}
+        version: {type: integer}
+        calibration:
+          anyOf:
+          - {$ref: '#/components/schemas/ClassifierCalibration'}
+          - {$ref: '#/components/schemas/IntervalCalibration'}
+          - {type: 'null'}
+        metrics:
+          anyOf:
+          - {$ref: '#/components/schemas/ClassifierMetrics'}
+          - {$ref: '#/components/schemas/RegressionMetrics'}
+          - {type: 'null'}
+        prediction_count: {type: integer}
+        outcome_count: {type: integer}
+        status:
+          type: string
+          enum: [steady, miscalibrated, never_calibrated, incomplete_outcomes, too_few_outcomes]
+        verdict: {type: string}
+        detectable_shift:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: The least shift in log odds that these outcomes would show.
+        settled_until:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: 'Where later outcomes are still coming in, the time before which they were judged: an `until`.'
+        findings:
+          items: {$ref: '#/components/schemas/Finding'}
+          type: array
+        training: {$ref: '#/components/schemas/Measured', description: Of the rows that were held out when the version was
+            made.}
+        drift: {$ref: '#/components/schemas/Drift'}
+        windows:
+          items: {$ref: '#/components/schemas/Window'}
+          type: array
+          description: By the time of the prediction, oldest first.
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+      additionalProperties: true
+      type: object
+      required: [model, version, calibration, metrics, prediction_count, outcome_count, status, verdict, detectable_shift,
+        settled_until, findings, training, drift, windows, warnings]
+      title: MonitorReport
+    Network:
+      properties:
+        hidden_units: {type: integer}
+        activation:
+          type: string
+          enum: [identity, sigmoid, relu]
+        terms:
+          items: {type: string}
+          type: array
+        hidden_weights:
+          items:
+            items: {type: number}
+            type: array
+          type: array
+          description: For each unit, a weight for each term.
+        output_weights:
+          items:
+            items: {type: number}
+            type: array
+          type: array
+          description: For each score, an intercept and a weight for each unit.
+      additionalProperties: true
+      type: object
+      required: [hidden_units, activation, terms, hidden_weights, output_weights]
+      title: Network
+    OutOfTime:
+      properties:
+        column:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        cutoffs:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - items: {type: number}
+            type: array
+          minLength: 1
+          description: Where each held-out span starts. A model of all the earlier rows scored it.
+      additionalProperties: true
+      type: object
+      required: [column, cutoffs]
+      title: OutOfTime
+    OutcomesReceipt:
+      properties:
+        model: {type: string}
+        version: {type: integer}
+        row_count: {type: integer}
+        stored: {type: integer}
+        repeated: {type: integer, description: The same outcome was stored already.}
+        conflicting: {type: integer, description: 'Another outcome or weight was stored already, and stands.'}
+        overwritten: {type: integer}
+        skipped: {type: integer, description: 'The row has no true value, or a weight of 0.'}
+        unknown: {type: integer, description: No recorded prediction has the id.}
+        unknown_ids:
+          items:
+            anyOf:
+            - {type: boolean}
+            - {type: integer}
+            - {type: number}
+            - {type: string}
+          type: array
+          description: The first 1,000.
+        versions:
+          items: {$ref: '#/components/schemas/VersionReceipt'}
+          type: array
+          description: Those that had recorded any of the ids.
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+      additionalProperties: true
+      type: object
+      required: [model, version, row_count, stored, repeated, conflicting, overwritten, skipped, unknown, unknown_ids, versions,
+        warnings]
+      title: OutcomesReceipt
+      description: Each row is in one of the six counts after `row_count`.
+    OutputTensor:
+      properties:
+        name: {type: string}
+        datatype:
+          type: string
+          enum: [BOOL, UINT8, UINT16, UINT32, UINT64, INT8, INT16, INT32, INT64, FP16, FP32, FP64, BYTES]
+        shape:
+          items: {type: integer}
+          type: array
+        parameters:
+          anyOf:
+          - {$ref: '#/components/schemas/InputParameters'}
+          - {type: 'null'}
+        data:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: number}
+              - {type: string}
+              - {type: 'null'}
+            type: array
+          - {type: 'null'}
+      type: object
+      required: [name, datatype, shape]
+      title: OutputTensor
+    PathPoint:
+      properties:
+        penalty: {type: number}
+        loss:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+      additionalProperties: true
+      type: object
+      required: [penalty, loss]
+      title: PathPoint
+    PlotEntry:
+      properties:
+        name: {type: string}
+        title: {type: string}
+        about: {type: string}
+        url: {type: string}
+        options:
+          items: {type: string}
+          type: array
+        available: {type: boolean}
+        code:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: Of the error that drawing it gives, where it is not available.
+        reason:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+      additionalProperties: true
+      type: object
+      required: [name, title, about, url, options, available, code, reason]
+      title: PlotEntry
+    PlotList:
+      properties:
+        model: {type: string}
+        version: {type: integer}
+        plots:
+          items: {$ref: '#/components/schemas/PlotEntry'}
+          type: array
+        features:
+          items: {type: string}
+          type: array
+          description: The choices for the plot `feature`, the most influential first.
+        number_features:
+          items: {type: string}
+          type: array
+          description: Those of them that the plot `boundary` takes.
+      additionalProperties: true
+      type: object
+      required: [model, version, plots, features, number_features]
+      title: PlotList
+    PredictedBy:
+      properties:
+        model: {type: string}
+        version: {type: integer}
+        dataset: {type: string, description: 'The data set whose rows were predicted, in the same order.'}
+        classes:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+            type: array
+          - {type: 'null'}
+        calibration:
+          anyOf:
+          - {$ref: '#/components/schemas/CalibrationHeadline'}
+          - {type: 'null'}
+      additionalProperties: true
+      type: object
+      required: [model, version, dataset, classes, calibration]
+      title: PredictedBy
+    Predictions:
+      properties:
+        model: {type: string}
+        version: {type: integer}
+        logits:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: number}
+              - {type: 'null'}
+            type: array
+          - items:
+              items:
+                anyOf:
+                - {type: number}
+                - {type: 'null'}
+              type: array
+            type: array
+          - {type: 'null'}
+        sets:
+          anyOf:
+          - items:
+              items:
+                anyOf:
+                - {type: boolean}
+                - {type: integer}
+                - {type: number}
+                - {type: string}
+              type: array
+            type: array
+          - {type: 'null'}
+        intervals:
+          anyOf:
+          - items:
+              items:
+                anyOf:
+                - {type: number}
+                - {type: 'null'}
+              type: array
+            type: array
+          - {type: 'null'}
+        std_errors:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: number}
+              - {type: 'null'}
+            type: array
+          - {type: 'null'}
+          description: Of each row's score.
+        confidence_intervals:
+          anyOf:
+          - items:
+              items:
+                anyOf:
+                - {type: number}
+                - {type: 'null'}
+              type: array
+            type: array
+          - {type: 'null'}
+        contributions:
+          anyOf:
+          - items:
+              additionalProperties:
+                anyOf:
+                - {type: number}
+                - items: {type: number}
+                  type: array
+              type: object
+            type: array
+          - {type: 'null'}
+        baseline:
+          anyOf:
+          - {type: number}
+          - items: {type: number}
+            type: array
+          - {type: 'null'}
+        ids:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+              - {type: 'null'}
+            type: array
+          - {type: 'null'}
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+        predictions:
+          items:
+            anyOf:
+            - {type: boolean}
+            - {type: integer}
+            - {type: number}
+            - {type: string}
+            - {type: 'null'}
+          type: array
+      additionalProperties: true
+      type: object
+      required: [model, version, warnings, predictions]
+      title: Predictions
+    Probabilities:
+      properties:
+        model: {type: string}
+        version: {type: integer}
+        logits:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: number}
+              - {type: 'null'}
+            type: array
+          - items:
+              items:
+                anyOf:
+                - {type: number}
+                - {type: 'null'}
+              type: array
+            type: array
+          - {type: 'null'}
+        sets:
+          anyOf:
+          - items:
+              items:
+                anyOf:
+                - {type: boolean}
+                - {type: integer}
+                - {type: number}
+                - {type: string}
+              type: array
+            type: array
+          - {type: 'null'}
+        intervals:
+          anyOf:
+          - items:
+              items:
+                anyOf:
+                - {type: number}
+                - {type: 'null'}
+              type: array
+            type: array
+          - {type: 'null'}
+        std_errors:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: number}
+              - {type: 'null'}
+            type: array
+          - {type: 'null'}
+          description: Of each row's score.
+        confidence_intervals:
+          anyOf:
+          - items:
+              items:
+                anyOf:
+                - {type: number}
+                - {type: 'null'}
+              type: array
+            type: array
+          - {type: 'null'}
+        contributions:
+          anyOf:
+          - items:
+              additionalProperties:
+                anyOf:
+                - {type: number}
+                - items: {type: number}
+                  type: array
+              type: object
+            type: array
+          - {type: 'null'}
+        baseline:
+          anyOf:
+          - {type: number}
+          - items: {type: number}
+            type: array
+          - {type: 'null'}
+        ids:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+              - {type: 'null'}
+            type: array
+          - {type: 'null'}
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+        classes:
+          items:
+            anyOf:
+            - {type: boolean}
+            - {type: integer}
+            - {type: number}
+            - {type: string}
+          type: array
+        positive_class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: Where there are two classes.
+        probabilities:
+          items:
+            items: {type: number}
+            type: array
+          type: array
+        calibration:
+          anyOf:
+          - {$ref: '#/components/schemas/CalibrationHeadline'}
+          - {type: 'null'}
+          description: Null where an option changed the probabilities.
+        predictions:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+            type: array
+          - {type: 'null'}
+          description: Where the call gave a threshold.
+      additionalProperties: true
+      type: object
+      required: [model, version, warnings, classes, probabilities, calibration]
+      title: Probabilities
+    Problem:
+      properties:
+        status: {type: integer}
+        title: {type: string}
+        detail: {type: string}
+        code: {type: string, description: 'Stable, and listed in docs/errors.md.'}
+        errors:
+          items: {$ref: '#/components/schemas/CellError'}
+          type: array
+          maxItems: 20
+          default: []
+      additionalProperties: true
+      type: object
+      required: [status, title, detail, code]
+      title: Problem
+      description: An RFC 9457 problem report.
+    Provenance:
+      properties:
+        operation: {type: string, description: 'What made the version: `fit`, `recalibrate` or `add_calibrator`.'}
+        options: {additionalProperties: true, type: object, description: 'With the defaults that do not depend on the data.
+            Of a list with a value for each row, its length.'}
+        data_sha256:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: Of the file as it was sent; for JSON, of its cells alone.
+        dataset:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The data set that gave the rows, whose `sha256` the hash then is.
+        software:
+          additionalProperties: {type: string}
+          type: object
+          description: The versions of betahat, NumPy, SciPy and Python.
+      additionalProperties: true
+      type: object
+      required: [operation, options, data_sha256, software]
+      title: Provenance
+    Quantiles:
+      properties:
+        min: {type: number}
+        q1: {type: number}
+        median: {type: number}
+        q3: {type: number}
+        max: {type: number}
+      additionalProperties: true
+      type: object
+      required: [min, q1, median, q3, max]
+      title: Quantiles
+    Rates:
+      properties:
+        precision:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        recall:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        f1:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+      additionalProperties: true
+      type: object
+      required: [precision, recall, f1]
+      title: Rates
+    RegressionEvaluation:
+      properties:
+        model: {type: string}
+        version: {type: integer}
+        row_count: {type: integer}
+        rmse:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        mae:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        r_squared:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        rmsle:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        classes: {type: 'null'}
+        weight_kind:
+          anyOf:
+          - type: string
+            enum: [counts, sampling, precision]
+          - {type: 'null'}
+          description: How the weights were taken. Null without any.
+        calibration: {type: 'null'}
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+      additionalProperties: true
+      type: object
+      required: [model, version, row_count, rmse, mae, r_squared, classes, calibration, warnings]
+      title: RegressionEvaluation
+    RegressionMetrics:
+      properties:
+        row_count: {type: integer}
+        rmse:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        mae:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        r_squared:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        rmsle:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+      additionalProperties: true
+      type: object
+      required: [row_count, rmse, mae, r_squared]
+      title: RegressionMetrics
+    Repair:
+      properties:
+        method:
+          anyOf:
+          - {type: string, const: none}
+          - type: string
+            enum: [temperature, platt, intercept, isotonic]
+        temperature:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        slope:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        intercept:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        intercepts:
+          anyOf:
+          - items: {type: number}
+            type: array
+          - {type: 'null'}
+        curves:
+          anyOf:
+          - items: {$ref: '#/components/schemas/IsotonicCurve'}
+            type: array
+          - {type: 'null'}
+        prevalence:
+          anyOf:
+          - {type: number}
+          - items: {type: number}
+            type: array
+          - {type: 'null'}
+        prevalence_shift:
+          anyOf:
+          - {type: number}
+          - items: {type: number}
+            type: array
+          - {type: 'null'}
+          description: What `prevalence` adds to the log odds, or to each class's logit, after any other repair.
+        shift_in_intercept: {type: boolean, description: Whether the intercepts of `coefficients` include that., default: false}
+        input_classes:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+            type: array
+          - {type: 'null'}
+          description: 'For POST /calibrators: the order in which unnamed columns of probabilities are expected.'
+        before: {$ref: '#/components/schemas/RepairScores'}
+        after: {$ref: '#/components/schemas/RepairScores'}
+      additionalProperties: true
+      type: object
+      required: [method, before, after]
+      title: Repair
+    RepairScores:
+      properties:
+        ece: {type: number}
+        ece_interval:
+          items: {type: number}
+          type: array
+          maxItems: 2
+          minItems: 2
+        kind:
+          type: string
+          enum: [positive_class, top_label, classwise]
+        source:
+          type: string
+          enum: [cross_validation, holdout, request, outcomes, training]
+        row_count: {type: integer}
+        log_loss:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        brier: {type: number}
+      additionalProperties: true
+      type: object
+      required: [ece, ece_interval, kind, source, row_count, log_loss, brier]
+      title: RepairScores
+    RowSchema:
+      properties:
+        $schema: {type: string}
+        title: {type: string, description: 'The version, as `name:3`.'}
+        description: {type: string}
+        type: {type: string, const: object}
+        properties:
+          additionalProperties: {additionalProperties: true, type: object}
+          type: object
+          description: The features, in the order that `X` takes them.
+        required:
+          items: {type: string}
+          type: array
+      additionalProperties: true
+      type: object
+      required: [$schema, title, description, type, properties, required]
+      title: RowSchema
+      description: A JSON Schema, of one record in the `rows` of a request.
+    ServerLive:
+      properties:
+        live: {type: boolean}
+      type: object
+      required: [live]
+      title: ServerLive
+    ServerMetadata:
+      properties:
+        name: {type: string}
+        version: {type: string}
+        extensions:
+          items: {type: string}
+          type: array
+      type: object
+      required: [name, version, extensions]
+      title: ServerMetadata
+    ServerReady:
+      properties:
+        live: {type: boolean}
+        ready: {type: boolean}
+      type: object
+      required: [live, ready]
+      title: ServerReady
+    Streaming:
+      properties:
+        place:
+          type: string
+          enum: [disk, dask]
+        passes: {type: integer, description: How many times the rows were gone through.}
+        bytes: {type: integer}
+      additionalProperties: true
+      type: object
+      required: [place, passes, bytes]
+      title: Streaming
+    TensorMetadata:
+      properties:
+        name: {type: string}
+        datatype:
+          type: string
+          enum: [BOOL, UINT8, UINT16, UINT32, UINT64, INT8, INT16, INT32, INT64, FP16, FP32, FP64, BYTES]
+        shape:
+          items: {type: integer}
+          type: array
+      type: object
+      required: [name, datatype, shape]
+      title: TensorMetadata
+    Validation:
+      properties:
+        source:
+          type: string
+          enum: [cross_validation, holdout, request, outcomes, training]
+        folds: {type: integer}
+        seed: {type: integer}
+        out_of_time:
+          anyOf:
+          - {$ref: '#/components/schemas/OutOfTime'}
+          - {type: 'null'}
+        penalty_path:
+          items: {$ref: '#/components/schemas/PathPoint'}
+          type: array
+          description: The held-out loss of each penalty that was tried.
+      additionalProperties: true
+      type: object
+      required: [source, folds, seed, penalty_path]
+      title: Validation
+    VariableDrift:
+      properties:
+        psi: {type: number, description: The population stability index of all the rows.}
+        p_value: {type: number}
+        drifted: {type: boolean}
+        stretch:
+          anyOf:
+          - {$ref: '#/components/schemas/DriftStretch'}
+          - {type: 'null'}
+          description: The newest rows in which the drift shows most.
+        bins:
+          items: {$ref: '#/components/schemas/DriftBin'}
+          type: array
+      additionalProperties: true
+      type: object
+      required: [psi, p_value, drifted, stretch, bins]
+      title: VariableDrift
+    VersionEntry:
+      properties:
+        model: {type: string}
+        version: {type: integer}
+        created_at: {type: string}
+        family: {type: string}
+        row_count: {type: integer}
+        sha256: {type: string, description: Of its artifact.}
+      additionalProperties: true
+      type: object
+      required: [model, version, created_at, family, row_count, sha256]
+      title: VersionEntry
+    VersionList:
+      properties:
+        total: {type: integer}
+        next_offset:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+        model: {type: string}
+        versions:
+          items: {$ref: '#/components/schemas/VersionEntry'}
+          type: array
+          description: Newest first.
+      additionalProperties: true
+      type: object
+      required: [total, next_offset, model, versions]
+      title: VersionList
+    VersionReceipt:
+      properties:
+        version: {type: integer}
+        matched: {type: integer}
+        stored: {type: integer}
+      additionalProperties: true
+      type: object
+      required: [version, matched, stored]
+      title: VersionReceipt
+    WarningEntry:
+      properties:
+        code: {type: string, description: 'Stable, and listed in docs/errors.md.'}
+        message: {type: string}
+        column:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+        rows:
+          items: {type: integer}
+          type: array
+          description: The first rows that it concerns, counted from 0.
+          default: []
+      additionalProperties: true
+      type: object
+      required: [code, message]
+      title: WarningEntry
+    Window:
+      properties:
+        start: {type: string}
+        end: {type: string}
+        prediction_count: {type: integer}
+        outcome_count: {type: integer}
+        calibration:
+          anyOf:
+          - {$ref: '#/components/schemas/WindowCalibration'}
+          - {$ref: '#/components/schemas/WindowCoverage'}
+          - {type: 'null'}
+        metrics:
+          anyOf:
+          - additionalProperties:
+              anyOf:
+              - {type: number}
+              - {type: 'null'}
+            type: object
+          - {type: 'null'}
+          description: accuracy, log_loss, brier and auc; for a linear model, rmse, mae and r_squared.
+        drift:
+          anyOf:
+          - {$ref: '#/components/schemas/WindowDrift'}
+          - {type: 'null'}
+      additionalProperties: true
+      type: object
+      required: [start, end, prediction_count, outcome_count, calibration, metrics, drift]
+      title: Window
+    WindowCalibration:
+      properties:
+        ece: {type: number}
+        ece_interval:
+          items: {type: number}
+          type: array
+          maxItems: 2
+          minItems: 2
+        observed_over_expected:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        row_count: {type: integer}
+      additionalProperties: true
+      type: object
+      required: [ece, ece_interval, observed_over_expected, row_count]
+      title: WindowCalibration
+    WindowCoverage:
+      properties:
+        coverage:
+          items: {$ref: '#/components/schemas/CoverageLevel'}
+          type: array
+        row_count: {type: integer}
+      additionalProperties: true
+      type: object
+      required: [coverage, row_count]
+      title: WindowCoverage
+    WindowDrift:
+      properties:
+        score: {type: number}
+        features:
+          additionalProperties: {type: number}
+          type: object
+      additionalProperties: true
+      type: object
+      required: [score, features]
+      title: WindowDrift
+      description: Population stability indices.
     AliasRequest:
       additionalProperties: false
       properties:
         expected_version:
           anyOf:
-          - {type: integer}
+          - {exclusiveMaximum: 1000000000, minimum: 1, type: integer}
           - {type: 'null'}
           description: Refuse unless the alias points at this version.
-          exclusiveMaximum: 1000000000
-          minimum: 1
         version:
           anyOf:
-          - {type: integer}
+          - {exclusiveMaximum: 1000000000, minimum: 1, type: integer}
           - {type: 'null'}
           description: The version to point at. It must be given.
-          exclusiveMaximum: 1000000000
-          minimum: 1
       title: AliasRequest
       type: object
     AppendRequest:
       additionalProperties: false
       properties:
+        rows:
+          anyOf:
+          - items:
+              additionalProperties:
+                anyOf:
+                - {type: number}
+                - {type: integer}
+                - {type: string}
+                - {type: boolean}
+                - {type: 'null'}
+              type: object
+            type: array
+          - {type: 'null'}
+          description: Rows whose values are matched to features by name.
+        X:
+          anyOf:
+          - items:
+              items:
+                anyOf:
+                - {type: number}
+                - {type: integer}
+                - {type: string}
+                - {type: boolean}
+                - {type: 'null'}
+              type: array
+            type: array
+          - {type: 'null'}
+          description: Rows whose values are matched by position, or by `feature_names`.
+        y:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: number}
+              - {type: integer}
+              - {type: string}
+              - {type: boolean}
+              - {type: 'null'}
+            type: array
+          - items:
+              items: {type: number}
+              type: array
+            type: array
+          - {type: 'null'}
+          description: The true value of each row, or one-hot or soft rows.
         text:
           anyOf:
           - items: {type: string}
@@ -3278,10 +6180,9 @@ components:
           description: Columns to keep as they are written, even where they look like numbers.
         expected_row_count:
           anyOf:
-          - {type: integer}
+          - {minimum: 0, type: integer}
           - {type: 'null'}
           description: Add nothing unless the data set has this many rows.
-          minimum: 0
         feature_names:
           anyOf:
           - items: {type: string}
@@ -3320,15 +6221,20 @@ components:
           - {type: string}
           - {type: 'null'}
           description: The worksheet to read.
+      title: AppendRequest
+      type: object
+    CalibrationRequest:
+      additionalProperties: false
+      properties:
         rows:
           anyOf:
           - items:
               additionalProperties:
                 anyOf:
-                - {type: boolean}
-                - {type: integer}
                 - {type: number}
+                - {type: integer}
                 - {type: string}
+                - {type: boolean}
                 - {type: 'null'}
               type: object
             type: array
@@ -3339,10 +6245,10 @@ components:
           - items:
               items:
                 anyOf:
-                - {type: boolean}
-                - {type: integer}
                 - {type: number}
+                - {type: integer}
                 - {type: string}
+                - {type: boolean}
                 - {type: 'null'}
               type: array
             type: array
@@ -3352,10 +6258,10 @@ components:
           anyOf:
           - items:
               anyOf:
-              - {type: boolean}
-              - {type: integer}
               - {type: number}
+              - {type: integer}
               - {type: string}
+              - {type: boolean}
               - {type: 'null'}
             type: array
           - items:
@@ -3364,209 +6270,30 @@ components:
             type: array
           - {type: 'null'}
           description: The true value of each row, or one-hot or soft rows.
-      title: AppendRequest
-      type: object
-    Bin:
-      additionalProperties: true
-      properties:
-        class:
-          anyOf:
-          - {type: boolean}
-          - {type: integer}
-          - {type: number}
-          - {type: string}
-          - {type: 'null'}
-          default: null
-          description: With `kind=classwise`.
-        lower: {type: number}
-        upper: {type: number}
-        count: {type: number}
-        predicted:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        observed:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        observed_interval:
+        probabilities:
           anyOf:
           - items: {type: number}
-            maxItems: 2
-            minItems: 2
+            type: array
+          - items:
+              items: {type: number}
+              type: array
+            type: array
+          - items: {type: string}
             type: array
           - {type: 'null'}
-      required: [lower, upper, count, predicted, observed, observed_interval]
-      title: Bin
-      type: object
-    BrierParts:
-      additionalProperties: true
-      description: brier = reliability − resolution + uncertainty + within_bins.
-      properties:
-        reliability: {type: number}
-        resolution: {type: number}
-        uncertainty: {type: number}
-        within_bins: {type: number}
-      required: [reliability, resolution, uncertainty, within_bins]
-      title: BrierParts
-      type: object
-    CalibrationHeadline:
-      additionalProperties: true
-      properties:
-        ece: {description: The expected calibration error., type: number}
-        ece_interval:
-          items: {type: number}
-          maxItems: 2
-          minItems: 2
-          type: array
-        kind:
-          enum: [positive_class, top_label, classwise]
-          type: string
-        source:
-          enum: [cross_validation, holdout, request, outcomes, training]
-          type: string
-        row_count: {type: integer}
-        method:
+          description: Another model's probabilities, flat for the positive class; with a file, their columns' names.
+        logits:
           anyOf:
-          - {const: none, type: string}
-          - enum: [temperature, platt, intercept, isotonic]
-            type: string
-          description: The repair that these probabilities have had.
-      required: [ece, ece_interval, kind, source, row_count, method]
-      title: CalibrationHeadline
-      type: object
-    CalibrationReport:
-      additionalProperties: true
-      properties:
-        ece: {description: The expected calibration error., type: number}
-        ece_interval:
-          items: {type: number}
-          maxItems: 2
-          minItems: 2
-          type: array
-        kind:
-          enum: [positive_class, top_label, classwise]
-          type: string
-        source:
-          enum: [cross_validation, holdout, request, outcomes, training]
-          type: string
-        row_count: {type: integer}
-        method:
-          anyOf:
-          - {const: none, type: string}
-          - enum: [temperature, platt, intercept, isotonic]
-            type: string
-          description: The repair that these probabilities have had.
-        weight_kind:
-          anyOf:
-          - enum: [counts, sampling, precision]
-            type: string
+          - items: {type: number}
+            type: array
+          - items:
+              items: {type: number}
+              type: array
+            type: array
+          - items: {type: string}
+            type: array
           - {type: 'null'}
-          default: null
-          description: How the weights were taken. Null without any.
-        classes:
-          items:
-            anyOf:
-            - {type: boolean}
-            - {type: integer}
-            - {type: number}
-            - {type: string}
-          type: array
-        positive_class:
-          anyOf:
-          - {type: boolean}
-          - {type: integer}
-          - {type: number}
-          - {type: string}
-          - {type: 'null'}
-        binning:
-          enum: [width, mass]
-          type: string
-        ece_noise_floor: {description: The ECE that a perfectly calibrated model would show on these rows., type: number}
-        p_value: {type: number}
-        mce: {description: The largest gap of any bin., type: number}
-        smooth_ece: {description: An error that needs no bins., type: number}
-        brier: {type: number}
-        brier_decomposition: {$ref: '#/components/schemas/BrierParts'}
-        log_loss:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        observed_over_expected:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        slope:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        slope_std_error:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-        intercept:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        intercept_std_error:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-        intercept_slope_fixed:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        intercept_slope_fixed_std_error:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-        spiegelhalter_z:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        spiegelhalter_p_value:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        bins:
-          items: {$ref: '#/components/schemas/Bin'}
-          type: array
-        curve:
-          items: {$ref: '#/components/schemas/CurvePoint'}
-          type: array
-        histogram:
-          description: Weighted counts of confidence, in bins of equal width.
-          items: {type: number}
-          minItems: 1
-          type: array
-        verdict: {type: string}
-        warnings:
-          items: {$ref: '#/components/schemas/WarningEntry'}
-          type: array
-        model:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-          description: Null for probabilities that came with the request.
-        version:
-          anyOf:
-          - {type: integer}
-          - {type: 'null'}
-        subgroups:
-          default: []
-          items: {$ref: '#/components/schemas/ClassifierSubgroup'}
-          type: array
-      required: [ece, ece_interval, kind, source, row_count, method, classes, positive_class, binning, ece_noise_floor, p_value,
-        mce, smooth_ece, brier, brier_decomposition, log_loss, observed_over_expected, slope, intercept, intercept_slope_fixed,
-        spiegelhalter_z, spiegelhalter_p_value, bins, curve, histogram, verdict, warnings, model, version]
-      title: CalibrationReport
-      type: object
-    CalibrationRequest:
-      additionalProperties: false
-      properties:
+          description: As `probabilities`, before the sigmoid or softmax.
         model:
           anyOf:
           - {type: string}
@@ -3574,10 +6301,9 @@ components:
           description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         bins:
           anyOf:
-          - {type: integer}
+          - {minimum: 1, type: integer}
           - {type: 'null'}
           description: The number of bins. By default, `10`.
-          minimum: 1
         binning:
           anyOf:
           - enum: [width, mass]
@@ -3600,25 +6326,19 @@ components:
           description: The class of `kind=positive_class`, and of a flat list.
         coverage:
           anyOf:
-          - {type: number}
+          - {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
           - {type: 'null'}
           description: For a linear model, a further level to check.
-          exclusiveMaximum: 1
-          exclusiveMinimum: 0
         seed:
           anyOf:
-          - {type: integer}
+          - {maximum: 9223372036854775807, minimum: 0, type: integer}
           - {type: 'null'}
           description: Seeds the redrawn labels behind the noise floor. By default, `0`.
-          maximum: 9223372036854775807
-          minimum: 0
         temperature:
           anyOf:
-          - {type: number}
+          - {maximum: 1000000.0, minimum: 1.0e-06, type: number}
           - {type: 'null'}
           description: Divide the logits by this.
-          maximum: 1000000.0
-          minimum: 1.0e-06
         calibrated:
           anyOf:
           - {type: boolean}
@@ -3626,13 +6346,11 @@ components:
           description: False passes over the model's calibrator. By default, `true`.
         prevalence:
           anyOf:
-          - {type: number}
+          - {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
           - items: {type: number}
             type: array
           - {type: 'null'}
           description: Correct for this share of the positive class, or of each class.
-          exclusiveMaximum: 1
-          exclusiveMinimum: 0
         target:
           anyOf:
           - {type: string}
@@ -3720,15 +6438,20 @@ components:
           - {type: string}
           - {type: 'null'}
           description: The worksheet to read.
+      title: CalibrationRequest
+      type: object
+    CalibratorRequest:
+      additionalProperties: false
+      properties:
         rows:
           anyOf:
           - items:
               additionalProperties:
                 anyOf:
-                - {type: boolean}
-                - {type: integer}
                 - {type: number}
+                - {type: integer}
                 - {type: string}
+                - {type: boolean}
                 - {type: 'null'}
               type: object
             type: array
@@ -3739,10 +6462,10 @@ components:
           - items:
               items:
                 anyOf:
-                - {type: boolean}
-                - {type: integer}
                 - {type: number}
+                - {type: integer}
                 - {type: string}
+                - {type: boolean}
                 - {type: 'null'}
               type: array
             type: array
@@ -3752,10 +6475,10 @@ components:
           anyOf:
           - items:
               anyOf:
-              - {type: boolean}
-              - {type: integer}
               - {type: number}
+              - {type: integer}
               - {type: string}
+              - {type: boolean}
               - {type: 'null'}
             type: array
           - items:
@@ -3775,7 +6498,7 @@ components:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          description: Another model's probabilities, flat for the positive class; with a file, the names of their columns.
+          description: Another model's probabilities, flat for the positive class; with a file, their columns' names.
         logits:
           anyOf:
           - items: {type: number}
@@ -3788,11 +6511,6 @@ components:
             type: array
           - {type: 'null'}
           description: As `probabilities`, before the sigmoid or softmax.
-      title: CalibrationRequest
-      type: object
-    CalibratorRequest:
-      additionalProperties: false
-      properties:
         model:
           anyOf:
           - {type: string}
@@ -3828,13 +6546,11 @@ components:
           description: The repair. By default `platt` for two classes, `temperature` for more, `none` with prevalence.
         prevalence:
           anyOf:
-          - {type: number}
+          - {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
           - items: {type: number}
             type: array
           - {type: 'null'}
           description: The true share of the positive class, or of each class, if these rows' is not.
-          exclusiveMaximum: 1
-          exclusiveMinimum: 0
         classes:
           anyOf:
           - items:
@@ -3868,18 +6584,14 @@ components:
           description: 'A column, or a list: rows that must share a fold.'
         folds:
           anyOf:
-          - {type: integer}
+          - {maximum: 100, minimum: 2, type: integer}
           - {type: 'null'}
           description: Folds on which the repair is judged. By default, `5`.
-          maximum: 100
-          minimum: 2
         seed:
           anyOf:
-          - {type: integer}
+          - {maximum: 9223372036854775807, minimum: 0, type: integer}
           - {type: 'null'}
           description: Seeds the folds. By default, `0`.
-          maximum: 9223372036854775807
-          minimum: 0
         dataset:
           anyOf:
           - {type: string}
@@ -3923,15 +6635,20 @@ components:
           - {type: string}
           - {type: 'null'}
           description: The worksheet to read.
+      title: CalibratorRequest
+      type: object
+    EvaluateRequest:
+      additionalProperties: false
+      properties:
         rows:
           anyOf:
           - items:
               additionalProperties:
                 anyOf:
-                - {type: boolean}
-                - {type: integer}
                 - {type: number}
+                - {type: integer}
                 - {type: string}
+                - {type: boolean}
                 - {type: 'null'}
               type: object
             type: array
@@ -3942,10 +6659,10 @@ components:
           - items:
               items:
                 anyOf:
-                - {type: boolean}
-                - {type: integer}
                 - {type: number}
+                - {type: integer}
                 - {type: string}
+                - {type: boolean}
                 - {type: 'null'}
               type: array
             type: array
@@ -3955,10 +6672,10 @@ components:
           anyOf:
           - items:
               anyOf:
-              - {type: boolean}
-              - {type: integer}
               - {type: number}
+              - {type: integer}
               - {type: string}
+              - {type: boolean}
               - {type: 'null'}
             type: array
           - items:
@@ -3978,7 +6695,7 @@ components:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          description: Another model's probabilities, flat for the positive class; with a file, the names of their columns.
+          description: Another model's probabilities, flat for the positive class; with a file, their columns' names.
         logits:
           anyOf:
           - items: {type: number}
@@ -3991,703 +6708,6 @@ components:
             type: array
           - {type: 'null'}
           description: As `probabilities`, before the sigmoid or softmax.
-      title: CalibratorRequest
-      type: object
-    CellError:
-      additionalProperties: true
-      properties:
-        row:
-          anyOf:
-          - {type: integer}
-          - {type: 'null'}
-          description: Counts data rows from 0.
-        column:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-        message: {type: string}
-        line:
-          anyOf:
-          - {type: integer}
-          - {type: 'null'}
-          default: null
-          description: Counts a file's lines from 1.
-      required: [row, column, message]
-      title: CellError
-      type: object
-    ClassRates:
-      additionalProperties: true
-      properties:
-        precision:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        recall:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        f1:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        class:
-          anyOf:
-          - {type: boolean}
-          - {type: integer}
-          - {type: number}
-          - {type: string}
-        support: {type: number}
-      required: [precision, recall, f1, class, support]
-      title: ClassRates
-      type: object
-    ClassifierCalibration:
-      additionalProperties: true
-      properties:
-        ece: {description: The expected calibration error., type: number}
-        ece_interval:
-          items: {type: number}
-          maxItems: 2
-          minItems: 2
-          type: array
-        kind:
-          enum: [positive_class, top_label, classwise]
-          type: string
-        source:
-          enum: [cross_validation, holdout, request, outcomes, training]
-          type: string
-        row_count: {type: integer}
-        method:
-          anyOf:
-          - {const: none, type: string}
-          - enum: [temperature, platt, intercept, isotonic]
-            type: string
-          description: The repair that these probabilities have had.
-        weight_kind:
-          anyOf:
-          - enum: [counts, sampling, precision]
-            type: string
-          - {type: 'null'}
-          default: null
-          description: How the weights were taken. Null without any.
-        classes:
-          items:
-            anyOf:
-            - {type: boolean}
-            - {type: integer}
-            - {type: number}
-            - {type: string}
-          type: array
-        positive_class:
-          anyOf:
-          - {type: boolean}
-          - {type: integer}
-          - {type: number}
-          - {type: string}
-          - {type: 'null'}
-        binning:
-          enum: [width, mass]
-          type: string
-        ece_noise_floor: {description: The ECE that a perfectly calibrated model would show on these rows., type: number}
-        p_value: {type: number}
-        mce: {description: The largest gap of any bin., type: number}
-        smooth_ece: {description: An error that needs no bins., type: number}
-        brier: {type: number}
-        brier_decomposition: {$ref: '#/components/schemas/BrierParts'}
-        log_loss:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        observed_over_expected:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        slope:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        slope_std_error:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-        intercept:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        intercept_std_error:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-        intercept_slope_fixed:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        intercept_slope_fixed_std_error:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-        spiegelhalter_z:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        spiegelhalter_p_value:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        bins:
-          items: {$ref: '#/components/schemas/Bin'}
-          type: array
-        curve:
-          items: {$ref: '#/components/schemas/CurvePoint'}
-          type: array
-        histogram:
-          description: Weighted counts of confidence, in bins of equal width.
-          items: {type: number}
-          minItems: 1
-          type: array
-        verdict: {type: string}
-        warnings:
-          items: {$ref: '#/components/schemas/WarningEntry'}
-          type: array
-      required: [ece, ece_interval, kind, source, row_count, method, classes, positive_class, binning, ece_noise_floor, p_value,
-        mce, smooth_ece, brier, brier_decomposition, log_loss, observed_over_expected, slope, intercept, intercept_slope_fixed,
-        spiegelhalter_z, spiegelhalter_p_value, bins, curve, histogram, verdict, warnings]
-      title: ClassifierCalibration
-      type: object
-    ClassifierEvaluation:
-      additionalProperties: true
-      properties:
-        model: {type: string}
-        version: {type: integer}
-        precision:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        recall:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        f1:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        row_count: {type: integer}
-        accuracy: {type: number}
-        log_loss:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        brier: {type: number}
-        auc:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        auc_std_error:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        auc_interval:
-          anyOf:
-          - items: {type: number}
-            maxItems: 2
-            minItems: 2
-            type: array
-          - {type: 'null'}
-        average_precision:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        confusion:
-          description: A row for each true class.
-          items:
-            items: {type: number}
-            type: array
-          type: array
-        by_class:
-          items: {$ref: '#/components/schemas/ClassRates'}
-          type: array
-        macro_average: {$ref: '#/components/schemas/Rates'}
-        weighted_average: {$ref: '#/components/schemas/Rates'}
-        classes:
-          items:
-            anyOf:
-            - {type: boolean}
-            - {type: integer}
-            - {type: number}
-            - {type: string}
-          type: array
-        threshold:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        weight_kind:
-          anyOf:
-          - enum: [counts, sampling, precision]
-            type: string
-          - {type: 'null'}
-          default: null
-          description: How the weights were taken. Null without any.
-        calibration: {$ref: '#/components/schemas/CalibrationHeadline'}
-        warnings:
-          items: {$ref: '#/components/schemas/WarningEntry'}
-          type: array
-      required: [model, version, precision, recall, f1, row_count, accuracy, log_loss, brier, auc, auc_std_error, auc_interval,
-        average_precision, confusion, by_class, macro_average, weighted_average, classes, threshold, calibration, warnings]
-      title: ClassifierEvaluation
-      type: object
-    ClassifierMetrics:
-      additionalProperties: true
-      description: Precision, recall and F1 are the positive class's; with more than two classes, the macro averages.
-      properties:
-        precision:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        recall:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        f1:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        row_count: {type: integer}
-        accuracy: {type: number}
-        log_loss:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        brier: {type: number}
-        auc:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        auc_std_error:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        auc_interval:
-          anyOf:
-          - items: {type: number}
-            maxItems: 2
-            minItems: 2
-            type: array
-          - {type: 'null'}
-        average_precision:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        confusion:
-          description: A row for each true class.
-          items:
-            items: {type: number}
-            type: array
-          type: array
-        by_class:
-          items: {$ref: '#/components/schemas/ClassRates'}
-          type: array
-        macro_average: {$ref: '#/components/schemas/Rates'}
-        weighted_average: {$ref: '#/components/schemas/Rates'}
-      required: [precision, recall, f1, row_count, accuracy, log_loss, brier, auc, auc_std_error, auc_interval, average_precision,
-        confusion, by_class, macro_average, weighted_average]
-      title: ClassifierMetrics
-      type: object
-    ClassifierSubgroup:
-      additionalProperties: true
-      properties:
-        ece: {description: The expected calibration error., type: number}
-        ece_interval:
-          items: {type: number}
-          maxItems: 2
-          minItems: 2
-          type: array
-        kind:
-          enum: [positive_class, top_label, classwise]
-          type: string
-        source:
-          enum: [cross_validation, holdout, request, outcomes, training]
-          type: string
-        row_count: {type: integer}
-        method:
-          anyOf:
-          - {const: none, type: string}
-          - enum: [temperature, platt, intercept, isotonic]
-            type: string
-          description: The repair that these probabilities have had.
-        weight_kind:
-          anyOf:
-          - enum: [counts, sampling, precision]
-            type: string
-          - {type: 'null'}
-          default: null
-          description: How the weights were taken. Null without any.
-        classes:
-          items:
-            anyOf:
-            - {type: boolean}
-            - {type: integer}
-            - {type: number}
-            - {type: string}
-          type: array
-        positive_class:
-          anyOf:
-          - {type: boolean}
-          - {type: integer}
-          - {type: number}
-          - {type: string}
-          - {type: 'null'}
-        binning:
-          enum: [width, mass]
-          type: string
-        ece_noise_floor: {description: The ECE that a perfectly calibrated model would show on these rows., type: number}
-        p_value: {type: number}
-        mce: {description: The largest gap of any bin., type: number}
-        smooth_ece: {description: An error that needs no bins., type: number}
-        brier: {type: number}
-        brier_decomposition: {$ref: '#/components/schemas/BrierParts'}
-        log_loss:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        observed_over_expected:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        slope:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        slope_std_error:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-        intercept:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        intercept_std_error:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-        intercept_slope_fixed:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        intercept_slope_fixed_std_error:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-        spiegelhalter_z:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        spiegelhalter_p_value:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        bins:
-          items: {$ref: '#/components/schemas/Bin'}
-          type: array
-        curve:
-          items: {$ref: '#/components/schemas/CurvePoint'}
-          type: array
-        histogram:
-          description: Weighted counts of confidence, in bins of equal width.
-          items: {type: number}
-          minItems: 1
-          type: array
-        verdict: {type: string}
-        warnings:
-          items: {$ref: '#/components/schemas/WarningEntry'}
-          type: array
-        group:
-          anyOf:
-          - {type: boolean}
-          - {type: integer}
-          - {type: number}
-          - {type: string}
-          - {type: 'null'}
-      required: [ece, ece_interval, kind, source, row_count, method, classes, positive_class, binning, ece_noise_floor, p_value,
-        mce, smooth_ece, brier, brier_decomposition, log_loss, observed_over_expected, slope, intercept, intercept_slope_fixed,
-        spiegelhalter_z, spiegelhalter_p_value, bins, curve, histogram, verdict, warnings, group]
-      title: ClassifierSubgroup
-      type: object
-    Coefficient:
-      additionalProperties: true
-      properties:
-        term: {type: string}
-        class:
-          anyOf:
-          - {type: boolean}
-          - {type: integer}
-          - {type: number}
-          - {type: string}
-          - {type: 'null'}
-        estimate: {type: number}
-        std_error:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        statistic:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        p_value:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        interval:
-          anyOf:
-          - items: {type: number}
-            maxItems: 2
-            minItems: 2
-            type: array
-          - {type: 'null'}
-        df:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-          description: Of its t test, under sampling weights or clusters.
-        augmented_std_error:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-          description: 'Of a Firth fit: the one that R''s logistf prints.'
-        odds_ratio:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-        odds_ratio_interval:
-          anyOf:
-          - items: {type: number}
-            maxItems: 2
-            minItems: 2
-            type: array
-          - {type: 'null'}
-          default: null
-        dropped: {default: false, description: 'The term is constant or collinear, and counts for nothing.', type: boolean}
-      required: [term, class, estimate, std_error, statistic, p_value, interval]
-      title: Coefficient
-      type: object
-    ColumnProfile:
-      additionalProperties: true
-      properties:
-        name: {type: string}
-        type:
-          description: As a fit would read it.
-          enum: [number, boolean, date, text, unreadable]
-          type: string
-        missing_count: {type: integer}
-        range:
-          anyOf:
-          - items: {type: number}
-            type: array
-          - items: {type: string}
-            type: array
-          - {type: 'null'}
-          description: The least and the greatest number or day.
-        distinct_count:
-          anyOf:
-          - {type: integer}
-          - {type: 'null'}
-          description: Null past 1,000 levels of text, or 20 numbers or dates.
-        levels:
-          description: The 20 commonest. Of numbers and dates, only if that is all of them.
-          items: {$ref: '#/components/schemas/LevelCount'}
-          type: array
-        examples:
-          items: {type: string}
-          type: array
-      required: [name, type, missing_count, range, distinct_count, levels, examples]
-      title: ColumnProfile
-      type: object
-    CoverageLevel:
-      additionalProperties: true
-      properties:
-        nominal: {type: number}
-        observed: {type: number}
-        observed_interval:
-          items: {type: number}
-          maxItems: 2
-          minItems: 2
-          type: array
-      required: [nominal, observed, observed_interval]
-      title: CoverageLevel
-      type: object
-    CoverageReport:
-      additionalProperties: true
-      description: What /calibration says of a linear model.
-      properties:
-        kind: {const: interval_coverage, type: string}
-        source:
-          enum: [cross_validation, holdout, request, outcomes, training]
-          type: string
-        row_count: {type: integer}
-        method:
-          enum: [t, conformal]
-          type: string
-        weight_kind:
-          anyOf:
-          - enum: [counts, sampling, precision]
-            type: string
-          - {type: 'null'}
-          default: null
-          description: How the weights were taken. Null without any.
-        coverage:
-          items: {$ref: '#/components/schemas/CoverageLevel'}
-          minItems: 1
-          type: array
-        verdict: {type: string}
-        warnings:
-          items: {$ref: '#/components/schemas/WarningEntry'}
-          type: array
-        model: {type: string}
-        version: {type: integer}
-        subgroups:
-          default: []
-          items: {$ref: '#/components/schemas/IntervalSubgroup'}
-          type: array
-      required: [kind, source, row_count, method, coverage, verdict, warnings, model, version]
-      title: CoverageReport
-      type: object
-    CurvePoint:
-      additionalProperties: true
-      properties:
-        predicted: {type: number}
-        observed: {type: number}
-      required: [predicted, observed]
-      title: CurvePoint
-      type: object
-    Dataset:
-      additionalProperties: true
-      properties:
-        id: {type: string}
-        name:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-        source:
-          enum: [upload, registered, predictions]
-          type: string
-        created_at: {type: string}
-        row_count: {type: integer}
-        column_count: {type: integer}
-        part_count: {description: How many uploads it is made of., type: integer}
-        memory_bytes: {description: 'Its size once read, which decides whether a fit streams it.', type: integer}
-        sha256: {description: 'Of the file as it was sent; of several, each hash is chained to those before.', type: string}
-        path:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-          description: Where it was registered.
-        predicted_by:
-          anyOf:
-          - {$ref: '#/components/schemas/PredictedBy'}
-          - {type: 'null'}
-        columns:
-          items: {$ref: '#/components/schemas/ColumnProfile'}
-          type: array
-        warnings:
-          items: {$ref: '#/components/schemas/WarningEntry'}
-          type: array
-      required: [id, name, source, created_at, row_count, column_count, part_count, memory_bytes, sha256, path, predicted_by,
-        columns, warnings]
-      title: Dataset
-      type: object
-    DatasetEntry:
-      additionalProperties: true
-      properties:
-        id: {type: string}
-        name:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-        source:
-          enum: [upload, registered, predictions]
-          type: string
-        created_at: {type: string}
-        row_count: {type: integer}
-        column_count: {type: integer}
-        part_count: {description: How many uploads it is made of., type: integer}
-        memory_bytes: {description: 'Its size once read, which decides whether a fit streams it.', type: integer}
-        sha256: {description: 'Of the file as it was sent; of several, each hash is chained to those before.', type: string}
-        path:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-          description: Where it was registered.
-        predicted_by:
-          anyOf:
-          - {$ref: '#/components/schemas/PredictedBy'}
-          - {type: 'null'}
-      required: [id, name, source, created_at, row_count, column_count, part_count, memory_bytes, sha256, path, predicted_by]
-      title: DatasetEntry
-      type: object
-    DatasetList:
-      additionalProperties: true
-      properties:
-        total: {type: integer}
-        next_offset:
-          anyOf:
-          - {type: integer}
-          - {type: 'null'}
-        datasets:
-          description: Newest first.
-          items: {$ref: '#/components/schemas/DatasetEntry'}
-          type: array
-      required: [total, next_offset, datasets]
-      title: DatasetList
-      type: object
-    Drift:
-      additionalProperties: true
-      properties:
-        prediction_count: {type: integer}
-        drifted: {type: boolean}
-        score:
-          anyOf:
-          - {$ref: '#/components/schemas/VariableDrift'}
-          - {type: 'null'}
-        predicted_class:
-          anyOf:
-          - {$ref: '#/components/schemas/VariableDrift'}
-          - {type: 'null'}
-          description: For three or more classes.
-        features:
-          items: {$ref: '#/components/schemas/FeatureDrift'}
-          type: array
-      required: [prediction_count, drifted, score, predicted_class, features]
-      title: Drift
-      type: object
-    DriftBin:
-      additionalProperties: true
-      properties:
-        bin: {type: string}
-        training: {type: number}
-        live: {type: number}
-      required: [bin, training, live]
-      title: DriftBin
-      type: object
-    DriftStretch:
-      additionalProperties: true
-      properties:
-        since: {type: string}
-        prediction_count: {type: integer}
-        psi: {type: number}
-        p_value: {type: number}
-      required: [since, prediction_count, psi, p_value]
-      title: DriftStretch
-      type: object
-    EvaluateRequest:
-      additionalProperties: false
-      properties:
         model:
           anyOf:
           - {type: string}
@@ -4695,23 +6715,19 @@ components:
           description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         threshold:
           anyOf:
-          - {type: number}
+          - {maximum: 1, minimum: 0, type: number}
           - {type: 'null'}
           description: Predict the positive class when its probability is above this.
-          maximum: 1
-          minimum: 0
         false_positive_cost:
           anyOf:
-          - {type: number}
+          - {exclusiveMinimum: 0, type: number}
           - {type: 'null'}
           description: With false_negative_cost, sets the threshold.
-          exclusiveMinimum: 0
         false_negative_cost:
           anyOf:
-          - {type: number}
+          - {exclusiveMinimum: 0, type: number}
           - {type: 'null'}
           description: With false_positive_cost, sets the threshold.
-          exclusiveMinimum: 0
         positive_class:
           anyOf:
           - {type: boolean}
@@ -4722,11 +6738,9 @@ components:
           description: Confirms the one that the fit guessed, which costs and prevalence need.
         temperature:
           anyOf:
-          - {type: number}
+          - {maximum: 1000000.0, minimum: 1.0e-06, type: number}
           - {type: 'null'}
           description: Divide the logits by this.
-          maximum: 1000000.0
-          minimum: 1.0e-06
         calibrated:
           anyOf:
           - {type: boolean}
@@ -4734,13 +6748,11 @@ components:
           description: False passes over the model's calibrator. By default, `true`.
         prevalence:
           anyOf:
-          - {type: number}
+          - {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
           - items: {type: number}
             type: array
           - {type: 'null'}
           description: Correct for this share of the positive class, or of each class.
-          exclusiveMaximum: 1
-          exclusiveMinimum: 0
         target:
           anyOf:
           - {type: string}
@@ -4805,15 +6817,20 @@ components:
           - {type: string}
           - {type: 'null'}
           description: The worksheet to read.
+      title: EvaluateRequest
+      type: object
+    FitRequest:
+      additionalProperties: false
+      properties:
         rows:
           anyOf:
           - items:
               additionalProperties:
                 anyOf:
-                - {type: boolean}
-                - {type: integer}
                 - {type: number}
+                - {type: integer}
                 - {type: string}
+                - {type: boolean}
                 - {type: 'null'}
               type: object
             type: array
@@ -4824,10 +6841,10 @@ components:
           - items:
               items:
                 anyOf:
-                - {type: boolean}
-                - {type: integer}
                 - {type: number}
+                - {type: integer}
                 - {type: string}
+                - {type: boolean}
                 - {type: 'null'}
               type: array
             type: array
@@ -4837,10 +6854,10 @@ components:
           anyOf:
           - items:
               anyOf:
-              - {type: boolean}
-              - {type: integer}
               - {type: number}
+              - {type: integer}
               - {type: string}
+              - {type: boolean}
               - {type: 'null'}
             type: array
           - items:
@@ -4849,216 +6866,6 @@ components:
             type: array
           - {type: 'null'}
           description: The true value of each row, or one-hot or soft rows.
-        probabilities:
-          anyOf:
-          - items: {type: number}
-            type: array
-          - items:
-              items: {type: number}
-              type: array
-            type: array
-          - items: {type: string}
-            type: array
-          - {type: 'null'}
-          description: Another model's probabilities, flat for the positive class; with a file, the names of their columns.
-        logits:
-          anyOf:
-          - items: {type: number}
-            type: array
-          - items:
-              items: {type: number}
-              type: array
-            type: array
-          - items: {type: string}
-            type: array
-          - {type: 'null'}
-          description: As `probabilities`, before the sigmoid or softmax.
-      title: EvaluateRequest
-      type: object
-    Feature:
-      additionalProperties: true
-      properties:
-        name: {type: string}
-        type:
-          enum: [number, boolean, date, text]
-          type: string
-        levels:
-          anyOf:
-          - items: {type: string}
-            type: array
-          - {type: 'null'}
-          default: null
-        range:
-          anyOf:
-          - items: {type: number}
-            maxItems: 2
-            minItems: 2
-            type: array
-          - {type: 'null'}
-          default: null
-          description: In training. A date is a number of days since 1970.
-        missing_values:
-          anyOf:
-          - items:
-              anyOf:
-              - {type: integer}
-              - {type: number}
-              - {type: string}
-            type: array
-          - {type: 'null'}
-          default: null
-          description: Cells that are read as gaps here.
-      required: [name, type]
-      title: Feature
-      type: object
-    FeatureDrift:
-      additionalProperties: true
-      properties:
-        psi: {description: The population stability index of all the rows., type: number}
-        p_value: {type: number}
-        drifted: {type: boolean}
-        stretch:
-          anyOf:
-          - {$ref: '#/components/schemas/DriftStretch'}
-          - {type: 'null'}
-          description: The newest rows in which the drift shows most.
-        bins:
-          items: {$ref: '#/components/schemas/DriftBin'}
-          type: array
-        name: {type: string}
-      required: [psi, p_value, drifted, stretch, bins, name]
-      title: FeatureDrift
-      type: object
-    Finding:
-      additionalProperties: true
-      properties:
-        kind:
-          enum: [level, slope, coverage]
-          type: string
-        class:
-          anyOf:
-          - {type: boolean}
-          - {type: integer}
-          - {type: number}
-          - {type: string}
-          - {type: 'null'}
-          description: Null for the likeliest class, and for a linear model.
-        since: {type: string}
-        outcome_count: {type: integer}
-        estimate:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          description: The shift in log odds or the slope; for a linear model, see the manual.
-        p_value: {type: number}
-        changed: {description: False where the model's held-out rows had shown the same., type: boolean}
-        message: {type: string}
-      required: [kind, class, since, outcome_count, estimate, p_value, changed, message]
-      title: Finding
-      type: object
-    Fit:
-      additionalProperties: true
-      properties:
-        solver:
-          enum: [auto, qr, cholesky, dual, newton, lbfgs, gradient_descent, sgd, coordinate_descent]
-          type: string
-        converged: {type: boolean}
-        iterations: {type: integer}
-        objective: {type: number}
-        optimality: {description: 'The largest gradient at the answer, on terms of unit scale.', type: number}
-        seconds: {type: number}
-        streaming:
-          anyOf:
-          - {$ref: '#/components/schemas/Streaming'}
-          - {type: 'null'}
-          default: null
-          description: Where the rows were not held in memory.
-        covariance:
-          anyOf:
-          - enum: [model, hc0, hc3, cluster]
-            type: string
-          - {const: kernel, type: string}
-          - {type: 'null'}
-        test:
-          anyOf:
-          - enum: [t, z, likelihood_ratio]
-            type: string
-          - {type: 'null'}
-        coverage: {description: The level of the coefficients' intervals., type: number}
-        log_likelihood:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        penalized_log_likelihood:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-        deviance:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        null_deviance:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        aic:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        bic:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        df_residual:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        df_null: {type: number}
-        deviance_residual_quantiles: {$ref: '#/components/schemas/Quantiles'}
-        residual_sd:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-        r_squared:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-        adjusted_r_squared:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-        f_statistic:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-        f_df:
-          anyOf:
-          - items: {type: number}
-            maxItems: 2
-            minItems: 2
-            type: array
-          - {type: 'null'}
-          default: null
-        f_p_value:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-        loss_by_iteration:
-          items: {type: number}
-          type: array
-      required: [solver, converged, iterations, objective, optimality, seconds, covariance, test, coverage, log_likelihood,
-        deviance, null_deviance, aic, bic, df_residual, df_null, deviance_residual_quantiles, loss_by_iteration]
-      title: Fit
-      type: object
-    FitRequest:
-      additionalProperties: false
-      properties:
         model:
           anyOf:
           - {type: string}
@@ -5066,23 +6873,19 @@ components:
           description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         threshold:
           anyOf:
-          - {type: number}
+          - {maximum: 1, minimum: 0, type: number}
           - {type: 'null'}
           description: Predict the positive class when its probability is above this.
-          maximum: 1
-          minimum: 0
         false_positive_cost:
           anyOf:
-          - {type: number}
+          - {exclusiveMinimum: 0, type: number}
           - {type: 'null'}
           description: With false_negative_cost, sets the threshold.
-          exclusiveMinimum: 0
         false_negative_cost:
           anyOf:
-          - {type: number}
+          - {exclusiveMinimum: 0, type: number}
           - {type: 'null'}
           description: With false_positive_cost, sets the threshold.
-          exclusiveMinimum: 0
         positive_class:
           anyOf:
           - {type: boolean}
@@ -5201,29 +7004,23 @@ components:
           - enum: [squared, absolute, squared_log, cross_entropy, focal, logit_norm]
             type: string
           - {type: 'null'}
-          description: By default `squared` or `cross_entropy`, as the family needs.
+          description: By default the family's own, such as `squared` or `cross_entropy`.
         focal_gamma:
           anyOf:
-          - {type: number}
+          - {maximum: 20, minimum: 0, type: number}
           - {type: 'null'}
           description: γ of the focal loss. By default, `2.0`.
-          maximum: 20
-          minimum: 0
         logit_norm_tau:
           anyOf:
-          - {type: number}
+          - {maximum: 100, minimum: 0.001, type: number}
           - {type: 'null'}
           description: τ of logit normalisation. By default, `0.04`.
-          maximum: 100
-          minimum: 0.001
         penalty:
           anyOf:
-          - {type: number}
+          - {maximum: 1.0e+30, minimum: 0, type: number}
           - {const: auto, type: string}
           - {type: 'null'}
           description: λ. 0 is maximum likelihood; `auto`, the default, is chosen out of sample.
-          maximum: 1.0e+30
-          minimum: 0
         penalty_grid:
           anyOf:
           - items: {type: number}
@@ -5232,11 +7029,9 @@ components:
           description: The candidates for `penalty=auto`. By default, they follow from the data.
         l1_ratio:
           anyOf:
-          - {type: number}
+          - {maximum: 1, minimum: 0, type: number}
           - {type: 'null'}
           description: 0 is ridge, 1 is lasso, and between them is the elastic net. By default, `0.0`.
-          maximum: 1
-          minimum: 0
         firth:
           anyOf:
           - {type: boolean}
@@ -5261,11 +7056,9 @@ components:
           description: 'Columns to bend with cubic splines, `all`, or `auto`: only where validation prefers them.'
         hidden_units:
           anyOf:
-          - {type: integer}
+          - {maximum: 1024, minimum: 0, type: integer}
           - {type: 'null'}
           description: The size of one hidden layer. By default, `0`.
-          maximum: 1024
-          minimum: 0
         activation:
           anyOf:
           - enum: [identity, sigmoid, relu]
@@ -5280,18 +7073,14 @@ components:
           description: '`auto` picks by shape and conditioning. By default, `"auto"`.'
         folds:
           anyOf:
-          - {type: integer}
+          - {maximum: 1000, minimum: 0, type: integer}
           - {type: 'null'}
           description: Folds of validation, 5 by default. 0 turns it off.
-          maximum: 1000
-          minimum: 0
         holdout:
           anyOf:
-          - {type: number}
+          - {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
           - {type: 'null'}
           description: Validate on this fraction of the rows, not on folds.
-          exclusiveMaximum: 1
-          exclusiveMinimum: 0
         time:
           anyOf:
           - {type: string}
@@ -5306,11 +7095,9 @@ components:
           description: 'A column, or a list: later rows validate earlier ones.'
         seed:
           anyOf:
-          - {type: integer}
+          - {maximum: 9223372036854775807, minimum: 0, type: integer}
           - {type: 'null'}
           description: Seeds the folds and every other random choice. By default, `0`.
-          maximum: 9223372036854775807
-          minimum: 0
         calibrate:
           anyOf:
           - {const: none, type: string}
@@ -5320,13 +7107,11 @@ components:
           description: A repair of the probabilities, fitted out of sample. By default, `"none"`.
         prevalence:
           anyOf:
-          - {type: number}
+          - {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
           - items: {type: number}
             type: array
           - {type: 'null'}
           description: The true share of the positive class, or of each class, if the sample's is not.
-          exclusiveMaximum: 1
-          exclusiveMinimum: 0
         missing:
           anyOf:
           - enum: [impute, error, drop]
@@ -5349,11 +7134,9 @@ components:
             By default, `"auto"`.
         coverage:
           anyOf:
-          - {type: number}
+          - {maximum: 0.999999, minimum: 0.01, type: number}
           - {type: 'null'}
           description: The level of the coefficients' intervals. By default, `0.95`.
-          maximum: 0.999999
-          minimum: 0.01
         dataset:
           anyOf:
           - {type: string}
@@ -5397,64 +7180,7 @@ components:
           - {type: string}
           - {type: 'null'}
           description: The worksheet to read.
-        rows:
-          anyOf:
-          - items:
-              additionalProperties:
-                anyOf:
-                - {type: boolean}
-                - {type: integer}
-                - {type: number}
-                - {type: string}
-                - {type: 'null'}
-              type: object
-            type: array
-          - {type: 'null'}
-          description: Rows whose values are matched to features by name.
-        X:
-          anyOf:
-          - items:
-              items:
-                anyOf:
-                - {type: boolean}
-                - {type: integer}
-                - {type: number}
-                - {type: string}
-                - {type: 'null'}
-              type: array
-            type: array
-          - {type: 'null'}
-          description: Rows whose values are matched by position, or by `feature_names`.
-        y:
-          anyOf:
-          - items:
-              anyOf:
-              - {type: boolean}
-              - {type: integer}
-              - {type: number}
-              - {type: string}
-              - {type: 'null'}
-            type: array
-          - items:
-              items: {type: number}
-              type: array
-            type: array
-          - {type: 'null'}
-          description: The true value of each row, or one-hot or soft rows.
       title: FitRequest
-      type: object
-    Health:
-      additionalProperties: true
-      properties:
-        status: {const: ok, type: string}
-      required: [status]
-      title: Health
-      type: object
-    InferenceError:
-      properties:
-        error: {type: string}
-      required: [error]
-      title: InferenceError
       type: object
     InferenceRequest:
       properties:
@@ -5480,37 +7206,6 @@ components:
       required: [inputs]
       title: InferenceRequest
       type: object
-    InferenceResponse:
-      properties:
-        model_name: {type: string}
-        model_version: {type: string}
-        id:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-          default: null
-        parameters:
-          additionalProperties:
-            anyOf:
-            - {type: boolean}
-            - {type: number}
-            - {type: string}
-          type: object
-        outputs:
-          items: {$ref: '#/components/schemas/OutputTensor'}
-          type: array
-      required: [model_name, model_version, parameters, outputs]
-      title: InferenceResponse
-      type: object
-    InputParameters:
-      properties:
-        binary_data_size:
-          anyOf:
-          - {exclusiveMaximum: 9223372036854775808, minimum: 0, type: integer}
-          - {type: 'null'}
-          default: null
-      title: InputParameters
-      type: object
     InputTensor:
       properties:
         name: {type: string}
@@ -5526,486 +7221,62 @@ components:
           anyOf:
           - {$ref: '#/components/schemas/InputParameters'}
           - {type: 'null'}
-          default: null
         data:
           anyOf:
           - items: {}
             type: array
           - {type: 'null'}
-          default: null
-          description: In row order, flat or nested.
+          description: In row order, flat or nested, of the `datatype`.
       required: [name, shape, datatype]
       title: InputTensor
-      type: object
-    IntervalCalibration:
-      additionalProperties: true
-      properties:
-        kind: {const: interval_coverage, type: string}
-        source:
-          enum: [cross_validation, holdout, request, outcomes, training]
-          type: string
-        row_count: {type: integer}
-        method:
-          enum: [t, conformal]
-          type: string
-        weight_kind:
-          anyOf:
-          - enum: [counts, sampling, precision]
-            type: string
-          - {type: 'null'}
-          default: null
-          description: How the weights were taken. Null without any.
-        coverage:
-          items: {$ref: '#/components/schemas/CoverageLevel'}
-          minItems: 1
-          type: array
-        verdict: {type: string}
-        warnings:
-          items: {$ref: '#/components/schemas/WarningEntry'}
-          type: array
-      required: [kind, source, row_count, method, coverage, verdict, warnings]
-      title: IntervalCalibration
-      type: object
-    IntervalSubgroup:
-      additionalProperties: true
-      properties:
-        kind: {const: interval_coverage, type: string}
-        source:
-          enum: [cross_validation, holdout, request, outcomes, training]
-          type: string
-        row_count: {type: integer}
-        method:
-          enum: [t, conformal]
-          type: string
-        weight_kind:
-          anyOf:
-          - enum: [counts, sampling, precision]
-            type: string
-          - {type: 'null'}
-          default: null
-          description: How the weights were taken. Null without any.
-        coverage:
-          items: {$ref: '#/components/schemas/CoverageLevel'}
-          minItems: 1
-          type: array
-        verdict: {type: string}
-        warnings:
-          items: {$ref: '#/components/schemas/WarningEntry'}
-          type: array
-        group:
-          anyOf:
-          - {type: boolean}
-          - {type: integer}
-          - {type: number}
-          - {type: string}
-          - {type: 'null'}
-      required: [kind, source, row_count, method, coverage, verdict, warnings, group]
-      title: IntervalSubgroup
-      type: object
-    IsotonicCurve:
-      additionalProperties: true
-      description: 'From a class''s log odds to its probability: flat outside the knots, and linear in the probability between.'
-      properties:
-        class:
-          anyOf:
-          - {type: boolean}
-          - {type: integer}
-          - {type: number}
-          - {type: string}
-        log_odds:
-          items: {type: number}
-          type: array
-        probabilities:
-          items: {type: number}
-          type: array
-      required: [class, log_odds, probabilities]
-      title: IsotonicCurve
-      type: object
-    Job:
-      additionalProperties: true
-      properties:
-        id: {type: string}
-        kind: {description: 'The id of the operation that it runs, such as `fit`.', type: string}
-        model:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-          description: Where the path, the query or a JSON body of up to 64 KiB names it.
-        state:
-          enum: [queued, running, succeeded, failed, cancelled]
-          type: string
-        progress: {description: The share of this attempt's work that is done., maximum: 1, minimum: 0, type: number}
-        stage:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-          description: What it is doing, while it runs.
-        attempts: {description: How many times it has been started., type: integer}
-        created_at: {type: string}
-        started_at:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-        finished_at:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-        location:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-          description: The path of what it made.
-        result:
-          anyOf:
-          - {$ref: '#/components/schemas/ModelReport'}
-          - {$ref: '#/components/schemas/Dataset'}
-          - {type: 'null'}
-          description: The version or the data set that it made. Null in a list.
-        error:
-          anyOf:
-          - {$ref: '#/components/schemas/Problem'}
-          - {type: 'null'}
-      required: [id, kind, model, state, progress, stage, attempts, created_at, started_at, finished_at, location, result,
-        error]
-      title: Job
-      type: object
-    JobList:
-      additionalProperties: true
-      properties:
-        total: {type: integer}
-        next_offset:
-          anyOf:
-          - {type: integer}
-          - {type: 'null'}
-        jobs:
-          description: Newest first.
-          items: {$ref: '#/components/schemas/Job'}
-          type: array
-      required: [total, next_offset, jobs]
-      title: JobList
-      type: object
-    LevelCount:
-      additionalProperties: true
-      properties:
-        value: {type: string}
-        count: {description: 'At least this, where `distinct_count` is null.', type: integer}
-      required: [value, count]
-      title: LevelCount
-      type: object
-    Measured:
-      additionalProperties: true
-      properties:
-        calibration:
-          anyOf:
-          - {$ref: '#/components/schemas/ClassifierCalibration'}
-          - {$ref: '#/components/schemas/IntervalCalibration'}
-          - {type: 'null'}
-        metrics:
-          anyOf:
-          - {$ref: '#/components/schemas/ClassifierMetrics'}
-          - {$ref: '#/components/schemas/RegressionMetrics'}
-          - {type: 'null'}
-      required: [calibration, metrics]
-      title: Measured
-      type: object
-    Metrics:
-      additionalProperties: true
-      properties:
-        training:
-          anyOf:
-          - {$ref: '#/components/schemas/ClassifierMetrics'}
-          - {$ref: '#/components/schemas/RegressionMetrics'}
-          - {type: 'null'}
-        validation:
-          anyOf:
-          - {$ref: '#/components/schemas/ClassifierMetrics'}
-          - {$ref: '#/components/schemas/RegressionMetrics'}
-          - {type: 'null'}
-      required: [training, validation]
-      title: Metrics
-      type: object
-    ModelList:
-      additionalProperties: true
-      properties:
-        total: {type: integer}
-        next_offset:
-          anyOf:
-          - {type: integer}
-          - {type: 'null'}
-        models:
-          description: The newest version of each, by name.
-          items: {$ref: '#/components/schemas/VersionEntry'}
-          type: array
-      required: [total, next_offset, models]
-      title: ModelList
-      type: object
-    ModelMetadata:
-      properties:
-        name: {type: string}
-        versions:
-          items: {type: string}
-          type: array
-        platform: {type: string}
-        inputs:
-          items: {$ref: '#/components/schemas/TensorMetadata'}
-          type: array
-        outputs:
-          items: {$ref: '#/components/schemas/TensorMetadata'}
-          type: array
-        parameters:
-          additionalProperties: {type: string}
-          type: object
-      required: [name, versions, platform, inputs, outputs, parameters]
-      title: ModelMetadata
-      type: object
-    ModelReady:
-      properties:
-        name: {type: string}
-        ready: {type: boolean}
-      required: [name, ready]
-      title: ModelReady
-      type: object
-    ModelReport:
-      additionalProperties: true
-      properties:
-        model: {type: string}
-        version: {type: integer}
-        family:
-          anyOf:
-          - enum: [linear, logistic, softmax, one_vs_rest]
-            type: string
-          - {const: calibrator, type: string}
-        target:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-        classes:
-          anyOf:
-          - items:
-              anyOf:
-              - {type: boolean}
-              - {type: integer}
-              - {type: number}
-              - {type: string}
-            type: array
-          - {type: 'null'}
-        positive_class:
-          anyOf:
-          - {type: boolean}
-          - {type: integer}
-          - {type: number}
-          - {type: string}
-          - {type: 'null'}
-        threshold:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        row_count: {maximum: 4611686018427387904, minimum: 1, type: integer}
-        weight_kind:
-          anyOf:
-          - enum: [counts, sampling, precision]
-            type: string
-          - {type: 'null'}
-          default: null
-          description: How the weights were taken. Null without any.
-        features:
-          items: {$ref: '#/components/schemas/Feature'}
-          type: array
-        loss:
-          anyOf:
-          - enum: [squared, absolute, squared_log, cross_entropy, focal, logit_norm]
-            type: string
-          - {type: 'null'}
-        penalty:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        l1_ratio:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        firth:
-          anyOf:
-          - {type: boolean}
-          - {type: 'null'}
-        reference_class:
-          anyOf:
-          - {type: boolean}
-          - {type: integer}
-          - {type: number}
-          - {type: string}
-          - {type: 'null'}
-        splines:
-          items: {type: string}
-          type: array
-        coefficients:
-          description: In the features' own units.
-          items: {$ref: '#/components/schemas/Coefficient'}
-          type: array
-        network:
-          anyOf:
-          - {$ref: '#/components/schemas/Network'}
-          - {type: 'null'}
-        fit:
-          anyOf:
-          - {$ref: '#/components/schemas/Fit'}
-          - {type: 'null'}
-        validation: {$ref: '#/components/schemas/Validation'}
-        metrics: {$ref: '#/components/schemas/Metrics'}
-        calibration:
-          anyOf:
-          - {$ref: '#/components/schemas/CalibrationHeadline'}
-          - {type: 'null'}
-        repair:
-          anyOf:
-          - {$ref: '#/components/schemas/Repair'}
-          - {type: 'null'}
-        recalibrated_from:
-          anyOf:
-          - {type: integer}
-          - {type: 'null'}
-          default: null
-        provenance:
-          anyOf:
-          - {$ref: '#/components/schemas/Provenance'}
-          - {type: 'null'}
-          default: null
-          description: Null for a model from a release that kept none.
-        warnings:
-          items: {$ref: '#/components/schemas/WarningEntry'}
-          type: array
-        created_at: {type: string}
-      required: [model, version, family, target, classes, positive_class, threshold, row_count, features, loss, penalty, l1_ratio,
-        firth, reference_class, splines, coefficients, network, fit, validation, metrics, calibration, repair, warnings, created_at]
-      title: ModelReport
-      type: object
-    MonitorReport:
-      additionalProperties: true
-      properties:
-        model: {type: string}
-        version: {type: integer}
-        calibration:
-          anyOf:
-          - {$ref: '#/components/schemas/ClassifierCalibration'}
-          - {$ref: '#/components/schemas/IntervalCalibration'}
-          - {type: 'null'}
-        metrics:
-          anyOf:
-          - {$ref: '#/components/schemas/ClassifierMetrics'}
-          - {$ref: '#/components/schemas/RegressionMetrics'}
-          - {type: 'null'}
-        prediction_count: {type: integer}
-        outcome_count: {type: integer}
-        status:
-          enum: [steady, miscalibrated, never_calibrated, incomplete_outcomes, too_few_outcomes]
-          type: string
-        verdict: {type: string}
-        detectable_shift:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          description: The least shift in log odds that these outcomes would show.
-        settled_until:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-          description: 'Where later outcomes are still coming in, the time before which they were judged: an `until`.'
-        findings:
-          items: {$ref: '#/components/schemas/Finding'}
-          type: array
-        training: {$ref: '#/components/schemas/Measured', description: Of the rows that were held out when the version was
-            made.}
-        drift: {$ref: '#/components/schemas/Drift'}
-        windows:
-          description: By the time of the prediction, oldest first.
-          items: {$ref: '#/components/schemas/Window'}
-          type: array
-        warnings:
-          items: {$ref: '#/components/schemas/WarningEntry'}
-          type: array
-      required: [model, version, calibration, metrics, prediction_count, outcome_count, status, verdict, detectable_shift,
-        settled_until, findings, training, drift, windows, warnings]
-      title: MonitorReport
-      type: object
-    Network:
-      additionalProperties: true
-      properties:
-        hidden_units: {type: integer}
-        activation:
-          enum: [identity, sigmoid, relu]
-          type: string
-        terms:
-          items: {type: string}
-          type: array
-        hidden_weights:
-          description: For each unit, a weight for each term.
-          items:
-            items: {type: number}
-            type: array
-          type: array
-        output_weights:
-          description: For each score, an intercept and a weight for each unit.
-          items:
-            items: {type: number}
-            type: array
-          type: array
-      required: [hidden_units, activation, terms, hidden_weights, output_weights]
-      title: Network
-      type: object
-    OutOfTime:
-      additionalProperties: true
-      properties:
-        column:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-        cutoffs:
-          anyOf:
-          - items: {type: string}
-            type: array
-          - items: {type: number}
-            type: array
-          description: Where each held-out span starts. A model of all the earlier rows scored it.
-          minLength: 1
-      required: [column, cutoffs]
-      title: OutOfTime
-      type: object
-    OutcomesReceipt:
-      additionalProperties: true
-      description: Each row is in one of the six counts after `row_count`.
-      properties:
-        model: {type: string}
-        version: {type: integer}
-        row_count: {type: integer}
-        stored: {type: integer}
-        repeated: {description: The same outcome was stored already., type: integer}
-        conflicting: {description: 'Another outcome or weight was stored already, and stands.', type: integer}
-        overwritten: {type: integer}
-        skipped: {description: 'The row has no true value, or a weight of 0.', type: integer}
-        unknown: {description: No recorded prediction has the id., type: integer}
-        unknown_ids:
-          description: The first 1,000.
-          items:
-            anyOf:
-            - {type: boolean}
-            - {type: integer}
-            - {type: number}
-            - {type: string}
-          type: array
-        versions:
-          description: Those that had recorded any of the ids.
-          items: {$ref: '#/components/schemas/VersionReceipt'}
-          type: array
-        warnings:
-          items: {$ref: '#/components/schemas/WarningEntry'}
-          type: array
-      required: [model, version, row_count, stored, repeated, conflicting, overwritten, skipped, unknown, unknown_ids, versions,
-        warnings]
-      title: OutcomesReceipt
       type: object
     OutcomesRequest:
       additionalProperties: false
       properties:
+        rows:
+          anyOf:
+          - items:
+              additionalProperties:
+                anyOf:
+                - {type: number}
+                - {type: integer}
+                - {type: string}
+                - {type: boolean}
+                - {type: 'null'}
+              type: object
+            type: array
+          - {type: 'null'}
+          description: Rows whose values are matched to features by name.
+        X:
+          anyOf:
+          - items:
+              items:
+                anyOf:
+                - {type: number}
+                - {type: integer}
+                - {type: string}
+                - {type: boolean}
+                - {type: 'null'}
+              type: array
+            type: array
+          - {type: 'null'}
+          description: Rows whose values are matched by position, or by `feature_names`.
+        y:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: number}
+              - {type: integer}
+              - {type: string}
+              - {type: boolean}
+              - {type: 'null'}
+            type: array
+          - items:
+              items: {type: number}
+              type: array
+            type: array
+          - {type: 'null'}
+          description: The true value of each row, or one-hot or soft rows.
         model:
           anyOf:
           - {type: string}
@@ -6088,15 +7359,29 @@ components:
           - {type: string}
           - {type: 'null'}
           description: The worksheet to read.
+      title: OutcomesRequest
+      type: object
+    OutputParameters:
+      properties:
+        binary_data:
+          anyOf:
+          - {type: boolean}
+          - {type: 'null'}
+        classification: {const: 0, default: 0, description: Triton's extension of this name is not offered., type: integer}
+      title: OutputParameters
+      type: object
+    PredictRequest:
+      additionalProperties: false
+      properties:
         rows:
           anyOf:
           - items:
               additionalProperties:
                 anyOf:
-                - {type: boolean}
-                - {type: integer}
                 - {type: number}
+                - {type: integer}
                 - {type: string}
+                - {type: boolean}
                 - {type: 'null'}
               type: object
             type: array
@@ -6107,10 +7392,10 @@ components:
           - items:
               items:
                 anyOf:
-                - {type: boolean}
-                - {type: integer}
                 - {type: number}
+                - {type: integer}
                 - {type: string}
+                - {type: boolean}
                 - {type: 'null'}
               type: array
             type: array
@@ -6120,10 +7405,10 @@ components:
           anyOf:
           - items:
               anyOf:
-              - {type: boolean}
-              - {type: integer}
               - {type: number}
+              - {type: integer}
               - {type: string}
+              - {type: boolean}
               - {type: 'null'}
             type: array
           - items:
@@ -6132,102 +7417,31 @@ components:
             type: array
           - {type: 'null'}
           description: The true value of each row, or one-hot or soft rows.
-      title: OutcomesRequest
-      type: object
-    OutputParameters:
-      properties:
-        binary_data:
+        probabilities:
           anyOf:
-          - {type: boolean}
-          - {type: 'null'}
-          default: null
-        classification: {const: 0, default: 0, description: Triton's extension of this name is not offered., type: integer}
-      title: OutputParameters
-      type: object
-    OutputTensor:
-      properties:
-        name: {type: string}
-        datatype:
-          enum: [BOOL, UINT8, UINT16, UINT32, UINT64, INT8, INT16, INT32, INT64, FP16, FP32, FP64, BYTES]
-          type: string
-        shape:
-          items: {type: integer}
-          type: array
-        parameters:
-          anyOf:
-          - {$ref: '#/components/schemas/InputParameters'}
-          - {type: 'null'}
-          default: null
-        data:
-          anyOf:
+          - items: {type: number}
+            type: array
           - items:
-              anyOf:
-              - {type: boolean}
-              - {type: number}
-              - {type: string}
-              - {type: 'null'}
+              items: {type: number}
+              type: array
+            type: array
+          - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
-      required: [name, datatype, shape]
-      title: OutputTensor
-      type: object
-    PathPoint:
-      additionalProperties: true
-      properties:
-        penalty: {type: number}
-        loss:
+          description: Another model's probabilities, flat for the positive class; with a file, their columns' names.
+        logits:
           anyOf:
-          - {type: number}
+          - {type: boolean}
+          - items: {type: number}
+            type: array
+          - items:
+              items: {type: number}
+              type: array
+            type: array
+          - items: {type: string}
+            type: array
           - {type: 'null'}
-      required: [penalty, loss]
-      title: PathPoint
-      type: object
-    PlotEntry:
-      additionalProperties: true
-      properties:
-        name: {type: string}
-        title: {type: string}
-        about: {type: string}
-        url: {type: string}
-        options:
-          items: {type: string}
-          type: array
-        available: {type: boolean}
-        code:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-          description: Of the error that drawing it gives, where it is not available.
-        reason:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-      required: [name, title, about, url, options, available, code, reason]
-      title: PlotEntry
-      type: object
-    PlotList:
-      additionalProperties: true
-      properties:
-        model: {type: string}
-        version: {type: integer}
-        plots:
-          items: {$ref: '#/components/schemas/PlotEntry'}
-          type: array
-        features:
-          description: The choices for the plot `feature`, the most influential first.
-          items: {type: string}
-          type: array
-        number_features:
-          description: Those of them that the plot `boundary` takes.
-          items: {type: string}
-          type: array
-      required: [model, version, plots, features, number_features]
-      title: PlotList
-      type: object
-    PredictRequest:
-      additionalProperties: false
-      properties:
+          description: True adds the scores from which the probabilities come. A list is the input of a calibrator.
         model:
           anyOf:
           - {type: string}
@@ -6235,23 +7449,19 @@ components:
           description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         threshold:
           anyOf:
-          - {type: number}
+          - {maximum: 1, minimum: 0, type: number}
           - {type: 'null'}
           description: Predict the positive class when its probability is above this.
-          maximum: 1
-          minimum: 0
         false_positive_cost:
           anyOf:
-          - {type: number}
+          - {exclusiveMinimum: 0, type: number}
           - {type: 'null'}
           description: With false_negative_cost, sets the threshold.
-          exclusiveMinimum: 0
         false_negative_cost:
           anyOf:
-          - {type: number}
+          - {exclusiveMinimum: 0, type: number}
           - {type: 'null'}
           description: With false_positive_cost, sets the threshold.
-          exclusiveMinimum: 0
         positive_class:
           anyOf:
           - {type: boolean}
@@ -6262,11 +7472,9 @@ components:
           description: Confirms the one that the fit guessed, which costs and prevalence need.
         temperature:
           anyOf:
-          - {type: number}
+          - {maximum: 1000000.0, minimum: 1.0e-06, type: number}
           - {type: 'null'}
           description: Divide the logits by this.
-          maximum: 1000000.0
-          minimum: 1.0e-06
         calibrated:
           anyOf:
           - {type: boolean}
@@ -6274,45 +7482,26 @@ components:
           description: False passes over the model's calibrator. By default, `true`.
         prevalence:
           anyOf:
-          - {type: number}
+          - {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
           - items: {type: number}
             type: array
           - {type: 'null'}
           description: Correct for this share of the positive class, or of each class.
-          exclusiveMaximum: 1
-          exclusiveMinimum: 0
         explain:
           anyOf:
           - {type: boolean}
           - {type: 'null'}
           description: Add each feature's share of the score. By default, `false`.
-        logits:
-          anyOf:
-          - items: {type: number}
-            type: array
-          - items:
-              items: {type: number}
-              type: array
-            type: array
-          - items: {type: string}
-            type: array
-          - {type: boolean}
-          - {type: 'null'}
-          description: Add the scores from which the probabilities come. Or, as a list, the input of a calibrator.
         coverage:
           anyOf:
-          - {type: number}
+          - {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
           - {type: 'null'}
           description: Add sets of classes, or intervals, that hold the truth this often.
-          exclusiveMaximum: 1
-          exclusiveMinimum: 0
         confidence:
           anyOf:
-          - {type: number}
+          - {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
           - {type: 'null'}
           description: Add standard errors, and intervals at this level for the mean or the probability.
-          exclusiveMaximum: 1
-          exclusiveMinimum: 0
         id_column:
           anyOf:
           - {type: string}
@@ -6378,15 +7567,20 @@ components:
           - {type: string}
           - {type: 'null'}
           description: The worksheet to read.
+      title: PredictRequest
+      type: object
+    RecalibrateRequest:
+      additionalProperties: false
+      properties:
         rows:
           anyOf:
           - items:
               additionalProperties:
                 anyOf:
-                - {type: boolean}
-                - {type: integer}
                 - {type: number}
+                - {type: integer}
                 - {type: string}
+                - {type: boolean}
                 - {type: 'null'}
               type: object
             type: array
@@ -6397,10 +7591,10 @@ components:
           - items:
               items:
                 anyOf:
-                - {type: boolean}
-                - {type: integer}
                 - {type: number}
+                - {type: integer}
                 - {type: string}
+                - {type: boolean}
                 - {type: 'null'}
               type: array
             type: array
@@ -6410,10 +7604,10 @@ components:
           anyOf:
           - items:
               anyOf:
-              - {type: boolean}
-              - {type: integer}
               - {type: number}
+              - {type: integer}
               - {type: string}
+              - {type: boolean}
               - {type: 'null'}
             type: array
           - items:
@@ -6433,358 +7627,19 @@ components:
           - items: {type: string}
             type: array
           - {type: 'null'}
-          description: Another model's probabilities, flat for the positive class; with a file, the names of their columns.
-      title: PredictRequest
-      type: object
-    PredictedBy:
-      additionalProperties: true
-      properties:
-        model: {type: string}
-        version: {type: integer}
-        dataset: {description: 'The data set whose rows were predicted, in the same order.', type: string}
-        classes:
-          anyOf:
-          - items:
-              anyOf:
-              - {type: boolean}
-              - {type: integer}
-              - {type: number}
-              - {type: string}
-            type: array
-          - {type: 'null'}
-        calibration:
-          anyOf:
-          - {$ref: '#/components/schemas/CalibrationHeadline'}
-          - {type: 'null'}
-      required: [model, version, dataset, classes, calibration]
-      title: PredictedBy
-      type: object
-    Predictions:
-      additionalProperties: true
-      properties:
-        model: {type: string}
-        version: {type: integer}
+          description: Another model's probabilities, flat for the positive class; with a file, their columns' names.
         logits:
           anyOf:
-          - items:
-              anyOf:
-              - {type: number}
-              - {type: 'null'}
-            type: array
-          - items:
-              items:
-                anyOf:
-                - {type: number}
-                - {type: 'null'}
-              type: array
-            type: array
-          - {type: 'null'}
-          default: null
-        sets:
-          anyOf:
-          - items:
-              items:
-                anyOf:
-                - {type: boolean}
-                - {type: integer}
-                - {type: number}
-                - {type: string}
-              type: array
-            type: array
-          - {type: 'null'}
-          default: null
-        intervals:
-          anyOf:
-          - items:
-              items:
-                anyOf:
-                - {type: number}
-                - {type: 'null'}
-              type: array
-            type: array
-          - {type: 'null'}
-          default: null
-        std_errors:
-          anyOf:
-          - items:
-              anyOf:
-              - {type: number}
-              - {type: 'null'}
-            type: array
-          - {type: 'null'}
-          default: null
-          description: Of each row's score.
-        confidence_intervals:
-          anyOf:
-          - items:
-              items:
-                anyOf:
-                - {type: number}
-                - {type: 'null'}
-              type: array
-            type: array
-          - {type: 'null'}
-          default: null
-        contributions:
-          anyOf:
-          - items:
-              additionalProperties:
-                anyOf:
-                - {type: number}
-                - items: {type: number}
-                  type: array
-              type: object
-            type: array
-          - {type: 'null'}
-          default: null
-        baseline:
-          anyOf:
-          - {type: number}
           - items: {type: number}
             type: array
-          - {type: 'null'}
-          default: null
-        ids:
-          anyOf:
           - items:
-              anyOf:
-              - {type: boolean}
-              - {type: integer}
-              - {type: number}
-              - {type: string}
-              - {type: 'null'}
-            type: array
-          - {type: 'null'}
-          default: null
-        warnings:
-          items: {$ref: '#/components/schemas/WarningEntry'}
-          type: array
-        predictions:
-          items:
-            anyOf:
-            - {type: boolean}
-            - {type: integer}
-            - {type: number}
-            - {type: string}
-            - {type: 'null'}
-          type: array
-      required: [model, version, warnings, predictions]
-      title: Predictions
-      type: object
-    Probabilities:
-      additionalProperties: true
-      properties:
-        model: {type: string}
-        version: {type: integer}
-        logits:
-          anyOf:
-          - items:
-              anyOf:
-              - {type: number}
-              - {type: 'null'}
-            type: array
-          - items:
-              items:
-                anyOf:
-                - {type: number}
-                - {type: 'null'}
+              items: {type: number}
               type: array
             type: array
-          - {type: 'null'}
-          default: null
-        sets:
-          anyOf:
-          - items:
-              items:
-                anyOf:
-                - {type: boolean}
-                - {type: integer}
-                - {type: number}
-                - {type: string}
-              type: array
+          - items: {type: string}
             type: array
           - {type: 'null'}
-          default: null
-        intervals:
-          anyOf:
-          - items:
-              items:
-                anyOf:
-                - {type: number}
-                - {type: 'null'}
-              type: array
-            type: array
-          - {type: 'null'}
-          default: null
-        std_errors:
-          anyOf:
-          - items:
-              anyOf:
-              - {type: number}
-              - {type: 'null'}
-            type: array
-          - {type: 'null'}
-          default: null
-          description: Of each row's score.
-        confidence_intervals:
-          anyOf:
-          - items:
-              items:
-                anyOf:
-                - {type: number}
-                - {type: 'null'}
-              type: array
-            type: array
-          - {type: 'null'}
-          default: null
-        contributions:
-          anyOf:
-          - items:
-              additionalProperties:
-                anyOf:
-                - {type: number}
-                - items: {type: number}
-                  type: array
-              type: object
-            type: array
-          - {type: 'null'}
-          default: null
-        baseline:
-          anyOf:
-          - {type: number}
-          - items: {type: number}
-            type: array
-          - {type: 'null'}
-          default: null
-        ids:
-          anyOf:
-          - items:
-              anyOf:
-              - {type: boolean}
-              - {type: integer}
-              - {type: number}
-              - {type: string}
-              - {type: 'null'}
-            type: array
-          - {type: 'null'}
-          default: null
-        warnings:
-          items: {$ref: '#/components/schemas/WarningEntry'}
-          type: array
-        classes:
-          items:
-            anyOf:
-            - {type: boolean}
-            - {type: integer}
-            - {type: number}
-            - {type: string}
-          type: array
-        positive_class:
-          anyOf:
-          - {type: boolean}
-          - {type: integer}
-          - {type: number}
-          - {type: string}
-          - {type: 'null'}
-          default: null
-          description: Where there are two classes.
-        probabilities:
-          items:
-            items: {type: number}
-            type: array
-          type: array
-        calibration:
-          anyOf:
-          - {$ref: '#/components/schemas/CalibrationHeadline'}
-          - {type: 'null'}
-          description: Null where an option changed the probabilities.
-        predictions:
-          anyOf:
-          - items:
-              anyOf:
-              - {type: boolean}
-              - {type: integer}
-              - {type: number}
-              - {type: string}
-            type: array
-          - {type: 'null'}
-          default: null
-          description: Where the call gave a threshold.
-      required: [model, version, warnings, classes, probabilities, calibration]
-      title: Probabilities
-      type: object
-    Problem:
-      additionalProperties: true
-      description: An RFC 9457 problem report.
-      properties:
-        status: {type: integer}
-        title: {type: string}
-        detail: {type: string}
-        code: {description: 'Stable, and listed in docs/errors.md.', type: string}
-        errors:
-          default: []
-          items: {$ref: '#/components/schemas/CellError'}
-          maxItems: 20
-          type: array
-      required: [status, title, detail, code]
-      title: Problem
-      type: object
-    Provenance:
-      additionalProperties: true
-      properties:
-        operation: {description: 'What made the version: `fit`, `recalibrate` or `add_calibrator`.', type: string}
-        options: {additionalProperties: true, description: 'With the defaults that do not depend on the data. Of a list with
-            a value for each row, its length.', type: object}
-        data_sha256:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-          description: Of the file as it was sent; for JSON, of its cells alone.
-        dataset:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-          default: null
-          description: The data set that gave the rows, whose `sha256` the hash then is.
-        software:
-          additionalProperties: {type: string}
-          description: The versions of betahat, NumPy, SciPy and Python.
-          type: object
-      required: [operation, options, data_sha256, software]
-      title: Provenance
-      type: object
-    Quantiles:
-      additionalProperties: true
-      properties:
-        min: {type: number}
-        q1: {type: number}
-        median: {type: number}
-        q3: {type: number}
-        max: {type: number}
-      required: [min, q1, median, q3, max]
-      title: Quantiles
-      type: object
-    Rates:
-      additionalProperties: true
-      properties:
-        precision:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        recall:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        f1:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-      required: [precision, recall, f1]
-      title: Rates
-      type: object
-    RecalibrateRequest:
-      additionalProperties: false
-      properties:
+          description: As `probabilities`, before the sigmoid or softmax.
         target:
           anyOf:
           - {type: string}
@@ -6815,13 +7670,11 @@ components:
           description: The repair. By default `platt` for two classes, `temperature` for more, `none` with prevalence.
         prevalence:
           anyOf:
-          - {type: number}
+          - {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
           - items: {type: number}
             type: array
           - {type: 'null'}
           description: The true share of the positive class, or of each class, if these rows' is not.
-          exclusiveMaximum: 1
-          exclusiveMinimum: 0
         classes:
           anyOf:
           - items:
@@ -6855,18 +7708,14 @@ components:
           description: 'A column, or a list: rows that must share a fold.'
         folds:
           anyOf:
-          - {type: integer}
+          - {maximum: 100, minimum: 2, type: integer}
           - {type: 'null'}
           description: Folds on which the repair is judged. By default, `5`.
-          maximum: 100
-          minimum: 2
         seed:
           anyOf:
-          - {type: integer}
+          - {maximum: 9223372036854775807, minimum: 0, type: integer}
           - {type: 'null'}
           description: Seeds the folds. By default, `0`.
-          maximum: 9223372036854775807
-          minimum: 0
         since:
           anyOf:
           - {type: string}
@@ -6887,11 +7736,9 @@ components:
           description: The outcome of a prediction that has none after `outcome_days`.
         outcome_days:
           anyOf:
-          - {type: number}
+          - {maximum: 100000, minimum: 0, type: number}
           - {type: 'null'}
           description: How long an outcome can take to arrive. Younger predictions are left out.
-          maximum: 100000
-          minimum: 0
         source:
           anyOf:
           - enum: [request, outcomes]
@@ -6941,15 +7788,30 @@ components:
           - {type: string}
           - {type: 'null'}
           description: The worksheet to read.
+      title: RecalibrateRequest
+      type: object
+    RollbackRequest:
+      additionalProperties: false
+      properties:
+        expected_version:
+          anyOf:
+          - {exclusiveMaximum: 1000000000, minimum: 1, type: integer}
+          - {type: 'null'}
+          description: Refuse unless the alias points at this version.
+      title: RollbackRequest
+      type: object
+    UploadRequest:
+      additionalProperties: false
+      properties:
         rows:
           anyOf:
           - items:
               additionalProperties:
                 anyOf:
-                - {type: boolean}
-                - {type: integer}
                 - {type: number}
+                - {type: integer}
                 - {type: string}
+                - {type: boolean}
                 - {type: 'null'}
               type: object
             type: array
@@ -6960,10 +7822,10 @@ components:
           - items:
               items:
                 anyOf:
-                - {type: boolean}
-                - {type: integer}
                 - {type: number}
+                - {type: integer}
                 - {type: string}
+                - {type: boolean}
                 - {type: 'null'}
               type: array
             type: array
@@ -6973,10 +7835,10 @@ components:
           anyOf:
           - items:
               anyOf:
-              - {type: boolean}
-              - {type: integer}
               - {type: number}
+              - {type: integer}
               - {type: string}
+              - {type: boolean}
               - {type: 'null'}
             type: array
           - items:
@@ -6985,247 +7847,6 @@ components:
             type: array
           - {type: 'null'}
           description: The true value of each row, or one-hot or soft rows.
-        probabilities:
-          anyOf:
-          - items: {type: number}
-            type: array
-          - items:
-              items: {type: number}
-              type: array
-            type: array
-          - items: {type: string}
-            type: array
-          - {type: 'null'}
-          description: Another model's probabilities, flat for the positive class; with a file, the names of their columns.
-        logits:
-          anyOf:
-          - items: {type: number}
-            type: array
-          - items:
-              items: {type: number}
-              type: array
-            type: array
-          - items: {type: string}
-            type: array
-          - {type: 'null'}
-          description: As `probabilities`, before the sigmoid or softmax.
-      title: RecalibrateRequest
-      type: object
-    RegressionEvaluation:
-      additionalProperties: true
-      properties:
-        model: {type: string}
-        version: {type: integer}
-        row_count: {type: integer}
-        rmse:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        mae:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        r_squared:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        rmsle:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-        classes: {type: 'null'}
-        weight_kind:
-          anyOf:
-          - enum: [counts, sampling, precision]
-            type: string
-          - {type: 'null'}
-          default: null
-          description: How the weights were taken. Null without any.
-        calibration: {type: 'null'}
-        warnings:
-          items: {$ref: '#/components/schemas/WarningEntry'}
-          type: array
-      required: [model, version, row_count, rmse, mae, r_squared, classes, calibration, warnings]
-      title: RegressionEvaluation
-      type: object
-    RegressionMetrics:
-      additionalProperties: true
-      properties:
-        row_count: {type: integer}
-        rmse:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        mae:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        r_squared:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        rmsle:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-      required: [row_count, rmse, mae, r_squared]
-      title: RegressionMetrics
-      type: object
-    Repair:
-      additionalProperties: true
-      properties:
-        method:
-          anyOf:
-          - {const: none, type: string}
-          - enum: [temperature, platt, intercept, isotonic]
-            type: string
-        temperature:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-        slope:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-        intercept:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-          default: null
-        intercepts:
-          anyOf:
-          - items: {type: number}
-            type: array
-          - {type: 'null'}
-          default: null
-        curves:
-          anyOf:
-          - items: {$ref: '#/components/schemas/IsotonicCurve'}
-            type: array
-          - {type: 'null'}
-          default: null
-        prevalence:
-          anyOf:
-          - {type: number}
-          - items: {type: number}
-            type: array
-          - {type: 'null'}
-          default: null
-        prevalence_shift:
-          anyOf:
-          - {type: number}
-          - items: {type: number}
-            type: array
-          - {type: 'null'}
-          default: null
-          description: What `prevalence` adds to the log odds, or to each class's logit, after any other repair.
-        shift_in_intercept: {default: false, description: Whether the intercepts of `coefficients` include that., type: boolean}
-        input_classes:
-          anyOf:
-          - items:
-              anyOf:
-              - {type: boolean}
-              - {type: integer}
-              - {type: number}
-              - {type: string}
-            type: array
-          - {type: 'null'}
-          default: null
-          description: 'For POST /calibrators: the order in which unnamed columns of probabilities are expected.'
-        before: {$ref: '#/components/schemas/RepairScores'}
-        after: {$ref: '#/components/schemas/RepairScores'}
-      required: [method, before, after]
-      title: Repair
-      type: object
-    RepairScores:
-      additionalProperties: true
-      properties:
-        ece: {type: number}
-        ece_interval:
-          items: {type: number}
-          maxItems: 2
-          minItems: 2
-          type: array
-        kind:
-          enum: [positive_class, top_label, classwise]
-          type: string
-        source:
-          enum: [cross_validation, holdout, request, outcomes, training]
-          type: string
-        row_count: {type: integer}
-        log_loss:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        brier: {type: number}
-      required: [ece, ece_interval, kind, source, row_count, log_loss, brier]
-      title: RepairScores
-      type: object
-    RollbackRequest:
-      additionalProperties: false
-      properties:
-        expected_version:
-          anyOf:
-          - {type: integer}
-          - {type: 'null'}
-          description: Refuse unless the alias points at this version.
-          exclusiveMaximum: 1000000000
-          minimum: 1
-      title: RollbackRequest
-      type: object
-    ServerLive:
-      properties:
-        live: {type: boolean}
-      required: [live]
-      title: ServerLive
-      type: object
-    ServerMetadata:
-      properties:
-        name: {type: string}
-        version: {type: string}
-        extensions:
-          items: {type: string}
-          type: array
-      required: [name, version, extensions]
-      title: ServerMetadata
-      type: object
-    ServerReady:
-      properties:
-        live: {type: boolean}
-        ready: {type: boolean}
-      required: [live, ready]
-      title: ServerReady
-      type: object
-    Streaming:
-      additionalProperties: true
-      properties:
-        place:
-          enum: [disk, dask]
-          type: string
-        passes: {description: How many times the rows were gone through., type: integer}
-        bytes: {type: integer}
-      required: [place, passes, bytes]
-      title: Streaming
-      type: object
-    TensorMetadata:
-      properties:
-        name: {type: string}
-        datatype:
-          enum: [BOOL, UINT8, UINT16, UINT32, UINT64, INT8, INT16, INT32, INT64, FP16, FP32, FP64, BYTES]
-          type: string
-        shape:
-          items: {type: integer}
-          type: array
-      required: [name, datatype, shape]
-      title: TensorMetadata
-      type: object
-    UploadRequest:
-      additionalProperties: false
-      properties:
         name:
           anyOf:
           - {type: string}
@@ -7280,125 +7901,7 @@ components:
           - {type: string}
           - {type: 'null'}
           description: The worksheet to read.
-        rows:
-          anyOf:
-          - items:
-              additionalProperties:
-                anyOf:
-                - {type: boolean}
-                - {type: integer}
-                - {type: number}
-                - {type: string}
-                - {type: 'null'}
-              type: object
-            type: array
-          - {type: 'null'}
-          description: Rows whose values are matched to features by name.
-        X:
-          anyOf:
-          - items:
-              items:
-                anyOf:
-                - {type: boolean}
-                - {type: integer}
-                - {type: number}
-                - {type: string}
-                - {type: 'null'}
-              type: array
-            type: array
-          - {type: 'null'}
-          description: Rows whose values are matched by position, or by `feature_names`.
-        y:
-          anyOf:
-          - items:
-              anyOf:
-              - {type: boolean}
-              - {type: integer}
-              - {type: number}
-              - {type: string}
-              - {type: 'null'}
-            type: array
-          - items:
-              items: {type: number}
-              type: array
-            type: array
-          - {type: 'null'}
-          description: The true value of each row, or one-hot or soft rows.
       title: UploadRequest
-      type: object
-    Validation:
-      additionalProperties: true
-      properties:
-        source:
-          enum: [cross_validation, holdout, request, outcomes, training]
-          type: string
-        folds: {type: integer}
-        seed: {type: integer}
-        out_of_time:
-          anyOf:
-          - {$ref: '#/components/schemas/OutOfTime'}
-          - {type: 'null'}
-          default: null
-        penalty_path:
-          description: The held-out loss of each penalty that was tried.
-          items: {$ref: '#/components/schemas/PathPoint'}
-          type: array
-      required: [source, folds, seed, penalty_path]
-      title: Validation
-      type: object
-    VariableDrift:
-      additionalProperties: true
-      properties:
-        psi: {description: The population stability index of all the rows., type: number}
-        p_value: {type: number}
-        drifted: {type: boolean}
-        stretch:
-          anyOf:
-          - {$ref: '#/components/schemas/DriftStretch'}
-          - {type: 'null'}
-          description: The newest rows in which the drift shows most.
-        bins:
-          items: {$ref: '#/components/schemas/DriftBin'}
-          type: array
-      required: [psi, p_value, drifted, stretch, bins]
-      title: VariableDrift
-      type: object
-    VersionEntry:
-      additionalProperties: true
-      properties:
-        model: {type: string}
-        version: {type: integer}
-        created_at: {type: string}
-        family: {type: string}
-        row_count: {type: integer}
-        sha256: {description: Of its artifact., type: string}
-      required: [model, version, created_at, family, row_count, sha256]
-      title: VersionEntry
-      type: object
-    VersionList:
-      additionalProperties: true
-      properties:
-        total: {type: integer}
-        next_offset:
-          anyOf:
-          - {type: integer}
-          - {type: 'null'}
-        model: {type: string}
-        versions:
-          description: Newest first.
-          items: {$ref: '#/components/schemas/VersionEntry'}
-          type: array
-      required: [total, next_offset, model, versions]
-      title: VersionList
-      type: object
-    VersionReceipt:
-      additionalProperties: true
-      properties:
-        version: {type: integer}
-        matched: {type: integer}
-        stored: {type: integer}
-      required: [version, matched, stored]
-      title: VersionReceipt
       type: object
     WantedOutput:
       properties:
@@ -7407,94 +7910,11 @@ components:
           anyOf:
           - {$ref: '#/components/schemas/OutputParameters'}
           - {type: 'null'}
-          default: null
       required: [name]
       title: WantedOutput
       type: object
-    WarningEntry:
-      additionalProperties: true
-      properties:
-        code: {description: 'Stable, and listed in docs/errors.md.', type: string}
-        message: {type: string}
-        column:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-          default: null
-        rows:
-          default: []
-          description: The first rows that it concerns, counted from 0.
-          items: {type: integer}
-          type: array
-      required: [code, message]
-      title: WarningEntry
-      type: object
-    Window:
-      additionalProperties: true
-      properties:
-        start: {type: string}
-        end: {type: string}
-        prediction_count: {type: integer}
-        outcome_count: {type: integer}
-        calibration:
-          anyOf:
-          - {$ref: '#/components/schemas/WindowCalibration'}
-          - {$ref: '#/components/schemas/WindowCoverage'}
-          - {type: 'null'}
-        metrics:
-          anyOf:
-          - additionalProperties:
-              anyOf:
-              - {type: number}
-              - {type: 'null'}
-            type: object
-          - {type: 'null'}
-          description: accuracy, log_loss, brier and auc; for a linear model, rmse, mae and r_squared.
-        drift:
-          anyOf:
-          - {$ref: '#/components/schemas/WindowDrift'}
-          - {type: 'null'}
-      required: [start, end, prediction_count, outcome_count, calibration, metrics, drift]
-      title: Window
-      type: object
-    WindowCalibration:
-      additionalProperties: true
-      properties:
-        ece: {type: number}
-        ece_interval:
-          items: {type: number}
-          maxItems: 2
-          minItems: 2
-          type: array
-        observed_over_expected:
-          anyOf:
-          - {type: number}
-          - {type: 'null'}
-        row_count: {type: integer}
-      required: [ece, ece_interval, observed_over_expected, row_count]
-      title: WindowCalibration
-      type: object
-    WindowCoverage:
-      additionalProperties: true
-      properties:
-        coverage:
-          items: {$ref: '#/components/schemas/CoverageLevel'}
-          type: array
-        row_count: {type: integer}
-      required: [coverage, row_count]
-      title: WindowCoverage
-      type: object
-    WindowDrift:
-      additionalProperties: true
-      description: Population stability indices.
-      properties:
-        score: {type: number}
-        features:
-          additionalProperties: {type: number}
-          type: object
-      required: [score, features]
-      title: WindowDrift
-      type: object
+  securitySchemes:
+    key: {type: http, description: From `betahat keys create`., scheme: bearer}
   responses:
     Problem400:
       description: The body or the query cannot be read
@@ -7551,5 +7971,3 @@ components:
       content:
         application/problem+json:
           schema: {$ref: '#/components/schemas/Problem'}
-  securitySchemes:
-    key: {type: http, scheme: bearer, description: From `betahat keys create`.}

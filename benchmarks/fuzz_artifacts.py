@@ -8,6 +8,7 @@ failure but a problem report, or an answer that is off its schema. The exit stat
 
 import argparse
 import json
+import logging
 import random
 import sys
 import tempfile
@@ -16,18 +17,16 @@ import traceback
 import warnings
 from collections import Counter
 from pathlib import Path
-from typing import Union
 
 import numpy as np
+from fastapi.testclient import TestClient
 from pydantic import TypeAdapter
 
-from betahat.api.dispatch import handle
-from betahat.api.messages import JSON, Call
-from betahat.api.routes import ROUTES
-from betahat.operations.service import Service
+from betahat.api.workers import Workers
+from betahat.app import create_app
 from betahat.settings import Settings
-from betahat_models.core.errors import BetahatError
 from tests.service.kinds import KINDS, PREDICT_OPTIONS, labelled_data
+from tests.service.routes import ROUTES
 from tests.service.tampering import members_of, sealed
 
 NUMBERS = [0, 1, -1, 2, 0.5, 1e-12, 1e-300, 5e-324, 1e12, 1e99, -1e99, 1e149, -1e149, 1e249, -1e249, 1e299, -1e299]
@@ -35,20 +34,35 @@ TEXTS = ["", "a", "Oslo", "\n\x1b\0", "$\\frac{", "<svg>", "\uffff", "linear", "
 TEXTS += ["none", "isotonic", "temperature", "platt", "training", "text", "number", "date", "boolean", "relu", "error"]
 TEXTS += ["squared_log", "logit_norm", "classwise", "top_label", "positive_class", "conformal", "t", "mass"]
 VALUES = [*NUMBERS, *TEXTS, None, True, False, [], {}, [[]], 2**63, 10**400, 1e308, -1e308, float("nan"), "\ud800"]
-ROUTE = {(route.method, route.path): route for route in ROUTES}
-SCHEMA = {
-    key: TypeAdapter(Union[models])  # noqa: UP007
-    for key, route in ROUTE.items()
-    if (models := tuple(answer for answer in route.answers if not isinstance(answer, str)))
-}
+SCHEMA = {(route.method, route.path): TypeAdapter(route.answer) for route in ROUTES if route.answer}
 
 
-def call(service, method, path, body=b"", query=b"", accept="", name="fuzzed"):
+class InProcess(Workers):
+    """Runs all work here, which is quicker, and keeps the exception behind a 500."""
+
+    unexpected = None
+
+    async def in_child(self, request, function, *arguments):
+        return function(self._service, *arguments)
+
+    async def _fit(self, task, call):
+        return task(self._service, call)
+
+    def keep_exception(self, record):
+        self.unexpected = record.exc_info and record.exc_info[1]
+        return False
+
+
+def call(client, method, path, body=b"", query=b"", accept="", name="fuzzed"):
+    """The answer, or None for a problem report."""
     body = body if isinstance(body, bytes) else json.dumps(body).encode()
-    reply = handle(ROUTE[method, path], service, Call({"ref": name, "name": name}, query, "", accept, body))
-    if reply.media_type == JSON:
-        SCHEMA[method, path].validate_json(reply.content)
-    return reply.content
+    url = f"{path.format(ref=name, name=name)}?{query.decode()}"
+    response = client.request(method, url, content=body, headers={"accept": accept})
+    if response.status_code == 500:
+        raise client.app.state.workers.unexpected
+    if response.headers.get("content-type") == "application/json":
+        SCHEMA[method, path].validate_json(response.content)
+    return response.content if response.is_success else None
 
 
 def mutate_document(document, chance):
@@ -106,6 +120,7 @@ def uses(kind, chance):
     yield "POST", chance.choice(["/evaluate", "/calibration"]), data
     yield "GET", "/calibration", b"", chance.choice([b"", b"bins=3&binning=mass", b"temperature=2", b"coverage=0.7"])
     yield "GET", "/models/{ref}/summary"
+    yield "GET", "/models/{ref}/schema"
     y = data.get("y") or [row[KINDS[kind][1]["target"]] for row in data["rows"]]
     rows = [row | {"id": place} for place, row in enumerate(data.get("rows") or [{}] * len(y))]
     yield "POST", "/predict", data | {"rows": rows, "id_column": "id", "record": True}
@@ -121,17 +136,15 @@ def uses(kind, chance):
         yield "POST", "/models/{ref}/recalibrate", chance.choice(bodies)
 
 
-def fuzz(service, seconds, chance, keep):
+def fuzz(client, seconds, chance, keep):
     seeds, counts, findings = {}, Counter(), set()
     for kind, (path, body) in KINDS.items():
-        call(service, "POST", path, body | {"model": kind})
-        seeds[kind] = call(service, "GET", "/models/{ref}/artifact", name=kind)
+        call(client, "POST", path, body | {"model": kind})
+        seeds[kind] = call(client, "GET", "/models/{ref}/artifact", name=kind)
 
     def attempt(artifact, *request):
         try:
-            return call(service, *request)
-        except BetahatError:
-            return None
+            return call(client, *request)
         except Exception as error:
             frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "betahat" in frame.filename]
             place = f"{Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else request[1]
@@ -150,7 +163,7 @@ def fuzz(service, seconds, chance, keep):
             counts["accepted"] += 1
             for request in uses(kind, chance):
                 attempt(artifact, *request)
-            call(service, "DELETE", "/models/{ref}")
+            call(client, "DELETE", "/models/{ref}")
     print(f"{counts['inputs']:,} inputs, {counts['accepted']:,} accepted and used, {len(findings)} findings")
     return findings
 
@@ -163,8 +176,11 @@ def main():
     given = parser.parse_args()
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:
-        service = Service.open(Settings(data_dir=Path(folder), model_cache_bytes=2**20))
-        sys.exit(bool(fuzz(service, given.seconds, random.Random(given.seed), given.keep)))
+        app = create_app(Settings(data_dir=Path(folder), model_cache_bytes=2**20))
+        app.state.workers = InProcess(app.state.service, app.state.crew)
+        logging.getLogger("uvicorn.error").addFilter(app.state.workers.keep_exception)
+        client = TestClient(app, "http://localhost")
+        sys.exit(bool(fuzz(client, given.seconds, random.Random(given.seed), given.keep)))
 
 
 if __name__ == "__main__":

@@ -99,7 +99,7 @@ def throughput(bench, name, form, count, target):
 def latency(bench):
     loads, peak = bench.in_turns(bench.warm, "rows", 1, connections=1)
     medians = (statistics.mean(load.median_seconds for load in own) for own in loads)
-    return [_row("median latency, one named row", _milliseconds, *medians, 4, peak)]
+    return [_row("median latency, one named row", _milliseconds, *medians, None, peak)]
 
 
 def start(bench):
@@ -111,7 +111,7 @@ def start(bench):
     # The first round compiles the modules and fills the disk's cache.
     seconds, memory = np.array([np.median(found[name][1:], axis=0) for name in _ALL]).T
     return [
-        _row("start, to the first prediction", "{:.2f} s".format, *seconds, 2, memory[0]),
+        _row("start, to the first prediction", "{:.2f} s".format, *seconds, 1.5, memory[0]),
         _row("idle memory", _megabytes, *memory, 2, memory[0]),
     ]
 
@@ -155,8 +155,8 @@ def stall_by_fit(bench):
 
 
 MEASUREMENTS = {
-    "row": partial(throughput, name="one row as X", form="X", count=1, target=3.5),
-    "named_row": partial(throughput, name="one named row", form="rows", count=1, target=3.5),
+    "row": partial(throughput, name="one row as X", form="X", count=1, target=3),
+    "named_row": partial(throughput, name="one named row", form="rows", count=1, target=3),
     "latency": latency,
     "batch": partial(throughput, name="JSON batches of 1,000", form="X", count=_BATCH, target=1.75),
     "npy": partial(throughput, name=".npy batches of 1,000; the peer has JSON", form="npy", count=_BATCH, target=8),

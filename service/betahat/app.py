@@ -10,18 +10,31 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
+from fastapi.routing import APIRoute
 
-from betahat.api.access_log import hide_secrets
-from betahat.api.dispatch import Dispatcher
-from betahat.api.fits import Fits
-from betahat.api.guard import Guard
-from betahat.api.job_requests import PERFORMER, PRELOAD
-from betahat.api.metrics import request_metrics
-from betahat.api.observer import Observer
-from betahat.api.pages import create_pages
-from betahat.api.receiving import remove_abandoned_uploads
+from betahat import __version__
+from betahat.api.access_log import HideSecrets
+from betahat.api.bodies import remove_abandoned_uploads
+from betahat.api.job_kinds import PERFORMER, PRELOAD
+from betahat.api.middleware import MetricsMiddleware, OriginMiddleware
+from betahat.api.openapi import DESCRIPTION, PROBLEMS, add_docs
+from betahat.api.problems import add_exception_handlers
+from betahat.api.routers import (
+    aliases,
+    calibration,
+    datasets,
+    fitting,
+    inference,
+    jobs,
+    models,
+    monitoring,
+    plots,
+    predictions,
+    probes,
+)
+from betahat.api.workers import Workers
 from betahat.compute.collector import settle_collector
-from betahat.console.entrance import Entrance
+from betahat.console import ConsoleMiddleware
 from betahat.logs import log_like_server
 from betahat.operations.access import Access
 from betahat.operations.replica_sync import ReplicaSync
@@ -29,39 +42,72 @@ from betahat.operations.service import Service
 from betahat.settings import Settings
 from betahat.worker.crew import Crew
 
+ROUTERS = (
+    fitting.router,
+    predictions.router,
+    calibration.router,
+    models.router,
+    plots.router,
+    aliases.router,
+    monitoring.router,
+    datasets.router,
+    jobs.router,
+    probes.router,
+    inference.router,
+)
+"""In the order of the OpenAPI document. A request is matched in that order too, so predictions come early."""
+ROUTES = [route for router in ROUTERS for route in router.routes if isinstance(route, APIRoute)]
+
 _SWITCH_SECONDS = 0.0005
 """How long a busy thread may keep the event loop waiting. A request waits several times, and the default is 5 ms."""
 
 
 def create_app(settings: Settings | None = None) -> FastAPI:
+    """Open the store and make the application. Its lifespan runs the jobs, and follows the other replicas."""
     settings = settings or Settings()
     log_like_server(settings)
-    service = Service.open(settings)
-    access = Access(service)
-    crew, replica_sync = Crew(service, PERFORMER, PRELOAD), ReplicaSync(service, access)
-    metrics, fits = request_metrics(), Fits(service, crew)
-    dispatcher = Dispatcher(service, access, fits, metrics)
-    logging.getLogger("uvicorn.access").addFilter(hide_secrets)
+    app = FastAPI(
+        title="betahat",
+        version=__version__,
+        description=DESCRIPTION,
+        license_info={"name": "MIT", "identifier": "MIT"},
+        lifespan=_lifespan,
+        docs_url=None,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # Each request would look for OpenTelemetry.
+    )
+    app.state.service = service = Service.open(settings)
+    app.state.access = Access(service)
+    app.state.crew = Crew(service, PERFORMER, PRELOAD)
+    app.state.workers = Workers(service, app.state.crew)
 
-    @asynccontextmanager
-    async def lifespan(_app: object) -> AsyncIterator[None]:
-        remove_abandoned_uploads(settings)
-        _stop_with_supervisor()
-        settle_collector()
-        sys.setswitchinterval(_SWITCH_SECONDS)
-        replica_sync.start()
-        async with crew.at_work(settings.run_jobs):
-            yield
-        replica_sync.stop()
-        fits.close()
-        await dispatcher.close()
-        service.database.close()
-
-    app = create_pages(dispatcher, lifespan)
-    app.add_middleware(Entrance, dispatcher=dispatcher, access=access, settings=settings)
-    app.add_middleware(Guard, access, settings)
-    app.add_middleware(Observer, metrics)
+    for router in ROUTERS:
+        app.include_router(router, responses=None if router is inference.router else PROBLEMS)
+    add_docs(app, ROUTES)
+    add_exception_handlers(app)
+    app.add_middleware(ConsoleMiddleware)
+    app.add_middleware(OriginMiddleware, app.state.access, settings)
+    app.add_middleware(MetricsMiddleware)
     return app
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    service: Service = app.state.service
+    logging.getLogger("uvicorn.access").addFilter(HideSecrets(ROUTES))
+    remove_abandoned_uploads(service.settings)
+    _stop_with_supervisor()
+    settle_collector()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    replica_sync = ReplicaSync(service, app.state.access)
+    replica_sync.start()
+    async with app.state.crew.at_work(service.settings.run_jobs):
+        yield
+    replica_sync.stop()
+    await app.state.workers.close()
+    service.database.close()
 
 
 def _stop_with_supervisor() -> None:

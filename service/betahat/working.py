@@ -6,7 +6,7 @@ import signal
 
 from uvicorn.config import LOGGING_CONFIG
 
-from betahat.api.job_requests import PERFORMER, PRELOAD
+from betahat.api.job_kinds import PERFORMER, PRELOAD
 from betahat.logs import log_config, log_like_server
 from betahat.operations.service import Service
 from betahat.settings import Settings

@@ -410,3 +410,20 @@ def test_another_page_cannot_make_a_signed_in_browser_change_anything(browser, k
         expect(page.get_by_role("alert")).to_contain_text("foreign_origin")
         expect(page.get_by_role("button", name="Sign out")).to_be_visible()
     assert answer(server.client.get("/models/line/aliases"))["aliases"] == []
+
+
+def test_swagger_ui_shows_the_body_and_the_file_picker_near_the_top_of_fit(page, examples):
+    page.goto("/docs")
+    fit = page.locator(".opblock").first
+    fit.get_by_text("Fit a model, as the next version of its name").click()
+    top = fit.bounding_box()["y"]
+    expect(fit.locator("textarea")).to_have_value(re.compile('"target": "left"'))
+    assert fit.locator("textarea").bounding_box()["y"] - top < 600
+    fit.get_by_label("Request content type").select_option("multipart/form-data")
+    fit.locator("input[type=file]").set_input_files(examples / "iris.csv")
+    assert fit.locator("input[type=file]").bounding_box()["y"] - top < 600
+    for name, text in (("model", "from-swagger"), ("target", "species")):
+        fit.locator(f"[data-property-name={name}] input[type=text]").fill(text)
+    with page.expect_response(re.compile("/fit")) as sent:
+        fit.get_by_role("button", name="Execute").click()
+    assert (sent.value.status, sent.value.json()["model"]) == (201, "from-swagger")

@@ -215,7 +215,7 @@ def test_a_server_loads_the_console_at_its_first_visit(tmp_path):
 import sys
 from betahat.app import create_app
 app = create_app()
-assert not {"jinja2", "betahat.console.site"} & set(sys.modules)
+assert not {"jinja2", "betahat.console.app"} & set(sys.modules)
 from starlette.testclient import TestClient
 assert "No models yet" in TestClient(app, "http://localhost").get("/").text
 """

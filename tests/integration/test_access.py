@@ -5,12 +5,12 @@ from contextlib import closing
 
 import pytest
 
-from betahat.api.routes import ROUTES
 from betahat.store.database import Database
 from betahat.store.keys import KeyStore, Scope
 from betahat.store.tables import keys
 from tests.integration.checks import LINE, answer, betahat, refusal
 from tests.server import running_server
+from tests.service.routes import ROUTES
 
 
 def bearer(secret):

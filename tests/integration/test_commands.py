@@ -76,11 +76,12 @@ def test_it_fits_predicts_and_reports_as_the_routes_do(betahat, where, client):
 
 
 @pytest.mark.parametrize(
-    ("command", "schema"), [("fit", requests.FIT), ("predict", requests.PREDICT), ("calibration", requests.CALIBRATION)]
+    ("command", "schema"),
+    [("fit", requests.FitRequest), ("predict", requests.PredictRequest), ("calibration", requests.CalibrationRequest)],
 )
 def test_every_option_is_a_flag(betahat, command, schema):
     flags = set(re.findall(r"--([\w-]+)", betahat(command, "--help")[1]))
-    assert {name.replace("_", "-") for name in schema.annotations} - flags == set()
+    assert {name.replace("_", "-") for name in schema.option_types()} - flags == set()
 
 
 def test_each_kind_of_report_is_shown(betahat, client, examples, monkeypatch):

@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from betahat.api.inference.routes import ROUTES
 from betahat.api.schemas.inference import InferenceResponse, ModelMetadata
 from tests.integration.checks import LINE, answer, betahat, fitted
 from tests.server import running_server
+from tests.service.routes import INFERENCE_ROUTES as ROUTES
 
 IRIS = np.array([[5.1, 3.5, 1.4, 0.2], [6.0, 2.7, 5.1, 1.6], [7.7, 3.0, 6.1, 2.3]])
 PEOPLE = [

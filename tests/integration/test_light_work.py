@@ -53,7 +53,7 @@ def test_a_server_starts_without_what_only_some_requests_need():
     heavy = {"pyarrow", "scipy.linalg", "scipy.special", "scipy.sparse", "matplotlib", "alembic", "psycopg"}
     code = "import sys, betahat.cli, betahat.server, betahat.app; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "betahat.api.dispatch" in loaded and heavy.isdisjoint(loaded)
+    assert "betahat.api.workers" in loaded and heavy.isdisjoint(loaded)
 
 
 def test_create_app_gives_the_whole_service_as_a_fastapi_application(tmp_path):

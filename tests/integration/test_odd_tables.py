@@ -4,15 +4,14 @@ For a longer search, set ODD_TABLES to the number of tables; it is then not seed
 """
 
 import os
-import typing
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
-from betahat.api.routes import ROUTES
 from betahat.api.schemas.models import Problem
 from tests.service.kinds import PREDICT_OPTIONS
+from tests.service.routes import ROUTES
 
 one_of = st.sampled_from
 NUMBERS = one_of([0, 1, -1, 2, 0.5, 1e-300, 5e-324, 1e-9, 1e15, 1e99, -1e99, 1e308, 2**63])
@@ -52,11 +51,7 @@ FIT_OPTIONS = [
     {"prevalence": 0.01},
 ]
 CHECK_OPTIONS = [{}, {"by": "a"}, {"weights": "b"}, {"binning": "mass"}, {"kind": "classwise"}, {"temperature": 1e-6}]
-ANSWERS = {
-    (route.method, route.path): TypeAdapter(typing.Union[models])  # noqa: UP007
-    for route in ROUTES
-    if (models := tuple(answer for answer in route.answers if not isinstance(answer, str)))
-}
+ANSWERS = {(route.method, route.path): TypeAdapter(route.answer) for route in ROUTES if route.answer}
 
 
 @st.composite

@@ -19,9 +19,9 @@ def document():
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory, examples):
-    """These tests refit and delete the example models, so the server is their own."""
-    with running_server(tmp_path_factory.mktemp("openapi"), "--examples", str(examples)) as server:
+def server(tmp_path_factory):
+    """It starts with no models, as a newcomer's may."""
+    with running_server(tmp_path_factory.mktemp("openapi")) as server:
         yield server
 
 
@@ -53,6 +53,11 @@ def test_every_example_works_as_it_stands(server, document):
     for method, url, query, body in calls:
         response = server.client.request(method, url, params=query, json=body)
         assert response.is_success, (url, response.text)
+
+
+def test_swagger_ui_groups_the_routes_without_changing_their_order(document):
+    tags = [operation["tags"] for operations in document["paths"].values() for operation in operations.values()]
+    assert tags == sorted(tags, key=tags.index)
 
 
 def test_swagger_ui_loads_everything_from_the_service(client):

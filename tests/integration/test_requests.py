@@ -3,12 +3,14 @@
 import gzip
 import io
 import json
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from tests.integration.checks import LINE, answer, fitted, refusal
+from tests.service.routes import ROUTES
 
 # y = 1 + 2a − 3b, exactly.
 FRAME = pd.DataFrame({"a": [0, 1, 2, 3, 5, 8], "b": [1, 0, 4, 2, 2, 7]}).eval("y = 1 + 2 * a - 3 * b")
@@ -199,3 +201,37 @@ def test_a_key_that_callers_expect_gets_its_own_hint(client):
     assert "id_column" in refusal(client.post("/predict", json=predicting), 422, "unknown_option")
     for outcomes in ({"ids": ["a"], "outcomes": ["setosa"]}, {"outcomes": [{"id": "a", "y": "setosa"}]}):
         assert "as y" in refusal(client.post("/outcomes", json={"model": "iris", **outcomes}), 422, "unknown_option")
+
+
+def test_every_route_with_a_scope_refuses_an_option_that_it_does_not_know(client):
+    for route in (route for route in ROUTES if route.path not in ("/healthz", "/readyz")):
+        response = client.request(route.method, re.sub(r"{\w+}", "absent", route.path), params={"versoin": 2})
+        assert '"versoin"' in refusal(response, 422, "unknown_option"), route.path
+
+
+@pytest.mark.parametrize(
+    ("target", "status", "code", "words"),
+    [
+        ("/models?limit=1&limit=2", 422, "conflicting_option", "limit is given twice"),
+        ("/models?limit=0", 422, "invalid_option", "limit must be at least 1, not 0"),
+        ("/models?limit=few", 422, "invalid_option", 'limit must be a whole number, not "few"'),
+        ("/models?limt=1", 422, "unknown_option", '"limit"'),
+        ("/jobs?state=done", 422, "invalid_option", '"succeeded"'),
+        ("/jobs?model=%ff", 400, "unreadable", "UTF-8"),
+        ("/calibration?model=wdbc&prevalence=2", 422, "invalid_option", "prevalence must be below 1, not 2"),
+    ],
+)
+def test_a_wrong_query_of_a_get_is_named(client, target, status, code, words):
+    assert words in refusal(client.get(target), status, code)
+
+
+def test_the_query_of_a_get_takes_empty_fields_and_lists_with_commas(client):
+    assert len(answer(client.get("/models?limit=1&limit=1&offset="))["models"]) == 1
+    lists = ("prevalence=0.2,0.3,0.5", "prevalence=0.2&prevalence=0.3&prevalence=0.5", "prevalence=")
+    commas, repeated, plain = (answer(client.get(f"/calibration?model=iris&{query}"))["ece"] for query in lists)
+    assert commas == repeated != plain
+
+
+def test_head_gives_the_headers_of_get(client):
+    head, whole = client.head("/models/iris/summary"), client.get("/models/iris/summary")
+    assert (head.status_code, head.content, int(head.headers["content-length"])) == (200, b"", len(whole.content))

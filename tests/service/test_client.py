@@ -15,11 +15,11 @@ import pytest
 from starlette.routing import compile_path
 
 import betahat
-from betahat.api.routes import EVERY_ROUTE
 from betahat.api.schemas import calibration, jobs, models
 from betahat.client import answers, bodies, session
 from betahat_models.options import LISTABLE_ROLES
 from tests.server import ROOT
+from tests.service.routes import EVERY_ROUTE
 
 ROWS = [[1.0]]
 BUSY = {"status": 503, "title": "Service Unavailable", "detail": "too many fits", "code": "busy"}

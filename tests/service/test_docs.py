@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from betahat.api.routes import ROUTES
 from betahat.settings import Settings
 from tests.server import ROOT
+from tests.service.routes import ROUTES
 
 
 def page(name):
@@ -41,7 +41,7 @@ def test_every_setting_is_listed(name):
 def test_every_route_and_option_is_listed():
     text = page("api.md")
     assert [route.path for route in ROUTES if f"{route.method} {route.path}`" not in text] == []
-    names = {name for route in ROUTES for name in (*route.request.annotations, *route.request.data)}
+    names = {name for route in ROUTES for name in route.request.model_fields}
     assert {name for name in names if f"`{name}`" not in text} == set()
 
 

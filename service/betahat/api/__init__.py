@@ -1,4 +1,1 @@
-"""HTTP. A handler decodes a `Call`, runs one operation, and encodes a `Reply`.
-
-Both are plain values, so the same handler runs on the event loop, in a thread or in a child process.
-"""
+"""The HTTP API. Start at `routers/`, which has one `APIRouter` for each resource."""

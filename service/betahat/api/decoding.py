@@ -1,4 +1,8 @@
-"""From a call to its data and its checked options, wherever each was sent."""
+"""From a call to its rows and its validated options, wherever each was sent.
+
+Pydantic validates every option, and the whole of a small JSON body. Its pass over every cell of a large one would cost
+five times the rest of a prediction, so a `Table` checks those by column, as it does files.
+"""
 
 import functools
 from collections.abc import Callable
@@ -6,183 +10,225 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
+import orjson
 from pydantic import ValidationError
 
-from betahat.api.messages import Call
-from betahat.api.multipart import is_form, read_form
-from betahat.api.remembering import LONGEST_TEXT, MOST_KEPT, remembering
-from betahat.api.schemas.datasets import LONGEST_NAME, UPLOAD
-from betahat.api.schemas.requests import PREDICT, FileOptions, ModelOption, RequestSchema
-from betahat.api.text_options import given_twice, query_pairs, typed_options
-from betahat.formats import LargeFile, ReadLimits, ReadOptions, Source, find_frame, read
-from betahat.formats.options import given_names
+from betahat.api.bodies import Call
+from betahat.api.multipart import read_form
+from betahat.api.options import broken_bound, merged_options, option_error, query_pairs, typed_options
+from betahat.api.schemas.base import RequestModel, options_of
+from betahat.api.schemas.datasets import LONGEST_NAME, UploadRequest
+from betahat.api.schemas.requests import FileOptions, PredictRequest
+from betahat.formats import LargeFile, ReadLimits, ReadOptions, Source, UnreadableError, find_frame, given_names, read
+from betahat.operations.access import Scope, check_scopes
 from betahat.operations.data import Data
-from betahat.operations.datasets import ID, StoredRows
-from betahat_models.core.errors import DataError, OptionError, quote
+from betahat.operations.datasets import ID, StoredRows, open_rows
+from betahat.operations.provenance import Sent
+from betahat.operations.registry import NotLoadedError
+from betahat.operations.service import Service
+from betahat_models.core.errors import DataError, OptionError
 from betahat_models.options import Options
-from betahat_models.options.base import conflict, describe
-from betahat_models.tables import Column, Table, cell_text
-from betahat_models.tables.shapes import PackedRows
+from betahat_models.options.base import conflict
+from betahat_models.tables import Column, Table
 
 T = TypeVar("T", bound=Options)
 
-Pairs: TypeAlias = list[tuple[str, str]]
-Opener: TypeAlias = Callable[[str], StoredRows]
 Reader: TypeAlias = Callable[[Source, ReadOptions, ReadLimits], LargeFile | Table | dict[str, Any]]
 
+SMALL_BYTES = 2**14
+"""Pydantic validates every cell of a JSON body up to this size."""
+
+_REMEMBERED_BYTES = 512
+"""Callers send the same short query again and again, so what it stands for is kept."""
 _READING = frozenset(FileOptions.annotations()) - {"feature_names"}
 _LIKELY_COLUMNS = {"dataset", "name", "path", "text"}
 """In an object with no `rows` or `X`, a list under one of these names is a column rather than that option."""
 _AS_FOUND = {predicting: ReadOptions(predicting=predicting) for predicting in (False, True)}
+_FROM_JSON = (list, dict, str, int, float)
+"""Data of any other type, such as a matrix of plain numbers, has been checked by its reader."""
 
 
 class Decoded(NamedTuple):
     given: dict[str, Any]
+    """The options that the caller gave."""
     data: Data
     file: Source
     large: LargeFile | None = None
     """The rows, where they are left in their file."""
 
     @property
-    def reading(self) -> dict[str, Any]:
-        """The options for reading a file that were given."""
-        return _file_options(self.given)
-
-    @property
     def model(self) -> str | None:
         return self.given.get("model")
 
-    def options(self, kind: type[T]) -> T:
-        options: T = _options_of(kind, self.given)
-        return options
+    @property
+    def file_options(self) -> dict[str, Any]:
+        return {name: self.given[name] for name in FileOptions.annotations() if name in self.given}
 
+    @property
+    def sent(self) -> Sent:
+        return Sent(self.file, self.given)
 
-@remembering
-def _options_of(kind: Any, given: dict[str, Any]) -> Any:
-    return kind.of({name: value for name, value in given.items() if name in kind.annotations()})
+    def options(self, group: type[T]) -> T:
+        return options_of(group, self.given)
 
 
 def decode(
-    call: Call, schema: RequestSchema, limits: ReadLimits, opener: Opener | None = None, reader: Reader = read
+    service: Service, call: Call, schema: type[RequestModel], reader: Reader = read, as_preview: bool = False
 ) -> Decoded:
-    """With no `opener`, a data set is left as an option."""
-    source, fields, file_name = (
-        read_form(call.body, call.content_type) if is_form(call.content_type) else (call.body, None, None)
-    )
-    # Checked before the data is read, so that a slip in an option is not paid for with a long wait.
-    if fields or len(call.query) > LONGEST_TEXT:
-        pairs, given = _from_text(call.query, schema, fields)
-    else:
-        pairs, given = _from_short_query(call.query, schema) if call.query else ([], {})
-    if file_name and schema is UPLOAD and "name" not in given:
-        pairs, given = [*pairs, ("name", file_name[:LONGEST_NAME])], given | {"name": file_name[:LONGEST_NAME]}
-    is_empty = not (source if isinstance(source, bytes) else source.stat().st_size)
-    reading = _read_options(given, predicting=schema is PREDICT)
-    content = {} if is_empty or not schema.data else reader(source, reading, limits)
-    if not isinstance(content, (dict, Table)):
-        return Decoded(given, Data(), source, content)
+    """Read a call's options and rows, or open the data set that stands for them.
+
+    A preview is the look at a job before it is accepted. It opens no data set, and leaves ranges for the job to refuse.
+    """
+    limits = read_limits(service, schema)
+    source, fields, file_name = read_form(call.body, call.content_type)
+    if file_name and schema is UploadRequest and not dict(query_pairs(call.query) + fields).get("name"):
+        fields.append(("name", file_name[:LONGEST_NAME]))
+    # Validated before the data is read, so that a slip in an option is not paid for with a long wait.
+    read_text = _text_options if fields or len(call.query) > _REMEMBERED_BYTES else _remembered_text_options
+    pairs, given = read_text(schema, call.query, tuple(fields), not as_preview)
+
+    size = len(source) if isinstance(source, bytes) else source.stat().st_size
+    has_rows = size > 0 and schema.data_fields()
+    content = reader(source, _read_options(given, schema is PredictRequest), limits) if has_rows else {}
     if isinstance(content, Table):
         content = {"X": content}
+    elif not isinstance(content, dict):
+        return Decoded(given, Data(), source, content)
     elif "rows" not in content and "X" not in content:
         content = _with_table(content, schema, given, limits)
-    sent = checked(content, schema)
+
+    sent = validated(schema, content, with_cells=size <= SMALL_BYTES and not as_preview, with_ranges=not as_preview)
     rows, matrix = sent.pop("rows", None), sent.pop("X", None)
-    merged = _merged(given, sent) if given else sent
-    table = _table(rows, matrix, merged, limits)
-    stored = None if opener is None or "dataset" not in merged else _stored(opener, merged, table)
+    given = merged_options(given, sent)
+    table = _table(rows, matrix, given, limits)
+    stored = None
+    if not as_preview and "dataset" in given:
+        stored = _open_dataset(service, call, Decoded(given, Data(table), source))
     if pairs and any("," in text for _, text in pairs):
-        # The names tell a list from a column with a comma in its name.
-        named = table if stored is None else stored.header()
-        merged = _merged(typed_options(pairs, schema, named), sent)
-    is_option = isinstance(merged.get("logits"), bool) and "logits" in schema.annotations
-    logits = None if is_option else merged.pop("logits", None)
-    data = Data(table, merged.pop("y", None), merged.pop("probabilities", None), logits, stored)
-    return Decoded(merged, data, source)
+        # The columns' names tell a list from one name with a comma in it.
+        given = merged_options(typed_options(pairs, schema, table if stored is None else stored.header()), sent)
+    is_option = isinstance(given.get("logits"), bool) and "logits" in schema.option_types()
+    logits = None if is_option else given.pop("logits", None)
+    return Decoded(given, Data(table, given.pop("y", None), given.pop("probabilities", None), logits, stored), source)
 
 
-def _stored(opener: Opener, given: dict[str, Any], table: Table | None) -> StoredRows:
-    if table is not None:
+def decode_options(call: Call, schema: type[RequestModel]) -> dict[str, Any]:
+    """Read the options of a route that takes no rows, from the query, a form or a JSON body."""
+    source, fields, _ = read_form(call.body, call.content_type)
+    given = validated(schema, typed_options(query_pairs(call.query) + fields, schema))
+    try:
+        sent = orjson.loads(source or b"{}") if isinstance(source, bytes) else None
+    except orjson.JSONDecodeError:
+        sent = None
+    if not isinstance(sent, dict):
+        raise UnreadableError("unreadable", "the body must be a small JSON object of options")
+    return merged_options(given, validated(schema, sent))
+
+
+def read_limits(service: Service, schema: type[RequestModel]) -> ReadLimits:
+    limits = service.predict_read_limits if schema.body_limit == "max_predict_bytes" else service.read_limits
+    return replace(limits, threads=service.threads()) if callable(service.threads) else limits
+
+
+def validated(
+    schema: type[RequestModel], sent: dict[str, Any], with_cells: bool = False, with_ranges: bool = True
+) -> dict[str, Any]:
+    """Validate the options, and `with_cells` the data too. The copy that is returned has no nulls."""
+    data_fields = schema.data_fields()
+    fields, left_to_table = {}, {}
+    for name, value in sent.items():
+        if name not in data_fields:
+            fields[name] = value.tolist() if isinstance(value, np.ndarray) else value
+        elif with_cells and isinstance(value, _FROM_JSON):
+            fields[name] = value
+        else:
+            left_to_table[name] = value
+    try:
+        if fields:
+            schema.model_validate(fields)
+    except ValidationError as error:
+        errors: dict[str, list[Any]] = {}
+        for each in error.errors(include_input=False, include_url=False):
+            errors.setdefault(str(each["loc"][0]), []).append(each)
+        for name in sorted(errors, key=lambda name: name in data_fields):
+            if name in data_fields:
+                _refuse_data(name, sent)
+            elif with_ranges or broken_bound(errors[name]) is None:
+                raise _option_error(schema, name, fields | left_to_table, errors[name]) from None
+    return {name: value for name, value in (fields | left_to_table).items() if value is not None}
+
+
+def _text_options(
+    schema: type[RequestModel], query: bytes, fields: tuple[tuple[str, str], ...], with_ranges: bool
+) -> tuple[list[tuple[str, str]], dict[str, Any]]:
+    """The options of a query and a form, as they were sent and as validated."""
+    pairs = [*query_pairs(query), *fields]
+    return pairs, validated(schema, typed_options(pairs, schema), with_ranges=with_ranges)
+
+
+_remembered_text_options = functools.lru_cache(256)(_text_options)
+
+
+def _option_error(schema: type[RequestModel], name: str, sent: dict[str, Any], errors: list[Any]) -> OptionError:
+    error = option_error(schema, name, sent[name], errors)
+    lacks_data = schema.data_fields() and not any(key in sent for key in schema.data_fields() if key != "y")
+    may_be_data = error.code == "unknown_option" and name not in schema.hints and isinstance(sent[name], list | dict)
+    if lacks_data and may_be_data:
+        return OptionError("unknown_option", f"{error}. Data goes in rows, as records, or in X, as lists")
+    return error
+
+
+def _refuse_data(name: str, sent: dict[str, Any]) -> None:
+    """Refuse a field that Pydantic found wrong, in a table's words, so that they are the same at any size.
+
+    A list or an object in a column that can be passed over is let through. It is refused if the column is used.
+    """
+    cells = sent[name]
+    if isinstance(cells, list):
+        is_rows = name in ("rows", "X")
+        table = Table.of(cells if is_rows or isinstance(cells[0], list) else {name: cells})
+        if is_rows and (table.named or not sent.keys().isdisjoint(("feature_names", "features", "exclude"))):
+            return
+        for index in range(len(table.names)):
+            table.column(index).verbatim()
+    raise _not_a_list(name)
+
+
+def _not_a_list(name: str) -> DataError:
+    return DataError("shape_mismatch", f"{name} must be a list, with an entry for each row")
+
+
+def _open_dataset(service: Service, call: Call, request: Decoded) -> StoredRows:
+    if request.data.table is not None:
         raise conflict("dataset stands for the rows, and rows were sent too; use one")
-    return opener(given["dataset"]).read_with(_file_options(given))
-
-
-def _file_options(given: dict[str, Any]) -> dict[str, Any]:
-    return {name: given[name] for name in FileOptions.annotations() if name in given}
-
-
-def _from_text(query: bytes, schema: RequestSchema, fields: Pairs | None = None) -> tuple[Pairs, dict[str, Any]]:
-    pairs = query_pairs(query) + (fields or [])
-    return pairs, checked(typed_options(pairs, schema), schema)
-
-
-_from_short_query = functools.lru_cache(MOST_KEPT)(_from_text)
+    if call.scopes is not None:
+        check_scopes(call.scopes, (Scope.FIT,), "using a data set")
+    if not service.may_wait:
+        raise NotLoadedError
+    return open_rows(service, request.given["dataset"]).read_with(request.file_options)
 
 
 def _with_table(
-    content: dict[str, Any], schema: RequestSchema, given: dict[str, Any], limits: ReadLimits
+    content: dict[str, Any], schema: type[RequestModel], given: dict[str, Any], limits: ReadLimits
 ) -> dict[str, Any]:
-    """An object with neither `rows` nor `X` may itself be the table."""
+    """Find the table in an object that has neither `rows` nor `X`, which may itself be one."""
     if _is_one_record(content, schema):
         return {"X": [content]}
     # Dates and numbers in the table follow the options beside it too.
-    beside = checked({name: content[name] for name in _READING if isinstance(content.get(name), str)}, schema)
-    options = schema.annotations.keys() - _LIKELY_COLUMNS
+    beside = validated(schema, {name: content[name] for name in _READING if isinstance(content.get(name), str)})
+    options = schema.option_types().keys() - _LIKELY_COLUMNS
     return find_frame(content, options, _read_options(given | beside).notation, limits)
 
 
-def _is_one_record(content: dict[str, Any], schema: RequestSchema) -> bool:
-    """A JSON Lines file of one line is an object too: one with no data, no options and nothing nested."""
-    if not content or any(name in content for name in ModelOption.annotations()):
+def _is_one_record(content: dict[str, Any], schema: type[RequestModel]) -> bool:
+    """Whether an object is a JSON Lines file of one line: one with no data, no options and nothing nested."""
+    if not content or "model" in content:
         return False
-    if "dataset" in schema.annotations and isinstance(named := content.get("dataset"), str) and ID.fullmatch(named):
+    dataset = content.get("dataset")
+    if "dataset" in schema.option_types() and isinstance(dataset, str) and ID.fullmatch(dataset):
         return False
-    flat = not any(isinstance(value, list | dict | np.ndarray) for value in content.values())
-    return flat and not all(name in schema.annotations or name in schema.data for name in content)
-
-
-def checked(sent: dict[str, Any], schema: RequestSchema) -> dict[str, Any]:
-    """A copy without the nulls, which stand for defaults. Data is left for its table to check."""
-    options, data = {}, {}
-    for name, value in sent.items():
-        if name not in schema.data:
-            options[name] = value.tolist() if isinstance(value, np.ndarray) else value
-        elif value is not None:
-            data[name] = value
-    try:
-        return _validated(schema, options) | data
-    except ValidationError as error:
-        # Pydantic's own words repeat the input, and come once for each member of a union.
-        name = str(error.errors(include_input=False, include_url=False)[0]["loc"][0])
-        if name not in schema.annotations:
-            raise _unknown_key(name, sent | options, schema) from None
-        detail = f"{name} must be {describe(schema.annotations[name])}, not {quote(options[name])}"
-        raise OptionError("invalid_option", detail) from None
-
-
-@remembering
-def _validated(schema: RequestSchema, options: dict[str, Any]) -> dict[str, Any]:
-    if options:  # A schema's model is built when it is first needed.
-        schema.model.model_validate(options)
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def _unknown_key(name: str, sent: dict[str, Any], schema: RequestSchema) -> OptionError:
-    error = schema.unknown(name, [*schema.annotations, *schema.data])
-    has_data = any(key in sent for key in schema.data if key != "y")
-    if has_data or name in dict(schema.hints) or not isinstance(sent.get(name), list | dict):
-        return error
-    return OptionError("unknown_option", f"{error}. Data goes in rows, as records, or in X, as lists")
-
-
-def _merged(from_text: dict[str, Any], from_body: dict[str, Any]) -> dict[str, Any]:
-    for name, value in from_text.items():
-        if name in from_body and _spelling(value) != _spelling(from_body[name]):
-            raise given_twice(name, value, from_body[name])
-    return from_text | from_body
-
-
-def _spelling(value: Any) -> list[str]:
-    return [cell_text(item) for item in (value if isinstance(value, list) else [value])]
+    is_flat = not any(isinstance(value, list | dict | np.ndarray) for value in content.values())
+    return is_flat and not content.keys() <= schema.model_fields.keys()
 
 
 def _read_options(given: dict[str, Any], predicting: bool = False) -> ReadOptions:
@@ -197,10 +243,8 @@ def _table(rows: Any, matrix: Any, given: dict[str, Any], limits: ReadLimits) ->
     data, names = matrix if rows is None else rows, given.get("feature_names")
     if data is None:
         return None
-    if not isinstance(data, (list, np.ndarray, Table, PackedRows)):
-        raise DataError(
-            "shape_mismatch", f"{'X' if rows is None else 'rows'} must be a list, with an entry for each row"
-        )
+    if isinstance(data, _FROM_JSON) and not isinstance(data, list):
+        raise _not_a_list("X" if rows is None else "rows")
     table = Table.of(data, None if isinstance(data, Table) else names, _read_options(given).notation)
     limits.check_columns(len(table.names))
     if names is None or table.names == tuple(names) or not table.row_count:

@@ -1,82 +1,66 @@
-"""Example requests. Each works as it stands on a server started with the bundled examples."""
+"""Example bodies, as the `openapi_extra` of their routes. They work on an empty server, in the document's order."""
 
 from typing import Any
 
-_FLOWER = {"sepal_length": 6.1, "sepal_width": 2.8, "petal_length": 4.7, "petal_width": 1.2}
-_PATIENT = {
-    "age": 59,
-    "sex": 2,
-    "bmi": 32.1,
-    "blood_pressure": 101,
-    "cholesterol": 157,
-    "ldl": 93.2,
-    "hdl": 38,
-}
-_PATIENT |= {"cholesterol_ratio": 4, "log_triglycerides": 4.86, "glucose": 87}
+
+def _bodies(by_title: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    examples = {title: {"value": body} for title, body in by_title.items()}
+    return {"requestBody": {"content": {"application/json": {"examples": examples}}}}
+
+
 # fmt: off
-_TUMOUR = [17.99, 10.38, 122.8, 1001, 0.1184, 0.2776, 0.3001, 0.1471, 0.2419, 0.07871, 1.095, 0.9053, 8.589,
-           153.4, 0.006399, 0.04904, 0.05373, 0.01587, 0.03003, 0.006193, 25.38, 17.33, 184.6, 2019, 0.1622,
-           0.6656, 0.7119, 0.2654, 0.4601, 0.1189]
-_FLOWERS = {
-    "X": [[5.1, 3.5, 1.4, 0.2], [4.9, 3.0, 1.4, 0.2], [4.7, 3.2, 1.3, 0.2], [5.7, 4.4, 1.5, 0.4],
-          [7.0, 3.2, 4.7, 1.4], [6.4, 3.2, 4.5, 1.5], [5.9, 3.2, 4.8, 1.8], [6.0, 2.7, 5.1, 1.6],
-          [6.3, 3.3, 6.0, 2.5], [5.8, 2.7, 5.1, 1.9], [6.3, 2.8, 5.1, 1.5], [6.0, 2.2, 5.0, 1.5]],
-    "y": ["setosa"] * 4 + ["versicolor"] * 4 + ["virginica"] * 4,
+_CUSTOMERS = [
+    (2, "basic", "yes"), (30, "plus", "no"), (5, "plus", "yes"), (44, "basic", "no"), (12, "basic", "yes"),
+    (9, "plus", "no"), (27, "basic", "yes"), (51, "plus", "no"), (3, "basic", "yes"), (19, "basic", "no"),
+]
+_LATER = {
+    "X": [[1, "basic"], [4, "plus"], [7, "basic"], [11, "plus"], [14, "basic"], [18, "plus"],
+          [23, "basic"], [29, "plus"], [35, "basic"], [40, "plus"], [48, "basic"], [55, "plus"]],
+    "y": ["yes", "yes", "no", "yes", "yes", "no", "yes", "no", "no", "yes", "no", "no"],
 }
 _SCORES = {
     "probabilities": [0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.98, 0.99],
     "y": [0, 0, 1, 0, 0, 1, 0, 1, 1, 0, 1, 1],
 }
 # fmt: on
-_CUSTOMERS = [
-    (2, "basic", "yes"),
-    (30, "plus", "no"),
-    (5, "plus", "yes"),
-    (44, "basic", "no"),
-    (12, "basic", "yes"),
-]
-_CUSTOMERS += [
-    (9, "plus", "no"),
-    (27, "basic", "yes"),
-    (51, "plus", "no"),
-    (3, "basic", "yes"),
-    (19, "basic", "no"),
-]
+_ROWS = [dict(zip(("months", "plan", "left"), row, strict=True)) for row in _CUSTOMERS]
+_NEW_ROWS = [{"customer": "c-1", "months": 4, "plan": "basic"}, {"customer": "c-2", "months": 36, "plan": "plus"}]
 
-BODIES: dict[str, dict[str, Any]] = {
-    "fit": {
-        "Named rows": {
-            "model": "churn",
-            "target": "left",
-            "rows": [dict(zip(("months", "plan", "left"), row, strict=True)) for row in _CUSTOMERS],
-        },
+FIT = _bodies(
+    {
+        "Named rows, for the examples that follow": {"model": "churn", "target": "left", "rows": _ROWS},
         "A straight line": {"model": "line", "X": [[1], [2], [3]], "y": [2, 4, 6]},
-    },
-    "predict": {
-        "A class": {"model": "iris", "rows": [_FLOWER]},
-        "A number, with its interval and reasons": {
-            "model": "diabetes",
-            "rows": [_PATIENT],
-            "coverage": 0.9,
-            "explain": True,
-        },
-    },
-    "predict_proba": {
-        "By name, with a prediction set": {"model": "iris", "rows": [_FLOWER], "coverage": 0.95},
-        "By position": {"model": "wdbc", "X": [_TUMOUR]},
-    },
-    "evaluate": {"Labelled rows": {"model": "iris", **_FLOWERS}},
-    "measure_calibration": {
-        "Any model's probabilities": {**_SCORES, "bins": 5},
-        "A stored model": {"model": "iris", **_FLOWERS},
-    },
-    "add_calibrator": {"Platt scaling": {"model": "forest", "calibrate": "platt", **_SCORES}},
-    "recalibrate": {"Temperature scaling": {"calibrate": "temperature", **_FLOWERS}},
-}
-
-PARAMETERS: dict[str, dict[str, str]] = {
-    "stored_calibration": {"model": "wdbc"},
-    "recalibrate": {"ref": "iris"},
-    "delete_model": {"ref": "churn"},
-}
-"""Values of the parameters of a path or query. Any other path names the model `wdbc`."""
+    }
+)
+PREDICT_PROBA = _bodies(
+    {
+        "By name, and recorded": {"model": "churn", "rows": _NEW_ROWS, "id_column": "customer", "record": True},
+        "By position": {"model": "churn", "X": [[4, "basic"]]},
+    }
+)
+PREDICT = _bodies(
+    {
+        "A class, with its reasons": {"model": "churn", "rows": [{"months": 4, "plan": "basic"}], "explain": True},
+        "A number": {"model": "line", "X": [[4]]},
+    }
+)
+EVALUATE = _bodies({"Labelled rows": {"model": "churn", **_LATER}})
+MEASURE_CALIBRATION = _bodies(
+    {"Any model's probabilities": {**_SCORES, "bins": 5}, "A stored model": {"model": "churn", **_LATER}}
+)
+ADD_CALIBRATOR = _bodies({"Platt scaling": {"model": "forest", "calibrate": "platt", **_SCORES}})
+RECALIBRATE = _bodies({"Temperature scaling": {"calibrate": "temperature", **_LATER}})
+SET_ALIAS = _bodies({"The first version": {"version": 1}})
+ROLL_BACK_ALIAS = _bodies({"Whatever it points at": {}})
+ADD_OUTCOMES = _bodies({"Two labels": {"model": "churn", "ids": ["c-1", "c-2"], "y": ["yes", "no"]}})
+DATASET_ROWS = _bodies({"Two rows": {"rows": [{"months": 2, "left": "yes"}, {"months": 30, "left": "no"}]}})
+INFER = _bodies(
+    {
+        "One row": {
+            "inputs": [
+                {"name": "months", "shape": [1], "datatype": "FP64", "data": [4]},
+                {"name": "plan", "shape": [1], "datatype": "BYTES", "data": ["basic"]},
+            ]
+        }
+    }
+)

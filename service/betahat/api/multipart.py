@@ -36,7 +36,7 @@ class Form(NamedTuple):
 
 
 def read_form(body: Source, content_type: str) -> Form:
-    """A body that is no form, whatever its type says, is itself the file."""
+    """Split a form into its file and its fields. A body that is no form is itself the file."""
     if not is_form(content_type) or not (boundary := _parameters(content_type).get(b"boundary")):
         return Form(body, [])
     with ExitStack() as stack:

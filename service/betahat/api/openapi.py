@@ -1,33 +1,27 @@
-"""The OpenAPI document, from the table of routes and their schemas."""
+"""What FastAPI cannot see when it writes the OpenAPI document, and the page that shows the document."""
 
-import json
-import re
+from collections.abc import Iterable
 from typing import Any
 
+from fastapi import FastAPI, Request
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import HTMLResponse
+from fastapi.routing import APIRoute
+from fastapi.staticfiles import StaticFiles
 from pydantic.json_schema import models_json_schema
 
-from betahat import __version__
-from betahat.api import examples
-from betahat.api.messages import JSON
+from betahat.api.bodies import BodyOf, body_of
 from betahat.api.problems import PROBLEM
-from betahat.api.route import Place, Route
-from betahat.api.routes import EVERY_ROUTE
-from betahat.api.schemas.jobs import Job
-from betahat.api.schemas.models import Problem
-from betahat.api.schemas.requests import PREDICT
+from betahat.api.responses import BYTES, JSON
 
-_ABOUT = """\
+DESCRIPTION = """\
 Fits, serves and checks linear models.
 
 Rows come as JSON (`rows` by name, `X` by position), or as a file: the whole body, or the multipart field `file`.
 A file's content decides its format. Options go in the JSON body, the query or the form, under the same names.
+
+The examples build on one another, so try them from the top.
 """
-_TEXT = {"type": "string"}
-_FILE = {"type": "string", "format": "binary"}
-_JOB_HEADERS = {
-    "Prefer": "`respond-async` makes it a job, and the answer 202.",
-    "Idempotency-Key": "Any text of up to 255 characters. A repeat with the same key adds no second version.",
-}
 _FAILURES = {
     "400": "The body or the query cannot be read",
     "401": "No valid API key",
@@ -41,158 +35,112 @@ _FAILURES = {
     "429": "Past the key's rate limit",
     "503": "Busy, or the database is unavailable",
 }
+PROBLEMS: dict[int | str, dict[str, Any]] = {
+    status: {"$ref": f"#/components/responses/Problem{status}"} for status in _FAILURES
+}
+"""The `responses` that all native routes share."""
+
+_ASSETS = "/static-offline-docs"
+_SCHEMAS = "#/components/schemas/"
+_FILE = {"type": "string", "format": "binary"}
+_BODY_FIRST = """<style>
+.opblock-section:has(.opblock-section-request-body) { display: flex; flex-direction: column; }
+.opblock-section:has(.opblock-section-request-body) > .parameters-container { max-height: 22em; overflow-y: scroll; }
+.opblock-section-request-body { order: -1; }
+</style>"""
+"""A route that takes rows has dozens of options, which Swagger UI lists above the body."""
 
 
-def document() -> dict[str, Any]:
-    models: list[Any] = [Problem, *(route.request.model for route in EVERY_ROUTE if route.request.data)]
-    models += [model for route in EVERY_ROUTE for model in (route.body, route.failure) if model is not None]
-    models += [answer for route in EVERY_ROUTE for answer in route.answers if not isinstance(answer, str)]
-    template = "#/components/schemas/{model}"
-    schemas = models_json_schema([(model, "validation") for model in models], ref_template=template)[1]["$defs"]
-    for schema in schemas.values():
+def add_docs(app: FastAPI, routes: Iterable[APIRoute]) -> None:
+    """Serve Swagger UI at /docs, and have the document completed when it is first asked for."""
+    written_by_fastapi = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        return app.openapi_schema or _complete(written_by_fastapi(), routes)
+
+    app.openapi = openapi  # type: ignore[method-assign]
+    app.mount(_ASSETS, StaticFiles(packages=[("fastapi_offline", "static")]))
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs(request: Request) -> HTMLResponse:
+        root = request.scope.get("root_path", "")
+        page = get_swagger_ui_html(
+            openapi_url=f"{root}/openapi.json",
+            title="betahat - Swagger UI",
+            swagger_js_url=f"{root}{_ASSETS}/swagger-ui-bundle.js",
+            swagger_css_url=f"{root}{_ASSETS}/swagger-ui.css",
+            swagger_favicon_url=f"{root}{_ASSETS}/favicon.png",
+            # By default it sends the document's address to an online validator.
+            swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0, "tryItOutEnabled": True},
+        )
+        return HTMLResponse(bytes(page.body).decode().replace("</head>", f"{_BODY_FIRST}</head>"))
+
+
+def _complete(document: dict[str, Any], routes: Iterable[APIRoute]) -> dict[str, Any]:
+    paths, components = document["paths"], document["components"]
+    bodies = {route.name: body for route in routes if (body := body_of(route.endpoint)) is not None}
+    models = [
+        (body.message or body.schema, "validation")
+        for body in bodies.values()
+        if body.message or body.schema.model_fields
+    ]
+    components["schemas"] |= models_json_schema(models, ref_template=_SCHEMAS + "{model}")[1]["$defs"]  # type: ignore[arg-type]
+    for schema in components["schemas"].values():
         for field in schema.get("properties", {}).values():
             field.pop("title", None)
-    for model in {route.body or route.request.model for route in EVERY_ROUTE if route.body or route.request.data}:
-        for field in schemas[model.__name__]["properties"].values():
-            _describe_default(field)
-    paths: dict[str, dict[str, Any]] = {}
-    for route in EVERY_ROUTE:
-        # Paths may not differ in their parameters' names alone, so `name` goes by `ref` where both occur.
-        path = route.path.replace("{name}/artifact", "{ref}/artifact")
-        paths.setdefault(path, {})[route.method.lower()] = _operation(route, path)
-    failure = {PROBLEM: {"schema": _reference(Problem)}}
-    return {
-        "openapi": "3.1.0",
-        "info": {
-            "title": "betahat",
-            "version": __version__,
-            "description": _ABOUT,
-            "license": {"name": "MIT", "identifier": "MIT"},
-        },
-        "paths": paths,
-        "components": {
-            "schemas": schemas,
-            "responses": {
-                f"Problem{status}": {"description": about, "content": failure} for status, about in _FAILURES.items()
-            },
-            "securitySchemes": {
-                "key": {"type": "http", "scheme": "bearer", "description": "From `betahat keys create`."}
-            },
-        },
+            if field.get("default", 0) is None:
+                del field["default"]
+    problem = {PROBLEM: {"schema": {"$ref": _SCHEMAS + "Problem"}}}
+    components["responses"] = {
+        f"Problem{status}": {"description": about, "content": problem} for status, about in _FAILURES.items()
     }
+    # Two paths may not differ in their parameters' names alone.
+    upload = paths["/models/{ref}/artifact"]["post"] = paths.pop("/models/{name}/artifact")["post"]
+    upload["parameters"][0]["name"] = "ref"
+    for operation in (operation for path in paths.values() for operation in path.values()):
+        _describe_scopes(operation)
+        for parameter in operation.setdefault("parameters", []):
+            if examples := parameter["schema"].pop("examples", None):  # Swagger UI fills in only this form.
+                parameter["example"] = examples[0]
+        if (body := bodies.get(operation["operationId"])) is not None:
+            _describe_body(operation, body, components["schemas"])
+    return document
 
 
-def _describe_default(field: dict[str, Any]) -> None:
-    """In words, since a generated client would send it beside the same option in the query, and for ever."""
-    if (default := field.pop("default", None)) is not None:
-        field["description"] = f"{field.get('description', '')} By default, `{json.dumps(default)}`.".lstrip()
+def _describe_scopes(operation: dict[str, Any]) -> None:
+    """FastAPI lists a route's scopes as if all were needed. One is enough, and a service with no keys asks for none."""
+    if "security" in operation:
+        scopes = operation["security"][0]["key"]
+        operation["security"] = [*({"key": [scope]} for scope in scopes), {}]
+        operation["description"] = f"Where keys are in use, it needs the scope `{'` or `'.join(scopes)}`."
 
 
-def _reference(model: Any) -> dict[str, str]:
-    return {"$ref": f"#/components/schemas/{model.__name__}"}
-
-
-def _operation(route: Route, path: str) -> dict[str, Any]:
-    name = route.handler.__name__
-    statuses = [status for status in _FAILURES if route.method in ("POST", "PUT") or status not in ("408", "415")]
-    operation: dict[str, Any] = {
-        "operationId": name,
-        "summary": route.summary,
-        "tags": [route.tag or _tag(route)],
-        "parameters": _parameters(route, path, {**examples.PARAMETERS.get(name, {}), **route.parameters}),
-        "responses": {str(route.status): _success(route)}
-        | {status: {"$ref": f"#/components/responses/Problem{status}"} for status in statuses},
+def _describe_body(operation: dict[str, Any], body: BodyOf, schemas: dict[str, Any]) -> None:
+    """Add the forms that a `Body` takes, and its options once more as the query parameters that they also are."""
+    name = (body.message or body.schema).__name__
+    request_body = operation.setdefault("requestBody", {"content": {}})
+    request_body["required"] = True
+    content = request_body["content"]
+    if JSON in content:
+        content[JSON]["schema"] = {"$ref": _SCHEMAS + name}
+    if body.message is not None:
+        return
+    options = {
+        option: {"description": schema["description"], "schema": _as_text(schema)}
+        for option, schema in schemas.get(name, {}).get("properties", {}).items()
+        if option not in ("rows", "X", "y")
     }
-    if route.failure is not None:
-        failure = {"description": "Any failure", "content": {JSON: {"schema": _reference(route.failure)}}}
-        operation["responses"] = {str(route.status): _success(route), "default": failure}
-        operation["operationId"] += "_of_version" * ("{version}" in path)
-    if route.place is Place.FIT_CHILD:
-        operation["parameters"] += [
-            {"name": header, "in": "header", "description": about, "schema": {"type": "string"}}
-            for header, about in _JOB_HEADERS.items()
-        ]
-    if route.place is Place.FIT_CHILD or route.request is PREDICT:
-        operation["responses"]["202"] = {
-            "description": "Accepted as a job" + ", because `dataset` was given" * (route.request is PREDICT),
-            "headers": {"Location": {"description": "The job.", "schema": {"type": "string"}}},
-            "content": {JSON: {"schema": _reference(Job)}},
-        }
-    if route.scopes:
-        operation["description"] = (
-            f"Where keys are in use, it needs the scope {' or '.join(f'`{scope}`' for scope in route.scopes)}."
-        )
-        operation["security"] = [{"key": []}, {}]
-    shown = {title: {"value": value} for title, value in (route.examples or examples.BODIES.get(name, {})).items()}
-    if route.body is not None:
-        described = {"schema": _reference(route.body), "examples": shown}
-        operation["requestBody"] = {"required": True, "content": {JSON: described}}
-    elif route.method == "POST":
-        content: dict[str, Any] = {}
-        if route.request.data:
-            content[JSON] = {"schema": _reference(route.request.model), "examples": shown}
-        content["multipart/form-data"] = {
-            "schema": {"type": "object", "properties": {"file": _FILE}, "required": ["file"]}
-        }
-        operation["requestBody"] = {
-            "required": True,
-            "content": content | {"application/octet-stream": {"schema": _FILE}},
-        }
-    return operation
-
-
-def _tag(route: Route) -> str:
-    if not route.scopes:
-        return "Probes"
-    if "calibra" in route.path or "plots" in route.path:
-        return "Calibration"
-    return "Models" if route.path.startswith("/models") else "Fitting and predicting"
-
-
-def _parameters(route: Route, path: str, shown: dict[str, str]) -> list[dict[str, Any]]:
-    about = "A model's name." if "{name}" in route.path else "`name`, `name:3`, `name@alias` or `name@latest`."
-    abouts = {"alias": "Such as `production`, for which a bare name then stands.", "id": "A job's id."}
-    if path.startswith("/datasets"):
-        abouts["id"] = "A data set's id."
-    abouts["version"] = "A version's number."
-    abouts["plot"] = "A plot's name, as `GET /models/{ref}/plots` lists them."
-    parameters = [
-        {"name": name, "in": "path", "required": True, "description": abouts.get(name, about), "schema": _TEXT}
-        | ({} if name == "id" else {"example": shown.get(name, "wdbc")})
-        for name in re.findall(r"{(\w+)}", path)
-    ]
-    for name, schema in route.request.model.model_json_schema()["properties"].items():
-        if name in route.request.annotations or name in ("probabilities", "logits"):
-            parameter = {
-                "name": name,
-                "in": "query",
-                "description": schema["description"],
-                "schema": _as_text(schema),
-            }
-            parameters.append(parameter | ({"example": shown[name]} if name in shown else {}))
-    return parameters
+    if body.schema.data_fields() or JSON not in content:
+        # With no default, Swagger UI would fill these in with the word "string".
+        fields = {option: {"type": "string", "default": ""} for option in ("model", "target") if option in options}
+        form = {"type": "object", "properties": {"file": _FILE, **fields}, "required": ["file"]}
+        content |= {"multipart/form-data": {"schema": form}, BYTES: {"schema": _FILE}}
+    operation["parameters"] += [{"name": option, "in": "query", **options[option]} for option in options]
 
 
 def _as_text(schema: dict[str, Any]) -> dict[str, Any]:
-    """An option's schema in a query. It has no default, which a form would send beside the body's value."""
-    kinds = [kind for kind in schema.get("anyOf", [schema]) if kind.get("type") != "null"]
+    """The schema of an option in a query, where a list or a value of several types is just text."""
+    kinds = [kind for kind in schema["anyOf"] if kind.get("type") != "null"]
     if all("enum" in kind or "const" in kind for kind in kinds):
-        return {
-            "type": "string",
-            "enum": [value for kind in kinds for value in kind.get("enum", [kind.get("const")])],
-        }
-    bounds = {name: bound for name, bound in schema.items() if name.lower().endswith(("minimum", "maximum"))}
-    return kinds[0] | bounds if len(kinds) == 1 and kinds[0]["type"] != "array" else {"type": "string"}
-
-
-def _success(route: Route) -> dict[str, Any]:
-    response: dict[str, Any] = {"description": route.summary}
-    schemas = [_reference(answer) for answer in route.answers if not isinstance(answer, str)]
-    content: dict[str, Any] = (
-        {JSON: {"schema": schemas[0] if len(schemas) == 1 else {"anyOf": schemas}}} if schemas else {}
-    )
-    for answer in (answer for answer in route.answers if isinstance(answer, str)):
-        content[answer] = {"schema": _FILE if answer.startswith("application/") else _TEXT}
-    if route.status == 201:
-        response["headers"] = {"Location": {"description": "What was made.", "schema": {"type": "string"}}}
-    return response | ({"content": content} if content else {})
+        return {"type": "string", "enum": [value for kind in kinds for value in kind.get("enum", [kind.get("const")])]}
+    return kinds[0] if len(kinds) == 1 and kinds[0]["type"] != "array" else {"type": "string"}

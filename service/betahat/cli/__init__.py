@@ -9,27 +9,23 @@ import typer
 
 from betahat import __version__
 from betahat.cli.exits import fail
-from betahat.cli.route_flags import with_options_of
+from betahat.cli.option_flags import with_options_of
 
 _MODULES = {
     "serve": "serving",
     "worker": "serving",
-    "fit": "fitting",
-    "predict": "predicting",
-    "calibration": "calibration",
-    "models": "catalogue",
-    "export": "catalogue",
+    **dict.fromkeys(("fit", "predict", "calibration", "models", "schema", "export"), "commands"),
     "backup": "backups",
     "restore": "backups",
     "keys": "keys",
 }
 """Where each subcommand is."""
-_SCHEMAS = {"fit": "FIT", "predict": "PREDICT", "calibration": "CALIBRATION"}
+_SCHEMAS = {"fit": "FitRequest", "predict": "PredictRequest", "calibration": "CalibrationRequest"}
 """The request whose options are a subcommand's further flags."""
 
 
 def _command_line(asked: str | None) -> typer.Typer:
-    """With only the subcommand that is asked for, where that is one: each takes a millisecond or two to set up."""
+    """The command line, with only the subcommand that is asked for, if it is one: each takes time to set up."""
     cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     cli.callback()(_root)
     for name in [asked] if asked in _MODULES else _MODULES:

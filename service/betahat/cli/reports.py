@@ -1,13 +1,15 @@
-"""A model's report and a calibration report, for a terminal."""
+"""The service's answers, laid out for a terminal."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from betahat.cli.terminal import line, shown, table, warn
+from betahat.cli.exits import tell
+from betahat.cli.terminal import fitting_columns, line, shown, table, warn
 from betahat.client.cells import as_text
 from betahat.rounding import percent
 
 _MOST_TERMS = 60
+_MOST_ROWS = 40
 _METRICS = ("accuracy", "auc", "average_precision", "log_loss", "brier", "rmse", "mae", "r_squared")
 _FIGURES = ("ece", "ece_interval", "ece_noise_floor", "p_value", "mce", "brier", "log_loss", "slope", "intercept")
 
@@ -79,3 +81,30 @@ def show_calibration(report: Mapping[str, Any]) -> None:
         line(f"{name}: {headline(group) if 'ece' in group else format(group['row_count'], ',') + ' rows'}", "bold")
         line(group["verdict"])
     warn(report["warnings"])
+
+
+def show_versions(versions: list[dict[str, Any]], aliases: list[dict[str, Any]]) -> None:
+    if not versions:
+        tell("There are no models yet. Fit one: betahat fit rows.csv --target outcome")
+        return
+    rows = [
+        [f"{each['model']}:{each['version']}", each["family"], each["created_at"]]
+        + [", ".join(alias["alias"] for alias in aliases if alias["version"] == each["version"])] * bool(aliases)
+        + [each["row_count"]]
+        for each in versions
+    ]
+    names = ["model", "family", "created", *["aliases"] * bool(aliases)]
+    table([*names, "rows"], rows, len(names))
+
+
+def show_predictions(answer: Any) -> None:
+    """Show the first rows, and as many columns as the screen has room for."""
+    heads, rows = ["row", *answer.column_names], []
+    for index, row in enumerate(answer.slice(0, _MOST_ROWS).to_pylist()):
+        # Ids and whole labels are not figures, to be rounded or grouped.
+        names = {name for name, cell in row.items() if cell is not None and (name == "id" or isinstance(cell, int))}
+        rows.append([index, *(as_text(cell) if name in names else cell for name, cell in row.items())])
+    count = max(2, fitting_columns(heads, rows))
+    table(heads[:count], [row[:count] for row in rows], 0)
+    if (len(rows), count) != (answer.num_rows, len(heads)):
+        tell(f"This is part of {answer.num_rows:,} × {answer.num_columns:,} cells; --output or a pipe gets them all")

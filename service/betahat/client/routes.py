@@ -136,6 +136,10 @@ class Client:
         """The report as a text table."""
         return self._read(_path("models", model, "summary"), {}).text
 
+    def schema(self, model: str) -> Document:
+        """The JSON Schema of one row for this version."""
+        return self._get(_path("models", model, "schema"), {})
+
     def report(self, model: str) -> str:
         """The report as one HTML page."""
         return self._read(_path("models", model, "report"), {}).text

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.types import Message, Receive
 
 from betahat.api.multipart import Form, read_form
-from betahat.api.text_options import query_pairs
+from betahat.api.options import query_pairs
 from betahat.errors import SlowUploadError
 from betahat_models.core.errors import BetahatError, LimitError
 
@@ -22,7 +22,7 @@ _LINE_END = re.compile(r"\r\n?|\n")
 
 
 async def read_fields(request: Request, seconds: float) -> Fields:
-    """Of a form with no file. It is read before any key is checked, so it must be small and prompt."""
+    """Read a form that has no file. It is read before any key is checked, so it must be small and prompt."""
     body = b""
     try:
         async with asyncio.timeout(seconds):

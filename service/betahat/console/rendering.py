@@ -7,8 +7,7 @@ import jinja2
 
 from betahat import rounding
 from betahat.console import wording
-from betahat.console.addresses import address, reference
-from betahat.console.assets import asset_address
+from betahat.console.addresses import address, asset_address, reference
 from betahat.plots.wording import SOURCES
 from betahat_models.core.errors import counted
 from betahat_models.evaluation.summary import errors_in_words, out_of_time_in_words, repair_in_words

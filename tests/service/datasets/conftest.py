@@ -7,12 +7,13 @@ from urllib.parse import urlencode
 import orjson
 import pytest
 
-from betahat.api.messages import Call
-from betahat.api.routes import ROUTES
-from betahat.api.running import handle
-from betahat.operations.datasets import open_rows
+from betahat.api.bodies import Call
+from betahat.api.routers import calibration, datasets, fitting, predictions
+from betahat.operations.datasets import delete, download, get, open_rows
+from betahat.operations.monitoring import monitor
 from betahat.operations.service import Service
 from betahat.settings import Settings
+from betahat_models.options import MonitorOptions
 
 _SMALL = {
     "formats.sources._CHUNK": 301,
@@ -24,6 +25,19 @@ _SMALL = {
     "datasets.registering.SEGMENT_BYTES": 2000,
     "datasets.reading._PART_BYTES": 3000,
 }
+_TASKS = {
+    "/fit": fitting.run_fit,
+    "/calibrators": calibration.run_add_calibrator,
+    "/evaluate": predictions.run_evaluate,
+    "/predict": predictions.run_predict,
+    "/datasets": datasets.run_add_dataset,
+    "/datasets/{id}/parts": datasets.run_add_dataset_part,
+}
+_OPERATIONS = {
+    ("GET", "/datasets/{id}"): get,
+    ("DELETE", "/datasets/{id}"): delete,
+    ("GET", "/models/{ref}/monitor"): lambda service, ref, **options: monitor(service, ref, MonitorOptions(**options)),
+}
 
 
 class Caller:
@@ -31,13 +45,13 @@ class Caller:
         self.service = service
 
     def __call__(self, method, route, body=b"", id=None, /, **options):
+        if method != "POST":
+            return orjson.loads(orjson.dumps(_OPERATIONS[method, route](self.service, id, **options)))
         scratch = self.service.settings.data_dir / secrets.token_hex(12)
         scratch.mkdir()
         (scratch / "body").write_bytes(body.encode() if isinstance(body, str) else body)
-        [found] = (each for each in ROUTES if (each.method, each.path) == (method, route))
         call = Call({"id": id, "ref": id}, urlencode(options).encode(), "", "", scratch / "body")
-        reply = handle(found, replace(self.service, scratch=scratch), call)
-        return b"".join(reply.chunks) if reply.chunks else reply.content and orjson.loads(reply.content)
+        return orjson.loads(_TASKS[route](replace(self.service, scratch=scratch), call).body)
 
     def upload(self, body=b"", **options):
         return self("POST", "/datasets", body, **options)
@@ -45,8 +59,8 @@ class Caller:
     def append(self, dataset, body, **options):
         return self("POST", "/datasets/{id}/parts", body, dataset["id"], **options)
 
-    def download(self, dataset, **options):
-        return self("GET", "/datasets/{id}/rows", b"", dataset["id"], **options)
+    def download(self, dataset, format="parquet"):
+        return b"".join(download(self.service, dataset["id"], as_csv=format == "csv"))
 
     def fit(self, body=b"", **options):
         """The report, without what differs between any two fits."""

@@ -8,7 +8,8 @@ import orjson
 import pyarrow.parquet as pq
 import pytest
 
-from betahat.api import exposition, job_requests, running
+from betahat.api import children, job_kinds
+from betahat.api.routers import probes
 from betahat.operations import datasets
 from betahat.store.leases import Leases
 
@@ -29,13 +30,13 @@ def model(call):
 @pytest.fixture
 def attempt(call, monkeypatch):
     """Claims the job that waits. It gives the function that runs it, and returns its answer."""
-    monkeypatch.setattr(running, "_child_service", lambda _: replace(call.service))
-    monkeypatch.setattr(running.PARENT, "ask", lambda _: None)
+    monkeypatch.setattr(children, "_child_service", lambda _: replace(call.service))
+    monkeypatch.setattr(children.PARENT, "ask", lambda _: None)
 
     def claim(seconds=60):
         held, settings = Leases(call.service.database, seconds).claim(["predict"]), call.service.settings
         folder = settings.data_dir / f"{held.id}-{held.attempt}"
-        return lambda: orjson.loads(job_requests.PERFORMER.perform(settings, held, folder).answer)
+        return lambda: orjson.loads(job_kinds.PERFORMER.perform(settings, held, folder).answer)
 
     return claim
 
@@ -61,7 +62,7 @@ def test_the_metrics_count_the_rows_of_jobs_that_succeeded(call, model, attempt)
     for file in (rows(), rows({333: "4O,a"}), rows()):
         call("POST", "/predict", model=model, dataset=call.upload(file)["id"])
         attempt()()
-    shown = exposition.metrics(call.service, None, None).content.decode()
+    shown = probes.metrics(call.service).body.decode()
     assert f'betahat_dataset_predicted_rows{{model="{model}"}} 1000.0' in shown
 
 

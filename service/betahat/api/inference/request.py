@@ -1,18 +1,18 @@
 """From the body of an inference request to rows and options."""
 
 import math
+import zlib
 from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
 
-from betahat.api.decoding import Decoded, checked
-from betahat.api.inference.compression import unpacked
+from betahat.api.bodies import Call
+from betahat.api.decoding import validated
 from betahat.api.inference.tensors import Values, from_bytes, from_json
-from betahat.api.messages import Call
-from betahat.api.schemas.inference import InferenceRequest, InputTensor
-from betahat.api.schemas.requests import RequestSchema
-from betahat.formats import ReadLimits, ReadOptions, UnreadableError, read_json
+from betahat.api.schemas.base import options_of
+from betahat.api.schemas.inference import Datatype, InferenceOptions, InferenceRequest, InputTensor, TensorMetadata
+from betahat.formats import ReadLimits, ReadOptions, UnknownFormatError, UnreadableError, gunzip, inflate, read_json
 from betahat.operations.data import Data
 from betahat_models.core.errors import DataError, OptionError, counted, quote
 from betahat_models.model.state import ModelState
@@ -22,18 +22,29 @@ from betahat_models.tables import Column, Table
 from betahat_models.tables.shapes import unique_names
 
 JSON_LENGTH = "inference-header-content-length"
+WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+"""Of the content codings, which Triton's clients use."""
 
-_OPTIONS = RequestSchema("InferenceParameters", (PredictOptions,))
 _WITHOUT_OUTPUT = ("explain", "logits", "coverage", "confidence")
 _OF_OTHER_SERVERS = ("binary_data_output", "content_type", "headers", "priority", "timeout")
 """Hints that clients of Triton and MLServer send, and that change no prediction."""
+_DATATYPES: dict[str, Datatype] = {"number": "FP64", "boolean": "BOOL", "date": "BYTES", "text": "BYTES"}
 _AS_JSON = ReadOptions()
+
+
+def inputs_of(state: ModelState) -> list[TensorMetadata]:
+    """A model's inputs: one matrix where numbers are all that it takes, and otherwise a tensor for each feature."""
+    features = state.report["features"]
+    if all(feature["type"] == "number" and feature["name"] != "input" for feature in features):
+        width = len(state.outcome.classes if state.scorer is None else features)
+        return [TensorMetadata(name="input", datatype="FP64", shape=[-1, width])]
+    return [TensorMetadata(name=each["name"], datatype=_DATATYPES[each["type"]], shape=[-1]) for each in features]
 
 
 def read_request(call: Call, limits: ReadLimits) -> tuple[InferenceRequest, list[Values]]:
     """The request, and the flat values of each of its inputs."""
     body = call.body if isinstance(call.body, bytes) else call.body.read_bytes()
-    body = unpacked(body, call.headers.get("content-encoding", ""), limits)
+    body = _decompressed(body, call.headers.get("content-encoding", ""), limits)
     length = call.headers.get(JSON_LENGTH, str(len(body)))
     if not (length.isdecimal() and len(length) < 20 and (end := int(length)) <= len(body)):
         detail = f"Inference-Header-Content-Length is {quote(length)}, and the body has {counted(len(body), 'byte')}"
@@ -57,6 +68,15 @@ def read_request(call: Call, limits: ReadLimits) -> tuple[InferenceRequest, list
     return request, values
 
 
+def _decompressed(body: bytes, coding: str, limits: ReadLimits) -> bytes:
+    coding = coding.strip().lower()
+    if coding in ("", "identity"):
+        return body
+    if coding not in WINDOW_BITS:
+        raise UnknownFormatError("unknown_format", f"Content-Encoding must be gzip or deflate, not {quote(coding)}")
+    return gunzip(body, limits) if coding == "gzip" else inflate(body, limits)
+
+
 def _checked_request(text: bytes, limits: ReadLimits) -> InferenceRequest:
     document = read_json(text, _AS_JSON, limits) if text[:4096].lstrip().startswith(b"{") else None
     if not isinstance(document, dict):
@@ -65,17 +85,17 @@ def _checked_request(text: bytes, limits: ReadLimits) -> InferenceRequest:
         return InferenceRequest.model_validate(document)
     except ValidationError as error:
         fault = error.errors(include_input=False, include_url=False)[0]
-        place = ".".join(map(str, fault["loc"]))
+        field = ".".join(map(str, fault["loc"]))
         if fault["loc"][-1] == "classification":
             raise conflict(
                 "Triton's classification extension is not offered; ask for predict or predict_proba"
             ) from None
-        raise OptionError("invalid_option", f"{place}: {fault['msg'].partition(' or instance')[0]}") from None
+        raise OptionError("invalid_option", f"{field}: {fault['msg'].partition(' or instance')[0]}") from None
 
 
-def options_of(request: InferenceRequest) -> PredictOptions:
+def predict_options(request: InferenceRequest) -> PredictOptions:
     given = {name: value for name, value in (request.parameters or {}).items() if name not in _OF_OTHER_SERVERS}
-    options = Decoded(checked(given, _OPTIONS), Data(), b"").options(PredictOptions)
+    options = options_of(PredictOptions, validated(InferenceOptions, given))
     if asked := [name for name in _WITHOUT_OUTPUT if getattr(options, name)]:
         raise conflict(f"{asked[0]} adds what this protocol has no output for; use /predict")
     return options
@@ -84,16 +104,16 @@ def options_of(request: InferenceRequest) -> PredictOptions:
 def data_of(tensors: list[InputTensor], values: list[Values], state: ModelState, id_column: str | None) -> Data:
     """A tensor that is not named for a feature holds whole rows, if it is alone or beside the ids."""
     features = tuple(feature["name"] for feature in state.report["features"])
-    others = [place for place, tensor in enumerate(tensors) if tensor.name != id_column or id_column in features]
+    others = [index for index, tensor in enumerate(tensors) if tensor.name != id_column or id_column in features]
     if len(others) != 1 or (tensor := tensors[others[0]]).name in features:
         return Data(_columns(tensors, values))
-    place = others[0]
+    index = others[0]
     ids = (
-        _columns(tensors[:place] + tensors[place + 1 :], values[:place] + values[place + 1 :])
+        _columns(tensors[:index] + tensors[index + 1 :], values[:index] + values[index + 1 :])
         if len(tensors) > 1
         else None
     )
-    rows = values[place] if len(tensor.shape) == 1 else _rows(values[place], tensor.shape)
+    rows = values[index] if len(tensor.shape) == 1 else _rows(values[index], tensor.shape)
     if state.scorer is None:
         return Data(ids, logits=rows) if tensor.name == "logits" else Data(ids, probabilities=rows)
     if len(tensor.shape) == 1:
@@ -110,8 +130,8 @@ def _beside(rows: Table, ids: Table, width: int) -> Table:
         detail = f"beside {counted(ids.row_count, 'id')}, the rows need the shape {[ids.row_count, width]}, not {shape}"
         raise DataError("shape_mismatch", detail)
 
-    def column(place: int) -> Column:
-        return rows.column(place) if place < width else ids.column(0)
+    def column(index: int) -> Column:
+        return rows.column(index) if index < width else ids.column(0)
 
     return Table(rows.names + ids.names, rows.row_count, column, gather=rows.floats)
 

@@ -1,26 +1,29 @@
 """From an answer to the tensors and parameters of an inference response."""
 
+import zlib
 from typing import Any
 
 import numpy as np
 
-from betahat.api.encoding import BYTES
-from betahat.api.inference.compression import packed
-from betahat.api.inference.request import JSON_LENGTH
+from betahat.api.bodies import Call
+from betahat.api.inference.request import JSON_LENGTH, WINDOW_BITS
 from betahat.api.inference.tensors import Values, as_values, datatype_of, to_bytes
-from betahat.api.messages import JSON, Call, Reply, as_json
-from betahat.api.schemas.inference import InferenceRequest
+from betahat.api.responses import BYTES, JSON, PredictionsResponse, as_json
+from betahat.api.schemas.inference import InferenceRequest, TensorMetadata
 from betahat_models.core.errors import OptionError, listed, quote
 from betahat_models.model.answers import predicted_classes
 from betahat_models.model.state import ModelState
 from betahat_models.options import PredictOptions
 
 
-def outputs_of(state: ModelState) -> list[dict[str, Any]]:
-    """The metadata of a model's outputs."""
-    classes = state.outcome.classes
-    outputs = [{"name": "predict", "datatype": datatype_of(classes) if classes else "FP64", "shape": [-1]}]
-    return outputs + [{"name": "predict_proba", "datatype": "FP64", "shape": [-1, len(classes)]}] * bool(classes)
+def outputs_of(state: ModelState) -> list[TensorMetadata]:
+    """A model's outputs: its prediction, and the probabilities of its classes if it has any."""
+    if not (classes := state.outcome.classes):
+        return [TensorMetadata(name="predict", datatype="FP64", shape=[-1])]
+    return [
+        TensorMetadata(name="predict", datatype=datatype_of(classes), shape=[-1]),
+        TensorMetadata(name="predict_proba", datatype="FP64", shape=[-1, len(classes)]),
+    ]
 
 
 def wanted_outputs(request: InferenceRequest, state: ModelState) -> dict[str, bool]:
@@ -34,19 +37,19 @@ def wanted_outputs(request: InferenceRequest, state: ModelState) -> dict[str, bo
         if output.name not in offered:
             detail = f"this model has no output {quote(output.name)}; it has {listed(offered)}"
             raise OptionError("invalid_option", detail)
-        own = output.parameters.binary_data if output.parameters else None
-        wanted[output.name] = as_bytes if own is None else own
+        chosen = output.parameters.binary_data if output.parameters else None
+        wanted[output.name] = as_bytes if chosen is None else chosen
     return wanted
 
 
-def response(
+def inference_response(
     call: Call,
     request: InferenceRequest,
     wanted: dict[str, bool],
     answer: dict[str, Any],
     state: ModelState,
     options: PredictOptions,
-) -> Reply:
+) -> PredictionsResponse:
     outputs, blobs = [], []
     for name, as_bytes in wanted.items():
         if name == "ids" and "ids" not in answer:
@@ -62,13 +65,19 @@ def response(
             tensor["data"] = values.ravel() if isinstance(values, np.ndarray) else values
         outputs.append(tensor)
     names = {"model_name": answer["model"], "model_version": str(answer["version"])}
-    own_id = {} if request.id is None else {"id": request.id}
-    text = as_json(names | own_id | {"parameters": _parameters(answer), "outputs": outputs})
-    content, headers = packed(b"".join([text, *blobs]), call.headers.get("accept-encoding", ""))
+    request_id = {} if request.id is None else {"id": request.id}
+    text = as_json(names | request_id | {"parameters": _parameters(answer), "outputs": outputs})
+    content, headers = _compressed(b"".join([text, *blobs]), call.headers.get("accept-encoding", ""))
     if blobs:
         headers[JSON_LENGTH] = str(len(text))
-    rows = len(answer["probabilities" if state.outcome.classes else "predictions"])
-    return Reply(content, BYTES if blobs else JSON, headers=headers, predicted=(answer["model"], rows))
+    return PredictionsResponse(answer, content, BYTES if blobs else JSON, headers)
+
+
+def _compressed(body: bytes, accepted: str) -> tuple[bytes, dict[str, str]]:
+    """Compress only for a caller who names one coding alone. Most list several unasked, and would be slowed."""
+    if (coding := accepted.strip().lower()) not in WINDOW_BITS:
+        return body, {}
+    return zlib.compress(body, 1, WINDOW_BITS[coding]), {"content-encoding": coding}
 
 
 def _output(name: str, answer: dict[str, Any], state: ModelState, options: PredictOptions) -> tuple[str, Values]:
@@ -78,9 +87,9 @@ def _output(name: str, answer: dict[str, Any], state: ModelState, options: Predi
         return "FP64", answer["probabilities" if name == "predict_proba" else "predictions"]
     datatype = datatype_of(state.outcome.classes)
     labels = as_values(state.outcome.classes, datatype)
-    places = predicted_classes(state, answer["probabilities"], options)
-    return datatype, labels[places] if isinstance(labels, np.ndarray) else list(
-        map(labels.__getitem__, places.tolist())
+    indices = predicted_classes(state, answer["probabilities"], options)
+    return datatype, labels[indices] if isinstance(labels, np.ndarray) else list(
+        map(labels.__getitem__, indices.tolist())
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat.api.schemas.inference import InputTensor
+from betahat.api.schemas.inference import Datatype, InputTensor
 from betahat.formats import ReadLimits
 from betahat_models.core.errors import DataError, counted, quote
 from betahat_models.tables import Cell, cell_text
@@ -48,8 +48,8 @@ def from_json(tensor: InputTensor) -> Values:
         return floats
     allowed = _CELLS[kind] | {NoneType}
     if not allowed.issuperset(map(type, cells)):
-        place = next(place for place, cell in enumerate(cells) if type(cell) not in allowed)
-        message = f"is {tensor.datatype}, but holds {quote(cells[place])} in row {place // (count // tensor.shape[0])}"
+        index = next(index for index, cell in enumerate(cells) if type(cell) not in allowed)
+        message = f"is {tensor.datatype}, but holds {quote(cells[index])} in row {index // (count // tensor.shape[0])}"
         raise _fault("invalid_value", tensor, message)
     return cells
 
@@ -87,7 +87,7 @@ def _texts(tensor: InputTensor, data: memoryview, count: int) -> list[str]:
     return texts
 
 
-def datatype_of(cells: Sequence[Cell | None]) -> str:
+def datatype_of(cells: Sequence[Cell | None]) -> Datatype:
     """The one that holds all of these labels or ids. Any mixture is text."""
     types = set(map(type, cells))
     if types == {bool}:

@@ -1,28 +1,21 @@
 """Requests and answers about aliases."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import Field
 
-from betahat.api.schemas.answer import Answer
+from betahat.api.schemas.base import Answer, RequestModel
 from betahat.api.schemas.models import Page
-from betahat.api.schemas.requests import RequestSchema
-from betahat_models.options.base import Options, option
 
 
-@dataclass(frozen=True)
-class RollbackOptions(Options):
-    expected_version: int | None = option(None, "Refuse unless the alias points at this version.", ge=1, lt=10**9)
+class RollbackRequest(RequestModel):
+    expected_version: int | None = Field(
+        None, ge=1, lt=10**9, description="Refuse unless the alias points at this version."
+    )
 
 
-@dataclass(frozen=True)
-class AliasOptions(RollbackOptions):
-    version: int | None = option(None, "The version to point at. It must be given.", ge=1, lt=10**9)
-
-
-SET_ALIAS = RequestSchema("AliasRequest", (AliasOptions,))
-ROLLBACK = RequestSchema("RollbackRequest", (RollbackOptions,))
+class AliasRequest(RollbackRequest):
+    version: int | None = Field(None, ge=1, lt=10**9, description="The version to point at. It must be given.")
 
 
 class AliasMove(Answer):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from betahat.api.schemas.answer import Answer, Interval, Source, WarningEntry
+from betahat.api.schemas.base import Answer, Interval, Source, WarningEntry
 from betahat_models.core.weights import WeightKind
 from betahat_models.options.scoring import Binning, Kind, Method
 from betahat_models.tables import Cell

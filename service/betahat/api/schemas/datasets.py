@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from betahat.api.schemas.answer import Answer, WarningEntry
+from betahat.api.schemas.base import Answer, WarningEntry, with_options
 from betahat.api.schemas.calibration import CalibrationHeadline
 from betahat.api.schemas.models import Page
-from betahat.api.schemas.requests import FileOptions, RequestSchema
+from betahat.api.schemas.requests import FileOptions, Rows
 from betahat_models.core.errors import OptionError
 from betahat_models.options import Options
 from betahat_models.options.base import option
@@ -35,14 +35,14 @@ class AppendOptions(Options):
     expected_row_count: int | None = option(None, "Add nothing unless the data set has this many rows.", ge=0)
 
 
-@dataclass(frozen=True)
-class DownloadOptions(Options):
-    format: Literal["parquet", "csv"] | None = option(None, "By default Parquet, unless `Accept` prefers CSV.")
+@with_options(UploadOptions, FileOptions)
+class UploadRequest(Rows):
+    body_limit = "max_dataset_bytes"
 
 
-UPLOAD = RequestSchema("UploadRequest", (UploadOptions, FileOptions), ("rows", "X", "y"))
-APPEND = RequestSchema("AppendRequest", (AppendOptions, FileOptions), ("rows", "X", "y"))
-DOWNLOAD = RequestSchema("DownloadRequest", (DownloadOptions,))
+@with_options(AppendOptions, FileOptions)
+class AppendRequest(Rows):
+    body_limit = "max_dataset_bytes"
 
 
 class LevelCount(Answer):

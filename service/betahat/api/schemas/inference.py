@@ -2,7 +2,10 @@
 
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, SkipValidation
+from pydantic import BaseModel, ConfigDict, Field
+
+from betahat.api.schemas.base import RequestModel, with_options
+from betahat_models.options import PredictOptions
 
 Datatype: TypeAlias = Literal[
     "BOOL", "UINT8", "UINT16", "UINT32", "UINT64", "INT8", "INT16", "INT32", "INT64", "FP16", "FP32", "FP64", "BYTES"
@@ -23,7 +26,7 @@ class InputTensor(_Message):
     shape: list[Count] = Field(min_length=1, max_length=2)
     datatype: Datatype
     parameters: InputParameters | None = None
-    data: SkipValidation[list[Any] | None] = Field(None, description="In row order, flat or nested.")
+    data: list[Any] | None = Field(None, description="In row order, flat or nested, of the `datatype`.")
 
 
 class OutputParameters(_Message):
@@ -34,6 +37,11 @@ class OutputParameters(_Message):
 class WantedOutput(_Message):
     name: str
     parameters: OutputParameters | None = None
+
+
+@with_options(PredictOptions)
+class InferenceOptions(RequestModel):
+    """Those among the `parameters` of a request."""
 
 
 class InferenceRequest(_Message):

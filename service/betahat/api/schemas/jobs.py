@@ -1,26 +1,14 @@
-"""Requests and answers about jobs."""
+"""Answers about jobs."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import Field
 
-from betahat.api.schemas.answer import Answer
+from betahat.api.schemas.base import Answer
 from betahat.api.schemas.datasets import Dataset
 from betahat.api.schemas.models import ModelReport, Page, Problem
-from betahat.api.schemas.requests import PageOptions, RequestSchema
-from betahat_models.options.base import option
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-
-
-@dataclass(frozen=True)
-class JobListOptions(PageOptions):
-    state: JobState | None = option(None, "Only the jobs in this state.")
-    model: str | None = option(None, "Only the jobs whose `model` is this name.")
-
-
-JOB_LIST = RequestSchema("JobListRequest", (JobListOptions,))
 
 
 class Job(Answer):

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from betahat.api.schemas.answer import Answer, Interval, Source, WarningEntry
+from betahat.api.schemas.base import Answer, Interval, Source, WarningEntry
 from betahat.api.schemas.calibration import CalibrationHeadline, Repair
 from betahat_models.core.weights import WeightKind
 from betahat_models.families.registry import FamilyName, LossName
@@ -233,6 +233,17 @@ class Probabilities(_Served):
     probabilities: list[list[float]]
     calibration: CalibrationHeadline | None = Field(description="Null where an option changed the probabilities.")
     predictions: list[Cell] | None = Field(None, description="Where the call gave a threshold.")
+
+
+class RowSchema(Answer):
+    """A JSON Schema, of one record in the `rows` of a request."""
+
+    dialect: str = Field(alias="$schema")
+    title: str = Field(description="The version, as `name:3`.")
+    description: str
+    type: Literal["object"]
+    properties: dict[str, dict[str, Any]] = Field(description="The features, in the order that `X` takes them.")
+    required: list[str]
 
 
 class VersionEntry(Named):

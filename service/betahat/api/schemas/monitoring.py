@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from betahat.api.schemas.answer import Answer, Interval, WarningEntry
+from betahat.api.schemas.base import Answer, Interval, WarningEntry
 from betahat.api.schemas.calibration import ClassifierCalibration, CoverageLevel, IntervalCalibration
 from betahat.api.schemas.models import ClassifierMetrics, Named, RegressionMetrics
 from betahat_models.tables import Cell

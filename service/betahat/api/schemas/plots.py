@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from betahat.api.schemas.answer import Answer
+from betahat.api.schemas.base import Answer
 from betahat.api.schemas.models import Named
 
 

@@ -1,1 +1,1 @@
-"""One file for each part of the console. A page takes a `Visit` and the parts of its address."""
+"""One `APIRouter` for each part of the console."""

@@ -1,52 +1,68 @@
-"""From an uploaded file's columns to a fit. There may be 100,000 columns, so they are gone through in a thread."""
+"""From an uploaded file's columns to a fit. There may be 100,000 columns, so they are gone through in a thread.
+
+A field names a column or a level by its index, since a browser would change the line ends in its text.
+"""
 
 import asyncio
+import re
+import unicodedata
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
-from starlette.responses import Response
+from fastapi import APIRouter, Response
 
+from betahat.api.options import typed_options
+from betahat.api.problems import ProblemError
+from betahat.api.schemas.requests import FitRequest
 from betahat.console.addresses import address, own_address
-from betahat.console.asking import Ask, RefusedError
+from betahat.console.api_calls import ApiCall
 from betahat.console.forms import Fields
-from betahat.console.pages.fit_form import fields_like, first_fields, options_of, unusable
 from betahat.console.pages.jobs import AS_JOB, failure, to_job
+from betahat.console.pages.model import chosen_options
 from betahat.console.rendering import choices
-from betahat.console.visit import Visit
+from betahat.console.visit import Visit, VisitDep
+from betahat.operations.references import DEFAULT_NAME
 from betahat_models.options import FitOptions
+from betahat_models.tables import cell_text
+
+router = APIRouter(prefix="/console/datasets")
 
 _SHOWN_AT_EACH_END = 150
 """A target is most often among the first or the last columns. Any other can be typed."""
+_PLAIN = ("model", "family", "penalty", "l1_ratio", "splines", "calibrate", "missing", "folds", "threshold")
+_READINGS = ("categorical", "numeric")
 
 
-async def columns(visit: Visit, dataset: str) -> Response:
-    found, query = await visit.get("/datasets/{id}", id=dataset), visit.request.query_params
+@router.get("/{dataset}")
+async def columns(visit: VisitDep, dataset: str) -> Response:
+    uploaded, query = await visit.get("/datasets/{id}", id=dataset), visit.request.query_params
     if like := query.get("like"):
-        fields = await asyncio.to_thread(fields_like, await visit.get("/models/{ref}", ref=like), found["columns"])
+        fields = await asyncio.to_thread(_fields_like, await visit.get("/models/{ref}", ref=like), uploaded["columns"])
     else:
-        fields = Fields(query.multi_items()) if "model" in query else await asyncio.to_thread(first_fields, found)
-    return await _page(visit, found, fields, await failure(visit))
+        fields = Fields(query.multi_items()) if "model" in query else await asyncio.to_thread(_first_fields, uploaded)
+    return await _page(visit, uploaded, fields, await failure(visit))
 
 
-async def fit(visit: Visit, dataset: str) -> Response:
+@router.post("/{dataset}")
+async def fit(visit: VisitDep, dataset: str) -> Response:
     fields = await visit.fields()
-    found = await visit.get("/datasets/{id}", id=dataset)
-    body = {"dataset": found["id"], **await asyncio.to_thread(options_of, fields, found["columns"])}
+    uploaded = await visit.get("/datasets/{id}", id=dataset)
+    body = {"dataset": uploaded["id"], **await asyncio.to_thread(_options_of, fields, uploaded["columns"])}
     try:
-        job = await visit.ask(Ask("POST /fit", json=body, headers=AS_JOB))
-    except RefusedError as refusal:
-        return await _page(visit, found, fields, refusal.problem)
-    blank = address("datasets", found["id"])
+        job = await visit.document(ApiCall("POST /fit", json=body, headers=AS_JOB))
+    except ProblemError as refusal:
+        return await _page(visit, uploaded, fields, refusal.report)
+    blank = address("datasets", uploaded["id"])
     filled = f"{blank}?{urlencode([(name, text) for name, text in fields.multi_items() if text or name == 'model'])}"
     return to_job(job, filled if own_address(filled) == filled else blank)
 
 
 async def _page(visit: Visit, dataset: dict[str, Any], fields: Fields, problem: dict[str, Any] | None) -> Response:
     blamed = {error["column"] for error in (problem or {}).get("errors", ())} - {None}
-    faulty = blamed | await asyncio.to_thread(unusable, dataset)
+    faulty = blamed | await asyncio.to_thread(_unusable, dataset)
     reading = dict(parse_qsl(visit.request.query_params.get("read", "")))
-    sending = Ask("POST /datasets", query={"name": dataset["name"], **reading})
-    models = await visit.ask(Ask("GET /models", query={"limit": 1000}))
+    sending = ApiCall("POST /datasets", query={"name": dataset["name"], **reading})
+    models = await visit.document(ApiCall("GET /models", query={"limit": 1000}))
     return await visit.page(
         "columns.html",
         problem,
@@ -62,11 +78,69 @@ async def _page(visit: Visit, dataset: dict[str, Any], fields: Fields, problem: 
 
 
 def _listed(columns: list[dict[str, Any]], fields: Fields, faulty: set[str]) -> list[tuple[str, dict[str, Any]]]:
-    """With their places. One that the form has chosen for anything is listed, wherever it stands."""
+    """The columns to show, with their indices. One that the form has chosen is listed, wherever it stands."""
     middle = range(_SHOWN_AT_EACH_END, len(columns) - _SHOWN_AT_EACH_END)
     chosen = {text for _, text in fields.multi_items()}
     return [
-        (str(place), column)
-        for place, column in enumerate(columns)
-        if place not in middle or column["name"] in faulty or str(place) in chosen or fields.get(f"read-{place}")
+        (str(index), column)
+        for index, column in enumerate(columns)
+        if index not in middle or column["name"] in faulty or str(index) in chosen or fields.get(f"read-{index}")
     ]
+
+
+def _first_fields(dataset: dict[str, Any]) -> Fields:
+    names = _unusable(dataset)
+    indices = [str(index) for index, column in enumerate(dataset["columns"]) if column["name"] in names]
+    return Fields([("model", _model_name(dataset["name"])), *(("exclude", index) for index in indices)])
+
+
+def _unusable(dataset: dict[str, Any]) -> set[str]:
+    """The columns that a fit would refuse as they are."""
+    warned = {warning.get("column") for warning in dataset["warnings"] if warning["code"] == "column_unusable"}
+    return {
+        column["name"] for column in dataset["columns"] if column["type"] == "unreadable" or column["name"] in warned
+    }
+
+
+def _options_of(fields: Fields, columns: list[dict[str, Any]]) -> dict[str, Any]:
+    """The options of /fit that a form stands for. They are only given their types here: /fit checks them."""
+    names = {str(index): column["name"] for index, column in enumerate(columns)}
+    options = typed_options([(name, fields.get(name, "").strip()) for name in _PLAIN], FitRequest)
+    options |= {role: names[fields[role]] for role in FitOptions.roles() if fields.get(role) in names}
+    if typed := fields.get("target_name"):
+        options["target"] = typed
+    elif fields.get("target") in names:
+        levels = {str(index): level["value"] for index, level in enumerate(columns[int(fields["target"])]["levels"])}
+        options["positive_class"] = levels.get(fields.get(f"positive-{fields['target']}", ""))
+    roles, left_out = [options.get(role) for role in FitOptions.roles()], set(fields.getlist("exclude"))
+    features = {index: name for index, name in names.items() if name not in roles}
+    options["exclude"] = [name for index, name in features.items() if index in left_out]
+    for reading in _READINGS:
+        options[reading] = [
+            name for index, name in features.items() if fields.get(f"read-{index}") == reading and index not in left_out
+        ]
+    return {name: value for name, value in options.items() if value is not None and value != []}
+
+
+def _fields_like(report: dict[str, Any], columns: list[dict[str, Any]]) -> Fields:
+    """The form as it would be filled in to fit this version."""
+    options = chosen_options(report) | {"model": report["model"]}
+    pairs = [(name, cell_text(options[name])) for name in _PLAIN if name in options]
+    positive = None if "positive_class" not in options else cell_text(options["positive_class"])
+    lists = {name: set(map(cell_text, value)) for name, value in options.items() if isinstance(value, list)}
+    for index, column in enumerate(columns):
+        name = column["name"]
+        pairs += [(role, str(index)) for role in FitOptions.roles() if options.get(role) == name]
+        pairs += [(f"read-{index}", reading) for reading in _READINGS if name in lists.get(reading, ())]
+        if name == options.get("target"):
+            levels = enumerate(column["levels"])
+            pairs += [(f"positive-{index}", str(at)) for at, level in levels if level["value"] == positive]
+        elif name in lists.get("exclude", ()) or name not in lists.get("features", [name]):
+            pairs.append(("exclude", str(index)))
+    return Fields(pairs)
+
+
+def _model_name(file: str | None) -> str:
+    """A suggestion: `Kündigungen Q3.xlsx` gives `kundigungen-q3`."""
+    stem = unicodedata.normalize("NFKD", (file or "").partition(".")[0]).encode("ascii", "ignore").decode()
+    return "-".join(re.findall(r"[a-z0-9]+", stem.lower()))[:40] or DEFAULT_NAME

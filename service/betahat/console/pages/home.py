@@ -2,43 +2,69 @@
 
 from typing import Any
 
-from starlette.responses import Response
+from fastapi import APIRouter, Response
 
-from betahat.console.addresses import address
-from betahat.console.asking import Ask, RefusedError, query_of
-from betahat.console.visit import Visit, document_of, redirect
+from betahat.api.problems import ProblemError
+from betahat.console.addresses import ASSETS, address, query_of
+from betahat.console.api_calls import ApiCall
+from betahat.console.visit import Visit, VisitDep, document_of, redirect
+from betahat.errors import NotFoundError
+from betahat_models.core.errors import quote
+
+router = APIRouter()
 
 _PAGE, _RECENT = 50, 10
 
 
-async def to_front(visit: Visit) -> Response:
+@router.get("/console")
+@router.get("/console/datasets")
+async def to_front() -> Response:
     return redirect(address())
 
 
-async def front(visit: Visit, problem: dict[str, Any] | None = None) -> Response:
+@router.get("/")
+async def front(visit: VisitDep) -> Response:
+    return await _front_page(visit)
+
+
+async def _front_page(visit: Visit, problem: dict[str, Any] | None = None) -> Response:
     query = visit.request.query_params
-    ask = Ask("GET /models", query={"limit": _PAGE, "offset": query.get("offset")})
-    models, datasets = await visit.ask(ask), None
+    call = ApiCall("GET /models", query={"limit": _PAGE, "offset": query.get("offset")})
+    models, datasets = await visit.document(call), None
     jobs: dict[str, dict[str, Any]] = {}
-    if visit.may("POST /fit"):
+    if visit.may("fit"):
         for state in ("queued", "running"):  # In this order, one that starts meanwhile is not missed.
-            found = await visit.ask(Ask("GET /jobs", query={"state": state, "limit": _RECENT}))
-            jobs |= {job["id"]: job for job in found["jobs"]}
-        datasets = await visit.ask(Ask("GET /datasets", query={"limit": _RECENT, "offset": query.get("files")}))
+            listing = await visit.document(ApiCall("GET /jobs", query={"state": state, "limit": _RECENT}))
+            jobs |= {job["id"]: job for job in listing["jobs"]}
+        datasets = await visit.document(
+            ApiCall("GET /datasets", query={"limit": _RECENT, "offset": query.get("files")})
+        )
     options = visit.upload.options if problem else {}
     return await visit.page(
-        "front.html", problem, models=models, jobs=jobs, datasets=datasets, options=options, curl=visit.curl(ask)
+        "front.html", problem, models=models, jobs=jobs, datasets=datasets, options=options, curl=visit.curl(call)
     )
 
 
-async def upload(visit: Visit) -> Response:
+@router.post("/console/datasets")
+async def upload(visit: VisitDep) -> Response:
     try:
-        reply = await visit.pass_upload(Ask("POST /datasets"))
-    except RefusedError as refusal:
-        return await front(visit, refusal.problem)
-    return redirect(address("datasets", (await document_of(reply))["id"], read=query_of(visit.upload.options)))
+        response = await visit.pass_upload(ApiCall("POST /datasets"))
+    except ProblemError as refusal:
+        return await _front_page(visit, refusal.report)
+    return redirect(address("datasets", (await document_of(response))["id"], read=query_of(visit.upload.options)))
 
 
-async def delete_dataset(visit: Visit, dataset: str) -> Response:
-    await visit.call(Ask("DELETE /datasets/{id}", {"id": dataset}))
+@router.post("/console/datasets/{dataset}/delete")
+async def delete_dataset(visit: VisitDep, dataset: str) -> Response:
+    await visit.call(ApiCall("DELETE /datasets/{id}", {"id": dataset}))
     return redirect(address())
+
+
+@router.get("/console/static/{name}")
+async def static_file(visit: VisitDep, name: str) -> Response:
+    if (asset := ASSETS.get(name)) is None:
+        raise NotFoundError("route_not_found", f"the console has no file {quote(name)}")
+    # During an upgrade, another replica's page may ask for another release's file.
+    is_lasting = visit.request.query_params.get("v") == asset.digest
+    headers = {"cache-control": "max-age=31536000, immutable"} if is_lasting else {}
+    return Response(asset.content, headers=headers, media_type=asset.media_type)

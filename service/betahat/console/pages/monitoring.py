@@ -2,42 +2,47 @@
 
 from typing import Any
 
-from starlette.responses import Response
+from fastapi import APIRouter, Response
 
+from betahat.api.problems import ProblemError
 from betahat.console.addresses import address
-from betahat.console.asking import Ask, RefusedError
+from betahat.console.api_calls import ApiCall
 from betahat.console.pages.jobs import AS_JOB, failure, to_job
 from betahat.console.pages.model import heading
 from betahat.console.rendering import choices
-from betahat.console.visit import Visit, document_of
+from betahat.console.visit import Visit, VisitDep, document_of
 from betahat_models.options import MonitorOptions, RecalibrateOptions
 
+router = APIRouter(prefix="/console/models/{ref}")
 
-async def monitor(visit: Visit, ref: str) -> Response:
+
+@router.get("/monitor")
+async def monitor(visit: VisitDep, ref: str) -> Response:
     return await _monitor_page(visit, await heading(visit, ref), options={})
 
 
-async def send_outcomes(visit: Visit, ref: str) -> Response:
+@router.post("/monitor")
+async def send_outcomes(visit: VisitDep, ref: str) -> Response:
     shown = await heading(visit, ref)
     query = {"model": shown["report"]["model"]}  # A bare name reaches every version that recorded an id.
     try:
-        receipt = await document_of(await visit.pass_upload(Ask("POST /outcomes", query=query)))
-    except RefusedError as refusal:
-        return await _monitor_page(visit, shown, problem=refusal.problem, options=visit.upload.options)
+        receipt = await document_of(await visit.pass_upload(ApiCall("POST /outcomes", query=query)))
+    except ProblemError as refusal:
+        return await _monitor_page(visit, shown, problem=refusal.report, options=visit.upload.options)
     options = visit.upload.options
-    sent = visit.curl(Ask("POST /outcomes", query=query | options), visit.upload.file_name)
+    sent = visit.curl(ApiCall("POST /outcomes", query=query | options), visit.upload.file_name)
     return await _monitor_page(visit, shown, receipt=receipt, sent=sent, options=options)
 
 
 async def _monitor_page(visit: Visit, shown: dict[str, Any], **result: Any) -> Response:
     window = visit.request.query_params.get("window") or None
     span, problem = _span(visit), None
-    ask = Ask("GET /models/{ref}/monitor", {"ref": shown["ref"]}, {"window": window} | span)
+    call = ApiCall("GET /models/{ref}/monitor", {"ref": shown["ref"]}, {"window": window} | span)
     try:
-        report = await visit.ask(ask)
-    except RefusedError as refusal:
-        ask = Ask("GET /models/{ref}/monitor", {"ref": shown["ref"]}, {"window": window})
-        report, problem = await visit.ask(ask), refusal.problem
+        report = await visit.document(call)
+    except ProblemError as refusal:
+        call = ApiCall("GET /models/{ref}/monitor", {"ref": shown["ref"]}, {"window": window})
+        report, problem = await visit.document(call), refusal.report
     return await visit.page(
         "monitor.html",
         **shown,
@@ -47,7 +52,7 @@ async def _monitor_page(visit: Visit, shown: dict[str, Any], **result: Any) -> R
         span_problem=problem,
         window=window or MonitorOptions.window,
         windows=choices(MonitorOptions, "window"),
-        curl=visit.curl(ask),
+        curl=visit.curl(call),
     )
 
 
@@ -57,18 +62,23 @@ def _span(visit: Visit) -> dict[str, str]:
     return {name: given[name] for name in ("until", "default_outcome", "outcome_days") if given.get(name)}
 
 
-async def recalibration_form(visit: Visit, ref: str, problem: dict[str, Any] | None = None) -> Response:
+@router.get("/recalibrate")
+async def recalibration_form(visit: VisitDep, ref: str) -> Response:
+    return await _recalibration_page(visit, ref, await failure(visit))
+
+
+async def _recalibration_page(visit: Visit, ref: str, problem: dict[str, Any] | None) -> Response:
     methods = [method for method in choices(RecalibrateOptions, "calibrate") if method != "none"]
-    problem = problem or await failure(visit)
     return await visit.page(
         "recalibrate.html", problem, **await heading(visit, ref), methods=methods, span=_span(visit)
     )
 
 
-async def recalibrate(visit: Visit, ref: str) -> Response:
+@router.post("/recalibrate")
+async def recalibrate(visit: VisitDep, ref: str) -> Response:
     """Both of its forms are multipart, and the API tells them apart by `source`."""
     try:
-        reply = await visit.pass_upload(Ask("POST /models/{ref}/recalibrate", {"ref": ref}, headers=AS_JOB))
-    except RefusedError as refusal:
-        return await recalibration_form(visit, ref, refusal.problem)
-    return to_job(await document_of(reply), address("models", ref, "recalibrate"))
+        response = await visit.pass_upload(ApiCall("POST /models/{ref}/recalibrate", {"ref": ref}, headers=AS_JOB))
+    except ProblemError as refusal:
+        return await _recalibration_page(visit, ref, refusal.report)
+    return to_job(await document_of(response), address("models", ref, "recalibrate"))

@@ -9,11 +9,15 @@ import secrets
 from collections.abc import AsyncIterator
 from itertools import islice
 
-from starlette.responses import Response, StreamingResponse
+from fastapi import APIRouter, Response
+from fastapi.responses import StreamingResponse
 
-from betahat.console.asking import Ask, RefusedError
+from betahat.api.problems import ProblemError
+from betahat.console.api_calls import ApiCall
 from betahat.console.pages.model import heading
-from betahat.console.visit import Visit
+from betahat.console.visit import VisitDep
+
+router = APIRouter(prefix="/console/models/{ref}")
 
 _MOST_CARRIED_BYTES = 96 * 2**20
 """A browser holds several copies of a link this long."""
@@ -22,45 +26,49 @@ _PIECE_BYTES = 3 * 2**16
 _PREVIEW_ROWS, _PREVIEW_BYTES = 10, 2**17
 
 
-async def file_form(visit: Visit, ref: str) -> Response:
+@router.get("/score")
+async def file_form(visit: VisitDep, ref: str) -> Response:
     return await visit.page("score.html", **await heading(visit, ref), options={})
 
 
-async def score_file(visit: Visit, ref: str) -> Response:
+@router.post("/score")
+async def score_file(visit: VisitDep, ref: str) -> Response:
     shown = await heading(visit, ref)
     route = "POST /predict" if shown["report"]["family"] == "linear" else "POST /predict_proba"
     query, headers = {"model": shown["ref"]}, {"Accept": "text/csv"}
     try:
-        reply = await visit.pass_upload(Ask(route, query=query, headers=headers | {"Prefer": "full-warnings"}))
-    except RefusedError as refusal:
-        return await visit.page("score.html", refusal.problem, **shown, options=visit.upload.options)
+        response = await visit.pass_upload(ApiCall(route, query=query, headers=headers | {"Prefer": "full-warnings"}))
+    except ProblemError as refusal:
+        return await visit.page("score.html", refusal.report, **shown, options=visit.upload.options)
+    content = response.body
     options, file = visit.upload.options, visit.upload.file_name
     output = f"{file.rpartition('.')[0] or file}-scores.csv"
-    slot = secrets.token_hex(16) if len(reply.content) <= _MOST_CARRIED_BYTES else None
+    slot = secrets.token_hex(16) if len(content) <= _MOST_CARRIED_BYTES else None
     scores = {
         "file": file,
         "output": output,
-        "bytes": len(reply.content),
+        "bytes": len(content),
         "slot": slot,
-        "preview": await asyncio.to_thread(_preview, reply.content),
-        "warnings": json.loads(reply.headers["betahat-warning-details"]),
+        "preview": await asyncio.to_thread(_preview, content),
+        "warnings": json.loads(response.headers["betahat-warning-details"]),
     }
-    curl = visit.curl(Ask(route, query=query | options, headers=headers), file, output)
+    curl = visit.curl(ApiCall(route, query=query | options, headers=headers), file, output)
     page = await visit.page("score.html", **shown, options=options, scores=scores, curl=curl)
     if slot is None:
         return page
     before, _, after = bytes(page.body).partition(slot.encode())
-    return StreamingResponse(_joined(before, reply.content, after), media_type="text/html")
+    return StreamingResponse(_joined(before, content, after), media_type="text/html")
 
 
-def _preview(content: bytes) -> list[list[str]]:
+def _preview(content: bytes | memoryview) -> list[list[str]]:
     """The header and the first rows, of those that are whole."""
-    rows = list(islice(csv.reader(io.StringIO(content[:_PREVIEW_BYTES].decode(errors="ignore"))), _PREVIEW_ROWS + 2))
+    start = str(content[:_PREVIEW_BYTES], errors="ignore")
+    rows = list(islice(csv.reader(io.StringIO(start)), _PREVIEW_ROWS + 2))
     is_cut = len(content) > _PREVIEW_BYTES and len(rows) > 1
     return (rows[:-1] if is_cut else rows)[: _PREVIEW_ROWS + 1]
 
 
-async def _joined(before: bytes, scores: bytes, after: bytes) -> AsyncIterator[bytes]:
+async def _joined(before: bytes, scores: bytes | memoryview, after: bytes) -> AsyncIterator[bytes]:
     yield before
     for start in range(0, len(scores), _PIECE_BYTES):
         yield base64.b64encode(scores[start : start + _PIECE_BYTES])

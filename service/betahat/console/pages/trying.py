@@ -4,14 +4,17 @@ import math
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from starlette.responses import Response
+from fastapi import APIRouter, Response
 
-from betahat.console.asking import Ask, RefusedError
+from betahat.api.problems import ProblemError
+from betahat.console.api_calls import ApiCall
 from betahat.console.forms import Fields, as_offered
 from betahat.console.pages.model import heading
-from betahat.console.visit import Visit
+from betahat.console.visit import Visit, VisitDep
 from betahat_models.core.errors import counted
 from betahat_models.tables import cell_text
+
+router = APIRouter(prefix="/console/models/{ref}")
 
 _MOST_FIELDS = 500
 _MOST_BARS = 10
@@ -27,28 +30,30 @@ class Explanation(NamedTuple):
     score: float
 
 
-async def row_form(visit: Visit, ref: str) -> Response:
+@router.get("/try")
+async def row_form(visit: VisitDep, ref: str) -> Response:
     return await _page(visit, await heading(visit, ref), Fields())
 
 
-async def try_row(visit: Visit, ref: str) -> Response:
+@router.post("/try")
+async def try_row(visit: VisitDep, ref: str) -> Response:
     fields, shown = await visit.fields(), await heading(visit, ref)
     report = shown["report"]
     if len(_inputs(report)) > _MOST_FIELDS:
         return await _page(visit, shown, fields)
-    inputs = {str(place): each for place, each in enumerate(_inputs(report))}
+    inputs = {str(index): each for index, each in enumerate(_inputs(report))}
     fields = Fields(
-        {place: as_offered(fields.get(place, ""), each.get("levels") or ()) for place, each in inputs.items()}
+        {index: as_offered(fields.get(index, ""), each.get("levels") or ()) for index, each in inputs.items()}
     )
-    row = {each["name"]: _cell(fields[place], each["type"]) for place, each in inputs.items()}
-    ask = _prediction(shown["ref"], report, row)
+    row = {each["name"]: _cell(fields[index], each["type"]) for index, each in inputs.items()}
+    call = _prediction(shown["ref"], report, row)
     try:
-        answer = await visit.ask(ask)
-    except RefusedError as refusal:
-        return await _page(visit, shown, fields, problem=refusal.problem)
-    place = _place_explained(report, answer)
-    why = _explanation(answer, place) if "contributions" in answer else None
-    return await _page(visit, shown, fields, answer=answer, place=place, why=why, row=row, curl=visit.curl(ask))
+        answer = await visit.document(call)
+    except ProblemError as refusal:
+        return await _page(visit, shown, fields, problem=refusal.report)
+    index = _class_explained(report, answer)
+    why = _explanation(answer, index) if "contributions" in answer else None
+    return await _page(visit, shown, fields, answer=answer, place=index, why=why, row=row, curl=visit.curl(call))
 
 
 async def _page(visit: Visit, shown: dict[str, Any], fields: Fields, **result: Any) -> Response:
@@ -77,7 +82,7 @@ def _cell(text: str, kind: str) -> Any:
     return {"true": True, "false": False}.get(text, text) if kind == "boolean" else text
 
 
-def _prediction(ref: str, report: dict[str, Any], row: dict[str, Any]) -> Ask:
+def _prediction(ref: str, report: dict[str, Any], row: dict[str, Any]) -> ApiCall:
     body: dict[str, Any] = {"model": ref}
     if report["family"] == "calibrator":
         body["probabilities"] = list(row.values()) if len(row) == 1 else [list(row.values())]
@@ -88,11 +93,11 @@ def _prediction(ref: str, report: dict[str, Any], row: dict[str, Any]) -> Ask:
     if report["positive_class"] is not None and report["threshold"] is not None:
         body["threshold"] = report["threshold"]  # So that the answer has the decision too.
     body["record"] = False  # A made-up row is nothing for the monitor.
-    return Ask("POST /predict" if report["family"] == "linear" else "POST /predict_proba", json=body)
+    return ApiCall("POST /predict" if report["family"] == "linear" else "POST /predict_proba", json=body)
 
 
-def _place_explained(report: dict[str, Any], answer: dict[str, Any]) -> int:
-    """The positive class's, or else the likeliest's."""
+def _class_explained(report: dict[str, Any], answer: dict[str, Any]) -> int:
+    """The index of the positive class, or else of the likeliest."""
     if "probabilities" not in answer:
         return 0
     if report["positive_class"] in answer["classes"]:
@@ -100,13 +105,13 @@ def _place_explained(report: dict[str, Any], answer: dict[str, Any]) -> int:
     return int(answer["probabilities"][0].index(max(answer["probabilities"][0])))
 
 
-def _explanation(answer: dict[str, Any], place: int) -> Explanation:
-    def own(share: Any) -> float:
-        return float((share[place] if isinstance(share, list) else share) or 0)
+def _explanation(answer: dict[str, Any], index: int) -> Explanation:
+    def of_class(share: Any) -> float:
+        return float((share[index] if isinstance(share, list) else share) or 0)
 
     shares = sorted(
-        ((name, own(share)) for name, share in answer["contributions"][0].items()), key=lambda s: -abs(s[1])
+        ((name, of_class(share)) for name, share in answer["contributions"][0].items()), key=lambda s: -abs(s[1])
     )
-    baseline, others = own(answer["baseline"]), shares[_MOST_BARS:]
+    baseline, others = of_class(answer["baseline"]), shares[_MOST_BARS:]
     rest = (counted(len(others), "other feature"), sum(share for _, share in others)) if others else None
     return Explanation(baseline, shares[:_MOST_BARS], rest, baseline + sum(share for _, share in shares))

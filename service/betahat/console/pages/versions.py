@@ -3,64 +3,79 @@
 import asyncio
 from typing import Any
 
-from starlette.responses import Response
+from fastapi import APIRouter, Response
 
+from betahat.api.problems import ProblemError
 from betahat.console.addresses import address, reference
-from betahat.console.asking import Ask, RefusedError
+from betahat.console.api_calls import ApiCall
 from betahat.console.pages.model import chosen_options, heading
-from betahat.console.visit import Visit, redirect
+from betahat.console.visit import Visit, VisitDep, redirect
+
+router = APIRouter(prefix="/console/models/{ref}")
 
 _ALIAS = "/models/{name}/aliases/{alias}"
 _ROUTES = {"set": f"PUT {_ALIAS}", "rollback": f"POST {_ALIAS}/rollback", "delete": f"DELETE {_ALIAS}"}
 _PAGE, _HISTORY = 50, 8
 
 
-async def listing(visit: Visit, ref: str, problem: dict[str, Any] | None = None) -> Response:
+@router.get("/versions")
+async def listing(visit: VisitDep, ref: str) -> Response:
+    return await _listing_page(visit, ref)
+
+
+async def _listing_page(visit: Visit, ref: str, problem: dict[str, Any] | None = None) -> Response:
     shown, query = await heading(visit, ref), visit.request.query_params
     name = shown["report"]["model"]
-    ask = Ask("GET /models/{name}/versions", {"name": name}, {"limit": _PAGE, "offset": query.get("offset")})
+    call = ApiCall("GET /models/{name}/versions", {"name": name}, {"limit": _PAGE, "offset": query.get("offset")})
     moved = None
     if alias := query.get("alias"):
-        moved = await visit.ask(Ask(f"GET {_ALIAS}", {"name": name, "alias": alias}, {"limit": _HISTORY}))
+        moved = await visit.document(ApiCall(f"GET {_ALIAS}", {"name": name, "alias": alias}, {"limit": _HISTORY}))
     last = moved and _move(name, moved["alias"], moved["action"], moved["version"], moved["previous_version"])
     return await visit.page(
-        "versions.html", problem, **shown, listing=await visit.ask(ask), moved=moved, curl=visit.curl(last or ask)
+        "versions.html",
+        problem,
+        **shown,
+        listing=await visit.document(call),
+        moved=moved,
+        curl=visit.curl(last or call),
     )
 
 
-async def move_alias(visit: Visit, ref: str) -> Response:
+@router.post("/versions")
+async def move_alias(visit: VisitDep, ref: str) -> Response:
     fields = await visit.fields()
     name, alias = (await visit.get("/models/{ref}", ref=ref))["model"], fields.get("alias", "").strip()
     try:
         await visit.call(_move(name, alias, fields.get("action"), fields.get("version"), fields.get("expected")))
-    except RefusedError as refusal:
-        return await listing(visit, ref, refusal.problem)
+    except ProblemError as refusal:
+        return await _listing_page(visit, ref, refusal.report)
     return redirect(address("models", ref, "versions", alias=alias))
 
 
-def _move(name: str, alias: str, action: str | None, version: object, expected: object) -> Ask:
+def _move(name: str, alias: str, action: str | None, version: object, expected: object) -> ApiCall:
     """`expected` is where the visitor saw it point, so that another's move meanwhile is not overruled."""
     queries = {"rollback": {"expected_version": expected}, "delete": {}}
     query = queries.get(action or "", {"version": version, "expected_version": expected})
-    return Ask(_ROUTES.get(action or "", _ROUTES["set"]), {"name": name, "alias": alias}, query)
+    return ApiCall(_ROUTES.get(action or "", _ROUTES["set"]), {"name": name, "alias": alias}, query)
 
 
-async def compare(visit: Visit, ref: str) -> Response:
+@router.get("/compare")
+async def compare(visit: VisitDep, ref: str) -> Response:
     shown = await heading(visit, ref)
     this = shown["report"]
     other = await visit.get("/models/{ref}", ref=f"{this['model']}:{visit.request.query_params.get('with', '')}")
     reports = sorted([this, other], key=lambda report: report["version"])
-    asks = [Ask("GET /calibration", query={"model": reference(report)}) for report in reports]
+    calls = [ApiCall("GET /calibration", query={"model": reference(report)}) for report in reports]
     operations = {(report["provenance"] or {}).get("operation") for report in reports}
     options = _side_by_side(*map(chosen_options, reports)) if len(operations) == 1 else []
     return await visit.page(
         "compare.html",
         **shown,
         reports=reports,
-        calibrations=[await visit.ask(ask) for ask in asks],
+        calibrations=[await visit.document(call) for call in calls],
         options=[row for row in options if row[1] != row[2]],
         coefficients=await asyncio.to_thread(lambda: _side_by_side(*map(_estimates, reports))),
-        curl="\n".join(visit.curl(Ask("GET /models/{ref}", {"ref": reference(report)})) for report in reports),
+        curl="\n".join(visit.curl(ApiCall("GET /models/{ref}", {"ref": reference(report)})) for report in reports),
     )
 
 

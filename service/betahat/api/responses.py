@@ -1,0 +1,124 @@
+"""Answers in the format that the caller accepts."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import orjson
+from starlette.responses import JSONResponse, Response
+
+from betahat.api.bodies import Call
+from betahat.formats import write_arrow, write_csv
+from betahat.operations.scoring import columns_of
+
+JSON = "application/json"
+CSV = "text/csv"
+ARROW = "application/vnd.apache.arrow.stream"
+ARROW_FILE = "application/vnd.apache.arrow.file"
+SVG = "image/svg+xml"
+BYTES = "application/octet-stream"
+
+_DESCRIPTIVE = ("model", "version", "classes", "positive_class", "calibration", "warnings")
+
+
+class JSONAnswer(JSONResponse):
+    """JSON straight from an operation's dictionaries and arrays. The tests hold each to its `response_model`."""
+
+    def render(self, content: Any) -> bytes:
+        return as_json(content)
+
+
+class PredictionsResponse(Response):
+    """Predictions in any format, which the metrics count."""
+
+    def __init__(
+        self, answer: dict[str, Any], content: bytes, media_type: str, headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(content, headers=headers, media_type=media_type)
+        self.model: str = answer["model"]
+        self.row_count = len(answer["probabilities" if "probabilities" in answer else "predictions"])
+
+
+def as_json(document: Any) -> bytes:
+    """Encode with numbers at full precision. One that is not finite becomes null."""
+    return orjson.dumps(document, default=_fallback, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _fallback(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and not value.flags.c_contiguous:
+        return np.ascontiguousarray(value)
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    raise TypeError(type(value))
+
+
+def preferred(accept: str, offers: tuple[str, ...]) -> str:
+    """The offer that the caller likes best; of equals, the first that they name. Failing that, the first offer."""
+    if accept in ("", "*/*", offers[0]):
+        return offers[0]
+    ranks: dict[str, tuple[float, bool, int]] = {}
+    for index, entry in enumerate(accept.lower().split(",")):
+        name, _, parameters = entry.partition(";")
+        weight = parameters.partition("q=")[2].partition(";")[0].strip() or "1"
+        if weight.replace(".", "", 1).isdecimal() and float(weight) > 0:
+            ranks.setdefault(name.strip(), (float(weight), "*" not in name, -index))
+
+    def rank(offer: str) -> tuple[float, bool, int]:
+        return ranks.get(offer) or ranks.get(offer.partition("/")[0] + "/*") or ranks.get("*/*", (0, False, 0))
+
+    return max(offers, key=rank)
+
+
+def content_types(*media_types: str) -> dict[int | str, dict[str, Any]]:
+    """A route's `responses`, for its answers that are not JSON."""
+    file, text = {"type": "string", "format": "binary"}, {"type": "string"}
+    content = {kind: {"schema": file if kind.startswith("application/") else text} for kind in media_types}
+    return {200: {"content": content}}
+
+
+def created(description: str) -> dict[int | str, dict[str, Any]]:
+    """A route's `responses`, for the header that says where to find what it made."""
+    return {201: {"headers": {"Location": {"description": description, "schema": {"type": "string"}}}}}
+
+
+def version_created(report: dict[str, Any]) -> Response:
+    return JSONAnswer(report, 201, {"location": f"/models/{report['model']}:{report['version']}"})
+
+
+def dataset_created(dataset: dict[str, Any]) -> Response:
+    return JSONAnswer(dataset, 201, {"location": f"/datasets/{dataset['id']}"})
+
+
+def inert(content: bytes | str, media_type: str) -> Response:
+    """A picture or a page in which a browser will run nothing, and from which it will fetch nothing."""
+    headers = {"content-security-policy": "default-src 'none'; style-src 'unsafe-inline'"}
+    return Response(content, headers=headers, media_type=media_type)
+
+
+def attachment(file_name: str) -> dict[str, str]:
+    """The header of a download. The name must need no escaping, as those of models and data sets do not."""
+    return {"content-disposition": f'attachment; filename="{file_name}"'}
+
+
+def warning_header(codes: Iterable[str]) -> dict[str, str]:
+    """The header that lists the warnings of an answer that has no room for them."""
+    return {"betahat-warnings": text} if (text := ", ".join(dict.fromkeys(codes))) else {}
+
+
+def predictions_response(call: Call, answer: dict[str, Any], classes: list[Any]) -> Response:
+    """Encode predictions as JSON or as a table, whose headers then carry the model, calibration and warnings."""
+    media_type = preferred(call.accept, (JSON, CSV, ARROW, ARROW_FILE))
+    if media_type == JSON:
+        return PredictionsResponse(answer, as_json(answer), JSON)
+    headers = {"betahat-model": answer["model"], "betahat-version": str(answer["version"])}
+    if "calibration" in answer:
+        headers["betahat-calibration"] = json.dumps(answer["calibration"])
+    headers |= warning_header(entry["code"] for entry in answer["warnings"])
+    if "full-warnings" in call.headers.get("prefer", ""):
+        headers["betahat-warning-details"] = json.dumps(answer["warnings"])
+    columns = columns_of(answer, classes)
+    if media_type == CSV:
+        return PredictionsResponse(answer, write_csv(columns), CSV, headers)
+    metadata = {name: json.dumps(answer[name]) for name in _DESCRIPTIVE if name in answer}
+    return PredictionsResponse(answer, write_arrow(columns, metadata, media_type == ARROW_FILE), media_type, headers)

@@ -1,0 +1,78 @@
+"""Aliases, which say what version is live, and the history of their moves."""
+
+import asyncio
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Path, Query, Response
+from fastapi.concurrency import run_in_threadpool
+
+from betahat.api import examples
+from betahat.api.bodies import Body, BodyOf
+from betahat.api.decoding import decode_options
+from betahat.api.dependencies import ModelName, ServiceDep, needs
+from betahat.api.responses import JSONAnswer
+from betahat.api.schemas.aliases import Alias, AliasHistory, AliasList, AliasRequest, RollbackRequest
+from betahat.api.schemas.queries import PageQuery
+from betahat.operations import catalogue
+from betahat.operations.access import Scope
+from betahat_models.core.errors import OptionError
+
+router = APIRouter(prefix="/models/{name}/aliases", tags=["Releases"])
+
+AliasName = Annotated[
+    str, Path(description="Such as `production`, for which a bare name then stands.", examples=["staging"])
+]
+_READ = needs(Scope.PREDICT, Scope.FIT)
+
+
+@router.get("", summary="List a model's aliases", response_model=AliasList, dependencies=_READ)
+def list_aliases(name: ModelName, service: ServiceDep) -> Response:
+    return JSONAnswer(catalogue.aliases(service, name))
+
+
+@router.put(
+    "/{alias}",
+    summary="Point an alias at a version",
+    response_model=Alias,
+    dependencies=needs(Scope.ADMIN),
+    openapi_extra=examples.SET_ALIAS,
+)
+async def set_alias(
+    name: ModelName, alias: AliasName, body: Annotated[Body, Depends(BodyOf(AliasRequest))], service: ServiceDep
+) -> Response:
+    options = await _options(body)
+    if "version" not in options:
+        raise OptionError("missing_option", 'say which version the alias is to point at, as in {"version": 3}')
+    version, expected = options["version"], options.get("expected_version")
+    return JSONAnswer(await run_in_threadpool(catalogue.set_alias, service, name, alias, version, expected))
+
+
+@router.get(
+    "/{alias}", summary="Get an alias, with the history of its moves", response_model=AliasHistory, dependencies=_READ
+)
+def get_alias(name: ModelName, alias: AliasName, page: Annotated[PageQuery, Query()], service: ServiceDep) -> Response:
+    return JSONAnswer(catalogue.history(service, name, alias, page.limit, page.offset))
+
+
+@router.delete("/{alias}", summary="Delete an alias", status_code=204, dependencies=needs(Scope.ADMIN))
+def delete_alias(name: ModelName, alias: AliasName, service: ServiceDep) -> None:
+    catalogue.delete_alias(service, name, alias)
+
+
+@router.post(
+    "/{alias}/rollback",
+    summary="Undo an alias's last move",
+    response_model=Alias,
+    dependencies=needs(Scope.ADMIN),
+    openapi_extra=examples.ROLL_BACK_ALIAS,
+)
+async def roll_back_alias(
+    name: ModelName, alias: AliasName, body: Annotated[Body, Depends(BodyOf(RollbackRequest))], service: ServiceDep
+) -> Response:
+    expected = (await _options(body)).get("expected_version")
+    return JSONAnswer(await run_in_threadpool(catalogue.roll_back, service, name, alias, expected))
+
+
+async def _options(body: Body) -> dict[str, Any]:
+    async with body:
+        return await asyncio.to_thread(decode_options, await body.receive(), body.schema)

@@ -1,0 +1,157 @@
+"""Data sets. What needs Arrow is imported late, since a server leaves that to its children."""
+
+import pathlib
+import shutil
+from typing import TYPE_CHECKING, Annotated, Any
+
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from betahat.api import examples
+from betahat.api.bodies import Body, BodyOf, Call
+from betahat.api.decoding import Decoded, decode
+from betahat.api.dependencies import ServiceDep, WorkersDep, needs
+from betahat.api.responses import CSV, JSONAnswer, attachment, content_types, created, dataset_created, preferred
+from betahat.api.schemas.base import RequestModel
+from betahat.api.schemas.datasets import (
+    AppendOptions,
+    AppendRequest,
+    Dataset,
+    DatasetList,
+    UploadOptions,
+    UploadRequest,
+)
+from betahat.api.schemas.queries import DownloadQuery, PageQuery
+from betahat.errors import StoreError
+from betahat.formats import LargeFile, LargeLimits, ReadLimits, ReadOptions, Source, open_large
+from betahat.operations import datasets
+from betahat.operations.access import Scope
+from betahat.operations.datasets import checked_id
+from betahat.operations.service import Service
+from betahat_models.options.base import conflict
+from betahat_models.tables import Table
+
+if TYPE_CHECKING:
+    from betahat.operations.uploads import Upload
+
+router = APIRouter(prefix="/datasets", tags=["Data sets"])
+
+DatasetId = Annotated[str, Path(description="A data set's id, from the answer of `POST /datasets`.")]
+_FIT = needs(Scope.FIT)
+_PARQUET = "application/vnd.apache.parquet"
+
+
+@router.post(
+    "",
+    summary="Upload a data set, or register Parquet files as one",
+    status_code=201,
+    response_model=Dataset,
+    responses=created("The data set."),
+    dependencies=_FIT,
+    openapi_extra=examples.DATASET_ROWS,
+)
+async def add_dataset(
+    body: Annotated[Body, Depends(BodyOf(UploadRequest))], service: ServiceDep, workers: WorkersDep
+) -> Response:
+    await run_in_threadpool(_check_ahead, service, body)
+    return await workers.upload(run_add_dataset, body)
+
+
+def run_add_dataset(service: Service, call: Call) -> Response:
+    from betahat.operations import uploads
+
+    request = _decode_upload(service, call, UploadRequest)
+    options = request.options(UploadOptions)
+    if options.path is None:
+        return dataset_created(uploads.create(service, _upload(request, options.text), options.name))
+    if request.large is not None or not request.data.is_empty:
+        raise conflict("path names the rows, and rows were sent too; use one")
+    if unheeded := next((name for name in ("text", "feature_names") if name in request.given), None):
+        raise conflict(f"{unheeded} is for an upload, and a registered file stays as it is")
+    return dataset_created(uploads.register(service, options.path, options.name, request.file_options))
+
+
+@router.get("", summary="List the data sets", response_model=DatasetList, dependencies=_FIT)
+def list_datasets(page: Annotated[PageQuery, Query()], service: ServiceDep) -> Response:
+    return JSONAnswer(datasets.listing(service, page.limit, page.offset))
+
+
+@router.post(
+    "/{id}/parts",
+    summary="Add rows to a data set",
+    response_model=Dataset,
+    dependencies=_FIT,
+    openapi_extra=examples.DATASET_ROWS,
+)
+async def add_dataset_part(
+    id: DatasetId, body: Annotated[Body, Depends(BodyOf(AppendRequest))], service: ServiceDep, workers: WorkersDep
+) -> Response:
+    await run_in_threadpool(_check_ahead, service, body, id)
+    return await workers.upload(run_add_dataset_part, body)
+
+
+def run_add_dataset_part(service: Service, call: Call) -> Response:
+    from betahat.operations import uploads
+
+    request = _decode_upload(service, call, AppendRequest)
+    options = request.options(AppendOptions)
+    upload = _upload(request, options.text)
+    return JSONAnswer(uploads.append(service, call.path["id"], upload, options.expected_row_count))
+
+
+@router.get(
+    "/{id}/rows",
+    summary="Download a data set",
+    response_class=Response,
+    responses=content_types(_PARQUET, CSV),
+    dependencies=_FIT,
+)
+async def download_dataset(
+    id: DatasetId, query: Annotated[DownloadQuery, Query()], request: Request, workers: WorkersDep
+) -> Response:
+    accepts_csv = preferred(request.headers.get("accept", ""), (_PARQUET, CSV)) == CSV
+    as_csv = query.format == "csv" if query.format else accepts_csv
+    headers = attachment(f"{checked_id(id)}.{'csv' if as_csv else 'parquet'}")
+    return workers.download(CSV if as_csv else _PARQUET, headers, datasets.download, id, as_csv)
+
+
+@router.get("/{id}", summary="Get a data set's size and column profile", response_model=Dataset, dependencies=_FIT)
+def get_dataset(id: DatasetId, service: ServiceDep) -> Response:
+    return JSONAnswer(datasets.get(service, id))
+
+
+@router.delete("/{id}", summary="Delete a data set", status_code=204, dependencies=needs(Scope.ADMIN))
+def delete_dataset(id: DatasetId, service: ServiceDep) -> None:
+    datasets.delete(service, id)
+
+
+def _check_ahead(service: Service, body: Body, dataset: str | None = None) -> None:
+    """Refuse what can be refused before the body is sent, which may take hours."""
+    decode(service, Call({}, body.request.scope["query_string"], "", "", b""), body.schema)
+    if dataset is not None:
+        service.datasets.get(checked_id(dataset))
+    declared = body.request.headers.get("content-length", "")
+    free = shutil.disk_usage(service.settings.data_dir).free
+    if declared.isdecimal() and free < int(declared) <= service.settings.max_dataset_bytes:
+        raise StoreError("store_unavailable", f"the data directory has room for only {free:,} bytes")
+
+
+def _decode_upload(service: Service, call: Call, schema: type[RequestModel]) -> Decoded:
+    """Decode an upload, whose rows are left in their file if they may be too many to hold."""
+    from betahat.operations.uploads import streamed_limits
+
+    def read(file: Source, options: ReadOptions, limits: ReadLimits) -> LargeFile | Table | dict[str, Any]:
+        assert isinstance(file, pathlib.Path) and isinstance(call.body, pathlib.Path)
+        if file != call.body:
+            call.body.unlink()  # The file has been copied out of its form.
+        large_limits = LargeLimits(streamed_limits(service), limits, service.settings.max_fit_bytes)
+        return open_large(file, options, large_limits, file.parent)
+
+    return decode(service, call, schema, read)
+
+
+def _upload(request: Decoded, text: list[str] | None) -> "Upload":
+    from betahat.operations.uploads import Upload
+
+    assert isinstance(request.file, pathlib.Path)
+    return Upload(request.large or request.data.with_y_as_column(), request.file, text or (), request.file_options)

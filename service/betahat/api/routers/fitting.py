@@ -1,0 +1,39 @@
+"""Fitting a model."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Response
+
+from betahat.api import examples
+from betahat.api.bodies import Body, BodyOf, Call
+from betahat.api.decoding import decode
+from betahat.api.dependencies import WorkersDep, needs
+from betahat.api.jobs import VERSION_OR_JOB, AsJob
+from betahat.api.responses import version_created
+from betahat.api.schemas.models import ModelReport
+from betahat.api.schemas.requests import FitRequest
+from betahat.operations import training
+from betahat.operations.access import Scope
+from betahat.operations.service import Service
+from betahat_models.options import FitOptions
+
+router = APIRouter(tags=["Fitting and predicting"])
+
+
+@router.post(
+    "/fit",
+    summary="Fit a model, as the next version of its name",
+    status_code=201,
+    response_model=ModelReport,
+    responses=VERSION_OR_JOB,
+    dependencies=needs(Scope.FIT),
+    openapi_extra=examples.FIT,
+)
+async def fit(body: Annotated[Body, Depends(BodyOf(FitRequest))], as_job: AsJob, workers: WorkersDep) -> Response:
+    return await workers.add_version(run_fit, body, as_job)
+
+
+def run_fit(service: Service, call: Call) -> Response:
+    request = decode(service, call, FitRequest)
+    report = training.fit(service, request.model, request.data, request.options(FitOptions), request.sent)
+    return version_created(report)

@@ -1,0 +1,139 @@
+"""The Open Inference Protocol. Its routes have the keys, the limits and the operations of the native ones."""
+
+import re
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Path, Response
+
+from betahat import __version__
+from betahat.api import examples
+from betahat.api.bodies import Body, BodyOf, Call
+from betahat.api.decoding import read_limits
+from betahat.api.dependencies import ModelRef, ServiceDep, WorkersDep, needs
+from betahat.api.inference.request import data_of, inputs_of, predict_options, read_request
+from betahat.api.inference.response import inference_response, outputs_of, wanted_outputs
+from betahat.api.responses import BYTES, as_json, content_types
+from betahat.api.schemas.base import RequestModel
+from betahat.api.schemas.inference import (
+    InferenceError,
+    InferenceRequest,
+    InferenceResponse,
+    ModelMetadata,
+    ModelReady,
+    ServerLive,
+    ServerMetadata,
+    ServerReady,
+)
+from betahat.errors import NotFoundError, StoreError
+from betahat.operations import scoring
+from betahat.operations.access import Scope
+from betahat.operations.registry import Loaded
+from betahat.operations.service import Service
+from betahat_models.core.errors import quote
+
+router = APIRouter(
+    prefix="/v2",
+    tags=["Open Inference Protocol"],
+    responses={"default": {"model": InferenceError, "description": "Any failure"}},
+)
+
+Tensors = Annotated[Body, Depends(BodyOf(RequestModel, message=InferenceRequest))]
+Version = Annotated[str, Path(description="A version's number.", examples=["1"])]
+_READ = needs(Scope.PREDICT, Scope.FIT)
+_MOST_VERSIONS = 1000
+
+
+@router.post(
+    "/models/{ref}/infer",
+    summary="Predict from tensors",
+    response_model=InferenceResponse,
+    responses=content_types(BYTES),
+    dependencies=needs(Scope.PREDICT),
+    openapi_extra=examples.INFER,
+)
+async def infer(ref: ModelRef, body: Tensors, workers: WorkersDep) -> Response:
+    return await workers.predict(run_infer, body)
+
+
+@router.post(
+    "/models/{ref}/versions/{version}/infer",
+    summary="Predict from tensors",
+    response_model=InferenceResponse,
+    responses=content_types(BYTES),
+    dependencies=needs(Scope.PREDICT),
+    openapi_extra=examples.INFER,
+)
+async def infer_of_version(ref: ModelRef, version: Version, body: Tensors, workers: WorkersDep) -> Response:
+    return await workers.predict(run_infer, body)
+
+
+def run_infer(service: Service, call: Call) -> Response:
+    model = _model(service, call.path["ref"], call.path.get("version"))
+    message, values = read_request(call, read_limits(service, RequestModel))
+    options = predict_options(message)
+    wanted = wanted_outputs(message, model.state)
+    data = data_of(message.inputs, values, model.state, options.id_column)
+    retry_key = call.headers.get("idempotency-key")
+    answer = scoring.predict_with(service, model, data, options, bool(model.state.outcome.classes), retry_key)
+    return inference_response(call, message, wanted, answer, model.state, options)
+
+
+@router.get("/models/{ref}", summary="Get a model's inputs and outputs", dependencies=_READ)
+def model_metadata(ref: ModelRef, service: ServiceDep) -> ModelMetadata:
+    return _metadata(service, _model(service, ref))
+
+
+@router.get("/models/{ref}/versions/{version}", summary="Get a model's inputs and outputs", dependencies=_READ)
+def model_metadata_of_version(ref: ModelRef, version: Version, service: ServiceDep) -> ModelMetadata:
+    return _metadata(service, _model(service, ref, version))
+
+
+@router.get("/models/{ref}/ready", summary="Whether a model can predict", dependencies=_READ)
+async def model_ready(ref: ModelRef, workers: WorkersDep) -> ModelReady:
+    model = await workers.on_loop(_model, ref)
+    return ModelReady(name=model.version.model, ready=True)
+
+
+@router.get("/models/{ref}/versions/{version}/ready", summary="Whether a model can predict", dependencies=_READ)
+async def model_ready_of_version(ref: ModelRef, version: Version, workers: WorkersDep) -> ModelReady:
+    model = await workers.on_loop(_model, ref, version)
+    return ModelReady(name=model.version.model, ready=True)
+
+
+@router.get("", summary="Get the server's extensions", dependencies=_READ)
+async def server_metadata() -> ServerMetadata:
+    return ServerMetadata(name="betahat", version=__version__, extensions=["binary_tensor_data"])
+
+
+@router.get("/health/live", summary="Whether the process is up")
+async def server_live() -> ServerLive:
+    return ServerLive(live=True)
+
+
+@router.get("/health/ready", summary="Whether the database answers")
+def server_ready(service: ServiceDep) -> ServerReady:
+    service.database.check()
+    return ServerReady(live=True, ready=True)
+
+
+def _model(service: Service, reference: str, version: str | None = None) -> Loaded:
+    if version is not None and not re.fullmatch("[0-9]{1,9}", version):
+        raise NotFoundError("model_not_found", f"there is no version {quote(version)}; versions are numbered from 1")
+    return service.model(reference if version is None else f"{reference}:{version}")
+
+
+def _metadata(service: Service, model: Loaded) -> ModelMetadata:
+    state = model.state
+    versions = [model.version]
+    with suppress(StoreError):  # A client that asks before it predicts must not be stopped by an outage.
+        versions = service.versions.of_name(model.version.model, _MOST_VERSIONS, 0)[0]
+    about = {"features": [feature["name"] for feature in state.report["features"]], "classes": state.outcome.classes}
+    return ModelMetadata(
+        name=model.version.model,
+        versions=[str(version.version) for version in reversed(versions)],
+        platform="betahat",
+        inputs=inputs_of(state),
+        outputs=outputs_of(state),
+        parameters={name: as_json(names).decode() for name, names in about.items() if names},
+    )

@@ -1,0 +1,163 @@
+"""Stored models: listing, describing, moving, exporting and deleting them."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi.responses import PlainTextResponse
+from pydantic import ValidationError
+
+from betahat.api.bodies import Body, BodyOf, Call
+from betahat.api.decoding import decode
+from betahat.api.dependencies import ABOUT_REF, ModelName, ModelRef, ServiceDep, WorkersDep, needs
+from betahat.api.jobs import VERSION_OR_JOB, AsJob
+from betahat.api.responses import (
+    BYTES,
+    JSONAnswer,
+    as_json,
+    attachment,
+    content_types,
+    preferred,
+    version_created,
+    warning_header,
+)
+from betahat.api.schemas.calibration import ClassifierCalibration, IntervalCalibration
+from betahat.api.schemas.models import ModelList, ModelReport, RowSchema, StoredReport, VersionList
+from betahat.api.schemas.queries import ExportQuery, PageQuery
+from betahat.api.schemas.requests import ArtifactRequest
+from betahat.operations import catalogue, training
+from betahat.operations.access import Scope
+from betahat.operations.references import parse_name
+from betahat.operations.row_schema import row_schema
+from betahat.operations.service import Service
+from betahat_models.core.errors import ArtifactError, DataError
+from betahat_models.evaluation.summary import summary_text
+from betahat_models.model import artifact
+from betahat_models.model.state import ModelState
+
+router = APIRouter(prefix="/models", tags=["Models"])
+
+_READ = needs(Scope.PREDICT, Scope.FIT)
+_ZIP = "application/zip"
+
+
+@router.get("", summary="List the models", response_model=ModelList, dependencies=_READ)
+def list_models(page: Annotated[PageQuery, Query()], service: ServiceDep) -> Response:
+    return JSONAnswer(catalogue.models(service, page.limit, page.offset))
+
+
+@router.get("/{ref}", summary="Get a model's report", response_model=ModelReport, dependencies=_READ)
+def get_model(ref: ModelRef, service: ServiceDep) -> Response:
+    return JSONAnswer(service.model(ref).report())
+
+
+@router.delete(
+    "/{ref}",
+    summary="Delete a version, or by a bare name every version",
+    status_code=204,
+    dependencies=needs(Scope.ADMIN),
+)
+def delete_model(ref: Annotated[str, Path(description=ABOUT_REF, examples=["churn:2"])], service: ServiceDep) -> None:
+    catalogue.delete(service, ref)
+
+
+@router.get("/{name}/versions", summary="List a model's versions", response_model=VersionList, dependencies=_READ)
+def list_versions(name: ModelName, page: Annotated[PageQuery, Query()], service: ServiceDep) -> Response:
+    return JSONAnswer(catalogue.versions(service, name, page.limit, page.offset))
+
+
+@router.get(
+    "/{ref}/summary",
+    summary="Get a model's report as a text table",
+    response_class=PlainTextResponse,
+    dependencies=_READ,
+)
+def get_summary(ref: ModelRef, service: ServiceDep) -> str:
+    return catalogue.summary(service, ref)
+
+
+@router.get("/{ref}/schema", summary="Get the JSON Schema of one row", response_model=RowSchema, dependencies=_READ)
+def get_schema(ref: ModelRef, service: ServiceDep) -> Response:
+    return JSONAnswer(row_schema(service, ref))
+
+
+@router.get(
+    "/{ref}/artifact",
+    summary="Download a model's file",
+    response_class=Response,
+    responses=content_types(_ZIP, BYTES),
+    dependencies=needs(Scope.FIT),
+)
+def download_artifact(ref: ModelRef, request: Request, service: ServiceDep) -> Response:
+    version, content = catalogue.download(service, ref)
+    headers = attachment(f"{version.model}-{version.version}.betahat.zip")
+    media_type = preferred(request.headers.get("accept", ""), (_ZIP, BYTES))
+    return Response(content, headers=headers, media_type=media_type)
+
+
+@router.post(
+    "/{name}/artifact",
+    summary="Upload a model's file, as a new version",
+    status_code=201,
+    response_model=ModelReport,
+    responses=VERSION_OR_JOB,
+    dependencies=needs(Scope.FIT),
+)
+async def upload_artifact(
+    name: ModelName, body: Annotated[Body, Depends(BodyOf(ArtifactRequest))], as_job: AsJob, workers: WorkersDep
+) -> Response:
+    return await workers.add_version(run_upload_artifact, body, as_job)
+
+
+def run_upload_artifact(service: Service, call: Call) -> Response:
+    name = parse_name(call.path["name"])
+    file = decode(service, call, ArtifactRequest).file
+    state = _checked_artifact(file if isinstance(file, bytes) else file.read_bytes(), service)
+    return version_created(training.store(service, name, state))
+
+
+@router.get(
+    "/{ref}/export",
+    summary="Export a model to ONNX or joblib",
+    response_class=Response,
+    responses=content_types(BYTES),
+    dependencies=needs(Scope.FIT),
+)
+async def export_model(
+    ref: ModelRef, query: Annotated[ExportQuery, Query()], request: Request, workers: WorkersDep
+) -> Response:
+    file = await workers.in_child(request, catalogue.export, ref, query.format)
+    headers = attachment(file.file_name) | warning_header(notice.code for notice in file.notices)
+    return Response(file.content, headers=headers, media_type=BYTES)
+
+
+def _checked_artifact(content: bytes, service: Service) -> ModelState:
+    """Load an uploaded artifact. Its reports will be served as answers, so they must fit their schemas."""
+    from betahat.plots.checks import drawable
+
+    try:
+        state = artifact.load(content, service.settings.max_artifact_bytes)
+    except ArtifactError as error:
+        raise _unusable(error) from error
+    service.limits.check("max_classes", len(state.outcome.classes), "the model has {} classes")
+    features = () if state.scorer is None else state.scorer.design.schema.features
+    service.read_limits.check_columns(len(features))
+    service.limits.check(
+        "max_levels", max((len(each.levels) for each in features), default=0), "a feature has {} levels"
+    )
+    try:
+        StoredReport.model_validate(state.report)
+        (ClassifierCalibration if state.outcome.classes else IntervalCalibration).model_validate(state.calibration)
+        # Fields that are each valid can still contradict one another, and that shows in using them.
+        as_json([state.report, state.calibration])
+        summary_text("", state.report, "")
+        return drawable(state)
+    except ArtifactError as error:
+        raise _unusable(error) from error
+    except (ValidationError, LookupError, TypeError, OverflowError) as error:
+        field = error.errors(include_input=False)[0]["loc"] if isinstance(error, ValidationError) else ("report",)
+        detail = f"the artifact cannot be used: its {'.'.join(map(str, field))[:100]} is not valid"
+        raise DataError("artifact_damaged", detail) from error
+
+
+def _unusable(error: ArtifactError) -> DataError:
+    return DataError(error.code, f"the artifact cannot be used: {error.detail}")

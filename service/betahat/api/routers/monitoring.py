@@ -1,0 +1,50 @@
+"""The outcomes of recorded predictions, and the monitor that compares the two."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+
+from betahat.api import examples
+from betahat.api.bodies import Body, BodyOf, Call
+from betahat.api.decoding import decode
+from betahat.api.dependencies import ModelRef, WorkersDep, needs
+from betahat.api.responses import JSONAnswer
+from betahat.api.schemas.base import options_of
+from betahat.api.schemas.monitoring import MonitorReport, OutcomesReceipt
+from betahat.api.schemas.queries import MonitorQuery
+from betahat.api.schemas.requests import OutcomesRequest
+from betahat.operations import monitoring, recording
+from betahat.operations.access import Scope
+from betahat.operations.service import Service
+from betahat_models.options import MonitorOptions, OutcomeOptions
+
+router = APIRouter(tags=["Monitoring"])
+
+
+@router.post(
+    "/outcomes",
+    summary="Send the true values of recorded predictions",
+    response_model=OutcomesReceipt,
+    dependencies=needs(Scope.FIT),
+    openapi_extra=examples.ADD_OUTCOMES,
+)
+async def add_outcomes(body: Annotated[Body, Depends(BodyOf(OutcomesRequest))], workers: WorkersDep) -> Response:
+    return await workers.measure(run_add_outcomes, body)
+
+
+def run_add_outcomes(service: Service, call: Call) -> Response:
+    request = decode(service, call, OutcomesRequest)
+    return JSONAnswer(recording.add_outcomes(service, request.model, request.data, request.options(OutcomeOptions)))
+
+
+@router.get(
+    "/models/{ref}/monitor",
+    summary="Get live calibration, metrics and drift",
+    response_model=MonitorReport,
+    dependencies=needs(Scope.PREDICT, Scope.FIT),
+)
+async def monitor(
+    ref: ModelRef, query: Annotated[MonitorQuery, Query()], request: Request, workers: WorkersDep
+) -> Response:
+    options = options_of(MonitorOptions, query.given)
+    return JSONAnswer(await workers.in_child(request, monitoring.monitor, ref, options))

@@ -1,0 +1,69 @@
+"""The query parameters of the routes that take no body."""
+
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field, model_validator
+
+from betahat.api.options import typed_options
+from betahat.api.schemas.base import RequestModel, with_options
+from betahat.api.schemas.jobs import JobState
+from betahat.api.schemas.requests import ABOUT_MODEL
+from betahat.plots.options import BoundaryOptions, CoefficientOptions, FeatureOptions
+from betahat_models.options import MonitorOptions, StoredCalibrationOptions
+
+
+class QueryModel(RequestModel):
+    model_config = ConfigDict(defer_build=False)  # Built later than FastAPI expects, it would log a warning.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, query: dict[str, Any]) -> dict[str, Any]:
+        """Read the text as that of any other route's query is read, where a list may have commas."""
+        lists = {name: value if isinstance(value, list) else [value] for name, value in query.items()}
+        return typed_options([(name, str(text)) for name in lists for text in lists[name] if text is not None], cls)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True)
+
+
+class PageQuery(QueryModel):
+    limit: int = Field(100, ge=1, le=1000, description="The most entries on a page.")
+    offset: int = Field(0, ge=0, le=10**9, description="How many entries to skip.")
+
+
+class JobQuery(PageQuery):
+    state: JobState | None = Field(None, description="Only the jobs in this state.")
+    model: str | None = Field(None, description="Only the jobs whose `model` is this name.")
+
+
+class DownloadQuery(QueryModel):
+    format: Literal["parquet", "csv"] | None = Field(
+        None, description="By default Parquet, unless `Accept` prefers CSV."
+    )
+
+
+class ExportQuery(QueryModel):
+    format: Literal["onnx", "joblib"] = Field(
+        "onnx", description="`onnx` for any ONNX runtime, or `joblib` for `betahat_models`."
+    )
+
+
+@with_options(StoredCalibrationOptions)
+class CalibrationQuery(QueryModel):
+    model: str | None = Field(None, description=ABOUT_MODEL, examples=["churn"])
+
+
+@with_options(StoredCalibrationOptions)
+class ReliabilityQuery(QueryModel):
+    pass
+
+
+@with_options(MonitorOptions)
+class MonitorQuery(QueryModel):
+    pass
+
+
+@with_options(MonitorOptions, CoefficientOptions, FeatureOptions, BoundaryOptions)
+class PlotQuery(QueryModel):
+    pass

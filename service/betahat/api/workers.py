@@ -1,0 +1,298 @@
+"""Where an endpoint's work runs, so that it stalls no other caller and can be stopped.
+
+Parsers hold the interpreter's lock, so a thread is not enough for a large body. It is decoded where it is used: an
+endpoint hands over a task, which is a plain function that decodes a `Call`, runs one operation and encodes the answer.
+"""
+
+import asyncio
+import contextvars
+import functools
+import logging
+import math
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
+
+import orjson
+from fastapi import Request, Response
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from betahat.api import jobs
+from betahat.api.bodies import IN_MEMORY_BYTES, Body, Call, unless_abandoned
+from betahat.api.children import Task, run_task, send_chunks
+from betahat.api.metrics import request_metrics
+from betahat.api.multipart import is_form
+from betahat.api.problems import ProblemError, problem
+from betahat.api.responses import JSON, PredictionsResponse
+from betahat.compute.cores import cores
+from betahat.compute.pool import Allowance, Answer, Pool
+from betahat.errors import BusyError, ConflictError, StoppingError
+from betahat.formats import TooLargeError, prepare_reading_arrow, prepare_writing_arrow
+from betahat.logs import request_id
+from betahat.operations.child_model_cache import lend
+from betahat.operations.datasets import discard
+from betahat.operations.registry import NotLoadedError
+from betahat.operations.service import Service, TooHeavyError
+from betahat.store.jobs import Job, State
+from betahat.worker.crew import Crew
+from betahat_models.core.errors import BetahatError
+from betahat_models.core.limits import Progress, unwatched
+
+T = TypeVar("T")
+P = ParamSpec("P")
+BodyTask: TypeAlias = Callable[[Service, Call], Response]
+
+_LIGHT_BYTES, _LIGHT_PIECES = 2 * IN_MEMORY_BYTES, 4096
+"""What a body may unpack to on the event loop. A piece, such as a cell of text, takes a few microseconds."""
+_ARROW_STARTS = (b"\xff\xff\xff\xff", b"ARROW1\0\0")
+_LIGHT_STARTS = (b"{", b"[{", b"[[", b"\x93NUMPY", *_ARROW_STARTS)
+"""Of the formats whose readers can tell in advance that a body would take long."""
+_WAITING_THREADS = 32
+"""For predictions that wait for the database, to load a model or to share a commit. Other routes keep their own."""
+_STORING_THREADS = 8
+"""For storing jobs, a few large ones of which would otherwise take the threads of other routes."""
+_GRACE_SECONDS = 1
+"""Stopping work kills its child. Starting another takes about this long, so shorter work is left to finish."""
+_FIRST_LOOK_SECONDS, _LOOK_SECONDS = 0.02, 0.25
+_DOWNLOADS = 4
+_IDLE_SECONDS = 30
+"""The children for data sets are stopped after this long with nothing to do, since most servers seldom need them."""
+_LARGE_UPLOAD_BYTES = 2**24
+"""After such an upload they are stopped at once, so that the fit that follows has their memory."""
+_log = logging.getLogger("uvicorn.error")
+
+
+class Workers:
+    """The threads and child processes of one server. Each kind of work has its own, so that none waits for another."""
+
+    def __init__(self, service: Service, crew: Crew) -> None:
+        self._service = service
+        self._settings = settings = service.settings
+        self._crew = crew
+        self._fitters = crew.fitters
+        self.progress: Progress = unwatched
+        """Is told how far a fit has come, where that is not a job."""
+
+        limits = service.predict_read_limits
+        most = min(limits.max_decompressed_bytes, _LIGHT_BYTES)
+        light = replace(limits, max_decompressed_bytes=most, max_pieces=_LIGHT_PIECES)
+        self._thread_service = replace(service, allow_heavy_work=False, predict_read_limits=light)
+        self._loop_service = replace(self._thread_service, may_wait=False)
+        self._imported: set[Callable[[], None]] = set()
+        self._waiting = ThreadPoolExecutor(_WAITING_THREADS, "waiting")
+        self._storing = ThreadPoolExecutor(_STORING_THREADS, "storing")
+
+        brief, long = Allowance.for_requests(settings), Allowance.for_fits(settings)
+        self._children = Pool(max(2, cores() // settings.workers), brief, ("betahat.api.routers.predictions",))
+        self._uploads = Pool(settings.fit_workers, long, ("betahat.api.routers.datasets", "betahat.operations.uploads"))
+        self._downloads = Pool(_DOWNLOADS, brief, ("betahat.api.children",))
+        self._retiring: asyncio.Task[None] | None = None
+        self._admitted = 0
+
+    async def close(self) -> None:
+        self._waiting.shutdown(wait=False)
+        self._storing.shutdown(wait=False)
+        if self._retiring is not None:
+            self._retiring.cancel()
+        for pool in (self._children, self._uploads, self._downloads):
+            await pool.close()
+
+    async def predict(self, task: BodyTask, body: Body) -> Response:
+        """Run a task in this process if its body and its answer are small, and otherwise in a child."""
+        async with body:
+            call = await body.receive(self._children.warm)
+            response = await self._predict_here(task, call) or await self.in_child(body.request, task, call)
+        if isinstance(response, PredictionsResponse):
+            request_metrics().count_rows(response.model, response.row_count)
+        return response
+
+    async def on_loop(self, function: Callable[Concatenate[Service, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run light work on the event loop, or in a thread if it turns out to need the database."""
+        try:
+            return function(self._loop_service, *args, **kwargs)
+        except NotLoadedError:
+            return await _in_thread(self._waiting, functools.partial(function, self._thread_service, *args, **kwargs))
+
+    async def in_child(self, request: Request, function: Callable[..., T], *arguments: Any) -> T:
+        """Run `function(service, *arguments)` in a child process, which is killed if the caller hangs up."""
+        lending = functools.partial(lend, self._service.registry)
+        work = self._children.run(run_task, Task(function, arguments, self._settings, request_id()), answer=lending)
+        return cast(T, _result(await unless_abandoned(request.receive, work, _GRACE_SECONDS)))
+
+    async def measure(self, task: BodyTask, body: Body) -> Response:
+        """Run a task in a child, whatever the size of its body."""
+        async with body:
+            return await self.in_child(body.request, task, await body.receive(self._children.warm))
+
+    async def add_version(self, task: BodyTask, body: Body, as_job: bool) -> Response:
+        """Run a task in a child that fits. It becomes a job if the caller prefers that, or may repeat the request."""
+        with self._admitting():
+            async with body:
+                call = await body.receive(self._warm_fits)
+                if not as_job and "idempotency-key" not in call.headers:
+                    return await unless_abandoned(body.request.receive, self._fit(task, call))
+                kind = body.request.scope["route"].name
+                job = await _in_thread(self._storing, lambda: jobs.submit(self._service, kind, call, body.schema))
+                self._crew.wake()
+                if as_job:
+                    return jobs.accepted(job)
+                return await unless_abandoned(body.request.receive, self._answer_of(job))
+
+    async def upload(self, task: BodyTask, body: Body) -> Response:
+        """Run a task in a child that gets the body as a file, in a scratch folder."""
+        with self._admitting():
+            async with body:
+                call = await body.receive(self._warm_uploads)
+                call.body = file = await body.on_disk(call.body)
+                size = file.stat().st_size or self._settings.max_dataset_bytes  # With no body, files are registered.
+                work = Task(task, (call,), self._settings, request_id(), scratch=file.parent)
+                try:
+                    storing = self._transfer(self._uploads, work, _no_questions, patience=1 + size // 2**30)
+                    response: Response = await unless_abandoned(body.request.receive, storing)
+                except (ClientDisconnect, BetahatError):  # The child was killed, perhaps while it stored its files.
+                    await asyncio.to_thread(discard, self._service, file.parent.name)
+                    raise
+                finally:
+                    if size > _LARGE_UPLOAD_BYTES:
+                        await self._uploads.close()
+                return response
+
+    def download(
+        self, media_type: str, headers: dict[str, str], operation: Callable[..., Iterator[bytes]], *arguments: Any
+    ) -> Response:
+        """Answer with an operation's chunks, which a child makes as fast as the caller reads them."""
+        task = Task(send_chunks, (operation, *arguments), self._settings, request_id())
+        return _Download(
+            media_type, headers, functools.partial(self._transfer, self._downloads, task, patience=math.inf)
+        )
+
+    async def _predict_here(self, task: BodyTask, call: Call) -> Response | None:
+        """The task's answer, or None if it is too heavy for this process."""
+        content = call.body
+        if not isinstance(content, bytes) or is_form(call.content_type):
+            return None
+        if content and not content[:64].lstrip().startswith(_LIGHT_STARTS):
+            return None
+        if content.startswith(_ARROW_STARTS):
+            await self._import(prepare_reading_arrow)
+        if "arrow" in call.accept.lower():
+            await self._import(prepare_writing_arrow)
+        try:
+            return await self.on_loop(task, call)
+        except (TooHeavyError, TooLargeError):
+            return None
+
+    async def _import(self, imports: Callable[[], None]) -> None:
+        """Import in a thread, which gives the event loop its turns meanwhile."""
+        if imports not in self._imported:
+            await asyncio.to_thread(imports)
+            self._imported.add(imports)
+
+    @contextmanager
+    def _admitting(self) -> Iterator[None]:
+        """Count a fit or an upload as waiting from its first byte, which bounds the disk that bodies can take."""
+        limit = self._settings.max_waiting_fits
+        if self._admitted >= self._settings.fit_workers + limit:
+            detail = f"too many fits are waiting for the limit max_waiting_fits, of {limit:,}; try again soon"
+            raise BusyError("busy", detail)
+        self._admitted += 1
+        try:
+            yield
+        finally:
+            self._admitted -= 1
+
+    async def _warm_fits(self) -> None:
+        if self._settings.run_jobs:
+            await self._fitters.pool.warm()
+
+    async def _fit(self, task: BodyTask, call: Call) -> Response:
+        if self._fitters.pool.is_full:  # Jobs keep their places through an outage, and a caller is told of it at once.
+            await _in_thread(self._storing, self._service.database.check)
+        work = Task(task, (call,), self._settings, request_id(), is_fit=True)
+        async with self._fitters.until_stopped(), self._fitters.pool.place():
+            return cast(Response, _result(await self._fitters.run(run_task, work, progress=self.progress)))
+
+    async def _answer_of(self, job: Job) -> Response:
+        """Wait for a job. It goes on if its caller leaves, and a retry with the same key gets its answer."""
+        pause = _FIRST_LOOK_SECONDS
+        async with self._fitters.until_stopped():
+            while job.finished_at is None:
+                if self._fitters.is_draining and job.state == State.QUEUED:
+                    raise StoppingError
+                await asyncio.sleep(pause)
+                pause = min(1.2 * pause, _LOOK_SECONDS)
+                job = await asyncio.to_thread(self._service.jobs.get, job.id)
+        if job.status is None or job.answer is None:
+            raise ConflictError("job_cancelled", f"this request ran as the job {job.id}, which was cancelled")
+        if job.state == State.FAILED:
+            raise ProblemError(orjson.loads(job.answer), problem(job.status, "", "").headers)
+        return Response(job.answer, job.status, {"location": job.location} if job.location else None, JSON)
+
+    async def _warm_uploads(self) -> None:
+        await self._uploads.warm()
+        self._retire_later()
+
+    async def _transfer(self, pool: Pool, task: Task, answer: Answer, patience: float) -> Any:
+        try:
+            async with self._fitters.until_stopped():
+                return _result(await pool.run(run_task, task, answer=answer, patience=patience))
+        finally:
+            self._retire_later()
+
+    def _retire_later(self) -> None:
+        async def retire() -> None:
+            await asyncio.sleep(_IDLE_SECONDS)
+            await asyncio.shield(asyncio.gather(self._uploads.close(), self._downloads.close()))
+
+        if self._retiring is not None:
+            self._retiring.cancel()
+        self._retiring = asyncio.create_task(retire())
+
+
+class _Download(Response):
+    """Its head waits for the first chunk, so that an early failure still has its status.
+
+    One that fails later is left unfinished, which its caller can tell.
+    """
+
+    def __init__(self, media_type: str, headers: dict[str, str], produce: Callable[[Answer], Awaitable[None]]) -> None:
+        super().__init__(headers=headers, media_type=media_type)
+        del self.headers["content-length"]
+        self._produce = produce
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        has_begun = False
+
+        async def pass_on(chunk: bytes) -> None:
+            nonlocal has_begun
+            if not has_begun:
+                has_begun = True
+                await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+
+        try:
+            await unless_abandoned(receive, self._produce(pass_on))
+        except (ClientDisconnect, BetahatError, ProblemError) as error:
+            if not has_begun:
+                raise
+            if isinstance(error, ProblemError):
+                _log.warning("A download was cut off: %s", error.report["detail"])
+        else:
+            await send({"type": "http.response.body", "body": b""})
+
+
+def _result(outcome: Any) -> Any:
+    if isinstance(outcome, ProblemError):
+        raise outcome
+    return outcome
+
+
+async def _in_thread(threads: ThreadPoolExecutor, function: Callable[[], T]) -> T:
+    return await asyncio.wrap_future(threads.submit(contextvars.copy_context().run, function))
+
+
+async def _no_questions(question: object) -> None:
+    raise TypeError(question)
