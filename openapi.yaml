@@ -101,6 +101,14 @@ paths:
         in: query
         description: 'A column, or a list: rows that share a fold, and one cluster of the standard errors.'
         schema: {type: string}
+      - name: offset
+        in: query
+        description: A column that is added to the score. It is needed again when predicting.
+        schema: {type: string}
+      - name: exposure
+        in: query
+        description: A column whose logarithm is added to the score, such as years at risk. It is needed again when predicting.
+        schema: {type: string}
       - name: family
         in: query
         description: The kind of model. `auto` goes by the target. By default, `"auto"`.
@@ -5150,6 +5158,16 @@ components:
         features:
           items: {$ref: '#/components/schemas/Feature'}
           type: array
+        offset:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The column that is added to the score. Every row needs it.
+        exposure:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The column whose logarithm is added. Every row needs it.
         loss:
           anyOf:
           - type: string
@@ -6973,6 +6991,16 @@ components:
             type: array
           - {type: 'null'}
           description: 'A column, or a list: rows that share a fold, and one cluster of the standard errors.'
+        offset:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: A column that is added to the score. It is needed again when predicting.
+        exposure:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: A column whose logarithm is added to the score, such as years at risk. It is needed again when predicting.
         family:
           anyOf:
           - {const: auto, type: string}

@@ -50,7 +50,7 @@ class Labelled:
         return replace(sample, probabilities=self.probabilities)
 
     def cases(self, table: Table) -> Cases:
-        inputs = (self.scores,) if self.features is None else (self.features.numbers, self.features.codes)
+        inputs = (self.scores,) if self.features is None else self.features.arrays
         return Cases(table, self.used, inputs, self.y)
 
     @cached_property

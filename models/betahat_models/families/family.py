@@ -58,7 +58,7 @@ class FitTotals:
     sums: Floats
     """The total of `Family.likelihood_sums`."""
     targets: Moments
-    """Of a quantity."""
+    """Of a quantity; of an additive family, less the offset."""
     observations: float
     unit: float
     """The weight of one observation: as in R's `svyglm`, sampling weights are scaled to a mean of 1."""
@@ -71,6 +71,8 @@ class FitTotals:
     """Where the fit has it to more digits than the sums."""
     rows: ScoredRows
     """All the rows, or a sample of those that stream."""
+    offset: Floats | None
+    """Of those rows."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,10 @@ class Family(ABC):
     """The spread of the true values is estimated beside their mean, and may be as small as 0."""
     averages_links: ClassVar[bool] = False
     """The fit aims at the mean of `link(y)`, and not at that of y."""
+    is_additive: ClassVar[bool] = False
+    """The loss depends on `link(y)` less the score alone, so that an offset can be taken off the target."""
+    has_log_link: ClassVar[bool] = False
+    """The score is the logarithm of the mean, which is then in proportion to an exposure."""
     takes_firth: ClassVar[bool] = False
 
     # The options, and the target.
@@ -114,6 +120,10 @@ class Family(ABC):
             return f"solver={options['solver']} is for least squares, not for the loss {self.loss_name}; use newton"
         if options["firth"] and not self.takes_firth:
             return f"firth is not for a {self.name} model with the loss {self.loss_name}"
+        if options["offset"] is not None and self.score_per_class:
+            return f"offset is added to a model's one score, and a {self.name} model has a score for each class"
+        if options["exposure"] is not None and not self.has_log_link:
+            return f"exposure needs the log link, which a {self.name} model lacks; use family=poisson, or offset"
         if self.kind == "classes":
             return None
         given = [name for name in _CLASSIFIER_OPTIONS if options[name] is not None]

@@ -74,6 +74,7 @@ class Linear(Family):
     title = "Linear regression"
     error_name = "squared error"
     has_scale = True
+    is_additive = True
 
     @property
     def loss(self) -> Loss:
@@ -210,6 +211,7 @@ class Median(Linear):
         y = rows.y[:, 0]
         weights = rows.weights * (count / rows.weights.sum())
         deviance = weights @ np.abs(y - rows.scores[:, 0])
+        y = y if totals.offset is None else y - totals.offset[:, 0]
         with np.errstate(divide="ignore"):
             return _normal_figures(totals) | {
                 "log_likelihood": -count * (1 + np.log(2 * deviance / count)),

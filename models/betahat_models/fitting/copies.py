@@ -50,13 +50,13 @@ def with_copies_grouped(rows: Dataset[Rows], row_count: int, width: int, notices
 
 
 def _keys(rows: Rows) -> Integers:
-    return row_hashes(rows.features.numbers, rows.features.codes)
+    return row_hashes(*rows.features.arrays)
 
 
 def _glance(rows: Rows) -> Integers:
     """Hashes of a few columns, which tell all the rows of most tables apart."""
-    numbers = rows.features.numbers
-    return row_hashes(numbers[:, :: -(-numbers.shape[1] // _GLANCED_COLUMNS) or 1], rows.features.codes)
+    numbers, *others = rows.features.arrays
+    return row_hashes(numbers[:, :: -(-numbers.shape[1] // _GLANCED_COLUMNS) or 1], *others)
 
 
 def _samples(share: float, rows: Rows) -> tuple[Rows, Rows]:
@@ -86,8 +86,8 @@ def _share_of_copies(sample: Rows, typical: Rows, row_count: int) -> float:
 def _log_chance(rows: Rows, typical: Rows) -> Floats:
     """That a separate case has all of each row's features, if those are independent."""
     total = np.zeros(len(rows.y))
-    for name in ("numbers", "codes"):
-        for values, column in zip(getattr(rows.features, name).T, getattr(typical.features, name).T, strict=True):
+    for matrix, typical_matrix in zip(rows.features.arrays, typical.features.arrays, strict=True):
+        for values, column in zip(matrix.T, typical_matrix.T, strict=True):
             ordered = np.sort(column)
             count = np.searchsorted(ordered, values, "right") - np.searchsorted(ordered, values)
             total += np.log(np.maximum(count, 1) / len(ordered))

@@ -67,7 +67,7 @@ def sandwich(
     roots, as_repeated = bread.reshape(shape.scores, shape.width, -1), weighting.counts_cases
 
     def residuals_of(block: Block) -> Floats:
-        z = block.terms.times(shape.matrix(theta))
+        z = objective.scores(block, theta)
         residuals = objective.row_loss.evaluate(z, block.y)[1]
         if kind == "hc3":
             leverage = np.where(block.weights > 0, 1.0 if as_repeated else block.weights, 0.0)

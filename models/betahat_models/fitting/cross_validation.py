@@ -98,7 +98,7 @@ class CrossValidation:
 
         def sums(fold: int, rows: Rows) -> Floats:
             if linear:
-                scores = scorers[fold][0].design.times(rows.features, stacked[fold])
+                scores = rows.features.with_offset(scorers[fold][0].design.times(rows.features, stacked[fold]))
             else:
                 scores = np.hstack([scorer.scores(rows.features) for scorer in scorers[fold]])
             weights = _counting(rows)

@@ -102,7 +102,7 @@ class FoldSums:
             joined = np.empty_like(dense, shape=(len(dense), 2 + dense.shape[1]))
             joined[:, 0], joined[:, 1] = block.y[:, 0] - y_shift, 1.0
             np.subtract(dense, shift[: dense.shape[1]], out=joined[:, 2:])
-            parts = map(Block(Terms(joined, block.terms.sparse), block.y, block.weights).take, runs)
+            parts = map(Block(Terms(joined, block.terms.sparse), block.y, block.weights, block.offset).take, runs)
             return [part.terms.cross(part.weights, part.terms) for part in parts]
 
         return np.array([assembled(parts) for parts in self.blocks.reduce(by_fold)])
@@ -117,7 +117,7 @@ _MAX_PRODUCTS = 30_000_000
 def within(part: Part, pair: tuple[Block, Integers]) -> Block:
     """One of `EncodedRows.blocks`, in which only the rows of a part have a weight."""
     block, folds = pair
-    return block if part is None else Block(block.terms, block.y, block.weights * part[folds + 1])
+    return block if part is None else Block(block.terms, block.y, block.weights * part[folds + 1], block.offset)
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,11 @@ class EncodedRows:
 
         def encoded(rows: Rows) -> tuple[Block, Integers]:
             terms = design.encode(rows.features, complete)
-            return Block(terms, spec.outcome.fitted_scale(rows.y), rows.weights), rows.folds
+            block = Block(terms, spec.outcome.fitted_scale(rows.y), rows.weights, rows.features.offset)
+            if block.offset is not None and spec.family.is_additive:
+                # The target's scale and its sums must be those of y less the offset.
+                block = Block(terms, block.net_y, block.weights, None)
+            return block, rows.folds
 
         return encoded
 

@@ -15,6 +15,7 @@ from betahat_models.core.threads import Threads
 from betahat_models.core.weights import Weighting
 from betahat_models.fitting.cross_validation import CrossValidation, Estimator
 from betahat_models.fitting.encoded import EncodedRows
+from betahat_models.fitting.likelihood import with_null_deviance
 from betahat_models.fitting.plan import Plan, keys_of, plan_for_copies, plan_validation
 from betahat_models.fitting.report import build_report
 from betahat_models.fitting.report_inputs import Fitted, completed, report_inputs
@@ -30,6 +31,7 @@ from betahat_models.plot_data.building import summaries_of
 from betahat_models.rows.training import Rows, Training, read_training
 from betahat_models.schema.columns import position_of, read_times
 from betahat_models.schema.features import Schema
+from betahat_models.schema.offsets import measured
 from betahat_models.schema.outcome import Outcome
 from betahat_models.solvers.solution import CLOSE, LOOSE, TIGHT, Accuracy
 from betahat_models.tables import Table
@@ -99,6 +101,9 @@ def checked_spec(
     table: Table, schema: Schema, outcome: Outcome, weighting: Weighting, rows: Dataset[Rows], options: FitOptions
 ) -> Spec:
     """Of the table, only the names count."""
+    if schema.offsets:
+        offsets = measured(schema.offsets, rows.map(lambda block: (block.features.offsets, block.weights)))
+        schema = replace(schema, offsets=offsets)
     spec = Spec(schema, outcome, options, weighting, _spline_columns(table, schema, rows, options))
     prevalence_of(options.prevalence, outcome)
     return spec
@@ -130,6 +135,7 @@ def fit_blocks(
         encoded = EncodedRows(blocks, spec, known_sums=training.sums)
     progress(0.8 if tuned else 0.15, "fitting")
     estimate = _refit(Estimator(encoded, None, spec), tuned, accuracy, notices)
+    estimate = with_null_deviance(estimate, encoded.rows, spec)
     seconds = time.perf_counter() - started
     return Fitted(training, encoded.rows, spec, plan, tuned, validated, estimate, notices, seconds)
 

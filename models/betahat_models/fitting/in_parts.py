@@ -104,7 +104,7 @@ def _cases(reader: Reader, schema: Schema, span: Span) -> Cases:
     with span.reading() as table:
         used, y, *_ = reader.usable(table)
         features = schema.conform(table, used)[0].take(used)
-        return Cases(table, used, (features.numbers, features.codes), y)
+        return Cases(table, used, features.arrays, y)
 
 
 def _drawn(rows: Dataset[Rows], share: float, sizes: Integers, seed: int) -> Rows:

@@ -69,13 +69,16 @@ class Stack:
         spec, width, rows = problems[0].spec, problems[0].design.width, max(problem.row_count for problem in problems)
         dense, weights = np.zeros((len(paths), width, rows)), np.zeros((len(paths), rows))
         y = np.zeros((len(paths), rows, spec.scores))
+        offsets = np.zeros((len(paths), rows, 1))
         for fold, problem in enumerate(problems):
-            blocks, own = collect(problem.data, Block.weighed), slice(problem.row_count)
-            dense[fold, :, own] = np.concatenate([block.terms.to_array() for block in blocks]).T
-            y[fold, own] = np.concatenate([block.y for block in blocks])
-            weights[fold, own] = np.concatenate([block.weights for block in blocks]) / problem.total_weight
+            block, own = Block.joined(collect(problem.data, Block.weighed)), slice(problem.row_count)
+            dense[fold, :, own] = block.terms.dense.T
+            y[fold, own] = block.y
+            weights[fold, own] = block.weights / problem.total_weight
+            block.with_offset(offsets[fold, own])
             y[fold, problem.row_count :] = y[fold, 0]  # Shorter folds are padded with rows of no weight.
-        data = MemoryDataset[Block]([Block(_Diagonal(dense), y.reshape(-1, spec.scores), weights.ravel())])
+        offset = offsets.reshape(-1, 1) if spec.schema.offsets else None
+        data = MemoryDataset[Block]([Block(_Diagonal(dense), y.reshape(-1, spec.scores), weights.ravel(), offset)])
         predictor = Linear(spec.scores, len(paths) * width)
         self._unit = predictor.spread(np.concatenate([problem.penalty_weights**2 for problem in problems])) / len(paths)
         self._objective = Objective(data, rows, len(paths), spec.family.loss, predictor, 0 * self._unit)

@@ -1,14 +1,21 @@
 """The figures that R prints under a coefficient table: deviance, information criteria, R² and F."""
 
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from betahat_models.core.arrays import Floats
+from betahat_models.core.dataset import Dataset
 from betahat_models.core.weights import Moments, interpolated_quantiles
 from betahat_models.families.family import FitTotals, ScoredRows
+from betahat_models.families.registry import family_named
+from betahat_models.fitting.encoded import EncodedRows
 from betahat_models.fitting.spec import Estimate, Spec
+from betahat_models.fitting.unpenalised import estimate_unpenalised
+from betahat_models.options import FitOptions
 from betahat_models.rows.training import Rows
+from betahat_models.schema.features import Features
 
 LikelihoodSums: TypeAlias = tuple[Moments, Floats, Moments]
 """Of the deviance residuals; the sums that the family needs; and of a quantity's targets."""
@@ -19,8 +26,33 @@ def likelihood_sums(rows: Rows, spec: Spec, scores: Floats) -> tuple[LikelihoodS
     weights = rows.weights
     residuals, sums = spec.family.likelihood_sums(_scored(rows, spec, scores))
     some = slice(0 if spec.family.kind == "classes" else None)
-    targets = Moments.of(spec.outcome.fitted_scale(rows.y[some])[:, 0], weights[some])
-    return (Moments.of(residuals, weights), sums, targets), residuals
+    targets = spec.outcome.fitted_scale(rows.y[some])
+    if spec.family.is_additive and (offset := rows.features.offset) is not None:
+        targets = targets - offset
+    return (Moments.of(residuals, weights), sums, Moments.of(targets[:, 0], weights[some])), residuals
+
+
+def with_null_deviance(estimate: Estimate, rows: Dataset[Rows], spec: Spec) -> Estimate:
+    """Add the deviance of the intercept and the offset alone where, as in R's `glm`, that takes a fit of its own."""
+    if not spec.schema.offsets or spec.family.is_additive:
+        return estimate
+
+    def without_features(block: Rows) -> Rows:
+        numbers, codes, offsets = block.features.arrays
+        return replace(block, features=Features(numbers[:, :0], codes[:, :0], offsets))
+
+    rows = rows.map(without_features)
+    intercept = 0.0
+    if spec.options.intercept:
+        outcome = replace(spec.outcome, family=family_named(spec.family.name))  # Under the likelihood's own loss.
+        null = Spec(replace(spec.schema, features=()), outcome, FitOptions(penalty=0), spec.weighting, final=False)
+        intercept = estimate_unpenalised(EncodedRows(rows, null), None, null).scorer.coefficients.item()
+
+    def block_deviance(block: Rows) -> float:
+        scores = block.features.with_offset(np.full((len(block.y), 1), intercept))
+        return float(block.weights @ spec.family.likelihood_sums(_scored(block, spec, scores))[0] ** 2)
+
+    return replace(estimate, extras=estimate.extras | {"null_deviance": rows.reduce(block_deviance)})
 
 
 def _scored(rows: Rows, spec: Spec, scores: Floats) -> ScoredRows:
@@ -55,8 +87,11 @@ def likelihood_figures(
         covariance=estimate.spread,
         exact_deviance=estimate.extras.get("deviance"),
         rows=_scored(rows, spec, scores),
+        offset=rows.features.offset,
     )
     figures = spec.family.likelihood_figures(totals)
+    if "null_deviance" in estimate.extras:
+        figures["null_deviance"] = estimate.extras["null_deviance"] / totals.unit
     if estimate.log_prior is not None:
         figures["penalized_log_likelihood"] = figures["log_likelihood"] + estimate.log_prior
     counted = None if count is None or is_sampling else count + spec.family.extra_parameters

@@ -86,6 +86,8 @@ class PenalisedPath:
         estimate = self.adopt(penalty, solution)
         if objective.data.streams or not (spec.final and spec.scores == 1 and isinstance(self._predictor, Linear)):
             return estimate
+        if spec.schema.offsets:  # The solver may have seen them as part of the target.
+            return estimate
         scores = gather(
             objective.data, lambda block: objective.scores(block, solution.theta)
         )  # The last pass has them.

@@ -27,7 +27,9 @@ def refine(problem: ScaledProblem, coefficients: Floats, inverse_root: Floats) -
 
     def block_sums(rows: Rows) -> Double:
         x, y = problem.design.matrix(rows.features), problem.spec.outcome.fitted_scale(rows.y)
-        high, low = _sum(*(part.T for part in _product(np.hstack([y, x]), np.append(1.0, -coefficients))))
+        parts = np.hstack([y, -rows.features.offsets, x])
+        factors = np.append(np.ones(parts.shape[1] - len(coefficients)), -coefficients)
+        high, low = _sum(*(part.T for part in _product(parts, factors)))
         residual, low = _two_sum(high, low)
         weighted, error = _product(residual, rows.weights)
         columns = np.column_stack([x, residual])

@@ -15,7 +15,7 @@ from betahat_models.fitting.coefficients import coefficient_table, network_layer
 from betahat_models.fitting.likelihood import likelihood_figures
 from betahat_models.fitting.report_inputs import ReportInputs
 from betahat_models.fitting.spec import Estimate, Spec
-from betahat_models.model.answers import faults, headline, identity
+from betahat_models.model.answers import faults, headline, identity, offset_columns
 from betahat_models.model.state import ModelState
 
 
@@ -36,6 +36,7 @@ def _report(evidence: ReportInputs, assessment: Assessment, seconds: float) -> d
         "row_count": evidence.row_count,
         "weight_kind": spec.weighting.kind,
         "features": [feature.describe() for feature in spec.schema.features],
+        **offset_columns(state),
         "loss": outcome.family.loss_name,
         "penalty": estimate.penalty,
         "l1_ratio": options.l1_ratio if options.sparse else 0.0,

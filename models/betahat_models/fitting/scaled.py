@@ -150,7 +150,7 @@ class ScaledProblem:
             elif written_out:
                 terms = terms.explicit()
             y = block.y if column is None else block.y[:, [column]]
-            return Block(terms, scaling.targets(y), block.weights)
+            return Block(terms, scaling.targets(y), block.weights, block.offset)
 
         return scaled
 

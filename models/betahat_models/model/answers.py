@@ -34,6 +34,12 @@ def identity(state: ModelState) -> dict[str, Any]:
     }
 
 
+def offset_columns(state: ModelState) -> dict[str, str | None]:
+    """The fields of a report that name the columns of the offset and the exposure."""
+    offsets = () if state.scorer is None else state.scorer.design.schema.offsets
+    return {"offset": None, "exposure": None} | {offset.role: offset.name for offset in offsets}
+
+
 def headline(state: ModelState) -> dict[str, Any] | None:
     return {name: state.calibration[name] for name in HEADLINE} if state.outcome.classes else None
 
@@ -245,8 +251,11 @@ def _explanation(state: ModelState, scored: Scored, options: PredictOptions) -> 
     baseline = _shifted(state, baseline, options)
     if len(baseline) == 1:
         shares, baseline = shares[:, :, 0], baseline[0]
-    names = [feature.name for feature in state.scorer.design.schema.features]
-    return {
-        "contributions": [dict(zip(names, row, strict=True)) for row in shares.tolist()],
-        "baseline": baseline.tolist(),
-    }
+    schema = state.scorer.design.schema
+    names = [feature.name for feature in schema.features]
+    contributions = [dict(zip(names, row, strict=True)) for row in shares.tolist()]
+    for offset, added in zip(schema.offsets, scored.features.offsets.T, strict=True):
+        baseline = baseline + offset.mean
+        for row, share in zip(contributions, (added - offset.mean).tolist(), strict=True):
+            row[offset.name] = row.get(offset.name, 0.0) + share  # The column may be a feature too.
+    return {"contributions": contributions, "baseline": baseline.tolist()}

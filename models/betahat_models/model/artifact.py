@@ -16,7 +16,7 @@ from betahat_models.core.intervals import Covariance
 from betahat_models.core.weights import Weighting, WeightKind, are_counts
 from betahat_models.families.family import Family
 from betahat_models.families.registry import FAMILIES, LossName, matching
-from betahat_models.model.answers import headline, identity
+from betahat_models.model.answers import headline, identity, offset_columns
 from betahat_models.model.baseline import EDGES, MAX_FEATURES, MAX_LEVELS, Baseline
 from betahat_models.model.container import (
     SOURCES,
@@ -37,6 +37,7 @@ from betahat_models.model.state import HeldOut, ModelState
 from betahat_models.options.fitting import Activation
 from betahat_models.options.scoring import Method
 from betahat_models.schema.features import Feature, FeatureType, Schema
+from betahat_models.schema.offsets import Offset, OffsetRole
 from betahat_models.schema.outcome import Outcome
 from betahat_models.tables import cell_text
 from betahat_models.tables.marks import MOST_MARKS, GapMark
@@ -99,6 +100,7 @@ def _scorer_entry(scorer: Scorer, arrays: dict[str, Floats | None]) -> dict[str,
     kept = ("name", "type", "has_gaps", "low", "high", "levels", "missing_values", "floor")
     return {
         "features": [{name: getattr(feature, name) for name in kept} for feature in schema.features],
+        "offsets": list(map(vars, schema.offsets)),
         "missing": schema.missing,
         "unseen": schema.unseen,
         "unnamed_width": schema.unnamed_width,
@@ -167,9 +169,11 @@ def _state(documents: dict[str, Any], arrays: _Arrays) -> ModelState:
     if (order := state.input_classes) is not None:
         require(sorted(map(repr, order)) == sorted(map(repr, outcome.classes)), "the order of the input's classes")
     features = [] if scorer is None else [feature.describe() for feature in scorer.design.schema.features]
-    described = identity(state) | {"features": features, "calibration": headline(state)}
+    described = identity(state) | offset_columns(state) | {"features": features, "calibration": headline(state)}
+    roles = [] if scorer is None else [offset.role for offset in scorer.design.schema.offsets]
+    require(len(set(roles)) == len(roles) and not (roles and outcome.family.score_per_class), "an offset")
     require(
-        all(report[name] == value for name, value in described.items()),
+        all(report.get(name) == value for name, value in described.items()),
         "the report, which is of another model,",
     )
     return state
@@ -222,6 +226,14 @@ def _feature(entry: dict[str, Any]) -> Feature:
     )
 
 
+def _offset(entry: dict[str, Any]) -> Offset:
+    require(type(entry["name"]) is str, "an offset's name")
+    figures = (float(number(entry[name], f"an offset's {name}", -1e101, 1e101)) for name in ("low", "high", "mean"))
+    return Offset(
+        choice(entry["role"], "an offset's role", get_args(OffsetRole)), entry["name"], _marks(entry), *figures
+    )
+
+
 def _design(entry: dict[str, Any], arrays: _Arrays, width: int) -> Design:
     features = tuple(map(_feature, entry["features"]))
     require(len({feature.name for feature in features}) == len(features), "the list of features")
@@ -232,6 +244,7 @@ def _design(entry: dict[str, Any], arrays: _Arrays, width: int) -> Design:
         int(number(entry["unnamed_width"], "unnamed_width", 0, 1e9)),
         choice(entry["decimal_comma"], "decimal_comma", (False, True)),
         choice(entry["date_order"], "the order of dates", (None, *DATE_ORDERS)),
+        tuple(map(_offset, entry.get("offsets", []))),
     )
     intercept, numbers = choice(entry["intercept"], "intercept", (False, True)), len(schema.numbers)
     found = {place: arrays.optional(f"design/knots/{place}", None, low=-1e100, high=1e100) for place in range(numbers)}

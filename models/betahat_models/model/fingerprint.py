@@ -23,7 +23,8 @@ def case_keys(inputs: Features | Floats, y: Floats) -> Integers:
     """A hash of each labelled row, from its features or, for a calibrator, from the scores that it was sent."""
     if not isinstance(inputs, Features):
         return row_hashes(inputs, y)
-    return row_hashes(inputs.numbers[:, :: inputs.numbers.shape[1] // _MOST_COLUMNS + 1], inputs.codes, y)
+    numbers, *others = inputs.arrays
+    return row_hashes(numbers[:, :: numbers.shape[1] // _MOST_COLUMNS + 1], *others, y)
 
 
 def _total(keys: Integers, weights: Floats) -> Integers:

@@ -42,6 +42,7 @@ class Scorer:
             (slopes, intercepts), rows = self._plain, features.numbers
             scores: Floats = rows.dot(slopes) if rows.flags.forc else rows @ slopes  # `dot` would copy a strided view.
             scores += intercepts
+            scores = features.with_offset(scores)
             if not math.isnan(sum_of_squares(scores)):  # A gap spreads to its row's score.
                 return scores
         parts = [self._scores(block) for block in self._blocks(features, self.design.dense_width)]
@@ -67,7 +68,7 @@ class Scorer:
 
     def _scores(self, features: Features) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):
-            return self._normalised(self._outputs(self.design.times(features, self.coefficients)))
+            return features.with_offset(self._normalised(self._outputs(self.design.times(features, self.coefficients))))
 
     @lazy
     def _plain(self) -> tuple[Floats, Floats | float] | None:

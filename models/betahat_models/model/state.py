@@ -19,6 +19,7 @@ from betahat_models.model.scorer import Scorer
 from betahat_models.options.base import conflict
 from betahat_models.options.scoring import AdjustOptions, DecisionOptions
 from betahat_models.schema.external_predictions import ExternalPredictions
+from betahat_models.schema.features import Feature
 from betahat_models.schema.outcome import Outcome
 
 _MAX_KEPT_NUMBERS = 400_000
@@ -104,6 +105,11 @@ class ModelState:
             self.outcome.check_positive("prevalence", getattr(options, "positive_class", None))
         bypassed = self.calibrator.changes and not options.calibrated
         return bypassed or options.temperature not in (None, 1) or options.prevalence is not None
+
+    @property
+    def inputs(self) -> tuple[Feature, ...]:
+        """The columns that a row needs. A calibrator takes none."""
+        return () if self.scorer is None else self.scorer.design.schema.inputs
 
     @property
     def input_classes(self) -> list[Any] | None:

@@ -1,5 +1,7 @@
 """What is kept of a prediction and of its outcome: a few numbers, from which all else can be worked out again."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers
@@ -92,8 +94,8 @@ def watched_score(state: ModelState, kept: Floats) -> tuple[Floats, Integers]:
 def with_gaps_marked(schema: Schema, features: Features, table: Table | None = None) -> Features:
     """Every gap in a text as `GAP`. Where training had none, only the table tells one from a new level."""
     codes = features.codes.copy()
-    by_position = table is not None and not table.named and len(table.names) == len(schema.features)
-    texts = [(place, each) for place, each in enumerate(schema.features) if each.type == "text"] if schema.texts else []
+    by_position = table is not None and not table.named and len(table.names) == len(schema.inputs)
+    texts = [(place, each) for place, each in enumerate(schema.inputs) if each.type == "text"] if schema.texts else []
     for own, (place, feature) in zip(codes.T, texts, strict=True):
         if feature.has_gaps:
             own[own == len(feature.levels)] = GAP
@@ -101,7 +103,7 @@ def with_gaps_marked(schema: Schema, features: Features, table: Table | None = N
             position = place if by_position else table.find(feature.name)
             assert position is not None
             own[table.column(position).distinct.codes < 0] = GAP
-    return Features(features.numbers, codes)
+    return replace(features, codes=codes)
 
 
 def _without_marks(schema: Schema, codes: Integers) -> Integers:
@@ -128,7 +130,7 @@ def cells_of(state: ModelState, baseline: Baseline, kept: Floats, features: Feat
             far[later, variable], undated = False, undated.copy()
             undated[later, column] = _training_dates(baseline, variable, feature, int(later.sum()))
     if undated is not features.numbers:
-        scores = state.scorer.scores(Features(undated, _without_marks(schema, features.codes)))
+        scores = state.scorer.scores(Features(undated, _without_marks(schema, features.codes), features.offsets))
         kept = from_logits(state.outcome.logits(scores)) if state.outcome.classes else scores
     score, predicted = watched_score(state, kept)
     return baseline.cells(np.hstack([score, values]), far, np.hstack([features.codes[:, baseline.texts], predicted]))

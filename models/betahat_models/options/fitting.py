@@ -38,6 +38,10 @@ class FitOptions(LabelledOptions, DecisionOptions):
     groups: str | list[Cell] | None = role(
         "A column, or a list: rows that share a fold, and one cluster of the standard errors."
     )
+    offset: str | None = role("A column that is added to the score. It is needed again when predicting.")
+    exposure: str | None = role(
+        "A column whose logarithm is added to the score, such as years at risk. It is needed again when predicting."
+    )
     family: Literal["auto"] | FamilyName = option("auto", "The kind of model. `auto` goes by the target.")
     classes: list[Cell] | None = option(None, "The names of the columns of a one-hot or soft `y`.")
     positive_class: Cell | None = option(None, "The class that a logistic model scores. By default, the last.")
@@ -109,6 +113,8 @@ class FitOptions(LabelledOptions, DecisionOptions):
             raise conflict("calibrate is fitted on held-out rows, and folds=0 holds none out")
         if self.time is not None and self.groups is not None:
             raise conflict("a group's rows cannot both share a fold and be split by time; give time or groups")
+        if self.target is not None and self.target in (self.offset, self.exposure):
+            raise conflict("the target cannot be its own offset or exposure, since those are needed when predicting")
         if self.covariance == "cluster" and self.groups is None:
             raise conflict("covariance=cluster needs groups to say which rows belong together")
         if self.firth and (self.strength != 0 or self.hidden_units):

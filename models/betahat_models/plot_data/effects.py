@@ -80,9 +80,12 @@ def answers(state: ModelState, varied: Mapping[int, Floats]) -> Floats:
     design, outcome = state.scorer.design, state.outcome
     count, texts, total = len(design.fill), len(design.shares), len(next(iter(varied.values())))
     step, parts = max(_BLOCK_CELLS // (count + texts), 1), []
+    offsets = [offset.mean for offset in design.schema.offsets]
     for start in range(0, total, step):
         size = min(step, total - start)
-        features = Features(np.tile(design.fill, (size, 1)), np.full((size, texts), UNSEEN))
+        features = Features(
+            np.tile(design.fill, (size, 1)), np.full((size, texts), UNSEEN), np.tile(offsets, (size, 1))
+        )
         for place, values in varied.items():
             column = features.numbers[:, place] if place < count else features.codes[:, place - count]
             column[:] = values[start : start + size]

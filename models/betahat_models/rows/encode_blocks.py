@@ -127,7 +127,7 @@ class BlockEncoder:
         outcomes, total, lanes = len(self.spec.outcome.classes) or 1, edges[-1], self.place.lanes
         rows, keys = block_rows(total, len(schema.features) + outcomes), 1 + (self.spec.options.groups is not None)
         size, blocks = (
-            total * (8 * (len(schema.numbers) + outcomes + 1 + keys) + 4 * len(schema.texts) + 2),
+            total * (8 * (len(schema.numbers) + len(schema.offsets) + outcomes + 1 + keys) + 4 * len(schema.texts) + 2),
             -(-total // rows),
         )
         count, tasks = min(-(-size // (_MOST_TASK_BYTES * lanes)) * lanes, blocks), []

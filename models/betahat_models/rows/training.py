@@ -55,15 +55,17 @@ class Rows:
         return Rows.of_arrays(np.concatenate(numbers, out=whole), *map(np.concatenate, rest))
 
     @staticmethod
-    def of_arrays(numbers: Floats, codes: Integers, y: Floats, weights: Floats, folds: Integers, *keys: Any) -> "Rows":
+    def of_arrays(numbers: Floats, codes: Integers, offsets: Floats, *rest: Any) -> "Rows":
         """The inverse of `arrays`."""
-        return Rows(Features(numbers, codes), np.ascontiguousarray(y), weights, folds, None, *keys)
+        y, weights, folds, *keys = rest
+        return Rows(Features(numbers, codes, offsets), np.ascontiguousarray(y), weights, folds, None, *keys)
 
     @property
     def arrays(self) -> tuple[Floats, ...]:
         assert self.places is not None
         keys = (self.places,) if self.groups is None else (self.places, self.groups)
-        return self.features.numbers, self.features.codes, self.y, self.weights, self.folds, *keys
+        features = self.features
+        return features.numbers, features.codes, features.offsets, self.y, self.weights, self.folds, *keys
 
     @property
     def width(self) -> int:
@@ -139,12 +141,12 @@ def read_training(
     sums = survey.sums if survey is not None and as_given and schema.complete else None
     features, gaps = schema.conform(table, used, surveyed=everything)
     if features.numbers.size + features.codes.size <= FEW_CELLS:
-        features = Features(np.array(features.numbers, order="F"), features.codes)
+        features = replace(features, numbers=np.array(features.numbers, order="F"))
     groups = None if options.groups is None else group_keys(table, options.groups, "groups", is_whole=True)
     places = np.arange(table.row_count)
     rows = Rows(features, targets, weights, np.zeros(table.row_count, dtype=np.int16), None, places, groups)
     rows = rows if everything else rows.take(used)
-    cases = Cases(table, used, (rows.features.numbers, rows.features.codes), rows.y)
+    cases = Cases(table, used, rows.features.arrays, rows.y)
     weighting = weighting_of(options, MemoryDataset([rows.weights]), MemoryDataset([cases]), notices)
     times = None if options.time is None else time_kind(column_for(table, options.time, "time"))
     notices = [*table.notices, *remarks, *notices, *guesses, *gaps]
@@ -174,7 +176,7 @@ def _without_gaps(table: Table, schema: Schema, used: Mask, notices: list[Notice
 
 def rows_with_gaps(table: Table, schema: Schema, used: Mask) -> tuple[Mask, set[str]]:
     """Among the `used` rows, and the features that have them."""
-    features, notices = replace(schema, missing="impute").conform(table, used)
+    features, notices = replace(schema, missing="impute", offsets=()).conform(table, used)
     gaps = np.isnan(features.numbers).any(axis=1)
     for feature, codes in zip(schema.texts, features.codes.T, strict=True):
         gaps |= codes == len(feature.levels)

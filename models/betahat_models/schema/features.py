@@ -11,6 +11,7 @@ from betahat_models.core.arrays import Floats, Integers, Mask, columns_outside, 
 from betahat_models.core.errors import DataError, Fault, Notice, counted, first_rows, listed, quote
 from betahat_models.core.lazy import lazy
 from betahat_models.schema.columns import LARGEST, check_present, level_names, read_as
+from betahat_models.schema.offsets import Offset
 from betahat_models.tables import Cell, Column, Table, cell_text, fold
 from betahat_models.tables.marks import GapMark, Marked, codes_of, marks_notice, shown_mark, without_marks
 
@@ -95,17 +96,36 @@ class Features:
 
     numbers: Floats
     codes: Integers
+    offsets: Floats
+    """What each of the schema's offsets adds to the score: (n, m)."""
+
+    @property
+    def arrays(self) -> tuple[Floats, ...]:
+        """All that tells one row from another."""
+        return (self.numbers, self.codes, self.offsets) if self.offsets.shape[1] else (self.numbers, self.codes)
+
+    @property
+    def offset(self) -> Floats | None:
+        """All that is added to each row's score (n, 1), if anything is."""
+        return self.offsets.sum(axis=1, keepdims=True) if self.offsets.shape[1] else None
+
+    def with_offset(self, scores: Floats) -> Floats:
+        """Add the offset, in place, to what the terms give."""
+        if self.offsets.shape[1]:
+            scores += self.offset
+        return scores
 
     def take(self, rows: Integers | Mask | slice) -> "Features":
-        return Features(take_rows(self.numbers, rows), take_rows(self.codes, rows))
+        return Features(take_rows(self.numbers, rows), take_rows(self.codes, rows), take_rows(self.offsets, rows))
 
 
 class _Places(NamedTuple):
-    """Where a table has the features of the type `number`, those of any type but `text`, and the rest."""
+    """Where a table has the features of the type `number`, those of any type but `text`, the rest, and the offsets."""
 
     plain: Sequence[int]
     numbers: Sequence[int]
     texts: Sequence[int]
+    offsets: Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -118,6 +138,18 @@ class Schema:
     decimal_comma: bool = False
     date_order: str | None = None
     """How the training file wrote these. It settles later cells that could be read either way."""
+    offsets: tuple[Offset, ...] = ()
+
+    @lazy
+    def inputs(self) -> tuple[Feature, ...]:
+        """Every column that a row needs, in the order in which a row without names has them."""
+        if not self.offsets:
+            return self.features
+        columns = {feature.name: feature for feature in self.features}
+        for offset in self.offsets:
+            columns.setdefault(offset.name, _as_feature(offset))
+        names = sorted(columns, key=lambda name: (len(name), name)) if self.unnamed_width else columns  # x0, x1, ...
+        return tuple(columns[name] for name in names)
 
     @lazy
     def numbers(self) -> tuple[Feature, ...]:
@@ -144,7 +176,7 @@ class Schema:
 
     @lazy
     def _names(self) -> tuple[str, ...]:
-        return tuple(feature.name for feature in self.features)
+        return tuple(feature.name for feature in self.inputs)
 
     @lazy
     def all_plain(self) -> bool:
@@ -202,7 +234,8 @@ class Schema:
         """
         notices: list[Notice] = []
         if table.row_count == 0:
-            return Features(np.empty((0, len(self.numbers))), np.empty((0, len(self.texts)), int)), notices
+            codes = np.empty((0, len(self.texts)), np.int32)
+            return Features(np.empty((0, len(self.numbers))), codes, np.empty((0, len(self.offsets)))), notices
         places = self._places(table)
         numbers = table.floats(places.plain) if places.plain else None
         if numbers is None or len(places.plain) < len(places.numbers):
@@ -220,7 +253,13 @@ class Schema:
             notices += self._remark_on_gaps(table, feature, column.distinct.codes < 0, training)
             if training is None:
                 notices += self._remark_on_unseen(table, feature, column, codes[:, index])
-        return Features(numbers, codes), notices
+        offsets = np.empty((table.row_count, len(self.offsets)))
+        for index, offset in enumerate(self.offsets):
+            values = offset.read(table, self._as_in_training(table.column(places.offsets[index])), training)
+            offsets[:, index] = offset.on_score_scale(values)
+            if training is None and len(far := np.flatnonzero(offset.is_far(values))):
+                notices.append(_as_feature(offset).range_notice(values, far, "value", "far outside", "check its units"))
+        return Features(numbers, codes, offsets), notices
 
     def _read_numbers(
         self, table: Table, places: _Places, plain: Floats | None, training: Mask | None, notices: list[Notice]
@@ -276,7 +315,7 @@ class Schema:
 
     def _places(self, table: Table) -> _Places:
         """Callers send the same columns again and again, so where each feature was is kept for a few layouts."""
-        if table.names == self._names or (not table.named and len(table.names) == len(self.features)):
+        if table.names == self._names or (not table.named and len(table.names) == len(self.inputs)):
             return self._own_places
         if (places := self._layouts.get(layout := (table.names, table.named))) is None:
             places = self._split(self.positions(table))
@@ -288,20 +327,27 @@ class Schema:
 
     @lazy
     def _own_places(self) -> _Places:
-        return self._split(range(len(self.features)))
+        return self._split(range(len(self.inputs)))
 
     @lazy
     def _layouts(self) -> dict[tuple[tuple[str, ...], bool], _Places]:
         return {}
 
     def _split(self, positions: Sequence[int]) -> _Places:
+        """Sort the positions of `inputs` by what each is read as."""
+        offsets: Sequence[int] = ()
+        if self.offsets:
+            by_name = dict(zip(self._names, positions, strict=True))
+            offsets = [by_name[offset.name] for offset in self.offsets]
+            positions = [by_name[feature.name] for feature in self.features]
         if self.all_plain:
-            return _Places(_as_run(positions), positions, ())
+            return _Places(_as_run(positions), positions, (), offsets)
         kinds = [(feature.type, position) for feature, position in zip(self.features, positions, strict=True)]
         return _Places(
             _as_run([position for kind, position in kinds if kind == "number"]),
             [position for kind, position in kinds if kind != "text"],
             [position for kind, position in kinds if kind == "text"],
+            offsets,
         )
 
     def _as_in_training(self, column: Column) -> Column:
@@ -312,7 +358,8 @@ class Schema:
         return column
 
     def positions(self, table: Table) -> Sequence[int]:
-        width, wanted = len(table.names), len(self.features)
+        """Find each of `inputs` in a table, by its name."""
+        width, wanted = len(table.names), len(self.inputs)
         if not table.named and width != self.unnamed_width:
             detail = f"each row has {counted(width, 'value')}, and the model takes {wanted}: {listed(self._names)}"
             raise DataError("shape_mismatch", detail)
@@ -324,9 +371,12 @@ class Schema:
             for name, at in zip(self._names, found, strict=True)
         ]
         if lacking := [name for name, position in zip(self._names, found, strict=True) if position is None]:
-            faults = [Fault(None if table.line else 0, name, "the feature is absent") for name in lacking]
-            detail = f"the rows lack {listed(lacking)}; send null, or an empty cell, to have a value imputed"
-            raise DataError("missing_feature", detail, faults)
+            roles = {offset.name: offset.role for offset in self.offsets if offset.name in lacking}
+            row = None if table.line else 0
+            faults = [Fault(row, name, f"the {roles.get(name, 'feature')} is absent") for name in lacking]
+            needs = [f"{quote(name)} is the model's {role}, which every row needs" for name, role in roles.items()]
+            advice = "; ".join(needs) or "send null, or an empty cell, to have a value imputed"
+            raise DataError("missing_feature", f"the rows lack {listed(lacking)}; {advice}", faults)
         return [position for position in found if position is not None]
 
     def _remark_on_numbers(self, table: Table, index: int, values: Floats, training: Mask | None) -> list[Notice]:
@@ -375,6 +425,10 @@ class Schema:
         codes = map(feature.code_of_cell, column.distinct.cells)
         gap = len(feature.levels) if feature.has_gaps else UNSEEN
         return np.array([*codes, gap])[column.distinct.codes]
+
+
+def _as_feature(offset: Offset) -> Feature:
+    return Feature(offset.name, "number", False, offset.low, offset.high, (), offset.missing_values)
 
 
 def _as_run(positions: Sequence[int]) -> Sequence[int]:

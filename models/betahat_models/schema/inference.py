@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import get_args
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from betahat_models.schema.columns import (
 from betahat_models.schema.features import UNSEEN, Feature, FeatureType, Schema
 from betahat_models.schema.identifiers import role_of
 from betahat_models.schema.missing_codes import NamedMarks, find_codes, may_hold_codes
+from betahat_models.schema.offsets import Offset, OffsetRole
 from betahat_models.schema.ranges import ColumnRanges, column_ranges
 from betahat_models.tables import Cell, Column, Reading, Table, as_labels, cell_text, fold
 from betahat_models.tables.cells import is_gap
@@ -74,7 +76,10 @@ def infer_schema(
         raise DataError("no_features", "; ".join([detail, *(notice.message for notice in notices)]))
     width = 0 if table.named else len(table.names)
     notation = _notation(table.column(0)) if table.names else (False, None)
-    schema = Schema(tuple(features), options.missing, options.unseen, width, *notation)
+    columns = {role: name for role in get_args(OffsetRole) if (name := getattr(options, role)) is not None}
+    names = {role: table.names[position_of(table, name, role)] for role, name in columns.items()}
+    offsets = tuple(Offset(role, name, inference.marks.of_column(name)) for role, name in names.items())
+    schema = Schema(tuple(features), options.missing, options.unseen, width, *notation, offsets)
     return (schema if places is not None else with_references(schema, table, options)), notices
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
@@ -176,7 +176,7 @@ def _in_single_precision(block: Block) -> Block:
     used = block.weighed()
     terms = used.terms.explicit(np.float32)
     sparse = None if terms.sparse is None else with_values(terms.sparse, terms.sparse.data.astype(np.float32))
-    return Block(Terms(terms.dense, sparse), used.y, used.weights)
+    return replace(used, terms=Terms(terms.dense, sparse))
 
 
 def _solve(

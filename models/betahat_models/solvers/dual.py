@@ -117,7 +117,7 @@ class _WeightedRows:
         edges = np.cumsum([0, *(len(block.y) for block in blocks)])
         self._runs = list(zip(self.terms, (slice(*ends) for ends in pairwise(edges)), strict=True))
         self.root = np.sqrt(np.concatenate([block.weights for block in blocks]) / objective.total_weight)
-        self.targets = self.root * np.concatenate([block.y[:, 0] for block in blocks])
+        self.targets = self.root * np.concatenate([block.net_y[:, 0] for block in blocks])
         self.precision: Any = np.float32 if edges[-1] ** 2.0 * len(objective.l2) >= _LEAST_SINGLE_WORK else np.float64
         self.kernel: Floats | None = None
 

@@ -26,7 +26,7 @@ def triangle(objective: Objective) -> Floats:
         return np.asarray(householder(matrix, mode="r", overwrite_a=True, check_finite=False)[0][: matrix.shape[1]])
 
     def block_triangle(block: Block) -> Floats:
-        joined = np.column_stack([block.terms.to_array(), block.y[:, 0]])
+        joined = np.column_stack([block.terms.to_array(), block.net_y[:, 0]])
         return upper(joined * np.sqrt(block.weights / objective.total_weight)[:, None])
 
     return objective.remembered(

@@ -14,7 +14,7 @@ from betahat_models.solvers.conjugate_gradients import ConjugateGradients
 from betahat_models.solvers.descent import Direction, Inverse, damped_inverse, descend, safe_cholesky
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import Accuracy, Point, Solution
-from betahat_models.terms.blocks import Block, Terms
+from betahat_models.terms.blocks import Block
 
 Step: TypeAlias = Callable[[Point, Floats], Floats]
 """The step from a point, given the Hessian of the loss."""
@@ -135,9 +135,8 @@ def sampled_start(objective: Objective, step: Callable[[Point, Floats], Floats])
     size = min(max(_ROWS_A_PARAMETER * len(zero), _FEWEST_ROWS), most)
     if size < max(_FEWEST_ROWS_A_PARAMETER * len(zero), _FEWEST_ROWS) or (sample := _sample(objective, size)) is None:
         return None
-    terms, y, weights = sample
-    blocks = [Block(Terms(terms[rows]), y[rows], weights[rows]) for rows in block_slices(*terms.shape)]
-    data = MemoryDataset[Block](blocks, objective.data.threads)
+    terms, weights = sample.terms.dense, sample.weights
+    data = MemoryDataset[Block](list(map(sample.take, block_slices(*terms.shape))), objective.data.threads)
     # A few more rows of doubt at a far extreme keep a rare indicator from separating the sample.
     # One that the sample missed, and so never left its mean, is held at 0.
     extremes = np.abs(column_extremes(terms)).max(axis=0)
@@ -158,7 +157,7 @@ def sampled_start(objective: Objective, step: Callable[[Point, Floats], Floats])
     return Sampled(theta, hessian, bool(extremes.min() > 0.9 and extremes.max() <= _FAR_OUT))
 
 
-def _sample(objective: Objective, size: int) -> tuple[Floats, Floats, Floats] | None:
+def _sample(objective: Objective, size: int) -> Block | None:
     """Rows of a rare class are taken more often, and weigh less. Sparse terms are not sampled."""
     total = objective.total_weight
     sums, squares, is_sparse = objective.data.reduce(
@@ -169,18 +168,17 @@ def _sample(objective: Objective, size: int) -> tuple[Floats, Floats, Floats] | 
     if is_sparse or not variance > 1e-12:
         return None
 
-    def block_sample(block: Block) -> tuple[Floats, Floats, Floats]:
+    def block_sample(block: Block) -> Block:
         surprise = np.einsum("nk->n", (block.y - means) ** 2) / variance
         chances = np.minimum(block.weights * (size / total / 2) * (1 + surprise), 1)
         # Multiples of the golden ratio are spread evenly, and fall in step with no cycle in the rows.
         draws = np.arange(1, len(chances) + 1) * _GOLDEN
         rows = np.flatnonzero(draws - np.floor(draws) < chances)
         taken = block.take(rows)
-        return taken.terms.to_array(), taken.y, taken.weights / chances[rows]
+        return replace(taken, weights=taken.weights / chances[rows])
 
-    parts = collect(objective.data, block_sample)
-    terms, y, weights = map(np.concatenate, zip(*parts, strict=True))
-    return (terms, y, weights) if len(weights) > size / 10 else None
+    sample = Block.joined(collect(objective.data, block_sample))
+    return sample if len(sample.y) > size / 10 else None
 
 
 Invert: TypeAlias = Callable[[Floats], Inverse]

@@ -106,6 +106,7 @@ class Objective:
     def block_sums(self, block: Block, theta: Floats) -> tuple[float, Floats]:
         """One block's weighted sum of losses, and its gradient."""
         z, backward = self.predictor.forward(block.terms, theta)
+        z = block.with_offset(z)
         if z.shape[1] == 1:
             block.latest[:] = [(theta, z)]
         loss, gradient = self.row_loss.evaluate(z, block.y)
@@ -133,7 +134,7 @@ class Objective:
 
     def scores(self, block: Block, theta: Floats) -> Floats:
         known = block.latest and block.latest[0][0] is theta
-        return block.latest[0][1] if known else block.terms.times(self.linear.matrix(theta))
+        return block.latest[0][1] if known else block.with_offset(block.terms.times(self.linear.matrix(theta)))
 
     def curvature(self, block: Block, theta: Floats) -> Curvature:
         """Each row's share of the second derivative with respect to its scores."""

@@ -1,5 +1,6 @@
 """A block of the design matrix, which is centred and scaled without being copied."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -216,11 +217,32 @@ class Block:
     terms: Terms
     y: Floats
     weights: Floats
+    offset: Floats | None
+    """(n, 1). It has no default, so that no block is made from another without it."""
     latest: list[tuple[Floats, Floats]] = field(default_factory=list, init=False, compare=False)
     """The parameters at which the loss was last worked out, and the scores there, if a row has only one."""
 
     def take(self, rows: Integers | Mask | slice) -> "Block":
-        return Block(self.terms.take(rows), take_rows(self.y, rows), self.weights[rows])
+        offset = None if self.offset is None else self.offset[rows]
+        return Block(self.terms.take(rows), take_rows(self.y, rows), self.weights[rows], offset)
+
+    def with_offset(self, scores: Floats) -> Floats:
+        """Add the offset, in place, to what the parameters give."""
+        if self.offset is not None:
+            scores += self.offset
+        return scores
+
+    @property
+    def net_y(self) -> Floats:
+        """The targets less the offset, which is what least squares leaves to the terms."""
+        return self.y if self.offset is None else self.y - self.offset
+
+    @staticmethod
+    def joined(blocks: Sequence["Block"]) -> "Block":
+        """One block of all their rows, with its terms written out."""
+        terms, y, weights, offsets = zip(*((b.terms.to_array(), b.y, b.weights, b.offset) for b in blocks), strict=True)
+        offset = None if offsets[0] is None else np.concatenate(offsets)
+        return Block(Terms(np.concatenate(terms)), np.concatenate(y), np.concatenate(weights), offset)
 
     def weighed(self) -> "Block":
         """The rows that have a weight."""

@@ -21,7 +21,7 @@ _TEXT_LISTS = (*_NAME_LISTS, "reference_levels", "missing_values")
 LISTABLE_ROLES = ("weights", "groups", "time", "by")
 """Options that name a column, or list a value for each row. The client imports no options, so a test keeps it true."""
 _FOR_EACH_ROW = ("y", *LISTABLE_ROLES)
-_ROLES = ("target", *LISTABLE_ROLES, "exclude", "numeric", "categorical")
+_ROLES = ("target", "offset", "exposure", *LISTABLE_ROLES, "exclude", "numeric", "categorical")
 _NAMING = (*_ROLES, *_NAME_LISTS, "id_column")
 _LONGEST_QUERY = 4000
 """Proxies refuse a request line of 8 KiB."""

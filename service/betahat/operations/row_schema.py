@@ -21,7 +21,10 @@ def row_schema(service: Service, reference: str) -> dict[str, Any]:
     else:
         schema = model.state.scorer.design.schema
         description = "One record of `rows`. `X` takes the same values in this order. Other keys are passed over."
-        properties = {feature.name: _property(feature, schema) for feature in schema.features}
+        properties = {feature.name: _property(feature, schema) for feature in schema.inputs}
+        for offset in schema.offsets:  # Nothing can stand in for one.
+            properties[offset.name] |= {"type": ["number"], "title": f"The {offset.role}"}
+            properties[offset.name] |= {"exclusiveMinimum": 0} if offset.role == "exposure" else {}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": f"{model.version.model}:{model.version.version}",

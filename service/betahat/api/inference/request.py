@@ -34,7 +34,7 @@ _AS_JSON = ReadOptions()
 
 def inputs_of(state: ModelState) -> list[TensorMetadata]:
     """A model's inputs: one matrix where numbers are all that it takes, and otherwise a tensor for each feature."""
-    features = state.report["features"]
+    features = [column.describe() for column in state.inputs]
     if all(feature["type"] == "number" and feature["name"] != "input" for feature in features):
         width = len(state.outcome.classes if state.scorer is None else features)
         return [TensorMetadata(name="input", datatype="FP64", shape=[-1, width])]
@@ -103,7 +103,7 @@ def predict_options(request: InferenceRequest) -> PredictOptions:
 
 def data_of(tensors: list[InputTensor], values: list[Values], state: ModelState, id_column: str | None) -> Data:
     """A tensor that is not named for a feature holds whole rows, if it is alone or beside the ids."""
-    features = tuple(feature["name"] for feature in state.report["features"])
+    features = tuple(column.name for column in state.inputs)
     others = [index for index, tensor in enumerate(tensors) if tensor.name != id_column or id_column in features]
     if len(others) != 1 or (tensor := tensors[others[0]]).name in features:
         return Data(_columns(tensors, values))

@@ -128,7 +128,7 @@ def _metadata(service: Service, model: Loaded) -> ModelMetadata:
     versions = [model.version]
     with suppress(StoreError):  # A client that asks before it predicts must not be stopped by an outage.
         versions = service.versions.of_name(model.version.model, _MOST_VERSIONS, 0)[0]
-    about = {"features": [feature["name"] for feature in state.report["features"]], "classes": state.outcome.classes}
+    about = {"features": [column.name for column in state.inputs], "classes": state.outcome.classes}
     return ModelMetadata(
         name=model.version.model,
         versions=[str(version.version) for version in reversed(versions)],

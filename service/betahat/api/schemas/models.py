@@ -174,6 +174,8 @@ class StoredReport(Answer):
     row_count: int = Field(ge=1, le=2**62)
     weight_kind: WeightKind | None = Field(None, description="How the weights were taken. Null without any.")
     features: list[Feature]
+    offset: str | None = Field(None, description="The column that is added to the score. Every row needs it.")
+    exposure: str | None = Field(None, description="The column whose logarithm is added. Every row needs it.")
     loss: LossName | None
     penalty: float | None
     l1_ratio: float | None

@@ -1,0 +1,78 @@
+"""Columns that enter the score with a coefficient of 1: an offset as it is, and an exposure by its logarithm."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from betahat_models.core.arrays import Floats, Mask
+from betahat_models.core.dataset import Dataset
+from betahat_models.core.errors import quote
+from betahat_models.schema.columns import LARGEST, read_as
+from betahat_models.tables import Column, Table
+from betahat_models.tables.marks import GapMark, without_marks
+
+OffsetRole: TypeAlias = Literal["offset", "exposure"]
+
+_FAR_EXPOSURE = 10
+"""An exposure this many times the greatest of training is likelier to be in other units, such as months for years."""
+
+
+@dataclass(frozen=True)
+class Offset:
+    role: OffsetRole
+    name: str
+    missing_values: tuple[GapMark, ...] = ()
+    low: float = 0.0
+    high: float = 0.0
+    """The range of the column in training."""
+    mean: float = 0.0
+    """Of what it added to the training rows' scores."""
+
+    def read(self, table: Table, column: Column, used: Mask | None) -> Floats:
+        """Return the column's numbers. Nothing can stand in for one, so a gap in a `used` row is an error."""
+        values = read_as("number", table, without_marks(column, self.missing_values)).values
+        is_sound = (np.abs(values) <= LARGEST) & ((values > 0) | (self.role == "offset"))
+        if is_sound.all():
+            return values
+        wrong = np.flatnonzero(~is_sound if used is None else ~is_sound & used)
+        if len(gaps := wrong[np.isnan(values[wrong])]):
+            raise table.error("missing_value", self.name, gaps, lambda _: f"no value; every row needs its {self.role}")
+        if len(wrong):
+            rule = "an exposure must be above 0" if self.role == "exposure" else "an offset must be at least -1e100"
+            raise table.error(
+                "invalid_value",
+                self.name,
+                wrong,
+                lambda row: (
+                    f"{quote(column.cell(row))} " + ("is too large" if values[row] > 0 else f"is too small: {rule}")
+                ),
+            )
+        return np.where(is_sound, values, 1.0)
+
+    def on_score_scale(self, values: Floats) -> Floats:
+        return np.log(values) if self.role == "exposure" else values
+
+    def is_far(self, values: Floats) -> Mask:
+        """Which values are far outside the training range. No exposure is too small: one of 1 asks for the rate."""
+        if self.role == "exposure":
+            return values > _FAR_EXPOSURE * self.high
+        width = self.high - self.low or abs(self.high) + 1
+        # Nor is an offset of 0, which asks for the score without it.
+        return np.asarray((values < min(self.low - width, 0)) | (values > max(self.high + width, 0)))
+
+
+def measured(offsets: tuple[Offset, ...], blocks: Dataset[tuple[Floats, Floats]]) -> tuple[Offset, ...]:
+    """Give offsets their ranges and means, from what they add to the scores (n, m) of weighted rows."""
+
+    def block_sums(block: tuple[Floats, Floats]) -> tuple[Floats, Floats, float]:
+        added, weights = block
+        return np.array([added, -added]).min(axis=1, initial=np.inf), weights @ added, weights.sum()
+
+    ends, sums, weight = blocks.reduce(block_sums, lambda a, b: (np.minimum(a[0], b[0]), a[1] + b[1], a[2] + b[2]))
+    results = []
+    for offset, (low, high), total in zip(offsets, (ends.T * [1, -1]).tolist(), sums, strict=True):
+        if offset.role == "exposure":  # The last digits are the logarithm's rounding.
+            low, high = (float(f"{np.exp(end):.13g}") for end in (low, high))
+        results.append(replace(offset, low=low, high=high, mean=float(total / weight)))
+    return tuple(results)
