@@ -34,7 +34,10 @@ _NO_UNIT = "0123456789.,+-() '’−\u00a0\u202f"
 
 
 def column_from(field: Field, values: Any, layout: Layout) -> Column:
-    """`values` are NumPy's floats where the field has those, and otherwise one of Arrow's chunked arrays."""
+    """Make a table's column of a field's stored values.
+
+    `values` are NumPy's floats where the field has those, and otherwise one of Arrow's chunked arrays.
+    """
     column: Column
     if field.form == UNREADABLE:
         detail = f"column {quote(field.name)} held lists, objects or the like, not numbers, dates or text"
@@ -71,7 +74,10 @@ class _Numbers(NumberColumn):
 
 
 class _Text(TextColumn):
-    """Its numbers and dates follow the whole data set's, though its own rows may not show the notation."""
+    """A stored column of text.
+
+    Its numbers and dates follow the whole data set's, though its own rows may not show the notation.
+    """
 
     def __init__(self, field: Field, texts: Any) -> None:
         super().__init__(field.name, texts, field.typed)
@@ -120,10 +126,13 @@ class _Text(TextColumn):
 
 
 def rows_by_unit(column: TextColumn, values: Floats) -> dict[str, Integers]:
-    """`values` are the column's numbers. Zero is the same in any unit, and a plain number has the unit ""."""
+    """Group a column's rows by their percent or currency sign.
+
+    `values` are the column's numbers. Zero is the same in any unit, and a plain number has the unit "".
+    """
     rows = np.flatnonzero(np.isfinite(values) & (values != 0))
     rests = pc.dictionary_encode(pc.utf8_trim(column.sent, _NO_UNIT)).combine_chunks()
-    _, firsts, places = np.unique(integers_of(rests.indices, -1)[rows], return_index=True, return_inverse=True)
+    _, firsts, indices = np.unique(integers_of(rests.indices, -1)[rows], return_index=True, return_inverse=True)
     numerals = (parse_numeral(str(column.cell(row))) for row in rows[firsts])
     units = np.array([numeral.unit if numeral else "" for numeral in numerals], dtype=str)
-    return {unit: rows[(units == unit)[places]] for unit in dict.fromkeys(units.tolist())}
+    return {unit: rows[(units == unit)[indices]] for unit in dict.fromkeys(units.tolist())}

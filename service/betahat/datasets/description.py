@@ -28,14 +28,14 @@ _LISTED_LEVELS = 20
 
 
 def wider(first: str, second: str) -> str | None:
-    """The form that holds the values of both, if there is one."""
+    """Return the form that holds the values of both, if there is one."""
     if EMPTY in (first, second) or first == second:
         return second if first == EMPTY else first
     return next((max(first, second, key=run.index) for run in _WIDENINGS if first in run and second in run), None)
 
 
 def units_differ(first: str, second: str) -> bool:
-    """A ledger often shows its currency on some rows alone, but 5 is never 5%."""
+    """Tell whether two units clash. A ledger often shows its currency on some rows alone, but 5 is never 5%."""
     return first != second and ("%" in (first, second) or "" not in (first, second))
 
 
@@ -108,7 +108,7 @@ class Segment:
 
 @dataclass(frozen=True)
 class Profile:
-    """Of one column."""
+    """What is known of one column's values: their type, range and commonest levels."""
 
     type: Kind | None = None
     """None while it has only gaps and placeholders."""
@@ -133,7 +133,7 @@ class Profile:
         return next(disputed, None) if self.type == "number" else None
 
     def beside(self, kind: Kind | None) -> "Profile":
-        """With its placeholders as what they are among cells of that kind."""
+        """Return the profile with its placeholders as what they are among cells of that kind."""
         if kind is None or not self.placeholders:
             return self
         if kind in ("number", "date"):

@@ -35,7 +35,7 @@ def s3_at(endpoint: str | None) -> Any:
 
 
 def open_file(file: File) -> tuple[Any, str]:
-    """One of Arrow's files, and for one that is registered or is to be, its stamp."""
+    """Open a file for Arrow. Return it and, if it is registered or is to be, its stamp."""
     import pyarrow as pa
 
     if file.url.startswith(S3):
@@ -54,7 +54,7 @@ def open_file(file: File) -> tuple[Any, str]:
 
 
 def _open_without_links(path: Path) -> int:
-    """A folder at a time, so that no link can lead elsewhere, whenever it is made."""
+    """Open a path a folder at a time, so that no link can lead elsewhere, whenever it is made."""
     with ExitStack() as stack:
         folder = None
         for name in path.parts[:-1]:
@@ -93,7 +93,7 @@ def reaching_storage() -> Iterator[None]:
 
 @contextmanager
 def reading_stored(file: File) -> Iterator[None]:
-    """The file was sound when it was stored or registered, so whatever fails now has happened since."""
+    """Report a failure to read as a change to the file, which was sound when it was stored or registered."""
     try:
         with reaching_storage():
             yield
@@ -129,7 +129,7 @@ def _unavailable(error: OSError) -> StoreError:
 
 @dataclass(frozen=True)
 class Storage:
-    """It has a folder for each upload, whose files never change."""
+    """The directory or S3 prefix that holds data sets. It has a folder for each upload, whose files never change."""
 
     url: str
     endpoint: str | None
@@ -190,7 +190,7 @@ def _sync(path: Path) -> None:
 
 
 def hash_of(files: Iterable[File]) -> str:
-    """That of a lone file is its own SHA-256."""
+    """Return one hash of these files in order. That of a lone file is its own SHA-256."""
     whole = ""
     for file in files:
         digest = hashlib.sha256()

@@ -57,9 +57,9 @@ def _import_table(table: Table, schema: UploadSchema, notation: Notation) -> Imp
         return Imported(Layout(()), ())
     names, columns, layout = unique_names(schema.names(table.names)), [], Layout((), table.named, notation)
     orders = {}
-    for place, name in enumerate(names):
+    for index, name in enumerate(names):
         try:
-            column = table.column(place)
+            column = table.column(index)
             column.cell(0)  # It fails if any cell is a list or an object.
         except DataError:
             columns.append(StoredColumn(UNREADABLE, null_array(table.row_count)))
@@ -180,18 +180,18 @@ class _CsvPass(Grid):
         if count <= 0:
             return
 
-        def stored(place: int) -> StoredColumn:
-            column = self._held_column(place, count)
-            return as_text(column) if place in self._texts else self._schema.of_column(self._names[place], column)
+        def stored(index: int) -> StoredColumn:
+            column = self._held_column(index, count)
+            return as_text(column) if index in self._texts else self._schema.of_column(self._names[index], column)
 
         with renumbering(self._writer.row_count.__add__):
             columns = each(stored, range(self.width), self._schema.limits.threads)
-        self._texts.update(place for place, column in enumerate(columns) if column.form == TEXT)
+        self._texts.update(index for index, column in enumerate(columns) if column.form == TEXT)
         self._writer.add(columns, self._held.lines[:count])
         self._held = self._held.rows_from(count)
 
-    def _held_column(self, place: int, count: int) -> Column:
-        column = self._held.column(place, self._names[place], count)
+    def _held_column(self, index: int, count: int) -> Column:
+        column = self._held.column(index, self._names[index], count)
         column.notation, column.habits, column.line = self._layout.notation, self._layout.habits, self._held.lines.item
         return column
 

@@ -81,7 +81,10 @@ def _profile(table: Table, field: Field, start: int) -> Profile:
 
 
 def _with_notations(column: Column) -> Profile:
-    """It leaves the column with a notation that fits, since the rest of the data set may yet settle which is meant."""
+    """Find the decimal marks and date orders in which every cell can be read.
+
+    It leaves the column with a notation that fits, since the rest of the data set may yet settle which is meant.
+    """
     given = column.notation
 
     def fitting(option: str, choices: Sequence[T], read: Callable[[], Reading]) -> tuple[T, ...]:
@@ -139,7 +142,10 @@ def notations_clash(first: Profile, second: Profile) -> bool:
 
 
 def merged(first: Profile, second: Profile, name: str) -> Profile:
-    """Where their notations clash the first stands, so that reading the second's rows names them."""
+    """Merge the profiles of two runs of rows.
+
+    Where their notations clash the first stands, so that reading the second's rows names them.
+    """
     first, second = first.beside(second.type), second.beside(first.type)
     kinds = {first.type, second.type} - {None}
     kind = kinds.pop() if len(kinds) == 1 else "text" if kinds else None

@@ -63,8 +63,8 @@ class StoredPart:
         starts, listed = [0, *accumulate(segment.row_count for segment in self.segments)], functools.cache(_lines_in)
 
         def line(row: int) -> int:
-            place = min(bisect(starts, row), len(self.segments)) - 1
-            segment, own = self.segments[place], row - starts[place]
+            index = min(bisect(starts, row), len(self.segments)) - 1
+            segment, own = self.segments[index], row - starts[index]
             return int(listed(segment)[own]) if segment.lists_lines else (segment.first_line or 0) + own
 
         return line
@@ -80,18 +80,21 @@ class LoadedPart:
     """Of each field: its row of the block, or one of Arrow's chunked arrays."""
 
     def only(self, field: Field) -> Table:
-        """A table keeps all that is worked out of its columns, so going through them takes one for each."""
+        """Return a table of one field.
+
+        A table keeps all that is worked out of its columns, so going through them takes one for each.
+        """
         block = self.values[field.name][None] if field.is_floats else self.block[:0]
         return replace(self, fields=(field,), block=block).table()
 
     def table(self, start: int = 0, end: int | None = None, as_matrix: bool = True) -> Table:
         fields, layout, block = self.fields, self.part.layout, self.block[:, start:end]
-        slots = {place: slot for slot, place in enumerate(at for at, field in enumerate(fields) if field.is_floats)}
+        slots = {index: slot for slot, index in enumerate(at for at, field in enumerate(fields) if field.is_floats)}
 
-        def gather(places: Sequence[int]) -> Floats | None:
-            if not all(place in slots for place in places):
+        def gather(indices: Sequence[int]) -> Floats | None:
+            if not all(index in slots for index in indices):
                 return None
-            return matrix_of(block, [slots[place] for place in places])
+            return matrix_of(block, [slots[index] for index in indices])
 
         # With a pattern such as %d%m%Y, any number may be a date, and a matrix would not be asked.
         is_matrix = as_matrix and len(slots) == len(fields) > 0 and not layout.notation.date_pattern
@@ -99,7 +102,7 @@ class LoadedPart:
         return Table(
             tuple(field.name for field in fields),
             block.shape[1],
-            lambda place: column_from(fields[place], self.values[fields[place].name][start:end], layout),
+            lambda index: column_from(fields[index], self.values[fields[index].name][start:end], layout),
             block.T if is_matrix else None,
             layout.named,
             line and (lambda row: line(start + row)),
@@ -109,7 +112,7 @@ class LoadedPart:
 
 
 def parts_of(layout: Layout, segments: Iterable[Segment], notices: tuple[Notice, ...] = ()) -> Iterator[StoredPart]:
-    """Small segments are read together. The first part has the notices."""
+    """Group segments into parts. Small segments are read together. The first part has the notices."""
     run, size, rows = list[Segment](), 0, 0
     for segment in segments:
         if run and (size + segment.size > _PART_BYTES or rows + segment.row_count > SEGMENT_ROWS):
@@ -134,7 +137,10 @@ def _fill(segment: Segment, fields: Sequence[Field], rooms: dict[str, Floats]) -
 
 
 def _from_own(segment: Segment, names: list[str], rooms: dict[str, Floats]) -> dict[str, list[Any]]:
-    """Plain numbers go from the file straight to their rooms, which is several times as fast as decoding them."""
+    """Read columns from one of our own files.
+
+    Plain numbers go from the file straight to their rooms, which is several times as fast as decoding them.
+    """
     with open_file(segment.file)[0] as opened:
         is_far = segment.file.url.startswith(S3) and len(names) > _FEW_REQUESTS
         source = pa.BufferReader(opened.read_buffer()) if is_far else opened

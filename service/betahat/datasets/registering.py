@@ -24,7 +24,7 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 def register_files(
     urls: dict[str, str], endpoint: str | None, notation: Notation, limits: ReadLimits, page_limits: ReadLimits
 ) -> Imported:
-    """`urls` is as `Roots.find` gives it."""
+    """Check Parquet files and cut them into segments. `urls` is as `Roots.find` gives it."""
     whole, segments, size = None, list[Segment](), 0
     for name, url in urls.items():
         own = _register(name, File(url, endpoint, stamp=""), limits, page_limits)
@@ -62,13 +62,13 @@ def _register(name: str, file: File, limits: ReadLimits, page_limits: ReadLimits
 
 
 def _constants(name: str) -> dict[str, str | None]:
-    """Spark, Hive and Arrow keep the columns by which a table is partitioned in the names of its folders."""
+    """Read the columns that a file's folders name, as Spark, Hive and Arrow do for a partitioned table."""
     pairs = (folder.partition("=") for folder in name.split("/")[:-1])
     return {unquote(key): None if value == _NO_VALUE else unquote(value) for key, sign, value in pairs if sign}
 
 
 def _segments(parquet: ParquetReader, segment: Segment, forms: dict[str, str]) -> Iterator[Segment]:
-    """It widens `forms` to what it finds."""
+    """Cut a file into segments, and widen `forms` to what it holds."""
     names = [name for name, form in forms.items() if form != UNREADABLE]
     beside = 8 * (len(forms) - len(names)) + sum(8 + len(value or "") for _, value in segment.constants)
     for batch in parquet.batches(names):

@@ -20,7 +20,10 @@ class Roots:
     endpoint: str | None
 
     def check(self, urls: Iterable[str], shown: str) -> None:
-        """The URLs must have no links in them. They are compared a whole name at a time."""
+        """Refuse any URL that is under no root.
+
+        The URLs must have no links in them. They are compared a whole name at a time.
+        """
         roots = [_steps(root if root.startswith(S3) else os.path.realpath(root)) for root in self.roots]
         for steps in map(_steps, urls):
             if {".", ".."} & set(steps) or not any(steps[: len(root)] == root for root in roots):
@@ -28,7 +31,7 @@ class Roots:
                 raise ForbiddenError("outside_roots", f"{shown} {why} dataset_roots")
 
     def find(self, path: str) -> dict[str, str]:
-        """Each file's URL, by its path below the folder that was named, in the order of those."""
+        """Return each file's URL, by its path below the folder that was named, in the order of those."""
         if "\0" in path or len(path) > 4096 or not path.startswith(("/", S3)):
             raise OptionError("invalid_option", f"path must start with / or {S3}, and {quote(path)} is no such path")
         url = path.rstrip("/") if path.startswith(S3) else os.path.realpath(path)
@@ -64,7 +67,10 @@ def _steps(url: str) -> list[str]:
 
 
 def _on_disk(path: Path) -> Iterator[tuple[str, str]]:
-    """A folder that cannot be listed, or that is a link, is refused: to pass over it would lose rows unseen."""
+    """List the files at a local path.
+
+    A folder that cannot be listed, or that is a link, is refused: to pass over it would lose rows unseen.
+    """
 
     def refuse(error: OSError) -> None:
         if error.filename != str(path):

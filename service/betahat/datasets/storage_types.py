@@ -33,7 +33,7 @@ class StoredColumn(NamedTuple):
 
     @property
     def size(self) -> int:
-        """In memory."""
+        """The bytes that it takes in memory."""
         has_lengths = is_text(self.values.type)
         return 8 * len(self.values) + ((pc.sum(pc.binary_length(self.values)).as_py() or 0) if has_lengths else 0)
 
@@ -103,7 +103,10 @@ def as_cells(column: Column) -> StoredColumn:
 
 
 def parsed_as(form: str, name: str, texts: StoredColumn) -> StoredColumn | None:
-    """Text as truth values or dates, if every cell is one. Only ISO 8601 means the same in any stretch of rows."""
+    """Parse text as truth values or dates, if every cell is one.
+
+    Of dates, only ISO 8601 is taken, since it means the same in any stretch of rows.
+    """
     column = TextColumn(name, pa.chunked_array([texts.values]), texts.typed)
     if form == "bool":
         truths = column.truths()
@@ -138,7 +141,10 @@ def texts_of(cells: Sequence[Any]) -> Any:
 
 
 def _written_numbers(column: TextColumn) -> StoredColumn | None:
-    """Only where the spelling of no cell could matter, as that of `007`, `1,5` or `$3` does in a label or a level."""
+    """Store text as numbers, unless a cell's spelling could matter.
+
+    That of `007`, `1,5` or `$3` does, in a label or a level.
+    """
     if plain_floats(column.sent.slice(0, _GLANCE)) is None and column.seems_text:
         return None
     floats = plain_floats(texts := column.sent)

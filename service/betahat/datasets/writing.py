@@ -52,9 +52,9 @@ class SegmentWriter:
         if None in forms or self._waiting_rows + rows > SEGMENT_ROWS:
             self.is_mixed |= None in forms
             self.flush()
-        for place, (field, column, form) in enumerate(zip(self.fields, columns, forms, strict=True)):
+        for index, (field, column, form) in enumerate(zip(self.fields, columns, forms, strict=True)):
             if form != field.form or form == EMPTY:
-                self.fields[place] = Field(field.name, form or column.form, column.typed)
+                self.fields[index] = Field(field.name, form or column.form, column.typed)
         self._waiting.append((columns, lines))
         self.row_count += rows
         self._waiting_rows += rows
@@ -83,24 +83,24 @@ class SegmentWriter:
 
 
 def _joined(arrays: list[Any], field: Field) -> Any:
-    """A gap among floats is NaN rather than null, so that the values have no holes."""
+    """Concatenate a field's arrays. A gap among floats is NaN rather than null, so that the values have no holes."""
     joined = pa.concat_arrays([array.cast(arrow_type(field.form)) for array in arrays])
     return array_of(floats_of(joined)) if field.form == NUMBERS and joined.null_count else joined
 
 
 def is_plain(field: Any) -> bool:
-    """Of a field of an Arrow schema."""
+    """Tell whether a field of an Arrow schema is numbers with no nulls, which are stored unencoded."""
     return not field.nullable and field.type in (pa.float64(), pa.int64())
 
 
 def start_of_values(group: Any, index: int) -> int:
-    """Where a plain column's values begin, in a bare file."""
+    """Return the offset at which a plain column's values begin, in a bare file."""
     chunk = group.column(index)
     return int(chunk.data_page_offset + chunk.total_compressed_size - 8 * group.num_rows)
 
 
 def _write(path: Path, names: list[str], arrays: list[Any]) -> bool:
-    """Whether the file came out bare. That is Arrow's choice, so it is checked rather than assumed."""
+    """Write a segment, and tell whether it came out bare. That is Arrow's choice, so it is checked."""
     schema = pa.schema(
         pa.field(name, array.type, nullable=array.null_count > 0) for name, array in zip(names, arrays, strict=True)
     )

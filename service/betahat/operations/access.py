@@ -37,11 +37,14 @@ class Access:
         self.reload()
 
     def is_stale(self) -> bool:
-        """Whether a process on this machine may have changed the keys. A `ReplicaSync` looks out for the others."""
+        """Tell whether a process on this machine may have changed the keys. `ReplicaSync` looks out for the others."""
         return self._service.database.epoch() != self._epoch
 
     def refresh(self) -> None:
-        """While the database is down, the keys stay as they were last read."""
+        """Read the keys again if they may have changed.
+
+        While the database is down, the keys stay as they were last read.
+        """
         with self._reading:
             if (epoch := self._service.database.epoch()) != self._epoch:
                 with suppress(StoreError):
@@ -62,7 +65,7 @@ class Access:
         self.in_force, self.is_open = in_force, is_open
 
     def authorise(self, secret: str | None, scopes: tuple[Scope, ...]) -> Key | None:
-        """Any one of `scopes` is enough, and so is `admin`."""
+        """Return the caller's key, or refuse the call. Any one of `scopes` is enough, and so is `admin`."""
         if self.is_open:
             return None
         if secret is None:
@@ -77,7 +80,7 @@ class Access:
         return key
 
     def _spend(self, key: Key) -> None:
-        """A token bucket that holds a minute's requests."""
+        """Take a token from the key's bucket, which holds a minute's requests."""
         limit, now = self._settings.rate_limit, time.monotonic()
         bucket = self._buckets.setdefault(key.id, _Bucket(limit, now))
         bucket.tokens, bucket.at = min(limit, bucket.tokens + (now - bucket.at) * limit / 60), now

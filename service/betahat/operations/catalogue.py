@@ -38,7 +38,7 @@ def summary(service: Service, reference: str) -> str:
 
 
 def delete(service: Service, text: str) -> None:
-    """A bare name deletes every version."""
+    """Delete a version. A bare name deletes every version."""
     reference = parse_reference(text)
     version = None if reference.bare else service.versions.find(*reference).version
     service.versions.delete(reference.name, version)

@@ -34,7 +34,7 @@ class ChildModelCache(Registry):
 
 
 async def lend(registry: Registry, wanted: _Wanted) -> tuple[Version, bytes] | None:
-    """The server's answer: None where the child has the right version already."""
+    """Answer a child with the version and its file, or None where it has the right version already."""
     try:
         version, content = registry.lend(wanted.reference, wait=False)
     except NotLoadedError:

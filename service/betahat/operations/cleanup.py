@@ -79,7 +79,7 @@ _CHORES: tuple[Callable[[Service], object], ...] = (
 
 
 class Cleanup:
-    """Every server and worker does it, so each chore must bear being run twice at once."""
+    """Runs the chores in a thread. Every server and worker does it, so each chore must bear being run twice at once."""
 
     def __init__(self, service: Service) -> None:
         self._service, self._stopped = service, threading.Event()

@@ -56,7 +56,7 @@ class Data(NamedTuple):
         return Table(names, table.row_count, lambda at: truth if at == width else table.column(at), notices=notices)
 
     def inputs(self) -> tuple[Table, ExternalPredictions | None]:
-        """The rows, and another model's outputs for them if those were sent."""
+        """Return the rows, and another model's outputs for them if those were sent."""
         if self.probabilities is None and self.logits is None:
             return self.rows(), None
         outputs = self.outputs()

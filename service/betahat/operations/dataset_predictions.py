@@ -33,7 +33,7 @@ _PREDICTED = 0.9
 def plan(
     service: Service, reference: str | None, data: Data, options: PredictOptions, probabilities: bool
 ) -> tuple[str, dict[str, Any]]:
-    """The model's name, and what the job is to use whenever it runs: this version, and these rows.
+    """Return the model's name, and what the job is to use whenever it runs: this version, and these rows.
 
     What can be refused without reading a row is refused now.
     """
@@ -88,7 +88,7 @@ def run(
 
 
 def rows_predicted(service: Service) -> Counter[str]:
-    """For each model's name, by the jobs that are kept. Workers have no metrics, so the database is asked."""
+    """Count each model's rows in the jobs that are kept. Workers have no metrics, so the database is asked."""
     counts = Counter[str]()
     for request in map(json.loads, service.jobs.succeeded(KINDS)):
         counts[request["model"]] += request["plan"]["rows"]
@@ -96,7 +96,7 @@ def rows_predicted(service: Service) -> Counter[str]:
 
 
 def _batches(model: Loaded, rows: StoredRows, options: PredictOptions) -> Iterator[tuple[int, Table]]:
-    """Each with its first row. An answer can be many times the size of its rows, so a part may make several."""
+    """Yield tables, each with its first row. An answer can be far larger than its rows, so a part may make several."""
     step, done = max(_NUMBERS_AT_ONCE // numbers_a_row(model.state, options.explain), 1), 0
     for part in rows.stored_parts():
         loaded = replace(part, notices=()).load(_needed(model, rows, options))
@@ -110,16 +110,16 @@ def _listed(given: Any) -> Any:
 
 
 def _needed(model: Loaded, rows: StoredRows, options: PredictOptions) -> list[str] | None:
-    """The columns to read, or None for all."""
+    """List the columns to read, or return None for all."""
     header: Table = rows.header()
     if model.state.scorer is None or not header.named:
         return None
-    places = {*model.state.scorer.design.schema.positions(header), header.find(options.id_column or "id")}
-    return [name for place, name in enumerate(header.names) if place in places] or None
+    indices = {*model.state.scorer.design.schema.positions(header), header.find(options.id_column or "id")}
+    return [name for index, name in enumerate(header.names) if index in indices] or None
 
 
 def _defined(values: Any) -> Any:
-    """In an answer, what is not finite stands for null."""
+    """Replace what is not finite with NaN, since in an answer it stands for null."""
     is_floats = isinstance(values, np.ndarray) and values.dtype.kind == "f"
     return np.where(np.isfinite(values), values, np.nan) if is_floats else values
 

@@ -59,12 +59,12 @@ class StoredRows:
         return self.memory_bytes <= self.budget
 
     def header(self) -> Table:
-        """A table with the columns' names, and no rows."""
+        """Return a table with the columns' names, and no rows."""
         names = self.layout.names
-        return Table(names, 0, lambda place: column_of(names[place], []), named=self.layout.named)
+        return Table(names, 0, lambda index: column_of(names[index], []), named=self.layout.named)
 
     def first(self, row_count: int) -> "StoredRows":
-        """As it was when it had this many rows."""
+        """Return the data set as it was when it had this many rows."""
         count = bisect(list(accumulate(segment.row_count for segment in self.segments)), row_count)
         return replace(self, segments=self.segments[:count])
 
@@ -89,7 +89,7 @@ class StoredRows:
         return StoredPart(self.layout, self.segments, self.description.notices).load().table(as_matrix=False)
 
     def read_with(self, options: Mapping[str, Any]) -> "StoredRows":
-        """Of the options for reading a file, those still apply that say how text spells numbers and dates."""
+        """Apply a request's read options. Only those still apply that say how text spells numbers and dates."""
         for name, value in options.items():
             if name not in _NOTATION and value != self.description.options.get(name):
                 raise conflict(f"{name} applies when a file is uploaded, and this data set has been read already")
@@ -169,13 +169,13 @@ def delete(service: Service, dataset: str) -> None:
 
 
 def discard(service: Service, abandoned: str | None = None) -> None:
-    """Remove what can be removed now. The upkeep takes the rest."""
+    """Remove what can be removed now. The cleanup takes the rest."""
     with suppress(StoreError):
         remove_leftovers(service, abandoned)
 
 
 def remove_leftovers(service: Service, abandoned: str | None = None) -> None:
-    """The files of deleted data sets, and of uploads that did not become one. Registered files are not among them."""
+    """Remove the files of deleted data sets, and of uploads that did not become one. Registered files stay."""
     for folder in service.datasets.condemned(abandoned):
         was_here = storage_of(service.settings).remove(folder)
         service.datasets.forget(folder, was_here)

@@ -53,7 +53,7 @@ def _checked(job: str) -> str:
 
 
 def body_of(service: Service, claim: Claim, folder: Path) -> bytes | Path:
-    """A large one goes to a file in `folder`, which the caller removes."""
+    """Fetch a job's body. A large one goes to a file in `folder`, which the caller removes."""
 
     def fetch() -> bytes | Path:
         parts = (service.jobs.bodies.read(claim.id, part) for part in range(claim.body_parts))
@@ -72,7 +72,7 @@ def body_of(service: Service, claim: Claim, folder: Path) -> bytes | Path:
 
 
 def with_retries(service: Service, step: Callable[[], T]) -> T:
-    """A job tries a step again while the database fails, rather than lose its work. A caller is told at once."""
+    """Run a step. A job tries it again while the database fails, and a caller is told at once."""
     deadline = time.monotonic() + OUTAGE_SECONDS
     while True:
         try:
@@ -84,6 +84,6 @@ def with_retries(service: Service, step: Callable[[], T]) -> T:
 
 
 def finish_job(service: Service, connection: sa.Connection, location: str, result: dict[str, Any]) -> None:
-    """In the transaction that stores what the operation made. So either both happen or neither does."""
+    """End this work's job, if it is one, in the transaction that stores what it made: both happen or neither."""
     if service.job is not None and not end_job(connection, service.job, Ending(201, orjson.dumps(result), location)):
         raise ConflictError("job_finished", "the job has been cancelled, or is another worker's now")

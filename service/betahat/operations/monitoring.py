@@ -54,7 +54,7 @@ def has_outcomes(service: Service, model: Loaded) -> bool:
 def recalibrated_on_outcomes(
     service: Service, model: Loaded, data: Data, options: RecalibrateOptions
 ) -> tuple[ModelState, Data]:
-    """The new model, and the records that it was given."""
+    """Recalibrate a model on its recorded outcomes. Return it, and the records that it was given."""
     from betahat_models.fitting.recalibration import recalibrate_on_outcomes
 
     if not data.is_empty:
@@ -106,7 +106,7 @@ class Gauges:
         self._kept: dict[Owner, _Kept] = {}
 
     def read(self) -> list[Reading]:
-        """While the database is down, or another caller is bringing them up to date, these are the last readings."""
+        """Return the readings: the last ones, while the database is down or another caller is updating them."""
         if self._working.acquire(blocking=False):
             try:
                 with suppress(BetahatError):

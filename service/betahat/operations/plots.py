@@ -42,7 +42,7 @@ def listing(service: Service, reference: str) -> dict[str, Any]:
 
 
 def draw(service: Service, reference: str, plot: str, given: Mapping[str, Any]) -> bytes:
-    """`given` are the options of that plot."""
+    """Draw a plot as SVG. `given` are the options of that plot."""
     from betahat.plots.catalogue import plot_named
 
     return plot_named(plot).draw(_subject(service, service.model(reference)), given)

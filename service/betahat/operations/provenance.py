@@ -58,14 +58,14 @@ def _data_hash(data: Data, sent: Sent, lists: dict[str, Any]) -> str:
 
 
 def _writable(value: Any) -> Any:
-    """A query can spell a whole number that is too long for an answer."""
+    """Make an option fit for JSON. A query can spell a whole number that is too long for an answer."""
     if isinstance(value, list | tuple):
         return [_writable(item) for item in value]
     return float(max(-1e300, min(value, 1e300))) if isinstance(value, int) and abs(value) >= 2**63 else value
 
 
 def _file_hash(file: Source) -> str | None:
-    """None for a JSON object, in which options and spacing stand among the data."""
+    """Hash the file, or return None for a JSON object, in which options and spacing stand among the data."""
     with file.open("rb") if isinstance(file, Path) else io.BytesIO(file) as stream:
         if stream.read(4096).removeprefix(b"\xef\xbb\xbf").lstrip()[:1] in (b"{", b""):
             return None
@@ -95,7 +95,7 @@ def _columns(table: Table) -> Iterator[tuple[str, Any]]:
 
 
 def _canonical(cells: Any) -> bytes:
-    """Numbers as doubles, so that it makes no difference how they were written, or which reader took them."""
+    """Encode cells for hashing. Numbers become doubles, however they were written and whichever reader took them."""
     cells = cells if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiu" else np.array(cells, dtype=object)
     if cells.dtype.kind != "O" or set(map(type, cells.flat)) <= {int, float, type(None)}:
         numbers = cells.astype("<f8")

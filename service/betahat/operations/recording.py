@@ -38,7 +38,10 @@ def predict_and_record(
     retry_key: str | None,
     scored: answers.Scored | None = None,
 ) -> dict[str, Any]:
-    """A call that asked for recording fails if that does. One that did not is still answered, with a warning."""
+    """Predict, and record the predictions.
+
+    A call that asked for recording fails if that does. One that did not is still answered, with a warning.
+    """
     if not service.may_wait:
         raise NotLoadedError
     scored = scored or answers.score(model.state, table, outputs, missing=options.missing, unseen=options.unseen)
@@ -102,7 +105,10 @@ def _write_predictions(
 
 
 def add_outcomes(service: Service, reference: str | None, data: Data, options: OutcomeOptions) -> dict[str, Any]:
-    """Only `name:3` keeps to one version, since an alias may have moved since the predictions were made."""
+    """Store outcomes beside their predictions.
+
+    Only `name:3` keeps to one version, since an alias may have moved since the predictions were made.
+    """
     model, store = service.model(reference), OutcomeStore(service.database)
     name, pinned = model.version.model, parse_reference(reference).version
     arrivals = read_arrivals(data.loaded().table, data.y, options, model.state.outcome.name)
@@ -155,7 +161,7 @@ def add_outcomes(service: Service, reference: str | None, data: Data, options: O
 
 
 def _outcome_values(service: Service, name: str, number: int, arrivals: Arrivals, rows: Integers) -> Floats | None:
-    """None if the version has just been deleted."""
+    """Read the outcomes as this version codes them, or return None if it has just been deleted."""
     try:
         return arrivals.values(service.model(f"{name}:{number}").state, rows)
     except NotFoundError:

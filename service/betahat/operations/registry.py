@@ -64,7 +64,10 @@ class _Resolved:
 
 
 class Registry:
-    """A change made on this machine is seen by the next request. Those made elsewhere are left to `follow`."""
+    """The cache of loaded models, by reference.
+
+    A change made on this machine is seen by the next request. Those made elsewhere are left to `follow`.
+    """
 
     def __init__(self, store: VersionStore, cache_bytes: int) -> None:
         self._store, self._capacity, self._epoch = store, cache_bytes, store.database.epoch
@@ -85,7 +88,7 @@ class Registry:
         return held.loaded
 
     def lend(self, reference: Reference, wait: bool = True) -> tuple[Version, bytes]:
-        """What a child process needs to load the model for itself."""
+        """Return what a child process needs to load the model for itself."""
         if (held := self._current(reference)) is None and not wait:
             raise NotLoadedError
         held = held or self._resolve_or_recall(reference)
@@ -176,7 +179,7 @@ class Registry:
                 held.loaded = Loaded.of(held.version, held.content)
 
     def _evict(self) -> None:
-        """Those used longest ago go first. The last stays, whatever its size."""
+        """Drop models until the cache fits. Those used longest ago go first. The last stays, whatever its size."""
         kept = {resolved.held for resolved in self._resolved.values()}
         excess = _MEMORY_A_BYTE * sum(len(held.content) for held in kept) - self._capacity
         if excess > 0:

@@ -13,7 +13,10 @@ _log = logging.getLogger("uvicorn.error")
 
 
 class ReplicaSync:
-    """Keys and models each have a thread, so that a revoked key never waits for a large model to load."""
+    """Polls the database for changes.
+
+    Keys and models each have a thread, so that a revoked key never waits for a large model to load.
+    """
 
     def __init__(self, service: Service, access: Access) -> None:
         self._database, self._access = service.database, access

@@ -36,7 +36,7 @@ def predict(
     probabilities: bool,
     retry_key: str | None = None,
 ) -> tuple[dict[str, Any], list[Any]]:
-    """The answer, and the classes to which its columns belong."""
+    """Predict, and return the answer with the classes to which its columns belong."""
     model = service.model(reference)
     return predict_with(service, model, data, options, probabilities, retry_key), list(model.state.outcome.classes)
 
@@ -50,7 +50,10 @@ def predict_with(
     retry_key: str | None = None,
     scored: answers.Scored | None = None,
 ) -> dict[str, Any]:
-    """`scored` is for a caller who has scored the rows, and its notices then become all those of the answer."""
+    """Predict with a loaded model, and record that if it is wanted.
+
+    `scored` is for a caller who has scored the rows, and its notices then become all those of the answer.
+    """
     table, outputs = data.inputs()
     _check_size(service, model.state, table, options.explain)
     if service.settings.record if options.record is None else options.record:
@@ -96,7 +99,10 @@ def calibration(service: Service, reference: str | None, data: Data, options: Ca
 
 
 def _are_outputs(service: Service, data: Data) -> bool:
-    """With no model named, a table is for the default one, unless it has columns of probabilities instead."""
+    """Tell whether the data is another model's outputs.
+
+    With no model named, a table is for the default one, unless it has columns of probabilities instead.
+    """
     if data.has_outputs or data.table is None or not has_output_columns(data.table):
         return data.has_outputs
     try:
@@ -107,13 +113,13 @@ def _are_outputs(service: Service, data: Data) -> bool:
 
 
 def numbers_a_row(state: ModelState, explained: bool) -> int:
-    """About how many an answer takes while it is worked out."""
+    """Estimate how many numbers a row's answer takes while it is worked out."""
     features = len(state.report["features"])
     return 10 * (len(state.outcome.classes) or 1) * (1 + explained * features) + features
 
 
 def _check_size(service: Service, state: ModelState, table: Table, explained: bool = False) -> None:
-    """A few bytes of request can ask for a very large answer."""
+    """Refuse an answer that is too large for this process. A few bytes of request can ask for a very large answer."""
     numbers = numbers_a_row(state, explained)
     service.limits.check_memory(table.row_count * numbers)
     if table.row_count * numbers > _LIGHT_NUMBERS and not service.allow_heavy_work:

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 def is_streamed(service: Service, data: Data, options: Options) -> bool:
-    """What cannot stream is done in memory if it fits there, and is otherwise refused."""
+    """Tell whether to read a data set in parts.
+
+    What cannot stream is done in memory if it fits there, and is otherwise refused.
+    """
     if data.dataset is None:
         return False
     lists = {"y": data.y, "probabilities": data.probabilities, "logits": data.logits}

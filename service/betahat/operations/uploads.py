@@ -70,7 +70,10 @@ def register(service: Service, path: str, name: str | None, options: Mapping[str
 
 
 def append(service: Service, dataset: str, upload: Upload, expected_row_count: int | None) -> dict[str, Any]:
-    """The rows are read against the data set as it is now, and checked again against what it is when they join it."""
+    """Add a part to a data set.
+
+    The rows are read against the data set as it is now, and checked again against what it is when they join it.
+    """
     record, parts = service.datasets.with_parts(checked_id(dataset))
     summary, earlier = _opened(record, expected_row_count)
     if summary["source"] != "upload":

@@ -34,7 +34,7 @@ class AliasStore:
             ]
 
     def history(self, name: str, alias: str, limit: int, offset: int) -> tuple[Move, list[Move], int]:
-        """The last move, a page of them all from the newest, and how many there are."""
+        """Return the last move, a page of them all from the newest, and how many there are."""
         with self.database.reading() as connection:
             if (last := _last(connection, name, alias)) is None:
                 raise no_alias(connection, name, alias)
@@ -42,7 +42,7 @@ class AliasStore:
             return _as_move(last), [_as_move(row) for row in page], last.step
 
     def set(self, name: str, alias: str, version: int, expected: int | None) -> Move:
-        """Setting it to where it points is no move, so the call can be repeated."""
+        """Point an alias at a version. Where it points there already that is no move, so the call can be repeated."""
         with self.database.publishing(urgent=True) as connection:
             find_version(connection, name, version)
             last = _last(connection, name, alias)
@@ -59,7 +59,7 @@ class AliasStore:
             _move(connection, name, alias, last, "delete", None, last.step)
 
     def roll_back(self, name: str, alias: str, expected: int | None) -> Move:
-        """Undoes the last move that is not yet undone, so a second rollback goes further back."""
+        """Undo the last move that is not yet undone, so a second rollback goes further back."""
         with self.database.publishing(urgent=True) as connection:
             if (last := _last(connection, name, alias)) is None:
                 raise no_alias(connection, name, alias)
@@ -90,7 +90,7 @@ def _as_move(row: Any) -> Move:
 
 
 def _standing(last: Any) -> int | None:
-    """The last step at which the alias pointed somewhere."""
+    """Return the last step at which the alias pointed somewhere."""
     return None if last is None else last.back_step if last.version is None else last.step
 
 

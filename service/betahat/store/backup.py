@@ -223,7 +223,7 @@ def _batches(connection: sa.Connection, table: sa.Table) -> Iterator[list[dict[s
 
 
 def _copy_file(source: Path, target: Path) -> None:
-    """By SQLite's own backup, which is safe while others use the file."""
+    """Copy a database with SQLite's own backup, which is safe while others use the file, and check the copy."""
     if not source.is_file():
         raise StoreError("store_unavailable", f"there is no backup or store at {source}")
     try:

@@ -63,7 +63,7 @@ class Database:
             self._mapped.close()
 
     def epoch(self) -> bytes:
-        """Changes whenever a process on this directory publishes. A query would cost hundreds of times more."""
+        """Return a stamp that changes whenever a process on this directory publishes, at far less cost than a query."""
         if self._mapped is not None:
             return self._mapped[:]
         stamp = os.pread(self._stamp.fileno(), _STAMP_BYTES, 0)
@@ -73,7 +73,7 @@ class Database:
         return stamp
 
     def last_change(self, connection: sa.Connection) -> int:
-        """Grows whenever any process publishes, on any machine."""
+        """Return a count that grows whenever any process publishes, on any machine."""
         last: int = connection.execute(_LAST_CHANGE).scalar_one()
         return last
 
@@ -106,7 +106,7 @@ class Database:
 
     @contextmanager
     def alone(self, name: str) -> Iterator[None]:
-        """Keeps other replicas out of a short run of transactions. On SQLite, with its one machine, it does nothing."""
+        """Keep other replicas out of a short run of transactions. On SQLite, with its one machine, do nothing."""
         with self.reading() as connection:
             self.lock(connection, name)
             yield
@@ -183,7 +183,7 @@ def _check_not_on_postgresql(directory: Path) -> None:
 
 
 def _engine(directory: Path, url: str | None) -> Engine:
-    """Only the driver in use is imported."""
+    """Make the engine for a URL. Only the driver in use is imported."""
     if url is None:
         from betahat.store.sqlite import SQLite
 

@@ -31,7 +31,7 @@ class DatasetStore:
     database: Database
 
     def lease(self, folder: str, seconds: float) -> None:
-        """It changes nothing if the folder is known already."""
+        """Lease a folder for an upload. It changes nothing if the folder is known already."""
         insert = self.database.insert(parts).values(folder=folder, lease_until=self.database.engine.clock + seconds)
         with self.database.writing() as connection:
             connection.execute(insert.on_conflict_do_nothing())
@@ -41,14 +41,14 @@ class DatasetStore:
             _update_leased(connection, folder, lease_until=self.database.engine.clock + seconds)
 
     def locked(self, connection: sa.Connection, dataset: str) -> Record:
-        """Nobody else changes it until the transaction ends."""
+        """Lock a data set until the transaction ends, and return it."""
         self.database.lock(connection, f"data set {dataset}")
         return _record(connection, dataset)
 
     def add_part(
         self, connection: sa.Connection, dataset: str, record: Record, number: int, folder: str, segments: bytes
     ) -> None:
-        """The part numbered 0 makes the data set. For any other, it must be locked."""
+        """Make a leased folder a part. The part numbered 0 makes the data set. For any other, it must be locked."""
         if number:
             connection.execute(datasets.update().where(datasets.c.id == dataset).values(record._asdict()))
         else:
@@ -61,13 +61,13 @@ class DatasetStore:
             return _record(connection, dataset)
 
     def with_parts(self, dataset: str) -> tuple[Record, list[tuple[str, bytes]]]:
-        """As they were at one moment: each part's folder and segments, in order."""
+        """Return a data set and each part's folder and segments, in order, as they were at one moment."""
         query = sa.select(parts.c.folder, parts.c.segments).where(parts.c.dataset == dataset).order_by(parts.c.number)
         with self.database.reading() as connection:
             return _record(connection, dataset), [(row[0], bytes(row[1])) for row in connection.execute(query)]
 
     def page(self, limit: int, offset: int) -> tuple[list[bytes], int]:
-        """Summaries, the newest first, and how many there are."""
+        """Return a page of summaries, the newest first, and how many there are."""
         query = sa.select(datasets.c.summary).order_by(datasets.c.accepted.desc(), datasets.c.id)
         with self.database.reading() as connection:
             total = connection.execute(sa.select(sa.func.count()).select_from(datasets)).scalar_one()

@@ -50,7 +50,7 @@ class JobBodies:
         return bytes(content)
 
     def remove(self, job: str) -> None:
-        """Unless the job still needs it."""
+        """Delete a job's body, unless the job still needs it."""
         needed = sa.exists().where((jobs.c.id == job) & jobs.c.finished_at.is_(None))
         with self.database.reading() as connection:
             parts = connection.scalars(sa.select(job_bodies.c.part).where((job_bodies.c.job == job) & ~needed)).all()
@@ -59,7 +59,7 @@ class JobBodies:
                 connection.execute(job_bodies.delete().where(_is(job, part) & ~needed))
 
     def remove_leftovers(self) -> None:
-        """Those whose process was killed: after their job had ended, or before it was accepted."""
+        """Delete the bodies whose process was killed: after their job had ended, or before it was accepted."""
         stale = sa.func.max(job_bodies.c.written) < self.database.engine.clock - _ABANDONED_SECONDS
         query = (
             sa.select(job_bodies.c.job)
@@ -130,7 +130,7 @@ class JobStore:
         return JobBodies(self.database)
 
     def accept(self, submission: Submission, most_waiting: int) -> Job:
-        """The new job, or the one that this key has already made. It is durable when this returns."""
+        """Store a new job durably and return it, or return the one that this key has already made."""
         job, parts = secrets.token_hex(12), max(1, math.ceil(submission.size / PART_BYTES))
         if parts == 1:
             return self._insert(job, submission, parts, most_waiting)
@@ -170,7 +170,7 @@ class JobStore:
             return _get(connection, job)
 
     def page(self, state: str | None, limit: int, offset: int, request_start: str = "") -> tuple[list[Job], int]:
-        """Newest first, and how many there are. Results can be large, so only errors come with them."""
+        """Return a page of jobs, newest first, and how many there are. Results can be large, so they are left out."""
         chosen = sa.true() if state is None else jobs.c.state == state
         if request_start:
             chosen &= sa.func.substr(jobs.c.request, 1, len(request_start)) == request_start
@@ -186,13 +186,13 @@ class JobStore:
         return {state.value: 0 for state in State} | {row[0]: row[1] for row in found}
 
     def succeeded(self, kinds: Collection[str]) -> Sequence[str]:
-        """The requests of those that are kept."""
+        """List the requests of the jobs of these kinds that have succeeded and are still kept."""
         query = sa.select(jobs.c.request).where(jobs.c.state == State.SUCCEEDED.value, jobs.c.kind.in_(kinds))
         with self.database.reading(brief=True) as connection:
             return connection.scalars(query).all()
 
     def cancel(self, job: str) -> Job:
-        """From here on its worker can store nothing, and stops when it next renews its lease."""
+        """Cancel a job. From here on its worker can store nothing, and stops when it next renews its lease."""
         ended: dict[str, Any] = {"state": State.CANCELLED.value, "finished_at": now(), "stage": None}
         with self.database.writing(urgent=True) as connection:
             connection.execute(jobs.update().where((jobs.c.id == job) & UNFINISHED).values(ended))
@@ -229,7 +229,7 @@ def _get(connection: sa.Connection, job: str) -> Job:
 
 
 def _admit(connection: sa.Connection, submission: Submission, most_waiting: int) -> Job | None:
-    """The job that has this key, if any. Otherwise there must be room for another."""
+    """Return the job that has this key, if any. Otherwise check that there is room for another."""
     keyed = sa.select(jobs.c.id, jobs.c.fingerprint).where(jobs.c.idempotency_key == submission.key)
     if submission.key is not None and (earlier := connection.execute(keyed).first()) is not None:
         if earlier.fingerprint != submission.fingerprint:

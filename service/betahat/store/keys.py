@@ -51,7 +51,7 @@ class KeyStore:
             return add_key(connection, name, scopes)
 
     def by_fingerprint(self) -> dict[str, Key]:
-        """Every key, revoked ones too."""
+        """Return every key by its hash, revoked ones too."""
         with self.database.reading(brief=True) as connection:
             rows = connection.execute(sa.select(keys).order_by(keys.c.created_at, keys.c.id)).all()
         return {
@@ -60,7 +60,7 @@ class KeyStore:
         }
 
     def revoke(self, id_or_name: str) -> int:
-        """How many keys in force had that id or name."""
+        """Revoke the keys in force that have this id or name, and return how many."""
         chosen = ((keys.c.id == id_or_name) | (keys.c.name == id_or_name)) & keys.c.revoked_at.is_(None)
         with self.database.publishing(urgent=True) as connection:
             count = connection.execute(keys.update().where(chosen).values(revoked_at=now())).rowcount

@@ -44,7 +44,7 @@ class Leases:
             return connection.execute(self._any_due, {"kinds": list(kinds)}).first() is not None
 
     def claim(self, kinds: Collection[str]) -> Claim | None:
-        """The oldest job that waits, or whose worker has let its lease run out."""
+        """Claim the oldest job that waits, or whose worker has let its lease run out."""
         with self.database.writing() as connection:
             row = connection.execute(self._due.with_for_update(skip_locked=True), {"kinds": list(kinds)}).first()
             if row is None:
@@ -56,7 +56,7 @@ class Leases:
         return claim
 
     def renew(self, claim: Claim, progress: float, stage: str) -> bool:
-        """Whether the work is to go on. It is, for the moment that it takes to return after it has succeeded."""
+        """Renew the lease, and tell whether to go on. Work that has just succeeded does, so that it can return."""
         succeeded = (
             (jobs.c.id == claim.id) & (jobs.c.attempts == claim.attempt) & (jobs.c.state == State.SUCCEEDED.value)
         )
@@ -83,12 +83,12 @@ class Leases:
 
     @cached_property
     def _any_due(self) -> Any:
-        """Built once, since every process asks it twice a second."""
+        """The query for any due job. It is built once, since every process asks it twice a second."""
         return self._due.with_only_columns(jobs.c.id)
 
     @cached_property
     def _due(self) -> Any:
-        """A worker leaves alone the kinds that only a later release knows."""
+        """The query for the oldest due job. A worker leaves alone the kinds that only a later release knows."""
         known = jobs.c.kind.in_(sa.bindparam("kinds", expanding=True))
         due = UNFINISHED & (jobs.c.lease_until <= self.database.engine.clock) & known
         columns = (jobs.c[name] for name in ("id", "kind", "request", "body_parts", "attempts", "losses", "state"))
@@ -99,7 +99,7 @@ class Leases:
 
 
 def end_job(connection: sa.Connection, claim: Claim, ending: Ending) -> bool:
-    """False if the job is no longer this claim's, and then the caller must not commit what the job made."""
+    """End a job. Return False if it is no longer this claim's: the caller must then not commit what the job made."""
     ended: dict[str, Any] = {"state": State.FAILED.value, "finished_at": now(), "stage": None, **vars(ending)}
     if ending.status < 400:
         ended |= {"state": State.SUCCEEDED.value, "progress": 1}

@@ -40,7 +40,7 @@ class OutcomeStore:
     database: Database
 
     def find(self, model: str, keys: list[bytes]) -> dict[int, Integers]:
-        """For each version that recorded any of these ids, (m, 3): the row among them, its page and its place."""
+        """Find ids. For each version that recorded any, return (m, 3): the row among them, its page and its place."""
         found: dict[int, list[Integers]] = defaultdict(list)
         for start in range(0, len(keys), AT_ONCE):
             rows: dict[bytes, list[int]] = defaultdict(list)
@@ -60,7 +60,7 @@ class OutcomeStore:
 
 
 def _put(connection: sa.Connection, owner: Owner, sent: VersionOutcomes, overwrite: bool) -> Integers:
-    """Of several outcomes for one prediction, the first counts."""
+    """Store one version's outcomes. Of several outcomes for one prediction, the first counts."""
     fates, order = np.full(len(sent.values), OutcomeStatus.UNKNOWN), np.lexsort((sent.places[:, 0], sent.places[:, 1]))
     numbers, starts = np.unique(sent.places[order, 1], return_index=True)
     by_page = dict(zip(numbers.tolist(), np.split(order, starts[1:]), strict=False))

@@ -45,7 +45,7 @@ class _SilenceError(psycopg.OperationalError):
 
 
 class _Connection(psycopg.Connection[Any]):
-    """The driver waits for ever on a server that is frozen, since its kernel keeps the connection alive."""
+    """A connection that gives up on a frozen server. The driver would wait for ever, since the socket stays alive."""
 
     server_answers: Callable[[], bool]
 
@@ -53,7 +53,7 @@ class _Connection(psycopg.Connection[Any]):
         return super().wait(self._watched(gen), *arguments, **options)
 
     def _watched(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        """Passes on the driver's waits for its socket. It is sent a false value where one ends with no news."""
+        """Pass on the driver's waits for its socket. It is sent a false value where one ends with no news."""
         heard = checked = time.monotonic()
         try:
             wanted = next(steps)
@@ -104,7 +104,10 @@ class PostgreSQL:
                 raise
 
     def _begin(self, stack: ExitStack, isolation: str) -> sa.Connection:
-        """While the server is silent one thread at a time tries it, and the others are spared the wait."""
+        """Begin a transaction.
+
+        While the server is silent one thread at a time tries it, and the others are spared the wait.
+        """
         if (trying := self._is_silent) and not self._trying.acquire(blocking=False):
             raise StoreError("store_unavailable", "the database failed: the server does not answer")
         try:
@@ -171,7 +174,7 @@ class PostgreSQL:
         return connection
 
     def _server_answers(self) -> bool:
-        """This tells a slow query from a frozen server. A refusal is an answer too."""
+        """Try a new connection, to tell a slow query from a frozen server. A refusal is an answer too."""
         try:
             psycopg.connect(**self._parameters).close()
         except psycopg.OperationalError as error:
@@ -180,7 +183,10 @@ class PostgreSQL:
 
 
 def _parameters(url: str) -> dict[str, Any]:
-    """No error repeats any of the URL. With a stray @ or /, part of a password would pass for a host's name."""
+    """Parse the URL into libpq's parameters.
+
+    No error repeats any of the URL. With a stray @ or /, part of a password would pass for a host's name.
+    """
     match = re.fullmatch(r"postgres(?:ql)?(?:\+psycopg2?)?://((?:[^@/]*@)?[^@]*)", url.strip())
     try:
         parameters = None if match is None else conninfo_to_dict(f"postgresql://{match[1]}")
@@ -197,7 +203,10 @@ def _parameters(url: str) -> dict[str, Any]:
 def _fetch_bytes_as_they_are(
     _connection: object, cursor: Any, _statement: str, _parameters: object, context: Any, _many: bool
 ) -> None:
-    """As text they would take twice the room, and a large artifact would pass the limit on a value's size."""
+    """Fetch binary columns in binary.
+
+    As text they would take twice the room, and a large artifact would pass the limit on a value's size.
+    """
     columns = getattr(getattr(context.compiled, "statement", None), "selected_columns", ())
     if any(isinstance(column.type, sa.LargeBinary) for column in columns):
         cursor.format = psycopg.pq.Format.BINARY

@@ -56,7 +56,10 @@ class PredictionStore:
     database: Database
 
     def add(self, batches: Sequence[Batch]) -> list[list[int]]:
-        """One version's batches, in one commit. For each, the rows whose id already has a different prediction."""
+        """Store one version's batches in one commit.
+
+        Return, for each, the rows whose id already has a different prediction.
+        """
         owner = batches[0].owner
         with self.database.writing() as connection:
             if not owner.hold(connection):  # It is as if they had been recorded, and then deleted with the version.
@@ -113,7 +116,10 @@ class _Writer:
             page["last_at"] = max(page["last_at"], batch.at)
 
     def _has_room(self, at: int, most: int) -> bool:
-        """A page lies within one hour, and within a hundredth of the retention, since it expires as a whole."""
+        """Tell whether the last page can take more.
+
+        A page lies within one hour, and within a hundredth of the retention, since it expires as a whole.
+        """
         if not self._pages:
             return False
         page = self._pages[-1]
@@ -159,7 +165,7 @@ class Recorder:
         self._has_thread = False
 
     def add(self, batch: Batch, patience: float) -> list[int]:
-        """As `PredictionStore.add`, once committed. It waits `patience` seconds, or none if the writer is stuck."""
+        """Store a batch as `PredictionStore.add` does. Wait `patience` seconds, or none if the writer is stuck."""
         entry: _Waiting = batch, Future()
         with self._arrived:
             if self._writing_since is not None and time.monotonic() - self._writing_since > patience:
@@ -186,7 +192,7 @@ class Recorder:
                     future.set_exception(error)
 
     def _next_group(self) -> list[_Waiting]:
-        """All that waits for the version that has waited longest. With nothing to do for a while, the thread ends."""
+        """Take all that waits for the version that has waited longest, or nothing after an idle while."""
         with self._arrived:
             self._writing_since = None
             self._has_thread = self._arrived.wait_for(lambda: bool(self._waiting), 10)

@@ -52,18 +52,18 @@ class Owner:
         return {"model": self.model, "number": self.number}
 
     def hold(self, connection: sa.Connection) -> bool:
-        """Keeps the version's other writers out until the transaction ends. False if it has been deleted."""
+        """Keep the version's other writers out until the transaction ends. Return False if it has been deleted."""
         return connection.execute(_HOLD, self.bound).first() is not None
 
     def read(self, connection: sa.Connection, numbers: Sequence[int], column: str) -> dict[int, Floats]:
-        """The scores or the outcomes of some pages, as (rows, width)."""
+        """Read the scores or the outcomes of some pages, as (rows, width)."""
         query = sa.select(pages.c.page, pages.c.prediction_count, pages.c[column]).where(OF_VERSION)
         rows = connection.execute(query.where(pages.c.page.in_(numbers)), self.bound)
         return {page: np.frombuffer(content, NUMBERS).reshape(count, -1) for page, count, content in rows}
 
 
 def unpacked_weights(content: bytes | None, count: int) -> Floats:
-    """A page's weights, with NaN for the rows that have none."""
+    """Return a page's weights, with NaN for the rows that have none."""
     weights, stored = np.full(count, np.nan), np.frombuffer(content or b"", NUMBERS)
     weights[: len(stored)] = stored
     return weights
@@ -74,7 +74,7 @@ def packed(values: Floats | Integers, kind: np.dtype[Any] = NUMBERS) -> bytes:
 
 
 def places_of(connection: sa.Connection, model: str, keys: Sequence[bytes]) -> Iterator[Any]:
-    """The id, version, page and place of every record of a model that has one of these ids."""
+    """Yield the id, version, page and place of every record of a model that has one of these ids."""
     query = _FIND_IN_ARRAY if _takes_arrays(connection) else _FIND_IN_LIST
     for start in range(0, len(keys), AT_ONCE):
         yield from connection.execute(query, {"model": model, "keys": keys[start : start + AT_ONCE]}).all()

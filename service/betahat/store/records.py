@@ -52,7 +52,7 @@ class RecordReader:
             whole = connection.execute(runs, bound).all()
             history = _history(connection, bound, score_width, default)
         ordered = sorted([*whole, *parts], key=lambda run: run[0])
-        times, sizes, labels = (np.array([run[place] for run in ordered], dtype=np.int64) for place in range(3))
+        times, sizes, labels = (np.array([run[index] for run in ordered], dtype=np.int64) for index in range(3))
         if default is not None:  # All but the newest have an outcome.
             labels = (np.cumsum(sizes[::-1])[::-1] - (predictions - outcomes)).clip(0, sizes)
         cells = np.frombuffer(b"".join(run[3] for run in ordered), np.uint8).reshape(len(ordered), cell_count)
@@ -68,7 +68,7 @@ class RecordReader:
             return connection.execute(query, owner.bound).first() is not None
 
     def marks(self, most: int) -> dict[Owner, tuple[int, ...]]:
-        """The versions that predicted last, each with numbers that change whenever its records do."""
+        """Return the versions that predicted last, each with numbers that change whenever its records do."""
         newest = sa.func.max(pages.c.last_at)
         sums = (sa.func.sum(pages.c.prediction_count), sa.func.sum(pages.c.changes))
         query = sa.select(pages.c.name, pages.c.version, newest, *sums).group_by(pages.c.name, pages.c.version)
@@ -78,7 +78,7 @@ class RecordReader:
 
 
 def _part_of(page: Any, span: tuple[int, int]) -> tuple[int, int, int, bytes]:
-    """A page that the span cuts. Its cells are only known as totals, so they count if most of its rows do."""
+    """Tally a page that the span cuts. Its cells are only known as totals, so they count if most of its rows do."""
     times = page.first_at + np.frombuffer(page.times, TIMES).astype(np.int64)
     inside = (times >= span[0]) & (times < span[1])
     outcomes = np.count_nonzero(~np.isnan(np.frombuffer(page.outcomes, NUMBERS)[inside]))
@@ -91,7 +91,7 @@ def _part_of(page: Any, span: tuple[int, int]) -> tuple[int, int, int, bytes]:
 
 
 def _counts(connection: sa.Connection, bound: dict[str, Any]) -> tuple[int, int, list[tuple[int, int, int, bytes]]]:
-    """The predictions and the outcomes of a span, and the parts of the pages that it cuts."""
+    """Count the predictions and the outcomes of a span, and return the parts of the pages that it cuts."""
     totals = sa.select(*(sa.func.coalesce(sa.func.sum(count), 0) for count in _COUNTS)).where(OF_VERSION, _INSIDE)
     ends = sa.select(pages.c.first_at, pages.c.times, pages.c.outcomes, pages.c.cells).where(_TOUCHED, ~_INSIDE)
     predictions, outcomes = connection.execute(totals, bound).one()

@@ -46,17 +46,17 @@ class VersionStore:
     database: Database
 
     def find(self, name: str, version: int | None, alias: str | None = LATEST) -> Version:
-        """That version, or else the alias's. With no alias, it is `production` where that is set, or the newest."""
+        """Find that version, or else the alias's. With no alias, it is `production` where that is set, or the newest."""
         with self.database.reading() as connection:
             return find_version(connection, name, version, alias)
 
     def resolve(self, name: str, version: int | None, alias: str | None) -> tuple[Version, int]:
-        """As `find`, with the last change that the answer takes in. It does not wait long."""
+        """Find a version as `find` does, with the last change that the answer takes in. It does not wait long."""
         with self.database.reading(brief=True) as connection:
             return find_version(connection, name, version, alias), self.database.last_change(connection)
 
     def changed_since(self, change: int) -> tuple[dict[str, int], int]:
-        """The names whose versions or aliases have changed, each with its last change; and the last of all."""
+        """Return the names whose versions or aliases have changed, each with its last change, and the last of all."""
         query = sa.select(names.c.name, names.c.changed).where(names.c.changed > change)
         with self.database.reading(brief=True) as connection:
             return {row.name: row.changed for row in connection.execute(query)}, self.database.last_change(connection)
@@ -73,7 +73,7 @@ class VersionStore:
         return bytes(row[0])
 
     def of_name(self, name: str, limit: int, offset: int) -> tuple[list[Version], int]:
-        """A page of a model's versions, newest first, and how many there are."""
+        """Return a page of a model's versions, newest first, and how many there are."""
         with self.database.reading() as connection:
             total = connection.execute(sa.select(sa.func.count()).where(_is(name, None))).scalar_one()
             if not total:
@@ -82,7 +82,7 @@ class VersionStore:
             return [Version(*row) for row in rows], total
 
     def newest(self, limit: int, offset: int) -> tuple[list[Version], int]:
-        """A page of each model's newest version, by name, and how many models there are."""
+        """Return a page of each model's newest version, by name, and how many models there are."""
         last = (
             sa.select(versions.c.name, sa.func.max(versions.c.version).label("version"))
             .group_by(versions.c.name)
@@ -128,7 +128,7 @@ def _check_unused(connection: sa.Connection, name: str, version: int | None) -> 
 
 
 def add_version(connection: sa.Connection, name: str, artifact: bytes, family: str, row_count: int) -> Version:
-    """The connection must be publishing."""
+    """Number and store the next version of a name. The connection must be publishing."""
     number = 1 + (connection.scalar(_LAST_NUMBER, {"model": name}) or 0)
     connection.execute(_NEW_NAME if number == 1 else _CHANGED_NAME, {"model": name, "last_version": number})
     added = Version(name, number, now(), family, row_count, hashlib.sha256(artifact).hexdigest())
