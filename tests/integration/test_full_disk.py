@@ -60,6 +60,7 @@ def test_deleting_and_revoking_work_and_give_the_room_back(database, mounted, tm
             published(opened, "large", os.urandom(20 * MIB))  # More than is held in reserve.
 
         fill(disk)
+        refusal(client.delete("/models/absent"), 404, "model_not_found")  # It must not leave the reserve spent.
         assert "disk is full" in refusal(client.get("/readyz"), 503, "store_unavailable")
         assert answer(client.post("/predict", json={"model": "kept", "X": [[4]]}))["predictions"]
         betahat("keys", "revoke", "b", env=env, check=True)

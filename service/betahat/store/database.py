@@ -87,11 +87,15 @@ class Database:
 
         What deletes or revokes is `urgent`: it works on a full disk, and the room that it frees is given back.
         """
+        gives_back = urgent
         try:
             with self._transaction("urgent" if urgent else "write") as connection:
                 yield connection
+        except StoreError as error:
+            gives_back &= isinstance(error, DiskFullError)  # A database that is down would only be waited for again.
+            raise
         finally:
-            if urgent:
+            if gives_back:
                 with suppress(StoreError, sa.exc.DBAPIError):
                     self.engine.give_room_back()
 

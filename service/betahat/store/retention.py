@@ -10,7 +10,8 @@ import sqlalchemy as sa
 
 from betahat.errors import DiskFullError
 from betahat.store.database import Database
-from betahat.store.tables import pages, retention, versions
+from betahat.store.record_pages import OF_VERSION, Owner
+from betahat.store.tables import pages, retention
 
 Kind = Literal["records", "jobs"]
 
@@ -61,18 +62,16 @@ def delete_records(database: Database, chosen: sa.ColumnElement[bool]) -> Counte
         if first is None:
             return deleted
         try:
-            deleted[f"{first.name}:{first.version}"] += _delete_pages(database, first.name, first.version, chosen, most)
+            deleted[f"{first.name}:{first.version}"] += _delete_pages(database, Owner(*first), chosen, most)
         except DiskFullError:
             if not (most := most // 2):
                 raise
 
 
-def _delete_pages(database: Database, name: str, version: int, chosen: sa.ColumnElement[bool], most: int) -> int:
-    of_version = (pages.c.name == name) & (pages.c.version == version)
-    owner = sa.select(versions.c.version).where(versions.c.name == name, versions.c.version == version)
+def _delete_pages(database: Database, owner: Owner, chosen: sa.ColumnElement[bool], most: int) -> int:
+    query = sa.select(pages.c.page, pages.c.prediction_count).where(OF_VERSION, chosen).limit(most)
     with database.writing(urgent=True) as connection:
-        connection.execute(owner.with_for_update(key_share=True))  # As its recorders do, so that they take turns.
-        query = sa.select(pages.c.page, pages.c.prediction_count).where(of_version, chosen).limit(most)
-        found = connection.execute(query).all()
-        connection.execute(pages.delete().where(of_version, pages.c.page.in_([row.page for row in found])))
+        owner.hold(connection)
+        found = connection.execute(query, owner.bound).all()
+        connection.execute(pages.delete().where(OF_VERSION, pages.c.page.in_([row.page for row in found])), owner.bound)
     return sum(row.prediction_count for row in found)

@@ -46,7 +46,7 @@ class VersionStore:
     database: Database
 
     def find(self, name: str, version: int | None, alias: str | None = LATEST) -> Version:
-        """Find that version, or else the alias's. With no alias, it is `production` where that is set, or the newest."""
+        """Find that version, or else the alias's. With no alias, it is `production` if that is set, or the newest."""
         with self.database.reading() as connection:
             return find_version(connection, name, version, alias)
 
