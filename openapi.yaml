@@ -151,7 +151,7 @@ paths:
         schema: {maximum: 1, minimum: 0, type: number}
       - name: firth
         in: query
-        description: Firth's bias-reduced logistic regression. By default, `false`.
+        description: Firth's bias-reduced maximum likelihood. By default, `false`.
         schema: {type: boolean}
       - name: standardize
         in: query
@@ -221,8 +221,8 @@ paths:
           enum: [warn, error]
       - name: covariance
         in: query
-        description: The kind of standard errors. `auto` is `cluster` with groups, `hc0` for sampling weights, else `model`.
-          By default, `"auto"`.
+        description: The kind of standard errors. `auto` is `cluster` with groups, `hc0` for sampling weights or overdispersion,
+          else `model`. By default, `"auto"`.
         schema:
           type: string
           enum: [auto, model, hc0, hc3, cluster]
@@ -4447,7 +4447,7 @@ components:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          description: Of its t test, under sampling weights or clusters.
+          description: Of its t test, under sampling weights, clusters or overdispersion.
         augmented_std_error:
           anyOf:
           - {type: number}
@@ -4458,6 +4458,17 @@ components:
           - {type: number}
           - {type: 'null'}
         odds_ratio_interval:
+          anyOf:
+          - items: {type: number}
+            type: array
+            maxItems: 2
+            minItems: 2
+          - {type: 'null'}
+        rate_ratio:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        rate_ratio_interval:
           anyOf:
           - items: {type: number}
             type: array
@@ -4811,6 +4822,11 @@ components:
           - {type: 'null'}
         df_null: {type: number}
         deviance_residual_quantiles: {$ref: '#/components/schemas/Quantiles'}
+        dispersion:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'Of counts: Pearson''s statistic over its degrees of freedom.'
         residual_sd:
           anyOf:
           - {type: number}
@@ -5786,6 +5802,11 @@ components:
           anyOf:
           - {type: number}
           - {type: 'null'}
+        deviance:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'Of counts: the mean deviance of a row.'
         classes: {type: 'null'}
         weight_kind:
           anyOf:
@@ -5820,6 +5841,11 @@ components:
           anyOf:
           - {type: number}
           - {type: 'null'}
+        deviance:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'Of counts: the mean deviance of a row.'
       additionalProperties: true
       type: object
       required: [row_count, rmse, mae, r_squared]
@@ -7064,7 +7090,7 @@ components:
           anyOf:
           - {type: boolean}
           - {type: 'null'}
-          description: Firth's bias-reduced logistic regression. By default, `false`.
+          description: Firth's bias-reduced maximum likelihood. By default, `false`.
         standardize:
           anyOf:
           - {type: boolean}
@@ -7158,8 +7184,8 @@ components:
           - enum: [model, hc0, hc3, cluster]
             type: string
           - {type: 'null'}
-          description: The kind of standard errors. `auto` is `cluster` with groups, `hc0` for sampling weights, else `model`.
-            By default, `"auto"`.
+          description: The kind of standard errors. `auto` is `cluster` with groups, `hc0` for sampling weights or overdispersion,
+            else `model`. By default, `"auto"`.
         coverage:
           anyOf:
           - {maximum: 0.999999, minimum: 0.01, type: number}

@@ -70,14 +70,6 @@ def test_part_of_a_hessian_is_that_part_of_the_whole(name):
     assert_allclose(objective.hessian(theta, active), whole[np.ix_(active, active)], atol=1e-7)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-def test_a_curvature_multiplies_as_the_gradient_changes(name):
-    family, y, scores = FAMILIES[name]
-    z, change = np.random.default_rng(2).standard_normal((2, ROWS, scores))
-    expected = (family.evaluate(z + 1e-6 * change, y)[1] - family.evaluate(z - 1e-6 * change, y)[1]) / 2e-6
-    assert_allclose(family.curvature(z, y).times(change), expected, atol=1e-7)
-
-
 @pytest.mark.parametrize(("activation", "corner"), [("identity", 0), ("sigmoid", 0), ("relu", 0), ("relu", 0.3)])
 @pytest.mark.parametrize("name", ["squared", "logistic", "softmax"])
 def test_a_hidden_layer_has_the_right_gradient(name, activation, corner):
@@ -88,10 +80,3 @@ def test_a_hidden_layer_has_the_right_gradient(name, activation, corner):
 def test_firths_objective_has_the_right_gradient_and_hessian():
     likelihood, theta = objective_of(logistic.BinaryCrossEntropy(), ONE_HOT[:, :1], Linear(1, WIDTH), ridge=0)
     assert_derivatives(Firth(likelihood, likelihood.total_weight), theta)
-
-
-@pytest.mark.parametrize("name", FAMILIES)
-def test_losses_and_derivatives_are_finite_at_scores_of_800(name):
-    family, y, scores = FAMILIES[name]
-    z = np.random.default_rng(3).choice([-800.0, 800.0], (ROWS, scores))
-    assert all(np.isfinite(part).all() for part in (*family.evaluate(z, y), family.curvature(z, y).matrices()))

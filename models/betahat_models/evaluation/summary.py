@@ -6,10 +6,11 @@ from itertools import groupby
 from typing import Any
 
 from betahat_models.core.errors import counted
+from betahat_models.families.registry import family_named
 from betahat_models.tables import cell_text
 
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
-_METRICS = ("accuracy", "auc", "average_precision", "log_loss", "brier", "rmse", "mae", "r_squared")
+_METRICS = ("accuracy", "auc", "average_precision", "log_loss", "brier", "rmse", "mae", "r_squared", "deviance")
 
 
 def summary_text(title: str, report: dict[str, Any], verdict: str) -> str:
@@ -61,12 +62,11 @@ def out_of_time_in_words(report: dict[str, Any]) -> str | None:
 
 def errors_in_words(report: dict[str, Any]) -> str | None:
     """The kind of the standard errors, unless it is the usual one."""
-    covariance, weights = report["fit"]["covariance"], report.get("weight_kind")
+    covariance = report["fit"]["covariance"]
     if covariance in (None, "model"):
         return None
-    return ("clustered by group" if covariance == "cluster" else covariance) + ", for sampling weights" * (
-        weights == "sampling"
-    )
+    kind = "clustered by group" if covariance == "cluster" else str(covariance)
+    return f"{kind}, for sampling weights" if report.get("weight_kind") == "sampling" else kind
 
 
 def _numbers(values: float | list[float]) -> str:
@@ -107,13 +107,15 @@ def _heading(title: str, report: dict[str, Any]) -> Iterator[str]:
 
 
 def _residuals(report: dict[str, Any]) -> Iterator[str]:
-    yield "Residuals:" if report["classes"] is None else "Deviance residuals:"
+    yield "Residuals:" if "residual_sd" in report["fit"] else "Deviance residuals:"
     values = [_number(value, 4) for value in report["fit"]["deviance_residual_quantiles"].values()]
     yield from _table([["", "Min", "1Q", "Median", "3Q", "Max"], ["", *values]])
 
 
 def _coefficients(report: dict[str, Any]) -> Iterator[Iterator[str]]:
     fit = report["fit"]
+    family = family_named(report["family"], report["loss"])
+    ratio = family.ratio_name or ""
     letter = "t" if fit["test"] == "t" else "z"
     header = ["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", ""]
     header += [f"{50 + side * 50 * fit['coverage']:.6g} %" for side in (-1, 1)]
@@ -126,16 +128,12 @@ def _coefficients(report: dict[str, Any]) -> Iterator[Iterator[str]]:
             row += [_number(entry["std_error"]), "NA" if p is None else f"{entry['statistic']:.3f}"]
             row += ["<2e-16" if p is not None and p < 2e-16 else _number(p, 3), stars.ljust(3)]
             row += map(_number, entry["interval"] or (None, None))
-        return [*row, _number(entry["odds_ratio"], 4) if "odds_ratio" in entry else ""]
+        return [*row, _number(entry[ratio], 4) if ratio in entry else ""]
 
     def block(label: Any, entries: list[dict[str, Any]]) -> Iterator[str]:
-        yield (
-            f"Coefficients for {cell_text(label)}:"
-            if report["family"] in ("softmax", "one_vs_rest")
-            else "Coefficients:"
-        )
-        odds = "Odds ratio" if any("odds_ratio" in entry for entry in entries) else ""
-        yield from _table([[*(header if fit["test"] else header[:2]), odds], *map(cells, entries)])
+        yield (f"Coefficients for {cell_text(label)}:" if family.score_per_class else "Coefficients:")
+        heading = ratio.replace("_", " ").capitalize() if any(ratio in entry for entry in entries) else ""
+        yield from _table([[*(header if fit["test"] else header[:2]), heading], *map(cells, entries)])
 
     for label, entries in groupby(report["coefficients"], key=lambda entry: entry["class"]):
         if report["reference_class"] is None or label != report["reference_class"]:
@@ -173,6 +171,8 @@ def _figures(fit: dict[str, Any]) -> Iterator[str]:
     else:
         yield f"    Null deviance: {_number(fit['null_deviance'])}{on(fit['df_null'])}"
         yield f"Residual deviance: {_number(fit['deviance'])}{on(fit['df_residual'])}"
+    if "dispersion" in fit:
+        yield f"Dispersion (Pearson's): {_number(fit['dispersion'], 4)}"
     names = {"log_likelihood": "Log-likelihood", "aic": "AIC", "bic": "BIC"}
     yield ",  ".join(f"{label}: {_number(fit[name])}" for name, label in names.items() if fit[name] is not None)
 

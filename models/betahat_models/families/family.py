@@ -15,9 +15,6 @@ from betahat_models.core.intervals import Covariance
 from betahat_models.core.weights import Moments, Weighting
 from betahat_models.families.losses import Loss
 
-Targets: TypeAlias = Dataset[tuple[Floats, Floats]]
-"""Blocks of targets (n,), with their weights."""
-
 _CLASSIFIER_OPTIONS = (
     "positive_class", "reference_class", "classes", "prevalence", "threshold", "false_positive_cost",
     "false_negative_cost",
@@ -35,6 +32,8 @@ class Scaling:
     """The stated loss is this many times the one that is solved."""
     moves_targets: bool = False
     """Whether the targets are in the units of the scores, and so are centred and scaled with them."""
+    fault: str | None = None
+    """Why no model can be served from these targets, if none can."""
 
     def targets(self, y: Floats) -> Floats:
         return (y - self.centre) / self.scale if self.moves_targets else y
@@ -49,6 +48,10 @@ class ScoredRows:
     weights: Floats
     weighting: Weighting
     positive: int | None = None
+
+
+Targets: TypeAlias = Dataset[ScoredRows]
+"""Rows with the targets that the loss takes, and the scores that coefficients of 0 would give them."""
 
 
 @dataclass(frozen=True)
@@ -119,7 +122,9 @@ class Family(ABC):
         if options["solver"] in ("qr", "cholesky", "dual") and not self.loss.quadratic:
             return f"solver={options['solver']} is for least squares, not for the loss {self.loss_name}; use newton"
         if options["firth"] and not self.takes_firth:
-            return f"firth is not for a {self.name} model with the loss {self.loss_name}"
+            return (
+                f"firth is for likelihoods such as the logistic, not a {self.name} model with the loss {self.loss_name}"
+            )
         if options["offset"] is not None and self.score_per_class:
             return f"offset is added to a model's one score, and a {self.name} model has a score for each class"
         if options["exposure"] is not None and not self.has_log_link:

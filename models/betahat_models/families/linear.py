@@ -177,7 +177,7 @@ class Median(Linear):
 
     def scaling(self, targets: Targets, intercept: bool, moments: tuple[float, float] | None) -> Scaling:
         """This loss is chosen for its indifference to outliers, so its scale must ignore them too."""
-        y, weights = gather(targets, lambda block: np.column_stack(block)[block[1] > 0]).T
+        y, weights = gather(targets, lambda rows: np.column_stack([rows.y, rows.weights])[rows.weights > 0]).T
         centre = float(quantiles(y, weights, 0.5)) if intercept else 0.0
         deviation = float(quantiles(np.abs(y - centre), weights, 0.5)) or _moments(targets, intercept)[1]
         scale = _usable_scale(centre, deviation)
@@ -226,9 +226,9 @@ class Median(Linear):
 
 def _moments(targets: Targets, intercept: bool) -> tuple[float, float]:
     """The mean, or with no intercept 0, and the root mean square about it."""
-    total, weight = targets.reduce(lambda block: (block[0] @ block[1], block[1].sum()))
+    total, weight = targets.reduce(lambda rows: (rows.y[:, 0] @ rows.weights, rows.weights.sum()))
     centre = float(total / weight) if intercept else 0.0
-    return centre, float(np.sqrt(targets.reduce(lambda block: (block[0] - centre) ** 2 @ block[1]) / weight))
+    return centre, float(np.sqrt(targets.reduce(lambda rows: (rows.y[:, 0] - centre) ** 2 @ rows.weights) / weight))
 
 
 def _usable_scale(centre: float, deviation: float) -> float:

@@ -88,6 +88,10 @@ class Loss(ABC):
         """The loss with any corner rounded over this width."""
         return self
 
+    def expected(self) -> "Loss":
+        """The loss whose curvature gives the standard errors: the expected information, where that differs."""
+        return self
+
     def log_curvature_slopes(self, z: Floats) -> tuple[Floats, Floats]:
         """The first two derivatives of the logarithm of the curvature. Only Firth's method asks for them."""
         raise NotImplementedError
@@ -134,6 +138,9 @@ class Recentred(Loss):
 
     def curvature(self, z: Floats, y: Floats) -> Curvature:
         return self.loss.curvature(z + self.centre, y).scaled(np.array([1 / self.unit]))
+
+    def expected(self) -> Loss:
+        return Recentred(self.loss.expected(), self.centre, self.unit)
 
     def log_curvature_slopes(self, z: Floats) -> tuple[Floats, Floats]:
         return self.loss.log_curvature_slopes(z + self.centre)

@@ -10,7 +10,7 @@ from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.dataset import FEW_CELLS, Dataset
 from betahat_models.core.errors import DataError
 from betahat_models.core.lazy import lazy
-from betahat_models.families.family import Scaling
+from betahat_models.families.family import Scaling, ScoredRows
 from betahat_models.families.losses import Loss
 from betahat_models.fitting.draft import level_shares, wanted_terms
 from betahat_models.fitting.encoded import EncodedRows, Part, within
@@ -71,8 +71,15 @@ def _scaling(encoded: EncodedRows, part: Part, spec: Spec, products: Floats | No
     moments = None
     if products is not None and products[0, 1] ** 2 < (1 - _CANCELLED) * products[0, 0]:
         moments = float(encoded.sums.y_shift + products[0, 1]), float(np.sqrt(products[0, 0] - products[0, 1] ** 2))
-    targets = encoded.blocks_of(part).map(lambda block: (block.y[:, 0], block.weights))
-    return spec.family.scaling(targets, encoded.design.intercept, moments)
+    weighting = spec.weighting
+
+    def at_zero(block: Block) -> ScoredRows:
+        return ScoredRows(block.y, block.with_offset(np.zeros_like(block.y)), block.weights, weighting)
+
+    scaling = spec.family.scaling(encoded.blocks_of(part).map(at_zero), encoded.design.intercept, moments)
+    if scaling.fault is not None and spec.final:
+        raise DataError("invalid_value", scaling.fault)
+    return scaling
 
 
 _FAR_FROM_ZERO = 1e3

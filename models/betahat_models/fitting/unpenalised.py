@@ -58,9 +58,8 @@ def _location_scale(identified: Identified, solver: str) -> Estimate:
 def _with_t_tests(estimate: Estimate, identified: Identified, bread: Floats | None, squared_error: float) -> Estimate:
     problem, squares, theta = identified.problem, identified.squares, estimate.solution.theta
     spec, covariance = problem.spec, problem.spec.covariance
-    count = problem.total_weight if spec.weighting.counts_cases else problem.row_count
-    df = count - problem.design.width
-    if df <= 0 or bread is None:
+    count, df = _residual_df(problem)
+    if bread is None:
         raise UndefinedError("there are no more rows than coefficients")
     has_corner = problem.scaling.loss.has_corner
     deviation = None
@@ -151,39 +150,68 @@ def _estimate(problem: ScaledProblem, solution: Solution, reference: int | None)
 
 
 def _with_wald(estimate: Estimate, problem: ScaledProblem, objective: Objective) -> Estimate:
-    spec, theta, covariance = problem.spec, estimate.solution.theta, problem.spec.covariance
+    """Add standard errors from the information, or from a sandwich where the model's own would not hold."""
+    spec = problem.spec
     if not spec.final:
         return estimate
-    if covariance == "model" and spec.family.likelihood != spec.family.loss:
-        covariance = "hc0"  # The curvature of a loss that is no likelihood is no variance.
-    fault = None
-    if covariance == "model":
-        fault = spec.family.dispersion_fault(_scored_rows(problem, estimate.scorer), len(theta))
-    is_cautious = fault is not None and spec.options.covariance == "auto"
-    if is_cautious:
-        covariance = "hc0"
+    theta = estimate.solution.theta
+    kind, fault = _covariance_kind(problem, estimate)
+    is_cautious = fault is not None and kind != "model"
     if fault is not None:
-        remedy = "robust (hc0), and a richer model may fit better" if is_cautious else "wrong; use covariance=auto"
+        remedy = "robust ones (hc0)" if is_cautious else "wrong; covariance=auto gives robust ones"
         estimate = estimate.with_notice(Notice("overdispersed", f"{fault}, so the standard errors are {remedy}"))
+    objective = replace(objective, row_loss=objective.row_loss.expected())
     weight_of_one = problem.total_weight / (problem.observations * problem.scaling.loss_scale)
     try:
         if (bread := inverse_root(objective.hessian(theta), problem.total_weight)) is None:
             raise UndefinedError("the information is singular")
-        found = Sandwich(bread * np.sqrt(weight_of_one))
-        if covariance != "model":
+        dispersion, df = _dispersion(problem, estimate.scorer) if spec.family.has_scale else (1.0, None)
+        errors = Sandwich(bread * np.sqrt(weight_of_one * dispersion))
+        if kind != "model":
             # Separated rows have next to no residuals, from which a sandwich would claim that it is all but certain.
             least = weight_of_one if estimate.firth and spec.options.covariance == "auto" else 0.0
-            found = sandwich(problem, objective, theta, bread, covariance, least=least, cautious=is_cautious)
+            errors = sandwich(problem, objective, theta, bread, kind, least=least, cautious=is_cautious)
     except UndefinedError as reason:
         return estimate.with_notice(reason.notice)
-    roots = [problem.unscaled(part.T).T for part in np.split(found.root, objective.linear.scores)]
-    errors, df = np.linalg.norm(roots, axis=2), found.df
+    roots = [problem.unscaled(part.T).T for part in np.split(errors.root, objective.linear.scores)]
+    std_errors = np.linalg.norm(roots, axis=2)
+    term_df = errors.df
     if estimate.reference is not None:
-        errors = np.insert(errors, estimate.reference, np.nan, axis=0)
-        df = None if df is None else np.insert(df, estimate.reference, np.nan, axis=0)
-    spread = Covariance(roots[0], robust_df=found.typical_df) if spec.scores == 1 else None
-    table = Inference.wald(estimate.scorer.coefficients, errors, df, covariance, spec.options.coverage)
-    return estimate.with_inference(table, spread).with_notice(*found.notices)
+        std_errors = np.insert(std_errors, estimate.reference, np.nan, axis=0)
+        term_df = None if term_df is None else np.insert(term_df, estimate.reference, np.nan, axis=0)
+    covariance = Covariance(roots[0], df, robust_df=errors.typical_df) if spec.scores == 1 else None
+    coefficients = estimate.scorer.coefficients
+    table = Inference.wald(coefficients, std_errors, df if term_df is None else term_df, kind, spec.options.coverage)
+    return estimate.with_inference(table, covariance).with_notice(*errors.notices)
+
+
+def _covariance_kind(problem: ScaledProblem, estimate: Estimate) -> tuple[str, str | None]:
+    """The kind of standard errors, and any fault that the family finds with the model's own."""
+    spec = problem.spec
+    if spec.covariance != "model":
+        return spec.covariance, None
+    if spec.family.likelihood != spec.family.loss:
+        return "hc0", None  # The curvature of a loss that is no likelihood is no variance.
+    fault = spec.family.dispersion_fault(_scored_rows(problem, estimate.scorer), len(estimate.solution.theta))
+    return "hc0" if fault is not None and spec.options.covariance == "auto" else "model", fault
+
+
+def _residual_df(problem: ScaledProblem) -> tuple[float, float]:
+    """How many cases or rows there are, and how many more that is than the coefficients."""
+    count = problem.total_weight if problem.spec.weighting.counts_cases else problem.row_count
+    if count <= problem.design.width:
+        raise UndefinedError("there are no more rows than coefficients")
+    return count, count - problem.design.width
+
+
+def _dispersion(problem: ScaledProblem, scorer: Scorer) -> tuple[float, float]:
+    """Pearson's estimate, for one case or a row of the mean weight, and its degrees of freedom."""
+    family = problem.spec.family
+    count, df = _residual_df(problem)
+    pearson = _scored_rows(problem, scorer).reduce(
+        lambda rows: rows.weights @ family.residuals(rows.y, rows.scores) ** 2
+    )
+    return pearson.item() / df * count / problem.total_weight, df
 
 
 def _scored_rows(problem: ScaledProblem, scorer: Scorer) -> Dataset[ScoredRows]:
@@ -296,7 +324,7 @@ def estimate_unpenalised(encoded: EncodedRows, part: Part, spec: Spec) -> Estima
     if solver == "auto" and problem.scaling.loss.quadratic and problem.design.width > problem.row_count:
         solver = "dual"
     identified = identify(problem)
-    if problem.scaling.moves_targets:
+    if spec.family.is_additive:
         estimate = _location_scale(identified, solver)
     else:
         estimate = _maximum_likelihood(identified.problem)

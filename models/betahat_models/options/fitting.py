@@ -56,7 +56,7 @@ class FitOptions(LabelledOptions, DecisionOptions):
         None, "The candidates for `penalty=auto`. By default, they follow from the data."
     )
     l1_ratio: float = option(0.0, "0 is ridge, 1 is lasso, and between them is the elastic net.", ge=0, le=1)
-    firth: bool = option(False, "Firth's bias-reduced logistic regression.")
+    firth: bool = option(False, "Firth's bias-reduced maximum likelihood.")
     standardize: bool = option(True, "Penalise numbers as if they had unit standard deviation.")
     intercept: bool = option(True, "Fit an intercept. It is never penalised.")
     splines: str | list[str] | None = option(
@@ -79,7 +79,8 @@ class FitOptions(LabelledOptions, DecisionOptions):
     unseen: Literal["warn", "error"] = option("warn", "What to do when a prediction meets a new level.")
     covariance: Literal["auto"] | CovarianceKind = option(
         "auto",
-        "The kind of standard errors. `auto` is `cluster` with groups, `hc0` for sampling weights, else `model`.",
+        "The kind of standard errors. `auto` is `cluster` with groups, `hc0` for sampling weights or overdispersion, "
+        "else `model`.",
     )
     coverage: float = option(0.95, "The level of the coefficients' intervals.", ge=0.01, le=0.999999)
 

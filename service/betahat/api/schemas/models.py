@@ -34,10 +34,12 @@ class Coefficient(Answer):
     statistic: float | None
     p_value: float | None
     interval: Interval | None
-    df: float | None = Field(None, description="Of its t test, under sampling weights or clusters.")
+    df: float | None = Field(None, description="Of its t test, under sampling weights, clusters or overdispersion.")
     augmented_std_error: float | None = Field(None, description="Of a Firth fit: the one that R's logistf prints.")
     odds_ratio: float | None = None
     odds_ratio_interval: Interval | None = None
+    rate_ratio: float | None = None
+    rate_ratio_interval: Interval | None = None
     dropped: bool = Field(False, description="The term is constant or collinear, and counts for nothing.")
 
 
@@ -83,6 +85,7 @@ class Fit(Answer):
     df_residual: float | None
     df_null: float
     deviance_residual_quantiles: Quantiles
+    dispersion: float | None = Field(None, description="Of counts: Pearson's statistic over its degrees of freedom.")
     residual_sd: float | None = None
     r_squared: float | None = None
     adjusted_r_squared: float | None = None
@@ -146,6 +149,7 @@ class RegressionMetrics(Answer):
     mae: float | None
     r_squared: float | None
     rmsle: float | None = None
+    deviance: float | None = Field(None, description="Of counts: the mean deviance of a row.")
 
 
 class Metrics(Answer):

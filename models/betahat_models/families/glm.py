@@ -1,0 +1,107 @@
+"""What families of counts and amounts share: the log link, the deviance, and Pearson's residuals."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from betahat_models.core.arrays import Floats, ratio
+from betahat_models.core.expressions import Expression, exp
+from betahat_models.families.family import Family, FitTotals, Scaling, ScoredRows, Targets
+from betahat_models.families.losses import Recentred
+
+LARGEST_LOG = 200.0
+"""Losses and residuals take a score as no larger, so that even a wild row's square times a weight of 0 is 0."""
+
+
+@dataclass(frozen=True)
+class LogLinkGlm(Family):
+    """A generalised linear model whose mean is exp(z). Its `loss` is half the unit deviance."""
+
+    kind = "quantity"
+    error_name = "deviance"
+    bounds = (0.0, np.inf)
+    has_log_link = True
+
+    @abstractmethod
+    def variance(self, mean: Floats) -> Floats:
+        """The variance of a true value with this mean, up to the dispersion."""
+
+    @abstractmethod
+    def saturated_log_likelihood(self, y: Floats) -> Floats:
+        """Of each true value, under the model whose mean is that value."""
+
+    def scaling(self, targets: Targets, intercept: bool, moments: tuple[float, float] | None) -> Scaling:
+        """A fit starts where the predictions add up to the true values, in units of the curvature there."""
+        total, weight, count = targets.reduce(
+            lambda rows: (rows.weights @ rows.y[:, 0], rows.weights.sum(), len(rows.y))
+        )
+        # A fold may have nothing but zeros, and then starts as if one row had a little.
+        mean = np.array([[total / weight or 0.1 / count]])
+        fault = None if total else f"the target is 0 in every row, so a {self.name} model has no finite answer"
+        unit = self.loss.curvature(self.link(mean), mean).diagonal.item()
+        centre = self.link(mean * weight).item() - targets.reduce(_log_total, _log_add) if intercept else 0.0
+        return Scaling(Recentred(self.loss, centre, unit), centre, loss_scale=unit, fault=fault)
+
+    def errors(self, y: Floats, scores: Floats, positive: int | None) -> Floats:
+        halves = [self.loss.evaluate(column[:, None], y)[0] for column in scores.T]
+        return np.asarray(2 * np.maximum(np.column_stack(halves), 0))
+
+    def likelihood_sums(self, rows: ScoredRows) -> tuple[Floats, Floats]:
+        """The sums are the deviance, that of scores of 0, Pearson's statistic and the saturated log likelihood."""
+        deviances = self.errors(rows.y, np.hstack([rows.scores, np.zeros_like(rows.scores)]), None)
+        pearson = self.residuals(rows.y, rows.scores)
+        sums = rows.weights @ np.hstack([deviances, pearson**2, self.saturated_log_likelihood(rows.y)])
+        return np.copysign(np.sqrt(deviances[:, 0]), pearson[:, 0]), sums
+
+    def likelihood_figures(self, totals: FitTotals) -> dict[str, Any]:
+        deviance, null, pearson, saturated = totals.sums / totals.unit
+        if totals.intercept:  # Any constant's deviance is the mean's, plus that of the mean itself from the constant.
+            apart = self.errors(np.array([[totals.targets.mean]]), np.zeros((1, 1)), None).item()
+            null = max(null - apart * totals.targets.weight / totals.unit, 0.0)
+        return {
+            "log_likelihood": saturated - deviance / 2,
+            "deviance": deviance,
+            "null_deviance": null,
+            "dispersion": ratio(pearson, max(totals.observations - (totals.parameters or 0), 0)),
+        }
+
+    def metrics(self, mean_error: float) -> dict[str, float]:
+        return {"deviance": mean_error}
+
+    def score_name(self, target: str) -> str:
+        return f"log(mean {target})"
+
+    def link(self, values: Floats) -> Floats:
+        with np.errstate(divide="ignore"):
+            return np.log(values)
+
+    def mean(self, scores: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            return np.exp(scores)
+
+    def expression(self, scores: Expression, positive: int | None) -> Expression:
+        return exp(scores)
+
+    def residuals(self, y: Floats, scores: Floats) -> Floats:
+        mean = np.exp(scores.clip(-LARGEST_LOG, LARGEST_LOG))
+        return np.asarray((y - mean) / np.sqrt(self.variance(mean)))
+
+    def interval(self, scores: Floats, margin: Floats) -> Floats:
+        deviation = np.sqrt(self.variance(np.exp(scores.clip(-LARGEST_LOG, LARGEST_LOG))))
+        with np.errstate(invalid="ignore"):
+            return np.asarray((self.mean(scores) + margin * deviation * np.array([-1, 1])).clip(*self.bounds))
+
+
+def _log_total(rows: ScoredRows) -> float:
+    """The logarithm of Σ w·exp(z), which is finite where that sum would overflow."""
+    used = rows.weights > 0
+    if not used.any():
+        return -np.inf
+    scores = rows.scores[used, 0]
+    return float(scores.max() + np.log(rows.weights[used] @ np.exp(scores - scores.max())))
+
+
+def _log_add(left: float, right: float) -> float:
+    return float(np.logaddexp(left, right))
