@@ -19,7 +19,7 @@ from betahat_models.fitting.recalibration import recalibrate
 from betahat_models.model import artifact
 from betahat_models.options import FitOptions, RepairOptions
 from betahat_models.plot_data.content import SLOTS
-from betahat_models.plot_data.effects import answers, followed, influences
+from betahat_models.plot_data.effects import answers, followed
 from betahat_models.plot_data.storage import read_summaries, write_summaries
 from betahat_models.tables import Table
 from tests.service.tampering import changed, members_of
@@ -162,7 +162,7 @@ def test_influence_is_the_variance_of_a_features_part_of_the_score():
     state, kept = fitted(pd.DataFrame({"x": X[:, 0], "level": level}), SCORE, **IN_SAMPLE)
     terms = np.column_stack([X[:, 0], THREE == 1, THREE == 2])
     parts = terms * LinearRegression().fit(terms, SCORE).coef_
-    assert influences(state.scorer, kept.deviations) == approx([parts[:, 0].var(), parts[:, 1:].sum(1).var()], rel=2e-3)
+    assert state.scorer.influences(kept.deviations) == approx([parts[:, 0].var(), parts[:, 1:].sum(1).var()], rel=2e-3)
 
 
 def test_a_slice_has_the_others_at_their_medians_or_on_their_regression():

@@ -5,12 +5,20 @@ from typing import Any, Literal
 
 import numpy as np
 
-from betahat_models.calibration.isotonic import class_log_odds, fit_curve, rates_at, rates_at_probabilities
+from betahat_models.calibration.isotonic import (
+    class_log_odds,
+    fit_curve,
+    log_odds_expression,
+    rates_at,
+    rates_at_probabilities,
+    rates_expression,
+)
 from betahat_models.calibration.sample import Sample
 from betahat_models.calibration.scaling import fit_scaling
+from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.errors import OptionError, listed
-from betahat_models.families.losses import log_softmax
+from betahat_models.families.losses import expit, log_softmax
 from betahat_models.options.scoring import Method
 from betahat_models.schema.outcome import Outcome
 
@@ -18,6 +26,8 @@ LEAST_PROBABILITY = 1e-15
 """No repaired probability is lower, so none rounds to exactly 0 or 1."""
 _LEAST_LOG = float(np.log(LEAST_PROBABILITY))
 _HOTTEST = 1e3
+_ROUNDING = 1e-14
+"""How far apart two ways of working out a probability may leave it, as a share of it."""
 _LEAST_PREVALENCE = 1e-100
 """Rows are weighted by it, and the square of a smaller weight would underflow."""
 NO_FLOOR = -700.0
@@ -66,6 +76,37 @@ class Calibrator:
             return np.column_stack(list(map(rates_at, self.curves, class_log_odds(logs).T)))
         probabilities = np.exp(self._floored(logs)[:, -len(self.curves) :])
         return np.column_stack(list(map(rates_at_probabilities, self.curves, probabilities.T)))
+
+    def expression(self, logits: ex.Expression) -> ex.Expression:
+        """The softmax of `apply`, for an export."""
+        if not self.changes:
+            return ex.softmax(logits)
+        logs = ex.log_softmax(logits)
+        floored = (
+            ex.maximum(logs, self.floor)
+            if self.floor > NO_FLOOR
+            else ex.where(ex.equal(logs, -np.inf), self.floor, logs)
+        )
+        if self.curves:
+            inputs = log_odds_expression(logs) if self.on_log_odds else ex.exp(floored)
+            curves = enumerate(self.curves, len(self.base_rates) - len(self.curves))
+            rates = [rates_expression(curve, inputs.columns([index]), self.on_log_odds) for index, curve in curves]
+            logs = ex.log(ex.Join((1.0 - rates[0], rates[0]) if len(rates) == 1 else tuple(rates)))
+        else:
+            # A slope for each class: onnxruntime drops a product with a lone number that is 1 in single precision.
+            logs = floored * np.full(len(self.base_rates), self.slope) + (0.0 if self.offsets is None else self.offsets)
+        if self.prevalence is not None:
+            logs = logs + np.log(self.prevalence / self.base_rates)
+        probabilities = ex.softmax(logs) + LEAST_PROBABILITY
+        return probabilities / ex.Reduce("sum", probabilities)
+
+    def steep_step(self, tolerance: float) -> float | None:
+        """The first probability at which a curve rises so fast that rounding can move a row by `tolerance`."""
+        for knots, rates in self.curves:
+            sizes = np.maximum(np.abs(knots[:-1]), 1) if self.on_log_odds else knots[1:]
+            if len(steep := knots[:-1][np.diff(rates) * _ROUNDING * sizes > tolerance * np.diff(knots)]):
+                return float((expit(steep) if self.on_log_odds else steep)[0])
+        return None
 
     def describe(self, outcome: Outcome) -> dict[str, Any]:
         """For two classes, intercepts and shares are those of the positive one."""

@@ -6,6 +6,7 @@ as log odds, because every probability past a log odds of 37 rounds to 1, and ev
 
 import numpy as np
 
+from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats
 from betahat_models.families.losses import softplus
 
@@ -60,3 +61,29 @@ def rates_at_probabilities(curve: Floats, probabilities: Floats) -> Floats:
     """Read a curve of artifact format 1, whose knots are probabilities."""
     scale = 2.0**500  # It changes no digit, and keeps the slope between two tiny knots finite.
     return np.asarray(np.interp(probabilities * scale, curve[0] * scale, curve[1]))
+
+
+def log_odds_expression(logs: ex.Expression) -> ex.Expression:
+    """`class_log_odds`, of every class."""
+    logs = ex.maximum(logs, -CERTAIN)
+    is_top = logs > LIKELIEST
+    others = ex.log_sum_exp(ex.where(is_top, -CERTAIN, logs))
+    return logs - ex.where(is_top, others, ex.log(1.0 - ex.exp(ex.minimum(logs, LIKELIEST))))
+
+
+def rates_expression(curve: Floats, inputs: ex.Expression, on_log_odds: bool) -> ex.Expression:
+    """`rates_at`, or `rates_at_probabilities`."""
+    # A curve of one knot is flat, as is one with that rate at 0 and at 1.
+    knots, rates = curve if curve.shape[1] > 1 else np.array([[0, 1], curve[1].repeat(2)])
+    z = ex.clip(inputs, knots[0], knots[-1])
+    piece = ex.Bin(z, knots[1:-1])
+
+    def of_piece(values: Floats) -> ex.Expression:
+        return ex.Lookup(values[:, None], piece)
+
+    if on_log_odds:
+        part = (1.0 - ex.exp(of_piece(knots[:-1]) - z)) / of_piece(-np.expm1(-np.diff(knots)))
+        along = ex.exp(of_piece(softplus(-knots[1:])) + ex.log_expit(z)) * part
+    else:
+        along = (z - of_piece(knots[:-1])) / of_piece(np.diff(knots))
+    return ex.minimum(of_piece(rates[:-1]) + along * of_piece(np.diff(rates)), of_piece(rates[1:]))

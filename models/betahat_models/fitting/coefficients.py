@@ -18,7 +18,7 @@ def coefficient_table(spec: Spec, estimate: Estimate) -> list[dict[str, Any]]:
     if scorer.output is not None:
         return []
     design = scorer.design
-    order = {feature.name: place for place, feature in enumerate(spec.schema.features)}
+    order = {name: rank for rank, name in enumerate(design.groups)}
     owners = [-1] * design.intercept + [order[name] for name in design.owners]
     terms: list[tuple[int, str, int | None]] = list(zip(owners, design.names, range(design.width), strict=True))
     terms += [(order[owner], name, None) for owner, name in estimate.dropped]
@@ -33,7 +33,7 @@ def coefficient_table(spec: Spec, estimate: Estimate) -> list[dict[str, Any]]:
     ratio_name = None if family.loss.shift_invariant and estimate.reference is None else family.ratio_name
     table = []
     for score, label in enumerate(labels):
-        columns = {"estimate": scorer.coefficients[score].tolist()}
+        columns = {"estimate": scorer.stated[score].tolist()}
         if estimate.inference is not None and score != estimate.reference:
             columns |= {name: values[score].tolist() for name, values in estimate.inference.columns.items()}
         for _, name, place in terms:
@@ -67,7 +67,7 @@ def network_layers(estimate: Estimate) -> dict[str, Any] | None:
         "hidden_units": len(scorer.coefficients),
         "activation": scorer.activation,
         "terms": scorer.design.names,
-        "hidden_weights": scorer.coefficients,
+        "hidden_weights": scorer.stated,
         "output_weights": scorer.output,
     }
 

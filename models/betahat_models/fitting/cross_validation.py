@@ -48,7 +48,7 @@ _MAX_COPIED_CELLS = 1_000_000
 
 class CrossValidation:
     def __init__(self, shared: EncodedRows, folds: Scheme, spec: Spec) -> None:
-        """`shared` has no splines. Their knots are learnt in each fold, which then needs terms of its own."""
+        """`shared` has no requested terms. Those are learnt in each fold, which then encodes its own rows."""
         self.spec, self._shared, self._numbers = spec, shared, (numbers := folds.numbers)
         # Every solver reaches the same optimum, so the folds use the fastest, where there is just one.
         unique = spec.options.strength != 0 and not spec.options.hidden_units
@@ -56,7 +56,7 @@ class CrossValidation:
         parts = [folds.trains(fold, np.arange(NEVER, NEVER + shared.groups)) for fold in numbers]
         self.estimators = [
             Estimator(EncodedRows(shared.rows_of(part).cached(), inner), None, inner)
-            if spec.splines
+            if spec.requests
             else Estimator(shared, part, inner)
             for part in parts
         ]
@@ -98,7 +98,7 @@ class CrossValidation:
 
         def sums(fold: int, rows: Rows) -> Floats:
             if linear:
-                scores = rows.features.with_offset(scorers[fold][0].design.times(rows.features, stacked[fold]))
+                scores = rows.features.with_offset(scorers[fold][0].design.scoring(stacked[fold])(rows.features))
             else:
                 scores = np.hstack([scorer.scores(rows.features) for scorer in scorers[fold]])
             weights = _counting(rows)
@@ -110,7 +110,7 @@ class CrossValidation:
     def _from_products(self, scorers: list[list[Scorer]], stacked: list[Floats]) -> list[float] | None:
         """Least squares needs no pass where every fold has seen every level, and every row counts."""
         shared, total, weight = self._shared, np.zeros(len(scorers[0])), 0.0
-        if not self.spec.family.loss.quadratic or self.spec.splines or scorers[0][0].output is not None:
+        if not self.spec.family.loss.quadratic or self.spec.requests or scorers[0][0].output is not None:
             return None
         if shared.rows.reduce(lambda rows: rows.ignored is not None, max):
             return None

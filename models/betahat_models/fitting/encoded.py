@@ -14,8 +14,8 @@ from betahat_models.fitting.draft import draft_design
 from betahat_models.fitting.spec import Spec
 from betahat_models.rows.training import Rows
 from betahat_models.solvers.objective import MAX_KEPT_GRAM
-from betahat_models.terms.blocks import Block, Products, Terms, assembled
-from betahat_models.terms.design import VALUE, Design
+from betahat_models.terms.blocks import Block, Products, Terms, assembled, with_values
+from betahat_models.terms.design import Design
 
 Part: TypeAlias = Mask | None
 """Some rows, looked up by their fold + 1. None is all of them."""
@@ -53,6 +53,7 @@ class FoldSums:
         design, (low, high) = self.design, self.design.schema.ranges
         moved = not (design.schema.complete and (np.abs(design.fill) <= high - low).all())
         shift = self.shift[design.intercept : design.dense_width]
+        are_indicators = design.is_indicator[design.dense_width :].all()
 
         def block_sums(pair: tuple[Block, Integers]) -> Floats:
             terms, weights = pair[0].terms, pair[0].weights[None]
@@ -65,8 +66,9 @@ class FoldSums:
                 second = product(weights, np.square(dense, out=dense if moved else None))
             if terms.sparse is None:
                 return np.array([first, second])
-            levels = (terms.sparse.T @ weights.T).T
-            return np.array([np.hstack([first, levels]), np.hstack([second, levels])])
+            sums = (terms.sparse.T @ weights.T).T
+            squares = sums if are_indicators else (with_values(terms.sparse, terms.sparse.data**2).T @ weights.T).T
+            return np.array([np.hstack([first, sums]), np.hstack([second, squares])])
 
         return self.shift * moved, self.blocks.reduce(block_sums)
 
@@ -167,11 +169,6 @@ class EncodedRows:
         return draft_design(self.rows, self.spec, self.size(None)[0])
 
     @lazy
-    def values(self) -> Integers:
-        """The term of each number feature's own value."""
-        return np.flatnonzero((self.design.parts[:, 1] == VALUE) & ~self.design.is_level) + self.design.intercept
-
-    @lazy
     def encode(self) -> Callable[[Rows], tuple[Block, Integers]]:
         """From rows to their raw terms, and the fold of each."""
         design, spec, complete = self.design, self.spec, self.spec.schema.complete
@@ -205,7 +202,8 @@ class EncodedRows:
     @lazy
     def sums(self) -> FoldSums:
         shift = np.zeros(self.design.width)
-        shift[self.values] = self.design.fill
+        columns, features = self.design.values
+        shift[columns] = self.design.fill[features]
         return FoldSums(self.blocks, self.design, shift, self.groups, self.known_sums)
 
     def wants_products(self, part: Part) -> bool:

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from betahat_models.calibration.calibrator import prevalence_of
-from betahat_models.core.arrays import Floats
 from betahat_models.core.dataset import Dataset, MemoryDataset
-from betahat_models.core.errors import Notice, quote
+from betahat_models.core.errors import Notice
 from betahat_models.core.limits import Limits, Progress, unwatched, within
 from betahat_models.core.threads import Threads
 from betahat_models.core.weights import Weighting
@@ -20,23 +19,21 @@ from betahat_models.fitting.plan import Plan, keys_of, plan_for_copies, plan_val
 from betahat_models.fitting.report import build_report
 from betahat_models.fitting.report_inputs import Fitted, completed, report_inputs
 from betahat_models.fitting.spec import Estimate, Spec
-from betahat_models.fitting.tuning import Tuned, tune, tune_splines
+from betahat_models.fitting.tuning import Tuned, tune, tune_terms
 from betahat_models.fitting.unpredictable_rows import ignore_unpredictable_rows
 from betahat_models.model.fingerprint import Fingerprint, case_keys
 from betahat_models.model.state import ModelState
 from betahat_models.monitoring.baseline_rows import summarise
 from betahat_models.options import FitOptions
-from betahat_models.options.base import conflict
 from betahat_models.plot_data.building import summaries_of
 from betahat_models.rows.training import Rows, Training, read_training
-from betahat_models.schema.columns import position_of, read_times
+from betahat_models.schema.columns import read_times
 from betahat_models.schema.features import Schema
 from betahat_models.schema.offsets import measured
 from betahat_models.schema.outcome import Outcome
 from betahat_models.solvers.solution import CLOSE, LOOSE, TIGHT, Accuracy
 from betahat_models.tables import Table
-
-_FEWEST_SPLINE_VALUES = 10
+from betahat_models.terms.registry import requested_terms
 
 
 def fit_table(
@@ -104,7 +101,7 @@ def checked_spec(
     if schema.offsets:
         offsets = measured(schema.offsets, rows.map(lambda block: (block.features.offsets, block.weights)))
         schema = replace(schema, offsets=offsets)
-    spec = Spec(schema, outcome, options, weighting, _spline_columns(table, schema, rows, options))
+    spec = Spec(schema, outcome, options, weighting, requested_terms(table, schema, rows, options))
     prevalence_of(options.prevalence, outcome)
     return spec
 
@@ -124,14 +121,14 @@ def fit_blocks(
     tuned, validated, encoded = None, None, None
     if plan.folds.numbers:
         progress(0.15, "validating")
-        if spec.options.strength is None or spec.options.splines == "auto":
+        if spec.options.strength is None or spec.options.chooses_terms:
             folded = ignore_unpredictable_rows(folded, spec, plan.folds, training.row_count, notices)
-        encoded = EncodedRows(folded, replace(spec, splines=()), plan.folds.numbers[-1] + 2)
+        encoded = EncodedRows(folded, replace(spec, requests=()), plan.folds.numbers[-1] + 2)
         tuned = _tune(encoded, spec, plan, within(progress, 0.15, 0.7))
         spec, validated = tuned.trial.spec, _validate(tuned, plan)
-    elif spec.options.splines == "auto":
-        spec = replace(spec, splines=())
-    if encoded is None or spec.splines or plan.pieces is not None:
+    else:
+        spec = spec.with_optional(())
+    if encoded is None or spec.requests or plan.pieces is not None:
         encoded = EncodedRows(blocks, spec, known_sums=training.sums)
     progress(0.8 if tuned else 0.15, "fitting")
     estimate = _refit(Estimator(encoded, None, spec), tuned, accuracy, notices)
@@ -141,8 +138,8 @@ def fit_blocks(
 
 
 def _tune(encoded: EncodedRows, spec: Spec, plan: Plan, progress: Progress) -> Tuned:
-    if spec.options.splines == "auto":
-        return tune_splines(encoded, plan.folds, spec, plan.costly, progress)
+    if spec.options.chooses_terms:
+        return tune_terms(encoded, plan.folds, spec, plan.costly, progress)
     return tune(CrossValidation(encoded, plan.folds, spec), plan.costly, progress)
 
 
@@ -166,33 +163,3 @@ def _refit(estimator: Estimator, tuned: Tuned | None, accuracy: Accuracy, notice
         message = f"there are too few rows to choose a penalty out of sample, so {penalty:.3g} was used"
         notices.append(Notice("penalty_not_tuned", message))
     return estimator.estimate(penalty, accuracy)
-
-
-def _spline_columns(table: Table, schema: Schema, rows: Dataset[Rows], options: FitOptions) -> tuple[int, ...]:
-    if options.splines is None or (options.splines == "none" and table.find("none") is None):
-        return ()
-    distinct = rows.reduce(
-        lambda block: list(map(_few_distinct, block.features.numbers.T)),
-        lambda left, right: [_few_distinct(np.concatenate(pair)) for pair in zip(left, right, strict=True)],
-    )
-    pairs = enumerate(zip(schema.numbers, distinct, strict=True))
-    places = {feature.name: place for place, (feature, own) in pairs if len(own) == _FEWEST_SPLINE_VALUES}
-    if options.splines in ("all", "auto"):
-        return tuple(places.values())
-    chosen = set()
-    for given in [options.splines] if isinstance(options.splines, str) else options.splines:
-        name = table.names[position_of(table, given, "splines")]
-        if name not in places:
-            raise conflict(
-                f"splines need a number feature with 10 or more distinct values, and {quote(name)} is not one"
-            )
-        chosen.add(places[name])
-    return tuple(sorted(chosen))
-
-
-def _few_distinct(values: Floats) -> Floats:
-    """As many as a spline needs, if there are so many."""
-    for some in (values[:100], values):
-        if len(found := np.unique(some[~np.isnan(some)])) >= _FEWEST_SPLINE_VALUES:
-            break
-    return found[:_FEWEST_SPLINE_VALUES].copy()

@@ -62,7 +62,7 @@ def copied_columns(rows: Rows, estimate: Estimate) -> list[Notice]:
     design, count = estimate.scorer.design, len(rows.y)
     if not estimate.penalty or count * min(len(design.schema.numbers), count) ** 2 > 4 * _MAX_COPY_WORK:
         return []
-    features, used = design.schema.numbers, set(design.parts[:, 0].tolist())
+    features, used = design.schema.numbers, set(design.values[1].tolist())
     places = [at for at, own in enumerate(features) if own.low < own.high and at in used and not own.has_gaps]
     if not 1 < len(places) < count or count * len(places) * (len(places) + 100) > _MAX_COPY_WORK:
         return []

@@ -52,7 +52,7 @@ def keys_of(y: Floats, weights: Floats, groups: Integers | None, times: Floats |
 
 def wants_folds(spec: Spec) -> bool:
     options = spec.options
-    return options.folds != 0 or options.holdout is not None or options.strength is None or options.splines == "auto"
+    return options.folds != 0 or options.holdout is not None or options.strength is None or options.chooses_terms
 
 
 def plan_for_copies(

@@ -42,7 +42,7 @@ def _report(evidence: ReportInputs, assessment: Assessment, seconds: float) -> d
         "l1_ratio": options.l1_ratio if options.sparse else 0.0,
         "firth": estimate.firth,
         "reference_class": None if estimate.reference is None else outcome.classes[estimate.reference],
-        "splines": [spec.schema.numbers[place].name for place in estimate.scorer.design.knots],
+        "splines": [term.label for term in estimate.scorer.design.terms if term.is_curve],
         "coefficients": coefficient_table(spec, estimate),
         "network": network_layers(estimate),
         "fit": {
@@ -142,7 +142,7 @@ def _class_sizes(evidence: ReportInputs) -> Floats:
 
 
 def _few_events(totals: Floats, spec: Spec, estimate: Estimate) -> Iterator[Notice]:
-    terms = len(estimate.scorer.design.parts)
+    terms = int(estimate.scorer.design.kept.sum())
     wanted = _EVENTS_A_TERM * terms if estimate.penalty == 0 else np.clip(_EVENTS_A_TERM / 5 * terms, 10, 100)
     if totals.min() < wanted:
         message = (

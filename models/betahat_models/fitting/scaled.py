@@ -12,10 +12,10 @@ from betahat_models.core.errors import DataError
 from betahat_models.core.lazy import lazy
 from betahat_models.families.family import Scaling, ScoredRows
 from betahat_models.families.losses import Loss
-from betahat_models.fitting.draft import level_shares, wanted_terms
+from betahat_models.fitting.draft import fold_design
 from betahat_models.fitting.encoded import EncodedRows, Part, within
 from betahat_models.fitting.spec import Spec
-from betahat_models.rows.training import Rows, medians
+from betahat_models.rows.training import Rows
 from betahat_models.solvers.objective import Objective, Quadratic
 from betahat_models.terms.blocks import Block, Refills, Standardizer, Terms
 from betahat_models.terms.design import Design
@@ -216,22 +216,27 @@ def scale_problem(encoded: EncodedRows, part: Part, spec: Spec, penalised: bool)
     """Only the rows of `part` teach it anything. Constant terms are dropped."""
     (row_count, total), design, refills = encoded.size(part), encoded.design, None
     if part is not None:
-        design, refills = _relearnt(encoded, part, row_count)
+        design = fold_design(design, encoded.rows_of(part), encoded.spec)
+        refills = _refills(encoded.design, design.fill)
     moments = term_moments(encoded, part, refills)
     means, deviation, places = moments.means, np.sqrt(moments.variances), np.arange(design.width)
-    level = places >= design.width - np.count_nonzero(design.is_level)
+    values, features = encoded.design.values
     uncentred = places >= design.dense_width * design.intercept
     centre, scale = np.where(uncentred, 0.0, means), np.where(uncentred, np.hypot(deviation, means), deviation)
-    constant = np.where(level, (means == 0) | (means > 1 - 1e-14), deviation <= 1e-15 * np.abs(means))
+    constant = np.where(
+        encoded.design.is_indicator, (means == 0) | (means > 1 - 1e-14), deviation <= 1e-15 * np.abs(means)
+    )
     units = np.ones(design.width)
     if spec.options.standardize:
-        units[encoded.values] = np.where(constant, 1.0, deviation)[encoded.values]
-    wanted = wanted_terms(design, penalised)
+        deviations = np.ones(len(design.fill))
+        deviations[features] = np.where(constant, 1.0, deviation)[values]
+        units = encoded.design.scales(deviations)
+    wanted = design.wanted((means != 0) | (deviation > 0), penalised)
     keep = wanted & (~constant if design.intercept else scale > 0)
     if part is not None and penalised and not spec.options.hidden_units:
         # Folds can guide each other only if they have the same terms. The penalty holds an idle one at 0.
         varies = np.ones(design.width, dtype=bool)
-        varies[encoded.values] = np.less(*design.schema.ranges)
+        varies[values] = np.less(*design.schema.ranges)[features]
         idle = varies & ~keep
         scale[idle] = units[idle] = np.maximum(np.abs(means[idle]), 1.0)
         keep |= idle & (~uncentred | (means == 0))
@@ -257,13 +262,10 @@ def scale_problem(encoded: EncodedRows, part: Part, spec: Spec, penalised: bool)
     return frame if keep.all() else frame.keeping(keep, wanted)
 
 
-def _relearnt(encoded: EncodedRows, part: Part, row_count: int) -> tuple[Design, Refills | None]:
-    """The design with a fold's own medians and level shares."""
-    design, rows = encoded.design, encoded.rows_of(part)
-    gaps, fill, refills = np.flatnonzero(design.schema.gaps), design.fill.copy(), None
-    if len(gaps):
-        own = medians(rows, gaps)
-        fill[gaps] = np.where(np.isnan(own), fill[gaps], own)
-    if len(moved := np.flatnonzero(fill != design.fill)):  # A gap's indicator comes right after its value.
-        refills = Refills(encoded.values[moved], encoded.values[moved] + 1, (fill - design.fill)[moved])
-    return replace(design, fill=fill, shares=level_shares(rows, encoded.spec)), refills
+def _refills(draft: Design, fill: Floats) -> Refills | None:
+    """What turns columns that were filled with the draft's medians into those filled with a fold's."""
+    values, features = draft.values
+    changes = (fill - draft.fill)[features]
+    if not len(moved := np.flatnonzero(changes)):
+        return None
+    return Refills(values[moved], values[moved] + 1, changes[moved])  # A gap's indicator comes right after its value.

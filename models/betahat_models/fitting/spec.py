@@ -1,5 +1,6 @@
 """What is to be estimated, and what comes back."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from betahat_models.core.arrays import Floats
@@ -13,6 +14,7 @@ from betahat_models.options.fitting import CovarianceKind
 from betahat_models.schema.features import Schema
 from betahat_models.schema.outcome import Outcome
 from betahat_models.solvers.solution import Solution
+from betahat_models.terms.term import Request
 
 
 @dataclass(frozen=True)
@@ -21,8 +23,8 @@ class Spec:
     outcome: Outcome
     options: FitOptions
     weighting: Weighting = Weighting()
-    splines: tuple[int, ...] = ()
-    """Places among the schema's number features."""
+    requests: tuple[Request, ...] = ()
+    """The terms that the options ask for. They learn from the rows, so each fold encodes its own."""
     final: bool = True
     """False inside a fold, whose model only has to score the rows that it held out."""
 
@@ -43,11 +45,16 @@ class Spec:
             return self.options.covariance
         return "cluster" if self.options.groups is not None else self.family.default_covariance(self.weighting)
 
+    def with_optional(self, chosen: Collection[Request]) -> "Spec":
+        """Keep only these of the requests that validation decides on."""
+        return replace(self, requests=tuple(each for each in self.requests if not each.is_optional or each in chosen))
+
     def numbers_held(self, row_count: int) -> int:
         """About how many numbers a fit holds at once: copies of the rows, and of the parameters."""
         schema, units = self.schema, self.options.hidden_units
-        dense = len(schema.features) + 7 * len(self.splines)
-        width = dense + sum(len(feature.levels) for feature in schema.texts)
+        dense = len(schema.features) + sum(request.entries for request in self.requests)
+        width = len(schema.features) + sum(len(feature.levels) for feature in schema.texts)
+        width += sum(request.width for request in self.requests)
         parameters = (width + self.scores) * units if units else width * self.scores
         # An unpenalised fit may have to write out a block of rows, levels and all, and the dual form all of them.
         written = width * min(row_count, 16_384) if self.options.strength == 0 or width > row_count else 0
@@ -71,7 +78,7 @@ class Estimate:
     """Its history is on the scale of the stated objective."""
     penalty: float
     dropped: tuple[tuple[str, str], ...] = ()
-    """(feature, term) of each constant or collinear term."""
+    """The owner and the name of each constant or collinear column."""
     parameters: int | None = None
     """How many free coefficients there are, where no penalty holds them."""
     firth: bool = False

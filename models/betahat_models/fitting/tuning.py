@@ -1,8 +1,8 @@
-"""Choosing the penalty, and the columns that get splines, by held-out loss."""
+"""Choosing the penalty, and the optional terms, by held-out loss."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,10 +11,11 @@ from betahat_models.fitting.cross_validation import CrossValidation
 from betahat_models.fitting.encoded import EncodedRows
 from betahat_models.fitting.folds import Scheme
 from betahat_models.fitting.spec import Estimate, Spec
+from betahat_models.terms.term import Request
 
 _FLAT = 1e-6
 """A relative change in held-out loss that no sample could tell from none."""
-_MAX_COLUMNS_TRIED_ALONE = 30
+_MAX_TERMS_TRIED_ALONE = 30
 _ROWS_A_PARAMETER = 100
 """With this many, the weakest penalties hardly move the answer, and so cost next to nothing."""
 _SCORED_TOGETHER = 24
@@ -102,30 +103,27 @@ def _has_levelled(losses: list[float], per_decade: int) -> bool:
     return len(losses) > per_decade and max(recent) - min(recent) <= _FLAT * min(recent)
 
 
-def tune_splines(shared: EncodedRows, folds: Scheme, spec: Spec, costly: bool, progress: Progress) -> Tuned:
-    """The best of no splines, splines on all of `spec.splines`, and splines where each helps by itself."""
+def tune_terms(shared: EncodedRows, folds: Scheme, spec: Spec, costly: bool, progress: Progress) -> Tuned:
+    """Choose among none of the optional terms, all of them, and those that each help by themselves."""
 
-    def tuned(columns: tuple[int, ...], start: float) -> tuple[Tuned, list[Estimate]]:
-        found = tune(
-            CrossValidation(shared, folds, replace(spec, splines=columns)), costly, within(progress, start, start + 0.3)
-        )
-        return found, found.trial.estimates(found.penalty)
+    def validation(chosen: list[Request]) -> CrossValidation:
+        return CrossValidation(shared, folds, spec.with_optional(chosen))
 
-    straight, baseline = tuned((), 0.0)
-    if not spec.splines:
-        return straight
-    judge, candidates = straight.trial, [tuned(spec.splines, 0.3)]
-    if 1 < len(spec.splines) <= _MAX_COLUMNS_TRIED_ALONE and not costly and not spec.options.hidden_units:
+    def tuned(chosen: list[Request], start: float) -> tuple[Tuned, list[Estimate]]:
+        best = tune(validation(chosen), costly, within(progress, start, start + 0.3))
+        return best, best.trial.estimates(best.penalty)
+
+    simplest, baseline = tuned([], 0.0)
+    optional = [request for request in spec.requests if request.is_optional]
+    if not optional:
+        return simplest
+    judge = simplest.trial
+    candidates = [tuned(optional, 0.3)]
+    if 1 < len(optional) <= _MAX_TERMS_TRIED_ALONE and not costly and not spec.options.hidden_units:
         penalty = candidates[0][0].penalty
-        plain = judge.estimates(penalty)
-        helpful = tuple(
-            column
-            for column in spec.splines
-            if judge.is_better(
-                CrossValidation(shared, folds, replace(spec, splines=(column,))).estimates(penalty), plain
-            )
-        )
-        if 0 < len(helpful) < len(spec.splines):
+        without = judge.estimates(penalty)
+        helpful = [each for each in optional if judge.is_better(validation([each]).estimates(penalty), without)]
+        if 0 < len(helpful) < len(optional):
             candidates.append(tuned(helpful, 0.7))
-    bent, estimates = min(candidates, key=lambda candidate: candidate[0].trial.mean_losses([candidate[1]]))
-    return bent if judge.is_better(estimates, baseline) else straight
+    richer, estimates = min(candidates, key=lambda candidate: candidate[0].trial.mean_losses([candidate[1]]))
+    return richer if judge.is_better(estimates, baseline) else simplest

@@ -1,9 +1,6 @@
-"""A model as one file, and back. Reading trusts nothing: every type, shape and range is checked.
+"""A model as one file, and back. Reading trusts nothing: every type, shape and range is checked."""
 
-What format version 2 added is read with a default, under which a model of version 1 answers as it always has.
-"""
-
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import numpy as np
@@ -13,9 +10,10 @@ from betahat_models.calibration.isotonic import CERTAIN
 from betahat_models.calibration.report import HEADLINE
 from betahat_models.core.arrays import Floats
 from betahat_models.core.intervals import Covariance
-from betahat_models.core.weights import Weighting, WeightKind, are_counts
+from betahat_models.core.weights import Weighting, WeightKind
 from betahat_models.families.family import Family
 from betahat_models.families.registry import FAMILIES, LossName, matching
+from betahat_models.model import version_1
 from betahat_models.model.answers import headline, identity, offset_columns
 from betahat_models.model.baseline import EDGES, MAX_FEATURES, MAX_LEVELS, Baseline
 from betahat_models.model.container import (
@@ -42,7 +40,12 @@ from betahat_models.schema.outcome import Outcome
 from betahat_models.tables import cell_text
 from betahat_models.tables.marks import MOST_MARKS, GapMark
 from betahat_models.tables.notation import DATE_ORDERS
-from betahat_models.terms.design import FIRST_SPLINE, Design
+from betahat_models.terms.design import Design
+from betahat_models.terms.registry import KINDS
+from betahat_models.terms.term import Term
+
+_MOST_PADDING = 2**25
+"""Scoring gives each dropped column a coefficient of 0 for each score. No file may ask for more of those."""
 
 
 def dump(state: ModelState) -> bytes:
@@ -94,8 +97,9 @@ def dump(state: ModelState) -> bytes:
 def _scorer_entry(scorer: Scorer, arrays: dict[str, Floats | None]) -> dict[str, Any]:
     design, schema = scorer.design, scorer.design.schema
     arrays |= {"coefficients": scorer.coefficients, "output": scorer.output}
-    arrays |= {"design/parts": design.parts, "design/fill": design.fill, "design/means": design.means}
-    arrays |= {f"design/knots/{place}": knots for place, knots in design.knots.items()}
+    arrays |= {"design/kept": design.kept.astype(np.int64), "design/fill": design.fill, "design/means": design.means}
+    for index, term in enumerate(design.terms):
+        arrays |= {f"design/terms/{index}/{name}": array for name, array in term.arrays().items()}
     arrays |= {f"design/shares/{place}": shares for place, shares in enumerate(design.shares)}
     kept = ("name", "type", "has_gaps", "low", "high", "levels", "missing_values", "floor")
     return {
@@ -107,6 +111,7 @@ def _scorer_entry(scorer: Scorer, arrays: dict[str, Floats | None]) -> dict[str,
         "decimal_comma": schema.decimal_comma,
         "date_order": schema.date_order,
         "intercept": design.intercept,
+        "terms": [{"kind": term.kind, "inputs": list(term.inputs)} for term in design.terms],
         "activation": scorer.activation,
         "tau": scorer.tau,
     }
@@ -114,7 +119,9 @@ def _scorer_entry(scorer: Scorer, arrays: dict[str, Floats | None]) -> dict[str,
 
 def load(content: bytes, max_bytes: int = 2**31) -> ModelState:
     with any_failure_as_damage("it cannot be read as a model"):
-        documents, members = unpack(content, max_bytes)
+        version, documents, members = unpack(content, max_bytes)
+        if version == 1:
+            version_1.upgrade(documents, members)
         state = _state(documents, _Arrays(members))
     require(not members, f"its list of members, with {next(iter(members), '')!r},")
     return state
@@ -159,7 +166,7 @@ def _state(documents: dict[str, Any], arrays: _Arrays) -> ModelState:
         None if model["spread"] is None else _spread(model["spread"], scorer, arrays),
         _baseline(documents["baseline"], scorer, count) if "baseline" in documents else None,
         documents.get(SUMMARIES),
-        tuple(map(_fingerprint, model.get("fingerprints", [])[:2])),
+        tuple(map(_fingerprint, model["fingerprints"][:2])),
     )
     if (shift := state.intercept_shift) is not None:
         fits = scorer is not None and shift.shape == (len(scorer.coefficients),) and np.abs(shift).max() < 1e4
@@ -194,12 +201,12 @@ def _outcome(entry: dict[str, Any]) -> Outcome:
     require(entry["name"] is None or type(entry["name"]) is str, "the target's name")
     positive = choice(entry["positive"], "the positive class", (0, 1) if len(classes) == 2 else (None,))
     soft = choice(entry["soft"], "soft", (False, True) if len(classes) == 2 else (False,))
-    guessed = choice(entry.get("positive_guessed", False), "positive_guessed", (False, True))
+    guessed = choice(entry["positive_guessed"], "positive_guessed", (False, True))
     return Outcome(entry["name"], _family(entry, classes), classes, positive, soft, _marks(entry), guessed)
 
 
 def _marks(entry: dict[str, Any]) -> tuple[GapMark, ...]:
-    marks = entry.get("missing_values", [])
+    marks = entry["missing_values"]
     require(type(marks) is list and len(marks) <= MOST_MARKS, "a list of missing values")
     return tuple(mark if type(mark) is str else float(number(mark, "a missing value", -1e300, 1e300)) for mark in marks)
 
@@ -222,7 +229,7 @@ def _feature(entry: dict[str, Any]) -> Feature:
         float(number(entry["high"], "a feature's range", low, 1e100)),
         tuple(entry["levels"]),
         _marks(entry),
-        float(number(entry.get("floor", 0), "a feature's floor", -1e100, 1e100)),
+        float(number(entry["floor"], "a feature's floor", -1e100, 1e100)),
     )
 
 
@@ -234,7 +241,7 @@ def _offset(entry: dict[str, Any]) -> Offset:
     )
 
 
-def _design(entry: dict[str, Any], arrays: _Arrays, width: int) -> Design:
+def _design(entry: dict[str, Any], arrays: _Arrays, coefficients: Floats) -> Design:
     features = tuple(map(_feature, entry["features"]))
     require(len({feature.name for feature in features}) == len(features), "the list of features")
     schema = Schema(
@@ -244,36 +251,49 @@ def _design(entry: dict[str, Any], arrays: _Arrays, width: int) -> Design:
         int(number(entry["unnamed_width"], "unnamed_width", 0, 1e9)),
         choice(entry["decimal_comma"], "decimal_comma", (False, True)),
         choice(entry["date_order"], "the order of dates", (None, *DATE_ORDERS)),
-        tuple(map(_offset, entry.get("offsets", []))),
+        tuple(map(_offset, entry["offsets"])),
     )
-    intercept, numbers = choice(entry["intercept"], "intercept", (False, True)), len(schema.numbers)
-    found = {place: arrays.optional(f"design/knots/{place}", None, low=-1e100, high=1e100) for place in range(numbers)}
-    knots = {place: values for place, values in found.items() if values is not None}
-    require(
-        all(2 <= len(values) <= 100 and np.all(np.diff(values) > 0) for values in knots.values()),
-        "a list of knots",
-    )
-    counts = [FIRST_SPLINE + (len(knots[place]) + 2 if place in knots else 0) for place in range(numbers)]
-    counts += [len(feature.level_names) for feature in schema.texts]
-    parts = arrays.take("design/parts", width - intercept, 2, low=0, kind="i")
-    pairs = [tuple(pair) for pair in parts.tolist()]
-    require(
-        pairs == sorted(set(pairs)) and all(f < len(counts) and part < counts[f] for f, part in pairs),
-        "a term",
-    )
+    intercept = choice(entry["intercept"], "intercept", (False, True))
     shares = tuple(
-        arrays.take(f"design/shares/{text}", count, low=0, high=1) for text, count in enumerate(counts[numbers:])
+        arrays.take(f"design/shares/{text}", len(feature.level_names), low=0, high=1)
+        for text, feature in enumerate(schema.texts)
     )
-    fill = arrays.take("design/fill", numbers, low=-1e100, high=1e100)
-    return Design(
-        schema,
-        intercept,
-        parts,
-        fill,
-        knots,
-        shares,
-        arrays.take("design/means", width, low=-1e101, high=1e101),
-    )
+    terms = _terms(entry["terms"], schema, shares, arrays)
+    kept = arrays.take("design/kept", sum(term.width for term in terms), low=0, high=1, kind="i").astype(bool)
+    width = intercept + int(kept.sum())
+    padding = len(coefficients) * np.count_nonzero(~kept)
+    require(coefficients.shape[1] == width and padding <= _MOST_PADDING, "the shape of coefficients")
+    fill = arrays.take("design/fill", len(schema.numbers), low=-1e100, high=1e100)
+    means = arrays.take("design/means", width, low=-1e101, high=1e101)
+    return Design(schema, intercept, terms, kept, fill, shares, means)
+
+
+@dataclass
+class _StoredTerm:
+    schema: Schema
+    shares: tuple[Floats, ...]
+    inputs: tuple[int, ...]
+    folder: str
+    arrays: _Arrays
+
+    def array(self, name: str, length: int | None) -> Floats:
+        return self.arrays.take(f"{self.folder}/{name}", length, low=-1e100, high=1e100)
+
+    def require(self, holds: Any, what: str) -> None:
+        require(holds, what)
+
+
+def _terms(entries: list[Any], schema: Schema, shares: tuple[Floats, ...], arrays: _Arrays) -> tuple[Term, ...]:
+    kinds = {kind.kind: kind for kind in KINDS}
+    count = len(schema.features)
+    terms: list[Term] = []
+    for index, entry in enumerate(entries):
+        kind = kinds[choice(entry["kind"], "the kind of a term", tuple(kinds))]
+        inputs = tuple(places(entry["inputs"], "a term's features", count, count, rising=False).tolist())
+        terms.append(kind.load(_StoredTerm(schema, shares, inputs, f"design/terms/{index}", arrays), terms))
+    mains = [index for term in terms if term.is_main for index in term.inputs]
+    require(mains == list(range(count)), "the list of terms")
+    return tuple(terms)
 
 
 def _scorer(entry: dict[str, Any], outcome: Outcome, arrays: _Arrays) -> Scorer:
@@ -283,13 +303,13 @@ def _scorer(entry: dict[str, Any], outcome: Outcome, arrays: _Arrays) -> Scorer:
     require(len(coefficients), "the hidden layer")
     tau = number(entry["tau"], "tau", 1e-3, 100) if outcome.family.normalises_scores else None
     activation = choice(entry["activation"], "the activation", get_args(Activation))
-    return Scorer(_design(entry, arrays, coefficients.shape[1]), coefficients, output, activation, tau)
+    return Scorer(_design(entry, arrays, coefficients), coefficients, output, activation, tau)
 
 
 def _calibrator(entry: dict[str, Any], count: int, arrays: _Arrays) -> Calibrator:
     method = choice(entry["method"], "the calibrator's method", ("none", *get_args(Method)))
     curved = range((1 if count == 2 else count) if method == "isotonic" else 0)
-    on_log_odds = choice(entry.get("on_log_odds", False), "on_log_odds", (False, True))
+    on_log_odds = choice(entry["on_log_odds"], "on_log_odds", (False, True))
     low, high = (-CERTAIN, CERTAIN) if on_log_odds else (0, 1)
     curves = tuple(arrays.take(f"calibrator/curves/{place}", 2, None, low=low, high=high) for place in curved)
     require(all(np.all(np.diff(x) > 0) and y.min() > 0 and y.max() < 1 for x, y in curves), "an isotonic curve")
@@ -310,15 +330,13 @@ def _held_out(entry: dict[str, Any], count: int, repaired: bool, arrays: _Arrays
     shape = (len(weights), count or 1)
     y = arrays.take("held_out/y", *shape, low=0, high=1 if count else np.inf)
     require(not count or np.allclose(y.sum(axis=1), 1), "a held-out label")
-    # Version 1 did not say, and took all whole weights as counts.
-    unstated = None if np.all(weights == 1) else "counts" if are_counts(weights) else "sampling"
     return HeldOut(
         choice(entry["source"], "the source", SOURCES),
         int(number(entry["row_count"], "the held-out row count", len(weights), 1e15)),
         weights,
         Weighting(
-            choice(entry.get("kind", unstated), "the kind of the weights", (None, *get_args(WeightKind))),
-            float(number(entry.get("design_effect", 1), "the design effect", 1, 1e30)),
+            choice(entry["kind"], "the kind of the weights", (None, *get_args(WeightKind))),
+            float(number(entry["design_effect"], "the design effect", 1, 1e30)),
         ),
         y,
         arrays.take("held_out/scores", *shape, low=-1e250, high=1e250),
@@ -330,7 +348,7 @@ def _spread(entry: dict[str, Any], scorer: Scorer | None, arrays: _Arrays) -> Co
     if scorer is None or scorer.output is not None or len(scorer.coefficients) > 1:
         raise damaged("only a model with one linear score has a covariance")
     df, deviation, robust_df = (
-        None if entry.get(name) is None else number(entry[name], name, 0, 1e150)
+        None if entry[name] is None else number(entry[name], name, 0, 1e150)
         for name in ("df", "residual_sd", "robust_df")
     )
     require(df != 0, "df")

@@ -42,8 +42,8 @@ def pack(documents: Mapping[str, Any], arrays: Mapping[str, Floats]) -> bytes:
     return buffer.getvalue()
 
 
-def unpack(content: bytes, max_bytes: int) -> tuple[dict[str, Any], dict[str, Floats]]:
-    """The documents and the arrays, by name. It may raise whatever its parsers do."""
+def unpack(content: bytes, max_bytes: int) -> tuple[int, dict[str, Any], dict[str, Floats]]:
+    """The format version, and the documents and the arrays by name. It may raise whatever its parsers do."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         entries = archive.infolist()
         if any(entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for entry in entries):
@@ -67,9 +67,8 @@ def unpack(content: bytes, max_bytes: int) -> tuple[dict[str, Any], dict[str, Fl
             raise damaged(f"{quote(name)} does not match its checksum")
     texts = {name[:-5]: member for name, member in members.items() if name.endswith(".json")}
     documents = {name: member if name == SUMMARIES else parsed(member) for name, member in texts.items()}
-    return documents, {
-        name[:-4]: _array(name, member) for name, member in members.items() if not name.endswith(".json")
-    }
+    arrays = {name[:-4]: _array(name, member) for name, member in members.items() if not name.endswith(".json")}
+    return manifest["format_version"], documents, arrays
 
 
 def parsed(member: bytes) -> Any:

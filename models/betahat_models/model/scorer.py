@@ -1,10 +1,13 @@
 """Fitted coefficients, in the user's own units, and the scores that they give."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 
+from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats
 from betahat_models.core.dataset import block_slices
 from betahat_models.core.lazy import lazy
@@ -12,7 +15,7 @@ from betahat_models.families.losses import soft_norm
 from betahat_models.options.fitting import Activation
 from betahat_models.schema.features import Features
 from betahat_models.terms.design import Design
-from betahat_models.terms.layers import activate
+from betahat_models.terms.layers import activate, activation_expression
 
 LARGEST_SCORE = 1e150
 """A row whose score reaches this is refused."""
@@ -36,6 +39,10 @@ class Scorer:
     tau: float | None = None
     """Of logit normalisation, which is part of the served scores."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what was prepared for scoring, whose functions cannot be pickled."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
     def scores(self, features: Features) -> Floats:
         """(n, k): a regression's value, a logistic model's log odds, or a logit for each class. They may overflow."""
         if self._plain is not None:
@@ -51,7 +58,8 @@ class Scorer:
     def std_errors(self, features: Features, root: Floats) -> Floats:
         """Of a single score, from a root of the coefficients' covariance."""
         blocks = self._blocks(features, self.design.width)
-        return np.concatenate([np.linalg.norm(self.design.times(block, root.T), axis=1) for block in blocks])
+        scoring = self.design.scoring(root.T)
+        return np.concatenate([np.linalg.norm(scoring(block), axis=1) for block in blocks])
 
     def explain(self, features: Features) -> tuple[Floats, Floats]:
         """Each feature's share (n, features, k) of the distance from the baseline (k,) to the score.
@@ -63,12 +71,49 @@ class Scorer:
         shares = [self._shares(block, start) for block in self._blocks(features, self.design.width)]
         return np.concatenate(shares), self._normalised(self._outputs(start))[0]
 
+    def expression(self) -> ex.Expression:
+        """`scores`, for an export. A row whose score is too large to serve is refused."""
+        scores = self.design.expression(self.coefficients)
+        if self.output is not None:
+            scores = activation_expression(self.activation, scores) @ self.output[:, 1:].T + self.output[:, 0]
+        if self.tau is not None:
+            scores = scores / (ex.apply("sqrt", ex.Reduce("sum", scores * scores) + 1.0) * self.tau)
+        return ex.Checked(scores, ~(abs(scores) < LARGEST_SCORE))
+
+    @lazy
+    def stated(self) -> Floats:
+        """The coefficients as the report and the plots give them."""
+        return self.design.stated(self.coefficients)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def influences(self, deviations: Floats | None) -> Floats:
+        """For each of `Schema.indexed`, about the variance of its part of the scores.
+
+        Without the numbers' `deviations`, a quarter of each range stands in. A hidden layer is taken to be straight.
+        """
+        coefficients = self.coefficients
+        if self.output is not None:
+            coefficients = coefficients * np.linalg.norm(self.output[:, 1:], axis=0)[:, None]
+        elif len(coefficients) > 1:
+            coefficients = coefficients - coefficients.mean(axis=0)
+        if deviations is None:
+            deviations = np.diff(self.design.schema.ranges, axis=0)[0] / 4
+        return np.nan_to_num(self.design.variances(coefficients, deviations))
+
+    def by_influence(self, deviations: Floats | None) -> list[int]:
+        """The indices of the features, from the most influential."""
+        return list(np.argsort(-self.influences(deviations), kind="stable").tolist())
+
+    @lazy
+    def _scoring(self) -> Callable[[Features], Floats]:
+        return self.design.scoring(self.coefficients)
+
     def _blocks(self, features: Features, width: int) -> list[Features]:
         return [features.take(rows) for rows in block_slices(len(features.numbers), width + len(self.coefficients))]
 
     def _scores(self, features: Features) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):
-            return features.with_offset(self._normalised(self._outputs(self.design.times(features, self.coefficients))))
+            return features.with_offset(self._normalised(self._outputs(self._scoring(features))))
 
     @lazy
     def _plain(self) -> tuple[Floats, Floats | float] | None:
@@ -77,8 +122,8 @@ class Scorer:
             return None
         if not np.abs(self.coefficients).max(initial=0) < _TAME:
             return None
-        intercept = self.design.intercept
-        return self.coefficients[:, int(intercept) :].T, self.coefficients[None, :, 0].copy() if intercept else 0.0
+        intercepts = self.coefficients[None, :, 0].copy() if self.design.intercept else 0.0
+        return self.design.padded(self.coefficients), intercepts
 
     def _outputs(self, inputs: Floats) -> Floats:
         if self.output is None:
@@ -89,14 +134,8 @@ class Scorer:
         return outputs if self.tau is None else outputs / (self.tau * soft_norm(outputs))
 
     def _shares(self, features: Features, start: Floats) -> Floats:
-        design = self.design
-        moved = design.matrix(features) - design.means
-        inputs = start + moved @ self.coefficients.T
-        owners = np.array([None] * design.intercept + design.owners, dtype=object)
-        shares = np.zeros((len(moved), len(design.schema.features), len(self.coefficients)))
-        for place, feature in enumerate(design.schema.features):
-            own = owners == feature.name
-            shares[:, place] = moved[:, own] @ self.coefficients[:, own].T
+        shares = self.design.contributions(features, self.coefficients)
+        inputs = start + shares.sum(axis=1)
         if self.output is not None:
             (values, slopes), before = activate(self.activation, inputs), activate(self.activation, start)[0]
             apart = np.abs(inputs - start) > 1e-9

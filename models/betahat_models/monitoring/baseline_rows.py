@@ -13,7 +13,6 @@ from betahat_models.monitoring.linear_rule import level_and_trend, scaled_residu
 from betahat_models.monitoring.records import cells_of, from_logits, live_weights, watched_score, with_gaps_marked
 from betahat_models.rows.training import Rows
 from betahat_models.schema.features import Features
-from betahat_models.terms.design import VALUE
 
 _MOST_ROWS = 10_000
 _FEWEST_ROWS = 200
@@ -70,15 +69,10 @@ def _drawn(weights: Floats, draws: Floats, most: int) -> tuple[Integers, Floats,
 
 def _watched(scorer: Scorer) -> tuple[Integers, Integers]:
     """The places of the number and the text features: all, or those that can move the score furthest."""
-    design, schema = scorer.design, scorer.design.schema
+    schema = scorer.design.schema
     count, places = len(schema.numbers), np.arange(len(schema.features))
     if len(places) > MAX_FEATURES:
-        owners, parts = design.parts.T
-        spans = np.array([feature.high - feature.low for feature in schema.numbers] + [0.0] * len(schema.texts))
-        is_value = (owners < count) & (parts == VALUE)
-        reach = np.where(is_value, spans[owners], design.means[design.intercept :])
-        effects = np.abs(scorer.coefficients[:, design.intercept :]).max(axis=0) * np.abs(reach)
-        places = np.sort(np.argsort(-np.bincount(owners, effects, len(places)), kind="stable")[:MAX_FEATURES])
+        places = np.sort(scorer.by_influence(None)[:MAX_FEATURES])
     return places[places < count], places[places >= count] - count
 
 

@@ -99,6 +99,11 @@ class FitOptions(LabelledOptions, DecisionOptions):
         )
 
     @property
+    def chooses_terms(self) -> bool:
+        """Whether validation decides on some terms."""
+        return self.splines == "auto"
+
+    @property
     def sparse(self) -> bool:
         return self.l1_ratio > 0 and self.strength != 0
 

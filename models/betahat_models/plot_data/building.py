@@ -9,7 +9,7 @@ from betahat_models.core.arrays import Floats, Integers, take_rows
 from betahat_models.model.scorer import Scorer
 from betahat_models.model.state import ModelState
 from betahat_models.plot_data.content import MOST_PATHS, MOST_PROFILED, Paths, Summaries, rounded
-from betahat_models.plot_data.effects import by_influence, term_scales
+from betahat_models.plot_data.effects import term_scales
 from betahat_models.plot_data.held_out import drawn, profiles_of, residuals_of, scores_of
 from betahat_models.plot_data.storage import read_summaries, write_summaries
 from betahat_models.rows.training import Rows
@@ -30,7 +30,7 @@ def summaries_of(
     """
     assert state.scorer is not None
     deviations = _deviations(rows)
-    chosen = np.array(by_influence(state.scorer, deviations)[:MOST_PROFILED], dtype=int)
+    chosen = np.array(state.scorer.by_influence(deviations)[:MOST_PROFILED], dtype=int)
     judged = drawn(state, rows.y, places, scores, weights, min(_MOST_ROWS, _MOST_TALLIED // max(len(chosen), 1)))
     classifier = bool(state.outcome.classes)
     return write_summaries(
@@ -75,10 +75,10 @@ def _paths(path: Mapping[float, Scorer], deviations: Floats, chosen: float) -> P
     design = path[chosen].design
     first, scales = int(design.intercept), term_scales(design, deviations)
     # Where the lasso has left a coefficient at 0, the weakest penalty tells which would come in.
-    sizes = sum(share * np.abs(path[at].coefficients[:, first:]) for at, share in ((chosen, 1), (penalties[0], 1e-9)))
+    sizes = sum(share * np.abs(path[at].stated[:, first:]) for at, share in ((chosen, 1), (penalties[0], 1e-9)))
     scores, terms = np.divmod(np.argsort(-(sizes * scales), axis=None, kind="stable")[:MOST_PATHS], max(len(scales), 1))
     if not len(terms):
         return None
-    values = np.column_stack([path[penalty].coefficients[scores, first + terms] for penalty in penalties])
+    values = np.column_stack([path[penalty].stated[scores, first + terms] for penalty in penalties])
     names = tuple(design.names[first + term] for term in terms.tolist())
     return Paths(np.array(penalties), names, scores, rounded((values * scales[terms, None]).clip(-1e150, 1e150)))

@@ -1,4 +1,4 @@
-"""How far each feature moves a model's score, and what it answers as one or two vary. This needs no rows."""
+"""What a model answers as one or two features vary, and the scales of its coefficients. This needs no rows."""
 
 from collections.abc import Mapping
 
@@ -6,67 +6,22 @@ import numpy as np
 
 from betahat_models.core.arrays import Floats
 from betahat_models.families.losses import log_softmax
-from betahat_models.model.scorer import Scorer
 from betahat_models.model.state import ModelState
 from betahat_models.options.scoring import AdjustOptions
 from betahat_models.plot_data.content import CORRELATION_UNIT, Profiles
 from betahat_models.schema.columns import LARGEST
 from betahat_models.schema.features import UNSEEN, Features
-from betahat_models.terms.design import GAP, VALUE, Design, spline_basis
-
-_KNOT_STEPS = 4
-
-
-def term_scales(design: Design, deviations: Floats) -> Floats:
-    """For each of `design.parts`: a number's standard deviation, and 1 for a boolean, an indicator or a spline."""
-    booleans = np.array([feature.type == "boolean" for feature in design.schema.numbers], dtype=bool)
-    return _scales(design, np.where(booleans, 1.0, deviations))
-
-
-def _scales(design: Design, deviations: Floats) -> Floats:
-    owners, parts = design.parts.T
-    scales, values = np.ones(len(parts)), ~design.is_level & (parts == VALUE)
-    scales[values] = deviations[owners[values]]
-    return scales
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def influences(scorer: Scorer, deviations: Floats | None) -> Floats:
-    """For each of the schema's numbers and then its texts, about the variance of its part of the score.
-
-    Without `deviations`, a quarter of each range stands in. A hidden layer is taken as if it were straight.
-    """
-    design, schema = scorer.design, scorer.design.schema
-    slopes, shares = scorer.coefficients[:, design.intercept :], design.means[design.intercept :]
-    if scorer.output is not None:
-        slopes = slopes * np.linalg.norm(scorer.output[:, 1:], axis=0)[:, None]
-    elif len(slopes) > 1:
-        slopes = slopes - slopes.mean(axis=0)
-    if deviations is None:
-        deviations = np.diff(schema.ranges, axis=0)[0] / 4
-    (owners, parts), count = design.parts.T, len(schema.features)
-    indicator = design.is_level | (parts == GAP)
-    squares = np.einsum("kd,kd->d", slopes, slopes)
-    variances = np.bincount(owners, squares * np.where(indicator, shares, _scales(design, deviations) ** 2), count)
-    if indicator.any():
-        present, starts = np.unique(owners, return_index=True)
-        variances[present] -= (np.add.reduceat(slopes * (shares * indicator), starts, axis=1) ** 2).sum(axis=0)
-    for place, knots in design.knots.items():
-        # Knots are quantiles, so even steps between them follow the rows.
-        values = np.interp(np.arange(0.5, _KNOT_STEPS * (len(knots) - 1)) / _KNOT_STEPS, range(len(knots)), knots)
-        terms, own = np.column_stack([values, 0 * values, spline_basis(values, knots)]), owners == place
-        variances[place] = (terms[:, parts[own]] @ slopes[:, own].T).var(axis=0).sum()
-    return np.asarray(np.nan_to_num(variances))
-
-
-def by_influence(scorer: Scorer, deviations: Floats | None) -> list[int]:
-    """The places of the features, among the schema's numbers and then its texts, from the most influential."""
-    return list(np.argsort(-influences(scorer, deviations), kind="stable").tolist())
-
+from betahat_models.terms.design import Design
 
 _BLOCK_CELLS = 2_000_000
 _ALIKE = 1e-3
 """Two features whose correlation is within this of 1 tell no more about the others than either does alone."""
+
+
+def term_scales(design: Design, deviations: Floats) -> Floats:
+    """A typical change in each column but the intercept: a number's standard deviation, and 1 for a boolean."""
+    booleans = np.array([feature.type == "boolean" for feature in design.schema.numbers], dtype=bool)
+    return design.scales(np.where(booleans, 1.0, deviations))[design.intercept :]
 
 
 @np.errstate(over="ignore", invalid="ignore")

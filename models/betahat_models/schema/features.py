@@ -160,6 +160,11 @@ class Schema:
         return tuple(feature for feature in self.features if feature.type == "text")
 
     @lazy
+    def indexed(self) -> tuple[Feature, ...]:
+        """The numbers and then the texts. Terms and plots know a feature by its index here."""
+        return self.numbers + self.texts
+
+    @lazy
     def complete(self) -> bool:
         """Whether training had no gap in any number."""
         return not any(feature.has_gaps for feature in self.numbers)

@@ -1,18 +1,20 @@
-"""From features to terms: imputation, gap indicators, splines and level indicators."""
+"""A model's terms side by side: the design matrix of some rows, and their scores."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 
 import numpy as np
 import scipy
 
-from betahat_models.core.arrays import Floats, Integers, Mask, take_rows
+from betahat_models.core import expressions as ex
+from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.lazy import lazy
-from betahat_models.schema.features import MISSING_LEVEL, Features, Schema
+from betahat_models.schema.columns import LARGEST
+from betahat_models.schema.features import Feature, Features, Schema
+from betahat_models.tables import cell_text
 from betahat_models.terms.blocks import Terms
-
-VALUE, GAP, FIRST_SPLINE = 0, 1, 2
-"""The parts of a number feature. The parts of a text feature are its levels."""
+from betahat_models.terms.term import Entries, Inputs, Symbols, Term, main_term
 
 _MAX_DENSE_LEVELS = 64
 
@@ -21,145 +23,242 @@ _MAX_DENSE_LEVELS = 64
 class Design:
     """What one set of training rows taught about the features.
 
-    Its d terms are the intercept, if there is one, and then a term for each row of `parts`.
+    Its d columns are the intercept, if there is one, and then those of the terms' columns that are `kept`.
     """
 
     schema: Schema
     intercept: bool
-    parts: Integers
-    """(feature, part) pairs. Features are counted as in `numbers + texts` of the schema, and so ordered."""
+    terms: tuple[Term, ...]
+    kept: Mask
     fill: Floats
     """The median of each number feature."""
-    knots: Mapping[int, Floats]
-    """Of each number feature that has splines."""
     shares: tuple[Floats, ...]
     """Of each text feature, the share of the training rows in each level."""
     means: Floats
-    """Of each term."""
+    """Of each column."""
 
     @property
     def width(self) -> int:
-        return self.intercept + len(self.parts)
+        return len(self.means)
 
     @lazy
-    def owners(self) -> list[str]:
-        """The name of the feature behind each of `parts`."""
-        features = self.schema.numbers + self.schema.texts
-        return [features[feature].name for feature in self.parts[:, 0]]
+    def slices(self) -> list[slice]:
+        """Where each term has its columns, among those of all the terms."""
+        return [slice(*ends) for ends in pairwise(accumulate((term.width for term in self.terms), initial=0))]
+
+    def by_column(self, of_term: Callable[[Term], Floats], of_intercept: float = False) -> Floats:
+        """Join what each term says of its columns, for the d columns of the design."""
+        joined = np.concatenate([[of_intercept], *map(of_term, self.terms)])
+        return np.asarray(joined[np.append(self.intercept, self.kept)])
 
     @lazy
     def names(self) -> list[str]:
-        names, count = ["(intercept)"] * self.intercept, len(self.schema.numbers)
-        for (feature, part), name in zip(self.parts.tolist(), self.owners, strict=True):
-            if feature >= count:
-                names.append(f"{name}={self.schema.texts[feature - count].level_names[part]}")
-            elif part >= FIRST_SPLINE:
-                names.append(f"spline({name}, {part - FIRST_SPLINE + 1})")
+        names = [name for term in self.terms for name in term.names()]
+        return ["(intercept)"] * self.intercept + [names[column] for column in np.flatnonzero(self.kept).tolist()]
+
+    @lazy
+    def owners(self) -> list[str]:
+        """For each column but the intercept, the name of its feature, or of its term if that is no main one."""
+        names: list[str] = []
+        for term, columns in zip(self.terms, self.slices, strict=True):
+            indices = term.owners[self.kept[columns]].tolist()
+            if term.is_main:
+                names += [self.schema.indexed[index].name for index in indices]
             else:
-                names.append(name if part == VALUE else f"{name}={MISSING_LEVEL}")
+                names += [term.label] * len(indices)
         return names
 
-    @lazy
-    def is_level(self) -> Mask:
-        """Which of `parts` are levels."""
-        return np.asarray(self.parts[:, 0] >= len(self.schema.numbers))
+    @property
+    def groups(self) -> list[str]:
+        """Every name that `owners` could have, in the order of the coefficient table."""
+        return [each.name for each in self.schema.features] + [term.label for term in self.terms if not term.is_main]
 
     @lazy
-    def has_sparse_levels(self) -> bool:
-        return bool(self.is_level.sum() > _MAX_DENSE_LEVELS)
+    def values(self) -> tuple[Integers, Integers]:
+        """The columns that are a number feature's own value, and those features."""
+        columns = np.flatnonzero(self.by_column(lambda term: term.is_value))
+        return columns, self.by_column(lambda term: term.owners, -1)[columns]
 
     @lazy
-    def dense_width(self) -> int:
-        return self.width - self.has_sparse_levels * int(self.is_level.sum())
+    def is_indicator(self) -> Mask:
+        return self.by_column(lambda term: term.is_indicator)
+
+    def scales(self, deviations: Floats) -> Floats:
+        """The size of a typical change in each column, from the standard deviation of each number feature."""
+        return self.by_column(lambda term: term.scales(deviations), 1.0)
 
     @lazy
     def is_plain(self) -> bool:
         """Whether the terms are just the number features, so that rows without gaps need no copy."""
-        return self._only_values and not self.is_level.any()
+        return len(self.terms) <= 1 and all(term.is_value.all() for term in self.terms)
 
     @lazy
-    def _only_values(self) -> bool:
-        """Whether each number feature is one term, as it is."""
-        parts = self.parts[~self.is_level, 1]
-        return len(parts) == len(self.schema.numbers) and not self.knots and not parts.any()
+    def _dense_terms(self) -> int:
+        """How many terms, the first ones, are written out in full. A few levels are, since BLAS is faster."""
+        sparse = [index for index, term in enumerate(self.terms) if term.is_sparse]
+        is_large = sum(self.terms[index].width for index in sparse) > _MAX_DENSE_LEVELS
+        return sparse[0] if is_large else len(self.terms)
 
-    def keeping(self, terms: Mask) -> "Design":
-        return replace(self, parts=self.parts[terms[self.intercept :]], means=self.means[terms])
+    @lazy
+    def dense_width(self) -> int:
+        stop = sum(term.width for term in self.terms[: self._dense_terms])
+        return self.intercept + int(np.count_nonzero(self.kept[:stop]))
+
+    def wanted(self, present: Mask, penalised: bool) -> Mask:
+        """Ask the terms of a design that keeps every column which they want, as `Term.wanted` does."""
+        wanted = [np.ones(int(self.intercept), dtype=bool)]
+        has_constant = self.intercept
+        for term, columns in zip(self.terms, self.slices, strict=True):
+            wanted.append(term.wanted(present[self.intercept :][columns], penalised, has_constant))
+            has_constant |= term.sums_to_one
+        return np.concatenate(wanted)
+
+    def keeping(self, columns: Mask) -> "Design":
+        kept = self.kept.copy()
+        kept[self.kept] = columns[self.intercept :]
+        return replace(self, kept=kept, means=self.means[columns])
 
     def encode(self, features: Features, complete: bool = False) -> Terms:
-        """An unseen level has no indicator. `complete` promises that there are no gaps."""
-        numbers = self._encode_numbers(features.numbers, complete)
-        if not self.is_level.any():
-            return Terms(numbers, None, self.intercept)
-        places = np.column_stack([lookup[codes] for lookup, codes in zip(self._places, features.codes.T, strict=True)])
-        seen, (count, split) = places >= 0, numbers.shape
-        if self.has_sparse_levels:
-            starts = np.zeros(count + 1, np.int32 if places.size < 2**31 else int)
-            np.cumsum(np.einsum("nt->n", seen, dtype=starts.dtype), out=starts[1:])
-            ones = scipy.sparse.csr_array((np.ones(starts[-1]), places[seen], starts), (count, len(self.parts) - split))
-            return Terms(numbers, ones, self.intercept)
-        # An unseen level's indicator lands in a spare last column.
-        dense = np.zeros((count, len(self.parts) + 1), order="F")
-        dense[:, :split] = numbers
-        terms = np.where(seen, places + split, len(self.parts)).astype(np.intp)
-        dense.T.ravel()[terms * count + np.arange(count)[:, None]] = 1.0
-        return Terms(dense[:, :-1], None, self.intercept)
-
-    def times(self, features: Features, coefficients: Floats) -> Floats:
-        """Scores (n, k), in which an unseen level has the average effect of its feature."""
-        scores = self.encode(features).times(coefficients)
-        for rows, terms in self._unseen(features):
-            scores[rows] += coefficients[:, terms] @ self.means[terms]
-        return scores
+        """The design matrix of training rows. `complete` promises that there are no gaps."""
+        inputs = Inputs.of(features, self.fill, complete)
+        if self.is_plain:
+            matrix = Terms(inputs.values)
+        else:
+            split = self._dense_terms
+            dense = _dense(self.terms[:split], self.slices, inputs)
+            matrix = Terms(dense, _sparse(self.terms[split:], inputs) if split < len(self.terms) else None)
+        matrix = matrix.select(self.kept)
+        return Terms(matrix.dense, matrix.sparse, self.intercept)
 
     def matrix(self, features: Features) -> Floats:
-        """The (n, d) terms that `times` multiplies, written out."""
-        matrix = self.encode(features).to_array()
-        for rows, terms in self._unseen(features):
-            matrix[np.ix_(rows, terms)] = self.means[terms]
-        return matrix
+        """The same, written out: (n, d)."""
+        return self.encode(features).to_array()
 
-    def _unseen(self, features: Features) -> list[tuple[Integers, Integers]]:
-        found: list[tuple[Integers, Integers]] = []
-        for text, (seen, codes) in enumerate(zip(self._seen, features.codes.T, strict=True)):
-            if len(rows := np.flatnonzero(~seen[codes])):
-                own = self.parts[:, 0] == len(self.schema.numbers) + text
-                found.append((rows, np.flatnonzero(own) + self.intercept))
-        return found
+    def padded(self, coefficients: Floats) -> Floats:
+        """From coefficients (k, d) to those of all the terms' columns (columns, k), with 0 for one that is not kept."""
+        slopes = coefficients[:, int(self.intercept) :].T
+        if len(slopes) == len(self.kept):
+            return slopes
+        padded = np.zeros((len(self.kept), len(coefficients)))
+        padded[self.kept] = slopes
+        return padded
 
-    @lazy
-    def _seen(self) -> list[Mask]:
-        return [np.append(shares > 0, False) for shares in self.shares]
+    def _by_term(self, padded: Floats) -> list[tuple[Term, Floats]]:
+        return [(term, padded[columns]) for term, columns in zip(self.terms, self.slices, strict=True)]
 
     @lazy
-    def _places(self) -> list[Integers]:
-        """For each text feature, from a level's code to its place among the indicators, or −1."""
-        levels = self.parts[self.is_level]
-        places = [np.full(len(shares) + 1, -1, np.int32) for shares in self.shares]
-        for text, lookup in enumerate(places):
-            own = np.flatnonzero(levels[:, 0] == len(self.schema.numbers) + text)
-            lookup[levels[own, 1]] = own
-        return list(places)
+    def _term_means(self) -> list[Floats]:
+        padded = self.padded(self.means[None])[:, 0]
+        return [padded[columns] for columns in self.slices]
 
-    def _encode_numbers(self, numbers: Floats, complete: bool) -> Floats:
-        gaps = None if complete else np.isnan(numbers)
-        filled = np.where(gaps, self.fill, numbers) if gaps is not None and gaps.any() else numbers
-        if self._only_values:
-            return filled
-        features, parts = self.parts[~self.is_level].T
-        terms: Floats = take_rows(filled.T, features).T
-        terms[:, parts == GAP] = 0.0 if gaps is None else gaps[:, features[parts == GAP]]
-        for feature, knots in self.knots.items():
-            values = filled[:, feature].clip(knots[0], knots[-1])
-            terms[:, (features == feature) & (parts == VALUE)] = values[:, None]
-            bent = (features == feature) & (parts >= FIRST_SPLINE)
-            terms[:, bent] = spline_basis(values, knots)[:, parts[bent] - FIRST_SPLINE]
-        return terms
+    def _constants(self, coefficients: Floats) -> Floats:
+        return coefficients[:, 0] if self.intercept else np.zeros(len(coefficients))
+
+    def scoring(self, coefficients: Floats) -> Callable[[Features], Floats]:
+        """Prepare to give the scores (n, k) of any rows under these coefficients (k, d)."""
+        effects = [term.effect(slopes) for term, slopes in self._by_term(self.padded(coefficients))]
+        constants = self._constants(coefficients)
+        fill = self.fill
+
+        def scores(features: Features) -> Floats:
+            inputs = Inputs.of(features, fill)
+            total = effects[0](inputs) if effects else np.zeros((len(inputs.values), len(constants)))
+            for effect in effects[1:]:
+                total += effect(inputs)
+            total += constants
+            return total
+
+        return scores
+
+    def expression(self, coefficients: Floats) -> ex.Expression:
+        """`scoring`, for an export."""
+        symbols = _symbols(self.schema, self.fill)
+        effects = [term.expression(symbols, slopes) for term, slopes in self._by_term(self.padded(coefficients))]
+        return ex.apply("add", *effects, self._constants(coefficients))
+
+    def contributions(self, features: Features, coefficients: Floats) -> Floats:
+        """Share the scores, less those of the `means`, among the schema's features: (n, features, k)."""
+        inputs = Inputs.of(features, self.fill)
+        shares = np.zeros((len(inputs.values), len(self.schema.features), len(coefficients)))
+        positions = np.argsort([feature.type == "text" for feature in self.schema.features], kind="stable")
+        for (term, slopes), means in zip(self._by_term(self.padded(coefficients)), self._term_means, strict=True):
+            shares[:, positions[term.inputs,]] += term.contributions(inputs, slopes, means)
+        return shares
+
+    def variances(self, coefficients: Floats, deviations: Floats) -> Floats:
+        """For each of `Schema.indexed`, about the variance of its part of the scores."""
+        variances = np.zeros(len(self.schema.features))
+        about_means = self._restated(coefficients, about_means=True)[0]
+        for (term, slopes), means in zip(self._by_term(about_means), self._term_means, strict=True):
+            variances[term.inputs,] += term.variances(slopes, means, deviations)
+        return variances
+
+    def stated(self, coefficients: Floats) -> Floats:
+        """The coefficients (k, d) of the columns as they are named. A term may itself work about another origin."""
+        slopes, constants = self._restated(coefficients, about_means=False)
+        return np.hstack([constants[:, None][:, : self.intercept], slopes[self.kept].T])
+
+    def _restated(self, coefficients: Floats, about_means: bool) -> tuple[Floats, Floats]:
+        slopes = self.padded(coefficients).copy()
+        constants = self._constants(coefficients).copy()
+        for term, of_term in self._by_term(slopes):
+            for index, part in term.linear_parts(of_term, about_means):
+                if index is None:
+                    constants += part
+                    continue
+                main = main_term(self.terms, index)
+                slopes[self.slices[self.terms.index(main)]][(main.owners == index) & ~main.is_gap] += part
+        return slopes, constants
 
 
-def spline_basis(values: Floats, knots: Floats) -> Floats:
-    """The len(knots) + 2 cubic B-splines at values within the knots."""
-    from scipy.interpolate import BSpline  # Slow to import, and most models have no splines.
+def _dense(terms: Sequence[Term], slices: Sequence[slice], inputs: Inputs) -> Floats:
+    """The columns of some terms, written out column by column in memory."""
+    if len(terms) == 1 and not terms[0].is_sparse:
+        return np.asarray(terms[0].encode(inputs))
+    count = len(inputs.values)
+    dense = np.zeros((count, sum(term.width for term in terms)), order="F")
+    rows = np.arange(count)[:, None]
+    for term, columns in zip(terms, slices, strict=False):
+        encoded = term.encode(inputs)
+        if isinstance(encoded, Entries):
+            dense[:, columns].T.ravel()[encoded.indices * np.intp(count) + rows] = encoded.values
+        else:
+            dense[:, columns] = encoded
+    return dense
 
-    padded = np.concatenate([[knots[0]] * 3, knots, [knots[-1]] * 3])
-    return np.asarray(BSpline(padded, np.eye(len(knots) + 2), 3)(values))
+
+def _sparse(terms: Sequence[Term], inputs: Inputs) -> "scipy.sparse.csr_array":
+    """The columns of some terms, with the same number of entries in every row."""
+    count = len(inputs.values)
+    encoded = [Entries.of(term.encode(inputs)) for term in terms]
+    *starts, width = accumulate((term.width for term in terms), initial=0)
+    a_row = sum(entries.values.shape[1] for entries in encoded)
+    kind = np.int32 if count * a_row < 2**31 else np.int64
+    indices = np.hstack([entries.indices + start for entries, start in zip(encoded, starts, strict=True)], dtype=kind)
+    values = np.hstack([entries.values for entries in encoded], dtype=np.float64)
+    ends = np.arange(count + 1, dtype=kind) * a_row
+    return scipy.sparse.csr_array((values.ravel(), indices.ravel(), ends), (count, width))
+
+
+def _symbols(schema: Schema, fill: Floats) -> Symbols:
+    """What `Schema.conform` and `Inputs.of` do, as expressions. A row that they would refuse is refused."""
+    numbers = ex.Join(tuple(ex.Input(feature.name) for feature in schema.numbers))
+    gaps = ex.apply("or", ex.apply("is_nan", numbers), *(ex.equal(numbers, codes) for codes in schema.missing_codes))
+    filled = ex.where(gaps, fill, numbers)
+    values = ex.Checked(filled, abs(filled) > LARGEST)
+    if schema.missing == "error":
+        values = ex.Checked(values, gaps)
+    if booleans := [index for index, feature in enumerate(schema.numbers) if feature.type == "boolean"]:
+        truths = ex.where(gaps, 0.0, numbers).columns(booleans)
+        values = ex.Checked(values, ~(ex.equal(truths, 0.0) | ex.equal(truths, 1.0)))
+    return Symbols(values, gaps, [_code(schema, feature) for feature in schema.texts])
+
+
+def _code(schema: Schema, feature: Feature) -> ex.Expression:
+    level = ex.Level(feature.name, feature.levels, tuple(map(cell_text, feature.missing_values)))
+    code: ex.Expression = level
+    if schema.missing == "error":
+        code = ex.Checked(code, ex.equal(level, len(feature.levels)))
+    if schema.unseen == "error":
+        code = ex.Checked(code, ex.equal(level, len(feature.levels) + 1))
+    return code

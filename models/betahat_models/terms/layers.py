@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats
 from betahat_models.families.losses import expit
 from betahat_models.options.fitting import Activation
@@ -47,6 +48,10 @@ def activate(activation: Activation, inputs: Floats, corner: float = 0.0) -> tup
         outputs = expit(inputs)
         return outputs, outputs * (1 - outputs)
     return inputs, np.ones_like(inputs)
+
+
+def activation_expression(activation: Activation, inputs: ex.Expression) -> ex.Expression:
+    return {"relu": ex.maximum(inputs, 0.0), "sigmoid": ex.expit(inputs), "identity": inputs}[activation]
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,13 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 from google.protobuf.message import EncodeError  # type: ignore[import-untyped]
 from onnx import TensorProto, ValueInfoProto, helper
 
 from betahat import __version__
-from betahat.exports.onnx_graph import answers
-from betahat.exports.onnx_graph.graph import Graph, Value
-from betahat.exports.onnx_graph.scores import scores
-from betahat_models.calibration.calibrator import Calibrator
+from betahat.exports.onnx_graph import Graph
 from betahat_models.core.errors import Notice, OptionError, listed, quote
-from betahat_models.families.losses import expit
+from betahat_models.model.expression import CALIBRATOR_INPUT, served_expression
 from betahat_models.model.state import ModelState
 from betahat_models.schema.features import Feature
 
@@ -23,10 +19,7 @@ _OPERATORS = {"": 20, "ai.onnx.ml": 2}
 """20 is the first set with regular expressions. onnxruntime has run it since 1.17."""
 _IR_VERSION = 9
 _LARGEST_FILE = 2**31 - 1
-_CALIBRATOR_INPUT = "input"
 _TOLERANCE = 1e-6
-_ROUNDING = 1e-14
-"""How far apart two ways of working out a probability may leave it, as a share of it."""
 _ABOUT = {
     "number": "A number. NaN is a gap.",
     "boolean": "1 for true and 0 for false. NaN is a gap.",
@@ -40,12 +33,12 @@ def onnx_file(state: ModelState, model: str, version: int) -> tuple[bytes, list[
     output = "probabilities" if classes else "predictions"
     features = () if state.scorer is None else state.scorer.design.schema.features
     names = _input_names(features, output)
-    graph = Graph(set(names.values()))
-    graph.nodes.append(helper.make_node("Identity", [_served(graph, state, names)], [output]))
+    graph = Graph({CALIBRATOR_INPUT: CALIBRATOR_INPUT} if state.scorer is None else names)
+    graph.add_output(output, served_expression(state), is_flat=not classes)
     inputs = [_input(names[feature.name], feature) for feature in features]
     if state.scorer is None:
         about = "Another model's probabilities, in the order of `input_classes`."
-        inputs = [helper.make_tensor_value_info(_CALIBRATOR_INPUT, TensorProto.DOUBLE, ["rows", len(classes)], about)]
+        inputs = [helper.make_tensor_value_info(CALIBRATOR_INPUT, TensorProto.DOUBLE, ["rows", len(classes)], about)]
     shape: list[str | int] = ["rows", len(classes)] if classes else ["rows"]
     outputs = [helper.make_tensor_value_info(output, TensorProto.DOUBLE, shape)]
     notices = [*_renamed(names), *_differences(state)]
@@ -64,19 +57,6 @@ def onnx_file(state: ModelState, model: str, version: int) -> tuple[bytes, list[
     except EncodeError:
         pass
     raise OptionError("not_exportable", "this model needs more than the 2 GiB that ONNX holds; use format=joblib")
-
-
-def _served(graph: Graph, state: ModelState, names: dict[str, str]) -> Value:
-    outcome = state.outcome
-    if state.scorer is None:
-        given = state.input_classes or list(outcome.classes)
-        logits = answers.given_logits(graph, _CALIBRATOR_INPUT, list(map(given.index, outcome.classes)))
-    elif outcome.classes:
-        logits = answers.logits(graph, outcome, scores(graph, state.scorer, names))
-    else:
-        return graph.flat(graph.unless_refused(answers.predictions(graph, outcome, scores(graph, state.scorer, names))))
-    assert state.calibrator is not None
-    return graph.unless_refused(answers.probabilities(graph, state.calibrator, logits))
 
 
 def _input_names(features: Sequence[Feature], output: str) -> dict[str, str]:
@@ -131,18 +111,9 @@ def _differences(state: ModelState) -> Iterator[Notice]:
     if state.threshold not in (None, 0.5):
         message = f"the output is probabilities; to predict as the service does, apply the threshold {state.threshold}"
         yield Notice("export_differs", message)
-    if state.calibrator is not None and (step := _steep_step(state.calibrator)) is not None:
+    if state.calibrator is not None and (step := state.calibrator.steep_step(_TOLERANCE)) is not None:
         message = (
             f"the isotonic calibrator has a step at the probability {step:.6g}, where rounding alone "
             "can move a row by more than 1e-6; calibrate=platt has no steps"
         )
         yield Notice("export_differs", message)
-
-
-def _steep_step(calibrator: Calibrator) -> float | None:
-    """The probability at which an isotonic curve first rises too fast for rounding not to matter."""
-    for knots, rates in calibrator.curves:
-        sizes = np.maximum(np.abs(knots[:-1]), 1) if calibrator.on_log_odds else knots[1:]
-        if len(steep := knots[:-1][np.diff(rates) * _ROUNDING * sizes > _TOLERANCE * np.diff(knots)]):
-            return float((expit(steep) if calibrator.on_log_odds else steep)[0])
-    return None

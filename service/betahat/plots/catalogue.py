@@ -67,7 +67,7 @@ def _coefficients(subject: Subject) -> BetahatError | None:
     scorer = subject.state.scorer
     assert scorer is not None
     reason = "the weights of a hidden layer are not unique, and mean nothing one by one; see the plot feature"
-    return _unless(scorer.output is None, reason) or _unless(len(scorer.design.parts), "it has only an intercept")
+    return _unless(scorer.output is None, reason) or _unless(scorer.design.kept.any(), "it has only an intercept")
 
 
 def _a_feature(subject: Subject) -> BetahatError | None:

@@ -40,12 +40,13 @@ def coefficients(subject: Subject, options: CoefficientOptions) -> bytes:
     if options.scale == "deviation" and deviations is None:
         raise ConflictError("no_summaries", f"{REFIT} for scale=deviation, or use scale=unit")
     deviations = None if options.scale == "unit" else deviations
-    scales = np.ones(len(design.parts)) if deviations is None else term_scales(design, deviations)
+    count = design.width - design.intercept
+    scales = np.ones(count) if deviations is None else term_scales(design, deviations)
     sheet, table = Sheet(), _largest(subject, options, scales)
     what, has_intervals = _quantity(subject, table), bool(np.isfinite(table.values[:, :, 1]).any())
     below = (_points if len(table.classes) <= _MOST_SIDE_BY_SIDE else _colours)(sheet, table, what)
 
-    count, shown = len(design.parts), len(table.terms)
+    shown = len(table.terms)
     figures = [counted(count, "term") if shown == count else f"The {shown} largest of {count:,} terms"]
     figures.append("Firth's method" if report["firth"] else f"penalty {figure(report['penalty'])}")
     if has_intervals and len(table.classes) <= _MOST_SIDE_BY_SIDE:
@@ -63,7 +64,7 @@ def coefficients(subject: Subject, options: CoefficientOptions) -> bytes:
         "That of a level or a boolean is for having it."
         * any(each.type in ("text", "boolean") for each in design.schema.features),
         "A penalty draws estimates towards 0, so they have no intervals." * shrunk,
-        "Features with splines come last: see their curves instead." * bool(design.knots),
+        *dict.fromkeys(term.note for term in design.terms),
         "They are from before the calibrator." * calibrated,
         f"These are the {_MOST_COLUMNS} classes with the largest." * cut,
     ]
@@ -91,9 +92,10 @@ def _scores(subject: Subject, wanted: Cell | None) -> dict[int, Cell | None]:
 def _largest(subject: Subject, options: CoefficientOptions, scales: Floats) -> _Table:
     assert subject.state.scorer is not None
     design, scores = subject.state.scorer.design, _scores(subject, options.positive_class)
-    estimates, names = subject.state.scorer.coefficients[:, design.intercept :], design.names[design.intercept :]
+    estimates, names = subject.state.scorer.stated[:, design.intercept :], design.names[design.intercept :]
     sizes = np.abs(estimates[list(scores)] * scales)
-    terms = np.lexsort((-sizes.max(axis=0), np.isin(design.parts[:, 0], list(design.knots))))[: options.terms]
+    is_curve = design.by_column(lambda term: np.full(term.width, term.is_curve))[design.intercept :]
+    terms = np.lexsort((-sizes.max(axis=0), is_curve))[: options.terms]
     rows = np.array(list(scores))[np.sort(np.argsort(-sizes[:, terms].max(axis=1), kind="stable")[:_MOST_COLUMNS])]
     # Two terms can have one name, such as a column "a=b" and the level b of a.
     known = {(at["class"], at["term"], at["estimate"]): at["interval"] for at in subject.state.report["coefficients"]}

@@ -12,7 +12,6 @@ from betahat_models.core.limits import Limits
 from betahat_models.model.state import ModelState
 from betahat_models.options.scoring import AdjustOptions, MonitorOptions
 from betahat_models.plot_data.content import Scores, Summaries
-from betahat_models.plot_data.effects import by_influence
 from betahat_models.plot_data.storage import read_summaries
 from betahat_models.schema.features import Feature
 from betahat_models.tables import fold
@@ -88,8 +87,8 @@ class Subject:
         """By their places among the schema's numbers and then its texts, the most influential first."""
         if (scorer := self.state.scorer) is None:
             return {}
-        features = scorer.design.schema.numbers + scorer.design.schema.texts
-        return {place: features[place] for place in by_influence(scorer, self.summaries.deviations)}
+        features = scorer.design.schema.indexed
+        return {place: features[place] for place in scorer.by_influence(self.summaries.deviations)}
 
     @cached_property
     def varying_numbers(self) -> dict[int, Feature]:

@@ -1,0 +1,100 @@
+"""Numbers, booleans and dates as they are, each with an indicator of its gaps if training had any."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from betahat_models.core import expressions as ex
+from betahat_models.core.arrays import Floats, Integers, Mask, take_rows
+from betahat_models.core.lazy import lazy
+from betahat_models.schema.features import MISSING_LEVEL
+from betahat_models.terms.term import Effect, Inputs, Request, StoredTerm, Symbols, Term, TrainingRows, unclaimed
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers(Term):
+    """One term takes a whole run of features, so that 20,000 of them cost one product and no copy."""
+
+    inputs: range
+    marks_gaps: bool = True
+
+    kind = "numbers"
+
+    @classmethod
+    def learn(cls, requests: Sequence[Request], training: TrainingRows, earlier: Sequence[Term]) -> list[Self]:
+        free = unclaimed(range(len(training.schema.numbers)), earlier)
+        runs = np.split(free, np.flatnonzero(np.diff(free) > 1) + 1)
+        return [cls(training.schema, range(run[0], run[-1] + 1)) for run in runs if len(run)]
+
+    @classmethod
+    def load(cls, stored: StoredTerm, earlier: Sequence[Term]) -> Self:
+        run = range(stored.inputs[0], stored.inputs[0] + len(stored.inputs))
+        stored.require(stored.inputs == tuple(run) and run.stop <= len(stored.schema.numbers), "a run of numbers")
+        return cls(stored.schema, run)
+
+    @lazy
+    def _run(self) -> slice:
+        return slice(self.inputs.start, self.inputs.stop)
+
+    @lazy
+    def owners(self) -> Integers:
+        counts = 1 + (self.schema.gaps[self._run] & self.marks_gaps)
+        return np.arange(self.inputs.start, self.inputs.stop).repeat(counts)
+
+    @property
+    def width(self) -> int:
+        return len(self.owners)
+
+    @lazy
+    def is_gap(self) -> Mask:
+        return np.append(False, self.owners[1:] == self.owners[:-1])
+
+    @lazy
+    def is_value(self) -> Mask:
+        return ~self.is_gap
+
+    def names(self) -> list[str]:
+        features = self.schema.numbers
+        pairs = zip(self.owners.tolist(), self.is_gap.tolist(), strict=True)
+        return [f"{features[index].name}={MISSING_LEVEL}" if gap else features[index].name for index, gap in pairs]
+
+    def encode(self, inputs: Inputs) -> Floats:
+        if self.width == len(self.inputs):
+            return inputs.values[:, self._run]
+        columns = take_rows(inputs.values.T, self.owners).T
+        columns[:, self.is_gap] = 0.0 if inputs.gaps is None else inputs.gaps[:, self.owners[self.is_gap]]
+        return columns
+
+    def effect(self, coefficients: Floats) -> Effect:
+        run = self._run
+        if self.width == len(self.inputs):
+            return lambda inputs: inputs.values[:, run] @ coefficients
+        slopes = coefficients[self.is_value]
+        jumps = coefficients[self.is_gap]
+        with_gaps = self.owners[self.is_gap]
+
+        def effect(inputs: Inputs) -> Floats:
+            scores: Floats = inputs.values[:, run] @ slopes
+            return scores if inputs.gaps is None else scores + inputs.gaps[:, with_gaps] @ jumps
+
+        return effect
+
+    def expression(self, symbols: Symbols, coefficients: Floats) -> ex.Expression:
+        scores = symbols.values.columns(self.inputs) @ coefficients[self.is_value]
+        if not coefficients[self.is_gap].any():
+            return scores
+        return scores + ex.where(symbols.gaps.columns(self.owners[self.is_gap]), 1.0, 0.0) @ coefficients[self.is_gap]
+
+    def contributions(self, inputs: Inputs, coefficients: Floats, means: Floats) -> Floats:
+        by_column = (self.encode(inputs) - means)[:, :, None] * coefficients
+        return np.add.reduceat(by_column, np.flatnonzero(self.is_value), axis=1)
+
+    def variances(self, coefficients: Floats, means: Floats, deviations: Floats) -> Floats:
+        of_columns = np.where(self.is_gap, means * (1 - means), self.scales(deviations) ** 2)
+        squares = np.einsum("dk,dk->d", coefficients, coefficients)
+        return np.bincount(self.owners - self.inputs.start, squares * of_columns)
+
+    def factor(self, index: int) -> Term:
+        return Numbers(self.schema, range(index, index + 1), marks_gaps=False)

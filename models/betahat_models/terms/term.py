@@ -1,0 +1,236 @@
+"""What every kind of term does, and what it is given to do it with.
+
+A feature is known by its index in `Schema.indexed`. A term's coefficients are (width, k), with 0 for a dropped column.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
+
+import numpy as np
+
+from betahat_models.core.arrays import Floats, Integers, Mask
+from betahat_models.core.dataset import Dataset
+from betahat_models.core.expressions import Expression
+from betahat_models.core.lazy import lazy
+from betahat_models.options import FitOptions
+from betahat_models.schema.features import Features, Schema
+from betahat_models.tables import Table
+
+
+class Inputs(NamedTuple):
+    """The features of some rows, with the gaps in their numbers filled."""
+
+    values: Floats
+    gaps: Mask | None
+    """Where `values` were filled. None if nowhere."""
+    codes: Integers
+
+    @classmethod
+    def of(cls, features: Features, fill: Floats, complete: bool = False) -> "Inputs":
+        """Fill the gaps, which copies the numbers only if there is one. `complete` promises that there is none."""
+        if complete or not (gaps := np.isnan(features.numbers)).any():
+            return cls(features.numbers, None, features.codes)
+        return cls(np.where(gaps, fill, features.numbers), gaps, features.codes)
+
+
+class Symbols(NamedTuple):
+    """`Inputs` as expressions. Each text has one of its own, which counts as `expressions.Level` does."""
+
+    values: Expression
+    gaps: Expression
+    codes: Sequence[Expression]
+
+
+class Entries(NamedTuple):
+    """Columns that are mostly 0: the rising indices (n, m) of a few in each row, and their values there."""
+
+    indices: Integers
+    values: Floats
+
+    @classmethod
+    def of(cls, columns: "Floats | Entries") -> "Entries":
+        if isinstance(columns, Entries):
+            return columns
+        return cls(np.broadcast_to(np.arange(columns.shape[1]), columns.shape), columns)
+
+
+Effect: TypeAlias = Callable[[Inputs], Floats]
+"""Gives a term's part (n, k) of the scores."""
+
+
+class Request(NamedTuple):
+    """A term that the options ask for, before it has been learnt."""
+
+    kind: type["Term"]
+    inputs: tuple[int, ...]
+    width: int
+    """It adds at most this many columns to the design."""
+    entries: int
+    """At most this many of them are not 0 in a row."""
+    is_optional: bool = False
+    """Whether it is kept only if validation prefers it."""
+
+
+class WeightedRows(Protocol):
+    @property
+    def features(self) -> Features: ...
+    @property
+    def weights(self) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """What terms learn from: all the rows, or a fold's, among which a held-out row has the weight 0."""
+
+    schema: Schema
+    options: FitOptions
+    rows: Dataset[WeightedRows]
+    fill: Floats
+    shares: tuple[Floats, ...]
+
+
+class StoredTerm(Protocol):
+    """One term of an artifact. Whatever fails a check here is reported as damage."""
+
+    schema: Schema
+    shares: tuple[Floats, ...]
+    inputs: tuple[int, ...]
+
+    def array(self, name: str, length: int | None) -> Floats:
+        """One of the term's `arrays`. None is any length but 0."""
+
+    def require(self, holds: Any, what: str) -> None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Term(ABC):
+    """Some columns of the design, made from one feature or several."""
+
+    schema: Schema
+    inputs: Sequence[int]
+
+    kind: ClassVar[str]
+    """Its name in an artifact."""
+    is_main: ClassVar[bool] = True
+    """Every feature enters by exactly one main term. Any other term builds on those."""
+    is_curve: ClassVar[bool] = False
+    """Whether its coefficients mean little one by one."""
+    sums_to_one: ClassVar[bool] = False
+    """Whether its columns do in every row, and so can stand for an intercept."""
+    note: ClassVar[str] = ""
+    """What a reader of the coefficients needs to be told."""
+
+    @classmethod
+    def requested(
+        cls, table: Table, schema: Schema, rows: Dataset[WeightedRows], options: FitOptions, earlier: Sequence[Request]
+    ) -> list[Request]:
+        """Read this kind's option, whose names are those of the table's columns."""
+        return []
+
+    @classmethod
+    @abstractmethod
+    def learn(cls, requests: Sequence[Request], training: TrainingRows, earlier: Sequence["Term"]) -> list[Self]:
+        """Make all the terms of this kind, so that they can share their passes over the rows."""
+
+    @classmethod
+    @abstractmethod
+    def load(cls, stored: StoredTerm, earlier: Sequence["Term"]) -> Self: ...
+
+    def arrays(self) -> dict[str, Floats]:
+        """What `load` needs of all that was learnt."""
+        return {}
+
+    @property
+    @abstractmethod
+    def width(self) -> int: ...
+
+    @abstractmethod
+    def names(self) -> list[str]:
+        """The name of each column."""
+
+    @property
+    def label(self) -> str:
+        """The name of a term that is asked for as a whole."""
+        return ":".join(self.schema.indexed[index].name for index in self.inputs)
+
+    @lazy
+    def owners(self) -> Integers:
+        """The feature that each column is listed under."""
+        return np.full(self.width, self.inputs[0])
+
+    @lazy
+    def is_value(self) -> Mask:
+        """Which columns are their number feature's own value."""
+        return np.zeros(self.width, dtype=bool)
+
+    @lazy
+    def is_gap(self) -> Mask:
+        """Which columns are 1 where their number feature had a gap."""
+        return np.zeros(self.width, dtype=bool)
+
+    @lazy
+    def is_indicator(self) -> Mask:
+        """Which columns are only ever 0 or 1."""
+        return self.is_gap
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether `encode` gives `Entries`."""
+        return False
+
+    def scales(self, deviations: Floats) -> Floats:
+        """The size of a typical change in each column, from the standard deviation of each number feature."""
+        scales = np.ones(self.width)
+        scales[self.is_value] = deviations[self.owners[self.is_value]]
+        return scales
+
+    def wanted(self, present: Mask, penalised: bool, has_constant: bool) -> Mask:
+        """Choose the columns of a fit. Those that are `present` are not 0 in all its rows.
+
+        A penalty treats all columns alike. Without one, those that the others are sure to span are left out, as in R.
+        """
+        return np.ones(self.width, dtype=bool)
+
+    @abstractmethod
+    def encode(self, inputs: Inputs) -> Floats | Entries:
+        """The columns (n, width) of some training rows."""
+
+    def effect(self, coefficients: Floats) -> Effect:
+        """Prepare to score any rows, also those with a level that training did not have."""
+        return lambda inputs: np.asarray(self.encode(inputs)) @ coefficients
+
+    @abstractmethod
+    def expression(self, symbols: Symbols, coefficients: Floats) -> Expression:
+        """`effect`, for an export."""
+
+    def contributions(self, inputs: Inputs, coefficients: Floats, means: Floats) -> Floats:
+        """Share the effect, less that of the columns' training `means`, among the inputs: (n, inputs, k)."""
+        return np.asarray(self.effect(coefficients)(inputs) - means @ coefficients)[:, None]
+
+    @abstractmethod
+    def variances(self, coefficients: Floats, means: Floats, deviations: Floats) -> Floats:
+        """For each input, about the variance of its part of the scores. It needs no rows."""
+
+    def factor(self, index: int) -> "Term":
+        """The columns of one input, without those of its gaps, as a term that another can build on."""
+        return self
+
+    def linear_parts(self, coefficients: Floats, about_means: bool) -> Iterator[tuple[int | None, Floats]]:
+        """What main terms take over when this one is restated about 0, or about the means of its factors.
+
+        Each is a feature with coefficients of its `factor`, or None with a constant (k,).
+        """
+        return iter(())
+
+
+def main_term(terms: Sequence[Term], index: int) -> Term:
+    """The term by which a feature enters."""
+    return next(term for term in terms if term.is_main and index in term.inputs)
+
+
+def unclaimed(indices: range, terms: Sequence[Term]) -> Integers:
+    """The features among these that have no main term yet."""
+    claimed = [index for term in terms if term.is_main for index in term.inputs]
+    return np.setdiff1d(np.arange(indices.start, indices.stop), claimed, assume_unique=True)
