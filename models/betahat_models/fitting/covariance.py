@@ -80,7 +80,6 @@ def sandwich(
 
     df, notices = None, list[Notice]()
     if kind == "cluster":
-<<<<<<< HEAD
         meat, df = _clustered(problem, residuals_of, _variance_shares(problem, objective, theta, roots), notices)
     else:
         meat = objective.outer_sum(middle)
@@ -89,15 +88,6 @@ def sandwich(
         df = _degrees_of_freedom(objective.data.reduce(lambda b: _powers(shares_of(b), weighting.draws(b.weights))))
     if weighting.kind == "sampling" and kind == "hc0":
         meat *= problem.row_count / (problem.row_count - 1)
-=======
-        meat, df = _clustered(frame, residuals_of, _influences(frame, objective, theta, roots), notices)
-    else:
-        meat = objective.outer_sum(middle)
-    if weighting.kind == "sampling" and kind != "cluster":
-        influences_of = _influences(frame, objective, theta, roots)
-        df = _degrees_of_freedom(objective.data.reduce(lambda block: _powers(influences_of(block) ** 2)))
-        meat *= frame.row_count / (frame.row_count - 1) if kind == "hc0" else 1.0
->>>>>>> 5193a20 (Give large groups their due in a clustered test's degrees of freedom)
     sizes, directions = eigh(bread.T @ meat @ bread)
     root = bread @ (directions * np.sqrt(np.maximum(sizes, least)))
     return Sandwich(root, None if df is None else df.reshape(shape.scores, -1), tuple(notices))
@@ -112,7 +102,6 @@ def _left_out(residuals: Floats, curvature: Curvature, block: Block, roots: Floa
     return np.asarray(np.linalg.solve(rest, residuals[:, :, None])[:, :, 0])
 
 
-<<<<<<< HEAD
 def _variance_shares(
     problem: ScaledProblem, objective: Objective, theta: Floats, roots: Floats
 ) -> Callable[[Block], Floats]:
@@ -125,20 +114,8 @@ def _variance_shares(
         variances = objective.row_loss.curvature(objective.scores(block, theta), block.y).diagonal_entries()
         variances = np.abs(variances) * (block.weights[:, None] / total) ** power
         return np.hstack([block.terms.times(rows) ** 2 * variances[:, [k]] for k, rows in enumerate(directions)])
-=======
-def _influences(frame: ScaledProblem, objective: Objective, theta: Floats, roots: Floats) -> Callable[[Block], Floats]:
-    """How far a typical error of each row moves each coefficient (n, k·d), up to a factor."""
-    directions = [frame.unscaled(root @ root.T).T for root in roots]
-    directions = [rows / np.abs(rows).max(axis=1, keepdims=True) for rows in directions]
-    total = frame.total_weight
 
-    def influences(block: Block) -> Floats:
-        variances = objective.family.curvature(objective.scores(block, theta), block.y).own()
-        errors = np.sqrt(np.abs(variances)) * (block.weights[:, None] / total)
-        return np.hstack([block.terms.times(rows) * errors[:, [k]] for k, rows in enumerate(directions)])
->>>>>>> 5193a20 (Give large groups their due in a clustered test's degrees of freedom)
-
-    return influences
+    return shares
 
 
 def _powers(shares: Floats, draws: Floats) -> Floats:
@@ -176,23 +153,17 @@ class _GroupSums:
 def _clustered(
     problem: ScaledProblem,
     residuals_of: Callable[[Block], Floats],
-    influences_of: Callable[[Block], Floats],
+    shares_of: Callable[[Block], Floats],
     notices: list[Notice],
 ) -> tuple[Floats, Floats]:
     """The meat of the gradients summed within groups, × G/(G − 1), and the degrees of freedom."""
-<<<<<<< HEAD
     view, encode = problem.view, problem.encoded.encode
-=======
-    view, encode, weighting = frame.view, frame.encoded.encode, frame.spec.weighting
->>>>>>> 5193a20 (Give large groups their due in a clustered test's degrees of freedom)
 
     def block_sums(rows: Rows) -> _GroupSums:
         assert rows.groups is not None
         block = view(encode(rows))
         terms, residuals = block.terms.to_array(), residuals_of(block) * block.weights[:, None]
-        influences = influences_of(block)
-        variances = influences**2 / weighting.draws(block.weights)[:, None]
-        columns = np.hstack([*(terms * column[:, None] for column in residuals.T), influences, variances])
+        columns = np.hstack([*(terms * column[:, None] for column in residuals.T), shares_of(block)])
         most = max(_MOST_GROUP_CELLS // columns.shape[1], 2 * columns.shape[1])
         return _GroupSums([(rows.groups, columns)], most).settled()
 
@@ -205,34 +176,5 @@ def _clustered(
             "intervals wide; if the rows of a group are independent, use covariance=model"
         )
         notices.append(Notice("few_groups", message))
-<<<<<<< HEAD
     gradients, shares = np.hsplit(sums, 2)
     return gradients.T @ gradients * count / (count - 1), _degrees_of_freedom(_powers(shares, np.ones(count)))
-=======
-    gradients, influences, variances = np.hsplit(sums, 3)
-    # As if half of each row's error were its group's, under which the large groups carry most of the variance.
-    shares = influences**2 + variances
-    return gradients.T @ gradients * count / (count - 1), _degrees_of_freedom(_powers(shares))
-
-
-def median_error_scale(objective: Objective, theta: Floats, observations: float) -> float:
-    """1/(2·f), where f is the density of the residuals at 0. It stands for σ in a median regression.
-
-    The density is a kernel estimate (Epanechnikov), with Hall and Sheather's bandwidth.
-    """
-
-    def block_rows(block: Block) -> Floats:
-        residuals = block.y - block.terms.times(objective.linear.matrix(theta))
-        return np.asarray(np.column_stack([residuals, block.y, block.weights])[block.weights > 0])
-
-    residuals, y, weights = gather(objective.data, block_rows).T
-    weights = weights * (observations / objective.total_weight)
-    half = min((1.5 / (2 * np.pi) * ndtri(0.975) ** 2 / observations) ** (1 / 3), 0.49)
-    deviation = np.sqrt(np.average((y - np.average(y, weights=weights)) ** 2, weights=weights))
-    quartiles = interpolated_quantiles(residuals, weights, [0.25, 0.75])
-    width = min(deviation, (quartiles[1] - quartiles[0]) / 1.34) * 2 * ndtri(0.5 + half)
-    near = 0.75 * np.maximum(1 - (residuals / width) ** 2, 0) @ weights if width > 1e-9 else 0.0
-    if not near:
-        raise UndefinedError("most residuals are exactly 0")
-    return float(0.5 * observations * width / near)
->>>>>>> 5193a20 (Give large groups their due in a clustered test's degrees of freedom)
