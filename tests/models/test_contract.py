@@ -1,6 +1,9 @@
-"""What every registered family must do. A new one is covered by its row in the registry."""
+"""What every registered family and term must do. A new one is covered by its row in a registry."""
 
+import functools
+import pickle
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -19,8 +22,10 @@ from betahat_models.schema import target
 from betahat_models.solvers.descent import plain_newton
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import TIGHT
+from betahat_models.tables import Table
 from betahat_models.terms.blocks import Block, Terms
 from betahat_models.terms.layers import Linear
+from betahat_models.terms.registry import KINDS
 from tests.models.samples import column, joined
 from tests.models.streaming.tables import differences
 from tests.models.streaming.test_streamed_fits import in_memory, streamed
@@ -226,3 +231,114 @@ def test_a_family_that_declares_no_shortcut_is_fitted_rightly_with_any_penalty(m
     tuned = fit(X, y, standardize=False).report()
     ridge = GammaRegressor(alpha=tuned["penalty"], solver="newton-cholesky", tol=1e-12).fit(X, y)
     assert_allclose(column(tuned), joined(ridge), atol=1e-8)
+
+
+def mixed_table(count=240):
+    """A feature of each type, with and without gaps, and a text of so many levels that they are stored sparsely."""
+    random = np.random.default_rng(4)
+    table = pd.DataFrame(
+        {
+            "age": random.normal(45, 12, count),
+            "city": random.choice(["Oslo", "Lima", "Pune", None], count),
+            "debt": np.where(np.arange(count) % 7, random.exponential(3, count), np.nan),
+            "member": random.random(count) < 0.4,
+            "joined": (np.datetime64("2020-01-01") + random.integers(0, 900, count)).astype(str),
+            "zone": [f"z{row % 70}" for row in range(count)],
+        }
+    )
+    score = np.sin(table.age / 8) + (table.city == "Oslo") * table.debt.fillna(4) / 3 - table.member
+    classes = (np.outer(score, [0, 1, -1]) + random.gumbel(size=(count, 3))).argmax(axis=1)
+    return table.assign(spend=score + random.normal(size=count), plan=np.array(list("abc"))[classes])
+
+
+MIXED = mixed_table()
+FEW = ["age", "city", "debt", "member", "joined"]
+FITS = {
+    "unpenalised": {"target": "spend", "features": FEW, "penalty": 0, "folds": 2},
+    "sparse": {"target": "plan", "features": [*FEW, "zone"], "penalty": 0.05, "folds": 2},
+}
+STRANGERS = MIXED[:12].to_dict("records")
+STRANGERS = [row | {"city": row["city"] if isinstance(row["city"], str) else None} for row in STRANGERS]
+STRANGERS[0] |= {"city": "Rome", "zone": "new"}
+STRANGERS[1] |= {"age": 400.0, "joined": "2031-05-06"}
+STRANGERS[2] |= dict.fromkeys([*FEW, "zone"])
+
+each_term = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.kind)
+each_fit = pytest.mark.parametrize("how", FITS)
+
+
+@functools.cache
+def with_term(kind, how):
+    """A model with this kind of term on every feature, and every pair of them, that its option takes."""
+
+    def is_taken(item):
+        try:
+            fit(MIXED, **FITS[how] | {kind.option: [item], "penalty": 1, "target": "spend", "folds": 0})
+        except OptionError:
+            return False
+        return True
+
+    items = [*FEW, *map(":".join, combinations(FEW, 2)), "zone", "debt:zone"]
+    options = FITS[how] | ({kind.option: list(filter(is_taken, items))} if kind.option else {})
+    model = fit(MIXED, **options)
+    assert kind in map(type, model._state.scorer.design.terms)
+    return model, options
+
+
+def scores_of(model, rows):
+    return np.asarray(model.answer(rows, logits=True)["logits"]) if model.classes else model.predict(rows)
+
+
+@each_term
+@each_fit
+def test_a_term_is_learnt_from_many_parts_as_it_is_from_one(kind, how):
+    options = with_term(kind, how)[1]
+    assert differences(streamed(MIXED, **options), in_memory(MIXED, **options), 1e-6) == []
+
+
+@each_term
+@each_fit
+def test_a_term_scores_the_columns_that_it_was_fitted_on(kind, how):
+    scorer = with_term(kind, how)[0]._state.scorer
+    design = scorer.design
+    features = design.schema.conform(Table.of(MIXED))[0]
+    matrix = design.matrix(features)
+    assert len(set(design.names)) == matrix.shape[1]
+    assert_allclose(design.means, matrix.mean(axis=0), atol=1e-9)
+    assert_allclose(scorer.scores(features), matrix @ scorer.coefficients.T, atol=1e-9)
+
+
+@each_term
+@each_fit
+def test_a_terms_artifact_pickle_and_onnx_file_answer_as_numpy_does(kind, how):
+    model = with_term(kind, how)[0]
+    agree(model, STRANGERS)
+    for copy in (load(dump(model._state)), pickle.loads(pickle.dumps(model))):
+        assert_allclose(served(copy, STRANGERS), served(model, STRANGERS), rtol=0)
+        assert dump(copy._state) == dump(model._state)
+
+
+@each_term
+@each_fit
+def test_a_terms_explanations_sum_to_the_score_and_average_0_in_training(kind, how):
+    model, options = with_term(kind, how)
+
+    def explained(rows):
+        answer = model.answer(rows, explain=True)
+        assert list(answer["contributions"][0]) == options["features"]
+        return np.array([list(row.values()) for row in answer["contributions"]]), answer["baseline"]
+
+    contributions, baseline = explained(STRANGERS)
+    assert_allclose(contributions.sum(axis=1) + baseline, scores_of(model, STRANGERS), atol=1e-9)
+    assert_allclose(explained(MIXED)[0].mean(axis=0), 0, atol=1e-9)
+
+
+@each_term
+def test_a_term_learns_nothing_from_held_out_rows(kind):
+    options = with_term(kind, "sparse")[1] | {"target": "spend"}
+    half = np.arange(len(MIXED)) < 120
+    report = fit(MIXED, groups=half.tolist(), **options).report()
+    errors = [
+        fit(MIXED[~held], **options | {"folds": 0}).predict(MIXED[held]) - MIXED.spend[held] for held in (half, ~half)
+    ]
+    assert report["metrics"]["validation"]["rmse"] == pytest.approx(np.sqrt(np.mean(np.square(errors))), rel=1e-6)

@@ -25,7 +25,8 @@ def requested_terms(
     """The terms that the options ask for, beside those that features have by default."""
     requests: list[Request] = []
     for kind in KINDS:
-        requests += kind.requested(table, schema, rows, options, requests)
+        if kind.option is not None and getattr(options, kind.option) is not None:
+            requests += kind.requested(table, schema, rows, options, requests)
     return tuple(requests)
 
 

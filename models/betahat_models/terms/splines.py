@@ -42,6 +42,7 @@ class Spline(Term):
     marks_gaps: bool = True
 
     kind = "spline"
+    option = "splines"
     is_curve = True
     note = "Features with splines come last: see their curves instead."
 
@@ -49,12 +50,12 @@ class Spline(Term):
     def requested(
         cls, table: Table, schema: Schema, rows: Dataset[WeightedRows], options: FitOptions, earlier: Sequence[Request]
     ) -> list[Request]:
-        if options.splines is None or (options.splines == "none" and table.find("none") is None):
+        if options.splines == "none" and table.find("none") is None:
             return []
         bendable = _bendable(schema, rows)
         names = set(bendable)
         if options.splines not in ("all", "auto"):
-            given = [options.splines] if isinstance(options.splines, str) else options.splines
+            given = [options.splines] if isinstance(options.splines, str) else options.splines or []
             named = [table.names[position_of(table, name, "splines")] for name in given]
             if wrong := [name for name in named if name not in bendable]:
                 raise conflict(

@@ -113,6 +113,8 @@ class Term(ABC):
 
     kind: ClassVar[str]
     """Its name in an artifact."""
+    option: ClassVar[str | None] = None
+    """The option of a fit that asks for it, if one does."""
     is_main: ClassVar[bool] = True
     """Every feature enters by exactly one main term. Any other term builds on those."""
     is_curve: ClassVar[bool] = False
@@ -126,7 +128,7 @@ class Term(ABC):
     def requested(
         cls, table: Table, schema: Schema, rows: Dataset[WeightedRows], options: FitOptions, earlier: Sequence[Request]
     ) -> list[Request]:
-        """Read this kind's option, whose names are those of the table's columns."""
+        """Read this kind's option, which was given. Its names are those of the table's columns."""
         return []
 
     @classmethod
@@ -167,7 +169,7 @@ class Term(ABC):
 
     @lazy
     def is_gap(self) -> Mask:
-        """Which columns are 1 where their number feature had a gap."""
+        """Which columns are 1 where their number feature had a gap. Each comes right after that feature's value."""
         return np.zeros(self.width, dtype=bool)
 
     @lazy

@@ -22,9 +22,9 @@ Tensor: TypeAlias = str
 """The name of a tensor in the graph."""
 
 _OPERATORS: dict[ex.Function, str] = {
-    "add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "minimum": "Min", "maximum": "Max",
+    "add": "Sum", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "minimum": "Min", "maximum": "Max",
     "exp": "Exp", "log": "Log", "sqrt": "Sqrt", "abs": "Abs", "less": "Less", "equal": "Equal", "is_nan": "IsNaN",
-    "or": "Or", "not": "Not", "where": "Where",
+    "not": "Not", "where": "Where",
 }  # fmt: skip
 _LONGEST_LEVEL = 5_000
 _PATTERN_LETTERS = 20_000
@@ -61,8 +61,11 @@ class Graph:
                 return self._doubles(self._level(expression))
             case ex.Constant(values):
                 return self._constant(values[None])
-            case ex.Apply("add" | "or" as function, arguments):
-                return self._folded(_OPERATORS[function], list(map(self._tensor, arguments)))
+            case ex.Apply("or", arguments):
+                return self._folded("Or", list(map(self._tensor, arguments)))
+            case ex.Apply("subtract", (minuend, ex.Constant(values))):
+                # onnxruntime drops an Add or a Sub of a lone number that is 0 in single precision, and keeps a Sum.
+                return self._node("Sum", self._tensor(minuend), -values[None])
             case ex.Apply(function, arguments):
                 return self._node(_OPERATORS[function], *map(self._tensor, arguments))
             case ex.Product(row, matrix):

@@ -4,8 +4,10 @@ import numpy as np
 
 from betahat.errors import ConflictError
 from betahat.plots.subject import REFIT, Subject
+from betahat.plots.wording import label
 from betahat.rounding import percent
 from betahat_models.core.arrays import Floats
+from betahat_models.core.errors import listed
 from betahat_models.options.base import conflict
 from betahat_models.plot_data.content import FEWEST_ROWS, MOST_CLASSES, MOST_PROFILED, Tally
 from betahat_models.plot_data.effects import followed
@@ -78,7 +80,16 @@ def with_others(
     elif rest:
         note = " The other numbers are fixed at their medians."
     texts = any(each.type == "text" and place not in varied for place, each in subject.features.items())
-    return moved or varied, note + " Texts have their average effect." * texts
+    return moved or varied, note + " Texts have their average effect." * texts + _partners_note(subject, set(varied))
+
+
+def _partners_note(subject: Subject, varied: set[int]) -> str:
+    """Name the features that share a term with a varied one, since the picture holds only where those are."""
+    assert subject.state.scorer is not None
+    shared = [term for term in subject.state.scorer.design.terms if not term.is_main and varied & set(term.inputs)]
+    partners = sorted({index for term in shared for index in term.inputs} - varied)
+    names = listed([label(subject.features[index].name, 30) for index in partners], 3)
+    return f" The effect differs with {names}." * bool(partners)
 
 
 def dot_areas(weights: Floats, largest: float, least: float) -> Floats:
