@@ -60,6 +60,12 @@ def out_of_time_in_words(report: dict[str, Any]) -> str | None:
     return f"{start} models of earlier ones, with further cut-offs at {later}."
 
 
+def offset_in_words(role: str, name: str) -> str:
+    """How an offset or an exposure enters the score, since it has no row in the table of coefficients."""
+    what = f"The logarithm of the exposure, {name}," if role == "exposure" else f"The offset, {name},"
+    return f"{what} is added to the score."
+
+
 def errors_in_words(report: dict[str, Any]) -> str | None:
     """The kind of the standard errors, unless it is the usual one."""
     covariance = report["fit"]["covariance"]
@@ -149,6 +155,7 @@ def _notes(report: dict[str, Any]) -> Iterator[str]:
         yield f"Standard errors: {errors}"
     if fit["test"] == "likelihood_ratio":
         yield "Tests and intervals are from the profile of the penalised likelihood."
+    yield from (offset_in_words(role, report[role]) for role in ("offset", "exposure") if report.get(role) is not None)
     if report["reference_class"] is not None:
         yield f"Reference class: {cell_text(report['reference_class'])}"
     yield from textwrap.wrap(repair_in_words(report) or "", 100)

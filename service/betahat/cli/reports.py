@@ -10,7 +10,7 @@ from betahat.rounding import percent
 
 _MOST_TERMS = 60
 _MOST_ROWS = 40
-_METRICS = ("accuracy", "auc", "average_precision", "log_loss", "brier", "rmse", "mae", "r_squared")
+_METRICS = ("accuracy", "auc", "average_precision", "log_loss", "brier", "deviance", "rmse", "mae", "r_squared")
 _FIGURES = ("ece", "ece_interval", "ece_noise_floor", "p_value", "mce", "brier", "log_loss", "slope", "intercept")
 
 
@@ -24,6 +24,9 @@ def show_model(report: Mapping[str, Any]) -> None:
         penalty = "Firth" if report["firth"] else shown(report["penalty"])
         state = "converged" if fit["converged"] else "NOT CONVERGED"
         line(f"Loss {report['loss']}, penalty {penalty}; {fit['solver']}, {state}")
+    for role in ("exposure", "offset"):
+        if report.get(role) is not None:
+            line(f"{role.capitalize()}: {report[role]}")
     if (network := report["network"]) is not None:
         line(f"One hidden layer of {network['hidden_units']} {network['activation']} units")
     if report["coefficients"]:
@@ -38,17 +41,19 @@ def show_model(report: Mapping[str, Any]) -> None:
 
 
 def _coefficients(report: Mapping[str, Any]) -> None:
-    by_class, tested = report["family"] in ("softmax", "one_vs_rest"), report["fit"]["test"] is not None
+    by_class = len({repr(entry["class"]) for entry in report["coefficients"]}) > 1
+    tested = report["fit"]["test"] is not None
     entries = [each for each in report["coefficients"] if not by_class or each["class"] != report["reference_class"]]
     interval = f"{percent(report['fit']['coverage'], 6)} interval"
-    inference = {"std_error": "std. error", "p_value": "p", "interval": interval}
+    columns = {"std_error": "std. error", "p_value": "p", "interval": interval} if tested else {}
+    columns |= {name: name.replace("_", " ") for entry in entries for name in entry if name.endswith("_ratio")}
     rows = [
         [as_text(entry["class"])] * by_class
         + [entry["term"], "dropped" if entry.get("dropped") else entry["estimate"]]
-        + [entry[name] for name in inference] * tested
+        + [entry.get(name) for name in columns]
         for entry in entries[:_MOST_TERMS]
     ]
-    table(["class"] * by_class + ["term", "estimate"] + list(inference.values()) * tested, rows, 1 + by_class)
+    table(["class"] * by_class + ["term", "estimate", *columns.values()], rows, 1 + by_class)
     if len(entries) > _MOST_TERMS:
         line(f"and {len(entries) - _MOST_TERMS:,} more, which --json lists")
     if by_class and report["reference_class"] is not None:

@@ -35,6 +35,8 @@ class ModelReport(TypedDict):
     row_count: int
     weight_kind: NotRequired[str | None]
     features: list[Document]
+    offset: NotRequired[str | None]
+    exposure: NotRequired[str | None]
     loss: str | None
     penalty: float | None
     l1_ratio: float | None

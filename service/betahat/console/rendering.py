@@ -8,9 +8,9 @@ import jinja2
 from betahat import rounding
 from betahat.console import wording
 from betahat.console.addresses import address, asset_address, reference
-from betahat.plots.wording import SOURCES
+from betahat.plots.wording import METRICS, SOURCES, ratio_column
 from betahat_models.core.errors import counted
-from betahat_models.evaluation.summary import errors_in_words, out_of_time_in_words, repair_in_words
+from betahat_models.evaluation.summary import errors_in_words, offset_in_words, out_of_time_in_words, repair_in_words
 from betahat_models.options import Options
 from betahat_models.options.base import alternatives
 from betahat_models.tables import cell_text
@@ -24,7 +24,9 @@ _TEMPLATES = jinja2.Environment(
     auto_reload=False,
 )
 _TEMPLATES.globals |= {"address": address, "asset": asset_address, "wording": wording, "SOURCES": SOURCES, "zip": zip}
-_TEMPLATES.globals |= {words.__name__: words for words in (errors_in_words, out_of_time_in_words, repair_in_words)}
+_TEMPLATES.globals["METRICS"] = {name: metric for name, metric in METRICS.items() if metric.about or name == "brier"}
+_WORDS = (errors_in_words, offset_in_words, out_of_time_in_words, ratio_column, repair_in_words)
+_TEMPLATES.globals |= {words.__name__: words for words in _WORDS}
 _TEMPLATES.filters |= {
     "cell": cell_text,
     "counted": counted,

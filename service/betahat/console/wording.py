@@ -4,22 +4,8 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import Any, NamedTuple
 
-FAMILIES = {
-    "linear": "Linear regression",
-    "logistic": "Logistic regression",
-    "softmax": "Softmax regression",
-    "one_vs_rest": "One-versus-rest classifier",
-    "calibrator": "Calibrator",
-}
-METRICS = {
-    "auc": ("AUC", "0.5 is chance, 1 is perfect"),
-    "accuracy": ("Accuracy", "Rows given the right class"),
-    "log_loss": ("Log loss", "Lower is better"),
-    "brier": ("Brier score", "Lower is better"),
-    "r_squared": ("R²", "The share of the variance explained"),
-    "rmse": ("RMSE", "Root mean squared error"),
-    "mae": ("MAE", "Mean absolute error"),
-}
+from betahat_models.families.family import Family
+from betahat_models.families.registry import family_named
 
 _READING = "Set how the file is read, under the upload, and choose it again."
 _ADVICE = {
@@ -28,6 +14,7 @@ _ADVICE = {
     "ambiguous_number": _READING,
     "ambiguous_date": _READING,
     "invalid_value": "Correct the value, and try again.",
+    "missing_value": "Fill in the value, and try again.",
     "missing_feature": "The rows need every column that the model was fitted on.",
     "unauthenticated": "Check that you copied the whole key, or ask for a new one.",
     "forbidden": "Sign out, and sign in with a key that has this scope.",
@@ -72,6 +59,15 @@ class Verdict(NamedTuple):
     reason: str
     tone: str
     """`good`, `doubtful`, `bad` or `plain`. Whatever is not known to be good is doubtful."""
+
+
+def family_of(report: dict[str, Any]) -> Family | None:
+    """The family of a report or of a listed version. A calibrator has none."""
+    return None if report["family"] == "calibrator" else family_named(report["family"], report.get("loss"))
+
+
+def title(report: dict[str, Any]) -> str:
+    return "Calibrator" if (family := family_of(report)) is None else family.title
 
 
 def verdict(report: dict[str, Any], codes: Collection[str] = ()) -> Verdict:

@@ -49,7 +49,7 @@ def _unless(holds: Any, reason: str) -> BetahatError | None:
 
 
 def _classes(subject: Subject) -> BetahatError | None:
-    reason = "this is a linear model, which has no classes or probabilities; see the plot residuals"
+    reason = f"this is a {subject.family.name} model, which has no classes or probabilities; see the plot residuals"
     return _unless(subject.state.outcome.classes, reason)
 
 
@@ -82,7 +82,7 @@ def _two_numbers(subject: Subject) -> BetahatError | None:
 
 def _residuals(subject: Subject) -> BetahatError | None:
     if subject.state.outcome.classes:
-        return _unless(False, "residuals are a linear model's; for a classifier, see the plot reliability")
+        return _unless(False, "residuals are a regression's; for a classifier, see the plot reliability")
     if subject.summaries.profiles is None:
         detail = "this version was stored without summaries of its residuals; fit it again with /fit to get them"
         return ConflictError("no_summaries", detail)

@@ -16,7 +16,6 @@ from betahat_models.plot_data.content import Paths
 
 _LARGEST = 1e250
 _MOST_MARKED = 40
-_LOSSES = {"squared": "squared error", "squared_log": "squared log error", "absolute": "absolute error"}
 
 
 def penalty_path(subject: Subject, options: Options) -> bytes:
@@ -25,7 +24,7 @@ def penalty_path(subject: Subject, options: Options) -> bytes:
     penalties, losses = np.array([pair for pair in tried if pair[0] > 0], dtype=float).clip(-_LARGEST, _LARGEST).T
     main = lowest = sheet.panel(TALL if paths is None else 1.7)
     main.plot(penalties.clip(1e-100, 1e100), losses, color=BLUE if paths is None else INK, marker="o", ms=4, lw=1.5)
-    main.set(xscale="log", ylabel=f"Held-out\n{_LOSSES.get(subject.state.outcome.family.loss_name, 'log loss')}")
+    main.set(xscale="log", ylabel=f"Held-out\n{subject.family.error_name}")
     round_ticks(main.yaxis, 5)
     note = "The penalty with the least held-out loss is chosen; a stronger one, to the right, makes a simpler model."
     if paths is not None:
@@ -47,10 +46,8 @@ def penalty_path(subject: Subject, options: Options) -> bytes:
 
 
 def _coefficients(sheet: Sheet, axes: Axes, subject: Subject, paths: Paths) -> str:
-    several, penalties = (
-        subject.state.outcome.family.name in ("softmax", "one_vs_rest"),
-        paths.penalties.clip(1e-100, 1e100),
-    )
+    several = subject.family.score_per_class
+    penalties = paths.penalties.clip(1e-100, 1e100)
     axes.axhline(0, **LEVEL)
     for values in paths.coefficients[len(SERIES) :]:
         axes.plot(penalties, values, color=PALE, linewidth=0.9)

@@ -9,11 +9,13 @@ from betahat.plots.wording import label, quoted
 from betahat_models.core.documents import plain
 from betahat_models.core.errors import OptionError, counted, quote, suggestion
 from betahat_models.core.limits import Limits
+from betahat_models.families.family import Family
 from betahat_models.model.state import ModelState
 from betahat_models.options.scoring import AdjustOptions, MonitorOptions
 from betahat_models.plot_data.content import Scores, Summaries
 from betahat_models.plot_data.storage import read_summaries
 from betahat_models.schema.features import Feature
+from betahat_models.schema.offsets import Offset
 from betahat_models.tables import fold
 
 REFIT = "This version was stored without summaries of its training rows; fit it again"
@@ -35,6 +37,14 @@ class Subject:
 
     def title(self, what: str) -> str:
         return f"{what} of {label(self.model, 30)}:{self.version}"
+
+    @property
+    def family(self) -> Family:
+        return self.state.outcome.family
+
+    @property
+    def offsets(self) -> tuple[Offset, ...]:
+        return () if self.state.scorer is None else self.state.scorer.design.schema.offsets
 
     @cached_property
     def summaries(self) -> Summaries:

@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, urlencode
 from fastapi import APIRouter, Response
 
 from betahat.api.options import typed_options
-from betahat.api.problems import ProblemError
+from betahat.api.problems import ProblemError, problem_of
 from betahat.api.schemas.requests import FitRequest
 from betahat.console.addresses import address, own_address
 from betahat.console.api_calls import ApiCall
@@ -22,6 +22,7 @@ from betahat.console.pages.model import chosen_options
 from betahat.console.rendering import choices
 from betahat.console.visit import Visit, VisitDep
 from betahat.operations.references import DEFAULT_NAME
+from betahat_models.core.errors import OptionError
 from betahat_models.options import FitOptions
 from betahat_models.tables import cell_text
 
@@ -29,7 +30,9 @@ router = APIRouter(prefix="/console/datasets")
 
 _SHOWN_AT_EACH_END = 150
 """A target is most often among the first or the last columns. Any other can be typed."""
-_PLAIN = ("model", "family", "penalty", "l1_ratio", "splines", "calibrate", "missing", "folds", "threshold")
+_CHOSEN = ("family", "calibrate", "missing", "weight_kind")
+_TYPED = ("model", "penalty", "l1_ratio", "folds", "threshold", "missing_values")
+_PLAIN = (*_CHOSEN, *_TYPED, "splines")
 _READINGS = ("categorical", "numeric")
 
 
@@ -47,11 +50,13 @@ async def columns(visit: VisitDep, dataset: str) -> Response:
 async def fit(visit: VisitDep, dataset: str) -> Response:
     fields = await visit.fields()
     uploaded = await visit.get("/datasets/{id}", id=dataset)
-    body = {"dataset": uploaded["id"], **await asyncio.to_thread(_options_of, fields, uploaded["columns"])}
     try:
+        body = {"dataset": uploaded["id"], **await asyncio.to_thread(_options_of, fields, uploaded["columns"])}
         job = await visit.document(ApiCall("POST /fit", json=body, headers=AS_JOB))
     except ProblemError as refusal:
         return await _page(visit, uploaded, fields, refusal.report)
+    except OptionError as error:
+        return await _page(visit, uploaded, fields, problem_of(error).report)
     blank = address("datasets", uploaded["id"])
     filled = f"{blank}?{urlencode([(name, text) for name, text in fields.multi_items() if text or name == 'model'])}"
     return to_job(job, filled if own_address(filled) == filled else blank)
@@ -72,7 +77,7 @@ async def _page(visit: Visit, dataset: dict[str, Any], fields: Fields, problem: 
         faulty=faulty,
         blamed=blamed,
         names=[model["model"] for model in models["models"]],
-        choices={name: choices(FitOptions, name) for name in ("family", "calibrate", "missing")},
+        choices={name: choices(FitOptions, name) for name in _CHOSEN},
         curl=visit.curl(sending, dataset["name"] or "rows.csv") if dataset["source"] == "upload" else None,
     )
 
@@ -105,7 +110,7 @@ def _unusable(dataset: dict[str, Any]) -> set[str]:
 def _options_of(fields: Fields, columns: list[dict[str, Any]]) -> dict[str, Any]:
     """The options of /fit that a form stands for. They are only given their types here: /fit checks them."""
     names = {str(index): column["name"] for index, column in enumerate(columns)}
-    options = typed_options([(name, fields.get(name, "").strip()) for name in _PLAIN], FitRequest)
+    options = typed_options([(name, text) for name in _PLAIN if (text := fields.get(name, "").strip())], FitRequest)
     options |= {role: names[fields[role]] for role in FitOptions.roles() if fields.get(role) in names}
     if typed := fields.get("target_name"):
         options["target"] = typed
@@ -119,13 +124,20 @@ def _options_of(fields: Fields, columns: list[dict[str, Any]]) -> dict[str, Any]
         options[reading] = [
             name for index, name in features.items() if fields.get(f"read-{index}") == reading and index not in left_out
         ]
-    return {name: value for name, value in options.items() if value is not None and value != []}
+    others = typed_options(parse_qsl(fields.get("others", "").strip(), keep_blank_values=True), FitRequest)
+    return {name: value for name, value in options.items() if value is not None and value != []} | others
 
 
 def _fields_like(report: dict[str, Any], columns: list[dict[str, Any]]) -> Fields:
-    """The form as it would be filled in to fit this version."""
+    """The form as it would be filled in to fit this version. What has no field goes under `others`."""
     options = chosen_options(report) | {"model": report["model"]}
-    pairs = [(name, cell_text(options[name])) for name in _PLAIN if name in options]
+    texts = {name: _as_text(value) for name, value in options.items() if name in (*vars(FitOptions()), "model")}
+    is_offered = options.get("splines") in ("auto", "all")
+    pairs = [(name, texts.pop(name)) for name in (*_CHOSEN, *_TYPED, *["splines"] * is_offered) if texts.get(name)]
+    of_columns = (*FitOptions.roles(), *_READINGS, "features", "exclude", "positive_class")
+    pairs.append(
+        ("others", urlencode({name: text for name, text in texts.items() if name not in of_columns}, safe=",:="))
+    )
     positive = None if "positive_class" not in options else cell_text(options["positive_class"])
     lists = {name: set(map(cell_text, value)) for name, value in options.items() if isinstance(value, list)}
     for index, column in enumerate(columns):
@@ -138,6 +150,11 @@ def _fields_like(report: dict[str, Any], columns: list[dict[str, Any]]) -> Field
         elif name in lists.get("exclude", ()) or name not in lists.get("features", [name]):
             pairs.append(("exclude", str(index)))
     return Fields(pairs)
+
+
+def _as_text(value: Any) -> str:
+    """An option as a query has it."""
+    return ",".join(map(cell_text, value)) if isinstance(value, list) else cell_text(value)
 
 
 def _model_name(file: str | None) -> str:

@@ -34,7 +34,7 @@ async def file_form(visit: VisitDep, ref: str) -> Response:
 @router.post("/score")
 async def score_file(visit: VisitDep, ref: str) -> Response:
     shown = await heading(visit, ref)
-    route = "POST /predict" if shown["report"]["family"] == "linear" else "POST /predict_proba"
+    route = "POST /predict_proba" if shown["report"]["classes"] else "POST /predict"
     query, headers = {"model": shown["ref"]}, {"Accept": "text/csv"}
     try:
         response = await visit.pass_upload(ApiCall(route, query=query, headers=headers | {"Prefer": "full-warnings"}))

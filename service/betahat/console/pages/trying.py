@@ -19,6 +19,7 @@ router = APIRouter(prefix="/console/models/{ref}")
 _MOST_FIELDS = 500
 _MOST_BARS = 10
 _COVERAGE = 0.9
+_OFFSET_HINTS = {"offset": "The offset: it is needed", "exposure": "The exposure: it is needed, and 1 gives the rate"}
 
 
 class Explanation(NamedTuple):
@@ -64,9 +65,13 @@ async def _page(visit: Visit, shown: dict[str, Any], fields: Fields, **result: A
 
 
 def _inputs(report: dict[str, Any]) -> list[dict[str, Any]]:
-    """The features or, of a calibrator, the other model's probabilities."""
+    """The features and any offsets or, of a calibrator, the other model's probabilities."""
     if report["family"] != "calibrator":
-        return list(report["features"])
+        inputs = {feature["name"]: feature for feature in report["features"]}
+        for role, hint in _OFFSET_HINTS.items():
+            if (name := report.get(role)) is not None:
+                inputs[name] = inputs.get(name, {"name": name}) | {"type": "number", "hint": hint}
+        return list(inputs.values())
     classes = (report["repair"] or {}).get("input_classes") or report["classes"]
     labels = classes if report["positive_class"] is None else [report["positive_class"]]
     return [{"name": f"Probability of {cell_text(label)}", "type": "number", "range": [0, 1]} for label in labels]
@@ -88,12 +93,12 @@ def _prediction(ref: str, report: dict[str, Any], row: dict[str, Any]) -> ApiCal
         body["probabilities"] = list(row.values()) if len(row) == 1 else [list(row.values())]
     else:
         body |= {"rows": [row], "explain": True}
-    if report["family"] == "linear" and report["validation"]["source"] != "training":
+    if not report["classes"] and report["validation"]["source"] != "training":
         body["coverage"] = _COVERAGE
     if report["positive_class"] is not None and report["threshold"] is not None:
         body["threshold"] = report["threshold"]  # So that the answer has the decision too.
     body["record"] = False  # A made-up row is nothing for the monitor.
-    return ApiCall("POST /predict" if report["family"] == "linear" else "POST /predict_proba", json=body)
+    return ApiCall("POST /predict_proba" if report["classes"] else "POST /predict", json=body)
 
 
 def _class_explained(report: dict[str, Any], answer: dict[str, Any]) -> int:

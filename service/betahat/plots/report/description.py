@@ -7,25 +7,20 @@ from typing import Any
 
 from betahat.plots.report.blocks import MOST_ROWS, Block, Facts, Paragraph, Table, pictures
 from betahat.plots.subject import Subject
-from betahat.plots.wording import label, quoted
-from betahat.rounding import datum, digits_apart, figure, interval, p_value, percent
+from betahat.plots.wording import label, quoted, ratio_column
+from betahat.rounding import datum, digits_apart, extent, figure, interval, p_value, percent
 from betahat_models.core.errors import counted
-from betahat_models.evaluation.summary import errors_in_words, repair_in_words
+from betahat_models.evaluation.summary import errors_in_words, offset_in_words, repair_in_words
 from betahat_models.schema.features import Feature
 from betahat_models.tables import cell_text
 
-_FAMILIES = {
-    "linear": "A linear regression",
-    "logistic": "A logistic regression",
-    "softmax": "A softmax regression",
-    "one_vs_rest": "Logistic regressions, one for each class,",
-}
 _TESTS = {"t": "t tests", "z": "Wald tests", "likelihood_ratio": "the profile of the penalised likelihood"}
 _FIT_FIGURES = {
     "log_likelihood": "Log-likelihood",
     "deviance": "Deviance",
     "null_deviance": "Null deviance",
     "df_residual": "Residual degrees of freedom",
+    "dispersion": "Dispersion (Pearson's)",
     "aic": "AIC",
     "bic": "BIC",
     "residual_sd": "Residual standard error",
@@ -43,7 +38,7 @@ def in_a_line(subject: Subject) -> str:
     rows, target = counted(report["row_count"], "row"), quoted(outcome.name or "y", 60)
     if subject.state.scorer is None:
         return f"A calibrator of another model's probabilities of {len(outcome.classes)} classes, from {rows}."
-    kind = _FAMILIES[outcome.family.name] if report["network"] is None else "A network with one hidden layer, a model"
+    kind = outcome.family.title + " with a hidden layer" * (report["network"] is not None)
     line = f"{kind} of {target} on {counted(len(report['features']), 'feature')}, fitted to {rows}."
     return line + (f" It is version {report['recalibrated_from']}, recalibrated." if subject.is_recalibrated else "")
 
@@ -59,13 +54,10 @@ def data(subject: Subject) -> Iterator[Block]:
         pairs.append(("Classes", _some(shares, _LISTED_CLASSES)))
     if outcome.positive is not None:
         pairs.append(("Positive class", cell_text(outcome.classes[outcome.positive])))
-    if origin.get("data_sha256"):
-        pairs.append(
-            (
-                "SHA-256 of the recalibration's data" if subject.is_recalibrated else "SHA-256 of the data",
-                origin["data_sha256"],
-            )
-        )
+    for offset in subject.offsets:
+        pairs.append((offset.role.capitalize(), f"{offset.name}, from {extent([offset.low, offset.high], 5)}"))
+    if digest := origin.get("data_sha256"):
+        pairs.append(("SHA-256 of the " + "recalibration's " * subject.is_recalibrated + "data", digest))
     yield Facts(pairs, layout="rows")
     if state.scorer is None:
         return
@@ -159,6 +151,7 @@ def coefficients(subject: Subject) -> Iterator[Block]:
         )
         return
     about = "The table's estimates are in the features' own units."
+    about += "".join(f" {offset_in_words(offset.role, offset.name)}" for offset in subject.offsets)
     if fit["test"] is None:
         about += " This fit gives no standard errors, and the warnings say why."
     else:
@@ -183,26 +176,28 @@ def coefficients(subject: Subject) -> Iterator[Block]:
     for own, group in groupby(entries[:room], key=lambda entry: entry["class"]):
         room -= len(rows := list(group))
         caption = "All coefficients" if own is None else f"Coefficients for {quoted(own, 60)}"
-        yield _coefficient_table(caption, rows, fit["test"], deviations, 0 if room else len(entries) - MOST_ROWS)
+        yield _coefficient_table(subject, caption, rows, deviations, 0 if room else len(entries) - MOST_ROWS)
 
 
 def _coefficient_table(
-    caption: str, entries: list[dict[str, Any]], test: str | None, deviations: dict[str, float], left_out: int
+    subject: Subject, caption: str, entries: list[dict[str, Any]], deviations: dict[str, float], left_out: int
 ) -> Table:
-    odds, rows = any("odds_ratio" in entry for entry in entries), []
+    test = subject.state.report["fit"]["test"]
+    ratio = ratio_column(subject.family.ratio_name, entries)
+    rows = []
     for entry in entries:
         row = [label(entry["term"], 200), "dropped" if entry.get("dropped") else figure(entry["estimate"], 4)]
         if deviations:
             row.append(figure(entry["estimate"] * deviations[entry["term"]]) if entry["term"] in deviations else "")
         if test is not None:
             row += [figure(entry["std_error"]), interval(entry["interval"]), p_value(entry["p_value"])]
-        rows.append(row + [figure(entry.get("odds_ratio"), 4)] * odds)
+        rows.append(row + [figure(entry.get(subject.family.ratio_name or ""), 4)] * bool(ratio))
     header = [
         "Term",
         "Estimate",
         *["For one standard deviation"] * bool(deviations),
         *["Standard error", "Interval", "P-value"] * (test is not None),
-        *["Odds ratio"] * odds,
+        *filter(None, [ratio]),
     ]
     return Table(caption, header, rows, left_out=left_out)
 

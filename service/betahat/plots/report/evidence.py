@@ -1,33 +1,18 @@
 """The sections that say how good a model is, and what is not known."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from betahat.errors import ConflictError
 from betahat.plots.catalogue import PLOTS
 from betahat.plots.report.blocks import MOST_ROWS, Block, Facts, Paragraph, Table, pictures
 from betahat.plots.subject import Subject
-from betahat.plots.wording import label
+from betahat.plots.wording import METRICS, label
 from betahat.rounding import decimals, ece_words, figure, p_value, percent, rate, span
 from betahat_models.core.errors import counted
 from betahat_models.evaluation.summary import out_of_time_in_words
 from betahat_models.tables import cell_text
 
-_METRICS: dict[str, tuple[str, Callable[[float | None], str]]] = {
-    "auc": ("AUC", decimals),
-    "average_precision": ("Average precision", decimals),
-    "log_loss": ("Log loss", figure),
-    "brier": ("Brier score", figure),
-    "accuracy": ("Accuracy", rate),
-    "precision": ("Precision", rate),
-    "recall": ("Recall", rate),
-    "f1": ("F1", decimals),
-    "rmse": ("RMSE", lambda value: figure(value, 4)),
-    "mae": ("MAE", lambda value: figure(value, 4)),
-    "rmsle": ("RMSLE", figure),
-    "r_squared": ("R²", decimals),
-}
-_HEADLINE = ("auc", "log_loss", "accuracy", "rmse", "mae", "r_squared")
 _KINDS = {
     "positive_class": "the probability of the positive class",
     "top_label": "the probability of the likeliest class",
@@ -48,7 +33,9 @@ def _warnings(subject: Subject) -> list[dict[str, Any]]:
 
 def summary(subject: Subject) -> Iterator[Block]:
     state, metrics = subject.state, subject.metrics
-    tiles = [(_METRICS[name][0], _METRICS[name][1](metrics[name])) for name in _HEADLINE if name in metrics]
+    tiles = [
+        (each.title, each.shown(metrics[name])) for name, each in METRICS.items() if each.about and name in metrics
+    ]
     if state.outcome.classes:
         tiles.append(("Calibration error", ece_words(state.calibration)[0]))
     yield Facts([*tiles, ("Warnings", str(len(_warnings(subject))))], layout="tiles")
@@ -107,7 +94,7 @@ def validation(subject: Subject) -> Iterator[Block]:
     if report["metrics"]["training"] and (report["metrics"]["validation"] or subject.is_recalibrated):
         sides["Training" + ", before the recalibration" * subject.is_recalibrated] = report["metrics"]["training"]
     rows = [["Rows", *(figure(side["row_count"]) for side in sides.values())]]
-    for name, (words, shown) in _METRICS.items():
+    for name, (words, shown, _) in METRICS.items():
         if name in judged:
             mean = len(subject.state.outcome.classes) > 2 and name not in ("log_loss", "brier", "accuracy")
             rows.append([words + ", mean of the classes" * mean, *(shown(side.get(name)) for side in sides.values())])
@@ -137,7 +124,7 @@ def calibration(subject: Subject) -> Iterator[Block]:
     else:
         kind = "classical t intervals" if report["method"] == "t" else "conformal, so they are made to fit these rows"
         yield Paragraph(
-            f"A linear model is calibrated if its prediction intervals hold as often as asked. They are {kind}."
+            f"A regression is calibrated if its prediction intervals hold as often as asked. They are {kind}."
         )
         rows = [
             [percent(at["nominal"]), rate(at["observed"]), span(at["observed_interval"], rate)]
