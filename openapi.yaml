@@ -4750,14 +4750,14 @@ components:
           - {type: number}
           - {type: string}
           - {type: 'null'}
-          description: Null for the likeliest class, and for a linear model.
+          description: Null for the likeliest class, and for a regression.
         since: {type: string}
         outcome_count: {type: integer}
         estimate:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          description: The shift in log odds or the slope; for a linear model, see the manual.
+          description: The shift in log odds or the slope; for a regression, see the manual.
         p_value: {type: number}
         changed: {type: boolean, description: False where the model's held-out rows had shown the same.}
         message: {type: string}
@@ -5275,7 +5275,7 @@ components:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          description: The least shift in log odds that these outcomes would show.
+          description: The least shift of the level that these outcomes would show.
         settled_until:
           anyOf:
           - {type: string}
@@ -6107,7 +6107,7 @@ components:
               - {type: 'null'}
             type: object
           - {type: 'null'}
-          description: accuracy, log_loss, brier and auc; for a linear model, rmse, mae and r_squared.
+          description: accuracy, log_loss, brier and auc; for a regression, rmse, mae, r_squared and any deviance.
         drift:
           anyOf:
           - {$ref: '#/components/schemas/WindowDrift'}
@@ -6138,6 +6138,11 @@ components:
         coverage:
           items: {$ref: '#/components/schemas/CoverageLevel'}
           type: array
+        observed_over_expected:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'Of counts: their total, over the predicted one.'
         row_count: {type: integer}
       additionalProperties: true
       type: object

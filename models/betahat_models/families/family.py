@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
+import scipy
 
 from betahat_models.core.arrays import Floats, Mask
 from betahat_models.core.dataset import Dataset
@@ -238,6 +239,10 @@ class Family(ABC):
     def interval(self, scores: Floats, margin: Floats) -> Floats:
         """Of a quantity: the least and the greatest value (n, 2) whose residual is within the `margin`."""
         raise NotImplementedError
+
+    def cumulative(self, values: Floats, scores: Floats, spread: float) -> Floats:
+        """Of a quantity: about the chance that a true value is at most each of these, if residuals have this spread."""
+        return np.asarray(scipy.special.ndtr(self.residuals(values, scores) / spread))
 
     def balanced(self, residuals: Floats) -> Floats:
         """Of a quantity: what its fit brings to 0 on average, from residuals of about unit spread."""

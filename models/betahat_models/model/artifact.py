@@ -86,6 +86,7 @@ def dump(state: ModelState) -> bytes:
         # A document, which a reader that does not know it passes over, where it would refuse an array.
         documents["baseline"] = {
             "row_count": baseline.row_count,
+            "information": baseline.information,
             "levels": [codes.tolist() for codes in baseline.levels],
             **{name: getattr(baseline, name).tolist() for name in ("numbers", "edges", "texts", "shares", "residuals")},
         }
@@ -371,4 +372,5 @@ def _baseline(entry: dict[str, Any], scorer: Scorer | None, count: int) -> Basel
     baseline = Baseline(rows, numbers, edges, texts, levels, np.empty(0), array("residuals", (2,), -100, 100))
     shares = array("shares", (int(baseline.starts[-1]),), 0, 1.001)
     require(np.allclose(np.add.reduceat(shares, baseline.starts[:-1]), 1, atol=1e-3), "a sum of the baseline's shares")
-    return replace(baseline, shares=shares)
+    information = float(number(entry.get("information", 0), "the baseline's information", 0, 1e100))
+    return replace(baseline, shares=shares, information=information)

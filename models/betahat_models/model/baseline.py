@@ -34,7 +34,9 @@ class Baseline:
     """For each of the texts, and the predicted class, the codes that have a cell of their own."""
     shares: Floats
     residuals: Floats
-    """Of a linear model, its training rows' mean scaled residual, and its trend along their scores."""
+    """Of a regression, the level of its training rows' errors, and their trend along the scores."""
+    information: float = 0.0
+    """Under the log link, what the mean training row told of that level. For counts, it is the mean count."""
 
     @cached_property
     def starts(self) -> Integers:

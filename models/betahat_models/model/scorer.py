@@ -78,6 +78,8 @@ class Scorer:
             scores = activation_expression(self.activation, scores) @ self.output[:, 1:].T + self.output[:, 0]
         if self.tau is not None:
             scores = scores / (ex.apply("sqrt", ex.Reduce("sum", scores * scores) + 1.0) * self.tau)
+        for offset in self.design.schema.offsets:
+            scores = scores + offset.expression()
         return ex.Checked(scores, ~(abs(scores) < LARGEST_SCORE))
 
     @lazy

@@ -112,6 +112,11 @@ class ModelState:
         return () if self.scorer is None else self.scorer.design.schema.inputs
 
     @property
+    def has_exposure(self) -> bool:
+        """Whether a prediction is a rate times an exposure. Under the log link, any offset is the logarithm of one."""
+        return self.scorer is not None and self.outcome.family.has_log_link and bool(self.scorer.design.schema.offsets)
+
+    @property
     def input_classes(self) -> list[Any] | None:
         """The order in which a calibrator was given its columns, and so expects them."""
         order: list[Any] | None = (self.report.get("repair") or {}).get("input_classes")

@@ -9,8 +9,16 @@ from betahat_models.core.dataset import block_slices
 from betahat_models.model.baseline import EDGES, MAX_FEATURES, MAX_LEVELS, STRANGE, Baseline
 from betahat_models.model.scorer import Scorer
 from betahat_models.model.state import ModelState
-from betahat_models.monitoring.linear_rule import level_and_trend, scaled_residuals
-from betahat_models.monitoring.records import cells_of, from_logits, live_weights, watched_score, with_gaps_marked
+from betahat_models.monitoring.history import History
+from betahat_models.monitoring.quantity_rules import quantity_rule
+from betahat_models.monitoring.records import (
+    cells_of,
+    from_logits,
+    live_weights,
+    watched_score,
+    with_exposure,
+    with_gaps_marked,
+)
 from betahat_models.rows.training import Rows
 from betahat_models.schema.features import Features
 
@@ -35,7 +43,9 @@ def summarise(state: ModelState, rows: Rows) -> Baseline:
     chosen, shares, worth = _drawn(state.population_weights(rows.y, weights), draws, max(most, _FEWEST_ROWS))
     features = rows.features if len(chosen) == len(weights) else rows.features.take(chosen)
     scores = state.scorer.scores(features)
-    kept = from_logits(state.outcome.logits(scores)) if state.outcome.classes else scores
+    kept = (
+        from_logits(state.outcome.logits(scores)) if state.outcome.classes else with_exposure(state, scores, features)
+    )
     features = with_gaps_marked(schema, features)
     for text in texts:
         # Good and Turing: new rows bring an unseen level about as often as training has one that it saw just once.
@@ -44,8 +54,8 @@ def summarise(state: ModelState, rows: Rows) -> Baseline:
     baseline = _of(state, kept, features, numbers, texts, shares, worth)
     if state.outcome.classes:
         return baseline
-    residuals = scaled_residuals(state, rows.y[chosen, 0], scores[:, 0])
-    return replace(baseline, residuals=np.array(level_and_trend(residuals, scores[:, 0], shares)[0]))
+    errors = quantity_rule(state).errors(History(chosen, kept, rows.y[chosen, 0], shares))
+    return replace(baseline, residuals=errors.estimates.clip(-100, 100), information=errors.information)
 
 
 def summarise_outputs(state: ModelState) -> Baseline:

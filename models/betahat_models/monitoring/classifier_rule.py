@@ -19,6 +19,7 @@ from betahat_models.families.losses import expit
 from betahat_models.model.state import ModelState
 from betahat_models.monitoring.findings import (
     FEWEST_OUTCOMES,
+    FEWEST_SLOPE_EVENTS,
     Fault,
     Finding,
     Judgement,
@@ -36,7 +37,6 @@ SLOPE_MATTERS = 0.15
 """A slope must be off by that ratio, and move a typical row's log odds by this."""
 _SUREST = 15.0
 """Log odds are cut to this, so that one wild row cannot settle a slope."""
-_FEWEST_SLOPE_EVENTS = 10
 _MOST_REFITS = 10
 _POOLS = 1_000
 
@@ -144,7 +144,7 @@ class ClassifierRule:
         blind = [
             label for label, shift in zip(self._about[:-1], shifts, strict=False) if label is not None and shift > 1
         ]
-        return Judgement.of(findings, float(shifts.min()), blind, bool(limits.min() > 1))
+        return Judgement.of(findings, float(shifts.min()), "in the log odds", blind, bool(limits.min() > 1))
 
     def _held_out(self, event: int) -> tuple[float, float]:
         """The intercept at a slope of 1, and the slope."""
@@ -188,7 +188,7 @@ class ClassifierRule:
             f"{subject} in {rate:.3g}% of rows against a predicted {predicted:.3g}%",
         )
         spread = np.sqrt(information[1, event] / information[0, event])
-        if min(happened, total - happened) < _FEWEST_SLOPE_EVENTS or spread < 1e-6:
+        if min(happened, total - happened) < FEWEST_SLOPE_EVENTS or spread < 1e-6:
             return
 
         def slope_size(one: float, other: float) -> float:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
-import scipy
 
 from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.families.losses import log_softmax
@@ -17,9 +16,10 @@ from betahat_models.model.state import ModelState
 from betahat_models.monitoring.classifier_rule import ClassifierRule
 from betahat_models.monitoring.findings import Finding, Judgement
 from betahat_models.monitoring.history import History, shown_time
-from betahat_models.monitoring.linear_rule import LinearRule, typical_error
+from betahat_models.monitoring.quantity_rules import LinearRule, quantity_rule, typical_error
 from betahat_models.monitoring.records import to_logits, to_shares, watched_score
 from betahat_models.options.scoring import AdjustOptions
+from betahat_models.schema.columns import LARGEST
 
 _SURE = 3.1
 """Standard errors. Uneven arrival is wrongly ruled out in one test of 1,000, since a run of looks makes many."""
@@ -42,7 +42,7 @@ _RATE_ROWS, _RATE_ROUNDS = 20_000, 30
 
 
 def rule_for(state: ModelState, options: AdjustOptions) -> ClassifierRule | LinearRule:
-    return ClassifierRule(state, options) if state.outcome.classes else LinearRule(state)
+    return ClassifierRule(state, options) if state.outcome.classes else quantity_rule(state)
 
 
 def judge(state: ModelState, options: AdjustOptions, history: History) -> Judgement:
@@ -161,15 +161,18 @@ def _is_bent(strata: Integers, lever: Floats, arrived: Floats, share: Floats) ->
 
 
 def _classes(state: ModelState, options: AdjustOptions, history: History) -> tuple[Floats, Floats]:
-    """Every row's probabilities, and the labelled rows' true shares. A linear model's classes are ranges of values."""
+    """Every row's probabilities, and the labelled rows' true shares. A regression's classes are ranges of values."""
     outcomes = history.labelled.outcomes
     if count := len(state.outcome.classes):
         return np.exp(log_softmax(state.served(to_logits(history.scores), options))), to_shares(outcomes, count)
-    scores, error = history.scores[:, 0], typical_error(state)
-    expected = scores + error * np.random.default_rng(0).standard_normal(len(scores))
-    edges = np.quantile(expected, np.arange(1, _VALUE_CLASSES) / _VALUE_CLASSES)
-    p = np.diff(scipy.special.ndtr((edges - scores[:, None]) / error), prepend=0.0, append=1.0)
-    return p, to_shares(np.searchsorted(edges, state.outcome.fitted_scale(outcomes)).astype(float), _VALUE_CLASSES)
+    family = state.outcome.family
+    scores = history.scores[:, :1]
+    error = typical_error(state)
+    margins = error * np.random.default_rng(0).standard_normal(scores.shape)
+    likely = family.interval(scores, margins)[:, 1].clip(-LARGEST, LARGEST)
+    edges = np.quantile(likely, np.arange(1, _VALUE_CLASSES) / _VALUE_CLASSES)
+    p = np.diff(family.cumulative(edges, scores, error), prepend=0.0, append=1.0)
+    return p, to_shares(np.searchsorted(edges, outcomes).astype(float), _VALUE_CLASSES)
 
 
 def _arrival_rates(p: Floats, y: Floats, weights: Floats) -> Floats:

@@ -11,7 +11,7 @@ from betahat_models.families.losses import expit
 from betahat_models.model.baseline import EDGES, GAP, MAX_LEVELS, STRANGE, Baseline, bins_of
 from betahat_models.model.state import ModelState
 from betahat_models.monitoring.history import Tallies, shown_time, stretch_starts
-from betahat_models.monitoring.linear_rule import optimism
+from betahat_models.monitoring.quantity_rules import optimism
 from betahat_models.monitoring.records import date_variables, from_logits, live_weights, watched_score
 from betahat_models.options.scoring import AdjustOptions
 from betahat_models.schema.features import MISSING_LEVEL, Feature
@@ -155,8 +155,8 @@ class Drift:
             labels = [*names, *[""] * (MAX_LEVELS - len(names)), "(other)", "", ""]
         else:
             edges = baseline.edges[variable]
-            if feature is None:
-                edges = expit(edges) if len(outcome.classes) == 2 else outcome.natural_scale(edges)
+            if feature is None and not self.has_class:  # Of more classes, the score is a probability already.
+                edges = expit(edges) if outcome.classes else outcome.family.mean(edges)
             labels = [*_intervals(feature, edges), "", ""]
         labels[GAP], labels[STRANGE] = MISSING_LEVEL, "(out of range)" if variable < len(baseline.edges) else "(unseen)"
         return labels

@@ -16,6 +16,7 @@ _ALPHAS: dict[Fault, float] = {"level": 2.5e-4, "slope": 6e-5, "coverage": 6e-5}
 """Only the three or so shortest stretches can show a large error by chance, so 20 looks err in about 1% of runs."""
 _FULL_STRETCH = 500
 FEWEST_OUTCOMES = 20
+FEWEST_SLOPE_EVENTS = 10
 _POWER = 0.8
 _NEARLY_MATTERS = 2 / 3
 
@@ -64,7 +65,7 @@ class Finding:
 
     kind: Fault
     about: Cell | None
-    """The class, or None for whichever is the likeliest, and for a linear model."""
+    """The class, or None for whichever is the likeliest, and for a regression."""
     stretch: History
     estimate: float
     z: float
@@ -90,7 +91,9 @@ class Judgement:
     findings: list[Finding]
     """The strongest of each kind and class; changes first."""
     detectable_shift: float
-    """The least shift of the level that would be found: in log odds, or in a linear model's typical errors."""
+    """The least shift of the level that would be found."""
+    unit: str
+    """Of that, as the words after a number."""
     blind_classes: list[Cell]
     """Those of three or more in which a shift of 1 could be missed."""
     limited_by_training: bool
@@ -101,11 +104,11 @@ class Judgement:
     """Where later outcomes are still coming in, the time before which the findings, or a steady past, were seen."""
 
     @staticmethod
-    def of(findings: list[Finding], shift: float, blind: list[Cell], limited: bool) -> "Judgement":
+    def of(findings: list[Finding], shift: float, unit: str, blind: list[Cell], limited: bool) -> "Judgement":
         strongest: dict[tuple[str, Cell | None], Finding] = {}
         for finding in sorted(findings, key=lambda each: (not each.changed, -each.z)):
             strongest.setdefault((finding.kind, finding.about), finding)
-        return Judgement(list(strongest.values()), shift, blind, limited)
+        return Judgement(list(strongest.values()), shift, unit, blind, limited)
 
     @property
     def status(self) -> str:

@@ -122,8 +122,8 @@ class History:
         return replace(sample, draws=draws, whole_rows=rows)
 
     def levels(self, state: ModelState) -> Floats:
-        """Of a linear model: the coverage above which each row's interval held its outcome."""
-        errors = np.abs(state.outcome.fitted_scale(self.outcomes) - self.scores[:, 0])
+        """Of a regression: the coverage above which each row's interval held its outcome."""
+        errors = np.abs(state.outcome.family.residuals(self.outcomes, self.scores[:, 0]))
         if state.spread is None or not has_t_intervals(state):
             return state.held_out.errors.levels(errors)
         return 1 - two_sided(errors / np.maximum(self.scores[:, 1], 1e-150), state.spread.df)

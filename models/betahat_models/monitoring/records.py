@@ -28,23 +28,28 @@ def has_t_intervals(state: ModelState) -> bool:
 
 def score_width(state: ModelState) -> int:
     count = len(state.outcome.classes)
-    return count if count > 2 else 1 + has_t_intervals(state)
+    return count if count > 2 else 1 + has_t_intervals(state) + state.has_exposure
 
 
 def kept_scores(state: ModelState, scores: Floats, features: Features | None) -> Floats:
     """Scores (n, `score_width`) from before the calibrator and a call's options, so that neither can change them.
 
-    Two classes have the log odds of the second, and more their logits. A linear model has its score and, for t
-    intervals, the standard error of a new value.
+    Two classes have the log odds of the second, and more their logits. A regression has its score; then, for t
+    intervals, the standard error of a new value; and then, under the log link, its offset.
     """
     if state.outcome.classes:
         return from_logits(scores if features is None else state.outcome.logits(scores))
-    if not has_t_intervals(state):
-        return scores
-    assert state.scorer is not None and state.spread is not None and features is not None
-    with np.errstate(over="ignore"):
-        errors = np.hypot(state.scorer.std_errors(features, state.spread.root), state.spread.residual_sd or 0.0)
-    return np.column_stack([scores, errors])
+    assert state.scorer is not None and features is not None
+    if state.spread is not None and has_t_intervals(state):
+        with np.errstate(over="ignore"):
+            errors = np.hypot(state.scorer.std_errors(features, state.spread.root), state.spread.residual_sd or 0.0)
+        scores = np.column_stack([scores, errors])
+    return with_exposure(state, scores, features)
+
+
+def with_exposure(state: ModelState, kept: Floats, features: Features) -> Floats:
+    """Add the column that `watched_score` takes off again, if the model has one."""
+    return np.column_stack([kept, features.offsets.sum(axis=1)]) if state.has_exposure else kept
 
 
 def from_logits(logits: Floats) -> Floats:
@@ -84,7 +89,12 @@ def to_shares(outcomes: Floats, count: int) -> Floats:
 
 
 def watched_score(state: ModelState, kept: Floats) -> tuple[Floats, Integers]:
-    """The one number (n, 1) whose drift is watched, and the predicted class (n, 1) of three or more, else (n, 0)."""
+    """The one number (n, 1) whose drift is watched, and the predicted class (n, 1) of three or more, else (n, 0).
+
+    With an exposure the number is the rate's score, since a quote for a year and one for a month are the same risk.
+    """
+    if state.has_exposure:
+        kept = kept[:, :1] - kept[:, -1:]
     if len(state.outcome.classes) > 2:
         return np.exp(log_softmax(kept).max(axis=1, keepdims=True)), kept.argmax(axis=1)[:, None]
     towards_positive = -1.0 if state.outcome.positive == 0 else 1.0
@@ -131,7 +141,11 @@ def cells_of(state: ModelState, baseline: Baseline, kept: Floats, features: Feat
             undated[later, column] = _training_dates(baseline, variable, feature, int(later.sum()))
     if undated is not features.numbers:
         scores = state.scorer.scores(Features(undated, _without_marks(schema, features.codes), features.offsets))
-        kept = from_logits(state.outcome.logits(scores)) if state.outcome.classes else scores
+        kept = (
+            from_logits(state.outcome.logits(scores))
+            if state.outcome.classes
+            else with_exposure(state, scores, features)
+        )
     score, predicted = watched_score(state, kept)
     return baseline.cells(np.hstack([score, values]), far, np.hstack([features.codes[:, baseline.texts], predicted]))
 

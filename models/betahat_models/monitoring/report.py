@@ -25,7 +25,7 @@ _MOST_NUMBERS = 200_000
 _FEWEST_SAMPLED = 1_000
 _MOST_FINDINGS = 20
 _HOUR = 3_600_000
-_WINDOW_METRICS = ("accuracy", "log_loss", "brier", "auc", "rmse", "mae", "r_squared")
+_WINDOW_METRICS = ("accuracy", "log_loss", "brier", "auc", "rmse", "mae", "r_squared", "deviance")
 
 
 def monitor_report(
@@ -62,7 +62,7 @@ def _verdict(
     state: ModelState, recorded: Recorded, judgement: Judgement, options: MonitorOptions, notices: list[Notice]
 ) -> str:
     shift, status, outcomes = judgement.detectable_shift, judgement.status, counted(recorded.outcome_count, "outcome")
-    unit = "in the log odds" if state.outcome.classes else "times the typical error"
+    unit = judgement.unit
     if judgement.findings:
         first = judgement.findings[0]
         span, repair = f"since {shown_time(first.stretch.times[0])}", "recalibrate with source=outcomes"
@@ -96,7 +96,7 @@ def _verdict(
         notices.append(Notice("nothing_recorded", sentence))
         return sentence
     if status == "too_few_outcomes":
-        events = "events" if state.outcome.classes else "rows"
+        events = "rows" if state.outcome.family.has_scale else "events"
         way_out = "send more to POST /outcomes"
         if options.outcome_days is not None:
             way_out = "wait until more predictions are older than outcome_days"
@@ -238,6 +238,9 @@ def _brief(state: ModelState, history: History, options: MonitorOptions, most: i
     else:
         report, metrics = _linear(state, history.thinned(most), options)
         calibration = {"coverage": report["coverage"]}
+        if state.outcome.family.has_log_link:
+            means = state.outcome.family.mean(history.scores[:, 0])
+            calibration["observed_over_expected"] = ratio(history.weights @ history.outcomes, history.weights @ means)
     return {
         "calibration": calibration | {"row_count": metrics["row_count"]},
         "metrics": {name: metrics[name] for name in _WINDOW_METRICS if name in metrics},

@@ -38,7 +38,7 @@ def summaries_of(
             scores_of(state) if classifier else None,
             deviations,
             profiles_of(state, rows.features, judged, chosen),
-            None if classifier else residuals_of(judged),
+            None if classifier else residuals_of(state.outcome.family, judged),
             _paths(path, deviations, state.report["penalty"]),
         )
     )

@@ -124,13 +124,13 @@ class Profiles:
 
 @dataclass(frozen=True)
 class Residuals:
-    """True values less held-out predictions, on the scale that was fitted."""
+    """The family's residuals of the held-out rows."""
 
     row_count: int
     mean: float
     deviation: float
     groups: Floats
-    """Of rows with like predictions: the mean prediction, the mean residual, its standard error, and the `BANDS`."""
+    """Of rows with like scores: the mean score, the mean residual, its standard error, and the `BANDS`."""
     axis: Axis
     shares: Floats
     quantiles: Floats

@@ -29,13 +29,13 @@ def answers(state: ModelState, varied: Mapping[int, Floats]) -> Floats:
     """The logarithms (n, K) of the served probabilities, or the predictions (n, 1).
 
     `varied` has values, or codes, by the place among the schema's numbers and then its texts. Any other number is
-    at its training median, and any other text has its average effect.
+    at its training median, and any other text has its average effect. An exposure is 1, and any other offset its mean.
     """
     assert state.scorer is not None
     design, outcome = state.scorer.design, state.outcome
     count, texts, total = len(design.fill), len(design.shares), len(next(iter(varied.values())))
     step, parts = max(_BLOCK_CELLS // (count + texts), 1), []
-    offsets = [offset.mean for offset in design.schema.offsets]
+    offsets = [0.0 if state.has_exposure else offset.mean for offset in design.schema.offsets]
     for start in range(0, total, step):
         size = min(step, total - start)
         features = Features(

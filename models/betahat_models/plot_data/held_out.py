@@ -11,6 +11,7 @@ from scipy.special import ndtr
 from betahat_models.calibration.sample import Sample
 from betahat_models.core.arrays import Floats, Integers, Mask, take_rows
 from betahat_models.core.weights import quantiles
+from betahat_models.families.family import Family
 from betahat_models.families.losses import log_softmax
 from betahat_models.model.state import ModelState
 from betahat_models.options.scoring import AdjustOptions
@@ -40,7 +41,7 @@ from betahat_models.schema.features import Features
 
 @dataclass(frozen=True)
 class Drawn:
-    """`observed` and `predicted` are each class's share (n, K), or a regression's value as it was fitted (n, 1)."""
+    """A sample of the held-out rows. `observed` and `predicted` are class shares (n, K), or true values and scores."""
 
     places: Integers
     observed: Floats
@@ -68,7 +69,7 @@ def drawn(state: ModelState, y: Floats, places: Integers, scores: Floats, weight
         places, y, scores, draws = (take_rows(array, rows) for array in (places, y, scores, draws))
         weights = weights[rows] / chances[rows]
     if not outcome.classes:
-        return Drawn(places, outcome.fitted_scale(y), np.nan_to_num(scores).clip(-LARGEST, LARGEST), weights, draws)
+        return Drawn(places, y, np.nan_to_num(scores).clip(-LARGEST, LARGEST), weights, draws)
     logits = state.served(outcome.logits(scores), AdjustOptions())
     return Drawn(places, y, np.nan_to_num(np.exp(log_softmax(logits))), weights, draws)
 
@@ -144,13 +145,14 @@ _MOST_GROUPS = 20
 _NORMAL = np.arange(-35, 36) / 10
 
 
-def residuals_of(rows: Drawn) -> Residuals | None:
+def residuals_of(family: Family, rows: Drawn) -> Residuals | None:
+    """Summarise a regression's residuals, unless there are too few to group."""
     size = float(rows.draws.sum())
     if size < 2 * FEWEST_GROUPED:
         return None
     order = np.argsort(rows.predicted[:, 0])
     predicted, shares, draws = rows.predicted[order, 0], rows.weights[order] / rows.weights.sum(), rows.draws[order]
-    residuals = rows.observed[order, 0] - predicted
+    residuals = family.residuals(rows.observed[order, 0], predicted).clip(-2 * LARGEST, 2 * LARGEST)
     mean = float(shares @ residuals)
     deviation = float(np.sqrt(shares @ (residuals - mean) ** 2))
 
@@ -205,9 +207,13 @@ def profiles_of(state: ModelState, features: Features, rows: Drawn, chosen: Inte
     first, second = np.array(list(combinations(range(len(coarse)), 2)), dtype=int).reshape(-1, 2).T
 
     classes = _shown_classes(state, rows)
-    unit = _SHARE_UNIT if len(classes) else _unit_of(rows.observed)
     if len(classes):
         rows = replace(rows, observed=rows.observed[:, classes], predicted=rows.predicted[:, classes])
+        unit = _SHARE_UNIT
+    else:
+        rows = _as_averaged(state, features, rows)
+        # A count over a tiny exposure is a huge rate, which says nothing of the size of a mean.
+        unit = _unit_of(rows.predicted if state.has_exposure else rows.observed)
     filled = values if design.schema.complete else np.where(np.isnan(values), design.fill[numbers, None], values)
     means, correlations = _moments(filled, rows.weights)
     return Profiles(
@@ -224,6 +230,23 @@ def profiles_of(state: ModelState, features: Features, rows: Drawn, chosen: Inte
         _tally(bins[first] * SLOTS + bins[second], SLOTS**2, rows, unit, with_predictions=False),
         means if size >= _FEWEST_CORRELATED else design.fill[numbers],
         correlations if size >= _FEWEST_CORRELATED else None,
+    )
+
+
+def _as_averaged(state: ModelState, features: Features, rows: Drawn) -> Drawn:
+    """A regression's rows on the scale on which their means are taken. Rates are weighted by their exposures."""
+    family = state.outcome.family
+    if family.averages_links:
+        return replace(rows, observed=family.link(rows.observed))
+    if not state.has_exposure:
+        return replace(rows, predicted=family.mean(rows.predicted).clip(-LARGEST, LARGEST))
+    logs = features.offsets[rows.places].sum(axis=1, keepdims=True)
+    exposures = np.exp(logs - logs.max()).clip(1e-100)[:, 0]
+    return replace(
+        rows,
+        observed=(rows.observed * np.exp(-logs)).clip(max=LARGEST),
+        predicted=family.mean(rows.predicted - logs).clip(max=LARGEST),
+        weights=rows.weights * exposures / exposures.mean(),
     )
 
 

@@ -5,12 +5,13 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats, Mask
 from betahat_models.core.dataset import Dataset
 from betahat_models.core.errors import quote
 from betahat_models.schema.columns import LARGEST, read_as
 from betahat_models.tables import Column, Table
-from betahat_models.tables.marks import GapMark, without_marks
+from betahat_models.tables.marks import GapMark, codes_of, without_marks
 
 OffsetRole: TypeAlias = Literal["offset", "exposure"]
 
@@ -52,6 +53,16 @@ class Offset:
 
     def on_score_scale(self, values: Floats) -> Floats:
         return np.log(values) if self.role == "exposure" else values
+
+    def expression(self) -> ex.Expression:
+        """What it adds to the score, for an export. A row that `read` refuses is refused."""
+        values = ex.Input(self.name)
+        refused = ~(abs(values) < np.nextafter(LARGEST, np.inf))
+        for code in codes_of(self.missing_values).tolist():
+            refused = refused | ex.equal(values, code)
+        if self.role == "offset":
+            return ex.Checked(values, refused)
+        return ex.log(ex.Checked(values, refused | ~(values > 0.0)))
 
     def is_far(self, values: Floats) -> Mask:
         """Which values are far outside the training range. No exposure is too small: one of 1 asks for the rate."""

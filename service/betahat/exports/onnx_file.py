@@ -31,11 +31,10 @@ _ABOUT = {
 def onnx_file(state: ModelState, model: str, version: int) -> tuple[bytes, list[Notice]]:
     classes = state.outcome.classes
     output = "probabilities" if classes else "predictions"
-    features = () if state.scorer is None else state.scorer.design.schema.features
-    names = _input_names(features, output)
+    names = _input_names(state.inputs, output)
     graph = Graph({CALIBRATOR_INPUT: CALIBRATOR_INPUT} if state.scorer is None else names)
     graph.add_output(output, served_expression(state), is_flat=not classes)
-    inputs = [_input(names[feature.name], feature) for feature in features]
+    inputs = [_input(names[feature.name], feature) for feature in state.inputs]
     if state.scorer is None:
         about = "Another model's probabilities, in the order of `input_classes`."
         inputs = [helper.make_tensor_value_info(CALIBRATOR_INPUT, TensorProto.DOUBLE, ["rows", len(classes)], about)]
@@ -78,9 +77,8 @@ def _metadata(state: ModelState, names: dict[str, str], notices: list[Notice]) -
     report = state.report
     documents: dict[str, Any] = {name: report[name] for name in ("classes", "positive_class", "threshold")}
     documents["calibration"] = report["calibration"]
-    documents["features"] = [
-        {"name": each["name"], "type": each["type"], "input": names[each["name"]]} for each in report["features"]
-    ]
+    documents["features"] = [{"name": each.name, "type": each.type, "input": names[each.name]} for each in state.inputs]
+    documents |= {role: report[role] for role in ("offset", "exposure") if report.get(role) is not None}
     if state.scorer is None:
         documents["input_classes"] = state.input_classes or report["classes"]
     documents["warnings"] = list(map(Notice.as_dict, notices))

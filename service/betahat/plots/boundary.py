@@ -129,7 +129,7 @@ def _dots(subject: Subject, tally: Tally, bins: list[Axis | None]) -> _Dots | No
 def _heights(
     sheet: Sheet, axes: Axes, subject: Subject, x: Floats, y: Floats, surface: Floats, dots: _Dots | None
 ) -> str:
-    """Of one probability, or of a linear model's predictions."""
+    """Of one probability, or of a regression's predictions."""
     positive, threshold = subject.state.outcome.positive, subject.state.threshold
     heights = surface[:, :, 0] if positive is None else np.exp(surface[:, :, positive])
     low, high = float(heights.min()), float(heights.max())
@@ -156,7 +156,9 @@ def _heights(
         dots.x, dots.y, dots.areas, colours(steps(dots.observed[:, 0])), edgecolors=INK, linewidths=0.7, zorder=4
     )
     sheet.key("Cells of rows, coloured by what was observed", **marks("white", size=8, mec=INK))
-    alone = " Where the model is right, a dot has the colour of the ground." * (len(subject.features) == 2)
+    alone = " Where the model is right, a dot has the colour of the ground." * (
+        len(subject.features) == 2 and (subject.state.has_exposure or not subject.offsets)
+    )
     return f"{note}A larger dot is more rows.{alone}"
 
 

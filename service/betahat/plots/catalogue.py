@@ -82,7 +82,7 @@ def _two_numbers(subject: Subject) -> BetahatError | None:
 
 def _residuals(subject: Subject) -> BetahatError | None:
     if subject.state.outcome.classes:
-        return _unless(False, "residuals are a regression's; for a classifier, see the plot reliability")
+        return _unless(False, "residuals are a linear model's; for a classifier, see the plot reliability")
     if subject.summaries.profiles is None:
         detail = "this version was stored without summaries of its residuals; fit it again with /fit to get them"
         return ConflictError("no_summaries", detail)

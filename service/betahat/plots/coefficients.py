@@ -74,14 +74,14 @@ def coefficients(subject: Subject, options: CoefficientOptions) -> bytes:
 def _scores(subject: Subject, wanted: Cell | None) -> dict[int, Cell | None]:
     """The rows of the coefficients to draw, with the class of each."""
     outcome, reference = subject.state.outcome, subject.state.report["reference_class"]
-    if outcome.family.name in ("linear", "logistic"):
+    if not outcome.family.score_per_class:
         scores: dict[int, Cell | None] = {0: None if outcome.positive is None else outcome.classes[outcome.positive]}
     else:
         scores = {place: own for place, own in enumerate(outcome.classes) if reference is None or own != reference}
     if wanted is None:
         return scores
     if not outcome.classes:
-        raise conflict("this is a linear model, which has no classes; leave out positive_class")
+        raise conflict(f"this is a {outcome.family.name} model, which has no classes; leave out positive_class")
     own = outcome.classes[class_place(outcome.classes, wanted, "positive_class")]
     if own not in scores.values():
         raise conflict(f"{quoted(own)} has no coefficients: it is the class that the others are measured against")
@@ -109,17 +109,11 @@ def _largest(subject: Subject, options: CoefficientOptions, scales: Floats) -> _
 
 
 def _quantity(subject: Subject, table: _Table) -> str:
-    outcome, reference = subject.state.outcome, subject.state.report["reference_class"]
-    if not outcome.classes:
-        return (
-            f"Change in log(1 + {subject.target})"
-            if outcome.family.loss_name == "squared_log"
-            else f"Change in {subject.target}"
-        )
+    reference = subject.state.report["reference_class"]
     whose = "" if (first := table.classes[0]) is None or len(table.classes) > 1 else f" of {quoted(first, 18)}"
-    if outcome.family.name == "softmax" and reference is None:
-        return f"Change in the logit{whose}"
-    return f"Change in log odds{whose}" + ("" if reference is None else f" against {quoted(reference, 18)}")
+    if reference is None:
+        return f"Change in {subject.family.score_name(subject.target)}{whose}"
+    return f"Change in log odds{whose} against {quoted(reference, 18)}"
 
 
 def _points(sheet: Sheet, table: _Table, what: str) -> float:

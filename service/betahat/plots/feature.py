@@ -88,6 +88,11 @@ def _by_class(subject: Subject, tally: Tally) -> list[tuple[str, str, Floats]]:
     return named + [("Other classes", GREY, rest)] * (len(classes) < len(subject.state.outcome.classes))
 
 
+def _mass(subject: Subject) -> str:
+    """What a tally's weights are shares of."""
+    return "Exposure" if subject.state.has_exposure else "Rows"
+
+
 def _answer_ticks(axis: Axis, subject: Subject, most: int = 6) -> None:
     (percent_ticks if subject.state.outcome.classes else round_ticks)(axis, most)
 
@@ -134,7 +139,7 @@ def _numbers(
             if name:
                 sheet.key(name, swatch(colour))
         percent_ticks(lowest.yaxis, 3)
-        lowest.set(ylim=(0, None), ylabel="Rows of a class" if subject.state.outcome.classes else "Rows")
+        lowest.set(ylim=(0, None), ylabel="Rows of a class" if subject.state.outcome.classes else _mass(subject))
         note += " The end bins take in what lies beyond." * (
             own.low < span[0] - bins.step or own.high > span[1] + bins.step
         )
@@ -152,7 +157,8 @@ def _numbers(
 def _about_gaps(subject: Subject, tally: Tally, gaps: Any) -> str:
     if not gaps.any() or subject.summaries.profiles is None:
         return ""
-    note = f" {percent(tally.weights[gaps][0] / subject.summaries.profiles.total, 2)} of the rows have a gap here"
+    have = "exposure has" if subject.state.has_exposure else "rows have"
+    note = f" {percent(tally.weights[gaps][0] / subject.summaries.profiles.total, 2)} of the {have} a gap here"
     observed, positive = natural(subject, tally.observed[gaps])[0, 0], subject.state.outcome.positive
     if positive is not None:
         return f"{note}, and {percent(observed, 2)} of those were {subject.class_name(positive)}."
@@ -216,7 +222,9 @@ def _levels(
             side.barh(rows + shift, shares, thickness, facecolor=(colour, 0.4), edgecolor=colour, linewidth=0.7)
             if name:
                 sheet.key(name, swatch(colour))
-        side.set(ylim=main.get_ylim(), yticks=[], xlabel="Rows" + " of a class" * (len(groups) > 1), xlim=(0, None))
+        side.set(
+            ylim=main.get_ylim(), yticks=[], xlabel=_mass(subject) + " of a class" * (len(groups) > 1), xlim=(0, None)
+        )
         percent_ticks(side.xaxis, 2)
     else:
         _class_keys(sheet, subject)

@@ -28,7 +28,7 @@ def live_calibration(subject: Subject, options: MonitorOptions) -> bytes:
     if subject.state.outcome.classes:
         note = _classifier(sheet, first, second, middles, windows, report["training"])
     else:
-        note = _linear(sheet, first, second, middles, windows, report["training"], options.coverage or 0.9)
+        note = _regression(sheet, first, second, middles, windows, report["training"], options.coverage or 0.9)
     strip.bar(middles, [window["outcome_count"] for window in windows], 0.8 * (ends - starts), color=GREY, linewidth=0)
     strip.set(ylabel="Outcomes", xlabel="Time of the prediction, UTC")
     most = max(window["outcome_count"] for window in windows)
@@ -74,15 +74,19 @@ def _classifier(sheet: Sheet, first: Axes, second: Axes, times: Floats, windows:
     sheet.key(f"When it was made: {percent(before, 2)}", first.axhline(min(max(before, 0), 1), **GUIDE))
     first.set(ylim=(0, None), ylabel="ECE")
     percent_ticks(first.yaxis, 4)
-    second.axhline(1, **LEVEL)
-    _series(second, times, [each["observed_over_expected"] for each in found])
-    low, high = second.get_ylim()
-    second.set(ylim=(min(low, 0.75), max(high, 1.25)), ylabel="Observed over\nexpected")
-    round_ticks(second.yaxis, 4)
+    _observed_over_expected(second, times, windows)
     return "Few outcomes make a large ECE by chance alone, so go by the limits and the verdict."
 
 
-def _linear(
+def _observed_over_expected(axes: Axes, times: Floats, windows: list[Any]) -> None:
+    axes.axhline(1, **LEVEL)
+    _series(axes, times, [window["calibration"]["observed_over_expected"] for window in windows])
+    low, high = axes.get_ylim()
+    axes.set(ylim=(min(low, 0.75), max(high, 1.25)), ylabel="Observed over\nexpected")
+    round_ticks(axes.yaxis, 4)
+
+
+def _regression(
     sheet: Sheet, first: Axes, second: Axes, times: Floats, windows: list[Any], trained: Any, level: float
 ) -> str:
     found = [min(each["calibration"]["coverage"], key=lambda at: abs(at["nominal"] - level)) for each in windows]
@@ -90,6 +94,9 @@ def _linear(
     sheet.key(f"Asked for: {percent(found[0]['nominal'])}", first.axhline(found[0]["nominal"], **LEVEL))
     first.set_ylabel("Inside the interval")
     percent_ticks(first.yaxis, 4)
+    if "observed_over_expected" in windows[0]["calibration"]:
+        _observed_over_expected(second, times, windows)
+        return "Above, how often the prediction intervals held the outcome; below, the total over the predicted one."
     _series(second, times, [window["metrics"]["rmse"] for window in windows])
     if (before := (trained["metrics"] or {}).get("rmse")) is not None:
         sheet.key(f"When it was made: {figure(before)}", second.axhline(min(max(before, 0), 1e150), **GUIDE))

@@ -15,7 +15,7 @@ from betahat_models.schema.columns import LARGEST
 
 
 def shown_classes(subject: Subject) -> list[int]:
-    """None for a linear model, the positive one of two, or the commonest."""
+    """None for a regression, the positive one of two, or the commonest."""
     state = subject.state
     if (profiles := subject.summaries.profiles) is not None:
         return list(profiles.classes.tolist())
@@ -27,12 +27,16 @@ def shown_classes(subject: Subject) -> list[int]:
 def quantity(subject: Subject, longest: int = 20) -> str:
     if (positive := subject.state.outcome.positive) is not None:
         return f"Probability of {subject.class_name(positive, longest)}"
+    if subject.state.has_exposure:
+        exposure, *others = subject.offsets
+        is_named = exposure.role == "exposure" and not others
+        return f"{subject.target} per " + (f"unit of {label(exposure.name, 20)}" if is_named else "unit of exposure")
     return "Probability" if subject.state.outcome.classes else subject.target
 
 
 def natural(subject: Subject, means: Floats) -> Floats:
     """A tally's means, in the units of the model's answers."""
-    return subject.state.outcome.natural_scale(means).clip(-LARGEST, LARGEST)
+    return subject.family.mean(means).clip(-LARGEST, LARGEST) if subject.family.averages_links else means
 
 
 def row_figures(subject: Subject, tally: Tally | None) -> list[str]:
@@ -51,10 +55,13 @@ def row_note(subject: Subject, tally: Tally | None, cell: str, kept_for: str) ->
     if tally is None:
         return f" Where the rows lie is kept only for {kept_for}."
     hidden = 1 - tally.weights.sum() / profiles.total
-    note = f" {percent(min(hidden, 1), 2)} of the rows are not shown, being in {cell}s of under {FEWEST_ROWS}." * bool(
-        hidden > 0.002
-    )
-    if subject.state.outcome.family.loss_name == "squared_log":
+    note = ""
+    if hidden > 0.002:
+        what = "exposure is" if subject.state.has_exposure else "rows are"
+        note = f" {percent(min(hidden, 1), 2)} of the {what} not shown, being in {cell}s of under {FEWEST_ROWS}."
+    if subject.state.has_exposure:
+        note += " Rows count by their exposure, so an observed rate is a total over a total."
+    if subject.family.averages_links:
         note += " Means are taken on the scale of logarithms."
     if subject.is_recalibrated:
         return f"{note} The rows are those of the fit, from before the recalibration."
@@ -80,6 +87,8 @@ def with_others(
     elif rest:
         note = " The other numbers are fixed at their medians."
     texts = any(each.type == "text" and place not in varied for place, each in subject.features.items())
+    if subject.offsets and not subject.state.has_exposure:
+        note += " The offset is at its mean."
     return moved or varied, note + " Texts have their average effect." * texts + _partners_note(subject, set(varied))
 
 

@@ -32,7 +32,7 @@ def reliability(subject: Subject, options: StoredCalibrationOptions) -> bytes:
 
 @styled()
 def reliability_svg(report: dict[str, Any]) -> bytes:
-    """Of any calibration report. For a linear model, the same picture of its intervals' coverage."""
+    """Of any calibration report. For a regression, the same picture of its intervals' coverage."""
     sheet, linear = Sheet(), "coverage" in report
     main = sheet.panel(_SIDE)
     sheet.key("Perfect calibration", *main.plot([0, 1], [0, 1], **GUIDE))

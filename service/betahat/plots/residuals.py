@@ -1,11 +1,12 @@
-"""A linear model's residuals: by prediction, as a histogram, and against the normal distribution."""
+"""A regression's residuals: by prediction, as a histogram, and against the normal distribution."""
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
+from matplotlib.ticker import LogLocator, MaxNLocator
 from scipy.special import ndtr
 
-from betahat.plots.sheet import Sheet
+from betahat.plots.sheet import RIGHT, Sheet
 from betahat.plots.style import BLUE, LEVEL, ORANGE, Style, marks, outlined, percent_ticks, round_ticks
 from betahat.plots.subject import Subject
 from betahat.rounding import decimals, figure
@@ -16,21 +17,45 @@ _NORMAL: Style = {"color": ORANGE, "linewidth": 1.4}
 
 
 def residuals(subject: Subject, options: Options) -> bytes:
-    sheet, kept, metrics = Sheet(), subject.summaries.residuals, subject.metrics
+    """Draw a regression's held-out residuals. Only those of an additive family are expected to look normal."""
+    sheet = Sheet()
+    kept = subject.summaries.residuals
     assert kept is not None
-    target = f"log(1 + {subject.target})" if subject.state.outcome.family.loss_name == "squared_log" else subject.target
+    family = subject.family
+    name = "Residual" if family.is_additive else "Pearson residual"
     main = sheet.panel(2.3)
     _by_prediction(sheet, main, kept)
-    main.set(xlabel=f"Predicted {target}", ylabel="Residual")
-    _histogram(sheet.panel(1.5, 3.05, right=3.1), kept)
-    _against_normal(sheet.panel(1.5, 3.05, left=4.0), kept)
-    sheet.key("Normal", **_NORMAL)
-    figures = [f"RMSE {figure(metrics['rmse'])}", f"R² {decimals(metrics['r_squared'])}", subject.rows(kept.row_count)]
+    main.set(xlabel=f"Predicted {family.score_name(subject.target)}", ylabel=name)
+    if family.has_log_link:
+        _ticks_of_means(main)
+        main.set_xlabel(f"Predicted {subject.target}, on a scale of logarithms")
+    histogram = sheet.panel(1.5, 3.05, right=3.1 if family.is_additive else RIGHT)
+    outlined(histogram, kept.shares, kept.axis.edges, BLUE)
+    if family.is_additive:
+        _beside_normal(histogram, sheet.panel(1.5, 3.05, left=4.0), kept)
+        sheet.key("Normal", **_NORMAL)
+    histogram.set(xlabel=name, ylabel="Rows", ylim=(0, None))
+    round_ticks(histogram.xaxis, 4)
+    percent_ticks(histogram.yaxis, 4)
+    figures = [f"RMSE {figure(subject.metrics['rmse'])}", f"R² {decimals(subject.metrics['r_squared'])}"]
+    if "deviance" in subject.metrics:
+        figures = [f"Mean deviance {figure(subject.metrics['deviance'])}"]
     note = (
-        "A residual is the true value less the prediction. Rows are grouped by prediction: a bend in the means calls "
-        "for splines, and a band that widens means that one width of interval does not suit all rows."
+        "A residual is the true value less the prediction"
+        + ("" if family.is_additive else ", over the standard deviation that the model gives it")
+        + ". Rows are grouped by prediction: a bend in the means calls for splines, and a band that widens means that "
+        + ("one width of interval does not suit all rows." if family.is_additive else "large values vary too much.")
     )
-    return sheet.svg(subject.title("Residuals"), figures, note)
+    return sheet.svg(subject.title("Residuals"), [*figures, subject.rows(kept.row_count)], note)
+
+
+def _ticks_of_means(axes: Axes) -> None:
+    """Mark an axis of logarithms with round values of what they are the logarithms of."""
+    low, high = np.exp(np.clip(axes.get_xlim(), -200, 200))
+    is_wide = high > 300 * low
+    locator = LogLocator(subs=(1,) if is_wide else (1, 2, 5), numticks=8) if high > 5 * low else MaxNLocator(5)
+    values = [value for value in locator.tick_values(low, high) if low <= value <= high]
+    axes.set_xticks(np.log(values), [figure(value, 6) for value in values])
 
 
 def _by_prediction(sheet: Sheet, axes: Axes, kept: Residuals) -> None:
@@ -48,21 +73,14 @@ def _by_prediction(sheet: Sheet, axes: Axes, kept: Residuals) -> None:
     round_ticks(axes.yaxis)
 
 
-def _histogram(axes: Axes, kept: Residuals) -> None:
-    edges = kept.axis.edges
-    outlined(axes, kept.shares, edges, BLUE)
-    values, half = np.linspace(edges[0], edges[-1], 100), kept.axis.step / 2
+def _beside_normal(histogram: Axes, quantiles: Axes, kept: Residuals) -> None:
+    values = np.linspace(kept.axis.start, kept.axis.edges[-1], 100)
+    half = kept.axis.step / 2
     upper, lower = (ndtr((values + side - kept.mean) / max(kept.deviation, 1e-100)) for side in (half, -half))
-    axes.plot(values, upper - lower, **_NORMAL)
-    axes.set(xlabel="Residual", ylabel="Rows", ylim=(0, None))
-    round_ticks(axes.xaxis, 4)
-    percent_ticks(axes.yaxis, 4)
-
-
-def _against_normal(axes: Axes, kept: Residuals) -> None:
-    normal, own = kept.quantiles.T
-    axes.plot(normal, kept.mean + kept.deviation * normal, **_NORMAL)
-    axes.plot(normal, own, **marks(BLUE, size=3.5, mew=0))
-    axes.set(xlabel="Normal quantile", ylabel="Residual")
-    round_ticks(axes.xaxis, 6)
-    round_ticks(axes.yaxis, 4)
+    histogram.plot(values, upper - lower, **_NORMAL)
+    normal, observed = kept.quantiles.T
+    quantiles.plot(normal, kept.mean + kept.deviation * normal, **_NORMAL)
+    quantiles.plot(normal, observed, **marks(BLUE, size=3.5, mew=0))
+    quantiles.set(xlabel="Normal quantile", ylabel="Residual")
+    round_ticks(quantiles.xaxis, 6)
+    round_ticks(quantiles.yaxis, 4)

@@ -33,12 +33,10 @@ class OutcomesReceipt(Named):
 
 class Finding(Answer):
     kind: Literal["level", "slope", "coverage"]
-    class_: Cell | None = Field(alias="class", description="Null for the likeliest class, and for a linear model.")
+    class_: Cell | None = Field(alias="class", description="Null for the likeliest class, and for a regression.")
     since: str
     outcome_count: int
-    estimate: float | None = Field(
-        description="The shift in log odds or the slope; for a linear model, see the manual."
-    )
+    estimate: float | None = Field(description="The shift in log odds or the slope; for a regression, see the manual.")
     p_value: float
     changed: bool = Field(description="False where the model's held-out rows had shown the same.")
     message: str
@@ -91,6 +89,7 @@ class WindowCalibration(Answer):
 
 class WindowCoverage(Answer):
     coverage: list[CoverageLevel]
+    observed_over_expected: float | None = Field(None, description="Of counts: their total, over the predicted one.")
     row_count: int
 
 
@@ -108,7 +107,7 @@ class Window(Answer):
     outcome_count: int
     calibration: WindowCalibration | WindowCoverage | None
     metrics: dict[str, float | None] | None = Field(
-        description="accuracy, log_loss, brier and auc; for a linear model, rmse, mae and r_squared."
+        description="accuracy, log_loss, brier and auc; for a regression, rmse, mae, r_squared and any deviance."
     )
     drift: WindowDrift | None
 
@@ -118,7 +117,7 @@ class MonitorReport(Measured, Named):
     outcome_count: int
     status: Literal["steady", "miscalibrated", "never_calibrated", "incomplete_outcomes", "too_few_outcomes"]
     verdict: str
-    detectable_shift: float | None = Field(description="The least shift in log odds that these outcomes would show.")
+    detectable_shift: float | None = Field(description="The least shift of the level that these outcomes would show.")
     settled_until: str | None = Field(
         description="Where later outcomes are still coming in, the time before which they were judged: an `until`."
     )
