@@ -80,12 +80,12 @@ def sandwich(
 
     df, notices = None, list[Notice]()
     if kind == "cluster":
-        meat, df = _clustered(problem, residuals_of, _variance_shares(problem, objective, theta, roots), notices)
+        meat, df = _clustered(problem, residuals_of, _influences(problem, objective, theta, roots), notices)
     else:
         meat = objective.outer_sum(middle)
     if (weighting.kind == "sampling" or cautious) and kind != "cluster":
-        shares_of = _variance_shares(problem, objective, theta, roots)
-        df = _degrees_of_freedom(objective.data.reduce(lambda b: _powers(shares_of(b), weighting.draws(b.weights))))
+        influences_of = _influences(problem, objective, theta, roots)
+        df = _degrees_of_freedom(objective.data.reduce(lambda b: _powers(influences_of(b), weighting.draws(b.weights))))
     if weighting.kind == "sampling" and kind == "hc0":
         meat *= problem.row_count / (problem.row_count - 1)
     sizes, directions = eigh(bread.T @ meat @ bread)
@@ -102,24 +102,25 @@ def _left_out(residuals: Floats, curvature: Curvature, block: Block, roots: Floa
     return np.asarray(np.linalg.solve(rest, residuals[:, :, None])[:, :, 0])
 
 
-def _variance_shares(
+def _influences(
     problem: ScaledProblem, objective: Objective, theta: Floats, roots: Floats
 ) -> Callable[[Block], Floats]:
-    """What each row adds to the variance of each coefficient (n, k·d) if the model holds, up to a factor."""
+    """How far a typical error of each row moves each coefficient (n, k·d), up to a factor."""
     directions = [problem.unscaled(root @ root.T).T for root in roots]
     directions = [rows / np.abs(rows).max(axis=1, keepdims=True) for rows in directions]
-    total, power = problem.total_weight, 1 if problem.spec.weighting.counts_cases else 2
+    total = problem.total_weight
 
-    def shares(block: Block) -> Floats:
+    def influences(block: Block) -> Floats:
         variances = objective.row_loss.curvature(objective.scores(block, theta), block.y).diagonal_entries()
-        variances = np.abs(variances) * (block.weights[:, None] / total) ** power
-        return np.hstack([block.terms.times(rows) ** 2 * variances[:, [k]] for k, rows in enumerate(directions)])
+        errors = np.sqrt(np.abs(variances)) * (block.weights[:, None] / total)
+        return np.hstack([block.terms.times(rows) * errors[:, [k]] for k, rows in enumerate(directions)])
 
-    return shares
+    return influences
 
 
-def _powers(shares: Floats, draws: Floats) -> Floats:
-    """The sums of the shares and of their squares, where each row is split among its `draws`."""
+def _powers(influences: Floats, draws: Floats) -> Floats:
+    """The sums of the rows' shares of each variance, and of their squares. A row is split among its `draws`."""
+    shares = influences**2 / np.maximum(draws, 1e-300)[:, None]
     return np.array([shares.sum(axis=0), (1 / np.maximum(draws, 1)) @ np.square(shares)])
 
 
@@ -153,17 +154,20 @@ class _GroupSums:
 def _clustered(
     problem: ScaledProblem,
     residuals_of: Callable[[Block], Floats],
-    shares_of: Callable[[Block], Floats],
+    influences_of: Callable[[Block], Floats],
     notices: list[Notice],
 ) -> tuple[Floats, Floats]:
     """The meat of the gradients summed within groups, × G/(G − 1), and the degrees of freedom."""
     view, encode = problem.view, problem.encoded.encode
+    weighting = problem.spec.weighting
 
     def block_sums(rows: Rows) -> _GroupSums:
         assert rows.groups is not None
         block = view(encode(rows))
         terms, residuals = block.terms.to_array(), residuals_of(block) * block.weights[:, None]
-        columns = np.hstack([*(terms * column[:, None] for column in residuals.T), shares_of(block)])
+        influences = influences_of(block)
+        variances = influences**2 / weighting.draws(block.weights)[:, None]
+        columns = np.hstack([*(terms * column[:, None] for column in residuals.T), influences, variances])
         most = max(_MOST_GROUP_CELLS // columns.shape[1], 2 * columns.shape[1])
         return _GroupSums([(rows.groups, columns)], most).settled()
 
@@ -176,5 +180,7 @@ def _clustered(
             "intervals wide; if the rows of a group are independent, use covariance=model"
         )
         notices.append(Notice("few_groups", message))
-    gradients, shares = np.hsplit(sums, 2)
-    return gradients.T @ gradients * count / (count - 1), _degrees_of_freedom(_powers(shares, np.ones(count)))
+    gradients, influences, variances = np.hsplit(sums, 3)
+    # As if half of each row's error were its group's, under which the large groups carry most of the variance.
+    sizes = np.sqrt(influences**2 + variances)
+    return gradients.T @ gradients * count / (count - 1), _degrees_of_freedom(_powers(sizes, np.ones(count)))
