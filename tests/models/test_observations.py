@@ -104,6 +104,13 @@ def test_the_noise_floor_is_the_mean_ece_of_a_calibrated_model_when_one_class_is
     assert all(own["ece_interval"][0] == 0 for own in reports)
 
 
+def test_a_nearly_certain_model_with_few_misses_is_covered_under_weights():
+    random = np.random.default_rng(0)
+    p = expit(random.normal(-8, 1, (20, 100)))
+    reports = [calibration(own, random.random(100) < own, weights=random.lognormal(0, 1, 100)) for own in p]
+    assert [report["ece_interval"][0] for report in reports] == [0] * 20
+
+
 def test_a_thinned_class_at_its_weight_validates_as_new_rows_do():
     random = np.random.default_rng(0)
     X = random.standard_normal((60_000, 60))

@@ -10,6 +10,9 @@ from betahat_models.core.weights import Weighting, effective_count
 from betahat_models.families.losses import log_softmax
 from betahat_models.tables import Cell
 
+_CLEAR_GAIN = 10
+"""With two classes, a χ² of 11, which chance gives once in a thousand."""
+
 
 @dataclass(frozen=True)
 class Totals:
@@ -113,19 +116,26 @@ class Sample:
 
     @cached_property
     def _class_factors(self) -> Floats | None:
-        """The part of a draw's weight that comes of its class: as it was reweighted, and as the weights show.
-
-        The second is from a regression of the log weight on the class, at a given probability.
-        """
+        """The part of a draw's weight that comes of its class: as it was reweighted, and as the weights show."""
         known = np.ones(len(self.classes)) if self.class_weights is None else self.class_weights
         each = self.weights / self.draws
         logs = np.log(each if self.class_weights is None else each * (self.y @ (1 / known)))
-        if (reach := np.ptp(logs)) < 1e-9:
-            return self.class_weights
-        terms = np.hstack([self.y, self.probabilities])
-        weighted = terms.T * (self.draws / self.draws.sum())
-        effects = np.linalg.lstsq(weighted @ terms, weighted @ (logs - logs.mean()), rcond=1e-10)[0][: len(known)]
-        return np.asarray(known * np.exp(np.clip(effects - effects.mean(), -reach, reach)))
+        effects = None if np.ptp(logs) < 1e-9 else self._class_effects(logs)
+        return self.class_weights if effects is None else known * np.exp(effects)
+
+    def _class_effects(self, values: Floats) -> Floats | None:
+        """Each class's effect on some values, at a given probability. None unless the effects are beyond chance."""
+        count, shares = len(self.classes), self.draws / self.draws.sum()
+        terms, centred = np.hstack([self.y, self.probabilities]), values - shares @ values
+        gram, pull = (terms.T * shares) @ terms, (shares * centred) @ terms
+        both, alone = (
+            np.linalg.lstsq(gram[own, own], pull[own], 1e-10)[0] for own in (slice(None), slice(count, None))
+        )
+        unexplained = shares @ centred**2 - pull @ both
+        gain = (pull @ both - pull[count:] @ alone) * (self.draws.sum() - 2 * count)
+        if gain <= max(unexplained, 1e-12) * (count - 1 + _CLEAR_GAIN * np.sqrt(count - 1)):
+            return None
+        return np.asarray(np.clip(both[:count] - both[:count].mean(), -np.ptp(values), np.ptp(values)))
 
     @property
     def base_rates(self) -> Floats:
