@@ -43,8 +43,8 @@ from betahat.settings import Settings
 from betahat.worker.crew import Crew
 
 ROUTERS = (
-    fitting.router,
     predictions.router,
+    fitting.router,
     calibration.router,
     models.router,
     plots.router,
@@ -55,7 +55,7 @@ ROUTERS = (
     probes.router,
     inference.router,
 )
-"""In the order of the OpenAPI document. A request is matched in that order too, so predictions come early."""
+"""A request is matched against each in turn, so predictions come first."""
 ROUTES = [route for router in ROUTERS for route in router.routes if isinstance(route, APIRoute)]
 
 _SWITCH_SECONDS = 0.0005

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from betahat import app
-from betahat.api.bodies import request_model
+from betahat.api.dependencies import request_model
 
 
 class Route(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from fastapi.routing import APIRoute
 
-from betahat.api.bodies import request_model
+from betahat.api.dependencies import request_model
 from betahat.logs import KEY, without_keys
 from betahat_models.options import LISTABLE_ROLES
 

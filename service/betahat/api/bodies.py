@@ -6,20 +6,17 @@ in a format that its content decides. So an endpoint declares it as a dependency
 
 import asyncio
 import fcntl
-import functools
 import os
 import secrets
 import shutil
 import time
-import typing
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, TypeVar
 
 from fastapi import Request
-from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive
 
@@ -54,40 +51,7 @@ class Call:
     """Those of the caller's key, if one was needed."""
 
 
-@dataclass(frozen=True)
-class BodyOf:
-    """The dependency that gives an endpoint its `Body`, and says what the body and the query may hold."""
-
-    schema: type[RequestModel]
-    message: type[BaseModel] | None = None
-    """The schema of the body alone, where that is another protocol's."""
-
-    async def __call__(self, request: Request) -> "Body":
-        return Body(request, self.schema)
-
-
-@functools.cache
-def body_of(endpoint: Callable[..., Any]) -> BodyOf | None:
-    """The body that an endpoint's signature declares."""
-    dependencies = (getattr(mark, "dependency", None) for _, mark in _annotated_parameters(endpoint))
-    return next((each for each in dependencies if isinstance(each, BodyOf)), None)
-
-
-@functools.cache
-def request_model(endpoint: Callable[..., Any]) -> type[RequestModel]:
-    """The model of the options that an endpoint's signature declares, as its body or its query."""
-    if (body := body_of(endpoint)) is not None:
-        return body.schema
-    kinds = (kind for kind, _ in _annotated_parameters(endpoint) if isinstance(kind, type))
-    return next((kind for kind in kinds if issubclass(kind, RequestModel)), RequestModel)
-
-
-def _annotated_parameters(endpoint: Callable[..., Any]) -> list[tuple[Any, ...]]:
-    hints = typing.get_type_hints(endpoint, include_extras=True).values()
-    return [typing.get_args(hint)[:2] for hint in hints if typing.get_origin(hint) is typing.Annotated]
-
-
-class Body:
+class RequestBody:
     """A request's body, yet to be received. Past `IN_MEMORY_BYTES` it goes to a folder that is removed on exit."""
 
     def __init__(self, request: Request, schema: type[RequestModel]) -> None:

@@ -10,7 +10,7 @@ from fastapi.routing import APIRoute
 from fastapi.staticfiles import StaticFiles
 from pydantic.json_schema import models_json_schema
 
-from betahat.api.bodies import BodyOf, body_of
+from betahat.api.dependencies import BodyOf, body_of
 from betahat.api.problems import PROBLEM
 from betahat.api.responses import BYTES, JSON
 
@@ -77,7 +77,8 @@ def add_docs(app: FastAPI, routes: Iterable[APIRoute]) -> None:
 
 
 def _complete(document: dict[str, Any], routes: Iterable[APIRoute]) -> dict[str, Any]:
-    paths, components = document["paths"], document["components"]
+    paths = document["paths"] = {"/fit": document["paths"]["/fit"]} | document["paths"]  # The examples start there.
+    components = document["components"]
     bodies = {route.name: body for route in routes if (body := body_of(route.endpoint)) is not None}
     models = [
         (body.message or body.schema, "validation")
@@ -116,7 +117,7 @@ def _describe_scopes(operation: dict[str, Any]) -> None:
 
 
 def _describe_body(operation: dict[str, Any], body: BodyOf, schemas: dict[str, Any]) -> None:
-    """Add the forms that a `Body` takes, and its options once more as the query parameters that they also are."""
+    """Add the forms that a body takes, and its options once more as the query parameters that they also are."""
     name = (body.message or body.schema).__name__
     request_body = operation.setdefault("requestBody", {"content": {}})
     request_body["required"] = True

@@ -16,7 +16,7 @@ from starlette.requests import ClientDisconnect
 from starlette.routing import Match
 
 from betahat import errors
-from betahat.api.bodies import request_model
+from betahat.api.dependencies import request_model
 from betahat.api.options import option_error
 from betahat.api.responses import JSONAnswer
 from betahat.formats import UnknownFormatError, UnreadableError

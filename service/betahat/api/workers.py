@@ -13,15 +13,15 @@ from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
+from typing import Annotated, Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
 import orjson
-from fastapi import Request, Response
+from fastapi import Depends, Request, Response
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from betahat.api import jobs
-from betahat.api.bodies import IN_MEMORY_BYTES, Body, Call, unless_abandoned
+from betahat.api.bodies import IN_MEMORY_BYTES, Call, RequestBody, unless_abandoned
 from betahat.api.children import Task, run_task, send_chunks
 from betahat.api.metrics import request_metrics
 from betahat.api.multipart import is_form
@@ -92,6 +92,11 @@ class Workers:
         self._retiring: asyncio.Task[None] | None = None
         self._admitted = 0
 
+    @staticmethod
+    def of(request: Request) -> "Workers":
+        workers: Workers = request.app.state.workers
+        return workers
+
     async def close(self) -> None:
         self._waiting.shutdown(wait=False)
         self._storing.shutdown(wait=False)
@@ -100,7 +105,7 @@ class Workers:
         for pool in (self._children, self._uploads, self._downloads):
             await pool.close()
 
-    async def predict(self, task: BodyTask, body: Body) -> Response:
+    async def predict(self, task: BodyTask, body: RequestBody) -> Response:
         """Run a task in this process if its body and its answer are small, and otherwise in a child."""
         async with body:
             call = await body.receive(self._children.warm)
@@ -122,12 +127,12 @@ class Workers:
         work = self._children.run(run_task, Task(function, arguments, self._settings, request_id()), answer=lending)
         return cast(T, _result(await unless_abandoned(request.receive, work, _GRACE_SECONDS)))
 
-    async def measure(self, task: BodyTask, body: Body) -> Response:
+    async def decode_in_child(self, task: BodyTask, body: RequestBody) -> Response:
         """Run a task in a child, whatever the size of its body."""
         async with body:
             return await self.in_child(body.request, task, await body.receive(self._children.warm))
 
-    async def add_version(self, task: BodyTask, body: Body, as_job: bool) -> Response:
+    async def add_version(self, task: BodyTask, body: RequestBody, as_job: bool) -> Response:
         """Run a task in a child that fits. It becomes a job if the caller prefers that, or may repeat the request."""
         with self._admitting():
             async with body:
@@ -141,7 +146,7 @@ class Workers:
                     return jobs.accepted(job)
                 return await unless_abandoned(body.request.receive, self._answer_of(job))
 
-    async def upload(self, task: BodyTask, body: Body) -> Response:
+    async def upload(self, task: BodyTask, body: RequestBody) -> Response:
         """Run a task in a child that gets the body as a file, in a scratch folder."""
         with self._admitting():
             async with body:
@@ -250,6 +255,13 @@ class Workers:
         if self._retiring is not None:
             self._retiring.cancel()
         self._retiring = asyncio.create_task(retire())
+
+
+async def _workers(request: Request) -> Workers:
+    return Workers.of(request)
+
+
+WorkersDep = Annotated[Workers, Depends(_workers)]
 
 
 class _Download(Response):

@@ -7,12 +7,12 @@ import asyncio
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import httpx
 from fastapi import Request
 
-from betahat.api.dependencies import api_key
 from betahat.api.workers import Workers
 from betahat.app import create_app
 from betahat.client.session import PROGRESS
@@ -41,7 +41,7 @@ class LocalTransport(httpx.BaseTransport):
     def __init__(self, settings: Settings) -> None:
         self._app = app = create_app(settings.model_copy(update=_NO_UPLOAD_LIMITS))
         app.state.workers = _LocalWorkers(app.state.service, app.state.crew)
-        app.dependency_overrides[api_key] = lambda: None  # Whoever can open the store needs no key.
+        app.state.access = SimpleNamespace(is_open=True)  # Whoever can open the store needs no key.
         self.store_name: str = app.state.service.database.name
 
     def close(self) -> None:

@@ -3,13 +3,13 @@
 import asyncio
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Path, Query, Response
+from fastapi import APIRouter, Path, Query, Response, Security
 from fastapi.concurrency import run_in_threadpool
 
 from betahat.api import examples
-from betahat.api.bodies import Body, BodyOf
+from betahat.api.bodies import RequestBody
 from betahat.api.decoding import decode_options
-from betahat.api.dependencies import ModelName, ServiceDep, needs
+from betahat.api.dependencies import BodyOf, ModelName, ServiceDep, needs
 from betahat.api.responses import JSONAnswer
 from betahat.api.schemas.aliases import Alias, AliasHistory, AliasList, AliasRequest, RollbackRequest
 from betahat.api.schemas.queries import PageQuery
@@ -19,6 +19,8 @@ from betahat_models.core.errors import OptionError
 
 router = APIRouter(prefix="/models/{name}/aliases", tags=["Releases"])
 
+AliasBody = Annotated[RequestBody, Security(BodyOf(AliasRequest), scopes=[Scope.ADMIN])]
+RollbackBody = Annotated[RequestBody, Security(BodyOf(RollbackRequest), scopes=[Scope.ADMIN])]
 AliasName = Annotated[
     str, Path(description="Such as `production`, for which a bare name then stands.", examples=["staging"])
 ]
@@ -34,12 +36,9 @@ def list_aliases(name: ModelName, service: ServiceDep) -> Response:
     "/{alias}",
     summary="Point an alias at a version",
     response_model=Alias,
-    dependencies=needs(Scope.ADMIN),
     openapi_extra=examples.SET_ALIAS,
 )
-async def set_alias(
-    name: ModelName, alias: AliasName, body: Annotated[Body, Depends(BodyOf(AliasRequest))], service: ServiceDep
-) -> Response:
+async def set_alias(name: ModelName, alias: AliasName, body: AliasBody, service: ServiceDep) -> Response:
     options = await _options(body)
     if "version" not in options:
         raise OptionError("missing_option", 'say which version the alias is to point at, as in {"version": 3}')
@@ -63,16 +62,13 @@ def delete_alias(name: ModelName, alias: AliasName, service: ServiceDep) -> None
     "/{alias}/rollback",
     summary="Undo an alias's last move",
     response_model=Alias,
-    dependencies=needs(Scope.ADMIN),
     openapi_extra=examples.ROLL_BACK_ALIAS,
 )
-async def roll_back_alias(
-    name: ModelName, alias: AliasName, body: Annotated[Body, Depends(BodyOf(RollbackRequest))], service: ServiceDep
-) -> Response:
+async def roll_back_alias(name: ModelName, alias: AliasName, body: RollbackBody, service: ServiceDep) -> Response:
     expected = (await _options(body)).get("expected_version")
     return JSONAnswer(await run_in_threadpool(catalogue.roll_back, service, name, alias, expected))
 
 
-async def _options(body: Body) -> dict[str, Any]:
+async def _options(body: RequestBody) -> dict[str, Any]:
     async with body:
         return await asyncio.to_thread(decode_options, await body.receive(), body.schema)

@@ -2,12 +2,12 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response, Security
 
 from betahat.api import examples
-from betahat.api.bodies import Body, BodyOf, Call
+from betahat.api.bodies import Call, RequestBody
 from betahat.api.decoding import decode
-from betahat.api.dependencies import ModelRef, WorkersDep, needs
+from betahat.api.dependencies import BodyOf, ModelRef, needs
 from betahat.api.jobs import VERSION_OR_JOB, AsJob
 from betahat.api.responses import JSON, SVG, JSONAnswer, content_types, inert, preferred, version_created
 from betahat.api.schemas.base import options_of
@@ -15,12 +15,17 @@ from betahat.api.schemas.calibration import CalibrationReport, CoverageReport
 from betahat.api.schemas.models import ModelReport
 from betahat.api.schemas.queries import CalibrationQuery, ReliabilityQuery
 from betahat.api.schemas.requests import CalibrationRequest, CalibratorRequest, RecalibrateRequest
+from betahat.api.workers import WorkersDep
 from betahat.operations import plots, scoring, training
 from betahat.operations.access import Scope
 from betahat.operations.service import Service
 from betahat_models.options import CalibrationOptions, RecalibrateOptions, RepairOptions, StoredCalibrationOptions
 
 router = APIRouter(tags=["Calibration"])
+
+CalibrationBody = Annotated[RequestBody, Security(BodyOf(CalibrationRequest), scopes=[Scope.PREDICT, Scope.FIT])]
+CalibratorBody = Annotated[RequestBody, Security(BodyOf(CalibratorRequest), scopes=[Scope.FIT])]
+RecalibrateBody = Annotated[RequestBody, Security(BodyOf(RecalibrateRequest), scopes=[Scope.FIT])]
 
 
 @router.get(
@@ -49,13 +54,10 @@ def run_stored_calibration(
     summary="Measure the calibration of any model",
     response_model=CalibrationReport | CoverageReport,
     responses=content_types(SVG),
-    dependencies=needs(Scope.PREDICT, Scope.FIT),
     openapi_extra=examples.MEASURE_CALIBRATION,
 )
-async def measure_calibration(
-    body: Annotated[Body, Depends(BodyOf(CalibrationRequest))], workers: WorkersDep
-) -> Response:
-    return await workers.measure(run_measure_calibration, body)
+async def measure_calibration(body: CalibrationBody, workers: WorkersDep) -> Response:
+    return await workers.decode_in_child(run_measure_calibration, body)
 
 
 def run_measure_calibration(service: Service, call: Call) -> Response:
@@ -78,12 +80,9 @@ def _report_or_diagram(report: dict[str, Any], accept: str) -> Response:
     status_code=201,
     response_model=ModelReport,
     responses=VERSION_OR_JOB,
-    dependencies=needs(Scope.FIT),
     openapi_extra=examples.ADD_CALIBRATOR,
 )
-async def add_calibrator(
-    body: Annotated[Body, Depends(BodyOf(CalibratorRequest))], as_job: AsJob, workers: WorkersDep
-) -> Response:
+async def add_calibrator(body: CalibratorBody, as_job: AsJob, workers: WorkersDep) -> Response:
     return await workers.add_version(run_add_calibrator, body, as_job)
 
 
@@ -99,12 +98,9 @@ def run_add_calibrator(service: Service, call: Call) -> Response:
     status_code=201,
     response_model=ModelReport,
     responses=VERSION_OR_JOB,
-    dependencies=needs(Scope.FIT),
     openapi_extra=examples.RECALIBRATE,
 )
-async def recalibrate(
-    ref: ModelRef, body: Annotated[Body, Depends(BodyOf(RecalibrateRequest))], as_job: AsJob, workers: WorkersDep
-) -> Response:
+async def recalibrate(ref: ModelRef, body: RecalibrateBody, as_job: AsJob, workers: WorkersDep) -> Response:
     return await workers.add_version(run_recalibrate, body, as_job)
 
 

@@ -4,13 +4,13 @@ import pathlib
 import shutil
 from typing import TYPE_CHECKING, Annotated, Any
 
-from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi import APIRouter, Path, Query, Request, Response, Security
 from fastapi.concurrency import run_in_threadpool
 
 from betahat.api import examples
-from betahat.api.bodies import Body, BodyOf, Call
+from betahat.api.bodies import Call, RequestBody
 from betahat.api.decoding import Decoded, decode
-from betahat.api.dependencies import ServiceDep, WorkersDep, needs
+from betahat.api.dependencies import BodyOf, ServiceDep, needs
 from betahat.api.responses import CSV, JSONAnswer, attachment, content_types, created, dataset_created, preferred
 from betahat.api.schemas.base import RequestModel
 from betahat.api.schemas.datasets import (
@@ -22,6 +22,7 @@ from betahat.api.schemas.datasets import (
     UploadRequest,
 )
 from betahat.api.schemas.queries import DownloadQuery, PageQuery
+from betahat.api.workers import WorkersDep
 from betahat.errors import StoreError
 from betahat.formats import LargeFile, LargeLimits, ReadLimits, ReadOptions, Source, open_large
 from betahat.operations import datasets
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
 
 router = APIRouter(prefix="/datasets", tags=["Data sets"])
 
+UploadBody = Annotated[RequestBody, Security(BodyOf(UploadRequest), scopes=[Scope.FIT])]
+AppendBody = Annotated[RequestBody, Security(BodyOf(AppendRequest), scopes=[Scope.FIT])]
 DatasetId = Annotated[str, Path(description="A data set's id, from the answer of `POST /datasets`.")]
 _FIT = needs(Scope.FIT)
 _PARQUET = "application/vnd.apache.parquet"
@@ -47,12 +50,9 @@ _PARQUET = "application/vnd.apache.parquet"
     status_code=201,
     response_model=Dataset,
     responses=created("The data set."),
-    dependencies=_FIT,
     openapi_extra=examples.DATASET_ROWS,
 )
-async def add_dataset(
-    body: Annotated[Body, Depends(BodyOf(UploadRequest))], service: ServiceDep, workers: WorkersDep
-) -> Response:
+async def add_dataset(body: UploadBody, service: ServiceDep, workers: WorkersDep) -> Response:
     await run_in_threadpool(_check_ahead, service, body)
     return await workers.upload(run_add_dataset, body)
 
@@ -80,12 +80,9 @@ def list_datasets(page: Annotated[PageQuery, Query()], service: ServiceDep) -> R
     "/{id}/parts",
     summary="Add rows to a data set",
     response_model=Dataset,
-    dependencies=_FIT,
     openapi_extra=examples.DATASET_ROWS,
 )
-async def add_dataset_part(
-    id: DatasetId, body: Annotated[Body, Depends(BodyOf(AppendRequest))], service: ServiceDep, workers: WorkersDep
-) -> Response:
+async def add_dataset_part(id: DatasetId, body: AppendBody, service: ServiceDep, workers: WorkersDep) -> Response:
     await run_in_threadpool(_check_ahead, service, body, id)
     return await workers.upload(run_add_dataset_part, body)
 
@@ -125,7 +122,7 @@ def delete_dataset(id: DatasetId, service: ServiceDep) -> None:
     datasets.delete(service, id)
 
 
-def _check_ahead(service: Service, body: Body, dataset: str | None = None) -> None:
+def _check_ahead(service: Service, body: RequestBody, dataset: str | None = None) -> None:
     """Refuse what can be refused before the body is sent, which may take hours."""
     decode(service, Call({}, body.request.scope["query_string"], "", "", b""), body.schema)
     if dataset is not None:

@@ -4,13 +4,13 @@ import re
 from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Path, Response
+from fastapi import APIRouter, Path, Response, Security
 
 from betahat import __version__
 from betahat.api import examples
-from betahat.api.bodies import Body, BodyOf, Call
+from betahat.api.bodies import Call, RequestBody
 from betahat.api.decoding import read_limits
-from betahat.api.dependencies import ModelRef, ServiceDep, WorkersDep, needs
+from betahat.api.dependencies import BodyOf, ModelRef, ServiceDep, needs
 from betahat.api.inference.request import data_of, inputs_of, predict_options, read_request
 from betahat.api.inference.response import inference_response, outputs_of, wanted_outputs
 from betahat.api.responses import BYTES, as_json, content_types
@@ -25,6 +25,7 @@ from betahat.api.schemas.inference import (
     ServerMetadata,
     ServerReady,
 )
+from betahat.api.workers import WorkersDep
 from betahat.errors import NotFoundError, StoreError
 from betahat.operations import scoring
 from betahat.operations.access import Scope
@@ -38,7 +39,7 @@ router = APIRouter(
     responses={"default": {"model": InferenceError, "description": "Any failure"}},
 )
 
-Tensors = Annotated[Body, Depends(BodyOf(RequestModel, message=InferenceRequest))]
+Tensors = Annotated[RequestBody, Security(BodyOf(RequestModel, message=InferenceRequest), scopes=[Scope.PREDICT])]
 Version = Annotated[str, Path(description="A version's number.", examples=["1"])]
 _READ = needs(Scope.PREDICT, Scope.FIT)
 _MOST_VERSIONS = 1000
@@ -49,7 +50,6 @@ _MOST_VERSIONS = 1000
     summary="Predict from tensors",
     response_model=InferenceResponse,
     responses=content_types(BYTES),
-    dependencies=needs(Scope.PREDICT),
     openapi_extra=examples.INFER,
 )
 async def infer(ref: ModelRef, body: Tensors, workers: WorkersDep) -> Response:
@@ -61,7 +61,6 @@ async def infer(ref: ModelRef, body: Tensors, workers: WorkersDep) -> Response:
     summary="Predict from tensors",
     response_model=InferenceResponse,
     responses=content_types(BYTES),
-    dependencies=needs(Scope.PREDICT),
     openapi_extra=examples.INFER,
 )
 async def infer_of_version(ref: ModelRef, version: Version, body: Tensors, workers: WorkersDep) -> Response:

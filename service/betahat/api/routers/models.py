@@ -2,13 +2,13 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi import APIRouter, Path, Query, Request, Response, Security
 from fastapi.responses import PlainTextResponse
 from pydantic import ValidationError
 
-from betahat.api.bodies import Body, BodyOf, Call
+from betahat.api.bodies import Call, RequestBody
 from betahat.api.decoding import decode
-from betahat.api.dependencies import ABOUT_REF, ModelName, ModelRef, ServiceDep, WorkersDep, needs
+from betahat.api.dependencies import ABOUT_REF, BodyOf, ModelName, ModelRef, ServiceDep, needs
 from betahat.api.jobs import VERSION_OR_JOB, AsJob
 from betahat.api.responses import (
     BYTES,
@@ -24,6 +24,7 @@ from betahat.api.schemas.calibration import ClassifierCalibration, IntervalCalib
 from betahat.api.schemas.models import ModelList, ModelReport, RowSchema, StoredReport, VersionList
 from betahat.api.schemas.queries import ExportQuery, PageQuery
 from betahat.api.schemas.requests import ArtifactRequest
+from betahat.api.workers import WorkersDep
 from betahat.operations import catalogue, training
 from betahat.operations.access import Scope
 from betahat.operations.references import parse_name
@@ -36,6 +37,7 @@ from betahat_models.model.state import ModelState
 
 router = APIRouter(prefix="/models", tags=["Models"])
 
+ArtifactBody = Annotated[RequestBody, Security(BodyOf(ArtifactRequest), scopes=[Scope.FIT])]
 _READ = needs(Scope.PREDICT, Scope.FIT)
 _ZIP = "application/zip"
 
@@ -100,11 +102,8 @@ def download_artifact(ref: ModelRef, request: Request, service: ServiceDep) -> R
     status_code=201,
     response_model=ModelReport,
     responses=VERSION_OR_JOB,
-    dependencies=needs(Scope.FIT),
 )
-async def upload_artifact(
-    name: ModelName, body: Annotated[Body, Depends(BodyOf(ArtifactRequest))], as_job: AsJob, workers: WorkersDep
-) -> Response:
+async def upload_artifact(name: ModelName, body: ArtifactBody, as_job: AsJob, workers: WorkersDep) -> Response:
     return await workers.add_version(run_upload_artifact, body, as_job)
 
 

@@ -2,17 +2,18 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response, Security
 
 from betahat.api import examples
-from betahat.api.bodies import Body, BodyOf, Call
+from betahat.api.bodies import Call, RequestBody
 from betahat.api.decoding import decode
-from betahat.api.dependencies import ModelRef, WorkersDep, needs
+from betahat.api.dependencies import BodyOf, ModelRef, needs
 from betahat.api.responses import JSONAnswer
 from betahat.api.schemas.base import options_of
 from betahat.api.schemas.monitoring import MonitorReport, OutcomesReceipt
 from betahat.api.schemas.queries import MonitorQuery
 from betahat.api.schemas.requests import OutcomesRequest
+from betahat.api.workers import WorkersDep
 from betahat.operations import monitoring, recording
 from betahat.operations.access import Scope
 from betahat.operations.service import Service
@@ -20,16 +21,17 @@ from betahat_models.options import MonitorOptions, OutcomeOptions
 
 router = APIRouter(tags=["Monitoring"])
 
+OutcomesBody = Annotated[RequestBody, Security(BodyOf(OutcomesRequest), scopes=[Scope.FIT])]
+
 
 @router.post(
     "/outcomes",
     summary="Send the true values of recorded predictions",
     response_model=OutcomesReceipt,
-    dependencies=needs(Scope.FIT),
     openapi_extra=examples.ADD_OUTCOMES,
 )
-async def add_outcomes(body: Annotated[Body, Depends(BodyOf(OutcomesRequest))], workers: WorkersDep) -> Response:
-    return await workers.measure(run_add_outcomes, body)
+async def add_outcomes(body: OutcomesBody, workers: WorkersDep) -> Response:
+    return await workers.decode_in_child(run_add_outcomes, body)
 
 
 def run_add_outcomes(service: Service, call: Call) -> Response:

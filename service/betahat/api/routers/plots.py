@@ -4,10 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
 
-from betahat.api.dependencies import ModelRef, ServiceDep, WorkersDep, needs
+from betahat.api.dependencies import ModelRef, ServiceDep, needs
 from betahat.api.responses import SVG, JSONAnswer, content_types, inert
 from betahat.api.schemas.plots import PlotList
 from betahat.api.schemas.queries import PlotQuery
+from betahat.api.workers import WorkersDep
 from betahat.operations import plots
 from betahat.operations.access import Scope
 

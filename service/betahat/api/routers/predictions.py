@@ -3,12 +3,12 @@
 import json
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Response, Security
+from fastapi import APIRouter, Response, Security
 
 from betahat.api import examples
-from betahat.api.bodies import Body, BodyOf, Call
+from betahat.api.bodies import Call, RequestBody
 from betahat.api.decoding import Decoded, decode
-from betahat.api.dependencies import WorkersDep, api_key, needs
+from betahat.api.dependencies import BodyOf
 from betahat.api.jobs import accepted, job_response, store_call
 from betahat.api.responses import (
     ARROW,
@@ -21,6 +21,7 @@ from betahat.api.responses import (
 )
 from betahat.api.schemas.models import ClassifierEvaluation, Predictions, Probabilities, RegressionEvaluation
 from betahat.api.schemas.requests import EvaluateRequest, PredictRequest
+from betahat.api.workers import Workers, WorkersDep
 from betahat.operations import dataset_predictions, scoring
 from betahat.operations.access import Scope
 from betahat.operations.service import Service
@@ -28,7 +29,8 @@ from betahat_models.options import EvaluateOptions, PredictOptions
 
 router = APIRouter(tags=["Fitting and predicting"])
 
-PredictBody = Annotated[Body, Depends(BodyOf(PredictRequest))]
+EvaluateBody = Annotated[RequestBody, Security(BodyOf(EvaluateRequest), scopes=[Scope.PREDICT, Scope.FIT])]
+PredictBody = Annotated[RequestBody, Security(BodyOf(PredictRequest), scopes=[Scope.PREDICT])]
 _OTHER_ANSWERS = content_types(CSV, ARROW, ARROW_FILE) | job_response("Accepted as a job, because `dataset` was given")
 
 
@@ -37,11 +39,10 @@ _OTHER_ANSWERS = content_types(CSV, ARROW, ARROW_FILE) | job_response("Accepted 
     summary="Predict probabilities, with their calibration",
     response_model=Probabilities,
     responses=_OTHER_ANSWERS,
-    dependencies=[Security(api_key, scopes=[Scope.PREDICT])],
     openapi_extra=examples.PREDICT_PROBA,
 )
-async def predict_proba(body: PredictBody, workers: WorkersDep) -> Response:
-    return await workers.predict(run_predict_proba, body)
+async def predict_proba(body: PredictBody) -> Response:
+    return await Workers.of(body.request).predict(run_predict_proba, body)
 
 
 def run_predict_proba(service: Service, call: Call) -> Response:
@@ -53,11 +54,10 @@ def run_predict_proba(service: Service, call: Call) -> Response:
     summary="Predict a label or a number for each row",
     response_model=Predictions,
     responses=_OTHER_ANSWERS,
-    dependencies=[Security(api_key, scopes=[Scope.PREDICT])],
     openapi_extra=examples.PREDICT,
 )
-async def predict(body: PredictBody, workers: WorkersDep) -> Response:
-    return await workers.predict(run_predict, body)
+async def predict(body: PredictBody) -> Response:
+    return await Workers.of(body.request).predict(run_predict, body)
 
 
 def run_predict(service: Service, call: Call) -> Response:
@@ -88,11 +88,10 @@ def _predict_dataset(service: Service, call: Call, request: Decoded, probabiliti
     "/evaluate",
     summary="Score a model on labelled rows",
     response_model=ClassifierEvaluation | RegressionEvaluation,
-    dependencies=needs(Scope.PREDICT, Scope.FIT),
     openapi_extra=examples.EVALUATE,
 )
-async def evaluate(body: Annotated[Body, Depends(BodyOf(EvaluateRequest))], workers: WorkersDep) -> Response:
-    return await workers.measure(run_evaluate, body)
+async def evaluate(body: EvaluateBody, workers: WorkersDep) -> Response:
+    return await workers.decode_in_child(run_evaluate, body)
 
 
 def run_evaluate(service: Service, call: Call) -> Response:
