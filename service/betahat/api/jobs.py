@@ -99,8 +99,8 @@ def _fingerprint(kind: str, call: Call, body: IO[bytes]) -> str:
     """Hash a call without the boundary of a form, which a client draws afresh each time that it sends one."""
     query = sorted(call.query.decode("latin-1").split("&"), key=lambda pair: pair.partition("=")[0])
     digest = hashlib.sha256(json.dumps([kind, call.path, query]).encode())
-    found = is_form(call.content_type) and re.search(r'boundary="?([^";]+)', call.content_type, re.IGNORECASE)
-    boundary, rest = found[1].strip().encode("latin-1") if found else b"", b""
+    declared = is_form(call.content_type) and re.search(r'boundary="?([^";]+)', call.content_type, re.IGNORECASE)
+    boundary, rest = declared[1].strip().encode("latin-1") if declared else b"", b""
     while chunk := body.read(2**20):
         if boundary:
             *before, last = (rest + chunk).split(b"--" + boundary)

@@ -88,7 +88,7 @@ class OriginMiddleware:
         await self._app(scope, receive, send)
 
     async def _refresh(self) -> None:
-        """One query serves all the requests that are waiting."""
+        """Read the keys again. One query serves all the requests that are waiting."""
         async with self._refreshing:
             if self._access.is_stale():
                 await asyncio.to_thread(self._access.refresh)

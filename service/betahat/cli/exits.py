@@ -32,19 +32,19 @@ _BY_STATUS = {
 
 
 def exit_for(status: int, code: str) -> Exit:
-    """A 404 from something that is not this service does not mean that a model is absent."""
+    """The exit code of a refusal. A 404 from something that is not this service does not mean an absent model."""
     if status == 404 and code in ("unexpected_answer", "route_not_found"):
         return Exit.UNEXPECTED
     return _BY_STATUS.get(status, Exit.UNEXPECTED)
 
 
 def printable(text: str) -> str:
-    """Users' text must not move a terminal's cursor, start a line of its own or turn the line around."""
+    """Escape what in a user's text would move a terminal's cursor, start a line or turn the line around."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def show(answer: str | bytes) -> None:
-    """On standard output. A reader that has had enough, as `head` does, must not look like a failed check."""
+    """Print on standard output. A reader that has had enough, as `head` does, must not look like a failed check."""
     try:
         typer.echo(answer, nl=False, color=True)
     except BrokenPipeError:
@@ -53,7 +53,7 @@ def show(answer: str | bytes) -> None:
 
 
 def tell(message: str) -> None:
-    """On standard error, so that standard output holds only the answer."""
+    """Print on standard error, so that standard output holds only the answer."""
     typer.echo(printable(message), err=True)
 
 

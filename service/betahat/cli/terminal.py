@@ -23,7 +23,7 @@ _DIGITS = 4
 
 
 def _console(stderr: bool = False) -> Console:
-    """In a pipe or a file, no line is broken."""
+    """A console that breaks no line in a pipe or a file."""
     console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = _UNBOUNDED
@@ -51,10 +51,10 @@ def _print(*parts: RenderableType) -> None:
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[Any]], names: int = 1) -> None:
-    """The first `names` columns are set to the left. On a narrow screen a cell is folded, and never cut."""
+    """Print a table whose first `names` columns are set to the left. A cell is folded, and never cut."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for place, head in enumerate(heads):
-        grid.add_column(Text(printable(head)), justify="left" if place < names else "right", overflow="fold")
+    for index, head in enumerate(heads):
+        grid.add_column(Text(printable(head)), justify="left" if index < names else "right", overflow="fold")
     for row in rows:
         grid.add_row(*(Text(shown(cell)) for cell in row))
     _print("", grid)
@@ -68,14 +68,14 @@ def fitting_columns(heads: Sequence[str], rows: Sequence[Sequence[Any]]) -> int:
 
 
 def warn(warnings: Iterable[Any]) -> None:
-    """On standard error, where a pipe does not hide them."""
+    """Print warnings on standard error, where a pipe does not hide them."""
     for warning in warnings:
         _console(stderr=True).print(Text(printable(f"Warning ({warning['code']}): {warning['message']}"), "yellow"))
 
 
 @contextmanager
 def progress_bar(stage: str, known: bool = True) -> Iterator[Progress]:
-    """Only on a terminal. It leaves nothing behind, and pulses where the share that is done is not `known`."""
+    """Show a bar on a terminal while the block runs. It pulses where the share that is done is not `known`."""
     console = _console(stderr=True)
     columns = TextColumn("{task.description:<12}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     with Bar(*columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as bar:

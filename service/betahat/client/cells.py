@@ -19,8 +19,8 @@ def as_json(document: Any) -> bytes:
         content = orjson.dumps(document, default=plain, option=orjson.OPT_NON_STR_KEYS)
     except orjson.JSONEncodeError as error:
         raise error.__cause__ or ValueError(f"the data cannot be sent as JSON: {error}") from None
-    if b"null" in content and (place := _first_infinity(document)) is not None:
-        raise ValueError(f"{place.strip()} is infinite; send a finite number, or None for a gap")
+    if b"null" in content and (path := _first_infinity(document)) is not None:
+        raise ValueError(f"{path.strip()} is infinite; send a finite number, or None for a gap")
     return content
 
 
@@ -39,7 +39,7 @@ def plain(value: Any) -> Any:
     if hasattr(value, "toarray"):
         raise TypeError("a sparse matrix cannot be sent; use its toarray()")
     if hasattr(value, "iloc") and value.ndim == 2:
-        return list(zip(*(value.iloc[:, place].tolist() for place in range(value.shape[1])), strict=True))
+        return list(zip(*(value.iloc[:, index].tolist() for index in range(value.shape[1])), strict=True))
     if kind in ("M", "m") and not hasattr(value, "iloc"):  # NumPy's `tolist` would give a count of nanoseconds.
         return list(value) if value.ndim else _moment(value[()])
     if hasattr(value, "tolist") and name != "longdouble":
@@ -83,6 +83,6 @@ def _first_infinity(value: Any) -> str | None:
     if not isinstance(value, dict) and set(map(type, value)).issubset(_LEAVES):
         return next((f"[{value.index(end)}]" for end in (math.inf, -math.inf) if end in value), None)
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        if (place := _first_infinity(item)) is not None:
-            return f" {key}{place}" if isinstance(value, dict) else f"[{key}]{place}"
+        if (path := _first_infinity(item)) is not None:
+            return f" {key}{path}" if isinstance(value, dict) else f"[{key}]{path}"
     return None

@@ -101,12 +101,12 @@ def curl_command(call: ApiCall, origin: str, keyed: bool, file: str | None = Non
 
 
 def _plain_json(document: object) -> str:
-    """A terminal would act on a control character, and a reader would not see it. So those are escaped."""
+    """JSON with its control characters escaped: a terminal would act on one, and a reader would not see it."""
     text = json.dumps(document, ensure_ascii=False)
     return text if text.isprintable() else json.dumps(document)
 
 
 def _local_file(name: str) -> str:
-    """One in the working directory, whatever the name says. To curl, a lone dash is the terminal."""
+    """A file in the working directory, whatever the name says. To curl, a lone dash is the terminal."""
     name = "".join(letter if letter.isprintable() else "?" for letter in name.rpartition("/")[2])
     return f"./{name}" if name.startswith("-") else name

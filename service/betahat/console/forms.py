@@ -42,8 +42,8 @@ def as_offered(sent: str, choices: Sequence[str]) -> str:
     if sent in choices:
         return sent
     for line_end in ("\r\n", ""):
-        if len(found := [choice for choice in choices if _LINE_END.sub(line_end, choice) == sent]) == 1:
-            return found[0]
+        if len(matches := [choice for choice in choices if _LINE_END.sub(line_end, choice) == sent]) == 1:
+            return matches[0]
     return sent
 
 

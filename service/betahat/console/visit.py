@@ -35,8 +35,8 @@ class Visit:
     def is_secure(self) -> bool:
         """Whether the browser speaks TLS, which a proxy in front would have ended."""
         said = (self.request.headers.get(name, "") for name in ("x-forwarded-proto", "origin", "referer"))
-        own = f"https://{self.request.headers.get('host')}/"
-        return any(text == "https" or f"{text}/".startswith(own) for text in said)
+        origin = f"https://{self.request.headers.get('host')}/"
+        return any(text == "https" or f"{text}/".startswith(origin) for text in said)
 
     def may(self, scope: str) -> bool:
         """Whether to offer what needs this scope. The route itself decides."""

@@ -71,7 +71,7 @@ def title(report: dict[str, Any]) -> str:
 
 
 def verdict(report: dict[str, Any], codes: Collection[str] = ()) -> Verdict:
-    """Of a calibration report or the monitor's. It does not look good beside a grave one of the warnings' `codes`."""
+    """The verdict of a calibration report or the monitor's. It is doubtful beside a grave warning among `codes`."""
     headline, _, reason = report["verdict"].partition(": ")
     if any(warning["code"] in _FAILED for warning in report["warnings"]):
         return Verdict(headline, sentence(reason), "bad")
@@ -96,7 +96,7 @@ def advice(problem: dict[str, Any]) -> str:
 
 
 def sentence(text: str) -> str:
-    """A message may start with the name of an option, whose case must stay."""
+    """A message as a sentence. It may start with the name of an option, whose case must stay."""
     start = text.partition(" ")[0]
     text = text[:1].upper() + text[1:] if start.isalpha() else text
     return text if not text or text.endswith(".") else f"{text}."

@@ -94,7 +94,7 @@ def _output(name: str, answer: dict[str, Any], state: ModelState, options: Predi
 
 
 def _parameters(answer: dict[str, Any]) -> dict[str, Any]:
-    """A parameter cannot be a list or an object, so those are JSON text."""
+    """The parameters of a response. One cannot be a list or an object, so those are JSON text."""
     parameters = {
         name: as_json(answer[name]).decode() for name in ("classes", "calibration", "warnings") if answer.get(name)
     }

@@ -48,5 +48,8 @@ def run_add_outcomes(service: Service, call: Call) -> Response:
 async def monitor(
     ref: ModelRef, query: Annotated[MonitorQuery, Query()], request: Request, workers: WorkersDep
 ) -> Response:
-    options = options_of(MonitorOptions, query.given)
-    return JSONAnswer(await workers.in_child(request, monitoring.monitor, ref, options))
+    return await workers.in_child(request, run_monitor, ref, options_of(MonitorOptions, query.given))
+
+
+def run_monitor(service: Service, ref: str, options: MonitorOptions) -> Response:
+    return JSONAnswer(monitoring.monitor(service, ref, options))

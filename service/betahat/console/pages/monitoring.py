@@ -76,7 +76,7 @@ async def _recalibration_page(visit: Visit, ref: str, problem: dict[str, Any] | 
 
 @router.post("/recalibrate")
 async def recalibrate(visit: VisitDep, ref: str) -> Response:
-    """Both of its forms are multipart, and the API tells them apart by `source`."""
+    """Start a recalibration. Both of its forms are multipart, and the API tells them apart by `source`."""
     try:
         response = await visit.pass_upload(ApiCall("POST /models/{ref}/recalibrate", {"ref": ref}, headers=AS_JOB))
     except ProblemError as refusal:
