@@ -177,7 +177,7 @@ def main():
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:
         app = create_app(Settings(data_dir=Path(folder), model_cache_bytes=2**20))
-        app.state.workers = InProcess(app.state.service, app.state.crew)
+        app.state.workers = InProcess(app.state.service, app.state.background)
         logging.getLogger("uvicorn.error").addFilter(app.state.workers.keep_exception)
         client = TestClient(app, "http://localhost")
         sys.exit(bool(fuzz(client, given.seconds, random.Random(given.seed), given.keep)))

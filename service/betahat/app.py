@@ -33,14 +33,14 @@ from betahat.api.routers import (
     probes,
 )
 from betahat.api.workers import Workers
-from betahat.compute.collector import settle_collector
 from betahat.console import ConsoleMiddleware
 from betahat.logs import log_like_server
 from betahat.operations.access import Access
 from betahat.operations.replica_sync import ReplicaSync
 from betahat.operations.service import Service
 from betahat.settings import Settings
-from betahat.worker.crew import Crew
+from betahat.workers.jobs import BackgroundTasks
+from betahat.workers.memory import settle_collector
 
 ROUTERS = (
     predictions.router,
@@ -80,8 +80,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     )
     app.state.service = service = Service.open(settings)
     app.state.access = Access(service)
-    app.state.crew = Crew(service, PERFORMER, PRELOAD)
-    app.state.workers = Workers(service, app.state.crew)
+    app.state.background = BackgroundTasks(service, PERFORMER, PRELOAD)
+    app.state.workers = Workers(service, app.state.background)
 
     for router in ROUTERS:
         app.include_router(router, responses=None if router is inference.router else PROBLEMS)
@@ -103,7 +103,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     sys.setswitchinterval(_SWITCH_SECONDS)
     replica_sync = ReplicaSync(service, app.state.access)
     replica_sync.start()
-    async with app.state.crew.at_work(service.settings.run_jobs):
+    async with app.state.background.at_work(service.settings.run_jobs):
         yield
     replica_sync.stop()
     await app.state.workers.close()

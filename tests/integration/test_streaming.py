@@ -7,8 +7,8 @@ import statsmodels.api as sm
 from pytest import approx
 
 from betahat.api.schemas.models import ModelReport
-from betahat.compute.cluster import on_cluster
 from betahat.errors import BusyError
+from betahat.workers.cluster import on_cluster
 from betahat_models.core.dataset import collect
 from tests.cluster import running_cluster
 from tests.integration.checks import answer, job_when, refusal, submitted
@@ -98,7 +98,7 @@ def test_a_fault_that_a_worker_finds_names_its_line(servers, dataset):
 
 
 def test_many_results_are_combined_on_the_workers_in_order(cluster, monkeypatch):
-    monkeypatch.setattr("betahat.compute.cluster._FAN_IN", 2)
+    monkeypatch.setattr("betahat.workers.cluster._FAN_IN", 2)
     with on_cluster(cluster.address) as place:
         assert collect(place.over(range(30)), lambda number: number**2) == [number**2 for number in range(30)]
         with pytest.raises(ZeroDivisionError):

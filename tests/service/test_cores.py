@@ -4,11 +4,11 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
-from betahat.compute import cores
+from betahat.workers import cores
 
 TASK = """
 import pathlib, sys
-from betahat.compute import cores
+from betahat.workers import cores
 cores.cores = lambda: 3
 with cores.share_of_cores(pathlib.Path(sys.argv[1])) as threads:
     while sys.stdin.readline():

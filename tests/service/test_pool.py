@@ -12,9 +12,9 @@ from dataclasses import replace
 
 import pytest
 
-from betahat.compute import memory, pool
-from betahat.compute.link import LENGTH, PARENT
 from betahat.settings import Settings
+from betahat.workers import memory, pool
+from betahat.workers.child import COMMAND, LENGTH, PARENT
 from betahat_models.core.errors import BetahatError
 
 ALLOWANCE = pool.Allowance("fit", 2**30, 60, 2**30)
@@ -52,8 +52,7 @@ def test_a_child_gives_way_to_its_server():
 
 def test_a_child_ends_quietly_if_its_parent_has_gone_when_it_answers():
     task, pipe = pickle.dumps((os.getpid, ())), subprocess.PIPE
-    command = [sys.executable, "-m", "betahat.compute.child"]
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0) as child:
+    with subprocess.Popen(COMMAND, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0) as child:
         child.stdout.close()
         child.stdin.write(LENGTH.pack(len(task)) + task)
         assert (child.wait(60), child.stderr.read()) == (0, b"")
@@ -74,7 +73,7 @@ def run_code(allowance, *programs, answer=None):
 
     async def run():
         children = pool.Pool(len(programs), allowance)
-        start = "import pathlib, time; from betahat.compute.link import PARENT\n"
+        start = "import pathlib, time; from betahat.workers.child import PARENT\n"
         try:
             tasks = [children.run(exec, start + program, {}, answer=answer) for program in programs]
             return await asyncio.gather(*tasks, return_exceptions=True)

@@ -23,7 +23,7 @@ from starlette.types import Message, Receive
 from betahat.api.schemas.base import RequestModel
 from betahat.errors import SlowUploadError, StoreError
 from betahat.settings import Settings
-from betahat.worker.interrupting import unless_interrupted
+from betahat.workers.pool import unless_interrupted
 from betahat_models.core.errors import LimitError
 
 T = TypeVar("T")

@@ -12,7 +12,7 @@ from betahat.logs import REQUEST, RequestTrace
 from betahat.operations import dataset_predictions, jobs
 from betahat.settings import Settings
 from betahat.store.leases import Claim, Ending
-from betahat.worker.runner import Performer
+from betahat.workers.jobs import Performer
 
 PRELOAD = (__name__, "betahat_models.fitting.fit")
 """What a child that fits imports as it starts."""

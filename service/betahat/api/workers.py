@@ -27,8 +27,6 @@ from betahat.api.metrics import request_metrics
 from betahat.api.multipart import is_form
 from betahat.api.problems import ProblemError, problem
 from betahat.api.responses import JSON, PredictionsResponse
-from betahat.compute.cores import cores
-from betahat.compute.pool import Allowance, Answer, Pool
 from betahat.errors import BusyError, ConflictError, StoppingError
 from betahat.formats import TooLargeError, prepare_reading_arrow, prepare_writing_arrow
 from betahat.logs import request_id
@@ -37,7 +35,9 @@ from betahat.operations.datasets import discard
 from betahat.operations.registry import NotLoadedError
 from betahat.operations.service import Service, TooHeavyError
 from betahat.store.jobs import Job, State
-from betahat.worker.crew import Crew
+from betahat.workers.cores import cores
+from betahat.workers.jobs import BackgroundTasks
+from betahat.workers.pool import Allowance, Answer, Pool
 from betahat_models.core.errors import BetahatError
 from betahat_models.core.limits import Progress, unwatched
 
@@ -68,11 +68,11 @@ _log = logging.getLogger("uvicorn.error")
 class Workers:
     """The threads and child processes of one server. Each kind of work has its own, so that none waits for another."""
 
-    def __init__(self, service: Service, crew: Crew) -> None:
+    def __init__(self, service: Service, background: BackgroundTasks) -> None:
         self._service = service
         self._settings = settings = service.settings
-        self._crew = crew
-        self._fitters = crew.fitters
+        self._background = background
+        self._fit_pool = background.fit_pool
         self.progress: Progress = unwatched
         """Is told how far a fit has come, where that is not a job."""
 
@@ -141,7 +141,7 @@ class Workers:
                     return await unless_abandoned(body.request.receive, self._fit(task, call))
                 kind = body.request.scope["route"].name
                 job = await _in_thread(self._storing, lambda: jobs.submit(self._service, kind, call, body.schema))
-                self._crew.wake()
+                self._background.wake()
                 if as_job:
                     return jobs.accepted(job)
                 return await unless_abandoned(body.request.receive, self._answer_of(job))
@@ -211,21 +211,21 @@ class Workers:
 
     async def _warm_fits(self) -> None:
         if self._settings.run_jobs:
-            await self._fitters.pool.warm()
+            await self._fit_pool.pool.warm()
 
     async def _fit(self, task: BodyTask, call: Call) -> Response:
-        if self._fitters.pool.is_full:  # Jobs keep their places through an outage, and a caller is told of it at once.
+        if self._fit_pool.pool.is_full:  # Jobs keep their places through an outage, and a caller is told of it at once.
             await _in_thread(self._storing, self._service.database.check)
         work = Task(task, (call,), self._settings, request_id(), is_fit=True)
-        async with self._fitters.until_stopped(), self._fitters.pool.place():
-            return cast(Response, _result(await self._fitters.run(run_task, work, progress=self.progress)))
+        async with self._fit_pool.until_stopped(), self._fit_pool.pool.place():
+            return cast(Response, _result(await self._fit_pool.run(run_task, work, progress=self.progress)))
 
     async def _answer_of(self, job: Job) -> Response:
         """Wait for a job. It goes on if its caller leaves, and a retry with the same key gets its answer."""
         pause = _FIRST_LOOK_SECONDS
-        async with self._fitters.until_stopped():
+        async with self._fit_pool.until_stopped():
             while job.finished_at is None:
-                if self._fitters.is_draining and job.state == State.QUEUED:
+                if self._fit_pool.is_draining and job.state == State.QUEUED:
                     raise StoppingError
                 await asyncio.sleep(pause)
                 pause = min(1.2 * pause, _LOOK_SECONDS)
@@ -242,7 +242,7 @@ class Workers:
 
     async def _transfer(self, pool: Pool, task: Task, answer: Answer, patience: float) -> Any:
         try:
-            async with self._fitters.until_stopped():
+            async with self._fit_pool.until_stopped():
                 return _result(await pool.run(run_task, task, answer=answer, patience=patience))
         finally:
             self._retire_later()

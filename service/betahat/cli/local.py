@@ -16,9 +16,9 @@ from fastapi import Request
 from betahat.api.workers import Workers
 from betahat.app import create_app
 from betahat.client.session import PROGRESS
-from betahat.compute.cores import share_of_cores
 from betahat.operations.training import SAVING
 from betahat.settings import Settings
+from betahat.workers.cores import share_of_cores
 from betahat_models.core.limits import unwatched
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ class LocalTransport(httpx.BaseTransport):
 
     def __init__(self, settings: Settings) -> None:
         self._app = app = create_app(settings.model_copy(update=_NO_UPLOAD_LIMITS))
-        app.state.workers = _LocalWorkers(app.state.service, app.state.crew)
+        app.state.workers = _LocalWorkers(app.state.service, app.state.background)
         app.state.access = SimpleNamespace(is_open=True)  # Whoever can open the store needs no key.
         self.store_name: str = app.state.service.database.name
 
@@ -69,7 +69,7 @@ class LocalTransport(httpx.BaseTransport):
         finally:
             work.cancel()
             await asyncio.wait([work])
-            await self._app.state.crew.fitters.pool.close()
+            await self._app.state.background.fit_pool.pool.close()
 
     async def _answer(self, request: httpx.Request) -> httpx.Response:
         assert isinstance(request.stream, Iterable)

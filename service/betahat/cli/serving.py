@@ -8,7 +8,7 @@ import typer
 
 from betahat.cli.exits import fail
 from betahat.cli.settings import DataDir, settings_of
-from betahat.compute.collector import relax_collector
+from betahat.workers.memory import relax_collector
 
 if TYPE_CHECKING:
     from betahat.settings import Settings
@@ -46,10 +46,10 @@ def worker(
     """Run jobs from the database, apart from any server."""
     settings = settings_of(data_dir=data_dir, fit_workers=fit_workers)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from betahat import working
+    from betahat import worker_main
 
     _prepare(settings, is_server=False)
-    working.run(settings)
+    worker_main.run(settings)
 
 
 def _prepare(settings: "Settings", is_server: bool) -> None:

@@ -4,10 +4,10 @@ import asyncio
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from betahat.compute.link import PARENT
 from betahat.operations.references import Reference
 from betahat.operations.registry import Loaded, NotLoadedError, Registry
 from betahat.store.versions import Version, VersionStore
+from betahat.workers.child import PARENT
 
 
 @dataclass(frozen=True)

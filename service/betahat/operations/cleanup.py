@@ -8,13 +8,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from betahat.compute.collector import collect_cycles, return_free_pages, share_one_heap
 from betahat.errors import StoreError
 from betahat.operations import datasets
 from betahat.operations.service import Service
 from betahat.settings import Settings
 from betahat.store.leases import Leases
 from betahat.store.retention import FOREVER, Kind, Retention
+from betahat.workers.memory import collect_cycles, return_free_pages, share_one_heap
 from betahat_models.core.errors import counted
 
 _FIRST_SECONDS = 2

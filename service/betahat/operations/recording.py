@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from betahat.compute.link import PARENT
 from betahat.errors import NotFoundError, StoreError
 from betahat.operations.data import Data
 from betahat.operations.references import parse_reference
@@ -13,6 +12,7 @@ from betahat.operations.service import Service
 from betahat.store.outcomes import OutcomeStatus, OutcomeStore, VersionOutcomes
 from betahat.store.predictions import Batch, milliseconds
 from betahat.store.record_pages import AT_ONCE, Owner
+from betahat.workers.child import PARENT
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.errors import DataError, Notice, counted, first_rows, listed
 from betahat_models.model import answers

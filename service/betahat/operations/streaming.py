@@ -67,7 +67,7 @@ def _place(service: Service) -> AbstractContextManager["BlockStore"]:
     if not settings.dask_scheduler:
         return on_disk(settings.scratch_dir or settings.data_dir, service.threads)
     try:
-        from betahat.compute.cluster import on_cluster
+        from betahat.workers.cluster import on_cluster
     except ModuleNotFoundError as error:
         detail = f"dask_scheduler is set, and {error.name} is not installed; install betahat with its extra dask"
         raise BusyError("cluster_unavailable", detail) from None

@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from betahat.compute.link import PARENT
 from betahat.errors import NotFoundError
 from betahat.formats import ReadOptions, read
 from betahat.operations import streaming
@@ -16,6 +15,7 @@ from betahat.operations.references import parse_name
 from betahat.operations.registry import Loaded
 from betahat.operations.service import Service
 from betahat.store.versions import add_version
+from betahat.workers.child import PARENT
 from betahat_models.core.errors import Notice
 from betahat_models.core.limits import within
 from betahat_models.model import artifact

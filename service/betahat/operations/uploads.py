@@ -12,7 +12,6 @@ import orjson
 import pyarrow as pa
 import sqlalchemy as sa
 
-from betahat.compute.link import PARENT
 from betahat.datasets.description import Description, File, Profile, Segment
 from betahat.datasets.files import chained, hash_of
 from betahat.datasets.importing import check_not_empty, import_rows
@@ -35,6 +34,7 @@ from betahat.operations.service import Service
 from betahat.operations.training import SAVING
 from betahat.store.database import now
 from betahat.store.datasets import Record
+from betahat.workers.child import PARENT
 from betahat_models.core.errors import DataError, Notice, counted, listed, quote
 from betahat_models.options.base import conflict
 from betahat_models.tables import Notation, Table

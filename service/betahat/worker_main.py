@@ -10,7 +10,7 @@ from betahat.api.job_kinds import PERFORMER, PRELOAD
 from betahat.logs import log_config, log_like_server
 from betahat.operations.service import Service
 from betahat.settings import Settings
-from betahat.worker.crew import Crew
+from betahat.workers.jobs import BackgroundTasks
 
 _log = logging.getLogger("uvicorn.error")
 
@@ -25,8 +25,8 @@ def run(settings: Settings) -> None:
 
 
 async def _work(service: Service) -> None:
-    crew = Crew(service, PERFORMER, PRELOAD)
-    async with crew.at_work(run_jobs=True):
+    background = BackgroundTasks(service, PERFORMER, PRELOAD)
+    async with background.at_work(run_jobs=True):
         _log.info("Waiting for jobs, to run %d at a time", service.settings.fit_workers)
-        await crew.told_to_stop.wait()
+        await background.told_to_stop.wait()
         _log.info("Draining: running jobs have %d seconds to finish", service.settings.drain_seconds)

@@ -1,21 +1,34 @@
-"""A child's end of the pipe to its parent. Only our own values are pickled, and the pipe is private."""
+"""The child process, and its end of the pipe to its parent.
 
+It runs the tasks that its parent writes to it, and ends when the parent does. Only our own values are pickled, and the
+pipe is private.
+"""
+
+import importlib
 import io
 import os
 import pickle
 import queue
+import signal
 import struct
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum, auto
 from typing import Any, BinaryIO
 
+from betahat.workers.memory import collect_cycles, relax_collector, settle_collector, volunteer
+
 LENGTH = struct.Struct("<Q")
 """What comes before each message from the parent."""
 HEADER = struct.Struct("<BQ")
 """What comes before each message from the child: its kind and its length."""
+COMMAND = (sys.executable, "-P", "-c", "from betahat.workers.child import main; main()")
+"""-P keeps the working directory off the import path."""
 _SPOOLED_BYTES = 2**20
+_NICENESS = 2
+"""The server's small requests come first, but on a busy machine a child is not starved."""
 
 
 class Kind(IntEnum):
@@ -109,3 +122,22 @@ class _ResultPickler(pickle.Pickler):
 
 
 PARENT = _Link()
+
+
+def main() -> None:
+    # Ctrl-C and a service manager's SIGTERM reach the whole process group, and the parent decides what they end.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    os.nice(_NICENESS)
+    volunteer()
+    PARENT.open()
+    relax_collector()
+    for module in sys.argv[1:]:
+        importlib.import_module(module)
+    settle_collector()
+    while True:
+        function, arguments = PARENT.receive()
+        PARENT.send(Kind.BEGUN)
+        PARENT.send_result(function(*arguments))
+        del arguments
+        collect_cycles()

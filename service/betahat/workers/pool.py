@@ -7,7 +7,6 @@ import mmap
 import os
 import pickle
 import signal
-import sys
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -15,11 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from betahat.compute.link import HEADER, LENGTH, Kind
-from betahat.compute.memory import kills_for_memory, private_bytes, total_bytes
-from betahat.errors import BusyError, StoreError
+from betahat.errors import BusyError, StoppingError, StoreError
 from betahat.settings import Settings
+from betahat.workers.child import COMMAND, HEADER, LENGTH, Kind
+from betahat.workers.memory import kills_for_memory, private_bytes, total_bytes
 from betahat_models.core.errors import BetahatError, LimitError
+from betahat_models.core.limits import Progress, unwatched
 
 T = TypeVar("T")
 Answer = Callable[[Any], Awaitable[Any]]
@@ -267,11 +267,9 @@ class _ResultUnpickler(pickle.Unpickler):
 
 
 async def _start(preload: tuple[str, ...]) -> asyncio.subprocess.Process:
-    # -P keeps the working directory off the import path.
-    command = (sys.executable, "-P", "-m", "betahat.compute.child", *preload)
     pipe = asyncio.subprocess.PIPE
     return await asyncio.create_subprocess_exec(
-        *command, stdin=pipe, stdout=pipe, env=_HUGE_PAGES | os.environ | ONE_BLAS_THREAD, limit=2**20
+        *COMMAND, *preload, stdin=pipe, stdout=pipe, env=_HUGE_PAGES | os.environ | ONE_BLAS_THREAD, limit=2**20
     )
 
 
@@ -282,3 +280,55 @@ async def _stop(child: asyncio.subprocess.Process) -> None:
     while await child.stdout.read(_PIECE_BYTES):  # Or a full buffer would keep the pipe open for ever.
         pass
     await child.wait()
+
+
+class FitPool:
+    """The processes that fit, for requests and jobs alike, and how long they get when the process is told to stop."""
+
+    def __init__(self, settings: Settings, preload: tuple[str, ...]) -> None:
+        self.pool = Pool(settings.fit_workers, Allowance.for_fits(settings), preload)
+        self._stop_at: float | None = None
+        self._stoppable: set[asyncio.Timeout] = set()
+
+    @property
+    def is_draining(self) -> bool:
+        return self._stop_at is not None
+
+    def drain(self, seconds: float) -> None:
+        """What is under way has this long to finish."""
+        self._stop_at = min(self._stop_at or float("inf"), asyncio.get_running_loop().time() + seconds)
+        for timeout in self._stoppable:
+            if not timeout.expired():
+                timeout.reschedule(self._stop_at)
+
+    @asynccontextmanager
+    async def until_stopped(self) -> AsyncIterator[None]:
+        timeout = asyncio.timeout_at(self._stop_at)
+        try:
+            async with timeout:
+                self._stoppable.add(timeout)
+                yield
+        except TimeoutError:
+            raise StoppingError from None
+        finally:
+            self._stoppable.discard(timeout)
+
+    async def run(self, function: Callable[..., T], *arguments: Any, progress: Progress = unwatched) -> T:
+        """The caller holds a place in the pool. The child may ask with a share and a stage, to tell its progress."""
+
+        async def note(report: tuple[float, str]) -> None:
+            progress(*report)
+
+        return await self.pool.run_in_place(function, *arguments, answer=note)
+
+
+async def unless_interrupted(work: Awaitable[T], interruption: Awaitable[object]) -> asyncio.Future[T]:
+    """The work, done or cancelled. Either way its process has let go of its files, which can then be removed."""
+    task, other = asyncio.ensure_future(work), asyncio.ensure_future(interruption)
+    try:
+        await asyncio.wait([task, other], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        other.cancel()
+        if task.cancel():
+            await asyncio.wait([task])
+    return task

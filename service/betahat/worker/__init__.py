@@ -1,1 +1,0 @@
-"""Running fits and jobs, in a server or in `betahat worker`."""
