@@ -3416,7 +3416,7 @@ paths:
   /readyz:
     get:
       tags: [Probes]
-      summary: Whether the database answers
+      summary: Whether the database answers and has room
       operationId: readyz
       responses:
         '200':
@@ -3700,7 +3700,7 @@ paths:
   /v2/health/ready:
     get:
       tags: [Open Inference Protocol]
-      summary: Whether the database answers
+      summary: Whether the database answers and has room
       operationId: server_ready
       responses:
         '200':

@@ -176,3 +176,12 @@ def test_another_applications_database_is_left_alone_and_a_schema_in_it_serves(b
         os.environ["BETAHAT_DATABASE_URL"] = url + output.split()[-1]
         assert not betahat("keys", "create")[0] and betahat("serve")[2]
         assert theirs.execute("SELECT * FROM public.alembic_version").fetchall() == [(revision,)] * bool(revision)
+
+
+def test_a_running_server_stays_closed_if_its_database_comes_back_from_before_the_first_key(betahat, tmp_path):
+    betahat("keys", "create")
+    access = Access(Service.open(Settings(data_dir=tmp_path)))
+    with closing(sqlite3.connect(tmp_path / "betahat.db")) as database, database:
+        database.execute("DELETE FROM api_keys")
+    access.reload()
+    assert not access.is_open

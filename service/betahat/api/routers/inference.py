@@ -110,7 +110,7 @@ async def server_live() -> ServerLive:
     return ServerLive(live=True)
 
 
-@router.get("/health/ready", summary="Whether the database answers")
+@router.get("/health/ready", summary="Whether the database answers and has room")
 def server_ready(service: ServiceDep) -> ServerReady:
     service.database.check()
     return ServerReady(live=True, ready=True)

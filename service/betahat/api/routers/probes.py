@@ -27,7 +27,7 @@ async def healthz() -> Health:
     return Health(status="ok")
 
 
-@router.get("/readyz", summary="Whether the database answers")
+@router.get("/readyz", summary="Whether the database answers and has room")
 def readyz(service: ServiceDep) -> Health:
     service.database.check()
     return Health(status="ok")
