@@ -13,6 +13,7 @@ from betahat_models.core.documents import finished
 from betahat_models.core.errors import Notice
 from betahat_models.core.intervals import Covariance, critical_value, two_sided
 from betahat_models.core.weights import effective_count
+from betahat_models.families.family import Family
 from betahat_models.model.scorer import Scorer
 from betahat_models.schema.features import Features
 
@@ -58,17 +59,22 @@ def conformal_levels(errors: Floats, weights: Floats, draws: Floats, folds: Inte
     return levels
 
 
-def coverage_report(rows: Predicted, origin: Origin, asked: float | None, notices: list[Notice]) -> dict[str, Any]:
-    fault = prediction_fault(rows.values, rows.y, rows.weights, rows.draws)
+def coverage_report(
+    family: Family, rows: Predicted, origin: Origin, asked: float | None, notices: list[Notice]
+) -> dict[str, Any]:
+    """How often the intervals held the true values, with a verdict on them and on the predictions."""
+    fault = _prediction_fault(family, rows)
     return interval_report(rows.levels, rows.weights, rows.draws, fault, origin, asked, notices)
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def prediction_fault(values: Floats, y: Floats, weights: Floats, draws: Floats) -> Notice | None:
+def _prediction_fault(family: Family, predicted_rows: Predicted) -> Notice | None:
     """What is wrong with the predictions themselves, whatever their intervals hold."""
+    _, values, y, weights, draws = predicted_rows
     shares = weights / weights.sum()
     observed, predicted = shares @ y, shares @ values
-    gap, squared, constant = abs(predicted - observed), (values - y) ** 2, (y - observed) ** 2
+    gap = abs(predicted - observed)
+    squared, constant = (values - y) ** 2, (y - observed) ** 2
     rows = effective_count(weights, draws)
     error = np.sqrt((shares**2 / draws) @ (values - y - predicted + observed) ** 2 * rows / max(rows - 1, 1e-9))
     matters = max(MEAN_OFF * min(np.sqrt(shares @ squared), abs(observed)), _NEGLIGIBLE * np.sqrt(shares @ constant))
@@ -77,7 +83,7 @@ def prediction_fault(values: Floats, y: Floats, weights: Floats, draws: Floats) 
         digits = 3 + max(int(np.log10(max(abs(observed) / gap, 1))), 0)
         message = (
             f"the predictions average {predicted:.{digits}g} and the true values {observed:.{digits}g}, so do not use "
-            "them as expected values; refit on such rows with loss=squared, which alone aims at the mean"
+            f"them as expected values; {family.mean_advice}"
         )
         return Notice("biased_mean", message)
     if y.min() < y.max() and not beats_constant(squared, constant, weights, draws):
@@ -96,7 +102,8 @@ def interval_report(
     notices: list[Notice],
 ) -> dict[str, Any]:
     """The coverage at each level, and a verdict that takes in the `fault` of the predictions."""
-    rows, checked = effective_count(weights, draws), []
+    rows = effective_count(weights, draws)
+    checked = []
     for nominal in sorted({*_LEVELS, asked or 0.95}):
         observed = min(float(np.average(levels < nominal - 1e-12, weights=weights)), 1.0)
         checked.append({"nominal": nominal, "observed": observed, "observed_interval": wilson(observed, rows)})
@@ -110,7 +117,8 @@ def interval_report(
 
 
 def _verdict(checked: dict[str, Any], fault: Notice | None, origin: Origin) -> tuple[str, bool]:
-    nominal, (lower, upper) = checked["nominal"], checked["observed_interval"]
+    nominal = checked["nominal"]
+    lower, upper = checked["observed_interval"]
     found = (
         f"the {100 * nominal:g}% intervals held {checked['observed']:.1%} of the true values "
         f"(between {lower:.1%} and {upper:.1%})"

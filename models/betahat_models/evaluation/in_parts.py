@@ -252,7 +252,7 @@ def calibration_of_parts(
         elif not is_all and len(outcome.classes) > 2 and group is None:
             notices = [*notices, _sampled("brier_decomposition is", rows, count)]
         if not outcome.classes:
-            return coverage_report(rows.predicted(), origin, options.coverage, notices)
+            return coverage_report(outcome.family, rows.predicted(), origin, options.coverage, notices)
         sample = rows.sample(outcome)
         if not is_all and pools:
             sample = pools[group is not None].standing_for(sample, group)[0]

@@ -105,7 +105,7 @@ def model_calibration(
 
     def report(group: int | None, notices: list[Notice]) -> dict[str, Any]:
         some = slice(None) if group is None else places == group
-        return coverage_report(predicted.take(some), origin, options.coverage, notices)
+        return coverage_report(state.outcome.family, predicted.take(some), origin, options.coverage, notices)
 
     return with_subgroups(report, groups, 0, rows.notices, options, limits)
 

@@ -91,6 +91,8 @@ class Family(ABC):
     """What `errors` measures."""
     ratio_name: ClassVar[str | None] = None
     """The report's field for exp(coefficient), where that is a ratio."""
+    mean_advice: ClassVar[str] = "refit on such rows"
+    """What a verdict advises where the predictions are off on average."""
 
     bounds: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
     """The least and the greatest true value."""

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from betahat_models.core.arrays import Floats, ratio
+from betahat_models.core.errors import DataError
 from betahat_models.core.expressions import Expression, exp
 from betahat_models.families.family import Family, FitTotals, Scaling, ScoredRows, Targets
 from betahat_models.families.losses import Recentred
 
 LARGEST_LOG = 200.0
 """Losses and residuals take a score as no larger, so that even a wild row's square times a weight of 0 is 0."""
+_LARGEST_OFFSET = 100.0
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,14 @@ class LogLinkGlm(Family):
 
     def scaling(self, targets: Targets, intercept: bool, moments: tuple[float, float] | None) -> Scaling:
         """A fit starts where the predictions add up to the true values, in units of the curvature there."""
-        total, weight, count = targets.reduce(
-            lambda rows: (rows.weights @ rows.y[:, 0], rows.weights.sum(), len(rows.y))
+        total, weight, exposure, count = targets.reduce(
+            lambda rows: (rows.weights @ rows.y[:, 0], rows.weights.sum(), _exposure(rows), len(rows.y))
         )
         # A fold may have nothing but zeros, and then starts as if one row had a little.
         mean = np.array([[total / weight or 0.1 / count]])
         fault = None if total else f"the target is 0 in every row, so a {self.name} model has no finite answer"
         unit = self.loss.curvature(self.link(mean), mean).diagonal.item()
-        centre = self.link(mean * weight).item() - targets.reduce(_log_total, _log_add) if intercept else 0.0
+        centre = self.link(mean * weight / exposure).item() if intercept else 0.0
         return Scaling(Recentred(self.loss, centre, unit), centre, loss_scale=unit, fault=fault)
 
     def errors(self, y: Floats, scores: Floats, positive: int | None) -> Floats:
@@ -94,14 +96,13 @@ class LogLinkGlm(Family):
             return np.asarray((self.mean(scores) + margin * deviation * np.array([-1, 1])).clip(*self.bounds))
 
 
-def _log_total(rows: ScoredRows) -> float:
-    """The logarithm of Σ w·exp(z), which is finite where that sum would overflow."""
+def _exposure(rows: ScoredRows) -> float:
+    """Σ w·exp(offset)."""
     used = rows.weights > 0
     if not used.any():
-        return -np.inf
+        return 0.0
     scores = rows.scores[used, 0]
-    return float(scores.max() + np.log(rows.weights[used] @ np.exp(scores - scores.max())))
-
-
-def _log_add(left: float, right: float) -> float:
-    return float(np.logaddexp(left, right))
+    if abs(farthest := scores[np.abs(scores).argmax()]) > _LARGEST_OFFSET:
+        detail = f"an offset of {farthest:g} multiplies the mean by exp({farthest:g})"
+        raise DataError("invalid_value", f"{detail}; give its logarithm, or name the column as exposure")
+    return float(rows.weights[used] @ np.exp(scores))

@@ -73,6 +73,7 @@ class Linear(Family):
     kind = "quantity"
     title = "Linear regression"
     error_name = "squared error"
+    mean_advice = "refit on such rows with loss=squared, which alone aims at the mean"
     has_scale = True
     is_additive = True
 

@@ -106,7 +106,10 @@ def _assess_regression(evidence: ReportInputs, estimate: Estimate) -> Assessment
         )
     method, counted = "t" if classical else "conformal", {"row_count": scored.row_count}
     predicted = Predicted(levels, outcome.natural_scale(scored.scores)[:, 0], scored.y[:, 0], scored.weights, draws)
-    calibration = coverage_report(predicted, Origin(scored.source, method, scored.weighting.kind), None, []) | counted
+    calibration = (
+        coverage_report(outcome.family, predicted, Origin(scored.source, method, scored.weighting.kind), None, [])
+        | counted
+    )
     held = HeldOut(scored.source, len(errors), scored.weights, scored.weighting, errors[:, None], levels[:, None])
     if whole is not None:
         training, validation = (error_metrics(outcome, sums) for sums in (whole.training, whole.judged))

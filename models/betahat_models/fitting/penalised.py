@@ -53,7 +53,9 @@ class PenalisedPath:
         unit, ranges, crowding = self._objective(1.0), [], problem.design.width / problem.row_count
         if unit.l2.any():
             entries = problem.scaling.loss.typical_curvature / unit.l2[penalised]
-            ranges.append(self._span(entries, 100 * max(1, crowding), 1e-10 if problem.spec.family.has_scale else 1e-7))
+            ranges.append(
+                self._span(entries, 100 * max(1, crowding), 1e-7 if problem.spec.family.kind == "classes" else 1e-10)
+            )
         if unit.l1 is not None:
             pull = np.abs(unit.at(np.zeros_like(unit.l2)).gradient[penalised]).max() + 1e-12
             # The factor 2 leaves room for folds in which a term pulls harder than in this one.
