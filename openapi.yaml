@@ -114,7 +114,7 @@ paths:
         description: The kind of model. `auto` goes by the target. By default, `"auto"`.
         schema:
           type: string
-          enum: [auto, linear, logistic, softmax, one_vs_rest]
+          enum: [auto, linear, logistic, softmax, one_vs_rest, poisson]
       - name: classes
         in: query
         description: The names of the columns of a one-hot or soft `y`.
@@ -128,7 +128,7 @@ paths:
         description: By default the family's own, such as `squared` or `cross_entropy`.
         schema:
           type: string
-          enum: [squared, absolute, squared_log, cross_entropy, focal, logit_norm]
+          enum: [squared, absolute, squared_log, cross_entropy, focal, logit_norm, poisson]
       - name: focal_gamma
         in: query
         description: γ of the focal loss. By default, `2.0`.
@@ -5137,7 +5137,7 @@ components:
         family:
           anyOf:
           - type: string
-            enum: [linear, logistic, softmax, one_vs_rest]
+            enum: [linear, logistic, softmax, one_vs_rest, poisson]
           - {type: string, const: calibrator}
         target:
           anyOf:
@@ -5187,7 +5187,7 @@ components:
         loss:
           anyOf:
           - type: string
-            enum: [squared, absolute, squared_log, cross_entropy, focal, logit_norm]
+            enum: [squared, absolute, squared_log, cross_entropy, focal, logit_norm, poisson]
           - {type: 'null'}
         penalty:
           anyOf:
@@ -7035,7 +7035,7 @@ components:
         family:
           anyOf:
           - {const: auto, type: string}
-          - enum: [linear, logistic, softmax, one_vs_rest]
+          - enum: [linear, logistic, softmax, one_vs_rest, poisson]
             type: string
           - {type: 'null'}
           description: The kind of model. `auto` goes by the target. By default, `"auto"`.
@@ -7060,7 +7060,7 @@ components:
           description: The zero class of unpenalised softmax. By default, the last.
         loss:
           anyOf:
-          - enum: [squared, absolute, squared_log, cross_entropy, focal, logit_norm]
+          - enum: [squared, absolute, squared_log, cross_entropy, focal, logit_norm, poisson]
             type: string
           - {type: 'null'}
           description: By default the family's own, such as `squared` or `cross_entropy`.

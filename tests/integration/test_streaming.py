@@ -62,6 +62,7 @@ def assert_same_fit(found, expected):
         {"target": "spend", "groups": "shop", "folds": 2},
         {"target": "plan", "penalty": 0, "holdout": 0.2},
         {"target": "plan", "family": "one_vs_rest", "penalty": 0.01, "folds": 0},
+        {"target": "count", "family": "poisson", "exposure": "share", "penalty": 0, "folds": 2},
     ],
     ids=str,
 )

@@ -6,6 +6,7 @@ from betahat_models.families.family import Family
 from betahat_models.families.linear import Linear, LogLinear, Median
 from betahat_models.families.logistic import FocalLogistic, Logistic
 from betahat_models.families.one_vs_rest import FocalOneVsRest, OneVsRest
+from betahat_models.families.poisson import Poisson
 from betahat_models.families.softmax import FocalSoftmax, LogitNormSoftmax, Softmax
 
 _ROWS: tuple[tuple[Family, ...], ...] = (
@@ -13,6 +14,7 @@ _ROWS: tuple[tuple[Family, ...], ...] = (
     (Logistic(), FocalLogistic()),
     (Softmax(), FocalSoftmax(), LogitNormSoftmax()),
     (OneVsRest(), FocalOneVsRest()),
+    (Poisson(),),
 )
 """A family under each of its losses, the default first. `family=auto` takes the first row that suits the target."""
 
