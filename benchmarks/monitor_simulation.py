@@ -4,7 +4,8 @@
 
 Each run fits a model of its own. A steady run is looked at 20 times. A change ends 10,000 steady outcomes, unless
 the column says "new", and is looked at once: 500 outcomes later for a shift and 1,000 for a slope, or at 1% positives
-20 times as many. Drift is a move of half a standard deviation in one feature, looked at 500 predictions later.
+20 times as many. For counts, +1 and −1 are a rate that moves by half, and claims get 4 times the outcomes.
+Drift is a move of half a standard deviation in one feature, looked at 500 predictions later.
 
     python -m benchmarks.monitor_simulation RUNS arrival
 
@@ -18,7 +19,7 @@ from functools import cache
 import numpy as np
 
 from benchmarks.measuring import print_table
-from tests.models.monitoring.simulation import Life, Population, approved, by_class, by_score, by_value, delayed
+from tests.models.monitoring.simulation import Counts, Life, Population, approved, by_class, by_score, by_value, delayed
 
 USUAL = Population()
 SETTINGS = {
@@ -32,6 +33,9 @@ SETTINGS = {
     "softmax": ("4 classes", Population(classes=4, strength=1, intercept=0), 2_000, {}),
     "ovr": ("4 classes, one_vs_rest", Population(classes=4, strength=1, intercept=0), 2_000, {"family": "one_vs_rest"}),
     "linear": ("linear", Population(classes=0), 1_000, {}),
+    "claims": ("counts, 0.1 a unit of exposure", Counts(intercept=-2.3), 10_000, {}),
+    "counts": ("counts, 20 a unit", Counts(intercept=3), 1_000, {}),
+    "scattered": ("overdispersed counts, 3 a unit", Counts(intercept=1, noise=0.7), 2_000, {}),
 }
 UNEVEN = [
     ("1000", "all positives, 30% of negatives", by_class(0.3, 1), False),
@@ -89,7 +93,10 @@ def arrival(runs):
 def run(population, rows, options, seed):
     life = Life.of(population, rows, seed, **options)
     within = 10_000 if population.intercept < -5 else 500
-    shifts = [population.changed(shift=shift) for shift in (1, -1)]
+    steps = (1, -1)
+    if isinstance(population, Counts):
+        within, steps = 2_000 if population.intercept < 0 else 500, np.log([1.5, 0.5])
+    shifts = [population.changed(shift=shift) for shift in steps]
     return {
         "false alarm": life.false_alarm(population),
         "looks 100 apart": life.false_alarm(population, every=100),

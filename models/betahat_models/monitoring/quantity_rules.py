@@ -36,7 +36,9 @@ _MOST_ROWS = 32_000
 _LARGEST_LOG = 100.0
 """Scores are cut to this under the log link, so that the square of a mean is a number."""
 _SMOOTH_COUNT = 5.0
-"""Below this mean, how often an interval holds a count depends on the row's exposure, however right the rate is."""
+_LIKE_EXPOSURES = 1.5
+"""How often an interval holds a count depends on the exposure, however right the rate is. So coverage is judged only
+where training's mean count is at least the first, and the live mean prediction is within this factor of it."""
 
 
 def typical_error(state: ModelState) -> float:
@@ -236,12 +238,11 @@ class RateRule(LinearRule):
         )
 
     def _coverage(self, stretch: History, sample: History) -> Iterator[Finding]:
-        if not self._family.has_scale:
-            sample = sample.take(np.flatnonzero(self._means_and_information(sample)[1] >= _SMOOTH_COUNT))
-            baseline = self._state.baseline
-            if len(sample) < FEWEST_OUTCOMES or baseline is None or baseline.information < _SMOOTH_COUNT:
-                return
-        yield from super()._coverage(stretch, sample)
+        trained = 0.0 if self._state.baseline is None else self._state.baseline.information
+        live = np.average(self._means_and_information(sample)[1], weights=sample.weights)
+        is_comparable = trained >= _SMOOTH_COUNT and max(live / trained, trained / live) < _LIKE_EXPOSURES
+        if self._family.has_scale or is_comparable:
+            yield from super()._coverage(stretch, sample)
 
 
 def quantity_rule(state: ModelState) -> LinearRule:

@@ -50,6 +50,25 @@ class Population:
         return replace(self, **changes)
 
 
+@dataclass(frozen=True)
+class Counts(Population):
+    """Poisson counts, whose last column is an exposure. `noise` is the relative spread of rates among like rows."""
+
+    classes: int = 0
+    strength: float = 0.5
+    noise: float = 0.0
+    exposure: float = 1.0
+    """The median. The longest hundredth are a hundred times as long as the shortest."""
+
+    def draw(self, count, random):
+        X, z = Population.draw(replace(self, noise=0.0, slope=1.0, shift=0.0), count, random)
+        z = self.intercept + self.slope * (z - self.intercept) + self.shift
+        z += (1 - self.slope**2) * self.strength**2 / 2  # So that a slope leaves the mean rate as it is.
+        exposures = self.exposure * np.exp(random.standard_normal(count))
+        frailties = random.gamma(self.noise**-2, self.noise**2, count) if self.noise else 1.0
+        return np.column_stack([X, exposures]), random.poisson(np.exp(z) * exposures * frailties).astype(float)
+
+
 def by_class(*rates):
     """A chance of arrival for each class."""
     return lambda history: np.array(rates)[history.outcomes.astype(int)]
@@ -89,6 +108,8 @@ class Life:
     def of(cls, population, rows, seed, **options):
         random = np.random.default_rng([seed, rows])
         family = {0: "linear", 2: "logistic"}.get(population.classes, "softmax")
+        if isinstance(population, Counts):
+            family, options = "poisson", options | {"exposure": f"x{population.features}"}
         return cls(fit(*population.draw(rows, random), **{"family": family} | options), random)
 
     def history(self, *stages):
