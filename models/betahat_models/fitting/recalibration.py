@@ -23,8 +23,7 @@ from betahat_models.model.answers import faults, headline, identity
 from betahat_models.model.fingerprint import Fingerprint
 from betahat_models.model.state import HeldOut, ModelState
 from betahat_models.monitoring.baseline_rows import summarise_outputs
-from betahat_models.monitoring.change_point import outcomes_to_fit
-from betahat_models.monitoring.completeness import rule_for
+from betahat_models.monitoring.completeness import outcomes_to_fit, rule_for
 from betahat_models.monitoring.history import History, shown_time
 from betahat_models.monitoring.records import to_logits, to_shares
 from betahat_models.options import RecalibrateOptions, RepairOptions

@@ -54,14 +54,15 @@ class Baseline:
 
     def cells(self, numbers: Floats, far: Floats, codes: Integers) -> Integers:
         """Each row's cell (n, variables). `far` marks the strange numbers; a code may be `GAP` or `STRANGE`."""
-        found = np.empty((len(numbers), len(self.starts) - 1), dtype=np.int32)
+        cells = np.empty((len(numbers), len(self.starts) - 1), dtype=np.int32)
         bins = bins_of(numbers, self.edges)
-        bins[np.isnan(numbers)], bins[far] = NUMBER_CELLS + GAP, NUMBER_CELLS + STRANGE
-        found[:, : len(self.edges)] = bins
-        for place, (lookup, own) in enumerate(zip(self._lookups, codes.T, strict=True), len(self.edges)):
-            found[:, place] = np.where(own < 0, LEVEL_CELLS + own, lookup.take(own, mode="clip"))
-        found += self.starts[:-1].astype(np.int32)
-        return found
+        bins[np.isnan(numbers)] = NUMBER_CELLS + GAP
+        bins[far] = NUMBER_CELLS + STRANGE
+        cells[:, : len(self.edges)] = bins
+        for variable, (lookup, column) in enumerate(zip(self._lookups, codes.T, strict=True), len(self.edges)):
+            cells[:, variable] = np.where(column < 0, LEVEL_CELLS + column, lookup.take(column, mode="clip"))
+        cells += self.starts[:-1].astype(np.int32)
+        return cells
 
 
 def bins_of(numbers: Floats, edges: Floats) -> Integers:

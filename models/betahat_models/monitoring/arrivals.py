@@ -51,13 +51,19 @@ def why_no_id(cell: Cell | None) -> str:
 
 
 def made_ids(count: int) -> list[str]:
-    """They start with a letter, so that no spreadsheet takes one for a number, and rise with time."""
+    """Make an id for each of some predictions.
+
+    They start with a letter, so that no spreadsheet takes one for a number, and rise with time.
+    """
     start = f"p{time.time_ns() // 10**6:011x}{secrets.token_hex(7)}"
     return [f"{start}-{row}" for row in range(count)]
 
 
 def repeatable_ids(key: str, scores: Floats) -> list[str]:
-    """The same for a retry, even on a machine that rounds otherwise, but not for other rows sent under the same key."""
+    """Make ids from an idempotency key and the rows' scores.
+
+    The same for a retry, even on a machine that rounds otherwise, but not for other rows sent under the same key.
+    """
     digest = hashlib.sha256(key.encode(errors="surrogatepass") + (np.arcsinh(scores).round(6) + 0.0).tobytes())
     return [f"k{digest.hexdigest()[:25]}-{row}" for row in range(len(scores))]
 
@@ -83,6 +89,7 @@ class Arrivals:
 
 
 def read_arrivals(table: Table | None, y: Any, options: OutcomeOptions, trained_on: str | None) -> Arrivals:
+    """Read the ids, the true values and the weights of POST /outcomes, from a table or from lists."""
     if table is None:
         if options.ids is None or y is None:
             raise OptionError("missing_option", "send ids and y, or a file with a column of ids and one of true values")
@@ -108,8 +115,8 @@ def read_arrivals(table: Table | None, y: Any, options: OutcomeOptions, trained_
 
 def _id_column(table: Table, *taken: Any) -> str:
     """`id`, or else the one column that is neither the target nor the weights."""
-    places = [table.find(name) for name in taken if isinstance(name, str)]
-    others = [name for at, name in enumerate(table.names) if at not in places]
+    positions = [table.find(name) for name in taken if isinstance(name, str)]
+    others = [name for index, name in enumerate(table.names) if index not in positions]
     for name in ("id", "ids", *(others if len(others) == 1 else ())):
         if table.find(name) is not None:
             return name

@@ -14,9 +14,9 @@ from betahat_models.monitoring.quantity_rules import quantity_rule
 from betahat_models.monitoring.records import (
     cells_of,
     from_logits,
+    kept_scores,
     live_weights,
     watched_score,
-    with_exposure,
     with_gaps_marked,
 )
 from betahat_models.rows.training import Rows
@@ -31,8 +31,10 @@ _LEAST_COUNT = 10
 
 
 def summarise(state: ModelState, rows: Rows) -> Baseline:
+    """Make the baseline of a fit from a sample of its rows."""
     assert state.scorer is not None
-    schema, weights = state.scorer.design.schema, live_weights(state, rows.weights)
+    schema = state.scorer.design.schema
+    weights = live_weights(state, rows.weights)
     numbers, texts = _watched(state.scorer)
     draws = state.held_out.weighting.draws(weights)
     most = min(
@@ -42,15 +44,13 @@ def summarise(state: ModelState, rows: Rows) -> Baseline:
     )
     chosen, shares, worth = _drawn(state.population_weights(rows.y, weights), draws, max(most, _FEWEST_ROWS))
     features = rows.features if len(chosen) == len(weights) else rows.features.take(chosen)
-    scores = state.scorer.scores(features)
-    kept = (
-        from_logits(state.outcome.logits(scores)) if state.outcome.classes else with_exposure(state, scores, features)
-    )
+    kept = kept_scores(state, state.scorer.scores(features), features, with_errors=False)
     features = with_gaps_marked(schema, features)
     for text in texts:
         # Good and Turing: new rows bring an unseen level about as often as training has one that it saw just once.
-        seen, own = np.bincount(rows.features.codes[:, text] + 1, np.ceil(draws))[1:], features.codes[:, text]
-        own[(own >= 0) & np.append(seen <= 1, [False, False])[own]] = STRANGE
+        seen = np.bincount(rows.features.codes[:, text] + 1, np.ceil(draws))[1:]
+        codes = features.codes[:, text]
+        codes[(codes >= 0) & np.append(seen <= 1, [False, False])[codes]] = STRANGE
     baseline = _of(state, kept, features, numbers, texts, shares, worth)
     if state.outcome.classes:
         return baseline
@@ -59,8 +59,9 @@ def summarise(state: ModelState, rows: Rows) -> Baseline:
 
 
 def summarise_outputs(state: ModelState) -> Baseline:
-    """Of a calibrator, whose only input is the score."""
-    held, nothing = state.held_out, np.empty(0, dtype=int)
+    """Make the baseline of a calibrator, whose only input is the score."""
+    held = state.held_out
+    nothing = np.empty(0, dtype=int)
     weights = state.population_weights(held.y, live_weights(state, held.weights))
     chosen, shares, worth = _drawn(weights, held.draws, _MOST_ROWS)
     return _of(state, from_logits(held.logits[chosen]), None, nothing, nothing, shares, worth)
@@ -68,7 +69,8 @@ def summarise_outputs(state: ModelState) -> Baseline:
 
 def _drawn(weights: Floats, draws: Floats, most: int) -> tuple[Integers, Floats, float]:
     """Some rows, the share that each stands for, and how many independent rows they are worth."""
-    shares, random = weights / weights.sum(), np.random.default_rng(0)
+    shares = weights / weights.sum()
+    random = np.random.default_rng(0)
     worth = float(1 / (shares**2 / draws).sum())
     if len(weights) <= most:
         return np.arange(len(weights)), shares, worth
@@ -78,12 +80,13 @@ def _drawn(weights: Floats, draws: Floats, most: int) -> tuple[Integers, Floats,
 
 
 def _watched(scorer: Scorer) -> tuple[Integers, Integers]:
-    """The places of the number and the text features: all, or those that can move the score furthest."""
+    """The indices of the number and the text features to watch: all, or those that move the score most."""
     schema = scorer.design.schema
-    count, places = len(schema.numbers), np.arange(len(schema.features))
-    if len(places) > MAX_FEATURES:
-        places = np.sort(scorer.by_influence(None)[:MAX_FEATURES])
-    return places[places < count], places[places >= count] - count
+    count = len(schema.numbers)
+    indices = np.arange(len(schema.features))
+    if len(indices) > MAX_FEATURES:
+        indices = np.sort(scorer.by_influence(None)[:MAX_FEATURES])
+    return indices[indices < count], indices[indices >= count] - count
 
 
 def _of(
@@ -95,6 +98,7 @@ def _of(
     shares: Floats,
     worth: float,
 ) -> Baseline:
+    """Choose each variable's cells, and count the rows' shares in them."""
     values, codes = watched_score(state, kept)
     # One row's score differs in its last digits from one batch to another, and no edge may fall between those.
     digits, powers = np.frexp(values)
@@ -102,7 +106,7 @@ def _of(
     if features is not None:
         values = np.hstack([values, features.numbers.take(numbers, axis=1)])
         codes = np.hstack([features.codes[:, texts], codes])
-    levels = tuple(_commonest(own) for own in codes.T)
+    levels = tuple(_commonest(column) for column in codes.T)
     baseline = Baseline(worth, numbers, _edges(values), texts, levels, np.empty(0), np.zeros(2))
     totals = np.zeros(baseline.starts[-1])
     for rows in block_slices(len(kept), values.shape[1] + codes.shape[1]):
@@ -126,7 +130,7 @@ def _edges(values: Floats) -> Floats:
     ranks = counts * np.arange(1, EDGES + 1) // (EDGES + 1)
     deciles = np.take_along_axis(ordered, ranks, axis=1)
     below, through = (
-        np.array([own.searchsorted(at, side) for own, at in zip(ordered, deciles, strict=True)])
+        np.array([column.searchsorted(values_at, side) for column, values_at in zip(ordered, deciles, strict=True)])
         for side in ("left", "right")
     )
     lower = (through == counts) | ((below > 0) & (ranks - below <= through - ranks))

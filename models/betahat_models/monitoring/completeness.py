@@ -11,9 +11,10 @@ from functools import cache
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, Mask
+from betahat_models.core.errors import DataError
 from betahat_models.families.losses import log_softmax
 from betahat_models.model.state import ModelState
-from betahat_models.monitoring.classifier_rule import ClassifierRule
+from betahat_models.monitoring.classifier_rule import ClassifierRule, since_last_change
 from betahat_models.monitoring.findings import Finding, Judgement
 from betahat_models.monitoring.history import History, shown_time
 from betahat_models.monitoring.quantity_rules import LinearRule, quantity_rule, typical_error
@@ -61,6 +62,27 @@ def judge(state: ModelState, options: AdjustOptions, history: History) -> Judgem
     return replace(whole, until=until) if settled.status == "steady" and not whole.findings else whole
 
 
+def outcomes_to_fit(state: ModelState, history: History, whole: bool) -> History:
+    """All the outcomes if `whole`, or those since the last change. Any that may have arrived unevenly are refused."""
+    labelled = history.labelled
+    options = AdjustOptions()
+    if not len(labelled):
+        detail = "this version has no recorded outcomes to fit on; predict with record=true, then POST /outcomes"
+        raise DataError("too_few_rows", detail)
+    recent = labelled if whole else since_last_change(state, labelled)
+    if len(labelled) == len(history):
+        return recent
+    judgement = judge(state, options, history)
+    arrival = ArrivalPattern.of(state, options, history.since(recent.times[0]))
+    if judgement.status == "incomplete_outcomes" or judgement.until is not None or arrival.could_bias_a_repair:
+        detail = (
+            f"only {len(labelled):,} of {len(history):,} predictions have an outcome, and one class's may have arrived "
+            f"sooner than another's, which would bias a repair; {ways_out(judgement)}"
+        )
+        raise DataError("incomplete_outcomes", detail)
+    return recent
+
+
 def ways_out(judgement: Judgement) -> str:
     until = "until to leave out" if judgement.until is None else f"until={shown_time(judgement.until)} to leave out"
     return (
@@ -72,11 +94,13 @@ def ways_out(judgement: Judgement) -> str:
 def _screened(
     rule: ClassifierRule | LinearRule, state: ModelState, options: AdjustOptions, history: History
 ) -> Judgement:
-    doubted, labelled = [], history.labelled
+    """Judge the labelled rows, and set aside the findings that uneven arrival could explain."""
+    doubted = []
+    labelled = history.labelled
 
     @cache
-    def arrival_since(start: int) -> Arrival:
-        arrival = Arrival.of(state, options, history.since(start))
+    def arrival_since(start: int) -> ArrivalPattern:
+        arrival = ArrivalPattern.of(state, options, history.since(start))
         if arrival.is_complete or start == labelled.times[0]:
             return arrival
         # Of many short stretches, some will look even by luck, so what all the rows show comes first.
@@ -94,7 +118,7 @@ def _screened(
 
 
 @dataclass(frozen=True)
-class Arrival:
+class ArrivalPattern:
     """What some predictions show of how their outcomes arrived."""
 
     is_even: bool
@@ -107,27 +131,31 @@ class Arrival:
     """Too few outcomes are missing to matter."""
 
     @staticmethod
-    def of(state: ModelState, options: AdjustOptions, history: History) -> "Arrival":
-        known, labelled = ~np.isnan(history.outcomes), history.labelled
+    def of(state: ModelState, options: AdjustOptions, history: History) -> "ArrivalPattern":
+        known = ~np.isnan(history.outcomes)
+        labelled = history.labelled
         if known.all():
-            return Arrival(is_even=True, is_complete=True)
+            return ArrivalPattern(is_even=True, is_complete=True)
         arrived = np.zeros(len(history))
         arrived[known] = weights = labelled.weights
         p, y = _classes(state, options, history)
         errors = y - p[known]
-        surplus, information = np.abs(weights @ errors), weights @ (p[known] * (1 - p[known]))
+        surplus = np.abs(weights @ errors)
+        information = weights @ (p[known] * (1 - p[known]))
         noise = np.sqrt(np.maximum(weights**2 @ errors**2, information))
         is_skewed = bool(np.any((surplus > _SKEWED * noise) & (surplus > _SKEW_MATTERS * information)))
 
         strata = _strata(state, history, arrived)
         share = _stratum_means(strata, arrived)
         if np.count_nonzero(share[~known]) <= _NEGLIGIBLE * surplus.sum() / 2:
-            return Arrival(is_even=True, is_complete=True)
+            return ArrivalPattern(is_even=True, is_complete=True)
         chance = p @ _arrival_rates(p[known], y, weights)
         usual = np.maximum(_stratum_means(strata, chance), 1e-300)
-        lever, if_uneven = chance - usual, share * chance / usual
+        lever = chance - usual
+        if_uneven = share * chance / usual
         # How the labelled share rises with that chance: as it is, and as uneven arrival would have it.
-        rise, uneven_rise = lever @ arrived, lever @ if_uneven
+        rise = lever @ arrived
+        uneven_rise = lever @ if_uneven
         square = _stratum_means(strata, arrived**2)
         even_variance = max(lever**2 @ (square - share**2), lever**2 @ (arrived - share) ** 2, 0.0)
         uneven_variance = max(lever**2 @ (square * chance / usual - if_uneven**2), even_variance)
@@ -135,14 +163,17 @@ class Arrival:
         is_sloped = is_sloped or _is_bent(strata, lever, arrived, share)
         ruled_out = _LEAST_RISE * uneven_rise - rise > _SURE * np.sqrt(uneven_variance) + 1e-9
         # Weights are their sender's word that the sample stands for the rest, which only evidence overrules.
-        return Arrival(bool(not is_sloped and (ruled_out or labelled.is_weighted)), bool(is_sloped), is_skewed)
+        return ArrivalPattern(bool(not is_sloped and (ruled_out or labelled.is_weighted)), bool(is_sloped), is_skewed)
 
     @property
     def could_bias_a_repair(self) -> bool:
         return self.is_skewed and not self.is_even
 
     def could_explain(self, finding: Finding, class_count: int) -> bool:
-        """Uneven arrival always moves a level. It moves a slope, or coverage, only where it shows in other ways."""
+        """Whether uneven arrival could account for a finding.
+
+        Uneven arrival always moves a level. It moves a slope, or coverage, only where it shows in other ways.
+        """
         if self.is_even:
             return False
         if finding.kind == "level" and (finding.about is not None or not class_count):
@@ -156,7 +187,8 @@ def _is_bent(strata: Integers, lever: Floats, arrived: Floats, share: Floats) ->
     """Whether the labelled share has a hump or a dip, as where a policy's slope runs against that of the arrival."""
     bend = np.minimum(lever**2, 4 * lever.var())
     bend -= _stratum_means(strata, bend)
-    noise, size = np.linalg.norm(bend * (arrived - share)), np.linalg.norm(bend) * np.linalg.norm(share)
+    noise = np.linalg.norm(bend * (arrived - share))
+    size = np.linalg.norm(bend) * np.linalg.norm(share)
     return bool(abs(bend @ arrived) > max(_SURE * noise, _BEND_MATTERS * size, 1e-9))
 
 
@@ -177,9 +209,11 @@ def _classes(state: ModelState, options: AdjustOptions, history: History) -> tup
 
 def _arrival_rates(p: Floats, y: Floats, weights: Floats) -> Floats:
     """The classes' relative rates of arrival at which a sound model would give these outcomes, by iterative scaling."""
-    observed, rates = weights @ y, np.ones(p.shape[1])
-    some = np.random.default_rng(0).permutation(len(p))[: max(_RATE_ROWS, 1_000_000 // p.shape[1])]
-    p, weights = np.maximum(p[some], 1e-12), weights[some]
+    observed = weights @ y
+    rates = np.ones(p.shape[1])
+    sample = np.random.default_rng(0).permutation(len(p))[: max(_RATE_ROWS, 1_000_000 // p.shape[1])]
+    p = np.maximum(p[sample], 1e-12)
+    weights = weights[sample]
     for _ in range(_RATE_ROUNDS):
         rates = observed / ((weights / (p @ rates)) @ p)
         rates /= rates.max()
@@ -187,11 +221,13 @@ def _arrival_rates(p: Floats, y: Floats, weights: Floats) -> Floats:
 
 
 def _strata(state: ModelState, history: History, arrived: Floats) -> Integers:
-    """Rows of one period and one band of scores. Neither biases the outcomes, so each has a labelled share of its own.
+    """Number the rows by their period and their band of scores.
 
+    Rows of one period and one band of scores. Neither biases the outcomes, so each has a labelled share of its own.
     Bands are those of a policy, such as a cut-off past which no loan is made, or every case is reviewed.
     """
-    times, scores = history.times, watched_score(state, history.scores)[0][:, 0]
+    times = history.times
+    scores = watched_score(state, history.scores)[0][:, 0]
     periods = np.searchsorted(times[len(times) * np.arange(1, _PERIODS) // _PERIODS], times, "right")
     order = np.argsort(scores)
     steps = _steps(scores[order], arrived[order], _STEP_DEPTH)
@@ -207,7 +243,8 @@ def _steps(scores: Floats, arrived: Floats, depth: int) -> list[float]:
     falls = np.abs(_falls(scores, arrived))
     if not depth or falls.max(initial=0) < _STEP:
         return []
-    cut, reach = int(falls.argmax()) + 1, max(len(scores) // 20, 50)
+    cut = int(falls.argmax()) + 1
+    reach = max(len(scores) // 20, 50)
     below, above = arrived[max(cut - reach, 0) : cut], arrived[cut : cut + reach]
     low, high = sorted([below.mean(), above.mean()])
     error = np.concatenate([below, above]).std() * np.sqrt(1 / len(below) + 1 / len(above))
@@ -222,7 +259,8 @@ def _steps(scores: Floats, arrived: Floats, depth: int) -> list[float]:
 
 def _falls(keys: Floats | Integers, arrived: Floats | Mask) -> Floats:
     """For a cut after each row but the last, by how many standard errors the share falls. Equal keys stay together."""
-    count, before = len(keys), np.arange(1.0, len(keys))
+    count = len(keys)
+    before = np.arange(1.0, len(keys))
     sums = np.cumsum(arrived - arrived.mean())[:-1]
     errors = max(float(arrived.std()), 1e-9) * np.sqrt(before * (count - before) / count)
     return np.where(keys[1:] != keys[:-1], sums / errors, 0.0)
@@ -230,7 +268,8 @@ def _falls(keys: Floats | Integers, arrived: Floats | Mask) -> Floats:
 
 def _settled_until(state: ModelState, history: History) -> int | None:
     """The time from which fewer rows are labelled than before, as while their outcomes are still coming in."""
-    known, end = ~np.isnan(history.outcomes), len(history)
+    known = ~np.isnan(history.outcomes)
+    end = len(history)
     # Even if all that a fall takes away are of the rarest class, a small one leaves that class's share much as it is.
     rarest = 1 / _VALUE_CLASSES if state.base_rates is None else state.base_rates.min()
     if count := len(state.outcome.classes):

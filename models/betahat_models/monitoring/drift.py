@@ -44,10 +44,12 @@ class Comparison:
 
 class Drift:
     def __init__(self, state: ModelState, baseline: Baseline) -> None:
-        self._state, self._baseline, self._starts = state, baseline, baseline.starts[:-1]
+        self._state = state
+        self._baseline = baseline
+        self._starts = baseline.starts[:-1]
         schema = None if state.scorer is None else state.scorer.design.schema
-        watched = [] if schema is None else [schema.numbers[place] for place in baseline.numbers]
-        self.features = watched + ([] if schema is None else [schema.texts[place] for place in baseline.texts])
+        watched = [] if schema is None else [schema.numbers[index] for index in baseline.numbers]
+        self.features = watched + ([] if schema is None else [schema.texts[index] for index in baseline.texts])
         """The variables after the score."""
         self._dates = [] if schema is None else date_variables(schema, baseline)
         self.has_class = len(state.outcome.classes) > 2
@@ -56,31 +58,39 @@ class Drift:
             self._references += self._held_out()
 
     def _held_out(self) -> list[tuple[Floats, Floats]]:
-        """Training scores are too extreme if the model overfits, and held-out ones are of slightly other models.
+        """Two more references for a classifier's score: the held-out rows' shares, and halfway to them.
 
+        Training scores are too extreme if the model overfits, and held-out ones are of slightly other models.
         So the score has drifted only if it is like neither, nor between them.
         """
-        state, baseline, (trained, worth) = self._state, self._baseline, self._references[0]
+        state = self._state
+        baseline = self._baseline
+        trained, worth = self._references[0]
         sample = state.held_out_sample(AdjustOptions()).take(np.arange(min(len(state.held_out.y), _MOST_HELD_OUT)))
         values, classes = watched_score(state, from_logits(state.held_out.logits[:_MOST_HELD_OUT]))
-        weights, shares, rows = live_weights(state, sample.weights), trained.copy(), worth.copy()
+        weights = live_weights(state, sample.weights)
+        shares = trained.copy()
+        rows = worth.copy()
         weights = weights / weights.sum()
         shares[: baseline.starts[1]] = np.bincount(
             bins_of(values, baseline.edges[:1])[:, 0], weights, baseline.starts[1]
         )
         rows[0] = sample.effective_rows
         if self.has_class:
-            totals, first = np.bincount(classes[:, 0], weights, len(state.outcome.classes)), baseline.starts[-2]
-            own = totals[baseline.levels[-1]]
+            totals = np.bincount(classes[:, 0], weights, len(state.outcome.classes))
+            first = baseline.starts[-2]
+            kept = totals[baseline.levels[-1]]
             shares[first:] = 0
-            shares[first : first + len(own)], shares[first + MAX_LEVELS] = own, max(1 - own.sum(), 0)
+            shares[first : first + len(kept)] = kept
+            shares[first + MAX_LEVELS] = max(1 - kept.sum(), 0)
             rows[-1] = sample.effective_rows
         return [(shares, rows), ((shares + trained) / 2, np.minimum(rows, worth))]
 
     def compare(self, counts: Integers) -> Comparison:
         """A two-sample G test, which allows for the noise in the baseline, and the population stability index."""
         rows = int(counts[: self._baseline.starts[1]].sum())
-        live, found = self._without_calendar(counts / rows), []
+        live = self._without_calendar(counts / rows)
+        results = []
         for trained, worth in self._references:
             others = np.repeat(worth, np.diff(self._baseline.starts))
             both = (rows * live + others * trained) / (rows + others)
@@ -95,15 +105,16 @@ class Drift:
             psi = self._sums(
                 (live - trained) * np.log(np.maximum(live, _LEAST_SHARE) / np.maximum(trained, _LEAST_SHARE))
             )
-            found.append((psi, psi - df * (1 / rows + 1 / worth), scipy.special.chdtrc(df, np.maximum(g, 0))))
-        psi, excess, p_values = np.moveaxis(np.array(found), 1, 0)
+            results.append((psi, psi - df * (1 / rows + 1 / worth), scipy.special.chdtrc(df, np.maximum(g, 0))))
+        psi, excess, p_values = np.moveaxis(np.array(results), 1, 0)
         return Comparison(rows, counts / rows, psi.min(axis=0), excess.min(axis=0), p_values.max(axis=0))
 
     def _without_calendar(self, live: Floats) -> Floats:
         """The shares, with each date's move to later bins undone. Earlier dates, gaps and wild values still show."""
         for start in self._starts[self._dates]:
             bins = slice(start, start + EDGES + 1)
-            reached, trained = np.cumsum(live[bins]), np.cumsum(self._baseline.shares[bins])
+            reached = np.cumsum(live[bins])
+            trained = np.cumsum(self._baseline.shares[bins])
             live[bins] = np.diff(np.maximum(reached, trained * reached[-1] / max(trained[-1], 1e-100)), prepend=0)
         return live
 
@@ -113,12 +124,16 @@ class Drift:
     def judge(self, tallies: Tallies) -> tuple[Comparison | None, dict[int, dict[str, Any]]]:
         """The comparison of all the rows, and for each variable that has drifted, the stretch that shows it most."""
         sizes = tallies.cells[:, : self._baseline.starts[1]].sum(axis=1, dtype=np.int64)
-        counts, end, whole = np.zeros(tallies.cells.shape[1], dtype=np.int64), len(sizes), None
-        worst, drifted = np.zeros(len(self._starts)), {}
+        counts = np.zeros(tallies.cells.shape[1], dtype=np.int64)
+        end = len(sizes)
+        whole = None
+        worst = np.zeros(len(self._starts))
+        drifted = {}
         if not self._state.outcome.classes and optimism(self._state) > _MOST_OPTIMISM:
             worst[0] = np.inf
         for start in stretch_starts(tallies.times, sizes):
-            counts, end = counts + tallies.cells[start:end].sum(axis=0, dtype=np.int64), start
+            counts = counts + tallies.cells[start:end].sum(axis=0, dtype=np.int64)
+            end = start
             if not counts.any():
                 continue
             whole = self.compare(counts)
@@ -134,9 +149,9 @@ class Drift:
         return whole, drifted
 
     def describe(self, variable: int, whole: Comparison, stretch: dict[str, Any] | None) -> dict[str, Any]:
-        own = slice(*self._baseline.starts[variable : variable + 2])
+        span = slice(*self._baseline.starts[variable : variable + 2])
         cells = zip(
-            self._labels(variable), self._baseline.shares[own].tolist(), whole.shares[own].tolist(), strict=True
+            self._labels(variable), self._baseline.shares[span].tolist(), whole.shares[span].tolist(), strict=True
         )
         return {
             "psi": float(whole.psi[variable]),
@@ -147,7 +162,8 @@ class Drift:
         }
 
     def _labels(self, variable: int) -> list[str]:
-        baseline, outcome = self._baseline, self._state.outcome
+        baseline = self._baseline
+        outcome = self._state.outcome
         feature = self.features[variable - 1] if 0 < variable <= len(self.features) else None
         if variable >= len(baseline.edges):
             codes = baseline.levels[variable - len(baseline.edges)]
@@ -158,7 +174,8 @@ class Drift:
             if feature is None and not self.has_class:  # Of more classes, the score is a probability already.
                 edges = expit(edges) if outcome.classes else outcome.family.mean(edges)
             labels = [*_intervals(feature, edges), "", ""]
-        labels[GAP], labels[STRANGE] = MISSING_LEVEL, "(out of range)" if variable < len(baseline.edges) else "(unseen)"
+        labels[GAP] = MISSING_LEVEL
+        labels[STRANGE] = "(out of range)" if variable < len(baseline.edges) else "(unseen)"
         return labels
 
 
@@ -168,4 +185,8 @@ def _intervals(feature: Feature | None, edges: Floats) -> list[str]:
             "true" if low >= 0.5 or high > 1 else "false" for low, high in zip([-1, *edges], [*edges, 2], strict=True)
         ]
     shown = [f"{edge:g}" if feature is None else feature.shown(edge) for edge in edges.tolist()]
-    return [f"up to {shown[0]}", *(f"{shown[at]} to {shown[at + 1]}" for at in range(EDGES - 1)), f"above {shown[-1]}"]
+    return [
+        f"up to {shown[0]}",
+        *(f"{shown[index]} to {shown[index + 1]}" for index in range(EDGES - 1)),
+        f"above {shown[-1]}",
+    ]

@@ -22,7 +22,10 @@ _NEARLY_MATTERS = 2 / 3
 
 
 def alpha_for(fault: Fault, rows: float) -> float:
-    """A short stretch is new at every look, and so has the most chances to err. It must be surer."""
+    """The p-value below which a stretch of so many rows shows this fault.
+
+    A short stretch is new at every look, and so has the most chances to err. It must be surer.
+    """
     return _ALPHAS[fault] * min(max(rows, FEWEST_OUTCOMES) / _FULL_STRETCH, 1) ** 2
 
 
@@ -36,7 +39,7 @@ def detectable(std_error: Any, alpha: Any, matters: float) -> Any:
 
 
 def nearest_expected(estimate: float, ideal: float, *seen: float) -> float:
-    """No change is anything from the ideal value to those that were seen when the model was made."""
+    """The value nearest to the estimate among those from the ideal to what was seen when the model was made."""
     return float(np.clip(estimate, min(ideal, *seen), max(ideal, *seen)))
 
 

@@ -59,7 +59,7 @@ class History:
         return self if known.all() else self.take(np.flatnonzero(known))
 
     def with_default(self, outcome: float) -> "History":
-        """Every row then has an outcome, so none stands for others, and the weights go."""
+        """Give every row that has no outcome this one. None then stands for others, so the weights go."""
         return History(self.times, self.scores, np.where(np.isnan(self.outcomes), outcome, self.outcomes))
 
     @property
@@ -68,7 +68,7 @@ class History:
 
     @cached_property
     def weights(self) -> Floats:
-        """Scaled to a mean of 1, so that nothing depends on the scale in which they were sent."""
+        """The outcomes' weights at a mean of 1, so that nothing depends on the scale in which they were sent."""
         if self.sent_weights is None or not len(self):
             return np.ones(len(self))
         weights = np.nan_to_num(self.sent_weights, nan=1.0)
@@ -100,7 +100,7 @@ class History:
 
     @cached_property
     def can_pool(self) -> bool:
-        """Of a classifier: whether it has two classes, and no outcome is a share."""
+        """Whether a classifier has two classes, and no outcome is a share."""
         return self.scores.shape[1] == 1 and bool(np.all((self.outcomes == 0) | (self.outcomes == 1)))
 
     def sample(self, state: ModelState, options: AdjustOptions, most: int) -> Sample:
@@ -108,12 +108,17 @@ class History:
         if len(self) > most and self.can_pool:
             pools = min(most // 2, _MOST_POOLS)
             scores, outcomes, weights, draws = pooled(self.scores[:, 0], self.outcomes, self.weights, pools)
-            scores, rows = scores[:, None], len(self)
+            scores = scores[:, None]
+            rows = len(self)
         else:
-            some = self.thinned(most)
-            scores, outcomes, weights, rows = some.scores, some.outcomes, some.weights, len(some)
+            drawn = self.thinned(most)
+            scores = drawn.scores
+            outcomes = drawn.outcomes
+            weights = drawn.weights
+            rows = len(drawn)
             draws = np.ones(rows)
-        classes, logits = state.outcome.classes, state.served(to_logits(scores), options)
+        classes = state.outcome.classes
+        logits = state.served(to_logits(scores), options)
         sample = Sample.of(
             classes, state.outcome.positive, logits, to_shares(outcomes, len(classes)), weights, self.weighting
         )
@@ -122,7 +127,7 @@ class History:
         return replace(sample, draws=draws, whole_rows=rows)
 
     def levels(self, state: ModelState) -> Floats:
-        """Of a regression: the coverage above which each row's interval held its outcome."""
+        """For each row of a regression, the coverage above which its interval held the outcome."""
         errors = np.abs(state.outcome.family.residuals(self.outcomes, self.scores[:, 0]))
         if state.spread is None or not has_t_intervals(state):
             return state.held_out.errors.levels(errors)
@@ -150,8 +155,8 @@ def stretch_starts(times: Integers, sizes: Integers | None) -> list[int]:
     total = len(times) if sizes is None else int(sizes.sum())
     before = cuts if sizes is None else np.cumsum(sizes)[cuts - 1]
     wanted = _SHORTEST_STRETCH * 2 ** np.arange(40)
-    places = np.unique(np.searchsorted(before, total - wanted[wanted < total]))
-    return [*cuts[places[places < len(cuts)]][::-1].tolist(), 0]
+    indices = np.unique(np.searchsorted(before, total - wanted[wanted < total]))
+    return [*cuts[indices[indices < len(cuts)]][::-1].tolist(), 0]
 
 
 def pooled(x: Floats, y: Floats, weights: Floats, pools: int) -> tuple[Floats, Floats, Floats, Floats]:
@@ -167,8 +172,10 @@ def pooled(x: Floats, y: Floats, weights: Floats, pools: int) -> tuple[Floats, F
     sides = (weights - events, events)
     counts = np.concatenate([np.bincount(band, side, pools + 3) for side in sides])
     squares = np.concatenate([np.bincount(band, side * weights, pools + 3) for side in sides])
-    totals, sums = counts.reshape(2, -1).sum(axis=0), np.bincount(band, values * weights, pools + 3)
+    totals = counts.reshape(2, -1).sum(axis=0)
+    sums = np.bincount(band, values * weights, pools + 3)
     means = np.append((sums / np.maximum(totals, 1e-300))[:-2], [-np.inf, np.inf])
     filled = counts > 1e-12 * np.tile(totals, 2)
-    counts, squares = counts[filled], squares[filled]
+    counts = counts[filled]
+    squares = squares[filled]
     return np.tile(means, 2)[filled], np.repeat([0.0, 1.0], pools + 3)[filled], counts, counts * (counts / squares)

@@ -31,25 +31,23 @@ def score_width(state: ModelState) -> int:
     return count if count > 2 else 1 + has_t_intervals(state) + state.has_exposure
 
 
-def kept_scores(state: ModelState, scores: Floats, features: Features | None) -> Floats:
+def kept_scores(state: ModelState, scores: Floats, features: Features | None, with_errors: bool = True) -> Floats:
     """Scores (n, `score_width`) from before the calibrator and a call's options, so that neither can change them.
 
     Two classes have the log odds of the second, and more their logits. A regression has its score; then, for t
-    intervals, the standard error of a new value; and then, under the log link, its offset.
+    intervals `with_errors`, the standard error of a new value; and then, under the log link, its offset.
     """
     if state.outcome.classes:
         return from_logits(scores if features is None else state.outcome.logits(scores))
     assert state.scorer is not None and features is not None
-    if state.spread is not None and has_t_intervals(state):
+    columns = [scores]
+    if state.spread is not None and has_t_intervals(state) and with_errors:
         with np.errstate(over="ignore"):
             errors = np.hypot(state.scorer.std_errors(features, state.spread.root), state.spread.residual_sd or 0.0)
-        scores = np.column_stack([scores, errors])
-    return with_exposure(state, scores, features)
-
-
-def with_exposure(state: ModelState, kept: Floats, features: Features) -> Floats:
-    """Add the column that `watched_score` takes off again, if the model has one."""
-    return np.column_stack([kept, features.offsets.sum(axis=1)]) if state.has_exposure else kept
+        columns.append(errors)
+    if state.has_exposure:
+        columns.append(features.offsets.sum(axis=1))
+    return np.column_stack(columns) if columns[1:] else scores
 
 
 def from_logits(logits: Floats) -> Floats:
@@ -57,12 +55,12 @@ def from_logits(logits: Floats) -> Floats:
 
 
 def to_logits(kept: Floats) -> Floats:
-    """Neither of two is above 0, so infinite log odds stay a probability of 0 or 1."""
+    """Turn kept scores back into logits. Neither of two is above 0, so infinite log odds stay 0% or 100%."""
     return np.minimum(kept * [-1.0, 1.0], 0.0) if kept.shape[1] == 1 else kept
 
 
 def kept_outcomes(state: ModelState, table: Table, truth: Truth) -> Floats:
-    """A number for each row: a true value, or the place of a class. It is NaN where there is none."""
+    """A number for each row: a true value, or the index of a class. It is NaN where there is none."""
     y = state.outcome.read(table, truth)
     if y.shape[1] <= 2:
         return y[:, -1]
@@ -105,14 +103,14 @@ def with_gaps_marked(schema: Schema, features: Features, table: Table | None = N
     """Every gap in a text as `GAP`. Where training had none, only the table tells one from a new level."""
     codes = features.codes.copy()
     by_position = table is not None and not table.named and len(table.names) == len(schema.inputs)
-    texts = [(place, each) for place, each in enumerate(schema.inputs) if each.type == "text"] if schema.texts else []
-    for own, (place, feature) in zip(codes.T, texts, strict=True):
+    texts = [(index, each) for index, each in enumerate(schema.inputs) if each.type == "text"] if schema.texts else []
+    for column, (index, feature) in zip(codes.T, texts, strict=True):
         if feature.has_gaps:
-            own[own == len(feature.levels)] = GAP
-        elif table is not None and (own == UNSEEN).any():
-            position = place if by_position else table.find(feature.name)
+            column[column == len(feature.levels)] = GAP
+        elif table is not None and (column == UNSEEN).any():
+            position = index if by_position else table.find(feature.name)
             assert position is not None
-            own[table.column(position).distinct.codes < 0] = GAP
+            column[table.column(position).distinct.codes < 0] = GAP
     return replace(features, codes=codes)
 
 
@@ -128,24 +126,23 @@ def cells_of(state: ModelState, baseline: Baseline, kept: Floats, features: Feat
     if state.scorer is None or features is None:
         score, predicted = watched_score(state, kept)
         return baseline.cells(score, far, predicted)
-    schema, values = state.scorer.design.schema, features.numbers.take(baseline.numbers, axis=1)
+    schema = state.scorer.design.schema
+    values = features.numbers.take(baseline.numbers, axis=1)
     low, high = (bound[baseline.numbers] for bound in schema.usual)
     far[:, 1:] = (values < low) | (values > high)
     undated = features.numbers
     for variable in date_variables(schema, baseline):
-        column, dates = baseline.numbers[variable - 1], values[:, variable - 1]
+        column = baseline.numbers[variable - 1]
+        dates = values[:, variable - 1]
         feature = schema.numbers[column]
         if (later := (dates > feature.high) & (dates <= feature.high + _CALENDAR_DAYS)).any():
             # The score is watched as it would be on a date of training, or the calendar alone would move it.
-            far[later, variable], undated = False, undated.copy()
+            far[later, variable] = False
+            undated = undated.copy()
             undated[later, column] = _training_dates(baseline, variable, feature, int(later.sum()))
     if undated is not features.numbers:
         scores = state.scorer.scores(Features(undated, _without_marks(schema, features.codes), features.offsets))
-        kept = (
-            from_logits(state.outcome.logits(scores))
-            if state.outcome.classes
-            else with_exposure(state, scores, features)
-        )
+        kept = kept_scores(state, scores, features, with_errors=False)
     score, predicted = watched_score(state, kept)
     return baseline.cells(np.hstack([score, values]), far, np.hstack([features.codes[:, baseline.texts], predicted]))
 

@@ -31,8 +31,9 @@ _WINDOW_METRICS = ("accuracy", "log_loss", "brier", "auc", "rmse", "mae", "r_squ
 def monitor_report(
     state: ModelState, recorded: Recorded, options: MonitorOptions, trained: dict[str, Any]
 ) -> dict[str, Any]:
-    """`trained` is the model's stored calibration under the same options."""
-    history, notices = recorded.history.labelled, list[Notice]()
+    """Build the monitor's answer. `trained` is the model's stored calibration under the same options."""
+    history = recorded.history.labelled
+    notices = list[Notice]()
     judgement = judge(state, options, recorded.history)
     verdict = _verdict(state, recorded, judgement, options, notices)
     can_detect = judgement.detectable_shift < 100 and judgement.status != "incomplete_outcomes"
@@ -61,23 +62,27 @@ def monitor_report(
 def _verdict(
     state: ModelState, recorded: Recorded, judgement: Judgement, options: MonitorOptions, notices: list[Notice]
 ) -> str:
-    shift, status, outcomes = judgement.detectable_shift, judgement.status, counted(recorded.outcome_count, "outcome")
+    """Say what was found and what to do, and add the warning that goes with it."""
+    shift = judgement.detectable_shift
+    status = judgement.status
+    outcomes = counted(recorded.outcome_count, "outcome")
     unit = judgement.unit
     if judgement.findings:
         first = judgement.findings[0]
-        span, repair = f"since {shown_time(first.stretch.times[0])}", "recalibrate with source=outcomes"
+        span = f"since {shown_time(first.stretch.times[0])}"
+        repair = "recalibrate with source=outcomes"
         if judgement.until is not None:
             span += f" and before {shown_time(judgement.until)}"
             repair += f" and until={shown_time(judgement.until)}"
         if options.default_outcome is not None:
             repair += " and the same default_outcome and outcome_days"
-        found = f"in the {counted(len(first.stretch), 'outcome')} {span}, {first.words}"
+        evidence = f"in the {counted(len(first.stretch), 'outcome')} {span}, {first.words}"
         repair = repair if state.outcome.classes else "refit on recent rows"
         if first.changed:
-            sentence = f"Miscalibrated: {found}, so {repair}."
+            sentence = f"Miscalibrated: {evidence}, so {repair}."
             notices.append(Notice("miscalibrated", sentence))
         else:
-            sentence = f"Unchanged, but off: {found}, much as when the model was made, so {repair}."
+            sentence = f"Unchanged, but off: {evidence}, much as when the model was made, so {repair}."
             notices.append(Notice("never_calibrated", sentence))
         return sentence
     if judgement.doubted is not None:
@@ -125,14 +130,15 @@ def _overall(state: ModelState, history: History, options: MonitorOptions, verdi
         calibration = calibration_report(sample, options, origin)
         metrics = classification_metrics(sample, state.cutoff(options))
     else:
-        calibration, metrics = _linear(state, history.thinned(_MOST_NUMBERS), options)
+        calibration, metrics = _of_regression(state, history.thinned(_MOST_NUMBERS), options)
     # The report's own verdict is for a single look at complete outcomes, so it goes, with the warnings that repeat it.
     warnings = [entry for entry in calibration["warnings"] if entry["message"] not in calibration["verdict"]]
     return {"calibration": calibration | {"verdict": verdict, "warnings": warnings}, "metrics": metrics}
 
 
-def _linear(state: ModelState, rows: History, options: MonitorOptions) -> tuple[dict[str, Any], dict[str, Any]]:
-    weights, origin = rows.weights, Origin("outcomes", state.calibration["method"], rows.weighting.kind)
+def _of_regression(state: ModelState, rows: History, options: MonitorOptions) -> tuple[dict[str, Any], dict[str, Any]]:
+    weights = rows.weights
+    origin = Origin("outcomes", state.calibration["method"], rows.weighting.kind)
     return (
         interval_report(rows.levels(state), weights, np.ones(len(rows)), None, origin, options.coverage, []),
         regression_metrics(state.outcome, rows.outcomes[:, None], rows.scores[:, :1], weights),
@@ -155,7 +161,8 @@ def _drift(state: ModelState, drift: Drift | None, recorded: Recorded, notices: 
         notices.append(Notice("too_few_predictions", f"drift is not judged on fewer than {FEWEST_PREDICTIONS} rows"))
     if drift is None or whole is None:
         return {"prediction_count": 0, "drifted": False, "score": None, "predicted_class": None, "features": []}
-    count, names = len(drift.features), [feature["name"] for feature in state.report["features"]]
+    count = len(drift.features)
+    names = [feature["name"] for feature in state.report["features"]]
     entries = [drift.describe(variable, whole, drifted.get(variable)) for variable in range(len(whole.psi))]
     features = {feature.name: entry for feature, entry in zip(drift.features, entries[1:], strict=False)}
     if count < len(names):
@@ -212,7 +219,8 @@ def _spans(times: Any, window: str) -> tuple[Any, Any]:
     if window == "month":
         months = times.astype("datetime64[ms]").astype("datetime64[M]")
         return months.astype("datetime64[ms]").astype(np.int64), (months + 1).astype("datetime64[ms]").astype(np.int64)
-    length, first_monday = {"hour": 1, "day": 24, "week": 168}[window] * _HOUR, 96 * _HOUR
+    length = {"hour": 1, "day": 24, "week": 168}[window] * _HOUR
+    first_monday = 96 * _HOUR
     starts = times - (times - first_monday) % length
     return starts, starts + length
 
@@ -236,7 +244,7 @@ def _brief(state: ModelState, history: History, options: MonitorOptions, most: i
         }
         metrics = classification_metrics(sample, state.cutoff(options))
     else:
-        report, metrics = _linear(state, history.thinned(most), options)
+        report, metrics = _of_regression(state, history.thinned(most), options)
         calibration = {"coverage": report["coverage"]}
         if state.outcome.family.has_log_link:
             means = state.outcome.family.mean(history.scores[:, 0])

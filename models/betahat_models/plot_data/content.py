@@ -55,11 +55,11 @@ class Ranking:
 
     def above(self) -> tuple[Floats, Floats]:
         """The events and the others (m + 2,) above each threshold, from all of them to none."""
-        events, others = (np.append(np.cumsum(own[::-1])[::-1], 0.0) for own in (self.events, self.others))
+        events, others = (np.append(np.cumsum(weights[::-1])[::-1], 0.0) for weights in (self.events, self.others))
         return events, others
 
     def opposite(self) -> "Ranking":
-        """Of the other of two classes."""
+        """The ranking of the other of two classes."""
         axis = Axis(-float(self.axis.edges[-1]), self.axis.step, self.axis.count)
         return Ranking(1 - self.place, -self.thresholds[::-1], self.others[::-1], self.events[::-1], axis)
 
@@ -87,9 +87,9 @@ class Tally:
 
     def part(self, index: int, size: int) -> "Tally":
         """The cells from index × size on, numbered afresh, and with a `unit` of 1."""
-        own = self.cells // size == index
-        predicted = None if self.predicted is None else self.predicted[own] * self.unit
-        return Tally(self.cells[own] % size, self.weights[own], self.observed[own] * self.unit, predicted)
+        inside = self.cells // size == index
+        predicted = None if self.predicted is None else self.predicted[inside] * self.unit
+        return Tally(self.cells[inside] % size, self.weights[inside], self.observed[inside] * self.unit, predicted)
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class Profiles:
     """Between the numbers: the upper triangle, row by row, in units of `CORRELATION_UNIT`."""
 
     def pair(self, first: int, second: int) -> Tally | None:
-        """By their places among `numbers`, the lower first."""
+        """The tally of two numbers, if it was kept. They are indices among `numbers`, the lower first."""
         pairs = list(combinations(range(len(self.coarse_axes)), 2))
         return self.pairs.part(pairs.index((first, second)), SLOTS**2) if (first, second) in pairs else None
 
@@ -165,7 +165,7 @@ _ON_EDGE = 1e-9
 
 
 def rounded(values: Floats) -> Floats:
-    """To four significant digits."""
+    """Round to four significant digits."""
     decimals = 3 - np.floor(np.log10(np.maximum(np.abs(values), 1e-150)))
     # Only whole powers of ten are exact, and they keep the text of the result short.
     up, down = 10.0 ** np.maximum(decimals, 0), 10.0 ** np.maximum(-decimals, 0)
@@ -177,7 +177,7 @@ def bin_count(rows: float) -> int:
 
 
 def spans(ordered: Floats) -> list[tuple[float, float]]:
-    """Of each sorted row, with its gaps last, the range worth drawing. A few far values do not stretch it."""
+    """The range worth drawing of each sorted row, whose gaps are last. A few far values do not stretch it."""
     last = np.maximum(np.count_nonzero(ordered == ordered, axis=1) - 1, 0)
     few = np.minimum(FEWEST_ROWS - 1, last // 10)
     ranks = np.column_stack([0 * last, few, last // 100, last - last // 100, last - few, last])
@@ -188,7 +188,7 @@ def spans(ordered: Floats) -> list[tuple[float, float]]:
 
 
 def axis_over(low: float, high: float, bins: int, whole: bool = False) -> Axis:
-    """About that many bins, or fewer. Edges fall between `whole` numbers."""
+    """An axis of about that many bins, or fewer. Edges fall between `whole` numbers."""
     width = max((high - low) / bins, 1e-9 * abs(high), 1.0 if whole else 1e-100) if high > low else 1 + abs(high) / 100
     power = 10.0 ** math.floor(math.log10(width))
     step = _STEPS[bisect_left(_STEPS, width / power - _ON_EDGE)] * power
@@ -197,10 +197,10 @@ def axis_over(low: float, high: float, bins: int, whole: bool = False) -> Axis:
 
 
 def bins_of(values: Floats, axes: list[Axis]) -> Integers:
-    """For a row of values to each axis. A gap is in the last of the `SLOTS`."""
+    """The bin of each value, given a row of values for each axis. A gap is in the last of the `SLOTS`."""
     start, step, count = np.array([(axis.start, axis.step, axis.count) for axis in axes]).reshape(-1, 3).T[:, :, None]
-    places = values - (start - _ON_EDGE * step)
-    places /= step
+    bins = values - (start - _ON_EDGE * step)
+    bins /= step
     # `maximum` and `minimum` pass a gap on, and `fmin` then takes the number.
-    np.minimum(np.maximum(places, 0, out=places), count - 1, out=places)
-    return np.asarray(np.fmin(places, SLOTS - 1, out=places).astype(np.intp))
+    np.minimum(np.maximum(bins, 0, out=bins), count - 1, out=bins)
+    return np.asarray(np.fmin(bins, SLOTS - 1, out=bins).astype(np.intp))

@@ -32,17 +32,21 @@ def answers(state: ModelState, varied: Mapping[int, Floats]) -> Floats:
     at its training median, and any other text has its average effect. An exposure is 1, and any other offset its mean.
     """
     assert state.scorer is not None
-    design, outcome = state.scorer.design, state.outcome
-    count, texts, total = len(design.fill), len(design.shares), len(next(iter(varied.values())))
-    step, parts = max(_BLOCK_CELLS // (count + texts), 1), []
+    design = state.scorer.design
+    outcome = state.outcome
+    count = len(design.fill)
+    texts = len(design.shares)
+    total = len(next(iter(varied.values())))
+    step = max(_BLOCK_CELLS // (count + texts), 1)
+    parts = []
     offsets = [0.0 if state.has_exposure else offset.mean for offset in design.schema.offsets]
     for start in range(0, total, step):
         size = min(step, total - start)
         features = Features(
             np.tile(design.fill, (size, 1)), np.full((size, texts), UNSEEN), np.tile(offsets, (size, 1))
         )
-        for place, values in varied.items():
-            column = features.numbers[:, place] if place < count else features.codes[:, place - count]
+        for index, values in varied.items():
+            column = features.numbers[:, index] if index < count else features.codes[:, index - count]
             column[:] = values[start : start + size]
         parts.append(state.scorer.scores(features))
     scores = np.nan_to_num(np.concatenate(parts)).clip(-LARGEST, LARGEST)
@@ -52,14 +56,16 @@ def answers(state: ModelState, varied: Mapping[int, Floats]) -> Floats:
 
 
 def followed(profiles: Profiles, deviations: Floats, varied: Mapping[int, Floats]) -> dict[int, Floats] | None:
-    """With the other profiled numbers on their linear regression on these. None where that is not known."""
+    """Add the other profiled numbers, on their linear regression on the `varied`. None where that is unknown."""
     numbers = profiles.numbers.tolist()
     if profiles.correlations is None or not set(varied) <= set(numbers):
         return None
-    correlations, leaders = np.zeros((len(numbers), len(numbers))), [numbers.index(place) for place in varied]
+    correlations = np.zeros((len(numbers), len(numbers)))
+    leaders = [numbers.index(index) for index in varied]
     correlations[~np.tri(len(numbers), dtype=bool)] = profiles.correlations * CORRELATION_UNIT
     correlations += correlations.T + np.eye(len(numbers))
-    means, scales = profiles.means[:, None], np.maximum(deviations[numbers, None], 1e-100)
+    means = profiles.means[:, None]
+    scales = np.maximum(deviations[numbers, None], 1e-100)
     slopes = correlations[:, leaders] @ np.linalg.pinv(correlations[np.ix_(leaders, leaders)], _ALIKE / 2)
     standard = ((np.array(list(varied.values())) - means[leaders]) / scales[leaders]).clip(-1e50, 1e50)
     return dict(zip(numbers, (means + scales * (slopes @ standard)).clip(-LARGEST, LARGEST), strict=True)) | dict(

@@ -31,7 +31,10 @@ def write_summaries(summaries: Summaries) -> bytes:
 
 
 def _plain(value: Any) -> Any:
-    """An array is one flat list, row after row. That, and whole numbers as such, take half the time to write."""
+    """Turn a part of the summaries into what JSON can hold.
+
+    An array is one flat list, row after row. That, and whole numbers as such, take half the time to write.
+    """
     if not isinstance(value, np.ndarray):
         return vars(value)
     flat = value.ravel()
@@ -42,11 +45,13 @@ def _plain(value: Any) -> Any:
 
 
 def read_summaries(state: ModelState) -> Summaries:
-    """Every part is None for a model that has none."""
+    """Parse and check a model's summaries. Every part is None for a model that has none."""
     if state.summaries is None:
         return Summaries()
     with any_failure_as_damage("its summaries cannot be read"):
-        entry, scorer, count = parsed(state.summaries), state.scorer, len(state.outcome.classes)
+        entry = parsed(state.summaries)
+        scorer = state.scorer
+        count = len(state.outcome.classes)
         scores = _scores(entry["scores"], state) if count else None
         if scorer is None or entry["deviations"] is None:
             return Summaries(scores)
@@ -99,10 +104,11 @@ def _axes(entry: dict[str, Any], name: str, count: int) -> tuple[Axis, ...]:
 
 
 def _scores(entry: dict[str, Any], state: ModelState) -> Scores:
-    count, positive = len(state.outcome.classes), state.outcome.positive
+    count = len(state.outcome.classes)
+    positive = state.outcome.positive
     _length(entry, "rankings", 1, content.MOST_RANKED)
-    found = places([each["place"] for each in entry["rankings"]], _about("a class"), count, count).tolist()
-    require(positive is None or found == [positive], _about("the positive class"))
+    classes = places([each["place"] for each in entry["rankings"]], _about("a class"), count, count).tolist()
+    require(positive is None or classes == [positive], _about("the positive class"))
     return Scores(_whole(entry, "row_count", 1, 2**62), tuple(map(_ranking, entry["rankings"])))
 
 
@@ -130,7 +136,8 @@ def _within(bins: Integers, counts: Any) -> None:
 
 
 def _profiles(entry: dict[str, Any], schema: Schema, state: ModelState) -> Profiles:
-    count, positive = len(state.outcome.classes), state.outcome.positive
+    count = len(state.outcome.classes)
+    positive = state.outcome.positive
     classes = places(entry["classes"], _about("a class"), count, content.MOST_CLASSES)
     shown = len(classes) == min(count, content.MOST_CLASSES) if positive is None else classes.tolist() == [positive]
     require(shown, _about("a class"))
@@ -149,7 +156,8 @@ def _profiles(entry: dict[str, Any], schema: Schema, state: ModelState) -> Profi
     )
     coarse = _axes(entry, "coarse_axes", min(len(numbers), content.MOST_PAIRED))
     pairs = _tally(entry["pairs"], SLOTS**2 * len(coarse) * (len(coarse) - 1) // 2, len(classes))
-    triangle, one = len(numbers) * (len(numbers) - 1) // 2, 1 / content.CORRELATION_UNIT
+    triangle = len(numbers) * (len(numbers) - 1) // 2
+    one = 1 / content.CORRELATION_UNIT
     return Profiles(
         choice(entry["source"], _about("the source"), SOURCES),
         _whole(entry, "row_count", 1, 2**62),
@@ -183,7 +191,8 @@ def _residuals(entry: dict[str, Any]) -> Residuals:
 
 
 def _paths(entry: dict[str, Any], score_count: int) -> Paths:
-    count, terms = _length(entry, "penalties", 2, _MOST_POINTS), _length(entry, "terms", 1, content.MOST_PATHS)
+    count = _length(entry, "penalties", 2, _MOST_POINTS)
+    terms = _length(entry, "terms", 1, content.MOST_PATHS)
     require(all(type(term) is str for term in entry["terms"]), _about("a term"))
     return Paths(
         _array(entry, "penalties", count, low=5e-324, high=1e300),

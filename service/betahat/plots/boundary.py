@@ -9,12 +9,9 @@ from matplotlib.colors import BoundaryNorm
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from betahat.plots.grid import BESIDE_BAR, colour_bar
-from betahat.plots.lettering import width_of
 from betahat.plots.options import BoundaryOptions
 from betahat.plots.profile import dot_areas, natural, quantity, row_figures, row_note, shown_classes, with_others
-from betahat.plots.scales import feature_ticks, span_of
-from betahat.plots.sheet import LEFT, RIGHT, Sheet
+from betahat.plots.sheet import BESIDE_BAR, LEFT, RIGHT, Sheet, colour_bar, width_of
 from betahat.plots.style import (
     INK,
     MUTED,
@@ -24,9 +21,11 @@ from betahat.plots.style import (
     TWO_SIDED,
     WARMING,
     Style,
+    feature_ticks,
     marks,
     percent_ticks,
     round_ticks,
+    span_of,
 )
 from betahat.plots.subject import Subject
 from betahat.plots.wording import label
@@ -54,22 +53,25 @@ class _Dots:
 
 def boundary(subject: Subject, options: BoundaryOptions) -> bytes:
     assert subject.state.scorer is not None
-    sheet, places, outcome = Sheet(), _places(subject, options), subject.state.outcome
-    (tally, bins), several = _kept(subject, places), len(outcome.classes) > 2
-    spans = [span_of(subject.features[place], own) for place, own in zip(places, bins, strict=True)]
+    sheet = Sheet()
+    indices = _places(subject, options)
+    outcome = subject.state.outcome
+    tally, bins = _kept(subject, indices)
+    several = len(outcome.classes) > 2
+    spans = [span_of(subject.features[index], axis_bins) for index, axis_bins in zip(indices, bins, strict=True)]
     # The steps of an isotonic calibrator cannot be interpolated, and would show a coarse grid.
     finest = _SIDE * (3 if subject.state.calibration["method"] == "isotonic" and len(outcome.classes) < 10 else 1)
     side = int(np.clip(np.sqrt(_MOST_PRODUCTS / subject.state.scorer.coefficients.size), _LEAST_SIDE, finest))
     x, y = np.meshgrid(*(np.linspace(*span, side) for span in spans))
-    varied, note = with_others(subject, dict(zip(places, (x.ravel(), y.ravel()), strict=True)), options.others, True)
+    varied, note = with_others(subject, dict(zip(indices, (x.ravel(), y.ravel()), strict=True)), options.others, True)
     surface = answers(subject.state, varied).reshape(side, side, -1)
 
     axes = sheet.panel(_HEIGHT, right=RIGHT if several else BESIDE_BAR)
     dots = None if tally is None else _dots(subject, tally, bins)
     note = (_regions if several else _heights)(sheet, axes, subject, x, y, surface, dots) + note
-    for axis, place, span in zip((axes.xaxis, axes.yaxis), places, spans, strict=True):
-        feature_ticks(axis, subject.features[place], span)
-        axis.set_label_text(label(subject.features[place].name, 200))
+    for axis, index, span in zip((axes.xaxis, axes.yaxis), indices, spans, strict=True):
+        feature_ticks(axis, subject.features[index], span)
+        axis.set_label_text(label(subject.features[index].name, 200))
     axes.set(xlim=spans[0], ylim=spans[1])
     axes.grid(False)
     note += row_note(subject, tally, "cell", f"pairs of the {MOST_PAIRED} most influential numbers")
@@ -80,19 +82,19 @@ def boundary(subject: Subject, options: BoundaryOptions) -> bytes:
 def _places(subject: Subject, options: BoundaryOptions) -> list[int]:
     numbers = subject.varying_numbers
     if options.features is None:
-        return sorted(numbers, key=lambda place: numbers[place].type == "boolean")[:2]
-    places = [subject.place_of(name, "features") for name in _two_names(subject, options.features)]
-    for place in places:
-        if place not in numbers:
-            detail = f"{quote(subject.features[place].name)} is not a number that varies; see the plot feature"
+        return sorted(numbers, key=lambda index: numbers[index].type == "boolean")[:2]
+    indices = [subject.place_of(name, "features") for name in _two_names(subject, options.features)]
+    for index in indices:
+        if index not in numbers:
+            detail = f"{quote(subject.features[index].name)} is not a number that varies; see the plot feature"
             raise OptionError("plot_not_applicable", detail)
-    if places[0] == places[1]:
+    if indices[0] == indices[1]:
         raise conflict("features must name two different features")
-    return places
+    return indices
 
 
 def _two_names(subject: Subject, items: list[str]) -> list[str]:
-    """A query's list is cut at every comma, so a name that has one is put together again."""
+    """The two features' names. A query's list is cut at every comma, so a name that has one is rejoined."""
     if len(items) == 2:
         return items
     known = [feature.name for feature in subject.features.values()]
@@ -104,36 +106,42 @@ def _two_names(subject: Subject, items: list[str]) -> list[str]:
     return [names[pieces[: cuts[0]]], names[pieces[cuts[0] :]]]
 
 
-def _kept(subject: Subject, places: list[int]) -> tuple[Tally | None, list[Axis | None]]:
+def _kept(subject: Subject, indices: list[int]) -> tuple[Tally | None, list[Axis | None]]:
     """The cells, numbered with the first feature's bin as the major one, and each feature's bins."""
     if (profiles := subject.summaries.profiles) is None:
         return None, [None, None]
     known = dict(zip(profiles.numbers.tolist(), range(len(profiles.numbers)), strict=True))
-    first, second = (known.get(place, -1) for place in places)
+    first, second = (known.get(index, -1) for index in indices)
     if (tally := profiles.pair(min(first, second), max(first, second))) is None:
-        return None, [profiles.axes[known[place]] if place in known else None for place in places]
+        return None, [profiles.axes[known[index]] if index in known else None for index in indices]
     cells = tally.cells if first < second else tally.cells % SLOTS * SLOTS + tally.cells // SLOTS
-    return Tally(cells, tally.weights, tally.observed, None), [profiles.coarse_axes[at] for at in (first, second)]
+    return Tally(cells, tally.weights, tally.observed, None), [
+        profiles.coarse_axes[position] for position in (first, second)
+    ]
 
 
 def _dots(subject: Subject, tally: Tally, bins: list[Axis | None]) -> _Dots | None:
-    (across, up), (first, second) = bins, np.divmod(tally.cells, SLOTS)
+    across, up = bins
+    first, second = np.divmod(tally.cells, SLOTS)
     assert across is not None and up is not None
     if not (inside := (first < across.count) & (second < up.count)).any():
         return None
     width = 72 * min(0.9 * (BESIDE_BAR - LEFT) / across.count, 0.9 * _HEIGHT / up.count, 0.26)
-    areas, observed = dot_areas(tally.weights[inside], width**2, 0.18), natural(subject, tally.observed[inside])
+    areas = dot_areas(tally.weights[inside], width**2, 0.18)
+    observed = natural(subject, tally.observed[inside])
     return _Dots(across.middles(first[inside]), up.middles(second[inside]), areas, observed)
 
 
 def _heights(
     sheet: Sheet, axes: Axes, subject: Subject, x: Floats, y: Floats, surface: Floats, dots: _Dots | None
 ) -> str:
-    """Of one probability, or of a regression's predictions."""
-    positive, threshold = subject.state.outcome.positive, subject.state.threshold
+    """Draw one probability, or a regression's predictions, as shades. Return the note."""
+    positive = subject.state.outcome.positive
+    threshold = subject.state.threshold
     heights = surface[:, :, 0] if positive is None else np.exp(surface[:, :, positive])
     low, high = float(heights.min()), float(heights.max())
-    wide, margin = positive is not None and low < 0.5 < high and high - low > 0.3, max(1e-6 * abs(high), 1e-100)
+    wide = positive is not None and low < 0.5 < high and high - low > 0.3
+    margin = max(1e-6 * abs(high), 1e-100)
     span = (0, 1) if wide else (low, max(high, low + margin))
     levels = MaxNLocator(10, steps=[1, 2, 5, 10]).tick_values(*span)
     colours = TWO_SIDED if wide else RISING if positive is None else WARMING
@@ -165,26 +173,26 @@ def _heights(
 def _regions(
     sheet: Sheet, axes: Axes, subject: Subject, x: Floats, y: Floats, surface: Floats, dots: _Dots | None
 ) -> str:
-    """Of the likeliest of three or more classes."""
-    shown, count = shown_classes(subject), surface.shape[2]
-    styles, areas = dict(zip(shown, SERIES, strict=False)), np.bincount(surface.argmax(axis=2).ravel(), minlength=count)
+    """Draw the likeliest of three or more classes as regions. Return the note."""
+    shown = shown_classes(subject)
+    count = surface.shape[2]
+    styles = dict(zip(shown, SERIES, strict=False))
+    areas = np.bincount(surface.argmax(axis=2).ravel(), minlength=count)
     second, first = np.partition(surface, -2, axis=2)[:, :, -2:].transpose(2, 0, 1)
     largest = np.argsort(-areas, kind="stable")[:_MOST_REGIONS].tolist()
     unnamed = {}
-    for place in (place for place in dict.fromkeys([*largest, *shown]) if areas[place]):
-        own = surface[:, :, place]
-        lead = own - np.where(own == first, second, first)
-        if place in styles:
-            axes.contourf(x, y, lead, [-1e-9, np.inf], colors=[styles[place][0]], alpha=0.2)
-        elif areas[place] > 0.01 * x.size:
-            unnamed[subject.class_name(place, 16)] = (np.argwhere(lead >= 0).mean(axis=0)[::-1] + 0.5) / len(x)
+    for index in (index for index in dict.fromkeys([*largest, *shown]) if areas[index]):
+        logs = surface[:, :, index]
+        lead = logs - np.where(logs == first, second, first)
+        if index in styles:
+            axes.contourf(x, y, lead, [-1e-9, np.inf], colors=[styles[index][0]], alpha=0.2)
+        elif areas[index] > 0.01 * x.size:
+            unnamed[subject.class_name(index, 16)] = (np.argwhere(lead >= 0).mean(axis=0)[::-1] + 0.5) / len(x)
         if lead.min() < 0 < lead.max():
             axes.contour(x, y, lead, [0], colors=MUTED, linewidths=1)
     _name_regions(axes, unnamed)
-    named, note = (
-        [(subject.class_name(at, 18), *style) for at, style in styles.items()],
-        "The ground is the likeliest class.",
-    )
+    named = [(subject.class_name(index, 18), *style) for index, style in styles.items()]
+    note = "The ground is the likeliest class."
     if dots is None:
         for name, colour, _ in named:
             sheet.key(name, Patch(color=colour, alpha=0.3))
@@ -200,7 +208,7 @@ def _regions(
 
 
 def _name_regions(axes: Axes, middles: dict[str, Floats]) -> None:
-    """`middles` are shares of the panel. A name that would cover an earlier one is left out."""
+    """Write names at their `middles`, which are shares of the panel. One that would cover another is left out."""
     placed: list[tuple[float, float, float]] = []
     for name, (x, y) in middles.items():
         half = (width_of(name, 8) / 2 + 0.03) / (RIGHT - LEFT)

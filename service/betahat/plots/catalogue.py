@@ -94,7 +94,9 @@ def _penalties(subject: Subject) -> BetahatError | None:
     reason = "only one penalty was tried; a fit with penalty=auto tries a path of them"
     if subject.is_recalibrated:
         reason = "a recalibration tries no penalties; see the version that was fitted"
-    return _unless(len({at["penalty"] for at in path if at["penalty"] > 0 and at["loss"] is not None}) > 1, reason)
+    return _unless(
+        len({step["penalty"] for step in path if step["penalty"] > 0 and step["loss"] is not None}) > 1, reason
+    )
 
 
 def _iterations(subject: Subject) -> BetahatError | None:
@@ -112,13 +114,13 @@ PLOTS = {plot.name: plot for plot in (
     Plot("reliability", "Reliability", "What happened against what was predicted, or how often intervals held.",
          "reliability", StoredCalibrationOptions),
     Plot("roc", "ROC curve", "The share of a class that is found, against the share of the rest that is flagged.",
-         "curves", ClassOptions, (_classes,)),
+         "rankings", ClassOptions, (_classes,)),
     Plot("precision_recall", "Precision and recall", "How many of the flagged rows are right, as more are found.",
-         "curves", ClassOptions, (_classes,)),
+         "rankings", ClassOptions, (_classes,)),
     Plot("confusion", "Confusion matrix", "The rows of each true class, by the class that was predicted.",
-         "confusion", Options, (_classes,)),
+         "thresholds", Options, (_classes,)),
     Plot("score_density", "Scores by class", "The probabilities that the rows of each class were given.",
-         "density", ClassOptions, (_classes,)),
+         "rankings", ClassOptions, (_classes,)),
     Plot("cost", "Cost by threshold", "The mean cost of errors at each threshold.",
          "thresholds", DecisionOptions, (_classes, _two_classes)),
     Plot("net_benefit", "Net benefit", "The gain from acting on the model, beside acting on every row or on none.",
@@ -142,7 +144,7 @@ PLOTS = {plot.name: plot for plot in (
 
 
 def plot_named(name: str) -> Plot:
-    """A hyphen does for an underscore, as it often does in an address."""
+    """Find a plot. A hyphen does for an underscore, as it often does in an address."""
     if (plot := PLOTS.get(name.replace("-", "_"))) is None:
         raise NotFoundError("plot_not_found", f"there is no plot {quote(name)}; the plots are {listed(PLOTS, 20)}")
     return plot

@@ -7,9 +7,8 @@ from matplotlib.colors import BoundaryNorm
 from matplotlib.ticker import MaxNLocator
 
 from betahat.errors import ConflictError
-from betahat.plots.grid import colour_bar, named_grid
 from betahat.plots.options import CoefficientOptions
-from betahat.plots.sheet import RIGHT, Sheet
+from betahat.plots.sheet import RIGHT, Sheet, colour_bar, named_grid
 from betahat.plots.style import LEVEL, MUTED, SERIES, TWO_SIDED, Style, marks, round_ticks
 from betahat.plots.subject import REFIT, Subject
 from betahat.plots.wording import quoted
@@ -36,14 +35,18 @@ class _Table:
 
 def coefficients(subject: Subject, options: CoefficientOptions) -> bytes:
     assert subject.state.scorer is not None
-    design, report, deviations = subject.state.scorer.design, subject.state.report, subject.summaries.deviations
+    design = subject.state.scorer.design
+    report = subject.state.report
+    deviations = subject.summaries.deviations
     if options.scale == "deviation" and deviations is None:
         raise ConflictError("no_summaries", f"{REFIT} for scale=deviation, or use scale=unit")
     deviations = None if options.scale == "unit" else deviations
     count = design.width - design.intercept
     scales = np.ones(count) if deviations is None else term_scales(design, deviations)
-    sheet, table = Sheet(), _largest(subject, options, scales)
-    what, has_intervals = _quantity(subject, table), bool(np.isfinite(table.values[:, :, 1]).any())
+    sheet = Sheet()
+    table = _largest(subject, options, scales)
+    what = _quantity(subject, table)
+    has_intervals = bool(np.isfinite(table.values[:, :, 1]).any())
     below = (_points if len(table.classes) <= _MOST_SIDE_BY_SIDE else _colours)(sheet, table, what)
 
     shown = len(table.terms)
@@ -52,10 +55,8 @@ def coefficients(subject: Subject, options: CoefficientOptions) -> bytes:
     if has_intervals and len(table.classes) <= _MOST_SIDE_BY_SIDE:
         figures.append(f"{percent(report['fit']['coverage'])} intervals")
     calibrated = subject.state.calibrator is not None and subject.state.calibrator.changes
-    shrunk, cut = (
-        not has_intervals and bool(report["penalty"]),
-        len(_scores(subject, options.positive_class)) > _MOST_COLUMNS,
-    )
+    shrunk = not has_intervals and bool(report["penalty"])
+    cut = len(_scores(subject, options.positive_class)) > _MOST_COLUMNS
     notes = [
         "A number's coefficient is for one of its own units, so sizes cannot be compared."
         if deviations is None
@@ -73,32 +74,38 @@ def coefficients(subject: Subject, options: CoefficientOptions) -> bytes:
 
 def _scores(subject: Subject, wanted: Cell | None) -> dict[int, Cell | None]:
     """The rows of the coefficients to draw, with the class of each."""
-    outcome, reference = subject.state.outcome, subject.state.report["reference_class"]
+    outcome = subject.state.outcome
+    reference = subject.state.report["reference_class"]
     if not outcome.family.score_per_class:
         scores: dict[int, Cell | None] = {0: None if outcome.positive is None else outcome.classes[outcome.positive]}
     else:
-        scores = {place: own for place, own in enumerate(outcome.classes) if reference is None or own != reference}
+        scores = {row: label for row, label in enumerate(outcome.classes) if reference is None or label != reference}
     if wanted is None:
         return scores
     if not outcome.classes:
         raise conflict(f"this is a {outcome.family.name} model, which has no classes; leave out positive_class")
-    own = outcome.classes[class_place(outcome.classes, wanted, "positive_class")]
-    if own not in scores.values():
-        raise conflict(f"{quoted(own)} has no coefficients: it is the class that the others are measured against")
-    return {place: own for place, each in scores.items() if each == own}
+    label = outcome.classes[class_place(outcome.classes, wanted, "positive_class")]
+    if label not in scores.values():
+        raise conflict(f"{quoted(label)} has no coefficients: it is the class that the others are measured against")
+    return {row: label for row, each in scores.items() if each == label}
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def _largest(subject: Subject, options: CoefficientOptions, scales: Floats) -> _Table:
     assert subject.state.scorer is not None
-    design, scores = subject.state.scorer.design, _scores(subject, options.positive_class)
-    estimates, names = subject.state.scorer.stated[:, design.intercept :], design.names[design.intercept :]
+    design = subject.state.scorer.design
+    scores = _scores(subject, options.positive_class)
+    estimates = subject.state.scorer.stated[:, design.intercept :]
+    names = design.names[design.intercept :]
     sizes = np.abs(estimates[list(scores)] * scales)
     is_curve = design.by_column(lambda term: np.full(term.width, term.is_curve))[design.intercept :]
     terms = np.lexsort((-sizes.max(axis=0), is_curve))[: options.terms]
     rows = np.array(list(scores))[np.sort(np.argsort(-sizes[:, terms].max(axis=1), kind="stable")[:_MOST_COLUMNS])]
     # Two terms can have one name, such as a column "a=b" and the level b of a.
-    known = {(at["class"], at["term"], at["estimate"]): at["interval"] for at in subject.state.report["coefficients"]}
+    known = {
+        (coefficient["class"], coefficient["term"], coefficient["estimate"]): coefficient["interval"]
+        for coefficient in subject.state.report["coefficients"]
+    }
 
     def entry(row: int, term: int) -> list[float]:
         estimate = float(estimates[row, term])
@@ -124,17 +131,18 @@ def _points(sheet: Sheet, table: _Table, what: str) -> float:
     axes.grid(count == 1, axis="y")
     for row in range(0, len(table.terms) * (count > 1), 2):
         axes.axhspan(row - 0.5, row + 0.5, color="#F5F6F8", linewidth=0, zorder=0)
-    for place, (own, (estimates, lower, upper)) in enumerate(
+    for index, (label, (estimates, lower, upper)) in enumerate(
         zip(table.classes, table.values.swapaxes(1, 2), strict=True)
     ):
-        (colour, marker), rows = SERIES[place], np.arange(len(estimates)) + 0.8 * (place - (count - 1) / 2) / count
+        colour, marker = SERIES[index]
+        rows = np.arange(len(estimates)) + 0.8 * (index - (count - 1) / 2) / count
         if (bounded := np.isfinite(lower)).any():
             axes.hlines(rows[bounded], lower[bounded], upper[bounded], color=colour, linewidth=1.6)
         else:
             axes.barh(rows, estimates, 0.55 / count, color=colour, alpha=0.22, linewidth=0)
         (points,) = axes.plot(estimates, rows, **marks(colour, marker, 7 if count == 1 else 6))
-        if count > 1 and own is not None:
-            sheet.key(quoted(own, 20), points)
+        if count > 1 and label is not None:
+            sheet.key(quoted(label, 20), points)
     for row, estimate in enumerate(table.values[0, :, 0] if count == 1 else ()):
         style: Style = {
             "xycoords": ("axes fraction", "data"),
@@ -149,10 +157,11 @@ def _points(sheet: Sheet, table: _Table, what: str) -> float:
 
 
 def _colours(sheet: Sheet, table: _Table, what: str) -> float:
-    values, pitch = table.values[:, :, 0].T, max(0.21, 2.2 / len(table.terms))
+    values = table.values[:, :, 0].T
+    pitch = max(0.21, 2.2 / len(table.terms))
     most = max(np.abs(values).max(), 1e-100)
     steps = BoundaryNorm(MaxNLocator(20, symmetric=True, steps=[1, 2, 5, 10]).tick_values(-most, most), TWO_SIDED.N)
-    classes = [cell_text("" if own is None else own) for own in table.classes]
+    classes = [cell_text("" if label is None else label) for label in table.classes]
     axes, cells, below = named_grid(sheet, values, table.terms, classes, pitch, cmap=TWO_SIDED, norm=steps)
     axes.set_xlabel("Class")
     bar = colour_bar(sheet, cells, min(pitch * len(values), 4.2), what)

@@ -7,7 +7,6 @@ from matplotlib.axis import Axis
 
 from betahat.plots.options import FeatureOptions
 from betahat.plots.profile import dot_areas, natural, quantity, row_figures, row_note, shown_classes, with_others
-from betahat.plots.scales import feature_ticks, span_of
 from betahat.plots.sheet import RIGHT, TALL, Sheet
 from betahat.plots.style import (
     BLUE,
@@ -16,10 +15,12 @@ from betahat.plots.style import (
     MUTED,
     ORANGE,
     SERIES,
+    feature_ticks,
     marks,
     outlined,
     percent_ticks,
     round_ticks,
+    span_of,
     swatch,
 )
 from betahat.plots.subject import Subject
@@ -38,33 +39,37 @@ _MEAN: dict[str, Any] = {"color": INK, "linewidth": 1.2, "linestyle": (0, (2, 1.
 
 
 def feature(subject: Subject, options: FeatureOptions) -> bytes:
-    place = next(iter(subject.features)) if options.feature is None else subject.place_of(options.feature, "feature")
-    sheet, own, (tally, bins) = Sheet(), subject.features[place], _kept(subject, place)
-    by_level, drawn = own.type in ("text", "boolean"), tally if tally is not None and len(tally.cells) else None
-    note = (_levels if by_level else _numbers)(sheet, subject, place, drawn, bins, options.others)
+    index = next(iter(subject.features)) if options.feature is None else subject.place_of(options.feature, "feature")
+    sheet = Sheet()
+    shown = subject.features[index]
+    tally, bins = _kept(subject, index)
+    by_level = shown.type in ("text", "boolean")
+    drawn = tally if tally is not None and len(tally.cells) else None
+    note = (_levels if by_level else _numbers)(sheet, subject, index, drawn, bins, options.others)
     if 1 < len(shown_classes(subject)) < len(subject.state.outcome.classes):
         note += f" These are the {len(shown_classes(subject))} commonest classes."
     note += row_note(subject, tally, "level" if by_level else "bin", f"the {MOST_PROFILED} most influential features")
-    title = f"{label(own.name, 60)} in {label(subject.model, 30)}:{subject.version}"
+    title = f"{label(shown.name, 60)} in {label(subject.model, 30)}:{subject.version}"
     return sheet.svg(f"Effect of {title}", row_figures(subject, tally), note.strip())
 
 
-def _kept(subject: Subject, place: int) -> tuple[Tally | None, content.Axis | None]:
+def _kept(subject: Subject, feature_index: int) -> tuple[Tally | None, content.Axis | None]:
     if (profiles := subject.summaries.profiles) is None or subject.summaries.deviations is None:
         return None, None
-    places = [*profiles.numbers.tolist(), *(profiles.texts + len(subject.summaries.deviations)).tolist()]
-    if place not in places:
+    indices = [*profiles.numbers.tolist(), *(profiles.texts + len(subject.summaries.deviations)).tolist()]
+    if feature_index not in indices:
         return None, None
-    index = places.index(place)
+    index = indices.index(feature_index)
     return profiles.singles.part(index, SLOTS), profiles.axes[index] if index < len(profiles.axes) else None
 
 
-def _answers(subject: Subject, place: int, values: Floats, others: str | None, follow: bool) -> tuple[Floats, str, str]:
+def _answers(subject: Subject, index: int, values: Floats, others: str | None, follow: bool) -> tuple[Floats, str, str]:
     """A column for each series, their name in the key, and a note."""
-    varied, note = with_others(subject, {place: values}, others, follow)
-    found, name = answers(subject.state, varied), "Model, others " + ("following" if len(varied) > 1 else "fixed")
-    found = np.exp(found[:, shown_classes(subject)]) if subject.state.outcome.classes else found
-    return found, name if len(subject.features) > 1 else "The model", note
+    varied, note = with_others(subject, {index: values}, others, follow)
+    answered = answers(subject.state, varied)
+    name = "Model, others " + ("following" if len(varied) > 1 else "fixed")
+    answered = np.exp(answered[:, shown_classes(subject)]) if subject.state.outcome.classes else answered
+    return answered, name if len(subject.features) > 1 else "The model", note
 
 
 def _series(subject: Subject) -> list[tuple[str, str]]:
@@ -75,12 +80,13 @@ def _series(subject: Subject) -> list[tuple[str, str]]:
 
 def _by_class(subject: Subject, tally: Tally) -> list[tuple[str, str, Floats]]:
     """The name, the colour and the cells' weights of each class, or of all the rows."""
-    classes, weights = shown_classes(subject), tally.weights[:, None] * tally.observed
+    classes = shown_classes(subject)
+    weights = tally.weights[:, None] * tally.observed
     if not classes:
         return [("", GREY, tally.weights)]
     named = [
-        (subject.class_name(at, 18), colour, own)
-        for at, (colour, _), own in zip(classes, _series(subject), weights.T, strict=True)
+        (subject.class_name(index, 18), colour, class_weights)
+        for index, (colour, _), class_weights in zip(classes, _series(subject), weights.T, strict=True)
     ]
     rest = np.maximum(tally.weights - weights.sum(axis=1), 0)
     if len(classes) == 1:
@@ -99,18 +105,21 @@ def _answer_ticks(axis: Axis, subject: Subject, most: int = 6) -> None:
 
 def _class_keys(sheet: Sheet, subject: Subject) -> None:
     if len(classes := shown_classes(subject)) > 1:
-        for place, (colour, _) in zip(classes, SERIES, strict=False):
-            sheet.key(subject.class_name(place, 18), swatch(colour))
+        for index, (colour, _) in zip(classes, SERIES, strict=False):
+            sheet.key(subject.class_name(index, 18), swatch(colour))
 
 
 def _numbers(
-    sheet: Sheet, subject: Subject, place: int, tally: Tally | None, bins: content.Axis | None, others: str | None
+    sheet: Sheet, subject: Subject, index: int, tally: Tally | None, bins: content.Axis | None, others: str | None
 ) -> str:
-    own, series = subject.features[place], _series(subject)
-    span, ink = span_of(own, bins), series[0][0] if len(series) == 1 else MUTED
-    main, values = sheet.panel(TALL if tally is None else 2.4), np.linspace(*span, _POINTS)
+    shown = subject.features[index]
+    series = _series(subject)
+    span = span_of(shown, bins)
+    ink = series[0][0] if len(series) == 1 else MUTED
+    main = sheet.panel(TALL if tally is None else 2.4)
+    values = np.linspace(*span, _POINTS)
     # Several classes leave no room for their mean predictions, so their curves follow the rows instead.
-    curves, name, note = _answers(subject, place, values, others, follow=len(series) > 1)
+    curves, name, note = _answers(subject, index, values, others, follow=len(series) > 1)
     for curve, (colour, _) in zip(curves.T, series, strict=True):
         main.plot(values, curve, color=colour, zorder=3)
     sheet.key(name, color=ink)
@@ -118,11 +127,10 @@ def _numbers(
     main.set(xlim=span, ylabel=quantity(subject))
     lowest = main
     if tally is not None and bins is not None:
-        inside, dots = tally.cells < bins.count, series if len(series) > 1 else [(INK, "o")]
-        middles, areas = (
-            bins.middles(tally.cells[inside]),
-            dot_areas(tally.weights[inside], 60 if len(dots) == 1 else 45, 0.2 if len(dots) == 1 else 0.4),
-        )
+        inside = tally.cells < bins.count
+        dots = series if len(series) > 1 else [(INK, "o")]
+        middles = bins.middles(tally.cells[inside])
+        areas = dot_areas(tally.weights[inside], 60 if len(dots) == 1 else 45, 0.2 if len(dots) == 1 else 0.4)
         for column, (colour, marker) in enumerate(dots):
             main.scatter(
                 middles, natural(subject, tally.observed[inside, column]), areas, colour, marker=marker, **_DOT
@@ -141,7 +149,7 @@ def _numbers(
         percent_ticks(lowest.yaxis, 3)
         lowest.set(ylim=(0, None), ylabel="Rows of a class" if subject.state.outcome.classes else _mass(subject))
         note += " The end bins take in what lies beyond." * (
-            own.low < span[0] - bins.step or own.high > span[1] + bins.step
+            shown.low < span[0] - bins.step or shown.high > span[1] + bins.step
         )
         note += _about_gaps(subject, tally, ~inside)
     else:
@@ -149,8 +157,8 @@ def _numbers(
     if subject.state.outcome.classes:
         low, high = main.get_ylim()
         main.set_ylim((-0.04, 1.04) if high - low > 0.5 else (-0.04 * high, min(1.08 * high, 1.04)))
-    feature_ticks(lowest.xaxis, own, span)
-    lowest.set_xlabel(label(own.name, 200))
+    feature_ticks(lowest.xaxis, shown, span)
+    lowest.set_xlabel(label(shown.name, 200))
     return note
 
 
@@ -159,48 +167,58 @@ def _about_gaps(subject: Subject, tally: Tally, gaps: Any) -> str:
         return ""
     have = "exposure has" if subject.state.has_exposure else "rows have"
     note = f" {percent(tally.weights[gaps][0] / subject.summaries.profiles.total, 2)} of the {have} a gap here"
-    observed, positive = natural(subject, tally.observed[gaps])[0, 0], subject.state.outcome.positive
+    observed = natural(subject, tally.observed[gaps])[0, 0]
+    positive = subject.state.outcome.positive
     if positive is not None:
         return f"{note}, and {percent(observed, 2)} of those were {subject.class_name(positive)}."
     return f"{note}." if subject.state.outcome.classes else f"{note}, with a mean of {figure(observed)}."
 
 
-def _rows_of_levels(subject: Subject, place: int, bins: content.Axis | None) -> tuple[list[str], Floats, list[int]]:
-    """The name, the value and the tally's cell of each."""
+def _rows_of_levels(subject: Subject, index: int, bins: content.Axis | None) -> tuple[list[str], Floats, list[int]]:
+    """The name, the value and the tally's cell of each level."""
     assert subject.state.scorer is not None
-    own, design = subject.features[place], subject.state.scorer.design
-    if own.type == "text":
-        text, profiles = place - len(design.fill), subject.summaries.profiles
+    shown = subject.features[index]
+    design = subject.state.scorer.design
+    if shown.type == "text":
+        text = index - len(design.fill)
+        profiles = subject.summaries.profiles
         codes = np.argsort(-design.shares[text], kind="stable")[:MOST_LEVELS]
         if profiles is not None and text in profiles.texts:
             codes = profiles.levels[profiles.texts.tolist().index(text)]
-        return [own.level_names[code] for code in codes], codes, list(range(len(codes)))
+        return [shown.level_names[code] for code in codes], codes, list(range(len(codes)))
     named = {"false": 0.0, "true": 1.0}
-    named = {name: value for name, value in named.items() if own.low <= value <= own.high}
-    values = np.array([*named.values(), *[np.nan] * own.has_gaps])
+    named = {name: value for name, value in named.items() if shown.low <= value <= shown.high}
+    values = np.array([*named.values(), *[np.nan] * shown.has_gaps])
     cells = [] if bins is None else bins_of(values[None], [bins])[0].tolist()
-    return [*named, *[MISSING_LEVEL] * own.has_gaps], values, cells
+    return [*named, *[MISSING_LEVEL] * shown.has_gaps], values, cells
 
 
 def _levels(
-    sheet: Sheet, subject: Subject, place: int, tally: Tally | None, bins: content.Axis | None, others: str | None
+    sheet: Sheet,
+    subject: Subject,
+    feature_index: int,
+    tally: Tally | None,
+    bins: content.Axis | None,
+    others: str | None,
 ) -> str:
-    own, series, (names, values, cells) = (
-        subject.features[place],
-        _series(subject),
-        _rows_of_levels(subject, place, bins),
-    )
+    shown = subject.features[feature_index]
+    series = _series(subject)
+    names, values, cells = _rows_of_levels(subject, feature_index, bins)
     if not names:
-        names, values, cells = [MISSING_LEVEL], np.array([-1 if own.type == "text" else np.nan]), [SLOTS - 1]
-    right, count = RIGHT - 1.45 * (tally is not None), len(series)
+        names = [MISSING_LEVEL]
+        values = np.array([-1 if shown.type == "text" else np.nan])
+        cells = [SLOTS - 1]
+    right = RIGHT - 1.45 * (tally is not None)
+    count = len(series)
     pitch = max(0.17 + 0.07 * count, 1.5 / len(names))
     main = sheet.row_panel(names, pitch, right)
-    shifts, ink = 0.75 * (np.arange(count) - (count - 1) / 2) / count, series[0][0] if count == 1 else MUTED
+    shifts = 0.75 * (np.arange(count) - (count - 1) / 2) / count
+    ink = series[0][0] if count == 1 else MUTED
     if others == "follow":
         raise conflict("others=follow is for a number or a date, along which the others can move")
-    answered, name, note = _answers(subject, place, values, others, follow=False)
-    for found, shift, (colour, marker) in zip(answered.T, shifts, series, strict=True):
-        main.plot(found, np.arange(len(names)) + shift, **marks(colour, marker, 8 if count == 1 else 6))
+    answered, name, note = _answers(subject, feature_index, values, others, follow=False)
+    for values_of_class, shift, (colour, marker) in zip(answered.T, shifts, series, strict=True):
+        main.plot(values_of_class, np.arange(len(names)) + shift, **marks(colour, marker, 8 if count == 1 else 6))
     sheet.key(name, **marks(ink, size=8))
     _answer_ticks(main.xaxis, subject, 4)
     main.set_xlabel(quantity(subject))
@@ -215,10 +233,12 @@ def _levels(
                 main.plot(natural(subject, means[inside, column]), rows + shift, color=colour, **style)
             if means is not None:
                 sheet.key(name, color=INK if count == 1 else MUTED, **style)
-        side, groups = sheet.panel(max(pitch * (len(names) + 0.2), 1.0), 0, right + 0.3), _by_class(subject, tally)
+        side = sheet.panel(max(pitch * (len(names) + 0.2), 1.0), 0, right + 0.3)
+        groups = _by_class(subject, tally)
         thickness = min(0.75 / len(groups), 0.16 / pitch)
         for index, (name, colour, weights) in enumerate(groups):
-            shares, shift = weights[inside] / max(weights.sum(), 1e-300), thickness * (index - (len(groups) - 1) / 2)
+            shares = weights[inside] / max(weights.sum(), 1e-300)
+            shift = thickness * (index - (len(groups) - 1) / 2)
             side.barh(rows + shift, shares, thickness, facecolor=(colour, 0.4), edgecolor=colour, linewidth=0.7)
             if name:
                 sheet.key(name, swatch(colour))
@@ -231,7 +251,7 @@ def _levels(
     if subject.state.outcome.classes:
         high = min(1.04 * main.get_xlim()[1], 1.0)
         main.set_xlim(-0.04 * high, 1.04 * high)
-    total = len(own.level_names)
+    total = len(shown.level_names)
     return note + f" These are the {len(names)} commonest of {total:,} levels." * (
-        own.type == "text" and len(names) < total
+        shown.type == "text" and len(names) < total
     )

@@ -19,8 +19,12 @@ _MOST_MARKED = 40
 
 
 def penalty_path(subject: Subject, options: Options) -> bytes:
-    sheet, report, paths = Sheet(), subject.state.report, subject.summaries.paths
-    tried = sorted((at["penalty"], at["loss"]) for at in report["validation"]["penalty_path"] if at["loss"] is not None)
+    sheet = Sheet()
+    report = subject.state.report
+    paths = subject.summaries.paths
+    tried = sorted(
+        (step["penalty"], step["loss"]) for step in report["validation"]["penalty_path"] if step["loss"] is not None
+    )
     penalties, losses = np.array([pair for pair in tried if pair[0] > 0], dtype=float).clip(-_LARGEST, _LARGEST).T
     main = lowest = sheet.panel(TALL if paths is None else 1.7)
     main.plot(penalties.clip(1e-100, 1e100), losses, color=BLUE if paths is None else INK, marker="o", ms=4, lw=1.5)
@@ -64,9 +68,11 @@ def _coefficients(sheet: Sheet, axes: Axes, subject: Subject, paths: Paths) -> s
 
 
 def loss(subject: Subject, options: Options) -> bytes:
-    sheet, fit = Sheet(), subject.state.report["fit"]
+    sheet = Sheet()
+    fit = subject.state.report["fit"]
     values = np.array(fit["loss_by_iteration"], dtype=float).clip(-_LARGEST, _LARGEST)
-    steps, gaps = np.arange(1, len(values) + 1), values - values.min()
+    steps = np.arange(1, len(values) + 1)
+    gaps = values - values.min()
     style: dict[str, Any] = {"color": BLUE, "marker": "o" if len(values) <= _MOST_MARKED else "", "ms": 5}
     above = gaps > max(1e-15 * abs(values.min()), 1e-100)
     main = lowest = sheet.panel(1.8 if above.sum() > 1 else TALL)
@@ -94,7 +100,7 @@ def loss(subject: Subject, options: Options) -> bytes:
 
 
 def _digits(values: Any) -> int:
-    """How many it takes to tell ticks apart."""
+    """How many digits it takes to tell ticks apart."""
     return (
         int(np.log10(max(np.abs(values).max(), 1e-300) / max(np.ptp(values), 1e-17 * np.abs(values).max(), 1e-300))) + 3
     )

@@ -6,9 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from betahat.errors import ConflictError
-from betahat.plots.scales import date_ticks
 from betahat.plots.sheet import Sheet
-from betahat.plots.style import BLUE, GREY, GUIDE, LEVEL, ORANGE, marks, percent_ticks, round_ticks
+from betahat.plots.style import BLUE, GREY, GUIDE, LEVEL, ORANGE, date_ticks, marks, percent_ticks, round_ticks
 from betahat.plots.subject import Subject
 from betahat.rounding import figure, percent
 from betahat_models.core.arrays import Floats
@@ -17,13 +16,16 @@ from betahat_models.options import MonitorOptions
 
 
 def live_calibration(subject: Subject, options: MonitorOptions) -> bytes:
-    sheet, report = Sheet(), subject.monitor(options)
+    sheet = Sheet()
+    report = subject.monitor(options)
     if not (windows := [window for window in report["windows"] if window["calibration"]]):
         detail = "none of these windows has an outcome; widen since and until, or ask for more or longer windows"
         raise ConflictError("no_outcomes", detail)
     starts, ends = (_days([window[name] for window in windows]) for name in ("start", "end"))
-    middles, first = (starts + ends) / 2, sheet.panel(1.6)
-    second, strip = sheet.panel(1.25, 1.8, sharex=first), sheet.panel(0.7, 3.25, sharex=first)
+    middles = (starts + ends) / 2
+    first = sheet.panel(1.6)
+    second = sheet.panel(1.25, 1.8, sharex=first)
+    strip = sheet.panel(0.7, 3.25, sharex=first)
     sheet.key(f"Each {options.window}, with 95% limits", **marks(BLUE))
     if subject.state.outcome.classes:
         note = _classifier(sheet, first, second, middles, windows, report["training"])
@@ -68,8 +70,8 @@ def _series(axes: Axes, times: Floats, values: list[float | None], limits: list[
 
 
 def _classifier(sheet: Sheet, first: Axes, second: Axes, times: Floats, windows: list[Any], trained: Any) -> str:
-    found = [window["calibration"] for window in windows]
-    _series(first, times, [each["ece"] for each in found], [each["ece_interval"] for each in found])
+    calibrations = [window["calibration"] for window in windows]
+    _series(first, times, [each["ece"] for each in calibrations], [each["ece_interval"] for each in calibrations])
     before = trained["calibration"]["ece"]
     sheet.key(f"When it was made: {percent(before, 2)}", first.axhline(min(max(before, 0), 1), **GUIDE))
     first.set(ylim=(0, None), ylabel="ECE")
@@ -89,9 +91,11 @@ def _observed_over_expected(axes: Axes, times: Floats, windows: list[Any]) -> No
 def _regression(
     sheet: Sheet, first: Axes, second: Axes, times: Floats, windows: list[Any], trained: Any, level: float
 ) -> str:
-    found = [min(each["calibration"]["coverage"], key=lambda at: abs(at["nominal"] - level)) for each in windows]
-    _series(first, times, [each["observed"] for each in found], [each["observed_interval"] for each in found])
-    sheet.key(f"Asked for: {percent(found[0]['nominal'])}", first.axhline(found[0]["nominal"], **LEVEL))
+    coverages = [
+        min(each["calibration"]["coverage"], key=lambda entry: abs(entry["nominal"] - level)) for each in windows
+    ]
+    _series(first, times, [each["observed"] for each in coverages], [each["observed_interval"] for each in coverages])
+    sheet.key(f"Asked for: {percent(coverages[0]['nominal'])}", first.axhline(coverages[0]["nominal"], **LEVEL))
     first.set_ylabel("Inside the interval")
     percent_ticks(first.yaxis, 4)
     if "observed_over_expected" in windows[0]["calibration"]:

@@ -15,7 +15,7 @@ from betahat_models.schema.columns import LARGEST
 
 
 def shown_classes(subject: Subject) -> list[int]:
-    """None for a regression, the positive one of two, or the commonest."""
+    """The classes to draw: none for a regression, the positive one of two, or the commonest."""
     state = subject.state
     if (profiles := subject.summaries.profiles) is not None:
         return list(profiles.classes.tolist())
@@ -49,7 +49,7 @@ def row_figures(subject: Subject, tally: Tally | None) -> list[str]:
 
 
 def row_note(subject: Subject, tally: Tally | None, cell: str, kept_for: str) -> str:
-    """`kept_for` says which features have a tally."""
+    """A note on which rows are shown. `kept_for` says which features have a tally."""
     if (profiles := subject.summaries.profiles) is None:
         return f" {REFIT} to see where they lie."
     if tally is None:
@@ -71,22 +71,25 @@ def row_note(subject: Subject, tally: Tally | None, cell: str, kept_for: str) ->
 def with_others(
     subject: Subject, varied: dict[int, Floats], others: str | None, follow_by_default: bool
 ) -> tuple[dict[int, Floats], str]:
-    """With any numbers that follow these, and a note on where the other features are."""
-    profiles, deviations, moved = subject.summaries.profiles, subject.summaries.deviations, None
+    """Add any numbers that follow the `varied`, with a note on where the other features are."""
+    profiles = subject.summaries.profiles
+    deviations = subject.summaries.deviations
+    moved = None
     if (others == "follow" or (others is None and follow_by_default)) and profiles and deviations is not None:
         moved = followed(profiles, deviations, varied)
     if others == "follow" and moved is None:
         if profiles is None:
             raise ConflictError("no_summaries", f"{REFIT} for others=follow, or use others=median")
         raise conflict(f"others=follow takes numbers from the {MOST_PROFILED} most influential features, and 20 rows")
-    rest, note = set(subject.varying_numbers) - set(varied), ""
+    rest = set(subject.varying_numbers) - set(varied)
+    note = ""
     if moved is not None and rest & set(moved):
         these = "this one" if len(varied) == 1 else "these two"
         note = f" The other numbers follow {these}, along straight lines fitted to the rows."
         note += " The less influential stay at their medians." * bool(rest - set(moved))
     elif rest:
         note = " The other numbers are fixed at their medians."
-    texts = any(each.type == "text" and place not in varied for place, each in subject.features.items())
+    texts = any(each.type == "text" and index not in varied for index, each in subject.features.items())
     if subject.offsets and not subject.state.has_exposure:
         note += " The offset is at its mean."
     return moved or varied, note + " Texts have their average effect." * texts + _partners_note(subject, set(varied))
@@ -102,5 +105,5 @@ def _partners_note(subject: Subject, varied: set[int]) -> str:
 
 
 def dot_areas(weights: Floats, largest: float, least: float) -> Floats:
-    """In square points. Even the lightest has the share `least` of the largest, so that it can be seen."""
+    """The dots' areas in square points. Even the lightest has the share `least` of the largest, to be seen."""
     return np.asarray(largest * (least + (1 - least) * weights / weights.max(initial=1e-300)))

@@ -32,15 +32,18 @@ def reliability(subject: Subject, options: StoredCalibrationOptions) -> bytes:
 
 @styled()
 def reliability_svg(report: dict[str, Any]) -> bytes:
-    """Of any calibration report. For a regression, the same picture of its intervals' coverage."""
-    sheet, linear = Sheet(), "coverage" in report
+    """Draw any calibration report. For a regression, it is the same picture of its intervals' coverage."""
+    sheet = Sheet()
+    linear = "coverage" in report
     main = sheet.panel(_SIDE)
     sheet.key("Perfect calibration", *main.plot([0, 1], [0, 1], **GUIDE))
     if linear:
         _points(main, report["coverage"], "nominal", BLUE, "o", bars=True)
         sheet.key("Observed, with 95% limits", **marks(BLUE, size=7))
         main.set(xlabel="Coverage asked for", ylabel="True values inside the interval")
-        _frame(main, [at[end] for at in report["coverage"] for end in ("nominal", "observed")], report["coverage"])
+        _frame(
+            main, [entry[end] for entry in report["coverage"] for end in ("nominal", "observed")], report["coverage"]
+        )
     else:
         _classifier(sheet, report, main, sheet.panel(_HISTOGRAM, _SIDE + 0.15, sharex=main))
     title = "Interval coverage" if linear else "Reliability"
@@ -60,19 +63,22 @@ def _figures(report: dict[str, Any]) -> list[str]:
 def _series(report: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
     """The filled bins by the name of their entry in the legend: one for each class, where those are few."""
     filled = sorted((entry for entry in report["bins"] if entry["count"]), key=lambda entry: -entry["count"])
-    filled, classes = filled[:_MOST_DRAWN], report["classes"]
+    filled = filled[:_MOST_DRAWN]
+    classes = report["classes"]
     if report["kind"] != "classwise" or len(classes) > len(SERIES):
         name = "Bins of every class" if report["kind"] == "classwise" else "Bins"
         return {name + ", with 95% limits" * (len(filled) <= _MOST_BARS): filled}
     # Trailing spaces keep apart two names that were cut short.
     return {
-        f"{label(cell_text(own), 18)}{' ' * place}": [entry for entry in filled if entry["class"] == own]
-        for place, own in enumerate(classes)
+        f"{label(cell_text(name_of_class), 18)}{' ' * index}": [
+            entry for entry in filled if entry["class"] == name_of_class
+        ]
+        for index, name_of_class in enumerate(classes)
     }
 
 
 def _points(axes: Axes, entries: list[dict[str, Any]], along: str, colour: str, marker: str, bars: bool) -> None:
-    """A bin's area grows with its rows, so that the eye weighs it as the ECE does."""
+    """Draw the bins. Each one's area grows with its rows, so that the eye weighs it as the ECE does."""
     x, observed = (np.array([entry[field] for entry in entries]) for field in (along, "observed"))
     counts = np.array([entry.get("count", 1) for entry in entries])
     if bars:
@@ -84,7 +90,7 @@ def _points(axes: Axes, entries: list[dict[str, Any]], along: str, colour: str, 
 
 
 def _frame(axes: Axes, values: list[float], entries: list[dict[str, Any]]) -> tuple[float, float]:
-    """The same range on both axes: all of it, unless everything lies towards one end, as for a rare event."""
+    """Give both axes one range: all of it, unless everything lies towards one end, as for a rare event."""
     values = values + [end for entry in entries for end in entry["observed_interval"]]
     high = next((end for end in (0.02, 0.06, 0.1, 0.2, 0.5) if max(values) <= end), 1.0)
     low = next((end for end in (0.98, 0.94, 0.9, 0.8, 0.5, 0.4) if min(values) >= end), 0.0)
@@ -99,7 +105,9 @@ def _frame(axes: Axes, values: list[float], entries: list[dict[str, Any]]) -> tu
 def _classifier(sheet: Sheet, report: dict[str, Any], main: Axes, strip: Axes) -> None:
     series = _series(report)
     filled = [entry for entries in series.values() for entry in entries]
-    predicted, observed = np.array([[at["predicted"], at["observed"]] for at in report["curve"]]).reshape(-1, 2).T
+    predicted, observed = (
+        np.array([[point["predicted"], point["observed"]] for point in report["curve"]]).reshape(-1, 2).T
+    )
     if len(predicted) > 1:
         # The curve is broken where there were no rows to draw it from.
         breaks = np.flatnonzero(np.diff(predicted) > 1.5 * np.diff(predicted).min()) + 1
@@ -124,8 +132,9 @@ def _classifier(sheet: Sheet, report: dict[str, Any], main: Axes, strip: Axes) -
 
 
 def _histogram(strip: Axes, counts: Any, name: str) -> None:
-    """Where one spike would flatten the rest, as it does for a confident model, the scale is logarithmic."""
-    shares, step = counts / counts.sum(), 1 / len(counts)
+    """Draw the rows' shares. Where one spike would flatten the rest, the scale is logarithmic."""
+    shares = counts / counts.sum()
+    step = 1 / len(counts)
     used = np.flatnonzero(shares)
     spiked = len(used) > 5 and shares.max() > 30 * np.median(shares[used])
     strip.bar((used + 0.5) * step, shares[used], 0.86 * step, color=GREY, linewidth=0, log=spiked)

@@ -1,17 +1,25 @@
-"""The layout that every figure shares: a heading, a key, panels, and a note. It is all in inches."""
+"""The layout that every figure shares: a heading, a key, panels and a note, with text fitted to them.
 
+Widths are in inches, and sizes of text in points.
+"""
+
+import functools
 import io
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colorbar import Colorbar
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.lines import Line2D
 
-from betahat.plots.lettering import fitted, width_of, wrapped
-from betahat.plots.style import INK, MUTED
-from betahat.plots.wording import label
+from betahat.plots.style import INK, MUTED, Style
+from betahat.plots.wording import label, shortened
+from betahat_models.core.arrays import Floats
 
 WIDTH, LEFT, RIGHT, MARGIN = 6.4, 0.95, 6.15, 0.2
 TALL = 3.2
@@ -32,13 +40,13 @@ class Sheet:
     def panel(
         self, height: float = TALL, top: float = 0, left: float = LEFT, right: float = RIGHT, **sharing: Any
     ) -> Axes:
-        """`top` is measured down from the key."""
+        """Add a panel. `top` is measured down from the key."""
         axes = self.figure.add_axes((0, 0, (right - left) / WIDTH, height / WIDTH), **sharing)
         self._panels.append((axes, left, top, right - left, height))
         return axes
 
     def row_panel(self, names: Sequence[str], pitch: float, right: float = RIGHT) -> Axes:
-        """With a row for each name, the first at the top."""
+        """Add a panel with a row for each name, the first at the top."""
         shown = [fitted(name, 2.1, 9) for name in names]
         left = MARGIN + 0.12 + max(0.5, *(width_of(name, 9) for name in shown))
         axes = self.panel(max(pitch * (len(names) + 0.2), 1.0), 0, left, right)
@@ -53,7 +61,7 @@ class Sheet:
         self._keys.append((fitted(name, 3.2, _SMALL), Line2D([], [], **line) if handle is None else handle))
 
     def svg(self, title: str, figures: Sequence[str], note: str = "", lead: str = "", below: float = 0.58) -> bytes:
-        """`figures` and then the sentence `lead` go under the title. `below` is the room under the panels."""
+        """Lay the sheet out. `figures` and `lead` go under the title, and `below` is the room under the panels."""
         down = self._write(0.16, [fitted(title, _TEXT, 13, bold=True)], 0.28, size=13, weight="bold")
         down = self._write(down, _flowed(figures), 0.18, size=9, color=MUTED) + 0.04
         down = self._write(down, wrapped(lead, _TEXT, 9), 0.18, size=9) + 0.04
@@ -68,13 +76,15 @@ class Sheet:
             middle = left + width / 2
             room = min(_room_for_name(axes, width), 2 * min(middle, WIDTH - middle) - 0.2)
             axes.xaxis.label.set_text(fitted(axes.get_xlabel(), room))
-            size, lines = axes.yaxis.label.get_fontproperties().get_size(), axes.get_ylabel().split("\n")
+            size = axes.yaxis.label.get_fontproperties().get_size()
+            lines = axes.get_ylabel().split("\n")
             axes.yaxis.label.set_text("\n".join(fitted(line, height + 0.3, size) for line in lines))
         _align_labels([axes for axes, left, *_ in self._panels if left == LEFT])
         for baseline, text, style in self._texts:
             self.figure.text(MARGIN / WIDTH, 1 - baseline / whole, text, **style)
         for (name, handle), (left, middle) in zip(self._keys, corners, strict=True):
-            corner, tight = (left / WIDTH, 1 - middle / whole), {"borderpad": 0, "borderaxespad": 0}
+            corner = (left / WIDTH, 1 - middle / whole)
+            tight = {"borderpad": 0, "borderaxespad": 0}
             sizes = {"fontsize": _SMALL, "handlelength": 2.0, "handletextpad": 0.5, "markerscale": 1}
             self.figure.legend([handle], [name], loc="center left", bbox_to_anchor=corner, **tight, **sizes)
         # The title is what a screen reader speaks.
@@ -84,30 +94,32 @@ class Sheet:
         return buffer.getvalue()
 
     def _write(self, down: float, lines: list[str], pitch: float, **style: Any) -> float:
-        self._texts += [(down + pitch * (place + 0.7), line, style) for place, line in enumerate(lines)]
+        self._texts += [(down + pitch * (index + 0.7), line, style) for index, line in enumerate(lines)]
         return down + pitch * len(lines)
 
     def _key_corners(self, down: float) -> tuple[list[tuple[float, float]], float]:
-        """Entries flow like words. Matplotlib's own columns would misjudge the letters that its font lacks."""
-        corners, left = [], MARGIN
+        """Flow the key's entries like words. Matplotlib's columns would misjudge letters that its font lacks."""
+        corners = []
+        left = MARGIN
         for name, _ in self._keys:
             width = _HANDLE + width_of(name, _SMALL)
             if left + width > WIDTH - MARGIN / 2:
-                left, down = MARGIN, down + _KEY_LINE
+                left = MARGIN
+                down = down + _KEY_LINE
             corners.append((left, down + _KEY_LINE / 2))
             left += width + 0.14
         return corners, down + _KEY_LINE * bool(corners)
 
 
 def _room_for_name(axes: Axes, width: float) -> float:
-    """Under a panel. Very large or small ticks have their common factor on the same line, at the right."""
+    """The room for a name under a panel, where the common factor of very large or small ticks may stand too."""
     formatter = axes.xaxis.get_major_formatter()
     formatter.format_ticks(list(axes.get_xticks()))
     return width - 2 * width_of(factor, 9) - 0.1 if (factor := formatter.get_offset()) else width + 1
 
 
 def _align_labels(stacked: list[Axes]) -> None:
-    """Each axis's name clears the widest of all their ticks."""
+    """Move each axis's name clear of the widest of all their ticks."""
     ticks = [
         text for axes in stacked for text in axes.yaxis.get_major_formatter().format_ticks(list(axes.get_yticks()))
     ]
@@ -124,4 +136,80 @@ def _flowed(figures: Sequence[str]) -> list[str]:
             lines[-1] = joined
         else:
             lines.append(fitted(each, _TEXT, 9))
+    return lines
+
+
+BESIDE_BAR = RIGHT - 0.85
+"""The right edge of a panel that has a colour bar."""
+_LINE = 0.16
+
+
+def named_grid(
+    sheet: Sheet, values: Floats, rows: Sequence[str], columns: Sequence[str], pitch: float, **colours: Any
+) -> tuple[Axes, ScalarMappable, float]:
+    """Draw a table of coloured cells. Return the panel, its cells, and the room that it needs below."""
+    size = 9 if min(pitch, 3.2 / len(columns)) >= _LINE else 7
+    names = [fitted(name, 1.6, size) for name in rows]
+    left = MARGIN + 0.35 + max(0.4, *(width_of(name, size) for name in names))
+    axes = sheet.panel(pitch * len(rows), 0, left, BESIDE_BAR)
+    cells = axes.pcolormesh(values, edgecolors="white", linewidth=1.5 if pitch > 0.3 else 0.4, **colours)
+    axes.set_yticks([index + 0.5 for index in range(len(rows))], names, size=size, color=INK)
+    room = (BESIDE_BAR - left) / len(columns) - 0.06
+    flat = room > 1 or all(width_of(name[:50], size) <= room for name in columns)
+    names = [fitted(name, room if flat else 1.3, size) for name in columns]
+    slant: Style = {} if flat else {"rotation": 90, "rotation_mode": "anchor", "ha": "right", "va": "center"}
+    axes.set_xticks([index + 0.5 for index in range(len(columns))], names, size=size, color=INK, **slant)
+    axes.set_ylim(len(rows), 0)
+    axes.grid(False)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    below = 0.14 + (_LINE if flat else max(width_of(name, size) for name in names))
+    # Matplotlib would place these by its own measure of the names, which misses the letters that its font lacks.
+    axes.xaxis.set_label_coords(0.5, -below / (pitch * len(rows)))
+    axes.yaxis.set_label_coords((MARGIN + 0.15 - left) / (BESIDE_BAR - left), 0.5)
+    return axes, cells, below + 0.32
+
+
+def colour_bar(sheet: Sheet, colours: ScalarMappable, height: float, name: str) -> Colorbar:
+    axes = sheet.panel(height, 0, BESIDE_BAR + 0.12, BESIDE_BAR + 0.26)
+    bar = sheet.figure.colorbar(colours, axes)
+    bar.set_label(name, size=9)
+    axes.yaxis.set_label_coords(5.3, 0.5)
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0, labelsize=8)
+    return bar
+
+
+_BOLD = 1.14
+_LONGEST = 200
+
+
+@functools.lru_cache(4096)
+def _ems(letter: str) -> float:
+    """A letter's width in our font, which is wider than its stand-ins. One that it lacks may be a full square."""
+    font = get_font(findfont(FontProperties("DejaVu Sans")))
+    if not font.get_char_index(ord(letter)):
+        return 0.0 if unicodedata.combining(letter) else 1.05
+    font.set_size(100, 72)
+    return font.load_char(ord(letter)).linearHoriAdvance / 65536 / 100
+
+
+def width_of(text: str, size: float, bold: bool = False) -> float:
+    return sum(map(_ems, text)) * size / 72 * (_BOLD if bold else 1)
+
+
+def fitted(text: object, width: float, size: float = 10, bold: bool = False) -> str:
+    whole = shown = label(text, _LONGEST)
+    while len(shown) > 1 and (wide := width_of(shown, size, bold)) > width:
+        shown = shortened(whole, max(min(int(len(shown) * width / wide) + 1, len(shown) - 1), 1))
+    return shown
+
+
+def wrapped(text: str, width: float, size: float) -> list[str]:
+    lines: list[str] = []
+    for word in label(text, 1_000).split(" ") if text else ():
+        if lines and width_of(joined := f"{lines[-1]} {word}", size) <= width:
+            lines[-1] = joined
+        else:
+            lines.append(fitted(word, width, size))
     return lines

@@ -1,7 +1,7 @@
-"""A version, as its plots and its report see it."""
+"""A version as its plots and its report see it, and what they take for granted of an uploaded one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,10 +10,11 @@ from betahat_models.core.documents import plain
 from betahat_models.core.errors import OptionError, counted, quote, suggestion
 from betahat_models.core.limits import Limits
 from betahat_models.families.family import Family
+from betahat_models.model.container import listed_array, require
 from betahat_models.model.state import ModelState
 from betahat_models.options.scoring import AdjustOptions, MonitorOptions
 from betahat_models.plot_data.content import Scores, Summaries
-from betahat_models.plot_data.storage import read_summaries
+from betahat_models.plot_data.storage import read_summaries, write_summaries
 from betahat_models.schema.features import Feature
 from betahat_models.schema.offsets import Offset
 from betahat_models.tables import fold
@@ -52,8 +53,8 @@ class Subject:
 
     @cached_property
     def scores(self) -> Scores:
-        """A classifier of an earlier release has none stored, but has the held-out scores that they are made from."""
-        from betahat_models.plot_data.held_out import scores_of
+        """A classifier's rankings. One of an earlier release has none stored, but has the scores to make them from."""
+        from betahat_models.plot_data.building import scores_of
 
         return self.summaries.scores or scores_of(self.state)
 
@@ -63,19 +64,20 @@ class Subject:
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
-        """Of what this version serves, on the rows that it was judged on."""
+        """The metrics of what this version serves, on the rows that it was judged on."""
         from betahat_models.evaluation.metrics import classification_metrics
 
-        state, stored = self.state, self.state.report["metrics"]
+        state = self.state
+        stored = self.state.report["metrics"]
         # The training metrics of a recalibrated version are those of the version that it came from.
-        found = stored["validation"] or (None if self.is_recalibrated and state.calibrator else stored["training"])
-        return dict(found or plain(classification_metrics(state.held_out_sample(AdjustOptions()), state.threshold)))
+        judged = stored["validation"] or (None if self.is_recalibrated and state.calibrator else stored["training"])
+        return dict(judged or plain(classification_metrics(state.held_out_sample(AdjustOptions()), state.threshold)))
 
     def rows(self, count: int, source: str | None = None) -> str:
         """Which rows a figure is of. Without a `source`, they are those that this version was judged on."""
-        source, own = source or self.state.held_out.source, source is None
+        source, is_judged = source or self.state.held_out.source, source is None
         refitted = self.is_recalibrated and self.state.calibration["method"] != "none"
-        if own and source == "cross_validation" and (refitted or self.state.scorer is None):
+        if is_judged and source == "cross_validation" and (refitted or self.state.scorer is None):
             return f"{counted(count, 'row')}, the calibrator cross-validated"
         return _SOURCES.get(source, "{}, as they were sent").format(counted(count, "row"))
 
@@ -85,8 +87,8 @@ class Subject:
         corrected = self.state.calibrator is not None and self.state.calibrator.prevalence is not None
         return " Rows are weighted to the stated prevalence." * corrected
 
-    def class_name(self, place: int, longest: int = 30) -> str:
-        return quoted(self.state.outcome.classes[place], longest)
+    def class_name(self, index: int, longest: int = 30) -> str:
+        return quoted(self.state.outcome.classes[index], longest)
 
     @property
     def target(self) -> str:
@@ -94,21 +96,60 @@ class Subject:
 
     @cached_property
     def features(self) -> dict[int, Feature]:
-        """By their places among the schema's numbers and then its texts, the most influential first."""
+        """The features by their indices in `Schema.indexed`, the most influential first."""
         if (scorer := self.state.scorer) is None:
             return {}
         features = scorer.design.schema.indexed
-        return {place: features[place] for place in scorer.by_influence(self.summaries.deviations)}
+        return {index: features[index] for index in scorer.by_influence(self.summaries.deviations)}
 
     @cached_property
     def varying_numbers(self) -> dict[int, Feature]:
-        return {place: each for place, each in self.features.items() if each.type != "text" and each.low < each.high}
+        return {index: each for index, each in self.features.items() if each.type != "text" and each.low < each.high}
 
     def place_of(self, name: str, option: str) -> int:
-        """An exact match wins, as it does for a column."""
-        places = {feature.name: place for place, feature in self.features.items()}
-        alike = [place for own, place in places.items() if fold(own) == fold(name)]
-        if name not in places and len(alike) != 1:
-            detail = f"{option} names {quote(name)}, which is not a feature of this model{suggestion(name, places)}"
+        """The index of a feature. An exact match wins, as it does for a column."""
+        indices = {feature.name: index for index, feature in self.features.items()}
+        alike = [index for known, index in indices.items() if fold(known) == fold(name)]
+        if name not in indices and len(alike) != 1:
+            detail = f"{option} names {quote(name)}, which is not a feature of this model{suggestion(name, indices)}"
             raise OptionError("unknown_column", detail)
-        return places[name] if name in places else alike[0]
+        return indices[name] if name in indices else alike[0]
+
+
+def drawable(state: ModelState) -> ModelState:
+    """Check what the plots take for granted of an uploaded model, and keep only the checked summaries."""
+    report = state.report
+    count = len(state.outcome.classes)
+    sides = [side for side in report["metrics"].values() if side is not None]
+    require(sides and all(("confusion" in side) == bool(count) for side in sides), "the kind of the metrics")
+    for side in sides if count else ():
+        listed_array(side["confusion"], "the confusion matrix", (count, count), 0, 1e50)
+    require((report["fit"] is None) == (state.scorer is None), "the report of the fit")
+    if count:
+        _check_calibration(state.calibration)
+    else:
+        _check_points(state.calibration["coverage"], "nominal")
+    return state if state.summaries is None else replace(state, summaries=write_summaries(read_summaries(state)))
+
+
+def _check_calibration(report: dict[str, Any]) -> None:
+    filled = [entry for entry in report["bins"] if entry["count"]]
+    _check_points(filled, "predicted")
+    _check_shares(
+        [report["ece"], *report["ece_interval"], *(end for point in report["curve"] for end in point.values())]
+    )
+    for counts in (report["histogram"], [entry["count"] for entry in filled]):
+        require(
+            listed_array(counts, "a count of the calibration", (len(counts),), 0, 1e50).sum() > 0, "the calibration"
+        )
+    require(report["kind"] != "classwise" or all("class" in entry for entry in filled), "the class of a bin")
+
+
+def _check_points(entries: list[dict[str, Any]], along: str) -> None:
+    _check_shares(
+        [end for entry in entries for end in (entry[along], entry["observed"], *(entry["observed_interval"] or [None]))]
+    )
+
+
+def _check_shares(values: list[Any]) -> None:
+    listed_array(values, "a share of the calibration", (len(values),), -1e-6, 1 + 1e-6)

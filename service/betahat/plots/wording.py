@@ -58,7 +58,7 @@ def label(text: object, longest: int = 40) -> str:
 
 
 def shortened(text: str, longest: int) -> str:
-    """Long names often differ only at the end, so it is the middle that goes."""
+    """Cut a text to a length. Long names often differ only at the end, so it is the middle that goes."""
     if len(text) <= longest:
         return text
     tail = (longest - 1) * 2 // 5
@@ -66,7 +66,7 @@ def shortened(text: str, longest: int) -> str:
 
 
 def quoted(cell: Cell, longest: int = 30) -> str:
-    """`longest` is in Latin letters, of which a Chinese character is as wide as two."""
+    """A cell in quotation marks. `longest` is in Latin letters, of which a Chinese character is as wide as two."""
     text = cell_text(cell)
     wide = any(unicodedata.east_asian_width(letter) in "WF" for letter in text[:longest])
     return f"“{label(text, longest * 3 // 5 if wide else longest)}”"

@@ -131,7 +131,7 @@ async def export_model(
 
 def _checked_artifact(content: bytes, service: Service) -> ModelState:
     """Load an uploaded artifact. Its reports will be served as answers, so they must fit their schemas."""
-    from betahat.plots.checks import drawable
+    from betahat.plots.subject import drawable
 
     try:
         state = artifact.load(content, service.settings.max_artifact_bytes)

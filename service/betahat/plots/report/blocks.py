@@ -52,23 +52,23 @@ Block: TypeAlias = Paragraph | Facts | Table | Picture
 
 def pictures(subject: Subject, *names: str, **options: Any) -> list[Block]:
     """Those of these plots that the version has."""
-    found: list[Block] = []
+    blocks: list[Block] = []
     for plot in (PLOTS[name] for name in names if PLOTS[name].obstacle(subject) is None):
         try:
             svg = plot.draw(subject, options).decode()
         except OptionError as error:
-            found.append(Paragraph(f"{plot.title} cannot be drawn: {error.detail}.", "note"))
+            blocks.append(Paragraph(f"{plot.title} cannot be drawn: {error.detail}.", "note"))
         else:
-            found.append(Picture(_inline(svg, f"p{zlib.crc32(svg.encode()):x}"), plot.about))
-    return found
+            blocks.append(Picture(_inline(svg, f"p{zlib.crc32(svg.encode()):x}"), plot.about))
+    return blocks
 
 
 def _inline(svg: str, prefix: str) -> Markup:
-    """With ids of its own, and without what only a file needs. Its text is escaped, so only tags hold a `<`."""
+    """An SVG for a page, with ids of its own. Its text is escaped, so only tags hold a `<`."""
 
-    def own(tag: re.Match[str]) -> str:
+    def with_prefix(tag: re.Match[str]) -> str:
         text = re.sub(r' xmlns(:\w+)?="[^"]*"|(?<=^<g) id="[^"]*"', "", tag[0]).replace("xlink:href", "href")
         return re.sub(r'( id="|href="#|url\(#)', rf"\1{prefix}-", text)
 
     svg = re.sub(r"<metadata>.*?</metadata>|<style.*?</style>", "", svg[svg.index("<svg") :], flags=re.DOTALL)
-    return Markup(re.sub(r">\s+<", "><", re.sub(r"<[^>]+>", own, svg)))
+    return Markup(re.sub(r">\s+<", "><", re.sub(r"<[^>]+>", with_prefix, svg)))

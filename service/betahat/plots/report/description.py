@@ -34,8 +34,10 @@ _LISTED_CLASSES = 12
 
 
 def in_a_line(subject: Subject) -> str:
-    report, outcome = subject.state.report, subject.state.outcome
-    rows, target = counted(report["row_count"], "row"), quoted(outcome.name or "y", 60)
+    report = subject.state.report
+    outcome = subject.state.outcome
+    rows = counted(report["row_count"], "row")
+    target = quoted(outcome.name or "y", 60)
     if subject.state.scorer is None:
         return f"A calibrator of another model's probabilities of {len(outcome.classes)} classes, from {rows}."
     kind = outcome.family.title + " with a hidden layer" * (report["network"] is not None)
@@ -44,12 +46,14 @@ def in_a_line(subject: Subject) -> str:
 
 
 def data(subject: Subject) -> Iterator[Block]:
-    state, origin = subject.state, subject.state.report.get("provenance") or {}
-    report, outcome = state.report, state.outcome
+    state = subject.state
+    origin = subject.state.report.get("provenance") or {}
+    report = state.report
+    outcome = state.outcome
     pairs = [("Rows", f"{report['row_count']:,}"), ("Target", outcome.name or "y")]
     if state.base_rates is not None:
         shares = [
-            f"{quoted(own, 60)} {percent(rate)}" for own, rate in zip(outcome.classes, state.base_rates, strict=True)
+            f"{quoted(name, 60)} {percent(rate)}" for name, rate in zip(outcome.classes, state.base_rates, strict=True)
         ]
         pairs.append(("Classes", _some(shares, _LISTED_CLASSES)))
     if outcome.positive is not None:
@@ -61,12 +65,13 @@ def data(subject: Subject) -> Iterator[Block]:
     yield Facts(pairs, layout="rows")
     if state.scorer is None:
         return
-    design, deviations = state.scorer.design, subject.summaries.deviations
+    design = state.scorer.design
+    deviations = subject.summaries.deviations
     rows = []
-    for place, feature in islice(subject.features.items(), MOST_ROWS):
+    for index, feature in islice(subject.features.items(), MOST_ROWS):
         number = feature.type in ("number", "date")
-        spread = figure(deviations[place], 4) if number and deviations is not None else ""
-        middle = _value(feature, design.fill[place]) if number else ""
+        spread = figure(deviations[index], 4) if number and deviations is not None else ""
+        middle = _value(feature, design.fill[index]) if number else ""
         rows.append([feature.name, feature.type, _values(feature), "yes" if feature.has_gaps else "no", middle, spread])
     header = [
         "Feature",
@@ -107,7 +112,8 @@ def _values(feature: Feature) -> str:
 
 
 def options(subject: Subject) -> Iterator[Block]:
-    report, origin = subject.state.report, subject.state.report.get("provenance")
+    report = subject.state.report
+    origin = subject.state.report.get("provenance")
     pairs = [("Family", report["family"])]
     if report["fit"] is not None:
         tried = len(report["validation"]["penalty_path"])
@@ -141,7 +147,8 @@ def _option(value: Any) -> str:
 
 
 def coefficients(subject: Subject) -> Iterator[Block]:
-    report, room = subject.state.report, MOST_ROWS
+    report = subject.state.report
+    room = MOST_ROWS
     if (fit := report["fit"]) is None:
         return
     if report["network"] is not None:
@@ -168,14 +175,14 @@ def coefficients(subject: Subject) -> Iterator[Block]:
         {}
         if subject.summaries.deviations is None
         else {
-            feature.name: float(subject.summaries.deviations[place])
-            for place, feature in subject.features.items()
+            feature.name: float(subject.summaries.deviations[index])
+            for index, feature in subject.features.items()
             if feature.type in ("number", "date") and feature.name not in report["splines"]
         }
     )
-    for own, group in groupby(entries[:room], key=lambda entry: entry["class"]):
+    for name, group in groupby(entries[:room], key=lambda entry: entry["class"]):
         room -= len(rows := list(group))
-        caption = "All coefficients" if own is None else f"Coefficients for {quoted(own, 60)}"
+        caption = "All coefficients" if name is None else f"Coefficients for {quoted(name, 60)}"
         yield _coefficient_table(subject, caption, rows, deviations, 0 if room else len(entries) - MOST_ROWS)
 
 
@@ -211,12 +218,17 @@ def effects(subject: Subject) -> Iterator[Block]:
 
 
 def fit(subject: Subject) -> Iterator[Block]:
-    if (found := subject.state.report["fit"]) is None:
+    if (figures := subject.state.report["fit"]) is None:
         return
-    pairs = [("Solver", found["solver"]), ("Converged", "yes" if found["converged"] else "NO")]
-    pairs += [("Iterations", figure(found["iterations"])), ("Largest scaled gradient", figure(found["optimality"], 2))]
-    pairs.append(("Objective", figure(found["objective"], 6)))
-    pairs += [(words, figure(found[name], 5)) for name, words in _FIT_FIGURES.items() if found.get(name) is not None]
-    pairs += [("P-value of F", p_value(found.get("f_p_value")))] * (found.get("f_p_value") is not None)
+    pairs = [("Solver", figures["solver"]), ("Converged", "yes" if figures["converged"] else "NO")]
+    pairs += [
+        ("Iterations", figure(figures["iterations"])),
+        ("Largest scaled gradient", figure(figures["optimality"], 2)),
+    ]
+    pairs.append(("Objective", figure(figures["objective"], 6)))
+    pairs += [
+        (words, figure(figures[name], 5)) for name, words in _FIT_FIGURES.items() if figures.get(name) is not None
+    ]
+    pairs += [("P-value of F", p_value(figures.get("f_p_value")))] * (figures.get("f_p_value") is not None)
     yield Facts(pairs, "On the training rows")
     yield from pictures(subject, "penalty_path", "loss")

@@ -32,7 +32,8 @@ def _warnings(subject: Subject) -> list[dict[str, Any]]:
 
 
 def summary(subject: Subject) -> Iterator[Block]:
-    state, metrics = subject.state, subject.metrics
+    state = subject.state
+    metrics = subject.metrics
     tiles = [
         (each.title, each.shown(metrics[name])) for name, each in METRICS.items() if each.about and name in metrics
     ]
@@ -85,7 +86,8 @@ def _method(subject: Subject) -> str:
 
 
 def validation(subject: Subject) -> Iterator[Block]:
-    report, judged = subject.state.report, subject.metrics
+    report = subject.state.report
+    judged = subject.metrics
     weighted = "weights" in (report.get("provenance") or {}).get("options", {})
     kind = subject.state.held_out.weighting.kind
     weights = f" Rows count by their weights, taken as {kind}."
@@ -104,13 +106,13 @@ def validation(subject: Subject) -> Iterator[Block]:
     if classes := judged.get("by_class"):
         rows = [
             [
-                label(cell_text(at["class"]), 200),
-                figure(at["support"]),
-                rate(at["precision"]),
-                rate(at["recall"]),
-                decimals(at["f1"]),
+                label(cell_text(entry["class"]), 200),
+                figure(entry["support"]),
+                rate(entry["precision"]),
+                rate(entry["recall"]),
+                decimals(entry["f1"]),
             ]
-            for at in classes[:MOST_ROWS]
+            for entry in classes[:MOST_ROWS]
         ]
         yield Table("By class", ["Class", "Rows", "Precision", "Recall", "F1"], rows, 1, len(classes) - len(rows))
     yield from pictures(subject, "roc", "precision_recall", "confusion", "score_density", "residuals")
@@ -127,8 +129,8 @@ def calibration(subject: Subject) -> Iterator[Block]:
             f"A regression is calibrated if its prediction intervals hold as often as asked. They are {kind}."
         )
         rows = [
-            [percent(at["nominal"]), rate(at["observed"]), span(at["observed_interval"], rate)]
-            for at in report["coverage"][:MOST_ROWS]
+            [percent(level["nominal"]), rate(level["observed"]), span(level["observed_interval"], rate)]
+            for level in report["coverage"][:MOST_ROWS]
         ]
         yield Table("Coverage", ["Asked for", "Held", "95% limits"], rows)
     if (repair := subject.state.report["repair"]) is not None:
@@ -159,13 +161,13 @@ def _probabilities(report: dict[str, Any]) -> Iterator[Block]:
     )
     rows = [
         [
-            span([at["lower"], at["upper"]], percent),
-            figure(at["count"]),
-            rate(at["predicted"]),
-            rate(at["observed"]),
-            span(at["observed_interval"], rate),
+            span([entry["lower"], entry["upper"]], percent),
+            figure(entry["count"]),
+            rate(entry["predicted"]),
+            rate(entry["observed"]),
+            span(entry["observed_interval"], rate),
         ]
-        for at in report["bins"][:MOST_ROWS]
+        for entry in report["bins"][:MOST_ROWS]
     ]
     yield Table("Bins", ["Probability", "Rows", "Predicted", "Observed", "95% limits"], rows)
 
@@ -179,12 +181,12 @@ def _repair(repair: dict[str, Any]) -> Iterator[Block]:
     rows = [
         [
             when.capitalize(),
-            rate(at["ece"]),
-            span(at["ece_interval"], rate),
-            figure(at["log_loss"], 4),
-            figure(at["brier"], 4),
+            rate(side["ece"]),
+            span(side["ece_interval"], rate),
+            figure(side["log_loss"], 4),
+            figure(side["brier"], 4),
         ]
-        for when, at in ((when, repair[when]) for when in ("before", "after"))
+        for when, side in ((when, repair[when]) for when in ("before", "after"))
     ]
     caption = "; ".join([f"The calibrator: {repair['method']}", *figures])
     yield Table(caption, ["Repair", "ECE", "95% interval", "Log loss", "Brier score"], rows)
@@ -192,7 +194,8 @@ def _repair(repair: dict[str, Any]) -> Iterator[Block]:
 
 def decisions(subject: Subject) -> Iterator[Block]:
     if (positive := subject.state.outcome.positive) is not None:
-        name, threshold = subject.class_name(positive), percent(subject.state.threshold, 4)
+        name = subject.class_name(positive)
+        threshold = percent(subject.state.threshold, 4)
         yield Paragraph(
             f"The model predicts {name} when its probability is above {threshold}. "
             "The costs below are those that make this the best threshold for true probabilities."
