@@ -165,6 +165,10 @@ paths:
         in: query
         description: 'Columns to bend with cubic splines, `all`, or `auto`: only where validation prefers them.'
         schema: {type: string}
+      - name: interactions
+        in: query
+        description: Pairs of features whose effects depend on each other, such as `age:smoke`; in JSON also as lists of two.
+        schema: {type: string}
       - name: hidden_units
         in: query
         description: The size of one hidden layer. By default, `0`.
@@ -7113,6 +7117,20 @@ components:
             type: array
           - {type: 'null'}
           description: 'Columns to bend with cubic splines, `all`, or `auto`: only where validation prefers them.'
+        interactions:
+          anyOf:
+          - {type: string}
+          - items: {type: string}
+            type: array
+          - items:
+              anyOf:
+              - {type: string}
+              - items: {type: string}
+                type: array
+            type: array
+          - {type: 'null'}
+          description: Pairs of features whose effects depend on each other, such as `age:smoke`; in JSON also as lists of
+            two.
         hidden_units:
           anyOf:
           - {maximum: 1024, minimum: 0, type: integer}

@@ -60,6 +60,7 @@ def assert_same_fit(found, expected):
     [
         {"target": "spend", "penalty": 0, "weights": "share", "covariance": "hc3", "folds": 2},
         {"target": "spend", "groups": "shop", "folds": 2},
+        {"target": "spend", "interactions": ["age:city", ["debt", "income"]], "splines": ["age"], "holdout": 0.2},
         {"target": "plan", "penalty": 0, "holdout": 0.2},
         {"target": "plan", "family": "one_vs_rest", "penalty": 0.01, "folds": 0},
         {"target": "count", "family": "poisson", "exposure": "share", "penalty": 0, "folds": 2},

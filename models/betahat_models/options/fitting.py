@@ -62,6 +62,9 @@ class FitOptions(LabelledOptions, DecisionOptions):
     splines: str | list[str] | None = option(
         None, "Columns to bend with cubic splines, `all`, or `auto`: only where validation prefers them."
     )
+    interactions: str | list[str] | list[str | list[str]] | None = option(
+        None, "Pairs of features whose effects depend on each other, such as `age:smoke`; in JSON also as lists of two."
+    )
     hidden_units: int = option(0, "The size of one hidden layer.", ge=0, le=1024)
     activation: Activation = option("relu", "The kind of the hidden units.")
     solver: SolverName = option("auto", "`auto` picks by shape and conditioning.")

@@ -6,6 +6,7 @@ from betahat_models.core.dataset import Dataset
 from betahat_models.options import FitOptions
 from betahat_models.schema.features import Schema
 from betahat_models.tables import Table
+from betahat_models.terms.interactions import Interaction
 from betahat_models.terms.levels import Levels
 from betahat_models.terms.numbers import Numbers
 from betahat_models.terms.splines import Spline
@@ -15,6 +16,7 @@ KINDS: tuple[type[Term], ...] = (
     Spline,
     Numbers,
     Levels,
+    Interaction,
 )
 """Each is given the terms of those before it. `Numbers` and `Levels` take the features that no earlier kind has."""
 
