@@ -17,7 +17,7 @@ Parts: TypeAlias = dict[str, Any]
 """Arguments for httpx's `build_request`."""
 
 _NAME_LISTS = ("features", "exclude", "categorical", "numeric", "feature_names", "splines", "text")
-_TEXT_LISTS = (*_NAME_LISTS, "reference_levels", "missing_values")
+_TEXT_LISTS = (*_NAME_LISTS, "reference_levels", "missing_values", "interactions")
 LISTABLE_ROLES = ("weights", "groups", "time", "by")
 """Options that name a column, or list a value for each row. The client imports no options, so a test keeps it true."""
 _FOR_EACH_ROW = ("y", *LISTABLE_ROLES)
@@ -41,6 +41,8 @@ def request_parts(data: Data, options: Mapping[str, Any]) -> Iterator[Parts]:
             data = options.pop(name, None)
     if _is_list(marks := options.get("missing_values")):
         options["missing_values"] = list(map(as_text, _items(marks))) or ""  # A query has no other empty list.
+    if _is_list(pairs := options.get("interactions")):
+        options["interactions"] = list(map(_pair_as_text, _items(pairs)))
     if isinstance(y := options.get("y"), str):
         raise ValueError(f"y holds the true values themselves; to name their column, write target={y!r}")
     if isinstance(data, str | os.PathLike | bytes | bytearray) or hasattr(data, "read"):
@@ -97,6 +99,13 @@ def _with_names_as_text(frame: Any, options: Mapping[str, Any]) -> dict[str, Any
         return [names.get(item, item) for item in _items(value)] if option in _NAME_LISTS else value
 
     return {option: renamed(option, value) if names else value for option, value in options.items()}
+
+
+def _pair_as_text(pair: Any) -> Any:
+    """A query has no list of lists, so two names are joined by a colon. One that holds a colon goes in backticks."""
+    if not _is_list(pair):
+        return pair
+    return ":".join(f"`{name}`" if ":" in name else name for name in map(as_text, _items(pair)))
 
 
 def _is_list(value: Any) -> bool:

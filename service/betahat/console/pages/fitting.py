@@ -31,7 +31,7 @@ router = APIRouter(prefix="/console/datasets")
 _SHOWN_AT_EACH_END = 150
 """A target is most often among the first or the last columns. Any other can be typed."""
 _CHOSEN = ("family", "calibrate", "missing", "weight_kind")
-_TYPED = ("model", "penalty", "l1_ratio", "folds", "threshold", "missing_values")
+_TYPED = ("model", "penalty", "l1_ratio", "folds", "threshold", "missing_values", "interactions")
 _PLAIN = (*_CHOSEN, *_TYPED, "splines")
 _READINGS = ("categorical", "numeric")
 
@@ -153,8 +153,12 @@ def _fields_like(report: dict[str, Any], columns: list[dict[str, Any]]) -> Field
 
 
 def _as_text(value: Any) -> str:
-    """An option as a query has it."""
-    return ",".join(map(cell_text, value)) if isinstance(value, list) else cell_text(value)
+    """An option as a query has it. A list within a list is a pair of columns."""
+    if not isinstance(value, list):
+        return cell_text(value)
+    return ",".join(
+        ":".join(f"`{name}`" for name in item) if isinstance(item, list) else cell_text(item) for item in value
+    )
 
 
 def _model_name(file: str | None) -> str:
