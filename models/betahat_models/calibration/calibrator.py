@@ -109,7 +109,7 @@ class Calibrator:
         return None
 
     def describe(self, outcome: Outcome) -> dict[str, Any]:
-        """For two classes, intercepts and shares are those of the positive one."""
+        """List the parameters for a report. For two classes, intercepts and shares are those of the positive one."""
         entry: dict[str, Any] = {"method": self.method}
         if self.method == "temperature":
             entry["temperature"] = 1 / self.slope
@@ -153,7 +153,7 @@ def fit_calibrator(
     prevalence: Floats | None,
     trained_rates: Floats | None = None,
 ) -> Calibrator:
-    """With no method to refit them, probabilities keep the `trained_rates` of the model that gave them."""
+    """Fit a calibrator. With the method `none`, probabilities keep the `trained_rates` of their model."""
     rates = sample.base_rates if trained_rates is None or method != "none" else trained_rates
     # Half a row keeps the correction for prevalence finite where a class is absent.
     calibrator = Calibrator(method, np.where(rates > 0, rates, 0.5 / sample.draws.sum()), prevalence=prevalence)
@@ -183,7 +183,7 @@ def fit_calibrator(
 def _isotonic_curves(sample: Sample) -> tuple[Floats, ...]:
     weights = sample.weights * sample.draws.sum() / sample.weights.sum()
     log_odds = class_log_odds(sample.log_probabilities).T
-    curves = (fit_curve(own, y, weights) for own, y in zip(log_odds, sample.y.T[-len(log_odds) :], strict=True))
+    curves = (fit_curve(column, y, weights) for column, y in zip(log_odds, sample.y.T[-len(log_odds) :], strict=True))
     return tuple(np.array([knots, rates.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)]) for knots, rates in curves)
 
 

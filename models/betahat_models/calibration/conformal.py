@@ -25,8 +25,8 @@ class ConformityScores:
 
     def bound(self, coverage: float) -> float:
         """The misfit that a new row stays within this often. It is infinite where the rows are too few."""
-        place = np.searchsorted(self.reached, coverage - 1e-12)
-        return float(self.values[place]) if place < len(self.values) else np.inf
+        rank = np.searchsorted(self.reached, coverage - 1e-12)
+        return float(self.values[rank]) if rank < len(self.values) else np.inf
 
     def levels(self, values: Floats) -> Floats:
         """The coverage above which the bound reaches each value."""

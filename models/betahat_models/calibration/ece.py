@@ -59,10 +59,10 @@ class Bins:
     def of(sample: Sample, events: Events, number: int, binning: Binning) -> "Bins":
         p, weights = events.confidence, sample.weights
         edges = [_edges(column, weights, number, binning) for column in p.T]
-        sizes = [len(own) + 1 for own in edges]
+        sizes = [len(inner) + 1 for inner in edges]
         # Searching from the left puts a value on an edge into the bin below it.
-        places = [np.searchsorted(own, column) for own, column in zip(edges, p.T, strict=True)]
-        of_row = np.column_stack(places) + np.cumsum([0, *sizes[:-1]])
+        indices = [np.searchsorted(inner, column) for inner, column in zip(edges, p.T, strict=True)]
+        of_row = np.column_stack(indices) + np.cumsum([0, *sizes[:-1]])
 
         def total(values: Any, by: Floats) -> Floats:
             return np.bincount(of_row.ravel(), np.broadcast_to(values * by[:, None], p.shape).ravel(), sum(sizes))
@@ -72,8 +72,8 @@ class Bins:
         return Bins(
             of_row,
             event=np.repeat(np.arange(len(sizes)), sizes),
-            lower=np.concatenate([[0.0, *own] for own in edges]),
-            upper=np.concatenate([[*own, 1.0] for own in edges]),
+            lower=np.concatenate([[0.0, *inner] for inner in edges]),
+            upper=np.concatenate([[*inner, 1.0] for inner in edges]),
             count=count,
             predicted=total(p, weights),
             observed=total(events.happened, weights),
@@ -120,16 +120,16 @@ class Bins:
             "within_bins": brier - parts["reliability"] + parts["resolution"] - parts["uncertainty"],
         }
 
-    def describe(self, place: int) -> dict[str, Any]:
-        count = float(self.count[place])
-        entry: dict[str, Any] = {"lower": self.lower[place], "upper": self.upper[place]}
+    def describe(self, index: int) -> dict[str, Any]:
+        count = float(self.count[index])
+        entry: dict[str, Any] = {"lower": self.lower[index], "upper": self.upper[index]}
         entry["count"] = int(count) if count.is_integer() and count < 2**53 else count
         if not count:
             return entry | dict.fromkeys(("predicted", "observed", "observed_interval"))
-        rate = min(self.observed[place] / count, 1.0)
-        interval = wilson(rate, self.effective[place])
+        rate = min(self.observed[index] / count, 1.0)
+        interval = wilson(rate, self.effective[index])
         return entry | {
-            "predicted": self.predicted[place] / count,
+            "predicted": self.predicted[index] / count,
             "observed": rate,
             "observed_interval": interval,
         }
@@ -180,7 +180,7 @@ def noise_test(sample: Sample, events: Events, bins: Bins, seed: int) -> tuple[f
 
 
 def _pooled_gaps(draws: Floats, events: Events, bins: Bins, random: np.random.Generator) -> Floats:
-    """For one event a row. The cost of the redraws does not grow with the rows."""
+    """Redraw each bin's gap for one event a row, at a cost that does not grow with the rows."""
     chance, stake, size = events.chance[:, 0], events.stake[:, 0], len(bins.count)
     pool = bins.of_row[:, 0] + size * (chance * _CHANCE_STEPS).astype(int)
     if stake.min() < stake.max():
@@ -204,7 +204,7 @@ def _pooled_gaps(draws: Floats, events: Events, bins: Bins, random: np.random.Ge
 
 
 def _row_gaps(draws: Floats, events: Events, bins: Bins, random: np.random.Generator) -> Floats:
-    """For `classwise`, where one label settles all the events of its row."""
+    """Redraw each bin's gap for `classwise`, where one label settles all the events of its row."""
     chance, counts = events.chance, np.clip(np.rint(draws), 1, _MOST_DRAWS).astype(np.int64)
     stake = events.stake * np.sqrt(draws / counts)[:, None]
     shape, starts = (len(bins.count), chance.size), np.arange(chance.size + 1)

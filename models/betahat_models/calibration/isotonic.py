@@ -64,7 +64,7 @@ def rates_at_probabilities(curve: Floats, probabilities: Floats) -> Floats:
 
 
 def log_odds_expression(logs: ex.Expression) -> ex.Expression:
-    """`class_log_odds`, of every class."""
+    """Express `class_log_odds` of every class, for an export."""
     logs = ex.maximum(logs, -CERTAIN)
     is_top = logs > LIKELIEST
     others = ex.log_sum_exp(ex.where(is_top, -CERTAIN, logs))
@@ -72,7 +72,7 @@ def log_odds_expression(logs: ex.Expression) -> ex.Expression:
 
 
 def rates_expression(curve: Floats, inputs: ex.Expression, on_log_odds: bool) -> ex.Expression:
-    """`rates_at`, or `rates_at_probabilities`."""
+    """Express `rates_at` or `rates_at_probabilities`, for an export."""
     # A curve of one knot is flat, as is one with that rate at 0 and at 1.
     knots, rates = curve if curve.shape[1] > 1 else np.array([[0, 1], curve[1].repeat(2)])
     z = ex.clip(inputs, knots[0], knots[-1])

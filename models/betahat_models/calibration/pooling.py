@@ -31,7 +31,7 @@ class Grid:
 
     @staticmethod
     def over(drawn: Sample, edges: Sequence[float], bins: int, event: int | None = None, cells: int = FINE) -> "Grid":
-        """`drawn` is a sample of the rows, and `edges` are further probabilities that no cell may span."""
+        """Lay a grid over a sample of the rows. `edges` are further probabilities that no cell may span."""
         ordered = np.sort(_pair(drawn, event).log_odds[:, 1])
         even = np.sinh(np.linspace(-_REACH, _REACH, cells + 1))
         log_odds = np.concatenate([ordered[:: max(len(ordered) // cells, 1)], even, [-1e300, 1e300]])
@@ -39,12 +39,12 @@ class Grid:
         return Grid(np.unique(log_odds), np.unique(np.concatenate([*levels, edges, [-1.0]])), event)
 
     def pooled(self, sample: Sample, parts: Integers | int = 0) -> "Pool":
-        """Rows of different `parts`, such as folds, share no cell."""
+        """Sum a sample into its cells. Rows of different `parts`, such as folds, share no cell."""
         pair, weights, size = _pair(sample, self.event), sample.weights, len(self.probabilities)
         order = np.argsort(pair.log_odds[:, 1])  # A search is three times as fast for values in order.
         cells, keys = np.searchsorted(self.log_odds, pair.log_odds[order, 1]), np.empty_like(order)
-        for own in pair.probabilities.T:
-            cells = cells * size + np.searchsorted(self.probabilities, own[order])
+        for column in pair.probabilities.T:
+            cells = cells * size + np.searchsorted(self.probabilities, column[order])
         keys[order] = cells
         keys += (2 * np.asarray(parts, dtype=np.int64) + (pair.y[:, 1] > pair.y[:, 0])) * self.size
         squares = np.einsum("nk->n", (sample.probabilities - sample.y) ** 2)
@@ -86,9 +86,11 @@ class Pool:
         return Pool, (self.grid, self._settled().runs, self.confusion)
 
     def _settled(self) -> "Pool":
-        keys, places = np.unique(np.concatenate([keys for keys, _ in self.runs]), return_inverse=True)
+        keys, members = np.unique(np.concatenate([keys for keys, _ in self.runs]), return_inverse=True)
         columns = zip(*(sums for _, sums in self.runs), strict=True)
-        return replace(self, runs=[(keys, np.array([np.bincount(places, np.concatenate(own)) for own in columns]))])
+        return replace(
+            self, runs=[(keys, np.array([np.bincount(members, np.concatenate(column)) for column in columns]))]
+        )
 
     def standing_for(self, drawn: Sample, part: int | None = None) -> tuple[Sample, Integers | None]:
         """All the rows, or those of one part, given a sample of them.
@@ -102,7 +104,9 @@ class Pool:
         rows, weights, squares = sums[:3]
         # Rows of one cell get one score, whatever their outcome or part, or rounding alone would rank those that tie.
         twins = np.unique(keys % self.grid.size, return_inverse=True)[1]
-        scores = np.column_stack([np.bincount(twins, own) / np.bincount(twins, weights) for own in sums[3:7]])[twins]
+        scores = np.column_stack([np.bincount(twins, column) / np.bincount(twins, weights) for column in sums[3:7]])[
+            twins
+        ]
         bins, y = np.column_stack([keys // len(edges), keys]) % len(edges), (sums[7:9] / weights).T
         probabilities = scores[:, :2].clip(np.nextafter(edges[bins - 1], 2), edges[bins])
         draws = weights * (weights / squares)
@@ -121,5 +125,5 @@ def _pair(sample: Sample, event: int | None) -> Sample:
         return sample
     events = Events.of(sample, "top_label" if event is None else "positive_class", event)
     logs = -softplus(np.hstack([events.log_odds, -events.log_odds]))
-    p, y = (np.hstack([1 - own, own]) for own in (events.confidence, events.happened))
+    p, y = (np.hstack([1 - column, column]) for column in (events.confidence, events.happened))
     return Sample((False, True), 1, p, logs, y, sample.weights, sample.draws)

@@ -59,8 +59,8 @@ def calibration_report(
         **regressions(rows, events, notices),
         **spiegelhalter(rows, events),
         "bins": [
-            ({"class": sample.classes[event]} if kind == "classwise" else {}) | bins.describe(place)
-            for place, event in enumerate(bins.event)
+            ({"class": sample.classes[event]} if kind == "classwise" else {}) | bins.describe(index)
+            for index, event in enumerate(bins.event)
         ],
         "curve": smooth_curve(rows, events),
         "histogram": _histogram(rows, events),
@@ -84,5 +84,5 @@ def kind_of(sample: Sample, options: BinningOptions) -> tuple[Kind, int | None]:
 def _histogram(sample: Sample, events: Events) -> Floats:
     """Finer than the bins, and of equal width whatever they are."""
     # A value on an edge goes below it, as in the bins, though 0.14 × 50 rounds to more than 7.
-    places = (events.confidence * HISTOGRAM_BINS - 1e-9).astype(int)
-    return np.bincount(places.ravel(), np.repeat(sample.weights, places.shape[1]), HISTOGRAM_BINS)
+    indices = (events.confidence * HISTOGRAM_BINS - 1e-9).astype(int)
+    return np.bincount(indices.ravel(), np.repeat(sample.weights, indices.shape[1]), HISTOGRAM_BINS)

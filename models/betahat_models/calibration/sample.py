@@ -26,7 +26,7 @@ class Totals:
 
 @dataclass(frozen=True)
 class Sample:
-    """`probabilities`, their logarithms and the true shares `y` are (n, K). Every weight is above 0."""
+    """Predicted probabilities, their logarithms and the true shares `y`, each (n, K), with weights above 0."""
 
     classes: tuple[Cell, ...]
     positive: int | None
@@ -104,22 +104,22 @@ class Sample:
 
         Where rows were sampled by class, one would have had another weight with another label.
         """
-        p, factors, each = self.probabilities, self._class_factors, (self.weights / self.draws)[:, None]
+        p, factors, draw_weights = self.probabilities, self._class_factors, (self.weights / self.draws)[:, None]
         if factors is None:
-            return p, each
+            return p, draw_weights
         scale = 1 / (p @ (1 / factors))[:, None]
-        chance, own = np.minimum(scale * p / factors, 1.0), p * factors
-        variance = scale * (own * (1 - p) ** 2 + p**2 * (own.sum(axis=1, keepdims=True) - own))
+        chance, scaled = np.minimum(scale * p / factors, 1.0), p * factors
+        variance = scale * (scaled * (1 - p) ** 2 + p**2 * (scaled.sum(axis=1, keepdims=True) - scaled))
         doubt = chance * (1 - chance)
         stake = np.sqrt(np.divide(variance, doubt, out=np.zeros_like(p), where=doubt > 1e-200))
-        return chance, stake * each * (self.y @ (1 / factors))[:, None]
+        return chance, stake * draw_weights * (self.y @ (1 / factors))[:, None]
 
     @cached_property
     def _class_factors(self) -> Floats | None:
         """The part of a draw's weight that comes of its class: as it was reweighted, and as the weights show."""
         known = np.ones(len(self.classes)) if self.class_weights is None else self.class_weights
-        each = self.weights / self.draws
-        logs = np.log(each if self.class_weights is None else each * (self.y @ (1 / known)))
+        draw_weights = self.weights / self.draws
+        logs = np.log(draw_weights if self.class_weights is None else draw_weights * (self.y @ (1 / known)))
         effects = None if np.ptp(logs) < 1e-9 else self._class_effects(logs)
         return self.class_weights if effects is None else known * np.exp(effects)
 
@@ -129,7 +129,7 @@ class Sample:
         terms, centred = np.hstack([self.y, self.probabilities]), values - shares @ values
         gram, pull = (terms.T * shares) @ terms, (shares * centred) @ terms
         both, alone = (
-            np.linalg.lstsq(gram[own, own], pull[own], 1e-10)[0] for own in (slice(None), slice(count, None))
+            np.linalg.lstsq(gram[kept, kept], pull[kept], 1e-10)[0] for kept in (slice(None), slice(count, None))
         )
         unexplained = shares @ centred**2 - pull @ both
         gain = (pull @ both - pull[count:] @ alone) * (self.draws.sum() - 2 * count)
@@ -152,7 +152,7 @@ class Sample:
 
     @cached_property
     def log_odds(self) -> Floats:
-        """Of each class against the rest. They stay finite where a probability has rounded to 1."""
+        """The log odds of each class against the rest, which stay finite where a probability has rounded to 1."""
         logs = self.log_probabilities
         if logs.shape[1] == 2:
             return logs - logs[:, ::-1]

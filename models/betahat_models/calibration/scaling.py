@@ -60,7 +60,7 @@ def _many_class_sums(whole: Floats, block: _Block) -> _Sums:
 
 
 class _Problem:
-    """Its parameters are those of (slope, offsets) that are `free`. The others stay at 1 and 0.
+    """The loss as a function of those of (slope, offsets) that are `free`. The others stay at 1 and 0.
 
     One pass gives the Hessian with the gradient, since Newton's method nearly always wants both.
     """
@@ -90,14 +90,14 @@ class _Problem:
 
 
 def fit_scaling(logits: Floats, y: Floats, weights: Floats, slope: bool, offsets: bool) -> Scaling:
-    """`logits` (n, k) are relative to a last class. `y` is (n, k + 1), or (n, 1) where k is 1."""
+    """Fit a slope and offsets to `logits` (n, k) against a last class. `y` is (n, k + 1), or (n, 1) if k is 1."""
     count, shares = logits.shape[1], weights / weights.sum()
     if count == 1:
         x, y, sums = logits[:, 0], np.ascontiguousarray(y[:, 0]), _two_class_sums
     else:
         x, sums = np.pad(logits, ((0, 0), (0, 1))), _many_class_sums
     free = np.array([slope] + [offsets] * count)
-    problem = _Problem([(x[some], y[some], shares[some]) for some in block_slices(len(y), count)], sums, free)
+    problem = _Problem([(x[rows], y[rows], shares[rows]) for rows in block_slices(len(y), count)], sums, free)
     # From a slope of 1, very large logits would leave Newton's method no curvature to go by.
     first = 10 / max(float((shares @ np.abs(logits)).max()), 10.0)
     theta = plain_newton(problem, np.append(first, np.zeros(count))[free], _ACCURACY).theta

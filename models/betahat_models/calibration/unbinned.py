@@ -27,26 +27,26 @@ def regressions(sample: Sample, events: Events, notices: list[Notice]) -> dict[s
         )
         notices.append(Notice("certain_probability", message))
     parts = ("", "_std_error") if finite.shape[1] == 1 else ("",)
-    found = {name + part: np.nan for name in _NAMES for part in parts}
+    figures = {name + part: np.nan for name in _NAMES for part in parts}
     kept = slice(None) if np.all(finite) else finite.ravel()
     x, y, weights, spread = (
         np.broadcast_to(array, finite.shape).ravel()[kept]
         for array in (events.log_odds, events.happened, sample.weights[:, None], sample.variance_weights[:, None])
     )
     if not len(y) or y.max() == 0 or y.min() == 1:
-        return found
+        return figures
     for names, free in ((_NAMES[:2], True), (_NAMES[2:], False)):
         scaling = fit_scaling(x[:, None], y[:, None], weights, slope=free, offsets=True)
         if scaling.exists:
-            found |= zip(names, [scaling.slope] * free + [float(scaling.offsets[0])], strict=True)
+            figures |= zip(names, [scaling.slope] * free + [float(scaling.offsets[0])], strict=True)
         if scaling.exists and len(parts) > 1:
             errors = _std_errors(scaling, x, y, weights, spread)
-            found |= {f"{name}_std_error": error for name, error in zip(names, errors, strict=True)}
-    return found
+            figures |= {f"{name}_std_error": error for name, error in zip(names, errors, strict=True)}
+    return figures
 
 
 def _std_errors(scaling: Scaling, x: Floats, y: Floats, weights: Floats, spread: Floats) -> Floats:
-    """Those of the likelihood where the weights are counts, and otherwise the sandwich's."""
+    """The standard errors: the likelihood's where the weights are counts, and otherwise the sandwich's."""
     inverse = scaling.inverse_hessian
     assert inverse is not None
     if np.allclose(weights, spread, rtol=1e-12, atol=0) and weights.min() >= 1:
@@ -92,14 +92,16 @@ def smooth_ece(sample: Sample, events: Events) -> float:
     # The error falls as the width grows, so each trial and its error bracket the answer. Secants close in on it.
     low, high, width, last = 0.0, 1.0, 0.03, None
     for _ in range(50):
-        found = error(width)
-        excess = found - width
-        low, high = max(low, min(width, found)), min(high, max(width, found))
+        measured = error(width)
+        excess = measured - width
+        low, high = max(low, min(width, measured)), min(high, max(width, measured))
         if high - low <= _TOLERANCE:
             break
-        guess = found if last is None or last[1] == excess else width - excess * (width - last[0]) / (excess - last[1])
+        guess = (
+            measured if last is None or last[1] == excess else width - excess * (width - last[0]) / (excess - last[1])
+        )
         width, last = guess if low <= guess <= high else (low + high) / 2, (width, excess)
-    return found
+    return measured
 
 
 def smooth_curve(sample: Sample, events: Events) -> list[dict[str, Any]]:

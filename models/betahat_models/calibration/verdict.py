@@ -69,8 +69,8 @@ def verdict(report: dict[str, Any], sample: Sample, origin: Origin) -> tuple[str
     if is_miscalibrated(report):
         fault, advice = _fault(report, sample.effective_rows)
         least = math.floor(lower * 1000) / 10
-        found = f"{subject} are {fault}, missing by {least:.1f} to {bound} on average"
-        return f"Miscalibrated: {found}, so {advice}.", "miscalibrated"
+        finding = f"{subject} are {fault}, missing by {least:.1f} to {bound} on average"
+        return f"Miscalibrated: {finding}, so {advice}.", "miscalibrated"
     if origin.flatters:
         return NOT_CHECKED, None
     off = _mean_off(sample) if upper <= _RESOLVED else None
@@ -125,7 +125,7 @@ def _mean_off(sample: Sample) -> _MeanOff | None:
 
 
 def _has_skill(sample: Sample) -> bool:
-    """Rows of one class cannot show that it has none."""
+    """Whether the probabilities beat the base rate. Rows of one class cannot show that it has none."""
     rates = sample.base_rates
     if np.count_nonzero(rates) < 2:
         return True

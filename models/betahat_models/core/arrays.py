@@ -18,26 +18,26 @@ _LONG_ROW, _FEWEST_RUNS = 512, 8
 
 
 def take_rows(matrix: NDArray[Any], rows: Integers | Mask | slice) -> NDArray[Any]:
-    """`matrix[rows]`, in the matrix's own order of memory."""
+    """Take some rows of a matrix, in the matrix's own order of memory."""
     if isinstance(rows, slice):
         return matrix[rows]
-    places = np.flatnonzero(rows) if rows.dtype == bool else rows
+    indices = np.flatnonzero(rows) if rows.dtype == bool else rows
     # `take` is the fastest, but would first copy whatever is not contiguous.
     if matrix.flags.c_contiguous:
-        return matrix.take(places, axis=0)
-    if matrix.flags.f_contiguous or (matrix.strides[0] < matrix.strides[1] and 20 * len(places) > len(matrix)):
-        return matrix.T.take(places, axis=1).T
-    return matrix[places]
+        return matrix.take(indices, axis=0)
+    if matrix.flags.f_contiguous or (matrix.strides[0] < matrix.strides[1] and 20 * len(indices) > len(matrix)):
+        return matrix.T.take(indices, axis=1).T
+    return matrix[indices]
 
 
 def grouped(keys: Integers, wanted: Iterable[int]) -> tuple[Integers, list[slice]]:
     """An order of the rows that have these keys, and each key's run in it. One `take` then serves them all."""
-    places = [np.flatnonzero(keys == key) for key in wanted]
-    return np.concatenate(places), [slice(*ends) for ends in pairwise(accumulate(map(len, places), initial=0))]
+    members = [np.flatnonzero(keys == key) for key in wanted]
+    return np.concatenate(members), [slice(*ends) for ends in pairwise(accumulate(map(len, members), initial=0))]
 
 
 def product(left: Floats, right: Floats) -> Floats:
-    """`left @ right`, which would keep the other threads waiting whenever the result is small.
+    """Multiply two matrices. `@` would keep the other threads waiting whenever the result is small.
 
     `dot` does not, but copies what is not contiguous.
     """
@@ -46,7 +46,7 @@ def product(left: Floats, right: Floats) -> Floats:
 
 
 def by_column(operation: np.ufunc, matrix: Floats, values: Floats, out: Floats | None = None) -> NDArray[Any]:
-    """`operation(matrix, values, out)`, with a value for each column. NumPy pays for each row, however short."""
+    """Apply an operation with a value for each column, sparing NumPy's cost for each row, however short."""
     if (count := rows_a_run(matrix)) == 1:
         return np.asarray(operation(matrix, values, out))
     runs, repeated = matrix.reshape(-1, count * len(values)), values[None].repeat(count, axis=0).ravel()
@@ -72,7 +72,7 @@ FEW_NUMBERS = 64
 
 
 def columns_outside(matrix: Floats, low: Floats, high: Floats) -> list[int]:
-    """Those with a value beyond their bounds, or a NaN. There must be a row."""
+    """Find the columns with a value beyond their bounds, or a NaN. There must be a row."""
     if len(matrix) == 1 and len(low) <= FEW_NUMBERS:
         [row] = matrix.tolist()
         if all(map(le, low.tolist(), row)) and all(map(le, row, high.tolist())):

@@ -67,16 +67,16 @@ class MemoryDataset(Dataset[B]):
     def cached(self) -> "MemoryDataset[B]":
         kept: dict[int, B] = {}
 
-        def block_at(place: int) -> B:
-            if place not in kept:  # Made in the first pass that wants it, and so still in the processor's cache.
-                kept[place] = self.transform(self.blocks[place])
-            return kept[place]
+        def block_at(index: int) -> B:
+            if index not in kept:  # Made in the first pass that wants it, and so still in the processor's cache.
+                kept[index] = self.transform(self.blocks[index])
+            return kept[index]
 
         return MemoryDataset(range(len(self.blocks)), self.threads, block_at)
 
 
 class DiskDataset(MemoryDataset[B]):
-    """Its `blocks` are addresses, and its `transform` starts by reading one."""
+    """Blocks that are read on each pass: `blocks` are their addresses, and `transform` starts by reading one."""
 
     streams = True
 
@@ -90,7 +90,7 @@ def _extend(left: list[R], right: list[R]) -> list[R]:
 
 
 def collect(data: Dataset[B], block_function: Callable[[B], R]) -> list[R]:
-    """Each block's result."""
+    """List each block's result."""
     return data.reduce(lambda block: [block_function(block)], _extend)
 
 

@@ -98,7 +98,7 @@ def listed(values: Iterable[object], most: int = 8) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """`1 row`, `1,200 rows`."""
+    """Write a number with its noun: `1 row`, `1,200 rows`."""
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 

@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 class lazy(Generic[T]):
-    """`functools.cached_property` without its lock.
+    """An attribute that is computed once: `functools.cached_property` without its lock.
 
     Python 3.11 shares that lock among all instances, so one thread's large table would stall another's.
     """

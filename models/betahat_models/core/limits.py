@@ -16,14 +16,14 @@ class Limits:
     max_fit_memory_bytes: int = 8 * 2**30
 
     def check(self, name: str, size: float, what: str, way_out: str = "") -> None:
-        """`what` says what was counted, with {} for the number."""
+        """Refuse a number that is past a limit. `what` says what was counted, with {} for the number."""
         limit: int = getattr(self, name)
         if size > limit:
             detail = f"{what.replace('{}', f'{size:,.0f}', 1)}, and the limit {name} is {limit:,}"
             raise LimitError("limit_exceeded", f"{detail}; {way_out}" if way_out else detail)
 
     def check_memory(self, numbers: float) -> None:
-        """`numbers` is how many float64 values the work would hold at once."""
+        """Refuse work that would hold too many float64 `numbers` at once."""
         way_out = "use fewer rows, columns, classes or hidden units"
         self.check("max_fit_memory_bytes", 8 * numbers, "this would need about {} bytes of memory", way_out)
 
@@ -37,5 +37,5 @@ def unwatched(_share: float, _stage: str) -> None:
 
 
 def within(progress: Progress, start: float, end: float) -> Progress:
-    """For a part of the work, which counts from 0 to 1 itself."""
+    """Scale progress to a part of the work, which counts from 0 to 1 itself."""
     return lambda share, stage: progress(start + share * (end - start), stage)

@@ -78,11 +78,11 @@ class _Search:
             return (
                 copy[:, [half]] + (copy[:, [half]] if len(weights) % 2 else copy[:, :half].max(axis=1)[:, None])
             ) / 2
-        found = np.full((len(columns), len(self.levels)), np.nan)
+        result = np.full((len(columns), len(self.levels)), np.nan)
         for index, column in enumerate(copy):
             if (known := (weights > 0) & ~np.isnan(column)).any():
-                found[index] = quantiles(column[known], weights[known], self.levels)
-        return found
+                result[index] = quantiles(column[known], weights[known], self.levels)
+        return result
 
     def by_bracketing(self, columns: Integers, deviations: float = _DEVIATIONS) -> Floats:
         lows, highs, has_ties = self._brackets(columns, deviations)
@@ -91,15 +91,15 @@ class _Search:
             numbers, weights = _columns_at(block[0], columns), None if self.has_equal_weights else block[1]
             return [_inside(numbers, weights, *ends, has_ties, self.complete) for ends in zip(lows, highs, strict=True)]
 
-        found = np.empty((len(columns), len(self.levels)))
+        result = np.empty((len(columns), len(self.levels)))
         for index, blocks in enumerate(zip(*collect(self.values, look), strict=True)):
             reached = np.sum([block.reached for block in blocks], axis=0)
             for column, ends in enumerate(zip(lows[index], highs[index], strict=True)):
-                found[column, index] = _quantile(blocks, column, ends, reached[:, column], self.levels[index])
-        missed = np.isnan(found).any(axis=1) & (reached[-1] > 0)
+                result[column, index] = _quantile(blocks, column, ends, reached[:, column], self.levels[index])
+        missed = np.isnan(result).any(axis=1) & (reached[-1] > 0)
         if missed.any():
-            found[missed] = self.by_bracketing(columns[missed], 4 * deviations)
-        return found
+            result[missed] = self.by_bracketing(columns[missed], 4 * deviations)
+        return result
 
     def _brackets(self, columns: Integers, deviations: float) -> tuple[Floats, Floats, bool]:
         """Find low and high ends (levels, columns) from a sample, and whether any is a value that repeats."""

@@ -47,7 +47,7 @@ def in_shares(task: Callable[[Sequence[T]], R], items: Sequence[T], threads: Thr
 
 
 def each(function: Callable[[T], R], items: Sequence[T], threads: Threads) -> list[R]:
-    return [result for share in in_shares(lambda some: list(map(function, some)), items, threads) for result in share]
+    return [result for share in in_shares(lambda batch: list(map(function, batch)), items, threads) for result in share]
 
 
 @functools.cache
@@ -89,7 +89,7 @@ _loans: list[_Loan] = []
 
 @contextmanager
 def borrowed_threads() -> Iterator[Threads]:
-    """As many as BLAS was allowed, so OMP_NUM_THREADS and the like are obeyed. Fits side by side divide them."""
+    """Take BLAS's threads for a fit, which obeys OMP_NUM_THREADS and the like. Fits side by side divide them."""
     if not _loans:
         _loans.append(_Loan())
     loan = _loans[0]

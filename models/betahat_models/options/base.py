@@ -51,7 +51,7 @@ def unknown_option(name: str, known: typing.Iterable[str]) -> OptionError:
 class Options:
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
-        """None stands for an option's default."""
+        """Build and check options from their names and values. None stands for an option's default."""
         for name in given:
             if name not in cls.annotations():
                 raise unknown_option(name, cls.annotations())

@@ -96,7 +96,7 @@ class FitOptions(LabelledOptions, DecisionOptions):
 
     @property
     def candidates(self) -> list[float]:
-        """`penalty_grid`, the strongest first."""
+        """The penalties of `penalty_grid`, the strongest first."""
         return sorted(
             {float(penalty) for penalty in (() if self.penalty_grid is None else self.penalty_grid)}, reverse=True
         )
@@ -138,7 +138,9 @@ class FitOptions(LabelledOptions, DecisionOptions):
     def _check_penalties(self, penalties: list[float]) -> None:
         if self.strength is not None:
             raise conflict("penalty_grid has the candidates for penalty=auto; leave out penalty and firth")
-        sound = (isinstance(each, Real) and not isinstance(each, bool) and 1e-30 <= each <= 1e30 for each in penalties)
+        sound = (
+            isinstance(value, Real) and not isinstance(value, bool) and 1e-30 <= value <= 1e30 for value in penalties
+        )
         if not 0 < len(penalties) <= _MOST_PENALTIES or not all(sound):
             detail = f"penalty_grid must be a list of 1 to {_MOST_PENALTIES} numbers, each from 1e-30 to 1e30"
             raise OptionError("invalid_option", detail)

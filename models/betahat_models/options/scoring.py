@@ -131,7 +131,7 @@ class SpanOptions(Options):
 
     @property
     def span(self) -> tuple[int, int]:
-        """In milliseconds since 1970."""
+        """The start and the end, in milliseconds since 1970."""
         return (
             -(2**62) if self.since is None else _milliseconds("since", self.since),
             2**62 if self.until is None else _milliseconds("until", self.until),
@@ -161,7 +161,7 @@ class RecalibrateOptions(SpanOptions, RepairOptions):
 
     def check(self) -> None:
         super().check()
-        if self.source == "request" and any(each is not None for each in (self.since, self.until, self.outcome_days)):
+        if self.source == "request" and any(value is not None for value in (self.since, self.until, self.outcome_days)):
             raise conflict("since, until and default_outcome are about recorded outcomes; add source=outcomes")
         if self.source == "outcomes" and (self.role_columns or self.role_lists):
             raise conflict(

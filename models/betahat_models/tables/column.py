@@ -64,7 +64,7 @@ class Column(ABC):
         return self.notation.decimal == "." or not (self.notation.decimal or self.habits.suggest_commas)
 
     def forget_readings(self) -> None:
-        """Those of a column that turns out to be text take several times its own memory."""
+        """Drop the cached readings, which take several times the memory of a column that turns out to be text."""
         self.__dict__.pop("_readings", None)
 
     def cell(self, row: int) -> Cell | None:

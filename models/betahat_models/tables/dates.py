@@ -82,7 +82,7 @@ class Moment(NamedTuple):
 
 
 def parse_moment(text: str) -> Moment | None:
-    """`2024-01-31T09:30Z`, `31/01/24`, `Jan 31, 2024` and the like, or None for any other text."""
+    """Parse `2024-01-31T09:30Z`, `31/01/24`, `Jan 31, 2024` and the like, or None for any other text."""
     if len(text) > 80:
         return None
     if not text.isascii():
@@ -122,21 +122,21 @@ def day_text(days: float) -> str:
 
 @lru_cache(maxsize=4096)  # A column of timestamps has far fewer days than cells.
 def _parse_day(text: str) -> Moment | None:
-    if found := _YEAR_FIRST.fullmatch(text):
-        year, _, month, day, lone_month, packed_month, packed_day = found.groups()
+    if match := _YEAR_FIRST.fullmatch(text):
+        year, _, month, day, lone_month, packed_month, packed_day = match.groups()
         if (lone_month or packed_month) and not "1800" <= year < "2200":
             return None
         return _certain(year, month or lone_month or packed_month, day or packed_day or "1")
-    if found := _YEAR_LAST.fullmatch(text):
-        return _in_any_order(*found.groups())
-    if found := _MONTH_AND_YEAR.fullmatch(text):
-        return _certain(found[2], found[1], "1")
-    if found := _EAST_ASIAN.fullmatch(text):
-        return _certain(*found.groups())
+    if match := _YEAR_LAST.fullmatch(text):
+        return _in_any_order(*match.groups())
+    if match := _MONTH_AND_YEAR.fullmatch(text):
+        return _certain(match[2], match[1], "1")
+    if match := _EAST_ASIAN.fullmatch(text):
+        return _certain(*match.groups())
     text = _WEEKDAY.sub("", text)
     for pattern in _NAMED:
-        if (found := pattern.fullmatch(text)) and found["m"] in _MONTHS:
-            return _certain(found["y"], str(_MONTHS[found["m"]]), found["d"] or "1")
+        if (match := pattern.fullmatch(text)) and match["m"] in _MONTHS:
+            return _certain(match["y"], str(_MONTHS[match["m"]]), match["d"] or "1")
     return None
 
 

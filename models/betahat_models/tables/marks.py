@@ -62,9 +62,9 @@ def without_marks(column: Column, marks: Sequence[GapMark], as_text: bool = Fals
     return Marked(column, is_marked) if is_marked.any() else column
 
 
-def _cells_among(distinct: Distinct, places: Sequence[int], marks: Sequence[GapMark]) -> Mask:
+def _cells_among(distinct: Distinct, codes: Sequence[int], marks: Sequence[GapMark]) -> Mask:
     """The rows whose cell is at one of these places, and is a mark."""
-    return np.isin(distinct.codes, [place for place in places if as_mark(distinct.cells[place]) in marks])
+    return np.isin(distinct.codes, [code for code in codes if as_mark(distinct.cells[code]) in marks])
 
 
 class Marked(Column):
@@ -84,9 +84,9 @@ class Marked(Column):
     def _find_distinct(self) -> Distinct:
         cells, codes = self.source.distinct.cells, np.where(self._is_marked, -1, self.source.distinct.codes)
         kept = np.flatnonzero(np.bincount(codes + 1)[1:])
-        places = np.full(len(cells) + 1, -1)
-        places[kept] = np.arange(len(kept))
-        return Distinct([cells[place] for place in kept.tolist()], places[codes])
+        new_codes = np.full(len(cells) + 1, -1)
+        new_codes[kept] = np.arange(len(kept))
+        return Distinct([cells[code] for code in kept.tolist()], new_codes[codes])
 
     def cell(self, row: int) -> Cell | None:
         return None if self._is_marked[row] else self.source.cell(row)

@@ -61,7 +61,7 @@ class Numeral(NamedTuple):
 
 
 def parse_numeral(text: str) -> Numeral | None:
-    """`1.5`, `1.234,5`, `−3`, `12%`, `($1,200)` and the like, or None for any other text."""
+    """Parse `1.5`, `1.234,5`, `−3`, `12%`, `($1,200)` and the like, or None for any other text."""
     text = text.strip()
     if not text.isascii():
         if _RAISED.search(text):
@@ -104,7 +104,7 @@ class NumberReading:
 
 
 def read_numbers(column: Origin, distinct: Distinct) -> NumberReading:
-    """Only the places of a cell's digits and marks decide anything, so `distinct` may hold stand-ins."""
+    """Read a column as numbers. Only where digits and marks stand matters, so `distinct` may hold stand-ins."""
     values = np.full(len(distinct.cells), np.nan)
     numerals: dict[int, Numeral] = {}
     for index, cell in enumerate(distinct.cells):

@@ -37,11 +37,11 @@ class Distinct:
         """Whether the cells at these positions fill more rows than all other text does."""
         if len(cells) == len(self.cells):
             return True
-        own = int(self.counts[list(cells)].sum())
-        if own == 0 or 2 * own > self.counts.sum():
-            return own > 0
+        count = int(self.counts[list(cells)].sum())
+        if count == 0 or 2 * count > self.counts.sum():
+            return count > 0
         placeholders = [index for index, cell in enumerate(self.cells) if is_placeholder(cell)]
-        return bool(2 * own > self.counts.sum() - self.counts[placeholders].sum())
+        return bool(2 * count > self.counts.sum() - self.counts[placeholders].sum())
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def read_truths(distinct: Distinct) -> Reading:
 
 
 def excuse_placeholders(name: str, distinct: Distinct, values: Floats, notices: Sequence[Notice]) -> Reading:
-    """As `spread`, but `?`, `-` or `None` is a gap where the column is otherwise of the type read."""
+    """Spread values to their rows, with `?`, `-` or `None` as a gap where the column is otherwise of the type."""
     reading = spread(distinct, values, notices)
     if not len(reading.unread):
         return reading
@@ -97,7 +97,7 @@ def excuse_placeholders(name: str, distinct: Distinct, values: Floats, notices: 
 
 
 def as_gaps(name: str, distinct: Distinct) -> Reading | None:
-    """Of a column that is known to be of numbers or dates, if it holds placeholders and nothing else."""
+    """Read a column of numbers or dates as all gaps, if it holds placeholders and nothing else."""
     if not distinct.cells or not all(map(is_placeholder, distinct.cells)):
         return None
     as_one = Distinct(distinct.cells[:1], np.minimum(distinct.codes, 0))  # Several would be taken for levels.
@@ -115,8 +115,8 @@ def cell_error(
     """The error for the wrong cells in `rows`, whose detail describes the first."""
     faults = [Fault(row, column, message(row), line(row) if line else None) for row in map(int, rows[:MAX_LISTED])]
     first = faults[0]
-    place = f"row {first.row}" if first.line is None else f"line {first.line}"
+    where = f"row {first.row}" if first.line is None else f"line {first.line}"
     if column is not None:
-        place = f"column {quote(column)}, {place}"
+        where = f"column {quote(column)}, {where}"
     more = f" (and {'' if are_all else 'at least '}{counted(len(rows) - 1, 'more row')})" if len(rows) > 1 else ""
-    return DataError(code, f"{place}: {first.message}{more}", faults)
+    return DataError(code, f"{where}: {first.message}{more}", faults)

@@ -111,7 +111,7 @@ def plain_floats(cells: Sequence[Any]) -> Floats | None:
 
 
 def _matrix(rows: Sequence[Sequence[Any]]) -> Floats | None:
-    """Rows of one length as floats, if they hold only numbers and nulls."""
+    """Convert rows of one length to floats, if they hold only numbers and nulls."""
     if not NUMBER_TYPES.issuperset(map(type, rows[0])):
         return None
     shape = (len(rows), len(rows[0]))
@@ -131,9 +131,9 @@ def _packer(width: int) -> Callable[..., bytes]:
 def _has_truths(rows: Sequence[Sequence[Any]], matrix: Floats) -> bool:
     """Whether some 0 or 1 was false or true."""
     suspects = (matrix == 0) | (matrix == 1)
-    places = suspects.ravel().nonzero()[0]
-    if len(places) < len(rows):
-        cells: Iterable[Any] = [rows[place // matrix.shape[1]][place % matrix.shape[1]] for place in places.tolist()]
+    indices = suspects.ravel().nonzero()[0]
+    if len(indices) < len(rows):
+        cells: Iterable[Any] = [rows[index // matrix.shape[1]][index % matrix.shape[1]] for index in indices.tolist()]
     else:
         cells = chain.from_iterable(map(itemgetter(0, *np.flatnonzero(suspects.any(axis=0)).tolist()), rows))
     return not NUMBER_TYPES.issuperset(map(type, cells))
@@ -241,12 +241,12 @@ def _uneven_records(records: Sequence[Any], notation: Notation, line: Line) -> P
     )
 
     def column(index: int) -> Column:
-        keys, own = spellings[index], set(spellings[index])
+        keys, variants = spellings[index], set(spellings[index])
         if len(keys) == 1:
-            found = [keys[0]] * len(records)
+            used_keys = [keys[0]] * len(records)
         else:
-            found = [next(filter(own.__contains__, record), keys[0]) for record in records]
-        pairs = list(zip(records, found, strict=True))
+            used_keys = [next(filter(variants.__contains__, record), keys[0]) for record in records]
+        pairs = list(zip(records, used_keys, strict=True))
         made = column_of(names[index], [record.get(key) for record, key in pairs], notation)
         made.absent = np.flatnonzero([key not in record for record, key in pairs])
         return made
@@ -294,11 +294,11 @@ def _frame(frame: Any, notation: Notation) -> Parts:
     def column(index: int) -> Column:
         return column_of(names[index], frame.iloc[:, index], notation)
 
-    def gather(places: Sequence[int]) -> Floats | None:
-        """With no copy, where pandas has these columns in one array."""
-        if not (isinstance(places, range) and all(numeric[places.start : places.stop])):
+    def gather(positions: Sequence[int]) -> Floats | None:
+        """Take some columns as a matrix, with no copy where pandas has them in one array."""
+        if not (isinstance(positions, range) and all(numeric[positions.start : positions.stop])):
             return None
-        return np.asarray(frame.iloc[:, places.start : places.stop].to_numpy(dtype=np.float64))
+        return np.asarray(frame.iloc[:, positions.start : positions.stop].to_numpy(dtype=np.float64))
 
     return Parts(names, len(frame), column, gather(range(len(names))) if all(numeric) else None, gather=gather)
 

@@ -89,7 +89,7 @@ class Table:
 
     @lazy
     def _exact(self) -> dict[str, int]:
-        """Without the names that several columns share, as they may in a file sent for predictions."""
+        """The position of each name, but for those that several columns share, as they may in a file to predict."""
         exact = dict(zip(self.names, range(len(self.names)), strict=True))
         if len(exact) == len(self.names):
             return exact
