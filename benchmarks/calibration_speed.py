@@ -16,7 +16,7 @@ from betahat_models.calibration.sample import Sample
 from betahat_models.calibration.verdict import Origin
 from betahat_models.core.limits import Limits
 from betahat_models.core.weights import Weighting
-from betahat_models.evaluation.measuring import outputs_calibration
+from betahat_models.evaluation.measuring import measure_calibration
 from betahat_models.fitting.fit import fit_table
 from betahat_models.model.answers import answer
 from betahat_models.options import CalibrationOptions, FitOptions, PredictOptions
@@ -53,7 +53,7 @@ def report_of_a_fit(logits, y):
 
 
 def report_of_a_request(p, y, options):
-    return outputs_calibration(read_outputs(None, p, None), y, options, Limits())
+    return measure_calibration(None, (outputs := read_outputs(None, p, None)).table, outputs, y, options, Limits())
 
 
 def main():

@@ -34,7 +34,7 @@ def measure(way, file, row_count):
             dataset = server.client.post("/datasets", **request).raise_for_status().json()
             seconds = time.perf_counter() - started
         service = Service.open(Settings(data_dir=data, dataset_roots=(str(file.parent),)))
-        parts, started = open_rows(service, dataset["id"]).parts().parts, time.process_time()
+        parts, started = open_rows(service, dataset["id"]).stored_parts(), time.process_time()
         assert sum(len(part.read().matrix) for part in parts) == row_count
         return {
             "file": f"{file.suffix[1:]}, {way}",

@@ -15,9 +15,8 @@ from sklearn.metrics import roc_auc_score
 from benchmarks import inference_simulation
 from betahat_models import OptionError, fit
 from betahat_models.core.limits import Limits
-from betahat_models.evaluation.measuring import outputs_calibration
+from betahat_models.evaluation.measuring import measure_calibration
 from betahat_models.fitting.fit import fit_table
-from betahat_models.fitting.in_parts import fit_parts
 from betahat_models.options import CalibrationOptions, FitOptions
 from betahat_models.rows.block_store import on_disk
 from betahat_models.schema.external_predictions import read_outputs
@@ -27,7 +26,9 @@ from tests.models.streaming.tables import differences, in_parts
 
 
 def calibration(p, y, **options):
-    return outputs_calibration(read_outputs(None, p, None), y, CalibrationOptions.of(options), Limits())
+    return measure_calibration(
+        None, (outputs := read_outputs(None, p, None)).table, outputs, y, CalibrationOptions.of(options), Limits()
+    )
 
 
 def survey(rows=500, seed=0):
@@ -291,5 +292,5 @@ def test_rows_that_stream_count_as_they_do_in_memory(kind):
         options = {"groups": "w"}
     settled = FitOptions.of(options | {"target": "y", "penalty": 0})
     with on_disk() as place:
-        streamed = fit_parts(in_parts(frame), settled, place).report
+        streamed = fit_table(in_parts(frame, place), None, settled).report
     assert differences(streamed, fit_table(Table.of(frame), None, settled).report, 1e-7) == []

@@ -8,8 +8,7 @@ from scipy.special import expit, softmax
 
 from betahat_models import DataError, OptionError, fit
 from betahat_models.core.limits import Limits
-from betahat_models.evaluation.in_parts import calibration_of_parts
-from betahat_models.evaluation.measuring import evaluate, model_calibration, outputs_calibration, stored_calibration
+from betahat_models.evaluation.measuring import evaluate, measure_calibration, stored_calibration
 from betahat_models.evaluation.summary import summary_text
 from betahat_models.fitting.fit import fit_table
 from betahat_models.fitting.recalibration import new_calibrator, recalibrate
@@ -37,7 +36,7 @@ def stored(X, y, **options):
 
 
 def measured(state, X, y, **options):
-    return model_calibration(state, Table.of(X), None, y, CalibrationOptions.of(options), Limits())
+    return measure_calibration(state, Table.of(X), None, y, CalibrationOptions.of(options), Limits())
 
 
 def loans():
@@ -165,7 +164,9 @@ def test_a_small_risk_that_is_a_third_too_low_is_not_ready_to_use():
     p = expit(random.normal(-4.5, 1, 60_000))
     y = random.random(len(p)) < p
     verdicts = [
-        outputs_calibration(read_outputs(None, own, None), y, CalibrationOptions(), Limits())["verdict"]
+        measure_calibration(
+            None, (outputs := read_outputs(None, own, None)).table, outputs, y, CalibrationOptions(), Limits()
+        )["verdict"]
         for own in (p, p * 0.7)
     ]
     assert [verdict[:10] for verdict in verdicts] == ["Calibrated", "Off for ra"]
@@ -199,10 +200,8 @@ def test_training_rows_are_recognised_in_parts_and_so_are_those_of_a_calibrator(
     first = stored(frame[:300], None, target="y")
     state = recalibrate(first, Table.of(frame[300:600]), None, None, RepairOptions(calibrate="isotonic"))
     with on_disk() as place:
-        parts = (in_parts(frame[start : start + 300]) for start in (0, 300, 600))
-        reports = [
-            calibration_of_parts(state, own, (None, None), CalibrationOptions(), place, Limits()) for own in parts
-        ]
+        parts = (in_parts(frame[start : start + 300], place) for start in (0, 300, 600))
+        reports = [measure_calibration(state, own, None, None, CalibrationOptions(), Limits()) for own in parts]
     assert [bool(warning(report, "training_rows")) for report in reports] == [True, True, False]
     again = recalibrate(first, Table.of(frame[:300]), None, None, RepairOptions())
     assert warning(again.report, "training_rows") and again.calibration["verdict"].startswith("Not checked")

@@ -1,75 +1,143 @@
-"""Measuring a model: its metrics on labelled rows, and its calibration on those or on its held-out ones."""
+"""Measuring a model: its metrics on labelled rows, and its calibration on those or on its held-out ones.
 
-from collections.abc import Callable, Iterable
-from dataclasses import fields
-from typing import Any
+The figures are exact for a table in memory, and wherever all the rows can be drawn. Those of more rows are from a
+sample, and from sums over cells of nearly one probability.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat_models.calibration.report import HEADLINE, calibration_report
+from betahat_models.calibration.pooling import COARSE, FINE, Grid, Pool
+from betahat_models.calibration.report import HEADLINE, calibration_report, kind_of
 from betahat_models.calibration.sample import Sample
 from betahat_models.calibration.verdict import Origin
+from betahat_models.core.arrays import Floats, Integers, Mask
+from betahat_models.core.dataset import Dataset, MemoryDataset, add, collect
 from betahat_models.core.documents import finished
-from betahat_models.core.errors import LimitError, Notice, listed, quote
+from betahat_models.core.errors import LimitError, Notice, counted, listed, quote
+from betahat_models.core.hashing import boosts, uniform
 from betahat_models.core.limits import Limits
 from betahat_models.core.weights import Weighting
 from betahat_models.evaluation.coverage import Predicted, coverage_report, interval_report, t_levels
-from betahat_models.evaluation.labelled import Labelled, by_model, by_outputs
-from betahat_models.evaluation.metrics import classification_metrics, regression_metrics
+from betahat_models.evaluation.labelled import Labelled, Labeller, by_model, by_outputs, read_labelled
+from betahat_models.evaluation.metrics import classification_metrics, error_metrics, error_sums
 from betahat_models.model.answers import faults
 from betahat_models.model.state import ModelState
 from betahat_models.options import CalibrationOptions, EvaluateOptions
 from betahat_models.options.base import conflict
-from betahat_models.options.scoring import AdjustOptions, BinningOptions, StoredCalibrationOptions
-from betahat_models.schema.columns import read_groups
+from betahat_models.options.scoring import AdjustOptions, BinningOptions, LabelledOptions, StoredCalibrationOptions
+from betahat_models.rows.source import RowSource
 from betahat_models.schema.external_predictions import ExternalPredictions
-from betahat_models.schema.outcome import match_class
+from betahat_models.schema.outcome import Outcome, match_class
 from betahat_models.tables import Cell, Table, cell_text
 
-Reporter = Callable[[int | None, list[Notice]], dict[str, Any]]
-"""Reports on the rows of one group, or on all."""
+_MOST_DRAWN_CELLS = 2_000_000
 
 
 def evaluate(
-    state: ModelState, table: Table, outputs: ExternalPredictions | None, y: Any, options: EvaluateOptions
+    state: ModelState, table: Table | RowSource, outputs: ExternalPredictions | None, y: Any, options: EvaluateOptions
 ) -> dict[str, Any]:
-    check_for_evaluation(state, options)
-    rows = by_model(state, table, outputs, y, options)
-    if not state.outcome.classes:
-        metrics = regression_metrics(state.outcome, rows.y, rows.scores, rows.weights)
-        return regression_evaluation(metrics, rows.weighting, rows.notices)
-    sample = rows.sample(state.served(rows.scores, options))
-    return classifier_evaluation(state, sample, options, rows.weighting, rows.notices)
-
-
-def check_for_evaluation(state: ModelState, options: EvaluateOptions) -> None:
+    """Score a model's predictions against true values. `outputs` are the other model's, for a calibrator."""
     state.is_changed_by(options)
-    state.cutoff(options)
-    state.outcome.confirm_positive(options.positive_class)
-
-
-def regression_evaluation(metrics: dict[str, Any], weighting: Weighting, notices: list[Notice]) -> dict[str, Any]:
-    return finished({"classes": None, "weight_kind": weighting.kind, **metrics, "calibration": None}, notices)
-
-
-def classifier_evaluation(
-    state: ModelState, sample: Sample, options: EvaluateOptions, weighting: Weighting, notices: list[Notice]
-) -> dict[str, Any]:
-    calibration = calibration_report(sample, BinningOptions(), origin_of(state, options, "request", weighting, notices))
-    threshold = state.cutoff(options)
-    report = {"classes": state.outcome.classes, "threshold": threshold, "weight_kind": weighting.kind}
+    threshold, outcome, source = state.cutoff(options), state.outcome, RowSource.of(table)
+    outcome.confirm_positive(options.positive_class)
+    labeller = by_model(state, source, outputs, y, options)
+    if not outcome.classes:
+        whole = read_labelled(
+            source, labeller, options, lambda rows: error_sums(outcome, rows.y, rows.scores, rows.weights)
+        )
+        metrics = error_metrics(outcome, reduce(add, whole.measures))
+        return finished(
+            {"classes": None, "weight_kind": whole.weighting.kind, **metrics, "calibration": None}, whole.notices
+        )
+    predictions = _predictions(source, labeller, partial(_served, state, options), options, None, Limits())
+    sample, notices = predictions.draw(0, by_class=True)[0].sample(outcome), predictions.notices
+    if len(sample.y) < predictions.count:
+        (pool,) = predictions.pooled([Grid.over(sample, [threshold or 0.5], BinningOptions().bins)])
+        if len(outcome.classes) > 2:
+            notices = [*notices, _sampled("the AUC and the average precision are", len(sample.y), predictions.count)]
+        sample = pool.standing_for(sample)[0]
+    origin = _origin(state, options, "request", predictions.weighting, notices)
+    calibration = calibration_report(sample, BinningOptions(), origin)
+    report: dict[str, Any] = {
+        "classes": outcome.classes,
+        "threshold": threshold,
+        "weight_kind": predictions.weighting.kind,
+    }
     report |= classification_metrics(sample, threshold)
-    return finished(
-        report | {"calibration": {name: calibration[name] for name in HEADLINE}}, notices + faults(calibration)
-    )
+    report["calibration"] = {name: calibration[name] for name in HEADLINE}
+    return finished(report, notices + faults(calibration))
+
+
+def measure_calibration(
+    state: ModelState | None,
+    table: Table | RowSource,
+    outputs: ExternalPredictions | None,
+    y: Any,
+    options: CalibrationOptions,
+    limits: Limits,
+) -> dict[str, Any]:
+    """Report on the calibration of a model on labelled rows or, with no `state`, of another model's `outputs`."""
+    source = RowSource.of(table)
+    if state is not None:
+        _check_classes(state, outputs, options)
+        labeller, predict = by_model(state, source, outputs, y, options), partial(_served, state, options)
+    elif options.prevalence is not None:
+        raise conflict("prevalence corrects a stored model; POST /calibrators stores one for these probabilities")
+    else:
+        assert outputs is not None
+        labeller, predict = by_outputs(source, outputs, y, options, limits), partial(_tempered, options)
+    outcome = labeller.outcome
+    check_bins(options, len(outcome.classes), 1, limits)
+    predictions = _predictions(source, labeller, predict, options, options.by, limits)
+    check_bins(options, len(outcome.classes), len(predictions.groups), limits)
+    origin = _origin(state, options, "request", predictions.weighting, predictions.notices)
+    overall, by_group = predictions.draw(options.seed)
+    pools = []
+    if outcome.classes and len(overall.y) < predictions.count:
+        sample = overall.sample(outcome)
+        kind, positive = kind_of(sample, options)
+        if len(outcome.classes) == 2 or kind != "classwise":
+            event, sizes = (
+                positive if kind == "positive_class" else None,
+                (FINE, COARSE)[: 1 + bool(predictions.groups)],
+            )
+            pools = predictions.pooled([Grid.over(sample, [], options.bins, event, cells) for cells in sizes])
+
+    def report(group: int | None, notices: list[Notice]) -> dict[str, Any]:
+        rows = overall if group is None else by_group.take(by_group.groups == group)
+        is_all = len(rows.y) == (predictions.count if group is None else predictions.groups[group][1])
+        if not is_all and not pools:
+            notices = [*notices, _sampled("this report is", len(rows.y), predictions.count if group is None else None)]
+        elif not is_all and len(outcome.classes) > 2 and group is None:
+            notices = [*notices, _sampled("brier_decomposition is", len(rows.y), predictions.count)]
+        if not outcome.classes:
+            return coverage_report(outcome.family, rows.predicted(), origin, options.coverage, notices)
+        sample = rows.sample(outcome)
+        if not is_all and pools:
+            sample = pools[group is not None].standing_for(sample, group)[0]
+        return calibration_report(sample, options, origin, notices)
+
+    if not predictions.groups:
+        return report(None, predictions.notices)
+    subgroups = [{"group": label, **report(group, [])} for group, (label, _) in enumerate(predictions.groups)]
+    failed = [part["group"] for part in subgroups if any(w["code"] == "miscalibrated" for w in part["warnings"])]
+    # Errors in opposite directions cancel in the whole, whose verdict may then be all that is read.
+    message = f"{len(failed)} of {len(subgroups)} subgroups failed the check: {listed(failed)}; see their verdicts"
+    notices = predictions.notices + [Notice("subgroup_miscalibrated", message)] * bool(failed)
+    return report(None, notices) | {"subgroups": subgroups}
 
 
 def stored_calibration(state: ModelState, options: StoredCalibrationOptions, limits: Limits) -> dict[str, Any]:
-    """The report made with the model or, for other options, one from the held-out predictions that it kept."""
+    """Give the report made with the model or, for other options, one from the held-out predictions that it kept."""
     check_bins(options, len(state.outcome.classes), 1, limits)
     usual = BinningOptions(kind=options.kind if options.kind == state.calibration["kind"] else None)
-    same = all(getattr(options, field.name) == getattr(usual, field.name) for field in fields(usual))
-    if not state.is_changed_by(options) and same:
+    is_usual = all(getattr(options, field.name) == getattr(usual, field.name) for field in fields(usual))
+    if not state.is_changed_by(options) and is_usual:
         return state.calibration
     held, notices, whole = state.held_out, [], {"row_count": state.calibration["row_count"]}
     if len(held.y) < held.row_count:
@@ -78,7 +146,7 @@ def stored_calibration(state: ModelState, options: StoredCalibrationOptions, lim
         )
         notices, whole = [Notice("sampled", message)], {}
     stored = [Notice(entry["code"], entry["message"]) for entry in state.calibration["warnings"]]
-    origin = origin_of(state, options, held.source, held.weighting, stored)
+    origin = _origin(state, options, held.source, held.weighting, stored)
     if state.outcome.classes:
         return calibration_report(state.held_out_sample(options), options, origin, notices) | whole
     # The predictions are not kept, so what is wrong with them is as the stored report found it.
@@ -88,127 +156,159 @@ def stored_calibration(state: ModelState, options: StoredCalibrationOptions, lim
     )
 
 
-def model_calibration(
-    state: ModelState,
-    table: Table,
-    outputs: ExternalPredictions | None,
-    y: Any,
-    options: CalibrationOptions,
-    limits: Limits,
-) -> dict[str, Any]:
-    check_for_model(state, outputs, options)
-    rows = by_model(state, table, outputs, y, options)
-    origin = origin_of(state, options, "request", rows.weighting, rows.notices)
-    if state.outcome.classes:
-        return _of_sample(rows.sample(state.served(rows.scores, options)), table, rows, origin, options, limits)
-    predicted, (places, groups) = predicted_values(state, rows), _groups(table, rows, options)
-
-    def report(group: int | None, notices: list[Notice]) -> dict[str, Any]:
-        some = slice(None) if group is None else places == group
-        return coverage_report(state.outcome.family, predicted.take(some), origin, options.coverage, notices)
-
-    return with_subgroups(report, groups, 0, rows.notices, options, limits)
-
-
-def check_for_model(state: ModelState, outputs: ExternalPredictions | None, options: CalibrationOptions) -> None:
-    """A stored model has settled which class each column is of, and a call cannot say otherwise."""
-    state.is_changed_by(options)
-    classes, positive = state.outcome.classes, state.outcome.positive
-    order = state.input_classes or classes
-    if options.classes is not None and list(map(cell_text, options.classes)) != list(map(cell_text, order)):
-        raise conflict(f"this model's columns are of the classes {listed(order)}, in that order; leave out classes")
-    flat = state.scorer is None and (outputs is None or outputs.values.shape[1] == 1)
-    given = options.positive_class
-    if flat and positive is not None and given is not None and match_class(classes, given) != positive:
-        raise conflict(f"this calibrator takes the probabilities of {quote(classes[positive])}; see positive_class")
-
-
-def outputs_calibration(
-    outputs: ExternalPredictions, y: Any, options: CalibrationOptions, limits: Limits
-) -> dict[str, Any]:
-    check_for_outputs(options)
-    rows = by_outputs(outputs, y, options, limits)
-    return _of_sample(
-        tempered(rows, options), outputs.table, rows, Origin("request", "none", rows.weighting.kind), options, limits
-    )
-
-
-def check_for_outputs(options: CalibrationOptions) -> None:
-    if options.prevalence is not None:
-        raise conflict("prevalence corrects a stored model; POST /calibrators stores one for these probabilities")
-
-
-def tempered(rows: Labelled, options: CalibrationOptions) -> Sample:
-    return rows.sample(rows.scores if options.temperature in (None, 1) else rows.scores / options.temperature)
-
-
-def origin_of(
-    state: ModelState, options: AdjustOptions, source: str, weighting: Weighting, notices: Iterable[Notice]
-) -> Origin:
-    is_bypassed = state.outcome.classes and not options.calibrated
-    trained = any(notice.code == "training_rows" for notice in notices)
-    return Origin(source, "none" if is_bypassed else state.calibration["method"], weighting.kind, trained)
-
-
-def predicted_values(state: ModelState, rows: Labelled) -> Predicted:
-    assert state.scorer is not None and rows.features is not None
-    y = state.outcome.fitted_scale(rows.y)
-    if state.spread is not None and state.calibration["method"] == "t":
-        levels = t_levels(state.scorer, state.spread, rows.features, y)
-    else:
-        levels = state.held_out.errors.levels(np.abs(state.outcome.family.residuals(rows.y, rows.scores))[:, 0])
-    values = state.outcome.natural_scale(rows.scores)[:, 0]
-    return Predicted(levels, values, rows.y[:, 0], rows.weights, rows.weighting.draws(rows.weights))
-
-
-def _of_sample(
-    sample: Sample, table: Table, rows: Labelled, origin: Origin, options: CalibrationOptions, limits: Limits
-) -> dict[str, Any]:
-    places, groups = _groups(table, rows, options)
-
-    def report(group: int | None, notices: list[Notice]) -> dict[str, Any]:
-        return calibration_report(sample if group is None else sample.take(places == group), options, origin, notices)
-
-    return with_subgroups(report, groups, len(sample.classes), rows.notices, options, limits)
-
-
-def _groups(table: Table, rows: Labelled, options: CalibrationOptions) -> tuple[Any, dict[int, Cell | None] | None]:
-    """Each row's group, and the label of each that has a row."""
-    if options.by is None:
-        return None, None
-    labels, places = read_groups(table, options.by, "by")
-    return places[rows.used], {group: labels[group] for group in np.unique(places[rows.used]).tolist()}
-
-
-def with_subgroups(
-    report: Reporter,
-    groups: dict[int, Cell | None] | None,
-    classes: int,
-    notices: list[Notice],
-    options: CalibrationOptions,
-    limits: Limits,
-) -> dict[str, Any]:
-    check_bins(options, classes, 1, limits)
-    if groups is None:
-        return report(None, notices)
-    check_groups(len(groups), limits)
-    check_bins(options, classes, len(groups), limits)
-    ordered = sorted(groups.items(), key=lambda pair: (pair[1] is None, isinstance(pair[1], str), pair[1]))
-    subgroups = [{"group": label, **report(group, [])} for group, label in ordered]
-    failed = [part["group"] for part in subgroups if any(w["code"] == "miscalibrated" for w in part["warnings"])]
-    # Errors in opposite directions cancel in the whole, whose verdict may then be all that is read.
-    message = f"{len(failed)} of {len(groups)} subgroups failed the check: {listed(failed)}; see their verdicts"
-    return report(None, notices + [Notice("subgroup_miscalibrated", message)] * bool(failed)) | {"subgroups": subgroups}
-
-
-def check_groups(count: int, limits: Limits) -> None:
-    limits.check("max_subgroups", count, "by has {} groups", "use a column with fewer values")
-
-
 def check_bins(options: BinningOptions, classes: int, reports: int, limits: Limits) -> None:
-    """A small request can multiply bins, classes and groups into a very large answer."""
+    """Refuse a small request that multiplies bins, classes and groups into a very large answer."""
     limits.check("max_bins", options.bins, "{} bins were asked for")
     total = options.bins * (classes if options.kind == "classwise" else 1) * reports
     if total > (most := limits.max_bins * limits.max_subgroups):
         detail = f"this would list {total:,} bins, and max_bins × max_subgroups is {most:,}; use fewer bins or groups"
         raise LimitError("limit_exceeded", detail)
+
+
+def _check_classes(state: ModelState, outputs: ExternalPredictions | None, options: CalibrationOptions) -> None:
+    """Refuse a call that contradicts a stored model on which class each column is of."""
+    state.is_changed_by(options)
+    classes, positive = state.outcome.classes, state.outcome.positive
+    order = state.input_classes or classes
+    if options.classes is not None and list(map(cell_text, options.classes)) != list(map(cell_text, order)):
+        raise conflict(f"this model's columns are of the classes {listed(order)}, in that order; leave out classes")
+    is_flat = state.scorer is None and (outputs is None or outputs.values.shape[1] == 1)
+    given = options.positive_class
+    if is_flat and positive is not None and given is not None and match_class(classes, given) != positive:
+        raise conflict(f"this calibrator takes the probabilities of {quote(classes[positive])}; see positive_class")
+
+
+def _origin(
+    state: ModelState | None, options: AdjustOptions, source: str, weighting: Weighting, notices: Iterable[Notice]
+) -> Origin:
+    is_trained = any(notice.code == "training_rows" for notice in notices)
+    if state is None or (state.outcome.classes and not options.calibrated):
+        return Origin(source, "none", weighting.kind, is_trained)
+    return Origin(source, state.calibration["method"], weighting.kind, is_trained)
+
+
+def _served(state: ModelState, options: AdjustOptions, rows: Labelled) -> tuple[Floats, Floats]:
+    """Give a classifier's probabilities and their logarithms, or a regression's coverage levels and values."""
+    if state.outcome.classes:
+        sample = rows.sample(state.served(rows.scores, options))
+        return sample.probabilities, sample.log_probabilities
+    assert state.scorer is not None and rows.features is not None
+    if state.spread is not None and state.calibration["method"] == "t":
+        levels = t_levels(state.scorer, state.spread, rows.features, state.outcome.fitted_scale(rows.y))
+    else:
+        levels = state.held_out.errors.levels(np.abs(state.outcome.family.residuals(rows.y, rows.scores))[:, 0])
+    return levels, state.outcome.natural_scale(rows.scores)[:, 0]
+
+
+def _tempered(options: CalibrationOptions, rows: Labelled) -> tuple[Floats, Floats]:
+    sample = rows.sample(rows.scores if options.temperature in (None, 1) else rows.scores / options.temperature)
+    return sample.probabilities, sample.log_probabilities
+
+
+def _sampled(what: str, drawn: int, count: int | None) -> Notice:
+    among = "" if count is None else f" of the {count:,}"
+    return Notice("sampled", f"{what} measured on a sample of {counted(drawn, 'row')}{among}")
+
+
+class _Scored(NamedTuple):
+    """Labelled rows, with the two arrays of `_served`."""
+
+    places: Integers
+    groups: Integers
+    y: Floats
+    weights: Floats
+    draws: Floats
+    first: Floats
+    second: Floats
+
+    @staticmethod
+    def joined(runs: list["_Scored"]) -> "_Scored":
+        return runs[0] if len(runs) == 1 else _Scored(*map(np.concatenate, zip(*runs, strict=True)))
+
+    def take(self, rows: Mask) -> "_Scored":
+        return _Scored(*(array[rows] for array in self))
+
+    def sample(self, outcome: Outcome) -> Sample:
+        return Sample(outcome.classes, outcome.positive, self.first, self.second, self.y, self.weights, self.draws)
+
+    def predicted(self) -> Predicted:
+        return Predicted(self.first, self.second, self.y[:, 0], self.weights, self.draws)
+
+
+@dataclass(frozen=True)
+class _Predictions:
+    """The predictions for all the labelled rows of a source."""
+
+    outcome: Outcome
+    parts: Dataset[_Scored]
+    count: int
+    most: int
+    """How many a sample may have."""
+    class_sizes: Integers
+    groups: list[tuple[Cell | None, int]]
+    """The label and the size of each subgroup, in their order."""
+    weighting: Weighting
+    notices: list[Notice]
+
+    def draw(self, seed: int, by_class: bool = False) -> tuple[_Scored, _Scored]:
+        """Draw a sample of all the rows, and one that has enough of each subgroup too."""
+        if self.count <= self.most:
+            return (rows := _Scored.joined(collect(self.parts, lambda rows: rows))), rows
+        share = self.most / self.count
+        shares = np.maximum([self.most / len(self.groups) / size for _, size in self.groups] or [0], share)
+        by_label = boosts(self.class_sizes, share) if by_class else np.ones(len(self.class_sizes))
+
+        def part_sample(rows: _Scored) -> _Scored:
+            boost = by_label[rows.y.argmax(axis=1)]
+            is_drawn = uniform(rows.places, seed) < shares[rows.groups] * boost
+            return rows._replace(weights=rows.weights / boost).take(is_drawn)
+
+        drawn = _Scored.joined(collect(self.parts, part_sample))
+        is_uniform = uniform(drawn.places, seed) < share
+        return drawn.take(is_uniform) if self.groups and is_uniform.any() else drawn, drawn
+
+    def pooled(self, grids: Sequence[Grid]) -> list[Pool]:
+        """Pool all the rows together on the first grid, and on a second with the subgroups apart."""
+        outcome = self.outcome
+
+        def part_pools(rows: _Scored) -> list[Pool]:
+            return [grid.pooled(rows.sample(outcome), rows.groups * index) for index, grid in enumerate(grids)]
+
+        return self.parts.reduce(part_pools)
+
+
+def _predictions(
+    source: RowSource,
+    labeller: Labeller,
+    predict: Callable[[Labelled], tuple[Floats, Floats]],
+    options: LabelledOptions,
+    by: Any,
+    limits: Limits,
+) -> _Predictions:
+    """Predict for every labelled row. Rows that are few enough to be kept are scored just once."""
+    outcome = labeller.outcome
+    most = min(source.sample_rows, _MOST_DRAWN_CELLS // max(len(outcome.classes), 1))
+    most = source.row_count if source.is_whole else most
+    are_few = source.row_count <= most
+
+    def scored(rows: Labelled) -> _Scored:
+        keys = np.zeros(len(rows.y), np.uint64) if rows.groups is None else rows.groups
+        return _Scored(rows.start + np.flatnonzero(rows.used), keys, rows.y, rows.weights, rows.weights, *predict(rows))
+
+    def class_sizes(rows: Labelled) -> Any:
+        return np.bincount(rows.y.argmax(axis=1), minlength=rows.y.shape[1])
+
+    whole = read_labelled(source, labeller, options, scored if are_few else class_sizes, by, limits)
+    labels, weighting = whole.subgroups.labels(), whole.weighting
+    keys = sorted(labels, key=lambda key: (labels[key] is None, isinstance(labels[key], str), labels[key]))
+    known = np.array(keys or [0], np.uint64)
+    order = np.argsort(known)
+
+    def settled(rows: _Scored) -> _Scored:
+        groups = order[np.searchsorted(known[order], rows.groups)]
+        return rows._replace(groups=groups, draws=weighting.draws(rows.weights))
+
+    parts = MemoryDataset[_Scored](whole.measures) if are_few else whole.parts.map(scored)
+    sizes = np.ones(1, dtype=int) if are_few else np.sum(whole.measures, axis=0)
+    groups = [(labels[key], whole.subgroups.counts[key]) for key in keys]
+    return _Predictions(outcome, parts.map(settled), whole.count, most, sizes, groups, weighting, whole.notices)

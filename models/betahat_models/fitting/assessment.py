@@ -12,7 +12,7 @@ from betahat_models.calibration.verdict import Origin
 from betahat_models.core.errors import Notice
 from betahat_models.core.intervals import two_sided
 from betahat_models.evaluation.coverage import Predicted, conformal_levels, coverage_report
-from betahat_models.evaluation.metrics import classification_metrics, error_metrics, regression_metrics
+from betahat_models.evaluation.metrics import classification_metrics, error_metrics
 from betahat_models.fitting.repair import check_enough, inner_folds, judge
 from betahat_models.fitting.report_inputs import MAX_SPREAD_WIDTH, ReportInputs
 from betahat_models.fitting.spec import Estimate
@@ -43,7 +43,7 @@ def assess(evidence: ReportInputs) -> Assessment:
 
 
 def _assess_classifier(evidence: ReportInputs, estimate: Estimate) -> Assessment:
-    rows, scored, whole = evidence.rows, evidence.judged, evidence.whole
+    rows, scored, totals = evidence.rows, evidence.judged, evidence.totals
     outcome, options = evidence.spec.outcome, evidence.spec.options
     logits, prevalence = outcome.logits(scored.scores), prevalence_of(options.prevalence, outcome)
     drawn = Sample.of(outcome.classes, outcome.positive, logits, scored.y, scored.weights, evidence.spec.weighting)
@@ -57,8 +57,8 @@ def _assess_classifier(evidence: ReportInputs, estimate: Estimate) -> Assessment
         evidence.spec.weighting,
     )
     base_rates, folds, of_cells = evidence.class_totals / evidence.class_totals.sum(), scored.folds, None
-    if whole is not None:
-        (raw, of_cells), fitted = whole.judged.standing_for(drawn), whole.training.standing_for(fitted)[0]
+    if evidence.is_sampled:
+        (raw, of_cells), fitted = totals.judged.standing_for(drawn), totals.training.standing_for(fitted)[0]
     if options.calibrate != "none" and of_cells is not None:
         check_enough(raw)
     elif options.calibrate != "none":
@@ -74,7 +74,7 @@ def _assess_classifier(evidence: ReportInputs, estimate: Estimate) -> Assessment
     )
     threshold = None if outcome.positive is None else 0.5 if options.cutoff is None else options.cutoff
     repaired = repair.logits if of_cells is None or repair.logits is None else calibrator.apply(logits)
-    count = len(logits) if whole is None else whole.judged_count
+    count = totals.judged_count if evidence.is_sampled else len(logits)
     held = HeldOut(scored.source, count, drawn.weights, scored.weighting, drawn.y, logits, repaired).sampled(
         options.seed
     )
@@ -93,7 +93,7 @@ def _assess_classifier(evidence: ReportInputs, estimate: Estimate) -> Assessment
 
 
 def _assess_regression(evidence: ReportInputs, estimate: Estimate) -> Assessment:
-    rows, scored, whole, outcome = evidence.rows, evidence.judged, evidence.whole, evidence.spec.outcome
+    scored, totals, outcome = evidence.judged, evidence.totals, evidence.spec.outcome
     errors = np.abs(outcome.family.residuals(scored.y, scored.scores))[:, 0]
     classical = scored.studentised is not None
     draws = scored.weighting.draws(scored.weights)
@@ -111,12 +111,7 @@ def _assess_regression(evidence: ReportInputs, estimate: Estimate) -> Assessment
         | counted
     )
     held = HeldOut(scored.source, len(errors), scored.weights, scored.weighting, errors[:, None], levels[:, None])
-    if whole is not None:
-        training, validation = (error_metrics(outcome, sums) for sums in (whole.training, whole.judged))
-    else:
-        training = validation = regression_metrics(outcome, rows.y, evidence.scores, rows.weights)
-        if scored.fold_count:
-            validation = regression_metrics(outcome, scored.y, scored.scores, scored.weights) | counted
+    training, validation = (error_metrics(outcome, sums) for sums in (totals.training, totals.judged))
     state = ModelState(
         outcome, estimate.scorer, held.sampled(evidence.spec.options.seed), {}, calibration, spread=estimate.spread
     )

@@ -44,7 +44,7 @@ def with_copies_grouped(rows: Dataset[Rows], row_count: int, width: int, notices
 
     def grouped(block: Rows) -> Rows:
         keys = _keys(block)
-        return replace(block, groups=np.where(np.isin(keys, common), mixed(np.asarray(block.places)), keys))
+        return replace(block, groups=np.where(np.isin(keys, common), mixed(block.places), keys))
 
     return rows.map(grouped).cached()
 
@@ -66,7 +66,7 @@ def _samples(share: float, rows: Rows) -> tuple[Rows, Rows]:
     if share < 1:  # Or one common row could fill the memory.
         _, members, counts = np.unique(keys[drawn], return_inverse=True, return_counts=True)
         drawn = drawn[counts[members] <= max(_COMMON * len(keys), 5)][: int(4 * share * len(keys)) + 100]
-    return rows.take(drawn), rows.take(uniform(np.asarray(rows.places), 0) < share)
+    return rows.take(drawn), rows.take(uniform(rows.places, 0) < share)
 
 
 def _share_of_copies(sample: Rows, typical: Rows, row_count: int) -> float:

@@ -56,7 +56,7 @@ def _rough_medians(rows: Dataset[Rows], row_count: int) -> Floats:
 
     def block_sample(block: Rows) -> Floats:
         # Where a step is longer than a block, a row of each would be more than is wanted.
-        is_passed = step > _LONGEST_STEP and uniform(np.asarray(block.places)[:1], 0)[0] * step > len(block.y)
+        is_passed = step > _LONGEST_STEP and uniform(block.places[:1], 0)[0] * step > len(block.y)
         return block.features.numbers[: 0 if is_passed else None : step].copy()
 
     sample = np.sort(gather(rows, block_sample), axis=0)

@@ -7,17 +7,15 @@ from typing import Any
 import numpy as np
 
 from betahat_models.calibration.calibrator import prevalence_of
-from betahat_models.core.dataset import Dataset, MemoryDataset
 from betahat_models.core.errors import Notice
 from betahat_models.core.limits import Limits, Progress, unwatched, within
 from betahat_models.core.threads import Threads
-from betahat_models.core.weights import Weighting
 from betahat_models.fitting.cross_validation import CrossValidation, Estimator
 from betahat_models.fitting.encoded import EncodedRows
 from betahat_models.fitting.likelihood import with_null_deviance
-from betahat_models.fitting.plan import Plan, keys_of, plan_for_copies, plan_validation
+from betahat_models.fitting.plan import Plan, plan_validation
 from betahat_models.fitting.report import build_report
-from betahat_models.fitting.report_inputs import Fitted, completed, report_inputs
+from betahat_models.fitting.report_inputs import Fitted, ReportInputs, report_inputs
 from betahat_models.fitting.spec import Estimate, Spec
 from betahat_models.fitting.tuning import Tuned, tune, tune_terms
 from betahat_models.fitting.unpredictable_rows import ignore_unpredictable_rows
@@ -26,18 +24,20 @@ from betahat_models.model.state import ModelState
 from betahat_models.monitoring.baseline_rows import summarise
 from betahat_models.options import FitOptions
 from betahat_models.plot_data.building import summaries_of
-from betahat_models.rows.training import Rows, Training, read_training
-from betahat_models.schema.columns import read_times
-from betahat_models.schema.features import Schema
-from betahat_models.schema.offsets import measured
-from betahat_models.schema.outcome import Outcome
+from betahat_models.rows.encode_blocks import read_training
+from betahat_models.rows.source import RowSource
+from betahat_models.rows.training import Training
 from betahat_models.solvers.solution import CLOSE, LOOSE, TIGHT, Accuracy
 from betahat_models.tables import Table
 from betahat_models.terms.registry import requested_terms
 
+_MOST_DRAWN_ROWS = 200_000
+_MOST_DRAWN_CELLS = 4_000_000
+_FEWEST_DRAWN_ROWS = 2_000
+
 
 def fit_table(
-    table: Table,
+    table: Table | RowSource,
     y: Any,
     options: FitOptions,
     limits: Limits | None = None,
@@ -46,81 +46,52 @@ def fit_table(
     baseline: bool = False,
     accuracy: Accuracy = TIGHT,
 ) -> ModelState:
-    """`threads` share each pass over the rows. Give more than one only where BLAS is held to one.
+    """Fit a finished model to a table, which is in memory or in parts.
 
-    With `baseline`, the model keeps the summaries of its rows from which drift is measured and plots are drawn.
+    `threads` share each pass over rows in memory. Give more than one only where BLAS is held to one. With `baseline`,
+    the model keeps the summaries of its rows from which drift is measured and plots are drawn.
     """
-    return finished(_fit_rows(table, y, options, limits or Limits(), threads, progress, accuracy), progress, baseline)
-
-
-def finished(fitted: Fitted, progress: Progress = unwatched, baseline: bool = False) -> ModelState:
+    started, source, limits = time.perf_counter(), RowSource.of(table), limits or Limits()
+    if source.is_whole:
+        limits.check_memory(3 * source.row_count * len(source.header.names))
+    progress(0.01, "reading")
+    training = read_training(source, y, options, limits, threads, within(progress, 0.03, 0.14))
+    requests = requested_terms(source.header, training.schema, training.blocks, options)
+    spec = Spec(training.schema, training.outcome, options, training.weighting, requests)
+    prevalence_of(options.prevalence, spec.outcome)
+    sample_size = training.row_count if source.is_whole else min(training.row_count, _sample_size(spec, source))
+    limits.check_memory(spec.numbers_held(sample_size))
+    notices = list[Notice]()
+    plan = plan_validation(spec, training, source.store, notices)
+    if not plan.has_pieces:
+        training = replace(training, blocks=plan.rows)
+    fitted = _estimate(training, spec, plan, notices, progress, accuracy)
     progress(0.9, "reporting")
-    evidence, training = completed(report_inputs(fitted), fitted.drawn), fitted.training
-    state, judged = build_report(evidence), evidence.judged
-    if not baseline:
+    # Only few rows are ever cut into pieces, and then all are drawn.
+    inputs = report_inputs(fitted, training.row_count if plan.has_pieces else sample_size, started)
+    state = build_report(inputs)
+    if baseline:
+        state = _with_baseline(state, fitted, inputs)
+    if source.store is None:
         return state
-    path = fitted.tuned.trial.scorers if fitted.tuned else {}
-    summaries = summaries_of(state, training.judged, judged.rows, judged.scores, judged.weights, path)
-    keys = fitted.blocks.map(lambda rows: (case_keys(rows.features, rows.y), rows.weights))
-    are_cells = training.weighting.kind == "counts" and training.rows.weights.max() > 1
-    fingerprint = Fingerprint.of(keys, training.row_count, are_cells)
-    return replace(state, baseline=summarise(state, training.rows), summaries=summaries, fingerprints=(fingerprint,))
+    streaming = {"place": source.store.name, "passes": source.store.passes, "bytes": training.stored_bytes}
+    return replace(state, report=state.report | {"fit": state.report["fit"] | {"streaming": streaming}})
 
 
-def _fit_rows(
-    table: Table,
-    y: Any,
-    options: FitOptions,
-    limits: Limits,
-    threads: Threads,
-    progress: Progress = unwatched,
-    accuracy: Accuracy = TIGHT,
+def _sample_size(spec: Spec, source: RowSource) -> int:
+    """Say how many rows stand for those that stream, in the figures that cannot be summed."""
+    most = max(_MOST_DRAWN_CELLS // (len(spec.schema.features) + 3 * spec.scores), _FEWEST_DRAWN_ROWS)
+    return min(most, _MOST_DRAWN_ROWS, source.sample_rows)
+
+
+def _estimate(
+    training: Training, spec: Spec, plan: Plan, notices: list[Notice], progress: Progress, accuracy: Accuracy
 ) -> Fitted:
-    """The coefficients, without the report."""
-    started = time.perf_counter()
-    limits.check_memory(3 * table.row_count * len(table.names))
-    progress(0.05, "reading")
-    training, used = read_training(table, y, options, limits, threads)
-    rows, blocks, notices = training.rows, training.rows.in_blocks(threads), list[Notice]()
-    spec = checked_spec(table, training.schema, training.outcome, training.weighting, blocks, options)
-    limits.check_memory(spec.numbers_held(training.row_count))
-    if (planned := plan_for_copies(spec, blocks, training.row_count, notices)) is not None:
-        plan, folded = planned
-    else:
-        times = None if options.time is None else read_times(table, options.time)[used]
-        keys = keys_of(rows.y, rows.weights, rows.groups, times)
-        plan = plan_validation(spec, MemoryDataset([keys]), training.row_count, notices)
-        folded = plan.folded(rows, keys, 0).in_blocks(threads) if plan.folds.numbers else blocks
-    return fit_blocks(training, blocks, folded, spec, plan, notices, started, progress, accuracy)
-
-
-def checked_spec(
-    table: Table, schema: Schema, outcome: Outcome, weighting: Weighting, rows: Dataset[Rows], options: FitOptions
-) -> Spec:
-    """Of the table, only the names count."""
-    if schema.offsets:
-        offsets = measured(schema.offsets, rows.map(lambda block: (block.features.offsets, block.weights)))
-        schema = replace(schema, offsets=offsets)
-    spec = Spec(schema, outcome, options, weighting, requested_terms(table, schema, rows, options))
-    prevalence_of(options.prevalence, outcome)
-    return spec
-
-
-def fit_blocks(
-    training: Training,
-    blocks: Dataset[Rows],
-    folded: Dataset[Rows],
-    spec: Spec,
-    plan: Plan,
-    notices: list[Notice],
-    started: float,
-    progress: Progress,
-    accuracy: Accuracy,
-) -> Fitted:
-    """`folded` has the same rows, or their pieces, each with its fold."""
+    """Tune and validate in the plan's folds, and then refit on all the rows."""
     tuned, validated, encoded = None, None, None
     if plan.folds.numbers:
         progress(0.15, "validating")
+        folded = plan.rows
         if spec.options.strength is None or spec.options.chooses_terms:
             folded = ignore_unpredictable_rows(folded, spec, plan.folds, training.row_count, notices)
         encoded = EncodedRows(folded, replace(spec, requests=()), plan.folds.numbers[-1] + 2)
@@ -128,13 +99,23 @@ def fit_blocks(
         spec, validated = tuned.trial.spec, _validate(tuned, plan)
     else:
         spec = spec.with_optional(())
-    if encoded is None or spec.requests or plan.pieces is not None:
-        encoded = EncodedRows(blocks, spec, known_sums=training.sums)
+    if encoded is None or spec.requests or plan.has_pieces:
+        encoded = EncodedRows(training.blocks, spec, known_sums=training.sums)
     progress(0.8 if tuned else 0.15, "fitting")
     estimate = _refit(Estimator(encoded, None, spec), tuned, accuracy, notices)
-    estimate = with_null_deviance(estimate, encoded.rows, spec)
-    seconds = time.perf_counter() - started
-    return Fitted(training, encoded.rows, spec, plan, tuned, validated, estimate, notices, seconds)
+    estimate = with_null_deviance(estimate, training.blocks, spec)
+    return Fitted(training, spec, plan, tuned, validated, estimate, notices)
+
+
+def _with_baseline(state: ModelState, fitted: Fitted, inputs: ReportInputs) -> ModelState:
+    """Add what the service keeps of the training rows: for drift, for plots, and to know them again."""
+    training, judged = fitted.training, inputs.judged
+    path = fitted.tuned.trial.scorers if fitted.tuned else {}
+    summaries = summaries_of(state, judged.among, judged.rows, judged.scores, judged.weights, path)
+    keys = training.blocks.map(lambda rows: (case_keys(rows.features, rows.y), rows.weights))
+    are_cells = training.weighting.kind == "counts" and inputs.rows.weights.max() > 1
+    fingerprint = Fingerprint.of(keys, training.row_count, are_cells)
+    return replace(state, baseline=summarise(state, inputs.rows), summaries=summaries, fingerprints=(fingerprint,))
 
 
 def _tune(encoded: EncodedRows, spec: Spec, plan: Plan, progress: Progress) -> Tuned:

@@ -4,7 +4,8 @@ import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.errors import Notice, quote
-from betahat_models.rows.training import Rows, Training
+from betahat_models.fitting.spec import Spec
+from betahat_models.rows.training import Rows
 
 _SAMPLE = 2_000
 _GLANCE = 64
@@ -12,18 +13,18 @@ _FEWEST_ROWS = 8
 """With fewer rows, a perfect match is easily chance."""
 
 
-def leakage_warnings(training: Training) -> list[Notice]:
-    """Looks at evenly spaced rows, since both faults show in any part of the data."""
-    rows = training.rows.take(slice(None, None, -(-len(training.rows.y) // _SAMPLE)))
-    labels = rows.y.argmax(axis=1) if training.outcome.classes else None
-    soft, alone = labels is not None and rows.y.max(axis=1).min() < 1, len(training.schema.features) == 1
+def leakage_warnings(spec: Spec, rows: Rows) -> list[Notice]:
+    """Warn of row numbers and of leaks. Evenly spaced rows do, since both show in any part of the data."""
+    rows = rows.take(slice(None, None, -(-len(rows.y) // _SAMPLE)))
+    labels = rows.y.argmax(axis=1) if spec.outcome.classes else None
+    soft, alone = labels is not None and rows.y.max(axis=1).min() < 1, len(spec.schema.features) == 1
     notices = []
-    places = _worth_a_look(rows, labels is not None, training.schema.gaps)
+    places = _worth_a_look(rows, labels is not None, spec.schema.gaps)
     columns = rows.features.numbers.T[places]
     distinct = 1 + np.count_nonzero(np.diff(np.sort(columns)) > 0, axis=1) if len(places) else ()
     for place, values, count in zip(places, columns, distinct, strict=True):
-        feature = training.schema.numbers[place]
-        if count >= 0.95 * len(values) and feature.type == "number" and _counts_rows(values, np.asarray(rows.places)):
+        feature = spec.schema.numbers[place]
+        if count >= 0.95 * len(values) and feature.type == "number" and _counts_rows(values, rows.places):
             message = (
                 f"column {quote(feature.name)} rises by the same step in every row, as a row number does, and was "
                 f"used as a quantity; exclude={feature.name} leaves it out"
@@ -38,7 +39,7 @@ def leakage_warnings(training: Training) -> list[Notice]:
         if labels is not None and feature.has_gaps:  # A value that is only recorded for one class.
             leaks = leaks or _determines(np.isnan(values).astype(int), labels)
         notices += [_leak(feature.name)] * bool(leaks and not soft)
-    for feature, codes in zip(training.schema.texts, rows.features.codes.T, strict=True):
+    for feature, codes in zip(spec.schema.texts, rows.features.codes.T, strict=True):
         if (
             labels is not None
             and not soft

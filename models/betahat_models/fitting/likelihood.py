@@ -59,20 +59,15 @@ def _scored(rows: Rows, spec: Spec, scores: Floats) -> ScoredRows:
     return ScoredRows(rows.y, scores, rows.weights, spec.weighting, spec.outcome.positive)
 
 
-def class_totals(rows: Rows, whole: LikelihoodSums | None) -> Floats:
-    return np.asarray(rows.weights @ rows.y) if whole is None else whole[1][2:]
-
-
 def likelihood_figures(
-    rows: Rows, spec: Spec, estimate: Estimate, scores: Floats, whole: LikelihoodSums | None
+    rows: Rows, spec: Spec, estimate: Estimate, scores: Floats, residuals: Floats, sums: LikelihoodSums
 ) -> dict[str, Any]:
     """The family's figures, with the information criteria and the degrees of freedom.
 
     Those that count parameters are None for a penalised model, whose coefficients are not free. So are AIC and BIC
-    under sampling weights, which leave no true likelihood. `whole` is of all the rows, where these are a sample.
+    under sampling weights, which leave no true likelihood. `sums` are of all the rows, though these be a sample.
     """
-    sums, residuals = likelihood_sums(rows, spec, scores)
-    spread, family_sums, targets = sums if whole is None else whole
+    spread, family_sums, targets = sums
     is_sampling = spec.weighting.kind == "sampling"
     count = estimate.parameters
     observations = float(spread.weight if spec.weighting.counts_cases else spread.count)

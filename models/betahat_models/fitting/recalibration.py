@@ -14,7 +14,7 @@ from betahat_models.core.dataset import MemoryDataset
 from betahat_models.core.documents import finished
 from betahat_models.core.errors import DataError, Notice, OptionError, counted
 from betahat_models.core.limits import Limits
-from betahat_models.evaluation.labelled import Labelled, by_model, by_outputs
+from betahat_models.evaluation.labelled import Labelled, by_model, by_outputs, labelled_table
 from betahat_models.evaluation.metrics import classification_metrics
 from betahat_models.fitting.coefficients import with_served_intercepts
 from betahat_models.fitting.copies import with_copies_grouped
@@ -30,8 +30,9 @@ from betahat_models.options import RecalibrateOptions, RepairOptions
 from betahat_models.options.base import conflict
 from betahat_models.options.scoring import AdjustOptions, BinningOptions, Method
 from betahat_models.plot_data.building import with_new_probabilities
+from betahat_models.rows.source import RowSource
 from betahat_models.rows.training import Rows
-from betahat_models.schema.columns import read_groups
+from betahat_models.schema.columns import group_keys
 from betahat_models.schema.external_predictions import ExternalPredictions
 from betahat_models.tables import Table
 
@@ -60,9 +61,10 @@ def recalibrate(
         return _with_prevalence(state, options)
     # The new calibrator replaces the old, so only rows that fitted the scores flatter it.
     state = replace(state, fingerprints=state.fingerprints[: state.scorer is not None])
-    rows = by_model(state, table, outputs, y, options)
+    source = RowSource.of(table)
+    rows = labelled_table(source, by_model(state, source, outputs, y, options), options)
     _check_unseen(state, rows)
-    return _with_fingerprint(_recalibrated(state, table, rows, _keeping_prevalence(state, rows, options)), rows)
+    return _with_fingerprint(_recalibrated(state, rows, _keeping_prevalence(state, rows, options)), rows)
 
 
 def _check_unseen(state: ModelState, rows: Labelled) -> None:
@@ -131,6 +133,7 @@ def recalibrate_on_outcomes(state: ModelState, history: History, options: Recali
         # Whatever the number of classes: a temperature cannot move one class's level, which is what mostly shifts.
         options = replace(options, calibrate="intercept" if worth < _ENOUGH_OUTCOMES else "platt")
     rows = Labelled(
+        Table.of(np.empty((count, 0))),
         state.outcome,
         np.ones(count, dtype=bool),
         y,
@@ -139,7 +142,7 @@ def recalibrate_on_outcomes(state: ModelState, history: History, options: Recali
         notices,
         recent.weighting,
     )
-    return _with_classes_checked(_recalibrated(state, Table.of(np.empty((count, 0))), rows, options))
+    return _with_classes_checked(_recalibrated(state, rows, options))
 
 
 def _with_classes_checked(state: ModelState) -> ModelState:
@@ -167,7 +170,7 @@ def _repairable(state: ModelState, options: RepairOptions) -> ModelState:
     return replace(state, outcome=replace(outcome, positive_guessed=False), report=state.report | {"warnings": others})
 
 
-def _recalibrated(state: ModelState, table: Table, rows: Labelled, options: RepairOptions) -> ModelState:
+def _recalibrated(state: ModelState, rows: Labelled, options: RepairOptions) -> ModelState:
     before = rows.sample(state.served(rows.scores, AdjustOptions()))
     if state.calibrator is not None and state.calibrator.prevalence is not None and options.prevalence is None:
         message = (
@@ -175,11 +178,13 @@ def _recalibrated(state: ModelState, table: Table, rows: Labelled, options: Repa
             "in these rows; give prevalence again if they were sampled by class"
         )
         rows.notices.append(Notice("prevalence_dropped", message))
-    return _repaired(state, table, rows, before, options)
+    return _repaired(state, rows, before, options)
 
 
 def new_calibrator(outputs: ExternalPredictions, y: Any, options: RepairOptions, limits: Limits) -> ModelState:
-    rows = by_outputs(outputs, y, options, limits)
+    source = RowSource.of(outputs.table)
+    labeller = by_outputs(source, outputs, y, options, limits)
+    rows = labelled_table(source, labeller, options)
     if options.positive_class is not None and rows.outcome.positive is None:
         raise conflict(f"positive_class is for two classes, and there are {len(rows.outcome.classes)}")
     sample, threshold = rows.sample(), None if rows.outcome.positive is None else 0.5
@@ -194,16 +199,16 @@ def new_calibrator(outputs: ExternalPredictions, y: Any, options: RepairOptions,
         **{name: [] for name in ("features", "splines", "coefficients", "warnings")},
         **dict.fromkeys(("loss", "penalty", "l1_ratio", "firth", "reference_class", "network", "fit")),
         "metrics": {"training": None},
-        "repair": {"input_classes": rows.input_classes},
+        "repair": {"input_classes": labeller.input_classes},
     }
-    state = _repaired(replace(state, report=report), outputs.table, rows, sample, options)
+    state = _repaired(replace(state, report=report), rows, sample, options)
     return _with_fingerprint(replace(state, baseline=summarise_outputs(state)), rows)
 
 
-def _repaired(state: ModelState, table: Table, rows: Labelled, before: Sample, options: RepairOptions) -> ModelState:
+def _repaired(state: ModelState, rows: Labelled, before: Sample, options: RepairOptions) -> ModelState:
     raw, prevalence = rows.sample(), _prevalence(state, options)
     method = _method(options, rows)
-    groups = _groups(table, rows, options)
+    groups = _groups(rows, options)
     folds, scores = np.zeros(len(raw.y), dtype=int), rows.scores
     if method != "none":
         own = inner_folds(raw, options.folds, options.seed, groups)
@@ -235,14 +240,14 @@ def _prevalence(state: ModelState, options: RepairOptions) -> Floats | None:
     return prevalence_of(options.prevalence, state.outcome)
 
 
-def _groups(table: Table, rows: Labelled, options: RepairOptions) -> Integers | None:
+def _groups(rows: Labelled, options: RepairOptions) -> Integers | None:
     """Those that were given, or else each row with its copies."""
     if options.groups is not None:
-        return read_groups(table, options.groups, "groups")[1][rows.used]
+        return group_keys(rows.table, options.groups, "groups", is_whole=True)[rows.used]
     if rows.features is None or rows.weighting.kind == "counts":
         return None
     count = len(rows.y)
-    whole = Rows(rows.features, rows.y, rows.weights, np.zeros(count, dtype=np.int16), None, np.arange(count))
+    whole = Rows(rows.features, rows.y, rows.weights, np.zeros(count, dtype=np.int16), np.arange(count))
     grouped = with_copies_grouped(MemoryDataset([whole]), count, whole.width, rows.notices)
     return None if grouped is None else grouped.reduce(lambda own: own.groups)
 

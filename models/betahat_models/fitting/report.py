@@ -56,7 +56,7 @@ def _report(evidence: ReportInputs, assessment: Assessment, seconds: float) -> d
             "test": None if inference is None else inference.test,
             "coverage": options.coverage,
             **estimate.extras,
-            **likelihood_figures(evidence.rows, spec, estimate, scores, evidence.likelihood),
+            **likelihood_figures(evidence.rows, spec, estimate, scores, evidence.residuals, evidence.totals.likelihood),
             "loss_by_iteration": solution.history,
         },
         "validation": {
@@ -103,7 +103,7 @@ def remarks(evidence: ReportInputs, training: dict[str, Any], validation: dict[s
         yield Notice("no_standard_errors", f"there are no standard errors or p-values: {_why_no_inference(spec)}")
     if spec.outcome.classes:
         yield from _few_events(_class_sizes(evidence), spec, estimate)
-    if evidence.whole is not None:
+    if evidence.is_sampled:
         yield _sampled(evidence)
     if validation is not None:
         yield from _overfitting(training, validation)

@@ -1,4 +1,7 @@
-"""What a report is made from, taken out of a fit so that its rows can be let go."""
+"""What a report is made from: a fit's predictions for its training rows and its held-out ones, and sums over them.
+
+Of rows that stream, the predictions are of a sample. The sums are always of all the rows.
+"""
 
 import time
 from collections.abc import Callable
@@ -7,106 +10,42 @@ from typing import Any
 
 import numpy as np
 
-from betahat_models.calibration.pooling import Grid, Pool
+from betahat_models.calibration.pooling import Grid
 from betahat_models.calibration.sample import Sample
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.dataset import Dataset, gather
 from betahat_models.core.errors import Notice
 from betahat_models.core.hashing import uniform
-from betahat_models.core.lazy import lazy
 from betahat_models.core.weights import Weighting
 from betahat_models.evaluation.coverage import t_statistics
-from betahat_models.evaluation.metrics import ErrorSums, error_sums
+from betahat_models.evaluation.metrics import error_sums
 from betahat_models.families.losses import log_softmax
-from betahat_models.fitting.cross_validation import CrossValidation
 from betahat_models.fitting.draft import with_exact_medians
 from betahat_models.fitting.folds import NEVER
 from betahat_models.fitting.identifiability import copied_columns
 from betahat_models.fitting.leakage import leakage_warnings
-from betahat_models.fitting.likelihood import LikelihoodSums, class_totals, likelihood_sums
+from betahat_models.fitting.likelihood import LikelihoodSums, likelihood_sums
 from betahat_models.fitting.plan import Plan
 from betahat_models.fitting.spec import Estimate, Spec
 from betahat_models.fitting.tuning import Tuned
-from betahat_models.rows.training import Rows, Training
+from betahat_models.rows.training import Rows, Training, draw_sample
 from betahat_models.schema.outcome import Outcome
-
-_INNER_FOLDS = 5
-_MOST_PARTS = 10
-"""Each has cells of its own, so more folds than this are judged together."""
-
-
-@dataclass(frozen=True)
-class Whole:
-    likelihood: LikelihoodSums
-    training: Any
-    judged: Any
-    """Each is a classifier's `Pool`, or a regression's `ErrorSums`."""
-    judged_count: int
-
-
-def whole_of(
-    spec: Spec,
-    rows: Dataset[Rows],
-    estimate: Estimate,
-    drawn: tuple[Floats, Floats],
-    validated: tuple[CrossValidation, list[Estimate]] | None,
-) -> Whole:
-    """`drawn` has the scores of a sample of the training rows, and of the held-out ones."""
-    (measure, measure_held), scorer = (_measure(spec, scores) for scores in drawn), estimate.scorer
-
-    def of_training(block: Rows) -> tuple[LikelihoodSums, Pool | ErrorSums]:
-        scores = scorer.scores(block.features)
-        return likelihood_sums(block, spec, scores)[0], measure(block, scores, 0)
-
-    likelihood, training = rows.reduce(of_training)
-    if validated is None:
-        return Whole(likelihood, training, training, likelihood[0].count)
-    trial, scorers = validated[0], [own.scorer for own in validated[1]]
-
-    def of_held_out(fold: int, block: Rows) -> Pool | ErrorSums:
-        parts: Any = 0
-        if spec.options.calibrate != "none":  # A calibrator is judged in folds, even those of a single holdout.
-            places = np.asarray(block.places)
-            parts = (
-                fold % _MOST_PARTS
-                if len(scorers) > 1
-                else (uniform(places, spec.options.seed + 1) * _INNER_FOLDS).astype(int)
-            )
-        return measure_held(block, scorers[fold].scores(block.features), parts)
-
-    return Whole(likelihood, training, trial.summed(of_held_out), trial.held_count)
-
-
-def _measure(spec: Spec, drawn: Floats) -> Callable[[Rows, Floats, Any], Pool | ErrorSums]:
-    outcome = spec.outcome
-    if not outcome.classes:
-        return lambda rows, scores, _: error_sums(outcome, rows.y, scores, rows.weights)
-
-    def sample(rows: Rows, scores: Floats) -> Sample:
-        return Sample.of(
-            outcome.classes, outcome.positive, outcome.logits(scores), rows.y, rows.weights, spec.weighting
-        )
-
-    logits = outcome.logits(drawn)  # The grid goes by them alone.
-    unlabelled = Sample.of(
-        outcome.classes, outcome.positive, logits, np.zeros_like(logits), np.ones(len(logits)), Weighting()
-    )
-    grid = Grid.over(unlabelled, [spec.options.cutoff or 0.5], 10)
-    return lambda rows, scores, parts: grid.pooled(sample(rows, scores), parts)
-
 
 MAX_SPREAD_WIDTH = 1_000
 """A wider model does not keep its covariance, which grows with the square of the width."""
 _ROWS_A_TERM = 2_500
 _LEAST_ROWS = 100_000
 """Past both, the training rows' intervals are checked at the mean leverage, which is under 0.04%."""
+_INNER_FOLDS = 5
+_MOST_POOLED_FOLDS = 10
+"""Each has cells of its own, so more folds than this are judged together."""
 
 
 @dataclass(frozen=True)
 class Fitted:
+    """The coefficients of a fit, and how they came about."""
+
     training: Training
-    blocks: Dataset[Rows]
-    """Of all the rows."""
     spec: Spec
     plan: Plan
     tuned: Tuned | None
@@ -114,12 +53,6 @@ class Fitted:
     """Each fold's, at the chosen penalty."""
     estimate: Estimate
     notices: list[Notice]
-    seconds: float
-
-    @lazy
-    def drawn(self) -> Dataset[Rows]:
-        """`training.rows`."""
-        return self.training.rows.in_blocks(self.blocks.threads) if self.blocks.streams else self.blocks
 
 
 @dataclass(frozen=True)
@@ -127,8 +60,9 @@ class HeldOutPredictions:
     """The rows on which a model is judged: those held out, or for want of any its training rows."""
 
     source: str
+    among: Rows
     rows: Integers
-    """Their places in `Training.judged`."""
+    """The index of each in `among`."""
     y: Floats
     scores: Floats
     weights: Floats
@@ -146,58 +80,190 @@ class HeldOutPredictions:
 
 
 @dataclass(frozen=True)
-class ReportInputs:
-    """What a report is made from."""
+class Totals:
+    """Sums over all the rows."""
 
+    likelihood: LikelihoodSums
+    training: Any
+    judged: Any
+    """Each is a regression's `ErrorSums`; or a classifier's `Pool`, which is None where every row is at hand."""
+    judged_count: int
+
+
+@dataclass(frozen=True)
+class ReportInputs:
     spec: Spec
     estimate: Estimate
     rows: Rows
     scores: Floats
-    """Of the training rows."""
+    residuals: Floats
+    """These three are of the training rows, or of a sample of them."""
+    row_count: int
     judged: HeldOutPredictions
+    totals: Totals
     path: dict[float, float]
     notices: list[Notice]
     copies: list[Notice]
     seconds: float
-    row_count: int
-    whole: Whole | None
-    """Where `rows` and `judged` are samples."""
     out_of_time: dict[str, Any] | None
 
-    @lazy
-    def class_totals(self) -> Floats:
-        return class_totals(self.rows, self.likelihood)
+    @property
+    def is_sampled(self) -> bool:
+        return len(self.scores) < self.row_count
 
     @property
-    def likelihood(self) -> LikelihoodSums | None:
-        return None if self.whole is None else self.whole.likelihood
+    def class_totals(self) -> Floats:
+        return self.totals.likelihood[1][2:]
 
 
-def report_inputs(fitted: Fitted) -> ReportInputs:
-    started, training, estimate = time.perf_counter(), fitted.training, fitted.estimate
-    scores = _scores(estimate, fitted.drawn) if estimate.scores is None else estimate.scores
-    whole, tuned, judged = None, fitted.tuned, _judged(fitted, scores)
-    if training.is_sampled:
-        validated = None if tuned is None or fitted.validated is None else (tuned.trial, fitted.validated)
-        whole = whole_of(fitted.spec, fitted.blocks, estimate, (scores, judged.scores), validated)
+def report_inputs(fitted: Fitted, sample_size: int, started: float) -> ReportInputs:
+    """Score a fit's rows, and give its model the exact medians by which later gaps are filled."""
+    training, spec, estimate = fitted.training, fitted.spec, fitted.estimate
+    rows, blocks = training.rows, training.blocks
+    if rows is None:
+        rows = draw_sample(blocks, sample_size, spec.options.seed)
+        blocks = rows.in_blocks(blocks.threads)
+    is_sampled = len(rows.y) < training.row_count
+    scores = estimate.scores
+    if scores is None:
+        scores = gather(blocks, lambda block: estimate.scorer.scores(block.features))
+    if fitted.validated is None:
+        judged = _on_training_rows(fitted, rows, blocks, scores)
+    else:
+        judged = _on_held_out_rows(fitted, rows, sample_size)
+    likelihood, residuals = likelihood_sums(rows, spec, scores)
+    if is_sampled:
+        totals = _totals(fitted, scores, judged.scores)
+    elif spec.outcome.classes:
+        totals = Totals(likelihood, None, None, len(judged.y))
+    else:
+        errors = error_sums(spec.outcome, rows.y, scores, rows.weights)
+        held = error_sums(spec.outcome, judged.y, judged.scores, judged.weights) if judged.fold_count else errors
+        totals = Totals(likelihood, errors, (replace(held[0], count=judged.row_count), held[1]), len(judged.y))
+    scorer = replace(estimate.scorer, design=with_exact_medians(estimate.scorer.design, blocks, len(scores)))
     return ReportInputs(
-        fitted.spec,
-        estimate,
-        training.rows,
+        spec,
+        replace(estimate, scorer=scorer),
+        rows,
         scores,
-        judged,
-        tuned.path if tuned else {},
-        [*training.notices, *leakage_warnings(training), *fitted.notices],
-        [] if training.is_sampled else copied_columns(training.rows, estimate),
-        fitted.seconds + time.perf_counter() - started,
+        residuals,
         training.row_count,
-        whole,
+        judged,
+        totals,
+        fitted.tuned.path if fitted.tuned else {},
+        [*training.notices, *leakage_warnings(spec, rows), *fitted.notices],
+        [] if is_sampled else copied_columns(rows, estimate),
+        time.perf_counter() - started,
         _out_of_time(fitted),
     )
 
 
+def _has_t_intervals(estimate: Estimate) -> bool:
+    spread = estimate.spread
+    return spread is not None and spread.residual_sd is not None and estimate.scorer.design.width <= MAX_SPREAD_WIDTH
+
+
+def _on_training_rows(fitted: Fitted, rows: Rows, blocks: Dataset[Rows], scores: Floats) -> HeldOutPredictions:
+    outcome, estimate, runs = fitted.spec.outcome, fitted.estimate, None
+    if _has_t_intervals(estimate) and (spread := estimate.spread) is not None:
+        width = estimate.scorer.design.width
+        if fitted.training.row_count > max(_ROWS_A_TERM * width, _LEAST_ROWS):
+            scale = max((spread.residual_sd or 0) * np.sqrt(1 + width / ((spread.df or 0) + width)), 1e-150)
+            errors = np.abs(scores - outcome.fitted_scale(rows.y))[:, 0] / scale
+        else:
+            errors = gather(blocks, lambda block: _studentised(outcome, estimate, block)[0])
+        runs = [(errors, spread.df)]
+    indices, folds = np.arange(len(scores)), np.full(len(scores), NEVER, dtype=np.int16)
+    return HeldOutPredictions(
+        "training", rows, indices, rows.y, scores, rows.weights, folds, 0, None, fitted.spec.weighting, runs
+    )
+
+
+def _on_held_out_rows(fitted: Fitted, among: Rows, sample_size: int) -> HeldOutPredictions:
+    """Score each held-out row by its fold's model. `among` has all the training rows, or a sample."""
+    assert fitted.tuned is not None and fitted.validated is not None
+    outcome, plan, estimates, validation = fitted.spec.outcome, fitted.plan, fitted.validated, fitted.tuned.trial
+    has_t_intervals, drawn = _has_t_intervals(fitted.estimate), None
+    if len(among.y) < fitted.training.row_count:
+        if (among.folds == NEVER).any():  # Those that are held out then get a sample of their own.
+            held = plan.rows.map(lambda block: block.take(block.folds != NEVER))
+            among = draw_sample(held, sample_size, fitted.spec.options.seed)
+        drawn = among.in_blocks(plan.rows.threads)
+
+    def scored(fold: int, rows: Rows) -> tuple[Any, ...]:
+        run = _studentised(outcome, estimates[fold], rows) if has_t_intervals else None
+        return (
+            run,
+            rows.groups,
+            rows.places,
+            rows.y,
+            estimates[fold].scorer.scores(rows.features),
+            rows.weights,
+            rows.folds,
+        )
+
+    runs, keys, *arrays = zip(*validation.over_held_out(scored, drawn), strict=True)
+    places, y, scores, weights, folds = map(np.concatenate, arrays)
+    indices = places if among.places[-1] == len(among.y) - 1 else np.searchsorted(among.places, places)
+    groups, weighting = None, fitted.spec.weighting
+    if keys[0] is not None:
+        groups = np.concatenate(keys)
+        errors = (
+            y - np.exp(log_softmax(outcome.logits(scores))) if outcome.classes else outcome.family.residuals(y, scores)
+        )
+        weighting = weighting.clustered(errors, weights, groups, min(len(y) / validation.held_count, 1))
+    studentised = list(runs) if has_t_intervals else None
+    return HeldOutPredictions(
+        plan.folds.source, among, indices, y, scores, weights, folds, len(estimates), groups, weighting, studentised
+    )
+
+
+def _studentised(outcome: Outcome, estimate: Estimate, rows: Rows) -> tuple[Floats, float | None]:
+    if (spread := estimate.spread) is None:  # A fold with no rows to spare has intervals that hold everything.
+        return np.zeros(len(rows.y)), None
+    return t_statistics(estimate.scorer, spread, rows.features, outcome.fitted_scale(rows.y)), spread.df
+
+
+def _totals(fitted: Fitted, drawn: Floats, drawn_held_out: Floats) -> Totals:
+    """Sum over rows that stream, given the scores of a sample of the training rows and of the held-out ones."""
+    spec, scorer = fitted.spec, fitted.estimate.scorer
+    measure, measure_held_out = _measure(spec, drawn), _measure(spec, drawn_held_out)
+
+    def of_training(block: Rows) -> tuple[LikelihoodSums, Any]:
+        scores = scorer.scores(block.features)
+        return likelihood_sums(block, spec, scores)[0], measure(block, scores, 0)
+
+    likelihood, training = fitted.training.blocks.reduce(of_training)
+    if fitted.tuned is None or fitted.validated is None:
+        return Totals(likelihood, training, training, likelihood[0].count)
+    scorers = [estimate.scorer for estimate in fitted.validated]
+
+    def of_held_out(fold: int, block: Rows) -> Any:
+        parts: Any = 0
+        if spec.options.calibrate != "none":  # A calibrator is judged in folds, even those of a single holdout.
+            inner = (uniform(block.places, spec.options.seed + 1) * _INNER_FOLDS).astype(int)
+            parts = fold % _MOST_POOLED_FOLDS if len(scorers) > 1 else inner
+        return measure_held_out(block, scorers[fold].scores(block.features), parts)
+
+    return Totals(likelihood, training, fitted.tuned.trial.summed(of_held_out), fitted.tuned.trial.held_count)
+
+
+def _measure(spec: Spec, drawn: Floats) -> Callable[[Rows, Floats, Any], Any]:
+    """Make a function from rows, their scores and their parts of a pool to their `ErrorSums` or their `Pool`."""
+    outcome = spec.outcome
+    if not outcome.classes:
+        return lambda rows, scores, _: error_sums(outcome, rows.y, scores, rows.weights)
+
+    def sample(scores: Floats, y: Floats, weights: Floats) -> Sample:
+        return Sample.of(outcome.classes, outcome.positive, outcome.logits(scores), y, weights, spec.weighting)
+
+    unlabelled = sample(drawn, np.zeros((len(drawn), len(outcome.classes))), np.ones(len(drawn)))
+    grid = Grid.over(unlabelled, [spec.options.cutoff or 0.5], 10)
+    return lambda rows, scores, parts: grid.pooled(sample(scores, rows.y, rows.weights), parts)
+
+
 def _out_of_time(fitted: Fitted) -> dict[str, Any] | None:
-    """Where later rows validate earlier ones: by which column, and the time at which each held-out span starts."""
+    """Where later rows validate earlier ones, say by which column, and the time at which each held-out span starts."""
     column, cutoffs = fitted.spec.options.time, fitted.plan.folds.cutoffs
     if not cutoffs:
         return None
@@ -207,63 +273,3 @@ def _out_of_time(fitted: Fitted) -> dict[str, Any] | None:
 
 def _as_date(days: float) -> str:
     return str(np.datetime64(round(days * 86_400), "s")).removesuffix("T00:00:00")
-
-
-def completed(evidence: ReportInputs, blocks: Dataset[Rows]) -> ReportInputs:
-    """With the exact medians, by which later gaps are filled."""
-    started, scorer = time.perf_counter(), evidence.estimate.scorer
-    scorer = replace(scorer, design=with_exact_medians(scorer.design, blocks, len(evidence.scores)))
-    seconds = evidence.seconds + time.perf_counter() - started
-    return replace(evidence, estimate=replace(evidence.estimate, scorer=scorer), seconds=seconds)
-
-
-def _scores(estimate: Estimate, blocks: Dataset[Rows]) -> Floats:
-    return np.asarray(gather(blocks, lambda rows: estimate.scorer.scores(rows.features)))
-
-
-def _judged(fitted: Fitted, scores: Floats) -> HeldOutPredictions:
-    training, outcome, plan, estimate = fitted.training, fitted.spec.outcome, fitted.plan, fitted.estimate
-    tuned, validated, rows = fitted.tuned, fitted.validated, training.rows
-    spread, width = estimate.spread, estimate.scorer.design.width
-    deviation = spread.residual_sd if spread is not None and width <= MAX_SPREAD_WIDTH else None
-    if tuned is None or validated is None:
-        runs = None
-        if spread is not None and deviation is not None:
-            if training.row_count > max(_ROWS_A_TERM * width, _LEAST_ROWS):
-                scale = max(deviation * np.sqrt(1 + width / ((spread.df or 0) + width)), 1e-150)
-                errors = np.abs(scores - outcome.fitted_scale(rows.y))[:, 0] / scale
-            else:
-                errors = gather(fitted.drawn, lambda some: _studentised(outcome, estimate, some)[0])
-            runs = [(errors, spread.df)]
-        places, folds = np.arange(len(scores)), np.full(len(scores), NEVER, dtype=np.int16)
-        return HeldOutPredictions(
-            "training", places, rows.y, scores, rows.weights, folds, 0, None, fitted.spec.weighting, runs
-        )
-
-    def scored(fold: int, some: Rows) -> tuple[Any, ...]:
-        own = validated[fold]
-        run = None if deviation is None else _studentised(outcome, own, some)
-        return run, some.groups, some.places, some.y, own.scorer.scores(some.features), some.weights, some.folds
-
-    drawn = training.judged.in_blocks(fitted.blocks.threads) if training.is_sampled else None
-    found, keys, *arrays = zip(*tuned.trial.over_held_out(scored, drawn), strict=True)
-    places, y, scores, weights, folds = map(np.concatenate, arrays)
-    known = np.asarray(training.judged.places)
-    places = places if known[-1] == len(known) - 1 else np.searchsorted(known, places)
-    groups, weighting = None, fitted.spec.weighting
-    if keys[0] is not None:
-        groups = np.concatenate(keys)
-        errors = (
-            y - np.exp(log_softmax(outcome.logits(scores))) if outcome.classes else outcome.family.residuals(y, scores)
-        )
-        weighting = weighting.clustered(errors, weights, groups, min(len(y) / tuned.trial.held_count, 1))
-    runs = None if deviation is None else list(found)
-    return HeldOutPredictions(
-        plan.folds.source, places, y, scores, weights, folds, len(plan.folds.numbers), groups, weighting, runs
-    )
-
-
-def _studentised(outcome: Outcome, estimate: Estimate, rows: Rows) -> tuple[Floats, float | None]:
-    if (spread := estimate.spread) is None:  # A fold with no rows to spare has intervals that hold everything.
-        return np.zeros(len(rows.y)), None
-    return t_statistics(estimate.scorer, spread, rows.features, outcome.fitted_scale(rows.y)), spread.df

@@ -108,7 +108,7 @@ def _far_beyond(
 
     def crossings(block: Rows) -> list[tuple[int, list[tuple[int, float]]]]:
         """For each fence: how many rows are beyond it, and the place and the value of the first few."""
-        places, numbers = np.asarray(block.places), block.features.numbers
+        places, numbers = block.places, block.features.numbers
         found = ((fence.column, np.flatnonzero(fence.beyond(block))) for fence in fences)
         return [(len(far), [(int(places[row]), numbers[row, at]) for row in far[:MAX_LISTED]]) for at, far in found]
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers
-from betahat_models.core.errors import OptionError, listed
+from betahat_models.core.errors import DataError, OptionError, listed
 from betahat_models.model.state import ModelState
 from betahat_models.monitoring.records import kept_outcomes
 from betahat_models.options.scoring import OutcomeOptions
@@ -110,6 +110,8 @@ def read_arrivals(table: Table | None, y: Any, options: OutcomeOptions, trained_
     if lacking := [row for row, key in enumerate(keys) if not key]:
         raise table.error("invalid_value", column.name, lacking, lambda row: why_no_id(ids[row]))
     weights = np.full(len(ids), np.nan) if options.weights is None else read_weights(table, options.weights)
+    if len(weights) and not weights.any():
+        raise DataError("too_few_rows", "every weight is 0")
     return Arrivals(table, ids, keys, truth, weights)
 
 

@@ -25,6 +25,10 @@ class LabelledOptions(Options):
         "that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`.",
     )
 
+    @property
+    def guesses_weight_kind(self) -> bool:
+        return self.weights is not None and self.weight_kind == "auto"
+
 
 @dataclass(frozen=True)
 class DecisionOptions(Options):

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
+from betahat_models.core.arrays import Integers
 from betahat_models.core.dataset import Dataset, DiskDataset
 from betahat_models.core.errors import LimitError
 from betahat_models.core.threads import Threads, each
@@ -42,6 +43,9 @@ class BlockStore(Protocol):
         self, makers: Sequence[Maker[T]], size: int, done: Callable[[float], None]
     ) -> tuple[Dataset[Rows], list[T]]:
         """The blocks of all the makers, of `size` bytes. `done` is told what share of them has been made."""
+
+    def with_folds(self, blocks: Dataset[Rows], folds_of: Callable[[Rows], Integers]) -> Dataset[Rows]:
+        """Keep a fold with each row of the blocks that `keep` gave, which are not to be used again."""
 
 
 class _Record(NamedTuple):
@@ -75,15 +79,15 @@ class Disk:
     ) -> tuple[Dataset[Rows], list[T]]:
         if size > shutil.disk_usage(self._directory).free:
             raise _no_room(size)
-        layout: list[tuple[tuple[int, ...], Any]] = []
+        layout: dict[str, tuple[tuple[int, ...], Any]] = {}
         finished = itertools.count(1)
 
         def run(make: Maker[T]) -> tuple[list[_Record], T]:
             records = []
 
             def write(rows: Rows) -> None:
-                layout[:] = [(array.shape[1:], array.dtype) for array in rows.arrays]
-                records.append(_Record(self._write(rows, size), len(rows.y)))
+                layout.update({name: (array.shape[1:], array.dtype) for name, array in rows.arrays.items()})
+                records.append(_Record(self._append(rows.arrays, size), len(rows.y)))
 
             noticed = make(write)
             with self._lock:
@@ -91,34 +95,53 @@ class Disk:
             return records, noticed
 
         made = each(run, makers, self._threads)
-        records = [record for own, _ in made for record in own]
+        records = [record for run, _ in made for record in run]
 
         def read(record: _Record) -> Rows:
             self.passes += record is records[0]
-            arrays = [np.empty((record.row_count, *shape), kind, "F") for shape, kind in layout]
-            if os.preadv(self._file, _buffers(arrays), record.offset) != sum(array.nbytes for array in arrays):
+            arrays = {name: np.empty((record.row_count, *shape), kind, "F") for name, (shape, kind) in layout.items()}
+            if os.preadv(self._file, _buffers(arrays), record.offset) != _size(arrays):
                 raise OSError(errno.EIO, "the scratch file of a fit was cut short")
-            return Rows.of_arrays(*arrays)
+            return Rows.of_arrays(**arrays)
 
         return DiskDataset(records, self._threads, read), [noticed for _, noticed in made]
 
-    def _write(self, rows: Rows, whole: int) -> int:
-        size = sum(array.nbytes for array in rows.arrays)
+    def with_folds(self, blocks: Dataset[Rows], folds_of: Callable[[Rows], Integers]) -> Dataset[Rows]:
+        assert isinstance(blocks, DiskDataset)
+
+        def write_folds(record: _Record) -> None:
+            rows = blocks.transform(record)
+            before = dict(itertools.takewhile(lambda pair: pair[0] != "folds", rows.arrays.items()))
+            folds = {"folds": folds_of(rows).astype(rows.folds.dtype)}
+            self._write(folds, record.offset + _size(before), self._end)
+
+        each(write_folds, blocks.blocks, self._threads)
+        return blocks
+
+    def _append(self, arrays: dict[str, Any], whole: int) -> int:
         with self._lock:
-            offset, self._end = self._end, self._end + size
+            offset = self._end
+            self._end += _size(arrays)
+        self._write(arrays, offset, whole)
+        return offset
+
+    def _write(self, arrays: dict[str, Any], offset: int, whole: int) -> None:
         try:
-            written = os.pwritev(self._file, _buffers(rows.arrays), offset)
+            written = os.pwritev(self._file, _buffers(arrays), offset)
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise
             written = 0
-        if written < size:
+        if written < _size(arrays):
             raise _no_room(whole)
-        return offset
 
 
-def _buffers(arrays: Sequence[Any]) -> list[Any]:
-    return [array.ravel("F") for array in arrays]
+def _buffers(arrays: dict[str, Any]) -> list[Any]:
+    return [array.ravel("F") for array in arrays.values()]
+
+
+def _size(arrays: dict[str, Any]) -> int:
+    return sum(array.nbytes for array in arrays.values())
 
 
 def _no_room(size: int) -> LimitError:

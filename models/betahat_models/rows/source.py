@@ -1,14 +1,25 @@
-"""A table that is read a part at a time, with its errors and warnings numbered as in the whole."""
+"""A table that is read a part at a time, with its errors and warnings numbered as in the whole.
+
+A table in memory is a source of one part.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
+from betahat_models.core.dataset import Dataset, MemoryDataset
 from betahat_models.core.errors import BetahatError, DataError, Notice, counted, first_rows
 from betahat_models.options.base import Options, conflict
+from betahat_models.rows.block_store import BlockStore
 from betahat_models.tables import Table
+
+R = TypeVar("R")
+
+_NEEDS_MEMORY = {"loss": "absolute", "solver": "dual"}
+_WAY_OUT = 20
+"""Warnings of one cause end alike, whatever examples they give: after a semicolon, or in this many characters."""
 
 
 class Part(Protocol):
@@ -18,28 +29,101 @@ class Part(Protocol):
     def row_count(self) -> int: ...
 
     def read(self, names: Sequence[str] | None = None) -> Table:
-        """All the columns, or only these, in this order."""
+        """Read all the columns, or only these, in this order."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """A part in its place among the others, or else a whole table that has been read already."""
+
+    part: Part | Table
+    start: int = 0
+
+    def row_of(self, row: int) -> int:
+        return self.start + row
+
+    @contextmanager
+    def reading(self, names: Sequence[str] | None = None) -> Iterator[Table]:
+        """Give a table with at least these columns. Errors about it get the numbers that its rows have in the whole."""
+        if isinstance(self.part, Table):
+            yield self.part
+            return
+        with renumbering(self.row_of):
+            table = self.part.read(names)
+            # Some of a table's columns are found by name, even if the whole is matched by position.
+            yield table if table.named or names is None else replace(table, named=True)
 
 
 @dataclass(frozen=True)
 class RowSource:
     """A column is of numbers in every part, or of text in every part."""
 
-    names: tuple[str, ...]
-    parts: tuple[Part, ...]
+    header: Table
+    """It has the names of the columns, and may have no rows."""
+    spans: tuple[Span, ...]
+    store: BlockStore | None = None
+    """Where the parts are read, and their encoded rows kept. A table in memory needs none."""
+    sample_rows: int = 300_000
+    """The most rows of a sample, where what cannot be summed over many parts is worked out from one."""
+
+    @staticmethod
+    def of(table: "Table | RowSource") -> "RowSource":
+        return table if isinstance(table, RowSource) else RowSource(table, (Span(table),))
+
+    @staticmethod
+    def in_parts(names: Sequence[str], parts: Iterable[Part], store: BlockStore) -> "RowSource":
+        filled = [part for part in parts if part.row_count]
+        starts = accumulate((part.row_count for part in filled), initial=0)
+        return RowSource(Table.of({name: [] for name in names}), tuple(map(Span, filled, starts)), store)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the one part is a table in memory, which no sample need stand for."""
+        return self.store is None
 
     @property
     def row_count(self) -> int:
-        return sum(part.row_count for part in self.parts)
+        return sum(span.part.row_count for span in self.spans)
+
+    def first_part(self) -> Table:
+        part = self.spans[0].part
+        return part if isinstance(part, Table) else part.read()
+
+    def map(self, function: Callable[[Table, Span], R], names: Sequence[str] | None = None) -> Dataset[R]:
+        """Apply a function to each part, anew on each pass. It may need only the columns `names`."""
+
+        def of_span(span: Span) -> R:
+            with span.reading(names) as table:
+                return function(table, span)
+
+        return (MemoryDataset[Span](self.spans) if self.store is None else self.store.over(self.spans)).map(of_span)
+
+    def check(self, purpose: str, options: Options, y: Any) -> None:
+        """Refuse a source with no rows, and what cannot be done with one that streams."""
+        if not self.is_whole and (detail := unsupported_option(options, y)) is not None:
+            raise conflict(detail)
+        if not self.row_count:
+            raise DataError("too_few_rows", f"there are no rows to {purpose}")
 
 
-_WAY_OUT = 20
-"""Warnings of one cause end alike, whatever examples they give: after a semicolon, or in this many characters."""
+def unsupported_option(options: Options, y: Any = None, **outputs: Any) -> str | None:
+    """Say what stands in the way of streaming, and the way round it. `outputs` are columns' names, or numbers."""
+    for name, value in _NEEDS_MEMORY.items():
+        if getattr(options, name, None) == value:
+            return f"{name}={value} needs all the rows in memory, and these stream; leave it out, or use fewer rows"
+    if y is not None:
+        return "y lists a value for each row, and these rows stream; name a column with target"
+    lists = [*options.role_lists, *(name for name, given in outputs.items() if not _are_names(given))]
+    return f"{lists[0]} lists a value for each row, and these rows stream; name a column instead" if lists else None
+
+
+def _are_names(given: Any) -> bool:
+    return isinstance(given, str | None) or (isinstance(given, list) and all(isinstance(name, str) for name in given))
 
 
 @contextmanager
 def renumbering(row_of: Callable[[int], int], line_of: Callable[[int], int | None] | None = None) -> Iterator[None]:
-    """`line_of` is for a table that does not know its lines. It takes a row of the whole."""
+    """Give errors the rows of the whole. `line_of` takes such a row, for a table that does not know its lines."""
     try:
         yield
     except BetahatError as error:
@@ -48,8 +132,8 @@ def renumbering(row_of: Callable[[int], int], line_of: Callable[[int], int | Non
         faults = [fault if fault.row is None else replace(fault, row=row_of(fault.row)) for fault in error.faults]
         if line_of is not None:
             faults = [fault if fault.row is None else replace(fault, line=line_of(fault.row)) for fault in faults]
-        place = f"row {faults[0].row}" if faults[0].line is None else f"line {faults[0].line}"
-        detail = error.detail.replace(f"row {row}: ", f"{place}: ", 1)
+        where = f"row {faults[0].row}" if faults[0].line is None else f"line {faults[0].line}"
+        detail = error.detail.replace(f"row {row}: ", f"{where}: ", 1)
         if "(and at least " not in detail:
             detail = "(and at least ".join(detail.rsplit("(and ", 1))
         raise type(error)(error.code, detail, faults) from None
@@ -60,15 +144,15 @@ def renumbered(notices: Iterable[Notice], row_of: Callable[[int], int]) -> list[
 
 
 def merged(notices: Iterable[Notice]) -> list[Notice]:
-    """One for each cause, with its counts added up and the first of its rows."""
-    found: dict[tuple[str, str | None, str], Notice] = {}
+    """Keep one warning for each cause, with its counts added up and the first of its rows."""
+    by_cause: dict[tuple[str, str | None, str], Notice] = {}
     for notice in notices:
-        key = notice.code, notice.column, _recounted(notice, 0).message[-_WAY_OUT:].rpartition(";")[2]
-        if (earlier := found.get(key)) is not None:
+        cause = notice.code, notice.column, _recounted(notice, 0).message[-_WAY_OUT:].rpartition(";")[2]
+        if (earlier := by_cause.get(cause)) is not None:
             total = (earlier.tally or (0,))[0] + (notice.tally or (0,))[0]
             notice = replace(_recounted(earlier, total), rows=first_rows(earlier.rows + notice.rows))
-        found[key] = notice
-    return list(found.values())
+        by_cause[cause] = notice
+    return list(by_cause.values())
 
 
 def _recounted(notice: Notice, count: int) -> Notice:
@@ -76,55 +160,3 @@ def _recounted(notice: Notice, count: int) -> Notice:
         return notice
     tally = count, notice.tally[1]
     return replace(notice, message=counted(*tally).join(notice.message.rsplit(counted(*notice.tally), 1)), tally=tally)
-
-
-_VALUES = {"loss": "absolute", "solver": "dual"}
-
-
-def unsupported_option(options: Options, y: Any = None, **outputs: Any) -> str | None:
-    """What stands in the way of streaming, and the way round it. `outputs` are columns' names, or numbers."""
-    for name, value in _VALUES.items():
-        if getattr(options, name, None) == value:
-            return f"{name}={value} needs all the rows in memory, and these stream; leave it out, or use fewer rows"
-    lists = [*options.role_lists, *(name for name, given in outputs.items() if not _are_names(given))]
-    if y is not None:
-        return "y lists a value for each row, and these rows stream; name a column with target"
-    return f"{lists[0]} lists a value for each row, and these rows stream; name a column instead" if lists else None
-
-
-def check_streams(options: Options, y: Any = None, **outputs: Any) -> None:
-    if (detail := unsupported_option(options, y, **outputs)) is not None:
-        raise conflict(detail)
-
-
-def _are_names(given: Any) -> bool:
-    return isinstance(given, str | None) or (isinstance(given, list) and all(isinstance(own, str) for own in given))
-
-
-@dataclass(frozen=True)
-class Span:
-    part: Part
-    run: int
-    """Its place among the parts that have rows."""
-    start: int
-
-    def row_of(self, row: int) -> int:
-        return self.start + row
-
-    @contextmanager
-    def reading(self, names: Sequence[str] | None = None) -> Iterator[Table]:
-        with renumbering(self.row_of):
-            table = self.part.read(names)
-            # Some of a table's columns are found by name, even if the whole is matched by position.
-            yield table if table.named or names is None else replace(table, named=True)
-
-
-def spans_of(parts: RowSource, options: Options | None = None) -> list[Span]:
-    """With `options`, the rows are to be measured or fitted, and there must be some."""
-    if options is not None:
-        check_streams(options)
-        if not parts.row_count:
-            raise DataError("too_few_rows", "the data set has no rows")
-    filled = [part for part in parts.parts if part.row_count]
-    starts = accumulate((part.row_count for part in filled), initial=0)
-    return [Span(part, run, start) for run, (part, start) in enumerate(zip(filled, starts, strict=False))]

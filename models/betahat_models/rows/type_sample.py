@@ -2,24 +2,26 @@
 
 It has a uniform sample of the rows, and a few rows with each cell that is too rare to count on drawing
 and could change a type: every label, text among numbers, and digits with a leading zero.
+A table in memory is its own sample.
 """
 
-import operator
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
 from betahat_models.core.arrays import Integers, Mask
-from betahat_models.core.dataset import Dataset
 from betahat_models.core.errors import DataError
 from betahat_models.core.hashing import uniform
-from betahat_models.rows.source import Span, renumbering
+from betahat_models.core.limits import Limits
+from betahat_models.rows.source import RowSource, Span, renumbering
 from betahat_models.schema.identifiers import FEWEST_UNNAMED, are_all_different, has_id_name
 from betahat_models.schema.inference import could_be_dates
+from betahat_models.schema.missing_codes import may_hold_codes
+from betahat_models.schema.outcome import Truth
 from betahat_models.tables import Cell, Column, Table, column_of
 from betahat_models.tables.cells import is_code
 from betahat_models.tables.in_memory import NumberColumn
@@ -39,28 +41,23 @@ _GLANCE = 100
 
 @dataclass(frozen=True)
 class TypeSample:
+    source: RowSource
     table: Table
-    rows: Integers
-    """The number of each in the whole."""
-    spans: Dataset[Span]
+    rows: Integers | None = None
+    """The number of each in the whole, unless this is the whole."""
 
     def row_of(self, row: int) -> int:
-        return int(self.rows[row])
+        return row if self.rows is None else int(self.rows[row])
 
     def placing_faults(self) -> AbstractContextManager[None]:
-        """An error in the specimen then has the rows of the whole, and the lines of its file."""
-        return renumbering(self.row_of, self._line_of)
+        """Give an error in the sample the rows of the whole, and the lines of its file."""
+        return nullcontext() if self.rows is None else renumbering(self.row_of, self._line_of)
 
     def _line_of(self, row: int) -> int | None:
-        names = self.table.names[:1]
-
-        def in_part(span: Span) -> list[int]:
-            if not 0 <= (own := row - span.start) < span.part.row_count:
-                return []
-            line = span.part.read(names).line
-            return [] if line is None else [line(own)]
-
-        return next(iter(self.spans.reduce(in_part, operator.add)), None)
+        span = next(span for span in reversed(self.source.spans) if span.start <= row)
+        part = replace(self.source, spans=(span,))
+        lines = part.map(lambda table, _: table.line and table.line(row - span.start), self.table.names[:1])
+        return lines.reduce(lambda line: line)
 
 
 @runtime_checkable
@@ -83,40 +80,43 @@ def is_plain(column: Column) -> bool:
     values = column.numbers().values
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     may_be_id = len(values) >= FEWEST_UNNAMED and are_all_different(values)
-    return not (np.isnan(low) or could_be_dates(low, high) or may_be_id)
+    return not (np.isnan(low) or could_be_dates(low, high) or may_hold_codes(low, high) or may_be_id)
 
 
 def type_sample_of(
-    spans: Dataset[Span],
+    source: RowSource,
     first: Table,
-    row_count: int,
-    names: Sequence[str],
-    target: str,
-    most_labels: int,
+    wanted: Sequence[str],
+    truth: Truth,
+    limits: Limits,
     used_in: Callable[[Table], Mask],
 ) -> TypeSample:
-    """Only `names` are drawn. The other columns of the `first` part hold ones."""
-    wanted = max(min(MOST_ROWS, _MOST_CELLS // len(names)), _FEWEST_ROWS)
-    share = wanted / row_count
-    most = {name: most_labels if name == target else _MOST_RARE_CELLS for name in names}
+    """Draw the columns `wanted`, and that of the true values. The other columns of the `first` part hold ones."""
+    if source.is_whole:
+        return TypeSample(source, first)
+    assert isinstance(truth, Column)
+    target, row_count = truth.name, source.row_count
+    names = list(dict.fromkeys([*wanted, target]))
+    size = min(max(_MOST_CELLS // len(names), _FEWEST_ROWS), MOST_ROWS, source.sample_rows)
+    share = size / row_count
+    most = {name: limits.max_classes + 1 if name == target else _MOST_RARE_CELLS for name in names}
 
-    def look(share_of_used: float, span: Span) -> _Found:
-        with span.reading(names) as table:
-            columns = [table.column(place) for place in range(len(names))]
+    def look(share_of_used: float, table: Table, span: Span) -> _Found:
+        columns = [table.column(index) for index in range(len(names))]
 
-            def cells(rows: Integers) -> _Cells:
-                own = zip(*(_cells_at(column, rows) for column in columns), strict=True)
-                return dict(zip((span.start + rows).tolist(), own, strict=True))
+        def cells(rows: Integers) -> _Cells:
+            records = zip(*(_cells_at(column, rows) for column in columns), strict=True)
+            return dict(zip((span.start + rows).tolist(), records, strict=True))
 
-            if share >= 1:
-                return _Found(cells(np.arange(table.row_count)), {}, table.row_count)
-            used, rare = used_in(table) & (columns[names.index(target)].distinct.codes >= 0), {}
-            chances = uniform(span.start + np.arange(table.row_count), 0)
-            drawn = cells(np.flatnonzero(chances < np.where(used, share_of_used, share)))
-            for name, column in zip(names, columns, strict=True):
-                rows = np.flatnonzero(used) if name == target else _odd_rows(column, table.row_count)
-                rare[name] = {cell: cells(own) for cell, own in _first_rows(column, rows, most[name]).items()}
-            return _Found(drawn, rare, int(used.sum()))
+        if share >= 1:
+            return _Found(cells(np.arange(table.row_count)), {}, table.row_count)
+        used, rare = used_in(table) & (columns[names.index(target)].distinct.codes >= 0), {}
+        chances = uniform(span.start + np.arange(table.row_count), 0)
+        drawn = cells(np.flatnonzero(chances < np.where(used, share_of_used, share)))
+        for name, column in zip(names, columns, strict=True):
+            rows = np.flatnonzero(used) if name == target else _odd_rows(column, table.row_count)
+            rare[name] = {cell: cells(firsts) for cell, firsts in _first_rows(column, rows, most[name]).items()}
+        return _Found(drawn, rare, int(used.sum()))
 
     def combine(left: _Found, right: _Found) -> _Found:
         left.drawn.update(right.drawn)
@@ -126,9 +126,9 @@ def type_sample_of(
                     left.rare[name][cell] = dict([*left.rare[name].get(cell, {}).items(), *rows.items()][:_REPEATS])
         return left._replace(used=left.used + right.used)
 
-    drawn, rare, used = spans.reduce(partial(look, share), combine)
+    drawn, rare, used = source.map(partial(look, share), names).reduce(lambda found: found, combine)
     if 0 < used < row_count / 2:  # Some guesses go by the used rows alone.
-        drawn, rare, _ = spans.reduce(partial(look, wanted / used), combine)
+        drawn, rare, _ = source.map(partial(look, size / used), names).reduce(lambda found: found, combine)
     for found in rare.values():
         for rows in found.values():
             drawn.update(rows)
@@ -136,16 +136,16 @@ def type_sample_of(
 
     def column(position: int) -> Column:
         name, like = first.names[position], first.column(position)
-        place = names.index(name) if name in most else None
-        if place is None:
+        if name not in most:
             made = column_of(name, np.ones(len(order)))
         else:
-            cells = [drawn[row][place] for row in order]
+            index = names.index(name)
+            cells = [drawn[row][index] for row in order]
             made = like.with_cells(cells) if isinstance(like, Settled) else column_of(name, cells)
         made.typed, made.notation, made.habits = like.typed, like.notation, like.habits
         return made
 
-    return TypeSample(Table(first.names, len(order), column, named=first.named), np.array(order), spans)
+    return TypeSample(source, Table(first.names, len(order), column, named=first.named), np.array(order))
 
 
 def _cells_at(column: Column, rows: Integers) -> list[Cell | None]:

@@ -107,24 +107,20 @@ def level_names(cells: Sequence[Cell]) -> list[str]:
     return [cell_text(cell).strip() for cell in as_labels(cells)]
 
 
-def read_groups(table: Table, given: Any, option: str) -> tuple[list[Cell | None], Integers]:
-    """The distinct groups, with None for gaps, and each row's place among them."""
-    column = column_for(table, given, option)
-    cells = list(column.distinct.cells) if column.typed else as_labels(column.distinct.cells)
-    firsts: dict[str | None, tuple[int, Cell | None]] = {}
-    places = [
-        firsts.setdefault(None if cell is None else fold(cell_text(cell)), (len(firsts), cell))[0]
-        for cell in (*cells, None)
-    ]
-    return [cell for _, cell in firsts.values()], np.array(places)[column.distinct.codes]
+def cell_keys(column: Column, is_whole: bool) -> Integers:
+    """Give 64 bits for each distinct cell, and last for a gap, which are the same for the cells of one group.
+
+    One part of a column cannot tell that all its text is numbers, so only in the whole are `1.0` and `1` one group.
+    """
+    cells = as_labels(column.distinct.cells) if is_whole and not column.typed else column.distinct.cells
+    hashes = [blake2b(fold(cell_text(cell)).encode(errors="replace"), digest_size=8).digest() for cell in cells]
+    return np.frombuffer(b"".join([*hashes, bytes(8)]), "<u8")
 
 
 def group_keys(table: Table, given: Any, option: str, is_whole: bool) -> Integers:
-    """For each row, 64 bits that stand for its group. One part of a column cannot tell that all its text is numbers."""
+    """Give the key of each row's group."""
     column = column_for(table, given, option)
-    cells = as_labels(column.distinct.cells) if is_whole and not column.typed else column.distinct.cells
-    hashes = [blake2b(fold(cell_text(cell)).encode(errors="replace"), digest_size=8).digest() for cell in cells]
-    return np.frombuffer(b"".join([*hashes, bytes(8)]), "<u8")[column.distinct.codes]
+    return cell_keys(column, is_whole)[column.distinct.codes]
 
 
 def time_kind(column: Column) -> str:

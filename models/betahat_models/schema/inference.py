@@ -23,7 +23,7 @@ from betahat_models.schema.columns import (
 )
 from betahat_models.schema.features import UNSEEN, Feature, FeatureType, Schema
 from betahat_models.schema.identifiers import role_of
-from betahat_models.schema.missing_codes import NamedMarks, find_codes, may_hold_codes
+from betahat_models.schema.missing_codes import GapMarks, may_hold_codes
 from betahat_models.schema.offsets import Offset, OffsetRole
 from betahat_models.schema.ranges import ColumnRanges, column_ranges
 from betahat_models.tables import Cell, Column, Reading, Table, as_labels, cell_text, fold
@@ -38,11 +38,12 @@ def infer_schema(
     table: Table,
     options: FitOptions,
     used: Mask,
+    marks: GapMarks,
     limits: Limits,
-    survey: ColumnRanges | None = None,
-    places: Integers | None = None,
+    places: Integers | None,
+    ranges: ColumnRanges | None = None,
 ) -> tuple[Schema, list[Notice]]:
-    """`used` marks the rows that the fit will see, and `survey` is of those rows of the table's matrix.
+    """Settle the features from the `used` rows. `ranges` has the ranges of those rows of the table's matrix.
 
     Where the table is a sample of a larger one, `places` has the number of each row in that.
     """
@@ -52,8 +53,8 @@ def infer_schema(
     )
     if both := as_text & as_numbers:
         raise conflict(f"{quote(table.names[min(both)])} is in both categorical and numeric")
-    if survey is None and table.matrix is not None:
-        survey = column_ranges(table.matrix, None if used.all() else used)
+    if ranges is None and table.matrix is not None:
+        ranges = column_ranges(table.matrix, None if used.all() else used)
     positions, notices = feature_positions(table, options), list[Notice]()
     inference = _Inference(
         table,
@@ -63,11 +64,11 @@ def infer_schema(
         as_numbers,
         as_text | as_numbers | asked_for,
         len(positions) == 1,
-        NamedMarks.of(table, options),
+        marks,
         limits,
         notices,
     )
-    found = (inference.feature(at, None if survey is None else survey.ranges[at]) for at in positions)
+    found = (inference.feature(at, None if ranges is None else ranges.ranges[at]) for at in positions)
     features = [feature for feature in found if feature is not None]
     if not features and not options.intercept:
         raise DataError("no_features", "with no features and intercept=false there is nothing to fit")
@@ -80,7 +81,7 @@ def infer_schema(
     names = {role: table.names[position_of(table, name, role)] for role, name in columns.items()}
     offsets = tuple(Offset(role, name, inference.marks.of_column(name)) for role, name in names.items())
     schema = Schema(tuple(features), options.missing, options.unseen, width, *notation, offsets)
-    return (schema if places is not None else with_references(schema, table, options)), notices
+    return schema, notices
 
 
 @dataclass(frozen=True)
@@ -94,21 +95,21 @@ class _Inference:
     as_numbers: set[int]
     asked_for: set[int]
     is_alone: bool
-    marks: NamedMarks
+    marks: GapMarks
     limits: Limits
     notices: list[Notice]
 
-    def feature(self, position: int, surveyed: tuple[float, ...] | None) -> Feature | None:
-        """The column as a feature, or None for an identifier. `surveyed` is its range, if it is in a matrix."""
+    def feature(self, position: int, extent: tuple[float, ...] | None) -> Feature | None:
+        """The column as a feature, or None for an identifier. `extent` is its range, if it is in a matrix."""
         name = self.table.names[position]
         marks = self.marks.of_column(name)
-        if surveyed is None or marks or position in self.as_text or could_be_dates(*surveyed[:2]):
+        if extent is None or marks or position in self.as_text or could_be_dates(*extent[:2]):
             return self._from_cells(position, marks)
-        low, high, gaps = surveyed
+        low, high, gaps = extent
         if not may_hold_codes(low, high) and not self._may_be_id(position, low, high):
             return number_feature(name, "number", low, high, gaps)
         assert self.table.matrix is not None
-        return self._from_numbers(position, "number", self.table.matrix[:, position], surveyed, marks)
+        return self._from_numbers(position, "number", self.table.matrix[:, position], extent, marks)
 
     def _from_cells(self, position: int, marks: tuple[GapMark, ...]) -> Feature | None:
         column = without_marks(self.table.column(position), marks, position in self.as_text)
@@ -124,11 +125,11 @@ class _Inference:
         return self._from_numbers(position, kind, values, column_ranges(values[:, None], self.used).ranges[0], marks)
 
     def _from_numbers(
-        self, position: int, kind: FeatureType, values: Floats, surveyed: tuple[float, ...], marks: tuple[GapMark, ...]
+        self, position: int, kind: FeatureType, values: Floats, extent: tuple[float, ...], marks: tuple[GapMark, ...]
     ) -> Feature | None:
-        name, (low, high, gaps) = self.table.names[position], surveyed
-        if kind == "number" and self.marks.searches(name) and (codes := find_codes(values, self.used, low, high)):
-            return self._from_cells(position, marks + codes)  # Without its 99999999, it may be of dates.
+        name, (low, high, gaps) = self.table.names[position], extent
+        if kind == "number" and self.marks.search(name, values, self.used, low, high):
+            return self._from_cells(position, self.marks.of_column(name))  # Without its 99999999, it may be of dates.
         if kind == "number" and self._may_be_id(position, low, high):
             rows = slice(None) if self.used is None else self.used
             role = role_of(name, values[rows], None if self.places is None else self.places[rows], self.is_alone)

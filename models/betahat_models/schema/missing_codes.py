@@ -4,13 +4,13 @@ A code is a number of a kind that people and programs write for a gap, and that 
 column. Both are needed: 99 among ages up to 97 is an age, and 5,312 among counts up to 40 is a heavy tail.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, Mask
+from betahat_models.core.dataset import Dataset, MemoryDataset
 from betahat_models.core.errors import OptionError, quote
 from betahat_models.families.registry import family_named
 from betahat_models.options import FitOptions
@@ -48,36 +48,66 @@ _TAIL = 12
 _GLANCE = 32
 
 
-@dataclass(frozen=True)
-class NamedMarks:
-    """The option `missing_values`, read against a table's names."""
+ColumnReader: TypeAlias = Callable[[str, Sequence[GapMark]], Dataset[Floats]]
+"""Gives the numbers of a column of a table that is in parts, with gaps in place of the marks."""
 
-    of_all: tuple[GapMark, ...]
-    of_columns: Mapping[str, tuple[GapMark, ...]]
-    unsearched: frozenset[str | None]
-    """The columns in which no codes are looked for. None stands for all."""
 
-    @staticmethod
-    def of(table: Table, options: FitOptions) -> "NamedMarks":
-        marks: dict[str | None, dict[GapMark, None]] = {}
-        unsearched: set[str | None] = set()
+class GapMarks:
+    """The cells that mean a gap in each column: those that `missing_values` names, and the codes found so far."""
+
+    def __init__(self, header: Table, options: FitOptions, read_column: ColumnReader | None = None) -> None:
+        """Without `read_column`, the values that a search is shown are the whole column."""
+        named: dict[str | None, dict[GapMark, None]] = {}
+        self._settled = set[str | None]()  # The columns in which no more codes are looked for. None stands for all.
         for item in _items(options):
-            name, cell = column_and_cell(table, item, "missing_values") if isinstance(item, str) else (None, item)
+            name, cell = column_and_cell(header, item, "missing_values") if isinstance(item, str) else (None, item)
             if cell == "":
-                unsearched.add(name)
+                self._settled.add(name)
             else:
-                marks.setdefault(name, {})[as_mark(cell)] = None
-        of_all = marks.pop(None, {})
-        of_columns = {name: tuple(of_all | own) for name, own in marks.items() if name is not None}
-        if max(map(len, [of_all, *of_columns.values()])) > MOST_MARKS // 2:  # The rest is room for those found.
+                named.setdefault(name, {})[as_mark(cell)] = None
+        self._of_all = tuple(of_all := named.pop(None, {}))
+        self._of_columns = {name: tuple(of_all | marks) for name, marks in named.items()}
+        self._read_column = read_column
+        if max(map(len, [of_all, *self._of_columns.values()])) > MOST_MARKS // 2:  # The rest is room for those found.
             raise OptionError("invalid_option", f"missing_values takes at most {MOST_MARKS // 2} cells for a column")
-        return NamedMarks(tuple(of_all), of_columns, frozenset(unsearched))
 
     def of_column(self, name: str) -> tuple[GapMark, ...]:
-        return self.of_columns.get(name, self.of_all)
+        return self._of_columns.get(name, self._of_all)
 
-    def searches(self, name: str) -> bool:
-        return None not in self.unsearched and name not in self.unsearched
+    def search(self, name: str, values: Floats, used: Mask | None, low: float, high: float) -> bool:
+        """Look for more codes in a feature with this range, and say whether any were added to its marks."""
+        if not may_hold_codes(low, high) or self._settled & {None, name}:
+            return False
+        # One ordinary value near an end clears that end, and saves sorting the column.
+        glance = values[:_GLANCE] if used is None else values[:_GLANCE][used[:_GLANCE]]
+        ordinary = [_APART * value for value in glance.tolist() if value not in _MEANT]
+        is_top_clear = high not in _MEANT or high < 0 or any(value >= high for value in ordinary)
+        is_bottom_clear = low not in _MEANT or low > 0 or any(value <= low for value in ordinary)
+        if is_top_clear and is_bottom_clear:
+            return False
+        codes = self._whole(name, values if used is None else values[used]).reduce(Tails.of, Tails.joined).codes()
+        if codes:
+            self._of_columns[name] = self.of_column(name) + codes
+        else:
+            self._settled.add(name)
+        return bool(codes)
+
+    def of_target(self, table: Table, column: Column, options: FitOptions) -> tuple[GapMark, ...]:
+        """Give the marks of a target, with the codes that it holds."""
+        marks = self.of_column(column.name)
+        if self._settled & {None, column.name} or _names_classes(table, options):
+            return marks
+        whole = self._whole(column.name, without_marks(column, marks).numbers().values)
+        if not may_hold_codes(*whole.reduce(_ends, lambda left, right: _ends(np.array([*left, *right])))):
+            return marks
+        return marks + whole.reduce(Tails.of, Tails.joined).codes(is_target=True)
+
+    def _whole(self, name: str, values: Floats) -> Dataset[Floats]:
+        return MemoryDataset([values]) if self._read_column is None else self._read_column(name, self.of_column(name))
+
+
+def _ends(values: Floats) -> tuple[float, float]:
+    return float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
 
 
 def _items(options: FitOptions) -> list[Cell]:
@@ -91,12 +121,6 @@ def _items(options: FitOptions) -> list[Cell]:
         if not (isinstance(item, str) or (isinstance(item, int | float) and abs(item) < 1e300)):
             raise OptionError("invalid_option", f"missing_values must hold numbers and text, not {quote(item)}")
     return items
-
-
-def with_codes(options: FitOptions, found: Mapping[str, Sequence[GapMark]], are_all: bool = True) -> FitOptions:
-    """Options that name the codes found in some columns. Where those `are_all`, no more are looked for."""
-    named = [f"{name}={cell_text(mark)}" for name, marks in found.items() for mark in marks]
-    return replace(options, missing_values=[*_items(options), *named, *[""] * are_all] or None)
 
 
 class Tails(NamedTuple):
@@ -137,32 +161,7 @@ def may_hold_codes(low: float, high: float) -> bool:
     return _MEANT.get(low, 0) < 0 and low != -high
 
 
-def find_codes(
-    column: Floats, used: Mask | None, low: float, high: float, is_target: bool = False
-) -> tuple[float, ...]:
-    """Find the codes among the `used` rows of a column with this range."""
-    if not may_hold_codes(low, high):
-        return ()
-    # One ordinary value near an end clears that end, and saves sorting the column.
-    glance = (column[:_GLANCE] if used is None else column[:_GLANCE][used[:_GLANCE]]).tolist()
-    is_top_clear = high not in _MEANT or high < 0 or any(_APART * own >= high and own not in _MEANT for own in glance)
-    is_bottom_clear = low not in _MEANT or low > 0 or any(_APART * own <= low and own not in _MEANT for own in glance)
-    if is_top_clear and is_bottom_clear:
-        return ()
-    return Tails.of(column if used is None else column[used]).codes(is_target)
-
-
-def target_marks(table: Table, column: Column, options: FitOptions) -> tuple[GapMark, ...]:
-    """The cells that mean a gap in a target: those that are named, and the codes found."""
-    named = NamedMarks.of(table, options)
-    marks = named.of_column(column.name)
-    if not named.searches(column.name) or names_classes(table, options):
-        return marks
-    values = without_marks(column, marks).numbers().values
-    return marks + find_codes(values, None, np.fmin.reduce(values), np.fmax.reduce(values), is_target=True)
-
-
-def names_classes(table: Table, options: FitOptions) -> bool:
+def _names_classes(table: Table, options: FitOptions) -> bool:
     """Whether the options say that a target's numbers are any number of labels, of which 999 may well be one."""
     as_text = options.target is not None and table.find(options.target) in map(table.find, options.categorical or ())
     return as_text or (options.family != "auto" and family_named(options.family).score_per_class)

@@ -13,7 +13,7 @@ from betahat_models.families.registry import matching
 from betahat_models.options import FitOptions
 from betahat_models.options.base import conflict
 from betahat_models.schema.columns import has_strays, read_as
-from betahat_models.schema.missing_codes import target_marks
+from betahat_models.schema.missing_codes import GapMarks
 from betahat_models.schema.outcome import Outcome, Truth, class_place
 from betahat_models.tables import Cell, Column, Table, as_labels, cell_text, column_of, fold
 from betahat_models.tables.cells import is_placeholder
@@ -25,14 +25,14 @@ _OBVIOUS_PAIRS = ("0 1", "-1 1", "false true", "f t", "no yes", "n y", "negative
 
 
 def infer_outcome(
-    table: Table, truth: Truth, options: FitOptions, weights: Floats, limits: Limits
+    table: Table, truth: Truth, options: FitOptions, weights: Floats, gap_marks: GapMarks, limits: Limits
 ) -> tuple[Outcome, Floats, list[Notice]]:
     """The outcome, and each row's true values as `Outcome.read` gives them."""
     notices: list[Notice] = []
     candidates = _candidates(table, options)
     kinds = {family.kind for family in candidates}
     soft = False
-    marks = target_marks(table, truth, options) if isinstance(truth, Column) else ()
+    marks = gap_marks.of_target(table, truth, options) if isinstance(truth, Column) else ()
     if not isinstance(truth, Column):
         if "classes" not in kinds:
             raise conflict(f"a {candidates[0].name} model predicts one number, and each row of y has several")

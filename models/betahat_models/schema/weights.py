@@ -1,14 +1,14 @@
 """Reading the rows' weights, and telling a table of counts from a weighted sample."""
 
-from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.dataset import Dataset, gather
-from betahat_models.core.errors import BetahatError, DataError, Notice
+from betahat_models.core.errors import BetahatError, Notice
 from betahat_models.core.hashing import mixed, row_hashes
 from betahat_models.core.weights import Weighting, are_counts
 from betahat_models.options.scoring import LabelledOptions
@@ -23,17 +23,7 @@ _FULL_ENOUGH = 0.75
 """A small table cannot rule out chance, and is known by having this share of all its possible rows."""
 
 
-class Cases(NamedTuple):
-    """The `used` rows of a table, with what a model takes from each and its true value."""
-
-    table: Table
-    used: Mask
-    inputs: tuple[Floats, ...]
-    y: Floats
-
-
-def read_weights(table: Table, given: Any, is_whole: bool = True) -> Floats:
-    """A table that is not the whole may have no weight but 0."""
+def read_weights(table: Table, given: Any) -> Floats:
     if given is None:
         return np.ones(table.row_count)
     column = column_for(table, given, "weights")
@@ -41,46 +31,68 @@ def read_weights(table: Table, given: Any, is_whole: bool = True) -> Floats:
     if len(wrong := np.flatnonzero(~((weights == 0) | ((weights >= 1e-12) & (weights <= 1e12))))):
         message = "a weight must be 0, or a number from 1e-12 to 1e12"
         raise table.error("invalid_value", column.name, wrong, lambda _: message)
-    if is_whole and table.row_count and not weights.any():
-        raise DataError("too_few_rows", "every weight is 0")
     return weights
 
 
+@dataclass(frozen=True)
+class WeightSums:
+    """What some rows show of the kind of their weights. Those of parts add up."""
+
+    are_whole: bool
+    any_heavy: bool
+    is_quantity: bool
+    cases: Integers | None
+    """A hash of each row's inputs, and of its true value (2, n), for as long as they could be a table of counts."""
+
+    @staticmethod
+    def of(weights: Floats, inputs: tuple[Floats, ...], y: Floats) -> "WeightSums":
+        are_whole, is_quantity, cases = are_counts(weights), y.shape[1] == 1, None
+        # Shares of the classes are no one case's value.
+        if are_whole and len(y) <= _MOST_TABLE_ROWS and (is_quantity or y.max(axis=1).min(initial=1) == 1):
+            cases = np.array([row_hashes(*inputs), row_hashes(y)])
+        return WeightSums(are_whole, bool((weights > 1).any()), is_quantity, cases)
+
+    def __add__(self, other: "WeightSums") -> "WeightSums":
+        cases = None if self.cases is None or other.cases is None else np.hstack([self.cases, other.cases])
+        cases = None if cases is None or cases.shape[1] > _MOST_TABLE_ROWS else cases
+        return WeightSums(
+            self.are_whole and other.are_whole, self.any_heavy or other.any_heavy, self.is_quantity, cases
+        )
+
+
 def weighting_of(
-    options: LabelledOptions, weights: Dataset[Floats], cases: Dataset[Cases], notices: list[Notice]
-) -> Weighting:
-    """The kind of the weights: as it was given, or else the one that does not overstate what the rows show."""
-    if options.weight_kind != "auto":
-        return Weighting(options.weight_kind)
-    if options.weights is None:
-        return Weighting()
-    count, fractional, heavy = weights.reduce(lambda own: (np.count_nonzero(own), not are_counts(own), (own > 1).sum()))
-    if not fractional and (not heavy or (count <= _MOST_TABLE_ROWS and _is_table(cases, options.weights))):
-        return Weighting("counts")
+    options: LabelledOptions, sums: WeightSums | None, parts: Dataset[tuple[Table, Mask]]
+) -> tuple[Weighting, list[Notice]]:
+    """Give the kind of the weights: as it was named, or else the one that does not overstate what the rows show.
+
+    `sums` are needed where it must be guessed. `parts` has each table with its used rows, and is seldom read.
+    """
+    if sums is None:
+        return Weighting(None if options.weight_kind == "auto" else options.weight_kind), []
+    if sums.are_whole and (not sums.any_heavy or _is_table(sums, parts, options.weights)):
+        return Weighting("counts"), []
     message = (
         "the weights were taken as sampling weights, so each row is one observation; weight_kind=sampling confirms "
         "that, counts makes a row as many separate cases, and precision makes it a mean over that much exposure"
     )
-    notices.append(Notice("weight_kind_guessed", message))
-    return Weighting("sampling")
+    return Weighting("sampling"), [Notice("weight_kind_guessed", message)]
 
 
-def _is_table(cases: Dataset[Cases], weights: Any) -> bool:
+def _is_table(sums: WeightSums, parts: Dataset[tuple[Table, Mask]], weights: Any) -> bool:
     """Whether separate cases look alike, and yet no two rows do, so that someone must have counted them.
 
     The table may have been counted by more columns than the model takes.
     """
-    if cases.reduce(lambda own: own.y.shape[1] > 1 and own.y.max(axis=1).min(initial=1) < 1, max):
-        return False  # Shares of the classes are no one case's value.
-    cells, targets = gather(cases, lambda own: np.column_stack([row_hashes(*own.inputs), row_hashes(own.y)])).T
-    is_quantity = cases.reduce(lambda own: own.y.shape[1] == 1, max)
-    if not _cases_recur(cells, targets, is_quantity):
+    if sums.cases is None:
+        return False
+    cells, targets = sums.cases
+    if not _cases_recur(cells, targets, sums.is_quantity):
         return False
     if _all_differ(cells, targets):
         return True
-    for column in gather(cases, _other_columns(weights)).T:
+    for column in gather(parts, lambda part: _other_columns(*part, weights)).T:
         finer = mixed(cells) + column
-        if _cases_recur(finer, targets, is_quantity):
+        if _cases_recur(finer, targets, sums.is_quantity):
             cells = finer
             if _all_differ(cells, targets):
                 return True
@@ -102,15 +114,12 @@ def _cases_recur(cells: Integers, targets: Integers, is_quantity: bool) -> bool:
     return bool(log_chance < _LOG_CHANCE or len(first) >= _FULL_ENOUGH * len(of_cell) * len(of_target))
 
 
-def _other_columns(weights: Any) -> Callable[[Cases], Integers]:
-    def keys(cases: Cases) -> Integers:
-        table = cases.table
-        skipped = table.find(weights) if isinstance(weights, str) else None
-        names: Iterable[str] = (name for index, name in enumerate(table.names) if index != skipped)
-        found = np.zeros((table.row_count, _MOST_OTHER_COLUMNS), np.uint64)
-        for column, name in zip(found.T, names, strict=False):
-            with suppress(BetahatError):  # A column that nothing uses need not be readable.
-                column[:] = group_keys(table, name, "weights", is_whole=False)
-        return found[cases.used]
-
-    return keys
+def _other_columns(table: Table, used: Mask, weights: Any) -> Integers:
+    """Hash the cells of a table's first few columns, but for its weights."""
+    skipped = table.find(weights) if isinstance(weights, str) else None
+    names = (name for index, name in enumerate(table.names) if index != skipped)
+    keys = np.zeros((table.row_count, _MOST_OTHER_COLUMNS), np.uint64)
+    for column, name in zip(keys.T, names, strict=False):
+        with suppress(BetahatError):  # A column that nothing uses need not be readable.
+            column[:] = group_keys(table, name, "weights", is_whole=False)
+    return keys[used]

@@ -26,7 +26,6 @@ from betahat.settings import Settings
 from betahat.store.datasets import no_dataset
 from betahat_models.core.errors import LimitError, quote
 from betahat_models.options.base import conflict
-from betahat_models.rows.source import RowSource
 from betahat_models.tables import Table, column_of
 
 if TYPE_CHECKING:
@@ -72,9 +71,6 @@ class StoredRows:
         from betahat.datasets.reading import parts_of
 
         return list(parts_of(self.layout, self.segments, self.description.notices))
-
-    def parts(self) -> RowSource:
-        return RowSource(self.layout.names, tuple(self.stored_parts()))
 
     def table(self) -> Table:
         from betahat.datasets.reading import StoredPart

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from betahat.errors import NotFoundError
-from betahat.operations import streaming
 from betahat.operations.data import Data
 from betahat.operations.recording import predict_and_record
 from betahat.operations.registry import Loaded
 from betahat.operations.service import Service, TooHeavyError
+from betahat.operations.streaming import row_source
 from betahat_models.model import answers
 from betahat_models.model.state import ModelState
 from betahat_models.options import (
@@ -67,11 +67,10 @@ def evaluate(service: Service, reference: str | None, data: Data, options: Evalu
     from betahat_models.evaluation import measuring
 
     model = service.model(reference)
-    if streaming.is_streamed(service, data, options):
-        return model.names | streaming.evaluate(service, model.state, data, options)
-    table, outputs = data.loaded().inputs()
-    _check_size(service, model.state, table)
-    return model.names | measuring.evaluate(model.state, table, outputs, data.y, options)
+    with row_source(service, data, options) as (data, parts):
+        table, outputs = data.inputs()
+        _check_size(service, model.state, table)
+        return model.names | measuring.evaluate(model.state, parts or table, outputs, data.y, options)
 
 
 def stored_calibration(service: Service, reference: str | None, options: StoredCalibrationOptions) -> dict[str, Any]:
@@ -82,20 +81,17 @@ def stored_calibration(service: Service, reference: str | None, options: StoredC
 
 
 def calibration(service: Service, reference: str | None, data: Data, options: CalibrationOptions) -> dict[str, Any]:
-    from betahat_models.evaluation import measuring
+    from betahat_models.evaluation.measuring import measure_calibration
 
-    if data.dataset is not None and streaming.is_streamed(service, data, options):
-        if reference is None and _are_outputs(service, data._replace(table=data.dataset.header())):
-            return {"model": None, "version": None} | streaming.calibration(service, None, data, options)
+    with row_source(service, data, options) as (data, parts):
+        if reference is None and _are_outputs(service, data):
+            given = data.outputs()
+            report = measure_calibration(None, parts or given.table, given, data.y, options, service.limits)
+            return {"model": None, "version": None} | report
         model = service.model(reference)
-        return model.names | streaming.calibration(service, model.state, data, options)
-    data = data.loaded()
-    if reference is None and _are_outputs(service, data):
-        report = measuring.outputs_calibration(data.outputs(), data.y, options, service.limits)
-        return {"model": None, "version": None} | report
-    model, (table, outputs) = service.model(reference), data.inputs()
-    _check_size(service, model.state, table)
-    return model.names | measuring.model_calibration(model.state, table, outputs, data.y, options, service.limits)
+        table, outputs = data.inputs()
+        _check_size(service, model.state, table)
+        return model.names | measure_calibration(model.state, parts or table, outputs, data.y, options, service.limits)
 
 
 def _are_outputs(service: Service, data: Data) -> bool:

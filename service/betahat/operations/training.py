@@ -6,7 +6,6 @@ from typing import Any
 
 from betahat.errors import NotFoundError
 from betahat.formats import ReadOptions, read
-from betahat.operations import streaming
 from betahat.operations.data import Data
 from betahat.operations.jobs import finish_job, with_retries
 from betahat.operations.monitoring import recalibrated_on_outcomes
@@ -14,6 +13,7 @@ from betahat.operations.provenance import Sent, provenance
 from betahat.operations.references import parse_name
 from betahat.operations.registry import Loaded
 from betahat.operations.service import Service
+from betahat.operations.streaming import row_source
 from betahat.store.versions import add_version
 from betahat.workers.child import PARENT
 from betahat_models.core.errors import Notice
@@ -39,12 +39,12 @@ def fit(service: Service, model: str | None, data: Data, options: FitOptions, se
     from betahat_models.solvers.solution import REPEATABLE, TIGHT
 
     name, progress = parse_name(model), within(service.progress, 0, _MADE)
-    if streaming.is_streamed(service, data, options):
-        state = streaming.fit(service, data, options, progress)
-    else:
-        table, accuracy = data.loaded().rows(), TIGHT if data.dataset is None else REPEATABLE
-        limits, threads = service.limits, service.threads
-        state = fit_table(table, data.y, options, limits, threads, progress, baseline=True, accuracy=accuracy)
+    accuracy = TIGHT if data.dataset is None else REPEATABLE
+    with row_source(service, data, options) as (loaded, parts):
+        table = parts or loaded.rows()
+        state = fit_table(
+            table, data.y, options, service.limits, service.threads, progress, baseline=True, accuracy=accuracy
+        )
     return save(service, name, state, provenance("fit", options, data, sent))
 
 

@@ -12,7 +12,7 @@ import pickle
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -23,6 +23,7 @@ import numpy as np
 
 import betahat_models
 from betahat.errors import BusyError
+from betahat_models.core.arrays import Integers
 from betahat_models.core.dataset import Dataset, MemoryDataset, add
 from betahat_models.rows.block_store import Maker
 from betahat_models.rows.training import Rows
@@ -75,7 +76,13 @@ def _returning_failures(task: Callable[..., Any]) -> Callable[..., Any]:
 def _make(maker: bytes) -> _Shard:
     blocks: list[Rows] = []
     noticed = pickle.loads(maker)(blocks.append)
-    return _Shard(blocks, noticed, sum(array.nbytes for block in blocks for array in block.arrays))
+    return _Shard(blocks, noticed, sum(array.nbytes for block in blocks for array in block.arrays.values()))
+
+
+@_returning_failures
+def _with_folds(shard: _Shard, work: bytes) -> _Shard:
+    folds_of = pickle.loads(work)
+    return replace(shard, blocks=[replace(block, folds=folds_of(block)) for block in shard.blocks])
 
 
 @_returning_failures
@@ -174,6 +181,12 @@ class Cluster:
             ]
             noticed = self._client.map(_noticed, shards, pure=False)
         return _Spread(self, shards), self._results(noticed, done)
+
+    def with_folds(self, blocks: Dataset[Rows], folds_of: Callable[[Rows], Integers]) -> Dataset[Rows]:
+        assert isinstance(blocks, _Spread)
+        with _faults():
+            task = functools.partial(_with_folds, work=cloudpickle.dumps(folds_of))
+            return _Spread(self, self._client.map(task, blocks.shards, pure=False))
 
     def reduced(self, shards: Sequence[Any], work: bytes) -> list[Any]:
         """A few results, in the order of the rows."""

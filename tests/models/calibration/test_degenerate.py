@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from betahat.api.schemas.calibration import ClassifierCalibration
 from betahat_models.core.errors import DataError
 from betahat_models.core.limits import Limits
-from betahat_models.evaluation.measuring import outputs_calibration, stored_calibration
+from betahat_models.evaluation.measuring import measure_calibration, stored_calibration
 from betahat_models.fitting.recalibration import new_calibrator
 from betahat_models.model import artifact
 from betahat_models.model.answers import answer
@@ -55,7 +55,11 @@ def check(report):
 @given(odd_rows(1), st.sampled_from([None, "top_label", "classwise"]), st.sampled_from(["width", "mass"]))
 def test_any_valid_rows_get_a_valid_report(rows, kind, binning):
     outputs, y, options = rows
-    check(outputs_calibration(outputs, y, CalibrationOptions(**options, kind=kind, binning=binning), Limits()))
+    check(
+        measure_calibration(
+            None, outputs.table, outputs, y, CalibrationOptions(**options, kind=kind, binning=binning), Limits()
+        )
+    )
 
 
 @settings(max_examples=50)
@@ -84,7 +88,16 @@ def test_any_valid_rows_get_a_calibrator_that_can_be_stored_and_served(rows, met
 @pytest.mark.parametrize("kind", ["top_label", "classwise"])
 def test_there_may_be_more_classes_than_rows(kind):
     logits, y = several(150, 400)
-    check(outputs_calibration(read_outputs(None, None, logits), y, CalibrationOptions(kind=kind), Limits()))
+    check(
+        measure_calibration(
+            None,
+            (outputs := read_outputs(None, None, logits)).table,
+            outputs,
+            y,
+            CalibrationOptions(kind=kind),
+            Limits(),
+        )
+    )
 
 
 def test_scipys_optimisers_are_not_imported_until_an_isotonic_curve_is_fitted():

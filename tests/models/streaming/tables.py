@@ -1,6 +1,6 @@
 """Tables in parts, and a comparison of whole reports."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -23,10 +23,10 @@ class FramePart:
         return Table.of(self.frame if names is None else self.frame[list(names)])
 
 
-def in_parts(frame, *cuts):
+def in_parts(frame, store, *cuts, **more):
     """Of uneven sizes, and one of them empty."""
     ends = [0, *(int(len(frame) * share) for share in cuts or (0.13, 0.13, 0.5, 0.52)), len(frame)]
-    return RowSource(tuple(frame), tuple(FramePart(frame.iloc[a:b]) for a, b in pairwise(ends)))
+    return replace(RowSource.in_parts(frame, [FramePart(frame.iloc[a:b]) for a, b in pairwise(ends)], store), **more)
 
 
 def customers(count, seed=0):

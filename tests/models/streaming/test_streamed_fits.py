@@ -5,14 +5,15 @@ import statsmodels.api as sm
 from pytest import approx
 from sklearn import metrics
 
+from betahat_models.core.dataset import DiskDataset
 from betahat_models.core.errors import DataError, LimitError, OptionError
 from betahat_models.core.limits import Limits
-from betahat_models.fitting import in_parts as fitting
 from betahat_models.fitting import large_folds, plan
 from betahat_models.fitting.fit import fit_table
 from betahat_models.options import FitOptions
-from betahat_models.rows import type_sample as specimen
 from betahat_models.rows.block_store import on_disk
+from betahat_models.rows.training import Rows
+from betahat_models.schema.features import Features
 from betahat_models.solvers.solution import REPEATABLE
 from betahat_models.tables import Table
 from tests.models.streaming.tables import customers, differences, in_parts
@@ -22,7 +23,8 @@ FEATURES = ["age", "income", "debt", "city"]
 
 def streamed(frame, *cuts, limits=None, **options):
     with on_disk(threads=2) as place:
-        return fitting.fit_parts(in_parts(frame, *cuts), FitOptions.of(options), place, limits, baseline=True).report
+        parts = in_parts(frame, place, *cuts, sample_rows=3_000)
+        return fit_table(parts, None, FitOptions.of(options), limits, baseline=True, accuracy=REPEATABLE).report
 
 
 def in_memory(frame, **options):
@@ -33,8 +35,6 @@ def in_memory(frame, **options):
 def as_if_large(monkeypatch):
     """A few thousand rows then take every path that billions would."""
     monkeypatch.setattr(plan, "MOST_SHUFFLED_ROWS", 1_000)
-    monkeypatch.setattr(fitting, "MOST_DRAWN_ROWS", 3_000)
-    monkeypatch.setattr(specimen, "MOST_ROWS", 2_000)
 
 
 CASES = [
@@ -225,21 +225,13 @@ def test_wide_rows_are_fitted_without_the_dual_form():
     assert [own["estimate"] for own in report["coefficients"][1:]] == approx(expected, abs=1e-10)
 
 
-def keys_in_runs(strata, groups=None, times=None):
-    from betahat_models.core.dataset import DiskDataset
-
-    runs = np.array_split(np.arange(len(strata)), 7)
-    own = (
-        large_folds.Keys(run, strata[rows], None, *(a if a is None else a[rows] for a in (groups, times)))
-        for run, rows in enumerate(runs)
-    )
-    return DiskDataset(list(own))
-
-
 def large_folds_of(strata, holdout=None, groups=None, times=None, seed=0):
-    runs = keys_in_runs(strata, groups, times)
-    _, rule = large_folds.large_split(runs, strata.max() + 1, 5, holdout, seed, groups is not None, times is not None)
-    return np.concatenate([rule.folds_of(keys) for keys in runs.blocks])
+    count, y = len(strata), np.eye(strata.max() + 1)[strata]
+    features = Features(*[np.empty((count, 0))] * 3)
+    rows = Rows(features, y, np.ones(count), np.zeros(count), np.arange(count), groups, times)
+    blocks = [rows.take(run) for run in np.array_split(np.arange(count), 7)]
+    _, rule = large_folds.large_split(DiskDataset(blocks), 5, holdout, seed)
+    return np.concatenate([rule.folded(block).folds for block in blocks])
 
 
 def test_large_folds_share_out_each_class_and_follow_no_cycle_in_the_rows():

@@ -71,7 +71,7 @@ class Caller:
         }
 
     def parts(self, dataset):
-        return open_rows(self.service, dataset["id"]).parts().parts
+        return open_rows(self.service, dataset["id"]).stored_parts()
 
     def with_settings(self, **settings):
         return Caller(replace(self.service, settings=self.service.settings.model_copy(update=settings)))

@@ -97,12 +97,12 @@ def test_dates_and_truths_may_come_typed_in_one_part_and_written_in_another(call
 
 def test_rows_that_are_in_use_stay_as_they_were(call):
     dataset = call.upload("n\n1\n2\n")
-    parts = pickle.loads(pickle.dumps(open_rows(call.service, dataset["id"]).parts()))
+    parts = pickle.loads(pickle.dumps(open_rows(call.service, dataset["id"]).stored_parts()))
     call.append(dataset, "n\n2.5\n")
-    assert [part.read().matrix.tolist() for part in parts.parts] == [[[1], [2]]]
+    assert [part.read().matrix.tolist() for part in parts] == [[[1], [2]]]
     call("DELETE", "/datasets/{id}", b"", dataset["id"])
     with pytest.raises(BetahatError, match="deleted") as refused:
-        parts.parts[0].read()
+        parts[0].read()
     assert refused.value.code == "dataset_changed"
 
 
