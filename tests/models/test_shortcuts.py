@@ -19,8 +19,7 @@ from betahat_models.fitting import cross_validation as trial
 from betahat_models.fitting.fit import fit_table
 from betahat_models.fitting.folds import split
 from betahat_models.options import FitOptions
-from betahat_models.solvers import dual
-from betahat_models.solvers import dual as sketch
+from betahat_models.solvers import least_squares
 from betahat_models.solvers.descent import damped_inverse
 from betahat_models.tables import Table
 from tests.models.samples import column
@@ -112,9 +111,11 @@ def test_a_float32_kernel_is_refined_or_replaced(penalty, spread):
 @pytest.mark.parametrize(("factors", "intercept", "forms_kernel"), [(20, True, 0), (20, False, 0), (400, True, 1)])
 def test_very_wide_ridge_forms_its_kernel_only_where_a_sketch_fails(monkeypatch, factors, intercept, forms_kernel):
     random, kernels = np.random.default_rng(0), []
-    monkeypatch.setattr(dual, "is_worth_sketching", lambda rows, columns: True)
-    monkeypatch.setattr(sketch, "_ROWS_A_STEP", 25)
-    monkeypatch.setattr(dual, "damped_inverse", lambda kernel: kernels.append(kernel) or damped_inverse(kernel))
+    monkeypatch.setattr(least_squares, "is_worth_sketching", lambda rows, columns: True)
+    monkeypatch.setattr(least_squares, "_ROWS_A_STEP", 25)
+    monkeypatch.setattr(
+        least_squares, "damped_inverse", lambda kernel: kernels.append(kernel) or damped_inverse(kernel)
+    )
     X = random.standard_normal((500, 5_000)) + 0.5
     X += (
         random.standard_normal((500, factors))

@@ -119,7 +119,7 @@ def interval_report(
 def _verdict(checked: dict[str, Any], fault: Notice | None, origin: Origin) -> tuple[str, bool]:
     nominal = checked["nominal"]
     lower, upper = checked["observed_interval"]
-    found = (
+    finding = (
         f"the {100 * nominal:g}% intervals held {checked['observed']:.1%} of the true values "
         f"(between {lower:.1%} and {upper:.1%})"
     )
@@ -130,17 +130,17 @@ def _verdict(checked: dict[str, Any], fault: Notice | None, origin: Origin) -> t
             if fault and is_biased
             else "so refit on recent rows, or ask for a higher coverage"
         )
-        return f"Too narrow: {found}, {advice}.", True
+        return f"Too narrow: {finding}, {advice}.", True
     if fault is not None and is_biased:
-        return f"The mean is off: {found}, but {fault.message}.", False
+        return f"The mean is off: {finding}, but {fault.message}.", False
     if origin.flatters:
         return NOT_CHECKED, False
     if upper < nominal and lower < nominal - _MATTERS:
-        return f"A little narrow: {found}, so ask for a higher coverage if the difference matters.", False
+        return f"A little narrow: {finding}, so ask for a higher coverage if the difference matters.", False
     if lower < nominal - min(0.05, 1 - nominal):
-        return f"Too few rows to say: {found}, so check again on more rows.", False
+        return f"Too few rows to say: {finding}, so check again on more rows.", False
     if fault is not None:
-        return f"No better than the mean: {found}, but {fault.message}.", False
+        return f"No better than the mean: {finding}, but {fault.message}.", False
     if lower > nominal + _MATTERS:
-        return f"Wider than needed: {found}, so they are safe to use, but could be tighter.", False
-    return f"Close to what they claim: {found}, so use them as they are.", False
+        return f"Wider than needed: {finding}, so they are safe to use, but could be tighter.", False
+    return f"Close to what they claim: {finding}, so use them as they are.", False

@@ -39,13 +39,17 @@ def error_metrics(outcome: Outcome, sums: ErrorSums) -> dict[str, Any]:
 
 
 def classification_metrics(sample: Sample, threshold: float | None) -> dict[str, Any]:
-    """A soft target counts as its likeliest class, except in the log loss and the Brier score."""
-    count, weights = len(sample.classes), sample.weights
-    labels, predicted = sample.y.argmax(axis=1), decide(sample.probabilities, sample.positive, threshold)
+    """Score probabilities. A soft target counts as its likeliest class, except in the log loss and the Brier score."""
+    count = len(sample.classes)
+    weights = sample.weights
+    labels = sample.y.argmax(axis=1)
+    predicted = decide(sample.probabilities, sample.positive, threshold)
     confusion = np.bincount(labels * count + predicted, weights, count**2).reshape(count, count)
     ranking = _ranking(sample, labels, confusion.sum(axis=1))
     confusion = confusion if sample.totals is None else sample.totals.confusion
-    right, support, claimed = np.diag(confusion), confusion.sum(axis=1), confusion.sum(axis=0)
+    right = np.diag(confusion)
+    support = confusion.sum(axis=1)
+    claimed = confusion.sum(axis=0)
     rates = {
         "precision": ratio(right, claimed),
         "recall": ratio(right, support),
@@ -64,8 +68,8 @@ def classification_metrics(sample: Sample, threshold: float | None) -> dict[str,
         **headline,
         "confusion": _counts(confusion),
         "by_class": [
-            {"class": label, "support": total, **{name: rate[place] for name, rate in rates.items()}}
-            for place, (label, total) in enumerate(zip(sample.classes, _counts(support), strict=True))
+            {"class": label, "support": total, **{name: rate[index] for name, rate in rates.items()}}
+            for index, (label, total) in enumerate(zip(sample.classes, _counts(support), strict=True))
         ],
         "macro_average": macro,
         "weighted_average": weighted,
@@ -82,13 +86,15 @@ def _ranking(sample: Sample, labels: Integers, support: Floats) -> dict[str, Any
     present = np.flatnonzero(support)
     if len(present) < 2:
         return dict.fromkeys(("auc", "auc_std_error", "auc_interval", "average_precision"), np.nan)
-    places = present.tolist() if sample.positive is None else [sample.positive]
-    areas, precisions, influence = [], [], np.zeros(len(labels))
-    for place in places:
-        area, precision, own = _one_against_rest(sample.log_odds[:, place], labels == place, sample.weights)
+    indices = present.tolist() if sample.positive is None else [sample.positive]
+    areas = []
+    precisions = []
+    influence = np.zeros(len(labels))
+    for index in indices:
+        area, precision, class_influence = _one_against_rest(sample.log_odds[:, index], labels == index, sample.weights)
         areas.append(area)
         precisions.append(precision)
-        influence += own / len(places)
+        influence += class_influence / len(indices)
     auc = np.mean(areas)
     # DeLong's variance: the sample variance of the rows' placements, within each class.
     influence -= ratio(np.bincount(labels, influence * sample.weights, len(support)), support)[labels]
@@ -108,7 +114,8 @@ def _ranking(sample: Sample, labels: Integers, support: Floats) -> dict[str, Any
 def _one_against_rest(scores: Floats, events: Any, weights: Floats) -> tuple[float, float, Floats]:
     """The AUC, the average precision, and each row's influence on the AUC. Ties count one half."""
     _, ranks = np.unique(scores, return_inverse=True)
-    hits, misses = np.bincount(ranks, weights * events), np.bincount(ranks, weights * ~events)
+    hits = np.bincount(ranks, weights * events)
+    misses = np.bincount(ranks, weights * ~events)
     beaten = (np.cumsum(misses) - misses / 2) / misses.sum()
     beating = 1 - (np.cumsum(hits) - hits / 2) / hits.sum()
     area = hits @ beaten / hits.sum()

@@ -13,7 +13,7 @@ _TESTS = ("std_error", "statistic", "p_value")
 
 
 def coefficient_table(spec: Spec, estimate: Estimate) -> list[dict[str, Any]]:
-    """A dropped term is listed with the estimate 0, which is how it scores."""
+    """List the coefficients. A dropped term is listed with the estimate 0, which is how it scores."""
     scorer, outcome = estimate.scorer, spec.outcome
     if scorer.output is not None:
         return []
@@ -36,14 +36,14 @@ def coefficient_table(spec: Spec, estimate: Estimate) -> list[dict[str, Any]]:
         columns = {"estimate": scorer.stated[score].tolist()}
         if estimate.inference is not None and score != estimate.reference:
             columns |= {name: values[score].tolist() for name, values in estimate.inference.columns.items()}
-        for _, name, place in terms:
-            known = {"estimate": 0.0} if place is None else {key: values[place] for key, values in columns.items()}
+        for _, name, index in terms:
+            known = {"estimate": 0.0} if index is None else {key: values[index] for key, values in columns.items()}
             entry = {
                 "term": name,
                 "class": label,
-                **_entry(known, None if place is None else ratio_name),
+                **_entry(known, None if index is None else ratio_name),
             }
-            table.append(entry | {"dropped": True} if place is None else entry)
+            table.append(entry | {"dropped": True} if index is None else entry)
     return table
 
 

@@ -1,16 +1,21 @@
-"""The covariance of unpenalised parameters, as a root L with L·Lᵀ = covariance."""
+"""Standard errors and Wald tests of unpenalised fits. A covariance is held as a root L, with L·Lᵀ = covariance."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh, solve_triangular
 
 from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.dataset import Dataset, gather
 from betahat_models.core.errors import Notice, counted
+from betahat_models.core.intervals import Covariance, Inference
+from betahat_models.families.family import ScoredRows
 from betahat_models.families.losses import Curvature
 from betahat_models.fitting.scaled import ScaledProblem
+from betahat_models.fitting.spec import Estimate
+from betahat_models.model.scorer import Scorer
 from betahat_models.rows.training import Rows
 from betahat_models.solvers.descent import safe_cholesky
 from betahat_models.solvers.objective import Objective
@@ -26,10 +31,6 @@ _LEAST_DF = 0.25
 class UndefinedError(Exception):
     """There are no standard errors, for this reason."""
 
-    @property
-    def notice(self) -> Notice:
-        return Notice("no_standard_errors", f"there are no standard errors: {self}")
-
 
 class Sandwich(NamedTuple):
     root: Floats
@@ -37,9 +38,105 @@ class Sandwich(NamedTuple):
     """Of each coefficient's t test (k, d), where a few heavy rows or groups may carry much of its variance."""
     notices: tuple[Notice, ...] = ()
 
-    @property
-    def typical_df(self) -> float | None:
-        return None if self.df is None else float(np.median(self.df))
+
+def with_standard_errors(estimate: Estimate, problem: ScaledProblem, objective: Objective) -> Estimate:
+    """Add standard errors from the objective's curvature, or from a sandwich where the model's own would not hold."""
+    if not problem.spec.final and not problem.scaling.loss.quadratic:  # A fold needs them only for t intervals.
+        return estimate
+    try:
+        return _with_wald_tests(estimate, problem, replace(objective, row_loss=objective.row_loss.expected()))
+    except UndefinedError as reason:
+        return estimate.with_notice(Notice("no_standard_errors", f"there are no standard errors: {reason}"))
+
+
+def _with_wald_tests(estimate: Estimate, problem: ScaledProblem, objective: Objective) -> Estimate:
+    spec, scaling = problem.spec, problem.scaling
+    theta = estimate.solution.theta
+    scale, df = _scale(problem, estimate, objective)
+    if (bread := inverse_root(objective.hessian(theta), problem.total_weight)) is None:
+        raise UndefinedError("the information is singular")
+    kind, fault = _covariance_kind(problem, estimate)
+    model_scale = scale * np.sqrt(problem.total_weight / problem.observations)
+    if kind == "model":
+        errors = Sandwich(bread * model_scale)
+    else:
+        # Separated rows have next to no residuals, from which a sandwich would claim that it is all but certain.
+        least = model_scale**2 if estimate.firth and spec.options.covariance == "auto" else 0.0
+        errors = _sandwich(problem, objective, theta, bread, kind, least, cautious=fault is not None)
+        errors = errors._replace(root=errors.root * scale) if scaling.loss.has_corner else errors
+    if not np.isfinite(errors.root).all():
+        raise UndefinedError("the residuals are too large for a number")
+
+    roots = [problem.unscaled(part.T).T * scaling.scale for part in np.split(errors.root, objective.linear.scores)]
+    std_errors = np.hypot.reduce(roots, axis=2, initial=0.0)  # Their squares may be past a float's range.
+    term_df = errors.df
+    if estimate.reference is not None:
+        std_errors = np.insert(std_errors, estimate.reference, np.nan, axis=0)
+        term_df = None if term_df is None else np.insert(term_df, estimate.reference, np.nan, axis=0)
+    name = "kernel" if scaling.loss.has_corner and kind == "model" else kind
+    coefficients = estimate.scorer.coefficients
+    inference = Inference.wald(
+        coefficients, std_errors, df if term_df is None else term_df, name, spec.options.coverage
+    )
+    residual_sd = scale * scaling.scale if scaling.loss.quadratic else None
+    robust_df = None if errors.df is None else float(np.median(errors.df))
+    covariance = Covariance(roots[0], df, residual_sd, robust_df) if spec.scores == 1 else None
+    if fault is not None:
+        remedy = "wrong; covariance=auto gives robust ones" if kind == "model" else "robust ones (hc0)"
+        estimate = estimate.with_notice(Notice("overdispersed", f"{fault}, so the standard errors are {remedy}"))
+    return replace(estimate, inference=inference, spread=covariance).with_notice(*errors.notices)
+
+
+def _covariance_kind(problem: ScaledProblem, estimate: Estimate) -> tuple[str, str | None]:
+    """The kind of standard errors, and any fault that the family finds with the model's own."""
+    spec = problem.spec
+    if spec.covariance != "model":
+        return spec.covariance, None
+    if spec.family.likelihood != spec.family.loss:
+        return "hc0", None  # The curvature of a loss that is no likelihood is no variance.
+    fault = spec.family.dispersion_fault(_scored_rows(problem, estimate.scorer), len(estimate.solution.theta))
+    return "hc0" if fault is not None and spec.options.covariance == "auto" else "model", fault
+
+
+def _scale(problem: ScaledProblem, estimate: Estimate, objective: Objective) -> tuple[float, float | None]:
+    """σ in the solver's units, for one case or a row of the mean weight; and its degrees of freedom, if estimated."""
+    spec, scaling = problem.spec, problem.scaling
+    if not spec.family.has_scale:
+        return scaling.loss_scale**-0.5, None
+    count = problem.total_weight if spec.weighting.counts_cases else problem.row_count
+    if (df := count - problem.design.width) <= 0:
+        raise UndefinedError("there are no more rows than coefficients")
+    if scaling.loss.has_corner:
+        return _corner_scale(problem, objective, estimate.solution.theta), df
+    family = spec.family
+    rows = _scored_rows(problem, estimate.scorer)
+    if scaling.loss.quadratic:
+        pearson = estimate.extras["deviance"]
+    else:
+        pearson = rows.reduce(lambda block: block.weights @ family.residuals(block.y, block.scores)[:, 0] ** 2)
+    return float(np.sqrt(pearson / df * (count / problem.total_weight) / scaling.loss_scale)), df
+
+
+def _corner_scale(problem: ScaledProblem, objective: Objective, theta: Floats) -> float:
+    def block_rows(block: Block) -> Floats:
+        columns = np.column_stack([block.y, objective.scores(block, theta), block.weights])
+        return np.asarray(columns[block.weights > 0])
+
+    y, scores, weights = np.hsplit(gather(objective.data, block_rows), 3)
+    scale = problem.spec.family.error_scale(
+        ScoredRows(y, scores, weights[:, 0], problem.spec.weighting), problem.observations
+    )
+    if scale is None:
+        raise UndefinedError("most residuals are exactly 0")
+    return scale
+
+
+def _scored_rows(problem: ScaledProblem, scorer: Scorer) -> Dataset[ScoredRows]:
+    weighting = problem.spec.weighting
+    positive = problem.spec.outcome.positive
+    return problem.rows.map(
+        lambda rows: ScoredRows(rows.y, scorer.scores(rows.features), rows.weights, weighting, positive)
+    )
 
 
 def inverse_root(hessian: Floats, total_weight: float) -> Floats | None:
@@ -48,23 +145,19 @@ def inverse_root(hessian: Floats, total_weight: float) -> Floats | None:
     return None if root is None else np.asarray(solve_triangular(root, np.eye(len(root))))
 
 
-def sandwich(
-    problem: ScaledProblem,
-    objective: Objective,
-    theta: Floats,
-    bread: Floats,
-    kind: str,
-    signs: bool = False,
-    least: float = 0.0,
-    cautious: bool = False,
+def _sandwich(
+    problem: ScaledProblem, objective: Objective, theta: Floats, bread: Floats, kind: str, least: float, cautious: bool
 ) -> Sandwich:
     """The robust covariance of that `kind`. `bread` is the root of the inverse information, at the weights' own scale.
 
-    A median regression goes by the `signs` of its residuals. No variance is under `least` times the bread's.
+    A loss with a corner goes by the signs of its residuals. No variance is under `least` times the bread's.
     A `cautious` one has degrees of freedom whatever the weights, for the coefficients that rest on a few rows.
     """
-    weighting, shape = problem.spec.weighting, objective.linear
-    roots, as_repeated = bread.reshape(shape.scores, shape.width, -1), weighting.counts_cases
+    weighting = problem.spec.weighting
+    shape = objective.linear
+    roots = bread.reshape(shape.scores, shape.width, -1)
+    as_repeated = weighting.counts_cases
+    has_corner = problem.scaling.loss.has_corner
 
     def residuals_of(block: Block) -> Floats:
         z = objective.scores(block, theta)
@@ -72,13 +165,15 @@ def sandwich(
         if kind == "hc3":
             leverage = np.where(block.weights > 0, 1.0 if as_repeated else block.weights, 0.0)
             return _left_out(residuals, objective.row_loss.curvature(z, block.y).scaled(leverage), block, roots)
-        return np.sign(residuals) if signs else residuals
+        return np.sign(residuals) if has_corner else residuals
 
     def middle(block: Block) -> Curvature:
-        residuals, weights = residuals_of(block), block.weights if as_repeated else block.weights**2
+        residuals = residuals_of(block)
+        weights = block.weights if as_repeated else block.weights**2
         return Curvature(np.zeros_like(residuals), ((residuals * weights[:, None], residuals),))
 
-    df, notices = None, list[Notice]()
+    df = None
+    notices = list[Notice]()
     if kind == "cluster":
         meat, df = _clustered(problem, residuals_of, _influences(problem, objective, theta, roots), notices)
     else:
@@ -95,8 +190,8 @@ def sandwich(
 
 def _left_out(residuals: Floats, curvature: Curvature, block: Block, roots: Floats) -> Floats:
     """HC3's residuals, divided by 1 − h. For several scores that is I − C·G, with G the covariance of the scores."""
-    spread = np.stack([block.terms.times(root.T) for root in roots], axis=1)
-    rest = np.eye(len(roots)) - curvature.matrices() @ (spread @ spread.transpose(0, 2, 1))
+    score_roots = np.stack([block.terms.times(root.T) for root in roots], axis=1)
+    rest = np.eye(len(roots)) - curvature.matrices() @ (score_roots @ score_roots.transpose(0, 2, 1))
     if np.abs(np.linalg.det(rest)).min() < 1e-9:
         raise UndefinedError("one row settles a coefficient; use covariance=hc0")
     return np.asarray(np.linalg.solve(rest, residuals[:, :, None])[:, :, 0])
@@ -158,13 +253,15 @@ def _clustered(
     notices: list[Notice],
 ) -> tuple[Floats, Floats]:
     """The meat of the gradients summed within groups, × G/(G − 1), and the degrees of freedom."""
-    view, encode = problem.view, problem.encoded.encode
+    view = problem.view
+    encode = problem.encoded.encode
     weighting = problem.spec.weighting
 
     def block_sums(rows: Rows) -> _GroupSums:
         assert rows.groups is not None
         block = view(encode(rows))
-        terms, residuals = block.terms.to_array(), residuals_of(block) * block.weights[:, None]
+        terms = block.terms.to_array()
+        residuals = residuals_of(block) * block.weights[:, None]
         influences = influences_of(block)
         variances = influences**2 / weighting.draws(block.weights)[:, None]
         columns = np.hstack([*(terms * column[:, None] for column in residuals.T), influences, variances])

@@ -34,7 +34,7 @@ class Estimator:
         return PenalisedPath(scale_problem(self.encoded, self.part, self.spec, penalised=True))
 
     def estimate(self, penalty: float, accuracy: Accuracy, guide: "Estimator | None" = None) -> Estimate:
-        """`guide` has been asked for the same penalty, on like rows."""
+        """Fit at one penalty. A `guide` has been asked for the same penalty, on like rows."""
         if penalty == 0 and not self.spec.options.hidden_units:
             return estimate_unpenalised(self.encoded, self.part, self.spec)
         return self.path.estimate(penalty, accuracy, None if guide is None else guide.path)
@@ -48,8 +48,9 @@ _MAX_COPIED_CELLS = 1_000_000
 
 class CrossValidation:
     def __init__(self, shared: EncodedRows, folds: Scheme, spec: Spec) -> None:
-        """`shared` has no requested terms. Those are learnt in each fold, which then encodes its own rows."""
-        self.spec, self._shared, self._numbers = spec, shared, (numbers := folds.numbers)
+        """Set up each fold. `shared` has no requested terms: a fold learns those, and then encodes its own rows."""
+        self.spec, self._shared = spec, shared
+        self._numbers = numbers = folds.numbers
         # Every solver reaches the same optimum, so the folds use the fastest, where there is just one.
         unique = spec.options.strength != 0 and not spec.options.hidden_units
         inner = replace(spec, final=False, options=replace(spec.options, solver="auto") if unique else spec.options)
@@ -73,23 +74,23 @@ class CrossValidation:
         return Stack(paths) if can_stack(paths) else None
 
     def estimates(self, penalty: float, accuracy: Accuracy = LOOSE) -> list[Estimate]:
-        """One for each fold. The first shows the others the way."""
+        """Fit every fold. The first shows the others the way."""
         if penalty and self._stack is not None:
-            found = self._stack.estimates(penalty, accuracy)
+            estimates = self._stack.estimates(penalty, accuracy)
         else:
             leader, *others = self.estimators
-            found = [leader.estimate(penalty, accuracy)]
+            estimates = [leader.estimate(penalty, accuracy)]
             if penalty:
                 share_first_pass([each.path for each in others], penalty, leader.path)
-            found += [each.estimate(penalty, accuracy, leader) for each in others]
-        self.scorers[penalty] = found[0].scorer
-        return found
+            estimates += [each.estimate(penalty, accuracy, leader) for each in others]
+        self.scorers[penalty] = estimates[0].scorer
+        return estimates
 
     def mean_losses(self, fitted: Sequence[list[Estimate]]) -> list[float]:
-        """Of the folds' estimates at each of some penalties, in one pass."""
+        """The held-out loss of the folds' estimates at each of some penalties, in one pass."""
         scorers = [[estimate.scorer for estimate in fold] for fold in zip(*fitted, strict=True)]
         linear = scorers[0][0].output is None and scorers[0][0].tau is None
-        stacked = [np.concatenate([scorer.coefficients for scorer in own]) for own in scorers]
+        stacked = [np.concatenate([scorer.coefficients for scorer in of_fold]) for of_fold in scorers]
 
         if (known := self._from_products(scorers, stacked)) is not None:
             return known
@@ -108,8 +109,10 @@ class CrossValidation:
         return list((totals[:-1] / totals[-1]).tolist())
 
     def _from_products(self, scorers: list[list[Scorer]], stacked: list[Floats]) -> list[float] | None:
-        """Least squares needs no pass where every fold has seen every level, and every row counts."""
-        shared, total, weight = self._shared, np.zeros(len(scorers[0])), 0.0
+        """The losses of least squares with no pass, where every fold has seen every level, and every row counts."""
+        shared = self._shared
+        total = np.zeros(len(scorers[0]))
+        weight = 0.0
         if not self.spec.family.loss.quadratic or self.spec.requests or scorers[0][0].output is not None:
             return None
         if shared.rows.reduce(lambda rows: rows.ignored is not None, max):
@@ -117,7 +120,8 @@ class CrossValidation:
         for fold, estimator, coefficients in zip(self._numbers, self.estimators, stacked, strict=True):
             problem = estimator.path.problem
             if not all(
-                own[whole > 0].all() for own, whole in zip(problem.design.shares, shared.design.shares, strict=True)
+                shares[whole > 0].all()
+                for shares, whole in zip(problem.design.shares, shared.design.shares, strict=True)
             ):
                 return None
             ones = np.ones(len(problem.kept))
@@ -125,12 +129,14 @@ class CrossValidation:
             held = np.arange(shared.groups) == fold - NEVER
             if problem.products is None or (sums := shared.sums.squared_errors(held, raw)) is None:
                 return None
-            total, weight = total + sums, weight + shared.size(held)[1]
+            total = total + sums
+            weight = weight + shared.size(held)[1]
         return list((total / weight).tolist())
 
-    def is_better(self, own: list[Estimate], other: list[Estimate]) -> bool:
+    def is_better(self, estimates: list[Estimate], other: list[Estimate]) -> bool:
         """Whether the gain in held-out loss, over other estimates of the same folds, passes its standard error."""
-        outcome, pairs = self.spec.outcome, [(a.scorer, b.scorer) for a, b in zip(own, other, strict=True)]
+        outcome = self.spec.outcome
+        pairs = [(a.scorer, b.scorer) for a, b in zip(estimates, other, strict=True)]
 
         def sums(fold: int, rows: Rows) -> Floats:
             new, old = (
@@ -147,10 +153,10 @@ class CrossValidation:
             return bool(total > np.sqrt(max(squares - 2 * gain * cross + gain**2 * weight_squares, 0)))
 
     def over_held_out(self, function: Callable[[int, Rows], R], rows: Dataset[Rows] | None = None) -> list[R]:
-        """Fold after fold, the results on its held-out rows, or on those among `rows`. It takes the fold's place."""
+        """Fold after fold, the results on its held-out rows, or on those among `rows`. It takes the fold's index."""
         held = self._held if rows is None else rows.map(partial(_by_fold, self._numbers))
-        found = collect(held, lambda runs: [[function(*pair)] if len(pair[1].y) else [] for pair in enumerate(runs)])
-        return [result for fold in zip(*found, strict=True) for block in fold for result in block]
+        results = collect(held, lambda runs: [[function(*pair)] if len(pair[1].y) else [] for pair in enumerate(runs)])
+        return [result for fold in zip(*results, strict=True) for block in fold for result in block]
 
     def summed(self, function: Callable[[int, Rows], R]) -> R:
         """The sum of the same results."""

@@ -40,10 +40,13 @@ class Identified:
 
 
 def identify(problem: ScaledProblem) -> Identified:
-    def squares_on(some: ScaledProblem) -> Objective:
-        return some.objective(Squared(), Linear(1, some.design.width))
+    """Drop the terms that earlier ones give exactly."""
 
-    squares, width = squares_on(problem), problem.design.width
+    def squares_on(scaled: ScaledProblem) -> Objective:
+        return scaled.objective(Squared(), Linear(1, scaled.design.width))
+
+    squares = squares_on(problem)
+    width = problem.design.width
     everything = np.ones(width, dtype=bool)
     tall = width <= problem.row_count
     if not width or (tall and safe_cholesky(squares.hessian(np.zeros(width)), _WELL_CONDITIONED) is not None):
@@ -58,21 +61,25 @@ def identify(problem: ScaledProblem) -> Identified:
 
 
 def copied_columns(rows: Rows, estimate: Estimate) -> list[Notice]:
-    """A penalty makes collinear columns harmless to predictions, but not to whoever reads the coefficients."""
-    design, count = estimate.scorer.design, len(rows.y)
+    """Warn of collinear columns, which under a penalty harm no prediction but mislead a reader of coefficients."""
+    design = estimate.scorer.design
+    count = len(rows.y)
     if not estimate.penalty or count * min(len(design.schema.numbers), count) ** 2 > 4 * _MAX_COPY_WORK:
         return []
-    features, used = design.schema.numbers, set(design.values[1].tolist())
-    places = [at for at, own in enumerate(features) if own.low < own.high and at in used and not own.has_gaps]
-    if not 1 < len(places) < count or count * len(places) * (len(places) + 100) > _MAX_COPY_WORK:
+    features = design.schema.numbers
+    used = set(design.values[1].tolist())
+    indices = [
+        at for at, feature in enumerate(features) if feature.low < feature.high and at in used and not feature.has_gaps
+    ]
+    if not 1 < len(indices) < count or count * len(indices) * (len(indices) + 100) > _MAX_COPY_WORK:
         return []
     numbers = rows.features.numbers
     # Columns that are independent in some of the rows are so in all of them.
-    some = numbers[:: max(count // (3 * len(places) + 50), 1), places]
-    some -= some.mean(axis=0)
-    if safe_cholesky(some.T @ some, _PLAINLY_INDEPENDENT) is not None:
+    sample = numbers[:: max(count // (3 * len(indices) + 50), 1), indices]
+    sample -= sample.mean(axis=0)
+    if safe_cholesky(sample.T @ sample, _PLAINLY_INDEPENDENT) is not None:
         return []
-    if not (names := [features[place].name for place in np.array(places)[_dependent_columns(numbers[:, places])]]):
+    if not (names := [features[index].name for index in np.array(indices)[_dependent_columns(numbers[:, indices])]]):
         return []
     message = (
         f"{listed(names, 20)}: given exactly by earlier columns, so the penalty shares one effect among "
@@ -94,20 +101,27 @@ def _dependent_columns(numbers: Floats) -> Mask:
 def _independent(columns: Floats, raw_sizes: Floats, row_count: int) -> Mask:
     """Gram-Schmidt in the terms' own order, so that of two copies the later goes."""
     height = min(*columns.shape, row_count)
-    basis, factor = np.zeros((height, len(columns))), np.zeros((height, height))
-    kept, rank = np.zeros(columns.shape[1], dtype=bool), 0
+    basis = np.zeros((height, len(columns)))
+    factor = np.zeros((height, height))
+    kept = np.zeros(columns.shape[1], dtype=bool)
+    rank = 0
     for term, column in enumerate(columns.T):
         if rank == height:
             break
-        rest, along = column.copy(), np.zeros(rank)
+        rest = column.copy()
+        along = np.zeros(rank)
         for _ in range(2):  # The second round restores the orthogonality that the first lost.
             part = basis[:rank] @ rest
-            rest, along = rest - part @ basis[:rank], along + part
+            rest = rest - part @ basis[:rank]
+            along = along + part
         length = np.linalg.norm(rest)
         multiples = solve_triangular(factor[:rank, :rank], along, check_finite=False) if rank else along
         if length > _ROUNDING * (raw_sizes[term] + np.abs(multiples) @ raw_sizes[kept]):
-            basis[rank], factor[:rank, rank], factor[rank, rank] = rest / length, along, length
-            kept[term], rank = True, rank + 1
+            basis[rank] = rest / length
+            factor[:rank, rank] = along
+            factor[rank, rank] = length
+            kept[term] = True
+            rank = rank + 1
     return kept
 
 
@@ -116,9 +130,11 @@ def least_norm(whole: ScaledProblem, identified: Identified, parameters: Floats)
     assert identified.triangle is not None
     if identified.problem.whitener is not None:
         parameters = solve_triangular(identified.problem.whitener, parameters.T).T
-    columns, free = identified.triangle, int(whole.design.intercept)
+    columns = identified.triangle
+    free = int(whole.design.intercept)
     scores = columns[:, identified.kept] @ parameters.T
-    weights, rank = whole.penalty_weights[free:], int(identified.kept.sum()) - free
+    weights = whole.penalty_weights[free:]
+    rank = int(identified.kept.sum()) - free
     left, sizes, right = svd(columns[free:, free:] / weights, full_matrices=False)
     slopes = (right[:rank].T / sizes[:rank]) @ (left[:, :rank].T @ scores[free:]) / weights[:, None]
     intercept = (scores[:free] - columns[:free, free:] @ slopes) / columns[0, 0]
@@ -138,7 +154,8 @@ def maximise(likelihood: Objective) -> tuple[Solution, Floats | None]:
     it leads to keep their signs, and no separating direction could be orthogonal to them. Under
     separation, every step moves some score by 1 or more.
     """
-    start, history = likelihood.linear.start(), tuple[float, ...]()
+    start = likelihood.linear.start()
+    history = tuple[float, ...]()
     if is_worth_keeping(likelihood):  # Cheap steps go most of the way, and exact ones then give the proof.
         near = newton(likelihood, start, _NEAR)
         start, history = near.theta, near.history
@@ -188,6 +205,7 @@ def separating_parts(problem: ScaledProblem, targets: Dataset[Block], direction:
     ranges: Floats = targets.reduce(block_ranges, lambda a, b: np.minimum(a, b)).reshape(-1, 2, 2, design.width)
     apart = (ranges[:, 0, 0] + ranges[:, 1, 1] > -1e-9) | (ranges[:, 1, 0] + ranges[:, 0, 1] > -1e-9)
     sizes = np.abs(problem.unscaled(direction.reshape(-1, design.width)) * problem.scale).max(axis=0)
-    alone, sizes = np.asarray(apart.any(axis=0))[design.intercept :], sizes[design.intercept :]
+    alone = np.asarray(apart.any(axis=0))[design.intercept :]
+    sizes = sizes[design.intercept :]
     chosen = alone if alone.any() else sizes > 0.01 * sizes.max(initial=0)
     return [part for part in np.argsort(-sizes).tolist() if chosen[part]]

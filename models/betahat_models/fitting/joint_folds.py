@@ -27,8 +27,8 @@ class _Diagonal(Terms):
     """A block-diagonal matrix. `dense` is (folds, d, n): each fold's terms, transposed."""
 
     def times(self, coefficients: Floats) -> Floats:
-        own = coefficients.reshape(len(coefficients), len(self.dense), -1).transpose(1, 0, 2)
-        return np.asarray((own @ self.dense).transpose(0, 2, 1).reshape(-1, len(coefficients)))
+        by_fold = coefficients.reshape(len(coefficients), len(self.dense), -1).transpose(1, 0, 2)
+        return np.asarray((by_fold @ self.dense).transpose(0, 2, 1).reshape(-1, len(coefficients)))
 
     def transposed_times(self, values: Floats) -> Floats:
         sums = self.dense @ values.reshape(len(self.dense), -1, values.shape[1])
@@ -43,15 +43,18 @@ class _Diagonal(Terms):
         if weights.min() >= 0:  # One operand twice lets BLAS work out half of the symmetric result.
             left = right = self.dense * np.sqrt(weights)
         else:
-            left, right = self.dense * weights, self.dense
-        whole, each = np.zeros((folds, width, folds, width)), np.arange(folds)
+            left = self.dense * weights
+            right = self.dense
+        whole = np.zeros((folds, width, folds, width))
+        each = np.arange(folds)
         whole[each, :, each] = left @ right.transpose(0, 2, 1)
         return (whole.reshape(folds * width, -1),)
 
 
 def can_stack(paths: list[PenalisedPath]) -> bool:
     """Whether these are ridge fits of one unscaled loss, so small that each Newton step forms a fresh Hessian."""
-    spec, width = paths[0].problem.spec, paths[0].problem.design.width
+    spec = paths[0].problem.spec
+    width = paths[0].problem.design.width
     parameters = len(paths) * width * spec.scores
     rows = max(path.problem.row_count for path in paths)
     alike = len(paths) > 1 and all(path.problem.design.width == width for path in paths)
@@ -62,20 +65,25 @@ def can_stack(paths: list[PenalisedPath]) -> bool:
 
 
 class Stack:
-    """Its objective is the mean of the folds' own."""
+    """Several folds as one problem, whose objective is the mean of their own."""
 
     def __init__(self, paths: list[PenalisedPath]) -> None:
-        self._paths, problems = paths, [path.problem for path in paths]
-        spec, width, rows = problems[0].spec, problems[0].design.width, max(problem.row_count for problem in problems)
-        dense, weights = np.zeros((len(paths), width, rows)), np.zeros((len(paths), rows))
+        self._paths = paths
+        problems = [path.problem for path in paths]
+        spec = problems[0].spec
+        width = problems[0].design.width
+        rows = max(problem.row_count for problem in problems)
+        dense = np.zeros((len(paths), width, rows))
+        weights = np.zeros((len(paths), rows))
         y = np.zeros((len(paths), rows, spec.scores))
         offsets = np.zeros((len(paths), rows, 1))
         for fold, problem in enumerate(problems):
-            block, own = Block.joined(collect(problem.data, Block.weighed)), slice(problem.row_count)
-            dense[fold, :, own] = block.terms.dense.T
-            y[fold, own] = block.y
-            weights[fold, own] = block.weights / problem.total_weight
-            block.with_offset(offsets[fold, own])
+            block = Block.joined(collect(problem.data, Block.weighed))
+            used = slice(problem.row_count)
+            dense[fold, :, used] = block.terms.dense.T
+            y[fold, used] = block.y
+            weights[fold, used] = block.weights / problem.total_weight
+            block.with_offset(offsets[fold, used])
             y[fold, problem.row_count :] = y[fold, 0]  # Shorter folds are padded with rows of no weight.
         offset = offsets.reshape(-1, 1) if spec.schema.offsets else None
         data = MemoryDataset[Block]([Block(_Diagonal(dense), y.reshape(-1, spec.scores), weights.ravel(), offset)])
@@ -86,25 +94,26 @@ class Stack:
 
     def _invert(self, hessian: Floats) -> Inverse:
         """No fold's parameters meet another's, so each has a factor of its own."""
-        scores, folds = self._objective.linear.scores, len(self._paths)
+        scores = self._objective.linear.scores
+        folds = len(self._paths)
         blocks = hessian.reshape(2 * (scores, folds, len(hessian) // scores // folds))
         inverses = [damped_inverse(blocks[:, at, :, :, at].reshape(len(hessian) // folds, -1)) for at in range(folds)]
 
         def times(vector: Floats) -> Floats:
             parts = vector.reshape(scores, folds, -1).transpose(1, 0, 2).reshape(folds, -1)
-            found = np.array([inverse(part) for inverse, part in zip(inverses, parts, strict=True)])
-            return found.reshape(folds, scores, -1).transpose(1, 0, 2).ravel()
+            solved = np.array([inverse(part) for inverse, part in zip(inverses, parts, strict=True)])
+            return solved.reshape(folds, scores, -1).transpose(1, 0, 2).ravel()
 
         return times
 
     def estimates(self, penalty: float, accuracy: Accuracy) -> list[Estimate]:
         start = self._solved.start_near(penalty) if self._solved else self._objective.linear.start()
         accuracy = replace(accuracy, decrement=accuracy.decrement / len(self._paths))
-        found = newton(self._objective.penalised(penalty * self._unit, None), start, accuracy, self._invert)
-        self._solved.keep(penalty, found)
-        thetas = found.theta.reshape(self._objective.linear.scores, len(self._paths), -1)
+        joint = newton(self._objective.penalised(penalty * self._unit, None), start, accuracy, self._invert)
+        self._solved.keep(penalty, joint)
+        thetas = joint.theta.reshape(self._objective.linear.scores, len(self._paths), -1)
         return [
-            path.adopt(penalty, Solution(found.solver, thetas[:, fold].ravel(), found.history, math.inf, False))
+            path.adopt(penalty, Solution(joint.solver, thetas[:, fold].ravel(), joint.history, math.inf, False))
             for fold, path in enumerate(self._paths)
         ]
 
@@ -124,6 +133,6 @@ def share_first_pass(paths: Sequence[PenalisedPath], penalty: float, guide: Pena
     if len(wanted) < 2 or sum(len(theta) for _, theta, _ in wanted) > _MOST_NUMBERS:
         return
     with np.errstate(over="ignore", invalid="ignore"):  # A start that is too far is given up when it is looked at.
-        sums = encoded.blocks.reduce(lambda pair: [own.block_sums(view(pair), theta) for own, theta, view in wanted])
-    for (objective, theta, _), own in zip(wanted, sums, strict=True):
-        objective.keep_loss(theta, own)
+        sums = encoded.blocks.reduce(lambda pair: [each.block_sums(view(pair), theta) for each, theta, view in wanted])
+    for (objective, theta, _), total in zip(wanted, sums, strict=True):
+        objective.keep_loss(theta, total)

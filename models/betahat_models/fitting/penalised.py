@@ -22,8 +22,11 @@ _MISLED = 1.5
 
 
 class PenalisedPath:
+    """The fits of one problem at any penalties, which remembers its answers as starts for the next."""
+
     def __init__(self, problem: ScaledProblem) -> None:
-        spec, options = problem.spec, problem.spec.options
+        spec = problem.spec
+        options = problem.spec.options
         self.problem = problem
         self._predictor: Linear | Network = Linear(spec.scores, problem.design.width)
         if options.hidden_units:
@@ -44,13 +47,16 @@ class PenalisedPath:
 
     def useful_range(self) -> tuple[float, float, float]:
         """Penalties that leave almost no model, that have let every term in, and that have almost no effect."""
-        problem, penalised = self.problem, self._weights > 0
+        problem = self.problem
+        penalised = self._weights > 0
         if isinstance(self._predictor, Network):
             high = 0.4 * problem.scaling.loss.typical_curvature
             return high, high, 1e-6
         if not penalised.any():
             return 1.0, 1.0, 1.0
-        unit, ranges, crowding = self._objective(1.0), [], problem.design.width / problem.row_count
+        unit = self._objective(1.0)
+        ranges = []
+        crowding = problem.design.width / problem.row_count
         if unit.l2.any():
             entries = problem.scaling.loss.typical_curvature / unit.l2[penalised]
             ranges.append(
@@ -64,15 +70,16 @@ class PenalisedPath:
         return high, settled, low
 
     def _span(self, entries: Floats, above: float, below: float) -> tuple[float, float, float]:
-        """From the penalty at which each term comes into play. Unstandardised terms come one after another."""
-        high, last = above * entries.max(), max(entries.min(), 1e-24 * entries.max())
+        """The useful range, from the penalty at which each term enters. Unstandardised ones enter one by one."""
+        high = above * entries.max()
+        last = max(entries.min(), 1e-24 * entries.max())
         if self.problem.spec.options.standardize:
             return high, high, below * last
         # Among hundreds of terms, the faintest are not worth the slow fits that reaching them takes.
         return high, last if len(entries) <= 500 else float(np.median(entries)), below * last
 
     def estimate(self, penalty: float, accuracy: Accuracy, guide: "PenalisedPath | None" = None) -> Estimate:
-        """`guide` has solved a like problem at this penalty, such as another fold. It only saves steps."""
+        """Fit at one penalty. A `guide`, such as another fold, has solved a like problem, and only saves steps."""
         spec = self.problem.spec
         if (guide := self._usable(guide, penalty)) is not None:
             self._unpenalised.hints.update(guide._unpenalised.hints)
@@ -90,9 +97,8 @@ class PenalisedPath:
             return estimate
         if spec.schema.offsets:  # The solver may have seen them as part of the target.
             return estimate
-        scores = gather(
-            objective.data, lambda block: objective.scores(block, solution.theta)
-        )  # The last pass has them.
+        # The last pass has left them in the blocks.
+        scores = gather(objective.data, lambda block: objective.scores(block, solution.theta))
         return replace(estimate, scores=scores * self.problem.scaling.scale + self.problem.scaling.centre)
 
     def adopt(self, penalty: float, solution: Solution) -> Estimate:
@@ -101,12 +107,12 @@ class PenalisedPath:
         return Estimate(self._scorer(solution.theta), stated, penalty, self.problem.dropped)
 
     def first_pass(self, penalty: float, guide: "PenalisedPath") -> tuple[Objective, Floats] | None:
-        """Where `estimate` will first need the loss, if that can be told."""
+        """The objective, and the point at which `estimate` will first need its loss, if that can be told."""
         objective = self._unpenalised
         if not objective.row_loss.steady or isinstance(self._predictor, Network):
             return None
-        own, guess = self._starts(penalty, self._usable(guide, penalty))
-        theta = own if guess is None else guess
+        nearest_start, guess = self._starts(penalty, self._usable(guide, penalty))
+        theta = nearest_start if guess is None else guess
         return (objective, theta) if theta.any() and not objective.knows_loss(theta) else None
 
     def _usable(self, guide: "PenalisedPath | None", penalty: float) -> "PenalisedPath | None":
@@ -120,25 +126,27 @@ class PenalisedPath:
         led = None if guide is None else guide._solved[penalty]
         if not self._solved:
             return np.zeros_like(self._weights), None if led is None else led.theta
-        nearest, own = self._solved.nearest(penalty), self._solved.start_near(penalty)
+        nearest, nearest_start = self._solved.nearest(penalty), self._solved.start_near(penalty)
         before = None if guide is None else guide._solved.get(nearest)
         # A guide that has not moved has nothing to tell, and a lasso's move would spoil this one's zeros.
         if led is None or before is None or led.anchor is before.anchor or self.problem.spec.options.l1_ratio:
-            return own, None
-        return own, self._solved[nearest].theta + led.theta - before.theta
+            return nearest_start, None
+        return nearest_start, self._solved[nearest].theta + led.theta - before.theta
 
     def _start(self, objective: Objective, penalty: float, guide: "PenalisedPath | None") -> Floats:
         if objective.quadratic and choose(objective) in ("cholesky", "dual"):
             return np.zeros_like(objective.l2)
-        own, guess = self._starts(penalty, guide)
+        nearest_start, guess = self._starts(penalty, guide)
         if guide is None or guess is None:
-            return own
+            return nearest_start
         cheap = objective.summarised() if "quadratic" in objective.memo else objective
         with np.errstate(over="ignore", invalid="ignore"):
-            return guess if cheap.at(guess).value < _MISLED * guide._solved[penalty].history[-1] + 0.01 else own
+            return (
+                guess if cheap.at(guess).value < _MISLED * guide._solved[penalty].history[-1] + 0.01 else nearest_start
+            )
 
     def _network_start(self, objective: Objective, network: Network, validated: Floats | None) -> Floats:
-        """Never the last penalty's answer, since a network that was flattened cannot recover.
+        """Pick a start, which is never the last penalty's answer, since a network that was flattened cannot recover.
 
         The served network starts from the best of several, so that it is not left in a worse minimum than
         those that were validated.
@@ -152,7 +160,8 @@ class PenalisedPath:
         return min(tried, key=lambda solution: solution.history[-1]).theta
 
     def _scorer(self, theta: Floats) -> Scorer:
-        problem, spec = self.problem, self.problem.spec
+        problem = self.problem
+        spec = self.problem.spec
         if isinstance(self._predictor, Network):
             hidden, output = self._predictor.layers(theta)
             output = problem.in_target_units(output)

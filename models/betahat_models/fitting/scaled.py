@@ -14,9 +14,11 @@ from betahat_models.families.family import Scaling, ScoredRows
 from betahat_models.families.losses import Loss
 from betahat_models.fitting.draft import fold_design
 from betahat_models.fitting.encoded import EncodedRows, Part, within
-from betahat_models.fitting.spec import Spec
+from betahat_models.fitting.spec import Estimate, Spec
+from betahat_models.model.scorer import Scorer
 from betahat_models.rows.training import Rows
 from betahat_models.solvers.objective import Objective, Quadratic
+from betahat_models.solvers.solution import Solution
 from betahat_models.terms.blocks import Block, Refills, Standardizer, Terms
 from betahat_models.terms.design import Design
 from betahat_models.terms.layers import Linear, Network
@@ -210,6 +212,16 @@ class ScaledProblem:
         if self.design.intercept:
             layer[:, 0] += self.scaling.centre
         return layer
+
+    def estimate(self, solution: Solution, reference: int | None = None) -> Estimate:
+        """The model of an unpenalised solution, which has no parameters for a `reference` class."""
+        scores = self.spec.scores - (reference is not None)
+        coefficients = self.coefficients(solution.theta.reshape(scores, self.design.width))
+        if reference is not None:
+            coefficients = np.insert(coefficients, reference, 0.0, axis=0)
+        scorer = Scorer(self.design, coefficients, tau=self.spec.tau)
+        stated = solution.scaled(self.scaling.loss_scale)
+        return Estimate(scorer, stated, 0.0, self.dropped, len(solution.theta), reference=reference)
 
 
 def scale_problem(encoded: EncodedRows, part: Part, spec: Spec, penalised: bool) -> ScaledProblem:

@@ -51,7 +51,8 @@ class Spec:
 
     def numbers_held(self, row_count: int) -> int:
         """About how many numbers a fit holds at once: copies of the rows, and of the parameters."""
-        schema, units = self.schema, self.options.hidden_units
+        schema = self.schema
+        units = self.options.hidden_units
         dense = len(schema.features) + sum(request.entries for request in self.requests)
         width = len(schema.features) + sum(len(feature.levels) for feature in schema.texts)
         width += sum(request.width for request in self.requests)
@@ -95,6 +96,3 @@ class Estimate:
 
     def with_notice(self, *notices: Notice) -> "Estimate":
         return replace(self, notices=(*self.notices, *notices))
-
-    def with_inference(self, inference: Inference, spread: Covariance | None) -> "Estimate":
-        return replace(self, inference=inference, spread=spread)

@@ -29,15 +29,15 @@ class Tuned:
     """The held-out loss at each penalty that was tried."""
 
 
-def tune(trial: CrossValidation, costly: bool, progress: Progress = unwatched) -> Tuned:
+def tune(validation: CrossValidation, costly: bool, progress: Progress = unwatched) -> Tuned:
     """Walk down from a strong penalty until the loss has clearly turned, then try the turning point."""
-    options = trial.spec.options
+    options = validation.spec.options
     if options.strength is not None:
-        return Tuned(trial, options.strength, {})
+        return Tuned(validation, options.strength, {})
     if options.penalty_grid is not None:
-        path = dict(_walk(trial, options.candidates, costly, progress))
-        return Tuned(trial, _best(path), path)
-    high, settled, low = trial.estimators[0].path.useful_range()
+        path = dict(_walk(validation, options.candidates, costly, progress))
+        return Tuned(validation, _best(path), path)
+    high, settled, low = validation.estimators[0].path.useful_range()
     per_decade = 1 if costly or options.hidden_units else 3 if options.sparse else 2
     patience = 1 if costly else per_decade + bool(options.hidden_units)
     # A costly fit has so many rows that the strongest penalties have nothing to offer.
@@ -45,48 +45,50 @@ def tune(trial: CrossValidation, costly: bool, progress: Progress = unwatched) -
     top = np.ceil(np.log10(high) * per_decade - 1e-6)
     grid = (10 ** (np.arange(top, min(np.log10(low) * per_decade, top) - 1e-6, -1) / per_decade)).tolist()
     losses: list[float] = []
-    for penalty, loss in _walk(trial, grid, costly, progress, patience):
+    for penalty, loss in _walk(validation, grid, costly, progress, patience):
         losses.append(loss)
         turned = penalty <= settled / 10 and _has_turned(losses, patience)
         if turned or (penalty < 1e-5 * settled and _has_levelled(losses, per_decade)):
             break
     path = dict(zip(grid, losses, strict=False))
     best = _best(path)
-    place = grid.index(best)
-    if 0 < place < len(losses) - 1 and not options.hidden_units:
-        before, here, after = losses[place - 1 : place + 2]
+    index = grid.index(best)
+    if 0 < index < len(losses) - 1 and not options.hidden_units:
+        before, here, after = losses[index - 1 : index + 2]
         shift = np.clip((after - before) / (2 * max(before - 2 * here + after, 1e-300)), -0.5, 0.5)
         between = float(f"{best * 10 ** (shift / per_decade):.3g}")
-        (path[between],) = trial.mean_losses([trial.estimates(between)])
+        (path[between],) = validation.mean_losses([validation.estimates(between)])
         best = between if path[between] < here else best
-    return Tuned(trial, best, path)
+    return Tuned(validation, best, path)
 
 
 def _walk(
-    trial: CrossValidation, penalties: list[float], costly: bool, progress: Progress, least: int = 1
+    validation: CrossValidation, penalties: list[float], costly: bool, progress: Progress, least: int = 1
 ) -> Iterator[tuple[float, float]]:
     """Each penalty with its held-out loss. Where a fit costs less than scoring it, several are scored in one pass.
 
     So are the `least` that will be wanted in any case after the best so far.
     """
-    problem = trial.estimators[0].path.problem
-    tall = problem.row_count >= _ROWS_A_PARAMETER * problem.design.width * trial.spec.scores
-    start, best = 0, math.inf
-    cheap = tall and not costly and not trial.spec.options.hidden_units
+    problem = validation.estimators[0].path.problem
+    tall = problem.row_count >= _ROWS_A_PARAMETER * problem.design.width * validation.spec.scores
+    start = 0
+    best = math.inf
+    cheap = tall and not costly and not validation.spec.options.hidden_units
     size = _SCORED_TOGETHER if cheap else least
     while start < len(penalties):
         fitted = []
-        for place, penalty in enumerate(penalties[start : start + size], start):
-            fitted.append(trial.estimates(penalty))
-            progress((place + 1) / len(penalties), "validating")
-        losses = trial.mean_losses(fitted)
+        for index, penalty in enumerate(penalties[start : start + size], start):
+            fitted.append(validation.estimates(penalty))
+            progress((index + 1) / len(penalties), "validating")
+        losses = validation.mean_losses(fitted)
         yield from zip(penalties[start:], losses, strict=False)
-        start, best = start + size, min(best, *losses)
+        start = start + size
+        best = min(best, *losses)
         size = size if cheap else least if losses[-1] == best else 1
 
 
 def _best(path: dict[float, float]) -> float:
-    """Of penalties that do equally well, the strongest."""
+    """The penalty with the least loss; of those that do equally well, the strongest."""
     best = max(path)
     for penalty, loss in path.items():
         best = penalty if loss < path[best] * (1 - _FLAT / 10) else best

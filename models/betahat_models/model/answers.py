@@ -87,8 +87,9 @@ def answer(
     probabilities: bool,
     scored: Scored | None = None,
 ) -> dict[str, Any]:
-    """Arrays stay arrays, for the caller to encode. An entry that is not finite stands for null.
+    """Answer a call to predict.
 
+    Arrays stay arrays, for the caller to encode, and an entry that is not finite stands for null.
     `scored` is for a caller who has already called `score` on these rows.
     """
     changed = state.is_changed_by(options)
@@ -176,19 +177,20 @@ def _softmax(logits: Floats) -> Floats:
 
 
 def decide(probabilities: Floats, positive: int | None, threshold: float | None) -> Integers:
-    """The place of each row's predicted class."""
+    """The index of each row's predicted class."""
     if positive is None or threshold is None:
         return np.asarray(probabilities.argmax(axis=1))
     return np.where(probabilities[:, positive] > threshold, positive, 1 - positive)
 
 
 def predicted_classes(state: ModelState, probabilities: Floats, options: PredictOptions) -> Integers:
-    """The place of each row's class."""
+    """The index of each row's class."""
     return decide(probabilities, state.outcome.positive, state.cutoff(options))
 
 
 def _values(state: ModelState, scored: Scored, options: PredictOptions) -> dict[str, Any]:
-    family, spread = state.outcome.family, state.spread
+    family = state.outcome.family
+    spread = state.spread
     body = {"predictions": family.mean(scored.scores)[:, 0]}
     if options.coverage is not None:
         if spread is not None and spread.residual_sd is not None:
@@ -250,7 +252,8 @@ def _explanation(state: ModelState, scored: Scored, options: PredictOptions) -> 
     shares, baseline = state.scorer.explain(scored.features)
     baseline = _shifted(state, baseline, options)
     if len(baseline) == 1:
-        shares, baseline = shares[:, :, 0], baseline[0]
+        shares = shares[:, :, 0]
+        baseline = baseline[0]
     schema = state.scorer.design.schema
     names = [feature.name for feature in schema.features]
     contributions = [dict(zip(names, row, strict=True)) for row in shares.tolist()]

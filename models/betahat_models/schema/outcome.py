@@ -26,7 +26,7 @@ class Outcome:
     family: Family
     classes: tuple[Cell, ...] = ()
     positive: int | None = None
-    """The place in `classes` of the positive class, where there are two."""
+    """The index in `classes` of the positive class, where there are two."""
     soft: bool = False
     """Whether a flat target holds probabilities of the class 1, rather than labels."""
     missing_values: tuple[GapMark, ...] = ()
@@ -98,20 +98,20 @@ class Outcome:
 def one_hot(table: Table, column: Column, classes: Sequence[Cell]) -> Floats:
     cells, codes = column.distinct.cells, column.distinct.codes
     # Far more labels than classes cannot all be right, so the first of them will show the fault.
-    places = [match_class(classes, cell) for cell in cells[: 10 * len(classes) + 1000]]
-    unknown = [code for code, place in enumerate(places) if place is None] or range(len(places), len(cells))
+    indices = [match_class(classes, cell) for cell in cells[: 10 * len(classes) + 1000]]
+    unknown = [code for code, index in enumerate(indices) if index is None] or range(len(indices), len(cells))
     if unknown:
         message = f"is not one of the classes {listed(classes)}"
         rows = np.flatnonzero(np.isin(codes, unknown))
         raise table.error("unknown_label", column.name, rows, lambda row: f"{quote(column.cell(row))} {message}")
     choices = np.eye(len(classes) + 1, len(classes))
     choices[-1] = np.nan
-    return np.asarray(choices[np.array([*places, -1], dtype=int)].take(codes, axis=0))
+    return np.asarray(choices[np.array([*indices, -1], dtype=int)].take(codes, axis=0))
 
 
 def match_class(classes: Sequence[Cell], label: Cell) -> int | None:
-    """Labels match by their text: exactly, or else as numbers, in any case, or as true, yes and 1."""
-    texts = [cell_text(own) for own in classes]
+    """Find a label's class by its text: exactly, or else as numbers, in any case, or as true, yes and 1."""
+    texts = [cell_text(name) for name in classes]
     if cell_text(label) in texts:
         return texts.index(cell_text(label))
     loose = cell_text(label) if isinstance(classes[0], str) else cell_text(as_labels([label])[0])
@@ -121,10 +121,10 @@ def match_class(classes: Sequence[Cell], label: Cell) -> int | None:
 
 
 def class_place(classes: Sequence[Cell], label: Cell, option: str) -> int:
-    place = match_class(classes, label)
-    if place is None:
+    index = match_class(classes, label)
+    if index is None:
         raise OptionError("invalid_option", f"{option} is {quote(label)}, but the classes are {listed(classes)}")
-    return place
+    return index
 
 
 def find_truth(table: Table, y: Any, target: str | None, trained_on: str | None = None) -> Truth:
@@ -177,13 +177,13 @@ def simplex_rows(table: Table, rows: Floats, name: str, gaps: bool = False) -> F
     return np.asarray(np.where(np.abs(sums - 1)[:, None] < 1e-12, rows, rows / sums[:, None]))
 
 
-def flat_probabilities(table: Table, values: Floats, place: int, name: str, gaps: bool = False) -> Floats:
-    """Rows (n, 2) from the probabilities of the class at `place`."""
+def flat_probabilities(table: Table, values: Floats, index: int, name: str, gaps: bool = False) -> Floats:
+    """Rows (n, 2) from the probabilities of the class at `index`."""
     if len(wrong := np.flatnonzero((values < 0) | (values > 1))):
         raise table.error("invalid_probability", name, wrong, lambda row: _not_probability(values[row]))
     # Rounded, so that the complement of 0.7 falls in the same bin as 0.3.
     other = np.where(values < 0.99, np.round(1 - values, 15), 1 - values)
-    return simplex_rows(table, np.insert(other[:, None], place, values, axis=1), name, gaps)
+    return simplex_rows(table, np.insert(other[:, None], index, values, axis=1), name, gaps)
 
 
 def _not_probability(value: float) -> str:

@@ -10,9 +10,8 @@ from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import LimitError
 from betahat_models.options.base import conflict
 from betahat_models.solvers.coordinate_descent import coordinate_descent
-from betahat_models.solvers.dual import dual
 from betahat_models.solvers.first_order import gradient_descent, lbfgs, sgd
-from betahat_models.solvers.least_squares import cholesky, qr
+from betahat_models.solvers.least_squares import cholesky, dual, qr
 from betahat_models.solvers.newton import newton
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import Accuracy, Solution
@@ -38,7 +37,8 @@ _SOLVERS: dict[str, Solver] = {
 
 def choose(objective: Objective) -> str:
     """The solver for a problem's kind and shape. `cholesky` itself turns to `qr` by conditioning."""
-    rows, width = objective.row_count, objective.predictor.width
+    rows = objective.row_count
+    width = objective.predictor.width
     if isinstance(objective.predictor, Network):
         return "lbfgs"
     if objective.l1 is not None:
@@ -53,6 +53,7 @@ def choose(objective: Objective) -> str:
 
 
 def solve(objective: Objective, name: str, start: Floats, accuracy: Accuracy, seed: int = 0) -> Solution:
+    """Minimise the objective by the solver of this name, or for `auto` by the one that suits it."""
     name = choose(objective) if name == "auto" else name
     if not len(start):
         return Solution.at(name, objective.at(start), [])
@@ -71,21 +72,21 @@ def solve(objective: Objective, name: str, start: Floats, accuracy: Accuracy, se
         return _sharpen(solver, objective, start, accuracy)
     if name == "coordinate_descent" and objective.quadratic and "quadratic" in objective.memo:
         # With the Gram matrix at hand, the rows are needed only to check the answer.
-        found = solver(objective.summarised(), start, replace(accuracy, checked=True))
+        summarised = solver(objective.summarised(), start, replace(accuracy, checked=True))
         if not accuracy.checked:
-            return found
-        checked = solver(objective, found.theta, accuracy)
-        return replace(checked, history=found.history[:-1] + checked.history)
+            return summarised
+        checked = solver(objective, summarised.theta, accuracy)
+        return replace(checked, history=summarised.history[:-1] + checked.history)
     return solver(objective, start, accuracy.for_size(objective.row_count, len(start)))
 
 
 def _solve_network(
     solver: Solver, objective: Objective, network: Network, start: Floats, accuracy: Accuracy
 ) -> Solution:
-    """The minimum of a ReLU network lies on corners, where no one gradient is small.
+    """Fit a network with its corners rounded, ever more finely.
 
-    So corners are rounded, ever more finely. The gradient that is checked then averages the slopes on
-    either side of each corner that a row is next to.
+    The minimum of a ReLU network lies on corners, where no one gradient is small. The gradient
+    that is checked averages the slopes on either side of each corner that a row is next to.
     """
     loss = objective.row_loss
     widths = (0.05,) if accuracy.rough else (0.05, 0.003)
@@ -94,7 +95,8 @@ def _solve_network(
         rounded = replace(objective, row_loss=loss.rounded(width), predictor=replace(network, corner=width))
         last = width == widths[-1] and not accuracy.rough
         solution = solver(rounded, start, replace(accuracy, gradient=NETWORK_CONVERGED * (0.1 if last else 2)))
-        start, history = solution.theta, history + solution.history
+        start = solution.theta
+        history = history + solution.history
     exact = replace(objective, row_loss=loss.rounded(1e-12)).at(start).value
     return replace(solution, history=(*history[:-1], exact), converged=solution.optimality <= NETWORK_CONVERGED)
 
@@ -111,7 +113,8 @@ def _sharpen(solver: Solver, objective: Objective, start: Floats, accuracy: Accu
         solution = solver(
             rounded, guess, replace(accuracy, decrement=1e-9 * width, gradient=1e-11, checked=True, negligible=0)
         )
-        previous, theta = theta, solution.theta
+        previous = theta
+        theta = solution.theta
         history += solution.history
         # The objective is within `width` of its least, wherever the rounded one's gradient is zero.
         certified = min(certified, max(width, solution.optimality))

@@ -29,14 +29,14 @@ _STALE_PENALTY = 4
 
 
 class Preconditioner:
-    def __init__(self, curved: Curved, l2: Floats, with_blocks: bool) -> None:
-        """`l2` is (k, d)."""
+    """Approximates the Hessian by its diagonal, with a sampled block for each score's strong terms. `l2` is (k, d)."""
 
+    def __init__(self, curved: Curved, l2: Floats, with_blocks: bool) -> None:
         def block_sums(block: tuple[Terms, Curvature]) -> tuple[Floats, Floats]:
-            own = np.maximum(block[1].diagonal_entries(), 0)
-            return own.sum(axis=0, dtype=np.float64), block[0].squares(own.astype(block[0].dense.dtype)).astype(
-                np.float64
-            )
+            curvatures = np.maximum(block[1].diagonal_entries(), 0)
+            return curvatures.sum(axis=0, dtype=np.float64), block[0].squares(
+                curvatures.astype(block[0].dense.dtype)
+            ).astype(np.float64)
 
         totals, self._diagonal = curved.reduce(block_sums)
         dense = curved.reduce(lambda block: block[0].dense_width, max)
@@ -64,7 +64,8 @@ class Preconditioner:
                 l2.max(),
                 [_root(*pair) for pair in zip(self._blocks, map(np.take, l2, self._strong), strict=True)],
             )
-        diagonal, roots = self._diagonal + l2 + 1e-14, self._roots[1]
+        diagonal = self._diagonal + l2 + 1e-14
+        roots = self._roots[1]
 
         def inverse(residual: Floats) -> Floats:
             size = np.abs(residual).max() + 1e-300  # A tiny vector would underflow in float32.
@@ -82,11 +83,11 @@ class Preconditioner:
 
 def _sample(score: int, terms: Integers, threshold: float, block: tuple[Terms, Curvature]) -> Floats:
     """Systematic sampling in proportion to curvature: most rows have almost none for a given class."""
-    own = np.maximum(block[1].entry(score, score), 0)
-    rows = np.flatnonzero(np.diff(np.floor(np.cumsum(np.minimum(own / threshold, 1)) + 0.5), prepend=0))
+    curvatures = np.maximum(block[1].entry(score, score), 0)
+    rows = np.flatnonzero(np.diff(np.floor(np.cumsum(np.minimum(curvatures / threshold, 1)) + 0.5), prepend=0))
     dense = block[0].take(rows).explicit(block[0].dense.dtype).dense
     dense = take_rows(dense.T, terms).T
-    dense *= np.sqrt(np.maximum(own[rows], threshold)).astype(dense.dtype)[:, None]
+    dense *= np.sqrt(np.maximum(curvatures[rows], threshold)).astype(dense.dtype)[:, None]
     return dense
 
 
@@ -120,11 +121,14 @@ class ConjugateGradients:
     def __init__(self, objective: Objective) -> None:
         large = objective.row_count * objective.linear.width > _LEAST_SINGLE_CELLS
         self._single = objective.data.map(_in_single_precision).cached() if large else None
-        self._l2, self._steps = objective.l2, 0
+        self._l2 = objective.l2
+        self._steps = 0
 
     def __call__(self, objective: Objective, accuracy: Accuracy, point: Point) -> Floats:
-        shape, precision = objective.linear.matrix, np.float64 if self._single is None else np.float32
-        theta, wear = point.theta.astype(precision), objective.hints.setdefault("preconditioner", _Wear())
+        shape = objective.linear.matrix
+        precision = np.float64 if self._single is None else np.float32
+        theta = point.theta.astype(precision)
+        wear = objective.hints.setdefault("preconditioner", _Wear())
 
         def with_curvature(block: Block) -> tuple[Terms, Curvature]:
             return block.terms, objective.curvature(block, theta).astype(precision)
@@ -146,7 +150,8 @@ class ConjugateGradients:
         inverse = wear.preconditioner(objective, curved).at(shape(objective.l2))
         step, solved = _solve(times_hessian, lambda r: balanced(inverse(balanced(shape(r)))).ravel(), point, accuracy)
         wear.travelled += math.sqrt(max(point.gain(step), 0) / max(point.value, 1e-300))
-        self._steps, self._l2 = self._steps + 1 if objective.l2 is self._l2 else 1, objective.l2
+        self._steps = self._steps + 1 if objective.l2 is self._l2 else 1
+        self._l2 = objective.l2
         if self._single is not None and (not solved or self._steps > _MAX_SINGLE_STEPS):
             self._single = wear.kept = None  # Too ill-conditioned for float32.
             wear.products = _MAX_PRODUCTS
@@ -183,7 +188,8 @@ def _solve(
     times: Callable[[Floats], Floats], precondition: Callable[[Floats], Floats], point: Point, accuracy: Accuracy
 ) -> tuple[Floats, bool]:
     """Solve roughly when far from the optimum, and more exactly when near it. Also tells whether that was reached."""
-    step, residual = np.zeros_like(point.gradient), -point.gradient
+    step = np.zeros_like(point.gradient)
+    residual = -point.gradient
     direction = precondition(residual)
     size = float(residual @ direction)
     if size <= accuracy.negligible and point.optimality <= CONVERGED:

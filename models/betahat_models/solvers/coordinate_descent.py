@@ -27,7 +27,8 @@ def coordinate_descent(objective: Objective, start: Floats, accuracy: Accuracy) 
         # Keeps the model bounded where it is flat: copies of a column, or all classes moving together.
         hessian[np.diag_indices_from(hessian)] += 1e-11 * np.abs(np.diag(hessian)) + 1e-14
         _make_convex(hessian)
-        move, theta = np.zeros_like(start), point.theta[active]
+        move = np.zeros_like(start)
+        theta = point.theta[active]
         tolerance = 1e-3 * point.optimality
         move[active] = _minimise_model(hessian, point.gradient[active], theta, l1[active], tolerance) - theta
         return move
@@ -58,7 +59,8 @@ def _make_convex(hessian: Floats) -> None:
 def _minimise_model(hessian: Floats, gradient: Floats, start: Floats, l1: Floats, tolerance: float) -> Floats:
     """Minimise gᵀδ + ½δᵀHδ + Σ l1·|start + δ|. Sweeps find the signs, and a solve then finds the sizes."""
     theta, slope = start.copy(), gradient.copy()
-    diagonal, limits = np.diag(hessian).tolist(), l1.tolist()
+    diagonal = np.diag(hessian).tolist()
+    limits = l1.tolist()
     for _ in range(_MAX_SWEEPS):
         for j, (curvature, limit) in enumerate(zip(diagonal, limits, strict=True)):
             old = theta[j]

@@ -27,7 +27,9 @@ def safe_cholesky(matrix: Floats, least_rcond: float) -> Floats | None:
 
 def damped_inverse(hessian: Floats) -> Inverse:
     """Multiplies by the inverse Hessian, whose diagonal is first raised until it is positive definite."""
-    lapack, blas, single = scipy.linalg.lapack, scipy.linalg.blas, hessian.dtype == np.float32
+    lapack = scipy.linalg.lapack
+    blas = scipy.linalg.blas
+    single = hessian.dtype == np.float32
     factorise, solve = (lapack.spotrf, blas.strsv) if single else (lapack.dpotrf, blas.dtrsv)
     if not len(hessian):
         return np.copy
@@ -75,7 +77,8 @@ def descend(
     Far from its minimum a cross-entropy flattens out, and step after step falls short. A `bold` descent
     lengthens a step, up to twofold, by the share of the objective that it promises.
     """
-    point, history = at(start), list[float]()
+    point = at(start)
+    history = list[float]()
     while len(history) < _MAX_ITERATIONS * accuracy.patience and point.optimality > 0:
         step = direction(point)
         decrement = point.gain(step)

@@ -20,7 +20,8 @@ def lbfgs(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
     # Evens out terms whose penalties differ by orders of magnitude, as they do without `standardize`.
     scale = 1 / np.sqrt(1 + objective.l2 / objective.row_loss.typical_curvature)
     budget = int(_MAX_LBFGS_ITERATIONS * accuracy.patience)
-    point, history = objective.at(start), list[float]()
+    point = objective.at(start)
+    history = list[float]()
 
     def evaluate(scaled: Floats) -> tuple[float, Floats]:
         trial = objective.at(scaled * scale)
@@ -35,8 +36,8 @@ def lbfgs(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
             break
         options: dict[str, float] = {"maxiter": budget - len(history), "maxfun": 4 * budget, "maxcor": 20, "maxls": 40}
         options |= {"ftol": 0.0, "gtol": accuracy.gradient * scale.min()}
-        found = minimize(evaluate, point.theta / scale, jac=True, method="L-BFGS-B", callback=record, options=options)
-        point = objective.at(found.x * scale)
+        result = minimize(evaluate, point.theta / scale, jac=True, method="L-BFGS-B", callback=record, options=options)
+        point = objective.at(result.x * scale)
     return Solution.at("lbfgs", point, history)
 
 
@@ -49,7 +50,8 @@ _HOPELESS = 1e20
 def gradient_descent(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
     limit = objective.row_loss.typical_curvature * objective.remembered("eigenvalue", lambda: _eigenvalue(objective))
     point = ahead = objective.at(start)
-    history, run = list[float](), 0
+    history = list[float]()
+    run = 0
     for _ in range(int(_MAX_ITERATIONS * accuracy.patience)):
         if point.optimality <= accuracy.gradient or limit > _HOPELESS:
             break
@@ -60,10 +62,13 @@ def gradient_descent(objective: Objective, start: Floats, accuracy: Accuracy) ->
                 ahead is point
             ):  # Even a plain step rose, so L is too low: a network, like some losses, has no true bound.
                 limit *= 2
-            ahead, run = point, 0
+            ahead = point
+            run = 0
             continue
         onward = trial.theta + run / (run + 3) * (trial.theta - point.theta)
-        point, ahead, run = trial, objective.at(onward) if run else trial, run + 1
+        point = trial
+        ahead = objective.at(onward) if run else trial
+        run = run + 1
         history.append(point.value)
     return Solution.at("gradient_descent", point, history)
 
@@ -88,7 +93,8 @@ _MOMENTUM = 0.9
 
 def sgd(objective: Objective, start: Floats, accuracy: Accuracy, seed: int = 0) -> Solution:
     """Each epoch, every block walks through its own shuffled batches, and their ends are averaged."""
-    point, history = objective.at(start), list[float]()
+    point = objective.at(start)
+    history = list[float]()
     rate = 0.1 / (objective.row_loss.typical_curvature * np.sqrt(objective.predictor.width))
     velocity = np.zeros_like(start)
     for epoch in range(int(_MAX_EPOCHS * accuracy.patience)):
@@ -98,15 +104,18 @@ def sgd(objective: Objective, start: Floats, accuracy: Accuracy, seed: int = 0) 
             moved, speed = objective.data.reduce(partial(_epoch, objective, point, velocity, rate, (seed, epoch)))
             trial = objective.at(_averaged(point.theta, moved))
         if point.rise_to(trial) < 0:
-            point, velocity, rate = trial, speed, rate * 1.1
+            point = trial
+            velocity = speed
+            rate = rate * 1.1
             history.append(point.value)
         else:
-            velocity, rate = np.zeros_like(start), rate / 2
+            velocity = np.zeros_like(start)
+            rate = rate / 2
     return Solution.at("sgd", point, history)
 
 
 def _averaged(theta: Floats, moved: Floats) -> Floats:
-    """Where every block ended on zero, the shares of its move add up to a zero that is not exact."""
+    """Apply the mean move. Where every block ended on zero, their shares add up to a zero that is not exact."""
     return np.where(np.abs(theta + moved) <= 1e-13 * np.abs(theta), 0.0, theta + moved)
 
 
@@ -117,7 +126,8 @@ def _epoch(
 
     A batch's gradient is corrected by its own at the `anchor`, where the full one is known (SVRG).
     """
-    theta, rows = anchor.theta, np.random.default_rng(seed).permutation(np.flatnonzero(block.weights))
+    theta = anchor.theta
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(block.weights))
     step = 1 / (1 / rate + objective.l2)
     for batch_rows in np.array_split(rows, -(-len(rows) // _BATCH_ROWS)) if len(rows) else ():
         batch = block.take(batch_rows)

@@ -71,7 +71,8 @@ class Firth:
         if self._last is not None and np.array_equal(self._last[0].theta, theta):
             return self._last
         plain, hessian = self.likelihood.at(theta), self.likelihood.hessian(theta)
-        root, total = safe_cholesky(hessian, 1e-15), self.observations
+        root = safe_cholesky(hessian, 1e-15)
+        total = self.observations
         if root is None or not np.diag(root).min() > 1e-60:  # So far out that no row has any curvature left.
             return Point(theta, np.inf, plain.gradient), hessian, np.zeros_like(hessian)
         whitener = lapack.dtrtri(root)[0]

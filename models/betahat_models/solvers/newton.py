@@ -38,17 +38,18 @@ def kept_hessian(objective: Objective) -> "KeptHessian":
 
 
 class KeptHessian:
-    """Of the loss alone, so that it serves every penalty, and every fold. Each step corrects it (BFGS).
+    """A Hessian of the loss alone, which serves every penalty and every fold. Each step corrects it (BFGS).
 
     It only steers: the gradient that the steps follow, and by which they are judged, is exact and in float64.
     """
 
     def __init__(self) -> None:
         self._matrix: Floats | None = None
-        self._single, self._may_halve = True, False
+        self._single = True
+        self._may_halve = False
 
     def steering(self, objective: Objective, start: Floats, accuracy: Accuracy, step: Step) -> tuple[Floats, Direction]:
-        """Where to start, and how to go on from each point."""
+        """Return where to start, and how to go on from each point."""
         if self._matrix is None and not start.any() and (sampled := sampled_start(objective, step)) is not None:
             start, self._matrix, self._may_halve = sampled
         # A new one is due when the old one would take more passes to gain some digits than the new one costs.
@@ -77,7 +78,8 @@ class KeptHessian:
         return start, direction
 
     def _fresh(self, objective: Objective, theta: Floats) -> Floats:
-        halved, self._may_halve = self._may_halve and objective.row_count > _HALVED_ROWS * len(theta), False
+        halved = self._may_halve and objective.row_count > _HALVED_ROWS * len(theta)
+        self._may_halve = False
         if halved:
             data = objective.data.map(lambda block: block.take(slice(len(block.y) // 2 + 1)))
             half = replace(objective, data=data, total_weight=data.reduce(lambda block: block.weights.sum()) + 1e-300)
@@ -97,7 +99,7 @@ class KeptHessian:
 
 
 def _in_single_precision(objective: Objective, theta: Floats) -> Floats | None:
-    """None where it is too ill-conditioned for that, or where a held-out value overflowed."""
+    """The Hessian in float32, or None where it is too ill-conditioned for that or a held-out value overflowed."""
     if len(theta) < _LEAST_SINGLE_WIDTH:
         return None
     with np.errstate(over="ignore", invalid="ignore"):
@@ -127,7 +129,7 @@ class Sampled(NamedTuple):
 
 
 def sampled_start(objective: Objective, step: Callable[[Point, Floats], Floats]) -> Sampled | None:
-    """None where a sample would save nothing, or where its fit could give some other row a boundless loss."""
+    """Fit a sample of the rows, unless that would save nothing or could give another row a boundless loss."""
     if (max_curvature := objective.row_loss.max_curvature) is None:
         return None
     zero = np.zeros_like(objective.l2)
@@ -135,7 +137,8 @@ def sampled_start(objective: Objective, step: Callable[[Point, Floats], Floats])
     size = min(max(_ROWS_A_PARAMETER * len(zero), _FEWEST_ROWS), most)
     if size < max(_FEWEST_ROWS_A_PARAMETER * len(zero), _FEWEST_ROWS) or (sample := _sample(objective, size)) is None:
         return None
-    terms, weights = sample.terms.dense, sample.weights
+    terms = sample.terms.dense
+    weights = sample.weights
     data = MemoryDataset[Block](list(map(sample.take, block_slices(*terms.shape))), objective.data.threads)
     # A few more rows of doubt at a far extreme keep a rare indicator from separating the sample.
     # One that the sample missed, and so never left its mean, is held at 0.
@@ -158,7 +161,7 @@ def sampled_start(objective: Objective, step: Callable[[Point, Floats], Floats])
 
 
 def _sample(objective: Objective, size: int) -> Block | None:
-    """Rows of a rare class are taken more often, and weigh less. Sparse terms are not sampled."""
+    """Draw about `size` rows, unless terms are sparse. Those of a rare class are taken more often, and weigh less."""
     total = objective.total_weight
     sums, squares, is_sparse = objective.data.reduce(
         lambda block: (block.weights @ block.y, block.weights @ block.y**2, block.terms.sparse is not None)
@@ -189,12 +192,13 @@ _SERVES = 1e-5
 
 
 def newton(objective: Objective, start: Floats, accuracy: Accuracy, invert: Invert = damped_inverse) -> Solution:
-    """`invert` is for a caller who knows of a pattern in the Hessian."""
+    """Minimise by Newton's method. `invert` is for a caller who knows of a pattern in the Hessian."""
 
     def step(point: Point, loss_hessian: Floats) -> Floats:
         return -invert(objective.regular(loss_hessian))(point.gradient)
 
-    inverse, gain = None, math.inf
+    inverse = None
+    gain = math.inf
 
     def fresh(point: Point) -> Floats:
         nonlocal inverse, gain

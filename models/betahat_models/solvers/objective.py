@@ -34,6 +34,8 @@ class Quadratic:
 
 @dataclass(frozen=True)
 class Objective:
+    """The penalised mean loss of some rows, with its derivatives."""
+
     data: Dataset[Block]
     row_count: int
     total_weight: float
@@ -76,7 +78,7 @@ class Objective:
         return value
 
     def _latest(self, name: str, theta: Floats, compute: Callable[[], T]) -> T:
-        """One answer is kept, since the next penalty, or the standard errors, start where a solver stopped."""
+        """Keep one answer, since the next penalty, or the standard errors, start where a solver stopped."""
         if self.memo.get(name, (None,))[0] != (key := self._key(theta)):
             self.memo[name] = key, compute()
         value: T = self.memo[name][1]
@@ -147,14 +149,15 @@ class Objective:
         return np.asarray(self.loss_hessian(theta, active) + np.diag(self.l2[active]))
 
     def whole_hessian(self, theta: Floats) -> Floats:
-        """Of the loss alone. It is shared, so never write to it."""
+        """The Hessian of the loss alone. It is shared, so never write to it."""
         if self.quadratic:
             return self.written_out().gram
         return self._latest("hessian", theta, lambda: self.loss_hessian(theta))
 
     def regular(self, loss_hessian: Floats) -> Floats:
-        """With the ridge, and with curvature where all classes move together: the optimum has no part in that."""
-        hessian, scores = self.with_ridge(loss_hessian), self.linear.scores
+        """Add the ridge, and curvature where all classes move together: the optimum has no part in that."""
+        hessian = self.with_ridge(loss_hessian)
+        scores = self.linear.scores
         if self.row_loss.shift_invariant:
             terms = np.arange(self.linear.width)
             hessian.reshape(scores, len(terms), scores, len(terms))[:, terms, :, terms] += 1 / scores
@@ -176,7 +179,8 @@ class Objective:
         wanted = None if active is None else self.linear.matrix(active)
 
         def block_parts(block: Block) -> list[list[Products]]:
-            matrices, whole = middle(block), block.terms.explicit(precision)
+            matrices = middle(block)
+            whole = block.terms.explicit(precision)
             terms = [whole] * scores if wanted is None else [whole.select(columns) for columns in wanted]
             return [
                 [terms[a].cross(matrices.entry(a, b), terms[b]) for b in range(0 if matrices.pairs else a, a + 1)]

@@ -115,7 +115,7 @@ class Solution:
 
     @staticmethod
     def at(solver: str, point: Point, history: list[float]) -> "Solution":
-        """Whatever made the solver stop, the verdict comes from the gradient at its answer."""
+        """The solution at a point. Whatever made the solver stop, the verdict comes from the gradient there."""
         optimality = point.optimality
         return Solution(solver, point.theta, tuple(history or [point.value]), optimality, optimality <= CONVERGED)
 

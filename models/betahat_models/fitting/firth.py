@@ -1,15 +1,19 @@
-"""Profile-likelihood tests and intervals for Firth's method, whose likelihood is far from quadratic."""
+"""Fits by Firth's method, with tests and intervals from the profile, since its likelihood is far from quadratic."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import null_space
 
 from betahat_models.core.arrays import Floats
-from betahat_models.core.intervals import critical_value, two_sided
+from betahat_models.core.intervals import Inference, critical_value, two_sided
+from betahat_models.fitting.covariance import inverse_root, with_standard_errors
+from betahat_models.fitting.scaled import ScaledProblem
+from betahat_models.fitting.spec import Estimate
 from betahat_models.solvers.descent import plain_newton
 from betahat_models.solvers.firth import Firth
-from betahat_models.solvers.solution import Accuracy, Point
+from betahat_models.solvers.objective import Objective
+from betahat_models.solvers.solution import TIGHT, Accuracy, Point
 
 _MAX_WORK = 1e8
 """Profiles take some twenty Hessians a term, of n·d³ operations each. This is about two seconds."""
@@ -18,9 +22,45 @@ _NEAR_ENOUGH = Accuracy(decrement=1e-8, gradient=1.0, patience=0.1)
 """The step that meets this is still taken, which leaves the objective exact to rounding."""
 
 
-def can_profile(row_count: int, observations: float, width: int, models: int) -> bool:
-    """Fewer observations than terms leave a likelihood too flat to follow."""
-    return observations >= width and models * width * (row_count * width * (width**2 + 100) + 1e6) <= _MAX_WORK
+def estimate_firth(problem: ScaledProblem, likelihood: Objective) -> Estimate:
+    """Maximise the penalised likelihood, and profile it where that takes a few seconds at most."""
+    width = problem.design.width
+    total = problem.observations * problem.scaling.loss_scale
+    firth = Firth(likelihood, total)
+    solution = plain_newton(firth, np.zeros(width), TIGHT)
+    # The determinant in the penalty depends on the units of the terms, by a constant.
+    contrasts = problem.unscaled(np.eye(width)).T
+    constant = (np.linalg.slogdet(contrasts)[1] - width / 2 * np.log(total)) / total
+    stated = replace(solution, history=tuple(value + constant for value in solution.history))
+    log_prior = total * (likelihood.at(solution.theta).value - stated.history[-1])
+    estimate = with_standard_errors(
+        replace(problem.estimate(stated), firth=True, log_prior=log_prior), problem, likelihood
+    )
+    if estimate.inference is None or estimate.inference.covariance != "model":
+        return estimate
+    root, augmented = (
+        inverse_root(information(solution.theta), total)
+        for information in (likelihood.hessian, firth.augmented_information)
+    )
+    assert root is not None and augmented is not None
+    columns = {
+        **estimate.inference.columns,
+        "augmented_std_error": np.linalg.norm(contrasts @ augmented, axis=1)[None],
+    }
+    if not _can_profile(problem):
+        return replace(estimate, inference=replace(estimate.inference, columns=columns))
+    columns |= _profile(
+        firth, solution.theta, estimate.scorer.coefficients[0], contrasts, root, problem.spec.options.coverage
+    )
+    return replace(estimate, inference=Inference(columns, "model", "likelihood_ratio"))
+
+
+def _can_profile(problem: ScaledProblem) -> bool:
+    """Whether it is quick enough. Fewer observations than terms leave a likelihood too flat to follow."""
+    width = problem.design.width
+    models = max(len(problem.spec.outcome.classes) - 1, 1)
+    work = models * width * (problem.row_count * width * (width**2 + 100) + 1e6)
+    return problem.observations >= width and work <= _MAX_WORK
 
 
 @dataclass(frozen=True)
@@ -67,7 +107,9 @@ class _Profile:
 
     def limit(self, side: int, goal: float) -> float:
         """The distance at which the statistic reaches the `goal`: Newton's method, within a bracket."""
-        low, high, distance = 0.0, np.inf, goal
+        low = 0.0
+        high = np.inf
+        distance = goal
         for _ in range(_MAX_STEPS):
             value, slope = self.at(side * distance)
             guess = distance + (goal - value) / max(side * slope, 1e-9)
@@ -78,7 +120,7 @@ class _Profile:
         return np.nan
 
 
-def profile(
+def _profile(
     firth: Firth, theta: Floats, estimates: Floats, contrasts: Floats, root: Floats, level: float
 ) -> dict[str, Floats]:
     """The statistic, p-value and limits, each (1, d), of the `estimates`, which move as `contrasts`·θ does."""
