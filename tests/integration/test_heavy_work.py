@@ -1,6 +1,7 @@
 """Requests that ask for much memory, much time or a large answer, and callers that do not wait for them."""
 
 import gzip
+import hashlib
 import io
 import json
 import os
@@ -65,6 +66,18 @@ def test_a_large_answer_arrives_whole_without_passing_through_the_servers_memory
     else:
         probabilities = pa.ipc.open_stream(response.content).read_pandas().select_dtypes("float")
     np.testing.assert_allclose(probabilities, np.tile(expected, (2000, 1)), rtol=1e-12)
+
+
+@on_linux
+def test_a_large_artifact_waits_on_disk_for_its_caller(server, data_dir):
+    fitted(server.client, "large")
+    content = os.urandom(40 * MIB)
+    with closing(sqlite3.connect(data_dir / "betahat.db", timeout=60)) as database, database:
+        update = "UPDATE model_versions SET artifact = ?, sha256 = ? WHERE name = 'large'"
+        database.execute(update, (content, hashlib.sha256(content).hexdigest()))
+    before = peak_bytes(server)
+    assert server.client.get("/models/large/artifact").content == content
+    assert peak_bytes(server) - before < 15 * MIB
 
 
 @on_linux

@@ -1,11 +1,12 @@
 """deploy/nginx.conf in a real nginx, before two replicas of which the first to be asked loses its answer."""
 
 import re
+import resource
 import shutil
 import socket
 import subprocess
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
@@ -100,3 +101,14 @@ def test_a_prediction_whose_answer_is_lost_is_answered_and_stored_once(proxy):
     dataset = answer(client.post("/datasets", json={"X": [[1], [2]]}), 201)["id"]
     answer(cut_off("POST", f"/predict?model=p&dataset={dataset}"), 202)
     assert answer(client.get("/jobs"))["total"] == 1
+
+
+def test_callers_that_stall_in_their_headers_lock_nobody_out(proxy):
+    client, _ = proxy
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
+    with ExitStack() as stack:
+        for _ in range(1100):
+            stalled = stack.enter_context(socket.create_connection(("127.0.0.1", client.base_url.port), timeout=20))
+            stalled.sendall(b"GET /healthz HTTP/1.1\r\n")
+        answer(client.get("/healthz", headers={"connection": "close"}))

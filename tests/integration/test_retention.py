@@ -44,6 +44,7 @@ def test_records_are_kept_for_ever_and_then_for_as_long_as_the_last_server_said(
             month_ago = now(less_seconds=30 * 86_400)
             connection.exec_driver_sql(f"UPDATE jobs SET finished_at = '{month_ago}'")
         clean_up(tmp_path, database, **store)
+        assert "for ever, not for 180 days" in clean_up(tmp_path, database, retention_days=180, **store)
         assert (kept(database), kept(database, "jobs")) == (5, 1)
 
         with running_server(tmp_path, retention_days=730, **store) as server:

@@ -125,6 +125,11 @@ def test_the_port_that_kubernetes_sets_beside_a_service_is_passed_over(betahat):
     assert betahat("serve", "--port", "4321")[2]["port"] == 4321
 
 
+def test_a_restore_that_makes_the_store_warns_of_revoked_keys_even_with_replace(betahat):
+    assert "revoke again" in betahat("restore", str(RELEASED), "--replace")[1]
+    assert "revoke again" not in betahat("restore", str(RELEASED), "--replace")[1]
+
+
 def test_every_command_names_its_store(betahat, store, tmp_path):
     os.environ.update({f"BETAHAT_{name.upper()}": value for name, value in store.items()})
     name = f"PostgreSQL at {store['database_url'].partition('@')[2]}" if store else f"SQLite at {tmp_path}/betahat.db"

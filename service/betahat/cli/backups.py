@@ -44,7 +44,7 @@ def restore(
     storage = storage_of(settings)
     with opened_store(settings) as database:
         contents = backups.restore(database, storage, source, settings.scratch_dir or settings.data_dir, replace)
-    if source.is_file() and not replace:
+    if source.is_file() and (database.is_new or not replace):
         tell("This store knows nothing later than the backup: revoke again any key that was revoked since, and")
         tell("expect the numbers of versions that were added since to be given again.")
     _report("Restored", contents, storage.url)

@@ -47,17 +47,18 @@ def expire_records(service: Service) -> None:
 
 
 def store_retention(service: Service, is_server: bool) -> None:
-    """Put this process's variables in the store. A worker's count only where the store has none."""
+    """Put a server's variables in the store. A worker's are only compared with it, so they delete nothing."""
     retention, settings = Retention(service.database), service.settings
     wanted: dict[Kind, float | None] = {"records": settings.retention_days, "jobs": settings.job_retention_days}
     for kind, days in wanted.items():
-        if days is None:
+        if days is None or days == (stored := retention.days(kind)):
             continue
-        if (earlier := retention.set(kind, days, replace=is_server)) is not None:
-            _log.warning("The store kept %s %s, and from now on keeps them %s", kind, _span(earlier), _span(days))
-        elif (stored := retention.days(kind)) != days:
+        if is_server:
+            retention.set(kind, days, replace=True)
+            _log.warning("The store kept %s %s, and from now on keeps them %s", kind, _span(stored), _span(days))
+        else:
             _log.warning("The store keeps %s %s, not %s: only a server changes that", kind, _span(stored), _span(days))
-    if is_server:
+    if is_server and retention.days("jobs") == FOREVER:
         retention.set("jobs", _JOB_DAYS, replace=False)
 
 

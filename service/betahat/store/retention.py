@@ -33,18 +33,12 @@ class Retention:
         with self.database.reading(brief=True) as connection:
             return retention_days(connection, kind)
 
-    def set(self, kind: Kind, days: float, replace: bool) -> float | None:
-        """Store the days, and return those that they replaced. Without `replace`, any that are stored stay."""
-        with self.database.reading() as connection:
-            stored: float | None = connection.scalar(_STORED_DAYS, {"wanted": kind})
-        if stored is not None and (stored == days or not replace):
-            return None
-        insert = self.database.insert(retention).values(kind=kind, days=days)
+    def set(self, kind: Kind, days: float, replace: bool) -> None:
+        """Store the days. Without `replace`, any that are stored stay."""
         with self.database.writing(urgent=True) as connection:
-            connection.execute(insert.on_conflict_do_nothing())
+            connection.execute(self.database.insert(retention).values(kind=kind, days=days).on_conflict_do_nothing())
             if replace:
                 connection.execute(retention.update().where(retention.c.kind == kind).values(days=days))
-        return stored
 
     def expire_records(self, days: float) -> Counter[str]:
         """Delete the pages whose first prediction is older than this, and count the predictions of each version."""

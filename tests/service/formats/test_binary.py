@@ -17,7 +17,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from betahat.formats import ReadLimits, ReadOptions, UnknownFormatError, UnreadableError, read
+from betahat.formats.sheets import workbook_child
 from betahat_models.core.errors import DataError, LimitError, OptionError
+from tests.integration.checks import descendants, eventually, have_ended
 
 SMALL = ReadLimits(max_decompressed_bytes=100_000, max_columns=5)
 
@@ -174,6 +176,17 @@ def test_a_workbook_reads_like_its_csv(load, contents):
     table = load(saved(workbook(data=[*rows, [], [None, "2024-02-01", "2,5", 12, "no"]]).save))
     assert contents(table) == {"day": [19753, 19754], "n": [1, 2.5], "code": ["007", 12], "ok": [1, 0]}
     assert [table.line(0), table.line(1)] == [4, 6]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux ends a process with its parent")
+def test_the_reader_of_a_workbook_ends_when_its_parent_is_killed():
+    starter = "import subprocess, sys; subprocess.run([sys.executable, '-P', sys.argv[1]])"
+    command = [sys.executable, "-c", starter, workbook_child.__file__]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as parent:
+        parent.stdin.write(b"{}\n" + bytes(2**21))  # More than a pipe holds, so the reader has begun, and waits.
+        readers = descendants(parent.pid)
+        parent.kill()
+        assert readers and eventually(lambda: have_ended(readers))
 
 
 def test_the_sheet_with_the_table_is_chosen_unless_one_is_named(load):

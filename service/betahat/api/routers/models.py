@@ -89,8 +89,8 @@ def get_schema(ref: ModelRef, service: ServiceDep) -> Response:
     responses=content_types(_ZIP, BYTES),
     dependencies=needs(Scope.FIT),
 )
-def download_artifact(ref: ModelRef, request: Request, service: ServiceDep) -> Response:
-    version, content = catalogue.download(service, ref)
+async def download_artifact(ref: ModelRef, request: Request, workers: WorkersDep) -> Response:
+    version, content = await workers.in_child(request, catalogue.download, ref)  # A large one then waits on disk.
     headers = attachment(f"{version.model}-{version.version}.betahat.zip")
     media_type = preferred(request.headers.get("accept", ""), (_ZIP, BYTES))
     return Response(content, headers=headers, media_type=media_type)

@@ -4,8 +4,11 @@ Standard input is a line with the request, then the workbook. Standard output is
 """
 
 import ast
+import ctypes
 import datetime
 import io
+import resource
+import signal
 import sys
 from contextlib import suppress
 from typing import Any
@@ -24,9 +27,12 @@ _OWN_BYTES = 2**28
 """Room for the interpreter and the libraries."""
 _BYTES_A_CELL = 32
 """What calamine spends on each cell of the rectangle around a sheet's values, empty or not."""
+_PR_SET_PDEATHSIG = 1
 
 
 def main() -> None:
+    if sys.platform == "linux":  # A parent that is killed for a hang-up or a limit takes this process with it.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     request = ast.literal_eval(sys.stdin.buffer.readline().decode())
     data = sys.stdin.buffer.read()
     _cap_memory(_OWN_BYTES + 2 * len(data) + request["max_bytes"])
@@ -40,10 +46,7 @@ def main() -> None:
 
 
 def _cap_memory(size: int) -> None:
-    # Windows has no such cap, and macOS may refuse it.
-    with suppress(ImportError, ValueError, OSError, OverflowError):
-        import resource
-
+    with suppress(ValueError, OSError, OverflowError):  # macOS may refuse it.
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_AS, (size, size))
 
