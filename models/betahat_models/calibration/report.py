@@ -13,7 +13,7 @@ from betahat_models.core.documents import finished
 from betahat_models.core.errors import Notice
 from betahat_models.options.base import conflict
 from betahat_models.options.scoring import BinningOptions, Kind
-from betahat_models.schema.outcome import class_place
+from betahat_models.schema.outcome import class_index
 
 HEADLINE = ("ece", "ece_interval", "kind", "source", "row_count", "method")
 """The fields that go beside every probability."""
@@ -74,7 +74,7 @@ def calibration_report(
 def kind_of(sample: Sample, options: BinningOptions) -> tuple[Kind, int | None]:
     positive = sample.positive
     if options.positive_class is not None:
-        positive = class_place(sample.classes, options.positive_class, "positive_class")
+        positive = class_index(sample.classes, options.positive_class, "positive_class")
     kind = options.kind or ("top_label" if positive is None else "positive_class")
     if kind == "positive_class" and positive is None:
         raise conflict(f"kind=positive_class needs positive_class to name one of the {len(sample.classes)} classes")

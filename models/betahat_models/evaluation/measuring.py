@@ -197,7 +197,7 @@ def _served(state: ModelState, options: AdjustOptions, rows: Labelled) -> tuple[
         levels = t_levels(state.scorer, state.spread, rows.features, state.outcome.fitted_scale(rows.y))
     else:
         levels = state.held_out.errors.levels(np.abs(state.outcome.family.residuals(rows.y, rows.scores))[:, 0])
-    return levels, state.outcome.natural_scale(rows.scores)[:, 0]
+    return levels, state.outcome.family.mean(rows.scores)[:, 0]
 
 
 def _tempered(options: CalibrationOptions, rows: Labelled) -> tuple[Floats, Floats]:

@@ -17,7 +17,7 @@ ErrorSums: TypeAlias = tuple[Moments, Floats]
 
 def error_sums(outcome: Outcome, y: Floats, scores: Floats, weights: Floats) -> ErrorSums:
     with np.errstate(over="ignore", invalid="ignore"):
-        errors = (outcome.natural_scale(scores) - y)[:, 0]
+        errors = (outcome.family.mean(scores) - y)[:, 0]
         losses = outcome.family.errors(y, scores, None)[:, 0]
         return Moments.of(y[:, 0], weights), np.array([weights @ errors**2, weights @ np.abs(errors), weights @ losses])
 

@@ -30,51 +30,51 @@ class Assessment:
     notices: list[Notice]
 
 
-def assess(evidence: ReportInputs) -> Assessment:
-    estimate = evidence.estimate
+def assess(inputs: ReportInputs) -> Assessment:
+    """Measure a fit, fit any calibrator that was asked for, and keep a sample of the held-out predictions."""
+    estimate = inputs.estimate
     if estimate.scorer.design.width > MAX_SPREAD_WIDTH:
         estimate = replace(estimate, spread=None)
-    assess_family = _assess_classifier if evidence.spec.outcome.classes else _assess_regression
-    assessment = assess_family(evidence, estimate)
-    if evidence.judged.fold_count:
+    assess_kind = _assess_classifier if inputs.spec.outcome.classes else _assess_quantity
+    assessment = assess_kind(inputs, estimate)
+    if inputs.judged.fold_count:
         return assessment
     message = "no rows were held out, so every figure is from the training rows and flatters the model; see folds"
     return replace(assessment, notices=[Notice("not_validated", message), *assessment.notices])
 
 
-def _assess_classifier(evidence: ReportInputs, estimate: Estimate) -> Assessment:
-    rows, scored, totals = evidence.rows, evidence.judged, evidence.totals
-    outcome, options = evidence.spec.outcome, evidence.spec.options
-    logits, prevalence = outcome.logits(scored.scores), prevalence_of(options.prevalence, outcome)
-    drawn = Sample.of(outcome.classes, outcome.positive, logits, scored.y, scored.weights, evidence.spec.weighting)
+def _assess_classifier(inputs: ReportInputs, estimate: Estimate) -> Assessment:
+    rows, scored, totals = inputs.rows, inputs.judged, inputs.totals
+    outcome, options = inputs.spec.outcome, inputs.spec.options
+    logits = outcome.logits(scored.scores)
+    prevalence = prevalence_of(options.prevalence, outcome)
+    drawn = Sample.of(outcome.classes, outcome.positive, logits, scored.y, scored.weights, inputs.spec.weighting)
     drawn = raw = replace(drawn, whole_rows=scored.row_count)
-    fitted = Sample.of(
-        outcome.classes,
-        outcome.positive,
-        outcome.logits(evidence.scores),
-        rows.y,
-        rows.weights,
-        evidence.spec.weighting,
-    )
-    base_rates, folds, of_cells = evidence.class_totals / evidence.class_totals.sum(), scored.folds, None
-    if evidence.is_sampled:
-        (raw, of_cells), fitted = totals.judged.standing_for(drawn), totals.training.standing_for(fitted)[0]
-    if options.calibrate != "none" and of_cells is not None:
+    fitted_logits = outcome.logits(inputs.scores)
+    fitted = Sample.of(outcome.classes, outcome.positive, fitted_logits, rows.y, rows.weights, inputs.spec.weighting)
+    base_rates = inputs.class_totals / inputs.class_totals.sum()
+    folds = scored.folds
+    cell_folds = None
+    if inputs.is_sampled:
+        (raw, cell_folds) = totals.judged.standing_for(drawn)
+        fitted = totals.training.standing_for(fitted)[0]
+    if options.calibrate != "none" and cell_folds is not None:
         check_enough(raw)
     elif options.calibrate != "none":
-        own = inner_folds(raw, 5, options.seed, scored.groups)
+        inner = inner_folds(raw, 5, options.seed, scored.groups)
         if scored.fold_count == 1:
-            drawn = raw = raw.in_pieces(own.pieces)
-            folds, logits = own.of_row, logits if own.pieces is None else logits[own.pieces[0]]
+            drawn = raw = raw.in_pieces(inner.pieces)
+            folds = inner.of_row
+            logits = logits if inner.pieces is None else logits[inner.pieces[0]]
     raw = raw.with_design_effect(scored.weighting.design_effect)
     calibrator = fit_calibrator(raw, options.calibrate, prevalence, base_rates)
-    repair = judge(raw, raw, calibrator, folds if of_cells is None else of_cells, outcome, scored.source)
+    repair = judge(raw, raw, calibrator, folds if cell_folds is None else cell_folds, outcome, scored.source)
     calibration = calibration_report(
         repair.after, BinningOptions(seed=options.seed), Origin(scored.source, calibrator.method, scored.weighting.kind)
     )
     threshold = None if outcome.positive is None else 0.5 if options.cutoff is None else options.cutoff
-    repaired = repair.logits if of_cells is None or repair.logits is None else calibrator.apply(logits)
-    count = totals.judged_count if evidence.is_sampled else len(logits)
+    repaired = repair.logits if cell_folds is None or repair.logits is None else calibrator.apply(logits)
+    count = totals.judged_count if inputs.is_sampled else len(logits)
     held = HeldOut(scored.source, count, drawn.weights, scored.weighting, drawn.y, logits, repaired).sampled(
         options.seed
     )
@@ -92,10 +92,11 @@ def _assess_classifier(evidence: ReportInputs, estimate: Estimate) -> Assessment
     )
 
 
-def _assess_regression(evidence: ReportInputs, estimate: Estimate) -> Assessment:
-    scored, totals, outcome = evidence.judged, evidence.totals, evidence.spec.outcome
+def _assess_quantity(inputs: ReportInputs, estimate: Estimate) -> Assessment:
+    scored = inputs.judged
+    totals = inputs.totals
+    outcome = inputs.spec.outcome
     errors = np.abs(outcome.family.residuals(scored.y, scored.scores))[:, 0]
-    classical = scored.studentised is not None
     draws = scored.weighting.draws(scored.weights)
     if scored.studentised is not None:
         levels = np.concatenate([1 - two_sided(*run) for run in scored.studentised])
@@ -104,15 +105,12 @@ def _assess_regression(evidence: ReportInputs, estimate: Estimate) -> Assessment
         levels = conformal_levels(
             errors, scored.weights, draws, scored.folds if several else np.arange(len(errors)) % 5
         )
-    method, counted = "t" if classical else "conformal", {"row_count": scored.row_count}
-    predicted = Predicted(levels, outcome.natural_scale(scored.scores)[:, 0], scored.y[:, 0], scored.weights, draws)
-    calibration = (
-        coverage_report(outcome.family, predicted, Origin(scored.source, method, scored.weighting.kind), None, [])
-        | counted
-    )
+    origin = Origin(scored.source, "conformal" if scored.studentised is None else "t", scored.weighting.kind)
+    predicted = Predicted(levels, outcome.family.mean(scored.scores)[:, 0], scored.y[:, 0], scored.weights, draws)
+    calibration = coverage_report(outcome.family, predicted, origin, None, []) | {"row_count": scored.row_count}
     held = HeldOut(scored.source, len(errors), scored.weights, scored.weighting, errors[:, None], levels[:, None])
     training, validation = (error_metrics(outcome, sums) for sums in (totals.training, totals.judged))
     state = ModelState(
-        outcome, estimate.scorer, held.sampled(evidence.spec.options.seed), {}, calibration, spread=estimate.spread
+        outcome, estimate.scorer, held.sampled(inputs.spec.options.seed), {}, calibration, spread=estimate.spread
     )
     return Assessment(state, training, validation if scored.fold_count else None, None, [])

@@ -25,11 +25,11 @@ def likelihood_sums(rows: Rows, spec: Spec, scores: Floats) -> tuple[LikelihoodS
     """The sums over these rows, and each one's deviance residual."""
     weights = rows.weights
     residuals, sums = spec.family.likelihood_sums(_scored(rows, spec, scores))
-    some = slice(0 if spec.family.kind == "classes" else None)
-    targets = spec.outcome.fitted_scale(rows.y[some])
+    quantities = slice(0 if spec.family.kind == "classes" else None)
+    targets = spec.outcome.fitted_scale(rows.y[quantities])
     if spec.family.is_additive and (offset := rows.features.offset) is not None:
         targets = targets - offset
-    return (Moments.of(residuals, weights), sums, Moments.of(targets[:, 0], weights[some])), residuals
+    return (Moments.of(residuals, weights), sums, Moments.of(targets[:, 0], weights[quantities])), residuals
 
 
 def with_null_deviance(estimate: Estimate, rows: Dataset[Rows], spec: Spec) -> Estimate:
@@ -67,15 +67,15 @@ def likelihood_figures(
     Those that count parameters are None for a penalised model, whose coefficients are not free. So are AIC and BIC
     under sampling weights, which leave no true likelihood. `sums` are of all the rows, though these be a sample.
     """
-    spread, family_sums, targets = sums
+    deviances, family_sums, targets = sums
     is_sampling = spec.weighting.kind == "sampling"
     count = estimate.parameters
-    observations = float(spread.weight if spec.weighting.counts_cases else spread.count)
+    observations = float(deviances.weight if spec.weighting.counts_cases else deviances.count)
     totals = FitTotals(
         sums=family_sums,
         targets=targets,
         observations=observations,
-        unit=spread.weight / observations if is_sampling else 1.0,
+        unit=deviances.weight / observations if is_sampling else 1.0,
         parameters=count,
         intercept=spec.options.intercept,
         coefficients=estimate.scorer.coefficients,
@@ -90,11 +90,19 @@ def likelihood_figures(
     if estimate.log_prior is not None:
         figures["penalized_log_likelihood"] = figures["log_likelihood"] + estimate.log_prior
     counted = None if count is None or is_sampling else count + spec.family.extra_parameters
-    q1, median, q3 = interpolated_quantiles(residuals, rows.weights * (observations / spread.weight), [0.25, 0.5, 0.75])
+    q1, median, q3 = interpolated_quantiles(
+        residuals, rows.weights * (observations / deviances.weight), [0.25, 0.5, 0.75]
+    )
     return figures | {
         "aic": None if counted is None else 2 * counted - 2 * figures["log_likelihood"],
         "bic": None if counted is None else np.log(observations) * counted - 2 * figures["log_likelihood"],
         "df_residual": None if count is None else observations - count,
         "df_null": observations - spec.options.intercept * max(len(spec.outcome.classes) - 1, 1),
-        "deviance_residual_quantiles": {"min": spread.low, "q1": q1, "median": median, "q3": q3, "max": spread.high},
+        "deviance_residual_quantiles": {
+            "min": deviances.low,
+            "q1": q1,
+            "median": median,
+            "q3": q3,
+            "max": deviances.high,
+        },
     }

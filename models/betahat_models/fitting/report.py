@@ -19,21 +19,20 @@ from betahat_models.model.answers import faults, headline, identity, offset_colu
 from betahat_models.model.state import ModelState
 
 
-def build_report(evidence: ReportInputs) -> ModelState:
+def build_report(inputs: ReportInputs) -> ModelState:
     """The whole model, with its metrics, its calibration and its report."""
-    started, assessment = time.perf_counter(), assess(evidence)
-    return replace(
-        assessment.state, report=_report(evidence, assessment, evidence.seconds + time.perf_counter() - started)
-    )
+    started = time.perf_counter()
+    assessment = assess(inputs)
+    return replace(assessment.state, report=_report(inputs, assessment, inputs.seconds + time.perf_counter() - started))
 
 
-def _report(evidence: ReportInputs, assessment: Assessment, seconds: float) -> dict[str, Any]:
-    spec, estimate, scores, path = evidence.spec, evidence.estimate, evidence.scores, evidence.path
+def _report(inputs: ReportInputs, assessment: Assessment, seconds: float) -> dict[str, Any]:
+    spec, estimate, scores, path = inputs.spec, inputs.estimate, inputs.scores, inputs.path
     outcome, options, state = spec.outcome, spec.options, assessment.state
     solution, inference = estimate.solution, estimate.inference
     report = {
         **identity(state),
-        "row_count": evidence.row_count,
+        "row_count": inputs.row_count,
         "weight_kind": spec.weighting.kind,
         "features": [feature.describe() for feature in spec.schema.features],
         **offset_columns(state),
@@ -56,24 +55,24 @@ def _report(evidence: ReportInputs, assessment: Assessment, seconds: float) -> d
             "test": None if inference is None else inference.test,
             "coverage": options.coverage,
             **estimate.extras,
-            **likelihood_figures(evidence.rows, spec, estimate, scores, evidence.residuals, evidence.totals.likelihood),
+            **likelihood_figures(inputs.rows, spec, estimate, scores, inputs.residuals, inputs.totals.likelihood),
             "loss_by_iteration": solution.history,
         },
         "validation": {
             "source": state.held_out.source,
-            "folds": evidence.judged.fold_count,
+            "folds": inputs.judged.fold_count,
             "seed": options.seed,
-            "out_of_time": evidence.out_of_time if evidence.judged.fold_count else None,
+            "out_of_time": inputs.out_of_time if inputs.judged.fold_count else None,
             "penalty_path": [{"penalty": penalty, "loss": path[penalty]} for penalty in sorted(path, reverse=True)],
         },
         "metrics": {"training": assessment.training, "validation": assessment.validation},
         "calibration": headline(state),
         "repair": assessment.repair,
     }
-    found = remarks(evidence, assessment.training, assessment.validation)
+    warnings = _warnings(inputs, assessment.training, assessment.validation)
     return finished(
         with_served_intercepts(report, state),
-        [*evidence.notices, *found, *assessment.notices, *faults(state.calibration)],
+        [*inputs.notices, *warnings, *assessment.notices, *faults(state.calibration)],
     )
 
 
@@ -81,8 +80,8 @@ _EVENTS_A_TERM = 10
 """The usual rule for maximum likelihood. A penalised model gets by on a fifth of that."""
 
 
-def remarks(evidence: ReportInputs, training: dict[str, Any], validation: dict[str, Any] | None) -> Iterator[Notice]:
-    spec, estimate = evidence.spec, evidence.estimate
+def _warnings(inputs: ReportInputs, training: dict[str, Any], validation: dict[str, Any] | None) -> Iterator[Notice]:
+    spec, estimate = inputs.spec, inputs.estimate
     yield from estimate.notices
     solution = estimate.solution
     if not solution.converged:
@@ -98,19 +97,20 @@ def remarks(evidence: ReportInputs, training: dict[str, Any], validation: dict[s
             "and so dropped; exclude leaves such columns out"
         )
         yield Notice("collinear", message, estimate.dropped[0][0])
-    yield from evidence.copies
+    yield from inputs.copies
     if estimate.inference is None and not any(n.code in ("no_standard_errors", "collinear") for n in estimate.notices):
         yield Notice("no_standard_errors", f"there are no standard errors or p-values: {_why_no_inference(spec)}")
     if spec.outcome.classes:
-        yield from _few_events(_class_sizes(evidence), spec, estimate)
-    if evidence.is_sampled:
-        yield _sampled(evidence)
+        yield from _few_events(_class_sizes(inputs), spec, estimate)
+    if inputs.is_sampled:
+        yield _sampled(inputs)
     if validation is not None:
         yield from _overfitting(training, validation)
 
 
-def _sampled(evidence: ReportInputs) -> Notice:
-    options, count = evidence.spec.options, len(evidence.spec.outcome.classes)
+def _sampled(inputs: ReportInputs) -> Notice:
+    options = inputs.spec.options
+    count = len(inputs.spec.outcome.classes)
     figures = "quartiles of residuals, the medians of columns with no gaps"
     if not count:
         figures += ", the width and the coverage of intervals"
@@ -118,7 +118,7 @@ def _sampled(evidence: ReportInputs) -> Notice:
         repaired = options.calibrate != "none" or options.prevalence is not None
         figures += ", the repair, its metrics and its calibration" if repaired else ", the AUC, the average precision"
     message = (
-        f"the coefficients use all the rows, but these come from a sample of {counted(len(evidence.scores), 'row')}: "
+        f"the coefficients use all the rows, but these come from a sample of {counted(len(inputs.scores), 'row')}: "
         f"{figures}, and plots"
     )
     return Notice("sampled", message)
@@ -133,11 +133,11 @@ def _why_no_inference(spec: Spec) -> str:
     return f"a penalty biases the estimates towards 0, so the usual ones would mislead{way_out}"
 
 
-def _class_sizes(evidence: ReportInputs) -> Floats:
+def _class_sizes(inputs: ReportInputs) -> Floats:
     """How many observations there are of each class: under sampling weights, the effective number."""
-    if evidence.spec.weighting.kind != "sampling":
-        return evidence.class_totals
-    weights, y = evidence.rows.weights, evidence.rows.y
+    if inputs.spec.weighting.kind != "sampling":
+        return inputs.class_totals
+    weights, y = inputs.rows.weights, inputs.rows.y
     return np.asarray(np.round((weights @ y) ** 2 / np.maximum(weights**2 @ y, 1e-300)))
 
 
@@ -153,12 +153,14 @@ def _few_events(totals: Floats, spec: Spec, estimate: Estimate) -> Iterator[Noti
 
 
 def _overfitting(training: dict[str, Any], validation: dict[str, Any]) -> Iterator[Notice]:
-    """The gap must be large both in itself and beside the loss."""
+    """Warn of a gap between training and held-out rows that is large both in itself and beside the loss."""
     if "log_loss" in training:
-        name, gap = "log_loss", validation["log_loss"] - training["log_loss"]
+        name = "log_loss"
+        gap = validation["log_loss"] - training["log_loss"]
         wide = gap > 0.1 and gap > 0.25 * training["log_loss"]
     else:
-        name, gap = "r_squared", training["r_squared"] - validation["r_squared"]
+        name = "r_squared"
+        gap = training["r_squared"] - validation["r_squared"]
         wide = gap > 0.1 and validation["rmse"] > 1.1 * training["rmse"]
     if wide:
         message = (

@@ -19,7 +19,7 @@ from betahat_models.fitting.scaled import ScaledProblem, scale_problem
 from betahat_models.fitting.spec import Estimate, Spec
 from betahat_models.model.scorer import Scorer
 from betahat_models.schema.features import MISSING_LEVEL
-from betahat_models.schema.outcome import class_place
+from betahat_models.schema.outcome import class_index
 from betahat_models.solvers.choice import MAX_SYSTEM, solve
 from betahat_models.solvers.descent import plain_newton
 from betahat_models.solvers.objective import Objective
@@ -80,7 +80,7 @@ def _maximum_likelihood(problem: ScaledProblem) -> Estimate:
     reference = None
     if loss.shift_invariant:
         given = spec.options.reference_class
-        reference = spec.scores - 1 if given is None else class_place(spec.outcome.classes, given, "reference_class")
+        reference = spec.scores - 1 if given is None else class_index(spec.outcome.classes, given, "reference_class")
         objective = problem.objective(
             Referenced(problem.scaling.loss, reference), Linear(spec.scores - 1, problem.design.width)
         )

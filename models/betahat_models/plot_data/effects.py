@@ -51,7 +51,7 @@ def answers(state: ModelState, varied: Mapping[int, Floats]) -> Floats:
         parts.append(state.scorer.scores(features))
     scores = np.nan_to_num(np.concatenate(parts)).clip(-LARGEST, LARGEST)
     if not outcome.classes:
-        return outcome.natural_scale(scores).clip(-LARGEST, LARGEST)
+        return outcome.family.mean(scores).clip(-LARGEST, LARGEST)
     return np.nan_to_num(log_softmax(state.served(outcome.logits(scores), AdjustOptions()))).clip(-LARGEST, 0)
 
 

@@ -11,13 +11,14 @@ from typing import Any, Protocol, TypeVar
 
 from betahat_models.core.dataset import Dataset, MemoryDataset
 from betahat_models.core.errors import BetahatError, DataError, Notice, counted, first_rows
+from betahat_models.families.registry import VARIANTS
 from betahat_models.options.base import Options, conflict
 from betahat_models.rows.block_store import BlockStore
 from betahat_models.tables import Table
 
 R = TypeVar("R")
 
-_NEEDS_MEMORY = {"loss": "absolute", "solver": "dual"}
+_NEEDS_MEMORY = [("solver", "dual"), *(("loss", family.loss_name) for family in VARIANTS if family.loss.has_corner)]
 _WAY_OUT = 20
 """Warnings of one cause end alike, whatever examples they give: after a semicolon, or in this many characters."""
 
@@ -108,7 +109,7 @@ class RowSource:
 
 def unsupported_option(options: Options, y: Any = None, **outputs: Any) -> str | None:
     """Say what stands in the way of streaming, and the way round it. `outputs` are columns' names, or numbers."""
-    for name, value in _NEEDS_MEMORY.items():
+    for name, value in _NEEDS_MEMORY:
         if getattr(options, name, None) == value:
             return f"{name}={value} needs all the rows in memory, and these stream; leave it out, or use fewer rows"
     if y is not None:

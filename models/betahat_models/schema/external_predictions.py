@@ -23,7 +23,7 @@ from betahat_models.schema.outcome import (
     number_matrix,
     simplex_rows,
 )
-from betahat_models.schema.target import is_guessed, label_classes, named_classes, positive_place
+from betahat_models.schema.target import is_guessed, label_classes, named_classes, positive_index
 from betahat_models.tables import Cell, Column, Table, column_of, fold
 
 OutputKind = Literal["probabilities", "logits"]
@@ -174,7 +174,7 @@ def infer_classes(
     as_given = [classes[place] for place in np.argsort(order)]
     if positive is None and (named := outputs.named_class(classes)) is not None:
         positive = classes[named]
-    place = positive_place(as_given, positive, None, notices) if count == 2 else None
+    place = positive_index(as_given, positive, None, notices) if count == 2 else None
     columns = [classes[own] for own in outputs.class_order(classes)] or as_given
     if not isinstance(truth, Column) and truth.shape[1] == count:
         truth = truth[:, order]

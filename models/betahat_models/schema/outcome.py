@@ -51,7 +51,7 @@ class Outcome:
             return
         if self.positive is None:
             raise conflict("positive_class is for two classes, and this model does not have two")
-        if class_place(self.classes, named, "positive_class") != self.positive:
+        if class_index(self.classes, named, "positive_class") != self.positive:
             raise conflict(
                 f"this model's positive class is {quote(self.classes[self.positive])}; fit it again with "
                 f"positive_class={cell_text(named)}"
@@ -68,10 +68,6 @@ class Outcome:
     def fitted_scale(self, y: Floats) -> Floats:
         """True values as the family's loss takes them."""
         return self.family.targets(y, self.positive)
-
-    def natural_scale(self, scores: Floats) -> Floats:
-        """A quantity's scores in the target's own units. What overflows is infinite."""
-        return self.family.mean(scores)
 
     def read(self, table: Table, truth: Truth) -> Floats:
         """Numbers (n, 1), or each class's share (n, K). A row with no true value is NaN."""
@@ -120,7 +116,7 @@ def match_class(classes: Sequence[Cell], label: Cell) -> int | None:
     return keys.index(key) if keys.count(key) == 1 else None
 
 
-def class_place(classes: Sequence[Cell], label: Cell, option: str) -> int:
+def class_index(classes: Sequence[Cell], label: Cell, option: str) -> int:
     index = match_class(classes, label)
     if index is None:
         raise OptionError("invalid_option", f"{option} is {quote(label)}, but the classes are {listed(classes)}")

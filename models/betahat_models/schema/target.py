@@ -14,7 +14,7 @@ from betahat_models.options import FitOptions
 from betahat_models.options.base import conflict
 from betahat_models.schema.columns import has_strays, read_as
 from betahat_models.schema.missing_codes import GapMarks
-from betahat_models.schema.outcome import Outcome, Truth, class_place
+from betahat_models.schema.outcome import Outcome, Truth, class_index
 from betahat_models.tables import Cell, Column, Table, as_labels, cell_text, column_of, fold
 from betahat_models.tables.cells import is_placeholder
 from betahat_models.tables.marks import Marked, without_marks
@@ -53,7 +53,7 @@ def infer_outcome(
         values = f"only the value {listed(classes)}" if classes else "no values"
         raise DataError("too_few_classes", f"the target has {values}, so there is nothing to tell apart")
     family = _settled(candidates, classes, options)
-    positive = positive_place(classes, options.positive_class, options.reference_class, notices)
+    positive = positive_index(classes, options.positive_class, options.reference_class, notices)
     if options.cutoff is not None and positive is None:
         raise conflict(f"a threshold decides between two classes, and there are {len(classes)}")
     outcome = Outcome(options.target, family, classes, positive, soft, marks, is_guessed(notices))
@@ -68,10 +68,11 @@ def infer_outcome(
 
 
 def without_weightless(column: Column, weights: Floats) -> Column:
-    """A label that only rows of weight 0 have is no class, so it must not be looked up."""
+    """Blank the rows of weight 0. A label that only they have is no class, so it must not be looked up."""
     if weights.all():
         return column
-    cells, codes = [*column.distinct.cells, None], np.where(weights > 0, column.distinct.codes, -1)
+    cells = [*column.distinct.cells, None]
+    codes = np.where(weights > 0, column.distinct.codes, -1)
     return column_of(column.name, list(map(cells.__getitem__, codes.tolist())))
 
 
@@ -96,7 +97,7 @@ def _settled(candidates: list[Family], classes: Sequence[Cell], options: FitOpti
 
 
 def _without_placeholders(column: Column) -> Column:
-    """Among numeric labels, `?` or `None` is a gap, as it is in a feature."""
+    """Read `?` or `None` among numeric labels as a gap, as it is in a feature."""
     reading = column.numbers()
     gaps = np.isnan(reading.values)
     if len(reading.unread) or not gaps.any():
@@ -125,23 +126,23 @@ def _guess_regression(table: Table, column: Column, weights: Floats, notices: li
         return False
     if len(np.unique(values[:1000])) > _MOST_GUESSED_CLASSES:
         return True
-    distinct, places = np.unique(values, return_inverse=True)
+    distinct, codes = np.unique(values, return_inverse=True)
     if len(distinct) > _MOST_GUESSED_CLASSES or np.any(distinct != np.round(distinct)):
         return True
-    counts = np.bincount(places, np.maximum(weights[known], 1))
-    found = f"the target has {len(distinct)} distinct whole numbers, which were taken as"
+    counts = np.bincount(codes, np.maximum(weights[known], 1))
+    taken = f"the target has {len(distinct)} distinct whole numbers, which were taken as"
     if counts.min() >= 2:
-        message = f"{found} classes; family=linear takes them as quantities, and family=softmax confirms the guess"
+        message = f"{taken} classes; family=linear takes them as quantities, and family=softmax confirms the guess"
         notices.append(Notice("family_guessed", message, column.name))
     elif np.count_nonzero(counts > 1) <= 2 and counts.sum() >= 5 * len(distinct):
         lone = distinct[counts.argmin()]
-        message = f"{found} quantities since {lone:g} occurs only once; correct it, or confirm with family=linear"
+        message = f"{taken} quantities since {lone:g} occurs only once; correct it, or confirm with family=linear"
         notices.append(Notice("family_guessed", message, column.name))
     return bool(counts.min() < 2)
 
 
 def _holds_text(column: Column) -> bool:
-    """Typed labels keep their type: "1" is text. Many distinct ones are quantities that were sent quoted."""
+    """Whether typed labels are text, as "1" is. Many distinct ones are quantities that were sent quoted."""
     cells = column.distinct.cells
     return len(cells) <= _MOST_GUESSED_CLASSES and all(isinstance(cell, str | bool) for cell in cells)
 
@@ -195,15 +196,15 @@ def named_classes(given: Sequence[Cell] | None, count: int) -> tuple[tuple[Cell,
     if len({(isinstance(name, str), isinstance(name, bool)) for name in names}) > 1:
         raise OptionError("invalid_option", f"classes must all be of one type: {listed(names)}")
     order = sorted(range(count), key=names.__getitem__)
-    return tuple(names[place] for place in order), order
+    return tuple(names[index] for index in order), order
 
 
-def positive_place(
+def positive_index(
     classes: Sequence[Cell], positive: Cell | None, reference: Cell | None, notices: list[Notice]
 ) -> int | None:
     """Which of two classes is the positive one."""
-    given = None if positive is None else class_place(classes, positive, "positive_class")
-    other = None if reference is None else class_place(classes, reference, "reference_class")
+    given = None if positive is None else class_index(classes, positive, "positive_class")
+    other = None if reference is None else class_index(classes, reference, "reference_class")
     if len(classes) != 2:
         return None
     if given is not None and given == other:
@@ -219,7 +220,7 @@ def positive_place(
 
 
 def is_guessed(notices: list[Notice]) -> bool:
-    """Whether `positive_place` has had to guess."""
+    """Whether `positive_index` has had to guess."""
     return any(notice.code == "positive_class_guessed" for notice in notices)
 
 

@@ -17,7 +17,7 @@ from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import counted
 from betahat_models.options.base import conflict
 from betahat_models.plot_data.effects import term_scales
-from betahat_models.schema.outcome import class_place
+from betahat_models.schema.outcome import class_index
 from betahat_models.tables import Cell, cell_text
 
 _MOST_SIDE_BY_SIDE = 3
@@ -84,7 +84,7 @@ def _scores(subject: Subject, wanted: Cell | None) -> dict[int, Cell | None]:
         return scores
     if not outcome.classes:
         raise conflict(f"this is a {outcome.family.name} model, which has no classes; leave out positive_class")
-    label = outcome.classes[class_place(outcome.classes, wanted, "positive_class")]
+    label = outcome.classes[class_index(outcome.classes, wanted, "positive_class")]
     if label not in scores.values():
         raise conflict(f"{quoted(label)} has no coefficients: it is the class that the others are measured against")
     return {row: label for row, each in scores.items() if each == label}

@@ -15,7 +15,7 @@ from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import OptionError, quote
 from betahat_models.families.losses import expit
 from betahat_models.plot_data.content import MOST_CLASSES, MOST_RANKED, Ranking
-from betahat_models.schema.outcome import class_place
+from betahat_models.schema.outcome import class_index
 from betahat_models.tables import Cell
 
 
@@ -24,7 +24,7 @@ def chosen(subject: Subject, wanted: Cell | None) -> list[Ranking]:
     rankings = list(subject.scores.rankings)
     outcome = subject.state.outcome
     if wanted is not None:
-        index = class_place(outcome.classes, wanted, "positive_class")
+        index = class_index(outcome.classes, wanted, "positive_class")
         if outcome.positive is not None and index != outcome.positive:
             rankings = [rankings[0].opposite()]
         if not (rankings := [each for each in rankings if each.place == index]):
