@@ -150,6 +150,13 @@ def test_a_wrong_offset_is_refused_by_its_cell(cell, code):
         assert (refusal.value.code, refusal.value.faults[0].column, refusal.value.faults[0].row) == (code, "known", 7)
 
 
+def test_a_code_for_a_gap_is_found_among_the_offsets_unless_the_search_is_turned_off():
+    frame = FRAME.assign(known=[-999, *FRAME.known[1:]])
+    with pytest.raises(DataError, match=r'"known", row 0: -999\S* stands for no value'):
+        fitted("amount", frame)
+    assert fitted("amount", frame, missing_values=["known="]).report()["row_count"] == 400
+
+
 def test_a_row_that_is_left_out_needs_no_offset():
     frame = FRAME.copy()
     frame.loc[3, ["known", "amount"]] = np.nan
@@ -172,7 +179,8 @@ def test_predictions_need_the_offset_and_remark_on_one_in_other_units():
     [
         ({"family": "softmax"}, "a score for each class"),
         ({"offset": None, "exposure": "copies"}, "log link"),
-        ({"offset": "event"}, "its own offset"),
+        ({"offset": "Event"}, "its own offset"),
+        ({"offset": "shop", "features": ["shop"], "categorical": ["shop"]}, "only as a number"),
         ({"offset": "knwon"}, 'the nearest is "known"'),
     ],
 )

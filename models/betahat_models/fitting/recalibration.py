@@ -159,7 +159,9 @@ def _with_classes_checked(state: ModelState) -> ModelState:
 def _repairable(state: ModelState, options: RepairOptions) -> ModelState:
     """The same model, which no longer calls its positive class a guess if the options confirm it."""
     if not state.outcome.classes:
-        raise OptionError("not_a_classifier", "this is a linear model, which has no probabilities to repair")
+        raise OptionError(
+            "not_a_classifier", f"this is a {state.outcome.family.name} model, which has no probabilities to repair"
+        )
     if options.classes is not None:
         raise conflict("a stored model keeps its classes; leave out classes")
     others = [entry for entry in state.report["warnings"] if entry["code"] != "positive_class_guessed"]

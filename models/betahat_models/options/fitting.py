@@ -122,8 +122,6 @@ class FitOptions(LabelledOptions, DecisionOptions):
             raise conflict("calibrate is fitted on held-out rows, and folds=0 holds none out")
         if self.time is not None and self.groups is not None:
             raise conflict("a group's rows cannot both share a fold and be split by time; give time or groups")
-        if self.target is not None and self.target in (self.offset, self.exposure):
-            raise conflict("the target cannot be its own offset or exposure, since those are needed when predicting")
         if self.covariance == "cluster" and self.groups is None:
             raise conflict("covariance=cluster needs groups to say which rows belong together")
         if self.firth and (self.strength != 0 or self.hidden_units):

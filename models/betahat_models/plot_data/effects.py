@@ -1,6 +1,6 @@
 """What a model answers as one or two features vary, and the scales of its coefficients. This needs no rows."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from betahat_models.core.arrays import Floats
 from betahat_models.families.losses import log_softmax
 from betahat_models.model.state import ModelState
 from betahat_models.options.scoring import AdjustOptions
-from betahat_models.plot_data.content import CORRELATION_UNIT, Profiles
+from betahat_models.plot_data.content import CORRELATION_UNIT, SLOTS, Profiles
 from betahat_models.schema.columns import LARGEST
 from betahat_models.schema.features import UNSEEN, Features
 from betahat_models.terms.design import Design
@@ -28,7 +28,7 @@ def term_scales(design: Design, deviations: Floats) -> Floats:
 def answers(state: ModelState, varied: Mapping[int, Floats]) -> Floats:
     """The logarithms (n, K) of the served probabilities, or the predictions (n, 1).
 
-    `varied` has values, or codes, by the place among the schema's numbers and then its texts. Any other number is
+    `varied` has values, or codes, by their indices in `Schema.indexed`. Any other number is
     at its training median, and any other text has its average effect. An exposure is 1, and any other offset its mean.
     """
     assert state.scorer is not None
@@ -53,6 +53,24 @@ def answers(state: ModelState, varied: Mapping[int, Floats]) -> Floats:
     if not outcome.classes:
         return outcome.family.mean(scores).clip(-LARGEST, LARGEST)
     return np.nan_to_num(log_softmax(state.served(outcome.logits(scores), AdjustOptions()))).clip(-LARGEST, 0)
+
+
+def exposure_factor(state: ModelState, profiles: Profiles | None, varied: Collection[int]) -> float:
+    """What moves `answers` from the other texts' average over the rows to their average over the exposure.
+
+    In a table of totals the two can be far apart, and it is the second that the observed rates have.
+    """
+    if not state.has_exposure or state.scorer is None or profiles is None:
+        return 1.0
+    factor = 1.0
+    for position, (text, levels) in enumerate(zip(profiles.texts, profiles.levels, strict=True), len(profiles.numbers)):
+        tally = profiles.singles.part(position, SLOTS)
+        index = len(state.scorer.design.fill) + int(text)
+        if index not in varied and len(tally.cells):
+            codes = np.append(levels, UNSEEN).take(np.append(tally.cells, SLOTS), mode="clip")
+            *rates, average = np.maximum(answers(state, {index: codes})[:, 0], 1e-100)
+            factor = min(factor * np.average(rates, weights=tally.weights) / average, LARGEST)
+    return factor
 
 
 def followed(profiles: Profiles, deviations: Floats, varied: Mapping[int, Floats]) -> dict[int, Floats] | None:

@@ -77,11 +77,21 @@ def infer_schema(
         raise DataError("no_features", "; ".join([detail, *(notice.message for notice in notices)]))
     width = 0 if table.named else len(table.names)
     notation = _notation(table.column(0)) if table.names else (False, None)
-    columns = {role: name for role in get_args(OffsetRole) if (name := getattr(options, role)) is not None}
-    names = {role: table.names[position_of(table, name, role)] for role, name in columns.items()}
-    offsets = tuple(Offset(role, name, inference.marks.of_column(name)) for role, name in names.items())
+    roles = (role for role in get_args(OffsetRole) if role in options.role_columns)
+    offsets = tuple(_offset(table, role, options, marks, features) for role in roles)
     schema = Schema(tuple(features), options.missing, options.unseen, width, *notation, offsets)
     return schema, notices
+
+
+def _offset(table: Table, role: OffsetRole, options: FitOptions, marks: GapMarks, features: list[Feature]) -> Offset:
+    """Settle the column of an offset. A code such as -999 in it is a gap, as it is in a target."""
+    position = position_of(table, options.role_columns[role], role)
+    column = table.column(position)
+    if options.target is not None and table.find(options.target) == position:
+        raise conflict(f"the target cannot be its own {role}, since that is needed when predicting")
+    if any(feature.name == column.name and feature.type != "number" for feature in features):
+        raise conflict(f"{quote(column.name)} is the {role}, so it can be a feature only as a number")
+    return Offset(role, column.name, marks.of_target(table, column, options))
 
 
 @dataclass(frozen=True)

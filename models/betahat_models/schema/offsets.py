@@ -37,17 +37,20 @@ class Offset:
         if is_sound.all():
             return values
         wrong = np.flatnonzero(~is_sound if used is None else ~is_sound & used)
-        if len(gaps := wrong[np.isnan(values[wrong])]):
-            raise table.error("missing_value", self.name, gaps, lambda _: f"no value; every row needs its {self.role}")
+
+        def fault(row: int) -> str:
+            cell = column.cell(row)
+            if np.isnan(values[row]):
+                gap = "no value" if cell is None else f"{quote(cell)} stands for no value (see missing_values)"
+                return f"{gap}; every row needs its {self.role}"
+            is_huge = abs(values[row]) > LARGEST
+            return (
+                f"{quote(cell)} is too large" if is_huge else f"an exposure must be above 0, and this is {quote(cell)}"
+            )
+
         if len(wrong):
-            rule = "an exposure must be above 0" if self.role == "exposure" else "an offset must be at least -1e100"
             raise table.error(
-                "invalid_value",
-                self.name,
-                wrong,
-                lambda row: (
-                    f"{quote(column.cell(row))} " + ("is too large" if values[row] > 0 else f"is too small: {rule}")
-                ),
+                "missing_value" if np.isnan(values[wrong[0]]) else "invalid_value", self.name, wrong, fault
             )
         return np.where(is_sound, values, 1.0)
 

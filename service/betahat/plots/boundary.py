@@ -34,7 +34,7 @@ from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import OptionError, quote
 from betahat_models.options.base import conflict
 from betahat_models.plot_data.content import MOST_PAIRED, SLOTS, Axis, Tally
-from betahat_models.plot_data.effects import answers
+from betahat_models.plot_data.effects import answers, exposure_factor
 from betahat_models.tables import fold
 
 _HEIGHT = 3.7
@@ -65,6 +65,7 @@ def boundary(subject: Subject, options: BoundaryOptions) -> bytes:
     x, y = np.meshgrid(*(np.linspace(*span, side) for span in spans))
     varied, note = with_others(subject, dict(zip(indices, (x.ravel(), y.ravel()), strict=True)), options.others, True)
     surface = answers(subject.state, varied).reshape(side, side, -1)
+    surface *= exposure_factor(subject.state, subject.summaries.profiles, varied)
 
     axes = sheet.panel(_HEIGHT, right=RIGHT if several else BESIDE_BAR)
     dots = None if tally is None else _dots(subject, tally, bins)

@@ -30,7 +30,7 @@ from betahat_models.core.arrays import Floats
 from betahat_models.options.base import conflict
 from betahat_models.plot_data import content
 from betahat_models.plot_data.content import MOST_LEVELS, MOST_PROFILED, SLOTS, Tally, bins_of
-from betahat_models.plot_data.effects import answers
+from betahat_models.plot_data.effects import answers, exposure_factor
 from betahat_models.schema.features import MISSING_LEVEL
 
 _POINTS = 200
@@ -66,7 +66,7 @@ def _kept(subject: Subject, feature_index: int) -> tuple[Tally | None, content.A
 def _answers(subject: Subject, index: int, values: Floats, others: str | None, follow: bool) -> tuple[Floats, str, str]:
     """A column for each series, their name in the key, and a note."""
     varied, note = with_others(subject, {index: values}, others, follow)
-    answered = answers(subject.state, varied)
+    answered = answers(subject.state, varied) * exposure_factor(subject.state, subject.summaries.profiles, varied)
     name = "Model, others " + ("following" if len(varied) > 1 else "fixed")
     answered = np.exp(answered[:, shown_classes(subject)]) if subject.state.outcome.classes else answered
     return answered, name if len(subject.features) > 1 else "The model", note

@@ -41,10 +41,12 @@ def residuals(subject: Subject, options: Options) -> bytes:
     if "deviance" in subject.metrics:
         figures = [f"Mean deviance {figure(subject.metrics['deviance'])}"]
     note = (
-        "A residual is the true value less the prediction"
-        + ("" if family.is_additive else ", over the standard deviation that the model gives it")
-        + ". Rows are grouped by prediction: a bend in the means calls for splines, and a band that widens means that "
-        + ("one width of interval does not suit all rows." if family.is_additive else "large values vary too much.")
+        "A residual is the true value less the prediction. Rows are grouped by prediction: a bend in the means calls "
+        "for splines, and a band that widens means that one width of interval does not suit all rows."
+        if family.is_additive
+        else "A residual is the true value less the prediction, over the standard deviation that the model gives it. "
+        "Rows are grouped by prediction: a bend in the means calls for splines. Where most values are 0, the bands are "
+        "lopsided however right the model is."
     )
     return sheet.svg(subject.title("Residuals"), [*figures, subject.rows(kept.row_count)], note)
 

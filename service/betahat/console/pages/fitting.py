@@ -136,7 +136,7 @@ def _fields_like(report: dict[str, Any], columns: list[dict[str, Any]]) -> Field
     pairs = [(name, texts.pop(name)) for name in (*_CHOSEN, *_TYPED, *["splines"] * is_offered) if texts.get(name)]
     of_columns = (*FitOptions.roles(), *_READINGS, "features", "exclude", "positive_class")
     pairs.append(
-        ("others", urlencode({name: text for name, text in texts.items() if name not in of_columns}, safe=",:="))
+        ("others", urlencode({name: text for name, text in texts.items() if name not in of_columns}, safe=",:=<>()/"))
     )
     positive = None if "positive_class" not in options else cell_text(options["positive_class"])
     lists = {name: set(map(cell_text, value)) for name, value in options.items() if isinstance(value, list)}

@@ -86,7 +86,8 @@ def data(subject: Subject) -> Iterator[Block]:
         design.schema.missing, "is filled with the training median, or is a level of its own"
     )
     unseen = {"error": "is refused"}.get(design.schema.unseen, "scores as the average level, with a warning")
-    yield Paragraph(f"When predicting, a gap {gaps}." + f" A new level {unseen}." * bool(design.schema.texts), "note")
+    note = f"When predicting, a gap {gaps}." + f" A new level {unseen}." * bool(design.schema.texts)
+    yield Paragraph(note + "".join(f" A row without its {each.role} is refused." for each in subject.offsets), "note")
 
 
 def _some(items: list[str], most: int, total: int | None = None) -> str:
