@@ -14,7 +14,8 @@ def growth(family, rounds):
     X, y = getattr(data, family)(_ROWS[-1], 50)
 
     def fit(rows):
-        return betahat_models.fit(X[:rows], y[:rows]).report()
+        model = betahat_models.fit(X[:rows], y[:rows])
+        return model.report(), model.predict(X[:1])
 
     seconds = take_turns([partial(fit, rows) for rows in _ROWS], rounds)
     linear = seconds[0] * _ROWS[-1] / _ROWS[0]

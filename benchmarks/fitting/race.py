@@ -116,7 +116,10 @@ def race(workload, rounds, client):
     judge = Judge(workload, X, y)
 
     def ours():
-        return betahat_models.fit(X, y, **workload.options, **workload.fixed)
+        """Until the model is usable: it has given its report, and has predicted a row."""
+        model = betahat_models.fit(X, y, **workload.options, **workload.fixed)
+        model.predict(X[:1])
+        return model.report()
 
     def whole():
         query = workload.options | workload.fixed | {"target": target}
@@ -124,7 +127,7 @@ def race(workload, rounds, client):
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The peers', at tolerances that the judge then refuses.
-        answer = Answer.of_report(ours().report())
+        answer = Answer.of_report(ours())
         _, name, peer, theirs = fastest_peer(workload, X, y, judge)
         if not (excess := judge.excess(answer)) <= EQUAL:
             raise AssertionError(f"{workload.title}: our objective is {excess:.1e} above the optimum")

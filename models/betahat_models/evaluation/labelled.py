@@ -15,6 +15,7 @@ from betahat_models.core.limits import Limits
 from betahat_models.core.weights import Weighting
 from betahat_models.model.answers import score
 from betahat_models.model.fingerprint import Fingerprint, case_keys, training_row_warnings
+from betahat_models.model.predictor import Predictor
 from betahat_models.model.state import ModelState
 from betahat_models.options.scoring import CalibrationOptions, LabelledOptions, RepairOptions
 from betahat_models.rows.reader import labelled_rows
@@ -99,24 +100,24 @@ class Labeller(NamedTuple):
 
 
 def by_model(
-    state: ModelState, source: RowSource, outputs: ExternalPredictions | None, y: Any, options: LabelledOptions
+    predictor: Predictor, source: RowSource, outputs: ExternalPredictions | None, y: Any, options: LabelledOptions
 ) -> Labeller:
     source.check("measure", options, y)
     outputs_in = _outputs_reader(source, outputs)
 
     def label(table: Table) -> Labelled:
-        trained_on = state.outcome.name
-        if trained_on is None or (state.scorer is None and table.find(trained_on) is None):
+        trained_on = predictor.outcome.name
+        if trained_on is None or (predictor.scorer is None and table.find(trained_on) is None):
             trained_on = label_column(table)
         truth = find_truth(table, y, options.target, trained_on)
-        scored = score(state, table, outputs_in(table))
-        scores = scored.logits(state) if state.outcome.classes else scored.scores
-        rows = _labelled(state.outcome, table, truth, scores, options, scored.notices)
+        scored = score(predictor, table, outputs_in(table))
+        scores = scored.logits(predictor) if predictor.outcome.classes else scored.scores
+        rows = _labelled(predictor.outcome, table, truth, scores, options, scored.notices)
         if scored.features is None:
             return rows
         return replace(rows, features=scored.features if rows.used.all() else scored.features.take(rows.used))
 
-    return Labeller(state.outcome, label, state.fingerprints)
+    return Labeller(predictor.outcome, label, predictor.fingerprints if isinstance(predictor, ModelState) else ())
 
 
 def by_outputs(

@@ -26,6 +26,7 @@ from betahat_models.evaluation.coverage import Predicted, coverage_report, inter
 from betahat_models.evaluation.labelled import Labelled, Labeller, by_model, by_outputs, read_labelled
 from betahat_models.evaluation.metrics import classification_metrics, error_metrics, error_sums
 from betahat_models.model.answers import faults
+from betahat_models.model.predictor import Predictor
 from betahat_models.model.state import ModelState
 from betahat_models.options import CalibrationOptions, EvaluateOptions
 from betahat_models.options.base import conflict
@@ -39,7 +40,7 @@ _MOST_DRAWN_CELLS = 2_000_000
 
 
 def evaluate(
-    state: ModelState, table: Table | RowSource, outputs: ExternalPredictions | None, y: Any, options: EvaluateOptions
+    state: Predictor, table: Table | RowSource, outputs: ExternalPredictions | None, y: Any, options: EvaluateOptions
 ) -> dict[str, Any]:
     """Score a model's predictions against true values. `outputs` are the other model's, for a calibrator."""
     state.is_changed_by(options)
@@ -74,7 +75,7 @@ def evaluate(
 
 
 def measure_calibration(
-    state: ModelState | None,
+    state: Predictor | None,
     table: Table | RowSource,
     outputs: ExternalPredictions | None,
     y: Any,
@@ -165,7 +166,7 @@ def check_bins(options: BinningOptions, classes: int, reports: int, limits: Limi
         raise LimitError("limit_exceeded", detail)
 
 
-def _check_classes(state: ModelState, outputs: ExternalPredictions | None, options: CalibrationOptions) -> None:
+def _check_classes(state: Predictor, outputs: ExternalPredictions | None, options: CalibrationOptions) -> None:
     """Refuse a call that contradicts a stored model on which class each column is of."""
     state.is_changed_by(options)
     classes, positive = state.outcome.classes, state.outcome.positive
@@ -179,24 +180,26 @@ def _check_classes(state: ModelState, outputs: ExternalPredictions | None, optio
 
 
 def _origin(
-    state: ModelState | None, options: AdjustOptions, source: str, weighting: Weighting, notices: Iterable[Notice]
+    state: Predictor | None, options: AdjustOptions, source: str, weighting: Weighting, notices: Iterable[Notice]
 ) -> Origin:
     is_trained = any(notice.code == "training_rows" for notice in notices)
     if state is None or (state.outcome.classes and not options.calibrated):
         return Origin(source, "none", weighting.kind, is_trained)
-    return Origin(source, state.calibration["method"], weighting.kind, is_trained)
+    return Origin(source, state.method, weighting.kind, is_trained)
 
 
-def _served(state: ModelState, options: AdjustOptions, rows: Labelled) -> tuple[Floats, Floats]:
+def _served(state: Predictor, options: AdjustOptions, rows: Labelled) -> tuple[Floats, Floats]:
     """Give a classifier's probabilities and their logarithms, or a regression's coverage levels and values."""
     if state.outcome.classes:
         sample = rows.sample(state.served(rows.scores, options))
         return sample.probabilities, sample.log_probabilities
     assert state.scorer is not None and rows.features is not None
-    if state.spread is not None and state.calibration["method"] == "t":
+    if state.spread is not None and state.method == "t":
         levels = t_levels(state.scorer, state.spread, rows.features, state.outcome.fitted_scale(rows.y))
-    else:
+    elif isinstance(state, ModelState):
         levels = state.held_out.errors.levels(np.abs(state.outcome.family.residuals(rows.y, rows.scores))[:, 0])
+    else:
+        raise conflict("this model has no intervals to check, since it has no held-out rows")
     return levels, state.outcome.family.mean(rows.scores)[:, 0]
 
 

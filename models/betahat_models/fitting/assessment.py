@@ -79,7 +79,15 @@ def _assess_classifier(inputs: ReportInputs, estimate: Estimate) -> Assessment:
         options.seed
     )
     state = ModelState(
-        outcome, estimate.scorer, held, {}, calibration, calibrator, base_rates, threshold, estimate.spread
+        outcome,
+        estimate.scorer,
+        calibrator,
+        base_rates,
+        threshold,
+        estimate.spread,
+        held_out=held,
+        report={},
+        calibration=calibration,
     )
     if calibrator.changes:
         fitted = fitted.with_logits(calibrator.apply(fitted.log_probabilities))
@@ -111,6 +119,11 @@ def _assess_quantity(inputs: ReportInputs, estimate: Estimate) -> Assessment:
     held = HeldOut(scored.source, len(errors), scored.weights, scored.weighting, errors[:, None], levels[:, None])
     training, validation = (error_metrics(outcome, sums) for sums in (totals.training, totals.judged))
     state = ModelState(
-        outcome, estimate.scorer, held.sampled(inputs.spec.options.seed), {}, calibration, spread=estimate.spread
+        outcome,
+        estimate.scorer,
+        spread=estimate.spread,
+        held_out=held.sampled(inputs.spec.options.seed),
+        report={},
+        calibration=calibration,
     )
     return Assessment(state, training, validation if scored.fold_count else None, None, [])

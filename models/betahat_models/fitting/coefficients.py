@@ -1,10 +1,11 @@
 """The coefficient table of the served model: for each class the intercept, and then the features in order."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from betahat_models.core.arrays import Floats
+from betahat_models.core.documents import plain
 from betahat_models.core.intervals import two_sided
 from betahat_models.fitting.spec import Estimate, Spec
 from betahat_models.model.state import ModelState
@@ -72,13 +73,14 @@ def network_layers(estimate: Estimate) -> dict[str, Any] | None:
     }
 
 
-def with_served_intercepts(report: dict[str, Any], state: ModelState, earlier: Floats | None = None) -> dict[str, Any]:
-    """The report, with any correction for prevalence stated in `repair` and, if it can be, added to the intercepts.
+def with_served_intercepts(state: ModelState) -> ModelState:
+    """State any correction for prevalence in the report's `repair` and, if it can be, add it to the intercepts.
 
-    It can be where it is the only repair, of scores that are the logits. `earlier` is a shift that the table has now.
+    It can be where it is the only repair, of scores that are the logits. It replaces any that the table has now.
     """
     calibrator, scorer, outcome = state.calibrator, state.scorer, state.outcome
-    moves = np.zeros(1) if earlier is None else -earlier
+    report, served = state.report, None
+    moves = np.zeros(1) if state.intercept_shift is None else -state.intercept_shift
     if calibrator is not None and calibrator.prevalence is not None:
         shift = np.log(calibrator.prevalence / calibrator.base_rates)
         if not outcome.family.score_per_class:
@@ -88,15 +90,18 @@ def with_served_intercepts(report: dict[str, Any], state: ModelState, earlier: F
             shift -= shift.mean() if reference is None else shift[outcome.classes.index(reference)]
         is_linear = scorer is not None and scorer.design.intercept and scorer.output is None and scorer.tau is None
         in_intercept = calibrator.method == "none" and is_linear and outcome.family.linear_logits
-        stated = {"prevalence_shift": shift[0] if len(shift) == 1 else shift, "shift_in_intercept": in_intercept}
+        stated = {
+            "prevalence_shift": float(shift[0]) if len(shift) == 1 else shift.tolist(),
+            "shift_in_intercept": bool(in_intercept),
+        }
         report = report | {"repair": report["repair"] | stated}
-        moves = moves + shift if in_intercept else moves
-    if not moves.any():
-        return report
+        if in_intercept:
+            moves, served = moves + shift, shift
     table = list(report["coefficients"])
-    for index, move in zip(range(0, len(table), len(table) // len(moves)), moves.tolist(), strict=True):
-        table[index] = _moved(table[index], move, outcome.family.ratio_name)
-    return report | {"coefficients": table}
+    if moves.any():
+        for index, move in zip(range(0, len(table), len(table) // len(moves)), moves.tolist(), strict=True):
+            table[index] = plain(_moved(table[index], move, outcome.family.ratio_name))
+    return replace(state, report=report | {"coefficients": table}, intercept_shift=served)
 
 
 def _moved(entry: dict[str, Any], move: float, ratio_name: str | None) -> dict[str, Any]:

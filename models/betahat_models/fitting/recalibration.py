@@ -21,6 +21,7 @@ from betahat_models.fitting.copies import with_copies_grouped
 from betahat_models.fitting.repair import compare, inner_folds, judge
 from betahat_models.model.answers import faults, headline, identity
 from betahat_models.model.fingerprint import Fingerprint
+from betahat_models.model.predictor import Predictor
 from betahat_models.model.state import HeldOut, ModelState
 from betahat_models.monitoring.baseline_rows import summarise_outputs
 from betahat_models.monitoring.completeness import outcomes_to_fit, rule_for
@@ -192,18 +193,20 @@ def new_calibrator(outputs: ExternalPredictions, y: Any, options: RepairOptions,
     sample, threshold = rows.sample(), None if rows.outcome.positive is None else 0.5
     held = HeldOut("request", len(rows.y), rows.weights, rows.weighting, rows.y, rows.scores)
     rates = np.maximum(sample.base_rates, 1e-12)
-    state = ModelState(rows.outcome, None, held, {}, {}, None, rates, threshold)
+    predictor = Predictor(rows.outcome, None, None, rates, threshold, input_classes=labeller.input_classes)
     report = {
-        **identity(state),
+        **identity(predictor),
         "row_count": len(rows.y),
         "weight_kind": rows.weighting.kind,
         **dict.fromkeys(("offset", "exposure")),
         **{name: [] for name in ("features", "splines", "coefficients", "warnings")},
         **dict.fromkeys(("loss", "penalty", "l1_ratio", "firth", "reference_class", "network", "fit")),
         "metrics": {"training": None},
-        "repair": {"input_classes": labeller.input_classes},
+        "repair": None,
     }
-    state = _repaired(replace(state, report=report), rows, sample, options)
+    state = _repaired(
+        ModelState(**vars(predictor), held_out=held, report=report, calibration={}), rows, sample, options
+    )
     return _with_fingerprint(replace(state, baseline=summarise_outputs(state)), rows)
 
 
@@ -281,11 +284,11 @@ def _reported(
         report["repair"] |= {"input_classes": state.input_classes or list(state.outcome.classes)}
     validation = None if origin.source == "training" else classification_metrics(after, state.threshold)
     report |= {"metrics": report["metrics"] | {"validation": validation}, "calibration": headline(state)}
-    report = finished(with_served_intercepts(report, state, state.intercept_shift), notices + faults(state.calibration))
+    report = finished(report, notices + faults(state.calibration))
     kept = [
         entry
         for entry in state.report["warnings"]
         if entry["code"] not in _OUTDATED and entry not in report["warnings"]
     ]
     report["warnings"] = kept + report["warnings"]
-    return replace(state, report=report, summaries=with_new_probabilities(state))
+    return with_served_intercepts(replace(state, report=report, summaries=with_new_probabilities(state)))

@@ -23,7 +23,8 @@ def build_report(inputs: ReportInputs) -> ModelState:
     """The whole model, with its metrics, its calibration and its report."""
     started = time.perf_counter()
     assessment = assess(inputs)
-    return replace(assessment.state, report=_report(inputs, assessment, inputs.seconds + time.perf_counter() - started))
+    report = _report(inputs, assessment, inputs.seconds + time.perf_counter() - started)
+    return with_served_intercepts(replace(assessment.state, report=report))
 
 
 def _report(inputs: ReportInputs, assessment: Assessment, seconds: float) -> dict[str, Any]:
@@ -71,7 +72,7 @@ def _report(inputs: ReportInputs, assessment: Assessment, seconds: float) -> dic
     }
     warnings = _warnings(inputs, assessment.training, assessment.validation)
     return finished(
-        with_served_intercepts(report, state),
+        report,
         [*inputs.notices, *warnings, *assessment.notices, *faults(state.calibration)],
     )
 

@@ -12,6 +12,7 @@ from betahat_models.core.arrays import FEW_NUMBERS, Floats, Integers
 from betahat_models.core.errors import Notice, OptionError, counted, first_rows, quote
 from betahat_models.core.intervals import critical_value
 from betahat_models.families.losses import log_softmax
+from betahat_models.model.predictor import Predictor
 from betahat_models.model.scorer import LARGEST_SCORE, sum_of_squares
 from betahat_models.model.state import ModelState
 from betahat_models.options import PredictOptions
@@ -22,26 +23,29 @@ from betahat_models.schema.features import Features
 from betahat_models.tables import Table
 
 
-def identity(state: ModelState) -> dict[str, Any]:
+def identity(predictor: Predictor) -> dict[str, Any]:
     """The first fields of a report, which say what the model predicts."""
-    outcome = state.outcome
+    outcome = predictor.outcome
     return {
-        "family": "calibrator" if state.scorer is None else outcome.family.name,
+        "family": "calibrator" if predictor.scorer is None else outcome.family.name,
         "target": outcome.name,
         "classes": list(outcome.classes) or None,
         "positive_class": None if outcome.positive is None else outcome.classes[outcome.positive],
-        "threshold": state.threshold,
+        "threshold": predictor.threshold,
     }
 
 
-def offset_columns(state: ModelState) -> dict[str, str | None]:
+def offset_columns(predictor: Predictor) -> dict[str, str | None]:
     """The fields of a report that name the columns of the offset and the exposure."""
-    offsets = () if state.scorer is None else state.scorer.design.schema.offsets
+    offsets = () if predictor.scorer is None else predictor.scorer.design.schema.offsets
     return {"offset": None, "exposure": None} | {offset.role: offset.name for offset in offsets}
 
 
-def headline(state: ModelState) -> dict[str, Any] | None:
-    return {name: state.calibration[name] for name in HEADLINE} if state.outcome.classes else None
+def headline(predictor: Predictor) -> dict[str, Any] | None:
+    """Give the main figures of a classifier's calibration, if it has been measured."""
+    if not isinstance(predictor, ModelState) or not predictor.outcome.classes:
+        return None
+    return {name: predictor.calibration[name] for name in HEADLINE}
 
 
 def faults(calibration: dict[str, Any]) -> list[Notice]:
@@ -55,22 +59,22 @@ class Scored(NamedTuple):
     features: Features | None
     notices: list[Notice]
 
-    def logits(self, state: ModelState) -> Floats:
-        return self.scores if self.features is None else state.outcome.logits(self.scores)
+    def logits(self, predictor: Predictor) -> Floats:
+        return self.scores if self.features is None else predictor.outcome.logits(self.scores)
 
 
-def score(state: ModelState, table: Table, outputs: ExternalPredictions | None, **rules: str | None) -> Scored:
+def score(predictor: Predictor, table: Table, outputs: ExternalPredictions | None, **rules: str | None) -> Scored:
     """Scores from a model's features or, for a calibrator, from another model's outputs."""
-    if state.scorer is None:
+    if predictor.scorer is None:
         outputs = outputs or read_outputs(table, None, None)
-        return Scored(state.logits_of(outputs), None, list(table.notices))
+        return Scored(predictor.logits_of(outputs), None, list(table.notices))
     if outputs is not None:
         raise conflict(f"this model takes rows of features; {outputs.kind} are for one made by POST /calibrators")
-    schema = state.scorer.design.schema
+    schema = predictor.scorer.design.schema
     if any(rules.values()):
         schema = replace(schema, **{name: rule for name, rule in rules.items() if rule})  # type: ignore[arg-type]
     features, notices = schema.conform(table)
-    scores = state.scorer.scores(features)
+    scores = predictor.scorer.scores(features)
     # One quick call clears nearly every request.
     if not sum_of_squares(scores) < 1e300 and len(
         rows := np.flatnonzero(~(np.abs(scores) < LARGEST_SCORE).all(axis=1))
@@ -80,7 +84,7 @@ def score(state: ModelState, table: Table, outputs: ExternalPredictions | None, 
 
 
 def answer(
-    state: ModelState,
+    predictor: Predictor,
     table: Table,
     outputs: ExternalPredictions | None,
     options: PredictOptions,
@@ -92,23 +96,23 @@ def answer(
     Arrays stay arrays, for the caller to encode, and an entry that is not finite stands for null.
     `scored` is for a caller who has already called `score` on these rows.
     """
-    changed = state.is_changed_by(options)
-    state.cutoff(options)  # It refuses a threshold where there are not two classes.
-    state.outcome.confirm_positive(options.positive_class)
-    if not state.outcome.classes and (probabilities or options.logits):
-        name = state.outcome.family.name
+    changed = predictor.is_changed_by(options)
+    predictor.cutoff(options)  # It refuses a threshold where there are not two classes.
+    predictor.outcome.confirm_positive(options.positive_class)
+    if not predictor.outcome.classes and (probabilities or options.logits):
+        name = predictor.outcome.family.name
         detail = f"this is a {name} model, which has no probabilities or logits; /predict gives its values"
         raise OptionError("not_a_classifier", detail)
     if scored is None:
-        scored = score(state, table, outputs, missing=options.missing, unseen=options.unseen)
-    if state.outcome.classes:
-        body = _classes(state, scored, options, probabilities, changed)
+        scored = score(predictor, table, outputs, missing=options.missing, unseen=options.unseen)
+    if predictor.outcome.classes:
+        body = _classes(predictor, scored, options, probabilities, changed)
     else:
-        body = _values(state, scored, options)
+        body = _values(predictor, scored, options)
     if options.confidence is not None:
-        body |= _confidence(state, scored, options)
+        body |= _confidence(predictor, scored, options)
     if options.explain:
-        body |= _explanation(state, scored, options)
+        body |= _explanation(predictor, scored, options)
     if options.id_column is not None:
         body["ids"] = column_for(table, options.id_column, "id_column").verbatim() if table.row_count else []
     body["warnings"] = list(map(Notice.as_dict, scored.notices))
@@ -116,18 +120,18 @@ def answer(
 
 
 def _classes(
-    state: ModelState,
+    predictor: Predictor,
     scored: Scored,
     options: PredictOptions,
     whole: bool,
     changed: bool,
 ) -> dict[str, Any]:
-    outcome = state.outcome
-    served = state.served(scored.logits(state), options)
+    outcome = predictor.outcome
+    served = predictor.served(scored.logits(predictor), options)
     shares = _softmax(served)
     body: dict[str, Any] = {}
     if whole:
-        calibration = None if changed else headline(state)
+        calibration = None if changed else headline(predictor)
         body = {"classes": list(outcome.classes)}
         if outcome.positive is not None:
             body["positive_class"] = outcome.classes[outcome.positive]
@@ -140,7 +144,9 @@ def _classes(
         message = "these options change the probabilities, so the stored ECE is not theirs; /calibration takes them too"
         scored.notices.append(Notice("calibration_unknown", message))
     if not whole or options.cutoff is not None:
-        body["predictions"] = list(map(outcome.classes.__getitem__, predicted_classes(state, shares, options).tolist()))
+        body["predictions"] = list(
+            map(outcome.classes.__getitem__, predicted_classes(predictor, shares, options).tolist())
+        )
     if options.logits:
         if scored.features is None:
             logs = log_softmax(served)
@@ -148,20 +154,18 @@ def _classes(
                 logs if outcome.positive is None else logs[:, outcome.positive] - logs[:, 1 - outcome.positive]
             )
         else:
-            scores = _shifted(state, scored.scores, options)
+            scores = _shifted(predictor, scored.scores, options)
             body["logits"] = scores if outcome.family.score_per_class else scores[:, 0]
     if options.coverage is not None:
-        _check_held_out(state)
-        misfits = class_conformity(state.held_out_sample(options)) if changed else state.misfits
-        bound = _bounded(misfits.bound(options.coverage), state, scored, "every set holds every class")
+        bound = _conformal_bound(predictor, options, scored, "every set holds every class")
         labels = np.array(outcome.classes, dtype=object)
         body["sets"] = [labels[inside].tolist() for inside in prediction_sets(log_softmax(served), bound)]
     return body
 
 
-def _shifted(state: ModelState, scores: Floats, options: PredictOptions) -> Floats:
+def _shifted(predictor: Predictor, scores: Floats, options: PredictOptions) -> Floats:
     """Scores as the coefficient table gives them, with any correction for prevalence that is in its intercept."""
-    return scores if state.intercept_shift is None or not options.calibrated else scores + state.intercept_shift
+    return scores if predictor.intercept_shift is None or not options.calibrated else scores + predictor.intercept_shift
 
 
 def _softmax(logits: Floats) -> Floats:
@@ -183,24 +187,21 @@ def decide(probabilities: Floats, positive: int | None, threshold: float | None)
     return np.where(probabilities[:, positive] > threshold, positive, 1 - positive)
 
 
-def predicted_classes(state: ModelState, probabilities: Floats, options: PredictOptions) -> Integers:
+def predicted_classes(predictor: Predictor, probabilities: Floats, options: PredictOptions) -> Integers:
     """The index of each row's class."""
-    return decide(probabilities, state.outcome.positive, state.cutoff(options))
+    return decide(probabilities, predictor.outcome.positive, predictor.cutoff(options))
 
 
-def _values(state: ModelState, scored: Scored, options: PredictOptions) -> dict[str, Any]:
-    family = state.outcome.family
-    spread = state.spread
+def _values(predictor: Predictor, scored: Scored, options: PredictOptions) -> dict[str, Any]:
+    family = predictor.outcome.family
+    spread = predictor.spread
     body = {"predictions": family.mean(scored.scores)[:, 0]}
     if options.coverage is not None:
         if spread is not None and spread.residual_sd is not None:
-            errors = np.hypot(_std_errors(state, scored), spread.residual_sd)[:, None]
+            errors = np.hypot(_std_errors(predictor, scored), spread.residual_sd)[:, None]
             margin = critical_value(options.coverage, spread.df) * errors
         else:
-            _check_held_out(state)
-            margin = np.array(
-                _bounded(state.held_out.errors.bound(options.coverage), state, scored, "the intervals have no ends")
-            )
+            margin = np.array(_conformal_bound(predictor, options, scored, "the intervals have no ends"))
         body["intervals"] = family.interval(scored.scores, margin)
     if len(rows := np.flatnonzero(np.isinf(body["predictions"]))):
         message = f"{counted(len(rows), 'prediction')} too large for a number, so null stands there"
@@ -208,53 +209,60 @@ def _values(state: ModelState, scored: Scored, options: PredictOptions) -> dict[
     return body
 
 
-def _check_held_out(state: ModelState) -> None:
-    if state.held_out.source == "training":
+def _conformal_bound(predictor: Predictor, options: PredictOptions, scored: Scored, otherwise: str) -> float:
+    """Find the conformity score under which the asked share of held-out rows lie: infinite, if they are too few."""
+    if not isinstance(predictor, ModelState) or predictor.held_out.source == "training":
         raise conflict("coverage rests on held-out rows, and this model was fitted with none; refit it with folds")
-
-
-def _bounded(bound: float, state: ModelState, scored: Scored, otherwise: str) -> float:
-    if np.isinf(bound):
+    assert options.coverage is not None
+    if not predictor.outcome.classes:
+        conformity = predictor.held_out.errors
+    else:
+        conformity = (
+            class_conformity(predictor.held_out_sample(options))
+            if predictor.is_changed_by(options)
+            else predictor.misfits
+        )
+    if np.isinf(bound := conformity.bound(options.coverage)):
         message = (
-            f"{counted(len(state.held_out.y), 'held-out row')} cannot vouch for so high a coverage, so {otherwise}"
+            f"{counted(len(predictor.held_out.y), 'held-out row')} cannot vouch for so high a coverage, so {otherwise}"
         )
         scored.notices.append(Notice("coverage_too_high", message))
     return bound
 
 
-def _std_errors(state: ModelState, scored: Scored) -> Floats:
-    if state.spread is None or state.scorer is None or scored.features is None:
+def _std_errors(predictor: Predictor, scored: Scored) -> Floats:
+    if predictor.spread is None or predictor.scorer is None or scored.features is None:
         raise conflict("confidence needs a model with one score, standard errors, and at most 1,000 terms")
     with np.errstate(over="ignore"):
-        return state.scorer.std_errors(scored.features, state.spread.root)
+        return predictor.scorer.std_errors(scored.features, predictor.spread.root)
 
 
-def _confidence(state: ModelState, scored: Scored, options: PredictOptions) -> dict[str, Any]:
-    errors = _std_errors(state, scored)
-    assert state.spread is not None and options.confidence is not None
-    repaired = state.calibrator is not None and state.calibrator.changes and options.calibrated
+def _confidence(predictor: Predictor, scored: Scored, options: PredictOptions) -> dict[str, Any]:
+    errors = _std_errors(predictor, scored)
+    assert predictor.spread is not None and options.confidence is not None
+    repaired = predictor.calibrator is not None and predictor.calibrator.changes and options.calibrated
     if (
-        (repaired and state.intercept_shift is None)
+        (repaired and predictor.intercept_shift is None)
         or options.temperature not in (None, 1)
         or options.prevalence is not None
     ):
         raise conflict("confidence describes the fitted probability alone; add calibrated=false, and no other change")
-    df = state.spread.robust_df or state.spread.df
-    limits = _shifted(state, scored.scores, options) + critical_value(options.confidence, df) * errors[
+    df = predictor.spread.robust_df or predictor.spread.df
+    limits = _shifted(predictor, scored.scores, options) + critical_value(options.confidence, df) * errors[
         :, None
     ] * np.array([-1, 1])
-    return {"std_errors": errors, "confidence_intervals": state.outcome.family.mean(limits)}
+    return {"std_errors": errors, "confidence_intervals": predictor.outcome.family.mean(limits)}
 
 
-def _explanation(state: ModelState, scored: Scored, options: PredictOptions) -> dict[str, Any]:
-    if state.scorer is None or scored.features is None:
+def _explanation(predictor: Predictor, scored: Scored, options: PredictOptions) -> dict[str, Any]:
+    if predictor.scorer is None or scored.features is None:
         raise conflict("explain shares a score among features, and a calibrator has none")
-    shares, baseline = state.scorer.explain(scored.features)
-    baseline = _shifted(state, baseline, options)
+    shares, baseline = predictor.scorer.explain(scored.features)
+    baseline = _shifted(predictor, baseline, options)
     if len(baseline) == 1:
         shares = shares[:, :, 0]
         baseline = baseline[0]
-    schema = state.scorer.design.schema
+    schema = predictor.scorer.design.schema
     names = [feature.name for feature in schema.features]
     contributions = [dict(zip(names, row, strict=True)) for row in shares.tolist()]
     for offset, added in zip(schema.offsets, scored.features.offsets.T, strict=True):

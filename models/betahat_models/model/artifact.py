@@ -155,19 +155,22 @@ def _state(documents: dict[str, Any], arrays: _Arrays) -> ModelState:
     count = len(outcome.classes)
     scorer = None if model["scorer"] is None and count else _scorer(model["scorer"], outcome, arrays)
     calibrator = _calibrator(model["calibrator"], count, arrays) if count else None
+    repair = report.get("repair") or {}
     state = ModelState(
         outcome,
         scorer,
-        _held_out(model["held_out"], count, calibrator is not None and calibrator.changes, arrays),
-        report,
-        calibration,
         calibrator,
         arrays.take("base_rates", count, low=1e-300, high=1.000001) if count else None,
         None if outcome.positive is None else number(model["threshold"], "the threshold", 0, 1),
         None if model["spread"] is None else _spread(model["spread"], scorer, arrays),
-        _baseline(documents["baseline"], scorer, count) if "baseline" in documents else None,
-        documents.get(SUMMARIES),
-        tuple(map(_fingerprint, model["fingerprints"][:2])),
+        repair.get("input_classes"),
+        np.atleast_1d(repair["prevalence_shift"]) if repair.get("shift_in_intercept") else None,
+        held_out=_held_out(model["held_out"], count, calibrator is not None and calibrator.changes, arrays),
+        report=report,
+        calibration=calibration,
+        baseline=_baseline(documents["baseline"], scorer, count) if "baseline" in documents else None,
+        summaries=documents.get(SUMMARIES),
+        fingerprints=tuple(map(_fingerprint, model["fingerprints"][:2])),
     )
     if (shift := state.intercept_shift) is not None:
         fits = scorer is not None and shift.shape == (len(scorer.coefficients),) and np.abs(shift).max() < 1e4

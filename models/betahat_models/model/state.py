@@ -1,4 +1,4 @@
-"""Everything that a fitted model consists of."""
+"""A predictor with the evidence for it: its held-out rows, its report, and what monitoring and plots go by."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -6,21 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from betahat_models.calibration.calibrator import Calibrator, never_certain, prevalence_of
+from betahat_models.calibration.calibrator import prevalence_of
 from betahat_models.calibration.conformal import ConformityScores, class_conformity
 from betahat_models.calibration.sample import Sample
 from betahat_models.core.arrays import Floats, Integers
-from betahat_models.core.intervals import Covariance
 from betahat_models.core.weights import Weighting
-from betahat_models.families.losses import log_softmax
 from betahat_models.model.baseline import Baseline
 from betahat_models.model.fingerprint import Fingerprint
-from betahat_models.model.scorer import Scorer
-from betahat_models.options.base import conflict
-from betahat_models.options.scoring import AdjustOptions, DecisionOptions
-from betahat_models.schema.external_predictions import ExternalPredictions
-from betahat_models.schema.features import Feature
-from betahat_models.schema.outcome import Outcome
+from betahat_models.model.predictor import Predictor
+from betahat_models.options.scoring import AdjustOptions
 
 _MAX_KEPT_NUMBERS = 400_000
 _LOG_OF_ZERO = -1e250
@@ -64,84 +58,20 @@ class HeldOut:
         return ConformityScores.of(self.y[:, 0], self.weights, self.draws)
 
 
-@dataclass(frozen=True)
-class ModelState:
-    outcome: Outcome
-    scorer: Scorer | None
-    """None for a calibrator of another model's probabilities."""
+@dataclass(frozen=True, kw_only=True)
+class ModelState(Predictor):
+    """A predictor with its evidence. What takes a `Predictor` works without any."""
+
     held_out: HeldOut
     report: dict[str, Any]
     calibration: dict[str, Any]
     """The full report, from all the held-out rows."""
-    calibrator: Calibrator | None = None
-    """Every classifier has one, if only with the method `none`."""
-    base_rates: Floats | None = None
-    """The shares of the classes in the rows that the scores were fitted to."""
-    threshold: float | None = None
-    spread: Covariance | None = None
     baseline: Baseline | None = None
     """What drift is measured from. Only a model that the service fitted has one."""
     summaries: bytes | None = None
-    """What its plots are drawn from, as `artifact.summaries` reads it. Only a model that the service made has them."""
+    """What its plots are drawn from, as `plot_data.storage` reads it. Only a model that the service made has them."""
     fingerprints: tuple[Fingerprint, ...] = ()
     """Of the rows that fitted its scores, and then of any that fitted its calibrator. Only the service takes them."""
-
-    def cutoff(self, options: DecisionOptions) -> float | None:
-        if options.cutoff is None:
-            return self.threshold
-        if self.outcome.positive is None:
-            raise conflict("a threshold decides between two classes, and this model does not have two")
-        if options.false_positive_cost is not None:
-            self.outcome.check_positive("the costs", options.positive_class)
-        return options.cutoff
-
-    def is_changed_by(self, options: AdjustOptions) -> bool:
-        """Whether these options give other probabilities than those that were validated."""
-        if self.calibrator is None:
-            if options.temperature not in (None, 1) or options.prevalence is not None:
-                raise conflict("temperature and prevalence change probabilities, and this model has none")
-            return False
-        if isinstance(options.prevalence, float):
-            self.outcome.check_positive("prevalence", getattr(options, "positive_class", None))
-        bypassed = self.calibrator.changes and not options.calibrated
-        return bypassed or options.temperature not in (None, 1) or options.prevalence is not None
-
-    @property
-    def inputs(self) -> tuple[Feature, ...]:
-        """The columns that a row needs. A calibrator takes none."""
-        return () if self.scorer is None else self.scorer.design.schema.inputs
-
-    @property
-    def has_exposure(self) -> bool:
-        """Whether a prediction is a rate times an exposure. Under the log link, any offset is the logarithm of one."""
-        return self.scorer is not None and self.outcome.family.has_log_link and bool(self.scorer.design.schema.offsets)
-
-    @property
-    def input_classes(self) -> list[Any] | None:
-        """The order in which a calibrator was given its columns, and so expects them."""
-        order: list[Any] | None = (self.report.get("repair") or {}).get("input_classes")
-        return order
-
-    @cached_property
-    def intercept_shift(self) -> Floats | None:
-        """What the coefficient table adds to each score's intercept, for a prevalence."""
-        repair = self.report.get("repair") or {}
-        return np.atleast_1d(repair["prevalence_shift"]) if repair.get("shift_in_intercept") else None
-
-    def logits_of(self, outputs: ExternalPredictions) -> Floats:
-        """A calibrator's input, as the logarithms (n, K) of probabilities in the order of its classes."""
-        return outputs.probabilities(self.outcome, self.input_classes)[1]
-
-    def served(self, logits: Floats, options: AdjustOptions, repaired: Floats | None = None) -> Floats:
-        """Logits after the calibrator, the call's prevalence and its temperature, in that order."""
-        assert self.calibrator is not None and self.base_rates is not None
-        rates = self.base_rates
-        if options.calibrated and self.calibrator.changes:
-            logits = self.calibrator.apply(logits) if repaired is None else repaired
-            rates = self.calibrator.base_rates if self.calibrator.prevalence is None else self.calibrator.prevalence
-        if (prevalence := prevalence_of(options.prevalence, self.outcome)) is not None:
-            logits = never_certain(log_softmax(logits) + np.log(prevalence / rates))
-        return logits if options.temperature is None else logits / options.temperature
 
     def held_out_sample(self, options: AdjustOptions) -> Sample:
         """The held-out rows as these options would serve them, weighted to the prevalence in force."""
@@ -155,12 +85,6 @@ class ModelState:
         if prevalence is None and options.calibrated:
             prevalence = self.calibrator.prevalence
         return sample if prevalence is None else sample.reweighted(prevalence)
-
-    def population_weights(self, y: Floats, weights: Floats) -> Floats:
-        """Rows that were sampled by class stand for a population with the stated prevalence."""
-        if self.calibrator is None or self.calibrator.prevalence is None:
-            return weights
-        return np.asarray(weights * (y @ (self.calibrator.prevalence / np.maximum(weights @ y / weights.sum(), 1e-12))))
 
     @cached_property
     def misfits(self) -> ConformityScores:
