@@ -17,8 +17,8 @@ from betahat.api.access_log import HideSecrets
 from betahat.api.bodies import remove_abandoned_uploads
 from betahat.api.job_kinds import PERFORMER, PRELOAD
 from betahat.api.middleware import MetricsMiddleware, OriginMiddleware
-from betahat.api.openapi import DESCRIPTION, PROBLEMS, add_docs
-from betahat.api.problems import add_exception_handlers
+from betahat.api.openapi import DESCRIPTION, add_docs
+from betahat.api.problems import PROBLEMS, add_exception_handlers
 from betahat.api.routers import (
     aliases,
     calibration,
@@ -43,7 +43,6 @@ from betahat.workers.jobs import BackgroundTasks
 from betahat.workers.memory import settle_collector
 
 ROUTERS = (
-    predictions.router,
     fitting.router,
     calibration.router,
     models.router,
@@ -55,8 +54,7 @@ ROUTERS = (
     probes.router,
     inference.router,
 )
-"""A request is matched against each in turn, so predictions come first."""
-ROUTES = [route for router in ROUTERS for route in router.routes if isinstance(route, APIRoute)]
+ROUTES = [route for router in (predictions.router, *ROUTERS) for route in router.routes if isinstance(route, APIRoute)]
 
 _SWITCH_SECONDS = 0.0005
 """How long a busy thread may keep the event loop waiting. A request waits several times, and the default is 5 ms."""
@@ -83,6 +81,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.state.background = BackgroundTasks(service, PERFORMER, PRELOAD)
     app.state.workers = Workers(service, app.state.background)
 
+    # Predictions are matched first. `include_router` would match them twice, which adds a tenth to their cost.
+    app.routes[:0] = predictions.router.routes
     for router in ROUTERS:
         app.include_router(router, responses=None if router is inference.router else PROBLEMS)
     add_docs(app, ROUTES)

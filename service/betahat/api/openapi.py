@@ -11,7 +11,7 @@ from fastapi.staticfiles import StaticFiles
 from pydantic.json_schema import models_json_schema
 
 from betahat.api.dependencies import BodyOf, body_of
-from betahat.api.problems import PROBLEM
+from betahat.api.problems import FAILURES, PROBLEM
 from betahat.api.responses import BYTES, JSON
 
 DESCRIPTION = """\
@@ -22,23 +22,6 @@ A file's content decides its format. Options go in the JSON body, the query or t
 
 The examples build on one another, so try them from the top.
 """
-_FAILURES = {
-    "400": "The body or the query cannot be read",
-    "401": "No valid API key",
-    "403": "The key lacks the scope, or the Host or Origin is foreign",
-    "404": "No such model, alias, job or data set",
-    "408": "The upload was too slow",
-    "409": "What is stored does not allow it, or is damaged",
-    "413": "Past a limit",
-    "415": "The data is of no known format",
-    "422": "The request was read, but is wrong",
-    "429": "Past the key's rate limit",
-    "503": "Busy, or the database is unavailable",
-}
-PROBLEMS: dict[int | str, dict[str, Any]] = {
-    status: {"$ref": f"#/components/responses/Problem{status}"} for status in _FAILURES
-}
-"""The `responses` that all native routes share."""
 
 _ASSETS = "/static-offline-docs"
 _SCHEMAS = "#/components/schemas/"
@@ -93,7 +76,7 @@ def _complete(document: dict[str, Any], routes: Iterable[APIRoute]) -> dict[str,
                 del field["default"]
     problem = {PROBLEM: {"schema": {"$ref": _SCHEMAS + "Problem"}}}
     components["responses"] = {
-        f"Problem{status}": {"description": about, "content": problem} for status, about in _FAILURES.items()
+        f"Problem{status}": {"description": about, "content": problem} for status, about in FAILURES.items()
     }
     # Two paths may not differ in their parameters' names alone.
     upload = paths["/models/{ref}/artifact"]["post"] = paths.pop("/models/{name}/artifact")["post"]

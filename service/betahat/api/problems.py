@@ -23,6 +23,23 @@ from betahat.formats import UnknownFormatError, UnreadableError
 from betahat_models.core.errors import ArtifactError, BetahatError, Fault, LimitError, quote
 
 PROBLEM = "application/problem+json"
+FAILURES = {
+    "400": "The body or the query cannot be read",
+    "401": "No valid API key",
+    "403": "The key lacks the scope, or the Host or Origin is foreign",
+    "404": "No such model, alias, job or data set",
+    "408": "The upload was too slow",
+    "409": "What is stored does not allow it, or is damaged",
+    "413": "Past a limit",
+    "415": "The data is of no known format",
+    "422": "The request was read, but is wrong",
+    "429": "Past the key's rate limit",
+    "503": "Busy, or the database is unavailable",
+}
+PROBLEMS: dict[int | str, dict[str, Any]] = {
+    status: {"$ref": f"#/components/responses/Problem{status}"} for status in FAILURES
+}
+"""The `responses` that all native routes share."""
 
 _STATUSES: dict[type[BetahatError], int] = {
     UnreadableError: 400,

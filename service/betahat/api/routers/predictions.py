@@ -10,6 +10,7 @@ from betahat.api.bodies import Call, RequestBody
 from betahat.api.decoding import Decoded, decode
 from betahat.api.dependencies import BodyOf
 from betahat.api.jobs import accepted, job_response, store_call
+from betahat.api.problems import PROBLEMS
 from betahat.api.responses import (
     ARROW,
     ARROW_FILE,
@@ -27,7 +28,9 @@ from betahat.operations.access import Scope
 from betahat.operations.service import Service
 from betahat_models.options import EvaluateOptions, PredictOptions
 
-router = APIRouter(tags=["Fitting and predicting"])
+router = APIRouter(
+    tags=["Fitting and predicting"], responses=PROBLEMS, generate_unique_id_function=lambda route: route.name
+)
 
 EvaluateBody = Annotated[RequestBody, Security(BodyOf(EvaluateRequest), scopes=[Scope.PREDICT, Scope.FIT])]
 PredictBody = Annotated[RequestBody, Security(BodyOf(PredictRequest), scopes=[Scope.PREDICT])]
