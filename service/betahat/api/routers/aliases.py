@@ -53,7 +53,9 @@ def get_alias(name: ModelName, alias: AliasName, page: Annotated[PageQuery, Quer
     return JSONAnswer(catalogue.history(service, name, alias, page.limit, page.offset))
 
 
-@router.delete("/{alias}", summary="Delete an alias", status_code=204, dependencies=needs(Scope.ADMIN))
+@router.delete(
+    "/{alias}", summary="Delete an alias", status_code=204, response_class=Response, dependencies=needs(Scope.ADMIN)
+)
 def delete_alias(name: ModelName, alias: AliasName, service: ServiceDep) -> None:
     catalogue.delete_alias(service, name, alias)
 

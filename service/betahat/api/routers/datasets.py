@@ -117,7 +117,9 @@ def get_dataset(id: DatasetId, service: ServiceDep) -> Response:
     return JSONAnswer(datasets.get(service, id))
 
 
-@router.delete("/{id}", summary="Delete a data set", status_code=204, dependencies=needs(Scope.ADMIN))
+@router.delete(
+    "/{id}", summary="Delete a data set", status_code=204, response_class=Response, dependencies=needs(Scope.ADMIN)
+)
 def delete_dataset(id: DatasetId, service: ServiceDep) -> None:
     datasets.delete(service, id)
 

@@ -56,6 +56,7 @@ def get_model(ref: ModelRef, service: ServiceDep) -> Response:
     "/{ref}",
     summary="Delete a version, or by a bare name every version",
     status_code=204,
+    response_class=Response,
     dependencies=needs(Scope.ADMIN),
 )
 def delete_model(ref: Annotated[str, Path(description=ABOUT_REF, examples=["churn:2"])], service: ServiceDep) -> None:
