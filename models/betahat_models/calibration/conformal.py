@@ -18,7 +18,7 @@ class ConformityScores:
 
     @staticmethod
     def of(values: Floats, weights: Floats, draws: Floats) -> "ConformityScores":
-        order = np.argsort(values)
+        order = slice(None) if (values[:-1] <= values[1:]).all() else np.argsort(values)
         # A row of the population is more likely to be one of the heavy ones, so the new row weighs as they do.
         new = (weights**2 / draws).sum() / weights.sum()
         return ConformityScores(values[order], np.cumsum(weights[order]) / (weights.sum() + new))

@@ -51,11 +51,14 @@ def t_levels(scorer: Scorer, spread: Covariance, features: Features, y: Floats) 
 
 def conformal_levels(errors: Floats, weights: Floats, draws: Floats, folds: Integers) -> Floats:
     """For each row, the coverage above which the other folds' conformal interval would hold it."""
+    order = np.argsort(errors)  # Once for all the folds.
+    errors, weights, draws, folds = (array[order] for array in (errors, weights, draws, folds))
     levels = np.zeros(len(errors))
     for fold in np.unique(folds):
-        held = folds == fold
-        if not held.all():
-            levels[held] = ConformityScores.of(errors[~held], weights[~held], draws[~held]).levels(errors[held])
+        held, others = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
+        if len(others):
+            scores = ConformityScores.of(errors[others], weights[others], draws[others])
+            levels[order[held]] = scores.levels(errors[held])
     return levels
 
 

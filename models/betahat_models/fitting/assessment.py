@@ -44,20 +44,37 @@ def assess(inputs: ReportInputs) -> Assessment:
 
 
 def _assess_classifier(inputs: ReportInputs, estimate: Estimate) -> Assessment:
-    rows, scored, totals = inputs.rows, inputs.judged, inputs.totals
+    """Measure the held-out rows and then the training rows, so that only one's probabilities are held at a time."""
+    assessment = _assess_held_out(inputs, estimate)
+    state, rows = assessment.state, inputs.rows
+    outcome, calibrator = state.outcome, state.calibrator
+    assert calibrator is not None
+    if not inputs.judged.fold_count:
+        return assessment
+    logits = outcome.logits(inputs.scores)
+    sample = Sample.of(outcome.classes, outcome.positive, logits, rows.y, rows.weights, inputs.spec.weighting)
+    if inputs.is_sampled:
+        sample = inputs.totals.training.standing_for(sample)[0]
+    if calibrator.changes:
+        sample = sample.with_logits(calibrator.apply(sample.log_probabilities))
+    if calibrator.prevalence is not None:
+        sample = sample.reweighted(calibrator.prevalence)
+    return replace(assessment, training=classification_metrics(sample, state.threshold))
+
+
+def _assess_held_out(inputs: ReportInputs, estimate: Estimate) -> Assessment:
+    """Repair and measure the judged rows. Their metrics stand as `training`, which they are if none was held out."""
+    scored, totals = inputs.judged, inputs.totals
     outcome, options = inputs.spec.outcome, inputs.spec.options
     logits = outcome.logits(scored.scores)
     prevalence = prevalence_of(options.prevalence, outcome)
     drawn = Sample.of(outcome.classes, outcome.positive, logits, scored.y, scored.weights, inputs.spec.weighting)
     drawn = raw = replace(drawn, whole_rows=scored.row_count)
-    fitted_logits = outcome.logits(inputs.scores)
-    fitted = Sample.of(outcome.classes, outcome.positive, fitted_logits, rows.y, rows.weights, inputs.spec.weighting)
     base_rates = inputs.class_totals / inputs.class_totals.sum()
     folds = scored.folds
     cell_folds = None
     if inputs.is_sampled:
-        (raw, cell_folds) = totals.judged.standing_for(drawn)
-        fitted = totals.training.standing_for(fitted)[0]
+        raw, cell_folds = totals.judged.standing_for(drawn)
     if options.calibrate != "none" and cell_folds is not None:
         check_enough(raw)
     elif options.calibrate != "none":
@@ -73,6 +90,7 @@ def _assess_classifier(inputs: ReportInputs, estimate: Estimate) -> Assessment:
         repair.after, BinningOptions(seed=options.seed), Origin(scored.source, calibrator.method, scored.weighting.kind)
     )
     threshold = None if outcome.positive is None else 0.5 if options.cutoff is None else options.cutoff
+    metrics = classification_metrics(repair.after, threshold)
     repaired = repair.logits if cell_folds is None or repair.logits is None else calibrator.apply(logits)
     count = totals.judged_count if inputs.is_sampled else len(logits)
     held = HeldOut(scored.source, count, drawn.weights, scored.weighting, drawn.y, logits, repaired).sampled(
@@ -89,15 +107,7 @@ def _assess_classifier(inputs: ReportInputs, estimate: Estimate) -> Assessment:
         report={},
         calibration=calibration,
     )
-    if calibrator.changes:
-        fitted = fitted.with_logits(calibrator.apply(fitted.log_probabilities))
-    return Assessment(
-        state,
-        classification_metrics(fitted if prevalence is None else fitted.reweighted(prevalence), threshold),
-        None if scored.source == "training" else classification_metrics(repair.after, threshold),
-        repair.description,
-        repair.notices,
-    )
+    return Assessment(state, metrics, metrics if scored.fold_count else None, repair.description, repair.notices)
 
 
 def _assess_quantity(inputs: ReportInputs, estimate: Estimate) -> Assessment:

@@ -11,7 +11,8 @@ from betahat_models.core.errors import Notice
 from betahat_models.core.hashing import mixed, row_hashes, uniform
 from betahat_models.rows.training import Rows
 
-_GLANCED_COLUMNS = 6
+_GLANCED_COLUMNS = (1, 6)
+"""One measurement tells all the rows of many tables apart, and a few columns those of most."""
 _MOST_ROWS, _MOST_CELLS = 30_000, 3_000_000
 _BY_CHANCE = 1e-3
 """A row is a copy where fewer separate cases than this would be expected to have all its features."""
@@ -24,12 +25,13 @@ _SAME_TARGET = 0.1
 
 
 def with_copies_grouped(rows: Dataset[Rows], row_count: int, width: int, notices: list[Notice]) -> Dataset[Rows] | None:
-    """The same rows, in which a row and its copies are one group. None where there are too few copies to matter."""
+    """Make each row and its copies one group. Give None where there are too few copies to matter."""
     share = min(_MOST_ROWS, _MOST_CELLS // (width + 1) + 100) / row_count
-    glanced = gather(rows, lambda block: (keys := _glance(block))[uniform(keys, 0) < share].copy())
-    if 0 < len(glanced) <= len(np.unique(glanced)):
-        return None
-    sample, strided = (Rows.joined(own) for own in zip(*collect(rows, partial(_samples, share)), strict=True))
+    for columns in _GLANCED_COLUMNS:
+        glanced = np.sort(gather(rows, partial(_glance, columns, share)))
+        if len(glanced) and np.all(glanced[:-1] != glanced[1:]):
+            return None
+    sample, strided = (Rows.joined(runs) for runs in zip(*collect(rows, partial(_samples, share)), strict=True))
     keys, counts = np.unique(_keys(strided), return_counts=True)
     common = keys[counts > max(_COMMON * len(strided.y), 5)]
     sample = sample.take(~np.isin(_keys(sample), common))
@@ -53,10 +55,11 @@ def _keys(rows: Rows) -> Integers:
     return row_hashes(*rows.features.arrays)
 
 
-def _glance(rows: Rows) -> Integers:
-    """Hashes of a few columns, which tell all the rows of most tables apart."""
+def _glance(columns: int, share: float, rows: Rows) -> Integers:
+    """Hash some number columns of each row, with all the others, and keep a share of the hashes."""
     numbers, *others = rows.features.arrays
-    return row_hashes(numbers[:, :: -(-numbers.shape[1] // _GLANCED_COLUMNS) or 1], *others)
+    keys = row_hashes(numbers[:, :: -(-numbers.shape[1] // columns) or 1], *(other for other in others if other.size))
+    return keys[keys < np.uint64(min(share * 2.0**64, 2.0**64 - 2048))]
 
 
 def _samples(share: float, rows: Rows) -> tuple[Rows, Rows]:

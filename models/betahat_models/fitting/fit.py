@@ -20,6 +20,7 @@ from betahat_models.fitting.spec import Estimate, Spec
 from betahat_models.fitting.tuning import Tuned, tune, tune_terms
 from betahat_models.fitting.unpredictable_rows import ignore_unpredictable_rows
 from betahat_models.model.fingerprint import Fingerprint, case_keys
+from betahat_models.model.scorer import Scorer
 from betahat_models.model.state import ModelState
 from betahat_models.monitoring.baseline_rows import summarise
 from betahat_models.options import FitOptions
@@ -69,9 +70,11 @@ def fit_table(
     progress(0.9, "reporting")
     # Only few rows are ever cut into pieces, and then all are drawn.
     inputs = report_inputs(fitted, training.row_count if plan.has_pieces else sample_size, started)
+    path = fitted.tuned.trial.scorers if fitted.tuned and baseline else {}
+    del fitted  # The folds' solvers hold several numbers a row, and the report needs as many again.
     state = build_report(inputs)
     if baseline:
-        state = _with_baseline(state, fitted, inputs)
+        state = _with_baseline(state, training, inputs, path)
     if source.store is None:
         return state
     streaming = {"place": source.store.name, "passes": source.store.passes, "bytes": training.stored_bytes}
@@ -107,10 +110,11 @@ def _estimate(
     return Fitted(training, spec, plan, tuned, validated, estimate, notices)
 
 
-def _with_baseline(state: ModelState, fitted: Fitted, inputs: ReportInputs) -> ModelState:
+def _with_baseline(
+    state: ModelState, training: Training, inputs: ReportInputs, path: dict[float, Scorer]
+) -> ModelState:
     """Add what the service keeps of the training rows: for drift, for plots, and to know them again."""
-    training, judged = fitted.training, inputs.judged
-    path = fitted.tuned.trial.scorers if fitted.tuned else {}
+    judged = inputs.judged
     summaries = summaries_of(state, judged.among, judged.rows, judged.scores, judged.weights, path)
     keys = training.blocks.map(lambda rows: (case_keys(rows.features, rows.y), rows.weights))
     are_cells = training.weighting.kind == "counts" and inputs.rows.weights.max() > 1

@@ -114,7 +114,8 @@ def _guess_regression(table: Table, column: Column, weights: Floats, notices: li
     reading = column.numbers()
     known = ~np.isnan(reading.values) & (weights > 0)
     values = reading.values if known.all() else reading.values[known]
-    if len(reading.unread) > len(values) or (column.typed and _holds_text(column)):
+    has_many = len(np.unique(values[:1000])) > _MOST_GUESSED_CLASSES
+    if len(reading.unread) > len(values) or (column.typed and not has_many and _holds_text(column)):
         return False
     if not column.typed and not len(reading.unread) and column.looks_like_codes():
         return False
@@ -124,7 +125,7 @@ def _guess_regression(table: Table, column: Column, weights: Floats, notices: li
         return False
     if not len(values) or ((values == values.min()) | (values == values.max())).all():
         return False
-    if len(np.unique(values[:1000])) > _MOST_GUESSED_CLASSES:
+    if has_many:
         return True
     distinct, codes = np.unique(values, return_inverse=True)
     if len(distinct) > _MOST_GUESSED_CLASSES or np.any(distinct != np.round(distinct)):
