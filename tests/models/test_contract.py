@@ -23,7 +23,7 @@ from betahat_models.solvers.descent import plain_newton
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import TIGHT
 from betahat_models.tables import Table
-from betahat_models.terms.blocks import Block, Terms
+from betahat_models.terms.blocks import Block, DesignMatrix
 from betahat_models.terms.layers import Linear
 from betahat_models.terms.registry import KINDS
 from tests.models.samples import column, joined
@@ -74,7 +74,7 @@ def loss_and_rows(family):
 def newtons_coefficients(family, X, y, penalty):
     """By plain Newton steps from 0, on the rows as they are: no scaling, no start and no shortcut."""
     family = family.with_settings(SETTINGS)
-    block = Block(Terms(X, intercept=True), family.targets(true_values(family, y), 1), np.ones(len(y)), None)
+    block = Block(DesignMatrix(X, intercept=True), family.targets(true_values(family, y), 1), np.ones(len(y)), None)
     shape = Linear(family.score_count(class_count(family)), 1 + X.shape[1])
     l2 = shape.spread(np.append(0.0, np.full(X.shape[1], penalty)))
     theta = shape.start()

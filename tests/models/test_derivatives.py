@@ -10,7 +10,7 @@ from betahat_models.families import linear, logistic, softmax
 from betahat_models.families.losses import Referenced
 from betahat_models.solvers.firth import Firth
 from betahat_models.solvers.objective import Objective
-from betahat_models.terms.blocks import Block, Standardizer, Terms
+from betahat_models.terms.blocks import Block, DesignMatrix, Standardizer
 from betahat_models.terms.layers import Linear, Network
 
 ROWS, WIDTH = 30, 6
@@ -36,7 +36,7 @@ def objective_of(family, y, predictor, ridge=0.1):
     random = np.random.default_rng(1)
     levels = sp.csr_array(np.eye(3)[random.integers(3, size=ROWS), 1:])
     centre, scale = np.array([0, 1, 2, -1, 0, 0.0]), np.array([1, 2, 0.5, 3, 0.7, 0.4])
-    terms = Terms(random.standard_normal((ROWS, 3)) + centre[1:4], levels, True, Standardizer(centre, scale))
+    terms = DesignMatrix(random.standard_normal((ROWS, 3)) + centre[1:4], levels, True, Standardizer(centre, scale))
     block = Block(terms, y, random.integers(0, 4, ROWS).astype(float), None)
     data = MemoryDataset([block.take(slice(0, 11)), block.take(slice(11, None))])
     l2 = ridge * predictor.spread(np.arange(WIDTH, dtype=float))

@@ -10,7 +10,7 @@ import numpy as np
 from betahat_models.core.arrays import Floats, grouped, product
 from betahat_models.core.dataset import Dataset, add, collect
 from betahat_models.core.lazy import lazy
-from betahat_models.fitting.encoded import EncodedRows, Part
+from betahat_models.fitting.encoded import EncodedRows, FoldMask
 from betahat_models.fitting.folds import NEVER, Scheme
 from betahat_models.fitting.joint_folds import Stack, can_stack, share_first_pass
 from betahat_models.fitting.penalised import PenalisedPath
@@ -26,7 +26,7 @@ from betahat_models.terms.blocks import Standardizer
 @dataclass(frozen=True)
 class Estimator:
     encoded: EncodedRows
-    part: Part
+    part: FoldMask
     spec: Spec
 
     @lazy
@@ -96,10 +96,11 @@ class CrossValidation:
             return known
 
         outcome = self.spec.outcome
+        scorings = [of_fold[0].design.scoring(stack) for of_fold, stack in zip(scorers, stacked, strict=True) if linear]
 
         def sums(fold: int, rows: Rows) -> Floats:
             if linear:
-                scores = rows.features.with_offset(scorers[fold][0].design.scoring(stacked[fold])(rows.features))
+                scores = rows.features.with_offset(scorings[fold](rows.features))
             else:
                 scores = np.hstack([scorer.scores(rows.features) for scorer in scorers[fold]])
             weights = _counting(rows)

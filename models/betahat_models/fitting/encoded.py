@@ -1,4 +1,4 @@
-"""Rows whose terms are worked out once for the served model and all its folds, with each fold's sums."""
+"""Rows that are encoded once for the served model and all its folds, with each fold's sums."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,10 +14,10 @@ from betahat_models.fitting.draft import draft_design
 from betahat_models.fitting.spec import Spec
 from betahat_models.rows.training import Rows
 from betahat_models.solvers.objective import MAX_KEPT_GRAM
-from betahat_models.terms.blocks import Block, Products, Terms, assembled, with_values
+from betahat_models.terms.blocks import Block, DesignMatrix, Products, assembled, with_values
 from betahat_models.terms.design import Design
 
-Part: TypeAlias = Mask | None
+FoldMask: TypeAlias = Mask | None
 """Some rows, looked up by their fold + 1. None is all of them."""
 
 _MAX_SUMMED_GROUPS = 24
@@ -34,7 +34,7 @@ class FoldSums:
     known: Floats | None
     """`Training.sums`."""
 
-    def powers(self, part: Part) -> tuple[Floats, Floats]:
+    def powers(self, part: FoldMask) -> tuple[Floats, Floats]:
         """A point, and the weighted sums (2, terms but the intercept) of each term less it, and of that squared."""
         if part is not None and self.groups > _MAX_SUMMED_GROUPS:
             about, sums = self._powers_under(part[None])
@@ -49,14 +49,16 @@ class FoldSums:
         return self._powers_under(np.eye(self.groups, dtype=bool) if 1 < self.groups <= _MAX_SUMMED_GROUPS else None)
 
     def _powers_under(self, parts: Mask | None) -> tuple[Floats, Floats]:
-        """For each of some parts, or for all the rows. Columns that lie around 0 need no shift."""
-        design, (low, high) = self.design, self.design.schema.ranges
+        """Take `powers` for each of some parts, or for all the rows. Columns that lie around 0 need no shift."""
+        design = self.design
+        (low, high) = self.design.schema.ranges
         moved = not (design.schema.complete and (np.abs(design.fill) <= high - low).all())
         shift = self.shift[design.intercept : design.dense_width]
         are_indicators = design.is_indicator[design.dense_width :].all()
 
         def block_sums(pair: tuple[Block, Integers]) -> Floats:
-            terms, weights = pair[0].terms, pair[0].weights[None]
+            terms = pair[0].terms
+            weights = pair[0].weights[None]
             weights = weights if parts is None else weights * parts.take(pair[1] + 1, axis=1)
             dense = by_column(np.subtract, terms.dense, shift) if moved else terms.dense
             first = product(weights, dense)
@@ -72,13 +74,14 @@ class FoldSums:
 
         return self.shift * moved, self.blocks.reduce(block_sums)
 
-    def products(self, part: Part) -> Floats:
+    def products(self, part: FoldMask) -> Floats:
         """The weighted sums of the products of [y − `y_shift`, 1, terms − `shift`]."""
         return np.asarray((self._products if part is None else self._products[part]).sum(axis=0))
 
-    def squared_errors(self, part: Part, coefficients: Floats) -> Floats | None:
-        """The weighted sum for each of some models (m, d), or None where too many of its digits would cancel."""
-        products, start = self.products(part), int(self.design.intercept)
+    def squared_errors(self, part: FoldMask, coefficients: Floats) -> Floats | None:
+        """Sum the weighted squared errors of some models (m, d). None where too many digits would cancel."""
+        products = self.products(part)
+        start = int(self.design.intercept)
         constants = coefficients[:, :start].sum(axis=1) + coefficients @ self.shift - self.y_shift
         errors = np.column_stack([-np.ones(len(constants)), constants, coefficients[:, start:]])
         sums: Floats = np.einsum("md,md->m", errors @ products, errors)
@@ -93,18 +96,23 @@ class FoldSums:
 
     @lazy
     def _products(self) -> Floats:
-        shift, y_shift = self.shift[self.design.intercept :], self.y_shift
+        shift = self.shift[self.design.intercept :]
+        y_shift = self.y_shift
 
         def by_fold(pair: tuple[Block, Integers]) -> list[Products]:
-            block, runs = pair[0], [slice(None)]
+            block = pair[0]
+            runs = [slice(None)]
             if self.groups > 1:
                 order, runs = grouped(pair[1], range(-1, self.groups - 1))
                 block = block.take(order)
             dense = block.terms.dense
             joined = np.empty_like(dense, shape=(len(dense), 2 + dense.shape[1]))
-            joined[:, 0], joined[:, 1] = block.y[:, 0] - y_shift, 1.0
+            joined[:, 0] = block.y[:, 0] - y_shift
+            joined[:, 1] = 1.0
             np.subtract(dense, shift[: dense.shape[1]], out=joined[:, 2:])
-            parts = map(Block(Terms(joined, block.terms.sparse), block.y, block.weights, block.offset).take, runs)
+            parts = map(
+                Block(DesignMatrix(joined, block.terms.sparse), block.y, block.weights, block.offset).take, runs
+            )
             return [part.terms.cross(part.weights, part.terms) for part in parts]
 
         return np.array([assembled(parts) for parts in self.blocks.reduce(by_fold)])
@@ -116,8 +124,8 @@ _MAX_PRODUCTS = 30_000_000
 """Numbers in the products of all folds together."""
 
 
-def within(part: Part, pair: tuple[Block, Integers]) -> Block:
-    """One of `EncodedRows.blocks`, in which only the rows of a part have a weight."""
+def within(part: FoldMask, pair: tuple[Block, Integers]) -> Block:
+    """Give the weight 0 to the rows of an encoded block that are outside a part."""
     block, folds = pair
     return block if part is None else Block(block.terms, block.y, block.weights * part[folds + 1], block.offset)
 
@@ -143,23 +151,23 @@ class EncodedRows:
 
         return self.rows.reduce(block_totals)
 
-    def _totals_of(self, part: Part) -> list[float]:
+    def _totals_of(self, part: FoldMask) -> list[float]:
         return list((self._totals if part is None else self._totals[:, part]).sum(axis=1).tolist())
 
-    def size(self, part: Part) -> tuple[int, float]:
+    def size(self, part: FoldMask) -> tuple[int, float]:
         """How many rows, and of what weight."""
         count, weight, _ = self._totals_of(part)
         return int(count), weight
 
-    def observations(self, part: Part) -> float:
+    def observations(self, part: FoldMask) -> float:
         """How many observations the rows are worth. With no scale to estimate, a precision counts trials."""
         count, weight, squares = self._totals_of(part)
         if self.spec.weighting.kind == "sampling":
             return weight**2 / squares
         return count if self.spec.weighting.kind == "precision" and self.spec.family.has_scale else weight
 
-    def rows_of(self, part: Part) -> Dataset[Rows]:
-        """Held-out rows get the weight 0, so that a fold needs no copy of the data."""
+    def rows_of(self, part: FoldMask) -> Dataset[Rows]:
+        """The rows, with the weight 0 outside a part, so that a fold needs no copy of the data."""
         if part is None:
             return self.rows
         return self.rows.map(lambda rows: replace(rows, weights=rows.weights * part[rows.folds + 1]))
@@ -170,8 +178,10 @@ class EncodedRows:
 
     @lazy
     def encode(self) -> Callable[[Rows], tuple[Block, Integers]]:
-        """From rows to their raw terms, and the fold of each."""
-        design, spec, complete = self.design, self.spec, self.spec.schema.complete
+        """The function that turns rows into a block of raw columns, and the fold of each."""
+        design = self.design
+        spec = self.spec
+        complete = self.spec.schema.complete
 
         def encoded(rows: Rows) -> tuple[Block, Integers]:
             terms = design.encode(rows.features, complete)
@@ -190,13 +200,13 @@ class EncodedRows:
 
     @property
     def is_kept(self) -> bool:
-        """Plain numbers need no copy."""
+        """Whether the encoded blocks stay in memory. Plain numbers do, since they need no copy."""
         return (self.design.is_plain and self.spec.schema.complete) or self.can_keep_copy(self.spec)
 
     def can_keep_copy(self, spec: Spec) -> bool:
         return 8 * self.size(None)[0] * self.design.dense_width <= _MAX_CACHED_BYTES / (1 if spec.final else 5)
 
-    def blocks_of(self, part: Part) -> Dataset[Block]:
+    def blocks_of(self, part: FoldMask) -> Dataset[Block]:
         return self.blocks.map(partial(within, part))
 
     @lazy
@@ -206,9 +216,10 @@ class EncodedRows:
         shift[columns] = self.design.fill[features]
         return FoldSums(self.blocks, self.design, shift, self.groups, self.known_sums)
 
-    def wants_products(self, part: Part) -> bool:
+    def wants_products(self, part: FoldMask) -> bool:
         """Whether a fit to these rows needs a Gram matrix in any case, and one for each fold can be kept."""
-        options, width = self.spec.options, self.design.width
+        options = self.spec.options
+        width = self.design.width
         squared = self.spec.family.loss.quadratic and options.solver not in ("lbfgs", "sgd")
         if options.hidden_units or not (squared or options.strength == 0):
             return False

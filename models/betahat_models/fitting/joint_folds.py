@@ -16,14 +16,14 @@ from betahat_models.solvers.descent import Inverse, damped_inverse
 from betahat_models.solvers.newton import LEAST_KEPT_CELLS, newton
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import Accuracy, Solution, Solved
-from betahat_models.terms.blocks import Block, Products, Terms
+from betahat_models.terms.blocks import Block, DesignMatrix, Products
 from betahat_models.terms.layers import Linear
 
 _MAX_PARAMETERS = 300
 
 
 @dataclass(frozen=True)
-class _Diagonal(Terms):
+class _Diagonal(DesignMatrix):
     """A block-diagonal matrix. `dense` is (folds, d, n): each fold's terms, transposed."""
 
     def times(self, coefficients: Floats) -> Floats:
@@ -34,10 +34,10 @@ class _Diagonal(Terms):
         sums = self.dense @ values.reshape(len(self.dense), -1, values.shape[1])
         return np.asarray(sums.reshape(-1, values.shape[1]).T)
 
-    def explicit(self, precision: Any = np.float64) -> Terms:
+    def explicit(self, precision: Any = np.float64) -> DesignMatrix:
         return self
 
-    def cross(self, weights: Floats, other: Terms) -> Products:
+    def cross(self, weights: Floats, other: DesignMatrix) -> Products:
         folds, width, _ = self.dense.shape
         weights = weights.reshape(folds, 1, -1)
         if weights.min() >= 0:  # One operand twice lets BLAS work out half of the symmetric result.

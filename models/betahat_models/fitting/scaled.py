@@ -1,4 +1,4 @@
-"""Training rows as solvers see them: terms and targets of unit scale, and the way back from there."""
+"""Training rows as solvers see them: columns and targets of unit scale, and the way back from there."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,13 +13,13 @@ from betahat_models.core.lazy import lazy
 from betahat_models.families.family import Scaling, ScoredRows
 from betahat_models.families.losses import Loss
 from betahat_models.fitting.draft import fold_design
-from betahat_models.fitting.encoded import EncodedRows, Part, within
+from betahat_models.fitting.encoded import EncodedRows, FoldMask, within
 from betahat_models.fitting.spec import Estimate, Spec
 from betahat_models.model.scorer import Scorer
 from betahat_models.rows.training import Rows
 from betahat_models.solvers.objective import Objective, Quadratic
 from betahat_models.solvers.solution import Solution
-from betahat_models.terms.blocks import Block, Refills, Standardizer, Terms
+from betahat_models.terms.blocks import Block, DesignMatrix, Refills, Standardizer
 from betahat_models.terms.design import Design
 from betahat_models.terms.layers import Linear, Network
 
@@ -35,23 +35,26 @@ class Moments:
     """The mean of `FoldSums.products`, where they have all their digits for these rows too."""
 
 
-def term_moments(encoded: EncodedRows, part: Part, refills: Refills | None) -> Moments:
-    design, shift, total = encoded.design, encoded.sums.shift, encoded.size(part)[1]
-    products, start = (
-        encoded.sums.products(part) / total if encoded.wants_products(part) else None,
-        int(design.intercept),
-    )
+def _moments(encoded: EncodedRows, part: FoldMask, refills: Refills | None) -> Moments:
+    """Measure each column's mean and variance in some rows, from the shared sums where those have the digits."""
+    design = encoded.design
+    shift = encoded.sums.shift
+    total = encoded.size(part)[1]
+    products = encoded.sums.products(part) / total if encoded.wants_products(part) else None
+    start = int(design.intercept)
     if products is None:
         first, second = np.ones((2, design.width))
         shift, sums = encoded.sums.powers(part)
         first[start:], second[start:] = sums / total
     else:
-        first, second = products[1, 2 - start :].copy(), np.diag(products)[2 - start :].copy()
+        first = products[1, 2 - start :].copy()
+        second = np.diag(products)[2 - start :].copy()
     if refills is not None:  # A gap was at the shift, and so has added nothing yet.
         second[refills.values] += refills.changes**2 * first[refills.gaps]
         first[refills.values] += refills.changes * first[refills.gaps]
-    means, variances = shift + first, second - first**2
-    means[:start], variances[:start] = 1.0, 1.0
+    means = shift + first
+    variances = second - first**2
+    means[:start] = variances[:start] = 1.0
     if (variances >= _CANCELLED * second).all():
         return Moments(means, variances, products)
     rough = means.copy()
@@ -59,7 +62,7 @@ def term_moments(encoded: EncodedRows, part: Part, refills: Refills | None) -> M
     basis = Standardizer(rough, np.ones_like(rough), None, refills)
 
     def block_sums(block: Block) -> tuple[Floats, Floats]:
-        terms = Terms(block.terms.dense, block.terms.sparse, design.intercept, basis).explicit()
+        terms = DesignMatrix(block.terms.dense, block.terms.sparse, design.intercept, basis).explicit()
         shares = block.weights[:, None] / total
         return terms.transposed_times(shares)[0], terms.squares(shares)[0]
 
@@ -69,7 +72,7 @@ def term_moments(encoded: EncodedRows, part: Part, refills: Refills | None) -> M
     return Moments(means, np.maximum(second - first**2, 0), None)
 
 
-def _scaling(encoded: EncodedRows, part: Part, spec: Spec, products: Floats | None) -> Scaling:
+def _scaling(encoded: EncodedRows, part: FoldMask, spec: Spec, products: Floats | None) -> Scaling:
     moments = None
     if products is not None and products[0, 1] ** 2 < (1 - _CANCELLED) * products[0, 0]:
         moments = float(encoded.sums.y_shift + products[0, 1]), float(np.sqrt(products[0, 0] - products[0, 1] ** 2))
@@ -92,12 +95,12 @@ _FAR_FROM_ZERO = 1e3
 class ScaledProblem:
     spec: Spec
     encoded: EncodedRows
-    part: Part
+    part: FoldMask
     row_count: int
     total_weight: float
     design: Design
     kept: Integers
-    """The places of the design's terms among the encoded ones."""
+    """The indices of the design's columns among the encoded ones."""
     refills: Refills | None
     centre: Floats
     scale: Floats
@@ -119,7 +122,8 @@ class ScaledProblem:
 
     @lazy
     def data(self) -> Dataset[Block]:
-        encoded, data = self.encoded, self.encoded.blocks.map(self.view)
+        encoded = self.encoded
+        data = self.encoded.blocks.map(self.view)
         return data.cached() if encoded.can_keep_copy(self.spec) or (encoded.is_kept and not self._is_written) else data
 
     @property
@@ -139,13 +143,17 @@ class ScaledProblem:
 
     @lazy
     def view(self) -> Callable[[tuple[Block, Integers]], Block]:
-        """From one of `EncodedRows.blocks` to one of `data`."""
-        encoded, outcome, part = self.encoded, self.spec.outcome, self.part
+        """The function that turns one of `EncodedRows.blocks` into one of `data`."""
+        encoded = self.encoded
+        outcome = self.spec.outcome
+        part = self.part
         basis = Standardizer(
             self.centre, self.scale, None if len(self.kept) == encoded.design.width else self.kept, self.refills
         )
-        small, written_out = self._is_small, self._is_written
-        whitener, scaling = self.whitener, self.scaling
+        small = self._is_small
+        written_out = self._is_written
+        whitener = self.whitener
+        scaling = self.scaling
         # One class against the rest is fitted on the terms that were encoded for them all.
         column = outcome.positive if outcome.family != encoded.spec.outcome.family else None
 
@@ -153,9 +161,9 @@ class ScaledProblem:
             block = within(part, pair)
             if small and block.weights.any():
                 block = block.weighed()
-            terms = Terms(block.terms.dense, block.terms.sparse, block.terms.intercept, basis)
+            terms = DesignMatrix(block.terms.dense, block.terms.sparse, block.terms.intercept, basis)
             if whitener is not None:
-                terms = Terms(solve_triangular(whitener, terms.to_array().T, trans="T").T)
+                terms = DesignMatrix(solve_triangular(whitener, terms.to_array().T, trans="T").T)
             elif written_out:
                 terms = terms.explicit()
             y = block.y if column is None else block.y[:, [column]]
@@ -165,11 +173,11 @@ class ScaledProblem:
 
     @property
     def penalty_weights(self) -> Floats:
-        """The penalty is on parameter × this."""
+        """What each parameter is multiplied by in the penalty."""
         return self.units / self.scale
 
     def objective(self, loss: Loss, predictor: Linear | Network) -> Objective:
-        """With no penalty."""
+        """The mean loss of these rows, with no penalty yet."""
         l2 = np.zeros_like(predictor.spread(self.scale))
         objective = Objective(self.data, self.row_count, self.total_weight, loss, predictor, l2)
         if objective.quadratic and self.products is not None and self.whitener is None:
@@ -177,7 +185,8 @@ class ScaledProblem:
         return objective
 
     def _quadratic(self, products: Floats) -> Quadratic:
-        encoded, first = self.encoded, 2 - self.design.intercept
+        encoded = self.encoded
+        first = 2 - self.design.intercept
         basis = Standardizer(self.centre - encoded.sums.shift[self.kept], self.scale, self.kept, self.refills)
         sums = basis.sums(products[:, first:], products[:, 1:2])
         moved = self.scaling.centre - encoded.sums.y_shift
@@ -186,16 +195,16 @@ class ScaledProblem:
         gram = basis.sums(sums[first:].T, sums[1:2].T)
         return Quadratic(spread / 2, -pull, (gram + gram.T) / 2)
 
-    def keeping(self, terms: Mask, named: Mask | None = None) -> "ScaledProblem":
-        """The other terms count as dropped: all of them, or those that are `named`."""
+    def keeping(self, columns: Mask, named: Mask | None = None) -> "ScaledProblem":
+        """Leave out the other columns. All of those are reported as dropped, or only the `named` ones."""
         design = self.design
-        places = np.flatnonzero(~terms if named is None else ~terms & named) if self.spec.final else ()
-        gone = tuple((design.owners[term - design.intercept], design.names[term]) for term in places)
-        kept = {name: getattr(self, name)[terms] for name in ("kept", "centre", "scale", "units")}
-        return replace(self, design=design.keeping(terms), dropped=self.dropped + gone, **kept)
+        reported = np.flatnonzero(~columns if named is None else ~columns & named) if self.spec.final else ()
+        dropped = tuple((design.owners[index - design.intercept], design.names[index]) for index in reported)
+        kept = {name: getattr(self, name)[columns] for name in ("kept", "centre", "scale", "units")}
+        return replace(self, design=design.keeping(columns), dropped=self.dropped + dropped, **kept)
 
     def unscaled(self, parameters: Floats) -> Floats:
-        """The linear map from parameters (m, d) to coefficients of the raw terms."""
+        """The linear map from parameters (m, d) to coefficients of the raw columns."""
         if self.whitener is not None:
             parameters = solve_triangular(self.whitener, parameters.T).T
         raw: Floats = parameters / self.scale
@@ -204,7 +213,7 @@ class ScaledProblem:
         return raw
 
     def coefficients(self, parameters: Floats) -> Floats:
-        """The same, and in the target's own units too."""
+        """The coefficients of the raw columns, in the target's own units."""
         return self.in_target_units(self.unscaled(parameters))
 
     def in_target_units(self, layer: Floats) -> Floats:
@@ -224,46 +233,47 @@ class ScaledProblem:
         return Estimate(scorer, stated, 0.0, self.dropped, len(solution.theta), reference=reference)
 
 
-def scale_problem(encoded: EncodedRows, part: Part, spec: Spec, penalised: bool) -> ScaledProblem:
-    """Only the rows of `part` teach it anything. Constant terms are dropped."""
-    (row_count, total), design, refills = encoded.size(part), encoded.design, None
-    if part is not None:
-        design = fold_design(design, encoded.rows_of(part), encoded.spec)
-        refills = _refills(encoded.design, design.fill)
-    moments = term_moments(encoded, part, refills)
-    means, deviation, places = moments.means, np.sqrt(moments.variances), np.arange(design.width)
-    values, features = encoded.design.values
-    uncentred = places >= design.dense_width * design.intercept
-    centre, scale = np.where(uncentred, 0.0, means), np.where(uncentred, np.hypot(deviation, means), deviation)
-    constant = np.where(
-        encoded.design.is_indicator, (means == 0) | (means > 1 - 1e-14), deviation <= 1e-15 * np.abs(means)
-    )
+def scale_problem(encoded: EncodedRows, part: FoldMask, spec: Spec, penalised: bool) -> ScaledProblem:
+    """Centre and scale the columns by the rows of `part` alone, and drop those that are constant there."""
+    draft = encoded.design
+    design = draft if part is None else fold_design(draft, encoded.rows_of(part), encoded.spec)
+    refills = _refills(draft, design.fill)
+    moments = _moments(encoded, part, refills)
+    means = moments.means
+    deviation = np.sqrt(moments.variances)
+    indices = np.arange(design.width)
+    uncentred = indices >= draft.dense_width * design.intercept
+    centre = np.where(uncentred, 0.0, means)
+    scale = np.where(uncentred, np.hypot(deviation, means), deviation)
+    constant = np.where(draft.is_indicator, (means == 0) | (means > 1 - 1e-14), deviation <= 1e-15 * np.abs(means))
+    values, features = draft.values
     units = np.ones(design.width)
     if spec.options.standardize:
         deviations = np.ones(len(design.fill))
         deviations[features] = np.where(constant, 1.0, deviation)[values]
-        units = encoded.design.scales(deviations)
+        units = draft.scales(deviations)
     wanted = design.wanted((means != 0) | (deviation > 0), penalised)
     keep = wanted & (~constant if design.intercept else scale > 0)
     if part is not None and penalised and not spec.options.hidden_units:
-        # Folds can guide each other only if they have the same terms. The penalty holds an idle one at 0.
+        # Folds can guide each other only if they have the same columns. The penalty holds an idle one at 0.
         varies = np.ones(design.width, dtype=bool)
         varies[values] = np.less(*design.schema.ranges)[features]
         idle = varies & ~keep
         scale[idle] = units[idle] = np.maximum(np.abs(means[idle]), 1.0)
         keep |= idle & (~uncentred | (means == 0))
     if design.intercept:
-        centre[0], scale[0], units[0], keep[0] = 0.0, 1.0, 0.0, True
+        centre[0] = units[0] = 0.0
+        scale[0] = 1.0
+        keep[0] = True
     if spec.final and not keep.any():
         raise DataError("no_features", "every feature is 0 throughout, and with intercept=false that leaves nothing")
-    frame = ScaledProblem(
+    problem = ScaledProblem(
         spec,
         encoded,
         part,
-        row_count,
-        total,
+        *encoded.size(part),
         replace(design, means=means),
-        places,
+        indices,
         refills,
         centre,
         scale,
@@ -271,7 +281,7 @@ def scale_problem(encoded: EncodedRows, part: Part, spec: Spec, penalised: bool)
         moments.products,
         _scaling(encoded, part, spec, moments.products),
     )
-    return frame if keep.all() else frame.keeping(keep, wanted)
+    return problem if keep.all() else problem.keeping(keep, wanted)
 
 
 def _refills(draft: Design, fill: Floats) -> Refills | None:

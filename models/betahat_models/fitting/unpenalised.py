@@ -10,7 +10,7 @@ from betahat_models.core.intervals import Inference
 from betahat_models.families.family import Family
 from betahat_models.families.losses import Referenced
 from betahat_models.fitting.covariance import with_standard_errors
-from betahat_models.fitting.encoded import EncodedRows, Part
+from betahat_models.fitting.encoded import EncodedRows, FoldMask
 from betahat_models.fitting.firth import estimate_firth
 from betahat_models.fitting.identifiability import identify, least_norm, maximise, separating_parts
 from betahat_models.fitting.least_squares import estimate_location
@@ -30,7 +30,7 @@ _FALLBACK_PRIOR = 0.1
 """The fallback ridge is this over the observations: a normal prior with a deviation of about 3 for each coefficient."""
 
 
-def estimate_unpenalised(encoded: EncodedRows, part: Part, spec: Spec) -> Estimate:
+def estimate_unpenalised(encoded: EncodedRows, part: FoldMask, spec: Spec) -> Estimate:
     """Fit the rows of a part, on those of the terms that are independent there."""
     problem = scale_problem(encoded, part, spec, penalised=False)
     joint = spec.scores if spec.family.binary is None else 1

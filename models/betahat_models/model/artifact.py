@@ -22,10 +22,10 @@ from betahat_models.model.container import (
     any_failure_as_damage,
     choice,
     damaged,
+    distinct_indices,
     listed_array,
     number,
     pack,
-    places,
     require,
     unpack,
 )
@@ -50,7 +50,10 @@ _MOST_PADDING = 2**25
 
 def dump(state: ModelState) -> bytes:
     family = state.outcome.family
-    outcome, held, calibrator, spread = state.outcome, state.held_out, state.calibrator, state.spread
+    outcome = state.outcome
+    held = state.held_out
+    calibrator = state.calibrator
+    spread = state.spread
     arrays: dict[str, Floats | None] = {
         "base_rates": state.base_rates,
         "held_out/weights": held.weights,
@@ -61,7 +64,7 @@ def dump(state: ModelState) -> bytes:
     model: dict[str, Any] = {
         "outcome": vars(outcome) | {"family": family.name, "loss": family.loss_name, "settings": vars(family)},
         "fingerprints": [
-            vars(own) | {"total": f"{own.total:x}", "marks": own.marks.hex()} for own in state.fingerprints
+            vars(each) | {"total": f"{each.total:x}", "marks": each.marks.hex()} for each in state.fingerprints
         ],
         "threshold": state.threshold,
         "held_out": {"source": held.source, "row_count": held.row_count, **vars(held.weighting)},
@@ -77,7 +80,7 @@ def dump(state: ModelState) -> bytes:
             "on_log_odds": calibrator.on_log_odds,
         }
         arrays |= {f"calibrator/{name}": getattr(calibrator, name) for name in ("base_rates", "offsets", "prevalence")}
-        arrays |= {f"calibrator/curves/{place}": curve for place, curve in enumerate(calibrator.curves)}
+        arrays |= {f"calibrator/curves/{index}": curve for index, curve in enumerate(calibrator.curves)}
     if spread is not None:
         model["spread"] = {"df": spread.df, "residual_sd": spread.residual_sd, "robust_df": spread.robust_df}
         arrays["spread/root"] = spread.root
@@ -96,12 +99,13 @@ def dump(state: ModelState) -> bytes:
 
 
 def _scorer_entry(scorer: Scorer, arrays: dict[str, Floats | None]) -> dict[str, Any]:
-    design, schema = scorer.design, scorer.design.schema
+    design = scorer.design
+    schema = scorer.design.schema
     arrays |= {"coefficients": scorer.coefficients, "output": scorer.output}
     arrays |= {"design/kept": design.kept.astype(np.int64), "design/fill": design.fill, "design/means": design.means}
     for index, term in enumerate(design.terms):
         arrays |= {f"design/terms/{index}/{name}": array for name, array in term.arrays().items()}
-    arrays |= {f"design/shares/{place}": shares for place, shares in enumerate(design.shares)}
+    arrays |= {f"design/shares/{index}": shares for index, shares in enumerate(design.shares)}
     kept = ("name", "type", "has_gaps", "low", "high", "levels", "missing_values", "floor")
     return {
         "features": [{name: getattr(feature, name) for name in kept} for feature in schema.features],
@@ -150,7 +154,9 @@ class _Arrays:
 
 
 def _state(documents: dict[str, Any], arrays: _Arrays) -> ModelState:
-    model, report, calibration = documents["model"], documents["report"], documents["calibration"]
+    model = documents["model"]
+    report = documents["report"]
+    calibration = documents["calibration"]
     outcome = _outcome(model["outcome"])
     count = len(outcome.classes)
     scorer = None if model["scorer"] is None and count else _scorer(model["scorer"], outcome, arrays)
@@ -194,7 +200,7 @@ def _family(entry: dict[str, Any], classes: tuple[Any, ...]) -> Family:
     name = choice(entry["family"], "the family", tuple(FAMILIES))
     families = matching(name, choice(entry["loss"], "the loss", get_args(LossName)))
     require(families and not families[0].class_refusal(classes), "the family, for these classes and this loss,")
-    settings = dict(entry.get("settings", {}))
+    settings = dict(entry["settings"])
     return families[0].with_settings({key: number(settings[key], "a family's setting", 0, 100) for key in settings})
 
 
@@ -293,7 +299,7 @@ def _terms(entries: list[Any], schema: Schema, shares: tuple[Floats, ...], array
     terms: list[Term] = []
     for index, entry in enumerate(entries):
         kind = kinds[choice(entry["kind"], "the kind of a term", tuple(kinds))]
-        inputs = tuple(places(entry["inputs"], "a term's features", count, count, rising=False).tolist())
+        inputs = tuple(distinct_indices(entry["inputs"], "a term's features", count, count, rising=False).tolist())
         terms.append(kind.load(_StoredTerm(schema, shares, inputs, f"design/terms/{index}", arrays), terms))
     mains = [index for term in terms if term.is_main for index in term.inputs]
     require(mains == list(range(count)), "the list of terms")
@@ -315,7 +321,7 @@ def _calibrator(entry: dict[str, Any], count: int, arrays: _Arrays) -> Calibrato
     curved = range((1 if count == 2 else count) if method == "isotonic" else 0)
     on_log_odds = choice(entry["on_log_odds"], "on_log_odds", (False, True))
     low, high = (-CERTAIN, CERTAIN) if on_log_odds else (0, 1)
-    curves = tuple(arrays.take(f"calibrator/curves/{place}", 2, None, low=low, high=high) for place in curved)
+    curves = tuple(arrays.take(f"calibrator/curves/{index}", 2, None, low=low, high=high) for index in curved)
     require(all(np.all(np.diff(x) > 0) and y.min() > 0 and y.max() < 1 for x, y in curves), "an isotonic curve")
     return Calibrator(
         method,
@@ -363,17 +369,19 @@ def _baseline(entry: dict[str, Any], scorer: Scorer | None, count: int) -> Basel
     def array(name: str, shape: tuple[int, ...], low: float, high: float) -> Floats:
         return listed_array(entry[name], f"the baseline's {name}", shape, low, high)
 
-    what = "a list of places in the baseline"
+    what = "a list of indices in the baseline"
     schema = Schema(()) if scorer is None else scorer.design.schema
-    numbers = places(entry["numbers"], what, len(schema.numbers), MAX_FEATURES)
-    texts = places(entry["texts"], what, len(schema.texts), MAX_FEATURES - len(numbers))
+    numbers = distinct_indices(entry["numbers"], what, len(schema.numbers), MAX_FEATURES)
+    texts = distinct_indices(entry["texts"], what, len(schema.texts), MAX_FEATURES - len(numbers))
     sizes = [len(schema.texts[text].levels) for text in texts] + [count] * (count > 2)
-    levels = tuple(places(codes, what, size, MAX_LEVELS) for codes, size in zip(entry["levels"], sizes, strict=True))
+    levels = tuple(
+        distinct_indices(codes, what, size, MAX_LEVELS) for codes, size in zip(entry["levels"], sizes, strict=True)
+    )
     edges = array("edges", (1 + len(numbers), EDGES), -1e250, 1e250)
     require(np.all(np.diff(edges) >= 0), "the order of the baseline's edges")
     rows = float(number(entry["row_count"], "the baseline's row count", 0.5, 1e30))
     baseline = Baseline(rows, numbers, edges, texts, levels, np.empty(0), array("residuals", (2,), -100, 100))
     shares = array("shares", (int(baseline.starts[-1]),), 0, 1.001)
     require(np.allclose(np.add.reduceat(shares, baseline.starts[:-1]), 1, atol=1e-3), "a sum of the baseline's shares")
-    information = float(number(entry.get("information", 0), "the baseline's information", 0, 1e100))
+    information = float(number(entry["information"], "the baseline's information", 0, 1e100))
     return replace(baseline, shares=shares, information=information)

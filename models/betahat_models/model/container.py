@@ -26,7 +26,7 @@ def damaged(cause: str) -> ArtifactError:
 
 
 def pack(documents: Mapping[str, Any], arrays: Mapping[str, Floats]) -> bytes:
-    """The same content always gives the same bytes."""
+    """Write the zip file. The same content always gives the same bytes."""
     members = {
         f"{name}.json": document if name == SUMMARIES else json.dumps(document, allow_nan=False).encode()
         for name, document in documents.items()
@@ -84,7 +84,7 @@ def parsed(member: bytes) -> Any:
 
 
 def _array(name: str, member: bytes) -> Floats:
-    """The header is only parsed, and the data only viewed, so nothing is run and no claimed size allocated."""
+    """Read an array by parsing its header and viewing its data, so nothing is run and no claimed size allocated."""
     stream = io.BytesIO(member)
     if not name.endswith(".npy") or np.lib.format.read_magic(stream) != (1, 0):
         raise damaged(f"{quote(name)} is neither a document nor an array")
@@ -127,8 +127,8 @@ def choice(value: Any, what: str, choices: tuple[Any, ...]) -> Any:
     return value
 
 
-def places(values: Any, what: str, size: int, most: int, rising: bool = True) -> Integers:
-    """At most `most` distinct whole numbers, each below `size`."""
+def distinct_indices(values: Any, what: str, size: int, most: int, rising: bool = True) -> Integers:
+    """Read a list of at most `most` distinct whole numbers, each below `size`."""
     require(type(values) is list and len(values) <= most, what)
     require(all(type(value) is int and 0 <= value < size for value in values), what)
     require((values if rising else sorted(values)) == sorted(set(values)), f"the order of {what}")
@@ -136,7 +136,7 @@ def places(values: Any, what: str, size: int, most: int, rising: bool = True) ->
 
 
 def listed_array(values: Any, what: str, shape: tuple[int, ...], low: float, high: float) -> Floats:
-    """From a list, or a list of rows."""
+    """Read an array from a list, or a list of rows."""
     rows = values if len(shape) > 1 else [values]
     require(type(values) is list and len(values) == shape[0], what)
     require(all(type(row) is list and len(row) == shape[-1] for row in rows), what)

@@ -44,9 +44,10 @@ class Scorer:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def scores(self, features: Features) -> Floats:
-        """(n, k): a regression's value, a logistic model's log odds, or a logit for each class. They may overflow."""
+        """Score rows (n, k), on the scale of the family's link. The scores may overflow."""
         if self._plain is not None:
-            (slopes, intercepts), rows = self._plain, features.numbers
+            (slopes, intercepts) = self._plain
+            rows = features.numbers
             scores: Floats = rows.dot(slopes) if rows.flags.forc else rows @ slopes  # `dot` would copy a strided view.
             scores += intercepts
             scores = features.with_offset(scores)
@@ -56,7 +57,7 @@ class Scorer:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def std_errors(self, features: Features, root: Floats) -> Floats:
-        """Of a single score, from a root of the coefficients' covariance."""
+        """The standard error of each row's single score, from a root of the coefficients' covariance."""
         blocks = self._blocks(features, self.design.width)
         scoring = self.design.scoring(root.T)
         return np.concatenate([np.linalg.norm(scoring(block), axis=1) for block in blocks])
@@ -72,7 +73,7 @@ class Scorer:
         return np.concatenate(shares), self._normalised(self._outputs(start))[0]
 
     def expression(self) -> ex.Expression:
-        """`scores`, for an export. A row whose score is too large to serve is refused."""
+        """Express `scores` for an export. A row whose score is too large to serve is refused."""
         scores = self.design.expression(self.coefficients)
         if self.output is not None:
             scores = activation_expression(self.activation, scores) @ self.output[:, 1:].T + self.output[:, 0]
@@ -139,14 +140,17 @@ class Scorer:
         shares = self.design.contributions(features, self.coefficients)
         inputs = start + shares.sum(axis=1)
         if self.output is not None:
-            (values, slopes), before = activate(self.activation, inputs), activate(self.activation, start)[0]
+            (values, slopes) = activate(self.activation, inputs)
+            before = activate(self.activation, start)[0]
             apart = np.abs(inputs - start) > 1e-9
             secants = np.where(apart, (values - before) / np.where(apart, inputs - start, 1), slopes)
             shares = (shares * secants[:, None]) @ self.output[:, 1:].T
         if self.tau is not None:
             # 1/r − 1/r₀ = −(z − z₀)·(z + z₀) / (r·r₀·(r + r₀)), which is linear in the shares of z − z₀.
-            z, z0 = self._outputs(inputs), self._outputs(start)
-            r, r0 = soft_norm(z), soft_norm(z0)
+            z = self._outputs(inputs)
+            z0 = self._outputs(start)
+            r = soft_norm(z)
+            r0 = soft_norm(z0)
             along = np.einsum("nfk,nk->nf", shares, (z + z0) / (r * r0 * (r + r0)))
             shares = (shares / r[:, None] - along[:, :, None] * z0) / self.tau
         return shares

@@ -18,11 +18,13 @@ _GAP = 1
 def upgrade(documents: dict[str, Any], arrays: dict[str, Floats]) -> None:
     """Fill in what version 1 did not say with the values under which it answers as it always has."""
     model = documents["model"]
-    model.setdefault("fingerprints", [])
-    model["outcome"] |= {"missing_values": [], "positive_guessed": False}
+    model["fingerprints"] = []
+    model["outcome"] |= {"missing_values": [], "positive_guessed": False, "settings": {}}
     weights = arrays["held_out/weights"]
     kind = None if np.all(weights == 1) else "counts" if are_counts(weights) else "sampling"
     model["held_out"] |= {"kind": kind, "design_effect": 1}
+    if "baseline" in documents:
+        documents["baseline"]["information"] = 0
     if model["calibrator"] is not None:
         model["calibrator"]["on_log_odds"] = False
     if model["spread"] is not None:

@@ -11,10 +11,10 @@ from betahat_models.model.container import (
     SOURCES,
     any_failure_as_damage,
     choice,
+    distinct_indices,
     listed_array,
     number,
     parsed,
-    places,
     require,
 )
 from betahat_models.model.state import ModelState
@@ -107,7 +107,7 @@ def _scores(entry: dict[str, Any], state: ModelState) -> Scores:
     count = len(state.outcome.classes)
     positive = state.outcome.positive
     _length(entry, "rankings", 1, content.MOST_RANKED)
-    classes = places([each["place"] for each in entry["rankings"]], _about("a class"), count, count).tolist()
+    classes = distinct_indices([each["place"] for each in entry["rankings"]], _about("a class"), count, count).tolist()
     require(positive is None or classes == [positive], _about("the positive class"))
     return Scores(_whole(entry, "row_count", 1, 2**62), tuple(map(_ranking, entry["rankings"])))
 
@@ -123,7 +123,7 @@ def _ranking(entry: dict[str, Any]) -> Ranking:
 
 
 def _tally(entry: dict[str, Any], size: int, classes: int) -> Tally:
-    cells = places(entry["cells"], _about("a cell"), size, size)
+    cells = distinct_indices(entry["cells"], _about("a cell"), size, size)
     unit = _number(entry, "unit", 1e-101, 1e101)
     bounds = {"low": 0.0, "high": (1 + 1e-9) / unit} if classes else {"low": -1e102 / unit, "high": 1e102 / unit}
     observed = _array(entry, "observed", len(cells), classes or 1, **bounds)
@@ -138,15 +138,17 @@ def _within(bins: Integers, counts: Any) -> None:
 def _profiles(entry: dict[str, Any], schema: Schema, state: ModelState) -> Profiles:
     count = len(state.outcome.classes)
     positive = state.outcome.positive
-    classes = places(entry["classes"], _about("a class"), count, content.MOST_CLASSES)
+    classes = distinct_indices(entry["classes"], _about("a class"), count, content.MOST_CLASSES)
     shown = len(classes) == min(count, content.MOST_CLASSES) if positive is None else classes.tolist() == [positive]
     require(shown, _about("a class"))
     numbers, texts = (
-        places(entry[name], _about(name), len(features), content.MOST_PROFILED, rising=False)
+        distinct_indices(entry[name], _about(name), len(features), content.MOST_PROFILED, rising=False)
         for name, features in (("numbers", schema.numbers), ("texts", schema.texts))
     )
     levels = tuple(
-        places(codes, _about("a level"), len(schema.texts[text].level_names), content.MOST_LEVELS, rising=False)
+        distinct_indices(
+            codes, _about("a level"), len(schema.texts[text].level_names), content.MOST_LEVELS, rising=False
+        )
         for codes, text in zip(entry["levels"], texts, strict=True)
     )
     axes = _axes(entry, "axes", len(numbers))

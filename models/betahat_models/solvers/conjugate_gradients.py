@@ -15,9 +15,9 @@ from betahat_models.core.threads import each
 from betahat_models.families.losses import Curvature
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import CONVERGED, Accuracy, Point
-from betahat_models.terms.blocks import Block, Terms, with_values
+from betahat_models.terms.blocks import Block, DesignMatrix, with_values
 
-Curved: TypeAlias = Dataset[tuple[Terms, Curvature]]
+Curved: TypeAlias = Dataset[tuple[DesignMatrix, Curvature]]
 
 _ROUNDING = 1e-5
 """This share of its diagonal keeps a block positive definite, though it was summed in float32."""
@@ -32,7 +32,7 @@ class Preconditioner:
     """Approximates the Hessian by its diagonal, with a sampled block for each score's strong terms. `l2` is (k, d)."""
 
     def __init__(self, curved: Curved, l2: Floats, with_blocks: bool) -> None:
-        def block_sums(block: tuple[Terms, Curvature]) -> tuple[Floats, Floats]:
+        def block_sums(block: tuple[DesignMatrix, Curvature]) -> tuple[Floats, Floats]:
             curvatures = np.maximum(block[1].diagonal_entries(), 0)
             return curvatures.sum(axis=0, dtype=np.float64), block[0].squares(
                 curvatures.astype(block[0].dense.dtype)
@@ -81,7 +81,7 @@ class Preconditioner:
         return inverse
 
 
-def _sample(score: int, terms: Integers, threshold: float, block: tuple[Terms, Curvature]) -> Floats:
+def _sample(score: int, terms: Integers, threshold: float, block: tuple[DesignMatrix, Curvature]) -> Floats:
     """Systematic sampling in proportion to curvature: most rows have almost none for a given class."""
     curvatures = np.maximum(block[1].entry(score, score), 0)
     rows = np.flatnonzero(np.diff(np.floor(np.cumsum(np.minimum(curvatures / threshold, 1)) + 0.5), prepend=0))
@@ -130,7 +130,7 @@ class ConjugateGradients:
         theta = point.theta.astype(precision)
         wear = objective.hints.setdefault("preconditioner", _Wear())
 
-        def with_curvature(block: Block) -> tuple[Terms, Curvature]:
+        def with_curvature(block: Block) -> tuple[DesignMatrix, Curvature]:
             return block.terms, objective.curvature(block, theta).astype(precision)
 
         curved = (self._single or objective.data).map(with_curvature).cached()
@@ -181,7 +181,7 @@ def _in_single_precision(block: Block) -> Block:
     used = block.weighed()
     terms = used.terms.explicit(np.float32)
     sparse = None if terms.sparse is None else with_values(terms.sparse, terms.sparse.data.astype(np.float32))
-    return replace(used, terms=Terms(terms.dense, sparse))
+    return replace(used, terms=DesignMatrix(terms.dense, sparse))
 
 
 def _solve(

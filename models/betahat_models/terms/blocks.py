@@ -13,7 +13,7 @@ from betahat_models.core.lazy import lazy
 
 @dataclass(frozen=True)
 class Refills:
-    """Gaps that a fold fills with its own median: the term `values` gains `changes` times the indicator `gaps`."""
+    """Gaps that a fold fills with its own median: the column `values` gains `changes` times the indicator `gaps`."""
 
     values: Integers
     gaps: Integers
@@ -22,7 +22,7 @@ class Refills:
 
 @dataclass(frozen=True)
 class Standardizer:
-    """The d terms (raw[kept] − centre) / scale, after any `refills`.
+    """The d columns (raw[kept] − centre) / scale, after any `refills`.
 
     It is applied to coefficients and to sums rather than to rows, so all folds can share one copy of those.
     """
@@ -37,12 +37,13 @@ class Standardizer:
 
     @lazy
     def is_moderate(self) -> bool:
-        """Whether float32 can hold the raw terms."""
+        """Whether float32 can hold the raw columns."""
         return bool(self.scale.min(initial=1) > 1e-20 and self.scale.max(initial=1) < 1e20)
 
     def raw(self, coefficients: Floats, width: int) -> tuple[Floats, Floats]:
-        """Coefficients (k, width) of the raw terms, and constants (k,), that give the same scores."""
-        key, latest = coefficients.tobytes(), self._latest[0]
+        """Find the coefficients (k, width) of the raw columns, and the constants (k,), that give the same scores."""
+        key = coefficients.tobytes()
+        latest = self._latest[0]
         if latest is None or latest[0] != key:
             latest = self._latest[0] = key, self._raw(coefficients, width)
         return latest[1]
@@ -58,14 +59,14 @@ class Standardizer:
         return raw, constants
 
     def refilled(self, columns: Floats, first: int = 0) -> Floats:
-        """Of columns that start at the raw term `first`."""
+        """Apply the refills to a copy of columns that start at the raw column `first`."""
         assert self.refills is not None
         columns = columns.copy(order="K")
         columns[:, self.refills.values - first] += columns[:, self.refills.gaps - first] * self.refills.changes
         return columns
 
     def sums(self, raw: Floats, totals: Floats) -> Floats:
-        """Sums (k, d) of some values times each term, from those for the raw terms and the values' `totals` (k, 1)."""
+        """Turn sums of values times each raw column into those (k, d) for its own, given the values' `totals`."""
         raw = raw if self.refills is None else self.refilled(raw)
         return np.asarray(((raw if self.kept is None else raw[:, self.kept]) - totals * self.centre) / self.scale)
 
@@ -75,8 +76,8 @@ Products: TypeAlias = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
-class Terms:
-    """The (n, d) matrix that `basis` makes of the raw terms [1, dense, sparse].
+class DesignMatrix:
+    """The (n, d) matrix that `basis` makes of the raw columns [1, dense, sparse].
 
     The column of ones is there only with `intercept`. Neither it nor a sparse column is ever centred.
     """
@@ -88,13 +89,15 @@ class Terms:
 
     @property
     def dense_width(self) -> int:
-        """How many of the terms, the first ones, are not sparse."""
-        split, kept = self.intercept + self.dense.shape[1], None if self.basis is None else self.basis.kept
+        """How many of the columns, the first ones, are not sparse."""
+        split = self.intercept + self.dense.shape[1]
+        kept = None if self.basis is None else self.basis.kept
         return split if kept is None else int(np.searchsorted(kept, split))
 
     def times(self, coefficients: Floats) -> Floats:
         """Scores (n, k) from coefficients (k, d)."""
-        start, split = int(self.intercept), self.intercept + self.dense.shape[1]
+        start = int(self.intercept)
+        split = self.intercept + self.dense.shape[1]
         constants: Any = coefficients[:, 0] if start else None
         if self.basis is not None:
             width = split if self.sparse is None else split + self.sparse.shape[1]
@@ -108,7 +111,7 @@ class Terms:
         return scores
 
     def transposed_times(self, values: Floats) -> Floats:
-        """Sums (k, d) over the rows, of values (n, k) times each term."""
+        """Sums (k, d) over the rows, of values (n, k) times each column."""
         sums = product(values.T, self.dense)
         if self.sparse is not None:
             sums = np.concatenate([sums, (self.sparse.T @ values).T], axis=1)
@@ -118,85 +121,91 @@ class Terms:
         sums = np.concatenate([totals, sums], axis=1) if self.intercept else sums
         return sums if self.basis is None else self.basis.sums(sums, totals)
 
-    def take(self, rows: Integers | Mask | slice) -> "Terms":
+    def take(self, rows: Integers | Mask | slice) -> "DesignMatrix":
         sparse = None if self.sparse is None else self.sparse[rows]
-        return Terms(take_rows(self.dense, rows), sparse, self.intercept, self.basis)
+        return DesignMatrix(take_rows(self.dense, rows), sparse, self.intercept, self.basis)
 
-    def explicit(self, precision: Any = np.float64) -> "Terms":
-        """The same matrix, written out. Products of two terms need this: they would cancel otherwise."""
+    def explicit(self, precision: Any = np.float64) -> "DesignMatrix":
+        """The same matrix, written out. Products of two columns need this: they would cancel otherwise."""
         if self.basis is None and not self.intercept and self.dense.dtype == precision:
             return self
         order: Any = "F" if self.dense.strides[0] < self.dense.strides[1] else "C"
         dense = np.empty((len(self.dense), self.dense_width), precision, order)
         self.write(slice(0, dense.shape[1]), dense)
-        return Terms(dense, self.levels())
+        return DesignMatrix(dense, self.levels())
 
-    def write(self, terms: slice, out: Floats) -> None:
-        """A run of the dense terms."""
-        basis, start, source = self.basis, int(self.intercept), self.dense
+    def write(self, columns: slice, out: Floats) -> None:
+        """Write out a run of the dense columns."""
+        basis = self.basis
+        start = int(self.intercept)
+        source = self.dense
         if basis is not None and out.dtype != np.float64 and not basis.is_moderate:
-            self.write(terms, exact := np.empty(out.shape))
+            exact = np.empty(out.shape)
+            self.write(columns, exact)
             out[:] = exact
             return
         if basis is not None and basis.refills is not None:
             source = basis.refilled(source, start)
-        ones = int(terms.start < start <= terms.stop)
+        ones = int(columns.start < start <= columns.stop)
         if basis is None or basis.kept is None:
-            source = source[:, max(terms.start - start, 0) : max(terms.stop - start, 0)]
+            source = source[:, max(columns.start - start, 0) : max(columns.stop - start, 0)]
         else:
-            source = take_rows(source.T, basis.kept[terms][ones:] - start).T
-        out[:, :ones], out[:, ones:] = 1.0, source
+            source = take_rows(source.T, basis.kept[columns][ones:] - start).T
+        out[:, :ones] = 1.0
+        out[:, ones:] = source
         if basis is not None:
-            by_column(np.subtract, out, basis.centre[terms].astype(out.dtype, copy=False), out)
-            by_column(np.multiply, out, (1 / basis.scale[terms]).astype(out.dtype, copy=False), out)
+            by_column(np.subtract, out, basis.centre[columns].astype(out.dtype, copy=False), out)
+            by_column(np.multiply, out, (1 / basis.scale[columns]).astype(out.dtype, copy=False), out)
 
     def levels(self) -> Any:
-        """The sparse terms, if there are any."""
-        basis, sparse, split = self.basis, self.sparse, self.dense_width
+        """The sparse columns, scaled, if there are any."""
+        basis = self.basis
+        sparse = self.sparse
+        split = self.dense_width
         if basis is None or sparse is None:
             return sparse
         if basis.kept is not None:
             sparse = sparse[:, basis.kept[split:] - self.intercept - self.dense.shape[1]]
         return with_values(sparse, sparse.data / basis.scale[split:][sparse.indices])
 
-    def select(self, wanted: Mask) -> "Terms":
-        """Some of the columns of an explicit block."""
+    def select(self, wanted: Mask) -> "DesignMatrix":
+        """Pick some columns of an explicit matrix."""
         if wanted.all():
             return self
         split = self.dense.shape[1]
         sparse = None if self.sparse is None else self.sparse[:, np.flatnonzero(wanted[split:])]
-        return Terms(self.dense[:, wanted[:split]], sparse)
+        return DesignMatrix(self.dense[:, wanted[:split]], sparse)
 
     def to_array(self) -> Floats:
         whole = self.explicit(self.dense.dtype)
         return whole.dense if whole.sparse is None else np.hstack([whole.dense, whole.sparse.toarray()])
 
     def squares(self, weights: Floats) -> Floats:
-        """Sums (k, d) over the rows, of weights (n, k) times each term squared."""
+        """Sums (k, d) over the rows, of weights (n, k) times each column squared."""
         whole = self.explicit(self.dense.dtype)
-        return Terms(whole.dense**2, None if whole.sparse is None else whole.sparse**2).transposed_times(weights)
+        return DesignMatrix(whole.dense**2, None if whole.sparse is None else whole.sparse**2).transposed_times(weights)
 
-    def cross(self, weights: Floats, other: "Terms") -> Products:
+    def cross(self, weights: Floats, other: "DesignMatrix") -> Products:
         """Xᵀ·diag(weights)·Y of two explicit blocks, in their own precision."""
-        own = self.dense
+        columns = self.dense
         if other is self and (least := np.minimum.reduce(weights, initial=1)) >= 0:
             # One operand twice lets BLAS work out half of the symmetric result.
             unit = least == 1 and weights.max(initial=1) == 1
-            rooted = own if unit else own * np.sqrt(weights).astype(own.dtype, copy=False)[:, None]
+            rooted = columns if unit else columns * np.sqrt(weights).astype(columns.dtype, copy=False)[:, None]
             dense = product(rooted.T, rooted)
         else:
-            dense = product((own * weights.astype(own.dtype, copy=False)[:, None]).T, other.dense)
+            dense = product((columns * weights.astype(columns.dtype, copy=False)[:, None]).T, other.dense)
         dense = dense.astype(np.float64, copy=False)
         if self.sparse is None:
             return (dense,)
         left = _weighted(self.sparse, weights).T
         lower = left @ other.dense
-        upper = lower.T if other is self else (_weighted(other.sparse, weights).T @ own).T
+        upper = lower.T if other is self else (_weighted(other.sparse, weights).T @ columns).T
         return dense, upper, lower, left @ other.sparse
 
 
 def with_values(sparse: Any, values: Floats) -> Any:
-    """A matrix that shares this one's places."""
+    """A matrix with other values in the same cells as this one."""
     return scipy.sparse.csr_array((values, sparse.indices, sparse.indptr), sparse.shape)
 
 
@@ -212,9 +221,9 @@ def assembled(parts: Products) -> Floats:
 
 @dataclass(frozen=True)
 class Block:
-    """Terms (n, d), targets (n, k) and weights (n,). A held-out row has the weight 0."""
+    """A design matrix (n, d), targets (n, k) and weights (n,). A held-out row has the weight 0."""
 
-    terms: Terms
+    terms: DesignMatrix
     y: Floats
     weights: Floats
     offset: Floats | None
@@ -242,7 +251,7 @@ class Block:
         """One block of all their rows, with its terms written out."""
         terms, y, weights, offsets = zip(*((b.terms.to_array(), b.y, b.weights, b.offset) for b in blocks), strict=True)
         offset = None if offsets[0] is None else np.concatenate(offsets)
-        return Block(Terms(np.concatenate(terms)), np.concatenate(y), np.concatenate(weights), offset)
+        return Block(DesignMatrix(np.concatenate(terms)), np.concatenate(y), np.concatenate(weights), offset)
 
     def weighed(self) -> "Block":
         """The rows that have a weight."""

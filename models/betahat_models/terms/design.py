@@ -13,7 +13,7 @@ from betahat_models.core.lazy import lazy
 from betahat_models.schema.columns import LARGEST
 from betahat_models.schema.features import Feature, Features, Schema
 from betahat_models.tables import cell_text
-from betahat_models.terms.blocks import Terms
+from betahat_models.terms.blocks import DesignMatrix
 from betahat_models.terms.term import Entries, Inputs, Symbols, Term, main_term
 
 _MAX_DENSE_LEVELS = 64
@@ -35,7 +35,7 @@ class Design:
     shares: tuple[Floats, ...]
     """Of each text feature, the share of the training rows in each level."""
     means: Floats
-    """Of each column."""
+    """The training mean of each column."""
 
     @property
     def width(self) -> int:
@@ -118,24 +118,24 @@ class Design:
         kept[self.kept] = columns[self.intercept :]
         return replace(self, kept=kept, means=self.means[columns])
 
-    def encode(self, features: Features, complete: bool = False) -> Terms:
+    def encode(self, features: Features, complete: bool = False) -> DesignMatrix:
         """The design matrix of training rows. `complete` promises that there are no gaps."""
         inputs = Inputs.of(features, self.fill, complete)
         if self.is_plain:
-            matrix = Terms(inputs.values)
+            matrix = DesignMatrix(inputs.values)
         else:
             split = self._dense_terms
             dense = _dense(self.terms[:split], self.slices, inputs)
-            matrix = Terms(dense, _sparse(self.terms[split:], inputs) if split < len(self.terms) else None)
+            matrix = DesignMatrix(dense, _sparse(self.terms[split:], inputs) if split < len(self.terms) else None)
         matrix = matrix.select(self.kept)
-        return Terms(matrix.dense, matrix.sparse, self.intercept)
+        return DesignMatrix(matrix.dense, matrix.sparse, self.intercept)
 
     def matrix(self, features: Features) -> Floats:
-        """The same, written out: (n, d)."""
+        """The design matrix of training rows, written out: (n, d)."""
         return self.encode(features).to_array()
 
     def padded(self, coefficients: Floats) -> Floats:
-        """From coefficients (k, d) to those of all the terms' columns (columns, k), with 0 for one that is not kept."""
+        """Spread coefficients (k, d) over all the terms' columns (columns, k), with 0 for one that is not kept."""
         slopes = coefficients[:, int(self.intercept) :].T
         if len(slopes) == len(self.kept):
             return slopes
@@ -171,7 +171,7 @@ class Design:
         return scores
 
     def expression(self, coefficients: Floats) -> ex.Expression:
-        """`scoring`, for an export."""
+        """Express `scoring` for an export."""
         symbols = _symbols(self.schema, self.fill)
         effects = [term.expression(symbols, slopes) for term, slopes in self._by_term(self.padded(coefficients))]
         return ex.apply("add", *effects, self._constants(coefficients))

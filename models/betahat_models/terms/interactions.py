@@ -62,7 +62,7 @@ class Factor(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Interaction(Term):
-    """The first factor's column changes fastest, as in R.
+    """The products of two factors, in which the first one's column changes fastest, as in R.
 
     Under a penalty, numbers are multiplied about their means. The product of raw values would carry a multiple of each
     feature, so that shrinking it would depend on where a column has its 0. `linear_parts` restates it for the report.
@@ -176,7 +176,7 @@ class Interaction(Term):
         return Entries(indices.reshape(shape), values)
 
     def _grid(self, coefficients: Floats) -> Floats:
-        """(second's columns, first's columns, k)"""
+        """Lay the coefficients out as (the second factor's columns, the first one's, k)."""
         return np.reshape(coefficients, (self.second.term.width, self.first.term.width, coefficients.shape[1]))
 
     def _narrow_first(self, coefficients: Floats) -> tuple[Factor, Factor, Floats]:
@@ -186,7 +186,7 @@ class Interaction(Term):
         return self.first, self.second, self._grid(coefficients).swapaxes(0, 1)
 
     def effect(self, coefficients: Floats) -> Effect:
-        """Both factors score as they do alone, so an unseen level gives the average over the levels."""
+        """Let both factors score as they do alone, so that an unseen level gives the average over the levels."""
         narrow, wide, grid = self._narrow_first(coefficients)
         columns_of = narrow.effect(np.eye(len(grid)))
         effects = list(map(wide.effect, grid))
@@ -217,7 +217,7 @@ class Interaction(Term):
         return np.stack([(total + lead) / 2, (total - lead) / 2], axis=1)
 
     def variances(self, coefficients: Floats, means: Floats, deviations: Floats) -> Floats:
-        """Half each, of the variance of a product of independent columns."""
+        """Give each feature half the variance of the product, taking the two to be independent."""
         narrow, wide, grid = self._narrow_first(coefficients)
         spreads = np.where(narrow.term.is_value, narrow.term.scales(deviations) ** 2, narrow.means * (1 - narrow.means))
         return np.full(2, spreads @ [wide.term.variances(row, wide.means, deviations)[0] for row in grid] / 2)

@@ -10,7 +10,7 @@ from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats
 from betahat_models.families.losses import expit
 from betahat_models.options.fitting import Activation
-from betahat_models.terms.blocks import Terms
+from betahat_models.terms.blocks import DesignMatrix
 
 Backward: TypeAlias = Callable[[Floats], Floats]
 """Takes a gradient with respect to the scores, and gives the one with respect to the parameters."""
@@ -18,7 +18,7 @@ Backward: TypeAlias = Callable[[Floats], Floats]
 
 @dataclass(frozen=True)
 class Linear:
-    """Parameters are the flattened (scores, width) coefficients."""
+    """Scores that are linear in the parameters, which are the flattened (scores, width) coefficients."""
 
     scores: int
     width: int
@@ -26,7 +26,7 @@ class Linear:
     def matrix(self, theta: Floats) -> Floats:
         return theta.reshape(self.scores, self.width)
 
-    def forward(self, terms: Terms, theta: Floats) -> tuple[Floats, Backward]:
+    def forward(self, terms: DesignMatrix, theta: Floats) -> tuple[Floats, Backward]:
         return terms.times(self.matrix(theta)), lambda gradient: terms.transposed_times(gradient).ravel()
 
     def spread(self, by_term: Floats) -> Floats:
@@ -56,7 +56,7 @@ def activation_expression(activation: Activation, inputs: ex.Expression) -> ex.E
 
 @dataclass(frozen=True)
 class Network:
-    """Parameters are the (units, width) hidden layer, then the (scores, 1 + units) output layer."""
+    """One hidden layer. The parameters are its weights (units, width), then the outputs' (scores, 1 + units)."""
 
     scores: int
     width: int
@@ -68,10 +68,10 @@ class Network:
         split = self.units * self.width
         return theta[:split].reshape(self.units, -1), theta[split:].reshape(self.scores, -1)
 
-    def forward(self, terms: Terms, theta: Floats) -> tuple[Floats, Backward]:
+    def forward(self, terms: DesignMatrix, theta: Floats) -> tuple[Floats, Backward]:
         hidden, output = self.layers(theta)
         values, slopes = activate(self.activation, terms.times(hidden), self.corner)
-        units = Terms(values, intercept=True)
+        units = DesignMatrix(values, intercept=True)
 
         def backward(gradient: Floats) -> Floats:
             inner = terms.transposed_times(gradient @ output[:, 1:] * slopes)

@@ -24,7 +24,7 @@ from betahat_models.terms.term import (
 
 @dataclass(frozen=True, eq=False)
 class Levels(Term):
-    """A level that training did not have gets the average effect."""
+    """The indicators of one text's levels. A level that training did not have gets the average effect."""
 
     shares: Floats
     """The share of the training rows in each level."""

@@ -15,7 +15,7 @@ from betahat_models.terms.term import Effect, Inputs, Request, StoredTerm, Symbo
 
 @dataclass(frozen=True, eq=False)
 class Numbers(Term):
-    """One term takes a whole run of features, so that 20,000 of them cost one product and no copy."""
+    """A run of number features. One term takes them all, so that 20,000 of them cost one product and no copy."""
 
     inputs: range
     marks_gaps: bool = True

@@ -205,7 +205,7 @@ class Term(ABC):
 
     @abstractmethod
     def expression(self, symbols: Symbols, coefficients: Floats) -> Expression:
-        """`effect`, for an export."""
+        """Express `effect` for an export."""
 
     def contributions(self, inputs: Inputs, coefficients: Floats, means: Floats) -> Floats:
         """Share the effect, less that of the columns' training `means`, among the inputs: (n, inputs, k)."""

@@ -59,7 +59,7 @@ def onnx_file(state: ModelState, model: str, version: int) -> tuple[bytes, list[
 
 
 def _input_names(features: Sequence[Feature], output: str) -> dict[str, str]:
-    """A feature's own name, unless ONNX cannot have that."""
+    """Name each feature's input as the feature is named, unless ONNX cannot have that."""
     names = {feature.name: feature.name for feature in features}
     for name in names:
         if name in ("", output) or "\0" in name:
@@ -86,9 +86,11 @@ def _metadata(state: ModelState, names: dict[str, str], notices: list[Notice]) -
 
 
 def _renamed(names: dict[str, str]) -> Iterator[Notice]:
-    for name, own in names.items():
-        if own != name:
-            message = f"no input of this ONNX file can be named {quote(name)}, so that feature's input is {quote(own)}"
+    for name, renamed in names.items():
+        if renamed != name:
+            message = (
+                f"no input of this ONNX file can be named {quote(name)}, so that feature's input is {quote(renamed)}"
+            )
             yield Notice("input_renamed", message, name)
 
 

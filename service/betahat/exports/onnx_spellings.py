@@ -35,8 +35,10 @@ def level_patterns(levels: Sequence[str]) -> tuple[list[str], str | None]:
     """
     folded = list(map(fold, levels))
     canonical = [level_names([level])[0] for level in levels]
-    rivals, namesakes = Counter(folded), Counter(level_names([level])[0] for level in folded)
-    patterns, doubtful = [], set[str]()
+    rivals = Counter(folded)
+    namesakes = Counter(level_names([level])[0] for level in folded)
+    patterns = []
+    doubtful = set[str]()
     for level, plain, name in zip(levels, folded, canonical, strict=True):
         forms = dict.fromkeys([level, plain, unicodedata.normalize("NFD", plain)])
         pattern = f"(?i:{'|'.join(map(_letters, forms))})" if rivals[plain] == 1 else re.escape(level)
