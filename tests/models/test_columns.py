@@ -44,7 +44,18 @@ def test_an_id_is_left_out_whether_running_gapped_shuffled_or_repeated(name, ids
 
 @pytest.mark.parametrize(
     ("name", "ids"),
-    [("case", RANDOM.permutation(RUNNING)), ("No.", RUNNING), ("dossier", RUNNING), ("Akte", 7000 + RUNNING[::-1])],
+    [
+        ("case", RANDOM.permutation(RUNNING)),
+        ("No.", RUNNING),
+        ("dossier", RUNNING),
+        ("Akte", 7000 + RUNNING[::-1]),
+        ("NHS number", GAPPED),
+        ("respondent_serial", 1_000_001 + 2 * RUNNING),
+        ("folio", 1000 + RUNNING),
+        ("matricula", 4_000_000_000 + GAPPED),
+        ("X", RUNNING),
+        ("pid", RUNNING // 4),
+    ],
 )
 def test_numbers_that_only_an_id_has_give_it_away_under_other_names(name, ids):
     assert names(fit({name: ids, "x": NOISE}, SORTED, **QUICK).report()) == ["x"]
@@ -68,6 +79,17 @@ def test_numbers_that_only_an_id_has_give_it_away_under_other_names(name, ids):
         ("loan", GAPPED),
         ("claim_number", RUNNING % 30),
         ("sent", 1_700_000_000 + RUNNING),
+        ("sent", 1_700_000_000_000 + GAPPED),
+        ("id_match_score", RUNNING % 101),
+        ("id_age_days", GAPPED),
+        ("months_since_id", RUNNING % 100),
+        ("days_since_id_change", GAPPED),
+        ("sid", 30 + RUNNING % 25),
+        ("num_ids", RUNNING % 6),
+        ("id_checks", RUNNING % 6),
+        ("week_number", RUNNING),
+        ("revenue", np.sort(1e7 * np.exp(NOISE)).round()),
+        ("hertz", 1_000_000 * RUNNING),
     ],
 )
 def test_times_ranks_counts_and_measurements_are_no_ids(name, values):

@@ -19,6 +19,8 @@ Y = X + RANDOM.normal(0, 0.3, COUNT)
 LOST = np.arange(COUNT) % 10 == 0
 AGES = RANDOM.integers(18, 91, COUNT)
 INCOMES = RANDOM.lognormal(10.8, 0.6, COUNT).round()
+WEIGHTS = np.append(np.linspace(90, 330, COUNT - 1).round(), 420)
+BALANCES = np.random.default_rng(1).normal(1000, 1500, COUNT).round()
 QUICK = {"penalty": 0, "folds": 0}
 
 
@@ -68,6 +70,14 @@ def test_the_callers_array_is_not_written_to():
         (AGES % 2, [77, 99]),
         (AGES + 1930, [9999]),
         (X, [-32768]),
+        (AGES % 5 + 1, [99]),
+        (AGES % 5 + 1, [-9]),
+        (AGES % 5 + 1, [-9, -8, -7]),
+        (AGES % 3 * 12 + 12, [-999]),
+        (WEIGHTS, [999]),
+        (np.maximum(X * 30 - 110, -110), [-200]),
+        (BALANCES, [-999]),
+        (INCOMES, [99999]),
     ],
 )
 def test_the_usual_codes_are_found(values, codes):
@@ -99,6 +109,13 @@ def test_a_code_in_single_precision_is_the_code_that_was_meant():
         AGES % 7 - 3,
         np.where(LOST, 999, 0),
         np.resize([19, 29, 99, 199, 999], COUNT),
+        np.resize([0, 9, 29, 99], COUNT),
+        np.resize([0, 49, 199, 999], COUNT),
+        np.resize([-8, -5, 0, 1, 2], COUNT),
+        np.resize([0, -50, -200], COUNT),
+        np.minimum(INCOMES // 100, 999),
+        coded(INCOMES // 50, 499, 999, 1499),
+        coded(BALANCES, -100, -200),
         RANDOM.pareto(0.8, COUNT).round(),
     ],
 )
@@ -150,6 +167,23 @@ def test_a_code_in_the_target_is_no_true_value():
     labels = coded(Y > 5, -999)
     assert fit({"x": X}, labels).classes == [0, 1]
     assert fit({"x": X}, labels, family="softmax").classes == [-999, 0, 1]
+
+
+@pytest.mark.parametrize("spend", [np.resize([0, 49, 199, 999], COUNT), coded(WEIGHTS, 999), coded(INCOMES // 50, 999)])
+def test_a_price_of_999_in_the_target_is_a_true_value(spend):
+    assert fit({"x": X}, spend, family="linear", **QUICK).report()["row_count"] == COUNT
+
+
+@pytest.mark.parametrize("rows", [slice(None, None, 10), slice(-150, None)])
+def test_a_code_inside_the_range_is_found_in_a_matrix_in_parts_and_in_a_target(rows):
+    balances = np.random.default_rng(2).normal(1000, 1500, 5000).round()
+    frame = pd.DataFrame({"balance": coded(balances, -999, rows=rows), "y": 2 * balances})
+    matrix = fit(frame[["balance"]].to_numpy(), frame["y"], **QUICK).report()
+    for report in (matrix, in_memory(frame, target="y", **QUICK), streamed(frame, target="y", **QUICK)):
+        assert report["features"][0]["missing_values"] == [-999]
+        assert report["coefficients"][1]["estimate"] == approx(2)
+    for run in (in_memory, streamed):
+        assert by_term(run(frame, target="balance", **QUICK))["y"] == approx(0.5)
 
 
 def test_a_lost_stake_in_the_target_is_a_true_value():

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Mask
-from betahat_models.core.dataset import FEW_CELLS, Dataset, MemoryDataset, block_rows
+from betahat_models.core.dataset import FEW_CELLS, Dataset, MemoryDataset, block_rows, gather
 from betahat_models.core.errors import Notice
 from betahat_models.core.limits import Limits, Progress
 from betahat_models.core.threads import Threads
@@ -42,7 +42,7 @@ from betahat_models.schema.inference import (
     text_feature,
     with_references,
 )
-from betahat_models.schema.missing_codes import GapMarks
+from betahat_models.schema.missing_codes import SPREAD_ROWS, GapMarks, inner_codes, spread_rows
 from betahat_models.schema.offsets import measured
 from betahat_models.schema.ranges import column_ranges
 from betahat_models.schema.weights import WeightSums, weighting_of
@@ -65,9 +65,8 @@ def read_training(
             training, of_features = _in_memory(source.header, settled, threads)
             break
         training, of_features = _in_store(source, source.store, settled, limits, progress)
-        numbers = [feature for feature in training.schema.numbers if feature.type == "number"]
         # Where the sample gave no sign of a code, the rows were encoded with it, and must be again.
-        if not sum(marks.search(feature.name, np.empty(0), None, feature.low, feature.high) for feature in numbers):
+        if not _finds_more_codes(training, marks):
             break
     runs = training.blocks if training.rows is None else MemoryDataset([training.rows])
     sums = None
@@ -80,6 +79,19 @@ def read_training(
         offsets = runs.map(lambda rows: (rows.features.offsets, rows.weights))
         schema = replace(schema, offsets=measured(schema.offsets, offsets))
     return replace(training, schema=schema, weighting=weighting, notices=training.notices + of_weights + of_features)
+
+
+def _finds_more_codes(training: Training, marks: GapMarks) -> bool:
+    """Search the stored rows for codes, by their ranges and by a few rows of each block."""
+    features = training.schema.numbers
+    share = SPREAD_ROWS / training.row_count
+    glance = np.empty((0, len(features)))
+    if any(inner_codes(feature.low, feature.high) for feature in features):
+        glance = gather(training.blocks, lambda rows: spread_rows(rows.features.numbers, int(share * len(rows.y)) + 1))
+    numbers = [
+        (feature, values) for feature, values in zip(features, glance.T, strict=True) if feature.type == "number"
+    ]
+    return sum(marks.search(feature.name, values, None, feature.low, feature.high) for feature, values in numbers) > 0
 
 
 def _numbers(source: RowSource, name: str, marks: Sequence[GapMark]) -> Dataset[Floats]:

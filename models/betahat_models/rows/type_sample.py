@@ -20,7 +20,7 @@ from betahat_models.core.limits import Limits
 from betahat_models.rows.source import RowSource, Span, renumbering
 from betahat_models.schema.identifiers import FEWEST_UNNAMED, are_all_different, has_id_name
 from betahat_models.schema.inference import could_be_dates
-from betahat_models.schema.missing_codes import may_hold_codes
+from betahat_models.schema.missing_codes import may_hold_codes, repeats_codes
 from betahat_models.schema.outcome import Truth
 from betahat_models.tables import Cell, Column, Table, column_of
 from betahat_models.tables.cells import is_code
@@ -80,7 +80,8 @@ def is_plain(column: Column) -> bool:
     values = column.numbers().values
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     may_be_id = len(values) >= FEWEST_UNNAMED and are_all_different(values)
-    return not (np.isnan(low) or could_be_dates(low, high) or may_hold_codes(low, high) or may_be_id)
+    may_be_coded = may_hold_codes(low, high) or repeats_codes(values, low, high)
+    return not (np.isnan(low) or could_be_dates(low, high) or may_be_coded or may_be_id)
 
 
 def type_sample_of(

@@ -23,7 +23,7 @@ from betahat_models.schema.columns import (
 )
 from betahat_models.schema.features import UNSEEN, Feature, FeatureType, Schema
 from betahat_models.schema.identifiers import role_of
-from betahat_models.schema.missing_codes import GapMarks, may_hold_codes
+from betahat_models.schema.missing_codes import GapMarks, may_hold_codes, repeats_codes
 from betahat_models.schema.offsets import Offset, OffsetRole
 from betahat_models.schema.ranges import ColumnRanges, column_ranges
 from betahat_models.tables import Cell, Column, Reading, Table, as_labels, cell_text, fold
@@ -56,6 +56,10 @@ def infer_schema(
     if ranges is None and table.matrix is not None:
         ranges = column_ranges(table.matrix, None if used.all() else used)
     positions, notices = feature_positions(table, options), list[Notice]()
+    spiked = set[int]()
+    if table.matrix is not None and ranges is not None and ranges.ranges:
+        ends = min(ranges.ranges)[0], max(extent[1] for extent in ranges.ranges)
+        spiked.update(np.flatnonzero(repeats_codes(table.matrix, *ends)).tolist())
     inference = _Inference(
         table,
         None if used.all() else used,
@@ -63,6 +67,7 @@ def infer_schema(
         as_text,
         as_numbers,
         as_text | as_numbers | asked_for,
+        spiked,
         len(positions) == 1,
         marks,
         limits,
@@ -104,6 +109,7 @@ class _Inference:
     as_text: set[int]
     as_numbers: set[int]
     asked_for: set[int]
+    spiked: set[int]
     is_alone: bool
     marks: GapMarks
     limits: Limits
@@ -116,7 +122,7 @@ class _Inference:
         if extent is None or marks or position in self.as_text or could_be_dates(*extent[:2]):
             return self._from_cells(position, marks)
         low, high, gaps = extent
-        if not may_hold_codes(low, high) and not self._may_be_id(position, low, high):
+        if not may_hold_codes(low, high) and position not in self.spiked and not self._may_be_id(position, low, high):
             return number_feature(name, "number", low, high, gaps)
         assert self.table.matrix is not None
         return self._from_numbers(position, "number", self.table.matrix[:, position], extent, marks)

@@ -1,6 +1,6 @@
 """Which cells of a column mean "no value": those that `missing_values` names, and the codes that its numbers show.
 
-A code is a number of a kind that people and programs write for a gap, and that stands apart from the rest of its
+A code is a number of a kind that people and programs write for a gap, and that stands out from the rest of its
 column. Both are needed: 99 among ages up to 97 is an age, and 5,312 among counts up to 40 is a heavy tail.
 """
 
@@ -32,19 +32,33 @@ def _signed(codes: Sequence[float]) -> set[float]:
 
 SURE = frozenset(_signed(_NINES + _DECIMAL_NINES + _LIMITS + _FLOAT_FILLS) | {-99.0, -200.0, -999.25})
 """Codes that a measurement next to never is, so that one row of them is enough."""
+_NEVER_REAL = frozenset(code for code in SURE if code != -200 and not 0 < code < 10_000)
+"""Those that are no price or limit either, as 999 and −200 can be."""
 LIKELY = frozenset(SURE | _signed(_REFUSALS + _REPEATED_DIGITS) | {-9.9, -9.99})
 """Also the likes of 97, 998 and 7777, by which surveys tell "refused" from "not known"."""
 POSSIBLE = frozenset(LIKELY | {-float(digit) for digit in range(1, 10)} | {-(10.0**power) for power in range(2, 7)})
 """Also −1 to −9, −100 and the like, which are codes only in a column with no other negative number."""
 _MEANT = {form: code for code in POSSIBLE for form in codes_of([code]).tolist()}
 """The code that a value stands for, though a column of float32 has rounded it."""
+_INNER = np.array(sorted(_signed(_NINES[:6]) | {-99.0, -99.9, -200.0, -999.25, -999.9}))
+"""The codes that are also looked for inside a column's range."""
+_HEAPS = sorted(
+    _signed([digit * 10.0**power - less for digit in range(1, 10) for power in range(9) for less in (0, 1)])
+)
+"""Where real prices and amounts pile up: 500, 499 and the like."""
 
 _APART = 2.5
 """A code is this many times as far from 0 as any value on its side, and twice that if only one row has it."""
+_NEAREST = 1.1
+"""The same, for a sure code that many rows have."""
 _STANDS_OUT = 5
-"""A small negative code is this many steps from the least value, or this many times as common as the least few."""
+"""A code is this many steps from the nearest value, or this many times as common as those around it."""
+_LEAST_SHARE = 0.02
+"""Of the rows, for a code inside the range. So many cannot hide from a look at `SPREAD_ROWS` of them."""
+SPREAD_ROWS = 1000
 _FEWEST_VALUES = 5
 _TAIL = 12
+_HANDFUL = 20
 _GLANCE = 32
 
 
@@ -76,14 +90,9 @@ class GapMarks:
 
     def search(self, name: str, values: Floats, used: Mask | None, low: float, high: float) -> bool:
         """Look for more codes in a feature with this range, and say whether any were added to its marks."""
-        if not may_hold_codes(low, high) or self._settled & {None, name}:
+        if self._settled & {None, name}:
             return False
-        # One ordinary value near an end clears that end, and saves sorting the column.
-        glance = values[:_GLANCE] if used is None else values[:_GLANCE][used[:_GLANCE]]
-        ordinary = [_APART * value for value in glance.tolist() if value not in _MEANT]
-        is_top_clear = high not in _MEANT or high < 0 or any(value >= high for value in ordinary)
-        is_bottom_clear = low not in _MEANT or low > 0 or any(value <= low for value in ordinary)
-        if is_top_clear and is_bottom_clear:
+        if not _ends_are_in_doubt(values, used, low, high) and not repeats_codes(values, low, high):
             return False
         codes = self._whole(name, values if used is None else values[used]).reduce(Tails.of, Tails.joined).codes()
         if codes:
@@ -97,8 +106,10 @@ class GapMarks:
         marks = self.of_column(column.name)
         if self._settled & {None, column.name} or _names_classes(table, options):
             return marks
-        whole = self._whole(column.name, without_marks(column, marks).numbers().values)
-        if not may_hold_codes(*whole.reduce(_ends, lambda left, right: _ends(np.array([*left, *right])))):
+        values = without_marks(column, marks).numbers().values
+        whole = self._whole(column.name, values)
+        low, high = whole.reduce(_ends, lambda left, right: _ends(np.array([*left, *right])))
+        if not may_hold_codes(low, high) and not repeats_codes(values, low, high):
             return marks
         return marks + whole.reduce(Tails.of, Tails.joined).codes(is_target=True)
 
@@ -124,41 +135,83 @@ def _items(options: FitOptions) -> list[Cell]:
 
 
 class Tails(NamedTuple):
-    """The least and the greatest few distinct values of a column, in order, with their counts."""
+    """A column's distinct values near its ends and near the usual codes, in order, with their counts."""
 
     values: Floats
     counts: Integers
+    row_count: int
 
     @staticmethod
     def of(column: Floats) -> "Tails":
-        return Tails._trimmed(*np.unique(column[~np.isnan(column)], return_counts=True))
+        return Tails._trimmed(*np.unique(column[~np.isnan(column)], return_counts=True), len(column))
 
     def joined(self, other: "Tails") -> "Tails":
         values, places = np.unique(np.concatenate([self.values, other.values]), return_inverse=True)
-        return Tails._trimmed(values, np.bincount(places, np.concatenate([self.counts, other.counts])).astype(int))
+        counts = np.bincount(places, np.concatenate([self.counts, other.counts])).astype(int)
+        return Tails._trimmed(values, counts, self.row_count + other.row_count)
 
     @staticmethod
-    def _trimmed(values: Floats, counts: Integers) -> "Tails":
-        middle = slice(_TAIL, -_TAIL)
-        return Tails(np.delete(values, middle), np.delete(counts, middle))
+    def _trimmed(values: Floats, counts: Integers, row_count: int) -> "Tails":
+        is_kept = np.isin(values, _HEAPS)
+        for index in {0, len(values), *np.searchsorted(values, _INNER).tolist()}:
+            is_kept[max(index - _TAIL, 0) : index + _TAIL] = True
+        return Tails(values[is_kept], counts[is_kept], row_count)
 
     def codes(self, is_target: bool = False) -> tuple[float, ...]:
-        """Find the codes at both ends. A code in a target costs its rows, so there only the surest kind counts."""
+        """Find the codes. One in a target costs its rows, so there only the surest kinds count."""
         values, counts = np.array([_MEANT.get(value, value) for value in self.values.tolist()]), self.counts
         if len(values) < 3 or np.abs(values).max() > LARGEST:
             return ()
-        kinds = SURE if is_target else LIKELY
-        low = _count_apart(values, counts, -1, kinds) or (0 if is_target else _count_negative(values, counts))
-        high = _count_apart(values[low:][::-1], counts[low:][::-1], 1, kinds)
-        return tuple(np.unique([*values[:low], *values[len(values) - high :]]).tolist())
+        far, near = (SURE, _NEVER_REAL) if is_target else (LIKELY, SURE)
+        low = _count_apart(values, counts, -1, far, near) or (0 if is_target else _count_negative(values, counts))
+        high = _count_apart(values[low:][::-1], counts[low:][::-1], 1, far, near)
+        common = np.flatnonzero(np.isin(values, _INNER) & (counts >= _LEAST_SHARE * self.row_count)).tolist()
+        spikes = [values[index] for index in common if values[index] in near and _is_spike(values, counts, index)]
+        return tuple(np.unique([*values[:low], *spikes, *values[len(values) - high :]]).tolist())
 
 
 def may_hold_codes(low: float, high: float) -> bool:
-    """Whether a column's range leaves any doubt. It clears nearly every column, at no cost."""
+    """Whether either end of a column's range could be a code. It clears nearly every column, at no cost."""
     if _MEANT.get(high, 0) > 0:
         return True
     # A scale such as −3 to 3 is no column of amounts with a negative code.
     return _MEANT.get(low, 0) < 0 and low != -high
+
+
+def _ends_are_in_doubt(values: Floats, used: Mask | None, low: float, high: float) -> bool:
+    """Whether an end could be a code. One ordinary value near it can clear it, and saves sorting the column."""
+    if not may_hold_codes(low, high):
+        return False
+    glance = values[:_GLANCE] if used is None else values[:_GLANCE][used[:_GLANCE]]
+    ordinary = [value for value in glance.tolist() if value not in _MEANT]
+    for sign, end in ((-1, low), (1, high)):
+        reach = _NEAREST if _MEANT.get(end) in SURE else _APART
+        if sign * _MEANT.get(end, 0) > 0 and all(sign * reach * value < sign * end for value in ordinary):
+            return True
+    return False
+
+
+def inner_codes(low: float, high: float) -> list[float]:
+    """List the codes that could lie within a range."""
+    return [] if low > -99 and high < 999 else [code for code in _INNER.tolist() if low <= code <= high]
+
+
+def spread_rows(values: Floats, count: int = SPREAD_ROWS) -> Floats:
+    """Take rows from all over an array. Steps of the golden ratio fall in with no period that the rows may have."""
+    if len(values) <= 2 * count:
+        return values
+    rows: Integers = (np.arange(count) * (5**0.5 - 1) / 2 % 1 * len(values)).astype(int)
+    return values[rows]
+
+
+def repeats_codes(values: Floats, low: float, high: float) -> Any:
+    """Whether a column, or each column of a matrix, may have a spike at a code within this range."""
+    codes = inner_codes(low, high)
+    if not codes:
+        return np.zeros(values.shape[1:], dtype=bool)
+    glance = spread_rows(values)
+    counts = [(glance == code).sum(axis=0) for code in codes_of(codes)]
+    return np.max(counts, axis=0) >= max(3, _LEAST_SHARE / 4 * len(glance))
 
 
 def _names_classes(table: Table, options: FitOptions) -> bool:
@@ -175,15 +228,48 @@ def _longest_run(values: Floats, counts: Integers, is_code: Callable[[float], bo
     return range(length, 0, -1)
 
 
-def _count_apart(values: Floats, counts: Integers, sign: int, kinds: frozenset[float]) -> int:
-    """How many of the first values, which run inwards from the end with this sign, are codes far beyond the rest."""
-    for length in _longest_run(values, counts, lambda value: sign * value > 0 and value in kinds):
+def _are_few(counts: Integers) -> bool:
+    """Whether a column repeats a handful of values, as plans, limits and time zones do. Distance says little there."""
+    return len(counts) <= _HANDFUL and counts.sum() >= 2 * len(counts)
+
+
+def _is_scale(values: Floats) -> bool:
+    """Whether these are whole numbers that fill most of their range, as answers from 1 to 5 do."""
+    return bool(np.all(values % 1 == 0) and np.ptp(values) < 2 * len(values))
+
+
+def _count_apart(values: Floats, counts: Integers, sign: int, far: frozenset[float], near: frozenset[float]) -> int:
+    """Count the codes that start `values`, which run inwards from the end with this sign.
+
+    Those of the kinds `far` must lie far beyond the rest. For the kinds `near`, a spike beyond a gap is enough.
+    """
+    for length in _longest_run(values, counts, lambda value: sign * value > 0 and value in far):
         code, rest = values[length - 1], values[length:]
-        is_lone = counts[:length].sum() == 1
+        count = counts[:length].sum()
         are_prices = sign > 0 and rest[1] > 9 and all(cell_text(value).endswith("9") for value in rest[:3].tolist())
-        if sign * code > _APART * (1 + is_lone) * sign * rest[0] and (code in SURE or not is_lone) and not are_prices:
+        if are_prices or (_are_few(counts[length:]) and code not in _NEVER_REAL and not _is_scale(rest)):
+            continue
+        is_lone = count == 1
+        if sign * code > _APART * (1 + is_lone) * sign * rest[0] and (code in SURE or not is_lone):
             return length
+        is_spike = len(rest) > _HANDFUL and count >= _STANDS_OUT * counts[length : length + 3].max()
+        if code in near and is_spike and sign * code > _NEAREST * sign * rest[0]:
+            # Where a tail runs up to a cap, each step times the rows beyond it is about the same (Rényi).
+            steps = (np.abs(np.diff(values)) * counts.cumsum()[:-1])[length - 1 : length + _TAIL - 2]
+            if steps[0] >= _STANDS_OUT * steps[1:].mean():
+                return length
     return 0
+
+
+def _is_spike(values: Floats, counts: Integers, index: int) -> bool:
+    """Whether a code is far more common than any value of about its size, in a column that is otherwise continuous."""
+    code = values[index]
+    may_be_cap = index in (0, len(values) - 1) and (code > 0 or code not in _NEVER_REAL)
+    is_rival = (values / code > 0.2) & (values / code < 5)
+    is_rival[max(index - 3, 0) : index + 4] = True
+    is_rival &= ~np.isin(values, [0, *_INNER[_INNER < -200], code])
+    is_common = counts[index] >= 2 * _STANDS_OUT * counts[is_rival].max(initial=1)
+    return bool(is_common and len(values) > _HANDFUL and not may_be_cap)
 
 
 def _count_negative(values: Floats, counts: Integers) -> int:
@@ -192,7 +278,9 @@ def _count_negative(values: Floats, counts: Integers) -> int:
     if length not in _longest_run(values, counts, POSSIBLE.__contains__) or not may_hold_codes(values[0], values[-1]):
         return 0
     rest, count = values[length:], counts[:length].sum()
-    step = np.diff(rest[:_FEWEST_VALUES]).mean()
-    is_apart = rest[0] - values[length - 1] >= _STANDS_OUT * step
+    gap = rest[0] - values[length - 1]
+    is_apart = gap >= _STANDS_OUT * np.diff(rest[:_FEWEST_VALUES]).mean()
+    if _are_few(counts[length:]):  # Surveys use −9, with −8 and −7 beside it. A time zone of −8 or −5 is nearer.
+        is_apart = _is_scale(rest) and gap >= 7 and rest[0] - values[0] >= 9
     is_spike = len(rest) >= _TAIL and count >= _STANDS_OUT * counts[length : length + 3].max()
     return length if count > 2 and (is_apart or is_spike) else 0
