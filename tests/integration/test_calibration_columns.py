@@ -57,3 +57,5 @@ def test_a_recalibration_keeps_a_prevalence_unless_its_rows_stand_for_the_popula
         report = answer(client.post("/models/sampled:1/recalibrate", json=rows | options), 201)
         assert code in warning_codes(report)
         assert (report["repair"]["method"], report["repair"].get("prevalence")) == ("platt", prevalence)
+    between = {"weights": np.where(LABELS == "fraud", 0.3, 0.7).tolist()}
+    assert client.post("/models/sampled:1/recalibrate", json=rows | between).json()["code"] == "missing_option"

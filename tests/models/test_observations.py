@@ -227,6 +227,17 @@ def test_what_one_row_or_a_separation_settles_is_not_called_certain_by_a_sandwic
         assert fit(flag[:, None], target, weights=weights, penalty=0).report()["coefficients"][1]["p_value"] > 0.1
 
 
+def test_the_groups_own_effects_get_the_models_errors_and_the_other_terms_stay_clustered():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"site": np.repeat([f"s{k:02}" for k in range(40)], 30), "age": random.standard_normal(1_200)})
+    frame["y"] = random.standard_normal(1_200)
+    report = fit(frame, target="y", features=["site", "age"], groups="site", penalty=0, folds=0).report()
+    model = sm.OLS.from_formula("y ~ site + age", frame)
+    clustered = model.fit(cov_type="cluster", cov_kwds={"groups": frame.index // 30, "use_correction": False})
+    assert column(report, "std_error")[1:-1] == approx(model.fit().bse[1:-1].to_numpy(), rel=1e-3)
+    assert by_term(report, "std_error")["age"] == approx(clustered.bse["age"] * np.sqrt(40 / 39))
+
+
 def test_clusters_need_groups_and_more_than_one():
     X, y = regression()
     with pytest.raises(OptionError, match="needs groups"):
@@ -265,6 +276,14 @@ def test_copies_of_noise_do_not_validate_one_another(repeat):
     metrics = report["metrics"]["validation"]
     assert metrics["auc"] < 0.62 and metrics["auc_interval"][0] < 0.5
     assert warning(report, "repeated_rows") and not warning(report, "miscalibrated")
+
+
+@pytest.mark.parametrize("weights", [None, [1] * 400])
+def test_a_few_events_oversampled_to_balance_do_not_validate_one_another(weights):
+    X, y = noise(208, 30)[0], (np.arange(208) < 8).astype(int)
+    rows = np.append(np.arange(208), np.repeat(np.arange(8), 24))
+    report = fit(X[rows], y[rows], weights=weights).report()
+    assert warning(report, "repeated_rows") and report["metrics"]["validation"]["auc"] < 0.75
 
 
 def test_cases_that_look_alike_by_chance_or_by_design_are_not_copies():

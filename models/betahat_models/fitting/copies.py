@@ -19,7 +19,7 @@ _BY_CHANCE = 1e-3
 _MATTERS = 0.05
 """The share of some class's rows that copies must make up."""
 _COMMON = 0.05
-"""What more of the rows than this have, such as all zeros, is a kind of case and no copy."""
+"""A blank row, such as all zeros, that makes up more of the rows than this is a kind of case and no copy."""
 _SAME_TARGET = 0.1
 """Among copies, the target has at most this share of its variance."""
 
@@ -32,8 +32,9 @@ def with_copies_grouped(rows: Dataset[Rows], row_count: int, width: int, notices
         if len(glanced) and np.all(glanced[:-1] != glanced[1:]):
             return None
     sample, strided = (Rows.joined(runs) for runs in zip(*collect(rows, partial(_samples, share)), strict=True))
-    keys, counts = np.unique(_keys(strided), return_counts=True)
-    common = keys[counts > max(_COMMON * len(strided.y), 5)]
+    keys, first, counts = np.unique(_keys(strided), return_index=True, return_counts=True)
+    frequent = np.flatnonzero(counts > max(_COMMON * len(strided.y), 5))
+    common = keys[[index for index in frequent if len(np.unique(strided.features.numbers[first[index]])) <= 2]]
     sample = sample.take(~np.isin(_keys(sample), common))
     if not len(sample.y) or not (found := _share_of_copies(sample, strided, row_count)):
         return None
@@ -64,11 +65,8 @@ def _glance(columns: int, share: float, rows: Rows) -> Integers:
 
 def _samples(share: float, rows: Rows) -> tuple[Rows, Rows]:
     """One that has all of a row's copies or none, and one of rows drawn singly."""
-    keys = _keys(rows)
-    drawn = np.flatnonzero(uniform(keys, 0) < share)
-    if share < 1:  # Or one common row could fill the memory.
-        _, members, counts = np.unique(keys[drawn], return_inverse=True, return_counts=True)
-        drawn = drawn[counts[members] <= max(_COMMON * len(keys), 5)][: int(4 * share * len(keys)) + 100]
+    most = int(4 * share * len(rows.y)) + 100  # Or one common row could fill the memory.
+    drawn = np.flatnonzero(uniform(_keys(rows), 0) < share)[:most]
     return rows.take(drawn), rows.take(uniform(rows.places, 0) < share)
 
 

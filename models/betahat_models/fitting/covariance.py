@@ -24,6 +24,8 @@ from betahat_models.terms.blocks import Block
 _ENOUGH_GROUPS = 30
 _MOST_GROUP_CELLS = 20_000_000
 _MOST_LOOSE_GROUPS = 100_000
+_BLIND = 1e-6
+"""A robust variance under this share of the model's is 0 but for rounding."""
 _LEAST_DF = 0.25
 """Of a coefficient that one row or one group settles. Its interval is then 40,000 standard errors wide."""
 
@@ -61,8 +63,9 @@ def _with_wald_tests(estimate: Estimate, problem: ScaledProblem, objective: Obje
         errors = Sandwich(bread * model_scale)
     else:
         # Separated rows have next to no residuals, from which a sandwich would claim that it is all but certain.
-        least = model_scale**2 if estimate.firth and spec.options.covariance == "auto" else 0.0
-        errors = _sandwich(problem, objective, theta, bread, kind, least, cautious=fault is not None)
+        floored = estimate.firth and spec.options.covariance == "auto"
+        variance = (model_scale / scale if scaling.loss.has_corner else model_scale) ** 2
+        errors = _sandwich(problem, objective, theta, bread, kind, variance, floored, cautious=fault is not None)
         errors = errors._replace(root=errors.root * scale) if scaling.loss.has_corner else errors
     if not np.isfinite(errors.root).all():
         raise UndefinedError("the residuals are too large for a number")
@@ -146,11 +149,19 @@ def inverse_root(hessian: Floats, total_weight: float) -> Floats | None:
 
 
 def _sandwich(
-    problem: ScaledProblem, objective: Objective, theta: Floats, bread: Floats, kind: str, least: float, cautious: bool
+    problem: ScaledProblem,
+    objective: Objective,
+    theta: Floats,
+    bread: Floats,
+    kind: str,
+    model_variance: float,
+    floored: bool,
+    cautious: bool,
 ) -> Sandwich:
     """The robust covariance of that `kind`. `bread` is the root of the inverse information, at the weights' own scale.
 
-    A loss with a corner goes by the signs of its residuals. No variance is under `least` times the bread's.
+    A loss with a corner goes by the signs of its residuals. The model's own covariance is `model_variance` times the
+    bread's: it stands in where the residuals can show nothing, and is the least that a `floored` one has.
     A `cautious` one has degrees of freedom whatever the weights, for the coefficients that rest on a few rows.
     """
     weighting = problem.spec.weighting
@@ -184,7 +195,9 @@ def _sandwich(
     if weighting.kind == "sampling" and kind == "hc0":
         meat *= problem.row_count / (problem.row_count - 1)
     sizes, directions = eigh(bread.T @ meat @ bread)
-    root = bread @ (directions * np.sqrt(np.maximum(sizes, least)))
+    # A term that one group or one row has to itself leaves that no residual, whatever its error.
+    is_blind = (sizes < _BLIND * model_variance) & (df is not None)
+    root = bread @ (directions * np.sqrt(np.maximum(sizes, model_variance * (is_blind | floored))))
     return Sandwich(root, None if df is None else df.reshape(shape.scores, -1), tuple(notices))
 
 

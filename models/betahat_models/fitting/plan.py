@@ -46,7 +46,7 @@ def plan_validation(spec: Spec, training: Training, store: BlockStore | None, no
     if not is_wanted and options.strength is not None and not options.chooses_terms:
         return Plan(Scheme(), rows, False, costly)
     is_keyed, grouped = options.groups is not None or options.time is not None, None
-    if not is_keyed and spec.weighting.kind != "counts":
+    if not is_keyed and spec.options.weight_kind != "counts":
         grouped = with_copies_grouped(rows, row_count, len(spec.schema.features), notices)
     if costly and not options.folds and holdout is None:
         holdout = 1 / _FOLDS

@@ -84,11 +84,22 @@ def _keeping_prevalence(state: ModelState, rows: Labelled, options: RepairOption
     assert state.calibrator is not None
     if (prevalence := state.calibrator.prevalence) is None or options.prevalence is not None:
         return options
-    if rows.sample().base_rates @ np.log(state.calibrator.base_rates / prevalence) <= 0:
+    sample, sampled = rows.sample(), state.calibrator.base_rates
+    if sample.base_rates @ np.log(sampled / prevalence) <= 0:
         return options
+    if np.any(
+        np.abs(sample.base_rates - sampled)
+        > 3 * np.sqrt(sampled * (1 - sampled) / sample.effective_rows) + 0.1 * sampled
+    ):
+        shares = ",".join(f"{share:.3g}" for share in sample.base_rates)
+        raise OptionError(
+            "missing_option",
+            "the shares of the classes in these rows are far from the prevalence that this version was corrected for; "
+            f"give calibrate and the true prevalence, which is {shares} unless the rows were sampled by class",
+        )
     message = (
-        "the classes' shares in these rows are nearer to the earlier sample's than to the prevalence that was given, "
-        "so that is kept; give their own shares as prevalence if they are now the true ones"
+        "the classes have the shares in these rows that they had in the earlier sample, so its prevalence is kept; "
+        "give their own shares as prevalence if they are now the true ones"
     )
     rows.notices.append(Notice("prevalence_kept", message))
     return replace(options, calibrate=_method(options, rows), prevalence=prevalence.tolist())
@@ -249,7 +260,7 @@ def _groups(rows: Labelled, options: RepairOptions) -> Integers | None:
     """Those that were given, or else each row with its copies."""
     if options.groups is not None:
         return group_keys(rows.table, options.groups, "groups", is_whole=True)[rows.used]
-    if rows.features is None or rows.weighting.kind == "counts":
+    if rows.features is None or options.weight_kind == "counts":
         return None
     count = len(rows.y)
     whole = Rows(rows.features, rows.y, rows.weights, np.zeros(count, dtype=np.int16), np.arange(count))

@@ -79,6 +79,8 @@ class Subject:
         refitted = self.is_recalibrated and self.state.calibration["method"] != "none"
         if is_judged and source == "cross_validation" and (refitted or self.state.scorer is None):
             return f"{counted(count, 'row')}, the calibrator cross-validated"
+        if is_judged and self.state.report["validation"].get("out_of_time"):
+            return f"{counted(count, 'row')} out of sample and out of time"
         return _SOURCES.get(source, "{}, as they were sent").format(counted(count, "row"))
 
     @property

@@ -76,7 +76,7 @@ def _method(subject: Subject) -> str:
     else:
         text = f"The rows were split into {counted(folds, 'fold')}, each scored by a model fitted without it."
     if "time" in given:
-        text += f" {out_of_time_in_words(report) or 'Later rows were scored by models of earlier ones.'}"
+        text = out_of_time_in_words(report) or "Later rows were scored by models of earlier ones."
     else:
         text += " Each group was kept whole." * ("groups" in given) + f" The split had the seed {seed}."
     text += " Scaling, imputation and any calibrator were learnt without the rows that they were judged on."
