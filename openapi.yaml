@@ -916,9 +916,9 @@ paths:
           anyOf:
           - {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
           - {type: 'null'}
-          description: For a linear model, a further level to check.
+          description: For a regression, a further level to check.
           title: Coverage
-        description: For a linear model, a further level to check.
+        description: For a regression, a further level to check.
       - name: seed
         in: query
         required: false
@@ -1090,7 +1090,7 @@ paths:
         schema: {type: string}
       - name: coverage
         in: query
-        description: For a linear model, a further level to check.
+        description: For a regression, a further level to check.
         schema: {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
       - name: seed
         in: query
@@ -1598,9 +1598,9 @@ paths:
           anyOf:
           - {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
           - {type: 'null'}
-          description: For a linear model, a further level to check.
+          description: For a regression, a further level to check.
           title: Coverage
-        description: For a linear model, a further level to check.
+        description: For a regression, a further level to check.
       - name: seed
         in: query
         required: false
@@ -2190,9 +2190,9 @@ paths:
           anyOf:
           - {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
           - {type: 'null'}
-          description: For a linear model, a further level to check.
+          description: For a regression, a further level to check.
           title: Coverage
-        description: For a linear model, a further level to check.
+        description: For a regression, a further level to check.
       - name: seed
         in: query
         required: false
@@ -2797,9 +2797,9 @@ paths:
           anyOf:
           - {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
           - {type: 'null'}
-          description: For a linear model, a further level to check.
+          description: For a regression, a further level to check.
           title: Coverage
-        description: For a linear model, a further level to check.
+        description: For a regression, a further level to check.
       - name: seed
         in: query
         required: false
@@ -6381,7 +6381,7 @@ components:
           anyOf:
           - {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
           - {type: 'null'}
-          description: For a linear model, a further level to check.
+          description: For a regression, a further level to check.
         seed:
           anyOf:
           - {maximum: 9223372036854775807, minimum: 0, type: integer}

@@ -23,7 +23,7 @@ def calibration_report(
     sample: Sample, options: BinningOptions, origin: Origin, notices: list[Notice] | None = None
 ) -> dict[str, Any]:
     if options.coverage not in (None, 0.95):
-        raise conflict("coverage checks a linear model's intervals; those of a calibration report are always 95%")
+        raise conflict("coverage checks a regression's intervals; those of a calibration report are always 95%")
     kind, positive = kind_of(sample, options)
     if sample.totals is not None:
         rows, events = sample.totals.events, Events.of(sample.totals.events, "positive_class", 1)

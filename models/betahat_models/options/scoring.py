@@ -91,7 +91,7 @@ class BinningOptions(Options):
     binning: Binning = option("width", "Bins of equal width, or with equal numbers of rows.")
     kind: Kind | None = option(None, "By default `positive_class` for two classes, else `top_label`.")
     positive_class: Cell | None = option(None, "The class of `kind=positive_class`, and of a flat list.")
-    coverage: float | None = option(None, "For a linear model, a further level to check.", gt=0, lt=1)
+    coverage: float | None = option(None, "For a regression, a further level to check.", gt=0, lt=1)
     seed: int = option(0, "Seeds the redrawn labels behind the noise floor.", ge=0, le=2**63 - 1)
 
 

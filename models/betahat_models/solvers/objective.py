@@ -1,7 +1,7 @@
 """Σ w·loss(y, z) / Σ w  +  ½·Σ l2·θ²  +  Σ l1·|θ|, over a flat vector of parameters θ."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -69,7 +69,9 @@ class Objective:
         return self.row_loss.flattens and self.l1 is None and bool(self.l2.any())
 
     def penalised(self, l2: Floats, l1: Floats | None, summary: Quadratic | None = None) -> "Objective":
-        return replace(self, l2=l2, l1=l1, summary=summary)
+        """The same loss under another penalty. A path makes hundreds, which `dataclasses.replace` would slow."""
+        rows = (self.data, self.row_count, self.total_weight)
+        return Objective(*rows, self.row_loss, self.predictor, l2, l1, self.memo, self.hints, summary)
 
     def remembered(self, name: str, compute: Callable[[], T]) -> T:
         if name not in self.memo:

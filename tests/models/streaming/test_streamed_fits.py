@@ -43,6 +43,7 @@ CASES = [
     {"target": "spend", "l1_ratio": 0.5, "missing": "drop"},
     {"target": "spend", "splines": ["age", "debt"], "penalty": 0, "time": "day"},
     {"target": "spend", "offset": "share"},
+    {"target": "count", "family": "poisson", "exposure": "share", "penalty": 0, "folds": 2},
     {"target": "churn"},
     {"target": "churn", "offset": "share", "penalty": 0},
     {"target": "churn", "penalty": 0, "weights": "count"},
@@ -79,7 +80,7 @@ def test_a_large_table_gives_the_same_folds_coefficients_and_errors(as_if_large,
     for name in ("rmse", "mae", "r_squared", "accuracy", "log_loss", "confusion", "row_count") * (not repaired):
         for rows in ("training", "validation"):
             assert differences(found["metrics"][rows].get(name), expected["metrics"][rows].get(name), 1e-9) == []
-    if options["target"] != "spend" and not repaired:
+    if expected["classes"] and not repaired:
         assert differences(found["calibration"], expected["calibration"], 1e-3) == []
         assert found["calibration"]["ece"] == approx(expected["calibration"]["ece"], rel=1e-9)
     if options["target"] == "churn":
