@@ -148,6 +148,12 @@ def test_a_date_says_that_it_is_past_the_training_range():
     assert "past the training range of 2023-01-01 to 2024-02-04" in warning(answer, "out_of_range")
 
 
+@pytest.mark.parametrize(("first", "expected"), [(2000, ["out_of_range"]), (1.7e9, ["out_of_range"]), (3000, [])])
+def test_so_does_a_year_or_a_unix_time_but_no_other_number(first, expected):
+    model = fit({"opened": first + RUNNING % 25}, NOISE, **QUICK)
+    assert (remarks(model, opened=first + 24), remarks(model, opened=first + 25)) == ([], expected)
+
+
 ARMS = pd.Categorical(np.resize(["Lev", "Lev+5FU", "Obs"], COUNT), ["Unused", "Obs", "Lev", "Lev+5FU"])
 EFFECTS = {"(intercept)": 0.5, "rx=Lev": 1, "rx=Lev+5FU": 3}
 RESPONSE = np.resize([1.5, 3.5, 0.5], COUNT)

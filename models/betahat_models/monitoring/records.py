@@ -135,7 +135,9 @@ def cells_of(state: ModelState, baseline: Baseline, kept: Floats, features: Feat
         column = baseline.numbers[variable - 1]
         dates = values[:, variable - 1]
         feature = schema.numbers[column]
-        if (later := (dates > feature.high) & (dates <= feature.high + _CALENDAR_DAYS)).any():
+        if (
+            later := (dates > feature.high) & (dates <= feature.high + _CALENDAR_DAYS / schema.days_per_unit[column])
+        ).any():
             # The score is watched as it would be on a date of training, or the calendar alone would move it.
             far[later, variable] = False
             undated = undated.copy()
@@ -148,14 +150,13 @@ def cells_of(state: ModelState, baseline: Baseline, kept: Floats, features: Feat
 
 
 def date_variables(schema: Schema, baseline: Baseline) -> list[int]:
-    """Which of the baseline's variables are dates."""
-    if schema.all_plain:
-        return []
-    return [index for index, column in enumerate(baseline.numbers.tolist(), 1) if schema.numbers[column].type == "date"]
+    """Which of the baseline's variables are dates, years or Unix times."""
+    return [int(index) + 1 for index in np.flatnonzero(schema.days_per_unit[baseline.numbers])]
 
 
 def _training_dates(baseline: Baseline, variable: int, feature: Feature, count: int) -> Floats:
     """Dates drawn at random, in the shares of training's bins."""
     reached = np.cumsum([0, *baseline.shares[baseline.starts[variable] :][: EDGES + 1]])
     edges = np.clip([feature.low, *baseline.edges[variable], feature.high], feature.low, feature.high)
-    return np.asarray(np.interp(np.random.default_rng().uniform(0, reached[-1], count), reached, edges))
+    drawn = np.interp(np.random.default_rng().uniform(0, reached[-1], count), reached, edges)
+    return np.asarray(np.rint(drawn) if feature.low % 1 == feature.high % 1 == 0 else drawn)  # No year is 2022.5.

@@ -197,10 +197,20 @@ class Schema:
         return np.maximum(low - width, least), np.minimum(high + width, most)
 
     @lazy
+    def days_per_unit(self) -> Floats:
+        """How long 1 is in each of `numbers` that follows the calendar: dates, recent years and Unix times. Else 0."""
+        low, high = self.ranges
+        days = np.array([feature.type == "date" for feature in self.numbers], dtype=float)
+        are_years = (low >= 1900) & (high >= 2000) & (high <= 2100) & (low % 1 == 0) & (high % 1 == 0)
+        days[are_years & (days == 0)] = 365
+        for per_second in (1, 1000):
+            days[(low > 1.1e9 * per_second) & (high < 2.2e9 * per_second)] = 1 / (86_400 * per_second)
+        return days
+
+    @lazy
     def _unremarkable(self) -> tuple[Floats, Floats]:
         """`usual`, but a date goes no later than it did in training."""
-        is_date = np.array([feature.type == "date" for feature in self.numbers], dtype=bool)
-        return self.usual[0], np.where(is_date, self.ranges[1], self.usual[1])
+        return self.usual[0], np.where(self.days_per_unit > 0, self.ranges[1], self.usual[1])
 
     @lazy
     def missing_codes(self) -> Floats:
@@ -392,7 +402,7 @@ class Schema:
         if training is not None:
             return notices
         least, most = (bounds[index] for bounds in self._unremarkable)
-        is_late = (values > most) & (feature.type == "date")
+        is_late = (values > most) & (self.days_per_unit[index] > 0)
         if len(far := np.flatnonzero((values < least) | ((values > most) & ~is_late))):
             notices.append(feature.range_notice(values, far, "value", "far outside", "check its units"))
         if len(late := np.flatnonzero(is_late)):

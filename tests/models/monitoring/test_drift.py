@@ -99,6 +99,17 @@ def test_a_date_that_moves_with_the_calendar_is_no_drift_nor_is_the_score_that_i
     assert drifted_variables(dated, applications(2_000, 1, first_day, days)[0]) == set()
 
 
+@pytest.mark.parametrize(("first", "step"), [(2022, 1), (1_640_000_000, 31_536_000), (1.64e12, 3.1536e10)])
+def test_nor_is_a_year_or_a_unix_time(first, step):
+    random = np.random.default_rng(0)
+    years = random.integers(2 * int(step), size=3_000) / step
+    amount = random.standard_normal(3_000)
+    y = random.random(3_000) < expit(amount / 4 + 3 * years - 1.5)
+    life = Life(fit({"opened": first + step * years, "amount": amount}, y, penalty=0, folds=0))
+    assert drifted_variables(life, {"opened": np.full(3_000, first + 3 * step), "amount": amount}) == set()
+    assert "opened" in drifted_variables(life, {"opened": np.full(3_000, first - 3 * step), "amount": amount})
+
+
 def test_beside_such_a_date_other_changes_still_show(dated):
     assert drifted_variables(dated, applications(2_000, 1, 730, 90, mean=1.5)[0]) == {"amount", "score"}
 
