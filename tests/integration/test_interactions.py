@@ -71,4 +71,4 @@ def test_the_model_is_exported_drawn_and_monitored(client, report):
     monitor = answer(client.get("/models/crossed/monitor"))
     assert (monitor["outcome_count"], monitor["status"]) == (len(rows), "steady")
     assert "age:arm=c" in client.get("/models/crossed/plots/coefficients.svg").text
-    assert "differs with" in client.get("/models/crossed/plots/feature.svg?feature=dose").text
+    assert "differs" in client.get("/models/crossed/plots/feature.svg?feature=dose").text

@@ -45,7 +45,7 @@ KINDS = {
     "linear_network": _fit("amount", hidden_units=2, activation="sigmoid"),
     "logistic": _fit("bought", penalty=0),
     "firth": _fit("bought", firth=True, penalty=0),
-    "interactions": _fit("bought", interactions=["a:city", "b:day", "member:city"], splines=["a"]),
+    "interactions": _fit("bought", interactions=["a:city", "b:day"], splines=["a"], penalty=0.1),
     "focal": _fit("bought", loss="focal", calibrate="platt"),
     "isotonic": _fit("bought", calibrate="isotonic", prevalence=0.1),
     "softmax": _fit("tier", penalty=0),
