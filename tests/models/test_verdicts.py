@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 from scipy.special import expit, softmax
 
-from betahat_models import DataError, OptionError, fit
+from betahat_models import OptionError, fit
 from betahat_models.core.limits import Limits
 from betahat_models.evaluation.measuring import evaluate, measure_calibration, stored_calibration
 from betahat_models.evaluation.summary import summary_text
@@ -210,9 +210,8 @@ def test_training_rows_are_recognised_in_parts_and_so_are_those_of_a_calibrator(
 def test_an_overfitted_model_is_not_repaired_from_its_own_training_rows():
     X, y = classification(300, 50)
     state = stored(X[:150], y[:150], penalty=0.001)
-    with pytest.raises(DataError, match="these rows trained the model"):
-        recalibrate(state, Table.of(X[:150]), None, y[:150], RepairOptions())
-    assert recalibrate(state, Table.of(X[150:]), None, y[150:], RepairOptions()).report["repair"]["slope"] < 1
+    report = recalibrate(state, Table.of(X[:150]), None, y[:150], RepairOptions()).report
+    assert warning(report, "held_out_used") and report["repair"]["slope"] < 0.5
 
 
 def test_an_out_of_time_validation_is_named_with_its_cut_offs():

@@ -41,6 +41,7 @@ _OUTDATED = (
     "miscalibrated",
     "biased_mean",
     "training_rows",
+    "held_out_used",
     "repair_did_not_help",
     "not_validated",
     "validation_reduced",
@@ -64,19 +65,26 @@ def recalibrate(
     state = replace(state, fingerprints=state.fingerprints[: state.scorer is not None])
     source = RowSource.of(table)
     rows = labelled_table(source, by_model(state, source, outputs, y, options), options)
-    _check_unseen(state, rows)
-    return _with_fingerprint(_recalibrated(state, rows, _keeping_prevalence(state, rows, options)), rows)
-
-
-def _check_unseen(state: ModelState, rows: Labelled) -> None:
-    """Refuse the training rows of an overfitted model, from which a calibrator would learn to be surer still."""
+    options = _keeping_prevalence(state, rows, options)
     is_overfitted = any(entry["code"] == "overfitting" for entry in state.report["warnings"])
     if is_overfitted and any(notice.code == "training_rows" for notice in rows.notices):
-        detail = (
-            "these rows trained the model, which fits them far better than new ones, so a repair from them would do "
-            "harm; send rows that it has not seen, or fit it again with calibrate, which uses held-out rows"
-        )
-        raise DataError("too_few_rows", detail)
+        return _recalibrated(state, _held_out_rows(state), replace(options, groups=None))
+    return _with_fingerprint(_recalibrated(state, rows, options), rows)
+
+
+def _held_out_rows(state: ModelState) -> Labelled:
+    """What stands in for an overfitted model's training rows, from which a calibrator would learn to be surer still."""
+    held = state.held_out
+    message = (
+        "the rows that were sent trained the model, which fits them far better than new ones, so the repair was "
+        "fitted on its held-out predictions instead"
+    )
+    count = len(held.y)
+    notices = [Notice("held_out_used", message)]
+    table = Table.of(np.empty((count, 0)))
+    return Labelled(
+        table, state.outcome, np.ones(count, bool), held.y, held.weights, held.logits, notices, held.weighting
+    )
 
 
 def _keeping_prevalence(state: ModelState, rows: Labelled, options: RepairOptions) -> RepairOptions:
