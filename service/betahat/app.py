@@ -35,8 +35,7 @@ from betahat.api.routers import (
 from betahat.api.workers import Workers
 from betahat.console import ConsoleMiddleware
 from betahat.logs import log_like_server
-from betahat.operations.access import Access
-from betahat.operations.replica_sync import ReplicaSync
+from betahat.operations.access import Access, ReplicaSync
 from betahat.operations.service import Service
 from betahat.settings import Settings
 from betahat.workers.jobs import BackgroundTasks

@@ -177,17 +177,14 @@ class Connection(asyncio.Protocol):
 def _make_room_for(connections: int) -> int:
     """Raise the soft limit on open files to what these connections need, and return how many fit."""
     needed = _FILES_A_CONNECTION * connections + _OTHER_FILES
-    soft, hard = (needed if limit == resource.RLIM_INFINITY else limit for limit in _file_limits())
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft, hard = (needed if limit == resource.RLIM_INFINITY else limit for limit in limits)
     if soft < needed:
         with suppress(ValueError, OSError):  # macOS has a ceiling below the hard limit that it reports.
-            resource.setrlimit(resource.RLIMIT_NOFILE, (min(needed, hard), _file_limits()[1]))
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(needed, hard), limits[1]))
             soft = min(needed, hard)
     if soft >= needed:
         return connections
     fitting = max(soft - _OTHER_FILES, soft // 4) // _FILES_A_CONNECTION
     _log.warning("A limit of %d open files lowers max_connections from %d to %d", soft, connections, fitting)
     return fitting
-
-
-def _file_limits() -> tuple[int, int]:
-    return resource.getrlimit(resource.RLIMIT_NOFILE)

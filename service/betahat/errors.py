@@ -1,39 +1,26 @@
-"""The service's own failures. Those of data and options are in `betahat_models.errors`.
-
-BetahatError
-├── NotFoundError          no such model, version, alias, job, data set, plot or key
-├── ConflictError          what is stored does not allow it
-├── StoreError             the database cannot be opened or written just now
-│   └── DiskFullError      its disk has no room
-├── BusyError              too much work is waiting, or a worker was lost
-│   └── StoppingError      the process is shutting down
-├── RateLimitError         a key has made too many requests
-├── SlowUploadError        a body took too long to arrive
-├── UnauthenticatedError   no valid key
-└── ForbiddenError         the key lacks the scope, or a foreign page sent the request
-"""
+"""The service's own failures. Those of data and options are in `betahat_models.core.errors`."""
 
 from betahat_models.core.errors import BetahatError
 
 
 class NotFoundError(BetahatError):
-    pass
+    """There is no such model, version, alias, job, data set, plot or key."""
 
 
 class ConflictError(BetahatError):
-    pass
+    """What is stored does not allow it."""
 
 
 class StoreError(BetahatError):
-    pass
+    """The database cannot be opened or written just now."""
 
 
 class DiskFullError(StoreError):
-    pass
+    """Its disk has no room."""
 
 
 class BusyError(BetahatError):
-    pass
+    """Too much work is waiting, or a worker was lost."""
 
 
 class StoppingError(BusyError):
@@ -48,12 +35,12 @@ class RateLimitError(BetahatError):
 
 
 class SlowUploadError(BetahatError):
-    pass
+    """A body took too long to arrive."""
 
 
 class UnauthenticatedError(BetahatError):
-    pass
+    """The caller has no valid key."""
 
 
 class ForbiddenError(BetahatError):
-    pass
+    """The key lacks the scope, or a foreign page sent the request."""

@@ -11,15 +11,13 @@ import pytest
 from betahat.datasets.files import Storage
 from betahat.errors import ConflictError, NotFoundError, StoreError
 from betahat.operations import backups
-from betahat.operations.references import parse_reference
-from betahat.operations.registry import Registry
-from betahat.store.aliases import AliasStore
+from betahat.operations.registry import Registry, parse_reference
 from betahat.store.database import Database
 from betahat.store.datasets import DatasetStore
 from betahat.store.keys import KeyStore, Scope
 from betahat.store.retention import Retention
 from betahat.store.tables import metadata
-from betahat.store.versions import VersionStore, add_version
+from betahat.store.versions import AliasStore, VersionStore, add_version
 from betahat_models import fit
 from betahat_models.model import artifact
 from tests.service.versions import published

@@ -12,8 +12,7 @@ from betahat.operations import training
 from betahat.operations.cleanup import expire_jobs, job_folder, store_retention
 from betahat.operations.service import Service
 from betahat.settings import Settings
-from betahat.store.jobs import Submission
-from betahat.store.leases import Ending, Leases
+from betahat.store.jobs import Ending, Leases, Submission
 from betahat.store.tables import job_bodies, jobs
 from betahat_models import fit
 

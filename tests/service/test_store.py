@@ -10,8 +10,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from betahat.errors import StoreError
-from betahat.operations.references import parse_reference
-from betahat.operations.registry import Registry
+from betahat.operations.registry import Registry, parse_reference
 from betahat.store import postgresql as driver
 from betahat.store import tables
 from betahat.store.database import Database

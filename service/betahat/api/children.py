@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 from betahat.api.problems import problem_of
 from betahat.logs import REQUEST, RequestTrace, log_like_server
-from betahat.operations.child_model_cache import ChildModelCache
-from betahat.operations.registry import Registry
+from betahat.operations.registry import ChildModelCache, Registry
 from betahat.operations.service import Service
 from betahat.settings import Settings
-from betahat.store.leases import Claim
+from betahat.store.jobs import Claim
 from betahat.workers.child import PARENT
 from betahat.workers.cores import share_of_cores
 

@@ -11,7 +11,7 @@ from betahat.api.workers import BodyTask
 from betahat.logs import REQUEST, RequestTrace
 from betahat.operations import dataset_predictions, jobs
 from betahat.settings import Settings
-from betahat.store.leases import Claim, Ending
+from betahat.store.jobs import Claim, Ending
 from betahat.workers.jobs import Performer
 
 PRELOAD = (__name__, "betahat_models.fitting.fit")

@@ -19,7 +19,7 @@ from betahat.api.schemas.base import RequestModel
 from betahat.logs import request_id
 from betahat.operations.datasets import checked_id
 from betahat.operations.jobs import described
-from betahat.operations.references import parse_name, parse_reference
+from betahat.operations.registry import parse_name, parse_reference
 from betahat.operations.service import Service
 from betahat.store.jobs import Job, Submission
 from betahat_models.core.errors import OptionError

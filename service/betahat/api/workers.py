@@ -30,9 +30,8 @@ from betahat.api.responses import JSON, PredictionsResponse
 from betahat.errors import BusyError, ConflictError, StoppingError
 from betahat.formats import TooLargeError, prepare_reading_arrow, prepare_writing_arrow
 from betahat.logs import request_id
-from betahat.operations.child_model_cache import lend
 from betahat.operations.datasets import discard
-from betahat.operations.registry import NotLoadedError
+from betahat.operations.registry import NotLoadedError, lend
 from betahat.operations.service import Service, TooHeavyError
 from betahat.store.jobs import Job, State
 from betahat.workers.cores import cores
@@ -211,14 +210,14 @@ class Workers:
 
     async def _warm_fits(self) -> None:
         if self._settings.run_jobs:
-            await self._fit_pool.pool.warm()
+            await self._fit_pool.warm()
 
     async def _fit(self, task: BodyTask, call: Call) -> Response:
-        if self._fit_pool.pool.is_full:  # Jobs keep their places through an outage, and a caller is told of it at once.
+        if self._fit_pool.places.locked():  # Jobs keep theirs through an outage, of which a caller is told at once.
             await _in_thread(self._storing, self._service.database.check)
         work = Task(task, (call,), self._settings, request_id(), is_fit=True)
-        async with self._fit_pool.until_stopped(), self._fit_pool.pool.place():
-            return cast(Response, _result(await self._fit_pool.run(run_task, work, progress=self.progress)))
+        async with self._fit_pool.until_stopped(), self._fit_pool.places:
+            return cast(Response, _result(await self._fit_pool.fit(run_task, work, progress=self.progress)))
 
     async def _answer_of(self, job: Job) -> Response:
         """Wait for a job. It goes on if its caller leaves, and a retry with the same key gets its answer."""

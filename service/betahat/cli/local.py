@@ -69,7 +69,7 @@ class LocalTransport(httpx.BaseTransport):
         finally:
             work.cancel()
             await asyncio.wait([work])
-            await self._app.state.background.fit_pool.pool.close()
+            await self._app.state.background.fit_pool.close()
 
     async def _answer(self, request: httpx.Request) -> httpx.Response:
         assert isinstance(request.stream, Iterable)

@@ -4,7 +4,7 @@ description    what the database keeps of one: its fields, its segments and its 
 files          opening, hashing, publishing and removing files, in a directory or on S3
 roots          finding Parquet files that the operator lets users register
 upload_schema  the names and forms that an upload's columns must take
-storage_types  the Arrow array in which a column is stored; `columns` reads it back
+storage_types  the Arrow array in which a column is stored, and the column that is read back
 writing        gathering rows into segments, a file each
 importing      an upload to segments; `registering` does it in place
 reading        segments to tables

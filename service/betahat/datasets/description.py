@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from betahat_models.core.errors import Notice
+from betahat_models.core.errors import DataError, Notice, listed, quote
 from betahat_models.tables import Cell, cell_text
 from betahat_models.tables.dates import day_text
 from betahat_models.tables.notation import DATE_ORDERS, NO_HABITS, NO_NOTATION, Habits, Mark, Notation
@@ -19,12 +19,11 @@ UNREADABLE = "unreadable"
 DATES = ("date32[day]", "timestamp[s]", "timestamp[ms]", "timestamp[us]", "timestamp[ns]")
 Kind = Literal["number", "boolean", "date", "text", "unreadable"]
 
-_WIDENINGS = (
-    (WHOLE_NUMBERS, NUMBERS),
-    (WHOLE_NUMBERS, VAST_NUMBERS),
-    DATES,
-)
+_WIDENINGS = ((WHOLE_NUMBERS, NUMBERS), (WHOLE_NUMBERS, VAST_NUMBERS), DATES)
 _LISTED_LEVELS = 20
+_WORDS = {NUMBERS: "numbers", WHOLE_NUMBERS: "whole numbers", VAST_NUMBERS: "very large whole numbers", TEXT: "text"}
+_WORDS |= {"uint64": _WORDS[VAST_NUMBERS], "bool": "truth values", "binary": "bytes", CELLS: "cells of several types"}
+_WORDS |= {UNREADABLE: "lists or objects"}
 
 
 def wider(first: str, second: str) -> str | None:
@@ -107,6 +106,16 @@ class Segment:
 
 
 @dataclass(frozen=True)
+class Imported:
+    """Rows that have been cut into segments, and are yet to join a data set."""
+
+    layout: Layout
+    segments: tuple[Segment, ...]
+    notices: tuple[Notice, ...] = ()
+    remarks: tuple[Notice, ...] = ()
+
+
+@dataclass(frozen=True)
 class Profile:
     """What is known of one column's values: their type, range and commonest levels."""
 
@@ -185,3 +194,22 @@ def _settled(column: Field, profile: Profile) -> Field:
     mark, order = marks[0] if len(marks) == 1 else None, orders[0] if len(orders) == 1 else None
     has_values = profile.type in ("number", "date")
     return replace(column, decimal=mark, date_order=order, unit=profile.disputed_unit, has_values=has_values)
+
+
+def joined(earlier: Layout, later: Layout, what: str = "this part") -> Layout:
+    """Return the layout of both, which must have the same columns, in any order."""
+    fields = {each.name: each for each in later.fields}
+    lacking, extra = [name for name in earlier.names if name not in fields], fields.keys() - set(earlier.names)
+    if lacking or extra:
+        faults = [f"lacks {listed(lacking)}"] * bool(lacking) + [f"also has {listed(sorted(extra))}"] * bool(extra)
+        raise DataError("columns_differ", f"{what} must have the data set's columns, but {' and '.join(faults)}")
+    return replace(earlier, fields=tuple(_widened(own, fields[own.name], what) for own in earlier.fields))
+
+
+def _widened(earlier: Field, later: Field, what: str) -> Field:
+    if (form := wider(earlier.form, later.form)) is None:
+        before, now = (_WORDS.get(each.form, "dates") for each in (earlier, later))
+        detail = f"column {quote(earlier.name)} has {before} in the data set, and {now} in {what}"
+        way_out = "; write them as 2024-01-31 or 2024-01-31T09:30:00" * (earlier.form in DATES and later.form == TEXT)
+        raise DataError("columns_differ", detail + way_out)
+    return replace(later if earlier.form == EMPTY else earlier, form=form)

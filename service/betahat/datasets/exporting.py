@@ -8,10 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from betahat.datasets.columns import column_from
 from betahat.datasets.description import CELLS, NUMBERS, UNREADABLE, WHOLE_NUMBERS, Field, Layout
 from betahat.datasets.reading import LoadedPart, StoredPart
-from betahat.datasets.storage_types import arrow_type, as_text
+from betahat.datasets.storage_types import arrow_type, as_text, column_from
 from betahat.formats import write_csv
 from betahat.formats.columnar.buffers import array_of
 from betahat.formats.writers import Values
@@ -20,16 +19,15 @@ _CELLS_AT_ONCE = 2**18
 
 
 def as_parquet(layout: Layout, parts: Iterable[StoredPart]) -> Iterator[bytes]:
-    fields, sink = _kept(layout), _Sink()
+    fields, sink = _kept(layout), io.BytesIO()
     schema = pa.schema([(field.name, arrow_type(field.form)) for field in fields])
-    with pq.ParquetWriter(
-        sink, schema, use_dictionary=[field.name for field in fields if field.form != NUMBERS]
-    ) as file:
+    repeating = [field.name for field in fields if field.form != NUMBERS]
+    with pq.ParquetWriter(sink, schema, use_dictionary=repeating) as file:
         for part in parts:
             loaded = part.load(schema.names)
             file.write_table(pa.Table.from_arrays([_array(loaded, field) for field in fields], schema=schema))
-            yield from sink.drained()
-    yield from sink.drained()
+            yield from _drained(sink)
+    yield from _drained(sink)
 
 
 def as_csv(layout: Layout, parts: Iterable[StoredPart]) -> Iterator[bytes]:
@@ -70,23 +68,9 @@ def _cells(field: Field, values: Any, layout: Layout) -> Values:
     return column_from(field, values, layout).verbatim()
 
 
-class _Sink(io.RawIOBase):
-    """Keeps what is written only until it is taken."""
-
-    def __init__(self) -> None:
-        self._content, self._position = bytearray(), 0
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, content: Any) -> int:
-        self._content += content
-        self._position += len(content)
-        return len(content)
-
-    def tell(self) -> int:
-        return self._position
-
-    def drained(self) -> Iterator[bytes]:
-        content, self._content = memoryview(self._content), bytearray()
-        return (bytes(content[start : start + 2**20]) for start in range(0, len(content), 2**20))
+def _drained(sink: io.BytesIO) -> Iterator[bytes]:
+    """Yield what has been written, and forget it. Arrow keeps its own count of the position."""
+    sink.seek(0)
+    yield from iter(lambda: sink.read(2**20), b"")
+    sink.seek(0)
+    sink.truncate()

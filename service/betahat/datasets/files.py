@@ -10,7 +10,7 @@ import os
 import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -82,13 +82,14 @@ def chunks_of(file: File) -> Iterator[bytes]:
 
 
 @contextmanager
-def reaching_storage() -> Iterator[None]:
+def reaching_storage(any_failure: bool = False) -> Iterator[None]:
+    """Report S3's own errors, or else every `OSError`, as a failure of the storage."""
     try:
         yield
     except OSError as error:
-        if "AWS Error" not in str(error):
+        if not any_failure and "AWS Error" not in str(error):
             raise
-        raise _unavailable(error) from error
+        raise StoreError("store_unavailable", f"the storage of data sets failed: {_reason(error)}") from error
 
 
 @contextmanager
@@ -123,10 +124,6 @@ def _reason(error: Exception) -> str:
     return os.strerror(number) if number else str(error).partition("\n")[0][:300]
 
 
-def _unavailable(error: OSError) -> StoreError:
-    return StoreError("store_unavailable", f"the storage of data sets failed: {_reason(error)}")
-
-
 @dataclass(frozen=True)
 class Storage:
     """The directory or S3 prefix that holds data sets. It has a folder for each upload, whose files never change."""
@@ -139,37 +136,29 @@ class Storage:
 
     def publish(self, folder: str, paths: list[Path], go_on: Callable[[], None]) -> None:
         """Move local files in. They are durable when it returns. `go_on` is called before each."""
-        try:
+        with reaching_storage(any_failure=True):
             for path in paths:
                 go_on()
                 (self._upload if self.url.startswith(S3) else self._move)(path, self.file(folder, path.name).url)
             if paths and not self.url.startswith(S3):
                 for directory in (Path(self.url, folder), Path(self.url)):
                     _sync(directory)
-        except OSError as error:
-            raise _unavailable(error) from error
 
     def has(self, file: File) -> bool:
-        try:
+        with reaching_storage(any_failure=True), suppress(FileNotFoundError):
             open_file(file)[0].close()
-        except FileNotFoundError:
-            return False
-        except OSError as error:
-            raise _unavailable(error) from error
-        return True
+            return True
+        return False
 
     def remove(self, folder: str) -> bool:
         """Remove a folder, and tell whether it was there."""
-        try:
+        with reaching_storage(any_failure=True), suppress(FileNotFoundError):
             if self.url.startswith(S3):
                 s3_at(self.endpoint).delete_dir(f"{self.url.removeprefix(S3)}/{folder}")
             else:
                 shutil.rmtree(Path(self.url, folder))
-        except FileNotFoundError:
-            return False
-        except OSError as error:
-            raise _unavailable(error) from error
-        return True
+            return True
+        return False
 
     def _move(self, path: Path, target: str) -> None:
         Path(target).parent.mkdir(parents=True, exist_ok=True)

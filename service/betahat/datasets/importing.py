@@ -7,28 +7,28 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from betahat.datasets.description import TEXT, UNREADABLE, Layout
+from betahat.datasets.description import TEXT, UNREADABLE, Imported, Layout
 from betahat.datasets.reading import StoredPart
 from betahat.datasets.storage_types import StoredColumn, as_text
-from betahat.datasets.upload_schema import Imported, UploadSchema
+from betahat.datasets.upload_schema import UploadSchema
 from betahat.datasets.writing import SegmentWriter
 from betahat.formats import ReadLimits
-from betahat.formats.columnar.buffers import null_array
 from betahat.formats.columnar.parquet import open_parquet
 from betahat.formats.columnar.tables import holds_cells
 from betahat.formats.columnar.text_grid import TextGrid, collect
 from betahat.formats.errors import decoding, unreadable
 from betahat.formats.files import LargeCsv, LargeFile, LargeParquet
 from betahat.formats.sheets.grid import MOST_RAGGED, Grid, Ragged
-from betahat.formats.sheets.layout import check_widths, made_name
-from betahat.formats.sheets.locale_hints import find_locale_hints
+from betahat.formats.sheets.layout import check_widths, find_locale_hints, made_name
 from betahat.formats.text.delimited import CsvReader
 from betahat_models.core.arrays import Integers
 from betahat_models.core.errors import DataError, Notice, counted, first_rows, quote
 from betahat_models.core.threads import each
 from betahat_models.rows.source import renumbering
 from betahat_models.tables import Cell, Column, Notation, Table
+from betahat_models.tables.notation import NO_HABITS
 from betahat_models.tables.shapes import default_names, unique_names
 
 _HELD_ROWS = 80
@@ -55,16 +55,16 @@ def check_not_empty(imported: Imported) -> None:
 def _import_table(table: Table, schema: UploadSchema, notation: Notation) -> Imported:
     if not table.row_count or not table.names:
         return Imported(Layout(()), ())
-    names, columns, layout = unique_names(schema.names(table.names)), [], Layout((), table.named, notation)
-    orders = {}
+    names = unique_names(schema.names(table.names))
+    columns, orders, habits = [], {}, NO_HABITS
     for index, name in enumerate(names):
         try:
             column = table.column(index)
             column.cell(0)  # It fails if any cell is a list or an object.
         except DataError:
-            columns.append(StoredColumn(UNREADABLE, null_array(table.row_count)))
+            columns.append(StoredColumn(UNREADABLE, pa.nulls(table.row_count)))
             continue
-        layout = Layout((), table.named, notation, column.habits)
+        habits = column.habits
         columns.append(schema.of_column(name, column))
         orders[name] = column.order
         if len(column.absent):
@@ -73,7 +73,7 @@ def _import_table(table: Table, schema: UploadSchema, notation: Notation) -> Imp
     writer = SegmentWriter(schema.folder, names, schema.limits)
     writer.add(columns, table.line and np.fromiter(map(table.line, range(table.row_count)), np.int64))
     writer.flush()
-    layout = Layout(tuple(writer.fields), table.named, notation, layout.habits)
+    layout = Layout(tuple(writer.fields), table.named, notation, habits)
     layout = layout.with_orders(orders.get(name, ()) for name in names)
     return Imported(layout, writer.segments, table.notices, tuple(schema.remarks))
 
@@ -93,7 +93,7 @@ def _import_parquet(file: LargeParquet, schema: UploadSchema, notation: Notation
                 columns = [
                     schema.of_arrow(name, arrays[own])
                     if own in arrays
-                    else StoredColumn(UNREADABLE, null_array(len(batch)))
+                    else StoredColumn(UNREADABLE, pa.nulls(len(batch)))
                     for own, name in zip(found.names, names, strict=True)
                 ]
             writer.add(columns)
@@ -155,19 +155,16 @@ class _CsvPass(Grid):
         writer.flush()
         self.lines, self.empty_lines = self._lines.all(), self._empty_lines.all()  # type: ignore[assignment]
         table = self._reader.to_table(self)
-        self._layout = replace(
-            self._layout, habits=find_locale_hints(opening.rows[: table.row_count], self._semicolons)
-        )
+        habits = find_locale_hints(opening.rows[: table.row_count], self._semicolons)
+        self._layout = replace(self._layout, habits=habits)
         self._write(table.row_count - writer.row_count)
         writer.flush()
         if writer.is_mixed:
             return None
-        fields = {field.name: field for field in writer.fields}
-        layout = replace(
-            self._layout, fields=tuple(map(fields.__getitem__, self._schema.names(table.names, table.named)))
-        )
-        is_named = table.named or bool(self._schema.feature_names)
-        return Imported(replace(layout, named=is_named), writer.segments, table.notices, tuple(self._schema.remarks))
+        by_name = {field.name: field for field in writer.fields}
+        fields = tuple(by_name[name] for name in self._schema.names(table.names, table.named))
+        layout = replace(self._layout, fields=fields, named=table.named or bool(self._schema.feature_names))
+        return Imported(layout, writer.segments, table.notices, tuple(self._schema.remarks))
 
     def _hold(self, grid: Grid) -> None:
         self._ragged += (ragged._replace(row=self._lines.count + ragged.row) for ragged in grid.ragged)

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from betahat.datasets.columns import rows_by_unit
 from betahat.datasets.description import CELLS, TEXT, Field, Layout, Profile, Segment
 from betahat.datasets.reading import parts_of
+from betahat.datasets.storage_types import rows_by_unit
 from betahat.formats.columnar.text_column import TextColumn
 from betahat.formats.sheets.grid import holds_values
 from betahat_models.core.errors import DataError, Notice, listed, quote

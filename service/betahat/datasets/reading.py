@@ -12,10 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from betahat.datasets.columns import column_from
 from betahat.datasets.description import EMPTY, UNREADABLE, Field, File, Layout, Segment
 from betahat.datasets.files import S3, check_unchanged, open_file, reading_stored
-from betahat.datasets.storage_types import arrow_type, from_arrow
+from betahat.datasets.storage_types import arrow_type, column_from, from_arrow
 from betahat.datasets.writing import SEGMENT_BYTES, SEGMENT_ROWS, is_plain, start_of_values
 from betahat.formats.columnar.buffers import floats_of, matrix_of, raw_of, text_array
 from betahat.formats.columnar.parquet import ParquetReader

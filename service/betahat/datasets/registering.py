@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from urllib.parse import unquote
 
-from betahat.datasets.description import EMPTY, TEXT, UNREADABLE, Field, File, Layout, Segment, wider
+from betahat.datasets.description import EMPTY, TEXT, UNREADABLE, Field, File, Imported, Layout, Segment, joined, wider
 from betahat.datasets.files import S3, open_file, reaching_storage
 from betahat.datasets.storage_types import from_arrow
-from betahat.datasets.upload_schema import Imported, joined
 from betahat.datasets.writing import SEGMENT_BYTES, SEGMENT_ROWS
 from betahat.errors import NotFoundError
 from betahat.formats import ReadLimits

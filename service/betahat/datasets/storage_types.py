@@ -1,8 +1,11 @@
-"""The Arrow array in which a column is stored. Read back, it means what the column meant in the file that came."""
+"""The Arrow array in which a column is stored, and the column that is read back, which means what the file's did."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -10,19 +13,41 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from betahat.datasets.description import CELLS, DATES, EMPTY, NUMBERS, TEXT, UNREADABLE, VAST_NUMBERS, WHOLE_NUMBERS
-from betahat.formats.columnar.buffers import array_of, floats_of, mask_array, text_array, text_parts
+from betahat.datasets.description import (
+    CELLS,
+    DATES,
+    EMPTY,
+    NUMBERS,
+    TEXT,
+    UNREADABLE,
+    VAST_NUMBERS,
+    WHOLE_NUMBERS,
+    Field,
+    Layout,
+    units_differ,
+)
+from betahat.formats.columnar.buffers import array_of, floats_of, integers_of, mask_array, text_array, text_parts
 from betahat.formats.columnar.tables import arrow_column, holds_cells, is_text
 from betahat.formats.columnar.text_column import TextColumn, plain_floats
-from betahat_models.tables import Cell, Column, cell_text
-from betahat_models.tables.cells import is_gap
+from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.errors import DataError, quote
+from betahat_models.tables import Cell, Column, Distinct, Reading, cell_text, column_of
+from betahat_models.tables.cells import is_gap, is_placeholder
+from betahat_models.tables.dates import parse_moment
 from betahat_models.tables.in_memory import DateColumn, NumberColumn
+from betahat_models.tables.numbers import parse_numeral
+from betahat_models.tables.reading import as_gaps, cell_error
 
 _EXACT = 2**53
 """A float holds every whole number up to this."""
 _GLANCE = 32
 _ARROW_TYPES = {VAST_NUMBERS: WHOLE_NUMBERS, CELLS: TEXT, UNREADABLE: EMPTY}
 _types = pa.types
+_MISFITS = {
+    "decimal": "has another decimal mark than the column's other numbers; use one",
+    "date_format": "has its day and month in another order than the column's other dates; use one",
+}
+_NO_UNIT = "0123456789.,+-() '’−\u00a0\u202f"
 
 
 class StoredColumn(NamedTuple):
@@ -82,7 +107,7 @@ def from_column(column: Column) -> StoredColumn:
         return from_arrow(column.name, array_of(moments, ~np.isnat(moments)))
     kinds = set(map(type, cells)) - {NoneType}
     if kinds == {str}:
-        texts = TextColumn(column.name, pa.chunked_array([texts_of(cells)]), column.typed)
+        texts = TextColumn(column.name, pa.chunked_array([_texts_of(cells)]), column.typed)
         texts.notation, texts.habits = column.notation, column.habits
         return from_column(texts)
     return _from_cells(column, [None if isinstance(cell, str) and is_gap(cell) else cell for cell in cells])
@@ -91,15 +116,11 @@ def from_column(column: Column) -> StoredColumn:
 def as_text(column: Column) -> StoredColumn:
     if isinstance(column, TextColumn):
         return StoredColumn(TEXT, column.sent.cast(pa.string()).combine_chunks(), column.typed)
-    return StoredColumn(
-        TEXT, texts_of([None if cell is None else cell_text(cell) for cell in column.verbatim()]), column.typed
-    )
+    return StoredColumn(TEXT, _texts_of(column.verbatim(), cell_text), column.typed)
 
 
 def as_cells(column: Column) -> StoredColumn:
-    return StoredColumn(
-        CELLS, texts_of([None if cell is None else json.dumps(cell) for cell in column.verbatim()]), column.typed
-    )
+    return StoredColumn(CELLS, _texts_of(column.verbatim(), json.dumps), column.typed)
 
 
 def parsed_as(form: str, name: str, texts: StoredColumn) -> StoredColumn | None:
@@ -134,8 +155,9 @@ def _from_cells(column: Column, cells: list[Cell | None]) -> StoredColumn:
     return as_cells(column)
 
 
-def texts_of(cells: Sequence[Any]) -> Any:
-    texts, known = text_array([cell or "" for cell in cells]), np.array([cell is not None for cell in cells], bool)
+def _texts_of(cells: Sequence[Any], spell: Callable[[Any], str] = str) -> Any:
+    texts = text_array(["" if cell is None else spell(cell) for cell in cells])
+    known = np.array([cell is not None for cell in cells], bool)
     buffers = [mask_array(known).buffers()[1], *texts.buffers()[1:]]
     return pa.Array.from_buffers(texts.type, len(texts), buffers).cast(pa.string())
 
@@ -168,3 +190,108 @@ def _has_leading_zeros(texts: Any) -> bool:
     starts = offsets[:-1] + (data.take(offsets[:-1], mode="clip") < ord("."))  # After any sign.
     follows = data.take(starts + 1, mode="clip") - np.uint8(ord("0"))
     return bool(((data.take(starts, mode="clip") == ord("0")) & (follows < 10) & (starts + 1 < offsets[1:])).any())
+
+
+def column_from(field: Field, values: Any, layout: Layout) -> Column:
+    """Make a table's column of a field's stored values.
+
+    `values` are NumPy's floats where the field has those, and otherwise one of Arrow's chunked arrays.
+    """
+    column: Column
+    if field.form == UNREADABLE:
+        detail = f"column {quote(field.name)} held lists, objects or the like, not numbers, dates or text"
+        raise DataError("invalid_value", detail)
+    if field.is_floats:
+        column = _Numbers(field, values)
+    elif field.form == TEXT:
+        column = _Text(field, values)
+    elif field.form == CELLS:
+        column = column_of(field.name, [None if text is None else json.loads(text) for text in values.to_pylist()])
+        column.typed = field.typed
+    else:
+        column = arrow_column(field.name, values)
+    column.notation, column.habits = layout.notation, layout.habits
+    column.order = field.order
+    return column
+
+
+class _Numbers(NumberColumn):
+    def __init__(self, field: Field, values: Floats) -> None:
+        super().__init__(field.name, values)
+        self._is_whole = field.form != NUMBERS
+        self._as_sent: Callable[[Any], Cell] = cell_text if not field.typed else int if self._is_whole else float
+
+    def _find_distinct(self) -> Distinct:
+        distinct = super()._find_distinct()
+        return Distinct(np.array(distinct.cells, np.int64).tolist(), distinct.codes) if self._is_whole else distinct
+
+    def cell(self, row: int) -> Cell | None:
+        return None if (cell := super().cell(row)) is None else self._as_sent(cell)
+
+    def verbatim(self) -> list[Cell | None]:
+        return [None if cell is None else self._as_sent(cell) for cell in super().verbatim()]
+
+
+class _Text(TextColumn):
+    """A stored column of text.
+
+    Its numbers and dates follow the whole data set's, though its own rows may not show the notation.
+    """
+
+    def __init__(self, field: Field, texts: Any) -> None:
+        super().__init__(field.name, texts, field.typed)
+        self._field = field
+
+    def with_cells(self, cells: Sequence[Cell | None]) -> Column:
+        return _Text(self._field, pa.chunked_array([_texts_of(cells)]))
+
+    def numbers(self) -> Reading:
+        reading = self._settled(super().numbers, "decimal", self._field.decimal)
+        if self._field.unit is not None:
+            self._check_unit(reading.values, *self._field.unit)
+        return reading
+
+    def dates(self) -> Reading:
+        reading = self._settled(super().dates, "date_format", self._field.date_order)
+        if any(moment and moment.short_year for moment in map(parse_moment, self._sample)):
+            with suppress(DataError):  # The century is still a guess, of which only an unsettled reading warns.
+                if np.array_equal((unsettled := super().dates()).values, reading.values, equal_nan=True):
+                    return unsettled
+        return reading
+
+    def _settled(self, read: Callable[[], Reading], option: str, settled: Any) -> Reading:
+        given = self.notation
+        may_be_gaps = self._field.has_values and all(map(is_placeholder, self._sample))
+        if may_be_gaps and (gaps := as_gaps(self.name, self.distinct)) is not None:
+            return gaps
+        if settled is None or getattr(given, option):
+            return read()
+        self.notation = replace(given, **{option: settled})
+        try:
+            return read()
+        except DataError as error:  # The caller gave no such option, so the error must not blame it.
+            blame = partial(re.sub, rf'does not fit (the option )?{option}="{re.escape(settled)}"', _MISFITS[option])
+            faults = [replace(fault, message=blame(fault.message)) for fault in error.faults]
+            raise DataError(error.code, blame(error.detail), faults) from None
+        finally:
+            self.notation = given
+
+    def _check_unit(self, values: Floats, unit: str, example: str) -> None:
+        if others := [rows for own, rows in rows_by_unit(self, values).items() if units_differ(own, unit)]:
+            rows, remark = np.sort(np.concatenate(others)), f"and {quote(example)} are in different units; use one"
+            raise cell_error(
+                "ambiguous_number", self.name, rows, lambda row: f"{quote(self.cell(row))} {remark}", self.line
+            )
+
+
+def rows_by_unit(column: TextColumn, values: Floats) -> dict[str, Integers]:
+    """Group a column's rows by their percent or currency sign.
+
+    `values` are the column's numbers. Zero is the same in any unit, and a plain number has the unit "".
+    """
+    rows = np.flatnonzero(np.isfinite(values) & (values != 0))
+    rests = pc.dictionary_encode(pc.utf8_trim(column.sent, _NO_UNIT)).combine_chunks()
+    _, firsts, indices = np.unique(integers_of(rests.indices, -1)[rows], return_index=True, return_inverse=True)
+    numerals = (parse_numeral(str(column.cell(row))) for row in rows[firsts])
+    units = np.array([numeral.unit if numeral else "" for numeral in numerals], dtype=str)
+    return {unit: rows[(units == unit)[indices]] for unit in dict.fromkeys(units.tolist())}

@@ -7,43 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from betahat.datasets.description import (
-    CELLS,
-    DATES,
-    EMPTY,
-    NUMBERS,
-    TEXT,
-    UNREADABLE,
-    VAST_NUMBERS,
-    WHOLE_NUMBERS,
-    Description,
-    Field,
-    Layout,
-    Segment,
-    wider,
-)
+from betahat.datasets.description import CELLS, DATES, NUMBERS, TEXT, UNREADABLE, WHOLE_NUMBERS, Description
 from betahat.datasets.storage_types import StoredColumn, as_cells, as_text, from_arrow, from_column, parsed_as
 from betahat.formats import ReadLimits
 from betahat.formats.columnar.buffers import array_of
 from betahat.formats.columnar.tables import arrow_column
 from betahat.formats.options import given_names
-from betahat_models.core.errors import DataError, Notice, OptionError, listed, quote, suggestion
+from betahat_models.core.errors import Notice, OptionError, quote, suggestion
 from betahat_models.schema.columns import read_as
 from betahat_models.tables import Column, Table, fold
 from betahat_models.tables.cells import is_code
 
-_WORDS = {NUMBERS: "numbers", WHOLE_NUMBERS: "whole numbers", VAST_NUMBERS: "very large whole numbers", TEXT: "text"}
-_WORDS |= {"uint64": _WORDS[VAST_NUMBERS], "bool": "truth values", "binary": "bytes", CELLS: "cells of several types"}
-_WORDS |= {UNREADABLE: "lists or objects"}
 _TYPED: dict[str | None, tuple[str, ...]] = {"date": DATES, "boolean": ("bool",)}
-
-
-@dataclass(frozen=True)
-class Imported:
-    layout: Layout
-    segments: tuple[Segment, ...]
-    notices: tuple[Notice, ...] = ()
-    remarks: tuple[Notice, ...] = ()
 
 
 @dataclass
@@ -114,22 +89,3 @@ class UploadSchema:
 
 def _is_no_quantity(cell: Any) -> bool:
     return is_code(cell) or (isinstance(cell, str) and len(cell) > 15 and cell.isdecimal())
-
-
-def joined(earlier: Layout, later: Layout, what: str = "this part") -> Layout:
-    """The layout of both, which must have the same columns, in any order."""
-    fields = {each.name: each for each in later.fields}
-    lacking, extra = [name for name in earlier.names if name not in fields], fields.keys() - set(earlier.names)
-    if lacking or extra:
-        faults = [f"lacks {listed(lacking)}"] * bool(lacking) + [f"also has {listed(sorted(extra))}"] * bool(extra)
-        raise DataError("columns_differ", f"{what} must have the data set's columns, but {' and '.join(faults)}")
-    return replace(earlier, fields=tuple(_widened(own, fields[own.name], what) for own in earlier.fields))
-
-
-def _widened(earlier: Field, later: Field, what: str) -> Field:
-    if (form := wider(earlier.form, later.form)) is None:
-        before, now = (_WORDS.get(each.form, "dates") for each in (earlier, later))
-        detail = f"column {quote(earlier.name)} has {before} in the data set, and {now} in {what}"
-        way_out = "; write them as 2024-01-31 or 2024-01-31T09:30:00" * (earlier.form in DATES and later.form == TEXT)
-        raise DataError("columns_differ", detail + way_out)
-    return replace(later if earlier.form == EMPTY else earlier, form=form)

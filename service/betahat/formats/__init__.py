@@ -10,16 +10,14 @@ writers      CSV and Arrow for answers
 """
 
 from betahat.formats.errors import TooLargeError, UnknownFormatError, UnreadableError
-from betahat.formats.files import LargeFile, LargeLimits, open_large, prepare_reading_arrow, read
+from betahat.formats.files import LargeFile, open_large, prepare_reading_arrow, read
 from betahat.formats.options import ReadLimits, ReadOptions, given_names
 from betahat.formats.sources import Source, gunzip, inflate
-from betahat.formats.text.frames import find_frame
-from betahat.formats.text.json_rows import read_json
+from betahat.formats.text.json_rows import find_frame, read_json
 from betahat.formats.writers import prepare_writing_arrow, write_arrow, write_csv
 
 __all__ = [
     "LargeFile",
-    "LargeLimits",
     "ReadLimits",
     "ReadOptions",
     "Source",

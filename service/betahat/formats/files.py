@@ -28,11 +28,7 @@ _REFUSED = (
     (rb"%PDF-", "a PDF document", ""),
     (rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF.{4}WEBP|II\*\x00|MM\x00\*", "an image", ""),
     (rb"\x80[\x02-\x05]", "a Python pickle", "loading one would run its code, so send Parquet or CSV"),
-    (
-        rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a",
-        "compressed in a way that is not read",
-        "use gzip",
-    ),
+    (rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a", "compressed in a way that is not read", "use gzip"),
     (rb".{257}ustar[\x00 ][0 ]", "a tar archive", "send the one file that holds the rows"),
     (rb"SQLite format 3\x00", "an SQLite database", ""),
     (rb"\x89HDF", "an HDF5 file", ""),
@@ -40,14 +36,6 @@ _REFUSED = (
 )
 _ANY_REFUSED = re.compile(b"|".join(b"(%b)" % signature for signature, _, _ in _REFUSED), re.DOTALL)
 _FENCE = re.compile(rb"\s*```\w*[ \t]*(?=[\r\n])")
-
-
-@dataclass(frozen=True)
-class LargeLimits:
-    streamed: ReadLimits
-    whole: ReadLimits
-    """This and the next are for the formats that are read whole."""
-    max_fit_bytes: int
 
 
 @dataclass(frozen=True)
@@ -89,24 +77,26 @@ def read(source: Source, options: ReadOptions, limits: ReadLimits) -> Content:
     return _read_text(_text_of(source, options), options, limits)
 
 
-def open_large(sent: Path, options: ReadOptions, limits: LargeLimits, folder: Path) -> LargeFile | Content:
+def open_large(
+    sent: Path, options: ReadOptions, folder: Path, streamed: ReadLimits, whole: ReadLimits, max_fit_bytes: int
+) -> LargeFile | Content:
     """Leave CSV or Parquet on disk, to be read in batches, and read any other format whole.
 
-    What is compressed is unpacked into `folder`.
+    What is compressed is unpacked into `folder`. The last two limits are for the formats that are read whole.
     """
-    source = unwrap(sent, limits.streamed, folder)
+    source = unwrap(sent, streamed, folder)
     if _holds_parquet(source):
         return LargeParquet(source)
     if size_of(source) > _FEW_BYTES and not start_of(source).startswith((_NPY, *_ARROW, *ZIP, _OLD_WORKBOOK)):
         text = _text_of(source, options)
         if not looks_like_json(start := text.start()) and not _FENCE.match(start):
             return LargeCsv(text, options)
-    if size_of(sent) > limits.max_fit_bytes:
-        detail = f"this format is read whole, and so within the limit max_fit_bytes, of {limits.max_fit_bytes:,} bytes"
+    if size_of(sent) > max_fit_bytes:
+        detail = f"this format is read whole, and so within the limit max_fit_bytes, of {max_fit_bytes:,} bytes"
         raise LimitError("limit_exceeded", f"{detail}; send CSV or Parquet, or send it in parts")
     if source is not sent:
-        limits.whole.check_bytes(size_of(source))
-    return read(source, options, limits.whole)
+        whole.check_bytes(size_of(source))
+    return read(source, options, whole)
 
 
 def prepare_reading_arrow() -> None:

@@ -47,8 +47,7 @@ def _read_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     shape, fortran_order, dtype = read_header(stream)
     if dtype.hasobject:
         raise unknown_format(
-            "an array of pickled objects",
-            "loading one would run its code, so save it as floats or as text",
+            "an array of pickled objects", "loading one would run its code, so save it as floats or as text"
         )
     if version == 3 and dtype.names:  # The same as version 2, but with names in UTF-8.
         dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names)

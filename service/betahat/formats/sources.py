@@ -39,9 +39,7 @@ def size_of(source: Source) -> int:
 
 def start_of(source: Source) -> bytes:
     """Read enough of a file to tell its format."""
-    if isinstance(source, bytes):
-        return source[:_START]
-    with source.open("rb") as file:
+    with opened(source) as file:
         return file.read(_START)
 
 

@@ -4,15 +4,15 @@ import logging
 import re
 import shutil
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from betahat.errors import StoreError
 from betahat.operations import datasets
 from betahat.operations.service import Service
 from betahat.settings import Settings
-from betahat.store.leases import Leases
+from betahat.store.jobs import Leases
 from betahat.store.retention import FOREVER, Kind, Retention
 from betahat.workers.memory import collect_cycles, return_free_pages, share_one_heap
 from betahat_models.core.errors import counted
@@ -30,9 +30,8 @@ def job_folder(settings: Settings, job: str, attempt: int) -> Path:
 def expire_jobs(service: Service) -> None:
     leases = Leases(service.database, service.settings.job_lease_seconds)
     for folder in list((service.settings.data_dir / "jobs").glob("*")):
-        if (named := re.fullmatch(r"([0-9a-f]+)-([0-9]{1,9})", folder.name)) and not leases.is_held(
-            named[1], int(named[2])
-        ):
+        named = re.fullmatch(r"([0-9a-f]+)-([0-9]{1,9})", folder.name)
+        if named and not leases.is_held(named[1], int(named[2])):
             shutil.rmtree(folder, ignore_errors=True)
     days = Retention(service.database).days("jobs")
     if count := service.jobs.expire(days):
@@ -66,48 +65,35 @@ def _span(days: float) -> str:
     return "for ever" if days == FOREVER else f"for {days:g} days"
 
 
-def _free_memory(_service: Service) -> None:
-    collect_cycles()
-    return_free_pages()
+@contextmanager
+def cleaning_up(service: Service) -> Iterator[None]:
+    """Run the chores in a thread. Every server and worker does it, so each chore must bear being run twice at once."""
+    records, jobs = map(_span, _days(service))
+    _log.info("Store: %s. It keeps records %s, and jobs that have ended %s", service.database.name, records, jobs)
+    share_one_heap()
+    stopped = threading.Event()
+    threading.Thread(target=_run_chores, args=(service, stopped), name="cleanup", daemon=True).start()
+    try:
+        yield
+    finally:
+        stopped.set()
 
 
-_CHORES: tuple[Callable[[Service], object], ...] = (
-    expire_jobs,
-    expire_records,
-    datasets.remove_leftovers,
-    _free_memory,
-)
+def _days(service: Service) -> tuple[float, float]:
+    retention = Retention(service.database)
+    return retention.days("records"), retention.days("jobs")
 
 
-class Cleanup:
-    """Runs the chores in a thread. Every server and worker does it, so each chore must bear being run twice at once."""
-
-    def __init__(self, service: Service) -> None:
-        self._service, self._stopped = service, threading.Event()
-
-    def start(self) -> None:
-        records, jobs = map(_span, self._days())
-        _log.info(
-            "Store: %s. It keeps records %s, and jobs that have ended %s", self._service.database.name, records, jobs
-        )
-        share_one_heap()
-        threading.Thread(target=self._run, name="upkeep", daemon=True).start()
-
-    def stop(self) -> None:
-        self._stopped.set()
-
-    def _days(self) -> tuple[float, float]:
-        retention = Retention(self._service.database)
-        return retention.days("records"), retention.days("jobs")
-
-    def _run(self) -> None:
-        wait = float(_FIRST_SECONDS)
-        while not self._stopped.wait(wait):
-            with suppress(StoreError):
-                wait = min(_EVERY_SECONDS, max(0.5, 86_400 * min(self._days()) / 10))
-            for chore in _CHORES:
-                try:
-                    chore(self._service)
-                except Exception as error:
-                    if not isinstance(error, StoreError) and not self._stopped.is_set():
-                        _log.error("Removing what has expired failed unexpectedly", exc_info=error)
+def _run_chores(service: Service, stopped: threading.Event) -> None:
+    wait = float(_FIRST_SECONDS)
+    while not stopped.wait(wait):
+        with suppress(StoreError):
+            wait = min(_EVERY_SECONDS, max(0.5, 86_400 * min(_days(service)) / 10))
+        for chore in (expire_jobs, expire_records, datasets.remove_leftovers):
+            try:
+                chore(service)
+            except Exception as error:
+                if not isinstance(error, StoreError) and not stopped.is_set():
+                    _log.error("Removing what has expired failed unexpectedly", exc_info=error)
+        collect_cycles()
+        return_free_pages()

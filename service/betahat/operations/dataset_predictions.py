@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.datasets.description import CELLS, NUMBERS, Field, Layout
+from betahat.datasets.description import CELLS, NUMBERS, Field, Imported, Layout
 from betahat.datasets.files import hash_of
 from betahat.operations.data import Data
 from betahat.operations.datasets import StoredRows
@@ -54,7 +54,6 @@ def run(
     service: Service, planned: dict[str, Any], data: Data, options: PredictOptions, probabilities: bool
 ) -> dict[str, Any]:
     from betahat.datasets.storage_types import as_text, from_column
-    from betahat.datasets.upload_schema import Imported
     from betahat.datasets.writing import SegmentWriter
     from betahat.operations import uploads
 

@@ -12,10 +12,9 @@ import sqlalchemy as sa
 
 from betahat.errors import ConflictError, StoreError
 from betahat.operations.catalogue import page_of
-from betahat.operations.references import parse_name
+from betahat.operations.registry import parse_name
 from betahat.operations.service import Service
-from betahat.store.jobs import Job, State, no_job
-from betahat.store.leases import Claim, Ending, end_job
+from betahat.store.jobs import Claim, Ending, Job, State, end_job, no_job
 
 T = TypeVar("T")
 

@@ -12,8 +12,7 @@ from betahat.operations.data import Data
 from betahat.operations.registry import Loaded
 from betahat.operations.service import Service
 from betahat.store.predictions import milliseconds
-from betahat.store.record_pages import Owner
-from betahat.store.records import Default, RecordReader
+from betahat.store.records import Default, Owner, RecordReader
 from betahat_models.core.errors import BetahatError
 from betahat_models.model.state import ModelState
 from betahat_models.monitoring.records import kept_default, score_width

@@ -58,8 +58,6 @@ def report_page(service: Service, reference: str) -> str:
 def _subject(service: Service, model: Loaded) -> "Subject":
     from betahat.plots.subject import Subject
 
-    has_outcomes, monitor = (
-        partial(monitoring.has_outcomes, service, model),
-        partial(monitoring.monitor_of, service, model),
-    )
+    has_outcomes = partial(monitoring.has_outcomes, service, model)
+    monitor = partial(monitoring.monitor_of, service, model)
     return Subject(model.version.model, model.version.version, model.state, service.limits, has_outcomes, monitor)

@@ -6,12 +6,10 @@ import numpy as np
 
 from betahat.errors import NotFoundError, StoreError
 from betahat.operations.data import Data
-from betahat.operations.references import parse_reference
-from betahat.operations.registry import Loaded, NotLoadedError
+from betahat.operations.registry import Loaded, NotLoadedError, parse_reference
 from betahat.operations.service import Service
-from betahat.store.outcomes import OutcomeStatus, OutcomeStore, VersionOutcomes
-from betahat.store.predictions import Batch, milliseconds
-from betahat.store.record_pages import AT_ONCE, Owner
+from betahat.store.predictions import Batch, OutcomeStatus, OutcomeStore, VersionOutcomes, milliseconds
+from betahat.store.records import AT_ONCE, Owner
 from betahat.workers.child import PARENT
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.errors import DataError, Notice, counted, first_rows, listed
@@ -26,6 +24,7 @@ _PATIENCE = 30.0
 _PATIENCE_UNASKED = 3.0
 """Seconds to wait for a commit, where the call asked for recording, and where only the server's setting does."""
 _MOST_UNKNOWN_IDS = 1_000
+_COUNTED = (OutcomeStatus.STORED, OutcomeStatus.REPEATED, OutcomeStatus.CONFLICTING, OutcomeStatus.OVERWRITTEN)
 
 
 def predict_and_record(
@@ -56,11 +55,10 @@ def predict_and_record(
             raise table.error("invalid_value", options.id_column, lacking, lambda row: why_no_id(ids[row]))
         message = f"{counted(len(lacking), 'row')} not recorded: {why_no_id(ids[lacking[0]])}"
         notices.append(Notice("not_recorded", message, options.id_column, first_rows(lacking), (len(lacking), "row")))
+    patience = _PATIENCE if options.record else _PATIENCE_UNASKED
     try:
         with PARENT.uninterrupted():
-            reused = _write_predictions(
-                service, model, table, scored, keys, _PATIENCE if options.record else _PATIENCE_UNASKED
-            )
+            reused = _write_predictions(service, model, table, scored, keys, patience)
     except StoreError as error:
         if options.record:
             raise
@@ -113,12 +111,9 @@ def add_outcomes(service: Service, reference: str | None, data: Data, options: O
     name, pinned = model.version.model, parse_reference(reference).version
     arrivals = read_arrivals(data.loaded().table, data.y, options, model.state.outcome.name)
     found = {number: places for number, places in store.find(name, arrivals.keys).items() if pinned in (None, number)}
-    fates, clashes, versions = (
-        np.full(len(arrivals.keys), OutcomeStatus.UNKNOWN),
-        np.zeros(len(arrivals.keys), bool),
-        [],
-    )
-    blank, sent = np.zeros(len(fates), dtype=bool), {}
+    fates = np.full(len(arrivals.keys), OutcomeStatus.UNKNOWN)
+    clashes, blank = np.zeros((2, len(fates)), dtype=bool)
+    sent, versions = {}, []
     for number, places in found.items():
         if (values := _outcome_values(service, name, number, arrivals, places[:, 0])) is None:
             continue
@@ -131,27 +126,17 @@ def add_outcomes(service: Service, reference: str | None, data: Data, options: O
         rows = sent[number].places[:, 0]
         fates[rows] = np.maximum(fates[rows], results)
         clashes[rows[results == OutcomeStatus.CONFLICTING]] = True
-        versions.append(
-            {"version": number, "matched": len(rows), "stored": int((results >= OutcomeStatus.STORED).sum())}
-        )
+        stored = int((results >= OutcomeStatus.STORED).sum())
+        versions.append({"version": number, "matched": len(rows), "stored": stored})
     unknown = np.flatnonzero((fates == OutcomeStatus.UNKNOWN) & ~blank)
     skipped = np.flatnonzero((fates == OutcomeStatus.UNKNOWN) & blank)
-    notices = _outcome_notices(
-        arrivals, unknown, np.flatnonzero(clashes), skipped, name if pinned is None else f"{name}:{pinned}"
-    )
+    owner = name if pinned is None else f"{name}:{pinned}"
+    notices = _outcome_notices(arrivals, unknown, np.flatnonzero(clashes), skipped, owner)
     matched = [entry["version"] for entry in versions]
     return model.names | {
         "version": max(matched) if matched and model.version.version not in matched else model.version.version,
         "row_count": len(fates),
-        **{
-            fate.name.lower(): int((fates == fate).sum())
-            for fate in (
-                OutcomeStatus.STORED,
-                OutcomeStatus.REPEATED,
-                OutcomeStatus.CONFLICTING,
-                OutcomeStatus.OVERWRITTEN,
-            )
-        },
+        **{status.name.lower(): int((fates == status).sum()) for status in _COUNTED},
         "skipped": len(skipped),
         "unknown": len(unknown),
         "unknown_ids": [arrivals.ids[row] for row in unknown[:_MOST_UNKNOWN_IDS]],
@@ -167,9 +152,8 @@ def _outcome_values(service: Service, name: str, number: int, arrivals: Arrivals
     except NotFoundError:
         return None
     except DataError as error:
-        raise DataError(
-            error.code, f"{error.detail} (for {name}:{number}); nothing was stored", error.faults
-        ) from error
+        detail = f"{error.detail} (for {name}:{number}); nothing was stored"
+        raise DataError(error.code, detail, error.faults) from error
 
 
 def _outcome_notices(

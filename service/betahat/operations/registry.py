@@ -1,21 +1,64 @@
-"""From references to loaded models, with a bounded cache in between."""
+"""From references (`name`, `name:3`, `name@alias` and `name@latest`) to loaded models, with a bounded cache between."""
 
+import asyncio
+import functools
 import itertools
+import re
 import threading
+from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from betahat.errors import NotFoundError, StoreError
-from betahat.operations.references import Reference
-from betahat.store.versions import Version, VersionStore
-from betahat_models.core.errors import ArtifactError, LimitError
+from betahat.store.versions import LATEST, Version, VersionStore
+from betahat.workers.child import PARENT
+from betahat_models.core.errors import ArtifactError, LimitError, OptionError, quote
 from betahat_models.model import artifact
 from betahat_models.model.state import ModelState
 
+DEFAULT_NAME = "default"
+NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
+_REFERENCE = re.compile(rf"({NAME})(?::([0-9]{{1,9}})|@({NAME}))?")
+_NAME_RULE = "a name has up to 64 letters, digits, dots, dashes and underscores, and starts with a letter or digit"
 _MEMORY_A_BYTE = 4
 """A loaded model takes about this many times the size of its file."""
+
+
+class Reference(NamedTuple):
+    name: str
+    version: int | None = None
+    alias: str | None = None
+
+    @property
+    def bare(self) -> bool:
+        """Whether it is just a name."""
+        return self.version is None and self.alias is None
+
+
+@functools.lru_cache(maxsize=1024)
+def parse_reference(text: str | None) -> Reference:
+    match = _REFERENCE.fullmatch(DEFAULT_NAME if text is None else text)
+    if match is None:
+        detail = f"{quote(text)} is not a model's name, name:version or name@alias; {_NAME_RULE}"
+        raise OptionError("invalid_option", detail)
+    name, version, alias = match.groups()
+    return Reference(name, None if version is None else int(version), alias)
+
+
+def parse_name(text: str | None) -> str:
+    if text is not None and not re.fullmatch(NAME, text):
+        raise OptionError("invalid_option", f"{quote(text)} must be a model's name, with no version; {_NAME_RULE}")
+    return text or DEFAULT_NAME
+
+
+def parse_alias(text: str) -> str:
+    if not re.fullmatch(NAME, text):
+        raise OptionError("invalid_option", f"{quote(text)} cannot be an alias; {_NAME_RULE}")
+    if text == LATEST:
+        raise OptionError("invalid_option", f"{quote(text)} always stands for the newest version; choose another alias")
+    return text
 
 
 class NotLoadedError(Exception):
@@ -195,3 +238,37 @@ def _naming(version: Version, error: ArtifactError) -> ArtifactError:
     if error.code == "artifact_damaged":
         detail += ". Other versions are not affected; fit it again, or upload a copy"
     return ArtifactError(error.code, detail)
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    reference: Reference
+    held: Version | None
+
+
+class ChildModelCache(Registry):
+    """A child process gets its models from its server. So both give one version, even while the database is down."""
+
+    def __init__(self, store: VersionStore, cache_bytes: int) -> None:
+        super().__init__(store, cache_bytes)
+        self._borrowed: OrderedDict[Reference, Loaded] = OrderedDict()
+
+    def get(self, reference: Reference, wait: bool = True) -> Loaded:
+        model = self._borrowed.pop(reference, None)
+        if (lent := PARENT.ask(_Wanted(reference, None if model is None else model.version))) is not None:
+            model = Loaded.of(*lent)
+            room = self._capacity - model.size - sum(each.size for each in self._borrowed.values())
+            while room < 0 and self._borrowed:
+                room += self._borrowed.popitem(last=False)[1].size
+        assert model is not None
+        self._borrowed[reference] = model
+        return model
+
+
+async def lend(registry: Registry, wanted: _Wanted) -> tuple[Version, bytes] | None:
+    """Answer a child with the version and its file, or None where it has the right version already."""
+    try:
+        version, content = registry.lend(wanted.reference, wait=False)
+    except NotLoadedError:
+        version, content = await asyncio.to_thread(registry.lend, wanted.reference)
+    return None if version == wanted.held else (version, content)

@@ -5,17 +5,13 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 from betahat.formats import ReadLimits
-from betahat.operations.references import parse_reference
-from betahat.operations.registry import Loaded, Registry
+from betahat.operations.registry import Loaded, Registry, parse_reference
 from betahat.settings import Settings
-from betahat.store.aliases import AliasStore
 from betahat.store.database import Database
 from betahat.store.datasets import DatasetStore
-from betahat.store.jobs import JobStore
-from betahat.store.keys import KeyStore
-from betahat.store.leases import Claim
+from betahat.store.jobs import Claim, JobStore
 from betahat.store.predictions import PredictionStore, Recorder
-from betahat.store.versions import VersionStore
+from betahat.store.versions import AliasStore, VersionStore
 from betahat_models.core.limits import Limits, Progress, unwatched
 
 
@@ -28,7 +24,6 @@ class Service:
     settings: Settings
     database: Database
     versions: VersionStore
-    keys: KeyStore
     registry: Registry
     limits: Limits
     read_limits: ReadLimits
@@ -57,9 +52,7 @@ class Service:
             for name in ("max_decompressed_bytes", lower)
         )
         recorder = Recorder(PredictionStore(database))
-        return Service(
-            settings, database, versions, KeyStore(database), registry, limits, for_fits, for_others, recorder
-        )
+        return Service(settings, database, versions, registry, limits, for_fits, for_others, recorder)
 
     @property
     def aliases(self) -> AliasStore:

@@ -10,8 +10,7 @@ from betahat.operations.data import Data
 from betahat.operations.jobs import finish_job, with_retries
 from betahat.operations.monitoring import recalibrated_on_outcomes
 from betahat.operations.provenance import Sent, provenance
-from betahat.operations.references import parse_name
-from betahat.operations.registry import Loaded
+from betahat.operations.registry import Loaded, parse_name
 from betahat.operations.service import Service
 from betahat.operations.streaming import row_source
 from betahat.store.versions import add_version

@@ -12,23 +12,16 @@ import orjson
 import pyarrow as pa
 import sqlalchemy as sa
 
-from betahat.datasets.description import Description, File, Profile, Segment
+from betahat.datasets.description import Description, File, Imported, Profile, Segment, joined
 from betahat.datasets.files import chained, hash_of
 from betahat.datasets.importing import check_not_empty, import_rows
 from betahat.datasets.profiling import merged, notations_clash, profiles_of
 from betahat.datasets.registering import register_files
-from betahat.datasets.upload_schema import Imported, UploadSchema, joined
+from betahat.datasets.upload_schema import UploadSchema
 from betahat.errors import ConflictError, StoreError
 from betahat.formats import LargeFile, ReadLimits
-from betahat.operations.datasets import (
-    checked_id,
-    descriptions,
-    discard,
-    own_files,
-    roots_of,
-    segment_lists,
-    storage_of,
-)
+from betahat.operations import datasets
+from betahat.operations.datasets import descriptions, own_files, segment_lists, storage_of
 from betahat.operations.jobs import finish_job, with_retries
 from betahat.operations.service import Service
 from betahat.operations.training import SAVING
@@ -55,13 +48,13 @@ class Upload:
 
 
 def create(service: Service, upload: Upload, name: str | None) -> dict[str, Any]:
-    intake = _intake(service, upload, None)
-    imported = import_rows(upload.rows, intake, _notation(upload.options), service.read_limits)
+    schema = _upload_schema(service, upload, None)
+    imported = import_rows(upload.rows, schema, _notation(upload.options), service.read_limits)
     return store_new(service, imported, {"name": name, "sha256": hash_of([File(str(upload.file))])}, upload.options)
 
 
 def register(service: Service, path: str, name: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
-    urls, endpoint = roots_of(service.settings).find(path), service.settings.s3_endpoint
+    urls, endpoint = datasets.roots_of(service.settings).find(path), service.settings.s3_endpoint
     imported = register_files(urls, endpoint, _notation(options), streamed_limits(service), service.read_limits)
     check_not_empty(imported)
     files = list(dict.fromkeys(segment.file for segment in imported.segments))
@@ -74,7 +67,7 @@ def append(service: Service, dataset: str, upload: Upload, expected_row_count: i
 
     The rows are read against the data set as it is now, and checked again against what it is when they join it.
     """
-    record, parts = service.datasets.with_parts(checked_id(dataset))
+    record, parts = service.datasets.with_parts(datasets.checked_id(dataset))
     summary, earlier = _opened(record, expected_row_count)
     if summary["source"] != "upload":
         raise ConflictError("dataset_fixed", "only a data set that was uploaded can have parts added")
@@ -82,15 +75,15 @@ def append(service: Service, dataset: str, upload: Upload, expected_row_count: i
     notation = earlier.layout.notation
     if upload.options.get("date_format", notation.date_format) != notation.date_format:
         raise conflict("date_format is settled by a data set's first part, or by the request that uses it")
-    intake = _intake(service, upload, earlier)
-    imported = import_rows(upload.rows, intake, notation, service.read_limits)
+    schema = _upload_schema(service, upload, earlier)
+    imported = import_rows(upload.rows, schema, notation, service.read_limits)
     layout, sha256 = joined(earlier.layout, imported.layout), hash_of([File(str(upload.file))])
     profiles = profiles_of(layout, imported.segments, _telling(service))
 
     def extended(connection: sa.Connection) -> tuple[dict[str, Any], Description]:
         summary, earlier = _opened(service.datasets.locked(connection, dataset), expected_row_count)
         grown = _grown(summary | {"sha256": chained(summary["sha256"], sha256)}, imported.segments)
-        intake.limits.check_bytes(grown["memory_bytes"])
+        schema.limits.check_bytes(grown["memory_bytes"])
         return grown, _extended(earlier, imported, profiles, summary)
 
     return _store(service, imported.segments, extended)
@@ -129,7 +122,7 @@ def _check_in_storage(service: Service, parts: Sequence[tuple[str, bytes]]) -> N
         raise ConflictError("dataset_changed", f"{detail}; give all replicas the same dataset_storage")
 
 
-def _intake(service: Service, upload: Upload, earlier: Description | None) -> UploadSchema:
+def _upload_schema(service: Service, upload: Upload, earlier: Description | None) -> UploadSchema:
     names = None if isinstance(upload.rows, Table) else upload.options.get("feature_names")  # A table has them already.
     return UploadSchema(segment_folder(service), streamed_limits(service), upload.text, earlier, names)
 
@@ -222,5 +215,7 @@ def _store(
     except Exception:
         with suppress(StoreError):
             store.lease(folder, seconds)  # Its row may have been swept away while files were still being written.
-        discard(service, abandoned=folder)  # The database knows whether a commit that was cut off has happened.
+        datasets.discard(
+            service, abandoned=folder
+        )  # The database knows whether a commit that was cut off has happened.
         raise

@@ -16,28 +16,15 @@ from typing import Any
 import sqlalchemy as sa
 
 from betahat.errors import ConflictError, StoreError
-from betahat.store.database import FILE_NAME, Database, revision_of
-from betahat.store.engine import LOCK_SECONDS
+from betahat.store import tables
+from betahat.store.database import FILE_NAME, LOCK_SECONDS, Database, count_rows, revision_of
 from betahat.store.jobs import State
 from betahat.store.keys import Scope, add_key
-from betahat.store.tables import (
-    REVISION,
-    aliases,
-    changes,
-    dataset_parts,
-    datasets,
-    ids,
-    jobs,
-    keys,
-    metadata,
-    names,
-    retention,
-    versions,
-)
+from betahat.store.tables import changes, dataset_parts, jobs, keys, names, retention, versions
 
 _BATCH_ROWS = 5_000
 _BATCH_BYTES = 8 * 2**20
-_TABLES = [table for table in metadata.sorted_tables if table is not changes]
+_TABLES = [table for table in tables.metadata.sorted_tables if table is not changes]
 """Each comes after those that it refers to."""
 _KEY_IN_FORCE = sa.select(sa.exists().where(keys.c.revoked_at.is_(None)))
 
@@ -83,17 +70,14 @@ class Backup:
     def counts(self) -> dict[str, int]:
         counted = {
             "versions": versions,
-            "aliases": aliases,
+            "aliases": tables.aliases,
             "keys": keys,
             "jobs": jobs,
-            "recorded predictions": ids,
-            "data sets": datasets,
+            "recorded predictions": tables.ids,
+            "data sets": tables.datasets,
         }
         with self.database.reading() as connection:
-            return {
-                what: connection.execute(sa.select(sa.func.count()).select_from(table)).scalar_one()
-                for what, table in counted.items()
-            }
+            return {what: count_rows(connection, table) for what, table in counted.items()}
 
     def damaged_versions(self) -> list[str]:
         """List the versions whose artifacts do not match their checksums."""
@@ -186,7 +170,7 @@ def _merges(database: Database) -> dict[sa.Table, Any]:
 
     A name keeps its higher count, so that no number is given twice. A key that either side has revoked is revoked.
     """
-    name, key = database.insert(names), database.insert(keys)
+    name, key = database.engine.insert(names), database.engine.insert(keys)
     last = sa.case(
         (name.excluded.last_version > names.c.last_version, name.excluded.last_version), else_=names.c.last_version
     )
@@ -194,13 +178,13 @@ def _merges(database: Database) -> dict[sa.Table, Any]:
     return {
         names: name.on_conflict_do_update(index_elements=["name"], set_={"last_version": last}),
         keys: key.on_conflict_do_update(index_elements=["id"], set_={"revoked_at": revoked}),
-        retention: database.insert(retention).on_conflict_do_nothing(),
+        retention: database.engine.insert(retention).on_conflict_do_nothing(),
     }
 
 
 def _export(database: Database, copy: Database) -> None:
     with database.reading() as reading, copy.writing() as writing:
-        if (revision := revision_of(reading)) != REVISION:
+        if (revision := revision_of(reading)) != tables.REVISION:
             detail = "holds no store" if revision is None else "is of another release; back it up with that one"
             raise StoreError("store_unavailable", f"the database {detail}")
         for table in _TABLES:

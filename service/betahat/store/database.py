@@ -2,27 +2,86 @@
 
 import mmap
 import os
-from collections.abc import Iterator
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
 from betahat.errors import DiskFullError, StoreError
-from betahat.store.engine import RESERVE_NAME, Engine, Mode, has_room
 from betahat.store.tables import REVISION, changes, metadata, names
 
+LOCK_SECONDS = 60
+"""How long a transaction waits for another."""
+LEAST_ROOM = 2**19
+"""A disk that cannot take this many more bytes is full."""
 FILE_NAME = "betahat.db"
+RESERVE_NAME = "reserve"
 _STAMP_NAME = "changed"
 _MOVED_NAME = "moved-to-postgresql"
 _STAMP_BYTES = 16
 _LAST_CHANGE, _NEXT_CHANGE = sa.select(changes.c.last), changes.update().values(last=changes.c.last + 1)
 
+Mode = Literal["read", "write", "urgent"]
+
+
+class Engine:
+    """What differs between the databases. SQLite leaves the locks and `check_room` as they are here: empty."""
+
+    name: str
+    """Which database it is, and where. It holds no password."""
+    pool: sa.Engine
+    clock: sa.ColumnElement[float]
+    """Seconds since 1970 by the database's clock, so that those of the replicas need not agree."""
+    bytewise: str
+    """The collation that sorts text by code point."""
+    insert: Callable[[sa.Table], Any]
+    """Makes an insert that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
+
+    def transaction(self, mode: Mode, brief: bool = False) -> AbstractContextManager[sa.Connection]:
+        """Begin a transaction, as `Database.reading` and `Database.writing` describe."""
+        raise NotImplementedError
+
+    def lock(self, connection: sa.Connection, name: str) -> None:
+        """Keep out other writers that ask for the same name, until the transaction ends. SQLite has only one."""
+
+    def lock_tables(self, connection: sa.Connection, tables: Iterable[sa.Table]) -> None:
+        """Keep out all other writers of these tables, until the transaction ends."""
+
+    def is_disk_full(self, error: BaseException | None) -> bool:
+        """Tell whether this error of the driver comes from a full disk."""
+        raise NotImplementedError
+
+    def check_room(self) -> None:
+        """Fail as a write would, if the database's own disk is full. SQLite's is the data directory's."""
+
+    def prepare(self) -> None:
+        """Set up what no migration can, since it runs outside a transaction."""
+
+    def give_room_back(self) -> None:
+        """Free the room of what has been deleted."""
+
+
+def has_room(directory: Path, size: int = 0) -> bool:
+    """Tell whether the disk has `size` bytes free and takes a trial write, which is what shows a quota."""
+    try:
+        with tempfile.TemporaryFile(dir=directory) as file:
+            file.write(os.urandom(LEAST_ROOM))
+        return shutil.disk_usage(directory).free >= size
+    except OSError:
+        return False
+
 
 def now(less_seconds: float = 0) -> str:
     return (datetime.now(UTC) - timedelta(seconds=less_seconds)).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def count_rows(connection: sa.Connection, table: sa.FromClause, *chosen: sa.ColumnElement[bool]) -> int:
+    return connection.execute(sa.select(sa.func.count()).select_from(table).where(*chosen)).scalar_one()
 
 
 class Database:
@@ -77,19 +136,21 @@ class Database:
         last: int = connection.execute(_LAST_CHANGE).scalar_one()
         return last
 
-    def reading(self, brief: bool = False) -> AbstractContextManager[sa.Connection]:
+    @contextmanager
+    def reading(self, brief: bool = False) -> Iterator[sa.Connection]:
         """Read, seeing one moment throughout. If it is `brief`, a few seconds of silence are taken for an outage."""
-        return self._transaction("read", brief)
+        with self._translating_errors(), self.engine.transaction("read", brief) as connection:
+            yield connection
 
     @contextmanager
     def writing(self, urgent: bool = False) -> Iterator[sa.Connection]:
-        """Write, durably once it ends. On PostgreSQL others write meanwhile, unless `lock` keeps them out.
+        """Write, durably once it ends. On PostgreSQL others write meanwhile, unless `Engine.lock` keeps them out.
 
         What deletes or revokes is `urgent`: it works on a full disk, and the room that it frees is given back.
         """
         gives_back = urgent
         try:
-            with self._transaction("urgent" if urgent else "write") as connection:
+            with self._translating_errors(), self.engine.transaction("urgent" if urgent else "write") as connection:
                 yield connection
         except StoreError as error:
             gives_back &= isinstance(error, DiskFullError)  # A database that is down would only be waited for again.
@@ -112,14 +173,18 @@ class Database:
     def alone(self, name: str) -> Iterator[None]:
         """Keep other replicas out of a short run of transactions. On SQLite, with its one machine, do nothing."""
         with self.reading() as connection:
-            self.lock(connection, name)
+            self.engine.lock(connection, name)
             yield
 
-    def insert(self, table: sa.Table) -> Any:
-        return self.engine.insert(table)
+    def rows(self, query: sa.Executable, bound: dict[str, Any] | None = None, brief: bool = False) -> Sequence[Any]:
+        """Run one query in a transaction of its own."""
+        with self.reading(brief) as connection:
+            return connection.execute(query, bound).all()
 
-    def lock(self, connection: sa.Connection, name: str) -> None:
-        self.engine.lock(connection, name)
+    def write(self, statement: sa.Executable, urgent: bool = False) -> int:
+        """Run one statement in a transaction of its own, and return how many rows it changed."""
+        with self.writing(urgent) as connection:
+            return connection.execute(statement).rowcount
 
     def check(self) -> None:
         """Fail unless the store can be read and written. Anyone may ask, so the error does not say where it is."""
@@ -136,11 +201,6 @@ class Database:
             raise StoreError("store_unavailable", detail) from error
         if is_full:
             raise DiskFullError("store_unavailable", "the disk is full; models still predict, and deleting makes room")
-
-    @contextmanager
-    def _transaction(self, mode: Mode, brief: bool = False) -> Iterator[sa.Connection]:
-        with self._translating_errors(), self.engine.transaction(mode, brief) as connection:
-            yield connection
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:
@@ -168,7 +228,7 @@ class Database:
         config = Config()
         config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
         with self.writing(urgent=True) as connection:
-            self.lock(connection, "migration")
+            self.engine.lock(connection, "migration")
             config.attributes["connection"] = connection
             try:
                 command.upgrade(config, "head")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from betahat.errors import NotFoundError, StoreError
-from betahat.store.database import Database
+from betahat.store.database import Database, count_rows
 from betahat.store.tables import dataset_parts as parts
 from betahat.store.tables import datasets
 from betahat_models.core.errors import quote
@@ -19,6 +19,7 @@ from betahat_models.core.errors import quote
 _CONDEMNED = 0
 _SECONDS_FOR_OTHERS = 86_400
 _LOOSE = parts.c.dataset.is_(None)
+_FOLDERS = sa.select(parts.c.folder)
 
 
 class Record(NamedTuple):
@@ -32,9 +33,10 @@ class DatasetStore:
 
     def lease(self, folder: str, seconds: float) -> None:
         """Lease a folder for an upload. It changes nothing if the folder is known already."""
-        insert = self.database.insert(parts).values(folder=folder, lease_until=self.database.engine.clock + seconds)
-        with self.database.writing() as connection:
-            connection.execute(insert.on_conflict_do_nothing())
+        insert = self.database.engine.insert(parts).values(
+            folder=folder, lease_until=self.database.engine.clock + seconds
+        )
+        self.database.write(insert.on_conflict_do_nothing())
 
     def renew(self, folder: str, seconds: float) -> None:
         with self.database.writing() as connection:
@@ -42,7 +44,7 @@ class DatasetStore:
 
     def locked(self, connection: sa.Connection, dataset: str) -> Record:
         """Lock a data set until the transaction ends, and return it."""
-        self.database.lock(connection, f"data set {dataset}")
+        self.database.engine.lock(connection, f"data set {dataset}")
         return _record(connection, dataset)
 
     def add_part(
@@ -70,7 +72,7 @@ class DatasetStore:
         """Return a page of summaries, the newest first, and how many there are."""
         query = sa.select(datasets.c.summary).order_by(datasets.c.accepted.desc(), datasets.c.id)
         with self.database.reading() as connection:
-            total = connection.execute(sa.select(sa.func.count()).select_from(datasets)).scalar_one()
+            total = count_rows(connection, datasets)
             return list(map(bytes, connection.scalars(query.limit(limit).offset(offset)))), total
 
     def delete(self, dataset: str) -> None:
@@ -86,30 +88,22 @@ class DatasetStore:
         """List the folders whose files are to go: now also those whose lease has run out, and the `abandoned` one."""
         is_over = (parts.c.lease_until < self.database.engine.clock) | (parts.c.folder == (abandoned or ""))
         is_due = _LOOSE & is_over & (parts.c.lease_until != _CONDEMNED)
-        with self.database.reading() as connection:
-            any_due = connection.scalar(sa.select(sa.exists().where(is_due)))
-        if any_due:
-            with self.database.writing(urgent=True) as connection:
-                connection.execute(parts.update().where(is_due).values(lease_until=_CONDEMNED))
-        with self.database.reading() as connection:
-            return list(connection.scalars(sa.select(parts.c.folder).where(_LOOSE, parts.c.lease_until == _CONDEMNED)))
+        if self.database.rows(_FOLDERS.where(is_due)):
+            self.database.write(parts.update().where(is_due).values(lease_until=_CONDEMNED), urgent=True)
+        return [row.folder for row in self.database.rows(_FOLDERS.where(_LOOSE, parts.c.lease_until == _CONDEMNED))]
 
     def forget(self, folder: str, was_here: bool = True) -> None:
         """Forget a folder that is gone. One that was not here is left a while, for a replica that does have it."""
         chosen = _LOOSE & (parts.c.folder == folder)
         if not was_here:
             chosen &= sa.func.coalesce(parts.c.deleted, 0) < self.database.engine.clock - _SECONDS_FOR_OTHERS
-        with self.database.reading() as connection:
-            if not connection.scalar(sa.select(sa.exists().where(chosen))):
-                return
-        with self.database.writing(urgent=True) as connection:
-            connection.execute(parts.delete().where(chosen))
+        if self.database.rows(_FOLDERS.where(chosen)):
+            self.database.write(parts.delete().where(chosen), urgent=True)
 
     def parts(self) -> list[tuple[str, str, bytes]]:
         """List the data set, the folder and the segments of every part."""
         query = sa.select(parts.c.dataset, parts.c.folder, parts.c.segments).where(~_LOOSE)
-        with self.database.reading() as connection:
-            return [(row.dataset, row.folder, bytes(row.segments)) for row in connection.execute(query)]
+        return [(row.dataset, row.folder, bytes(row.segments)) for row in self.database.rows(query)]
 
 
 def no_dataset(dataset: str) -> NotFoundError:

@@ -1,7 +1,4 @@
-"""Jobs as their callers see them: accepted, looked up, cancelled and at last forgotten.
-
-A job holds a request and, once it has ended, the answer. What the request does is no concern of the store.
-"""
+"""Jobs. Each holds a request and, once it has ended, the answer. What the request does is no concern of the store."""
 
 import math
 import secrets
@@ -9,13 +6,14 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from enum import StrEnum
+from functools import cached_property
 from itertools import starmap
 from typing import Any
 
 import sqlalchemy as sa
 
 from betahat.errors import BusyError, ConflictError, NotFoundError, StoreError
-from betahat.store.database import Database, now
+from betahat.store.database import Database, count_rows, now
 from betahat.store.tables import job_bodies, jobs
 from betahat_models.core.errors import OptionError, quote
 
@@ -39,24 +37,16 @@ class JobBodies:
             with self.database.writing() as connection:
                 self.put(connection, job, part, content)
 
-    def count(self, connection: sa.Connection, job: str) -> int:
-        return connection.execute(sa.select(sa.func.count()).where(job_bodies.c.job == job)).scalar_one()
-
     def read(self, job: str, part: int) -> bytes:
-        with self.database.reading() as connection:
-            content = connection.scalar(sa.select(job_bodies.c.content).where(_is(job, part)))
-        if content is None:
+        if not (found := self.database.rows(sa.select(job_bodies.c.content).where(_is(job, part)))):
             raise StoreError("store_unavailable", "the job's data is no longer in the database")
-        return bytes(content)
+        return bytes(found[0].content)
 
     def remove(self, job: str) -> None:
         """Delete a job's body, unless the job still needs it."""
         needed = sa.exists().where((jobs.c.id == job) & jobs.c.finished_at.is_(None))
-        with self.database.reading() as connection:
-            parts = connection.scalars(sa.select(job_bodies.c.part).where((job_bodies.c.job == job) & ~needed)).all()
-        for part in parts:
-            with self.database.writing(urgent=True) as connection:
-                connection.execute(job_bodies.delete().where(_is(job, part) & ~needed))
+        for (part,) in self.database.rows(sa.select(job_bodies.c.part).where(job_bodies.c.job == job, ~needed)):
+            self.database.write(job_bodies.delete().where(_is(job, part), ~needed), urgent=True)
 
     def remove_leftovers(self) -> None:
         """Delete the bodies whose process was killed: after their job had ended, or before it was accepted."""
@@ -67,9 +57,7 @@ class JobBodies:
             .group_by(job_bodies.c.job)
             .having((sa.func.count(jobs.c.finished_at) > 0) | ((sa.func.count(jobs.c.id) == 0) & stale))
         )
-        with self.database.reading() as connection:
-            leftovers = connection.scalars(query).all()
-        for job in leftovers:
+        for (job,) in self.database.rows(query):
             self.remove(job)
 
 
@@ -85,7 +73,7 @@ class State(StrEnum):
     CANCELLED = "cancelled"
 
 
-UNFINISHED = jobs.c.state.in_([State.QUEUED.value, State.RUNNING.value])
+_UNFINISHED = jobs.c.state.in_([State.QUEUED.value, State.RUNNING.value])
 
 
 @dataclass(frozen=True)
@@ -123,6 +111,8 @@ _COLUMNS = [jobs.c[field.name] for field in fields(Job)]
 
 @dataclass(frozen=True)
 class JobStore:
+    """Jobs as their callers see them: accepted, looked up, cancelled and at last forgotten."""
+
     database: Database
 
     @property
@@ -156,11 +146,11 @@ class JobStore:
             "created_at": now(),
         } | dict.fromkeys(("progress", "attempts", "losses", "lease_until"), 0)
         with self.database.writing() as connection:
-            self.database.lock(connection, "accepting jobs")
+            self.database.engine.lock(connection, "accepting jobs")
             if (earlier := _admit(connection, submission, most_waiting)) is not None:
                 return earlier
             self.bodies.put(connection, job, parts - 1, submission.read(PART_BYTES))
-            if self.bodies.count(connection, job) != parts:
+            if count_rows(connection, job_bodies, job_bodies.c.job == job) != parts:
                 raise StoreError("store_unavailable", "part of the upload was lost from the database; send it again")
             connection.execute(jobs.insert().values(accepted=self.database.engine.clock), row)
             return _get(connection, job)
@@ -177,25 +167,23 @@ class JobStore:
         error = sa.case((jobs.c.state == State.FAILED.value, jobs.c.answer))
         query = sa.select(*_COLUMNS[:-1], error).where(chosen).order_by(jobs.c.accepted.desc(), jobs.c.id)
         with self.database.reading() as connection:
-            total = connection.execute(sa.select(sa.func.count()).select_from(jobs).where(chosen)).scalar_one()
+            total = count_rows(connection, jobs, chosen)
             return list(starmap(Job, connection.execute(query.limit(limit).offset(offset)))), total
 
     def counts(self) -> dict[str, int]:
-        with self.database.reading(brief=True) as connection:
-            found = connection.execute(sa.select(jobs.c.state, sa.func.count()).group_by(jobs.c.state)).all()
-        return {state.value: 0 for state in State} | {row[0]: row[1] for row in found}
+        query = sa.select(jobs.c.state, sa.func.count()).group_by(jobs.c.state)
+        return {state.value: 0 for state in State} | dict(self.database.rows(query, brief=True))
 
     def succeeded(self, kinds: Collection[str]) -> Sequence[str]:
         """List the requests of the jobs of these kinds that have succeeded and are still kept."""
         query = sa.select(jobs.c.request).where(jobs.c.state == State.SUCCEEDED.value, jobs.c.kind.in_(kinds))
-        with self.database.reading(brief=True) as connection:
-            return connection.scalars(query).all()
+        return [row.request for row in self.database.rows(query, brief=True)]
 
     def cancel(self, job: str) -> Job:
         """Cancel a job. From here on its worker can store nothing, and stops when it next renews its lease."""
         ended: dict[str, Any] = {"state": State.CANCELLED.value, "finished_at": now(), "stage": None}
         with self.database.writing(urgent=True) as connection:
-            connection.execute(jobs.update().where((jobs.c.id == job) & UNFINISHED).values(ended))
+            connection.execute(jobs.update().where((jobs.c.id == job) & _UNFINISHED).values(ended))
             found = _get(connection, job)
         if found.state != State.CANCELLED:
             raise ConflictError("job_finished", f"the job has {found.state} already, so it cannot be cancelled")
@@ -210,12 +198,9 @@ class JobStore:
             return 0
         old = sa.select(jobs.c.id).where(jobs.c.finished_at < now(less_seconds=86_400 * days)).limit(_EXPIRY_BATCH)
         count = 0
-        while True:
-            with self.database.reading() as connection:
-                if not (batch := connection.scalars(old).all()):
-                    return count
-            with self.database.writing(urgent=True) as connection:
-                count += connection.execute(jobs.delete().where(jobs.c.id.in_(batch))).rowcount
+        while batch := [row.id for row in self.database.rows(old)]:
+            count += self.database.write(jobs.delete().where(jobs.c.id.in_(batch)), urgent=True)
+        return count
 
 
 def no_job(job: str) -> NotFoundError:
@@ -236,10 +221,104 @@ def _admit(connection: sa.Connection, submission: Submission, most_waiting: int)
             detail = f"this Idempotency-Key came with another path, query or body before, as job {earlier.id}"
             raise OptionError("idempotency_key_reused", f"{detail}; each request needs a key of its own")
         return _get(connection, earlier.id)
-    if (
-        connection.execute(sa.select(sa.func.count()).where(jobs.c.state == State.QUEUED.value)).scalar_one()
-        >= most_waiting
-    ):
+    if count_rows(connection, jobs, jobs.c.state == State.QUEUED.value) >= most_waiting:
         detail = f"too many jobs are waiting for the limit max_waiting_jobs, of {most_waiting:,}; try again soon"
         raise BusyError("busy", detail)
     return None
+
+
+@dataclass(frozen=True)
+class Claim:
+    id: str
+    kind: str
+    request: str
+    body_parts: int
+    attempt: int
+    losses: int
+    """How many earlier attempts died. One that was handed back at a shutdown is not among them."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: int
+    answer: bytes
+    location: str | None = None
+
+
+@dataclass(frozen=True)
+class Leases:
+    """Jobs as their workers see them: claimed for a time, renewed, and ended or handed back.
+
+    Each claim has the next attempt number, and every write asks for that number. So a worker that has lost its job,
+    to a cancellation or to another worker, can change nothing.
+    """
+
+    database: Database
+    seconds: float
+
+    def any_due(self, kinds: Collection[str]) -> bool:
+        return bool(self.database.rows(self._any_due, {"kinds": list(kinds)}, brief=True))
+
+    def claim(self, kinds: Collection[str]) -> Claim | None:
+        """Claim the oldest job that waits, or whose worker has let its lease run out."""
+        with self.database.writing() as connection:
+            row = connection.execute(self._due.with_for_update(skip_locked=True), {"kinds": list(kinds)}).first()
+            if row is None:
+                return None
+            losses = row.losses + (row.state == State.RUNNING)
+            claim = Claim(row.id, row.kind, row.request, row.body_parts, row.attempts + 1, losses)
+            taken = {"state": State.RUNNING.value, "attempts": claim.attempt, "losses": losses, "started_at": now()}
+            connection.execute(jobs.update().where(jobs.c.id == row.id).values(taken | self._renewal(0, "starting")))
+        return claim
+
+    def renew(self, claim: Claim, progress: float, stage: str) -> bool:
+        """Renew the lease, and tell whether to go on. Work that has just succeeded does, so that it can return."""
+        succeeded = _attempt_is(claim.id, claim.attempt, State.SUCCEEDED)
+        with self.database.writing() as connection:
+            renewed = connection.execute(_while_held(claim).values(self._renewal(progress, stage))).rowcount
+            return bool(renewed or connection.execute(sa.select(jobs.c.id).where(succeeded)).first())
+
+    def is_held(self, job: str, attempt: int) -> bool:
+        return bool(self.database.rows(sa.select(jobs.c.id).where(_attempt_is(job, attempt))))
+
+    def hand_back(self, claim: Claim, lost: bool, wait_seconds: float = 0) -> None:
+        queued = {"state": State.QUEUED.value, "losses": claim.losses + lost, "progress": 0, "stage": None}
+        self.database.write(_while_held(claim).values(lease_until=self.database.engine.clock + wait_seconds, **queued))
+
+    def end(self, claim: Claim, ending: Ending) -> None:
+        with self.database.writing() as connection:
+            end_job(connection, claim, ending)
+
+    @cached_property
+    def _any_due(self) -> Any:
+        """The query for any due job. It is built once, since every process asks it twice a second."""
+        return self._due.with_only_columns(jobs.c.id)
+
+    @cached_property
+    def _due(self) -> Any:
+        """The query for the oldest due job. A worker leaves alone the kinds that only a later release knows."""
+        known = jobs.c.kind.in_(sa.bindparam("kinds", expanding=True))
+        due = _UNFINISHED & (jobs.c.lease_until <= self.database.engine.clock) & known
+        columns = (jobs.c[name] for name in ("id", "kind", "request", "body_parts", "attempts", "losses", "state"))
+        return sa.select(*columns).where(due).order_by(jobs.c.accepted).limit(1)
+
+    def _renewal(self, progress: float, stage: str) -> dict[str, Any]:
+        return {"lease_until": self.database.engine.clock + self.seconds, "progress": progress, "stage": stage}
+
+
+def end_job(connection: sa.Connection, claim: Claim, ending: Ending) -> bool:
+    """End a job. Return False if it is no longer this claim's: the caller must then not commit what the job made."""
+    ended: dict[str, Any] = {"state": State.FAILED.value, "finished_at": now(), "stage": None, **vars(ending)}
+    if ending.status < 400:
+        ended |= {"state": State.SUCCEEDED.value, "progress": 1}
+    elif ending.status >= 500:
+        ended |= {"idempotency_key": None}  # The request was not at fault and made nothing, so it may be tried again.
+    return bool(connection.execute(_while_held(claim).values(ended)).rowcount)
+
+
+def _attempt_is(job: str, attempt: int, state: State = State.RUNNING) -> sa.ColumnElement[bool]:
+    return (jobs.c.id == job) & (jobs.c.attempts == attempt) & (jobs.c.state == state.value)
+
+
+def _while_held(claim: Claim) -> sa.Update:
+    return jobs.update().where(_attempt_is(claim.id, claim.attempt))

@@ -52,11 +52,9 @@ class KeyStore:
 
     def by_fingerprint(self) -> dict[str, Key]:
         """Return every key by its hash, revoked ones too."""
-        with self.database.reading(brief=True) as connection:
-            rows = connection.execute(sa.select(keys).order_by(keys.c.created_at, keys.c.id)).all()
         return {
             row.sha256: Key(row.id, row.name, tuple(row.scopes.split(",")), row.created_at, row.revoked_at)
-            for row in rows
+            for row in self.database.rows(sa.select(keys).order_by(keys.c.created_at, keys.c.id), brief=True)
         }
 
     def revoke(self, id_or_name: str) -> int:
@@ -66,7 +64,6 @@ class KeyStore:
             count = connection.execute(keys.update().where(chosen).values(revoked_at=now())).rowcount
         if not count:
             shown = "that" if id_or_name.startswith("bh_") else quote(id_or_name)
-            raise NotFoundError(
-                "key_not_found", f"no key in force has {shown} as its id or name; see `betahat keys list`"
-            )
+            detail = f"no key in force has {shown} as its id or name; see `betahat keys list`"
+            raise NotFoundError("key_not_found", detail)
         return count

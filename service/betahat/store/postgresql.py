@@ -15,7 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy.dialects.postgresql import insert
 
 from betahat.errors import StoreError
-from betahat.store.engine import LEAST_ROOM, LOCK_SECONDS, Mode
+from betahat.store.database import LEAST_ROOM, LOCK_SECONDS, Engine, Mode
 from betahat.store.tables import metadata
 
 _SILENT_SECONDS = 3
@@ -70,9 +70,10 @@ class _Connection(psycopg.Connection[Any]):
             return end.value
 
 
-class PostgreSQL:
+class PostgreSQL(Engine):
     clock: sa.ColumnElement[float] = sa.literal_column("date_part('epoch', clock_timestamp())", sa.Double)
     bytewise = "C"
+    insert = staticmethod(insert)
 
     def __init__(self, url: str) -> None:
         # The server converts to the database's own encoding. Without this, one of SQL_ASCII would send bytes.
@@ -90,7 +91,7 @@ class PostgreSQL:
         sa.event.listen(self.pool, "before_cursor_execute", _fetch_bytes_as_they_are)
 
     @contextmanager
-    def transaction(self, mode: Mode, brief: bool) -> Iterator[sa.Connection]:
+    def transaction(self, mode: Mode, brief: bool = False) -> Iterator[sa.Connection]:
         if mode == "urgent":
             self._release_reserve()
         with ExitStack() as stack:
@@ -119,9 +120,6 @@ class PostgreSQL:
             if trying:
                 self._trying.release()
 
-    def insert(self, table: sa.Table) -> Any:
-        return insert(table)
-
     def lock(self, connection: sa.Connection, name: str) -> None:
         number = int.from_bytes(hashlib.sha256(f"betahat {name}".encode()).digest()[:8], signed=True)
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.literal(number, sa.BigInteger))))
@@ -141,7 +139,7 @@ class PostgreSQL:
 
     def prepare(self) -> None:
         """Make the reserve, if there is room and no other process is making it."""
-        with suppress(sa.exc.DBAPIError), self.transaction("write", brief=False) as connection:
+        with suppress(sa.exc.DBAPIError), self.transaction("write") as connection:
             connection.exec_driver_sql(f"CREATE UNLOGGED TABLE IF NOT EXISTS {_RESERVE} (filler name)")
             if not connection.scalar(_HAS_RESERVE):
                 connection.exec_driver_sql(f"INSERT INTO {_RESERVE} SELECT '' FROM generate_series(1, {_RESERVE_ROWS})")
@@ -162,7 +160,7 @@ class PostgreSQL:
         except sa.exc.DBAPIError as error:
             if not self.is_disk_full(error.orig):
                 raise
-            with suppress(sa.exc.DBAPIError), self.transaction("write", brief=False) as connection:
+            with suppress(sa.exc.DBAPIError), self.transaction("write") as connection:
                 connection.exec_driver_sql(f"TRUNCATE {_RESERVE}")
 
     def _connect(self) -> _Connection:
@@ -194,9 +192,8 @@ def _parameters(url: str) -> dict[str, Any]:
         parameters = None
     if parameters is None or not re.fullmatch(r"[0-9,]*", str(parameters.get("port", ""))):
         detail = "BETAHAT_DATABASE_URL must be like postgresql://user:password@host:5432/database"
-        raise StoreError(
-            "store_unavailable", f"{detail}, with any @, / or % in the password written as %40, %2F or %25"
-        )
+        escapes = "with any @, / or % in the password written as %40, %2F or %25"
+        raise StoreError("store_unavailable", f"{detail}, {escapes}")
     return parameters
 
 

@@ -1,6 +1,9 @@
-"""Reading back a version's records. However many there are, a read takes a bounded number: the newest."""
+"""Pages of recorded predictions and the index of their ids: the queries that writers share, and reading them back.
 
-from collections.abc import Sequence
+PostgreSQL is sent ids as whole arrays, since its driver is several times slower with a parameter for each value.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +11,35 @@ import numpy as np
 import sqlalchemy as sa
 
 from betahat.store.database import Database
-from betahat.store.record_pages import NUMBERS, OF_VERSION, TIMES, Owner, unpacked_weights
-from betahat.store.tables import pages
-from betahat_models.core.arrays import Integers
+from betahat.store.tables import ids, pages, versions
+from betahat_models.core.arrays import Floats, Integers
 from betahat_models.monitoring.history import History, Recorded, Tallies
 
+PAGE_ROWS = 250
+"""A count of them fits a byte, and adding one row rewrites a few kilobytes at most."""
+TIMES: np.dtype[Any] = np.dtype("<i4")
+NUMBERS: np.dtype[Any] = np.dtype("<f8")
+AT_ONCE = 5_000
+"""The most rows in one transaction or lookup, so that a large request does not keep others from the database."""
+
+OF_VERSION = (pages.c.name == sa.bindparam("model")) & (pages.c.version == sa.bindparam("number"))
+REWRITE = pages.update().where(OF_VERSION, pages.c.page == sa.bindparam("which"))
+
+_HOLD = (
+    sa.select(versions.c.version)
+    .where(versions.c.name == sa.bindparam("model"), versions.c.version == sa.bindparam("number"))
+    .with_for_update(key_share=True)
+)
+IdPlace = tuple[bytes, int, int]
+"""An id, its page and its place there."""
+
+_OF_MODEL = sa.select(ids.c.id, ids.c.version, ids.c.page, ids.c.place).where(ids.c.name == sa.bindparam("model"))
+_FIND_IN_LIST = _OF_MODEL.where(ids.c.id.in_(sa.bindparam("keys", expanding=True)))
+_FIND_IN_ARRAY = _OF_MODEL.where(sa.text("id = ANY(CAST(:keys AS bytea[]))"))
+_ADD_ARRAYS = sa.text(
+    "INSERT INTO recorded_ids (name, version, id, page, place) SELECT :model, :number, * "
+    "FROM unnest(CAST(:keys AS bytea[]), CAST(:pages AS bigint[]), CAST(:places AS smallint[]))"
+)
 _MOST_PAGES = 20_000
 _MOST_CELLS = 50_000_000
 _MOST_ROWS = 1_500_000
@@ -22,6 +49,55 @@ _SINCE, _UNTIL = sa.bindparam("since", type_=sa.BigInteger), sa.bindparam("until
 _TOUCHED = OF_VERSION & (pages.c.last_at >= _SINCE) & (pages.c.first_at < _UNTIL)
 _INSIDE = (pages.c.first_at >= _SINCE) & (pages.c.last_at < _UNTIL)
 _COUNTS = (pages.c.prediction_count, pages.c.outcome_count)
+
+
+@dataclass(frozen=True)
+class Owner:
+    """The version whose records these are."""
+
+    model: str
+    number: int
+
+    @property
+    def bound(self) -> dict[str, Any]:
+        return {"model": self.model, "number": self.number}
+
+    def hold(self, connection: sa.Connection) -> bool:
+        """Keep the version's other writers out until the transaction ends. Return False if it has been deleted."""
+        return connection.execute(_HOLD, self.bound).first() is not None
+
+    def read(self, connection: sa.Connection, numbers: Sequence[int], column: str) -> dict[int, Floats]:
+        """Read the scores or the outcomes of some pages, as (rows, width)."""
+        query = sa.select(pages.c.page, pages.c.prediction_count, pages.c[column]).where(OF_VERSION)
+        rows = connection.execute(query.where(pages.c.page.in_(numbers)), self.bound)
+        return {page: np.frombuffer(content, NUMBERS).reshape(count, -1) for page, count, content in rows}
+
+
+def unpacked_weights(content: bytes | None, count: int) -> Floats:
+    """Return a page's weights, with NaN for the rows that have none."""
+    weights, stored = np.full(count, np.nan), np.frombuffer(content or b"", NUMBERS)
+    weights[: len(stored)] = stored
+    return weights
+
+
+def packed(values: Floats | Integers, kind: np.dtype[Any] = NUMBERS) -> bytes:
+    return values.astype(kind, copy=False).tobytes()
+
+
+def places_of(connection: sa.Connection, model: str, keys: Sequence[bytes]) -> Iterator[Any]:
+    """Yield the id, version, page and place of every record of a model that has one of these ids."""
+    query = _FIND_IN_ARRAY if connection.dialect.name == "postgresql" else _FIND_IN_LIST
+    for start in range(0, len(keys), AT_ONCE):
+        yield from connection.execute(query, {"model": model, "keys": keys[start : start + AT_ONCE]}).all()
+
+
+def add_places(connection: sa.Connection, owner: Owner, places: list[IdPlace]) -> None:
+    if connection.dialect.name == "postgresql":
+        columns = zip(("keys", "pages", "places"), map(list, zip(*places, strict=True)), strict=True)
+        connection.execute(_ADD_ARRAYS, owner.bound | dict(columns))
+    else:
+        owned = {"name": owner.model, "version": owner.number}
+        connection.execute(ids.insert(), [{"id": key, "page": page, "place": at, **owned} for key, page, at in places])
 
 
 @dataclass(frozen=True)
@@ -37,6 +113,8 @@ class Default:
 
 @dataclass(frozen=True)
 class RecordReader:
+    """Reads a version's records. However many there are, a read takes a bounded number: the newest."""
+
     database: Database
 
     def read(
@@ -64,17 +142,15 @@ class RecordReader:
 
     def has_outcomes(self, owner: Owner) -> bool:
         query = sa.select(pages.c.page).where(OF_VERSION, pages.c.outcome_count > 0).limit(1)
-        with self.database.reading() as connection:
-            return connection.execute(query, owner.bound).first() is not None
+        return bool(self.database.rows(query, owner.bound))
 
     def marks(self, most: int) -> dict[Owner, tuple[int, ...]]:
         """Return the versions that predicted last, each with numbers that change whenever its records do."""
         newest = sa.func.max(pages.c.last_at)
         sums = (sa.func.sum(pages.c.prediction_count), sa.func.sum(pages.c.changes))
         query = sa.select(pages.c.name, pages.c.version, newest, *sums).group_by(pages.c.name, pages.c.version)
-        with self.database.reading(brief=True) as connection:
-            rows = connection.execute(query.order_by(newest.desc()).limit(most))
-            return {Owner(name, version): tuple(map(int, mark)) for name, version, *mark in rows}
+        rows = self.database.rows(query.order_by(newest.desc()).limit(most), brief=True)
+        return {Owner(name, version): tuple(map(int, mark)) for name, version, *mark in rows}
 
 
 def _part_of(page: Any, span: tuple[int, int]) -> tuple[int, int, int, bytes]:
@@ -82,12 +158,8 @@ def _part_of(page: Any, span: tuple[int, int]) -> tuple[int, int, int, bytes]:
     times = page.first_at + np.frombuffer(page.times, TIMES).astype(np.int64)
     inside = (times >= span[0]) & (times < span[1])
     outcomes = np.count_nonzero(~np.isnan(np.frombuffer(page.outcomes, NUMBERS)[inside]))
-    return (
-        max(page.first_at, span[0]),
-        int(inside.sum()),
-        int(outcomes),
-        page.cells if inside.mean() > 0.5 else bytes(len(page.cells)),
-    )
+    cells = page.cells if inside.mean() > 0.5 else bytes(len(page.cells))
+    return max(page.first_at, span[0]), int(inside.sum()), int(outcomes), cells
 
 
 def _counts(connection: sa.Connection, bound: dict[str, Any]) -> tuple[int, int, list[tuple[int, int, int, bytes]]]:

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from betahat.errors import DiskFullError
 from betahat.store.database import Database
-from betahat.store.record_pages import OF_VERSION, Owner
+from betahat.store.records import OF_VERSION, Owner
 from betahat.store.tables import pages, retention
 
 Kind = Literal["records", "jobs"]
@@ -36,7 +36,9 @@ class Retention:
     def set(self, kind: Kind, days: float, replace: bool) -> None:
         """Store the days. Without `replace`, any that are stored stay."""
         with self.database.writing(urgent=True) as connection:
-            connection.execute(self.database.insert(retention).values(kind=kind, days=days).on_conflict_do_nothing())
+            connection.execute(
+                self.database.engine.insert(retention).values(kind=kind, days=days).on_conflict_do_nothing()
+            )
             if replace:
                 connection.execute(retention.update().where(retention.c.kind == kind).values(days=days))
 
@@ -50,16 +52,14 @@ def delete_records(database: Database, chosen: sa.ColumnElement[bool]) -> Counte
     """Delete these pages with their ids, a few to a transaction, and fewer where the disk has no room to log that."""
     deleted: Counter[str] = Counter()
     most = _PAGES_AT_ONCE
-    while True:
-        with database.reading() as connection:
-            first = connection.execute(sa.select(pages.c.name, pages.c.version).where(chosen).limit(1)).first()
-        if first is None:
-            return deleted
+    while found := database.rows(sa.select(pages.c.name, pages.c.version).where(chosen).limit(1)):
+        [(name, version)] = found
         try:
-            deleted[f"{first.name}:{first.version}"] += _delete_pages(database, Owner(*first), chosen, most)
+            deleted[f"{name}:{version}"] += _delete_pages(database, Owner(name, version), chosen, most)
         except DiskFullError:
             if not (most := most // 2):
                 raise
+    return deleted
 
 
 def _delete_pages(database: Database, owner: Owner, chosen: sa.ColumnElement[bool], most: int) -> int:

@@ -11,7 +11,7 @@ import os
 import shutil
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +21,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite import insert
 
 from betahat.errors import DiskFullError, StoreError
-from betahat.store.engine import LOCK_SECONDS, RESERVE_NAME, Mode, has_room
+from betahat.store.database import LOCK_SECONDS, RESERVE_NAME, Engine, Mode, has_room
 
 _RESERVE_BYTES = 8 * 2**20
 _PAGE_BYTES = 4096
@@ -30,9 +30,10 @@ _INCREMENTAL = 2
 _PAUSE_SECONDS = 0.002
 
 
-class SQLite:
+class SQLite(Engine):
     clock: sa.ColumnElement[float] = sa.literal_column("((julianday('now') - 2440587.5) * 86400)", sa.Double)
     bytewise = "BINARY"
+    insert = staticmethod(insert)
 
     def __init__(self, path: Path) -> None:
         self.name = f"SQLite at {path.absolute()}"
@@ -43,7 +44,7 @@ class SQLite:
         sa.event.listen(self.pool, "connect", _configure)
 
     @contextmanager
-    def transaction(self, mode: Mode, brief: bool) -> Iterator[sa.Connection]:
+    def transaction(self, mode: Mode, brief: bool = False) -> Iterator[sa.Connection]:
         with self.pool.begin() as connection:
             if mode == "read":
                 connection.exec_driver_sql("BEGIN")
@@ -56,43 +57,30 @@ class SQLite:
                 (self._release_reserve if mode == "urgent" else self._fill_reserve)()
             yield connection
 
-    def insert(self, table: sa.Table) -> Any:
-        return insert(table)
-
-    def lock(self, connection: sa.Connection, name: str) -> None:
-        """Do nothing: there is only ever one writer."""
-
-    def lock_tables(self, connection: sa.Connection, tables: Iterable[sa.Table]) -> None:
-        """Do nothing, likewise."""
-
     def is_disk_full(self, error: BaseException | None) -> bool:
         return getattr(error, "sqlite_errorname", None) in ("SQLITE_FULL", "SQLITE_IOERR_WRITE")  # That is a quota's.
-
-    def check_room(self) -> None:
-        """Do nothing: the file is in the data directory, which is checked for either database."""
 
     def prepare(self) -> None:
         """Let the file shrink. One from before revision 0006 is rewritten for that, once there is room to."""
         with suppress(sqlite3.Error), closing(sqlite3.connect(self._path, LOCK_SECONDS)) as connection:
-            if connection.execute("PRAGMA auto_vacuum").fetchone()[0] != _INCREMENTAL and has_room(
-                self._path.parent, 2 * self._path.stat().st_size
-            ):
+            can_shrink = connection.execute("PRAGMA auto_vacuum").fetchone()[0] == _INCREMENTAL
+            if not can_shrink and has_room(self._path.parent, 2 * self._path.stat().st_size):
                 connection.executescript(f"PRAGMA auto_vacuum = {_INCREMENTAL}; VACUUM")
 
     def give_room_back(self) -> None:
         """Cut the free pages off the file, in steps whose journals fit in the reserve, and fill that again."""
         step = max(self._reserve_bytes // _PAGE_BYTES // 4, 1)
         while free_pages := self._free_pages():
-            with self.transaction("urgent", brief=False) as connection:
+            with self.transaction("urgent") as connection:
                 for _ in range(min(free_pages, step)):  # Asked for several, Python's driver stops after the first.
                     connection.exec_driver_sql("PRAGMA incremental_vacuum(1)")
         if self._missing_bytes() > 0:
-            with self.transaction("write", brief=False):
+            with self.transaction("write"):
                 pass
 
     def _free_pages(self) -> int:
         """Count the pages that can be cut off."""
-        with self.transaction("read", brief=False) as connection:
+        with self.transaction("read") as connection:
             count, mode = (connection.scalar(sa.text(f"PRAGMA {name}")) for name in ("freelist_count", "auto_vacuum"))
         return int(count) if mode == _INCREMENTAL else 0
 
@@ -101,10 +89,7 @@ class SQLite:
         return min(_RESERVE_BYTES, shutil.disk_usage(self._path.parent).total // 8 or _RESERVE_BYTES)
 
     def _missing_bytes(self) -> int:
-        try:
-            return self._reserve_bytes - self._reserve.stat().st_size
-        except FileNotFoundError:
-            return self._reserve_bytes
+        return self._reserve_bytes - (self._reserve.stat().st_size if self._reserve.exists() else 0)
 
     def _fill_reserve(self) -> None:
         if (missing := self._missing_bytes()) > 0:

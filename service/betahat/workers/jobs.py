@@ -14,12 +14,12 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from betahat.errors import BusyError, StoppingError, StoreError
-from betahat.operations.cleanup import Cleanup, job_folder
+from betahat.operations.cleanup import cleaning_up, job_folder
 from betahat.operations.datasets import discard
 from betahat.operations.jobs import OUTAGE_SECONDS
 from betahat.operations.service import Service
 from betahat.settings import Settings
-from betahat.store.leases import Claim, Ending, Leases
+from betahat.store.jobs import Claim, Ending, Leases
 from betahat.workers.pool import FitPool, unless_interrupted
 from betahat_models.core.errors import counted
 
@@ -44,33 +44,64 @@ class Performer:
     """Those that make a data set, whose files an attempt that is stopped can leave in the storage."""
 
 
-class Runner:
-    def __init__(self, service: Service, fit_pool: FitPool, performer: Performer) -> None:
-        self._service, self._settings, self._fit_pool, self._performer = service, service.settings, fit_pool, performer
+class BackgroundTasks:
+    """All that a server or a worker does in the background, from its start until it has drained."""
+
+    def __init__(self, service: Service, performer: Performer, preload: tuple[str, ...]) -> None:
+        self._service = service
+        self._settings = service.settings
+        self._performer = performer
         self._leases = Leases(service.database, service.settings.job_lease_seconds)
         # Its own threads, so that a lease is renewed however many requests are waiting for the database.
         self._threads = ThreadPoolExecutor(2 * service.settings.fit_workers + 1, "jobs")
         self._woken, self._looking = asyncio.Event(), asyncio.Lock()
-        self._hands: list[asyncio.Task[None]] = []
-
-    def start(self) -> None:
-        self._hands = [asyncio.create_task(self._work()) for _ in range(self._settings.fit_workers)]
+        self.fit_pool = FitPool(service.settings, preload)
+        self.told_to_stop = asyncio.Event()
 
     def wake(self) -> None:
+        """Look for a job now, since one has just been accepted."""
         self._woken.set()
 
-    async def finish(self) -> None:
-        """The fit pool must be draining. It returns when every job has ended or been handed back."""
-        self.wake()
-        await asyncio.gather(*self._hands)
-        self._threads.shutdown(wait=False)
+    @asynccontextmanager
+    async def at_work(self, run_jobs: bool) -> AsyncIterator[None]:
+        """Work until the block ends, and then until every job has ended or been handed back."""
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGINT):
+                self._drain_on(number)
+        runners = [asyncio.create_task(self._work()) for _ in range(self._settings.fit_workers if run_jobs else 0)]
+        try:
+            with cleaning_up(self._service):
+                yield
+        finally:
+            self.fit_pool.drain(self._settings.drain_seconds)
+            self.wake()
+            await asyncio.gather(*runners)
+            self._threads.shutdown(wait=False)
+            await self.fit_pool.close()
+
+    def _drain_on(self, number: signal.Signals) -> None:
+        """From the signal itself, so that jobs and requests drain side by side. Uvicorn's handler is called too."""
+        loop, earlier = asyncio.get_running_loop(), signal.getsignal(number)
+
+        def drain() -> None:
+            is_impatient = number == signal.SIGINT and self.told_to_stop.is_set()
+            self.fit_pool.drain(0 if is_impatient else self._settings.drain_seconds)
+            self.told_to_stop.set()
+
+        def handle(received: int, frame: FrameType | None) -> None:
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(drain)
+            if callable(earlier):
+                earlier(received, frame)
+
+        signal.signal(number, handle)
 
     async def _work(self) -> None:
-        while not self._fit_pool.is_draining:
+        while not self.fit_pool.is_draining:
             try:
                 await self._until_one_is_due()
-                async with self._fit_pool.pool.place():
-                    if self._fit_pool.is_draining:
+                async with self.fit_pool.places:
+                    if self.fit_pool.is_draining:
                         return
                     if (claim := await self._call(self._leases.claim, self._performer.kinds)) is not None:
                         await self._attempt(claim)
@@ -84,7 +115,7 @@ class Runner:
     async def _until_one_is_due(self) -> None:
         async with self._looking:
             loop, not_before = asyncio.get_running_loop(), 0.0
-            while not self._fit_pool.is_draining:
+            while not self.fit_pool.is_draining:
                 self._woken.clear()
                 try:
                     if await self._call(self._leases.any_due, self._performer.kinds) and loop.time() >= not_before:
@@ -101,7 +132,7 @@ class Runner:
                 detail = f"the job's worker died in each of {counted(most, 'attempt')}, most likely for want of memory"
                 raise BusyError("worker_lost", f"{detail}; the limit is max_job_attempts")
             _log.info("Job %s: attempt %d starts", claim.id, claim.attempt)
-            async with self._fit_pool.until_stopped():
+            async with self.fit_pool.until_stopped():
                 ending = await self._while_leased(claim)
         except StoppingError:
             _log.info("Job %s: handed back, for another worker or the next start", claim.id)
@@ -135,7 +166,7 @@ class Runner:
                         return
 
         folder = job_folder(self._settings, claim.id, claim.attempt)
-        performing = self._fit_pool.run(self._performer.perform, self._settings, claim, folder, progress=note)
+        performing = self.fit_pool.fit(self._performer.perform, self._settings, claim, folder, progress=note)
         try:
             work = await unless_interrupted(performing, keep_lease())
         finally:
@@ -151,56 +182,9 @@ class Runner:
             with suppress(StoreError):
                 await self._call(write, *arguments)
                 return
-            if self._fit_pool.is_draining or asyncio.get_running_loop().time() > deadline:
+            if self.fit_pool.is_draining or asyncio.get_running_loop().time() > deadline:
                 return
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _call(self, function: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.wrap_future(self._threads.submit(function, *arguments))
-
-
-class BackgroundTasks:
-    """All that a server or a worker does in the background, from its start until it has drained."""
-
-    def __init__(self, service: Service, performer: Performer, preload: tuple[str, ...]) -> None:
-        self._settings = service.settings
-        self.fit_pool = FitPool(service.settings, preload)
-        self._runner, self._cleanup = Runner(service, self.fit_pool, performer), Cleanup(service)
-        self.told_to_stop = asyncio.Event()
-
-    def wake(self) -> None:
-        """A job has just been accepted."""
-        self._runner.wake()
-
-    @asynccontextmanager
-    async def at_work(self, run_jobs: bool) -> AsyncIterator[None]:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGTERM, signal.SIGINT):
-                self._drain_on(number)
-        self._cleanup.start()
-        if run_jobs:
-            self._runner.start()
-        try:
-            yield
-        finally:
-            self.fit_pool.drain(self._settings.drain_seconds)
-            self._cleanup.stop()
-            await self._runner.finish()
-            await self.fit_pool.pool.close()
-
-    def _drain_on(self, number: signal.Signals) -> None:
-        """From the signal itself, so that jobs and requests drain side by side. Uvicorn's handler is called too."""
-        loop, earlier = asyncio.get_running_loop(), signal.getsignal(number)
-
-        def drain() -> None:
-            is_impatient = number == signal.SIGINT and self.told_to_stop.is_set()
-            self.fit_pool.drain(0 if is_impatient else self._settings.drain_seconds)
-            self.told_to_stop.set()
-
-        def handle(received: int, frame: FrameType | None) -> None:
-            if not loop.is_closed():
-                loop.call_soon_threadsafe(drain)
-            if callable(earlier):
-                earlier(received, frame)
-
-        signal.signal(number, handle)

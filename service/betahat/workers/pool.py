@@ -81,39 +81,26 @@ class Pool:
     def __init__(self, size: int, allowance: Allowance, preload: tuple[str, ...] = ()) -> None:
         """A child imports the modules in `preload` as it starts."""
         self._allowance = allowance
-        self._size, self._preload = size, preload
-        self._free = asyncio.Semaphore(size)
+        self._preload = preload
+        self.places = asyncio.Semaphore(size)
+        """Each is the right to run one task. Callers get them in the order in which they ask."""
         self._starting = asyncio.Lock()
         self._idle: list[asyncio.subprocess.Process] = []
-        self._running = 0
-
-    @property
-    def is_full(self) -> bool:
-        return self._free.locked()
 
     async def run(self, function: Callable[..., T], *arguments: Any, answer: Answer, patience: float = 1) -> T:
-        async with self.place():
+        async with self.places:
             return await self.run_in_place(function, *arguments, answer=answer, patience=patience)
-
-    @asynccontextmanager
-    async def place(self) -> AsyncIterator[None]:
-        """The right to run one task. Callers get it in the order in which they ask."""
-        async with self._free:
-            self._running += 1
-            try:
-                yield
-            finally:
-                self._running -= 1
 
     async def run_in_place(self, function: Callable[..., T], *arguments: Any, answer: Answer, patience: float = 1) -> T:
         """Run a task, with `patience` times the allowance's seconds. Cancelling it kills the child."""
         async with self._starting:
             child = self._idle.pop() if self._living() else await _start(self._preload)
+        assert child.stdin is not None and child.stdout is not None
         kills, seconds = kills_for_memory(), patience * self._allowance.seconds
         weighing = asyncio.create_task(self._kill_if_too_large(child))
         try:
             async with asyncio.timeout(_STARTING_SECONDS) as clock:
-                conversation = _Conversation(child, answer, clock, seconds, self._allowance.spool)
+                conversation = _Conversation(child.stdin, child.stdout, answer, clock, seconds, self._allowance.spool)
                 result: T = await conversation.carry_on((function, arguments))
         except (asyncio.IncompleteReadError, OSError, RuntimeError) as error:
             excess = weighing.result() if weighing.done() else None
@@ -136,7 +123,7 @@ class Pool:
     async def warm(self) -> None:
         """Start a child for a task that is on its way, unless one is ready or there is no room."""
         async with self._starting:
-            if not self._living() and self._running < self._size:
+            if not self._living() and not self.places.locked():
                 self._idle.append(await _start(self._preload))
 
     async def close(self) -> None:
@@ -181,20 +168,16 @@ def _loss(was_out_of_memory: bool) -> BetahatError:
     return BusyError("worker_lost", detail)
 
 
+@dataclass
 class _Conversation:
     """The parent's side of one task."""
 
-    def __init__(
-        self,
-        child: asyncio.subprocess.Process,
-        answer: Answer,
-        clock: asyncio.Timeout,
-        seconds: float,
-        spool: Path | None,
-    ) -> None:
-        assert child.stdin is not None and child.stdout is not None
-        self._target, self._source = child.stdin, child.stdout
-        self._answer, self._clock, self._seconds, self._spool = answer, clock, seconds, spool
+    _target: asyncio.StreamWriter
+    _source: asyncio.StreamReader
+    _answer: Answer
+    _clock: asyncio.Timeout
+    _seconds: float
+    _spool: Path | None
 
     async def carry_on(self, message: Any) -> Any:
         """Send a message, and answer the child until it gives its result or leaves an uninterrupted block."""
@@ -282,11 +265,11 @@ async def _stop(child: asyncio.subprocess.Process) -> None:
     await child.wait()
 
 
-class FitPool:
+class FitPool(Pool):
     """The processes that fit, for requests and jobs alike, and how long they get when the process is told to stop."""
 
     def __init__(self, settings: Settings, preload: tuple[str, ...]) -> None:
-        self.pool = Pool(settings.fit_workers, Allowance.for_fits(settings), preload)
+        super().__init__(settings.fit_workers, Allowance.for_fits(settings), preload)
         self._stop_at: float | None = None
         self._stoppable: set[asyncio.Timeout] = set()
 
@@ -313,13 +296,13 @@ class FitPool:
         finally:
             self._stoppable.discard(timeout)
 
-    async def run(self, function: Callable[..., T], *arguments: Any, progress: Progress = unwatched) -> T:
+    async def fit(self, function: Callable[..., T], *arguments: Any, progress: Progress = unwatched) -> T:
         """The caller holds a place in the pool. The child may ask with a share and a stage, to tell its progress."""
 
         async def note(report: tuple[float, str]) -> None:
             progress(*report)
 
-        return await self.pool.run_in_place(function, *arguments, answer=note)
+        return await self.run_in_place(function, *arguments, answer=note)
 
 
 async def unless_interrupted(work: Awaitable[T], interruption: Awaitable[object]) -> asyncio.Future[T]:

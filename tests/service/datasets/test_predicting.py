@@ -11,7 +11,7 @@ import pytest
 from betahat.api import children, job_kinds
 from betahat.api.routers import probes
 from betahat.operations import datasets
-from betahat.store.leases import Leases
+from betahat.store.jobs import Leases
 
 
 def rows(changes=None):

@@ -24,7 +24,7 @@ from betahat.api.schemas.datasets import (
 from betahat.api.schemas.queries import DownloadQuery, PageQuery
 from betahat.api.workers import WorkersDep
 from betahat.errors import StoreError
-from betahat.formats import LargeFile, LargeLimits, ReadLimits, ReadOptions, Source, open_large
+from betahat.formats import LargeFile, ReadLimits, ReadOptions, Source, open_large
 from betahat.operations import datasets
 from betahat.operations.access import Scope
 from betahat.operations.datasets import checked_id
@@ -143,8 +143,7 @@ def _decode_upload(service: Service, call: Call, schema: type[RequestModel]) -> 
         assert isinstance(file, pathlib.Path) and isinstance(call.body, pathlib.Path)
         if file != call.body:
             call.body.unlink()  # The file has been copied out of its form.
-        large_limits = LargeLimits(streamed_limits(service), limits, service.settings.max_fit_bytes)
-        return open_large(file, options, large_limits, file.parent)
+        return open_large(file, options, file.parent, streamed_limits(service), limits, service.settings.max_fit_bytes)
 
     return decode(service, call, schema, read)
 

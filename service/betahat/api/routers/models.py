@@ -27,8 +27,7 @@ from betahat.api.schemas.requests import ArtifactRequest
 from betahat.api.workers import WorkersDep
 from betahat.operations import catalogue, training
 from betahat.operations.access import Scope
-from betahat.operations.references import parse_name
-from betahat.operations.row_schema import row_schema
+from betahat.operations.registry import parse_name
 from betahat.operations.service import Service
 from betahat_models.core.errors import ArtifactError, DataError
 from betahat_models.evaluation.summary import summary_text
@@ -80,7 +79,7 @@ def get_summary(ref: ModelRef, service: ServiceDep) -> str:
 
 @router.get("/{ref}/schema", summary="Get the JSON Schema of one row", response_model=RowSchema, dependencies=_READ)
 def get_schema(ref: ModelRef, service: ServiceDep) -> Response:
-    return JSONAnswer(row_schema(service, ref))
+    return JSONAnswer(catalogue.row_schema(service, ref))
 
 
 @router.get(

@@ -21,7 +21,7 @@ from betahat.console.pages.jobs import AS_JOB, failure, to_job
 from betahat.console.pages.model import chosen_options
 from betahat.console.rendering import choices
 from betahat.console.visit import Visit, VisitDep
-from betahat.operations.references import DEFAULT_NAME
+from betahat.operations.registry import DEFAULT_NAME
 from betahat_models.core.errors import OptionError
 from betahat_models.options import FitOptions
 from betahat_models.tables import cell_text

@@ -68,10 +68,6 @@ def mask_array(mask: Mask) -> Any:
     return pa.Array.from_buffers(pa.bool_(), len(mask), [None, bits])
 
 
-def null_array(count: int) -> Any:
-    return pa.nulls(count)
-
-
 def array_of(values: NDArray[Any], known: Mask | None = None) -> Any:
     """Null where a value is not `known`."""
     validity = None if known is None or known.all() else mask_array(known).buffers()[1]

@@ -18,6 +18,7 @@ from betahat_models.tables.shapes import Gather, unique_names
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _MOST_ORDERED = 1_000
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
 _types = pa.types
 
 
@@ -35,14 +36,7 @@ def holds_cells(kind: Any) -> bool:
 
 def is_text(kind: Any) -> bool:
     """Strings, or the bytes that some writers put in their place."""
-    return kind in (
-        pa.string(),
-        pa.large_string(),
-        pa.string_view(),
-        pa.binary(),
-        pa.large_binary(),
-        pa.binary_view(),
-    )
+    return kind in _TEXT_TYPES
 
 
 class Layout:
@@ -120,7 +114,9 @@ def arrow_column(name: str, values: Any) -> Column:
     if _types.is_floating(kind):
         return column_of(name, floats_of(values))
     if _types.is_integer(kind):
-        return _integers(name, values)
+        if values.null_count:
+            return _Encoded(name, pc.dictionary_encode(values).combine_chunks())
+        return column_of(name, raw_of(values))
     if _types.is_boolean(kind) and not values.null_count:
         return column_of(name, mask_of(values))
     if _types.is_decimal(kind):  # By way of text, which rounds correctly where Arrow's direct cast may not.
@@ -137,12 +133,6 @@ def arrow_column(name: str, values: Any) -> Column:
         except pa.ArrowInvalid:
             raise DataError("invalid_value", f"column {quote(name)} holds bytes that are not text") from None
     return column_of(name, values.to_pylist())
-
-
-def _integers(name: str, values: Any) -> Column:
-    if not values.null_count:
-        return column_of(name, raw_of(values))
-    return _Encoded(name, pc.dictionary_encode(values).combine_chunks())
 
 
 def _dictionary(name: str, values: Any) -> Column:

@@ -47,19 +47,10 @@ class TextColumn(Column):
     def __init__(self, name: str, texts: Any, typed: bool) -> None:
         self.name = name
         self.typed = typed
-        self._sent = texts
+        self.sent = texts
+        """Arrow's strings, as they came."""
         self._is_trim = False
         self._room: Floats | None = None
-
-    @property
-    def sent(self) -> Any:
-        """Arrow's strings, as they came."""
-        return self._sent
-
-    @property
-    def cleaned(self) -> Any:
-        """The same, trimmed, and with null for a gap."""
-        return self._texts
 
     @property
     def seems_text(self) -> bool:
@@ -84,16 +75,17 @@ class TextColumn(Column):
         return list(filter(None, map(parse_numeral, self._sample)))
 
     @lazy
-    def _texts(self) -> Any:
-        return _cleaned(self._sent)
+    def cleaned(self) -> Any:
+        """The strings trimmed, and with null for a gap."""
+        return _cleaned(self.sent)
 
     @lazy
     def _sample(self) -> list[str]:
-        parts = (self._sent.slice(start, _SAMPLE).to_pylist() for start in (0, len(self._sent) // 2))
+        parts = (self.sent.slice(start, _SAMPLE).to_pylist() for start in (0, len(self.sent) // 2))
         return [text for part in parts for text in part if text is not None and not is_gap(text)]
 
     def _find_distinct(self) -> Distinct:
-        encoded = pc.dictionary_encode(self._sent).combine_chunks()
+        encoded = pc.dictionary_encode(self.sent).combine_chunks()
         # Cleaning the distinct cells is far less work than cleaning the rows.
         cleaned = _cleaned(encoded.dictionary)
         if self.typed:
@@ -103,22 +95,22 @@ class TextColumn(Column):
         return Distinct(merged.dictionary.to_pylist(), codes)
 
     def cell(self, row: int) -> Cell | None:
-        text: str | None = self._sent[int(row)].as_py()
+        text: str | None = self.sent[int(row)].as_py()
         if text is None or is_gap(text):
             return None
         return text if self.typed else text.strip()
 
     def verbatim(self) -> list[Cell | None]:
         if self.typed:
-            return list(self._sent.to_pylist())
-        return [text or None for text in pc.utf8_trim_whitespace(self._sent).to_pylist()]
+            return list(self.sent.to_pylist())
+        return [text or None for text in pc.utf8_trim_whitespace(self.sent).to_pylist()]
 
     def looks_like_codes(self) -> bool:
         return self._has_codes
 
     @lazy
     def _has_codes(self) -> bool:
-        texts = self._sent if self._is_trim else self._texts
+        texts = self.sent if self._is_trim else self.cleaned
         digits = pc.ascii_is_decimal(texts)
         if not pc.any(digits).as_py():
             return False
@@ -135,20 +127,20 @@ class TextColumn(Column):
             floats = self._with_commas() if shows_commas else self._with_points() if self.expects_points else None
             if floats is not None:
                 return Reading(floats_of(floats) if self._room is None else copy_floats(floats, self._room))
-        return _numbers_by_shape(self, self._texts) or super().numbers()
+        return _numbers_by_shape(self, self.cleaned) or super().numbers()
 
     def _with_points(self) -> Any:
         if all(text == text.strip() and text[-1].isdigit() and "," not in text for text in self._sample):
-            floats = plain_floats(self._sent)
+            floats = plain_floats(self.sent)
             if floats is not None:
                 self._is_trim = True  # or the cast would have failed
                 return floats
-        return plain_floats(self._texts)
+        return plain_floats(self.cleaned)
 
     def _with_commas(self) -> Any:
-        if pc.any(pc.match_substring(self._sent, ".")).as_py():
+        if pc.any(pc.match_substring(self.sent, ".")).as_py():
             return None
-        floats = plain_floats(pc.replace_substring(self._sent, ",", "."))
+        floats = plain_floats(pc.replace_substring(self.sent, ",", "."))
         self._is_trim = floats is not None
         return floats
 
@@ -161,9 +153,9 @@ class TextColumn(Column):
             return super().dates()
         if self._repeats or 2 * sum(map(bool, map(parse_moment, self._sample))) <= len(self._sample):
             return read_dates(self, self._shortlist(_DATE))
-        if (days := _iso_days(self._texts)) is not None:
+        if (days := _iso_days(self.cleaned)) is not None:
             return Reading(days)
-        return _dates_by_parts(self, self._texts) or super().dates()
+        return _dates_by_parts(self, self.cleaned) or super().dates()
 
     @property
     def _repeats(self) -> bool:
@@ -174,10 +166,10 @@ class TextColumn(Column):
         """The cells that match, with a single stand-in for all other text."""
         if self._repeats:
             return self.distinct
-        matches = pc.match_substring_regex(self._texts, f"{pattern}|{_PLACEHOLDER}")
+        matches = pc.match_substring_regex(self.cleaned, f"{pattern}|{_PLACEHOLDER}")
         known = mask_of(pc.is_valid(matches))
         listed = known & mask_of(matches)
-        encoded = pc.dictionary_encode(self._texts.filter(mask_array(listed))).combine_chunks()
+        encoded = pc.dictionary_encode(self.cleaned.filter(mask_array(listed))).combine_chunks()
         cells = encoded.dictionary.to_pylist()
         codes = np.where(known, len(cells), -1)
         codes[listed] = integers_of(encoded.indices, -1)

@@ -159,9 +159,7 @@ def _sum_of(stretches: Iterable[Column]) -> tuple[float, int, int]:
         values = stretch.numbers().values
         values = values[np.isfinite(values)]
         with np.errstate(over="ignore", invalid="ignore"):
-            total, count, terms = (
-                total + float(values.sum()),
-                count + len(values),
-                terms + int(np.count_nonzero(values)),
-            )
+            total += float(values.sum())
+        count += len(values)
+        terms += int(np.count_nonzero(values))
     return total, count, terms

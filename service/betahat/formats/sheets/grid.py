@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from enum import Enum, auto
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -63,14 +64,14 @@ class Ragged(NamedTuple):
     field_count: int
 
 
+@dataclass(eq=False)
 class Grid(ABC):
     """Rows of one width. An empty cell is the empty string, and empty rows are left out."""
 
-    def __init__(self, width: int, lines: Integers, ragged: Sequence[Ragged], empty_lines: Sequence[int]) -> None:
-        self.width = width
-        self.lines = lines
-        self.ragged = ragged
-        self.empty_lines = empty_lines
+    width: int
+    lines: Integers
+    ragged: Sequence[Ragged]
+    empty_lines: Sequence[int]
 
     def top(self, row: int) -> list[tuple[Cell, ...]]:
         """Column by column, some cells from the top of the table, above a row."""
@@ -101,17 +102,9 @@ class Grid(ABC):
         """A grid of these rows, with an empty one for each −1."""
 
 
+@dataclass(eq=False)
 class ListGrid(Grid):
-    def __init__(
-        self,
-        rows: Sequence[Sequence[Cell]],
-        width: int,
-        lines: Integers,
-        ragged: Sequence[Ragged] = (),
-        empty_lines: Sequence[int] = (),
-    ) -> None:
-        super().__init__(width, lines, ragged, empty_lines)
-        self._rows = rows
+    _rows: Sequence[Sequence[Cell]]
 
     def row(self, index: int) -> Sequence[Cell]:
         return self._rows[index]
@@ -121,7 +114,7 @@ class ListGrid(Grid):
 
     def spread(self, rows: Integers, lines: Integers) -> Grid:
         choices = [*self._rows, [""] * self.width]
-        return ListGrid([choices[row] for row in rows.tolist()], self.width, lines)
+        return ListGrid(self.width, lines, (), (), [choices[row] for row in rows.tolist()])
 
 
 class _SheetColumn(ListColumn):

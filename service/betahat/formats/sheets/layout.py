@@ -1,8 +1,9 @@
-"""From a grid and its header to a table: the columns' names, and the empty rows that are skipped or kept."""
+"""From a grid and its header to a table: the columns' names, the empty rows, and how numbers and dates are written."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 
@@ -10,14 +11,18 @@ from betahat.formats.options import ReadOptions
 from betahat.formats.sheets.footer import find_end
 from betahat.formats.sheets.grid import MOST_RAGGED, Grid, Kind, kind_of
 from betahat.formats.sheets.header import Header, Row
-from betahat.formats.sheets.locale_hints import find_locale_hints
 from betahat_models.core.errors import Notice, counted, quote
 from betahat_models.tables import Column, Table, cell_text
+from betahat_models.tables.cells import is_gap, is_placeholder
+from betahat_models.tables.dates import parse_moment
+from betahat_models.tables.notation import Habits, Mark
+from betahat_models.tables.numbers import parse_numeral
 from betahat_models.tables.reading import cell_error
 from betahat_models.tables.shapes import default_names, unique_names
 
 _INDEX_NAME = re.compile(r"|Unnamed: 0(\.\d+)?|\.\.\.1")
 """What pandas and R write above their row labels, or call them after a round trip."""
+_DAY_AND_MONTH = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d{4}")
 
 
 def to_table(
@@ -139,3 +144,31 @@ def _skipped(lines: Sequence[int]) -> list[Notice]:
     if not len(lines):
         return []
     return [Notice("rows_skipped", f"skipped {counted(len(lines), 'empty row')}, from line {lines[0]}")]
+
+
+def find_locale_hints(rows: Sequence[Row], semicolons: bool) -> Habits:
+    """Find what the first rows of a file show about the way it writes numbers and dates."""
+    marks: set[Mark] = set()
+    orders: set[str] = set()
+    for column in zip_longest(*(row.cells for row in rows), fillvalue=""):
+        texts = [cell for cell in column if isinstance(cell, str)]
+        joined = "".join(texts)
+        if ("," in joined and "," not in marks) or ("." in joined and "." not in marks):
+            marks |= _marks(texts)
+        if texts and _DAY_AND_MONTH.match(texts[0] or texts[-1]):
+            moments = filter(None, map(parse_moment, texts))
+            orders |= {"mdy" if moment.dmy is None else "dmy" for moment in moments if None in moment[:2]}
+    return Habits(frozenset(marks), semicolons, frozenset(orders))
+
+
+def _marks(texts: list[str]) -> set[Mark]:
+    """The marks that a column's cells can only have. A column of other text, such as `1,2,3`, has none."""
+    marks: set[Mark] = set()
+    strays = 0
+    for text in texts:
+        if numeral := parse_numeral(text):
+            if numeral.mark:
+                marks.add(numeral.mark)
+        elif not is_gap(text) and not is_placeholder(text):
+            strays += 1
+    return marks if strays <= (len(texts) > 2) else set()  # One stray may label the totals.

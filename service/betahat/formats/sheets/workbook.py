@@ -43,7 +43,7 @@ def read_workbook(data: bytes, options: ReadOptions, limits: ReadLimits) -> Tabl
     if width == 1:  # In a lone column, an empty row is a missing value.
         body = {line: body.get(line, [""]) for line in sorted([*body, *empty_lines])}
         empty_lines = []
-    grid = ListGrid(list(body.values()), width, np.array(list(body), dtype=np.intp), (), empty_lines)
+    grid = ListGrid(width, np.array(list(body), dtype=np.intp), (), empty_lines, list(body.values()))
     rows = [row for row in head if row.line >= header.data_line]
     table = to_table(grid, header, rows, options, empty_lines if options.predicting else ())
     if not sheet["others"]:

@@ -16,9 +16,8 @@ from betahat.formats.sheets.grid import MOST_RAGGED, Grid, Kind, ListGrid, Ragge
 from betahat.formats.sheets.header import Header, Row, find_header, head_of
 from betahat.formats.sheets.layout import to_table
 from betahat.formats.sources import chunks_of, size_of
-from betahat.formats.text.delimiter import find_delimiter
 from betahat.formats.text.encoding import Text
-from betahat.formats.text.records import count_byte, end_of_records, records, with_line_feeds
+from betahat.formats.text.records import count_byte, end_of_records, find_delimiter, records, with_line_feeds
 from betahat_models.tables import Table
 
 LARGE = 2**17
@@ -171,9 +170,8 @@ class CsvReader:
     def _batch(self, block: bytes, line: int, in_lists: bool = False) -> Batch:
         block = block if block.endswith(b"\n") or not block else block + b"\n"
         grid = (_list_grid if in_lists else _arrow_grid)(block, line, self.opening, self._limits)
-        return Batch(
-            grid, _lines_of_delimiters(block, line, self.opening.delimiter, grid) if self._options.predicting else []
-        )
+        empty_rows = _lines_of_delimiters(block, line, self.opening.delimiter, grid) if self._options.predicting else []
+        return Batch(grid, empty_rows)
 
 
 def _is_small(text: bytes) -> bool:
@@ -248,7 +246,7 @@ def _has_row_names(header: Header, rows: list[Row], quoted: bool, delimiter: str
 def _list_grid(block: bytes, line: int, opening: Opening, limits: ReadLimits) -> Grid:
     splitter = _Splitter(opening, line)
     rows = [row for rows in splitter.split(block, limits) for row in rows]
-    return ListGrid(rows, opening.width, np.array(splitter.lines), splitter.ragged, splitter.empty_lines)
+    return ListGrid(opening.width, np.array(splitter.lines), splitter.ragged, splitter.empty_lines, rows)
 
 
 def _arrow_grid(block: bytes, line: int, opening: Opening, limits: ReadLimits) -> Grid:

@@ -1,9 +1,11 @@
-"""JSON and JSON Lines."""
+"""JSON and JSON Lines, and the JSON objects that are tables."""
 
 import io
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,8 @@ from betahat.formats.errors import UnreadableError, unreadable
 from betahat.formats.options import ReadLimits, ReadOptions
 from betahat.formats.text.records import count_byte
 from betahat_models.core.arrays import Integers
-from betahat_models.core.errors import LimitError, OptionError, quote
-from betahat_models.tables import Table
+from betahat_models.core.errors import LimitError, Notice, OptionError, quote
+from betahat_models.tables import Notation, Table
 from betahat_models.tables.shapes import PackedRows
 
 NOT_UTF8 = "JSON must be in UTF-8; save it so, or name its encoding with the option encoding"
@@ -34,14 +36,12 @@ _LONGEST_STRETCH = 2**20
 _BYTES_A_VALUE, _BYTES_A_CONTAINER, _BYTES_A_QUOTE = 16, 32, 8
 """What JSON is counted at, beside its text. Python's objects and the parser together take up to three times this."""
 _HINTS = (
-    (
-        re.compile(r"-?(NaN|Infinity)|nan|-?inf"),
-        "NaN and Infinity are not JSON; send null for a missing value",
-    ),
+    (re.compile(r"-?(NaN|Infinity)|nan|-?inf"), "NaN and Infinity are not JSON; send null for a missing value"),
     (re.compile(r"//|/\*|#"), "JSON has no comments"),
     (re.compile(r"'"), "JSON needs double quotes"),
     (re.compile(r"True|False|None"), "JSON spells these true, false and null"),
 )
+_DATA_KEYS = ("rows", "probabilities", "logits")
 
 
 def looks_like_json(text: bytes) -> bool:
@@ -212,3 +212,77 @@ def _plain(value: Any) -> Any:
     if isinstance(value, simdjson.Array):
         return value.as_list()
     return value.as_dict() if isinstance(value, simdjson.Object) else value
+
+
+def find_frame(
+    content: dict[str, Any], options: Collection[str], notation: Notation, limits: ReadLimits
+) -> dict[str, Any]:
+    """The object with its table as `X`, if it clearly holds one. Its other keys are left as options.
+
+    The tables are those that pandas writes with `to_json` and `to_dict`.
+    """
+    if "X" in content or not content.keys().isdisjoint(_DATA_KEYS):
+        return content
+    nested = {name: value for name, value in content.items() if isinstance(value, list | dict)}
+    limits.check_columns(0 if _are_numbers(nested) else len(nested))
+    table = _described(nested, notation, limits) or _by_labels(nested, notation) or _by_lists(nested, options, notation)
+    if table is None:
+        return content
+    return {name: value for name, value in content.items() if name not in nested} | {"X": table}
+
+
+def _described(nested: dict[str, Any], notation: Notation, limits: ReadLimits) -> Table | None:
+    """The orients `split` and `table`."""
+    rows = nested.get("data")
+    if not isinstance(rows, list):
+        return None
+    if nested.keys() - {"index"} == {"columns", "data"} and all(isinstance(row, list) for row in rows):
+        names = nested["columns"]
+        return Table.of(rows, names, notation) if isinstance(names, list) and _are_cells(names) else None
+    schema = nested.get("schema")
+    if len(nested) != 2 or not isinstance(schema, dict) or "fields" not in schema:
+        return None
+    table = Table.of(rows, notation=notation)
+    limits.check_shape(table.row_count, len(table.names))
+    if schema.get("primaryKey") != ["index"] or table.names[:1] != ("index",):
+        return table
+    notices = (*table.notices, Notice("index_dropped", 'column "index" was left out as row labels'))
+    rest = replace(table, names=table.names[1:], column=lambda index: table.column(index + 1))
+    return replace(rest, matrix=None, gather=None, notices=notices)
+
+
+def _by_labels(nested: dict[str, Any], notation: Notation) -> Table | None:
+    """The orients `columns` and `index`, which are told apart by where the row numbers are."""
+    parts = list(nested.values())
+    if not parts or not all(isinstance(part, dict) and part and part.keys() == parts[0].keys() for part in parts):
+        return None
+    if not all(_are_cells(part.values()) for part in parts):
+        return None
+    if not _are_numbers(parts[0]):
+        if _are_numbers(nested):
+            return Table.of(parts, notation=notation)
+        if len(parts) == 1:  # One record under a wrong key
+            return None
+    return Table.of({name: [part[label] for label in parts[0]] for name, part in nested.items()}, notation=notation)
+
+
+def _by_lists(nested: dict[str, Any], options: Collection[str], notation: Notation) -> Table | None:
+    """A list for each column. One that is named like an option, or nearly like data, may be meant as that."""
+    parts, unknown = list(nested.values()), nested.keys() - {"y"}
+    if not unknown or any(name in options for name in nested):
+        return None
+    if not all(isinstance(part, list) and part and len(part) == len(parts[0]) and _are_cells(part) for part in parts):
+        return None
+    # Beside other columns, `weight` is a column. Alone, it is a slip.
+    known = [*_DATA_KEYS, *(options if len(unknown) == 1 else ())]
+    if any(get_close_matches(name[:100].lower(), known, n=1, cutoff=0.8) for name in unknown):
+        return None
+    return Table.of(nested, notation=notation)
+
+
+def _are_cells(values: Iterable[Any]) -> bool:
+    return {list, dict}.isdisjoint(map(type, values))
+
+
+def _are_numbers(labels: Iterable[str]) -> bool:
+    return all(label.removeprefix("-").isdecimal() for label in labels)
