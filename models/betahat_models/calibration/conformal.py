@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat_models.calibration.sample import Sample
-from betahat_models.core.arrays import Floats, Mask
+from betahat_models.core.arrays import Floats, Integers, Mask
 
 
 @dataclass(frozen=True)
@@ -18,10 +18,8 @@ class ConformityScores:
 
     @staticmethod
     def of(values: Floats, weights: Floats, draws: Floats) -> "ConformityScores":
-        order = slice(None) if (values[:-1] <= values[1:]).all() else np.argsort(values)
-        # A row of the population is more likely to be one of the heavy ones, so the new row weighs as they do.
-        new = (weights**2 / draws).sum() / weights.sum()
-        return ConformityScores(values[order], np.cumsum(weights[order]) / (weights.sum() + new))
+        order = np.argsort(values)
+        return ConformityScores(values[order], np.cumsum(weights[order]) / _with_new_row(weights, draws))
 
     def bound(self, coverage: float) -> float:
         """The misfit that a new row stays within this often. It is infinite where the rows are too few."""
@@ -31,6 +29,26 @@ class ConformityScores:
     def levels(self, values: Floats) -> Floats:
         """The coverage above which the bound reaches each value."""
         return np.asarray(np.append(0.0, self.reached)[np.searchsorted(self.values, values)])
+
+
+def _with_new_row(weights: Floats, draws: Floats) -> float:
+    """Sum the weights, and that of a new row. It is more likely to be one of the heavy ones, so weighs as they do."""
+    return float(weights.sum() + (weights**2 / draws).sum() / weights.sum())
+
+
+def conformal_levels(errors: Floats, weights: Floats, draws: Floats, folds: Integers) -> Floats:
+    """Give each row the coverage above which the other folds' bound reaches its error. One sort serves all folds."""
+    order = np.argsort(errors)
+    smaller = errors[order]
+    smaller = np.searchsorted(smaller, smaller)
+    sorted_weights, sorted_folds = weights[order], folds[order]
+    levels, reached = np.zeros(len(errors)), np.zeros(len(errors) + 1)
+    for fold in np.unique(folds):
+        if (others := folds != fold).any():
+            held = np.flatnonzero(sorted_folds == fold)
+            np.cumsum(sorted_weights * (sorted_folds != fold), out=reached[1:])
+            levels[order[held]] = reached[smaller[held]] / _with_new_row(weights[others], draws[others])
+    return levels
 
 
 def _class_misfits(log_probabilities: Floats) -> Floats:

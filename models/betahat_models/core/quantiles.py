@@ -41,10 +41,12 @@ def column_quantiles(
     search = _Search(values, levels, complete, lightest == heaviest, total / (1.5 * count ** (2 / 3)))
     if count < _FEWEST_BRACKETED_ROWS:
         width = max((_MOST_HELD_CELLS if values.streams else _CACHED_CELLS) // count, 8)
-        find, threads = search.by_sorting, 1 if values.streams else values.threads
+        find = search.by_sorting
+        threads = 1 if values.streams else values.threads
     else:
         width = max(int(_MOST_HELD_CELLS / (5 * count ** (2 / 3) * len(levels))), 1)
-        find, threads = search.by_bracketing, 1
+        find = search.by_bracketing
+        threads = 1
     turns = [columns[start : start + width] for start in range(0, len(columns), width)]
     return np.concatenate(each(find, turns, threads))
 
@@ -88,7 +90,8 @@ class _Search:
         lows, highs, has_ties = self._brackets(columns, deviations)
 
         def look(block: tuple[Floats, Floats]) -> list[_Inside]:
-            numbers, weights = _columns_at(block[0], columns), None if self.has_equal_weights else block[1]
+            numbers = _columns_at(block[0], columns)
+            weights = None if self.has_equal_weights else block[1]
             return [_inside(numbers, weights, *ends, has_ties, self.complete) for ends in zip(lows, highs, strict=True)]
 
         result = np.empty((len(columns), len(self.levels)))
@@ -114,7 +117,8 @@ class _Search:
         endless = np.full((2, len(columns)), [[-np.inf], [np.inf]])
         sample = np.concatenate([endless, *collect(self.values, block_sample)]).T.copy()
         sample.sort(axis=1)
-        last, levels = np.count_nonzero(sample < np.inf, axis=1), np.array(self.levels)[:, None]
+        last = np.count_nonzero(sample < np.inf, axis=1)
+        levels = np.array(self.levels)[:, None]
         reach = deviations * (np.sqrt(last * levels * (1 - levels)) + 1)
         ranks = np.clip([last * levels - reach, last * levels + reach], 0, last).astype(int)
         before, ends, after = (sample[np.arange(len(columns)), (ranks + step) % sample.shape[1]] for step in (-1, 0, 1))
@@ -148,13 +152,15 @@ def _inside(
         cells = np.flatnonzero(within)
         owners = (cells - cells // width * width).astype(np.min_scalar_type(width))  # Small integers sort fastest.
         cells = cells.take(np.argsort(owners, kind="stable"))
-        rows, values = cells // width, numbers.ravel().take(cells)
+        rows = cells // width
+        values = numbers.ravel().take(cells)
     else:
         cells = np.flatnonzero(within.T)
         owners = cells // row_count
         rows = cells - owners * row_count
         values = numbers[rows, owners]
-    sizes, kept = np.bincount(owners, minlength=width), None if weights is None else weights[rows]
+    sizes = np.bincount(owners, minlength=width)
+    kept = None if weights is None else weights[rows]
     reached[2] = reached[1] + (sizes if kept is None else np.bincount(np.repeat(np.arange(width), sizes), kept, width))
     reached[3] = np.maximum(reached[2], reached[3])
     reached[4] = (row_count if weights is None else weights.sum()) if complete else weigh(~np.isnan(numbers))
@@ -178,7 +184,8 @@ def _quantile(
     else:
         order = np.argsort(values)
         weights = np.concatenate([np.asarray(block.weights)[run] for block, run in runs])
-        values, ranks = values[order], np.searchsorted(np.cumsum(np.append(reached[1], weights[order])), wanted)
+        values = values[order]
+        ranks = np.searchsorted(np.cumsum(np.append(reached[1], weights[order])), wanted)
     ranks = ranks.clip(0, len(values) + bool(reached[3] > reached[2]))
     return float(np.concatenate([ends[:1], values, ends[1:]])[ranks].sum() / 2)
 
@@ -187,7 +194,8 @@ def _counts(mask: Mask) -> Integers:
     """Count the true cells of each column. Bytes add up fastest, and hold the sum of 255 rows."""
     if not mask.flags.c_contiguous:
         return np.array([np.count_nonzero(column) for column in mask.T])
-    count, width = rows_a_run(mask), mask.shape[1]
+    count = rows_a_run(mask)
+    width = mask.shape[1]
     runs = mask.view(np.uint8).reshape(-1, count * width)
     parts = [np.add.reduce(runs[start : start + 255], dtype=np.uint8) for start in range(0, len(runs), 255)]
     return np.asarray(np.add.reduce(np.reshape(parts, (-1, width)), dtype=int))

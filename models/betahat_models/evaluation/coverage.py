@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat_models.calibration.conformal import ConformityScores
 from betahat_models.calibration.ece import wilson
 from betahat_models.calibration.verdict import CLEARLY, MEAN_OFF, NOT_CHECKED, Origin, beats_constant
-from betahat_models.core.arrays import Floats, Integers, Mask
+from betahat_models.core.arrays import Floats, Mask
 from betahat_models.core.documents import finished
 from betahat_models.core.errors import Notice
 from betahat_models.core.intervals import Covariance, critical_value, two_sided
@@ -47,19 +46,6 @@ def t_statistics(scorer: Scorer, spread: Covariance, features: Features, y: Floa
 def t_levels(scorer: Scorer, spread: Covariance, features: Features, y: Floats) -> Floats:
     """For each row, the coverage above which its classical prediction interval holds it."""
     return 1 - two_sided(t_statistics(scorer, spread, features, y), spread.df)
-
-
-def conformal_levels(errors: Floats, weights: Floats, draws: Floats, folds: Integers) -> Floats:
-    """For each row, the coverage above which the other folds' conformal interval would hold it."""
-    order = np.argsort(errors)  # Once for all the folds.
-    errors, weights, draws, folds = (array[order] for array in (errors, weights, draws, folds))
-    levels = np.zeros(len(errors))
-    for fold in np.unique(folds):
-        held, others = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
-        if len(others):
-            scores = ConformityScores.of(errors[others], weights[others], draws[others])
-            levels[order[held]] = scores.levels(errors[held])
-    return levels
 
 
 def coverage_report(

@@ -125,7 +125,9 @@ def by_outputs(
 ) -> Labeller:
     """Settle the classes of another model's outputs, on a sample that has every label."""
     source.check("measure", options, y)
-    outputs_in, first, notices = _outputs_reader(source, outputs), source.first_part(), list[Notice]()
+    outputs_in = _outputs_reader(source, outputs)
+    first = source.first_part()
+    notices = list[Notice]()
     truth = find_truth(first, y, options.target, label_column(first))
     sample = type_sample_of(source, first, outputs.names, truth, limits, lambda table: np.ones(table.row_count, bool))
     with sample.placing_faults():
@@ -151,7 +153,7 @@ _OutputsReader: TypeAlias = Callable[[Table], ExternalPredictions | None]
 
 
 def _outputs_reader(source: RowSource, outputs: ExternalPredictions | None) -> _OutputsReader:
-    """`outputs` were read from the source's header, and so of many parts they only name the columns."""
+    """Make a reader of each part's outputs. Of many parts, `outputs` are the header's and only name the columns."""
     if outputs is None or source.is_whole:
         return lambda _: outputs
     names = (list(outputs.names), None) if outputs.kind == "probabilities" else (None, list(outputs.names))
@@ -244,7 +246,8 @@ def labelled_table(source: RowSource, labeller: Labeller, options: LabelledOptio
 
 def _with_subgroups(rows: Labelled, by: Any, is_whole: bool, limits: Limits) -> Labelled:
     column = column_for(rows.table, by, "by")
-    cells, keys = [*column.distinct.cells, None], cell_keys(column, is_whole)
+    cells = [*column.distinct.cells, None]
+    keys = cell_keys(column, is_whole)
     codes = column.distinct.codes[rows.used]
     distinct, firsts, members = np.unique(keys, return_index=True, return_inverse=True)
     counts = np.bincount(members[codes], minlength=len(distinct))

@@ -44,7 +44,9 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a model's predictions against true values. `outputs` are the other model's, for a calibrator."""
     state.is_changed_by(options)
-    threshold, outcome, source = state.cutoff(options), state.outcome, RowSource.of(table)
+    threshold = state.cutoff(options)
+    outcome = state.outcome
+    source = RowSource.of(table)
     outcome.confirm_positive(options.positive_class)
     labeller = by_model(state, source, outputs, y, options)
     if not outcome.classes:
@@ -56,7 +58,8 @@ def evaluate(
             {"classes": None, "weight_kind": whole.weighting.kind, **metrics, "calibration": None}, whole.notices
         )
     predictions = _predictions(source, labeller, partial(_served, state, options), options, None, Limits())
-    sample, notices = predictions.draw(0, by_class=True)[0].sample(outcome), predictions.notices
+    sample = predictions.draw(0, by_class=True)[0].sample(outcome)
+    notices = predictions.notices
     if len(sample.y) < predictions.count:
         (pool,) = predictions.pooled([Grid.over(sample, [threshold or 0.5], BinningOptions().bins)])
         if len(outcome.classes) > 2:
@@ -86,12 +89,14 @@ def measure_calibration(
     source = RowSource.of(table)
     if state is not None:
         _check_classes(state, outputs, options)
-        labeller, predict = by_model(state, source, outputs, y, options), partial(_served, state, options)
+        labeller = by_model(state, source, outputs, y, options)
+        predict = partial(_served, state, options)
     elif options.prevalence is not None:
         raise conflict("prevalence corrects a stored model; POST /calibrators stores one for these probabilities")
     else:
         assert outputs is not None
-        labeller, predict = by_outputs(source, outputs, y, options, limits), partial(_tempered, options)
+        labeller = by_outputs(source, outputs, y, options, limits)
+        predict = partial(_tempered, options)
     outcome = labeller.outcome
     check_bins(options, len(outcome.classes), 1, limits)
     predictions = _predictions(source, labeller, predict, options, options.by, limits)
@@ -103,10 +108,8 @@ def measure_calibration(
         sample = overall.sample(outcome)
         kind, positive = kind_of(sample, options)
         if len(outcome.classes) == 2 or kind != "classwise":
-            event, sizes = (
-                positive if kind == "positive_class" else None,
-                (FINE, COARSE)[: 1 + bool(predictions.groups)],
-            )
+            event = positive if kind == "positive_class" else None
+            sizes = (FINE, COARSE)[: 1 + bool(predictions.groups)]
             pools = predictions.pooled([Grid.over(sample, [], options.bins, event, cells) for cells in sizes])
 
     def report(group: int | None, notices: list[Notice]) -> dict[str, Any]:
@@ -140,12 +143,15 @@ def stored_calibration(state: ModelState, options: StoredCalibrationOptions, lim
     is_usual = all(getattr(options, field.name) == getattr(usual, field.name) for field in fields(usual))
     if not state.is_changed_by(options) and is_usual:
         return state.calibration
-    held, notices, whole = state.held_out, [], {"row_count": state.calibration["row_count"]}
+    held = state.held_out
+    notices = []
+    whole = {"row_count": state.calibration["row_count"]}
     if len(held.y) < held.row_count:
         message = (
             f"these options are measured on the {len(held.y):,} of {held.row_count:,} held-out rows that were kept"
         )
-        notices, whole = [Notice("sampled", message)], {}
+        notices = [Notice("sampled", message)]
+        whole = {}
     stored = [Notice(entry["code"], entry["message"]) for entry in state.calibration["warnings"]]
     origin = _origin(state, options, held.source, held.weighting, stored)
     if state.outcome.classes:
@@ -302,7 +308,8 @@ def _predictions(
         return np.bincount(rows.y.argmax(axis=1), minlength=rows.y.shape[1])
 
     whole = read_labelled(source, labeller, options, scored if are_few else class_sizes, by, limits)
-    labels, weighting = whole.subgroups.labels(), whole.weighting
+    labels = whole.subgroups.labels()
+    weighting = whole.weighting
     keys = sorted(labels, key=lambda key: (labels[key] is None, isinstance(labels[key], str), labels[key]))
     known = np.array(keys or [0], np.uint64)
     order = np.argsort(known)

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from betahat_models.calibration.calibrator import fit_calibrator, prevalence_of
+from betahat_models.calibration.conformal import conformal_levels
 from betahat_models.calibration.report import calibration_report
 from betahat_models.calibration.sample import Sample
 from betahat_models.calibration.verdict import Origin
 from betahat_models.core.errors import Notice
 from betahat_models.core.intervals import two_sided
-from betahat_models.evaluation.coverage import Predicted, conformal_levels, coverage_report
+from betahat_models.evaluation.coverage import Predicted, coverage_report
 from betahat_models.evaluation.metrics import classification_metrics, error_metrics
 from betahat_models.fitting.repair import check_enough, inner_folds, judge
 from betahat_models.fitting.report_inputs import MAX_SPREAD_WIDTH, ReportInputs

@@ -36,10 +36,10 @@ def with_copies_grouped(rows: Dataset[Rows], row_count: int, width: int, notices
     frequent = np.flatnonzero(counts > max(_COMMON * len(strided.y), 5))
     common = keys[[index for index in frequent if len(np.unique(strided.features.numbers[first[index]])) <= 2]]
     sample = sample.take(~np.isin(_keys(sample), common))
-    if not len(sample.y) or not (found := _share_of_copies(sample, strided, row_count)):
+    if not len(sample.y) or not (copied := _share_of_copies(sample, strided, row_count)):
         return None
     message = (
-        f"about {found:.0%} of the rows repeat another in every feature, which separate cases would not, so copies "
+        f"about {copied:.0%} of the rows repeat another in every feature, which separate cases would not, so copies "
         "share a fold. Standard errors count each copy: remove them, or give an id in groups. If they are separate "
         "cases, use weight_kind=counts"
     )
@@ -64,19 +64,20 @@ def _glance(columns: int, share: float, rows: Rows) -> Integers:
 
 
 def _samples(share: float, rows: Rows) -> tuple[Rows, Rows]:
-    """One that has all of a row's copies or none, and one of rows drawn singly."""
+    """Draw a sample that has all of a row's copies or none, and one of rows drawn singly."""
     most = int(4 * share * len(rows.y)) + 100  # Or one common row could fill the memory.
     drawn = np.flatnonzero(uniform(_keys(rows), 0) < share)[:most]
     return rows.take(drawn), rows.take(uniform(rows.places, 0) < share)
 
 
 def _share_of_copies(sample: Rows, typical: Rows, row_count: int) -> float:
-    """Among the `sample`, or 0 if they do not matter. How often each value occurs is read from the `typical` rows."""
+    """Give the share of copies in the `sample`, or 0 if they do not matter. The `typical` rows show chance."""
     _, first, members, counts = np.unique(_keys(sample), return_index=True, return_inverse=True, return_counts=True)
     repeated = np.flatnonzero(counts > 1)
     is_copied = np.zeros(len(counts), dtype=bool)
     is_copied[repeated] = _log_chance(sample.take(first[repeated]), typical) < np.log(_BY_CHANCE / row_count)
-    copied, labels = is_copied[members], sample.y.argmax(axis=1)
+    copied = is_copied[members]
+    labels = sample.y.argmax(axis=1)
     extra = copied & (first[members] != np.arange(len(members)))
     if not (np.bincount(labels, extra) > _MATTERS * np.bincount(labels)).any():
         return 0.0
@@ -85,7 +86,7 @@ def _share_of_copies(sample: Rows, typical: Rows, row_count: int) -> float:
 
 
 def _log_chance(rows: Rows, typical: Rows) -> Floats:
-    """That a separate case has all of each row's features, if those are independent."""
+    """Give the log chance that a separate case has all of each row's features, if those are independent."""
     total = np.zeros(len(rows.y))
     for matrix, typical_matrix in zip(rows.features.arrays, typical.features.arrays, strict=True):
         for values, column in zip(matrix.T, typical_matrix.T, strict=True):

@@ -52,7 +52,9 @@ def fit_table(
     `threads` share each pass over rows in memory. Give more than one only where BLAS is held to one. With `baseline`,
     the model keeps the summaries of its rows from which drift is measured and plots are drawn.
     """
-    started, source, limits = time.perf_counter(), RowSource.of(table), limits or Limits()
+    started = time.perf_counter()
+    source = RowSource.of(table)
+    limits = limits or Limits()
     if source.is_whole:
         limits.check_memory(3 * source.row_count * len(source.header.names))
     progress(0.01, "reading")
@@ -99,7 +101,8 @@ def _estimate(
             folded = ignore_unpredictable_rows(folded, spec, plan.folds, training.row_count, notices)
         encoded = EncodedRows(folded, replace(spec, requests=()), plan.folds.numbers[-1] + 2)
         tuned = _tune(encoded, spec, plan, within(progress, 0.15, 0.7))
-        spec, validated = tuned.trial.spec, _validate(tuned, plan)
+        spec = tuned.trial.spec
+        validated = _validate(tuned, plan)
     else:
         spec = spec.with_optional(())
     if encoded is None or spec.requests or plan.has_pieces:

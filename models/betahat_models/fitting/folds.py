@@ -39,7 +39,7 @@ class Folds(Scheme):
 def split_counts(
     labels: Integers | None, weights: Floats, count: int, holdout: float | None, seed: int, width: int = 1
 ) -> Folds:
-    """As `split` would treat the repeated rows, so that a row which counts many times is in many folds.
+    """Split rows as `split` would their repeats, so that a row which counts many times is in many folds.
 
     In a table of counts, holding out all of a cell's events would leave only its non-events to train on.
     """
@@ -51,8 +51,8 @@ def split_counts(
     turns = np.arange(len(rows)) - np.repeat(np.cumsum(units) - units, units)
     shares = weights[rows] // units[rows] + (turns < weights[rows] % units[rows])
     folds = split(None if labels is None else labels[rows], len(rows), count, holdout, seed)
-    keys, places = np.unique(rows * (count + 1) + folds.of_row + 1, return_inverse=True)
-    pieces = keys // (count + 1), np.bincount(places, shares)
+    keys, members = np.unique(rows * (count + 1) + folds.of_row + 1, return_inverse=True)
+    pieces = keys // (count + 1), np.bincount(members, shares)
     return replace(folds, of_row=(keys % (count + 1) - 1).astype(np.int16), pieces=pieces)
 
 
@@ -65,17 +65,19 @@ def split(
     groups: Integers | None = None,
     times: Floats | None = None,
 ) -> Folds:
-    """`count` folds, or one of the size `holdout`, stratified by `labels`.
+    """Make `count` folds, or one of the size `holdout`, stratified by `labels`.
 
     There are fewer folds where a class is rare, and none that would leave too little to train on.
     """
     strata = np.zeros(row_count, dtype=int) if labels is None else labels
-    sizes, edges = np.bincount(strata), None
+    sizes = np.bincount(strata)
+    edges = None
     if times is not None:
         edges = time_edges(np.sort(times)[time_ranks(row_count, count, holdout)], np.unique(times)[:2])
         of_row = by_time(times, edges)
     else:
-        count, random = fold_count(count, sizes), np.random.default_rng(seed)
+        count = fold_count(count, sizes)
+        random = np.random.default_rng(seed)
         if groups is None:
             of_row = _deal(strata, holdout, count, random)
         else:
@@ -90,7 +92,7 @@ def split(
 
 
 def fold_count(wanted: int, sizes: Integers) -> int:
-    """No more than the rarest class has rows."""
+    """Limit the folds to as many as the rarest class has rows."""
     return min(wanted, int(sizes[sizes > 1].min(initial=wanted)))
 
 
@@ -107,7 +109,7 @@ def content_of(of_row: Integers, strata: Integers, count: int, classes: int) -> 
 def usable_folds(
     content: Integers, holdout: float | None, edges: Floats | None, stratified: bool
 ) -> tuple[Scheme, Integers]:
-    """Those that leave enough to train on, and by a row's fold + 1, the fold that it keeps.
+    """Keep the folds that leave enough to train on, and give by a row's fold + 1 the fold that it keeps.
 
     `edges` are where the folds start, if they are spans of time.
     """
@@ -125,7 +127,8 @@ def usable_folds(
 def _deal(strata: Integers, holdout: float | None, count: int, random: np.random.Generator) -> Integers:
     """Deal shuffled rows round like cards, class after class. The names of the classes play no part."""
     shuffled = random.permutation(len(strata))
-    dealt, first = strata[shuffled], np.full(strata.max() + 1, len(strata))
+    dealt = strata[shuffled]
+    first = np.full(strata.max() + 1, len(strata))
     np.minimum.at(first, dealt, np.arange(len(strata)))
     turns = np.argsort(np.argsort(first)).astype(np.min_scalar_type(len(first)))  # Small integers sort fastest.
     order = shuffled[np.argsort(turns[dealt], kind="stable")]
@@ -139,10 +142,10 @@ def _deal(strata: Integers, holdout: float | None, count: int, random: np.random
 
 
 def _by_group(strata: Integers, groups: Integers, shares: Floats, random: np.random.Generator) -> Integers:
-    _, first, places = np.unique(groups, return_index=True, return_inverse=True)
+    _, first, members = np.unique(groups, return_index=True, return_inverse=True)
     content = np.zeros((len(first), strata.max() + 1))
-    np.add.at(content, (places, strata), 1 / np.bincount(strata)[strata])
-    return pack(content, np.bincount(places), first, shares, random)[places]
+    np.add.at(content, (members, strata), 1 / np.bincount(strata)[strata])
+    return pack(content, np.bincount(members), first, shares, random)[members]
 
 
 def pack(content: Floats, sizes: Integers, first: Integers, shares: Floats, random: np.random.Generator) -> Integers:
@@ -151,7 +154,8 @@ def pack(content: Floats, sizes: Integers, first: Integers, shares: Floats, rand
     A group has its share `content` of each class, its size, and the place of its first row.
     """
     shuffled = np.argsort(first)[random.permutation(len(first))]
-    loads, of_group = np.zeros((len(shares), content.shape[1])), np.empty(len(first), dtype=int)
+    loads = np.zeros((len(shares), content.shape[1]))
+    of_group = np.empty(len(first), dtype=int)
     for turn, group in enumerate(shuffled[np.argsort(-sizes[shuffled], kind="stable")]):
         # The first round gives every fold a group, the largest share first.
         best = np.argmin((loads + content[group] / 2) @ content[group] / shares)
@@ -167,7 +171,7 @@ def time_ranks(row_count: int, count: int, holdout: float | None) -> Integers:
 
 
 def time_edges(starts: Floats, earliest: Floats) -> Floats:
-    """No cut falls between rows of the same time. `earliest` has the first two distinct times, if there are two."""
+    """Cut time so that no cut parts rows of one time. `earliest` has the first two distinct times, or the one."""
     return np.unique(np.maximum(starts, earliest[1])) if len(earliest) > 1 else earliest[:0]
 
 

@@ -65,7 +65,8 @@ class Rule:
 
     def _in_turn(self, block: Rows) -> Integers:
         """Deal each class round like cards. Each round starts at a random fold."""
-        labels, before = block.labels, self.before[np.searchsorted(self.firsts, block.places[0])]
+        labels = block.labels
+        before = self.before[np.searchsorted(self.firsts, block.places[0])]
         sizes = np.bincount(labels, minlength=len(before))
         ranks = np.empty(len(labels), dtype=int)
         ranks[np.argsort(labels, kind="stable")] = np.arange(len(labels)) + np.repeat(
@@ -95,7 +96,8 @@ def large_split(rows: Dataset[Rows], count: int, holdout: float | None, seed: in
     if not untimed[0]:
         rule = replace(rule, edges=_edges(rows, (time_ranks(int(sizes.sum()), count, holdout) + 0.5) / sizes.sum()))
     elif not ungrouped[0] and (groups := rows.reduce(_groups_of, _joined)) is not None:
-        shares, random = fold_shares(rule.count, holdout), np.random.default_rng(seed)
+        shares = fold_shares(rule.count, holdout)
+        random = np.random.default_rng(seed)
         folds = pack(groups.content / np.maximum(sizes, 1), groups.content.sum(axis=1), groups.first, shares, random)
         rule = replace(rule, packed=(groups.keys, folds))
     content = rows.reduce(lambda block: content_of(rule.folded(block).folds, block.labels, count, len(sizes)))

@@ -17,13 +17,14 @@ def leakage_warnings(spec: Spec, rows: Rows) -> list[Notice]:
     """Warn of row numbers and of leaks. Evenly spaced rows do, since both show in any part of the data."""
     rows = rows.take(slice(None, None, -(-len(rows.y) // _SAMPLE)))
     labels = rows.y.argmax(axis=1) if spec.outcome.classes else None
-    soft, alone = labels is not None and rows.y.max(axis=1).min() < 1, len(spec.schema.features) == 1
+    soft = labels is not None and rows.y.max(axis=1).min() < 1
+    alone = len(spec.schema.features) == 1
     notices = []
-    places = _worth_a_look(rows, labels is not None, spec.schema.gaps)
-    columns = rows.features.numbers.T[places]
-    distinct = 1 + np.count_nonzero(np.diff(np.sort(columns)) > 0, axis=1) if len(places) else ()
-    for place, values, count in zip(places, columns, distinct, strict=True):
-        feature = spec.schema.numbers[place]
+    indices = _worth_a_look(rows, labels is not None, spec.schema.gaps)
+    columns = rows.features.numbers.T[indices]
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(columns)) > 0, axis=1) if len(indices) else ()
+    for index, values, count in zip(indices, columns, distinct, strict=True):
+        feature = spec.schema.numbers[index]
         if count >= 0.95 * len(values) and feature.type == "number" and _counts_rows(values, rows.places):
             message = (
                 f"column {quote(feature.name)} rises by the same step in every row, as a row number does, and was "
@@ -51,9 +52,10 @@ def leakage_warnings(spec: Spec, rows: Rows) -> list[Notice]:
 
 
 def _worth_a_look(rows: Rows, classifier: bool, gaps: Mask) -> Integers:
-    """A few rows clear most numbers: those with fractions, many values, and the same range for all targets."""
-    some = slice(None, None, max(len(rows.y) // _GLANCE, 1))
-    numbers, y = rows.features.numbers[some], rows.y[some].argmax(axis=1) if classifier else rows.y[some, 0]
+    """Find the numbers that a few rows do not clear, by fractions, many values and one range for all targets."""
+    spaced = slice(None, None, max(len(rows.y) // _GLANCE, 1))
+    numbers = rows.features.numbers[spaced]
+    y = rows.y[spaced].argmax(axis=1) if classifier else rows.y[spaced, 0]
     order = np.argsort(y)
     numbers, y, quarter, half = numbers[order], y[order], len(y) // 4, len(y) // 2
     if y[0] == y[-1]:
@@ -80,15 +82,18 @@ def _leak(name: str) -> Notice:
     return Notice("target_leak", message, name)
 
 
-def _counts_rows(values: Floats, places: Integers) -> bool:
+def _counts_rows(values: Floats, indices: Integers) -> bool:
     if len(values) < 50 or np.any(values != np.round(values)):
         return False
-    steps = np.diff(values) / np.diff(places)
-    return bool(values[0] - steps[0] * places[0] in (0, 1) and np.all(steps == steps[0]))
+    steps = np.diff(values) / np.diff(indices)
+    return bool(values[0] - steps[0] * indices[0] in (0, 1) and np.all(steps == steps[0]))
 
 
 def _is_rescaled(values: Floats, y: Floats, alone: bool) -> bool:
-    """Beside other features, a rounded or transformed copy counts too. A lone one is meant to fit closely."""
+    """Whether a column is the target on another scale.
+
+    Beside other features, a rounded or transformed copy counts too. A lone one is meant to fit closely.
+    """
     known = ~np.isnan(values)
     if known.sum() < _FEWEST_ROWS:
         return False

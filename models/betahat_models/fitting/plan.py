@@ -39,13 +39,15 @@ class Plan:
 def plan_validation(spec: Spec, training: Training, store: BlockStore | None, notices: list[Notice]) -> Plan:
     """Give the rows their folds. A row and its copies share one, unless groups, times or counts say otherwise."""
     options, rows, row_count = spec.options, training.blocks, training.row_count
-    count, holdout = options.folds or _FOLDS, options.holdout
+    count = options.folds or _FOLDS
+    holdout = options.holdout
     is_wanted = options.folds != 0 or holdout is not None
     parameters = len(spec.schema.features) * (options.hidden_units or spec.scores)
     costly = parameters > _COSTLY_PARAMETERS and parameters * row_count > _COSTLY_PRODUCTS
     if not is_wanted and options.strength is not None and not options.chooses_terms:
         return Plan(Scheme(), rows, False, costly)
-    is_keyed, grouped = options.groups is not None or options.time is not None, None
+    is_keyed = options.groups is not None or options.time is not None
+    grouped = None
     if not is_keyed and spec.options.weight_kind != "counts":
         grouped = with_copies_grouped(rows, row_count, len(spec.schema.features), notices)
     if costly and not options.folds and holdout is None:
@@ -57,7 +59,8 @@ def plan_validation(spec: Spec, training: Training, store: BlockStore | None, no
     if grouped is not None or row_count > MOST_SHUFFLED_ROWS:
         rows = grouped or rows
         folds, rule = large_split(rows, count, holdout, options.seed)
-        lone, folded = int((rule.before[-1] == 1).sum()), rule.folded
+        lone = int((rule.before[-1] == 1).sum())
+        folded = rule.folded
     else:
         folds, lone, folded = _shuffled(spec, rows, count, holdout)
     made = len(folds.numbers)
@@ -93,7 +96,8 @@ def _shuffled(
     assert places is not None and strata is not None and weights is not None
     # Soft targets may all lean the same way, and still have both classes in every row.
     labels: Integers | None = None if strata.min() == strata.max() else strata.astype(int)
-    draws, seed = spec.weighting.draws(weights), spec.options.seed
+    draws = spec.weighting.draws(weights)
+    seed = spec.options.seed
     if groups is None and times is None:
         folds = split_counts(labels, draws, count, holdout, seed, len(spec.schema.features) + spec.scores)
     else:

@@ -92,7 +92,8 @@ def _keeping_prevalence(state: ModelState, rows: Labelled, options: RepairOption
     assert state.calibrator is not None
     if (prevalence := state.calibrator.prevalence) is None or options.prevalence is not None:
         return options
-    sample, sampled = rows.sample(), state.calibrator.base_rates
+    sample = rows.sample()
+    sampled = state.calibrator.base_rates
     if sample.base_rates @ np.log(sampled / prevalence) <= 0:
         return options
     if np.any(
@@ -123,12 +124,12 @@ def _with_fingerprint(state: ModelState, rows: Labelled) -> ModelState:
     if state.calibrator.method == "none" or len(state.fingerprints) < (state.scorer is not None):
         return state
     are_cells = rows.weighting.kind == "counts" and rows.weights.max() > 1
-    own = Fingerprint.of(MemoryDataset([(rows.keys, rows.weights)]), len(rows.y), are_cells)
-    return replace(state, fingerprints=(*state.fingerprints, own))
+    fingerprint = Fingerprint.of(MemoryDataset([(rows.keys, rows.weights)]), len(rows.y), are_cells)
+    return replace(state, fingerprints=(*state.fingerprints, fingerprint))
 
 
 def recalibrate_on_outcomes(state: ModelState, history: History, options: RecalibrateOptions) -> ModelState:
-    """Unless `since` says otherwise, outcomes from before the last clear change are left out."""
+    """Fit a new calibrator to recorded outcomes: those since the last clear change, unless `since` is given."""
     state = _repairable(state, options)
     recent = outcomes_to_fit(state, history, whole=options.since is not None)
     message = (
@@ -137,9 +138,11 @@ def recalibrate_on_outcomes(state: ModelState, history: History, options: Recali
     )
     if earlier := len(history.labelled) - len(recent):
         message += f"; {earlier:,} earlier ones, from before a change, were left out, and since overrides that"
-    count, y = len(recent), to_shares(recent.outcomes, len(state.outcome.classes))
+    count = len(recent)
+    y = to_shares(recent.outcomes, len(state.outcome.classes))
     notices = [Notice("outcomes_used", message)]
-    rarest, worth = float(y.sum(axis=0).min()), round(recent.effective_count)
+    rarest = float(y.sum(axis=0).min())
+    worth = round(recent.effective_count)
     if worth < _ENOUGH_OUTCOMES or rarest < _ENOUGH_EVENTS:
         weighted = f" with the weight of {worth:,}" * (worth < count)
         message = (
@@ -166,7 +169,7 @@ def recalibrate_on_outcomes(state: ModelState, history: History, options: Recali
 
 
 def _with_classes_checked(state: ModelState) -> ModelState:
-    """The report of three or more classes checks the likeliest alone, and the monitor checks each."""
+    """Check each of three or more classes, as the monitor will. The report checks the likeliest alone."""
     warnings = state.report["warnings"]
     if state.outcome.positive is not None or any(entry["code"] == "miscalibrated" for entry in warnings):
         return state
@@ -209,7 +212,8 @@ def new_calibrator(outputs: ExternalPredictions, y: Any, options: RepairOptions,
     rows = labelled_table(source, labeller, options)
     if options.positive_class is not None and rows.outcome.positive is None:
         raise conflict(f"positive_class is for two classes, and there are {len(rows.outcome.classes)}")
-    sample, threshold = rows.sample(), None if rows.outcome.positive is None else 0.5
+    sample = rows.sample()
+    threshold = None if rows.outcome.positive is None else 0.5
     held = HeldOut("request", len(rows.y), rows.weights, rows.weighting, rows.y, rows.scores)
     rates = np.maximum(sample.base_rates, 1e-12)
     predictor = Predictor(rows.outcome, None, None, rates, threshold, input_classes=labeller.input_classes)
@@ -230,14 +234,18 @@ def new_calibrator(outputs: ExternalPredictions, y: Any, options: RepairOptions,
 
 
 def _repaired(state: ModelState, rows: Labelled, before: Sample, options: RepairOptions) -> ModelState:
-    raw, prevalence = rows.sample(), _prevalence(state, options)
+    raw = rows.sample()
+    prevalence = _prevalence(state, options)
     method = _method(options, rows)
     groups = _groups(rows, options)
-    folds, scores = np.zeros(len(raw.y), dtype=int), rows.scores
+    folds = np.zeros(len(raw.y), dtype=int)
+    scores = rows.scores
     if method != "none":
-        own = inner_folds(raw, options.folds, options.seed, groups)
-        folds, scores = np.asarray(own.of_row), scores if own.pieces is None else scores[own.pieces[0]]
-        raw, before = raw.in_pieces(own.pieces), before.in_pieces(own.pieces)
+        inner = inner_folds(raw, options.folds, options.seed, groups)
+        folds = np.asarray(inner.of_row)
+        scores = scores if inner.pieces is None else scores[inner.pieces[0]]
+        raw = raw.in_pieces(inner.pieces)
+        before = before.in_pieces(inner.pieces)
     weighting = rows.weighting.clustered(raw.y - raw.probabilities, raw.weights, groups)
     raw, before = (sample.with_design_effect(weighting.design_effect) for sample in (raw, before))
     calibrator = fit_calibrator(raw, method, prevalence, state.base_rates)
@@ -265,7 +273,7 @@ def _prevalence(state: ModelState, options: RepairOptions) -> Floats | None:
 
 
 def _groups(rows: Labelled, options: RepairOptions) -> Integers | None:
-    """Those that were given, or else each row with its copies."""
+    """Give the groups that were named, or else each row with its copies."""
     if options.groups is not None:
         return group_keys(rows.table, options.groups, "groups", is_whole=True)[rows.used]
     if rows.features is None or options.weight_kind == "counts":
@@ -273,11 +281,13 @@ def _groups(rows: Labelled, options: RepairOptions) -> Integers | None:
     count = len(rows.y)
     whole = Rows(rows.features, rows.y, rows.weights, np.zeros(count, dtype=np.int16), np.arange(count))
     grouped = with_copies_grouped(MemoryDataset([whole]), count, whole.width, rows.notices)
-    return None if grouped is None else grouped.reduce(lambda own: own.groups)
+    return None if grouped is None else grouped.reduce(lambda block: block.groups)
 
 
 def _with_prevalence(state: ModelState, options: RepairOptions) -> ModelState:
-    prevalence, old, held = _prevalence(state, options), state.calibrator, state.held_out
+    prevalence = _prevalence(state, options)
+    old = state.calibrator
+    held = state.held_out
     if prevalence is None or old is None or options.calibrate not in (None, "none"):
         raise OptionError("missing_option", "send labelled rows to fit a calibrator on, or prevalence alone")
     before = state.held_out_sample(AdjustOptions()).reweighted(prevalence)

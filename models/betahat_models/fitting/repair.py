@@ -48,13 +48,14 @@ def inner_folds(sample: Sample, count: int, seed: int, groups: Integers | None) 
 def judge(
     raw: Sample, before: Sample, calibrator: Calibrator, folds: Integers, outcome: Outcome, source: str
 ) -> Repair:
-    """`raw` is what the calibrator takes, and `before` what was served without it."""
+    """Judge a calibrator out of sample. `raw` is what it takes, and `before` what was served without it."""
     if not calibrator.changes:
         return Repair(None, raw, None, [])
     logits = cross_fitted(raw, calibrator, folds)
     after = raw.with_logits(logits)
     if calibrator.prevalence is not None:
-        before, after = before.reweighted(calibrator.prevalence), after.reweighted(calibrator.prevalence)
+        before = before.reweighted(calibrator.prevalence)
+        after = after.reweighted(calibrator.prevalence)
     return Repair(logits, after, *compare(before, after, calibrator, outcome, source))
 
 

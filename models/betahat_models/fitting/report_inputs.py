@@ -75,7 +75,7 @@ class HeldOutPredictions:
 
     @property
     def row_count(self) -> int:
-        """A row that counts many times has a piece in several folds."""
+        """The number of distinct rows: one that counts many times has a piece in several folds."""
         return int(np.count_nonzero(np.bincount(self.rows)))
 
 
@@ -127,11 +127,12 @@ def report_inputs(fitted: Fitted, sample_size: int, started: float) -> ReportInp
     scores = estimate.scores
     if scores is None:
         scores = gather(blocks, lambda block: estimate.scorer.scores(block.features))
+    scorer = replace(estimate.scorer, design=with_exact_medians(estimate.scorer.design, blocks, len(scores)))
+    likelihood, residuals = likelihood_sums(rows, spec, scores)
     if fitted.validated is None:
         judged = _on_training_rows(fitted, rows, blocks, scores)
     else:
         judged = _on_held_out_rows(fitted, rows, sample_size)
-    likelihood, residuals = likelihood_sums(rows, spec, scores)
     if is_sampled:
         totals = _totals(fitted, scores, judged.scores)
     elif spec.outcome.classes:
@@ -140,7 +141,6 @@ def report_inputs(fitted: Fitted, sample_size: int, started: float) -> ReportInp
         errors = error_sums(spec.outcome, rows.y, scores, rows.weights)
         held = error_sums(spec.outcome, judged.y, judged.scores, judged.weights) if judged.fold_count else errors
         totals = Totals(likelihood, errors, (replace(held[0], count=judged.row_count), held[1]), len(judged.y))
-    scorer = replace(estimate.scorer, design=with_exact_medians(estimate.scorer.design, blocks, len(scores)))
     return ReportInputs(
         spec,
         replace(estimate, scorer=scorer),
@@ -164,7 +164,9 @@ def _has_t_intervals(estimate: Estimate) -> bool:
 
 
 def _on_training_rows(fitted: Fitted, rows: Rows, blocks: Dataset[Rows], scores: Floats) -> HeldOutPredictions:
-    outcome, estimate, runs = fitted.spec.outcome, fitted.estimate, None
+    outcome = fitted.spec.outcome
+    estimate = fitted.estimate
+    runs = None
     if _has_t_intervals(estimate) and (spread := estimate.spread) is not None:
         width = estimate.scorer.design.width
         if fitted.training.row_count > max(_ROWS_A_TERM * width, _LEAST_ROWS):
@@ -173,7 +175,8 @@ def _on_training_rows(fitted: Fitted, rows: Rows, blocks: Dataset[Rows], scores:
         else:
             errors = gather(blocks, lambda block: _studentised(outcome, estimate, block)[0])
         runs = [(errors, spread.df)]
-    indices, folds = np.arange(len(scores)), np.full(len(scores), NEVER, dtype=np.int16)
+    indices = np.arange(len(scores))
+    folds = np.full(len(scores), NEVER, dtype=np.int16)
     return HeldOutPredictions(
         "training", rows, indices, rows.y, scores, rows.weights, folds, 0, None, fitted.spec.weighting, runs
     )
@@ -183,7 +186,8 @@ def _on_held_out_rows(fitted: Fitted, among: Rows, sample_size: int) -> HeldOutP
     """Score each held-out row by its fold's model. `among` has all the training rows, or a sample."""
     assert fitted.tuned is not None and fitted.validated is not None
     outcome, plan, estimates, validation = fitted.spec.outcome, fitted.plan, fitted.validated, fitted.tuned.trial
-    has_t_intervals, drawn = _has_t_intervals(fitted.estimate), None
+    has_t_intervals = _has_t_intervals(fitted.estimate)
+    drawn = None
     if len(among.y) < fitted.training.row_count:
         if (among.folds == NEVER).any():  # Those that are held out then get a sample of their own.
             held = plan.rows.map(lambda block: block.take(block.folds != NEVER))
@@ -205,7 +209,8 @@ def _on_held_out_rows(fitted: Fitted, among: Rows, sample_size: int) -> HeldOutP
     runs, keys, *arrays = zip(*validation.over_held_out(scored, drawn), strict=True)
     places, y, scores, weights, folds = map(np.concatenate, arrays)
     indices = places if among.places[-1] == len(among.y) - 1 else np.searchsorted(among.places, places)
-    groups, weighting = None, fitted.spec.weighting
+    groups = None
+    weighting = fitted.spec.weighting
     if keys[0] is not None:
         groups = np.concatenate(keys)
         errors = (

@@ -44,7 +44,7 @@ class Fingerprint:
 
     @staticmethod
     def of(rows: Dataset[tuple[Integers, Floats]], row_count: int, are_cells: bool) -> "Fingerprint":
-        """From the rows' keys and weights. The cells of a table of counts come again in any other such table."""
+        """Take a fingerprint of rows' keys and weights. The cells of a table of counts recur in any other."""
         share = min(_MOST_MARKED / row_count, 1.0)
 
         def of_block(block: tuple[Integers, Floats]) -> tuple[Integers, Integers]:
@@ -59,23 +59,23 @@ class Fingerprint:
     def tally(self, keys: Integers, weights: Floats) -> Integers:
         """The total of some rows, how many of them were looked for, and how many found. Those of parts add up."""
         drawn = np.unique(keys[uniform(keys, 0) < self.share])
-        found = np.unpackbits(np.frombuffer(self.marks, np.uint8))[drawn % SLOTS].sum()
-        return np.array([_total(keys, weights)[0], len(drawn), found], np.uint64)
+        hits = np.unpackbits(np.frombuffer(self.marks, np.uint8))[drawn % SLOTS].sum()
+        return np.array([_total(keys, weights)[0], len(drawn), hits], np.uint64)
 
     def overlap(self, tally: Integers) -> float:
         """About what share of the tallied rows are among these; 0 unless that is clear, and enough to matter."""
-        total, sought, found = tally.tolist()
+        total, sought, hits = tally.tolist()
         if total == self.total:
             return 1.0
-        if not found or self.chance == 1 or scipy.special.bdtrc(found - 1, sought, self.chance) > _BY_CHANCE:
+        if not hits or self.chance == 1 or scipy.special.bdtrc(hits - 1, sought, self.chance) > _BY_CHANCE:
             return 0.0
-        share = float((found / sought - self.chance) / (1 - self.chance))
+        share = float((hits / sought - self.chance) / (1 - self.chance))
         return share if share >= _MATTERS else 0.0
 
 
 def training_row_warnings(fingerprints: tuple[Fingerprint, ...], tallies: Integers) -> list[Notice]:
-    """`tallies` has a row for each fingerprint."""
-    share = max((own.overlap(tally) for own, tally in zip(fingerprints, tallies, strict=True)), default=0.0)
+    """Warn if many of some rows trained the model. `tallies` has a row for each fingerprint."""
+    share = max((known.overlap(tally) for known, tally in zip(fingerprints, tallies, strict=True)), default=0.0)
     which = "these rows" if share == 1 else f"about {share:.0%} of these rows"
     message = f"{which} trained this model or its calibrator, so the figures flatter it; send rows that it has not seen"
     return [Notice("training_rows", message)] if share else []

@@ -19,7 +19,9 @@ from betahat_models.tables import Cell, Table
 
 @dataclass(frozen=True, repr=False)
 class FittedModel:
-    """Rows are an array, a list of rows or of records, a mapping of columns, or a DataFrame.
+    """A finished model, which never changes.
+
+    Rows are an array, a list of rows or of records, a mapping of columns, or a DataFrame.
 
     A calibrator takes another model's probabilities in their place.
     """
@@ -36,7 +38,7 @@ class FittedModel:
         return np.asarray(self._answer(X, options, probabilities=False)["predictions"])
 
     def predict_proba(self, X: Any, **options: Any) -> Floats:
-        """An (n, classes) array."""
+        """The probabilities (n, classes)."""
         return np.asarray(self._answer(X, options, probabilities=True)["probabilities"])
 
     def answer(self, X: Any, **options: Any) -> dict[str, Any]:

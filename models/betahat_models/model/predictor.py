@@ -79,7 +79,7 @@ class Predictor:
         return logits if options.temperature is None else logits / options.temperature
 
     def population_weights(self, y: Floats, weights: Floats) -> Floats:
-        """Rows that were sampled by class stand for a population with the stated prevalence."""
+        """Reweight rows that were sampled by class to a population with the stated prevalence."""
         if self.calibrator is None or self.calibrator.prevalence is None:
             return weights
         return np.asarray(weights * (y @ (self.calibrator.prevalence / np.maximum(weights @ y / weights.sum(), 1e-12))))

@@ -49,12 +49,12 @@ class HeldOut:
 
     @property
     def logits(self) -> Floats:
-        """Of a classifier."""
+        """A classifier's held-out logits."""
         return np.where(self.scores > _LOG_OF_ZERO, self.scores, -np.inf)
 
     @cached_property
     def errors(self) -> ConformityScores:
-        """Of a regression."""
+        """A regression's conformity scores."""
         return ConformityScores.of(self.y[:, 0], self.weights, self.draws)
 
 
@@ -88,5 +88,5 @@ class ModelState(Predictor):
 
     @cached_property
     def misfits(self) -> ConformityScores:
-        """Of a classifier, as it serves by default."""
+        """A classifier's conformity scores, as it serves by default."""
         return class_conformity(self.held_out_sample(AdjustOptions()))

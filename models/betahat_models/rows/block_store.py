@@ -64,7 +64,8 @@ class Disk:
 
     def __init__(self, file: int, directory: Path, threads: Threads) -> None:
         self._file, self._directory, self._threads = file, directory, threads
-        self._end, self._lock = 0, threading.Lock()
+        self._end = 0
+        self._lock = threading.Lock()
         self.passes = 0
 
     @property

@@ -32,7 +32,7 @@ from betahat_models.rows.reader import (
 )
 from betahat_models.rows.source import RowSource, Span, merged, renumbered
 from betahat_models.rows.training import Rows, Training
-from betahat_models.schema.columns import column_for, position_of
+from betahat_models.schema.columns import column_for, column_ranges, position_of
 from betahat_models.schema.features import Schema
 from betahat_models.schema.inference import (
     check_levels,
@@ -44,7 +44,6 @@ from betahat_models.schema.inference import (
 )
 from betahat_models.schema.missing_codes import SPREAD_ROWS, GapMarks, inner_codes, spread_rows
 from betahat_models.schema.offsets import measured
-from betahat_models.schema.ranges import column_ranges
 from betahat_models.schema.weights import WeightSums, weighting_of
 from betahat_models.tables import Table, as_labels
 from betahat_models.tables.marks import GapMark, without_marks
@@ -117,7 +116,7 @@ def _in_memory(table: Table, settled: SettledTypes, threads: Threads) -> tuple[T
 def _in_store(
     source: RowSource, store: BlockStore, settled: SettledTypes, limits: Limits, progress: Progress
 ) -> tuple[Training, list[Notice]]:
-    """Do the same for many parts, and correct all that their sample told by counting."""
+    """Count and encode many parts, and correct what their sample told."""
     reader = replace(settled.reader, schema=with_any_values(settled.reader.schema))
     tally = _count(source, reader, limits)
     row_count = sum(tally.counts)
@@ -125,7 +124,8 @@ def _in_store(
     notices += tally.dropped.notices(any_left=row_count > 0) + tally.notices
     check_row_count(row_count)
     guesses = [notice for notice in settled.of_features if notice.code not in ("levels_merged", "rare_level")]
-    options, features = reader.filter.options, {feature.name: feature for feature in reader.schema.features}
+    options = reader.filter.options
+    features = {feature.name: feature for feature in reader.schema.features}
     exact = {source.header.names[position_of(source.header, name, "categorical")] for name in options.categorical or ()}
     for feature, levels, gaps in zip(reader.schema.texts, tally.levels, tally.gaps, strict=True):
         counted = text_feature(feature.name, levels, gaps, feature.name in exact, limits, guesses)
@@ -158,8 +158,8 @@ def _count(source: RowSource, reader: Reader, limits: Limits) -> _Tally:
     def count(table: Table, span: Span) -> _Tally:
         usable = reader.usable(table, span.start)
         columns = (without_marks(column_for(table, text.name, "features"), text.missing_values, True) for text in texts)
-        found = [level_counts(column, usable.used) for column in columns]
-        levels, gaps = [_present(counts) for counts, _ in found], [gaps for _, gaps in found]
+        counted = [level_counts(column, usable.used) for column in columns]
+        levels, gaps = [_present(counts) for counts, _ in counted], [gaps for _, gaps in counted]
         return _Tally([int(usable.used.sum())], levels, gaps, usable.dropped, renumbered(usable.notices, span.row_of))
 
     def combine(left: _Tally, right: _Tally) -> _Tally:
@@ -191,7 +191,8 @@ class _Task:
     block_rows: int
 
     def __call__(self, emit: Callable[[Rows], None]) -> tuple[Floats, list[Notice]]:
-        notices, ends = list[Notice](), np.full((len(self.reader.schema.numbers), 3), np.nan)
+        notices = list[Notice]()
+        ends = np.full((len(self.reader.schema.numbers), 3), np.nan)
         for block in _in_blocks((self._rows(*run, notices) for run in self.runs), self.block_rows):
             emit(block)
             ranges = np.reshape(column_ranges(block.features.numbers, None, empty=np.nan).ranges, ends.shape)
@@ -209,8 +210,10 @@ class _Task:
 def _tasks(source: RowSource, reader: Reader, counts: list[int], lanes: int) -> tuple[list[_Task], int]:
     """Share the blocks among tasks, as many for each lane; and count the bytes of all their rows."""
     schema, options = reader.schema, reader.filter.options
-    starts, outcomes = list(accumulate(counts, initial=0)), len(reader.outcome.classes) or 1
-    total, size = starts[-1], block_rows(starts[-1], len(schema.features) + outcomes)
+    starts = list(accumulate(counts, initial=0))
+    outcomes = len(reader.outcome.classes) or 1
+    total = starts[-1]
+    size = block_rows(starts[-1], len(schema.features) + outcomes)
     doubles = (
         len(schema.numbers)
         + len(schema.offsets)
@@ -221,7 +224,8 @@ def _tasks(source: RowSource, reader: Reader, counts: list[int], lanes: int) -> 
     stored = total * (8 * doubles + 4 * len(schema.texts) + 2)
     blocks = -(-total // size)
     count = min(-(-stored // (_MOST_TASK_BYTES * lanes)) * lanes, blocks)
-    names, tasks = reader.filter.names(source.header, [feature.name for feature in schema.features]), []
+    names = reader.filter.names(source.header, [feature.name for feature in schema.features])
+    tasks = []
     for low, high in pairwise(min(blocks * task // count * size, total) for task in range(count + 1)):
         parts = range(bisect.bisect_right(starts, low) - 1, bisect.bisect_left(starts, high))
         runs = [(source.spans[at], slice(max(low - starts[at], 0), high - starts[at])) for at in parts if counts[at]]
@@ -237,7 +241,8 @@ def _in_blocks(runs: Iterator[Rows], size: int) -> Iterator[Rows]:
         while len(rows.y) >= room:
             yield Rows.joined([*waiting, rows.take(slice(room))])
             rows = rows.take(slice(room, None))
-            waiting, room = [], size
+            waiting = []
+            room = size
         if len(rows.y):
             waiting = [Rows.joined([*waiting, rows])]
             room -= len(rows.y)

@@ -14,12 +14,19 @@ from betahat_models.options import FitOptions
 from betahat_models.rows.source import RowSource, renumbered
 from betahat_models.rows.training import Rows
 from betahat_models.rows.type_sample import is_plain, type_sample_of
-from betahat_models.schema.columns import LARGEST, column_for, group_keys, position_of, read_times, time_kind
+from betahat_models.schema.columns import (
+    LARGEST,
+    column_for,
+    column_ranges,
+    group_keys,
+    position_of,
+    read_times,
+    time_kind,
+)
 from betahat_models.schema.features import Schema
 from betahat_models.schema.inference import feature_positions, infer_schema
 from betahat_models.schema.missing_codes import GapMarks
 from betahat_models.schema.outcome import Outcome, find_truth
-from betahat_models.schema.ranges import column_ranges
 from betahat_models.schema.target import infer_outcome, without_weightless
 from betahat_models.schema.weights import read_weights
 from betahat_models.tables import Cell, Table
@@ -112,11 +119,13 @@ class Reader:
 
     def rows(self, table: Table, usable: Usable, start: int) -> tuple[Rows, list[Notice]]:
         """Encode the usable rows, which are in no fold yet. Plain numbers are not copied, if every row is used."""
-        options, all_used = self.filter.options, bool(usable.used.all())
+        options = self.filter.options
+        all_used = bool(usable.used.all())
         features, notices = self.schema.conform(table, usable.used, surveyed=self.is_whole and all_used)
         groups = None if options.groups is None else group_keys(table, options.groups, "groups", self.is_whole)
         times = None if options.time is None else read_times(table, options.time, self.time_kind)
-        folds, places = np.zeros(table.row_count, dtype=np.int16), np.arange(start, start + table.row_count)
+        folds = np.zeros(table.row_count, dtype=np.int16)
+        places = np.arange(start, start + table.row_count)
         rows = Rows(features, usable.y, usable.weights, folds, places, groups, times)
         return rows if all_used else rows.take(usable.used), notices
 
@@ -139,7 +148,8 @@ def settle_types(
     source: RowSource, y: Any, options: FitOptions, marks: GapMarks, limits: Limits, threads: Threads
 ) -> SettledTypes:
     """Infer the outcome and the schema, from a sample of a source that has many parts."""
-    first, row_filter = source.first_part(), RowFilter(options)
+    first = source.first_part()
+    row_filter = RowFilter(options)
     truth = find_truth(first, y, options.target)
     names = [] if source.is_whole else row_filter.names(first, _doubtful_columns(first, options))
     # Which rows are dropped for their gaps depends on the types, and the classes depend on that.
@@ -152,7 +162,8 @@ def settle_types(
         row_filter = RowFilter(options, replace(with_any_values(draft), missing="impute", offsets=()))
         names = names and row_filter.names(first, names)
     sample = type_sample_of(source, first, names, truth, limits, lambda table: row_filter.apply(table)[0])
-    table, notices = sample.table, list[Notice]()
+    table = sample.table
+    notices = list[Notice]()
     with sample.placing_faults():
         used, weights, dropped = _weighted(table, row_filter)
         truth = truth if table is first else find_truth(table, None, options.target)

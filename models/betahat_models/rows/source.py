@@ -57,7 +57,7 @@ class Span:
 
 @dataclass(frozen=True)
 class RowSource:
-    """A column is of numbers in every part, or of text in every part."""
+    """The parts of a table. A column is of numbers in every part, or of text in every part."""
 
     header: Table
     """It has the names of the columns, and may have no rows."""

@@ -37,7 +37,8 @@ class Rows:
         optional: list[Any] = [
             None if array is None else array[rows] for array in (self.groups, self.times, self.ignored)
         ]
-        features, y = self.features.take(rows), take_rows(self.y, rows)
+        features = self.features.take(rows)
+        y = take_rows(self.y, rows)
         return Rows(features, y, self.weights[rows], self.folds[rows], self.places[rows], *optional)
 
     @property

@@ -67,7 +67,7 @@ class Settled(Protocol):
     def with_cells(self, cells: Sequence[Cell | None]) -> Column: ...
 
 
-class _Found(NamedTuple):
+class _Drawn(NamedTuple):
     drawn: _Cells
     rare: dict[str, dict[Cell, _Cells]]
     used: int
@@ -78,7 +78,8 @@ def is_plain(column: Column) -> bool:
     if not isinstance(column, NumberColumn) or has_id_name(column.name) or column.notation.date_pattern:
         return False
     values = column.numbers().values
-    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    low = np.fmin.reduce(values)
+    high = np.fmax.reduce(values)
     may_be_id = len(values) >= FEWEST_UNNAMED and are_all_different(values)
     may_be_coded = may_hold_codes(low, high) or repeats_codes(values, low, high)
     return not (np.isnan(low) or could_be_dates(low, high) or may_be_coded or may_be_id)
@@ -102,7 +103,7 @@ def type_sample_of(
     share = size / row_count
     most = {name: limits.max_classes + 1 if name == target else _MOST_RARE_CELLS for name in names}
 
-    def look(share_of_used: float, table: Table, span: Span) -> _Found:
+    def look(share_of_used: float, table: Table, span: Span) -> _Drawn:
         columns = [table.column(index) for index in range(len(names))]
 
         def cells(rows: Integers) -> _Cells:
@@ -110,33 +111,35 @@ def type_sample_of(
             return dict(zip((span.start + rows).tolist(), records, strict=True))
 
         if share >= 1:
-            return _Found(cells(np.arange(table.row_count)), {}, table.row_count)
-        used, rare = used_in(table) & (columns[names.index(target)].distinct.codes >= 0), {}
+            return _Drawn(cells(np.arange(table.row_count)), {}, table.row_count)
+        used = used_in(table) & (columns[names.index(target)].distinct.codes >= 0)
+        rare = {}
         chances = uniform(span.start + np.arange(table.row_count), 0)
         drawn = cells(np.flatnonzero(chances < np.where(used, share_of_used, share)))
         for name, column in zip(names, columns, strict=True):
             rows = np.flatnonzero(used) if name == target else _odd_rows(column, table.row_count)
             rare[name] = {cell: cells(firsts) for cell, firsts in _first_rows(column, rows, most[name]).items()}
-        return _Found(drawn, rare, int(used.sum()))
+        return _Drawn(drawn, rare, int(used.sum()))
 
-    def combine(left: _Found, right: _Found) -> _Found:
+    def combine(left: _Drawn, right: _Drawn) -> _Drawn:
         left.drawn.update(right.drawn)
-        for name, found in right.rare.items():
-            for cell, rows in found.items():
+        for name, by_cell in right.rare.items():
+            for cell, rows in by_cell.items():
                 if cell in left.rare[name] or len(left.rare[name]) < most[name]:
                     left.rare[name][cell] = dict([*left.rare[name].get(cell, {}).items(), *rows.items()][:_REPEATS])
         return left._replace(used=left.used + right.used)
 
-    drawn, rare, used = source.map(partial(look, share), names).reduce(lambda found: found, combine)
+    drawn, rare, used = source.map(partial(look, share), names).reduce(lambda part: part, combine)
     if 0 < used < row_count / 2:  # Some guesses go by the used rows alone.
-        drawn, rare, _ = source.map(partial(look, size / used), names).reduce(lambda found: found, combine)
-    for found in rare.values():
-        for rows in found.values():
+        drawn, rare, _ = source.map(partial(look, size / used), names).reduce(lambda part: part, combine)
+    for by_cell in rare.values():
+        for rows in by_cell.values():
             drawn.update(rows)
     order = sorted(drawn)
 
     def column(position: int) -> Column:
-        name, like = first.names[position], first.column(position)
+        name = first.names[position]
+        like = first.column(position)
         if name not in most:
             made = column_of(name, np.ones(len(order)))
         else:
@@ -157,7 +160,10 @@ def _cells_at(column: Column, rows: Integers) -> list[Cell | None]:
 
 
 def _odd_rows(column: Column, row_count: int) -> Integers:
-    """All, where few cells repeat. Otherwise the ends of numbers; or a code, and the first cells of other text."""
+    """Find the rows whose cells could change a column's type.
+
+    All, where few cells repeat. Otherwise the ends of numbers; or a code, and the first cells of other text.
+    """
     glanced = {column.cell(row) for row in range(min(_GLANCE, row_count))}
     if len(glanced) <= _MOST_ODD_CELLS and len(column.distinct.cells) <= _MOST_RARE_CELLS:
         return np.arange(row_count)
@@ -175,8 +181,8 @@ def _first_rows(column: Column, rows: Integers, most: int) -> dict[Cell, Integer
     """The first few of these rows that hold each cell."""
     if len(rows) <= _REPEATS * _MOST_ODD_CELLS:
         cells = [column.cell(row) for row in rows.tolist()]
-        held = {cell: rows[[own == cell for own in cells]] for cell in cells if cell is not None}
-        return {cell: own[:_REPEATS] for cell, own in held.items()}
+        held = {cell: rows[[other == cell for other in cells]] for cell in cells if cell is not None}
+        return {cell: holders[:_REPEATS] for cell, holders in held.items()}
     rows = rows[column.distinct.codes[rows] >= 0]
     rows = rows[np.argsort(column.distinct.codes[rows], kind="stable")]
     codes, starts, counts = np.unique(column.distinct.codes[rows], return_index=True, return_counts=True)

@@ -54,25 +54,27 @@ class ExternalPredictions:
 
         The columns are of the classes that their names say, or else of those `given`, or else in that order already.
         """
-        count, width = len(outcome.classes), self.values.shape[1]
+        count = len(outcome.classes)
+        width = self.values.shape[1]
         if not len(self.values):
             return np.empty((0, count)), np.empty((0, count))
         if width != count and (width, count) != (1, 2):
             detail = f"each row has {width} {self.kind}, and the classes are {listed(outcome.classes)}"
             raise DataError("shape_mismatch", detail)
-        values, name = self.values, self.names[0] if len(self.names) == 1 else self.kind
+        values = self.values
+        name = self.names[0] if len(self.names) == 1 else self.kind
         order = self.class_order(outcome.classes) or _order_of(outcome.classes, given or ())
         if width > 1 and order != sorted(order):
             values = values[:, np.argsort(order)]
         named = self.named_class(outcome.classes)
-        place = (outcome.positive or 0) if named is None else named
+        index = (outcome.positive or 0) if named is None else named
         if self.kind == "logits":
             if len(wrong := np.flatnonzero(~(np.abs(values) <= LARGEST).all(axis=1))):
                 raise self.table.error("invalid_value", name, wrong, lambda _: "a logit is missing, or too large")
-            logs = log_softmax(np.insert(values, 1 - place, 0.0, axis=1) if width == 1 else values)
+            logs = log_softmax(np.insert(values, 1 - index, 0.0, axis=1) if width == 1 else values)
             return np.exp(logs), logs
         if width == 1:
-            probabilities = flat_probabilities(self.table, values[:, 0], place, name)
+            probabilities = flat_probabilities(self.table, values[:, 0], index, name)
         else:
             probabilities = simplex_rows(self.table, values, name)
         with np.errstate(divide="ignore"):
@@ -97,18 +99,18 @@ class ExternalPredictions:
 
     def named_class(self, classes: Sequence[Cell]) -> int | None:
         """The class of a lone column, where its name says so."""
-        found = _LONE_NAME.fullmatch(self.names[0]) if len(self.names) == 1 and self.heeds_name else None
-        return None if found is None else match_class(classes, found[1])
+        match = _LONE_NAME.fullmatch(self.names[0]) if len(self.names) == 1 and self.heeds_name else None
+        return None if match is None else match_class(classes, match[1])
 
 
 def _order_of(classes: Sequence[Cell], labels: Sequence[Cell]) -> list[int]:
-    """The place of each label among the classes, or nothing unless they name each class once."""
+    """The index of each label among the classes, or nothing unless they name each class once."""
     if len(labels) != len(classes):
         return []
     if list(labels) == list(classes):
         return list(range(len(classes)))
-    places = [match_class(classes, label) for label in labels]
-    return [place or 0 for place in places] if set(places) == set(range(len(classes))) else []
+    indices = [match_class(classes, label) for label in labels]
+    return [index or 0 for index in indices] if set(indices) == set(range(len(classes))) else []
 
 
 def has_output_columns(table: Table) -> bool:
@@ -116,7 +118,10 @@ def has_output_columns(table: Table) -> bool:
 
 
 def read_outputs(table: Table | None, probabilities: Any, logits: Any) -> ExternalPredictions:
-    """Each of the two is absent, a list of numbers or of rows, or the names of columns of the table."""
+    """Read another model's probabilities or logits.
+
+    Each of the two is absent, a list of numbers or of rows, or the names of columns of the table.
+    """
     if probabilities is not None and logits is not None:
         raise conflict("send probabilities or logits, not both")
     kind: OutputKind = "probabilities" if logits is None else "logits"
@@ -171,17 +176,17 @@ def infer_classes(
             message = f"the columns {listed(outputs.names)} were taken to be of {listed(given)}; classes settles that"
             notices.append(Notice("classes_guessed", message))
     classes, order = named_classes(given, count)
-    as_given = [classes[place] for place in np.argsort(order)]
+    as_given = [classes[index] for index in np.argsort(order)]
     if positive is None and (named := outputs.named_class(classes)) is not None:
         positive = classes[named]
-    place = positive_index(as_given, positive, None, notices) if count == 2 else None
-    columns = [classes[own] for own in outputs.class_order(classes)] or as_given
+    index = positive_index(as_given, positive, None, notices) if count == 2 else None
+    columns = [classes[index] for index in outputs.class_order(classes)] or as_given
     if not isinstance(truth, Column) and truth.shape[1] == count:
         truth = truth[:, order]
     name = truth.name if isinstance(truth, Column) else None
-    if place is None:
+    if index is None:
         return Outcome(name, Softmax(), classes), columns, truth
-    outcome = Outcome(name, Logistic(), classes, order.index(place))
+    outcome = Outcome(name, Logistic(), classes, order.index(index))
     return replace(outcome, positive_guessed=is_guessed(notices)), columns, truth
 
 

@@ -24,7 +24,10 @@ _MOST_LAYOUTS = 16
 
 @dataclass(unsafe_hash=True)
 class Feature:
-    """It is never changed. A frozen one would take three times as long to make, which tells on wide data."""
+    """One column that a model takes, with what training showed of it.
+
+    It is never changed. A frozen one would take three times as long to make, which tells on wide data.
+    """
 
     name: str
     type: FeatureType
@@ -92,7 +95,10 @@ class Feature:
 
 @dataclass(frozen=True)
 class Features:
-    """`numbers` (n, p) has NaN in gaps. `codes` (n, t) has each text feature's level, or `UNSEEN`."""
+    """The checked features of some rows.
+
+    `numbers` (n, p) has NaN in gaps. `codes` (n, t) has each text feature's level, or `UNSEEN`.
+    """
 
     numbers: Floats
     codes: Integers
@@ -119,7 +125,7 @@ class Features:
         return Features(take_rows(self.numbers, rows), take_rows(self.codes, rows), take_rows(self.offsets, rows))
 
 
-class _Places(NamedTuple):
+class _Layout(NamedTuple):
     """Where a table has the features of the type `number`, those of any type but `text`, the rest, and the offsets."""
 
     plain: Sequence[int]
@@ -209,17 +215,17 @@ class Schema:
 
     @lazy
     def _unremarkable(self) -> tuple[Floats, Floats]:
-        """`usual`, but a date goes no later than it did in training."""
+        """The bounds of `usual`, but a date goes no later than it did in training."""
         return self.usual[0], np.where(self.days_per_unit > 0, self.ranges[1], self.usual[1])
 
     @lazy
     def missing_codes(self) -> Floats:
         """The numbers that mean a gap in each of `numbers`, filled out with NaN: (most codes, p). No day is one."""
-        marks = [(place, own.missing_values) for place, own in enumerate(self.numbers) if own.type != "date"]
-        codes = {place: codes_of(own) for place, own in marks if own}
+        marks = [(at, feature.missing_values) for at, feature in enumerate(self.numbers) if feature.type != "date"]
+        codes = {index: codes_of(cells) for index, cells in marks if cells}
         table = np.full((max(map(len, codes.values()), default=0), len(self.numbers)), np.nan)
-        for place, own in codes.items():
-            table[: len(own), place] = own
+        for index, column in codes.items():
+            table[: len(column), index] = column
         return table
 
     def with_floors(self, medians: Floats, row_count: int) -> "Schema":
@@ -233,10 +239,19 @@ class Schema:
             return self
         remaining = iter(floors.tolist())
         features = (
-            Feature(own.name, own.type, own.has_gaps, own.low, own.high, (), own.missing_values, floor)
-            if own.type != "text" and (floor := next(remaining)) and own.type == "number"
-            else own
-            for own in self.features
+            Feature(
+                feature.name,
+                feature.type,
+                feature.has_gaps,
+                feature.low,
+                feature.high,
+                (),
+                feature.missing_values,
+                floor,
+            )
+            if feature.type != "text" and (floor := next(remaining)) and feature.type == "number"
+            else feature
+            for feature in self.features
         )
         return replace(self, features=tuple(features))
 
@@ -251,17 +266,17 @@ class Schema:
         if table.row_count == 0:
             codes = np.empty((0, len(self.texts)), np.int32)
             return Features(np.empty((0, len(self.numbers))), codes, np.empty((0, len(self.offsets)))), notices
-        places = self._places(table)
-        numbers = table.floats(places.plain) if places.plain else None
-        if numbers is None or len(places.plain) < len(places.numbers):
-            numbers = self._read_numbers(table, places, numbers, training, notices)
+        layout = self._layout_of(table)
+        numbers = table.floats(layout.plain) if layout.plain else None
+        if numbers is None or len(layout.plain) < len(layout.numbers):
+            numbers = self._read_numbers(table, layout, numbers, training, notices)
         if len(self.missing_codes):
             numbers = self._without_codes(table, numbers, training, notices)
         for index in self._unusual(numbers, surveyed):
             notices += self._remark_on_numbers(table, index, numbers[:, index], training)
-        codes = np.empty((table.row_count, len(places.texts)), dtype=np.int32)
+        codes = np.empty((table.row_count, len(layout.texts)), dtype=np.int32)
         for index, feature in enumerate(self.texts):
-            column = table.column(places.texts[index])
+            column = table.column(layout.texts[index])
             check_present(table, column)
             column = self._without_marks(table, feature, column, training, notices)
             codes[:, index] = self._codes(feature, column)
@@ -270,23 +285,23 @@ class Schema:
                 notices += self._remark_on_unseen(table, feature, column, codes[:, index])
         offsets = np.empty((table.row_count, len(self.offsets)))
         for index, offset in enumerate(self.offsets):
-            values = offset.read(table, self._as_in_training(table.column(places.offsets[index])), training)
+            values = offset.read(table, self._as_in_training(table.column(layout.offsets[index])), training)
             offsets[:, index] = offset.on_score_scale(values)
             if training is None and len(far := np.flatnonzero(offset.is_far(values))):
                 notices.append(_as_feature(offset).range_notice(values, far, "value", "far outside", "check its units"))
         return Features(numbers, codes, offsets), notices
 
     def _read_numbers(
-        self, table: Table, places: _Places, plain: Floats | None, training: Mask | None, notices: list[Notice]
+        self, table: Table, layout: _Layout, plain: Floats | None, training: Mask | None, notices: list[Notice]
     ) -> Floats:
-        """Column by column, but for the features of the type `number` where those are already in `plain`."""
+        """Read the numbers column by column, but for those that are already in `plain`."""
         known = iter(() if plain is None else plain.T)
         columns = []
-        for feature, place in zip(self.numbers, places.numbers, strict=True):
+        for feature, position in zip(self.numbers, layout.numbers, strict=True):
             if plain is not None and feature.type == "number":
                 columns.append(next(known))
             else:
-                column = self._as_in_training(table.column(place))
+                column = self._as_in_training(table.column(position))
                 reading = read_as(feature.type, table, self._without_marks(table, feature, column, training, notices))
                 columns.append(reading.values)
                 notices += reading.notices
@@ -310,7 +325,9 @@ class Schema:
         if not is_code.any():
             return numbers
         for index in np.flatnonzero(is_code.any(axis=0)).tolist():
-            feature, values, rows = self.numbers[index], numbers[:, index], np.flatnonzero(is_code[:, index])
+            feature = self.numbers[index]
+            values = numbers[:, index]
+            rows = np.flatnonzero(is_code[:, index])
             self._check_marks(table, feature, rows, values.item, training)
             notices.append(marks_notice(feature.name, np.unique(values[rows]).tolist(), rows))
         return np.where(is_code, np.nan, numbers)
@@ -328,27 +345,27 @@ class Schema:
             return list(np.flatnonzero(self.gaps | (np.abs(self.ranges).max(axis=0) > LARGEST)).tolist())
         return columns_outside(numbers, *self._unremarkable)
 
-    def _places(self, table: Table) -> _Places:
-        """Callers send the same columns again and again, so where each feature was is kept for a few layouts."""
+    def _layout_of(self, table: Table) -> _Layout:
+        """Find the features in a table. Callers send the same columns again and again, so a few layouts are kept."""
         if table.names == self._names or (not table.named and len(table.names) == len(self.inputs)):
-            return self._own_places
-        if (places := self._layouts.get(layout := (table.names, table.named))) is None:
-            places = self._split(self.positions(table))
+            return self._training_layout
+        if (layout := self._layouts.get(key := (table.names, table.named))) is None:
+            layout = self._split(self.positions(table))
             if len(self._layouts) >= _MOST_LAYOUTS:
                 self._layouts.clear()
             if sum(map(len, table.names)) <= 100 * len(self.features) + 1000:
-                self._layouts[layout] = places
-        return places
+                self._layouts[key] = layout
+        return layout
 
     @lazy
-    def _own_places(self) -> _Places:
+    def _training_layout(self) -> _Layout:
         return self._split(range(len(self.inputs)))
 
     @lazy
-    def _layouts(self) -> dict[tuple[tuple[str, ...], bool], _Places]:
+    def _layouts(self) -> dict[tuple[tuple[str, ...], bool], _Layout]:
         return {}
 
-    def _split(self, positions: Sequence[int]) -> _Places:
+    def _split(self, positions: Sequence[int]) -> _Layout:
         """Sort the positions of `inputs` by what each is read as."""
         offsets: Sequence[int] = ()
         if self.offsets:
@@ -356,9 +373,9 @@ class Schema:
             offsets = [by_name[offset.name] for offset in self.offsets]
             positions = [by_name[feature.name] for feature in self.features]
         if self.all_plain:
-            return _Places(_as_run(positions), positions, (), offsets)
+            return _Layout(_as_run(positions), positions, (), offsets)
         kinds = [(feature.type, position) for feature, position in zip(self.features, positions, strict=True)]
-        return _Places(
+        return _Layout(
             _as_run([position for kind, position in kinds if kind == "number"]),
             [position for kind, position in kinds if kind != "text"],
             [position for kind, position in kinds if kind == "text"],
@@ -378,21 +395,21 @@ class Schema:
         if not table.named and width != self.unnamed_width:
             detail = f"each row has {counted(width, 'value')}, and the model takes {wanted}: {listed(self._names)}"
             raise DataError("shape_mismatch", detail)
-        found = [table.find(name) for name in self._names]
-        claims = Counter(found)
+        matches = [table.find(name) for name in self._names]
+        claims = Counter(matches)
         # A column that several features could mean is only the one's that has its exact name.
-        found = [
+        matches = [
             None if claims[at] > 1 and at is not None and table.names[at] != name else at
-            for name, at in zip(self._names, found, strict=True)
+            for name, at in zip(self._names, matches, strict=True)
         ]
-        if lacking := [name for name, position in zip(self._names, found, strict=True) if position is None]:
+        if lacking := [name for name, position in zip(self._names, matches, strict=True) if position is None]:
             roles = {offset.name: offset.role for offset in self.offsets if offset.name in lacking}
             row = None if table.line else 0
             faults = [Fault(row, name, f"the {roles.get(name, 'feature')} is absent") for name in lacking]
             needs = [f"{quote(name)} is the model's {role}, which every row needs" for name, role in roles.items()]
             advice = "; ".join(needs) or "send null, or an empty cell, to have a value imputed"
             raise DataError("missing_feature", f"the rows lack {listed(lacking)}; {advice}", faults)
-        return [position for position in found if position is not None]
+        return [position for position in matches if position is not None]
 
     def _remark_on_numbers(self, table: Table, index: int, values: Floats, training: Mask | None) -> list[Notice]:
         feature = self.numbers[index]

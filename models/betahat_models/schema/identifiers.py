@@ -57,7 +57,7 @@ FEWEST_UNNAMED = 2 * _NO_CHANCE
 
 
 def _words(name: str) -> str:
-    """`CustomerID`, `customer_id` and `Customer ID` are all `customer id`."""
+    """Split a name into words: `CustomerID`, `customer_id` and `Customer ID` are all `customer id`."""
     return fold(" ".join(_WORD.findall(name)))
 
 
@@ -81,22 +81,23 @@ def are_all_different(values: Floats) -> bool:
     return all(np.all(part == np.rint(part)) and len(np.unique(part)) == len(part) for part in parts)
 
 
-def role_of(name: str, column: Floats, places: Integers | None, is_alone: bool) -> Role:
+def role_of(name: str, column: Floats, row_numbers: Integers | None, is_alone: bool) -> Role:
     """Judge a column of numbers by its name and its values. An id of a few groups is their levels.
 
-    Where the column is a sample, `places` has the number of each row. A column that `is_alone` has no other feature
-    beside it, so it is what the user meant to fit on unless its name says otherwise.
+    Where the column is a sample, `row_numbers` has the number of each row. A
+    column that `is_alone` has no other feature beside it, so it is what the user meant to fit on
+    unless its name says otherwise.
     """
-    if has_id_name(name) and (role := _role_by_name(_words(name), column, places, is_alone)) != "quantity":
+    if has_id_name(name) and (role := _role_by_name(_words(name), column, row_numbers, is_alone)) != "quantity":
         return role
-    if is_alone or not _counts(column, places):
+    if is_alone or not _counts(column, row_numbers):
         return "quantity"
-    is_row_name = name == "X" and column[0] < column[-1] and _is_packed(column, places, np.inf)  # As R reads them.
+    is_row_name = name == "X" and column[0] < column[-1] and _is_packed(column, row_numbers, np.inf)  # As R reads them.
     is_quantity = any(pattern.fullmatch(_words(name)) for pattern in (_ORDERED, _MEASURED))
     return "quantity" if is_quantity and not is_row_name else "identifier"
 
 
-def _role_by_name(words: str, column: Floats, places: Integers | None, is_alone: bool) -> Role:
+def _role_by_name(words: str, column: Floats, row_numbers: Integers | None, is_alone: bool) -> Role:
     """Judge a column whose name could be an id's. The more doubtful the name, the more its values must show."""
     values = column[~np.isnan(column)]
     if len(values) < 3 or np.any(values != np.rint(values)):
@@ -116,17 +117,18 @@ def _role_by_name(words: str, column: Floats, places: Integers | None, is_alone:
     elif is_alone or count < len(values):
         is_id = False
     elif _COUNTER.fullmatch(words):
-        is_id = _is_packed(values, places, _NO_CHANCE / 10)
+        is_id = _is_packed(values, row_numbers, _NO_CHANCE / 10)
     else:
         is_id = is_sorted and (is_long or count >= FEWEST_UNNAMED) and not _ORDERED.fullmatch(words)
     return "identifier" if is_id else "quantity"
 
 
-def _counts(values: Floats, places: Integers | None) -> bool:
+def _counts(values: Floats, row_numbers: Integers | None) -> bool:
     """Whether all-different whole numbers were handed out in turn, and are no measurements, times, ranks or grid."""
     if len(values) < FEWEST_UNNAMED or not are_all_different(values):
         return False
-    low, high = values.min(), values.max()
+    low = values.min()
+    high = values.max()
     if low < 0 or any(first < low < high < last for first, last in _CALENDARS):
         return False
     is_rising = np.all(values[1:] > values[:-1])
@@ -135,11 +137,14 @@ def _counts(values: Floats, places: Integers | None) -> bool:
         return False
     # Long serial numbers rise at an even pace. Amounts by which a file is sorted crowd somewhere.
     is_even = np.abs(values - np.linspace(low, high, len(values))).max() < (high - low) / 10
-    return bool(is_rising and is_even and high >= 1e6) or _is_packed(values, places, _NO_CHANCE)
+    return bool(is_rising and is_even and high >= 1e6) or _is_packed(values, row_numbers, _NO_CHANCE)
 
 
-def _is_packed(values: Floats, places: Integers | None, repeats: float) -> bool:
+def _is_packed(values: Floats, row_numbers: Integers | None, repeats: float) -> bool:
     """Whether the numbers run on as the rows do, or so many would have repeated had they been measured."""
-    span, rows = np.ptp(values) + 1, len(values) if places is None else np.ptp(places) + 1
-    runs_on = span == rows if places is None else len(places) == len(values) and np.ptp(values - places) == 0
+    span = np.ptp(values) + 1
+    rows = len(values) if row_numbers is None else np.ptp(row_numbers) + 1
+    runs_on = (
+        span == rows if row_numbers is None else len(row_numbers) == len(values) and np.ptp(values - row_numbers) == 0
+    )
     return bool(runs_on or len(values) ** 2 / (2 * span) >= repeats)

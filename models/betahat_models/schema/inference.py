@@ -13,9 +13,11 @@ from betahat_models.core.limits import Limits
 from betahat_models.options import FitOptions
 from betahat_models.options.base import conflict
 from betahat_models.schema.columns import (
+    ColumnRanges,
     check_present,
     column_and_cell,
     column_for,
+    column_ranges,
     has_strays,
     level_names,
     position_of,
@@ -25,7 +27,6 @@ from betahat_models.schema.features import UNSEEN, Feature, FeatureType, Schema
 from betahat_models.schema.identifiers import role_of
 from betahat_models.schema.missing_codes import GapMarks, may_hold_codes, repeats_codes
 from betahat_models.schema.offsets import Offset, OffsetRole
-from betahat_models.schema.ranges import ColumnRanges, column_ranges
 from betahat_models.tables import Cell, Column, Reading, Table, as_labels, cell_text, fold
 from betahat_models.tables.cells import is_gap
 from betahat_models.tables.marks import GapMark, as_mark, without_marks
@@ -40,12 +41,12 @@ def infer_schema(
     used: Mask,
     marks: GapMarks,
     limits: Limits,
-    places: Integers | None,
+    row_numbers: Integers | None,
     ranges: ColumnRanges | None = None,
 ) -> tuple[Schema, list[Notice]]:
     """Settle the features from the `used` rows. `ranges` has the ranges of those rows of the table's matrix.
 
-    Where the table is a sample of a larger one, `places` has the number of each row in that.
+    Where the table is a sample of a larger one, `row_numbers` has the number of each row in that.
     """
     as_text, as_numbers, asked_for = (
         {position_of(table, name, option) for name in getattr(options, option) or ()}
@@ -55,7 +56,8 @@ def infer_schema(
         raise conflict(f"{quote(table.names[min(both)])} is in both categorical and numeric")
     if ranges is None and table.matrix is not None:
         ranges = column_ranges(table.matrix, None if used.all() else used)
-    positions, notices = feature_positions(table, options), list[Notice]()
+    positions = feature_positions(table, options)
+    notices = list[Notice]()
     spiked = set[int]()
     if table.matrix is not None and ranges is not None and ranges.ranges:
         ends = min(ranges.ranges)[0], max(extent[1] for extent in ranges.ranges)
@@ -63,7 +65,7 @@ def infer_schema(
     inference = _Inference(
         table,
         None if used.all() else used,
-        places,
+        row_numbers,
         as_text,
         as_numbers,
         as_text | as_numbers | asked_for,
@@ -73,8 +75,8 @@ def infer_schema(
         limits,
         notices,
     )
-    found = (inference.feature(at, None if ranges is None else ranges.ranges[at]) for at in positions)
-    features = [feature for feature in found if feature is not None]
+    settled = (inference.feature(at, None if ranges is None else ranges.ranges[at]) for at in positions)
+    features = [feature for feature in settled if feature is not None]
     if not features and not options.intercept:
         raise DataError("no_features", "with no features and intercept=false there is nothing to fit")
     if not features and options.features != []:
@@ -105,7 +107,7 @@ class _Inference:
 
     table: Table
     used: Mask | None
-    places: Integers | None
+    row_numbers: Integers | None
     as_text: set[int]
     as_numbers: set[int]
     asked_for: set[int]
@@ -143,12 +145,15 @@ class _Inference:
     def _from_numbers(
         self, position: int, kind: FeatureType, values: Floats, extent: tuple[float, ...], marks: tuple[GapMark, ...]
     ) -> Feature | None:
-        name, (low, high, gaps) = self.table.names[position], extent
+        name = self.table.names[position]
+        (low, high, gaps) = extent
         if kind == "number" and self.marks.search(name, values, self.used, low, high):
             return self._from_cells(position, self.marks.of_column(name))  # Without its 99999999, it may be of dates.
         if kind == "number" and self._may_be_id(position, low, high):
             rows = slice(None) if self.used is None else self.used
-            role = role_of(name, values[rows], None if self.places is None else self.places[rows], self.is_alone)
+            role = role_of(
+                name, values[rows], None if self.row_numbers is None else self.row_numbers[rows], self.is_alone
+            )
             if role == "identifier":
                 message = f"column {quote(name)} looks like an id or a row number, and was left out"
                 self.notices.append(Notice("identifier", f"{message}; numeric={name} or features keeps it", name))
@@ -165,7 +170,8 @@ class _Inference:
     def _from_text(self, position: int, marks: tuple[GapMark, ...]) -> Feature | None:
         self.table.column(position).forget_readings()
         column = without_marks(self.table.column(position), marks, as_text=True)
-        name, used = column.name, np.ones(self.table.row_count, dtype=bool) if self.used is None else self.used
+        name = column.name
+        used = np.ones(self.table.row_count, dtype=bool) if self.used is None else self.used
         if _is_identifier(column, used) and position not in self.asked_for:
             message = (
                 f"column {quote(name)} has a different text in nearly every row, like an identifier, and was "
@@ -180,9 +186,9 @@ class _Inference:
 
 def _notation(column: Column) -> tuple[bool, str | None]:
     """Whether a file has decimal commas, and the order of its dates. Every column knows those of the whole."""
-    given, found = column.notation, column.habits
-    comma = given.decimal == "," if given.decimal else found.marks == {","}
-    return comma, given.date_order or (min(found.date_orders) if len(found.date_orders) == 1 else None)
+    given, habits = column.notation, column.habits
+    comma = given.decimal == "," if given.decimal else habits.marks == {","}
+    return comma, given.date_order or (min(habits.date_orders) if len(habits.date_orders) == 1 else None)
 
 
 def feature_positions(table: Table, options: FitOptions) -> list[int]:
@@ -211,7 +217,7 @@ def could_be_dates(low: float, high: float) -> bool:
 
 
 def guess_type(table: Table, column: Column, notices: list[Notice]) -> FeatureType:
-    """A few wrong cells do not make a column text: it keeps its type, and reading it then names them."""
+    """Guess a column's type. A few wrong cells do not make it text, and reading it then names them."""
     name = column.name
     if column.notation.date_pattern and not len((dates := column.dates()).unread) and np.isfinite(dates.values).any():
         return "date"  # A pattern such as %d%m%Y is the only sign that 31012024 is no quantity.
@@ -302,7 +308,8 @@ def with_references(schema: Schema, table: Table, options: FitOptions) -> Schema
     """Put the levels that `reference_levels` names first. One whose rows were all left out changes nothing."""
     if not options.reference_levels:
         return schema
-    features, settled = {feature.name: feature for feature in schema.features}, set[str]()
+    features = {feature.name: feature for feature in schema.features}
+    settled = set[str]()
     for item in options.reference_levels:
         name, level = column_and_cell(table, item, "reference_levels")
         if name is None or name in settled:

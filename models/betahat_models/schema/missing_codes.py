@@ -146,8 +146,8 @@ class Tails(NamedTuple):
         return Tails._trimmed(*np.unique(column[~np.isnan(column)], return_counts=True), len(column))
 
     def joined(self, other: "Tails") -> "Tails":
-        values, places = np.unique(np.concatenate([self.values, other.values]), return_inverse=True)
-        counts = np.bincount(places, np.concatenate([self.counts, other.counts])).astype(int)
+        values, members = np.unique(np.concatenate([self.values, other.values]), return_inverse=True)
+        counts = np.bincount(members, np.concatenate([self.counts, other.counts])).astype(int)
         return Tails._trimmed(values, counts, self.row_count + other.row_count)
 
     @staticmethod
@@ -159,7 +159,8 @@ class Tails(NamedTuple):
 
     def codes(self, is_target: bool = False) -> tuple[float, ...]:
         """Find the codes. One in a target costs its rows, so there only the surest kinds count."""
-        values, counts = np.array([_MEANT.get(value, value) for value in self.values.tolist()]), self.counts
+        values = np.array([_MEANT.get(value, value) for value in self.values.tolist()])
+        counts = self.counts
         if len(values) < 3 or np.abs(values).max() > LARGEST:
             return ()
         far, near = (SURE, _NEVER_REAL) if is_target else (LIKELY, SURE)
@@ -277,7 +278,8 @@ def _count_negative(values: Floats, counts: Integers) -> int:
     length = int(np.count_nonzero(values < 0))
     if length not in _longest_run(values, counts, POSSIBLE.__contains__) or not may_hold_codes(values[0], values[-1]):
         return 0
-    rest, count = values[length:], counts[:length].sum()
+    rest = values[length:]
+    count = counts[:length].sum()
     gap = rest[0] - values[length - 1]
     is_apart = gap >= _STANDS_OUT * np.diff(rest[:_FEWEST_VALUES]).mean()
     if _are_few(counts[length:]):  # Surveys use −9, with −8 and −7 beside it. A time zone of −8 or −5 is nearer.

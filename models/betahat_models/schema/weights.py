@@ -46,7 +46,9 @@ class WeightSums:
 
     @staticmethod
     def of(weights: Floats, inputs: tuple[Floats, ...], y: Floats) -> "WeightSums":
-        are_whole, is_quantity, cases = are_counts(weights), y.shape[1] == 1, None
+        are_whole = are_counts(weights)
+        is_quantity = y.shape[1] == 1
+        cases = None
         # Shares of the classes are no one case's value.
         if are_whole and len(y) <= _MOST_TABLE_ROWS and (is_quantity or y.max(axis=1).min(initial=1) == 1):
             cases = np.array([row_hashes(*inputs), row_hashes(y)])
