@@ -113,6 +113,13 @@ def test_the_report_has_rate_ratios_and_plots_of_rates(client):
     assert f"{np.exp(PEER.params['zone[T.town]']):.4g}" in text and "cannot be drawn" not in text
 
 
+def test_rates_that_differ_manyfold_are_shaded_by_their_ratios(client, api):
+    steep = FRAME.assign(claims=np.random.default_rng(0).poisson(FRAME.years * np.exp((FRAME.age - 60) / 12)))
+    api.fit(steep, model="exposed-steep", features=["age", "power"], **OPTIONS)
+    texts = re.findall(r">([^<>]+)</text", client.get("/models/exposed-steep/plots/boundary.svg").text)
+    assert {"0.05", "0.1", "0.2", "0.5", "1", "2", "5"} <= set(texts)
+
+
 def test_the_monitor_finds_a_rate_that_has_risen_by_half(client, api):
     for seed, factor, status in ((2, 1.0, "steady"), (3, 1.5, "miscalibrated")):
         rows = policies(1_000, seed, factor)

@@ -1,5 +1,7 @@
 """The model's answer over two features, with the line where its decision changes."""
 
+import math
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,7 +31,7 @@ from betahat.plots.style import (
 )
 from betahat.plots.subject import Subject
 from betahat.plots.wording import label
-from betahat.rounding import percent
+from betahat.rounding import figure, percent
 from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import OptionError, quote
 from betahat_models.options.base import conflict
@@ -41,6 +43,8 @@ _HEIGHT = 3.7
 _SIDE, _LEAST_SIDE = 80, 16
 _MOST_PRODUCTS = 4e8
 _MOST_REGIONS = 60
+_WIDE_RATIO = 20
+"""Where means differ by more than this factor, even steps would spend all their shades on the largest."""
 
 
 @dataclass(frozen=True)
@@ -145,11 +149,16 @@ def _heights(
     margin = max(1e-6 * abs(high), 1e-100)
     span = (0, 1) if wide else (low, max(high, low + margin))
     levels = MaxNLocator(10, steps=[1, 2, 5, 10]).tick_values(*span)
+    if is_logarithmic := subject.family.has_log_link and high > _WIDE_RATIO * low > 0:
+        levels = _rising_levels(low, high)
     colours = TWO_SIDED if wide else RISING if positive is None else WARMING
     steps = BoundaryNorm(levels, colours.N if wide else int(0.6 * colours.N), clip=True)
     axes.contourf(x, y, heights.clip(levels[0], levels[-1]), levels, cmap=colours, norm=steps)
     bar = colour_bar(sheet, ScalarMappable(steps, colours), _HEIGHT, quantity(subject))
-    (round_ticks if positive is None else percent_ticks)(bar.ax.yaxis)
+    if is_logarithmic:
+        bar.set_ticks(levels, labels=list(map(figure, levels)))
+    else:
+        (round_ticks if positive is None else percent_ticks)(bar.ax.yaxis)
     bar.minorticks_off()
     note = ""
     if positive is not None and threshold is not None:
@@ -169,6 +178,14 @@ def _heights(
         len(subject.features) == 2 and (subject.state.has_exposure or not subject.offsets)
     )
     return f"{note}A larger dot is more rows.{alone}"
+
+
+def _rising_levels(low: float, high: float) -> list[float]:
+    """Round numbers from below `low` to above `high`, each about the same multiple of the last."""
+    steps = (1, 2, 5) if high < 1e3 * low else (1,)
+    powers = range(math.floor(math.log10(max(low, high / 1e12))), math.ceil(math.log10(high)) + 1)
+    levels = [step * 10.0**power for power in powers for step in steps]
+    return levels[max(bisect_right(levels, low) - 1, 0) : bisect_left(levels, high) + 1]
 
 
 def _regions(
