@@ -38,16 +38,17 @@ def _with_new_row(weights: Floats, draws: Floats) -> float:
 
 def conformal_levels(errors: Floats, weights: Floats, draws: Floats, folds: Integers) -> Floats:
     """Give each row the coverage above which the other folds' bound reaches its error. One sort serves all folds."""
+    others = ((fold, folds != fold) for fold in np.unique(folds))
+    totals = {fold: _with_new_row(weights[rows], draws[rows]) for fold, rows in others if rows.any()}
     order = np.argsort(errors)
     smaller = errors[order]
     smaller = np.searchsorted(smaller, smaller)
     sorted_weights, sorted_folds = weights[order], folds[order]
     levels, reached = np.zeros(len(errors)), np.zeros(len(errors) + 1)
-    for fold in np.unique(folds):
-        if (others := folds != fold).any():
-            held = np.flatnonzero(sorted_folds == fold)
-            np.cumsum(sorted_weights * (sorted_folds != fold), out=reached[1:])
-            levels[order[held]] = reached[smaller[held]] / _with_new_row(weights[others], draws[others])
+    for fold, total in totals.items():
+        held = np.flatnonzero(sorted_folds == fold)
+        np.cumsum(sorted_weights * (sorted_folds != fold), out=reached[1:])
+        levels[order[held]] = reached[smaller[held]] / total
     return levels
 
 
