@@ -101,5 +101,6 @@ def test_there_may_be_more_classes_than_rows(kind):
 
 
 def test_scipys_optimisers_are_not_imported_until_an_isotonic_curve_is_fitted():
-    code = "import sys, betahat_models.recalibration, betahat_models.checking; print('scipy.optimize' in sys.modules)"
+    modules = "betahat_models.fitting.recalibration, betahat_models.evaluation.measuring"
+    code = f"import sys, {modules}; print('scipy.optimize' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
