@@ -5485,6 +5485,14 @@ components:
       properties:
         model: {type: string}
         version: {type: integer}
+        positive_class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: Of two classes, beside probabilities, logits or contributions.
         logits:
           anyOf:
           - items:
@@ -5589,6 +5597,14 @@ components:
       properties:
         model: {type: string}
         version: {type: integer}
+        positive_class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: Of two classes, beside probabilities, logits or contributions.
         logits:
           anyOf:
           - items:
@@ -5684,14 +5700,6 @@ components:
             - {type: number}
             - {type: string}
           type: array
-        positive_class:
-          anyOf:
-          - {type: boolean}
-          - {type: integer}
-          - {type: number}
-          - {type: string}
-          - {type: 'null'}
-          description: Where there are two classes.
         probabilities:
           items:
             items: {type: number}

@@ -136,6 +136,8 @@ def _classes(
         if outcome.positive is not None:
             body["positive_class"] = outcome.classes[outcome.positive]
         body |= {"probabilities": shares, "calibration": calibration}
+    elif outcome.positive is not None and (options.explain or options.logits):
+        body["positive_class"] = outcome.classes[outcome.positive]
     if options.threshold is not None and outcome.positive_guessed and options.positive_class is None:
         guess = quote(outcome.classes[outcome.positive or 0])
         message = f"the threshold is for {guess}, which the fit guessed to be the positive class"

@@ -102,6 +102,8 @@ def _write_table(answer: Any, output: Path | None) -> None:
     about = {name.decode(): json.loads(text) for name, text in answer.schema.metadata.items()}
     measured = f"; {headline(about['calibration'])}" if about.get("calibration") else ""
     tell(f"Rows predicted by {about['model']}:{about['version']}: {answer.num_rows:,}{measured}")
+    if "positive_class" in about and "baseline" in answer.column_names:
+        tell(f"The contributions are to the log odds of {about['positive_class']}")
     warn(about["warnings"])
 
 

@@ -58,6 +58,7 @@ class _Served(TypedDict):
     model: str
     version: int
     warnings: list[WarningEntry]
+    positive_class: NotRequired[Label]
     logits: NotRequired[list[Any]]
     sets: NotRequired[list[list[Label]]]
     intervals: NotRequired[list[list[float | None]]]
@@ -74,7 +75,6 @@ class Predictions(_Served):
 
 class Probabilities(_Served):
     classes: list[Label]
-    positive_class: NotRequired[Label]
     probabilities: list[list[float]]
     calibration: CalibrationHeadline | None
     predictions: NotRequired[list[Label]]

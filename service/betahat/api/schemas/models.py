@@ -218,6 +218,9 @@ class RegressionEvaluation(RegressionMetrics, Named):
 
 
 class _Served(Named):
+    positive_class: Cell | None = Field(
+        None, description="Of two classes, beside probabilities, logits or contributions."
+    )
     logits: list[float | None] | list[list[float | None]] | None = None
     sets: list[list[Cell]] | None = None
     intervals: list[list[float | None]] | None = None
@@ -235,7 +238,6 @@ class Predictions(_Served):
 
 class Probabilities(_Served):
     classes: list[Cell]
-    positive_class: Cell | None = Field(None, description="Where there are two classes.")
     probabilities: list[list[float]]
     calibration: CalibrationHeadline | None = Field(description="Null where an option changed the probabilities.")
     predictions: list[Cell] | None = Field(None, description="Where the call gave a threshold.")
