@@ -22,24 +22,21 @@ from betahat_models.monitoring.records import to_logits, to_shares, watched_scor
 from betahat_models.options.scoring import AdjustOptions
 from betahat_models.schema.columns import LARGEST
 
-_SURE = 3.1
-"""Standard errors. Uneven arrival is wrongly ruled out in one test of 1,000, since a run of looks makes many."""
-_LEAST_RISE = 0.8
-"""Of the rise that uneven arrival would cause, the part that is tested for: a fitted model is never exactly right."""
-_SLOPED = 2.6
-"""Standard errors. A random sample seems to be sloped in one test of 100."""
-_BEND_MATTERS = 0.05
-"""Of the labelled share."""
+_SURE_OF_ALL, _SURE_OF_SOME, _EARLY = 2.3, 3.4, 6.5
+"""Standard errors that rule out uneven arrival. The newest rows are a fresh chance to err at every look.
+While the implied rise is only d of them, `_EARLY` / d are needed, which saves the errors for looks that have power."""
+_SLOPED, _SURE = 2.6, 3.1
+"""Standard errors. A random sample seems sloped in one test of 100, and bent in one of 500."""
+_BEND_MATTERS, _FALL_MATTERS = 0.05, 0.1
+"""Of the labelled share, and of the rarest class's part of it."""
 _SKEWED, _SKEW_MATTERS = 3.0, 0.2
 """Standard errors, and log odds."""
-_NEGLIGIBLE = 0.2
-"""Of an error, the share that uneven arrival may account for."""
+_NEGLIGIBLE, _HARMLESS = 0.2, 0.1
+"""What uneven arrival may account for: a share of an error, and log odds of a repair."""
 _STEP, _STEP_RATIO, _STEP_DEPTH = 5.0, 1.5, 3
 """A step in the labelled share is so many standard errors, and this factor. Up to 2³ bands lie between steps."""
-_FALL_MATTERS = 0.1
 _PERIODS = 10
 _VALUE_CLASSES = 8
-_RATE_ROWS, _RATE_ROUNDS = 20_000, 30
 
 
 def rule_for(state: ModelState, options: AdjustOptions) -> ClassifierRule | LinearRule:
@@ -65,16 +62,16 @@ def judge(state: ModelState, options: AdjustOptions, history: History) -> Judgem
 def outcomes_to_fit(state: ModelState, history: History, whole: bool) -> History:
     """All the outcomes if `whole`, or those since the last change. Any that may have arrived unevenly are refused."""
     labelled = history.labelled
-    options = AdjustOptions()
     if not len(labelled):
         detail = "this version has no recorded outcomes to fit on; predict with record=true, then POST /outcomes"
         raise DataError("too_few_rows", detail)
     recent = labelled if whole else since_last_change(state, labelled)
     if len(labelled) == len(history):
         return recent
-    judgement = judge(state, options, history)
-    arrival = ArrivalPattern.of(state, options, history.since(recent.times[0]))
-    if judgement.status == "incomplete_outcomes" or judgement.until is not None or arrival.could_bias_a_repair:
+    judgement = judge(state, AdjustOptions(), history)
+    arrival = ArrivalPattern.of(state, AdjustOptions(), history.since(recent.times[0]), _SURE_OF_SOME)
+    is_biased = arrival.could_bias_a_repair(judgement.findings)
+    if is_biased or judgement.status == "incomplete_outcomes" or judgement.until is not None:
         detail = (
             f"only {len(labelled):,} of {len(history):,} predictions have an outcome, and one class's may have arrived "
             f"sooner than another's, which would bias a repair; {ways_out(judgement)}"
@@ -100,8 +97,9 @@ def _screened(
 
     @cache
     def arrival_since(start: int) -> ArrivalPattern:
-        arrival = ArrivalPattern.of(state, options, history.since(start))
-        if arrival.is_complete or start == labelled.times[0]:
+        is_all = start == labelled.times[0]
+        arrival = ArrivalPattern.of(state, options, history.since(start), _SURE_OF_ALL if is_all else _SURE_OF_SOME)
+        if arrival.is_complete or is_all:
             return arrival
         # Of many short stretches, some will look even by luck, so what all the rows show comes first.
         whole = arrival_since(int(labelled.times[0]))
@@ -127,60 +125,80 @@ class ArrivalPattern:
     """The share of rows that are labelled rises or falls with the score."""
     is_skewed: bool = False
     """The labelled rows' classes are not in the shares that their scores predict."""
+    is_moved: bool = False
+    """The missing outcomes could account for a harmful part of a repair, significant or not."""
     is_complete: bool = False
     """Too few outcomes are missing to matter."""
 
     @staticmethod
-    def of(state: ModelState, options: AdjustOptions, history: History) -> "ArrivalPattern":
-        known = ~np.isnan(history.outcomes)
-        labelled = history.labelled
-        if known.all():
+    def of(state: ModelState, options: AdjustOptions, history: History, sure: float) -> "ArrivalPattern":
+        if (known := ~np.isnan(history.outcomes)).all():
             return ArrivalPattern(is_even=True, is_complete=True)
         arrived = np.zeros(len(history))
-        arrived[known] = weights = labelled.weights
+        arrived[known] = weights = history.labelled.weights
         p, y = _classes(state, options, history)
         errors = y - p[known]
         surplus = np.abs(weights @ errors)
+        scatter = weights**2 @ errors**2
         information = weights @ (p[known] * (1 - p[known]))
-        noise = np.sqrt(np.maximum(weights**2 @ errors**2, information))
-        is_skewed = bool(np.any((surplus > _SKEWED * noise) & (surplus > _SKEW_MATTERS * information)))
-
         strata = _strata(state, history, arrived)
         share = _stratum_means(strata, arrived)
-        if np.count_nonzero(share[~known]) <= _NEGLIGIBLE * surplus.sum() / 2:
+        # No rate of arrival passes 1, so at most every missing outcome goes against a class's error.
+        explained = np.minimum(surplus, np.abs(p[~known & (share > 0)] - (weights @ errors < 0)).sum(axis=0))
+        if explained.sum() <= _NEGLIGIBLE * surplus.sum():
             return ArrivalPattern(is_even=True, is_complete=True)
-        chance = p @ _arrival_rates(p[known], y, weights)
+
+        # The classes' rates of arrival at which a sound model would give these outcomes, and so each row's chance.
+        rates = (weights @ y) / np.maximum(share @ p, 1e-12)
+        rates /= rates.max()
+        chance = p @ rates
         usual = np.maximum(_stratum_means(strata, chance), 1e-300)
         lever = chance - usual
         if_uneven = share * chance / usual
         # How the labelled share rises with that chance: as it is, and as uneven arrival would have it.
-        rise = lever @ arrived
-        uneven_rise = lever @ if_uneven
+        rise, implied = lever @ arrived, lever @ if_uneven
         square = _stratum_means(strata, arrived**2)
         even_variance = max(lever**2 @ (square - share**2), lever**2 @ (arrived - share) ** 2, 0.0)
-        uneven_variance = max(lever**2 @ (square * chance / usual - if_uneven**2), even_variance)
-        is_sloped = abs(rise) > max(_SLOPED * np.sqrt(even_variance), _NEGLIGIBLE * uneven_rise, 1e-9)
+        is_sloped = abs(rise) > max(_SLOPED * np.sqrt(even_variance), _NEGLIGIBLE * implied, 1e-9)
         is_sloped = is_sloped or _is_bent(strata, lever, arrived, share)
-        ruled_out = _LEAST_RISE * uneven_rise - rise > _SURE * np.sqrt(uneven_variance) + 1e-9
-        # Weights are their sender's word that the sample stands for the rest, which only evidence overrules.
-        return ArrivalPattern(bool(not is_sloped and (ruled_out or labelled.is_weighted)), bool(is_sloped), is_skewed)
+        # The implied rise is itself unsure, since it rests on these outcomes' shares and on the model's slope.
+        slope, slope_variance = _slope(state, p[known], y, rates, lever[known])
+        variance = max(lever**2 @ (square * chance / usual - if_uneven**2), even_variance / 2)
+        variance += implied**2 * (slope_variance + slope**2 / np.max(surplus**2 / (scatter + 1e-100)))
+        implied *= slope
+        ruled_out = implied - rise > max(sure * np.sqrt(variance), _EARLY * variance / max(implied, 1e-9), 1e-9)
+        least_skew = np.maximum(_SKEWED * np.sqrt(np.maximum(scatter, information)), _SKEW_MATTERS * information)
+        return ArrivalPattern(
+            # Weights are their sender's word that the sample stands for the rest, which only evidence overrules.
+            is_even=bool(not is_sloped and (ruled_out or history.labelled.is_weighted)),
+            is_sloped=bool(is_sloped),
+            is_skewed=bool(np.any(surplus > least_skew)),
+            is_moved=bool(np.any(explained > _HARMLESS * information)),
+        )
 
-    @property
-    def could_bias_a_repair(self) -> bool:
-        return self.is_skewed and not self.is_even
+    def could_bias_a_repair(self, findings: list[Finding]) -> bool:
+        """Whether uneven arrival could account for a repair. A finding that stood has been cleared of that already."""
+        if self.is_even or (any(finding.kind == "level" for finding in findings) and not self.is_sloped):
+            return False
+        return self.is_skewed if findings else self.is_moved
 
     def could_explain(self, finding: Finding, class_count: int) -> bool:
-        """Whether uneven arrival could account for a finding.
-
-        Uneven arrival always moves a level. It moves a slope, or coverage, only where it shows in other ways.
-        """
+        """Whether uneven arrival could account for a finding: any level, and the rest if it shows otherwise."""
         if self.is_even:
             return False
         if finding.kind == "level" and (finding.about is not None or not class_count):
             return True
-        if class_count == 2:
-            return self.is_skewed and self.is_sloped
-        return self.is_skewed or self.is_sloped
+        return (all if class_count == 2 else any)([self.is_skewed, self.is_sloped])
+
+
+def _slope(state: ModelState, p: Floats, y: Floats, rates: Floats, lever: Floats) -> tuple[float, float]:
+    """How the true chance of arrival rises with the predicted one, and that slope's variance. Training's rows say 1."""
+    chance = np.maximum(p @ rates, 1e-100)
+    errors = y @ rates - p @ rates**2 / chance
+    spread = np.mean(p @ rates**2 - chance**2) + 1e-12
+    gradients = errors * (lever - np.average(lever, weights=errors**2 + 1e-100)) / spread
+    information = gradients @ gradients + state.report["row_count"] * lever.var() / spread + 1e-12
+    return float(np.clip(1 + gradients.sum() / information, 0, 2)), float(1 / information)
 
 
 def _is_bent(strata: Integers, lever: Floats, arrived: Floats, share: Floats) -> bool:
@@ -207,23 +225,9 @@ def _classes(state: ModelState, options: AdjustOptions, history: History) -> tup
     return p, to_shares(np.searchsorted(edges, outcomes).astype(float), _VALUE_CLASSES)
 
 
-def _arrival_rates(p: Floats, y: Floats, weights: Floats) -> Floats:
-    """The classes' relative rates of arrival at which a sound model would give these outcomes, by iterative scaling."""
-    observed = weights @ y
-    rates = np.ones(p.shape[1])
-    sample = np.random.default_rng(0).permutation(len(p))[: max(_RATE_ROWS, 1_000_000 // p.shape[1])]
-    p = np.maximum(p[sample], 1e-12)
-    weights = weights[sample]
-    for _ in range(_RATE_ROUNDS):
-        rates = observed / ((weights / (p @ rates)) @ p)
-        rates /= rates.max()
-    return rates
-
-
 def _strata(state: ModelState, history: History, arrived: Floats) -> Integers:
-    """Number the rows by their period and their band of scores.
+    """Number the rows by their period and their band of scores, which may each have a labelled share of its own.
 
-    Rows of one period and one band of scores. Neither biases the outcomes, so each has a labelled share of its own.
     Bands are those of a policy, such as a cut-off past which no loan is made, or every case is reviewed.
     """
     times = history.times
@@ -250,19 +254,15 @@ def _steps(scores: Floats, arrived: Floats, depth: int) -> list[float]:
     error = np.concatenate([below, above]).std() * np.sqrt(1 / len(below) + 1 / len(above))
     if high < _STEP_RATIO * low or high - low <= _STEP * error:
         return []
-    return [
-        *_steps(scores[:cut], arrived[:cut], depth - 1),
-        scores[cut],
-        *_steps(scores[cut:], arrived[cut:], depth - 1),
-    ]
+    lower = _steps(scores[:cut], arrived[:cut], depth - 1)
+    return [*lower, scores[cut], *_steps(scores[cut:], arrived[cut:], depth - 1)]
 
 
 def _falls(keys: Floats | Integers, arrived: Floats | Mask) -> Floats:
     """For a cut after each row but the last, by how many standard errors the share falls. Equal keys stay together."""
-    count = len(keys)
     before = np.arange(1.0, len(keys))
     sums = np.cumsum(arrived - arrived.mean())[:-1]
-    errors = max(float(arrived.std()), 1e-9) * np.sqrt(before * (count - before) / count)
+    errors = max(float(arrived.std()), 1e-9) * np.sqrt(before * (1 - before / len(keys)))
     return np.where(keys[1:] != keys[:-1], sums / errors, 0.0)
 
 

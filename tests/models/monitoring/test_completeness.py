@@ -20,6 +20,7 @@ from tests.models.monitoring.simulation import Life, Population, approved, by_cl
 
 USUAL, WEAK, RARE = Population(), Population(strength=0.2, intercept=-0.9), Population(intercept=-5.63)
 FOUR, LINEAR = Population(classes=4, strength=1, intercept=0), Population(classes=0)
+UNCOMMON = Population(strength=1.12, intercept=-2.5)
 UNEVEN = {
     "positives sooner": (USUAL, by_class(0.3, 1)),
     "negatives sooner": (USUAL, by_class(1, 0.3)),
@@ -80,6 +81,30 @@ def test_false_alarms_are_rare_and_a_shift_in_a_random_sample_is_found():
     for shift in (1, -1):
         runs = [life.statuses(USUAL.changed(shift=shift), lambda _: 0.3, looks=2, every=3_300) for life in lives]
         assert np.mean(["miscalibrated" in statuses for statuses in runs]) >= 0.9
+
+
+def test_a_fall_in_uncommon_events_is_found_in_a_random_sample_and_can_then_be_repaired():
+    lives = [life_of(UNCOMMON, seed) for seed in range(20)]
+    runs = [(life, life.arrived(life.history((UNCOMMON.changed(shift=-1), 6_600)), lambda _: 0.3)) for life in lives]
+    found = [(life, history) for life, history in runs if life.judge(history).status == "miscalibrated"]
+    shifts = [repaired(*run, calibrate="intercept").report["repair"]["intercept"] for run in found]
+    assert len(found) >= 17 and np.mean(shifts) == approx(-1, abs=0.15)
+
+
+@pytest.mark.parametrize(("count", "rates"), [(600, (0.6, 1)), (1_500, (0.15, 0.3)), (1_500, (0.3, 0.12))])
+def test_a_skew_too_slight_for_a_finding_does_not_go_into_a_repair(count, rates):
+    for seed in range(10):
+        life = life_of(UNCOMMON, seed)
+        with pytest.raises(DataError, match="would bias a repair"):
+            repaired(life, life.arrived(life.history((UNCOMMON, count)), by_class(*rates)))
+
+
+@pytest.mark.parametrize("share", [1, 0.99])
+def test_a_slight_shift_is_repaired_from_outcomes_that_are_all_but_complete(share):
+    life, history = arrived(UNCOMMON, lambda _: share, 600, shift=0.3)
+    rows = history.labelled
+    shift = sm.GLM(rows.outcomes, np.ones(len(rows)), sm.families.Binomial(), offset=rows.scores[:, 0]).fit().params[0]
+    assert repaired(life, history, calibrate="intercept").report["repair"]["intercept"] == approx(shift, abs=0.03)
 
 
 @pytest.mark.parametrize(
