@@ -199,3 +199,10 @@ def test_knots_follow_a_column_that_is_mostly_one_value(rest, options):
     model = fit(bent, target="y", splines="x", penalty=0)
     assert model.predict(grid) == approx(np.sin(np.divide(grid["x"], 3000)), abs=0.1)
     assert by_term(streamed(bent, target="y", splines="x", penalty=0)) == approx(by_term(model.report()), abs=1e-7)
+
+
+def test_unnamed_columns_keep_their_coefficients_in_whatever_order_features_lists_them():
+    X = np.random.default_rng(0).standard_normal((50, 2))
+    model = fit(X, X @ [1, 10], features=["x1", "x0"], penalty=0)
+    assert model.predict([{"x0": 1, "x1": 0}]).tolist() == approx([1])
+    assert model.predict([[1, 0]]).tolist() == approx([1])

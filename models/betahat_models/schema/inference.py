@@ -200,6 +200,8 @@ def feature_positions(table: Table, options: FitOptions) -> list[int]:
     for position in positions:
         if roles.get(position) == "target":
             raise conflict(f"{quote(table.names[position])} is the target, so it cannot be among the features")
+    if not table.named and len(positions) == len(table.names):
+        positions.sort()  # Unnamed rows as wide as the model are matched to its features by position.
     return [position for position in positions if position not in excluded]
 
 
