@@ -45,6 +45,10 @@ def delete(service: Service, text: str) -> None:
     service.versions.delete(reference.name, version)
 
 
+def artifact_size(service: Service, text: str) -> int:
+    return service.versions.artifact_size(service.versions.find(*parse_reference(text)))
+
+
 def download(service: Service, text: str) -> tuple[Version, bytes]:
     version = service.versions.find(*parse_reference(text))
     return version, service.registry.content(version)

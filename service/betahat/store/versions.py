@@ -65,6 +65,11 @@ class VersionStore:
         with self.database.reading(brief=True) as connection:
             return {row.name: row.changed for row in connection.execute(query)}, self.database.last_change(connection)
 
+    def artifact_size(self, version: Version) -> int:
+        query = sa.select(sa.func.length(versions.c.artifact)).where(_is(version.model, version.version))
+        with self.database.reading() as connection:
+            return connection.scalar(query) or 0
+
     def artifact(self, version: Version) -> bytes:
         stored = sa.cast(versions.c.artifact, sa.LargeBinary)
         query = sa.select(stored, versions.c.sha256).where(_is(version.model, version.version))

@@ -1,5 +1,6 @@
 """Stored models: listing, describing, moving, exporting and deleting them."""
 
+import asyncio
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response, Security
@@ -38,6 +39,8 @@ router = APIRouter(prefix="/models", tags=["Models"])
 
 ArtifactBody = Annotated[RequestBody, Security(BodyOf(ArtifactRequest), scopes=[Scope.FIT])]
 _READ = needs(Scope.PREDICT, Scope.FIT)
+_LARGE_ARTIFACT_BYTES = 4 * 2**20
+"""A larger one is read by a child, and waits on disk for its caller."""
 _ZIP = "application/zip"
 
 
@@ -89,8 +92,11 @@ def get_schema(ref: ModelRef, service: ServiceDep) -> Response:
     responses=content_types(_ZIP, BYTES),
     dependencies=needs(Scope.FIT),
 )
-async def download_artifact(ref: ModelRef, request: Request, workers: WorkersDep) -> Response:
-    version, content = await workers.in_child(request, catalogue.download, ref)  # A large one then waits on disk.
+async def download_artifact(ref: ModelRef, request: Request, service: ServiceDep, workers: WorkersDep) -> Response:
+    if await asyncio.to_thread(catalogue.artifact_size, service, ref) > _LARGE_ARTIFACT_BYTES:
+        version, content = await workers.in_child(request, catalogue.download, ref)
+    else:
+        version, content = await asyncio.to_thread(catalogue.download, service, ref)
     headers = attachment(f"{version.model}-{version.version}.betahat.zip")
     media_type = preferred(request.headers.get("accept", ""), (_ZIP, BYTES))
     return Response(content, headers=headers, media_type=media_type)
