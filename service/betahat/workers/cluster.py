@@ -186,7 +186,7 @@ class Cluster:
         assert isinstance(blocks, _Spread)
         with _faults():
             task = functools.partial(_with_folds, work=cloudpickle.dumps(folds_of))
-            return _Spread(self, self._client.map(task, blocks.shards, pure=False))
+            return _Spread(self, self._client.map(task, blocks.shards, key="make-folds", pure=False))
 
     def reduced(self, shards: Sequence[Any], work: bytes) -> list[Any]:
         """A few results, in the order of the rows."""
