@@ -1,12 +1,11 @@
 """From a row source to the blocks of a fit.
 
-Many parts are counted, and then encoded once, into the very blocks that their rows would have in memory. Solvers
+The parts are counted, and then encoded once, into the very blocks that their rows would have in memory. Solvers
 steer by samples and by sums in float32, which depend on where blocks begin. With the same blocks they take the same
 steps, so the answer depends neither on the place of a fit nor on how its table was cut into parts.
 """
 
 import bisect
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,37 +14,34 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat_models.core.arrays import Floats, Mask
+from betahat_models.core.arrays import Floats
 from betahat_models.core.dataset import FEW_CELLS, Dataset, MemoryDataset, block_rows, gather
 from betahat_models.core.errors import Notice
 from betahat_models.core.limits import Limits, Progress
 from betahat_models.core.threads import Threads
+from betahat_models.core.weights import Moments
 from betahat_models.options import FitOptions
-from betahat_models.rows.block_store import BlockStore
 from betahat_models.rows.reader import (
     Dropped,
     Reader,
     SettledTypes,
     check_row_count,
     settle_types,
-    with_any_values,
 )
 from betahat_models.rows.source import RowSource, Span, merged, renumbered
 from betahat_models.rows.training import Rows, Training
-from betahat_models.schema.columns import column_for, column_ranges, position_of
+from betahat_models.schema.columns import column_ranges
 from betahat_models.schema.features import Schema
 from betahat_models.schema.inference import (
-    check_levels,
-    in_order,
-    level_counts,
+    LevelCounts,
+    feature_positions,
     number_feature,
-    text_feature,
-    with_references,
+    with_levels,
 )
 from betahat_models.schema.missing_codes import SPREAD_ROWS, GapMarks, inner_codes, spread_rows
-from betahat_models.schema.offsets import measured
+from betahat_models.schema.offsets import Offset
 from betahat_models.schema.weights import WeightSums, weighting_of
-from betahat_models.tables import Table, as_labels
+from betahat_models.tables import Table
 from betahat_models.tables.marks import GapMark, without_marks
 
 _MOST_TASK_BYTES = 256 * 2**20
@@ -59,25 +55,61 @@ def read_training(
     source.check("fit", options, y)
     marks = GapMarks(source.header, options, None if source.is_whole else partial(_numbers, source))
     while True:
-        settled = settle_types(source, y, options, marks, limits, threads)
-        if source.store is None:
-            training, of_features = _in_memory(source.header, settled, threads)
-            break
-        training, of_features = _in_store(source, source.store, settled, limits, progress)
-        # Where the sample gave no sign of a code, the rows were encoded with it, and must be again.
-        if not _finds_more_codes(training, marks):
-            break
-    runs = training.blocks if training.rows is None else MemoryDataset([training.rows])
-    sums = None
+        training = _read(source, settle_types(source, y, options, marks, limits, threads), limits, threads, progress)
+        # Where a sample gave no sign of a code, the rows were encoded with it, and must be again.
+        if source.is_whole or not _finds_more_codes(training, marks):
+            return training
+
+
+def _read(source: RowSource, settled: SettledTypes, limits: Limits, threads: Threads, progress: Progress) -> Training:
+    """Count the rows and their levels, encode them, and settle what their weights and offsets show."""
+    reader = settled.reader
+    header, options = source.header, reader.roles.options
+    tally = _count(source, reader, limits)
+    row_count = sum(tally.counts)
+    of_rows = tally.dropped.notices(any_left=row_count > 0) + tally.notices
+    check_row_count(row_count)
+    schema, of_levels = with_levels(reader.schema, tally.levels, header, options)
+    reader = replace(reader, schema=schema)
+    guesses = settled.of_features + of_levels
+    if of_levels:
+        order = [header.names[position] for position in feature_positions(header, options)]
+        guesses.sort(key=lambda notice: order.index(notice.column or ""))
+
+    rows = None
+    stored_bytes = 0
+    if source.store is None:
+        rows, of_gaps = reader.rows(header, 0)
+        if rows.features.numbers.size + rows.features.codes.size <= FEW_CELLS:
+            rows = replace(rows, features=replace(rows.features, numbers=np.asfortranarray(rows.features.numbers)))
+        blocks: Dataset[Rows] = rows.in_blocks(threads)
+    else:
+        tasks, stored_bytes = _tasks(source, reader, tally, source.store.lanes)
+        blocks, results = source.store.keep(tasks, stored_bytes, lambda share: progress(share, "reading"))
+        schema, of_gaps = _with_ranges(schema, results, row_count)
+
+    runs = blocks if rows is None else MemoryDataset([rows])
+    weight_sums = None
     if options.guesses_weight_kind:
-        sums = runs.reduce(lambda rows: WeightSums.of(rows.weights, rows.features.arrays, rows.y))
-    used_rows = source.map(partial(_used_rows, settled.reader, settled.usable.used if source.is_whole else None))
-    weighting, of_weights = weighting_of(options, sums, used_rows)
-    schema = training.schema
+        weight_sums = runs.reduce(lambda run: WeightSums.of(run.weights, run.features.arrays, run.y))
+    parts = source.map(lambda table, span: (table, reader.usable(table, span.start).used))
+    weighting, of_weights = weighting_of(options, weight_sums, parts)
     if schema.offsets:
-        offsets = runs.map(lambda rows: (rows.features.offsets, rows.weights))
-        schema = replace(schema, offsets=measured(schema.offsets, offsets))
-    return replace(training, schema=schema, weighting=weighting, notices=training.notices + of_weights + of_features)
+        added = runs.reduce(lambda run: [Moments.of(column, run.weights) for column in run.features.offsets.T])
+        schema = replace(schema, offsets=tuple(map(Offset.measured, schema.offsets, added)))
+    notices = settled.of_target + of_rows + of_weights + guesses + of_gaps
+    return Training(
+        schema,
+        reader.outcome,
+        blocks,
+        row_count,
+        notices,
+        reader.time_kind,
+        weighting,
+        rows,
+        settled.sums,
+        stored_bytes,
+    )
 
 
 def _finds_more_codes(training: Training, marks: GapMarks) -> bool:
@@ -87,9 +119,7 @@ def _finds_more_codes(training: Training, marks: GapMarks) -> bool:
     glance = np.empty((0, len(features)))
     if any(inner_codes(feature.low, feature.high) for feature in features):
         glance = gather(training.blocks, lambda rows: spread_rows(rows.features.numbers, int(share * len(rows.y)) + 1))
-    numbers = [
-        (feature, values) for feature, values in zip(features, glance.T, strict=True) if feature.type == "number"
-    ]
+    numbers = (pair for pair in zip(features, glance.T, strict=True) if pair[0].type == "number")
     return sum(marks.search(feature.name, values, None, feature.low, feature.high) for feature, values in numbers) > 0
 
 
@@ -97,87 +127,33 @@ def _numbers(source: RowSource, name: str, marks: Sequence[GapMark]) -> Dataset[
     return source.map(lambda table, _: without_marks(table.column(0), marks).numbers().values, [name])
 
 
-def _used_rows(reader: Reader, known: Mask | None, table: Table, span: Span) -> tuple[Table, Mask]:
-    return table, reader.usable(table, span.start).used if known is None else known
-
-
-def _in_memory(table: Table, settled: SettledTypes, threads: Threads) -> tuple[Training, list[Notice]]:
-    """Give the one part's rows, and apart from their warnings those about the features."""
-    reader, usable = settled.reader, settled.usable
-    reader = replace(reader, schema=with_references(reader.schema, table, reader.filter.options))
-    rows, of_gaps = reader.rows(table, usable, 0)
-    if rows.features.numbers.size + rows.features.codes.size <= FEW_CELLS:
-        rows = replace(rows, features=replace(rows.features, numbers=np.asfortranarray(rows.features.numbers)))
-    notices = settled.of_target + usable.dropped.notices(any_left=True) + usable.notices
-    training = Training(reader.schema, reader.outcome, rows.in_blocks(threads), len(rows.y), notices, reader.time_kind)
-    return replace(training, rows=rows, sums=settled.sums), settled.of_features + of_gaps
-
-
-def _in_store(
-    source: RowSource, store: BlockStore, settled: SettledTypes, limits: Limits, progress: Progress
-) -> tuple[Training, list[Notice]]:
-    """Count and encode many parts, and correct what their sample told."""
-    reader = replace(settled.reader, schema=with_any_values(settled.reader.schema))
-    tally = _count(source, reader, limits)
-    row_count = sum(tally.counts)
-    notices = [notice for notice in settled.of_target if notice.code != "read_as_missing"]
-    notices += tally.dropped.notices(any_left=row_count > 0) + tally.notices
-    check_row_count(row_count)
-    guesses = [notice for notice in settled.of_features if notice.code not in ("levels_merged", "rare_level")]
-    options = reader.filter.options
-    features = {feature.name: feature for feature in reader.schema.features}
-    exact = {source.header.names[position_of(source.header, name, "categorical")] for name in options.categorical or ()}
-    for feature, levels, gaps in zip(reader.schema.texts, tally.levels, tally.gaps, strict=True):
-        counted = text_feature(feature.name, levels, gaps, feature.name in exact, limits, guesses)
-        counted = in_order(counted, settled.orders[feature.name])
-        features[feature.name] = replace(counted, missing_values=feature.missing_values)
-    guesses.sort(key=lambda notice: source.header.names.index(notice.column))
-    schema = with_references(replace(reader.schema, features=tuple(features.values())), source.header, options)
-
-    tasks, size = _tasks(source, replace(reader, schema=schema), tally.counts, store.lanes)
-    blocks, results = store.keep(tasks, size, lambda share: progress(share, "reading"))
-    schema, of_gaps = _with_ranges(schema, results, row_count)
-    training = Training(schema, reader.outcome, blocks, row_count, notices, reader.time_kind, stored_bytes=size)
-    return training, guesses + of_gaps
-
-
 class _Tally(NamedTuple):
     counts: list[int]
     """Of the rows that are used in each part."""
-    levels: list[Counter[str]]
-    gaps: list[int]
-    """Both are of each text feature."""
+    y_width: int
+    levels: list[LevelCounts]
     dropped: Dropped
     notices: list[Notice]
 
 
 def _count(source: RowSource, reader: Reader, limits: Limits) -> _Tally:
-    """Look once at every row's label, weight and text."""
+    """Look once at every row's true value, weight and text."""
     texts = reader.schema.texts
 
     def count(table: Table, span: Span) -> _Tally:
-        usable = reader.usable(table, span.start)
-        columns = (without_marks(column_for(table, text.name, "features"), text.missing_values, True) for text in texts)
-        counted = [level_counts(column, usable.used) for column in columns]
-        levels, gaps = [_present(counts) for counts, _ in counted], [gaps for _, gaps in counted]
-        return _Tally([int(usable.used.sum())], levels, gaps, usable.dropped, renumbered(usable.notices, span.row_of))
+        rows = reader.usable(table, span.start)
+        levels = [LevelCounts.of(table, text, rows.used, limits) for text in texts]
+        notices = renumbered(rows.notices, span.row_of)
+        return _Tally([int(np.count_nonzero(rows.used))], rows.y.shape[1], levels, rows.dropped, notices)
 
     def combine(left: _Tally, right: _Tally) -> _Tally:
-        for text, levels, more in zip(texts, left.levels, right.levels, strict=True):
-            levels.update(more)
-            check_levels(text.name, levels, limits)
-        gaps = [a + b for a, b in zip(left.gaps, right.gaps, strict=True)]
+        for levels, more in zip(left.levels, right.levels, strict=True):
+            levels.add(more, limits)
         notices = merged(left.notices + right.notices)
-        return _Tally(left.counts + right.counts, left.levels, gaps, left.dropped + right.dropped, notices)
+        return left._replace(counts=left.counts + right.counts, dropped=left.dropped + right.dropped, notices=notices)
 
-    names = reader.filter.names(source.header, [text.name for text in texts])
+    names = reader.roles.names(source.header, (text.name for text in texts))
     return source.map(count, names).reduce(lambda tally: tally, combine)
-
-
-def _present(counts: dict[str, int]) -> Counter[str]:
-    """Keep the cells of used rows, and one other word, since that too keeps `1.0` from being read as the number 1."""
-    word = next((cell for cell, count in counts.items() if not count and as_labels([cell]) == [cell]), None)
-    return Counter({cell: count for cell, count in counts.items() if count or cell == word})
 
 
 @dataclass(frozen=True)
@@ -201,34 +177,29 @@ class _Task:
 
     def _rows(self, span: Span, taken: slice, notices: list[Notice]) -> Rows:
         with span.reading(self.names) as table:
-            rows, warnings = self.reader.rows(table, self.reader.usable(table, span.start), span.start)
+            rows, warnings = self.reader.rows(table, span.start)
         if taken.start == 0:  # Another task may read the same part.
             notices += renumbered(warnings, span.row_of)
         return rows.take(taken)
 
 
-def _tasks(source: RowSource, reader: Reader, counts: list[int], lanes: int) -> tuple[list[_Task], int]:
+def _tasks(source: RowSource, reader: Reader, tally: _Tally, lanes: int) -> tuple[list[_Task], int]:
     """Share the blocks among tasks, as many for each lane; and count the bytes of all their rows."""
-    schema, options = reader.schema, reader.filter.options
-    starts = list(accumulate(counts, initial=0))
-    outcomes = len(reader.outcome.classes) or 1
+    schema, options = reader.schema, reader.roles.options
+    starts = list(accumulate(tally.counts, initial=0))
     total = starts[-1]
-    size = block_rows(starts[-1], len(schema.features) + outcomes)
-    doubles = (
-        len(schema.numbers)
-        + len(schema.offsets)
-        + outcomes
-        + 2
-        + (options.groups is not None or options.time is not None)
-    )
+    size = block_rows(total, len(schema.features) + tally.y_width)
+    has_key = options.groups is not None or options.time is not None
+    doubles = len(schema.numbers) + len(schema.offsets) + tally.y_width + 2 + has_key  # A weight and a row number.
     stored = total * (8 * doubles + 4 * len(schema.texts) + 2)
     blocks = -(-total // size)
     count = min(-(-stored // (_MOST_TASK_BYTES * lanes)) * lanes, blocks)
-    names = reader.filter.names(source.header, [feature.name for feature in schema.features])
+    names = reader.roles.names(source.header, (feature.name for feature in schema.features))
     tasks = []
     for low, high in pairwise(min(blocks * task // count * size, total) for task in range(count + 1)):
         parts = range(bisect.bisect_right(starts, low) - 1, bisect.bisect_left(starts, high))
-        runs = [(source.spans[at], slice(max(low - starts[at], 0), high - starts[at])) for at in parts if counts[at]]
+        spans = ((source.spans[part], starts[part]) for part in parts if tally.counts[part])
+        runs = [(span, slice(max(low - start, 0), high - start)) for span, start in spans]
         tasks.append(_Task(reader, names, runs, size))
     return tasks, stored
 
@@ -255,10 +226,11 @@ def _with_ranges(
 ) -> tuple[Schema, list[Notice]]:
     """Give the numbers the ranges and the gaps that the tasks met, and join their warnings."""
     ends = np.nan_to_num(np.fmax.reduce([ends for ends, _ in results])) * (-1, 1, 1) + 0.0
-    features = {feature.name: feature for feature in schema.features} | {
-        feature.name: number_feature(feature.name, feature.type, low, high, gaps, feature.missing_values)
+    schema = schema.with_features(
+        number_feature(feature.name, feature.type, low, high, gaps, feature.missing_values)
         for feature, (low, high, gaps) in zip(schema.numbers, ends.tolist(), strict=True)
-    }
+    )
+    features = {feature.name: feature for feature in schema.features}
     # Whether a column has nothing but gaps is known only now.
     notices = [
         features[notice.column].gap_notice(notice.tally[0], notice.rows, notice.tally[0] == row_count)
@@ -266,4 +238,4 @@ def _with_ranges(
         else notice
         for notice in merged(notice for _, warnings in results for notice in warnings)
     ]
-    return replace(schema, features=tuple(features.values())), notices
+    return schema, notices

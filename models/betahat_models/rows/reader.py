@@ -1,6 +1,10 @@
-"""Settling the types of a table's columns and its outcome, and then taking from each part what a fit uses."""
+"""Settling the types of a table's columns and its outcome, and then taking from each part what a fit uses.
 
-from collections.abc import Mapping, Sequence
+A column with a role reaches a block in two steps. `Roles` reads the weights and the true values, which decide the
+rows that are used, and `Reader.rows` adds the features with their offsets, and the groups or times.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -13,7 +17,7 @@ from betahat_models.core.threads import Threads
 from betahat_models.options import FitOptions
 from betahat_models.rows.source import RowSource, renumbered
 from betahat_models.rows.training import Rows
-from betahat_models.rows.type_sample import is_plain, type_sample_of
+from betahat_models.rows.type_sample import TypeSample, is_plain, type_sample_of
 from betahat_models.schema.columns import (
     LARGEST,
     column_for,
@@ -23,13 +27,13 @@ from betahat_models.schema.columns import (
     read_times,
     time_kind,
 )
-from betahat_models.schema.features import Schema
-from betahat_models.schema.inference import feature_positions, infer_schema
+from betahat_models.schema.features import UNSEEN, Schema
+from betahat_models.schema.inference import feature_positions, infer_schema, positions_of
 from betahat_models.schema.missing_codes import GapMarks
-from betahat_models.schema.outcome import Outcome, find_truth
-from betahat_models.schema.target import infer_outcome, without_weightless
+from betahat_models.schema.outcome import Outcome, Truth, find_truth
+from betahat_models.schema.target import check_shares, infer_outcome
 from betahat_models.schema.weights import read_weights
-from betahat_models.tables import Cell, Table
+from betahat_models.tables import Column, Table
 from betahat_models.tables.cells import is_placeholder
 from betahat_models.tables.marks import Marked, without_marks
 
@@ -56,90 +60,93 @@ class Dropped:
 
 
 class Usable(NamedTuple):
-    """Which rows of a part a fit uses, with the true values and the weights of them all."""
+    """Which rows of a part a fit uses, with the weights and the true values of them all."""
 
     used: Mask
-    y: Floats
     weights: Floats
-    dropped: Dropped
-    notices: list[Notice]
+    dropped: Dropped = Dropped()
+    y: Floats = np.empty((0, 1))
+    notices: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True)
-class RowFilter:
-    """Finds the rows that have a weight, and are not dropped for a gap."""
+class Roles:
+    """Reads the columns that decide which rows are used."""
 
     options: FitOptions
     complete_in: Schema | None = None
     """With `missing=drop`, the features in which a row may have no gap."""
 
-    def names(self, header: Table, features: Sequence[str]) -> list[str]:
+    def names(self, header: Table, features: Iterable[str]) -> list[str]:
         """List these columns, and then those that have a role or say which rows are used."""
         complete = [feature.name for feature in self.complete_in.features] if self.complete_in else []
         roles = [header.names[position_of(header, name, role)] for role, name in self.options.role_columns.items()]
         return list(dict.fromkeys([*features, *complete, *roles]))
 
-    def apply(self, table: Table, start: int = 0) -> tuple[Mask, Floats, Dropped]:
-        """Give the mask of those rows, and the weights of all."""
+    def weighted(self, table: Table, start: int = 0) -> Usable:
+        """Read the weights, and use the rows that have one and are not dropped for a gap."""
         weights = read_weights(table, self.options.weights)
         used = weights > 0
         if (schema := self.complete_in) is None:
-            return used, weights, Dropped()
+            return Usable(used, weights)
         features, notices = schema.conform(table, used)
-        gaps = np.isnan(features.numbers).any(axis=1)
-        for feature, codes in zip(schema.texts, features.codes.T, strict=True):
-            gaps |= codes == len(feature.levels)
+        # These text features have no levels yet, so all that is no gap is unseen.
+        gaps = np.isnan(features.numbers).any(axis=1) | (features.codes != UNSEEN).any(axis=1)
         rows = start + np.flatnonzero(gaps & used)
         names = frozenset(notice.column or "" for notice in notices if notice.code == "imputed")
-        return used & ~gaps, weights, Dropped(len(rows), first_rows(rows), names)
+        return Usable(used & ~gaps, weights, Dropped(len(rows), first_rows(rows), names))
+
+    def labelled(self, table: Table, rows: Usable, outcome: Outcome, truth: Truth) -> Usable:
+        """Add the true values to the `weighted` rows, and use those that have one."""
+        if isinstance(truth, Column) and outcome.classes and not outcome.soft:
+            is_blank = ~rows.used  # A label that only unused rows have is no class, so it must not be looked up.
+            if not isinstance(outcome.classes[0], str):  # Among numbers `?` is a gap, though a part has few others.
+                is_blank[truth.distinct.rows([is_placeholder(cell) for cell in truth.distinct.cells])] = True
+            truth = Marked(truth, is_blank) if is_blank.any() else truth
+        y = outcome.read(table, truth)
+        notices = list(rows.notices)
+        used = labelled_rows(y, rows.used, notices)
+        return Usable(used, rows.weights, rows.dropped, y, tuple(notices))
 
 
 @dataclass(frozen=True)
 class Reader:
     """Reads any part of a table as its settled types say."""
 
-    filter: RowFilter
+    roles: Roles
     schema: Schema
     outcome: Outcome
     time_kind: str | None
-    is_whole: bool
+    whole: Usable | None
+    """Of a table in memory, which settling its types has read already."""
 
     def usable(self, table: Table, start: int) -> Usable:
-        used, weights, dropped = self.filter.apply(table, start)
-        truth = without_marks(column_for(table, self.filter.options.target, "target"), self.outcome.missing_values)
-        notices = [truth.notice] if isinstance(truth, Marked) else []
-        classes = self.outcome.classes
-        if classes and not self.outcome.soft:
-            labels = used.copy()
-            if not isinstance(classes[0], str):  # Among numeric labels, `?` is a gap, though a part has few others.
-                labels[truth.distinct.rows([is_placeholder(cell) for cell in truth.distinct.cells])] = False
-            truth = without_weightless(truth, labels)
-        y = self.outcome.read(table, truth)
-        return Usable(labelled_rows(y, used, notices), y, weights, dropped, notices)
+        if self.whole is not None:
+            return self.whole
+        rows = self.roles.weighted(table, start)
+        truth = without_marks(column_for(table, self.outcome.name, "target"), self.outcome.missing_values)
+        rows = rows._replace(notices=(truth.notice,)) if isinstance(truth, Marked) else rows
+        return self.roles.labelled(table, rows, self.outcome, truth)
 
-    def rows(self, table: Table, usable: Usable, start: int) -> tuple[Rows, list[Notice]]:
+    def rows(self, table: Table, start: int) -> tuple[Rows, list[Notice]]:
         """Encode the usable rows, which are in no fold yet. Plain numbers are not copied, if every row is used."""
-        options = self.filter.options
+        options = self.roles.options
+        usable = self.usable(table, start)
+        is_whole = self.whole is not None
         all_used = bool(usable.used.all())
-        features, notices = self.schema.conform(table, usable.used, surveyed=self.is_whole and all_used)
-        groups = None if options.groups is None else group_keys(table, options.groups, "groups", self.is_whole)
-        times = None if options.time is None else read_times(table, options.time, self.time_kind)
+        features, notices = self.schema.conform(table, usable.used, measured=is_whole and all_used)
+        groups = None if options.groups is None else group_keys(table, options.groups, "groups", is_whole)
+        times = None if self.time_kind is None else read_times(table, options.time, self.time_kind)
         folds = np.zeros(table.row_count, dtype=np.int16)
-        places = np.arange(start, start + table.row_count)
-        rows = Rows(features, usable.y, usable.weights, folds, places, groups, times)
+        rows = Rows(features, usable.y, usable.weights, folds, np.arange(start, start + table.row_count), groups, times)
         return rows if all_used else rows.take(usable.used), notices
 
 
 class SettledTypes(NamedTuple):
-    """What the type sample shows. Of a table in memory, which is its own sample, that is everything."""
-
     reader: Reader
-    usable: Usable
     of_target: list[Notice]
     """The warnings about the file and its target."""
     of_features: list[Notice]
-    orders: Mapping[str, Sequence[Cell]]
-    """Of the text features whose source gives their levels an order."""
     sums: Floats | None
     """`Training.sums`."""
 
@@ -147,29 +154,35 @@ class SettledTypes(NamedTuple):
 def settle_types(
     source: RowSource, y: Any, options: FitOptions, marks: GapMarks, limits: Limits, threads: Threads
 ) -> SettledTypes:
-    """Infer the outcome and the schema, from a sample of a source that has many parts."""
+    """Infer the outcome and the types of the features, from a sample of a source that has many parts."""
     first = source.first_part()
-    row_filter = RowFilter(options)
     truth = find_truth(first, y, options.target)
-    names = [] if source.is_whole else row_filter.names(first, _doubtful_columns(first, options))
-    # Which rows are dropped for their gaps depends on the types, and the classes depend on that.
-    if options.missing == "drop":
-        sample = type_sample_of(source, first, names, truth, limits, lambda table: RowFilter(options).apply(table)[0])
+    doubtful = [] if source.is_whole else _doubtful_columns(first, options)
+
+    def draw(roles: Roles) -> tuple[TypeSample, Usable]:
+        names = [] if source.is_whole else roles.names(first, doubtful)
+        sample = type_sample_of(source, first, names, truth, limits, lambda table: roles.weighted(table).used)
         with sample.placing_faults():
-            draft, _ = infer_schema(
-                sample.table, options, _weighted(sample.table, row_filter)[0], marks, limits, sample.rows
-            )
-        row_filter = RowFilter(options, replace(with_any_values(draft), missing="impute", offsets=()))
-        names = names and row_filter.names(first, names)
-    sample = type_sample_of(source, first, names, truth, limits, lambda table: row_filter.apply(table)[0])
+            rows = roles.weighted(sample.table)
+        if not rows.used.any():
+            rows.dropped.notices(any_left=False)
+            raise DataError("too_few_rows", "every weight is 0")
+        return sample, rows
+
+    roles = Roles(options)
+    sample, rows = draw(roles)
+    if options.missing == "drop":  # Which rows are dropped depends on the types, and the classes depend on that.
+        with sample.placing_faults():
+            draft, _ = infer_schema(sample.table, options, rows.used, marks, sample.rows)
+        roles = Roles(options, replace(_with_any_values(draft), missing="impute", offsets=()))
+        sample, rows = draw(roles)
     table = sample.table
-    notices = list[Notice]()
     with sample.placing_faults():
-        used, weights, dropped = _weighted(table, row_filter)
-        truth = truth if table is first else find_truth(table, None, options.target)
-        outcome, targets, of_target = infer_outcome(table, truth, options, weights * used, marks, limits)
-        used = labelled_rows(targets, used, notices)
-        count = int(np.count_nonzero(used))
+        truth = truth if source.is_whole else find_truth(table, None, options.target)
+        outcome, truth, of_target = infer_outcome(table, truth, options, rows.weights * rows.used, marks, limits)
+        rows = roles.labelled(table, rows, outcome, truth)
+        check_shares(outcome, rows.y, rows.used)
+        count = int(np.count_nonzero(rows.used))
         if source.is_whole:
             check_row_count(count)
         ranges = None
@@ -177,37 +190,26 @@ def settle_types(
             # Folds and tall least squares get their sums along with others that they need.
             has_no_gram = bool(outcome.classes) or len(table.names) > count
             with_sums = has_no_gram and bool(options.strength) and options.folds == 0 and options.weights is None
-            ranges = column_ranges(table.matrix, None if count == len(used) else used, threads, with_sums)
-        schema, of_features = infer_schema(table, options, used, marks, limits, sample.rows, ranges)
+            ranges = column_ranges(table.matrix, None if count == table.row_count else rows.used, threads, with_sums)
+        schema, of_features = infer_schema(table, options, rows.used, marks, sample.rows, ranges)
         kind = None if options.time is None else time_kind(column_for(table, options.time, "time"))
-    as_given = options.features is None and schema.all_plain and len(schema.features) == len(table.names)
-    return SettledTypes(
-        Reader(row_filter, schema, outcome, kind, source.is_whole),
-        Usable(used, targets, weights, dropped, notices),
-        [*first.notices, *renumbered(of_target, sample.row_of)],
-        renumbered(of_features, sample.row_of),
-        {feature.name: column_for(first, feature.name, "features").order for feature in schema.texts},
-        ranges.sums if ranges is not None and as_given and schema.complete else None,
-    )
-
-
-def _weighted(sample: Table, row_filter: RowFilter) -> tuple[Mask, Floats, Dropped]:
-    """Apply a filter to the type sample, and refuse one of which it leaves nothing."""
-    used, weights, dropped = row_filter.apply(sample)
-    if not used.any():
-        dropped.notices(any_left=False)
-        raise DataError("too_few_rows", "every weight is 0")
-    return used, weights, dropped
+    notices = [*first.notices, *renumbered(of_target, sample.row_of)]
+    if not source.is_whole:  # Each part warns of its own marks.
+        notices = [notice for notice in notices if notice.code != "read_as_missing"]
+        return SettledTypes(Reader(roles, _with_any_values(schema), outcome, kind, None), notices, of_features, None)
+    are_plain = [feature.type for feature in schema.features].count("number") == len(table.names)
+    sums = ranges.sums if ranges and are_plain and options.features is None and schema.complete else None
+    return SettledTypes(Reader(roles, schema, outcome, kind, rows), notices, of_features, sums)
 
 
 def _doubtful_columns(first: Table, options: FitOptions) -> list[str]:
     """List the features whose type the first part does not settle."""
-    as_text = {position_of(first, name, "categorical") for name in options.categorical or ()}
+    as_text = positions_of(first, options, "categorical")
     positions = feature_positions(first, options)
     return [first.names[index] for index in positions if index in as_text or not is_plain(first.column(index))]
 
 
-def with_any_values(schema: Schema) -> Schema:
+def _with_any_values(schema: Schema) -> Schema:
     """Let each feature have any value, and gaps, since a sample does not show them all."""
     features = (replace(feature, has_gaps=True, low=-LARGEST, high=LARGEST) for feature in schema.features)
     return replace(schema, features=tuple(features))

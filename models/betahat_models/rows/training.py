@@ -109,14 +109,7 @@ def draw_sample(rows: Dataset[Rows], most: int, seed: int) -> Rows:
     return Rows.joined(collect(rows, block_sample))
 
 
-def feature_quantiles(
-    rows: Dataset[Rows], columns: Integers, levels: Sequence[float], *, complete: bool = False
-) -> Floats:
-    """Find the weighted quantiles (columns, levels) of some number features. `complete` promises no gaps."""
-    values = rows.map(lambda block: (block.features.numbers, block.weights))
-    return column_quantiles(values, columns, levels, complete=complete)
-
-
 def medians(rows: Dataset[Rows], columns: Integers, *, complete: bool = False) -> Floats:
-    """Find the weighted medians of some number features: NaN for one with no values."""
-    return feature_quantiles(rows, columns, (0.5,), complete=complete)[:, 0]
+    """Find the weighted medians of some number features: NaN for one with no values. `complete` promises no gaps."""
+    values = rows.map(lambda block: (block.features.numbers, block.weights))
+    return column_quantiles(values, columns, (0.5,), complete=complete)[:, 0]

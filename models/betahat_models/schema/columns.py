@@ -1,6 +1,7 @@
 """Finding the column that an option names, reading one as the type that it must have, and the ranges of numbers."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from hashlib import blake2b
@@ -10,8 +11,9 @@ import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, Mask, column_extremes, product, rows_a_run, take_rows
 from betahat_models.core.dataset import block_slices
-from betahat_models.core.errors import DataError, OptionError, counted, quote, suggestion
+from betahat_models.core.errors import DataError, OptionError, counted, listed, quote, suggestion
 from betahat_models.core.threads import Threads, each
+from betahat_models.options.fitting import FitOptions
 from betahat_models.tables import Cell, Column, Reading, Table, as_labels, cell_text, column_of, fold
 from betahat_models.tables.reading import as_gaps
 
@@ -32,7 +34,7 @@ def position_of(table: Table, name: str, option: str) -> int:
 
 def column_and_cell(table: Table, item: str, option: str) -> tuple[str | None, str]:
     """Split an option's item such as `race=white`. One that starts with no name, as `:` and `=` do, is all cell."""
-    splits = [(item[:at], item[at + 1 :].strip()) for at, sign in enumerate(item) if sign == "="]
+    splits = [(item[:index], item[index + 1 :].strip()) for index, sign in enumerate(item) if sign == "="]
     for name, cell in reversed(splits):
         if (position := table.find(name)) is not None:
             return table.names[position], cell
@@ -48,20 +50,26 @@ def column_for(table: Table, given: Any, option: str) -> Column:
         check_present(table, column)
         return column
     check_length(table, len(given), option)
-    return column_of(option, given, table.column(0).notation if table.names else None)
+    column = column_of(option, given, table.column(0).notation if table.names else None)
+    column.line = table.line
+    return column
+
+
+def target_is_categorical(table: Table, options: FitOptions) -> bool:
+    return options.target is not None and table.find(options.target) in map(table.find, options.categorical or ())
 
 
 def check_length(table: Table, length: int, name: str) -> None:
     if length != table.row_count:
         detail = f"{name} has {counted(length, 'value')} for {counted(table.row_count, 'row')}"
-        fault = table.error("", name, [min(length, table.row_count)], lambda _: "only one of them has this row")
+        fault = table.error("", name, [min(length, table.row_count)], "only one of them has this row")
         raise DataError("shape_mismatch", f"{detail}: row {fault.faults[0].row} is in only one", fault.faults)
 
 
 def check_present(table: Table, column: Column, way_out: str = "") -> None:
     if len(column.absent):
         message = f"the key is absent; send null for a value that is not known{way_out}"
-        raise table.error("missing_feature", column.name, column.absent, lambda _: message)
+        raise table.error("missing_feature", column.name, column.absent, message)
 
 
 def read_as(kind: str, table: Table, column: Column, way_out: str = "") -> Reading:
@@ -75,12 +83,7 @@ def read_as(kind: str, table: Table, column: Column, way_out: str = "") -> Readi
     elif len(reading.unread):
         reading = as_gaps(column.name, column.distinct) or reading
     if len(reading.unread):
-        raise table.error(
-            "invalid_value",
-            column.name,
-            reading.unread,
-            lambda row: f"{quote(column.cell(row))} is not {_EXPECTED[kind]}{way_out}",
-        )
+        raise column.error("invalid_value", reading.unread, f"is not {_EXPECTED[kind]}{way_out}")
     return reading
 
 
@@ -100,14 +103,27 @@ def has_strays(column: Column, reading: Reading) -> bool:
 def finite_numbers(table: Table, column: Column, way_out: str = "") -> Floats:
     """Numbers of a size that can be worked with, and NaN in gaps."""
     values = read_as("number", table, column, way_out).values
-    if len(huge := np.flatnonzero(np.abs(values) > LARGEST)):
-        raise table.error("invalid_value", column.name, huge, lambda row: f"{values[row]} is too large")
+    check_size(table, column.name, values)
     return values
+
+
+def check_size(table: Table, name: str, values: Floats) -> None:
+    if len(huge := np.flatnonzero(np.abs(values) > LARGEST)):
+        raise table.error("invalid_value", name, huge, lambda row: f"{values[row]} is too large")
 
 
 def level_names(cells: Sequence[Cell]) -> list[str]:
     """Cells as the names of levels. Where all are plain numbers, `1.0` and `1` are one level."""
     return [cell_text(cell).strip() for cell in as_labels(cells)]
+
+
+def merge_spellings(counts: Iterable[tuple[Any, int]], key: Callable[[Any], str]) -> tuple[dict[Any, int], str]:
+    """Add up the counts of spellings that share a key, under the commonest. Also quote the first that were merged."""
+    spellings: dict[str, dict[Any, int]] = defaultdict(lambda: defaultdict(int))
+    for spelling, count in counts:
+        spellings[key(spelling)][spelling] += count
+    totals = {min(ways, key=lambda way: (-ways[way], way)): sum(ways.values()) for ways in spellings.values()}
+    return totals, listed(next((sorted(ways) for ways in spellings.values() if len(ways) > 1), []))
 
 
 def cell_keys(column: Column, is_whole: bool) -> Integers:
@@ -127,14 +143,15 @@ def group_keys(table: Table, given: Any, option: str, is_whole: bool) -> Integer
 
 
 def time_kind(column: Column) -> str:
+    """Say whether the column that `time` names holds dates or numbers."""
     return "date" if len(column.dates().unread) < len(column.numbers().unread) else "number"
 
 
-def read_times(table: Table, given: Any, kind: str | None = None) -> Floats:
+def read_times(table: Table, given: Any, kind: str) -> Floats:
     column = column_for(table, given, "time")
-    times = read_as(kind or time_kind(column), table, column, "; time must hold numbers or dates").values
+    times = read_as(kind, table, column, "; time must hold numbers or dates").values
     if len(gaps := np.flatnonzero(~np.isfinite(times))):
-        raise table.error("missing_value", column.name, gaps, lambda _: "every row needs a time")
+        raise table.error("missing_value", column.name, gaps, "every row needs a time")
     return times
 
 

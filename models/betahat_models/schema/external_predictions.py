@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from betahat_models.core.arrays import Floats
-from betahat_models.core.errors import DataError, Notice, OptionError, listed, quote
+from betahat_models.core.errors import DataError, Notice, OptionError, listed
 from betahat_models.core.limits import Limits
 from betahat_models.families.logistic import Logistic
 from betahat_models.families.losses import log_softmax
@@ -70,7 +70,7 @@ class ExternalPredictions:
         index = (outcome.positive or 0) if named is None else named
         if self.kind == "logits":
             if len(wrong := np.flatnonzero(~(np.abs(values) <= LARGEST).all(axis=1))):
-                raise self.table.error("invalid_value", name, wrong, lambda _: "a logit is missing, or too large")
+                raise self.table.error("invalid_value", name, wrong, "a logit is missing, or too large")
             logs = log_softmax(np.insert(values, 1 - index, 0.0, axis=1) if width == 1 else values)
             return np.exp(logs), logs
         if width == 1:
@@ -194,7 +194,7 @@ def _classes_of_labels(
     outputs: ExternalPredictions, labels: Column, count: int, limits: Limits, notices: list[Notice]
 ) -> list[Cell]:
     """The labels themselves, where each class has a row. Otherwise, the usual classes that fit them."""
-    seen = list(label_classes(outputs.table, labels, np.ones(len(outputs.values), dtype=bool), limits, notices))
+    seen = list(label_classes(labels, np.ones(len(outputs.values), dtype=bool), limits, notices))
     if len(seen) == count:
         return seen
     usual: list[Sequence[Cell]] = [outputs.column_labels] if len(outputs.names) > 1 else []
@@ -207,11 +207,7 @@ def _classes_of_labels(
                 notices.append(Notice("classes_guessed", message))
             return list(classes)
     if len(seen) > count:
-        rarest = np.bincount(labels.distinct.codes[labels.distinct.codes >= 0]).argmin()
-        rows = np.flatnonzero(labels.distinct.codes == rarest)
-        message = f"is one of {len(seen)} labels, but there are {outputs.kind} for {count} classes"
-        raise outputs.table.error(
-            "unknown_label", labels.name, rows, lambda row: f"{quote(labels.cell(row))} {message}"
-        )
+        remark = f"is one of {len(seen)} labels, but there are {outputs.kind} for {count} classes"
+        raise labels.error("unknown_label", labels.distinct.rows(labels.distinct.counts.argmin()), remark)
     detail = f"the labels are {listed(seen)}, and there are {count} classes; give classes to name them all, in order"
     raise OptionError("missing_option", detail)

@@ -1,7 +1,7 @@
 """The one way from a table to features, for training and serving alike."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -10,16 +10,19 @@ import numpy as np
 from betahat_models.core.arrays import Floats, Integers, Mask, columns_outside, take_rows
 from betahat_models.core.errors import DataError, Fault, Notice, counted, first_rows, listed, quote
 from betahat_models.core.lazy import lazy
-from betahat_models.schema.columns import LARGEST, check_present, level_names, read_as
+from betahat_models.schema.columns import LARGEST, check_present, check_size, level_names, read_as
 from betahat_models.schema.offsets import Offset
-from betahat_models.tables import Cell, Column, Table, cell_text, fold
-from betahat_models.tables.marks import GapMark, Marked, codes_of, marks_notice, shown_mark, without_marks
+from betahat_models.tables import Cell, Column, Table, cell_text, column_of, fold
+from betahat_models.tables.marks import GapMark, Marked, codes_of, shown_mark, without_marks
+from betahat_models.tables.reading import column_notice
 
 FeatureType: TypeAlias = Literal["number", "boolean", "date", "text"]
 
 MISSING_LEVEL = "(missing)"
 UNSEEN = -1
 _MOST_LAYOUTS = 16
+_FAR = ("value", "far outside", "check its units")
+_LATE = ("date", "past", "the model has seen no time so late")
 
 
 @dataclass(unsafe_hash=True)
@@ -76,11 +79,8 @@ class Feature:
 
     def range_notice(self, values: Floats, rows: Integers, noun: str, where: str, advice: str) -> Notice:
         low, high, example = map(self.shown, (self.low, self.high, values[rows[0]]))
-        message = (
-            f"column {quote(self.name)}: {counted(len(rows), noun)} {where} the training range "
-            f"of {low} to {high}, such as {example}; {advice}"
-        )
-        return Notice("out_of_range", message, self.name, first_rows(rows), (len(rows), noun))
+        remark = f"{counted(len(rows), noun)} {where} the training range of {low} to {high}, such as {example}"
+        return column_notice("out_of_range", self.name, f"{remark}; {advice}", rows, noun)
 
     def describe(self) -> dict[str, Any]:
         entry: dict[str, Any] = {"name": self.name, "type": self.type}
@@ -126,12 +126,10 @@ class Features:
 
 
 class _Layout(NamedTuple):
-    """Where a table has the features of the type `number`, those of any type but `text`, the rest, and the offsets."""
-
+    positions: dict[str, int]
+    """Where a table has each of a schema's inputs."""
     plain: Sequence[int]
-    numbers: Sequence[int]
-    texts: Sequence[int]
-    offsets: Sequence[int]
+    """Where it has the features of the type `number`: a range if they are side by side, and so need no copy."""
 
 
 @dataclass(frozen=True)
@@ -190,10 +188,6 @@ class Schema:
         return tuple(feature.name for feature in self.inputs)
 
     @lazy
-    def all_plain(self) -> bool:
-        return all(feature.type == "number" for feature in self.features)
-
-    @lazy
     def usual(self) -> tuple[Floats, Floats]:
         """The bounds of values that are not far outside the training range: by its width, or by passing a floor."""
         low, high = self.ranges
@@ -214,19 +208,25 @@ class Schema:
         return days
 
     @lazy
-    def _unremarkable(self) -> tuple[Floats, Floats]:
+    def unremarkable(self) -> tuple[Floats, Floats]:
         """The bounds of `usual`, but a date goes no later than it did in training."""
         return self.usual[0], np.where(self.days_per_unit > 0, self.ranges[1], self.usual[1])
 
     @lazy
     def missing_codes(self) -> Floats:
         """The numbers that mean a gap in each of `numbers`, filled out with NaN: (most codes, p). No day is one."""
-        marks = [(at, feature.missing_values) for at, feature in enumerate(self.numbers) if feature.type != "date"]
-        codes = {index: codes_of(cells) for index, cells in marks if cells}
+        marked = ((index, feature) for index, feature in enumerate(self.numbers) if feature.missing_values)
+        codes = {index: codes_of(feature.missing_values) for index, feature in marked if feature.type != "date"}
         table = np.full((max(map(len, codes.values()), default=0), len(self.numbers)), np.nan)
         for index, column in codes.items():
             table[: len(column), index] = column
         return table
+
+    def with_features(self, changed: Iterable[Feature]) -> "Schema":
+        """Put these features in the place of those with their names."""
+        if not (by_name := {feature.name: feature for feature in changed}):
+            return self
+        return replace(self, features=tuple(by_name.get(feature.name, feature) for feature in self.features))
 
     def with_floors(self, medians: Floats, row_count: int) -> "Schema":
         """Give a floor to each number that keeps clear of 0: a tenth of its value nearest to that."""
@@ -235,235 +235,194 @@ class Schema:
         # Of n values that reach down to 0, the least is about 2/n of their median.
         is_clear = np.abs(nearest) > np.abs(medians) * min(15 / row_count, 0.3)
         is_count = (np.abs(nearest) <= 10) & (low % 1 == 0) & (high % 1 == 0)  # 0 is only the next count down.
-        if not (floors := np.where(is_clear & ~is_count, nearest / 10, 0.0)).any():
-            return self
-        remaining = iter(floors.tolist())
-        features = (
-            Feature(
-                feature.name,
-                feature.type,
-                feature.has_gaps,
-                feature.low,
-                feature.high,
-                (),
-                feature.missing_values,
-                floor,
-            )
-            if feature.type != "text" and (floor := next(remaining)) and feature.type == "number"
-            else feature
-            for feature in self.features
+        floors = np.where(is_clear & ~is_count, nearest / 10, 0.0)
+        return self.with_features(
+            Feature(old.name, old.type, old.has_gaps, old.low, old.high, (), old.missing_values, floor)
+            for old, floor in zip(self.numbers, floors.tolist(), strict=True)
+            if floor and old.type == "number"
         )
-        return replace(self, features=tuple(features))
 
     def conform(
-        self, table: Table, training: Mask | None = None, surveyed: bool = False
+        self, table: Table, training: Mask | None = None, measured: bool = False
     ) -> tuple[Features, list[Notice]]:
-        """Features for every row. `training` marks the rows of a fit, and no others are remarked on.
+        """Read the features of every row. `training` marks the rows of a fit, and no others are warned of.
 
-        `surveyed` promises that the features' ranges and gaps were measured on all the rows of this table.
+        `measured` promises that the features' ranges and gaps are those of all the rows of this table.
         """
-        notices: list[Notice] = []
-        if table.row_count == 0:
-            codes = np.empty((0, len(self.texts)), np.int32)
-            return Features(np.empty((0, len(self.numbers))), codes, np.empty((0, len(self.offsets)))), notices
-        layout = self._layout_of(table)
-        numbers = table.floats(layout.plain) if layout.plain else None
-        if numbers is None or len(layout.plain) < len(layout.numbers):
-            numbers = self._read_numbers(table, layout, numbers, training, notices)
-        if len(self.missing_codes):
-            numbers = self._without_codes(table, numbers, training, notices)
-        for index in self._unusual(numbers, surveyed):
-            notices += self._remark_on_numbers(table, index, numbers[:, index], training)
-        codes = np.empty((table.row_count, len(layout.texts)), dtype=np.int32)
-        for index, feature in enumerate(self.texts):
-            column = table.column(layout.texts[index])
-            check_present(table, column)
-            column = self._without_marks(table, feature, column, training, notices)
-            codes[:, index] = self._codes(feature, column)
-            notices += self._remark_on_gaps(table, feature, column.distinct.codes < 0, training)
-            if training is None:
-                notices += self._remark_on_unseen(table, feature, column, codes[:, index])
+        codes = np.empty((table.row_count, len(self.texts)), dtype=np.int32)
         offsets = np.empty((table.row_count, len(self.offsets)))
+        if table.row_count == 0:
+            return Features(np.empty((0, len(self.numbers))), codes, offsets), []
+        reader = _FeatureReader(self, table, self._layout_of(table), training, [])
+        numbers = reader.numbers(measured)
+        for index, feature in enumerate(self.texts):
+            codes[:, index] = reader.codes(feature)
         for index, offset in enumerate(self.offsets):
-            values = offset.read(table, self._as_in_training(table.column(layout.offsets[index])), training)
-            offsets[:, index] = offset.on_score_scale(values)
-            if training is None and len(far := np.flatnonzero(offset.is_far(values))):
-                notices.append(_as_feature(offset).range_notice(values, far, "value", "far outside", "check its units"))
-        return Features(numbers, codes, offsets), notices
-
-    def _read_numbers(
-        self, table: Table, layout: _Layout, plain: Floats | None, training: Mask | None, notices: list[Notice]
-    ) -> Floats:
-        """Read the numbers column by column, but for those that are already in `plain`."""
-        known = iter(() if plain is None else plain.T)
-        columns = []
-        for feature, position in zip(self.numbers, layout.numbers, strict=True):
-            if plain is not None and feature.type == "number":
-                columns.append(next(known))
-            else:
-                column = self._as_in_training(table.column(position))
-                reading = read_as(feature.type, table, self._without_marks(table, feature, column, training, notices))
-                columns.append(reading.values)
-                notices += reading.notices
-        # Column by column in memory: that takes no turning, and products with few columns are faster so.
-        return np.array(columns, dtype=np.float64).reshape(len(columns), table.row_count).T
-
-    def _without_marks(
-        self, table: Table, feature: Feature, column: Column, training: Mask | None, notices: list[Notice]
-    ) -> Column:
-        column = without_marks(column, feature.missing_values, as_text=feature.type == "text")
-        if isinstance(column, Marked):
-            self._check_marks(table, feature, column.rows, column.source.cell, training)
-            notices.append(replace(column.notice, column=feature.name))
-        return column
-
-    def _without_codes(self, table: Table, numbers: Floats, training: Mask | None, notices: list[Notice]) -> Floats:
-        """Do for a whole matrix what `_without_marks` does for a column. It copies only if there is a code."""
-        is_code = numbers == self.missing_codes[0]
-        for codes in self.missing_codes[1:]:
-            is_code |= numbers == codes
-        if not is_code.any():
-            return numbers
-        for index in np.flatnonzero(is_code.any(axis=0)).tolist():
-            feature = self.numbers[index]
-            values = numbers[:, index]
-            rows = np.flatnonzero(is_code[:, index])
-            self._check_marks(table, feature, rows, values.item, training)
-            notices.append(marks_notice(feature.name, np.unique(values[rows]).tolist(), rows))
-        return np.where(is_code, np.nan, numbers)
-
-    def _check_marks(
-        self, table: Table, feature: Feature, rows: Integers, cell: Callable[[int], Any], training: Mask | None
-    ) -> None:
-        if self.missing == "error" and len(rows := rows if training is None else rows[training[rows]]):
-            message = "stands for no value (see missing_values), and missing=error"
-            raise table.error("missing_value", feature.name, rows, lambda row: f"{quote(cell(row))} {message}")
-
-    def _unusual(self, numbers: Floats, surveyed: bool) -> list[int]:
-        """The number features that have a gap or a far value. A gap fails every comparison."""
-        if surveyed:
-            return list(np.flatnonzero(self.gaps | (np.abs(self.ranges).max(axis=0) > LARGEST)).tolist())
-        return columns_outside(numbers, *self._unremarkable)
+            offsets[:, index] = reader.offset(offset)
+        return Features(numbers, codes, offsets), reader.notices
 
     def _layout_of(self, table: Table) -> _Layout:
         """Find the features in a table. Callers send the same columns again and again, so a few layouts are kept."""
-        if table.names == self._names or (not table.named and len(table.names) == len(self.inputs)):
-            return self._training_layout
-        if (layout := self._layouts.get(key := (table.names, table.named))) is None:
-            layout = self._split(self.positions(table))
-            if len(self._layouts) >= _MOST_LAYOUTS:
-                self._layouts.clear()
-            if sum(map(len, table.names)) <= 100 * len(self.features) + 1000:
-                self._layouts[key] = layout
+        is_as_trained = table.names == self._names or (not table.named and len(table.names) == len(self.inputs))
+        key = None if is_as_trained else (table.names, table.named)
+        if (layout := self._layouts.get(key)) is not None:
+            return layout
+        indices = range(len(self.inputs)) if is_as_trained else self.positions(table)
+        positions = dict(zip(self._names, indices, strict=True))
+        plain = [positions[feature.name] for feature in self.features if feature.type == "number"]
+        run = range(plain[0], plain[0] + len(plain)) if plain else range(0)
+        layout = _Layout(positions, run if plain == list(run) else plain)
+        if len(self._layouts) >= _MOST_LAYOUTS:
+            self._layouts.clear()
+        if is_as_trained or sum(map(len, table.names)) <= 100 * len(self.features) + 1000:
+            self._layouts[key] = layout
         return layout
 
     @lazy
-    def _training_layout(self) -> _Layout:
-        return self._split(range(len(self.inputs)))
-
-    @lazy
-    def _layouts(self) -> dict[tuple[tuple[str, ...], bool], _Layout]:
+    def _layouts(self) -> dict[tuple[tuple[str, ...], bool] | None, _Layout]:
         return {}
 
-    def _split(self, positions: Sequence[int]) -> _Layout:
-        """Sort the positions of `inputs` by what each is read as."""
-        offsets: Sequence[int] = ()
-        if self.offsets:
-            by_name = dict(zip(self._names, positions, strict=True))
-            offsets = [by_name[offset.name] for offset in self.offsets]
-            positions = [by_name[feature.name] for feature in self.features]
-        if self.all_plain:
-            return _Layout(_as_run(positions), positions, (), offsets)
-        kinds = [(feature.type, position) for feature, position in zip(self.features, positions, strict=True)]
-        return _Layout(
-            _as_run([position for kind, position in kinds if kind == "number"]),
-            [position for kind, position in kinds if kind != "text"],
-            [position for kind, position in kinds if kind == "text"],
-            offsets,
-        )
-
-    def _as_in_training(self, column: Column) -> Column:
-        if self.decimal_comma and not column.habits.marks:
-            column.habits = replace(column.habits, marks=frozenset({","}))
-        if self.date_order is not None and not column.habits.date_orders:
-            column.habits = replace(column.habits, date_orders=frozenset({self.date_order}))
-        return column
-
-    def positions(self, table: Table) -> Sequence[int]:
+    def positions(self, table: Table) -> list[int]:
         """Find each of `inputs` in a table, by its name."""
-        width, wanted = len(table.names), len(self.inputs)
-        if not table.named and width != self.unnamed_width:
-            detail = f"each row has {counted(width, 'value')}, and the model takes {wanted}: {listed(self._names)}"
-            raise DataError("shape_mismatch", detail)
-        matches = [table.find(name) for name in self._names]
-        claims = Counter(matches)
+        if not table.named and len(table.names) != self.unnamed_width:
+            widths = f"each row has {counted(len(table.names), 'value')}, and the model takes {len(self.inputs)}"
+            raise DataError("shape_mismatch", f"{widths}: {listed(self._names)}")
+        matches = {name: position for name in self._names if (position := table.find(name)) is not None}
+        claims = Counter(matches.values())
         # A column that several features could mean is only the one's that has its exact name.
-        matches = [
-            None if claims[at] > 1 and at is not None and table.names[at] != name else at
-            for name, at in zip(self._names, matches, strict=True)
-        ]
-        if lacking := [name for name, position in zip(self._names, matches, strict=True) if position is None]:
+        matches = {name: index for name, index in matches.items() if claims[index] == 1 or table.names[index] == name}
+        if lacking := [name for name in self._names if name not in matches]:
             roles = {offset.name: offset.role for offset in self.offsets if offset.name in lacking}
             row = None if table.line else 0
             faults = [Fault(row, name, f"the {roles.get(name, 'feature')} is absent") for name in lacking]
             needs = [f"{quote(name)} is the model's {role}, which every row needs" for name, role in roles.items()]
             advice = "; ".join(needs) or "send null, or an empty cell, to have a value imputed"
             raise DataError("missing_feature", f"the rows lack {listed(lacking)}; {advice}", faults)
-        return [position for position in matches if position is not None]
+        return list(matches.values())
 
-    def _remark_on_numbers(self, table: Table, index: int, values: Floats, training: Mask | None) -> list[Notice]:
-        feature = self.numbers[index]
-        if len(huge := np.flatnonzero(np.abs(values) > LARGEST)):
-            raise table.error("invalid_value", feature.name, huge, lambda row: f"{values[row]} is too large")
-        notices = self._remark_on_gaps(table, feature, np.isnan(values), training)
-        if training is not None:
-            return notices
-        least, most = (bounds[index] for bounds in self._unremarkable)
-        is_late = (values > most) & (self.days_per_unit[index] > 0)
-        if len(far := np.flatnonzero((values < least) | ((values > most) & ~is_late))):
-            notices.append(feature.range_notice(values, far, "value", "far outside", "check its units"))
-        if len(late := np.flatnonzero(is_late)):
-            notices.append(feature.range_notice(values, late, "date", "past", "the model has seen no time so late"))
-        return notices
 
-    def _remark_on_gaps(self, table: Table, feature: Feature, gaps: Mask, training: Mask | None) -> list[Notice]:
-        rows = (gaps if training is None else gaps & training).nonzero()[0]
-        if not len(rows):
-            return []
-        if self.missing == "error":
-            raise table.error("missing_value", feature.name, rows, lambda _: "no value, and missing=error")
-        return [feature.gap_notice(len(rows), first_rows(rows), training is not None and len(rows) == training.sum())]
+@dataclass
+class _FeatureReader:
+    """Reads one table as a schema says, and collects the warnings."""
 
-    def _remark_on_unseen(self, table: Table, feature: Feature, column: Column, codes: Integers) -> list[Notice]:
-        rows = ((codes == UNSEEN) & (column.distinct.codes >= 0)).nonzero()[0]
-        if not len(rows):
-            return []
-        if self.unseen == "error":
-            raise table.error(
-                "unseen_level",
-                feature.name,
-                rows,
-                lambda row: f"{quote(column.cell(row))} was not seen in training",
-            )
-        levels = dict.fromkeys(column.cell(row) for row in first_rows(rows))
-        message = (
-            f"column {quote(feature.name)}: {counted(len(rows), 'row')} with a level not seen in training "
-            f"({listed(levels, 3)}), scored as the average level; unseen=error refuses them"
-        )
-        return [Notice("unseen_level", message, feature.name, first_rows(rows), (len(rows), "row"))]
+    schema: Schema
+    table: Table
+    layout: _Layout
+    training: Mask | None
+    notices: list[Notice]
 
-    @staticmethod
-    def _codes(feature: Feature, column: Column) -> Integers:
-        codes = map(feature.code_of_cell, column.distinct.cells)
+    def numbers(self, measured: bool) -> Floats:
+        """Read and check all but the text features. Plain numbers are not copied, unless one stands for a gap."""
+        schema = self.schema
+        numbers = self.table.floats(self.layout.plain) if self.layout.plain else None
+        if numbers is None or len(self.layout.plain) < len(schema.numbers):
+            numbers = self._by_column(numbers)
+        if len(schema.missing_codes):
+            numbers = self._without_codes(numbers)
+        if measured:
+            unusual = np.flatnonzero(schema.gaps | (np.abs(schema.ranges).max(axis=0) > LARGEST)).tolist()
+        else:
+            unusual = columns_outside(numbers, *schema.unremarkable)  # A gap fails every comparison.
+        for index in unusual:
+            self._check_numbers(index, numbers[:, index])
+        return numbers
+
+    def codes(self, feature: Feature) -> Integers:
+        """Read a text feature as its levels."""
+        column = self._column(feature.name)
+        check_present(self.table, column)
+        column = self._without_marks(feature, column)
         gap = len(feature.levels) if feature.has_gaps else UNSEEN
-        return np.array([*codes, gap])[column.distinct.codes]
+        codes = np.array([*map(feature.code_of_cell, column.distinct.cells), gap])[column.distinct.codes]
+        self._check_gaps(feature, column.distinct.codes < 0)
+        if self.training is None and len(rows := ((codes == UNSEEN) & (column.distinct.codes >= 0)).nonzero()[0]):
+            if self.schema.unseen == "error":
+                raise column.error("unseen_level", rows, "was not seen in training", feature.name)
+            levels = listed(dict.fromkeys(map(column.cell, first_rows(rows))), 3)
+            remark = f"{counted(len(rows), 'row')} with a level not seen in training ({levels})"
+            remark += ", scored as the average level; unseen=error refuses them"
+            self.notices.append(column_notice("unseen_level", feature.name, remark, rows, "row"))
+        return codes
+
+    def offset(self, offset: Offset) -> Floats:
+        """Read what an offset adds to the score."""
+        values = offset.read(self.table, self._as_in_training(self._column(offset.name)), self.training)
+        if self.training is None and len(far := np.flatnonzero(offset.is_far(values))):
+            self.notices.append(_as_feature(offset).range_notice(values, far, *_FAR))
+        return offset.on_score_scale(values)
+
+    def _column(self, name: str) -> Column:
+        return self.table.column(self.layout.positions[name])
+
+    def _as_in_training(self, column: Column) -> Column:
+        """Let the training file's notation settle what this column's own file does not."""
+        if self.schema.decimal_comma and not column.habits.marks:
+            column.habits = replace(column.habits, marks=frozenset({","}))
+        if self.schema.date_order is not None and not column.habits.date_orders:
+            column.habits = replace(column.habits, date_orders=frozenset({self.schema.date_order}))
+        return column
+
+    def _by_column(self, plain: Floats | None) -> Floats:
+        """Read the numbers column by column, but for those that are already in `plain`."""
+        known = iter(() if plain is None else plain.T)
+        columns = []
+        for feature in self.schema.numbers:
+            if plain is not None and feature.type == "number":
+                columns.append(next(known))
+            else:
+                column = self._without_marks(feature, self._as_in_training(self._column(feature.name)))
+                reading = read_as(feature.type, self.table, column)
+                columns.append(reading.values)
+                self.notices += reading.notices
+        # Column by column in memory: that takes no turning, and products with few columns are faster so.
+        return np.array(columns, dtype=np.float64).reshape(len(columns), self.table.row_count).T
+
+    def _without_codes(self, numbers: Floats) -> Floats:
+        """Do for a whole matrix what `_without_marks` does for a column. It copies only if there is a code."""
+        is_code = numbers == self.schema.missing_codes[0]
+        for codes in self.schema.missing_codes[1:]:
+            is_code |= numbers == codes
+        if not is_code.any():
+            return numbers
+        for index in np.flatnonzero(is_code.any(axis=0)).tolist():
+            column = column_of(self.schema.numbers[index].name, numbers[:, index])
+            column.line = self.table.line
+            self._check_marks(self.schema.numbers[index], Marked(column, is_code[:, index]))
+        return np.where(is_code, np.nan, numbers)
+
+    def _without_marks(self, feature: Feature, column: Column) -> Column:
+        column = without_marks(column, feature.missing_values, as_text=feature.type == "text")
+        if isinstance(column, Marked):
+            self._check_marks(feature, column)
+        return column
+
+    def _check_marks(self, feature: Feature, column: Marked) -> None:
+        rows = column.rows if self.training is None else column.rows[self.training[column.rows]]
+        if self.schema.missing == "error" and len(rows):
+            remark = "stands for no value (see missing_values), and missing=error"
+            raise column.source.error("missing_value", rows, remark, feature.name)
+        self.notices.append(replace(column.notice, column=feature.name))
+
+    def _check_numbers(self, index: int, values: Floats) -> None:
+        feature = self.schema.numbers[index]
+        check_size(self.table, feature.name, values)
+        self._check_gaps(feature, np.isnan(values))
+        if self.training is not None:
+            return
+        least, most = (bounds[index] for bounds in self.schema.unremarkable)
+        is_late = (values > most) & (self.schema.days_per_unit[index] > 0)
+        if len(far := np.flatnonzero((values < least) | ((values > most) & ~is_late))):
+            self.notices.append(feature.range_notice(values, far, *_FAR))
+        if len(late := np.flatnonzero(is_late)):
+            self.notices.append(feature.range_notice(values, late, *_LATE))
+
+    def _check_gaps(self, feature: Feature, gaps: Mask) -> None:
+        if len(rows := (gaps if self.training is None else gaps & self.training).nonzero()[0]):
+            if self.schema.missing == "error":
+                raise self.table.error("missing_value", feature.name, rows, "no value, and missing=error")
+            is_empty = self.training is not None and len(rows) == self.training.sum()
+            self.notices.append(feature.gap_notice(len(rows), first_rows(rows), is_empty))
 
 
 def _as_feature(offset: Offset) -> Feature:
     return Feature(offset.name, "number", False, offset.low, offset.high, (), offset.missing_values)
-
-
-def _as_run(positions: Sequence[int]) -> Sequence[int]:
-    """A range where the columns are side by side, so that a matrix can give them without a copy."""
-    run = range(positions[0], positions[0] + len(positions)) if positions else range(0)
-    return run if positions == run or positions == list(run) else positions

@@ -84,13 +84,12 @@ def are_all_different(values: Floats) -> bool:
 def role_of(name: str, column: Floats, row_numbers: Integers | None, is_alone: bool) -> Role:
     """Judge a column of numbers by its name and its values. An id of a few groups is their levels.
 
-    Where the column is a sample, `row_numbers` has the number of each row. A
-    column that `is_alone` has no other feature beside it, so it is what the user meant to fit on
-    unless its name says otherwise.
+    Where the column is a sample, `row_numbers` has the number of each row. A column that `is_alone` has no other
+    feature beside it, so it is what the user meant to fit on unless its name says otherwise.
     """
     if has_id_name(name) and (role := _role_by_name(_words(name), column, row_numbers, is_alone)) != "quantity":
         return role
-    if is_alone or not _counts(column, row_numbers):
+    if is_alone or not _is_serial(column, row_numbers):
         return "quantity"
     is_row_name = name == "X" and column[0] < column[-1] and _is_packed(column, row_numbers, np.inf)  # As R reads them.
     is_quantity = any(pattern.fullmatch(_words(name)) for pattern in (_ORDERED, _MEASURED))
@@ -123,7 +122,7 @@ def _role_by_name(words: str, column: Floats, row_numbers: Integers | None, is_a
     return "identifier" if is_id else "quantity"
 
 
-def _counts(values: Floats, row_numbers: Integers | None) -> bool:
+def _is_serial(values: Floats, row_numbers: Integers | None) -> bool:
     """Whether all-different whole numbers were handed out in turn, and are no measurements, times, ranks or grid."""
     if len(values) < FEWEST_UNNAMED or not are_all_different(values):
         return False
@@ -143,8 +142,8 @@ def _counts(values: Floats, row_numbers: Integers | None) -> bool:
 def _is_packed(values: Floats, row_numbers: Integers | None, repeats: float) -> bool:
     """Whether the numbers run on as the rows do, or so many would have repeated had they been measured."""
     span = np.ptp(values) + 1
-    rows = len(values) if row_numbers is None else np.ptp(row_numbers) + 1
-    runs_on = (
-        span == rows if row_numbers is None else len(row_numbers) == len(values) and np.ptp(values - row_numbers) == 0
-    )
+    if row_numbers is None:
+        runs_on = span == len(values)
+    else:
+        runs_on = len(row_numbers) == len(values) and np.ptp(values - row_numbers) == 0
     return bool(runs_on or len(values) ** 2 / (2 * span) >= repeats)

@@ -1,8 +1,9 @@
 """Learning a schema from training rows: each column's type, range and levels."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import get_args
 
 import numpy as np
@@ -20,6 +21,7 @@ from betahat_models.schema.columns import (
     column_ranges,
     has_strays,
     level_names,
+    merge_spellings,
     position_of,
     read_as,
 )
@@ -30,6 +32,7 @@ from betahat_models.schema.offsets import Offset, OffsetRole
 from betahat_models.tables import Cell, Column, Reading, Table, as_labels, cell_text, fold
 from betahat_models.tables.cells import is_gap
 from betahat_models.tables.marks import GapMark, as_mark, without_marks
+from betahat_models.tables.reading import column_notice
 
 _NARROWEST = 1e-100
 """The square of a smaller spread would underflow."""
@@ -40,54 +43,26 @@ def infer_schema(
     options: FitOptions,
     used: Mask,
     marks: GapMarks,
-    limits: Limits,
     row_numbers: Integers | None,
     ranges: ColumnRanges | None = None,
 ) -> tuple[Schema, list[Notice]]:
-    """Settle the features from the `used` rows. `ranges` has the ranges of those rows of the table's matrix.
+    """Settle the features from the `used` rows, all but their levels, which `with_levels` adds.
 
-    Where the table is a sample of a larger one, `row_numbers` has the number of each row in that.
+    Where the table is a sample of a larger one, `row_numbers` has the number of each row in that. `ranges` has the
+    ranges of the used rows of the table's matrix, if they are known already.
     """
-    as_text, as_numbers, asked_for = (
-        {position_of(table, name, option) for name in getattr(options, option) or ()}
-        for option in ("categorical", "numeric", "features")
-    )
-    if both := as_text & as_numbers:
-        raise conflict(f"{quote(table.names[min(both)])} is in both categorical and numeric")
-    if ranges is None and table.matrix is not None:
-        ranges = column_ranges(table.matrix, None if used.all() else used)
-    positions = feature_positions(table, options)
-    notices = list[Notice]()
-    spiked = set[int]()
-    if table.matrix is not None and ranges is not None and ranges.ranges:
-        ends = min(ranges.ranges)[0], max(extent[1] for extent in ranges.ranges)
-        spiked.update(np.flatnonzero(repeats_codes(table.matrix, *ends)).tolist())
-    inference = _Inference(
-        table,
-        None if used.all() else used,
-        row_numbers,
-        as_text,
-        as_numbers,
-        as_text | as_numbers | asked_for,
-        spiked,
-        len(positions) == 1,
-        marks,
-        limits,
-        notices,
-    )
-    settled = (inference.feature(at, None if ranges is None else ranges.ranges[at]) for at in positions)
-    features = [feature for feature in settled if feature is not None]
+    inference = _Inference(table, options, used, marks, row_numbers)
+    features = inference.features(ranges)
     if not features and not options.intercept:
         raise DataError("no_features", "with no features and intercept=false there is nothing to fit")
     if not features and options.features != []:
         detail = "no column is left to predict from; give features=[] in JSON for a model of the intercept alone"
-        raise DataError("no_features", "; ".join([detail, *(notice.message for notice in notices)]))
+        raise DataError("no_features", "; ".join([detail, *(notice.message for notice in inference.notices)]))
     width = 0 if table.named else len(table.names)
     notation = _notation(table.column(0)) if table.names else (False, None)
     roles = (role for role in get_args(OffsetRole) if role in options.role_columns)
     offsets = tuple(_offset(table, role, options, marks, features) for role in roles)
-    schema = Schema(tuple(features), options.missing, options.unseen, width, *notation, offsets)
-    return schema, notices
+    return Schema(tuple(features), options.missing, options.unseen, width, *notation, offsets), inference.notices
 
 
 def _offset(table: Table, role: OffsetRole, options: FitOptions, marks: GapMarks, features: list[Feature]) -> Offset:
@@ -101,87 +76,97 @@ def _offset(table: Table, role: OffsetRole, options: FitOptions, marks: GapMarks
     return Offset(role, column.name, marks.of_target(table, column, options))
 
 
-@dataclass(frozen=True)
 class _Inference:
-    """What settling one column needs to know. The sets are of positions."""
+    """Settles the columns of one table, each by its position, and collects the warnings."""
 
-    table: Table
-    used: Mask | None
-    row_numbers: Integers | None
-    as_text: set[int]
-    as_numbers: set[int]
-    asked_for: set[int]
-    spiked: set[int]
-    is_alone: bool
-    marks: GapMarks
-    limits: Limits
-    notices: list[Notice]
+    def __init__(
+        self, table: Table, options: FitOptions, used: Mask, marks: GapMarks, row_numbers: Integers | None
+    ) -> None:
+        self.table = table
+        self.used = None if used.all() else used
+        self.marks = marks
+        self.row_numbers = row_numbers
+        self.as_text = positions_of(table, options, "categorical")
+        self.as_numbers = positions_of(table, options, "numeric")
+        self.asked_for = self.as_text | self.as_numbers | positions_of(table, options, "features")
+        if both := self.as_text & self.as_numbers:
+            raise conflict(f"{quote(table.names[min(both)])} is in both categorical and numeric")
+        self.positions = feature_positions(table, options)
+        self.notices = list[Notice]()
 
-    def feature(self, position: int, extent: tuple[float, ...] | None) -> Feature | None:
-        """The column as a feature, or None for an identifier. `extent` is its range, if it is in a matrix."""
-        name = self.table.names[position]
-        marks = self.marks.of_column(name)
-        if extent is None or marks or position in self.as_text or could_be_dates(*extent[:2]):
-            return self._from_cells(position, marks)
-        low, high, gaps = extent
-        if not may_hold_codes(low, high) and position not in self.spiked and not self._may_be_id(position, low, high):
+    def features(self, ranges: ColumnRanges | None) -> list[Feature]:
+        """Settle every column, and leave out identifiers. In a matrix, most are settled by their ranges alone."""
+        matrix = self.table.matrix
+        if matrix is None or not self.positions:
+            return list(filter(None, map(self._from_cells, self.positions)))
+        extents = (ranges or column_ranges(matrix, self.used)).ranges
+        is_spiked = repeats_codes(matrix, min(extents)[0], max(extent[1] for extent in extents)).tolist()
+
+        def feature(position: int) -> Feature | None:
+            name = self.table.names[position]
+            low, high, gaps = extents[position]
+            if self.marks.of_column(name) or position in self.as_text or could_be_dates(low, high):
+                return self._from_cells(position)
+            if may_hold_codes(low, high) or is_spiked[position] or self._may_be_id(position, low, high):
+                return self._from_numbers(position, "number", matrix[:, position], extents[position])
             return number_feature(name, "number", low, high, gaps)
-        assert self.table.matrix is not None
-        return self._from_numbers(position, "number", self.table.matrix[:, position], extent, marks)
 
-    def _from_cells(self, position: int, marks: tuple[GapMark, ...]) -> Feature | None:
-        column = without_marks(self.table.column(position), marks, position in self.as_text)
-        name = column.name
+        return list(filter(None, map(feature, self.positions)))
+
+    def _from_cells(self, position: int) -> Feature | None:
+        name = self.table.names[position]
+        column = without_marks(self.table.column(position), self.marks.of_column(name), position in self.as_text)
         check_present(self.table, column, f", or leave the column out with exclude={name}")
         kind: FeatureType = "text" if position in self.as_text else "number"
         if position not in self.as_text and position not in self.as_numbers:
             kind = guess_type(self.table, column, self.notices)
         if kind == "text":
-            return self._from_text(position, marks)
+            return self._from_text(position)
         way_out = f"; correct it, or use categorical={name} if the column is text"
         values = read_as(kind, self.table, column, way_out).values
-        return self._from_numbers(position, kind, values, column_ranges(values[:, None], self.used).ranges[0], marks)
+        return self._from_numbers(position, kind, values, column_ranges(values[:, None], self.used).ranges[0])
 
     def _from_numbers(
-        self, position: int, kind: FeatureType, values: Floats, extent: tuple[float, ...], marks: tuple[GapMark, ...]
+        self, position: int, kind: FeatureType, values: Floats, extent: tuple[float, ...]
     ) -> Feature | None:
         name = self.table.names[position]
-        (low, high, gaps) = extent
+        low, high, gaps = extent
         if kind == "number" and self.marks.search(name, values, self.used, low, high):
-            return self._from_cells(position, self.marks.of_column(name))  # Without its 99999999, it may be of dates.
+            return self._from_cells(position)  # Without its 99999999, it may be of dates.
         if kind == "number" and self._may_be_id(position, low, high):
             rows = slice(None) if self.used is None else self.used
-            role = role_of(
-                name, values[rows], None if self.row_numbers is None else self.row_numbers[rows], self.is_alone
-            )
+            row_numbers = None if self.row_numbers is None else self.row_numbers[rows]
+            role = role_of(name, values[rows], row_numbers, is_alone=len(self.positions) == 1)
             if role == "identifier":
-                message = f"column {quote(name)} looks like an id or a row number, and was left out"
-                self.notices.append(Notice("identifier", f"{message}; numeric={name} or features keeps it", name))
+                remark = f"looks like an id or a row number, and was left out; numeric={name} or features keeps it"
+                self.notices.append(_guess("identifier", name, remark))
                 return None
             if role == "levels":
-                message = f"column {quote(name)} looks like an id of a few groups, and was read as their levels"
-                self.notices.append(Notice("type_guessed", f"{message}; numeric={name} reads numbers", name))
-                return self._from_text(position, marks)
-        return number_feature(name, kind, low, high, gaps, marks)
+                remark = f"looks like an id of a few groups, and was read as their levels; numeric={name} reads numbers"
+                self.notices.append(_guess("type_guessed", name, remark))
+                return self._from_text(position)
+        return number_feature(name, kind, low, high, gaps, self.marks.of_column(name))
 
     def _may_be_id(self, position: int, low: float, high: float) -> bool:
         return self.table.named and low % 1 == high % 1 == 0 and high - low > 1 and position not in self.asked_for
 
-    def _from_text(self, position: int, marks: tuple[GapMark, ...]) -> Feature | None:
+    def _from_text(self, position: int) -> Feature | None:
+        name = self.table.names[position]
+        marks = self.marks.of_column(name)
         self.table.column(position).forget_readings()
-        column = without_marks(self.table.column(position), marks, as_text=True)
-        name = column.name
-        used = np.ones(self.table.row_count, dtype=bool) if self.used is None else self.used
-        if _is_identifier(column, used) and position not in self.asked_for:
-            message = (
-                f"column {quote(name)} has a different text in nearly every row, like an identifier, and was "
-                f"left out; categorical={name} keeps it"
-            )
-            self.notices.append(Notice("identifier", message, name))
+        distinct = without_marks(self.table.column(position), marks, as_text=True).distinct
+        distinct = distinct if self.used is None else distinct.among(self.used)
+        filled = distinct.counts.sum()
+        is_unique = filled >= max(4, len(distinct.codes) / 2) and np.count_nonzero(distinct.counts) >= 0.95 * filled
+        if is_unique and position not in self.asked_for:
+            remark = "has a different text in nearly every row, like an identifier, and was left out"
+            self.notices.append(_guess("identifier", name, f"{remark}; categorical={name} keeps it"))
             return None
-        counts, gaps = level_counts(column, used)
-        feature = text_feature(name, counts, gaps, position in self.as_text, self.limits, self.notices)
-        return replace(in_order(feature, column.order), missing_values=marks)
+        return Feature(name, "text", missing_values=marks)
+
+
+def _guess(code: str, name: str, remark: str) -> Notice:
+    return Notice(code, f"column {quote(name)} {remark}", name)
 
 
 def _notation(column: Column) -> tuple[bool, str | None]:
@@ -191,9 +176,15 @@ def _notation(column: Column) -> tuple[bool, str | None]:
     return comma, given.date_order or (min(habits.date_orders) if len(habits.date_orders) == 1 else None)
 
 
+def positions_of(table: Table, options: FitOptions, option: str) -> set[int]:
+    """Find the columns that an option lists."""
+    return {position_of(table, name, option) for name in getattr(options, option) or ()}
+
+
 def feature_positions(table: Table, options: FitOptions) -> list[int]:
+    """Find the columns that may be features, in their order."""
     roles = {position_of(table, name, role): role for role, name in reversed(options.role_columns.items())}
-    excluded = {position_of(table, name, "exclude") for name in options.exclude or ()}
+    excluded = positions_of(table, options, "exclude")
     if options.features is None:
         return [index for index in range(len(table.names)) if index not in roles and index not in excluded]
     positions = list(dict.fromkeys(position_of(table, name, "features") for name in options.features))
@@ -221,6 +212,10 @@ def could_be_dates(low: float, high: float) -> bool:
 def guess_type(table: Table, column: Column, notices: list[Notice]) -> FeatureType:
     """Guess a column's type. A few wrong cells do not make it text, and reading it then names them."""
     name = column.name
+
+    def warn(remark: str) -> None:
+        notices.append(_guess("type_guessed", name, remark))
+
     if column.notation.date_pattern and not len((dates := column.dates()).unread) and np.isfinite(dates.values).any():
         return "date"  # A pattern such as %d%m%Y is the only sign that 31012024 is no quantity.
     numbers = column.numbers()
@@ -228,97 +223,104 @@ def guess_type(table: Table, column: Column, notices: list[Notice]) -> FeatureTy
     if not len(numbers.unread) and not (compact and not len(column.dates().unread)):
         if not column.looks_like_codes():
             return "number"
-        message = f"column {quote(name)} has leading zeros, and was read as text; numeric={name} reads numbers"
-        notices.append(Notice("type_guessed", message, name))
+        warn(f"has leading zeros, and was read as text; numeric={name} reads numbers")
         return "text"
     if column.looks_like_truths():
         return "boolean"
     dates = column.dates()
     if not len(dates.unread):
-        message = f"column {quote(name)} was read as dates, in days since 1970; numeric or categorical changes that"
-        notices.append(Notice("type_guessed", message, name))
+        warn("was read as dates, in days since 1970; numeric or categorical changes that")
         return "date"
     candidates: Sequence[tuple[FeatureType, Reading]] = (("number", numbers), ("date", dates))
     for kind, reading in candidates:
-        read = int(np.isfinite(reading.values).sum())
-        if read >= len(reading.unread):
+        if np.isfinite(reading.values).sum() >= len(reading.unread):
             if has_strays(column, reading):
                 return kind
-            message = (
-                f"column {quote(name)} mixes {kind}s with text such as {quote(column.cell(reading.unread[0]))}, "
-                f"and was read as text; categorical={name} confirms that"
-            )
-            notices.append(Notice("type_guessed", message, name))
+            example = quote(column.cell(reading.unread[0]))
+            warn(f"mixes {kind}s with text such as {example}, and was read as text; categorical={name} confirms that")
             break
     return "text"
 
 
-def _is_identifier(column: Column, used: Mask) -> bool:
-    codes = column.distinct.codes[used]
-    codes = codes[codes >= 0]
-    return bool(len(codes) >= max(4, used.sum() / 2) and np.count_nonzero(np.bincount(codes)) >= 0.95 * len(codes))
+@dataclass
+class LevelCounts:
+    """How many of the used rows of a text column hold each cell."""
+
+    name: str
+    counts: Counter[str]
+    has_gaps: bool
+    order: Sequence[Cell]
+
+    @staticmethod
+    def of(table: Table, feature: Feature, used: Mask, limits: Limits) -> "LevelCounts":
+        column = without_marks(column_for(table, feature.name, "features"), feature.missing_values, as_text=True)
+        distinct = column.distinct.among(used)
+        counts = Counter[str]()
+        unused = {}
+        # As text, since to a dictionary true is 1.
+        for text, count in zip(map(cell_text, distinct.cells), distinct.counts.tolist(), strict=True):
+            if count:
+                counts[text] += count
+            elif str not in unused:
+                unused[type(as_labels([text])[0])] = text
+        # One word keeps `1.0` from being read as the number 1, even in a row that is not used.
+        counts.update(dict.fromkeys(unused.values(), 0))
+        _check_levels(feature.name, counts, limits)
+        return LevelCounts(feature.name, counts, bool((distinct.codes < 0).any()), column.order)
+
+    def add(self, other: "LevelCounts", limits: Limits) -> None:
+        self.counts.update(other.counts)
+        self.has_gaps |= other.has_gaps
+        _check_levels(self.name, self.counts, limits)
 
 
-def level_counts(column: Column, used: Mask) -> tuple[dict[str, int], int]:
-    """How many of the `used` rows hold each cell, and how many a gap."""
-    cells = column.distinct.cells
-    gaps, *counts = np.bincount(column.distinct.codes[used] + 1, minlength=len(cells) + 1).tolist()
-    # As text, since to a dictionary true is 1.
-    totals: dict[str, int] = defaultdict(int)
-    for cell, count in zip(map(cell_text, cells), counts, strict=True):
-        totals[cell] += count
-    return totals, gaps
-
-
-def check_levels(name: str, counts: Mapping[str, int], limits: Limits) -> None:
+def _check_levels(name: str, counts: Counter[str], limits: Limits) -> None:
     what = "column " + quote(name).replace("{}", "{ }") + " has {} levels"
     limits.check("max_levels", sum(map(bool, counts.values())), what, "merge rare levels, or exclude the column")
 
 
-def text_feature(
-    name: str, counts: Mapping[str, int], gaps: int, exact: bool, limits: Limits, notices: list[Notice]
-) -> Feature:
-    check_levels(name, counts, limits)
-    spellings: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
-    for text, count in zip(level_names(list(counts)), counts.values(), strict=True):
-        if count:
-            spellings[text if exact else fold(text)][text] += count
-    totals = {min(ways, key=lambda text: (-ways[text], text)): sum(ways.values()) for ways in spellings.values()}
-    if merged := [sorted(ways) for ways in spellings.values() if len(ways) > 1]:
-        message = (
-            f"column {quote(name)}: spellings that differ only in case or form were merged, such as "
-            f"{listed(merged[0])}; categorical={name} keeps them apart"
-        )
-        notices.append(Notice("levels_merged", message, name))
-    if rare := sorted(level for level, total in totals.items() if total == 1):
-        message = (
-            f"column {quote(name)}: {counted(len(rare), 'level')} seen only once ({listed(rare, 3)}); "
-            "look for typing mistakes, or merge rare levels"
-        )
-        notices.append(Notice("rare_level", message, name))
-    ordered = sorted(zip(as_labels(list(totals)), totals, strict=True))
-    return Feature(name, "text", gaps > 0, levels=tuple(level for _, level in ordered))
+def with_levels(
+    schema: Schema, counts: Sequence[LevelCounts], header: Table, options: FitOptions
+) -> tuple[Schema, list[Notice]]:
+    """Give each text feature its levels: its reference, then those that its source orders, then the rest, sorted."""
+    exact = {header.names[position] for position in positions_of(header, options, "categorical")}
+    notices = list[Notice]()
+    features = []
+    for feature, cells in zip(schema.texts, counts, strict=True):
+        name = feature.name
+        spellings = zip(level_names(list(cells.counts)), cells.counts.values(), strict=True)
+        totals, merged = merge_spellings(filter(itemgetter(1), spellings), str if name in exact else fold)
+        if merged:
+            remark = f"spellings that differ only in case or form were merged, such as {merged}"
+            notices.append(column_notice("levels_merged", name, f"{remark}; categorical={name} keeps them apart"))
+        if rare := sorted(level for level, total in totals.items() if total == 1):
+            remark = f"{counted(len(rare), 'level')} seen only once ({listed(rare, 3)})"
+            remark += "; look for typing mistakes, or merge rare levels"
+            notices.append(column_notice("rare_level", name, remark))
+        levels = tuple(level for _, level in sorted(zip(as_labels(list(totals)), totals, strict=True)))
+        unordered = Feature(name, "text", cells.has_gaps, levels=levels, missing_values=feature.missing_values)
+        features.append(_in_order(unordered, cells.order))
+    schema = schema.with_features(features)
+    return schema.with_features(_with_references(schema, header, options)), notices
 
 
-def in_order(feature: Feature, first: Sequence[Cell]) -> Feature:
-    """A text feature with those of its levels that these cells name put first, in their order."""
+def _in_order(feature: Feature, first: Sequence[Cell]) -> Feature:
+    """Put first those of a text feature's levels that these cells name, in their order."""
     codes = [code for code in map(feature.code_of_cell, first) if code != UNSEEN]
     return replace(feature, levels=tuple(dict.fromkeys([*(feature.levels[code] for code in codes), *feature.levels])))
 
 
-def with_references(schema: Schema, table: Table, options: FitOptions) -> Schema:
+def _with_references(schema: Schema, table: Table, options: FitOptions) -> Iterator[Feature]:
     """Put the levels that `reference_levels` names first. One whose rows were all left out changes nothing."""
-    if not options.reference_levels:
-        return schema
-    features = {feature.name: feature for feature in schema.features}
     settled = set[str]()
-    for item in options.reference_levels:
+    for item in options.reference_levels or ():
         name, level = column_and_cell(table, item, "reference_levels")
         if name is None or name in settled:
             detail = f"reference_levels takes one level for a column, as in race=white, and not {quote(item)}"
             raise OptionError("invalid_option", detail)
         settled.add(name)
-        if (feature := features.get(name)) is None or is_gap(level):
+        feature = next((feature for feature in schema.features if feature.name == name), None)
+        if feature is None or is_gap(level):
             continue
         if feature.type != "text":
             raise conflict(f"reference_levels is for levels, and {quote(name)} has none; add categorical={name}")
@@ -326,5 +328,4 @@ def with_references(schema: Schema, table: Table, options: FitOptions) -> Schema
         if feature.code_of_cell(level) == UNSEEN and as_mark(level) not in map(as_mark, cells):
             detail = f"reference_levels names {quote(level)}, which no row has in {quote(name)}"
             raise OptionError("invalid_option", detail + suggestion(level, feature.levels))
-        features[name] = in_order(feature, [level])
-    return replace(schema, features=tuple(features.values()))
+        yield _in_order(feature, [level])

@@ -14,7 +14,7 @@ from betahat_models.core.dataset import Dataset, MemoryDataset
 from betahat_models.core.errors import OptionError, quote
 from betahat_models.families.registry import family_named
 from betahat_models.options import FitOptions
-from betahat_models.schema.columns import LARGEST, column_and_cell
+from betahat_models.schema.columns import LARGEST, column_and_cell, target_is_categorical
 from betahat_models.tables import Cell, Column, Table, cell_text
 from betahat_models.tables.marks import MOST_MARKS, GapMark, as_mark, codes_of, without_marks
 
@@ -70,7 +70,7 @@ class GapMarks:
     """The cells that mean a gap in each column: those that `missing_values` names, and the codes found so far."""
 
     def __init__(self, header: Table, options: FitOptions, read_column: ColumnReader | None = None) -> None:
-        """Without `read_column`, the values that a search is shown are the whole column."""
+        """Read the option. Without `read_column`, the values that a search is shown are the whole column."""
         named: dict[str | None, dict[GapMark, None]] = {}
         self._settled = set[str | None]()  # The columns in which no more codes are looked for. None stands for all.
         for item in _items(options):
@@ -217,8 +217,8 @@ def repeats_codes(values: Floats, low: float, high: float) -> Any:
 
 def _names_classes(table: Table, options: FitOptions) -> bool:
     """Whether the options say that a target's numbers are any number of labels, of which 999 may well be one."""
-    as_text = options.target is not None and table.find(options.target) in map(table.find, options.categorical or ())
-    return as_text or (options.family != "auto" and family_named(options.family).score_per_class)
+    has_many = options.family != "auto" and family_named(options.family).score_per_class
+    return has_many or target_is_categorical(table, options)
 
 
 def _longest_run(values: Floats, counts: Integers, is_code: Callable[[float], bool]) -> range:

@@ -7,8 +7,8 @@ import numpy as np
 
 from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats, Mask
-from betahat_models.core.dataset import Dataset
 from betahat_models.core.errors import quote
+from betahat_models.core.weights import Moments
 from betahat_models.schema.columns import LARGEST, read_as
 from betahat_models.tables import Column, Table
 from betahat_models.tables.marks import GapMark, codes_of, without_marks
@@ -36,22 +36,18 @@ class Offset:
         is_sound = (np.abs(values) <= LARGEST) & ((values > 0) | (self.role == "offset"))
         if is_sound.all():
             return values
-        wrong = np.flatnonzero(~is_sound if used is None else ~is_sound & used)
 
         def fault(row: int) -> str:
             cell = column.cell(row)
             if np.isnan(values[row]):
                 gap = "no value" if cell is None else f"{quote(cell)} stands for no value (see missing_values)"
                 return f"{gap}; every row needs its {self.role}"
-            is_huge = abs(values[row]) > LARGEST
-            return (
-                f"{quote(cell)} is too large" if is_huge else f"an exposure must be above 0, and this is {quote(cell)}"
-            )
+            if abs(values[row]) > LARGEST:
+                return f"{quote(cell)} is too large"
+            return f"an exposure must be above 0, and this is {quote(cell)}"
 
-        if len(wrong):
-            raise table.error(
-                "missing_value" if np.isnan(values[wrong[0]]) else "invalid_value", self.name, wrong, fault
-            )
+        if len(rows := np.flatnonzero(~is_sound if used is None else ~is_sound & used)):
+            raise table.error("missing_value" if np.isnan(values[rows[0]]) else "invalid_value", self.name, rows, fault)
         return np.where(is_sound, values, 1.0)
 
     def on_score_scale(self, values: Floats) -> Floats:
@@ -75,18 +71,9 @@ class Offset:
         # Nor is an offset of 0, which asks for the score without it.
         return np.asarray((values < min(self.low - width, 0)) | (values > max(self.high + width, 0)))
 
-
-def measured(offsets: tuple[Offset, ...], blocks: Dataset[tuple[Floats, Floats]]) -> tuple[Offset, ...]:
-    """Give offsets their ranges and means, from what they add to the scores (n, m) of weighted rows."""
-
-    def block_sums(block: tuple[Floats, Floats]) -> tuple[Floats, Floats, float]:
-        added, weights = block
-        return np.array([added, -added]).min(axis=1, initial=np.inf), weights @ added, weights.sum()
-
-    ends, sums, weight = blocks.reduce(block_sums, lambda a, b: (np.minimum(a[0], b[0]), a[1] + b[1], a[2] + b[2]))
-    results = []
-    for offset, (low, high), total in zip(offsets, (ends.T * [1, -1]).tolist(), sums, strict=True):
-        if offset.role == "exposure":  # The last digits are the logarithm's rounding.
+    def measured(self, added: Moments) -> "Offset":
+        """Take the range and the mean from what it added to the training rows' scores."""
+        low, high = float(added.low), float(added.high)
+        if self.role == "exposure":  # The last digits are the logarithm's rounding.
             low, high = (float(f"{np.exp(end):.13g}") for end in (low, high))
-        results.append(replace(offset, low=low, high=high, mean=float(total / weight)))
-    return tuple(results)
+        return replace(self, low=low, high=high, mean=float(added.mean))

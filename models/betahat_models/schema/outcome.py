@@ -70,36 +70,32 @@ class Outcome:
         return self.family.targets(y, self.positive)
 
     def read(self, table: Table, truth: Truth) -> Floats:
-        """Numbers (n, 1), or each class's share (n, K). A row with no true value is NaN."""
+        """Read true values as numbers (n, 1), or as each class's share (n, K). A row that has none is NaN."""
         if not isinstance(truth, Column):
             if truth.shape[1] != len(self.classes):
                 detail = f"each row of y has {truth.shape[1]} values, and the model has {len(self.classes)} classes"
                 raise DataError("shape_mismatch", detail)
             return truth
         truth = without_marks(truth, self.missing_values)
-        if self.family.kind == "quantity":
-            return self._read_numbers(table, truth)
         if self.soft:
             return flat_probabilities(table, finite_numbers(table, truth), 1, truth.name, gaps=True)
-        return one_hot(table, truth, self.classes)
-
-    def _read_numbers(self, table: Table, column: Column) -> Floats:
         family = self.family
-        values = finite_numbers(table, column, f", and a {family.name} model predicts numbers")
+        if family.kind == "classes":
+            return _one_hot(truth, self.classes)
+        values = finite_numbers(table, truth, f", and a {family.name} model predicts numbers")
         if len(rows := np.flatnonzero(family.is_impossible(values))):
-            raise table.error("invalid_value", column.name, rows, lambda row: f"{values[row]:g} {family.out_of_bounds}")
+            raise table.error("invalid_value", truth.name, rows, lambda row: f"{values[row]:g} {family.out_of_bounds}")
         return values[:, None]
 
 
-def one_hot(table: Table, column: Column, classes: Sequence[Cell]) -> Floats:
+def _one_hot(column: Column, classes: Sequence[Cell]) -> Floats:
     cells, codes = column.distinct.cells, column.distinct.codes
     # Far more labels than classes cannot all be right, so the first of them will show the fault.
     indices = [match_class(classes, cell) for cell in cells[: 10 * len(classes) + 1000]]
     unknown = [code for code, index in enumerate(indices) if index is None] or range(len(indices), len(cells))
     if unknown:
-        message = f"is not one of the classes {listed(classes)}"
-        rows = np.flatnonzero(np.isin(codes, unknown))
-        raise table.error("unknown_label", column.name, rows, lambda row: f"{quote(column.cell(row))} {message}")
+        rows = column.distinct.rows(unknown)
+        raise column.error("unknown_label", rows, f"is not one of the classes {listed(classes)}")
     choices = np.eye(len(classes) + 1, len(classes))
     choices[-1] = np.nan
     return np.asarray(choices[np.array([*indices, -1], dtype=int)].take(codes, axis=0))

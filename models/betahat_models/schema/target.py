@@ -1,6 +1,5 @@
 """Settling the family, the loss and the classes from the training target."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +11,7 @@ from betahat_models.families.family import Family
 from betahat_models.families.registry import matching
 from betahat_models.options import FitOptions
 from betahat_models.options.base import conflict
-from betahat_models.schema.columns import has_strays, read_as
+from betahat_models.schema.columns import has_strays, merge_spellings, read_as, target_is_categorical
 from betahat_models.schema.missing_codes import GapMarks
 from betahat_models.schema.outcome import Outcome, Truth, class_index
 from betahat_models.tables import Cell, Column, Table, as_labels, cell_text, column_of, fold
@@ -26,8 +25,8 @@ _OBVIOUS_PAIRS = ("0 1", "-1 1", "false true", "f t", "no yes", "n y", "negative
 
 def infer_outcome(
     table: Table, truth: Truth, options: FitOptions, weights: Floats, gap_marks: GapMarks, limits: Limits
-) -> tuple[Outcome, Floats, list[Notice]]:
-    """The outcome, and each row's true values as `Outcome.read` gives them."""
+) -> tuple[Outcome, Truth, list[Notice]]:
+    """Settle the outcome, and give the true values in the form that it reads."""
     notices: list[Notice] = []
     candidates = _candidates(table, options)
     kinds = {family.kind for family in candidates}
@@ -43,10 +42,9 @@ def infer_outcome(
         notices += [truth.notice] if isinstance(truth, Marked) else []
         truth = _without_placeholders(truth) if "classes" in kinds else truth
         if "classes" not in kinds or ("quantity" in kinds and _guess_regression(table, truth, weights, notices)):
-            outcome = Outcome(options.target, _settled(candidates, (), options), missing_values=marks)
-            return outcome, outcome.read(table, truth), notices
+            return Outcome(options.target, _settled(candidates, (), options), missing_values=marks), truth, notices
         soft = (options.family == "auto" or not candidates[0].score_per_class) and _is_soft(truth)
-        classes = (0, 1) if soft else label_classes(table, truth, weights > 0, limits, notices)
+        classes = (0, 1) if soft else label_classes(truth, weights > 0, limits, notices)
     limits.check("max_classes", len(classes), "the target has {} classes")
     limits.check_memory(10 * table.row_count * len(classes))
     if len(classes) < 2:
@@ -59,30 +57,15 @@ def infer_outcome(
     outcome = Outcome(options.target, family, classes, positive, soft, marks, is_guessed(notices))
     if isinstance(options.prevalence, float) or options.false_positive_cost is not None:
         outcome.check_positive("prevalence" if isinstance(options.prevalence, float) else "the costs")
-    if isinstance(truth, Column):
-        truth = without_weightless(truth, weights)
-    y = outcome.read(table, truth)
-    counted = (weights > 0) & ~np.isnan(y[:, 0])
-    _check_shares(outcome, y if counted.all() else y[counted])
-    return outcome, y, notices
-
-
-def without_weightless(column: Column, weights: Floats) -> Column:
-    """Blank the rows of weight 0. A label that only they have is no class, so it must not be looked up."""
-    if weights.all():
-        return column
-    cells = [*column.distinct.cells, None]
-    codes = np.where(weights > 0, column.distinct.codes, -1)
-    return column_of(column.name, list(map(cells.__getitem__, codes.tolist())))
+    return outcome, truth, notices
 
 
 def _candidates(table: Table, options: FitOptions) -> list[Family]:
     """The families that the options allow, in the order in which `auto` prefers them."""
     if not (families := matching(options.family, options.loss)):
         raise conflict(f"loss={options.loss} does not go with family={options.family}")
-    as_text = options.target is not None and table.find(options.target) in map(table.find, options.categorical or ())
     classifiers = [family for family in families if family.kind == "classes"]
-    return classifiers if as_text and classifiers else families
+    return classifiers if target_is_categorical(table, options) and classifiers else families
 
 
 def _settled(candidates: list[Family], classes: Sequence[Cell], options: FitOptions) -> Family:
@@ -107,10 +90,13 @@ def _without_placeholders(column: Column) -> Column:
         return column
     if column.looks_like_codes() or len(np.unique(reading.values[~gaps])) < 2:
         return column
-    return column_of(column.name, reading.values)
+    numbers = column_of(column.name, reading.values)
+    numbers.line = column.line
+    return numbers
 
 
 def _guess_regression(table: Table, column: Column, weights: Floats, notices: list[Notice]) -> bool:
+    """Guess whether a target holds quantities rather than labels, and warn where that is in doubt."""
     reading = column.numbers()
     known = ~np.isnan(reading.values) & (weights > 0)
     values = reading.values if known.all() else reading.values[known]
@@ -154,26 +140,22 @@ def _is_soft(column: Column) -> bool:
     return len(numbers) == len(cells) > 2
 
 
-def label_classes(table: Table, column: Column, used: Mask, limits: Limits, notices: list[Notice]) -> tuple[Cell, ...]:
+def label_classes(column: Column, used: Mask, limits: Limits, notices: list[Notice]) -> tuple[Cell, ...]:
     """The sorted classes among the labels of the `used` rows."""
-    cells = list(column.distinct.cells) if column.typed else as_labels(column.distinct.cells)
-    counts = np.bincount(column.distinct.codes[used] + 1, minlength=len(cells) + 1)[1:]
+    cells = column.distinct.cells if column.typed else as_labels(column.distinct.cells)
+    counts = column.distinct.among(used).counts
     way_out = "if it is a quantity, use family=linear"
     limits.check("max_classes", int(np.count_nonzero(counts)), "the target has {} classes", way_out)
     kinds = np.array([isinstance(cell, str) + 2 * isinstance(cell, bool) for cell in cells], dtype=int)
-    odd = (kinds != np.bincount(kinds, counts, minlength=1).argmax()) & (counts > 0)
-    if odd.any():
-        message = "is not of the same type as the other labels"
-        rows = np.flatnonzero(np.append(odd, False)[column.distinct.codes] & used)
-        raise table.error("invalid_value", column.name, rows, lambda row: f"{quote(column.cell(row))} {message}")
-    spellings: dict[str, dict[Cell, int]] = defaultdict(lambda: defaultdict(int))
-    for cell, count in zip(cells, counts, strict=True):
-        if count:
-            spellings[fold(cell_text(cell))][_tidy(cell)] += count
-    if merged := [sorted(ways) for ways in spellings.values() if len(ways) > 1]:
-        message = f"labels that differ only in case or form were merged, such as {listed(merged[0])}"
+    if (odd := (kinds != np.bincount(kinds, counts, minlength=1).argmax()) & (counts > 0)).any():
+        rows = column.distinct.rows(odd)
+        raise column.error("invalid_value", rows[used[rows]], "is not of the same type as the other labels")
+    labels = ((_tidy(cell), count) for cell, count in zip(cells, counts, strict=True) if count)
+    totals, merged = merge_spellings(labels, lambda label: fold(cell_text(label)))
+    if merged:
+        message = f"labels that differ only in case or form were merged, such as {merged}"
         notices.append(Notice("levels_merged", message, column.name))
-    return tuple(sorted(min(ways, key=lambda cell: (-ways[cell], cell)) for ways in spellings.values()))
+    return tuple(sorted(totals))
 
 
 def _tidy(label: Cell) -> Cell:
@@ -225,7 +207,11 @@ def is_guessed(notices: list[Notice]) -> bool:
     return any(notice.code == "positive_class_guessed" for notice in notices)
 
 
-def _check_shares(outcome: Outcome, y: Floats) -> None:
+def check_shares(outcome: Outcome, y: Floats, used: Mask) -> None:
+    """Refuse a class that no used row has any share of, and soft targets where the loss needs hard ones."""
+    if not outcome.classes:
+        return
+    y = y if used.all() else y[used]
     if empty := [label for label, total in zip(outcome.classes, np.ones(len(y)) @ y, strict=True) if total == 0]:
         raise DataError("too_few_classes", f"no row of y has the class {listed(empty)}; leave its column out")
     if outcome.family.needs_hard_labels and not np.all((y == 0) | (y == 1)):

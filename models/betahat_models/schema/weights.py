@@ -30,7 +30,7 @@ def read_weights(table: Table, given: Any) -> Floats:
     weights = finite_numbers(table, column)
     if len(wrong := np.flatnonzero(~((weights == 0) | ((weights >= 1e-12) & (weights <= 1e12))))):
         message = "a weight must be 0, or a number from 1e-12 to 1e12"
-        raise table.error("invalid_value", column.name, wrong, lambda _: message)
+        raise table.error("invalid_value", column.name, wrong, message)
     return weights
 
 
@@ -57,9 +57,8 @@ class WeightSums:
     def __add__(self, other: "WeightSums") -> "WeightSums":
         cases = None if self.cases is None or other.cases is None else np.hstack([self.cases, other.cases])
         cases = None if cases is None or cases.shape[1] > _MOST_TABLE_ROWS else cases
-        return WeightSums(
-            self.are_whole and other.are_whole, self.any_heavy or other.any_heavy, self.is_quantity, cases
-        )
+        are_whole = self.are_whole and other.are_whole
+        return WeightSums(are_whole, self.any_heavy or other.any_heavy, self.is_quantity, cases)
 
 
 def weighting_of(

@@ -38,13 +38,8 @@ def is_placeholder(cell: Cell) -> bool:
 
 def is_code(cell: Cell) -> bool:
     """Whether a cell is digits with a leading zero, such as `007`, which no quantity has."""
-    return (
-        isinstance(cell, str)
-        and len(text := cell.strip()) > 1
-        and text[0] == "0"
-        and text.isascii()
-        and text.isdecimal()
-    )
+    text = cell.strip() if isinstance(cell, str) else ""
+    return len(text) > 1 and text[0] == "0" and text.isascii() and text.isdecimal()
 
 
 def cell_text(cell: Cell) -> str:
@@ -62,9 +57,9 @@ def as_truth(cell: Cell) -> float | None:
     return float(cell) if cell in (0, 1) else None
 
 
-def as_letter(cell: Cell) -> str | None:
-    """The one of `TRUTH_LETTERS` that a cell is."""
-    return letter if isinstance(cell, str) and (letter := cell.strip().lower()) in TRUTH_LETTERS else None
+def as_letter(cell: Cell) -> str:
+    """The one of `TRUTH_LETTERS` that a cell is, or empty text."""
+    return letter if isinstance(cell, str) and (letter := cell.strip().lower()) in TRUTH_LETTERS else ""
 
 
 def as_labels(cells: Sequence[Cell]) -> list[Cell]:

@@ -3,23 +3,22 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from betahat_models.core.arrays import Integers
+from betahat_models.core.errors import DataError, quote
 from betahat_models.core.lazy import lazy
 from betahat_models.tables.cells import Cell, as_letter, is_code
 from betahat_models.tables.dates import read_dates
 from betahat_models.tables.notation import NO_HABITS, NO_NOTATION, Habits, Notation
 from betahat_models.tables.numbers import read_numbers
-from betahat_models.tables.reading import NO_ROWS, Distinct, Reading, read_truths
-
-__all__ = ["Column", "Distinct", "Reading", "read_once"]
+from betahat_models.tables.reading import NO_ROWS, Distinct, Line, Reading, cell_error, read_truths
 
 C = TypeVar("C", bound="Column")
 
 
 def read_once(read: Callable[[C], Reading]) -> Callable[[C], Reading]:
-    """A fit asks for a column's reading three times. It holds for as long as the notation and the habits do."""
+    """Keep a reading, which a fit asks for three times, for as long as the notation and the habits stay the same."""
 
     @functools.wraps(read)
     def recall(column: C) -> Reading:
@@ -44,8 +43,7 @@ class Column(ABC):
     """The levels of a categorical, in the order that its source gives them."""
     notation: Notation = NO_NOTATION
     habits: Habits = NO_HABITS
-    line: Callable[[int], int] | None = None
-    """The line of the file on which a row stands."""
+    line: Line = None
 
     @abstractmethod
     def _find_distinct(self) -> Distinct: ...
@@ -71,6 +69,10 @@ class Column(ABC):
         code = int(self.distinct.codes[row])
         return None if code < 0 else self.distinct.cells[code]
 
+    def error(self, code: str, rows: Any, remark: str, name: str | None = None) -> DataError:
+        """The error that quotes each row's cell before a remark. `name` is a model's own spelling of the column."""
+        return cell_error(code, name or self.name, rows, lambda row: f"{quote(self.cell(row))} {remark}", self.line)
+
     def looks_like_codes(self) -> bool:
         """Whether these are no quantities: some cell is like `007`, or the source calls them categories."""
         return any(map(is_code, self.distinct.cells))
@@ -79,11 +81,11 @@ class Column(ABC):
         """Whether a column of unknown type is boolean. Letters count only as a pair: T with F, or Y with N."""
         if len(self.truths().unread):
             return False
-        return set(map(as_letter, self.distinct.cells)) - {None} in (set(), {"t", "f"}, {"y", "n"})
+        return set(map(as_letter, self.distinct.cells)) - {""} in (set(), {"t", "f"}, {"y", "n"})
 
     @read_once
     def numbers(self) -> Reading:
-        """Infinite values are left for the caller to refuse."""
+        """Read the cells as numbers. Infinite ones are left for the caller to refuse."""
         return read_numbers(self, self.distinct).reading
 
     def truths(self) -> Reading:

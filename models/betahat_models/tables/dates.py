@@ -4,14 +4,17 @@ import re
 import unicodedata
 from datetime import UTC, date, datetime
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from betahat_models.core.errors import DataError, Notice, quote
 from betahat_models.tables.cells import cell_text
 from betahat_models.tables.notation import DATE_ORDERS
-from betahat_models.tables.reading import Distinct, Origin, Reading, cell_error, excuse_placeholders
+from betahat_models.tables.reading import Distinct, Reading, column_notice, excuse_placeholders
+
+if TYPE_CHECKING:
+    from betahat_models.tables.column import Column
 
 _EPOCH = date(1970, 1, 1).toordinal()
 SECONDS_A_DAY = 86_400
@@ -106,7 +109,7 @@ def parse_time(text: str) -> float | None:
     return None if time is None or time["year"] else _seconds(time)
 
 
-def parse_by_pattern(text: str, pattern: str) -> Moment | None:
+def _parse_by_pattern(text: str, pattern: str) -> Moment | None:
     try:
         moment = datetime.strptime(text.strip(), pattern)
         days = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / SECONDS_A_DAY
@@ -176,16 +179,17 @@ def _seconds(time: re.Match[str]) -> float | None:
     return 60 * (60 * hour + minute - offset) + second
 
 
-def read_dates(column: Origin, distinct: Distinct) -> Reading:
+def read_dates(column: "Column", distinct: Distinct) -> Reading:
     pattern = column.notation.date_pattern
     moments: dict[int, Moment] = {}
     for index, cell in enumerate(distinct.cells):
         text = cell if isinstance(cell, str) else cell_text(cell)
-        moment = parse_by_pattern(text, pattern) if pattern else None
+        moment = _parse_by_pattern(text, pattern) if pattern else None
         if moment or (MAY_BE_DATE.match(text) and (moment := parse_moment(text))):
             moments[index] = moment
 
-    order, notices = column.notation.date_order or "dmy", list[Notice]()
+    order = column.notation.date_order or "dmy"
+    notices = list[Notice]()
     if moments and distinct.are_most(list(moments)):
         order, notices = _settle_order(column, distinct, moments)
     values = np.full(len(distinct.cells), np.nan)
@@ -193,23 +197,15 @@ def read_dates(column: Origin, distinct: Distinct) -> Reading:
     return excuse_placeholders(column.name, distinct, values, notices)
 
 
-def _settle_order(column: Origin, distinct: Distinct, moments: dict[int, Moment]) -> tuple[str, list[Notice]]:
+def _settle_order(column: "Column", distinct: Distinct, moments: dict[int, Moment]) -> tuple[str, list[Notice]]:
+    """Find the order of day, month and year that fits all the moments, and warn where it is a guess."""
+
     def error(cells: list[int], remark: str) -> DataError:
-        rows = distinct.rows(cells)
-        return cell_error(
-            "ambiguous_date",
-            column.name,
-            rows,
-            lambda row: f"{quote(column.cell(row))} {remark}",
-            column.line,
-        )
+        return column.error("ambiguous_date", distinct.rows(cells), remark)
 
     def notice(index: int, order: str) -> list[Notice]:
-        message = (
-            f"column {quote(column.name)}: {quote(distinct.cells[index])} was read as "
-            f"{day_text(moments[index].under(order) or 0)}; the option date_format settles it"
-        )
-        return [Notice("notation_guessed", message, column.name)]
+        guess = f"{quote(distinct.cells[index])} was read as {day_text(moments[index].under(order) or 0)}"
+        return [column_notice("notation_guessed", column.name, f"{guess}; the option date_format settles it")]
 
     open_cells = {index: moment for index, moment in moments.items() if len(set(moment[:3])) > 1}
     misfits = {

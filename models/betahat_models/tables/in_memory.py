@@ -55,18 +55,14 @@ def _array_column(name: str, values: Any) -> Column:
     if array.ndim != 1:
         detail = f"{quote(name)} must have one value for each row, but its shape is {array.shape}"
         raise DataError("shape_mismatch", detail)
-    if isinstance(array, np.ma.MaskedArray) or array.dtype.kind not in "fiubMm":
+    kind = array.dtype.kind
+    if isinstance(array, np.ma.MaskedArray) or kind not in "fiubMm":
         return ListColumn(name, array.tolist())
-    if array.dtype.kind == "M":
-        return DateColumn(name, array)
-    return _Truths(name, array) if array.dtype.kind == "b" else NumberColumn(name, _as_real(array))
-
-
-def _as_real(array: NDArray[Any]) -> NDArray[Any]:
-    """Numbers that Python's own types can hold. A duration is a number of days."""
-    if array.dtype.kind == "m":
-        return _in_days(array)
-    return as_floats(array) if array.dtype.itemsize > 8 else array
+    if kind == "m":
+        array = _in_days(array)
+    elif array.dtype.itemsize > 8:  # No number of Python's own can hold these.
+        array = as_floats(array)
+    return {"M": DateColumn, "b": _Truths}.get(kind, NumberColumn)(name, array)
 
 
 def as_floats(array: NDArray[Any]) -> NDArray[Any]:
@@ -85,10 +81,17 @@ def _in_days(times: NDArray[Any]) -> NDArray[Any]:
     return np.where(np.isnat(times), np.nan, times.astype(np.int64) / (per_day / count))
 
 
-class NumberColumn(Column):
+class _ArrayColumn(Column):
     def __init__(self, name: str, values: NDArray[Any]) -> None:
         self.name = name
         self._values = values
+
+    def looks_like_codes(self) -> bool:
+        return False
+
+
+class NumberColumn(_ArrayColumn):
+    """An array of real numbers, in which NaN is a gap."""
 
     def _find_distinct(self) -> Distinct:
         if (counted := _count_whole_numbers(self._values)) is not None:
@@ -105,15 +108,12 @@ class NumberColumn(Column):
     def verbatim(self) -> list[Cell | None]:
         return [cell if cell == cell else None for cell in self._values.tolist()]
 
-    def looks_like_codes(self) -> bool:
-        return False
-
     def numbers(self) -> Reading:
         return Reading(as_floats(self._values))
 
 
 def _count_whole_numbers(values: NDArray[Any]) -> Distinct | None:
-    """Labels are mostly whole numbers that lie close together, and counting them is ten times as fast as sorting."""
+    """Count whole numbers that lie close together, as most labels do. That is ten times as fast as sorting them."""
     if len(values) < _WORTH_COUNTING:
         return None
     low, high = values.min().item(), values.max().item()
@@ -136,12 +136,8 @@ class _Truths(NumberColumn):
         return Reading(self._values.astype(np.float64))
 
 
-class DateColumn(Column):
+class DateColumn(_ArrayColumn):
     """An array of datetime64, whose cells are ISO 8601 text."""
-
-    def __init__(self, name: str, values: NDArray[Any]) -> None:
-        self.name = name
-        self._values = values
 
     def _find_distinct(self) -> Distinct:
         known = ~np.isnat(self._values)
@@ -152,9 +148,6 @@ class DateColumn(Column):
     def verbatim(self) -> list[Cell | None]:
         cells = [*self.distinct.cells, None]
         return [cells[code] for code in self.distinct.codes.tolist()]
-
-    def looks_like_codes(self) -> bool:
-        return False
 
     def numbers(self) -> Reading:
         return Reading(np.full(len(self._values), np.nan), np.flatnonzero(~np.isnat(self._values)))
@@ -189,10 +182,8 @@ class ListColumn(Column):
     @lazy
     def _floats(self) -> NDArray[Any] | None:
         if self._types <= NUMBER_TYPES:
-            try:
+            with suppress(OverflowError):
                 return np.array(self._raw, dtype=np.float64)
-            except OverflowError:
-                pass
         return None
 
     def _find_distinct(self) -> Distinct:
@@ -214,9 +205,7 @@ class ListColumn(Column):
         return not self._types <= NUMBER_TYPES and super().looks_like_codes()
 
     def numbers(self) -> Reading:
-        if self._floats is not None:
-            return Reading(self._floats)
-        return super().numbers()
+        return super().numbers() if self._floats is None else Reading(self._floats)
 
     def truths(self) -> Reading:
         if self._types <= {bool, NoneType}:

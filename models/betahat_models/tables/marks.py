@@ -6,16 +6,18 @@ from typing import TypeAlias
 
 import numpy as np
 
-from betahat_models.core.arrays import Floats, Integers, Mask
-from betahat_models.core.errors import DataError, Notice, counted, first_rows, listed, quote
+from betahat_models.core.arrays import Floats, Mask
+from betahat_models.core.errors import DataError, Notice
 from betahat_models.tables.cells import Cell, as_labels, cell_text, fold
 from betahat_models.tables.column import Column
-from betahat_models.tables.reading import Distinct, Reading
+from betahat_models.tables.reading import Distinct, Reading, missing_notice
 
 GapMark: TypeAlias = float | str
 
 MOST_MARKS = 100
-"""Of one column."""
+"""The most that one column may have."""
+_ROWS_SHOWN = 1000
+"""A warning quotes the marks of this many rows."""
 
 
 def as_mark(cell: Cell) -> GapMark:
@@ -33,16 +35,6 @@ def codes_of(marks: Sequence[GapMark]) -> Floats:
     codes = [mark for mark in marks if not isinstance(mark, str)]
     rounded = [float(np.float32(code)) for code in codes if code % 1]
     return np.array(codes + [code for code in rounded if code % 1], dtype=np.float64)
-
-
-def marks_notice(name: str, cells: Sequence[Cell | None], rows: Integers) -> Notice:
-    """The warning that these rows of a column, of which the first hold `cells`, were read as gaps."""
-    shown = listed(dict.fromkeys(shown_mark(as_mark(cell)) for cell in cells if cell is not None))
-    message = (
-        f"column {quote(name)}: {shown} was read as a missing value in {counted(len(rows), 'row')}; "
-        "a fit with an empty missing_values takes every cell as it is"
-    )
-    return Notice("read_as_missing", message, name, first_rows(rows), (len(rows), "row"))
 
 
 def without_marks(column: Column, marks: Sequence[GapMark], as_text: bool = False) -> Column:
@@ -63,7 +55,7 @@ def without_marks(column: Column, marks: Sequence[GapMark], as_text: bool = Fals
 
 
 def _cells_among(distinct: Distinct, codes: Sequence[int], marks: Sequence[GapMark]) -> Mask:
-    """The rows whose cell is at one of these places, and is a mark."""
+    """Find the rows whose cell has one of these codes, and is a mark."""
     return np.isin(distinct.codes, [code for code in codes if as_mark(distinct.cells[code]) in marks])
 
 
@@ -79,7 +71,11 @@ class Marked(Column):
 
     @property
     def notice(self) -> Notice:
-        return marks_notice(self.name, list(map(self.source.cell, self.rows[:1000].tolist())), self.rows)
+        """The warning that the marks were read as gaps."""
+        cells = dict.fromkeys(map(self.source.cell, self.rows[:_ROWS_SHOWN].tolist()))
+        marks = dict.fromkeys(shown_mark(as_mark(cell)) for cell in cells if cell is not None)
+        advice = "; a fit with an empty missing_values takes every cell as it is"
+        return missing_notice(self.name, marks, self.rows, advice)
 
     def _find_distinct(self) -> Distinct:
         cells, codes = self.source.distinct.cells, np.where(self._is_marked, -1, self.source.distinct.codes)

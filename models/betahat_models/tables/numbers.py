@@ -2,15 +2,19 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from betahat_models.core.errors import DataError, Notice, first_rows, quote
-from betahat_models.tables.cells import cell_text
+from betahat_models.core.arrays import Integers
+from betahat_models.core.errors import DataError, Notice, quote
 from betahat_models.tables.notation import Mark
-from betahat_models.tables.reading import Distinct, Origin, Reading, cell_error, excuse_placeholders
+from betahat_models.tables.reading import Distinct, Reading, column_notice, excuse_placeholders
+
+if TYPE_CHECKING:
+    from betahat_models.tables.column import Column
 
 CURRENCY = (
     r"(?:US|AU|CA|NZ|HK|[ACRS])?\$|[¢£¤¥₠-₿฿円元]|kr\.?|zł|Kč|Ft|Rs\.?|Fr\."
@@ -91,9 +95,6 @@ def parse_numeral(text: str) -> Numeral | None:
     return None if point is None and comma is None else Numeral(point, comma, unit)
 
 
-_MARK_NAMES = {".": "point", ",": "comma"}
-
-
 @dataclass(frozen=True)
 class NumberReading:
     reading: Reading
@@ -103,7 +104,7 @@ class NumberReading:
     """Whether the column is mostly numbers, so that its mark and unit were checked."""
 
 
-def read_numbers(column: Origin, distinct: Distinct) -> NumberReading:
+def read_numbers(column: "Column", distinct: Distinct) -> NumberReading:
     """Read a column as numbers. Only where digits and marks stand matters, so `distinct` may hold stand-ins."""
     values = np.full(len(distinct.cells), np.nan)
     numerals: dict[int, Numeral] = {}
@@ -114,93 +115,69 @@ def read_numbers(column: Origin, distinct: Distinct) -> NumberReading:
         elif not isinstance(cell, bool):
             values[index] = cell
 
-    spelt = _Spelt(column, distinct, numerals)
+    notices = list[Notice]()
     mark = column.notation.decimal or "."
     is_settled = bool(numerals) and distinct.are_most([*numerals, *np.flatnonzero(~np.isnan(values)).tolist()])
     if is_settled:
-        mark = spelt.settle_mark()
-        spelt.settle_unit()
+        mark, notices = _settle_mark(column, distinct, numerals)
+        if percentages := _check_units(column, distinct, numerals):
+            notices.append(_notice(column, distinct.rows(percentages), "was read as a fraction, so that 50% is 0.5"))
         if column.typed:
-            spelt.note_quotes()
+            remark = "was sent as text, and read as a number"
+            notices.append(_notice(column, distinct.rows(list(numerals)), remark, "number_as_text"))
     values[list(numerals)] = [numeral.point if mark == "." else numeral.comma for numeral in numerals.values()]
-    reading = excuse_placeholders(column.name, distinct, values, spelt.notices)
+    reading = excuse_placeholders(column.name, distinct, values, notices)
     return NumberReading(reading, mark, any(numeral.unit == "%" for numeral in numerals.values()), is_settled)
 
 
-class _Spelt:
-    """The cells of a column that spell numbers, by their position among its distinct cells."""
+def _settle_mark(column: "Column", distinct: Distinct, numerals: dict[int, Numeral]) -> tuple[Mark, list[Notice]]:
+    """Find the decimal mark that fits all the numerals, which are keyed by their index among the distinct cells."""
+    points = [index for index, numeral in numerals.items() if numeral.comma is None]
+    commas = [index for index, numeral in numerals.items() if numeral.point is None]
+    if given := column.notation.decimal:
+        if misfits := commas if given == "." else points:
+            raise column.error("ambiguous_number", distinct.rows(misfits), f'does not fit the option decimal="{given}"')
+        return given, []
+    if points and commas:
+        raise _mixture(column, distinct, (commas, points), "have different decimal marks")
+    if points or commas:
+        return "." if points else ",", []
 
-    def __init__(self, column: Origin, distinct: Distinct, numerals: dict[int, Numeral]) -> None:
-        self._column = column
-        self._distinct = distinct
-        self._numerals = numerals
-        self.notices: list[Notice] = []
+    # Every separator stands before three digits, as in 1,234, so only the rest of the file can tell.
+    doubtful = [index for index, numeral in numerals.items() if numeral.point != numeral.comma]
+    habits = column.habits
+    has_comma = any("," in str(distinct.cells[index]) for index in doubtful)
+    if not doubtful or not (has_comma or habits.suggest_commas):
+        return ".", []
+    rows = distinct.rows(doubtful)
+    reason = "as the rest of the file suggests; the option decimal settles it"
+    if habits.marks == {"."}:
+        return ".", [_notice(column, rows, f"was read with a decimal point, {reason}")]
+    if (habits.marks == {","}) + habits.semicolons + has_comma >= 2 and "." not in habits.marks:  # One is too little.
+        return ",", [_notice(column, rows, f"was read with a decimal comma, {reason}")]
+    remark = 'could have a decimal mark or a thousands separator; set the option decimal to "." or ","'
+    raise column.error("ambiguous_number", rows, remark)
 
-    def settle_mark(self) -> Mark:
-        points = [index for index, numeral in self._numerals.items() if numeral.comma is None]
-        commas = [index for index, numeral in self._numerals.items() if numeral.point is None]
-        if given := self._column.notation.decimal:
-            if misfits := commas if given == "." else points:
-                raise self._error(misfits, f'does not fit the option decimal="{given}"')
-            return given
-        if points and commas:
-            fewer, more = sorted((commas, points), key=lambda cells: self._distinct.counts[cells].sum())
-            raise self._error(fewer, f"and {self._example(more)} have different decimal marks; use one")
-        if points or commas:
-            return "." if points else ","
-        open_cells = [index for index, numeral in self._numerals.items() if numeral.point != numeral.comma]
-        return self._guess_mark(open_cells) if open_cells else "."
 
-    def _guess_mark(self, cells: list[int]) -> Mark:
-        """The mark of a column in which every separator stands before three digits, as in 1,234."""
-        habits = self._column.habits
-        has_comma = any("," in str(self._distinct.cells[index]) for index in cells)
-        if not has_comma and not habits.suggest_commas:
-            return "."
-        mark: Mark
-        if habits.marks == {"."}:
-            mark = "."
-        elif (habits.marks == {","}) + habits.semicolons + has_comma >= 2 and "." not in habits.marks:
-            mark = ","  # Any one of these three signs is too little.
-        else:
-            raise self._error(
-                cells,
-                'could have a decimal mark or a thousands separator; set the option decimal to "." or ","',
-            )
-        self._note(
-            "notation_guessed",
-            cells,
-            f"was read with a decimal {_MARK_NAMES[mark]}, as the rest of the file suggests; "
-            "the option decimal settles it",
-        )
-        return mark
+def _check_units(column: "Column", distinct: Distinct, numerals: dict[int, Numeral]) -> list[int]:
+    """Refuse a mixture of units, and list the cells that are percentages."""
+    units: dict[str, list[int]] = {}
+    for index, numeral in numerals.items():
+        if numeral.unit or numeral.point != 0:  # Zero is the same in any unit.
+            units.setdefault(numeral.unit, []).append(index)
+    if "%" not in units:
+        units.pop("", None)  # A ledger often shows its currency on the first row alone.
+    if len(units) > 1:
+        raise _mixture(column, distinct, units.values(), "are in different units")
+    return units.get("%", [])
 
-    def settle_unit(self) -> None:
-        units: dict[str, list[int]] = {}
-        for index, numeral in self._numerals.items():
-            if numeral.unit or numeral.point != 0:  # Zero is the same in any unit.
-                units.setdefault(numeral.unit, []).append(index)
-        if "%" not in units:
-            units.pop("", None)  # A ledger often shows its currency on the first row alone.
-        if len(units) > 1:
-            fewer, *_, more = sorted(units.values(), key=lambda cells: self._distinct.counts[cells].sum())
-            raise self._error(fewer, f"and {self._example(more)} are in different units; use one")
-        if "%" in units:
-            self._note("notation_guessed", units["%"], "was read as a fraction, so that 50% is 0.5")
 
-    def note_quotes(self) -> None:
-        self._note("number_as_text", list(self._numerals), "was sent as text, and read as a number")
+def _mixture(column: "Column", distinct: Distinct, kinds: Iterable[list[int]], remark: str) -> DataError:
+    """Blame the rarest of several kinds of cell, beside an example of the commonest."""
+    rarest, *_, commonest = sorted(kinds, key=lambda cells: distinct.counts[cells].sum())
+    example = quote(column.cell(int(distinct.rows(commonest)[0])))
+    return column.error("ambiguous_number", distinct.rows(rarest), f"and {example} {remark}; use one")
 
-    def _example(self, cells: list[int]) -> str:
-        return self._quoted(int(self._distinct.rows(cells)[0]))
 
-    def _quoted(self, row: int) -> str:
-        return quote(cell_text(self._column.cell(row) or ""))
-
-    def _note(self, code: str, cells: list[int], remark: str) -> None:
-        name, rows = self._column.name, first_rows(self._distinct.rows(cells))
-        self.notices.append(Notice(code, f"column {quote(name)}: {self._quoted(rows[0])} {remark}", name, rows))
-
-    def _error(self, cells: list[int], remark: str) -> DataError:
-        name, line, rows = self._column.name, self._column.line, self._distinct.rows(cells)
-        return cell_error("ambiguous_number", name, rows, lambda row: f"{self._quoted(row)} {remark}", line)
+def _notice(column: "Column", rows: Integers, remark: str, code: str = "notation_guessed") -> Notice:
+    return column_notice(code, column.name, f"{quote(column.cell(int(rows[0])))} {remark}", rows)

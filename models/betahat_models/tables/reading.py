@@ -1,8 +1,8 @@
 """A column's distinct cells, and the result of reading them as one type."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,7 +10,9 @@ from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.errors import MAX_LISTED, DataError, Fault, Notice, counted, first_rows, listed, quote
 from betahat_models.core.lazy import lazy
 from betahat_models.tables.cells import TRUTH_LETTERS, Cell, as_letter, as_truth, is_placeholder
-from betahat_models.tables.notation import Habits, Notation
+
+Line: TypeAlias = Callable[[int], int] | None
+"""Gives the line of the file on which a row stands."""
 
 NO_ROWS: Integers = np.empty(0, dtype=np.intp)
 
@@ -26,6 +28,10 @@ class Distinct:
     def counts(self) -> Integers:
         """The number of rows that hold each cell."""
         return np.bincount(self.codes + 1, minlength=len(self.cells) + 1)[1:]
+
+    def among(self, used: Mask) -> "Distinct":
+        """The same cells in only some of the rows, so that a cell may have none."""
+        return Distinct(self.cells, self.codes[used])
 
     def rows(self, cells: Any) -> Integers:
         """The rows that hold any of some cells, which are given by position or as a mask."""
@@ -53,27 +59,15 @@ class Reading:
     notices: tuple[Notice, ...] = ()
 
 
-class Origin(Protocol):
-    """What reading needs to know of a column, apart from its distinct cells."""
-
-    name: str
-    typed: bool
-    notation: Notation
-    habits: Habits
-    line: Callable[[int], int] | None
-
-    def cell(self, row: int) -> Cell | None: ...
-
-
 def spread(distinct: Distinct, values: Floats, notices: Sequence[Notice] = ()) -> Reading:
-    """The reading that gives each row its cell's value. A cell whose value is NaN is unread."""
+    """Give each row its cell's value. A cell whose value is NaN is unread."""
     failed = np.isnan(values)
     unread = distinct.rows(failed) if failed.any() else NO_ROWS
     return Reading(np.append(values, np.nan)[distinct.codes], unread, tuple(notices))
 
 
 def read_truths(distinct: Distinct) -> Reading:
-    values = [TRUTH_LETTERS[letter] if (letter := as_letter(cell)) else as_truth(cell) for cell in distinct.cells]
+    values = [TRUTH_LETTERS.get(as_letter(cell), as_truth(cell)) for cell in distinct.cells]
     return spread(distinct, np.array(values, dtype=np.float64))
 
 
@@ -90,9 +84,7 @@ def excuse_placeholders(name: str, distinct: Distinct, values: Floats, notices: 
         return reading
     failed[excused] = False
     rows = distinct.rows(excused)
-    spellings = listed(distinct.cells[index] for index in excused)
-    message = f"column {quote(name)}: {spellings} was read as a missing value in {counted(len(rows), 'row')}"
-    notice = Notice("read_as_missing", message, name, first_rows(rows), (len(rows), "row"))
+    notice = missing_notice(name, (distinct.cells[index] for index in excused), rows)
     return Reading(reading.values, distinct.rows(failed), (*notices, notice))
 
 
@@ -104,16 +96,23 @@ def as_gaps(name: str, distinct: Distinct) -> Reading | None:
     return excuse_placeholders(name, as_one, np.full(1, np.nan), ())
 
 
+def missing_notice(name: str, cells: Iterable[Cell], rows: Integers, advice: str = "") -> Notice:
+    """Warn that these cells of a column were read as gaps."""
+    remark = f"{listed(cells)} was read as a missing value in {counted(len(rows), 'row')}{advice}"
+    return column_notice("read_as_missing", name, remark, rows, "row")
+
+
+def column_notice(code: str, name: str, remark: str, rows: Any = (), noun: str | None = None) -> Notice:
+    """Warn about a column. Where the remark counts the `rows`, `noun` is its word for them."""
+    return Notice(code, f"column {quote(name)}: {remark}", name, first_rows(rows), (len(rows), noun) if noun else None)
+
+
 def cell_error(
-    code: str,
-    column: str | None,
-    rows: Any,
-    message: Callable[[int], str],
-    line: Callable[[int], int] | None,
-    are_all: bool = True,
+    code: str, column: str | None, rows: Any, message: Callable[[int], str] | str, line: Line, are_all: bool = True
 ) -> DataError:
-    """The error for the wrong cells in `rows`, whose detail describes the first."""
-    faults = [Fault(row, column, message(row), line(row) if line else None) for row in map(int, rows[:MAX_LISTED])]
+    """The error for the wrong cells in `rows`, whose detail describes the first. `message` may depend on the row."""
+    describe = message if callable(message) else lambda _: message
+    faults = [Fault(row, column, describe(row), line(row) if line else None) for row in map(int, rows[:MAX_LISTED])]
     first = faults[0]
     where = f"row {first.row}" if first.line is None else f"line {first.line}"
     if column is not None:

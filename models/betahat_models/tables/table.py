@@ -1,41 +1,35 @@
 """Named columns of equal length: all that any reader returns."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass
+from functools import cache
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
+import numpy as np
+
 from betahat_models.core.arrays import Floats
-from betahat_models.core.errors import DataError, Notice, listed, quote
+from betahat_models.core.errors import DataError, Notice, counted, listed, quote
 from betahat_models.core.lazy import lazy
 from betahat_models.tables.cells import fold
 from betahat_models.tables.column import Column
-from betahat_models.tables.notation import NO_NOTATION, Notation
-from betahat_models.tables.reading import cell_error
-from betahat_models.tables.shapes import Gather, take_apart
+from betahat_models.tables.in_memory import as_floats, column_of
+from betahat_models.tables.notation import Notation
+from betahat_models.tables.reading import Line, cell_error
+from betahat_models.tables.shapes import Gather, PackedRows, float_matrix, kind_of, names_for, unique_names
 
 
 def _loosely(name: str) -> str:
-    """A file's header loses its line breaks and double spaces, which a DataFrame or a record keeps."""
+    """Fold a name, and its line breaks and double spaces, which a file's header loses and a record keeps."""
     return " ".join(fold(name).split())
 
 
-class _Made(dict[int, Column]):
-    """The columns made so far."""
-
-    __slots__ = ("line", "make")
-    make: Callable[[int], Column]
-    line: Callable[[int], int] | None
-
-    def __missing__(self, index: int) -> Column:
-        column = self[index] = self.make(index)
-        if self.line is not None:
-            column.line = self.line
-        return column
-
-
-@dataclass(frozen=True, init=False)
+@dataclass(eq=False)
 class Table:
+    """Named columns. It is never changed, but freezing it would add a fifth to the cost of reading one record."""
+
     names: tuple[str, ...]
     row_count: int
     column: Callable[[int], Column]
@@ -47,36 +41,22 @@ class Table:
     """
     named: bool = True
     """False where the source had no names: they are then x0, x1, ... and columns match by position."""
-    line: Callable[[int], int] | None = None
-    """The line of the file on which a row stands."""
+    line: Line = None
     notices: tuple[Notice, ...] = ()
     gather: Gather | None = None
     """A source's own way to do `floats`, where there is no `matrix`."""
 
-    def __init__(
-        self,
-        names: tuple[str, ...],
-        row_count: int,
-        column: Callable[[int], Column],
-        matrix: Floats | None = None,
-        named: bool = True,
-        line: Callable[[int], int] | None = None,
-        notices: tuple[Notice, ...] = (),
-        gather: Gather | None = None,
-    ) -> None:
-        # Written out, because a frozen dataclass's own would be a fifth of the cost of reading one record.
-        made = _Made()
-        made.make, made.line = column, line
-        self.__dict__.update(
-            names=names,
-            row_count=row_count,
-            column=made.__getitem__,
-            matrix=matrix,
-            named=named,
-            line=line,
-            notices=notices,
-            gather=gather,
-        )
+    def __post_init__(self) -> None:
+        make, line = self.column, self.line  # To hold the table itself would be a cycle, and keep its rows in memory.
+        made: dict[int, Column] = {}
+
+        def column(index: int) -> Column:
+            if index not in made:
+                made[index] = make(index)
+                made[index].line = line or made[index].line
+            return made[index]
+
+        self.column = column
 
     def floats(self, positions: Sequence[int]) -> Floats | None:
         """Some columns as one matrix, if they came as numbers only and can be had at once. Never write to it."""
@@ -113,22 +93,170 @@ class Table:
             raise DataError("duplicate_column", f"more than one column could be {quote(name)}: {rivals}")
         return matches[0] if matches else None
 
-    def error(self, code: str, column: str | None, rows: Any, message: Callable[[int], str]) -> DataError:
+    def error(self, code: str, column: str | None, rows: Any, message: Callable[[int], str] | str) -> DataError:
         """The error for the wrong cells in `rows`, whose detail describes the first."""
         return cell_error(code, column, rows, message, self.line)
 
     @staticmethod
-    def of(
-        data: Any,
-        names: Sequence[str] | None = None,
-        notation: Notation | None = None,
-        line: Callable[[int], int] | None = None,
-    ) -> "Table":
-        """A table from records, a list of rows, an array, a mapping of columns or a DataFrame.
+    def of(data: Any, names: Any = None, notation: Notation | None = None, line: Line = None) -> "Table":
+        """Make a table of records, a list of rows, an array, a mapping of columns or a DataFrame.
 
         `names` is for rows and arrays. The other forms have names of their own.
         """
+        if isinstance(data, (list, tuple)):
+            if data and type(data[0]) is not list and isinstance(data[0], (dict, Mapping)):
+                return _of_records(data, notation, line)
+            rows = _even_rows(data, line)
+            return _of_rows(rows, names_for(len(rows[0]) if rows else None, names), names is not None, notation, line)
         if isinstance(data, Table):
             return data
-        keys, row_count, column, matrix, named, notices, gather = take_apart(data, names, notation or NO_NOTATION, line)
-        return Table(keys, row_count, column, matrix, named, line, notices, gather)
+        if isinstance(data, PackedRows):
+            exact = cache(data.exact)
+            return _of_matrix(data.matrix, lambda index: [row[index] for row in exact()], names, notation)
+        if isinstance(data, Mapping):
+            return _of_columns(list(data), list(data.values()), notation)
+        if hasattr(data, "iloc") and hasattr(data, "columns"):
+            return _of_frame(data, notation)
+        if hasattr(data, "columns"):  # a table of Arrow's or Polars'
+            keys = list(getattr(data, "column_names", data.columns))
+            return _of_columns(keys, [data[key] for key in keys], notation)
+        if hasattr(data, "__array__"):
+            return _of_array(data if isinstance(data, np.ma.MaskedArray) else np.asarray(data), names, notation)
+        raise DataError("shape_mismatch", f"the rows must be a list of records or of lists, not {kind_of(data)}")
+
+
+def _even_rows(rows: Sequence[Any], line: Line) -> Sequence[Any]:
+    """Give the rows as lists or tuples of one length, or refuse those that are not."""
+    if not {list, tuple}.issuperset(map(type, rows)):
+        rows = [np.asarray(row).tolist() if hasattr(row, "__array__") else row for row in rows]
+        if not any(isinstance(row, list | tuple) for row in rows):
+            detail = "a list of rows is needed, not a flat list: [[1], [2]] is two rows, and [[1, 2]] is one"
+            raise DataError("shape_mismatch", detail)
+        _check_kinds(rows, list | tuple, "a list", line)
+    if len(rows) > 1 and len(set(map(len, rows))) > 1:
+        width = Counter(map(len, rows)).most_common(1)[0][0]
+        wrong = [index for index, row in enumerate(rows) if len(row) != width]
+
+        def fault(row: int) -> str:
+            return f"it has {counted(len(rows[row]), 'value')}, but other rows have {width:,}"
+
+        raise cell_error("shape_mismatch", None, wrong, fault, line)
+    return rows
+
+
+def _check_kinds(rows: Sequence[Any], kind: Any, noun: str, line: Line) -> None:
+    if wrong := [index for index, row in enumerate(rows) if not isinstance(row, kind)]:
+        raise cell_error("shape_mismatch", None, wrong, lambda row: f"{noun} is needed, not {kind_of(rows[row])}", line)
+
+
+def _of_rows(rows: Sequence[Any], names: tuple[str, ...], named: bool, notation: Notation | None, line: Line) -> Table:
+    def column(index: int) -> Column:
+        return column_of(names[index], [row[index] for row in rows], notation)
+
+    matrix = float_matrix(rows) if rows else np.empty((0, len(names)))
+    return Table(names, len(rows), column, matrix, named, line, (), lambda wanted: float_matrix(_picked(rows, wanted)))
+
+
+def _picked(rows: Sequence[Any], keys: Sequence[Any]) -> list[tuple[Any, ...]]:
+    """Take the values with these keys or indices from each row."""
+    values = map(itemgetter(*keys), rows)
+    return list(values if len(keys) > 1 else zip(values))
+
+
+def _of_records(records: Sequence[Any], notation: Notation | None, line: Line) -> Table:
+    """Read records as rows if they all have the same keys, and those are text."""
+    keys = tuple(records[0])
+    rows = None
+    try:
+        "".join(keys)  # The quickest test that all are text.
+        if len(records) == 1:
+            rows = [tuple(records[0].values())]
+        elif keys and set(map(type, records)) == {dict} and set(map(len, records)) == {len(keys)}:
+            rows = _picked(records, keys)
+    except (TypeError, KeyError):
+        pass
+    return _of_rows(rows, keys, True, notation, line) if rows else _of_uneven_records(records, notation, line)
+
+
+def _of_uneven_records(records: Sequence[Any], notation: Notation | None, line: Line) -> Table:
+    _check_kinds(records, dict | Mapping, "a record", line)
+    spellings = _spellings(records)
+    names = unique_names([keys[0] for keys in spellings])
+    notices = tuple(
+        Notice("keys_merged", f"the keys {listed(keys)} were read as one column", name)
+        for name, keys in zip(names, spellings, strict=True)
+        if len(keys) > 1
+    )
+
+    def column(index: int) -> Column:
+        keys, variants = spellings[index], set(spellings[index])
+        if len(keys) == 1:
+            used_keys = [keys[0]] * len(records)
+        else:
+            used_keys = [next(filter(variants.__contains__, record), keys[0]) for record in records]
+        pairs = list(zip(records, used_keys, strict=True))
+        made = column_of(names[index], [record.get(key) for record, key in pairs], notation)
+        made.absent = np.flatnonzero([key not in record for record, key in pairs])
+        return made
+
+    return Table(names, len(records), column, line=line, notices=notices)
+
+
+def _spellings(records: Sequence[Mapping[Any, Any]]) -> list[list[Any]]:
+    """List the keys of each column. Keys that differ in case or spaces are one, unless a record has both."""
+    folded = {key: fold(str(key)) for key in dict.fromkeys(chain.from_iterable(records))}
+    apart: set[str] = set()
+    if len(set(folded.values())) < len(folded):
+        for keys in set(map(tuple, records)):
+            apart.update(name for name, count in Counter(map(folded.__getitem__, keys)).items() if count > 1)
+    columns: dict[Any, list[Any]] = {}
+    for key, name in folded.items():
+        columns.setdefault((key,) if name in apart else name, []).append(key)
+    return list(columns.values())
+
+
+def _of_columns(keys: Sequence[Any], columns: Sequence[Any], notation: Notation | None) -> Table:
+    names = unique_names(keys)
+    for name, values in zip(names, columns, strict=True):
+        if isinstance(values, str | bytes | Mapping) or not isinstance(values, Sized) or not getattr(values, "ndim", 1):
+            detail = f"column {quote(name)} must be a list, not {kind_of(values)}; put a single record in a list"
+            raise DataError("shape_mismatch", detail)
+        if len(values) != len(columns[0]):
+            lengths = f"has {counted(len(values), 'value')}, but {quote(names[0])} has {len(columns[0]):,}"
+            raise DataError("shape_mismatch", f"column {quote(name)} {lengths}")
+    row_count = len(columns[0]) if columns else 0
+    return Table(names, row_count, lambda index: column_of(names[index], columns[index], notation))
+
+
+def _of_frame(frame: Any, notation: Notation | None) -> Table:
+    names = unique_names(list(frame.columns))
+    numeric = [isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in frame.dtypes]
+
+    def column(index: int) -> Column:
+        return column_of(names[index], frame.iloc[:, index], notation)
+
+    def gather(positions: Sequence[int]) -> Floats | None:
+        """Take some columns as a matrix, with no copy where pandas has them in one array."""
+        if not (isinstance(positions, range) and all(numeric[positions.start : positions.stop])):
+            return None
+        return np.asarray(frame.iloc[:, positions.start : positions.stop].to_numpy(dtype=np.float64))
+
+    return Table(names, len(frame), column, gather(range(len(names))), gather=gather)
+
+
+def _of_array(array: Any, names: Any, notation: Notation | None) -> Table:
+    if array.dtype.names and array.ndim == 1:
+        return _of_columns(array.dtype.names, [array[name] for name in array.dtype.names], notation)
+    if array.ndim == 1 and (array.dtype == object or not len(array)):
+        return Table.of(array.tolist(), names, notation)
+    if array.ndim != 2:
+        hint = "; reshape(-1, 1) makes it one column" if array.ndim == 1 else ""
+        raise DataError("shape_mismatch", f"an array of rows has two dimensions, not {array.ndim}{hint}")
+    return _of_matrix(array, lambda index: array[:, index], names, notation)
+
+
+def _of_matrix(array: Any, cells: Callable[[int], Any], names: Any, notation: Notation | None) -> Table:
+    keys = names_for(array.shape[1], names)
+    matrix = as_floats(array) if array.dtype.kind in "fiu" and not isinstance(array, np.ma.MaskedArray) else None
+    named = names is not None
+    return Table(keys, len(array), lambda index: column_of(keys[index], cells(index), notation), matrix, named)
