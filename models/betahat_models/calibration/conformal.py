@@ -22,7 +22,7 @@ class ConformityScores:
         return ConformityScores(values[order], np.cumsum(weights[order]) / _with_new_row(weights, draws))
 
     def bound(self, coverage: float) -> float:
-        """The misfit that a new row stays within this often. It is infinite where the rows are too few."""
+        """The score that a new row stays within this often. It is infinite where the rows are too few."""
         rank = np.searchsorted(self.reached, coverage - 1e-12)
         return float(self.values[rank]) if rank < len(self.values) else np.inf
 
@@ -52,8 +52,8 @@ def conformal_levels(errors: Floats, weights: Floats, draws: Floats, folds: Inte
     return levels
 
 
-def _class_misfits(log_probabilities: Floats) -> Floats:
-    """The likeliest class is in every set, so it counts as no misfit. That keeps the sets no larger than needed."""
+def _class_scores(log_probabilities: Floats) -> Floats:
+    """Score each class by −log p. The likeliest is in every set, so it scores 0, which keeps the sets small."""
     top = np.arange(log_probabilities.shape[1]) == log_probabilities.argmax(axis=1)[:, None]
     return np.where(top, 0.0, -log_probabilities)
 
@@ -61,10 +61,10 @@ def _class_misfits(log_probabilities: Floats) -> Floats:
 def class_conformity(sample: Sample) -> ConformityScores:
     rows, classes = np.nonzero(sample.y > 1e-100)
     shares = sample.y[rows, classes]
-    values = _class_misfits(sample.log_probabilities)[rows, classes]
+    values = _class_scores(sample.log_probabilities)[rows, classes]
     return ConformityScores.of(values, sample.weights[rows] * shares, sample.draws[rows] * shares)
 
 
 def prediction_sets(log_probabilities: Floats, bound: float) -> Mask:
     # The allowance keeps a tie a tie, where the two probabilities were worked out by different routes.
-    return np.asarray(_class_misfits(log_probabilities) <= bound * (1 + 1e-12))
+    return np.asarray(_class_scores(log_probabilities) <= bound * (1 + 1e-12))

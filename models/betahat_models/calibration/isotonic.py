@@ -1,40 +1,37 @@
-"""Isotonic curves: the best rising map from a class's probability to its rate.
-
-A curve is (2, m): its knots, and the rate at each. Between knots it is linear in the probability. The knots are kept
-as log odds, because every probability past a log odds of 37 rounds to 1, and every one below −745 to 0.
-"""
+"""Isotonic curves: the best rising map from a class's probability to its rate."""
 
 import numpy as np
 
+from betahat_models.calibration.sample import against_rest
 from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats
 from betahat_models.families.losses import softplus
 
 CERTAIN = 1e200
 """The log odds that stands for a probability of exactly 1. No score comes near it."""
-LIKELIEST = float(np.log(0.6))
+_LIKELIEST = float(np.log(0.6))
 """Only one class of a row can have a greater log probability."""
-_ROUNDING = 1e-13
+_SAME_SCORE = 1e-13
 """Log odds that are nearer than this, as a share of their size, are one score that was worked out in two ways."""
 
 
 def class_log_odds(logs: Floats) -> Floats:
-    """The log odds of each class against the rest, from log probabilities (n, K). Of two classes, the second's."""
+    """The finite log odds that curves take, from log probabilities (n, K). Of two classes, the second's alone."""
     logs = np.maximum(logs, -CERTAIN)
-    if logs.shape[1] == 2:
-        return np.diff(logs)
-    # 1 − p has no digits left where p is near 1, so there the other classes are added up.
-    is_top = logs > LIKELIEST
-    others = np.logaddexp.reduce(np.where(is_top, -np.inf, logs), axis=1, keepdims=True)
-    return np.asarray(logs - np.where(is_top, others, np.log1p(-np.exp(np.minimum(logs, LIKELIEST)))))
+    return np.diff(logs) if logs.shape[1] == 2 else against_rest(logs, np.exp(logs))
 
 
 def fit_curve(log_odds: Floats, y: Floats, weights: Floats) -> Floats:
-    """Fit one class's curve. The weights count outcomes, and half of one at each end keeps it away from 0 and 1."""
+    """Fit one class's isotonic curve (2, m): its knots, and the rate at each.
+
+    Between knots it is linear in the probability. The knots are kept as log odds, because every probability past a
+    log odds of 37 rounds to 1, and every one below −745 to 0. The weights count outcomes, and half of one at each end
+    keeps the curve away from 0 and 1.
+    """
     from scipy.optimize import isotonic_regression  # Slow to import, and wanted only here.
 
     points, ranks = np.unique(log_odds, return_inverse=True)
-    is_new = np.diff(points, prepend=-np.inf) > _ROUNDING * np.maximum(np.abs(points), 1)
+    is_new = np.diff(points, prepend=-np.inf) > _SAME_SCORE * np.maximum(np.abs(points), 1)
     points, ranks = points[is_new], (np.cumsum(is_new) - 1)[ranks]
     totals, events = np.bincount(ranks, weights), np.bincount(ranks, weights * y)
     events[0] += 0.5
@@ -66,9 +63,9 @@ def rates_at_probabilities(curve: Floats, probabilities: Floats) -> Floats:
 def log_odds_expression(logs: ex.Expression) -> ex.Expression:
     """Express `class_log_odds` of every class, for an export."""
     logs = ex.maximum(logs, -CERTAIN)
-    is_top = logs > LIKELIEST
+    is_top = logs > _LIKELIEST
     others = ex.log_sum_exp(ex.where(is_top, -CERTAIN, logs))
-    return logs - ex.where(is_top, others, ex.log(1.0 - ex.exp(ex.minimum(logs, LIKELIEST))))
+    return logs - ex.where(is_top, others, ex.log(1.0 - ex.exp(ex.minimum(logs, _LIKELIEST))))
 
 
 def rates_expression(curve: Floats, inputs: ex.Expression, on_log_odds: bool) -> ex.Expression:

@@ -48,20 +48,13 @@ class Grid:
         keys[order] = cells
         keys += (2 * np.asarray(parts, dtype=np.int64) + (pair.y[:, 1] > pair.y[:, 0])) * self.size
         squares = np.einsum("nk->n", (sample.probabilities - sample.y) ** 2)
-        means = (
-            weights / sample.draws,
-            *pair.probabilities.T,
-            *pair.log_probabilities.T,
-            *pair.y.T,
-            sample.log_losses(),
-            squares,
-        )
+        columns = [weights / sample.draws, *pair.probabilities.T, *pair.log_probabilities.T, *pair.y.T]
+        sums = [np.ones(len(weights)), weights, *(weights * each for each in [*columns, sample.log_losses(), squares])]
         count = len(sample.classes)
         confusion: Floats = np.zeros((0, 0))
         if count > 2:
             pairs = sample.y.argmax(axis=1) * count + sample.probabilities.argmax(axis=1)
             confusion = np.bincount(pairs, weights, count**2).reshape(count, count)
-        sums = [np.ones(len(weights)), weights, *(weights * values for values in means)]
         return Pool(self, [(keys, np.array(sums))], confusion)
 
     @property
@@ -88,9 +81,8 @@ class Pool:
     def _settled(self) -> "Pool":
         keys, members = np.unique(np.concatenate([keys for keys, _ in self.runs]), return_inverse=True)
         columns = zip(*(sums for _, sums in self.runs), strict=True)
-        return replace(
-            self, runs=[(keys, np.array([np.bincount(members, np.concatenate(column)) for column in columns]))]
-        )
+        sums = np.array([np.bincount(members, np.concatenate(column)) for column in columns])
+        return replace(self, runs=[(keys, sums)])
 
     def standing_for(self, drawn: Sample, part: int | None = None) -> tuple[Sample, Integers | None]:
         """All the rows, or those of one part, given a sample of them.
@@ -103,10 +95,9 @@ class Pool:
             keys, sums = keys[parts == part], sums[:, parts == part]
         rows, weights, squares = sums[:3]
         # Rows of one cell get one score, whatever their outcome or part, or rounding alone would rank those that tie.
-        twins = np.unique(keys % self.grid.size, return_inverse=True)[1]
-        scores = np.column_stack([np.bincount(twins, column) / np.bincount(twins, weights) for column in sums[3:7]])[
-            twins
-        ]
+        cell_of = np.unique(keys % self.grid.size, return_inverse=True)[1]
+        means = np.column_stack([np.bincount(cell_of, column) / np.bincount(cell_of, weights) for column in sums[3:7]])
+        scores = means[cell_of]
         bins, y = np.column_stack([keys // len(edges), keys]) % len(edges), (sums[7:9] / weights).T
         probabilities = scores[:, :2].clip(np.nextafter(edges[bins - 1], 2), edges[bins])
         draws = weights * (weights / squares)
@@ -120,7 +111,7 @@ class Pool:
 
 
 def _pair(sample: Sample, event: int | None) -> Sample:
-    """Two classes as they are; and of more, whether the event happened."""
+    """Reduce three or more classes to two: whether the event happened."""
     if len(sample.classes) == 2:
         return sample
     events = Events.of(sample, "top_label" if event is None else "positive_class", event)

@@ -4,9 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from betahat_models.calibration.ece import HISTOGRAM_BINS, Bins, Events, noise_test
+from betahat_models.calibration.ece import (
+    HISTOGRAM_BINS,
+    Bins,
+    Events,
+    noise_test,
+    regressions,
+    smooth_curve,
+    smooth_ece,
+    spiegelhalter,
+)
 from betahat_models.calibration.sample import Sample
-from betahat_models.calibration.unbinned import regressions, smooth_curve, smooth_ece, spiegelhalter
 from betahat_models.calibration.verdict import Origin, verdict
 from betahat_models.core.arrays import Floats, ratio
 from betahat_models.core.documents import finished
@@ -25,13 +33,12 @@ def calibration_report(
     if options.coverage not in (None, 0.95):
         raise conflict("coverage checks a regression's intervals; those of a calibration report are always 95%")
     kind, positive = kind_of(sample, options)
-    if sample.totals is not None:
-        rows, events = sample.totals.events, Events.of(sample.totals.events, "positive_class", 1)
-    else:
-        rows, events = sample, Events.of(sample, kind, positive)
+    rows = sample if sample.totals is None else sample.totals.events
+    events = Events.of(rows, kind, positive) if sample.totals is None else Events.of(rows, "positive_class", 1)
     bins = Bins.of(rows, events, options.bins, options.binning)
     floor, p_value = noise_test(rows, events, bins, options.seed)
-    notices, brier = list(notices or ()), sample.brier()
+    notices = list(notices or ())
+    brier = sample.brier()
     # The parts of the Brier score are those of all that it sums, whichever events the ECE is about.
     scored: Kind = "positive_class" if len(sample.classes) == 2 else "classwise"
     brier_bins = bins
@@ -71,7 +78,18 @@ def calibration_report(
     return finished(report, notices)
 
 
+def brief_report(sample: Sample, options: BinningOptions) -> dict[str, Any]:
+    """Give the few figures of a report that need only its bins."""
+    bins = Bins.of(sample, Events.of(sample, *kind_of(sample, options)), options.bins, options.binning)
+    return {
+        "ece": bins.ece,
+        "ece_interval": bins.ece_interval(sample.effective_rows),
+        "observed_over_expected": ratio(bins.observed.sum(), bins.predicted.sum()),
+    }
+
+
 def kind_of(sample: Sample, options: BinningOptions) -> tuple[Kind, int | None]:
+    """Settle the kind of calibration, and the index of its positive class."""
     positive = sample.positive
     if options.positive_class is not None:
         positive = class_index(sample.classes, options.positive_class, "positive_class")
@@ -82,7 +100,7 @@ def kind_of(sample: Sample, options: BinningOptions) -> tuple[Kind, int | None]:
 
 
 def _histogram(sample: Sample, events: Events) -> Floats:
-    """Finer than the bins, and of equal width whatever they are."""
+    """Count the rows in fine bins of equal width, whatever the report's own bins are."""
     # A value on an edge goes below it, as in the bins, though 0.14 × 50 rounds to more than 7.
     indices = (events.confidence * HISTOGRAM_BINS - 1e-9).astype(int)
     return np.bincount(indices.ravel(), np.repeat(sample.weights, indices.shape[1]), HISTOGRAM_BINS)

@@ -41,9 +41,9 @@ class Sample:
     whole_rows: int | None = None
     """How many rows of a table these stand for, where folds have cut some up, or cells have pooled them."""
     totals: Totals | None = None
-    """Of all the rows, where these are drawn from more. They do not outlast a change to the sample."""
+    """Of all the rows, where these are drawn from more. A change to the sample drops them."""
     whole_log_loss: float | None = None
-    """Nor does this, of all the rows that are drawn from or pooled."""
+    """Of all the rows that are drawn from or pooled. A change drops this too."""
     hidden_error: float = 0.0
     """The part of the Brier score that lies within cells. It is next to nothing, unless the targets are soft."""
 
@@ -89,22 +89,17 @@ class Sample:
         factors = np.divide(prevalence, rates, out=np.ones_like(rates), where=rates > 0)
         shares = self.y * factors
         totals = shares.sum(axis=1)
-        return replace(
-            self,
-            y=shares / totals[:, None],
-            weights=self.weights * totals,
-            class_weights=factors,
-            totals=None,
-            whole_log_loss=None,
-        )
+        weighted = replace(self, y=shares / totals[:, None], weights=self.weights * totals, class_weights=factors)
+        return replace(weighted, totals=None, whole_log_loss=None)
 
     def chances(self) -> tuple[Floats, Floats]:
-        """If the probabilities are true: how likely each draw is to be of each class, and how much that moves
-        the weighted sum of outcome − probability. The first is (n, K), and the second broadcasts to it.
+        """Each draw's chance of each class (n, K) if the probabilities are true, and its stake, which broadcasts to it.
 
+        The stake is how much that class moves the weighted sum of outcome − probability.
         Where rows were sampled by class, one would have had another weight with another label.
         """
-        p, factors, draw_weights = self.probabilities, self._class_factors, (self.weights / self.draws)[:, None]
+        p, factors = self.probabilities, self._class_factors
+        draw_weights = (self.weights / self.draws)[:, None]
         if factors is None:
             return p, draw_weights
         scale = 1 / (p @ (1 / factors))[:, None]
@@ -152,16 +147,7 @@ class Sample:
 
     @cached_property
     def log_odds(self) -> Floats:
-        """The log odds of each class against the rest, which stay finite where a probability has rounded to 1."""
-        logs = self.log_probabilities
-        if logs.shape[1] == 2:
-            return logs - logs[:, ::-1]
-        top = np.arange(logs.shape[1]) == logs.argmax(axis=1)[:, None]
-        rest = np.where(top, -np.inf, logs)
-        second = np.maximum(rest.max(axis=1, keepdims=True), -1e300)
-        with np.errstate(divide="ignore"):
-            others = second + np.log(np.exp(rest - second).sum(axis=1, keepdims=True))
-        return logs - np.where(top, others, np.log1p(-np.minimum(self.probabilities, 0.5)))
+        return against_rest(self.log_probabilities, self.probabilities)
 
     def log_losses(self) -> Floats:
         return np.asarray(-np.einsum("nk,nk->n", self.y, np.where(self.y > 0, self.log_probabilities, 0)))
@@ -172,8 +158,21 @@ class Sample:
         return float(np.average(self.log_losses(), weights=self.weights))
 
     def brier(self) -> float:
-        """Summed over the classes; for two, that of either one, as is usual."""
+        """The Brier score, summed over the classes. Of two it is that of either one, as is usual."""
         if self.totals is not None:
             return self.totals.brier
         total = self.weights @ (self.probabilities - self.y) ** 2 / self.weights.sum()
         return float(total.mean() + self.hidden_error if len(total) == 2 else total.sum())
+
+
+def against_rest(logs: Floats, probabilities: Floats) -> Floats:
+    """The log odds (n, K) of each class against the rest, which stay finite where a probability has rounded to 1."""
+    if logs.shape[1] == 2:
+        return logs - logs[:, ::-1]
+    # 1 − p has no digits left where p is near 1, so for the likeliest class the others are added up.
+    top = np.arange(logs.shape[1]) == logs.argmax(axis=1)[:, None]
+    rest = np.where(top, -np.inf, logs)
+    second = np.maximum(rest.max(axis=1, keepdims=True), -1e300)
+    with np.errstate(divide="ignore"):
+        others = second + np.log(np.exp(rest - second).sum(axis=1, keepdims=True))
+    return logs - np.where(top, others, np.log1p(-np.minimum(probabilities, 0.5)))

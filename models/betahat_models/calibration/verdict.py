@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -54,36 +54,33 @@ def beats_constant(losses: Floats, constant: Floats, weights: Floats, draws: Flo
     return bool(gain > min(2 * error, _SLIGHT_GAIN * (shares @ constant)))
 
 
-def is_miscalibrated(report: dict[str, Any]) -> bool:
-    return bool(report["p_value"] <= _SIGNIFICANT and report["ece_interval"][0] > _MATTERS)
-
-
 def verdict(report: dict[str, Any], sample: Sample, origin: Origin) -> tuple[str, str | None]:
-    """The sentence, and the code of any warning that repeats it."""
+    """Judge a report in a sentence, and give the code of any warning that repeats it."""
     lower, upper = report["ece_interval"]
     # Both ends are rounded outwards, so that the sentence stays true.
-    bound, significant = f"{math.ceil(upper * 1000) / 10:.1f} percentage points", report["p_value"] <= _SIGNIFICANT
+    bound = f"{math.ceil(upper * 1000) / 10:.1f} percentage points"
+    significant = report["p_value"] <= _SIGNIFICANT
     subject = "the probabilities"
     if report["kind"] == "positive_class" and report["positive_class"] not in (1, "yes"):
         subject += f" of {quote(report['positive_class'])}"
-    if is_miscalibrated(report):
+    if significant and lower > _MATTERS:
         fault, advice = _fault(report, sample.effective_rows)
         least = math.floor(lower * 1000) / 10
         finding = f"{subject} are {fault}, missing by {least:.1f} to {bound} on average"
         return f"Miscalibrated: {finding}, so {advice}.", "miscalibrated"
     if origin.flatters:
         return NOT_CHECKED, None
-    off = _mean_off(sample) if upper <= _RESOLVED else None
-    if significant and upper > 2 * _MATTERS and not (off and off.is_rare):
+    mean_off, is_rare = _mean_off(sample) if upper <= _RESOLVED else (None, False)
+    if significant and upper > 2 * _MATTERS and not is_rare:
         fault = _fault(report, sample.effective_rows)[0]
         return (
             f"Possibly miscalibrated: {subject} look {fault}, missing by up to {bound} on average, "
             "but the error may be too small to matter, so check again on more labelled rows."
         ), None
-    if off is not None:
+    if mean_off is not None:
         return (
-            f"{'Off for rare events' if off.is_rare else 'Off on average'}: {subject} miss by at most {bound} on "
-            f"average, but {off.words}, so recalibrate them on fresh labels (calibrate=intercept)."
+            f"{'Off for rare events' if is_rare else 'Off on average'}: {subject} miss by at most {bound} on "
+            f"average, but {mean_off}, so recalibrate them on fresh labels (calibrate=intercept)."
         ), None
     if upper <= _RESOLVED and not _has_skill(sample):
         return (
@@ -102,13 +99,8 @@ def verdict(report: dict[str, Any], sample: Sample, origin: Origin) -> tuple[str
     ), None
 
 
-class _MeanOff(NamedTuple):
-    words: str
-    is_rare: bool
-
-
-def _mean_off(sample: Sample) -> _MeanOff | None:
-    """The class whose rate is most clearly far from the predicted one, if there is any."""
+def _mean_off(sample: Sample) -> tuple[str | None, bool]:
+    """Describe the class, if any, whose rate is most clearly far from the predicted one, and say if it is rare."""
     shares, (chance, stake) = sample.weights / sample.weights.sum(), sample.chances()
     seen, expected = shares @ sample.y, shares @ sample.probabilities
     variance = sample.draws @ (stake**2 * chance * (1 - chance)) / sample.weights.sum() ** 2
@@ -118,10 +110,10 @@ def _mean_off(sample: Sample) -> _MeanOff | None:
     z[np.abs(seen - expected) <= MEAN_OFF * np.minimum(seen, expected)] = 0.0
     worst = int(np.lexsort((expected, -z.round(6)))[0])
     if z[worst] <= CLEARLY + 0.5 * np.log10(len(z) / 2):
-        return None
+        return None, False
     name = "the rarer outcome" if len(z) == 2 else f"the class {quote(sample.classes[worst])}"
     words = f"{name} came in {100 * seen[worst]:.2g}% of rows against a predicted {100 * expected[worst]:.2g}%"
-    return _MeanOff(words, bool(expected[worst] < _RARE))
+    return words, bool(expected[worst] < _RARE)
 
 
 def _has_skill(sample: Sample) -> bool:

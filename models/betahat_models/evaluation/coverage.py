@@ -7,13 +7,16 @@ import numpy as np
 
 from betahat_models.calibration.ece import wilson
 from betahat_models.calibration.verdict import CLEARLY, MEAN_OFF, NOT_CHECKED, Origin, beats_constant
-from betahat_models.core.arrays import Floats, Mask
+from betahat_models.core.arrays import Floats
 from betahat_models.core.documents import finished
 from betahat_models.core.errors import Notice
 from betahat_models.core.intervals import Covariance, critical_value, two_sided
 from betahat_models.core.weights import effective_count
 from betahat_models.families.family import Family
+from betahat_models.model.predictor import Predictor
 from betahat_models.model.scorer import Scorer
+from betahat_models.model.state import ModelState
+from betahat_models.options.base import conflict
 from betahat_models.schema.features import Features
 
 _LEVELS = (0.5, 0.8, 0.9, 0.95)
@@ -32,26 +35,33 @@ class Predicted(NamedTuple):
     weights: Floats
     draws: Floats
 
-    def take(self, rows: Mask | slice) -> "Predicted":
-        return Predicted(*(array[rows] for array in self))
+
+@np.errstate(over="ignore")
+def prediction_errors(scorer: Scorer, spread: Covariance, features: Features) -> Floats:
+    """The standard error of each row's new value, under least squares."""
+    return np.asarray(np.hypot(scorer.std_errors(features, spread.root), spread.residual_sd or 0.0))
 
 
 def t_statistics(scorer: Scorer, spread: Covariance, features: Features, y: Floats) -> Floats:
     """Each row's error, over the standard error of its prediction."""
     errors = np.abs(scorer.scores(features) - y)[:, 0]
-    scales = np.hypot(scorer.std_errors(features, spread.root), spread.residual_sd or 0.0)
-    return np.asarray(errors / np.maximum(scales, 1e-150))
+    return np.asarray(errors / np.maximum(prediction_errors(scorer, spread, features), 1e-150))
 
 
-def t_levels(scorer: Scorer, spread: Covariance, features: Features, y: Floats) -> Floats:
-    """For each row, the coverage above which its classical prediction interval holds it."""
-    return 1 - two_sided(t_statistics(scorer, spread, features, y), spread.df)
+def coverage_levels(state: Predictor, y: Floats, scores: Floats, std_errors: Floats | None) -> Floats:
+    """Give each row the coverage above which its interval holds it: by t, or with no `std_errors` a conformal one."""
+    errors = np.abs(state.outcome.family.residuals(y, scores))
+    if std_errors is not None and state.spread is not None:
+        return 1 - two_sided(errors / np.maximum(std_errors, 1e-150), state.spread.df)
+    if not isinstance(state, ModelState):
+        raise conflict("this model has no intervals to check, since it has no held-out rows")
+    return state.held_out.errors.levels(errors)
 
 
 def coverage_report(
     family: Family, rows: Predicted, origin: Origin, asked: float | None, notices: list[Notice]
 ) -> dict[str, Any]:
-    """How often the intervals held the true values, with a verdict on them and on the predictions."""
+    """Report how often the intervals held the true values, with a verdict on them and on the predictions."""
     fault = _prediction_fault(family, rows)
     return interval_report(rows.levels, rows.weights, rows.draws, fault, origin, asked, notices)
 
@@ -90,7 +100,7 @@ def interval_report(
     asked: float | None,
     notices: list[Notice],
 ) -> dict[str, Any]:
-    """The coverage at each level, and a verdict that takes in the `fault` of the predictions."""
+    """Report the coverage at each level, and a verdict that takes in the `fault` of the predictions."""
     rows = effective_count(weights, draws)
     checked = []
     for nominal in sorted({*_LEVELS, asked or 0.95}):

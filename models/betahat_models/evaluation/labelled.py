@@ -1,14 +1,16 @@
 """Labelled rows of a request, scored by a stored model or by the outputs that came with them."""
 
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from betahat_models.calibration.sample import Sample
 from betahat_models.core.arrays import Floats, Integers, Mask
-from betahat_models.core.dataset import Dataset
+from betahat_models.core.dataset import Dataset, add
 from betahat_models.core.errors import DataError, Notice
 from betahat_models.core.lazy import lazy
 from betahat_models.core.limits import Limits
@@ -30,28 +32,6 @@ from betahat_models.tables import Cell, Table, as_labels
 
 R = TypeVar("R")
 
-_USUAL_LIMITS = Limits()
-
-
-@dataclass(frozen=True)
-class Subgroups:
-    """The values of `by` among the rows that count, by their keys. Those of parts add up."""
-
-    cells: dict[int, Cell | None] = field(default_factory=dict)
-    counts: dict[int, int] = field(default_factory=dict)
-    kinds: frozenset[type] = frozenset()
-    """Of the labels that a text file's cells spell. One word keeps them all text, even in a row that is not used."""
-
-    def __add__(self, other: "Subgroups") -> "Subgroups":
-        counts = self.counts | {key: count + self.counts.get(key, 0) for key, count in other.counts.items()}
-        return Subgroups(other.cells | self.cells, counts, self.kinds | other.kinds)
-
-    def labels(self) -> dict[int, Cell | None]:
-        cells = {key: cell for key, cell in self.cells.items() if cell is not None}
-        are_alike = len(self.kinds) == 1 and str not in self.kinds
-        labels = as_labels(list(cells.values())) if are_alike else cells.values()
-        return self.cells | dict(zip(cells, labels, strict=True))
-
 
 @dataclass(frozen=True)
 class Labelled:
@@ -72,9 +52,6 @@ class Labelled:
     """As they were sent. Going through logits would move some across the edge of a bin."""
     start: int = 0
     """The number of the table's first row in the whole."""
-    groups: Integers | None = None
-    """The key of each row's subgroup."""
-    subgroups: Subgroups = Subgroups()
 
     def sample(self, logits: Floats | None = None) -> Sample:
         scores = self.scores if logits is None else logits
@@ -102,8 +79,9 @@ class Labeller(NamedTuple):
 def by_model(
     predictor: Predictor, source: RowSource, outputs: ExternalPredictions | None, y: Any, options: LabelledOptions
 ) -> Labeller:
+    """Score rows by a stored model. `outputs` are the other model's, for a calibrator."""
     source.check("measure", options, y)
-    outputs_in = _outputs_reader(source, outputs)
+    outputs_in = partial(_outputs_in, outputs, source.is_whole)
 
     def label(table: Table) -> Labelled:
         trained_on = predictor.outcome.name
@@ -125,7 +103,7 @@ def by_outputs(
 ) -> Labeller:
     """Settle the classes of another model's outputs, on a sample that has every label."""
     source.check("measure", options, y)
-    outputs_in = _outputs_reader(source, outputs)
+    outputs_in = partial(_outputs_in, outputs, source.is_whole)
     first = source.first_part()
     notices = list[Notice]()
     truth = find_truth(first, y, options.target, label_column(first))
@@ -149,15 +127,12 @@ def by_outputs(
     return Labeller(outcome, label, (), order)
 
 
-_OutputsReader: TypeAlias = Callable[[Table], ExternalPredictions | None]
-
-
-def _outputs_reader(source: RowSource, outputs: ExternalPredictions | None) -> _OutputsReader:
-    """Make a reader of each part's outputs. Of many parts, `outputs` are the header's and only name the columns."""
-    if outputs is None or source.is_whole:
-        return lambda _: outputs
-    names = (list(outputs.names), None) if outputs.kind == "probabilities" else (None, list(outputs.names))
-    return lambda table: read_outputs(table, *names)
+def _outputs_in(outputs: ExternalPredictions | None, is_whole: bool, table: Table) -> ExternalPredictions | None:
+    """Read one part's outputs. Of many parts, `outputs` are the header's and only name the columns."""
+    if outputs is None or is_whole:
+        return outputs
+    names = list(outputs.names)
+    return read_outputs(table, names, None) if outputs.kind == "probabilities" else read_outputs(table, None, names)
 
 
 def _labelled(
@@ -178,64 +153,36 @@ class LabelledSource(Generic[R]):
     count: int
     weighting: Weighting
     notices: list[Notice]
-    subgroups: Subgroups
     measures: list[R]
     """What the caller wanted of each part."""
 
 
-class _Tally(NamedTuple):
-    count: int  # type: ignore[assignment]
-    weights: WeightSums | None
-    overlaps: Integers
-    notices: list[Notice]
-    subgroups: Subgroups
-    measures: list[Any]
-
-
 def read_labelled(
-    source: RowSource,
-    labeller: Labeller,
-    options: LabelledOptions,
-    measure: Callable[[Labelled], R],
-    by: Any = None,
-    limits: Limits = _USUAL_LIMITS,
+    source: RowSource, labeller: Labeller, options: LabelledOptions, measure: Callable[[Labelled], R]
 ) -> LabelledSource[R]:
     """Score every part, and in that one pass `measure` it and learn what only the whole can tell.
 
-    That is the kind of the weights, whether these rows trained the model, and the subgroups of `by`.
+    That is the kind of the weights, and whether these rows trained the model.
     """
-    is_whole = source.is_whole
 
     def label(table: Table, span: Span) -> Labelled:
         rows = labeller.label(table)
-        rows = replace(rows, start=span.start, notices=renumbered(rows.notices, span.row_of))
-        return rows if by is None else _with_subgroups(rows, by, is_whole, limits)
+        return replace(rows, start=span.start, notices=renumbered(rows.notices, span.row_of))
 
-    def tally(rows: Labelled) -> _Tally:
+    def tally(rows: Labelled) -> tuple[Any, list[Notice], list[R]]:
         inputs = (rows.scores,) if rows.features is None else rows.features.arrays
-        weights = WeightSums.of(rows.weights, inputs, rows.y) if options.guesses_weight_kind else None
+        weights = WeightSums.of(rows.weights, inputs, rows.y) if options.guesses_weight_kind else 0
         overlaps = np.array([prints.tally(rows.keys, rows.weights) for prints in labeller.fingerprints], np.uint64)
-        return _Tally(len(rows.y), weights, overlaps, rows.notices, rows.subgroups, [measure(rows)])
-
-    def combine(left: _Tally, right: _Tally) -> _Tally:
-        subgroups = left.subgroups + right.subgroups
-        _check_groups(len(subgroups.cells), limits)
-        return _Tally(
-            left.count + right.count,
-            left.weights and right.weights and left.weights + right.weights,
-            left.overlaps + right.overlaps,
-            merged(left.notices + right.notices),
-            subgroups,
-            left.measures + right.measures,
-        )
+        return (len(rows.y), weights, overlaps), rows.notices, [measure(rows)]
 
     parts = source.map(label).cached()
-    whole = parts.reduce(tally, combine)
-    if not whole.count:
+    sums, notices, measures = parts.reduce(tally, lambda a, b: (add(a[0], b[0]), merged(a[1] + b[1]), a[2] + b[2]))
+    count, weights, overlaps = sums
+    if not count:
         raise DataError("too_few_rows", "no row has a true value and a weight above 0")
-    weighting, of_weights = weighting_of(options, whole.weights, parts.map(lambda rows: (rows.table, rows.used)))
-    notices = whole.notices + training_row_warnings(labeller.fingerprints, whole.overlaps) + of_weights
-    return LabelledSource(parts, whole.count, weighting, notices, whole.subgroups, whole.measures)
+    weighting, of_weights = weighting_of(options, weights or None, parts.map(lambda rows: (rows.table, rows.used)))
+    notices = notices + training_row_warnings(labeller.fingerprints, overlaps) + of_weights
+    return LabelledSource(parts, count, weighting, notices, measures)
 
 
 def labelled_table(source: RowSource, labeller: Labeller, options: LabelledOptions) -> Labelled:
@@ -244,21 +191,46 @@ def labelled_table(source: RowSource, labeller: Labeller, options: LabelledOptio
     return replace(whole.measures[0], notices=whole.notices, weighting=whole.weighting)
 
 
-def _with_subgroups(rows: Labelled, by: Any, is_whole: bool, limits: Limits) -> Labelled:
-    column = column_for(rows.table, by, "by")
-    cells = [*column.distinct.cells, None]
-    keys = cell_keys(column, is_whole)
-    codes = column.distinct.codes[rows.used]
-    distinct, firsts, members = np.unique(keys, return_index=True, return_inverse=True)
-    counts = np.bincount(members[codes], minlength=len(distinct))
-    _check_groups(len(present := np.flatnonzero(counts)), limits)
-    labels = [] if column.typed else as_labels(column.distinct.cells)
-    subgroups = Subgroups(
-        {int(distinct[group]): cells[firsts[group]] for group in present},
-        {int(distinct[group]): int(counts[group]) for group in present},
-        frozenset(float if type(label) is int else type(label) for label in labels),
-    )
-    return replace(rows, groups=keys[codes], subgroups=subgroups)
+@dataclass(frozen=True)
+class Subgroups:
+    """The values of `by` among the rows that count, by their keys. Those of parts add up."""
+
+    cells: dict[int, Cell | None]
+    counts: Counter[int]
+    kinds: set[type]
+    """Of the labels that a text file's cells spell. One word keeps them all text, even in a row that is not used."""
+
+    @staticmethod
+    def of(rows: Labelled, by: Any, is_whole: bool, limits: Limits) -> tuple[Integers, "Subgroups"]:
+        """Give the key of each row's subgroup, and the subgroups. With no `by`, there are none and every key is 0."""
+        if by is None:
+            return np.zeros(len(rows.y), np.uint64), Subgroups({}, Counter(), set())
+        column = column_for(rows.table, by, "by")
+        cells = [*column.distinct.cells, None]
+        keys = cell_keys(column, is_whole)
+        codes = column.distinct.codes[rows.used]
+        distinct, firsts, members = np.unique(keys, return_index=True, return_inverse=True)
+        counts = np.bincount(members[codes], minlength=len(distinct))
+        present = np.flatnonzero(counts)
+        _check_groups(len(present), limits)
+        labels = [] if column.typed else as_labels(column.distinct.cells)
+        return keys[codes], Subgroups(
+            {int(distinct[group]): cells[firsts[group]] for group in present},
+            Counter({int(distinct[group]): int(counts[group]) for group in present}),
+            {float if type(label) is int else type(label) for label in labels},
+        )
+
+    def __add__(self, other: "Subgroups") -> "Subgroups":
+        return Subgroups(other.cells | self.cells, self.counts + other.counts, self.kinds | other.kinds)
+
+    def labels(self, limits: Limits) -> dict[int, Cell | None]:
+        """Give each key its label, in the order of a report: numbers, texts and then the gap."""
+        _check_groups(len(self.cells), limits)
+        cells = {key: cell for key, cell in self.cells.items() if cell is not None}
+        are_alike = len(self.kinds) == 1 and str not in self.kinds
+        labels = zip(cells, as_labels(list(cells.values())) if are_alike else cells.values(), strict=True)
+        ordered = sorted(labels, key=lambda pair: (isinstance(pair[1], str), pair[1]))
+        return dict(ordered) | dict.fromkeys(self.cells.keys() - cells)
 
 
 def _check_groups(count: int, limits: Limits) -> None:

@@ -4,8 +4,8 @@ The figures are exact for a table in memory, and wherever all the rows can be dr
 sample, and from sums over cells of nearly one probability.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import fields
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -22,8 +22,14 @@ from betahat_models.core.errors import LimitError, Notice, counted, listed, quot
 from betahat_models.core.hashing import boosts, uniform
 from betahat_models.core.limits import Limits
 from betahat_models.core.weights import Weighting
-from betahat_models.evaluation.coverage import Predicted, coverage_report, interval_report, t_levels
-from betahat_models.evaluation.labelled import Labelled, Labeller, by_model, by_outputs, read_labelled
+from betahat_models.evaluation.coverage import (
+    Predicted,
+    coverage_levels,
+    coverage_report,
+    interval_report,
+    prediction_errors,
+)
+from betahat_models.evaluation.labelled import Labelled, Labeller, Subgroups, by_model, by_outputs, read_labelled
 from betahat_models.evaluation.metrics import classification_metrics, error_metrics, error_sums
 from betahat_models.model.answers import faults
 from betahat_models.model.predictor import Predictor
@@ -34,7 +40,7 @@ from betahat_models.options.scoring import AdjustOptions, BinningOptions, Labell
 from betahat_models.rows.source import RowSource
 from betahat_models.schema.external_predictions import ExternalPredictions
 from betahat_models.schema.outcome import Outcome, match_class
-from betahat_models.tables import Cell, Table, cell_text
+from betahat_models.tables import Table, cell_text
 
 _MOST_DRAWN_CELLS = 2_000_000
 
@@ -53,27 +59,20 @@ def evaluate(
         whole = read_labelled(
             source, labeller, options, lambda rows: error_sums(outcome, rows.y, rows.scores, rows.weights)
         )
-        metrics = error_metrics(outcome, reduce(add, whole.measures))
-        return finished(
-            {"classes": None, "weight_kind": whole.weighting.kind, **metrics, "calibration": None}, whole.notices
-        )
-    predictions = _predictions(source, labeller, partial(_served, state, options), options, None, Limits())
-    sample = predictions.draw(0, by_class=True)[0].sample(outcome)
-    notices = predictions.notices
-    if len(sample.y) < predictions.count:
-        (pool,) = predictions.pooled([Grid.over(sample, [threshold or 0.5], BinningOptions().bins)])
-        if len(outcome.classes) > 2:
-            notices = [*notices, _sampled("the AUC and the average precision are", len(sample.y), predictions.count)]
-        sample = pool.standing_for(sample)[0]
+        metrics = error_metrics(outcome, reduce(add, whole.measures)) | {"calibration": None}
+        return finished({"classes": None, "weight_kind": whole.weighting.kind, **metrics}, whole.notices)
+    predictions = _Predictions(source, labeller, partial(_served, state, options), options, None, Limits())
+    [(sample, sampled)] = predictions.stand_ins(BinningOptions(), [threshold or 0.5], for_metrics=True)
+    notices = predictions.notices + sampled
     origin = _origin(state, options, "request", predictions.weighting, notices)
     calibration = calibration_report(sample, BinningOptions(), origin)
-    report: dict[str, Any] = {
+    report = {
         "classes": outcome.classes,
         "threshold": threshold,
         "weight_kind": predictions.weighting.kind,
+        **classification_metrics(sample, threshold),
+        "calibration": {name: calibration[name] for name in HEADLINE},
     }
-    report |= classification_metrics(sample, threshold)
-    report["calibration"] = {name: calibration[name] for name in HEADLINE}
     return finished(report, notices + faults(calibration))
 
 
@@ -98,47 +97,28 @@ def measure_calibration(
         labeller = by_outputs(source, outputs, y, options, limits)
         predict = partial(_tempered, options)
     outcome = labeller.outcome
-    check_bins(options, len(outcome.classes), 1, limits)
-    predictions = _predictions(source, labeller, predict, options, options.by, limits)
-    check_bins(options, len(outcome.classes), len(predictions.groups), limits)
+    _check_bins(options, len(outcome.classes), 1, limits)
+    predictions = _Predictions(source, labeller, predict, options, options.by, limits)
+    _check_bins(options, len(outcome.classes), len(predictions.groups), limits)
     origin = _origin(state, options, "request", predictions.weighting, predictions.notices)
-    overall, by_group = predictions.draw(options.seed)
-    pools = []
-    if outcome.classes and len(overall.y) < predictions.count:
-        sample = overall.sample(outcome)
-        kind, positive = kind_of(sample, options)
-        if len(outcome.classes) == 2 or kind != "classwise":
-            event = positive if kind == "positive_class" else None
-            sizes = (FINE, COARSE)[: 1 + bool(predictions.groups)]
-            pools = predictions.pooled([Grid.over(sample, [], options.bins, event, cells) for cells in sizes])
+    (overall, sampled), *by_group = predictions.stand_ins(options)
 
-    def report(group: int | None, notices: list[Notice]) -> dict[str, Any]:
-        rows = overall if group is None else by_group.take(by_group.groups == group)
-        is_all = len(rows.y) == (predictions.count if group is None else predictions.groups[group][1])
-        if not is_all and not pools:
-            notices = [*notices, _sampled("this report is", len(rows.y), predictions.count if group is None else None)]
-        elif not is_all and len(outcome.classes) > 2 and group is None:
-            notices = [*notices, _sampled("brier_decomposition is", len(rows.y), predictions.count)]
-        if not outcome.classes:
-            return coverage_report(outcome.family, rows.predicted(), origin, options.coverage, notices)
-        sample = rows.sample(outcome)
-        if not is_all and pools:
-            sample = pools[group is not None].standing_for(sample, group)[0]
-        return calibration_report(sample, options, origin, notices)
+    def report(rows: Sample | Predicted, notices: list[Notice]) -> dict[str, Any]:
+        if isinstance(rows, Sample):
+            return calibration_report(rows, options, origin, notices)
+        return coverage_report(outcome.family, rows, origin, options.coverage, notices)
 
-    if not predictions.groups:
-        return report(None, predictions.notices)
-    subgroups = [{"group": label, **report(group, [])} for group, (label, _) in enumerate(predictions.groups)]
+    subgroups = [{"group": label, **report(*rows)} for label, rows in zip(predictions.groups, by_group, strict=True)]
     failed = [part["group"] for part in subgroups if any(w["code"] == "miscalibrated" for w in part["warnings"])]
     # Errors in opposite directions cancel in the whole, whose verdict may then be all that is read.
     message = f"{len(failed)} of {len(subgroups)} subgroups failed the check: {listed(failed)}; see their verdicts"
     notices = predictions.notices + [Notice("subgroup_miscalibrated", message)] * bool(failed)
-    return report(None, notices) | {"subgroups": subgroups}
+    return report(overall, notices + sampled) | ({"subgroups": subgroups} if subgroups else {})
 
 
 def stored_calibration(state: ModelState, options: StoredCalibrationOptions, limits: Limits) -> dict[str, Any]:
     """Give the report made with the model or, for other options, one from the held-out predictions that it kept."""
-    check_bins(options, len(state.outcome.classes), 1, limits)
+    _check_bins(options, len(state.outcome.classes), 1, limits)
     usual = BinningOptions(kind=options.kind if options.kind == state.calibration["kind"] else None)
     is_usual = all(getattr(options, field.name) == getattr(usual, field.name) for field in fields(usual))
     if not state.is_changed_by(options) and is_usual:
@@ -158,12 +138,11 @@ def stored_calibration(state: ModelState, options: StoredCalibrationOptions, lim
         return calibration_report(state.held_out_sample(options), options, origin, notices) | whole
     # The predictions are not kept, so what is wrong with them is as the stored report found it.
     fault = next((notice for notice in stored if notice.code in ("biased_mean", "no_skill")), None)
-    return (
-        interval_report(held.scores[:, 0], held.weights, held.draws, fault, origin, options.coverage, notices) | whole
-    )
+    report = interval_report(held.scores[:, 0], held.weights, held.draws, fault, origin, options.coverage, notices)
+    return report | whole
 
 
-def check_bins(options: BinningOptions, classes: int, reports: int, limits: Limits) -> None:
+def _check_bins(options: BinningOptions, classes: int, reports: int, limits: Limits) -> None:
     """Refuse a small request that multiplies bins, classes and groups into a very large answer."""
     limits.check("max_bins", options.bins, "{} bins were asked for")
     total = options.bins * (classes if options.kind == "classwise" else 1) * reports
@@ -189,9 +168,8 @@ def _origin(
     state: Predictor | None, options: AdjustOptions, source: str, weighting: Weighting, notices: Iterable[Notice]
 ) -> Origin:
     is_trained = any(notice.code == "training_rows" for notice in notices)
-    if state is None or (state.outcome.classes and not options.calibrated):
-        return Origin(source, "none", weighting.kind, is_trained)
-    return Origin(source, state.method, weighting.kind, is_trained)
+    method = "none" if state is None or (state.outcome.classes and not options.calibrated) else state.method
+    return Origin(source, method, weighting.kind, is_trained)
 
 
 def _served(state: Predictor, options: AdjustOptions, rows: Labelled) -> tuple[Floats, Floats]:
@@ -200,13 +178,11 @@ def _served(state: Predictor, options: AdjustOptions, rows: Labelled) -> tuple[F
         sample = rows.sample(state.served(rows.scores, options))
         return sample.probabilities, sample.log_probabilities
     assert state.scorer is not None and rows.features is not None
+    errors = None
     if state.spread is not None and state.method == "t":
-        levels = t_levels(state.scorer, state.spread, rows.features, state.outcome.fitted_scale(rows.y))
-    elif isinstance(state, ModelState):
-        levels = state.held_out.errors.levels(np.abs(state.outcome.family.residuals(rows.y, rows.scores))[:, 0])
-    else:
-        raise conflict("this model has no intervals to check, since it has no held-out rows")
-    return levels, state.outcome.family.mean(rows.scores)[:, 0]
+        errors = prediction_errors(state.scorer, state.spread, rows.features)
+    scores = rows.scores[:, 0]
+    return coverage_levels(state, rows.y[:, 0], scores, errors), state.outcome.family.mean(scores)
 
 
 def _tempered(options: CalibrationOptions, rows: Labelled) -> tuple[Floats, Floats]:
@@ -214,15 +190,11 @@ def _tempered(options: CalibrationOptions, rows: Labelled) -> tuple[Floats, Floa
     return sample.probabilities, sample.log_probabilities
 
 
-def _sampled(what: str, drawn: int, count: int | None) -> Notice:
-    among = "" if count is None else f" of the {count:,}"
-    return Notice("sampled", f"{what} measured on a sample of {counted(drawn, 'row')}{among}")
-
-
 class _Scored(NamedTuple):
     """Labelled rows, with the two arrays of `_served`."""
 
-    places: Integers
+    numbers: Integers
+    """Of the rows, in the whole source."""
     groups: Integers
     y: Floats
     weights: Floats
@@ -230,95 +202,126 @@ class _Scored(NamedTuple):
     first: Floats
     second: Floats
 
-    @staticmethod
-    def joined(runs: list["_Scored"]) -> "_Scored":
-        return runs[0] if len(runs) == 1 else _Scored(*map(np.concatenate, zip(*runs, strict=True)))
-
     def take(self, rows: Mask) -> "_Scored":
         return _Scored(*(array[rows] for array in self))
 
-    def sample(self, outcome: Outcome) -> Sample:
+    def for_measuring(self, outcome: Outcome) -> Any:
+        """The rows as a classifier's `Sample`, or as a regression's `Predicted`."""
+        if not outcome.classes:
+            return Predicted(self.first, self.second, self.y[:, 0], self.weights, self.draws)
         return Sample(outcome.classes, outcome.positive, self.first, self.second, self.y, self.weights, self.draws)
 
-    def predicted(self) -> Predicted:
-        return Predicted(self.first, self.second, self.y[:, 0], self.weights, self.draws)
 
-
-@dataclass(frozen=True)
 class _Predictions:
-    """The predictions for all the labelled rows of a source."""
+    """The predictions for all the labelled rows of a source. Rows that are few enough to keep are scored just once."""
 
-    outcome: Outcome
-    parts: Dataset[_Scored]
-    count: int
-    most: int
-    """How many a sample may have."""
-    class_sizes: Integers
-    groups: list[tuple[Cell | None, int]]
-    """The label and the size of each subgroup, in their order."""
-    weighting: Weighting
-    notices: list[Notice]
+    def __init__(
+        self,
+        source: RowSource,
+        labeller: Labeller,
+        predict: Callable[[Labelled], tuple[Floats, Floats]],
+        options: LabelledOptions,
+        by: Any,
+        limits: Limits,
+    ) -> None:
+        self._outcome = labeller.outcome
+        is_whole = source.is_whole
+        most = min(source.sample_rows, _MOST_DRAWN_CELLS // max(len(self._outcome.classes), 1))
+        self._most = source.row_count if is_whole else most
+        are_few = source.row_count <= self._most
 
-    def draw(self, seed: int, by_class: bool = False) -> tuple[_Scored, _Scored]:
+        def scored(rows: Labelled, keys: Integers) -> _Scored:
+            numbers = rows.start + np.flatnonzero(rows.used)
+            return _Scored(numbers, keys, rows.y, rows.weights, rows.weights, *predict(rows))
+
+        def first_look(rows: Labelled) -> tuple[Subgroups, Any]:
+            keys, subgroups = Subgroups.of(rows, by, is_whole, limits)
+            if are_few:
+                return subgroups, scored(rows, keys)
+            return subgroups, np.bincount(rows.y.argmax(axis=1), minlength=rows.y.shape[1])
+
+        whole = read_labelled(source, labeller, options, first_look)
+        of_parts, measures = zip(*whole.measures, strict=True)
+        subgroups = reduce(add, of_parts)
+        labels = subgroups.labels(limits)
+        known = np.array(list(labels) or [0], np.uint64)
+        order = np.argsort(known)
+        weighting = whole.weighting
+
+        def settled(rows: _Scored) -> _Scored:
+            groups = order[np.searchsorted(known[order], rows.groups)]
+            return rows._replace(groups=groups, draws=weighting.draws(rows.weights))
+
+        parts: Dataset[_Scored] = MemoryDataset(measures)
+        if not are_few:
+            parts = whole.parts.map(lambda rows: scored(rows, Subgroups.of(rows, by, is_whole, limits)[0]))
+        self._parts = parts.map(settled)
+        self._class_sizes = np.ones(1, dtype=int) if are_few else np.sum(measures, axis=0)
+        self._count = whole.count
+        self._group_sizes = [subgroups.counts[key] for key in labels]
+        self.groups = list(labels.values())
+        self.weighting = weighting
+        self.notices = whole.notices
+
+    def stand_ins(
+        self, options: BinningOptions, edges: Sequence[float] = (), for_metrics: bool = False
+    ) -> Iterator[tuple[Any, list[Notice]]]:
+        """Give the rows to measure, of the whole and then of each subgroup, with a warning of what is only sampled.
+
+        They are all the rows if those are few; else cells that span none of the `edges`; and failing that, a sample.
+        """
+        outcome = self._outcome
+        overall, by_group = self._draw(options.seed, by_class=for_metrics)
+        pools = self._pools(overall, options, edges) if outcome.classes and len(overall.y) < self._count else []
+        for group, size in [(None, self._count), *enumerate(self._group_sizes)]:
+            drawn = overall if group is None else by_group.take(by_group.groups == group)
+            rows = drawn.for_measuring(outcome)
+            sampled = None
+            if len(drawn.y) < size and not pools:
+                sampled = "this report is"
+            elif len(drawn.y) < size:
+                rows = pools[group is not None].standing_for(rows, group)[0]
+                if len(outcome.classes) > 2 and group is None:
+                    sampled = "the AUC and the average precision are" if for_metrics else "brier_decomposition is"
+            among = f" of the {size:,}" if group is None else ""
+            message = f"{sampled} measured on a sample of {counted(len(drawn.y), 'row')}{among}"
+            yield rows, [Notice("sampled", message)] if sampled else []
+
+    def _draw(self, seed: int, by_class: bool) -> tuple[_Scored, _Scored]:
         """Draw a sample of all the rows, and one that has enough of each subgroup too."""
-        if self.count <= self.most:
-            return (rows := _Scored.joined(collect(self.parts, lambda rows: rows))), rows
-        share = self.most / self.count
-        shares = np.maximum([self.most / len(self.groups) / size for _, size in self.groups] or [0], share)
-        by_label = boosts(self.class_sizes, share) if by_class else np.ones(len(self.class_sizes))
+        if self._count <= self._most:
+            rows = _joined(self._parts)
+            return rows, rows
+        share = self._most / self._count
+        shares = np.maximum([self._most / len(self.groups) / size for size in self._group_sizes] or [0], share)
+        by_label = boosts(self._class_sizes, share) if by_class else np.ones(len(self._class_sizes))
 
         def part_sample(rows: _Scored) -> _Scored:
             boost = by_label[rows.y.argmax(axis=1)]
-            is_drawn = uniform(rows.places, seed) < shares[rows.groups] * boost
+            is_drawn = uniform(rows.numbers, seed) < shares[rows.groups] * boost
             return rows._replace(weights=rows.weights / boost).take(is_drawn)
 
-        drawn = _Scored.joined(collect(self.parts, part_sample))
-        is_uniform = uniform(drawn.places, seed) < share
+        drawn = _joined(self._parts.map(part_sample))
+        is_uniform = uniform(drawn.numbers, seed) < share
         return drawn.take(is_uniform) if self.groups and is_uniform.any() else drawn, drawn
 
-    def pooled(self, grids: Sequence[Grid]) -> list[Pool]:
-        """Pool all the rows together on the first grid, and on a second with the subgroups apart."""
-        outcome = self.outcome
+    def _pools(self, drawn: _Scored, options: BinningOptions, edges: Sequence[float]) -> list[Pool]:
+        """Pool all the rows together, and then with any subgroups apart. Cells cannot serve `classwise`."""
+        outcome = self._outcome
+        sample = drawn.for_measuring(outcome)
+        kind, positive = kind_of(sample, options)
+        if len(outcome.classes) > 2 and kind == "classwise":
+            return []
+        event = positive if kind == "positive_class" else None
+        sizes = (FINE, COARSE) if self.groups else (FINE,)
+        grids = [Grid.over(sample, edges, options.bins, event, cells) for cells in sizes]
 
         def part_pools(rows: _Scored) -> list[Pool]:
-            return [grid.pooled(rows.sample(outcome), rows.groups * index) for index, grid in enumerate(grids)]
+            return [grid.pooled(rows.for_measuring(outcome), rows.groups * index) for index, grid in enumerate(grids)]
 
-        return self.parts.reduce(part_pools)
+        return self._parts.reduce(part_pools)
 
 
-def _predictions(
-    source: RowSource,
-    labeller: Labeller,
-    predict: Callable[[Labelled], tuple[Floats, Floats]],
-    options: LabelledOptions,
-    by: Any,
-    limits: Limits,
-) -> _Predictions:
-    """Predict for every labelled row. Rows that are few enough to be kept are scored just once."""
-    outcome = labeller.outcome
-    most = min(source.sample_rows, _MOST_DRAWN_CELLS // max(len(outcome.classes), 1))
-    most = source.row_count if source.is_whole else most
-    are_few = source.row_count <= most
-
-    def scored(rows: Labelled) -> _Scored:
-        keys = np.zeros(len(rows.y), np.uint64) if rows.groups is None else rows.groups
-        return _Scored(rows.start + np.flatnonzero(rows.used), keys, rows.y, rows.weights, rows.weights, *predict(rows))
-
-    def class_sizes(rows: Labelled) -> Any:
-        return np.bincount(rows.y.argmax(axis=1), minlength=rows.y.shape[1])
-
-    whole = read_labelled(source, labeller, options, scored if are_few else class_sizes, by, limits)
-    labels = whole.subgroups.labels()
-    weighting = whole.weighting
-    keys = sorted(labels, key=lambda key: (labels[key] is None, isinstance(labels[key], str), labels[key]))
-    known = np.array(keys or [0], np.uint64)
-    order = np.argsort(known)
-
-    def settled(rows: _Scored) -> _Scored:
-        groups = order[np.searchsorted(known[order], rows.groups)]
-        return rows._replace(groups=groups, draws=weighting.draws(rows.weights))
-
-    parts = MemoryDataset[_Scored](whole.measures) if are_few else whole.parts.map(scored)
-    sizes = np.ones(1, dtype=int) if are_few else np.sum(whole.measures, axis=0)
-    groups = [(labels[key], whole.subgroups.counts[key]) for key in keys]
-    return _Predictions(outcome, parts.map(settled), whole.count, most, sizes, groups, weighting, whole.notices)
+def _joined(parts: Dataset[_Scored]) -> _Scored:
+    runs = collect(parts, lambda rows: rows)
+    return runs[0] if len(runs) == 1 else _Scored(*map(np.concatenate, zip(*runs, strict=True)))

@@ -1,11 +1,13 @@
 """Scores of predictions against true values. What is undefined is NaN."""
 
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from betahat_models.calibration.sample import Sample
 from betahat_models.core.arrays import Floats, Integers, ratio
+from betahat_models.core.dataset import add
 from betahat_models.core.intervals import critical_value
 from betahat_models.core.weights import Moments
 from betahat_models.model.answers import decide
@@ -20,10 +22,6 @@ def error_sums(outcome: Outcome, y: Floats, scores: Floats, weights: Floats) -> 
         errors = (outcome.family.mean(scores) - y)[:, 0]
         losses = outcome.family.errors(y, scores, None)[:, 0]
         return Moments.of(y[:, 0], weights), np.array([weights @ errors**2, weights @ np.abs(errors), weights @ losses])
-
-
-def regression_metrics(outcome: Outcome, y: Floats, scores: Floats, weights: Floats) -> dict[str, Any]:
-    return error_metrics(outcome, error_sums(outcome, y, scores, weights))
 
 
 def error_metrics(outcome: Outcome, sums: ErrorSums) -> dict[str, Any]:
@@ -87,15 +85,8 @@ def _ranking(sample: Sample, labels: Integers, support: Floats) -> dict[str, Any
     if len(present) < 2:
         return dict.fromkeys(("auc", "auc_std_error", "auc_interval", "average_precision"), np.nan)
     indices = present.tolist() if sample.positive is None else [sample.positive]
-    areas = []
-    precisions = []
-    influence = np.zeros(len(labels))
-    for index in indices:
-        area, precision, class_influence = _one_against_rest(sample.log_odds[:, index], labels == index, sample.weights)
-        areas.append(area)
-        precisions.append(precision)
-        influence += class_influence / len(indices)
-    auc = np.mean(areas)
+    curves = (_one_against_rest(sample.log_odds[:, index], labels == index, sample.weights) for index in indices)
+    auc, precision, influence = (total / len(indices) for total in reduce(add, curves))
     # DeLong's variance: the sample variance of the rows' placements, within each class.
     influence -= ratio(np.bincount(labels, influence * sample.weights, len(support)), support)[labels]
     draws = np.bincount(labels, sample.draws, len(support))[present]
@@ -103,12 +94,7 @@ def _ranking(sample: Sample, labels: Integers, support: Floats) -> dict[str, Any
     error = np.sqrt((squares * draws / (draws - 1)).sum()) if draws.min() > 1 else np.nan
     margin = critical_value(0.95, None) * error
     interval = np.clip([auc - margin, auc + margin], 0, 1).tolist() if np.isfinite(error) else np.nan
-    return {
-        "auc": auc,
-        "auc_std_error": error,
-        "auc_interval": interval,
-        "average_precision": np.mean(precisions),
-    }
+    return {"auc": auc, "auc_std_error": error, "auc_interval": interval, "average_precision": precision}
 
 
 def _one_against_rest(scores: Floats, events: Any, weights: Floats) -> tuple[float, float, Floats]:

@@ -17,16 +17,12 @@ def summary_text(title: str, report: dict[str, Any], verdict: str) -> str:
     sections = [_heading(title, report)]
     if report["fit"] is not None:
         sections += [_residuals(report), *_coefficients(report), _figures(report["fit"])]
-    sections += [
-        _metrics(report),
-        _calibration(report["calibration"], verdict),
-        _warnings(report["warnings"]),
-    ]
+    sections += [_metrics(report), _calibration(report["calibration"], verdict), _warnings(report["warnings"])]
     return "\n\n".join("\n".join(map(_printable, lines)) for lines in map(list, sections) if lines) + "\n"
 
 
 def repair_in_words(report: dict[str, Any]) -> str | None:
-    """How the served probabilities come of the coefficients, where something has been done to them."""
+    """Say how the served probabilities come of the coefficients, where something has been done to them."""
     if not (repair := report["repair"]) or (repair["method"] == "none" and "prevalence" not in repair):
         return None
     shift = f"{_numbers(repair['prevalence_shift'])} " if "prevalence_shift" in repair else "a correction "
@@ -61,13 +57,13 @@ def out_of_time_in_words(report: dict[str, Any]) -> str | None:
 
 
 def offset_in_words(role: str, name: str) -> str:
-    """How an offset or an exposure enters the score, since it has no row in the table of coefficients."""
+    """Say how an offset or an exposure enters the score, since it has no row in the table of coefficients."""
     what = f"The logarithm of the exposure, {name}," if role == "exposure" else f"The offset, {name},"
     return f"{what} is added to the score."
 
 
 def errors_in_words(report: dict[str, Any]) -> str | None:
-    """The kind of the standard errors, unless it is the usual one."""
+    """Name the kind of the standard errors, unless it is the usual one."""
     covariance = report["fit"]["covariance"]
     if covariance in (None, "model"):
         return None
@@ -80,7 +76,7 @@ def _numbers(values: float | list[float]) -> str:
 
 
 def _printable(line: str) -> str:
-    """A name must not be able to move a terminal's cursor, or start a line of its own."""
+    """Blank out control characters. A name must not move a terminal's cursor, or start a line of its own."""
     return "".join(letter if letter.isprintable() else " " if letter.isspace() else "?" for letter in line).rstrip()
 
 

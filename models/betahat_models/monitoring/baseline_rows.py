@@ -10,7 +10,6 @@ from betahat_models.model.baseline import EDGES, MAX_FEATURES, MAX_LEVELS, STRAN
 from betahat_models.model.scorer import Scorer
 from betahat_models.model.state import ModelState
 from betahat_models.monitoring.history import History
-from betahat_models.monitoring.quantity_rules import quantity_rule
 from betahat_models.monitoring.records import (
     cells_of,
     from_logits,
@@ -19,6 +18,7 @@ from betahat_models.monitoring.records import (
     watched_score,
     with_gaps_marked,
 )
+from betahat_models.monitoring.rules import quantity_rule
 from betahat_models.rows.training import Rows
 from betahat_models.schema.features import Features
 
@@ -51,7 +51,7 @@ def summarise(state: ModelState, rows: Rows) -> Baseline:
         seen = np.bincount(rows.features.codes[:, text] + 1, np.ceil(draws))[1:]
         codes = features.codes[:, text]
         codes[(codes >= 0) & np.append(seen <= 1, [False, False])[codes]] = STRANGE
-    baseline = _of(state, kept, features, numbers, texts, shares, worth)
+    baseline = _baseline_of(state, kept, features, shares, worth)
     if state.outcome.classes:
         return baseline
     errors = quantity_rule(state).errors(History(chosen, kept, rows.y[chosen, 0], shares))
@@ -61,14 +61,13 @@ def summarise(state: ModelState, rows: Rows) -> Baseline:
 def summarise_outputs(state: ModelState) -> Baseline:
     """Make the baseline of a calibrator, whose only input is the score."""
     held = state.held_out
-    nothing = np.empty(0, dtype=int)
     weights = state.population_weights(held.y, live_weights(state, held.weights))
     chosen, shares, worth = _drawn(weights, held.draws, _MOST_ROWS)
-    return _of(state, from_logits(held.logits[chosen]), None, nothing, nothing, shares, worth)
+    return _baseline_of(state, from_logits(held.logits[chosen]), None, shares, worth)
 
 
 def _drawn(weights: Floats, draws: Floats, most: int) -> tuple[Integers, Floats, float]:
-    """Some rows, the share that each stands for, and how many independent rows they are worth."""
+    """Draw rows, and give the share that each stands for and how many independent rows they are worth."""
     shares = weights / weights.sum()
     random = np.random.default_rng(0)
     worth = float(1 / (shares**2 / draws).sum())
@@ -79,8 +78,10 @@ def _drawn(weights: Floats, draws: Floats, most: int) -> tuple[Integers, Floats,
     return np.sort(random.choice(len(weights), most, p=shares)), np.full(most, 1 / most), 1 / (1 / most + 1 / worth)
 
 
-def _watched(scorer: Scorer) -> tuple[Integers, Integers]:
+def _watched(scorer: Scorer | None) -> tuple[Integers, Integers]:
     """The indices of the number and the text features to watch: all, or those that move the score most."""
+    if scorer is None:
+        return np.arange(0), np.arange(0)
     schema = scorer.design.schema
     count = len(schema.numbers)
     indices = np.arange(len(schema.features))
@@ -89,16 +90,9 @@ def _watched(scorer: Scorer) -> tuple[Integers, Integers]:
     return indices[indices < count], indices[indices >= count] - count
 
 
-def _of(
-    state: ModelState,
-    kept: Floats,
-    features: Features | None,
-    numbers: Integers,
-    texts: Integers,
-    shares: Floats,
-    worth: float,
-) -> Baseline:
+def _baseline_of(state: ModelState, kept: Floats, features: Features | None, shares: Floats, worth: float) -> Baseline:
     """Choose each variable's cells, and count the rows' shares in them."""
+    numbers, texts = _watched(state.scorer)
     values, codes = watched_score(state, kept)
     # One row's score differs in its last digits from one batch to another, and no edge may fall between those.
     digits, powers = np.frexp(values)
@@ -108,11 +102,18 @@ def _of(
         codes = np.hstack([features.codes[:, texts], codes])
     levels = tuple(_commonest(column) for column in codes.T)
     baseline = Baseline(worth, numbers, _edges(values), texts, levels, np.empty(0), np.zeros(2))
+    return replace(baseline, shares=cell_shares(state, baseline, kept, features, shares).round(7))
+
+
+def cell_shares(
+    state: ModelState, baseline: Baseline, kept: Floats, features: Features | None, shares: Floats
+) -> Floats:
+    """Add up the rows' shares in each of the baseline's cells."""
     totals = np.zeros(baseline.starts[-1])
-    for rows in block_slices(len(kept), values.shape[1] + codes.shape[1]):
+    for rows in block_slices(len(kept), len(baseline.starts) - 1):
         cells = cells_of(state, baseline, kept[rows], None if features is None else features.take(rows))
         totals += np.bincount(cells.ravel(), np.repeat(shares[rows], cells.shape[1]), len(totals))
-    return replace(baseline, shares=totals.round(7))
+    return totals
 
 
 def _commonest(codes: Integers) -> Integers:

@@ -14,11 +14,17 @@ from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.errors import DataError
 from betahat_models.families.losses import log_softmax
 from betahat_models.model.state import ModelState
-from betahat_models.monitoring.classifier_rule import ClassifierRule, since_last_change
-from betahat_models.monitoring.findings import Finding, Judgement
 from betahat_models.monitoring.history import History, shown_time
-from betahat_models.monitoring.quantity_rules import LinearRule, quantity_rule, typical_error
 from betahat_models.monitoring.records import to_logits, to_shares, watched_score
+from betahat_models.monitoring.rules import (
+    ClassifierRule,
+    Finding,
+    Judgement,
+    LinearRule,
+    quantity_rule,
+    since_last_change,
+    typical_error,
+)
 from betahat_models.options.scoring import AdjustOptions
 from betahat_models.schema.columns import LARGEST
 
@@ -44,7 +50,7 @@ def rule_for(state: ModelState, options: AdjustOptions) -> ClassifierRule | Line
 
 
 def judge(state: ModelState, options: AdjustOptions, history: History) -> Judgement:
-    """The rule's judgement, less the findings that uneven arrival could explain.
+    """Judge the outcomes by their rule, less the findings that uneven arrival could explain.
 
     Where outcomes take time, the newest rows are always incomplete, and must not hide an error in the older ones.
     """
@@ -60,7 +66,7 @@ def judge(state: ModelState, options: AdjustOptions, history: History) -> Judgem
 
 
 def outcomes_to_fit(state: ModelState, history: History, whole: bool) -> History:
-    """All the outcomes if `whole`, or those since the last change. Any that may have arrived unevenly are refused."""
+    """Choose all the outcomes if `whole`, or those since the last change. Refuse any that may have come unevenly."""
     labelled = history.labelled
     if not len(labelled):
         detail = "this version has no recorded outcomes to fit on; predict with record=true, then POST /outcomes"

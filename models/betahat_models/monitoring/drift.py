@@ -1,6 +1,6 @@
 """Whether live rows and scores are spread as training's were. It needs no outcomes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,12 @@ import scipy
 
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.families.losses import expit
-from betahat_models.model.baseline import EDGES, GAP, MAX_LEVELS, STRANGE, Baseline, bins_of
+from betahat_models.model.baseline import EDGES, GAP, MAX_LEVELS, STRANGE, Baseline
 from betahat_models.model.state import ModelState
+from betahat_models.monitoring.baseline_rows import cell_shares
 from betahat_models.monitoring.history import Tallies, shown_time, stretch_starts
-from betahat_models.monitoring.quantity_rules import optimism
-from betahat_models.monitoring.records import date_variables, from_logits, live_weights, watched_score
+from betahat_models.monitoring.records import date_variables, from_logits, live_weights
+from betahat_models.monitoring.rules import optimism
 from betahat_models.options.scoring import AdjustOptions
 from betahat_models.schema.features import MISSING_LEVEL, Feature
 from betahat_models.tables import cell_text
@@ -47,6 +48,7 @@ class Drift:
         self._state = state
         self._baseline = baseline
         self._starts = baseline.starts[:-1]
+        self._sizes = np.diff(baseline.starts)
         schema = None if state.scorer is None else state.scorer.design.schema
         watched = [] if schema is None else [schema.numbers[index] for index in baseline.numbers]
         self.features = watched + ([] if schema is None else [schema.texts[index] for index in baseline.texts])
@@ -67,32 +69,22 @@ class Drift:
         baseline = self._baseline
         trained, worth = self._references[0]
         sample = state.held_out_sample(AdjustOptions()).take(np.arange(min(len(state.held_out.y), _MOST_HELD_OUT)))
-        values, classes = watched_score(state, from_logits(state.held_out.logits[:_MOST_HELD_OUT]))
         weights = live_weights(state, sample.weights)
+        outputs = replace(baseline, edges=baseline.edges[:1], levels=baseline.levels[len(baseline.texts) :])
+        kept = from_logits(state.held_out.logits[:_MOST_HELD_OUT])
+        is_output = ~np.isin(np.arange(len(worth)), 1 + np.arange(len(self.features)))
         shares = trained.copy()
-        rows = worth.copy()
-        weights = weights / weights.sum()
-        shares[: baseline.starts[1]] = np.bincount(
-            bins_of(values, baseline.edges[:1])[:, 0], weights, baseline.starts[1]
-        )
-        rows[0] = sample.effective_rows
-        if self.has_class:
-            totals = np.bincount(classes[:, 0], weights, len(state.outcome.classes))
-            first = baseline.starts[-2]
-            kept = totals[baseline.levels[-1]]
-            shares[first:] = 0
-            shares[first : first + len(kept)] = kept
-            shares[first + MAX_LEVELS] = max(1 - kept.sum(), 0)
-            rows[-1] = sample.effective_rows
+        shares[is_output.repeat(self._sizes)] = cell_shares(state, outputs, kept, None, weights / weights.sum())
+        rows = np.where(is_output, sample.effective_rows, worth)
         return [(shares, rows), ((shares + trained) / 2, np.minimum(rows, worth))]
 
     def compare(self, counts: Integers) -> Comparison:
-        """A two-sample G test, which allows for the noise in the baseline, and the population stability index."""
-        rows = int(counts[: self._baseline.starts[1]].sum())
+        """Work out the population stability index, and a two-sample G test, which allows for the baseline's noise."""
+        rows = int(counts[: self._sizes[0]].sum())
         live = self._without_calendar(counts / rows)
         results = []
         for trained, worth in self._references:
-            others = np.repeat(worth, np.diff(self._baseline.starts))
+            others = np.repeat(worth, self._sizes)
             both = (rows * live + others * trained) / (rows + others)
             filled = both > 0
             both = np.where(filled, both, 1.0)
@@ -122,8 +114,8 @@ class Drift:
         return np.asarray(np.add.reduceat(values, self._starts))
 
     def judge(self, tallies: Tallies) -> tuple[Comparison | None, dict[int, dict[str, Any]]]:
-        """The comparison of all the rows, and for each variable that has drifted, the stretch that shows it most."""
-        sizes = tallies.cells[:, : self._baseline.starts[1]].sum(axis=1, dtype=np.int64)
+        """Compare all the rows, and for each variable that has drifted, find the stretch that shows it most."""
+        sizes = tallies.cells[:, : self._sizes[0]].sum(axis=1, dtype=np.int64)
         counts = np.zeros(tallies.cells.shape[1], dtype=np.int64)
         end = len(sizes)
         whole = None

@@ -8,8 +8,8 @@ import numpy as np
 
 from betahat_models.calibration.sample import Sample
 from betahat_models.core.arrays import Floats, Integers
-from betahat_models.core.intervals import two_sided
 from betahat_models.core.weights import Weighting
+from betahat_models.evaluation.coverage import coverage_levels
 from betahat_models.model.state import ModelState
 from betahat_models.monitoring.records import has_t_intervals, to_logits, to_shares
 from betahat_models.options.scoring import AdjustOptions
@@ -105,33 +105,26 @@ class History:
 
     def sample(self, state: ModelState, options: AdjustOptions, most: int) -> Sample:
         """A classifier's rows as served. Past `most`, those of nearly one score are pooled, or else some are drawn."""
-        if len(self) > most and self.can_pool:
+        is_pooled = len(self) > most and self.can_pool
+        rows = self if is_pooled else self.thinned(most)
+        if is_pooled:
             pools = min(most // 2, _MOST_POOLS)
-            scores, outcomes, weights, draws = pooled(self.scores[:, 0], self.outcomes, self.weights, pools)
-            scores = scores[:, None]
-            rows = len(self)
+            log_odds, outcomes, weights, draws = pooled(self.scores[:, 0], self.outcomes, self.weights, pools)
+            scores = log_odds[:, None]
         else:
-            drawn = self.thinned(most)
-            scores = drawn.scores
-            outcomes = drawn.outcomes
-            weights = drawn.weights
-            rows = len(drawn)
-            draws = np.ones(rows)
-        classes = state.outcome.classes
+            scores, outcomes, weights, draws = rows.scores, rows.outcomes, rows.weights, np.ones(len(rows))
+        outcome = state.outcome
         logits = state.served(to_logits(scores), options)
-        sample = Sample.of(
-            classes, state.outcome.positive, logits, to_shares(outcomes, len(classes)), weights, self.weighting
-        )
+        y = to_shares(outcomes, len(outcome.classes))
+        sample = Sample.of(outcome.classes, outcome.positive, logits, y, weights, self.weighting)
         if state.scorer is None:  # A 0.3 that was sent must come back from its logarithm into the same bin.
             sample = replace(sample, probabilities=sample.probabilities.round(14))
-        return replace(sample, draws=draws, whole_rows=rows)
+        return replace(sample, draws=draws, whole_rows=len(rows))
 
     def levels(self, state: ModelState) -> Floats:
         """For each row of a regression, the coverage above which its interval held the outcome."""
-        errors = np.abs(state.outcome.family.residuals(self.outcomes, self.scores[:, 0]))
-        if state.spread is None or not has_t_intervals(state):
-            return state.held_out.errors.levels(errors)
-        return 1 - two_sided(errors / np.maximum(self.scores[:, 1], 1e-150), state.spread.df)
+        std_errors = self.scores[:, 1] if has_t_intervals(state) else None
+        return coverage_levels(state, self.outcomes, self.scores[:, 0], std_errors)
 
 
 @dataclass(frozen=True)
@@ -160,7 +153,7 @@ def stretch_starts(times: Integers, sizes: Integers | None) -> list[int]:
 
 
 def pooled(x: Floats, y: Floats, weights: Floats, pools: int) -> tuple[Floats, Floats, Floats, Floats]:
-    """Log odds, outcomes of 0 or 1, weights and effective counts. The rows of a narrow band share its mean log odds."""
+    """Pool rows in narrow bands, without a sort, into mean log odds, outcomes of 0 or 1, weights and draws."""
     finite = np.isfinite(x)
     values = x if finite.all() else np.where(finite, x, 0.0)
     # The bands widen with the log odds, so that a wild one does not take the resolution from the rest.

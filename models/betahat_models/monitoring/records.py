@@ -6,6 +6,7 @@ import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.errors import DataError, OptionError
+from betahat_models.evaluation.coverage import prediction_errors
 from betahat_models.families.losses import log_softmax
 from betahat_models.model.baseline import EDGES, GAP, Baseline
 from betahat_models.model.state import ModelState
@@ -42,9 +43,7 @@ def kept_scores(state: ModelState, scores: Floats, features: Features | None, wi
     assert state.scorer is not None and features is not None
     columns = [scores]
     if state.spread is not None and has_t_intervals(state) and with_errors:
-        with np.errstate(over="ignore"):
-            errors = np.hypot(state.scorer.std_errors(features, state.spread.root), state.spread.residual_sd or 0.0)
-        columns.append(errors)
+        columns.append(prediction_errors(state.scorer, state.spread, features))
     if state.has_exposure:
         columns.append(features.offsets.sum(axis=1))
     return np.column_stack(columns) if columns[1:] else scores
@@ -100,7 +99,7 @@ def watched_score(state: ModelState, kept: Floats) -> tuple[Floats, Integers]:
 
 
 def with_gaps_marked(schema: Schema, features: Features, table: Table | None = None) -> Features:
-    """Every gap in a text as `GAP`. Where training had none, only the table tells one from a new level."""
+    """Mark every gap in a text as `GAP`. Where training had none, only the table tells one from a new level."""
     codes = features.codes.copy()
     by_position = table is not None and not table.named and len(table.names) == len(schema.inputs)
     texts = [(index, each) for index, each in enumerate(schema.inputs) if each.type == "text"] if schema.texts else []
@@ -135,9 +134,8 @@ def cells_of(state: ModelState, baseline: Baseline, kept: Floats, features: Feat
         column = baseline.numbers[variable - 1]
         dates = values[:, variable - 1]
         feature = schema.numbers[column]
-        if (
-            later := (dates > feature.high) & (dates <= feature.high + _CALENDAR_DAYS / schema.days_per_unit[column])
-        ).any():
+        later = (dates > feature.high) & (dates <= feature.high + _CALENDAR_DAYS / schema.days_per_unit[column])
+        if later.any():
             # The score is watched as it would be on a date of training, or the calendar alone would move it.
             far[later, variable] = False
             undated = undated.copy()
@@ -155,7 +153,7 @@ def date_variables(schema: Schema, baseline: Baseline) -> list[int]:
 
 
 def _training_dates(baseline: Baseline, variable: int, feature: Feature, count: int) -> Floats:
-    """Dates drawn at random, in the shares of training's bins."""
+    """Draw dates at random, in the shares of training's bins."""
     reached = np.cumsum([0, *baseline.shares[baseline.starts[variable] :][: EDGES + 1]])
     edges = np.clip([feature.low, *baseline.edges[variable], feature.high], feature.low, feature.high)
     drawn = np.interp(np.random.default_rng().uniform(0, reached[-1], count), reached, edges)

@@ -4,21 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from betahat_models.calibration.ece import Bins, Events
-from betahat_models.calibration.report import calibration_report
+from betahat_models.calibration.report import brief_report, calibration_report
 from betahat_models.calibration.verdict import Origin
 from betahat_models.core.arrays import ratio
 from betahat_models.core.documents import finished, plain
 from betahat_models.core.errors import Notice, counted, listed
 from betahat_models.evaluation.coverage import interval_report
-from betahat_models.evaluation.metrics import classification_metrics, regression_metrics
+from betahat_models.evaluation.metrics import classification_metrics, error_metrics, error_sums
 from betahat_models.model.state import ModelState
 from betahat_models.monitoring.completeness import judge, ways_out
 from betahat_models.monitoring.drift import FEWEST_PREDICTIONS, Drift
-from betahat_models.monitoring.findings import Judgement
 from betahat_models.monitoring.history import History, Recorded, Tallies, shown_time
+from betahat_models.monitoring.rules import Judgement
 from betahat_models.options.scoring import MonitorOptions
-from betahat_models.schema.outcome import match_class
 
 _MOST_NUMBERS = 200_000
 """The overall figures are of this many probabilities or values at most, and so are all the windows' together."""
@@ -33,9 +31,18 @@ def monitor_report(
 ) -> dict[str, Any]:
     """Build the monitor's answer. `trained` is the model's stored calibration under the same options."""
     history = recorded.history.labelled
-    notices = list[Notice]()
     judgement = judge(state, options, recorded.history)
-    verdict = _verdict(state, recorded, judgement, options, notices)
+    code, verdict = _verdict(state, recorded, judgement, options)
+    notices = [] if code == "steady" else [Notice(code, verdict)]
+    if code == "steady" and judgement.blind_classes:
+        blind = listed(judgement.blind_classes)
+        message = f"too few events of {blind} to tell: a shift of 1 {judgement.unit} could be missed"
+        notices.append(Notice("too_few_outcomes", message))
+    calibration, metrics = _measured(state, history, options)
+    if calibration is not None:
+        # The report's verdict is for a single look at complete outcomes, so it goes, with the warnings that repeat it.
+        warnings = [entry for entry in calibration["warnings"] if entry["message"] not in calibration["verdict"]]
+        calibration |= {"verdict": verdict, "warnings": warnings}
     can_detect = judgement.detectable_shift < 100 and judgement.status != "incomplete_outcomes"
     drift = None if state.baseline is None else Drift(state, state.baseline)
     report = {
@@ -46,11 +53,12 @@ def monitor_report(
         "detectable_shift": judgement.detectable_shift if can_detect else None,
         "settled_until": None if judgement.until is None else shown_time(judgement.until),
         "findings": [finding.describe() for finding in judgement.findings[:_MOST_FINDINGS]],
-        **_overall(state, history, options, verdict),
+        "calibration": calibration,
+        "metrics": metrics,
         "training": _training(state, options, trained),
         "drift": _drift(state, drift, recorded, notices),
     }
-    if (measured := (report["calibration"] or {}).get("row_count", 0)) < recorded.outcome_count:
+    if (measured := (calibration or {}).get("row_count", 0)) < recorded.outcome_count:
         which = "" if len(history) == recorded.outcome_count else f", from the newest {len(history):,}; see until"
         message = f"calibration and metrics are of {measured:,} of the {recorded.outcome_count:,} outcomes{which}"
         notices.append(Notice("sampled", message))
@@ -59,90 +67,70 @@ def monitor_report(
     return body | {"windows": plain(windows), "warnings": body.pop("warnings")}
 
 
-def _verdict(
-    state: ModelState, recorded: Recorded, judgement: Judgement, options: MonitorOptions, notices: list[Notice]
-) -> str:
-    """Say what was found and what to do, and add the warning that goes with it."""
-    shift = judgement.detectable_shift
-    status = judgement.status
+def _verdict(state: ModelState, recorded: Recorded, judgement: Judgement, options: MonitorOptions) -> tuple[str, str]:
+    """Give `steady` or a warning's code, and a sentence that says what was found and what to do."""
+    shift, unit, status = judgement.detectable_shift, judgement.unit, judgement.status
     outcomes = counted(recorded.outcome_count, "outcome")
-    unit = judgement.unit
     if judgement.findings:
         first = judgement.findings[0]
-        span = f"since {shown_time(first.stretch.times[0])}"
+        span = first.span
         repair = "recalibrate with source=outcomes"
         if judgement.until is not None:
             span += f" and before {shown_time(judgement.until)}"
             repair += f" and until={shown_time(judgement.until)}"
         if options.default_outcome is not None:
             repair += " and the same default_outcome and outcome_days"
-        evidence = f"in the {counted(len(first.stretch), 'outcome')} {span}, {first.words}"
         repair = repair if state.outcome.classes else "refit on recent rows"
         if first.changed:
-            sentence = f"Miscalibrated: {evidence}, so {repair}."
-            notices.append(Notice("miscalibrated", sentence))
-        else:
-            sentence = f"Unchanged, but off: {evidence}, much as when the model was made, so {repair}."
-            notices.append(Notice("never_calibrated", sentence))
-        return sentence
+            return status, f"Miscalibrated: in {span}, {first.words}, so {repair}."
+        return status, f"Unchanged, but off: in {span}, {first.words}, much as when the model was made, so {repair}."
     if judgement.doubted is not None:
-        stretch = judgement.doubted.stretch
         cause = "one class's outcomes" if state.outcome.classes else "large or small outcomes"
         earlier = "" if judgement.until is None else f", and those before {shown_time(judgement.until)} are steady"
-        sentence = (
-            f"Incomplete outcomes: the {counted(len(stretch), 'outcome')} since {shown_time(stretch.times[0])} differ "
-            f"from their predictions, but so would a sound model's if {cause} arrived sooner{earlier}; "
-            f"{ways_out(judgement)}."
+        return status, (
+            f"Incomplete outcomes: {judgement.doubted.span} differ from their predictions, but so would a sound "
+            f"model's if {cause} arrived sooner{earlier}; {ways_out(judgement)}."
         )
-        notices.append(Notice("incomplete_outcomes", sentence))
-        return sentence
     if not recorded.prediction_count:
         sentence = "Nothing to watch: no predictions of this version are recorded here; predict with record=true."
-        notices.append(Notice("nothing_recorded", sentence))
-        return sentence
-    if status == "too_few_outcomes":
-        events = "rows" if state.outcome.family.has_scale else "events"
-        way_out = "send more to POST /outcomes"
-        if options.outcome_days is not None:
-            way_out = "wait until more predictions are older than outcome_days"
-        if judgement.limited_by_training:
-            way_out = (
-                f"the model's own rows had too few {events} to fix its level closer, so refit or recalibrate on more"
-            )
-        missed = f"a shift of up to {shift:.1f} {unit}" if shift < 5 else "even a large shift"
-        sentence = f"Too few {events} to tell: with {outcomes}, {missed} could be missed; {way_out}."
-        notices.append(Notice("too_few_outcomes", sentence))
-        return sentence
-    if judgement.blind_classes:
-        message = f"too few events of {listed(judgement.blind_classes)} to tell: a shift of 1 {unit} could be missed"
-        notices.append(Notice("too_few_outcomes", message))
-    return f"Steady: {outcomes} show no change that matters, and a shift of {shift:.1f} {unit} would show."
+        return "nothing_recorded", sentence
+    if status == "steady":
+        return status, f"Steady: {outcomes} show no change that matters, and a shift of {shift:.1f} {unit} would show."
+    events = "rows" if state.outcome.family.has_scale else "events"
+    way_out = "send more to POST /outcomes"
+    if options.outcome_days is not None:
+        way_out = "wait until more predictions are older than outcome_days"
+    if judgement.limited_by_training:
+        way_out = f"the model's own rows had too few {events} to fix its level closer, so refit or recalibrate on more"
+    missed = f"a shift of up to {shift:.1f} {unit}" if shift < 5 else "even a large shift"
+    return status, f"Too few {events} to tell: with {outcomes}, {missed} could be missed; {way_out}."
 
 
-def _overall(state: ModelState, history: History, options: MonitorOptions, verdict: str) -> dict[str, Any]:
+def _measured(state: ModelState, history: History, options: MonitorOptions, windows: int = 0) -> tuple[Any, Any]:
+    """Give the calibration and the metrics of some outcomes: in full, or in brief for one of so many `windows`."""
     if not len(history):
-        return {"calibration": None, "metrics": None}
-    if state.outcome.classes:
-        sample = history.sample(state, options, max(_MOST_NUMBERS // len(state.outcome.classes), _FEWEST_SAMPLED))
-        origin = Origin(
-            "outcomes", state.calibration["method"] if options.calibrated else "none", history.weighting.kind
-        )
-        calibration = calibration_report(sample, options, origin)
+        return None, None
+    outcome = state.outcome
+    most = max(_MOST_NUMBERS // (max(windows, 1) * max(len(outcome.classes), 1)), _FEWEST_SAMPLED)
+    method = state.calibration["method"] if options.calibrated or not outcome.classes else "none"
+    origin = Origin("outcomes", method, history.weighting.kind)
+    if outcome.classes:
+        sample = history.sample(state, options, most)
         metrics = classification_metrics(sample, state.cutoff(options))
+        calibration = brief_report(sample, options) if windows else calibration_report(sample, options, origin)
     else:
-        calibration, metrics = _of_regression(state, history.thinned(_MOST_NUMBERS), options)
-    # The report's own verdict is for a single look at complete outcomes, so it goes, with the warnings that repeat it.
-    warnings = [entry for entry in calibration["warnings"] if entry["message"] not in calibration["verdict"]]
-    return {"calibration": calibration | {"verdict": verdict, "warnings": warnings}, "metrics": metrics}
-
-
-def _of_regression(state: ModelState, rows: History, options: MonitorOptions) -> tuple[dict[str, Any], dict[str, Any]]:
-    weights = rows.weights
-    origin = Origin("outcomes", state.calibration["method"], rows.weighting.kind)
-    return (
-        interval_report(rows.levels(state), weights, np.ones(len(rows)), None, origin, options.coverage, []),
-        regression_metrics(state.outcome, rows.outcomes[:, None], rows.scores[:, :1], weights),
-    )
+        rows = history.thinned(most)
+        metrics = error_metrics(outcome, error_sums(outcome, rows.outcomes[:, None], rows.scores[:, :1], rows.weights))
+        levels = rows.levels(state)
+        calibration = interval_report(levels, rows.weights, np.ones(len(rows)), None, origin, options.coverage, [])
+    if not windows:
+        return calibration, metrics
+    brief = calibration if outcome.classes else {"coverage": calibration["coverage"]}
+    if outcome.family.has_log_link:
+        means = outcome.family.mean(history.scores[:, 0])
+        brief["observed_over_expected"] = ratio(history.weights @ history.outcomes, history.weights @ means)
+    brief["row_count"] = metrics["row_count"]
+    return brief, {name: metrics[name] for name in _WINDOW_METRICS if name in metrics}
 
 
 def _training(state: ModelState, options: MonitorOptions, trained: dict[str, Any]) -> dict[str, Any]:
@@ -200,18 +188,25 @@ def _windows(
     runs = runs[max(len(runs) - options.windows, 0) :]
     histories = [labelled.between(starts[run.start], ends[run.start]) for run in runs]
     filled = max(sum(map(bool, histories)), 1)
-    most = max(_MOST_NUMBERS // (filled * (len(state.outcome.classes) or 1)), _FEWEST_SAMPLED)
-    return [
-        {
+    windows = []
+    for run, history in zip(runs, histories, strict=True):
+        calibration, metrics = _measured(state, history, options, filled)
+        window = {
             "start": shown_time(starts[run.start]),
             "end": shown_time(ends[run.start]),
             "prediction_count": tallies.prediction_counts[run].sum(),
             "outcome_count": tallies.outcome_counts[run].sum(),
-            **_brief(state, history, options, most),
-            "drift": _brief_drift(drift, tallies.cells[run].sum(axis=0, dtype=np.int64)),
+            "calibration": calibration,
+            "metrics": metrics,
+            "drift": None,
         }
-        for run, history in zip(runs, histories, strict=True)
-    ]
+        counts = tallies.cells[run].sum(axis=0, dtype=np.int64)
+        if drift is not None and counts.any():
+            score, *psi = drift.compare(counts).psi.tolist()
+            features = {feature.name: value for feature, value in zip(drift.features, psi, strict=False)}
+            window["drift"] = {"score": score, "features": features}
+        windows.append(window)
+    return windows
 
 
 def _spans(times: Any, window: str) -> tuple[Any, Any]:
@@ -223,43 +218,3 @@ def _spans(times: Any, window: str) -> tuple[Any, Any]:
     first_monday = 96 * _HOUR
     starts = times - (times - first_monday) % length
     return starts, starts + length
-
-
-def _brief(state: ModelState, history: History, options: MonitorOptions, most: int) -> dict[str, Any]:
-    if not len(history):
-        return {"calibration": None, "metrics": None}
-    if state.outcome.classes:
-        sample = history.sample(state, options, most)
-        kind = options.kind or (
-            "top_label" if sample.positive is None and options.positive_class is None else "positive_class"
-        )
-        positive = (
-            sample.positive if options.positive_class is None else match_class(sample.classes, options.positive_class)
-        )
-        bins = Bins.of(sample, Events.of(sample, kind, positive), options.bins, options.binning)
-        calibration = {
-            "ece": bins.ece,
-            "ece_interval": bins.ece_interval(sample.effective_rows),
-            "observed_over_expected": ratio(bins.observed.sum(), bins.predicted.sum()),
-        }
-        metrics = classification_metrics(sample, state.cutoff(options))
-    else:
-        report, metrics = _of_regression(state, history.thinned(most), options)
-        calibration = {"coverage": report["coverage"]}
-        if state.outcome.family.has_log_link:
-            means = state.outcome.family.mean(history.scores[:, 0])
-            calibration["observed_over_expected"] = ratio(history.weights @ history.outcomes, history.weights @ means)
-    return {
-        "calibration": calibration | {"row_count": metrics["row_count"]},
-        "metrics": {name: metrics[name] for name in _WINDOW_METRICS if name in metrics},
-    }
-
-
-def _brief_drift(drift: Drift | None, counts: Any) -> dict[str, Any] | None:
-    if drift is None or not counts.any():
-        return None
-    psi = drift.compare(counts).psi.tolist()
-    return {
-        "score": psi[0],
-        "features": {each.name: value for each, value in zip(drift.features, psi[1:], strict=False)},
-    }

@@ -9,8 +9,8 @@ from pytest import approx
 
 from betahat_models.core.errors import DataError
 from betahat_models.fitting.recalibration import recalibrate_on_outcomes
-from betahat_models.monitoring.classifier_rule import since_last_change
 from betahat_models.monitoring.history import History, stretch_starts
+from betahat_models.monitoring.rules import since_last_change
 from betahat_models.options import RecalibrateOptions
 from tests.integration.checks import warning_codes
 from tests.models.monitoring.simulation import Life, Population, fit
