@@ -107,7 +107,7 @@ def interval_report(
         observed = min(float(np.average(levels < nominal - 1e-12, weights=weights)), 1.0)
         checked.append({"nominal": nominal, "observed": observed, "observed_interval": wilson(observed, rows)})
     main = next(entry for entry in checked if entry["nominal"] == (asked or 0.95))
-    sentence, failed = _verdict(main, fault, origin)
+    sentence, failed = _interval_verdict(main, fault, origin)
     report = {"kind": "interval_coverage", "source": origin.source, "row_count": len(levels), "method": origin.method}
     notices = notices + [Notice("miscalibrated", sentence)] * failed
     if fault is not None and fault.message in sentence:
@@ -115,7 +115,7 @@ def interval_report(
     return finished(report | {"weight_kind": origin.weight_kind, "coverage": checked, "verdict": sentence}, notices)
 
 
-def _verdict(checked: dict[str, Any], fault: Notice | None, origin: Origin) -> tuple[str, bool]:
+def _interval_verdict(checked: dict[str, Any], fault: Notice | None, origin: Origin) -> tuple[str, bool]:
     nominal = checked["nominal"]
     lower, upper = checked["observed_interval"]
     finding = (

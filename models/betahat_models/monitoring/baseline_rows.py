@@ -10,6 +10,7 @@ from betahat_models.model.baseline import EDGES, MAX_FEATURES, MAX_LEVELS, STRAN
 from betahat_models.model.scorer import Scorer
 from betahat_models.model.state import ModelState
 from betahat_models.monitoring.history import History
+from betahat_models.monitoring.quantity_rules import quantity_rule
 from betahat_models.monitoring.records import (
     cells_of,
     from_logits,
@@ -18,7 +19,6 @@ from betahat_models.monitoring.records import (
     watched_score,
     with_gaps_marked,
 )
-from betahat_models.monitoring.rules import quantity_rule
 from betahat_models.rows.training import Rows
 from betahat_models.schema.features import Features
 

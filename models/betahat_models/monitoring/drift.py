@@ -12,8 +12,8 @@ from betahat_models.model.baseline import EDGES, GAP, MAX_LEVELS, STRANGE, Basel
 from betahat_models.model.state import ModelState
 from betahat_models.monitoring.baseline_rows import cell_shares
 from betahat_models.monitoring.history import Tallies, shown_time, stretch_starts
+from betahat_models.monitoring.quantity_rules import optimism
 from betahat_models.monitoring.records import date_variables, from_logits, live_weights
-from betahat_models.monitoring.rules import optimism
 from betahat_models.options.scoring import AdjustOptions
 from betahat_models.schema.features import MISSING_LEVEL, Feature
 from betahat_models.tables import cell_text

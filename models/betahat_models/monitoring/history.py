@@ -153,7 +153,10 @@ def stretch_starts(times: Integers, sizes: Integers | None) -> list[int]:
 
 
 def pooled(x: Floats, y: Floats, weights: Floats, pools: int) -> tuple[Floats, Floats, Floats, Floats]:
-    """Pool rows in narrow bands, without a sort, into mean log odds, outcomes of 0 or 1, weights and draws."""
+    """Pool rows in narrow bands, into mean log odds, outcomes of 0 or 1, weights and draws.
+
+    A `Grid` would keep the bins exact, but it sorts and takes fifteen times as long, and a look pools many stretches.
+    """
     finite = np.isfinite(x)
     values = x if finite.all() else np.where(finite, x, 0.0)
     # The bands widen with the log odds, so that a wild one does not take the resolution from the rest.

@@ -1,10 +1,9 @@
-"""The rules by which live outcomes show that a model has stopped being right, and how sure each must be."""
+"""What a look at live outcomes can find, how sure it must be, and the rule by which it judges a classifier."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import scipy
@@ -14,11 +13,9 @@ from betahat_models.calibration.ece import Events
 from betahat_models.calibration.sample import Sample
 from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import counted, quote
-from betahat_models.core.weights import effective_count, quantiles
 from betahat_models.families.losses import expit
 from betahat_models.model.state import ModelState
 from betahat_models.monitoring.history import History, pooled, shown_time
-from betahat_models.monitoring.records import live_weights, watched_score
 from betahat_models.options.scoring import AdjustOptions, Kind
 from betahat_models.tables import Cell
 
@@ -44,12 +41,18 @@ def alpha_for(fault: Fault, rows: float) -> float:
 
 
 def critical(alpha: Any) -> Any:
+    """The z at which a two-sided test has this p-value."""
     return -scipy.special.ndtri(alpha / 2)
 
 
-def detectable(std_error: Any, alpha: Any, matters: float) -> Any:
-    """The least effect that would be found both significant and large, four times in five."""
-    return np.maximum(critical(alpha) * std_error, matters) + scipy.special.ndtri(_POWER) * std_error
+def detectable(live: Any, training: Any, history: History, matters: float, alpha_shares: Any = 1.0) -> Floats:
+    """The least shift that would be found four times in five: with these outcomes, and with any number.
+
+    `live` is the variance that these outcomes leave in the level, and `training` that of the model's own rows.
+    """
+    errors = np.sqrt([live + training, training])
+    alphas = np.multiply.outer([alpha_for("level", history.effective_count), _ALPHAS["level"]], alpha_shares)
+    return np.asarray(np.maximum(critical(alphas) * errors, matters) + scipy.special.ndtri(_POWER) * errors)
 
 
 def nearest_expected(estimate: float, ideal: float, *seen: float) -> float:
@@ -57,7 +60,8 @@ def nearest_expected(estimate: float, ideal: float, *seen: float) -> float:
     return float(np.clip(estimate, min(ideal, *seen), max(ideal, *seen)))
 
 
-def _in_units(matters: float) -> Callable[[float, float], float]:
+def in_units(matters: float) -> Callable[[float, float], float]:
+    """Make a measure of the distance between two values, in units of what matters."""
     return lambda one, other: abs(one - other) / matters
 
 
@@ -118,7 +122,7 @@ class Judgement:
     """The least shift of the level that would be found."""
     unit: str
     """Of that, as the words after a number."""
-    blind_classes: list[Cell]
+    blind_classes: list[Any]
     """Those of three or more in which a shift of 1 could be missed."""
     limited_by_training: bool
     """Whether no number of outcomes would show a shift of 1."""
@@ -128,7 +132,7 @@ class Judgement:
     """Where later outcomes are still coming in, the time before which the findings, or a steady past, were seen."""
 
     @staticmethod
-    def of(findings: list[Finding], shift: float, unit: str, blind: list[Cell], limited: bool) -> "Judgement":
+    def of(findings: list[Finding], shift: float, unit: str, blind: list[Any], limited: bool) -> "Judgement":
         strongest: dict[tuple[str, Cell | None], Finding] = {}
         for finding in sorted(findings, key=lambda each: (not each.changed, -each.z)):
             strongest.setdefault((finding.kind, finding.about), finding)
@@ -275,12 +279,8 @@ class ClassifierRule:
                     if any(finding.changed for finding in standing):
                         bar[:, event] = np.maximum(bar[:, event], z[:, event])
             doubt = information[0] / design_effect[0]
-        errors = np.sqrt([1 / doubt + self._training_variance[0], self._training_variance[0]])
-        alphas = np.outer([alpha_for("level", history.effective_count), alpha_for("level", 10**9)], self._alpha_shares)
-        shifts, limits = detectable(errors, alphas, _LEVEL_MATTERS)
-        blind = [
-            label for label, shift in zip(self._about[:-1], shifts, strict=False) if label is not None and shift > 1
-        ]
+        shifts, limits = detectable(1 / doubt, self._training_variance[0], history, _LEVEL_MATTERS, self._alpha_shares)
+        blind = [label for label, shift in zip(self._about[:-1], shifts[:-1], strict=True) if shift > 1]
         return Judgement.of(findings, float(shifts.min()), "in the log odds", blind, bool(limits.min() > 1))
 
     def _tests(
@@ -309,7 +309,7 @@ class ClassifierRule:
             f"against a predicted {100 * line.weights @ expit(line.x) / total:.3g}%"
         )
         level = Finding("level", about, stretch, shift, words)
-        for finding in level.tested(0.0, (old_shift,), _in_units(_LEVEL_MATTERS), level_z, alpha("level")):
+        for finding in level.tested(0.0, (old_shift,), in_units(_LEVEL_MATTERS), level_z, alpha("level")):
             yield finding if fewest > 0 else replace(finding, estimate=np.inf)
         spread = np.sqrt(information[1] / information[0])
         if fewest < FEWEST_SLOPE_EVENTS or spread < 1e-6:
@@ -356,9 +356,8 @@ def _clearest_change(state: ModelState, history: History) -> int:
     lever = centred / np.sqrt(np.average(centred**2, axis=0, weights=doubt) + 1e-12)
     best = critical(_CUT_ALPHA / events.x.shape[1])
     start = 0
-    for along, matters, design_effect in zip(
-        (1.0, lever), (_LEVEL_MATTERS, _SLOPE_MATTERS), events.scores()[2], strict=True
-    ):
+    levers: list[Any] = [1.0, lever]
+    for along, matters, design_effect in zip(levers, (_LEVEL_MATTERS, _SLOPE_MATTERS), events.scores()[2], strict=True):
         sums, weights = (
             np.add.reduceat(each, np.append(0, cuts)).cumsum(axis=0) for each in (surprise * along, doubt * along**2)
         )
@@ -370,225 +369,3 @@ def _clearest_change(state: ModelState, history: History) -> int:
             best = z.max()
             start = int(cuts[z.argmax()])
     return start
-
-
-_WILDEST = 4.0
-"""Residuals and scores are cut to this many standard deviations, so that one wild row neither raises nor hides one."""
-_COVERAGE = 0.9
-_MISSES_MATTER = 0.07
-_MOST_ROWS = 32_000
-_LARGEST_LOG = 100.0
-"""Scores are cut to this under the log link, so that the square of a mean is a number."""
-_SMOOTH_COUNT = 5.0
-_LIKE_EXPOSURES = 1.5
-"""How often an interval holds a count depends on the exposure, however right the rate is. So coverage is judged only
-where training's mean count is at least the first, and the live mean prediction is within this factor of it."""
-
-
-def typical_error(state: ModelState) -> float:
-    """The root mean square of the held-out residuals. For a perfect fit, it is well above rounding."""
-    assert state.scorer is not None
-    held = state.held_out
-    largest = max(float(held.y.max()), 1e-100)
-    rounding = 1e-9 * float(np.abs(state.scorer.coefficients).max(axis=0) @ np.abs(state.scorer.design.means))
-    square = np.average((held.y[:, 0] / largest) ** 2, weights=live_weights(state, held.weights))
-    return max(largest * float(np.sqrt(square)), rounding, 1e-100)
-
-
-def optimism(state: ModelState) -> float:
-    """The share of the held-out deviance, or else of the squared error, that the training rows did not show."""
-    training, validation = (state.report["metrics"][side] or {} for side in ("training", "validation"))
-    name, power = ("deviance", 1) if "deviance" in validation else ("rmse", 2)
-    if training.get(name) is None or not validation.get(name):
-        return 0.0
-    return float(1 - min(abs(training[name] / validation[name]), 1) ** power)
-
-
-def _lever(scores: Floats, shares: Floats) -> tuple[Floats, float]:
-    """The scores in standard deviations from their mean, and that deviation, which is infinite if they do not vary."""
-    centred = scores.clip(*np.quantile(scores, [0.005, 0.995]))
-    centred = centred - shares @ centred
-    deviation = float(np.sqrt(shares @ centred**2))
-    if not deviation > 1e-9 * np.abs(np.median(scores)):
-        return np.zeros_like(centred), np.inf
-    return (centred / deviation).clip(-_WILDEST, _WILDEST), deviation
-
-
-class Errors(NamedTuple):
-    """What some outcomes show: the level of their errors, and its rise for a standard deviation of the score."""
-
-    estimates: Floats
-    variances: Floats
-    """Of the two estimates, from these outcomes' own noise."""
-    training_variances: Floats
-    """Of the same, from what the model's own rows left unsettled."""
-    overfit: float
-    """The trend that fitted noise is expected to leave on new rows."""
-    information: float = 0.0
-    """Under the log link, what the mean row tells of the level."""
-
-
-class LinearRule:
-    """Tests of the level and the trend of a regression's residuals, in its typical error, and of its intervals."""
-
-    unit = "times the typical error"
-    matters = 0.25
-
-    def __init__(self, state: ModelState) -> None:
-        held = state.held_out
-        self._state = state
-        self._family = state.outcome.family
-        self._error = typical_error(state)
-        self._held_rows = held.row_count * effective_count(held.weights, held.draws) / len(held.y)
-        self._rows = self._held_rows * max(state.report["row_count"] / held.row_count, 1)
-        missed = held.scores[:, 0] >= _COVERAGE - 1e-12
-        self._misses = float(np.average(missed, weights=live_weights(state, held.weights)))
-
-    def judge(self, history: History, stands: Callable[[Finding], bool]) -> Judgement:
-        findings: list[Finding] = []
-        live = np.inf
-        training = 1 / self._rows
-        for stretch in history.stretches():
-            if len(stretch) >= FEWEST_OUTCOMES:
-                sample = stretch.thinned(_MOST_ROWS)
-                errors = self.errors(sample)
-                findings += filter(stands, [*self._tests(stretch, sample, errors), *self._coverage(stretch, sample)])
-                live, training = self._level_variances(stretch, sample, errors)
-        alphas = np.array([alpha_for("level", history.effective_count), alpha_for("level", 10**9)])
-        shift, limit = detectable(np.sqrt([live + training, training]), alphas, self.matters)
-        return Judgement.of(findings, float(shift), self.unit, [], bool(limit > 1))
-
-    def errors(self, rows: History) -> Errors:
-        """Measure what the loss brings to 0 on average. A median's residuals count by their sign."""
-        shares = rows.weights / len(rows)
-        scaled = self._family.residuals(rows.outcomes, rows.scores[:, 0]) / self._error
-        residuals = self._family.balanced(scaled.clip(-_WILDEST, _WILDEST))
-        lever, deviation = _lever(rows.scores[:, 0], shares)
-        terms = np.array([residuals, (residuals - shares @ residuals) * lever])
-        means = terms @ shares
-        variances = np.maximum((terms - means[:, None]) ** 2 @ shares**2 / (shares @ shares), 1.0)
-        # Fitted noise spreads the scores, and on new rows half of the optimism shows as a trend against them.
-        overfit = -optimism(self._state) / 2 * self._error / deviation
-        return Errors(means, variances / rows.effective_count, variances / self._rows, overfit)
-
-    def _level_variances(self, stretch: History, sample: History, errors: Errors) -> tuple[float, float]:
-        """What a shift must stand out from: the noise of all these outcomes, and that of the model's own rows."""
-        return 1 / stretch.effective_count, 1 / self._rows
-
-    def _level_z(self, errors: Errors, reference: float) -> float:
-        variance = errors.variances[0] + errors.training_variances[0]
-        return float(abs(errors.estimates[0] - reference) / np.sqrt(variance))
-
-    def _level_words(self, rows: History, level: float) -> str:
-        with np.errstate(over="ignore", invalid="ignore"):
-            median = quantiles(rows.outcomes - self._family.mean(rows.scores[:, 0]), rows.weights / len(rows), 0.5)
-        return f"the predictions are too {'low' if level > 0 else 'high'}, with a median residual of {median:.3g}"
-
-    def _tests(self, stretch: History, sample: History, errors: Errors) -> Iterator[Finding]:
-        level, trend = errors.estimates.tolist()
-        old_level, old_trend = (0.0, 0.0) if self._state.baseline is None else self._state.baseline.residuals
-        trend_error = np.sqrt(errors.variances[1] + errors.training_variances[1])
-        size = _in_units(self.matters)
-        finding = Finding("level", None, stretch, level, self._level_words(sample, level))
-        alpha = alpha_for("level", sample.effective_count)
-        yield from finding.tested(0.0, (old_level,), size, partial(self._level_z, errors), alpha)
-        words = f"the predictions vary too {'little' if trend > 0 else 'much'} for the outcomes that follow them"
-        finding = Finding("slope", None, stretch, trend, words)
-        seen = (old_trend, old_trend + errors.overfit)
-        alpha = alpha_for("slope", sample.effective_count)
-        yield from finding.tested(0.0, seen, size, lambda other: abs(trend - other) / trend_error, alpha)
-
-    def _coverage(self, stretch: History, sample: History) -> Iterator[Finding]:
-        missed = sample.levels(self._state) >= _COVERAGE - 1e-12
-        shares = sample.weights / len(sample)
-        misses = float(np.average(missed, weights=shares))
-        count = sample.effective_count
-        if 0 < misses < 1:  # The misses may be the heavier rows.
-            count = min(count, misses * (1 - misses) / float(shares**2 @ (missed - misses) ** 2))
-        expected = nearest_expected(misses, 1 - _COVERAGE, self._misses)
-        # The arcsine gives a share the same variance whatever its size.
-        z = 2 * (np.arcsin(misses**0.5) - np.arcsin(expected**0.5)) / np.sqrt(1 / count + 1 / self._held_rows)
-        if misses - expected >= _MISSES_MATTER and z > critical(alpha_for("coverage", count)):
-            words = f"the {_COVERAGE:.0%} intervals held {1 - misses:.1%} of the outcomes"
-            yield Finding("coverage", None, stretch, 1 - misses, words, float(z))
-
-
-class RateRule(LinearRule):
-    """The same tests under the log link, where the level is the logarithm of the observed total over the expected one.
-
-    Errors are ratios, and a row counts by what it tells of one: for a count, by its expected value.
-    """
-
-    unit = "in the logarithm of the rate"
-    matters = 0.15
-    """A rate that is 16% higher, or 14% lower."""
-
-    def _means_and_information(self, rows: History) -> tuple[Floats, Floats]:
-        """Each row's mean, and the square of that over its variance. For a count, the two are the same."""
-        scores = rows.scores[:, 0].clip(-_LARGEST_LOG, _LARGEST_LOG)
-        means = self._family.mean(scores)
-        return means, self._family.residuals(2 * means, scores) ** 2
-
-    def errors(self, rows: History) -> Errors:
-        means, information = self._means_and_information(rows)
-        # Rare counts have long tails, so a residual is wild only at twice the largest that was held out.
-        wildest = 2 * max(float(self._state.held_out.y.max()), _WILDEST * self._error)
-        ratios = np.minimum(rows.outcomes / means, 1 + wildest / np.sqrt(information))
-        expected = float(rows.weights @ information)
-        shares = rows.weights * information / expected
-        ratio = max(float(shares @ ratios), 1e-9 / max(expected, 1))
-        lever, deviation = _lever(watched_score(self._state, rows.scores)[0][:, 0], shares)
-        along = np.array([np.ones(len(rows)), lever])
-
-        # A ratio's variance is the dispersion over its information, plus what rows of any size differ by. Both that
-        # and HC3's sandwich are worked out, since a few large rows may by chance lie close to their means.
-        dispersion = self._error**2 if self._family.has_scale else 1.0
-        trust = rows.weights * (information / (information + information.mean())) ** 2
-        excess = np.average((ratios - ratio) ** 2 - dispersion * ratios / information, weights=trust)
-        spread = max(float(excess), 0.0) / max(ratio, 0.5) ** 2
-        modelled = along**2 @ (shares**2 * (dispersion / (information * ratio) + spread))
-        sandwich = along**2 @ (shares * (ratios / ratio - 1) / np.maximum(1 - shares, 1e-9)) ** 2
-        variances = np.maximum(modelled, sandwich)
-        if expected * ratio < FEWEST_SLOPE_EVENTS:
-            variances[1] = np.inf
-
-        baseline = self._state.baseline
-        trained = baseline.information if baseline and baseline.information else expected / len(rows)
-        unevenness = float(shares @ information) * len(rows) / expected
-        training = (dispersion / trained + spread * unevenness) / self._rows
-        deviance = (self._state.report["metrics"]["validation"] or {}).get("deviance") or 0.0
-        return Errors(
-            np.array([np.log(ratio), shares @ (lever * (ratios / ratio - 1))]),
-            variances,
-            np.full(2, training),
-            -optimism(self._state) / 2 * deviance / (trained * deviation),
-            expected / len(rows),
-        )
-
-    def _level_variances(self, stretch: History, sample: History, errors: Errors) -> tuple[float, float]:
-        at_no_shift = errors.variances[0] * min(np.exp(errors.estimates[0]), 1)
-        return at_no_shift * len(sample) / len(stretch), errors.training_variances[0]
-
-    def _level_z(self, errors: Errors, reference: float) -> float:
-        """The root of a likelihood ratio, which stays accurate for few events, and for none."""
-        observed, expected = np.exp([errors.estimates[0], reference])
-        deviance = 2 * scipy.special.kl_div(observed, expected)
-        return float(np.sqrt(deviance / (observed * errors.variances[0] + expected * errors.training_variances[0])))
-
-    def _level_words(self, rows: History, level: float) -> str:
-        observed, predicted = np.array([rows.outcomes, self._means_and_information(rows)[0]]) @ rows.weights / len(rows)
-        side = "low" if level > 0 else "high"
-        return (
-            f"the predictions are too {side}: the outcomes average {observed:.3g} against a predicted {predicted:.3g}"
-        )
-
-    def _coverage(self, stretch: History, sample: History) -> Iterator[Finding]:
-        trained = 0.0 if self._state.baseline is None else self._state.baseline.information
-        live = np.average(self._means_and_information(sample)[1], weights=sample.weights)
-        is_comparable = trained >= _SMOOTH_COUNT and max(live / trained, trained / live) < _LIKE_EXPOSURES
-        if self._family.has_scale or is_comparable:
-            yield from super()._coverage(stretch, sample)
-
-
-def quantity_rule(state: ModelState) -> LinearRule:
-    return RateRule(state) if state.outcome.family.has_log_link else LinearRule(state)

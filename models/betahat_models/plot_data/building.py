@@ -46,6 +46,7 @@ from betahat_models.plot_data.storage import read_summaries, write_summaries
 from betahat_models.rows.training import Rows
 from betahat_models.schema.columns import LARGEST
 from betahat_models.schema.features import Features
+from betahat_models.schema.outcome import Outcome
 
 _MOST_ROWS = 30_000
 _MOST_TALLIED = 400_000
@@ -59,20 +60,20 @@ def summaries_of(
 ) -> bytes:
     """Total up what a fit's plots are drawn from.
 
-    `rows` are the training rows, or a uniform sample of them.
-    Those at `places` were held out, and got these `scores` and `weights`. `path` has one fold's model at each penalty.
+    `rows` are the training rows, or a uniform sample of them. Those at `indices` were held out, and got these `scores`
+    and `weights`. `path` has one fold's model at each penalty.
     """
     assert state.scorer is not None
     deviations = _deviations(rows)
     chosen = np.array(state.scorer.by_influence(deviations)[:MOST_PROFILED], dtype=int)
-    judged = drawn(state, rows.y, indices, scores, weights, min(_MOST_ROWS, _MOST_TALLIED // max(len(chosen), 1)))
+    judged = _draw(state, rows.y, indices, scores, weights, min(_MOST_ROWS, _MOST_TALLIED // max(len(chosen), 1)))
     classifier = bool(state.outcome.classes)
     return write_summaries(
         Summaries(
             scores_of(state) if classifier else None,
             deviations,
-            profiles_of(state, rows.features, judged, chosen),
-            None if classifier else residuals_of(state.outcome.family, judged),
+            _profiles(state, rows.features, judged, chosen),
+            None if classifier else _residuals(state.outcome.family, judged),
             _paths(path, deviations, state.report["penalty"]),
         )
     )
@@ -127,10 +128,10 @@ def _paths(path: Mapping[float, Scorer], deviations: Floats, chosen: float) -> P
 
 
 @dataclass(frozen=True)
-class Drawn:
+class _Drawn:
     """A sample of the held-out rows. `observed` and `predicted` are class shares (n, K), or true values and scores."""
 
-    places: Integers
+    indices: Integers
     observed: Floats
     predicted: Floats
     weights: Floats
@@ -141,10 +142,10 @@ class Drawn:
     @property
     def row_count(self) -> int:
         """How many distinct rows there are. One that counts many times has a piece in several folds."""
-        return int(np.count_nonzero(np.bincount(self.places)))
+        return int(np.count_nonzero(np.bincount(self.indices)))
 
 
-def drawn(state: ModelState, y: Floats, indices: Integers, scores: Floats, weights: Floats, most: int) -> Drawn:
+def _draw(state: ModelState, y: Floats, indices: Integers, scores: Floats, weights: Floats, most: int) -> _Drawn:
     """Draw about `most` of the rows of `y` at `indices`. Half are shared out by class, for the rare ones."""
     y = take_rows(y, indices)
     draws = state.held_out.weighting.draws(weights)
@@ -158,9 +159,9 @@ def drawn(state: ModelState, y: Floats, indices: Integers, scores: Floats, weigh
         indices, y, scores, draws = (take_rows(array, rows) for array in (indices, y, scores, draws))
         weights = weights[rows] / chances[rows]
     if not outcome.classes:
-        return Drawn(indices, y, np.nan_to_num(scores).clip(-LARGEST, LARGEST), weights, draws)
+        return _Drawn(indices, y, np.nan_to_num(scores).clip(-LARGEST, LARGEST), weights, draws)
     logits = state.served(outcome.logits(scores), AdjustOptions())
-    return Drawn(indices, y, np.nan_to_num(np.exp(log_softmax(logits))), weights, draws)
+    return _Drawn(indices, y, np.nan_to_num(np.exp(log_softmax(logits))), weights, draws)
 
 
 _STEPS, _STEPS_OF_MANY = 100, 40
@@ -176,13 +177,10 @@ def scores_of(state: ModelState) -> Scores:
     sample = state.held_out_sample(AdjustOptions())
     labels = sample.y.argmax(axis=1)
     count = len(sample.classes)
+    indices = _shown_classes(state.outcome, np.bincount(labels, sample.weights, count), MOST_RANKED).tolist()
+    wanted = np.array([0.5])
     if sample.positive is not None:
-        indices = [sample.positive]
         wanted = np.append(np.clip(state.threshold or 0, 1e-15, 1 - 1e-15), _PROBABILITIES)
-    else:
-        totals = np.bincount(labels, sample.weights, count)
-        indices = sorted(np.argsort(-totals, kind="stable")[:MOST_RANKED].tolist())
-        wanted = np.array([0.5])
     steps = _STEPS if count <= MOST_CLASSES else _STEPS_OF_MANY
     fixed = np.log(wanted / (1 - wanted))
     whole = len(labels) == state.held_out.row_count
@@ -234,16 +232,16 @@ def _apart(below: Floats, total: float) -> Integers:
     return np.flatnonzero(kept[kept.searchsorted(below).clip(max=len(kept) - 1)] == below)
 
 
-FEWEST_GROUPED = 10
+_FEWEST_GROUPED = 10
 """With fewer, a group's outer bands would be its least and its greatest row."""
 _MOST_GROUPS = 20
 _NORMAL = np.arange(-35, 36) / 10
 
 
-def residuals_of(family: Family, rows: Drawn) -> Residuals | None:
+def _residuals(family: Family, rows: _Drawn) -> Residuals | None:
     """Summarise a regression's residuals, unless there are too few to group."""
     size = float(rows.draws.sum())
-    if size < 2 * FEWEST_GROUPED:
+    if size < 2 * _FEWEST_GROUPED:
         return None
     order = np.argsort(rows.predicted[:, 0])
     predicted = rows.predicted[order, 0]
@@ -257,7 +255,7 @@ def residuals_of(family: Family, rows: Drawn) -> Residuals | None:
     groups = []
     of_row = ((np.cumsum(draws) - draws / 2) / size * count).astype(int)
     for group in np.split(np.arange(len(order)), np.flatnonzero(np.diff(of_row)) + 1):
-        if draws[group].sum() >= FEWEST_GROUPED:
+        if draws[group].sum() >= _FEWEST_GROUPED:
             parts = shares[group] / shares[group].sum()
             level = parts @ residuals[group]
             error = np.sqrt((parts**2 / draws[group]) @ (residuals[group] - level) ** 2)
@@ -278,20 +276,19 @@ def residuals_of(family: Family, rows: Drawn) -> Residuals | None:
 _FEWEST_CORRELATED = 20
 """The means and correlations of fewer rows would come near to giving them away."""
 _MOST_SORTED = 5_000
-_MOST_COPIED = 1_000_000
 _SHARE_UNIT = 1e-6
 
 
-def profiles_of(state: ModelState, features: Features, rows: Drawn, chosen: Integers) -> Profiles:
+def _profiles(state: ModelState, features: Features, rows: _Drawn, chosen: Integers) -> Profiles:
     """Tally the rows along the `chosen` features, which are indices of `Schema.indexed`."""
     assert state.scorer is not None
     design = state.scorer.design
-    count = len(state.scorer.design.schema.numbers)
+    count = len(design.schema.numbers)
     size = float(rows.draws.sum())
     numbers = chosen[chosen < count]
     texts = chosen[chosen >= count] - count
-    values = _columns(features.numbers, rows.places, numbers)
-    ordered = np.sort(values[:, :: math.ceil(len(rows.places) / _MOST_SORTED)], axis=1)
+    values = np.ascontiguousarray(features.numbers[np.ix_(rows.indices, numbers)].T, dtype=np.float64)
+    ordered = np.sort(values[:, :: math.ceil(len(rows.indices) / _MOST_SORTED)], axis=1)
     ranges = spans(ordered)
     wholes = (np.nansum(np.abs(ordered - np.rint(ordered)), axis=1) == 0).tolist()
     fine = bin_count(size)
@@ -301,14 +298,14 @@ def profiles_of(state: ModelState, features: Features, rows: Drawn, chosen: Inte
     for text, codes in zip(texts, levels, strict=True):
         slots = np.full(len(design.shares[text]) + 1, SLOTS - 1)
         slots[codes] = np.arange(len(codes))
-        singles.append(slots[features.codes[rows.places, text]][None])
+        singles.append(slots[features.codes[rows.indices, text]][None])
 
     side = int(min(max(0.7 * math.sqrt(size), 3), 22))
     coarse = [axis_over(*span, side, whole) for span, whole in zip(ranges[:MOST_PAIRED], wholes, strict=False)]
     bins = bins_of(values[: len(coarse)], coarse)
     first, second = np.array(list(combinations(range(len(coarse)), 2)), dtype=int).reshape(-1, 2).T
 
-    classes = _shown_classes(state, rows)
+    classes = _shown_classes(state.outcome, rows.weights @ rows.observed, MOST_CLASSES)
     if len(classes):
         rows = replace(rows, observed=rows.observed[:, classes], predicted=rows.predicted[:, classes])
         unit = _SHARE_UNIT
@@ -335,14 +332,14 @@ def profiles_of(state: ModelState, features: Features, rows: Drawn, chosen: Inte
     )
 
 
-def _as_averaged(state: ModelState, features: Features, rows: Drawn) -> Drawn:
-    """A regression's rows on the scale on which their means are taken. Rates are weighted by their exposures."""
+def _as_averaged(state: ModelState, features: Features, rows: _Drawn) -> _Drawn:
+    """Put a regression's rows on the scale on which their means are taken. Rates are weighted by their exposures."""
     family = state.outcome.family
     if family.averages_links:
         return replace(rows, observed=family.link(rows.observed))
     if not state.has_exposure:
         return replace(rows, predicted=family.mean(rows.predicted).clip(-LARGEST, LARGEST))
-    logs = features.offsets[rows.places].sum(axis=1, keepdims=True)
+    logs = features.offsets[rows.indices].sum(axis=1, keepdims=True)
     exposures = np.exp(logs - logs.max()).clip(1e-100)[:, 0]
     return replace(
         rows,
@@ -352,26 +349,19 @@ def _as_averaged(state: ModelState, features: Features, rows: Drawn) -> Drawn:
     )
 
 
-def _columns(numbers: Floats, rows: Integers, columns: Integers) -> Floats:
-    """Pick out (columns, rows). Two `take`s are the quickest way, where the first does not copy far too much."""
-    if len(rows) * numbers.shape[1] <= _MOST_COPIED:
-        return np.asarray(take_rows(numbers, rows).T.take(columns, axis=0), dtype=np.float64)
-    return np.ascontiguousarray(numbers[np.ix_(rows, columns)].T, dtype=np.float64)
-
-
 def _unit_of(y: Floats) -> float:
     """The unit of a tally's means: a thousandth of the spread or less, but no finer than a float can count in."""
     return float(10.0 ** math.floor(math.log10(max(y.std() / 1e3, np.abs(y).max() / 1e14, 1e-100))))
 
 
-def _shown_classes(state: ModelState, rows: Drawn) -> Integers:
-    if state.outcome.positive is not None:
-        return np.array([state.outcome.positive])
-    totals = (rows.weights @ rows.observed)[: len(state.outcome.classes)]
-    return np.sort(np.argsort(-totals, kind="stable")[:MOST_CLASSES])
+def _shown_classes(outcome: Outcome, totals: Floats, most: int) -> Integers:
+    """The indices of the positive class, or of the `most` that have the greatest totals."""
+    if outcome.positive is not None:
+        return np.array([outcome.positive])
+    return np.sort(np.argsort(-totals[: len(outcome.classes)], kind="stable")[:most])
 
 
-def _tally(bins: Integers, size: int, rows: Drawn, unit: float, with_predictions: bool) -> Tally:
+def _tally(bins: Integers, size: int, rows: _Drawn, unit: float, with_predictions: bool) -> Tally:
     """Total the rows in each cell. `bins` (variables, n) are each below `size`."""
     cells = (bins + size * np.arange(len(bins))[:, None]).ravel()
 

@@ -45,6 +45,7 @@ class Ranking:
     """One class against the rest: the weight of its `events`, and of the `others`, between rising thresholds."""
 
     place: int
+    """The index of the class."""
     thresholds: Floats
     """(m,), in log odds. A row on a threshold is below it."""
     events: Floats
@@ -66,7 +67,7 @@ class Ranking:
 
 @dataclass(frozen=True)
 class Scores:
-    """Of the probabilities that this very version serves."""
+    """The rankings of the probabilities that this very version serves."""
 
     row_count: int
     rankings: tuple[Ranking, ...]
@@ -94,7 +95,7 @@ class Tally:
 
 @dataclass(frozen=True)
 class Profiles:
-    """The most influential features, on the rows that the fit was judged on. Places are those of the schema."""
+    """The most influential features, on the rows that the fit was judged on. Indices are those of the schema."""
 
     source: str
     row_count: int
@@ -159,9 +160,10 @@ class Summaries:
     paths: Paths | None = None
 
 
-_STEPS = (1, 2, 3, 5, 10)
+_BIN_WIDTHS = (1, 2, 3, 5, 10)
 """Whole multiples of a power of ten, so that data with few decimals puts as many possible values in each bin."""
 _ON_EDGE = 1e-9
+"""A value within this share of a bin from an edge is on it, but for rounding."""
 
 
 def rounded(values: Floats) -> Floats:
@@ -191,7 +193,7 @@ def axis_over(low: float, high: float, bins: int, whole: bool = False) -> Axis:
     """An axis of about that many bins, or fewer. Edges fall between `whole` numbers."""
     width = max((high - low) / bins, 1e-9 * abs(high), 1.0 if whole else 1e-100) if high > low else 1 + abs(high) / 100
     power = 10.0 ** math.floor(math.log10(width))
-    step = _STEPS[bisect_left(_STEPS, width / power - _ON_EDGE)] * power
+    step = _BIN_WIDTHS[bisect_left(_BIN_WIDTHS, width / power - _ON_EDGE)] * power
     start = math.floor(low / step + _ON_EDGE) * step - 0.5 * whole
     return Axis(start, step, min(math.floor((high - start) / step + _ON_EDGE) + 1, SLOTS - 1))
 

@@ -86,6 +86,5 @@ def followed(profiles: Profiles, deviations: Floats, varied: Mapping[int, Floats
     scales = np.maximum(deviations[numbers, None], 1e-100)
     slopes = correlations[:, leaders] @ np.linalg.pinv(correlations[np.ix_(leaders, leaders)], _ALIKE / 2)
     standard = ((np.array(list(varied.values())) - means[leaders]) / scales[leaders]).clip(-1e50, 1e50)
-    return dict(zip(numbers, (means + scales * (slopes @ standard)).clip(-LARGEST, LARGEST), strict=True)) | dict(
-        varied
-    )
+    values = (means + scales * (slopes @ standard)).clip(-LARGEST, LARGEST)
+    return {**dict(zip(numbers, values, strict=True)), **varied}
