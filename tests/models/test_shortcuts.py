@@ -15,12 +15,12 @@ from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 
 from betahat_models import OptionError, fit
 from betahat_models.core.dataset import MemoryDataset
-from betahat_models.fitting import cross_validation as trial
+from betahat_models.fitting import cross_validation
 from betahat_models.fitting.fit import fit_table
 from betahat_models.fitting.folds import split
 from betahat_models.options import FitOptions
 from betahat_models.solvers import least_squares
-from betahat_models.solvers.descent import damped_inverse
+from betahat_models.solvers.descent import ridged_inverse
 from betahat_models.tables import Table
 from tests.models.samples import column
 
@@ -114,7 +114,7 @@ def test_very_wide_ridge_forms_its_kernel_only_where_a_sketch_fails(monkeypatch,
     monkeypatch.setattr(least_squares, "is_worth_sketching", lambda rows, columns: True)
     monkeypatch.setattr(least_squares, "_ROWS_A_STEP", 25)
     monkeypatch.setattr(
-        least_squares, "damped_inverse", lambda kernel: kernels.append(kernel) or damped_inverse(kernel)
+        least_squares, "ridged_inverse", lambda *arguments: kernels.append(1) or ridged_inverse(*arguments)
     )
     X = random.standard_normal((500, 5_000)) + 0.5
     X += (
@@ -224,7 +224,7 @@ def test_folds_that_start_in_one_pass_take_fewer_and_end_at_the_same_place(monke
     reduce, passes = MemoryDataset.reduce, []
     monkeypatch.setattr(MemoryDataset, "reduce", lambda *arguments: passes.append(1) or reduce(*arguments))
     together, shared = fit(X, y, **options).report(), len(passes)
-    monkeypatch.setattr(trial, "share_first_pass", lambda *_: None)
+    monkeypatch.setattr(cross_validation, "share_first_pass", lambda *_: None)
     apart = fit(X, y, **options).report()
     assert shared < len(passes) - shared
     for part in ("validation", "metrics", "coefficients"):

@@ -12,8 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from betahat_models import DataError, fit
-from betahat_models.fitting import plan
-from betahat_models.fitting.folds import NEVER, split
+from betahat_models.fitting.folds import split
+from betahat_models.fitting.spec import NEVER
 from tests.models.samples import classification, regression, warning
 
 
@@ -175,8 +175,8 @@ def test_folds_zero_still_tunes_but_reports_only_the_training_rows():
 
 
 def test_a_costly_fit_uses_one_holdout_unless_folds_are_asked_for(monkeypatch):
-    monkeypatch.setattr(plan, "_COSTLY_PARAMETERS", 5)
-    monkeypatch.setattr(plan, "_COSTLY_PRODUCTS", 100)
+    monkeypatch.setattr("betahat_models.fitting.folds._COSTLY_PARAMETERS", 5)
+    monkeypatch.setattr("betahat_models.fitting.folds._COSTLY_PRODUCTS", 100)
     X, y = classification(classes=3)
     report = fit(X, y).report()
     assert (report["calibration"]["source"], report["calibration"]["row_count"]) == ("holdout", 40)

@@ -1,140 +1,306 @@
-"""A fitted model's metrics and calibration, on its training rows and on those that were held out."""
+"""A fitted model's predictions for its training rows and its held-out ones, and their metrics and calibration.
 
+Of rows that stream, the predictions are of a sample. The sums are always of all the rows.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from betahat_models.calibration.calibrator import fit_calibrator, prevalence_of
 from betahat_models.calibration.conformal import conformal_levels
+from betahat_models.calibration.pooling import Grid
 from betahat_models.calibration.report import calibration_report
 from betahat_models.calibration.sample import Sample
 from betahat_models.calibration.verdict import Origin
+from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.dataset import gather
 from betahat_models.core.errors import Notice
+from betahat_models.core.hashing import uniform
 from betahat_models.core.intervals import two_sided
-from betahat_models.evaluation.coverage import Predicted, coverage_report
-from betahat_models.evaluation.metrics import classification_metrics, error_metrics
+from betahat_models.core.weights import Moments, Weighting
+from betahat_models.evaluation.coverage import Predicted, coverage_report, t_statistics
+from betahat_models.evaluation.metrics import classification_metrics, error_metrics, error_sums
+from betahat_models.families.losses import log_softmax
+from betahat_models.fitting.cross_validation import CrossValidation
+from betahat_models.fitting.encoded import with_exact_medians
 from betahat_models.fitting.repair import check_enough, inner_folds, judge
-from betahat_models.fitting.report_inputs import MAX_SPREAD_WIDTH, ReportInputs
-from betahat_models.fitting.spec import Estimate
+from betahat_models.fitting.spec import NEVER, Estimate, Spec
+from betahat_models.model.scorer import Scorer
 from betahat_models.model.state import HeldOut, ModelState
 from betahat_models.options.scoring import BinningOptions
+from betahat_models.rows.training import Rows, Training, draw_sample
+from betahat_models.schema.outcome import Outcome
+
+_MAX_SPREAD_WIDTH = 1_000
+"""A wider model does not keep its covariance, which grows with the square of the width."""
+_ROWS_A_TERM = 2_500
+_LEAST_ROWS = 100_000
+"""Past both, the training rows' intervals are checked at the mean leverage, which is under 0.04%."""
+_INNER_FOLDS = 5
+_MOST_POOLED_FOLDS = 10
+"""Each has cells of its own, so more folds than this are judged together."""
+
+LikelihoodSums: TypeAlias = tuple[Moments, Floats, Moments]
+"""Of the deviance residuals; the sums that the family needs; and of a quantity's targets."""
 
 
 @dataclass(frozen=True)
-class Assessment:
-    state: ModelState
-    """Whole, but for its report."""
-    training: dict[str, Any]
-    validation: dict[str, Any] | None
-    repair: dict[str, Any] | None
-    notices: list[Notice]
+class Predictions:
+    """Scores beside true values: the served model's for its training rows, or each fold's for those it held out."""
+
+    source: str
+    among: Rows
+    """The training rows, or a sample of them."""
+    rows: Integers
+    """The index of each in `among`."""
+    y: Floats
+    scores: Floats
+    weights: Floats
+    folds: Integers
+    weighting: Weighting
+    totals: Any
+    """Of all the rows: a regression's `ErrorSums`; or a classifier's `Pool`, which is None where all are at hand."""
+    total_count: int
+    fold_count: int = 0
+    groups: Integers | None = None
+    studentised: Sequence[tuple[Floats, float | None]] = ()
+    """Of least squares: runs of errors over their standard errors, each with its degrees of freedom."""
+
+    @property
+    def row_count(self) -> int:
+        """The number of distinct rows: one that counts many times has a piece in several folds."""
+        return int(np.count_nonzero(np.bincount(self.rows)))
 
 
-def assess(inputs: ReportInputs) -> Assessment:
-    """Measure a fit, fit any calibrator that was asked for, and keep a sample of the held-out predictions."""
-    estimate = inputs.estimate
-    if estimate.scorer.design.width > MAX_SPREAD_WIDTH:
-        estimate = replace(estimate, spread=None)
-    assess_kind = _assess_classifier if inputs.spec.outcome.classes else _assess_quantity
-    assessment = assess_kind(inputs, estimate)
-    if inputs.judged.fold_count:
-        return assessment
-    message = "no rows were held out, so every figure is from the training rows and flatters the model; see folds"
-    return replace(assessment, notices=[Notice("not_validated", message), *assessment.notices])
+@dataclass(frozen=True)
+class ScoredFit:
+    """All that a report is made from."""
+
+    training: Training
+    spec: Spec
+    estimate: Estimate
+    trained: Predictions
+    judged: Predictions
+    """Those by which the model is judged: the held-out ones, or for want of any `trained` again."""
+    likelihood: LikelihoodSums
+    residuals: Floats
+    """The deviance residuals of `trained`."""
+
+    @property
+    def is_sampled(self) -> bool:
+        return len(self.trained.y) < self.training.row_count
+
+    @property
+    def class_totals(self) -> Floats:
+        return self.likelihood[1][2:]
 
 
-def _assess_classifier(inputs: ReportInputs, estimate: Estimate) -> Assessment:
-    """Measure the held-out rows and then the training rows, so that only one's probabilities are held at a time."""
-    assessment = _assess_held_out(inputs, estimate)
-    state, rows = assessment.state, inputs.rows
-    outcome, calibrator = state.outcome, state.calibrator
+def predict_held_out(
+    validation: CrossValidation, served: Estimate, among: Rows, is_sampled: bool, sample_size: int
+) -> Predictions:
+    """Score each held-out row by its fold's model. `among` has all the training rows, or a sample."""
+    spec, plan, estimates = validation.spec, validation.plan, validation.reported
+    outcome = spec.outcome
+    scorers = [estimate.scorer for estimate in estimates]
+    if is_sampled and (among.folds == NEVER).any():  # Those that are held out then get a sample of their own.
+        held = plan.rows.map(lambda block: block.take(block.folds != NEVER))
+        among = draw_sample(held, sample_size, spec.options.seed)
+
+    def scored(fold: int, rows: Rows) -> tuple[Any, ...]:
+        run = _studentised(outcome, estimates[fold], rows) if has_t_intervals else None
+        return run, rows.groups, rows.places, rows.y, scorers[fold].scores(rows.features), rows.weights, rows.folds
+
+    has_t_intervals = _has_t_intervals(served)
+    drawn = among.in_blocks(plan.rows.threads) if is_sampled else None
+    runs, keys, *arrays = zip(*validation.over_held_out(scored, drawn), strict=True)
+    row_numbers, y, scores, weights, folds = map(np.concatenate, arrays)
+    indices = row_numbers if among.places[-1] == len(among.y) - 1 else np.searchsorted(among.places, row_numbers)
+    groups = None if keys[0] is None else np.concatenate(keys)
+    weighting = spec.weighting
+    if groups is not None:
+        errors = (
+            y - np.exp(log_softmax(outcome.logits(scores))) if outcome.classes else outcome.family.residuals(y, scores)
+        )
+        weighting = weighting.clustered(errors, weights, groups, min(len(y) / validation.held_count, 1))
+    predictions = Predictions(
+        plan.folds.source, among, indices, y, scores, weights, folds, weighting, None, len(y), len(scorers), groups
+    )
+    predictions = replace(predictions, studentised=runs if has_t_intervals else ())
+    if is_sampled:
+        totals = validation.summed(partial(_held_out_totals, spec, scorers, _measure(spec, scores)))
+        return replace(predictions, totals=totals, total_count=validation.held_count)
+    if outcome.classes:
+        return predictions
+    moments, sums = error_sums(outcome, y, scores, weights)
+    return replace(predictions, totals=(replace(moments, count=predictions.row_count), sums))
+
+
+def _held_out_totals(spec: Spec, scorers: list[Scorer], measure: Callable[..., Any], fold: int, rows: Rows) -> Any:
+    parts: Any = 0
+    if spec.options.calibrate != "none":  # A calibrator is judged in folds, even those of a single holdout.
+        inner = (uniform(rows.places, spec.options.seed + 1) * _INNER_FOLDS).astype(int)
+        parts = fold % _MOST_POOLED_FOLDS if len(scorers) > 1 else inner
+    return measure(rows, scorers[fold].scores(rows.features), parts)
+
+
+def score_fit(
+    training: Training, spec: Spec, estimate: Estimate, rows: Rows, held_out: Predictions | None
+) -> ScoredFit:
+    """Score the training `rows`, or that sample of them, and give the model the exact medians that fill later gaps."""
+    blocks = training.blocks if rows is training.rows else rows.in_blocks(training.blocks.threads)
+    scorer = estimate.scorer
+    scores = estimate.scores
+    if scores is None:
+        scores = gather(blocks, lambda block: scorer.scores(block.features))
+    estimate = replace(estimate, scorer=replace(scorer, design=with_exact_medians(scorer.design, blocks, len(scores))))
+    likelihood, residuals = _likelihood_sums(rows, spec, scores)
+    if len(scores) < training.row_count:
+        measure = _measure(spec, scores)
+
+        def block_totals(block: Rows) -> tuple[LikelihoodSums, Any]:
+            block_scores = scorer.scores(block.features)
+            return _likelihood_sums(block, spec, block_scores)[0], measure(block, block_scores, 0)
+
+        likelihood, totals = training.blocks.reduce(block_totals)
+    else:
+        totals = None if spec.outcome.classes else error_sums(spec.outcome, rows.y, scores, rows.weights)
+    indices = np.arange(len(scores), dtype=np.int32)
+    folds = np.full(len(scores), NEVER, dtype=np.int16)
+    trained = Predictions(
+        "training", rows, indices, rows.y, scores, rows.weights, folds, spec.weighting, totals, likelihood[0].count
+    )
+    if held_out is None and _has_t_intervals(estimate) and (spread := estimate.spread) is not None:
+        width = scorer.design.width
+        if training.row_count > max(_ROWS_A_TERM * width, _LEAST_ROWS):
+            scale = max((spread.residual_sd or 0) * np.sqrt(1 + width / ((spread.df or 0) + width)), 1e-150)
+            errors = np.abs(scores - spec.outcome.fitted_scale(rows.y))[:, 0] / scale
+        else:
+            errors = gather(blocks, lambda block: _studentised(spec.outcome, estimate, block)[0])
+        trained = replace(trained, studentised=[(errors, spread.df)])
+    return ScoredFit(training, spec, estimate, trained, held_out or trained, likelihood, residuals)
+
+
+def _likelihood_sums(rows: Rows, spec: Spec, scores: Floats) -> tuple[LikelihoodSums, Floats]:
+    """Give the sums over these rows, and each one's deviance residual."""
+    weights = rows.weights
+    residuals, sums = spec.family.likelihood_sums(spec.scored(rows, scores))
+    quantities = slice(0 if spec.family.kind == "classes" else None)
+    targets = spec.outcome.fitted_scale(rows.y[quantities])
+    if spec.family.is_additive and (offset := rows.features.offset) is not None:
+        targets = targets - offset
+    return (Moments.of(residuals, weights), sums, Moments.of(targets[:, 0], weights[quantities])), residuals
+
+
+def _has_t_intervals(estimate: Estimate) -> bool:
+    spread = estimate.spread
+    return spread is not None and spread.residual_sd is not None and estimate.scorer.design.width <= _MAX_SPREAD_WIDTH
+
+
+def _studentised(outcome: Outcome, estimate: Estimate, rows: Rows) -> tuple[Floats, float | None]:
+    if (spread := estimate.spread) is None:  # A fold with no rows to spare has intervals that hold everything.
+        return np.zeros(len(rows.y)), None
+    return t_statistics(estimate.scorer, spread, rows.features, outcome.fitted_scale(rows.y)), spread.df
+
+
+def _sample(spec: Spec, logits: Floats, y: Floats, weights: Floats) -> Sample:
+    return Sample.of(spec.outcome.classes, spec.outcome.positive, logits, y, weights, spec.weighting)
+
+
+def _measure(spec: Spec, drawn: Floats) -> Callable[[Rows, Floats, Any], Any]:
+    """Make a function from rows, their scores and their parts of a pool to their `ErrorSums` or their `Pool`.
+
+    The scores that were `drawn` from all the rows settle the cells of a pool.
+    """
+    outcome = spec.outcome
+    if not outcome.classes:
+        return lambda rows, scores, _: error_sums(outcome, rows.y, scores, rows.weights)
+    unlabelled = _sample(spec, outcome.logits(drawn), np.zeros((len(drawn), len(outcome.classes))), np.ones(len(drawn)))
+    grid = Grid.over(unlabelled, [spec.options.cutoff or 0.5], 10)
+    return lambda rows, scores, parts: grid.pooled(_sample(spec, outcome.logits(scores), rows.y, rows.weights), parts)
+
+
+def assess(fit: ScoredFit, notices: list[Notice]) -> ModelState:
+    """Measure a fit, fit any calibrator that was asked for, and keep a sample of the held-out predictions.
+
+    The model's report has only its `metrics` and its `repair` so far.
+    """
+    if not fit.judged.fold_count:
+        message = "no rows were held out, so every figure is from the training rows and flatters the model; see folds"
+        notices.append(Notice("not_validated", message))
+    if fit.spec.outcome.classes:
+        state, validation = _assess_classifier(fit, notices)
+        # The held-out probabilities are gone by now, so only one set of them is held at a time.
+        training = _training_metrics(fit, state) if fit.judged.fold_count else validation
+    else:
+        state = _assess_quantity(fit)
+        training, validation = (error_metrics(state.outcome, each.totals) for each in (fit.trained, fit.judged))
+    metrics = {"training": training, "validation": validation if fit.judged.fold_count else None}
+    spread = fit.estimate.spread if fit.estimate.scorer.design.width <= _MAX_SPREAD_WIDTH else None
+    return replace(state, spread=spread, report=state.report | {"metrics": metrics})
+
+
+def _training_metrics(fit: ScoredFit, state: ModelState) -> dict[str, Any]:
+    trained, calibrator = fit.trained, state.calibrator
     assert calibrator is not None
-    if not inputs.judged.fold_count:
-        return assessment
-    logits = outcome.logits(inputs.scores)
-    sample = Sample.of(outcome.classes, outcome.positive, logits, rows.y, rows.weights, inputs.spec.weighting)
-    if inputs.is_sampled:
-        sample = inputs.totals.training.standing_for(sample)[0]
+    sample = _sample(fit.spec, state.outcome.logits(trained.scores), trained.y, trained.weights)
+    if fit.is_sampled:
+        sample = trained.totals.standing_for(sample)[0]
     if calibrator.changes:
         sample = sample.with_logits(calibrator.apply(sample.log_probabilities))
     if calibrator.prevalence is not None:
         sample = sample.reweighted(calibrator.prevalence)
-    return replace(assessment, training=classification_metrics(sample, state.threshold))
+    return classification_metrics(sample, state.threshold)
 
 
-def _assess_held_out(inputs: ReportInputs, estimate: Estimate) -> Assessment:
-    """Repair and measure the judged rows. Their metrics stand as `training`, which they are if none was held out."""
-    scored, totals = inputs.judged, inputs.totals
-    outcome, options = inputs.spec.outcome, inputs.spec.options
-    logits = outcome.logits(scored.scores)
-    prevalence = prevalence_of(options.prevalence, outcome)
-    drawn = Sample.of(outcome.classes, outcome.positive, logits, scored.y, scored.weights, inputs.spec.weighting)
-    drawn = raw = replace(drawn, whole_rows=scored.row_count)
-    base_rates = inputs.class_totals / inputs.class_totals.sum()
-    folds = scored.folds
-    cell_folds = None
-    if inputs.is_sampled:
-        raw, cell_folds = totals.judged.standing_for(drawn)
+def _assess_classifier(fit: ScoredFit, notices: list[Notice]) -> tuple[ModelState, dict[str, Any]]:
+    """Repair the judged predictions, and give the model with their metrics."""
+    judged, outcome, options = fit.judged, fit.spec.outcome, fit.spec.options
+    logits = outcome.logits(judged.scores)
+    drawn = replace(_sample(fit.spec, logits, judged.y, judged.weights), whole_rows=judged.row_count)
+    raw, cell_folds = judged.totals.standing_for(drawn) if fit.is_sampled else (drawn, None)
+    folds = judged.folds if cell_folds is None else cell_folds
     if options.calibrate != "none" and cell_folds is not None:
         check_enough(raw)
     elif options.calibrate != "none":
-        inner = inner_folds(raw, 5, options.seed, scored.groups)
-        if scored.fold_count == 1:
+        inner = inner_folds(raw, _INNER_FOLDS, options.seed, judged.groups)
+        if judged.fold_count == 1:
             drawn = raw = raw.in_pieces(inner.pieces)
             folds = inner.of_row
             logits = logits if inner.pieces is None else logits[inner.pieces[0]]
-    raw = raw.with_design_effect(scored.weighting.design_effect)
-    calibrator = fit_calibrator(raw, options.calibrate, prevalence, base_rates)
-    repair = judge(raw, raw, calibrator, folds if cell_folds is None else cell_folds, outcome, scored.source)
-    calibration = calibration_report(
-        repair.after, BinningOptions(seed=options.seed), Origin(scored.source, calibrator.method, scored.weighting.kind)
-    )
+    raw = raw.with_design_effect(judged.weighting.design_effect)
+    base_rates = fit.class_totals / fit.class_totals.sum()
+    calibrator = fit_calibrator(raw, options.calibrate, prevalence_of(options.prevalence, outcome), base_rates)
+    repaired, after, description = judge(raw, raw, calibrator, folds, outcome, judged.source, notices)
+    origin = Origin(judged.source, calibrator.method, judged.weighting.kind)
+    calibration = calibration_report(after, BinningOptions(seed=options.seed), origin)
     threshold = None if outcome.positive is None else 0.5 if options.cutoff is None else options.cutoff
-    metrics = classification_metrics(repair.after, threshold)
-    repaired = repair.logits if cell_folds is None or repair.logits is None else calibrator.apply(logits)
-    count = totals.judged_count if inputs.is_sampled else len(logits)
-    held = HeldOut(scored.source, count, drawn.weights, scored.weighting, drawn.y, logits, repaired).sampled(
-        options.seed
-    )
-    state = ModelState(
-        outcome,
-        estimate.scorer,
-        calibrator,
-        base_rates,
-        threshold,
-        estimate.spread,
-        held_out=held,
-        report={},
-        calibration=calibration,
-    )
-    return Assessment(state, metrics, metrics if scored.fold_count else None, repair.description, repair.notices)
+    metrics = classification_metrics(after, threshold)
+    if cell_folds is not None and repaired is not None:  # It was judged on a pool's cells, but drawn rows are kept.
+        repaired = calibrator.apply(logits)
+    count = judged.total_count if fit.is_sampled else len(logits)
+    held = HeldOut(judged.source, count, drawn.weights, judged.weighting, drawn.y, logits, repaired)
+    predictor = (outcome, fit.estimate.scorer, calibrator, base_rates, threshold)
+    held = held.sampled(options.seed)
+    return ModelState(*predictor, held_out=held, report={"repair": description}, calibration=calibration), metrics
 
 
-def _assess_quantity(inputs: ReportInputs, estimate: Estimate) -> Assessment:
-    scored = inputs.judged
-    totals = inputs.totals
-    outcome = inputs.spec.outcome
-    errors = np.abs(outcome.family.residuals(scored.y, scored.scores))[:, 0]
-    draws = scored.weighting.draws(scored.weights)
-    if scored.studentised is not None:
-        levels = np.concatenate([1 - two_sided(*run) for run in scored.studentised])
+def _assess_quantity(fit: ScoredFit) -> ModelState:
+    """Check the coverage of prediction intervals: Student's where the fit has them, and otherwise conformal ones."""
+    judged, outcome = fit.judged, fit.spec.outcome
+    errors = np.abs(outcome.family.residuals(judged.y, judged.scores))[:, 0]
+    draws = judged.weighting.draws(judged.weights)
+    if judged.studentised:
+        levels = np.concatenate([1 - two_sided(*run) for run in judged.studentised])
     else:
-        several = scored.folds.min() < scored.folds.max()
-        levels = conformal_levels(
-            errors, scored.weights, draws, scored.folds if several else np.arange(len(errors)) % 5
-        )
-    origin = Origin(scored.source, "conformal" if scored.studentised is None else "t", scored.weighting.kind)
-    predicted = Predicted(levels, outcome.family.mean(scored.scores)[:, 0], scored.y[:, 0], scored.weights, draws)
-    calibration = coverage_report(outcome.family, predicted, origin, None, []) | {"row_count": scored.row_count}
-    held = HeldOut(scored.source, len(errors), scored.weights, scored.weighting, errors[:, None], levels[:, None])
-    training, validation = (error_metrics(outcome, sums) for sums in (totals.training, totals.judged))
-    state = ModelState(
-        outcome,
-        estimate.scorer,
-        spread=estimate.spread,
-        held_out=held.sampled(inputs.spec.options.seed),
-        report={},
-        calibration=calibration,
-    )
-    return Assessment(state, training, validation if scored.fold_count else None, None, [])
+        folds = judged.folds if judged.folds.min() < judged.folds.max() else np.arange(len(errors)) % _INNER_FOLDS
+        levels = conformal_levels(errors, judged.weights, draws, folds)
+    origin = Origin(judged.source, "t" if judged.studentised else "conformal", judged.weighting.kind)
+    predicted = Predicted(levels, outcome.family.mean(judged.scores)[:, 0], judged.y[:, 0], judged.weights, draws)
+    calibration = coverage_report(outcome.family, predicted, origin, None, []) | {"row_count": judged.row_count}
+    held = HeldOut(judged.source, len(errors), judged.weights, judged.weighting, errors[:, None], levels[:, None])
+    held = held.sampled(fit.spec.options.seed)
+    return ModelState(outcome, fit.estimate.scorer, held_out=held, report={"repair": None}, calibration=calibration)

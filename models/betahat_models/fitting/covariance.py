@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh, solve_triangular
@@ -34,13 +33,6 @@ class UndefinedError(Exception):
     """There are no standard errors, for this reason."""
 
 
-class Sandwich(NamedTuple):
-    root: Floats
-    df: Floats | None = None
-    """Of each coefficient's t test (k, d), where a few heavy rows or groups may carry much of its variance."""
-    notices: tuple[Notice, ...] = ()
-
-
 def with_standard_errors(estimate: Estimate, problem: ScaledProblem, objective: Objective) -> Estimate:
     """Add standard errors from the objective's curvature, or from a sandwich where the model's own would not hold."""
     if not problem.spec.final and not problem.scaling.loss.quadratic:  # A fold needs them only for t intervals.
@@ -59,39 +51,40 @@ def _with_wald_tests(estimate: Estimate, problem: ScaledProblem, objective: Obje
         raise UndefinedError("the information is singular")
     kind, fault = _covariance_kind(problem, estimate)
     model_scale = scale * np.sqrt(problem.total_weight / problem.observations)
-    if kind == "model":
-        errors = Sandwich(bread * model_scale)
-    else:
-        # Separated rows have next to no residuals, from which a sandwich would claim that it is all but certain.
-        floored = estimate.firth and spec.options.covariance == "auto"
-        variance = (model_scale / scale if scaling.loss.has_corner else model_scale) ** 2
-        errors = _sandwich(problem, objective, theta, bread, kind, variance, floored, cautious=fault is not None)
-        errors = errors._replace(root=errors.root * scale) if scaling.loss.has_corner else errors
-    if not np.isfinite(errors.root).all():
+    notices = []
+    if fault is not None:
+        remedy = "wrong; covariance=auto gives robust ones" if kind == "model" else "robust ones (hc0)"
+        notices.append(Notice("overdispersed", f"{fault}, so the standard errors are {remedy}"))
+    root, term_df = bread * model_scale, None
+    if kind != "model":
+        unit = scale if scaling.loss.has_corner else 1.0
+        meat, term_df = _meat(problem, objective, theta, bread, kind, fault is not None, notices)
+        sizes, directions = eigh(bread.T @ meat @ bread)
+        # The model's own variance stands in for a term that one group or one row has to itself, which leaves that no
+        # residual, whatever its error. It is also the least for separated rows, which have next to none.
+        variance = (model_scale / unit) ** 2
+        is_blind = (sizes < _BLIND * variance) & (term_df is not None)
+        is_floored = is_blind | (estimate.firth and spec.options.covariance == "auto")
+        root = bread @ (directions * np.sqrt(np.maximum(sizes, variance * is_floored))) * unit
+    if not np.isfinite(root).all():
         raise UndefinedError("the residuals are too large for a number")
 
-    roots = [problem.unscaled(part.T).T * scaling.scale for part in np.split(errors.root, objective.linear.scores)]
+    roots = [problem.unscaled(part.T).T * scaling.scale for part in np.split(root, objective.linear.scores)]
     std_errors = np.hypot.reduce(roots, axis=2, initial=0.0)  # Their squares may be past a float's range.
-    term_df = errors.df
+    robust_df = None if term_df is None else float(np.median(term_df))
     if estimate.reference is not None:
         std_errors = np.insert(std_errors, estimate.reference, np.nan, axis=0)
         term_df = None if term_df is None else np.insert(term_df, estimate.reference, np.nan, axis=0)
     name = "kernel" if scaling.loss.has_corner and kind == "model" else kind
-    coefficients = estimate.scorer.coefficients
-    inference = Inference.wald(
-        coefficients, std_errors, df if term_df is None else term_df, name, spec.options.coverage
-    )
+    coefficients, level = estimate.scorer.coefficients, spec.options.coverage
+    inference = Inference.wald(coefficients, std_errors, df if term_df is None else term_df, name, level)
     residual_sd = scale * scaling.scale if scaling.loss.quadratic else None
-    robust_df = None if errors.df is None else float(np.median(errors.df))
     covariance = Covariance(roots[0], df, residual_sd, robust_df) if spec.scores == 1 else None
-    if fault is not None:
-        remedy = "wrong; covariance=auto gives robust ones" if kind == "model" else "robust ones (hc0)"
-        estimate = estimate.with_notice(Notice("overdispersed", f"{fault}, so the standard errors are {remedy}"))
-    return replace(estimate, inference=inference, spread=covariance).with_notice(*errors.notices)
+    return replace(estimate, inference=inference, spread=covariance).with_notice(*notices)
 
 
 def _covariance_kind(problem: ScaledProblem, estimate: Estimate) -> tuple[str, str | None]:
-    """The kind of standard errors, and any fault that the family finds with the model's own."""
+    """Choose the kind of standard errors, and give any fault that the family finds with the model's own."""
     spec = problem.spec
     if spec.covariance != "model":
         return spec.covariance, None
@@ -102,7 +95,7 @@ def _covariance_kind(problem: ScaledProblem, estimate: Estimate) -> tuple[str, s
 
 
 def _scale(problem: ScaledProblem, estimate: Estimate, objective: Objective) -> tuple[float, float | None]:
-    """σ in the solver's units, for one case or a row of the mean weight; and its degrees of freedom, if estimated."""
+    """Find σ in the solver's units, for one case or a row of the mean weight, and any degrees of freedom of it."""
     spec, scaling = problem.spec, problem.scaling
     if not spec.family.has_scale:
         return scaling.loss_scale**-0.5, None
@@ -113,8 +106,8 @@ def _scale(problem: ScaledProblem, estimate: Estimate, objective: Objective) -> 
         return _corner_scale(problem, objective, estimate.solution.theta), df
     family = spec.family
     rows = _scored_rows(problem, estimate.scorer)
-    if scaling.loss.quadratic:
-        pearson = estimate.extras["deviance"]
+    if estimate.deviance is not None:
+        pearson = estimate.deviance
     else:
         pearson = rows.reduce(lambda block: block.weights @ family.residuals(block.y, block.scores)[:, 0] ** 2)
     return float(np.sqrt(pearson / df * (count / problem.total_weight) / scaling.loss_scale)), df
@@ -126,43 +119,36 @@ def _corner_scale(problem: ScaledProblem, objective: Objective, theta: Floats) -
         return np.asarray(columns[block.weights > 0])
 
     y, scores, weights = np.hsplit(gather(objective.data, block_rows), 3)
-    scale = problem.spec.family.error_scale(
-        ScoredRows(y, scores, weights[:, 0], problem.spec.weighting), problem.observations
-    )
-    if scale is None:
+    rows = ScoredRows(y, scores, weights[:, 0], problem.spec.weighting)
+    if (scale := problem.spec.family.error_scale(rows, problem.observations)) is None:
         raise UndefinedError("most residuals are exactly 0")
     return scale
 
 
 def _scored_rows(problem: ScaledProblem, scorer: Scorer) -> Dataset[ScoredRows]:
-    weighting = problem.spec.weighting
-    positive = problem.spec.outcome.positive
-    return problem.rows.map(
-        lambda rows: ScoredRows(rows.y, scorer.scores(rows.features), rows.weights, weighting, positive)
-    )
+    spec = problem.spec
+    return problem.rows.map(lambda rows: spec.scored(rows, scorer.scores(rows.features)))
 
 
 def inverse_root(hessian: Floats, total_weight: float) -> Floats | None:
-    """The root of the inverse information, from the Hessian of the mean loss; None where that is singular."""
+    """Find the root of the inverse information, from the Hessian of the mean loss; None where that is singular."""
     root = safe_cholesky(hessian * total_weight, 1e-14) if len(hessian) else None
     return None if root is None else np.asarray(solve_triangular(root, np.eye(len(root))))
 
 
-def _sandwich(
+def _meat(
     problem: ScaledProblem,
     objective: Objective,
     theta: Floats,
     bread: Floats,
     kind: str,
-    model_variance: float,
-    floored: bool,
     cautious: bool,
-) -> Sandwich:
-    """The robust covariance of that `kind`. `bread` is the root of the inverse information, at the weights' own scale.
+    notices: list[Notice],
+) -> tuple[Floats, Floats | None]:
+    """Find the middle of a sandwich of that `kind`. `bread` is the root of the inverse information.
 
-    A loss with a corner goes by the signs of its residuals. The model's own covariance is `model_variance` times the
-    bread's: it stands in where the residuals can show nothing, and is the least that a `floored` one has.
-    A `cautious` one has degrees of freedom whatever the weights, for the coefficients that rest on a few rows.
+    A loss with a corner goes by the signs of its residuals. Where a few heavy rows or groups may carry much of a
+    variance, each coefficient also gets degrees of freedom (k, d); a `cautious` one has them whatever the weights.
     """
     weighting = problem.spec.weighting
     shape = objective.linear
@@ -183,26 +169,21 @@ def _sandwich(
         weights = block.weights if as_repeated else block.weights**2
         return Curvature(np.zeros_like(residuals), ((residuals * weights[:, None], residuals),))
 
-    df = None
-    notices = list[Notice]()
     if kind == "cluster":
         meat, df = _clustered(problem, residuals_of, _influences(problem, objective, theta, roots), notices)
-    else:
-        meat = objective.outer_sum(middle)
-    if (weighting.kind == "sampling" or cautious) and kind != "cluster":
-        influences_of = _influences(problem, objective, theta, roots)
-        df = _degrees_of_freedom(objective.data.reduce(lambda b: _powers(influences_of(b), weighting.draws(b.weights))))
+        return meat, shape.matrix(df)
+    meat = objective.outer_sum(middle)
     if weighting.kind == "sampling" and kind == "hc0":
         meat *= problem.row_count / (problem.row_count - 1)
-    sizes, directions = eigh(bread.T @ meat @ bread)
-    # A term that one group or one row has to itself leaves that no residual, whatever its error.
-    is_blind = (sizes < _BLIND * model_variance) & (df is not None)
-    root = bread @ (directions * np.sqrt(np.maximum(sizes, model_variance * (is_blind | floored))))
-    return Sandwich(root, None if df is None else df.reshape(shape.scores, -1), tuple(notices))
+    if weighting.kind != "sampling" and not cautious:
+        return meat, None
+    influences_of = _influences(problem, objective, theta, roots)
+    powers = objective.data.reduce(lambda block: _powers(influences_of(block), weighting.draws(block.weights)))
+    return meat, shape.matrix(_degrees_of_freedom(powers))
 
 
 def _left_out(residuals: Floats, curvature: Curvature, block: Block, roots: Floats) -> Floats:
-    """HC3's residuals, divided by 1 − h. For several scores that is I − C·G, with G the covariance of the scores."""
+    """Divide residuals by 1 − h, for HC3. For several scores that is I − C·G, with G the covariance of the scores."""
     score_roots = np.stack([block.terms.times(root.T) for root in roots], axis=1)
     rest = np.eye(len(roots)) - curvature.matrices() @ (score_roots @ score_roots.transpose(0, 2, 1))
     if np.abs(np.linalg.det(rest)).min() < 1e-9:
@@ -213,7 +194,7 @@ def _left_out(residuals: Floats, curvature: Curvature, block: Block, roots: Floa
 def _influences(
     problem: ScaledProblem, objective: Objective, theta: Floats, roots: Floats
 ) -> Callable[[Block], Floats]:
-    """How far a typical error of each row moves each coefficient (n, k·d), up to a factor."""
+    """Make a function for how far each row's typical error moves each coefficient (n, k·d), up to a factor."""
     directions = [problem.unscaled(root @ root.T).T for root in roots]
     directions = [rows / np.abs(rows).max(axis=1, keepdims=True) for rows in directions]
     total = problem.total_weight
@@ -227,7 +208,7 @@ def _influences(
 
 
 def _powers(influences: Floats, draws: Floats) -> Floats:
-    """The sums of the rows' shares of each variance, and of their squares. A row is split among its `draws`."""
+    """Sum the rows' shares of each variance, and their squares. A row is split among its `draws`."""
     shares = influences**2 / np.maximum(draws, 1e-300)[:, None]
     return np.array([shares.sum(axis=0), (1 / np.maximum(draws, 1)) @ np.square(shares)])
 
@@ -251,7 +232,7 @@ class _GroupSums:
         return both.settled() if loose > min(self.most, _MOST_LOOSE_GROUPS) else both
 
     def settled(self) -> "_GroupSums":
-        """The same in one run, which has each group once."""
+        """Join the runs into one, which has each group once."""
         keys, values = map(np.concatenate, zip(*self.runs, strict=True))
         is_pooled = self.is_pooled or len(np.unique(keys)) > self.most
         groups, members = np.unique(keys % self.most if is_pooled else keys, return_inverse=True)
@@ -265,7 +246,7 @@ def _clustered(
     influences_of: Callable[[Block], Floats],
     notices: list[Notice],
 ) -> tuple[Floats, Floats]:
-    """The meat of the gradients summed within groups, × G/(G − 1), and the degrees of freedom."""
+    """Find the meat of the gradients summed within groups, × G/(G − 1), and the degrees of freedom."""
     view = problem.view
     encode = problem.encoded.encode
     weighting = problem.spec.weighting

@@ -1,4 +1,4 @@
-"""Rows that are encoded once for the served model and all its folds, with each fold's sums."""
+"""Rows that are encoded once for the served model and all its folds, with each fold's design and sums."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,50 +8,160 @@ from typing import TypeAlias
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, Mask, by_column, grouped, product
-from betahat_models.core.dataset import Dataset, collect
+from betahat_models.core.dataset import Dataset, collect, gather
+from betahat_models.core.hashing import uniform
 from betahat_models.core.lazy import lazy
-from betahat_models.fitting.draft import draft_design
 from betahat_models.fitting.spec import Spec
-from betahat_models.rows.training import Rows
+from betahat_models.rows.training import Rows, medians
 from betahat_models.solvers.objective import MAX_KEPT_GRAM
 from betahat_models.terms.blocks import Block, DesignMatrix, Products, assembled, with_values
 from betahat_models.terms.design import Design
+from betahat_models.terms.registry import learn_terms
+from betahat_models.terms.term import TrainingRows
 
 FoldMask: TypeAlias = Mask | None
 """Some rows, looked up by their fold + 1. None is all of them."""
 
 _MAX_SUMMED_GROUPS = 24
 _CANCELLED = 1e-6
+"""A sum of squared errors below this share of its terms has lost too many digits."""
+_MAX_CACHED_BYTES = 640 * 2**20
+"""Encoded terms are kept up to this size; a fold that has terms of its own gets a fifth of it."""
+_MAX_PRODUCTS = 30_000_000
+"""Numbers in the products of all folds together."""
+
+
+def _sum_of(part: FoldMask, by_group: Floats) -> Floats:
+    return np.asarray((by_group if part is None else by_group[:, part]).sum(axis=1))
+
+
+def weigh_part(part: FoldMask, pair: tuple[Block, Integers]) -> Block:
+    """Give the weight 0 to the rows of an encoded block that are outside a part."""
+    block, folds = pair
+    return block if part is None else Block(block.terms, block.y, block.weights * part[folds + 1], block.offset)
 
 
 @dataclass(frozen=True)
-class FoldSums:
-    blocks: Dataset[tuple[Block, Integers]]
-    design: Design
-    shift: Floats
-    """Sums are taken about the rough medians, which are near enough to the means for little to cancel."""
-    groups: int
-    known: Floats | None
+class EncodedRows:
+    """Training rows as raw columns. A fold is a `FoldMask` of them, and its sums come from passes that all share."""
+
+    rows: Dataset[Rows]
+    spec: Spec
+    groups: int = 1
+    """One more than the highest fold + 1, or 1 where no part of the rows will be asked for."""
+    known_sums: Floats | None = None
     """`Training.sums`."""
 
+    @lazy
+    def _totals(self) -> Floats:
+        """The number of rows that have a weight, the sum of the weights, and of their squares: (3, groups)."""
+
+        def block_totals(rows: Rows) -> Floats:
+            weights = rows.weights
+            if self.groups == 1:
+                return np.array([[np.count_nonzero(weights)], [weights.sum()], [weights @ weights]])
+            return np.array([np.bincount(rows.folds + 1, by, self.groups) for by in (weights > 0, weights, weights**2)])
+
+        return self.rows.reduce(block_totals)
+
+    def size(self, part: FoldMask) -> tuple[int, float]:
+        """Count the rows of a part, and sum their weights."""
+        count, weight, _ = _sum_of(part, self._totals).tolist()
+        return int(count), weight
+
+    def observations(self, part: FoldMask) -> float:
+        """Say how many observations the rows are worth. With no scale to estimate, a precision counts trials."""
+        count, weight, squares = _sum_of(part, self._totals).tolist()
+        if self.spec.weighting.kind == "sampling":
+            return float(weight**2 / squares)
+        return float(count if self.spec.weighting.kind == "precision" and self.spec.family.has_scale else weight)
+
+    def rows_of(self, part: FoldMask) -> Dataset[Rows]:
+        """Give the rows the weight 0 outside a part, so that a fold needs no copy of the data."""
+        if part is None:
+            return self.rows
+        return self.rows.map(lambda rows: replace(rows, weights=rows.weights * part[rows.folds + 1]))
+
+    @lazy
+    def design(self) -> Design:
+        """A design with every column that a fit to these rows could want. Its `means` are yet to be measured.
+
+        A fit never fills a feature that has no gaps, so for those a rough median does until `with_exact_medians`.
+        """
+        fill = _rough_medians(self.rows, self.size(None)[0])
+        if len(with_gaps := np.flatnonzero(self.spec.schema.gaps)):
+            fill[with_gaps] = np.nan_to_num(medians(self.rows, with_gaps))
+        return _learn_design(self.rows, self.spec, fill)
+
+    def design_of(self, part: FoldMask) -> Design:
+        """Learn the design again from a fold's rows. It has no requested terms, so its columns stay the same."""
+        if part is None:
+            return self.design
+        rows = self.rows_of(part)
+        fill = self.design.fill.copy()
+        if len(with_gaps := np.flatnonzero(self.spec.schema.gaps)):
+            learnt = medians(rows, with_gaps)
+            fill[with_gaps] = np.where(np.isnan(learnt), fill[with_gaps], learnt)
+        return _learn_design(rows, self.spec, fill) if self.design.shares else replace(self.design, fill=fill)
+
+    @lazy
+    def encode(self) -> Callable[[Rows], tuple[Block, Integers]]:
+        """The function that turns rows into a block of raw columns, and the fold of each."""
+        design = self.design
+        spec = self.spec
+
+        def encoded(rows: Rows) -> tuple[Block, Integers]:
+            terms = design.encode(rows.features, spec.schema.complete)
+            block = Block(terms, spec.outcome.fitted_scale(rows.y), rows.weights, rows.features.offset)
+            if block.offset is not None and spec.family.is_additive:
+                # The target's scale and its sums must be those of y less the offset.
+                block = Block(terms, block.net_y, block.weights, None)
+            return block, rows.folds
+
+        return encoded
+
+    @lazy
+    def blocks(self) -> Dataset[tuple[Block, Integers]]:
+        blocks = self.rows.map(self.encode)
+        return blocks.cached() if self.is_kept else blocks
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether the encoded blocks stay in memory. Plain numbers do, since they need no copy."""
+        return (self.design.is_plain and self.spec.schema.complete) or self.can_keep_copy(self.spec)
+
+    def can_keep_copy(self, spec: Spec) -> bool:
+        return 8 * self.size(None)[0] * self.design.dense_width <= _MAX_CACHED_BYTES / (1 if spec.final else 5)
+
+    def blocks_of(self, part: FoldMask) -> Dataset[Block]:
+        return self.blocks.map(partial(weigh_part, part))
+
+    @lazy
+    def shift(self) -> Floats:
+        """Sums are taken about the rough medians, which are near enough to the means for little to cancel."""
+        shift = np.zeros(self.design.width)
+        columns, features = self.design.values
+        shift[columns] = self.design.fill[features]
+        return shift
+
     def powers(self, part: FoldMask) -> tuple[Floats, Floats]:
-        """A point, and the weighted sums (2, terms but the intercept) of each term less it, and of that squared."""
+        """Give a point, and the weighted sums (2, terms but the intercept) of each term less it, and of its square."""
         if part is not None and self.groups > _MAX_SUMMED_GROUPS:
             about, sums = self._powers_under(part[None])
             return about, sums[:, 0]
         about, sums = self._powers
-        return about, (sums if part is None else sums[:, part]).sum(axis=1)
+        return about, _sum_of(part, sums)
 
     @lazy
     def _powers(self) -> tuple[Floats, Floats]:
-        if self.known is not None and self.design.is_plain and self.design.schema.complete:
-            return np.zeros(self.design.width), self.known[:, None]
+        if self.known_sums is not None and self.design.is_plain and self.design.schema.complete:
+            return np.zeros(self.design.width), self.known_sums[:, None]
         return self._powers_under(np.eye(self.groups, dtype=bool) if 1 < self.groups <= _MAX_SUMMED_GROUPS else None)
 
     def _powers_under(self, parts: Mask | None) -> tuple[Floats, Floats]:
         """Take `powers` for each of some parts, or for all the rows. Columns that lie around 0 need no shift."""
         design = self.design
-        (low, high) = self.design.schema.ranges
+        low, high = design.schema.ranges
         moved = not (design.schema.complete and (np.abs(design.fill) <= high - low).all())
         shift = self.shift[design.intercept : design.dense_width]
         are_indicators = design.is_indicator[design.dense_width :].all()
@@ -75,7 +185,7 @@ class FoldSums:
         return self.shift * moved, self.blocks.reduce(block_sums)
 
     def products(self, part: FoldMask) -> Floats:
-        """The weighted sums of the products of [y − `y_shift`, 1, terms − `shift`]."""
+        """Sum the weighted products of [y − `y_shift`, 1, terms − `shift`]."""
         return np.asarray((self._products if part is None else self._products[part]).sum(axis=0))
 
     def squared_errors(self, part: FoldMask, coefficients: Floats) -> Floats | None:
@@ -98,123 +208,23 @@ class FoldSums:
     def _products(self) -> Floats:
         shift = self.shift[self.design.intercept :]
         y_shift = self.y_shift
+        groups = self.groups
 
         def by_fold(pair: tuple[Block, Integers]) -> list[Products]:
             block = pair[0]
             runs = [slice(None)]
-            if self.groups > 1:
-                order, runs = grouped(pair[1], range(-1, self.groups - 1))
+            if groups > 1:
+                order, runs = grouped(pair[1], range(-1, groups - 1))
                 block = block.take(order)
             dense = block.terms.dense
             joined = np.empty_like(dense, shape=(len(dense), 2 + dense.shape[1]))
             joined[:, 0] = block.y[:, 0] - y_shift
             joined[:, 1] = 1.0
             np.subtract(dense, shift[: dense.shape[1]], out=joined[:, 2:])
-            parts = map(
-                Block(DesignMatrix(joined, block.terms.sparse), block.y, block.weights, block.offset).take, runs
-            )
-            return [part.terms.cross(part.weights, part.terms) for part in parts]
+            block = replace(block, terms=DesignMatrix(joined, block.terms.sparse))
+            return [part.terms.cross(part.weights, part.terms) for part in map(block.take, runs)]
 
         return np.array([assembled(parts) for parts in self.blocks.reduce(by_fold)])
-
-
-_MAX_CACHED_BYTES = 640 * 2**20
-"""Encoded terms are kept up to this size; a fold that has terms of its own gets a fifth of it."""
-_MAX_PRODUCTS = 30_000_000
-"""Numbers in the products of all folds together."""
-
-
-def within(part: FoldMask, pair: tuple[Block, Integers]) -> Block:
-    """Give the weight 0 to the rows of an encoded block that are outside a part."""
-    block, folds = pair
-    return block if part is None else Block(block.terms, block.y, block.weights * part[folds + 1], block.offset)
-
-
-@dataclass(frozen=True)
-class EncodedRows:
-    rows: Dataset[Rows]
-    spec: Spec
-    groups: int = 1
-    """One more than the highest fold + 1, or 1 where no part of the rows will be asked for."""
-    known_sums: Floats | None = None
-    """`Training.sums`."""
-
-    @lazy
-    def _totals(self) -> Floats:
-        """The number of rows that have a weight, the sum of the weights, and of their squares: (3, groups)."""
-
-        def block_totals(rows: Rows) -> Floats:
-            weights = rows.weights
-            if self.groups == 1:
-                return np.array([[np.count_nonzero(weights)], [weights.sum()], [weights @ weights]])
-            return np.array([np.bincount(rows.folds + 1, by, self.groups) for by in (weights > 0, weights, weights**2)])
-
-        return self.rows.reduce(block_totals)
-
-    def _totals_of(self, part: FoldMask) -> list[float]:
-        return list((self._totals if part is None else self._totals[:, part]).sum(axis=1).tolist())
-
-    def size(self, part: FoldMask) -> tuple[int, float]:
-        """How many rows, and of what weight."""
-        count, weight, _ = self._totals_of(part)
-        return int(count), weight
-
-    def observations(self, part: FoldMask) -> float:
-        """How many observations the rows are worth. With no scale to estimate, a precision counts trials."""
-        count, weight, squares = self._totals_of(part)
-        if self.spec.weighting.kind == "sampling":
-            return weight**2 / squares
-        return count if self.spec.weighting.kind == "precision" and self.spec.family.has_scale else weight
-
-    def rows_of(self, part: FoldMask) -> Dataset[Rows]:
-        """The rows, with the weight 0 outside a part, so that a fold needs no copy of the data."""
-        if part is None:
-            return self.rows
-        return self.rows.map(lambda rows: replace(rows, weights=rows.weights * part[rows.folds + 1]))
-
-    @lazy
-    def design(self) -> Design:
-        return draft_design(self.rows, self.spec, self.size(None)[0])
-
-    @lazy
-    def encode(self) -> Callable[[Rows], tuple[Block, Integers]]:
-        """The function that turns rows into a block of raw columns, and the fold of each."""
-        design = self.design
-        spec = self.spec
-        complete = self.spec.schema.complete
-
-        def encoded(rows: Rows) -> tuple[Block, Integers]:
-            terms = design.encode(rows.features, complete)
-            block = Block(terms, spec.outcome.fitted_scale(rows.y), rows.weights, rows.features.offset)
-            if block.offset is not None and spec.family.is_additive:
-                # The target's scale and its sums must be those of y less the offset.
-                block = Block(terms, block.net_y, block.weights, None)
-            return block, rows.folds
-
-        return encoded
-
-    @lazy
-    def blocks(self) -> Dataset[tuple[Block, Integers]]:
-        blocks = self.rows.map(self.encode)
-        return blocks.cached() if self.is_kept else blocks
-
-    @property
-    def is_kept(self) -> bool:
-        """Whether the encoded blocks stay in memory. Plain numbers do, since they need no copy."""
-        return (self.design.is_plain and self.spec.schema.complete) or self.can_keep_copy(self.spec)
-
-    def can_keep_copy(self, spec: Spec) -> bool:
-        return 8 * self.size(None)[0] * self.design.dense_width <= _MAX_CACHED_BYTES / (1 if spec.final else 5)
-
-    def blocks_of(self, part: FoldMask) -> Dataset[Block]:
-        return self.blocks.map(partial(within, part))
-
-    @lazy
-    def sums(self) -> FoldSums:
-        shift = np.zeros(self.design.width)
-        columns, features = self.design.values
-        shift[columns] = self.design.fill[features]
-        return FoldSums(self.blocks, self.design, shift, self.groups, self.known_sums)
 
     def wants_products(self, part: FoldMask) -> bool:
         """Whether a fit to these rows needs a Gram matrix in any case, and one for each fold can be kept."""
@@ -224,3 +234,44 @@ class EncodedRows:
         if options.hidden_units or not (squared or options.strength == 0):
             return False
         return width <= min(MAX_KEPT_GRAM, self.size(part)[0]) and self.groups * width**2 <= _MAX_PRODUCTS
+
+
+_LONGEST_STEP = 1_000
+
+
+def with_exact_medians(design: Design, rows: Dataset[Rows], row_count: int) -> Design:
+    """Replace the rough medians of the features that had no gaps."""
+    fill = design.fill.copy()
+    complete = np.flatnonzero(~design.schema.gaps)
+    fill[complete] = medians(rows, complete, complete=True)
+    return replace(design, fill=fill, schema=design.schema.with_floors(fill, row_count))
+
+
+def _learn_design(rows: Dataset[Rows], spec: Spec, fill: Floats) -> Design:
+    shares = _level_shares(rows, spec)
+    terms = learn_terms(spec.requests, TrainingRows(spec.schema, spec.options, rows, fill, shares))
+    width = sum(term.width for term in terms)
+    intercept = spec.options.intercept
+    return Design(spec.schema, intercept, terms, np.ones(width, dtype=bool), fill, shares, np.zeros(intercept + width))
+
+
+def _rough_medians(rows: Dataset[Rows], row_count: int) -> Floats:
+    step = max(min(row_count // 9, 100), row_count // 1_000, 1)
+
+    def block_sample(block: Rows) -> Floats:
+        # Where a step is longer than a block, a row of each would be more than is wanted.
+        is_passed = step > _LONGEST_STEP and uniform(block.places[:1], 0)[0] * step > len(block.y)
+        return block.features.numbers[: 0 if is_passed else None : step].copy()
+
+    sample = np.sort(gather(rows, block_sample), axis=0)
+    return np.array(sample[len(sample) // 2])
+
+
+def _level_shares(rows: Dataset[Rows], spec: Spec) -> tuple[Floats, ...]:
+    counts = [len(feature.level_names) for feature in spec.schema.texts]
+
+    def block_totals(block: Rows) -> list[Floats]:
+        pairs = zip(block.features.codes.T, counts, strict=True)
+        return [np.bincount(codes, block.weights, minlength=count) for codes, count in pairs]
+
+    return tuple(totals / totals.sum() for totals in rows.reduce(block_totals)) if counts else ()

@@ -10,15 +10,14 @@ from betahat_models.calibration.calibrator import prevalence_of
 from betahat_models.core.errors import Notice
 from betahat_models.core.limits import Limits, Progress, unwatched, within
 from betahat_models.core.threads import Threads
-from betahat_models.fitting.cross_validation import CrossValidation, Estimator
+from betahat_models.fitting.assessment import ScoredFit, predict_held_out, score_fit
+from betahat_models.fitting.cross_validation import CrossValidation, cross_validate
 from betahat_models.fitting.encoded import EncodedRows
-from betahat_models.fitting.likelihood import with_null_deviance
-from betahat_models.fitting.plan import Plan, plan_validation
+from betahat_models.fitting.folds import plan_validation
+from betahat_models.fitting.penalised import PenalisedPath
 from betahat_models.fitting.report import build_report
-from betahat_models.fitting.report_inputs import Fitted, ReportInputs, report_inputs
 from betahat_models.fitting.spec import Estimate, Spec
-from betahat_models.fitting.tuning import Tuned, tune, tune_terms
-from betahat_models.fitting.unpredictable_rows import ignore_unpredictable_rows
+from betahat_models.fitting.unpenalised import estimate_unpenalised
 from betahat_models.model.fingerprint import Fingerprint, case_keys
 from betahat_models.model.scorer import Scorer
 from betahat_models.model.state import ModelState
@@ -27,8 +26,8 @@ from betahat_models.options import FitOptions
 from betahat_models.plot_data.building import summaries_of
 from betahat_models.rows.encode_blocks import read_training
 from betahat_models.rows.source import RowSource
-from betahat_models.rows.training import Training
-from betahat_models.solvers.solution import CLOSE, LOOSE, TIGHT, Accuracy
+from betahat_models.rows.training import Training, draw_sample
+from betahat_models.solvers.solution import TIGHT, Accuracy
 from betahat_models.tables import Table
 from betahat_models.terms.registry import requested_terms
 
@@ -68,15 +67,28 @@ def fit_table(
     plan = plan_validation(spec, training, source.store, notices)
     if not plan.has_pieces:
         training = replace(training, blocks=plan.rows)
-    fitted = _estimate(training, spec, plan, notices, progress, accuracy)
+    validation = None
+    if plan.folds.numbers:
+        progress(0.15, "validating")
+        validation = cross_validate(spec, plan, training.row_count, notices, within(progress, 0.15, 0.7))
+    spec = validation.spec if validation else spec.with_optional(())
+    progress(0.8 if validation else 0.15, "fitting")
+    estimate = _refit(training, spec, validation, accuracy, notices)
+
     progress(0.9, "reporting")
-    # Only few rows are ever cut into pieces, and then all are drawn.
-    inputs = report_inputs(fitted, training.row_count if plan.has_pieces else sample_size, started)
-    path = fitted.tuned.trial.scorers if fitted.tuned and baseline else {}
-    del fitted  # The folds' solvers hold several numbers a row, and the report needs as many again.
-    state = build_report(inputs)
+    if plan.has_pieces:  # Only few rows are ever cut into pieces, and then all are drawn.
+        sample_size = training.row_count
+    rows = training.rows or draw_sample(training.blocks, sample_size, options.seed)
+    held_out = None
+    if validation and validation.reported:
+        held_out = predict_held_out(validation, estimate, rows, len(rows.y) < training.row_count, sample_size)
+    losses = validation.losses if validation else {}
+    scorers = validation.scorers if validation and baseline else {}
+    del validation  # The folds' solvers hold several numbers a row, and the report needs as many again.
+    fit = score_fit(training, spec, estimate, rows, held_out)
+    state = build_report(fit, losses, plan.folds.cutoffs, notices, started)
     if baseline:
-        state = _with_baseline(state, training, inputs, path)
+        state = _with_baseline(state, fit, scorers)
     if source.store is None:
         return state
     streaming = {"place": source.store.name, "passes": source.store.passes, "bytes": training.stored_bytes}
@@ -89,65 +101,36 @@ def _sample_size(spec: Spec, source: RowSource) -> int:
     return min(most, _MOST_DRAWN_ROWS, source.sample_rows)
 
 
-def _estimate(
-    training: Training, spec: Spec, plan: Plan, notices: list[Notice], progress: Progress, accuracy: Accuracy
-) -> Fitted:
-    """Tune and validate in the plan's folds, and then refit on all the rows."""
-    tuned, validated, encoded = None, None, None
-    if plan.folds.numbers:
-        progress(0.15, "validating")
-        folded = plan.rows
-        if spec.options.strength is None or spec.options.chooses_terms:
-            folded = ignore_unpredictable_rows(folded, spec, plan.folds, training.row_count, notices)
-        encoded = EncodedRows(folded, replace(spec, requests=()), plan.folds.numbers[-1] + 2)
-        tuned = _tune(encoded, spec, plan, within(progress, 0.15, 0.7))
-        spec = tuned.trial.spec
-        validated = _validate(tuned, plan)
-    else:
-        spec = spec.with_optional(())
-    if encoded is None or spec.requests or plan.has_pieces:
+def _refit(
+    training: Training, spec: Spec, validation: CrossValidation | None, accuracy: Accuracy, notices: list[Notice]
+) -> Estimate:
+    """Fit all the rows, at the penalty that was given or chosen."""
+    if validation is None or spec.requests or validation.plan.has_pieces:
         encoded = EncodedRows(training.blocks, spec, known_sums=training.sums)
-    progress(0.8 if tuned else 0.15, "fitting")
-    estimate = _refit(Estimator(encoded, None, spec), tuned, accuracy, notices)
-    estimate = with_null_deviance(estimate, training.blocks, spec)
-    return Fitted(training, spec, plan, tuned, validated, estimate, notices)
-
-
-def _with_baseline(
-    state: ModelState, training: Training, inputs: ReportInputs, path: dict[float, Scorer]
-) -> ModelState:
-    """Add what the service keeps of the training rows: for drift, for plots, and to know them again."""
-    judged = inputs.judged
-    summaries = summaries_of(state, judged.among, judged.rows, judged.scores, judged.weights, path)
-    keys = training.blocks.map(lambda rows: (case_keys(rows.features, rows.y), rows.weights))
-    are_cells = training.weighting.kind == "counts" and inputs.rows.weights.max() > 1
-    fingerprint = Fingerprint.of(keys, training.row_count, are_cells)
-    return replace(state, baseline=summarise(state, inputs.rows), summaries=summaries, fingerprints=(fingerprint,))
-
-
-def _tune(encoded: EncodedRows, spec: Spec, plan: Plan, progress: Progress) -> Tuned:
-    if spec.options.chooses_terms:
-        return tune_terms(encoded, plan.folds, spec, plan.costly, progress)
-    return tune(CrossValidation(encoded, plan.folds, spec), plan.costly, progress)
-
-
-def _validate(tuned: Tuned, plan: Plan) -> list[Estimate] | None:
-    if not plan.reported:
-        return None
-    return tuned.trial.estimates(
-        tuned.penalty, LOOSE if plan.costly or tuned.trial.spec.options.hidden_units else CLOSE
-    )
-
-
-def _refit(estimator: Estimator, tuned: Tuned | None, accuracy: Accuracy, notices: list[Notice]) -> Estimate:
-    spec = estimator.spec
-    if tuned is not None:
-        guide = tuned.trial.estimators[0] if spec.options.solver == "auto" else None
-        return estimator.estimate(tuned.penalty, accuracy, guide)
+    else:
+        encoded = validation.shared
+    if spec.is_unpenalised:
+        return estimate_unpenalised(encoded, None, spec)
+    path = PenalisedPath(encoded, None, spec)
+    if validation is not None:
+        guide = validation.paths[0] if spec.options.solver == "auto" else None
+        return path.estimate(validation.penalty, accuracy, guide)
     if (penalty := spec.options.strength) is None:
-        penalty = 1e-9 if spec.family.has_scale else 1 / estimator.path.problem.observations
+        penalty = 1e-9 if spec.family.has_scale else 1 / path.problem.observations
         if candidates := spec.options.candidates:
             penalty = candidates[np.abs(np.log(np.divide(candidates, penalty))).argmin()]
         message = f"there are too few rows to choose a penalty out of sample, so {penalty:.3g} was used"
         notices.append(Notice("penalty_not_tuned", message))
-    return estimator.estimate(penalty, accuracy)
+    return path.estimate(penalty, accuracy)
+
+
+def _with_baseline(state: ModelState, fit: ScoredFit, path: dict[float, Scorer]) -> ModelState:
+    """Add what the service keeps of the training rows: for drift, for plots, and to know them again."""
+    training, judged = fit.training, fit.judged
+    summaries = summaries_of(state, judged.among, judged.rows, judged.scores, judged.weights, path)
+    keys = training.blocks.map(lambda rows: (case_keys(rows.features, rows.y), rows.weights))
+    are_cells = training.weighting.kind == "counts" and fit.trained.weights.max() > 1
+    fingerprint = Fingerprint.of(keys, training.row_count, are_cells)
+    return replace(
+        state, baseline=summarise(state, fit.trained.among), summaries=summaries, fingerprints=(fingerprint,)
+    )

@@ -1,32 +1,28 @@
-"""Which rows each fold holds out."""
+"""Which rows each fold holds out: the plan of a fit's validation, and the two ways to deal out its rows.
 
+Up to `MOST_SHUFFLED_ROWS` they are shuffled. More rows get their folds from a `Rule`, which looks at no other row and
+depends on their order alone, so that it is the same in memory, on disk and on a cluster.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import NamedTuple
 
 import numpy as np
 
-from betahat_models.core.arrays import Floats, Integers, Mask
+from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.dataset import Dataset, collect
+from betahat_models.core.errors import DataError, Notice, counted
+from betahat_models.core.hashing import uniform
+from betahat_models.core.quantiles import column_quantiles
 from betahat_models.core.weights import are_counts
+from betahat_models.fitting.screening import with_copies_grouped
+from betahat_models.fitting.spec import NEVER, Scheme, Spec
+from betahat_models.rows.block_store import BlockStore
+from betahat_models.rows.training import Rows, Training
 
-NEVER = -1
-"""The fold of a row that is never held out."""
 _MAX_UNITS, _MAX_UNIT_CELLS = 300_000, 20_000_000
 """Past these, a row is dealt out in larger units than 1, and at last whole: its share is small by then."""
-
-
-@dataclass(frozen=True)
-class Scheme:
-    """Which folds there are, and what each is trained on."""
-
-    source: Literal["cross_validation", "holdout"] = "cross_validation"
-    numbers: tuple[int, ...] = ()
-    ordered: bool = False
-    """Whether a fold is trained on the earlier folds only."""
-    cutoffs: tuple[float, ...] = ()
-    """If so, the time at which each starts."""
-
-    def trains(self, fold: int, of_row: Integers) -> Mask:
-        return np.asarray(of_row < fold if self.ordered else of_row != fold)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,40 +69,40 @@ def split(
     sizes = np.bincount(strata)
     edges = None
     if times is not None:
-        edges = time_edges(np.sort(times)[time_ranks(row_count, count, holdout)], np.unique(times)[:2])
-        of_row = by_time(times, edges)
+        edges = _time_edges(np.sort(times)[_time_ranks(row_count, count, holdout)], np.unique(times)[:2])
+        of_row = _by_time(times, edges)
     else:
-        count = fold_count(count, sizes)
+        count = _fold_count(count, sizes)
         random = np.random.default_rng(seed)
         if groups is None:
             of_row = _deal(strata, holdout, count, random)
         else:
-            of_row = _by_group(strata, groups, fold_shares(count, holdout), random)
+            of_row = _by_group(strata, groups, _fold_shares(count, holdout), random)
         if holdout is not None:
             of_row[of_row != 0] = NEVER
         if groups is None:  # The only row of a class is needed for training.
             of_row[sizes[strata] == 1] = NEVER
-    content = content_of(of_row, strata, count, len(sizes))
-    scheme, kept = usable_folds(content, holdout, edges, labels is not None)
+    content = _content_of(of_row, strata, count, len(sizes))
+    scheme, kept = _usable_folds(content, holdout, edges, labels is not None)
     return Folds(scheme.source, scheme.numbers, scheme.ordered, scheme.cutoffs, of_row=kept[of_row - NEVER])
 
 
-def fold_count(wanted: int, sizes: Integers) -> int:
+def _fold_count(wanted: int, sizes: Integers) -> int:
     """Limit the folds to as many as the rarest class has rows."""
     return min(wanted, int(sizes[sizes > 1].min(initial=wanted)))
 
 
-def fold_shares(count: int, holdout: float | None) -> Floats:
+def _fold_shares(count: int, holdout: float | None) -> Floats:
     return np.full(count, 1 / count) if holdout is None else np.array([holdout, 1 - holdout])
 
 
-def content_of(of_row: Integers, strata: Integers, count: int, classes: int) -> Integers:
-    """The rows (1 + count, classes) of each class that are never held out, and then in each fold."""
+def _content_of(of_row: Integers, strata: Integers, count: int, classes: int) -> Integers:
+    """Count the rows (1 + count, classes) of each class that are never held out, and then in each fold."""
     cells = (of_row - NEVER).astype(int) * classes + strata
     return np.bincount(cells, minlength=(1 + count) * classes).reshape(-1, classes)
 
 
-def usable_folds(
+def _usable_folds(
     content: Integers, holdout: float | None, edges: Floats | None, stratified: bool
 ) -> tuple[Scheme, Integers]:
     """Keep the folds that leave enough to train on, and give by a row's fold + 1 the fold that it keeps.
@@ -145,13 +141,13 @@ def _by_group(strata: Integers, groups: Integers, shares: Floats, random: np.ran
     _, first, members = np.unique(groups, return_index=True, return_inverse=True)
     content = np.zeros((len(first), strata.max() + 1))
     np.add.at(content, (members, strata), 1 / np.bincount(strata)[strata])
-    return pack(content, np.bincount(members), first, shares, random)[members]
+    return _pack(content, np.bincount(members), first, shares, random)[members]
 
 
-def pack(content: Floats, sizes: Integers, first: Integers, shares: Floats, random: np.random.Generator) -> Integers:
+def _pack(content: Floats, sizes: Integers, first: Integers, shares: Floats, random: np.random.Generator) -> Integers:
     """Give each group, the largest first, to the fold that has least of its classes so far.
 
-    A group has its share `content` of each class, its size, and the place of its first row.
+    A group has its share `content` of each class, its size, and the number of its first row.
     """
     shuffled = np.argsort(first)[random.permutation(len(first))]
     loads = np.zeros((len(shares), content.shape[1]))
@@ -164,16 +160,225 @@ def pack(content: Floats, sizes: Integers, first: Integers, shares: Floats, rand
     return of_group
 
 
-def time_ranks(row_count: int, count: int, holdout: float | None) -> Integers:
-    """Where each fold starts, in the order of time, so that the spans have equal rows."""
+def _time_ranks(row_count: int, count: int, holdout: float | None) -> Integers:
+    """Find where each fold starts, in the order of time, so that the spans have equal rows."""
     starts = np.arange(1, count + 1) / (count + 1) if holdout is None else np.array([1 - holdout])
     return np.asarray(np.minimum(np.round(starts * row_count).astype(int), row_count - 1))
 
 
-def time_edges(starts: Floats, earliest: Floats) -> Floats:
+def _time_edges(starts: Floats, earliest: Floats) -> Floats:
     """Cut time so that no cut parts rows of one time. `earliest` has the first two distinct times, or the one."""
     return np.unique(np.maximum(starts, earliest[1])) if len(earliest) > 1 else earliest[:0]
 
 
-def by_time(times: Floats, edges: Floats) -> Integers:
+def _by_time(times: Floats, edges: Floats) -> Integers:
     return np.searchsorted(edges, times, side="right") - 1
+
+
+_MOST_PACKED_GROUPS = 50_000
+"""More than these even out by chance."""
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+class _Groups(NamedTuple):
+    keys: Integers
+    first: Integers
+    content: Integers
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What gives a row its fold, with no look at the others."""
+
+    count: int
+    holdout: float | None
+    seed: int
+    firsts: Integers
+    """The number of each block's first row."""
+    before: Integers
+    """(blocks + 1, classes): the rows of each class before each block, and last in all."""
+    packed: tuple[Integers, Integers] | None = None
+    """The sorted keys of the groups, and the fold of each."""
+    edges: Floats | None = None
+    """The times at which the folds start."""
+    kept: Integers | None = None
+
+    def folded(self, block: Rows) -> Rows:
+        """Give each row of a block its fold."""
+        if block.times is not None:
+            assert self.edges is not None
+            folds = _by_time(block.times, self.edges)
+        else:
+            folds = self._in_turn(block) if block.groups is None else self._by_group(block.groups)
+            if self.holdout is not None:
+                folds[folds != 0] = NEVER
+        return replace(block, folds=folds if self.kept is None else self.kept[folds - NEVER])
+
+    def _in_turn(self, block: Rows) -> Integers:
+        """Deal each class round like cards. Each round starts at a random fold."""
+        labels = block.labels
+        before = self.before[np.searchsorted(self.firsts, block.places[0])]
+        sizes = np.bincount(labels, minlength=len(before))
+        ranks = np.empty(len(labels), dtype=int)
+        ranks[np.argsort(labels, kind="stable")] = np.arange(len(labels)) + np.repeat(
+            before - (np.cumsum(sizes) - sizes), sizes
+        )
+        if self.holdout is None:
+            folds = (ranks + (uniform(ranks // self.count, self.seed) * self.count).astype(int)) % self.count
+        else:  # Multiples of the golden ratio are spread evenly, and fall in step with no cycle in the rows.
+            folds = ((ranks * _GOLDEN + uniform(ranks[:1] * 0, self.seed)) % 1 >= self.holdout).astype(int)
+        return np.where((self.before[-1] == 1)[labels], NEVER, folds)
+
+    def _by_group(self, groups: Integers) -> Integers:
+        if self.packed is not None:
+            return self.packed[1][np.searchsorted(self.packed[0], groups)]
+        return np.searchsorted(np.cumsum(_fold_shares(self.count, self.holdout))[:-1], uniform(groups, self.seed))
+
+
+def large_split(rows: Dataset[Rows], count: int, holdout: float | None, seed: int) -> tuple[Scheme, Rule]:
+    """Make `count` folds, or one of the size `holdout`: by time or by group, where the rows have those."""
+    seen = collect(
+        rows, lambda block: (block.places[0], block.class_sizes(), block.times is None, block.groups is None)
+    )
+    firsts, counts, untimed, ungrouped = zip(*seen, strict=True)
+    before = np.cumsum([0 * counts[0], *counts], axis=0)
+    sizes = before[-1]
+    rule = Rule(_fold_count(count, sizes) if untimed[0] else count, holdout, seed, np.array(firsts), before)
+    if not untimed[0]:
+        rule = replace(rule, edges=_edges(rows, (_time_ranks(int(sizes.sum()), count, holdout) + 0.5) / sizes.sum()))
+    elif not ungrouped[0] and (groups := rows.reduce(_groups_of, _joined)) is not None:
+        shares = _fold_shares(rule.count, holdout)
+        random = np.random.default_rng(seed)
+        folds = _pack(groups.content / np.maximum(sizes, 1), groups.content.sum(axis=1), groups.first, shares, random)
+        rule = replace(rule, packed=(groups.keys, folds))
+    content = rows.reduce(lambda block: _content_of(rule.folded(block).folds, block.labels, count, len(sizes)))
+    scheme, kept = _usable_folds(content, holdout, rule.edges, bool(np.count_nonzero(sizes) > 1))
+    return scheme, replace(rule, kept=kept)
+
+
+def _edges(rows: Dataset[Rows], levels: Floats) -> Floats:
+    times = rows.map(lambda block: np.asarray(block.times))
+    earliest = times.reduce(lambda block: np.unique(block)[:2].copy(), lambda a, b: np.union1d(a, b)[:2])
+    column = times.map(lambda block: (block[:, None], np.ones(len(block))))
+    return _time_edges(column_quantiles(column, np.arange(1), levels.tolist(), complete=True)[0], earliest)
+
+
+def _groups_of(block: Rows) -> _Groups | None:
+    assert block.groups is not None
+    keys, first, members = np.unique(block.groups, return_index=True, return_inverse=True)
+    classes = block.y.shape[1]
+    content = np.bincount(members * classes + block.labels, minlength=len(keys) * classes).reshape(-1, classes)
+    return _Groups(keys, block.places[first], content)
+
+
+def _joined(left: _Groups | None, right: _Groups | None) -> _Groups | None:
+    if left is None or right is None:
+        return None
+    keys, first, content = map(np.concatenate, zip(left, right, strict=True))
+    distinct, earliest, members = np.unique(keys, return_index=True, return_inverse=True)
+    if len(distinct) > _MOST_PACKED_GROUPS:
+        return None
+    totals = np.zeros((len(distinct), content.shape[1]), dtype=int)
+    np.add.at(totals, members, content)
+    return _Groups(distinct, first[earliest], totals)
+
+
+MOST_SHUFFLED_ROWS = 300_000
+"""Up to this many, folds come of a shuffle of all the rows."""
+_FOLDS = 5
+_COSTLY_PARAMETERS = 2_000
+_COSTLY_PRODUCTS = 1e8
+"""With more parameters than the first, and more rows × parameters than this, five folds take too long."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a fit is to be validated, given its options and the size of its data."""
+
+    folds: Scheme
+    """It has none where no row can, or need, be held out."""
+    rows: Dataset[Rows]
+    """Each with its fold."""
+    reported: bool
+    """False where there are no folds, or they serve only to choose the penalty."""
+    costly: bool
+    has_pieces: bool = False
+    """Whether a row that counts many times was cut up, and has a piece in several folds."""
+
+
+def plan_validation(spec: Spec, training: Training, store: BlockStore | None, notices: list[Notice]) -> Plan:
+    """Give the rows their folds. A row and its copies share one, unless groups, times or counts say otherwise."""
+    options, rows, row_count = spec.options, training.blocks, training.row_count
+    count = options.folds or _FOLDS
+    holdout = options.holdout
+    is_wanted = options.folds != 0 or holdout is not None
+    parameters = len(spec.schema.features) * (options.hidden_units or spec.scores)
+    costly = parameters > _COSTLY_PARAMETERS and parameters * row_count > _COSTLY_PRODUCTS
+    if not is_wanted and options.strength is not None and not options.chooses_terms:
+        return Plan(Scheme(), rows, False, costly)
+    is_keyed = options.groups is not None or options.time is not None
+    grouped = None
+    if not is_keyed and spec.options.weight_kind != "counts":
+        grouped = with_copies_grouped(rows, row_count, len(spec.schema.features), notices)
+    if costly and not options.folds and holdout is None:
+        holdout = 1 / _FOLDS
+        message = "this fit is large, so one holdout of 20% stands in for five folds; folds=5 asks for them all"
+        notices.append(Notice("validation_reduced", message))
+    folds: Scheme
+    folded: Callable[[Rows], Rows]
+    if grouped is not None or row_count > MOST_SHUFFLED_ROWS:
+        rows = grouped or rows
+        folds, rule = large_split(rows, count, holdout, options.seed)
+        lone = int((rule.before[-1] == 1).sum())
+        folded = rule.folded
+    else:
+        folds, lone, folded = _shuffled(spec, rows, count, holdout)
+    made = len(folds.numbers)
+    if not made and (options.calibrate != "none" or is_keyed or grouped or options.holdout):
+        detail = "no rows can be held out as asked and leave enough to train on"
+        raise DataError("too_few_rows", f"{detail}: there are too few rows, groups or times")
+    if is_wanted and holdout is None and 0 < made < count:
+        message = f"only {counted(made, 'fold')} of {count} could be made: a class is rare, or rows or groups are few"
+        notices.append(Notice("validation_reduced", message))
+    if made and lone:
+        message = f"the only row of a class cannot be validated, and there are {lone} such; merge rare classes"
+        notices.append(Notice("validation_reduced", message))
+    if not made:
+        return Plan(folds, rows, False, costly)
+    has_pieces = isinstance(folds, Folds) and folds.pieces is not None
+    if store is None or has_pieces or grouped:
+        rows = rows.map(folded).cached()
+    else:
+        rows = store.with_folds(rows, lambda block: folded(block).folds)
+    return Plan(folds, rows, is_wanted, costly, has_pieces)
+
+
+def _shuffled(
+    spec: Spec, rows: Dataset[Rows], count: int, holdout: float | None
+) -> tuple[Folds, int, Callable[[Rows], Rows]]:
+    """Make folds from a shuffle. With them come the number of classes of one row, and a way to fold a block."""
+    keys = collect(rows, lambda block: (block.places, block.labels, block.weights, block.groups, block.times))
+    row_numbers, strata, weights, groups, times = (
+        None if arrays[0] is None else np.concatenate(arrays) for arrays in zip(*keys, strict=True)
+    )
+    assert row_numbers is not None and strata is not None and weights is not None
+    # Soft targets may all lean the same way, and still have both classes in every row.
+    labels: Integers | None = None if strata.min() == strata.max() else strata.astype(int)
+    draws = spec.weighting.draws(weights)
+    seed = spec.options.seed
+    if groups is None and times is None:
+        folds = split_counts(labels, draws, count, holdout, seed, len(spec.schema.features) + spec.scores)
+    else:
+        folds = split(labels, len(weights), count, holdout, seed, groups, times)
+    starts = np.cumsum([0, *(len(block[0]) for block in keys[:-1])])
+    start_of = dict(zip(row_numbers[starts].tolist(), starts.tolist(), strict=True))
+
+    def folded(block: Rows) -> Rows:
+        start = start_of[int(block.places[0])]
+        if folds.pieces is None:
+            return replace(block, folds=folds.of_row[start : start + len(block.y)])
+        owners, shares = folds.pieces
+        pieces = slice(*np.searchsorted(owners, [start, start + len(block.y)]))
+        return replace(block.take(owners[pieces] - start), weights=shares[pieces], folds=folds.of_row[pieces])
+
+    return folds, 0 if labels is None else int((np.bincount(labels, draws) == 1).sum()), folded

@@ -1,6 +1,6 @@
 """Whether maximum likelihood has one finite answer: collinear terms, and separated classes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import cho_solve, qr, solve_triangular, svd
@@ -8,9 +8,7 @@ from scipy.linalg import cho_solve, qr, solve_triangular, svd
 from betahat_models.core.arrays import Floats, Mask
 from betahat_models.core.dataset import Dataset
 from betahat_models.core.errors import Notice, listed
-from betahat_models.families.linear import Squared
 from betahat_models.fitting.scaled import ScaledProblem
-from betahat_models.fitting.spec import Estimate
 from betahat_models.rows.training import Rows
 from betahat_models.solvers.descent import newton_step, plain_newton, safe_cholesky
 from betahat_models.solvers.least_squares import triangle
@@ -18,7 +16,7 @@ from betahat_models.solvers.newton import is_worth_keeping, newton
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import TIGHT, Accuracy, Solution
 from betahat_models.terms.blocks import Block
-from betahat_models.terms.layers import Linear
+from betahat_models.terms.design import Design
 
 _WELL_CONDITIONED = 1e-6
 """From a Gram matrix with this reciprocal condition number, standard errors keep ten digits."""
@@ -28,43 +26,23 @@ _ROUNDING = 1e-13
 """A term is collinear if what the earlier ones leave of it is this small beside the numbers that cancelled."""
 
 
-@dataclass(frozen=True)
-class Identified:
-    problem: ScaledProblem
-    """With independent terms only, and whitened if they are ill-conditioned."""
-    squares: Objective
-    """Least squares on that problem. Its memo holds the Gram matrix, if that was worked out."""
-    kept: Mask
-    triangle: Floats | None = None
-    """Of all the terms, where some were dropped."""
-
-
-def identify(problem: ScaledProblem) -> Identified:
-    """Drop the terms that earlier ones give exactly."""
-
-    def squares_on(scaled: ScaledProblem) -> Objective:
-        return scaled.objective(Squared(), Linear(1, scaled.design.width))
-
-    squares = squares_on(problem)
+def identify(problem: ScaledProblem) -> ScaledProblem:
+    """Drop the terms that earlier ones give exactly, and whiten the rest if they are ill-conditioned."""
     width = problem.design.width
-    everything = np.ones(width, dtype=bool)
     tall = width <= problem.row_count
-    if not width or (tall and safe_cholesky(squares.hessian(np.zeros(width)), _WELL_CONDITIONED) is not None):
-        return Identified(problem, squares, everything)
-    whole = triangle(squares)[:, :width]
+    if not width or (tall and safe_cholesky(problem.squares.hessian(np.zeros(width)), _WELL_CONDITIONED) is not None):
+        return problem
+    whole = triangle(problem.squares)[:, :width]
     kept = _independent(whole, np.hypot(1, problem.centre / problem.scale), problem.row_count)
-    reduced = problem if kept.all() else problem.keeping(kept)
     root = qr(whole[:, kept], mode="r")[0][: kept.sum()]
-    if safe_cholesky(root.T @ root, _WELL_CONDITIONED) is None:
-        reduced = replace(reduced, whitener=root)
-    return Identified(reduced, squares_on(reduced), kept, None if kept.all() else whole)
+    is_sound = safe_cholesky(root.T @ root, _WELL_CONDITIONED) is not None
+    return replace(problem if kept.all() else problem.keeping(kept), whitener=None if is_sound else root)
 
 
-def copied_columns(rows: Rows, estimate: Estimate) -> list[Notice]:
+def copied_columns(rows: Rows, design: Design) -> list[Notice]:
     """Warn of collinear columns, which under a penalty harm no prediction but mislead a reader of coefficients."""
-    design = estimate.scorer.design
     count = len(rows.y)
-    if not estimate.penalty or count * min(len(design.schema.numbers), count) ** 2 > 4 * _MAX_COPY_WORK:
+    if count * min(len(design.schema.numbers), count) ** 2 > 4 * _MAX_COPY_WORK:
         return []
     features = design.schema.numbers
     used = set(design.values[1].tolist())
@@ -89,7 +67,7 @@ def copied_columns(rows: Rows, estimate: Estimate) -> list[Notice]:
 
 
 def _dependent_columns(numbers: Floats) -> Mask:
-    """Which of some varying columns, with no gaps, the earlier ones and a constant give exactly."""
+    """Tell which of some varying columns, with no gaps, the earlier ones and a constant give exactly."""
     means, deviations = numbers.mean(axis=0), numbers.std(axis=0)
     unit = (numbers - means) / (deviations * np.sqrt(len(numbers)))
     if safe_cholesky(unit.T @ unit, _WELL_CONDITIONED) is not None:
@@ -99,7 +77,7 @@ def _dependent_columns(numbers: Floats) -> Mask:
 
 
 def _independent(columns: Floats, raw_sizes: Floats, row_count: int) -> Mask:
-    """Gram-Schmidt in the terms' own order, so that of two copies the later goes."""
+    """Find the independent columns by Gram-Schmidt, in the terms' order, so that of two copies the later goes."""
     height = min(*columns.shape, row_count)
     basis = np.zeros((height, len(columns)))
     factor = np.zeros((height, height))
@@ -125,20 +103,20 @@ def _independent(columns: Floats, raw_sizes: Floats, row_count: int) -> Mask:
     return kept
 
 
-def least_norm(whole: ScaledProblem, identified: Identified, parameters: Floats) -> Floats:
-    """Parameters (k, d) of all terms that give the same scores, with the least norm in penalty units."""
-    assert identified.triangle is not None
-    if identified.problem.whitener is not None:
-        parameters = solve_triangular(identified.problem.whitener, parameters.T).T
-    columns = identified.triangle
+def least_norm(whole: ScaledProblem, identified: ScaledProblem, theta: Floats) -> Floats:
+    """Find the parameters of all terms that give the same scores, with the least norm in penalty units."""
+    parameters = theta.reshape(-1, identified.design.width)
+    if identified.whitener is not None:
+        parameters = solve_triangular(identified.whitener, parameters.T).T
+    columns = triangle(whole.squares)[:, :-1]
     free = int(whole.design.intercept)
-    scores = columns[:, identified.kept] @ parameters.T
+    scores = columns[:, np.isin(whole.kept, identified.kept)] @ parameters.T
     weights = whole.penalty_weights[free:]
-    rank = int(identified.kept.sum()) - free
+    rank = identified.design.width - free
     left, sizes, right = svd(columns[free:, free:] / weights, full_matrices=False)
     slopes = (right[:rank].T / sizes[:rank]) @ (left[:, :rank].T @ scores[free:]) / weights[:, None]
     intercept = (scores[:free] - columns[:free, free:] @ slopes) / columns[0, 0]
-    return np.vstack([intercept, slopes]).T
+    return np.vstack([intercept, slopes]).T.ravel()
 
 
 _BEFORE_ROUNDING = Accuracy(decrement=1e-11, gradient=TIGHT.gradient)
@@ -148,7 +126,7 @@ _DRIFT = 0.5
 
 
 def maximise(likelihood: Objective) -> tuple[Solution, Floats | None]:
-    """The maximum of a likelihood, or else the direction in which it rises for ever.
+    """Find the maximum of a likelihood, or else the direction in which it rises for ever.
 
     A Newton step that moves no score by as much as 1 proves that the maximum exists: the residuals that
     it leads to keep their signs, and no separating direction could be orthogonal to them. Under
@@ -173,11 +151,8 @@ def maximise(likelihood: Objective) -> tuple[Solution, Floats | None]:
         root = safe_cholesky(likelihood.hessian(further.theta), 1e-13)
         gradient = likelihood.at(further.theta).gradient
         moved = _largest_move(likelihood, further.theta - solution.theta)
-        if (
-            root is not None
-            and moved > 100 * steps
-            and _largest_move(likelihood, cho_solve((root, False), gradient)) < _DRIFT
-        ):
+        is_settled = root is not None and _largest_move(likelihood, cho_solve((root, False), gradient)) < _DRIFT
+        if is_settled and moved > 100 * steps:
             return further, None
     return solution, direction
 
@@ -191,7 +166,7 @@ def _largest_move(likelihood: Objective, step: Floats) -> float:
 
 
 def separating_parts(problem: ScaledProblem, targets: Dataset[Block], direction: Floats) -> list[int]:
-    """The design's parts that separate a class on their own, or else those that count most in `direction`."""
+    """List the design's parts that separate a class on their own, or else those that count most in `direction`."""
     design = problem.design
     least, greatest = problem.spec.family.bounds
 

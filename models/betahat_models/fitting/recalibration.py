@@ -16,9 +16,9 @@ from betahat_models.core.errors import DataError, Notice, OptionError, counted
 from betahat_models.core.limits import Limits
 from betahat_models.evaluation.labelled import Labelled, by_model, by_outputs, labelled_table
 from betahat_models.evaluation.metrics import classification_metrics
-from betahat_models.fitting.coefficients import with_served_intercepts
-from betahat_models.fitting.copies import with_copies_grouped
 from betahat_models.fitting.repair import compare, inner_folds, judge
+from betahat_models.fitting.report import validation_entry, with_served_intercepts
+from betahat_models.fitting.screening import with_copies_grouped
 from betahat_models.model.answers import faults, headline, identity
 from betahat_models.model.fingerprint import Fingerprint
 from betahat_models.model.predictor import Predictor
@@ -57,7 +57,7 @@ _ENOUGH_OUTCOMES, _ENOUGH_EVENTS = 100, 10
 def recalibrate(
     state: ModelState, table: Table | None, outputs: ExternalPredictions | None, y: Any, options: RepairOptions
 ) -> ModelState:
-    """The same scores under a new calibrator. With no table, only the prevalence changes."""
+    """Put a new calibrator on a model's scores. With no table, only the prevalence changes."""
     state = _repairable(state, options)
     if table is None:
         return _with_prevalence(state, options)
@@ -73,22 +73,23 @@ def recalibrate(
 
 
 def _held_out_rows(state: ModelState) -> Labelled:
-    """What stands in for an overfitted model's training rows, from which a calibrator would learn to be surer still."""
+    """Replace an overfitted model's training rows, from which a calibrator would learn to be surer still."""
     held = state.held_out
     message = (
         "the rows that were sent trained the model, which fits them far better than new ones, so the repair was "
         "fitted on its held-out predictions instead"
     )
-    count = len(held.y)
-    notices = [Notice("held_out_used", message)]
-    table = Table.of(np.empty((count, 0)))
-    return Labelled(
-        table, state.outcome, np.ones(count, bool), held.y, held.weights, held.logits, notices, held.weighting
-    )
+    return _labelled(state, held, held.y, held.logits, [Notice("held_out_used", message)])
+
+
+def _labelled(state: ModelState, kept: Any, y: Floats, logits: Floats, notices: list[Notice]) -> Labelled:
+    """Make labelled rows, with no features, of predictions that were `kept` with their weights."""
+    table = Table.of(np.empty((len(y), 0)))
+    return Labelled(table, state.outcome, np.ones(len(y), bool), y, kept.weights, logits, notices, kept.weighting)
 
 
 def _keeping_prevalence(state: ModelState, rows: Labelled, options: RepairOptions) -> RepairOptions:
-    """The options, with the model's prevalence where these rows look sampled by class as its own were."""
+    """Add the model's prevalence to the options, where these rows look sampled by class as its own were."""
     assert state.calibrator is not None
     if (prevalence := state.calibrator.prevalence) is None or options.prevalence is not None:
         return options
@@ -155,16 +156,7 @@ def recalibrate_on_outcomes(state: ModelState, history: History, options: Recali
     if options.calibrate is None and options.prevalence is None:
         # Whatever the number of classes: a temperature cannot move one class's level, which is what mostly shifts.
         options = replace(options, calibrate="intercept" if worth < _ENOUGH_OUTCOMES else "platt")
-    rows = Labelled(
-        Table.of(np.empty((count, 0))),
-        state.outcome,
-        np.ones(count, dtype=bool),
-        y,
-        recent.weights,
-        to_logits(recent.scores),
-        notices,
-        recent.weighting,
-    )
+    rows = _labelled(state, recent, y, to_logits(recent.scores), notices)
     return _with_classes_checked(_recalibrated(state, rows, options))
 
 
@@ -180,7 +172,7 @@ def _with_classes_checked(state: ModelState) -> ModelState:
 
 
 def _repairable(state: ModelState, options: RepairOptions) -> ModelState:
-    """The same model, which no longer calls its positive class a guess if the options confirm it."""
+    """Check that a model can be repaired. Its positive class is no longer a guess if the options confirm it."""
     if not state.outcome.classes:
         raise OptionError(
             "not_a_classifier", f"this is a {state.outcome.family.name} model, which has no probabilities to repair"
@@ -207,6 +199,7 @@ def _recalibrated(state: ModelState, rows: Labelled, options: RepairOptions) -> 
 
 
 def new_calibrator(outputs: ExternalPredictions, y: Any, options: RepairOptions, limits: Limits) -> ModelState:
+    """Make a model that only repairs the probabilities of another."""
     source = RowSource.of(outputs.table)
     labeller = by_outputs(source, outputs, y, options, limits)
     rows = labelled_table(source, labeller, options)
@@ -250,20 +243,13 @@ def _repaired(state: ModelState, rows: Labelled, before: Sample, options: Repair
     raw, before = (sample.with_design_effect(weighting.design_effect) for sample in (raw, before))
     calibrator = fit_calibrator(raw, method, prevalence, state.base_rates)
     source = "request" if method == "none" else "cross_validation"
-    repair = judge(raw, before, calibrator, folds, state.outcome, source)
-    held = HeldOut(source, len(raw.y), raw.weights, weighting, raw.y, scores, repair.logits).sampled(options.seed)
-    validation = {
-        "source": source,
-        "folds": int(folds.max()) + 1 if method != "none" else 0,
-        "seed": options.seed,
-        "out_of_time": None,
-    }
-    description = repair.description
+    repaired, after, description = judge(raw, before, calibrator, folds, state.outcome, source, rows.notices)
+    held = HeldOut(source, len(raw.y), raw.weights, weighting, raw.y, scores, repaired).sampled(options.seed)
+    validation = validation_entry(source, 0 if method == "none" else int(folds.max()) + 1, options.seed, None, {})
     if description is None and state.scorer is None:
-        description = compare(before, repair.after, calibrator, state.outcome, source)[0]
-    changes = {"validation": validation | {"penalty_path": []}, "repair": description}
+        description = calibrator.describe(state.outcome) | compare(before, after, source, [])
     state = replace(state, calibrator=calibrator, held_out=held)
-    return _reported(state, repair.after, changes, rows.notices + repair.notices, options.seed)
+    return _reported(state, after, {"validation": validation, "repair": description}, rows.notices, options.seed)
 
 
 def _prevalence(state: ModelState, options: RepairOptions) -> Floats | None:
@@ -295,7 +281,8 @@ def _with_prevalence(state: ModelState, options: RepairOptions) -> ModelState:
     calibrator = replace(old, prevalence=prevalence)
     state = replace(state, calibrator=calibrator, held_out=replace(held, repaired=logits, row_count=len(logits)))
     after = state.held_out_sample(AdjustOptions())
-    description, notices = compare(before, after, calibrator, state.outcome, held.source)
+    notices = list[Notice]()
+    description = calibrator.describe(state.outcome) | compare(before, after, held.source, notices)
     if held.source == "training":
         notices.append(Notice("not_validated", "no rows were held out, so every figure is from the training rows"))
     return _reported(state, after, {"repair": description}, notices, options.seed)

@@ -1,6 +1,5 @@
 """Fitting a calibrator to held-out predictions, and judging it on rows that it has not seen."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,15 +16,6 @@ from betahat_models.schema.outcome import Outcome
 _FEWEST_ROWS = 10
 
 
-@dataclass(frozen=True)
-class Repair:
-    logits: Floats | None
-    """Out of sample. None where the calibrator changes nothing."""
-    after: Sample
-    description: dict[str, Any] | None
-    notices: list[Notice]
-
-
 def check_enough(sample: Sample) -> None:
     if sample.draws.sum() < _FEWEST_ROWS or np.count_nonzero(sample.base_rates) < 2:
         detail = f"a calibrator needs at least {_FEWEST_ROWS} labelled rows that the model has not seen, of two classes"
@@ -33,7 +23,7 @@ def check_enough(sample: Sample) -> None:
 
 
 def inner_folds(sample: Sample, count: int, seed: int, groups: Integers | None) -> Folds:
-    """Folds in which to judge a calibrator. Each row is in one, even where a class is too rare for that."""
+    """Make the folds in which to judge a calibrator. Each row is in one, even where a class is too rare for that."""
     check_enough(sample)
     for labels in (sample.y.argmax(axis=1), None):
         if groups is None:
@@ -46,32 +36,38 @@ def inner_folds(sample: Sample, count: int, seed: int, groups: Integers | None) 
 
 
 def judge(
-    raw: Sample, before: Sample, calibrator: Calibrator, folds: Integers, outcome: Outcome, source: str
-) -> Repair:
-    """Judge a calibrator out of sample. `raw` is what it takes, and `before` what was served without it."""
+    raw: Sample,
+    before: Sample,
+    calibrator: Calibrator,
+    folds: Integers,
+    outcome: Outcome,
+    source: str,
+    notices: list[Notice],
+) -> tuple[Floats | None, Sample, dict[str, Any] | None]:
+    """Give a calibrator's logits out of sample, the rows under them, and its description, if it changes anything.
+
+    `raw` is what it takes, and `before` what was served without it.
+    """
     if not calibrator.changes:
-        return Repair(None, raw, None, [])
+        return None, raw, None
     logits = cross_fitted(raw, calibrator, folds)
     after = raw.with_logits(logits)
     if calibrator.prevalence is not None:
         before = before.reweighted(calibrator.prevalence)
         after = after.reweighted(calibrator.prevalence)
-    return Repair(logits, after, *compare(before, after, calibrator, outcome, source))
+    return logits, after, calibrator.describe(outcome) | compare(before, after, source, notices)
 
 
-def compare(
-    before: Sample, after: Sample, calibrator: Calibrator, outcome: Outcome, source: str
-) -> tuple[dict[str, Any], list[Notice]]:
-    """The calibrator's description with its scores before and after, and a warning if those are no better."""
+def compare(before: Sample, after: Sample, source: str, notices: list[Notice]) -> dict[str, Any]:
+    """Score the rows before and after a repair, and warn if they are no better."""
     old, new = _scores(before, source), _scores(after, source)
-    notices = []
     if not new["log_loss"] < old["log_loss"] * (1 - 1e-3):
         message = (
             f"the repair did not help: held-out log loss went from {old['log_loss']:.4g} to {new['log_loss']:.4g}, "
             f"and the ECE from {old['ece']:.3f} to {new['ece']:.3f}; the probabilities are as good without it"
         )
         notices.append(Notice("repair_did_not_help", message))
-    return calibrator.describe(outcome) | {"before": old, "after": new}, notices
+    return {"before": old, "after": new}
 
 
 def _scores(sample: Sample, source: str) -> dict[str, Any]:

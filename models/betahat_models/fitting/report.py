@@ -1,4 +1,4 @@
-"""The model report, and its warnings about a finished fit."""
+"""The model report: the coefficient table, the figures under it, and the warnings about a finished fit."""
 
 import time
 from collections.abc import Iterator
@@ -7,33 +7,45 @@ from typing import Any
 
 import numpy as np
 
-from betahat_models.core.arrays import Floats
-from betahat_models.core.documents import finished
+from betahat_models.core.dataset import Dataset
+from betahat_models.core.documents import finished, plain
 from betahat_models.core.errors import Notice, counted, listed, quote
-from betahat_models.fitting.assessment import Assessment, assess
-from betahat_models.fitting.coefficients import coefficient_table, network_layers, with_served_intercepts
-from betahat_models.fitting.likelihood import likelihood_figures
-from betahat_models.fitting.report_inputs import ReportInputs
+from betahat_models.core.intervals import two_sided
+from betahat_models.core.weights import interpolated_quantiles
+from betahat_models.families.family import FitTotals
+from betahat_models.families.registry import family_named
+from betahat_models.fitting.assessment import ScoredFit, assess
+from betahat_models.fitting.encoded import EncodedRows
+from betahat_models.fitting.identifiability import copied_columns
+from betahat_models.fitting.screening import leakage_warnings
 from betahat_models.fitting.spec import Estimate, Spec
+from betahat_models.fitting.unpenalised import estimate_unpenalised
 from betahat_models.model.answers import faults, headline, identity, offset_columns
+from betahat_models.model.scorer import Scorer
 from betahat_models.model.state import ModelState
+from betahat_models.options import FitOptions
+from betahat_models.rows.training import Rows
+from betahat_models.schema.features import Features
 
 
-def build_report(inputs: ReportInputs) -> ModelState:
-    """The whole model, with its metrics, its calibration and its report."""
-    started = time.perf_counter()
-    assessment = assess(inputs)
-    report = _report(inputs, assessment, inputs.seconds + time.perf_counter() - started)
-    return with_served_intercepts(replace(assessment.state, report=report))
+def build_report(
+    fit: ScoredFit, path: dict[float, float], cutoffs: tuple[float, ...], notices: list[Notice], started: float
+) -> ModelState:
+    """Finish a model with its metrics, its calibration and its report.
 
-
-def _report(inputs: ReportInputs, assessment: Assessment, seconds: float) -> dict[str, Any]:
-    spec, estimate, scores, path = inputs.spec, inputs.estimate, inputs.scores, inputs.path
-    outcome, options, state = spec.outcome, spec.options, assessment.state
+    Of the folds come the `path` of held-out losses by penalty, any times at which they start, and the `notices`.
+    """
+    training, spec, estimate = fit.training, fit.spec, fit.estimate
+    outcome, options = spec.outcome, spec.options
     solution, inference = estimate.solution, estimate.inference
+    assessed = list[Notice]()
+    state = assess(fit, assessed)
+    warnings = [*training.notices, *leakage_warnings(spec, fit.trained.among), *notices]
+    warnings += [*_warnings(fit, **state.report["metrics"]), *assessed, *faults(state.calibration)]
+    out_of_time = _out_of_time(fit, cutoffs) if cutoffs and fit.judged.fold_count else None
     report = {
         **identity(state),
-        "row_count": inputs.row_count,
+        "row_count": training.row_count,
         "weight_kind": spec.weighting.kind,
         "features": [feature.describe() for feature in spec.schema.features],
         **offset_columns(state),
@@ -43,46 +55,202 @@ def _report(inputs: ReportInputs, assessment: Assessment, seconds: float) -> dic
         "firth": estimate.firth,
         "reference_class": None if estimate.reference is None else outcome.classes[estimate.reference],
         "splines": [term.label for term in estimate.scorer.design.terms if term.is_curve],
-        "coefficients": coefficient_table(spec, estimate),
-        "network": network_layers(estimate),
+        "coefficients": _coefficient_table(spec, estimate) if estimate.scorer.output is None else [],
+        "network": None if estimate.scorer.output is None else _network_layers(estimate.scorer),
         "fit": {
             "solver": solution.solver,
             "converged": solution.converged,
             "iterations": len(solution.history),
             "objective": solution.history[-1],
             "optimality": solution.optimality,
-            "seconds": seconds,
+            "seconds": time.perf_counter() - started,
             "covariance": None if inference is None else inference.covariance,
             "test": None if inference is None else inference.test,
             "coverage": options.coverage,
-            **estimate.extras,
-            **likelihood_figures(inputs.rows, spec, estimate, scores, inputs.residuals, inputs.totals.likelihood),
+            **_likelihood_figures(fit),
             "loss_by_iteration": solution.history,
         },
-        "validation": {
-            "source": state.held_out.source,
-            "folds": inputs.judged.fold_count,
-            "seed": options.seed,
-            "out_of_time": inputs.out_of_time if inputs.judged.fold_count else None,
-            "penalty_path": [{"penalty": penalty, "loss": path[penalty]} for penalty in sorted(path, reverse=True)],
-        },
-        "metrics": {"training": assessment.training, "validation": assessment.validation},
+        "validation": validation_entry(fit.judged.source, fit.judged.fold_count, options.seed, out_of_time, path),
+        "metrics": state.report["metrics"],
         "calibration": headline(state),
-        "repair": assessment.repair,
+        "repair": state.report["repair"],
     }
-    warnings = _warnings(inputs, assessment.training, assessment.validation)
-    return finished(
-        report,
-        [*inputs.notices, *warnings, *assessment.notices, *faults(state.calibration)],
+    return with_served_intercepts(replace(state, report=finished(report, warnings)))
+
+
+def validation_entry(
+    source: str, folds: int, seed: int, out_of_time: dict[str, Any] | None, path: dict[float, float]
+) -> dict[str, Any]:
+    """Say how a model was validated."""
+    losses = [{"penalty": penalty, "loss": path[penalty]} for penalty in sorted(path, reverse=True)]
+    return {"source": source, "folds": folds, "seed": seed, "out_of_time": out_of_time, "penalty_path": losses}
+
+
+def _out_of_time(fit: ScoredFit, cutoffs: tuple[float, ...]) -> dict[str, Any]:
+    """Say by which column later rows validate earlier ones, and the time at which each held-out span starts."""
+    column = fit.spec.options.time
+    shown = map(_as_date if fit.training.time_kind == "date" else float, cutoffs)
+    return {"column": column if isinstance(column, str) else None, "cutoffs": list(shown)}
+
+
+def _as_date(days: float) -> str:
+    return str(np.datetime64(round(days * 86_400), "s")).removesuffix("T00:00:00")
+
+
+def _likelihood_figures(fit: ScoredFit) -> dict[str, Any]:
+    """Work out what R prints under a coefficient table: the family's figures, AIC, BIC and the degrees of freedom.
+
+    Those that count parameters are None for a penalised model, whose coefficients are not free. So are AIC and BIC
+    under sampling weights, which leave no true likelihood.
+    """
+    spec, estimate, rows = fit.spec, fit.estimate, fit.trained.among
+    deviances, family_sums, targets = fit.likelihood
+    is_sampling = spec.weighting.kind == "sampling"
+    count = estimate.parameters
+    observations = float(deviances.weight if spec.weighting.counts_cases else deviances.count)
+    totals = FitTotals(
+        sums=family_sums,
+        targets=targets,
+        observations=observations,
+        unit=deviances.weight / observations if is_sampling else 1.0,
+        parameters=count,
+        intercept=spec.options.intercept,
+        coefficients=estimate.scorer.coefficients,
+        covariance=estimate.spread,
+        exact_deviance=estimate.deviance,
+        rows=spec.scored(rows, fit.trained.scores),
+        offset=rows.features.offset,
     )
+    figures = spec.family.likelihood_figures(totals)
+    if spec.schema.offsets and not spec.family.is_additive:
+        figures["null_deviance"] = _null_deviance(fit.training.blocks, spec) / totals.unit
+    if estimate.log_prior is not None:
+        figures["penalized_log_likelihood"] = figures["log_likelihood"] + estimate.log_prior
+    free = None if count is None or is_sampling else count + spec.family.extra_parameters
+    weights = rows.weights * (observations / deviances.weight)
+    quantiles = deviances.low, *interpolated_quantiles(fit.residuals, weights, [0.25, 0.5, 0.75]), deviances.high
+    return figures | {
+        "aic": None if free is None else 2 * free - 2 * figures["log_likelihood"],
+        "bic": None if free is None else np.log(observations) * free - 2 * figures["log_likelihood"],
+        "df_residual": None if count is None else observations - count,
+        "df_null": observations - spec.options.intercept * max(len(spec.outcome.classes) - 1, 1),
+        "deviance_residual_quantiles": dict(zip(("min", "q1", "median", "q3", "max"), quantiles, strict=True)),
+    }
+
+
+def _null_deviance(rows: Dataset[Rows], spec: Spec) -> float:
+    """Find the deviance of the intercept and the offset alone. As in R's `glm`, that takes a fit of its own."""
+
+    def without_features(block: Rows) -> Rows:
+        numbers, codes, offsets = block.features.arrays
+        return replace(block, features=Features(numbers[:, :0], codes[:, :0], offsets))
+
+    rows = rows.map(without_features)
+    intercept = 0.0
+    if spec.options.intercept:
+        outcome = replace(spec.outcome, family=family_named(spec.family.name))  # Under the likelihood's own loss.
+        null = Spec(replace(spec.schema, features=()), outcome, FitOptions(penalty=0), spec.weighting, final=False)
+        intercept = estimate_unpenalised(EncodedRows(rows, null), None, null).scorer.coefficients.item()
+
+    def block_deviance(block: Rows) -> float:
+        scores = block.features.with_offset(np.full((len(block.y), 1), intercept))
+        return float(block.weights @ spec.family.likelihood_sums(spec.scored(block, scores))[0] ** 2)
+
+    return rows.reduce(block_deviance)
+
+
+def _coefficient_table(spec: Spec, estimate: Estimate) -> list[dict[str, Any]]:
+    """List for each class the intercept, and then the features in order. A dropped term has the estimate 0."""
+    design, outcome, family = estimate.scorer.design, spec.outcome, spec.family
+    order = {name: rank for rank, name in enumerate(design.groups)}
+    owners = [-1] * design.intercept + [order[name] for name in design.owners]
+    terms: list[tuple[int, str, int | None]] = list(zip(owners, design.names, range(design.width), strict=True))
+    terms += [(order[owner], name, None) for owner, name in estimate.dropped]
+    terms.sort(key=lambda term: term[0])
+    positive = None if outcome.positive is None else outcome.classes[outcome.positive]
+    # Where all the classes can move together, a coefficient is no ratio until one of them is the reference.
+    ratio_name = None if family.loss.shift_invariant and estimate.reference is None else family.ratio_name
+    blank = {"estimate": 0.0, "std_error": None, "statistic": None, "p_value": None}
+    table = []
+    for score, label in enumerate(outcome.classes if family.score_per_class else [positive]):
+        columns = {"estimate": estimate.scorer.stated[score].tolist()}
+        if estimate.inference is not None and score != estimate.reference:
+            columns |= {name: values[score].tolist() for name, values in estimate.inference.columns.items()}
+        for _, name, index in terms:
+            entry: dict[str, Any] = {"term": name, "class": label, **blank}
+            if index is None:
+                table.append(entry | {"interval": None, "dropped": True})
+                continue
+            entry |= {key: values[index] for key, values in columns.items()}
+            entry["interval"] = [entry.pop("lower"), entry.pop("upper")] if "lower" in entry else None
+            table.append(entry if ratio_name is None else _with_ratio(entry, ratio_name))
+    return table
+
+
+def _with_ratio(entry: dict[str, Any], name: str) -> dict[str, Any]:
+    values = (entry["estimate"], *(entry["interval"] or ()))
+    ratio, *limits = (float(np.exp(value)) if value < 709 else None for value in values)
+    return entry | {name: ratio, f"{name}_interval": limits or None}
+
+
+def _network_layers(scorer: Scorer) -> dict[str, Any]:
+    return {
+        "hidden_units": len(scorer.coefficients),
+        "activation": scorer.activation,
+        "terms": scorer.design.names,
+        "hidden_weights": scorer.stated,
+        "output_weights": scorer.output,
+    }
+
+
+def with_served_intercepts(state: ModelState) -> ModelState:
+    """State any correction for prevalence in the report's `repair` and, if it can be, add it to the intercepts.
+
+    It can be where it is the only repair, of scores that are the logits. It replaces any that the table has now.
+    """
+    calibrator, scorer, outcome = state.calibrator, state.scorer, state.outcome
+    report, served = state.report, None
+    moves = np.zeros(1) if state.intercept_shift is None else -state.intercept_shift
+    if calibrator is not None and calibrator.prevalence is not None:
+        shift = np.log(calibrator.prevalence / calibrator.base_rates)
+        if not outcome.family.score_per_class:
+            shift = shift[[outcome.positive or 0]] - shift[1 - (outcome.positive or 0)]
+        else:
+            reference = report["reference_class"]
+            shift -= shift.mean() if reference is None else shift[outcome.classes.index(reference)]
+        is_linear = scorer is not None and scorer.design.intercept and scorer.output is None and scorer.tau is None
+        in_intercept = calibrator.method == "none" and is_linear and outcome.family.linear_logits
+        stated = {
+            "prevalence_shift": float(shift[0]) if len(shift) == 1 else shift.tolist(),
+            "shift_in_intercept": bool(in_intercept),
+        }
+        report = report | {"repair": report["repair"] | stated}
+        if in_intercept:
+            moves, served = moves + shift, shift
+    table = list(report["coefficients"])
+    if moves.any():
+        for index, move in zip(range(0, len(table), len(table) // len(moves)), moves.tolist(), strict=True):
+            table[index] = plain(_moved(table[index], move, outcome.family.ratio_name))
+    return replace(state, report=report | {"coefficients": table}, intercept_shift=served)
+
+
+def _moved(entry: dict[str, Any], move: float, ratio_name: str | None) -> dict[str, Any]:
+    """Move an intercept's entry. Its standard error stays, and its test is Wald's."""
+    entry = entry | {"estimate": entry["estimate"] + move}
+    if entry["interval"] is not None:
+        entry["interval"] = [end + move for end in entry["interval"]]
+    if entry["statistic"] is not None and entry["std_error"]:
+        entry["statistic"] = entry["estimate"] / entry["std_error"]
+        entry["p_value"] = float(two_sided(entry["statistic"], entry.get("df")))
+    return _with_ratio(entry, ratio_name) if ratio_name is not None and ratio_name in entry else entry
 
 
 _EVENTS_A_TERM = 10
 """The usual rule for maximum likelihood. A penalised model gets by on a fifth of that."""
 
 
-def _warnings(inputs: ReportInputs, training: dict[str, Any], validation: dict[str, Any] | None) -> Iterator[Notice]:
-    spec, estimate = inputs.spec, inputs.estimate
+def _warnings(fit: ScoredFit, training: dict[str, Any], validation: dict[str, Any] | None) -> Iterator[Notice]:
+    spec, estimate = fit.spec, fit.estimate
     yield from estimate.notices
     solution = estimate.solution
     if not solution.converged:
@@ -98,20 +266,21 @@ def _warnings(inputs: ReportInputs, training: dict[str, Any], validation: dict[s
             "and so dropped; exclude leaves such columns out"
         )
         yield Notice("collinear", message, estimate.dropped[0][0])
-    yield from inputs.copies
+    if estimate.penalty and not fit.is_sampled:
+        yield from copied_columns(fit.trained.among, estimate.scorer.design)
     if estimate.inference is None and not any(n.code in ("no_standard_errors", "collinear") for n in estimate.notices):
         yield Notice("no_standard_errors", f"there are no standard errors or p-values: {_why_no_inference(spec)}")
     if spec.outcome.classes:
-        yield from _few_events(_class_sizes(inputs), spec, estimate)
-    if inputs.is_sampled:
-        yield _sampled(inputs)
+        yield from _few_events(fit)
+    if fit.is_sampled:
+        yield _sampled(fit)
     if validation is not None:
         yield from _overfitting(training, validation)
 
 
-def _sampled(inputs: ReportInputs) -> Notice:
-    options = inputs.spec.options
-    count = len(inputs.spec.outcome.classes)
+def _sampled(fit: ScoredFit) -> Notice:
+    options = fit.spec.options
+    count = len(fit.spec.outcome.classes)
     figures = "quartiles of residuals, the medians of columns with no gaps"
     if not count:
         figures += ", the width and the coverage of intervals"
@@ -119,7 +288,7 @@ def _sampled(inputs: ReportInputs) -> Notice:
         repaired = options.calibrate != "none" or options.prevalence is not None
         figures += ", the repair, its metrics and its calibration" if repaired else ", the AUC, the average precision"
     message = (
-        f"the coefficients use all the rows, but these come from a sample of {counted(len(inputs.scores), 'row')}: "
+        f"the coefficients use all the rows, but these come from a sample of {counted(len(fit.trained.y), 'row')}: "
         f"{figures}, and plots"
     )
     return Notice("sampled", message)
@@ -134,15 +303,11 @@ def _why_no_inference(spec: Spec) -> str:
     return f"a penalty biases the estimates towards 0, so the usual ones would mislead{way_out}"
 
 
-def _class_sizes(inputs: ReportInputs) -> Floats:
-    """How many observations there are of each class: under sampling weights, the effective number."""
-    if inputs.spec.weighting.kind != "sampling":
-        return inputs.class_totals
-    weights, y = inputs.rows.weights, inputs.rows.y
-    return np.asarray(np.round((weights @ y) ** 2 / np.maximum(weights**2 @ y, 1e-300)))
-
-
-def _few_events(totals: Floats, spec: Spec, estimate: Estimate) -> Iterator[Notice]:
+def _few_events(fit: ScoredFit) -> Iterator[Notice]:
+    spec, estimate, totals = fit.spec, fit.estimate, fit.class_totals
+    if spec.weighting.kind == "sampling":  # The effective number of each class.
+        weights, y = fit.trained.weights, fit.trained.y
+        totals = np.round((weights @ y) ** 2 / np.maximum(weights**2 @ y, 1e-300))
     terms = int(estimate.scorer.design.kept.sum())
     wanted = _EVENTS_A_TERM * terms if estimate.penalty == 0 else np.clip(_EVENTS_A_TERM / 5 * terms, 10, 100)
     if totals.min() < wanted:

@@ -11,9 +11,9 @@ from betahat_models.core.dataset import FEW_CELLS, Dataset
 from betahat_models.core.errors import DataError
 from betahat_models.core.lazy import lazy
 from betahat_models.families.family import Scaling, ScoredRows
+from betahat_models.families.linear import Squared
 from betahat_models.families.losses import Loss
-from betahat_models.fitting.draft import fold_design
-from betahat_models.fitting.encoded import EncodedRows, FoldMask, within
+from betahat_models.fitting.encoded import EncodedRows, FoldMask, weigh_part
 from betahat_models.fitting.spec import Estimate, Spec
 from betahat_models.model.scorer import Scorer
 from betahat_models.rows.training import Rows
@@ -27,24 +27,19 @@ _CANCELLED = 1e-3
 """A variance below this share of the mean square is measured again, about the mean."""
 
 
-@dataclass(frozen=True)
-class Moments:
-    means: Floats
-    variances: Floats
-    products: Floats | None
-    """The mean of `FoldSums.products`, where they have all their digits for these rows too."""
+def _moments(encoded: EncodedRows, part: FoldMask, refills: Refills | None) -> tuple[Floats, Floats, Floats | None]:
+    """Measure each column's mean and variance in some rows, from the shared sums where those have the digits.
 
-
-def _moments(encoded: EncodedRows, part: FoldMask, refills: Refills | None) -> Moments:
-    """Measure each column's mean and variance in some rows, from the shared sums where those have the digits."""
+    With them comes the mean of `EncodedRows.products`, if those are wanted and have their digits too.
+    """
     design = encoded.design
-    shift = encoded.sums.shift
+    shift = encoded.shift
     total = encoded.size(part)[1]
-    products = encoded.sums.products(part) / total if encoded.wants_products(part) else None
+    products = encoded.products(part) / total if encoded.wants_products(part) else None
     start = int(design.intercept)
     if products is None:
         first, second = np.ones((2, design.width))
-        shift, sums = encoded.sums.powers(part)
+        shift, sums = encoded.powers(part)
         first[start:], second[start:] = sums / total
     else:
         first = products[1, 2 - start :].copy()
@@ -56,7 +51,7 @@ def _moments(encoded: EncodedRows, part: FoldMask, refills: Refills | None) -> M
     variances = second - first**2
     means[:start] = variances[:start] = 1.0
     if (variances >= _CANCELLED * second).all():
-        return Moments(means, variances, products)
+        return means, variances, products
     rough = means.copy()
     rough[:start] = rough[design.dense_width :] = 0.0
     basis = Standardizer(rough, np.ones_like(rough), None, refills)
@@ -69,13 +64,13 @@ def _moments(encoded: EncodedRows, part: FoldMask, refills: Refills | None) -> M
     first, second = encoded.blocks_of(part).reduce(block_sums)
     means = rough + first
     means[:start] = 1.0
-    return Moments(means, np.maximum(second - first**2, 0), None)
+    return means, np.maximum(second - first**2, 0), None
 
 
 def _scaling(encoded: EncodedRows, part: FoldMask, spec: Spec, products: Floats | None) -> Scaling:
     moments = None
     if products is not None and products[0, 1] ** 2 < (1 - _CANCELLED) * products[0, 0]:
-        moments = float(encoded.sums.y_shift + products[0, 1]), float(np.sqrt(products[0, 0] - products[0, 1] ** 2))
+        moments = float(encoded.y_shift + products[0, 1]), float(np.sqrt(products[0, 0] - products[0, 1] ** 2))
     weighting = spec.weighting
 
     def at_zero(block: Block) -> ScoredRows:
@@ -93,6 +88,8 @@ _FAR_FROM_ZERO = 1e3
 
 @dataclass(frozen=True)
 class ScaledProblem:
+    """One fold's view of the encoded rows, or the served model's. It makes their objective, and reads its answer."""
+
     spec: Spec
     encoded: EncodedRows
     part: FoldMask
@@ -147,9 +144,8 @@ class ScaledProblem:
         encoded = self.encoded
         outcome = self.spec.outcome
         part = self.part
-        basis = Standardizer(
-            self.centre, self.scale, None if len(self.kept) == encoded.design.width else self.kept, self.refills
-        )
+        kept = None if len(self.kept) == encoded.design.width else self.kept
+        basis = Standardizer(self.centre, self.scale, kept, self.refills)
         small = self._is_small
         written_out = self._is_written
         whitener = self.whitener
@@ -158,7 +154,7 @@ class ScaledProblem:
         column = outcome.positive if outcome.family != encoded.spec.outcome.family else None
 
         def scaled(pair: tuple[Block, Integers]) -> Block:
-            block = within(part, pair)
+            block = weigh_part(part, pair)
             if small and block.weights.any():
                 block = block.weighed()
             terms = DesignMatrix(block.terms.dense, block.terms.sparse, block.terms.intercept, basis)
@@ -176,10 +172,16 @@ class ScaledProblem:
         """What each parameter is multiplied by in the penalty."""
         return self.units / self.scale
 
-    def objective(self, loss: Loss, predictor: Linear | Network) -> Objective:
-        """The mean loss of these rows, with no penalty yet."""
+    @lazy
+    def squares(self) -> Objective:
+        """Least squares on these terms, whose memo keeps their Gram matrix or their triangle once it is worked out."""
+        return self.objective(Linear(1, self.design.width), Squared())
+
+    def objective(self, predictor: Linear | Network | None = None, loss: Loss | None = None) -> Objective:
+        """Make the mean loss of these rows, with no penalty yet: by default the family's, of linear scores."""
+        predictor = predictor or Linear(self.spec.scores, self.design.width)
         l2 = np.zeros_like(predictor.spread(self.scale))
-        objective = Objective(self.data, self.row_count, self.total_weight, loss, predictor, l2)
+        objective = Objective(self.data, self.row_count, self.total_weight, loss or self.scaling.loss, predictor, l2)
         if objective.quadratic and self.products is not None and self.whitener is None:
             objective.memo["quadratic"] = self._quadratic(self.products)
         return objective
@@ -187,9 +189,9 @@ class ScaledProblem:
     def _quadratic(self, products: Floats) -> Quadratic:
         encoded = self.encoded
         first = 2 - self.design.intercept
-        basis = Standardizer(self.centre - encoded.sums.shift[self.kept], self.scale, self.kept, self.refills)
+        basis = Standardizer(self.centre - encoded.shift[self.kept], self.scale, self.kept, self.refills)
         sums = basis.sums(products[:, first:], products[:, 1:2])
-        moved = self.scaling.centre - encoded.sums.y_shift
+        moved = self.scaling.centre - encoded.y_shift
         pull = (sums[0] - moved * sums[1]) / self.scaling.scale
         spread = (products[0, 0] - 2 * moved * products[0, 1] + moved**2) / self.scaling.scale**2
         gram = basis.sums(sums[first:].T, sums[1:2].T)
@@ -204,17 +206,13 @@ class ScaledProblem:
         return replace(self, design=design.keeping(columns), dropped=self.dropped + dropped, **kept)
 
     def unscaled(self, parameters: Floats) -> Floats:
-        """The linear map from parameters (m, d) to coefficients of the raw columns."""
+        """Map parameters (m, d), linearly, to coefficients of the raw columns."""
         if self.whitener is not None:
             parameters = solve_triangular(self.whitener, parameters.T).T
         raw: Floats = parameters / self.scale
         if self.design.intercept:
             raw[:, 0] -= raw @ self.centre
         return raw
-
-    def coefficients(self, parameters: Floats) -> Floats:
-        """The coefficients of the raw columns, in the target's own units."""
-        return self.in_target_units(self.unscaled(parameters))
 
     def in_target_units(self, layer: Floats) -> Floats:
         layer = layer * self.scaling.scale
@@ -223,9 +221,9 @@ class ScaledProblem:
         return layer
 
     def estimate(self, solution: Solution, reference: int | None = None) -> Estimate:
-        """The model of an unpenalised solution, which has no parameters for a `reference` class."""
+        """Make the model of an unpenalised solution, which has no parameters for a `reference` class."""
         scores = self.spec.scores - (reference is not None)
-        coefficients = self.coefficients(solution.theta.reshape(scores, self.design.width))
+        coefficients = self.in_target_units(self.unscaled(solution.theta.reshape(scores, self.design.width)))
         if reference is not None:
             coefficients = np.insert(coefficients, reference, 0.0, axis=0)
         scorer = Scorer(self.design, coefficients, tau=self.spec.tau)
@@ -236,11 +234,10 @@ class ScaledProblem:
 def scale_problem(encoded: EncodedRows, part: FoldMask, spec: Spec, penalised: bool) -> ScaledProblem:
     """Centre and scale the columns by the rows of `part` alone, and drop those that are constant there."""
     draft = encoded.design
-    design = draft if part is None else fold_design(draft, encoded.rows_of(part), encoded.spec)
+    design = encoded.design_of(part)
     refills = _refills(draft, design.fill)
-    moments = _moments(encoded, part, refills)
-    means = moments.means
-    deviation = np.sqrt(moments.variances)
+    means, variances, products = _moments(encoded, part, refills)
+    deviation = np.sqrt(variances)
     indices = np.arange(design.width)
     uncentred = indices >= draft.dense_width * design.intercept
     centre = np.where(uncentred, 0.0, means)
@@ -267,25 +264,16 @@ def scale_problem(encoded: EncodedRows, part: FoldMask, spec: Spec, penalised: b
         keep[0] = True
     if spec.final and not keep.any():
         raise DataError("no_features", "every feature is 0 throughout, and with intercept=false that leaves nothing")
+    scaling = _scaling(encoded, part, spec, products)
+    design = replace(design, means=means)
     problem = ScaledProblem(
-        spec,
-        encoded,
-        part,
-        *encoded.size(part),
-        replace(design, means=means),
-        indices,
-        refills,
-        centre,
-        scale,
-        units,
-        moments.products,
-        _scaling(encoded, part, spec, moments.products),
+        spec, encoded, part, *encoded.size(part), design, indices, refills, centre, scale, units, products, scaling
     )
     return problem if keep.all() else problem.keeping(keep, wanted)
 
 
 def _refills(draft: Design, fill: Floats) -> Refills | None:
-    """What turns columns that were filled with the draft's medians into those filled with a fold's."""
+    """Find what turns columns that were filled with the draft's medians into those filled with a fold's."""
     values, features = draft.values
     changes = (fill - draft.fill)[features]
     if not len(moved := np.flatnonzero(changes)):

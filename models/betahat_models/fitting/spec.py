@@ -1,24 +1,33 @@
-"""What is to be estimated, and what comes back."""
+"""What is to be estimated, in which folds, and what comes back."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from betahat_models.core.arrays import Floats
+import numpy as np
+
+from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.errors import Notice
 from betahat_models.core.intervals import Covariance, Inference
 from betahat_models.core.weights import Weighting
-from betahat_models.families.family import Family
+from betahat_models.families.family import Family, ScoredRows
 from betahat_models.model.scorer import Scorer
 from betahat_models.options import FitOptions
 from betahat_models.options.fitting import CovarianceKind
+from betahat_models.rows.training import Rows
 from betahat_models.schema.features import Schema
 from betahat_models.schema.outcome import Outcome
 from betahat_models.solvers.solution import Solution
 from betahat_models.terms.term import Request
 
+NEVER = -1
+"""The fold of a row that is never held out."""
+
 
 @dataclass(frozen=True)
 class Spec:
+    """A model to be fitted: its columns, its outcome and its options."""
+
     schema: Schema
     outcome: Outcome
     options: FitOptions
@@ -37,6 +46,11 @@ class Spec:
         return self.outcome.family
 
     @property
+    def is_unpenalised(self) -> bool:
+        """Whether it has the one answer of a classical fit, which a hidden layer never has."""
+        return self.options.strength == 0 and not self.options.hidden_units
+
+    @property
     def covariance(self) -> CovarianceKind:
         """The kind of standard errors. A fold needs them only for its prediction intervals, and takes the quickest."""
         if not self.final:
@@ -44,6 +58,10 @@ class Spec:
         if self.options.covariance != "auto":
             return self.options.covariance
         return "cluster" if self.options.groups is not None else self.family.default_covariance(self.weighting)
+
+    def scored(self, rows: Rows, scores: Floats) -> ScoredRows:
+        """Pair rows with their scores, as a family takes them."""
+        return ScoredRows(rows.y, scores, rows.weights, self.weighting, self.outcome.positive)
 
     def with_optional(self, chosen: Collection[Request]) -> "Spec":
         """Keep only these of the requests that validation decides on."""
@@ -73,7 +91,24 @@ class Spec:
 
 
 @dataclass(frozen=True)
+class Scheme:
+    """Which folds there are, and what each is trained on."""
+
+    source: Literal["cross_validation", "holdout"] = "cross_validation"
+    numbers: tuple[int, ...] = ()
+    ordered: bool = False
+    """Whether a fold is trained on the earlier folds only."""
+    cutoffs: tuple[float, ...] = ()
+    """If so, the time at which each starts."""
+
+    def trains(self, fold: int, of_row: Integers) -> Mask:
+        return np.asarray(of_row < fold if self.ordered else of_row != fold)
+
+
+@dataclass(frozen=True)
 class Estimate:
+    """The coefficients of one fit, and what its solver and its standard errors tell of them."""
+
     scorer: Scorer
     solution: Solution
     """Its history is on the scale of the stated objective."""
@@ -86,8 +121,8 @@ class Estimate:
     reference: int | None = None
     inference: Inference | None = None
     spread: Covariance | None = None
-    extras: dict[str, float] = field(default_factory=dict)
-    """Figures for the report that the estimation alone can give, or give to more digits."""
+    deviance: float | None = None
+    """Of least squares, whose fit has it to more digits than the sums of a report."""
     log_prior: float | None = None
     """What Firth's method adds to the log likelihood."""
     notices: tuple[Notice, ...] = ()

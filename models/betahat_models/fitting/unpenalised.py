@@ -9,19 +9,19 @@ from betahat_models.core.errors import LimitError, Notice, listed, quote
 from betahat_models.core.intervals import Inference
 from betahat_models.families.family import Family
 from betahat_models.families.losses import Referenced
-from betahat_models.fitting.covariance import with_standard_errors
+from betahat_models.fitting.covariance import inverse_root, with_standard_errors
 from betahat_models.fitting.encoded import EncodedRows, FoldMask
-from betahat_models.fitting.firth import estimate_firth
 from betahat_models.fitting.identifiability import identify, least_norm, maximise, separating_parts
-from betahat_models.fitting.least_squares import estimate_location
 from betahat_models.fitting.penalised import PenalisedPath
 from betahat_models.fitting.scaled import ScaledProblem, scale_problem
 from betahat_models.fitting.spec import Estimate, Spec
 from betahat_models.model.scorer import Scorer
+from betahat_models.rows.training import Rows
 from betahat_models.schema.features import MISSING_LEVEL
 from betahat_models.schema.outcome import class_index
 from betahat_models.solvers.choice import MAX_SYSTEM, solve
 from betahat_models.solvers.descent import plain_newton
+from betahat_models.solvers.firth import Firth, profile
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import TIGHT, Solution
 from betahat_models.terms.layers import Linear
@@ -41,58 +41,50 @@ def estimate_unpenalised(encoded: EncodedRows, part: FoldMask, spec: Spec) -> Es
     if solver == "auto" and problem.scaling.loss.quadratic and problem.design.width > problem.row_count:
         solver = "dual"
     identified = identify(problem)
-    if spec.family.is_additive:
-        estimate = estimate_location(identified, solver)
-    else:
-        estimate = _maximum_likelihood(identified.problem)
-    if identified.triangle is None or solver not in ("dual", "gradient_descent") or estimate.firth or estimate.penalty:
+    estimate = _location(identified, solver) if spec.family.is_additive else _maximum_likelihood(identified)
+    is_collinear = identified.design.width < problem.design.width
+    if not is_collinear or solver not in ("dual", "gradient_descent") or estimate.firth or estimate.penalty:
         return estimate
-    parameters = least_norm(problem, identified, estimate.solution.theta.reshape(-1, identified.problem.design.width))
-    coefficients = problem.coefficients(parameters)
-    if estimate.reference is not None:
-        coefficients = np.insert(coefficients, estimate.reference, 0.0, axis=0)
+    spread_out = replace(estimate.solution, theta=least_norm(problem, identified, estimate.solution.theta))
+    scorer = problem.estimate(spread_out, estimate.reference).scorer
     message = (
         "the terms are collinear, so many solutions fit equally well; this is the one of least norm, and it "
         "has no standard errors. A penalty, or solver=qr or newton, gives a unique one"
     )
-    return replace(
-        estimate,
-        scorer=Scorer(problem.design, coefficients, tau=spec.tau),
-        dropped=problem.dropped,
-        inference=None,
-        spread=None,
-        notices=(Notice("collinear", message),),
-    )
+    notices = (Notice("collinear", message),)
+    return replace(estimate, scorer=scorer, dropped=problem.dropped, inference=None, spread=None, notices=notices)
+
+
+def _solve(objective: Objective, solver: str, spec: Spec) -> Solution:
+    return solve(objective, solver, objective.linear.start(), TIGHT, spec.options.seed)
 
 
 def _maximum_likelihood(problem: ScaledProblem) -> Estimate:
-    """The minimum of the family's loss, with Wald tests; or a remedy, where there is no finite one."""
+    """Find the minimum of the family's loss, with Wald tests; or a remedy, where there is no finite one."""
     spec = problem.spec
     family = spec.family
     if family.binary is not None:
         return _class_by_class(problem, family.binary)
-    objective = problem.objective(problem.scaling.loss, Linear(spec.scores, problem.design.width))
+    objective = problem.objective()
     if family.likelihood is None:
-        solution = solve(objective, spec.options.solver, objective.linear.start(), TIGHT, spec.options.seed)
-        return problem.estimate(solution)
+        return problem.estimate(_solve(objective, spec.options.solver, spec))
     is_likelihood = family.likelihood == family.loss
     loss = objective.row_loss if is_likelihood else family.likelihood
     reference = None
     if loss.shift_invariant:
         given = spec.options.reference_class
         reference = spec.scores - 1 if given is None else class_index(spec.outcome.classes, given, "reference_class")
-        objective = problem.objective(
-            Referenced(problem.scaling.loss, reference), Linear(spec.scores - 1, problem.design.width)
-        )
+        others = Linear(spec.scores - 1, problem.design.width)
+        objective = problem.objective(others, Referenced(objective.row_loss, reference))
         loss = Referenced(loss, reference)
     likelihood = replace(objective, row_loss=loss)
     if spec.options.firth:
-        return estimate_firth(problem, likelihood)
+        return _firth(problem, likelihood)
     solution, direction = maximise(likelihood)
     if direction is not None:
         return _separated(problem, likelihood, direction)
     if spec.options.solver not in ("auto", "newton") or not is_likelihood:
-        solution = solve(objective, spec.options.solver, objective.linear.start(), TIGHT, spec.options.seed)
+        solution = _solve(objective, spec.options.solver, spec)
     elif spec.final and len(solution.theta):
         polished = plain_newton(likelihood, solution.theta, TIGHT)
         has_moved = polished.theta is not solution.theta
@@ -104,12 +96,12 @@ def _separated(problem: ScaledProblem, likelihood: Objective, direction: Floats)
     """Fit by Firth's method or with a small ridge, and name the columns along which the likelihood rises for ever."""
     spec = problem.spec
     if spec.family.takes_firth and spec.scores == 1:
-        estimate = estimate_firth(problem, likelihood)
+        estimate = _firth(problem, likelihood)
         remedy = "Firth's method was used instead"
     else:
         options = replace(spec.options, standardize=True, l1_ratio=0.0)
-        ridged = scale_problem(problem.encoded, problem.part, replace(spec, options=options), penalised=True)
-        estimate = PenalisedPath(ridged).estimate(_FALLBACK_PRIOR / problem.observations, TIGHT)
+        ridged = PenalisedPath(problem.encoded, problem.part, replace(spec, options=options))
+        estimate = ridged.estimate(_FALLBACK_PRIOR / problem.observations, TIGHT)
         remedy = f"a small ridge penalty of {estimate.penalty:.3g} was used instead"
     if not spec.final:
         return estimate
@@ -129,15 +121,14 @@ def _separated(problem: ScaledProblem, likelihood: Objective, direction: Floats)
 
 
 def _class_by_class(problem: ScaledProblem, binary: Family) -> Estimate:
-    """A model of each class against the rest, so that only those that are separated need a remedy."""
+    """Fit each class against the rest, so that only those that are separated need a remedy."""
     spec = problem.spec
     parts = []
     for index in range(spec.scores):
         outcome = replace(spec.outcome, family=binary, positive=index)
         parts.append(_maximum_likelihood(replace(problem, spec=replace(spec, outcome=outcome))))
         if parts[-1].penalty:  # A ridge has other terms, so all the classes must share it.
-            whole = problem.objective(problem.scaling.loss, Linear(spec.scores, problem.design.width))
-            return _separated(problem, whole, np.concatenate([np.ones(problem.design.width)] * spec.scores))
+            return _separated(problem, problem.objective(), np.ones(spec.scores * problem.design.width))
     solutions = [part.solution for part in parts]
     longest = max(len(solution.history) for solution in solutions)
     history = sum(np.pad(each.history, (0, longest - len(each.history)), mode="edge") for each in solutions)
@@ -162,3 +153,134 @@ def _class_by_class(problem: ScaledProblem, binary: Family) -> Estimate:
     shared = [name for name in tables[0].columns if all(name in table.columns for table in tables)]
     columns = {name: np.vstack([table.columns[name] for table in tables]) for name in shared}
     return replace(estimate, inference=Inference(columns, tables[0].covariance, max(t.test for t in tables)))
+
+
+_MAX_PROFILE_WORK = 1e8
+"""Profiles take some twenty Hessians a term, of n·d³ operations each. This is about two seconds."""
+
+
+def _firth(problem: ScaledProblem, likelihood: Objective) -> Estimate:
+    """Maximise the penalised likelihood, and profile it where that takes a few seconds at most."""
+    width = problem.design.width
+    total = problem.observations * problem.scaling.loss_scale
+    firth = Firth(likelihood, total)
+    solution = plain_newton(firth, np.zeros(width), TIGHT)
+    # The determinant in the penalty depends on the units of the terms, by a constant.
+    contrasts = problem.unscaled(np.eye(width)).T
+    constant = (np.linalg.slogdet(contrasts)[1] - width / 2 * np.log(total)) / total
+    stated = replace(solution, history=tuple(value + constant for value in solution.history))
+    log_prior = total * (likelihood.at(solution.theta).value - stated.history[-1])
+    estimate = replace(problem.estimate(stated), firth=True, log_prior=log_prior)
+    estimate = with_standard_errors(estimate, problem, likelihood)
+    if estimate.inference is None or estimate.inference.covariance != "model":
+        return estimate
+    root = inverse_root(likelihood.hessian(solution.theta), total)
+    augmented = inverse_root(firth.augmented_information(solution.theta), total)
+    assert root is not None and augmented is not None
+    columns = estimate.inference.columns | {"augmented_std_error": np.linalg.norm(contrasts @ augmented, axis=1)[None]}
+    if not _can_profile(problem):
+        return replace(estimate, inference=replace(estimate.inference, columns=columns))
+    level = problem.spec.options.coverage
+    columns |= profile(firth, solution.theta, estimate.scorer.coefficients[0], contrasts, root, level)
+    return replace(estimate, inference=Inference(columns, "model", "likelihood_ratio"))
+
+
+def _can_profile(problem: ScaledProblem) -> bool:
+    """Whether it is quick enough. Fewer observations than terms leave a likelihood too flat to follow."""
+    width = problem.design.width
+    models = max(len(problem.spec.outcome.classes) - 1, 1)
+    work = models * width * (problem.row_count * width * (width**2 + 100) + 1e6)
+    return problem.observations >= width and work <= _MAX_PROFILE_WORK
+
+
+Double = tuple[Floats, Floats]
+"""A number held as a rounded value and the error of that rounding."""
+
+_REFINEMENTS = 2
+_MAX_REFINED_CELLS = 500_000
+
+
+def _location(problem: ScaledProblem, solver: str) -> Estimate:
+    """Fit an additive family, whose errors are those of least squares times a scale that the residuals give."""
+    if problem.scaling.loss.quadratic:
+        solver = "qr" if solver == "auto" and problem.whitener is not None else solver
+        estimate = _with_deviance(problem.estimate(_solve(problem.squares, solver, problem.spec)), problem)
+    else:
+        estimate = problem.estimate(_solve(problem.objective(), solver, problem.spec))
+    return with_standard_errors(estimate, problem, problem.squares)
+
+
+def _with_deviance(estimate: Estimate, problem: ScaledProblem) -> Estimate:
+    """Add the residual sum of squares, after refining a direct solver's answer where that is worth its cost."""
+    solution = estimate.solution
+    # It costs some fifty passes, and a large, well-conditioned problem has nothing to gain.
+    has_gain = problem.whitener is not None or problem.row_count * problem.design.width <= _MAX_REFINED_CELLS
+    refines = has_gain and problem.spec.final and solution.solver in ("qr", "cholesky", "dual")
+    bread = inverse_root(problem.squares.hessian(solution.theta), problem.total_weight) if refines else None
+    if bread is None:
+        return replace(estimate, deviance=2 * problem.total_weight * solution.history[-1])
+    coefficients, deviance = _refine(problem, estimate.scorer.coefficients[0], problem.unscaled(bread.T).T)
+    return replace(estimate, scorer=Scorer(problem.design, coefficients[None]), deviance=deviance)
+
+
+def _refine(problem: ScaledProblem, coefficients: Floats, root: Floats) -> tuple[Floats, float]:
+    """Find better coefficients (d,), and their residual sum of squares, in twice the usual precision.
+
+    It works on the raw terms, so that it also undoes the rounding of centring and scaling.
+    `root` times its transpose is (XᵀWX)⁻¹.
+    """
+
+    def block_sums(rows: Rows) -> Double:
+        x = problem.design.matrix(rows.features)
+        y = problem.spec.outcome.fitted_scale(rows.y)
+        parts = np.hstack([y, -rows.features.offsets, x])
+        factors = np.append(np.ones(parts.shape[1] - len(coefficients)), -coefficients)
+        high, low = _sum(*(part.T for part in _product(parts, factors)))
+        residual, low = _two_sum(high, low)
+        weighted, error = _product(residual, rows.weights)
+        columns = np.column_stack([x, residual])
+        high, errors = _product(columns, weighted[:, None])
+        return _sum(high, errors + columns * (error + low * rows.weights)[:, None])
+
+    def combine(left: Double, right: Double) -> Double:
+        high, low = _two_sum(left[0], right[0])
+        return high, low + left[1] + right[1]
+
+    for _ in range(_REFINEMENTS):
+        sums = np.add(*problem.rows.reduce(block_sums, combine))
+        projection = sums[:-1] @ root
+        coefficients = coefficients + root @ projection
+    return coefficients, max(float(sums[-1] - projection @ projection), 0.0)
+
+
+def _two_sum(a: Floats, b: Floats) -> Double:
+    """Knuth's sum without error."""
+    total = a + b
+    from_b = total - a
+    return total, (a - (total - from_b)) + (b - from_b)
+
+
+def _halves(a: Floats) -> Double:
+    """Veltkamp's split into two numbers of 26 bits, whose products are exact."""
+    stretched = (2.0**27 + 1) * a
+    high = stretched - (stretched - a)
+    return high, a - high
+
+
+def _product(a: Floats, b: Floats) -> Double:
+    """Dekker's product without error."""
+    a_high, a_low = _halves(a)
+    b_high, b_low = _halves(b)
+    product = a * b
+    return product, ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
+
+
+def _sum(high: Floats, low: Floats) -> Double:
+    """Sum along the first axis, in pairs."""
+    errors = low.sum(axis=0)
+    while len(high) > 1:
+        half = len(high) // 2
+        paired, error = _two_sum(high[:half], high[half : 2 * half])
+        high = np.concatenate([paired, high[2 * half :]])
+        errors = errors + error.sum(axis=0)
+    return high[0], errors

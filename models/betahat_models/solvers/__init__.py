@@ -1,1 +1,1 @@
-"""One file a method. `choice` has the rule that picks one."""
+"""The objective, and the methods that minimise it. `choice` has the rule that picks one."""

@@ -9,10 +9,9 @@ import numpy as np
 from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import LimitError
 from betahat_models.options.base import conflict
-from betahat_models.solvers.coordinate_descent import coordinate_descent
 from betahat_models.solvers.first_order import gradient_descent, lbfgs, sgd
 from betahat_models.solvers.least_squares import cholesky, dual, qr
-from betahat_models.solvers.newton import newton
+from betahat_models.solvers.newton import coordinate_descent, newton
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import Accuracy, Solution
 from betahat_models.terms.layers import Network
@@ -36,7 +35,7 @@ _SOLVERS: dict[str, Solver] = {
 
 
 def choose(objective: Objective) -> str:
-    """The solver for a problem's kind and shape. `cholesky` itself turns to `qr` by conditioning."""
+    """Pick the solver for a problem's kind and shape. `cholesky` itself turns to `qr` by conditioning."""
     rows = objective.row_count
     width = objective.predictor.width
     if isinstance(objective.predictor, Network):
@@ -59,10 +58,8 @@ def solve(objective: Objective, name: str, start: Floats, accuracy: Accuracy, se
         return Solution.at(name, objective.at(start), [])
     size = {"qr": len(start), "cholesky": len(start), "dual": objective.row_count}.get(name, 0)
     if size > MAX_SYSTEM:
-        raise LimitError(
-            "limit_exceeded",
-            f"solver={name} would need a system of {size:,} unknowns, and the limit is {MAX_SYSTEM:,}; use solver=auto",
-        )
+        detail = f"solver={name} would need a system of {size:,} unknowns, and the limit is {MAX_SYSTEM:,}"
+        raise LimitError("limit_exceeded", f"{detail}; use solver=auto")
     if name == "dual" and objective.data.streams:
         raise conflict("more terms than rows need a penalty, where the rows stream; give one, or use penalty=auto")
     solver = partial(sgd, seed=seed) if name == "sgd" else _SOLVERS[name]
@@ -110,9 +107,8 @@ def _sharpen(solver: Solver, objective: Objective, start: Floats, accuracy: Accu
         rounded = replace(objective, row_loss=objective.row_loss.rounded(width))
         # The answers lie nearly on a line in the width, so the last two point to the next.
         guess = min(theta, theta + (theta - previous) * (theta != 0) / 10, key=lambda t: rounded.at(t).value)
-        solution = solver(
-            rounded, guess, replace(accuracy, decrement=1e-9 * width, gradient=1e-11, checked=True, negligible=0)
-        )
+        finer = replace(accuracy, decrement=1e-9 * width, gradient=1e-11, checked=True, negligible=0)
+        solution = solver(rounded, guess, finer)
         previous = theta
         theta = solution.theta
         history += solution.history

@@ -1,18 +1,19 @@
 """Newton steps by preconditioned conjugate gradients, for problems whose Hessian is too large to form."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import TypeAlias
 
 import numpy as np
-from scipy.linalg import blas, lapack
 
 from betahat_models.core.arrays import Floats, Integers, take_rows
 from betahat_models.core.dataset import Dataset, gather
 from betahat_models.core.threads import each
 from betahat_models.families.losses import Curvature
+from betahat_models.solvers.descent import LinearMap, ridged_inverse
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import CONVERGED, Accuracy, Point
 from betahat_models.terms.blocks import Block, DesignMatrix, with_values
@@ -33,74 +34,54 @@ class Preconditioner:
 
     def __init__(self, curved: Curved, l2: Floats, with_blocks: bool) -> None:
         def block_sums(block: tuple[DesignMatrix, Curvature]) -> tuple[Floats, Floats]:
-            curvatures = np.maximum(block[1].diagonal_entries(), 0)
-            return curvatures.sum(axis=0, dtype=np.float64), block[0].squares(
-                curvatures.astype(block[0].dense.dtype)
-            ).astype(np.float64)
+            terms, curvature = block
+            entries = np.maximum(curvature.diagonal_entries(), 0)
+            squares = terms.squares(entries.astype(terms.dense.dtype))
+            return entries.sum(axis=0, dtype=np.float64), squares.astype(np.float64)
 
         totals, self._diagonal = curved.reduce(block_sums)
         dense = curved.reduce(lambda block: block[0].dense_width, max)
         strong = [np.flatnonzero(row[:dense]) for row in self._diagonal > _STRONG * l2]
         self.width = max(map(len, strong))
         self._strong = strong if with_blocks and 0 < self.width <= _MAX_BLOCK_WIDTH else []
-        self._blocks = each(
-            lambda score: self._block(curved, score, totals[score]), range(len(self._strong)), curved.threads
-        )
-        self._roots: tuple[float, list[Floats]] | None = None
+        self._blocks = each(partial(self._block, curved, totals), range(len(self._strong)), curved.threads)
+        self._inverses: tuple[float, list[LinearMap]] | None = None
 
-    def _block(self, curved: Curved, score: int, total: float) -> Floats:
+    def _block(self, curved: Curved, totals: Floats, score: int) -> Floats:
         terms = self._strong[score]
-        threshold = total / (_SAMPLED_ROWS_A_TERM * len(terms) + 500) + 1e-300
+        threshold = totals[score] / (_SAMPLED_ROWS_A_TERM * len(terms) + 500) + 1e-300
         rows = gather(curved, partial(_sample, score, terms, threshold))
         block = rows.T @ rows
         # A rare term may be missing from the sample, but not from the exact diagonal.
         np.fill_diagonal(block, np.maximum(np.diag(block), self._diagonal[score, terms]) * (1 + _ROUNDING))
         return np.asarray(block)
 
-    def at(self, l2: Floats) -> Callable[[Floats], Floats]:
-        """Takes and gives (k, d)."""
-        if self._roots is None or not 1 / _STALE_PENALTY < l2.max() / self._roots[0] < _STALE_PENALTY:
-            self._roots = (
-                l2.max(),
-                [_root(*pair) for pair in zip(self._blocks, map(np.take, l2, self._strong), strict=True)],
-            )
+    def at(self, l2: Floats) -> LinearMap:
+        """Make the function that multiplies (k, d) by the inverse, under this ridge."""
+        if self._inverses is None or not 1 / _STALE_PENALTY < l2.max() / self._inverses[0] < _STALE_PENALTY:
+            ridges = (np.minimum(l2[score, terms], 1e30) + 1e-14 for score, terms in enumerate(self._strong))
+            self._inverses = l2.max(), list(map(ridged_inverse, self._blocks, ridges))
         diagonal = self._diagonal + l2 + 1e-14
-        roots = self._roots[1]
+        inverses = self._inverses[1]
 
         def inverse(residual: Floats) -> Floats:
             size = np.abs(residual).max() + 1e-300  # A tiny vector would underflow in float32.
             result: Floats = residual / diagonal
-            for score, (terms, root) in enumerate(zip(self._strong, roots, strict=True)):
-                if len(root):
-                    solve = blas.strsv if root.dtype == np.float32 else blas.dtrsv
-                    result[score, terms] = solve(
-                        root, solve(root, residual[score, terms] / size, trans=1)
-                    ) * np.float64(size)
+            for score, terms in enumerate(self._strong):
+                result[score, terms] = inverses[score](residual[score, terms] / size) * size
             return result
 
         return inverse
 
 
 def _sample(score: int, terms: Integers, threshold: float, block: tuple[DesignMatrix, Curvature]) -> Floats:
-    """Systematic sampling in proportion to curvature: most rows have almost none for a given class."""
+    """Sample rows systematically, in proportion to curvature: most rows have almost none for a given class."""
     curvatures = np.maximum(block[1].entry(score, score), 0)
     rows = np.flatnonzero(np.diff(np.floor(np.cumsum(np.minimum(curvatures / threshold, 1)) + 0.5), prepend=0))
     dense = block[0].take(rows).explicit(block[0].dense.dtype).dense
     dense = take_rows(dense.T, terms).T
     dense *= np.sqrt(np.maximum(curvatures[rows], threshold)).astype(dense.dtype)[:, None]
     return dense
-
-
-def _root(block: Floats, l2: Floats) -> Floats:
-    """The upper Cholesky factor; or an empty one, which leaves these terms to the diagonal."""
-    if not len(block):
-        return block
-    matrix = block.T.copy(order="F")
-    matrix[np.diag_indices_from(matrix)] += np.minimum(l2, 1e30) + 1e-14
-    root, failed = (lapack.spotrf if matrix.dtype == np.float32 else lapack.dpotrf)(
-        matrix, clean=False, overwrite_a=True
-    )
-    return block[:0] if failed else np.asarray(root)
 
 
 _MAX_PRODUCTS = 500
@@ -184,29 +165,38 @@ def _in_single_precision(block: Block) -> Block:
     return replace(used, terms=DesignMatrix(terms.dense, sparse))
 
 
-def _solve(
-    times: Callable[[Floats], Floats], precondition: Callable[[Floats], Floats], point: Point, accuracy: Accuracy
-) -> tuple[Floats, bool]:
-    """Solve roughly when far from the optimum, and more exactly when near it. Also tells whether that was reached."""
-    step = np.zeros_like(point.gradient)
-    residual = -point.gradient
-    direction = precondition(residual)
-    size = float(residual @ direction)
+def _solve(times: LinearMap, precondition: LinearMap, point: Point, accuracy: Accuracy) -> tuple[Floats, bool]:
+    """Solve roughly when far from the optimum, and more exactly when near it. Also tell whether that was reached."""
+    iterates = conjugate_gradients(times, precondition, -point.gradient)
+    step, _, first, size = next(iterates)
     if size <= accuracy.negligible and point.optimality <= CONVERGED:
-        return direction, True
+        return first, True
     # No more is asked of the last step than it takes to finish.
     enough = min(accuracy.negligible / 3, size * (CONVERGED / 4 / point.optimality) ** 2) if accuracy.checked else 0.0
     goal = max(size * float(np.clip(np.sqrt(max(size, 0)), 1e-4, 0.03)), enough)
-    for _ in range(_MAX_PRODUCTS):
-        product = times(direction)
-        curvature = float(direction @ product)
-        if curvature <= 0:  # Not convex here. What there is so far still leads downhill.
-            return step if step.any() else direction, False
-        step += size / curvature * direction
-        residual -= size / curvature * product
-        preconditioned = precondition(residual)
-        size, previous = float(residual @ preconditioned), size
+    for step, _, _, size in islice(iterates, _MAX_PRODUCTS):
         if size <= goal:
             return step, True
+    return step if step.any() else first, False  # Even where it is not convex, this leads downhill.
+
+
+def conjugate_gradients(
+    times: LinearMap, precondition: LinearMap, target: Floats
+) -> Iterator[tuple[Floats, Floats, Floats, float]]:
+    """Yield ever closer solutions of times(x) = target, from 0 on, for as long as the curvature is positive.
+
+    With each come its residual, the preconditioned residual, and their product.
+    """
+    solution = direction = np.zeros_like(target)
+    residual = target
+    size = 1.0
+    while True:
+        preconditioned = precondition(residual)
+        size, previous = float(residual @ preconditioned), size
+        yield solution, residual, preconditioned, size
         direction = preconditioned + size / previous * direction
-    return step, False
+        image = times(direction)
+        if not (curvature := float(direction @ image)) > 0:
+            return
+        solution = solution + size / curvature * direction
+        residual = residual - size / curvature * image

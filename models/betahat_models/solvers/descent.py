@@ -11,12 +11,12 @@ import scipy
 from betahat_models.core.arrays import Floats
 from betahat_models.solvers.solution import CONVERGED, Accuracy, Point, Solution, TwiceDifferentiable
 
-Inverse: TypeAlias = Callable[[Floats], Floats]
-"""Multiplies a vector by the inverse of a matrix."""
+LinearMap: TypeAlias = Callable[[Floats], Floats]
+"""Multiplies a vector by a matrix, which need not be written out."""
 
 
 def safe_cholesky(matrix: Floats, least_rcond: float) -> Floats | None:
-    """The upper factor of a symmetric matrix, or None where it is too ill-conditioned to trust."""
+    """Find the upper factor of a symmetric matrix, or None where it is too ill-conditioned to trust."""
     scale = np.sqrt(np.diag(matrix).clip(1e-300))
     unit = matrix / scale / scale[:, None]
     root, failed = scipy.linalg.lapack.dpotrf(unit, clean=True)
@@ -25,8 +25,8 @@ def safe_cholesky(matrix: Floats, least_rcond: float) -> Floats | None:
     return np.asarray(root * scale)
 
 
-def damped_inverse(hessian: Floats) -> Inverse:
-    """Multiplies by the inverse Hessian, whose diagonal is first raised until it is positive definite."""
+def damped_inverse(hessian: Floats) -> LinearMap:
+    """Invert a Hessian, whose diagonal is first raised until it is positive definite."""
     lapack = scipy.linalg.lapack
     blas = scipy.linalg.blas
     single = hessian.dtype == np.float32
@@ -44,6 +44,13 @@ def damped_inverse(hessian: Floats) -> Inverse:
     return lambda vector: np.asarray(solve(root, solve(root, vector, trans=1)), dtype=np.float64)
 
 
+def ridged_inverse(matrix: Floats, ridge: Floats | float) -> LinearMap:
+    """Invert a symmetric matrix with a ridge on its diagonal, in its own precision."""
+    ridged = matrix.copy()
+    ridged.flat[:: len(ridged) + 1] += ridge
+    return damped_inverse(ridged)
+
+
 Direction: TypeAlias = Callable[[Point], Floats]
 
 _MAX_ITERATIONS = 200
@@ -56,6 +63,7 @@ _SUFFICIENT = 1e-4
 
 
 def plain_newton(problem: TwiceDifferentiable, start: Floats, accuracy: Accuracy) -> Solution:
+    """Minimise by Newton's method with no shortcut: a fresh, exact Hessian at every step."""
     return descend("newton", problem.at, lambda point: newton_step(problem, point), start, accuracy)
 
 

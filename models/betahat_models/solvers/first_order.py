@@ -15,6 +15,7 @@ _ROUNDS = 3
 
 
 def lbfgs(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
+    """Minimise by SciPy's L-BFGS-B, in rounds."""
     from scipy.optimize import minimize  # Slow to import, and a server that only predicts never needs it.
 
     # Evens out terms whose penalties differ by orders of magnitude, as they do without `standardize`.
@@ -43,24 +44,24 @@ def lbfgs(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
 
 _MAX_ITERATIONS = 20_000
 _POWER_ITERATIONS = 30
-_HOPELESS = 1e20
+_LARGEST_LIMIT = 1e20
 """At this L, a step no longer changes a parameter."""
 
 
 def gradient_descent(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
+    """Take proximal steps of 1/L with Nesterov's momentum, which restarts whenever the objective rises."""
     limit = objective.row_loss.typical_curvature * objective.remembered("eigenvalue", lambda: _eigenvalue(objective))
     point = ahead = objective.at(start)
     history = list[float]()
     run = 0
     for _ in range(int(_MAX_ITERATIONS * accuracy.patience)):
-        if point.optimality <= accuracy.gradient or limit > _HOPELESS:
+        if point.optimality <= accuracy.gradient or limit > _LARGEST_LIMIT:
             break
         step = 1 / (limit + objective.l2)
         trial = objective.at(objective.shrink(ahead.theta - step * ahead.gradient, step))
         if not point.rise_to(trial) < 0:
-            if (
-                ahead is point
-            ):  # Even a plain step rose, so L is too low: a network, like some losses, has no true bound.
+            # If even a plain step rose, L is too low: a network, like some losses, has no true bound.
+            if ahead is point:
                 limit *= 2
             ahead = point
             run = 0
@@ -74,7 +75,7 @@ def gradient_descent(objective: Objective, start: Floats, accuracy: Accuracy) ->
 
 
 def _eigenvalue(objective: Objective) -> float:
-    """The largest eigenvalue of XᵀWX/Σw by power iteration, with a margin, as that comes from below."""
+    """Find the largest eigenvalue of XᵀWX/Σw by power iteration, with a margin, as that comes from below."""
     vector = np.random.default_rng(0).standard_normal((1, objective.predictor.width))
 
     def block_product(block: Block) -> Floats:
@@ -122,7 +123,7 @@ def _averaged(theta: Floats, moved: Floats) -> Floats:
 def _epoch(
     objective: Objective, anchor: Point, velocity: Floats, rate: float, seed: tuple[int, int], block: Block
 ) -> tuple[Floats, Floats]:
-    """This block's share of the move and of the final velocity.
+    """Find this block's share of the move and of the final velocity.
 
     A batch's gradient is corrected by its own at the `anchor`, where the full one is known (SVRG).
     """

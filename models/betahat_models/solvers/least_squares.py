@@ -13,7 +13,8 @@ from scipy.linalg import qr as householder
 from betahat_models.core.arrays import Floats, product
 from betahat_models.core.dataset import collect
 from betahat_models.core.threads import Threads, each, in_shares
-from betahat_models.solvers.descent import Inverse, damped_inverse, safe_cholesky
+from betahat_models.solvers.conjugate_gradients import conjugate_gradients
+from betahat_models.solvers.descent import LinearMap, ridged_inverse, safe_cholesky
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import CONVERGED, Accuracy, Solution
 from betahat_models.terms.blocks import Block
@@ -28,7 +29,7 @@ _NEGLIGIBLE = 1e-12
 
 
 def triangle(objective: Objective) -> Floats:
-    """R of the QR factorisation of sqrt(w/Σw)·[X, y₀], block by block. It has at most d + 1 rows."""
+    """Find R of the QR factorisation of sqrt(w/Σw)·[X, y₀], block by block. It has at most d + 1 rows."""
 
     def upper(matrix: Floats) -> Floats:
         return np.asarray(householder(matrix, mode="r", overwrite_a=True, check_finite=False)[0][: matrix.shape[1]])
@@ -43,7 +44,7 @@ def triangle(objective: Objective) -> Floats:
 
 
 def qr(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
-    """Householder QR, with a ridge as extra rows. It never squares the condition number."""
+    """Solve by Householder QR, with a ridge as extra rows. It never squares the condition number."""
     width, factor = len(start), triangle(objective)
     if objective.l2.any():
         ridge = np.column_stack([np.diag(np.sqrt(objective.l2)), np.zeros(width)])
@@ -53,7 +54,7 @@ def qr(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
 
 
 def cholesky(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
-    """The normal equations, refined once. Where they would lose too many digits, QR takes over."""
+    """Solve the normal equations, refined once. Where they would lose too many digits, QR takes over."""
     known = objective.written_out()
     # A ridge only improves the condition, so a path of them needs one look at it.
     sound = not accuracy.checked and objective.remembered(
@@ -81,22 +82,19 @@ _STRIP = 2_048
 
 
 def dual(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
-    """Ridge by an n × n system in place of a d × d one. It holds all the rows."""
+    """Solve a ridge by an n × n system in place of a d × d one. It holds all the rows."""
     rows = objective.remembered("weighted rows", lambda: _WeightedRows(objective))
     if not objective.l2.any():
         matrix = np.concatenate([terms.to_array() for terms in rows.terms]) * rows.root[:, None]
         return Solution.at("dual", objective.at(lstsq(matrix, rows.targets)[0]), [])
     enough = max(accuracy.gradient, CONVERGED)
-    if accuracy.checked and rows.may_sketch:  # Looser fits come in paths, and one kernel serves all their penalties.
-        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-            point = objective.at(_ridge(objective, rows, accuracy, rows.sketched_inverse))
-            if point.optimality <= enough / 10:
-                return Solution.at("dual", point, [])
     if rows.precision == np.float32:
-        with np.errstate(all="ignore"):
-            point = objective.at(_ridge(objective, rows, accuracy, rows.inverse))
-        if point.optimality <= enough / 10:
-            return Solution.at("dual", point, [])
+        # Looser fits come in paths, and one kernel serves all their penalties.
+        for invert in [rows.sketched_inverse] * (accuracy.checked and rows.may_sketch) + [rows.inverse]:
+            with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+                point = objective.at(_ridge(objective, rows, accuracy, invert))
+                if point.optimality <= enough / 10:
+                    return Solution.at("dual", point, [])
         rows.precision = np.float64
         rows.kernel = None
     point = objective.at(_ridge(objective, rows, accuracy, rows.inverse))
@@ -109,7 +107,7 @@ class _WeightedRows:
     """The matrix Z = sqrt(w/Σw)·X, which is written out only for as long as its kernel takes."""
 
     def __init__(self, objective: Objective) -> None:
-        blocks = collect(objective.data, lambda block: block if block.weights.all() else block.take(block.weights > 0))
+        blocks = collect(objective.data, Block.weighed)
         self.terms = [block.terms for block in blocks]
         self._threads = objective.data.threads
         edges = np.cumsum([0, *(len(block.y) for block in blocks)])
@@ -120,23 +118,21 @@ class _WeightedRows:
         self.kernel: Floats | None = None
 
     def times(self, theta: Floats) -> Floats:
-        return np.asarray(
-            self.root * np.concatenate(each(lambda terms: terms.times(theta[None]), self.terms, self._threads))[:, 0]
-        )
+        scores = each(lambda terms: terms.times(theta[None]), self.terms, self._threads)
+        return np.asarray(self.root * np.concatenate(scores)[:, 0])
 
     def transposed_times(self, values: Floats) -> Floats:
         weighted = (self.root * values)[:, None]
-        return np.asarray(
-            np.sum(each(lambda run: run[0].transposed_times(weighted[run[1]])[0], self._runs, self._threads), axis=0)
-        )
+        sums = each(lambda run: run[0].transposed_times(weighted[run[1]])[0], self._runs, self._threads)
+        return np.asarray(np.sum(sums, axis=0))
 
     @property
     def may_sketch(self) -> bool:
-        plain = self.kernel is None and self.precision == np.float32 and self.terms[0].sparse is None
+        plain = self.kernel is None and self.terms[0].sparse is None
         return plain and is_worth_sketching(len(self.root), self.terms[0].dense_width)
 
-    def sketched_inverse(self, spread: Floats, strength: float, _free: Floats) -> Inverse:
-        """The inverse by a sketch. Dense terms are centred, so they have no part along the intercept."""
+    def sketched_inverse(self, spread: Floats, strength: float, free: Floats) -> LinearMap:
+        """Invert by a sketch. Dense terms are centred, so they have no part along the intercept."""
         factors = np.sqrt(spread)
         root = self.root[:, None].astype(self.precision)
 
@@ -145,11 +141,10 @@ class _WeightedRows:
             matrix = self._strip(slice(start, min(start + _SKETCH_STRIP, len(spread))), factors, order="F")
             return np.asarray(np.multiply(matrix, root, out=matrix))
 
-        return SketchedKernel(
-            each(strip, range(0, len(spread), _SKETCH_STRIP), self._threads), strength, self._threads
-        ).solve
+        strips = each(strip, range(0, len(spread), _SKETCH_STRIP), self._threads)
+        return SketchedKernel(strips, strength, self._threads).solve
 
-    def inverse(self, spread: Floats, strength: float, free: Floats) -> Inverse:
+    def inverse(self, spread: Floats, strength: float, free: Floats) -> LinearMap:
         if self.kernel is None:
             self.kernel = kernel = self._products(spread)
             # With the intercept's own direction put back in, the matrix stays regular, and no solution changes.
@@ -157,12 +152,10 @@ class _WeightedRows:
             along = along - free * (free @ along + np.trace(kernel) / len(kernel) + 1) / 2
             pair = np.stack([free, along]).astype(kernel.dtype)
             kernel -= pair.T @ pair[::-1].copy()
-        matrix = self.kernel.copy()
-        matrix.flat[:: len(matrix) + 1] += strength
-        return damped_inverse(matrix)
+        return ridged_inverse(self.kernel, strength)
 
     def _strip(self, columns: slice, factors: Floats, order: Literal["C", "F"] = "C") -> Floats:
-        """Some dense terms, each times its factor."""
+        """Write out some dense terms, each times its factor."""
         matrix = np.empty((len(self.root), columns.stop - columns.start), self.precision, order)
         for terms, run in self._runs:
             terms.write(columns, matrix[run])
@@ -170,7 +163,7 @@ class _WeightedRows:
         return matrix
 
     def _products(self, spread: Floats) -> Floats:
-        """Z·diag(spread)·Zᵀ, over strips of columns that the threads share."""
+        """Sum Z·diag(spread)·Zᵀ over strips of columns that the threads share."""
         factors = np.sqrt(spread)
         dense = self.terms[0].dense_width
 
@@ -194,9 +187,9 @@ class _WeightedRows:
 
 
 def _ridge(
-    objective: Objective, rows: _WeightedRows, accuracy: Accuracy, invert: Callable[[Floats, float, Floats], Inverse]
+    objective: Objective, rows: _WeightedRows, accuracy: Accuracy, invert: Callable[[Floats, float, Floats], LinearMap]
 ) -> Floats:
-    """θ = spread·Zᵀα, where (kernel + strength)·α is the targets, all less their part along the intercept."""
+    """Find θ = spread·Zᵀα, where (kernel + strength)·α is the targets, all less their part along the intercept."""
     penalised = objective.l2 > 0
     strength = objective.l2.max()
     spread = np.divide(strength, objective.l2, out=np.zeros_like(objective.l2), where=penalised)
@@ -253,9 +246,8 @@ class SketchedKernel:
         self._strips, self._strength, self._threads = strips, strength, threads
         # Nyström's approximation. Z's own columns lean towards its strong directions, as random ones would not.
         columns = np.linspace(0, sum(strip.shape[1] for strip in strips) - 1, _RANK).astype(int)
-        basis = np.linalg.qr(
-            np.column_stack([strips[column // _SKETCH_STRIP][:, column % _SKETCH_STRIP] for column in columns])
-        )[0]
+        chosen = [strips[column // _SKETCH_STRIP][:, column % _SKETCH_STRIP] for column in columns]
+        basis = np.linalg.qr(np.column_stack(chosen))[0]
         image = self._times(basis)
         root = np.linalg.cholesky(basis.T @ image + strength * np.eye(_RANK), upper=True)
         half = solve_triangular(root, image.T, trans="T", check_finite=False).T
@@ -270,23 +262,16 @@ class SketchedKernel:
 
         return np.asarray(np.sum(in_shares(share, self._strips, self._threads), axis=0, dtype=np.float64))
 
+    def _precondition(self, residual: Floats) -> Floats:
+        return np.asarray(residual + self._directions @ (self._damping * (residual @ self._directions)))
+
     def solve(self, vector: Floats) -> Floats:
-        """About (Z·Zᵀ + strength)⁻¹·vector, for one of unit length."""
+        """Find about (Z·Zᵀ + strength)⁻¹·vector, for one of unit length."""
         most = len(vector) // _ROWS_A_STEP
-        solution = np.zeros_like(vector)
-        direction = np.zeros_like(vector)
-        residual = vector.copy()
-        size = 1.0
-        for steps in range(most + 1):
+        iterates = conjugate_gradients(lambda v: self._times(v) + self._strength * v, self._precondition, vector)
+        for steps, (solution, residual, _, _) in enumerate(iterates):
             if (left := np.linalg.norm(residual)) <= _SOLVED:
                 return solution
             if steps >= _TRIAL_STEPS and not left < _SOLVED ** (steps / most):
                 break
-            damped = residual + self._directions @ (self._damping * (residual @ self._directions))
-            size, previous = float(residual @ damped), size
-            direction = damped + size / previous * direction
-            image = self._times(direction) + self._strength * direction
-            length = size / (direction @ image)
-            solution += length * direction
-            residual -= length * image
         raise np.linalg.LinAlgError("the steps gain too little")

@@ -1,17 +1,20 @@
-"""Newton's method, with steps from a fresh Hessian, a kept one or conjugate gradients, by the problem's size."""
+"""Newton's method, with steps from a fresh Hessian, a kept one or conjugate gradients, by the problem's size.
+
+Under a lasso or an elastic net, each step minimises Newton's quadratic model by coordinate descent over a working set.
+"""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from betahat_models.core.arrays import Floats, column_extremes
+from betahat_models.core.arrays import Floats, Mask, column_extremes
 from betahat_models.core.dataset import MemoryDataset, block_slices, collect
 from betahat_models.solvers.conjugate_gradients import ConjugateGradients
-from betahat_models.solvers.descent import Direction, Inverse, damped_inverse, descend, safe_cholesky
+from betahat_models.solvers.descent import Direction, LinearMap, damped_inverse, descend, safe_cholesky
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import Accuracy, Point, Solution
 from betahat_models.terms.blocks import Block
@@ -32,12 +35,12 @@ def is_worth_keeping(objective: Objective) -> bool:
     return objective.row_loss.steady and objective.row_count * len(objective.l2) >= LEAST_KEPT_CELLS
 
 
-def kept_hessian(objective: Objective) -> "KeptHessian":
-    kept: KeptHessian = objective.hints.setdefault("hessian", KeptHessian())
-    return kept
+def _steered(objective: Objective, start: Floats, accuracy: Accuracy, step: Step) -> tuple[Floats, Direction]:
+    kept: _KeptHessian = objective.hints.setdefault("hessian", _KeptHessian())
+    return kept.steering(objective, start, accuracy, step)
 
 
-class KeptHessian:
+class _KeptHessian:
     """A Hessian of the loss alone, which serves every penalty and every fold. Each step corrects it (BFGS).
 
     It only steers: the gradient that the steps follow, and by which they are judged, is exact and in float64.
@@ -50,7 +53,7 @@ class KeptHessian:
 
     def steering(self, objective: Objective, start: Floats, accuracy: Accuracy, step: Step) -> tuple[Floats, Direction]:
         """Return where to start, and how to go on from each point."""
-        if self._matrix is None and not start.any() and (sampled := sampled_start(objective, step)) is not None:
+        if self._matrix is None and not start.any() and (sampled := _sampled_start(objective, step)) is not None:
             start, self._matrix, self._may_halve = sampled
         # A new one is due when the old one would take more passes to gain some digits than the new one costs.
         passes = 1 + len(start) / 80
@@ -99,7 +102,7 @@ class KeptHessian:
 
 
 def _in_single_precision(objective: Objective, theta: Floats) -> Floats | None:
-    """The Hessian in float32, or None where it is too ill-conditioned for that or a held-out value overflowed."""
+    """Sum the Hessian in float32. Give None where it is too ill-conditioned, or a held-out value overflowed."""
     if len(theta) < _LEAST_SINGLE_WIDTH:
         return None
     with np.errstate(over="ignore", invalid="ignore"):
@@ -120,16 +123,11 @@ _DOUBT = 4
 _GOLDEN = (5**0.5 - 1) / 2
 
 
-class Sampled(NamedTuple):
-    theta: Floats
-    hessian: Floats | None
-    """About that of the loss there."""
-    is_even: bool
-    """Whether no term has its weight in a few rows, so that any part of the rows is like the whole."""
+def _sampled_start(objective: Objective, step: Step) -> tuple[Floats, Floats | None, bool] | None:
+    """Fit a sample of the rows, unless that would save nothing or could give another row a boundless loss.
 
-
-def sampled_start(objective: Objective, step: Callable[[Point, Floats], Floats]) -> Sampled | None:
-    """Fit a sample of the rows, unless that would save nothing or could give another row a boundless loss."""
+    It gives the parameters, about the loss's Hessian there, and whether any part of the rows is like the whole.
+    """
     if (max_curvature := objective.row_loss.max_curvature) is None:
         return None
     zero = np.zeros_like(objective.l2)
@@ -157,7 +155,7 @@ def sampled_start(objective: Objective, step: Callable[[Point, Floats], Floats])
     # The sample's own error, as a decrement, is about parameters / rows.
     enough = Accuracy(decrement=0.3 * len(zero) / size, gradient=1.0, patience=0.05, checked=False)
     theta = descend("newton", small.at, direction, zero, enough, small.flattens).theta
-    return Sampled(theta, hessian, bool(extremes.min() > 0.9 and extremes.max() <= _FAR_OUT))
+    return theta, hessian, bool(extremes.min() > 0.9 and extremes.max() <= _FAR_OUT)
 
 
 def _sample(objective: Objective, size: int) -> Block | None:
@@ -184,14 +182,14 @@ def _sample(objective: Objective, size: int) -> Block | None:
     return sample if len(sample.y) > size / 10 else None
 
 
-Invert: TypeAlias = Callable[[Floats], Inverse]
-
 _HARDLY_MOVED = 1e-6
 _SERVES = 1e-5
 """After a step of less than the first decrement, the same Hessian serves while each promises this share of the last."""
 
 
-def newton(objective: Objective, start: Floats, accuracy: Accuracy, invert: Invert = damped_inverse) -> Solution:
+def newton(
+    objective: Objective, start: Floats, accuracy: Accuracy, invert: Callable[[Floats], LinearMap] = damped_inverse
+) -> Solution:
     """Minimise by Newton's method. `invert` is for a caller who knows of a pattern in the Hessian."""
 
     def step(point: Point, loss_hessian: Floats) -> Floats:
@@ -217,11 +215,10 @@ def newton(objective: Objective, start: Floats, accuracy: Accuracy, invert: Inve
     direction: Direction
     if not _can_form_hessian(objective) and objective.l2.any():
         accuracy = replace(accuracy, decrement=1e-22, negligible=1e-25) if accuracy.repeatable else accuracy
-        direction = partial(
-            objective.remembered("conjugate gradients", lambda: ConjugateGradients(objective)), objective, accuracy
-        )
+        steps = objective.remembered("conjugate gradients", lambda: ConjugateGradients(objective))
+        direction = partial(steps, objective, accuracy)
     elif is_worth_keeping(objective):
-        start, direction = kept_hessian(objective).steering(objective, start, accuracy, step)
+        start, direction = _steered(objective, start, accuracy, step)
     else:
         direction = fresh
     return descend("newton", objective.at, direction, start, accuracy, objective.flattens)
@@ -230,3 +227,93 @@ def newton(objective: Objective, start: Floats, accuracy: Accuracy, invert: Inve
 def _can_form_hessian(objective: Objective) -> bool:
     """Several scores multiply the cost of a Hessian by k², and that of a product with it by only k."""
     return len(objective.l2) <= (1_000 if objective.linear.scores == 1 else 300)
+
+
+_MAX_SWEEPS = 100
+_FEWEST_ADMITTED = 100
+_MAX_WHOLE_HESSIAN = 300
+"""With more parameters, a fresh Hessian of the working set costs less than a kept one of them all."""
+
+
+def coordinate_descent(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
+    """Minimise a lasso or an elastic net by proximal Newton steps."""
+    l1 = np.zeros_like(start) if objective.l1 is None else objective.l1
+
+    def step(point: Point, loss_hessian: Floats | None = None) -> Floats:
+        active = _working_set(point, l1)
+        if loss_hessian is None:
+            hessian = objective.hessian(point.theta, active)
+        else:
+            hessian = objective.with_ridge(loss_hessian, active)
+        # Keeps the model bounded where it is flat: copies of a column, or all classes moving together.
+        hessian[np.diag_indices_from(hessian)] += 1e-11 * np.abs(np.diag(hessian)) + 1e-14
+        _make_convex(hessian)
+        move = np.zeros_like(start)
+        theta = point.theta[active]
+        tolerance = 1e-3 * point.optimality
+        move[active] = _minimise_model(hessian, point.gradient[active], theta, l1[active], tolerance) - theta
+        return move
+
+    direction: Direction = step
+    if is_worth_keeping(objective) and len(start) <= _MAX_WHOLE_HESSIAN:
+        start, direction = _steered(objective, start, accuracy, step)
+    return descend("coordinate_descent", objective.at, direction, start, accuracy)
+
+
+def _working_set(point: Point, l1: Floats) -> Mask:
+    """Pick the parameters that are not zero, and as many again of those that most want to leave it."""
+    active: Mask = (point.theta != 0) | (l1 == 0)
+    wanting = np.where(active, 0, point.violation)
+    keenest = np.argsort(-wanting)[: max(_FEWEST_ADMITTED, int(active.sum()))]
+    active[keenest[wanting[keenest] > 0]] = True
+    return active
+
+
+def _make_convex(hessian: Floats) -> None:
+    """Raise the diagonal where a focal or normalised loss curves downwards, so that the model has a minimum."""
+    try:
+        np.linalg.cholesky(hessian)
+    except np.linalg.LinAlgError:
+        hessian[np.diag_indices_from(hessian)] += 2 * abs(np.linalg.eigvalsh(hessian)[0]) + 1e-14
+
+
+def _minimise_model(hessian: Floats, gradient: Floats, start: Floats, l1: Floats, tolerance: float) -> Floats:
+    """Minimise gᵀδ + ½δᵀHδ + Σ l1·|start + δ|. Sweeps find the signs, and a solve then finds the sizes."""
+    theta, slope = start.copy(), gradient.copy()
+    diagonal = np.diag(hessian).tolist()
+    limits = l1.tolist()
+    for _ in range(_MAX_SWEEPS):
+        for j, (curvature, limit) in enumerate(zip(diagonal, limits, strict=True)):
+            old = theta[j]
+            pull = curvature * old - slope[j]
+            new = 0.0 if abs(pull) <= limit else (pull - limit if pull > 0 else pull + limit) / curvature
+            if new != old:
+                theta[j] = new
+                slope += (new - old) * hessian[j]
+        theta = _solve_on_support(hessian, slope, theta, l1)
+        slope = gradient + hessian @ (theta - start)
+        if Point(theta, 0.0, slope, l1).optimality <= tolerance:
+            break
+    return theta
+
+
+def _solve_on_support(hessian: Floats, slope: Floats, theta: Floats, l1: Floats) -> Floats:
+    """Head for the minimum with these signs, and stop at zero any parameter that would change its own."""
+    support = (theta != 0) | (l1 == 0)
+    if not support.any():
+        return theta
+    step = np.zeros_like(theta)
+    step[support] = -damped_inverse(hessian[np.ix_(support, support)])((slope + l1 * np.sign(theta))[support])
+    crossing = (l1 > 0) & (theta * (theta + step) < 0)
+    if not crossing.any():
+        return theta + step
+    reach = np.where(crossing, -theta / np.where(crossing, step, 1), np.inf)
+
+    def stopped(size: float) -> Floats:
+        return np.where(reach <= size, 0.0, theta + size * step)
+
+    def model(candidate: Floats) -> float:
+        change = candidate - theta
+        return float(change @ (slope + 0.5 * hessian @ change) + l1 @ np.abs(candidate))
+
+    return min((stopped(size) for size in np.geomspace(max(reach.min(), 1e-300), 1, 8)), key=model)

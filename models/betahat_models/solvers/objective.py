@@ -51,7 +51,7 @@ class Objective:
     """Where it is given, it stands in for the rows."""
 
     def __getstate__(self) -> dict[str, Any]:
-        """A block's function takes this to where the rows are, and needs nothing there that was worked out."""
+        """Leave out the data and all that was worked out: a block's function takes this to where the rows are."""
         return self.__dict__ | {"data": None, "memo": {}, "hints": {}, "summary": None}
 
     @property
@@ -69,7 +69,7 @@ class Objective:
         return self.row_loss.flattens and self.l1 is None and bool(self.l2.any())
 
     def penalised(self, l2: Floats, l1: Floats | None, summary: Quadratic | None = None) -> "Objective":
-        """The same loss under another penalty. A path makes hundreds, which `dataclasses.replace` would slow."""
+        """Put the same loss under another penalty. A path makes hundreds, which `dataclasses.replace` would slow."""
         rows = (self.data, self.row_count, self.total_weight)
         return Objective(*rows, self.row_loss, self.predictor, l2, l1, self.memo, self.hints, summary)
 
@@ -93,7 +93,7 @@ class Objective:
         return bool(self.memo.get("loss", (None,))[0] == self._key(theta))
 
     def keep_loss(self, theta: Floats, sums: tuple[float, Floats]) -> None:
-        """The total of `block_sums`, from a pass that someone else made."""
+        """Keep the total of `block_sums`, from a pass that someone else made."""
         self.memo["loss"] = self._key(theta), sums
 
     def written_out(self) -> Quadratic:
@@ -104,11 +104,11 @@ class Objective:
         return self.remembered("quadratic", compute)
 
     def summarised(self) -> "Objective":
-        """The same least squares with no more passes. Its gradient has the rounding of the normal equations."""
+        """Give the same least squares with no more passes. Its gradient has the rounding of the normal equations."""
         return self.penalised(self.l2, self.l1, self.written_out())
 
     def block_sums(self, block: Block, theta: Floats) -> tuple[float, Floats]:
-        """One block's weighted sum of losses, and its gradient."""
+        """Sum one block's weighted losses, and their gradient."""
         z, backward = self.predictor.forward(block.terms, theta)
         z = block.with_offset(z)
         if z.shape[1] == 1:
@@ -118,7 +118,7 @@ class Objective:
         return float(block.weights @ loss), backward(gradient)
 
     def loss(self, theta: Floats) -> tuple[float, Floats]:
-        """The mean loss and its gradient."""
+        """Find the mean loss and its gradient."""
         if self.summary is not None:
             return self.summary.at(theta)
         loss, gradient = self._latest("loss", theta, lambda: self.data.reduce(lambda b: self.block_sums(b, theta)))
@@ -131,7 +131,7 @@ class Objective:
         return Point(theta, float(loss + penalty), gradient + ridge, self.l1)
 
     def shrink(self, theta: Floats, step: Floats) -> Floats:
-        """The proximal step of the L1 penalty, which gives exact zeros."""
+        """Take the proximal step of the L1 penalty, which gives exact zeros."""
         if self.l1 is None:
             return theta
         return np.asarray(np.sign(theta) * np.maximum(np.abs(theta) - step * self.l1, 0))
@@ -141,17 +141,17 @@ class Objective:
         return block.latest[0][1] if known else block.with_offset(block.terms.times(self.linear.matrix(theta)))
 
     def curvature(self, block: Block, theta: Floats) -> Curvature:
-        """Each row's share of the second derivative with respect to its scores."""
+        """Find each row's share of the second derivative with respect to its scores."""
         return self.row_loss.curvature(self.scores(block, theta), block.y).scaled(block.weights / self.total_weight)
 
     def hessian(self, theta: Floats, active: Mask | None = None) -> Floats:
-        """The Hessian of the smooth part, among the `active` parameters."""
+        """Find the Hessian of the smooth part, among the `active` parameters."""
         if active is None or active.all() or (self.quadratic and len(theta) <= MAX_KEPT_GRAM):
             return self.with_ridge(self.whole_hessian(theta), active)
         return np.asarray(self.loss_hessian(theta, active) + np.diag(self.l2[active]))
 
     def whole_hessian(self, theta: Floats) -> Floats:
-        """The Hessian of the loss alone. It is shared, so never write to it."""
+        """Find the Hessian of the loss alone. It is shared, so never write to it."""
         if self.quadratic:
             return self.written_out().gram
         return self._latest("hessian", theta, lambda: self.loss_hessian(theta))
@@ -176,7 +176,7 @@ class Objective:
     def outer_sum(
         self, middle: Callable[[Block], Curvature], active: Mask | None = None, precision: Any = np.float64
     ) -> Floats:
-        """Σ M ⊗ xxᵀ over the rows, where `middle` gives each row's k × k matrix M."""
+        """Sum M ⊗ xxᵀ over the rows, where `middle` gives each row's k × k matrix M."""
         scores, width = self.linear.scores, self.linear.width
         wanted = None if active is None else self.linear.matrix(active)
 

@@ -1,6 +1,5 @@
 """What a solver knows at one set of parameters, what it returns, and when it may say that it converged."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -29,23 +28,21 @@ class Point:
 
     @lazy
     def optimality(self) -> float:
-        """Terms and targets have unit scale here, so this does not depend on the user's units."""
+        """The largest violation. Terms and targets have unit scale here, so it does not depend on the user's units."""
         return float(np.maximum.reduce(self.violation, initial=0.0))
 
     def rise_to(self, other: "Point") -> float:
-        """The change in value. One too small to survive subtraction is found from the two gradients."""
+        """Find the change in value. One too small to survive subtraction is found from the two gradients."""
         rise = other.value - self.value
         if not abs(rise) <= 1e-11 * max(abs(self.value), 1e-3):
             return rise
         return self.expected_rise(other.theta, (self.gradient + other.gradient) / 2)
 
     def gain(self, step: Floats) -> float:
-        """What the slope promises for a step: the Newton decrement, if it is Newton's."""
-        return (
-            -self.expected_rise(self.theta + step, self.gradient)
-            if self.l1 is not None
-            else -float(self.gradient @ step)
-        )
+        """Find what the slope promises for a step: the Newton decrement, if it is Newton's."""
+        if self.l1 is None:
+            return -float(self.gradient @ step)
+        return -self.expected_rise(self.theta + step, self.gradient)
 
     def expected_rise(self, theta: Floats, gradient: Floats) -> float:
         smooth = float(gradient @ (theta - self.theta))
@@ -83,7 +80,7 @@ class Accuracy:
         return self.gradient > CONVERGED
 
     def for_size(self, row_count: int, parameters: int) -> "Accuracy":
-        """More rows tell closer models apart, so the last step may gain no more than 4 units of their deviance.
+        """Let the last step gain no more than 4 units of deviance, since more rows tell closer models apart.
 
         They also make a pass too dear for a step that moves the scores by 1e-7.
         """
@@ -115,26 +112,10 @@ class Solution:
 
     @staticmethod
     def at(solver: str, point: Point, history: list[float]) -> "Solution":
-        """The solution at a point. Whatever made the solver stop, the verdict comes from the gradient there."""
+        """Make the solution at a point. Whatever made the solver stop, the verdict comes from the gradient there."""
         optimality = point.optimality
         return Solution(solver, point.theta, tuple(history or [point.value]), optimality, optimality <= CONVERGED)
 
     def scaled(self, factor: float) -> "Solution":
-        """The same, of an objective that is so many times this one."""
+        """Restate it for an objective that is so many times this one."""
         return self if factor == 1 else replace(self, history=tuple(value * factor for value in self.history))
-
-
-class Solved(dict[float, Solution]):
-    """The answers along a path, by penalty, with the latest last."""
-
-    def keep(self, penalty: float, solution: Solution) -> None:
-        self.pop(penalty, None)
-        self[penalty] = solution
-
-    def nearest(self, penalty: float) -> float:
-        return min(self, key=lambda earlier: abs(math.log(earlier / penalty)))
-
-    def start_near(self, penalty: float) -> Floats:
-        """The gradient at the latest anchor is known, so a first step from there costs no pass."""
-        near = self[nearest := self.nearest(penalty)]
-        return near.anchor if near.anchor is not None and nearest == next(reversed(self)) else near.theta

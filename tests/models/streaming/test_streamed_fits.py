@@ -8,8 +8,8 @@ from sklearn import metrics
 from betahat_models.core.dataset import DiskDataset
 from betahat_models.core.errors import DataError, LimitError, OptionError
 from betahat_models.core.limits import Limits
-from betahat_models.fitting import large_folds, plan
 from betahat_models.fitting.fit import fit_table
+from betahat_models.fitting.folds import large_split
 from betahat_models.options import FitOptions
 from betahat_models.rows.block_store import on_disk
 from betahat_models.rows.training import Rows
@@ -34,7 +34,7 @@ def in_memory(frame, **options):
 @pytest.fixture
 def as_if_large(monkeypatch):
     """A few thousand rows then take every path that billions would."""
-    monkeypatch.setattr(plan, "MOST_SHUFFLED_ROWS", 1_000)
+    monkeypatch.setattr("betahat_models.fitting.folds.MOST_SHUFFLED_ROWS", 1_000)
 
 
 CASES = [
@@ -231,7 +231,7 @@ def large_folds_of(strata, holdout=None, groups=None, times=None, seed=0):
     features = Features(*[np.empty((count, 0))] * 3)
     rows = Rows(features, y, np.ones(count), np.zeros(count), np.arange(count), groups, times)
     blocks = [rows.take(run) for run in np.array_split(np.arange(count), 7)]
-    _, rule = large_folds.large_split(DiskDataset(blocks), 5, holdout, seed)
+    _, rule = large_split(DiskDataset(blocks), 5, holdout, seed)
     return np.concatenate([rule.folded(block).folds for block in blocks])
 
 
