@@ -59,7 +59,7 @@ def rows_a_run(matrix: NDArray[Any]) -> int:
 
 
 def best_run(matrix: NDArray[Any]) -> int:
-    """NumPy works a row at a time. This many make one so long that its cost for each no longer shows."""
+    """How many rows make one so long that NumPy's cost for each row no longer shows."""
     rows, width = matrix.shape
     if not 0 < width < _LONG_ROW or not matrix.flags.c_contiguous:
         return 1

@@ -1,6 +1,7 @@
 """Blocks of rows, and `reduce` over them: a solver's only way to the data."""
 
 import functools
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -60,9 +61,8 @@ class MemoryDataset(Dataset[B]):
         return functools.reduce(combine, in_shares(share, self.blocks, self.threads))
 
     def map(self, transform: Callable[[B], R]) -> "MemoryDataset[R]":
-        kind: Any = type(self)
-        mapped: MemoryDataset[R] = kind(self.blocks, self.threads, lambda block: transform(self.transform(block)))
-        return mapped
+        kind: type[MemoryDataset[Any]] = type(self)
+        return kind(self.blocks, self.threads, lambda block: transform(self.transform(block)))
 
     def cached(self) -> "MemoryDataset[B]":
         kept: dict[int, B] = {}
@@ -84,14 +84,9 @@ class DiskDataset(MemoryDataset[B]):
         return self
 
 
-def _extend(left: list[R], right: list[R]) -> list[R]:
-    left.extend(right)
-    return left
-
-
 def collect(data: Dataset[B], block_function: Callable[[B], R]) -> list[R]:
     """List each block's result."""
-    return data.reduce(lambda block: [block_function(block)], _extend)
+    return data.reduce(lambda block: [block_function(block)], operator.iadd)
 
 
 def gather(data: Dataset[B], block_function: Callable[[B], Any]) -> Any:

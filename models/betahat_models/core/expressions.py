@@ -4,8 +4,9 @@ An expression stands for k numbers, or k truths, in each row. One of width 1 is 
 NumPy. Nodes compare by identity, so one that is used twice is worked out once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -20,49 +21,32 @@ Function: TypeAlias = Literal[
 ]  # fmt: skip
 
 
+def _operator(function: Function, swapped: bool = False) -> Callable[["Expression", Operand], "Expression"]:
+    return lambda self, other: apply(function, other, self) if swapped else apply(function, self, other)
+
+
 class Expression:
     """The operators + − * / @ < > | ~ and `abs` build larger expressions."""
 
     __array_ufunc__ = None  # So that `array * expression` comes here, and is not taken cell by cell.
 
-    def __add__(self, other: Operand) -> "Expression":
-        return apply("add", self, other)
-
-    def __radd__(self, other: Operand) -> "Expression":
-        return apply("add", other, self)
-
-    def __sub__(self, other: Operand) -> "Expression":
-        return apply("subtract", self, other)
-
-    def __rsub__(self, other: Operand) -> "Expression":
-        return apply("subtract", other, self)
-
-    def __mul__(self, other: Operand) -> "Expression":
-        return apply("multiply", self, other)
-
-    def __rmul__(self, other: Operand) -> "Expression":
-        return apply("multiply", other, self)
-
-    def __truediv__(self, other: Operand) -> "Expression":
-        return apply("divide", self, other)
-
-    def __rtruediv__(self, other: Operand) -> "Expression":
-        return apply("divide", other, self)
+    __add__ = _operator("add")
+    __radd__ = _operator("add", swapped=True)
+    __sub__ = _operator("subtract")
+    __rsub__ = _operator("subtract", swapped=True)
+    __mul__ = _operator("multiply")
+    __rmul__ = _operator("multiply", swapped=True)
+    __truediv__ = _operator("divide")
+    __rtruediv__ = _operator("divide", swapped=True)
+    __lt__ = _operator("less")
+    __gt__ = _operator("less", swapped=True)
+    __or__ = _operator("or")
 
     def __neg__(self) -> "Expression":
         return self * -1.0
 
     def __abs__(self) -> "Expression":
         return apply("abs", self)
-
-    def __lt__(self, other: "Expression | float") -> "Expression":
-        return apply("less", self, other)
-
-    def __gt__(self, other: "Expression | float") -> "Expression":
-        return apply("less", other, self)
-
-    def __or__(self, other: "Expression") -> "Expression":
-        return apply("or", self, other)
 
     def __invert__(self) -> "Expression":
         return apply("not", self)
@@ -167,32 +151,16 @@ def apply(function: Function, *arguments: Operand) -> Expression:
     return Apply(function, tuple(map(constant, arguments)))
 
 
-def exp(x: Expression) -> Expression:
-    return apply("exp", x)
-
-
-def log(x: Expression) -> Expression:
-    return apply("log", x)
-
-
-def minimum(x: Operand, y: Operand) -> Expression:
-    return apply("minimum", x, y)
-
-
-def maximum(x: Operand, y: Operand) -> Expression:
-    return apply("maximum", x, y)
+exp = partial(apply, "exp")
+log = partial(apply, "log")
+minimum = partial(apply, "minimum")
+maximum = partial(apply, "maximum")
+equal = partial(apply, "equal")
+where = partial(apply, "where")
 
 
 def clip(x: Expression, low: Operand, high: Operand) -> Expression:
     return minimum(maximum(x, low), high)
-
-
-def equal(x: Expression, y: Operand) -> Expression:
-    return apply("equal", x, y)
-
-
-def where(truth: Expression, then: Operand, otherwise: Operand) -> Expression:
-    return apply("where", truth, then, otherwise)
 
 
 def expit(z: Expression) -> Expression:

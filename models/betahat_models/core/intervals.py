@@ -16,9 +16,9 @@ def critical_value(level: float, df: Floats | float | None) -> Any:
 
 
 def two_sided(statistic: Floats, df: Floats | float | None) -> Floats:
-    return np.asarray(
-        2 * (scipy.special.ndtr(-np.abs(statistic)) if df is None else scipy.special.stdtr(df, -np.abs(statistic)))
-    )
+    """The p-value of a t statistic, or of a normal one where `df` is None."""
+    below = -np.abs(statistic)
+    return np.asarray(2 * (scipy.special.ndtr(below) if df is None else scipy.special.stdtr(df, below)))
 
 
 @dataclass(frozen=True)

@@ -77,9 +77,8 @@ class _Search:
         if self.complete and self.has_equal_weights and tuple(self.levels) == (0.5,):
             half = len(weights) // 2
             copy.partition(half, axis=1)
-            return (
-                copy[:, [half]] + (copy[:, [half]] if len(weights) % 2 else copy[:, :half].max(axis=1)[:, None])
-            ) / 2
+            below = copy[:, half] if len(weights) % 2 else copy[:, :half].max(axis=1)
+            return np.asarray((copy[:, half] + below)[:, None] / 2)
         result = np.full((len(columns), len(self.levels)), np.nan)
         for index, column in enumerate(copy):
             if (known := (weights > 0) & ~np.isnan(column)).any():

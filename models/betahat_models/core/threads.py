@@ -5,8 +5,8 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from typing import Any, TypeAlias, TypeVar
+from contextlib import AbstractContextManager, contextmanager
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -62,42 +62,36 @@ class _Loan:
         from threadpoolctl import ThreadpoolController
 
         self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
-        self._lock, self._fits = threading.Lock(), 0
-        self._owed: list[Any] = []
+        self._lock = threading.Lock()
+        self._fits = 0
+        self._owed: list[int] = []
 
-    def take(self) -> None:
+    @contextmanager
+    def taken(self) -> Iterator[Threads]:
         with self._lock:
             if not self._fits:
                 self._owed = [library.get_num_threads() or 1 for library in self._libraries]
                 for library in self._libraries:
                     library.set_num_threads(1)
             self._fits += 1
-
-    def share(self) -> int:
-        return max(1, int(min(self._owed, default=1)) // max(self._fits, 1))
-
-    def give_back(self) -> None:
-        with self._lock:
-            self._fits -= 1
-            if not self._fits:
-                for library, count in zip(self._libraries, self._owed, strict=True):
-                    library.set_num_threads(count)
+        try:
+            yield lambda: max(1, min(self._owed, default=1) // max(self._fits, 1))
+        finally:
+            with self._lock:
+                self._fits -= 1
+                if not self._fits:
+                    for library, count in zip(self._libraries, self._owed, strict=True):
+                        library.set_num_threads(count)
 
 
 _loans: list[_Loan] = []
 
 
-@contextmanager
-def borrowed_threads() -> Iterator[Threads]:
+def borrowed_threads() -> AbstractContextManager[Threads]:
     """Take BLAS's threads for a fit, which obeys OMP_NUM_THREADS and the like. Fits side by side divide them."""
     if not _loans:
         _loans.append(_Loan())
-    loan = _loans[0]
-    loan.take()
-    try:
-        yield loan.share
-    finally:
-        loan.give_back()
+    return _loans[0].taken()
 
 
 def _forget_threads() -> None:

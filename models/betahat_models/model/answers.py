@@ -24,7 +24,7 @@ from betahat_models.tables import Table
 
 
 def identity(predictor: Predictor) -> dict[str, Any]:
-    """The first fields of a report, which say what the model predicts."""
+    """Give the first fields of a report, which say what the model predicts."""
     outcome = predictor.outcome
     return {
         "family": "calibrator" if predictor.scorer is None else outcome.family.name,
@@ -67,7 +67,7 @@ def score(predictor: Predictor, table: Table, outputs: ExternalPredictions | Non
     """Scores from a model's features or, for a calibrator, from another model's outputs."""
     if predictor.scorer is None:
         outputs = outputs or read_outputs(table, None, None)
-        return Scored(predictor.logits_of(outputs), None, list(table.notices))
+        return Scored(outputs.probabilities(predictor.outcome, predictor.input_classes)[1], None, list(table.notices))
     if outputs is not None:
         raise conflict(f"this model takes rows of features; {outputs.kind} are for one made by POST /calibrators")
     schema = predictor.scorer.design.schema
@@ -75,11 +75,10 @@ def score(predictor: Predictor, table: Table, outputs: ExternalPredictions | Non
         schema = replace(schema, **{name: rule for name, rule in rules.items() if rule})  # type: ignore[arg-type]
     features, notices = schema.conform(table)
     scores = predictor.scorer.scores(features)
-    # One quick call clears nearly every request.
-    if not sum_of_squares(scores) < 1e300 and len(
-        rows := np.flatnonzero(~(np.abs(scores) < LARGEST_SCORE).all(axis=1))
-    ):
-        raise table.error("invalid_value", None, rows, lambda _: "the values are too large to score")
+    if not sum_of_squares(scores) < 1e300:  # One quick call clears nearly every request.
+        rows = np.flatnonzero(~(np.abs(scores) < LARGEST_SCORE).all(axis=1))
+        if len(rows):
+            raise table.error("invalid_value", None, rows, lambda _: "the values are too large to score")
     return Scored(scores, features, [*table.notices, *notices])
 
 
@@ -120,44 +119,32 @@ def answer(
 
 
 def _classes(
-    predictor: Predictor,
-    scored: Scored,
-    options: PredictOptions,
-    whole: bool,
-    changed: bool,
+    predictor: Predictor, scored: Scored, options: PredictOptions, probabilities: bool, changed: bool
 ) -> dict[str, Any]:
     outcome = predictor.outcome
     served = predictor.served(scored.logits(predictor), options)
     shares = _softmax(served)
-    body: dict[str, Any] = {}
-    if whole:
-        calibration = None if changed else headline(predictor)
-        body = {"classes": list(outcome.classes)}
-        if outcome.positive is not None:
-            body["positive_class"] = outcome.classes[outcome.positive]
-        body |= {"probabilities": shares, "calibration": calibration}
-    elif outcome.positive is not None and (options.explain or options.logits):
+    body: dict[str, Any] = {"classes": list(outcome.classes)} if probabilities else {}
+    if outcome.positive is not None and (probabilities or options.explain or options.logits):
         body["positive_class"] = outcome.classes[outcome.positive]
+    if probabilities:
+        body |= {"probabilities": shares, "calibration": None if changed else headline(predictor)}
     if options.threshold is not None and outcome.positive_guessed and options.positive_class is None:
         guess = quote(outcome.classes[outcome.positive or 0])
         message = f"the threshold is for {guess}, which the fit guessed to be the positive class"
         scored.notices.append(Notice("positive_class_guessed", message))
-    if whole and changed:
+    if probabilities and changed:
         message = "these options change the probabilities, so the stored ECE is not theirs; /calibration takes them too"
         scored.notices.append(Notice("calibration_unknown", message))
-    if not whole or options.cutoff is not None:
-        body["predictions"] = list(
-            map(outcome.classes.__getitem__, predicted_classes(predictor, shares, options).tolist())
-        )
-    if options.logits:
-        if scored.features is None:
-            logs = log_softmax(served)
-            body["logits"] = (
-                logs if outcome.positive is None else logs[:, outcome.positive] - logs[:, 1 - outcome.positive]
-            )
-        else:
-            scores = _shifted(predictor, scored.scores, options)
-            body["logits"] = scores if outcome.family.score_per_class else scores[:, 0]
+    if not probabilities or options.cutoff is not None:
+        indices = predicted_classes(predictor, shares, options).tolist()
+        body["predictions"] = list(map(outcome.classes.__getitem__, indices))
+    if options.logits and scored.features is None:
+        logs = log_softmax(served)
+        body["logits"] = logs if outcome.positive is None else logs[:, outcome.positive] - logs[:, 1 - outcome.positive]
+    elif options.logits:
+        scores = _shifted(predictor, scored.scores, options)
+        body["logits"] = scores if outcome.family.score_per_class else scores[:, 0]
     if options.coverage is not None:
         bound = _conformal_bound(predictor, options, scored, "every set holds every class")
         labels = np.array(outcome.classes, dtype=object)
@@ -218,16 +205,13 @@ def _conformal_bound(predictor: Predictor, options: PredictOptions, scored: Scor
     assert options.coverage is not None
     if not predictor.outcome.classes:
         conformity = predictor.held_out.errors
+    elif predictor.is_changed_by(options):
+        conformity = class_conformity(predictor.held_out_sample(options))
     else:
-        conformity = (
-            class_conformity(predictor.held_out_sample(options))
-            if predictor.is_changed_by(options)
-            else predictor.misfits
-        )
+        conformity = predictor.conformity_scores
     if np.isinf(bound := conformity.bound(options.coverage)):
-        message = (
-            f"{counted(len(predictor.held_out.y), 'held-out row')} cannot vouch for so high a coverage, so {otherwise}"
-        )
+        rows = counted(len(predictor.held_out.y), "held-out row")
+        message = f"{rows} cannot vouch for so high a coverage, so {otherwise}"
         scored.notices.append(Notice("coverage_too_high", message))
     return bound
 
@@ -243,16 +227,12 @@ def _confidence(predictor: Predictor, scored: Scored, options: PredictOptions) -
     errors = _std_errors(predictor, scored)
     assert predictor.spread is not None and options.confidence is not None
     repaired = predictor.calibrator is not None and predictor.calibrator.changes and options.calibrated
-    if (
-        (repaired and predictor.intercept_shift is None)
-        or options.temperature not in (None, 1)
-        or options.prevalence is not None
-    ):
+    is_adjusted = options.temperature not in (None, 1) or options.prevalence is not None
+    if is_adjusted or (repaired and predictor.intercept_shift is None):
         raise conflict("confidence describes the fitted probability alone; add calibrated=false, and no other change")
     df = predictor.spread.robust_df or predictor.spread.df
-    limits = _shifted(predictor, scored.scores, options) + critical_value(options.confidence, df) * errors[
-        :, None
-    ] * np.array([-1, 1])
+    margins = np.outer(critical_value(options.confidence, df) * errors, [-1, 1])
+    limits = _shifted(predictor, scored.scores, options) + margins
     return {"std_errors": errors, "confidence_intervals": predictor.outcome.family.mean(limits)}
 
 

@@ -18,9 +18,10 @@ GAP, STRANGE = -2, -1
 
 @dataclass(frozen=True)
 class Baseline:
-    """Its variables are the score and the number features, then the text features and the predicted class.
+    """The cells into which drift sorts rows, with the share of the training rows in each.
 
-    Only a model of three or more classes has the last. All their cells are numbered in that order.
+    Its variables are the score and the number features, then the text features and the predicted class. Only a model
+    of three or more classes has the last. All their cells are numbered in that order.
     """
 
     row_count: float
@@ -50,7 +51,7 @@ class Baseline:
             lookup = np.full(codes.max(initial=0) + 2, MAX_LEVELS)
             lookup[codes] = np.arange(len(codes))
             lookups.append(lookup)
-        return list(lookups)
+        return lookups
 
     def cells(self, numbers: Floats, far: Floats, codes: Integers) -> Integers:
         """Each row's cell (n, variables). `far` marks the strange numbers; a code may be `GAP` or `STRANGE`."""

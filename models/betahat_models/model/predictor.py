@@ -12,7 +12,6 @@ from betahat_models.families.losses import log_softmax
 from betahat_models.model.scorer import Scorer
 from betahat_models.options.base import conflict
 from betahat_models.options.scoring import AdjustOptions, DecisionOptions
-from betahat_models.schema.external_predictions import ExternalPredictions
 from betahat_models.schema.features import Feature
 from betahat_models.schema.outcome import Outcome
 
@@ -62,10 +61,6 @@ class Predictor:
     def has_exposure(self) -> bool:
         """Whether a prediction is a rate times an exposure. Under the log link, any offset is the logarithm of one."""
         return self.scorer is not None and self.outcome.family.has_log_link and bool(self.scorer.design.schema.offsets)
-
-    def logits_of(self, outputs: ExternalPredictions) -> Floats:
-        """A calibrator's input, as the logarithms (n, K) of probabilities in the order of its classes."""
-        return outputs.probabilities(self.outcome, self.input_classes)[1]
 
     def served(self, logits: Floats, options: AdjustOptions, repaired: Floats | None = None) -> Floats:
         """Logits after the calibrator, the call's prevalence and its temperature, in that order."""

@@ -24,7 +24,7 @@ _TAME = 1e30
 
 
 def sum_of_squares(scores: Floats) -> float:
-    """The quickest way to learn that no score is NaN or huge."""
+    """Sum the squared scores, which is the quickest way to learn that none is NaN or huge."""
     return float((one := scores.item()) * one if scores.size == 1 else np.vdot(scores, scores))
 
 
@@ -46,7 +46,7 @@ class Scorer:
     def scores(self, features: Features) -> Floats:
         """Score rows (n, k), on the scale of the family's link. The scores may overflow."""
         if self._plain is not None:
-            (slopes, intercepts) = self._plain
+            slopes, intercepts = self._plain
             rows = features.numbers
             scores: Floats = rows.dot(slopes) if rows.flags.forc else rows @ slopes  # `dot` would copy a strided view.
             scores += intercepts
@@ -140,7 +140,7 @@ class Scorer:
         shares = self.design.contributions(features, self.coefficients)
         inputs = start + shares.sum(axis=1)
         if self.output is not None:
-            (values, slopes) = activate(self.activation, inputs)
+            values, slopes = activate(self.activation, inputs)
             before = activate(self.activation, start)[0]
             apart = np.abs(inputs - start) > 1e-9
             secants = np.where(apart, (values - before) / np.where(apart, inputs - start, 1), slopes)

@@ -16,6 +16,8 @@ from betahat_models.model.fingerprint import Fingerprint
 from betahat_models.model.predictor import Predictor
 from betahat_models.options.scoring import AdjustOptions
 
+SOURCES = ("cross_validation", "holdout", "request", "outcomes", "training")
+"""Where held-out rows can come from."""
 _MAX_KEPT_NUMBERS = 400_000
 _LOG_OF_ZERO = -1e250
 """A stored array is finite, so this stands for the logarithm of a probability of 0."""
@@ -87,6 +89,6 @@ class ModelState(Predictor):
         return sample if prevalence is None else sample.reweighted(prevalence)
 
     @cached_property
-    def misfits(self) -> ConformityScores:
+    def conformity_scores(self) -> ConformityScores:
         """A classifier's conformity scores, as it serves by default."""
         return class_conformity(self.held_out_sample(AdjustOptions()))

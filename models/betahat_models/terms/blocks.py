@@ -32,8 +32,6 @@ class Standardizer:
     kept: Integers | None = None
     """In rising order. None keeps all."""
     refills: Refills | None = None
-    _latest: list[tuple[bytes, tuple[Floats, Floats]] | None] = field(default_factory=lambda: [None], init=False)
-    """Every block of a pass asks for the same."""
 
     @lazy
     def is_moderate(self) -> bool:
@@ -42,13 +40,6 @@ class Standardizer:
 
     def raw(self, coefficients: Floats, width: int) -> tuple[Floats, Floats]:
         """Find the coefficients (k, width) of the raw columns, and the constants (k,), that give the same scores."""
-        key = coefficients.tobytes()
-        latest = self._latest[0]
-        if latest is None or latest[0] != key:
-            latest = self._latest[0] = key, self._raw(coefficients, width)
-        return latest[1]
-
-    def _raw(self, coefficients: Floats, width: int) -> tuple[Floats, Floats]:
         raw = scaled = coefficients / self.scale
         constants = -(scaled @ self.centre)
         if self.kept is not None:

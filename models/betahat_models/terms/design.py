@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
+from typing import Any
 
 import numpy as np
 import scipy
@@ -42,9 +43,14 @@ class Design:
         return len(self.means)
 
     @lazy
-    def slices(self) -> list[slice]:
+    def _slices(self) -> dict[Term, slice]:
         """Where each term has its columns, among those of all the terms."""
-        return [slice(*ends) for ends in pairwise(accumulate((term.width for term in self.terms), initial=0))]
+        ends = pairwise(accumulate((term.width for term in self.terms), initial=0))
+        return {term: slice(*pair) for term, pair in zip(self.terms, ends, strict=True)}
+
+    def _by_term(self, *arrays: Floats) -> list[tuple[Any, ...]]:
+        """Pair each term with its part of some arrays, which have a row for each of all the terms' columns."""
+        return [(term, *(array[columns] for array in arrays)) for term, columns in self._slices.items()]
 
     def by_column(self, of_term: Callable[[Term], Floats], of_intercept: float = False) -> Floats:
         """Join what each term says of its columns, for the d columns of the design."""
@@ -54,19 +60,17 @@ class Design:
     @lazy
     def names(self) -> list[str]:
         names = [name for term in self.terms for name in term.names()]
-        return ["(intercept)"] * self.intercept + [names[column] for column in np.flatnonzero(self.kept).tolist()]
+        return ["(intercept)"] * self.intercept + list(compress(names, self.kept.tolist()))
 
     @lazy
     def owners(self) -> list[str]:
         """For each column but the intercept, the name of its feature, or of its term if that is no main one."""
-        names: list[str] = []
-        for term, columns in zip(self.terms, self.slices, strict=True):
-            indices = term.owners[self.kept[columns]].tolist()
-            if term.is_main:
-                names += [self.schema.indexed[index].name for index in indices]
-            else:
-                names += [term.label] * len(indices)
-        return names
+        features = self.schema.indexed
+        return [
+            features[index].name if term.is_main else term.label
+            for term, kept in self._by_term(self.kept)
+            for index in term.owners[kept].tolist()
+        ]
 
     @property
     def groups(self) -> list[str]:
@@ -108,8 +112,8 @@ class Design:
         """Ask the terms of a design that keeps every column which they want, as `Term.wanted` does."""
         wanted = [np.ones(int(self.intercept), dtype=bool)]
         has_constant = self.intercept
-        for term, columns in zip(self.terms, self.slices, strict=True):
-            wanted.append(term.wanted(present[self.intercept :][columns], penalised, has_constant))
+        for term, of_term in self._by_term(present[self.intercept :]):
+            wanted.append(term.wanted(of_term, penalised, has_constant))
             has_constant |= term.sums_to_one
         return np.concatenate(wanted)
 
@@ -121,13 +125,9 @@ class Design:
     def encode(self, features: Features, complete: bool = False) -> DesignMatrix:
         """The design matrix of training rows. `complete` promises that there are no gaps."""
         inputs = Inputs.of(features, self.fill, complete)
-        if self.is_plain:
-            matrix = DesignMatrix(inputs.values)
-        else:
-            split = self._dense_terms
-            dense = _dense(self.terms[:split], self.slices, inputs)
-            matrix = DesignMatrix(dense, _sparse(self.terms[split:], inputs) if split < len(self.terms) else None)
-        matrix = matrix.select(self.kept)
+        split = self._dense_terms
+        sparse = _sparse(self.terms[split:], inputs) if split < len(self.terms) else None
+        matrix = DesignMatrix(_dense(self.terms[:split], inputs), sparse).select(self.kept)
         return DesignMatrix(matrix.dense, matrix.sparse, self.intercept)
 
     def matrix(self, features: Features) -> Floats:
@@ -143,13 +143,9 @@ class Design:
         padded[self.kept] = slopes
         return padded
 
-    def _by_term(self, padded: Floats) -> list[tuple[Term, Floats]]:
-        return [(term, padded[columns]) for term, columns in zip(self.terms, self.slices, strict=True)]
-
     @lazy
-    def _term_means(self) -> list[Floats]:
-        padded = self.padded(self.means[None])[:, 0]
-        return [padded[columns] for columns in self.slices]
+    def _padded_means(self) -> Floats:
+        return self.padded(self.means[None])[:, 0]
 
     def _constants(self, coefficients: Floats) -> Floats:
         return coefficients[:, 0] if self.intercept else np.zeros(len(coefficients))
@@ -181,7 +177,7 @@ class Design:
         inputs = Inputs.of(features, self.fill)
         shares = np.zeros((len(inputs.values), len(self.schema.features), len(coefficients)))
         positions = np.argsort([feature.type == "text" for feature in self.schema.features], kind="stable")
-        for (term, slopes), means in zip(self._by_term(self.padded(coefficients)), self._term_means, strict=True):
+        for term, slopes, means in self._by_term(self.padded(coefficients), self._padded_means):
             shares[:, positions[term.inputs,]] += term.contributions(inputs, slopes, means)
         return shares
 
@@ -189,7 +185,7 @@ class Design:
         """For each of `Schema.indexed`, about the variance of its part of the scores."""
         variances = np.zeros(len(self.schema.features))
         about_means = self._restated(coefficients, about_means=True)[0]
-        for (term, slopes), means in zip(self._by_term(about_means), self._term_means, strict=True):
+        for term, slopes, means in self._by_term(about_means, self._padded_means):
             variances[term.inputs,] += term.variances(slopes, means, deviations)
         return variances
 
@@ -207,23 +203,25 @@ class Design:
                     constants += part
                     continue
                 main = main_term(self.terms, index)
-                slopes[self.slices[self.terms.index(main)]][(main.owners == index) & ~main.is_gap] += part
+                slopes[self._slices[main]][(main.owners == index) & ~main.is_gap] += part
         return slopes, constants
 
 
-def _dense(terms: Sequence[Term], slices: Sequence[slice], inputs: Inputs) -> Floats:
+def _dense(terms: Sequence[Term], inputs: Inputs) -> Floats:
     """The columns of some terms, written out column by column in memory."""
     if len(terms) == 1 and not terms[0].is_sparse:
         return np.asarray(terms[0].encode(inputs))
     count = len(inputs.values)
-    dense = np.zeros((count, sum(term.width for term in terms)), order="F")
+    *starts, width = accumulate((term.width for term in terms), initial=0)
+    dense = np.zeros((count, width), order="F")
     rows = np.arange(count)[:, None]
-    for term, columns in zip(terms, slices, strict=False):
+    for term, start in zip(terms, starts, strict=True):
+        columns = dense[:, start : start + term.width]
         encoded = term.encode(inputs)
         if isinstance(encoded, Entries):
-            dense[:, columns].T.ravel()[encoded.indices * np.intp(count) + rows] = encoded.values
+            columns.T.ravel()[encoded.indices * np.intp(count) + rows] = encoded.values
         else:
-            dense[:, columns] = encoded
+            columns[:] = encoded
     return dense
 
 

@@ -2,27 +2,26 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats, Mask
+from betahat_models.core.container import Array, Fields, require
 from betahat_models.core.dataset import Dataset
 from betahat_models.core.errors import LimitError, OptionError, quote
-from betahat_models.core.lazy import lazy
 from betahat_models.options import FitOptions
 from betahat_models.options.base import conflict
 from betahat_models.schema.columns import LARGEST, position_of
-from betahat_models.schema.features import Feature, Schema
+from betahat_models.schema.features import Schema
 from betahat_models.tables import Table
 from betahat_models.terms.term import (
     Effect,
     Entries,
     Inputs,
     Request,
-    StoredTerm,
+    Stored,
     Symbols,
     Term,
     TrainingRows,
@@ -43,10 +42,6 @@ class Factor(NamedTuple):
     origins: Floats
     """What is taken from the columns before they are multiplied."""
 
-    @property
-    def centres(self) -> Floats:
-        return self.means - self.origins
-
     def effect(self, coefficients: Floats) -> Effect:
         effect = self.term.effect(coefficients)
         at_origin = self.origins @ coefficients
@@ -60,7 +55,6 @@ class Factor(NamedTuple):
         return encoded if isinstance(encoded, Entries) else Entries.of(encoded - self.origins)
 
 
-@dataclass(frozen=True, eq=False)
 class Interaction(Term):
     """The products of two factors, in which the first one's column changes fastest, as in R.
 
@@ -68,13 +62,21 @@ class Interaction(Term):
     feature, so that shrinking it would depend on where a column has its 0. `linear_parts` restates it for the report.
     """
 
-    first: Factor
-    second: Factor
-
     kind = "interaction"
+    fields: ClassVar[Fields] = dict.fromkeys(("means", "origins"), Array(low=-1e100, high=1e100, many=True))
     option = "interactions"
     is_main = False
     note = "In an interaction, a feature's own coefficient is its effect where the other's terms are 0."
+
+    def __init__(self, first: Factor, second: Factor) -> None:
+        self.first = first
+        self.second = second
+        self.means = first.means, second.means
+        self.origins = first.origins, second.origins
+        inputs = (*first.term.inputs, *second.term.inputs)
+        super().__init__(first.term.schema, inputs, first.term.width * second.term.width)
+        self.is_indicator = _products(first.term.is_indicator, second.term.is_indicator)
+        self.is_sparse = first.term.is_sparse or second.term.is_sparse
 
     @classmethod
     def requested(
@@ -83,9 +85,8 @@ class Interaction(Term):
         items = [options.interactions] if isinstance(options.interactions, str) else options.interactions
         assert items is not None
         if len(items) > _MOST_PAIRS:
-            raise LimitError(
-                "limit_exceeded", f"there are {len(items):,} interactions, and the limit is {_MOST_PAIRS:,}"
-            )
+            detail = f"there are {len(items):,} interactions, and the limit is {_MOST_PAIRS:,}"
+            raise LimitError("limit_exceeded", detail)
         indices = {feature.name: index for index, feature in enumerate(schema.indexed)}
         requests: dict[frozenset[str], Request] = {}
         for names in _pairs(table, items):
@@ -116,41 +117,21 @@ class Interaction(Term):
             index: Factor(term, means, means * (term.is_value & is_centred))
             for index, term, means in zip(indices, terms, _means(terms, training), strict=True)
         }
-        return [
-            cls(training.schema, each.inputs, factors[each.inputs[0]], factors[each.inputs[1]]) for each in requests
-        ]
+        return [cls(*(factors[index] for index in request.inputs)) for request in requests]
 
     @classmethod
-    def load(cls, stored: StoredTerm, earlier: Sequence[Term]) -> Self:
+    def load(cls, stored: Stored, earlier: Sequence[Term]) -> Self:
         others = [term.width for term in earlier if isinstance(term, cls)]
-        stored.require(len(stored.inputs) == 2 and len(others) < _MOST_PAIRS, "the list of interactions")
+        require(len(stored.inputs) == 2 and len(others) < _MOST_PAIRS, "the list of interactions")
         terms = [main_term(earlier, index).factor(index) for index in stored.inputs]
-        stored.require(sum(others) + terms[0].width * terms[1].width <= _MOST_COLUMNS, "the size of an interaction")
-        first, second = (
-            Factor(term, stored.array(f"means/{side}", term.width), stored.array(f"origins/{side}", term.width))
-            for side, term in enumerate(terms)
-        )
-        return cls(stored.schema, stored.inputs, first, second)
-
-    def arrays(self) -> dict[str, Floats]:
-        sides = list(enumerate([self.first, self.second]))
-        return {f"{name}/{side}": getattr(factor, name) for side, factor in sides for name in ("means", "origins")}
-
-    @property
-    def width(self) -> int:
-        return self.first.term.width * self.second.term.width
+        widths = [term.width for term in terms]
+        require(sum(others) + math.prod(widths) <= _MOST_COLUMNS, "the size of an interaction")
+        require(all(list(map(len, arrays)) == widths for arrays in stored.fields.values()), "the shape of a factor")
+        return cls(*map(Factor, terms, stored.fields["means"], stored.fields["origins"]))
 
     def names(self) -> list[str]:
         firsts = self.first.term.names()
         return [f"{first}:{second}" for second in self.second.term.names() for first in firsts]
-
-    @lazy
-    def is_indicator(self) -> Mask:
-        return _products(self.first.term.is_indicator, self.second.term.is_indicator)
-
-    @property
-    def is_sparse(self) -> bool:
-        return self.first.term.is_sparse or self.second.term.is_sparse
 
     def scales(self, deviations: Floats) -> Floats:
         return _products(self.first.term.scales(deviations), self.second.term.scales(deviations))
@@ -200,9 +181,8 @@ class Interaction(Term):
     def expression(self, symbols: Symbols, coefficients: Floats) -> ex.Expression:
         narrow, wide, grid = self._narrow_first(coefficients)
         columns = narrow.expression(symbols, np.eye(len(grid)))
-        return ex.apply(
-            "add", *(columns.columns([index]) * wide.expression(symbols, row) for index, row in enumerate(grid))
-        )
+        products = [columns.columns([index]) * wide.expression(symbols, row) for index, row in enumerate(grid)]
+        return ex.apply("add", *products)
 
     def _other_held(self, coefficients: Floats, first: Floats, second: Floats) -> tuple[Floats, Floats]:
         """The coefficients of each factor, where the other's columns are held at these values."""
@@ -212,7 +192,7 @@ class Interaction(Term):
     def contributions(self, inputs: Inputs, coefficients: Floats, means: Floats) -> Floats:
         """Shapley's values: each feature gets what it does at the other's average, and half of what is left."""
         total = self.effect(coefficients)(inputs) - means @ coefficients
-        of_first, of_second = self._other_held(coefficients, self.first.centres, self.second.centres)
+        of_first, of_second = self._other_held(coefficients, *map(np.subtract, self.means, self.origins))
         lead = self.first.effect(of_first)(inputs) - self.second.effect(of_second)(inputs)
         return np.stack([(total + lead) / 2, (total - lead) / 2], axis=1)
 
@@ -266,12 +246,9 @@ def _check_pair(names: tuple[str, str], schema: Schema, indices: dict[str, int])
     for name in names:
         if name not in indices:
             raise conflict(f"the interaction {label} needs {quote(name)} as a feature, and it is not one; see features")
-    if math.prod(_largest(schema.indexed[indices[name]]) for name in names) > LARGEST:
+    features = [schema.indexed[indices[name]] for name in names]
+    if math.prod(max(abs(feature.low), abs(feature.high), 1.0) for feature in features) > LARGEST:
         raise conflict(f"the products of {label} would pass {LARGEST:g}; give these columns larger units")
-
-
-def _largest(feature: Feature) -> float:
-    return max(abs(feature.low), abs(feature.high), 1.0)
 
 
 def _pairs(table: Table, items: Sequence[Any]) -> Iterator[tuple[str, str]]:
@@ -281,11 +258,7 @@ def _pairs(table: Table, items: Sequence[Any]) -> Iterator[tuple[str, str]]:
     start = 0
     while start < len(items):
         item = items[start]
-        count = 1
-        if isinstance(item, str):
-            count, names = _leading_pair(table, items[start : start + most_pieces])
-        else:
-            names = item
+        count, names = _leading_pair(table, items[start : start + most_pieces]) if isinstance(item, str) else (1, item)
         if not (isinstance(names, list | tuple) and len(names) == 2 and all(isinstance(name, str) for name in names)):
             detail = f"interactions takes two columns at a time, as in age:smoke, and not {quote(item)}"
             raise OptionError("invalid_option", detail)

@@ -1,65 +1,42 @@
 """A text feature, as an indicator of each of its levels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats, Mask
-from betahat_models.core.lazy import lazy
-from betahat_models.terms.term import (
-    Effect,
-    Entries,
-    Inputs,
-    Request,
-    StoredTerm,
-    Symbols,
-    Term,
-    TrainingRows,
-    unclaimed,
-)
+from betahat_models.core.container import require
+from betahat_models.schema.features import Schema
+from betahat_models.terms.term import Effect, Entries, Inputs, Request, Stored, Symbols, Term, TrainingRows, unclaimed
 
 
-@dataclass(frozen=True, eq=False)
 class Levels(Term):
     """The indicators of one text's levels. A level that training did not have gets the average effect."""
 
-    shares: Floats
-    """The share of the training rows in each level."""
-
     kind = "levels"
     sums_to_one = True
+    is_sparse = True
+
+    def __init__(self, schema: Schema, index: int, shares: tuple[Floats, ...]) -> None:
+        self._text = index - len(schema.numbers)
+        self.shares = shares[self._text]
+        """The share of the training rows in each level."""
+        super().__init__(schema, (index,), len(self.shares))
+        self.is_indicator[:] = True
 
     @classmethod
     def learn(cls, requests: Sequence[Request], training: TrainingRows, earlier: Sequence[Term]) -> list[Self]:
         schema = training.schema
-        first = len(schema.numbers)
-        free = unclaimed(range(first, len(schema.features)), earlier).tolist()
-        return [cls(schema, (index,), training.shares[index - first]) for index in free]
+        free = unclaimed(range(len(schema.numbers), len(schema.features)), earlier)
+        return [cls(schema, index, training.shares) for index in free.tolist()]
 
     @classmethod
-    def load(cls, stored: StoredTerm, earlier: Sequence[Term]) -> Self:
-        text = stored.inputs[0] - len(stored.schema.numbers)
-        stored.require(len(stored.inputs) == 1 and text >= 0, "the feature of some levels")
-        return cls(stored.schema, stored.inputs, stored.shares[text])
-
-    @property
-    def _text(self) -> int:
-        return self.inputs[0] - len(self.schema.numbers)
-
-    @property
-    def width(self) -> int:
-        return len(self.shares)
-
-    @lazy
-    def is_indicator(self) -> Mask:
-        return np.ones(self.width, dtype=bool)
-
-    @property
-    def is_sparse(self) -> bool:
-        return True
+    def load(cls, stored: Stored, earlier: Sequence[Term]) -> Self:
+        is_text = len(stored.inputs) == 1 and stored.inputs[0] >= len(stored.schema.numbers)
+        require(is_text, "the feature of some levels")
+        return cls(stored.schema, stored.inputs[0], stored.shares)
 
     def names(self) -> list[str]:
         feature = self.schema.texts[self._text]

@@ -1,26 +1,29 @@
 """Numbers, booleans and dates as they are, each with an indicator of its gaps if training had any."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from betahat_models.core import expressions as ex
-from betahat_models.core.arrays import Floats, Integers, Mask, take_rows
-from betahat_models.core.lazy import lazy
-from betahat_models.schema.features import MISSING_LEVEL
-from betahat_models.terms.term import Effect, Inputs, Request, StoredTerm, Symbols, Term, TrainingRows, unclaimed
+from betahat_models.core.arrays import Floats, take_rows
+from betahat_models.core.container import require
+from betahat_models.schema.features import MISSING_LEVEL, Schema
+from betahat_models.terms.term import Effect, Inputs, Request, Stored, Symbols, Term, TrainingRows, unclaimed
 
 
-@dataclass(frozen=True, eq=False)
 class Numbers(Term):
     """A run of number features. One term takes them all, so that 20,000 of them cost one product and no copy."""
 
-    inputs: range
-    marks_gaps: bool = True
-
     kind = "numbers"
+
+    def __init__(self, schema: Schema, inputs: range, marks_gaps: bool = True) -> None:
+        self._run = slice(inputs.start, inputs.stop)
+        owners = np.arange(inputs.start, inputs.stop).repeat(1 + (schema.gaps[self._run] & marks_gaps))
+        super().__init__(schema, inputs, len(owners))
+        self.owners = owners
+        self.is_gap = self.is_indicator = np.append(False, owners[1:] == owners[:-1])
+        self.is_value = ~self.is_gap
 
     @classmethod
     def learn(cls, requests: Sequence[Request], training: TrainingRows, earlier: Sequence[Term]) -> list[Self]:
@@ -29,31 +32,10 @@ class Numbers(Term):
         return [cls(training.schema, range(run[0], run[-1] + 1)) for run in runs if len(run)]
 
     @classmethod
-    def load(cls, stored: StoredTerm, earlier: Sequence[Term]) -> Self:
+    def load(cls, stored: Stored, earlier: Sequence[Term]) -> Self:
         run = range(stored.inputs[0], stored.inputs[0] + len(stored.inputs))
-        stored.require(stored.inputs == tuple(run) and run.stop <= len(stored.schema.numbers), "a run of numbers")
+        require(stored.inputs == tuple(run) and run.stop <= len(stored.schema.numbers), "a run of numbers")
         return cls(stored.schema, run)
-
-    @lazy
-    def _run(self) -> slice:
-        return slice(self.inputs.start, self.inputs.stop)
-
-    @lazy
-    def owners(self) -> Integers:
-        counts = 1 + (self.schema.gaps[self._run] & self.marks_gaps)
-        return np.arange(self.inputs.start, self.inputs.stop).repeat(counts)
-
-    @property
-    def width(self) -> int:
-        return len(self.owners)
-
-    @lazy
-    def is_gap(self) -> Mask:
-        return np.append(False, self.owners[1:] == self.owners[:-1])
-
-    @lazy
-    def is_value(self) -> Mask:
-        return ~self.is_gap
 
     def names(self) -> list[str]:
         features = self.schema.numbers
@@ -94,7 +76,7 @@ class Numbers(Term):
     def variances(self, coefficients: Floats, means: Floats, deviations: Floats) -> Floats:
         of_columns = np.where(self.is_gap, means * (1 - means), self.scales(deviations) ** 2)
         squares = np.einsum("dk,dk->d", coefficients, coefficients)
-        return np.bincount(self.owners - self.inputs.start, squares * of_columns)
+        return np.bincount(self.owners - self.inputs[0], squares * of_columns)
 
     def factor(self, index: int) -> Term:
         return Numbers(self.schema, range(index, index + 1), marks_gaps=False)

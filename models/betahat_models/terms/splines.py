@@ -1,13 +1,13 @@
 """A number that bends: its value, and cubic B-splines on knots at its quantiles. Both are flat outside the knots."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats, Mask
+from betahat_models.core.container import Array, Fields, require
 from betahat_models.core.dataset import Dataset
 from betahat_models.core.errors import quote
 from betahat_models.core.lazy import lazy
@@ -17,15 +17,7 @@ from betahat_models.options.base import conflict
 from betahat_models.schema.columns import position_of
 from betahat_models.schema.features import MISSING_LEVEL, Schema
 from betahat_models.tables import Table
-from betahat_models.terms.term import (
-    Inputs,
-    Request,
-    StoredTerm,
-    Symbols,
-    Term,
-    TrainingRows,
-    WeightedRows,
-)
+from betahat_models.terms.term import Inputs, Request, Stored, Symbols, Term, TrainingRows, WeightedRows
 
 _KNOT_LEVELS = (0.01, 0.25, 0.5, 0.75, 0.99)
 _MOST_KNOTS = 100
@@ -34,17 +26,23 @@ _KNOT_STEPS = 4
 _THIRDS = np.linspace(0, 1, 4)
 
 
-@dataclass(frozen=True, eq=False)
 class Spline(Term):
-    """Its columns are the value, the indicator of gaps if training had any, and the len(knots) + 2 B-splines."""
-
-    knots: Floats
-    marks_gaps: bool = True
+    """A curve, whose columns are the value, any indicator of gaps, and the len(knots) + 2 B-splines."""
 
     kind = "spline"
+    fields: ClassVar[Fields] = {"knots": Array(low=-1e100, high=1e100)}
     option = "splines"
     is_curve = True
     note = "Features with splines come last: see their curves instead."
+
+    def __init__(self, schema: Schema, index: int, knots: Floats, marks_gaps: bool = True) -> None:
+        self.knots = knots
+        self._first = 1 + (marks_gaps and schema.numbers[index].has_gaps)
+        """The column of the first B-spline."""
+        super().__init__(schema, (index,), self._first + len(knots) + 2)
+        self.is_value[0] = True
+        self.is_gap[1 : self._first] = True
+        self.is_indicator = self.is_gap
 
     @classmethod
     def requested(
@@ -53,17 +51,15 @@ class Spline(Term):
         if options.splines == "none" and table.find("none") is None:
             return []
         bendable = _bendable(schema, rows)
-        names = set(bendable)
+        names = list(bendable)
         if options.splines not in ("all", "auto"):
             given = [options.splines] if isinstance(options.splines, str) else options.splines or []
-            named = [table.names[position_of(table, name, "splines")] for name in given]
-            if wrong := [name for name in named if name not in bendable]:
-                raise conflict(
-                    f"splines need a number feature with 10 or more distinct values, and {quote(wrong[0])} is not one"
-                )
-            names = set(named)
+            names = [table.names[position_of(table, name, "splines")] for name in given]
+        if wrong := [name for name in names if name not in bendable]:
+            detail = f"splines need a number feature with 10 or more distinct values, and {quote(wrong[0])} is not one"
+            raise conflict(detail)
         count = len(_KNOT_LEVELS) + 2
-        indices = sorted(bendable[name] for name in names)
+        indices = sorted({bendable[name] for name in names})
         return [Request(cls, (index,), count, count, options.splines == "auto") for index in indices]
 
     @classmethod
@@ -72,35 +68,14 @@ class Spline(Term):
         numbers = training.rows.map(lambda block: (block.features.numbers, block.weights))
         quantiles = column_quantiles(numbers, np.array(indices), _KNOT_LEVELS)
         knots = {index: _untied(numbers, index, row) for index, row in zip(indices, quantiles, strict=True)}
-        return [cls(training.schema, (index,), knots[index]) for index in indices if len(knots[index]) > 1]
+        return [cls(training.schema, index, knots[index]) for index in indices if len(knots[index]) > 1]
 
     @classmethod
-    def load(cls, stored: StoredTerm, earlier: Sequence[Term]) -> Self:
-        knots = stored.array("knots", None)
-        stored.require(2 <= len(knots) <= _MOST_KNOTS and np.all(np.diff(knots) > 0), "a list of knots")
-        is_number = len(stored.inputs) == 1 and stored.inputs[0] < len(stored.schema.numbers)
-        stored.require(is_number, "the feature of a spline")
-        return cls(stored.schema, stored.inputs, knots)
-
-    def arrays(self) -> dict[str, Floats]:
-        return {"knots": self.knots}
-
-    @lazy
-    def _first(self) -> int:
-        """The column of the first B-spline."""
-        return 1 + (self.marks_gaps and self.schema.numbers[self.inputs[0]].has_gaps)
-
-    @property
-    def width(self) -> int:
-        return self._first + len(self.knots) + 2
-
-    @lazy
-    def is_value(self) -> Mask:
-        return np.equal(np.arange(self.width), 0)
-
-    @lazy
-    def is_gap(self) -> Mask:
-        return np.isin(np.arange(self.width), range(1, self._first))
+    def load(cls, stored: Stored, earlier: Sequence[Term]) -> Self:
+        knots = stored.fields["knots"]
+        require(2 <= len(knots) <= _MOST_KNOTS and np.all(np.diff(knots) > 0), "a list of knots")
+        require(len(stored.inputs) == 1 and stored.inputs[0] < len(stored.schema.numbers), "the feature of a spline")
+        return cls(stored.schema, stored.inputs[0], knots)
 
     def names(self) -> list[str]:
         splines = [f"spline({self.label}, {number})" for number in range(1, len(self.knots) + 3)]
@@ -152,7 +127,7 @@ class Spline(Term):
         return np.array([curve.var(axis=0).sum()])
 
     def factor(self, index: int) -> Term:
-        return replace(self, marks_gaps=False)
+        return Spline(self.schema, index, self.knots, marks_gaps=False)
 
 
 def _bendable(schema: Schema, rows: Dataset[WeightedRows]) -> dict[str, int]:

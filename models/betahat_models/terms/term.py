@@ -11,9 +11,9 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, Mask
+from betahat_models.core.container import Fields
 from betahat_models.core.dataset import Dataset
 from betahat_models.core.expressions import Expression
-from betahat_models.core.lazy import lazy
 from betahat_models.options import FitOptions
 from betahat_models.schema.features import Features, Schema
 from betahat_models.tables import Table
@@ -91,28 +91,22 @@ class TrainingRows:
     shares: tuple[Floats, ...]
 
 
-class StoredTerm(Protocol):
-    """One term of an artifact. Whatever fails a check here is reported as damage."""
+class Stored(NamedTuple):
+    """One term of an artifact, whose `fields` have passed their own checks."""
 
     schema: Schema
     shares: tuple[Floats, ...]
     inputs: tuple[int, ...]
-
-    def array(self, name: str, length: int | None) -> Floats:
-        """One of the term's `arrays`. None is any length but 0."""
-
-    def require(self, holds: Any, what: str) -> None: ...
+    fields: dict[str, Any]
 
 
-@dataclass(frozen=True, eq=False)
 class Term(ABC):
-    """Some columns of the design, made from one feature or several."""
-
-    schema: Schema
-    inputs: Sequence[int]
+    """Some columns of the design, made from one feature or several. Once made, it is never changed."""
 
     kind: ClassVar[str]
     """Its name in an artifact."""
+    fields: ClassVar[Fields] = {}
+    """The attributes that an artifact keeps of it."""
     option: ClassVar[str | None] = None
     """The option of a fit that asks for it, if one does."""
     is_main: ClassVar[bool] = True
@@ -123,6 +117,21 @@ class Term(ABC):
     """Whether its columns do in every row, and so can stand for an intercept."""
     note: ClassVar[str] = ""
     """What a reader of the coefficients needs to be told."""
+    is_sparse = False
+    """Whether `encode` gives `Entries`."""
+
+    def __init__(self, schema: Schema, inputs: Sequence[int], width: int) -> None:
+        self.schema = schema
+        self.inputs = inputs
+        self.width = width
+        self.owners = np.full(width, inputs[0])
+        """The feature that each column is listed under."""
+        self.is_value: Mask = np.zeros(width, dtype=bool)
+        """Which columns are their number feature's own value."""
+        self.is_gap: Mask = np.zeros(width, dtype=bool)
+        """Which columns are 1 where their number feature had a gap. Each comes right after that feature's value."""
+        self.is_indicator: Mask = np.zeros(width, dtype=bool)
+        """Which columns are only ever 0 or 1."""
 
     @classmethod
     def requested(
@@ -138,15 +147,8 @@ class Term(ABC):
 
     @classmethod
     @abstractmethod
-    def load(cls, stored: StoredTerm, earlier: Sequence["Term"]) -> Self: ...
-
-    def arrays(self) -> dict[str, Floats]:
-        """What `load` needs of all that was learnt."""
-        return {}
-
-    @property
-    @abstractmethod
-    def width(self) -> int: ...
+    def load(cls, stored: Stored, earlier: Sequence["Term"]) -> Self:
+        """Make the term again, and `require` that what was stored fits together."""
 
     @abstractmethod
     def names(self) -> list[str]:
@@ -156,31 +158,6 @@ class Term(ABC):
     def label(self) -> str:
         """The name of a term that is asked for as a whole."""
         return ":".join(self.schema.indexed[index].name for index in self.inputs)
-
-    @lazy
-    def owners(self) -> Integers:
-        """The feature that each column is listed under."""
-        return np.full(self.width, self.inputs[0])
-
-    @lazy
-    def is_value(self) -> Mask:
-        """Which columns are their number feature's own value."""
-        return np.zeros(self.width, dtype=bool)
-
-    @lazy
-    def is_gap(self) -> Mask:
-        """Which columns are 1 where their number feature had a gap. Each comes right after that feature's value."""
-        return np.zeros(self.width, dtype=bool)
-
-    @lazy
-    def is_indicator(self) -> Mask:
-        """Which columns are only ever 0 or 1."""
-        return self.is_gap
-
-    @property
-    def is_sparse(self) -> bool:
-        """Whether `encode` gives `Entries`."""
-        return False
 
     def scales(self, deviations: Floats) -> Floats:
         """The size of a typical change in each column, from the standard deviation of each number feature."""
