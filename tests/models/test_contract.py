@@ -18,7 +18,7 @@ from betahat_models.families.glm import LogLinkGlm
 from betahat_models.families.losses import Curvature, Loss
 from betahat_models.families.registry import VARIANTS
 from betahat_models.model.artifact import dump
-from betahat_models.schema import target
+from betahat_models.schema import outcome as outcome_module
 from betahat_models.solvers.descent import plain_newton
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import TIGHT
@@ -218,7 +218,7 @@ class Gamma(LogLinkGlm):
 
 
 def test_a_family_that_declares_no_shortcut_is_fitted_rightly_with_any_penalty(monkeypatch):
-    monkeypatch.setattr(target, "matching", lambda name, loss: [Gamma()])
+    monkeypatch.setattr(outcome_module, "matching", lambda name, loss: [Gamma()])
     random = np.random.default_rng(3)
     X = random.standard_normal((300, 3))
     y = random.gamma(3, np.exp(8 + X @ [0.5, -0.3, 0]))

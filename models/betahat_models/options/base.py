@@ -1,7 +1,6 @@
 """Options are frozen dataclasses. A field's type, range and help are stated once, where it is declared."""
 
 import functools
-import math
 import numbers
 import operator
 import typing
@@ -56,10 +55,10 @@ class Options:
             if name not in cls.annotations():
                 raise unknown_option(name, cls.annotations())
         plain = {name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()}
-        options = cls(**{name: value for name, value in plain.items() if value is not None})
         for name, declared in cls.__dataclass_fields__.items():
-            if name in plain and plain[name] is not None:
-                _check(name, plain[name], cls.annotations()[name], declared.metadata)
+            if plain.get(name) is not None:
+                _check(name, plain[name], cls.annotations()[name], declared.metadata["bounds"])
+        options = cls(**{name: value for name, value in plain.items() if value is not None})
         options.check()
         return options
 
@@ -88,10 +87,10 @@ class Options:
         return typing.get_type_hints(cls)
 
 
-def _check(name: str, value: Any, annotation: Any, metadata: Mapping[str, Any]) -> None:
+def _check(name: str, value: Any, annotation: Any, bounds: Mapping[str, float]) -> None:
     if not _accepts(annotation, value):
         raise OptionError("invalid_option", f"{name} must be {describe(annotation)}, not {quote(value)}")
-    for kind, bound in metadata["bounds"].items():
+    for kind, bound in bounds.items():
         words, holds = _BOUNDS[kind]
         if isinstance(value, numbers.Real) and not holds(value, bound):
             raise OptionError("invalid_option", f"{name} must be {words} {bound:g}, not {quote(value)}")
@@ -119,7 +118,7 @@ def _accepts(annotation: Any, value: Any) -> bool:
         if isinstance(value, bool) or kind is bool:
             return isinstance(value, bool) and kind is bool
         if kind is float:
-            return isinstance(value, int | float) and abs(value) < 1e300 and math.isfinite(value)
+            return isinstance(value, int | float) and abs(value) < 1e300  # NaN fails this too.
         return isinstance(value, kind)
 
     return any(starmap(fits, _kinds(annotation)))

@@ -97,9 +97,7 @@ class FitOptions(LabelledOptions, DecisionOptions):
     @property
     def candidates(self) -> list[float]:
         """The penalties of `penalty_grid`, the strongest first."""
-        return sorted(
-            {float(penalty) for penalty in (() if self.penalty_grid is None else self.penalty_grid)}, reverse=True
-        )
+        return [] if self.penalty_grid is None else sorted(set(map(float, self.penalty_grid)), reverse=True)
 
     @property
     def chooses_terms(self) -> bool:

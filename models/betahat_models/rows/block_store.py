@@ -22,7 +22,7 @@ from betahat_models.rows.training import Rows
 T = TypeVar("T")
 
 Maker: TypeAlias = Callable[[Callable[[Rows], None]], T]
-"""It hands over some blocks in their order, and then says what it noticed in them. It may be run again."""
+"""Hands over some blocks in their order, and then says what it noticed in them. It may be run again."""
 
 
 class BlockStore(Protocol):
@@ -34,15 +34,15 @@ class BlockStore(Protocol):
 
     @property
     def passes(self) -> int:
-        """How many there have been over the blocks that it keeps."""
+        """How many passes there have been over the blocks that it keeps."""
 
     def over(self, items: Sequence[T]) -> Dataset[T]:
-        """Small values, such as the addresses of parts."""
+        """Spread small values, such as the addresses of parts, over the lanes."""
 
     def keep(
         self, makers: Sequence[Maker[T]], size: int, done: Callable[[float], None]
     ) -> tuple[Dataset[Rows], list[T]]:
-        """The blocks of all the makers, of `size` bytes. `done` is told what share of them has been made."""
+        """Keep the blocks of all the makers, of `size` bytes. `done` is told what share of them has been made."""
 
     def with_folds(self, blocks: Dataset[Rows], folds_of: Callable[[Rows], Integers]) -> Dataset[Rows]:
         """Keep a fold with each row of the blocks that `keep` gave, which are not to be used again."""
@@ -60,10 +60,14 @@ def on_disk(directory: Path | None = None, threads: Threads = 1) -> Iterator["Di
 
 
 class Disk:
+    """Keeps blocks in a scratch file, as the bytes of their arrays."""
+
     name = "disk"
 
     def __init__(self, file: int, directory: Path, threads: Threads) -> None:
-        self._file, self._directory, self._threads = file, directory, threads
+        self._file = file
+        self._directory = directory
+        self._threads = threads
         self._end = 0
         self._lock = threading.Lock()
         self.passes = 0
@@ -87,8 +91,12 @@ class Disk:
             records = []
 
             def write(rows: Rows) -> None:
-                layout.update({name: (array.shape[1:], array.dtype) for name, array in rows.arrays.items()})
-                records.append(_Record(self._append(rows.arrays, size), len(rows.y)))
+                arrays = rows.arrays
+                layout.update({name: (array.shape[1:], array.dtype) for name, array in arrays.items()})
+                with self._lock:
+                    records.append(_Record(self._end, len(rows.y)))
+                    self._end += _size(arrays)
+                self._write(arrays, records[-1].offset, size)
 
             noticed = make(write)
             with self._lock:
@@ -118,13 +126,6 @@ class Disk:
 
         each(write_folds, blocks.blocks, self._threads)
         return blocks
-
-    def _append(self, arrays: dict[str, Any], whole: int) -> int:
-        with self._lock:
-            offset = self._end
-            self._end += _size(arrays)
-        self._write(arrays, offset, whole)
-        return offset
 
     def _write(self, arrays: dict[str, Any], offset: int, whole: int) -> None:
         try:

@@ -21,7 +21,6 @@ from betahat_models.rows.type_sample import TypeSample, is_plain, type_sample_of
 from betahat_models.schema.columns import (
     LARGEST,
     column_for,
-    column_ranges,
     group_keys,
     position_of,
     read_times,
@@ -30,8 +29,7 @@ from betahat_models.schema.columns import (
 from betahat_models.schema.features import UNSEEN, Schema
 from betahat_models.schema.inference import feature_positions, infer_schema, positions_of
 from betahat_models.schema.missing_codes import GapMarks
-from betahat_models.schema.outcome import Outcome, Truth, find_truth
-from betahat_models.schema.target import check_shares, infer_outcome
+from betahat_models.schema.outcome import Outcome, Truth, check_shares, find_truth, infer_outcome
 from betahat_models.schema.weights import read_weights
 from betahat_models.tables import Column, Table
 from betahat_models.tables.cells import is_placeholder
@@ -147,8 +145,6 @@ class SettledTypes(NamedTuple):
     of_target: list[Notice]
     """The warnings about the file and its target."""
     of_features: list[Notice]
-    sums: Floats | None
-    """`Training.sums`."""
 
 
 def settle_types(
@@ -173,7 +169,7 @@ def settle_types(
     sample, rows = draw(roles)
     if options.missing == "drop":  # Which rows are dropped depends on the types, and the classes depend on that.
         with sample.placing_faults():
-            draft, _ = infer_schema(sample.table, options, rows.used, marks, sample.rows)
+            draft, _ = infer_schema(sample.table, options, rows.used, marks, sample.rows, threads)
         roles = Roles(options, replace(_with_any_values(draft), missing="impute", offsets=()))
         sample, rows = draw(roles)
     table = sample.table
@@ -182,24 +178,15 @@ def settle_types(
         outcome, truth, of_target = infer_outcome(table, truth, options, rows.weights * rows.used, marks, limits)
         rows = roles.labelled(table, rows, outcome, truth)
         check_shares(outcome, rows.y, rows.used)
-        count = int(np.count_nonzero(rows.used))
         if source.is_whole:
-            check_row_count(count)
-        ranges = None
-        if table.matrix is not None:
-            # Folds and tall least squares get their sums along with others that they need.
-            has_no_gram = bool(outcome.classes) or len(table.names) > count
-            with_sums = has_no_gram and bool(options.strength) and options.folds == 0 and options.weights is None
-            ranges = column_ranges(table.matrix, None if count == table.row_count else rows.used, threads, with_sums)
-        schema, of_features = infer_schema(table, options, rows.used, marks, sample.rows, ranges)
+            check_row_count(int(np.count_nonzero(rows.used)))
+        schema, of_features = infer_schema(table, options, rows.used, marks, sample.rows, threads)
         kind = None if options.time is None else time_kind(column_for(table, options.time, "time"))
     notices = [*first.notices, *renumbered(of_target, sample.row_of)]
-    if not source.is_whole:  # Each part warns of its own marks.
-        notices = [notice for notice in notices if notice.code != "read_as_missing"]
-        return SettledTypes(Reader(roles, _with_any_values(schema), outcome, kind, None), notices, of_features, None)
-    are_plain = [feature.type for feature in schema.features].count("number") == len(table.names)
-    sums = ranges.sums if ranges and are_plain and options.features is None and schema.complete else None
-    return SettledTypes(Reader(roles, schema, outcome, kind, rows), notices, of_features, sums)
+    if source.is_whole:
+        return SettledTypes(Reader(roles, schema, outcome, kind, rows), notices, of_features)
+    notices = [notice for notice in notices if notice.code != "read_as_missing"]  # Each part warns of its own.
+    return SettledTypes(Reader(roles, _with_any_values(schema), outcome, kind, None), notices, of_features)
 
 
 def _doubtful_columns(first: Table, options: FitOptions) -> list[str]:

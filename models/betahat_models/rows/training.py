@@ -91,9 +91,8 @@ class Training:
     weighting: Weighting = Weighting()
     rows: Rows | None = None
     """All the blocks as one, where they are in memory."""
-    sums: Floats | None = None
-    """Of each feature and of its square, where all are numbers of equal weight and those are known already."""
     stored_bytes: int = 0
+    sums: None = None
 
 
 def draw_sample(rows: Dataset[Rows], most: int, seed: int) -> Rows:

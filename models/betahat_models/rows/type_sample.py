@@ -97,10 +97,10 @@ def type_sample_of(
     if source.is_whole:
         return TypeSample(source, first)
     assert isinstance(truth, Column)
-    target, row_count = truth.name, source.row_count
+    target = truth.name
     names = list(dict.fromkeys([*wanted, target]))
     size = min(max(_MOST_CELLS // len(names), _FEWEST_ROWS), MOST_ROWS, source.sample_rows)
-    share = size / row_count
+    share = size / source.row_count
     most = {name: limits.max_classes + 1 if name == target else _MOST_RARE_CELLS for name in names}
 
     def look(share_of_used: float, table: Table, span: Span) -> _Drawn:
@@ -130,7 +130,7 @@ def type_sample_of(
         return left._replace(used=left.used + right.used)
 
     drawn, rare, used = source.map(partial(look, share), names).reduce(lambda part: part, combine)
-    if 0 < used < row_count / 2:  # Some guesses go by the used rows alone.
+    if 0 < used < source.row_count / 2:  # Some guesses go by the used rows alone.
         drawn, rare, _ = source.map(partial(look, size / used), names).reduce(lambda part: part, combine)
     for by_cell in rare.values():
         for rows in by_cell.values():

@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from hashlib import blake2b
 from typing import Any
 
 import numpy as np
 
-from betahat_models.core.arrays import Floats, Integers, Mask, column_extremes, product, rows_a_run, take_rows
+from betahat_models.core.arrays import Floats, Integers, Mask, column_extremes, take_rows
 from betahat_models.core.dataset import block_slices
 from betahat_models.core.errors import DataError, OptionError, counted, listed, quote, suggestion
 from betahat_models.core.threads import Threads, each
@@ -155,45 +155,31 @@ def read_times(table: Table, given: Any, kind: str) -> Floats:
     return times
 
 
-@dataclass(frozen=True)
-class ColumnRanges:
-    ranges: list[tuple[float, ...]]
-    """For each column: its least value, its greatest, and 1 if it has gaps. The cycle collector passes over tuples."""
-    sums: Floats | None = None
-    """Of each column and of its square, (2, columns), if they were asked for. That saves a fit a pass."""
+def column_ranges(values: Floats, used: Mask | None, threads: Threads = 1) -> Floats:
+    """Measure the `used` rows, or all: each column's least value, its greatest, and 1 if it has gaps (3, columns)."""
 
-
-def column_ranges(
-    values: Floats, used: Mask | None, threads: Threads = 1, with_sums: bool = False, empty: float = 0.0
-) -> ColumnRanges:
-    """Measure the `used` rows, or all. `empty` is both ends of the range of a column with no values."""
-
-    def block_figures(rows: slice) -> Floats:
+    def block_ranges(rows: slice) -> Floats:
         block = values[rows] if used is None else take_rows(values[rows], used[rows])
-        figures = np.zeros((5, block.shape[1]))
-        if not len(block):
-            figures[:2] = np.nan
-            return figures
-        figures[:2] = column_extremes(block)
-        figures[2] = gaps = np.isnan(figures[0])
+        ranges = np.zeros((3, block.shape[1]))
+        if not block.size:
+            ranges[:2] = np.nan
+            return ranges
+        ranges[:2] = column_extremes(block)
+        ranges[2] = gaps = np.isnan(ranges[0])
         if gaps.any():
-            figures[:2, gaps] = np.fmin.reduce(block[:, gaps]), np.fmax.reduce(block[:, gaps])
-        if with_sums:
-            runs = block.reshape(-1, rows_a_run(block) * block.shape[1])
-            with np.errstate(all="ignore"):  # A value that is too large is refused later, by name.
-                figures[3] = product(np.ones(len(block)), block)
-                figures[4] = np.einsum("nd,nd->d", runs, runs).reshape(-1, block.shape[1]).sum(axis=0)
-        return figures
+            ranges[:2, gaps] = np.fmin.reduce(block[:, gaps]), np.fmax.reduce(block[:, gaps])
+        return ranges
 
-    if not values.shape[1]:
-        return ColumnRanges([])
     blocks = block_slices(*values.shape) if values.shape[1] > 1 else [slice(None)]
-    figures = reduce(_joined, each(block_figures, blocks, threads))
-    ranges = np.minimum(np.maximum(figures[:3], -1e300), 1e300)
-    ranges[np.isnan(ranges)] = empty
-    return ColumnRanges(list(zip(*ranges.tolist(), strict=True)), figures[3:] if with_sums else None)
+    return reduce(join_ranges, each(block_ranges, blocks, threads))
 
 
-def _joined(left: Floats, right: Floats) -> Floats:
-    with np.errstate(all="ignore"):
-        return np.vstack([np.fmin(left[0], right[0]), np.fmax(left[1:3], right[1:3]), left[3:] + right[3:]])
+def join_ranges(left: Floats, right: Floats) -> Floats:
+    return np.vstack([np.fmin(left[0], right[0]), np.fmax(left[1:], right[1:])])
+
+
+def extents_of(ranges: Floats) -> list[tuple[float, ...]]:
+    """List each column's range, as a tuple for the cycle collector to pass over. One with no values is 0 to 0."""
+    finite = np.minimum(np.maximum(ranges, -1e300), 1e300)
+    finite[np.isnan(finite)] = 0
+    return list(zip(*finite.tolist(), strict=True))

@@ -19,11 +19,14 @@ from betahat_models.schema.outcome import (
     Outcome,
     Truth,
     flat_probabilities,
+    is_guessed,
+    label_classes,
     match_class,
+    named_classes,
     number_matrix,
+    positive_index,
     simplex_rows,
 )
-from betahat_models.schema.target import is_guessed, label_classes, named_classes, positive_index
 from betahat_models.tables import Cell, Column, Table, column_of, fold
 
 OutputKind = Literal["probabilities", "logits"]

@@ -223,7 +223,7 @@ class Schema:
         return table
 
     def with_features(self, changed: Iterable[Feature]) -> "Schema":
-        """Put these features in the place of those with their names."""
+        """Put these features in for those with their names."""
         if not (by_name := {feature.name: feature for feature in changed}):
             return self
         return replace(self, features=tuple(by_name.get(feature.name, feature) for feature in self.features))

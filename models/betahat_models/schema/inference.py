@@ -11,14 +11,15 @@ import numpy as np
 from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.errors import DataError, Notice, OptionError, counted, listed, quote, suggestion
 from betahat_models.core.limits import Limits
+from betahat_models.core.threads import Threads
 from betahat_models.options import FitOptions
 from betahat_models.options.base import conflict
 from betahat_models.schema.columns import (
-    ColumnRanges,
     check_present,
     column_and_cell,
     column_for,
     column_ranges,
+    extents_of,
     has_strays,
     level_names,
     merge_spellings,
@@ -39,20 +40,14 @@ _NARROWEST = 1e-100
 
 
 def infer_schema(
-    table: Table,
-    options: FitOptions,
-    used: Mask,
-    marks: GapMarks,
-    row_numbers: Integers | None,
-    ranges: ColumnRanges | None = None,
+    table: Table, options: FitOptions, used: Mask, marks: GapMarks, row_numbers: Integers | None, threads: Threads
 ) -> tuple[Schema, list[Notice]]:
     """Settle the features from the `used` rows, all but their levels, which `with_levels` adds.
 
-    Where the table is a sample of a larger one, `row_numbers` has the number of each row in that. `ranges` has the
-    ranges of the used rows of the table's matrix, if they are known already.
+    Where the table is a sample of a larger one, `row_numbers` has the number of each row in that.
     """
     inference = _Inference(table, options, used, marks, row_numbers)
-    features = inference.features(ranges)
+    features = inference.features(threads)
     if not features and not options.intercept:
         raise DataError("no_features", "with no features and intercept=false there is nothing to fit")
     if not features and options.features != []:
@@ -94,12 +89,12 @@ class _Inference:
         self.positions = feature_positions(table, options)
         self.notices = list[Notice]()
 
-    def features(self, ranges: ColumnRanges | None) -> list[Feature]:
+    def features(self, threads: Threads) -> list[Feature]:
         """Settle every column, and leave out identifiers. In a matrix, most are settled by their ranges alone."""
         matrix = self.table.matrix
         if matrix is None or not self.positions:
             return list(filter(None, map(self._from_cells, self.positions)))
-        extents = (ranges or column_ranges(matrix, self.used)).ranges
+        extents = extents_of(column_ranges(matrix, self.used, threads))
         is_spiked = repeats_codes(matrix, min(extents)[0], max(extent[1] for extent in extents)).tolist()
 
         def feature(position: int) -> Feature | None:
@@ -124,7 +119,7 @@ class _Inference:
             return self._from_text(position)
         way_out = f"; correct it, or use categorical={name} if the column is text"
         values = read_as(kind, self.table, column, way_out).values
-        return self._from_numbers(position, kind, values, column_ranges(values[:, None], self.used).ranges[0])
+        return self._from_numbers(position, kind, values, *extents_of(column_ranges(values[:, None], self.used)))
 
     def _from_numbers(
         self, position: int, kind: FeatureType, values: Floats, extent: tuple[float, ...]

@@ -144,7 +144,8 @@ def _parse_day(text: str) -> Moment | None:
 
 
 def _in_any_order(first: str, separator: str, second: str, last: str) -> Moment | None:
-    short_year, dotted = len(last) == 2, separator[0] == "."
+    short_year = len(last) == 2
+    dotted = separator[0] == "."
     if short_year and dotted and len(first + second) < 4:
         return None  # a version number, such as 1.2.10
     year_first = _days(first, second, last) if short_year and len(first) == 2 else None

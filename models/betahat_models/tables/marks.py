@@ -78,7 +78,8 @@ class Marked(Column):
         return missing_notice(self.name, marks, self.rows, advice)
 
     def _find_distinct(self) -> Distinct:
-        cells, codes = self.source.distinct.cells, np.where(self._is_marked, -1, self.source.distinct.codes)
+        cells = self.source.distinct.cells
+        codes = np.where(self._is_marked, -1, self.source.distinct.codes)
         kept = np.flatnonzero(np.bincount(codes + 1)[1:])
         new_codes = np.full(len(cells) + 1, -1)
         new_codes[kept] = np.arange(len(kept))

@@ -19,6 +19,7 @@ from betahat_models.tables.in_memory import NUMBER_TYPES
 Gather: TypeAlias = Callable[[Sequence[int]], Floats | None]
 
 _FOLD = 256
+"""A flat list is cut into rows this long, since only the first row has every cell's type looked at."""
 
 
 @dataclass(frozen=True)
@@ -82,20 +83,16 @@ def float_matrix(rows: Sequence[Sequence[Any]]) -> Floats | None:
     if not NUMBER_TYPES.issuperset(map(type, rows[0])):
         return None
     shape = (len(rows), len(rows[0]))
+    pack = struct.Struct(f"{shape[1]}d").pack
     try:
         # Five times as fast as NumPy's conversion after a look at every type. It refuses text and null.
-        matrix: Floats = np.ndarray(shape, np.float64, b"".join(starmap(_packer(shape[1]), rows)))
+        matrix: Floats = np.ndarray(shape, np.float64, b"".join(starmap(pack, rows)))
     except (struct.error, OverflowError):
         if NUMBER_TYPES.issuperset(map(type, chain.from_iterable(rows))):
             with suppress(OverflowError):
                 return np.fromiter(chain.from_iterable(rows), np.float64, shape[0] * shape[1]).reshape(shape)
         return None
     return None if len(rows) > 1 and _has_truths(rows, matrix) else matrix
-
-
-@lru_cache(maxsize=32)
-def _packer(width: int) -> Callable[..., bytes]:
-    return struct.Struct(f"{width}d").pack
 
 
 def _has_truths(rows: Sequence[Sequence[Any]], matrix: Floats) -> bool:

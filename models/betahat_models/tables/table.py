@@ -44,7 +44,7 @@ class Table:
     line: Line = None
     notices: tuple[Notice, ...] = ()
     gather: Gather | None = None
-    """A source's own way to do `floats`, where there is no `matrix`."""
+    """A source's quick way to do `floats`, where there is no `matrix`."""
 
     def __post_init__(self) -> None:
         make, line = self.column, self.line  # To hold the table itself would be a cycle, and keep its rows in memory.
@@ -189,7 +189,8 @@ def _of_uneven_records(records: Sequence[Any], notation: Notation | None, line: 
     )
 
     def column(index: int) -> Column:
-        keys, variants = spellings[index], set(spellings[index])
+        keys = spellings[index]
+        variants = set(keys)
         if len(keys) == 1:
             used_keys = [keys[0]] * len(records)
         else:
