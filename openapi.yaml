@@ -10,7 +10,9 @@ info:
     A file''s content decides its format. Options go in the JSON body, the query or the form, under the same names.
 
 
-    The examples build on one another, so try them from the top.
+    The examples build on one another, so try them from the top. Where an id or a file can only come from an earlier
+
+    answer, its description says which.
 
     '
   license: {name: MIT, identifier: MIT}
@@ -298,6 +300,7 @@ paths:
           content:
             application/json:
               schema: {$ref: '#/components/schemas/Job'}
+      description: Where keys are in use, it needs the scope `fit`.
       requestBody:
         content:
           application/json:
@@ -337,40 +340,11 @@ paths:
           application/octet-stream:
             schema: {type: string, format: binary}
         required: true
-      description: Where keys are in use, it needs the scope `fit`.
   /predict_proba:
     post:
       tags: [Fitting and predicting]
       summary: Predict probabilities, with their calibration
       operationId: predict_proba
-      requestBody:
-        content:
-          application/json:
-            examples:
-              By name, and recorded:
-                value:
-                  model: churn
-                  rows:
-                  - {customer: c-1, months: 4, plan: basic}
-                  - {customer: c-2, months: 36, plan: plus}
-                  id_column: customer
-                  record: true
-              By position:
-                value:
-                  model: churn
-                  X:
-                  - [4, basic]
-            schema: {$ref: '#/components/schemas/PredictRequest'}
-          multipart/form-data:
-            schema:
-              type: object
-              properties:
-                file: {type: string, format: binary}
-                model: {type: string, default: ''}
-              required: [file]
-          application/octet-stream:
-            schema: {type: string, format: binary}
-        required: true
       responses:
         '200':
           description: Successful Response
@@ -514,26 +488,23 @@ paths:
         in: query
         description: The worksheet to read.
         schema: {type: string}
-  /predict:
-    post:
-      tags: [Fitting and predicting]
-      summary: Predict a label or a number for each row
-      operationId: predict
       requestBody:
         content:
           application/json:
             examples:
-              A class, with its reasons:
+              By name, and recorded:
                 value:
                   model: churn
                   rows:
-                  - {months: 4, plan: basic}
-                  explain: true
-              A number:
+                  - {customer: c-1, months: 4, plan: basic}
+                  - {customer: c-2, months: 36, plan: plus}
+                  id_column: customer
+                  record: true
+              By position:
                 value:
-                  model: line
+                  model: churn
                   X:
-                  - [4]
+                  - [4, basic]
             schema: {$ref: '#/components/schemas/PredictRequest'}
           multipart/form-data:
             schema:
@@ -545,6 +516,11 @@ paths:
           application/octet-stream:
             schema: {type: string, format: binary}
         required: true
+  /predict:
+    post:
+      tags: [Fitting and predicting]
+      summary: Predict a label or a number for each row
+      operationId: predict
       responses:
         '200':
           description: Successful Response
@@ -688,44 +664,37 @@ paths:
         in: query
         description: The worksheet to read.
         schema: {type: string}
-  /evaluate:
-    post:
-      tags: [Fitting and predicting]
-      summary: Score a model on labelled rows
-      operationId: evaluate
       requestBody:
         content:
           application/json:
             examples:
-              Labelled rows:
+              A class, with its reasons:
                 value:
                   model: churn
+                  rows:
+                  - {months: 4, plan: basic}
+                  explain: true
+              A number:
+                value:
+                  model: line
                   X:
-                  - [1, basic]
-                  - [4, plus]
-                  - [7, basic]
-                  - [11, plus]
-                  - [14, basic]
-                  - [18, plus]
-                  - [23, basic]
-                  - [29, plus]
-                  - [35, basic]
-                  - [40, plus]
-                  - [48, basic]
-                  - [55, plus]
-                  y: ['yes', 'yes', 'no', 'yes', 'yes', 'no', 'yes', 'no', 'no', 'yes', 'no', 'no']
-            schema: {$ref: '#/components/schemas/EvaluateRequest'}
+                  - [4]
+            schema: {$ref: '#/components/schemas/PredictRequest'}
           multipart/form-data:
             schema:
               type: object
               properties:
                 file: {type: string, format: binary}
                 model: {type: string, default: ''}
-                target: {type: string, default: ''}
               required: [file]
           application/octet-stream:
             schema: {type: string, format: binary}
         required: true
+  /evaluate:
+    post:
+      tags: [Fitting and predicting]
+      summary: Score a model on labelled rows
+      operationId: evaluate
       responses:
         '200':
           description: Successful Response
@@ -843,6 +812,39 @@ paths:
         in: query
         description: The worksheet to read.
         schema: {type: string}
+      requestBody:
+        content:
+          application/json:
+            examples:
+              Labelled rows:
+                value:
+                  model: churn
+                  X:
+                  - [1, basic]
+                  - [4, plus]
+                  - [7, basic]
+                  - [11, plus]
+                  - [14, basic]
+                  - [18, plus]
+                  - [23, basic]
+                  - [29, plus]
+                  - [35, basic]
+                  - [40, plus]
+                  - [48, basic]
+                  - [55, plus]
+                  y: ['yes', 'yes', 'no', 'yes', 'yes', 'no', 'yes', 'no', 'no', 'yes', 'no', 'no']
+            schema: {$ref: '#/components/schemas/EvaluateRequest'}
+          multipart/form-data:
+            schema:
+              type: object
+              properties:
+                file: {type: string, format: binary}
+                model: {type: string, default: ''}
+                target: {type: string, default: ''}
+              required: [file]
+          application/octet-stream:
+            schema: {type: string, format: binary}
+        required: true
   /calibration:
     get:
       tags: [Calibration]
@@ -1016,44 +1018,6 @@ paths:
         '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
         '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
         '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
-      requestBody:
-        content:
-          application/json:
-            examples:
-              Any model's probabilities:
-                value:
-                  probabilities: [0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.98, 0.99]
-                  y: [0, 0, 1, 0, 0, 1, 0, 1, 1, 0, 1, 1]
-                  bins: 5
-              A stored model:
-                value:
-                  model: churn
-                  X:
-                  - [1, basic]
-                  - [4, plus]
-                  - [7, basic]
-                  - [11, plus]
-                  - [14, basic]
-                  - [18, plus]
-                  - [23, basic]
-                  - [29, plus]
-                  - [35, basic]
-                  - [40, plus]
-                  - [48, basic]
-                  - [55, plus]
-                  y: ['yes', 'yes', 'no', 'yes', 'yes', 'no', 'yes', 'no', 'no', 'yes', 'no', 'no']
-            schema: {$ref: '#/components/schemas/CalibrationRequest'}
-          multipart/form-data:
-            schema:
-              type: object
-              properties:
-                file: {type: string, format: binary}
-                model: {type: string, default: ''}
-                target: {type: string, default: ''}
-              required: [file]
-          application/octet-stream:
-            schema: {type: string, format: binary}
-        required: true
       description: Where keys are in use, it needs the scope `predict` or `fit`.
       parameters:
       - name: probabilities
@@ -1166,6 +1130,44 @@ paths:
         in: query
         description: The worksheet to read.
         schema: {type: string}
+      requestBody:
+        content:
+          application/json:
+            examples:
+              Any model's probabilities:
+                value:
+                  probabilities: [0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.98, 0.99]
+                  y: [0, 0, 1, 0, 0, 1, 0, 1, 1, 0, 1, 1]
+                  bins: 5
+              A stored model:
+                value:
+                  model: churn
+                  X:
+                  - [1, basic]
+                  - [4, plus]
+                  - [7, basic]
+                  - [11, plus]
+                  - [14, basic]
+                  - [18, plus]
+                  - [23, basic]
+                  - [29, plus]
+                  - [35, basic]
+                  - [40, plus]
+                  - [48, basic]
+                  - [55, plus]
+                  y: ['yes', 'yes', 'no', 'yes', 'yes', 'no', 'yes', 'no', 'no', 'yes', 'no', 'no']
+            schema: {$ref: '#/components/schemas/CalibrationRequest'}
+          multipart/form-data:
+            schema:
+              type: object
+              properties:
+                file: {type: string, format: binary}
+                model: {type: string, default: ''}
+                target: {type: string, default: ''}
+              required: [file]
+          application/octet-stream:
+            schema: {type: string, format: binary}
+        required: true
   /calibrators:
     post:
       tags: [Calibration]
@@ -1180,6 +1182,7 @@ paths:
         required: false
         schema: {type: string, description: '`respond-async` makes it a job, and the answer 202.', default: '', title: Prefer}
         description: '`respond-async` makes it a job, and the answer 202.'
+        example: respond-async
       - name: Idempotency-Key
         in: header
         required: false
@@ -1308,11 +1311,12 @@ paths:
           content:
             application/json:
               schema: {$ref: '#/components/schemas/Job'}
+      description: Where keys are in use, it needs the scope `fit`.
       requestBody:
         content:
           application/json:
             examples:
-              Platt scaling:
+              Platt scaling, as a job:
                 value:
                   model: forest
                   calibrate: platt
@@ -1330,7 +1334,6 @@ paths:
           application/octet-stream:
             schema: {type: string, format: binary}
         required: true
-      description: Where keys are in use, it needs the scope `fit`.
   /models/{ref}/recalibrate:
     post:
       tags: [Calibration]
@@ -1497,6 +1500,7 @@ paths:
           content:
             application/json:
               schema: {$ref: '#/components/schemas/Job'}
+      description: Where keys are in use, it needs the scope `fit`.
       requestBody:
         content:
           application/json:
@@ -1529,7 +1533,6 @@ paths:
           application/octet-stream:
             schema: {type: string, format: binary}
         required: true
-      description: Where keys are in use, it needs the scope `fit`.
   /models/{ref}/plots/reliability.svg:
     get:
       tags: [Calibration]
@@ -1911,6 +1914,7 @@ paths:
     post:
       tags: [Models]
       summary: Upload a model's file, as a new version
+      description: Choose the file that `GET /models/{ref}/artifact` gave. Where keys are in use, it needs the scope `fit`.
       operationId: upload_artifact
       security:
       - key: [fit]
@@ -1919,9 +1923,9 @@ paths:
       - name: ref
         in: path
         required: true
-        schema: {type: string, description: A model's name., title: Name}
-        description: A model's name.
-        example: churn
+        schema: {type: string, description: 'A model''s name, which may be new.', title: Name}
+        description: A model's name, which may be new.
+        example: churn-copy
       - name: Prefer
         in: header
         required: false
@@ -1963,7 +1967,6 @@ paths:
           content:
             application/json:
               schema: {$ref: '#/components/schemas/Job'}
-      description: Where keys are in use, it needs the scope `fit`.
       requestBody:
         content:
           multipart/form-data:
@@ -2450,6 +2453,7 @@ paths:
         '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
         '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
         '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
+      description: Where keys are in use, it needs the scope `admin`.
       requestBody:
         content:
           application/json:
@@ -2458,7 +2462,6 @@ paths:
                 value: {version: 1}
             schema: {$ref: '#/components/schemas/AliasRequest'}
         required: true
-      description: Where keys are in use, it needs the scope `admin`.
     get:
       tags: [Releases]
       summary: Get an alias, with the history of its moves
@@ -2584,6 +2587,7 @@ paths:
         '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
         '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
         '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
+      description: Where keys are in use, it needs the scope `admin`.
       requestBody:
         content:
           application/json:
@@ -2592,33 +2596,11 @@ paths:
                 value: {}
             schema: {$ref: '#/components/schemas/RollbackRequest'}
         required: true
-      description: Where keys are in use, it needs the scope `admin`.
   /outcomes:
     post:
       tags: [Monitoring]
       summary: Send the true values of recorded predictions
       operationId: add_outcomes
-      requestBody:
-        content:
-          application/json:
-            examples:
-              Two labels:
-                value:
-                  model: churn
-                  ids: [c-1, c-2]
-                  y: ['yes', 'no']
-            schema: {$ref: '#/components/schemas/OutcomesRequest'}
-          multipart/form-data:
-            schema:
-              type: object
-              properties:
-                file: {type: string, format: binary}
-                model: {type: string, default: ''}
-                target: {type: string, default: ''}
-              required: [file]
-          application/octet-stream:
-            schema: {type: string, format: binary}
-        required: true
       responses:
         '200':
           description: Successful Response
@@ -2699,6 +2681,27 @@ paths:
         in: query
         description: The worksheet to read.
         schema: {type: string}
+      requestBody:
+        content:
+          application/json:
+            examples:
+              Two labels:
+                value:
+                  model: churn
+                  ids: [c-1, c-2]
+                  y: ['yes', 'no']
+            schema: {$ref: '#/components/schemas/OutcomesRequest'}
+          multipart/form-data:
+            schema:
+              type: object
+              properties:
+                file: {type: string, format: binary}
+                model: {type: string, default: ''}
+                target: {type: string, default: ''}
+              required: [file]
+          application/octet-stream:
+            schema: {type: string, format: binary}
+        required: true
   /models/{ref}/monitor:
     get:
       tags: [Monitoring]
@@ -2953,25 +2956,6 @@ paths:
         '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
         '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
         '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
-      requestBody:
-        content:
-          application/json:
-            examples:
-              Two rows:
-                value:
-                  rows:
-                  - {months: 2, left: 'yes'}
-                  - {months: 30, left: 'no'}
-            schema: {$ref: '#/components/schemas/UploadRequest'}
-          multipart/form-data:
-            schema:
-              type: object
-              properties:
-                file: {type: string, format: binary}
-              required: [file]
-          application/octet-stream:
-            schema: {type: string, format: binary}
-        required: true
       description: Where keys are in use, it needs the scope `fit`.
       parameters:
       - name: name
@@ -3016,6 +3000,25 @@ paths:
         in: query
         description: The worksheet to read.
         schema: {type: string}
+      requestBody:
+        content:
+          application/json:
+            examples:
+              Two rows:
+                value:
+                  rows:
+                  - {months: 2, left: 'yes'}
+                  - {months: 30, left: 'no'}
+            schema: {$ref: '#/components/schemas/UploadRequest'}
+          multipart/form-data:
+            schema:
+              type: object
+              properties:
+                file: {type: string, format: binary}
+              required: [file]
+          application/octet-stream:
+            schema: {type: string, format: binary}
+        required: true
     get:
       tags: [Data sets]
       summary: List the data sets
@@ -3064,8 +3067,8 @@ paths:
       - name: id
         in: path
         required: true
-        schema: {type: string, description: 'A data set''s id, from the answer of `POST /datasets`.', title: Id}
-        description: A data set's id, from the answer of `POST /datasets`.
+        schema: {type: string, description: 'A data set''s id: copy `id` from the answer of `POST /datasets`.', title: Id}
+        description: 'A data set''s id: copy `id` from the answer of `POST /datasets`.'
       - name: text
         in: query
         description: Columns to keep as they are written, even where they look like numbers.
@@ -3121,6 +3124,7 @@ paths:
         '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
         '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
         '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
+      description: Where keys are in use, it needs the scope `fit`.
       requestBody:
         content:
           application/json:
@@ -3140,7 +3144,6 @@ paths:
           application/octet-stream:
             schema: {type: string, format: binary}
         required: true
-      description: Where keys are in use, it needs the scope `fit`.
   /datasets/{id}/rows:
     get:
       tags: [Data sets]
@@ -3153,8 +3156,8 @@ paths:
       - name: id
         in: path
         required: true
-        schema: {type: string, description: 'A data set''s id, from the answer of `POST /datasets`.', title: Id}
-        description: A data set's id, from the answer of `POST /datasets`.
+        schema: {type: string, description: 'A data set''s id: copy `id` from the answer of `POST /datasets`.', title: Id}
+        description: 'A data set''s id: copy `id` from the answer of `POST /datasets`.'
       - name: format
         in: query
         required: false
@@ -3198,8 +3201,8 @@ paths:
       - name: id
         in: path
         required: true
-        schema: {type: string, description: 'A data set''s id, from the answer of `POST /datasets`.', title: Id}
-        description: A data set's id, from the answer of `POST /datasets`.
+        schema: {type: string, description: 'A data set''s id: copy `id` from the answer of `POST /datasets`.', title: Id}
+        description: 'A data set''s id: copy `id` from the answer of `POST /datasets`.'
       responses:
         '200':
           description: Successful Response
@@ -3229,8 +3232,8 @@ paths:
       - name: id
         in: path
         required: true
-        schema: {type: string, description: 'A data set''s id, from the answer of `POST /datasets`.', title: Id}
-        description: A data set's id, from the answer of `POST /datasets`.
+        schema: {type: string, description: 'A data set''s id: copy `id` from the answer of `POST /datasets`.', title: Id}
+        description: 'A data set''s id: copy `id` from the answer of `POST /datasets`.'
       responses:
         '204': {description: Successful Response}
         '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
@@ -3315,8 +3318,9 @@ paths:
       - name: id
         in: path
         required: true
-        schema: {type: string, description: 'A job''s id, from an answer to `Prefer: respond-async`.', title: Id}
-        description: 'A job''s id, from an answer to `Prefer: respond-async`.'
+        schema: {type: string, description: 'A job''s id: copy `id` from the answer of `POST /calibrators`, or of any call
+            with `Prefer: respond-async`.', title: Id}
+        description: 'A job''s id: copy `id` from the answer of `POST /calibrators`, or of any call with `Prefer: respond-async`.'
       responses:
         '200':
           description: Successful Response
@@ -3338,6 +3342,8 @@ paths:
     delete:
       tags: [Jobs]
       summary: Cancel a job
+      description: The job must be queued or running, as a long fit is. The example's job ends at once, and so gets 409. Where
+        keys are in use, it needs the scope `fit`.
       operationId: cancel_job
       security:
       - key: [fit]
@@ -3346,8 +3352,9 @@ paths:
       - name: id
         in: path
         required: true
-        schema: {type: string, description: 'A job''s id, from an answer to `Prefer: respond-async`.', title: Id}
-        description: 'A job''s id, from an answer to `Prefer: respond-async`.'
+        schema: {type: string, description: 'A job''s id: copy `id` from the answer of `POST /calibrators`, or of any call
+            with `Prefer: respond-async`.', title: Id}
+        description: 'A job''s id: copy `id` from the answer of `POST /calibrators`, or of any call with `Prefer: respond-async`.'
       responses:
         '200':
           description: Successful Response
@@ -3365,7 +3372,6 @@ paths:
         '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
         '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
         '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
-      description: Where keys are in use, it needs the scope `fit`.
   /metrics:
     get:
       tags: [Probes]
@@ -3468,6 +3474,7 @@ paths:
           content:
             application/json:
               schema: {$ref: '#/components/schemas/InferenceError'}
+      description: Where keys are in use, it needs the scope `predict`.
       requestBody:
         content:
           application/json:
@@ -3485,7 +3492,6 @@ paths:
                     data: [basic]
             schema: {$ref: '#/components/schemas/InferenceRequest'}
         required: true
-      description: Where keys are in use, it needs the scope `predict`.
   /v2/models/{ref}/versions/{version}/infer:
     post:
       tags: [Open Inference Protocol]
@@ -3520,6 +3526,7 @@ paths:
           content:
             application/json:
               schema: {$ref: '#/components/schemas/InferenceError'}
+      description: Where keys are in use, it needs the scope `predict`.
       requestBody:
         content:
           application/json:
@@ -3537,7 +3544,6 @@ paths:
                     data: [basic]
             schema: {$ref: '#/components/schemas/InferenceRequest'}
         required: true
-      description: Where keys are in use, it needs the scope `predict`.
   /v2/models/{ref}:
     get:
       tags: [Open Inference Protocol]

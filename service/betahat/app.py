@@ -13,10 +13,9 @@ from fastapi import FastAPI
 from fastapi.routing import APIRoute
 
 from betahat import __version__
-from betahat.api.access_log import HideSecrets
 from betahat.api.bodies import remove_abandoned_uploads
 from betahat.api.job_kinds import PERFORMER, PRELOAD
-from betahat.api.middleware import MetricsMiddleware, OriginMiddleware
+from betahat.api.middleware import HideSecrets, MetricsMiddleware, OriginMiddleware
 from betahat.api.openapi import DESCRIPTION, add_docs
 from betahat.api.problems import PROBLEMS, add_exception_handlers
 from betahat.api.routers import (

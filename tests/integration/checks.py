@@ -8,7 +8,7 @@ import time
 from contextlib import contextmanager
 from http.client import HTTPResponse
 
-from betahat.api.schemas.models import Problem
+from betahat.api.schemas.resources import Problem
 
 LINE = {"X": [[1], [2], [3]], "y": [2, 4, 6]}
 ENDLESS_FIT = {

@@ -9,9 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from betahat.api.schemas.datasets import Dataset, DatasetList
-from betahat.api.schemas.jobs import Job
 from betahat.api.schemas.models import ModelReport
+from betahat.api.schemas.resources import Dataset, DatasetList, Job
 from tests.integration.checks import ASYNC, answer, job_when, refusal
 
 

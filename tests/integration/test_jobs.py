@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 import sqlalchemy as sa
 
-from betahat.api.schemas.jobs import Job, JobList
+from betahat.api.schemas.resources import Job, JobList
 from betahat.store.database import Database
 from betahat.store.jobs import PART_BYTES
 from betahat.store.tables import job_bodies

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
-from betahat.api.schemas.models import Problem
+from betahat.api.schemas.resources import Problem
 from tests.service.kinds import PREDICT_OPTIONS
 from tests.service.routes import ROUTES
 

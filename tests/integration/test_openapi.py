@@ -33,26 +33,38 @@ def test_the_file_is_valid(document):
     validate(document)
 
 
-def test_every_example_works_as_it_stands(server, document):
-    calls = []
-    slow = ENDLESS_FIT | {"model": "slow"}
-    job = answer(server.client.post("/fit", json=slow, headers={"prefer": "respond-async"}), 202)["id"]
-    dataset = answer(server.client.post("/datasets", content="months,left\n5,yes\n"), 201)["id"]
+def test_every_example_works_in_the_order_shown(server, document):
+    """An id or a file is taken from the answer of the route that its description names."""
+    answers, count = {}, 0
+
+    def answer_named_in(described):
+        return answers[re.search(r"`([A-Z]+ /[^`]*)`", described["description"])[1]]
+
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
-            shown = [parameter for parameter in operation["parameters"] if "example" in parameter]
-            url = path.format(
-                id=dataset if path.startswith("/datasets") else job, **{each["name"]: each["example"] for each in shown}
-            )
-            query = {each["name"]: each["example"] for each in shown if each["in"] == "query"}
-            if method not in ("post", "put"):
-                calls.append((method, url, query, None))
-            elif body := operation["requestBody"]["content"].get("application/json"):
-                calls += [(method, url, query, example["value"]) for example in body["examples"].values()]
-    assert len(calls) > 20
-    for method, url, query, body in calls:
-        response = server.client.request(method, url, params=query, json=body)
-        assert response.is_success, (url, response.text)
+            given = {"path": {}, "query": {}, "header": {}}
+            for parameter in operation["parameters"]:
+                if "example" in parameter:
+                    given[parameter["in"]][parameter["name"]] = parameter["example"]
+                elif parameter.get("required"):
+                    given[parameter["in"]][parameter["name"]] = answer_named_in(parameter).json()["id"]
+            if operation["operationId"] == "cancel_job":
+                assert "as a long fit is" in operation["description"]
+                slow = server.client.post("/fit", json=ENDLESS_FIT, headers={"prefer": "respond-async"})
+                given["path"]["id"] = answer(slow, 202)["id"]
+            if "requestBody" not in operation:
+                bodies = [{}]
+            elif shown := operation["requestBody"]["content"].get("application/json"):
+                bodies = [{"json": example["value"]} for example in shown["examples"].values()]
+            else:
+                bodies = [{"files": {"file": answer_named_in(operation).content}}]
+            for body in bodies:
+                url = path.format_map(given["path"])
+                response = server.client.request(method, url, params=given["query"], headers=given["header"], **body)
+                assert response.is_success, (url, response.text)
+                answers[f"{method.upper()} {path}"] = response
+                count += 1
+    assert count > 40
 
 
 def test_swagger_ui_groups_the_routes_without_changing_their_order(document):

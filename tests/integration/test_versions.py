@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from betahat import __version__
-from betahat.api.schemas.aliases import Alias, AliasHistory, AliasList
-from betahat.api.schemas.models import ModelList, ModelReport, VersionList
+from betahat.api.schemas.models import ModelReport
+from betahat.api.schemas.resources import Alias, AliasHistory, AliasList, ModelList, VersionList
 from tests.integration.checks import LINE, answer, fitted, refusal, warning_codes
 from tests.server import running_server
 

@@ -15,7 +15,7 @@ import pytest
 from starlette.routing import compile_path
 
 import betahat
-from betahat.api.schemas import calibration, jobs, models
+from betahat.api.schemas import calibration, models, resources
 from betahat.client import answers, bodies, session
 from betahat_models.options import LISTABLE_ROLES
 from tests.server import ROOT
@@ -90,7 +90,7 @@ def test_the_manual_lists_just_the_public_names():
 
 @pytest.mark.parametrize("name", [name for name, kind in vars(answers).items() if typing.is_typeddict(kind)])
 def test_the_types_of_answers_have_the_fields_of_their_schemas(name):
-    schema = {**vars(calibration), **vars(jobs), **vars(models)}[name]
+    schema = {**vars(calibration), **vars(resources), **vars(models)}[name]
     assert set(typing.get_type_hints(getattr(answers, name))) == set(schema.model_fields)
 
 
@@ -103,7 +103,7 @@ def test_the_client_imports_no_server_code_and_the_server_no_client():
     modules = loaded("import betahat; betahat.Client('localhost:1')")
     assert {name.split(".")[1] for name in modules if name.startswith("betahat.")} == {"client"}
     assert modules.isdisjoint({"betahat_models", "numpy", "pyarrow", "pydantic", "sqlalchemy", "starlette"})
-    assert loaded("import betahat.cli.serving, betahat.app").isdisjoint(
+    assert loaded("import betahat.cli.admin, betahat.app").isdisjoint(
         {"betahat.client", "httpx", "joblib", "onnx", "rich"}
     )
 

@@ -13,12 +13,10 @@ import numpy as np
 import orjson
 from pydantic import ValidationError
 
-from betahat.api.bodies import Call
-from betahat.api.multipart import read_form
+from betahat.api.bodies import Call, read_form
 from betahat.api.options import broken_bound, merged_options, option_error, query_pairs, typed_options
 from betahat.api.schemas.base import RequestModel, options_of
-from betahat.api.schemas.datasets import LONGEST_NAME, UploadRequest
-from betahat.api.schemas.requests import FileOptions, PredictRequest
+from betahat.api.schemas.requests import LONGEST_NAME, FileOptions, PredictRequest, UploadRequest
 from betahat.formats import LargeFile, ReadLimits, ReadOptions, Source, UnreadableError, find_frame, given_names, read
 from betahat.operations.access import Scope, check_scopes
 from betahat.operations.data import Data

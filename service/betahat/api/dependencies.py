@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 from fastapi import Depends, Path, Request, Security, params
-from fastapi.security import HTTPBearer, SecurityScopes
-from pydantic import BaseModel
+from fastapi.security import HTTPBearer
 
 from betahat.api.bodies import RequestBody
 from betahat.api.options import query_pairs, typed_options
@@ -18,46 +17,39 @@ from betahat.operations.service import Service
 ABOUT_REF = "`name`, `name:3`, `name@alias` or `name@latest`."
 
 
-class ApiKey(HTTPBearer):
-    """Lets a request in if its key has any one of the route's scopes, or if the service asks for no key."""
+class Admission(HTTPBearer):
+    """Checks a request's key and its query, and gives its body, which is yet to be received.
 
-    def __init__(self) -> None:
-        super().__init__(scheme_name="key", description="From `betahat keys create`.", auto_error=False)
-
-    async def __call__(self, request: Request, wanted: SecurityScopes) -> Any:  # type: ignore[override]
-        access: Access = request.app.state.access
-        if not access.is_open:
-            credentials = await super().__call__(request)
-            secret = None if credentials is None else credentials.credentials.strip()
-            key = access.authorise(secret, tuple(map(Scope, wanted.scopes)))
-            request.scope["auth"] = None if key is None else key.scopes
-
-
-class BodyOf(ApiKey):
-    """Gives an endpoint its body, once the key and the query have passed. `schema` says what both may hold.
-
-    It is one dependency rather than three, since each costs a twentieth of a prediction.
+    It is one dependency rather than three, since FastAPI takes a tenth of a prediction's time to solve each.
     """
 
-    def __init__(self, schema: type[RequestModel], message: type[BaseModel] | None = None) -> None:
-        """`message` is the schema of the body alone, where that is another protocol's."""
-        super().__init__()
+    def __init__(self, scopes: tuple[Scope, ...], schema: type[RequestModel] | None = None) -> None:
+        super().__init__(scheme_name="key", description="From `betahat keys create`.", auto_error=False)
+        self._scopes = scopes
         self.schema = schema
-        self.message = message
 
-    async def __call__(self, request: Request, wanted: SecurityScopes) -> RequestBody:  # type: ignore[override]
-        await super().__call__(request, wanted)
-        _check_options(request.scope["query_string"], self.schema)
-        return RequestBody(request, self.schema)
+    async def __call__(self, request: Request) -> RequestBody:  # type: ignore[override]
+        scope = request.scope
+        access: Access = scope["app"].state.access
+        if not access.is_open:
+            credentials = await super().__call__(request)
+            key = access.authorise(None if credentials is None else credentials.credentials.strip(), self._scopes)
+            scope["auth"] = None if key is None else key.scopes
+        schema = self.schema or request_model(scope["route"].endpoint)
+        if scope["query_string"]:
+            _check_options(scope["query_string"], schema)
+        return RequestBody(request, schema)
 
 
 def needs(*scopes: Scope) -> list[params.Depends]:
-    """The `dependencies` of a route with no body: a key with one of these scopes, and a query that it understands."""
-    return [Security(ApiKey(), scopes=scopes), Depends(_check_query)]
+    """Declare, as a route's `dependencies`, that it has no body and needs a key with any one of these scopes."""
+    return [Security(Admission(scopes), scopes=scopes)]
 
 
-async def _check_query(request: Request) -> None:
-    _check_options(request.scope["query_string"], request_model(request.scope["route"].endpoint))
+def takes(schema: type[RequestModel], *scopes: Scope) -> params.Security:
+    """Declare an endpoint's body, and the scopes that may send it. `schema` says what it and the query may hold."""
+    # With no `scope`, FastAPI would work one out for each request.
+    return params.Security(Admission(scopes, schema), scopes=scopes, scope="function")
 
 
 @functools.lru_cache(64)
@@ -66,20 +58,17 @@ def _check_options(query: bytes, schema: type[RequestModel]) -> None:
     typed_options(query_pairs(query), schema)
 
 
-@functools.cache
-def body_of(endpoint: Callable[..., Any]) -> BodyOf | None:
-    """The body that an endpoint's signature declares."""
+def body_model(endpoint: Callable[..., Any]) -> type[RequestModel] | None:
+    """Find the model of the body that an endpoint's signature declares."""
     dependencies = (getattr(mark, "dependency", None) for _, mark in _annotated_parameters(endpoint))
-    return next((each for each in dependencies if isinstance(each, BodyOf)), None)
+    return next((each.schema for each in dependencies if isinstance(each, Admission)), None)
 
 
 @functools.cache
 def request_model(endpoint: Callable[..., Any]) -> type[RequestModel]:
-    """The model of the options that an endpoint's signature declares, as its body or its query."""
-    if (body := body_of(endpoint)) is not None:
-        return body.schema
+    """Find the model of the options that an endpoint's signature declares, as its body or its query."""
     kinds = (kind for kind, _ in _annotated_parameters(endpoint) if isinstance(kind, type))
-    return next((kind for kind in kinds if issubclass(kind, RequestModel)), RequestModel)
+    return body_model(endpoint) or next((kind for kind in kinds if issubclass(kind, RequestModel)), RequestModel)
 
 
 def _annotated_parameters(endpoint: Callable[..., Any]) -> list[tuple[Any, ...]]:
@@ -92,6 +81,8 @@ async def _service(request: Request) -> Service:
     return service
 
 
+READ = needs(Scope.PREDICT, Scope.FIT)
+"""For the routes that only read, which any key may call."""
 ServiceDep = Annotated[Service, Depends(_service)]
 ModelRef = Annotated[str, Path(description=ABOUT_REF, examples=["churn"])]
 ModelName = Annotated[str, Path(description="A model's name.", examples=["churn"])]

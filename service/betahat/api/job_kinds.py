@@ -4,10 +4,9 @@ import json
 from pathlib import Path
 
 from betahat.api.bodies import Call
-from betahat.api.children import fitting_service
 from betahat.api.problems import problem_of
 from betahat.api.routers import calibration, fitting, models, predictions
-from betahat.api.workers import BodyTask
+from betahat.api.workers import BodyTask, fitting_service
 from betahat.logs import REQUEST, RequestTrace
 from betahat.operations import dataset_predictions, jobs
 from betahat.settings import Settings

@@ -10,12 +10,12 @@ from typing import IO, Annotated, Any
 
 from fastapi import Depends, Header, Response
 
-from betahat.api.bodies import Call
+from betahat.api.bodies import Call, is_form
 from betahat.api.decoding import decode
-from betahat.api.multipart import is_form
-from betahat.api.responses import JSONAnswer, created
-from betahat.api.schemas import jobs as schemas
+from betahat.api.responses import JSONAnswer, located
+from betahat.api.schemas import resources
 from betahat.api.schemas.base import RequestModel
+from betahat.api.schemas.models import ModelReport
 from betahat.logs import request_id
 from betahat.operations.datasets import checked_id
 from betahat.operations.jobs import described
@@ -27,19 +27,13 @@ from betahat_models.core.errors import OptionError
 _LONGEST_KEY = 255
 _CHECKED_BYTES = 2**16
 """A JSON body up to this size is decoded before its job is accepted, which takes about a millisecond."""
+_ABOUT_PREFER = "`respond-async` makes it a job, and the answer 202."
+_ABOUT_KEY = f"Any text of up to {_LONGEST_KEY} characters. A repeat with the same key adds no second version."
 
 
 async def _prefers_job(
-    prefer: Annotated[
-        str, Header(alias="Prefer", description="`respond-async` makes it a job, and the answer 202.")
-    ] = "",
-    _key: Annotated[
-        str,
-        Header(
-            alias="Idempotency-Key",
-            description="Any text of up to 255 characters. A repeat with the same key adds no second version.",
-        ),
-    ] = "",
+    prefer: Annotated[str, Header(alias="Prefer", description=_ABOUT_PREFER)] = "",
+    _key: Annotated[str, Header(alias="Idempotency-Key", description=_ABOUT_KEY)] = "",
 ) -> bool:
     return any(each.partition(";")[0].strip() == "respond-async" for each in prefer.lower().split(","))
 
@@ -48,12 +42,16 @@ AsJob = Annotated[bool, Depends(_prefers_job)]
 
 
 def job_response(description: str) -> dict[int | str, dict[str, Any]]:
-    """A route's `responses`, for the job that it can answer with."""
-    location = {"Location": {"description": "The job.", "schema": {"type": "string"}}}
-    return {202: {"model": schemas.Job, "description": description, "headers": location}}
+    """Declare, as a route's `responses`, the job that it can answer with."""
+    return {202: {"model": resources.Job, "description": description, **located("The job.")}}
 
 
-VERSION_OR_JOB = created("The new version.") | job_response("Accepted as a job")
+ADDS_VERSION: dict[str, Any] = {
+    "status_code": 201,
+    "response_model": ModelReport,
+    "responses": {201: located("The new version.")} | job_response("Accepted as a job"),
+}
+"""The keywords of every route that adds a version."""
 
 
 def accepted(job: Job) -> Response:

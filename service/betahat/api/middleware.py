@@ -1,22 +1,30 @@
-"""What every request passes. Both are plain ASGI middleware: `@app.middleware` would double a prediction's cost."""
+"""What every request passes, and what the access log shows of it.
+
+Both middlewares are plain ASGI: `@app.middleware` would double a prediction's cost.
+"""
 
 import asyncio
 import itertools
+import logging
 import re
 import secrets
 import time
+from collections.abc import Iterable
 from urllib.parse import urlsplit
 
+from fastapi.routing import APIRoute
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from betahat.api.dependencies import request_model
 from betahat.api.metrics import request_metrics
 from betahat.api.problems import report_error
 from betahat.errors import ForbiddenError
-from betahat.logs import REQUEST, RequestTrace
+from betahat.logs import KEY, REQUEST, RequestTrace, without_keys
 from betahat.operations.access import Access
 from betahat.settings import Settings, is_loopback
 from betahat_models.core.errors import quote
+from betahat_models.options import LISTABLE_ROLES
 
 _ID_HEADER = b"x-request-id"
 _USABLE_ID = re.compile(rb"[A-Za-z0-9._:=+/-]{1,128}")
@@ -114,3 +122,30 @@ class OriginMiddleware:
         if not (is_loopback(name) or name in self._settings.allowed_hosts):
             detail = f"with no API keys, the service does not answer as {quote(host)}; make a key, or set allowed_hosts"
             raise ForbiddenError("foreign_host", detail)
+
+
+class HideSecrets(logging.Filter):
+    """Keeps API keys and feature values out of the access log, even when a caller puts them in the URL by mistake.
+
+    Only the values of the routes' options are left in a query. A key's id stays, so that it can be revoked.
+    """
+
+    def __init__(self, routes: Iterable[APIRoute]) -> None:
+        super().__init__()
+        options = {name for route in routes for name in request_model(route.endpoint).option_types()}
+        self._shown = options - LISTABLE_ROLES  # These may give a value for each row.
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if isinstance(record.args, tuple):
+            record.args = tuple(self._target(part) if isinstance(part, str) else part for part in record.args)
+        return True
+
+    def _target(self, target: str) -> str:
+        path, mark, query = target.partition("?")
+        return without_keys(path + mark + "&".join(map(self._parameter, query.split("&"))))
+
+    def _parameter(self, parameter: str) -> str:
+        name, _, value = parameter.partition("=")
+        if not parameter or name in self._shown or KEY.fullmatch(value):
+            return parameter
+        return f"{name}=..." if name.isidentifier() and value else "..."

@@ -1,4 +1,4 @@
-"""What FastAPI cannot see when it writes the OpenAPI document, and the page that shows the document."""
+"""What FastAPI cannot see when it writes the OpenAPI document, the examples, and the page that shows them."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -10,9 +10,10 @@ from fastapi.routing import APIRoute
 from fastapi.staticfiles import StaticFiles
 from pydantic.json_schema import models_json_schema
 
-from betahat.api.dependencies import BodyOf, body_of
+from betahat.api.dependencies import body_model
 from betahat.api.problems import FAILURES, PROBLEM
 from betahat.api.responses import BYTES, JSON
+from betahat.api.schemas.base import RequestModel
 
 DESCRIPTION = """\
 Fits, serves and checks linear models.
@@ -20,7 +21,8 @@ Fits, serves and checks linear models.
 Rows come as JSON (`rows` by name, `X` by position), or as a file: the whole body, or the multipart field `file`.
 A file's content decides its format. Options go in the JSON body, the query or the form, under the same names.
 
-The examples build on one another, so try them from the top.
+The examples build on one another, so try them from the top. Where an id or a file can only come from an earlier
+answer, its description says which.
 """
 
 _ASSETS = "/static-offline-docs"
@@ -32,6 +34,58 @@ _BODY_FIRST = """<style>
 .opblock-section-request-body { order: -1; }
 </style>"""
 """A route that takes rows has dozens of options, which Swagger UI lists above the body."""
+
+# fmt: off
+_CUSTOMERS = [
+    (2, "basic", "yes"), (30, "plus", "no"), (5, "plus", "yes"), (44, "basic", "no"), (12, "basic", "yes"),
+    (9, "plus", "no"), (27, "basic", "yes"), (51, "plus", "no"), (3, "basic", "yes"), (19, "basic", "no"),
+]
+_LATER = {
+    "X": [[1, "basic"], [4, "plus"], [7, "basic"], [11, "plus"], [14, "basic"], [18, "plus"],
+          [23, "basic"], [29, "plus"], [35, "basic"], [40, "plus"], [48, "basic"], [55, "plus"]],
+    "y": ["yes", "yes", "no", "yes", "yes", "no", "yes", "no", "no", "yes", "no", "no"],
+}
+_SCORES = {
+    "probabilities": [0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.98, 0.99],
+    "y": [0, 0, 1, 0, 0, 1, 0, 1, 1, 0, 1, 1],
+}
+# fmt: on
+_ROWS = [dict(zip(("months", "plan", "left"), row, strict=True)) for row in _CUSTOMERS]
+_NEW_ROWS = [{"customer": "c-1", "months": 4, "plan": "basic"}, {"customer": "c-2", "months": 36, "plan": "plus"}]
+_DATASET_ROWS = {"Two rows": {"rows": [{"months": 2, "left": "yes"}, {"months": 30, "left": "no"}]}}
+_TENSORS = [
+    {"name": "months", "shape": [1], "datatype": "FP64", "data": [4]},
+    {"name": "plan", "shape": [1], "datatype": "BYTES", "data": ["basic"]},
+]
+_EXAMPLES: dict[str, dict[str, Any]] = {
+    "fit": {
+        "Named rows, for the examples that follow": {"model": "churn", "target": "left", "rows": _ROWS},
+        "A straight line": {"model": "line", "X": [[1], [2], [3]], "y": [2, 4, 6]},
+    },
+    "predict_proba": {
+        "By name, and recorded": {"model": "churn", "rows": _NEW_ROWS, "id_column": "customer", "record": True},
+        "By position": {"model": "churn", "X": [[4, "basic"]]},
+    },
+    "predict": {
+        "A class, with its reasons": {"model": "churn", "rows": [{"months": 4, "plan": "basic"}], "explain": True},
+        "A number": {"model": "line", "X": [[4]]},
+    },
+    "evaluate": {"Labelled rows": {"model": "churn", **_LATER}},
+    "measure_calibration": {
+        "Any model's probabilities": {**_SCORES, "bins": 5},
+        "A stored model": {"model": "churn", **_LATER},
+    },
+    "add_calibrator": {"Platt scaling, as a job": {"model": "forest", "calibrate": "platt", **_SCORES}},
+    "recalibrate": {"Temperature scaling": {"calibrate": "temperature", **_LATER}},
+    "set_alias": {"The first version": {"version": 1}},
+    "roll_back_alias": {"Whatever it points at": {}},
+    "add_outcomes": {"Two labels": {"model": "churn", "ids": ["c-1", "c-2"], "y": ["yes", "no"]}},
+    "add_dataset": _DATASET_ROWS,
+    "add_dataset_part": _DATASET_ROWS,
+    "infer": {"One row": {"inputs": _TENSORS}},
+    "infer_of_version": {"One row": {"inputs": _TENSORS}},
+}
+"""The JSON bodies of each operation, by their titles. They work on an empty server, in the document's order."""
 
 
 def add_docs(app: FastAPI, routes: Iterable[APIRoute]) -> None:
@@ -62,12 +116,8 @@ def add_docs(app: FastAPI, routes: Iterable[APIRoute]) -> None:
 def _complete(document: dict[str, Any], routes: Iterable[APIRoute]) -> dict[str, Any]:
     paths = document["paths"] = {"/fit": document["paths"]["/fit"]} | document["paths"]  # The examples start there.
     components = document["components"]
-    bodies = {route.name: body for route in routes if (body := body_of(route.endpoint)) is not None}
-    models = [
-        (body.message or body.schema, "validation")
-        for body in bodies.values()
-        if body.message or body.schema.model_fields
-    ]
+    bodies = {route.name: body for route in routes if (body := body_model(route.endpoint)) is not None}
+    models = [(body.message or body, "validation") for body in bodies.values() if body.message or body.model_fields]
     components["schemas"] |= models_json_schema(models, ref_template=_SCHEMAS + "{model}")[1]["$defs"]  # type: ignore[arg-type]
     for schema in components["schemas"].values():
         for field in schema.get("properties", {}).values():
@@ -81,6 +131,9 @@ def _complete(document: dict[str, Any], routes: Iterable[APIRoute]) -> dict[str,
     # Two paths may not differ in their parameters' names alone.
     upload = paths["/models/{ref}/artifact"]["post"] = paths.pop("/models/{name}/artifact")["post"]
     upload["parameters"][0]["name"] = "ref"
+    # One example makes a job, so that the routes of jobs have one to show.
+    prefer = next(each for each in paths["/calibrators"]["post"]["parameters"] if each["name"] == "Prefer")
+    prefer["example"] = "respond-async"
     for operation in (operation for path in paths.values() for operation in path.values()):
         _describe_scopes(operation)
         for parameter in operation.setdefault("parameters", []):
@@ -92,21 +145,22 @@ def _complete(document: dict[str, Any], routes: Iterable[APIRoute]) -> dict[str,
 
 
 def _describe_scopes(operation: dict[str, Any]) -> None:
-    """FastAPI lists a route's scopes as if all were needed. One is enough, and a service with no keys asks for none."""
+    """Say that one scope is enough, and none where there are no keys. FastAPI lists them as if all were needed."""
     if "security" in operation:
         scopes = operation["security"][0]["key"]
         operation["security"] = [*({"key": [scope]} for scope in scopes), {}]
-        operation["description"] = f"Where keys are in use, it needs the scope `{'` or `'.join(scopes)}`."
+        needed = f"Where keys are in use, it needs the scope `{'` or `'.join(scopes)}`."
+        operation["description"] = f"{operation.get('description', '')} {needed}".lstrip()
 
 
-def _describe_body(operation: dict[str, Any], body: BodyOf, schemas: dict[str, Any]) -> None:
+def _describe_body(operation: dict[str, Any], body: type[RequestModel], schemas: dict[str, Any]) -> None:
     """Add the forms that a body takes, and its options once more as the query parameters that they also are."""
-    name = (body.message or body.schema).__name__
-    request_body = operation.setdefault("requestBody", {"content": {}})
-    request_body["required"] = True
-    content = request_body["content"]
-    if JSON in content:
-        content[JSON]["schema"] = {"$ref": _SCHEMAS + name}
+    name = (body.message or body).__name__
+    content: dict[str, Any] = {}
+    operation["requestBody"] = {"content": content, "required": True}
+    if examples := _EXAMPLES.get(operation["operationId"]):
+        shown = {title: {"value": example} for title, example in examples.items()}
+        content[JSON] = {"examples": shown, "schema": {"$ref": _SCHEMAS + name}}
     if body.message is not None:
         return
     options = {
@@ -114,7 +168,7 @@ def _describe_body(operation: dict[str, Any], body: BodyOf, schemas: dict[str, A
         for option, schema in schemas.get(name, {}).get("properties", {}).items()
         if option not in ("rows", "X", "y")
     }
-    if body.schema.data_fields() or JSON not in content:
+    if body.data_fields() or JSON not in content:
         # With no default, Swagger UI would fill these in with the word "string".
         fields = {option: {"type": "string", "default": ""} for option in ("model", "target") if option in options}
         form = {"type": "object", "properties": {"file": _FILE, **fields}, "required": ["file"]}
@@ -123,7 +177,7 @@ def _describe_body(operation: dict[str, Any], body: BodyOf, schemas: dict[str, A
 
 
 def _as_text(schema: dict[str, Any]) -> dict[str, Any]:
-    """The schema of an option in a query, where a list or a value of several types is just text."""
+    """Make the schema of an option in a query, where a list or a value of several types is just text."""
     kinds = [kind for kind in schema["anyOf"] if kind.get("type") != "null"]
     if all("enum" in kind or "const" in kind for kind in kinds):
         return {"type": "string", "enum": [value for kind in kinds for value in kind.get("enum", [kind.get("const")])]}

@@ -13,16 +13,7 @@ from betahat_models.core.errors import OptionError, quote
 from betahat_models.options.base import alternatives, conflict, describe
 from betahat_models.tables import Table, as_labels, cell_text
 
-_TRUTHS = {
-    "true": True,
-    "false": False,
-    "yes": True,
-    "no": False,
-    "on": True,
-    "off": False,
-    "1": True,
-    "0": False,
-}
+_TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _OUTPUTS = ("probabilities", "logits")
 _BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 
@@ -64,7 +55,7 @@ def merged_options(from_text: dict[str, Any], from_body: dict[str, Any]) -> dict
 
 
 def option_error(schema: type[RequestModel], name: str, value: Any, errors: Sequence[Mapping[str, Any]]) -> OptionError:
-    """The refusal of one option. Pydantic's own `errors` repeat the input, and come once for each member of a union."""
+    """Word the refusal of an option. Pydantic's `errors` repeat the input, and come once for each member of a union."""
     types = schema.option_types()
     if name not in types:
         return schema.unknown(name, [*types, *schema.data_fields()])
@@ -73,7 +64,7 @@ def option_error(schema: type[RequestModel], name: str, value: Any, errors: Sequ
 
 
 def broken_bound(errors: Sequence[Mapping[str, Any]]) -> str | None:
-    """The bound that Pydantic found a number to be past, in words."""
+    """Word the bound that Pydantic found a number to be past."""
     contexts = (item for error in errors for item in error.get("ctx", {}).items())
     return next((f"{_BOUNDS[kind]} {bound:g}" for kind, bound in contexts if kind in _BOUNDS), None)
 
@@ -103,7 +94,7 @@ def _given_twice(name: str, first: object, second: object) -> OptionError:
 
 
 def _items(texts: list[str], table: Table | None) -> list[str]:
-    """Commas separate items, except in the name of a column that is there."""
+    """Split texts at their commas, except in the name of a column that is there."""
     whole = () if table is None else table.names
     return [item.strip() for text in texts for item in ([text] if text in whole else text.split(",")) if item.strip()]
 

@@ -35,7 +35,7 @@ class PredictionsResponse(Response):
     def __init__(
         self, answer: dict[str, Any], content: bytes, media_type: str, headers: Mapping[str, str] | None = None
     ) -> None:
-        super().__init__(content, headers=headers, media_type=media_type)
+        super().__init__(content, 200, headers, media_type)
         self.model: str = answer["model"]
         self.row_count = len(answer["probabilities" if "probabilities" in answer else "predictions"])
 
@@ -46,15 +46,13 @@ def as_json(document: Any) -> bytes:
 
 
 def _fallback(value: Any) -> Any:
-    if isinstance(value, np.ndarray) and not value.flags.c_contiguous:
-        return np.ascontiguousarray(value)
-    if isinstance(value, np.ndarray):
-        return value.tolist()
-    raise TypeError(type(value))
+    if not isinstance(value, np.ndarray):
+        raise TypeError(type(value))
+    return value.tolist() if value.flags.c_contiguous else np.ascontiguousarray(value)
 
 
 def preferred(accept: str, offers: tuple[str, ...]) -> str:
-    """The offer that the caller likes best; of equals, the first that they name. Failing that, the first offer."""
+    """Choose the offer that the caller likes best, and of equals the first named. Failing that, the first offer."""
     if accept in ("", "*/*", offers[0]):
         return offers[0]
     ranks: dict[str, tuple[float, bool, int]] = {}
@@ -71,15 +69,20 @@ def preferred(accept: str, offers: tuple[str, ...]) -> str:
 
 
 def content_types(*media_types: str) -> dict[int | str, dict[str, Any]]:
-    """A route's `responses`, for its answers that are not JSON."""
+    """Declare, as a route's `responses`, its answers that are not JSON."""
     file, text = {"type": "string", "format": "binary"}, {"type": "string"}
     content = {kind: {"schema": file if kind.startswith("application/") else text} for kind in media_types}
     return {200: {"content": content}}
 
 
-def created(description: str) -> dict[int | str, dict[str, Any]]:
-    """A route's `responses`, for the header that says where to find what it made."""
-    return {201: {"headers": {"Location": {"description": description, "schema": {"type": "string"}}}}}
+def answers_with(*media_types: str) -> dict[str, Any]:
+    """Declare, as keywords of a route, that its answer is never JSON."""
+    return {"response_class": Response, "responses": content_types(*media_types)}
+
+
+def located(description: str) -> dict[str, Any]:
+    """Declare the header of an answer that says where to find what was made."""
+    return {"headers": {"Location": {"description": description, "schema": {"type": "string"}}}}
 
 
 def version_created(report: dict[str, Any]) -> Response:
@@ -91,18 +94,18 @@ def dataset_created(dataset: dict[str, Any]) -> Response:
 
 
 def inert(content: bytes | str, media_type: str) -> Response:
-    """A picture or a page in which a browser will run nothing, and from which it will fetch nothing."""
+    """Answer with a picture or a page in which a browser will run nothing, and from which it will fetch nothing."""
     headers = {"content-security-policy": "default-src 'none'; style-src 'unsafe-inline'"}
     return Response(content, headers=headers, media_type=media_type)
 
 
 def attachment(file_name: str) -> dict[str, str]:
-    """The header of a download. The name must need no escaping, as those of models and data sets do not."""
+    """Make the header of a download. The name must need no escaping, as those of models and data sets do not."""
     return {"content-disposition": f'attachment; filename="{file_name}"'}
 
 
 def warning_header(codes: Iterable[str]) -> dict[str, str]:
-    """The header that lists the warnings of an answer that has no room for them."""
+    """Make the header that lists the warnings of an answer that has no room for them."""
     return {"betahat-warnings": text} if (text := ", ".join(dict.fromkeys(codes))) else {}
 
 

@@ -9,11 +9,13 @@ import contextvars
 import functools
 import logging
 import math
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Annotated, Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
+from pathlib import Path
+from typing import Annotated, Any, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
 
 import orjson
 from fastapi import Depends, Request, Response
@@ -21,20 +23,20 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from betahat.api import jobs
-from betahat.api.bodies import IN_MEMORY_BYTES, Call, RequestBody, unless_abandoned
-from betahat.api.children import Task, run_task, send_chunks
+from betahat.api.bodies import IN_MEMORY_BYTES, Call, RequestBody, is_form, unless_abandoned
 from betahat.api.metrics import request_metrics
-from betahat.api.multipart import is_form
-from betahat.api.problems import ProblemError, problem
+from betahat.api.problems import ProblemError, problem, problem_of
 from betahat.api.responses import JSON, PredictionsResponse
 from betahat.errors import BusyError, ConflictError, StoppingError
 from betahat.formats import TooLargeError, prepare_reading_arrow, prepare_writing_arrow
-from betahat.logs import request_id
+from betahat.logs import REQUEST, RequestTrace, log_like_server, request_id
 from betahat.operations.datasets import discard
-from betahat.operations.registry import NotLoadedError, lend
+from betahat.operations.registry import ChildModelCache, NotLoadedError, Registry, lend
 from betahat.operations.service import Service, TooHeavyError
-from betahat.store.jobs import Job, State
-from betahat.workers.cores import cores
+from betahat.settings import Settings
+from betahat.store.jobs import Claim, Job, State
+from betahat.workers.child import PARENT
+from betahat.workers.cores import cores, share_of_cores
 from betahat.workers.jobs import BackgroundTasks
 from betahat.workers.pool import Allowance, Answer, Pool
 from betahat_models.core.errors import BetahatError
@@ -63,6 +65,19 @@ _LARGE_UPLOAD_BYTES = 2**24
 """After such an upload they are stopped at once, so that the fit that follows has their memory."""
 _log = logging.getLogger("uvicorn.error")
 
+_PROGRESS_SECONDS = 0.1
+
+
+class Task(NamedTuple):
+    """What a child process is to do: a function that takes the child's own service first, and its other arguments."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    settings: Settings
+    request_id: str | None
+    is_fit: bool = False
+    scratch: Path | None = None
+
 
 class Workers:
     """The threads and child processes of one server. Each kind of work has its own, so that none waits for another."""
@@ -87,7 +102,7 @@ class Workers:
         brief, long = Allowance.for_requests(settings), Allowance.for_fits(settings)
         self._children = Pool(max(2, cores() // settings.workers), brief, ("betahat.api.routers.predictions",))
         self._uploads = Pool(settings.fit_workers, long, ("betahat.api.routers.datasets", "betahat.operations.uploads"))
-        self._downloads = Pool(_DOWNLOADS, brief, ("betahat.api.children",))
+        self._downloads = Pool(_DOWNLOADS, brief, (__name__,))
         self._retiring: asyncio.Task[None] | None = None
         self._admitted = 0
 
@@ -123,7 +138,7 @@ class Workers:
     async def in_child(self, request: Request, function: Callable[..., T], *arguments: Any) -> T:
         """Run `function(service, *arguments)` in a child process, which is killed if the caller hangs up."""
         lending = functools.partial(lend, self._service.registry)
-        work = self._children.run(run_task, Task(function, arguments, self._settings, request_id()), answer=lending)
+        work = self._children.run(_run_task, Task(function, arguments, self._settings, request_id()), answer=lending)
         return cast(T, _result(await unless_abandoned(request.receive, work, _GRACE_SECONDS)))
 
     async def decode_in_child(self, task: BodyTask, body: RequestBody) -> Response:
@@ -168,7 +183,7 @@ class Workers:
         self, media_type: str, headers: dict[str, str], operation: Callable[..., Iterator[bytes]], *arguments: Any
     ) -> Response:
         """Answer with an operation's chunks, which a child makes as fast as the caller reads them."""
-        task = Task(send_chunks, (operation, *arguments), self._settings, request_id())
+        task = Task(_send_chunks, (operation, *arguments), self._settings, request_id())
         return _Download(
             media_type, headers, functools.partial(self._transfer, self._downloads, task, patience=math.inf)
         )
@@ -217,7 +232,7 @@ class Workers:
             await _in_thread(self._storing, self._service.database.check)
         work = Task(task, (call,), self._settings, request_id(), is_fit=True)
         async with self._fit_pool.until_stopped(), self._fit_pool.places:
-            return cast(Response, _result(await self._fit_pool.fit(run_task, work, progress=self.progress)))
+            return cast(Response, _result(await self._fit_pool.fit(_run_task, work, progress=self.progress)))
 
     async def _answer_of(self, job: Job) -> Response:
         """Wait for a job. It goes on if its caller leaves, and a retry with the same key gets its answer."""
@@ -242,7 +257,7 @@ class Workers:
     async def _transfer(self, pool: Pool, task: Task, answer: Answer, patience: float) -> Any:
         try:
             async with self._fit_pool.until_stopped():
-                return _result(await pool.run(run_task, task, answer=answer, patience=patience))
+                return _result(await pool.run(_run_task, task, answer=answer, patience=patience))
         finally:
             self._retire_later()
 
@@ -307,3 +322,50 @@ async def _in_thread(threads: ThreadPoolExecutor, function: Callable[[], T]) -> 
 
 async def _no_questions(question: object) -> None:
     raise TypeError(question)
+
+
+def _run_task(task: Task) -> Any:
+    """Return the function's result, or the `ProblemError` for the server to raise."""
+    REQUEST.set(None if task.request_id is None else RequestTrace(task.request_id))
+    try:
+        with (fitting_service if task.is_fit else _busy_service)(task.settings, task.scratch) as service:
+            return task.function(service, *task.arguments)
+    except Exception as error:
+        return problem_of(error)
+
+
+def _send_chunks(service: Service, operation: Callable[..., Iterator[bytes]], *arguments: Any) -> None:
+    """Hand each chunk of an operation's result to the server, which answers once it has passed the chunk on."""
+    for chunk in operation(service, *arguments):
+        PARENT.ask(chunk)
+
+
+@contextmanager
+def fitting_service(settings: Settings, scratch: Path | None, job: Claim | None = None) -> Iterator[Service]:
+    """The service for one fit. It caches no model, since a new version must build on what is current."""
+    told_stage, told_at = "", 0.0
+
+    def progress(share: float, stage: str) -> None:
+        nonlocal told_stage, told_at
+        if stage != told_stage or time.monotonic() > told_at + _PROGRESS_SECONDS:
+            told_stage, told_at = stage, time.monotonic()
+            PARENT.ask((share, stage))
+
+    progress(0, "starting")
+    with _busy_service(settings, scratch) as service:
+        registry = Registry(service.versions, settings.model_cache_bytes)
+        yield replace(service, registry=registry, progress=progress, job=job)
+
+
+@contextmanager
+def _busy_service(settings: Settings, scratch: Path | None) -> Iterator[Service]:
+    service = _child_service(settings)
+    with share_of_cores(settings.data_dir) as threads:
+        yield replace(service, threads=threads, scratch=scratch)
+
+
+@functools.cache
+def _child_service(settings: Settings) -> Service:
+    log_like_server(settings)
+    service = Service.open(settings, migrate=False)
+    return replace(service, registry=ChildModelCache(service.versions, settings.model_cache_bytes))

@@ -12,12 +12,9 @@ from betahat.cli.exits import fail
 from betahat.cli.option_flags import with_options_of
 
 _MODULES = {
-    "serve": "serving",
-    "worker": "serving",
+    **dict.fromkeys(("serve", "worker"), "admin"),
     **dict.fromkeys(("fit", "predict", "calibration", "models", "schema", "export"), "commands"),
-    "backup": "backups",
-    "restore": "backups",
-    "keys": "keys",
+    **dict.fromkeys(("backup", "restore", "keys"), "admin"),
 }
 """Where each subcommand is."""
 _SCHEMAS = {"fit": "FitRequest", "predict": "PredictRequest", "calibration": "CalibrationRequest"}
@@ -25,7 +22,7 @@ _SCHEMAS = {"fit": "FitRequest", "predict": "PredictRequest", "calibration": "Ca
 
 
 def _command_line(asked: str | None) -> typer.Typer:
-    """The command line, with only the subcommand that is asked for, if it is one: each takes time to set up."""
+    """Make the command line, with only the subcommand that is asked for, if it is one: each takes time to set up."""
     cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     cli.callback()(_root)
     for name in [asked] if asked in _MODULES else _MODULES:

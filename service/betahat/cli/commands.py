@@ -1,25 +1,45 @@
 """The subcommands that call the service: fit, predict, calibration, models, schema and export."""
 
 import json
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from betahat.cli.connection import File, Json, Url, chosen_url, connected, data_of, print_json
-from betahat.cli.exits import Exit, fail, show, tell
-from betahat.cli.reports import headline, show_calibration, show_model, show_predictions, show_versions
-from betahat.cli.settings import DataDir
-from betahat.cli.terminal import progress_bar, warn
+from betahat.cli.admin import DataDir, has_store, settings_of
+from betahat.cli.exits import Exit, exit_for, fail, show, tell
+from betahat.cli.terminal import (
+    headline,
+    progress_bar,
+    show_calibration,
+    show_model,
+    show_predictions,
+    show_versions,
+    warn,
+)
+from betahat.client import Client, ServiceError, UnreachableError
 
 Reference = Annotated[str, typer.Argument(help="name, name:3, name@alias or name@latest.")]
 
 _FAILURES = ("miscalibrated", "subgroup_miscalibrated")
 _OF_ROWS = ("target", "weights", "by", "probabilities", "logits")
 _LARGEST_PAGE = 1000
+
+File = Annotated[
+    str | None, typer.Argument(help="The rows, in any format that the service reads; - is standard input.")
+]
+Url = Annotated[
+    str | None,
+    typer.Option(
+        help="A running service, or BETAHAT_URL; its key is BETAHAT_API_KEY. Else the data directory is used."
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the route's answer, or its problem report, as JSON.")]
 
 
 def fit(
@@ -28,9 +48,9 @@ def fit(
     """Fit a model, as the next version of its name. Ctrl-C cancels the fit."""
     if file is None and "dataset" not in context.obj:
         fail("name a file of rows, as in: betahat fit rows.csv --target outcome")
-    with connected(url, data_dir, as_json, creates=True) as client, progress_bar("uploading") as progress:
-        report = client.fit(data_of(file), progress=progress, **context.obj)
-    print_json(report) if as_json else show_model(report)
+    with _connected(url, data_dir, as_json, creates=True) as client, progress_bar("uploading") as progress:
+        report = client.fit(_data_of(file), progress=progress, **context.obj)
+    _print_json(report) if as_json else show_model(report)
 
 
 def predict(
@@ -48,20 +68,20 @@ def predict(
     if output is not None:
         _check_output(output, file, as_json)
     is_stored = "dataset" in context.obj
-    if is_stored and chosen_url(url, data_dir) is None:
+    if is_stored and _chosen_url(url, data_dir) is None:
         fail("predicting a data set is a job, which a server runs; give --url")
-    with connected(url, data_dir, as_json) as client, progress_bar("predicting", known=is_stored) as progress:
+    with _connected(url, data_dir, as_json) as client, progress_bar("predicting", known=is_stored) as progress:
         method: Any = client.predict_proba if proba else client.predict
         if is_stored:
-            answer = method(data_of(file), progress=progress, **context.obj)
+            answer = method(_data_of(file), progress=progress, **context.obj)
             if output is not None:
                 client.download_dataset(answer["id"], output)
         elif as_json:
-            answer = method(data_of(file), **context.obj)
+            answer = method(_data_of(file), **context.obj)
         else:
-            answer = client.predict_table(data_of(file), proba=proba, **context.obj)
+            answer = client.predict_table(_data_of(file), proba=proba, **context.obj)
     if as_json:
-        print_json(answer)
+        _print_json(answer)
     elif is_stored:
         _show_dataset(answer)
     else:
@@ -120,9 +140,9 @@ def calibration(
     if not has_rows and (needy := [name for name in _OF_ROWS if name in context.obj]):
         fail(f"--{needy[0]} names a column, so it needs a file of labelled rows")
     needs_no_model = has_rows and "model" not in context.obj
-    with connected(url, data_dir, as_json, creates=needs_no_model) as client, progress_bar("measuring", known=False):
-        report = client.calibration(data_of(file) if has_rows else None, **context.obj)
-    print_json(report) if as_json else show_calibration(report)
+    with _connected(url, data_dir, as_json, creates=needs_no_model) as client, progress_bar("measuring", known=False):
+        report = client.calibration(_data_of(file) if has_rows else None, **context.obj)
+    _print_json(report) if as_json else show_calibration(report)
     if check and any(warning["code"] in _FAILURES for warning in report["warnings"]):
         raise SystemExit(Exit.FAILED_CHECK)
 
@@ -136,16 +156,16 @@ def models(
     as_json: Json = False,
 ) -> None:
     """List the models. Or list one's versions, or show a version's report."""
-    with connected(url, data_dir, as_json) as client:
+    with _connected(url, data_dir, as_json) as client:
         if model is None:
             listing = _every_page(client.models, "models")
-            print_json(listing) if as_json else show_versions(listing["models"], [])
+            _print_json(listing) if as_json else show_versions(listing["models"], [])
         elif ":" in model or "@" in model:
             report = client.model(model)
-            print_json(report) if as_json else show_model(report)
+            _print_json(report) if as_json else show_model(report)
         else:
             listing = _every_page(partial(client.versions, model), "versions")
-            print_json(listing) if as_json else show_versions(listing["versions"], client.aliases(model)["aliases"])
+            _print_json(listing) if as_json else show_versions(listing["versions"], client.aliases(model)["aliases"])
 
 
 def _every_page(page: Callable[..., dict[str, Any]], field: str) -> dict[str, Any]:
@@ -158,8 +178,8 @@ def _every_page(page: Callable[..., dict[str, Any]], field: str) -> dict[str, An
 
 def schema(model: Reference, url: Url = None, data_dir: DataDir = None) -> None:
     """Print the JSON Schema of one row for a model."""
-    with connected(url, data_dir, as_json=False) as client:
-        print_json(client.schema(model))
+    with _connected(url, data_dir, as_json=False) as client:
+        _print_json(client.schema(model))
 
 
 def export(
@@ -171,7 +191,7 @@ def export(
     """Write a model as a file that predicts with no server."""
     if (suffix := file.suffix.lower()) not in (".onnx", ".joblib"):
         fail("the file must end in .onnx or .joblib")
-    with connected(url, data_dir, as_json=False) as client:
+    with _connected(url, data_dir, as_json=False) as client:
         content = client.export(model, "onnx" if suffix == ".onnx" else "joblib")
     file.write_bytes(content)
     tell(f"Wrote {file}: {len(content):,} bytes")
@@ -180,3 +200,65 @@ def export(
 
         metadata = {entry.key: entry.value for entry in onnx.load_model_from_string(content).metadata_props}
         warn(json.loads(metadata["warnings"]))
+
+
+def _chosen_url(url: str | None, data_dir: Path | None) -> str | None:
+    """Choose the service to call, or None for the data directory. A flag wins over the variable."""
+    if url is not None and data_dir is not None:
+        fail("--url and --data-dir are two places for the models; give one")
+    return os.environ.get("BETAHAT_URL") or None if url is None and data_dir is None else url
+
+
+def _data_of(file: str | None) -> Any:
+    """Choose what to send for a file's name. No file is an empty one, so that the options still go as text."""
+    return b"" if file is None else sys.stdin.buffer if file == "-" else Path(file)
+
+
+def _print_json(document: Any) -> None:
+    """Print JSON, all in ASCII, so that no name can hold a terminal's control character."""
+    show(json.dumps(document, indent=2 if sys.stdout.isatty() else None) + "\n")
+
+
+@contextmanager
+def _connected(url: str | None, data_dir: Path | None, as_json: bool, creates: bool = False) -> Iterator[Client]:
+    """Give a client of the chosen service, whose failures end the command. `creates` allows a new data directory."""
+    store = None
+    try:
+        client, store = _client(url, data_dir, creates)
+        with client:
+            yield client
+        if store is not None:
+            tell(f"Store: {store}")
+    except ServiceError as error:
+        if as_json:
+            _print_json(error.problem)
+        tell(f"betahat: {error.detail} ({error.code})" + ("" if store is None else f". Store: {store}"))
+        for cell in error.errors if len(error.errors) > 1 else ():
+            where = f"line {cell['line']}" if "line" in cell else "" if cell["row"] is None else f"row {cell['row']}"
+            tell(f"  {', '.join(filter(None, [where, cell['column']]))}: {cell['message']}")
+        for note in getattr(error, "__notes__", ()):
+            tell(note)
+        raise SystemExit(exit_for(error.status, error.code)) from None
+    except UnreachableError as error:
+        fail(_with_notes(str(error), error), Exit.UNAVAILABLE)
+    except KeyboardInterrupt as error:
+        fail(_with_notes("interrupted", error), Exit.INTERRUPTED)
+    except ValueError as error:
+        fail(str(error))
+
+
+def _with_notes(message: str, error: BaseException) -> str:
+    return "; ".join([message, *getattr(error, "__notes__", ())])
+
+
+def _client(url: str | None, data_dir: Path | None, creates: bool) -> tuple[Client, str | None]:
+    """Return the client, and the name of the store if it uses one directly."""
+    if (url := _chosen_url(url, data_dir)) is not None:
+        return Client(url, os.environ.get("BETAHAT_API_KEY")), None
+    settings = settings_of(data_dir=data_dir)
+    from betahat.cli.local import LocalTransport
+
+    if not (creates or has_store(settings)):
+        fail(f"there is no store in {settings.data_dir}; give --data-dir or --url, or fit a model", Exit.NOT_FOUND)
+    transport = LocalTransport(settings)
+    return Client(transport=transport, retries=0), transport.store_name

@@ -32,7 +32,7 @@ _BY_STATUS = {
 
 
 def exit_for(status: int, code: str) -> Exit:
-    """The exit code of a refusal. A 404 from something that is not this service does not mean an absent model."""
+    """Choose the exit code of a refusal. A 404 from something that is not this service is no absent model."""
     if status == 404 and code in ("unexpected_answer", "route_not_found"):
         return Exit.UNEXPECTED
     return _BY_STATUS.get(status, Exit.UNEXPECTED)

@@ -22,7 +22,7 @@ _OUTPUTS = {
 
 
 def with_options_of(schema: str) -> type[TyperCommand]:
-    """A command with a flag for each option of a request. It finds those that were given in its context's `obj`."""
+    """Make a command with a flag for each option of a request. It finds those given in its context's `obj`."""
 
     class Command(TyperCommand):
         _added: tuple[str, ...] = ()
@@ -41,7 +41,7 @@ def with_options_of(schema: str) -> type[TyperCommand]:
 
 
 def _flags(schema: str) -> list[Any]:
-    """The flags of a request's options. Typer makes flags only of a function's parameters."""
+    """Make the flags of a request's options. Typer makes flags only of a function's parameters."""
 
     def function() -> None: ...
 
@@ -58,7 +58,7 @@ def _flags(schema: str) -> list[Any]:
 
 def _annotations(name: str) -> Iterator[tuple[str, Any]]:
     from betahat.api.schemas import requests
-    from betahat.client.cells import as_text
+    from betahat.client.bodies import as_text
     from betahat_models.options.base import alternatives
 
     schema = getattr(requests, name)

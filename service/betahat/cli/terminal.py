@@ -1,6 +1,9 @@
-"""Tables, lines and progress bars. Whatever is shown goes in as plain text, and is never read as markup."""
+"""The service's answers, laid out for a terminal, and its progress bars.
 
-from collections.abc import Iterable, Iterator, Sequence
+Whatever is shown goes in as plain text, and is never read as markup.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any
@@ -13,25 +16,131 @@ from rich.progress import Progress as Bar
 from rich.table import Table
 from rich.text import Text
 
-from betahat.cli.exits import printable, show
-from betahat.client.cells import as_text
+from betahat.cli.exits import printable, show, tell
+from betahat.client.bodies import as_text
 from betahat.client.session import Progress
-from betahat.rounding import figure, interval, typeable
+from betahat.rounding import figure, interval, percent, typeable
+
+_MOST_TERMS = 60
+_MOST_ROWS = 40
+_METRICS = ("accuracy", "auc", "average_precision", "log_loss", "brier", "deviance", "rmse", "mae", "r_squared")
+_FIGURES = ("ece", "ece_interval", "ece_noise_floor", "p_value", "mce", "brier", "log_loss", "slope", "intercept")
 
 _UNBOUNDED = 100_000
 _DIGITS = 4
 
 
+def show_model(report: Mapping[str, Any]) -> None:
+    target = report["target"] or "y"
+    if report["positive_class"] is not None:
+        target += f" = {as_text(report['positive_class'])}"
+    title = f"{report['model']}:{report['version']}"
+    _line(f"{title}: {report['family']} model of {target}, {report['row_count']:,} rows", "bold")
+    if (fit := report["fit"]) is not None:
+        penalty = "Firth" if report["firth"] else _shown(report["penalty"])
+        state = "converged" if fit["converged"] else "NOT CONVERGED"
+        _line(f"Loss {report['loss']}, penalty {penalty}; {fit['solver']}, {state}")
+    for role in ("exposure", "offset"):
+        if report.get(role) is not None:
+            _line(f"{role.capitalize()}: {report[role]}")
+    if (network := report["network"]) is not None:
+        _line(f"One hidden layer of {network['hidden_units']} {network['activation']} units")
+    if report["coefficients"]:
+        _coefficients(report)
+    if sides := {name: metrics for name, metrics in report["metrics"].items() if metrics is not None}:
+        names = [name for name in _METRICS if all(name in metrics for metrics in sides.values())]
+        _table(["metric", *sides], [[name, *(metrics[name] for metrics in sides.values())] for name in names])
+    if report["calibration"] is not None:
+        _line("")
+        _line(headline(report["calibration"]))
+    warn(report["warnings"])
+
+
+def _coefficients(report: Mapping[str, Any]) -> None:
+    by_class = len({repr(entry["class"]) for entry in report["coefficients"]}) > 1
+    tested = report["fit"]["test"] is not None
+    entries = [each for each in report["coefficients"] if not by_class or each["class"] != report["reference_class"]]
+    interval = f"{percent(report['fit']['coverage'], 6)} interval"
+    columns = {"std_error": "std. error", "p_value": "p", "interval": interval} if tested else {}
+    columns |= {name: name.replace("_", " ") for entry in entries for name in entry if name.endswith("_ratio")}
+    rows = [
+        [as_text(entry["class"])] * by_class
+        + [entry["term"], "dropped" if entry.get("dropped") else entry["estimate"]]
+        + [entry.get(name) for name in columns]
+        for entry in entries[:_MOST_TERMS]
+    ]
+    _table(["class"] * by_class + ["term", "estimate", *columns.values()], rows, 1 + by_class)
+    if len(entries) > _MOST_TERMS:
+        _line(f"and {len(entries) - _MOST_TERMS:,} more, which --json lists")
+    if by_class and report["reference_class"] is not None:
+        _line(f"against the class {as_text(report['reference_class'])}")
+
+
+def headline(calibration: Mapping[str, Any]) -> str:
+    error = f"ECE {_shown(calibration['ece'])} ({_shown(calibration['ece_interval'])})"
+    return f"{error}, on {calibration['row_count']:,} rows ({calibration['source']})"
+
+
+def show_calibration(report: Mapping[str, Any]) -> None:
+    title = "These probabilities" if report["model"] is None else f"{report['model']}:{report['version']}"
+    _line(f"{title}: {report['kind']}, on {report['row_count']:,} rows ({report['source']})", "bold")
+    _line(report["verdict"])
+    if report["kind"] == "interval_coverage":
+        levels = [[level["nominal"], level["observed"], level["observed_interval"]] for level in report["coverage"]]
+        _table(["nominal", "observed", "95% interval"], levels, 0)
+    else:
+        by_class, figures = report["kind"] == "classwise", ("count", "predicted", "observed", "observed_interval")
+        bins = [
+            [as_text(each.get("class"))] * by_class + [[each["lower"], each["upper"]], *map(each.get, figures)]
+            for each in report["bins"]
+        ]
+        _table(["class"] * by_class + ["bin", "rows", "predicted", "observed", "95% interval"], bins, 1 + by_class)
+        _table(["figure", "value"], [[name, report[name]] for name in _FIGURES])
+    for group in report.get("subgroups", ()):
+        _line("")
+        name = "(missing)" if group["group"] is None else as_text(group["group"])
+        _line(f"{name}: {headline(group) if 'ece' in group else format(group['row_count'], ',') + ' rows'}", "bold")
+        _line(group["verdict"])
+    warn(report["warnings"])
+
+
+def show_versions(versions: list[dict[str, Any]], aliases: list[dict[str, Any]]) -> None:
+    if not versions:
+        tell("There are no models yet. Fit one: betahat fit rows.csv --target outcome")
+        return
+    rows = [
+        [f"{each['model']}:{each['version']}", each["family"], each["created_at"]]
+        + [", ".join(alias["alias"] for alias in aliases if alias["version"] == each["version"])] * bool(aliases)
+        + [each["row_count"]]
+        for each in versions
+    ]
+    names = ["model", "family", "created", *["aliases"] * bool(aliases)]
+    _table([*names, "rows"], rows, len(names))
+
+
+def show_predictions(answer: Any) -> None:
+    """Show the first rows, and as many columns as the screen has room for."""
+    heads, rows = ["row", *answer.column_names], []
+    for index, row in enumerate(answer.slice(0, _MOST_ROWS).to_pylist()):
+        # Ids and whole labels are not figures, to be rounded or grouped.
+        names = {name for name, cell in row.items() if cell is not None and (name == "id" or isinstance(cell, int))}
+        rows.append([index, *(as_text(cell) if name in names else cell for name, cell in row.items())])
+    count = max(2, _fitting_columns(heads, rows))
+    _table(heads[:count], [row[:count] for row in rows], 0)
+    if (len(rows), count) != (answer.num_rows, len(heads)):
+        tell(f"This is part of {answer.num_rows:,} × {answer.num_columns:,} cells; --output or a pipe gets them all")
+
+
 def _console(stderr: bool = False) -> Console:
-    """A console that breaks no line in a pipe or a file."""
+    """Make a console that breaks no line in a pipe or a file."""
     console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = _UNBOUNDED
     return console
 
 
-def shown(value: Any) -> str:
-    """A figure to four digits or so. Pass a label or an id through `as_text` first, to keep it whole."""
+def _shown(value: Any) -> str:
+    """Write a figure to four digits or so. Pass a label or an id through `as_text` first, to keep it whole."""
     if value is None or isinstance(value, float):
         return typeable(figure(value, _DIGITS))
     if isinstance(value, list):
@@ -39,7 +148,7 @@ def shown(value: Any) -> str:
     return f"{value:,}" if type(value) is int else printable(as_text(value))
 
 
-def line(text: str, style: str = "") -> None:
+def _line(text: str, style: str = "") -> None:
     _print(Text(printable(text), style))
 
 
@@ -50,19 +159,19 @@ def _print(*parts: RenderableType) -> None:
     show(captured.get())
 
 
-def table(heads: Sequence[str], rows: Iterable[Sequence[Any]], names: int = 1) -> None:
+def _table(heads: Sequence[str], rows: Iterable[Sequence[Any]], names: int = 1) -> None:
     """Print a table whose first `names` columns are set to the left. A cell is folded, and never cut."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, head in enumerate(heads):
         grid.add_column(Text(printable(head)), justify="left" if index < names else "right", overflow="fold")
     for row in rows:
-        grid.add_row(*(Text(shown(cell)) for cell in row))
+        grid.add_row(*(Text(_shown(cell)) for cell in row))
     _print("", grid)
 
 
-def fitting_columns(heads: Sequence[str], rows: Sequence[Sequence[Any]]) -> int:
-    """How many of a table's first columns the screen holds with no folding."""
-    widths = (max(cell_len(shown(cell)) for cell in column) + 2 for column in zip(heads, *rows, strict=True))
+def _fitting_columns(heads: Sequence[str], rows: Sequence[Sequence[Any]]) -> int:
+    """Count the first columns of a table that the screen holds with no folding."""
+    widths = (max(cell_len(_shown(cell)) for cell in column) + 2 for column in zip(heads, *rows, strict=True))
     room = _console().width
     return sum(end <= room for end in accumulate(widths))
 

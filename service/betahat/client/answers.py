@@ -1,6 +1,16 @@
-"""The answers that programs use most, as typed dictionaries. The OpenAPI document has every field of every answer."""
+"""What a call gives or raises. The OpenAPI document has every field of every answer; those most used are typed here.
 
+Besides the ValueError or TypeError of data that cannot be sent, a call can raise:
+
+ClientError
+├── ServiceError       the service refused the request, or its job failed
+└── UnreachableError   no whole answer came
+"""
+
+from contextlib import suppress
 from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
+
+import httpx
 
 Document: TypeAlias = dict[str, Any]
 Label: TypeAlias = bool | int | float | str
@@ -109,3 +119,35 @@ class Job(TypedDict):
     location: str | None
     result: Any
     error: Problem | None
+
+
+class ClientError(Exception):
+    """Any failure of a call."""
+
+
+class ServiceError(ClientError):
+    """The service refused. `problem` is the whole report. Match on `code`, which is stable."""
+
+    def __init__(self, problem: Problem, request_id: str | None = None) -> None:
+        super().__init__(problem, request_id)
+        self.problem, self.request_id = problem, request_id
+        self.status, self.code, self.detail = problem["status"], problem["code"], problem["detail"]
+        self.errors = problem.get("errors", [])
+
+    def __str__(self) -> str:
+        return f"{self.detail} ({self.status} {self.code})"
+
+
+class UnreachableError(ClientError):
+    """The connection failed, broke or timed out. The request may still have been carried out."""
+
+
+def refusal(response: httpx.Response) -> ServiceError:
+    """Make an answer's error. One that is no problem report, as a proxy's is, gets the code `unexpected_answer`."""
+    status, title, request_id = response.status_code, response.reason_phrase, response.headers.get("x-request-id")
+    with suppress(ValueError):
+        if isinstance(sent := response.json(), dict) and {"status", "code", "detail"} <= sent.keys():
+            return ServiceError(response.json(), request_id)
+    said = response.headers.get("location") or " ".join(response.text[:300].split())
+    detail = f"{response.url.host} answered {status} {title}{said and ': '}{said}"
+    return ServiceError({"status": status, "title": title, "code": "unexpected_answer", "detail": detail}, request_id)

@@ -1,15 +1,22 @@
-"""Rows and options as the parts of a request. Typed tables go in a binary format where the options allow it."""
+"""Rows and options as the parts of a request, with the type and every digit that they have.
 
+Typed tables go in a binary format where the options allow it, and all else as JSON.
+"""
+
+import datetime
 import io
+import math
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import ExitStack, contextmanager
+from decimal import Decimal
+from numbers import Real
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 from urllib.parse import urlencode
 
-from betahat.client.cells import as_json, as_text, plain
+import orjson
 
 Data: TypeAlias = Any
 """A DataFrame, an Arrow table, an array, records, rows, a mapping of columns, a path, bytes or an open file."""
@@ -26,15 +33,18 @@ _NAMING = (*_ROLES, *_NAME_LISTS, "id_column")
 _LONGEST_QUERY = 4000
 """Proxies refuse a request line of 8 KiB."""
 
+_DAY = datetime.timedelta(days=1)
+_LEAVES = (str, int, float, type(None))
+
 
 def query_of(options: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """A list is repeated. None stands for the default."""
+    """Write options as a query, in which a list is repeated and None is left out."""
     return [(name, as_text(item)) for name, value in options.items() if value is not None for item in _items(value)]
 
 
 @contextmanager
 def request_parts(data: Data, options: Mapping[str, Any]) -> Iterator[Parts]:
-    """`options` has `y`, and may have the rows under the names that the routes give them."""
+    """Pack rows and options. `options` has `y`, and may have the rows under the names that the routes give them."""
     options = {name: value for name, value in options.items() if value is not None}
     for name in ("rows", "X"):
         if data is None:
@@ -66,7 +76,7 @@ def request_parts(data: Data, options: Mapping[str, Any]) -> Iterator[Parts]:
 
 
 def with_categories(data: Data, options: Mapping[str, Any]) -> dict[str, Any]:
-    """A fit's options, in which a DataFrame's categories are levels even if numbers, and their first stays first."""
+    """Add to a fit's options that a DataFrame's categories are levels even if numbers, and keep their first first."""
     if not (hasattr(data, "iloc") and data.ndim == 2):
         return dict(options)
 
@@ -90,7 +100,7 @@ def with_categories(data: Data, options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _with_names_as_text(frame: Any, options: Mapping[str, Any]) -> dict[str, Any]:
-    """A DataFrame's columns may be named by numbers, which are sent as text. So are the options that name them."""
+    """Write as text the options that name a DataFrame's columns by numbers, as those names are sent as text."""
     names = {name: str(name) for name in frame.columns if not isinstance(name, str)}
 
     def renamed(option: str, value: Any) -> Any:
@@ -102,7 +112,7 @@ def _with_names_as_text(frame: Any, options: Mapping[str, Any]) -> dict[str, Any
 
 
 def _pair_as_text(pair: Any) -> Any:
-    """A query has no list of lists, so two names are joined by a colon. One that holds a colon goes in backticks."""
+    """Join two names by a colon, since a query has no list of lists. One that holds a colon goes in backticks."""
     if not _is_list(pair):
         return pair
     return ":".join(f"`{name}`" if ":" in name else name for name in map(as_text, _items(pair)))
@@ -113,11 +123,11 @@ def _is_list(value: Any) -> bool:
 
 
 def _items(value: Any) -> list[Any]:
-    return list(plain(value)) if _is_list(value) else [value]
+    return list(_plain(value)) if _is_list(value) else [value]
 
 
 def _survives_as_text(option: tuple[str, Any]) -> bool:
-    """In a query, commas part the items of a list, and spaces around them are lost."""
+    """Tell whether a query can carry an option. There, commas part a list's items, and spaces around them are lost."""
     name, value = option
     if not _is_list(value):
         return not (isinstance(value, str) and value == "") or name == "missing_values"
@@ -129,7 +139,7 @@ def _survives_as_text(option: tuple[str, Any]) -> bool:
 
 @contextmanager
 def _opened(source: Any) -> Iterator[IO[bytes] | bytes]:
-    """A file that can be sent more than once. A pipe or an open file is first copied to a temporary one."""
+    """Open a file so that it can be sent again. A pipe or an open file is first copied to a temporary one."""
     if isinstance(source, bytes | bytearray):
         yield bytes(source)
         return
@@ -156,7 +166,7 @@ def _with_file(file: IO[bytes] | bytes, options: Mapping[str, Any]) -> Parts:
 
 
 def _packed(data: Data, y: Any) -> bytes | None:
-    """As .npy, .npz or Arrow, if that holds every value as it is."""
+    """Pack the rows as .npy, .npz or Arrow, if that holds every value as it is."""
     if _is_numeric_array(data) and data.ndim == 2 and (y is None or _is_numeric_array(y)):
         import numpy as np
 
@@ -180,7 +190,7 @@ def _is_numeric_array(value: Any) -> bool:
 
 
 def _arrow_table(frame: Any) -> Any:
-    """None where Arrow would have to choose one type for a column of Python objects."""
+    """Convert a DataFrame, or give None where Arrow would have to choose one type for a column of Python objects."""
     import pyarrow as pa
 
     arrays = []
@@ -200,7 +210,7 @@ def _rows_of(data: Data) -> dict[str, Any]:
     if data is None:
         return {}
     if hasattr(data, "iloc") and data.ndim == 2:
-        return {"X": plain(data), "feature_names": list(map(str, data.columns))}
+        return {"X": _plain(data), "feature_names": list(map(str, data.columns))}
     if names := getattr(data, "column_names", None) or getattr(getattr(data, "dtype", None), "names", None):
         data = {name: data[name] for name in names}
     if isinstance(data, Iterator):
@@ -211,4 +221,79 @@ def _rows_of(data: Data) -> dict[str, Any]:
         return {"rows": [data]}
     if len({len(column) if _is_list(column) else None for column in data.values()}) > 1:
         raise ValueError("the columns must all be lists of one length")
-    return {"X": list(zip(*map(plain, data.values()), strict=True)), "feature_names": list(map(str, data))}
+    return {"X": list(zip(*map(_plain, data.values()), strict=True)), "feature_names": list(map(str, data))}
+
+
+def as_json(document: Any) -> bytes:
+    """Encode as JSON. NaN is a gap. An infinity is refused, since it would be written as one too."""
+    try:
+        content = orjson.dumps(document, default=_plain, option=orjson.OPT_NON_STR_KEYS)
+    except orjson.JSONEncodeError as error:
+        raise error.__cause__ or ValueError(f"the data cannot be sent as JSON: {error}") from None
+    if b"null" in content and (path := _first_infinity(document)) is not None:
+        raise ValueError(f"{path.strip()} is infinite; send a finite number, or None for a gap")
+    return content
+
+
+def as_text(value: Any) -> str:
+    """Write a value for a query or a form."""
+    while not isinstance(value, _LEAVES):
+        value = _plain(value)
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _plain(value: Any) -> Any:
+    """Take a value one step nearer to what JSON has. A duration is a number of days, as it is in a file."""
+    name, kind = type(value).__name__, getattr(getattr(value, "dtype", None), "kind", None)
+    if name in ("NAType", "NaTType", "MaskedConstant"):
+        return None
+    if hasattr(value, "toarray"):
+        raise TypeError("a sparse matrix cannot be sent; use its toarray()")
+    if hasattr(value, "iloc") and value.ndim == 2:
+        return list(zip(*(value.iloc[:, index].tolist() for index in range(value.shape[1])), strict=True))
+    if kind in ("M", "m") and not hasattr(value, "iloc"):  # NumPy's `tolist` would give a count of nanoseconds.
+        return list(value) if value.ndim else _moment(value[()])
+    if hasattr(value, "tolist") and name != "longdouble":
+        return value.tolist()
+    if hasattr(value, "to_pylist"):
+        return value.to_pylist()
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, datetime.timedelta):
+        return value / _DAY
+    if isinstance(value, Real | Decimal):
+        return float(value)
+    if isinstance(value, bytes):
+        return value.decode()
+    if name in ("Interval", "Period", "UUID"):
+        return str(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Iterable) and not isinstance(value, Set) and iter(value) is not value:
+        return list(value)
+    raise TypeError(f"a {name} cannot be sent; use numbers, text, booleans, dates and None, in lists or arrays")
+
+
+def _moment(value: Any) -> str | float | None:
+    import numpy as np
+
+    if np.isnat(value):
+        return None
+    return str(value) if value.dtype.kind == "M" else float(value / np.timedelta64(1, "D"))
+
+
+def _first_infinity(value: Any) -> str | None:
+    """Say where the first infinity is, such as ` rows[3] age`."""
+    if isinstance(value, _LEAVES):
+        return "" if isinstance(value, float) and math.isinf(value) else None
+    if not isinstance(value, dict | list | tuple):
+        try:
+            return _first_infinity(_plain(value))
+        except TypeError:  # One of the kinds that orjson writes by itself.
+            return None
+    if not isinstance(value, dict) and set(map(type, value)).issubset(_LEAVES):
+        return next((f"[{value.index(end)}]" for end in (math.inf, -math.inf) if end in value), None)
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if (path := _first_infinity(item)) is not None:
+            return f" {key}{path}" if isinstance(value, dict) else f"[{key}]{path}"
+    return None

@@ -8,11 +8,9 @@ from urllib.parse import quote
 
 import httpx
 
-from betahat.client import jobs
 from betahat.client.answers import Document, Job, ModelReport, Predictions, Probabilities
-from betahat.client.bodies import Data, query_of, request_parts, with_categories
-from betahat.client.cells import as_json
-from betahat.client.session import Progress, Session, document_of
+from betahat.client.bodies import Data, as_json, query_of, request_parts, with_categories
+from betahat.client.session import Progress, Session, document_of, job_headers, result_of, run_job
 
 _ARROW = "application/vnd.apache.arrow.stream"
 
@@ -57,7 +55,7 @@ class Client:
 
     def start_fit(self, data: Data = None, y: Any = None, **options: Any) -> Job:
         """As `fit`, but it returns once the job is stored. `wait` gives its report."""
-        headers = jobs.job_headers(options.pop("idempotency_key", None))
+        headers = job_headers(options.pop("idempotency_key", None))
         return cast(Job, self._post("/fit", data, with_categories(data, options) | {"y": y}, True, headers))
 
     def recalibrate(
@@ -225,7 +223,7 @@ class Client:
 
     def wait(self, job: str, *, progress: Progress | None = None, timeout: float | None = None) -> Any:
         """The job's result, or its error raised. After a TimeoutError or Ctrl-C, the job runs on."""
-        return jobs.result_of(self._session, self.job(job), progress, timeout)
+        return result_of(self._session, self.job(job), progress, timeout)
 
     def cancel_job(self, job: str) -> Job:
         return cast(Job, document_of(self._delete(_path("jobs", job))))
@@ -267,7 +265,7 @@ class Client:
     def _run(self, path: str, data: Data, options: Document, progress: Progress | None) -> Any:
         key = options.pop("idempotency_key", None)
         with request_parts(data, options) as parts:
-            return jobs.run(self._session, path, parts, key, progress)
+            return run_job(self._session, path, parts, key, progress)
 
     def _predict(self, path: str, data: Data, options: Document) -> Any:
         if options.get("dataset") is not None:
@@ -275,7 +273,7 @@ class Client:
         return document_of(self._predicted(path, data, options, {}))
 
     def _predicted(self, path: str, data: Data, options: Document, headers: dict[str, str]) -> httpx.Response:
-        """A server may record by default. Under a key, a repeat then gets the same ids, and is recorded once."""
+        """Predict under a key. A server may record by default, and a repeat then gets the same ids, and counts once."""
         key = options.pop("idempotency_key", None)
         headers["idempotency-key"] = key or uuid.uuid4().hex
         with request_parts(data, options) as parts:
@@ -283,7 +281,7 @@ class Client:
 
 
 def _path(*segments: str) -> str:
-    """A name must not lead to another route, as the alias `..` would to its model."""
+    """Join a path. A name must not lead to another route, as the alias `..` would to its model."""
     for segment in segments:
         if not isinstance(segment, str):
             raise TypeError(f"a name or an id must be text, not a {type(segment).__name__}")

@@ -1,18 +1,21 @@
-"""Sending a request, and sending it again where that is safe."""
+"""Sending a request, and again where that is safe; waiting for its job, and cancelling that if its caller gives up."""
 
 import email.utils
 import ipaddress
 import random
+import threading
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import IO, Any, TypeAlias
 
 import httpx
 
 from betahat import __version__
+from betahat.client.answers import ClientError, Job, ServiceError, UnreachableError, refusal
 from betahat.client.bodies import Parts
-from betahat.client.errors import UnreachableError, refusal
 
 Progress: TypeAlias = Callable[[float, str], None]
 """Takes the share that is done, of the upload and then of the work, and the name of the stage."""
@@ -25,6 +28,8 @@ RETRYING = "retrying"
 _PASSING = (429, 502, 503, 504)
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 _CONNECT_SECONDS, _FIRST_PAUSE, _LONGEST_PAUSE = 10.0, 0.25, 120.0
+
+_FIRST_LOOK_SECONDS, _LOOK_SECONDS, _TELL_SECONDS = 0.02, 1.0, 0.1
 
 
 class Session:
@@ -58,7 +63,7 @@ class Session:
         progress: Progress | None = None,
         into: IO[bytes] | None = None,
     ) -> httpx.Response:
-        """A request that is not `safe` is repeated only where it was never sent, or was turned away at the door.
+        """Send a request. One that is not `safe` is repeated only if it was never sent, or was turned away at the door.
 
         `progress` may raise to give up. With `into`, an empty file, the answer is streamed there.
         """
@@ -114,7 +119,7 @@ class _Watched(httpx.SyncByteStream):
         self._stream, self._size, self._progress = stream, size, progress
 
     def __iter__(self) -> Iterator[bytes]:
-        """It tells before each piece, so that giving up always leaves the body unfinished."""
+        """Tell the progress before each piece, so that giving up always leaves the body unfinished."""
         sent = 0
         for chunk in self._stream:
             for start in range(0, len(chunk), self._PIECE):
@@ -138,7 +143,7 @@ def _is_loopback(host: str) -> bool:
 
 
 def _asked_pause(response: httpx.Response) -> float:
-    """Retry-After is seconds or a date."""
+    """Read Retry-After, which is seconds or a date."""
     asked = response.headers.get("retry-after", "")
     with suppress(ValueError):
         return float(asked) if asked.isdecimal() else email.utils.parsedate_to_datetime(asked).timestamp() - time.time()
@@ -158,3 +163,97 @@ def document_of(response: httpx.Response) -> Any:
         return response.json()
     except ValueError:  # Such as a proxy's page for logging in.
         raise refusal(response) from None
+
+
+class _GivenUp(BaseException):
+    """Ends a request from within. It is no `Exception`, so nothing on the way takes it for a failure."""
+
+
+def job_headers(key: str | None) -> dict[str, str]:
+    """Make the headers that ask for a job. Under their key, a repeat of the request finds the first one's job."""
+    return {"prefer": "respond-async", "idempotency-key": key or uuid.uuid4().hex}
+
+
+def run_job(session: Session, path: str, parts: Parts, key: str | None, progress: Progress | None) -> Any:
+    """Run a request as a job, and return its result. Ctrl-C, or an error in `progress`, cancels it."""
+    submission = _Submission(session, path, parts, job_headers(key))
+    try:
+        response = submission.answer(progress)
+        answer = document_of(response)
+        return result_of(session, answer, progress) if response.status_code == 202 else answer
+    except ClientError:  # The job has ended, or only the way to it has failed and it is still wanted.
+        raise
+    except BaseException as error:
+        if note := submission.withdraw():
+            error.add_note(note)
+        raise
+
+
+def result_of(session: Session, job: Job, progress: Progress | None, timeout: float | None = None) -> Any:
+    started, pause = time.monotonic(), _FIRST_LOOK_SECONDS
+    while job["state"] in ("queued", "running"):
+        if progress is not None:
+            progress(job["progress"], job["stage"] or job["state"])
+        if timeout is not None and time.monotonic() - started >= timeout:
+            raise TimeoutError(f"the job {job['id']} is still {job['state']} after {timeout:g} seconds")
+        time.sleep(pause)
+        pause = min(1.2 * pause, _LOOK_SECONDS)
+        try:
+            job = document_of(session.send("GET", f"/jobs/{job['id']}", {}, safe=True))
+        except ClientError as error:
+            error.add_note(f"the job {job['id']} may still be running")
+            raise
+    if job["state"] == "cancelled":
+        detail = f"the job {job['id']} was cancelled"
+        raise ServiceError({"status": 409, "title": "Conflict", "code": "job_cancelled", "detail": detail})
+    if job["error"] is not None:
+        raise ServiceError(job["error"])
+    if progress is not None:
+        progress(1.0, "done")
+    return job["result"]
+
+
+class _Submission:
+    """A request sent from a thread, so that Ctrl-C cannot lose the answer that names its job, which would run on."""
+
+    def __init__(self, session: Session, path: str, parts: Parts, headers: dict[str, str]) -> None:
+        self._session = session
+        self._sent = Future[httpx.Response]()
+        self._reached = (0.0, "uploading")
+        self._given_up = self._was_repeated = False
+        threading.Thread(target=self._send, args=(path, parts, headers), daemon=True).start()
+
+    def _send(self, path: str, parts: Parts, headers: dict[str, str]) -> None:
+        try:
+            self._sent.set_result(self._session.send("POST", path, parts, headers, safe=True, progress=self._note))
+        except BaseException as error:
+            self._sent.set_exception(error)
+
+    def _note(self, share: float, stage: str) -> None:
+        self._was_repeated |= stage == RETRYING
+        if self._given_up:
+            raise _GivenUp
+        self._reached = share, stage
+
+    def answer(self, progress: Progress | None) -> httpx.Response:
+        while wait([self._sent], _TELL_SECONDS).not_done:
+            if progress is not None:
+                progress(*self._reached)
+        return self._sent.result()
+
+    def withdraw(self) -> str | None:
+        """Stop the upload or cancel the job, and say what became of it."""
+        self._given_up = True
+        if (error := self._sent.exception()) is not None:
+            if self._was_repeated:
+                return "a try that got no proper answer may have left a job"
+            return "it was stopped before it had stored anything" if isinstance(error, _GivenUp) else None
+        response = self._sent.result()
+        if response.status_code != 202:
+            return f"it had already finished: see {response.headers.get('location')}"
+        job = response.json()["id"]
+        try:
+            self._session.send("DELETE", f"/jobs/{job}", {}, safe=True)
+        except ClientError as failure:
+            return f"the job {job} could not be cancelled: {failure}"
+        return f"the job {job} was cancelled"

@@ -7,9 +7,8 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from betahat.api.problems import ProblemError, problem_of, routing_problem
-from betahat.console.api_calls import Api
-from betahat.console.pages import fitting, home, jobs, model, monitoring, scoring, session, trying, versions
-from betahat.console.visit import visit_of
+from betahat.console.pages import fitting, home, models, monitoring, predicting
+from betahat.console.visit import Visit
 from betahat.errors import ForbiddenError
 from betahat_models.core.errors import BetahatError
 
@@ -26,10 +25,11 @@ _HEADERS = {
 
 
 def create_console(service: FastAPI, routes: ASGIApp) -> ASGIApp:
-    """Make the console of a service, whose pages call its `routes`."""
+    """Make the console of a service, whose pages call its `routes`, behind the middleware that they have passed."""
     console = FastAPI(openapi_url=None, redirect_slashes=False, dependencies=[Depends(_check_origin)])
-    console.state.api = Api(service, routes)
-    for pages in (home, session, fitting, jobs, model, trying, scoring, versions, monitoring):
+    console.state.service_app = service
+    console.state.routes = routes
+    for pages in (home, fitting, models, predicting, monitoring):
         console.include_router(pages.router)
     for kind in (BetahatError, ProblemError, ClientDisconnect, HTTPException, Exception):
         console.add_exception_handler(kind, _show_problem)
@@ -55,11 +55,11 @@ async def _check_origin(request: Request) -> None:
     if request.method != "POST":
         return
     if (site := request.headers.get("sec-fetch-site")) is not None:
-        is_own = site == "same-origin"
+        is_same_site = site == "same-origin"
     else:
         host = request.headers.get("origin", "").lower().partition("://")[2]
-        is_own = bool(host) and host == request.headers.get("host", "").lower()
-    if not is_own:
+        is_same_site = bool(host) and host == request.headers.get("host", "").lower()
+    if not is_same_site:
         raise ForbiddenError("foreign_origin", "the console takes forms from its own pages only; nothing was changed")
 
 
@@ -68,8 +68,8 @@ async def _show_problem(request: Request, error: Exception) -> Response:
         error = routing_problem(request, error, "the console has no page at {path}")
     refusal = problem_of(error)
     if refusal.status == 401:
-        return session.to_sign_in(request)
-    response = await (await visit_of(request)).page("problem.html", refusal.report)
+        return home.to_sign_in(request)
+    response = await Visit(request).page("problem.html", refusal.report)
     response.status_code = refusal.status
     response.headers.update(refusal.headers)
     return response

@@ -1,13 +1,17 @@
-"""The templates. Whatever they are given is escaped."""
+"""The addresses of the pages and their assets, and the templates, which escape whatever they are given."""
 
+import hashlib
+import re
 import typing
-from typing import Any
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode
 
 import jinja2
 
 from betahat import rounding
 from betahat.console import wording
-from betahat.console.addresses import address, asset_address, reference
 from betahat.plots.wording import METRICS, SOURCES, ratio_column
 from betahat_models.core.errors import counted
 from betahat_models.evaluation.summary import errors_in_words, offset_in_words, out_of_time_in_words, repair_in_words
@@ -15,6 +19,51 @@ from betahat_models.options import Options
 from betahat_models.options.base import alternatives
 from betahat_models.tables import cell_text
 from betahat_models.tables.dates import day_text
+
+_CONSOLE_ADDRESS = re.compile(r"/console/[\w.~/:@%?=&+-]{0,2000}", re.ASCII)
+_MEDIA_TYPES = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+
+
+class Asset(NamedTuple):
+    content: bytes
+    media_type: str
+    digest: str
+
+
+def _read(name: str) -> Asset:
+    content = files("betahat.console").joinpath("static", name).read_bytes()
+    return Asset(content, _MEDIA_TYPES[name], hashlib.sha256(content).hexdigest()[:12])
+
+
+ASSETS = {name: _read(name) for name in _MEDIA_TYPES}
+
+
+def query_of(options: Mapping[str, Any]) -> str:
+    """Write options as a query. A list is repeated. What is None or empty is left out."""
+    lists = {name: value if isinstance(value, list) else [value] for name, value in options.items()}
+    pairs = [(name, cell_text(item)) for name, items in lists.items() for item in items if item not in (None, "")]
+    return urlencode(pairs, safe=":@/", quote_via=quote)
+
+
+def address(*parts: object, **query: Any) -> str:
+    path = "/".join(["/console", *(quote(str(part), safe=":@") for part in parts)]) if parts else "/"
+    return f"{path}?{text}" if (text := query_of(query)) else path
+
+
+def asset_address(name: str) -> str:
+    """Make the address of an asset. It changes with the content, so a browser may keep what is there for good."""
+    return address("static", name, v=ASSETS[name].digest)
+
+
+def reference(named: dict[str, Any]) -> str:
+    """Refer to the very version that an answer names, wherever aliases move meanwhile."""
+    return f"{named['model']}:{named['version']}"
+
+
+def console_address(text: str | None) -> str:
+    """Keep an address that came with a request if it is the console's, and otherwise give the first page."""
+    return text if text is not None and _CONSOLE_ADDRESS.fullmatch(text) else "/"
+
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("betahat.console"),
@@ -53,5 +102,5 @@ def render(template: str, **context: Any) -> bytes:
 
 
 def choices(options: type[Options], name: str) -> list[str]:
-    """The words that an option takes, for a form to offer."""
+    """List the words that an option takes, for a form to offer."""
     return [word for kind in alternatives(options.annotations()[name]) for word in typing.get_args(kind)]

@@ -62,7 +62,7 @@ class Verdict(NamedTuple):
 
 
 def family_of(report: dict[str, Any]) -> Family | None:
-    """The family of a report or of a listed version. A calibrator has none."""
+    """Find the family of a report or of a listed version. A calibrator has none."""
     return None if report["family"] == "calibrator" else family_named(report["family"], report.get("loss"))
 
 
@@ -71,7 +71,7 @@ def title(report: dict[str, Any]) -> str:
 
 
 def verdict(report: dict[str, Any], codes: Collection[str] = ()) -> Verdict:
-    """The verdict of a calibration report or the monitor's. It is doubtful beside a grave warning among `codes`."""
+    """Split the verdict of a calibration or monitor report. It is doubtful beside a grave warning among `codes`."""
     headline, _, reason = report["verdict"].partition(": ")
     if any(warning["code"] in _FAILED for warning in report["warnings"]):
         return Verdict(headline, sentence(reason), "bad")
@@ -80,7 +80,7 @@ def verdict(report: dict[str, Any], codes: Collection[str] = ()) -> Verdict:
 
 
 def warnings(*reports: dict[str, Any]) -> dict[str, list[str]]:
-    """Each message once, under its code, the grave ones first. One that only repeats a verdict is left to that."""
+    """List each message once, under its code, the grave ones first. One that only repeats a verdict is left out."""
     said = {report.get("verdict") for report in reports}
     messages: dict[str, list[str]] = {}
     for warning in (warning for report in reports for warning in report["warnings"]):
@@ -96,7 +96,7 @@ def advice(problem: dict[str, Any]) -> str:
 
 
 def sentence(text: str) -> str:
-    """A message as a sentence. It may start with the name of an option, whose case must stay."""
+    """Write a message as a sentence. It may start with the name of an option, whose case must stay."""
     start = text.partition(" ")[0]
     text = text[:1].upper() + text[1:] if start.isalpha() else text
     return text if not text or text.endswith(".") else f"{text}."

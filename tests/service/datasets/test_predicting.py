@@ -8,7 +8,7 @@ import orjson
 import pyarrow.parquet as pq
 import pytest
 
-from betahat.api import children, job_kinds
+from betahat.api import job_kinds, workers
 from betahat.api.routers import probes
 from betahat.operations import datasets
 from betahat.store.jobs import Leases
@@ -30,8 +30,8 @@ def model(call):
 @pytest.fixture
 def attempt(call, monkeypatch):
     """Claims the job that waits. It gives the function that runs it, and returns its answer."""
-    monkeypatch.setattr(children, "_child_service", lambda _: replace(call.service))
-    monkeypatch.setattr(children.PARENT, "ask", lambda _: None)
+    monkeypatch.setattr(workers, "_child_service", lambda _: replace(call.service))
+    monkeypatch.setattr(workers.PARENT, "ask", lambda _: None)
 
     def claim(seconds=60):
         held, settings = Leases(call.service.database, seconds).claim(["predict"]), call.service.settings

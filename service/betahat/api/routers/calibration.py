@@ -2,17 +2,24 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request, Response, Security
+from fastapi import APIRouter, Query, Request, Response
 
-from betahat.api import examples
 from betahat.api.bodies import Call, RequestBody
 from betahat.api.decoding import decode
-from betahat.api.dependencies import BodyOf, ModelRef, needs
-from betahat.api.jobs import VERSION_OR_JOB, AsJob
-from betahat.api.responses import JSON, SVG, JSONAnswer, content_types, inert, preferred, version_created
+from betahat.api.dependencies import READ, ModelRef, takes
+from betahat.api.jobs import ADDS_VERSION, AsJob
+from betahat.api.responses import (
+    JSON,
+    SVG,
+    JSONAnswer,
+    answers_with,
+    content_types,
+    inert,
+    preferred,
+    version_created,
+)
 from betahat.api.schemas.base import options_of
 from betahat.api.schemas.calibration import CalibrationReport, CoverageReport
-from betahat.api.schemas.models import ModelReport
 from betahat.api.schemas.queries import CalibrationQuery, ReliabilityQuery
 from betahat.api.schemas.requests import CalibrationRequest, CalibratorRequest, RecalibrateRequest
 from betahat.api.workers import WorkersDep
@@ -23,9 +30,9 @@ from betahat_models.options import CalibrationOptions, RecalibrateOptions, Repai
 
 router = APIRouter(tags=["Calibration"])
 
-CalibrationBody = Annotated[RequestBody, Security(BodyOf(CalibrationRequest), scopes=[Scope.PREDICT, Scope.FIT])]
-CalibratorBody = Annotated[RequestBody, Security(BodyOf(CalibratorRequest), scopes=[Scope.FIT])]
-RecalibrateBody = Annotated[RequestBody, Security(BodyOf(RecalibrateRequest), scopes=[Scope.FIT])]
+CalibrationBody = Annotated[RequestBody, takes(CalibrationRequest, Scope.PREDICT, Scope.FIT)]
+CalibratorBody = Annotated[RequestBody, takes(CalibratorRequest, Scope.FIT)]
+RecalibrateBody = Annotated[RequestBody, takes(RecalibrateRequest, Scope.FIT)]
 
 
 @router.get(
@@ -33,7 +40,7 @@ RecalibrateBody = Annotated[RequestBody, Security(BodyOf(RecalibrateRequest), sc
     summary="Get a model's out-of-sample calibration",
     response_model=CalibrationReport | CoverageReport,
     responses=content_types(SVG),
-    dependencies=needs(Scope.PREDICT, Scope.FIT),
+    dependencies=READ,
 )
 async def stored_calibration(
     query: Annotated[CalibrationQuery, Query()], request: Request, workers: WorkersDep
@@ -54,7 +61,6 @@ def run_stored_calibration(
     summary="Measure the calibration of any model",
     response_model=CalibrationReport | CoverageReport,
     responses=content_types(SVG),
-    openapi_extra=examples.MEASURE_CALIBRATION,
 )
 async def measure_calibration(body: CalibrationBody, workers: WorkersDep) -> Response:
     return await workers.decode_in_child(run_measure_calibration, body)
@@ -74,14 +80,7 @@ def _report_or_diagram(report: dict[str, Any], accept: str) -> Response:
     return inert(reliability_svg(report), SVG)
 
 
-@router.post(
-    "/calibrators",
-    summary="Store a repair for another model's probabilities",
-    status_code=201,
-    response_model=ModelReport,
-    responses=VERSION_OR_JOB,
-    openapi_extra=examples.ADD_CALIBRATOR,
-)
+@router.post("/calibrators", summary="Store a repair for another model's probabilities", **ADDS_VERSION)
 async def add_calibrator(body: CalibratorBody, as_job: AsJob, workers: WorkersDep) -> Response:
     return await workers.add_version(run_add_calibrator, body, as_job)
 
@@ -92,14 +91,7 @@ def run_add_calibrator(service: Service, call: Call) -> Response:
     return version_created(report)
 
 
-@router.post(
-    "/models/{ref}/recalibrate",
-    summary="Repair a model's probabilities, as a new version",
-    status_code=201,
-    response_model=ModelReport,
-    responses=VERSION_OR_JOB,
-    openapi_extra=examples.RECALIBRATE,
-)
+@router.post("/models/{ref}/recalibrate", summary="Repair a model's probabilities, as a new version", **ADDS_VERSION)
 async def recalibrate(ref: ModelRef, body: RecalibrateBody, as_job: AsJob, workers: WorkersDep) -> Response:
     return await workers.add_version(run_recalibrate, body, as_job)
 
@@ -113,9 +105,8 @@ def run_recalibrate(service: Service, call: Call) -> Response:
 @router.get(
     "/models/{ref}/plots/reliability.svg",
     summary="Draw the reliability diagram",
-    response_class=Response,
-    responses=content_types(SVG),
-    dependencies=needs(Scope.PREDICT, Scope.FIT),
+    dependencies=READ,
+    **answers_with(SVG),
 )
 async def reliability_plot(
     ref: ModelRef, query: Annotated[ReliabilityQuery, Query()], request: Request, workers: WorkersDep

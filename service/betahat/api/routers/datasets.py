@@ -4,24 +4,25 @@ import pathlib
 import shutil
 from typing import TYPE_CHECKING, Annotated, Any
 
-from fastapi import APIRouter, Path, Query, Request, Response, Security
+from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from betahat.api import examples
 from betahat.api.bodies import Call, RequestBody
 from betahat.api.decoding import Decoded, decode
-from betahat.api.dependencies import BodyOf, ServiceDep, needs
-from betahat.api.responses import CSV, JSONAnswer, attachment, content_types, created, dataset_created, preferred
-from betahat.api.schemas.base import RequestModel
-from betahat.api.schemas.datasets import (
-    AppendOptions,
-    AppendRequest,
-    Dataset,
-    DatasetList,
-    UploadOptions,
-    UploadRequest,
+from betahat.api.dependencies import ServiceDep, needs, takes
+from betahat.api.responses import (
+    CSV,
+    JSONAnswer,
+    answers_with,
+    attachment,
+    dataset_created,
+    located,
+    preferred,
 )
+from betahat.api.schemas.base import RequestModel
 from betahat.api.schemas.queries import DownloadQuery, PageQuery
+from betahat.api.schemas.requests import AppendOptions, AppendRequest, UploadOptions, UploadRequest
+from betahat.api.schemas.resources import Dataset, DatasetList
 from betahat.api.workers import WorkersDep
 from betahat.errors import StoreError
 from betahat.formats import LargeFile, ReadLimits, ReadOptions, Source, open_large
@@ -37,9 +38,9 @@ if TYPE_CHECKING:
 
 router = APIRouter(prefix="/datasets", tags=["Data sets"])
 
-UploadBody = Annotated[RequestBody, Security(BodyOf(UploadRequest), scopes=[Scope.FIT])]
-AppendBody = Annotated[RequestBody, Security(BodyOf(AppendRequest), scopes=[Scope.FIT])]
-DatasetId = Annotated[str, Path(description="A data set's id, from the answer of `POST /datasets`.")]
+UploadBody = Annotated[RequestBody, takes(UploadRequest, Scope.FIT)]
+AppendBody = Annotated[RequestBody, takes(AppendRequest, Scope.FIT)]
+DatasetId = Annotated[str, Path(description="A data set's id: copy `id` from the answer of `POST /datasets`.")]
 _FIT = needs(Scope.FIT)
 _PARQUET = "application/vnd.apache.parquet"
 
@@ -49,8 +50,7 @@ _PARQUET = "application/vnd.apache.parquet"
     summary="Upload a data set, or register Parquet files as one",
     status_code=201,
     response_model=Dataset,
-    responses=created("The data set."),
-    openapi_extra=examples.DATASET_ROWS,
+    responses={201: located("The data set.")},
 )
 async def add_dataset(body: UploadBody, service: ServiceDep, workers: WorkersDep) -> Response:
     await run_in_threadpool(_check_ahead, service, body)
@@ -76,12 +76,7 @@ def list_datasets(page: Annotated[PageQuery, Query()], service: ServiceDep) -> R
     return JSONAnswer(datasets.listing(service, page.limit, page.offset))
 
 
-@router.post(
-    "/{id}/parts",
-    summary="Add rows to a data set",
-    response_model=Dataset,
-    openapi_extra=examples.DATASET_ROWS,
-)
+@router.post("/{id}/parts", summary="Add rows to a data set", response_model=Dataset)
 async def add_dataset_part(id: DatasetId, body: AppendBody, service: ServiceDep, workers: WorkersDep) -> Response:
     await run_in_threadpool(_check_ahead, service, body, id)
     return await workers.upload(run_add_dataset_part, body)
@@ -96,13 +91,7 @@ def run_add_dataset_part(service: Service, call: Call) -> Response:
     return JSONAnswer(uploads.append(service, call.path["id"], upload, options.expected_row_count))
 
 
-@router.get(
-    "/{id}/rows",
-    summary="Download a data set",
-    response_class=Response,
-    responses=content_types(_PARQUET, CSV),
-    dependencies=_FIT,
-)
+@router.get("/{id}/rows", summary="Download a data set", dependencies=_FIT, **answers_with(_PARQUET, CSV))
 async def download_dataset(
     id: DatasetId, query: Annotated[DownloadQuery, Query()], request: Request, workers: WorkersDep
 ) -> Response:

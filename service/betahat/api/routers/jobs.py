@@ -6,14 +6,15 @@ from fastapi import APIRouter, Path, Query, Response
 
 from betahat.api.dependencies import ServiceDep, needs
 from betahat.api.responses import JSONAnswer
-from betahat.api.schemas.jobs import Job, JobList
 from betahat.api.schemas.queries import JobQuery
+from betahat.api.schemas.resources import Job, JobList
 from betahat.operations import jobs
 from betahat.operations.access import Scope
 
 router = APIRouter(prefix="/jobs", tags=["Jobs"], dependencies=needs(Scope.FIT))
 
-JobId = Annotated[str, Path(description="A job's id, from an answer to `Prefer: respond-async`.")]
+_ABOUT_ID = "A job's id: copy `id` from the answer of `POST /calibrators`, or of any call with `Prefer: respond-async`."
+JobId = Annotated[str, Path(description=_ABOUT_ID)]
 
 
 @router.get("", summary="List the jobs", response_model=JobList)
@@ -28,4 +29,5 @@ def get_job(id: JobId, service: ServiceDep) -> Response:
 
 @router.delete("/{id}", summary="Cancel a job", response_model=Job)
 def cancel_job(id: JobId, service: ServiceDep) -> Response:
+    """The job must be queued or running, as a long fit is. The example's job ends at once, and so gets 409."""
     return JSONAnswer(jobs.cancel(service, id))

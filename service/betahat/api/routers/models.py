@@ -3,28 +3,29 @@
 import asyncio
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Query, Request, Response, Security
+from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from pydantic import ValidationError
 
 from betahat.api.bodies import Call, RequestBody
 from betahat.api.decoding import decode
-from betahat.api.dependencies import ABOUT_REF, BodyOf, ModelName, ModelRef, ServiceDep, needs
-from betahat.api.jobs import VERSION_OR_JOB, AsJob
+from betahat.api.dependencies import ABOUT_REF, READ, ModelName, ModelRef, ServiceDep, needs, takes
+from betahat.api.jobs import ADDS_VERSION, AsJob
 from betahat.api.responses import (
     BYTES,
     JSONAnswer,
+    answers_with,
     as_json,
     attachment,
-    content_types,
     preferred,
     version_created,
     warning_header,
 )
 from betahat.api.schemas.calibration import ClassifierCalibration, IntervalCalibration
-from betahat.api.schemas.models import ModelList, ModelReport, RowSchema, StoredReport, VersionList
+from betahat.api.schemas.models import ModelReport, RowSchema, StoredReport
 from betahat.api.schemas.queries import ExportQuery, PageQuery
 from betahat.api.schemas.requests import ArtifactRequest
+from betahat.api.schemas.resources import ModelList, VersionList
 from betahat.api.workers import WorkersDep
 from betahat.operations import catalogue, training
 from betahat.operations.access import Scope
@@ -37,19 +38,19 @@ from betahat_models.model.state import ModelState
 
 router = APIRouter(prefix="/models", tags=["Models"])
 
-ArtifactBody = Annotated[RequestBody, Security(BodyOf(ArtifactRequest), scopes=[Scope.FIT])]
-_READ = needs(Scope.PREDICT, Scope.FIT)
+ArtifactBody = Annotated[RequestBody, takes(ArtifactRequest, Scope.FIT)]
+CopyName = Annotated[str, Path(description="A model's name, which may be new.", examples=["churn-copy"])]
 _LARGE_ARTIFACT_BYTES = 4 * 2**20
 """A larger one is read by a child, and waits on disk for its caller."""
 _ZIP = "application/zip"
 
 
-@router.get("", summary="List the models", response_model=ModelList, dependencies=_READ)
+@router.get("", summary="List the models", response_model=ModelList, dependencies=READ)
 def list_models(page: Annotated[PageQuery, Query()], service: ServiceDep) -> Response:
     return JSONAnswer(catalogue.models(service, page.limit, page.offset))
 
 
-@router.get("/{ref}", summary="Get a model's report", response_model=ModelReport, dependencies=_READ)
+@router.get("/{ref}", summary="Get a model's report", response_model=ModelReport, dependencies=READ)
 def get_model(ref: ModelRef, service: ServiceDep) -> Response:
     return JSONAnswer(service.model(ref).report())
 
@@ -65,7 +66,7 @@ def delete_model(ref: Annotated[str, Path(description=ABOUT_REF, examples=["chur
     catalogue.delete(service, ref)
 
 
-@router.get("/{name}/versions", summary="List a model's versions", response_model=VersionList, dependencies=_READ)
+@router.get("/{name}/versions", summary="List a model's versions", response_model=VersionList, dependencies=READ)
 def list_versions(name: ModelName, page: Annotated[PageQuery, Query()], service: ServiceDep) -> Response:
     return JSONAnswer(catalogue.versions(service, name, page.limit, page.offset))
 
@@ -74,23 +75,19 @@ def list_versions(name: ModelName, page: Annotated[PageQuery, Query()], service:
     "/{ref}/summary",
     summary="Get a model's report as a text table",
     response_class=PlainTextResponse,
-    dependencies=_READ,
+    dependencies=READ,
 )
 def get_summary(ref: ModelRef, service: ServiceDep) -> str:
     return catalogue.summary(service, ref)
 
 
-@router.get("/{ref}/schema", summary="Get the JSON Schema of one row", response_model=RowSchema, dependencies=_READ)
+@router.get("/{ref}/schema", summary="Get the JSON Schema of one row", response_model=RowSchema, dependencies=READ)
 def get_schema(ref: ModelRef, service: ServiceDep) -> Response:
     return JSONAnswer(catalogue.row_schema(service, ref))
 
 
 @router.get(
-    "/{ref}/artifact",
-    summary="Download a model's file",
-    response_class=Response,
-    responses=content_types(_ZIP, BYTES),
-    dependencies=needs(Scope.FIT),
+    "/{ref}/artifact", summary="Download a model's file", dependencies=needs(Scope.FIT), **answers_with(_ZIP, BYTES)
 )
 async def download_artifact(ref: ModelRef, request: Request, service: ServiceDep, workers: WorkersDep) -> Response:
     if await asyncio.to_thread(catalogue.artifact_size, service, ref) > _LARGE_ARTIFACT_BYTES:
@@ -102,14 +99,9 @@ async def download_artifact(ref: ModelRef, request: Request, service: ServiceDep
     return Response(content, headers=headers, media_type=media_type)
 
 
-@router.post(
-    "/{name}/artifact",
-    summary="Upload a model's file, as a new version",
-    status_code=201,
-    response_model=ModelReport,
-    responses=VERSION_OR_JOB,
-)
-async def upload_artifact(name: ModelName, body: ArtifactBody, as_job: AsJob, workers: WorkersDep) -> Response:
+@router.post("/{name}/artifact", summary="Upload a model's file, as a new version", **ADDS_VERSION)
+async def upload_artifact(name: CopyName, body: ArtifactBody, as_job: AsJob, workers: WorkersDep) -> Response:
+    """Choose the file that `GET /models/{ref}/artifact` gave."""
     return await workers.add_version(run_upload_artifact, body, as_job)
 
 
@@ -121,11 +113,7 @@ def run_upload_artifact(service: Service, call: Call) -> Response:
 
 
 @router.get(
-    "/{ref}/export",
-    summary="Export a model to ONNX or joblib",
-    response_class=Response,
-    responses=content_types(BYTES),
-    dependencies=needs(Scope.FIT),
+    "/{ref}/export", summary="Export a model to ONNX or joblib", dependencies=needs(Scope.FIT), **answers_with(BYTES)
 )
 async def export_model(
     ref: ModelRef, query: Annotated[ExportQuery, Query()], request: Request, workers: WorkersDep
@@ -146,9 +134,8 @@ def _checked_artifact(content: bytes, service: Service) -> ModelState:
     service.limits.check("max_classes", len(state.outcome.classes), "the model has {} classes")
     features = () if state.scorer is None else state.scorer.design.schema.features
     service.read_limits.check_columns(len(features))
-    service.limits.check(
-        "max_levels", max((len(each.levels) for each in features), default=0), "a feature has {} levels"
-    )
+    most_levels = max((len(feature.levels) for feature in features), default=0)
+    service.limits.check("max_levels", most_levels, "a feature has {} levels")
     try:
         StoredReport.model_validate(state.report)
         (ClassifierCalibration if state.outcome.classes else IntervalCalibration).model_validate(state.calibration)

@@ -2,12 +2,11 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response, Security
+from fastapi import APIRouter, Query, Request, Response
 
-from betahat.api import examples
 from betahat.api.bodies import Call, RequestBody
 from betahat.api.decoding import decode
-from betahat.api.dependencies import BodyOf, ModelRef, needs
+from betahat.api.dependencies import READ, ModelRef, takes
 from betahat.api.responses import JSONAnswer
 from betahat.api.schemas.base import options_of
 from betahat.api.schemas.monitoring import MonitorReport, OutcomesReceipt
@@ -21,15 +20,10 @@ from betahat_models.options import MonitorOptions, OutcomeOptions
 
 router = APIRouter(tags=["Monitoring"])
 
-OutcomesBody = Annotated[RequestBody, Security(BodyOf(OutcomesRequest), scopes=[Scope.FIT])]
+OutcomesBody = Annotated[RequestBody, takes(OutcomesRequest, Scope.FIT)]
 
 
-@router.post(
-    "/outcomes",
-    summary="Send the true values of recorded predictions",
-    response_model=OutcomesReceipt,
-    openapi_extra=examples.ADD_OUTCOMES,
-)
+@router.post("/outcomes", summary="Send the true values of recorded predictions", response_model=OutcomesReceipt)
 async def add_outcomes(body: OutcomesBody, workers: WorkersDep) -> Response:
     return await workers.decode_in_child(run_add_outcomes, body)
 
@@ -43,7 +37,7 @@ def run_add_outcomes(service: Service, call: Call) -> Response:
     "/models/{ref}/monitor",
     summary="Get live calibration, metrics and drift",
     response_model=MonitorReport,
-    dependencies=needs(Scope.PREDICT, Scope.FIT),
+    dependencies=READ,
 )
 async def monitor(
     ref: ModelRef, query: Annotated[MonitorQuery, Query()], request: Request, workers: WorkersDep

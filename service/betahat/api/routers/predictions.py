@@ -3,12 +3,11 @@
 import json
 from typing import Annotated
 
-from fastapi import APIRouter, Response, Security
+from fastapi import APIRouter, Response
 
-from betahat.api import examples
 from betahat.api.bodies import Call, RequestBody
 from betahat.api.decoding import Decoded, decode
-from betahat.api.dependencies import BodyOf
+from betahat.api.dependencies import takes
 from betahat.api.jobs import accepted, job_response, store_call
 from betahat.api.problems import PROBLEMS
 from betahat.api.responses import (
@@ -32,8 +31,8 @@ router = APIRouter(
     tags=["Fitting and predicting"], responses=PROBLEMS, generate_unique_id_function=lambda route: route.name
 )
 
-EvaluateBody = Annotated[RequestBody, Security(BodyOf(EvaluateRequest), scopes=[Scope.PREDICT, Scope.FIT])]
-PredictBody = Annotated[RequestBody, Security(BodyOf(PredictRequest), scopes=[Scope.PREDICT])]
+EvaluateBody = Annotated[RequestBody, takes(EvaluateRequest, Scope.PREDICT, Scope.FIT)]
+PredictBody = Annotated[RequestBody, takes(PredictRequest, Scope.PREDICT)]
 _OTHER_ANSWERS = content_types(CSV, ARROW, ARROW_FILE) | job_response("Accepted as a job, because `dataset` was given")
 
 
@@ -42,7 +41,6 @@ _OTHER_ANSWERS = content_types(CSV, ARROW, ARROW_FILE) | job_response("Accepted 
     summary="Predict probabilities, with their calibration",
     response_model=Probabilities,
     responses=_OTHER_ANSWERS,
-    openapi_extra=examples.PREDICT_PROBA,
 )
 async def predict_proba(body: PredictBody) -> Response:
     return await Workers.of(body.request).predict(run_predict_proba, body)
@@ -53,11 +51,7 @@ def run_predict_proba(service: Service, call: Call) -> Response:
 
 
 @router.post(
-    "/predict",
-    summary="Predict a label or a number for each row",
-    response_model=Predictions,
-    responses=_OTHER_ANSWERS,
-    openapi_extra=examples.PREDICT,
+    "/predict", summary="Predict a label or a number for each row", response_model=Predictions, responses=_OTHER_ANSWERS
 )
 async def predict(body: PredictBody) -> Response:
     return await Workers.of(body.request).predict(run_predict, body)
@@ -88,10 +82,7 @@ def _predict_dataset(service: Service, call: Call, request: Decoded, probabiliti
 
 
 @router.post(
-    "/evaluate",
-    summary="Score a model on labelled rows",
-    response_model=ClassifierEvaluation | RegressionEvaluation,
-    openapi_extra=examples.EVALUATE,
+    "/evaluate", summary="Score a model on labelled rows", response_model=ClassifierEvaluation | RegressionEvaluation
 )
 async def evaluate(body: EvaluateBody, workers: WorkersDep) -> Response:
     return await workers.decode_in_child(run_evaluate, body)

@@ -4,20 +4,14 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
 
-from betahat.api.dependencies import ServiceDep, needs
+from betahat.api.dependencies import READ, ServiceDep
 from betahat.api.metrics import registry_of
-from betahat.api.schemas.models import Health
-from betahat.operations.access import Scope
+from betahat.api.schemas.resources import Health
 
 router = APIRouter(tags=["Probes"])
 
 
-@router.get(
-    "/metrics",
-    summary="Get the metrics for Prometheus",
-    response_class=PlainTextResponse,
-    dependencies=needs(Scope.PREDICT, Scope.FIT),
-)
+@router.get("/metrics", summary="Get the metrics for Prometheus", response_class=PlainTextResponse, dependencies=READ)
 def metrics(service: ServiceDep) -> Response:
     return Response(generate_latest(registry_of(service)), media_type="text/plain; version=0.0.4; charset=utf-8")
 

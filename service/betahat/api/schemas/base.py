@@ -35,6 +35,8 @@ class RequestModel(BaseModel):
     option_groups: ClassVar[tuple[type[Options], ...]] = ()
     body_limit: ClassVar[str] = "max_predict_bytes"
     """The setting that bounds the size of the body."""
+    message: ClassVar[type[BaseModel] | None] = None
+    """The schema of the body, where that is another protocol's."""
     hints: ClassVar[Mapping[str, str]] = {}
     """Keys that callers expect to exist, each with what to send instead."""
 
@@ -52,7 +54,7 @@ class RequestModel(BaseModel):
 
     @classmethod
     def unknown(cls, name: str, known: Iterable[str]) -> OptionError:
-        """The refusal of a key that the request does not have."""
+        """Make the refusal of a key that the request does not have."""
         if name in cls.hints:
             return OptionError("unknown_option", f"there is no option {quote(name)}; {cls.hints[name]}")
         return unknown_option(name, known)
@@ -80,7 +82,7 @@ def with_options(*groups: type[Options]) -> Callable[[type[R]], type[R]]:
 
 
 def _option_field(annotation: Any, default: Any, about: str, bounds: dict[str, Any]) -> tuple[Any, Any]:
-    """The default is given in words: Swagger UI and generated clients would send it, as if it had been chosen."""
+    """Make an option's field. Its default is only described, or Swagger UI would send it as if it had been chosen."""
     numbers = {
         int: Annotated[int, Field(**bounds)],
         float: Annotated[float, Field(**bounds), AfterValidator(_check_magnitude)],
@@ -97,7 +99,7 @@ def _check_magnitude(number: float) -> float:
 
 
 def options_of(group: type[T], given: Mapping[str, Any]) -> T:
-    """One group of a validated request's options, as the models take it. Only their combination is left to check."""
+    """Pick one group from a validated request's options, and check their combination."""
     declared = group.annotations()
     if declared.keys().isdisjoint(given):
         return cast(T, _defaults(cast(Any, group)))
@@ -112,7 +114,7 @@ def _defaults(group: type[Options]) -> Options:
 
 
 class Answer(BaseModel):
-    """Later releases add fields, so the published schemas allow others; our own checks do not."""
+    """What a route gives. Later releases add fields, so the published schemas allow others; our own checks do not."""
 
     model_config = ConfigDict(
         strict=True,

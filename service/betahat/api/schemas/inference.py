@@ -51,6 +51,12 @@ class InferenceRequest(_Message):
     outputs: list[WantedOutput] | None = Field(None, max_length=100)
 
 
+class InferenceCall(RequestModel):
+    """A request whose options are all in its message, and none in its query."""
+
+    message = InferenceRequest
+
+
 class TensorMetadata(_Message):
     name: str
     datatype: Datatype

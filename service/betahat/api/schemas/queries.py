@@ -6,8 +6,8 @@ from pydantic import ConfigDict, Field, model_validator
 
 from betahat.api.options import typed_options
 from betahat.api.schemas.base import RequestModel, with_options
-from betahat.api.schemas.jobs import JobState
 from betahat.api.schemas.requests import ABOUT_MODEL
+from betahat.api.schemas.resources import JobState
 from betahat.plots.options import BoundaryOptions, CoefficientOptions, FeatureOptions
 from betahat_models.options import MonitorOptions, StoredCalibrationOptions
 

@@ -1,4 +1,4 @@
-"""The bodies of the routes that take rows. Their options may also come in the query or in a form."""
+"""The bodies of requests. Their options may also come in the query or in a form."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -7,6 +7,7 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from betahat.api.schemas.base import RequestModel, with_options
+from betahat_models.core.errors import OptionError
 from betahat_models.options import (
     CalibrationOptions,
     EvaluateOptions,
@@ -27,6 +28,8 @@ Vector: TypeAlias = list[Value]
 Outputs: TypeAlias = list[float] | list[list[float]] | list[str] | SkipJsonSchema[Vector | list[Vector] | str]
 
 ABOUT_MODEL = "`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`."
+LONGEST_NAME = 255
+_ABOUT_TEXT = "Columns to keep as they are written, even where they look like numbers."
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,23 @@ class FileOptions(Options):
 @dataclass(frozen=True)
 class DatasetOption(Options):
     dataset: str | None = option(None, "The id of a data set, which stands for the rows.")
+
+
+@dataclass(frozen=True)
+class UploadOptions(Options):
+    name: str | None = option(None, "A label for people. By default, the name of the form's file.")
+    text: list[str] | None = option(None, _ABOUT_TEXT)
+    path: str | None = option(None, "In place of a body: a Parquet file or folder under one of the operator's roots.")
+
+    def check(self) -> None:
+        if len(self.name or "") > LONGEST_NAME:
+            raise OptionError("invalid_option", f"name must have at most {LONGEST_NAME} characters")
+
+
+@dataclass(frozen=True)
+class AppendOptions(Options):
+    text: list[str] | None = option(None, _ABOUT_TEXT)
+    expected_row_count: int | None = option(None, "Add nothing unless the data set has this many rows.", ge=0)
 
 
 class Rows(RequestModel):
@@ -113,3 +133,23 @@ class ArtifactRequest(RequestModel):
     """The body is a model's file, and there are no options."""
 
     body_limit = "max_fit_bytes"
+
+
+@with_options(UploadOptions, FileOptions)
+class UploadRequest(Rows):
+    body_limit = "max_dataset_bytes"
+
+
+@with_options(AppendOptions, FileOptions)
+class AppendRequest(Rows):
+    body_limit = "max_dataset_bytes"
+
+
+class RollbackRequest(RequestModel):
+    expected_version: int | None = Field(
+        None, ge=1, lt=10**9, description="Refuse unless the alias points at this version."
+    )
+
+
+class AliasRequest(RollbackRequest):
+    version: int | None = Field(None, ge=1, lt=10**9, description="The version to point at. It must be given.")

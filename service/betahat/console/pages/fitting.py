@@ -1,11 +1,13 @@
-"""From an uploaded file's columns to a fit. There may be 100,000 columns, so they are gone through in a thread.
+"""From an uploaded file's columns to a fit, and watching or cancelling its job.
 
-A field names a column or a level by its index, since a browser would change the line ends in its text.
+There may be 100,000 columns, so they are gone through in a thread. A field names a column or a level by its index,
+since a browser would change the line ends in its text.
 """
 
 import asyncio
 import re
 import unicodedata
+from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
@@ -14,19 +16,15 @@ from fastapi import APIRouter, Response
 from betahat.api.options import typed_options
 from betahat.api.problems import ProblemError, problem_of
 from betahat.api.schemas.requests import FitRequest
-from betahat.console.addresses import address, own_address
-from betahat.console.api_calls import ApiCall
-from betahat.console.forms import Fields
-from betahat.console.pages.jobs import AS_JOB, failure, to_job
-from betahat.console.pages.model import chosen_options
-from betahat.console.rendering import choices
-from betahat.console.visit import Visit, VisitDep
+from betahat.console.pages.models import chosen_options
+from betahat.console.rendering import address, choices, console_address, reference
+from betahat.console.visit import ApiCall, Fields, Visit, VisitDep, redirect
 from betahat.operations.registry import DEFAULT_NAME
 from betahat_models.core.errors import OptionError
 from betahat_models.options import FitOptions
 from betahat_models.tables import cell_text
 
-router = APIRouter(prefix="/console/datasets")
+router = APIRouter(prefix="/console")
 
 _SHOWN_AT_EACH_END = 150
 """A target is most often among the first or the last columns. Any other can be typed."""
@@ -35,8 +33,10 @@ _TYPED = ("model", "penalty", "l1_ratio", "folds", "threshold", "missing_values"
 _PLAIN = (*_CHOSEN, *_TYPED, "splines")
 _READINGS = ("categorical", "numeric")
 
+AS_JOB = {"Prefer": "respond-async"}
 
-@router.get("/{dataset}")
+
+@router.get("/datasets/{dataset}")
 async def columns(visit: VisitDep, dataset: str) -> Response:
     uploaded, query = await visit.get("/datasets/{id}", id=dataset), visit.request.query_params
     if like := query.get("like"):
@@ -46,7 +46,7 @@ async def columns(visit: VisitDep, dataset: str) -> Response:
     return await _page(visit, uploaded, fields, await failure(visit))
 
 
-@router.post("/{dataset}")
+@router.post("/datasets/{dataset}")
 async def fit(visit: VisitDep, dataset: str) -> Response:
     fields = await visit.fields()
     uploaded = await visit.get("/datasets/{id}", id=dataset)
@@ -59,7 +59,7 @@ async def fit(visit: VisitDep, dataset: str) -> Response:
         return await _page(visit, uploaded, fields, problem_of(error).report)
     blank = address("datasets", uploaded["id"])
     filled = f"{blank}?{urlencode([(name, text) for name, text in fields.multi_items() if text or name == 'model'])}"
-    return to_job(job, filled if own_address(filled) == filled else blank)
+    return to_job(job, filled if console_address(filled) == filled else blank)
 
 
 async def _page(visit: Visit, dataset: dict[str, Any], fields: Fields, problem: dict[str, Any] | None) -> Response:
@@ -83,7 +83,7 @@ async def _page(visit: Visit, dataset: dict[str, Any], fields: Fields, problem: 
 
 
 def _listed(columns: list[dict[str, Any]], fields: Fields, faulty: set[str]) -> list[tuple[str, dict[str, Any]]]:
-    """The columns to show, with their indices. One that the form has chosen is listed, wherever it stands."""
+    """List the columns to show, with their indices. One that the form has chosen is listed, wherever it stands."""
     middle = range(_SHOWN_AT_EACH_END, len(columns) - _SHOWN_AT_EACH_END)
     chosen = {text for _, text in fields.multi_items()}
     return [
@@ -100,7 +100,7 @@ def _first_fields(dataset: dict[str, Any]) -> Fields:
 
 
 def _unusable(dataset: dict[str, Any]) -> set[str]:
-    """The columns that a fit would refuse as they are."""
+    """Name the columns that a fit would refuse as they are."""
     warned = {warning.get("column") for warning in dataset["warnings"] if warning["code"] == "column_unusable"}
     return {
         column["name"] for column in dataset["columns"] if column["type"] == "unreadable" or column["name"] in warned
@@ -108,7 +108,7 @@ def _unusable(dataset: dict[str, Any]) -> set[str]:
 
 
 def _options_of(fields: Fields, columns: list[dict[str, Any]]) -> dict[str, Any]:
-    """The options of /fit that a form stands for. They are only given their types here: /fit checks them."""
+    """Make the options of /fit that a form stands for. They only get their types here: /fit checks them."""
     names = {str(index): column["name"] for index, column in enumerate(columns)}
     options = typed_options([(name, text) for name in _PLAIN if (text := fields.get(name, "").strip())], FitRequest)
     options |= {role: names[fields[role]] for role in FitOptions.roles() if fields.get(role) in names}
@@ -129,7 +129,7 @@ def _options_of(fields: Fields, columns: list[dict[str, Any]]) -> dict[str, Any]
 
 
 def _fields_like(report: dict[str, Any], columns: list[dict[str, Any]]) -> Fields:
-    """The form as it would be filled in to fit this version. What has no field goes under `others`."""
+    """Fill in the form as it would be to fit this version. What has no field goes under `others`."""
     options = chosen_options(report) | {"model": report["model"]}
     texts = {name: _as_text(value) for name, value in options.items() if name in (*vars(FitOptions()), "model")}
     is_offered = options.get("splines") in ("auto", "all")
@@ -153,7 +153,7 @@ def _fields_like(report: dict[str, Any], columns: list[dict[str, Any]]) -> Field
 
 
 def _as_text(value: Any) -> str:
-    """An option as a query has it. A list within a list is a pair of columns."""
+    """Write an option as a query has it. A list within a list is a pair of columns."""
     if not isinstance(value, list):
         return cell_text(value)
     return ",".join(
@@ -162,6 +162,43 @@ def _as_text(value: Any) -> str:
 
 
 def _model_name(file: str | None) -> str:
-    """A suggestion: `Kündigungen Q3.xlsx` gives `kundigungen-q3`."""
+    """Suggest a name: `Kündigungen Q3.xlsx` gives `kundigungen-q3`."""
     stem = unicodedata.normalize("NFKD", (file or "").partition(".")[0]).encode("ascii", "ignore").decode()
     return "-".join(re.findall(r"[a-z0-9]+", stem.lower()))[:40] or DEFAULT_NAME
+
+
+def to_job(job: dict[str, Any], form: str) -> Response:
+    """Go to a job's page. `form` is the address of the form as it was filled in, where a failure is shown."""
+    return redirect(address("jobs", job["id"], form=form))
+
+
+@router.get("/jobs/{job}")
+async def progress(visit: VisitDep, job: str) -> Response:
+    current, form = await visit.get("/jobs/{id}", id=job), console_address(visit.request.query_params.get("form"))
+    if current["state"] == "succeeded" and current["location"].startswith("/models/"):
+        return redirect(address("models", reference(current["result"])))
+    if current["state"] == "failed" and form != "/":
+        return redirect(f"{form}{'&' if '?' in form else '?'}failed={current['id']}")
+    curl = visit.curl(ApiCall("GET /jobs/{id}", {"id": job}))
+    return await visit.page("job.html", current["error"], job=current, form=form, curl=curl)
+
+
+@router.post("/jobs/{job}")
+async def cancel(visit: VisitDep, job: str) -> Response:
+    fields = await visit.fields()
+    try:
+        await visit.call(ApiCall("DELETE /jobs/{id}", {"id": job}))
+    except ProblemError as refusal:
+        if refusal.report["code"] != "job_finished":
+            raise
+        return await visit.page("job.html", refusal.report, job=await visit.get("/jobs/{id}", id=job), form="/")
+    return redirect(address("jobs", job, form=console_address(fields.get("form"))))
+
+
+async def failure(visit: Visit) -> dict[str, Any] | None:
+    """Get the problem of the job that sent the visitor back to a form. One that has expired is forgotten."""
+    problem = None
+    if job := visit.request.query_params.get("failed"):
+        with suppress(ProblemError):
+            problem = (await visit.get("/jobs/{id}", id=job))["error"]
+    return problem

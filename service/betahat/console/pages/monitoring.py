@@ -5,25 +5,22 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from betahat.api.problems import ProblemError
-from betahat.console.addresses import address
-from betahat.console.api_calls import ApiCall
-from betahat.console.pages.jobs import AS_JOB, failure, to_job
-from betahat.console.pages.model import heading
-from betahat.console.rendering import choices
-from betahat.console.visit import Visit, VisitDep, document_of
+from betahat.console.pages.fitting import AS_JOB, failure, to_job
+from betahat.console.pages.models import Heading
+from betahat.console.rendering import address, choices
+from betahat.console.visit import ApiCall, Visit, VisitDep, document_of
 from betahat_models.options import MonitorOptions, RecalibrateOptions
 
 router = APIRouter(prefix="/console/models/{ref}")
 
 
 @router.get("/monitor")
-async def monitor(visit: VisitDep, ref: str) -> Response:
-    return await _monitor_page(visit, await heading(visit, ref), options={})
+async def monitor(visit: VisitDep, shown: Heading) -> Response:
+    return await _monitor_page(visit, shown, options={})
 
 
 @router.post("/monitor")
-async def send_outcomes(visit: VisitDep, ref: str) -> Response:
-    shown = await heading(visit, ref)
+async def send_outcomes(visit: VisitDep, shown: Heading) -> Response:
     query = {"model": shown["report"]["model"]}  # A bare name reaches every version that recorded an id.
     try:
         receipt = await document_of(await visit.pass_upload(ApiCall("POST /outcomes", query=query)))
@@ -57,28 +54,26 @@ async def _monitor_page(visit: Visit, shown: dict[str, Any], **result: Any) -> R
 
 
 def _span(visit: Visit) -> dict[str, str]:
-    """The options that say which outcomes count, as far as the address has them."""
+    """Get the options that say which outcomes count, as far as the address has them."""
     given = visit.request.query_params
     return {name: given[name] for name in ("until", "default_outcome", "outcome_days") if given.get(name)}
 
 
 @router.get("/recalibrate")
-async def recalibration_form(visit: VisitDep, ref: str) -> Response:
-    return await _recalibration_page(visit, ref, await failure(visit))
+async def recalibration_form(visit: VisitDep, shown: Heading) -> Response:
+    return await _recalibration_page(visit, shown, await failure(visit))
 
 
-async def _recalibration_page(visit: Visit, ref: str, problem: dict[str, Any] | None) -> Response:
+async def _recalibration_page(visit: Visit, shown: dict[str, Any], problem: dict[str, Any] | None) -> Response:
     methods = [method for method in choices(RecalibrateOptions, "calibrate") if method != "none"]
-    return await visit.page(
-        "recalibrate.html", problem, **await heading(visit, ref), methods=methods, span=_span(visit)
-    )
+    return await visit.page("recalibrate.html", problem, **shown, methods=methods, span=_span(visit))
 
 
 @router.post("/recalibrate")
-async def recalibrate(visit: VisitDep, ref: str) -> Response:
+async def recalibrate(visit: VisitDep, ref: str, shown: Heading) -> Response:
     """Start a recalibration. Both of its forms are multipart, and the API tells them apart by `source`."""
     try:
         response = await visit.pass_upload(ApiCall("POST /models/{ref}/recalibrate", {"ref": ref}, headers=AS_JOB))
     except ProblemError as refusal:
-        return await _recalibration_page(visit, ref, refusal.report)
+        return await _recalibration_page(visit, shown, refusal.report)
     return to_job(await document_of(response), address("models", ref, "recalibrate"))

@@ -1,25 +1,90 @@
-"""Trying one row, and seeing why it scored so."""
+"""Scoring a file; and trying one row, to see why it scored so.
 
+A file's scores travel inside the page that describes them, so no replica has to keep them.
+"""
+
+import asyncio
+import base64
+import csv
+import io
+import json
 import math
+import secrets
+from collections.abc import AsyncIterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 from fastapi import APIRouter, Response
+from fastapi.responses import StreamingResponse
 
 from betahat.api.problems import ProblemError
-from betahat.console.api_calls import ApiCall
-from betahat.console.forms import Fields, as_offered
-from betahat.console.pages.model import heading
-from betahat.console.visit import Visit, VisitDep
+from betahat.console.pages.models import Heading
+from betahat.console.visit import ApiCall, Fields, Visit, VisitDep, as_offered
 from betahat_models.core.errors import counted
 from betahat_models.tables import cell_text
 
 router = APIRouter(prefix="/console/models/{ref}")
 
+_MOST_CARRIED_BYTES = 96 * 2**20
+"""A browser holds several copies of a link this long."""
+_PIECE_BYTES = 3 * 2**16
+"""A multiple of three, so that pieces in base 64 can be joined."""
+_PREVIEW_ROWS, _PREVIEW_BYTES = 10, 2**17
+
 _MOST_FIELDS = 500
 _MOST_BARS = 10
 _COVERAGE = 0.9
 _OFFSET_HINTS = {"offset": "The offset: it is needed", "exposure": "The exposure: it is needed, and 1 gives the rate"}
+
+
+@router.get("/score")
+async def file_form(visit: VisitDep, shown: Heading) -> Response:
+    return await visit.page("score.html", **shown, options={})
+
+
+@router.post("/score")
+async def score_file(visit: VisitDep, shown: Heading) -> Response:
+    route = "POST /predict_proba" if shown["report"]["classes"] else "POST /predict"
+    query, headers = {"model": shown["ref"]}, {"Accept": "text/csv"}
+    try:
+        response = await visit.pass_upload(ApiCall(route, query=query, headers=headers | {"Prefer": "full-warnings"}))
+    except ProblemError as refusal:
+        return await visit.page("score.html", refusal.report, **shown, options=visit.upload.options)
+    content = response.body
+    options, file = visit.upload.options, visit.upload.file_name
+    output = f"{file.rpartition('.')[0] or file}-scores.csv"
+    slot = secrets.token_hex(16) if len(content) <= _MOST_CARRIED_BYTES else None
+    scores = {
+        "file": file,
+        "output": output,
+        "bytes": len(content),
+        "slot": slot,
+        "preview": await asyncio.to_thread(_preview, content),
+        "warnings": json.loads(response.headers["betahat-warning-details"]),
+    }
+    curl = visit.curl(ApiCall(route, query=query | options, headers=headers), file, output)
+    page = await visit.page("score.html", **shown, options=options, scores=scores, curl=curl)
+    if slot is None:
+        return page
+    before, _, after = bytes(page.body).partition(slot.encode())
+    return StreamingResponse(_joined(before, content, after), media_type="text/html")
+
+
+def _preview(content: bytes | memoryview) -> list[list[str]]:
+    """Read the header and the first rows, of those that are whole."""
+    start = str(content[:_PREVIEW_BYTES], errors="ignore")
+    rows = list(islice(csv.reader(io.StringIO(start)), _PREVIEW_ROWS + 2))
+    is_cut = len(content) > _PREVIEW_BYTES and len(rows) > 1
+    return (rows[:-1] if is_cut else rows)[: _PREVIEW_ROWS + 1]
+
+
+async def _joined(before: bytes, scores: bytes | memoryview, after: bytes) -> AsyncIterator[bytes]:
+    yield before
+    for start in range(0, len(scores), _PIECE_BYTES):
+        yield base64.b64encode(scores[start : start + _PIECE_BYTES])
+        await asyncio.sleep(0)
+    yield after
 
 
 class Explanation(NamedTuple):
@@ -32,16 +97,16 @@ class Explanation(NamedTuple):
 
 
 @router.get("/try")
-async def row_form(visit: VisitDep, ref: str) -> Response:
-    return await _page(visit, await heading(visit, ref), Fields())
+async def row_form(visit: VisitDep, shown: Heading) -> Response:
+    return await _row_page(visit, shown, Fields())
 
 
 @router.post("/try")
-async def try_row(visit: VisitDep, ref: str) -> Response:
-    fields, shown = await visit.fields(), await heading(visit, ref)
+async def try_row(visit: VisitDep, shown: Heading) -> Response:
+    fields = await visit.fields()
     report = shown["report"]
     if len(_inputs(report)) > _MOST_FIELDS:
-        return await _page(visit, shown, fields)
+        return await _row_page(visit, shown, fields)
     inputs = {str(index): each for index, each in enumerate(_inputs(report))}
     fields = Fields(
         {index: as_offered(fields.get(index, ""), each.get("levels") or ()) for index, each in inputs.items()}
@@ -51,13 +116,15 @@ async def try_row(visit: VisitDep, ref: str) -> Response:
     try:
         answer = await visit.document(call)
     except ProblemError as refusal:
-        return await _page(visit, shown, fields, problem=refusal.report)
+        return await _row_page(visit, shown, fields, problem=refusal.report)
     index = _class_explained(report, answer)
     why = _explanation(answer, index) if "contributions" in answer else None
-    return await _page(visit, shown, fields, answer=answer, place=index, why=why, row=row, curl=visit.curl(call))
+    return await _row_page(
+        visit, shown, fields, answer=answer, class_index=index, why=why, row=row, curl=visit.curl(call)
+    )
 
 
-async def _page(visit: Visit, shown: dict[str, Any], fields: Fields, **result: Any) -> Response:
+async def _row_page(visit: Visit, shown: dict[str, Any], fields: Fields, **result: Any) -> Response:
     inputs = _inputs(shown["report"])
     return await visit.page(
         "try.html", **shown, inputs=inputs, too_wide=len(inputs) > _MOST_FIELDS, fields=fields, **result
@@ -65,7 +132,7 @@ async def _page(visit: Visit, shown: dict[str, Any], fields: Fields, **result: A
 
 
 def _inputs(report: dict[str, Any]) -> list[dict[str, Any]]:
-    """The features and any offsets or, of a calibrator, the other model's probabilities."""
+    """List the features and any offsets or, of a calibrator, the other model's probabilities."""
     if report["family"] != "calibrator":
         inputs = {feature["name"]: feature for feature in report["features"]}
         for role, hint in _OFFSET_HINTS.items():
@@ -78,7 +145,7 @@ def _inputs(report: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _cell(text: str, kind: str) -> Any:
-    """As JSON would have it. Anything else stays text, for the API to read or refuse."""
+    """Type a field as JSON would have it. Anything else stays text, for the API to read or refuse."""
     if not text.strip():
         return None
     with suppress(ValueError):
@@ -102,7 +169,7 @@ def _prediction(ref: str, report: dict[str, Any], row: dict[str, Any]) -> ApiCal
 
 
 def _class_explained(report: dict[str, Any], answer: dict[str, Any]) -> int:
-    """The index of the positive class, or else of the likeliest."""
+    """Find the index of the positive class, or else of the likeliest."""
     if "probabilities" not in answer:
         return 0
     if report["positive_class"] in answer["classes"]:
@@ -114,9 +181,8 @@ def _explanation(answer: dict[str, Any], index: int) -> Explanation:
     def of_class(share: Any) -> float:
         return float((share[index] if isinstance(share, list) else share) or 0)
 
-    shares = sorted(
-        ((name, of_class(share)) for name, share in answer["contributions"][0].items()), key=lambda s: -abs(s[1])
-    )
+    shares = [(name, of_class(share)) for name, share in answer["contributions"][0].items()]
+    shares.sort(key=lambda entry: -abs(entry[1]))
     baseline, others = of_class(answer["baseline"]), shares[_MOST_BARS:]
     rest = (counted(len(others), "other feature"), sum(share for _, share in others)) if others else None
     return Explanation(baseline, shares[:_MOST_BARS], rest, baseline + sum(share for _, share in shares))

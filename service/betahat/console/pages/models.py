@@ -1,0 +1,185 @@
+"""A version's overview, plots, report and exports; and listing versions, comparing two, and moving their aliases."""
+
+import asyncio
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Response
+
+from betahat.api.problems import ProblemError
+from betahat.console.rendering import address, reference
+from betahat.console.visit import ApiCall, Visit, VisitDep, as_offered, redirect
+from betahat_models.options import FitOptions, RecalibrateOptions
+
+router = APIRouter(prefix="/console/models/{ref}")
+
+_DOWNLOADS = {"onnx": "onnx", "joblib": "joblib", "artifact": "betahat.zip"}
+_RELAYED = ("content-type", "content-disposition", "content-security-policy")
+
+_ALIAS = "/models/{name}/aliases/{alias}"
+_ROUTES = {"set": f"PUT {_ALIAS}", "rollback": f"POST {_ALIAS}/rollback", "delete": f"DELETE {_ALIAS}"}
+_PAGE, _HISTORY = 50, 8
+
+
+async def _heading(visit: VisitDep, ref: str) -> dict[str, Any]:
+    report = await visit.get("/models/{ref}", ref=ref)
+    aliases = await visit.get("/models/{name}/aliases", name=report["model"])
+    return {"report": report, "ref": reference(report), "aliases": aliases["aliases"]}
+
+
+Heading = Annotated[dict[str, Any], Depends(_heading)]
+"""What every page of a version shows."""
+
+
+def chosen_options(report: dict[str, Any]) -> dict[str, Any]:
+    """Get the options that a version was made with, less the defaults."""
+    made = report.get("provenance") or {"operation": "", "options": {}}
+    defaults = vars(FitOptions() if made["operation"] == "fit" else RecalibrateOptions())
+    options = {"dataset": made.get("dataset")} | made["options"]
+    return {name: value for name, value in options.items() if value != defaults.get(name)}
+
+
+@router.get("")
+async def overview(visit: VisitDep, shown: Heading) -> Response:
+    calibration = await visit.document(ApiCall("GET /calibration", query={"model": shown["ref"]}))
+    return await visit.page(
+        "overview.html",
+        **shown,
+        calibration=calibration,
+        options=chosen_options(shown["report"]),
+        made=_making(visit, shown["report"]),
+        curl=visit.curl(ApiCall("GET /models/{ref}", {"ref": shown["ref"]})),
+    )
+
+
+def _making(visit: Visit, report: dict[str, Any]) -> str | None:
+    """Write the command that would make the version again, where the service still has its rows."""
+    options = chosen_options(report)
+    if any(isinstance(value, dict) for value in options.values()):  # A value for each row, of which none is kept.
+        return None
+    if (parent := report.get("recalibrated_from")) is None:
+        call = ApiCall("POST /fit", json={"model": report["model"], **options})
+        return visit.curl(call) if "dataset" in options and report["family"] != "calibrator" else None
+    call = ApiCall("POST /models/{ref}/recalibrate", {"ref": f"{report['model']}:{parent}"}, options)
+    is_sent = "source" not in options and "dataset" not in options and (report["provenance"] or {}).get("data_sha256")
+    return visit.curl(call, "labelled.csv" if is_sent else None)
+
+
+@router.get("/plots")
+async def plots(visit: VisitDep, shown: Heading) -> Response:
+    listing = await visit.get("/models/{ref}/plots", ref=shown["ref"])
+    query = visit.request.query_params
+    pair = _chosen(query.getlist("features"), listing["number_features"])
+    feature = next(iter(_chosen(query.getlist("feature"), listing["features"])), None)
+    curl = visit.curl(ApiCall("GET /models/{ref}/plots", {"ref": shown["ref"]}))
+    chosen = {"feature": {"feature": feature}, "boundary": {"features": pair if len(pair) == 2 else []}}
+    return await visit.page("plots.html", **shown, listing=listing, chosen=chosen, curl=curl)
+
+
+def _chosen(sent: list[str], names: list[str]) -> list[str]:
+    return [name for name in dict.fromkeys(as_offered(text, names) for text in sent[:2]) if name in names]
+
+
+@router.get("/export")
+async def exports(visit: VisitDep, shown: Heading) -> Response:
+    stem = shown["ref"].replace(":", "-")
+    commands = {
+        kind: visit.curl(_download_of(shown["ref"], kind), output=f"{stem}.{suffix}")
+        for kind, suffix in _DOWNLOADS.items()
+    }
+    return await visit.page("export.html", **shown, commands=commands)
+
+
+@router.get("/plots/{plot}.svg")
+async def plot(visit: VisitDep, ref: str, plot: str) -> Response:
+    query = {name: visit.request.query_params.getlist(name) for name in visit.request.query_params}
+    return await _relayed(visit, ApiCall("GET /models/{ref}/plots/{plot}.svg", {"ref": ref, "plot": plot}, query))
+
+
+@router.get("/report")
+async def report(visit: VisitDep, ref: str) -> Response:
+    return await _relayed(visit, ApiCall("GET /models/{ref}/report", {"ref": ref}))
+
+
+@router.get("/export/{kind}")
+async def download(visit: VisitDep, ref: str, kind: str) -> Response:
+    return await _relayed(visit, _download_of(ref, kind))
+
+
+def _download_of(ref: str, kind: str) -> ApiCall:
+    if kind == "artifact":
+        return ApiCall("GET /models/{ref}/artifact", {"ref": ref})
+    return ApiCall("GET /models/{ref}/export", {"ref": ref}, {"format": kind})
+
+
+async def _relayed(visit: Visit, call: ApiCall) -> Response:
+    response = await visit.call(call)
+    headers = {name: value for name, value in response.headers.items() if name in _RELAYED}
+    return Response(response.body, headers=headers)
+
+
+@router.get("/versions")
+async def listing(visit: VisitDep, shown: Heading) -> Response:
+    return await _listing_page(visit, shown)
+
+
+async def _listing_page(visit: Visit, shown: dict[str, Any], problem: dict[str, Any] | None = None) -> Response:
+    query = visit.request.query_params
+    name = shown["report"]["model"]
+    call = ApiCall("GET /models/{name}/versions", {"name": name}, {"limit": _PAGE, "offset": query.get("offset")})
+    moved = None
+    if alias := query.get("alias"):
+        moved = await visit.document(ApiCall(f"GET {_ALIAS}", {"name": name, "alias": alias}, {"limit": _HISTORY}))
+    last = moved and _move(name, moved["alias"], moved["action"], moved["version"], moved["previous_version"])
+    return await visit.page(
+        "versions.html",
+        problem,
+        **shown,
+        listing=await visit.document(call),
+        moved=moved,
+        curl=visit.curl(last or call),
+    )
+
+
+@router.post("/versions")
+async def move_alias(visit: VisitDep, ref: str) -> Response:
+    fields = await visit.fields()
+    name, alias = (await visit.get("/models/{ref}", ref=ref))["model"], fields.get("alias", "").strip()
+    try:
+        await visit.call(_move(name, alias, fields.get("action"), fields.get("version"), fields.get("expected")))
+    except ProblemError as refusal:
+        return await _listing_page(visit, await _heading(visit, ref), refusal.report)
+    return redirect(address("models", ref, "versions", alias=alias))
+
+
+def _move(name: str, alias: str, action: str | None, version: object, expected: object) -> ApiCall:
+    """Make the call that moves an alias. `expected` is where the visitor saw it, so no other move is overruled."""
+    queries = {"rollback": {"expected_version": expected}, "delete": {}}
+    query = queries.get(action or "", {"version": version, "expected_version": expected})
+    return ApiCall(_ROUTES.get(action or "", _ROUTES["set"]), {"name": name, "alias": alias}, query)
+
+
+@router.get("/compare")
+async def compare(visit: VisitDep, shown: Heading) -> Response:
+    this = shown["report"]
+    other = await visit.get("/models/{ref}", ref=f"{this['model']}:{visit.request.query_params.get('with', '')}")
+    reports = sorted([this, other], key=lambda report: report["version"])
+    calls = [ApiCall("GET /calibration", query={"model": reference(report)}) for report in reports]
+    operations = {(report["provenance"] or {}).get("operation") for report in reports}
+    options = _side_by_side(*map(chosen_options, reports)) if len(operations) == 1 else []
+    return await visit.page(
+        "compare.html",
+        **shown,
+        reports=reports,
+        calibrations=[await visit.document(call) for call in calls],
+        options=[row for row in options if row[1] != row[2]],
+        coefficients=await asyncio.to_thread(lambda: _side_by_side(*map(_estimates, reports))),
+        curl="\n".join(visit.curl(ApiCall("GET /models/{ref}", {"ref": reference(report)})) for report in reports),
+    )
+
+
+def _estimates(report: dict[str, Any]) -> dict[tuple[Any, str], float]:
+    return {(entry["class"], entry["term"]): entry["estimate"] for entry in report["coefficients"]}
+
+
+def _side_by_side(older: dict[Any, Any], newer: dict[Any, Any]) -> list[tuple[Any, Any, Any]]:
+    return [(name, older.get(name), newer.get(name)) for name in older | newer]
