@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.measuring import duration, print_table, timed
 from betahat.plots.catalogue import PLOTS
-from betahat.plots.report.page import page_of
+from betahat.plots.report import page_of
 from betahat.plots.subject import Subject
 from betahat_models.core.limits import Limits
 from betahat_models.fitting import fit as fitting

@@ -76,6 +76,27 @@ def test_the_figures_in_a_plot_are_the_reports(client):
     assert f"{largest['term']} " in words(client, "wdbc:1", "coefficients", scale="unit", terms=1)
 
 
+@pytest.mark.parametrize(
+    ("name", "options", "said"),
+    [
+        ("in_time", {"time": "day"}, "out of sample and out of time"),
+        ("held_in_time", {"time": "day", "holdout": 0.3}, "out of sample and out of time"),
+        ("held", {"holdout": 0.3}, "held"),
+    ],
+)
+def test_a_plot_says_cross_validation_only_of_a_model_that_had_it(client, name, options, said):
+    random = np.random.default_rng(0)
+    rows = [{"day": day, "a": a, "y": int(a > random.logistic())} for day, a in enumerate(random.normal(size=600))]
+    fitted(client, f"plotted_{name}", {"rows": rows[:400]}, target="y", penalty=0, **options)
+    for plot in ("reliability", "roc", "feature"):
+        text = words(client, f"plotted_{name}", plot)
+        assert said in text and "cross-valid" not in text
+    later = {"rows": rows[400:], "target": "y", "calibrate": "platt"}
+    answer(client.post(f"/models/plotted_{name}/recalibrate", json=later), 201)
+    assert "rows, the calibrator cross-validated" in words(client, f"plotted_{name}", "reliability")
+    assert "cross-valid" not in words(client, f"plotted_{name}", "feature")
+
+
 def test_the_least_cost_is_that_of_a_closed_form(client):
     """Of 40 rows with x = 0, 4 are events, and of 40 with x = 1, 24. Flagging those costs (16 × 2 + 4 × 5) / 80."""
     body = {"X": [[0]] * 40 + [[1]] * 40, "y": [0] * 36 + [1] * 4 + [0] * 16 + [1] * 24}

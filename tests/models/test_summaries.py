@@ -11,8 +11,7 @@ from scipy.special import expit, ndtr
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import confusion_matrix, roc_auc_score, roc_curve
 
-from betahat.plots.rankings import area, rates
-from betahat.plots.thresholds import by_threshold
+from betahat.plots.classification import area, by_threshold, rates
 from betahat_models.core.errors import ArtifactError
 from betahat_models.fitting.fit import fit_table
 from betahat_models.fitting.recalibration import recalibrate

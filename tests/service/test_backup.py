@@ -15,7 +15,7 @@ from betahat.operations.registry import Registry, parse_reference
 from betahat.store.database import Database
 from betahat.store.datasets import DatasetStore
 from betahat.store.keys import KeyStore, Scope
-from betahat.store.retention import Retention
+from betahat.store.records import Retention
 from betahat.store.tables import metadata
 from betahat.store.versions import AliasStore, VersionStore, add_version
 from betahat_models import fit

@@ -4,60 +4,30 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from betahat.formats.storage_types import (
+    CELLS,
+    DATES,
+    EMPTY,
+    NUMBERS,
+    TEXT,
+    UNREADABLE,
+    VAST_NUMBERS,
+    WHOLE_NUMBERS,
+    Field,
+    units_differ,
+    wider,
+)
 from betahat_models.core.errors import DataError, Notice, listed, quote
 from betahat_models.tables import Cell, cell_text
 from betahat_models.tables.dates import day_text
 from betahat_models.tables.notation import DATE_ORDERS, NO_HABITS, NO_NOTATION, Habits, Mark, Notation
 
-EMPTY, NUMBERS, WHOLE_NUMBERS, TEXT = "null", "double", "int64", "string"
-VAST_NUMBERS = "vast"
-"""Whole numbers of which a float cannot hold some."""
-CELLS = "cells"
-"""Cells of several types, each as JSON."""
-UNREADABLE = "unreadable"
-"""Lists, objects and the like. They are not kept, and using the column is an error."""
-DATES = ("date32[day]", "timestamp[s]", "timestamp[ms]", "timestamp[us]", "timestamp[ns]")
 Kind = Literal["number", "boolean", "date", "text", "unreadable"]
 
-_WIDENINGS = ((WHOLE_NUMBERS, NUMBERS), (WHOLE_NUMBERS, VAST_NUMBERS), DATES)
 _LISTED_LEVELS = 20
 _WORDS = {NUMBERS: "numbers", WHOLE_NUMBERS: "whole numbers", VAST_NUMBERS: "very large whole numbers", TEXT: "text"}
 _WORDS |= {"uint64": _WORDS[VAST_NUMBERS], "bool": "truth values", "binary": "bytes", CELLS: "cells of several types"}
 _WORDS |= {UNREADABLE: "lists or objects"}
-
-
-def wider(first: str, second: str) -> str | None:
-    """Return the form that holds the values of both, if there is one."""
-    if EMPTY in (first, second) or first == second:
-        return second if first == EMPTY else first
-    return next((max(first, second, key=run.index) for run in _WIDENINGS if first in run and second in run), None)
-
-
-def units_differ(first: str, second: str) -> bool:
-    """Tell whether two units clash. A ledger often shows its currency on some rows alone, but 5 is never 5%."""
-    return first != second and ("%" in (first, second) or "" not in (first, second))
-
-
-@dataclass(frozen=True)
-class Field:
-    name: str
-    form: str
-    """One of the names above, or that of an Arrow type."""
-    typed: bool = True
-    """False where the cells came as text, even if they are stored as numbers."""
-    decimal: Mark | None = None
-    date_order: str | None = None
-    """These two are what all the cells of a text column leave possible. Those of one segment may leave it open."""
-    unit: tuple[str, str] | None = None
-    """Where its numbers are in different units: the first of those, and a cell that has it."""
-    has_values: bool = False
-    """Whether its text is numbers or dates, among which `?` is a gap even in a segment that has nothing else."""
-    order: tuple[str, ...] = ()
-    """Of a categorical's levels, as the first file had it."""
-
-    @property
-    def is_floats(self) -> bool:
-        return self.form in (NUMBERS, WHOLE_NUMBERS, EMPTY)
 
 
 @dataclass(frozen=True)
@@ -74,7 +44,7 @@ class Layout:
     def with_orders(self, orders: Iterable[Sequence[Cell]]) -> "Layout":
         """The layout with an order of levels for each field, which is empty unless it is a categorical."""
         pairs = zip(self.fields, orders, strict=True)
-        return replace(self, fields=tuple(replace(own, order=tuple(map(cell_text, order))) for own, order in pairs))
+        return replace(self, fields=tuple(replace(each, order=tuple(map(cell_text, order))) for each, order in pairs))
 
 
 @dataclass(frozen=True)
@@ -203,7 +173,7 @@ def joined(earlier: Layout, later: Layout, what: str = "this part") -> Layout:
     if lacking or extra:
         faults = [f"lacks {listed(lacking)}"] * bool(lacking) + [f"also has {listed(sorted(extra))}"] * bool(extra)
         raise DataError("columns_differ", f"{what} must have the data set's columns, but {' and '.join(faults)}")
-    return replace(earlier, fields=tuple(_widened(own, fields[own.name], what) for own in earlier.fields))
+    return replace(earlier, fields=tuple(_widened(each, fields[each.name], what) for each in earlier.fields))
 
 
 def _widened(earlier: Field, later: Field, what: str) -> Field:

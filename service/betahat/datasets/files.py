@@ -1,4 +1,4 @@
-"""The files of data sets, in a directory or on S3, and their hashes.
+"""The files of data sets, in a directory or on S3: stored, hashed, and found under the operator's roots.
 
 Credentials come from each process's own environment.
 """
@@ -12,17 +12,21 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from betahat.datasets.description import File
-from betahat.errors import ConflictError, StoreError
-from betahat_models.core.errors import BetahatError, quote
+from betahat.errors import ConflictError, ForbiddenError, NotFoundError, StoreError
+from betahat.store.database import sync
+from betahat_models.core.errors import BetahatError, OptionError, quote
 
 S3 = "s3://"
 _CHUNK = 2**22
 _STAMPED_BYTES = 2**16
 """A Parquet file ends in its footer, which has the sizes and the statistics of its columns."""
+_SUFFIXES = (".parquet", ".parq", ".pq")
+_HIDDEN = (".", "_")
+"""As in Spark's _SUCCESS and its .crc files."""
 
 
 @functools.cache
@@ -142,7 +146,7 @@ class Storage:
                 (self._upload if self.url.startswith(S3) else self._move)(path, self.file(folder, path.name).url)
             if paths and not self.url.startswith(S3):
                 for directory in (Path(self.url, folder), Path(self.url)):
-                    _sync(directory)
+                    sync(directory)
 
     def has(self, file: File) -> bool:
         with reaching_storage(any_failure=True), suppress(FileNotFoundError):
@@ -162,20 +166,12 @@ class Storage:
 
     def _move(self, path: Path, target: str) -> None:
         Path(target).parent.mkdir(parents=True, exist_ok=True)
-        _sync(Path(shutil.move(path, target)))
+        sync(Path(shutil.move(path, target)))
 
     def _upload(self, path: Path, target: str) -> None:
         with s3_at(self.endpoint).open_output_stream(target.removeprefix(S3), compression=None) as stream:
             stream.write(path.read_bytes())
         path.unlink()
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def hash_of(files: Iterable[File]) -> str:
@@ -194,3 +190,80 @@ def hash_of(files: Iterable[File]) -> str:
 
 def chained(earlier: str, later: str) -> str:
     return hashlib.sha256((earlier + later).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Roots:
+    roots: tuple[str, ...]
+    endpoint: str | None
+
+    def check(self, urls: Iterable[str], shown: str) -> None:
+        """Refuse any URL that is under no root.
+
+        The URLs must have no links in them. They are compared a whole name at a time.
+        """
+        roots = [_steps(root if root.startswith(S3) else os.path.realpath(root)) for root in self.roots]
+        for steps in map(_steps, urls):
+            if {".", ".."} & set(steps) or not any(steps[: len(root)] == root for root in roots):
+                why = "is not under any of" if roots else "cannot be used, since the operator has named no"
+                raise ForbiddenError("outside_roots", f"{shown} {why} dataset_roots")
+
+    def find(self, path: str) -> dict[str, str]:
+        """Return each file's URL, by its path below the folder that was named, in the order of those."""
+        if "\0" in path or len(path) > 4096 or not path.startswith(("/", S3)):
+            raise OptionError("invalid_option", f"path must start with / or {S3}, and {quote(path)} is no such path")
+        url = path.rstrip("/") if path.startswith(S3) else os.path.realpath(path)
+        self.check([url], f"the path {quote(path)}")
+        with reaching_storage():
+            urls = dict(self._on_s3(url) if url.startswith(S3) else _on_disk(Path(url)))
+        urls = {name: urls[name] for name in sorted(urls) if name.lower().endswith(_SUFFIXES)} or urls
+        if not urls:
+            raise NotFoundError("path_not_found", f"there is no file at {quote(path)} that the service can read")
+        for name, file in urls.items():
+            if any("\ud800" <= sign <= "\udfff" for sign in name + file):
+                raise OptionError("invalid_option", f"the name of a file at {quote(path)} is not UTF-8; rename it")
+        self.check(urls.values(), f"a link in {quote(path)} leads to a file that")
+        return dict(sorted(urls.items()))
+
+    def _on_s3(self, url: str) -> Iterator[tuple[str, str]]:
+        from pyarrow import fs
+
+        system, key = s3_at(self.endpoint), url.removeprefix(S3)
+        if "" in key.split("/"):
+            return
+        if system.get_file_info(key).is_file:
+            yield PurePosixPath(key).name, url
+            return
+        for entry in system.get_file_info(fs.FileSelector(key, allow_not_found=True, recursive=True)):
+            below = PurePosixPath(entry.path).relative_to(key)
+            if entry.is_file and not any(step.startswith(_HIDDEN) for step in below.parts):
+                yield str(below), S3 + entry.path
+
+
+def _steps(url: str) -> list[str]:
+    return url.rstrip("/").split("/")
+
+
+def _on_disk(path: Path) -> Iterator[tuple[str, str]]:
+    """List the files at a local path.
+
+    A folder that cannot be listed, or that is a link, is refused: to pass over it would lose rows unseen.
+    """
+
+    def refuse(error: OSError) -> None:
+        if error.filename != str(path):
+            raise _unlisted(error.filename, "cannot be listed")
+
+    if os.path.isfile(path):  # noqa: PTH113  Unlike Path's own, it never raises.
+        yield path.name, str(path)
+        return
+    for folder, folders, names in os.walk(path, onerror=refuse):
+        folders[:] = [name for name in folders if not name.startswith(_HIDDEN)]
+        if link := next((name for name in folders if Path(folder, name).is_symlink()), None):
+            raise _unlisted(link, "is a link, and links to folders are not followed")
+        for file in (Path(folder, name) for name in names if not name.startswith(_HIDDEN)):
+            yield str(file.relative_to(path)), os.path.realpath(file)
+
+
+def _unlisted(folder: str, why: str) -> ForbiddenError:
+    return ForbiddenError("outside_roots", f"the folder {quote(Path(folder).name)} {why}")

@@ -1,47 +1,134 @@
-"""From an upload to segments: a table at once, and a large CSV or Parquet file a batch at a time."""
+"""From an upload to segments: a table at once, a large file a batch at a time, and registered Parquet in place."""
 
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
-import pyarrow as pa
 
-from betahat.datasets.description import TEXT, UNREADABLE, Imported, Layout
-from betahat.datasets.reading import StoredPart
-from betahat.datasets.storage_types import StoredColumn, as_text
-from betahat.datasets.upload_schema import UploadSchema
-from betahat.datasets.writing import SegmentWriter
+from betahat.datasets.description import Description, File, Imported, Layout, Segment, joined
+from betahat.datasets.files import S3, open_file, reaching_storage
+from betahat.datasets.segments import SEGMENT_BYTES, SEGMENT_ROWS, SegmentWriter, StoredPart
+from betahat.errors import NotFoundError
 from betahat.formats import ReadLimits
-from betahat.formats.columnar.parquet import open_parquet
-from betahat.formats.columnar.tables import holds_cells
-from betahat.formats.columnar.text_grid import TextGrid, collect
-from betahat.formats.errors import decoding, unreadable
-from betahat.formats.files import LargeCsv, LargeFile, LargeParquet
+from betahat.formats.columnar.buffers import array_of
+from betahat.formats.columnar.parquet import ParquetReader, open_parquet
+from betahat.formats.columnar.stored import (
+    StoredColumn,
+    as_cells,
+    as_text,
+    from_arrow,
+    from_column,
+    parsed_as,
+    unreadable_column,
+)
+from betahat.formats.columnar.tables import arrow_column
+from betahat.formats.columnar.text import TextGrid, collect
+from betahat.formats.delimited import CsvReader
+from betahat.formats.errors import decoding, unknown_format, unreadable
+from betahat.formats.files import LargeFile, is_parquet
+from betahat.formats.options import ReadOptions, given_names
 from betahat.formats.sheets.grid import MOST_RAGGED, Grid, Ragged
 from betahat.formats.sheets.layout import check_widths, find_locale_hints, made_name
-from betahat.formats.text.delimited import CsvReader
+from betahat.formats.sources import Source, Text
+from betahat.formats.storage_types import CELLS, DATES, EMPTY, NUMBERS, TEXT, UNREADABLE, WHOLE_NUMBERS, Field, wider
 from betahat_models.core.arrays import Integers
-from betahat_models.core.errors import DataError, Notice, counted, first_rows, quote
+from betahat_models.core.errors import DataError, Notice, OptionError, counted, first_rows, quote, suggestion
 from betahat_models.core.threads import each
 from betahat_models.rows.source import renumbering
-from betahat_models.tables import Cell, Column, Notation, Table
+from betahat_models.schema.columns import read_as
+from betahat_models.tables import Cell, Column, Notation, Table, fold
+from betahat_models.tables.cells import is_code
 from betahat_models.tables.notation import NO_HABITS
 from betahat_models.tables.shapes import default_names, unique_names
 
+_TYPED: dict[str | None, tuple[str, ...]] = {"date": DATES, "boolean": ("bool",)}
 _HELD_ROWS = 80
 """More than the rows from which the header is found, and those that can be a footer, together."""
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+
+
+@dataclass
+class UploadSchema:
+    """The names and forms that the user, or the data set that an upload joins, asks of its columns."""
+
+    folder: Path
+    """For the segments."""
+    limits: ReadLimits
+    text: Sequence[str] = ()
+    earlier: Description | None = None
+    """Of the data set to which these rows are added."""
+    feature_names: Sequence[str] | None = None
+    remarks: list[Notice] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        known = list(zip(self.earlier.layout.fields, self.earlier.profiles, strict=True)) if self.earlier else []
+        self._forms = {each.name: each.form for each, _ in known}
+        self._spelt = {each.name: _TYPED.get(profile.type, ()) for each, profile in known if each.form == TEXT}
+        """For a column of text, the forms of what it spells."""
+        self._by_fold = {fold(name): name for name in self._forms}
+        self._text = set(map(fold, self.text))
+
+    def names(self, names: Sequence[str], named: bool = True) -> tuple[str, ...]:
+        """Return the columns' names as the data set spells them."""
+        names = given_names(self.feature_names, names, named)
+        return tuple(name if name in self._forms else self._by_fold.get(fold(name), name) for name in names)
+
+    def check_text(self, names: Sequence[str]) -> None:
+        known = set(map(fold, names))
+        if unknown := [name for name in self.text if fold(name) not in known]:
+            detail = f"text names the column {quote(unknown[0])}, which is not there{suggestion(unknown[0], names)}"
+            raise OptionError("unknown_column", detail)
+
+    def of_arrow(self, name: str, values: Any) -> StoredColumn:
+        stored = from_arrow(name, values)
+        form = self._forms.get(name)
+        is_respelt = stored.form in self._spelt.get(name, ()) or (stored.form == TEXT and form in (*DATES, "bool"))
+        if stored.form != UNREADABLE and (fold(name) in self._text or form == CELLS or is_respelt):
+            return self.of_column(name, arrow_column(name, values))
+        return stored
+
+    def of_column(self, name: str, column: Column) -> StoredColumn:
+        form = self._forms.get(name)
+        if form == CELLS:
+            return as_cells(column)
+        if fold(name) in self._text or (form == TEXT and not column.typed):
+            return as_text(column)
+        stored = from_column(column)
+        if form in (NUMBERS, WHOLE_NUMBERS) and stored.form in (TEXT, CELLS):
+            return self._as_numbers(name, column)
+        if stored.form in self._spelt.get(name, ()):
+            return as_text(column)
+        if form in (*DATES, "bool") and stored.form == TEXT:
+            return parsed_as(form, name, stored) or stored
+        return stored
+
+    def _as_numbers(self, name: str, column: Column) -> StoredColumn:
+        """Read a column as numbers. How the earlier ones were spelt is no longer known, so it cannot become text."""
+        way_out = f"; the data set has numbers there, and would have text had it been made with text={name}"
+        table = Table((name,), len(column.distinct.codes), lambda _: column, line=column.line)
+        reading = read_as("number", table, column, way_out)
+        if len(rows := column.distinct.rows(np.array(list(map(_is_no_quantity, column.distinct.cells)), dtype=bool))):
+            raise table.error("invalid_value", name, rows, lambda row: f"{quote(column.cell(row))} is a code{way_out}")
+        if all(remark.column != column.name for remark in self.remarks):
+            self.remarks += (replace(notice, rows=()) for notice in reading.notices)
+        return StoredColumn(NUMBERS, array_of(reading.values), column.typed)
+
+
+def _is_no_quantity(cell: Any) -> bool:
+    return is_code(cell) or (isinstance(cell, str) and len(cell) > 15 and cell.isdecimal())
 
 
 def import_rows(rows: LargeFile | Table, schema: UploadSchema, notation: Notation, page_limits: ReadLimits) -> Imported:
-    if isinstance(rows, LargeCsv):
-        imported = _import_csv(rows, schema)
-    elif isinstance(rows, LargeParquet):
-        imported = _import_parquet(rows, schema, notation, page_limits)
-    else:
+    if isinstance(rows, Table):
         imported = _import_table(rows, schema, notation)
+    elif isinstance(rows.content, Text):
+        imported = _import_csv(rows.content, rows.options, schema)
+    else:
+        imported = _import_parquet(rows.content, schema, notation, page_limits)
     check_not_empty(imported)
     schema.check_text(imported.layout.names)
     return imported
@@ -62,7 +149,7 @@ def _import_table(table: Table, schema: UploadSchema, notation: Notation) -> Imp
             column = table.column(index)
             column.cell(0)  # It fails if any cell is a list or an object.
         except DataError:
-            columns.append(StoredColumn(UNREADABLE, pa.nulls(table.row_count)))
+            columns.append(unreadable_column(table.row_count))
             continue
         habits = column.habits
         columns.append(schema.of_column(name, column))
@@ -78,46 +165,36 @@ def _import_table(table: Table, schema: UploadSchema, notation: Notation) -> Imp
     return Imported(layout, writer.segments, table.notices, tuple(schema.remarks))
 
 
-def _import_parquet(file: LargeParquet, schema: UploadSchema, notation: Notation, page_limits: ReadLimits) -> Imported:
-    with open_parquet(file.source) as parquet:
+def _import_parquet(source: Source, schema: UploadSchema, notation: Notation, page_limits: ReadLimits) -> Imported:
+    with open_parquet(source, schema.limits, page_limits) as parquet:
+        names = dict(zip(parquet.layout.names, unique_names(schema.names(parquet.layout.names)), strict=True))
+
+        def batches() -> Iterator[list[StoredColumn]]:
+            with decoding("Parquet file"):  # Only what the reader raises is the file's fault. A full disk is not.
+                for batch in parquet.batches(parquet.readable):
+                    read = {sent: schema.of_arrow(names[sent], batch.column(sent)) for sent in parquet.readable}
+                    yield [read.get(sent) or unreadable_column(len(batch)) for sent in names]
+
         with decoding("Parquet file"):
-            found = parquet.checked_layout(schema.limits)
-            parquet.check_pages(schema.limits, page_limits)
-            orders = parquet.orders(found)
-        names = unique_names(schema.names(found.names))
-        readable = [name for name, kind in zip(found.names, found.kinds, strict=True) if holds_cells(kind)]
-        writer = SegmentWriter(schema.folder, names, schema.limits)
-        for batch in _decoded(parquet.batches(readable)):
-            arrays = dict(zip(readable, batch.columns, strict=True))
-            with decoding("Parquet file"):
-                columns = [
-                    schema.of_arrow(name, arrays[own])
-                    if own in arrays
-                    else StoredColumn(UNREADABLE, pa.nulls(len(batch)))
-                    for own, name in zip(found.names, names, strict=True)
-                ]
+            orders = parquet.orders()
+        writer = SegmentWriter(schema.folder, list(names.values()), schema.limits)
+        for columns in batches():
             writer.add(columns)
     writer.flush()
     if writer.is_mixed:
         raise unreadable("a column has whole numbers of 2⁶³ or more in only some rows; send it as text")
-    layout = Layout(tuple(writer.fields), notation=notation).with_orders(orders.get(own, ()) for own in found.names)
-    return Imported(layout, writer.segments, found.notices)
+    layout = Layout(tuple(writer.fields), notation=notation).with_orders(orders.get(sent, ()) for sent in names)
+    return Imported(layout, writer.segments, parquet.layout.notices)
 
 
-def _decoded(batches: Iterable[Any]) -> Iterable[Any]:
-    """Only what the reader raises is the file's fault. A full disk is not."""
-    with decoding("Parquet file"):
-        yield from batches
-
-
-def _import_csv(file: LargeCsv, schema: UploadSchema) -> Imported:
+def _import_csv(text: Text, options: ReadOptions, schema: UploadSchema) -> Imported:
     """Store a CSV file a batch at a time.
 
     Only its end shows whether the last rows are totals or footnotes, and whether a column is numbers throughout. So
     the last rows are held back, and a file in which a column turns to text is read a second time.
     """
     texts: set[int] = set()
-    while (imported := _CsvPass(file, schema, texts).run()) is None:
+    while (imported := _CsvPass(text, options, schema, texts).run()) is None:
         shutil.rmtree(schema.folder)
     return imported
 
@@ -125,9 +202,9 @@ def _import_csv(file: LargeCsv, schema: UploadSchema) -> Imported:
 class _CsvPass(Grid):
     """The grid of all the rows so far, of which only the first and the last are in memory."""
 
-    def __init__(self, file: LargeCsv, schema: UploadSchema, texts: set[int]) -> None:
+    def __init__(self, text: Text, options: ReadOptions, schema: UploadSchema, texts: set[int]) -> None:
         self._schema, self._texts = schema, texts
-        self._reader = CsvReader(file.text, file.options, schema.limits)
+        self._reader = CsvReader(text, options, schema.limits)
         self._opening = self._reader.opening
         width, written = self._opening.width, self._opening.header.names
         names = default_names(width) if written is None else [name or made_name(at) for at, name in enumerate(written)]
@@ -137,19 +214,19 @@ class _CsvPass(Grid):
         self._ragged: list[Ragged] = []
         super().__init__(width, self._lines.all(), self._ragged, ())
         self._semicolons = self._opening.delimiter == ";"
-        self._layout = Layout((), True, file.options.notation, find_locale_hints(self._opening.rows, self._semicolons))
+        self._layout = Layout((), True, options.notation, find_locale_hints(self._opening.rows, self._semicolons))
         self._first_rows: list[Sequence[Cell]] = []
         self._held = TextGrid(collect([], width), self.lines, (), ())
 
     def run(self) -> Imported | None:
-        """None where numbers were written of a column that proved to be text."""
+        """Store the rows. Return None where numbers were written of a column that proved to be text."""
         opening, writer = self._opening, self._writer
         for grid, _ in self._reader.batches():
             self._hold(grid)
             if self._ragged:
                 self.lines = self._lines.all()
-                is_hopeless = len(self._ragged) > MOST_RAGGED
-                end = len(self.lines) - (0 if is_hopeless else _HELD_ROWS)
+                is_refused = len(self._ragged) > MOST_RAGGED
+                end = len(self.lines) - (0 if is_refused else _HELD_ROWS)
                 check_widths(self, end, opening.header.names is not None, are_all=False)
             self._write(len(self._held.lines) - _HELD_ROWS)
         writer.flush()
@@ -221,3 +298,64 @@ class _NumbersOnDisk:
 
     def all(self) -> Integers:
         return np.memmap(self._path, np.intp, "r") if self.count else np.empty(0, np.intp)
+
+
+def register_files(
+    urls: dict[str, str], endpoint: str | None, notation: Notation, limits: ReadLimits, page_limits: ReadLimits
+) -> Imported:
+    """Check Parquet files and cut them into segments. `urls` is as `Roots.find` gives it."""
+    whole, segments, size = None, list[Segment](), 0
+    for name, url in urls.items():
+        part = _register(name, File(url, endpoint, stamp=""), limits, page_limits)
+        if part.segments:
+            whole = part if whole is None else replace(whole, layout=joined(whole.layout, part.layout, quote(name)))
+            segments += part.segments
+            limits.check_bytes(size := size + sum(segment.size for segment in part.segments))
+    whole = whole or Imported(Layout(()), ())
+    return replace(whole, layout=replace(whole.layout, notation=notation), segments=tuple(segments))
+
+
+def _register(name: str, file: File, limits: ReadLimits, page_limits: ReadLimits) -> Imported:
+    try:
+        with reaching_storage():
+            source, stamp = open_file(file)
+    except OSError as error:
+        raise NotFoundError("path_not_found", f"{quote(name)} cannot be opened: {error.strerror or error}") from error
+    with source, decoding(f"Parquet file {quote(name)}"), reaching_storage():
+        if not is_parquet(source.read_at(5, 0), source.read_at(4, max(source.size() - 4, 0))):
+            raise unknown_format(f"not Parquet in {quote(name)}", "only that can be registered, so upload it")
+        parquet = ParquetReader(source)
+        # On S3, checking the pages would take a request for each.
+        parquet.check(limits, None if file.url.startswith(S3) else page_limits)
+        forms = dict.fromkeys(parquet.layout.names, UNREADABLE) | dict.fromkeys(parquet.readable, EMPTY)
+        constants = tuple((key, value) for key, value in _constants(name).items() if key not in forms)
+        first = Segment(replace(file, stamp=stamp), 0, 0, constants=constants)
+        segments = tuple(_segments(parquet, first, forms))
+        orders = parquet.orders()
+    fields = [Field(column, form) for column, form in forms.items()] + [Field(key, TEXT, False) for key, _ in constants]
+    layout = Layout(tuple(fields)).with_orders(orders.get(column.name, ()) for column in fields)
+    return Imported(layout, segments, parquet.layout.notices)
+
+
+def _constants(name: str) -> dict[str, str | None]:
+    """Read the columns that a file's folders name, as Spark, Hive and Arrow do for a partitioned table."""
+    pairs = (folder.partition("=") for folder in name.split("/")[:-1])
+    return {unquote(key): None if value == _NO_VALUE else unquote(value) for key, sign, value in pairs if sign}
+
+
+def _segments(parquet: ParquetReader, segment: Segment, forms: dict[str, str]) -> Iterator[Segment]:
+    """Cut a file into segments, and widen `forms` to what it holds."""
+    names = parquet.readable
+    beside = 8 * (len(forms) - len(names)) + sum(8 + len(value or "") for _, value in segment.constants)
+    for batch in parquet.batches(names):
+        size = beside * batch.num_rows
+        for name, stored in zip(names, map(from_arrow, names, batch.columns), strict=True):
+            if (form := wider(forms[name], stored.form)) is None:
+                raise unreadable(f"column {quote(name)} has whole numbers of 2⁶³ or more in only some rows")
+            forms[name], size = form, size + stored.size
+        if segment.size >= SEGMENT_BYTES or 0 < segment.row_count > SEGMENT_ROWS - batch.num_rows:
+            yield segment
+            segment = replace(segment, start=segment.start + segment.row_count, row_count=0, size=0)
+        segment = replace(segment, row_count=segment.row_count + batch.num_rows, size=segment.size + size)
+    if segment.row_count:
+        yield segment

@@ -6,13 +6,14 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
-import pyarrow as pa
 
-from betahat.datasets.description import CELLS, TEXT, Field, Layout, Profile, Segment
-from betahat.datasets.reading import parts_of
-from betahat.datasets.storage_types import rows_by_unit
-from betahat.formats.columnar.text_column import TextColumn
+from betahat.datasets.description import Layout, Profile, Segment
+from betahat.datasets.segments import parts_of
+from betahat.formats.columnar.buffers import release_memory
+from betahat.formats.columnar.stored import rows_by_unit
+from betahat.formats.columnar.text import TextColumn
 from betahat.formats.sheets.grid import holds_values
+from betahat.formats.storage_types import CELLS, TEXT, Field
 from betahat_models.core.errors import DataError, Notice, listed, quote
 from betahat_models.rows.source import renumbering
 from betahat_models.schema.columns import read_as
@@ -32,13 +33,13 @@ _MARKS: tuple[Mark, ...] = (".", ",")
 
 
 def profiles_of(layout: Layout, segments: Iterable[Segment], go_on: Callable[[], None]) -> tuple[Profile, ...]:
-    pa.default_memory_pool().release_unused()  # What reading the file took.
+    release_memory()  # What reading the file took.
     profiles, start = (Profile(),) * len(layout.fields), 0
     for part in parts_of(layout, segments):
         go_on()
         loaded = part.load()
-        own = (_profile(loaded.only(field), field, start) for field in layout.fields)
-        profiles = tuple(map(merged, profiles, own, layout.names))
+        of_part = (_profile(loaded.only(field), field, start) for field in layout.fields)
+        profiles = tuple(map(merged, profiles, of_part, layout.names))
         start += part.row_count
     return profiles
 
@@ -52,8 +53,8 @@ def _profile(table: Table, field: Field, start: int) -> Profile:
     if not field.is_floats and not column.distinct.cells:
         return Profile(missing_count=table.row_count)
     if field.form == TEXT and all(map(is_placeholder, column.distinct.cells)):
-        found = dict(zip(map(_shown, column.distinct.cells), column.distinct.counts.tolist(), strict=True))
-        return Profile(missing_count=table.row_count - sum(found.values()), placeholders=found)
+        counts = dict(zip(map(_shown, column.distinct.cells), column.distinct.counts.tolist(), strict=True))
+        return Profile(missing_count=table.row_count - sum(counts.values()), placeholders=counts)
     if field.form in (TEXT, CELLS) and holds_values(tuple(column.distinct.cells[:_GLANCE])):
         profile = _with_notations(column)
     kind: Any = "text"
@@ -88,15 +89,15 @@ def _with_notations(column: Column) -> Profile:
     given = column.notation
 
     def fitting(option: str, choices: Sequence[T], read: Callable[[], Reading]) -> tuple[T, ...]:
-        found = []
+        readable = []
         for choice in () if getattr(given, option) else choices:
             column.notation = replace(given, **{option: choice})  # type: ignore[arg-type]
             try:
                 read()
             except DataError:
                 continue
-            found.append(choice)
-        return tuple(found)
+            readable.append(choice)
+        return tuple(readable)
 
     marks, orders = fitting("decimal", _MARKS, column.numbers), fitting("date_format", DATE_ORDERS, column.dates)
     likely_mark = "," if "," in marks and (len(marks) == 1 or column.habits.suggest_commas) else next(iter(marks), None)
@@ -169,8 +170,7 @@ def merged(first: Profile, second: Profile, name: str) -> Profile:
         dict(Counter(first.placeholders) + Counter(second.placeholders)),
     )
     if whole.disputed_unit and not fault:
-        message = (
-            f"column {quote(name)} has numbers in different units, such as {listed(whole.units.values())}; use one"
-        )
+        examples = listed(whole.units.values())
+        message = f"column {quote(name)} has numbers in different units, such as {examples}; use one"
         whole = replace(whole, fault=Notice("column_unusable", message, name))
     return _bounded(whole)

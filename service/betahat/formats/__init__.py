@@ -1,8 +1,9 @@
 """Bytes to tables and back. A file's content decides its format.
 
 files        tells the formats apart: `read` gives a whole table, and `open_large` leaves CSV and Parquet to be batched
-sources      a file's bytes, in memory or on disk, and out of gzip and zip
-text/        CSV, JSON and JSON Lines
+sources      a file's bytes: in memory or on disk, out of gzip and zip, and as UTF-8
+delimited    CSV, which `records` splits
+json_rows    JSON and JSON Lines
 sheets/      finding the table among the cells of a CSV file or a worksheet; workbooks
 columnar/    Parquet, Arrow IPC, and columns over Arrow's arrays: imported only when needed
 npy          NumPy's files
@@ -11,9 +12,9 @@ writers      CSV and Arrow for answers
 
 from betahat.formats.errors import TooLargeError, UnknownFormatError, UnreadableError
 from betahat.formats.files import LargeFile, open_large, prepare_reading_arrow, read
+from betahat.formats.json_rows import find_frame, read_json
 from betahat.formats.options import ReadLimits, ReadOptions, given_names
 from betahat.formats.sources import Source, gunzip, inflate
-from betahat.formats.text.json_rows import find_frame, read_json
 from betahat.formats.writers import prepare_writing_arrow, write_arrow, write_csv
 
 __all__ = [

@@ -7,14 +7,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from betahat.formats.delimited import read_csv
 from betahat.formats.errors import unknown_format, unreadable
-from betahat.formats.npy import read_array, read_npy
+from betahat.formats.json_rows import NOT_UTF8, looks_like_json, read_json
+from betahat.formats.npy import read_array
 from betahat.formats.options import ReadLimits, ReadOptions
 from betahat.formats.sheets.workbook import read_workbook
-from betahat.formats.sources import WORKBOOK_PARTS, ZIP, Archive, Source, bytes_of, opened, size_of, start_of, unwrap
-from betahat.formats.text.delimited import read_csv
-from betahat.formats.text.encoding import Text
-from betahat.formats.text.json_rows import NOT_UTF8, looks_like_json, read_json
+from betahat.formats.sources import (
+    WORKBOOK_PARTS,
+    ZIP,
+    Archive,
+    Source,
+    Text,
+    bytes_of,
+    opened,
+    size_of,
+    start_of,
+    unwrap,
+)
 from betahat_models.core.errors import LimitError
 from betahat_models.tables import Table
 
@@ -34,22 +44,15 @@ _REFUSED = (
     (rb"\x89HDF", "an HDF5 file", ""),
     (rb"\s*<(?i:\?xml|!doctype|html|table|svg)", "HTML or XML", ""),
 )
-_ANY_REFUSED = re.compile(b"|".join(b"(%b)" % signature for signature, _, _ in _REFUSED), re.DOTALL)
 _FENCE = re.compile(rb"\s*```\w*[ \t]*(?=[\r\n])")
 
 
 @dataclass(frozen=True)
-class LargeCsv:
-    text: Text
+class LargeFile:
+    """CSV text or a Parquet file, left on disk to be read in batches."""
+
+    content: Text | Source
     options: ReadOptions
-
-
-@dataclass(frozen=True)
-class LargeParquet:
-    source: Source
-
-
-LargeFile: TypeAlias = LargeCsv | LargeParquet
 
 
 def read(source: Source, options: ReadOptions, limits: ReadLimits) -> Content:
@@ -59,7 +62,7 @@ def read(source: Source, options: ReadOptions, limits: ReadLimits) -> Content:
     source = unwrap(source, limits)
     start = start_of(source)
     if start.startswith(_NPY):
-        return read_npy(bytes_of(source), options, limits)
+        return Table.of(read_array(bytes_of(source), limits), notation=options.notation)
     if start.startswith(_ARROW):
         from betahat.formats.columnar.ipc import read_ipc
 
@@ -86,11 +89,11 @@ def open_large(
     """
     source = unwrap(sent, streamed, folder)
     if _holds_parquet(source):
-        return LargeParquet(source)
+        return LargeFile(source, options)
     if size_of(source) > _FEW_BYTES and not start_of(source).startswith((_NPY, *_ARROW, *ZIP, _OLD_WORKBOOK)):
         text = _text_of(source, options)
         if not looks_like_json(start := text.start()) and not _FENCE.match(start):
-            return LargeCsv(text, options)
+            return LargeFile(text, options)
     if size_of(sent) > max_fit_bytes:
         detail = f"this format is read whole, and so within the limit max_fit_bytes, of {max_fit_bytes:,} bytes"
         raise LimitError("limit_exceeded", f"{detail}; send CSV or Parquet, or send it in parts")
@@ -105,7 +108,7 @@ def prepare_reading_arrow() -> None:
 
 
 def is_parquet(start: bytes, end: bytes) -> bool:
-    """A CSV file's first column may be named PAR1, but then no control character follows."""
+    """Tell Parquet by its ends. A CSV file's first column may be named PAR1, but no control character follows."""
     return start.startswith(b"PAR1") and (end.endswith(b"PAR1") or start[4:5] == b"\x15")
 
 
@@ -132,8 +135,10 @@ def _read_zip(source: Source, options: ReadOptions, limits: ReadLimits) -> Conte
 
 
 def _text_of(source: Source, options: ReadOptions) -> Text:
-    if refused := _ANY_REFUSED.match(start_of(source)):
-        raise unknown_format(*_REFUSED[(refused.lastindex or 1) - 1][1:])
+    start = start_of(source)
+    for signature, what, advice in _REFUSED:
+        if re.match(signature, start, re.DOTALL):
+            raise unknown_format(what, advice)
     return Text.of(source, options.encoding)
 
 

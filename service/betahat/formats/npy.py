@@ -11,16 +11,11 @@ from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
 from betahat.formats.errors import decoding, unknown_format, unreadable
-from betahat.formats.options import ReadLimits, ReadOptions
-from betahat_models.tables import Table
-
-
-def read_npy(data: bytes, options: ReadOptions, limits: ReadLimits) -> Table:
-    return Table.of(read_array(data, limits), notation=options.notation)
+from betahat.formats.options import ReadLimits
 
 
 def read_array(data: bytes, limits: ReadLimits) -> NDArray[Any]:
-    """A read-only view of `data`. `numpy.load` would first allocate whatever the header claims."""
+    """Return a read-only view of `data`. `numpy.load` would first allocate whatever the header claims."""
     with decoding(".npy file"):
         length_bytes = 2 if data[6:7] == b"\x01" else 4
         start = 8 + length_bytes + int.from_bytes(data[8 : 8 + length_bytes], "little")
@@ -40,15 +35,14 @@ def read_array(data: bytes, limits: ReadLimits) -> NDArray[Any]:
 
 @functools.lru_cache(maxsize=64)
 def _read_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    """A header is Python source, and parsing it takes longer than scoring a thousand rows. NumPy bounds its size."""
+    """Parse a header, whose size NumPy bounds. It is Python source, and takes longer than scoring a thousand rows."""
     stream = io.BytesIO(header)
     version, _ = npy_format.read_magic(stream)
     read_header = npy_format.read_array_header_1_0 if version == 1 else npy_format.read_array_header_2_0
     shape, fortran_order, dtype = read_header(stream)
     if dtype.hasobject:
-        raise unknown_format(
-            "an array of pickled objects", "loading one would run its code, so save it as floats or as text"
-        )
+        advice = "loading one would run its code, so save it as floats or as text"
+        raise unknown_format("an array of pickled objects", advice)
     if version == 3 and dtype.names:  # The same as version 2, but with names in UTF-8.
         dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names)
     kinds = [dtype[name] for name in dtype.names] if dtype.names else [dtype]

@@ -54,14 +54,14 @@ def invalid_option(detail: str) -> OptionError:
     return OptionError("invalid_option", detail)
 
 
-def given_names(given: Sequence[str] | None, own: Sequence[str], named: bool) -> tuple[str, ...]:
+def given_names(given: Sequence[str] | None, names: Sequence[str], named: bool) -> tuple[str, ...]:
     """The names of a table's columns, under the option feature_names."""
-    if given is None or tuple(given) == tuple(own):
-        return tuple(own)
+    if given is None or tuple(given) == tuple(names):
+        return tuple(names)
     if named:
         raise conflict("feature_names is for rows with no names, and these have their own")
-    if len(set(given)) != len(given) or len(given) != len(own):
-        raise DataError("shape_mismatch", f"feature_names must name each of {counted(len(own), 'column')} once")
+    if len(set(given)) != len(given) or len(given) != len(names):
+        raise DataError("shape_mismatch", f"feature_names must name each of {counted(len(names), 'column')} once")
     return tuple(given)
 
 

@@ -19,7 +19,7 @@ _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|^\s|\s$')
 
 
 def write_csv(columns: Mapping[str, Values], header: bool = True) -> bytes:
-    """UTF-8. Text that a spreadsheet would run gets an apostrophe, and a gap is empty."""
+    """Write CSV in UTF-8. Text that a spreadsheet would run gets an apostrophe, and a gap is empty."""
     rows = map(",".join, zip(*map(_fields, columns.values()), strict=True))
     # An empty line would be skipped by most readers, and every later row would move up.
     lines = [*[",".join(map(_text_field, columns))] * header, *(row or '""' for row in rows), ""]
@@ -65,7 +65,7 @@ def prepare_writing_arrow() -> None:
 
 
 def write_arrow(columns: Mapping[str, Values], metadata: Mapping[str, str], as_file: bool = False) -> bytes:
-    """Arrow IPC, as a stream or a file. A column of mixed types, as ids can be, becomes text."""
+    """Write Arrow IPC, as a stream or a file. A column of mixed types, as ids can be, becomes text."""
     import pyarrow as pa
 
     def array(values: Values) -> Any:

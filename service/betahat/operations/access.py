@@ -37,10 +37,7 @@ class Access:
         return self._service.database.epoch() != self._epoch
 
     def refresh(self) -> None:
-        """Read the keys again if they may have changed.
-
-        While the database is down, the keys stay as they were last read.
-        """
+        """Read the keys again if they may have changed. While the database is down, they stay as they were."""
         with self._reading:
             if (epoch := self._service.database.epoch()) != self._epoch:
                 with suppress(StoreError):

@@ -23,8 +23,8 @@ def models(service: Service, limit: int, offset: int) -> dict[str, Any]:
 
 
 def versions(service: Service, name: str, limit: int, offset: int) -> dict[str, Any]:
-    found, total = service.versions.of_name(parse_name(name), limit, offset)
-    return {"model": name} | page_of("versions", list(map(asdict, found)), total, offset)
+    page, total = service.versions.of_name(parse_name(name), limit, offset)
+    return {"model": name} | page_of("versions", list(map(asdict, page)), total, offset)
 
 
 def page_of(field: str, entries: list[dict[str, Any]], total: int, offset: int) -> dict[str, Any]:
@@ -129,7 +129,7 @@ def row_schema(service: Service, reference: str) -> dict[str, Any]:
 
 
 def _property(feature: Feature, schema: Schema) -> dict[str, Any]:
-    """A value outside the training range is predicted, with a warning, so the range is no bound."""
+    """Describe a feature. A value outside the training range is predicted, with a warning, so that is no bound."""
     takes_gaps = schema.missing != "error"
     entry: dict[str, Any] = {}
     if feature.type == "text":

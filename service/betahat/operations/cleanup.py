@@ -13,7 +13,7 @@ from betahat.operations import datasets
 from betahat.operations.service import Service
 from betahat.settings import Settings
 from betahat.store.jobs import Leases
-from betahat.store.retention import FOREVER, Kind, Retention
+from betahat.store.records import FOREVER, Kind, Retention
 from betahat.workers.memory import collect_cycles, return_free_pages, share_one_heap
 from betahat_models.core.errors import counted
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from betahat.datasets.description import CELLS, NUMBERS, Field, Imported, Layout
+from betahat.datasets.description import Imported, Layout
 from betahat.datasets.files import hash_of
+from betahat.formats.storage_types import CELLS, NUMBERS, Field
 from betahat.operations.data import Data
 from betahat.operations.datasets import StoredRows
 from betahat.operations.jobs import with_retries
@@ -39,7 +40,8 @@ def plan(
     """
     assert data.dataset is not None
     model, header = service.model(reference), data.dataset.header()
-    if any(not isinstance(name, str) for given in (data.probabilities, data.logits) for name in _listed(given)):
+    given = [each for each in (data.probabilities, data.logits) if each is not None and not isinstance(each, str)]
+    if not all(isinstance(names, list) and all(isinstance(name, str) for name in names) for names in given):
         raise conflict("beside dataset, probabilities and logits can only name its columns")
     if model.state.scorer is not None:
         model.state.scorer.design.schema.positions(header)
@@ -53,8 +55,8 @@ def plan(
 def run(
     service: Service, planned: dict[str, Any], data: Data, options: PredictOptions, probabilities: bool
 ) -> dict[str, Any]:
-    from betahat.datasets.storage_types import as_text, from_column
-    from betahat.datasets.writing import SegmentWriter
+    from betahat.datasets.segments import SegmentWriter
+    from betahat.formats.columnar.stored import as_text, from_column
     from betahat.operations import uploads
 
     assert data.dataset is not None and service.job is not None
@@ -64,15 +66,16 @@ def run(
     id_field = _id_field(rows, options)
     for start, table in _batches(model, rows, options):
         service.progress(_PREDICTED * start / planned["rows"], "predicting")
-        own, key = data._replace(table=table), f"job {service.job.id}, row {start}"  # So a rerun records the same ids.
+        batch = data._replace(table=table)
+        key = f"job {service.job.id}, row {start}"  # So a rerun records the same ids.
         with renumbering(start.__add__):
-            scored = answers.score(model.state, *own.inputs(), missing=options.missing, unseen=options.unseen)
-            answer = predict_with(service, model, own, options, probabilities, key, scored)
+            scored = answers.score(model.state, *batch.inputs(), missing=options.missing, unseen=options.unseen)
+            answer = predict_with(service, model, batch, options, probabilities, key, scored)
         notices = merged(notices + renumbered(scored.notices, start.__add__))
         columns = columns_of(answer, classes)
         writer = writer or SegmentWriter(folder, list(columns), limits)
         forms = {"id": as_text} if id_field and id_field.form in (CELLS, "uint64") else {}  # Or batches could differ.
-        writer.add([forms.get(name, from_column)(column_of(name, _defined(own))) for name, own in columns.items()])
+        writer.add([forms.get(name, from_column)(column_of(name, _defined(columns[name]))) for name in columns])
     assert writer is not None
     writer.flush()
     remarks = (*rows.description.notices, *notices, *_on_ids(id_field))
@@ -102,10 +105,6 @@ def _batches(model: Loaded, rows: StoredRows, options: PredictOptions) -> Iterat
         for start in range(0, part.row_count, step):
             yield done + start, loaded.table(start, start + step)
         done += part.row_count
-
-
-def _listed(given: Any) -> Any:
-    return () if given is None else given if isinstance(given, list) else (given,)
 
 
 def _needed(model: Loaded, rows: StoredRows, options: PredictOptions) -> list[str] | None:

@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Any
 import orjson
 from pydantic import TypeAdapter
 
-from betahat.datasets.description import NUMBERS, Description, Layout, Segment
-from betahat.datasets.files import S3, Storage
-from betahat.datasets.roots import Roots
+from betahat.datasets.description import Description, Layout, Segment
+from betahat.datasets.files import S3, Roots, Storage
 from betahat.errors import StoreError
+from betahat.formats.storage_types import NUMBERS
 from betahat.operations.catalogue import page_of
 from betahat.operations.service import Service
 from betahat.settings import Settings
@@ -29,7 +29,7 @@ from betahat_models.options.base import conflict
 from betahat_models.tables import Table, column_of
 
 if TYPE_CHECKING:
-    from betahat.datasets.reading import StoredPart
+    from betahat.datasets.segments import StoredPart
 
 ID = re.compile(r"[0-9a-f]{24}")
 _NOTATION = ("decimal", "date_format")
@@ -68,12 +68,12 @@ class StoredRows:
         return replace(self, segments=self.segments[:count])
 
     def stored_parts(self) -> list["StoredPart"]:
-        from betahat.datasets.reading import parts_of
+        from betahat.datasets.segments import parts_of
 
         return list(parts_of(self.layout, self.segments, self.description.notices))
 
     def table(self) -> Table:
-        from betahat.datasets.reading import StoredPart
+        from betahat.datasets.segments import StoredPart
 
         if not self.fits_in_memory:
             detail = (
@@ -106,7 +106,9 @@ def open_rows(service: Service, dataset: str) -> StoredRows:
             file = storage.file(folder, file.url) if is_own else replace(file, endpoint=settings.s3_endpoint)
             segments.append(replace(segment, file=file))
     registered = {segment.file.url for segment in segments if segment.file.stamp is not None}
-    roots_of(settings).check(registered, "a file of this data set, which was registered,")
+    Roots(settings.dataset_roots, settings.s3_endpoint).check(
+        registered, "a file of this data set, which was registered,"
+    )
     summary = orjson.loads(record.summary)
     return StoredRows(summary, description, description.settled_layout, tuple(segments), settings.dataset_memory_bytes)
 
@@ -125,10 +127,6 @@ def checked_id(dataset: str) -> str:
 def storage_of(settings: Settings) -> Storage:
     url = settings.dataset_storage or str(settings.data_dir / "datasets")
     return Storage(url.rstrip("/") if url.startswith(S3) else str(Path(url).absolute()), settings.s3_endpoint)
-
-
-def roots_of(settings: Settings) -> Roots:
-    return Roots(settings.dataset_roots, settings.s3_endpoint)
 
 
 @functools.cache
@@ -153,10 +151,10 @@ def listing(service: Service, limit: int, offset: int) -> dict[str, Any]:
 
 
 def download(service: Service, dataset: str, as_csv: bool) -> Iterator[bytes]:
-    from betahat.datasets import exporting
+    from betahat.datasets import segments
 
     rows = open_rows(service, dataset)
-    return (exporting.as_csv if as_csv else exporting.as_parquet)(rows.layout, rows.stored_parts())
+    return segments.download(rows.layout, rows.stored_parts(), as_csv)
 
 
 def delete(service: Service, dataset: str) -> None:

@@ -41,8 +41,8 @@ def cancel(service: Service, job: str) -> dict[str, Any]:
 
 def listing(service: Service, state: str | None, model: str | None, limit: int, offset: int) -> dict[str, Any]:
     start = "" if model is None else json.dumps({"model": parse_name(model)})[:-1]  # A request begins with it.
-    found, total = service.jobs.page(state, limit, offset, start)
-    return page_of("jobs", [described(job) for job in found], total, offset)
+    page, total = service.jobs.page(state, limit, offset, start)
+    return page_of("jobs", [described(job) for job in page], total, offset)
 
 
 def _checked(job: str) -> str:

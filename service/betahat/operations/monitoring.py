@@ -11,8 +11,9 @@ import numpy as np
 from betahat.operations.data import Data
 from betahat.operations.registry import Loaded
 from betahat.operations.service import Service
+from betahat.store import records
 from betahat.store.predictions import milliseconds
-from betahat.store.records import Default, Owner, RecordReader
+from betahat.store.records import Default, Owner
 from betahat_models.core.errors import BetahatError
 from betahat_models.model.state import ModelState
 from betahat_models.monitoring.records import kept_default, score_width
@@ -41,13 +42,9 @@ def monitor_of(service: Service, model: Loaded, options: MonitorOptions) -> dict
     state.cutoff(options)
     trained = stored_calibration(state, options, service.limits)
     cells = 0 if state.baseline is None else int(state.baseline.starts[-1])
-    reader = RecordReader(service.database)
-    recorded = reader.read(_owner(model), options.span, score_width(state), cells, _default(state, options))
+    default = _default(state, options)
+    recorded = records.read_records(service.database, model.owner, options.span, score_width(state), cells, default)
     return model.names | monitor_report(state, recorded, options, trained)
-
-
-def has_outcomes(service: Service, model: Loaded) -> bool:
-    return RecordReader(service.database).has_outcomes(_owner(model))
 
 
 def recalibrated_on_outcomes(
@@ -58,8 +55,9 @@ def recalibrated_on_outcomes(
 
     if not data.is_empty:
         raise conflict("source=outcomes fits on what is recorded; send no rows, or leave it out")
-    state, reader = model.state, RecordReader(service.database)
-    history = reader.history(_owner(model), options.span, score_width(state), _default(state, options))
+    state = model.state
+    default = _default(state, options)
+    history = records.read_history(service.database, model.owner, options.span, score_width(state), default)
     used = history.labelled
     y = used.outcomes if used.sent_weights is None else np.column_stack([used.outcomes, used.sent_weights])
     return recalibrate_on_outcomes(state, history, options), Data(y=y, logits=used.scores)
@@ -69,10 +67,6 @@ def _default(state: ModelState, options: SpanOptions) -> Default | None:
     if options.default_outcome is None or options.outcome_days is None:
         return None
     return Default(kept_default(state, options.default_outcome), milliseconds() + 1 - int(options.outcome_days * _DAY))
-
-
-def _owner(model: Loaded) -> Owner:
-    return Owner(model.version.model, model.version.version)
 
 
 @dataclass(frozen=True)
@@ -115,7 +109,7 @@ class Gauges:
         return [kept.reading for kept in self._kept.values() if kept.reading is not None]
 
     def _refresh(self) -> None:
-        marks, began = RecordReader(self._service.database).marks(_MOST_VERSIONS), time.monotonic()
+        marks, began = records.change_marks(self._service.database, _MOST_VERSIONS), time.monotonic()
         self._kept = {owner: self._kept.get(owner, _Kept(None, (), 0.0)) for owner in marks}
         for owner, kept in sorted(self._kept.items(), key=lambda entry: entry[1].due):
             if kept.mark == marks[owner] or not kept.due <= (started := time.monotonic()) < began + _SECONDS_A_READ:

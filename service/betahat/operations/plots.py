@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from betahat.operations import monitoring
 from betahat.operations.registry import Loaded
 from betahat.operations.service import Service
+from betahat.store import records
 
 if TYPE_CHECKING:
     from betahat.plots.subject import Subject
@@ -49,7 +50,7 @@ def draw(service: Service, reference: str, plot: str, given: Mapping[str, Any]) 
 
 
 def report_page(service: Service, reference: str) -> str:
-    from betahat.plots.report.page import page_of
+    from betahat.plots.report import page_of
 
     model = service.model(reference)
     return page_of(_subject(service, model), model.version.created_at, model.version.sha256)
@@ -58,6 +59,6 @@ def report_page(service: Service, reference: str) -> str:
 def _subject(service: Service, model: Loaded) -> "Subject":
     from betahat.plots.subject import Subject
 
-    has_outcomes = partial(monitoring.has_outcomes, service, model)
+    has_outcomes = partial(records.has_outcomes, service.database, model.owner)
     monitor = partial(monitoring.monitor_of, service, model)
     return Subject(model.version.model, model.version.version, model.state, service.limits, has_outcomes, monitor)

@@ -32,10 +32,8 @@ def provenance(operation: str, options: Options, data: Data, sent: Sent) -> dict
     import scipy
 
     read_with = {} if data.dataset is None else data.dataset.description.options
-    chosen = {
-        name: value for name, value in {**vars(options), **read_with, **sent.options}.items() if value is not None
-    }
-    chosen.pop("model", None)
+    given = {**vars(options), **read_with, **sent.options}
+    chosen = {name: value for name, value in given.items() if value is not None and name != "model"}
     lists = options.role_lists  # These are data, which a report does not repeat.
     software = {"betahat": __version__, "numpy": np.__version__, "scipy": scipy.__version__}
     return {
@@ -51,10 +49,10 @@ def provenance(operation: str, options: Options, data: Data, sent: Sent) -> dict
 def _data_hash(data: Data, sent: Sent, lists: dict[str, Any]) -> str:
     if data.dataset is None:
         return _file_hash(sent.file) or _cells_hash(data, lists)
-    own: str = data.dataset.summary["sha256"]
+    stored: str = data.dataset.summary["sha256"]
     if data.y is None and not lists:
-        return own
-    return chained(own, _cells_hash(Data(y=data.y), lists))
+        return stored
+    return chained(stored, _cells_hash(Data(y=data.y), lists))
 
 
 def _writable(value: Any) -> Any:

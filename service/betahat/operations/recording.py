@@ -8,8 +8,8 @@ from betahat.errors import NotFoundError, StoreError
 from betahat.operations.data import Data
 from betahat.operations.registry import Loaded, NotLoadedError, parse_reference
 from betahat.operations.service import Service
-from betahat.store.predictions import Batch, OutcomeStatus, OutcomeStore, VersionOutcomes, milliseconds
-from betahat.store.records import AT_ONCE, Owner
+from betahat.store.predictions import Batch, OutcomeStatus, VersionOutcomes, find_ids, milliseconds, put_outcomes
+from betahat.store.records import AT_ONCE
 from betahat.workers.child import PARENT
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.errors import DataError, Notice, counted, first_rows, listed
@@ -89,15 +89,18 @@ def _write_predictions(
     scores = kept_scores(state, scored.scores, features)
     if baseline is not None and state.scorer is not None and features is not None:
         features = with_gaps_marked(state.scorer.design.schema, features, table)
-    owner, at, reused = Owner(model.version.model, model.version.version), milliseconds(), []
+    at = milliseconds()
+    reused = []
     for start in range(0, len(keys), AT_ONCE):
         part = slice(start, start + AT_ONCE)
         rows = np.flatnonzero([bool(key) for key in keys[part]])
         cells: Any = np.empty((len(rows), 0), dtype=int)
         if baseline is not None:
             cells = cells_of(state, baseline, scores[part], None if features is None else features.take(part))[rows]
-        size, own = 0 if baseline is None else int(baseline.starts[-1]), list(filter(None, keys[part]))
-        batch = Batch(owner, at, own, scores[part][rows], cells, size, continues=start > 0)
+        size = 0 if baseline is None else int(baseline.starts[-1])
+        batch = Batch(
+            model.owner, at, list(filter(None, keys[part])), scores[part][rows], cells, size, continues=start > 0
+        )
         reused += (start + rows[service.recorder.add(batch, patience)]).tolist()
     return reused
 
@@ -107,14 +110,15 @@ def add_outcomes(service: Service, reference: str | None, data: Data, options: O
 
     Only `name:3` keeps to one version, since an alias may have moved since the predictions were made.
     """
-    model, store = service.model(reference), OutcomeStore(service.database)
+    model = service.model(reference)
     name, pinned = model.version.model, parse_reference(reference).version
     arrivals = read_arrivals(data.loaded().table, data.y, options, model.state.outcome.name)
-    found = {number: places for number, places in store.find(name, arrivals.keys).items() if pinned in (None, number)}
     fates = np.full(len(arrivals.keys), OutcomeStatus.UNKNOWN)
     clashes, blank = np.zeros((2, len(fates)), dtype=bool)
     sent, versions = {}, []
-    for number, places in found.items():
+    for number, places in find_ids(service.database, name, arrivals.keys).items():
+        if pinned not in (None, number):
+            continue
         if (values := _outcome_values(service, name, number, arrivals, places[:, 0])) is None:
             continue
         weights = arrivals.weights[places[:, 0]]
@@ -122,7 +126,7 @@ def add_outcomes(service: Service, reference: str | None, data: Data, options: O
         blank[places[~counts, 0]] = True
         sent[number] = VersionOutcomes(places[counts], values[counts], weights[counts])
     PARENT.stop_clock()
-    for number, results in store.put(name, sent, options.overwrite).items():
+    for number, results in put_outcomes(service.database, name, sent, options.overwrite).items():
         rows = sent[number].places[:, 0]
         fates[rows] = np.maximum(fates[rows], results)
         clashes[rows[results == OutcomeStatus.CONFLICTING]] = True
@@ -159,15 +163,15 @@ def _outcome_values(service: Service, name: str, number: int, arrivals: Arrivals
 def _outcome_notices(
     arrivals: Arrivals, unknown: Integers, clashes: Integers, skipped: Integers, owner: str
 ) -> list[Notice]:
-    remarks = [
+    kinds = [
         Notice("unknown_id", f"with no recorded prediction from {owner}, or one that has expired"),
         Notice("outcome_conflict", "with another outcome or weight already, which stands; overwrite=true replaces it"),
         Notice("rows_dropped", "with no true value, or a weight of 0, left out"),
     ]
     notices = list(arrivals.table.notices)
-    for remark, rows in zip(remarks, (unknown, clashes, skipped), strict=True):
+    for kind, rows in zip(kinds, (unknown, clashes, skipped), strict=True):
         if len(rows):
             examples = listed([arrivals.ids[row] for row in rows[:3]]) + ", ..." * (len(rows) > 3)
-            message = f"{counted(len(rows), 'id')} ({examples}) {remark.message}"
-            notices.append(Notice(remark.code, message, rows=first_rows(rows)))
+            message = f"{counted(len(rows), 'id')} ({examples}) {kind.message}"
+            notices.append(Notice(kind.code, message, rows=first_rows(rows)))
     return notices

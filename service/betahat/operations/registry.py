@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from betahat.errors import NotFoundError, StoreError
+from betahat.store.records import Owner
 from betahat.store.versions import LATEST, Version, VersionStore
 from betahat.workers.child import PARENT
 from betahat_models.core.errors import ArtifactError, LimitError, OptionError, quote
@@ -82,6 +83,10 @@ class Loaded:
     def names(self) -> dict[str, Any]:
         """What every answer starts with."""
         return {"model": self.version.model, "version": self.version.version}
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.version.model, self.version.version)
 
     def report(self) -> dict[str, Any]:
         return {**self.names, "created_at": self.version.created_at, "provenance": None, **self.state.report}

@@ -8,19 +8,13 @@ from typing import Any
 import numpy as np
 
 from betahat.errors import NotFoundError
-from betahat.operations.data import Data
+from betahat.operations.data import Data, row_source
 from betahat.operations.recording import predict_and_record
 from betahat.operations.registry import Loaded
 from betahat.operations.service import Service, TooHeavyError
-from betahat.operations.streaming import row_source
 from betahat_models.model import answers
 from betahat_models.model.state import ModelState
-from betahat_models.options import (
-    CalibrationOptions,
-    EvaluateOptions,
-    PredictOptions,
-    StoredCalibrationOptions,
-)
+from betahat_models.options import CalibrationOptions, EvaluateOptions, PredictOptions, StoredCalibrationOptions
 from betahat_models.schema.external_predictions import has_output_columns
 from betahat_models.tables import Table, cell_text
 

@@ -10,7 +10,7 @@ from betahat.settings import Settings
 from betahat.store.database import Database
 from betahat.store.datasets import DatasetStore
 from betahat.store.jobs import Claim, JobStore
-from betahat.store.predictions import PredictionStore, Recorder
+from betahat.store.predictions import Recorder
 from betahat.store.versions import AliasStore, VersionStore
 from betahat_models.core.limits import Limits, Progress, unwatched
 
@@ -51,8 +51,7 @@ class Service:
             ReadLimits(getattr(settings, name), settings.max_json_depth, settings.max_columns, name)
             for name in ("max_decompressed_bytes", lower)
         )
-        recorder = Recorder(PredictionStore(database))
-        return Service(settings, database, versions, registry, limits, for_fits, for_others, recorder)
+        return Service(settings, database, versions, registry, limits, for_fits, for_others, Recorder(database))
 
     @property
     def aliases(self) -> AliasStore:

@@ -1,19 +1,19 @@
 """Operations that add a version. They import the mathematics late, since a server leaves that to its children."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from betahat.errors import NotFoundError
 from betahat.formats import ReadOptions, read
-from betahat.operations.data import Data
+from betahat.operations.data import Data, row_source
 from betahat.operations.jobs import finish_job, with_retries
 from betahat.operations.monitoring import recalibrated_on_outcomes
 from betahat.operations.provenance import Sent, provenance
 from betahat.operations.registry import Loaded, parse_name
 from betahat.operations.service import Service
-from betahat.operations.streaming import row_source
-from betahat.store.versions import add_version
+from betahat.store.versions import Version, add_version
 from betahat.workers.child import PARENT
 from betahat_models.core.errors import Notice
 from betahat_models.core.limits import within
@@ -78,10 +78,7 @@ def save(service: Service, name: str, state: ModelState, origin: dict[str, Any])
     """Store a model that was just made, with a warning if its name stood for another family until now."""
     service.progress(_MADE, SAVING)
     family = state.report["family"]
-    try:
-        earlier = with_retries(service, lambda: service.versions.find(name, None))
-    except NotFoundError:
-        earlier = None
+    earlier = _newest(service, name)
     warnings = [entry for entry in state.report["warnings"] if entry["code"] != "family_changed"]
     if earlier is not None and earlier.family != family:
         message = (
@@ -113,17 +110,15 @@ def store(service: Service, name: str, state: ModelState) -> dict[str, Any]:
 def fit_examples(service: Service, directory: Path) -> list[str]:
     """Fit those of the bundled examples that are absent, and give their names."""
     with service.database.alone("fitting the examples"):  # Replicas start at once.
-        return _fit_absent(service, directory)
-
-
-def _fit_absent(service: Service, directory: Path) -> list[str]:
-    fitted = []
-    for name, options in _EXAMPLES.items():
-        try:
-            service.versions.find(name, None)
-        except NotFoundError:
+        absent = [name for name in _EXAMPLES if _newest(service, name) is None]
+        for name in absent:
             content = (directory / f"{name}.csv").read_bytes()
             table = read(content, ReadOptions(), service.read_limits)
-            fit(service, name, Data(Table.of(table)), FitOptions.of(options), Sent(content))
-            fitted.append(name)
-    return fitted
+            fit(service, name, Data(Table.of(table)), FitOptions.of(_EXAMPLES[name]), Sent(content))
+    return absent
+
+
+def _newest(service: Service, name: str) -> Version | None:
+    with suppress(NotFoundError):
+        return with_retries(service, lambda: service.versions.find(name, None))
+    return None

@@ -5,21 +5,20 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import orjson
-import pyarrow as pa
 import sqlalchemy as sa
 
 from betahat.datasets.description import Description, File, Imported, Profile, Segment, joined
-from betahat.datasets.files import chained, hash_of
-from betahat.datasets.importing import check_not_empty, import_rows
+from betahat.datasets.files import Roots, chained, hash_of
+from betahat.datasets.importing import UploadSchema, check_not_empty, import_rows, register_files
 from betahat.datasets.profiling import merged, notations_clash, profiles_of
-from betahat.datasets.registering import register_files
-from betahat.datasets.upload_schema import UploadSchema
 from betahat.errors import ConflictError, StoreError
 from betahat.formats import LargeFile, ReadLimits
+from betahat.formats.columnar.buffers import release_memory
 from betahat.operations import datasets
 from betahat.operations.datasets import descriptions, own_files, segment_lists, storage_of
 from betahat.operations.jobs import finish_job, with_retries
@@ -54,7 +53,8 @@ def create(service: Service, upload: Upload, name: str | None) -> dict[str, Any]
 
 
 def register(service: Service, path: str, name: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
-    urls, endpoint = datasets.roots_of(service.settings).find(path), service.settings.s3_endpoint
+    endpoint = service.settings.s3_endpoint
+    urls = Roots(service.settings.dataset_roots, endpoint).find(path)
     imported = register_files(urls, endpoint, _notation(options), streamed_limits(service), service.read_limits)
     check_not_empty(imported)
     files = list(dict.fromkeys(segment.file for segment in imported.segments))
@@ -78,7 +78,7 @@ def append(service: Service, dataset: str, upload: Upload, expected_row_count: i
     schema = _upload_schema(service, upload, earlier)
     imported = import_rows(upload.rows, schema, notation, service.read_limits)
     layout, sha256 = joined(earlier.layout, imported.layout), hash_of([File(str(upload.file))])
-    profiles = profiles_of(layout, imported.segments, _telling(service))
+    profiles = profiles_of(layout, imported.segments, partial(service.progress, 0.9, "profiling"))
 
     def extended(connection: sa.Connection) -> tuple[dict[str, Any], Description]:
         summary, earlier = _opened(service.datasets.locked(connection, dataset), expected_row_count)
@@ -92,7 +92,7 @@ def append(service: Service, dataset: str, upload: Upload, expected_row_count: i
 def store_new(
     service: Service, imported: Imported, origin: dict[str, Any], options: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    profiles = profiles_of(imported.layout, imported.segments, _telling(service))
+    profiles = profiles_of(imported.layout, imported.segments, partial(service.progress, 0.9, "profiling"))
     description = Description(imported.layout, profiles, imported.notices, imported.remarks, dict(options or {}))
     summary = {"id": secrets.token_hex(12), "name": None, "source": "upload", "created_at": now()}
     summary = summary | {"path": None, "predicted_by": None} | origin
@@ -114,9 +114,7 @@ def streamed_limits(service: Service) -> ReadLimits:
 def _check_in_storage(service: Service, parts: Sequence[tuple[str, bytes]]) -> None:
     """Refuse to add to a data set that is kept elsewhere, since no process would then have all of it."""
     storage = storage_of(service.settings)
-    ends = [
-        storage.file(folder, name) for folder, segments in (parts[0], parts[-1]) for name in own_files(segments)[:1]
-    ]
+    ends = [storage.file(folder, name) for folder, part in (parts[0], parts[-1]) for name in own_files(part)[:1]]
     if not all(map(storage.has, ends)):
         detail = "the data set's files are not in this server's storage, so nothing was added"
         raise ConflictError("dataset_changed", f"{detail}; give all replicas the same dataset_storage")
@@ -129,10 +127,6 @@ def _upload_schema(service: Service, upload: Upload, earlier: Description | None
 
 def _notation(options: Mapping[str, Any]) -> Notation:
     return Notation(options.get("decimal"), options.get("date_format"))
-
-
-def _telling(service: Service) -> Callable[[], None]:
-    return lambda: service.progress(0.9, "profiling")
 
 
 def _opened(record: Record, expected_row_count: int | None) -> tuple[dict[str, Any], Description]:
@@ -161,10 +155,8 @@ def _extended(
     names = earlier.layout.names
     for name, first, second in zip(names, earlier.profiles, profiles, strict=True):
         if notations_clash(first, second):
-            detail = (
-                f"column {quote(name)} has another decimal mark or order of dates in this part than in the data set"
-            )
-            raise DataError("columns_differ", detail)
+            detail = "has another decimal mark or order of dates in this part than in the data set"
+            raise DataError("columns_differ", f"column {quote(name)} {detail}")
         if (whole := merged(first, second, name)).disputed_unit and not first.disputed_unit:
             detail = f"with this part, column {quote(name)} would be in different units: {listed(whole.units.values())}"
             raise DataError("columns_differ", detail)
@@ -185,7 +177,7 @@ def _store(
 ) -> dict[str, Any]:
     """Move the files to the storage, and then make them a part of the data set, in one transaction."""
     assert service.scratch is not None
-    pa.default_memory_pool().release_unused()
+    release_memory()
     folder, storage, store = service.scratch.name, storage_of(service.settings), service.datasets
     seconds, renewed = _LEASES_A_FILE * service.settings.job_lease_seconds, time.monotonic()
     paths = [Path(segment.file.url) for segment in segments if segment.file.stamp is None]
@@ -215,7 +207,5 @@ def _store(
     except Exception:
         with suppress(StoreError):
             store.lease(folder, seconds)  # Its row may have been swept away while files were still being written.
-        datasets.discard(
-            service, abandoned=folder
-        )  # The database knows whether a commit that was cut off has happened.
+        datasets.discard(service, abandoned=folder)  # The database knows if a commit that was cut off has happened.
         raise

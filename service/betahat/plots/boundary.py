@@ -11,24 +11,11 @@ from matplotlib.colors import BoundaryNorm
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from betahat.plots import ticks
+from betahat.plots.feature import dot_areas, natural, quantity, row_figures, row_note, shown_classes, with_others
 from betahat.plots.options import BoundaryOptions
-from betahat.plots.profile import dot_areas, natural, quantity, row_figures, row_note, shown_classes, with_others
 from betahat.plots.sheet import BESIDE_BAR, LEFT, RIGHT, Sheet, colour_bar, width_of
-from betahat.plots.style import (
-    INK,
-    MUTED,
-    PALE,
-    RISING,
-    SERIES,
-    TWO_SIDED,
-    WARMING,
-    Style,
-    feature_ticks,
-    marks,
-    percent_ticks,
-    round_ticks,
-    span_of,
-)
+from betahat.plots.style import DOTS, INK, MUTED, PALE, RISING, SERIES, TWO_SIDED, WARMING, marks
 from betahat.plots.subject import Subject
 from betahat.plots.wording import label
 from betahat.rounding import figure, percent
@@ -58,11 +45,11 @@ class _Dots:
 def boundary(subject: Subject, options: BoundaryOptions) -> bytes:
     assert subject.state.scorer is not None
     sheet = Sheet()
-    indices = _places(subject, options)
+    indices = _two_features(subject, options)
     outcome = subject.state.outcome
     tally, bins = _kept(subject, indices)
     several = len(outcome.classes) > 2
-    spans = [span_of(subject.features[index], axis_bins) for index, axis_bins in zip(indices, bins, strict=True)]
+    spans = [ticks.span_of(subject.features[index], axis_bins) for index, axis_bins in zip(indices, bins, strict=True)]
     # The steps of an isotonic calibrator cannot be interpolated, and would show a coarse grid.
     finest = _SIDE * (3 if subject.state.calibration["method"] == "isotonic" and len(outcome.classes) < 10 else 1)
     side = int(np.clip(np.sqrt(_MOST_PRODUCTS / subject.state.scorer.coefficients.size), _LEAST_SIDE, finest))
@@ -75,7 +62,7 @@ def boundary(subject: Subject, options: BoundaryOptions) -> bytes:
     dots = None if tally is None else _dots(subject, tally, bins)
     note = (_regions if several else _heights)(sheet, axes, subject, x, y, surface, dots) + note
     for axis, index, span in zip((axes.xaxis, axes.yaxis), indices, spans, strict=True):
-        feature_ticks(axis, subject.features[index], span)
+        ticks.of_feature(axis, subject.features[index], span)
         axis.set_label_text(label(subject.features[index].name, 200))
     axes.set(xlim=spans[0], ylim=spans[1])
     axes.grid(False)
@@ -84,11 +71,11 @@ def boundary(subject: Subject, options: BoundaryOptions) -> bytes:
     return sheet.svg(title, row_figures(subject, tally), note.strip())
 
 
-def _places(subject: Subject, options: BoundaryOptions) -> list[int]:
+def _two_features(subject: Subject, options: BoundaryOptions) -> list[int]:
     numbers = subject.varying_numbers
     if options.features is None:
         return sorted(numbers, key=lambda index: numbers[index].type == "boolean")[:2]
-    indices = [subject.place_of(name, "features") for name in _two_names(subject, options.features)]
+    indices = [subject.index_of(name, "features") for name in _two_names(subject, options.features)]
     for index in indices:
         if index not in numbers:
             detail = f"{quote(subject.features[index].name)} is not a number that varies; see the plot feature"
@@ -99,7 +86,7 @@ def _places(subject: Subject, options: BoundaryOptions) -> list[int]:
 
 
 def _two_names(subject: Subject, items: list[str]) -> list[str]:
-    """The two features' names. A query's list is cut at every comma, so a name that has one is rejoined."""
+    """Return two features' names. A query's list is cut at every comma, so a name that has one is rejoined."""
     if len(items) == 2:
         return items
     known = [feature.name for feature in subject.features.values()]
@@ -112,7 +99,7 @@ def _two_names(subject: Subject, items: list[str]) -> list[str]:
 
 
 def _kept(subject: Subject, indices: list[int]) -> tuple[Tally | None, list[Axis | None]]:
-    """The cells, numbered with the first feature's bin as the major one, and each feature's bins."""
+    """Return the cells, numbered with the first feature's bin as the major one, and each feature's bins."""
     if (profiles := subject.summaries.profiles) is None:
         return None, [None, None]
     known = dict(zip(profiles.numbers.tolist(), range(len(profiles.numbers)), strict=True))
@@ -120,9 +107,7 @@ def _kept(subject: Subject, indices: list[int]) -> tuple[Tally | None, list[Axis
     if (tally := profiles.pair(min(first, second), max(first, second))) is None:
         return None, [profiles.axes[known[index]] if index in known else None for index in indices]
     cells = tally.cells if first < second else tally.cells % SLOTS * SLOTS + tally.cells // SLOTS
-    return Tally(cells, tally.weights, tally.observed, None), [
-        profiles.coarse_axes[position] for position in (first, second)
-    ]
+    return Tally(cells, tally.weights, tally.observed, None), [profiles.coarse_axes[at] for at in (first, second)]
 
 
 def _dots(subject: Subject, tally: Tally, bins: list[Axis | None]) -> _Dots | None:
@@ -158,8 +143,7 @@ def _heights(
     if is_logarithmic:
         bar.set_ticks(levels, labels=list(map(figure, levels)))
     else:
-        (round_ticks if positive is None else percent_ticks)(bar.ax.yaxis)
-    bar.minorticks_off()
+        (ticks.numbers if positive is None else ticks.percentages)(bar.ax.yaxis)
     note = ""
     if positive is not None and threshold is not None:
         if low < threshold < high:
@@ -170,18 +154,16 @@ def _heights(
             note = f"No part of this plane crosses the threshold of {percent(threshold)}. "
     if dots is None:
         return note.strip()
-    axes.scatter(
-        dots.x, dots.y, dots.areas, colours(steps(dots.observed[:, 0])), edgecolors=INK, linewidths=0.7, zorder=4
-    )
+    shades = colours(steps(dots.observed[:, 0]))
+    axes.scatter(dots.x, dots.y, dots.areas, shades, edgecolors=INK, linewidths=0.7, zorder=4)
     sheet.key("Cells of rows, coloured by what was observed", **marks("white", size=8, mec=INK))
-    alone = " Where the model is right, a dot has the colour of the ground." * (
-        len(subject.features) == 2 and (subject.state.has_exposure or not subject.offsets)
-    )
-    return f"{note}A larger dot is more rows.{alone}"
+    is_all = len(subject.features) == 2 and (subject.state.has_exposure or not subject.offsets)
+    note += "A larger dot is more rows."
+    return note + " Where the model is right, a dot has the colour of the ground." * is_all
 
 
 def _rising_levels(low: float, high: float) -> list[float]:
-    """Round numbers from below `low` to above `high`, each about the same multiple of the last."""
+    """List round numbers from below `low` to above `high`, each about the same multiple of the last."""
     steps = (1, 2, 5) if high < 1e3 * low else (1,)
     powers = range(math.floor(math.log10(max(low, high / 1e12))), math.ceil(math.log10(high)) + 1)
     levels = [step * 10.0**power for power in powers for step in steps]
@@ -219,8 +201,7 @@ def _regions(
     commonest = np.column_stack([dots.observed, 1 - dots.observed.sum(axis=1)]).argmax(axis=1)
     for column, (name, colour, marker) in enumerate(named + [("Mostly others", PALE, "o")] * (len(shown) < count)):
         rows = np.flatnonzero(commonest == column)
-        edge: Style = {"edgecolors": "white", "linewidths": 0.6, "zorder": 4}
-        axes.scatter(dots.x[rows], dots.y[rows], 0.7 * dots.areas[rows], colour, marker=marker, **edge)
+        axes.scatter(dots.x[rows], dots.y[rows], 0.7 * dots.areas[rows], colour, marker=marker, **DOTS)
         sheet.key(name, **marks(colour, marker, 8))
     return f"{note} A mark is a cell's commonest class, larger for more rows."
 

@@ -36,9 +36,8 @@ class Plot:
             raise error
         known = self.options.annotations()
         if foreign := [name for name, value in given.items() if name not in known and value is not None]:
-            raise conflict(
-                f"the plot {self.name} has no {quote(foreign[0])}; it takes {listed(known, 20) or 'no options'}"
-            )
+            takes = listed(known, 20) or "no options"
+            raise conflict(f"the plot {self.name} has no {quote(foreign[0])}; it takes {takes}")
         options = self.options.of({name: value for name, value in given.items() if name in known})
         with styled():
             return bytes(getattr(importlib.import_module(f"betahat.plots.{self.module}"), self.name)(subject, options))
@@ -94,9 +93,8 @@ def _penalties(subject: Subject) -> BetahatError | None:
     reason = "only one penalty was tried; a fit with penalty=auto tries a path of them"
     if subject.is_recalibrated:
         reason = "a recalibration tries no penalties; see the version that was fitted"
-    return _unless(
-        len({step["penalty"] for step in path if step["penalty"] > 0 and step["loss"] is not None}) > 1, reason
-    )
+    tried = {step["penalty"] for step in path if step["penalty"] > 0 and step["loss"] is not None}
+    return _unless(len(tried) > 1, reason)
 
 
 def _iterations(subject: Subject) -> BetahatError | None:
@@ -114,21 +112,21 @@ PLOTS = {plot.name: plot for plot in (
     Plot("reliability", "Reliability", "What happened against what was predicted, or how often intervals held.",
          "reliability", StoredCalibrationOptions),
     Plot("roc", "ROC curve", "The share of a class that is found, against the share of the rest that is flagged.",
-         "rankings", ClassOptions, (_classes,)),
+         "classification", ClassOptions, (_classes,)),
     Plot("precision_recall", "Precision and recall", "How many of the flagged rows are right, as more are found.",
-         "rankings", ClassOptions, (_classes,)),
+         "classification", ClassOptions, (_classes,)),
     Plot("confusion", "Confusion matrix", "The rows of each true class, by the class that was predicted.",
-         "thresholds", Options, (_classes,)),
+         "classification", Options, (_classes,)),
     Plot("score_density", "Scores by class", "The probabilities that the rows of each class were given.",
-         "rankings", ClassOptions, (_classes,)),
+         "classification", ClassOptions, (_classes,)),
     Plot("cost", "Cost by threshold", "The mean cost of errors at each threshold.",
-         "thresholds", DecisionOptions, (_classes, _two_classes)),
+         "classification", DecisionOptions, (_classes, _two_classes)),
     Plot("net_benefit", "Net benefit", "The gain from acting on the model, beside acting on every row or on none.",
-         "thresholds", DecisionOptions, (_classes, _two_classes)),
+         "classification", DecisionOptions, (_classes, _two_classes)),
     Plot("residuals", "Residuals", "The errors by prediction, and their distribution beside the normal one.",
-         "residuals", Options, (_residuals,)),
+         "fitting", Options, (_residuals,)),
     Plot("coefficients", "Coefficients", "The largest coefficients, with their intervals where the fit gives them.",
-         "coefficients", CoefficientOptions, (_fitted, _coefficients)),
+         "fitting", CoefficientOptions, (_fitted, _coefficients)),
     Plot("feature", "Effect of a feature", "The model's answer along one feature, with where the rows lie.",
          "feature", FeatureOptions, (_fitted, _a_feature)),
     Plot("boundary", "Two features", "The model's answer over two features, with its decision boundary.",
@@ -138,7 +136,7 @@ PLOTS = {plot.name: plot for plot in (
     Plot("loss", "Loss by iteration", "The objective after each of the solver's steps.",
          "fitting", Options, (_fitted, _iterations)),
     Plot("live_calibration", "Live calibration", "Calibration on recorded outcomes, by window of time.",
-         "live", MonitorOptions, (_outcomes,)),
+         "reliability", MonitorOptions, (_outcomes,)),
 )}
 # fmt: on
 

@@ -5,41 +5,37 @@ from typing import Any
 import numpy as np
 from matplotlib.axis import Axis
 
+from betahat.errors import ConflictError
+from betahat.plots import ticks
 from betahat.plots.options import FeatureOptions
-from betahat.plots.profile import dot_areas, natural, quantity, row_figures, row_note, shown_classes, with_others
 from betahat.plots.sheet import RIGHT, TALL, Sheet
-from betahat.plots.style import (
-    BLUE,
-    GREY,
-    INK,
-    MUTED,
-    ORANGE,
-    SERIES,
-    feature_ticks,
-    marks,
-    outlined,
-    percent_ticks,
-    round_ticks,
-    span_of,
-    swatch,
-)
-from betahat.plots.subject import Subject
+from betahat.plots.style import BLUE, DOTS, GREY, INK, MUTED, ORANGE, SERIES, Style, marks, outlined, swatch
+from betahat.plots.subject import REFIT, Subject
 from betahat.plots.wording import label
 from betahat.rounding import figure, percent
 from betahat_models.core.arrays import Floats
+from betahat_models.core.errors import listed
 from betahat_models.options.base import conflict
 from betahat_models.plot_data import content
-from betahat_models.plot_data.content import MOST_LEVELS, MOST_PROFILED, SLOTS, Tally, bins_of
-from betahat_models.plot_data.effects import answers, exposure_factor
+from betahat_models.plot_data.content import (
+    FEWEST_ROWS,
+    MOST_CLASSES,
+    MOST_LEVELS,
+    MOST_PROFILED,
+    SLOTS,
+    Tally,
+    bins_of,
+)
+from betahat_models.plot_data.effects import answers, exposure_factor, followed
+from betahat_models.schema.columns import LARGEST
 from betahat_models.schema.features import MISSING_LEVEL
 
 _POINTS = 200
-_DOT: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.6, "zorder": 4}
-_MEAN: dict[str, Any] = {"color": INK, "linewidth": 1.2, "linestyle": (0, (2, 1.2))}
+_MEAN: Style = {"color": INK, "linewidth": 1.2, "linestyle": (0, (2, 1.2))}
 
 
 def feature(subject: Subject, options: FeatureOptions) -> bytes:
-    index = next(iter(subject.features)) if options.feature is None else subject.place_of(options.feature, "feature")
+    index = next(iter(subject.features)) if options.feature is None else subject.index_of(options.feature, "feature")
     sheet = Sheet()
     shown = subject.features[index]
     tally, bins = _kept(subject, index)
@@ -100,7 +96,7 @@ def _mass(subject: Subject) -> str:
 
 
 def _answer_ticks(axis: Axis, subject: Subject, most: int = 6) -> None:
-    (percent_ticks if subject.state.outcome.classes else round_ticks)(axis, most)
+    (ticks.percentages if subject.state.outcome.classes else ticks.numbers)(axis, most)
 
 
 def _class_keys(sheet: Sheet, subject: Subject) -> None:
@@ -114,7 +110,7 @@ def _numbers(
 ) -> str:
     shown = subject.features[index]
     series = _series(subject)
-    span = span_of(shown, bins)
+    span = ticks.span_of(shown, bins)
     ink = series[0][0] if len(series) == 1 else MUTED
     main = sheet.panel(TALL if tally is None else 2.4)
     values = np.linspace(*span, _POINTS)
@@ -132,32 +128,29 @@ def _numbers(
         middles = bins.middles(tally.cells[inside])
         areas = dot_areas(tally.weights[inside], 60 if len(dots) == 1 else 45, 0.2 if len(dots) == 1 else 0.4)
         for column, (colour, marker) in enumerate(dots):
-            main.scatter(
-                middles, natural(subject, tally.observed[inside, column]), areas, colour, marker=marker, **_DOT
-            )
+            observed = natural(subject, tally.observed[inside, column])
+            main.scatter(middles, observed, areas, colour, marker=marker, **DOTS)
         sheet.key("Observed", **marks(dots[0][0] if len(dots) == 1 else MUTED))
         if tally.predicted is not None and len(dots) == 1:
             sheet.key("Mean prediction", *main.plot(middles, natural(subject, tally.predicted[inside, 0]), **_MEAN))
             note += " The mean prediction is of the real rows." * (len(subject.features) > 1)
-        main.tick_params(labelbottom=False)
-        lowest = sheet.panel(1.15, 2.58, sharex=main)
+        lowest = sheet.panel_below(main, 1.15, 2.58)
         for name, colour, weights in _by_class(subject, tally):
             heights = np.bincount(tally.cells[inside], weights[inside], bins.count) / max(weights.sum(), 1e-300)
             outlined(lowest, heights, bins.edges, colour, 0.25 if len(series) <= 3 else 0.08)
             if name:
                 sheet.key(name, swatch(colour))
-        percent_ticks(lowest.yaxis, 3)
+        ticks.percentages(lowest.yaxis, 3)
         lowest.set(ylim=(0, None), ylabel="Rows of a class" if subject.state.outcome.classes else _mass(subject))
-        note += " The end bins take in what lies beyond." * (
-            shown.low < span[0] - bins.step or shown.high > span[1] + bins.step
-        )
+        if shown.low < span[0] - bins.step or shown.high > span[1] + bins.step:
+            note += " The end bins take in what lies beyond."
         note += _about_gaps(subject, tally, ~inside)
     else:
         _class_keys(sheet, subject)
     if subject.state.outcome.classes:
         low, high = main.get_ylim()
         main.set_ylim((-0.04, 1.04) if high - low > 0.5 else (-0.04 * high, min(1.08 * high, 1.04)))
-    feature_ticks(lowest.xaxis, shown, span)
+    ticks.of_feature(lowest.xaxis, shown, span)
     lowest.set_xlabel(label(shown.name, 200))
     return note
 
@@ -194,16 +187,11 @@ def _rows_of_levels(subject: Subject, index: int, bins: content.Axis | None) -> 
 
 
 def _levels(
-    sheet: Sheet,
-    subject: Subject,
-    feature_index: int,
-    tally: Tally | None,
-    bins: content.Axis | None,
-    others: str | None,
+    sheet: Sheet, subject: Subject, index: int, tally: Tally | None, bins: content.Axis | None, others: str | None
 ) -> str:
-    shown = subject.features[feature_index]
+    shown = subject.features[index]
     series = _series(subject)
-    names, values, cells = _rows_of_levels(subject, feature_index, bins)
+    names, values, cells = _rows_of_levels(subject, index, bins)
     if not names:
         names = [MISSING_LEVEL]
         values = np.array([-1 if shown.type == "text" else np.nan])
@@ -216,7 +204,7 @@ def _levels(
     ink = series[0][0] if count == 1 else MUTED
     if others == "follow":
         raise conflict("others=follow is for a number or a date, along which the others can move")
-    answered, name, note = _answers(subject, feature_index, values, others, follow=False)
+    answered, name, note = _answers(subject, index, values, others, follow=False)
     for values_of_class, shift, (colour, marker) in zip(answered.T, shifts, series, strict=True):
         main.plot(values_of_class, np.arange(len(names)) + shift, **marks(colour, marker, 8 if count == 1 else 6))
     sheet.key(name, **marks(ink, size=8))
@@ -226,32 +214,123 @@ def _levels(
         inside = np.isin(tally.cells, cells)
         rows = np.array([cells.index(cell) for cell in tally.cells[inside]])
         for name, means, marker in (("Observed", tally.observed, "o"), ("Mean prediction", tally.predicted, "|")):
-            style: dict[str, Any] = {"marker": marker, "mfc": "none", "ms": 7, "mew": 1.1, "ls": "none", "zorder": 5}
-            for column, shift in enumerate(shifts if means is not None else ()):
-                assert means is not None
+            if means is None:
+                continue
+            style: Style = {"marker": marker, "mfc": "none", "ms": 7, "mew": 1.1, "ls": "none", "zorder": 5}
+            for column, shift in enumerate(shifts):
                 colour = INK if count == 1 else series[column][0]
                 main.plot(natural(subject, means[inside, column]), rows + shift, color=colour, **style)
-            if means is not None:
-                sheet.key(name, color=INK if count == 1 else MUTED, **style)
+            sheet.key(name, color=INK if count == 1 else MUTED, **style)
         side = sheet.panel(max(pitch * (len(names) + 0.2), 1.0), 0, right + 0.3)
         groups = _by_class(subject, tally)
         thickness = min(0.75 / len(groups), 0.16 / pitch)
-        for index, (name, colour, weights) in enumerate(groups):
+        for group, (name, colour, weights) in enumerate(groups):
             shares = weights[inside] / max(weights.sum(), 1e-300)
-            shift = thickness * (index - (len(groups) - 1) / 2)
+            shift = thickness * (group - (len(groups) - 1) / 2)
             side.barh(rows + shift, shares, thickness, facecolor=(colour, 0.4), edgecolor=colour, linewidth=0.7)
             if name:
                 sheet.key(name, swatch(colour))
-        side.set(
-            ylim=main.get_ylim(), yticks=[], xlabel=_mass(subject) + " of a class" * (len(groups) > 1), xlim=(0, None)
-        )
-        percent_ticks(side.xaxis, 2)
+        side.set(ylim=main.get_ylim(), yticks=[], xlim=(0, None))
+        side.set_xlabel(_mass(subject) + " of a class" * (len(groups) > 1))
+        ticks.percentages(side.xaxis, 2)
     else:
         _class_keys(sheet, subject)
     if subject.state.outcome.classes:
         high = min(1.04 * main.get_xlim()[1], 1.0)
         main.set_xlim(-0.04 * high, 1.04 * high)
-    total = len(shown.level_names)
-    return note + f" These are the {len(names)} commonest of {total:,} levels." * (
-        shown.type == "text" and len(names) < total
-    )
+    if shown.type == "text" and len(names) < len(shown.level_names):
+        note += f" These are the {len(names)} commonest of {len(shown.level_names):,} levels."
+    return note
+
+
+def shown_classes(subject: Subject) -> list[int]:
+    """The classes to draw: none for a regression, the positive one of two, or the commonest."""
+    state = subject.state
+    if (profiles := subject.summaries.profiles) is not None:
+        return list(profiles.classes.tolist())
+    if state.base_rates is None or state.outcome.positive is not None:
+        return [] if state.outcome.positive is None else [state.outcome.positive]
+    return sorted(np.argsort(-state.base_rates, kind="stable")[:MOST_CLASSES].tolist())
+
+
+def quantity(subject: Subject, longest: int = 20) -> str:
+    if (positive := subject.state.outcome.positive) is not None:
+        return f"Probability of {subject.class_name(positive, longest)}"
+    if subject.state.has_exposure:
+        exposure, *others = subject.offsets
+        is_named = exposure.role == "exposure" and not others
+        return f"{subject.target} per " + (f"unit of {label(exposure.name, 20)}" if is_named else "unit of exposure")
+    return "Probability" if subject.state.outcome.classes else subject.target
+
+
+def natural(subject: Subject, means: Floats) -> Floats:
+    """A tally's means, in the units of the model's answers."""
+    return subject.family.mean(means).clip(-LARGEST, LARGEST) if subject.family.averages_links else means
+
+
+def row_figures(subject: Subject, tally: Tally | None) -> list[str]:
+    profiles = subject.summaries.profiles
+    if tally is None or profiles is None:
+        return ["The model alone"]
+    return [subject.rows(profiles.row_count, profiles.source)]
+
+
+def row_note(subject: Subject, tally: Tally | None, cell: str, kept_for: str) -> str:
+    """A note on which rows are shown. `kept_for` says which features have a tally."""
+    if (profiles := subject.summaries.profiles) is None:
+        return f" {REFIT} to see where they lie."
+    if tally is None:
+        return f" Where the rows lie is kept only for {kept_for}."
+    hidden = 1 - tally.weights.sum() / profiles.total
+    note = ""
+    if hidden > 0.002:
+        what = "exposure is" if subject.state.has_exposure else "rows are"
+        note = f" {percent(min(hidden, 1), 2)} of the {what} not shown, being in {cell}s of under {FEWEST_ROWS}."
+    if subject.state.has_exposure:
+        note += " Rows count by their exposure, so an observed rate is a total over a total."
+    if subject.family.averages_links:
+        note += " Means are taken on the scale of logarithms."
+    if subject.is_recalibrated:
+        return f"{note} The rows are those of the fit, from before the recalibration."
+    return note + subject.weighting
+
+
+def with_others(
+    subject: Subject, varied: dict[int, Floats], others: str | None, follow_by_default: bool
+) -> tuple[dict[int, Floats], str]:
+    """Add any numbers that follow the `varied`, with a note on where the other features are."""
+    profiles = subject.summaries.profiles
+    deviations = subject.summaries.deviations
+    moved = None
+    if (others == "follow" or (others is None and follow_by_default)) and profiles and deviations is not None:
+        moved = followed(profiles, deviations, varied)
+    if others == "follow" and moved is None:
+        if profiles is None:
+            raise ConflictError("no_summaries", f"{REFIT} for others=follow, or use others=median")
+        raise conflict(f"others=follow takes numbers from the {MOST_PROFILED} most influential features, and 20 rows")
+    rest = set(subject.varying_numbers) - set(varied)
+    note = ""
+    if moved is not None and rest & set(moved):
+        these = "this one" if len(varied) == 1 else "these two"
+        note = f" The other numbers follow {these}, along straight lines fitted to the rows."
+        note += " The less influential stay at their medians." * bool(rest - set(moved))
+    elif rest:
+        note = " The other numbers are fixed at their medians."
+    texts = any(each.type == "text" and index not in varied for index, each in subject.features.items())
+    if subject.offsets and not subject.state.has_exposure:
+        note += " The offset is at its mean."
+    return moved or varied, note + " Texts have their average effect." * texts + _partners_note(subject, set(varied))
+
+
+def _partners_note(subject: Subject, varied: set[int]) -> str:
+    """Name the features that share a term with a varied one, since the picture holds only where those are."""
+    assert subject.state.scorer is not None
+    shared = [term for term in subject.state.scorer.design.terms if not term.is_main and varied & set(term.inputs)]
+    partners = sorted({index for term in shared for index in term.inputs} - varied)
+    names = listed([label(subject.features[index].name, 30) for index in partners], 3)
+    return f" The effect differs with {names}." * bool(partners)
+
+
+def dot_areas(weights: Floats, largest: float, least: float) -> Floats:
+    """The dots' areas in square points. Even the lightest has the share `least` of the largest, to be seen."""
+    return np.asarray(largest * (least + (1 - least) * weights / weights.max(initial=1e-300)))

@@ -1,39 +1,206 @@
-"""How a fit went: the penalties that it tried, and the solver's steps."""
+"""What a fit gave and how it went: its coefficients, the penalties that it tried, its steps and its residuals."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import BoundaryNorm
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+from scipy.special import ndtr
 
-from betahat.plots.sheet import TALL, Sheet
-from betahat.plots.style import BLUE, INK, LEVEL, PALE, SERIES, SETTING, log_ticks, round_ticks
+from betahat.errors import ConflictError
+from betahat.plots import ticks
+from betahat.plots.options import CoefficientOptions
+from betahat.plots.sheet import RIGHT, TALL, Sheet, colour_bar, named_grid
+from betahat.plots.style import (
+    BLUE,
+    INK,
+    LEVEL,
+    MUTED,
+    ORANGE,
+    PALE,
+    SERIES,
+    SETTING,
+    TWO_SIDED,
+    Style,
+    marks,
+    outlined,
+)
 from betahat.plots.subject import REFIT, Subject
-from betahat.plots.wording import label
-from betahat.rounding import figure
+from betahat.plots.wording import label, quoted
+from betahat.rounding import decimals, figure, percent
+from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import counted
 from betahat_models.options import Options
-from betahat_models.plot_data.content import Paths
+from betahat_models.options.base import conflict
+from betahat_models.plot_data.content import Paths, Residuals
+from betahat_models.plot_data.effects import term_scales
+from betahat_models.schema.outcome import class_index
+from betahat_models.tables import Cell, cell_text
 
-_LARGEST = 1e250
+_MOST_SIDE_BY_SIDE = 3
+_MOST_COLUMNS = 24
+_LARGEST = 1e150
+_LARGEST_LOSS = 1e250
 _MOST_MARKED = 40
+_NORMAL: Style = {"color": ORANGE, "linewidth": 1.4}
+
+
+@dataclass(frozen=True)
+class _Table:
+    terms: list[str]
+    classes: list[Cell | None]
+    values: Floats
+    """(classes, terms, 3): the estimate, and the ends of its interval or NaN."""
+
+
+def coefficients(subject: Subject, options: CoefficientOptions) -> bytes:
+    assert subject.state.scorer is not None
+    design = subject.state.scorer.design
+    report = subject.state.report
+    deviations = subject.summaries.deviations
+    if options.scale == "deviation" and deviations is None:
+        raise ConflictError("no_summaries", f"{REFIT} for scale=deviation, or use scale=unit")
+    deviations = None if options.scale == "unit" else deviations
+    count = design.width - design.intercept
+    scales = np.ones(count) if deviations is None else term_scales(design, deviations)
+    sheet = Sheet()
+    table = _largest(subject, options, scales)
+    what = _quantity(subject, table)
+    has_intervals = bool(np.isfinite(table.values[:, :, 1]).any())
+    below = (_points if len(table.classes) <= _MOST_SIDE_BY_SIDE else _colours)(sheet, table, what)
+
+    shown = len(table.terms)
+    figures = [counted(count, "term") if shown == count else f"The {shown} largest of {count:,} terms"]
+    figures.append("Firth's method" if report["firth"] else f"penalty {figure(report['penalty'])}")
+    if has_intervals and len(table.classes) <= _MOST_SIDE_BY_SIDE:
+        figures.append(f"{percent(report['fit']['coverage'])} intervals")
+    calibrated = subject.state.calibrator is not None and subject.state.calibrator.changes
+    shrunk = not has_intervals and bool(report["penalty"])
+    cut = len(_scores(subject, options.positive_class)) > _MOST_COLUMNS
+    notes = [
+        "A number's coefficient is for one of its own units, so sizes cannot be compared."
+        if deviations is None
+        else "A number's coefficient is for one standard deviation.",
+        f"{REFIT} to put them on one scale." * (subject.summaries.deviations is None),
+        "That of a level or a boolean is for having it."
+        * any(each.type in ("text", "boolean") for each in design.schema.features),
+        "A penalty draws estimates towards 0, so they have no intervals." * shrunk,
+        *dict.fromkeys(term.note for term in design.terms),
+        "They are from before the calibrator." * calibrated,
+        f"These are the {_MOST_COLUMNS} classes with the largest." * cut,
+    ]
+    return sheet.svg(subject.title("Coefficients"), figures, " ".join(filter(None, notes)), below=below)
+
+
+def _scores(subject: Subject, wanted: Cell | None) -> dict[int, Cell | None]:
+    """Choose the rows of the coefficients to draw, with the class of each."""
+    outcome = subject.state.outcome
+    reference = subject.state.report["reference_class"]
+    if not outcome.family.score_per_class:
+        scores: dict[int, Cell | None] = {0: None if outcome.positive is None else outcome.classes[outcome.positive]}
+    else:
+        scores = {row: name for row, name in enumerate(outcome.classes) if reference is None or name != reference}
+    if wanted is None:
+        return scores
+    if not outcome.classes:
+        raise conflict(f"this is a {outcome.family.name} model, which has no classes; leave out positive_class")
+    name = outcome.classes[class_index(outcome.classes, wanted, "positive_class")]
+    if name not in scores.values():
+        raise conflict(f"{quoted(name)} has no coefficients: it is the class that the others are measured against")
+    return {row: name for row, each in scores.items() if each == name}
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _largest(subject: Subject, options: CoefficientOptions, scales: Floats) -> _Table:
+    assert subject.state.scorer is not None
+    design = subject.state.scorer.design
+    scores = _scores(subject, options.positive_class)
+    estimates = subject.state.scorer.stated[:, design.intercept :]
+    names = design.names[design.intercept :]
+    sizes = np.abs(estimates[list(scores)] * scales)
+    is_curve = design.by_column(lambda term: np.full(term.width, term.is_curve))[design.intercept :]
+    terms = np.lexsort((-sizes.max(axis=0), is_curve))[: options.terms]
+    rows = np.array(list(scores))[np.sort(np.argsort(-sizes[:, terms].max(axis=1), kind="stable")[:_MOST_COLUMNS])]
+    # Two terms can have one name, such as a column "a=b" and the level b of a.
+    known = {
+        (coefficient["class"], coefficient["term"], coefficient["estimate"]): coefficient["interval"]
+        for coefficient in subject.state.report["coefficients"]
+    }
+
+    def entry(row: int, term: int) -> list[float]:
+        estimate = float(estimates[row, term])
+        return [estimate, *(known.get((scores[row], names[term], estimate)) or (np.nan, np.nan))]
+
+    values = np.array([[entry(row, term) for term in terms] for row in rows], dtype=float) * scales[terms, None]
+    return _Table([names[term] for term in terms], [scores[row] for row in rows], values.clip(-_LARGEST, _LARGEST))
+
+
+def _quantity(subject: Subject, table: _Table) -> str:
+    reference = subject.state.report["reference_class"]
+    whose = "" if (first := table.classes[0]) is None or len(table.classes) > 1 else f" of {quoted(first, 18)}"
+    if reference is None:
+        return f"Change in {subject.family.score_name(subject.target)}{whose}"
+    return f"Change in log odds{whose} against {quoted(reference, 18)}"
+
+
+def _points(sheet: Sheet, table: _Table, what: str) -> float:
+    count = len(table.classes)
+    right = RIGHT - 0.65 * (count == 1)
+    axes = sheet.row_panel(table.terms, 0.12 + 0.09 * count, right)
+    axes.axvline(0, **LEVEL)
+    axes.grid(count == 1, axis="y")
+    for row in range(0, len(table.terms) * (count > 1), 2):
+        axes.axhspan(row - 0.5, row + 0.5, color="#F5F6F8", linewidth=0, zorder=0)
+    for index, name in enumerate(table.classes):
+        estimates, lower, upper = table.values[index].T
+        colour, marker = SERIES[index]
+        rows = np.arange(len(estimates)) + 0.8 * (index - (count - 1) / 2) / count
+        if (bounded := np.isfinite(lower)).any():
+            axes.hlines(rows[bounded], lower[bounded], upper[bounded], color=colour, linewidth=1.6)
+        else:
+            axes.barh(rows, estimates, 0.55 / count, color=colour, alpha=0.22, linewidth=0)
+        (points,) = axes.plot(estimates, rows, **marks(colour, marker, 7 if count == 1 else 6))
+        if count > 1 and name is not None:
+            sheet.key(quoted(name, 20), points)
+    for row, estimate in enumerate(table.values[0, :, 0] if count == 1 else ()):
+        beside: Style = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
+        axes.annotate(figure(estimate), (1, row), (50, 0), ha="right", va="center", size=8.5, color=MUTED, **beside)
+    ticks.numbers(axes.xaxis, 5)
+    axes.set_xlabel(what)
+    return 0.58
+
+
+def _colours(sheet: Sheet, table: _Table, what: str) -> float:
+    values = table.values[:, :, 0].T
+    pitch = max(0.21, 2.2 / len(table.terms))
+    most = max(np.abs(values).max(), 1e-100)
+    steps = BoundaryNorm(MaxNLocator(20, symmetric=True, steps=[1, 2, 5, 10]).tick_values(-most, most), TWO_SIDED.N)
+    classes = [cell_text("" if name is None else name) for name in table.classes]
+    axes, cells, below = named_grid(sheet, values, table.terms, classes, pitch, cmap=TWO_SIDED, norm=steps)
+    axes.set_xlabel("Class")
+    bar = colour_bar(sheet, cells, min(pitch * len(values), 4.2), what)
+    ticks.numbers(bar.ax.yaxis)
+    return below
 
 
 def penalty_path(subject: Subject, options: Options) -> bytes:
     sheet = Sheet()
     report = subject.state.report
     paths = subject.summaries.paths
-    tried = sorted(
-        (step["penalty"], step["loss"]) for step in report["validation"]["penalty_path"] if step["loss"] is not None
-    )
-    penalties, losses = np.array([pair for pair in tried if pair[0] > 0], dtype=float).clip(-_LARGEST, _LARGEST).T
+    steps = [step for step in report["validation"]["penalty_path"] if step["loss"] is not None]
+    tried = sorted((step["penalty"], step["loss"]) for step in steps if step["penalty"] > 0)
+    penalties, losses = np.array(tried, dtype=float).clip(-_LARGEST_LOSS, _LARGEST_LOSS).T
     main = lowest = sheet.panel(TALL if paths is None else 1.7)
     main.plot(penalties.clip(1e-100, 1e100), losses, color=BLUE if paths is None else INK, marker="o", ms=4, lw=1.5)
     main.set(xscale="log", ylabel=f"Held-out\n{subject.family.error_name}")
-    round_ticks(main.yaxis, 5)
+    ticks.numbers(main.yaxis, 5)
     note = "The penalty with the least held-out loss is chosen; a stronger one, to the right, makes a simpler model."
     if paths is not None:
-        main.tick_params(labelbottom=False)
-        note += _coefficients(sheet, lowest := sheet.panel(2.1, 1.9, sharex=main), subject, paths)
+        lowest = sheet.panel_below(main, 2.1, 1.9)
+        note += _paths(sheet, lowest, subject, paths)
     elif subject.summaries.profiles is None and report["network"] is None:
         note += f" {REFIT} to see the coefficients along the path."
     if report["penalty"] is not None and penalties[0] <= report["penalty"] <= penalties[-1]:
@@ -42,57 +209,55 @@ def penalty_path(subject: Subject, options: Options) -> bytes:
         sheet.key("Chosen", **SETTING)
         if report["penalty"] in (penalties[0], penalties[-1]):
             note += " The chosen penalty is at the end of those that were tried."
-    log_ticks(lowest.xaxis)
+    ticks.powers(lowest.xaxis)
     lowest.set_xlabel("Penalty")
     kind = {0: "ridge", 1: "lasso"}.get(report["l1_ratio"], f"elastic net, l1_ratio {figure(report['l1_ratio'])}")
     figures = [f"Chose {figure(report['penalty'])} of {len(penalties)} tried", kind, "losses out of sample"]
     return sheet.svg(subject.title("Penalty path"), figures, note)
 
 
-def _coefficients(sheet: Sheet, axes: Axes, subject: Subject, paths: Paths) -> str:
+def _paths(sheet: Sheet, axes: Axes, subject: Subject, paths: Paths) -> str:
     several = subject.family.score_per_class
     penalties = paths.penalties.clip(1e-100, 1e100)
     axes.axhline(0, **LEVEL)
     for values in paths.coefficients[len(SERIES) :]:
         axes.plot(penalties, values, color=PALE, linewidth=0.9)
-    for term, score, values, (colour, marker) in zip(
-        paths.terms, paths.scores, paths.coefficients, SERIES, strict=False
-    ):
+    named = zip(paths.terms, paths.scores, paths.coefficients, SERIES, strict=False)
+    for term, score, values, (colour, marker) in named:
         (line,) = axes.plot(penalties, values, color=colour, linewidth=1.6, marker=marker, ms=4.5, markevery=3)
         sheet.key(label(term, 26) + (f", {subject.class_name(score, 12)}" if several else ""), line)
     if len(paths.terms) > len(SERIES):
         sheet.key(f"The next {len(paths.terms) - len(SERIES)}", color=PALE, linewidth=0.9)
     axes.set_ylabel("Coefficient")
-    round_ticks(axes.yaxis)
+    ticks.numbers(axes.yaxis)
     return " The coefficients are those of the first fold, and a number's is for one standard deviation."
 
 
 def loss(subject: Subject, options: Options) -> bytes:
     sheet = Sheet()
     fit = subject.state.report["fit"]
-    values = np.array(fit["loss_by_iteration"], dtype=float).clip(-_LARGEST, _LARGEST)
+    values = np.array(fit["loss_by_iteration"], dtype=float).clip(-_LARGEST_LOSS, _LARGEST_LOSS)
     steps = np.arange(1, len(values) + 1)
     gaps = values - values.min()
-    style: dict[str, Any] = {"color": BLUE, "marker": "o" if len(values) <= _MOST_MARKED else "", "ms": 5}
+    style: Style = {"color": BLUE, "marker": "o" if len(values) <= _MOST_MARKED else "", "ms": 5}
     above = gaps > max(1e-15 * abs(values.min()), 1e-100)
     main = lowest = sheet.panel(1.8 if above.sum() > 1 else TALL)
     main.plot(steps, values, **style)
     main.set_ylabel("Objective")
-    round_ticks(main.yaxis, 5)
+    ticks.numbers(main.yaxis, 5)
     main.yaxis.set_major_formatter(lambda value, _: figure(value, _digits(values)))
     note = "The objective is the mean training loss plus the penalty."
     if above.sum() > 1:
-        main.tick_params(labelbottom=False)
-        lowest = sheet.panel(1.4, 2.0, sharex=main)
+        lowest = sheet.panel_below(main, 1.4, 2.0)
         lowest.plot(steps[above], gaps[above].clip(max=1e100), **style)
         lowest.set(yscale="log", ylabel="Above the least")
-        log_ticks(lowest.yaxis)
+        ticks.powers(lowest.yaxis)
     if _digits(values) > 6:
         main.yaxis.set_major_formatter(lambda value, _: figure(value - values.min(), 2))
         main.set(ylabel="Objective, less its least", yticks=values.min() + gaps.max() * np.array([0, 0.5, 1]))
     if len(subject.state.report["validation"]["penalty_path"]) > 1:
         note += " This is the last fit, on all rows, which may start from a fold's answer and so have little to gain."
-    round_ticks(lowest.xaxis, 8, whole=True)
+    ticks.numbers(lowest.xaxis, 8, whole=True)
     lowest.set_xlabel("Iteration")
     ending = f"{'converged' if fit['converged'] else 'NOT converged'} after {counted(len(values), 'iteration')}"
     figures = [f"Solver {fit['solver']}", ending, f"objective {figure(values[-1], 6)}"]
@@ -100,7 +265,69 @@ def loss(subject: Subject, options: Options) -> bytes:
 
 
 def _digits(values: Any) -> int:
-    """How many digits it takes to tell ticks apart."""
-    return (
-        int(np.log10(max(np.abs(values).max(), 1e-300) / max(np.ptp(values), 1e-17 * np.abs(values).max(), 1e-300))) + 3
+    """Count the digits that it takes to tell ticks apart."""
+    largest = np.abs(values).max()
+    return int(np.log10(max(largest, 1e-300) / max(np.ptp(values), 1e-17 * largest, 1e-300))) + 3
+
+
+def residuals(subject: Subject, options: Options) -> bytes:
+    """Draw a regression's held-out residuals. Only those of an additive family are expected to look normal."""
+    sheet = Sheet()
+    kept = subject.summaries.residuals
+    assert kept is not None
+    family = subject.family
+    name = "Residual" if family.is_additive else "Pearson residual"
+    main = sheet.panel(2.3)
+    _by_prediction(sheet, main, kept)
+    main.set(xlabel=f"Predicted {family.score_name(subject.target)}", ylabel=name)
+    if family.has_log_link:
+        ticks.of_logarithms(main)
+        main.set_xlabel(f"Predicted {subject.target}, on a scale of logarithms")
+    histogram = sheet.panel(1.5, 3.05, right=3.1 if family.is_additive else RIGHT)
+    outlined(histogram, kept.shares, kept.axis.edges, BLUE)
+    if family.is_additive:
+        _beside_normal(histogram, sheet.panel(1.5, 3.05, left=4.0), kept)
+        sheet.key("Normal", **_NORMAL)
+    histogram.set(xlabel=name, ylabel="Rows", ylim=(0, None))
+    ticks.numbers(histogram.xaxis, 4)
+    ticks.percentages(histogram.yaxis, 4)
+    figures = [f"RMSE {figure(subject.metrics['rmse'])}", f"R² {decimals(subject.metrics['r_squared'])}"]
+    if "deviance" in subject.metrics:
+        figures = [f"Mean deviance {figure(subject.metrics['deviance'])}"]
+    note = (
+        "A residual is the true value less the prediction. Rows are grouped by prediction: a bend in the means calls "
+        "for splines, and a band that widens means that one width of interval does not suit all rows."
+        if family.is_additive
+        else "A residual is the true value less the prediction, over the standard deviation that the model gives it. "
+        "Rows are grouped by prediction: a bend in the means calls for splines. Where most values are 0, the bands are "
+        "lopsided however right the model is."
     )
+    return sheet.svg(subject.title("Residuals"), [*figures, subject.rows(kept.row_count)], note)
+
+
+def _by_prediction(sheet: Sheet, axes: Axes, kept: Residuals) -> None:
+    predicted, means, errors, lowest, low, high, highest = kept.groups.T
+    for name, lower, upper, alpha in (("Middle 80% of rows", lowest, highest, 0.13), ("Middle 50%", low, high, 0.28)):
+        if len(predicted) > 1:
+            axes.fill_between(predicted, lower, upper, color=BLUE, alpha=alpha, linewidth=0)
+        else:
+            axes.vlines(predicted, lower, upper, color=BLUE, alpha=alpha, linewidth=30)
+        sheet.key(name, Patch(color=BLUE, alpha=alpha * (1.3 if alpha > 0.2 else 1), linewidth=0))
+    axes.axhline(0, **LEVEL)
+    axes.vlines(predicted, means - 1.96 * errors, means + 1.96 * errors, color=BLUE, linewidth=1.3)
+    sheet.key("Mean, with 95% limits", *axes.plot(predicted, means, **marks(BLUE)))
+    ticks.numbers(axes.xaxis)
+    ticks.numbers(axes.yaxis)
+
+
+def _beside_normal(histogram: Axes, quantiles: Axes, kept: Residuals) -> None:
+    values = np.linspace(kept.axis.start, kept.axis.edges[-1], 100)
+    half = kept.axis.step / 2
+    upper, lower = (ndtr((values + side - kept.mean) / max(kept.deviation, 1e-100)) for side in (half, -half))
+    histogram.plot(values, upper - lower, **_NORMAL)
+    normal, observed = kept.quantiles.T
+    quantiles.plot(normal, kept.mean + kept.deviation * normal, **_NORMAL)
+    quantiles.plot(normal, observed, **marks(BLUE, size=3.5, mew=0))
+    quantiles.set(xlabel="Normal quantile", ylabel="Residual")
+    ticks.numbers(quantiles.xaxis, 6)
+    ticks.numbers(quantiles.yaxis, 4)

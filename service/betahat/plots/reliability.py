@@ -1,4 +1,4 @@
-"""The reliability diagram: what happened against what was predicted."""
+"""What happened against what was predicted: on the held-out rows, and on recorded outcomes window by window."""
 
 from typing import Any
 
@@ -6,14 +6,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from betahat.errors import ConflictError
+from betahat.plots import ticks
 from betahat.plots.sheet import LEFT, RIGHT, Sheet
-from betahat.plots.style import BLUE, GREY, GUIDE, MUTED, ORANGE, SERIES, marks, styled
+from betahat.plots.style import BLUE, DOTS, GREY, GUIDE, LEVEL, MUTED, ORANGE, SERIES, marks, styled
 from betahat.plots.subject import Subject
 from betahat.plots.wording import SOURCES, label, quoted
-from betahat.rounding import ece_places, ece_words
+from betahat.rounding import ece_places, ece_words, figure, percent
+from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import counted
 from betahat_models.evaluation.measuring import stored_calibration
-from betahat_models.options import StoredCalibrationOptions
+from betahat_models.options import MonitorOptions, StoredCalibrationOptions
 from betahat_models.tables import cell_text
 
 _SIDE = RIGHT - LEFT
@@ -26,13 +29,17 @@ _MOST_BARS = 60
 
 
 def reliability(subject: Subject, options: StoredCalibrationOptions) -> bytes:
-    names = {"model": subject.model, "version": subject.version}
-    return reliability_svg(names | stored_calibration(subject.state, options, subject.limits))
+    names: dict[str, Any] = {"model": subject.model, "version": subject.version}
+    report = names | stored_calibration(subject.state, options, subject.limits)
+    return reliability_svg(report, subject.qualified_rows(report["row_count"]))
 
 
 @styled()
-def reliability_svg(report: dict[str, Any]) -> bytes:
-    """Draw any calibration report. For a regression, it is the same picture of its intervals' coverage."""
+def reliability_svg(report: dict[str, Any], rows: str | None = None) -> bytes:
+    """Draw any calibration report. For a regression, it is the same picture of its intervals' coverage.
+
+    `rows` says which rows it is of, where the report's `source` does not say enough.
+    """
     sheet = Sheet()
     linear = "coverage" in report
     main = sheet.panel(_SIDE)
@@ -41,19 +48,17 @@ def reliability_svg(report: dict[str, Any]) -> bytes:
         _points(main, report["coverage"], "nominal", BLUE, "o", bars=True)
         sheet.key("Observed, with 95% limits", **marks(BLUE, size=7))
         main.set(xlabel="Coverage asked for", ylabel="True values inside the interval")
-        _frame(
-            main, [entry[end] for entry in report["coverage"] for end in ("nominal", "observed")], report["coverage"]
-        )
+        _frame(main, report["coverage"], "nominal", "observed")
     else:
-        _classifier(sheet, report, main, sheet.panel(_HISTOGRAM, _SIDE + 0.15, sharex=main))
+        _classifier(sheet, report, main, sheet.panel_below(main, _HISTOGRAM, _SIDE + 0.15))
     title = "Interval coverage" if linear else "Reliability"
     if report["model"]:
         title += f" of {label(report['model'], 30)}:{report['version']}"
-    return sheet.svg(title, _figures(report), lead=report["verdict"], below=0.48)
+    return sheet.svg(title, _figures(report, rows), lead=report["verdict"], below=0.48)
 
 
-def _figures(report: dict[str, Any]) -> list[str]:
-    rows = counted(report["row_count"], f"{SOURCES[report['source']]} row")
+def _figures(report: dict[str, Any], rows: str | None) -> list[str]:
+    rows = rows or counted(report["row_count"], f"{SOURCES[report['source']]} row")
     if "ece" not in report:
         return [rows]
     ece, lower, upper = ece_words(report)
@@ -61,7 +66,7 @@ def _figures(report: dict[str, Any]) -> list[str]:
 
 
 def _series(report: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
-    """The filled bins by the name of their entry in the legend: one for each class, where those are few."""
+    """Group the filled bins by the name of their entry in the legend: one for each class, where those are few."""
     filled = sorted((entry for entry in report["bins"] if entry["count"]), key=lambda entry: -entry["count"])
     filled = filled[:_MOST_DRAWN]
     classes = report["classes"]
@@ -70,10 +75,8 @@ def _series(report: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
         return {name + ", with 95% limits" * (len(filled) <= _MOST_BARS): filled}
     # Trailing spaces keep apart two names that were cut short.
     return {
-        f"{label(cell_text(name_of_class), 18)}{' ' * index}": [
-            entry for entry in filled if entry["class"] == name_of_class
-        ]
-        for index, name_of_class in enumerate(classes)
+        label(cell_text(name), 18) + " " * index: [entry for entry in filled if entry["class"] == name]
+        for index, name in enumerate(classes)
     }
 
 
@@ -85,13 +88,12 @@ def _points(axes: Axes, entries: list[dict[str, Any]], along: str, colour: str, 
         lower, upper = np.array([entry["observed_interval"] for entry in entries]).T
         axes.vlines(x, lower, upper, color=colour, linewidth=1.3, alpha=0.55, zorder=3)
     sizes = (16 + 54 * np.sqrt(counts / counts.max())) * (1 if bars else 0.6)
-    style: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.6, "alpha": 1 if bars else 0.6, "zorder": 4}
-    axes.scatter(x, observed, sizes, color=colour, marker=marker, **style)
+    axes.scatter(x, observed, sizes, color=colour, marker=marker, alpha=1 if bars else 0.6, **DOTS)
 
 
-def _frame(axes: Axes, values: list[float], entries: list[dict[str, Any]]) -> tuple[float, float]:
+def _frame(axes: Axes, entries: list[dict[str, Any]], *fields: str) -> None:
     """Give both axes one range: all of it, unless everything lies towards one end, as for a rare event."""
-    values = values + [end for entry in entries for end in entry["observed_interval"]]
+    values = [end for entry in entries for end in (*map(entry.__getitem__, fields), *entry["observed_interval"])]
     high = next((end for end in (0.02, 0.06, 0.1, 0.2, 0.5) if max(values) <= end), 1.0)
     low = next((end for end in (0.98, 0.94, 0.9, 0.8, 0.5, 0.4) if min(values) >= end), 0.0)
     limits = (low - 0.025 * (high - low), high + 0.025 * (high - low))
@@ -99,15 +101,12 @@ def _frame(axes: Axes, values: list[float], entries: list[dict[str, Any]]) -> tu
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
         axis.set_major_formatter(PercentFormatter(1, decimals=0 if high - low > 0.03 else 1))
-    return limits
 
 
 def _classifier(sheet: Sheet, report: dict[str, Any], main: Axes, strip: Axes) -> None:
     series = _series(report)
     filled = [entry for entries in series.values() for entry in entries]
-    predicted, observed = (
-        np.array([[point["predicted"], point["observed"]] for point in report["curve"]]).reshape(-1, 2).T
-    )
+    predicted, observed = (np.array([point[name] for point in report["curve"]]) for name in ("predicted", "observed"))
     if len(predicted) > 1:
         # The curve is broken where there were no rows to draw it from.
         breaks = np.flatnonzero(np.diff(predicted) > 1.5 * np.diff(predicted).min()) + 1
@@ -118,7 +117,7 @@ def _classifier(sheet: Sheet, report: dict[str, Any], main: Axes, strip: Axes) -
         if entries:
             _points(main, entries, "predicted", colour, marker, bars=len(filled) <= _MOST_BARS)
             sheet.key(name, **marks(colour, marker, 7))
-    _frame(main, [entry["predicted"] for entry in filled], filled)
+    _frame(main, filled, "predicted")
     if report["kind"] == "positive_class":
         event = quoted(report["positive_class"])
         names = f"Predicted probability of {event}", f"Share that were {event}"
@@ -127,7 +126,6 @@ def _classifier(sheet: Sheet, report: dict[str, Any], main: Axes, strip: Axes) -
     else:
         names = "Predicted probability of a class", "Share that were of that class"
     main.set_ylabel(names[1])
-    main.tick_params(labelbottom=False)
     _histogram(strip, np.array(report["histogram"]), names[0])
 
 
@@ -143,6 +141,97 @@ def _histogram(strip: Axes, counts: Any, name: str) -> None:
         strip.set_yticks([tick for tick in (1e-4, 1e-2, 1) if tick >= strip.get_ylim()[0]])
         strip.minorticks_off()
     else:
-        strip.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
+        ticks.numbers(strip.yaxis, 3)
     strip.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     strip.set(xlabel=name, ylabel="Rows (log)" if spiked else "Rows")
+
+
+def live_calibration(subject: Subject, options: MonitorOptions) -> bytes:
+    sheet = Sheet()
+    report = subject.monitor(options)
+    if not (windows := [window for window in report["windows"] if window["calibration"]]):
+        detail = "none of these windows has an outcome; widen since and until, or ask for more or longer windows"
+        raise ConflictError("no_outcomes", detail)
+    starts, ends = (_days([window[name] for window in windows]) for name in ("start", "end"))
+    middles = (starts + ends) / 2
+    first = sheet.panel(1.6)
+    second = sheet.panel_below(first, 1.25, 1.8)
+    strip = sheet.panel_below(second, 0.7, 3.25)
+    sheet.key(f"Each {options.window}, with 95% limits", **marks(BLUE))
+    if subject.state.outcome.classes:
+        note = _live_classifier(sheet, first, second, middles, windows, report["training"])
+    else:
+        note = _live_regression(sheet, first, second, middles, windows, report["training"], options.coverage or 0.9)
+    strip.bar(middles, [window["outcome_count"] for window in windows], 0.8 * (ends - starts), color=GREY, linewidth=0)
+    strip.set(ylabel="Outcomes", xlabel="Time of the prediction, UTC")
+    most = max(window["outcome_count"] for window in windows)
+    strip.set_yticks([0, most], ["0", figure(most)])
+    margin = max(ends[0] - starts[0], 0.03 * (ends[-1] - starts[0])) / (1 if len(windows) < 3 else 3)
+    strip.set_xlim(starts[0] - margin, ends[-1] + margin)
+    ticks.dates(strip.xaxis)
+    settled = ends[-1] if report["settled_until"] is None else _days([report["settled_until"]])[0]
+    changed = _days([report["findings"][0]["since"]])[0] if report["status"] == "miscalibrated" else settled
+    for name, colour, start, end in (
+        ("Change found", ORANGE, changed, settled),
+        ("Outcomes still due", GREY, settled, ends[-1]),
+    ):
+        if (start := max(start, starts[0])) < end:
+            bands = [axes.axvspan(start, end, color=colour, alpha=0.12, linewidth=0) for axes in (first, second)]
+            sheet.key(name, bands[0])
+    if report["status"] == "incomplete_outcomes":
+        note = "These figures are of the outcomes that are in, and may not hold for the rest."
+    recorded = counted(report["prediction_count"], "prediction")
+    figures = [counted(report["outcome_count"], "outcome"), f"{recorded} recorded"]
+    return sheet.svg(subject.title("Live calibration"), figures, note, lead=report["verdict"])
+
+
+def _days(times: list[str]) -> Floats:
+    return np.array([time.removesuffix("Z") for time in times], dtype="datetime64[ms]").astype(np.int64) / 86_400_000
+
+
+def _by_window(axes: Axes, times: Floats, values: list[float | None], limits: list[Any] | None = None) -> None:
+    heights = np.array(values, dtype=float).clip(-1e150, 1e150)
+    if limits is not None:
+        axes.vlines(times, *np.array(limits, dtype=float).T, color=BLUE, linewidth=1.3, alpha=0.55)
+    axes.plot(times, heights, **marks(BLUE, size=6 if len(times) <= 60 else 3.5, ls="-", lw=1))
+
+
+def _live_classifier(sheet: Sheet, first: Axes, second: Axes, times: Floats, windows: list[Any], trained: Any) -> str:
+    calibrations = [window["calibration"] for window in windows]
+    _by_window(first, times, [each["ece"] for each in calibrations], [each["ece_interval"] for each in calibrations])
+    before = trained["calibration"]["ece"]
+    sheet.key(f"When it was made: {percent(before, 2)}", first.axhline(min(max(before, 0), 1), **GUIDE))
+    first.set(ylim=(0, None), ylabel="ECE")
+    ticks.percentages(first.yaxis, 4)
+    _observed_over_expected(second, times, windows)
+    return "Few outcomes make a large ECE by chance alone, so go by the limits and the verdict."
+
+
+def _observed_over_expected(axes: Axes, times: Floats, windows: list[Any]) -> None:
+    axes.axhline(1, **LEVEL)
+    _by_window(axes, times, [window["calibration"]["observed_over_expected"] for window in windows])
+    low, high = axes.get_ylim()
+    axes.set(ylim=(min(low, 0.75), max(high, 1.25)), ylabel="Observed over\nexpected")
+    ticks.numbers(axes.yaxis, 4)
+
+
+def _live_regression(
+    sheet: Sheet, first: Axes, second: Axes, times: Floats, windows: list[Any], trained: Any, level: float
+) -> str:
+    calibrations = [window["calibration"] for window in windows]
+    coverages = [min(each["coverage"], key=lambda entry: abs(entry["nominal"] - level)) for each in calibrations]
+    _by_window(
+        first, times, [each["observed"] for each in coverages], [each["observed_interval"] for each in coverages]
+    )
+    sheet.key(f"Asked for: {percent(coverages[0]['nominal'])}", first.axhline(coverages[0]["nominal"], **LEVEL))
+    first.set_ylabel("Inside the interval")
+    ticks.percentages(first.yaxis, 4)
+    if "observed_over_expected" in calibrations[0]:
+        _observed_over_expected(second, times, windows)
+        return "Above, how often the prediction intervals held the outcome; below, the total over the predicted one."
+    _by_window(second, times, [window["metrics"]["rmse"] for window in windows])
+    if (before := (trained["metrics"] or {}).get("rmse")) is not None:
+        sheet.key(f"When it was made: {figure(before)}", second.axhline(min(max(before, 0), 1e150), **GUIDE))
+    second.set(ylim=(0, 1.15 * max(second.get_ylim()[1], 1e-100)), ylabel="RMSE")
+    ticks.numbers(second.yaxis, 4)
+    return "Above, how often the prediction intervals held the outcome; below, the size of the errors."

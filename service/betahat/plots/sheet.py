@@ -24,6 +24,11 @@ from betahat_models.core.arrays import Floats
 WIDTH, LEFT, RIGHT, MARGIN = 6.4, 0.95, 6.15, 0.2
 TALL = 3.2
 """The height of a panel that stands alone."""
+BESIDE_BAR = RIGHT - 0.85
+"""The right edge of a panel that has a colour bar."""
+_LINE = 0.16
+_BOLD = 1.14
+_LONGEST = 200
 _TEXT = WIDTH - 2 * MARGIN
 _SMALL, _KEY_LINE, _HANDLE = 8.5, 0.2, 0.36
 
@@ -45,6 +50,11 @@ class Sheet:
         self._panels.append((axes, left, top, right - left, height))
         return axes
 
+    def panel_below(self, above: Axes, height: float, top: float) -> Axes:
+        """Add a panel that shares the horizontal axis of the one above, and takes over its labels."""
+        above.tick_params(labelbottom=False)
+        return self.panel(height, top, sharex=above)
+
     def row_panel(self, names: Sequence[str], pitch: float, right: float = RIGHT) -> Axes:
         """Add a panel with a row for each name, the first at the top."""
         shown = [fitted(name, 2.1, 9) for name in names]
@@ -57,18 +67,18 @@ class Sheet:
         return axes
 
     def key(self, name: str, handle: Artist | None = None, **line: Any) -> None:
-        """An entry of the legend: for this handle, or for a line of this style."""
+        """Add an entry to the legend: for this handle, or for a line of this style."""
         self._keys.append((fitted(name, 3.2, _SMALL), Line2D([], [], **line) if handle is None else handle))
 
     def svg(self, title: str, figures: Sequence[str], note: str = "", lead: str = "", below: float = 0.58) -> bytes:
         """Lay the sheet out. `figures` and `lead` go under the title, and `below` is the room under the panels."""
         down = self._write(0.16, [fitted(title, _TEXT, 13, bold=True)], 0.28, size=13, weight="bold")
-        down = self._write(down, _flowed(figures), 0.18, size=9, color=MUTED) + 0.04
-        down = self._write(down, wrapped(lead, _TEXT, 9), 0.18, size=9) + 0.04
+        down = self._write(down, _flowed(figures, "  ·  ", 9), 0.18, size=9, color=MUTED) + 0.04
+        down = self._write(down, _wrapped(lead, 9), 0.18, size=9) + 0.04
         corners, down = self._key_corners(down)
         start = down + 0.16
         down = start + max(top + height for _, _, top, _, height in self._panels) + below
-        whole = self._write(down, wrapped(note, _TEXT, _SMALL), 0.165, size=_SMALL, color=MUTED) + 0.12
+        whole = self._write(down, _wrapped(note, _SMALL), 0.165, size=_SMALL, color=MUTED) + 0.12
 
         self.figure.set_figheight(whole)
         for axes, left, top, width, height in self._panels:
@@ -112,7 +122,7 @@ class Sheet:
 
 
 def _room_for_name(axes: Axes, width: float) -> float:
-    """The room for a name under a panel, where the common factor of very large or small ticks may stand too."""
+    """Find the room for a name under a panel, where the common factor of very large or small ticks may stand too."""
     formatter = axes.xaxis.get_major_formatter()
     formatter.format_ticks(list(axes.get_xticks()))
     return width - 2 * width_of(factor, 9) - 0.1 if (factor := formatter.get_offset()) else width + 1
@@ -120,28 +130,11 @@ def _room_for_name(axes: Axes, width: float) -> float:
 
 def _align_labels(stacked: list[Axes]) -> None:
     """Move each axis's name clear of the widest of all their ticks."""
-    ticks = [
-        text for axes in stacked for text in axes.yaxis.get_major_formatter().format_ticks(list(axes.get_yticks()))
-    ]
-    gap = 0.17 + max((width_of(text, 9) for text in ticks), default=0)
+    ticks = [axes.yaxis.get_major_formatter().format_ticks(list(axes.get_yticks())) for axes in stacked]
+    gap = 0.17 + max((width_of(text, 9) for texts in ticks for text in texts), default=0)
     for axes in stacked:
         room = LEFT - 0.04 - 0.17 * len(axes.get_ylabel().split("\n"))
         axes.yaxis.set_label_coords(-min(gap, room) / (axes.get_position().width * WIDTH), 0.5)
-
-
-def _flowed(figures: Sequence[str]) -> list[str]:
-    lines: list[str] = []
-    for each in figures:
-        if lines and width_of(joined := f"{lines[-1]}  ·  {each}", 9) <= _TEXT:
-            lines[-1] = joined
-        else:
-            lines.append(fitted(each, _TEXT, 9))
-    return lines
-
-
-BESIDE_BAR = RIGHT - 0.85
-"""The right edge of a panel that has a colour bar."""
-_LINE = 0.16
 
 
 def named_grid(
@@ -177,16 +170,13 @@ def colour_bar(sheet: Sheet, colours: ScalarMappable, height: float, name: str) 
     axes.yaxis.set_label_coords(5.3, 0.5)
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0, labelsize=8)
+    bar.minorticks_off()
     return bar
-
-
-_BOLD = 1.14
-_LONGEST = 200
 
 
 @functools.lru_cache(4096)
 def _ems(letter: str) -> float:
-    """A letter's width in our font, which is wider than its stand-ins. One that it lacks may be a full square."""
+    """Measure a letter in our font, which is wider than its stand-ins. One that it lacks may be a full square."""
     font = get_font(findfont(FontProperties("DejaVu Sans")))
     if not font.get_char_index(ord(letter)):
         return 0.0 if unicodedata.combining(letter) else 1.05
@@ -205,11 +195,16 @@ def fitted(text: object, width: float, size: float = 10, bold: bool = False) -> 
     return shown
 
 
-def wrapped(text: str, width: float, size: float) -> list[str]:
+def _wrapped(text: str, size: float) -> list[str]:
+    return _flowed(label(text, 1_000).split(" ") if text else (), " ", size)
+
+
+def _flowed(pieces: Sequence[str], gap: str, size: float) -> list[str]:
+    """Join pieces into as few lines as the sheet's width allows."""
     lines: list[str] = []
-    for word in label(text, 1_000).split(" ") if text else ():
-        if lines and width_of(joined := f"{lines[-1]} {word}", size) <= width:
+    for piece in pieces:
+        if lines and width_of(joined := lines[-1] + gap + piece, size) <= _TEXT:
             lines[-1] = joined
         else:
-            lines.append(fitted(word, width, size))
+            lines.append(fitted(piece, _TEXT, size))
     return lines

@@ -1,4 +1,4 @@
-"""One look for every figure: its ticks, and Okabe and Ito's colours, which colour-blind readers can tell apart."""
+"""One look for every figure, in Okabe and Ito's colours, which colour-blind readers can tell apart."""
 
 import warnings
 from collections.abc import Iterator
@@ -7,16 +7,10 @@ from typing import Any, TypeAlias
 
 import matplotlib
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator
 
-from betahat.rounding import figure, percent
 from betahat_models.core.arrays import Floats
-from betahat_models.plot_data import content
-from betahat_models.schema.features import Feature
 
 Style: TypeAlias = dict[str, Any]
 
@@ -33,6 +27,8 @@ LEVEL: Style = {"color": MUTED, "linewidth": 1}
 """Of the line of no effect."""
 SETTING: Style = {"color": INK, "linewidth": 1, "linestyle": ":"}
 """Of the line at a threshold or a penalty that is in force."""
+DOTS: Style = {"edgecolors": "white", "linewidths": 0.6, "zorder": 4}
+"""Of a scatter of dots, which may overlap."""
 
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A user's name with two dollar signs is no formula.
@@ -70,65 +66,16 @@ def styled() -> Iterator[None]:
 
 
 def marks(colour: str, marker: str = "o", size: float = 6, **changes: Any) -> Style:
-    """The style of points with no line between them."""
+    """Return the style of points with no line between them."""
     style = {"color": colour, "marker": marker, "ms": size, "mec": "white", "mew": 0.6, "ls": "none", "zorder": 4}
     return style | changes
 
 
 def outlined(axes: Axes, heights: Floats, edges: Floats, colour: str, alpha: float = 0.25) -> None:
-    """A histogram that others can overlap."""
+    """Draw a histogram that others can overlap."""
     axes.stairs(heights, edges, color=colour, fill=True, alpha=alpha, linewidth=0)
     axes.stairs(heights, edges, color=colour, linewidth=1.4)
 
 
 def swatch(colour: str) -> Patch:
     return Patch(facecolor=(colour, 0.25), edgecolor=colour, linewidth=1.2)
-
-
-def round_ticks(axis: Axis, most: int = 6, whole: bool = False) -> None:
-    axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=1 if whole else 2))
-
-
-def percent_ticks(axis: Axis, most: int = 6) -> None:
-    round_ticks(axis, most)
-    axis.set_major_formatter(lambda share, _: percent(round(share, 12), 6))
-
-
-def log_ticks(axis: Axis) -> None:
-    """Label powers of ten as plain numbers. Matplotlib's own labels are formulas, which are turned off."""
-    axis.set_major_formatter(lambda value, _: figure(value))
-    axis.set_minor_formatter(lambda value, _: "")
-
-
-_CALENDAR = (-600_000, 2_000_000)
-"""Days since 1970 that are well inside the years 1 to 9999."""
-_FORMATS = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%S"]
-_FIRSTS = ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"]
-_BESIDE = ["", "%Y", "%Y", "%d %b %Y", "%d %b %Y", "%d %b %Y"]
-"""For ticks from years to seconds apart: of each, of the first in a larger unit, and of the whole axis."""
-
-
-def span_of(feature: Feature, bins: content.Axis | None) -> tuple[float, float]:
-    """Where the rows lie, if that is known, and otherwise the training range."""
-    if bins is not None:
-        return bins.start, float(bins.edges[-1])
-    middle = feature.low / 2 + feature.high / 2
-    margin = max(1e-9 * abs(feature.high), 1e-100)
-    margin = margin if feature.low < feature.high else 1 + abs(middle) / 100
-    return min(feature.low, middle - margin), max(feature.high, middle + margin)
-
-
-def feature_ticks(axis: Axis, feature: Feature, span: tuple[float, float]) -> None:
-    if feature.type == "boolean":
-        axis.set_ticks([0, 1], ["false", "true"])
-    elif feature.type == "date" and _CALENDAR[0] < span[0] and span[0] + 0.01 < span[1] < _CALENDAR[1]:
-        date_ticks(axis)
-    else:
-        round_ticks(axis)
-
-
-def date_ticks(axis: Axis) -> None:
-    """Mark an axis of days since 1970 with dates."""
-    axis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))  # type: ignore[no-untyped-call]
-    formats = {"formats": _FORMATS, "zero_formats": _FIRSTS, "offset_formats": _BESIDE}
-    axis.set_major_formatter(ConciseDateFormatter(locator, **formats))  # type: ignore[no-untyped-call]

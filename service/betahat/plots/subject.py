@@ -74,14 +74,25 @@ class Subject:
         return dict(judged or plain(classification_metrics(state.held_out_sample(AdjustOptions()), state.threshold)))
 
     def rows(self, count: int, source: str | None = None) -> str:
-        """Which rows a figure is of. Without a `source`, they are those that this version was judged on."""
-        source, is_judged = source or self.state.held_out.source, source is None
-        refitted = self.is_recalibrated and self.state.calibration["method"] != "none"
-        if is_judged and source == "cross_validation" and (refitted or self.state.scorer is None):
-            return f"{counted(count, 'row')}, the calibrator cross-validated"
-        if is_judged and self.state.report["validation"].get("out_of_time"):
+        """Say which rows a figure is of. Without a `source`, they are those that this version was judged on."""
+        if source is None:
+            return self.qualified_rows(count) or self.rows(count, self.state.held_out.source)
+        if source != "training" and self.state.report["validation"].get("out_of_time"):
             return f"{counted(count, 'row')} out of sample and out of time"
+        if source == "cross_validation" and self.is_recalibrated:  # Its report no longer says how the fit was split.
+            return f"{counted(count, 'row')} out of sample"
         return _SOURCES.get(source, "{}, as they were sent").format(counted(count, "row"))
+
+    def qualified_rows(self, count: int) -> str | None:
+        """Say which rows this version was judged on, if their `source` alone would mislead.
+
+        It is `cross_validation` for spans of time too, and where only a calibrator was cross-validated.
+        """
+        source = self.state.held_out.source
+        refitted = self.is_recalibrated and self.state.calibration["method"] != "none"
+        if source == "cross_validation" and (refitted or self.state.scorer is None):
+            return f"{counted(count, 'row')}, the calibrator cross-validated"
+        return self.rows(count, source) if self.state.report["validation"].get("out_of_time") else None
 
     @property
     def weighting(self) -> str:
@@ -108,8 +119,8 @@ class Subject:
     def varying_numbers(self) -> dict[int, Feature]:
         return {index: each for index, each in self.features.items() if each.type != "text" and each.low < each.high}
 
-    def place_of(self, name: str, option: str) -> int:
-        """The index of a feature. An exact match wins, as it does for a column."""
+    def index_of(self, name: str, option: str) -> int:
+        """Find a feature by its name. An exact match wins, as it does for a column."""
         indices = {feature.name: index for index, feature in self.features.items()}
         alike = [index for known, index in indices.items() if fold(known) == fold(name)]
         if name not in indices and len(alike) != 1:
@@ -137,20 +148,17 @@ def drawable(state: ModelState) -> ModelState:
 def _check_calibration(report: dict[str, Any]) -> None:
     filled = [entry for entry in report["bins"] if entry["count"]]
     _check_points(filled, "predicted")
-    _check_shares(
-        [report["ece"], *report["ece_interval"], *(end for point in report["curve"] for end in point.values())]
-    )
+    _check_shares([report["ece"], *report["ece_interval"]])
+    _check_shares([end for point in report["curve"] for end in point.values()])
     for counts in (report["histogram"], [entry["count"] for entry in filled]):
-        require(
-            listed_array(counts, "a count of the calibration", (len(counts),), 0, 1e50).sum() > 0, "the calibration"
-        )
+        total = listed_array(counts, "a count of the calibration", (len(counts),), 0, 1e50).sum()
+        require(total > 0, "the calibration")
     require(report["kind"] != "classwise" or all("class" in entry for entry in filled), "the class of a bin")
 
 
 def _check_points(entries: list[dict[str, Any]], along: str) -> None:
-    _check_shares(
-        [end for entry in entries for end in (entry[along], entry["observed"], *(entry["observed_interval"] or [None]))]
-    )
+    points = [(entry[along], entry["observed"], *(entry["observed_interval"] or [None])) for entry in entries]
+    _check_shares([share for point in points for share in point])
 
 
 def _check_shares(values: list[Any]) -> None:

@@ -4,7 +4,6 @@ It has the store's tables, and one more with the files of its data sets.
 """
 
 import hashlib
-import os
 import sqlite3
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
@@ -17,7 +16,7 @@ import sqlalchemy as sa
 
 from betahat.errors import ConflictError, StoreError
 from betahat.store import tables
-from betahat.store.database import FILE_NAME, LOCK_SECONDS, Database, count_rows, revision_of
+from betahat.store.database import FILE_NAME, LOCK_SECONDS, Database, count_rows, revision_of, sync
 from betahat.store.jobs import State
 from betahat.store.keys import Scope, add_key
 from betahat.store.tables import changes, dataset_parts, jobs, keys, names, retention, versions
@@ -110,11 +109,7 @@ def new_backup(database: Database, target: Path, replace: bool) -> Iterator[Back
             yield Backup(copy)
         (folder / FILE_NAME).chmod(0o600)
         (folder / FILE_NAME).replace(target)
-    directory = os.open(target.parent, os.O_RDONLY)
-    try:
-        os.fsync(directory)
-    finally:
-        os.close(directory)
+    sync(target.parent)
 
 
 @contextmanager

@@ -76,6 +76,15 @@ def has_room(directory: Path, size: int = 0) -> bool:
         return False
 
 
+def sync(path: Path) -> None:
+    """Wait until a file, or a directory's list of files, has reached the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def now(less_seconds: float = 0) -> str:
     return (datetime.now(UTC) - timedelta(seconds=less_seconds)).strftime("%Y-%m-%dT%H:%M:%SZ")
 

@@ -33,9 +33,8 @@ class DatasetStore:
 
     def lease(self, folder: str, seconds: float) -> None:
         """Lease a folder for an upload. It changes nothing if the folder is known already."""
-        insert = self.database.engine.insert(parts).values(
-            folder=folder, lease_until=self.database.engine.clock + seconds
-        )
+        engine = self.database.engine
+        insert = engine.insert(parts).values(folder=folder, lease_until=engine.clock + seconds)
         self.database.write(insert.on_conflict_do_nothing())
 
     def renew(self, folder: str, seconds: float) -> None:

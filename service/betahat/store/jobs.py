@@ -38,15 +38,15 @@ class JobBodies:
                 self.put(connection, job, part, content)
 
     def read(self, job: str, part: int) -> bytes:
-        if not (found := self.database.rows(sa.select(job_bodies.c.content).where(_is(job, part)))):
+        if not (rows := self.database.rows(sa.select(job_bodies.c.content).where(_part_is(job, part)))):
             raise StoreError("store_unavailable", "the job's data is no longer in the database")
-        return bytes(found[0].content)
+        return bytes(rows[0].content)
 
     def remove(self, job: str) -> None:
         """Delete a job's body, unless the job still needs it."""
         needed = sa.exists().where((jobs.c.id == job) & jobs.c.finished_at.is_(None))
         for (part,) in self.database.rows(sa.select(job_bodies.c.part).where(job_bodies.c.job == job, ~needed)):
-            self.database.write(job_bodies.delete().where(_is(job, part), ~needed), urgent=True)
+            self.database.write(job_bodies.delete().where(_part_is(job, part), ~needed), urgent=True)
 
     def remove_leftovers(self) -> None:
         """Delete the bodies whose process was killed: after their job had ended, or before it was accepted."""
@@ -59,10 +59,6 @@ class JobBodies:
         )
         for (job,) in self.database.rows(query):
             self.remove(job)
-
-
-def _is(job: str, part: int) -> sa.ColumnElement[bool]:
-    return (job_bodies.c.job == job) & (job_bodies.c.part == part)
 
 
 class State(StrEnum):
@@ -184,12 +180,12 @@ class JobStore:
         ended: dict[str, Any] = {"state": State.CANCELLED.value, "finished_at": now(), "stage": None}
         with self.database.writing(urgent=True) as connection:
             connection.execute(jobs.update().where((jobs.c.id == job) & _UNFINISHED).values(ended))
-            found = _get(connection, job)
-        if found.state != State.CANCELLED:
-            raise ConflictError("job_finished", f"the job has {found.state} already, so it cannot be cancelled")
+            stored = _get(connection, job)
+        if stored.state != State.CANCELLED:
+            raise ConflictError("job_finished", f"the job has {stored.state} already, so it cannot be cancelled")
         with suppress(StoreError):
             self.bodies.remove(job)
-        return found
+        return stored
 
     def expire(self, days: float) -> int:
         """Forget the jobs that ended longer ago than this, and with them their keys. Return how many."""
@@ -314,6 +310,10 @@ def end_job(connection: sa.Connection, claim: Claim, ending: Ending) -> bool:
     elif ending.status >= 500:
         ended |= {"idempotency_key": None}  # The request was not at fault and made nothing, so it may be tried again.
     return bool(connection.execute(_while_held(claim).values(ended)).rowcount)
+
+
+def _part_is(job: str, part: int) -> sa.ColumnElement[bool]:
+    return (job_bodies.c.job == job) & (job_bodies.c.part == part)
 
 
 def _attempt_is(job: str, attempt: int, state: State = State.RUNNING) -> sa.ColumnElement[bool]:

@@ -26,9 +26,9 @@ from betahat.store.records import (
     add_places,
     packed,
     places_of,
+    retention_days,
     unpacked_weights,
 )
-from betahat.store.retention import retention_days
 from betahat.store.tables import pages
 from betahat_models.core.arrays import Floats, Integers
 
@@ -38,6 +38,7 @@ _GROWING = ("last_at", "prediction_count", "cells", "times", "outcomes", "scores
 _NEWEST = sa.select(pages).where(OF_VERSION).order_by(pages.c.page.desc()).limit(1)
 _PAGES_AT_ONCE = 500
 _LABEL = REWRITE.values(changes=pages.c.changes + 1)
+_SCORES = sa.select(pages.c.page, pages.c.prediction_count, pages.c.scores).where(OF_VERSION)
 _STORED = sa.select(pages.c.page, pages.c.prediction_count, pages.c.outcomes, pages.c.weights).where(OF_VERSION)
 
 
@@ -60,44 +61,40 @@ class Batch:
     """Whether it is a later part of a large request."""
 
 
-@dataclass(frozen=True)
-class PredictionStore:
-    database: Database
-
-    def add(self, batches: Sequence[Batch]) -> list[list[int]]:
-        """Store one version's batches in one commit.
-
-        Return, for each, the rows whose id already has a different prediction.
-        """
-        owner = batches[0].owner
-        with self.database.writing() as connection:
-            if not owner.hold(connection):  # It is as if they had been recorded, and then deleted with the version.
-                return [[] for _ in batches]
-            known = _stored_scores(connection, owner, [key for batch in batches for key in batch.keys])
-            newest = connection.execute(_NEWEST, owner.bound).mappings().first()
-            longest = int(min(retention_days(connection, "records") * 24 / 100, 1) * _HOUR)
-            writer = _Writer(owner, None if newest is None else dict(newest), longest)
-            reused = []
-            for batch in batches:
-                new, again = [], []
-                for row, key in enumerate(batch.keys):
-                    if key in known:
-                        again.append(row)
-                    else:
-                        known[key] = batch.scores[row]
-                        new.append(row)
-                writer.add(batch, new)
-                earlier = np.reshape([known[batch.keys[row]] for row in again], (-1, batch.scores.shape[1]))
-                same = np.isclose(earlier, batch.scores[again], rtol=1e-9, atol=1e-9).all(axis=1)
-                reused.append(np.array(again)[~same].tolist())
-            writer.flush(connection)
-        return reused
+def add_predictions(database: Database, batches: Sequence[Batch]) -> list[list[int]]:
+    """Store one version's batches in one commit. Return each one's rows whose id already has another prediction."""
+    owner = batches[0].owner
+    with database.writing() as connection:
+        if not owner.hold(connection):  # It is as if they had been recorded, and then deleted with the version.
+            return [[] for _ in batches]
+        known = _stored_scores(connection, owner, [key for batch in batches for key in batch.keys])
+        newest = connection.execute(_NEWEST, owner.bound).mappings().first()
+        longest = int(min(retention_days(connection, "records") * 24 / 100, 1) * _HOUR)
+        writer = _Writer(owner, None if newest is None else dict(newest), longest)
+        reused = []
+        for batch in batches:
+            new, again = [], []
+            for row, key in enumerate(batch.keys):
+                if key in known:
+                    again.append(row)
+                else:
+                    known[key] = batch.scores[row]
+                    new.append(row)
+            writer.add(batch, new)
+            earlier = np.reshape([known[batch.keys[row]] for row in again], (-1, batch.scores.shape[1]))
+            same = np.isclose(earlier, batch.scores[again], rtol=1e-9, atol=1e-9).all(axis=1)
+            reused.append(np.array(again)[~same].tolist())
+        writer.flush(connection)
+    return reused
 
 
 def _stored_scores(connection: sa.Connection, owner: Owner, keys: list[bytes]) -> dict[bytes, Floats]:
-    found = [entry for entry in places_of(connection, owner.model, keys) if entry[1] == owner.number]
-    scores = owner.read(connection, list({entry[2] for entry in found}), "scores") if found else {}
-    return {key: scores[page][place] for key, _, page, place in found}
+    entries = [entry for entry in places_of(connection, owner.model, keys) if entry.version == owner.number]
+    if not entries:
+        return {}
+    rows = connection.execute(_SCORES.where(pages.c.page.in_({entry.page for entry in entries})), owner.bound)
+    scores = {page: np.frombuffer(content, NUMBERS).reshape(count, -1) for page, count, content in rows}
+    return {entry.id: scores[entry.page][entry.place] for entry in entries}
 
 
 class _Writer:
@@ -111,17 +108,17 @@ class _Writer:
     def add(self, batch: Batch, rows: list[int]) -> None:
         size = min(PAGE_ROWS, max(_MOST_PAGE_SCORES // batch.scores.shape[1], 1))
         for start in range(0, len(rows), size):
-            some = rows[start : start + size]
+            taken = rows[start : start + size]
             # A request that needs several pages shares none with an earlier one, so that drift can tell them apart.
-            shares = len(rows) <= size and not batch.continues and self._has_room(batch.at, size - len(some))
+            shares = len(rows) <= size and not batch.continues and self._has_room(batch.at, size - len(taken))
             page = self._pages[-1] if shares else self._new_page(batch)
-            self._ids += [(batch.keys[row], page["page"], at) for at, row in enumerate(some, page["prediction_count"])]
-            counts = np.bincount(batch.cells[some].ravel(), minlength=batch.cell_count)
+            self._ids += [(batch.keys[row], page["page"], at) for at, row in enumerate(taken, page["prediction_count"])]
+            counts = np.bincount(batch.cells[taken].ravel(), minlength=batch.cell_count)
             page["cells"] = packed(np.frombuffer(page["cells"], np.uint8) + counts, np.dtype(np.uint8))
-            page["times"] += packed(np.full(len(some), max(batch.at - page["first_at"], 0)), TIMES)
-            page["outcomes"] += packed(np.full(len(some), np.nan))
-            page["scores"] += packed(batch.scores[some])
-            page["prediction_count"] += len(some)
+            page["times"] += packed(np.full(len(taken), max(batch.at - page["first_at"], 0)), TIMES)
+            page["outcomes"] += packed(np.full(len(taken), np.nan))
+            page["scores"] += packed(batch.scores[taken])
+            page["prediction_count"] += len(taken)
             page["last_at"] = max(page["last_at"], batch.at)
 
     def _has_room(self, at: int, most: int) -> bool:
@@ -164,15 +161,15 @@ _Waiting = tuple[Batch, Future[list[int]]]
 class Recorder:
     """The one writer of a process. Requests that arrive during a commit share the next one."""
 
-    def __init__(self, store: PredictionStore) -> None:
-        self.store = store
+    def __init__(self, database: Database) -> None:
+        self._database = database
         self._arrived = threading.Condition()
         self._waiting: list[_Waiting] = []
         self._writing_since: float | None = None
         self._has_thread = False
 
     def add(self, batch: Batch, patience: float) -> list[int]:
-        """Store a batch as `PredictionStore.add` does. Wait `patience` seconds, or none if the writer is stuck."""
+        """Store a batch as `add_predictions` does. Wait `patience` seconds, or none if the writer is stuck."""
         entry: _Waiting = batch, Future()
         with self._arrived:
             if self._writing_since is not None and time.monotonic() - self._writing_since > patience:
@@ -192,7 +189,8 @@ class Recorder:
     def _write(self) -> None:
         while group := self._next_group():
             try:
-                for (_, future), reused in zip(group, self.store.add([batch for batch, _ in group]), strict=True):
+                results = add_predictions(self._database, [batch for batch, _ in group])
+                for (_, future), reused in zip(group, results, strict=True):
                     future.set_result(reused)
             except Exception as error:
                 for _, future in group:
@@ -229,33 +227,32 @@ class OutcomeStatus(IntEnum):
 @dataclass(frozen=True)
 class VersionOutcomes:
     places: Integers
-    """As `OutcomeStore.find` gives them."""
+    """As `find_ids` gives them."""
     values: Floats
     weights: Floats
 
 
-@dataclass(frozen=True)
-class OutcomeStore:
-    database: Database
+def find_ids(database: Database, model: str, keys: list[bytes]) -> dict[int, Integers]:
+    """Find ids. For each version that recorded any, return (m, 3): the row among them, its page and its place."""
+    by_version: dict[int, list[Integers]] = defaultdict(list)
+    for start in range(0, len(keys), AT_ONCE):
+        rows: dict[bytes, list[int]] = defaultdict(list)
+        for row, key in enumerate(keys[start : start + AT_ONCE], start):
+            rows[key].append(row)
+        with database.reading() as connection:
+            places = list(places_of(connection, model, list(rows)))
+        entries = np.array([(version, row, *place) for key, version, *place in places for row in rows[key]])
+        for version in {entry[1] for entry in places}:
+            by_version[version].append(entries[entries[:, 0] == version, 1:])
+    return {version: np.concatenate(by_version[version]) for version in sorted(by_version)}
 
-    def find(self, model: str, keys: list[bytes]) -> dict[int, Integers]:
-        """Find ids. For each version that recorded any, return (m, 3): the row among them, its page and its place."""
-        found: dict[int, list[Integers]] = defaultdict(list)
-        for start in range(0, len(keys), AT_ONCE):
-            rows: dict[bytes, list[int]] = defaultdict(list)
-            for row, key in enumerate(keys[start : start + AT_ONCE], start):
-                rows[key].append(row)
-            with self.database.reading() as connection:
-                places = list(places_of(connection, model, list(rows)))
-            entries = np.array([(version, row, *place) for key, version, *place in places for row in rows[key]])
-            for version in {entry[1] for entry in places}:
-                found[version].append(entries[entries[:, 0] == version, 1:])
-        return {version: np.concatenate(found[version]) for version in sorted(found)}
 
-    def put(self, model: str, sent: dict[int, VersionOutcomes], overwrite: bool) -> dict[int, Integers]:
-        """Store the outcomes of each version, all in one transaction, and give the `OutcomeStatus` of each."""
-        with self.database.writing() as connection:
-            return {number: _put(connection, Owner(model, number), sent[number], overwrite) for number in sorted(sent)}
+def put_outcomes(
+    database: Database, model: str, sent: dict[int, VersionOutcomes], overwrite: bool
+) -> dict[int, Integers]:
+    """Store the outcomes of each version, all in one transaction, and give the `OutcomeStatus` of each."""
+    with database.writing() as connection:
+        return {number: _put(connection, Owner(model, number), sent[number], overwrite) for number in sorted(sent)}
 
 
 def _put(connection: sa.Connection, owner: Owner, sent: VersionOutcomes, overwrite: bool) -> Integers:
@@ -266,23 +263,23 @@ def _put(connection: sa.Connection, owner: Owner, sent: VersionOutcomes, overwri
     owner.hold(connection)
     for start in range(0, len(numbers), _PAGES_AT_ONCE):
         query = _STORED.where(pages.c.page.in_(numbers[start : start + _PAGES_AT_ONCE].tolist()))
-        found = connection.execute(query, owner.bound).all()
-        if not found:
+        stored = connection.execute(query, owner.bound).all()
+        if not stored:
             continue
-        sizes = [page.prediction_count for page in found]
+        sizes = [page.prediction_count for page in stored]
         firsts = np.cumsum([0, *sizes])
-        outcomes = np.frombuffer(b"".join(page.outcomes for page in found), NUMBERS).copy()
-        weights = np.concatenate([unpacked_weights(page.weights, page.prediction_count) for page in found])
-        rows = np.concatenate([by_page[page.page] for page in found])
-        page_of = np.repeat(np.arange(len(found)), [len(by_page[page.page]) for page in found])
+        outcomes = np.frombuffer(b"".join(page.outcomes for page in stored), NUMBERS).copy()
+        weights = np.concatenate([unpacked_weights(page.weights, page.prediction_count) for page in stored])
+        rows = np.concatenate([by_page[page.page] for page in stored])
+        page_of = np.repeat(np.arange(len(stored)), [len(by_page[page.page]) for page in stored])
         places = firsts[page_of] + sent.places[rows, 2]
         fates[rows] = _fill(outcomes, weights, places, sent.values[rows], sent.weights[rows], overwrite)
         counts, weighted = (np.add.reduceat(~np.isnan(each), firsts[:-1]).tolist() for each in (outcomes, weights))
         changed = []
         for index in np.unique(page_of[fates[rows] >= OutcomeStatus.STORED]).tolist():
-            own = slice(firsts[index], firsts[index + 1])
-            values = {"outcomes": packed(outcomes[own]), "weights": packed(weights[own]) if weighted[index] else None}
-            changed.append(owner.bound | values | {"which": found[index].page, "outcome_count": counts[index]})
+            span = slice(firsts[index], firsts[index + 1])
+            values = {"outcomes": packed(outcomes[span]), "weights": packed(weights[span]) if weighted[index] else None}
+            changed.append(owner.bound | values | {"which": stored[index].page, "outcome_count": counts[index]})
         if changed:
             connection.execute(_LABEL, changed)
     return fates

@@ -1,17 +1,21 @@
-"""Pages of recorded predictions and the index of their ids: the queries that writers share, and reading them back.
+"""Pages of recorded predictions and the index of their ids: the queries that writers share, reading, and retention.
 
 PostgreSQL is sent ids as whole arrays, since its driver is several times slower with a parameter for each value.
 """
 
+import math
+import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import sqlalchemy as sa
 
+from betahat.errors import DiskFullError
 from betahat.store.database import Database
-from betahat.store.tables import ids, pages, versions
+from betahat.store.tables import ids, pages, retention, versions
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.monitoring.history import History, Recorded, Tallies
 
@@ -49,6 +53,11 @@ _SINCE, _UNTIL = sa.bindparam("since", type_=sa.BigInteger), sa.bindparam("until
 _TOUCHED = OF_VERSION & (pages.c.last_at >= _SINCE) & (pages.c.first_at < _UNTIL)
 _INSIDE = (pages.c.first_at >= _SINCE) & (pages.c.last_at < _UNTIL)
 _COUNTS = (pages.c.prediction_count, pages.c.outcome_count)
+Kind = Literal["records", "jobs"]
+
+FOREVER = math.inf
+_PAGES_AT_ONCE = 20
+_STORED_DAYS = sa.select(retention.c.days).where(retention.c.kind == sa.bindparam("wanted"))
 
 
 @dataclass(frozen=True)
@@ -65,12 +74,6 @@ class Owner:
     def hold(self, connection: sa.Connection) -> bool:
         """Keep the version's other writers out until the transaction ends. Return False if it has been deleted."""
         return connection.execute(_HOLD, self.bound).first() is not None
-
-    def read(self, connection: sa.Connection, numbers: Sequence[int], column: str) -> dict[int, Floats]:
-        """Read the scores or the outcomes of some pages, as (rows, width)."""
-        query = sa.select(pages.c.page, pages.c.prediction_count, pages.c[column]).where(OF_VERSION)
-        rows = connection.execute(query.where(pages.c.page.in_(numbers)), self.bound)
-        return {page: np.frombuffer(content, NUMBERS).reshape(count, -1) for page, count, content in rows}
 
 
 def unpacked_weights(content: bytes | None, count: int) -> Floats:
@@ -111,46 +114,46 @@ class Default:
         return bound | {"until": max(min(bound["until"], self.due), bound["since"])}
 
 
-@dataclass(frozen=True)
-class RecordReader:
-    """Reads a version's records. However many there are, a read takes a bounded number: the newest."""
+def read_records(
+    database: Database, owner: Owner, span: tuple[int, int], score_width: int, cell_count: int, default: Default | None
+) -> Recorded:
+    """Read a version's records. However many there are, it takes a bounded number: the newest."""
+    bound = owner.bound | {"since": span[0], "until": span[1]}
+    runs = sa.select(pages.c.first_at, *_COUNTS, pages.c.cells).where(OF_VERSION, _INSIDE)
+    runs = runs.order_by(pages.c.page.desc()).limit(min(_MOST_PAGES, _MOST_CELLS // max(cell_count, 1)))
+    with database.reading() as connection:
+        predictions, outcomes, parts = _counts(connection, bound)
+        if default is not None:
+            outcomes = _counts(connection, default.narrowed(bound))[0]
+        whole = connection.execute(runs, bound).all()
+        history = _history(connection, bound, score_width, default)
+    ordered = sorted([*whole, *parts], key=lambda run: run[0])
+    times, sizes, labels = (np.array([run[index] for run in ordered], dtype=np.int64) for index in range(3))
+    if default is not None:  # All but the newest have an outcome.
+        labels = (np.cumsum(sizes[::-1])[::-1] - (predictions - outcomes)).clip(0, sizes)
+    cells = np.frombuffer(b"".join(run[3] for run in ordered), np.uint8).reshape(len(ordered), cell_count)
+    return Recorded(predictions, outcomes, Tallies(times, sizes, labels, cells), history)
 
-    database: Database
 
-    def read(
-        self, owner: Owner, span: tuple[int, int], score_width: int, cell_count: int, default: Default | None
-    ) -> Recorded:
-        bound = owner.bound | {"since": span[0], "until": span[1]}
-        runs = sa.select(pages.c.first_at, *_COUNTS, pages.c.cells).where(OF_VERSION, _INSIDE)
-        runs = runs.order_by(pages.c.page.desc()).limit(min(_MOST_PAGES, _MOST_CELLS // max(cell_count, 1)))
-        with self.database.reading() as connection:
-            predictions, outcomes, parts = _counts(connection, bound)
-            if default is not None:
-                outcomes = _counts(connection, default.narrowed(bound))[0]
-            whole = connection.execute(runs, bound).all()
-            history = _history(connection, bound, score_width, default)
-        ordered = sorted([*whole, *parts], key=lambda run: run[0])
-        times, sizes, labels = (np.array([run[index] for run in ordered], dtype=np.int64) for index in range(3))
-        if default is not None:  # All but the newest have an outcome.
-            labels = (np.cumsum(sizes[::-1])[::-1] - (predictions - outcomes)).clip(0, sizes)
-        cells = np.frombuffer(b"".join(run[3] for run in ordered), np.uint8).reshape(len(ordered), cell_count)
-        return Recorded(predictions, outcomes, Tallies(times, sizes, labels, cells), history)
+def read_history(
+    database: Database, owner: Owner, span: tuple[int, int], score_width: int, default: Default | None
+) -> History:
+    with database.reading() as connection:
+        return _history(connection, owner.bound | {"since": span[0], "until": span[1]}, score_width, default)
 
-    def history(self, owner: Owner, span: tuple[int, int], score_width: int, default: Default | None) -> History:
-        with self.database.reading() as connection:
-            return _history(connection, owner.bound | {"since": span[0], "until": span[1]}, score_width, default)
 
-    def has_outcomes(self, owner: Owner) -> bool:
-        query = sa.select(pages.c.page).where(OF_VERSION, pages.c.outcome_count > 0).limit(1)
-        return bool(self.database.rows(query, owner.bound))
+def has_outcomes(database: Database, owner: Owner) -> bool:
+    query = sa.select(pages.c.page).where(OF_VERSION, pages.c.outcome_count > 0).limit(1)
+    return bool(database.rows(query, owner.bound))
 
-    def marks(self, most: int) -> dict[Owner, tuple[int, ...]]:
-        """Return the versions that predicted last, each with numbers that change whenever its records do."""
-        newest = sa.func.max(pages.c.last_at)
-        sums = (sa.func.sum(pages.c.prediction_count), sa.func.sum(pages.c.changes))
-        query = sa.select(pages.c.name, pages.c.version, newest, *sums).group_by(pages.c.name, pages.c.version)
-        rows = self.database.rows(query.order_by(newest.desc()).limit(most), brief=True)
-        return {Owner(name, version): tuple(map(int, mark)) for name, version, *mark in rows}
+
+def change_marks(database: Database, most: int) -> dict[Owner, tuple[int, ...]]:
+    """Return the versions that predicted last, each with numbers that change whenever its records do."""
+    newest = sa.func.max(pages.c.last_at)
+    sums = (sa.func.sum(pages.c.prediction_count), sa.func.sum(pages.c.changes))
+    query = sa.select(pages.c.name, pages.c.version, newest, *sums).group_by(pages.c.name, pages.c.version)
+    rows = database.rows(query.order_by(newest.desc()).limit(most), brief=True)
+    return {Owner(name, version): tuple(map(int, mark)) for name, version, *mark in rows}
 
 
 def _part_of(page: Any, span: tuple[int, int]) -> tuple[int, int, int, bytes]:
@@ -184,26 +187,76 @@ def _newest_pages(connection: sa.Connection, bound: dict[str, Any], width: int, 
 
 
 def _history(connection: sa.Connection, bound: dict[str, Any], width: int, default: Default | None) -> History:
-    """The pages that have outcomes, and those among them that have none. With a default, the pages that are due."""
+    """Read the pages that have outcomes, and those among them that have none. With a default, those that are due."""
     if default is not None:
         bound = default.narrowed(bound)
-        found = list(_newest_pages(connection, bound, width, sa.true()))
-    elif found := list(_newest_pages(connection, bound, width, pages.c.outcome_count > 0)):
-        start, end = min(page.first_at for page in found), max(page.last_at for page in found)
+        stored = list(_newest_pages(connection, bound, width, sa.true()))
+    elif stored := list(_newest_pages(connection, bound, width, pages.c.outcome_count > 0)):
+        start, end = min(page.first_at for page in stored), max(page.last_at for page in stored)
         among = (pages.c.outcome_count == 0) & (pages.c.last_at >= start) & (pages.c.first_at <= end)
-        found += _newest_pages(connection, bound, width, among)
-    found.sort(key=lambda page: page.page)
+        stored += _newest_pages(connection, bound, width, among)
+    stored.sort(key=lambda page: page.page)
     after, outcomes, scores = (
-        np.frombuffer(b"".join(getattr(page, name) for page in found), kind)
+        np.frombuffer(b"".join(getattr(page, name) for page in stored), kind)
         for name, kind in (("times", TIMES), ("outcomes", NUMBERS), ("scores", NUMBERS))
     )
-    starts = np.array([page.first_at for page in found], dtype=np.int64)
-    times = np.repeat(starts, [page.prediction_count for page in found]) + after
+    starts = np.array([page.first_at for page in stored], dtype=np.int64)
+    times = np.repeat(starts, [page.prediction_count for page in stored]) + after
     weights = None
-    if any(page.weights for page in found):
-        weights = np.concatenate([unpacked_weights(page.weights, page.prediction_count) for page in found])
+    if any(page.weights for page in stored):
+        weights = np.concatenate([unpacked_weights(page.weights, page.prediction_count) for page in stored])
     history = History(times, scores.reshape(-1, width), outcomes, weights)
     if (history.times[1:] < history.times[:-1]).any():
         history = history.take(np.argsort(history.times, kind="stable"))
     history = history.between(bound["since"], bound["until"])
     return history if default is None else history.with_default(default.outcome)
+
+
+def retention_days(connection: sa.Connection, kind: Kind) -> float:
+    """Return the days for which the store keeps this kind. Until that is set, nothing is deleted."""
+    return connection.scalar(_STORED_DAYS, {"wanted": kind}) or FOREVER
+
+
+@dataclass(frozen=True)
+class Retention:
+    """How long records and jobs are kept. The store holds the times, so all processes agree."""
+
+    database: Database
+
+    def days(self, kind: Kind) -> float:
+        with self.database.reading(brief=True) as connection:
+            return retention_days(connection, kind)
+
+    def set(self, kind: Kind, days: float, replace: bool) -> None:
+        """Store the days. Without `replace`, any that are stored stay."""
+        insert = self.database.engine.insert(retention).values(kind=kind, days=days)
+        kept = days if replace else retention.c.days
+        self.database.write(insert.on_conflict_do_update(index_elements=["kind"], set_={"days": kept}), urgent=True)
+
+    def expire_records(self, days: float) -> Counter[str]:
+        """Delete the pages whose first prediction is older than this, and count the predictions of each version."""
+        oldest = max(time.time() - 86_400 * days, 0)
+        return delete_records(self.database, pages.c.first_at < int(1000 * oldest)) if oldest else Counter()
+
+
+def delete_records(database: Database, chosen: sa.ColumnElement[bool]) -> Counter[str]:
+    """Delete these pages with their ids, a few to a transaction, and fewer where the disk has no room to log that."""
+    deleted: Counter[str] = Counter()
+    most = _PAGES_AT_ONCE
+    while owners := database.rows(sa.select(pages.c.name, pages.c.version).where(chosen).limit(1)):
+        [(name, version)] = owners
+        try:
+            deleted[f"{name}:{version}"] += _delete_pages(database, Owner(name, version), chosen, most)
+        except DiskFullError:
+            if not (most := most // 2):
+                raise
+    return deleted
+
+
+def _delete_pages(database: Database, owner: Owner, chosen: sa.ColumnElement[bool], most: int) -> int:
+    query = sa.select(pages.c.page, pages.c.prediction_count).where(OF_VERSION, chosen).limit(most)
+    with database.writing(urgent=True) as connection:
+        owner.hold(connection)
+        rows = connection.execute(query, owner.bound).all()
+        connection.execute(pages.delete().where(OF_VERSION, pages.c.page.in_([row.page for row in rows])), owner.bound)
+    return sum(row.prediction_count for row in rows)

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from betahat.errors import ConflictError, DiskFullError, NotFoundError
 from betahat.store.database import Database, count_rows, now
-from betahat.store.retention import delete_records
+from betahat.store.records import delete_records
 from betahat.store.tables import alias_moves, aliases, changes, names, pages, versions
 from betahat_models.core.errors import ArtifactError, listed, quote, suggestion
 
@@ -251,8 +251,8 @@ def _standing(last: Any) -> int | None:
 def _expect(name: str, alias: str, last: Any, expected: int | None) -> None:
     current = None if last is None else last.version
     if expected is not None and current != expected:
-        found = "is not set" if current is None else f"points at version {current}"
-        raise ConflictError("alias_moved", f"{quote(f'{name}@{alias}')} {found}, and expected_version is {expected}")
+        state = "is not set" if current is None else f"points at version {current}"
+        raise ConflictError("alias_moved", f"{quote(f'{name}@{alias}')} {state}, and expected_version is {expected}")
 
 
 def _move(

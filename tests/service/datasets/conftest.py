@@ -18,12 +18,12 @@ from betahat_models.options import MonitorOptions
 _SMALL = {
     "formats.sources._CHUNK": 301,
     "formats.files._FEW_BYTES": 0,
-    "formats.text.delimited._BLOCK_BYTES": 1000,
-    "formats.text.delimited._FEWEST_LINES": 70,
+    "formats.delimited._BLOCK_BYTES": 1000,
+    "formats.delimited._FEWEST_LINES": 70,
     "formats.columnar.parquet._BATCH_BYTES": 1000,
-    "datasets.writing.SEGMENT_BYTES": 2000,
-    "datasets.registering.SEGMENT_BYTES": 2000,
-    "datasets.reading._PART_BYTES": 3000,
+    "datasets.segments.SEGMENT_BYTES": 2000,
+    "datasets.importing.SEGMENT_BYTES": 2000,
+    "datasets.segments._PART_BYTES": 3000,
 }
 _TASKS = {
     "/fit": fitting.run_fit,

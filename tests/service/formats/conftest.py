@@ -1,7 +1,6 @@
 import pytest
 
-from betahat.formats import ReadLimits, ReadOptions, read
-from betahat.formats.text import delimited
+from betahat.formats import ReadLimits, ReadOptions, delimited, read
 
 
 def _typed(column):

@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from betahat.formats import ReadLimits, ReadOptions, read
-from betahat.formats.text.delimited import CsvReader
-from betahat.formats.text.encoding import Text
-from betahat.formats.text.records import end_of_records
+from betahat.formats.delimited import CsvReader
+from betahat.formats.records import end_of_records
+from betahat.formats.sources import Text
 from betahat_models.core.errors import DataError
 
 NOTE = "n" * 4000

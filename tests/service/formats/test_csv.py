@@ -1,5 +1,7 @@
 """Delimited text as people save it."""
 
+import random
+
 import pytest
 
 from betahat.formats import ReadOptions, UnreadableError
@@ -198,6 +200,15 @@ def test_one_sign_beyond_ascii_is_read_right_in_any_encoding(load, encoding, cel
     table = load(f"a,b\nx,1\n{cell},2\n".encode(encoding))
     assert table.column(0).verbatim() == ["x", cell]
     assert codes(table) == ["encoding_guessed"] * (encoding == "cp1252")
+
+
+def test_small_files_of_valid_utf_8_are_never_garbled(load):
+    choose = random.Random(0)
+    words = ["12€", "Köln", "é", "東京", "£5", "°C", "½", "a—b", "“x”", "Пермь", "µg", "2×3", "😊", "plain"]
+    for _ in range(300):
+        cells = choose.choices(words, k=choose.randrange(1, 8))
+        table = load("a,b\n" + "".join(f"{cell},1\n" for cell in cells), header=True)
+        assert table.column(0).verbatim() == cells and "encoding_guessed" not in codes(table)
 
 
 def test_utf_16_that_is_named_needs_no_mark(load, contents):

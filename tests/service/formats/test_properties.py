@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from betahat.formats.columnar.text_column import TextColumn
-from betahat.formats.text import delimited
+from betahat.formats import delimited
+from betahat.formats.columnar.text import TextColumn
 from betahat_models.core.errors import BetahatError
 from betahat_models.tables import Notation, column_of
 from betahat_models.tables.notation import Habits

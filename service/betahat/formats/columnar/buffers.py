@@ -89,3 +89,8 @@ def text_parts(texts: Any) -> tuple[Integers, NDArray[np.uint8]]:
     """The offsets and the bytes of one array of large strings."""
     _, offsets, data = texts.buffers()
     return np.frombuffer(offsets, np.int64, len(texts) + 1, texts.offset * 8), np.frombuffer(data, np.uint8)
+
+
+def release_memory() -> None:
+    """Give the system back what Arrow has freed."""
+    pa.default_memory_pool().release_unused()

@@ -66,16 +66,16 @@ def read_ipc(data: bytes, options: ReadOptions, limits: ReadLimits) -> Table:
 
 
 def _of_doubles(names: tuple[str, ...], matrix: Floats, notation: Notation) -> Table:
-    """For one batch under a schema that pyarrow has read before. It would take longer to read than to score."""
+    """Make the table of a batch that was read in place. pyarrow would take longer to read it than we to score it."""
 
-    def gather(places: Sequence[int]) -> Floats:
-        return matrix if places == range(len(names)) else matrix[:, places]
+    def gather(indices: Sequence[int]) -> Floats:
+        return matrix if indices == range(len(names)) else matrix[:, indices]
 
     return Table(names, len(matrix), lambda at: column_of(names[at], matrix[:, at], notation), gather=gather)
 
 
 def _layout(schema: bytes, reader: Any) -> Layout:
-    """A stream's first message is its schema, and callers send the same one again and again."""
+    """Recall the layout of a stream's schema, since callers send the same one again and again."""
     if (layout := _LAYOUTS.get(schema)) is None:
         layout = Layout(list(reader.schema))
         if len(_LAYOUTS) >= _MOST_KEPT:
@@ -110,7 +110,7 @@ def _file_messages(data: bytes) -> Iterator[Any]:
 
 
 def _unpacked_size(message: Any) -> int:
-    """pyarrow unpacks a message as it reads it, and has no call that tells the size first."""
+    """Measure a message. pyarrow unpacks one as it reads it, and has no call that tells the size first."""
     if message.type not in ("record batch", "dictionary"):
         return 0
     metadata = message.metadata.to_pybytes()
@@ -145,7 +145,7 @@ def _doubles_in_place(schema: bytes, message: Any, width: int) -> Floats | None:
 
 @functools.lru_cache(_MOST_KEPT)
 def _rows_of_plain_doubles(schema: bytes, metadata: bytes, width: int) -> int:
-    """0 where the batch is laid out in any other way."""
+    """Count the rows of a batch of doubles laid end to end, or return 0 for any other batch."""
     batch = _FlatTable.root(metadata).table(_MESSAGE_HEADER)
     if _FlatTable.root(schema).table(_MESSAGE_HEADER).has(_SCHEMA_BIG_ENDIAN) or _measure(metadata, False)[1]:
         return 0

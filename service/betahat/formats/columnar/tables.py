@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from betahat.formats.columnar.buffers import chunks_in, floats_of, integers_of, mask_of, raw_of
-from betahat.formats.columnar.text_column import TextColumn
+from betahat.formats.columnar.text import TextColumn
 from betahat.formats.errors import decoding
 from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import DataError, Notice, quote
@@ -50,8 +50,8 @@ class Layout:
         self.readable = [index for index, field in enumerate(fields) if holds_cells(field.type)]
         self.unusual = [index for index in self.readable if not _types.is_primitive(fields[index].type)]
         """The columns that have cells, but not of one size."""
-        self.doubles = {place for place, kind in enumerate(self.kinds) if _types.is_float64(kind)}
-        self.numbers = {place for place, kind in enumerate(self.kinds) if _is_number(kind)}
+        self.doubles = {index for index, kind in enumerate(self.kinds) if _types.is_float64(kind)}
+        self.numbers = {index for index, kind in enumerate(self.kinds) if _is_number(kind)}
         dropped = Notice("index_dropped", "the index that pandas added was left out")
         self.notices = (dropped,) if len(self.positions) < self.width else ()
 
@@ -63,7 +63,7 @@ def _is_number(kind: Any) -> bool:
 def to_table(
     layout: Layout, values: Callable[[int], Any], row_count: int, notation: Notation, gather: Gather | None = None
 ) -> Table:
-    """`values` gives the array of a field, and is asked only for those that hold cells."""
+    """Make a table. `values` gives the array of a field, and is asked only for those that hold cells."""
     names, kinds, positions = layout.names, layout.kinds, layout.positions
 
     def column(index: int) -> Column:
@@ -90,14 +90,14 @@ def dictionary_order(chunks: Sequence[Any]) -> tuple[Cell, ...]:
     return tuple(level for level in levels if level is not None)
 
 
-def as_matrix(layout: Layout, table: Any, places: Sequence[int]) -> Floats | None:
+def as_matrix(layout: Layout, table: Any, indices: Sequence[int]) -> Floats | None:
     """Columns of numbers, from a table or a batch, as a matrix, in one call."""
-    if not layout.numbers.issuperset(places) or not table.num_rows:
+    if not layout.numbers.issuperset(indices) or not table.num_rows:
         return None
-    if places != range(layout.width):
-        table = table.select([layout.positions[place] for place in places])
+    if indices != range(layout.width):
+        table = table.select([layout.positions[index] for index in indices])
     [batch] = table.combine_chunks().to_batches() if isinstance(table, pa.Table) else [table]
-    if layout.doubles.isdisjoint(places):  # Arrow would choose a narrower type, which some integers may not fit.
+    if layout.doubles.isdisjoint(indices):  # Arrow would choose a narrower type, which some integers may not fit.
         batch = batch.cast(pa.schema([(name, pa.float64()) for name in batch.schema.names]), safe=False)
     return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False))
 

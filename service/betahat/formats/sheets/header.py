@@ -56,7 +56,7 @@ def head_of(rows: Iterable[tuple[int, Sequence[Cell]]]) -> list[Row]:
 
 
 def find_header(head: list[Row], option: int | bool | None) -> Header:
-    """`option` is False for no header, None to search for it, and otherwise says that it is the first row."""
+    """Find the header. `option` is False for none, None to search, and otherwise says that it is the first row."""
     if not head:
         raise unreadable("the data is empty")
     if option is False:

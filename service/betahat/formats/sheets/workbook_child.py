@@ -60,8 +60,8 @@ def _read(book: CalamineWorkbook, sheet: str | None, max_bytes: int, max_columns
     if sheet is None:
         visible = [meta.name for meta in worksheets if meta.visible == SheetVisibleEnum.Visible]
         name, others = _likeliest(book, visible or names)
-    elif found := _named(sheet, names):
-        name = found
+    elif named := _named(sheet, names):
+        name = named
     else:
         return {"fault": "sheet", "names": names}
 

@@ -1,19 +1,23 @@
 """What the report is built from. The template has a form for each."""
 
+import functools
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import jinja2
 from markupsafe import Markup
 
 from betahat.plots.catalogue import PLOTS
 from betahat.plots.subject import Subject
+from betahat.plots.wording import label
 from betahat_models.core.errors import OptionError
 
 MOST_ROWS = 500
 """Of a table. That is a dozen pages."""
+_LONGEST = 1_000
 
 
 @dataclass(frozen=True)
@@ -34,8 +38,8 @@ class Facts:
 @dataclass(frozen=True)
 class Table:
     caption: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    rows: Sequence[Mapping[str, str]]
+    """Each has the same keys, which head the columns."""
     words: int = 1
     """How many of the first columns hold words. The rest hold numbers."""
     left_out: int = 0
@@ -51,7 +55,7 @@ Block: TypeAlias = Paragraph | Facts | Table | Picture
 
 
 def pictures(subject: Subject, *names: str, **options: Any) -> list[Block]:
-    """Those of these plots that the version has."""
+    """Draw those of these plots that the version has."""
     blocks: list[Block] = []
     for plot in (PLOTS[name] for name in names if PLOTS[name].obstacle(subject) is None):
         try:
@@ -64,7 +68,7 @@ def pictures(subject: Subject, *names: str, **options: Any) -> list[Block]:
 
 
 def _inline(svg: str, prefix: str) -> Markup:
-    """An SVG for a page, with ids of its own. Its text is escaped, so only tags hold a `<`."""
+    """Make an SVG fit for a page, with ids of its own. Its text is escaped, so only tags hold a `<`."""
 
     def with_prefix(tag: re.Match[str]) -> str:
         text = re.sub(r' xmlns(:\w+)?="[^"]*"|(?<=^<g) id="[^"]*"', "", tag[0]).replace("xlink:href", "href")
@@ -72,3 +76,21 @@ def _inline(svg: str, prefix: str) -> Markup:
 
     svg = re.sub(r"<metadata>.*?</metadata>|<style.*?</style>", "", svg[svg.index("<svg") :], flags=re.DOTALL)
     return Markup(re.sub(r">\s+<", "><", re.sub(r"<[^>]+>", with_prefix, svg)))
+
+
+@functools.cache
+def template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("betahat", "plots"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_printable,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["kind"] = lambda block: type(block).__name__
+    return environment.get_template("report.html")
+
+
+def _printable(value: Any) -> str:
+    return value if isinstance(value, Markup) else label(value, _LONGEST)

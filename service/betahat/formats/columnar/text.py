@@ -1,28 +1,37 @@
-"""A column of text held by Arrow, read without a Python loop over its rows where it is regular."""
+"""Text held by Arrow: the grid of a large CSV file, and a column that is read without a Python loop over its rows."""
 
 import re
+from array import array
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from itertools import accumulate, chain
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv
 
 from betahat.formats.columnar.buffers import (
+    array_of,
     copy_floats,
     floats_of,
     integers_of,
     mask_array,
     mask_of,
+    matrix_of,
     text_array,
     text_parts,
     valid_of,
 )
-from betahat_models.core.arrays import Floats
+from betahat.formats.records import count_byte, is_well_quoted
+from betahat.formats.sheets.grid import Grid, Ragged
+from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.errors import DataError
 from betahat_models.core.lazy import lazy
-from betahat_models.tables import Cell, Column, Distinct, Reading
+from betahat_models.core.threads import each
+from betahat_models.tables import Cell, Column, Distinct, Reading, Table
 from betahat_models.tables.cells import GAPS, PLACEHOLDERS, TRUTH_LETTERS, TRUTHS, is_gap
 from betahat_models.tables.column import read_once
 from betahat_models.tables.dates import SECONDS_A_DAY, parse_moment, parse_time, read_dates
@@ -39,6 +48,10 @@ _TRUTH = rf"^(?i:{'|'.join(TRUTHS | TRUTH_LETTERS)})$"
 _PLACEHOLDER = rf"^(?i:{'|'.join(map(re.escape, PLACEHOLDERS))})$"
 _ISO_DATE = r"^[1-9]\d{3}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?$"
 _DAY_AND_TIME = r"^(?P<day>[^:]*[^:,]),? (?P<time>\d\d?:\d\d.*)$"
+_BLOCK = 2**22
+_MOST_NOTES = 20
+_FEWEST_ROWS_A_BLOCK = 500
+"""Each block makes an array for each column, so a wide file needs larger blocks."""
 
 
 class TextColumn(Column):
@@ -206,7 +219,7 @@ def plain_floats(texts: Any) -> Any:
 
 
 def _numbers_by_shape(column: Column, texts: Any) -> Reading | None:
-    """A million amounts have few shapes, such as `$9,999.99`. We judge those, and Arrow reads the digits."""
+    """Read amounts by their few shapes, such as `$9,999.99`. We judge those, and Arrow reads the digits."""
     texts = texts.cast(pa.large_string()).combine_chunks()
     shapes = _shapes(texts)
     judged = read_numbers(column, shapes)
@@ -250,7 +263,7 @@ def _iso_days(texts: Any) -> Floats | None:
 
 
 def _dates_by_parts(column: Column, texts: Any) -> Reading | None:
-    """A million timestamps have few days and few times of day, and each of those is read once."""
+    """Read timestamps by their few days and few times of day, each of which is parsed once."""
     parts = pc.extract_regex(texts, _DAY_AND_TIME).combine_chunks()
     if parts.null_count != texts.null_count:
         return None
@@ -262,3 +275,159 @@ def _dates_by_parts(column: Column, texts: Any) -> Reading | None:
     if len(reading.unread) or np.isnan(reading.values).sum() != texts.null_count:
         return None
     return replace(reading, values=(reading.values * SECONDS_A_DAY + seconds[times.codes]) / SECONDS_A_DAY)
+
+
+class TextGrid(Grid):
+    def __init__(
+        self, columns: list[Any], lines: Integers, ragged: Sequence[Ragged], empty_lines: Sequence[int]
+    ) -> None:
+        super().__init__(len(columns), lines, ragged, empty_lines)
+        self.columns = columns
+        self._rows: dict[int, list[Cell]] = {}
+
+    def row(self, index: int) -> Sequence[Cell]:
+        if index not in self._rows:
+            self._rows[index] = [(column[index].as_py() or "").strip() for column in self.columns]
+        return self._rows[index]
+
+    def column(self, index: int, name: str, row_count: int) -> Column:
+        return TextColumn(name, self.columns[index].slice(0, row_count), typed=False)
+
+    def followed_by(self, others: Sequence[Grid]) -> "TextGrid":
+        grids = [self, *cast(Sequence[TextGrid], others)]
+        columns = [
+            pa.chunked_array([chunk for part in parts for chunk in part.chunks], pa.string())
+            for parts in zip(*(grid.columns for grid in grids), strict=True)
+        ]
+        starts = accumulate((len(grid.lines) for grid in grids), initial=0)
+        ragged = [
+            Ragged(start + row, count) for grid, start in zip(grids, starts, strict=False) for row, count in grid.ragged
+        ]
+        empty_lines = array("q", chain.from_iterable(grid.empty_lines for grid in grids))
+        return TextGrid(columns, np.concatenate([grid.lines for grid in grids]), ragged, empty_lines)
+
+    def rows_from(self, row: int) -> "TextGrid":
+        return TextGrid([column.slice(row) for column in self.columns], self.lines[row:], (), ())
+
+    def read_ahead(self, table: Table, threads: int) -> Table:
+        """Read the columns side by side, and the numbers straight into the matrix that a fit will use."""
+        columns = [cast(TextColumn, table.column(index)) for index in range(len(table.names))]
+        numeric = [index for index, column in enumerate(columns) if column.seems_numbers]
+        slots = {index: slot for slot, index in enumerate(numeric)}
+        block = np.empty((len(slots), table.row_count))
+        rooms = {index: block[slot] for index, slot in slots.items()}
+        waiting = iter(enumerate(columns))
+
+        def work(_share: object) -> None:
+            for index, column in waiting:
+                column.read_ahead(rooms.get(index))
+
+        each(work, range(threads), threads)
+
+        def gather(indices: Sequence[int]) -> Floats | None:
+            if not columns[0].habits.marks:  # The model's training file may yet settle the decimal mark.
+                return None
+            if not all(index in rooms and columns[index].numbers().values is rooms[index] for index in indices):
+                return None
+            return matrix_of(block, [slots[index] for index in indices])
+
+        return replace(table, gather=gather)
+
+    def spread(self, rows: Integers, lines: Integers) -> Grid:
+        indices = array_of(np.where(rows < 0, len(self.lines), rows).astype(np.int64))
+        padded = (pa.chunked_array([*column.chunks, pa.nulls(1, column.type)]) for column in self.columns)
+        return TextGrid([column.take(indices) for column in padded], lines, (), ())
+
+
+def parse(text: bytes, delimiter: str, width: int, first_line: int, threads: int) -> TextGrid | None:
+    """Parse a block of regular rows. For any other it is None, and the slower parser finds what is amiss."""
+    if not delimiter.isascii() or (delimiter == " " and _is_padded(text)):
+        return None
+    has_quotes = b'"' in text
+    if has_quotes and _has_space_before_quote(text, delimiter.encode()):
+        return None
+    text, end, note_count = _pad_notes(text, delimiter.encode(), width)
+    line_count = count_byte(memoryview(text)[:end], ord("\n")) + 1
+    if line_count * width > 2 * len(text):  # Mostly empty lines, each of which Arrow would make a whole row.
+        return None
+    pa.set_cpu_count(threads)
+    names = [str(index) for index in range(width)]
+    block = min(max(_BLOCK, _FEWEST_ROWS_A_BLOCK * len(text) // line_count), 2**30)
+    try:
+        table = csv.read_csv(
+            pa.BufferReader(pa.py_buffer(text).slice(0, end)),
+            csv.ReadOptions(column_names=names, block_size=block, use_threads=threads > 1),
+            csv.ParseOptions(delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=False),
+            csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+
+    lines = first_line + np.arange(table.num_rows)
+    # Only a quote that is left open, on the last line or over several, can cost a row.
+    suspect = 0 if table.num_rows != line_count else text.rfind(b"\n", 0, end) + 1
+    if has_quotes and not is_well_quoted(text[suspect:], delimiter):
+        return None
+    if table.num_rows != line_count:
+        breaks = sum(integers_of(pc.count_substring(column, "\n"), 0) for column in table.columns)
+        lines += np.cumsum(breaks) - breaks
+    if width == 1 or not (empty := _empty_rows(table)).any():
+        return TextGrid(table.columns, lines, _notes(len(lines), note_count), ())
+    kept = table.filter(mask_array(~empty))
+    return TextGrid(kept.columns, lines[~empty], _notes(kept.num_rows, note_count), lines[empty].tolist())
+
+
+def _is_padded(body: bytes) -> bool:
+    """Whether some spaces do more than part two fields. Arrow would see an empty field there."""
+    return body.startswith(b" ") or b"  " in body or b"\n " in body or b" \n" in body
+
+
+def _empty_rows(table: Any) -> Mask:
+    empty = np.ones(table.num_rows, dtype=bool)
+    for column in table.columns:
+        empty &= integers_of(pc.binary_length(pc.utf8_trim_whitespace(column)), 0) == 0
+        if not empty.any():
+            break
+    return empty
+
+
+def _has_space_before_quote(text: bytes, delimiter: bytes) -> bool:
+    """Tell whether a space may precede an opening quote, which Arrow would take as part of the cell."""
+    if text.startswith(b" "):
+        return True
+    return b" " in text and b' "' in text and any(b'%b "' % end in text for end in (b"\n", delimiter))
+
+
+def _pad_notes(text: bytes, delimiter: bytes, width: int) -> tuple[bytes, int, int]:
+    """Give footnotes a full row of fields. Also returns where the text ends, and the number of notes."""
+    end = len(text)
+    while end and text[end - 1] in b"\n ":
+        end -= 1
+    start, tail = end, list[bytes]()
+    while width > 1 and len(tail) < _MOST_NOTES and (above := text.rfind(b"\n", 0, start)) > 0:
+        line = text[above + 1 : start]
+        if delimiter in line or b'"' in line:
+            break
+        start, tail = above, [line.strip(), *tail]
+    if not tail:
+        return text, end, 0
+    text = b"\n".join([memoryview(text)[:start], *(line + delimiter * (width - 1) for line in tail)])
+    return text, len(text), sum(map(bool, tail))
+
+
+def _notes(row_count: int, note_count: int) -> list[Ragged]:
+    return [Ragged(row, 1) for row in range(row_count - note_count, row_count)]
+
+
+def collect(batches: Iterable[list[list[str]]], width: int) -> list[Any]:
+    """Columns from batches of rows, so that Python's own strings never hold the whole file."""
+    chunks: list[list[Any]] = [[] for _ in range(width)]
+    for batch in filter(None, batches):
+        for column, texts in zip(chunks, zip(*batch, strict=True), strict=True):
+            column.append(text_array(texts).cast(pa.string()))
+    return [pa.chunked_array(column, pa.string()) for column in chunks]

@@ -12,12 +12,11 @@ import numpy as np
 
 from betahat.formats.errors import UnreadableError, unreadable
 from betahat.formats.options import ReadLimits, ReadOptions, invalid_option
+from betahat.formats.records import count_byte, end_of_records, find_delimiter, records, with_line_feeds
 from betahat.formats.sheets.grid import MOST_RAGGED, Grid, Kind, ListGrid, Ragged, kind_of
 from betahat.formats.sheets.header import Header, Row, find_header, head_of
 from betahat.formats.sheets.layout import to_table
-from betahat.formats.sources import chunks_of, size_of
-from betahat.formats.text.encoding import Text
-from betahat.formats.text.records import count_byte, end_of_records, find_delimiter, records, with_line_feeds
+from betahat.formats.sources import Text, chunks_of, size_of
 from betahat_models.tables import Table
 
 LARGE = 2**17
@@ -42,7 +41,7 @@ class Opening(NamedTuple):
     rows: list[Row]
     """The first rows of data."""
     start: int
-    """Where the data begins. It is a place, since the rows are too many to copy."""
+    """Where the data begins. It is an offset, since the rows are too many to copy."""
 
     @property
     def width(self) -> int:
@@ -183,7 +182,7 @@ def _too_long(line: int) -> UnreadableError:
 
 
 def _check_lone_line(text: bytes) -> None:
-    """One line with no end is either one row of values, or a file whose line ends were stripped."""
+    """Refuse a lone line that is no row of values, but a file whose line ends were stripped."""
     cells = re.split(r"[,;\t|]", text[:LARGE].decode(errors="ignore"))
     if len(text) > LARGE or any(kind_of(cell) is Kind.WORD for cell in cells):
         raise unreadable(
@@ -250,15 +249,15 @@ def _list_grid(block: bytes, line: int, opening: Opening, limits: ReadLimits) ->
 
 
 def _arrow_grid(block: bytes, line: int, opening: Opening, limits: ReadLimits) -> Grid:
-    from betahat.formats.columnar import text_grid
+    from betahat.formats.columnar.text import TextGrid, collect, parse
 
     splitter = _Splitter(opening, line)
     if _NOT_BLANK.search(block):
-        grid = text_grid.parse(block, opening.delimiter, opening.width, line, limits.threads)
+        grid = parse(block, opening.delimiter, opening.width, line, limits.threads)
         if grid is not None and (splitter.needed > 1 or not grid.ragged):
             return grid
-    columns = text_grid.collect(splitter.split(block, limits), opening.width)
-    return text_grid.TextGrid(columns, np.array(splitter.lines), splitter.ragged, splitter.empty_lines)
+    columns = collect(splitter.split(block, limits), opening.width)
+    return TextGrid(columns, np.array(splitter.lines), splitter.ragged, splitter.empty_lines)
 
 
 class _Splitter:

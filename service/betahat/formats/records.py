@@ -30,7 +30,7 @@ _NO_LIMITS = ReadLimits(max_columns=_MOST_BYTES + 1)
 
 
 def records(text: bytes, delimiter: str, first_line: int, limits: ReadLimits) -> Iterator[tuple[int, list[str]]]:
-    """The records of UTF-8 text whose lines end in LF, with cells trimmed. An empty line has none."""
+    """Yield the records of UTF-8 text whose lines end in LF, with cells trimmed. An empty line has none."""
     taken: list[str] = []
 
     def lines() -> Iterator[str]:
@@ -68,7 +68,7 @@ def with_line_feeds(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _line_feeds(text: bytes) -> bytes:
-    """CR CR LF is one line end too: Python's csv module writes it on Windows."""
+    """Make line ends LF. CR CR LF is one line end too: Python's csv module writes it on Windows."""
     if b"\r" not in text:
         return text
     if _LONE_RETURN.search(text):
@@ -91,8 +91,8 @@ def _end_outside_quotes(text: bytes, delimiter: bytes) -> int:
     lines = re.compile(rb'(?:(?:[^" \n]++|%b[^"]*+(?:""[^"]*+)*+"|(?!%b)[ "])*+\n)++' % (opening, opening))
     # A lone quote that starts no cell leaves none open, so the search can start at one near the end.
     closing = re.compile(rb'[^" \n%b]"(?!")' % re.escape(delimiter[-1:])).search(text, max(len(text) - _STRETCH, 0))
-    found = (closing and lines.match(text, closing.end())) or lines.match(text)
-    return found.end() if found else 0
+    whole = (closing and lines.match(text, closing.end())) or lines.match(text)
+    return whole.end() if whole else 0
 
 
 def count_byte(text: bytes | memoryview, byte: int) -> int:
@@ -120,7 +120,7 @@ def _well_quoted(delimiter: bytes) -> re.Pattern[bytes]:
 
 
 def find_delimiter(text: bytes) -> str:
-    """The sign that gives the most rows one width, and leaves the most numbers and dates whole."""
+    """Find the sign that gives the most rows one width, and leaves the most numbers and dates whole."""
     sample = _first_lines(text)
     present = [sign for sign in _CANDIDATES if sign.encode() in sample]
     lines = [line for line in sample.decode().split("\n") if line.strip()]
@@ -137,7 +137,7 @@ def find_delimiter(text: bytes) -> str:
 
 
 def _first_lines(text: bytes) -> bytes:
-    """Whole lines, unless the first alone is too long."""
+    """Take the first lines, whole unless the first alone is too long."""
     window = text[:_MOST_BYTES].lstrip(b"\n")
     lines = window.split(b"\n", 4 * _ROWS)[:-1]
     return b"\n".join(lines or [window.decode(errors="ignore").encode()]) + b"\n"

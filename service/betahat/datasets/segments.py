@@ -1,4 +1,7 @@
-"""Segments as tables. A part is only an address, so any process that sees the storage can read it."""
+"""Segments: writing rows to Parquet files of one row group, whose numbers are not encoded, and reading them back.
+
+A part is only an address, so any process that sees the storage can read it.
+"""
 
 import functools
 import threading
@@ -6,26 +9,137 @@ from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from betahat.datasets.description import EMPTY, UNREADABLE, Field, File, Layout, Segment
+from betahat.datasets.description import File, Layout, Segment
 from betahat.datasets.files import S3, check_unchanged, open_file, reading_stored
-from betahat.datasets.storage_types import arrow_type, column_from, from_arrow
-from betahat.datasets.writing import SEGMENT_BYTES, SEGMENT_ROWS, is_plain, start_of_values
-from betahat.formats.columnar.buffers import floats_of, matrix_of, raw_of, text_array
-from betahat.formats.columnar.parquet import ParquetReader
+from betahat.formats import ReadLimits, write_csv
+from betahat.formats.columnar.buffers import array_of, floats_of, matrix_of, raw_of, text_array
+from betahat.formats.columnar.parquet import ParquetReader, write_parquet
+from betahat.formats.columnar.stored import StoredColumn, array_from, arrow_type, cells_from, column_from, from_arrow
+from betahat.formats.storage_types import EMPTY, NUMBERS, UNREADABLE, Field, wider
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.errors import Notice
-from betahat_models.tables import Table
+from betahat_models.tables import Column, Table
 
+SEGMENT_BYTES = 20 * 2**20
+"""A segment is ended once it has this much, in memory."""
+SEGMENT_ROWS = 2**19
+_STEP_BYTES = 2**23
+"""Rows are taken in steps of no more than this, so that a segment does not end far past its size."""
+_ONE_PAGE = 2**30
 _PART_BYTES = SEGMENT_BYTES * 8 // 5
+_CELLS_AT_ONCE = 2**18
 _FEW_REQUESTS = 4
 """For more columns than this, a file on S3 is fetched whole."""
 _kept = threading.local()
+
+
+class SegmentWriter:
+    def __init__(self, folder: Path, names: Sequence[str], limits: ReadLimits) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder, self._limits = folder, limits
+        self.fields = [Field(name, EMPTY) for name in names]
+        """Of all the rows so far."""
+        self.is_mixed = False
+        """Whether some column has had forms that do not go together. Its field then has the last."""
+        self.written: list[tuple[Segment, list[Field]]] = []
+        self.row_count = 0
+        self._waiting: list[tuple[Sequence[StoredColumn], Integers | None]] = []
+        self._waiting_rows = self._waiting_bytes = self._bytes = 0
+
+    @property
+    def segments(self) -> tuple[Segment, ...]:
+        return tuple(segment for segment, _ in self.written)
+
+    def add(self, columns: Sequence[StoredColumn], lines: Integers | None = None) -> None:
+        rows, size = len(columns[0].values), sum(column.size for column in columns)
+        if rows > 1 and (size > _STEP_BYTES or rows > SEGMENT_ROWS // 4):
+            for half in (slice(rows // 2), slice(rows // 2, None)):
+                halves = [column._replace(values=column.values[half]) for column in columns]
+                self.add(halves, None if lines is None else lines[half])
+            return
+        self._bytes += size
+        self._limits.check_bytes(self._bytes)
+        forms = [wider(field.form, column.form) for field, column in zip(self.fields, columns, strict=True)]
+        if None in forms or self._waiting_rows + rows > SEGMENT_ROWS:
+            self.is_mixed |= None in forms
+            self.flush()
+        for index, (field, column, form) in enumerate(zip(self.fields, columns, forms, strict=True)):
+            if form != field.form or form == EMPTY:
+                self.fields[index] = Field(field.name, form or column.form, column.typed)
+        self._waiting.append((columns, lines))
+        self.row_count += rows
+        self._waiting_rows += rows
+        self._waiting_bytes += size
+        if self._waiting_bytes >= SEGMENT_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._waiting_rows:
+            return
+        steps, self._waiting = self._waiting, []
+        names = [field.name for field in self.fields]
+        arrays = [_joined([columns[at].values for columns, _ in steps], field) for at, field in enumerate(self.fields)]
+        lines = None if steps[0][1] is None else np.concatenate([step for _, step in steps if step is not None])
+        if lines is not None and lines[-1] - lines[0] >= len(lines):
+            names.append("line" + "_" * max(map(len, names)))
+            arrays.append(array_of(lines.astype(np.int64)))
+        del steps
+        path = self._folder / f"{len(self.written):06}.parquet"
+        is_bare = _write(path, names, arrays)
+        first_line = None if lines is None else int(lines[0])
+        lists_lines = len(names) > len(self.fields)
+        segment = Segment(File(str(path)), self._waiting_rows, self._waiting_bytes, 0, first_line, lists_lines, is_bare)
+        self.written.append((segment, list(self.fields)))
+        self._waiting_rows = self._waiting_bytes = 0
+
+
+def _joined(arrays: list[Any], field: Field) -> Any:
+    """Concatenate a field's arrays. A gap among floats is NaN rather than null, so that the values have no holes."""
+    joined = pa.concat_arrays([array.cast(arrow_type(field.form)) for array in arrays])
+    return array_of(floats_of(joined)) if field.form == NUMBERS and joined.null_count else joined
+
+
+def _is_plain(field: Any) -> bool:
+    """Tell whether a field of an Arrow schema is numbers with no nulls, which are stored unencoded."""
+    return not field.nullable and field.type in (pa.float64(), pa.int64())
+
+
+def _start_of_values(group: Any, index: int) -> int:
+    """Return the offset at which a plain column's values begin, in a bare file."""
+    chunk = group.column(index)
+    return int(chunk.data_page_offset + chunk.total_compressed_size - 8 * group.num_rows)
+
+
+def _write(path: Path, names: list[str], arrays: list[Any]) -> bool:
+    """Write a segment, and tell whether it came out bare. That is Arrow's choice, so it is checked."""
+    schema = pa.schema(
+        pa.field(name, array.type, nullable=array.null_count > 0) for name, array in zip(names, arrays, strict=True)
+    )
+    packed = [field.name for field in schema if not _is_plain(field)]
+    pq.write_table(
+        pa.Table.from_arrays(arrays, schema=schema),
+        path,
+        row_group_size=_ONE_PAGE,
+        use_dictionary=packed,
+        compression=dict.fromkeys(packed, "snappy"),
+        write_statistics=False,
+        data_page_size=_ONE_PAGE,
+        max_rows_per_page=_ONE_PAGE,
+    )
+    with pa.OSFile(str(path)) as file:
+        group = pq.read_metadata(file).row_group(0)
+        return all(
+            file.read_at(8 * len(array), _start_of_values(group, index)) == raw_of(array).tobytes()
+            for index, (field, array) in enumerate(zip(schema, arrays, strict=True))
+            if _is_plain(field)
+        )
 
 
 @dataclass(frozen=True)
@@ -53,7 +167,7 @@ class StoredPart:
             with reading_stored(segment.file):
                 for name, arrays in _fill(segment, fields, rooms).items():
                     chunks[name] += (array.cast(arrow_type(by_name[name].form)) for array in arrays)
-        others = {name: pa.chunked_array(own, arrow_type(by_name[name].form)) for name, own in chunks.items()}
+        others = {name: pa.chunked_array(pieces, arrow_type(by_name[name].form)) for name, pieces in chunks.items()}
         return LoadedPart(self, fields, block, dict(zip(floats, block, strict=True)) | others)
 
     def lines(self) -> Callable[[int], int] | None:
@@ -63,8 +177,8 @@ class StoredPart:
 
         def line(row: int) -> int:
             index = min(bisect(starts, row), len(self.segments)) - 1
-            segment, own = self.segments[index], row - starts[index]
-            return int(listed(segment)[own]) if segment.lists_lines else (segment.first_line or 0) + own
+            segment, offset = self.segments[index], row - starts[index]
+            return int(listed(segment)[offset]) if segment.lists_lines else (segment.first_line or 0) + offset
 
         return line
 
@@ -90,6 +204,11 @@ class LoadedPart:
         fields, layout, block = self.fields, self.part.layout, self.block[:, start:end]
         slots = {index: slot for slot, index in enumerate(at for at, field in enumerate(fields) if field.is_floats)}
 
+        def column(index: int) -> Column:
+            made = column_from(fields[index], self.values[fields[index].name][start:end])
+            made.notation, made.habits = layout.notation, layout.habits
+            return made
+
         def gather(indices: Sequence[int]) -> Floats | None:
             if not all(index in slots for index in indices):
                 return None
@@ -101,7 +220,7 @@ class LoadedPart:
         return Table(
             tuple(field.name for field in fields),
             block.shape[1],
-            lambda index: column_from(fields[index], self.values[fields[index].name][start:end], layout),
+            column,
             block.T if is_matrix else None,
             layout.named,
             line and (lambda row: line(start + row)),
@@ -120,6 +239,21 @@ def parts_of(layout: Layout, segments: Iterable[Segment], notices: tuple[Notice,
         run.append(segment)
         size, rows = size + segment.size, rows + segment.row_count
     yield StoredPart(layout, tuple(run), notices)
+
+
+def download(layout: Layout, parts: Iterable[StoredPart], as_csv: bool) -> Iterator[bytes]:
+    """Yield a data set as one CSV or Parquet file, a piece at a time."""
+    fields = [field for field in layout.fields if field.form != UNREADABLE]
+    loaded = (part.load([field.name for field in fields]) for part in parts)
+    if not as_csv:
+        groups = ([array_from(field, each.values[field.name]) for field in fields] for each in loaded)
+        yield from write_parquet({field.name: arrow_type(field.form) for field in fields}, groups)
+        return
+    step = max(_CELLS_AT_ONCE // max(len(fields), 1), 1)
+    for index, each in enumerate(loaded):
+        for start in range(0, each.part.row_count, step):
+            columns = {field.name: cells_from(field, each.values[field.name][start : start + step]) for field in fields}
+            yield write_csv(columns, header=index == start == 0)
 
 
 def _fill(segment: Segment, fields: Sequence[Field], rooms: dict[str, Floats]) -> dict[str, list[Any]]:
@@ -150,11 +284,11 @@ def _from_own(segment: Segment, names: list[str], rooms: dict[str, Floats]) -> d
             raise ValueError("it has another number of rows")
         for name in names:
             index, field = schema.get_field_index(name), schema.field(name)
-            if not (segment.is_bare and name in rooms and is_plain(field)):
+            if not (segment.is_bare and name in rooms and _is_plain(field)):
                 encoded.append(index)
                 continue
             room = rooms[name] if field.type == pa.float64() else np.empty(segment.row_count, np.int64)
-            source.seek(start_of_values(group, index))
+            source.seek(_start_of_values(group, index))
             if source.readinto(room.view(np.uint8)) != room.nbytes:
                 raise ValueError("it is cut short")
             if room is not rooms[name]:
@@ -163,11 +297,6 @@ def _from_own(segment: Segment, names: list[str], rooms: dict[str, Floats]) -> d
             return {}
         table = reader.read_all(column_indices=encoded, use_threads=False)
         return {name: column.chunks for name, column in zip(table.column_names, table.columns, strict=True)}
-
-
-def _from_registered(segment: Segment, names: list[str]) -> dict[str, list[Any]]:
-    batches = batches_of(segment, names)
-    return {name: [from_arrow(name, batch.column(at)).values for batch in batches] for at, name in enumerate(names)}
 
 
 def _lines_in(segment: Segment) -> Integers:
@@ -201,7 +330,7 @@ class _Cursor:
             self._row, self._rest = self._row + taken, batch.slice(taken)
 
 
-def batches_of(segment: Segment, names: list[str]) -> list[Any]:
+def _from_registered(segment: Segment, names: list[str]) -> dict[str, list[Any]]:
     check_unchanged(segment.file)
     cursor, _kept.cursor = getattr(_kept, "cursor", None), None
     if cursor is None or cursor.key != (segment.file, names):
@@ -214,4 +343,4 @@ def batches_of(segment: Segment, names: list[str]) -> list[Any]:
         _kept.cursor = cursor
     else:
         cursor.source.close()
-    return batches
+    return {name: [from_arrow(name, batch.column(name)).values for batch in batches] for name in names}

@@ -1,26 +1,44 @@
-"""How well a classifier ranks the rows: ROC curves, precision against recall, and each class's scores."""
+"""A classifier's plots: how well it ranks the rows, and what each threshold would cost and gain (Vickers and Elkin)."""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import BoundaryNorm
 
+from betahat.plots import ticks
 from betahat.plots.options import ClassOptions
-from betahat.plots.sheet import LEFT, RIGHT, TALL, Sheet, width_of
-from betahat.plots.style import BLUE, GUIDE, ORANGE, PALE, SERIES, SETTING, marks, outlined, percent_ticks, swatch
+from betahat.plots.sheet import TALL, Sheet, colour_bar, named_grid
+from betahat.plots.style import (
+    BLUE,
+    GUIDE,
+    INK,
+    LEVEL,
+    ORANGE,
+    PALE,
+    RISING,
+    SERIES,
+    SETTING,
+    Style,
+    marks,
+    outlined,
+    swatch,
+)
 from betahat.plots.subject import Subject
-from betahat.rounding import decimals, percent
+from betahat.rounding import decimals, figure, percent
 from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import OptionError, quote
 from betahat_models.families.losses import expit
+from betahat_models.options import Options
+from betahat_models.options.scoring import DecisionOptions
 from betahat_models.plot_data.content import MOST_CLASSES, MOST_RANKED, Ranking
 from betahat_models.schema.outcome import class_index
-from betahat_models.tables import Cell
+from betahat_models.tables import Cell, cell_text
 
 
 def chosen(subject: Subject, wanted: Cell | None) -> list[Ranking]:
-    """The ranking of the wanted class, or else all. A class with no rows, or with every row, has no curve."""
+    """Pick the ranking of the wanted class, or else all. A class with no rows, or with every row, has no curve."""
     rankings = list(subject.scores.rankings)
     outcome = subject.state.outcome
     if wanted is not None:
@@ -41,7 +59,7 @@ def base_rate(ranking: Ranking) -> float:
 
 
 def rates(ranking: Ranking) -> tuple[Floats, Floats]:
-    """The false and the true positive rates, from 0 to 1."""
+    """Return the false and the true positive rates, from 0 to 1."""
     events, others = ranking.above()
     return others[::-1] / others[0], events[::-1] / events[0]
 
@@ -102,13 +120,13 @@ def precision_recall(subject: Subject, options: ClassOptions) -> bytes:
 def _square(sheet: Sheet) -> Axes:
     axes = sheet.panel()
     axes.set(xlim=(-0.015, 1.015), ylim=(-0.025, 1.025))
-    percent_ticks(axes.xaxis)
-    percent_ticks(axes.yaxis)
+    ticks.percentages(axes.xaxis)
+    ticks.percentages(axes.yaxis)
     return axes
 
 
 def _precisions(ranking: Ranking) -> tuple[Floats, Floats]:
-    """Recall and precision. Between two thresholds the counts run straight, so precision follows a curve."""
+    """Return recall and precision. Between two thresholds the counts run straight, so precision follows a curve."""
     steps = np.arange(0, len(ranking.events) * _PIECES + 1) / _PIECES
     events, others = (np.interp(steps, range(len(counts)), counts[::-1]) for counts in ranking.above())
     events, others = events[events + others > 0], others[events + others > 0]
@@ -145,7 +163,7 @@ def _curves(
 
 
 def _at_threshold(subject: Subject, ranking: Ranking) -> tuple[float, float, float, float] | None:
-    """The class's rows that were found and missed, and the rest that were flagged and spared."""
+    """Count the class's rows that were found and missed, and the rest that were flagged and spared."""
     if subject.state.threshold is None:
         return None
     confusion = subject.metrics["confusion"]
@@ -157,10 +175,6 @@ def _at_threshold(subject: Subject, ranking: Ranking) -> tuple[float, float, flo
 def _mark(sheet: Sheet, axes: Axes, subject: Subject, x: float, y: float) -> None:
     (point,) = axes.plot(x, y, **marks(ORANGE, "D", 8))
     sheet.key(f"The model's threshold, {percent(subject.state.threshold)}", point)
-
-
-_ROUND = (1e-2, 1e-4, 1e-6, 1e-1, 1e-3, 1e-5, 0.3, 0.03, 0.2, 0.05, 0.02, 0.4, 3e-3, 3e-4)
-"""Probabilities worth a tick, the roundest first."""
 
 
 def score_density(subject: Subject, options: ClassOptions) -> bytes:
@@ -175,8 +189,8 @@ def score_density(subject: Subject, options: ClassOptions) -> bytes:
         axes = sheet.panel(height, (height + 0.32) * row + 0.12 * (not alone))
         for weights, colour in ((ranking.others, BLUE), (ranking.events, ORANGE)):
             outlined(axes, _shares(ranking, weights), ranking.axis.edges, colour)
-        percent_ticks(axes.yaxis, 6 if alone else 2)
-        _probability_ticks(axes, low, high)
+        ticks.percentages(axes.yaxis, 6 if alone else 2)
+        ticks.of_log_odds(axes, low, high)
         axes.tick_params(labelbottom=ranking is shown[-1])
         if not alone:
             axes.set_title(subject.class_name(ranking.place), loc="left", size=9, pad=4)
@@ -198,7 +212,7 @@ def score_density(subject: Subject, options: ClassOptions) -> bytes:
 
 
 def _shares(ranking: Ranking, weights: Floats) -> Floats:
-    """The share of rows in each bin. An edge is a threshold, unless under three rows lay since the last."""
+    """Find the share of rows in each bin. An edge is a threshold, unless under three rows lay since the last."""
     edges = ranking.axis.edges
     thresholds = ranking.thresholds
     ends = min(edges[0], thresholds.min(initial=np.inf) - 1e-9), max(edges[-1], thresholds.max(initial=-np.inf) + 1e-9)
@@ -208,20 +222,133 @@ def _shares(ranking: Ranking, weights: Floats) -> Floats:
     return np.asarray(np.diff(below, prepend=0, append=1))
 
 
-def _probability_ticks(axes: Axes, low: float, high: float) -> None:
-    inch = (high - low) / (RIGHT - LEFT)
-    ticks = dict[float, float]()
-    fine = [float(f"{share:.3g}") for share in expit(np.linspace(low, high, 7)[1:-1])]
+def by_threshold(ranking: Ranking) -> tuple[Floats, Floats, Floats]:
+    """Return thresholds from 0 to 1, and the shares of all rows that each flags rightly and wrongly."""
+    events, others = ranking.above()
+    total = events[0] + others[0]
+    return np.concatenate([[0], expit(ranking.thresholds), [1]]), events / total, others / total
 
-    def reach(share: float) -> float:
-        return (width_of(percent(share, 6), 9) / 2 + 0.08) * inch
 
-    for tries in ([0.5, *(each for share in _ROUND for each in (share, 1 - share))], fine):
-        for share in tries if len(ticks) < 3 else ():
-            log_odds = math.log(share / (1 - share)) if 0 < share < 1 else math.inf
-            if low <= log_odds <= high and all(
-                abs(log_odds - other) >= reach(share) + reach(other_share) for other, other_share in ticks.items()
-            ):
-                ticks[log_odds] = share
-    axes.set_xticks(list(ticks), [percent(share, 6) for share in ticks.values()])
-    axes.set_xlim(low - 0.02 * (high - low), high + 0.02 * (high - low))
+def _decision(subject: Subject, options: DecisionOptions) -> tuple[Ranking, float]:
+    """Return the positive class's ranking, and the threshold that the options put in force."""
+    subject.state.outcome.confirm_positive(options.positive_class)
+    return chosen(subject, None)[0], subject.state.cutoff(options) or 0.0
+
+
+def cost(subject: Subject, options: DecisionOptions) -> bytes:
+    ranking, threshold = _decision(subject, options)
+    sheet = Sheet()
+    thresholds, hits, false = by_threshold(ranking)
+    rate = base_rate(ranking)
+    name = subject.class_name(ranking.place)
+    implied = (1 - threshold) / threshold if 1e-100 < threshold < 1 else 1.0
+    false_cost = options.false_positive_cost or 1.0
+    miss_cost = options.false_negative_cost or implied
+    costs = false_cost * false + miss_cost * (rate - hits)
+    axes = sheet.panel()
+    # Of thresholds that cost the same, the nearest to the one in force.
+    best = np.where(costs > costs.min() * (1 + 1e-9), 2, np.abs(thresholds - threshold)).argmin()
+    sheet.key("The model", *axes.plot(thresholds, costs, color=BLUE, zorder=3))
+    top = max(2 * min(costs[0], costs[-1]), 1.2 * np.interp(threshold, thresholds, costs), 1e-200)
+    for words, level, style in (("Flag all", costs[0], GUIDE), ("Flag none", costs[-1], LEVEL)):
+        if level <= top:
+            sheet.key(words, axes.axhline(level, **style))
+    sheet.key("Least on these rows", *axes.plot(thresholds[best], costs[best], **marks(ORANGE, "D", 8), clip_on=False))
+    _frame(sheet, axes, name, max(_reach(thresholds, hits), min(1.25 * threshold, 1)), threshold)
+    axes.set(ylim=(0, min(top, 1.08 * max(costs.max(), 1e-200))), ylabel="Mean cost of a row")
+    least = f"Least {figure(costs[best])}, at {percent(thresholds[best], 2)}"
+    note = f"A false {name} costs {figure(false_cost)}, and a missed one {figure(miss_cost)}"
+    if options.false_positive_cost is None:
+        note += "; false_positive_cost and false_negative_cost set others"
+    note += ". The least on these rows is partly luck: for true probabilities, the best threshold is that of the costs."
+    return sheet.svg(
+        subject.title("Cost by threshold"), [least, subject.rows(subject.scores.row_count)], note + subject.weighting
+    )
+
+
+def net_benefit(subject: Subject, options: DecisionOptions) -> bytes:
+    ranking, threshold = _decision(subject, options)
+    sheet = Sheet()
+    thresholds, hits, false = by_threshold(ranking)
+    rate = base_rate(ranking)
+    name = subject.class_name(ranking.place)
+    axes = sheet.panel()
+    reach = _reach(thresholds, hits)
+    thresholds, hits, false = (values[thresholds < 0.9995] for values in (thresholds, hits, false))
+    benefits = hits - false * thresholds / (1 - thresholds)
+    everywhere = np.linspace(0, min(2 * rate, 0.9995), 100)
+    sheet.key("The model", *axes.plot(thresholds, benefits, color=BLUE, zorder=3))
+    sheet.key("Flag all", *axes.plot(everywhere, rate - (1 - rate) * everywhere / (1 - everywhere), **GUIDE))
+    sheet.key("Flag none", axes.axhline(0, **LEVEL))
+    _frame(sheet, axes, name, reach, threshold)
+    axes.set(ylim=(-0.2 * rate, 1.08 * rate), ylabel="Net benefit for each row")
+    note = (
+        f"Net benefit is the share of rows rightly flagged as {name}, less the share wrongly flagged times the odds of "
+        "the threshold. The model is worth using where it lies above both other lines."
+    )
+    figures = [f"At most {figure(rate)}, the base rate", subject.rows(subject.scores.row_count)]
+    return sheet.svg(subject.title("Net benefit"), figures, note + subject.weighting)
+
+
+def _reach(thresholds: Floats, hits: Floats) -> float:
+    """Find the highest threshold worth drawing. For a rare event, those that find more than a few are all low."""
+    last = thresholds[np.argmax(hits <= 0.05 * hits[0])]
+    return next((end for end in (0.01, 0.02, 0.05, 0.1, 0.2, 0.5) if last <= 0.8 * end), 1.0)
+
+
+def _frame(sheet: Sheet, axes: Axes, name: str, reach: float, threshold: float) -> None:
+    if threshold <= reach:
+        sheet.key(f"Threshold, {percent(threshold)}", axes.axvline(threshold, **SETTING))
+    axes.set(xlim=(0, reach), xlabel=f"Threshold on the probability of {name}")
+    ticks.percentages(axes.xaxis)
+    ticks.numbers(axes.yaxis)
+
+
+_MOST_NAMED = 30
+_MOST_NUMBERED = 12
+_MOST_WITH_SHARES = 5
+
+
+def confusion(subject: Subject, options: Options) -> bytes:
+    sheet = Sheet()
+    metrics = subject.metrics
+    names = list(map(cell_text, subject.state.outcome.classes))
+    counts = np.array(metrics["confusion"], dtype=float)
+    note = "Colour is the share of the true class's rows."
+    if len(names) > _MOST_NAMED:
+        kept = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[: _MOST_NAMED - 1])
+        members = np.eye(len(names))[kept]
+        members = np.vstack([members, 1 - members.sum(axis=0)])
+        note += f" The {len(kept)} commonest classes are named; the last cell includes mix-ups among the others."
+        counts = members @ counts @ members.T
+        names = [*(names[index] for index in kept), f"{len(names) - len(kept)} others"]
+    count = len(names)
+    totals = counts.sum(axis=1, keepdims=True)
+    shares = counts / np.where(totals > 0, totals, 1)
+    height = TALL if count <= _MOST_WITH_SHARES else 4.0
+    steps = BoundaryNorm(np.linspace(0, 1, 21), RISING.N)
+    axes, cells, below = named_grid(sheet, shares, names, names, height / count, cmap=RISING, norm=steps)
+    axes.set(xlabel="Predicted class", ylabel="True class")
+    bar = colour_bar(sheet, cells, height, "Share of the true class")
+    ticks.percentages(bar.ax.yaxis)
+    roomy = count <= _MOST_WITH_SHARES
+    for (row, column), value in np.ndenumerate(counts if count <= _MOST_NUMBERED else np.empty((0, 0))):
+        style: Style = {"ha": "center", "va": "center", "color": "white" if shares[row, column] >= 0.55 else INK}
+        if roomy:
+            shift = 0.1 * count / height
+            axes.text(column + 0.5, row + 0.5 - shift, _brief(value, count), size=12, weight="bold", **style)
+            axes.text(column + 0.5, row + 0.5 + 1.2 * shift, percent(round(shares[row, column], 3)), size=8.5, **style)
+        elif value:
+            axes.text(column + 0.5, row + 0.5, _brief(value, count), size=7.5, **style)
+    figures = [f"Accuracy {percent(metrics['accuracy'])}", subject.rows(metrics["row_count"])]
+    if (positive := subject.state.outcome.positive) is not None:
+        note += f" A row is predicted {subject.class_name(positive)} above {percent(subject.state.threshold)}."
+    return sheet.svg(subject.title("Confusion matrix"), figures, note + subject.weighting, below=below)
+
+
+def _brief(count: float, classes: int) -> str:
+    """Write a count in few enough letters for its cell."""
+    if len(text := figure(count)) <= (13 if classes == 2 else 6 if classes <= _MOST_WITH_SHARES else 3):
+        return text
+    size, suffix = next(((size, suffix) for size, suffix in ((1e6, "M"), (1e3, "k")) if count >= size), (1, ""))
+    return f"{count:.0e}" if count >= 1e9 else figure(count / size, 2) + suffix

@@ -13,7 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from betahat.datasets.description import (
+from betahat.formats.columnar.buffers import array_of, floats_of, integers_of, mask_array, text_array, text_parts
+from betahat.formats.columnar.tables import arrow_column, holds_cells, is_text
+from betahat.formats.columnar.text import TextColumn, plain_floats
+from betahat.formats.storage_types import (
     CELLS,
     DATES,
     EMPTY,
@@ -23,12 +26,9 @@ from betahat.datasets.description import (
     VAST_NUMBERS,
     WHOLE_NUMBERS,
     Field,
-    Layout,
     units_differ,
 )
-from betahat.formats.columnar.buffers import array_of, floats_of, integers_of, mask_array, text_array, text_parts
-from betahat.formats.columnar.tables import arrow_column, holds_cells, is_text
-from betahat.formats.columnar.text_column import TextColumn, plain_floats
+from betahat.formats.writers import Values
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.errors import DataError, quote
 from betahat_models.tables import Cell, Column, Distinct, Reading, cell_text, column_of
@@ -67,10 +67,14 @@ def arrow_type(form: str) -> Any:
     return pa.type_for_alias(_ARROW_TYPES.get(form, form))
 
 
+def unreadable_column(row_count: int) -> StoredColumn:
+    return StoredColumn(UNREADABLE, pa.nulls(row_count))
+
+
 def from_arrow(name: str, values: Any) -> StoredColumn:
     kind = values.type
     if not holds_cells(kind):
-        return StoredColumn(UNREADABLE, pa.nulls(len(values)))
+        return unreadable_column(len(values))
     if _types.is_dictionary(kind):
         return from_arrow(name, values.dictionary_decode())
     if isinstance(kind, pa.BaseExtensionType) and kind.extension_name != "arrow.uuid":
@@ -89,7 +93,7 @@ def from_arrow(name: str, values: Any) -> StoredColumn:
     elif kind in (pa.large_binary(), pa.binary_view()) or _types.is_fixed_size_binary(kind):
         kind = pa.binary()
     elif kind not in (pa.null(), pa.bool_(), pa.date32(), pa.string(), pa.binary()):
-        column = arrow_column(name, pa.chunked_array([values]))
+        column = arrow_column(name, values)
         is_number = _types.is_decimal(kind) or _types.is_duration(kind)
         return StoredColumn(NUMBERS, array_of(column.numbers().values)) if is_number else as_text(column)
     return StoredColumn(str(kind), values.cast(kind))
@@ -131,8 +135,7 @@ def parsed_as(form: str, name: str, texts: StoredColumn) -> StoredColumn | None:
     column = TextColumn(name, pa.chunked_array([texts.values]), texts.typed)
     if form == "bool":
         truths = column.truths()
-        values = array_of((truths.values == 1).astype(np.int8), ~np.isnan(truths.values)).cast(pa.bool_())
-        return None if len(truths.unread) else StoredColumn(form, values)
+        return None if len(truths.unread) else _truths(truths.values)
     unit = "ns" if form == DATES[-1] else "us"
     for kind in (arrow_type(form), pa.timestamp(unit), pa.timestamp(unit, "UTC")):
         with suppress(pa.ArrowInvalid):
@@ -142,17 +145,27 @@ def parsed_as(form: str, name: str, texts: StoredColumn) -> StoredColumn | None:
 
 def _from_cells(column: Column, cells: list[Cell | None]) -> StoredColumn:
     kinds = set(map(type, cells)) - {NoneType}
-    known, filled = np.array([cell is not None for cell in cells]), [cell or 0 for cell in cells]
     if not kinds:
         return StoredColumn(EMPTY, pa.nulls(len(cells)), column.typed)
     if kinds == {bool}:
-        return StoredColumn("bool", array_of(np.array(filled, dtype=np.int8), known).cast(pa.bool_()))
+        return _truths(np.array(cells, dtype=np.float64))
     largest = max((abs(cell) for cell in cells if type(cell) is int), default=0)
     if kinds == {int} and largest < 2**63:
-        return from_arrow(column.name, array_of(np.array(filled, dtype=np.int64), known))
+        known = np.array([cell is not None for cell in cells])
+        return from_arrow(column.name, array_of(np.array([cell or 0 for cell in cells], dtype=np.int64), known))
     if kinds <= {int, float} and largest <= _EXACT:
         return StoredColumn(NUMBERS, array_of(np.array(cells, dtype=np.float64)))
     return as_cells(column)
+
+
+def _truths(values: Floats) -> StoredColumn:
+    return StoredColumn("bool", _whole_numbers(values).cast(pa.bool_()))
+
+
+def _whole_numbers(values: Floats) -> Any:
+    """Convert floats to Arrow's integers, with null for NaN."""
+    known = ~np.isnan(values)
+    return array_of(np.where(known, values, 0).astype(np.int64), known)
 
 
 def _texts_of(cells: Sequence[Any], spell: Callable[[Any], str] = str) -> Any:
@@ -163,10 +176,7 @@ def _texts_of(cells: Sequence[Any], spell: Callable[[Any], str] = str) -> Any:
 
 
 def _written_numbers(column: TextColumn) -> StoredColumn | None:
-    """Store text as numbers, unless a cell's spelling could matter.
-
-    That of `007`, `1,5` or `$3` does, in a label or a level.
-    """
+    """Store text as numbers, unless a spelling could matter in a label or a level, as `007`, `1,5` or `$3` does."""
     if plain_floats(column.sent.slice(0, _GLANCE)) is None and column.seems_text:
         return None
     floats = plain_floats(texts := column.sent)
@@ -181,7 +191,7 @@ def _written_numbers(column: TextColumn) -> StoredColumn | None:
     if vast.any() and pc.any(pc.ascii_is_decimal(pc.ascii_ltrim(texts.filter(mask_array(vast)), "+-"))).as_py():
         return None  # Long ids would lose their last digits.
     if (np.trunc(values) == values)[known].all() and pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(texts, "+-"))).as_py():
-        return StoredColumn(WHOLE_NUMBERS, array_of(np.where(known, values, 0).astype(np.int64), known), typed=False)
+        return StoredColumn(WHOLE_NUMBERS, _whole_numbers(values), typed=False)
     return StoredColumn(NUMBERS, array_of(values), typed=False) if column.expects_points else None
 
 
@@ -192,7 +202,7 @@ def _has_leading_zeros(texts: Any) -> bool:
     return bool(((data.take(starts, mode="clip") == ord("0")) & (follows < 10) & (starts + 1 < offsets[1:])).any())
 
 
-def column_from(field: Field, values: Any, layout: Layout) -> Column:
+def column_from(field: Field, values: Any) -> Column:
     """Make a table's column of a field's stored values.
 
     `values` are NumPy's floats where the field has those, and otherwise one of Arrow's chunked arrays.
@@ -210,9 +220,30 @@ def column_from(field: Field, values: Any, layout: Layout) -> Column:
         column.typed = field.typed
     else:
         column = arrow_column(field.name, values)
-    column.notation, column.habits = layout.notation, layout.habits
     column.order = field.order
     return column
+
+
+def array_from(field: Field, values: Any) -> Any:
+    """Convert a field's stored values to the Arrow array that a download has."""
+    if field.form == CELLS:
+        return as_text(column_from(field, values)).values
+    if field.form == NUMBERS:
+        return array_of(values, ~np.isnan(values))
+    if field.form == EMPTY:
+        return pa.nulls(len(values))
+    return _whole_numbers(values) if field.form == WHOLE_NUMBERS else values
+
+
+def cells_from(field: Field, values: Any) -> Values:
+    """Convert a field's stored values to the cells of a CSV download."""
+    if field.form == "binary":
+        return [None if cell is None else cell.decode(errors="backslashreplace") for cell in values.to_pylist()]
+    if field.form == NUMBERS and np.isinf(values).any():  # An answer has a gap there, but these are the user's data.
+        return [None if cell != cell else repr(cell).replace("inf", "1e999") for cell in values.tolist()]
+    if field.form == NUMBERS or (field.is_floats and not np.isnan(values).any()):
+        return np.asarray(values, np.float64 if field.form == NUMBERS else np.int64)
+    return column_from(field, values).verbatim()
 
 
 class _Numbers(NumberColumn):
@@ -233,10 +264,7 @@ class _Numbers(NumberColumn):
 
 
 class _Text(TextColumn):
-    """A stored column of text.
-
-    Its numbers and dates follow the whole data set's, though its own rows may not show the notation.
-    """
+    """Stored text, whose numbers and dates follow the whole data set's, though its own rows may not show them."""
 
     def __init__(self, field: Field, texts: Any) -> None:
         super().__init__(field.name, texts, field.typed)
@@ -277,11 +305,10 @@ class _Text(TextColumn):
             self.notation = given
 
     def _check_unit(self, values: Floats, unit: str, example: str) -> None:
-        if others := [rows for own, rows in rows_by_unit(self, values).items() if units_differ(own, unit)]:
-            rows, remark = np.sort(np.concatenate(others)), f"and {quote(example)} are in different units; use one"
-            raise cell_error(
-                "ambiguous_number", self.name, rows, lambda row: f"{quote(self.cell(row))} {remark}", self.line
-            )
+        if others := [rows for other, rows in rows_by_unit(self, values).items() if units_differ(other, unit)]:
+            rows = np.sort(np.concatenate(others))
+            why = f"and {quote(example)} are in different units; use one"
+            raise cell_error("ambiguous_number", self.name, rows, lambda at: f"{quote(self.cell(at))} {why}", self.line)
 
 
 def rows_by_unit(column: TextColumn, values: Floats) -> dict[str, Integers]:

@@ -14,7 +14,7 @@ import simdjson
 
 from betahat.formats.errors import UnreadableError, unreadable
 from betahat.formats.options import ReadLimits, ReadOptions
-from betahat.formats.text.records import count_byte
+from betahat.formats.records import count_byte
 from betahat_models.core.arrays import Integers
 from betahat_models.core.errors import LimitError, Notice, OptionError, quote
 from betahat_models.tables import Notation, Table
@@ -115,8 +115,8 @@ def _syntax_error(error: orjson.JSONDecodeError, line: int | None = None) -> Unr
         reason = "JSON Lines needs a line for each record; curl -d strips line ends, so use --data-binary"
     elif "infinity" in error.msg:
         reason = "the number is too large"
-    place = f" at {quote(rest.splitlines()[0])}" if rest.strip() else ""
-    return unreadable(f"the JSON is not valid{place}: {reason}", line or error.lineno)
+    where = f" at {quote(rest.splitlines()[0])}" if rest.strip() else ""
+    return unreadable(f"the JSON is not valid{where}: {reason}", line or error.lineno)
 
 
 def _check_size_and_depth(text: bytes, limits: ReadLimits) -> tuple[int, bool]:
@@ -148,7 +148,7 @@ def _check_size_and_depth(text: bytes, limits: ReadLimits) -> tuple[int, bool]:
 
 
 def _signs(text: bytes) -> Iterator[bytes]:
-    """The brackets, colons and quotes, a stretch at a time."""
+    """Yield the brackets, colons and quotes, a stretch at a time."""
     start = 0
     while start < len(text):
         quote = text.find(b'"', start, start + _LONGEST_STRETCH)
@@ -166,14 +166,14 @@ def _signs(text: bytes) -> Iterator[bytes]:
 
 
 def _may_repeat_keys(text: bytes, value: dict[str, Any]) -> bool:
-    """A key can be spelt with escapes, so only without those does a search for its plain spelling tell."""
+    """Tell whether a key may be given twice. A search for its spelling tells only where there are no escapes."""
     if len(value) > 8 or b"\\" in text:
         return text.count(b":") > len(value)
     return any(text.count(b'"%b"' % key.encode()) > 1 for key in value)
 
 
 def _check_repeats(text: bytes) -> None:
-    """orjson keeps the last of two equal keys, and only the slower standard parser can show both."""
+    """Refuse a key with two values. orjson keeps the last, and only the slower standard parser can show both."""
     outermost: list[tuple[str, Any]] = []
 
     def remember(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -217,7 +217,7 @@ def _plain(value: Any) -> Any:
 def find_frame(
     content: dict[str, Any], options: Collection[str], notation: Notation, limits: ReadLimits
 ) -> dict[str, Any]:
-    """The object with its table as `X`, if it clearly holds one. Its other keys are left as options.
+    """Return the object with its table as `X`, if it clearly holds one. Its other keys are left as options.
 
     The tables are those that pandas writes with `to_json` and `to_dict`.
     """
@@ -232,7 +232,7 @@ def find_frame(
 
 
 def _described(nested: dict[str, Any], notation: Notation, limits: ReadLimits) -> Table | None:
-    """The orients `split` and `table`."""
+    """Read the orients `split` and `table`."""
     rows = nested.get("data")
     if not isinstance(rows, list):
         return None
@@ -252,7 +252,7 @@ def _described(nested: dict[str, Any], notation: Notation, limits: ReadLimits) -
 
 
 def _by_labels(nested: dict[str, Any], notation: Notation) -> Table | None:
-    """The orients `columns` and `index`, which are told apart by where the row numbers are."""
+    """Read the orients `columns` and `index`, which are told apart by where the row numbers are."""
     parts = list(nested.values())
     if not parts or not all(isinstance(part, dict) and part and part.keys() == parts[0].keys() for part in parts):
         return None
@@ -267,7 +267,7 @@ def _by_labels(nested: dict[str, Any], notation: Notation) -> Table | None:
 
 
 def _by_lists(nested: dict[str, Any], options: Collection[str], notation: Notation) -> Table | None:
-    """A list for each column. One that is named like an option, or nearly like data, may be meant as that."""
+    """Read a list for each column. One that is named like an option, or nearly like data, may be meant as that."""
     parts, unknown = list(nested.values()), nested.keys() - {"y"}
     if not unknown or any(name in options for name in nested):
         return None

@@ -1,1 +1,0 @@
-"""Formats that are text: CSV, JSON and JSON Lines."""

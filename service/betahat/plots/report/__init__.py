@@ -1,1 +1,0 @@
-"""A version's report as one page, which holds everything that it shows and runs nothing."""
