@@ -24,6 +24,9 @@ import pyarrow.feather
 import pyarrow.parquet
 
 with atheris.instrument_imports(include=["betahat", "betahat_models"]):
+    import betahat.formats.columnar.ipc
+    import betahat.formats.columnar.parquet
+    import betahat.formats.columnar.text  # noqa: F401
     from betahat.formats import ReadLimits, ReadOptions, delimited, read, write_csv
     from betahat_models.core.errors import BetahatError
     from betahat_models.tables import Column, Table, as_labels
