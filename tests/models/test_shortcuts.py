@@ -20,7 +20,7 @@ from betahat_models.fitting.fit import fit_table
 from betahat_models.fitting.folds import split
 from betahat_models.options import FitOptions
 from betahat_models.solvers import least_squares
-from betahat_models.solvers.descent import ridged_inverse
+from betahat_models.solvers.descent import damped_inverse
 from betahat_models.tables import Table
 from tests.models.samples import column
 
@@ -114,7 +114,7 @@ def test_very_wide_ridge_forms_its_kernel_only_where_a_sketch_fails(monkeypatch,
     monkeypatch.setattr(least_squares, "is_worth_sketching", lambda rows, columns: True)
     monkeypatch.setattr(least_squares, "_ROWS_A_STEP", 25)
     monkeypatch.setattr(
-        least_squares, "ridged_inverse", lambda *arguments: kernels.append(1) or ridged_inverse(*arguments)
+        least_squares, "damped_inverse", lambda *arguments: kernels.append(1) or damped_inverse(*arguments)
     )
     X = random.standard_normal((500, 5_000)) + 0.5
     X += (

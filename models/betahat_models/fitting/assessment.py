@@ -1,6 +1,7 @@
-"""A fitted model's predictions for its training rows and its held-out ones, and their metrics and calibration.
+"""A fitted model's predictions for its training rows and its held-out ones, with their metrics and any repair.
 
-Of rows that stream, the predictions are of a sample. The sums are always of all the rows.
+Of rows that stream, the predictions are of a sample. The sums are always of all the rows. A calibrator is fitted to
+held-out predictions, and judged on rows that it has not seen.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,28 +11,29 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from betahat_models.calibration.calibrator import fit_calibrator, prevalence_of
+from betahat_models.calibration.calibrator import Calibrator, cross_fitted, fit_calibrator, prevalence_of
 from betahat_models.calibration.conformal import conformal_levels
+from betahat_models.calibration.ece import Bins, Events
 from betahat_models.calibration.pooling import Grid
 from betahat_models.calibration.report import calibration_report
 from betahat_models.calibration.sample import Sample
 from betahat_models.calibration.verdict import Origin
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.dataset import gather
-from betahat_models.core.errors import Notice
+from betahat_models.core.errors import DataError, Notice
 from betahat_models.core.hashing import uniform
 from betahat_models.core.intervals import two_sided
-from betahat_models.core.weights import Moments, Weighting
+from betahat_models.core.weights import Moments, Weighting, interpolated_quantiles
 from betahat_models.evaluation.coverage import Predicted, coverage_report, t_statistics
 from betahat_models.evaluation.metrics import classification_metrics, error_metrics, error_sums
 from betahat_models.families.losses import log_softmax
 from betahat_models.fitting.cross_validation import CrossValidation
 from betahat_models.fitting.encoded import with_exact_medians
-from betahat_models.fitting.repair import check_enough, inner_folds, judge
+from betahat_models.fitting.folds import Folds, split, split_counts
 from betahat_models.fitting.spec import NEVER, Estimate, Spec
 from betahat_models.model.scorer import Scorer
 from betahat_models.model.state import HeldOut, ModelState
-from betahat_models.options.scoring import BinningOptions
+from betahat_models.options.scoring import BinningOptions, Kind
 from betahat_models.rows.training import Rows, Training, draw_sample
 from betahat_models.schema.outcome import Outcome
 
@@ -87,8 +89,9 @@ class ScoredFit:
     judged: Predictions
     """Those by which the model is judged: the held-out ones, or for want of any `trained` again."""
     likelihood: LikelihoodSums
-    residuals: Floats
-    """The deviance residuals of `trained`."""
+    observations: float
+    residual_quartiles: Floats
+    """Of the deviance residuals of `trained`."""
 
     @property
     def is_sampled(self) -> bool:
@@ -106,6 +109,7 @@ def predict_held_out(
     spec, plan, estimates = validation.spec, validation.plan, validation.reported
     outcome = spec.outcome
     scorers = [estimate.scorer for estimate in estimates]
+    has_t_intervals = _has_t_intervals(served)
     if is_sampled and (among.folds == NEVER).any():  # Those that are held out then get a sample of their own.
         held = plan.rows.map(lambda block: block.take(block.folds != NEVER))
         among = draw_sample(held, sample_size, spec.options.seed)
@@ -114,7 +118,6 @@ def predict_held_out(
         run = _studentised(outcome, estimates[fold], rows) if has_t_intervals else None
         return run, rows.groups, rows.places, rows.y, scorers[fold].scores(rows.features), rows.weights, rows.folds
 
-    has_t_intervals = _has_t_intervals(served)
     drawn = among.in_blocks(plan.rows.threads) if is_sampled else None
     runs, keys, *arrays = zip(*validation.over_held_out(scored, drawn), strict=True)
     row_numbers, y, scores, weights, folds = map(np.concatenate, arrays)
@@ -126,10 +129,9 @@ def predict_held_out(
             y - np.exp(log_softmax(outcome.logits(scores))) if outcome.classes else outcome.family.residuals(y, scores)
         )
         weighting = weighting.clustered(errors, weights, groups, min(len(y) / validation.held_count, 1))
-    predictions = Predictions(
-        plan.folds.source, among, indices, y, scores, weights, folds, weighting, None, len(y), len(scorers), groups
-    )
-    predictions = replace(predictions, studentised=runs if has_t_intervals else ())
+    predictions = Predictions(plan.folds.source, among, indices, y, scores, weights, folds, weighting, None, len(y))
+    studentised = runs if has_t_intervals else ()
+    predictions = replace(predictions, fold_count=len(scorers), groups=groups, studentised=studentised)
     if is_sampled:
         totals = validation.summed(partial(_held_out_totals, spec, scorers, _measure(spec, scores)))
         return replace(predictions, totals=totals, total_count=validation.held_count)
@@ -168,10 +170,13 @@ def score_fit(
         likelihood, totals = training.blocks.reduce(block_totals)
     else:
         totals = None if spec.outcome.classes else error_sums(spec.outcome, rows.y, scores, rows.weights)
+    deviances = likelihood[0]
+    observations = float(deviances.weight if spec.weighting.counts_cases else deviances.count)
+    quartiles = interpolated_quantiles(residuals, rows.weights * (observations / deviances.weight), [0.25, 0.5, 0.75])
     indices = np.arange(len(scores), dtype=np.int32)
     folds = np.full(len(scores), NEVER, dtype=np.int16)
     trained = Predictions(
-        "training", rows, indices, rows.y, scores, rows.weights, folds, spec.weighting, totals, likelihood[0].count
+        "training", rows, indices, rows.y, scores, rows.weights, folds, spec.weighting, totals, deviances.count
     )
     if held_out is None and _has_t_intervals(estimate) and (spread := estimate.spread) is not None:
         width = scorer.design.width
@@ -181,7 +186,7 @@ def score_fit(
         else:
             errors = gather(blocks, lambda block: _studentised(spec.outcome, estimate, block)[0])
         trained = replace(trained, studentised=[(errors, spread.df)])
-    return ScoredFit(training, spec, estimate, trained, held_out or trained, likelihood, residuals)
+    return ScoredFit(training, spec, estimate, trained, held_out or trained, likelihood, observations, quartiles)
 
 
 def _likelihood_sums(rows: Rows, spec: Spec, scores: Floats) -> tuple[LikelihoodSums, Floats]:
@@ -264,7 +269,7 @@ def _assess_classifier(fit: ScoredFit, notices: list[Notice]) -> tuple[ModelStat
     raw, cell_folds = judged.totals.standing_for(drawn) if fit.is_sampled else (drawn, None)
     folds = judged.folds if cell_folds is None else cell_folds
     if options.calibrate != "none" and cell_folds is not None:
-        check_enough(raw)
+        _check_enough(raw)
     elif options.calibrate != "none":
         inner = inner_folds(raw, _INNER_FOLDS, options.seed, judged.groups)
         if judged.fold_count == 1:
@@ -304,3 +309,74 @@ def _assess_quantity(fit: ScoredFit) -> ModelState:
     held = HeldOut(judged.source, len(errors), judged.weights, judged.weighting, errors[:, None], levels[:, None])
     held = held.sampled(fit.spec.options.seed)
     return ModelState(outcome, fit.estimate.scorer, held_out=held, report={"repair": None}, calibration=calibration)
+
+
+_FEWEST_REPAIRED_ROWS = 10
+
+
+def _check_enough(sample: Sample) -> None:
+    if sample.draws.sum() < _FEWEST_REPAIRED_ROWS or np.count_nonzero(sample.base_rates) < 2:
+        detail = f"a calibrator needs at least {_FEWEST_REPAIRED_ROWS} labelled rows that the model has not seen"
+        raise DataError("too_few_rows", f"{detail}, of two classes")
+
+
+def inner_folds(sample: Sample, count: int, seed: int, groups: Integers | None) -> Folds:
+    """Make the folds in which to judge a calibrator. Each row is in one, even where a class is too rare for that."""
+    _check_enough(sample)
+    for labels in (sample.y.argmax(axis=1), None):
+        if groups is None:
+            folds = split_counts(labels, sample.draws, count, None, seed, len(sample.classes))
+        else:
+            folds = split(labels, len(sample.y), count, None, seed, groups)
+        if len(folds.numbers) > 1:
+            return folds
+    raise DataError("too_few_rows", "there are too few groups to judge a calibrator out of sample")
+
+
+def judge(
+    raw: Sample,
+    before: Sample,
+    calibrator: Calibrator,
+    folds: Integers,
+    outcome: Outcome,
+    source: str,
+    notices: list[Notice],
+) -> tuple[Floats | None, Sample, dict[str, Any] | None]:
+    """Give a calibrator's logits out of sample, the rows under them, and its description, if it changes anything.
+
+    `raw` is what it takes, and `before` what was served without it.
+    """
+    if not calibrator.changes:
+        return None, raw, None
+    logits = cross_fitted(raw, calibrator, folds)
+    after = raw.with_logits(logits)
+    if calibrator.prevalence is not None:
+        before = before.reweighted(calibrator.prevalence)
+        after = after.reweighted(calibrator.prevalence)
+    return logits, after, calibrator.describe(outcome) | compare(before, after, source, notices)
+
+
+def compare(before: Sample, after: Sample, source: str, notices: list[Notice]) -> dict[str, Any]:
+    """Score the rows before and after a repair, and warn if they are no better."""
+    old, new = _scores(before, source), _scores(after, source)
+    if not new["log_loss"] < old["log_loss"] * (1 - 1e-3):
+        message = (
+            f"the repair did not help: held-out log loss went from {old['log_loss']:.4g} to {new['log_loss']:.4g}, "
+            f"and the ECE from {old['ece']:.3f} to {new['ece']:.3f}; the probabilities are as good without it"
+        )
+        notices.append(Notice("repair_did_not_help", message))
+    return {"before": old, "after": new}
+
+
+def _scores(sample: Sample, source: str) -> dict[str, Any]:
+    kind: Kind = "top_label" if sample.positive is None else "positive_class"
+    bins = Bins.of(sample, Events.of(sample, kind, sample.positive), 10, "width")
+    return {
+        "ece": bins.ece,
+        "ece_interval": bins.ece_interval(sample.effective_rows),
+        "kind": kind,
+        "source": source,
+        "row_count": sample.row_count,
+        "log_loss": sample.log_loss(),
+        "brier": sample.brier(),
+    }

@@ -16,7 +16,7 @@ from betahat_models.core.errors import DataError, Notice, OptionError, counted
 from betahat_models.core.limits import Limits
 from betahat_models.evaluation.labelled import Labelled, by_model, by_outputs, labelled_table
 from betahat_models.evaluation.metrics import classification_metrics
-from betahat_models.fitting.repair import compare, inner_folds, judge
+from betahat_models.fitting.assessment import compare, inner_folds, judge
 from betahat_models.fitting.report import validation_entry, with_served_intercepts
 from betahat_models.fitting.screening import with_copies_grouped
 from betahat_models.model.answers import faults, headline, identity

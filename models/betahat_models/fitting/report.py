@@ -11,7 +11,6 @@ from betahat_models.core.dataset import Dataset
 from betahat_models.core.documents import finished, plain
 from betahat_models.core.errors import Notice, counted, listed, quote
 from betahat_models.core.intervals import two_sided
-from betahat_models.core.weights import interpolated_quantiles
 from betahat_models.families.family import FitTotals
 from betahat_models.families.registry import family_named
 from betahat_models.fitting.assessment import ScoredFit, assess
@@ -107,7 +106,7 @@ def _likelihood_figures(fit: ScoredFit) -> dict[str, Any]:
     deviances, family_sums, targets = fit.likelihood
     is_sampling = spec.weighting.kind == "sampling"
     count = estimate.parameters
-    observations = float(deviances.weight if spec.weighting.counts_cases else deviances.count)
+    observations = fit.observations
     totals = FitTotals(
         sums=family_sums,
         targets=targets,
@@ -127,8 +126,7 @@ def _likelihood_figures(fit: ScoredFit) -> dict[str, Any]:
     if estimate.log_prior is not None:
         figures["penalized_log_likelihood"] = figures["log_likelihood"] + estimate.log_prior
     free = None if count is None or is_sampling else count + spec.family.extra_parameters
-    weights = rows.weights * (observations / deviances.weight)
-    quantiles = deviances.low, *interpolated_quantiles(fit.residuals, weights, [0.25, 0.5, 0.75]), deviances.high
+    quantiles = deviances.low, *fit.residual_quartiles, deviances.high
     return figures | {
         "aic": None if free is None else 2 * free - 2 * figures["log_likelihood"],
         "bic": None if free is None else np.log(observations) * free - 2 * figures["log_likelihood"],

@@ -13,7 +13,7 @@ from betahat_models.core.arrays import Floats, Integers, take_rows
 from betahat_models.core.dataset import Dataset, gather
 from betahat_models.core.threads import each
 from betahat_models.families.losses import Curvature
-from betahat_models.solvers.descent import LinearMap, ridged_inverse
+from betahat_models.solvers.descent import LinearMap, damped_inverse
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import CONVERGED, Accuracy, Point
 from betahat_models.terms.blocks import Block, DesignMatrix, with_values
@@ -60,7 +60,7 @@ class Preconditioner:
         """Make the function that multiplies (k, d) by the inverse, under this ridge."""
         if self._inverses is None or not 1 / _STALE_PENALTY < l2.max() / self._inverses[0] < _STALE_PENALTY:
             ridges = (np.minimum(l2[score, terms], 1e30) + 1e-14 for score, terms in enumerate(self._strong))
-            self._inverses = l2.max(), list(map(ridged_inverse, self._blocks, ridges))
+            self._inverses = l2.max(), list(map(damped_inverse, self._blocks, ridges))
         diagonal = self._diagonal + l2 + 1e-14
         inverses = self._inverses[1]
 

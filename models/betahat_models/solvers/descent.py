@@ -25,30 +25,25 @@ def safe_cholesky(matrix: Floats, least_rcond: float) -> Floats | None:
     return np.asarray(root * scale)
 
 
-def damped_inverse(hessian: Floats) -> LinearMap:
-    """Invert a Hessian, whose diagonal is first raised until it is positive definite."""
+def damped_inverse(hessian: Floats, ridge: Floats | float = 0.0) -> LinearMap:
+    """Invert a Hessian with any ridge, in its own precision. Its diagonal is raised until it is positive definite."""
     lapack = scipy.linalg.lapack
     blas = scipy.linalg.blas
     single = hessian.dtype == np.float32
     factorise, solve = (lapack.spotrf, blas.strsv) if single else (lapack.dpotrf, blas.dtrsv)
     if not len(hessian):
         return np.copy
-    root, failed = factorise(hessian.T, clean=False)
+    matrix = hessian.copy()
+    matrix.ravel()[:: len(matrix) + 1] += ridge
+    root, failed = factorise(matrix.T, clean=False, overwrite_a=True)
     if failed:
-        diagonal = np.abs(np.diag(hessian))
+        diagonal = np.abs(np.diag(hessian) + ridge)
         damping = (1e-6 if single else 1e-13) * (diagonal + 1e-3 * np.median(diagonal) + 1e-30 * single + 1e-100)
         while failed and np.isfinite(damping).all():
-            root, failed = factorise(hessian + np.diag(damping), clean=False)
+            root, failed = factorise(hessian + np.diag((ridge + damping).astype(hessian.dtype)), clean=False)
             damping = damping * 10
     # For one vector, LAPACK's own solve takes up to five times as long as these two.
     return lambda vector: np.asarray(solve(root, solve(root, vector, trans=1)), dtype=np.float64)
-
-
-def ridged_inverse(matrix: Floats, ridge: Floats | float) -> LinearMap:
-    """Invert a symmetric matrix with a ridge on its diagonal, in its own precision."""
-    ridged = matrix.copy()
-    ridged.flat[:: len(ridged) + 1] += ridge
-    return damped_inverse(ridged)
 
 
 Direction: TypeAlias = Callable[[Point], Floats]

@@ -14,7 +14,7 @@ from betahat_models.core.arrays import Floats, product
 from betahat_models.core.dataset import collect
 from betahat_models.core.threads import Threads, each, in_shares
 from betahat_models.solvers.conjugate_gradients import conjugate_gradients
-from betahat_models.solvers.descent import LinearMap, ridged_inverse, safe_cholesky
+from betahat_models.solvers.descent import LinearMap, damped_inverse, safe_cholesky
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import CONVERGED, Accuracy, Solution
 from betahat_models.terms.blocks import Block
@@ -152,7 +152,7 @@ class _WeightedRows:
             along = along - free * (free @ along + np.trace(kernel) / len(kernel) + 1) / 2
             pair = np.stack([free, along]).astype(kernel.dtype)
             kernel -= pair.T @ pair[::-1].copy()
-        return ridged_inverse(self.kernel, strength)
+        return damped_inverse(self.kernel, strength)
 
     def _strip(self, columns: slice, factors: Floats, order: Literal["C", "F"] = "C") -> Floats:
         """Write out some dense terms, each times its factor."""
