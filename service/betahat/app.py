@@ -14,7 +14,7 @@ from fastapi.routing import APIRoute
 
 from betahat import __version__
 from betahat.api.bodies import remove_abandoned_uploads
-from betahat.api.job_kinds import PERFORMER, PRELOAD
+from betahat.api.job_kinds import PERFORMER
 from betahat.api.middleware import HideSecrets, MetricsMiddleware, OriginMiddleware
 from betahat.api.openapi import DESCRIPTION, add_docs
 from betahat.api.problems import PROBLEMS, add_exception_handlers
@@ -76,7 +76,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     )
     app.state.service = service = Service.open(settings)
     app.state.access = Access(service)
-    app.state.background = BackgroundTasks(service, PERFORMER, PRELOAD)
+    app.state.background = BackgroundTasks(service, PERFORMER)
     app.state.workers = Workers(service, app.state.background)
 
     # Predictions are matched first. `include_router` would match them twice, which adds a tenth to their cost.
@@ -109,7 +109,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 
 def _stop_with_supervisor() -> None:
-    """Uvicorn's workers would outlive a supervisor that was killed, and keep its port."""
+    """Stop when the supervisor does. Uvicorn's workers would outlive one that was killed, and keep its port."""
     if (supervisor := multiprocessing.parent_process()) is None:
         return
 

@@ -8,6 +8,7 @@ import asyncio
 import logging
 import mmap
 import resource
+from collections.abc import Awaitable
 from contextlib import suppress
 from time import monotonic
 from typing import Any
@@ -54,11 +55,9 @@ class ConnectionMiddleware:
             has_body = not message.get("more_body")
             return message
 
-        async def send_paced(message: Message) -> None:
-            if len(message.get("body", b"")) > _PIECE_BYTES:
-                await self._send_in_pieces(message, send, connection)
-            else:
-                await send(message)
+        def send_paced(message: Message) -> Awaitable[None]:
+            is_large = len(message.get("body", b"")) > _PIECE_BYTES
+            return self._send_in_pieces(message, send, connection) if is_large else send(message)
 
         app = self._app if len(self.open) <= self.most else self._refusal()
         connection.requests += 1

@@ -53,7 +53,7 @@ class JsonFormatter(logging.Formatter):
 
 
 def _causes(error: BaseException) -> list[dict[str, Any]]:
-    """An exception and those that led to it. Their messages are left out, since those often quote a value."""
+    """List an exception and those that led to it. Their messages are left out, since those often quote a value."""
     causes: list[dict[str, Any]] = []
     cause: BaseException | None = error
     while cause is not None and len(causes) < 10:
@@ -65,7 +65,7 @@ def _causes(error: BaseException) -> list[dict[str, Any]]:
 
 
 def log_config(settings: Settings, text: dict[str, Any]) -> dict[str, Any]:
-    """For `logging.config.dictConfig`. `text` is the configuration of the format `text`."""
+    """Make the argument of `logging.config.dictConfig`, from that of the format `text`."""
     config = copy.deepcopy(text)
     if settings.log_format == "json":
         config["formatters"] = {name: {"()": f"{__name__}.JsonFormatter"} for name in config["formatters"]}
@@ -73,7 +73,7 @@ def log_config(settings: Settings, text: dict[str, Any]) -> dict[str, Any]:
 
 
 def log_like_server(settings: Settings) -> None:
-    """For what uvicorn's own loggers do not carry, Python's warnings among it, so that every line is JSON."""
+    """Format what uvicorn's own loggers do not carry, such as Python's warnings, so that every line is JSON."""
     if settings.log_format == "json":
         handler = logging.StreamHandler()
         handler.setFormatter(JsonFormatter())

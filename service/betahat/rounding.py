@@ -9,7 +9,7 @@ _MOST_DIGITS = 15
 
 
 def figure(value: float | None, digits: int = 3, signed: bool = False) -> str:
-    """With that many digits, but for whole thousands, and a true minus sign."""
+    """Write a number with that many digits, but for whole thousands, and a true minus sign."""
     if value is None:
         return ABSENT
     text = f"{value:,.0f}" if 10**digits <= abs(value) + 0.5 < 1e10 else f"{value:z,.{digits}g}"
@@ -18,17 +18,17 @@ def figure(value: float | None, digits: int = 3, signed: bool = False) -> str:
 
 
 def datum(value: float, digits: int = 3) -> str:
-    """A value from a user's column. It may be a year, so four digits are not grouped."""
+    """Write a value from a user's column. It may be a year, so four digits are not grouped."""
     return figure(value, digits).replace(",", "") if abs(value) < 1e4 else figure(value, digits)
 
 
 def typeable(text: str) -> str:
-    """Rounded numbers in the signs that a keyboard has."""
+    """Rewrite rounded numbers in the signs that a keyboard has."""
     return text.replace(MINUS, "-").replace(ABSENT, "-")
 
 
 def digits_apart(ends: Sequence[float | None], least: int = 3) -> int:
-    """Enough to show two digits of the distance between these, however far from 0 they are."""
+    """Count the digits that show two of the distance between these, however far from 0 they are."""
     known = [end for end in ends if end is not None]
     if not known or not 0 < (width := max(known) - min(known)) < math.inf:
         return least
@@ -37,7 +37,7 @@ def digits_apart(ends: Sequence[float | None], least: int = 3) -> int:
 
 
 def extent(ends: Sequence[float], digits: int = 3) -> str:
-    """Of a user's column."""
+    """Write the range of a user's column."""
     return " to ".join(datum(end, digits_apart(ends, digits)) for end in ends)
 
 
@@ -50,12 +50,12 @@ def span(ends: Sequence[float] | None, shown: Callable[[float], str]) -> str:
 
 
 def decimals(value: float | None, places: int = 3) -> str:
-    """Of a figure from 0 to 1."""
+    """Write a figure from 0 to 1 with that many decimals."""
     return figure(value) if value is None or abs(value) >= 10 else f"{value:z.{places}f}".replace("-", MINUS)
 
 
 def percent(share: float | None, digits: int = 3) -> str:
-    """With more digits where rounding would make a certainty."""
+    """Write a percentage, with more digits where rounding would make a certainty."""
     if share is None:
         return ABSENT
     if (text := figure(100 * share, digits)) == "100" and share < 1:
@@ -64,7 +64,7 @@ def percent(share: float | None, digits: int = 3) -> str:
 
 
 def rate(share: float | None) -> str:
-    """A percentage for a table, where decimals should line up. A rare event keeps two digits."""
+    """Write a percentage for a table, where decimals should line up. A rare event keeps two digits."""
     if share is None:
         return ABSENT
     if 0 < share < 0.01:
@@ -81,7 +81,7 @@ def ece_places(calibration: Mapping[str, Any]) -> int:
 
 
 def ece_words(calibration: Mapping[str, Any]) -> list[str]:
-    """The ECE and the ends of its interval, which are rounded outwards, as the verdict has them."""
+    """Write the ECE and the ends of its interval, which are rounded outwards, as the verdict has them."""
     (lower, upper), places = calibration["ece_interval"], ece_places(calibration)
     scale = 100 * 10**places
     values = calibration["ece"], math.floor(lower * scale) / scale, math.ceil(upper * scale) / scale

@@ -1,6 +1,5 @@
 """Starting uvicorn, with what its processes must find in their environment."""
 
-import fcntl
 import logging
 import os
 import shutil
@@ -16,6 +15,7 @@ from uvicorn.config import LOGGING_CONFIG
 from betahat.connections import Connection, ConnectionMiddleware
 from betahat.logs import log_config
 from betahat.settings import Settings
+from betahat.workers.cores import locked
 
 _METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 _IN_MEMORY = "/dev/shm"
@@ -55,14 +55,14 @@ def served_app() -> ConnectionMiddleware:
 
 @contextmanager
 def _shared_metrics(settings: Settings) -> Iterator[None]:
-    """Several workers count in mapped files. Those stay off the disk where they can: a full one would kill a writer."""
+    """Give several workers a folder to count in. It stays off the disk if it can: a full one would kill a writer."""
     os.environ.pop(_METRICS_FOLDER, None)  # It would be another program's.
     if settings.workers == 1:
         yield
         return
     parent = Path(_IN_MEMORY if os.access(_IN_MEMORY, os.W_OK) else tempfile.gettempdir())
     _remove_abandoned(parent)
-    with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent) as folder, _locked(Path(folder)):
+    with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent) as folder, locked(Path(folder)):
         os.environ[_METRICS_FOLDER] = folder
         try:
             yield
@@ -71,19 +71,9 @@ def _shared_metrics(settings: Settings) -> Iterator[None]:
 
 
 def _remove_abandoned(parent: Path) -> None:
-    """Those that killed servers left. A running one holds its folder's lock, from just after making it."""
+    """Remove what killed servers left. A running one holds its folder's lock, from just after making it."""
     for folder in parent.glob(f"{_PREFIX}*"):
         with suppress(OSError):
             if time.time() - folder.stat().st_mtime > _SECONDS_TO_LOCK:
-                with _locked(folder):
+                with locked(folder):
                     shutil.rmtree(folder)
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    file = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
-    finally:
-        os.close(file)

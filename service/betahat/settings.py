@@ -73,7 +73,7 @@ class Settings(BaseSettings):
     @field_validator("port", mode="before")
     @classmethod
     def _ignore_service_link(cls, port: object) -> object:
-        """Kubernetes sets BETAHAT_PORT=tcp://10.0.0.1:80 in every pod beside a Service named betahat."""
+        """Pass over BETAHAT_PORT=tcp://10.0.0.1:80, which Kubernetes sets in pods beside a Service named betahat."""
         return cls.model_fields["port"].default if re.match(r"(tcp|udp|sctp)://", str(port)) else port
 
     @field_validator("retention_days", mode="before")
@@ -93,11 +93,11 @@ class Settings(BaseSettings):
 
     @field_validator("dataset_storage", "dataset_roots")
     @classmethod
-    def _check_places(cls, places: str | tuple[str, ...] | None) -> object:
-        for place in (places,) if isinstance(places, str) else places or ():
-            if "://" in place and not re.fullmatch(r"s3://[\w.-]+(/[^/?#]+)*/?", place):
+    def _check_locations(cls, locations: str | tuple[str, ...] | None) -> object:
+        for location in (locations,) if isinstance(locations, str) else locations or ():
+            if "://" in location and not re.fullmatch(r"s3://[\w.-]+(/[^/?#]+)*/?", location):
                 raise ValueError("must be a directory, or a URL such as s3://bucket/prefix with no keys or query")
-        return places
+        return locations
 
     @property
     def database(self) -> tuple[Path, str | None]:

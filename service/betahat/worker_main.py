@@ -6,7 +6,7 @@ import signal
 
 from uvicorn.config import LOGGING_CONFIG
 
-from betahat.api.job_kinds import PERFORMER, PRELOAD
+from betahat.api.job_kinds import PERFORMER
 from betahat.logs import log_config, log_like_server
 from betahat.operations.service import Service
 from betahat.settings import Settings
@@ -25,7 +25,7 @@ def run(settings: Settings) -> None:
 
 
 async def _work(service: Service) -> None:
-    background = BackgroundTasks(service, PERFORMER, PRELOAD)
+    background = BackgroundTasks(service, PERFORMER)
     async with background.at_work(run_jobs=True):
         _log.info("Waiting for jobs, to run %d at a time", service.settings.fit_workers)
         await background.told_to_stop.wait()

@@ -159,7 +159,7 @@ def validated(
 def _text_options(
     schema: type[RequestModel], query: bytes, fields: tuple[tuple[str, str], ...], with_ranges: bool
 ) -> tuple[list[tuple[str, str]], dict[str, Any]]:
-    """The options of a query and a form, as they were sent and as validated."""
+    """Read the options of a query and a form, as they were sent and as validated."""
     pairs = [*query_pairs(query), *fields]
     return pairs, validated(schema, typed_options(pairs, schema), with_ranges=with_ranges)
 

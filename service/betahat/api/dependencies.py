@@ -30,7 +30,8 @@ class Admission(HTTPBearer):
 
     async def __call__(self, request: Request) -> RequestBody:  # type: ignore[override]
         scope = request.scope
-        access: Access = scope["app"].state.access
+        state = scope["app"].state  # Its items are read several times as fast as its attributes.
+        access: Access = state["access"]
         if not access.is_open:
             credentials = await super().__call__(request)
             key = access.authorise(None if credentials is None else credentials.credentials.strip(), self._scopes)
@@ -38,7 +39,7 @@ class Admission(HTTPBearer):
         schema = self.schema or request_model(scope["route"].endpoint)
         if scope["query_string"]:
             _check_options(scope["query_string"], schema)
-        return RequestBody(request, schema)
+        return RequestBody(request, schema, state["service"].settings)
 
 
 def needs(*scopes: Scope) -> list[params.Depends]:

@@ -13,9 +13,6 @@ from betahat.settings import Settings
 from betahat.store.jobs import Claim, Ending
 from betahat.workers.jobs import Performer
 
-PRELOAD = (__name__, "betahat_models.fitting.fit")
-"""What a child that fits imports as it starts."""
-
 TASKS: dict[str, BodyTask] = {
     "fit": fitting.run_fit,
     "recalibrate": calibration.run_recalibrate,
@@ -47,4 +44,6 @@ def _failure(error: Exception) -> Ending:
     return Ending(failure.status, failure.content, None)
 
 
-PERFORMER = Performer(tuple(TASKS), _perform, _failure, dataset_predictions.KINDS)
+PERFORMER = Performer(
+    tuple(TASKS), _perform, _failure, dataset_predictions.KINDS, (__name__, "betahat_models.fitting.fit")
+)

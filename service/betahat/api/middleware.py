@@ -9,7 +9,7 @@ import logging
 import re
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from urllib.parse import urlsplit
 
 from fastapi.routing import APIRoute
@@ -55,12 +55,12 @@ class MetricsMiddleware:
             scope = {**scope, "method": "GET"}
         status = None
 
-        async def send_with_id(message: Message) -> None:
+        def send_with_id(message: Message) -> Awaitable[None]:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
                 message["headers"] = [*message["headers"], _NO_SNIFFING, (_ID_HEADER, request_id)]
-            await send(message)
+            return send(message)
 
         try:
             await self._app(scope, receive, send_with_id)
@@ -84,26 +84,20 @@ class OriginMiddleware:
         self._app = app
         self._access = access
         self._settings = settings
-        self._on_loopback = settings.on_loopback
         self._checked_host = b"\n"
         self._refreshing = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
             if scope["path"] not in _LIVENESS and self._access.is_stale():
-                await self._refresh()
-            self._check(dict(scope["headers"]))
+                async with self._refreshing:  # One query serves all the requests that are waiting.
+                    if self._access.is_stale():
+                        await asyncio.to_thread(self._access.refresh)
+            if self._access.is_open:
+                self._check(dict(scope["headers"]))
         await self._app(scope, receive, send)
 
-    async def _refresh(self) -> None:
-        """Read the keys again. One query serves all the requests that are waiting."""
-        async with self._refreshing:
-            if self._access.is_stale():
-                await asyncio.to_thread(self._access.refresh)
-
     def _check(self, headers: dict[bytes, bytes]) -> None:
-        if not self._access.is_open:
-            return
         host, origin = headers.get(b"host", b"localhost"), headers.get(b"origin")
         if host != self._checked_host:
             self._check_host(host.decode("latin-1"))
@@ -113,7 +107,7 @@ class OriginMiddleware:
             raise ForbiddenError("foreign_origin", detail)
 
     def _check_host(self, host: str) -> None:
-        if not self._on_loopback and not self._settings.allowed_hosts:
+        if not self._settings.on_loopback and not self._settings.allowed_hosts:
             return
         try:
             name = urlsplit(f"//{host}").hostname or ""

@@ -89,7 +89,7 @@ def problem(status: int, code: str, detail: str, faults: Sequence[Fault] = (), w
 
 
 def problem_of(error: Exception) -> ProblemError:
-    """The report of any exception. One that is not expected is logged, and its caller is told no more than that."""
+    """Make the report of any exception. One that is not expected is logged, and its caller is told only that."""
     if isinstance(error, ProblemError):
         return error
     if isinstance(error, ClientDisconnect):
@@ -100,15 +100,14 @@ def problem_of(error: Exception) -> ProblemError:
         error = errors.StoreError("store_unavailable", f"the data directory cannot be written: {error.strerror}")
     if not isinstance(error, BetahatError):
         _log.error("A request failed unexpectedly", exc_info=error)
-        return problem(
-            500, "internal_error", "betahat failed in a way that it should not; the server's log has the cause"
-        )
+        detail = "betahat failed in a way that it should not; the server's log has the cause"
+        return problem(500, "internal_error", detail)
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 422)
     return problem(status, error.code, error.detail, error.faults, getattr(error, "wait_seconds", 5))
 
 
 def routing_problem(request: Request, error: Exception, missing: str) -> ProblemError:
-    """The report of a request that no route takes: 405 with the methods that its path does take, or else 404."""
+    """Report a request that no route takes: 405 with the methods that its path does take, or else 404."""
     path = request.scope["path"]
     if not isinstance(error, HTTPException) or error.status_code != 405:
         return problem(404, "route_not_found", missing.format(path=quote(path)))
@@ -133,9 +132,8 @@ async def report_error(request: Request, error: Exception) -> Response:
     headers = failure.headers | ({"connection": "close"} if failure.status == 408 else {})
     if f"{request.scope['path']}/".startswith("/v2/"):
         # The Open Inference Protocol has one field for an error, and its clients expect 400 for a wrong request.
-        return JSONAnswer(
-            {"error": failure.report["detail"]}, 400 if failure.status == 422 else failure.status, headers
-        )
+        status = 400 if failure.status == 422 else failure.status
+        return JSONAnswer({"error": failure.report["detail"]}, status, headers)
     return Response(failure.content, failure.status, headers, PROBLEM)
 
 

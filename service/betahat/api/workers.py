@@ -108,7 +108,7 @@ class Workers:
 
     @staticmethod
     def of(request: Request) -> "Workers":
-        workers: Workers = request.app.state.workers
+        workers: Workers = request.app.state["workers"]
         return workers
 
     async def close(self) -> None:
@@ -189,7 +189,7 @@ class Workers:
         )
 
     async def _predict_here(self, task: BodyTask, call: Call) -> Response | None:
-        """The task's answer, or None if it is too heavy for this process."""
+        """Run a task in this process, or give None if it is too heavy for that."""
         content = call.body
         if not isinstance(content, bytes) or is_form(call.content_type):
             return None
@@ -228,10 +228,10 @@ class Workers:
             await self._fit_pool.warm()
 
     async def _fit(self, task: BodyTask, call: Call) -> Response:
-        if self._fit_pool.places.locked():  # Jobs keep theirs through an outage, of which a caller is told at once.
+        if self._fit_pool.slots.locked():  # Jobs keep theirs through an outage, of which a caller is told at once.
             await _in_thread(self._storing, self._service.database.check)
         work = Task(task, (call,), self._settings, request_id(), is_fit=True)
-        async with self._fit_pool.until_stopped(), self._fit_pool.places:
+        async with self._fit_pool.until_stopped(), self._fit_pool.slots:
             return cast(Response, _result(await self._fit_pool.fit(_run_task, work, progress=self.progress)))
 
     async def _answer_of(self, job: Job) -> Response:
@@ -279,7 +279,7 @@ WorkersDep = Annotated[Workers, Depends(_workers)]
 
 
 class _Download(Response):
-    """Its head waits for the first chunk, so that an early failure still has its status.
+    """An answer in chunks. Its head waits for the first, so that an early failure still has its status.
 
     One that fails later is left unfinished, which its caller can tell.
     """
@@ -342,7 +342,7 @@ def _send_chunks(service: Service, operation: Callable[..., Iterator[bytes]], *a
 
 @contextmanager
 def fitting_service(settings: Settings, scratch: Path | None, job: Claim | None = None) -> Iterator[Service]:
-    """The service for one fit. It caches no model, since a new version must build on what is current."""
+    """Give the service for one fit. It caches no model, since a new version must build on what is current."""
     told_stage, told_at = "", 0.0
 
     def progress(share: float, stage: str) -> None:

@@ -54,7 +54,7 @@ class _Shard:
 
 @dataclass(frozen=True)
 class _Failure:
-    """Returned, not raised: it is then told from the cluster's own faults, and no worker logs a user's cells."""
+    """A task's error. Returned, it is told from the cluster's own faults, and no worker logs a user's cells."""
 
     error: Exception
 
@@ -62,7 +62,7 @@ class _Failure:
 def _returning_failures(task: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(task)
     def run(*inputs: Any, **named: Any) -> Any:
-        if failures := [own for own in inputs if isinstance(own, _Failure)]:
+        if failures := [each for each in inputs if isinstance(each, _Failure)]:
             return failures[0]
         try:
             return task(*inputs, **named)
@@ -105,7 +105,7 @@ def _combine(*results: bytes, work: bytes) -> bytes:
 
 @functools.cache
 def _release() -> str:
-    """The same code on every machine is what makes the answer the same."""
+    """Hash the mathematics. The same code on every machine is what makes the answer the same."""
     digest = hashlib.sha256()
     for path in sorted(Path(betahat_models.__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
@@ -113,7 +113,7 @@ def _release() -> str:
 
 
 @dataclass(frozen=True)
-class _Spread(Dataset[B]):
+class _ClusterDataset(Dataset[B]):
     streams: ClassVar[bool] = True
     cluster: "Cluster"
     shards: Sequence[Any]
@@ -126,11 +126,11 @@ class _Spread(Dataset[B]):
         results: list[R] = self.cluster.reduced(self.shards, work)
         return functools.reduce(combine, results)
 
-    def map(self, transform: Callable[[B], R]) -> "_Spread[R]":
+    def map(self, transform: Callable[[B], R]) -> "_ClusterDataset[R]":
         earlier = self.transform
-        return _Spread(self.cluster, self.shards, lambda block: transform(earlier(block)))
+        return _ClusterDataset(self.cluster, self.shards, lambda block: transform(earlier(block)))
 
-    def cached(self) -> "_Spread[B]":
+    def cached(self) -> "_ClusterDataset[B]":
         return self
 
     def __reduce__(self) -> Any:
@@ -158,8 +158,9 @@ class Cluster:
         with _faults():
             self._workers = self._threads_by_worker(_CONNECTING_SECONDS)
             releases = client.run(_release, on_error="return")
-        if odd := [worker for worker, own in releases.items() if own != _release() and not isinstance(own, OSError)]:
-            raise _unavailable(f"has a worker, {odd[0]}, without this release of betahat")
+        for worker, release in releases.items():
+            if release != _release() and not isinstance(release, OSError):
+                raise _unavailable(f"has a worker, {worker}, without this release of betahat")
 
     @property
     def lanes(self) -> int:
@@ -168,7 +169,7 @@ class Cluster:
     def over(self, items: Sequence[B]) -> Dataset[B]:
         count = min(len(items), _TASKS_A_LANE * self.lanes)
         runs = (items[len(items) * task // count : len(items) * (task + 1) // count] for task in range(count))
-        return _Spread(self, list(map(pickle.dumps, runs)))
+        return _ClusterDataset(self, list(map(pickle.dumps, runs)))
 
     def keep(
         self, makers: Sequence[Maker[R]], size: int, done: Callable[[float], None]
@@ -180,16 +181,16 @@ class Cluster:
                 for maker, worker in zip(makers, lanes, strict=False)
             ]
             noticed = self._client.map(_noticed, shards, pure=False)
-        return _Spread(self, shards), self._results(noticed, done)
+        return _ClusterDataset(self, shards), self._results(noticed, done)
 
     def with_folds(self, blocks: Dataset[Rows], folds_of: Callable[[Rows], Integers]) -> Dataset[Rows]:
-        assert isinstance(blocks, _Spread)
+        assert isinstance(blocks, _ClusterDataset)
         with _faults():
             task = functools.partial(_with_folds, work=cloudpickle.dumps(folds_of))
-            return _Spread(self, self._client.map(task, blocks.shards, key="make-folds", pure=False))
+            return _ClusterDataset(self, self._client.map(task, blocks.shards, key="make-folds", pure=False))
 
     def reduced(self, shards: Sequence[Any], work: bytes) -> list[Any]:
-        """A few results, in the order of the rows."""
+        """Reduce the shards to a few results, in the order of the rows."""
         self.passes += not isinstance(shards[0], bytes)
         with _faults():  # Dask would keep a large keyword argument under its name, which all passes would share.
             futures = self._client.map(functools.partial(_reduce, work=work), shards, pure=False)
@@ -231,10 +232,10 @@ class Cluster:
 
     def _check_versions(self) -> None:
         """Refuse a mixed cluster. A worker that cannot read its tasks dies or stalls, and nobody is told."""
-        found = self._client.get_versions()
-        expected = _dask_of(found["scheduler"])
-        workers = {f"its worker {address}": versions for address, versions in found["workers"].items()}
-        for who, versions in ({"betahat": found["client"]} | workers).items():
+        reported = self._client.get_versions()
+        expected = _dask_of(reported["scheduler"])
+        workers = {f"its worker {address}": versions for address, versions in reported["workers"].items()}
+        for who, versions in ({"betahat": reported["client"]} | workers).items():
             if _dask_of(versions) != expected:
                 raise _unavailable(f"runs {expected}, and {who} runs {_dask_of(versions)}, which must be the same")
 

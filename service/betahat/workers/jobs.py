@@ -40,14 +40,16 @@ class Performer:
     perform: Callable[[Settings, Claim, Path], Ending]
     """Runs in a child, which may keep files in the folder."""
     failure: Callable[[Exception], Ending]
-    kinds_with_files: Collection[str] = ()
+    kinds_with_files: Collection[str]
     """Those that make a data set, whose files an attempt that is stopped can leave in the storage."""
+    preload: tuple[str, ...]
+    """What a child that fits imports as it starts."""
 
 
 class BackgroundTasks:
     """All that a server or a worker does in the background, from its start until it has drained."""
 
-    def __init__(self, service: Service, performer: Performer, preload: tuple[str, ...]) -> None:
+    def __init__(self, service: Service, performer: Performer) -> None:
         self._service = service
         self._settings = service.settings
         self._performer = performer
@@ -55,7 +57,7 @@ class BackgroundTasks:
         # Its own threads, so that a lease is renewed however many requests are waiting for the database.
         self._threads = ThreadPoolExecutor(2 * service.settings.fit_workers + 1, "jobs")
         self._woken, self._looking = asyncio.Event(), asyncio.Lock()
-        self.fit_pool = FitPool(service.settings, preload)
+        self.fit_pool = FitPool(service.settings, performer.preload)
         self.told_to_stop = asyncio.Event()
 
     def wake(self) -> None:
@@ -80,7 +82,7 @@ class BackgroundTasks:
             await self.fit_pool.close()
 
     def _drain_on(self, number: signal.Signals) -> None:
-        """From the signal itself, so that jobs and requests drain side by side. Uvicorn's handler is called too."""
+        """Drain from the signal itself, so that jobs and requests do so side by side. Uvicorn's handler still runs."""
         loop, earlier = asyncio.get_running_loop(), signal.getsignal(number)
 
         def drain() -> None:
@@ -100,7 +102,7 @@ class BackgroundTasks:
         while not self.fit_pool.is_draining:
             try:
                 await self._until_one_is_due()
-                async with self.fit_pool.places:
+                async with self.fit_pool.slots:
                     if self.fit_pool.is_draining:
                         return
                     if (claim := await self._call(self._leases.claim, self._performer.kinds)) is not None:
@@ -151,7 +153,7 @@ class BackgroundTasks:
             await self._record(self._service.jobs.bodies.remove, claim.id)
 
     async def _while_leased(self, claim: Claim) -> Ending | None:
-        """None where the lease was lost, which kills the child. While the database is down, the work goes on."""
+        """Do a job, or kill its child and give None if the lease is lost. It goes on while the database is down."""
         latest = (0.0, "starting")
 
         def note(share: float, stage: str) -> None:
@@ -176,7 +178,7 @@ class BackgroundTasks:
         return None if work.cancelled() else work.result()
 
     async def _record(self, write: Callable[..., object], *arguments: Any) -> None:
-        """If the database stays down the lease runs out, and the job is run again."""
+        """Write to the database, patiently. If it stays down the lease runs out, and the job is run again."""
         deadline = asyncio.get_running_loop().time() + OUTAGE_SECONDS
         while True:
             with suppress(StoreError):

@@ -25,12 +25,12 @@ _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 
 
 def relax_collector() -> None:
-    """Call it before the imports, which make no garbage, and spend a tenth of their time looking for it."""
+    """Collect cycles seldom. Call it before the imports, which spend a tenth of their time looking for garbage."""
     gc.set_threshold(_YOUNG_OBJECTS)
 
 
 def settle_collector() -> None:
-    """Call it once the imports are done. What they made is never walked again, which took tens of milliseconds."""
+    """Stop the collector from walking what the imports made, which takes tens of milliseconds each time."""
     gc.freeze()
     # glibc keeps freed blocks up to the size of the largest that it has unmapped. Without this one, each batch would
     # get its buffers from the system anew, and pay more for their page faults than for its parsing.
@@ -39,20 +39,20 @@ def settle_collector() -> None:
 
 
 def collect_cycles() -> None:
-    """Call it between tasks. A relaxed collector waits for so many objects that garbage would pile up for hours."""
+    """Collect between tasks. A relaxed collector waits for so many objects that garbage would pile up for hours."""
     young, _, partial = gc.get_count()
     if young >= _WORTH_COLLECTING:
         gc.collect(2 if partial >= _PARTIAL_COLLECTIONS else 1)
 
 
 def share_one_heap() -> None:
-    """glibc would give each thread its own, and each would come to keep as much as the largest request took."""
+    """Give all threads one heap. Each of glibc's own would come to keep as much as the largest request took."""
     if (glibc := _glibc()) is not None:
         glibc.mallopt(_M_ARENA_MAX, 1)
 
 
 def return_free_pages() -> None:
-    """Or the heap would stay as large as at its busiest moment, and so creep up with every busier one."""
+    """Shrink the heap, which would stay as large as at its busiest moment, and creep up with every busier one."""
     if (glibc := _glibc()) is not None:
         glibc.malloc_trim(ctypes.c_size_t(0))
 
@@ -78,21 +78,21 @@ def total_bytes(root: Path = Path("/")) -> int:
 
 
 def volunteer() -> None:
-    """When memory runs out, the system is to kill this process rather than the server."""
+    """Ask the system to kill this process rather than the server when memory runs out."""
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def kills_for_memory() -> int:
-    """How many processes the system has killed for want of memory, a container's limit included."""
+    """Count the processes that the system has killed for want of memory, a container's limit included."""
     with suppress(OSError):
-        if found := re.search(rb"\noom_kill (\d+)", Path("/proc/vmstat").read_bytes()):
-            return int(found[1])
+        if match := re.search(rb"\noom_kill (\d+)", Path("/proc/vmstat").read_bytes()):
+            return int(match[1])
     return 0
 
 
 def private_bytes(pid: int) -> int:
-    """What a process has in memory, without the files that it maps."""
+    """Measure what a process has in memory, without the files that it maps."""
     with suppress(OSError):
         resident, shared = map(int, Path(f"/proc/{pid}/statm").read_bytes().split()[1:3])
         return (resident - shared) * os.sysconf("SC_PAGE_SIZE")

@@ -82,16 +82,16 @@ class Pool:
         """A child imports the modules in `preload` as it starts."""
         self._allowance = allowance
         self._preload = preload
-        self.places = asyncio.Semaphore(size)
+        self.slots = asyncio.Semaphore(size)
         """Each is the right to run one task. Callers get them in the order in which they ask."""
         self._starting = asyncio.Lock()
         self._idle: list[asyncio.subprocess.Process] = []
 
     async def run(self, function: Callable[..., T], *arguments: Any, answer: Answer, patience: float = 1) -> T:
-        async with self.places:
-            return await self.run_in_place(function, *arguments, answer=answer, patience=patience)
+        async with self.slots:
+            return await self.run_in_slot(function, *arguments, answer=answer, patience=patience)
 
-    async def run_in_place(self, function: Callable[..., T], *arguments: Any, answer: Answer, patience: float = 1) -> T:
+    async def run_in_slot(self, function: Callable[..., T], *arguments: Any, answer: Answer, patience: float = 1) -> T:
         """Run a task, with `patience` times the allowance's seconds. Cancelling it kills the child."""
         async with self._starting:
             child = self._idle.pop() if self._living() else await _start(self._preload)
@@ -123,7 +123,7 @@ class Pool:
     async def warm(self) -> None:
         """Start a child for a task that is on its way, unless one is ready or there is no room."""
         async with self._starting:
-            if not self._living() and not self.places.locked():
+            if not self._living() and not self.slots.locked():
                 self._idle.append(await _start(self._preload))
 
     async def close(self) -> None:
@@ -297,16 +297,16 @@ class FitPool(Pool):
             self._stoppable.discard(timeout)
 
     async def fit(self, function: Callable[..., T], *arguments: Any, progress: Progress = unwatched) -> T:
-        """The caller holds a place in the pool. The child may ask with a share and a stage, to tell its progress."""
+        """Run a fit in a slot that the caller holds. The child tells its progress by asking with a share and stage."""
 
         async def note(report: tuple[float, str]) -> None:
             progress(*report)
 
-        return await self.run_in_place(function, *arguments, answer=note)
+        return await self.run_in_slot(function, *arguments, answer=note)
 
 
 async def unless_interrupted(work: Awaitable[T], interruption: Awaitable[object]) -> asyncio.Future[T]:
-    """The work, done or cancelled. Either way its process has let go of its files, which can then be removed."""
+    """Give the work when done or cancelled. Either way its process has let go of its files, which can be removed."""
     task, other = asyncio.ensure_future(work), asyncio.ensure_future(interruption)
     try:
         await asyncio.wait([task, other], return_when=asyncio.FIRST_COMPLETED)
