@@ -13,8 +13,8 @@ from scipy.special import bdtr, softmax
 from betahat_models import fit
 from betahat_models.calibration.ece import Bins, Events, noise_test
 from betahat_models.calibration.sample import Sample
-from betahat_models.core.limits import Limits
-from betahat_models.core.weights import Weighting
+from betahat_models.core.errors import Limits
+from betahat_models.core.statistics import Weighting
 from betahat_models.fitting.recalibration import new_calibrator
 from betahat_models.model.answers import answer
 from betahat_models.options import PredictOptions, RepairOptions

@@ -11,11 +11,10 @@ import numpy as np
 import orjson
 from scipy.special import expit
 
-from betahat_models.calibration.report import calibration_report
+from betahat_models.calibration.report import Origin, calibration_report
 from betahat_models.calibration.sample import Sample
-from betahat_models.calibration.verdict import Origin
-from betahat_models.core.limits import Limits
-from betahat_models.core.weights import Weighting
+from betahat_models.core.errors import Limits
+from betahat_models.core.statistics import Weighting
 from betahat_models.evaluation.measuring import measure_calibration
 from betahat_models.fitting.fit import fit_table
 from betahat_models.model.answers import answer

@@ -14,7 +14,7 @@ from benchmarks.measuring import duration, print_table, timed
 from betahat.plots.catalogue import PLOTS
 from betahat.plots.report import page_of
 from betahat.plots.subject import Subject
-from betahat_models.core.limits import Limits
+from betahat_models.core.errors import Limits
 from betahat_models.fitting import fit as fitting
 from betahat_models.options import FitOptions
 from betahat_models.plot_data.building import summaries_of

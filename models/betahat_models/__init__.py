@@ -4,9 +4,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from betahat_models.core.dataset import borrowed_threads
 from betahat_models.core.errors import BetahatError, DataError, LimitError, OptionError
-from betahat_models.core.threads import borrowed_threads
-from betahat_models.model.fitted_model import FittedModel
+from betahat_models.model.answers import FittedModel
 from betahat_models.options import FitOptions
 from betahat_models.tables import Table
 

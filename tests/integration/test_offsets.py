@@ -16,9 +16,8 @@ import statsmodels.formula.api as smf
 from betahat import Client
 from betahat.api.schemas.monitoring import MonitorReport
 from betahat_models.model import artifact
-from betahat_models.plot_data.content import SLOTS
+from betahat_models.plot_data.content import SLOTS, read_summaries
 from betahat_models.plot_data.effects import answers, exposure_factor
-from betahat_models.plot_data.storage import read_summaries
 from tests.console.test_pages import OWN, job_ending, text_of
 from tests.integration.checks import answer, betahat, refusal
 

@@ -86,6 +86,6 @@ def test_a_calibrator_has_its_repair_and_no_coefficients(client):
 
 
 def test_a_server_starts_without_what_only_plots_need():
-    heavy = ("matplotlib", "betahat.plots.report", "betahat_models.plot_data", "betahat_models.plot_data.storage")
+    heavy = ("matplotlib", "betahat.plots.report", "betahat_models.plot_data")
     script = f"import sys, betahat.app; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "[]\n"

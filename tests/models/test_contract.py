@@ -23,8 +23,7 @@ from betahat_models.solvers.descent import plain_newton
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import TIGHT
 from betahat_models.tables import Table
-from betahat_models.terms.blocks import Block, DesignMatrix
-from betahat_models.terms.layers import Linear
+from betahat_models.terms.blocks import Block, DesignMatrix, Linear
 from betahat_models.terms.registry import KINDS
 from tests.models.samples import column, joined
 from tests.models.streaming.tables import differences

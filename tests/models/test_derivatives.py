@@ -10,8 +10,7 @@ from betahat_models.families import linear, logistic, softmax
 from betahat_models.families.losses import Referenced
 from betahat_models.solvers.firth import Firth
 from betahat_models.solvers.objective import Objective
-from betahat_models.terms.blocks import Block, DesignMatrix, Standardizer
-from betahat_models.terms.layers import Linear, Network
+from betahat_models.terms.blocks import Block, DesignMatrix, Linear, Network, Standardizer
 
 ROWS, WIDTH = 30, 6
 RANDOM = np.random.default_rng(0)

@@ -14,11 +14,11 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import inference_simulation
 from betahat_models import OptionError, fit
-from betahat_models.core.limits import Limits
+from betahat_models.core.errors import Limits
 from betahat_models.evaluation.measuring import measure_calibration
 from betahat_models.fitting.fit import fit_table
 from betahat_models.options import CalibrationOptions, FitOptions
-from betahat_models.rows.block_store import on_disk
+from betahat_models.rows.source import on_disk
 from betahat_models.schema.external_predictions import read_outputs
 from betahat_models.tables import Table
 from tests.models.samples import by_term, classification, column, regression, warning

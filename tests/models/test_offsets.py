@@ -9,7 +9,7 @@ from scipy.special import expit
 from betahat_models import fit
 from betahat_models.core.errors import DataError, OptionError
 from betahat_models.model import artifact
-from betahat_models.model.fitted_model import FittedModel
+from betahat_models.model.answers import FittedModel
 
 
 def table(count, seed=0):

@@ -17,9 +17,8 @@ from betahat_models.fitting.fit import fit_table
 from betahat_models.fitting.recalibration import recalibrate
 from betahat_models.model import artifact
 from betahat_models.options import FitOptions, RepairOptions
-from betahat_models.plot_data.content import SLOTS
+from betahat_models.plot_data.content import SLOTS, read_summaries, write_summaries
 from betahat_models.plot_data.effects import answers, followed
-from betahat_models.plot_data.storage import read_summaries, write_summaries
 from betahat_models.tables import Table
 from tests.service.tampering import changed, members_of
 

@@ -7,13 +7,13 @@ from pytest import approx
 from scipy.special import expit, softmax
 
 from betahat_models import OptionError, fit
-from betahat_models.core.limits import Limits
+from betahat_models.core.errors import Limits
 from betahat_models.evaluation.measuring import evaluate, measure_calibration, stored_calibration
 from betahat_models.evaluation.summary import summary_text
 from betahat_models.fitting.fit import fit_table
 from betahat_models.fitting.recalibration import new_calibrator, recalibrate
 from betahat_models.model import artifact
-from betahat_models.model.fitted_model import FittedModel
+from betahat_models.model.answers import FittedModel
 from betahat_models.options import (
     CalibrationOptions,
     EvaluateOptions,
@@ -21,7 +21,7 @@ from betahat_models.options import (
     RepairOptions,
     StoredCalibrationOptions,
 )
-from betahat_models.rows.block_store import on_disk
+from betahat_models.rows.source import on_disk
 from betahat_models.schema.external_predictions import read_outputs
 from betahat_models.tables import Table
 from tests.models.samples import classification, column, regression, warning

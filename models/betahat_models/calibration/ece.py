@@ -11,10 +11,9 @@ from betahat_models.calibration.calibrator import Scaling, fit_scaling
 from betahat_models.calibration.sample import Sample
 from betahat_models.core.arrays import Floats, Integers, ratio
 from betahat_models.core.errors import Notice, counted
-from betahat_models.core.intervals import two_sided
-from betahat_models.core.weights import quantiles
+from betahat_models.core.statistics import quantiles, two_sided
 from betahat_models.families.losses import expit
-from betahat_models.options.scoring import Binning, Kind
+from betahat_models.options import Binning, Kind
 
 _Z = 1.959963984540054
 HISTOGRAM_BINS = 50

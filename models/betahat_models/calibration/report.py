@@ -1,5 +1,8 @@
-"""The full account of a classifier's calibration, with a verdict in one sentence."""
+"""The full account of a classifier's calibration, with a verdict that says in one sentence what to do."""
 
+import math
+from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,13 +18,152 @@ from betahat_models.calibration.ece import (
     spiegelhalter,
 )
 from betahat_models.calibration.sample import Sample
-from betahat_models.calibration.verdict import Origin, verdict
 from betahat_models.core.arrays import Floats, ratio
 from betahat_models.core.documents import finished
-from betahat_models.core.errors import Notice
-from betahat_models.options.base import conflict
-from betahat_models.options.scoring import BinningOptions, Kind
+from betahat_models.core.errors import Notice, quote
+from betahat_models.core.statistics import WeightKind
+from betahat_models.options import BinningOptions, Kind, conflict
 from betahat_models.schema.outcome import class_index
+
+_SIGNIFICANT = 0.05
+_MATTERS = 0.01
+"""An ECE below one percentage point changes no decision."""
+_RESOLVED = 0.05
+"""Where the interval reaches higher than this, finding no fault means little."""
+MEAN_OFF = 0.1
+"""A mean that is clearly wrong by this share of itself is a fault, though it be far less than a percentage point."""
+CLEARLY = 3.0
+"""Standard errors."""
+_RARE = 0.1
+_SLIGHT_GAIN = 0.05
+"""A share of the loss. A model that gains less on a constant must gain by two standard errors."""
+_MOSTLY = 0.7
+"""The share of the ECE that a description must account for."""
+
+
+NOT_CHECKED = "Not checked: these are training rows, which flatter any model, so measure it on fresh ones."
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a report's rows come from, and which repair or kind of interval it judges."""
+
+    source: str
+    method: str = "none"
+    weight_kind: WeightKind | None = None
+    has_training_rows: bool = False
+    """Of rows that were sent."""
+
+    @property
+    def flatters(self) -> bool:
+        return self.source == "training" or self.has_training_rows
+
+
+def beats_constant(losses: Floats, constant: Floats, weights: Floats, draws: Floats) -> bool:
+    """Whether some rows' losses are lower than those that the best `constant` prediction has, beyond chance."""
+    shares = weights / weights.sum()
+    gain = shares @ (constant - losses)
+    error = np.sqrt((shares**2 / draws) @ (constant - losses - gain) ** 2)
+    return bool(gain > min(2 * error, _SLIGHT_GAIN * (shares @ constant)))
+
+
+def verdict(report: dict[str, Any], sample: Sample, origin: Origin) -> tuple[str, str | None]:
+    """Judge a report in a sentence, and give the code of any warning that repeats it."""
+    lower, upper = report["ece_interval"]
+    # Both ends are rounded outwards, so that the sentence stays true.
+    bound = f"{math.ceil(upper * 1000) / 10:.1f} percentage points"
+    significant = report["p_value"] <= _SIGNIFICANT
+    subject = "the probabilities"
+    if report["kind"] == "positive_class" and report["positive_class"] not in (1, "yes"):
+        subject += f" of {quote(report['positive_class'])}"
+    if significant and lower > _MATTERS:
+        fault, advice = _fault(report, sample.effective_rows)
+        least = math.floor(lower * 1000) / 10
+        finding = f"{subject} are {fault}, missing by {least:.1f} to {bound} on average"
+        return f"Miscalibrated: {finding}, so {advice}.", "miscalibrated"
+    if origin.flatters:
+        return NOT_CHECKED, None
+    mean_off, is_rare = _mean_off(sample) if upper <= _RESOLVED else (None, False)
+    if significant and upper > 2 * _MATTERS and not is_rare:
+        fault = _fault(report, sample.effective_rows)[0]
+        return (
+            f"Possibly miscalibrated: {subject} look {fault}, missing by up to {bound} on average, "
+            "but the error may be too small to matter, so check again on more labelled rows."
+        ), None
+    if mean_off is not None:
+        return (
+            f"{'Off for rare events' if is_rare else 'Off on average'}: {subject} miss by at most {bound} on "
+            f"average, but {mean_off}, so recalibrate them on fresh labels (calibrate=intercept)."
+        ), None
+    if upper <= _RESOLVED and not _has_skill(sample):
+        return (
+            f"No better than the base rate: {subject} are calibrated to within {bound} on average, but giving every "
+            "row the same ones would do as well, so look for features that tell the classes apart."
+        ), "no_skill"
+    if upper <= _RESOLVED:
+        advice = "if that is close enough, use the probabilities as they are"
+        return f"Calibrated to within {bound} on average: {advice}.", None
+    # The upper end falls with the square root of the rows. A well calibrated model is resolved at about 2,000.
+    rows = max(sample.row_count, (sample.totals.events if sample.totals else sample).draws.sum())
+    needed = max(float(f"{rows * (upper / (0.8 * _RESOLVED)) ** 2:.1g}"), 2000 if upper > 0.5 else 0)
+    return (
+        f"Too few rows to say: no clear fault shows, but the probabilities could still be off by {bound} on average, "
+        f"so check again with about {needed:,.0f} labelled rows."
+    ), None
+
+
+def _mean_off(sample: Sample) -> tuple[str | None, bool]:
+    """Describe the class, if any, whose rate is most clearly far from the predicted one, and say if it is rare."""
+    shares, (chance, stake) = sample.weights / sample.weights.sum(), sample.chances()
+    seen, expected = shares @ sample.y, shares @ sample.probabilities
+    variance = sample.draws @ (stake**2 * chance * (1 - chance)) / sample.weights.sum() ** 2
+    shown = (shares**2 / sample.draws) @ (sample.y - sample.probabilities) ** 2
+    # One case of a class that was all but ruled out is no pattern, so the outcomes' own variance counts too.
+    z = np.abs(seen - expected) / np.sqrt(np.maximum(np.maximum(variance, shown), 1e-300))
+    z[np.abs(seen - expected) <= MEAN_OFF * np.minimum(seen, expected)] = 0.0
+    worst = int(np.lexsort((expected, -z.round(6)))[0])
+    if z[worst] <= CLEARLY + 0.5 * np.log10(len(z) / 2):
+        return None, False
+    name = "the rarer outcome" if len(z) == 2 else f"the class {quote(sample.classes[worst])}"
+    words = f"{name} came in {100 * seen[worst]:.2g}% of rows against a predicted {100 * expected[worst]:.2g}%"
+    return words, bool(expected[worst] < _RARE)
+
+
+def _has_skill(sample: Sample) -> bool:
+    """Whether the probabilities beat the base rate. Rows of one class cannot show that it has none."""
+    rates = sample.base_rates
+    if np.count_nonzero(rates) < 2:
+        return True
+    constant = -sample.y @ np.log(np.maximum(rates, 1e-300))
+    return beats_constant(np.minimum(sample.log_losses(), 35.0), constant, sample.weights, sample.draws)
+
+
+def _fault(report: dict[str, Any], rows: float) -> tuple[str, str]:
+    """The plainest description of the error, and what to do about it."""
+    filled = [entry for entry in report["bins"] if entry["count"]]
+    total, leans = sum(entry["count"] for entry in filled), Counter[Any]()
+    for entry in filled:
+        leans[entry.get("class")] += entry["count"] * (entry["predicted"] - entry["observed"]) / total
+    lean, slope = sum(leans.values()), report["slope"]
+    doubt = 2 * report.get("slope_std_error", 0.0)
+    scaling = "platt" if len(report["classes"]) == 2 else "temperature"
+    right = sum(entry["count"] * entry["observed"] for entry in filled) / total
+    # The likeliest class can be less often right as confidence rises, and still be the right column.
+    if slope + doubt < 0 and (report["kind"] != "top_label" or right < 1.5 / len(report["classes"])):
+        return "the wrong way round", "check which class each one belongs to (positive_class, classes)"
+    if abs(lean) >= _MOSTLY * report["ece"] and report["kind"] == "top_label":
+        fault, repair = "overconfident" if lean > 0 else "underconfident", scaling
+    elif abs(lean) >= _MOSTLY * report["ece"]:
+        fault, repair = "too high" if lean > 0 else "too low", "platt"
+    elif sum(map(abs, leans.values())) >= _MOSTLY * report["ece"]:
+        fault, repair = "too high for some classes and too low for others", "platt"
+    elif abs(slope - 1) > max(0.1, doubt):
+        fault, repair = "overconfident" if slope < 1 else "underconfident", scaling
+    else:
+        # Isotonic regression needs many rows to do more good than harm.
+        fault, repair = "too high in some ranges and too low in others", "isotonic" if rows >= 1000 else scaling
+    return fault, f"recalibrate them on fresh labels (calibrate={repair}) before taking them at face value"
+
 
 HEADLINE = ("ece", "ece_interval", "kind", "source", "row_count", "method")
 """The fields that go beside every probability."""

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, Mask
-from betahat_models.core.weights import Weighting, effective_count
+from betahat_models.core.statistics import Weighting, effective_count
 from betahat_models.families.losses import log_softmax
 from betahat_models.tables import Cell
 

@@ -1,19 +1,119 @@
-"""Blocks of rows, and `reduce` over them: a solver's only way to the data."""
+"""Blocks of rows, and `reduce` over them, which is a solver's only way to the data; its threads; hashes of rows.
+
+Our threads beat BLAS's, which collapse when cores are contended. A hash or a random number belongs to its row, so it
+is the same however the rows are cut into blocks.
+"""
 
 import functools
 import operator
+import os
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
-from betahat_models.core.threads import Threads, in_shares
+from betahat_models.core.arrays import Floats, Integers
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+Threads: TypeAlias = int | Callable[[], int]
+"""How many threads a fit may use, or a function that says so before each pass."""
+
+_sharing = threading.local()
+"""Whether this thread is at work on a share, which is not shared out again."""
+
+
+def in_shares(task: Callable[[Sequence[T]], R], items: Sequence[T], threads: Threads) -> list[R]:
+    """Cut the items into a run for each thread, and give the task's result for each run, in order."""
+    if len(items) < 2 or getattr(_sharing, "now", False):
+        return [task(items)]
+    count = min(threads if isinstance(threads, int) else threads(), len(items))
+    if count < 2:
+        return [task(items)]
+    # NumPy's floating-point settings belong to a thread, so each share takes the caller's.
+    errors = np.geterr()
+
+    def run(share: Sequence[T]) -> R:
+        _sharing.now = True
+        try:
+            with np.errstate(**errors):
+                return task(share)
+        finally:
+            _sharing.now = False
+
+    shares = [items[len(items) * index // count : len(items) * (index + 1) // count] for index in range(count)]
+    others = [_pool().submit(run, share) for share in shares[1:]]
+    first = run(shares[0])
+    # A share that no thread has taken up yet is done here, so that nobody waits on a busy pool.
+    rest = [run(share) if other.cancel() else other.result() for other, share in zip(others, shares[1:], strict=True)]
+    return [first, *rest]
+
+
+def each(function: Callable[[T], R], items: Sequence[T], threads: Threads) -> list[R]:
+    return [result for share in in_shares(lambda batch: list(map(function, batch)), items, threads) for result in share]
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="betahat")
+
+
+class _Loan:
+    """The threads of BLAS, which is held to one for as long as any fit in this process uses them."""
+
+    def __init__(self) -> None:
+        from threadpoolctl import ThreadpoolController
+
+        self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+        self._lock = threading.Lock()
+        self._fits = 0
+        self._owed: list[int] = []
+
+    @contextmanager
+    def taken(self) -> Iterator[Threads]:
+        with self._lock:
+            if not self._fits:
+                self._owed = [library.get_num_threads() or 1 for library in self._libraries]
+                for library in self._libraries:
+                    library.set_num_threads(1)
+            self._fits += 1
+        try:
+            yield lambda: max(1, min(self._owed, default=1) // max(self._fits, 1))
+        finally:
+            with self._lock:
+                self._fits -= 1
+                if not self._fits:
+                    for library, count in zip(self._libraries, self._owed, strict=True):
+                        library.set_num_threads(count)
+
+
+_loans: list[_Loan] = []
+
+
+def borrowed_threads() -> AbstractContextManager[Threads]:
+    """Take BLAS's threads for a fit, which obeys OMP_NUM_THREADS and the like. Fits side by side divide them."""
+    if not _loans:
+        _loans.append(_Loan())
+    return _loans[0].taken()
+
+
+def _forget_threads() -> None:
+    _pool.cache_clear()
+    _loans.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)  # A forked process has none of its parent's.
+
 
 B = TypeVar("B")
 B_co = TypeVar("B_co", covariant=True)
-R = TypeVar("R")
 
 FEW_CELLS = 100_000
 """Up to this size, copying the rows costs less than the calls that it takes to avoid a copy."""
@@ -106,3 +206,43 @@ def block_rows(row_count: int, width: int) -> int:
 def block_slices(row_count: int, width: int) -> list[slice]:
     size = block_rows(row_count, width)
     return [slice(start, start + size) for start in range(0, max(row_count, 1), size)]
+
+
+_FEWEST_OF_A_CLASS = 1_000
+
+
+def mixed(keys: Integers, offset: int | np.uint64 = 0) -> Integers:
+    """64 bits for each key that look random, by the mixing function of SplitMix64."""
+    state = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(offset)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
+    return np.asarray(state ^ (state >> np.uint64(31)))
+
+
+def uniform(keys: Integers, seed: int) -> Floats:
+    """A number in [0, 1) for each key."""
+    bits = mixed(keys, np.random.SeedSequence(seed).generate_state(1, "u8")[0])
+    return np.asarray((bits >> np.uint64(11)) * 2.0**-53)
+
+
+def row_hashes(*matrices: Floats) -> Integers:
+    """64 bits for each row of some matrices side by side. Stored fingerprints depend on these staying the same."""
+    hashes: Integers = np.zeros(len(matrices[0]), np.uint64)
+    for matrix in matrices:
+        factors = mixed(np.arange(1, matrix.shape[1] + 1)) | np.uint64(1)
+        for rows in block_slices(*matrix.shape):
+            values = np.add(matrix[rows], 0.0, dtype=np.float64)  # Which makes 0 of −0.
+            values[np.isnan(values)] = np.inf
+            bits = values.view(np.uint64)
+            bits ^= bits >> np.uint64(32)  # Or round numbers, whose low bits are all 0, would often collide.
+            hashes[rows] += np.einsum("nd,d->n", bits, factors)
+        hashes = mixed(hashes)
+    return hashes
+
+
+def boosts(sizes: Integers, share: float) -> Floats:
+    """How many times as often each class is drawn, so that a rare one is not missed. Its rows weigh that much less."""
+    if share > 0.9:  # Every row might be drawn, and must then have its own weight.
+        return np.ones(len(sizes))
+    wanted = min(_FEWEST_OF_A_CLASS, share * sizes.sum() / (4 * len(sizes)))
+    return np.asarray(np.maximum(np.minimum(wanted / np.maximum(sizes, 1), 1) / share, 1))

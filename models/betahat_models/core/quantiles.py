@@ -11,9 +11,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, Mask, by_column, product, rows_a_run, take_rows
-from betahat_models.core.dataset import Dataset, collect
-from betahat_models.core.threads import each
-from betahat_models.core.weights import ROUNDING, quantiles
+from betahat_models.core.dataset import Dataset, collect, each
+from betahat_models.core.statistics import ROUNDING, quantiles
 
 WeightedColumns: TypeAlias = Dataset[tuple[Floats, Floats]]
 """Columns (n, c) with NaN in gaps, and weights (n,)."""

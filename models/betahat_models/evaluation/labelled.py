@@ -11,23 +11,20 @@ import numpy as np
 from betahat_models.calibration.sample import Sample
 from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.dataset import Dataset, add
-from betahat_models.core.errors import DataError, Notice
+from betahat_models.core.errors import DataError, Limits, Notice
 from betahat_models.core.lazy import lazy
-from betahat_models.core.limits import Limits
-from betahat_models.core.weights import Weighting
+from betahat_models.core.statistics import Weighting
 from betahat_models.model.answers import score
-from betahat_models.model.fingerprint import Fingerprint, case_keys, training_row_warnings
-from betahat_models.model.predictor import Predictor
-from betahat_models.model.state import ModelState
-from betahat_models.options.scoring import CalibrationOptions, LabelledOptions, RepairOptions
-from betahat_models.rows.reader import labelled_rows
+from betahat_models.model.baseline import Fingerprint, case_keys, training_row_warnings
+from betahat_models.model.predictor import ModelState, Predictor
+from betahat_models.options import CalibrationOptions, LabelledOptions, RepairOptions
+from betahat_models.rows.reader import labelled_rows, type_sample_of
 from betahat_models.rows.source import RowSource, Span, merged, renumbered
-from betahat_models.rows.type_sample import type_sample_of
 from betahat_models.schema.columns import cell_keys, column_for
 from betahat_models.schema.external_predictions import ExternalPredictions, infer_classes, label_column, read_outputs
 from betahat_models.schema.features import Features
 from betahat_models.schema.outcome import Outcome, Truth, find_truth
-from betahat_models.schema.weights import WeightSums, read_weights, weighting_of
+from betahat_models.schema.roles import WeightSums, read_weights, weighting_of
 from betahat_models.tables import Cell, Table, as_labels
 
 R = TypeVar("R")

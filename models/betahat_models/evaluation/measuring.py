@@ -12,31 +12,35 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat_models.calibration.pooling import COARSE, FINE, Grid, Pool
-from betahat_models.calibration.report import HEADLINE, calibration_report, kind_of
+from betahat_models.calibration.report import HEADLINE, Origin, calibration_report, kind_of
 from betahat_models.calibration.sample import Sample
-from betahat_models.calibration.verdict import Origin
 from betahat_models.core.arrays import Floats, Integers, Mask
-from betahat_models.core.dataset import Dataset, MemoryDataset, add, collect
+from betahat_models.core.dataset import Dataset, MemoryDataset, add, boosts, collect, uniform
 from betahat_models.core.documents import finished
-from betahat_models.core.errors import LimitError, Notice, counted, listed, quote
-from betahat_models.core.hashing import boosts, uniform
-from betahat_models.core.limits import Limits
-from betahat_models.core.weights import Weighting
-from betahat_models.evaluation.coverage import (
+from betahat_models.core.errors import LimitError, Limits, Notice, counted, listed, quote
+from betahat_models.core.statistics import Weighting
+from betahat_models.evaluation.labelled import Labelled, Labeller, Subgroups, by_model, by_outputs, read_labelled
+from betahat_models.evaluation.metrics import (
     Predicted,
+    classification_metrics,
     coverage_levels,
     coverage_report,
+    error_metrics,
+    error_sums,
     interval_report,
     prediction_errors,
 )
-from betahat_models.evaluation.labelled import Labelled, Labeller, Subgroups, by_model, by_outputs, read_labelled
-from betahat_models.evaluation.metrics import classification_metrics, error_metrics, error_sums
 from betahat_models.model.answers import faults
-from betahat_models.model.predictor import Predictor
-from betahat_models.model.state import ModelState
-from betahat_models.options import CalibrationOptions, EvaluateOptions
-from betahat_models.options.base import conflict
-from betahat_models.options.scoring import AdjustOptions, BinningOptions, LabelledOptions, StoredCalibrationOptions
+from betahat_models.model.predictor import ModelState, Predictor
+from betahat_models.options import (
+    AdjustOptions,
+    BinningOptions,
+    CalibrationOptions,
+    EvaluateOptions,
+    LabelledOptions,
+    StoredCalibrationOptions,
+    conflict,
+)
 from betahat_models.rows.source import RowSource
 from betahat_models.schema.external_predictions import ExternalPredictions
 from betahat_models.schema.outcome import Outcome, match_class

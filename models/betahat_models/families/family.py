@@ -12,8 +12,7 @@ import scipy
 from betahat_models.core.arrays import Floats, Mask
 from betahat_models.core.dataset import Dataset
 from betahat_models.core.expressions import Expression
-from betahat_models.core.intervals import Covariance
-from betahat_models.core.weights import Moments, Weighting
+from betahat_models.core.statistics import Covariance, Moments, Weighting
 from betahat_models.families.losses import Loss
 
 _CLASSIFIER_OPTIONS = (

@@ -10,8 +10,7 @@ import scipy
 from betahat_models.core.arrays import Floats, Mask, ratio
 from betahat_models.core.dataset import gather
 from betahat_models.core.expressions import Expression, exp
-from betahat_models.core.intervals import Covariance, critical_value
-from betahat_models.core.weights import Weighting, interpolated_quantiles, quantiles
+from betahat_models.core.statistics import Covariance, Weighting, critical_value, interpolated_quantiles, quantiles
 from betahat_models.families.family import Family, FitTotals, Scaling, ScoredRows, Targets
 from betahat_models.families.losses import Curvature, Loss
 

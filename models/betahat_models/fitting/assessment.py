@@ -15,25 +15,28 @@ from betahat_models.calibration.calibrator import Calibrator, cross_fitted, fit_
 from betahat_models.calibration.conformal import conformal_levels
 from betahat_models.calibration.ece import Bins, Events
 from betahat_models.calibration.pooling import Grid
-from betahat_models.calibration.report import calibration_report
+from betahat_models.calibration.report import Origin, calibration_report
 from betahat_models.calibration.sample import Sample
-from betahat_models.calibration.verdict import Origin
 from betahat_models.core.arrays import Floats, Integers
-from betahat_models.core.dataset import gather
+from betahat_models.core.dataset import gather, uniform
 from betahat_models.core.errors import DataError, Notice
-from betahat_models.core.hashing import uniform
-from betahat_models.core.intervals import two_sided
-from betahat_models.core.weights import Moments, Weighting, interpolated_quantiles
-from betahat_models.evaluation.coverage import Predicted, coverage_report, t_statistics
-from betahat_models.evaluation.metrics import classification_metrics, error_metrics, error_sums
+from betahat_models.core.statistics import Moments, Weighting, interpolated_quantiles, two_sided
+from betahat_models.evaluation.metrics import (
+    Predicted,
+    classification_metrics,
+    coverage_report,
+    error_metrics,
+    error_sums,
+    t_statistics,
+)
 from betahat_models.families.losses import log_softmax
 from betahat_models.fitting.cross_validation import CrossValidation
 from betahat_models.fitting.encoded import with_exact_medians
 from betahat_models.fitting.folds import Folds, split, split_counts
 from betahat_models.fitting.spec import NEVER, Estimate, Spec
+from betahat_models.model.predictor import HeldOut, ModelState
 from betahat_models.model.scorer import Scorer
-from betahat_models.model.state import HeldOut, ModelState
-from betahat_models.options.scoring import BinningOptions, Kind
+from betahat_models.options import BinningOptions, Kind
 from betahat_models.rows.training import Rows, Training, draw_sample
 from betahat_models.schema.outcome import Outcome
 

@@ -9,7 +9,7 @@ from scipy.linalg import eigh, solve_triangular
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.dataset import Dataset, gather
 from betahat_models.core.errors import Notice, counted
-from betahat_models.core.intervals import Covariance, Inference
+from betahat_models.core.statistics import Covariance, Inference
 from betahat_models.families.family import ScoredRows
 from betahat_models.families.losses import Curvature
 from betahat_models.fitting.scaled import ScaledProblem

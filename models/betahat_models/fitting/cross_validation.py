@@ -10,9 +10,8 @@ import numpy as np
 
 from betahat_models.core.arrays import Floats, grouped, product
 from betahat_models.core.dataset import Dataset, add, collect
-from betahat_models.core.errors import Notice
+from betahat_models.core.errors import Notice, Progress, within
 from betahat_models.core.lazy import lazy
-from betahat_models.core.limits import Progress, within
 from betahat_models.fitting.encoded import EncodedRows
 from betahat_models.fitting.folds import Plan
 from betahat_models.fitting.penalised import PenalisedPath, Stack, can_stack, share_first_pass

@@ -8,8 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, Mask, by_column, grouped, product
-from betahat_models.core.dataset import Dataset, collect, gather
-from betahat_models.core.hashing import uniform
+from betahat_models.core.dataset import Dataset, collect, gather, uniform
 from betahat_models.core.lazy import lazy
 from betahat_models.fitting.spec import Spec
 from betahat_models.rows.training import Rows, medians

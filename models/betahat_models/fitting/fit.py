@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from betahat_models.calibration.calibrator import prevalence_of
-from betahat_models.core.errors import Notice
-from betahat_models.core.limits import Limits, Progress, unwatched, within
-from betahat_models.core.threads import Threads
+from betahat_models.core.dataset import Threads
+from betahat_models.core.errors import Limits, Notice, Progress, unwatched, within
 from betahat_models.fitting.assessment import ScoredFit, predict_held_out, score_fit
 from betahat_models.fitting.cross_validation import CrossValidation, cross_validate
 from betahat_models.fitting.encoded import EncodedRows
@@ -18,10 +17,10 @@ from betahat_models.fitting.penalised import PenalisedPath
 from betahat_models.fitting.report import build_report
 from betahat_models.fitting.spec import Estimate, Spec
 from betahat_models.fitting.unpenalised import estimate_unpenalised
-from betahat_models.model.fingerprint import Fingerprint, case_keys
+from betahat_models.model.baseline import Fingerprint, case_keys
+from betahat_models.model.predictor import ModelState
 from betahat_models.model.scorer import Scorer
-from betahat_models.model.state import ModelState
-from betahat_models.monitoring.baseline_rows import summarise
+from betahat_models.monitoring.drift import summarise
 from betahat_models.options import FitOptions
 from betahat_models.plot_data.building import summaries_of
 from betahat_models.rows.encode_blocks import read_training

@@ -11,14 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers
-from betahat_models.core.dataset import Dataset, collect
+from betahat_models.core.dataset import Dataset, collect, uniform
 from betahat_models.core.errors import DataError, Notice, counted
-from betahat_models.core.hashing import uniform
 from betahat_models.core.quantiles import column_quantiles
-from betahat_models.core.weights import are_counts
+from betahat_models.core.statistics import are_counts
 from betahat_models.fitting.screening import with_copies_grouped
 from betahat_models.fitting.spec import NEVER, Scheme, Spec
-from betahat_models.rows.block_store import BlockStore
+from betahat_models.rows.source import BlockStore
 from betahat_models.rows.training import Rows, Training
 
 _MAX_UNITS, _MAX_UNIT_CELLS = 300_000, 20_000_000

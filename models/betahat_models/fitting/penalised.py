@@ -20,8 +20,7 @@ from betahat_models.solvers.descent import LinearMap, damped_inverse
 from betahat_models.solvers.newton import LEAST_KEPT_CELLS, newton
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import LOOSE, Accuracy, Solution
-from betahat_models.terms.blocks import Block, DesignMatrix, Products
-from betahat_models.terms.layers import Linear, Network
+from betahat_models.terms.blocks import Block, DesignMatrix, Linear, Network, Products
 
 _NETWORK_STARTS = 3
 _MISLED = 1.5

@@ -6,30 +6,25 @@ from typing import Any, Literal
 import numpy as np
 
 from betahat_models.calibration.calibrator import fit_calibrator, prevalence_of
-from betahat_models.calibration.report import calibration_report
+from betahat_models.calibration.report import Origin, calibration_report
 from betahat_models.calibration.sample import Sample
-from betahat_models.calibration.verdict import Origin
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.dataset import MemoryDataset
 from betahat_models.core.documents import finished
-from betahat_models.core.errors import DataError, Notice, OptionError, counted
-from betahat_models.core.limits import Limits
+from betahat_models.core.errors import DataError, Limits, Notice, OptionError, counted
 from betahat_models.evaluation.labelled import Labelled, by_model, by_outputs, labelled_table
 from betahat_models.evaluation.metrics import classification_metrics
 from betahat_models.fitting.assessment import compare, inner_folds, judge
 from betahat_models.fitting.report import validation_entry, with_served_intercepts
 from betahat_models.fitting.screening import with_copies_grouped
 from betahat_models.model.answers import faults, headline, identity
-from betahat_models.model.fingerprint import Fingerprint
-from betahat_models.model.predictor import Predictor
-from betahat_models.model.state import HeldOut, ModelState
-from betahat_models.monitoring.baseline_rows import summarise_outputs
+from betahat_models.model.baseline import Fingerprint
+from betahat_models.model.predictor import HeldOut, ModelState, Predictor
 from betahat_models.monitoring.completeness import outcomes_to_fit, rule_for
+from betahat_models.monitoring.drift import summarise_outputs
 from betahat_models.monitoring.history import History, shown_time
 from betahat_models.monitoring.records import to_logits, to_shares
-from betahat_models.options import RecalibrateOptions, RepairOptions
-from betahat_models.options.base import conflict
-from betahat_models.options.scoring import AdjustOptions, BinningOptions, Method
+from betahat_models.options import AdjustOptions, BinningOptions, Method, RecalibrateOptions, RepairOptions, conflict
 from betahat_models.plot_data.building import with_new_probabilities
 from betahat_models.rows.source import RowSource
 from betahat_models.rows.training import Rows

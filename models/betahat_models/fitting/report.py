@@ -10,7 +10,7 @@ import numpy as np
 from betahat_models.core.dataset import Dataset
 from betahat_models.core.documents import finished, plain
 from betahat_models.core.errors import Notice, counted, listed, quote
-from betahat_models.core.intervals import two_sided
+from betahat_models.core.statistics import two_sided
 from betahat_models.families.family import FitTotals
 from betahat_models.families.registry import family_named
 from betahat_models.fitting.assessment import ScoredFit, assess
@@ -20,8 +20,8 @@ from betahat_models.fitting.screening import leakage_warnings
 from betahat_models.fitting.spec import Estimate, Spec
 from betahat_models.fitting.unpenalised import estimate_unpenalised
 from betahat_models.model.answers import faults, headline, identity, offset_columns
+from betahat_models.model.predictor import ModelState
 from betahat_models.model.scorer import Scorer
-from betahat_models.model.state import ModelState
 from betahat_models.options import FitOptions
 from betahat_models.rows.training import Rows
 from betahat_models.schema.features import Features

@@ -19,9 +19,8 @@ from betahat_models.model.scorer import Scorer
 from betahat_models.rows.training import Rows
 from betahat_models.solvers.objective import Objective, Quadratic
 from betahat_models.solvers.solution import Solution
-from betahat_models.terms.blocks import Block, DesignMatrix, Refills, Standardizer
+from betahat_models.terms.blocks import Block, DesignMatrix, Linear, Network, Refills, Standardizer
 from betahat_models.terms.design import Design
-from betahat_models.terms.layers import Linear, Network
 
 _CANCELLED = 1e-3
 """A variance below this share of the mean square is measured again, about the mean."""

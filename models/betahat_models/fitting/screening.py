@@ -12,9 +12,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, Mask, take_rows
-from betahat_models.core.dataset import Dataset, collect, gather
+from betahat_models.core.dataset import Dataset, collect, gather, mixed, row_hashes, uniform
 from betahat_models.core.errors import MAX_LISTED, Notice, counted, listed, quote
-from betahat_models.core.hashing import mixed, row_hashes, uniform
 from betahat_models.fitting.spec import NEVER, Scheme, Spec
 from betahat_models.rows.training import Rows
 

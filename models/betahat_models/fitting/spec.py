@@ -8,12 +8,10 @@ import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.errors import Notice
-from betahat_models.core.intervals import Covariance, Inference
-from betahat_models.core.weights import Weighting
+from betahat_models.core.statistics import Covariance, Inference, Weighting
 from betahat_models.families.family import Family, ScoredRows
 from betahat_models.model.scorer import Scorer
-from betahat_models.options import FitOptions
-from betahat_models.options.fitting import CovarianceKind
+from betahat_models.options import CovarianceKind, FitOptions
 from betahat_models.rows.training import Rows
 from betahat_models.schema.features import Schema
 from betahat_models.schema.outcome import Outcome

@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import LimitError, Notice, listed, quote
-from betahat_models.core.intervals import Inference
+from betahat_models.core.statistics import Inference
 from betahat_models.families.family import Family
 from betahat_models.families.losses import Referenced
 from betahat_models.fitting.covariance import inverse_root, with_standard_errors
@@ -24,7 +24,7 @@ from betahat_models.solvers.descent import plain_newton
 from betahat_models.solvers.firth import Firth, profile
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import TIGHT, Solution
-from betahat_models.terms.layers import Linear
+from betahat_models.terms.blocks import Linear
 
 _FALLBACK_PRIOR = 0.1
 """The fallback ridge is this over the observations: a normal prior with a deviation of about 3 for each coefficient."""

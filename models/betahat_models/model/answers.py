@@ -1,7 +1,9 @@
-"""Predictions, and all that a call may ask to have beside them."""
+"""Predictions with all that a call may ask to have beside them, and the `FittedModel` that gives them in Python."""
 
 import math
-from dataclasses import replace
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,18 +11,17 @@ import numpy as np
 from betahat_models.calibration.conformal import class_conformity, prediction_sets
 from betahat_models.calibration.report import HEADLINE
 from betahat_models.core.arrays import FEW_NUMBERS, Floats, Integers
+from betahat_models.core.documents import plain
 from betahat_models.core.errors import Notice, OptionError, counted, first_rows, quote
-from betahat_models.core.intervals import critical_value
+from betahat_models.core.statistics import critical_value
 from betahat_models.families.losses import log_softmax
-from betahat_models.model.predictor import Predictor
+from betahat_models.model.predictor import ModelState, Predictor
 from betahat_models.model.scorer import LARGEST_SCORE, sum_of_squares
-from betahat_models.model.state import ModelState
-from betahat_models.options import PredictOptions
-from betahat_models.options.base import conflict
+from betahat_models.options import PredictOptions, conflict
 from betahat_models.schema.columns import column_for
 from betahat_models.schema.external_predictions import ExternalPredictions, read_outputs
 from betahat_models.schema.features import Features
-from betahat_models.tables import Table
+from betahat_models.tables import Cell, Table
 
 
 def identity(predictor: Predictor) -> dict[str, Any]:
@@ -252,3 +253,55 @@ def _explanation(predictor: Predictor, scored: Scored, options: PredictOptions) 
         for row, share in zip(contributions, (added - offset.mean).tolist(), strict=True):
             row[offset.name] = row.get(offset.name, 0.0) + share  # The column may be a feature too.
     return {"contributions": contributions, "baseline": baseline.tolist()}
+
+
+@dataclass(frozen=True, repr=False)
+class FittedModel:
+    """A finished model, which never changes.
+
+    Rows are an array, a list of rows or of records, a mapping of columns, or a DataFrame.
+
+    A calibrator takes another model's probabilities in their place.
+    """
+
+    _state: ModelState
+
+    @property
+    def classes(self) -> list[Cell] | None:
+        """The order of the probabilities. None for a linear model."""
+        return list(self._state.outcome.classes) or None
+
+    def predict(self, X: Any, **options: Any) -> np.ndarray[Any, Any]:
+        """A label or a number for each row."""
+        return np.asarray(self._answer(X, options, probabilities=False)["predictions"])
+
+    def predict_proba(self, X: Any, **options: Any) -> Floats:
+        """The probabilities (n, classes)."""
+        return np.asarray(self._answer(X, options, probabilities=True)["probabilities"])
+
+    def answer(self, X: Any, **options: Any) -> dict[str, Any]:
+        """All that POST /predict would answer: warnings, and whatever the options add."""
+        document: dict[str, Any] = plain(self._answer(X, options, probabilities=False))
+        return document
+
+    def report(self) -> dict[str, Any]:
+        """Give a copy of the model report."""
+        report: dict[str, Any] = pickle.loads(pickle.dumps(self._state.report))  # Ten times as quick as `deepcopy`.
+        return report
+
+    def _answer(self, X: Any, options: dict[str, Any], probabilities: bool) -> dict[str, Any]:
+        if options.get("record"):
+            raise conflict("record keeps predictions in the service's database, and this model has none")
+        if self._state.scorer is None and _are_numbers(X):
+            outputs = read_outputs(None, X, None)
+            return answer(self._state, outputs.table, outputs, PredictOptions.of(options), probabilities)
+        return answer(self._state, Table.of(X), None, PredictOptions.of(options), probabilities)
+
+    def __repr__(self) -> str:
+        report = self._state.report
+        return f"<FittedModel {report['family']}: {len(report['features'])} features, {report['row_count']} rows>"
+
+
+def _are_numbers(X: Any) -> bool:
+    """Whether these are bare probabilities, and not a table whose columns say what they hold."""
+    return isinstance(X, np.ndarray) or (isinstance(X, list) and not (X and isinstance(X[0], Mapping)))

@@ -9,28 +9,24 @@ from typing import Any, get_args
 
 import numpy as np
 
-from betahat_models.calibration.calibrator import Calibrator
-from betahat_models.calibration.isotonic import CERTAIN
+from betahat_models.calibration.calibrator import CERTAIN, Calibrator
 from betahat_models.calibration.report import HEADLINE
 from betahat_models.core import container
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.container import Array, Choice, Field, Fields, Members, Number, Record, require
-from betahat_models.core.intervals import Covariance
-from betahat_models.core.weights import Weighting, WeightKind, are_counts
+from betahat_models.core.statistics import Covariance, Weighting, WeightKind, are_counts
 from betahat_models.families.registry import FAMILIES, LossName, matching
 from betahat_models.model.answers import headline, identity, offset_columns
-from betahat_models.model.baseline import EDGES, MAX_FEATURES, MAX_LEVELS, Baseline
-from betahat_models.model.fingerprint import SLOTS, Fingerprint
+from betahat_models.model.baseline import EDGES, MAX_FEATURES, MAX_LEVELS, SLOTS, Baseline, Fingerprint
+from betahat_models.model.predictor import SOURCES, HeldOut, ModelState
 from betahat_models.model.scorer import Scorer
-from betahat_models.model.state import SOURCES, HeldOut, ModelState
-from betahat_models.options.fitting import Activation
-from betahat_models.options.scoring import Method
+from betahat_models.options import Activation, Method
 from betahat_models.schema.features import Feature, FeatureType, Schema
-from betahat_models.schema.offsets import Offset, OffsetRole
 from betahat_models.schema.outcome import Outcome
+from betahat_models.schema.roles import Offset, OffsetRole
 from betahat_models.tables import cell_text
-from betahat_models.tables.marks import MOST_MARKS
-from betahat_models.tables.notation import DATE_ORDERS
+from betahat_models.tables.cells import DATE_ORDERS
+from betahat_models.tables.column import MOST_MARKS
 from betahat_models.terms.design import Design
 from betahat_models.terms.registry import KINDS
 from betahat_models.terms.term import Stored, Term

@@ -12,10 +12,10 @@ from betahat_models.core.arrays import Floats
 from betahat_models.core.dataset import block_slices
 from betahat_models.core.lazy import lazy
 from betahat_models.families.losses import soft_norm
-from betahat_models.options.fitting import Activation
+from betahat_models.options import Activation
 from betahat_models.schema.features import Features
+from betahat_models.terms.blocks import activate, activation_expression
 from betahat_models.terms.design import Design
-from betahat_models.terms.layers import activate, activation_expression
 
 LARGEST_SCORE = 1e150
 """A row whose score reaches this is refused."""

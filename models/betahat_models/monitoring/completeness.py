@@ -13,12 +13,12 @@ import numpy as np
 from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.errors import DataError
 from betahat_models.families.losses import log_softmax
-from betahat_models.model.state import ModelState
+from betahat_models.model.predictor import ModelState
 from betahat_models.monitoring.history import History, shown_time
 from betahat_models.monitoring.quantity_rules import LinearRule, quantity_rule, typical_error
 from betahat_models.monitoring.records import to_logits, to_shares, watched_score
 from betahat_models.monitoring.rules import ClassifierRule, Finding, Judgement, since_last_change
-from betahat_models.options.scoring import AdjustOptions
+from betahat_models.options import AdjustOptions
 from betahat_models.schema.columns import LARGEST
 
 _SURE_OF_ALL, _SURE_OF_SOME, _EARLY = 2.3, 3.4, 6.5

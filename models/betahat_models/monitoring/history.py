@@ -8,11 +8,11 @@ import numpy as np
 
 from betahat_models.calibration.sample import Sample
 from betahat_models.core.arrays import Floats, Integers
-from betahat_models.core.weights import Weighting
-from betahat_models.evaluation.coverage import coverage_levels
-from betahat_models.model.state import ModelState
+from betahat_models.core.statistics import Weighting
+from betahat_models.evaluation.metrics import coverage_levels
+from betahat_models.model.predictor import ModelState
 from betahat_models.monitoring.records import has_t_intervals, to_logits, to_shares
-from betahat_models.options.scoring import AdjustOptions
+from betahat_models.options import AdjustOptions
 
 _SHORTEST_STRETCH = 250
 _MOST_POOLS = 8_192

@@ -8,8 +8,8 @@ import numpy as np
 import scipy
 
 from betahat_models.core.arrays import Floats
-from betahat_models.core.weights import effective_count, quantiles
-from betahat_models.model.state import ModelState
+from betahat_models.core.statistics import effective_count, quantiles
+from betahat_models.model.predictor import ModelState
 from betahat_models.monitoring.history import History
 from betahat_models.monitoring.records import live_weights, watched_score
 from betahat_models.monitoring.rules import (

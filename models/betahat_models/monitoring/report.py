@@ -4,19 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from betahat_models.calibration.report import brief_report, calibration_report
-from betahat_models.calibration.verdict import Origin
+from betahat_models.calibration.report import Origin, brief_report, calibration_report
 from betahat_models.core.arrays import ratio
 from betahat_models.core.documents import finished, plain
 from betahat_models.core.errors import Notice, counted, listed
-from betahat_models.evaluation.coverage import interval_report
-from betahat_models.evaluation.metrics import classification_metrics, error_metrics, error_sums
-from betahat_models.model.state import ModelState
+from betahat_models.evaluation.metrics import classification_metrics, error_metrics, error_sums, interval_report
+from betahat_models.model.predictor import ModelState
 from betahat_models.monitoring.completeness import judge, ways_out
 from betahat_models.monitoring.drift import FEWEST_PREDICTIONS, Drift
 from betahat_models.monitoring.history import History, Recorded, Tallies, shown_time
 from betahat_models.monitoring.rules import Judgement
-from betahat_models.options.scoring import MonitorOptions
+from betahat_models.options import MonitorOptions
 
 _MOST_NUMBERS = 200_000
 """The overall figures are of this many probabilities or values at most, and so are all the windows' together."""

@@ -14,9 +14,9 @@ from betahat_models.calibration.sample import Sample
 from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import counted, quote
 from betahat_models.families.losses import expit
-from betahat_models.model.state import ModelState
+from betahat_models.model.predictor import ModelState
 from betahat_models.monitoring.history import History, pooled, shown_time
-from betahat_models.options.scoring import AdjustOptions, Kind
+from betahat_models.options import AdjustOptions, Kind
 from betahat_models.tables import Cell
 
 Fault: TypeAlias = Literal["level", "slope", "coverage"]

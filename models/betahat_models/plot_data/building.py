@@ -11,12 +11,12 @@ from scipy.special import ndtr
 
 from betahat_models.calibration.sample import Sample
 from betahat_models.core.arrays import Floats, Integers, Mask, take_rows
-from betahat_models.core.weights import quantiles
+from betahat_models.core.statistics import quantiles
 from betahat_models.families.family import Family
 from betahat_models.families.losses import log_softmax
+from betahat_models.model.predictor import ModelState
 from betahat_models.model.scorer import Scorer
-from betahat_models.model.state import ModelState
-from betahat_models.options.scoring import AdjustOptions
+from betahat_models.options import AdjustOptions
 from betahat_models.plot_data.content import (
     BANDS,
     CORRELATION_UNIT,
@@ -38,11 +38,12 @@ from betahat_models.plot_data.content import (
     axis_over,
     bin_count,
     bins_of,
+    read_summaries,
     rounded,
     spans,
+    write_summaries,
 )
 from betahat_models.plot_data.effects import term_scales
-from betahat_models.plot_data.storage import read_summaries, write_summaries
 from betahat_models.rows.training import Rows
 from betahat_models.schema.columns import LARGEST
 from betahat_models.schema.features import Features

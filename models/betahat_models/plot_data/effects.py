@@ -6,8 +6,8 @@ import numpy as np
 
 from betahat_models.core.arrays import Floats
 from betahat_models.families.losses import log_softmax
-from betahat_models.model.state import ModelState
-from betahat_models.options.scoring import AdjustOptions
+from betahat_models.model.predictor import ModelState
+from betahat_models.options import AdjustOptions
 from betahat_models.plot_data.content import CORRELATION_UNIT, SLOTS, Profiles
 from betahat_models.schema.columns import LARGEST
 from betahat_models.schema.features import UNSEEN, Features

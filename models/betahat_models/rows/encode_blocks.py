@@ -15,11 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat_models.core.arrays import Floats
-from betahat_models.core.dataset import FEW_CELLS, Dataset, MemoryDataset, block_rows, gather
-from betahat_models.core.errors import Notice
-from betahat_models.core.limits import Limits, Progress
-from betahat_models.core.threads import Threads
-from betahat_models.core.weights import Moments
+from betahat_models.core.dataset import FEW_CELLS, Dataset, MemoryDataset, Threads, block_rows, gather
+from betahat_models.core.errors import Limits, Notice, Progress
+from betahat_models.core.statistics import Moments
 from betahat_models.options import FitOptions
 from betahat_models.rows.reader import (
     Dropped,
@@ -39,10 +37,9 @@ from betahat_models.schema.inference import (
     with_levels,
 )
 from betahat_models.schema.missing_codes import SPREAD_ROWS, GapMarks, inner_codes, spread_rows
-from betahat_models.schema.offsets import Offset
-from betahat_models.schema.weights import WeightSums, weighting_of
+from betahat_models.schema.roles import Offset, WeightSums, weighting_of
 from betahat_models.tables import Table
-from betahat_models.tables.marks import GapMark, without_marks
+from betahat_models.tables.column import GapMark, without_marks
 
 _MOST_TASK_BYTES = 256 * 2**20
 """A task reads one part that the next reads too, and is what a lost worker must do again."""

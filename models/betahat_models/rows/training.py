@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, Mask, take_rows
-from betahat_models.core.dataset import Dataset, MemoryDataset, block_slices, collect
+from betahat_models.core.dataset import Dataset, MemoryDataset, Threads, block_slices, boosts, collect, uniform
 from betahat_models.core.errors import Notice
-from betahat_models.core.hashing import boosts, uniform
 from betahat_models.core.quantiles import column_quantiles
-from betahat_models.core.threads import Threads
-from betahat_models.core.weights import Weighting
+from betahat_models.core.statistics import Weighting
 from betahat_models.schema.features import Features, Schema
 from betahat_models.schema.outcome import Outcome
 

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, Mask, column_extremes, take_rows
-from betahat_models.core.dataset import block_slices
+from betahat_models.core.dataset import Threads, block_slices, each
 from betahat_models.core.errors import DataError, OptionError, counted, listed, quote, suggestion
-from betahat_models.core.threads import Threads, each
-from betahat_models.options.fitting import FitOptions
+from betahat_models.options import FitOptions
 from betahat_models.tables import Cell, Column, Reading, Table, as_labels, cell_text, column_of, fold
-from betahat_models.tables.reading import as_gaps
+from betahat_models.tables.cells import as_gaps
 
 LARGEST = 1e100
 """Sums of squares of values up to this stay finite."""

@@ -8,12 +8,11 @@ from typing import Any, Literal
 import numpy as np
 
 from betahat_models.core.arrays import Floats
-from betahat_models.core.errors import DataError, Notice, OptionError, listed
-from betahat_models.core.limits import Limits
+from betahat_models.core.errors import DataError, Limits, Notice, OptionError, listed
 from betahat_models.families.logistic import Logistic
 from betahat_models.families.losses import log_softmax
 from betahat_models.families.softmax import Softmax
-from betahat_models.options.base import conflict
+from betahat_models.options import conflict
 from betahat_models.schema.columns import LARGEST, check_length, column_for, finite_numbers
 from betahat_models.schema.outcome import (
     Outcome,

@@ -11,10 +11,10 @@ from betahat_models.core.arrays import Floats, Integers, Mask, columns_outside, 
 from betahat_models.core.errors import DataError, Fault, Notice, counted, first_rows, listed, quote
 from betahat_models.core.lazy import lazy
 from betahat_models.schema.columns import LARGEST, check_present, check_size, level_names, read_as
-from betahat_models.schema.offsets import Offset
+from betahat_models.schema.roles import Offset
 from betahat_models.tables import Cell, Column, Table, cell_text, column_of, fold
-from betahat_models.tables.marks import GapMark, Marked, codes_of, shown_mark, without_marks
-from betahat_models.tables.reading import column_notice
+from betahat_models.tables.cells import column_notice
+from betahat_models.tables.column import GapMark, Marked, codes_of, shown_mark, without_marks
 
 FeatureType: TypeAlias = Literal["number", "boolean", "date", "text"]
 

@@ -9,11 +9,9 @@ from typing import get_args
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, Mask
-from betahat_models.core.errors import DataError, Notice, OptionError, counted, listed, quote, suggestion
-from betahat_models.core.limits import Limits
-from betahat_models.core.threads import Threads
-from betahat_models.options import FitOptions
-from betahat_models.options.base import conflict
+from betahat_models.core.dataset import Threads
+from betahat_models.core.errors import DataError, Limits, Notice, OptionError, counted, listed, quote, suggestion
+from betahat_models.options import FitOptions, conflict
 from betahat_models.schema.columns import (
     check_present,
     column_and_cell,
@@ -29,11 +27,10 @@ from betahat_models.schema.columns import (
 from betahat_models.schema.features import UNSEEN, Feature, FeatureType, Schema
 from betahat_models.schema.identifiers import role_of
 from betahat_models.schema.missing_codes import GapMarks, may_hold_codes, repeats_codes
-from betahat_models.schema.offsets import Offset, OffsetRole
+from betahat_models.schema.roles import Offset, OffsetRole
 from betahat_models.tables import Cell, Column, Reading, Table, as_labels, cell_text, fold
-from betahat_models.tables.cells import is_gap
-from betahat_models.tables.marks import GapMark, as_mark, without_marks
-from betahat_models.tables.reading import column_notice
+from betahat_models.tables.cells import column_notice, is_gap
+from betahat_models.tables.column import GapMark, as_mark, without_marks
 
 _NARROWEST = 1e-100
 """The square of a smaller spread would underflow."""

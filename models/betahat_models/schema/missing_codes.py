@@ -16,7 +16,7 @@ from betahat_models.families.registry import family_named
 from betahat_models.options import FitOptions
 from betahat_models.schema.columns import LARGEST, column_and_cell, target_is_categorical
 from betahat_models.tables import Cell, Column, Table, cell_text
-from betahat_models.tables.marks import MOST_MARKS, GapMark, as_mark, codes_of, without_marks
+from betahat_models.tables.column import MOST_MARKS, GapMark, as_mark, codes_of, without_marks
 
 _NINES = [10.0**digits - 1 for digits in range(3, 16)]
 _DECIMAL_NINES = [float(f"{'9' * whole}.{'9' * places}") for whole in range(2, 7) for places in (1, 2, 3)]

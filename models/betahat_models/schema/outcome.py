@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Mask
-from betahat_models.core.errors import DataError, Notice, OptionError, listed, quote, suggestion
-from betahat_models.core.limits import Limits
+from betahat_models.core.errors import DataError, Limits, Notice, OptionError, listed, quote, suggestion
 from betahat_models.families.family import Family
 from betahat_models.families.registry import matching
-from betahat_models.options import FitOptions
-from betahat_models.options.base import conflict
+from betahat_models.options import FitOptions, conflict
 from betahat_models.schema.columns import (
     check_length,
     column_for,
@@ -25,7 +23,7 @@ from betahat_models.schema.columns import (
 from betahat_models.schema.missing_codes import GapMarks
 from betahat_models.tables import Cell, Column, Table, as_labels, cell_text, column_of, fold
 from betahat_models.tables.cells import is_placeholder
-from betahat_models.tables.marks import GapMark, Marked, without_marks
+from betahat_models.tables.column import GapMark, Marked, without_marks
 
 Truth = Column | Floats
 """True values as they were sent: a column, or one-hot or soft rows (n, K)."""

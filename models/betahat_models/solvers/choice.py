@@ -8,13 +8,13 @@ import numpy as np
 
 from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import LimitError
-from betahat_models.options.base import conflict
+from betahat_models.options import conflict
 from betahat_models.solvers.first_order import gradient_descent, lbfgs, sgd
 from betahat_models.solvers.least_squares import cholesky, dual, qr
 from betahat_models.solvers.newton import coordinate_descent, newton
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import Accuracy, Solution
-from betahat_models.terms.layers import Network
+from betahat_models.terms.blocks import Network
 
 Solver = Callable[[Objective, Floats, Accuracy], Solution]
 

@@ -10,8 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, take_rows
-from betahat_models.core.dataset import Dataset, gather
-from betahat_models.core.threads import each
+from betahat_models.core.dataset import Dataset, each, gather
 from betahat_models.families.losses import Curvature
 from betahat_models.solvers.descent import LinearMap, damped_inverse
 from betahat_models.solvers.objective import Objective

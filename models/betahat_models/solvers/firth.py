@@ -11,7 +11,7 @@ from scipy.linalg import lapack, null_space
 
 from betahat_models.core.arrays import Floats
 from betahat_models.core.dataset import Dataset
-from betahat_models.core.intervals import critical_value, two_sided
+from betahat_models.core.statistics import critical_value, two_sided
 from betahat_models.solvers.descent import plain_newton, safe_cholesky
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import Accuracy, Point

@@ -11,8 +11,7 @@ from scipy.linalg import lapack, lstsq, solve_triangular
 from scipy.linalg import qr as householder
 
 from betahat_models.core.arrays import Floats, product
-from betahat_models.core.dataset import collect
-from betahat_models.core.threads import Threads, each, in_shares
+from betahat_models.core.dataset import Threads, collect, each, in_shares
 from betahat_models.solvers.conjugate_gradients import conjugate_gradients
 from betahat_models.solvers.descent import LinearMap, damped_inverse, safe_cholesky
 from betahat_models.solvers.objective import Objective

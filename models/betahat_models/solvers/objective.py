@@ -10,8 +10,7 @@ from betahat_models.core.arrays import Floats, Mask
 from betahat_models.core.dataset import Dataset
 from betahat_models.families.losses import Curvature, Loss
 from betahat_models.solvers.solution import Point
-from betahat_models.terms.blocks import Block, Products, assembled
-from betahat_models.terms.layers import Linear, Network
+from betahat_models.terms.blocks import Block, Linear, Network, Products, assembled
 
 T = TypeVar("T")
 

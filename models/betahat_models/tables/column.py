@@ -1,18 +1,44 @@
-"""One column of cells, and the ways to read it."""
+"""Columns of cells: over lists, arrays and Series, and with gaps in place of marks such as -999."""
 
+import datetime
 import functools
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from numbers import Real
+from types import NoneType
+from typing import Any, TypeAlias, TypeVar
 
-from betahat_models.core.arrays import Integers
-from betahat_models.core.errors import DataError, quote
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat_models.core.arrays import Floats, Integers, Mask
+from betahat_models.core.errors import DataError, Notice, quote
 from betahat_models.core.lazy import lazy
-from betahat_models.tables.cells import Cell, as_letter, is_code
-from betahat_models.tables.dates import read_dates
-from betahat_models.tables.notation import NO_HABITS, NO_NOTATION, Habits, Notation
+from betahat_models.tables.cells import (
+    NO_HABITS,
+    NO_NOTATION,
+    NO_ROWS,
+    Cell,
+    Distinct,
+    Habits,
+    Line,
+    Notation,
+    Reading,
+    as_labels,
+    as_letter,
+    cell_error,
+    cell_text,
+    fold,
+    is_code,
+    is_gap,
+    missing_notice,
+    read_truths,
+)
+from betahat_models.tables.dates import SECONDS_A_DAY, read_dates
 from betahat_models.tables.numbers import read_numbers
-from betahat_models.tables.reading import NO_ROWS, Distinct, Line, Reading, cell_error, read_truths
 
 C = TypeVar("C", bound="Column")
 
@@ -96,3 +122,343 @@ class Column(ABC):
     def dates(self) -> Reading:
         """Days since 1970-01-01, with a time of day as their fraction."""
         return read_dates(self, self.distinct)
+
+
+NUMBER_TYPES = frozenset({int, float, NoneType, np.float64, np.float32, np.int64, np.int32})
+"""The cells that NumPy turns into floats as we would."""
+_WORTH_COUNTING = 256
+_PLAIN_TYPES = frozenset({str, float, bool, NoneType})
+
+
+def column_of(name: str, values: Any, notation: Notation | None = None) -> Column:
+    """A column from a list, a one-dimensional array or a pandas Series."""
+    column = ListColumn(name, values) if isinstance(values, (list, tuple)) else _array_column(name, values)
+    column.notation = notation or NO_NOTATION
+    return column
+
+
+def _array_column(name: str, values: Any) -> Column:
+    if not hasattr(values, "__array__"):
+        if isinstance(values, str | bytes | Mapping | set) or not isinstance(values, Iterable):
+            raise DataError("shape_mismatch", f"{quote(name)} must be a list with one value for each row")
+        return ListColumn(name, list(values))
+    if hasattr(values, "iloc") and values.ndim == 1 and not isinstance(values.dtype, np.dtype):
+        # NumPy would turn pandas' nullable integers into floats, and round the large ones.
+        cells = values.astype(object).to_numpy(dtype=object, na_value=None).tolist()
+        return _Categories(name, cells, values.cat.categories) if hasattr(values, "cat") else ListColumn(name, cells)
+    if hasattr(values, "categories") and hasattr(values, "codes"):  # a pandas Categorical that is in no Series
+        return _Categories(name, values.tolist(), values.categories)
+    if hasattr(getattr(values, "type", None), "index_type"):  # one of Arrow's dictionaries
+        column = ListColumn(name, values.to_pylist())
+        chunks = getattr(values, "chunks", [values])
+        column.order = _levels(level for chunk in chunks for level in chunk.dictionary.to_pylist())
+        return column
+    array = values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        detail = f"{quote(name)} must have one value for each row, but its shape is {array.shape}"
+        raise DataError("shape_mismatch", detail)
+    kind = array.dtype.kind
+    if isinstance(array, np.ma.MaskedArray) or kind not in "fiubMm":
+        return ListColumn(name, array.tolist())
+    if kind == "m":
+        array = _in_days(array)
+    elif array.dtype.itemsize > 8:  # No number of Python's own can hold these.
+        array = as_floats(array)
+    return {"M": DateColumn, "b": _Truths}.get(kind, NumberColumn)(name, array)
+
+
+def as_floats(array: NDArray[Any]) -> NDArray[Any]:
+    """The array itself if it is of float64. A number too large for that becomes infinite."""
+    if array.dtype == np.float64:
+        return array
+    with np.errstate(over="ignore", invalid="ignore"):
+        return array.astype(np.float64)
+
+
+def _in_days(times: NDArray[Any]) -> NDArray[Any]:
+    unit, count = np.datetime_data(times.dtype)
+    per_day = {"h": 24, "m": 1440, "s": 86_400, "ms": 864e5, "us": 864e8, "ns": 864e11}.get(unit)
+    if per_day is None:
+        times, per_day, count = times.astype(f"{times.dtype.kind}8[D]", casting="unsafe"), 1, 1
+    return np.where(np.isnat(times), np.nan, times.astype(np.int64) / (per_day / count))
+
+
+class _ArrayColumn(Column):
+    def __init__(self, name: str, values: NDArray[Any]) -> None:
+        self.name = name
+        self._values = values
+
+    def looks_like_codes(self) -> bool:
+        return False
+
+
+class NumberColumn(_ArrayColumn):
+    """An array of real numbers, in which NaN is a gap."""
+
+    def _find_distinct(self) -> Distinct:
+        if (counted := _count_whole_numbers(self._values)) is not None:
+            return counted
+        cells, codes = np.unique(self._values, return_inverse=True)
+        if len(cells) and cells[-1] != cells[-1]:
+            cells, codes = cells[:-1], np.where(codes == len(cells) - 1, -1, codes)
+        return Distinct(cells.tolist(), codes)
+
+    def cell(self, row: int) -> Cell | None:
+        cell: Cell = self._values[row].item()
+        return cell if cell == cell else None
+
+    def verbatim(self) -> list[Cell | None]:
+        return [cell if cell == cell else None for cell in self._values.tolist()]
+
+    def numbers(self) -> Reading:
+        return Reading(as_floats(self._values))
+
+
+def _count_whole_numbers(values: NDArray[Any]) -> Distinct | None:
+    """Count whole numbers that lie close together, as most labels do. That is ten times as fast as sorting them."""
+    if len(values) < _WORTH_COUNTING:
+        return None
+    low, high = values.min().item(), values.max().item()
+    if not (-(2**31) < low <= high < 2**31 and high - low < len(values)):  # NaN fails this too.
+        return None
+    whole = values.astype(np.intp)
+    if values.dtype.kind == "f" and not (whole == values).all():
+        return None
+    whole -= int(low)
+    present = np.bincount(whole) > 0
+    cells = (np.flatnonzero(present) + int(low)).astype(values.dtype)
+    return Distinct(cells.tolist(), whole if present.all() else (np.cumsum(present) - 1)[whole])
+
+
+class _Truths(NumberColumn):
+    def numbers(self) -> Reading:
+        return Reading(np.full(len(self._values), np.nan), np.arange(len(self._values)))
+
+    def truths(self) -> Reading:
+        return Reading(self._values.astype(np.float64))
+
+
+class DateColumn(_ArrayColumn):
+    """An array of datetime64, whose cells are ISO 8601 text."""
+
+    def _find_distinct(self) -> Distinct:
+        known = ~np.isnat(self._values)
+        codes = np.full(len(known), -1)
+        moments, codes[known] = np.unique(self._values[known], return_inverse=True)
+        return Distinct(np.datetime_as_string(moments, unit="auto").tolist(), codes)
+
+    def verbatim(self) -> list[Cell | None]:
+        cells = [*self.distinct.cells, None]
+        return [cells[code] for code in self.distinct.codes.tolist()]
+
+    def numbers(self) -> Reading:
+        return Reading(np.full(len(self._values), np.nan), np.flatnonzero(~np.isnat(self._values)))
+
+    def truths(self) -> Reading:
+        return self.numbers()
+
+    def dates(self) -> Reading:
+        return Reading(_in_days(self._values))
+
+
+class ListColumn(Column):
+    """Python objects of any type, as JSON or a spreadsheet gives them."""
+
+    def __init__(self, name: str, cells: Sequence[Any]) -> None:
+        self.name = name
+        self._raw = cells
+        self._types = set(map(type, cells))
+
+    @lazy
+    def _cells(self) -> Sequence[Any]:
+        """Every cell as a bool, an int that a float can hold, a float, a str or None."""
+        if self._types <= _PLAIN_TYPES:
+            return self._raw
+        if self._types <= {int, float, NoneType} and self._floats is not None:
+            return self._raw
+        cells = [_plain(cell) for cell in self._raw]
+        if rows := [row for row, cell in enumerate(cells) if isinstance(cell, _Refusal)]:
+            raise cell_error("invalid_value", self.name, rows, lambda row: str(cells[row]), self.line)
+        return cells
+
+    @lazy
+    def _floats(self) -> NDArray[Any] | None:
+        if self._types <= NUMBER_TYPES:
+            with suppress(OverflowError):
+                return np.array(self._raw, dtype=np.float64)
+        return None
+
+    def _find_distinct(self) -> Distinct:
+        keys = self._cells
+        if not (self._types <= {str, int, float, NoneType} or self._types <= {str, bool, NoneType}):
+            keys = [(cell,) if isinstance(cell, bool) else cell for cell in keys]  # To a dict, True is 1.
+        code_of = dict.fromkeys(keys, -1)
+        cells: list[Cell] = []
+        for key in code_of:
+            if not is_gap(key) if isinstance(key, str) else key is not None and key == key:
+                code_of[key] = len(cells)
+                cells.append(key[0] if isinstance(key, tuple) else key)
+        return Distinct(cells, np.fromiter(map(code_of.__getitem__, keys), np.intp, len(keys)))
+
+    def verbatim(self) -> list[Cell | None]:
+        return [cell if cell == cell else None for cell in self._cells]
+
+    def looks_like_codes(self) -> bool:
+        return not self._types <= NUMBER_TYPES and super().looks_like_codes()
+
+    def numbers(self) -> Reading:
+        return super().numbers() if self._floats is None else Reading(self._floats)
+
+    def truths(self) -> Reading:
+        if self._types <= {bool, NoneType}:
+            return Reading(np.array(self._raw, dtype=np.float64))
+        return super().truths()
+
+
+def _levels(categories: Iterable[Any]) -> list[Cell]:
+    return [cell for cell in map(_plain, categories) if cell is not None]
+
+
+class _Categories(ListColumn):
+    def __init__(self, name: str, cells: Sequence[Any], categories: Iterable[Any]) -> None:
+        super().__init__(name, cells)
+        self.order = _levels(categories)
+
+    def looks_like_codes(self) -> bool:
+        return True
+
+
+class _Refusal(str):
+    """Why some object cannot be a cell."""
+
+
+def _plain(cell: Any) -> Cell | None:
+    if isinstance(cell, np.datetime64):
+        return None if np.isnat(cell) else str(cell)
+    if isinstance(cell, np.timedelta64):
+        return float(_in_days(np.array([cell]))[0])
+    if isinstance(cell, np.generic):
+        cell = cell.item()
+    if cell is None or type(cell).__name__ in ("NAType", "NaTType", "MaskedConstant"):
+        return None
+    if isinstance(cell, str):
+        return str.__str__(cell)
+    if isinstance(cell, bool):
+        return cell
+    if isinstance(cell, int):
+        return int(cell) if abs(cell) <= sys.float_info.max else _Refusal("the number is too large")
+    if isinstance(cell, Real | Decimal):
+        try:
+            return float(cell)
+        except (OverflowError, ValueError):
+            return _Refusal("the number is too large")
+    if isinstance(cell, datetime.date | datetime.time):
+        return cell.isoformat()
+    if isinstance(cell, datetime.timedelta):
+        return cell.total_seconds() / SECONDS_A_DAY
+    if isinstance(cell, bytes):
+        with suppress(UnicodeDecodeError):
+            return cell.decode()
+    if type(cell).__name__ in ("Interval", "Period", "UUID"):
+        return str(cell)
+    kind = "an object" if isinstance(cell, Mapping) else f"a {type(cell).__name__}"
+    return _Refusal(f"a cell must be a number, text, true, false or null, not {kind}")
+
+
+GapMark: TypeAlias = float | str
+
+MOST_MARKS = 100
+"""The most that one column may have."""
+_ROWS_SHOWN = 1000
+"""A warning quotes the marks of this many rows."""
+
+
+def as_mark(cell: Cell) -> GapMark:
+    """The form in which a cell matches a mark: `-200.0` is the number −200, and text has no case."""
+    [label] = as_labels([cell])
+    return fold(cell_text(label)) if isinstance(label, str | bool) else float(label)
+
+
+def shown_mark(mark: GapMark) -> Cell:
+    return int(mark) if isinstance(mark, float) and mark.is_integer() and abs(mark) < 2**53 else mark
+
+
+def codes_of(marks: Sequence[GapMark]) -> Floats:
+    """The marks that are numbers. One such as 999.9 is also what a column of float32 makes of it."""
+    codes = [mark for mark in marks if not isinstance(mark, str)]
+    rounded = [float(np.float32(code)) for code in codes if code % 1]
+    return np.array(codes + [code for code in rounded if code % 1], dtype=np.float64)
+
+
+def without_marks(column: Column, marks: Sequence[GapMark], as_text: bool = False) -> Column:
+    """The column with gaps in place of the marks. Unless it is read `as_text`, a number matches in any notation."""
+    if not marks:
+        return column
+    numbers = None
+    if not as_text:
+        with suppress(DataError):  # It is raised again, if the column turns out to be of numbers.
+            numbers = column.numbers()
+    if numbers is None:
+        is_marked = _cells_among(column.distinct, range(len(column.distinct.cells)), marks)
+    else:
+        is_marked = np.isin(numbers.values, codes_of(marks))
+        if len(numbers.unread):
+            is_marked |= _cells_among(column.distinct, np.unique(column.distinct.codes[numbers.unread]).tolist(), marks)
+    return Marked(column, is_marked) if is_marked.any() else column
+
+
+def _cells_among(distinct: Distinct, codes: Sequence[int], marks: Sequence[GapMark]) -> Mask:
+    """Find the rows whose cell has one of these codes, and is a mark."""
+    return np.isin(distinct.codes, [code for code in codes if as_mark(distinct.cells[code]) in marks])
+
+
+class Marked(Column):
+    """Another column, with gaps in some of its rows."""
+
+    def __init__(self, source: Column, is_marked: Mask) -> None:
+        self.name, self.typed, self.absent, self.order = source.name, source.typed, source.absent, source.order
+        self.notation, self.habits, self.line = source.notation, source.habits, source.line
+        self.source = source
+        self.rows = np.flatnonzero(is_marked)
+        self._is_marked = is_marked
+
+    @property
+    def notice(self) -> Notice:
+        """The warning that the marks were read as gaps."""
+        cells = dict.fromkeys(map(self.source.cell, self.rows[:_ROWS_SHOWN].tolist()))
+        marks = dict.fromkeys(shown_mark(as_mark(cell)) for cell in cells if cell is not None)
+        advice = "; a fit with an empty missing_values takes every cell as it is"
+        return missing_notice(self.name, marks, self.rows, advice)
+
+    def _find_distinct(self) -> Distinct:
+        cells = self.source.distinct.cells
+        codes = np.where(self._is_marked, -1, self.source.distinct.codes)
+        kept = np.flatnonzero(np.bincount(codes + 1)[1:])
+        new_codes = np.full(len(cells) + 1, -1)
+        new_codes[kept] = np.arange(len(kept))
+        return Distinct([cells[code] for code in kept.tolist()], new_codes[codes])
+
+    def cell(self, row: int) -> Cell | None:
+        return None if self._is_marked[row] else self.source.cell(row)
+
+    def verbatim(self) -> list[Cell | None]:
+        return self.source.verbatim()
+
+    def looks_like_codes(self) -> bool:
+        return self.source.looks_like_codes()
+
+    def numbers(self) -> Reading:
+        return self._borrowed(self.source.numbers) or super().numbers()
+
+    def dates(self) -> Reading:
+        return self._borrowed(self.source.dates) or super().dates()
+
+    def _borrowed(self, read: Callable[[], Reading]) -> Reading | None:
+        """The source's own quicker reading, if the marks were all that it could not read, and too few to mislead it."""
+        with suppress(DataError):
+            reading = read()
+            if self._is_marked[reading.unread].all() and len(reading.unread) < np.isfinite(reading.values).sum():
+                return Reading(np.where(self._is_marked, np.nan, reading.values), notices=reading.notices)
+        return None

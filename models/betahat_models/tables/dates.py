@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from betahat_models.core.errors import DataError, Notice, quote
-from betahat_models.tables.cells import cell_text
-from betahat_models.tables.notation import DATE_ORDERS
-from betahat_models.tables.reading import Distinct, Reading, column_notice, excuse_placeholders
+from betahat_models.tables.cells import DATE_ORDERS, Distinct, Reading, cell_text, column_notice, excuse_placeholders
 
 if TYPE_CHECKING:
     from betahat_models.tables.column import Column

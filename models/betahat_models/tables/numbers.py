@@ -10,8 +10,7 @@ import numpy as np
 
 from betahat_models.core.arrays import Integers
 from betahat_models.core.errors import DataError, Notice, quote
-from betahat_models.tables.notation import Mark
-from betahat_models.tables.reading import Distinct, Reading, column_notice, excuse_placeholders
+from betahat_models.tables.cells import Distinct, Mark, Reading, column_notice, excuse_placeholders
 
 if TYPE_CHECKING:
     from betahat_models.tables.column import Column

@@ -12,8 +12,7 @@ from betahat_models.core.dataset import Dataset
 from betahat_models.core.errors import quote
 from betahat_models.core.lazy import lazy
 from betahat_models.core.quantiles import WeightedColumns, column_quantiles
-from betahat_models.options import FitOptions
-from betahat_models.options.base import conflict
+from betahat_models.options import FitOptions, conflict
 from betahat_models.schema.columns import position_of
 from betahat_models.schema.features import MISSING_LEVEL, Schema
 from betahat_models.tables import Table

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from betahat_models.calibration.verdict import Origin
-from betahat_models.evaluation.coverage import interval_report
+from betahat_models.calibration.report import Origin
+from betahat_models.evaluation.metrics import interval_report
 
 
 @pytest.mark.parametrize(

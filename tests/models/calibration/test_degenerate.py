@@ -9,8 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from betahat.api.schemas.calibration import ClassifierCalibration
-from betahat_models.core.errors import DataError
-from betahat_models.core.limits import Limits
+from betahat_models.core.errors import DataError, Limits
 from betahat_models.evaluation.measuring import measure_calibration, stored_calibration
 from betahat_models.fitting.recalibration import new_calibrator
 from betahat_models.model import artifact

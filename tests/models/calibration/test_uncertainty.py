@@ -9,7 +9,7 @@ from scipy.stats import binom, norm
 from betahat_models.calibration.conformal import ConformityScores
 from betahat_models.calibration.ece import Bins, Events, noise_test, smooth_ece
 from betahat_models.calibration.sample import Sample
-from betahat_models.core.weights import Weighting, are_counts
+from betahat_models.core.statistics import Weighting, are_counts
 from tests.models.calibration.populations import binary, several
 
 

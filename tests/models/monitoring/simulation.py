@@ -12,8 +12,7 @@ from betahat_models.monitoring.completeness import judge
 from betahat_models.monitoring.drift import Drift
 from betahat_models.monitoring.history import History, Tallies
 from betahat_models.monitoring.records import cells_of, kept_scores, with_gaps_marked
-from betahat_models.options import FitOptions
-from betahat_models.options.scoring import AdjustOptions
+from betahat_models.options import AdjustOptions, FitOptions
 from betahat_models.tables import Table
 
 

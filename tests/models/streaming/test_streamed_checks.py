@@ -7,12 +7,11 @@ from pytest import approx
 from sklearn import metrics
 from statsmodels.stats.proportion import proportion_confint
 
-from betahat_models.core.errors import LimitError
-from betahat_models.core.limits import Limits
+from betahat_models.core.errors import LimitError, Limits
 from betahat_models.evaluation.measuring import evaluate, measure_calibration
 from betahat_models.fitting.fit import fit_table
 from betahat_models.options import CalibrationOptions, EvaluateOptions, FitOptions
-from betahat_models.rows.block_store import on_disk
+from betahat_models.rows.source import on_disk
 from betahat_models.schema.external_predictions import read_outputs
 from betahat_models.tables import Table
 from tests.models.streaming.tables import FramePart, customers, differences, in_parts

@@ -6,12 +6,11 @@ from pytest import approx
 from sklearn import metrics
 
 from betahat_models.core.dataset import DiskDataset
-from betahat_models.core.errors import DataError, LimitError, OptionError
-from betahat_models.core.limits import Limits
+from betahat_models.core.errors import DataError, LimitError, Limits, OptionError
 from betahat_models.fitting.fit import fit_table
 from betahat_models.fitting.folds import large_split
 from betahat_models.options import FitOptions
-from betahat_models.rows.block_store import on_disk
+from betahat_models.rows.source import on_disk
 from betahat_models.rows.training import Rows
 from betahat_models.schema.features import Features
 from betahat_models.solvers.solution import REPEATABLE

@@ -14,7 +14,7 @@ def fitted(call, dataset):
 
 @pytest.mark.parametrize("name", FILES)
 def test_a_sample_of_a_quarter_of_the_rows_settles_the_same_types(call, monkeypatch, name):
-    monkeypatch.setattr("betahat_models.rows.type_sample.MOST_ROWS", 100)
+    monkeypatch.setattr("betahat_models.rows.reader.MOST_ROWS", 100)
     dataset = call.upload(FILES[name])
     assert differences(fitted(call.with_settings(dataset_memory_bytes=1), dataset), fitted(call, dataset), 1e-9) == []
 

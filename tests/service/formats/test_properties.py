@@ -13,7 +13,7 @@ from betahat.formats import delimited
 from betahat.formats.columnar.text import TextColumn
 from betahat_models.core.errors import BetahatError
 from betahat_models.tables import Notation, column_of
-from betahat_models.tables.notation import Habits
+from betahat_models.tables.cells import Habits
 
 QUICK = settings(derandomize=True, database=None, deadline=None, max_examples=120)
 

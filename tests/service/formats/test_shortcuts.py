@@ -11,7 +11,7 @@ from betahat.formats import ReadLimits, ReadOptions, TooLargeError, read
 from betahat_models.core.errors import LimitError, OptionError
 from betahat_models.schema.features import Feature, Schema
 from betahat_models.tables import Table
-from betahat_models.tables.shapes import PackedRows
+from betahat_models.tables.table import PackedRows
 
 ROWS = [[row, row / 7, -1e-300 * row] for row in range(2000)]
 

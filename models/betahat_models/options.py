@@ -1,0 +1,483 @@
+"""The options of each operation, as frozen dataclasses. The service builds its request schemas from these.
+
+A field's type, range and help are stated once, where it is declared.
+"""
+
+import functools
+import numbers
+import operator
+import re
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from itertools import starmap
+from numbers import Real
+from types import UnionType
+from typing import Any, Literal, Self, TypeAlias, TypeVar, get_origin
+
+import numpy as np
+
+from betahat_models.core.errors import OptionError, listed, quote, suggestion
+from betahat_models.core.statistics import WeightKind
+from betahat_models.families.registry import FamilyName, LossName
+from betahat_models.tables import Cell
+
+T = TypeVar("T")
+
+_BOUNDS = {
+    "ge": ("at least", operator.ge),
+    "gt": ("above", operator.gt),
+    "le": ("at most", operator.le),
+    "lt": ("below", operator.lt),
+}
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+def option(default: T, about: str, **bounds: float) -> T:
+    """Declare an option. `bounds` are any of ge, gt, le and lt."""
+    return field(default=default, metadata={"about": about, "bounds": bounds})
+
+
+def role(about: str) -> Any:
+    """Declare an option that gives a column a role, so that it is no feature.
+
+    Text names the column. A list, where the option's type allows one, has a value for each row.
+    """
+    return field(default=None, metadata={"about": about, "bounds": {}, "is_role": True})
+
+
+def conflict(detail: str) -> OptionError:
+    return OptionError("conflicting_option", detail)
+
+
+def unknown_option(name: str, known: typing.Iterable[str]) -> OptionError:
+    return OptionError("unknown_option", f"there is no option {quote(name)}{suggestion(name, known)}")
+
+
+@dataclass(frozen=True)
+class Options:
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """Build and check options from their names and values. None stands for an option's default."""
+        for name in given:
+            if name not in cls.annotations():
+                raise unknown_option(name, cls.annotations())
+        plain = {name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()}
+        for name, declared in cls.__dataclass_fields__.items():
+            if plain.get(name) is not None:
+                _check(name, plain[name], cls.annotations()[name], declared.metadata["bounds"])
+        options = cls(**{name: value for name, value in plain.items() if value is not None})
+        options.check()
+        return options
+
+    def check(self) -> None:
+        """Refuse combinations that make no sense."""
+
+    @property
+    def role_columns(self) -> dict[str, str]:
+        """The name of the column of each role that was given one."""
+        return {name: given for name in self.roles() if isinstance(given := getattr(self, name), str)}
+
+    @property
+    def role_lists(self) -> dict[str, Any]:
+        """The values of each role that was given one for every row."""
+        return {name: given for name in self.roles() if not isinstance(given := getattr(self, name), str | None)}
+
+    @classmethod
+    @functools.cache
+    def roles(cls) -> tuple[str, ...]:
+        """The options that were declared with `role`."""
+        return tuple(name for name, declared in cls.__dataclass_fields__.items() if declared.metadata.get("is_role"))
+
+    @classmethod
+    @functools.cache
+    def annotations(cls) -> dict[str, Any]:
+        return typing.get_type_hints(cls)
+
+
+def _check(name: str, value: Any, annotation: Any, bounds: Mapping[str, float]) -> None:
+    if not _accepts(annotation, value):
+        raise OptionError("invalid_option", f"{name} must be {describe(annotation)}, not {quote(value)}")
+    for kind, bound in bounds.items():
+        words, holds = _BOUNDS[kind]
+        if isinstance(value, numbers.Real) and not holds(value, bound):
+            raise OptionError("invalid_option", f"{name} must be {words} {bound:g}, not {quote(value)}")
+
+
+def alternatives(annotation: Any) -> tuple[Any, ...]:
+    """The members of a union, without None."""
+    union = typing.get_origin(annotation) in (UnionType, typing.Union)
+    return tuple(kind for kind in (typing.get_args(annotation) if union else (annotation,)) if kind is not type(None))
+
+
+@functools.cache
+def _kinds(annotation: Any) -> list[tuple[Any, tuple[Any, ...]]]:
+    return [(typing.get_origin(kind) or kind, typing.get_args(kind)) for kind in alternatives(annotation)]
+
+
+def _accepts(annotation: Any, value: Any) -> bool:
+    def fits(kind: Any, arguments: tuple[Any, ...]) -> bool:
+        if kind is Literal:
+            return isinstance(value, str) and value in arguments
+        if kind is list:
+            # A long list of cells is checked where it is read, which can name the row.
+            is_list = isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1
+            return is_list and (arguments != (str,) or all(isinstance(item, str) for item in value))
+        if isinstance(value, bool) or kind is bool:
+            return isinstance(value, bool) and kind is bool
+        if kind is float:
+            return isinstance(value, int | float) and abs(value) < 1e300  # NaN fails this too.
+        return isinstance(value, kind)
+
+    return any(starmap(fits, _kinds(annotation)))
+
+
+def describe(annotation: Any) -> str:
+    """What a value of this type is, in words."""
+
+    def words(kind: Any) -> str:
+        if typing.get_origin(kind) is Literal:
+            choices = typing.get_args(kind)
+            return ("one of " if len(choices) > 1 else "") + listed(choices, 20)
+        if typing.get_origin(kind) is list:
+            return "a list of names" if typing.get_args(kind) == (str,) else "a list"
+        return _KINDS[kind]
+
+    return " or ".join(words(kind) for kind in alternatives(annotation))
+
+
+Kind: TypeAlias = Literal["positive_class", "top_label", "classwise"]
+Binning: TypeAlias = Literal["width", "mass"]
+Method: TypeAlias = Literal["temperature", "platt", "intercept", "isotonic"]
+
+
+@dataclass(frozen=True)
+class LabelledOptions(Options):
+    target: str | None = role("The column of true values. Not needed with `y`.")
+    weights: str | list[float] | None = role("A column, or a list: how much each row counts.")
+    weight_kind: Literal["auto"] | WeightKind = option(
+        "auto",
+        "A row is that many separate cases (`counts`), one case that stands for many (`sampling`), or a mean over "
+        "that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`.",
+    )
+
+    @property
+    def guesses_weight_kind(self) -> bool:
+        return self.weights is not None and self.weight_kind == "auto"
+
+
+@dataclass(frozen=True)
+class DecisionOptions(Options):
+    threshold: float | None = option(None, "Predict the positive class when its probability is above this.", ge=0, le=1)
+    false_positive_cost: float | None = option(None, "With false_negative_cost, sets the threshold.", gt=0)
+    false_negative_cost: float | None = option(None, "With false_positive_cost, sets the threshold.", gt=0)
+    positive_class: Cell | None = option(
+        None, "Confirms the one that the fit guessed, which costs and prevalence need."
+    )
+
+    @property
+    def cutoff(self) -> float | None:
+        """The threshold as given, or the one with the least expected cost."""
+        if self.false_positive_cost is None or self.false_negative_cost is None:
+            return self.threshold
+        return self.false_positive_cost / (self.false_positive_cost + self.false_negative_cost)
+
+    def check(self) -> None:
+        if (self.false_positive_cost is None) != (self.false_negative_cost is None):
+            raise conflict("false_positive_cost and false_negative_cost go together; give both")
+        if self.threshold is not None and self.false_positive_cost is not None:
+            raise conflict("the two costs set the threshold; give either them or threshold")
+
+
+@dataclass(frozen=True)
+class AdjustOptions(Options):
+    temperature: float | None = option(None, "Divide the logits by this.", ge=1e-6, le=1e6)
+    calibrated: bool = option(True, "False passes over the model's calibrator.")
+    prevalence: float | list[float] | None = option(
+        None, "Correct for this share of the positive class, or of each class.", gt=0, lt=1
+    )
+
+
+@dataclass(frozen=True)
+class PredictOptions(AdjustOptions, DecisionOptions):
+    explain: bool = option(False, "Add each feature's share of the score.")
+    logits: bool = option(False, "Add the scores from which the probabilities come.")
+    coverage: float | None = option(
+        None, "Add sets of classes, or intervals, that hold the truth this often.", gt=0, lt=1
+    )
+    confidence: float | None = option(
+        None, "Add standard errors, and intervals at this level for the mean or the probability.", gt=0, lt=1
+    )
+    id_column: str | None = role("A column to copy into `ids`.")
+    record: bool | None = option(
+        None, "Keep the predictions, for outcomes to be matched to. By default, as the server is set."
+    )
+    missing: Literal["impute", "error"] | None = option(None, "Overrides the model's rule for gaps.")
+    unseen: Literal["warn", "error"] | None = option(None, "Overrides the model's rule for new levels.")
+
+
+@dataclass(frozen=True)
+class EvaluateOptions(LabelledOptions, AdjustOptions, DecisionOptions):
+    pass
+
+
+@dataclass(frozen=True)
+class BinningOptions(Options):
+    bins: int = option(10, "The number of bins.", ge=1)
+    binning: Binning = option("width", "Bins of equal width, or with equal numbers of rows.")
+    kind: Kind | None = option(None, "By default `positive_class` for two classes, else `top_label`.")
+    positive_class: Cell | None = option(None, "The class of `kind=positive_class`, and of a flat list.")
+    coverage: float | None = option(None, "For a regression, a further level to check.", gt=0, lt=1)
+    seed: int = option(0, "Seeds the redrawn labels behind the noise floor.", ge=0, le=2**63 - 1)
+
+
+@dataclass(frozen=True)
+class StoredCalibrationOptions(AdjustOptions, BinningOptions):
+    pass
+
+
+@dataclass(frozen=True)
+class CalibrationOptions(LabelledOptions, StoredCalibrationOptions):
+    classes: list[Cell] | None = option(None, "The class of each column of `probabilities` or `logits`.")
+    by: str | list[Cell] | None = role("A column, or a list: one further report for each group.")
+
+
+@dataclass(frozen=True)
+class RepairOptions(LabelledOptions):
+    calibrate: Literal["none"] | Method | None = option(
+        None,
+        "The repair. By default `platt` for two classes, `temperature` for more, `none` with prevalence.",
+    )
+    prevalence: float | list[float] | None = option(
+        None, "The true share of the positive class, or of each class, if these rows' is not.", gt=0, lt=1
+    )
+    classes: list[Cell] | None = option(None, "The class of each column of `probabilities` or `logits`.")
+    positive_class: Cell | None = option(
+        None, "The class of a flat list; by default, the last. For a stored model, it confirms the fit's guess."
+    )
+    groups: str | list[Cell] | None = role("A column, or a list: rows that must share a fold.")
+    folds: int = option(5, "Folds on which the repair is judged.", ge=2, le=100)
+    seed: int = option(0, "Seeds the folds.", ge=0, le=2**63 - 1)
+
+
+@dataclass(frozen=True)
+class SpanOptions(Options):
+    since: str | None = option(None, "Only predictions made at or after this time, such as 2026-03-01T09:00:00Z.")
+    until: str | None = option(None, "Only predictions made before this time.")
+    default_outcome: Cell | None = option(None, "The outcome of a prediction that has none after `outcome_days`.")
+    outcome_days: float | None = option(
+        None, "How long an outcome can take to arrive. Younger predictions are left out.", ge=0, le=100_000
+    )
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The start and the end, in milliseconds since 1970."""
+        return (
+            -(2**62) if self.since is None else _milliseconds("since", self.since),
+            2**62 if self.until is None else _milliseconds("until", self.until),
+        )
+
+    def check(self) -> None:
+        super().check()
+        if self.span[0] >= self.span[1]:
+            raise conflict("since must be before until")
+        if (self.default_outcome is None) != (self.outcome_days is None):
+            raise conflict("default_outcome and outcome_days go together; give both")
+
+
+def _milliseconds(name: str, text: str) -> int:
+    try:
+        # In a query, the + of an offset arrives as a space.
+        moment = datetime.fromisoformat(re.sub(r"(:[\d.]+) (\d\d:?\d\d)$", r"\1+\2", text[:100].strip()))
+    except ValueError:
+        detail = f"{name} must be a date or a time such as 2026-03-01 or 2026-03-01T09:00:00Z, not {quote(text)}"
+        raise OptionError("invalid_option", detail) from None
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)) // timedelta(milliseconds=1)
+
+
+@dataclass(frozen=True)
+class RecalibrateOptions(SpanOptions, RepairOptions):
+    source: Literal["request", "outcomes"] = option("request", "`outcomes` fits on this version's recorded outcomes.")
+
+    def check(self) -> None:
+        super().check()
+        if self.source == "request" and any(value is not None for value in (self.since, self.until, self.outcome_days)):
+            raise conflict("since, until and default_outcome are about recorded outcomes; add source=outcomes")
+        if self.source == "outcomes" and (self.role_columns or self.role_lists):
+            raise conflict(
+                "target, weights and groups are for rows that are sent, and source=outcomes takes none; "
+                "the weights of outcomes go with them to POST /outcomes"
+            )
+
+
+@dataclass(frozen=True)
+class OutcomeOptions(Options):
+    ids: list[Cell | None] | None = role("The id of each outcome's prediction.")
+    id_column: str | None = role("The column of ids. By default, `id`.")
+    target: str | None = role("The column of true values. Not needed with `y`.")
+    weights: str | list[float] | None = role(
+        "A column, or a list: how many predictions each outcome of a planned sample stands for."
+    )
+    overwrite: bool = option(False, "Replace an outcome that is already stored with another value or weight.")
+
+    def check(self) -> None:
+        if self.ids is not None and self.id_column is not None:
+            raise conflict("ids and id_column are two ways to send the ids; use one")
+
+
+@dataclass(frozen=True)
+class MonitorOptions(SpanOptions, StoredCalibrationOptions, DecisionOptions):
+    window: Literal["hour", "day", "week", "month"] = option("day", "The length of each of `windows`, in UTC.")
+    windows: int = option(30, "How many of the newest windows to list.", ge=0, le=200)
+
+
+SolverName: TypeAlias = Literal[
+    "auto", "qr", "cholesky", "dual", "newton", "lbfgs", "gradient_descent", "sgd", "coordinate_descent"
+]
+CovarianceKind: TypeAlias = Literal["model", "hc0", "hc3", "cluster"]
+Activation: TypeAlias = Literal["identity", "sigmoid", "relu"]
+
+_MOST_PENALTIES = 100
+_L1_SOLVERS = ("auto", "coordinate_descent", "gradient_descent", "sgd")
+_NETWORK_SOLVERS = ("auto", "lbfgs", "gradient_descent", "sgd")
+
+
+@dataclass(frozen=True)
+class FitOptions(LabelledOptions, DecisionOptions):
+    features: list[str] | None = option(None, "The columns to use. By default, all that have no other role.")
+    exclude: list[str] | None = option(None, "Columns to leave out.")
+    categorical: list[str] | None = option(None, "Columns to read as text levels, whatever they hold.")
+    numeric: list[str] | None = option(None, "Columns to read as numbers, even with leading zeros.")
+    reference_levels: list[str] | None = option(
+        None, "Levels to put first, such as `race=white`. An unpenalised fit measures the others against the first."
+    )
+    missing_values: str | float | list[str] | list[Cell] | None = option(
+        None,
+        "More cells that mean a gap, in all columns (`-200`, `:`) or in one (`income=99999`). Codes such as -999 are "
+        "also found, unless this is empty; `income=` finds none in that column.",
+    )
+    groups: str | list[Cell] | None = role(
+        "A column, or a list: rows that share a fold, and one cluster of the standard errors."
+    )
+    offset: str | None = role("A column that is added to the score. It is needed again when predicting.")
+    exposure: str | None = role(
+        "A column whose logarithm is added to the score, such as years at risk. It is needed again when predicting."
+    )
+    family: Literal["auto"] | FamilyName = option("auto", "The kind of model. `auto` goes by the target.")
+    classes: list[Cell] | None = option(None, "The names of the columns of a one-hot or soft `y`.")
+    positive_class: Cell | None = option(None, "The class that a logistic model scores. By default, the last.")
+    reference_class: Cell | None = option(None, "The zero class of unpenalised softmax. By default, the last.")
+    loss: LossName | None = option(None, "By default the family's own, such as `squared` or `cross_entropy`.")
+    focal_gamma: float = option(2.0, "γ of the focal loss.", ge=0, le=20)
+    logit_norm_tau: float = option(0.04, "τ of logit normalisation.", ge=1e-3, le=100)
+    penalty: float | Literal["auto"] | None = option(
+        None, "λ. 0 is maximum likelihood; `auto`, the default, is chosen out of sample.", ge=0, le=1e30
+    )
+    penalty_grid: list[float] | None = option(
+        None, "The candidates for `penalty=auto`. By default, they follow from the data."
+    )
+    l1_ratio: float = option(0.0, "0 is ridge, 1 is lasso, and between them is the elastic net.", ge=0, le=1)
+    firth: bool = option(False, "Firth's bias-reduced maximum likelihood.")
+    standardize: bool = option(True, "Penalise numbers as if they had unit standard deviation.")
+    intercept: bool = option(True, "Fit an intercept. It is never penalised.")
+    splines: str | list[str] | None = option(
+        None, "Columns to bend with cubic splines, `all`, or `auto`: only where validation prefers them."
+    )
+    interactions: str | list[str] | list[str | list[str]] | None = option(
+        None, "Pairs of features whose effects depend on each other, such as `age:smoke`; in JSON also as lists of two."
+    )
+    hidden_units: int = option(0, "The size of one hidden layer.", ge=0, le=1024)
+    activation: Activation = option("relu", "The kind of the hidden units.")
+    solver: SolverName = option("auto", "`auto` picks by shape and conditioning.")
+    folds: int | None = option(None, "Folds of validation, 5 by default. 0 turns it off.", ge=0, le=1000)
+    holdout: float | None = option(None, "Validate on this fraction of the rows, not on folds.", gt=0, lt=1)
+    time: str | list[Cell] | None = role("A column, or a list: later rows validate earlier ones.")
+    seed: int = option(0, "Seeds the folds and every other random choice.", ge=0, le=2**63 - 1)
+    calibrate: Literal["none"] | Method = option("none", "A repair of the probabilities, fitted out of sample.")
+    prevalence: float | list[float] | None = option(
+        None, "The true share of the positive class, or of each class, if the sample's is not.", gt=0, lt=1
+    )
+    missing: Literal["impute", "error", "drop"] = option(
+        "impute", "What to do with gaps. `error` holds when predicting too; `drop` in training only."
+    )
+    unseen: Literal["warn", "error"] = option("warn", "What to do when a prediction meets a new level.")
+    covariance: Literal["auto"] | CovarianceKind = option(
+        "auto",
+        "The kind of standard errors. `auto` is `cluster` with groups, `hc0` for sampling weights or overdispersion, "
+        "else `model`.",
+    )
+    coverage: float = option(0.95, "The level of the coefficients' intervals.", ge=0.01, le=0.999999)
+
+    @property
+    def strength(self) -> float | None:
+        """λ, or None where it is to be chosen."""
+        if self.penalty is None and self.firth:
+            return 0.0
+        return None if self.penalty is None or self.penalty == "auto" else float(self.penalty)
+
+    @property
+    def candidates(self) -> list[float]:
+        """The penalties of `penalty_grid`, the strongest first."""
+        return [] if self.penalty_grid is None else sorted(set(map(float, self.penalty_grid)), reverse=True)
+
+    @property
+    def chooses_terms(self) -> bool:
+        """Whether validation decides on some terms."""
+        return self.splines == "auto"
+
+    @property
+    def sparse(self) -> bool:
+        return self.l1_ratio > 0 and self.strength != 0
+
+    def check(self) -> None:
+        super().check()
+        if self.penalty_grid is not None:
+            self._check_penalties(self.penalty_grid)
+        if self.folds == 1:
+            raise conflict("folds=1 would leave no rows to train on; use 2 or more, or 0 for no validation")
+        if self.folds and self.holdout is not None:
+            raise conflict("folds and holdout are two ways to validate; give one")
+        if self.folds == 0 and self.holdout is None and self.calibrate != "none":
+            raise conflict("calibrate is fitted on held-out rows, and folds=0 holds none out")
+        if self.time is not None and self.groups is not None:
+            raise conflict("a group's rows cannot both share a fold and be split by time; give time or groups")
+        if self.covariance == "cluster" and self.groups is None:
+            raise conflict("covariance=cluster needs groups to say which rows belong together")
+        if self.firth and (self.strength != 0 or self.hidden_units):
+            raise conflict("firth is a penalty of its own, for a model with no other and no hidden layer")
+        if self.firth and self.solver not in ("auto", "newton"):
+            raise conflict(f"firth needs solver=newton, not {self.solver}")
+        if self.sparse and self.solver not in _L1_SOLVERS:
+            raise conflict(f"solver={self.solver} cannot give the exact zeros of l1_ratio; use coordinate_descent")
+        if self.hidden_units:
+            self._check_network()
+
+    def _check_penalties(self, penalties: list[float]) -> None:
+        if self.strength is not None:
+            raise conflict("penalty_grid has the candidates for penalty=auto; leave out penalty and firth")
+        sound = (
+            isinstance(value, Real) and not isinstance(value, bool) and 1e-30 <= value <= 1e30 for value in penalties
+        )
+        if not 0 < len(penalties) <= _MOST_PENALTIES or not all(sound):
+            detail = f"penalty_grid must be a list of 1 to {_MOST_PENALTIES} numbers, each from 1e-30 to 1e30"
+            raise OptionError("invalid_option", detail)
+
+    def _check_network(self) -> None:
+        if self.solver not in _NETWORK_SOLVERS:
+            raise conflict(f"solver={self.solver} is for linear scores; a hidden layer needs lbfgs or sgd")
+        if self.sparse:
+            raise conflict("a hidden layer takes a ridge penalty only; leave out l1_ratio")
+        if not self.intercept:
+            raise conflict("hidden units always have intercepts; leave out intercept=false")
+        if self.covariance not in ("auto", "model"):
+            raise conflict("the weights of a hidden layer have no standard errors; leave out covariance")
+
+
+LISTABLE_ROLES = frozenset(
+    role
+    for options in (FitOptions, CalibrationOptions, RecalibrateOptions, OutcomeOptions)
+    for role in options.roles()
+    if any(get_origin(kind) is list for kind in alternatives(options.annotations()[role]))
+)
+"""The options of any operation that may hold a value for each row, and so are data."""
