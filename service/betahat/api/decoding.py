@@ -25,8 +25,7 @@ from betahat.operations.provenance import Sent
 from betahat.operations.registry import NotLoadedError
 from betahat.operations.service import Service
 from betahat_models.core.errors import DataError, OptionError
-from betahat_models.options import Options
-from betahat_models.options.base import conflict
+from betahat_models.options import Options, conflict
 from betahat_models.tables import Column, Table
 
 T = TypeVar("T", bound=Options)

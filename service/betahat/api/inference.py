@@ -21,11 +21,10 @@ from betahat.formats import ReadLimits, ReadOptions, UnknownFormatError, Unreada
 from betahat.operations.data import Data
 from betahat_models.core.errors import DataError, OptionError, counted, listed, quote
 from betahat_models.model.answers import predicted_classes
-from betahat_models.model.state import ModelState
-from betahat_models.options import PredictOptions
-from betahat_models.options.base import conflict
+from betahat_models.model.predictor import ModelState
+from betahat_models.options import PredictOptions, conflict
 from betahat_models.tables import Cell, Column, Table, cell_text
-from betahat_models.tables.shapes import plain_floats, unique_names
+from betahat_models.tables.table import plain_floats, unique_names
 
 _JSON_LENGTH = "inference-header-content-length"
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}

@@ -39,8 +39,7 @@ from betahat.workers.child import PARENT
 from betahat.workers.cores import cores, share_of_cores
 from betahat.workers.jobs import BackgroundTasks
 from betahat.workers.pool import Allowance, Answer, Pool
-from betahat_models.core.errors import BetahatError
-from betahat_models.core.limits import Progress, unwatched
+from betahat_models.core.errors import BetahatError, Progress, unwatched
 
 T = TypeVar("T")
 P = ParamSpec("P")

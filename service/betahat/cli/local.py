@@ -19,7 +19,7 @@ from betahat.client.session import PROGRESS
 from betahat.operations.training import SAVING
 from betahat.settings import Settings
 from betahat.workers.cores import share_of_cores
-from betahat_models.core.limits import unwatched
+from betahat_models.core.errors import unwatched
 
 T = TypeVar("T")
 

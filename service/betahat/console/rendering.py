@@ -15,8 +15,7 @@ from betahat.console import wording
 from betahat.plots.wording import METRICS, SOURCES, ratio_column
 from betahat_models.core.errors import counted
 from betahat_models.evaluation.summary import errors_in_words, offset_in_words, out_of_time_in_words, repair_in_words
-from betahat_models.options import Options
-from betahat_models.options.base import alternatives
+from betahat_models.options import Options, alternatives
 from betahat_models.tables import cell_text
 from betahat_models.tables.dates import day_text
 

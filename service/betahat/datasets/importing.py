@@ -36,14 +36,13 @@ from betahat.formats.sheets.layout import check_widths, find_locale_hints, made_
 from betahat.formats.sources import Source, Text
 from betahat.formats.storage_types import CELLS, DATES, EMPTY, NUMBERS, TEXT, UNREADABLE, WHOLE_NUMBERS, Field, wider
 from betahat_models.core.arrays import Integers
+from betahat_models.core.dataset import each
 from betahat_models.core.errors import DataError, Notice, OptionError, counted, first_rows, quote, suggestion
-from betahat_models.core.threads import each
 from betahat_models.rows.source import renumbering
 from betahat_models.schema.columns import read_as
 from betahat_models.tables import Cell, Column, Notation, Table, fold
-from betahat_models.tables.cells import is_code
-from betahat_models.tables.notation import NO_HABITS
-from betahat_models.tables.shapes import default_names, unique_names
+from betahat_models.tables.cells import NO_HABITS, is_code
+from betahat_models.tables.table import default_names, unique_names
 
 _TYPED: dict[str | None, tuple[str, ...]] = {"date": DATES, "boolean": ("bool",)}
 _HELD_ROWS = 80

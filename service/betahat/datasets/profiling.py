@@ -19,8 +19,7 @@ from betahat_models.rows.source import renumbering
 from betahat_models.schema.columns import read_as
 from betahat_models.schema.inference import guess_type
 from betahat_models.tables import Column, Reading, Table, cell_text
-from betahat_models.tables.cells import is_placeholder
-from betahat_models.tables.notation import DATE_ORDERS, Mark
+from betahat_models.tables.cells import DATE_ORDERS, Mark, is_placeholder
 
 T = TypeVar("T")
 

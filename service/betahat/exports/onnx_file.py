@@ -22,8 +22,7 @@ from betahat import __version__
 from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import Notice, OptionError, listed, quote
-from betahat_models.model.expression import CALIBRATOR_INPUT, served_expression
-from betahat_models.model.state import ModelState
+from betahat_models.model.predictor import CALIBRATOR_INPUT, ModelState, served_expression
 from betahat_models.schema.columns import level_names
 from betahat_models.schema.features import Feature
 from betahat_models.tables import as_labels, fold

@@ -18,7 +18,7 @@ from betahat.formats.records import count_byte
 from betahat_models.core.arrays import Integers
 from betahat_models.core.errors import LimitError, Notice, OptionError, quote
 from betahat_models.tables import Notation, Table
-from betahat_models.tables.shapes import PackedRows
+from betahat_models.tables.table import PackedRows
 
 NOT_UTF8 = "JSON must be in UTF-8; save it so, or name its encoding with the option encoding"
 

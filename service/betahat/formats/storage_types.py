@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from betahat_models.tables.notation import Mark
+from betahat_models.tables.cells import Mark
 
 EMPTY, NUMBERS, WHOLE_NUMBERS, TEXT = "null", "double", "int64", "string"
 VAST_NUMBERS = "vast"

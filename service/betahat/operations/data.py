@@ -8,10 +8,8 @@ from betahat.errors import BusyError
 from betahat.operations.datasets import StoredRows
 from betahat.operations.service import Service
 from betahat_models.core.errors import OptionError
-from betahat_models.options import Options
-from betahat_models.options.base import conflict
-from betahat_models.rows.block_store import BlockStore, on_disk
-from betahat_models.rows.source import RowSource, unsupported_option
+from betahat_models.options import Options, conflict
+from betahat_models.rows.source import BlockStore, RowSource, on_disk, unsupported_option
 from betahat_models.schema.external_predictions import ExternalPredictions, read_outputs
 from betahat_models.schema.outcome import find_truth
 from betahat_models.tables import Column, Table

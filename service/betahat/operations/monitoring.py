@@ -15,11 +15,9 @@ from betahat.store import records
 from betahat.store.predictions import milliseconds
 from betahat.store.records import Default, Owner
 from betahat_models.core.errors import BetahatError
-from betahat_models.model.state import ModelState
+from betahat_models.model.predictor import ModelState
 from betahat_models.monitoring.records import kept_default, score_width
-from betahat_models.options import MonitorOptions, RecalibrateOptions
-from betahat_models.options.base import conflict
-from betahat_models.options.scoring import SpanOptions
+from betahat_models.options import MonitorOptions, RecalibrateOptions, SpanOptions, conflict
 
 _DAY = 86_400_000
 _MOST_VERSIONS = 100

@@ -14,8 +14,17 @@ from betahat.workers.child import PARENT
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.errors import DataError, Notice, counted, first_rows, listed
 from betahat_models.model import answers
-from betahat_models.monitoring.arrivals import Arrivals, keys_of, made_ids, read_arrivals, repeatable_ids, why_no_id
-from betahat_models.monitoring.records import cells_of, kept_scores, with_gaps_marked
+from betahat_models.monitoring.records import (
+    Arrivals,
+    cells_of,
+    kept_scores,
+    keys_of,
+    made_ids,
+    read_arrivals,
+    repeatable_ids,
+    why_no_id,
+    with_gaps_marked,
+)
 from betahat_models.options import OutcomeOptions, PredictOptions
 from betahat_models.schema.external_predictions import ExternalPredictions
 from betahat_models.tables import Table

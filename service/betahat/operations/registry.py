@@ -17,7 +17,7 @@ from betahat.store.versions import LATEST, Version, VersionStore
 from betahat.workers.child import PARENT
 from betahat_models.core.errors import ArtifactError, LimitError, OptionError, quote
 from betahat_models.model import artifact
-from betahat_models.model.state import ModelState
+from betahat_models.model.predictor import ModelState
 
 DEFAULT_NAME = "default"
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"

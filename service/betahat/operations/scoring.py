@@ -13,7 +13,7 @@ from betahat.operations.recording import predict_and_record
 from betahat.operations.registry import Loaded
 from betahat.operations.service import Service, TooHeavyError
 from betahat_models.model import answers
-from betahat_models.model.state import ModelState
+from betahat_models.model.predictor import ModelState
 from betahat_models.options import CalibrationOptions, EvaluateOptions, PredictOptions, StoredCalibrationOptions
 from betahat_models.schema.external_predictions import has_output_columns
 from betahat_models.tables import Table, cell_text

@@ -12,7 +12,7 @@ from betahat.store.datasets import DatasetStore
 from betahat.store.jobs import Claim, JobStore
 from betahat.store.predictions import Recorder
 from betahat.store.versions import AliasStore, VersionStore
-from betahat_models.core.limits import Limits, Progress, unwatched
+from betahat_models.core.errors import Limits, Progress, unwatched
 
 
 class TooHeavyError(Exception):

@@ -15,10 +15,9 @@ from betahat.operations.registry import Loaded, parse_name
 from betahat.operations.service import Service
 from betahat.store.versions import Version, add_version
 from betahat.workers.child import PARENT
-from betahat_models.core.errors import Notice
-from betahat_models.core.limits import within
+from betahat_models.core.errors import Notice, within
 from betahat_models.model import artifact
-from betahat_models.model.state import ModelState
+from betahat_models.model.predictor import ModelState
 from betahat_models.options import FitOptions, RecalibrateOptions, RepairOptions
 from betahat_models.tables import Table
 

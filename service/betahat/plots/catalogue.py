@@ -9,9 +9,7 @@ from betahat.errors import ConflictError, NotFoundError
 from betahat.plots.options import BoundaryOptions, ClassOptions, CoefficientOptions, FeatureOptions
 from betahat.plots.subject import Subject
 from betahat_models.core.errors import BetahatError, OptionError, listed, quote
-from betahat_models.options import MonitorOptions, Options, StoredCalibrationOptions
-from betahat_models.options.base import conflict
-from betahat_models.options.scoring import DecisionOptions
+from betahat_models.options import DecisionOptions, MonitorOptions, Options, StoredCalibrationOptions, conflict
 
 Need: TypeAlias = Callable[[Subject], BetahatError | None]
 

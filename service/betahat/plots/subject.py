@@ -6,17 +6,15 @@ from functools import cached_property
 from typing import Any
 
 from betahat.plots.wording import label, quoted
+from betahat_models.core.container import listed_array, require
 from betahat_models.core.documents import plain
-from betahat_models.core.errors import OptionError, counted, quote, suggestion
-from betahat_models.core.limits import Limits
+from betahat_models.core.errors import Limits, OptionError, counted, quote, suggestion
 from betahat_models.families.family import Family
-from betahat_models.model.container import listed_array, require
-from betahat_models.model.state import ModelState
-from betahat_models.options.scoring import AdjustOptions, MonitorOptions
-from betahat_models.plot_data.content import Scores, Summaries
-from betahat_models.plot_data.storage import read_summaries, write_summaries
+from betahat_models.model.predictor import ModelState
+from betahat_models.options import AdjustOptions, MonitorOptions
+from betahat_models.plot_data.content import Scores, Summaries, read_summaries, write_summaries
 from betahat_models.schema.features import Feature
-from betahat_models.schema.offsets import Offset
+from betahat_models.schema.roles import Offset
 from betahat_models.tables import fold
 
 REFIT = "This version was stored without summaries of its training rows; fit it again"

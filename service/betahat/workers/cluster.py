@@ -25,7 +25,7 @@ import betahat_models
 from betahat.errors import BusyError
 from betahat_models.core.arrays import Integers
 from betahat_models.core.dataset import Dataset, MemoryDataset, add
-from betahat_models.rows.block_store import Maker
+from betahat_models.rows.source import Maker
 from betahat_models.rows.training import Rows
 
 B = TypeVar("B")

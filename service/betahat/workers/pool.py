@@ -18,8 +18,7 @@ from betahat.errors import BusyError, StoppingError, StoreError
 from betahat.settings import Settings
 from betahat.workers.child import COMMAND, HEADER, LENGTH, Kind
 from betahat.workers.memory import kills_for_memory, private_bytes, total_bytes
-from betahat_models.core.errors import BetahatError, LimitError
-from betahat_models.core.limits import Progress, unwatched
+from betahat_models.core.errors import BetahatError, LimitError, Progress, unwatched
 
 T = TypeVar("T")
 Answer = Callable[[Any], Awaitable[Any]]

@@ -34,7 +34,7 @@ from betahat.operations.service import Service
 from betahat_models.core.errors import ArtifactError, DataError
 from betahat_models.evaluation.summary import summary_text
 from betahat_models.model import artifact
-from betahat_models.model.state import ModelState
+from betahat_models.model.predictor import ModelState
 
 router = APIRouter(prefix="/models", tags=["Models"])
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar, cast
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
 from betahat_models.core.errors import OptionError, quote
-from betahat_models.options.base import Options, alternatives, unknown_option
+from betahat_models.options import Options, alternatives, unknown_option
 
 R = TypeVar("R", bound="RequestModel")
 T = TypeVar("T", bound=Options)

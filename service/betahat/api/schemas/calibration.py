@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from betahat.api.schemas.base import Answer, Interval, Source, WarningEntry
-from betahat_models.core.weights import WeightKind
-from betahat_models.options.scoring import Binning, Kind, Method
+from betahat_models.core.statistics import WeightKind
+from betahat_models.options import Binning, Kind, Method
 from betahat_models.tables import Cell
 
 

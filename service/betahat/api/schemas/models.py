@@ -6,9 +6,9 @@ from pydantic import Field
 
 from betahat.api.schemas.base import Answer, Interval, Source, WarningEntry
 from betahat.api.schemas.calibration import CalibrationHeadline, Repair
-from betahat_models.core.weights import WeightKind
+from betahat_models.core.statistics import WeightKind
 from betahat_models.families.registry import FamilyName, LossName
-from betahat_models.options.fitting import Activation, CovarianceKind, SolverName
+from betahat_models.options import Activation, CovarianceKind, SolverName
 from betahat_models.schema.features import FeatureType
 from betahat_models.tables import Cell
 

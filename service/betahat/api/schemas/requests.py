@@ -17,8 +17,8 @@ from betahat_models.options import (
     PredictOptions,
     RecalibrateOptions,
     RepairOptions,
+    option,
 )
-from betahat_models.options.base import option
 
 Value: TypeAlias = float | int | str | bool | None
 """One cell. Pydantic tries the members in turn, so the commonest comes first."""

@@ -32,11 +32,10 @@ from betahat.formats.writers import Values
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.errors import DataError, quote
 from betahat_models.tables import Cell, Column, Distinct, Reading, cell_text, column_of
-from betahat_models.tables.cells import is_gap, is_placeholder
+from betahat_models.tables.cells import as_gaps, cell_error, is_gap, is_placeholder
+from betahat_models.tables.column import DateColumn, NumberColumn
 from betahat_models.tables.dates import parse_moment
-from betahat_models.tables.in_memory import DateColumn, NumberColumn
 from betahat_models.tables.numbers import parse_numeral
-from betahat_models.tables.reading import as_gaps, cell_error
 
 _EXACT = 2**53
 """A float holds every whole number up to this."""

@@ -14,7 +14,7 @@ from betahat.formats.errors import decoding
 from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import DataError, Notice, quote
 from betahat_models.tables import Cell, Column, Distinct, Notation, Table, column_of
-from betahat_models.tables.shapes import Gather, unique_names
+from betahat_models.tables.table import Gather, unique_names
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _MOST_ORDERED = 1_000

@@ -28,15 +28,14 @@ from betahat.formats.columnar.buffers import (
 from betahat.formats.records import count_byte, is_well_quoted
 from betahat.formats.sheets.grid import Grid, Ragged
 from betahat_models.core.arrays import Floats, Integers, Mask
+from betahat_models.core.dataset import each
 from betahat_models.core.errors import DataError
 from betahat_models.core.lazy import lazy
-from betahat_models.core.threads import each
 from betahat_models.tables import Cell, Column, Distinct, Reading, Table
-from betahat_models.tables.cells import GAPS, PLACEHOLDERS, TRUTH_LETTERS, TRUTHS, is_gap
+from betahat_models.tables.cells import GAPS, PLACEHOLDERS, TRUTH_LETTERS, TRUTHS, is_gap, read_truths
 from betahat_models.tables.column import read_once
 from betahat_models.tables.dates import SECONDS_A_DAY, parse_moment, parse_time, read_dates
 from betahat_models.tables.numbers import CURRENCY, Numeral, parse_numeral, read_numbers
-from betahat_models.tables.reading import read_truths
 
 _SAMPLE = 32
 

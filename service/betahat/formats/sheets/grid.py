@@ -15,9 +15,8 @@ from betahat_models.core.arrays import Integers
 from betahat_models.core.lazy import lazy
 from betahat_models.tables import Cell, Column, Reading, Table
 from betahat_models.tables.cells import as_truth, is_gap, is_placeholder
-from betahat_models.tables.column import read_once
+from betahat_models.tables.column import ListColumn, read_once
 from betahat_models.tables.dates import MAY_BE_DATE, parse_moment
-from betahat_models.tables.in_memory import ListColumn
 from betahat_models.tables.numbers import MAY_BE_NUMBER, parse_numeral
 
 MOST_RAGGED = 40

@@ -15,12 +15,10 @@ from betahat.formats.sheets.grid import MOST_RAGGED, Grid, Kind, holds_values, k
 from betahat.formats.sheets.header import Header, Row
 from betahat_models.core.errors import DataError, Notice, counted, quote
 from betahat_models.tables import Column, Table, cell_text, fold
-from betahat_models.tables.cells import is_gap, is_placeholder
+from betahat_models.tables.cells import Habits, Mark, cell_error, is_gap, is_placeholder
 from betahat_models.tables.dates import parse_moment
-from betahat_models.tables.notation import Habits, Mark
 from betahat_models.tables.numbers import parse_numeral
-from betahat_models.tables.reading import cell_error
-from betahat_models.tables.shapes import default_names, unique_names
+from betahat_models.tables.table import default_names, unique_names
 
 _INDEX_NAME = re.compile(r"|Unnamed: 0(\.\d+)?|\.\.\.1")
 """What pandas and R write above their row labels, or call them after a round trip."""
