@@ -105,7 +105,7 @@ def by_outputs(
     notices = list[Notice]()
     truth = find_truth(first, y, options.target, label_column(first))
     sample = type_sample_of(source, first, outputs.names, truth, limits, lambda table: np.ones(table.row_count, bool))
-    with sample.placing_faults():
+    with sample.renumbering_faults():
         truth = truth if source.is_whole else find_truth(sample.table, None, options.target, label_column(first))
         sampled = outputs_in(sample.table) or outputs
         outcome, order, truth = infer_classes(sampled, truth, options.classes, options.positive_class, limits, notices)

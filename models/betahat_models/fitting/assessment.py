@@ -119,12 +119,14 @@ def predict_held_out(
 
     def scored(fold: int, rows: Rows) -> tuple[Any, ...]:
         run = _studentised(outcome, estimates[fold], rows) if has_t_intervals else None
-        return run, rows.groups, rows.places, rows.y, scorers[fold].scores(rows.features), rows.weights, rows.folds
+        return run, rows.groups, rows.row_numbers, rows.y, scorers[fold].scores(rows.features), rows.weights, rows.folds
 
     drawn = among.in_blocks(plan.rows.threads) if is_sampled else None
     runs, keys, *arrays = zip(*validation.over_held_out(scored, drawn), strict=True)
     row_numbers, y, scores, weights, folds = map(np.concatenate, arrays)
-    indices = row_numbers if among.places[-1] == len(among.y) - 1 else np.searchsorted(among.places, row_numbers)
+    indices = (
+        row_numbers if among.row_numbers[-1] == len(among.y) - 1 else np.searchsorted(among.row_numbers, row_numbers)
+    )
     groups = None if keys[0] is None else np.concatenate(keys)
     weighting = spec.weighting
     if groups is not None:
@@ -147,7 +149,7 @@ def predict_held_out(
 def _held_out_totals(spec: Spec, scorers: list[Scorer], measure: Callable[..., Any], fold: int, rows: Rows) -> Any:
     parts: Any = 0
     if spec.options.calibrate != "none":  # A calibrator is judged in folds, even those of a single holdout.
-        inner = (uniform(rows.places, spec.options.seed + 1) * _INNER_FOLDS).astype(int)
+        inner = (uniform(rows.row_numbers, spec.options.seed + 1) * _INNER_FOLDS).astype(int)
         parts = fold % _MOST_POOLED_FOLDS if len(scorers) > 1 else inner
     return measure(rows, scorers[fold].scores(rows.features), parts)
 

@@ -48,8 +48,6 @@ class EncodedRows:
     spec: Spec
     groups: int = 1
     """One more than the highest fold + 1, or 1 where no part of the rows will be asked for."""
-    known_sums: Floats | None = None
-    """`Training.sums`."""
 
     @lazy
     def _totals(self) -> Floats:
@@ -153,8 +151,6 @@ class EncodedRows:
 
     @lazy
     def _powers(self) -> tuple[Floats, Floats]:
-        if self.known_sums is not None and self.design.is_plain and self.design.schema.complete:
-            return np.zeros(self.design.width), self.known_sums[:, None]
         return self._powers_under(np.eye(self.groups, dtype=bool) if 1 < self.groups <= _MAX_SUMMED_GROUPS else None)
 
     def _powers_under(self, parts: Mask | None) -> tuple[Floats, Floats]:
@@ -259,7 +255,7 @@ def _rough_medians(rows: Dataset[Rows], row_count: int) -> Floats:
 
     def block_sample(block: Rows) -> Floats:
         # Where a step is longer than a block, a row of each would be more than is wanted.
-        is_passed = step > _LONGEST_STEP and uniform(block.places[:1], 0)[0] * step > len(block.y)
+        is_passed = step > _LONGEST_STEP and uniform(block.row_numbers[:1], 0)[0] * step > len(block.y)
         return block.features.numbers[: 0 if is_passed else None : step].copy()
 
     sample = np.sort(gather(rows, block_sample), axis=0)

@@ -105,7 +105,7 @@ def _refit(
 ) -> Estimate:
     """Fit all the rows, at the penalty that was given or chosen."""
     if validation is None or spec.requests or validation.plan.has_pieces:
-        encoded = EncodedRows(training.blocks, spec, known_sums=training.sums)
+        encoded = EncodedRows(training.blocks, spec)
     else:
         encoded = validation.shared
     if spec.is_unpenalised:

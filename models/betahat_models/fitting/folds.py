@@ -216,7 +216,7 @@ class Rule:
     def _in_turn(self, block: Rows) -> Integers:
         """Deal each class round like cards. Each round starts at a random fold."""
         labels = block.labels
-        before = self.before[np.searchsorted(self.firsts, block.places[0])]
+        before = self.before[np.searchsorted(self.firsts, block.row_numbers[0])]
         sizes = np.bincount(labels, minlength=len(before))
         ranks = np.empty(len(labels), dtype=int)
         ranks[np.argsort(labels, kind="stable")] = np.arange(len(labels)) + np.repeat(
@@ -237,7 +237,7 @@ class Rule:
 def large_split(rows: Dataset[Rows], count: int, holdout: float | None, seed: int) -> tuple[Scheme, Rule]:
     """Make `count` folds, or one of the size `holdout`: by time or by group, where the rows have those."""
     seen = collect(
-        rows, lambda block: (block.places[0], block.class_sizes(), block.times is None, block.groups is None)
+        rows, lambda block: (block.row_numbers[0], block.class_sizes(), block.times is None, block.groups is None)
     )
     firsts, counts, untimed, ungrouped = zip(*seen, strict=True)
     before = np.cumsum([0 * counts[0], *counts], axis=0)
@@ -267,7 +267,7 @@ def _groups_of(block: Rows) -> _Groups | None:
     keys, first, members = np.unique(block.groups, return_index=True, return_inverse=True)
     classes = block.y.shape[1]
     content = np.bincount(members * classes + block.labels, minlength=len(keys) * classes).reshape(-1, classes)
-    return _Groups(keys, block.places[first], content)
+    return _Groups(keys, block.row_numbers[first], content)
 
 
 def _joined(left: _Groups | None, right: _Groups | None) -> _Groups | None:
@@ -356,7 +356,7 @@ def _shuffled(
     spec: Spec, rows: Dataset[Rows], count: int, holdout: float | None
 ) -> tuple[Folds, int, Callable[[Rows], Rows]]:
     """Make folds from a shuffle. With them come the number of classes of one row, and a way to fold a block."""
-    keys = collect(rows, lambda block: (block.places, block.labels, block.weights, block.groups, block.times))
+    keys = collect(rows, lambda block: (block.row_numbers, block.labels, block.weights, block.groups, block.times))
     row_numbers, strata, weights, groups, times = (
         None if arrays[0] is None else np.concatenate(arrays) for arrays in zip(*keys, strict=True)
     )
@@ -373,7 +373,7 @@ def _shuffled(
     start_of = dict(zip(row_numbers[starts].tolist(), starts.tolist(), strict=True))
 
     def folded(block: Rows) -> Rows:
-        start = start_of[int(block.places[0])]
+        start = start_of[int(block.row_numbers[0])]
         if folds.pieces is None:
             return replace(block, folds=folds.of_row[start : start + len(block.y)])
         owners, shares = folds.pieces

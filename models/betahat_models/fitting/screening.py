@@ -53,7 +53,7 @@ def with_copies_grouped(rows: Dataset[Rows], row_count: int, width: int, notices
 
     def grouped(block: Rows) -> Rows:
         keys = _keys(block)
-        return replace(block, groups=np.where(np.isin(keys, common), mixed(block.places), keys))
+        return replace(block, groups=np.where(np.isin(keys, common), mixed(block.row_numbers), keys))
 
     return rows.map(grouped).cached()
 
@@ -73,7 +73,7 @@ def _samples(share: float, rows: Rows) -> tuple[Rows, Rows]:
     """Draw a sample that has all of a row's copies or none, and one of rows drawn singly."""
     most = int(4 * share * len(rows.y)) + 100  # Or one common row could fill the memory.
     drawn = np.flatnonzero(uniform(_keys(rows), 0) < share)[:most]
-    return rows.take(drawn), rows.take(uniform(rows.places, 0) < share)
+    return rows.take(drawn), rows.take(uniform(rows.row_numbers, 0) < share)
 
 
 def _share_of_copies(sample: Rows, typical: Rows, row_count: int) -> float:
@@ -200,7 +200,7 @@ def _far_beyond(
 
     def crossings(block: Rows) -> list[tuple[int, list[tuple[int, float]]]]:
         """Count the rows beyond each fence, and give the number and the value of the first few."""
-        row_numbers, numbers = block.places, block.features.numbers
+        row_numbers, numbers = block.row_numbers, block.features.numbers
         beyond = ((fence.column, np.flatnonzero(fence.beyond(block))) for fence in fences)
         return [
             (len(far), [(int(row_numbers[row]), numbers[row, at]) for row in far[:MAX_LISTED]]) for at, far in beyond
@@ -251,7 +251,7 @@ def leakage_warnings(spec: Spec, rows: Rows) -> list[Notice]:
     distinct = 1 + np.count_nonzero(np.diff(np.sort(columns)) > 0, axis=1) if len(indices) else ()
     for index, values, count in zip(indices, columns, distinct, strict=True):
         feature = spec.schema.numbers[index]
-        if count >= 0.95 * len(values) and feature.type == "number" and _counts_rows(values, rows.places):
+        if count >= 0.95 * len(values) and feature.type == "number" and _counts_rows(values, rows.row_numbers):
             message = (
                 f"column {quote(feature.name)} rises by the same step in every row, as a row number does, and was "
                 f"used as a quantity; exclude={feature.name} leaves it out"

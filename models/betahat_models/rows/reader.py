@@ -64,7 +64,7 @@ class TypeSample:
     def row_of(self, row: int) -> int:
         return row if self.rows is None else int(self.rows[row])
 
-    def placing_faults(self) -> AbstractContextManager[None]:
+    def renumbering_faults(self) -> AbstractContextManager[None]:
         """Give an error in the sample the rows of the whole, and the lines of its file."""
         return nullcontext() if self.rows is None else renumbering(self.row_of, self._line_of)
 
@@ -330,7 +330,7 @@ def settle_types(
     def draw(roles: Roles) -> tuple[TypeSample, Usable]:
         names = [] if source.is_whole else roles.names(first, doubtful)
         sample = type_sample_of(source, first, names, truth, limits, lambda table: roles.weighted(table).used)
-        with sample.placing_faults():
+        with sample.renumbering_faults():
             rows = roles.weighted(sample.table)
         if not rows.used.any():
             rows.dropped.notices(any_left=False)
@@ -340,12 +340,12 @@ def settle_types(
     roles = Roles(options)
     sample, rows = draw(roles)
     if options.missing == "drop":  # Which rows are dropped depends on the types, and the classes depend on that.
-        with sample.placing_faults():
+        with sample.renumbering_faults():
             draft, _ = infer_schema(sample.table, options, rows.used, marks, sample.rows, threads)
         roles = Roles(options, replace(_with_any_values(draft), missing="impute", offsets=()))
         sample, rows = draw(roles)
     table = sample.table
-    with sample.placing_faults():
+    with sample.renumbering_faults():
         truth = truth if source.is_whole else find_truth(table, None, options.target)
         outcome, truth, of_target = infer_outcome(table, truth, options, rows.weights * rows.used, marks, limits)
         rows = roles.labelled(table, rows, outcome, truth)

@@ -165,7 +165,7 @@ _WAY_OUT = 20
 """Warnings of one cause end alike, whatever examples they give: after a semicolon, or in this many characters."""
 
 
-class Part(Protocol):
+class Partition(Protocol):
     """The address of some rows. It is small, can be pickled, and can be read by any process that sees the storage."""
 
     @property
@@ -179,7 +179,7 @@ class Part(Protocol):
 class Span:
     """A part in its place among the others, or else a whole table that has been read already."""
 
-    part: Part | Table
+    part: Partition | Table
     start: int = 0
 
     def row_of(self, row: int) -> int:
@@ -214,7 +214,7 @@ class RowSource:
         return table if isinstance(table, RowSource) else RowSource(table, (Span(table),))
 
     @staticmethod
-    def in_parts(names: Sequence[str], parts: Iterable[Part], store: BlockStore) -> "RowSource":
+    def in_parts(names: Sequence[str], parts: Iterable[Partition], store: BlockStore) -> "RowSource":
         filled = [part for part in parts if part.row_count]
         starts = accumulate((part.row_count for part in filled), initial=0)
         return RowSource(Table.of({name: [] for name in names}), tuple(map(Span, filled, starts)), store)

@@ -23,7 +23,7 @@ class Rows:
     y: Floats
     weights: Floats
     folds: Integers
-    places: Integers
+    row_numbers: Integers
     """The number of each in its table."""
     groups: Integers | None = None
     """A key for the group of each, where rows of one group are not independent."""
@@ -37,7 +37,7 @@ class Rows:
         ]
         features = self.features.take(rows)
         y = take_rows(self.y, rows)
-        return Rows(features, y, self.weights[rows], self.folds[rows], self.places[rows], *optional)
+        return Rows(features, y, self.weights[rows], self.folds[rows], self.row_numbers[rows], *optional)
 
     @property
     def arrays(self) -> dict[str, Any]:
@@ -90,7 +90,6 @@ class Training:
     rows: Rows | None = None
     """All the blocks as one, where they are in memory."""
     stored_bytes: int = 0
-    sums: None = None
 
 
 def draw_sample(rows: Dataset[Rows], most: int, seed: int) -> Rows:
@@ -101,7 +100,7 @@ def draw_sample(rows: Dataset[Rows], most: int, seed: int) -> Rows:
 
     def block_sample(block: Rows) -> Rows:
         boost = by_class[block.labels]
-        return replace(block, weights=block.weights / boost).take(uniform(block.places, seed) < share * boost)
+        return replace(block, weights=block.weights / boost).take(uniform(block.row_numbers, seed) < share * boost)
 
     return Rows.joined(collect(rows, block_sample))
 
