@@ -85,9 +85,9 @@ def test_an_answer_that_is_never_read_is_given_up(server):
     eventually(lambda: not unnamed_files(server))
     with open_post(server, "/predict_proba", len(body := rows(7000)), body) as connection:
         eventually(lambda: unnamed_files(server))
-        eventually(lambda: not unnamed_files(server))
         with closing(HTTPResponse(connection)) as response:
-            response.begin()
+            response.begin()  # Until now the file may change its descriptor, and a look for it could miss both.
+            eventually(lambda: not unnamed_files(server))
             with pytest.raises((IncompleteRead, ConnectionError)):
                 response.read()
     assert "Traceback" not in server.log and "ERROR" not in server.log

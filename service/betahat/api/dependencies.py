@@ -20,7 +20,7 @@ ABOUT_REF = "`name`, `name:3`, `name@alias` or `name@latest`."
 class Admission(HTTPBearer):
     """Checks a request's key and its query, and gives its body, which is yet to be received.
 
-    It is one dependency rather than three, since FastAPI takes a tenth of a prediction's time to solve each.
+    It is one dependency rather than three, since FastAPI takes a fifteenth of a prediction's time to solve each.
     """
 
     def __init__(self, scopes: tuple[Scope, ...], schema: type[RequestModel] | None = None) -> None:
