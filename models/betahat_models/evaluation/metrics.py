@@ -1,7 +1,6 @@
 """Scores of predictions against true values, and the coverage of a regression's intervals. What is undefined is NaN."""
 
 import math
-from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,6 +13,7 @@ from betahat_models.core.dataset import add
 from betahat_models.core.documents import finished
 from betahat_models.core.errors import Notice
 from betahat_models.core.statistics import Covariance, Moments, critical_value, effective_count, two_sided
+from betahat_models.evaluation.ranking import Ranked
 from betahat_models.families.family import Family
 from betahat_models.model.answers import decide
 from betahat_models.model.predictor import ModelState, Predictor
@@ -92,10 +92,15 @@ def _ranking(sample: Sample, labels: Integers, support: Floats) -> dict[str, Any
     """AUC with DeLong's interval, and average precision: for several classes, the mean of each against the rest."""
     present = np.flatnonzero(support)
     if len(present) < 2:
-        return dict.fromkeys(("auc", "auc_std_error", "auc_interval", "average_precision"), np.nan)
+        undefined = dict.fromkeys(("auc", "auc_std_error", "auc_interval", "average_precision"), np.nan)
+        return undefined | dict.fromkeys(("gini", "ks", "lift", "decision_curve") * (sample.positive is not None))
     indices = present.tolist() if sample.positive is None else [sample.positive]
-    curves = (_one_against_rest(sample.log_odds[:, index], labels == index, sample.weights) for index in indices)
-    auc, precision, influence = (total / len(indices) for total in reduce(add, curves))
+    totals: Any = (0.0, 0.0, 0.0)
+    for index in indices:
+        ranked = Ranked.of(sample.log_odds[:, index], labels == index, sample.weights)
+        *measures, tables = ranked.measures(with_tables=sample.positive is not None)
+        totals = add(totals, measures)
+    auc, precision, influence = (total / len(indices) for total in totals)
     # DeLong's variance: the sample variance of the rows' placements, within each class.
     influence -= ratio(np.bincount(labels, influence * sample.weights, len(support)), support)[labels]
     draws = np.bincount(labels, sample.draws, len(support))[present]
@@ -103,20 +108,7 @@ def _ranking(sample: Sample, labels: Integers, support: Floats) -> dict[str, Any
     error = np.sqrt((squares * draws / (draws - 1)).sum()) if draws.min() > 1 else np.nan
     margin = critical_value(0.95, None) * error
     interval = np.clip([auc - margin, auc + margin], 0, 1).tolist() if np.isfinite(error) else np.nan
-    return {"auc": auc, "auc_std_error": error, "auc_interval": interval, "average_precision": precision}
-
-
-def _one_against_rest(scores: Floats, events: Any, weights: Floats) -> tuple[float, float, Floats]:
-    """The AUC, the average precision, and each row's influence on the AUC. Ties count one half."""
-    _, ranks = np.unique(scores, return_inverse=True)
-    hits = np.bincount(ranks, weights * events)
-    misses = np.bincount(ranks, weights * ~events)
-    beaten = (np.cumsum(misses) - misses / 2) / misses.sum()
-    beating = 1 - (np.cumsum(hits) - hits / 2) / hits.sum()
-    area = hits @ beaten / hits.sum()
-    precision = np.cumsum(hits[::-1]) / np.cumsum((hits + misses)[::-1])
-    influence = np.where(events, (beaten[ranks] - area) / hits.sum(), (beating[ranks] - area) / misses.sum())
-    return float(area), float(hits[::-1] @ precision / hits.sum()), influence
+    return {"auc": auc, "auc_std_error": error, "auc_interval": interval, "average_precision": precision, **tables}
 
 
 _LEVELS = (0.5, 0.8, 0.9, 0.95)

@@ -1,0 +1,180 @@
+"""How well scores put rows in order: the AUC, KS, lift, the decision curve, Gini's index and Harrell's concordance."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat_models.core.arrays import Floats, Integers, Mask, ratio
+
+_THRESHOLDS = np.array([1, 2, 5, 10, 20, 30, 40, *range(50, 1000, 50)]) / 1000
+_ON_THRESHOLD = 1e-12
+"""In log odds: a probability that equals a threshold, and so is not above it, may have moved this far by rounding."""
+_TENTHS = np.arange(11) / 10
+
+
+class Ranked(NamedTuple):
+    """Rows in the order of their scores. Sorting them is most of what any figure here costs."""
+
+    scores: Floats
+    """The distinct ones, rising."""
+    hits: Floats
+    """The weight of the events at each."""
+    misses: Floats
+    """The weight of the other rows at each."""
+    events: Mask
+    ranks: Integers
+    """Of each row, among the `scores`."""
+
+    @staticmethod
+    def of(scores: Floats, events: Mask, weights: Floats) -> "Ranked":
+        distinct, ranks = np.unique(scores, return_inverse=True)
+        hits = np.bincount(ranks, weights * events)
+        misses = np.bincount(ranks, weights * ~events)
+        return Ranked(distinct, hits, misses, events, ranks)
+
+    def measures(self, with_tables: bool) -> tuple[float, float, Floats, dict[str, Any]]:
+        """Give the AUC, the average precision, each row's influence on the AUC, and any tables. Ties count one half."""
+        hits, misses = self.hits[::-1], self.misses[::-1]
+        found = np.cumsum(hits)
+        false = np.cumsum(misses)
+        flagged = found + false
+        beaten = 1 - (false - misses / 2) / false[-1]
+        beating = (found - hits / 2) / found[-1]
+        area = float(hits @ beaten / found[-1])
+        of_events = (beaten[::-1] - area) / found[-1]
+        of_others = (beating[::-1] - area) / false[-1]
+        influence = np.where(self.events, of_events[self.ranks], of_others[self.ranks])
+        precision = float(hits @ (found / flagged) / found[-1])
+        if not with_tables:
+            return area, precision, influence, {}
+        tables = {
+            "gini": 2 * area - 1,
+            "ks": np.abs(found / found[-1] - false / false[-1]).max(),
+            "lift": _lift(found, flagged),
+            "decision_curve": _decision_curve(self.scores, found, false),
+        }
+        return area, precision, influence, tables
+
+
+def _lift(found: Floats, flagged: Floats) -> list[dict[str, Any]]:
+    """Tabulate each tenth of the rows, from the highest scores. Rows that tie across an edge are shared out."""
+    edges = _TENTHS[1:] * flagged[-1]
+    captured = np.interp(edges, flagged, found) * np.minimum(edges / flagged[0], 1) / found[-1]
+    lifts = 10 * np.diff(captured, prepend=0)
+    base_rate = float(found[-1] / flagged[-1])
+    return [
+        {"tenth": tenth, "rate": lift * base_rate, "lift": lift, "cumulative_lift": 10 * share / tenth, "captured": share}
+        for tenth, (lift, share) in enumerate(zip(lifts.tolist(), captured.tolist(), strict=True), 1)
+    ]
+
+
+def net_benefit(hits: Floats | float, false: Floats | float, thresholds: Floats) -> Floats:
+    """Weigh the shares of all rows that are flagged rightly and wrongly, at the odds of each threshold."""
+    return np.asarray(hits - false * thresholds / (1 - thresholds))
+
+
+def _decision_curve(log_odds: Floats, found: Floats, false: Floats) -> list[dict[str, float]]:
+    above = len(log_odds) - np.searchsorted(log_odds, np.log(_THRESHOLDS / (1 - _THRESHOLDS)) + _ON_THRESHOLD)
+    total = found[-1] + false[-1]
+    of_model = net_benefit(found[above - 1] * (above > 0), false[above - 1] * (above > 0), _THRESHOLDS) / total
+    of_all = net_benefit(found[-1], false[-1], _THRESHOLDS) / total
+    return [
+        {"threshold": threshold, "net_benefit": benefit, "treat_all": treat_all}
+        for threshold, benefit, treat_all in np.column_stack([_THRESHOLDS, of_model, of_all]).tolist()
+    ]
+
+
+_MOST_CELLS = 2**14
+_ALIKE = 2.0**-36
+"""Logarithms of rates that are closer than this differ only by the rounding of an offset."""
+
+
+@dataclass(frozen=True)
+class Lorenz:
+    """The exposure and the true total at each predicted rate. Those of two sets of rows add up to that of both."""
+
+    cells: Floats
+    """The distinct logarithms of the rates, rising, in whole multiples of `step`."""
+    step: float
+    exposures: Floats
+    totals: Floats
+
+    @staticmethod
+    def of(scores: Floats, offsets: Floats | None, y: Floats, weights: Floats) -> "Lorenz":
+        """Tally rows under the log link, where an offset is the logarithm of an exposure."""
+        cells = rate_ranks(scores, offsets)
+        return Lorenz(cells, _ALIKE, weights if offsets is None else weights * np.exp(offsets), weights * y)._settled()
+
+    def __add__(self, other: "Lorenz") -> "Lorenz":
+        step = max(self.step, other.step)
+        runs = [(each.cells // (step / each.step), each.exposures, each.totals) for each in (self, other)]
+        cells, exposures, totals = map(np.concatenate, zip(*runs, strict=True))
+        return Lorenz(cells, step, exposures, totals)._settled()
+
+    def _settled(self) -> "Lorenz":
+        """Sum within cells. Many rows get wider ones, which need no sort and bound the memory."""
+        cells, factor = self.cells, 1.0
+        if len(cells) <= 2 * _MOST_CELLS:
+            distinct, members = np.unique(cells, return_inverse=True)
+        else:
+            factor = 2.0 ** math.ceil(math.log2(max(np.ptp(cells) / _MOST_CELLS, 1)))
+            cells = np.floor(cells / factor)
+            members = (cells - cells.min()).astype(np.intp)
+            distinct = np.arange(cells.min(), cells.max() + 1)
+        exposures, totals = (np.bincount(members, each) for each in (self.exposures, self.totals))
+        return Lorenz(distinct, self.step * factor, exposures, totals)
+
+    @property
+    def gini(self) -> float:
+        """Twice the area between the diagonal and the curve of the total's share against the exposure's."""
+        area = self.exposures @ (np.cumsum(self.totals) - self.totals / 2)
+        return float(1 - 2 * ratio(area, self.exposures.sum() * self.totals.sum()))
+
+
+def rate_ranks(scores: Floats, offsets: Floats | None) -> Floats:
+    """Give whole numbers in the order of the predicted rates, which are equal where those are."""
+    log_rates = scores if offsets is None else scores - offsets
+    return np.asarray(np.round(log_rates.clip(-1e3, 1e3) / _ALIKE))
+
+
+def concordance(risks: Floats, times: Floats, events: Mask, weights: Floats) -> float:
+    """Find Harrell's C: the share of comparable pairs in which the row whose event came first has the higher risk.
+
+    As in R's `concordance`, equal risks count one half, two events at one time are no pair, a row that is censored at
+    an event's time outlasts it, and a pair has the product of its weights. With no pair it is NaN.
+    """
+    # A row outlasts just those events that have a lower key.
+    keys = np.searchsorted(np.unique(times[events]), times, side="right") - events
+    failing = weights * events
+    outlasting = np.cumsum(np.bincount(keys, weights)[::-1])[::-1]
+    pairs = np.bincount(keys, failing)[:-1] @ outlasting[1:]
+    if not pairs:
+        return math.nan
+    ranks = np.unique(risks, return_inverse=True)[1]
+    cells = ranks * len(outlasting) + keys
+    order = np.argsort(cells)
+    keys, weights, failing = keys[order], weights[order], failing[order]
+    tied = weights @ (_sums_before(failing, ranks[order]) - _sums_before(failing, cells[order]))
+    concordant = 0.0
+    # Two keys first differ in one bit. Each stable split keeps the rows that share the higher bits together, by risk.
+    for bit in reversed(range(len(outlasting).bit_length())):
+        is_later = (keys >> bit) & 1 == 1
+        concordant += (failing * ~is_later) @ _sums_before(weights * is_later, keys >> (bit + 1))
+        order = np.argsort(is_later, kind="stable")
+        keys, weights, failing = keys[order], weights[order], failing[order]
+    return float((concordant + tied / 2) / pairs)
+
+
+def _sums_before(values: Floats, runs: Integers) -> Floats:
+    """Sum the values, none negative, that come before each one in its run of equal `runs`."""
+    before = np.append(0.0, np.cumsum(values[:-1]))
+    is_first = np.append(True, runs[1:] != runs[:-1])
+    return np.asarray(before - np.maximum.accumulate(before * is_first))
+
+
+def grade_concordance(probabilities: Floats, y: Floats, weights: Floats) -> float:
+    """Find the share of the pairs of different grades in which the higher one has the higher expected grade."""
+    expected = np.einsum("nk,k->n", probabilities, np.arange(y.shape[1], dtype=float))
+    return concordance(-expected, y.argmax(axis=1), np.ones(len(y), dtype=bool), weights)
