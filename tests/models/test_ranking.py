@@ -37,7 +37,9 @@ def test_concordance_equals_r_with_ties_and_weights(reference):
     table = pd.read_csv(reference / "families" / "gbsg.csv")
     nodes, weights = table["nodes"].to_numpy(float), 1 + table["age"].to_numpy() % 3 / 2
     times, events = np.ceil(table["days"].to_numpy() / 100), table["event"].to_numpy() == 1
-    assert concordance(nodes, times, events, weights) == approx([1], rel=1e-12)
+    assert concordance(nodes, times, events, weights) == approx(0.653855006325383, rel=1e-12)
     probabilities = np.column_stack([1 - nodes / 100, 0 * nodes, nodes / 100])
-    assert grade_concordance(probabilities, np.eye(3)[table["grade"] - 1], weights) == approx([9], rel=1e-12)
+    assert grade_concordance(probabilities, np.eye(3)[table["grade"] - 1], weights) == approx(
+        0.569827874522955, rel=1e-12
+    )
     assert np.isnan(concordance(nodes, times, np.zeros_like(events), weights))

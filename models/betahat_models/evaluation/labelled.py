@@ -57,6 +57,10 @@ class Labelled:
             return sample
         return replace(sample, probabilities=self.probabilities)
 
+    @property
+    def offset(self) -> Floats | None:
+        return None if self.features is None else self.features.offset
+
     @lazy
     def keys(self) -> Integers:
         return case_keys(self.scores if self.features is None else self.features, self.y)

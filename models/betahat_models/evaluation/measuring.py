@@ -61,7 +61,7 @@ def evaluate(
     labeller = by_model(state, source, outputs, y, options)
     if not outcome.classes:
         whole = read_labelled(
-            source, labeller, options, lambda rows: error_sums(outcome, rows.y, rows.scores, rows.weights)
+            source, labeller, options, lambda rows: error_sums(outcome, rows.y, rows.scores, rows.weights, rows.offset)
         )
         metrics = error_metrics(outcome, reduce(add, whole.measures)) | {"calibration": None}
         return finished({"classes": None, "weight_kind": whole.weighting.kind, **metrics}, whole.notices)
@@ -177,7 +177,7 @@ def _origin(
 
 
 def _served(state: Predictor, options: AdjustOptions, rows: Labelled) -> tuple[Floats, Floats]:
-    """Give a classifier's probabilities and their logarithms, or a regression's coverage levels and values."""
+    """Give a classifier's probabilities and their logarithms, or a regression's coverage levels and [value, offset]."""
     if state.outcome.classes:
         sample = rows.sample(state.served(rows.scores, options))
         return sample.probabilities, sample.log_probabilities
@@ -186,7 +186,8 @@ def _served(state: Predictor, options: AdjustOptions, rows: Labelled) -> tuple[F
     if state.spread is not None and state.method == "t":
         errors = prediction_errors(state.scorer, state.spread, rows.features)
     scores = rows.scores[:, 0]
-    return coverage_levels(state, rows.y[:, 0], scores, errors), state.outcome.family.mean(scores)
+    values = np.column_stack([state.outcome.family.mean(scores), rows.features.offsets.sum(axis=1)])
+    return coverage_levels(state, rows.y[:, 0], scores, errors), values
 
 
 def _tempered(options: CalibrationOptions, rows: Labelled) -> tuple[Floats, Floats]:
@@ -212,7 +213,7 @@ class _Scored(NamedTuple):
     def for_measuring(self, outcome: Outcome) -> Any:
         """The rows as a classifier's `Sample`, or as a regression's `Predicted`."""
         if not outcome.classes:
-            return Predicted(self.first, self.second, self.y[:, 0], self.weights, self.draws)
+            return Predicted(self.first, self.second[:, 0], self.y[:, 0], self.weights, self.draws, self.second[:, 1:])
         return Sample(outcome.classes, outcome.positive, self.first, self.second, self.y, self.weights, self.draws)
 
 

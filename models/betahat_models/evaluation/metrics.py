@@ -13,7 +13,7 @@ from betahat_models.core.dataset import add
 from betahat_models.core.documents import finished
 from betahat_models.core.errors import Notice
 from betahat_models.core.statistics import Covariance, Moments, critical_value, effective_count, two_sided
-from betahat_models.evaluation.ranking import Ranked
+from betahat_models.evaluation.ranking import Lorenz, Ranked
 from betahat_models.families.family import Family
 from betahat_models.model.answers import decide
 from betahat_models.model.predictor import ModelState, Predictor
@@ -22,19 +22,21 @@ from betahat_models.options import conflict
 from betahat_models.schema.features import Features
 from betahat_models.schema.outcome import Outcome
 
-ErrorSums: TypeAlias = tuple[Moments, Floats]
-"""Of the true values; and the weighted sums of the errors' squares, their sizes, and the family's own errors."""
+ErrorSums: TypeAlias = tuple[Moments, Floats, *tuple[Lorenz, ...]]
+"""Of the true values; the sums of the errors' squares, sizes and losses; and under the log link a Lorenz curve."""
 
 
-def error_sums(outcome: Outcome, y: Floats, scores: Floats, weights: Floats) -> ErrorSums:
+def error_sums(outcome: Outcome, y: Floats, scores: Floats, weights: Floats, offset: Floats | None = None) -> ErrorSums:
     with np.errstate(over="ignore", invalid="ignore"):
         errors = (outcome.family.mean(scores) - y)[:, 0]
         losses = outcome.family.errors(y, scores, None)[:, 0]
-        return Moments.of(y[:, 0], weights), np.array([weights @ errors**2, weights @ np.abs(errors), weights @ losses])
+        totals = np.array([weights @ errors**2, weights @ np.abs(errors), weights @ losses])
+    curves = [Lorenz.of(scores, offset, y, weights)] if outcome.family.has_log_link else []
+    return Moments.of(y[:, 0], weights), totals, *curves
 
 
 def error_metrics(outcome: Outcome, sums: ErrorSums) -> dict[str, Any]:
-    y, totals = sums
+    y, totals, *curves = sums
     squared, absolute, loss = totals / y.weight
     return {
         "row_count": y.count,
@@ -42,6 +44,7 @@ def error_metrics(outcome: Outcome, sums: ErrorSums) -> dict[str, Any]:
         "mae": absolute,
         "r_squared": 1 - ratio(squared, y.squares / y.weight) if y.low < y.high else np.nan,
         **outcome.family.metrics(loss),
+        **({"gini": curves[0].gini} if curves else {}),
     }
 
 
@@ -126,6 +129,8 @@ class Predicted(NamedTuple):
     y: Floats
     weights: Floats
     draws: Floats
+    offset: Floats | None = None
+    """What was added to each row's score (n, 1)."""
 
 
 @np.errstate(over="ignore")
@@ -161,7 +166,7 @@ def coverage_report(
 @np.errstate(over="ignore", invalid="ignore")
 def _prediction_fault(family: Family, predicted_rows: Predicted) -> Notice | None:
     """What is wrong with the predictions themselves, whatever their intervals hold."""
-    _, values, y, weights, draws = predicted_rows
+    _, values, y, weights, draws, _ = predicted_rows
     shares = weights / weights.sum()
     observed, predicted = shares @ y, shares @ values
     gap = abs(predicted - observed)

@@ -65,7 +65,13 @@ def _lift(found: Floats, flagged: Floats) -> list[dict[str, Any]]:
     lifts = 10 * np.diff(captured, prepend=0)
     base_rate = float(found[-1] / flagged[-1])
     return [
-        {"tenth": tenth, "rate": lift * base_rate, "lift": lift, "cumulative_lift": 10 * share / tenth, "captured": share}
+        {
+            "tenth": tenth,
+            "rate": lift * base_rate,
+            "lift": lift,
+            "cumulative_lift": 10 * share / tenth,
+            "captured": share,
+        }
         for tenth, (lift, share) in enumerate(zip(lifts.tolist(), captured.tolist(), strict=True), 1)
     ]
 
@@ -102,10 +108,10 @@ class Lorenz:
     totals: Floats
 
     @staticmethod
-    def of(scores: Floats, offsets: Floats | None, y: Floats, weights: Floats) -> "Lorenz":
-        """Tally rows under the log link, where an offset is the logarithm of an exposure."""
-        cells = rate_ranks(scores, offsets)
-        return Lorenz(cells, _ALIKE, weights if offsets is None else weights * np.exp(offsets), weights * y)._settled()
+    def of(scores: Floats, offset: Floats | None, y: Floats, weights: Floats) -> "Lorenz":
+        """Tally rows (n, 1) under the log link, where an offset is the logarithm of an exposure."""
+        exposures = weights if offset is None else weights * np.exp(offset[:, 0])
+        return Lorenz(rate_ranks(scores, offset), _ALIKE, exposures, weights * y[:, 0])._settled()
 
     def __add__(self, other: "Lorenz") -> "Lorenz":
         step = max(self.step, other.step)
@@ -133,9 +139,9 @@ class Lorenz:
         return float(1 - 2 * ratio(area, self.exposures.sum() * self.totals.sum()))
 
 
-def rate_ranks(scores: Floats, offsets: Floats | None) -> Floats:
+def rate_ranks(scores: Floats, offset: Floats | None) -> Floats:
     """Give whole numbers in the order of the predicted rates, which are equal where those are."""
-    log_rates = scores if offsets is None else scores - offsets
+    log_rates = (scores if offset is None else scores - offset)[:, 0]
     return np.asarray(np.round(log_rates.clip(-1e3, 1e3) / _ALIKE))
 
 

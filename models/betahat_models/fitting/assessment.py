@@ -80,6 +80,11 @@ class Predictions:
         """The number of distinct rows: one that counts many times has a piece in several folds."""
         return int(np.count_nonzero(np.bincount(self.rows)))
 
+    @property
+    def offset(self) -> Floats | None:
+        offset = self.among.features.offset
+        return None if offset is None else offset[self.rows]
+
 
 @dataclass(frozen=True)
 class ScoredFit:
@@ -142,8 +147,8 @@ def predict_held_out(
         return replace(predictions, totals=totals, total_count=validation.held_count)
     if outcome.classes:
         return predictions
-    moments, sums = error_sums(outcome, y, scores, weights)
-    return replace(predictions, totals=(replace(moments, count=predictions.row_count), sums))
+    moments, *sums = error_sums(outcome, y, scores, weights, predictions.offset)
+    return replace(predictions, totals=(replace(moments, count=predictions.row_count), *sums))
 
 
 def _held_out_totals(spec: Spec, scorers: list[Scorer], measure: Callable[..., Any], fold: int, rows: Rows) -> Any:
@@ -174,7 +179,8 @@ def score_fit(
 
         likelihood, totals = training.blocks.reduce(block_totals)
     else:
-        totals = None if spec.outcome.classes else error_sums(spec.outcome, rows.y, scores, rows.weights)
+        offset = rows.features.offset
+        totals = None if spec.outcome.classes else error_sums(spec.outcome, rows.y, scores, rows.weights, offset)
     deviances = likelihood[0]
     observations = float(deviances.weight if spec.weighting.counts_cases else deviances.count)
     quartiles = interpolated_quantiles(residuals, rows.weights * (observations / deviances.weight), [0.25, 0.5, 0.75])
@@ -227,7 +233,7 @@ def _measure(spec: Spec, drawn: Floats) -> Callable[[Rows, Floats, Any], Any]:
     """
     outcome = spec.outcome
     if not outcome.classes:
-        return lambda rows, scores, _: error_sums(outcome, rows.y, scores, rows.weights)
+        return lambda rows, scores, _: error_sums(outcome, rows.y, scores, rows.weights, rows.features.offset)
     unlabelled = _sample(spec, outcome.logits(drawn), np.zeros((len(drawn), len(outcome.classes))), np.ones(len(drawn)))
     grid = Grid.over(unlabelled, [spec.options.cutoff or 0.5], 10)
     return lambda rows, scores, parts: grid.pooled(_sample(spec, outcome.logits(scores), rows.y, rows.weights), parts)
@@ -309,7 +315,8 @@ def _assess_quantity(fit: ScoredFit) -> ModelState:
         folds = judged.folds if judged.folds.min() < judged.folds.max() else np.arange(len(errors)) % _INNER_FOLDS
         levels = conformal_levels(errors, judged.weights, draws, folds)
     origin = Origin(judged.source, "t" if judged.studentised else "conformal", judged.weighting.kind)
-    predicted = Predicted(levels, outcome.family.mean(judged.scores)[:, 0], judged.y[:, 0], judged.weights, draws)
+    values = outcome.family.mean(judged.scores)[:, 0]
+    predicted = Predicted(levels, values, judged.y[:, 0], judged.weights, draws, judged.offset)
     calibration = coverage_report(outcome.family, predicted, origin, None, []) | {"row_count": judged.row_count}
     held = HeldOut(judged.source, len(errors), judged.weights, judged.weighting, errors[:, None], levels[:, None])
     held = held.sampled(fit.spec.options.seed)

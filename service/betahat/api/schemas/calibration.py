@@ -77,6 +77,18 @@ class CoverageLevel(Answer):
     observed_interval: Interval
 
 
+class Tenth(Answer):
+    """About a tenth of the rows, or of the exposure, in the order of the predicted rate."""
+
+    lower: float | None = Field(description="The least prediction, for each unit of any exposure.")
+    upper: float | None
+    count: float
+    observed: float | None = Field(description="The total of the true values.")
+    expected: float | None = Field(description="The total of the predictions.")
+    observed_over_expected: float | None
+    observed_over_expected_interval: Interval | None
+
+
 class IntervalCalibration(Answer):
     kind: Literal["interval_coverage"]
     source: Source
@@ -84,6 +96,11 @@ class IntervalCalibration(Answer):
     method: Literal["t", "conformal"]
     weight_kind: WeightKind | None = Field(None, description="How the weights were taken. Null without any.")
     coverage: list[CoverageLevel] = Field(min_length=1)
+    observed_over_expected: float | None = Field(None, description="Of counts and amounts, as are the next four.")
+    observed_over_expected_interval: Interval | None = None
+    tenths: list[Tenth] | None = None
+    deviance: float | None = None
+    gini: float | None = None
     verdict: str
     warnings: list[WarningEntry]
 

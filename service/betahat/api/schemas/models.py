@@ -40,7 +40,48 @@ class Coefficient(Answer):
     odds_ratio_interval: Interval | None = None
     rate_ratio: float | None = None
     rate_ratio_interval: Interval | None = None
+    hazard_ratio: float | None = None
+    hazard_ratio_interval: Interval | None = None
     dropped: bool = Field(False, description="The term is constant or collinear, and counts for nothing.")
+
+
+class FeatureTest(Answer):
+    """A test of all the terms of one feature or interaction."""
+
+    feature: str
+    class_: Cell | None = Field(None, alias="class", description="Of a one-versus-rest model, whose fits are apart.")
+    statistic: float | None = Field(description="χ², on `df` degrees of freedom.")
+    df: int
+    p_value: float | None
+    f_statistic: float | None = Field(None, description="Gives the p-value, where the coefficients have t tests.")
+    df_denominator: float | None = None
+
+
+class Effect(Answer):
+    """The average change in a prediction or a probability: for each unit of a number, or from the first level."""
+
+    term: str
+    class_: Cell | None = Field(alias="class")
+    estimate: float | None
+    std_error: float | None
+    interval: Interval | None
+
+
+class AssumptionTest(Answer):
+    statistic: float = Field(description="χ², on `df` degrees of freedom.")
+    df: int
+    p_value: float
+
+
+class FeatureAssumptionTest(AssumptionTest):
+    feature: str
+    violated: bool = Field(description="Whether the departure is both beyond chance and large enough to matter.")
+
+
+class Assumption(AssumptionTest):
+    """A score test of all the features together, and of each."""
+
+    features: list[FeatureAssumptionTest]
 
 
 class Network(Answer):
@@ -85,7 +126,9 @@ class Fit(Answer):
     df_residual: float | None
     df_null: float
     deviance_residual_quantiles: Quantiles
-    dispersion: float | None = Field(None, description="Of counts: Pearson's statistic over its degrees of freedom.")
+    dispersion: float | None = Field(None, description="Pearson's statistic over its degrees of freedom.")
+    theta: float | None = Field(None, description="Of a negative binomial, whose variance is μ + μ²/θ.")
+    event_count: float | None = Field(None, description="Of a survival model.")
     residual_sd: float | None = None
     r_squared: float | None = None
     adjusted_r_squared: float | None = None
@@ -126,6 +169,20 @@ class ClassRates(Rates):
     support: float
 
 
+class Lift(Answer):
+    tenth: int = Field(description="1 has the highest probabilities.")
+    rate: float
+    lift: float = Field(description="The rate over that of all the rows.")
+    cumulative_lift: float
+    captured: float = Field(description="The share of all events that lie in this tenth or an earlier one.")
+
+
+class NetBenefit(Answer):
+    threshold: float
+    net_benefit: float
+    treat_all: float
+
+
 class ClassifierMetrics(Rates):
     """Precision, recall and F1 are the positive class's; with more than two classes, the macro averages."""
 
@@ -137,6 +194,11 @@ class ClassifierMetrics(Rates):
     auc_std_error: float | None
     auc_interval: Interval | None
     average_precision: float | None
+    gini: float | None = Field(None, description="Of two classes: twice the AUC, less 1.")
+    ks: float | None = Field(None, description="Of two classes: the widest gap between their scores' distributions.")
+    lift: list[Lift] | None = None
+    decision_curve: list[NetBenefit] | None = None
+    concordance: float | None = Field(None, description="Harrell's C, of grades or of times to an event.")
     confusion: list[list[float]] = Field(description="A row for each true class.")
     by_class: list[ClassRates]
     macro_average: Rates
@@ -149,12 +211,32 @@ class RegressionMetrics(Answer):
     mae: float | None
     r_squared: float | None
     rmsle: float | None = None
-    deviance: float | None = Field(None, description="Of counts: the mean deviance of a row.")
+    deviance: float | None = Field(None, description="Of counts and amounts: the mean deviance of a row.")
+    gini: float | None = Field(None, description="Of counts and amounts, in the order of the predicted rate.")
+
+
+class OptimismCorrected(Answer):
+    """Training metrics, less their optimism over bootstrap resamples."""
+
+    resamples: int = Field(description="How many could be fitted.")
+    auc: float | None = None
+    concordance: float | None = None
+    gini: float | None = None
+    log_loss: float | None = None
+    brier: float | None = None
+    rmse: float | None = None
+    mae: float | None = None
+    r_squared: float | None = None
+    rmsle: float | None = None
+    deviance: float | None = None
+    calibration_slope: float | None = None
+    optimism: dict[str, float | None] = Field(description="What was taken from each training metric.")
 
 
 class Metrics(Answer):
     training: ClassifierMetrics | RegressionMetrics | None
     validation: ClassifierMetrics | RegressionMetrics | None
+    optimism_corrected: OptimismCorrected | None = Field(None, description="With `bootstrap`.")
 
 
 class Provenance(Answer):
@@ -180,6 +262,11 @@ class StoredReport(Answer):
     features: list[Feature]
     offset: str | None = Field(None, description="The column that is added to the score. Every row needs it.")
     exposure: str | None = Field(None, description="The column whose logarithm is added. Every row needs it.")
+    trials: str | None = Field(None, description="The column that had each row's number of trials.")
+    event: str | None = Field(None, description="The column that said whether a time ended in an event.")
+    horizon: float | None = Field(None, description="The time by which a probability is of an event.")
+    link: str | None = Field(None, description="Such as `logit`, `probit`, `cloglog`, `log` or `identity`.")
+    tweedie_power: float | None = None
     loss: LossName | None
     penalty: float | None
     l1_ratio: float | None
@@ -187,6 +274,13 @@ class StoredReport(Answer):
     reference_class: Cell | None
     splines: list[str]
     coefficients: list[Coefficient] = Field(description="In the features' own units.")
+    cutpoints: list[float] | None = Field(None, description="Of an ordinal model, in order.")
+    cutpoint_std_errors: list[float] | None = None
+    feature_tests: list[FeatureTest] | None = Field(None, description="Wald tests. Null without standard errors.")
+    effects: list[Effect] | None = Field(None, description="Average marginal effects, before any repair.")
+    effects_row_count: int | None = Field(None, description="How many rows the effects are averaged over.")
+    proportional_odds: Assumption | None = None
+    proportional_hazards: Assumption | None = None
     network: Network | None
     fit: Fit | None
     validation: Validation
