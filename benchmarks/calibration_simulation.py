@@ -134,7 +134,7 @@ def p_values(random):
                 for seed, sample in enumerate(
                     population.draws(size, weighting, 150, random, whole=kind == "classwise")
                 ):
-                    rejected.append(noise_test(sample, *population.measure(sample), seed)[1] <= 0.05)
+                    rejected.append(noise_test(population.measure(sample)[1], seed)[1] <= 0.05)
             rates.append(100 * np.mean(rejected))
         every += rates
         line(f"`{kind}`", weighting, *(f"{rate:.1f}" for rate in rates))

@@ -1,13 +1,14 @@
 """Measures of calibration error: the binned ECE with its interval and its noise, and those that need no bins."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import scipy
 
 from betahat_models.calibration.calibrator import Scaling, fit_scaling
+from betahat_models.calibration.censoring import FollowUp
 from betahat_models.calibration.sample import Sample
 from betahat_models.core.arrays import Floats, Integers, ratio
 from betahat_models.core.errors import Notice, counted
@@ -29,17 +30,22 @@ class Events:
     chance: Floats
     stake: Floats
     """These two are as in `Sample.chances`."""
+    kind: Kind
+    positive: int | None
 
     @staticmethod
     def of(sample: Sample, kind: Kind, positive: int | None) -> "Events":
         chance, stake = sample.chances()
         arrays = (sample.probabilities, sample.y, sample.log_odds, chance, np.broadcast_to(stake, chance.shape))
         if kind == "classwise":
-            return Events(*arrays)
+            return Events(*arrays, kind, positive)
         if kind == "positive_class":
-            return Events(*(array[:, positive or 0, None].copy() for array in arrays))
-        top = sample.probabilities.argmax(axis=1)[:, None]
-        return Events(*(np.take_along_axis(array, top, axis=1) for array in arrays))
+            chosen = [array[:, positive or 0, None].copy() for array in arrays]
+        else:
+            top = sample.probabilities.argmax(axis=1)[:, None]
+            chosen = [np.take_along_axis(array, top, axis=1) for array in arrays]
+        confidence, happened, log_odds, chance, stake = chosen
+        return Events(confidence, happened, log_odds, chance, stake, kind, positive)
 
 
 @dataclass(frozen=True)
@@ -57,15 +63,27 @@ class Bins:
     variance: Floats
     """Of observed − predicted: the larger of what the probabilities imply and what the outcomes show."""
     effective: Floats
+    events: Events
+    draws: Floats
+    """These two are of the rows that were sorted into the bins."""
 
     @staticmethod
     def of(sample: Sample, events: Events, number: int, binning: Binning) -> "Bins":
+        """Sum the rows of each bin. Of censored times that is all the rows, and the observed risk is Kaplan–Meier's."""
+        if (follow_up := sample.follow_up) is not None:
+            sample = _as_if_all_events(follow_up)
+            events = Events.of(sample, events.kind, events.positive)
         p, weights = events.confidence, sample.weights
         edges = [_edges(column, weights, number, binning) for column in p.T]
         sizes = [len(inner) + 1 for inner in edges]
         # Searching from the left puts a value on an edge into the bin below it.
         indices = [np.searchsorted(inner, column) for inner, column in zip(edges, p.T, strict=True)]
         of_row = np.column_stack(indices) + np.cumsum([0, *sizes[:-1]])
+        squares = (events.happened - p) ** 2
+        if follow_up is not None:
+            events, inflation = _with_kaplan_meier(follow_up, events, of_row)
+            sample = replace(sample, draws=sample.draws / inflation)
+            squares = (events.happened - p) ** 2 + events.happened * (1 - events.happened)
 
         def total(values: Any, by: Floats) -> Floats:
             return np.bincount(of_row.ravel(), np.broadcast_to(values * by[:, None], p.shape).ravel(), sum(sizes))
@@ -80,8 +98,10 @@ class Bins:
             count=count,
             predicted=total(p, weights),
             observed=total(events.happened, weights),
-            variance=np.maximum(implied, total((events.happened - p) ** 2, spread)),
+            variance=np.maximum(implied, total(squares, spread)),
             effective=count**2 / np.maximum(total(1.0, spread), 1e-300),
+            events=events,
+            draws=sample.draws,
         )
 
     @property
@@ -131,6 +151,23 @@ class Bins:
         return entry | {"predicted": self.predicted[index] / count, "observed": rate, "observed_interval": interval}
 
 
+def _as_if_all_events(rows: FollowUp) -> Sample:
+    """Give every row an event, so that `happened` says whether its confidence is in that or in there being none."""
+    y = np.broadcast_to([0.0, 1.0], rows.y.shape)
+    logs = np.log(np.maximum(rows.probabilities, 1e-300))
+    return Sample((False, True), 1, rows.probabilities, logs, y, rows.weights, rows.draws)
+
+
+def _with_kaplan_meier(rows: FollowUp, events: Events, of_row: Integers) -> tuple[Events, Floats]:
+    """Let each row have its bin's observed risk, and say how many times as uncertain censoring leaves that."""
+    is_event = events.happened > 0
+    estimates = [rows.kaplan_meier(groups) for groups in (2 * of_row + is_event).T]
+    risks = np.column_stack([estimate.risk for estimate in estimates])
+    inflation = estimates[-1].inflation  # Of two classes, each has the other's bins but for ties.
+    happened = np.where(is_event, risks, 1 - risks)
+    return replace(events, happened=happened, stake=events.stake * inflation[:, None]), inflation
+
+
 def _edges(confidence: Floats, weights: Floats, number: int, binning: Binning) -> Floats:
     """The inner edges. Tied values are never split, so equal-mass bins may be fewer than asked."""
     levels = np.arange(1, number) / number
@@ -162,16 +199,16 @@ _LEAST_NORMAL_VARIANCE = 100
 _MAX_CORRELATED_BINS = 1_500
 
 
-def noise_test(sample: Sample, events: Events, bins: Bins, seed: int) -> tuple[float, float]:
+def noise_test(bins: Bins, seed: int) -> tuple[float, float]:
     """The mean ECE under perfect calibration, and the p-value of the observed one."""
-    chance = events.chance
+    chance = bins.events.chance
     if chance.shape[1] == 1:
         redraw = _pooled_gaps
-    elif chance.size > _MAX_REDRAWN_CELLS and (sample.draws @ (chance * (1 - chance))).sum() >= _LEAST_NORMAL_VARIANCE:
+    elif chance.size > _MAX_REDRAWN_CELLS and (bins.draws @ (chance * (1 - chance))).sum() >= _LEAST_NORMAL_VARIANCE:
         redraw = _normal_gaps
     else:
         redraw = _row_gaps
-    errors = np.abs(redraw(sample.draws, events, bins, np.random.default_rng(seed))).sum(axis=1) / bins.count.sum()
+    errors = np.abs(redraw(bins.draws, bins.events, bins, np.random.default_rng(seed))).sum(axis=1) / bins.count.sum()
     return float(errors.mean()), (1 + int((errors >= bins.ece - 1e-12).sum())) / (_REDRAWS + 1)
 
 

@@ -69,6 +69,8 @@ def beats_constant(losses: Floats, constant: Floats, weights: Floats, draws: Flo
 
 def verdict(report: dict[str, Any], sample: Sample, origin: Origin) -> tuple[str, str | None]:
     """Judge a report in a sentence, and give the code of any warning that repeats it."""
+    if sample.follow_up is not None and sample.follow_up.shortfall:
+        return f"Not checked: {sample.follow_up.shortfall}, so ask for an earlier horizon.", "short_follow_up"
     lower, upper = report["ece_interval"]
     # Both ends are rounded outwards, so that the sentence stays true.
     bound = f"{math.ceil(upper * 1000) / 10:.1f} percentage points"
@@ -104,7 +106,7 @@ def verdict(report: dict[str, Any], sample: Sample, origin: Origin) -> tuple[str
         advice = "if that is close enough, use the probabilities as they are"
         return f"Calibrated to within {bound} on average: {advice}.", None
     # The upper end falls with the square root of the rows. A well calibrated model is resolved at about 2,000.
-    rows = max(sample.row_count, (sample.totals.events if sample.totals else sample).draws.sum())
+    rows = max(sample.row_count, (sample.totals.events if sample.totals else sample.follow_up or sample).draws.sum())
     needed = max(float(f"{rows * (upper / (0.8 * _RESOLVED)) ** 2:.1g}"), 2000 if upper > 0.5 else 0)
     return (
         f"Too few rows to say: no clear fault shows, but the probabilities could still be off by {bound} on average, "
@@ -178,7 +180,7 @@ def calibration_report(
     rows = sample if sample.totals is None else sample.totals.events
     events = Events.of(rows, kind, positive) if sample.totals is None else Events.of(rows, "positive_class", 1)
     bins = Bins.of(rows, events, options.bins, options.binning)
-    floor, p_value = noise_test(rows, events, bins, options.seed)
+    floor, p_value = noise_test(bins, options.seed)
     notices = list(notices or ())
     brier = sample.brier()
     # The parts of the Brier score are those of all that it sums, whichever events the ECE is about.
@@ -204,7 +206,7 @@ def calibration_report(
         "brier": brier,
         "brier_decomposition": brier_bins.brier_parts(brier),
         "log_loss": sample.log_loss(),
-        "observed_over_expected": ratio(bins.observed.sum(), bins.predicted.sum()),
+        "observed_over_expected": _observed_over_expected(sample, bins),
         **regressions(rows, events, notices),
         **spiegelhalter(rows, events),
         "bins": [
@@ -212,7 +214,7 @@ def calibration_report(
             for index, event in enumerate(bins.event)
         ],
         "curve": smooth_curve(rows, events),
-        "histogram": _histogram(rows, events),
+        "histogram": _histogram(bins.events, (rows.follow_up or rows).weights),
     }
     report["verdict"], code = verdict(report, sample, origin)
     if code is not None:
@@ -226,8 +228,15 @@ def brief_report(sample: Sample, options: BinningOptions) -> dict[str, Any]:
     return {
         "ece": bins.ece,
         "ece_interval": bins.ece_interval(sample.effective_rows),
-        "observed_over_expected": ratio(bins.observed.sum(), bins.predicted.sum()),
+        "observed_over_expected": _observed_over_expected(sample, bins),
     }
+
+
+def _observed_over_expected(sample: Sample, bins: Bins) -> float:
+    """Compare the events with the predictions. Censored times give one Kaplan–Meier estimate, whatever the bins."""
+    if sample.follow_up is not None:
+        bins = Bins.of(sample, bins.events, 1, "width")
+    return float(ratio(bins.observed.sum(), bins.predicted.sum()))
 
 
 def kind_of(sample: Sample, options: BinningOptions) -> tuple[Kind, int | None]:
@@ -241,8 +250,8 @@ def kind_of(sample: Sample, options: BinningOptions) -> tuple[Kind, int | None]:
     return kind, positive
 
 
-def _histogram(sample: Sample, events: Events) -> Floats:
+def _histogram(events: Events, weights: Floats) -> Floats:
     """Count the rows in fine bins of equal width, whatever the report's own bins are."""
     # A value on an edge goes below it, as in the bins, though 0.14 × 50 rounds to more than 7.
     indices = (events.confidence * HISTOGRAM_BINS - 1e-9).astype(int)
-    return np.bincount(indices.ravel(), np.repeat(sample.weights, indices.shape[1]), HISTOGRAM_BINS)
+    return np.bincount(indices.ravel(), np.repeat(weights, indices.shape[1]), HISTOGRAM_BINS)

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from betahat_models.calibration.censoring import FollowUp
 from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.statistics import Weighting, effective_count
 from betahat_models.families.losses import log_softmax
@@ -46,6 +48,8 @@ class Sample:
     """Of all the rows that are drawn from or pooled. A change drops this too."""
     hidden_error: float = 0.0
     """The part of the Brier score that lies within cells. It is next to nothing, unless the targets are soft."""
+    follow_up: FollowUp | None = None
+    """All the rows, where these are the ones that were not censored before a horizon. A change drops this too."""
 
     @staticmethod
     def of(
@@ -62,11 +66,15 @@ class Sample:
     def with_design_effect(self, effect: float) -> "Sample":
         """The same rows, worth that many times fewer independent ones."""
         totals = self.totals and replace(self.totals, events=self.totals.events.with_design_effect(effect))
-        return replace(self, draws=self.draws / effect, totals=totals)
+        follow_up = self.follow_up and replace(self.follow_up, draws=self.follow_up.draws / effect)
+        return replace(self, draws=self.draws / effect, totals=totals, follow_up=follow_up)
 
     def with_logits(self, logits: Floats) -> "Sample":
         logs = log_softmax(logits)
-        return replace(self, probabilities=np.exp(logs), log_probabilities=logs, totals=None, whole_log_loss=None)
+        return self._changed(probabilities=np.exp(logs), log_probabilities=logs)
+
+    def _changed(self, **changes: Any) -> "Sample":
+        return replace(self, totals=None, whole_log_loss=None, follow_up=None, **changes)
 
     def take(self, rows: Integers | Mask) -> "Sample":
         p, logs, y, weights, draws = (
@@ -89,8 +97,7 @@ class Sample:
         factors = np.divide(prevalence, rates, out=np.ones_like(rates), where=rates > 0)
         shares = self.y * factors
         totals = shares.sum(axis=1)
-        weighted = replace(self, y=shares / totals[:, None], weights=self.weights * totals, class_weights=factors)
-        return replace(weighted, totals=None, whole_log_loss=None)
+        return self._changed(y=shares / totals[:, None], weights=self.weights * totals, class_weights=factors)
 
     def chances(self) -> tuple[Floats, Floats]:
         """Each draw's chance of each class (n, K) if the probabilities are true, and its stake, which broadcasts to it.

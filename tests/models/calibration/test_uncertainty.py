@@ -45,7 +45,7 @@ def test_the_exact_coverage_of_a_constant_forecast_is_at_least_94_percent(rows, 
 
 def test_the_floor_and_the_p_value_of_a_constant_forecast_are_the_binomials():
     sample, counts = sample_of(np.array([0.25, 0.25]), [1, 0], [31, 69]), np.arange(101)
-    floor, p_value = np.mean([noise_test(sample, *binned(sample), seed) for seed in range(50)], axis=0)
+    floor, p_value = np.mean([noise_test(binned(sample)[1], seed) for seed in range(50)], axis=0)
     chances = binom.pmf(counts, 100, 0.25)
     assert floor == pytest.approx(chances @ np.abs(counts - 25) / 100, rel=0.03)
     assert p_value == pytest.approx(chances[np.abs(counts - 25) >= 6].sum(), abs=0.02)
@@ -61,7 +61,7 @@ def test_the_noise_floor_is_the_mean_ece_of_labels_redrawn_one_by_one(kind, rows
     labels = ((logits + random.gumbel(size=logits.shape)).argmax(axis=1) for _ in range(200))
     errors = [binned(sample_of(p, redrawn, weights), kind)[1].ece for redrawn in labels]
     sample = sample_of(p, y, weights)
-    assert noise_test(sample, *binned(sample, kind), 0)[0] == pytest.approx(np.mean(errors), rel=0.08)
+    assert noise_test(binned(sample, kind)[1], 0)[0] == pytest.approx(np.mean(errors), rel=0.08)
 
 
 @pytest.mark.parametrize(("sampled", "true"), [(0.0, -3.0), (-3.0, 0.0)])
@@ -72,14 +72,14 @@ def test_the_noise_floor_allows_for_weights_that_depend_on_the_label(sampled, tr
         odds = y.mean() / (1 - y.mean()) * np.exp(true - sampled)
         sample = sample_of(p, y).reweighted(np.array([1, odds]) / (1 + odds))
         errors.append(binned(sample)[1].ece)
-        floors.append(noise_test(sample, *binned(sample), seed)[0])
+        floors.append(noise_test(binned(sample)[1], seed)[0])
     assert np.mean(floors) == pytest.approx(np.mean(errors), rel=0.12)
 
 
 def test_labels_with_no_surprise_never_fail_the_test_whatever_the_weights():
     random = np.random.default_rng(0)
     sample = sample_of(random.uniform(0, 1e-5, 300), [0] * 300, random.lognormal(size=300))
-    assert noise_test(sample, *binned(sample), 0)[1] > 0.9
+    assert noise_test(binned(sample)[1], 0)[1] > 0.9
 
 
 @pytest.mark.parametrize("slope", [1, 0.3])
