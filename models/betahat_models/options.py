@@ -20,7 +20,7 @@ import numpy as np
 
 from betahat_models.core.errors import OptionError, listed, quote, suggestion
 from betahat_models.core.statistics import WeightKind
-from betahat_models.families.registry import FamilyName, LossName
+from betahat_models.families.registry import FamilyName, LinkName, LossName
 from betahat_models.tables import Cell
 
 T = TypeVar("T")
@@ -153,8 +153,25 @@ Method: TypeAlias = Literal["temperature", "platt", "intercept", "isotonic"]
 
 
 @dataclass(frozen=True)
-class LabelledOptions(Options):
+class TargetOptions(Options):
     target: str | None = role("The column of true values. Not needed with `y`.")
+    event: str | list[Cell] | None = role(
+        "Survival: a column, or a list, that says whether each time ended in an event. Later, by default the fit's."
+    )
+    trials: str | list[float] | None = role(
+        "A column, or a list: the target counts the events among so many. Later, by default the fit's."
+    )
+
+    @property
+    def paired(self) -> Any:
+        """What goes with the target: `event`, or `trials`."""
+        if self.event is not None and self.trials is not None:
+            raise conflict("event is for a time, and trials for a count of events; give one")
+        return self.trials if self.event is None else self.event
+
+
+@dataclass(frozen=True)
+class LabelledOptions(TargetOptions):
     weights: str | list[float] | None = role("A column, or a list: how much each row counts.")
     weight_kind: Literal["auto"] | WeightKind = option(
         "auto",
@@ -197,6 +214,8 @@ class AdjustOptions(Options):
     prevalence: float | list[float] | None = option(
         None, "Correct for this share of the positive class, or of each class.", gt=0, lt=1
     )
+    horizon: float | None = option(None, "Survival: give the risk of an event by this time.", gt=0, le=1e100)
+    above: float | None = option(None, "Counts: give the probability of more than this. By default, 0.", ge=0, le=1e15)
 
 
 @dataclass(frozen=True)
@@ -312,10 +331,9 @@ class RecalibrateOptions(SpanOptions, RepairOptions):
 
 
 @dataclass(frozen=True)
-class OutcomeOptions(Options):
+class OutcomeOptions(TargetOptions):
     ids: list[Cell | None] | None = role("The id of each outcome's prediction.")
     id_column: str | None = role("The column of ids. By default, `id`.")
-    target: str | None = role("The column of true values. Not needed with `y`.")
     weights: str | list[float] | None = role(
         "A column, or a list: how many predictions each outcome of a planned sample stands for."
     )
@@ -365,7 +383,14 @@ class FitOptions(LabelledOptions, DecisionOptions):
         "A column whose logarithm is added to the score, such as years at risk. It is needed again when predicting."
     )
     family: Literal["auto"] | FamilyName = option("auto", "The kind of model. `auto` goes by the target.")
-    classes: list[Cell] | None = option(None, "The names of the columns of a one-hot or soft `y`.")
+    link: LinkName | None = option(None, "By default the family's own. Two classes also take `probit` and `cloglog`.")
+    tweedie_power: float | None = option(None, "p of the Tweedie variance μ^p. By default, 1.5.", ge=1.001, le=1.999)
+    horizon: float | None = option(
+        None, "Survival: probabilities are of an event by this time. By default, the median one.", gt=0, le=1e100
+    )
+    classes: list[Cell] | None = option(
+        None, "The grades of an ordinal target from the lowest, or the names of the columns of a one-hot or soft `y`."
+    )
     positive_class: Cell | None = option(None, "The class that a logistic model scores. By default, the last.")
     reference_class: Cell | None = option(None, "The zero class of unpenalised softmax. By default, the last.")
     loss: LossName | None = option(None, "By default the family's own, such as `squared` or `cross_entropy`.")
@@ -393,6 +418,7 @@ class FitOptions(LabelledOptions, DecisionOptions):
     folds: int | None = option(None, "Folds of validation, 5 by default. 0 turns it off.", ge=0, le=1000)
     holdout: float | None = option(None, "Validate on this fraction of the rows, not on folds.", gt=0, lt=1)
     time: str | list[Cell] | None = role("A column, or a list: later rows validate earlier ones.")
+    bootstrap: int = option(0, "Resamples for `metrics.optimism_corrected`.", ge=0, le=1000)
     seed: int = option(0, "Seeds the folds and every other random choice.", ge=0, le=2**63 - 1)
     calibrate: Literal["none"] | Method = option("none", "A repair of the probabilities, fitted out of sample.")
     prevalence: float | list[float] | None = option(

@@ -23,6 +23,12 @@ class Weighting:
     """None where no weights were given."""
     design_effect: float = 1.0
     """How many times as variable a sum over the rows is, because those of one group err together."""
+    of_trials: bool = False
+    """Whether a row's shares of the classes are of real cases. Unless it is sampled, its weight is their number."""
+
+    def with_trials(self) -> "Weighting":
+        """Give the kind of these weights times the rows' trials. As in R, such a row is one observation."""
+        return Weighting("sampling" if self.kind == "sampling" else "precision", of_trials=True)
 
     @property
     def counts_cases(self) -> bool:
@@ -31,7 +37,12 @@ class Weighting:
 
     def draws(self, weights: Floats) -> Floats:
         """How many independent outcomes each row stands for."""
-        return (weights if self.kind == "counts" else np.ones_like(weights)) / self.design_effect
+        are_cases = self.kind == "counts" or (self.of_trials and self.kind == "precision")
+        return (weights if are_cases else np.ones_like(weights)) / self.design_effect
+
+    def repeats(self, weights: Floats) -> Floats:
+        """How many rows each stands for that could have been sent one by one. The trials of a row belong together."""
+        return weights if self.kind == "counts" else np.ones_like(weights)
 
     def clustered(self, errors: Floats, weights: Floats, groups: Integers | None, share: float = 1.0) -> "Weighting":
         """The same, with the design effect that these errors (n, k) show. They are of a random `share` of the rows."""

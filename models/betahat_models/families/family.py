@@ -3,18 +3,23 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 import scipy
 
 from betahat_models.core.arrays import Floats, Mask
+from betahat_models.core.container import Fields
 from betahat_models.core.dataset import Dataset
 from betahat_models.core.expressions import Expression
 from betahat_models.core.statistics import Covariance, Moments, Weighting
 from betahat_models.families.losses import Loss
 
+SIGNIFICANT = 2.33
+"""The normal quantile of a one-sided test at 1%."""
+OVERDISPERSED = 0.05
+"""A variance that is larger by less than this share leaves a 95% interval over 94%."""
 _CLASSIFIER_OPTIONS = (
     "positive_class", "reference_class", "classes", "prevalence", "threshold", "false_positive_cost",
     "false_negative_cost",
@@ -26,7 +31,8 @@ class Scaling:
     """The problem of unit scale that solvers are given. Its scores are (z − centre) / scale, and start from 0."""
 
     loss: Loss
-    centre: float = 0.0
+    centre: Any = 0.0
+    """A number, or a tuple with one for each score."""
     scale: float = 1.0
     loss_scale: float = 1.0
     """The stated loss is this many times the one that is solved."""
@@ -80,10 +86,13 @@ class FitTotals:
 
 @dataclass(frozen=True)
 class Family(ABC):
-    """A kind of outcome under one loss. Its fields, if it has any, are the options of the same names."""
+    """A kind of outcome under one loss and link. Its fields are options of the same names, or else are `learnt`."""
 
     name: ClassVar[str]
     loss_name: ClassVar[str]
+    link_name: ClassVar[str | None] = None
+    stored: ClassVar[Fields] = {}
+    """How an artifact keeps its fields."""
     kind: ClassVar[Literal["classes", "quantity"]]
     title: ClassVar[str]
     error_name: ClassVar[str]
@@ -110,14 +119,27 @@ class Family(ABC):
     is_additive: ClassVar[bool] = False
     """The loss depends on `link(y)` less the score alone, so that an offset can be taken off the target."""
     has_log_link: ClassVar[bool] = False
-    """The score is the logarithm of the mean, which is then in proportion to an exposure."""
+    """The score is the logarithm of the mean."""
+    takes_exposure: ClassVar[bool] = False
+    """The score is the logarithm of something that is in proportion to an exposure."""
     takes_firth: ClassVar[bool] = False
+    takes_trials: ClassVar[bool] = False
+    counts: ClassVar[bool] = False
+    """It is a distribution of whole numbers, and has `tails`."""
+    is_ordered: ClassVar[bool] = False
+    """Its classes are grades, in their order."""
+    is_censored: ClassVar[bool] = False
+    """Its true values are times, each of which ended in an event or was cut short."""
+    shows_intercept: ClassVar[bool] = True
+    """False where the intercepts stand for cut points or a baseline hazard, and so are always there."""
+    learns_loss: ClassVar[bool] = False
+    """What is `learnt` changes its loss, so that the two are fitted in turns."""
 
     # The options, and the target.
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
         """The family with its fields set from options, or from an artifact."""
-        return replace(self, **{field.name: settings[field.name] for field in fields(self) if field.name in settings})
+        return replace(self, **{name: settings[name] for name in self.stored if settings.get(name) is not None})
 
     def refusal(self, options: Mapping[str, Any]) -> str | None:
         """Why it cannot be fitted with these options, if it cannot."""
@@ -129,13 +151,32 @@ class Family(ABC):
             )
         if options["offset"] is not None and self.score_per_class:
             return f"offset is added to a model's one score, and a {self.name} model has a score for each class"
-        if options["exposure"] is not None and not self.has_log_link:
+        if options["exposure"] is not None and not self.takes_exposure:
             return f"exposure needs the log link, which a {self.name} model lacks; use family=poisson, or offset"
+        if options["trials"] is not None and not self.takes_trials:
+            return f"trials is for a logistic likelihood, not a {self.name} model with the loss {self.loss_name}"
+        if not self.is_censored and (options["event"] is not None or options["horizon"] is not None):
+            return f"event and horizon are for family=survival, and this model is {self.name}"
+        if options["tweedie_power"] is not None and "tweedie_power" not in self.stored:
+            return f"tweedie_power is for family=tweedie, and this model is {self.name}"
+        if not self.shows_intercept and (reason := self._refusal_without_intercept(options)) is not None:
+            return reason
         if self.kind == "classes":
             return None
         given = [name for name in _CLASSIFIER_OPTIONS if options[name] is not None]
         given += ["calibrate"] * (options["calibrate"] != "none")
         return f"{given[0]} is for classifiers, and this model is {self.name}; see family" if given else None
+
+    def _refusal_without_intercept(self, options: Mapping[str, Any]) -> str | None:
+        if not options["intercept"]:
+            return f"family={self.name} has no intercept to leave out; leave out intercept=false"
+        if options["hidden_units"]:
+            return f"family={self.name} needs a score that is linear in its terms; use splines, not hidden_units"
+        if options["solver"] not in ("auto", "newton", "coordinate_descent"):
+            return f"family={self.name} is fitted by Newton's steps, not by solver={options['solver']}; use newton"
+        if options["reference_class"] is not None:
+            return f"family={self.name} has no reference_class"
+        return None
 
     def class_refusal(self, classes: Sequence[Any]) -> str | None:
         """Why it cannot have these classes, if it cannot."""
@@ -176,6 +217,14 @@ class Family(ABC):
     @abstractmethod
     def errors(self, y: Floats, scores: Floats, positive: int | None) -> Floats:
         """The held-out losses (n, m), never negative, of m models whose scores stand side by side."""
+
+    def held_out_errors(self, rows: ScoredRows) -> Floats:
+        """The `errors` by which models are chosen, for a family whose rows are judged against each other."""
+        return self.errors(rows.y, rows.scores, rows.positive)
+
+    def learnt(self, rows: Dataset[ScoredRows]) -> Self:
+        """Estimate what it has beside the coefficients, from a fit's scores."""
+        return self
 
     # Inference, and the report.
 
@@ -222,7 +271,7 @@ class Family(ABC):
         """The inverse link. What overflows is infinite."""
 
     @abstractmethod
-    def expression(self, scores: Expression, positive: int | None) -> Expression:
+    def expression(self, scores: Expression, positive: int | None, class_count: int) -> Expression:
         """For exports: a quantity's `mean`, or a classifier's `logits`."""
 
     def logits(self, scores: Floats, positive: int | None) -> Floats:
@@ -237,13 +286,21 @@ class Family(ABC):
         """Of a quantity: the true values less the predictions, on a scale where all rows have about the same spread."""
         raise NotImplementedError
 
+    def pearson(self, y: Floats, scores: Floats) -> Floats:
+        """Of a quantity: the residuals whose mean square is the dispersion."""
+        return self.residuals(y, scores)
+
+    def tails(self, count: Floats | float, scores: Floats) -> tuple[Floats, Floats]:
+        """Of counts: the chance of at most a whole `count`, and that of more."""
+        raise NotImplementedError
+
     def interval(self, scores: Floats, margin: Floats) -> Floats:
         """Of a quantity: the least and the greatest value (n, 2) whose residual is within the `margin`."""
         raise NotImplementedError
 
-    def cumulative(self, values: Floats, scores: Floats, spread: float) -> Floats:
-        """Of a quantity: about the chance that a true value is at most each of these, if residuals have this spread."""
-        return np.asarray(scipy.special.ndtr(self.residuals(values, scores) / spread))
+    def cumulative(self, values: Floats, scores: Floats, dispersion: float) -> Floats:
+        """Of a quantity: about the chance that a true value is at most each of these, under Pearson's dispersion."""
+        return np.asarray(scipy.special.ndtr(self.residuals(values, scores) / np.sqrt(dispersion)))
 
     def balanced(self, residuals: Floats) -> Floats:
         """Of a quantity: what its fit brings to 0 on average, from residuals of about unit spread."""

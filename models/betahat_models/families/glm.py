@@ -1,7 +1,7 @@
 """What families of counts and amounts share: the log link, the deviance, and Pearson's residuals."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,37 @@ from betahat_models.core.arrays import Floats, ratio
 from betahat_models.core.errors import DataError
 from betahat_models.core.expressions import Expression, exp
 from betahat_models.families.family import Family, FitTotals, Scaling, ScoredRows, Targets
-from betahat_models.families.losses import Recentred
+from betahat_models.families.losses import Curvature, Loss, Recentred
 
 LARGEST_LOG = 200.0
 """Losses and residuals take a score as no larger, so that even a wild row's square times a weight of 0 is 0."""
 _LARGEST_OFFSET = 100.0
+
+
+def bounded_exp(z: Floats) -> Floats:
+    return np.asarray(np.exp(z.clip(-LARGEST_LOG, LARGEST_LOG)))
+
+
+@dataclass(frozen=True)
+class VarianceLoss(Loss):
+    """Half the deviance of a family whose own link is not the log, so that its curvature depends on the targets."""
+
+    steady = True
+
+    is_expected: bool = field(default=False, kw_only=True)
+
+    @abstractmethod
+    def second_derivative(self, z: Floats, y: Floats) -> Floats: ...
+
+    @abstractmethod
+    def information(self, z: Floats) -> Floats:
+        """The mean of the second derivative, which is μ² over the variance."""
+
+    def curvature(self, z: Floats, y: Floats) -> Curvature:
+        return Curvature(self.information(z) if self.is_expected else self.second_derivative(z, y))
+
+    def expected(self) -> Loss:
+        return replace(self, is_expected=True)
 
 
 @dataclass(frozen=True)
@@ -24,11 +50,14 @@ class LogLinkGlm(Family):
     kind = "quantity"
     error_name = "deviance"
     bounds = (0.0, np.inf)
+    link_name = "log"
+    ratio_name = "rate_ratio"
     has_log_link = True
+    takes_exposure = True
 
     @abstractmethod
-    def variance(self, mean: Floats) -> Floats:
-        """The variance of a true value with this mean, up to the dispersion."""
+    def deviation(self, mean: Floats) -> Floats:
+        """The standard deviation of a true value with this mean, up to the dispersion."""
 
     @abstractmethod
     def saturated_log_likelihood(self, y: Floats) -> Floats:
@@ -53,7 +82,7 @@ class LogLinkGlm(Family):
     def likelihood_sums(self, rows: ScoredRows) -> tuple[Floats, Floats]:
         """The sums are the deviance, that of scores of 0, Pearson's statistic and the saturated log likelihood."""
         deviances = self.errors(rows.y, np.hstack([rows.scores, np.zeros_like(rows.scores)]), None)
-        pearson = self.residuals(rows.y, rows.scores)
+        pearson = self.pearson(rows.y, rows.scores)
         sums = rows.weights @ np.hstack([deviances, pearson**2, self.saturated_log_likelihood(rows.y)])
         return np.copysign(np.sqrt(deviances[:, 0]), pearson[:, 0]), sums
 
@@ -69,6 +98,9 @@ class LogLinkGlm(Family):
             "dispersion": ratio(pearson, max(totals.observations - (totals.parameters or 0), 0)),
         }
 
+    def no_maximum(self, columns: str) -> str:
+        return f"the {'counts' if self.counts else 'amounts'} are all 0 in some rows that are set apart by {columns}"
+
     def metrics(self, mean_error: float) -> dict[str, float]:
         return {"deviance": mean_error}
 
@@ -83,15 +115,18 @@ class LogLinkGlm(Family):
         with np.errstate(over="ignore"):
             return np.exp(scores)
 
-    def expression(self, scores: Expression, positive: int | None) -> Expression:
+    def expression(self, scores: Expression, positive: int | None, class_count: int) -> Expression:
         return exp(scores)
 
+    def pearson(self, y: Floats, scores: Floats) -> Floats:
+        mean = bounded_exp(scores)
+        return np.asarray((y - mean) / self.deviation(mean))
+
     def residuals(self, y: Floats, scores: Floats) -> Floats:
-        mean = np.exp(scores.clip(-LARGEST_LOG, LARGEST_LOG))
-        return np.asarray((y - mean) / np.sqrt(self.variance(mean)))
+        return self.pearson(y, scores)
 
     def interval(self, scores: Floats, margin: Floats) -> Floats:
-        deviation = np.sqrt(self.variance(np.exp(scores.clip(-LARGEST_LOG, LARGEST_LOG))))
+        deviation = self.deviation(bounded_exp(scores))
         with np.errstate(invalid="ignore"):
             return np.asarray((self.mean(scores) + margin * deviation * np.array([-1, 1])).clip(*self.bounds))
 

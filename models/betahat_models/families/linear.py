@@ -69,6 +69,7 @@ class Absolute(Loss):
 class Linear(Family):
     name = "linear"
     loss_name = "squared"
+    link_name = "identity"
     kind = "quantity"
     title = "Linear regression"
     error_name = "squared error"
@@ -111,7 +112,7 @@ class Linear(Family):
     def mean(self, scores: Floats) -> Floats:
         return scores
 
-    def expression(self, scores: Expression, positive: int | None) -> Expression:
+    def expression(self, scores: Expression, positive: int | None, class_count: int) -> Expression:
         return scores
 
     def targets(self, y: Floats, positive: int | None) -> Floats:
@@ -148,7 +149,7 @@ class LogLinear(Linear):
         with np.errstate(over="ignore"):
             return np.expm1(scores)
 
-    def expression(self, scores: Expression, positive: int | None) -> Expression:
+    def expression(self, scores: Expression, positive: int | None, class_count: int) -> Expression:
         return exp(scores) - 1.0
 
 

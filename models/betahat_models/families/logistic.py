@@ -1,15 +1,14 @@
 """Logistic regression: one score, the log odds of the positive one of two classes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
 from betahat_models.core.arrays import Floats
-from betahat_models.core.errors import listed
+from betahat_models.core.container import Fields, Number
 from betahat_models.core.expressions import Expression
-from betahat_models.families.classifier import Classifier, focal_terms
+from betahat_models.families.classifier import TwoClasses, focal_terms
 from betahat_models.families.losses import Curvature, Loss, expit, softplus
 
 
@@ -67,8 +66,9 @@ class BinaryFocal(Loss):
 
 
 @dataclass(frozen=True)
-class Logistic(Classifier):
-    name = "logistic"
+class Logistic(TwoClasses):
+    link_name = "logit"
+    ratio_name: ClassVar[str | None] = "odds_ratio"
     title = "Logistic regression"
     linear_logits = True
     takes_firth = True
@@ -80,14 +80,6 @@ class Logistic(Classifier):
     @property
     def likelihood(self) -> Loss:
         return BinaryCrossEntropy()
-
-    def class_refusal(self, classes: Sequence[Any]) -> str | None:
-        if len(classes) == 2:
-            return None
-        return f"family={self.name} needs two classes, and there are {listed(classes)}; use softmax"
-
-    def targets(self, y: Floats, positive: int | None) -> Floats:
-        return y[:, positive or 0, None].copy()
 
     def errors(self, y: Floats, scores: Floats, positive: int | None) -> Floats:
         return np.asarray(softplus(scores) - self.targets(y, positive) * scores)
@@ -103,7 +95,7 @@ class Logistic(Classifier):
         logits[:, positive or 0] = scores[:, 0]
         return logits
 
-    def expression(self, scores: Expression, positive: int | None) -> Expression:
+    def expression(self, scores: Expression, positive: int | None, class_count: int) -> Expression:
         return scores * np.array([0.0, 1.0] if positive else [1.0, 0.0])
 
 
@@ -113,6 +105,8 @@ class FocalLogistic(Logistic):
     ratio_name = None
     needs_hard_labels = True
     takes_firth = False
+    takes_trials = False
+    stored: ClassVar[Fields] = {"focal_gamma": Number(0, 100)}
 
     focal_gamma: float = 2.0
 

@@ -65,6 +65,10 @@ class Loss(ABC):
     """Far from its minimum Newton's steps fall short, so longer ones are tried."""
     shift_invariant: ClassVar[bool] = False
     """Adding one number to all of a row's scores leaves its loss as it is."""
+    shares_slopes: ClassVar[bool] = False
+    """Its scores differ by their intercepts alone."""
+    couples_rows: ClassVar[bool] = False
+    """It is no sum over separate rows, and has an objective of its own."""
 
     @property
     def max_curvature(self) -> float | None:
@@ -125,7 +129,7 @@ class Recentred(Loss):
     """A loss whose scores are measured from `centre`, and whose values are in units of `unit`."""
 
     loss: Loss
-    centre: float
+    centre: float | tuple[float, ...]
     unit: float
 
     @property
@@ -144,6 +148,20 @@ class Recentred(Loss):
 
     def log_curvature_slopes(self, z: Floats) -> tuple[Floats, Floats]:
         return self.loss.log_curvature_slopes(z + self.centre)
+
+
+@dataclass(frozen=True)
+class PartialLikelihood(Loss):
+    """Cox's, of times that are negative where they are censored. `PartialObjective` works it out."""
+
+    steady = True
+    couples_rows = True
+
+    def evaluate(self, z: Floats, y: Floats) -> tuple[Floats, Floats]:
+        raise NotImplementedError
+
+    def curvature(self, z: Floats, y: Floats) -> Curvature:
+        raise NotImplementedError
 
 
 def row_dot(a: Floats, b: Floats) -> Floats:

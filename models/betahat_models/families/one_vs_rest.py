@@ -1,8 +1,10 @@
 """One versus the rest: a logistic regression for each class, whose probabilities are scaled to sum to 1."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from betahat_models.core.arrays import Floats
+from betahat_models.core.container import Fields, Number
 from betahat_models.core.expressions import Expression, log_expit
 from betahat_models.families.classifier import Classifier
 from betahat_models.families.family import Family
@@ -13,6 +15,7 @@ from betahat_models.families.losses import Loss, softplus
 @dataclass(frozen=True)
 class OneVsRest(Classifier):
     name = "one_vs_rest"
+    link_name = "logit"
     title = "One-versus-rest classifier"
     score_per_class = True
     takes_firth = True
@@ -35,7 +38,7 @@ class OneVsRest(Classifier):
     def logits(self, scores: Floats, positive: int | None) -> Floats:
         return -softplus(-scores)
 
-    def expression(self, scores: Expression, positive: int | None) -> Expression:
+    def expression(self, scores: Expression, positive: int | None, class_count: int) -> Expression:
         return log_expit(scores)
 
 
@@ -45,6 +48,7 @@ class FocalOneVsRest(OneVsRest):
     ratio_name = None
     needs_hard_labels = True
     takes_firth = False
+    stored: ClassVar[Fields] = {"focal_gamma": Number(0, 100)}
 
     focal_gamma: float = 2.0
 

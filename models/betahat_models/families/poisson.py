@@ -7,14 +7,10 @@ import scipy
 
 from betahat_models.core.arrays import Floats
 from betahat_models.core.dataset import Dataset
-from betahat_models.families.family import ScoredRows
-from betahat_models.families.glm import LARGEST_LOG, LogLinkGlm
+from betahat_models.families.family import OVERDISPERSED, SIGNIFICANT, ScoredRows
+from betahat_models.families.glm import LARGEST_LOG, LogLinkGlm, bounded_exp
 from betahat_models.families.losses import Curvature, Loss
 
-_SIGNIFICANT = 2.33
-"""The normal quantile of a one-sided test at 1%."""
-_MATTERS = 0.05
-"""A variance that is larger by less than this share leaves a 95% interval over 94%."""
 _WHOLE = 1e-6
 
 
@@ -41,31 +37,32 @@ class Poisson(LogLinkGlm):
     name = "poisson"
     loss_name = "poisson"
     title = "Poisson regression"
-    ratio_name = "rate_ratio"
     out_of_bounds = "is negative, and family=poisson predicts counts"
     takes_firth = True
+    counts = True
 
     @property
     def loss(self) -> Loss:
         return HalfDeviance()
 
-    def variance(self, mean: Floats) -> Floats:
-        return mean
+    def deviation(self, mean: Floats) -> Floats:
+        return np.sqrt(mean)
 
     def saturated_log_likelihood(self, y: Floats) -> Floats:
         return np.asarray(scipy.special.xlogy(y, y) - y - scipy.special.gammaln(y + 1))
 
-    def cumulative(self, values: Floats, scores: Floats, spread: float) -> Floats:
-        """Poisson's own, or for overdispersed counts the negative binomial's whose variance is spread²·μ."""
+    def cumulative(self, values: Floats, scores: Floats, dispersion: float) -> Floats:
+        """Poisson's own, or for overdispersed counts the negative binomial's whose variance is φ·μ."""
         counts = np.floor(np.maximum(values, 0))
-        means = np.exp(scores.clip(-LARGEST_LOG, LARGEST_LOG))
-        excess = spread**2 - 1
-        if excess < _MATTERS:
+        means = bounded_exp(scores)
+        excess = dispersion - 1
+        if excess < OVERDISPERSED:
             return np.where(values < 0, 0.0, scipy.special.pdtr(counts, means))
-        return np.where(values < 0, 0.0, scipy.special.betainc(means / excess, counts + 1, 1 / spread**2))
+        return np.where(values < 0, 0.0, scipy.special.betainc(means / excess, counts + 1, 1 / dispersion))
 
-    def no_maximum(self, columns: str) -> str:
-        return f"the counts are all 0 in some rows that are set apart by {columns}"
+    def tails(self, count: Floats | float, scores: Floats) -> tuple[Floats, Floats]:
+        means = bounded_exp(scores)
+        return scipy.special.pdtr(count, means), scipy.special.pdtrc(count, means)
 
     def dispersion_fault(self, rows: Dataset[ScoredRows], parameters: int) -> str | None:
         """Score tests against an excess of variance that grows with the mean, and with its square."""
@@ -74,8 +71,10 @@ class Poisson(LogLinkGlm):
             return "some true values are not whole counts, and need not vary as counts do"
         # Fitting has taken about one row's variance out of the residuals for each parameter.
         excess = excess + parameters * sizes / sizes[0]
-        is_large = (excess > _SIGNIFICANT * np.sqrt(variances)) & (excess > _MATTERS * sizes)
-        return "the counts vary more than Poisson counts do (see fit.dispersion)" if is_large.any() else None
+        is_large = (excess > SIGNIFICANT * np.sqrt(variances)) & (excess > OVERDISPERSED * sizes)
+        if not is_large.any():
+            return None
+        return "the counts vary more than Poisson counts do (see fit.dispersion, and family=negative_binomial)"
 
     def _dispersion_sums(self, rows: ScoredRows) -> tuple[int, Floats, Floats, Floats]:
         """How many values are not whole; and for each test, the variance that is due, its noise, and the excess."""
@@ -83,7 +82,7 @@ class Poisson(LogLinkGlm):
         exposure = 1.0 if rows.weighting.counts_cases else rows.weights
         cases = rows.weights / exposure
         counts = rows.y[:, 0] * exposure
-        means = np.exp(rows.scores[:, 0].clip(-LARGEST_LOG, LARGEST_LOG)) * exposure
+        means = bounded_exp(rows.scores[:, 0]) * exposure
         excess = (counts - means) ** 2 - counts
         fractions = int(np.count_nonzero(np.abs(counts - np.round(counts)) > _WHOLE))
         sizes = np.array([cases.sum(), cases @ means])

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from betahat_models.core.arrays import Floats
+from betahat_models.core.container import Fields, Number
 from betahat_models.core.expressions import Expression
 from betahat_models.families.classifier import Classifier, focal_terms
 from betahat_models.families.losses import Curvature, Loss, log_softmax, row_dot, soft_norm
@@ -89,6 +90,7 @@ class LogitNorm(Loss):
 @dataclass(frozen=True)
 class Softmax(Classifier):
     name = "softmax"
+    link_name = "logit"
     title = "Softmax regression"
     score_per_class = True
     linear_logits = True
@@ -107,7 +109,7 @@ class Softmax(Classifier):
     def logits(self, scores: Floats, positive: int | None) -> Floats:
         return scores
 
-    def expression(self, scores: Expression, positive: int | None) -> Expression:
+    def expression(self, scores: Expression, positive: int | None, class_count: int) -> Expression:
         return scores
 
 
@@ -116,6 +118,7 @@ class FocalSoftmax(Softmax):
     loss_name = "focal"
     ratio_name = None
     needs_hard_labels = True
+    stored: ClassVar[Fields] = {"focal_gamma": Number(0, 100)}
 
     focal_gamma: float = 2.0
 
@@ -129,6 +132,7 @@ class LogitNormSoftmax(Softmax):
     loss_name = "logit_norm"
     ratio_name = None
     normalises_scores = True
+    stored: ClassVar[Fields] = {"logit_norm_tau": Number(0, 100)}
 
     logit_norm_tau: float = 0.04
 

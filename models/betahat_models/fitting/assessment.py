@@ -107,7 +107,7 @@ class ScoredFit:
 
     @property
     def class_totals(self) -> Floats:
-        return self.likelihood[1][2:]
+        return self.likelihood[1][-len(self.spec.outcome.classes) :]
 
 
 def predict_held_out(

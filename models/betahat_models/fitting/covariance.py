@@ -18,7 +18,8 @@ from betahat_models.model.scorer import Scorer
 from betahat_models.rows.training import Rows
 from betahat_models.solvers.descent import safe_cholesky
 from betahat_models.solvers.objective import Objective
-from betahat_models.terms.blocks import Block
+from betahat_models.solvers.partial_likelihood import PartialObjective
+from betahat_models.terms.blocks import Block, Linear
 
 _ENOUGH_GROUPS = 30
 _MOST_GROUP_CELLS = 20_000_000
@@ -58,7 +59,10 @@ def _with_wald_tests(estimate: Estimate, problem: ScaledProblem, objective: Obje
     root, term_df = bread * model_scale, None
     if kind != "model":
         unit = scale if scaling.loss.has_corner else 1.0
-        meat, term_df = _meat(problem, objective, theta, bread, kind, fault is not None, notices)
+        if isinstance(objective, PartialObjective):
+            meat, term_df = _meat_of_risk_sets(problem, objective, theta, kind, notices)
+        else:
+            meat, term_df = _meat(problem, objective, theta, bread, kind, fault is not None, notices)
         sizes, directions = eigh(bread.T @ meat @ bread)
         # The model's own variance stands in for a term that one group or one row has to itself, which leaves that no
         # residual, whatever its error. It is also the least for separated rows, which have next to none.
@@ -69,7 +73,7 @@ def _with_wald_tests(estimate: Estimate, problem: ScaledProblem, objective: Obje
     if not np.isfinite(root).all():
         raise UndefinedError("the residuals are too large for a number")
 
-    roots = [problem.unscaled(part.T).T * scaling.scale for part in np.split(root, objective.linear.scores)]
+    roots = [problem.unscaled(part.T).T * scaling.scale for part in objective.linear.matrix(root)]
     std_errors = np.hypot.reduce(roots, axis=2, initial=0.0)  # Their squares may be past a float's range.
     robust_df = None if term_df is None else float(np.median(term_df))
     if estimate.reference is not None:
@@ -79,7 +83,8 @@ def _with_wald_tests(estimate: Estimate, problem: ScaledProblem, objective: Obje
     coefficients, level = estimate.scorer.coefficients, spec.options.coverage
     inference = Inference.wald(coefficients, std_errors, df if term_df is None else term_df, name, level)
     residual_sd = scale * scaling.scale if scaling.loss.quadratic else None
-    covariance = Covariance(roots[0], df, residual_sd, robust_df) if spec.scores == 1 else None
+    of_parameters = np.vstack([*(part[:1] for part in roots[:-1]), roots[-1]])  # Any cuts' intercepts, then the slopes.
+    covariance = None if spec.family.score_per_class else Covariance(of_parameters, df, residual_sd, robust_df)
     return replace(estimate, inference=inference, spread=covariance).with_notice(*notices)
 
 
@@ -109,7 +114,7 @@ def _scale(problem: ScaledProblem, estimate: Estimate, objective: Objective) -> 
     if estimate.deviance is not None:
         pearson = estimate.deviance
     else:
-        pearson = rows.reduce(lambda block: block.weights @ family.residuals(block.y, block.scores)[:, 0] ** 2)
+        pearson = rows.reduce(lambda block: block.weights @ family.pearson(block.y, block.scores)[:, 0] ** 2)
     return float(np.sqrt(pearson / df * (count / problem.total_weight) / scaling.loss_scale)), df
 
 
@@ -152,7 +157,7 @@ def _meat(
     """
     weighting = problem.spec.weighting
     shape = objective.linear
-    roots = bread.reshape(shape.scores, shape.width, -1)
+    roots = shape.matrix(bread)
     as_repeated = weighting.counts_cases
     has_corner = problem.scaling.loss.has_corner
 
@@ -170,16 +175,32 @@ def _meat(
         return Curvature(np.zeros_like(residuals), ((residuals * weights[:, None], residuals),))
 
     if kind == "cluster":
-        meat, df = _clustered(problem, residuals_of, _influences(problem, objective, theta, roots), notices)
-        return meat, shape.matrix(df)
+        meat, df = _clustered(problem, shape, residuals_of, _influences(problem, objective, theta, roots), notices)
+        return meat, df.reshape(shape.scores, -1)
     meat = objective.outer_sum(middle)
     if weighting.kind == "sampling" and kind == "hc0":
         meat *= problem.row_count / (problem.row_count - 1)
     if weighting.kind != "sampling" and not cautious:
         return meat, None
     influences_of = _influences(problem, objective, theta, roots)
-    powers = objective.data.reduce(lambda block: _powers(influences_of(block), weighting.draws(block.weights)))
-    return meat, shape.matrix(_degrees_of_freedom(powers))
+    powers = objective.data.reduce(lambda block: _powers(influences_of(block), weighting.repeats(block.weights)))
+    return meat, _degrees_of_freedom(powers).reshape(shape.scores, -1)
+
+
+def _meat_of_risk_sets(
+    problem: ScaledProblem, objective: PartialObjective, theta: Floats, kind: str, notices: list[Notice]
+) -> tuple[Floats, Floats | None]:
+    """Find the middle of Lin and Wei's sandwich, from the rows' score residuals."""
+    residuals = objective.score_residuals(theta)
+    weights = objective.sets.weights[:, None]
+    if kind != "cluster":
+        is_sampling = problem.spec.weighting.kind == "sampling"
+        meat = residuals.T @ (residuals * (weights if problem.spec.weighting.counts_cases else weights**2))
+        return meat * (len(weights) / (len(weights) - 1) if is_sampling else 1), None
+    groups = gather(problem.rows, lambda rows: np.asarray(rows.groups))[objective.sets.order]
+    ((_, sums),) = _GroupSums([(groups, residuals * weights)], len(groups)).settled().runs
+    count = _counted_groups(len(sums), notices)
+    return sums.T @ sums * count / (count - 1), np.full((1, len(theta)), count - 1.0)
 
 
 def _left_out(residuals: Floats, curvature: Curvature, block: Block, roots: Floats) -> Floats:
@@ -242,6 +263,7 @@ class _GroupSums:
 
 def _clustered(
     problem: ScaledProblem,
+    shape: Linear,
     residuals_of: Callable[[Block], Floats],
     influences_of: Callable[[Block], Floats],
     notices: list[Notice],
@@ -257,13 +279,23 @@ def _clustered(
         terms = block.terms.to_array()
         residuals = residuals_of(block) * block.weights[:, None]
         influences = influences_of(block)
-        variances = influences**2 / weighting.draws(block.weights)[:, None]
+        variances = influences**2 / weighting.repeats(block.weights)[:, None]
         columns = np.hstack([*(terms * column[:, None] for column in residuals.T), influences, variances])
         most = max(_MOST_GROUP_CELLS // columns.shape[1], 2 * columns.shape[1])
         return _GroupSums([(rows.groups, columns)], most).settled()
 
     ((groups, sums),) = problem.rows.reduce(block_sums).settled().runs
-    if (count := len(groups)) < 2:
+    count = _counted_groups(len(groups), notices)
+    gradients, influences, variances = np.hsplit(sums, 3)
+    gradients = shape.gathered(gradients.T.reshape(shape.scores, shape.width, count))
+    # As if half of each row's error were its group's, under which the large groups carry most of the variance.
+    sizes = np.sqrt(influences**2 + variances)
+    return gradients @ gradients.T * count / (count - 1), _degrees_of_freedom(_powers(sizes, np.ones(count)))
+
+
+def _counted_groups(count: int, notices: list[Notice]) -> int:
+    """Refuse one group, and warn of few."""
+    if count < 2:
         raise UndefinedError("they are clustered by groups, and all the rows are of one group")
     if count < _ENOUGH_GROUPS:
         message = (
@@ -271,7 +303,4 @@ def _clustered(
             "intervals wide; if the rows of a group are independent, use covariance=model"
         )
         notices.append(Notice("few_groups", message))
-    gradients, influences, variances = np.hsplit(sums, 3)
-    # As if half of each row's error were its group's, under which the large groups carry most of the variance.
-    sizes = np.sqrt(influences**2 + variances)
-    return gradients.T @ gradients * count / (count - 1), _degrees_of_freedom(_powers(sizes, np.ones(count)))
+    return count

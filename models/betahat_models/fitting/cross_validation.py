@@ -84,7 +84,7 @@ class CrossValidation:
         stacked = [np.concatenate([scorer.coefficients for scorer in of_fold]) for of_fold in scorers]
         if linear and (known := self._from_products(stacked)) is not None:
             return known
-        outcome = self.spec.outcome
+        errors = partial(_errors, self.spec)
         scorings = [of_fold[0].design.scoring(stack) for of_fold, stack in zip(scorers, stacked, strict=True) if linear]
 
         def sums(fold: int, rows: Rows) -> Floats:
@@ -93,7 +93,7 @@ class CrossValidation:
             else:
                 scores = np.hstack([scorer.scores(rows.features) for scorer in scorers[fold]])
             weights = _counting(rows)
-            return np.append(product(weights, outcome.family.errors(rows.y, scores, outcome.positive)), weights.sum())
+            return np.append(product(weights, errors(rows, scores)), weights.sum())
 
         totals = self.summed(sums)
         return list((totals[:-1] / totals[-1]).tolist())
@@ -120,14 +120,11 @@ class CrossValidation:
 
     def is_better(self, estimates: list[Estimate], other: list[Estimate]) -> bool:
         """Whether the gain in held-out loss, over other estimates of the same folds, passes its standard error."""
-        outcome = self.spec.outcome
+        errors = partial(_errors, self.spec)
         pairs = [(a.scorer, b.scorer) for a, b in zip(estimates, other, strict=True)]
 
         def sums(fold: int, rows: Rows) -> Floats:
-            new, old = (
-                outcome.family.errors(rows.y, scorer.scores(rows.features), outcome.positive)[:, 0]
-                for scorer in pairs[fold]
-            )
+            new, old = (errors(rows, scorer.scores(rows.features))[:, 0] for scorer in pairs[fold])
             weights = _counting(rows)
             gains = (old - new) * weights
             return np.array([weights.sum(), gains.sum(), gains @ gains, gains @ weights, weights @ weights])
@@ -161,6 +158,12 @@ def _added(results: list[R]) -> list[R]:
 def _by_fold(numbers: Sequence[int], rows: Rows) -> list[Rows]:
     order, runs = grouped(rows.folds, numbers)
     return list(map(rows.take(order).take, runs))
+
+
+def _errors(spec: Spec, rows: Rows, scores: Floats) -> Floats:
+    """Find the held-out losses (n, m) of m models whose scores stand side by side."""
+    counting = rows if rows.ignored is None else replace(rows, weights=_counting(rows))
+    return spec.family.held_out_errors(spec.scored(counting, scores))
 
 
 def _counting(rows: Rows) -> Floats:

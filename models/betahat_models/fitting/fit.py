@@ -1,18 +1,18 @@
 """The one way from a table to a model: read, split, tune, refit on all rows, and report."""
 
 import time
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
 
 from betahat_models.calibration.calibrator import prevalence_of
-from betahat_models.core.dataset import Threads
+from betahat_models.core.dataset import Dataset, Threads
 from betahat_models.core.errors import Limits, Notice, Progress, unwatched, within
 from betahat_models.fitting.assessment import ScoredFit, predict_held_out, score_fit
 from betahat_models.fitting.cross_validation import CrossValidation, cross_validate
 from betahat_models.fitting.encoded import EncodedRows
-from betahat_models.fitting.folds import plan_validation
+from betahat_models.fitting.folds import Plan, plan_validation
 from betahat_models.fitting.penalised import PenalisedPath
 from betahat_models.fitting.report import build_report
 from betahat_models.fitting.spec import Estimate, Spec
@@ -25,14 +25,17 @@ from betahat_models.options import FitOptions
 from betahat_models.plot_data.building import summaries_of
 from betahat_models.rows.encode_blocks import read_training
 from betahat_models.rows.source import RowSource
-from betahat_models.rows.training import Training, draw_sample
-from betahat_models.solvers.solution import TIGHT, Accuracy
+from betahat_models.rows.training import Rows, Training, draw_sample
+from betahat_models.solvers.solution import CLOSE, TIGHT, Accuracy
 from betahat_models.tables import Table
 from betahat_models.terms.registry import requested_terms
 
 _MOST_DRAWN_ROWS = 200_000
 _MOST_DRAWN_CELLS = 4_000_000
 _FEWEST_DRAWN_ROWS = 2_000
+_MOST_TURNS = 50
+_SETTLED, _ROUGHLY = 1e-6, 0.05
+"""The change in a family's own parameters at which they stand: for the served model, and for its folds."""
 
 
 def fit_table(
@@ -66,13 +69,7 @@ def fit_table(
     plan = plan_validation(spec, training, source.store, notices)
     if not plan.has_pieces:
         training = replace(training, blocks=plan.rows)
-    validation = None
-    if plan.folds.numbers:
-        progress(0.15, "validating")
-        validation = cross_validate(spec, plan, training.row_count, notices, within(progress, 0.15, 0.7))
-    spec = validation.spec if validation else spec.with_optional(())
-    progress(0.8 if validation else 0.15, "fitting")
-    estimate = _refit(training, spec, validation, accuracy, notices)
+    spec, validation, estimate = _estimate(training, spec, plan, accuracy, notices, progress)
 
     progress(0.9, "reporting")
     if plan.has_pieces:  # Only few rows are ever cut into pieces, and then all are drawn.
@@ -100,14 +97,54 @@ def _sample_size(spec: Spec, source: RowSource) -> int:
     return min(most, _MOST_DRAWN_ROWS, source.sample_rows)
 
 
-def _refit(
-    training: Training, spec: Spec, validation: CrossValidation | None, accuracy: Accuracy, notices: list[Notice]
-) -> Estimate:
-    """Fit all the rows, at the penalty that was given or chosen."""
+def _estimate(
+    training: Training, spec: Spec, plan: Plan, accuracy: Accuracy, notices: list[Notice], progress: Progress
+) -> tuple[Spec, CrossValidation | None, Estimate]:
+    """Tune and validate in the plan's folds, and then refit on all the rows.
+
+    The folds of a family that learns its loss take it from a first fit to all the rows.
+    """
+    validation = None
+    if plan.folds.numbers:
+        progress(0.15, "validating")
+        if spec.family.learns_loss:
+            first = replace(spec.with_optional(()), final=False)
+            spec = spec.with_family(refit(training.blocks, first, None, CLOSE, [])[0].family)
+        validation = cross_validate(spec, plan, training.row_count, notices, within(progress, 0.15, 0.7))
+    spec = validation.spec if validation else spec.with_optional(())
+    progress(0.8 if validation else 0.15, "fitting")
+    spec, estimate = refit(training.blocks, spec, validation, accuracy, notices)
+    return spec, validation, estimate
+
+
+def refit(
+    rows: Dataset[Rows], spec: Spec, validation: CrossValidation | None, accuracy: Accuracy, notices: list[Notice]
+) -> tuple[Spec, Estimate]:
+    """Fit all the rows, and whatever else the family learns. Where that changes its loss, the two take turns."""
     if validation is None or spec.requests or validation.plan.has_pieces:
-        encoded = EncodedRows(training.blocks, spec)
+        encoded = EncodedRows(rows, spec)
     else:
         encoded = validation.shared
+    for _ in range(_MOST_TURNS * spec.family.learns_loss):
+        before = spec.family
+        spec = _learnt(rows, spec, _coefficients(encoded, replace(spec, final=False), validation, CLOSE, []))
+        if np.allclose(astuple(spec.family), astuple(before), rtol=_SETTLED if spec.final else _ROUGHLY, atol=0):
+            break
+    estimate = _coefficients(encoded, spec, validation, accuracy, notices)
+    return spec if spec.family.learns_loss else _learnt(rows, spec, estimate), estimate
+
+
+def _learnt(rows: Dataset[Rows], spec: Spec, estimate: Estimate) -> Spec:
+    scorer = estimate.scorer
+    return spec.with_family(
+        spec.family.learnt(rows.map(lambda block: spec.scored(block, scorer.scores(block.features))))
+    )
+
+
+def _coefficients(
+    encoded: EncodedRows, spec: Spec, validation: CrossValidation | None, accuracy: Accuracy, notices: list[Notice]
+) -> Estimate:
+    """Fit the coefficients, at the penalty that was given or chosen."""
     if spec.is_unpenalised:
         return estimate_unpenalised(encoded, None, spec)
     path = PenalisedPath(encoded, None, spec)
@@ -115,7 +152,7 @@ def _refit(
         guide = validation.paths[0] if spec.options.solver == "auto" else None
         return path.estimate(validation.penalty, accuracy, guide)
     if (penalty := spec.options.strength) is None:
-        penalty = 1e-9 if spec.family.has_scale else 1 / path.problem.observations
+        penalty = 1e-9 if spec.family.is_additive else 1 / path.problem.observations
         if candidates := spec.options.candidates:
             penalty = candidates[np.abs(np.log(np.divide(candidates, penalty))).argmin()]
         message = f"there are too few rows to choose a penalty out of sample, so {penalty:.3g} was used"

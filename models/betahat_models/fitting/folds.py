@@ -32,7 +32,13 @@ class Folds(Scheme):
 
 
 def split_counts(
-    labels: Integers | None, weights: Floats, count: int, holdout: float | None, seed: int, width: int = 1
+    labels: Integers | None,
+    weights: Floats,
+    count: int,
+    holdout: float | None,
+    seed: int,
+    width: int = 1,
+    classes: int = 2,
 ) -> Folds:
     """Split rows as `split` would their repeats, so that a row which counts many times is in many folds.
 
@@ -40,12 +46,12 @@ def split_counts(
     """
     most = min(_MAX_UNITS, _MAX_UNIT_CELLS // width) // len(weights)
     if most < 2 or weights.max() < 2 or not are_counts(weights):
-        return split(labels, len(weights), count, holdout, seed)
+        return split(labels, len(weights), count, holdout, seed, classes=classes)
     units = np.minimum(weights, most).astype(int)
     rows = np.repeat(np.arange(len(weights)), units)
     turns = np.arange(len(rows)) - np.repeat(np.cumsum(units) - units, units)
     shares = weights[rows] // units[rows] + (turns < weights[rows] % units[rows])
-    folds = split(None if labels is None else labels[rows], len(rows), count, holdout, seed)
+    folds = split(None if labels is None else labels[rows], len(rows), count, holdout, seed, classes=classes)
     keys, members = np.unique(rows * (count + 1) + folds.of_row + 1, return_inverse=True)
     pieces = keys // (count + 1), np.bincount(members, shares)
     return replace(folds, of_row=(keys % (count + 1) - 1).astype(np.int16), pieces=pieces)
@@ -59,10 +65,11 @@ def split(
     seed: int,
     groups: Integers | None = None,
     times: Floats | None = None,
+    classes: int = 2,
 ) -> Folds:
     """Make `count` folds, or one of the size `holdout`, stratified by `labels`.
 
-    There are fewer folds where a class is rare, and none that would leave too little to train on.
+    There are fewer folds where a class is rare, and none that would leave fewer `classes` to train on.
     """
     strata = np.zeros(row_count, dtype=int) if labels is None else labels
     sizes = np.bincount(strata)
@@ -82,7 +89,7 @@ def split(
         if groups is None:  # The only row of a class is needed for training.
             of_row[sizes[strata] == 1] = NEVER
     content = _content_of(of_row, strata, count, len(sizes))
-    scheme, kept = _usable_folds(content, holdout, edges, labels is not None)
+    scheme, kept = _usable_folds(content, holdout, edges, 0 if labels is None else classes)
     return Folds(scheme.source, scheme.numbers, scheme.ordered, scheme.cutoffs, of_row=kept[of_row - NEVER])
 
 
@@ -102,7 +109,7 @@ def _content_of(of_row: Integers, strata: Integers, count: int, classes: int) ->
 
 
 def _usable_folds(
-    content: Integers, holdout: float | None, edges: Floats | None, stratified: bool
+    content: Integers, holdout: float | None, edges: Floats | None, classes: int
 ) -> tuple[Scheme, Integers]:
     """Keep the folds that leave enough to train on, and give by a row's fold + 1 the fold that it keeps.
 
@@ -112,7 +119,7 @@ def _usable_folds(
     kept = np.arange(NEVER, NEVER + len(content), dtype=np.int16)
     for fold in kept[1:].tolist():
         training = content[scheme.trains(fold, kept)].sum(axis=0)
-        if not content[fold - NEVER].any() or training.sum() < 2 or (stratified and np.count_nonzero(training) < 2):
+        if not content[fold - NEVER].any() or training.sum() < 2 or np.count_nonzero(training) < classes:
             kept[fold - NEVER] = NEVER
     numbers = kept[kept != NEVER]
     cutoffs = () if edges is None else tuple(edges[numbers].tolist())
@@ -234,7 +241,9 @@ class Rule:
         return np.searchsorted(np.cumsum(_fold_shares(self.count, self.holdout))[:-1], uniform(groups, self.seed))
 
 
-def large_split(rows: Dataset[Rows], count: int, holdout: float | None, seed: int) -> tuple[Scheme, Rule]:
+def large_split(
+    rows: Dataset[Rows], count: int, holdout: float | None, seed: int, classes: int = 2
+) -> tuple[Scheme, Rule]:
     """Make `count` folds, or one of the size `holdout`: by time or by group, where the rows have those."""
     seen = collect(
         rows, lambda block: (block.row_numbers[0], block.class_sizes(), block.times is None, block.groups is None)
@@ -251,7 +260,7 @@ def large_split(rows: Dataset[Rows], count: int, holdout: float | None, seed: in
         folds = _pack(groups.content / np.maximum(sizes, 1), groups.content.sum(axis=1), groups.first, shares, random)
         rule = replace(rule, packed=(groups.keys, folds))
     content = rows.reduce(lambda block: _content_of(rule.folded(block).folds, block.labels, count, len(sizes)))
-    scheme, kept = _usable_folds(content, holdout, rule.edges, bool(np.count_nonzero(sizes) > 1))
+    scheme, kept = _usable_folds(content, holdout, rule.edges, classes * bool(np.count_nonzero(sizes) > 1))
     return scheme, replace(rule, kept=kept)
 
 
@@ -327,7 +336,7 @@ def plan_validation(spec: Spec, training: Training, store: BlockStore | None, no
     folded: Callable[[Rows], Rows]
     if grouped is not None or row_count > MOST_SHUFFLED_ROWS:
         rows = grouped or rows
-        folds, rule = large_split(rows, count, holdout, options.seed)
+        folds, rule = large_split(rows, count, holdout, options.seed, spec.fewest_classes)
         lone = int((rule.before[-1] == 1).sum())
         folded = rule.folded
     else:
@@ -362,13 +371,15 @@ def _shuffled(
     )
     assert row_numbers is not None and strata is not None and weights is not None
     # Soft targets may all lean the same way, and still have both classes in every row.
-    labels: Integers | None = None if strata.min() == strata.max() else strata.astype(int)
-    draws = spec.weighting.draws(weights)
+    labels: Integers | None = None if strata.min() == strata.max() or spec.weighting.of_trials else strata.astype(int)
+    draws = spec.weighting.repeats(weights)
     seed = spec.options.seed
     if groups is None and times is None:
-        folds = split_counts(labels, draws, count, holdout, seed, len(spec.schema.features) + spec.scores)
+        folds = split_counts(
+            labels, draws, count, holdout, seed, len(spec.schema.features) + spec.scores, spec.fewest_classes
+        )
     else:
-        folds = split(labels, len(weights), count, holdout, seed, groups, times)
+        folds = split(labels, len(weights), count, holdout, seed, groups, times, spec.fewest_classes)
     starts = np.cumsum([0, *(len(block[0]) for block in keys[:-1])])
     start_of = dict(zip(row_numbers[starts].tolist(), starts.tolist(), strict=True))
 

@@ -179,7 +179,7 @@ def separating_parts(problem: ScaledProblem, targets: Dataset[Block], direction:
 
     ranges: Floats = targets.reduce(block_ranges, lambda a, b: np.minimum(a, b)).reshape(-1, 2, 2, design.width)
     apart = (ranges[:, 0, 0] + ranges[:, 1, 1] > -1e-9) | (ranges[:, 1, 0] + ranges[:, 0, 1] > -1e-9)
-    sizes = np.abs(problem.unscaled(direction.reshape(-1, design.width)) * problem.scale).max(axis=0)
+    sizes = np.abs(problem.unscaled(direction) * problem.scale).max(axis=0)
     alone = np.asarray(apart.any(axis=0))[design.intercept :]
     sizes = sizes[design.intercept :]
     chosen = alone if alone.any() else sizes > 0.01 * sizes.max(initial=0)

@@ -49,7 +49,7 @@ class PenalisedPath:
     def __init__(self, encoded: EncodedRows, part: FoldMask, spec: Spec) -> None:
         options = spec.options
         self.problem = problem = scale_problem(encoded, part, spec, penalised=True)
-        self._predictor: Linear | Network = Linear(spec.scores, problem.design.width)
+        self._predictor: Linear | Network = problem.layer
         if options.hidden_units:
             self._predictor = Network(spec.scores, problem.design.width, options.hidden_units, options.activation)
         self._unpenalised = problem.objective(self._predictor)
@@ -115,7 +115,8 @@ class PenalisedPath:
         estimate = self.adopt(penalty, solution)
         if objective.data.streams or not (spec.final and spec.scores == 1 and isinstance(self._predictor, Linear)):
             return estimate
-        if spec.schema.offsets:  # The solver may have seen them as part of the target.
+        # The solver may have seen an offset as part of the target, and has not seen a baseline hazard.
+        if spec.schema.offsets or objective.row_loss.couples_rows:
             return estimate
         # The last pass has left them in the blocks.
         scores = gather(objective.data, lambda block: objective.scores(block, solution.theta))
@@ -129,7 +130,7 @@ class PenalisedPath:
     def first_pass(self, penalty: float, guide: "PenalisedPath") -> tuple[Objective, Floats] | None:
         """Give the objective, and the point at which `estimate` will first need its loss, if that can be told."""
         objective = self._unpenalised
-        if not objective.row_loss.steady or isinstance(self._predictor, Network):
+        if not objective.row_loss.steady or objective.row_loss.couples_rows or isinstance(self._predictor, Network):
             return None
         nearest_start, guess = self._starts(penalty, self._usable(guide, penalty))
         theta = nearest_start if guess is None else guess
@@ -184,7 +185,7 @@ class PenalisedPath:
             hidden, output = self._predictor.layers(theta)
             output = problem.in_target_units(output)
             return Scorer(problem.design, problem.unscaled(hidden), output, spec.options.activation, spec.tau)
-        coefficients = problem.in_target_units(problem.unscaled(self._predictor.matrix(theta)))
+        coefficients = problem.coefficients(theta, self._unpenalised)
         if problem.scaling.loss.shift_invariant and problem.design.intercept:
             coefficients[:, 0] -= coefficients[:, 0].mean()
         return Scorer(problem.design, coefficients, tau=spec.tau)
@@ -230,7 +231,7 @@ def can_stack(paths: list[PenalisedPath]) -> bool:
     rows = max(path.problem.row_count for path in paths)
     alike = len(paths) > 1 and all(path.problem.design.width == width for path in paths)
     loss = spec.family.loss
-    unscaled = loss.steady and all(path.problem.scaling == Scaling(loss) for path in paths)
+    unscaled = loss.steady and not loss.couples_rows and all(path.problem.scaling == Scaling(loss) for path in paths)
     plain = unscaled and not spec.options.l1_ratio and not spec.options.hidden_units
     small = parameters <= _MAX_STACKED_PARAMETERS and rows * parameters < LEAST_KEPT_CELLS
     return alike and plain and small and width > 1

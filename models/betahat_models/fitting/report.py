@@ -121,7 +121,7 @@ def _likelihood_figures(fit: ScoredFit) -> dict[str, Any]:
         offset=rows.features.offset,
     )
     figures = spec.family.likelihood_figures(totals)
-    if spec.schema.offsets and not spec.family.is_additive:
+    if spec.schema.offsets and not spec.family.is_additive and not spec.family.is_censored:
         figures["null_deviance"] = _null_deviance(fit.training.blocks, spec) / totals.unit
     if estimate.log_prior is not None:
         figures["penalized_log_likelihood"] = figures["log_likelihood"] + estimate.log_prior
@@ -144,14 +144,15 @@ def _null_deviance(rows: Dataset[Rows], spec: Spec) -> float:
         return replace(block, features=Features(numbers[:, :0], codes[:, :0], offsets))
 
     rows = rows.map(without_features)
-    intercept = 0.0
+    intercept = np.zeros(1)
     if spec.options.intercept:
-        outcome = replace(spec.outcome, family=family_named(spec.family.name))  # Under the likelihood's own loss.
+        is_likelihood = spec.family.likelihood == spec.family.loss
+        outcome = spec.outcome if is_likelihood else replace(spec.outcome, family=family_named(spec.family.name))
         null = Spec(replace(spec.schema, features=()), outcome, FitOptions(penalty=0), spec.weighting, final=False)
-        intercept = estimate_unpenalised(EncodedRows(rows, null), None, null).scorer.coefficients.item()
+        intercept = estimate_unpenalised(EncodedRows(rows, null), None, null).scorer.coefficients[:, 0]
 
     def block_deviance(block: Rows) -> float:
-        scores = block.features.with_offset(np.full((len(block.y), 1), intercept))
+        scores = block.features.with_offset(np.full((len(block.y), spec.scores), intercept))
         return float(block.weights @ spec.family.likelihood_sums(spec.scored(block, scores))[0] ** 2)
 
     return rows.reduce(block_deviance)

@@ -18,8 +18,9 @@ from betahat_models.fitting.spec import Estimate, Spec
 from betahat_models.model.scorer import Scorer
 from betahat_models.rows.training import Rows
 from betahat_models.solvers.objective import Objective, Quadratic
+from betahat_models.solvers.partial_likelihood import PartialObjective, in_order_of_risk
 from betahat_models.solvers.solution import Solution
-from betahat_models.terms.blocks import Block, DesignMatrix, Linear, Network, Refills, Standardizer
+from betahat_models.terms.blocks import Block, DesignMatrix, Linear, Network, Refills, SharedSlopes, Standardizer
 from betahat_models.terms.design import Design
 
 _CANCELLED = 1e-3
@@ -178,19 +179,32 @@ class ScaledProblem:
 
     def objective(self, predictor: Linear | Network | None = None, loss: Loss | None = None) -> Objective:
         """Make the mean loss of these rows, with no penalty yet: by default the family's, of linear scores."""
-        predictor = predictor or Linear(self.spec.scores, self.design.width)
+        predictor = predictor or self.layer
         l2 = np.zeros_like(predictor.spread(self.scale))
         objective = Objective(self.data, self.row_count, self.total_weight, loss or self.scaling.loss, predictor, l2)
         if objective.quadratic and self.products is not None and self.whitener is None:
             objective.memo["quadratic"] = self._quadratic(self.products)
+        if objective.row_loss.couples_rows:
+            return in_order_of_risk(objective, self.spec.weighting.counts_cases)
         return objective
+
+    @property
+    def layer(self) -> Linear:
+        return (SharedSlopes if self.spec.family.loss.shares_slopes else Linear)(self.spec.scores, self.design.width)
+
+    def coefficients(self, theta: Floats, objective: Objective) -> Floats:
+        """Turn the parameters of one of its objectives into the coefficients of the raw columns."""
+        coefficients = self.in_target_units(self.unscaled(objective.linear.matrix(theta)))
+        if isinstance(objective, PartialObjective):
+            coefficients[:, 0] += objective.log_baseline(theta, vars(self.spec.family)["horizon"])
+        return coefficients
 
     def _quadratic(self, products: Floats) -> Quadratic:
         encoded = self.encoded
         first = 2 - self.design.intercept
         basis = Standardizer(self.centre - encoded.shift[self.kept], self.scale, self.kept, self.refills)
         sums = basis.sums(products[:, first:], products[:, 1:2])
-        moved = self.scaling.centre - encoded.y_shift
+        moved = (self.scaling.centre if self.scaling.moves_targets else 0.0) - encoded.y_shift
         pull = (sums[0] - moved * sums[1]) / self.scaling.scale
         spread = (products[0, 0] - 2 * moved * products[0, 1] + moved**2) / self.scaling.scale**2
         gram = basis.sums(sums[first:].T, sums[1:2].T)
@@ -219,15 +233,15 @@ class ScaledProblem:
             layer[:, 0] += self.scaling.centre
         return layer
 
-    def estimate(self, solution: Solution, reference: int | None = None) -> Estimate:
+    def estimate(self, solution: Solution, objective: Objective, reference: int | None = None) -> Estimate:
         """Make the model of an unpenalised solution, which has no parameters for a `reference` class."""
-        scores = self.spec.scores - (reference is not None)
-        coefficients = self.in_target_units(self.unscaled(solution.theta.reshape(scores, self.design.width)))
+        coefficients = self.coefficients(solution.theta, objective)
         if reference is not None:
             coefficients = np.insert(coefficients, reference, 0.0, axis=0)
         scorer = Scorer(self.design, coefficients, tau=self.spec.tau)
         stated = solution.scaled(self.scaling.loss_scale)
-        return Estimate(scorer, stated, 0.0, self.dropped, len(solution.theta), reference=reference)
+        free = len(solution.theta) - objective.row_loss.couples_rows
+        return Estimate(scorer, stated, 0.0, self.dropped, free, reference=reference)
 
 
 def scale_problem(encoded: EncodedRows, part: FoldMask, spec: Spec, penalised: bool) -> ScaledProblem:

@@ -243,7 +243,7 @@ def leakage_warnings(spec: Spec, rows: Rows) -> list[Notice]:
     """Warn of row numbers and of leaks. Evenly spaced rows do, since both show in any part of the data."""
     rows = rows.take(slice(None, None, -(-len(rows.y) // _SAMPLE)))
     labels = rows.y.argmax(axis=1) if spec.outcome.classes else None
-    soft = labels is not None and rows.y.max(axis=1).min() < 1
+    soft = labels is not None and bool(np.count_nonzero(rows.y) > len(labels))
     alone = len(spec.schema.features) == 1
     notices = []
     indices = _worth_a_look(rows, labels is not None, spec.schema.gaps)

@@ -44,6 +44,14 @@ class Spec:
         return self.outcome.family
 
     @property
+    def fewest_classes(self) -> int:
+        """How many classes a fold must train on. A cut point needs rows on either side of it."""
+        return len(self.outcome.classes) if self.family.is_ordered else 2
+
+    def with_family(self, family: Family) -> "Spec":
+        return replace(self, outcome=replace(self.outcome, family=family))
+
+    @property
     def is_unpenalised(self) -> bool:
         """Whether it has the one answer of a classical fit, which a hidden layer never has."""
         return self.options.strength == 0 and not self.options.hidden_units
@@ -77,7 +85,7 @@ class Spec:
         written = width * min(row_count, 16_384) if self.options.strength == 0 or width > row_count else 0
         preconditioner = 4 * self.scores * min(width, 2_000) ** 2 if self.scores > 1 and not units else 0
         return (
-            row_count * (3 * dense + 10 * len(self.outcome.classes) + 10)
+            row_count * ((3 + 6 * self.family.is_censored) * dense + 10 * len(self.outcome.classes) + 10)
             + 150 * parameters
             + 3 * written
             + preconditioner

@@ -33,7 +33,7 @@ _FALLBACK_PRIOR = 0.1
 def estimate_unpenalised(encoded: EncodedRows, part: FoldMask, spec: Spec) -> Estimate:
     """Fit the rows of a part, on those of the terms that are independent there."""
     problem = scale_problem(encoded, part, spec, penalised=False)
-    joint = spec.scores if spec.family.binary is None else 1
+    joint = spec.scores if spec.family.score_per_class and spec.family.binary is None else 1
     if (size := min(problem.design.width, problem.row_count) * joint) > MAX_SYSTEM:
         detail = f"a fit with penalty=0 would have {size:,} coefficients, and the limit is {MAX_SYSTEM:,}"
         raise LimitError("limit_exceeded", f"{detail}; use a penalty, or fewer features")
@@ -46,7 +46,8 @@ def estimate_unpenalised(encoded: EncodedRows, part: FoldMask, spec: Spec) -> Es
     if not is_collinear or solver not in ("dual", "gradient_descent") or estimate.firth or estimate.penalty:
         return estimate
     spread_out = replace(estimate.solution, theta=least_norm(problem, identified, estimate.solution.theta))
-    scorer = problem.estimate(spread_out, estimate.reference).scorer
+    layer = Linear(spec.scores - (estimate.reference is not None), problem.design.width)
+    scorer = problem.estimate(spread_out, problem.objective(layer), estimate.reference).scorer
     message = (
         "the terms are collinear, so many solutions fit equally well; this is the one of least norm, and it "
         "has no standard errors. A penalty, or solver=qr or newton, gives a unique one"
@@ -67,7 +68,7 @@ def _maximum_likelihood(problem: ScaledProblem) -> Estimate:
         return _class_by_class(problem, family.binary)
     objective = problem.objective()
     if family.likelihood is None:
-        return problem.estimate(_solve(objective, spec.options.solver, spec))
+        return problem.estimate(_solve(objective, spec.options.solver, spec), objective)
     is_likelihood = family.likelihood == family.loss
     loss = objective.row_loss if is_likelihood else family.likelihood
     reference = None
@@ -89,7 +90,7 @@ def _maximum_likelihood(problem: ScaledProblem) -> Estimate:
         polished = plain_newton(likelihood, solution.theta, TIGHT)
         has_moved = polished.theta is not solution.theta
         solution = replace(polished, history=solution.history + polished.history * has_moved)
-    return with_standard_errors(problem.estimate(solution, reference), problem, objective)
+    return with_standard_errors(problem.estimate(solution, objective, reference), problem, objective)
 
 
 def _separated(problem: ScaledProblem, likelihood: Objective, direction: Floats) -> Estimate:
@@ -106,7 +107,7 @@ def _separated(problem: ScaledProblem, likelihood: Objective, direction: Floats)
     if not spec.final:
         return estimate
     design = problem.design
-    parts = separating_parts(problem, likelihood.data, direction)
+    parts = separating_parts(problem, likelihood.data, likelihood.linear.matrix(direction))
     names = list(dict.fromkeys(design.owners[part] for part in parts))
     cause = listed(names)
     advice = "Check these columns for a leak, merge their rare levels"
@@ -146,7 +147,9 @@ def _class_by_class(problem: ScaledProblem, binary: Family) -> Estimate:
         for label, part in zip(spec.outcome.classes, parts, strict=True)
         for notice in part.notices
     )
-    estimate = replace(problem.estimate(solution), firth=any(part.firth for part in parts), notices=notices)
+    estimate = replace(
+        problem.estimate(solution, problem.objective()), firth=any(part.firth for part in parts), notices=notices
+    )
     tables = [part.inference for part in parts if part.inference is not None]
     if len(tables) < len(parts):
         return estimate
@@ -170,7 +173,7 @@ def _firth(problem: ScaledProblem, likelihood: Objective) -> Estimate:
     constant = (np.linalg.slogdet(contrasts)[1] - width / 2 * np.log(total)) / total
     stated = replace(solution, history=tuple(value + constant for value in solution.history))
     log_prior = total * (likelihood.at(solution.theta).value - stated.history[-1])
-    estimate = replace(problem.estimate(stated), firth=True, log_prior=log_prior)
+    estimate = replace(problem.estimate(stated, likelihood), firth=True, log_prior=log_prior)
     estimate = with_standard_errors(estimate, problem, likelihood)
     if estimate.inference is None or estimate.inference.covariance != "model":
         return estimate
@@ -204,9 +207,10 @@ def _location(problem: ScaledProblem, solver: str) -> Estimate:
     """Fit an additive family, whose errors are those of least squares times a scale that the residuals give."""
     if problem.scaling.loss.quadratic:
         solver = "qr" if solver == "auto" and problem.whitener is not None else solver
-        estimate = _with_deviance(problem.estimate(_solve(problem.squares, solver, problem.spec)), problem)
+        solution = _solve(problem.squares, solver, problem.spec)
+        estimate = _with_deviance(problem.estimate(solution, problem.squares), problem)
     else:
-        estimate = problem.estimate(_solve(problem.objective(), solver, problem.spec))
+        estimate = problem.estimate(_solve(problem.objective(), solver, problem.spec), problem.squares)
     return with_standard_errors(estimate, problem, problem.squares)
 
 

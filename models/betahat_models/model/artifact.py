@@ -51,6 +51,7 @@ _OUTCOME: Fields = {
     "soft": Choice(),
     "missing_values": _MARKS,
     "positive_guessed": Choice(since=2, before=False),
+    "paired": replace(_TEXT, optional=True, since=3),
 }
 _FEATURE: Fields = {
     "name": _TEXT,
@@ -104,7 +105,7 @@ _COVARIANCE: Fields = {
     "df": Number(5e-324, 1e150, optional=True),
     "residual_sd": Number(0, 1e150, optional=True),
     "robust_df": Number(0, 1e150, optional=True, since=2),
-    "root": Array(("columns", "columns")),
+    "root": Array(("parameters", "parameters")),
 }
 _HELD_OUT: Fields = {
     "source": Choice(SOURCES),
@@ -117,6 +118,7 @@ _HELD_OUT: Fields = {
 _WEIGHTING: Fields = {
     "kind": Choice((None, *get_args(WeightKind))),
     "design_effect": Number(1, 1e30, since=2, before=1.0),
+    "of_trials": Choice(since=3, before=False),
 }
 _FINGERPRINT: Fields = {
     "total": Field(holds=lambda digits: len(digits) <= 16, decode=partial(int, base=16), encode="{:x}".format),
@@ -142,7 +144,8 @@ def dump(state: ModelState) -> bytes:
     held = state.held_out
     model = members.write(state, _STATE)
     model["outcome"] = members.write(state.outcome, _OUTCOME, "outcome/")
-    model["outcome"] |= {"family": family.name, "loss": family.loss_name, "settings": vars(family)}
+    model["outcome"] |= {"family": family.name, "loss": family.loss_name, "link": family.link_name}
+    model["outcome"]["settings"] = members.write(family, family.stored, "settings/")
     model["held_out"] = members.write(held, _HELD_OUT, "held_out/") | members.write(held.weighting, _WEIGHTING)
     model["scorer"] = None
     if state.scorer is not None:
@@ -206,7 +209,9 @@ def _check_parts(state: ModelState) -> None:
         require(len(curves) == (calibrator.method == "isotonic") * (1 if count == 2 else count), "the isotonic curves")
         require(all(np.all(np.diff(x) > 0) and y.min() > 0 and y.max() < 1 for x, y in curves), "an isotonic curve")
         require(calibrator.on_log_odds or all(x[0] >= 0 and x[-1] <= 1 for x, _ in curves), "an isotonic curve")
-    if state.spread is not None and (scorer is None or scorer.output is not None or len(scorer.coefficients) > 1):
+    if state.spread is not None and (
+        scorer is None or scorer.output is not None or state.outcome.family.score_per_class
+    ):
         raise container.damaged("only a model with one linear score has a covariance")
     if (shift := state.intercept_shift) is not None:
         fits = scorer is not None and shift.shape == (len(scorer.coefficients),) and np.abs(shift).max() < 1e4
@@ -229,14 +234,14 @@ def _check_reports(state: ModelState) -> None:
 
 def _outcome(entry: dict[str, Any], members: Members) -> Outcome:
     name = container.choice(entry["family"], "the family", tuple(FAMILIES))
-    families = matching(name, container.choice(entry["loss"], "the loss", get_args(LossName)))
+    families = matching(name, container.choice(entry["loss"], "the loss", get_args(LossName)), entry.get("link"))
     fields = members.read(entry, _OUTCOME, "outcome/")
     classes = fields["classes"]
     require(len(set(map(cell_text, classes))) == len(classes), "the list of classes")
     require(families and not families[0].class_refusal(classes), "the family, for these classes and this loss,")
     require((fields["positive"] is not None) == (len(classes) == 2), "the positive class")
     require(len(classes) == 2 or not fields["soft"], "soft")
-    settings = members.read(entry["settings"], dict.fromkeys(entry["settings"], Number(0, 100)), "settings/")
+    settings = members.read(entry["settings"], families[0].stored if members.version > 1 else {}, "settings/")
     return Outcome(family=families[0].with_settings(settings), **fields)
 
 
@@ -245,6 +250,7 @@ def _scorer(entry: dict[str, Any], outcome: Outcome, members: Members) -> Scorer
     count = len(scorer.coefficients)
     scores = outcome.score_count
     fits = count == scores if scorer.output is None else scorer.output.shape == (scores, 1 + count)
+    members.sizes["parameters"] = scorer.design.width + scores - 1
     padding = count * np.count_nonzero(~scorer.design.kept)
     require(fits and scorer.coefficients.size and padding <= _MOST_PADDING, "the shape of coefficients")
     require((scorer.tau is not None) == outcome.family.normalises_scores, "tau")

@@ -96,10 +96,11 @@ CALIBRATOR_INPUT = "input"
 
 def served_expression(predictor: Predictor) -> ex.Expression:
     """The served probabilities (n, K), or the prediction (n, 1)."""
+    outcome = predictor.outcome
     if predictor.scorer is None:
         linked = _given_logits(predictor)
     else:
-        linked = predictor.outcome.family.expression(predictor.scorer.expression(), predictor.outcome.positive)
+        linked = outcome.family.expression(predictor.scorer.expression(), outcome.positive, len(outcome.classes))
     return linked if predictor.calibrator is None else predictor.calibrator.expression(linked)
 
 

@@ -220,7 +220,7 @@ def _classes(state: ModelState, options: AdjustOptions, history: History) -> tup
     margins = error * np.random.default_rng(0).standard_normal(scores.shape)
     likely = family.interval(scores, margins)[:, 1].clip(-LARGEST, LARGEST)
     edges = np.quantile(likely, np.arange(1, _VALUE_CLASSES) / _VALUE_CLASSES)
-    p = np.diff(family.cumulative(edges, scores, error), prepend=0.0, append=1.0)
+    p = np.diff(family.cumulative(edges, scores, error**2), prepend=0.0, append=1.0)
     return p, to_shares(np.searchsorted(edges, outcomes).astype(float), _VALUE_CLASSES)
 
 

@@ -91,6 +91,8 @@ def _read(source: RowSource, settled: SettledTypes, limits: Limits, threads: Thr
         weight_sums = runs.reduce(lambda run: WeightSums.of(run.weights, run.features.arrays, run.y))
     parts = source.map(lambda table, span: (table, reader.usable(table, span.start).used))
     weighting, of_weights = weighting_of(options, weight_sums, parts)
+    if options.trials is not None:
+        weighting = weighting.with_trials()
     if schema.offsets:
         added = runs.reduce(lambda run: [Moments.of(column, run.weights) for column in run.features.offsets.T])
         schema = replace(schema, offsets=tuple(map(Offset.measured, schema.offsets, added)))

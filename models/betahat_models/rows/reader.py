@@ -36,7 +36,7 @@ from betahat_models.schema.identifiers import FEWEST_UNNAMED, are_all_different,
 from betahat_models.schema.inference import could_be_dates, feature_positions, infer_schema, positions_of
 from betahat_models.schema.missing_codes import GapMarks, may_hold_codes, repeats_codes
 from betahat_models.schema.outcome import Outcome, Truth, check_shares, find_truth, infer_outcome
-from betahat_models.schema.roles import read_weights
+from betahat_models.schema.roles import follow_up_warning, read_trials, read_weights
 from betahat_models.tables import Cell, Column, Table, column_of
 from betahat_models.tables.cells import is_code, is_placeholder
 from betahat_models.tables.column import Marked, NumberColumn, without_marks
@@ -256,6 +256,8 @@ class Roles:
     def weighted(self, table: Table, start: int = 0) -> Usable:
         """Read the weights, and use the rows that have one and are not dropped for a gap."""
         weights = read_weights(table, self.options.weights)
+        if self.options.trials is not None:
+            weights = weights * read_trials(table, self.options.trials)
         used = weights > 0
         if (schema := self.complete_in) is None:
             return Usable(used, weights)
@@ -268,12 +270,12 @@ class Roles:
 
     def labelled(self, table: Table, rows: Usable, outcome: Outcome, truth: Truth) -> Usable:
         """Add the true values to the `weighted` rows, and use those that have one."""
-        if isinstance(truth, Column) and outcome.classes and not outcome.soft:
+        if isinstance(truth, Column) and outcome.classes and not outcome.soft and self.options.paired is None:
             is_blank = ~rows.used  # A label that only unused rows have is no class, so it must not be looked up.
             if not isinstance(outcome.classes[0], str):  # Among numbers `?` is a gap, though a part has few others.
                 is_blank[truth.distinct.rows([is_placeholder(cell) for cell in truth.distinct.cells])] = True
             truth = Marked(truth, is_blank) if is_blank.any() else truth
-        y = outcome.read(table, truth)
+        y = outcome.read(table, truth, self.options.paired)
         notices = list(rows.notices)
         used = labelled_rows(y, rows.used, notices)
         return Usable(used, rows.weights, rows.dropped, y, tuple(notices))
@@ -354,6 +356,8 @@ def settle_types(
             check_row_count(int(np.count_nonzero(rows.used)))
         schema, of_features = infer_schema(table, options, rows.used, marks, sample.rows, threads)
         kind = None if options.time is None else time_kind(column_for(table, options.time, "time"))
+        if kind == "number" and outcome.positive is not None and options.paired is None:
+            of_target += follow_up_warning(column_for(table, options.time, "time"), rows.y[:, 0], rows.used)
     notices = [*first.notices, *renumbered(of_target, sample.row_of)]
     if source.is_whole:
         return SettledTypes(Reader(roles, schema, outcome, kind, rows), notices, of_features)

@@ -22,7 +22,7 @@ from betahat_models.core.arrays import Integers
 from betahat_models.core.dataset import Dataset, DiskDataset, MemoryDataset, Threads, each
 from betahat_models.core.errors import BetahatError, DataError, LimitError, Notice, counted, first_rows
 from betahat_models.families.registry import VARIANTS
-from betahat_models.options import Options, conflict
+from betahat_models.options import FitOptions, Options, conflict
 from betahat_models.rows.training import Rows
 from betahat_models.tables import Table
 
@@ -160,7 +160,11 @@ def _no_room(size: int) -> LimitError:
 
 R = TypeVar("R")
 
-_NEEDS_MEMORY = [("solver", "dual"), *(("loss", family.loss_name) for family in VARIANTS if family.loss.has_corner)]
+_NEEDS_MEMORY = [
+    ("solver", "dual"),
+    *(("loss", family.loss_name) for family in VARIANTS if family.loss.has_corner),
+]
+_RISK_SETS = "Cox's model compares each event with every row still at risk, which needs them all in memory"
 _WAY_OUT = 20
 """Warnings of one cause end alike, whatever examples they give: after a semicolon, or in this many characters."""
 
@@ -254,6 +258,8 @@ def unsupported_option(options: Options, y: Any = None, **outputs: Any) -> str |
     for name, value in _NEEDS_MEMORY:
         if getattr(options, name, None) == value:
             return f"{name}={value} needs all the rows in memory, and these stream; leave it out, or use fewer rows"
+    if isinstance(options, FitOptions) and options.event is not None:
+        return f"{_RISK_SETS}, and these stream; use fewer rows, or family=poisson with the time as exposure"
     if y is not None:
         return "y lists a value for each row, and these rows stream; name a column with target"
     lists = [*options.role_lists, *(name for name, given in outputs.items() if not _are_names(given))]

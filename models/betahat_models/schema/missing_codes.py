@@ -217,7 +217,8 @@ def repeats_codes(values: Floats, low: float, high: float) -> Any:
 
 def _names_classes(table: Table, options: FitOptions) -> bool:
     """Whether the options say that a target's numbers are any number of labels, of which 999 may well be one."""
-    has_many = options.family != "auto" and family_named(options.family).score_per_class
+    family = None if options.family == "auto" else family_named(options.family)
+    has_many = family is not None and (family.score_per_class or family.is_ordered)
     return has_many or target_is_categorical(table, options)
 
 

@@ -1,7 +1,7 @@
 """What a model predicts: how its family and classes are settled from a target, and true values are matched to it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from betahat_models.schema.columns import (
     target_is_categorical,
 )
 from betahat_models.schema.missing_codes import GapMarks
+from betahat_models.schema.roles import read_trials
 from betahat_models.tables import Cell, Column, Table, as_labels, cell_text, column_of, fold
 from betahat_models.tables.cells import is_placeholder
 from betahat_models.tables.column import GapMark, Marked, without_marks
@@ -29,6 +30,9 @@ Truth = Column | Floats
 """True values as they were sent: a column, or one-hot or soft rows (n, K)."""
 
 _TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+_EVENTS = (False, True)
+_INSTANT = 1e-300
+"""Stands for a time of 0, so that it can still tell an event from none."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class Outcome:
     missing_values: tuple[GapMark, ...] = ()
     """The cells that mean a gap in the target, beside those that do in any column."""
     positive_guessed: bool = False
+    paired: str | None = None
+    """The column that goes with the target: of events for a time, or of trials for a count of events."""
 
     def check_positive(self, use: str, named: Cell | None = None) -> None:
         """Refuse a `use` that is stated for the positive class, if that was only guessed and is not now `named`."""
@@ -80,8 +86,32 @@ class Outcome:
         """True values as the family's loss takes them."""
         return self.family.targets(y, self.positive)
 
-    def read(self, table: Table, truth: Truth) -> Floats:
-        """Read true values as numbers (n, 1), or as each class's share (n, K). A row that has none is NaN."""
+    def row_weights(self, table: Table, paired: Any = None) -> Floats:
+        """Count the cases of each row: its trials, or else 1."""
+        paired = self._paired_in(table, paired)
+        return np.ones(table.row_count) if paired is None or self.family.is_censored else read_trials(table, paired)
+
+    def _paired_in(self, table: Table, given: Any) -> Any:
+        """Find what goes with the true values: as it is `given`, or else in the column that it had in training."""
+        if given is not None and not (self.family.is_censored or self.family.takes_trials):
+            raise conflict(f"event is for survival and trials for two classes, and this model is {self.family.name}")
+        if given is None and self.paired is not None and table.find(self.paired) is not None:
+            return self.paired
+        if given is None and self.family.is_censored:
+            raise OptionError("missing_option", "give event, to say whether each time ended in an event")
+        return given
+
+    def read(self, table: Table, truth: Truth, paired: Any = None) -> Floats:
+        """Read true values as numbers (n, 1), as each class's share (n, K), or as times (n, 2). None is NaN.
+
+        `paired` is a call's `event` or `trials`.
+        """
+        if (paired := self._paired_in(table, paired)) is not None:
+            if not isinstance(truth, Column):
+                raise conflict("with event or trials, y has one number for each row")
+            read = _read_times if self.family.is_censored else _read_shares
+            y = read(table, without_marks(truth, self.missing_values), paired)
+            return y if self.positive else y[:, ::-1]
         if not isinstance(truth, Column):
             if truth.shape[1] != len(self.classes):
                 detail = f"each row of y has {truth.shape[1]} values, and the model has {len(self.classes)} classes"
@@ -99,14 +129,33 @@ class Outcome:
         return values[:, None]
 
 
-def _one_hot(column: Column, classes: Sequence[Cell]) -> Floats:
+def _read_times(table: Table, column: Column, event: Any) -> Floats:
+    """Put each time in the first column if it was censored, and in the second if it ended in an event."""
+    times = finite_numbers(table, column, ", and the target of a survival model is a time, such as a number of days")
+    if len(rows := np.flatnonzero(times < 0)):
+        raise table.error("invalid_value", column.name, rows, lambda row: f"{times[row]:g} is negative, and no time is")
+    said = "says neither that there was an event (1, true or yes) nor that there was none (0, false or no)"
+    return np.asarray(_one_hot(column_for(table, event, "event"), _EVENTS, said) * np.maximum(times, _INSTANT)[:, None])
+
+
+def _read_shares(table: Table, column: Column, given: Any) -> Floats:
+    """Find the shares of non-events and of events in each row's trials."""
+    events = finite_numbers(table, column, ", and with trials the target is a count of events")
+    trials = read_trials(table, given)
+    if len(rows := np.flatnonzero((events < 0) | (events > trials) | (np.abs(events - np.round(events)) > 0))):
+        message = "{:g} is not a whole number of events from 0 to the row's {:g} trials".format
+        raise table.error("invalid_value", column.name, rows, lambda row: message(events[row], trials[row]))
+    return np.asarray(np.column_stack([trials - events, events]) / np.where(trials > 0, trials, np.nan)[:, None])
+
+
+def _one_hot(column: Column, classes: Sequence[Cell], otherwise: str = "") -> Floats:
     cells, codes = column.distinct.cells, column.distinct.codes
     # Far more labels than classes cannot all be right, so the first of them will show the fault.
     indices = [match_class(classes, cell) for cell in cells[: 10 * len(classes) + 1000]]
     unknown = [code for code, index in enumerate(indices) if index is None] or range(len(indices), len(cells))
     if unknown:
         rows = column.distinct.rows(unknown)
-        raise column.error("unknown_label", rows, f"is not one of the classes {listed(classes)}")
+        raise column.error("unknown_label", rows, otherwise or f"is not one of the classes {listed(classes)}")
     choices = np.eye(len(classes) + 1, len(classes))
     choices[-1] = np.nan
     return np.asarray(choices[np.array([*indices, -1], dtype=int)].take(codes, axis=0))
@@ -207,19 +256,32 @@ def infer_outcome(
     kinds = {family.kind for family in candidates}
     soft = False
     marks = gap_marks.of_target(table, truth, options) if isinstance(truth, Column) else ()
+    if options.paired is not None or candidates[0].is_censored:
+        if isinstance(truth, Column) and isinstance(truth := without_marks(truth, marks), Marked):
+            notices.append(truth.notice)
+        outcome = _paired_outcome(_settled(candidates, _EVENTS, options), options, marks)
+        return _with_horizon(outcome, table, truth, options, weights, notices), truth, notices
     if not isinstance(truth, Column):
         if "classes" not in kinds:
             raise conflict(f"a {candidates[0].name} model predicts one number, and each row of y has several")
         classes, order = named_classes(options.classes, truth.shape[1])
-        truth = truth[:, order]
+        if candidates[0].is_ordered:
+            classes = tuple(classes[index] for index in np.argsort(order))
+        else:
+            truth = truth[:, order]
     else:
         truth = without_marks(truth, marks)
         notices += [truth.notice] if isinstance(truth, Marked) else []
         truth = _without_placeholders(truth) if "classes" in kinds else truth
         if "classes" not in kinds or ("quantity" in kinds and _guess_regression(table, truth, weights, notices)):
+            if options.family == "auto" and options.loss is None and options.link is None:
+                notices += _suggestion(truth, weights)
             return Outcome(options.target, _settled(candidates, (), options), missing_values=marks), truth, notices
-        soft = (options.family == "auto" or not candidates[0].score_per_class) and _is_soft(truth)
+        soft = any(family.class_refusal((0, 1)) is None and not family.score_per_class for family in candidates)
+        soft = soft and _is_soft(truth)
         classes = (0, 1) if soft else label_classes(truth, weights > 0, limits, notices)
+        if candidates[0].is_ordered:
+            classes = _in_order(classes, options.classes, truth.order)
     limits.check("max_classes", len(classes), "the target has {} classes")
     limits.check_memory(10 * table.row_count * len(classes))
     if len(classes) < 2:
@@ -237,8 +299,13 @@ def infer_outcome(
 
 def _candidates(table: Table, options: FitOptions) -> list[Family]:
     """The families that the options allow, in the order in which `auto` prefers them."""
-    if not (families := matching(options.family, options.loss)):
-        raise conflict(f"loss={options.loss} does not go with family={options.family}")
+    if not (families := matching(options.family, options.loss, options.link)):
+        given = [f"{name}={value}" for name in ("loss", "link") if (value := getattr(options, name)) is not None]
+        raise conflict(f"{' with '.join(given)} does not go with family={options.family}")
+    if options.family == "auto" and options.loss is None and len(families) > 1 and families[0].has_log_link:
+        raise conflict(f"link=log needs a family: one of {listed([family.name for family in families])}")
+    if options.event is not None:
+        return [family for family in families if family.is_censored] or families
     classifiers = [family for family in families if family.kind == "classes"]
     return classifiers if target_is_categorical(table, options) and classifiers else families
 
@@ -252,6 +319,79 @@ def _settled(candidates: list[Family], classes: Sequence[Cell], options: FitOpti
     if (reason := family.refusal(vars(options))) is not None:
         raise conflict(reason)
     return family
+
+
+def _paired_outcome(family: Family, options: FitOptions, marks: tuple[GapMark, ...]) -> Outcome:
+    """Make the outcome of a time with its event, or of events with their trials."""
+    paired = options.paired if isinstance(options.paired, str) else None
+    outcome = Outcome(options.target, family, _EVENTS, 1, missing_values=marks, paired=paired)
+    if options.positive_class is not None and match_class(_EVENTS, options.positive_class) != 1:
+        raise conflict("with event or trials the positive class is the event, true; leave out positive_class")
+    return outcome
+
+
+def _with_horizon(
+    outcome: Outcome, table: Table, truth: Truth, options: FitOptions, weights: Floats, notices: list[Notice]
+) -> Outcome:
+    """Check a survival model's horizon against the times, or choose one."""
+    if not outcome.family.is_censored:
+        return outcome
+    y = outcome.read(table, truth, options.paired)[weights > 0]
+    if not len(events := y[y[:, 1] > 0, 1]):
+        raise DataError("too_few_classes", "no time ended in an event, so there is no hazard to estimate")
+    if (horizon := options.horizon) is None:
+        horizon = float(np.quantile(events, 0.5, method="higher"))
+        message = f"probabilities are of an event by {horizon:g}, the median time of one; horizon names another time"
+        notices.append(Notice("horizon_guessed", message))
+    elif not events.min() <= horizon <= np.nanmax(y):
+        span = f"the first event is at {events.min():g} and the longest time is {np.nanmax(y):g}"
+        raise OptionError("invalid_option", f"horizon is {horizon:g}, but {span}; give one between, in the same unit")
+    return replace(outcome, family=outcome.family.with_settings({"horizon": horizon}))
+
+
+def _in_order(classes: tuple[Cell, ...], given: Sequence[Cell] | None, own: Sequence[Cell]) -> tuple[Cell, ...]:
+    """Order grades as `classes` gives them, as their categorical does, or else by size."""
+    if given is not None:
+        indices = [match_class(classes, label) for label in given]
+        if None in indices:
+            detail = f"no row has the class {quote(given[indices.index(None)])}; the target has {listed(classes)}"
+            raise OptionError("invalid_option", detail)
+    elif classes and isinstance(classes[0], str):
+        # A categorical in alphabetical order has most likely been given no order at all.
+        is_chosen = list(map(cell_text, own)) != sorted(map(cell_text, own))
+        indices = [index for label in own if is_chosen and (index := match_class(classes, label)) is not None]
+    else:
+        return classes
+    if len(indices) != len(classes) or len(set(indices)) != len(classes):
+        detail = f"family=ordinal needs classes to list each of {listed(classes, 20)} once, from the lowest"
+        raise OptionError("missing_option" if given is None else "invalid_option", detail)
+    return tuple(classes[index or 0] for index in indices)
+
+
+_SKEWED = 1.5
+"""A normal sample of 30 has a skewness as large less than once in 500 times; an exponential has 2."""
+_SHAPE_ROWS = 5_000
+
+
+def _suggestion(column: Column, weights: Floats) -> list[Notice]:
+    """Name a family for a target that is never negative and has a long tail, which a line predicts below 0."""
+    step = max(len(weights) // _SHAPE_ROWS, 1)
+    values = column.numbers().values[::step]
+    values = values[np.isfinite(values) & (weights[::step] > 0)]
+    if len(values) < 30 or not 0 <= values.min() < values.max():
+        return []
+    values_at_unit = values / values.max()
+    centred = values_at_unit - values_at_unit.mean()
+    if np.mean(centred**3) < _SKEWED * centred.std() ** 3 or centred.std() < values_at_unit.mean() / 2:
+        return []
+    better = "family=gamma" if values.min() else "family=tweedie"
+    if np.all(values == np.round(values)) and values.min() <= 1:
+        better = "family=negative_binomial or poisson for counts"
+    message = (
+        f"the target is never negative and has a long tail, so a linear model may predict below 0; {better} may suit "
+        "it better, and family=linear confirms the guess"
+    )
+    return [Notice("family_guessed", message, column.name)]
 
 
 def _without_placeholders(column: Column) -> Column:
@@ -294,7 +434,10 @@ def _guess_regression(table: Table, column: Column, weights: Floats, notices: li
     counts = np.bincount(codes, np.maximum(weights[known], 1))
     taken = f"the target has {len(distinct)} distinct whole numbers, which were taken as"
     if counts.min() >= 2:
-        message = f"{taken} classes; family=linear takes them as quantities, and family=softmax confirms the guess"
+        message = (
+            f"{taken} classes; family=poisson takes them as counts, family=ordinal as grades and family=linear as "
+            "quantities, and family=softmax confirms the guess"
+        )
         notices.append(Notice("family_guessed", message, column.name))
     elif np.count_nonzero(counts > 1) <= 2 and counts.sum() >= 5 * len(distinct):
         lone = distinct[counts.argmin()]
@@ -384,10 +527,13 @@ def is_guessed(notices: list[Notice]) -> bool:
 
 def check_shares(outcome: Outcome, y: Floats, used: Mask) -> None:
     """Refuse a class that no used row has any share of, and soft targets where the loss needs hard ones."""
-    if not outcome.classes:
+    if not outcome.classes or outcome.family.is_censored:
         return
     y = y if used.all() else y[used]
     if empty := [label for label, total in zip(outcome.classes, np.ones(len(y)) @ y, strict=True) if total == 0]:
+        if outcome.paired is not None:
+            raise DataError("too_few_classes", f"{'no' if empty[0] else 'every'} trial is an event")
         raise DataError("too_few_classes", f"no row of y has the class {listed(empty)}; leave its column out")
     if outcome.family.needs_hard_labels and not np.all((y == 0) | (y == 1)):
-        raise conflict(f"loss={outcome.family.loss_name} needs one true class for each row, and these targets are soft")
+        named = "family=ordinal" if outcome.family.is_ordered else f"loss={outcome.family.loss_name}"
+        raise conflict(f"{named} needs one true class for each row, and these targets are soft")

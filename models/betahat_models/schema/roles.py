@@ -1,8 +1,9 @@
-"""Reading the columns that are neither features nor the target: offsets, and weights with their kind.
+"""Reading the columns that are neither features nor the target: offsets, trials, and weights with their kind.
 
 An offset enters the score with a coefficient of 1, as it is, and an exposure by its logarithm.
 """
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
@@ -102,6 +103,35 @@ def read_weights(table: Table, given: Any) -> Floats:
         message = "a weight must be 0, or a number from 1e-12 to 1e12"
         raise table.error("invalid_value", column.name, wrong, message)
     return weights
+
+
+def read_trials(table: Table, given: Any) -> Floats:
+    column = column_for(table, given, "trials")
+    trials = finite_numbers(table, column)
+    if len(wrong := np.flatnonzero(~((trials >= 0) & (trials <= 1e12) & (trials == np.round(trials))))):
+        raise table.error("invalid_value", column.name, wrong, "trials must be a whole number from 0 to 1e12")
+    return trials
+
+
+_FOLLOW_UP = re.compile(r"follow|surv|fu_?time|duration|tenure|time_?to|(days|weeks|months|years)$", re.IGNORECASE)
+_TELLING = 0.3
+"""A correlation with the class that a calendar seldom has, and a follow-up that an event cuts short often does."""
+
+
+def follow_up_warning(time: Column, shares: Floats, used: Mask) -> list[Notice]:
+    """Warn of a `time` that looks like how long each row was followed: it starts near 0, and is named or acts so."""
+    values = time.numbers().values
+    used = used & np.isfinite(values)
+    values, shares = values[used], shares[used]
+    if len(values) < 20 or not 0 <= values.min() < values.max() / 4 or values.max() > 1e6 or not np.ptp(shares):
+        return []
+    if not _FOLLOW_UP.search(time.name) and abs(np.corrcoef(values, shares)[0, 1]) < _TELLING:
+        return []
+    message = (
+        f"time={time.name} only makes later rows validate earlier ones; if it is how long each row was followed, "
+        f"use family=survival, with target={time.name} and the present target as event"
+    )
+    return [Notice("follow_up_time", message, time.name)]
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,9 @@ def solve(objective: Objective, name: str, start: Floats, accuracy: Accuracy, se
     if not len(start):
         return Solution.at(name, objective.at(start), [])
     size = {"qr": len(start), "cholesky": len(start), "dual": objective.row_count}.get(name, 0)
+    if objective.needs_hessian and len(start) > MAX_SYSTEM:
+        detail = f"this family would need a system of {len(start):,} unknowns, and the limit is {MAX_SYSTEM:,}"
+        raise LimitError("limit_exceeded", f"{detail}; use fewer features or levels")
     if size > MAX_SYSTEM:
         detail = f"solver={name} would need a system of {size:,} unknowns, and the limit is {MAX_SYSTEM:,}"
         raise LimitError("limit_exceeded", f"{detail}; use solver=auto")

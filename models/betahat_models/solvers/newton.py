@@ -226,7 +226,7 @@ def newton(
 
 def _can_form_hessian(objective: Objective) -> bool:
     """Several scores multiply the cost of a Hessian by k², and that of a product with it by only k."""
-    return len(objective.l2) <= (1_000 if objective.linear.scores == 1 else 300)
+    return objective.needs_hessian or len(objective.l2) <= (1_000 if objective.linear.scores == 1 else 300)
 
 
 _MAX_SWEEPS = 100

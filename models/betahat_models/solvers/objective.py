@@ -10,7 +10,7 @@ from betahat_models.core.arrays import Floats, Mask
 from betahat_models.core.dataset import Dataset
 from betahat_models.families.losses import Curvature, Loss
 from betahat_models.solvers.solution import Point
-from betahat_models.terms.blocks import Block, Linear, Network, Products, assembled
+from betahat_models.terms.blocks import Block, Linear, Network, Products, SharedSlopes, assembled
 
 T = TypeVar("T")
 
@@ -70,7 +70,7 @@ class Objective:
     def penalised(self, l2: Floats, l1: Floats | None, summary: Quadratic | None = None) -> "Objective":
         """Put the same loss under another penalty. A path makes hundreds, which `dataclasses.replace` would slow."""
         rows = (self.data, self.row_count, self.total_weight)
-        return Objective(*rows, self.row_loss, self.predictor, l2, l1, self.memo, self.hints, summary)
+        return type(self)(*rows, self.row_loss, self.predictor, l2, l1, self.memo, self.hints, summary)
 
     def remembered(self, name: str, compute: Callable[[], T]) -> T:
         if name not in self.memo:
@@ -176,6 +176,9 @@ class Objective:
         self, middle: Callable[[Block], Curvature], active: Mask | None = None, precision: Any = np.float64
     ) -> Floats:
         """Sum M ⊗ xxᵀ over the rows, where `middle` gives each row's k × k matrix M."""
+        if isinstance(self.linear, SharedSlopes):
+            whole = self._shared_outer_sum(middle, precision)
+            return whole if active is None else whole[np.ix_(active, active)]
         scores, width = self.linear.scores, self.linear.width
         wanted = None if active is None else self.linear.matrix(active)
 
@@ -198,3 +201,23 @@ class Objective:
                 total[edges[a] : edges[a + 1], edges[b] : edges[b + 1]] = part
                 total[edges[b] : edges[b + 1], edges[a] : edges[a + 1]] = part.T
         return total
+
+    def _shared_outer_sum(self, middle: Callable[[Block], Curvature], precision: Any) -> Floats:
+        """Slopes move all the scores together, so they need only the sums of M's rows, and one product of the terms."""
+
+        def block_parts(block: Block) -> tuple[Floats, Floats, Products]:
+            matrices = middle(block)
+            together = matrices.times(np.ones_like(matrices.diagonal))
+            terms = block.terms.explicit(precision)
+            constant = float(terms.dense[:1, 0].sum())  # Whitening may have scaled the column of ones.
+            corner = sum((u.T @ v for u, v in matrices.pairs), np.diag(matrices.diagonal.sum(axis=0)))
+            side = block.terms.transposed_times(together)[:, 1:]
+            return corner * constant**2, side * constant, terms.cross(together @ np.ones(len(corner)), terms)
+
+        corner, side, products = self.data.reduce(block_parts)
+        return np.block([[corner, side], [side.T, assembled(products)[1:, 1:]]])
+
+    @property
+    def needs_hessian(self) -> bool:
+        """Whether its Hessian must be written out, since conjugate gradients know only rows with free scores."""
+        return self.row_loss.couples_rows or isinstance(self.predictor, SharedSlopes)

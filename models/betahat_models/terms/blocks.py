@@ -264,17 +264,37 @@ class Linear:
     width: int
 
     def matrix(self, theta: Floats) -> Floats:
-        return theta.reshape(self.scores, self.width)
+        """Arrange the parameters, or anything with a row for each, as (scores, width, ...)."""
+        return theta.reshape(self.scores, self.width, *theta.shape[1:])
 
     def forward(self, terms: DesignMatrix, theta: Floats) -> tuple[Floats, Backward]:
-        return terms.times(self.matrix(theta)), lambda gradient: terms.transposed_times(gradient).ravel()
+        return terms.times(self.matrix(theta)), lambda gradient: self.gathered(terms.transposed_times(gradient))
 
     def spread(self, by_term: Floats) -> Floats:
         """A value for each parameter, from one for each term."""
         return np.concatenate([by_term] * self.scores)
 
     def start(self) -> Floats:
-        return np.zeros(self.scores * self.width)
+        return self.spread(np.zeros(self.width))
+
+    def gathered(self, sums: Floats) -> Floats:
+        """Turn derivatives by the coefficients (scores, width, ...) into those by the parameters."""
+        return sums.reshape(self.scores * self.width, *sums.shape[2:])
+
+
+@dataclass(frozen=True)
+class SharedSlopes(Linear):
+    """Scores that differ by their intercepts alone. The parameters are those, and then the slopes."""
+
+    def matrix(self, theta: Floats) -> Floats:
+        slopes = np.broadcast_to(theta[self.scores :], (self.scores, self.width - 1, *theta.shape[1:]))
+        return np.concatenate([theta[: self.scores, None], slopes], axis=1)
+
+    def spread(self, by_term: Floats) -> Floats:
+        return np.concatenate([by_term[:1]] * self.scores + [by_term[1:]])
+
+    def gathered(self, sums: Floats) -> Floats:
+        return np.concatenate([sums[:, 0], sums[:, 1:].sum(axis=0)])
 
 
 def activate(activation: Activation, inputs: Floats, corner: float = 0.0) -> tuple[Floats, Floats]:
