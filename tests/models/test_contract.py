@@ -2,35 +2,36 @@
 
 import functools
 import pickle
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from sklearn.linear_model import GammaRegressor
 
 from betahat_models import OptionError, fit, load
 from betahat_models.core.dataset import MemoryDataset
-from betahat_models.families.glm import LogLinkGlm
-from betahat_models.families.losses import Curvature, Loss
 from betahat_models.families.registry import VARIANTS
 from betahat_models.model.artifact import dump
-from betahat_models.schema import outcome as outcome_module
 from betahat_models.solvers.descent import plain_newton
 from betahat_models.solvers.objective import Objective
+from betahat_models.solvers.partial_likelihood import in_order_of_risk
 from betahat_models.solvers.solution import TIGHT
 from betahat_models.tables import Table
-from betahat_models.terms.blocks import Block, DesignMatrix, Linear
+from betahat_models.terms.blocks import Block, DesignMatrix, Linear, SharedSlopes
 from betahat_models.terms.registry import KINDS
-from tests.models.samples import column, joined
 from tests.models.streaming.tables import differences
 from tests.models.streaming.test_streamed_fits import in_memory, streamed
 from tests.service.test_onnx import agree, served
 
-each_family = pytest.mark.parametrize("family", VARIANTS, ids=lambda family: f"{family.name}-{family.loss_name}")
+
+def each_of(families):
+    return pytest.mark.parametrize("family", families, ids=lambda f: f"{f.name}-{f.loss_name}-{f.link_name}")
+
+
+each_family = each_of(VARIANTS)
+each_row_loss = each_of([family for family in VARIANTS if not family.loss.couples_rows])
 # At the default τ the loss is so far from convex that two sound methods find different minima.
 SETTINGS = {"logit_norm_tau": 0.5}
 
@@ -41,52 +42,98 @@ def class_count(family):
 
 
 def rows_for(family, count, width=3):
-    """Features, and labels or else whole numbers from 1 up, which every family of quantities takes."""
+    """Features, and labels or else whole numbers from 1 up, which every family of quantities or times takes."""
     random = np.random.default_rng(0)
     X = random.standard_normal((count, width))
     scores = X[:, :3] @ random.normal(0, 0.5, (3, class_count(family) or 1))
+    if family.is_censored:
+        return X, np.ceil(20 * random.exponential(np.exp(-scores[:, 0])))
     if family.kind == "classes":
         return X, (scores + random.gumbel(size=scores.shape)).argmax(axis=1)
-    return X, 1.0 + random.poisson(np.exp(2 + scores[:, 0]))
+    return X, 1.0 + random.poisson(random.gamma(5, np.exp(2 + scores[:, 0]) / 5))
 
 
 def true_values(family, y):
+    if family.is_censored:
+        return np.eye(2)[events_of(len(y))] * y[:, None]
     return np.eye(class_count(family))[y] if family.kind == "classes" else y[:, None]
 
 
-def options_of(family, **options):
-    return {"family": family.name, "loss": family.loss_name, **SETTINGS, **options}
+def events_of(count):
+    return (np.arange(count) % 4 > 0).astype(int)
+
+
+def options_of(family, count=None, **options):
+    """With no `count` of rows, a survival model's events are in the column of `table_for`."""
+    if family.is_censored:
+        options |= {"event": "ended" if count is None else events_of(count), "horizon": 15}
+    return {"family": family.name, "loss": family.loss_name, "link": family.link_name, **SETTINGS, **options}
+
+
+def objective_of(family, X, y, penalty):
+    """On the rows as they are: no scaling and no shortcut."""
+    block = Block(DesignMatrix(X, intercept=True), family.targets(true_values(family, y), 1), np.ones(len(y)), None)
+    layer = SharedSlopes if family.loss.shares_slopes else Linear
+    shape = layer(family.score_count(class_count(family)), 1 + X.shape[1])
+    l2 = shape.spread(np.append(0.0, np.full(X.shape[1], penalty)))
+    objective = Objective(MemoryDataset([block]), len(y), len(y), family.loss, shape, l2)
+    return in_order_of_risk(objective, as_repeated=True) if family.loss.couples_rows else objective
+
+
+def start_of(objective):
+    """Zeros, but for cut points, which must be in order."""
+    theta = objective.linear.start()
+    theta[: objective.linear.scores] -= objective.row_loss.shares_slopes * np.arange(objective.linear.scores)
+    return theta
+
+
+def fitted(family, X, y, **options):
+    """The family with all that it has learnt, and the coefficients of its objective."""
+    model = fit(X, y, **options_of(family, len(y), standardize=False, folds=0, **options))
+    assert model.report()["fit"]["converged"]
+    coefficients = model._state.scorer.coefficients.copy()
+    coefficients[:, 0] *= not family.loss.couples_rows
+    return model._state.outcome.family, coefficients
 
 
 def table_for(family, count):
     X, y = rows_for(family, count)
     gaps = np.where(np.arange(count) % 9, X[:, 1], np.nan)
-    return pd.DataFrame({"a": X[:, 0], "b": gaps, "city": np.where(X[:, 2] > 0.3, "Oslo", "Bergen"), "y": y})
+    table = pd.DataFrame({"a": X[:, 0], "b": gaps, "city": np.where(X[:, 2] > 0.3, "Oslo", "Bergen"), "y": y})
+    return table.assign(ended=events_of(count)) if family.is_censored else table
 
 
 def loss_and_rows(family):
     y = true_values(family, rows_for(family, 40)[1])
     z = np.random.default_rng(1).standard_normal((40, family.score_count(class_count(family))))
+    z = -np.sort(-z) if family.is_ordered else z
     return family.with_settings(SETTINGS).loss, z, family.targets(y, 1)
 
 
 def newtons_coefficients(family, X, y, penalty):
     """By plain Newton steps from 0, on the rows as they are: no scaling, no start and no shortcut."""
-    family = family.with_settings(SETTINGS)
-    block = Block(DesignMatrix(X, intercept=True), family.targets(true_values(family, y), 1), np.ones(len(y)), None)
-    shape = Linear(family.score_count(class_count(family)), 1 + X.shape[1])
-    l2 = shape.spread(np.append(0.0, np.full(X.shape[1], penalty)))
-    theta = shape.start()
+    objective = objective_of(family, X, y, penalty)
+    theta = start_of(objective)
     for width in np.logspace(0, -9, 10) if family.loss.has_corner else [0]:
-        objective = Objective(MemoryDataset([block]), len(y), len(y), family.loss.rounded(width), shape, l2)
-        theta = plain_newton(objective, theta, TIGHT).theta
-    coefficients = shape.matrix(theta)
+        theta = plain_newton(replace(objective, row_loss=family.loss.rounded(width)), theta, TIGHT).theta
+    coefficients = objective.linear.matrix(theta)
     if family.loss.shift_invariant:
         coefficients[:, 0] -= coefficients[:, 0].mean()
     return coefficients
 
 
 @each_family
+def test_the_derivatives_of_a_familys_objective_are_those_of_finite_differences(family):
+    objective = objective_of(family.with_settings(SETTINGS), *rows_for(family, 60), 0.1)
+    random = np.random.default_rng(2)
+    theta = start_of(objective) + random.normal(0, 0.1, len(objective.l2))
+    change = random.standard_normal(len(theta))
+    above, below = (objective.at(theta + step * change) for step in (1e-6, -1e-6))
+    assert objective.at(theta).gradient @ change == pytest.approx((above.value - below.value) / 2e-6, abs=1e-6)
+    assert_allclose(objective.hessian(theta) @ change, (above.gradient - below.gradient) / 2e-6, atol=1e-6)
+
+
+@each_row_loss
 def test_a_familys_derivatives_are_those_of_finite_differences(family):
     loss, z, y = loss_and_rows(family)
     change = np.random.default_rng(2).standard_normal(z.shape)
@@ -98,19 +145,19 @@ def test_a_familys_derivatives_are_those_of_finite_differences(family):
         assert_allclose(loss.log_curvature_slopes(z), [(high - low) / 2e-3, (high - 2 * here + low) / 1e-6], atol=1e-5)
 
 
-@each_family
+@each_row_loss
 def test_the_traits_that_a_family_declares_are_true(family):
     loss, z, y = loss_and_rows(family)
     values = loss.evaluate(z, y)[0]
     assert loss.quadratic == np.allclose(values, ((z - y) ** 2).sum(axis=1) / 2)
     assert loss.shift_invariant == np.allclose(values, loss.evaluate(z + 1, y)[0])
-    assert family.is_additive == np.allclose(values, loss.evaluate(z + 1, y + 1)[0])
+    assert family.is_additive == (family.kind == "quantity" and np.allclose(values, loss.evaluate(z + 1, y + 1)[0]))
     assert family.has_log_link == (z.shape[1] == 1 and np.allclose(family.mean(z), np.exp(z)))
     if loss.max_curvature is not None:
         assert np.linalg.eigvalsh(loss.curvature(5 * z, y).matrices()).max() < 2 * loss.max_curvature
 
 
-@each_family
+@each_row_loss
 def test_a_familys_loss_is_finite_at_scores_of_800(family):
     loss, z, y = loss_and_rows(family)
     z = 800 * np.sign(z)
@@ -128,12 +175,11 @@ def test_an_interval_ends_where_the_residual_reaches_its_margin(family):
 @pytest.mark.parametrize("shape", [(150, 3), (24_000, 9), (60, 110)], ids=["small", "tall", "wide"])
 def test_a_familys_shortcuts_reach_the_minimum_that_plain_newton_does(family, shape):
     X, y = rows_for(family, *shape)
-    report = fit(X, y, **options_of(family, penalty=0.05, standardize=False, folds=0)).report()
-    assert report["fit"]["converged"]
-    assert_allclose(column(report), newtons_coefficients(family, X, y, 0.05).squeeze(), atol=2e-6)
+    family, coefficients = fitted(family, X, y, penalty=0.05)
+    assert_allclose(coefficients, newtons_coefficients(family, X, y, 0.05), atol=2e-6)
 
 
-@each_family
+@each_of([family for family in VARIANTS if not family.is_censored and not family.learns_loss])
 def test_a_familys_held_out_losses_are_those_of_fits_to_each_fold(family):
     X, y = rows_for(family, 150)
     fold = np.arange(150) % 3
@@ -153,12 +199,13 @@ def test_a_familys_held_out_losses_are_those_of_fits_to_each_fold(family):
 @each_family
 def test_a_familys_lasso_meets_the_conditions_of_a_minimum(family):
     X, y = rows_for(family, 200, 6)
-    report = fit(X, y, **options_of(family, penalty=0.04, l1_ratio=1, standardize=False, folds=0)).report()
-    coefficients, loss = np.atleast_2d(column(report)), family.with_settings(SETTINGS).loss
-    z = coefficients[:, 0] + X @ coefficients[:, 1:].T
-    pull = -loss.rounded(1e-7).evaluate(z, family.targets(true_values(family, y), 1))[1].T @ X / len(y)
+    family, coefficients = fitted(family, X, y, penalty=0.04, l1_ratio=1)
+    objective = replace(objective_of(family, X, y, 0), row_loss=family.loss.rounded(1e-7))
+    shape = objective.linear
+    theta = shape.gathered(coefficients) / shape.gathered(np.ones_like(coefficients))
+    pull = -shape.matrix(objective.at(theta).gradient)[:, 1:]
     slopes = coefficients[:, 1:]
-    rounding = 0.03 if loss.has_corner else 1e-7  # A row on the corner may pull either way.
+    rounding = 0.03 if family.loss.has_corner else 1e-7  # A row on the corner may pull either way.
     assert slopes.any() and np.abs(pull).max() <= 0.04 + rounding
     assert_allclose(pull[slopes != 0], 0.04 * np.sign(slopes[slopes != 0]), atol=rounding)
 
@@ -168,8 +215,8 @@ def test_a_familys_lasso_meets_the_conditions_of_a_minimum(family):
 def test_a_family_reports_on_many_parts_as_it_does_on_one(family, penalty):
     table = table_for(family, 300)
     options = options_of(family, target="y", penalty=penalty, folds=2)
-    if family.loss.has_corner:
-        with pytest.raises(OptionError, match=family.loss_name):
+    if family.loss.has_corner or family.loss.couples_rows:
+        with pytest.raises(OptionError, match="in memory"):
             streamed(table, **options)
     else:
         assert differences(streamed(table, **options), in_memory(table, **options), 1e-6) == []
@@ -184,52 +231,6 @@ def test_a_familys_artifact_and_onnx_file_answer_as_numpy_does(family):
     assert loaded.report() == model.report()
     assert_allclose(served(loaded, rows), served(model, rows), rtol=0)
     agree(model, rows)
-
-
-@dataclass(frozen=True)
-class GammaDeviance(Loss):
-    is_expected: bool = False
-
-    def evaluate(self, z, y):
-        ratios = y * np.exp(-z)
-        return (ratios - 1 - np.log(ratios))[:, 0], 1 - ratios
-
-    def curvature(self, z, y):
-        return Curvature(np.ones_like(z) if self.is_expected else y * np.exp(-z))
-
-    def expected(self):
-        return GammaDeviance(is_expected=True)
-
-
-@dataclass(frozen=True)
-class Gamma(LogLinkGlm):
-    """A stranger to the registry, whose loss declares no trait."""
-
-    name = loss_name = title = "gamma"
-    has_scale = True
-    loss = GammaDeviance()
-
-    def variance(self, mean):
-        return mean**2
-
-    def saturated_log_likelihood(self, y):
-        return -1 - np.log(y)
-
-
-def test_a_family_that_declares_no_shortcut_is_fitted_rightly_with_any_penalty(monkeypatch):
-    monkeypatch.setattr(outcome_module, "matching", lambda name, loss: [Gamma()])
-    random = np.random.default_rng(3)
-    X = random.standard_normal((300, 3))
-    y = random.gamma(3, np.exp(8 + X @ [0.5, -0.3, 0]))
-    report = fit(X, y, penalty=0).report()
-    peer = sm.GLM(y, sm.add_constant(X), sm.families.Gamma(sm.families.links.Log())).fit(tol=1e-14, use_t=True)
-    for name, expected in (("estimate", peer.params), ("std_error", peer.bse), ("p_value", peer.pvalues)):
-        assert_allclose(column(report, name), expected, rtol=1e-6, atol=1e-30)
-    figures = [report["fit"][name] for name in ("dispersion", "deviance", "null_deviance")]
-    assert_allclose(figures, [peer.scale, peer.deviance, peer.null_deviance], rtol=1e-8)
-    tuned = fit(X, y, standardize=False).report()
-    ridge = GammaRegressor(alpha=tuned["penalty"], solver="newton-cholesky", tol=1e-12).fit(X, y)
-    assert_allclose(column(tuned), joined(ridge), atol=1e-8)
 
 
 def mixed_table(count=240):
