@@ -31,7 +31,9 @@ def patients(rows=240, seed=0):
         cost=random.gamma(2, 50 * np.exp(z)),
         claims=random.gamma(2 * random.poisson(np.exp(z)) + 1e-300, 40).round(2),
         visits=random.negative_binomial(2, 2 / (2 + np.exp(1 + z))),
-        pain=np.array(["none", "mild", "moderate", "severe"])[np.digitize(z + random.logistic(size=rows), [-1, 0, 1.5])],
+        pain=np.array(["none", "mild", "moderate", "severe"])[
+            np.digitize(z + random.logistic(size=rows), [-1, 0, 1.5])
+        ],
         weeks=np.ceil(np.minimum(died, left)),
         died=(died < left).astype(int),
         tested=trials,
@@ -146,10 +148,26 @@ def test_a_weight_that_counts_is_that_many_rows(options, penalty):
     weighted = fit(TABLE, **options, weights="count", weight_kind="counts", penalty=penalty, folds=0)
     repeated = fit(TABLE.loc[TABLE.index.repeat(TABLE["count"])], **options, penalty=penalty, folds=0)
     assert_allclose(weighted.predict_proba(TABLE), repeated.predict_proba(TABLE), rtol=1e-6)
-    assert slopes(weighted.report(), "std_error") == approx(slopes(repeated.report(), "std_error"), rel=1e-6)
+    assert_allclose(column(weighted.report(), "std_error"), column(repeated.report(), "std_error"), rtol=1e-6)
 
 
-RFIGURES=1
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        (SURVIVAL | {"groups": "clinic"}, [0.007968219965, 0.1781330416, 0.1760398779]),
+        (SURVIVAL | {"weights": "years"}, [0.008938185293, 0.1992649386, 0.1890915974]),
+        (PAIN | {"groups": "clinic"}, [0.01146343724, 0.2662380087, 0.2559308262]),
+        (PAIN | {"covariance": "hc0"}, [0.01229791298, 0.2894190223, 0.2894293879]),
+    ],
+)
+def test_robust_errors_are_those_of_r(options, expected):
+    """From coxph's robust variance, times G/(G − 1) or n/(n − 1); and from polr, with vcovCL and sandwich."""
+    assert_allclose(slopes(fit(TABLE, **options, **CLASSICAL).report(), "std_error"), expected, rtol=1e-4)
+
+
+def test_a_gammas_likelihood_is_that_of_r():
+    figures = fit(TABLE, family="gamma", target="cost", **FEATURES, **CLASSICAL).report()["fit"]
+    assert (figures["log_likelihood"], figures["aic"]) == approx((-1362.40648, 2734.812961))
 
 
 @pytest.mark.parametrize(
@@ -199,8 +217,9 @@ def test_a_tuned_cox_model_drops_noise_and_keeps_a_signal():
         (SURVIVAL, {"died": 0}, "have no events"),
         (PAIN, {"pain": "severe"}, "one side of a cut"),
         ({"link": "probit", "target": "died", **FEATURES}, {"died": 1}, "separated"),
+        ({"link": "cloglog", "target": "died", **FEATURES}, {"died": 1}, "separated"),
     ],
-    ids=["counts", "amounts", "times", "grades", "probit"],
+    ids=["counts", "amounts", "times", "grades", "probit", "cloglog"],
 )
 def test_a_level_with_no_finite_estimate_is_named(options, changes, said):
     table = TABLE.assign(**{name: TABLE[name].mask(TABLE.ward == "c", value) for name, value in changes.items()})

@@ -33,6 +33,7 @@ class LinkedCrossEntropy(Loss):
     """−y·log F(z) − (1 − y)·log(1 − F(z)), for a distribution function F."""
 
     steady = True
+    drift = 0.01  # These tails fall faster than the logistic's, so steps along them shrink.
 
     is_expected: bool = False
 

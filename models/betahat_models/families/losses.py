@@ -65,6 +65,8 @@ class Loss(ABC):
     """Far from its minimum Newton's steps fall short, so longer ones are tried."""
     shift_invariant: ClassVar[bool] = False
     """Adding one number to all of a row's scores leaves its loss as it is."""
+    drift: ClassVar[float] = 0.5
+    """Where there is no minimum, each Newton step moves some score by more than this."""
     shares_slopes: ClassVar[bool] = False
     """Its scores differ by their intercepts alone."""
     couples_rows: ClassVar[bool] = False

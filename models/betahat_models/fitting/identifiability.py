@@ -122,7 +122,6 @@ def least_norm(whole: ScaledProblem, identified: ScaledProblem, theta: Floats) -
 _BEFORE_ROUNDING = Accuracy(decrement=1e-11, gradient=TIGHT.gradient)
 """Under separation the Hessian shrinks with the gain, and here it still has five digits."""
 _NEAR = Accuracy(decrement=1e-9, gradient=1.0, patience=0.06, checked=False)
-_DRIFT = 0.5
 
 
 def maximise(likelihood: Objective) -> tuple[Solution, Floats | None]:
@@ -142,7 +141,7 @@ def maximise(likelihood: Objective) -> tuple[Solution, Floats | None]:
     if not len(solution.theta):
         return solution, None
     direction = newton_step(likelihood, likelihood.at(solution.theta))
-    if _largest_move(likelihood, direction) < _DRIFT:
+    if _largest_move(likelihood, direction) < likelihood.row_loss.drift:
         return solution, None
     if solution.history[-1] > 1e-8:
         # One huge value drifts too, for a while. Follow it as far as float64 can tell the two apart.
@@ -151,7 +150,7 @@ def maximise(likelihood: Objective) -> tuple[Solution, Floats | None]:
         root = safe_cholesky(likelihood.hessian(further.theta), 1e-13)
         gradient = likelihood.at(further.theta).gradient
         moved = _largest_move(likelihood, further.theta - solution.theta)
-        is_settled = root is not None and _largest_move(likelihood, cho_solve((root, False), gradient)) < _DRIFT
+        is_settled = root is not None and _largest_move(likelihood, cho_solve((root, False), gradient)) < likelihood.row_loss.drift
         if is_settled and moved > 100 * steps:
             return further, None
     return solution, direction

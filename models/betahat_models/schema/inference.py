@@ -181,8 +181,8 @@ def feature_positions(table: Table, options: FitOptions) -> list[int]:
         return [index for index in range(len(table.names)) if index not in roles and index not in excluded]
     positions = list(dict.fromkeys(position_of(table, name, "features") for name in options.features))
     for position in positions:
-        if roles.get(position) == "target":
-            raise conflict(f"{quote(table.names[position])} is the target, so it cannot be among the features")
+        if roles.get(position) in ("target", "event"):
+            raise conflict(f"{quote(table.names[position])} is the {roles[position]}, so it cannot be among the features")
     if not table.named and len(positions) == len(table.names):
         positions.sort()  # Unnamed rows as wide as the model are matched to its features by position.
     return [position for position in positions if position not in excluded]
