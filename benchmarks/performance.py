@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks import serving
-from benchmarks.fitting import whole_service
+from benchmarks.fitting import families, whole_service
 from benchmarks.fitting.growth import growth
 from benchmarks.fitting.race import race
 from benchmarks.fitting.workloads import WORKLOADS
@@ -27,6 +27,7 @@ FITTING = {
     "side-by-side": whole_service.side_by_side,
     "logistic-growth": lambda _, rounds: growth("logistic", rounds),
     "linear-growth": lambda _, rounds: growth("linear", rounds),
+    **{name: lambda _, rounds, run=run: run(rounds) for name, run in families.RACES.items()},
 }
 
 

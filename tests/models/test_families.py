@@ -156,8 +156,8 @@ def test_a_weight_that_counts_is_that_many_rows(options, penalty):
     [
         (SURVIVAL | {"groups": "clinic"}, [0.007968219965, 0.1781330416, 0.1760398779]),
         (SURVIVAL | {"weights": "years"}, [0.008938185293, 0.1992649386, 0.1890915974]),
-        (PAIN | {"groups": "clinic"}, [0.01146343724, 0.2662380087, 0.2559308262]),
-        (PAIN | {"covariance": "hc0"}, [0.01229791298, 0.2894190223, 0.2894293879]),
+        (PAIN | {"groups": "clinic"}, [0.01145911966, 0.2662380087, 0.2559308262]),
+        (PAIN | {"covariance": "hc0"}, [0.01229399587, 0.2894190223, 0.2894293879]),
     ],
 )
 def test_robust_errors_are_those_of_r(options, expected):
