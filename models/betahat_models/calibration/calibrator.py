@@ -10,7 +10,7 @@ from betahat_models.calibration.sample import Sample, against_rest
 from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.dataset import MemoryDataset, block_slices
-from betahat_models.core.errors import OptionError, listed
+from betahat_models.core.errors import DataError, OptionError, listed
 from betahat_models.families.losses import expit, log_softmax, softplus
 from betahat_models.options import Method
 from betahat_models.schema.outcome import Outcome
@@ -104,6 +104,7 @@ _ROUNDING = 1e-14
 """How far apart two ways of working out a probability may leave it, as a share of it."""
 _LEAST_PREVALENCE = 1e-100
 """Rows are weighted by it, and the square of a smaller weight would underflow."""
+_FEWEST_REPAIRED_ROWS = 10
 NO_FLOOR = -700.0
 """Where the fit saw no probability of 0, one that comes later is about the least that a float can hold."""
 
@@ -222,6 +223,16 @@ def prevalence_of(given: Any, outcome: Outcome) -> Floats | None:
     return np.array([share / sum(given) for share in given])
 
 
+def check_repairable(sample: Sample) -> Sample:
+    """Give back a sample on which a calibrator can be fitted, and refuse any other."""
+    if sample.follow_up is not None and sample.follow_up.shortfall:
+        raise DataError("too_few_rows", sample.follow_up.shortfall)
+    if sample.draws.sum() < _FEWEST_REPAIRED_ROWS or np.count_nonzero(sample.base_rates) < 2:
+        detail = f"a calibrator needs at least {_FEWEST_REPAIRED_ROWS} labelled rows that the model has not seen"
+        raise DataError("too_few_rows", f"{detail}, of two classes")
+    return sample
+
+
 def fit_calibrator(
     sample: Sample, method: Literal["none"] | Method, prevalence: Floats | None, trained_rates: Floats | None = None
 ) -> Calibrator:
@@ -259,14 +270,14 @@ def _isotonic_curves(sample: Sample) -> tuple[Floats, ...]:
     return tuple(np.array([knots, rates.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)]) for knots, rates in curves)
 
 
-def cross_fitted(sample: Sample, calibrator: Calibrator, folds: Integers) -> Floats:
-    """Each row's repaired logits, from a calibrator like this one that was fitted without its fold."""
+def cross_fitted(sample: Sample, calibrator: Calibrator, folds: Integers, seen: Callable[[Sample], Sample]) -> Floats:
+    """Each row's repaired logits, from a calibrator like this one that was fitted to what was `seen` in other folds."""
     if calibrator.method == "none":
         return calibrator.apply(sample.log_probabilities)
     logits = np.empty_like(sample.log_probabilities)
     for fold in np.unique(folds):
         held = folds == fold
-        inner = fit_calibrator(sample.take(~held), calibrator.method, calibrator.prevalence)
+        inner = fit_calibrator(seen(sample.take(~held)), calibrator.method, calibrator.prevalence)
         logits[held] = inner.apply(sample.log_probabilities[held])
     return logits
 

@@ -1,4 +1,4 @@
-"""What censored times say of the risk by a horizon: Kaplan–Meier's estimate, its variance, and weights that allow for it.
+"""The risk by a horizon, from censored times: Kaplan–Meier's estimate, its variance, and weights that allow for it.
 
 A row's true value is (2,): its time in the first column if it was censored, and in the second if it ended in an event.
 At one time, events come before censorings. So a row that is censored at the horizon is known to have had no event.
@@ -35,6 +35,7 @@ class FollowUp:
 
     horizon: float
     probabilities: Floats
+    log_probabilities: Floats
     y: Floats
     weights: Floats
     draws: Floats

@@ -154,8 +154,7 @@ class Bins:
 def _as_if_all_events(rows: FollowUp) -> Sample:
     """Give every row an event, so that `happened` says whether its confidence is in that or in there being none."""
     y = np.broadcast_to([0.0, 1.0], rows.y.shape)
-    logs = np.log(np.maximum(rows.probabilities, 1e-300))
-    return Sample((False, True), 1, rows.probabilities, logs, y, rows.weights, rows.draws)
+    return Sample((False, True), 1, rows.probabilities, rows.log_probabilities, y, rows.weights, rows.draws)
 
 
 def _with_kaplan_meier(rows: FollowUp, events: Events, of_row: Integers) -> tuple[Events, Floats]:

@@ -71,18 +71,22 @@ def verdict(report: dict[str, Any], sample: Sample, origin: Origin) -> tuple[str
     """Judge a report in a sentence, and give the code of any warning that repeats it."""
     if sample.follow_up is not None and sample.follow_up.shortfall:
         return f"Not checked: {sample.follow_up.shortfall}, so ask for an earlier horizon.", "short_follow_up"
-    lower, upper = report["ece_interval"]
-    # Both ends are rounded outwards, so that the sentence stays true.
-    bound = f"{math.ceil(upper * 1000) / 10:.1f} percentage points"
+    upper = report["ece_interval"][1]
+    bound = _points(upper)
     significant = report["p_value"] <= _SIGNIFICANT
     subject = "the probabilities"
     if report["kind"] == "positive_class" and report["positive_class"] not in (1, "yes"):
         subject += f" of {quote(report['positive_class'])}"
-    if significant and lower > _MATTERS:
+    if _fails(report):
         fault, advice = _fault(report, sample.effective_rows)
-        least = math.floor(lower * 1000) / 10
-        finding = f"{subject} are {fault}, missing by {least:.1f} to {bound} on average"
+        finding = f"{subject} are {fault}, missing by {_range(report)} on average"
         return f"Miscalibrated: {finding}, so {advice}.", "miscalibrated"
+    if failed := [cut for cut in report.get("cuts", ()) if _fails(cut)]:
+        worst = max(failed, key=lambda cut: cut["ece_interval"][0])
+        return (
+            f"Miscalibrated: the probabilities of a grade up to {quote(worst['class'])} miss by {_range(worst)} on "
+            "average, so recalibrate them on fresh labels (calibrate=platt), or use family=softmax."
+        ), "miscalibrated"
     if origin.flatters:
         return NOT_CHECKED, None
     mean_off, is_rare = _mean_off(sample) if upper <= _RESOLVED else (None, False)
@@ -112,6 +116,20 @@ def verdict(report: dict[str, Any], sample: Sample, origin: Origin) -> tuple[str
         f"Too few rows to say: no clear fault shows, but the probabilities could still be off by {bound} on average, "
         f"so check again with about {needed:,.0f} labelled rows."
     ), None
+
+
+def _fails(report: dict[str, Any]) -> bool:
+    return bool(report["p_value"] <= _SIGNIFICANT and report["ece_interval"][0] > _MATTERS)
+
+
+def _points(upper: float) -> str:
+    return f"{math.ceil(upper * 1000) / 10:.1f} percentage points"
+
+
+def _range(report: dict[str, Any]) -> str:
+    """Put the ECE's interval in words. Both ends are rounded outwards, so that the sentence stays true."""
+    lower, upper = report["ece_interval"]
+    return f"{math.floor(lower * 1000) / 10:.1f} to {_points(upper)}"
 
 
 def _mean_off(sample: Sample) -> tuple[str | None, bool]:
@@ -216,10 +234,36 @@ def calibration_report(
         "curve": smooth_curve(rows, events),
         "histogram": _histogram(bins.events, (rows.follow_up or rows).weights),
     }
+    if sample.is_ordered:
+        report["cuts"] = [_cut_report(sample, grade, options) for grade in range(len(sample.classes) - 1)]
     report["verdict"], code = verdict(report, sample, origin)
     if code is not None:
         notices.append(Notice(code, report["verdict"]))
     return finished(report, notices)
+
+
+def _cut_report(sample: Sample, grade: int, options: BinningOptions) -> dict[str, Any]:
+    """Measure the probabilities of being at most one grade."""
+    rows = sample.at_most(grade)
+    bins = Bins.of(rows, Events.of(rows, "positive_class", 1), options.bins, options.binning)
+    floor, p_value = noise_test(bins, options.seed)
+    return {
+        "class": sample.classes[grade],
+        "predicted": bins.predicted.sum() / bins.count.sum(),
+        "observed": bins.observed.sum() / bins.count.sum(),
+        "ece": bins.ece,
+        "ece_interval": bins.ece_interval(rows.effective_rows),
+        "ece_noise_floor": floor,
+        "p_value": p_value,
+    }
+
+
+def brief_headline(sample: Sample, origin: Origin) -> dict[str, Any]:
+    """Give the `HEADLINE` of the default report, with none of its other work."""
+    kind, positive = kind_of(sample, BinningOptions())
+    bins = Bins.of(sample, Events.of(sample, kind, positive), 10, "width")
+    figures = bins.ece, bins.ece_interval(sample.effective_rows), kind, origin.source, sample.row_count, origin.method
+    return dict(zip(HEADLINE, figures, strict=True))
 
 
 def brief_report(sample: Sample, options: BinningOptions) -> dict[str, Any]:

@@ -50,6 +50,8 @@ class Sample:
     """The part of the Brier score that lies within cells. It is next to nothing, unless the targets are soft."""
     follow_up: FollowUp | None = None
     """All the rows, where these are the ones that were not censored before a horizon. A change drops this too."""
+    is_ordered: bool = False
+    """Whether the classes are grades."""
 
     @staticmethod
     def of(
@@ -65,6 +67,8 @@ class Sample:
 
     def with_design_effect(self, effect: float) -> "Sample":
         """The same rows, worth that many times fewer independent ones."""
+        if effect == 1:
+            return self
         totals = self.totals and replace(self.totals, events=self.totals.events.with_design_effect(effect))
         follow_up = self.follow_up and replace(self.follow_up, draws=self.follow_up.draws / effect)
         return replace(self, draws=self.draws / effect, totals=totals, follow_up=follow_up)
@@ -80,12 +84,23 @@ class Sample:
         p, logs, y, weights, draws = (
             array[rows] for array in (self.probabilities, self.log_probabilities, self.y, self.weights, self.draws)
         )
-        return Sample(self.classes, self.positive, p, logs, y, weights, draws, self.class_weights)
+        return Sample(
+            self.classes, self.positive, p, logs, y, weights, draws, self.class_weights, is_ordered=self.is_ordered
+        )
 
     def in_pieces(self, pieces: tuple[Integers, Floats] | None) -> "Sample":
         if pieces is None:
             return self
         return replace(self.take(pieces[0]), weights=pieces[1], draws=pieces[1], whole_rows=self.row_count)
+
+    def at_most(self, grade: int) -> "Sample":
+        """The same rows as two classes: above this grade, and at most this grade."""
+
+        def sides(values: Floats, join: np.ufunc) -> Floats:
+            return np.column_stack([join.reduce(side, axis=1) for side in np.hsplit(values, [grade + 1])[::-1]])
+
+        p, y = (np.minimum(sides(values, np.add), 1.0) for values in (self.probabilities, self.y))
+        return Sample((False, True), 1, p, sides(self.log_probabilities, np.logaddexp), y, self.weights, self.draws)
 
     @property
     def row_count(self) -> int:

@@ -9,15 +9,17 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from betahat_models.calibration.sample import Sample
+from betahat_models.calibration.seen import as_seen
 from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.dataset import Dataset, add
 from betahat_models.core.errors import DataError, Limits, Notice
 from betahat_models.core.lazy import lazy
 from betahat_models.core.statistics import Weighting
+from betahat_models.families.registry import VARIANTS
 from betahat_models.model.answers import score
 from betahat_models.model.baseline import Fingerprint, case_keys, training_row_warnings
 from betahat_models.model.predictor import ModelState, Predictor
-from betahat_models.options import CalibrationOptions, LabelledOptions, RepairOptions
+from betahat_models.options import CalibrationOptions, LabelledOptions, RepairOptions, conflict
 from betahat_models.rows.reader import labelled_rows, type_sample_of
 from betahat_models.rows.source import RowSource, Span, merged, renumbered
 from betahat_models.schema.columns import cell_keys, column_for
@@ -50,7 +52,12 @@ class Labelled:
     start: int = 0
     """The number of the table's first row in the whole."""
 
+    def seen(self, sample: Sample) -> Sample:
+        """Give the cases that were seen in some `sample` of these rows."""
+        return as_seen(self.outcome, self.weighting, sample)
+
     def sample(self, logits: Floats | None = None) -> Sample:
+        """Give each row its probabilities, beside its true value as it was read."""
         scores = self.scores if logits is None else logits
         sample = Sample.of(self.outcome.classes, self.outcome.positive, scores, self.y, self.weights, self.weighting)
         if self.probabilities is None or scores is not self.scores:
@@ -108,11 +115,16 @@ def by_outputs(
     first = source.first_part()
     notices = list[Notice]()
     truth = find_truth(first, y, options.target, label_column(first))
-    sample = type_sample_of(source, first, outputs.names, truth, limits, lambda table: np.ones(table.row_count, bool))
-    with sample.renumbering_faults():
-        truth = truth if source.is_whole else find_truth(sample.table, None, options.target, label_column(first))
-        sampled = outputs_in(sample.table) or outputs
-        outcome, order, truth = infer_classes(sampled, truth, options.classes, options.positive_class, limits, notices)
+    order: list[Cell] = [False, True]
+    if options.paired is not None:
+        outcome = _paired_outcome(options)
+    else:
+        sample = type_sample_of(source, first, outputs.names, truth, limits, lambda part: np.ones(part.row_count, bool))
+        with sample.renumbering_faults():
+            truth = truth if source.is_whole else find_truth(sample.table, None, options.target, label_column(first))
+            sampled = outputs_in(sample.table) or outputs
+            positive = options.positive_class
+            outcome, order, truth = infer_classes(sampled, truth, options.classes, positive, limits, notices)
     known = truth if source.is_whole else None
 
     def label(table: Table) -> Labelled:
@@ -128,6 +140,15 @@ def by_outputs(
     return Labeller(outcome, label, (), order)
 
 
+def _paired_outcome(options: CalibrationOptions | RepairOptions) -> Outcome:
+    """Make the outcome of another model's probabilities of an event: by a horizon, or in each of some trials."""
+    if options.classes is not None or options.positive_class is not None:
+        raise conflict("with event or trials the probabilities are of the event; leave out classes and positive_class")
+    family = next(each for each in VARIANTS if (each.takes_trials if options.event is None else each.is_censored))
+    paired = options.paired if isinstance(options.paired, str) else None
+    return Outcome(options.target, family.with_settings(vars(options)), (False, True), 1, paired=paired)
+
+
 def _outputs_in(outputs: ExternalPredictions | None, is_whole: bool, table: Table) -> ExternalPredictions | None:
     """Read one part's outputs. Of many parts, `outputs` are the header's and only name the columns."""
     if outputs is None or is_whole:
@@ -139,8 +160,10 @@ def _outputs_in(outputs: ExternalPredictions | None, is_whole: bool, table: Tabl
 def _labelled(
     outcome: Outcome, table: Table, truth: Truth, scores: Floats, options: LabelledOptions, notices: list[Notice]
 ) -> Labelled:
-    y = outcome.read(table, truth)
-    weights = read_weights(table, options.weights)
+    y = outcome.read(table, truth, options.paired)
+    if (options.trials if outcome.family.is_censored else options.event) is not None:
+        raise conflict(f"event is for survival and trials for two classes, and this model is {outcome.family.name}")
+    weights = read_weights(table, options.weights) * outcome.row_weights(table, options.paired)
     used = labelled_rows(y, weights > 0, notices)
     rows = slice(None) if np.all(used) else used
     return Labelled(table, outcome, used, y[rows], weights[rows], scores[rows], notices)
@@ -182,6 +205,10 @@ def read_labelled(
     if not count:
         raise DataError("too_few_rows", "no row has a true value and a weight above 0")
     weighting, of_weights = weighting_of(options, weights or None, parts.map(lambda rows: (rows.table, rows.used)))
+    outcome = labeller.outcome
+    is_in_column = outcome.paired is not None and source.header.find(outcome.paired) is not None
+    if not outcome.family.is_censored and (options.trials is not None or is_in_column):
+        weighting = weighting.with_trials()
     notices = notices + training_row_warnings(labeller.fingerprints, overlaps) + of_weights
     return LabelledSource(parts, count, weighting, notices, measures)
 

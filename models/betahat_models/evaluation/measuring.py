@@ -14,10 +14,11 @@ import numpy as np
 from betahat_models.calibration.pooling import COARSE, FINE, Grid, Pool
 from betahat_models.calibration.report import HEADLINE, Origin, calibration_report, kind_of
 from betahat_models.calibration.sample import Sample
+from betahat_models.calibration.seen import as_seen, overdispersion
 from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.dataset import Dataset, MemoryDataset, add, boosts, collect, uniform
 from betahat_models.core.documents import finished
-from betahat_models.core.errors import LimitError, Limits, Notice, counted, listed, quote
+from betahat_models.core.errors import DataError, LimitError, Limits, Notice, counted, listed, quote
 from betahat_models.core.statistics import Weighting
 from betahat_models.evaluation.labelled import Labelled, Labeller, Subgroups, by_model, by_outputs, read_labelled
 from betahat_models.evaluation.metrics import (
@@ -31,6 +32,7 @@ from betahat_models.evaluation.metrics import (
     prediction_errors,
 )
 from betahat_models.model.answers import faults
+from betahat_models.model.events import NO_COUNTS, asked_of, event_fields
 from betahat_models.model.predictor import ModelState, Predictor
 from betahat_models.options import (
     AdjustOptions,
@@ -53,6 +55,7 @@ def evaluate(
     state: Predictor, table: Table | RowSource, outputs: ExternalPredictions | None, y: Any, options: EvaluateOptions
 ) -> dict[str, Any]:
     """Score a model's predictions against true values. `outputs` are the other model's, for a calibrator."""
+    state = asked_of(state, options)
     state.is_changed_by(options)
     threshold = state.cutoff(options)
     outcome = state.outcome
@@ -72,6 +75,7 @@ def evaluate(
     calibration = calibration_report(sample, BinningOptions(), origin)
     report = {
         "classes": outcome.classes,
+        **event_fields(outcome),
         "threshold": threshold,
         "weight_kind": predictions.weighting.kind,
         **classification_metrics(sample, threshold),
@@ -91,11 +95,16 @@ def measure_calibration(
     """Report on the calibration of a model on labelled rows or, with no `state`, of another model's `outputs`."""
     source = RowSource.of(table)
     if state is not None:
+        state = asked_of(state, options)
         _check_classes(state, outputs, options)
         labeller = by_model(state, source, outputs, y, options)
         predict = partial(_served, state, options)
     elif options.prevalence is not None:
         raise conflict("prevalence corrects a stored model; POST /calibrators stores one for these probabilities")
+    elif options.above is not None:
+        raise conflict("above is for a stored model of counts; with probabilities, send whether each count passed")
+    elif (options.horizon is None) != (options.event is None):
+        raise conflict("event and horizon go together: the probabilities are then of an event by that time")
     else:
         assert outputs is not None
         labeller = by_outputs(source, outputs, y, options, limits)
@@ -117,16 +126,22 @@ def measure_calibration(
     # Errors in opposite directions cancel in the whole, whose verdict may then be all that is read.
     message = f"{len(failed)} of {len(subgroups)} subgroups failed the check: {listed(failed)}; see their verdicts"
     notices = predictions.notices + [Notice("subgroup_miscalibrated", message)] * bool(failed)
-    return report(overall, notices + sampled) | ({"subgroups": subgroups} if subgroups else {})
+    whole = event_fields(outcome) | report(overall, notices + sampled)
+    return whole | ({"subgroups": subgroups} if subgroups else {})
 
 
 def stored_calibration(state: ModelState, options: StoredCalibrationOptions, limits: Limits) -> dict[str, Any]:
     """Give the report made with the model or, for other options, one from the held-out predictions that it kept."""
+    asked = asked_of(state, options)
+    if not isinstance(asked, ModelState):
+        raise conflict(f"this model has no stored calibration for above: {NO_COUNTS}")
+    is_own = asked is state
+    state = asked
     _check_bins(options, len(state.outcome.classes), 1, limits)
     usual = BinningOptions(kind=options.kind if options.kind == state.calibration["kind"] else None)
     is_usual = all(getattr(options, field.name) == getattr(usual, field.name) for field in fields(usual))
-    if not state.is_changed_by(options) and is_usual:
-        return state.calibration
+    if not state.is_changed_by(options) and is_usual and is_own:
+        return event_fields(state.outcome) | state.calibration
     held = state.held_out
     notices = []
     whole = {"row_count": state.calibration["row_count"]}
@@ -139,7 +154,8 @@ def stored_calibration(state: ModelState, options: StoredCalibrationOptions, lim
     stored = [Notice(entry["code"], entry["message"]) for entry in state.calibration["warnings"]]
     origin = _origin(state, options, held.source, held.weighting, stored)
     if state.outcome.classes:
-        return calibration_report(state.held_out_sample(options), options, origin, notices) | whole
+        report = calibration_report(state.held_out_sample(options), options, origin, notices)
+        return event_fields(state.outcome) | report | whole
     # The predictions are not kept, so what is wrong with them is as the stored report found it.
     fault = next((notice for notice in stored if notice.code in ("biased_mean", "no_skill")), None)
     report = interval_report(held.scores[:, 0], held.weights, held.draws, fault, origin, options.coverage, notices)
@@ -276,18 +292,27 @@ class _Predictions:
         They are all the rows if those are few; else cells that span none of the `edges`; and failing that, a sample.
         """
         outcome = self._outcome
-        overall, by_group = self._draw(options.seed, by_class=for_metrics)
-        pools = self._pools(overall, options, edges) if outcome.classes and len(overall.y) < self._count else []
+        can_pool = bool(outcome.classes) and not outcome.family.is_censored  # A cell has no room for its rows' times.
+        overall, by_group = self._draw(options.seed, by_class=for_metrics and can_pool and not self.weighting.of_trials)
+        pools = self._pools(overall, options, edges) if can_pool and len(overall.y) < self._count else []
         for group, size in [(None, self._count), *enumerate(self._group_sizes)]:
             drawn = overall if group is None else by_group.take(by_group.groups == group)
             rows = drawn.for_measuring(outcome)
+            effect = overdispersion(self.weighting, rows)
             sampled = None
             if len(drawn.y) < size and not pools:
                 sampled = "this report is"
             elif len(drawn.y) < size:
                 rows = pools[group is not None].standing_for(rows, group)[0]
                 if len(outcome.classes) > 2 and group is None:
-                    sampled = "the AUC and the average precision are" if for_metrics else "brier_decomposition is"
+                    parts = (
+                        "brier_decomposition and cuts are" if outcome.family.is_ordered else "brier_decomposition is"
+                    )
+                    sampled = "the AUC and the average precision are" if for_metrics else parts
+            if outcome.classes:
+                rows = as_seen(outcome, self.weighting, rows.with_design_effect(effect))
+                if group is None and rows.follow_up and rows.follow_up.shortfall:
+                    raise DataError("too_few_rows", f"{rows.follow_up.shortfall}; ask for an earlier horizon")
             among = f" of the {size:,}" if group is None else ""
             message = f"{sampled} measured on a sample of {counted(len(drawn.y), 'row')}{among}"
             yield rows, [Notice("sampled", message)] if sampled else []

@@ -11,16 +11,22 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from betahat_models.calibration.calibrator import Calibrator, cross_fitted, fit_calibrator, prevalence_of
+from betahat_models.calibration.calibrator import (
+    Calibrator,
+    check_repairable,
+    cross_fitted,
+    fit_calibrator,
+    prevalence_of,
+)
 from betahat_models.calibration.conformal import conformal_levels
-from betahat_models.calibration.ece import Bins, Events
 from betahat_models.calibration.pooling import Grid
-from betahat_models.calibration.report import Origin, calibration_report
+from betahat_models.calibration.report import Origin, brief_headline, calibration_report
 from betahat_models.calibration.sample import Sample
+from betahat_models.calibration.seen import as_seen, clustered, overdispersion
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.dataset import gather, uniform
 from betahat_models.core.errors import DataError, Notice
-from betahat_models.core.statistics import Moments, Weighting, interpolated_quantiles, two_sided
+from betahat_models.core.statistics import Moments, Weighting, are_counts, interpolated_quantiles, two_sided
 from betahat_models.evaluation.metrics import (
     Predicted,
     classification_metrics,
@@ -29,14 +35,13 @@ from betahat_models.evaluation.metrics import (
     error_sums,
     t_statistics,
 )
-from betahat_models.families.losses import log_softmax
 from betahat_models.fitting.cross_validation import CrossValidation
 from betahat_models.fitting.encoded import with_exact_medians
 from betahat_models.fitting.folds import Folds, split, split_counts
 from betahat_models.fitting.spec import NEVER, Estimate, Spec
 from betahat_models.model.predictor import HeldOut, ModelState
 from betahat_models.model.scorer import Scorer
-from betahat_models.options import BinningOptions, Kind
+from betahat_models.options import BinningOptions
 from betahat_models.rows.training import Rows, Training, draw_sample
 from betahat_models.schema.outcome import Outcome
 
@@ -45,6 +50,7 @@ _MAX_SPREAD_WIDTH = 1_000
 _ROWS_A_TERM = 2_500
 _LEAST_ROWS = 100_000
 """Past both, the training rows' intervals are checked at the mean leverage, which is under 0.04%."""
+_LEAST_RATE = 1e-12
 _INNER_FOLDS = 5
 _MOST_POOLED_FOLDS = 10
 """Each has cells of its own, so more folds than this are judged together."""
@@ -134,11 +140,11 @@ def predict_held_out(
     )
     groups = None if keys[0] is None else np.concatenate(keys)
     weighting = spec.weighting
-    if groups is not None:
-        errors = (
-            y - np.exp(log_softmax(outcome.logits(scores))) if outcome.classes else outcome.family.residuals(y, scores)
-        )
-        weighting = weighting.clustered(errors, weights, groups, min(len(y) / validation.held_count, 1))
+    share = min(len(y) / validation.held_count, 1)
+    if outcome.classes and (groups is not None or weighting.of_trials):
+        weighting = clustered(outcome, weighting, _sample(spec, outcome.logits(scores), y, weights), groups, share)
+    elif groups is not None:
+        weighting = weighting.clustered(outcome.family.residuals(y, scores), weights, groups, share)
     predictions = Predictions(plan.folds.source, among, indices, y, scores, weights, folds, weighting, None, len(y))
     studentised = runs if has_t_intervals else ()
     predictions = replace(predictions, fold_count=len(scorers), groups=groups, studentised=studentised)
@@ -186,8 +192,12 @@ def score_fit(
     quartiles = interpolated_quantiles(residuals, rows.weights * (observations / deviances.weight), [0.25, 0.5, 0.75])
     indices = np.arange(len(scores), dtype=np.int32)
     folds = np.full(len(scores), NEVER, dtype=np.int16)
+    weighting = spec.weighting
+    if weighting.of_trials:
+        sample = _sample(spec, spec.outcome.logits(scores), rows.y, rows.weights)
+        weighting = replace(weighting, design_effect=overdispersion(weighting, sample))
     trained = Predictions(
-        "training", rows, indices, rows.y, scores, rows.weights, folds, spec.weighting, totals, deviances.count
+        "training", rows, indices, rows.y, scores, rows.weights, folds, weighting, totals, deviances.count
     )
     if held_out is None and _has_t_intervals(estimate) and (spread := estimate.spread) is not None:
         width = scorer.design.width
@@ -267,6 +277,7 @@ def _training_metrics(fit: ScoredFit, state: ModelState) -> dict[str, Any]:
         sample = trained.totals.standing_for(sample)[0]
     if calibrator.changes:
         sample = sample.with_logits(calibrator.apply(sample.log_probabilities))
+    sample = as_seen(state.outcome, trained.weighting, sample.with_design_effect(trained.weighting.design_effect))
     if calibrator.prevalence is not None:
         sample = sample.reweighted(calibrator.prevalence)
     return classification_metrics(sample, state.threshold)
@@ -279,18 +290,21 @@ def _assess_classifier(fit: ScoredFit, notices: list[Notice]) -> tuple[ModelStat
     drawn = replace(_sample(fit.spec, logits, judged.y, judged.weights), whole_rows=judged.row_count)
     raw, cell_folds = judged.totals.standing_for(drawn) if fit.is_sampled else (drawn, None)
     folds = judged.folds if cell_folds is None else cell_folds
-    if options.calibrate != "none" and cell_folds is not None:
-        _check_enough(raw)
-    elif options.calibrate != "none":
-        inner = inner_folds(raw, _INNER_FOLDS, options.seed, judged.groups)
-        if judged.fold_count == 1:
-            drawn = raw = raw.in_pieces(inner.pieces)
-            folds = inner.of_row
-            logits = logits if inner.pieces is None else logits[inner.pieces[0]]
-    raw = raw.with_design_effect(judged.weighting.design_effect)
+    weighting = judged.weighting
+    if options.calibrate != "none":
+        check_repairable(as_seen(outcome, weighting, raw))
+    if options.calibrate != "none" and cell_folds is None and judged.fold_count == 1:
+        inner = inner_folds(raw, weighting, _INNER_FOLDS, options.seed, judged.groups)
+        drawn = raw = raw.in_pieces(inner.pieces)
+        folds = inner.of_row
+        logits = logits if inner.pieces is None else logits[inner.pieces[0]]
+    raw = raw.with_design_effect(weighting.design_effect)
+    seen = as_seen(outcome, weighting, raw)
     base_rates = fit.class_totals / fit.class_totals.sum()
-    calibrator = fit_calibrator(raw, options.calibrate, prevalence_of(options.prevalence, outcome), base_rates)
-    repaired, after, description = judge(raw, raw, calibrator, folds, outcome, judged.source, notices)
+    if outcome.family.is_censored:  # Those totals are of all the follow-up, and not by the horizon.
+        base_rates = np.maximum(seen.base_rates, _LEAST_RATE)
+    calibrator = fit_calibrator(seen, options.calibrate, prevalence_of(options.prevalence, outcome), base_rates)
+    repaired, after, description = judge(raw, seen, calibrator, folds, outcome, weighting, judged.source, notices)
     origin = Origin(judged.source, calibrator.method, judged.weighting.kind)
     calibration = calibration_report(after, BinningOptions(seed=options.seed), origin)
     threshold = None if outcome.positive is None else 0.5 if options.cutoff is None else options.cutoff
@@ -319,30 +333,22 @@ def _assess_quantity(fit: ScoredFit) -> ModelState:
     predicted = Predicted(levels, values, judged.y[:, 0], judged.weights, draws, judged.offset)
     calibration = coverage_report(outcome.family, predicted, origin, None, []) | {"row_count": judged.row_count}
     held = HeldOut(judged.source, len(errors), judged.weights, judged.weighting, errors[:, None], levels[:, None])
+    if outcome.family.counts and judged.weighting.kind != "precision" and are_counts(judged.y):
+        held = replace(held, counts=np.hstack([judged.y, judged.scores]))
     held = held.sampled(fit.spec.options.seed)
     return ModelState(outcome, fit.estimate.scorer, held_out=held, report={"repair": None}, calibration=calibration)
 
 
-_FEWEST_REPAIRED_ROWS = 10
-
-
-def _check_enough(sample: Sample) -> None:
-    if sample.draws.sum() < _FEWEST_REPAIRED_ROWS or np.count_nonzero(sample.base_rates) < 2:
-        detail = f"a calibrator needs at least {_FEWEST_REPAIRED_ROWS} labelled rows that the model has not seen"
-        raise DataError("too_few_rows", f"{detail}, of two classes")
-
-
-def inner_folds(sample: Sample, count: int, seed: int, groups: Integers | None) -> Folds:
+def inner_folds(sample: Sample, weighting: Weighting, count: int, seed: int, groups: Integers | None) -> Folds:
     """Make the folds in which to judge a calibrator. Each row is in one, even where a class is too rare for that."""
-    _check_enough(sample)
     for labels in (sample.y.argmax(axis=1), None):
         if groups is None:
-            folds = split_counts(labels, sample.draws, count, None, seed, len(sample.classes))
+            folds = split_counts(labels, weighting.repeats(sample.weights), count, None, seed, len(sample.classes))
         else:
             folds = split(labels, len(sample.y), count, None, seed, groups)
         if len(folds.numbers) > 1:
             return folds
-    raise DataError("too_few_rows", "there are too few groups to judge a calibrator out of sample")
+    raise DataError("too_few_rows", "there are too few rows or groups to judge a calibrator out of sample")
 
 
 def judge(
@@ -351,17 +357,19 @@ def judge(
     calibrator: Calibrator,
     folds: Integers,
     outcome: Outcome,
+    weighting: Weighting,
     source: str,
     notices: list[Notice],
 ) -> tuple[Floats | None, Sample, dict[str, Any] | None]:
-    """Give a calibrator's logits out of sample, the rows under them, and its description, if it changes anything.
+    """Give a calibrator's logits out of sample, the cases seen under them, and its description if it changes anything.
 
-    `raw` is what it takes, and `before` what was served without it.
+    `raw` has the rows as it takes them, and `before` the cases under what was served without it.
     """
+    seen = partial(as_seen, outcome, weighting)
     if not calibrator.changes:
-        return None, raw, None
-    logits = cross_fitted(raw, calibrator, folds)
-    after = raw.with_logits(logits)
+        return None, seen(raw), None
+    logits = cross_fitted(raw, calibrator, folds, seen)
+    after = seen(raw.with_logits(logits))
     if calibrator.prevalence is not None:
         before = before.reweighted(calibrator.prevalence)
         after = after.reweighted(calibrator.prevalence)
@@ -381,14 +389,6 @@ def compare(before: Sample, after: Sample, source: str, notices: list[Notice]) -
 
 
 def _scores(sample: Sample, source: str) -> dict[str, Any]:
-    kind: Kind = "top_label" if sample.positive is None else "positive_class"
-    bins = Bins.of(sample, Events.of(sample, kind, sample.positive), 10, "width")
-    return {
-        "ece": bins.ece,
-        "ece_interval": bins.ece_interval(sample.effective_rows),
-        "kind": kind,
-        "source": source,
-        "row_count": sample.row_count,
-        "log_loss": sample.log_loss(),
-        "brier": sample.brier(),
-    }
+    figures = brief_headline(sample, Origin(source))
+    del figures["method"]
+    return figures | {"log_loss": sample.log_loss(), "brier": sample.brier()}

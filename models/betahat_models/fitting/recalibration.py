@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from betahat_models.calibration.calibrator import fit_calibrator, prevalence_of
+from betahat_models.calibration.calibrator import check_repairable, fit_calibrator, prevalence_of
 from betahat_models.calibration.report import Origin, calibration_report
 from betahat_models.calibration.sample import Sample
+from betahat_models.calibration.seen import clustered
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.dataset import MemoryDataset
 from betahat_models.core.documents import finished
@@ -35,6 +36,7 @@ from betahat_models.tables import Table
 _OUTDATED = (
     "miscalibrated",
     "biased_mean",
+    "short_follow_up",
     "training_rows",
     "held_out_used",
     "repair_did_not_help",
@@ -169,9 +171,14 @@ def _with_classes_checked(state: ModelState) -> ModelState:
 def _repairable(state: ModelState, options: RepairOptions) -> ModelState:
     """Check that a model can be repaired. Its positive class is no longer a guess if the options confirm it."""
     if not state.outcome.classes:
-        raise OptionError(
-            "not_a_classifier", f"this is a {state.outcome.family.name} model, which has no probabilities to repair"
+        family = state.outcome.family
+        lacks = (
+            "whose probabilities follow from its mean, so refit it"
+            if family.counts
+            else "which has no probabilities to repair"
         )
+        raise OptionError("not_a_classifier", f"this is a {family.name} model, {lacks}")
+    state.check_event(AdjustOptions(prevalence=options.prevalence))
     if options.classes is not None:
         raise conflict("a stored model keeps its classes; leave out classes")
     others = [entry for entry in state.report["warnings"] if entry["code"] != "positive_class_guessed"]
@@ -195,6 +202,8 @@ def _recalibrated(state: ModelState, rows: Labelled, options: RepairOptions) -> 
 
 def new_calibrator(outputs: ExternalPredictions, y: Any, options: RepairOptions, limits: Limits) -> ModelState:
     """Make a model that only repairs the probabilities of another."""
+    if options.event is not None:
+        raise conflict("a calibrator has no horizon to read event by; POST /calibration measures such probabilities")
     source = RowSource.of(outputs.table)
     labeller = by_outputs(source, outputs, y, options, limits)
     rows = labelled_table(source, labeller, options)
@@ -229,16 +238,19 @@ def _repaired(state: ModelState, rows: Labelled, before: Sample, options: Repair
     folds = np.zeros(len(raw.y), dtype=int)
     scores = rows.scores
     if method != "none":
-        inner = inner_folds(raw, options.folds, options.seed, groups)
+        check_repairable(rows.seen(raw))
+        inner = inner_folds(raw, rows.weighting, options.folds, options.seed, groups)
         folds = np.asarray(inner.of_row)
         scores = scores if inner.pieces is None else scores[inner.pieces[0]]
         raw = raw.in_pieces(inner.pieces)
         before = before.in_pieces(inner.pieces)
-    weighting = rows.weighting.clustered(raw.y - raw.probabilities, raw.weights, groups)
-    raw, before = (sample.with_design_effect(weighting.design_effect) for sample in (raw, before))
-    calibrator = fit_calibrator(raw, method, prevalence, state.base_rates)
+    weighting = clustered(state.outcome, rows.weighting, raw, groups)
+    further = weighting.design_effect / rows.weighting.design_effect
+    raw, before = (sample.with_design_effect(further) for sample in (raw, before))
+    before = rows.seen(before)
+    calibrator = fit_calibrator(rows.seen(raw), method, prevalence, state.base_rates)
     source = "request" if method == "none" else "cross_validation"
-    repaired, after, description = judge(raw, before, calibrator, folds, state.outcome, source, rows.notices)
+    repaired, after, description = judge(raw, before, calibrator, folds, state.outcome, weighting, source, rows.notices)
     held = HeldOut(source, len(raw.y), raw.weights, weighting, raw.y, scores, repaired).sampled(options.seed)
     validation = validation_entry(source, 0 if method == "none" else int(folds.max()) + 1, options.seed, None, {})
     if description is None and state.scorer is None:

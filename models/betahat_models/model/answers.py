@@ -10,11 +10,13 @@ import numpy as np
 
 from betahat_models.calibration.conformal import class_conformity, prediction_sets
 from betahat_models.calibration.report import HEADLINE
+from betahat_models.calibration.seen import Exceedance
 from betahat_models.core.arrays import FEW_NUMBERS, Floats, Integers
 from betahat_models.core.documents import plain
 from betahat_models.core.errors import Notice, OptionError, counted, first_rows, quote
 from betahat_models.core.statistics import critical_value
 from betahat_models.families.losses import log_softmax
+from betahat_models.model.events import NO_COUNTS, asked_of, event_fields, log_hazards, with_default_event
 from betahat_models.model.predictor import ModelState, Predictor
 from betahat_models.model.scorer import LARGEST_SCORE, sum_of_squares
 from betahat_models.options import PredictOptions, conflict
@@ -50,8 +52,9 @@ def headline(predictor: Predictor) -> dict[str, Any] | None:
 
 
 def faults(calibration: dict[str, Any]) -> list[Notice]:
-    """The warnings of a calibration report that say that a model's answers are wrong."""
-    entries = (entry for entry in calibration["warnings"] if entry["code"] in ("miscalibrated", "biased_mean"))
+    """The warnings of a calibration report that say that a model's answers are wrong, or could not be checked."""
+    codes = ("miscalibrated", "biased_mean", "short_follow_up")
+    entries = (entry for entry in calibration["warnings"] if entry["code"] in codes)
     return [Notice(entry["code"], entry["message"]) for entry in entries]
 
 
@@ -96,6 +99,8 @@ def answer(
     Arrays stay arrays, for the caller to encode, and an entry that is not finite stands for null.
     `scored` is for a caller who has already called `score` on these rows.
     """
+    if probabilities or predictor.outcome.classes:
+        predictor = asked_of(predictor, with_default_event(predictor, options))
     changed = predictor.is_changed_by(options)
     predictor.cutoff(options)  # It refuses a threshold where there are not two classes.
     predictor.outcome.confirm_positive(options.positive_class)
@@ -128,6 +133,7 @@ def _classes(
     body: dict[str, Any] = {"classes": list(outcome.classes)} if probabilities else {}
     if outcome.positive is not None and (probabilities or options.explain or options.logits):
         body["positive_class"] = outcome.classes[outcome.positive]
+    body |= event_fields(outcome)
     if probabilities:
         body |= {"probabilities": shares, "calibration": None if changed else headline(predictor)}
     if options.threshold is not None and outcome.positive_guessed and options.positive_class is None:
@@ -136,6 +142,9 @@ def _classes(
         scored.notices.append(Notice("positive_class_guessed", message))
     if probabilities and changed:
         message = "these options change the probabilities, so the stored ECE is not theirs; /calibration takes them too"
+        scored.notices.append(Notice("calibration_unknown", message))
+    if isinstance(outcome, Exceedance) and not isinstance(predictor, ModelState):
+        message = f"this model's probabilities have not been checked: {NO_COUNTS}"
         scored.notices.append(Notice("calibration_unknown", message))
     if not probabilities or options.cutoff is not None:
         indices = predicted_classes(predictor, shares, options).tolist()
@@ -154,7 +163,15 @@ def _classes(
 
 
 def _shifted(predictor: Predictor, scores: Floats, options: PredictOptions) -> Floats:
-    """Scores as the coefficient table gives them, with any correction for prevalence that is in its intercept."""
+    """Restate scores as the coefficient table gives them, with any correction for prevalence in its intercept.
+
+    Grades have one score, with no cut point in it. That of a time is the log cumulative hazard at the call's horizon.
+    """
+    outcome = predictor.outcome
+    if outcome.family.is_ordered and predictor.scorer is not None:
+        return np.asarray(scores[..., :1] - predictor.scorer.stated[0, 0])
+    if outcome.family.is_censored:
+        return np.asarray(scores + log_hazards(outcome.logits(np.zeros((1, 1)))).item())
     return scores if predictor.intercept_shift is None or not options.calibrated else scores + predictor.intercept_shift
 
 
@@ -220,11 +237,18 @@ def _conformal_bound(predictor: Predictor, options: PredictOptions, scored: Scor
 def _std_errors(predictor: Predictor, scored: Scored) -> Floats:
     if predictor.spread is None or predictor.scorer is None or scored.features is None:
         raise conflict("confidence needs a model with one score, standard errors, and at most 1,000 terms")
+    root = predictor.spread.root
+    if predictor.outcome.family.is_ordered:  # Take the first score's rows, and then its cut point out of it.
+        root = np.delete(root, slice(1, predictor.outcome.score_count), axis=0)
+        root[0] -= predictor.scorer.design.stated(root.T)[:, 0]
     with np.errstate(over="ignore"):
-        return predictor.scorer.std_errors(scored.features, predictor.spread.root)
+        return predictor.scorer.std_errors(scored.features, root)
 
 
 def _confidence(predictor: Predictor, scored: Scored, options: PredictOptions) -> dict[str, Any]:
+    outcome = predictor.outcome
+    if outcome.family.is_censored:
+        raise conflict("confidence would leave out the uncertainty of a survival model's baseline hazard")
     errors = _std_errors(predictor, scored)
     assert predictor.spread is not None and options.confidence is not None
     repaired = predictor.calibrator is not None and predictor.calibrator.changes and options.calibrated
@@ -234,7 +258,11 @@ def _confidence(predictor: Predictor, scored: Scored, options: PredictOptions) -
     df = predictor.spread.robust_df or predictor.spread.df
     margins = np.outer(critical_value(options.confidence, df) * errors, [-1, 1])
     limits = _shifted(predictor, scored.scores, options) + margins
-    return {"std_errors": errors, "confidence_intervals": predictor.outcome.family.mean(limits)}
+    if isinstance(outcome, Exceedance):
+        limits = np.exp(outcome.logits(limits.reshape(-1, 1))[:, 1]).reshape(-1, 2)
+    elif not outcome.family.is_ordered:
+        limits = outcome.family.mean(limits)
+    return {"std_errors": errors, "confidence_intervals": limits}
 
 
 def _explanation(predictor: Predictor, scored: Scored, options: PredictOptions) -> dict[str, Any]:

@@ -114,6 +114,7 @@ _HELD_OUT: Fields = {
     "y": Array(("rows", "answers"), low=0),
     "scores": Array(("rows", "answers"), -1e250, 1e250),
     "repaired": Array(("rows", "answers"), -1e250, 1e250, optional=True),
+    "counts": Array(("rows", 2), -1e250, 1e250, optional=True, since=3),
 }
 _WEIGHTING: Fields = {
     "kind": Choice((None, *get_args(WeightKind))),
@@ -183,7 +184,7 @@ def load(content: bytes, max_bytes: int = 2**31) -> ModelState:
             **members.read(model, _STATE),
             input_classes=repair.get("input_classes"),
             intercept_shift=np.atleast_1d(repair["prevalence_shift"]) if repair.get("shift_in_intercept") else None,
-            held_out=_held_out(model["held_out"], count, members),
+            held_out=_held_out(model["held_out"], outcome, members),
             report=documents["report"],
             calibration=documents["calibration"],
             baseline=_baseline(documents["baseline"], scorer, count) if "baseline" in documents else None,
@@ -282,11 +283,16 @@ def _design(entry: dict[str, Any], members: Members) -> Design:
     return design
 
 
-def _held_out(entry: dict[str, Any], count: int, members: Members) -> HeldOut:
+def _held_out(entry: dict[str, Any], outcome: Outcome, members: Members) -> HeldOut:
     weighting = Weighting(**members.read(entry, _WEIGHTING, "held_out/"))
     held = HeldOut(weighting=weighting, **members.read(entry, _HELD_OUT, "held_out/"))
     require(0 < len(held.y) <= held.row_count, "the held-out row count")
-    require(not count or (held.y.max() <= 1 and np.allclose(held.y.sum(axis=1), 1)), "a held-out label")
+    if outcome.family.is_censored:
+        require(np.all(np.count_nonzero(held.y, axis=1) == 1), "a held-out time")
+    elif outcome.classes:
+        require(held.y.max() <= 1 and np.allclose(held.y.sum(axis=1), 1), "a held-out label")
+    require(held.counts is None or (outcome.family.counts and weighting.kind != "precision"), "held_out/counts")
+    require(not weighting.of_trials or outcome.family.takes_trials, "held_out/of_trials")
     return held
 
 

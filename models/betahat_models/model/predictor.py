@@ -9,6 +9,7 @@ import numpy as np
 from betahat_models.calibration.calibrator import Calibrator, never_certain, prevalence_of
 from betahat_models.calibration.conformal import ConformityScores, class_conformity
 from betahat_models.calibration.sample import Sample
+from betahat_models.calibration.seen import Exceedance, as_seen
 from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.statistics import Covariance, Weighting
@@ -45,8 +46,25 @@ class Predictor:
             self.outcome.check_positive("the costs", options.positive_class)
         return options.cutoff
 
+    def check_event(self, options: AdjustOptions) -> None:
+        """Refuse a `horizon`, an `above` or a `prevalence` that this kind of outcome does not have."""
+        family = self.outcome.family
+        if options.horizon is not None and not family.is_censored:
+            raise conflict(f"horizon is for a survival model, and this one is {family.name}")
+        if options.above is not None and not family.counts:
+            reason = "has its classes" if self.outcome.classes else "gives a mean, and no distribution of counts"
+            raise conflict(f"above is for a model of counts, and a {family.name} model {reason}")
+        if options.prevalence is not None and (family.is_censored or isinstance(self.outcome, Exceedance)):
+            raise conflict(f"prevalence is for rows that were sampled by class, and a {family.name} model has none")
+
+    @cached_property
+    def events(self) -> dict[tuple[float, bool], "Predictor"]:
+        """The models that `asked_of` has lately derived from this one."""
+        return {}
+
     def is_changed_by(self, options: AdjustOptions) -> bool:
         """Whether these options give other probabilities than those that were validated."""
+        self.check_event(options)
         if self.calibrator is None:
             if options.temperature not in (None, 1) or options.prevalence is not None:
                 raise conflict("temperature and prevalence change probabilities, and this model has none")
@@ -129,19 +147,23 @@ class HeldOut:
     weights: Floats
     weighting: Weighting
     y: Floats
-    """A classifier's true shares (n, K), or a regression's absolute errors (n, 1)."""
+    """A classifier's true values, as its outcome reads them, or a regression's absolute errors (n, 1)."""
     scores: Floats
     """A classifier's logits (n, K), or the coverage (n, 1) above which a row's interval held it."""
     repaired: Floats | None = None
     """The logits after a calibrator that was fitted without that row."""
+    counts: Floats | None = None
+    """Of a model of whole counts, each row's count and its score (n, 2)."""
 
     def sampled(self, seed: int) -> "HeldOut":
         """Shuffled, and cut to a size that keeps the model's file small."""
         rows: Integers = np.random.default_rng(seed).permutation(len(self.y))
         rows = rows[: max(_MAX_KEPT_NUMBERS // max(self.y.shape[1], 2), 2_000)]
-        repaired = None if self.repaired is None else self.repaired[rows]
+        repaired, counts = (None if array is None else array[rows] for array in (self.repaired, self.counts))
         scores = np.maximum(self.scores[rows], _LOG_OF_ZERO)
-        return replace(self, weights=self.weights[rows], y=self.y[rows], scores=scores, repaired=repaired)
+        return replace(
+            self, weights=self.weights[rows], y=self.y[rows], scores=scores, repaired=repaired, counts=counts
+        )
 
     @property
     def draws(self) -> Floats:
@@ -174,13 +196,14 @@ class ModelState(Predictor):
     """Of the rows that fitted its scores, and then of any that fitted its calibrator. Only the service takes them."""
 
     def held_out_sample(self, options: AdjustOptions) -> Sample:
-        """The held-out rows as these options would serve them, weighted to the prevalence in force."""
+        """The cases seen in the held-out rows, as these options serve them, weighted to the prevalence in force."""
         assert self.calibrator is not None
         held = self.held_out
         logits = self.served(held.logits, options, held.repaired)
         sample = Sample.of(self.outcome.classes, self.outcome.positive, logits, held.y, held.weights, held.weighting)
         if self.scorer is None:  # A 0.3 that was sent must come back from its logarithm into the same bin.
             sample = replace(sample, probabilities=sample.probabilities.round(14))
+        sample = as_seen(self.outcome, held.weighting, sample)
         prevalence = prevalence_of(options.prevalence, self.outcome)
         if prevalence is None and options.calibrated:
             prevalence = self.calibrator.prevalence

@@ -71,6 +71,7 @@ def run(
             scored = answers.score(model.state, *batch.inputs(), missing=options.missing, unseen=options.unseen)
             answer = predict_with(service, model, batch, options, probabilities, key, scored)
         notices = merged(notices + renumbered(scored.notices, start.__add__))
+        classes = answer.get("classes", classes)
         columns = columns_of(answer, classes)
         writer = writer or SegmentWriter(folder, list(columns), limits)
         forms = {"id": as_text} if id_field and id_field.form in (CELLS, "uint64") else {}  # Or batches could differ.

@@ -12,7 +12,7 @@ from betahat.operations.data import Data, row_source
 from betahat.operations.recording import predict_and_record
 from betahat.operations.registry import Loaded
 from betahat.operations.service import Service, TooHeavyError
-from betahat_models.model import answers
+from betahat_models.model import answers, events
 from betahat_models.model.predictor import ModelState
 from betahat_models.options import CalibrationOptions, EvaluateOptions, PredictOptions, StoredCalibrationOptions
 from betahat_models.schema.external_predictions import has_output_columns
@@ -20,6 +20,8 @@ from betahat_models.tables import Table, cell_text
 
 _LIGHT_NUMBERS = 500_000
 """Work on this many numbers takes up to about ten milliseconds."""
+_LIGHT_HELD_OUT_ROWS = 20_000
+"""So does sorting this many into bins."""
 
 
 def predict(
@@ -32,7 +34,8 @@ def predict(
 ) -> tuple[dict[str, Any], list[Any]]:
     """Predict, and return the answer with the classes to which its columns belong."""
     model = service.model(reference)
-    return predict_with(service, model, data, options, probabilities, retry_key), list(model.state.outcome.classes)
+    answer = predict_with(service, model, data, options, probabilities, retry_key)
+    return answer, answer.get("classes", list(model.state.outcome.classes))
 
 
 def predict_with(
@@ -50,6 +53,8 @@ def predict_with(
     """
     table, outputs = data.inputs()
     _check_size(service, model.state, table, options.explain)
+    if not service.allow_heavy_work and (probabilities or options.horizon is not None):
+        _check_event_is_light(model.state, options)
     if service.settings.record if options.record is None else options.record:
         answer = predict_and_record(service, model, table, outputs, options, probabilities, retry_key, scored)
     else:
@@ -113,6 +118,12 @@ def _check_size(service: Service, state: ModelState, table: Table, explained: bo
     numbers = numbers_a_row(state, explained)
     service.limits.check_memory(table.row_count * numbers)
     if table.row_count * numbers > _LIGHT_NUMBERS and not service.allow_heavy_work:
+        raise TooHeavyError
+
+
+def _check_event_is_light(state: ModelState, options: PredictOptions) -> None:
+    """Leave it to a child to measure many held-out rows for an event that has not been asked about before."""
+    if events.rows_to_measure(state, events.with_default_event(state, options)) > _LIGHT_HELD_OUT_ROWS:
         raise TooHeavyError
 
 

@@ -125,6 +125,13 @@ class Answer(BaseModel):
     )
 
 
+class AboutEvent(Answer):
+    """Which event the probabilities are of, where a call can choose."""
+
+    horizon: float | None = Field(None, description="Of a survival model: the event comes by this time.")
+    above: int | None = Field(None, description="Of a model of counts: the count is above this.")
+
+
 class WarningEntry(Answer):
     code: str = Field(description="Stable, and listed in docs/errors.md.")
     message: str

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from betahat.api.schemas.base import Answer, Interval, Source, WarningEntry
+from betahat.api.schemas.base import AboutEvent, Answer, Interval, Source, WarningEntry
 from betahat_models.core.statistics import WeightKind
 from betahat_models.options import Binning, Kind, Method
 from betahat_models.tables import Cell
@@ -43,6 +43,18 @@ class BrierParts(Answer):
     within_bins: float
 
 
+class Cut(Answer):
+    """The calibration of the probability of at most one grade."""
+
+    class_: Cell = Field(alias="class")
+    predicted: float
+    observed: float
+    ece: float
+    ece_interval: Interval
+    ece_noise_floor: float
+    p_value: float
+
+
 class ClassifierCalibration(CalibrationHeadline):
     weight_kind: WeightKind | None = Field(None, description="How the weights were taken. Null without any.")
     classes: list[Cell]
@@ -67,6 +79,7 @@ class ClassifierCalibration(CalibrationHeadline):
     bins: list[Bin]
     curve: list[CurvePoint]
     histogram: list[float] = Field(description="Weighted counts of confidence, in bins of equal width.", min_length=1)
+    cuts: list[Cut] | None = Field(None, description="Of an ordinal model, for each grade but the highest.")
     verdict: str
     warnings: list[WarningEntry]
 
@@ -113,7 +126,7 @@ class IntervalSubgroup(IntervalCalibration):
     group: Cell | None
 
 
-class CalibrationReport(ClassifierCalibration):
+class CalibrationReport(ClassifierCalibration, AboutEvent):
     model: str | None = Field(description="Null for probabilities that came with the request.")
     version: int | None
     subgroups: list[ClassifierSubgroup] = Field([])

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from betahat.api.schemas.base import Answer, Interval, Source, WarningEntry
+from betahat.api.schemas.base import AboutEvent, Answer, Interval, Source, WarningEntry
 from betahat.api.schemas.calibration import CalibrationHeadline, Repair
 from betahat_models.core.statistics import WeightKind
 from betahat_models.families.registry import FamilyName, LossName
@@ -296,7 +296,7 @@ class ModelReport(StoredReport, Named):
     created_at: str
 
 
-class ClassifierEvaluation(ClassifierMetrics, Named):
+class ClassifierEvaluation(ClassifierMetrics, AboutEvent, Named):
     classes: list[Cell]
     threshold: float | None
     weight_kind: WeightKind | None = Field(None, description="How the weights were taken. Null without any.")
@@ -311,7 +311,7 @@ class RegressionEvaluation(RegressionMetrics, Named):
     warnings: list[WarningEntry]
 
 
-class _Served(Named):
+class _Served(AboutEvent, Named):
     positive_class: Cell | None = Field(
         None, description="Of two classes, beside probabilities, logits or contributions."
     )
