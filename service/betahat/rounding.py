@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from betahat_models.core.documents import ratio_digits
+
 ABSENT, MINUS = "–", "−"
 _MOST_DIGITS = 15
 
@@ -43,6 +45,15 @@ def extent(ends: Sequence[float], digits: int = 3) -> str:
 
 def interval(ends: Sequence[float | None] | None, digits: int = 3) -> str:
     return ABSENT if ends is None else " to ".join(figure(end, digits_apart(ends, digits)) for end in ends)
+
+
+def ratio(value: float | None, digits: int = 4) -> str:
+    """Write an odds, rate or hazard ratio, with more digits where it is near 1."""
+    return figure(value, ratio_digits(value, digits))
+
+
+def ratio_interval(ends: Sequence[float] | None) -> str:
+    return interval(ends, min(ratio_digits(end, 3) for end in ends or [0]))
 
 
 def span(ends: Sequence[float] | None, shown: Callable[[float], str]) -> str:

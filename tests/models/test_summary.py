@@ -35,7 +35,14 @@ def test_a_logistic_summary_reads_like_summary_glm():
     peer, text = sm.GLM(y, sm.add_constant(X), sm.families.Binomial()).fit(), summary(X, y, penalty=0)
     assert numbers_after("Null deviance:", text) == approx([peer.null_deviance, 199], rel=1e-4)
     assert numbers_after("Residual deviance:", text) == approx([peer.deviance, 195], rel=1e-4)
-    assert numbers_after("x3", text)[-1] == approx(np.exp(peer.params[4]), rel=1e-3)
+    assert numbers_after("x3", text)[-3:] == approx(np.exp([peer.params[4], *peer.conf_int()[4]]), rel=1e-3)
+
+
+def test_the_odds_ratio_of_one_dollar_keeps_its_digits():
+    X, y = classification()
+    X[:, 3] *= 30
+    slope = sm.Logit(y, sm.add_constant(X)).fit(disp=0).params[4]
+    assert numbers_after("x3", summary(X, y, penalty=0))[-3] - 1 == approx(slope, rel=0.05)
 
 
 def test_softmax_has_a_table_for_each_class_but_the_reference():

@@ -19,6 +19,7 @@ _REASONS = {
     "r_squared": "the target does not vary",
     "statistic": "a perfect fit leaves no error to compare with",
     "odds_ratio": "an odds ratio is too large for a number; rescale that feature",
+    "concordance": "no row is known to have outlasted an event",
 }
 
 
@@ -32,6 +33,13 @@ def finished(document: dict[str, Any], notices: Iterable[Notice]) -> dict[str, A
         message = f"{listed(undefined)} cannot be worked out here, so null stands there"
         notices.append(Notice("undefined", "; ".join([message, *reasons])))
     return body | {"warnings": [notice.as_dict() for notice in notices]}
+
+
+def ratio_digits(ratio: float | None, least: int = 4) -> int:
+    """Count the digits that show two of a ratio's distance from 1, such as an odds ratio's for one dollar."""
+    if ratio is None or not 0 < abs(ratio - 1) < 1:
+        return least
+    return min(max(least, 1 + (ratio > 1) - math.floor(math.log10(abs(ratio - 1)))), 16)
 
 
 def plain(value: Any) -> Any:

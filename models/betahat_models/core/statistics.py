@@ -146,10 +146,14 @@ class Inference:
     covariance: str
     test: str
     """`t`, `z`, or `likelihood_ratio`."""
+    root: Floats
+    """(k, d, m): times its transpose, the covariance of the coefficients. Of classes fitted apart, each has its own."""
+    df: float | None = None
+    """Of t tests, unless each term has its own."""
 
     @staticmethod
     def wald(
-        estimates: Floats, errors: Floats, df: Floats | float | None, covariance: str, level: float
+        estimates: Floats, errors: Floats, root: Floats, df: Floats | float | None, covariance: str, level: float
     ) -> "Inference":
         with np.errstate(divide="ignore", invalid="ignore"):
             statistic = np.where(errors > 0, estimates / errors, np.nan)
@@ -158,7 +162,9 @@ class Inference:
         columns |= {"lower": estimates - margin, "upper": estimates + margin}
         if isinstance(df, np.ndarray):
             columns["df"] = df
-        return Inference(columns, covariance, "z" if df is None else "t")
+        return Inference(
+            columns, covariance, "z" if df is None else "t", root, None if isinstance(df, np.ndarray) else df
+        )
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,8 @@ from betahat_models.core.documents import finished
 from betahat_models.core.errors import DataError, LimitError, Limits, Notice, counted, listed, quote
 from betahat_models.core.statistics import Weighting
 from betahat_models.evaluation.labelled import Labelled, Labeller, Subgroups, by_model, by_outputs, read_labelled
+from betahat_models.evaluation.means import Predicted
 from betahat_models.evaluation.metrics import (
-    Predicted,
     classification_metrics,
     coverage_levels,
     coverage_report,
@@ -158,7 +158,9 @@ def stored_calibration(state: ModelState, options: StoredCalibrationOptions, lim
         return event_fields(state.outcome) | report | whole
     # The predictions are not kept, so what is wrong with them is as the stored report found it.
     fault = next((notice for notice in stored if notice.code in ("biased_mean", "no_skill")), None)
-    report = interval_report(held.scores[:, 0], held.weights, held.draws, fault, origin, options.coverage, notices)
+    report = interval_report(
+        held.scores[:, 0], held.weights, held.draws, fault, origin, options.coverage, notices, state.calibration
+    )
     return report | whole
 
 

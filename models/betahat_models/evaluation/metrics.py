@@ -1,19 +1,20 @@
 """Scores of predictions against true values, and the coverage of a regression's intervals. What is undefined is NaN."""
 
-import math
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from betahat_models.calibration.ece import wilson
-from betahat_models.calibration.report import CLEARLY, MEAN_OFF, NOT_CHECKED, Origin, beats_constant
+from betahat_models.calibration.report import NOT_CHECKED, Origin
 from betahat_models.calibration.sample import Sample
 from betahat_models.core.arrays import Floats, Integers, ratio
 from betahat_models.core.dataset import add
 from betahat_models.core.documents import finished
 from betahat_models.core.errors import Notice
 from betahat_models.core.statistics import Covariance, Moments, critical_value, effective_count, two_sided
-from betahat_models.evaluation.ranking import Lorenz, Ranked
+from betahat_models.evaluation.means import MEAN_FIELDS, Predicted, check_means, doubt_of_total
+from betahat_models.evaluation.ranking import Lorenz, Ranked, concordance, grade_concordance
 from betahat_models.families.family import Family
 from betahat_models.model.answers import decide
 from betahat_models.model.predictor import ModelState, Predictor
@@ -75,6 +76,7 @@ def classification_metrics(sample: Sample, threshold: float | None) -> dict[str,
         "log_loss": sample.log_loss(),
         "brier": sample.brier(),
         **ranking,
+        **_concordance(sample),
         **headline,
         "confusion": _counts(confusion),
         "by_class": [
@@ -84,6 +86,15 @@ def classification_metrics(sample: Sample, threshold: float | None) -> dict[str,
         "macro_average": macro,
         "weighted_average": weighted,
     }
+
+
+def _concordance(sample: Sample) -> dict[str, float]:
+    """Give Harrell's C of times to an event, over the whole follow-up, or of grades."""
+    if (rows := sample.follow_up) is not None:
+        return {"concordance": concordance(rows.probabilities[:, 1], rows.times, rows.y[:, 1] > 0, rows.weights)}
+    if sample.is_ordered:
+        return {"concordance": grade_concordance(sample.probabilities, sample.y, sample.weights)}
+    return {}
 
 
 def _counts(totals: Floats) -> Any:
@@ -116,21 +127,6 @@ def _ranking(sample: Sample, labels: Integers, support: Floats) -> dict[str, Any
 
 _LEVELS = (0.5, 0.8, 0.9, 0.95)
 _MATTERS = 0.01
-_NEGLIGIBLE = 0.02
-"""An error of the mean, in standard deviations of the target, that is no fault however small the mean is."""
-
-
-class Predicted(NamedTuple):
-    """A regression's predictions for rows whose true values are known."""
-
-    levels: Floats
-    """For each row, the coverage above which its interval holds the true value."""
-    values: Floats
-    y: Floats
-    weights: Floats
-    draws: Floats
-    offset: Floats | None = None
-    """What was added to each row's score (n, 1)."""
 
 
 @np.errstate(over="ignore")
@@ -159,33 +155,8 @@ def coverage_report(
     family: Family, rows: Predicted, origin: Origin, asked: float | None, notices: list[Notice]
 ) -> dict[str, Any]:
     """Report how often the intervals held the true values, with a verdict on them and on the predictions."""
-    fault = _prediction_fault(family, rows)
-    return interval_report(rows.levels, rows.weights, rows.draws, fault, origin, asked, notices)
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def _prediction_fault(family: Family, predicted_rows: Predicted) -> Notice | None:
-    """What is wrong with the predictions themselves, whatever their intervals hold."""
-    _, values, y, weights, draws, _ = predicted_rows
-    shares = weights / weights.sum()
-    observed, predicted = shares @ y, shares @ values
-    gap = abs(predicted - observed)
-    squared, constant = (values - y) ** 2, (y - observed) ** 2
-    rows = effective_count(weights, draws)
-    error = np.sqrt((shares**2 / draws) @ (values - y - predicted + observed) ** 2 * rows / max(rows - 1, 1e-9))
-    matters = max(MEAN_OFF * min(np.sqrt(shares @ squared), abs(observed)), _NEGLIGIBLE * np.sqrt(shares @ constant))
-    matters = max(matters, 1e-9 * abs(observed))
-    if rows > 2 and gap > max(critical_value(math.erf(CLEARLY / math.sqrt(2)), rows - 1) * error, matters):
-        digits = 3 + max(int(np.log10(max(abs(observed) / gap, 1))), 0)
-        message = (
-            f"the predictions average {predicted:.{digits}g} and the true values {observed:.{digits}g}, so do not use "
-            f"them as expected values; {family.mean_advice}"
-        )
-        return Notice("biased_mean", message)
-    if y.min() < y.max() and not beats_constant(squared, constant, weights, draws):
-        message = "predicting the mean for every row would do as well, so look for features that bear on the target"
-        return Notice("no_skill", message)
-    return None
+    means, fault = check_means(family, rows)
+    return interval_report(rows.levels, rows.weights, rows.draws, fault, origin, asked, notices, means)
 
 
 def interval_report(
@@ -196,23 +167,28 @@ def interval_report(
     origin: Origin,
     asked: float | None,
     notices: list[Notice],
+    means: Mapping[str, Any] = {},
 ) -> dict[str, Any]:
-    """Report the coverage at each level, and a verdict that takes in the `fault` of the predictions."""
+    """Report the coverage at each level, and a verdict that takes in the `fault` and the `means` of the predictions."""
     rows = effective_count(weights, draws)
     checked = []
     for nominal in sorted({*_LEVELS, asked or 0.95}):
         observed = min(float(np.average(levels < nominal - 1e-12, weights=weights)), 1.0)
         checked.append({"nominal": nominal, "observed": observed, "observed_interval": wilson(observed, rows)})
     main = next(entry for entry in checked if entry["nominal"] == (asked or 0.95))
-    sentence, failed = _interval_verdict(main, fault, origin)
+    sentence, failed = _interval_verdict(main, fault, doubt_of_total(means), origin)
     report = {"kind": "interval_coverage", "source": origin.source, "row_count": len(levels), "method": origin.method}
     notices = notices + [Notice("miscalibrated", sentence)] * failed
     if fault is not None and fault.message in sentence:
         notices.append(fault)
-    return finished(report | {"weight_kind": origin.weight_kind, "coverage": checked, "verdict": sentence}, notices)
+    report |= {"weight_kind": origin.weight_kind, "coverage": checked}
+    report |= {name: means[name] for name in MEAN_FIELDS if name in means}
+    return finished(report | {"verdict": sentence}, notices)
 
 
-def _interval_verdict(checked: dict[str, Any], fault: Notice | None, origin: Origin) -> tuple[str, bool]:
+def _interval_verdict(
+    checked: dict[str, Any], fault: Notice | None, doubt: str | None, origin: Origin
+) -> tuple[str, bool]:
     nominal = checked["nominal"]
     lower, upper = checked["observed_interval"]
     finding = (
@@ -237,6 +213,8 @@ def _interval_verdict(checked: dict[str, Any], fault: Notice | None, origin: Ori
         return f"Too few rows to say: {finding}, so check again on more rows.", False
     if fault is not None:
         return f"No better than the mean: {finding}, but {fault.message}.", False
+    if doubt is not None:
+        return f"Too few rows to say: {finding}, but {doubt}, so check again on more rows.", False
     if lower > nominal + _MATTERS:
         return f"Wider than needed: {finding}, so they are safe to use, but could be tighter.", False
     return f"Close to what they claim: {finding}, so use them as they are.", False

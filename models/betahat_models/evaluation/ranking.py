@@ -132,6 +132,13 @@ class Lorenz:
         exposures, totals = (np.bincount(members, each) for each in (self.exposures, self.totals))
         return Lorenz(distinct, self.step * factor, exposures, totals)
 
+    def tenths(self, ranks: Floats) -> Integers:
+        """Say in which tenth of the exposure some of its own rows lie, by their `rate_ranks`. A cell is never split."""
+        middles = (np.cumsum(self.exposures) - self.exposures / 2) / self.exposures.sum()
+        of_cells = np.minimum(10 * middles, 9).astype(np.intp)
+        firsts = np.append(self.cells, np.inf)[np.searchsorted(of_cells, np.arange(1, 10))]
+        return np.searchsorted(firsts * (self.step / _ALIKE), ranks, side="right")
+
     @property
     def gini(self) -> float:
         """Twice the area between the diagonal and the curve of the total's share against the exposure's."""

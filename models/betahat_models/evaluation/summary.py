@@ -2,21 +2,26 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
+from betahat_models.core.documents import ratio_digits
 from betahat_models.core.errors import counted
 from betahat_models.families.registry import family_named
 from betahat_models.tables import cell_text
 
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
-_METRICS = ("accuracy", "auc", "average_precision", "log_loss", "brier", "rmse", "mae", "r_squared", "deviance")
+_METRICS = (
+    "accuracy", "auc", "concordance", "average_precision", "ks", "gini", "log_loss", "brier", "rmse", "mae",
+    "r_squared", "deviance", "calibration_slope",
+)  # fmt: skip
 
 
 def summary_text(title: str, report: dict[str, Any], verdict: str) -> str:
     sections = [_heading(title, report)]
     if report["fit"] is not None:
         sections += [_residuals(report), *_coefficients(report), _figures(report["fit"])]
+        sections += [_feature_tests(report), _effects(report), _assumption(report)]
     sections += [_metrics(report), _calibration(report["calibration"], verdict), _warnings(report["warnings"])]
     return "\n\n".join("\n".join(map(_printable, lines)) for lines in map(list, sections) if lines) + "\n"
 
@@ -62,6 +67,16 @@ def offset_in_words(role: str, name: str) -> str:
     return f"{what} is added to the score."
 
 
+def outcome_in_words(report: dict[str, Any]) -> str | None:
+    """Say how to read the coefficients of grades, of times to an event, or of trials."""
+    if report.get("cutpoints"):
+        return "The log odds of being below a cut are its point less the score, so a ratio above 1 favours high grades."
+    if report.get("horizon") is not None:
+        event = f" ({report['event']})" if report.get("event") else ""
+        return f"Probabilities are of an event{event} by the time {report['horizon']:.15g}."
+    return f"The target counts the events among the trials in {report['trials']}." if report.get("trials") else None
+
+
 def errors_in_words(report: dict[str, Any]) -> str | None:
     """Name the kind of the standard errors, unless it is the usual one."""
     covariance = report["fit"]["covariance"]
@@ -84,6 +99,20 @@ def _number(value: float | None, digits: int = 5) -> str:
     return "NA" if value is None else f"{value:.{digits}g}"
 
 
+def _p_value(p: float | None) -> list[str]:
+    """Write a p-value, and its stars."""
+    stars = next((mark for level, mark in _STARS if p is not None and p < level), "")
+    return ["<2e-16" if p is not None and p < 2e-16 else _number(p, 3), stars.ljust(3)]
+
+
+def _ratio(value: float | None) -> str:
+    return _number(value, ratio_digits(value))
+
+
+def _percentiles(fit: dict[str, Any]) -> list[str]:
+    return [f"{50 + side * 50 * fit['coverage']:.6g} %" for side in (-1, 1)]
+
+
 def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
@@ -93,7 +122,7 @@ def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
 
 def _heading(title: str, report: dict[str, Any]) -> Iterator[str]:
     target = report["target"] or "y"
-    if report["positive_class"] is not None:
+    if report["positive_class"] is not None and report.get("horizon") is None and not report.get("trials"):
         target += f" = {cell_text(report['positive_class'])}"
     yield f"{title}: {report['family']} model of {target}, {report['row_count']:,} rows" + (
         f", weights taken as {report['weight_kind']}" if report.get("weight_kind") else ""
@@ -103,7 +132,9 @@ def _heading(title: str, report: dict[str, Any]) -> Iterator[str]:
         mixing = f", l1_ratio {report['l1_ratio']:g}" if report["l1_ratio"] else ""
         state = "converged" if fit["converged"] else "NOT CONVERGED"
         steps = counted(fit["iterations"], "iteration")
-        yield f"Loss {report['loss']}, penalty {penalty}{mixing}; {fit['solver']}, {state} after {steps}"
+        link = f", link {report['link']}" if report.get("link") else ""
+        link += f", power {report['tweedie_power']:g}" if report.get("tweedie_power") else ""
+        yield f"Loss {report['loss']}{link}, penalty {penalty}{mixing}; {fit['solver']}, {state} after {steps}"
     if (network := report["network"]) is not None:
         yield f"One hidden layer of {network['hidden_units']} {network['activation']} units"
 
@@ -116,31 +147,45 @@ def _residuals(report: dict[str, Any]) -> Iterator[str]:
 
 def _coefficients(report: dict[str, Any]) -> Iterator[Iterator[str]]:
     fit = report["fit"]
-    family = family_named(report["family"], report["loss"])
+    family = family_named(report["family"], report["loss"], report.get("link"))
     ratio = family.ratio_name or ""
     letter = "t" if fit["test"] == "t" else "z"
     header = ["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", ""]
-    header += [f"{50 + side * 50 * fit['coverage']:.6g} %" for side in (-1, 1)]
+    header += _percentiles(fit)
 
     def cells(entry: dict[str, Any]) -> list[str]:
         row = [entry["term"], "dropped" if entry.get("dropped") else _number(entry["estimate"], 6)]
         if fit["test"] is not None:
             p = entry["p_value"]
-            stars = next((mark for level, mark in _STARS if p is not None and p < level), "")
             row += [_number(entry["std_error"]), "NA" if p is None else f"{entry['statistic']:.3f}"]
-            row += ["<2e-16" if p is not None and p < 2e-16 else _number(p, 3), stars.ljust(3)]
+            row += _p_value(p)
             row += map(_number, entry["interval"] or (None, None))
-        return [*row, _number(entry[ratio], 4) if ratio in entry else ""]
+        ratios = [entry.get(ratio), *(entry.get(f"{ratio}_interval") or (None, None))][: 3 if fit["test"] else 1]
+        return row + [_ratio(value) if ratio in entry else "" for value in ratios]
 
     def block(label: Any, entries: list[dict[str, Any]]) -> Iterator[str]:
         yield (f"Coefficients for {cell_text(label)}:" if family.score_per_class else "Coefficients:")
         heading = ratio.replace("_", " ").capitalize() if any(ratio in entry for entry in entries) else ""
-        yield from _table([[*(header if fit["test"] else header[:2]), heading], *map(cells, entries)])
+        headings = (
+            [*header, heading, *(_percentiles(fit) if heading else ("", ""))] if fit["test"] else [*header[:2], heading]
+        )
+        yield from _table([headings, *map(cells, entries)])
 
     for label, entries in groupby(report["coefficients"], key=lambda entry: entry["class"]):
         if report["reference_class"] is None or label != report["reference_class"]:
             yield block(label, list(entries))
+    yield _cutpoints(report)
     yield _notes(report)
+
+
+def _cutpoints(report: dict[str, Any]) -> Iterator[str]:
+    if report.get("cutpoints"):
+        names = ["|".join(map(cell_text, pair)) for pair in pairwise(report["classes"])]
+        columns = [["", *names], ["Estimate", *(_number(cut, 6) for cut in report["cutpoints"])]]
+        if errors := report["cutpoint_std_errors"]:
+            columns.append(["Std. Error", *map(_number, errors)])
+        yield "Cut points:"
+        yield from _table(list(zip(*columns, strict=True)))
 
 
 def _notes(report: dict[str, Any]) -> Iterator[str]:
@@ -154,6 +199,7 @@ def _notes(report: dict[str, Any]) -> Iterator[str]:
     yield from (offset_in_words(role, report[role]) for role in ("offset", "exposure") if report.get(role) is not None)
     if report["reference_class"] is not None:
         yield f"Reference class: {cell_text(report['reference_class'])}"
+    yield from textwrap.wrap(outcome_in_words(report) or "", 100)
     yield from textwrap.wrap(repair_in_words(report) or "", 100)
 
 
@@ -171,23 +217,69 @@ def _figures(fit: dict[str, Any]) -> Iterator[str]:
             degrees = " and ".join(f"{df:.10g}" for df in fit["f_df"])
             f, p = (_number(fit[name], 4) for name in ("f_statistic", "f_p_value"))
             yield f"F-statistic: {f} on {degrees} DF,  p-value: {p}"
+    elif "event_count" in fit:
+        yield f"Events: {fit['event_count']:,.10g}"
+        if fit["aic"] is not None:
+            gain = fit["null_deviance"] - fit["deviance"]
+            yield f"Likelihood ratio test: {_number(gain)}{on(fit['df_null'] - fit['df_residual'])}"
     else:
         yield f"    Null deviance: {_number(fit['null_deviance'])}{on(fit['df_null'])}"
         yield f"Residual deviance: {_number(fit['deviance'])}{on(fit['df_residual'])}"
     if "dispersion" in fit:
         yield f"Dispersion (Pearson's): {_number(fit['dispersion'], 4)}"
+    if "theta" in fit:
+        yield f"Theta: {_number(fit['theta'])}"
     names = {"log_likelihood": "Log-likelihood", "aic": "AIC", "bic": "BIC"}
-    yield ",  ".join(f"{label}: {_number(fit[name])}" for name, label in names.items() if fit[name] is not None)
+    if figures := [f"{label}: {_number(fit[name])}" for name, label in names.items() if fit[name] is not None]:
+        yield ",  ".join(figures)
+
+
+def _tests(entries: list[dict[str, Any]]) -> Iterator[str]:
+    def cells(entry: dict[str, Any]) -> list[str]:
+        name = entry["feature"] + (f" ({cell_text(entry['class'])})" if "class" in entry else "")
+        return [name, _number(entry["statistic"]), str(entry["df"]), *_p_value(entry["p_value"])]
+
+    return _table([["", "Chisq", "Df", "p-value", ""], *map(cells, entries)])
+
+
+def _feature_tests(report: dict[str, Any]) -> Iterator[str]:
+    """List the tests of whole features, unless each only repeats a row of the coefficients."""
+    if any(entry["df"] > 1 for entry in report.get("feature_tests") or ()):
+        yield f"Wald tests of each feature{', with p-values from F' * (report['fit']['test'] == 't')}:"
+        yield from _tests(report["feature_tests"])
+
+
+def _effects(report: dict[str, Any]) -> Iterator[str]:
+    """List the average marginal effects, unless they are the coefficients over again."""
+    slopes = {entry["term"]: entry["estimate"] for entry in report["coefficients"]}
+    effects = report.get("effects") or []
+    if all(_number(entry["estimate"]) == _number(slopes.get(entry["term"])) for entry in effects):
+        return
+    by_class = len({cell_text(entry["class"]) for entry in effects if entry["class"] is not None}) > 1
+    width = 5 if any(entry["std_error"] is not None for entry in effects) else 2
+    rows = [["", "Effect", "Std. Error", *_percentiles(report["fit"])]]
+    for entry in effects:
+        name = f"{entry['term']} ({cell_text(entry['class'])})" if by_class else entry["term"]
+        rows.append([name, *map(_number, (entry["estimate"], entry["std_error"], *(entry["interval"] or [None] * 2)))])
+    yield f"Average marginal effects on the {'probability' if report['classes'] else 'prediction'}:"
+    yield from _table([row[:width] for row in rows])
+
+
+def _assumption(report: dict[str, Any]) -> Iterator[str]:
+    for name in ("proportional_odds", "proportional_hazards"):
+        if check := report.get(name):
+            yield f"Score tests of {name.replace('_', ' ')}:"
+            yield from _tests([*check["features"], {"feature": "(all)", **check}])
 
 
 def _metrics(report: dict[str, Any]) -> Iterator[str]:
     sides = {name: metrics for name, metrics in report["metrics"].items() if metrics is not None}
     rows = [
-        [name, *(_number(metrics[name], 4) for metrics in sides.values())]
+        [name, *(_number(metrics[name], 4) if name in metrics else "" for metrics in sides.values())]
         for name in _METRICS
-        if all(name in metrics for metrics in sides.values())
+        if any(name in metrics for metrics in sides.values())
     ]
-    yield from _table([["", *(name.capitalize() for name in sides)], *rows])
+    yield from _table([["", *(name.capitalize().replace("_", " ") for name in sides)], *rows])
     yield from textwrap.wrap(out_of_time_in_words(report) or "", 100)
 
 

@@ -27,8 +27,8 @@ from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.dataset import gather, uniform
 from betahat_models.core.errors import DataError, Notice
 from betahat_models.core.statistics import Moments, Weighting, are_counts, interpolated_quantiles, two_sided
+from betahat_models.evaluation.means import Predicted
 from betahat_models.evaluation.metrics import (
-    Predicted,
     classification_metrics,
     coverage_report,
     error_metrics,

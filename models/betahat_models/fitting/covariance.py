@@ -75,13 +75,15 @@ def _with_wald_tests(estimate: Estimate, problem: ScaledProblem, objective: Obje
 
     roots = [problem.unscaled(part.T).T * scaling.scale for part in objective.linear.matrix(root)]
     std_errors = np.hypot.reduce(roots, axis=2, initial=0.0)  # Their squares may be past a float's range.
+    whole = np.array(roots)
     robust_df = None if term_df is None else float(np.median(term_df))
     if estimate.reference is not None:
+        whole = np.insert(whole, estimate.reference, 0.0, axis=0)
         std_errors = np.insert(std_errors, estimate.reference, np.nan, axis=0)
         term_df = None if term_df is None else np.insert(term_df, estimate.reference, np.nan, axis=0)
     name = "kernel" if scaling.loss.has_corner and kind == "model" else kind
     coefficients, level = estimate.scorer.coefficients, spec.options.coverage
-    inference = Inference.wald(coefficients, std_errors, df if term_df is None else term_df, name, level)
+    inference = Inference.wald(coefficients, std_errors, whole, df if term_df is None else term_df, name, level)
     residual_sd = scale * scaling.scale if scaling.loss.quadratic else None
     of_parameters = np.vstack([*(part[:1] for part in roots[:-1]), roots[-1]])  # Any cuts' intercepts, then the slopes.
     covariance = None if spec.family.score_per_class else Covariance(of_parameters, df, residual_sd, robust_df)

@@ -10,6 +10,7 @@ from betahat_models.calibration.calibrator import prevalence_of
 from betahat_models.core.dataset import Dataset, Threads
 from betahat_models.core.errors import Limits, Notice, Progress, unwatched, within
 from betahat_models.fitting.assessment import ScoredFit, predict_held_out, score_fit
+from betahat_models.fitting.bootstrap import check_bootstrap, optimism_corrected
 from betahat_models.fitting.cross_validation import CrossValidation, cross_validate
 from betahat_models.fitting.encoded import EncodedRows
 from betahat_models.fitting.folds import Plan, plan_validation
@@ -64,14 +65,17 @@ def fit_table(
     spec = Spec(training.schema, training.outcome, options, training.weighting, requests)
     prevalence_of(options.prevalence, spec.outcome)
     sample_size = training.row_count if source.is_whole else min(training.row_count, _sample_size(spec, source))
+    check_bootstrap(options, training.row_count, sample_size)
     limits.check_memory(spec.numbers_held(sample_size))
     notices = list[Notice]()
     plan = plan_validation(spec, training, source.store, notices)
     if not plan.has_pieces:
         training = replace(training, blocks=plan.rows)
-    spec, validation, estimate = _estimate(training, spec, plan, accuracy, notices, progress)
+    end = 0.3 if options.bootstrap else 1.0
+    early = within(progress, 0.14 * (1 - end), end)
+    spec, validation, estimate = _estimate(training, spec, plan, accuracy, notices, early)
 
-    progress(0.9, "reporting")
+    early(0.9, "reporting")
     if plan.has_pieces:  # Only few rows are ever cut into pieces, and then all are drawn.
         sample_size = training.row_count
     rows = training.rows or draw_sample(training.blocks, sample_size, options.seed)
@@ -82,7 +86,10 @@ def fit_table(
     scorers = validation.scorers if validation and baseline else {}
     del validation  # The folds' solvers hold several numbers a row, and the report needs as many again.
     fit = score_fit(training, spec, estimate, rows, held_out)
-    state = build_report(fit, losses, plan.folds.cutoffs, notices, started)
+    corrected = None
+    if options.bootstrap:
+        corrected = optimism_corrected(fit, _refit_resample, notices, within(progress, end, 0.98))
+    state = build_report(fit, losses, plan.folds.cutoffs, corrected, notices, started)
     if baseline:
         state = _with_baseline(state, fit, scorers)
     if source.store is None:
@@ -132,6 +139,10 @@ def refit(
             break
     estimate = _coefficients(encoded, spec, validation, accuracy, notices)
     return spec if spec.family.learns_loss else _learnt(rows, spec, estimate), estimate
+
+
+def _refit_resample(rows: Dataset[Rows], spec: Spec) -> Estimate:
+    return refit(rows, spec, None, CLOSE, [])[1]
 
 
 def _learnt(rows: Dataset[Rows], spec: Spec, estimate: Estimate) -> Spec:

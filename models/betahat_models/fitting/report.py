@@ -14,7 +14,10 @@ from betahat_models.core.statistics import two_sided
 from betahat_models.families.family import FitTotals
 from betahat_models.families.registry import family_named
 from betahat_models.fitting.assessment import ScoredFit, assess
+from betahat_models.fitting.assumptions import assumption_checks
+from betahat_models.fitting.effects import marginal_effects
 from betahat_models.fitting.encoded import EncodedRows
+from betahat_models.fitting.feature_tests import feature_tests
 from betahat_models.fitting.identifiability import copied_columns
 from betahat_models.fitting.screening import leakage_warnings
 from betahat_models.fitting.spec import Estimate, Spec
@@ -25,14 +28,21 @@ from betahat_models.model.scorer import Scorer
 from betahat_models.options import FitOptions
 from betahat_models.rows.training import Rows
 from betahat_models.schema.features import Features
+from betahat_models.schema.outcome import Outcome
 
 
 def build_report(
-    fit: ScoredFit, path: dict[float, float], cutoffs: tuple[float, ...], notices: list[Notice], started: float
+    fit: ScoredFit,
+    path: dict[float, float],
+    cutoffs: tuple[float, ...],
+    corrected: dict[str, Any] | None,
+    notices: list[Notice],
+    started: float,
 ) -> ModelState:
     """Finish a model with its metrics, its calibration and its report.
 
     Of the folds come the `path` of held-out losses by penalty, any times at which they start, and the `notices`.
+    Of any bootstrap come the `corrected` metrics.
     """
     training, spec, estimate = fit.training, fit.spec, fit.estimate
     outcome, options = spec.outcome, spec.options
@@ -41,6 +51,7 @@ def build_report(
     state = assess(fit, assessed)
     warnings = [*training.notices, *leakage_warnings(spec, fit.trained.among), *notices]
     warnings += [*_warnings(fit, **state.report["metrics"]), *assessed, *faults(state.calibration)]
+    checks = assumption_checks(fit, warnings)
     out_of_time = _out_of_time(fit, cutoffs) if cutoffs and fit.judged.fold_count else None
     report = {
         **identity(state),
@@ -48,6 +59,7 @@ def build_report(
         "weight_kind": spec.weighting.kind,
         "features": [feature.describe() for feature in spec.schema.features],
         **offset_columns(state),
+        **_outcome_fields(outcome),
         "loss": outcome.family.loss_name,
         "penalty": estimate.penalty,
         "l1_ratio": options.l1_ratio if options.sparse else 0.0,
@@ -55,6 +67,10 @@ def build_report(
         "reference_class": None if estimate.reference is None else outcome.classes[estimate.reference],
         "splines": [term.label for term in estimate.scorer.design.terms if term.is_curve],
         "coefficients": _coefficient_table(spec, estimate) if estimate.scorer.output is None else [],
+        **(_cutpoints(estimate) if outcome.family.is_ordered else {}),
+        "feature_tests": feature_tests(spec, estimate),
+        **marginal_effects(fit),
+        **checks,
         "network": None if estimate.scorer.output is None else _network_layers(estimate.scorer),
         "fit": {
             "solver": solution.solver,
@@ -70,11 +86,25 @@ def build_report(
             "loss_by_iteration": solution.history,
         },
         "validation": validation_entry(fit.judged.source, fit.judged.fold_count, options.seed, out_of_time, path),
-        "metrics": state.report["metrics"],
+        "metrics": state.report["metrics"] | ({"optimism_corrected": corrected} if options.bootstrap else {}),
         "calibration": headline(state),
         "repair": state.report["repair"],
     }
     return with_served_intercepts(replace(state, report=finished(report, warnings)))
+
+
+def _outcome_fields(outcome: Outcome) -> dict[str, Any]:
+    """Give the link, and those of the options that say what is predicted which this model has."""
+    family = outcome.family
+    fields = {name: getattr(family, name) for name in ("horizon", "tweedie_power") if name in family.stored}
+    if outcome.paired is not None:
+        fields["event" if family.is_censored else "trials"] = outcome.paired
+    return {"link": family.link_name, **fields}
+
+
+def _cutpoints(estimate: Estimate) -> dict[str, Any]:
+    errors = None if estimate.inference is None else estimate.inference.columns["std_error"][:, 0]
+    return {"cutpoints": -estimate.scorer.stated[:, 0], "cutpoint_std_errors": errors}
 
 
 def validation_entry(
@@ -100,7 +130,7 @@ def _likelihood_figures(fit: ScoredFit) -> dict[str, Any]:
     """Work out what R prints under a coefficient table: the family's figures, AIC, BIC and the degrees of freedom.
 
     Those that count parameters are None for a penalised model, whose coefficients are not free. So are AIC and BIC
-    under sampling weights, which leave no true likelihood.
+    under sampling weights, which leave no true likelihood. As in R, the observations of Cox's model are its events.
     """
     spec, estimate, rows = fit.spec, fit.estimate, fit.trained.among
     deviances, family_sums, targets = fit.likelihood
@@ -125,13 +155,21 @@ def _likelihood_figures(fit: ScoredFit) -> dict[str, Any]:
         figures["null_deviance"] = _null_deviance(fit.training.blocks, spec) / totals.unit
     if estimate.log_prior is not None:
         figures["penalized_log_likelihood"] = figures["log_likelihood"] + estimate.log_prior
-    free = None if count is None or is_sampling else count + spec.family.extra_parameters
+    if np.isnan(figures["log_likelihood"]) and np.isfinite(figures["deviance"]):  # The family has none in closed form.
+        figures["log_likelihood"] = None
+    has_criteria = not is_sampling and figures["log_likelihood"] is not None
+    free = count + spec.family.extra_parameters if count is not None and has_criteria else None
+    intercepts = spec.options.intercept * max(len(spec.outcome.classes) - 1, 1)
+    if spec.family.is_censored:
+        events = float(spec.weighting.repeats(rows.weights) @ (rows.y[:, 1] > 0))
+        figures["event_count"] = observations = events
+        intercepts = 0
     quantiles = deviances.low, *fit.residual_quartiles, deviances.high
     return figures | {
         "aic": None if free is None else 2 * free - 2 * figures["log_likelihood"],
         "bic": None if free is None else np.log(observations) * free - 2 * figures["log_likelihood"],
         "df_residual": None if count is None else observations - count,
-        "df_null": observations - spec.options.intercept * max(len(spec.outcome.classes) - 1, 1),
+        "df_null": observations - intercepts,
         "deviance_residual_quantiles": dict(zip(("min", "q1", "median", "q3", "max"), quantiles, strict=True)),
     }
 
@@ -159,13 +197,14 @@ def _null_deviance(rows: Dataset[Rows], spec: Spec) -> float:
 
 
 def _coefficient_table(spec: Spec, estimate: Estimate) -> list[dict[str, Any]]:
-    """List for each class the intercept, and then the features in order. A dropped term has the estimate 0."""
+    """List for each class any intercept, and then the features in order. A dropped term has the estimate 0."""
     design, outcome, family = estimate.scorer.design, spec.outcome, spec.family
     order = {name: rank for rank, name in enumerate(design.groups)}
     owners = [-1] * design.intercept + [order[name] for name in design.owners]
     terms: list[tuple[int, str, int | None]] = list(zip(owners, design.names, range(design.width), strict=True))
     terms += [(order[owner], name, None) for owner, name in estimate.dropped]
     terms.sort(key=lambda term: term[0])
+    terms = terms if family.shows_intercept else terms[1:]
     positive = None if outcome.positive is None else outcome.classes[outcome.positive]
     # Where all the classes can move together, a coefficient is no ratio until one of them is the reference.
     ratio_name = None if family.loss.shift_invariant and estimate.reference is None else family.ratio_name
@@ -212,7 +251,7 @@ def with_served_intercepts(state: ModelState) -> ModelState:
     moves = np.zeros(1) if state.intercept_shift is None else -state.intercept_shift
     if calibrator is not None and calibrator.prevalence is not None:
         shift = np.log(calibrator.prevalence / calibrator.base_rates)
-        if not outcome.family.score_per_class:
+        if outcome.score_count == 1:
             shift = shift[[outcome.positive or 0]] - shift[1 - (outcome.positive or 0)]
         else:
             reference = report["reference_class"]
@@ -282,7 +321,7 @@ def _sampled(fit: ScoredFit) -> Notice:
     count = len(fit.spec.outcome.classes)
     figures = "quartiles of residuals, the medians of columns with no gaps"
     if not count:
-        figures += ", the width and the coverage of intervals"
+        figures += ", the width and the coverage of intervals" + ", the tenths" * fit.spec.family.has_log_link
     elif count > 2:
         repaired = options.calibrate != "none" or options.prevalence is not None
         figures += ", the repair, its metrics and its calibration" if repaired else ", the AUC, the average precision"
@@ -309,10 +348,18 @@ def _few_events(fit: ScoredFit) -> Iterator[Notice]:
         totals = np.round((weights @ y) ** 2 / np.maximum(weights**2 @ y, 1e-300))
     terms = int(estimate.scorer.design.kept.sum())
     wanted = _EVENTS_A_TERM * terms if estimate.penalty == 0 else np.clip(_EVENTS_A_TERM / 5 * terms, 10, 100)
-    if totals.min() < wanted:
+    count = totals.min()
+    shortage = f"the class {quote(spec.outcome.classes[int(totals.argmin())])} has only {count:g} rows"
+    if spec.family.is_censored:
+        count = totals[1]
+        shortage = f"there are only {count:g} events"
+    elif spec.family.is_ordered:  # All the cuts share the slopes, so the most even one counts.
+        below = np.cumsum(totals)
+        count = np.minimum(below, below[-1] - below).max()
+        shortage = f"every cut between the grades has at most {count:g} rows on one side"
+    if count < wanted:
         message = (
-            f"the class {quote(spec.outcome.classes[int(totals.argmin())])} has only {totals.min():g} rows for "
-            f"{counted(terms, 'term')}, so the estimates are unstable; use more rows or fewer features"
+            f"{shortage} for {counted(terms, 'term')}, so the estimates are unstable; use more rows or fewer features"
         )
         yield Notice("few_events", message + (", or penalty=auto" if estimate.penalty == 0 else ""))
 

@@ -155,7 +155,8 @@ def _class_by_class(problem: ScaledProblem, binary: Family) -> Estimate:
         return estimate
     shared = [name for name in tables[0].columns if all(name in table.columns for table in tables)]
     columns = {name: np.vstack([table.columns[name] for table in tables]) for name in shared}
-    return replace(estimate, inference=Inference(columns, tables[0].covariance, max(t.test for t in tables)))
+    root = np.concatenate([table.root for table in tables])
+    return replace(estimate, inference=Inference(columns, tables[0].covariance, max(t.test for t in tables), root))
 
 
 _MAX_PROFILE_WORK = 1e8
@@ -185,7 +186,7 @@ def _firth(problem: ScaledProblem, likelihood: Objective) -> Estimate:
         return replace(estimate, inference=replace(estimate.inference, columns=columns))
     level = problem.spec.options.coverage
     columns |= profile(firth, solution.theta, estimate.scorer.coefficients[0], contrasts, root, level)
-    return replace(estimate, inference=Inference(columns, "model", "likelihood_ratio"))
+    return replace(estimate, inference=replace(estimate.inference, columns=columns, test="likelihood_ratio"))
 
 
 def _can_profile(problem: ScaledProblem) -> bool:

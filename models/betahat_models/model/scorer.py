@@ -116,7 +116,11 @@ class Scorer:
 
     def _scores(self, features: Features) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):
-            return features.with_offset(self._normalised(self._outputs(self._scoring(features))))
+            return self.from_layer(self._scoring(features), features)
+
+    def from_layer(self, sums: Floats, features: Features) -> Floats:
+        """Finish the scores from the sums of terms times `coefficients`, which may be overwritten."""
+        return features.with_offset(self._normalised(self._outputs(sums)))
 
     @lazy
     def _plain(self) -> tuple[Floats, Floats | float] | None:
