@@ -31,7 +31,7 @@ _BOUNDS = {
     "le": ("at most", operator.le),
     "lt": ("below", operator.lt),
 }
-_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", dict: "a list for each name"}
 
 
 def option(default: T, about: str, **bounds: float) -> T:
@@ -142,7 +142,7 @@ def describe(annotation: Any) -> str:
             return ("one of " if len(choices) > 1 else "") + listed(choices, 20)
         if typing.get_origin(kind) is list:
             return "a list of names" if typing.get_args(kind) == (str,) else "a list"
-        return _KINDS[kind]
+        return _KINDS[typing.get_origin(kind) or kind]
 
     return " or ".join(words(kind) for kind in alternatives(annotation))
 
@@ -412,6 +412,18 @@ class FitOptions(LabelledOptions, DecisionOptions):
     interactions: str | list[str] | list[str | list[str]] | None = option(
         None, "Pairs of features whose effects depend on each other, such as `age:smoke`; in JSON also as lists of two."
     )
+    binned: str | list[str] | None = option(
+        None, "Columns, or `all`, that enter as steps in place of a line. The edges are learnt from the target."
+    )
+    bin_edges: list[str] | dict[str, list[Cell]] | None = option(
+        None, 'The edges of the steps of some columns: `age=25,40,60,income=1000`, or in JSON `{"age": [25, 40, 60]}`.'
+    )
+    logged: list[str] | None = option(None, "Columns of positive numbers that enter by their natural logarithm.")
+    increasing: list[str] | None = option(None, "Columns whose effect on the score may only rise, or stay level.")
+    decreasing: list[str] | None = option(None, "Columns whose effect on the score may only fall, or stay level.")
+    min_level_count: int = option(
+        1, "A text's levels with fewer rows than this share one coefficient.", ge=1, le=10**15
+    )
     hidden_units: int = option(0, "The size of one hidden layer.", ge=0, le=1024)
     activation: Activation = option("relu", "The kind of the hidden units.")
     solver: SolverName = option("auto", "`auto` picks by shape and conditioning.")
@@ -478,6 +490,18 @@ class FitOptions(LabelledOptions, DecisionOptions):
             raise conflict(f"solver={self.solver} cannot give the exact zeros of l1_ratio; use coordinate_descent")
         if self.hidden_units:
             self._check_network()
+        if self.increasing or self.decreasing:
+            self._check_directions()
+
+    def _check_directions(self) -> None:
+        if self.hidden_units:
+            raise conflict("increasing and decreasing cannot bind a hidden layer; use splines or binned instead")
+        if self.firth:
+            raise conflict("firth has no form that keeps to increasing and decreasing; use penalty=auto instead")
+        if self.sparse:
+            raise conflict("increasing and decreasing take a ridge penalty or none; leave out l1_ratio")
+        if self.solver not in ("auto", "newton"):
+            raise conflict(f"increasing and decreasing need solver=newton, not {self.solver}")
 
     def _check_penalties(self, penalties: list[float]) -> None:
         if self.strength is not None:

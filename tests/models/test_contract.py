@@ -279,7 +279,11 @@ def with_term(kind, how):
         return True
 
     items = [*FEW, *map(":".join, combinations(FEW, 2)), "zone", "debt:zone"]
-    options = FITS[how] | ({kind.option: list(filter(is_taken, items))} if kind.option else {})
+    options = dict(FITS[how])
+    if kind.option == "min_level_count":
+        options[kind.option] = 4 if "zone" in options["features"] else 63
+    elif kind.option:
+        options[kind.option] = list(filter(is_taken, items))
     model = fit(MIXED, **options)
     assert kind in map(type, model._state.scorer.design.terms)
     return model, options

@@ -244,7 +244,9 @@ def with_exact_medians(design: Design, rows: Dataset[Rows], row_count: int) -> D
 
 def _learn_design(rows: Dataset[Rows], spec: Spec, fill: Floats) -> Design:
     shares = _level_shares(rows, spec)
-    terms = learn_terms(spec.requests, TrainingRows(spec.schema, spec.options, rows, fill, shares))
+    terms = learn_terms(
+        spec.requests, TrainingRows(spec.schema, spec.options, rows, fill, shares, spec.outcome, spec.weighting)
+    )
     width = sum(term.width for term in terms)
     intercept = spec.options.intercept
     return Design(spec.schema, intercept, terms, np.ones(width, dtype=bool), fill, shares, np.zeros(intercept + width))

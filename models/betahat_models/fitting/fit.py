@@ -12,6 +12,7 @@ from betahat_models.core.errors import Limits, Notice, Progress, unwatched, with
 from betahat_models.fitting.assessment import ScoredFit, predict_held_out, score_fit
 from betahat_models.fitting.bootstrap import check_bootstrap, optimism_corrected
 from betahat_models.fitting.cross_validation import CrossValidation, cross_validate
+from betahat_models.fitting.directions import requested_directions
 from betahat_models.fitting.encoded import EncodedRows
 from betahat_models.fitting.folds import Plan, plan_validation
 from betahat_models.fitting.penalised import PenalisedPath
@@ -62,7 +63,8 @@ def fit_table(
     progress(0.01, "reading")
     training = read_training(source, y, options, limits, threads, within(progress, 0.03, 0.14))
     requests = requested_terms(source.header, training.schema, training.blocks, options)
-    spec = Spec(training.schema, training.outcome, options, training.weighting, requests)
+    directions = requested_directions(source.header, training.schema, training.outcome.family, options, requests)
+    spec = Spec(training.schema, training.outcome, options, training.weighting, requests, directions=directions)
     prevalence_of(options.prevalence, spec.outcome)
     sample_size = training.row_count if source.is_whole else min(training.row_count, _sample_size(spec, source))
     check_bootstrap(options, training.row_count, sample_size)

@@ -232,7 +232,7 @@ def can_stack(paths: list[PenalisedPath]) -> bool:
     alike = len(paths) > 1 and all(path.problem.design.width == width for path in paths)
     loss = spec.family.loss
     unscaled = loss.steady and not loss.couples_rows and all(path.problem.scaling == Scaling(loss) for path in paths)
-    plain = unscaled and not spec.options.l1_ratio and not spec.options.hidden_units
+    plain = unscaled and not spec.options.l1_ratio and not spec.options.hidden_units and not spec.directions
     small = parameters <= _MAX_STACKED_PARAMETERS and rows * parameters < LEAST_KEPT_CELLS
     return alike and plain and small and width > 1
 

@@ -13,10 +13,12 @@ from betahat_models.core.lazy import lazy
 from betahat_models.families.family import Scaling, ScoredRows
 from betahat_models.families.linear import Squared
 from betahat_models.families.losses import Loss
+from betahat_models.fitting.directions import constraints_of, with_exact_ties
 from betahat_models.fitting.encoded import EncodedRows, FoldMask, weigh_part
 from betahat_models.fitting.spec import Estimate, Spec
 from betahat_models.model.scorer import Scorer
 from betahat_models.rows.training import Rows
+from betahat_models.solvers.constrained import binding
 from betahat_models.solvers.objective import Objective, Quadratic
 from betahat_models.solvers.partial_likelihood import PartialObjective, in_order_of_risk
 from betahat_models.solvers.solution import Solution
@@ -182,11 +184,26 @@ class ScaledProblem:
         predictor = predictor or self.layer
         l2 = np.zeros_like(predictor.spread(self.scale))
         objective = Objective(self.data, self.row_count, self.total_weight, loss or self.scaling.loss, predictor, l2)
+        if len(self.constraints):
+            objective = replace(objective, constraints=self._of_parameters(self.constraints))
         if objective.quadratic and self.products is not None and self.whitener is None:
             objective.memo["quadratic"] = self._quadratic(self.products)
         if objective.row_loss.couples_rows:
             return in_order_of_risk(objective, self.spec.weighting.counts_cases)
         return objective
+
+    @lazy
+    def constraints(self) -> Floats:
+        """What `increasing` and `decreasing` ask of the coefficients of the raw columns: (m, d)."""
+        directions = self.spec.directions
+        return constraints_of(self.design, directions) if directions else np.zeros((0, self.design.width))
+
+    def _of_parameters(self, constraints: Floats) -> Floats:
+        """Restate constraints for the parameters, among which each score may have an intercept of its own."""
+        scaled = constraints / self.scale
+        if self.whitener is not None:
+            scaled = solve_triangular(self.whitener, scaled.T, trans="T").T
+        return np.pad(scaled / np.linalg.norm(scaled, axis=1, keepdims=True), ((0, 0), (self.spec.scores - 1, 0)))
 
     @property
     def layer(self) -> Linear:
@@ -195,6 +212,8 @@ class ScaledProblem:
     def coefficients(self, theta: Floats, objective: Objective) -> Floats:
         """Turn the parameters of one of its objectives into the coefficients of the raw columns."""
         coefficients = self.in_target_units(self.unscaled(objective.linear.matrix(theta)))
+        if objective.constraints is not None:
+            coefficients = with_exact_ties(coefficients, self.constraints[binding(objective.constraints, theta)])
         if isinstance(objective, PartialObjective):
             coefficients[:, 0] += objective.log_baseline(theta, vars(self.spec.family)["horizon"])
         return coefficients

@@ -1,7 +1,7 @@
 """What is to be estimated, in which folds, and what comes back."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -34,6 +34,8 @@ class Spec:
     """The terms that the options ask for. They learn from the rows, so each fold encodes its own."""
     final: bool = True
     """False inside a fold, whose model only has to score the rows that it held out."""
+    directions: Mapping[int, int] = field(default_factory=dict)
+    """1 for each feature whose effect may only rise, and −1 for each whose effect may only fall."""
 
     @property
     def scores(self) -> int:

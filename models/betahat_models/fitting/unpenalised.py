@@ -10,6 +10,7 @@ from betahat_models.core.statistics import Inference
 from betahat_models.families.family import Family
 from betahat_models.families.losses import Referenced
 from betahat_models.fitting.covariance import inverse_root, with_standard_errors
+from betahat_models.fitting.directions import constraints_of
 from betahat_models.fitting.encoded import EncodedRows, FoldMask
 from betahat_models.fitting.identifiability import identify, least_norm, maximise, separating_parts
 from betahat_models.fitting.penalised import PenalisedPath
@@ -31,8 +32,55 @@ _FALLBACK_PRIOR = 0.1
 
 
 def estimate_unpenalised(encoded: EncodedRows, part: FoldMask, spec: Spec) -> Estimate:
-    """Fit the rows of a part, on those of the terms that are independent there."""
-    problem = scale_problem(encoded, part, spec, penalised=False)
+    """Fit the rows of a part, with standard errors unless the target chose a term or a constraint holds one back."""
+    problem = scale_problem(encoded, part, replace(spec, directions={}), penalised=False)
+    estimate = _unconstrained(problem)
+    if spec.directions:
+        constraints = constraints_of(estimate.scorer.design, spec.directions)
+        if (constraints @ estimate.scorer.coefficients[0] < 0).any():
+            reason = (
+                "increasing or decreasing holds an effect back, and the usual ones are for coefficients that are free"
+            )
+            return _without_standard_errors(_constrained(problem, spec, estimate), spec, reason)
+    if chosen := [term.label for term in problem.design.terms if term.is_chosen]:
+        reason = f"the terms of {listed(chosen)} were chosen to fit these rows, so the usual ones would be too sure"
+        return _without_standard_errors(estimate, spec, reason)
+    return estimate
+
+
+def _without_standard_errors(estimate: Estimate, spec: Spec, reason: str) -> Estimate:
+    """Withhold them, and the count of free parameters on which AIC rests. A fold keeps its own, for its intervals."""
+    if not spec.final:
+        return estimate
+    notice = Notice("no_standard_errors", f"there are no standard errors or p-values: {reason}")
+    others = tuple(each for each in estimate.notices if each.code in ("separation", "collinear"))
+    return replace(estimate, inference=None, spread=None, parameters=None, notices=(*others, notice))
+
+
+def _constrained(problem: ScaledProblem, spec: Spec, free: Estimate) -> Estimate:
+    """Fit within the constraints, which the `free` estimate breaks."""
+    if free.firth or free.penalty:
+        estimate = _ridged(replace(problem, spec=spec))
+        message = (
+            f"without its constraints, maximum likelihood has no finite answer here; a small ridge penalty of "
+            f"{estimate.penalty:.3g} was used instead. Check the columns for a leak, or use penalty=auto"
+        )
+        return estimate.with_notice(Notice("separation", message))
+    bound = replace(identify(problem), spec=spec)
+    objective = bound.objective()
+    return replace(bound.estimate(_solve(objective, "newton", spec), objective), spread=free.spread)
+
+
+def _ridged(problem: ScaledProblem) -> Estimate:
+    """Fit with the small ridge that stands in where the likelihood has no maximum."""
+    options = replace(problem.spec.options, standardize=True, l1_ratio=0.0)
+    path = PenalisedPath(problem.encoded, problem.part, replace(problem.spec, options=options))
+    return path.estimate(_FALLBACK_PRIOR / problem.observations, TIGHT)
+
+
+def _unconstrained(problem: ScaledProblem) -> Estimate:
+    """Fit those of the terms that are independent in its rows."""
+    spec = problem.spec
     joint = spec.scores if spec.family.score_per_class and spec.family.binary is None else 1
     if (size := min(problem.design.width, problem.row_count) * joint) > MAX_SYSTEM:
         detail = f"a fit with penalty=0 would have {size:,} coefficients, and the limit is {MAX_SYSTEM:,}"
@@ -100,9 +148,7 @@ def _separated(problem: ScaledProblem, likelihood: Objective, direction: Floats)
         estimate = _firth(problem, likelihood)
         remedy = "Firth's method was used instead"
     else:
-        options = replace(spec.options, standardize=True, l1_ratio=0.0)
-        ridged = PenalisedPath(problem.encoded, problem.part, replace(spec, options=options))
-        estimate = ridged.estimate(_FALLBACK_PRIOR / problem.observations, TIGHT)
+        estimate = _ridged(problem)
         remedy = f"a small ridge penalty of {estimate.penalty:.3g} was used instead"
     if not spec.final:
         return estimate

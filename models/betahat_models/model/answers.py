@@ -78,6 +78,8 @@ def score(predictor: Predictor, table: Table, outputs: ExternalPredictions | Non
     if any(rules.values()):
         schema = replace(schema, **{name: rule for name, rule in rules.items() if rule})  # type: ignore[arg-type]
     features, notices = schema.conform(table)
+    for term in predictor.scorer.design.terms:
+        term.check(table, features)
     scores = predictor.scorer.scores(features)
     if not sum_of_squares(scores) < 1e300:  # One quick call clears nearly every request.
         rows = np.flatnonzero(~(np.abs(scores) < LARGEST_SCORE).all(axis=1))

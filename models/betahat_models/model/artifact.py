@@ -276,7 +276,7 @@ def _design(entry: dict[str, Any], members: Members) -> Design:
         learnt = members.read(listed, kind.fields, f"design/terms/{index}/")
         terms.append(kind.load(Stored(schema, fields["shares"], tuple(inputs.tolist()), learnt), terms))
     mains = [index for term in terms if term.is_main for index in term.inputs]
-    require(mains == list(range(count)), "the list of terms")
+    require(sorted(mains) == list(range(count)), "the list of terms")
     design = Design(schema, terms=tuple(terms), **fields)
     require(len(design.kept) == sum(term.width for term in terms), "the shape of design/kept")
     require(design.width == design.intercept + design.kept.sum(), "the shape of design/means")

@@ -9,6 +9,7 @@ import numpy as np
 from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import LimitError
 from betahat_models.options import conflict
+from betahat_models.solvers.constrained import constrained_newton
 from betahat_models.solvers.first_order import gradient_descent, lbfgs, sgd
 from betahat_models.solvers.least_squares import cholesky, dual, qr
 from betahat_models.solvers.newton import coordinate_descent, newton
@@ -42,7 +43,7 @@ def choose(objective: Objective) -> str:
         return "lbfgs"
     if objective.l1 is not None:
         return "coordinate_descent"
-    if not objective.quadratic:
+    if not objective.quadratic or objective.constraints is not None:
         return "newton"
     if not objective.l2.any():
         return "qr" if rows * width <= 100_000 else "cholesky"
@@ -58,7 +59,7 @@ def solve(objective: Objective, name: str, start: Floats, accuracy: Accuracy, se
         return Solution.at(name, objective.at(start), [])
     size = {"qr": len(start), "cholesky": len(start), "dual": objective.row_count}.get(name, 0)
     if objective.needs_hessian and len(start) > MAX_SYSTEM:
-        detail = f"this family would need a system of {len(start):,} unknowns, and the limit is {MAX_SYSTEM:,}"
+        detail = f"this model would need a system of {len(start):,} unknowns, and the limit is {MAX_SYSTEM:,}"
         raise LimitError("limit_exceeded", f"{detail}; use fewer features or levels")
     if size > MAX_SYSTEM:
         detail = f"solver={name} would need a system of {size:,} unknowns, and the limit is {MAX_SYSTEM:,}"
@@ -66,6 +67,8 @@ def solve(objective: Objective, name: str, start: Floats, accuracy: Accuracy, se
     if name == "dual" and objective.data.streams:
         raise conflict("more terms than rows need a penalty, where the rows stream; give one, or use penalty=auto")
     solver = partial(sgd, seed=seed) if name == "sgd" else _SOLVERS[name]
+    if objective.constraints is not None:
+        solver = constrained_newton
     if isinstance(objective.predictor, Network):
         return _solve_network(solver, objective, objective.predictor, start, accuracy)
     if objective.row_loss.has_corner:

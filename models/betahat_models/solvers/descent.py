@@ -25,14 +25,13 @@ def safe_cholesky(matrix: Floats, least_rcond: float) -> Floats | None:
     return np.asarray(root * scale)
 
 
-def damped_inverse(hessian: Floats, ridge: Floats | float = 0.0) -> LinearMap:
-    """Invert a Hessian with any ridge, in its own precision. Its diagonal is raised until it is positive definite."""
-    lapack = scipy.linalg.lapack
-    blas = scipy.linalg.blas
+def damped_cholesky(hessian: Floats, ridge: Floats | float = 0.0) -> Floats:
+    """Factorise a Hessian with any ridge, in its own precision. Its diagonal is raised until it is positive definite.
+
+    Only the upper triangle of the result is the factor.
+    """
     single = hessian.dtype == np.float32
-    factorise, solve = (lapack.spotrf, blas.strsv) if single else (lapack.dpotrf, blas.dtrsv)
-    if not len(hessian):
-        return np.copy
+    factorise = scipy.linalg.lapack.spotrf if single else scipy.linalg.lapack.dpotrf
     matrix = hessian.copy()
     matrix.ravel()[:: len(matrix) + 1] += ridge
     root, failed = factorise(matrix.T, clean=False, overwrite_a=True)
@@ -42,6 +41,15 @@ def damped_inverse(hessian: Floats, ridge: Floats | float = 0.0) -> LinearMap:
         while failed and np.isfinite(damping).all():
             root, failed = factorise(hessian + np.diag((ridge + damping).astype(hessian.dtype)), clean=False)
             damping = damping * 10
+    return np.asarray(root)
+
+
+def damped_inverse(hessian: Floats, ridge: Floats | float = 0.0) -> LinearMap:
+    """Invert a Hessian by its `damped_cholesky` factor."""
+    if not len(hessian):
+        return np.copy
+    root = damped_cholesky(hessian, ridge)
+    solve = scipy.linalg.blas.strsv if hessian.dtype == np.float32 else scipy.linalg.blas.dtrsv
     # For one vector, LAPACK's own solve takes up to five times as long as these two.
     return lambda vector: np.asarray(solve(root, solve(root, vector, trans=1)), dtype=np.float64)
 

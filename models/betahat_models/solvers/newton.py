@@ -35,7 +35,8 @@ def is_worth_keeping(objective: Objective) -> bool:
     return objective.row_loss.steady and objective.row_count * len(objective.l2) >= LEAST_KEPT_CELLS
 
 
-def _steered(objective: Objective, start: Floats, accuracy: Accuracy, step: Step) -> tuple[Floats, Direction]:
+def steered(objective: Objective, start: Floats, accuracy: Accuracy, step: Step) -> tuple[Floats, Direction]:
+    """Give a start, and directions that take their steps from a kept Hessian."""
     kept: _KeptHessian = objective.hints.setdefault("hessian", _KeptHessian())
     return kept.steering(objective, start, accuracy, step)
 
@@ -218,7 +219,7 @@ def newton(
         steps = objective.remembered("conjugate gradients", lambda: ConjugateGradients(objective))
         direction = partial(steps, objective, accuracy)
     elif is_worth_keeping(objective):
-        start, direction = _steered(objective, start, accuracy, step)
+        start, direction = steered(objective, start, accuracy, step)
     else:
         direction = fresh
     return descend("newton", objective.at, direction, start, accuracy, objective.flattens)
@@ -256,7 +257,7 @@ def coordinate_descent(objective: Objective, start: Floats, accuracy: Accuracy) 
 
     direction: Direction = step
     if is_worth_keeping(objective) and len(start) <= _MAX_WHOLE_HESSIAN:
-        start, direction = _steered(objective, start, accuracy, step)
+        start, direction = steered(objective, start, accuracy, step)
     return descend("coordinate_descent", objective.at, direction, start, accuracy)
 
 

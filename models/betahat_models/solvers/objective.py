@@ -48,10 +48,12 @@ class Objective:
     """Approximations that only steer a solver, so that the folds of a fit can share them too."""
     summary: Quadratic | None = None
     """Where it is given, it stands in for the rows."""
+    constraints: Floats | None = None
+    """Rows of unit length, whose products with the parameters may not be negative."""
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the data and all that was worked out: a block's function takes this to where the rows are."""
-        return self.__dict__ | {"data": None, "memo": {}, "hints": {}, "summary": None}
+        return self.__dict__ | {"data": None, "memo": {}, "hints": {}, "summary": None, "constraints": None}
 
     @property
     def linear(self) -> Linear:
@@ -70,7 +72,9 @@ class Objective:
     def penalised(self, l2: Floats, l1: Floats | None, summary: Quadratic | None = None) -> "Objective":
         """Put the same loss under another penalty. A path makes hundreds, which `dataclasses.replace` would slow."""
         rows = (self.data, self.row_count, self.total_weight)
-        return type(self)(*rows, self.row_loss, self.predictor, l2, l1, self.memo, self.hints, summary)
+        return type(self)(
+            *rows, self.row_loss, self.predictor, l2, l1, self.memo, self.hints, summary, self.constraints
+        )
 
     def remembered(self, name: str, compute: Callable[[], T]) -> T:
         if name not in self.memo:
@@ -219,5 +223,5 @@ class Objective:
 
     @property
     def needs_hessian(self) -> bool:
-        """Whether its Hessian must be written out, since conjugate gradients know only rows with free scores."""
-        return self.row_loss.couples_rows or isinstance(self.predictor, SharedSlopes)
+        """Whether its Hessian must be written out, since conjugate gradients know only free rows and parameters."""
+        return self.row_loss.couples_rows or isinstance(self.predictor, SharedSlopes) or self.constraints is not None

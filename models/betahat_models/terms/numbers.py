@@ -8,7 +8,11 @@ import numpy as np
 from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats, take_rows
 from betahat_models.core.container import require
-from betahat_models.schema.features import MISSING_LEVEL, Schema
+from betahat_models.core.errors import quote
+from betahat_models.options import conflict
+from betahat_models.schema.columns import position_of
+from betahat_models.schema.features import MISSING_LEVEL, FeatureType, Schema
+from betahat_models.tables import Table
 from betahat_models.terms.term import Effect, Inputs, Request, Stored, Symbols, Term, TrainingRows, unclaimed
 
 
@@ -78,5 +82,24 @@ class Numbers(Term):
         squares = np.einsum("dk,dk->d", coefficients, coefficients)
         return np.bincount(self.owners - self.inputs[0], squares * of_columns)
 
+    def rises(self, index: int) -> Floats:
+        return ((self.owners == index) & self.is_value)[None].astype(float)
+
     def factor(self, index: int) -> Term:
         return Numbers(self.schema, range(index, index + 1), marks_gaps=False)
+
+
+def named_numbers(
+    table: Table, schema: Schema, names: str | Sequence[str] | None, option: str, types: Sequence[FeatureType]
+) -> list[int]:
+    """The indices of the features that an option names, which must have one of these types."""
+    indices = {feature.name: index for index, feature in enumerate(schema.indexed)}
+    named = set()
+    for given in [names] if isinstance(names, str) else names or ():
+        name = table.names[position_of(table, given, option)]
+        if name not in indices:
+            raise conflict(f"{option} needs {quote(name)} as a feature, and it is not one; see features")
+        if (found := schema.indexed[indices[name]].type) not in types:
+            raise conflict(f"{option} takes a {' or a '.join(types)}, and {quote(name)} has the type {found}")
+        named.add(indices[name])
+    return sorted(named)

@@ -3,18 +3,24 @@
 from collections.abc import Sequence
 
 from betahat_models.core.dataset import Dataset
-from betahat_models.options import FitOptions
+from betahat_models.core.errors import quote
+from betahat_models.options import FitOptions, conflict
 from betahat_models.schema.features import Schema
 from betahat_models.tables import Table
 from betahat_models.terms.interactions import Interaction
-from betahat_models.terms.levels import Levels
+from betahat_models.terms.levels import Levels, PooledLevels
+from betahat_models.terms.logarithms import Logarithm
 from betahat_models.terms.numbers import Numbers
 from betahat_models.terms.splines import Spline
+from betahat_models.terms.steps import Steps
 from betahat_models.terms.term import Request, Term, TrainingRows, WeightedRows
 
 KINDS: tuple[type[Term], ...] = (
     Spline,
+    Steps,
+    Logarithm,
     Numbers,
+    PooledLevels,
     Levels,
     Interaction,
 )
@@ -27,14 +33,33 @@ def requested_terms(
     """The terms that the options ask for, beside those that features have by default."""
     requests: list[Request] = []
     for kind in KINDS:
-        if kind.option is not None and getattr(options, kind.option) is not None:
-            requests += kind.requested(table, schema, rows, options, requests)
+        if kind.is_asked_for(options):
+            requests = _one_a_feature(
+                [*requests, *kind.requested(table, schema, rows, options, requests)], schema, options
+            )
     return tuple(requests)
 
 
+def _one_a_feature(requests: Sequence[Request], schema: Schema, options: FitOptions) -> list[Request]:
+    """Leave each feature one main term: the one that names it, or else the last of those that take `all` or `auto`."""
+
+    def is_named(request: Request) -> bool:
+        return bool(request.given) or getattr(options, request.kind.option or "") not in ("all", "auto")
+
+    mains: dict[tuple[int, ...], Request] = {}
+    for request in (request for request in requests if request.kind.is_main):
+        rival = mains.get(request.inputs)
+        if rival is None or not is_named(rival):
+            mains[request.inputs] = request
+        elif is_named(request):
+            name = quote(schema.indexed[request.inputs[0]].name)
+            raise conflict(f"{name} is in both {rival.kind.option} and {request.kind.option}; choose one")
+    return [request for request in requests if not request.kind.is_main or mains[request.inputs] is request]
+
+
 def learn_terms(requests: Sequence[Request], training: TrainingRows) -> tuple[Term, ...]:
-    """Learn the main terms, in the order of their features, and then the others."""
+    """Learn the main terms, the dense ones first and in the order of their features, and then the others."""
     terms: list[Term] = []
     for kind in KINDS:
         terms += kind.learn([request for request in requests if request.kind is kind], training, terms)
-    return tuple(sorted(terms, key=lambda term: term.inputs[0] if term.is_main else len(training.schema.features)))
+    return tuple(sorted(terms, key=lambda term: (term.is_sparse, term.inputs[0]) if term.is_main else (2, 0)))

@@ -125,6 +125,14 @@ class Spline(Term):
         curve = self._at(np.interp(steps, range(len(self.knots)), self.knots)) @ coefficients
         return np.array([curve.var(axis=0).sum()])
 
+    def rises(self, index: int) -> Floats:
+        """Between two knots the slope is a parabola, which is not negative where its Bézier points are not."""
+        points = self.knots[:-1, None] + np.diff(self.knots)[:, None] * _THIRDS
+        columns = self._at(points.ravel()).reshape(*points.shape, -1)
+        bernstein = [1, 3, 3, 1] * _THIRDS[:, None] ** np.arange(4) * (1 - _THIRDS[:, None]) ** np.arange(3, -1, -1)
+        slopes = np.diff(np.linalg.solve(bernstein, columns - columns[:, :1]), axis=1)
+        return np.vstack([*slopes[:, :2], slopes[-1, 2]])  # A piece ends with the slope with which the next starts.
+
     def factor(self, index: int) -> Term:
         return Spline(self.schema, index, self.knots, marks_gaps=False)
 

@@ -14,8 +14,10 @@ from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.container import Fields
 from betahat_models.core.dataset import Dataset
 from betahat_models.core.expressions import Expression
+from betahat_models.core.statistics import Weighting
 from betahat_models.options import FitOptions
 from betahat_models.schema.features import Features, Schema
+from betahat_models.schema.outcome import Outcome
 from betahat_models.tables import Table
 
 
@@ -71,6 +73,8 @@ class Request(NamedTuple):
     """At most this many of them are not 0 in a row."""
     is_optional: bool = False
     """Whether it is kept only if validation prefers it."""
+    given: tuple[float, ...] = ()
+    """Any numbers that the options fix, such as the edges of steps."""
 
 
 class WeightedRows(Protocol):
@@ -78,6 +82,10 @@ class WeightedRows(Protocol):
     def features(self) -> Features: ...
     @property
     def weights(self) -> Floats: ...
+    @property
+    def y(self) -> Floats: ...
+    @property
+    def row_numbers(self) -> Integers: ...
 
 
 @dataclass(frozen=True)
@@ -89,6 +97,8 @@ class TrainingRows:
     rows: Dataset[WeightedRows]
     fill: Floats
     shares: tuple[Floats, ...]
+    outcome: Outcome
+    weighting: Weighting
 
 
 class Stored(NamedTuple):
@@ -119,6 +129,8 @@ class Term(ABC):
     """What a reader of the coefficients needs to be told."""
     is_sparse = False
     """Whether `encode` gives `Entries`."""
+    is_chosen = False
+    """Whether a fit chose its columns from the target, which leaves that fit no valid standard errors."""
 
     def __init__(self, schema: Schema, inputs: Sequence[int], width: int) -> None:
         self.schema = schema
@@ -132,6 +144,10 @@ class Term(ABC):
         """Which columns are 1 where their number feature had a gap. Each comes right after that feature's value."""
         self.is_indicator: Mask = np.zeros(width, dtype=bool)
         """Which columns are only ever 0 or 1."""
+
+    @classmethod
+    def is_asked_for(cls, options: FitOptions) -> bool:
+        return cls.option is not None and getattr(options, cls.option) is not None
 
     @classmethod
     def requested(
@@ -171,6 +187,13 @@ class Term(ABC):
         A penalty treats all columns alike. Without one, those that the others are sure to span are left out, as in R.
         """
         return np.ones(self.width, dtype=bool)
+
+    def rises(self, index: int) -> Floats:
+        """A matrix (m, width) such that the effect of this input never falls if `rises @ coefficients ≥ 0`."""
+        raise NotImplementedError
+
+    def check(self, table: Table, features: Features) -> None:  # noqa: B027
+        """Refuse a caller's rows that it cannot score."""
 
     @abstractmethod
     def encode(self, inputs: Inputs) -> Floats | Entries:
