@@ -284,3 +284,11 @@ def test_a_guessed_family_stays_and_its_warning_names_a_better_one(target, named
 def test_a_follow_up_given_as_time_points_to_survival_and_a_calendar_does_not():
     assert "family=survival" in warning(fit(TABLE, target="died", time="weeks", **FEATURES).report(), "follow_up_time")
     assert not warning(fit(TABLE, target="died", time="clinic", **FEATURES).report(), "follow_up_time")
+
+
+def test_one_huge_row_among_overdispersed_trials_leaves_a_usable_interval():
+    districts = sm.datasets.star98.load_pandas().data.eval("pupils = NABOVE + NBELOW")
+    options = {"target": "NABOVE", "trials": "pupils", "features": ["LOWINC", "PTRATIO"]}
+    report = fit(districts, **options, **CLASSICAL).report()
+    low, high = by_term(report, "odds_ratio_interval")["LOWINC"]
+    assert 0.9 < low < high < 1

@@ -222,7 +222,7 @@ def test_prediction_intervals_stay_above_zero_grow_with_the_mean_and_hold_their_
 def test_the_chance_of_at_most_a_value_is_poissons_or_the_negative_binomials():
     values, means = np.array([-0.5, 0, 1.7, 9]), np.array([[0.2], [6]])
     assert_allclose(Poisson().cumulative(values, np.log(means), 0.9), stats.poisson.cdf(values, means))
-    assert_allclose(Poisson().cumulative(values, np.log(means), 2.0), stats.nbinom.cdf(values, means / 3, 0.25))
+    assert_allclose(Poisson().cumulative(values, np.log(means), 4.0), stats.nbinom.cdf(values, means / 3, 0.25))
 
 
 def test_splines_and_a_hidden_layer_follow_a_bent_rate():

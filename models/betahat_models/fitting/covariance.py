@@ -26,8 +26,8 @@ _MOST_GROUP_CELLS = 20_000_000
 _MOST_LOOSE_GROUPS = 100_000
 _BLIND = 1e-6
 """A robust variance under this share of the model's is 0 but for rounding."""
-_LEAST_DF = 0.25
-"""Of a coefficient that one row or one group settles. Its interval is then 40,000 standard errors wide."""
+_LEAST_DF = 1.0
+"""Of a coefficient that one row or one group all but settles. Its interval then reaches 12.7 standard errors."""
 
 
 class UndefinedError(Exception):
