@@ -1,24 +1,32 @@
 """Whether the intervals, p-values and sets are as sure as they say, on populations whose true ECE is known.
 
-.venv/bin/python -m benchmarks.calibration_simulation [intervals] [p_values] [sets] [regression]
+.venv/bin/python -m benchmarks.calibration_simulation [intervals] [p_values] [sets] [regression] [families]
 """
 
 import itertools
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import bdtr, softmax
+from scipy import stats
+from scipy.optimize import brentq
+from scipy.special import bdtr, expit, ndtr, softmax
 
 from betahat_models import fit
 from betahat_models.calibration.ece import Bins, Events, noise_test
+from betahat_models.calibration.report import brief_report
 from betahat_models.calibration.sample import Sample
+from betahat_models.calibration.seen import seen_sample
 from betahat_models.core.errors import Limits
 from betahat_models.core.statistics import Weighting
 from betahat_models.fitting.recalibration import new_calibrator
 from betahat_models.model.answers import answer
-from betahat_models.options import PredictOptions, RepairOptions
+from betahat_models.model.events import asked_of
+from betahat_models.options import AdjustOptions, BinningOptions, PredictOptions, RepairOptions
 from betahat_models.schema.external_predictions import read_outputs
+from betahat_models.schema.outcome import find_truth
+from betahat_models.tables import Table
 
 SIZES = (100, 1_000, 10_000)
 TRUE_ECES = (0.0, 0.02, 0.05, 0.1)
@@ -187,7 +195,146 @@ def regression(random):
         line(f"`{method}`", name, *cells)
 
 
+@dataclass(frozen=True)
+class Process:
+    """A way in which outcomes come of a score z, and the family that models it."""
+
+    options: dict
+    chances: Callable
+    """The true probabilities (n, K) of some scores."""
+    outcomes: Callable
+    """The columns of true values that are drawn for some scores."""
+    above: int | None = None
+
+
+def pair(risks):
+    return np.column_stack([1 - risks, risks])
+
+
+def two_classes(link, risk):
+    return Process({"link": link}, lambda z: pair(risk(z)), lambda z, random: {"y": random.binomial(1, risk(z))})
+
+
+def trials(correlation):
+    def outcomes(z, random):
+        sizes, risks = random.integers(1, 51, len(z)), expit(z)
+        if correlation:
+            risks = random.beta(*(side * (1 / correlation - 1) for side in (risks, 1 - risks)))
+        return {"y": random.binomial(sizes, risks), "trials": sizes}
+
+    return Process({"trials": "trials"}, lambda z: pair(expit(z)), outcomes)
+
+
+def grades(cuts):
+    return Process(
+        {"family": "ordinal"},
+        lambda z: np.diff(expit(cuts - z[:, None]), prepend=0, append=1),
+        lambda z, random: {"y": np.searchsorted(cuts, z + random.logistic(size=len(z)))},
+    )
+
+
+def counts(family, distribution, above):
+    def outcomes(z, random):
+        return {"y": distribution(np.exp(z + 1)).rvs(random_state=random)}
+
+    return Process({"family": family}, lambda z: pair(distribution(np.exp(z + 1)).sf(above)), outcomes, above)
+
+
+def times(censored, with_risk=0.0):
+    """A share of the rows is `censored` before the horizon, and the sooner `with_risk`."""
+
+    def share_lost(rate):
+        z = stats.norm.ppf(np.linspace(0.001, 0.999, 999), *SCORES)
+        losing = rate * np.exp(with_risk * z)
+        leaving = losing + np.exp(z)
+        return np.mean(losing / leaving * -np.expm1(-leaving)) - censored
+
+    rate = brentq(share_lost, 0, 100)
+
+    def outcomes(z, random):
+        event, loss = random.exponential(np.exp(-z)), random.exponential(np.exp(-with_risk * z) / rate)
+        return {"y": np.minimum(event, loss), "event": event <= loss}
+
+    options = {"family": "survival", "event": "event", "horizon": 1}
+    return Process(options, lambda z: pair(-np.expm1(-np.exp(z))), outcomes)
+
+
+SCORES = (-0.5, 0.8)
+"""Their mean and their standard deviation."""
+FAULTS = ((1, 0), (1, 0.3), (0.6, 0))
+"""The slope and the shift of the true scores on those that the model learnt: sound, too low, and overconfident."""
+PROCESSES = {
+    "`probit`": two_classes("probit", ndtr),
+    "`cloglog`": two_classes("cloglog", lambda z: -np.expm1(-np.exp(z))),
+    "`trials`, 1 to 50 a row": trials(0),
+    "`trials`, with a correlation of 0.1 within a row": trials(0.1),
+    "`ordinal`, four grades: the top label and each cut": grades(np.array([-1.5, -0.3, 1.0])),
+    "`poisson`, `above=0`": counts("poisson", stats.poisson, 0),
+    "`negative_binomial`, `above=3`": counts("negative_binomial", lambda mean: stats.nbinom(2, 2 / (2 + mean)), 3),
+    "`survival`, 20% censored": times(0.2),
+    "`survival`, 60% censored": times(0.6),
+    "`survival`, 60% censored, those at risk sooner": times(0.6, 0.5),
+}
+
+
+@dataclass(frozen=True)
+class Study:
+    """A model that was fitted to a process, with its logits for a population of scores."""
+
+    process: Process
+    state: object
+    z: np.ndarray
+    logits: np.ndarray
+
+    @staticmethod
+    def of(process, size, random):
+        z = random.normal(*SCORES, size)
+        model = fit({"z": z} | process.outcomes(z, random), target="y", penalty=0, **process.options)
+        z = random.normal(*SCORES, 5_000)
+        logits = np.log(np.maximum(model.predict_proba({"z": z}, above=process.above), 1e-300))
+        return Study(process, asked_of(model._state, AdjustOptions(above=process.above)), z, logits)
+
+    def true_eces(self, slope=1, shift=0):
+        """Work out the ECE of the default bins, and then that of each cut, from the true probabilities."""
+        claimed, true = np.exp(self.logits), self.process.chances(slope * self.z + shift)
+        rows, top = np.arange(len(true)), 1 if true.shape[1] == 2 else claimed.argmax(axis=1)
+        pairs = [(claimed[rows, top], true[rows, top])]
+        if true.shape[1] > 2:
+            pairs += zip(claimed.cumsum(axis=1).T[:-1], true.cumsum(axis=1).T, strict=False)
+        return [np.abs(np.bincount(np.ceil(10 * p).astype(int), q - p)).sum() / len(p) for p, q in pairs]
+
+    def fresh_intervals(self, size, slope, shift, random):
+        """Measure the same ECEs on fresh rows."""
+        outcome, drawn = self.state.outcome, random.integers(len(self.z), size=size)
+        table = Table.of(self.process.outcomes(slope * self.z[drawn] + shift, random))
+        weighting = Weighting().with_trials() if "trials" in self.process.options else Weighting()
+        y = outcome.read(table, find_truth(table, None, "y"))
+        sample = seen_sample(outcome, self.logits[drawn], y, outcome.row_weights(table), weighting)
+        cuts = map(sample.at_most, range(len(outcome.classes) - 1) if sample.is_ordered else ())
+        return [brief_report(each, BinningOptions())["ece_interval"] for each in (sample, *cuts)]
+
+    def fresh_coverage(self, size, slope, shift, runs, random):
+        """Give the share of runs whose interval holds the true ECE; of several ECEs, the worst."""
+        lower, upper = np.array([self.fresh_intervals(size, slope, shift, random) for _ in range(runs)]).T
+        true = np.array(self.true_eces(slope, shift))[:, None]
+        return ((lower <= true) & (true <= upper)).mean(axis=1).min()
+
+
+def families(random):
+    title = "Coverage of ece_interval by family, in %: the worst of 3 settings of 400 runs; stored, of 200 fits."
+    table(title, ["family"], [*(f"{size:,} rows" for size in SIZES), "stored, 1,000 rows"])
+    for name, process in PROCESSES.items():
+        study = Study.of(process, 20_000, random)
+        covered = [min(study.fresh_coverage(size, *fault, 400, random) for fault in FAULTS) for size in SIZES]
+        held = []
+        for _ in range(200):
+            study = Study.of(process, 1_000, random)
+            lower, upper = study.state.calibration["ece_interval"]
+            held.append(lower <= study.true_eces()[0] <= upper)
+        line(name, *(f"{100 * share:.1f}" for share in [*covered, np.mean(held)]))
+
+
 if __name__ == "__main__":
-    for seed, part in enumerate((intervals, p_values, sets, regression)):
+    for seed, part in enumerate((intervals, p_values, sets, regression, families)):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part(np.random.default_rng(seed))

@@ -101,7 +101,7 @@ def test_an_array_that_claims_a_vast_shape_is_not_allocated(content):
 
 
 def test_a_later_format_asks_for_an_upgrade(content):
-    assert refused(changed(content, "manifest.json", "format_version", to=3)).code == "artifact_too_new"
+    assert refused(changed(content, "manifest.json", "format_version", to=99)).code == "artifact_too_new"
 
 
 def test_a_member_that_does_not_match_its_checksum_is_named(content):

@@ -206,7 +206,7 @@ def calibration_report(
     brier_bins = bins
     if kind != scored:
         brier_bins = Bins.of(sample, Events.of(sample, scored, sample.positive), options.bins, options.binning)
-    report = {
+    report: dict[str, Any] = {
         "ece": bins.ece,
         "ece_interval": bins.ece_interval(rows.effective_rows),
         "kind": kind,

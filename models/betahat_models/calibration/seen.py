@@ -23,7 +23,15 @@ class Exceedance(Outcome):
     above: int = 0
 
     def logits(self, scores: Floats) -> Floats:
-        return np.log(np.maximum(np.hstack(self.family.tails(self.above, scores)), _LEAST_TAIL))
+        tails = np.hstack(self.family.tails(self.above, scores))
+        return np.asarray(np.log(np.maximum(tails, _LEAST_TAIL)))
+
+
+def as_classes(outcome: Outcome, y: Floats) -> Floats:
+    """Turn counts (n, 1) into whether each is above an `Exceedance`'s value (n, 2). Any other `y` stays as it is."""
+    if isinstance(outcome, Exceedance) and y.shape[1] == 1:
+        return np.asarray(np.eye(2)[(y[:, 0] > outcome.above).astype(int)])
+    return y
 
 
 def seen_sample(outcome: Outcome, logits: Floats, y: Floats, weights: Floats, weighting: Weighting) -> Sample:
@@ -42,7 +50,7 @@ def as_seen(outcome: Outcome, weighting: Weighting, rows: Sample) -> Sample:
     if isinstance(outcome, Exceedance):
         if weighting.kind == "precision":
             raise conflict("above is about one count, and under precision weights a row is a mean; use exposure")
-        return replace(rows, y=np.eye(2)[(rows.y[:, 0] > outcome.above).astype(int)])
+        return replace(rows, y=as_classes(outcome, rows.y))
     if weighting.of_trials:
         return _as_cases(rows)
     return replace(rows, is_ordered=True) if outcome.family.is_ordered else rows

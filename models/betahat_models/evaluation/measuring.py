@@ -14,7 +14,7 @@ import numpy as np
 from betahat_models.calibration.pooling import COARSE, FINE, Grid, Pool
 from betahat_models.calibration.report import HEADLINE, Origin, calibration_report, kind_of
 from betahat_models.calibration.sample import Sample
-from betahat_models.calibration.seen import as_seen, overdispersion
+from betahat_models.calibration.seen import as_classes, as_seen, overdispersion
 from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.dataset import Dataset, MemoryDataset, add, boosts, collect, uniform
 from betahat_models.core.documents import finished
@@ -255,13 +255,14 @@ class _Predictions:
 
         def scored(rows: Labelled, keys: Integers) -> _Scored:
             numbers = rows.start + np.flatnonzero(rows.used)
-            return _Scored(numbers, keys, rows.y, rows.weights, rows.weights, *predict(rows))
+            return _Scored(numbers, keys, as_classes(rows.outcome, rows.y), rows.weights, rows.weights, *predict(rows))
 
         def first_look(rows: Labelled) -> tuple[Subgroups, Any]:
             keys, subgroups = Subgroups.of(rows, by, is_whole, limits)
             if are_few:
                 return subgroups, scored(rows, keys)
-            return subgroups, np.bincount(rows.y.argmax(axis=1), minlength=rows.y.shape[1])
+            y = as_classes(rows.outcome, rows.y)
+            return subgroups, np.bincount(y.argmax(axis=1), minlength=y.shape[1])
 
         whole = read_labelled(source, labeller, options, first_look)
         of_parts, measures = zip(*whole.measures, strict=True)

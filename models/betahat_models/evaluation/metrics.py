@@ -91,7 +91,8 @@ def classification_metrics(sample: Sample, threshold: float | None) -> dict[str,
 def _concordance(sample: Sample) -> dict[str, float]:
     """Give Harrell's C of times to an event, over the whole follow-up, or of grades."""
     if (rows := sample.follow_up) is not None:
-        return {"concordance": concordance(rows.probabilities[:, 1], rows.times, rows.y[:, 1] > 0, rows.weights)}
+        log_odds = np.diff(rows.log_probabilities)[:, 0]  # Unlike risks near 1, these do not tie.
+        return {"concordance": concordance(log_odds, rows.times, rows.y[:, 1] > 0, rows.weights)}
     if sample.is_ordered:
         return {"concordance": grade_concordance(sample.probabilities, sample.y, sample.weights)}
     return {}

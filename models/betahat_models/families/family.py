@@ -294,6 +294,15 @@ class Family(ABC):
         """Of counts: the chance of at most a whole `count`, and that of more."""
         raise NotImplementedError
 
+    @property
+    def horizon(self) -> float:
+        """Of times: the one by which its probabilities are of an event."""
+        raise NotImplementedError
+
+    def at(self, horizon: float) -> Self:
+        """Of times: the same model's family for another horizon."""
+        raise NotImplementedError
+
     def interval(self, scores: Floats, margin: Floats) -> Floats:
         """Of a quantity: the least and the greatest value (n, 2) whose residual is within the `margin`."""
         raise NotImplementedError

@@ -3,7 +3,7 @@
 It is a classifier of two classes like any other, whose evidence comes from the same held-out rows.
 """
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -112,8 +112,7 @@ def _at_horizon(predictor: Predictor, horizon: float, calibrated: bool) -> Predi
 
 def _above(predictor: Predictor, above: int) -> Predictor:
     """Turn a model of counts into one of whether the count is above a value."""
-    known = {field.name: getattr(predictor.outcome, field.name) for field in fields(Outcome)}
-    outcome = Exceedance(**known | {"classes": (False, True), "positive": 1}, above=above)
+    outcome = replace(Exceedance(**vars(predictor.outcome)), classes=(False, True), positive=1, above=above)
     asked = Predictor(outcome, predictor.scorer, _UNREPAIRED, _UNREPAIRED.base_rates, 0.5, predictor.spread)
     if not isinstance(predictor, ModelState) or predictor.held_out.counts is None:
         return asked
