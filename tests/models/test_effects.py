@@ -151,11 +151,11 @@ def test_one_versus_rest_tests_each_class_apart():
 
 
 def test_many_rows_are_averaged_by_a_sample():
-    frame = table(30_000)
+    frame = table(110_000)
     ours = report(frame, "ill", ["age"], penalty=1e-4)
     intercept, slope = column(ours)
     p = expit(intercept + slope * frame["age"])
     assert ours["effects_row_count"] < len(frame)
-    assert effects(ours) == approx([slope * np.mean(p * (1 - p))], rel=0.005)
+    assert effects(ours) == approx([slope * np.mean(p * (1 - p))], rel=1e-4)
     ours = report(frame, "visits", ["age"], penalty=1e-4, family="poisson")
     assert effects(ours) == approx([column(ours)[1] * frame["visits"].mean()], rel=1e-5)

@@ -31,6 +31,8 @@ _SIGNIFICANT = 0.02
 _MATTERS = 0.0015
 """An excess of χ² for each event, or row of grades. It is about what an even split of the rows shows whose ratio
 changes by a third from first to last."""
+_LEAST_SUPPORT = 5
+"""A level with fewer events, or rows of grades, has a score that is far from normal, and so raises no warning."""
 _SINGULAR = 1e-10
 """Information below this share of the total weight is that of collinear terms, which a penalty keeps."""
 
@@ -61,15 +63,20 @@ def assumption_checks(fit: ScoredFit, notices: list[Notice]) -> dict[str, Any]:
     if not weight:
         return {name: None}
     worth = effective_count(rows.weights, fit.judged.weighting.draws(rows.weights)) / rows.weights.sum()
-    check = _score_tests(score / weight, information / weight, weight * worth, columns_by_owner(design))
+    squares = np.square(terms)
+    support = weight * worth * len(terms) / np.maximum(np.einsum("nd,nd->d", squares, squares), 1.0)
+    check = _score_tests(score / weight, information / weight, weight * worth, columns_by_owner(design), support)
     if broken := [entry["feature"] for entry in check["features"] if entry["violated"]]:
         message = f"the effect of {'each of ' * (len(broken) > 1)}{listed(broken)} {finding}"
         notices.append(Notice(f"non_{name}", f"{name.replace('_', ' ')} do not hold: {message}", broken[0]))
     return {name: check}
 
 
-def _score_tests(score: Floats, information: Floats, count: float, owned: dict[str, list[int]]) -> dict[str, Any]:
-    """Test from the mean score (functions, d) and information of `count` observations. The first function is 1."""
+def _score_tests(score: Floats, information: Floats, count: float, owned: dict[str, list[int]], support: Floats) -> dict[str, Any]:
+    """Test from the mean score (functions, d) and information of `count` observations. The first function is 1.
+
+    `support` is about how many of them carry each column: their number over its kurtosis.
+    """
     cells = np.arange(score.size).reshape(score.shape)
     fitted = np.union1d(cells[0], cells[:, 0])
     score = score.ravel()
@@ -87,8 +94,11 @@ def _score_tests(score: Floats, information: Floats, count: float, owned: dict[s
 
     features = [{"feature": name, **test(columns)} for name, columns in owned.items()]
     for entry in features:
-        is_clear = entry["p_value"] * len(features) < _SIGNIFICANT
-        entry["violated"] = is_clear and entry["statistic"] - entry["df"] > _MATTERS * count
+        columns = owned[entry["feature"]]
+        steady = [column for column in columns if support[column] >= _LEAST_SUPPORT]
+        judged = entry if steady == columns else test(steady)
+        is_clear = judged["p_value"] * len(features) < _SIGNIFICANT
+        entry["violated"] = is_clear and judged["statistic"] - judged["df"] > _MATTERS * count
     return test(slice(1, None)) | {"features": features}
 
 

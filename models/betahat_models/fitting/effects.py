@@ -19,8 +19,12 @@ from betahat_models.terms.term import Inputs, Term
 
 _MOST_LEVELS = 100
 _MOST_EFFECTS = 1_000
-_ROWS = {False: (1_000, 20_000, 200_000), True: (2_000, 100_000, 2_000_000)}
-"""Without standard errors and with: the fewest and the most rows to average over, and the most answers to work out."""
+_MOST_ANSWERS = {False: 200_000, True: 2_000_000}
+"""To work out for one report, without standard errors and with. It keeps their cost to a small part of a fit's."""
+_FEWEST_ROWS = 1_000
+_MOST_ROWS = 100_000
+_MOST_DRAWN = 20_000
+_STRATA = 2**15 - 1
 _SCORE_STEP = 2.0**-13
 _VALUE_STEP = 1e-5
 """Of central differences: in a score, and as a share of a number's spread. Each leaves some seven digits."""
@@ -48,7 +52,7 @@ class _Counterfactuals:
         self._features = rows.features
         self._shares = rows.weights / rows.weights.sum()
         inputs = Inputs.of(rows.features, design.fill)
-        self.inputs = Inputs(np.array(inputs.values, order="F"), inputs.gaps, np.array(inputs.codes, order="F"))
+        self.inputs = Inputs(inputs.values.copy("K"), inputs.gaps, inputs.codes.copy("K"))
         self._matrix = design.encode(rows.features) if with_gradients else None
         self._coefficients = design.padded(scorer.coefficients)
         self._columns = design.padded(np.arange(1.0, design.width + 1)[None])[:, 0].astype(int) - 1
@@ -158,11 +162,16 @@ class _Contrast(NamedTuple):
     """The one column by which a number enters, if it is differentiated and enters by no other."""
 
 
+def _bent(design: Design) -> set[int]:
+    """Find the features that enter by a curve or an interaction."""
+    return {index for term in design.terms if term.is_curve or not term.is_main for index in term.inputs}
+
+
 def _contrasts(design: Design, rows: Rows) -> Iterator[_Contrast]:
     """Plan a derivative for each number, and a change for each level and for what is only ever 0 or 1."""
     schema = design.schema
     indices = {feature.name: index for index, feature in enumerate(schema.indexed)}
-    bent = {index for term in design.terms if term.is_curve or not term.is_main for index in term.inputs}
+    bent = _bent(design)
     own = dict(zip(*(each.tolist() for each in design.values[::-1]), strict=True))
     for feature in schema.features:
         index = indices[feature.name]
@@ -198,9 +207,15 @@ def marginal_effects(fit: ScoredFit) -> dict[str, Any]:
     straight = [each.straight for each in contrasts if each.straight is not None]
     passes = 2 * len(estimate.scorer.coefficients) * bool(straight)
     passes += sum(len(each.settings) or 2 for each in contrasts if each.straight is None)
-    fewest, most, most_answers = _ROWS[root is not None]
     cost = max(passes, 1) * len(labels) * (1 if root is None else spec.scores)
-    rows, scale = _representatives(fit, min(max(most_answers // cost, fewest), most))
+    rows, scale = fit.trained.among, 1.0
+    row_count = len(rows.y)
+    affordable = min(max(_MOST_ANSWERS[root is not None] // cost, _FEWEST_ROWS), _MOST_ROWS)
+    if _is_identity(spec, estimate) and not _bent(design):  # Every row has the same effects.
+        rows = rows.take(slice(1))
+    elif row_count > affordable:
+        row_count = min(affordable, _MOST_DRAWN)
+        rows, scale = _representatives(fit, row_count)
     model = _Counterfactuals(spec, estimate, rows, with_gradients=root is not None)
     derivatives = iter(model.straight_derivatives(straight) if straight else ())
     names: list[str] = []
@@ -222,7 +237,7 @@ def marginal_effects(fit: ScoredFit) -> dict[str, Any]:
         margins = errors * np.repeat([*_critical_values(spec, estimate, contrasts)], len(labels))
         for entry, error, margin in zip(table, errors.tolist(), margins.tolist(), strict=True):
             entry |= {"std_error": error, "interval": [entry["estimate"] - margin, entry["estimate"] + margin]}
-    return {"effects": table, "effects_row_count": len(rows.y)}
+    return {"effects": table, "effects_row_count": row_count}
 
 
 def _critical_values(spec: Spec, estimate: Estimate, contrasts: list[_Contrast]) -> Iterator[float]:
@@ -238,19 +253,20 @@ def _critical_values(spec: Spec, estimate: Estimate, contrasts: list[_Contrast])
 
 
 def _representatives(fit: ScoredFit, count: int) -> tuple[Rows, float]:
-    """Give the training rows or, if they are more, `count` draws, with the factor that their averages then need.
+    """Draw rows to stand for all, and give the factor that their averages need.
 
-    A row is drawn in proportion to its weight and, under the log link, to its mean, as its effects are.
+    They are spread evenly along the first score, on which an effect mostly depends. A row is drawn in proportion to its
+    weight and, under the log link, to its mean, as its effects are.
     """
-    rows = fit.trained.among
-    if len(rows.y) <= count:
-        return rows, 1.0
+    rows, scores = fit.trained.among, fit.trained.scores[:, 0]
     family = fit.spec.family
-    sizes = family.mean(fit.trained.scores[:, 0]) if family.has_log_link else None
-    reached = np.cumsum(rows.weights if sizes is None else rows.weights * sizes)
+    sizes = family.mean(scores) if family.has_log_link else None
+    strata = (scores - scores.min()) * (_STRATA / (np.ptp(scores) or 1.0))
+    order = np.argsort(strata.astype(np.int16), kind="stable")  # Small integers sort fastest.
+    reached = np.cumsum((rows.weights if sizes is None else rows.weights * sizes)[order])
     turns = np.arange(count)
-    drawn = np.searchsorted(reached, (turns + uniform(turns, fit.spec.options.seed)) * (reached[-1] / count))
-    drawn = np.minimum(drawn, len(reached) - 1)
+    marks = (turns + uniform(turns, fit.spec.options.seed)) * (reached[-1] / count)
+    drawn = np.sort(order.take(np.searchsorted(reached, marks), mode="clip"))
     weights = np.ones(count) if sizes is None else 1 / sizes[drawn]
     return replace(rows.take(drawn), weights=weights), float(reached[-1] / rows.weights.sum() * weights.mean())
 
