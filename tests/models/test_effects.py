@@ -159,3 +159,20 @@ def test_many_rows_are_averaged_by_a_sample():
     assert effects(ours) == approx([slope * np.mean(p * (1 - p))], rel=1e-4)
     ours = report(frame, "visits", ["age"], penalty=1e-4, family="poisson")
     assert effects(ours) == approx([column(ours)[1] * frame["visits"].mean()], rel=1e-5)
+
+
+def test_steps_and_pooled_levels_are_contrasts_and_a_logarithm_has_a_slope_in_its_own_units():
+    frame = table().assign(dose=np.random.default_rng(1).lognormal(0, 3, 400))
+    frame.loc[::9, "age"] = np.nan
+    frame.loc[:11, "home"] = list("xyz") * 4
+    options = {"bin_edges": {"age": [35, 45]}, "logged": ["dose"], "min_level_count": 10, "penalty": 0, "folds": 0}
+    model = fit(frame, target="ill", features=["age", "home", "dose"], bootstrap=2, **options)
+
+    def risks(**changes):
+        return model.predict_proba(frame.assign(**changes))[:, 1]
+
+    expected = [np.mean(risks(age=age) - risks(age=30)) for age in (40, 50, np.nan)]
+    expected += [np.mean(risks(home=home) - risks(home="a")) for home in "bcx"]
+    expected += [np.mean(by_term(model.report())["log(dose)"] * risks() * (1 - risks()) / frame["dose"])]
+    assert effects(model.report()) == approx(expected, rel=1e-4)
+    assert [entry["df"] for entry in model.report()["feature_tests"]] == [3, 3, 1]

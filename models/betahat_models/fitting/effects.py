@@ -15,6 +15,9 @@ from betahat_models.fitting.feature_tests import columns_by_owner, degrees_of_fr
 from betahat_models.fitting.spec import Estimate, Spec
 from betahat_models.rows.training import Rows
 from betahat_models.terms.design import Design
+from betahat_models.terms.levels import Indicators, Levels
+from betahat_models.terms.numbers import Numbers
+from betahat_models.terms.steps import Steps
 from betahat_models.terms.term import Inputs, Term
 
 _MOST_LEVELS = 100
@@ -52,7 +55,8 @@ class _Counterfactuals:
         self._features = rows.features
         self._shares = rows.weights / rows.weights.sum()
         inputs = Inputs.of(rows.features, design.fill)
-        self.inputs = Inputs(inputs.values.copy("K"), inputs.gaps, inputs.codes.copy("K"))
+        gaps = np.zeros(inputs.values.shape, dtype=bool) if inputs.gaps is None else inputs.gaps
+        self._inputs = Inputs(inputs.values.copy("K"), gaps, inputs.codes.copy("K"))
         self._matrix = design.encode(rows.features) if with_gradients else None
         self._coefficients = design.padded(scorer.coefficients)
         self._columns = design.padded(np.arange(1.0, design.width + 1)[None])[:, 0].astype(int) - 1
@@ -80,7 +84,7 @@ class _Counterfactuals:
         gradient = self._matrix.transposed_times(slopes)
         for term, indices in changed:
             columns = self._columns[indices]
-            gradient[:, columns[columns >= 0]] = _column_sums(term, self.inputs, slopes)[:, columns >= 0]
+            gradient[:, columns[columns >= 0]] = _column_sums(term, self._inputs, slopes)[:, columns >= 0]
         return _Average(shares @ answers, gradient.reshape(answers.shape[1], layer.shape[1], -1))
 
     def _terms_of(self, index: int) -> Iterator[tuple[Term, Any]]:
@@ -91,30 +95,34 @@ class _Counterfactuals:
             elif index in term.inputs:
                 yield term, np.arange(start, start + term.width)
 
-    def column(self, index: int) -> Floats:
-        count = self.inputs.values.shape[1]
-        return self.inputs.values[:, index] if index < count else self.inputs.codes[:, index - count]
+    def _column(self, index: int) -> Floats:
+        count = self._inputs.values.shape[1]
+        return self._inputs.values[:, index] if index < count else self._inputs.codes[:, index - count]
 
     def changes(self, index: int, settings: list[Any], factors: Floats | float = 1.0) -> list[_Average]:
         """Find how far each later setting of a feature moves the answers from the first, times each row's factor."""
         terms = list(self._terms_of(index))
         effects = [term.effect(self._coefficients[indices]) for term, indices in terms]
-        rest = self._layer - (0 if self._is_identity else sum(effect(self.inputs) for effect in effects))
-        column = self.column(index)
-        original = column.copy()
+        rest = self._layer - (0 if self._is_identity else sum(effect(self._inputs) for effect in effects))
+        column = self._column(index)
+        assert self._inputs.gaps is not None
+        gaps = self._inputs.gaps[:, index : index + 1]  # A text has none.
+        original = column.copy(), gaps.copy()
         shares = self._shares * factors
         averages = []
         for setting in settings:
             column[:] = setting
-            averages.append(self._average(sum((effect(self.inputs) for effect in effects), rest), shares, terms))
-        column[:] = original
+            gaps[:] = np.isnan(setting).all()
+            averages.append(self._average(sum((effect(self._inputs) for effect in effects), rest), shares, terms))
+        column[:], gaps[:] = original
         return [average.less(averages[0]) for average in averages[1:]]
 
     def derivative(self, index: int) -> _Average:
         """Differentiate by a number, through whatever it enters. At an end of its range that is from one side."""
         feature = self._design.schema.numbers[index]
-        values = self.column(index)
+        values = self._column(index)
         spread = self._shares @ np.abs(values - self._design.fill[index]) or feature.high - feature.low
+        spread = np.minimum(spread, values) if feature.low > 0 else spread  # It may enter by its logarithm.
         step = np.maximum(_VALUE_STEP * spread, 4 * np.spacing(np.abs(values)))
         below = np.maximum(values - step, feature.low)
         above = np.minimum(values + step, feature.high)
@@ -156,36 +164,48 @@ class _Contrast(NamedTuple):
     """In `Schema.indexed`."""
     names: list[str]
     """Of its effects."""
-    settings: list[int]
+    settings: list[float]
     """The values that are compared, or none for a derivative."""
     straight: int | None = None
     """The one column by which a number enters, if it is differentiated and enters by no other."""
 
 
 def _bent(design: Design) -> set[int]:
-    """Find the features that enter by a curve or an interaction."""
-    return {index for term in design.terms if term.is_curve or not term.is_main for index in term.inputs}
+    """Find the features whose effect on the score differs from row to row."""
+    others = (term for term in design.terms if not isinstance(term, Numbers | Indicators))
+    return {index for term in others for index in term.inputs}
 
 
 def _contrasts(design: Design, rows: Rows) -> Iterator[_Contrast]:
-    """Plan a derivative for each number, and a change for each level and for what is only ever 0 or 1."""
+    """Plan a change for each level or step, and for what is only ever 0 or 1, and a derivative for any other number."""
     schema = design.schema
     indices = {feature.name: index for index, feature in enumerate(schema.indexed)}
+    grouped = {term.inputs[0]: term for term in design.terms if isinstance(term, Indicators)}
     bent = _bent(design)
     own = dict(zip(*(each.tolist() for each in design.values[::-1]), strict=True))
     for feature in schema.features:
         index = indices[feature.name]
-        if index >= len(schema.numbers):
-            codes = np.flatnonzero(design.shares[index - len(schema.numbers)]).tolist()
-            if 1 < len(codes) <= _MOST_LEVELS:
-                yield _Contrast(index, [f"{feature.name}={feature.level_names[code]}" for code in codes[1:]], codes)
+        if (term := grouped.get(index)) is not None:
+            if 1 < len(groups := np.flatnonzero(term.shares)) <= _MOST_LEVELS:
+                names = term.names()
+                yield _Contrast(index, [names[group] for group in groups[1:]], _members(term)[groups].tolist())
         elif feature.low < feature.high and (index in own or index in bent):
-            if (feature.low, feature.high) == (0, 1) and not (
-                np.abs(rows.features.numbers[:, index] - 0.5) < 0.5
-            ).any():
+            values = rows.features.numbers[:, index]
+            if (feature.low, feature.high) == (0, 1) and not ((values > 0) & (values < 1)).any():
                 yield _Contrast(index, [feature.name], [0, 1])
             else:
                 yield _Contrast(index, [feature.name], [], None if index in bent else own[index])
+
+
+def _members(term: Indicators) -> Floats:
+    """Give a value or a code in each group of a feature. NaN is a gap."""
+    if isinstance(term, Steps):
+        return np.concatenate([[term.schema.numbers[term.inputs[0]].low], term.edges, [np.nan]])
+    assert isinstance(term, Levels)
+    codes = np.zeros(term.width + 1, dtype=int)
+    groups = term.group_of_level()
+    codes[groups] = np.arange(len(groups))
+    return codes
 
 
 @np.errstate(over="ignore", invalid="ignore")
