@@ -1,8 +1,9 @@
-"""Every `curl` and `awk` command in an `sh` block of the README or the docs, in order, against the example models."""
+"""Every `curl`, `awk` and `python -c` command in an `sh` block of the docs, in order, against the example models."""
 
 import re
 import shlex
 import subprocess
+import sys
 
 import pytest
 
@@ -14,7 +15,7 @@ def commands_in(page):
     for block in re.findall(r"^```sh\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL):
         command = ""
         for line in block.splitlines(keepends=True):
-            command += line if command or line.startswith(("curl", "awk")) else ""
+            command += line if command or line.startswith(("curl", "awk", "python -c")) else ""
             if command and _is_whole(command):
                 found.append(command)
                 command = ""
@@ -47,8 +48,9 @@ def test_the_documented_commands_succeed(server, examples, tmp_path, page):
     curl = "curl() { command curl --silent --show-error --noproxy '*' --write-out '%{stderr}%{http_code}' \"$@\"; }"
     answers = b""
     for command in commands:
-        if command.startswith("awk"):
-            subprocess.run(["bash", "-c", command], cwd=tmp_path, check=True)
+        if not command.startswith("curl"):
+            script = f'python() {{ {shlex.quote(sys.executable)} "$@"; }}\n{command}'
+            subprocess.run(["bash", "-c", script], cwd=tmp_path, check=True)
             continue
         assert "localhost:8000" in command
         script = f"{curl}\n{command.replace('localhost:8000', f'127.0.0.1:{server.port}')}"

@@ -34,6 +34,30 @@ def _fit(target, **options):
     return "/fit", {"rows": ROWS, "features": FEATURES, "target": target, "penalty": 0.01, "folds": 3} | options
 
 
+def _with_outcomes(rows):
+    random = np.random.default_rng(1)
+    for row in rows:
+        days, followed = random.exponential(100 / row["amount"]), random.uniform(20, 300)
+        yield row | {
+            "visits": int(random.negative_binomial(2, 1 / (1 + row["amount"]))),
+            "claim": round(random.gamma(2, row["amount"]) * random.poisson(1), 3),
+            "offers": 8,
+            "taken": int(random.binomial(8, row["amount"] / (1 + row["amount"]))),
+            "days": round(min(days, followed), 1),
+            "left": days < followed,
+        }
+
+
+OUTCOME_ROWS = list(_with_outcomes(ROWS))
+FAMILY_KINDS = {
+    "negative_binomial": _fit("visits", rows=OUTCOME_ROWS, family="negative_binomial", penalty=0),
+    "gamma": _fit("amount", family="gamma", penalty="auto"),
+    "tweedie": _fit("claim", rows=OUTCOME_ROWS, family="tweedie", tweedie_power=1.3),
+    "probit": _fit("bought", link="probit", penalty=0, bootstrap=5),
+    "trials": _fit("taken", rows=OUTCOME_ROWS, trials="offers", link="cloglog", calibrate="platt"),
+    "ordinal": _fit("tier", family="ordinal", classes=["low", "mid", "top"], penalty=0),
+    "survival": _fit("days", rows=OUTCOME_ROWS, family="survival", event="left", horizon=60, penalty=0),
+}
 KINDS = {
     "least_squares": _fit("amount", penalty=0),
     "sandwich": _fit("amount", penalty=0, covariance="hc3", folds=0),
@@ -54,6 +78,7 @@ KINDS = {
     "network": _fit("tier", hidden_units=2, activation="sigmoid"),
     "calibrator": ("/calibrators", _BINARY),
     "calibrator_of_three": ("/calibrators", _THREE | {"calibrate": "isotonic"}),
+    **FAMILY_KINDS,
 }
 
 PREDICT_OPTIONS = [

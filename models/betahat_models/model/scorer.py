@@ -97,7 +97,7 @@ class Scorer:
         coefficients = self.coefficients
         if self.output is not None:
             coefficients = coefficients * np.linalg.norm(self.output[:, 1:], axis=0)[:, None]
-        elif len(coefficients) > 1:
+        elif np.ptp(coefficients[:, self.design.intercept :], axis=0).any():  # Only differences between classes count.
             coefficients = coefficients - coefficients.mean(axis=0)
         if deviations is None:
             deviations = np.diff(self.design.schema.ranges, axis=0)[0] / 4

@@ -9,6 +9,7 @@ from itertools import combinations
 import numpy as np
 from scipy.special import ndtr
 
+from betahat_models.calibration.censoring import FollowUp
 from betahat_models.calibration.sample import Sample
 from betahat_models.core.arrays import Floats, Integers, Mask, take_rows
 from betahat_models.core.statistics import quantiles
@@ -75,7 +76,7 @@ def summaries_of(
             deviations,
             _profiles(state, rows.features, judged, chosen),
             None if classifier else _residuals(state.outcome.family, judged),
-            _paths(path, deviations, state.report["penalty"]),
+            _paths(path, deviations, state.report["penalty"], state.outcome.family),
         )
     )
 
@@ -108,7 +109,7 @@ def _deviations(rows: Rows) -> Floats:
     return rounded(np.sqrt(weights @ np.square(centred, out=centred) / totals))
 
 
-def _paths(path: Mapping[float, Scorer], deviations: Floats, chosen: float) -> Paths | None:
+def _paths(path: Mapping[float, Scorer], deviations: Floats, chosen: float, family: Family) -> Paths | None:
     """The largest coefficients at each penalty, unless there is no path to draw."""
     penalties = sorted(penalty for penalty in path if penalty > 0)
     if len(penalties) < 2 or chosen not in path or path[chosen].output is not None:
@@ -117,8 +118,9 @@ def _paths(path: Mapping[float, Scorer], deviations: Floats, chosen: float) -> P
     first = int(design.intercept)
     scales = term_scales(design, deviations)
     # Where the lasso has left a coefficient at 0, the weakest penalty tells which would come in.
+    distinct = slice(None if family.score_per_class else 1)  # Any further scores share the first one's slopes.
     sizes = sum(
-        share * np.abs(path[penalty].stated[:, first:]) for penalty, share in ((chosen, 1), (penalties[0], 1e-9))
+        share * np.abs(path[penalty].stated[distinct, first:]) for penalty, share in ((chosen, 1), (penalties[0], 1e-9))
     )
     scores, terms = np.divmod(np.argsort(-(sizes * scales), axis=None, kind="stable")[:MOST_PATHS], max(len(scales), 1))
     if not len(terms):
@@ -151,6 +153,13 @@ def _draw(state: ModelState, y: Floats, indices: Integers, scores: Floats, weigh
     y = take_rows(y, indices)
     draws = state.held_out.weighting.draws(weights)
     outcome = state.outcome
+    if outcome.family.is_censored:
+        logs = log_softmax(outcome.logits(scores))
+        follow_up = FollowUp(outcome.family.horizon, np.exp(logs), logs, y, weights, draws)
+        weights = weights * follow_up.censoring_factors()
+        y = np.eye(2)[follow_up.events.astype(int)]
+        known = np.flatnonzero(weights)
+        indices, y, scores, weights, draws = (take_rows(array, known) for array in (indices, y, scores, weights, draws))
     weights = state.population_weights(y, weights)
     if len(indices) > most:
         labels = np.rint(y @ np.arange(y.shape[1])).astype(int)  # Far quicker than `argmax`, and 0 for a regression.
@@ -184,9 +193,9 @@ def scores_of(state: ModelState) -> Scores:
         wanted = np.append(np.clip(state.threshold or 0, 1e-15, 1 - 1e-15), _PROBABILITIES)
     steps = _STEPS if count <= MOST_CLASSES else _STEPS_OF_MANY
     fixed = np.log(wanted / (1 - wanted))
-    whole = len(labels) == state.held_out.row_count
+    kept = len(state.held_out.y)
     return Scores(
-        state.calibration["row_count"] if whole else len(labels),
+        state.calibration["row_count"] if kept == state.held_out.row_count else kept,
         tuple(_ranking(sample, index, labels == index, steps, fixed) for index in indices),
     )
 
@@ -248,7 +257,7 @@ def _residuals(family: Family, rows: _Drawn) -> Residuals | None:
     predicted = rows.predicted[order, 0]
     shares = rows.weights[order] / rows.weights.sum()
     draws = rows.draws[order]
-    residuals = family.residuals(rows.observed[order, 0], predicted).clip(-2 * LARGEST, 2 * LARGEST)
+    residuals = family.pearson(rows.observed[order, 0], predicted).clip(-2 * LARGEST, 2 * LARGEST)
     mean = float(shares @ residuals)
     deviation = float(np.sqrt(shares @ (residuals - mean) ** 2))
 

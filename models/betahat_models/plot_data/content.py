@@ -138,7 +138,7 @@ class Profiles:
 
 @dataclass(frozen=True)
 class Residuals:
-    """The family's residuals of the held-out rows."""
+    """The family's Pearson residuals of the held-out rows."""
 
     row_count: int
     mean: float

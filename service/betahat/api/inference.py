@@ -165,22 +165,23 @@ def _rows(flat: Values, shape: list[int]) -> Any:
 
 
 def outputs_of(state: ModelState) -> list[TensorMetadata]:
-    """List a model's outputs: its prediction, and the probabilities of its classes if it has any."""
-    if not (classes := state.outcome.classes):
-        return [TensorMetadata(name="predict", datatype="FP64", shape=[-1])]
-    return [
-        TensorMetadata(name="predict", datatype=_datatype_of(classes), shape=[-1]),
-        TensorMetadata(name="predict_proba", datatype="FP64", shape=[-1, len(classes)]),
-    ]
+    """List a model's outputs: its prediction, and any probabilities, of its classes or of a count above a value."""
+    classes = state.outcome.classes
+    outputs = [TensorMetadata(name="predict", datatype=_datatype_of(classes) if classes else "FP64", shape=[-1])]
+    if classes or state.outcome.family.counts:
+        outputs.append(TensorMetadata(name="predict_proba", datatype="FP64", shape=[-1, len(classes) or 2]))
+    return outputs
 
 
-def wanted_outputs(request: InferenceRequest, state: ModelState) -> dict[str, bool]:
-    """Name each output that is to be sent, and whether as bytes."""
+def wanted_outputs(request: InferenceRequest, state: ModelState, options: PredictOptions) -> dict[str, bool]:
+    """Name each output that is to be sent, and whether as bytes. A count's probabilities must be asked for."""
     as_bytes = (request.parameters or {}).get("binary_data_output", False)
     if not isinstance(as_bytes, bool):
         raise OptionError("invalid_option", f"binary_data_output must be true or false, not {quote(as_bytes)}")
-    offered = ["predict", "predict_proba", "ids"] if state.outcome.classes else ["predict", "ids"]
-    wanted = {} if request.outputs else dict.fromkeys(offered, as_bytes)
+    offered = ["predict", "predict_proba", "ids"]
+    usual = offered if state.outcome.classes or options.above is not None else ["predict", "ids"]
+    offered = offered if state.outcome.family.counts else usual
+    wanted = {} if request.outputs else dict.fromkeys(usual, as_bytes)
     for output in request.outputs or ():
         if output.name not in offered:
             detail = f"this model has no output {quote(output.name)}; it has {listed(offered)}"
@@ -246,6 +247,7 @@ def _parameters(answer: dict[str, Any]) -> dict[str, Any]:
     parameters = {
         name: as_json(answer[name]).decode() for name in ("classes", "calibration", "warnings") if answer.get(name)
     }
+    parameters |= {name: answer[name] for name in ("horizon", "above") if name in answer}
     ece = (answer.get("calibration") or {}).get("ece")
     return parameters if ece is None else parameters | {"ece": ece}
 

@@ -19,7 +19,7 @@ ARROW_FILE = "application/vnd.apache.arrow.file"
 SVG = "image/svg+xml"
 BYTES = "application/octet-stream"
 
-_DESCRIPTIVE = ("model", "version", "classes", "positive_class", "calibration", "warnings")
+_DESCRIPTIVE = ("model", "version", "classes", "positive_class", "horizon", "above", "calibration", "warnings")
 
 
 class JSONAnswer(JSONResponse):
@@ -117,6 +117,7 @@ def predictions_response(call: Call, answer: dict[str, Any], classes: list[Any])
     headers = {"betahat-model": answer["model"], "betahat-version": str(answer["version"])}
     if "calibration" in answer:
         headers["betahat-calibration"] = json.dumps(answer["calibration"])
+    headers |= {f"betahat-{name}": str(answer[name]) for name in ("horizon", "above") if name in answer}
     headers |= warning_header(entry["code"] for entry in answer["warnings"])
     if "full-warnings" in call.headers.get("prefer", ""):
         headers["betahat-warning-details"] = json.dumps(answer["warnings"])

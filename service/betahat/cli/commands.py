@@ -27,7 +27,7 @@ from betahat.client import Client, ServiceError, UnreachableError
 Reference = Annotated[str, typer.Argument(help="name, name:3, name@alias or name@latest.")]
 
 _FAILURES = ("miscalibrated", "subgroup_miscalibrated")
-_OF_ROWS = ("target", "weights", "by", "probabilities", "logits")
+_OF_ROWS = ("target", "event", "trials", "weights", "by", "probabilities", "logits")
 _LARGEST_PAGE = 1000
 
 File = Annotated[
@@ -56,7 +56,7 @@ def fit(
 def predict(
     context: typer.Context,
     file: File = None,
-    proba: Annotated[bool, typer.Option("--proba", help="Give each class's probability, in place of a label.")] = False,
+    proba: Annotated[bool, typer.Option("--proba", help="Give probabilities, in place of a label or a mean.")] = False,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write a .csv or .parquet file.")] = None,
     url: Url = None,
     data_dir: DataDir = None,
@@ -121,9 +121,10 @@ def _write_table(answer: Any, output: Path | None) -> None:
         show_predictions(answer)
     about = {name.decode(): json.loads(text) for name, text in answer.schema.metadata.items()}
     measured = f"; {headline(about['calibration'])}" if about.get("calibration") else ""
+    measured = "".join(f"; {name} {about[name]:g}" for name in ("horizon", "above") if name in about) + measured
     tell(f"Rows predicted by {about['model']}:{about['version']}: {answer.num_rows:,}{measured}")
     if "positive_class" in about and "baseline" in answer.column_names:
-        tell(f"The contributions are to the log odds of {about['positive_class']}")
+        tell(f"The contributions are to the score of {about['positive_class']}")
     warn(about["warnings"])
 
 

@@ -6,7 +6,7 @@ Whatever is shown goes in as plain text, and is never read as markup.
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.cells import cell_len
@@ -19,11 +19,18 @@ from rich.text import Text
 from betahat.cli.exits import printable, show, tell
 from betahat.client.bodies import as_text
 from betahat.client.session import Progress
-from betahat.rounding import figure, interval, percent, typeable
+from betahat.rounding import figure, interval, percent, ratio, typeable
+
+if TYPE_CHECKING:
+    from betahat.plots.tables import Table as Figures
 
 _MOST_TERMS = 60
 _MOST_ROWS = 40
-_METRICS = ("accuracy", "auc", "average_precision", "log_loss", "brier", "deviance", "rmse", "mae", "r_squared")
+_METRICS = (
+    "accuracy", "auc", "concordance", "average_precision", "log_loss", "brier", "deviance", "gini", "rmse", "mae",
+    "r_squared",
+)  # fmt: skip
+_SETTINGS = ("link", "tweedie_power", "theta", "exposure", "offset", "trials", "event", "horizon")
 _FIGURES = ("ece", "ece_interval", "ece_noise_floor", "p_value", "mce", "brier", "log_loss", "slope", "intercept")
 
 _UNBOUNDED = 100_000
@@ -31,8 +38,10 @@ _DIGITS = 4
 
 
 def show_model(report: Mapping[str, Any]) -> None:
+    from betahat.plots.tables import further_tables  # It brings NumPy, which most commands can do without.
+
     target = report["target"] or "y"
-    if report["positive_class"] is not None:
+    if report["positive_class"] is not None and report.get("event") is None and report.get("trials") is None:
         target += f" = {as_text(report['positive_class'])}"
     title = f"{report['model']}:{report['version']}"
     _line(f"{title}: {report['family']} model of {target}, {report['row_count']:,} rows", "bold")
@@ -40,13 +49,15 @@ def show_model(report: Mapping[str, Any]) -> None:
         penalty = "Firth" if report["firth"] else _shown(report["penalty"])
         state = "converged" if fit["converged"] else "NOT CONVERGED"
         _line(f"Loss {report['loss']}, penalty {penalty}; {fit['solver']}, {state}")
-    for role in ("exposure", "offset"):
-        if report.get(role) is not None:
-            _line(f"{role.capitalize()}: {report[role]}")
+    for name, value in ((name, report.get(name, (fit or {}).get(name))) for name in _SETTINGS):
+        if value is not None:
+            _line(f"{name.replace('_', ' ').capitalize()}: {_shown(value)}")
     if (network := report["network"]) is not None:
         _line(f"One hidden layer of {network['hidden_units']} {network['activation']} units")
     if report["coefficients"]:
         _coefficients(report)
+    for table in further_tables(report, _MOST_TERMS):
+        _show_table(table)
     if sides := {name: metrics for name, metrics in report["metrics"].items() if metrics is not None}:
         names = [name for name in _METRICS if all(name in metrics for metrics in sides.values())]
         _table(["metric", *sides], [[name, *(metrics[name] for metrics in sides.values())] for name in names])
@@ -66,7 +77,7 @@ def _coefficients(report: Mapping[str, Any]) -> None:
     rows = [
         [as_text(entry["class"])] * by_class
         + [entry["term"], "dropped" if entry.get("dropped") else entry["estimate"]]
-        + [entry.get(name) for name in columns]
+        + [typeable(ratio(entry.get(name))) if name.endswith("_ratio") else entry.get(name) for name in columns]
         for entry in entries[:_MOST_TERMS]
     ]
     _table(["class"] * by_class + ["term", "estimate", *columns.values()], rows, 1 + by_class)
@@ -76,13 +87,26 @@ def _coefficients(report: Mapping[str, Any]) -> None:
         _line(f"against the class {as_text(report['reference_class'])}")
 
 
+def _show_table(table: "Figures") -> None:
+    _line("")
+    _line(table.caption, "bold")
+    _table(
+        [name.lower() for name in table.rows[0]], [list(map(typeable, row.values())) for row in table.rows], table.words
+    )
+    if table.left_out:
+        _line(f"and {table.left_out:,} more, which --json lists")
+
+
 def headline(calibration: Mapping[str, Any]) -> str:
     error = f"ECE {_shown(calibration['ece'])} ({_shown(calibration['ece_interval'])})"
     return f"{error}, on {calibration['row_count']:,} rows ({calibration['source']})"
 
 
 def show_calibration(report: Mapping[str, Any]) -> None:
+    from betahat.plots.tables import calibration_tables
+
     title = "These probabilities" if report["model"] is None else f"{report['model']}:{report['version']}"
+    title += "".join(f", {name} {_shown(report[name])}" for name in ("horizon", "above") if name in report)
     _line(f"{title}: {report['kind']}, on {report['row_count']:,} rows ({report['source']})", "bold")
     _line(report["verdict"])
     if report["kind"] == "interval_coverage":
@@ -96,6 +120,8 @@ def show_calibration(report: Mapping[str, Any]) -> None:
         ]
         _table(["class"] * by_class + ["bin", "rows", "predicted", "observed", "95% interval"], bins, 1 + by_class)
         _table(["figure", "value"], [[name, report[name]] for name in _FIGURES])
+    for table in calibration_tables(report, _MOST_TERMS):
+        _show_table(table)
     for group in report.get("subgroups", ()):
         _line("")
         name = "(missing)" if group["group"] is None else as_text(group["group"])

@@ -47,12 +47,24 @@ class ModelReport(TypedDict):
     features: list[Document]
     offset: NotRequired[str | None]
     exposure: NotRequired[str | None]
+    trials: NotRequired[str | None]
+    event: NotRequired[str | None]
+    horizon: NotRequired[float | None]
+    link: NotRequired[str | None]
+    tweedie_power: NotRequired[float | None]
     loss: str | None
     penalty: float | None
     l1_ratio: float | None
     firth: bool | None
     splines: list[str]
     coefficients: list[Document]
+    cutpoints: NotRequired[list[float] | None]
+    cutpoint_std_errors: NotRequired[list[float] | None]
+    feature_tests: NotRequired[list[Document] | None]
+    effects: NotRequired[list[Document] | None]
+    effects_row_count: NotRequired[int | None]
+    proportional_odds: NotRequired[Document | None]
+    proportional_hazards: NotRequired[Document | None]
     network: Document | None
     fit: Document | None
     validation: Document
@@ -69,6 +81,8 @@ class _Served(TypedDict):
     version: int
     warnings: list[WarningEntry]
     positive_class: NotRequired[Label]
+    horizon: NotRequired[float]
+    above: NotRequired[int]
     logits: NotRequired[list[Any]]
     sets: NotRequired[list[list[Label]]]
     intervals: NotRequired[list[list[float | None]]]

@@ -25,7 +25,7 @@ Parts: TypeAlias = dict[str, Any]
 
 _NAME_LISTS = ("features", "exclude", "categorical", "numeric", "feature_names", "splines", "text")
 _TEXT_LISTS = (*_NAME_LISTS, "reference_levels", "missing_values", "interactions")
-LISTABLE_ROLES = ("weights", "groups", "time", "by")
+LISTABLE_ROLES = ("weights", "groups", "time", "by", "event", "trials")
 """Options that name a column, or list a value for each row. The client imports no options, so a test keeps it true."""
 _FOR_EACH_ROW = ("y", *LISTABLE_ROLES)
 _ROLES = ("target", "offset", "exposure", *LISTABLE_ROLES, "exclude", "numeric", "categorical")

@@ -12,7 +12,8 @@ import jinja2
 
 from betahat import rounding
 from betahat.console import wording
-from betahat.plots.wording import METRICS, SOURCES, ratio_column
+from betahat.plots.tables import calibration_tables, coefficient_tables, further_tables
+from betahat.plots.wording import METRICS, PAIRED, class_names, settings
 from betahat_models.core.errors import counted
 from betahat_models.evaluation.summary import errors_in_words, offset_in_words, out_of_time_in_words, repair_in_words
 from betahat_models.options import Options, alternatives
@@ -71,10 +72,11 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals |= {"address": address, "asset": asset_address, "wording": wording, "SOURCES": SOURCES, "zip": zip}
+_TEMPLATES.globals |= {"address": address, "asset": asset_address, "wording": wording, "PAIRED": PAIRED, "zip": zip}
 _TEMPLATES.globals["METRICS"] = {name: metric for name, metric in METRICS.items() if metric.about or name == "brier"}
-_WORDS = (errors_in_words, offset_in_words, out_of_time_in_words, ratio_column, repair_in_words)
-_TEMPLATES.globals |= {words.__name__: words for words in _WORDS}
+_WORDS = (class_names, errors_in_words, offset_in_words, out_of_time_in_words, repair_in_words, settings)
+_TABLES = (coefficient_tables, further_tables, calibration_tables)
+_TEMPLATES.globals |= {function.__name__: function for function in (*_WORDS, *_TABLES)}
 _TEMPLATES.filters |= {
     "cell": cell_text,
     "counted": counted,
@@ -86,7 +88,6 @@ _TEMPLATES.filters |= {
     "figure": rounding.figure,
     "interval": rounding.interval,
     "moment": wording.moment,
-    "p_value": rounding.p_value,
     "percent": rounding.percent,
     "rate": rounding.rate,
     "reference": reference,

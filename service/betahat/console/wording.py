@@ -4,8 +4,9 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from betahat.plots.wording import SOURCES
 from betahat_models.families.family import Family
-from betahat_models.families.registry import family_named
+from betahat_models.families.registry import matching
 
 _READING = "Set how the file is read, under the upload, and choose it again."
 _ADVICE = {
@@ -63,11 +64,17 @@ class Verdict(NamedTuple):
 
 def family_of(report: dict[str, Any]) -> Family | None:
     """Find the family of a report or of a listed version. A calibrator has none."""
-    return None if report["family"] == "calibrator" else family_named(report["family"], report.get("loss"))
+    name, loss = report["family"], report.get("loss")
+    return next(iter(matching(name, loss, report.get("link")) or matching(name, loss)), None)
 
 
 def title(report: dict[str, Any]) -> str:
     return "Calibrator" if (family := family_of(report)) is None else family.title
+
+
+def rows_word(report: dict[str, Any], source: str) -> str:
+    """Say what kind of rows a version was judged on. Their `source` is `cross_validation` for spans of time too."""
+    return "out-of-time" if source != "training" and report["validation"].get("out_of_time") else SOURCES[source]
 
 
 def verdict(report: dict[str, Any], codes: Collection[str] = ()) -> Verdict:

@@ -107,7 +107,8 @@ def _metadata(state: ModelState, names: dict[str, str], notices: list[Notice]) -
     documents: dict[str, Any] = {name: report[name] for name in ("classes", "positive_class", "threshold")}
     documents["calibration"] = report["calibration"]
     documents["features"] = [{"name": each.name, "type": each.type, "input": names[each.name]} for each in state.inputs]
-    documents |= {role: report[role] for role in ("offset", "exposure") if report.get(role) is not None}
+    settings = ("offset", "exposure", "link", "horizon")
+    documents |= {name: report[name] for name in settings if report.get(name) is not None}
     if state.scorer is None:
         documents["input_classes"] = state.input_classes or report["classes"]
     documents["warnings"] = list(map(Notice.as_dict, notices))

@@ -42,7 +42,7 @@ def listing(service: Service, reference: str) -> dict[str, Any]:
     }
 
 
-def draw(service: Service, reference: str, plot: str, given: Mapping[str, Any]) -> bytes:
+def draw(service: Service, reference: str | None, plot: str, given: Mapping[str, Any]) -> bytes:
     """Draw a plot as SVG. `given` are the options of that plot."""
     from betahat.plots.catalogue import plot_named
 

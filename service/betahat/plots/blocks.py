@@ -3,7 +3,7 @@
 import functools
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from betahat.plots.catalogue import PLOTS
 from betahat.plots.subject import Subject
+from betahat.plots.tables import Table
 from betahat.plots.wording import label
 from betahat_models.core.errors import OptionError
 
@@ -33,16 +34,6 @@ class Facts:
     caption: str = ""
     layout: str = "columns"
     """`columns`, `rows` or `tiles`."""
-
-
-@dataclass(frozen=True)
-class Table:
-    caption: str
-    rows: Sequence[Mapping[str, str]]
-    """Each has the same keys, which head the columns."""
-    words: int = 1
-    """How many of the first columns hold words. The rest hold numbers."""
-    left_out: int = 0
 
 
 @dataclass(frozen=True)

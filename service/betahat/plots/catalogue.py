@@ -55,6 +55,19 @@ def _two_classes(subject: Subject) -> BetahatError | None:
     return _unless(count == 2, f"a threshold decides between two classes, and this model has {count}")
 
 
+def _totals(subject: Subject) -> BetahatError | None:
+    reason = f"totals by tenths are kept for counts and amounts, and this {subject.family.name} model has none"
+    return _unless(subject.state.calibration.get("tenths"), reason)
+
+
+def _times(subject: Subject) -> BetahatError | None:
+    return _unless(subject.family.is_censored, f"this is a {subject.family.name} model, which has no times to an event")
+
+
+def _grades(subject: Subject) -> BetahatError | None:
+    return _unless(subject.family.is_ordered, f"this is a {subject.family.name} model, which has no ordered grades")
+
+
 def _fitted(subject: Subject) -> BetahatError | None:
     reason = "this is a calibrator of another model's probabilities, so it has no features, coefficients or fit"
     return _unless(subject.state.scorer is not None and subject.state.report["fit"], reason)
@@ -79,7 +92,7 @@ def _two_numbers(subject: Subject) -> BetahatError | None:
 
 def _residuals(subject: Subject) -> BetahatError | None:
     if subject.state.outcome.classes:
-        return _unless(False, "residuals are a linear model's; for a classifier, see the plot reliability")
+        return _unless(False, "residuals are a regression's; for a classifier, see the plot reliability")
     if subject.summaries.profiles is None:
         detail = "this version was stored without summaries of its residuals; fit it again with /fit to get them"
         return ConflictError("no_summaries", detail)
@@ -109,6 +122,12 @@ def _outcomes(subject: Subject) -> BetahatError | None:
 PLOTS = {plot.name: plot for plot in (
     Plot("reliability", "Reliability", "What happened against what was predicted, or how often intervals held.",
          "reliability", StoredCalibrationOptions),
+    Plot("tenths", "Observed against expected", "The true total beside the predicted one, by tenths of the prediction.",
+         "groups", Options, (_totals,)),
+    Plot("survival", "Survival by risk group", "The predicted share with no event yet, beside Kaplan–Meier's.",
+         "groups", Options, (_times,)),
+    Plot("grades", "Probabilities of the grades", "Each grade's probability as the score rises, beside its true share.",
+         "groups", Options, (_grades,)),
     Plot("roc", "ROC curve", "The share of a class that is found, against the share of the rest that is flagged.",
          "classification", ClassOptions, (_classes,)),
     Plot("precision_recall", "Precision and recall", "How many of the flagged rows are right, as more are found.",

@@ -26,14 +26,16 @@ from betahat.plots.style import (
     swatch,
 )
 from betahat.plots.subject import Subject
+from betahat.plots.wording import class_names
 from betahat.rounding import decimals, figure, percent
 from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import OptionError, quote
+from betahat_models.evaluation import ranking as ranking_metrics
 from betahat_models.families.losses import expit
 from betahat_models.options import DecisionOptions, Options
 from betahat_models.plot_data.content import MOST_CLASSES, MOST_RANKED, Ranking
 from betahat_models.schema.outcome import class_index
-from betahat_models.tables import Cell, cell_text
+from betahat_models.tables import Cell
 
 
 def chosen(subject: Subject, wanted: Cell | None) -> list[Ranking]:
@@ -274,10 +276,10 @@ def net_benefit(subject: Subject, options: DecisionOptions) -> bytes:
     axes = sheet.panel()
     reach = _reach(thresholds, hits)
     thresholds, hits, false = (values[thresholds < 0.9995] for values in (thresholds, hits, false))
-    benefits = hits - false * thresholds / (1 - thresholds)
+    benefits = ranking_metrics.net_benefit(hits, false, thresholds)
     everywhere = np.linspace(0, min(2 * rate, 0.9995), 100)
     sheet.key("The model", *axes.plot(thresholds, benefits, color=BLUE, zorder=3))
-    sheet.key("Flag all", *axes.plot(everywhere, rate - (1 - rate) * everywhere / (1 - everywhere), **GUIDE))
+    sheet.key("Flag all", *axes.plot(everywhere, ranking_metrics.net_benefit(rate, 1 - rate, everywhere), **GUIDE))
     sheet.key("Flag none", axes.axhline(0, **LEVEL))
     _frame(sheet, axes, name, reach, threshold)
     axes.set(ylim=(-0.2 * rate, 1.08 * rate), ylabel="Net benefit for each row")
@@ -311,7 +313,7 @@ _MOST_WITH_SHARES = 5
 def confusion(subject: Subject, options: Options) -> bytes:
     sheet = Sheet()
     metrics = subject.metrics
-    names = list(map(cell_text, subject.state.outcome.classes))
+    names = [name.strip("“”") for name in class_names(subject.state.report, 200)]
     counts = np.array(metrics["confusion"], dtype=float)
     note = "Colour is the share of the true class's rows."
     if len(names) > _MOST_NAMED:

@@ -104,8 +104,8 @@ def _scores(subject: Subject, wanted: Cell | None) -> dict[int, Cell | None]:
         scores = {row: name for row, name in enumerate(outcome.classes) if reference is None or name != reference}
     if wanted is None:
         return scores
-    if not outcome.classes:
-        raise conflict(f"this is a {outcome.family.name} model, which has no classes; leave out positive_class")
+    if scores == {0: None}:
+        raise conflict(f"this {outcome.family.name} model has no coefficients by class; leave out positive_class")
     name = outcome.classes[class_index(outcome.classes, wanted, "positive_class")]
     if name not in scores.values():
         raise conflict(f"{quoted(name)} has no coefficients: it is the class that the others are measured against")
@@ -123,15 +123,16 @@ def _largest(subject: Subject, options: CoefficientOptions, scales: Floats) -> _
     is_curve = design.by_column(lambda term: np.full(term.width, term.is_curve))[design.intercept :]
     terms = np.lexsort((-sizes.max(axis=0), is_curve))[: options.terms]
     rows = np.array(list(scores))[np.sort(np.argsort(-sizes[:, terms].max(axis=1), kind="stable")[:_MOST_COLUMNS])]
+    by_class = subject.family.score_per_class
     # Two terms can have one name, such as a column "a=b" and the level b of a.
     known = {
-        (coefficient["class"], coefficient["term"], coefficient["estimate"]): coefficient["interval"]
-        for coefficient in subject.state.report["coefficients"]
+        (entry["class"] if by_class else None, entry["term"], entry["estimate"]): entry["interval"]
+        for entry in subject.state.report["coefficients"]
     }
 
     def entry(row: int, term: int) -> list[float]:
         estimate = float(estimates[row, term])
-        return [estimate, *(known.get((scores[row], names[term], estimate)) or (np.nan, np.nan))]
+        return [estimate, *(known.get((scores[row] if by_class else None, names[term], estimate)) or (np.nan, np.nan))]
 
     values = np.array([[entry(row, term) for term in terms] for row in rows], dtype=float) * scales[terms, None]
     return _Table([names[term] for term in terms], [scores[row] for row in rows], values.clip(-_LARGEST, _LARGEST))
@@ -139,7 +140,9 @@ def _largest(subject: Subject, options: CoefficientOptions, scales: Floats) -> _
 
 def _quantity(subject: Subject, table: _Table) -> str:
     reference = subject.state.report["reference_class"]
-    whose = "" if (first := table.classes[0]) is None or len(table.classes) > 1 else f" of {quoted(first, 18)}"
+    whose = ""
+    if (first := table.classes[0]) is not None and len(table.classes) == 1:
+        whose = f" of {subject.class_name(subject.state.outcome.classes.index(first), 18)}"
     if reference is None:
         return f"Change in {subject.family.score_name(subject.target)}{whose}"
     return f"Change in log odds{whose} against {quoted(reference, 18)}"
@@ -297,7 +300,7 @@ def residuals(subject: Subject, options: Options) -> bytes:
         "A residual is the true value less the prediction. Rows are grouped by prediction: a bend in the means calls "
         "for splines, and a band that widens means that one width of interval does not suit all rows."
         if family.is_additive
-        else "A residual is the true value less the prediction, over the standard deviation that the model gives it. "
+        else "A residual is the true value less the prediction, over the spread that the family gives that prediction. "
         "Rows are grouped by prediction: a bend in the means calls for splines. Where most values are 0, the bands are "
         "lopsided however right the model is."
     )

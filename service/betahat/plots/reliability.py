@@ -11,7 +11,7 @@ from betahat.plots import ticks
 from betahat.plots.sheet import LEFT, RIGHT, Sheet
 from betahat.plots.style import BLUE, DOTS, GREY, GUIDE, LEVEL, MUTED, ORANGE, SERIES, marks, styled
 from betahat.plots.subject import Subject
-from betahat.plots.wording import SOURCES, label, quoted
+from betahat.plots.wording import SOURCES, class_names, label
 from betahat.rounding import ece_places, ece_words, figure, percent
 from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import counted
@@ -30,6 +30,7 @@ _MOST_BARS = 60
 
 def reliability(subject: Subject, options: StoredCalibrationOptions) -> bytes:
     names: dict[str, Any] = {"model": subject.model, "version": subject.version}
+    names["trials"] = subject.state.report.get("trials")
     report = names | stored_calibration(subject.state, options, subject.limits)
     return reliability_svg(report, subject.qualified_rows(report["row_count"]))
 
@@ -119,7 +120,7 @@ def _classifier(sheet: Sheet, report: dict[str, Any], main: Axes, strip: Axes) -
             sheet.key(name, **marks(colour, marker, 7))
     _frame(main, filled, "predicted")
     if report["kind"] == "positive_class":
-        event = quoted(report["positive_class"])
+        event = class_names(report)[report["classes"].index(report["positive_class"])]
         names = f"Predicted probability of {event}", f"Share that were {event}"
     elif report["kind"] == "top_label":
         names = "Probability given to the likeliest class", "Share in which that class was right"
@@ -158,7 +159,7 @@ def live_calibration(subject: Subject, options: MonitorOptions) -> bytes:
     second = sheet.panel_below(first, 1.25, 1.8)
     strip = sheet.panel_below(second, 0.7, 3.25)
     sheet.key(f"Each {options.window}, with 95% limits", **marks(BLUE))
-    if subject.state.outcome.classes:
+    if "ece" in windows[0]["calibration"]:
         note = _live_classifier(sheet, first, second, middles, windows, report["training"])
     else:
         note = _live_regression(sheet, first, second, middles, windows, report["training"], options.coverage or 0.9)

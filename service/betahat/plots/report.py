@@ -2,15 +2,16 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import islice
 from typing import Any
 
 from betahat import __version__
 from betahat.errors import ConflictError
-from betahat.plots.blocks import MOST_ROWS, Block, Facts, Paragraph, Table, pictures, template
+from betahat.plots.blocks import MOST_ROWS, Block, Facts, Paragraph, pictures, template
 from betahat.plots.catalogue import PLOTS
 from betahat.plots.subject import Subject
-from betahat.plots.wording import METRICS, label, quoted, ratio_column
+from betahat.plots.tables import Table, calibration_tables, coefficient_tables, further_tables
+from betahat.plots.wording import METRICS, PAIRED, class_names, label, quoted, settings
 from betahat.rounding import (
     datum,
     decimals,
@@ -18,7 +19,6 @@ from betahat.rounding import (
     ece_words,
     extent,
     figure,
-    interval,
     p_value,
     percent,
     rate,
@@ -36,6 +36,8 @@ _FIT_FIGURES = {
     "null_deviance": "Null deviance",
     "df_residual": "Residual degrees of freedom",
     "dispersion": "Dispersion (Pearson's)",
+    "theta": "θ",
+    "event_count": "Events",
     "aic": "AIC",
     "bic": "BIC",
     "residual_sd": "Residual standard error",
@@ -60,6 +62,7 @@ def page_of(subject: Subject, created_at: str, sha256: str) -> str:
         "Data": data(subject),
         "Options": options(subject),
         "Coefficients": coefficients(subject),
+        "Tests and checks": further_tables(subject.state.report, MOST_ROWS),
         "Effects of features": effects(subject),
         "Validation": validation(subject),
         "Calibration": calibration(subject),
@@ -97,11 +100,13 @@ def data(subject: Subject) -> Iterator[Block]:
     outcome = state.outcome
     pairs = [("Rows", f"{report['row_count']:,}"), ("Target", outcome.name or "y")]
     if state.base_rates is not None:
-        rates = zip(outcome.classes, state.base_rates, strict=True)
-        shares = [f"{quoted(name, 60)} {percent(share)}" for name, share in rates]
+        shares = [
+            f"{name} {percent(share)}" for name, share in zip(class_names(report, 60), state.base_rates, strict=False)
+        ]
         pairs.append(("Classes", _first(shares, _LISTED_CLASSES)))
     if outcome.positive is not None:
         pairs.append(("Positive class", cell_text(outcome.classes[outcome.positive])))
+    pairs += [(f"Column of {words}", report[role]) for role, words in PAIRED.items() if report.get(role) is not None]
     for offset in subject.offsets:
         pairs.append((offset.role.capitalize(), f"{offset.name}, from {extent([offset.low, offset.high], 5)}"))
     if digest := origin.get("data_sha256"):
@@ -152,7 +157,7 @@ def _values(feature: Feature) -> str:
 def options(subject: Subject) -> Iterator[Block]:
     report = subject.state.report
     origin = subject.state.report.get("provenance")
-    pairs = [("Family", report["family"])]
+    pairs = [("Family", report["family"]), *settings(report)]
     if report["fit"] is not None:
         tried = len(report["validation"]["penalty_path"])
         penalty = figure(report["penalty"], 4) + f", the best of {tried} tried" * (tried > 1)
@@ -185,7 +190,6 @@ def _option(value: Any) -> str:
 
 def coefficients(subject: Subject) -> Iterator[Block]:
     report = subject.state.report
-    room = MOST_ROWS
     if (fit := report["fit"]) is None:
         return
     if report["network"] is not None:
@@ -207,7 +211,6 @@ def coefficients(subject: Subject) -> Iterator[Block]:
     if (repair := repair_in_words(report)) is not None:
         yield Paragraph(repair)
     yield from pictures(subject, "coefficients")
-    entries = [entry for entry in report["coefficients"] if reference is None or entry["class"] != reference]
     deviations = {
         feature.name: float(subject.summaries.deviations[index])
         for index, feature in subject.features.items()
@@ -215,28 +218,7 @@ def coefficients(subject: Subject) -> Iterator[Block]:
         and feature.type in ("number", "date")
         and feature.name not in report["splines"]
     }
-    for name, group in groupby(entries[:room], key=lambda entry: entry["class"]):
-        rows = _coefficient_rows(subject, list(group), deviations)
-        room -= len(rows)
-        caption = "All coefficients" if name is None else f"Coefficients for {quoted(name, 60)}"
-        yield Table(caption, rows, left_out=0 if room else len(entries) - MOST_ROWS)
-
-
-def _coefficient_rows(subject: Subject, entries: list[Any], deviations: dict[str, float]) -> list[dict[str, str]]:
-    ratio = ratio_column(subject.family.ratio_name, entries)
-    rows = []
-    for entry in entries:
-        term, estimate = entry["term"], entry["estimate"]
-        row = {"Term": label(term, 200), "Estimate": "dropped" if entry.get("dropped") else figure(estimate, 4)}
-        if deviations:
-            row["For one standard deviation"] = figure(estimate * deviations[term]) if term in deviations else ""
-        if subject.state.report["fit"]["test"] is not None:
-            row["Standard error"] = figure(entry["std_error"])
-            row |= {"Interval": interval(entry["interval"]), "P-value": p_value(entry["p_value"])}
-        if ratio:
-            row[ratio] = figure(entry.get(subject.family.ratio_name), 4)
-        rows.append(row)
-    return rows
+    yield from coefficient_tables(report, MOST_ROWS, deviations)
 
 
 def effects(subject: Subject) -> Iterator[Block]:
@@ -345,7 +327,12 @@ def validation(subject: Subject) -> Iterator[Block]:
 
     rows = [row("Rows", "row_count", figure)]
     for name in (name for name in METRICS if name in judged):
-        is_mean = len(subject.state.outcome.classes) > 2 and name not in ("log_loss", "brier", "accuracy")
+        is_mean = len(subject.state.outcome.classes) > 2 and name not in (
+            "log_loss",
+            "brier",
+            "accuracy",
+            "concordance",
+        )
         rows.append(row(METRICS[name].title + ", mean of the classes" * is_mean, name, METRICS[name].shown))
         if name == "auc":
             rows.append(row("95% interval of the AUC", "auc_interval", lambda ends: span(ends, decimals)))
@@ -358,6 +345,16 @@ def validation(subject: Subject) -> Iterator[Block]:
     ]
     if rows:
         yield Table("By class", rows, 1, len(classes) - len(rows))
+    rows = [
+        {
+            "Tenth, from the highest risk": str(entry["tenth"]),
+            "Rate": rate(entry["rate"]),
+            "Lift": decimals(entry["lift"], 2),
+        }
+        | {"Cumulative lift": decimals(entry["cumulative_lift"], 2), "Events captured": rate(entry["captured"])}
+        for entry in (judged.get("lift") or [])[:MOST_ROWS]
+    ]
+    yield Table("Lift", rows)
     yield from pictures(subject, "roc", "precision_recall", "confusion", "score_density", "residuals")
 
 
@@ -376,9 +373,10 @@ def calibration(subject: Subject) -> Iterator[Block]:
             for level in report["coverage"][:MOST_ROWS]
         ]
         yield Table("Coverage", rows)
+    yield from calibration_tables(report, MOST_ROWS)
     if (repair := subject.state.report["repair"]) is not None:
         yield from _repair(repair)
-    yield from pictures(subject, "reliability")
+    yield from pictures(subject, "reliability", "tenths", "survival", "grades")
 
 
 def _probabilities(report: dict[str, Any]) -> Iterator[Block]:

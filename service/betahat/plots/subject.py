@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from betahat.plots.wording import label, quoted
+from betahat.plots.wording import class_names, label
 from betahat_models.core.container import listed_array, require
 from betahat_models.core.documents import plain
 from betahat_models.core.errors import Limits, OptionError, counted, quote, suggestion
@@ -96,10 +96,11 @@ class Subject:
     def weighting(self) -> str:
         """A sentence for a note, or nothing."""
         corrected = self.state.calibrator is not None and self.state.calibrator.prevalence is not None
-        return " Rows are weighted to the stated prevalence." * corrected
+        censored = " Rows whose outcome by the horizon is known are weighted to stand for the censored ones."
+        return " Rows are weighted to the stated prevalence." * corrected + censored * self.family.is_censored
 
     def class_name(self, index: int, longest: int = 30) -> str:
-        return quoted(self.state.outcome.classes[index], longest)
+        return class_names(self.state.report, longest)[index]
 
     @property
     def target(self) -> str:

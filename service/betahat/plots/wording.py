@@ -1,12 +1,12 @@
-"""Names, metrics and ratios as people read them, in plots, the report and the console."""
+"""Names, classes and metrics as people read them, in plots, the report, the console and the terminal."""
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from betahat.rounding import decimals, figure, rate
+from betahat.rounding import datum, decimals, figure, rate
 from betahat_models.tables import Cell, cell_text
 
 
@@ -19,6 +19,9 @@ class Metric(NamedTuple):
 
 METRICS = {
     "auc": Metric("AUC", decimals, "0.5 is chance, 1 is perfect"),
+    "concordance": Metric("Concordance", decimals, "Pairs of rows put in the right order"),
+    "gini": Metric("Gini", decimals),
+    "ks": Metric("KS", decimals),
     "average_precision": Metric("Average precision", decimals),
     "log_loss": Metric("Log loss", figure, "Lower is better"),
     "brier": Metric("Brier score", figure),
@@ -40,15 +43,31 @@ SOURCES = {
     "training": "training",
 }
 """Each `source`, as the word before "rows"."""
+PAIRED = {"event": "events", "trials": "trials"}
+"""The options that name a column which goes with the target, and what that holds."""
+_SETTINGS = {"link": "Link", "tweedie_power": "Tweedie power", "horizon": "Horizon"}
 _SPACE = re.compile(r"\r\n|\s")
 """Any kind, such as the line break in a spreadsheet's heading."""
 _JOINERS = "\u200c\u200d"
 """Unprintable, but part of the spelling of Persian and of Indian scripts."""
 
 
-def ratio_column(name: str | None, coefficients: Iterable[Mapping[str, Any]]) -> str | None:
-    """The heading for a family's `ratio_name`, such as "Rate ratio", if any of these coefficients has one."""
-    return name.replace("_", " ").capitalize() if name and any(name in entry for entry in coefficients) else None
+def class_names(document: Mapping[str, Any], longest: int = 30) -> list[str]:
+    """Name the classes of a report or an answer. Where false and true stand for an event, say which."""
+    names = [quoted(name, longest) for name in document["classes"] or ()]
+    if len(names) != 2:
+        return names
+    if (above := document.get("above")) is not None:
+        return [f"“{side} {datum(above, 15)}”" for side in ("at most", "more than")]
+    if (horizon := document.get("horizon")) is not None:
+        return [f"“{side} by {datum(horizon, 6)}”" for side in ("no event", "event")]
+    return names if document.get("trials") is None else ["“no event”", "“event”"]
+
+
+def settings(report: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """List what sets a model apart from others of its family."""
+    given = {words: report[name] for name, words in _SETTINGS.items() if report.get(name) is not None}
+    return [(words, value if isinstance(value, str) else datum(value, 6)) for words, value in given.items()]
 
 
 def label(text: object, longest: int = 40) -> str:

@@ -1,6 +1,6 @@
 """Measuring how well probabilities are calibrated, and repairing them."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
@@ -46,14 +46,13 @@ async def stored_calibration(
     query: Annotated[CalibrationQuery, Query()], request: Request, workers: WorkersDep
 ) -> Response:
     options = options_of(StoredCalibrationOptions, query.given)
-    accept = request.headers.get("accept", "")
-    return await workers.in_child(request, run_stored_calibration, query.model, options, accept)
+    if preferred(request.headers.get("accept", ""), (JSON, SVG)) == SVG:
+        return inert(await workers.in_child(request, plots.draw, query.model, "reliability", vars(options)), SVG)
+    return await workers.in_child(request, run_stored_calibration, query.model, options)
 
 
-def run_stored_calibration(
-    service: Service, model: str | None, options: StoredCalibrationOptions, accept: str
-) -> Response:
-    return _report_or_diagram(scoring.stored_calibration(service, model, options), accept)
+def run_stored_calibration(service: Service, model: str | None, options: StoredCalibrationOptions) -> Response:
+    return JSONAnswer(scoring.stored_calibration(service, model, options))
 
 
 @router.post(
@@ -69,11 +68,7 @@ async def measure_calibration(body: CalibrationBody, workers: WorkersDep) -> Res
 def run_measure_calibration(service: Service, call: Call) -> Response:
     request = decode(service, call, CalibrationRequest)
     report = scoring.calibration(service, request.model, request.data, request.options(CalibrationOptions))
-    return _report_or_diagram(report, call.accept)
-
-
-def _report_or_diagram(report: dict[str, Any], accept: str) -> Response:
-    if preferred(accept, (JSON, SVG)) == JSON:
+    if preferred(call.accept, (JSON, SVG)) == JSON:
         return JSONAnswer(report)
     from betahat.plots.reliability import reliability_svg
 

@@ -28,6 +28,9 @@ from betahat.operations.access import Scope
 from betahat.operations.registry import Loaded
 from betahat.operations.service import Service
 from betahat_models.core.errors import quote
+from betahat_models.model import answers
+from betahat_models.model.events import event_fields
+from betahat_models.options import PredictOptions
 
 router = APIRouter(
     prefix="/v2",
@@ -55,10 +58,14 @@ def run_infer(service: Service, call: Call) -> Response:
     model = _model(service, call.path["ref"], call.path.get("version"))
     message, values = read_request(call, read_limits(service, schemas.InferenceCall))
     options = predict_options(message)
-    wanted = wanted_outputs(message, model.state)
+    wanted = wanted_outputs(message, model.state, options)
     data = data_of(message.inputs, values, model.state, options.id_column)
     retry_key = call.headers.get("idempotency-key")
-    answer = scoring.predict_with(service, model, data, options, bool(model.state.outcome.classes), retry_key)
+    has_classes = bool(model.state.outcome.classes)
+    answer = scoring.predict_with(service, model, data, options, has_classes or "predict_proba" in wanted, retry_key)
+    if not has_classes and "probabilities" in answer and "predict" in wanted:  # Of a count, that is still its mean.
+        plain = PredictOptions(record=False, missing=options.missing, unseen=options.unseen)
+        answer["predictions"] = answers.answer(model.state, *data.inputs(), plain, False)["predictions"]
     return inference_response(call, message, wanted, answer, model.state, options)
 
 
@@ -111,7 +118,8 @@ def _metadata(service: Service, model: Loaded) -> schemas.ModelMetadata:
     versions = [model.version]
     with suppress(StoreError):  # A client that asks before it predicts must not be stopped by an outage.
         versions = service.versions.of_name(model.version.model, _MOST_VERSIONS, 0)[0]
-    about = {"features": [column.name for column in state.inputs], "classes": state.outcome.classes}
+    about: dict[str, Any] = {"features": [column.name for column in state.inputs], "classes": state.outcome.classes}
+    about |= event_fields(state.outcome)
     return schemas.ModelMetadata(
         name=model.version.model,
         versions=[str(version.version) for version in reversed(versions)],

@@ -28,8 +28,11 @@ router = APIRouter(prefix="/console")
 
 _SHOWN_AT_EACH_END = 150
 """A target is most often among the first or the last columns. Any other can be typed."""
-_CHOSEN = ("family", "calibrate", "missing", "weight_kind")
-_TYPED = ("model", "penalty", "l1_ratio", "folds", "threshold", "missing_values", "interactions")
+_CHOSEN = ("family", "link", "calibrate", "missing", "weight_kind")
+_TYPED = (
+    "model", "penalty", "l1_ratio", "folds", "bootstrap", "threshold", "missing_values", "interactions", "classes",
+    "horizon", "tweedie_power",
+)  # fmt: skip
 _PLAIN = (*_CHOSEN, *_TYPED, "splines")
 _READINGS = ("categorical", "numeric")
 

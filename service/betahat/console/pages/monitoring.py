@@ -54,9 +54,10 @@ async def _monitor_page(visit: Visit, shown: dict[str, Any], **result: Any) -> R
 
 
 def _span(visit: Visit) -> dict[str, str]:
-    """Get the options that say which outcomes count, as far as the address has them."""
+    """Get the options that say which outcomes count, and for which event, as far as the address has them."""
     given = visit.request.query_params
-    return {name: given[name] for name in ("until", "default_outcome", "outcome_days") if given.get(name)}
+    names = ("until", "default_outcome", "outcome_days", "horizon", "above")
+    return {name: given[name] for name in names if given.get(name)}
 
 
 @router.get("/recalibrate")

@@ -40,12 +40,18 @@ _OFFSET_HINTS = {"offset": "The offset: it is needed", "exposure": "The exposure
 
 @router.get("/score")
 async def file_form(visit: VisitDep, shown: Heading) -> Response:
-    return await visit.page("score.html", **shown, options={})
+    return await visit.page("score.html", **shown, proba=_wants_probabilities(visit, shown), options={})
+
+
+def _wants_probabilities(visit: Visit, shown: dict[str, Any]) -> bool:
+    """Tell which route scores a file. For counts the address chooses, since the form's own fields come too late."""
+    return bool(shown["report"]["classes"] or visit.request.query_params.get("proba"))
 
 
 @router.post("/score")
 async def score_file(visit: VisitDep, shown: Heading) -> Response:
-    route = "POST /predict_proba" if shown["report"]["classes"] else "POST /predict"
+    shown = shown | {"proba": _wants_probabilities(visit, shown)}
+    route = "POST /predict_proba" if shown["proba"] else "POST /predict"
     query, headers = {"model": shown["ref"]}, {"Accept": "text/csv"}
     try:
         response = await visit.pass_upload(ApiCall(route, query=query, headers=headers | {"Prefer": "full-warnings"}))
@@ -108,16 +114,16 @@ async def try_row(visit: VisitDep, shown: Heading) -> Response:
     if len(_inputs(report)) > _MOST_FIELDS:
         return await _row_page(visit, shown, fields)
     inputs = {str(index): each for index, each in enumerate(_inputs(report))}
-    fields = Fields(
-        {index: as_offered(fields.get(index, ""), each.get("levels") or ()) for index, each in inputs.items()}
-    )
+    asked = {name: fields[name] for name in ("horizon", "above") if fields.get(name, "").strip()}
+    typed = {index: as_offered(fields.get(index, ""), each.get("levels") or ()) for index, each in inputs.items()}
+    fields = Fields(typed | asked)
     row = {each["name"]: _cell(fields[index], each["type"]) for index, each in inputs.items()}
-    call = _prediction(shown["ref"], report, row)
+    call = _prediction(shown["ref"], report, row, {name: _cell(text, "number") for name, text in asked.items()})
     try:
         answer = await visit.document(call)
     except ProblemError as refusal:
         return await _row_page(visit, shown, fields, problem=refusal.report)
-    index = _class_explained(report, answer)
+    index = _class_explained(answer)
     why = _explanation(answer, index) if "contributions" in answer else None
     return await _row_page(
         visit, shown, fields, answer=answer, class_index=index, why=why, row=row, curl=visit.curl(call)
@@ -154,26 +160,28 @@ def _cell(text: str, kind: str) -> Any:
     return {"true": True, "false": False}.get(text, text) if kind == "boolean" else text
 
 
-def _prediction(ref: str, report: dict[str, Any], row: dict[str, Any]) -> ApiCall:
-    body: dict[str, Any] = {"model": ref}
+def _prediction(ref: str, report: dict[str, Any], row: dict[str, Any], asked: dict[str, Any]) -> ApiCall:
+    """Make the call for a row. `asked` has any horizon, or the count to be passed."""
+    body: dict[str, Any] = {"model": ref, **asked}
+    probabilities = bool(report["classes"] or asked)
     if report["family"] == "calibrator":
         body["probabilities"] = list(row.values()) if len(row) == 1 else [list(row.values())]
     else:
         body |= {"rows": [row], "explain": True}
-    if not report["classes"] and report["validation"]["source"] != "training":
+    if not probabilities and report["validation"]["source"] != "training":
         body["coverage"] = _COVERAGE
     if report["positive_class"] is not None and report["threshold"] is not None:
         body["threshold"] = report["threshold"]  # So that the answer has the decision too.
     body["record"] = False  # A made-up row is nothing for the monitor.
-    return ApiCall("POST /predict_proba" if report["classes"] else "POST /predict", json=body)
+    return ApiCall("POST /predict_proba" if probabilities else "POST /predict", json=body)
 
 
-def _class_explained(report: dict[str, Any], answer: dict[str, Any]) -> int:
+def _class_explained(answer: dict[str, Any]) -> int:
     """Find the index of the positive class, or else of the likeliest."""
     if "probabilities" not in answer:
         return 0
-    if report["positive_class"] in answer["classes"]:
-        return int(answer["classes"].index(report["positive_class"]))
+    if "positive_class" in answer:
+        return int(answer["classes"].index(answer["positive_class"]))
     return int(answer["probabilities"][0].index(max(answer["probabilities"][0])))
 
 
