@@ -11,6 +11,7 @@ import pytest
 
 from betahat.api.schemas import models as schemas
 from betahat.api.schemas.calibration import CalibrationReport, CoverageReport
+from betahat.api.schemas.resources import Problem
 from tests.integration.checks import answer, refusal
 from tests.service.kinds import KINDS, PREDICT_OPTIONS, labelled_data
 
@@ -68,7 +69,7 @@ def test_predictions_fit_their_schemas_with_every_option(client, report):
             body = data_for(report, **options)
             response = client.post(path, json=body)
             if response.status_code == 422 and (not can_honour(report, options) or body.get("logits") is True):
-                schemas.Problem.model_validate(response.json())
+                Problem.model_validate(response.json())
                 continue
             schema.model_validate(answer(response))
             table = client.post(path, json=body, headers={"accept": "text/csv"})

@@ -58,7 +58,7 @@ def show_model(report: Mapping[str, Any]) -> None:
         _coefficients(report)
     for table in further_tables(report, _MOST_TERMS):
         _show_table(table)
-    if sides := {name: metrics for name, metrics in report["metrics"].items() if metrics is not None}:
+    if sides := {name: report["metrics"][name] for name in ("training", "validation") if report["metrics"][name]}:
         names = [name for name in _METRICS if all(name in metrics for metrics in sides.values())]
         _table(["metric", *sides], [[name, *(metrics[name] for metrics in sides.values())] for name in names])
     if report["calibration"] is not None:

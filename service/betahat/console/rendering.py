@@ -15,7 +15,7 @@ from betahat.console import wording
 from betahat.plots.tables import calibration_tables, coefficient_tables, further_tables
 from betahat.plots.wording import METRICS, PAIRED, class_names, settings
 from betahat_models.core.errors import counted
-from betahat_models.evaluation.summary import errors_in_words, offset_in_words, out_of_time_in_words, repair_in_words
+from betahat_models.evaluation import summary
 from betahat_models.options import Options, alternatives
 from betahat_models.tables import cell_text
 from betahat_models.tables.dates import day_text
@@ -74,9 +74,11 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.globals |= {"address": address, "asset": asset_address, "wording": wording, "PAIRED": PAIRED, "zip": zip}
 _TEMPLATES.globals["METRICS"] = {name: metric for name, metric in METRICS.items() if metric.about or name == "brier"}
-_WORDS = (class_names, errors_in_words, offset_in_words, out_of_time_in_words, repair_in_words, settings)
-_TABLES = (coefficient_tables, further_tables, calibration_tables)
-_TEMPLATES.globals |= {function.__name__: function for function in (*_WORDS, *_TABLES)}
+_FUNCTIONS = (
+    calibration_tables, class_names, coefficient_tables, further_tables, settings, summary.errors_in_words,
+    summary.offset_in_words, summary.out_of_time_in_words, summary.outcome_in_words, summary.repair_in_words,
+)  # fmt: skip
+_TEMPLATES.globals |= {function.__name__: function for function in _FUNCTIONS}
 _TEMPLATES.filters |= {
     "cell": cell_text,
     "counted": counted,

@@ -25,7 +25,13 @@ from betahat.rounding import (
     span,
 )
 from betahat_models.core.errors import counted
-from betahat_models.evaluation.summary import errors_in_words, offset_in_words, out_of_time_in_words, repair_in_words
+from betahat_models.evaluation.summary import (
+    errors_in_words,
+    offset_in_words,
+    out_of_time_in_words,
+    outcome_in_words,
+    repair_in_words,
+)
 from betahat_models.schema.features import Feature
 from betahat_models.tables import cell_text
 
@@ -200,6 +206,7 @@ def coefficients(subject: Subject) -> Iterator[Block]:
         return
     about = "The table's estimates are in the features' own units."
     about += "".join(f" {offset_in_words(offset.role, offset.name)}" for offset in subject.offsets)
+    about += f" {words}" if (words := outcome_in_words(report)) else ""
     if fit["test"] is None:
         about += " This fit gives no standard errors, and the warnings say why."
     else:

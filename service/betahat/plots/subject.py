@@ -132,7 +132,7 @@ def drawable(state: ModelState) -> ModelState:
     """Check what the plots take for granted of an uploaded model, and keep only the checked summaries."""
     report = state.report
     count = len(state.outcome.classes)
-    sides = [side for side in report["metrics"].values() if side is not None]
+    sides = [side for name in ("training", "validation") if (side := report["metrics"][name]) is not None]
     require(sides and all(("confusion" in side) == bool(count) for side in sides), "the kind of the metrics")
     for side in sides if count else ():
         listed_array(side["confusion"], "the confusion matrix", (count, count), 0, 1e50)
