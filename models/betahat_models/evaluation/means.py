@@ -8,12 +8,13 @@ import numpy as np
 import scipy
 
 from betahat_models.calibration.report import CLEARLY, MEAN_OFF, beats_constant
-from betahat_models.core.arrays import Floats, ratio
+from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.documents import plain
 from betahat_models.core.errors import Notice
 from betahat_models.core.statistics import critical_value, effective_count
 from betahat_models.evaluation.ranking import Lorenz, rate_ranks
 from betahat_models.families.family import Family
-from betahat_models.families.glm import LogLinkGlm, bounded_exp
+from betahat_models.families.glm import LogLinkGlm
 
 MEAN_FIELDS = ("observed_over_expected", "observed_over_expected_interval", "tenths", "deviance", "gini")
 _NEGLIGIBLE = 0.02
@@ -22,6 +23,8 @@ _TOTAL_OFF = 0.05
 """A total of counts or amounts is never good enough if it is wrong by this share, however widely its rows vary."""
 _RESOLVED = 1.25
 """Where the total could be wrong by more than this factor, finding no fault means little."""
+_MEANS = (1e-80, 1e80)
+"""A prediction counts as within these, so that its square and its logarithm are numbers."""
 _CLEARLY = math.erf(CLEARLY / math.sqrt(2))
 _NO_SKILL = "predicting the {} for every row would do as well, so look for features that bear on the target"
 
@@ -70,62 +73,84 @@ def _biased(family: Family, predicted: float, observed: float) -> Notice:
     return Notice("biased_mean", message)
 
 
+class _Totals(NamedTuple):
+    """Sums over each tenth that has rows, and last over all of them."""
+
+    counts: Floats
+    observed: Floats
+    expected: Floats
+    units: Floats
+    """The size of one amount, if each total were a Poisson count of equal amounts with the variance that it has."""
+
+    @staticmethod
+    def of(family: LogLinkGlm, rows: Predicted, tenths: Integers) -> "_Totals":
+        _, values, y, weights, draws, _ = rows
+        stakes = weights**2 / draws
+        squares = stakes * (y - values) ** 2
+        variances = weights * family.deviation(values) ** 2
+        dispersion = max(np.average(squares / variances, weights=draws), 1e-300)
+        columns = (weights, weights * y, weights * values, squares, stakes * values**2, variances * dispersion)
+        sums = np.array([np.bincount(tenths, column) for column in columns])
+        counts, observed, expected, own, sizes, due = np.column_stack([sums, sums.sum(axis=1)])
+        ratios = observed / expected
+        # A true mean of r times the prediction adds (r − 1)²·μ² to each square, which is bias and not noise. A total
+        # of few or skewed values often looks steadier than it is, so its variance is at least the family's.
+        noise = np.maximum(own - (ratios - 1) ** 2 * sizes, due * np.minimum(ratios, 1))
+        return _Totals(counts, observed, expected, np.where(observed > 0, noise / observed, due / expected))
+
+    @property
+    def ratios(self) -> Floats:
+        return self.observed / self.expected
+
+    def intervals(self, level: Floats | float) -> Floats:
+        """Give Garwood's interval of each ratio."""
+        events = self.observed / self.units
+        lower = np.nan_to_num(scipy.special.gammaincinv(events, (1 - level) / 2))
+        upper = scipy.special.gammaincinv(events + 1, (1 + level) / 2)
+        return np.asarray(np.column_stack([lower, upper]) * (self.units / self.expected)[:, None])
+
+    def clear_misses(self) -> Floats:
+        """Say how far each ratio is from 1, or 0 where that could be chance. The tenths share one chance of error."""
+        count = len(self.counts) - 1
+        lower, upper = self.intervals(np.append(np.full(count, 1 - (1 - _CLEARLY) / count), _CLEARLY)).T
+        return np.where((lower > 1) | (upper < 1), np.abs(self.ratios - 1), 0.0)
+
+    def table(self, rates: Floats, tenths: Integers) -> list[dict[str, Any]]:
+        count = len(self.counts) - 1
+        lowest = np.full(count, np.inf)
+        highest = np.zeros(count)
+        np.minimum.at(lowest, tenths, rates)
+        np.maximum.at(highest, tenths, rates)
+        columns = (lowest, highest, self.counts, self.observed, self.expected, self.ratios, self.intervals(0.95))
+        names = ("lower", "upper", "count", "observed", "expected", *MEAN_FIELDS[:2])
+        return [{name: column[row] for name, column in zip(names, columns, strict=True)} for row in range(count)]
+
+
 def _check_totals(family: LogLinkGlm, rows: Predicted) -> tuple[dict[str, Any], Notice | None]:
     """Set observed against expected totals. Skill is measured by the deviance, from one rate for all the exposure."""
+    rows = rows._replace(values=rows.values.clip(*_MEANS))
     _, values, y, weights, draws, offset = rows
     offset = np.zeros((len(y), 1)) if offset is None else offset
-    scores = family.link(values.clip(1e-80, 1e80))[:, None]
-    values = bounded_exp(scores[:, 0])
-    exposures = weights * np.exp(offset[:, 0])
+    scores = family.link(values)[:, None]
     curve = Lorenz.of(scores, offset, y[:, None], weights)
     tenths = curve.tenths(rate_ranks(scores, offset))
-    # A total of few or skewed values often looks steadier than it is, so its variance is at least the family's.
-    stakes = weights**2 / draws
-    squares = (y - values) ** 2
-    variances = family.deviation(values) ** 2
-    dispersion = max(np.average(stakes * squares / variances / weights, weights=draws), 1e-300)
-    columns = (weights, weights * y, weights * values, stakes * squares, weights * variances * dispersion)
-    sums = np.array([np.bincount(tenths, column, 10) for column in columns])
-    present = np.flatnonzero(sums[0])
-    counts, observed, expected, own, due = np.column_stack([sums[:, present], sums.sum(axis=1)])
-    ratios = observed / expected
-    # A true mean that is r times the prediction adds (r − 1)²·μ² to each square, which is bias and not noise.
-    bias = np.bincount(tenths, stakes * values**2, 10)
-    noise = np.maximum(own - (ratios - 1) ** 2 * np.append(bias[present], bias.sum()), due * np.minimum(ratios, 1))
-    units = np.where(observed > 0, noise / observed, due / expected)
-
-    def interval(level: Any) -> Floats:
-        """Garwood's, as if each total were a Poisson count of amounts of one size, which has its variance."""
-        lower = np.nan_to_num(scipy.special.gammaincinv(observed / units, (1 - level) / 2))
-        upper = scipy.special.gammaincinv(observed / units + 1, (1 + level) / 2)
-        return np.asarray(np.column_stack([lower, upper]) * (units / expected)[:, None])
-
-    rates = np.exp((scores - offset)[:, 0])
-    lowest, highest = np.full((2, 10), [[np.inf], [0.0]])
-    np.minimum.at(lowest, tenths, rates)
-    np.maximum.at(highest, tenths, rates)
-    intervals = interval(0.95).tolist()
-    table = np.column_stack([lowest[present], highest[present], np.array([counts, observed, expected, ratios]).T[:-1]])
-    names = ("lower", "upper", "count", "observed", "expected", *MEAN_FIELDS[:2])
-    entries = [dict(zip(names, [*row, ends], strict=True)) for row, ends in zip(table.tolist(), intervals, strict=False)]
-    one_rate = offset + family.link(np.maximum(observed[-1] / exposures.sum(), 1e-80))
+    totals = _Totals.of(family, rows, tenths)
+    one_rate = offset + family.link(np.maximum(totals.observed[-1] / curve.exposures.sum(), _MEANS[0]))
     losses, constant = family.errors(y[:, None], np.hstack([scores, one_rate]), None).T
-    figures = (ratios[-1], intervals[-1], entries, np.average(losses, weights=weights), curve.gini)
-    report = dict(zip(MEAN_FIELDS, figures, strict=True))
-
-    lower, upper = interval(np.append(np.full(len(present), 1 - (1 - _CLEARLY) / len(present)), _CLEARLY)).T
-    is_clear = ((lower > 1) | (upper < 1)) & (effective_count(weights, draws) > 2)
-    if is_clear[-1] and abs(ratios[-1] - 1) > _TOTAL_OFF:
-        return report, _biased(family, expected[-1] / counts[-1], observed[-1] / counts[-1])
+    table = totals.table(np.exp(scores - offset)[:, 0], tenths)
+    figures = (totals.ratios[-1], totals.intervals(0.95)[-1], table, np.average(losses, weights=weights), curve.gini)
+    report = plain(dict(zip(MEAN_FIELDS, figures, strict=True)))
+    misses = totals.clear_misses() * (effective_count(weights, draws) > 2)
+    if misses[-1] > _TOTAL_OFF:
+        return report, _biased(family, totals.expected[-1] / weights.sum(), totals.observed[-1] / weights.sum())
     if y.min() < y.max() and not beats_constant(losses, constant, weights, draws):
         return report, Notice("no_skill", _NO_SKILL.format("same rate" if offset.any() else "mean"))
-    misses = is_clear[:-1] * np.abs(ratios[:-1] - 1)
-    if misses.max() > MEAN_OFF:
-        worst = entries[misses.argmax()]
+    if misses[:-1].max() > MEAN_OFF:
+        worst = table[misses[:-1].argmax()]
         message = (
-            f"where the predicted {'rate' if offset.any() else 'mean'} is {worst['lower']:.3g} to {worst['upper']:.3g}, "
-            f"the true values total {worst['observed_over_expected']:.3g} times the predictions; see tenths, and "
-            "refit on such rows, perhaps with splines or interactions"
+            f"where the predicted {'rate' if offset.any() else 'mean'} is {worst['lower']:.3g} to "
+            f"{worst['upper']:.3g}, the true values total {worst['observed_over_expected']:.3g} times the predictions; "
+            "see tenths, and refit on such rows, perhaps with splines or interactions"
         )
         return report, Notice("biased_mean", message)
     return report, None

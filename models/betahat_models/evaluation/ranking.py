@@ -133,11 +133,15 @@ class Lorenz:
         return Lorenz(distinct, self.step * factor, exposures, totals)
 
     def tenths(self, ranks: Floats) -> Integers:
-        """Say in which tenth of the exposure some of its own rows lie, by their `rate_ranks`. A cell is never split."""
+        """Number the tenth of the exposure that each of its own rows lies in, by their `rate_ranks`.
+
+        A cell is never split, and a tenth that is left with no rows gets no number.
+        """
         middles = (np.cumsum(self.exposures) - self.exposures / 2) / self.exposures.sum()
         of_cells = np.minimum(10 * middles, 9).astype(np.intp)
         firsts = np.append(self.cells, np.inf)[np.searchsorted(of_cells, np.arange(1, 10))]
-        return np.searchsorted(firsts * (self.step / _ALIKE), ranks, side="right")
+        tenths = np.searchsorted(firsts * (self.step / _ALIKE), ranks, side="right")
+        return np.asarray(np.cumsum(np.bincount(tenths) > 0)[tenths] - 1)
 
     @property
     def gini(self) -> float:

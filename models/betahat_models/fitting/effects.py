@@ -160,7 +160,7 @@ def _column_sums(term: Term, inputs: Inputs, values: Floats) -> Floats:
 class _Contrast(NamedTuple):
     """What is to be worked out for one feature."""
 
-    index: int
+    feature: int
     """In `Schema.indexed`."""
     names: list[str]
     """Of its effects."""
@@ -213,7 +213,9 @@ def marginal_effects(fit: ScoredFit) -> dict[str, Any]:
     """Give the report's `effects`, with errors by the delta method, and the number of rows that they average over."""
     spec, estimate = fit.spec, fit.estimate
     design, outcome, inference = estimate.scorer.design, spec.outcome, estimate.inference
-    labels = list(outcome.classes if spec.scores > 1 else outcome.classes[outcome.positive or 0 :][:1]) or [None]
+    labels: list[Any] = list(outcome.classes if spec.scores > 1 else outcome.classes[outcome.positive or 0 :][:1]) or [
+        None
+    ]
     unlisted = dict.fromkeys(("effects", "effects_row_count"))
     if len(design.schema.features) * len(labels) > _MOST_EFFECTS:
         return unlisted
@@ -266,7 +268,7 @@ def _critical_values(spec: Spec, estimate: Estimate, contrasts: list[_Contrast])
     assert inference is not None
     owned = columns_by_owner(design)
     for contrast in contrasts:
-        columns = owned.get(design.schema.indexed[contrast.index].name, [])
+        columns = owned.get(design.schema.indexed[contrast.feature].name, [])
         for name in contrast.names:
             named = [column for column in columns if design.names[column] == name] or columns
             yield critical_value(spec.options.coverage, degrees_of_freedom(inference, np.s_[:, named]))
