@@ -219,8 +219,24 @@ class AdjustOptions(Options):
 
 
 @dataclass(frozen=True)
-class PredictOptions(AdjustOptions, DecisionOptions):
+class ScaleOptions(Options):
+    base_score: float = option(600, "The points at `base_odds`.", ge=-1e9, le=1e9)
+    base_odds: float = option(
+        50, "The odds against the positive class, so many to 1, of `base_score`.", ge=1e-9, le=1e9
+    )
+    points_to_double: float = option(20, "The points that double the odds against the positive class.", gt=0, le=1e9)
+
+
+@dataclass(frozen=True)
+class ScorecardOptions(AdjustOptions, ScaleOptions):
+    positive_class: Cell | None = option(None, "Confirms the one that the fit guessed.")
+
+
+@dataclass(frozen=True)
+class PredictOptions(ScaleOptions, AdjustOptions, DecisionOptions):
     explain: bool = option(False, "Add each feature's share of the score.")
+    points: bool = option(False, "Add each row's points, on the scale of the scorecard.")
+    reasons: int = option(0, "Add up to so many features that most raised each row's risk.", ge=0, le=100)
     logits: bool = option(False, "Add the scores from which the probabilities come.")
     coverage: float | None = option(
         None, "Add sets of classes, or intervals, that hold the truth this often.", gt=0, lt=1

@@ -7,6 +7,7 @@ import numpy as np
 from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import quote
 from betahat_models.families.family import Family
+from betahat_models.model.predictor import ModelState
 from betahat_models.options import FitOptions, conflict
 from betahat_models.schema.features import Schema
 from betahat_models.tables import Table
@@ -61,3 +62,13 @@ def with_exact_ties(coefficients: Floats, binding: Floats) -> Floats:
         elif len(others) == 1 and row[others[0]] == -row[last]:
             coefficients[:, last] = coefficients[:, others[0]]
     return coefficients
+
+
+def check_repair(state: ModelState) -> None:
+    """Refuse a calibrator that would serve a constrained effect the wrong way round."""
+    is_bound = state.report.get("increasing") or state.report.get("decreasing")
+    if is_bound and state.calibrator is not None and state.calibrator.slope < 0:
+        raise conflict(
+            "on these rows higher scores go with fewer events, so calibrate=platt would turn over the effects that "
+            "increasing and decreasing bind; check their directions, or use calibrate=temperature"
+        )

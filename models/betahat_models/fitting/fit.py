@@ -12,13 +12,14 @@ from betahat_models.core.errors import Limits, Notice, Progress, unwatched, with
 from betahat_models.fitting.assessment import ScoredFit, predict_held_out, score_fit
 from betahat_models.fitting.bootstrap import check_bootstrap, optimism_corrected
 from betahat_models.fitting.cross_validation import CrossValidation, cross_validate
-from betahat_models.fitting.directions import requested_directions
+from betahat_models.fitting.directions import check_repair, requested_directions
 from betahat_models.fitting.encoded import EncodedRows
 from betahat_models.fitting.folds import Plan, plan_validation
 from betahat_models.fitting.penalised import PenalisedPath
 from betahat_models.fitting.report import build_report
 from betahat_models.fitting.spec import Estimate, Spec
 from betahat_models.fitting.unpenalised import estimate_unpenalised
+from betahat_models.model import scorecard
 from betahat_models.model.baseline import Fingerprint, case_keys
 from betahat_models.model.predictor import ModelState
 from betahat_models.model.scorer import Scorer
@@ -30,6 +31,7 @@ from betahat_models.rows.source import RowSource
 from betahat_models.rows.training import Rows, Training, draw_sample
 from betahat_models.solvers.solution import CLOSE, TIGHT, Accuracy
 from betahat_models.tables import Table
+from betahat_models.terms.design import Design
 from betahat_models.terms.registry import requested_terms
 
 _MOST_DRAWN_ROWS = 200_000
@@ -92,6 +94,9 @@ def fit_table(
     if options.bootstrap:
         corrected = optimism_corrected(fit, _refit_resample, notices, within(progress, end, 0.98))
     state = build_report(fit, losses, plan.folds.cutoffs, corrected, notices, started)
+    check_repair(state)
+    if scorecard.refusal(state) is None:
+        state = _with_bin_totals(state, estimate.scorer.design, training.blocks)
     if baseline:
         state = _with_baseline(state, fit, scorers)
     if source.store is None:
@@ -171,6 +176,11 @@ def _coefficients(
         message = f"there are too few rows to choose a penalty out of sample, so {penalty:.3g} was used"
         notices.append(Notice("penalty_not_tuned", message))
     return path.estimate(penalty, accuracy)
+
+
+def _with_bin_totals(state: ModelState, design: Design, rows: Dataset[Rows]) -> ModelState:
+    totals = rows.reduce(lambda block: scorecard.class_totals(design, block.features, block.y, block.weights))
+    return replace(state, bin_totals=tuple(totals))
 
 
 def _with_baseline(state: ModelState, fit: ScoredFit, path: dict[float, Scorer]) -> ModelState:

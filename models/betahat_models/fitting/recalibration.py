@@ -16,6 +16,7 @@ from betahat_models.core.errors import DataError, Limits, Notice, OptionError, c
 from betahat_models.evaluation.labelled import Labelled, by_model, by_outputs, labelled_table
 from betahat_models.evaluation.metrics import classification_metrics
 from betahat_models.fitting.assessment import compare, inner_folds, judge
+from betahat_models.fitting.directions import check_repair
 from betahat_models.fitting.report import validation_entry, with_served_intercepts
 from betahat_models.fitting.screening import with_copies_grouped
 from betahat_models.model.answers import faults, headline, identity
@@ -256,6 +257,7 @@ def _repaired(state: ModelState, rows: Labelled, before: Sample, options: Repair
     if description is None and state.scorer is None:
         description = calibrator.describe(state.outcome) | compare(before, after, source, [])
     state = replace(state, calibrator=calibrator, held_out=held)
+    check_repair(state)
     return _reported(state, after, {"validation": validation, "repair": description}, rows.notices, options.seed)
 
 

@@ -29,6 +29,9 @@ from betahat_models.options import FitOptions
 from betahat_models.rows.training import Rows
 from betahat_models.schema.features import Features
 from betahat_models.schema.outcome import Outcome
+from betahat_models.terms.design import Design
+from betahat_models.terms.logarithms import Logarithm
+from betahat_models.terms.steps import Steps, with_gap_bins
 
 
 def build_report(
@@ -49,7 +52,11 @@ def build_report(
     solution, inference = estimate.solution, estimate.inference
     assessed = list[Notice]()
     state = assess(fit, assessed)
-    warnings = [*training.notices, *leakage_warnings(spec, fit.trained.among), *notices]
+    warnings = [
+        *with_gap_bins(training.notices, estimate.scorer.design.terms),
+        *leakage_warnings(spec, fit.trained.among),
+        *notices,
+    ]
     warnings += [*_warnings(fit, **state.report["metrics"]), *assessed, *faults(state.calibration)]
     checks = assumption_checks(fit, warnings)
     out_of_time = _out_of_time(fit, cutoffs) if cutoffs and fit.judged.fold_count else None
@@ -66,6 +73,7 @@ def build_report(
         "firth": estimate.firth,
         "reference_class": None if estimate.reference is None else outcome.classes[estimate.reference],
         "splines": [term.label for term in estimate.scorer.design.terms if term.is_curve],
+        **_shapes(spec, estimate.scorer.design),
         "coefficients": _coefficient_table(spec, estimate) if estimate.scorer.output is None else [],
         **(_cutpoints(estimate) if outcome.family.is_ordered else {}),
         "feature_tests": feature_tests(spec, estimate),
@@ -105,6 +113,17 @@ def _outcome_fields(outcome: Outcome) -> dict[str, Any]:
 def _cutpoints(estimate: Estimate) -> dict[str, Any]:
     errors = None if estimate.inference is None else estimate.inference.columns["std_error"][:, 0]
     return {"cutpoints": -estimate.scorer.stated[:, 0], "cutpoint_std_errors": errors}
+
+
+def _shapes(spec: Spec, design: Design) -> dict[str, Any]:
+    """Say which numbers enter as steps, with their edges, which by their logarithm, and which may go only one way."""
+    names = {index: spec.schema.numbers[index].name for index in sorted(spec.directions)}
+    return {
+        "bin_edges": {term.label: term.edges for term in design.terms if isinstance(term, Steps)},
+        "logged": [term.label for term in design.terms if isinstance(term, Logarithm)],
+        "increasing": [name for index, name in names.items() if spec.directions[index] > 0],
+        "decreasing": [name for index, name in names.items() if spec.directions[index] < 0],
+    }
 
 
 def validation_entry(

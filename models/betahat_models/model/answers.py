@@ -18,12 +18,14 @@ from betahat_models.core.statistics import critical_value
 from betahat_models.families.losses import log_softmax
 from betahat_models.model.events import NO_COUNTS, asked_of, event_fields, log_hazards, with_default_event
 from betahat_models.model.predictor import ModelState, Predictor
+from betahat_models.model.scorecard import guess_notices, points_of, reasons_for, scorecard
 from betahat_models.model.scorer import LARGEST_SCORE, sum_of_squares
-from betahat_models.options import PredictOptions, conflict
+from betahat_models.options import PredictOptions, ScorecardOptions, conflict
 from betahat_models.schema.columns import column_for
 from betahat_models.schema.external_predictions import ExternalPredictions, read_outputs
 from betahat_models.schema.features import Features
 from betahat_models.tables import Cell, Table
+from betahat_models.terms.steps import with_gap_bins
 
 
 def identity(predictor: Predictor) -> dict[str, Any]:
@@ -85,7 +87,7 @@ def score(predictor: Predictor, table: Table, outputs: ExternalPredictions | Non
         rows = np.flatnonzero(~(np.abs(scores) < LARGEST_SCORE).all(axis=1))
         if len(rows):
             raise table.error("invalid_value", None, rows, lambda _: "the values are too large to score")
-    return Scored(scores, features, [*table.notices, *notices])
+    return Scored(scores, features, [*table.notices, *with_gap_bins(notices, predictor.scorer.design.terms)])
 
 
 def answer(
@@ -120,6 +122,14 @@ def answer(
         body |= _confidence(predictor, scored, options)
     if options.explain:
         body |= _explanation(predictor, scored, options)
+    if options.points:
+        if not predictor.outcome.classes:
+            raise conflict("points measure the odds of a class, and this answer is a quantity")
+        body["points"] = points_of(predictor.served(scored.logits(predictor), options), predictor.outcome, options)
+    if options.reasons:
+        body["reasons"] = reasons_for(predictor, table, scored.features, options.reasons)
+    if options.points or options.reasons:
+        scored.notices.extend(guess_notices(predictor.outcome, options.positive_class))
     if options.id_column is not None:
         body["ids"] = column_for(table, options.id_column, "id_column").verbatim() if table.row_count else []
     body["warnings"] = list(map(Notice.as_dict, scored.notices))
@@ -133,7 +143,9 @@ def _classes(
     served = predictor.served(scored.logits(predictor), options)
     shares = _softmax(served)
     body: dict[str, Any] = {"classes": list(outcome.classes)} if probabilities else {}
-    if outcome.positive is not None and (probabilities or options.explain or options.logits):
+    if outcome.positive is not None and (
+        probabilities or options.explain or options.logits or options.points or options.reasons
+    ):
         body["positive_class"] = outcome.classes[outcome.positive]
     body |= event_fields(outcome)
     if probabilities:
@@ -318,6 +330,10 @@ class FittedModel:
         """Give a copy of the model report."""
         report: dict[str, Any] = pickle.loads(pickle.dumps(self._state.report))  # Ten times as quick as `deepcopy`.
         return report
+
+    def scorecard(self, **options: Any) -> dict[str, Any]:
+        """The table of points, as GET /models/{ref}/scorecard gives it."""
+        return scorecard(self._state, ScorecardOptions.of(options))
 
     def _answer(self, X: Any, options: dict[str, Any], probabilities: bool) -> dict[str, Any]:
         if options.get("record"):

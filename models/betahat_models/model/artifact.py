@@ -19,6 +19,7 @@ from betahat_models.families.registry import FAMILIES, LossName, matching
 from betahat_models.model.answers import headline, identity, offset_columns
 from betahat_models.model.baseline import EDGES, MAX_FEATURES, MAX_LEVELS, SLOTS, Baseline, Fingerprint
 from betahat_models.model.predictor import SOURCES, HeldOut, ModelState
+from betahat_models.model.scorecard import totals_fit
 from betahat_models.model.scorer import Scorer
 from betahat_models.options import Activation, Method
 from betahat_models.schema.features import Feature, FeatureType, Schema
@@ -134,6 +135,7 @@ _STATE: Fields = {
     "threshold": Number(0, 1, optional=True),
     "calibrator": Record(Calibrator, _CALIBRATOR, optional=True),
     "spread": Record(Covariance, _COVARIANCE, optional=True),
+    "bin_totals": Array((None, 2), 0, 1e100, many=True, since=3, before=()),
     "fingerprints": Record(Fingerprint, _FINGERPRINT, many=True, since=2, before=()),
 }
 
@@ -205,6 +207,7 @@ def _check_parts(state: ModelState) -> None:
     require((state.threshold is None) == (state.outcome.positive is None), "the threshold")
     require((state.held_out.repaired is not None) == bool(calibrator and calibrator.changes), "held_out/repaired")
     require(len(state.fingerprints) <= 2, "the list of fingerprints")
+    require(totals_fit(state), "the shape of bin_totals")
     if calibrator is not None:
         curves = calibrator.curves
         require(len(curves) == (calibrator.method == "isotonic") * (1 if count == 2 else count), "the isotonic curves")

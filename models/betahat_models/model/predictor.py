@@ -192,6 +192,8 @@ class ModelState(Predictor):
     """What drift is measured from. Only a model that the service fitted has one."""
     summaries: bytes | None = None
     """What its plots are drawn from, as `plot_data.content` reads it. Only a model that the service made has them."""
+    bin_totals: tuple[Floats, ...] = ()
+    """Of a model that has a scorecard: the training weight of each class in each bin of each of `Schema.indexed`."""
     fingerprints: tuple[Fingerprint, ...] = ()
     """Of the rows that fitted its scores, and then of any that fitted its calibrator. Only the service takes them."""
 

@@ -20,6 +20,7 @@ FeatureType: TypeAlias = Literal["number", "boolean", "date", "text"]
 
 MISSING_LEVEL = "(missing)"
 UNSEEN = -1
+FILLED = "filled with the training median"
 _MOST_LAYOUTS = 16
 _FAR = ("value", "far outside", "check its units")
 _LATE = ("date", "past", "the model has seen no time so late")
@@ -71,7 +72,7 @@ class Feature:
         if is_empty:
             treatment = "and nothing else, so it has no effect"
         elif self.type != "text":
-            treatment = "filled with the training median"
+            treatment = FILLED
         else:
             treatment = "taken as a level of its own" if self.has_gaps else "scored as the average level"
         message = f"column {quote(self.name)}: {counted(count, 'gap')}, {treatment}; missing=error refuses gaps"

@@ -17,8 +17,8 @@ _SLACK = 0.1
 """The share of a slice by which a candidate may move, to be a rounder number."""
 _SAMPLE_ROWS = 10_000
 """So many rows place a candidate within a fifth of a slice."""
-_COST_OF_A_STEP = 2.0
-"""The log likelihood that one more bin must gain."""
+_COST_OF_A_BIN = 0.8
+"""A bin must gain this times −log(its share) in log likelihood, since noise has more narrow bins to choose from."""
 _FEWEST_CASES = 20
 """In a bin, unless that is more than a quarter of the rows."""
 _TINY = 1e-300
@@ -65,7 +65,9 @@ def learn_bins(training: TrainingRows, indices: Sequence[int]) -> dict[int, tupl
         reached = np.vstack([np.zeros(sums.shape[1]), sums[:-1].cumsum(axis=0)]) * cases_a_weight
         runs = reached[None] - reached[:, None]
         is_large = runs[..., 0] >= max(min(_FEWEST_CASES, reached[-1, 0] / 4), ROUNDING)
-        gains = np.where(is_large, response.log_likelihood(runs[..., 1], runs[..., 2:]) / dispersion, -np.inf)
+        shares = np.where(is_large, runs[..., 0], 1.0) / max(reached[-1, 0], 1.0)
+        costs = -_COST_OF_A_BIN * np.log(shares)
+        gains = np.where(is_large, response.log_likelihood(runs[..., 1], runs[..., 2:]) / dispersion - costs, -np.inf)
         starts = _best_runs(gains) if len(edges) > 1 else np.arange(len(edges) + 1)
         bins[index] = edges[starts[1:] - 1], np.append(np.add.reduceat(sums[:-1, 0], starts), sums[-1, 0])
     return bins
@@ -73,7 +75,7 @@ def learn_bins(training: TrainingRows, indices: Sequence[int]) -> dict[int, tupl
 
 def _best_runs(gains: Floats) -> Integers:
     """Find where the runs of slices start that gain most in all, where `gains[i, j]` is that of slices i to j − 1."""
-    gains = gains.round(6) - _COST_OF_A_STEP  # Rounded, so that the order in which rows were summed breaks no tie.
+    gains = gains.round(6)  # Rounded, so that the order in which rows were summed breaks no tie.
     best = np.zeros(len(gains))
     previous = np.zeros(len(gains), dtype=int)
     for end in range(1, len(gains)):

@@ -1,6 +1,7 @@
 """A number as steps: an indicator of each of its bins, and one of its gaps."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, ClassVar, Self
 
@@ -10,10 +11,10 @@ from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.container import Array, Fields, require
 from betahat_models.core.dataset import Dataset
-from betahat_models.core.errors import OptionError, quote
+from betahat_models.core.errors import Notice, OptionError, quote
 from betahat_models.options import FitOptions
 from betahat_models.schema.columns import LARGEST, column_and_cell
-from betahat_models.schema.features import MISSING_LEVEL, Feature, Schema
+from betahat_models.schema.features import FILLED, MISSING_LEVEL, Feature, Schema
 from betahat_models.tables import Table
 from betahat_models.terms.binning import SLICES, bins_of, learn_bins, tally
 from betahat_models.terms.levels import Indicators
@@ -93,6 +94,17 @@ class Steps(Indicators):
 
     def rises(self, index: int) -> Floats:
         return np.diff(np.eye(len(self.edges) + 1, self.width), axis=0)
+
+
+def with_gap_bins(notices: Sequence[Notice], terms: Sequence[Term]) -> list[Notice]:
+    """Correct what the schema says of gaps, where those are not filled but have a bin of their own."""
+    names = {term.label for term in terms if isinstance(term, Steps) and term.has_gaps} if notices else ()
+    return [
+        replace(notice, message=notice.message.replace(FILLED, "put in the bin for gaps"))
+        if notice.code == "imputed" and notice.column in names
+        else notice
+        for notice in notices
+    ]
 
 
 def _occupied(edges: Floats, weights: Floats) -> tuple[Floats, Floats]:

@@ -30,7 +30,7 @@ _JSON_LENGTH = "inference-header-content-length"
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 """Of the content codings, which Triton's clients use."""
 
-_WITHOUT_OUTPUT = ("explain", "logits", "coverage", "confidence")
+_WITHOUT_OUTPUT = ("explain", "logits", "coverage", "confidence", "points", "reasons")
 _OF_OTHER_SERVERS = ("binary_data_output", "content_type", "headers", "priority", "timeout")
 """Hints that clients of Triton and MLServer send, and that change no prediction."""
 _DATATYPES: dict[str, Datatype] = {"number": "FP64", "boolean": "BOOL", "date": "BYTES", "text": "BYTES"}

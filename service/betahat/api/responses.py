@@ -109,7 +109,7 @@ def warning_header(codes: Iterable[str]) -> dict[str, str]:
     return {"betahat-warnings": text} if (text := ", ".join(dict.fromkeys(codes))) else {}
 
 
-def predictions_response(call: Call, answer: dict[str, Any], classes: list[Any]) -> Response:
+def predictions_response(call: Call, answer: dict[str, Any], classes: list[Any], reasons: int) -> Response:
     """Encode predictions as JSON or as a table, whose headers then carry the model, calibration and warnings."""
     media_type = preferred(call.accept, (JSON, CSV, ARROW, ARROW_FILE))
     if media_type == JSON:
@@ -121,7 +121,7 @@ def predictions_response(call: Call, answer: dict[str, Any], classes: list[Any])
     headers |= warning_header(entry["code"] for entry in answer["warnings"])
     if "full-warnings" in call.headers.get("prefer", ""):
         headers["betahat-warning-details"] = json.dumps(answer["warnings"])
-    columns = columns_of(answer, classes)
+    columns = columns_of(answer, classes, reasons)
     if media_type == CSV:
         return PredictionsResponse(answer, write_csv(columns), CSV, headers)
     metadata = {name: json.dumps(answer[name]) for name in _DESCRIPTIVE if name in answer}

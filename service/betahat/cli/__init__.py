@@ -13,11 +13,16 @@ from betahat.cli.option_flags import with_options_of
 
 _MODULES = {
     **dict.fromkeys(("serve", "worker"), "admin"),
-    **dict.fromkeys(("fit", "predict", "calibration", "models", "schema", "export"), "commands"),
+    **dict.fromkeys(("fit", "predict", "calibration", "models", "schema", "scorecard", "export"), "commands"),
     **dict.fromkeys(("backup", "restore", "keys"), "admin"),
 }
 """Where each subcommand is."""
-_SCHEMAS = {"fit": "FitRequest", "predict": "PredictRequest", "calibration": "CalibrationRequest"}
+_SCHEMAS = {
+    "fit": "FitRequest",
+    "predict": "PredictRequest",
+    "calibration": "CalibrationRequest",
+    "scorecard": "ScorecardQuery",
+}
 """The request whose options are a subcommand's further flags."""
 
 

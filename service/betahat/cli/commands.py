@@ -1,4 +1,4 @@
-"""The subcommands that call the service: fit, predict, calibration, models, schema and export."""
+"""The subcommands that call the service: fit, predict, calibration, models, schema, scorecard and export."""
 
 import json
 import os
@@ -19,6 +19,7 @@ from betahat.cli.terminal import (
     show_calibration,
     show_model,
     show_predictions,
+    show_scorecard,
     show_versions,
     warn,
 )
@@ -181,6 +182,23 @@ def schema(model: Reference, url: Url = None, data_dir: DataDir = None) -> None:
     """Print the JSON Schema of one row for a model."""
     with _connected(url, data_dir, as_json=False) as client:
         _print_json(client.schema(model))
+
+
+def scorecard(
+    context: typer.Context,
+    model: Reference,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print it as CSV.")] = False,
+    url: Url = None,
+    data_dir: DataDir = None,
+    as_json: Json = False,
+) -> None:
+    """Show a model as a table of points."""
+    with _connected(url, data_dir, as_json) as client:
+        if as_csv:
+            show(client.scorecard_csv(model, **context.obj).encode())
+        else:
+            card = client.scorecard(model, **context.obj)
+            _print_json(card) if as_json else show_scorecard(card)
 
 
 def export(

@@ -57,11 +57,11 @@ def _flags(schema: str) -> list[Any]:
 
 
 def _annotations(name: str) -> Iterator[tuple[str, Any]]:
-    from betahat.api.schemas import requests
+    from betahat.api.schemas import queries, requests
     from betahat.client.bodies import as_text
     from betahat_models.options import alternatives
 
-    schema = getattr(requests, name)
+    schema = getattr(queries if name.endswith("Query") else requests, name)
     for field in (field for group in schema.option_groups for field in fields(group)):
         kinds, about = alternatives(schema.option_types()[field.name]), field.metadata["about"]
         for words, instead in _WITH_A_FILE.items():

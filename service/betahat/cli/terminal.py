@@ -130,6 +130,26 @@ def show_calibration(report: Mapping[str, Any]) -> None:
     warn(report["warnings"])
 
 
+def show_scorecard(card: Mapping[str, Any]) -> None:
+    risk = as_text(card["positive_class"])
+    _line(f"{card['model']}:{card['version']}: more points mean a lower risk of {risk}", "bold")
+    _line(f"Start from {card['base_points']:.1f} points, and add those of one bin of each feature")
+    rows = [
+        [
+            row["feature"],
+            row["bin"],
+            row["count"] and round(row["count"]),
+            row["event_rate"],
+            row["weight_of_evidence"],
+            f"{row['points']:+.1f}",
+        ]
+        for row in card["rows"]
+    ]
+    _table(["feature", "bin", "rows", "event rate", "weight of evidence", "points"], rows, 2)
+    _table(["feature", "information value"], card["information_value"].items())
+    warn(card["warnings"])
+
+
 def show_versions(versions: list[dict[str, Any]], aliases: list[dict[str, Any]]) -> None:
     if not versions:
         tell("There are no models yet. Fit one: betahat fit rows.csv --target outcome")

@@ -57,6 +57,10 @@ class ModelReport(TypedDict):
     l1_ratio: float | None
     firth: bool | None
     splines: list[str]
+    bin_edges: NotRequired[dict[str, list[float]]]
+    logged: NotRequired[list[str]]
+    increasing: NotRequired[list[str]]
+    decreasing: NotRequired[list[str]]
     coefficients: list[Document]
     cutpoints: NotRequired[list[float] | None]
     cutpoint_std_errors: NotRequired[list[float] | None]
@@ -88,6 +92,8 @@ class _Served(TypedDict):
     intervals: NotRequired[list[list[float | None]]]
     std_errors: NotRequired[list[float | None]]
     confidence_intervals: NotRequired[list[list[float | None]]]
+    points: NotRequired[list[float | None]]
+    reasons: NotRequired[list[list[Document]]]
     contributions: NotRequired[list[Document]]
     baseline: NotRequired[float | list[float]]
     ids: NotRequired[list[Label | None]]

@@ -23,8 +23,9 @@ Data: TypeAlias = Any
 Parts: TypeAlias = dict[str, Any]
 """Arguments for httpx's `build_request`."""
 
-_NAME_LISTS = ("features", "exclude", "categorical", "numeric", "feature_names", "splines", "text")
-_TEXT_LISTS = (*_NAME_LISTS, "reference_levels", "missing_values", "interactions")
+_SHAPES = ("binned", "logged", "increasing", "decreasing")
+_NAME_LISTS = (*_SHAPES, "features", "exclude", "categorical", "numeric", "feature_names", "splines", "text")
+_TEXT_LISTS = (*_NAME_LISTS, "reference_levels", "missing_values", "interactions", "bin_edges")
 LISTABLE_ROLES = ("weights", "groups", "time", "by", "event", "trials")
 """Options that name a column, or list a value for each row. The client imports no options, so a test keeps it true."""
 _FOR_EACH_ROW = ("y", *LISTABLE_ROLES)
@@ -53,6 +54,8 @@ def request_parts(data: Data, options: Mapping[str, Any]) -> Iterator[Parts]:
         options["missing_values"] = list(map(as_text, _items(marks))) or ""  # A query has no other empty list.
     if _is_list(pairs := options.get("interactions")):
         options["interactions"] = list(map(_pair_as_text, _items(pairs)))
+    if isinstance(edges := options.get("bin_edges"), Mapping):
+        options["bin_edges"] = [f"{name}={as_text(edge)}" for name in edges for edge in _items(edges[name])]
     if isinstance(y := options.get("y"), str):
         raise ValueError(f"y holds the true values themselves; to name their column, write target={y!r}")
     if isinstance(data, str | os.PathLike | bytes | bytearray) or hasattr(data, "read"):

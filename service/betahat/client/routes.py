@@ -138,6 +138,13 @@ class Client:
         """The JSON Schema of one row for this version."""
         return self._get(_path("models", model, "schema"), {})
 
+    def scorecard(self, model: str, **options: Any) -> Document:
+        """The table of points."""
+        return self._get(_path("models", model, "scorecard"), options)
+
+    def scorecard_csv(self, model: str, **options: Any) -> str:
+        return self._read(_path("models", model, "scorecard"), options | {"format": "csv"}).text
+
     def report(self, model: str) -> str:
         """The report as one HTML page."""
         return self._read(_path("models", model, "report"), {}).text

@@ -72,7 +72,7 @@ def run(
             answer = predict_with(service, model, batch, options, probabilities, key, scored)
         notices = merged(notices + renumbered(scored.notices, start.__add__))
         classes = answer.get("classes", classes)
-        columns = columns_of(answer, classes)
+        columns = columns_of(answer, classes, options.reasons)
         writer = writer or SegmentWriter(folder, list(columns), limits)
         forms = {"id": as_text} if id_field and id_field.form in (CELLS, "uint64") else {}  # Or batches could differ.
         writer.add([forms.get(name, from_column)(column_of(name, _defined(columns[name]))) for name in columns])
@@ -99,7 +99,7 @@ def rows_predicted(service: Service) -> Counter[str]:
 
 def _batches(model: Loaded, rows: StoredRows, options: PredictOptions) -> Iterator[tuple[int, Table]]:
     """Yield tables, each with its first row. An answer can be far larger than its rows, so a part may make several."""
-    step, done = max(_NUMBERS_AT_ONCE // numbers_a_row(model.state, options.explain), 1), 0
+    step, done = max(_NUMBERS_AT_ONCE // numbers_a_row(model.state, options.explain or options.reasons > 0), 1), 0
     for part in rows.stored_parts():
         loaded = replace(part, notices=()).load(_needed(model, rows, options))
         for start in range(0, part.row_count, step):

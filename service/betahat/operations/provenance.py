@@ -17,7 +17,7 @@ from betahat.formats import Source
 from betahat.operations.data import Data
 from betahat_models.core.errors import BetahatError
 from betahat_models.options import Options
-from betahat_models.tables import Table
+from betahat_models.tables import Table, cell_text
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,8 @@ def _data_hash(data: Data, sent: Sent, lists: dict[str, Any]) -> str:
 
 def _writable(value: Any) -> Any:
     """Make an option fit for JSON. A query can spell a whole number that is too long for an answer."""
+    if isinstance(value, dict):  # As a query spells it, so that it can be sent again in any form.
+        return [f"{name}={cell_text(_writable(item))}" for name, items in value.items() for item in items]
     if isinstance(value, list | tuple):
         return [_writable(item) for item in value]
     return float(max(-1e300, min(value, 1e300))) if isinstance(value, int) and abs(value) >= 2**63 else value

@@ -13,8 +13,15 @@ from betahat.operations.recording import predict_and_record
 from betahat.operations.registry import Loaded
 from betahat.operations.service import Service, TooHeavyError
 from betahat_models.model import answers, events
+from betahat_models.model import scorecard as scorecards
 from betahat_models.model.predictor import ModelState
-from betahat_models.options import CalibrationOptions, EvaluateOptions, PredictOptions, StoredCalibrationOptions
+from betahat_models.options import (
+    CalibrationOptions,
+    EvaluateOptions,
+    PredictOptions,
+    ScorecardOptions,
+    StoredCalibrationOptions,
+)
 from betahat_models.schema.external_predictions import has_output_columns
 from betahat_models.tables import Table, cell_text
 
@@ -52,7 +59,7 @@ def predict_with(
     `scored` is for a caller who has scored the rows, and its notices then become all those of the answer.
     """
     table, outputs = data.inputs()
-    _check_size(service, model.state, table, options.explain)
+    _check_size(service, model.state, table, options.explain or options.reasons > 0)
     if not service.allow_heavy_work and (probabilities or options.horizon is not None):
         _check_event_is_light(model.state, options)
     if service.settings.record if options.record is None else options.record:
@@ -77,6 +84,19 @@ def stored_calibration(service: Service, reference: str | None, options: StoredC
 
     model = service.model(reference)
     return model.names | measuring.stored_calibration(model.state, options, service.limits)
+
+
+def scorecard(service: Service, reference: str, options: ScorecardOptions) -> dict[str, Any]:
+    model = service.model(reference)
+    return model.names | scorecards.scorecard(model.state, options)
+
+
+def scorecard_columns(card: dict[str, Any]) -> dict[str, list[Any]]:
+    """Lay a scorecard out as one table, in which each row repeats what holds for its feature and for all."""
+    rows = card["rows"]
+    columns = {name: [row[name] for row in rows] for name in (rows[0] if rows else ())}
+    information = [card["information_value"][row["feature"]] for row in rows]
+    return columns | {"information_value": information, "base_points": [card["base_points"]] * len(rows)}
 
 
 def calibration(service: Service, reference: str | None, data: Data, options: CalibrationOptions) -> dict[str, Any]:
@@ -127,7 +147,8 @@ def _check_event_is_light(state: ModelState, options: PredictOptions) -> None:
         raise TooHeavyError
 
 
-def columns_of(answer: dict[str, Any], labels: list[Any]) -> dict[str, Any]:
+def columns_of(answer: dict[str, Any], labels: list[Any], reasons: int) -> dict[str, Any]:
+    """Lay an answer out as a table, with room for as many `reasons` as were asked for."""
     classes, columns = list(map(cell_text, labels)), dict[str, Any]()
 
     def add(name: str, values: Any, parts: list[str]) -> None:
@@ -137,7 +158,7 @@ def columns_of(answer: dict[str, Any], labels: list[Any]) -> dict[str, Any]:
             columns.update({f"{name}_{part}": column for part, column in zip(parts, values.T, strict=True)})
 
     singular = {"ids": "id", "predictions": "prediction", "probabilities": "probability", "logits": "logit"}
-    for field, name in (singular | {"std_errors": "std_error"}).items():
+    for field, name in (singular | {"std_errors": "std_error", "points": "points"}).items():
         if field in answer:
             add(name, answer[field], classes)
     for field, name in (("intervals", "interval"), ("confidence_intervals", "confidence")):
@@ -146,6 +167,12 @@ def columns_of(answer: dict[str, Any], labels: list[Any]) -> dict[str, Any]:
     if "sets" in answer:
         chosen = [set(map(cell_text, inside)) for inside in answer["sets"]]
         columns |= {f"in_set_{label}": [label in inside for inside in chosen] for label in classes}
+    for rank in range(reasons):
+        ranked = [of_row[rank] if rank < len(of_row) else {} for of_row in answer["reasons"]]
+        values = (reason.get("value") for reason in ranked)
+        columns[f"reason_{rank + 1}"] = [reason.get("feature") for reason in ranked]
+        columns[f"reason_{rank + 1}_value"] = [None if value is None else cell_text(value) for value in values]
+        columns[f"reason_{rank + 1}_contribution"] = np.array([reason.get("contribution", np.nan) for reason in ranked])
     if rows := answer.get("contributions"):
         add("baseline", np.array([answer["baseline"]] * len(rows)), classes)
         for feature in rows[0]:

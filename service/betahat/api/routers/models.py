@@ -13,21 +13,26 @@ from betahat.api.dependencies import ABOUT_REF, READ, ModelName, ModelRef, Servi
 from betahat.api.jobs import ADDS_VERSION, AsJob
 from betahat.api.responses import (
     BYTES,
+    CSV,
+    JSON,
     JSONAnswer,
     answers_with,
     as_json,
     attachment,
+    content_types,
     preferred,
     version_created,
     warning_header,
 )
+from betahat.api.schemas.base import options_of
 from betahat.api.schemas.calibration import ClassifierCalibration, IntervalCalibration
-from betahat.api.schemas.models import ModelReport, RowSchema, StoredReport
-from betahat.api.schemas.queries import ExportQuery, PageQuery
+from betahat.api.schemas.models import ModelReport, RowSchema, Scorecard, StoredReport
+from betahat.api.schemas.queries import ExportQuery, PageQuery, ScorecardQuery
 from betahat.api.schemas.requests import ArtifactRequest
 from betahat.api.schemas.resources import ModelList, VersionList
 from betahat.api.workers import WorkersDep
-from betahat.operations import catalogue, training
+from betahat.formats import write_csv
+from betahat.operations import catalogue, scoring, training
 from betahat.operations.access import Scope
 from betahat.operations.registry import parse_name
 from betahat.operations.service import Service
@@ -35,6 +40,7 @@ from betahat_models.core.errors import ArtifactError, DataError
 from betahat_models.evaluation.summary import summary_text
 from betahat_models.model import artifact
 from betahat_models.model.predictor import ModelState
+from betahat_models.options import ScorecardOptions
 
 router = APIRouter(prefix="/models", tags=["Models"])
 
@@ -84,6 +90,26 @@ def get_summary(ref: ModelRef, service: ServiceDep) -> str:
 @router.get("/{ref}/schema", summary="Get the JSON Schema of one row", response_model=RowSchema, dependencies=READ)
 def get_schema(ref: ModelRef, service: ServiceDep) -> Response:
     return JSONAnswer(catalogue.row_schema(service, ref))
+
+
+@router.get(
+    "/{ref}/scorecard",
+    summary="Get a model as a table of points",
+    response_model=Scorecard,
+    responses=content_types(CSV),
+    dependencies=READ,
+)
+def get_scorecard(
+    ref: ModelRef, query: Annotated[ScorecardQuery, Query()], request: Request, service: ServiceDep
+) -> Response:
+    card = scoring.scorecard(service, ref, options_of(ScorecardOptions, query.given))
+    if query.format == "json" or (
+        query.format is None and preferred(request.headers.get("accept", ""), (JSON, CSV)) == JSON
+    ):
+        return JSONAnswer(card)
+    headers = attachment(f"{card['model']}-{card['version']}-scorecard.csv")
+    headers |= warning_header(entry["code"] for entry in card["warnings"])
+    return Response(write_csv(scoring.scorecard_columns(card)), headers=headers, media_type=CSV)
 
 
 @router.get(

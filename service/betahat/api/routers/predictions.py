@@ -68,7 +68,7 @@ def _predict(service: Service, call: Call, probabilities: bool) -> Response:
     options = request.options(PredictOptions)
     retry_key = call.headers.get("idempotency-key")
     answer, classes = scoring.predict(service, request.model, request.data, options, probabilities, retry_key)
-    return predictions_response(call, answer, classes)
+    return predictions_response(call, answer, classes, options.reasons)
 
 
 def _predict_dataset(service: Service, call: Call, request: Decoded, probabilities: bool) -> Response:

@@ -273,6 +273,10 @@ class StoredReport(Answer):
     firth: bool | None
     reference_class: Cell | None
     splines: list[str]
+    bin_edges: dict[str, list[float]] | None = Field(None, description="Of each feature that enters as steps.")
+    logged: list[str] | None = None
+    increasing: list[str] | None = None
+    decreasing: list[str] | None = None
     coefficients: list[Coefficient] = Field(description="In the features' own units.")
     cutpoints: list[float] | None = Field(None, description="Of an ordinal model, in order.")
     cutpoint_std_errors: list[float] | None = None
@@ -311,6 +315,12 @@ class RegressionEvaluation(RegressionMetrics, Named):
     warnings: list[WarningEntry]
 
 
+class Reason(Answer):
+    feature: str
+    value: Cell | None = Field(description="Null for a gap.")
+    contribution: float = Field(description="How far it raised the score above the training average, as in `explain`.")
+
+
 class _Served(AboutEvent, Named):
     positive_class: Cell | None = Field(
         None, description="Of two classes, beside probabilities, logits or contributions."
@@ -320,6 +330,8 @@ class _Served(AboutEvent, Named):
     intervals: list[list[float | None]] | None = None
     std_errors: list[float | None] | None = Field(None, description="Of each row's score.")
     confidence_intervals: list[list[float | None]] | None = None
+    points: list[float | None] | None = Field(None, description="More points mean a lower risk of the positive class.")
+    reasons: list[list[Reason]] | None = Field(None, description="For each row, the strongest first.")
     contributions: list[dict[str, float | list[float]]] | None = None
     baseline: float | list[float] | None = None
     ids: list[Cell | None] | None = None
@@ -335,6 +347,34 @@ class Probabilities(_Served):
     probabilities: list[list[float]]
     calibration: CalibrationHeadline | None = Field(description="Null where an option changed the probabilities.")
     predictions: list[Cell] | None = Field(None, description="Where the call gave a threshold.")
+
+
+class ScorecardRow(Answer):
+    feature: str
+    bin: str
+    lower: float | None = Field(
+        description="The bin holds this value. Null for an open end; a date is in days since 1970."
+    )
+    upper: float | None = Field(description="The bin ends below this value.")
+    levels: list[Cell] | None = Field(description="Of a text or a boolean.")
+    takes_gaps: bool = Field(description="Whether a gap gets these points.")
+    count: float | None = Field(description="Of the training rows, or the sum of their weights.")
+    event_rate: float | None = Field(description="The share of those that are of the positive class.")
+    weight_of_evidence: float | None = Field(description="log(share of all non-events / share of all events).")
+    points: float
+
+
+class Scorecard(Answer):
+    model: str
+    version: int
+    positive_class: Cell
+    base_score: float
+    base_odds: float
+    points_to_double: float
+    base_points: float = Field(description="A row's points are these, and those of one bin of each feature.")
+    rows: list[ScorecardRow]
+    information_value: dict[str, float | None]
+    warnings: list[WarningEntry]
 
 
 class RowSchema(Answer):

@@ -9,7 +9,7 @@ from betahat.api.schemas.base import RequestModel, with_options
 from betahat.api.schemas.requests import ABOUT_MODEL
 from betahat.api.schemas.resources import JobState
 from betahat.plots.options import BoundaryOptions, CoefficientOptions, FeatureOptions
-from betahat_models.options import MonitorOptions, StoredCalibrationOptions
+from betahat_models.options import MonitorOptions, ScorecardOptions, StoredCalibrationOptions
 
 
 class QueryModel(RequestModel):
@@ -57,6 +57,11 @@ class CalibrationQuery(QueryModel):
 @with_options(StoredCalibrationOptions)
 class ReliabilityQuery(QueryModel):
     pass
+
+
+@with_options(ScorecardOptions)
+class ScorecardQuery(QueryModel):
+    format: Literal["json", "csv"] | None = Field(None, description="By default JSON, unless `Accept` prefers CSV.")
 
 
 @with_options(MonitorOptions)

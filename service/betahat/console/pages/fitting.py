@@ -31,7 +31,7 @@ _SHOWN_AT_EACH_END = 150
 _CHOSEN = ("family", "link", "calibrate", "missing", "weight_kind")
 _TYPED = (
     "model", "penalty", "l1_ratio", "folds", "bootstrap", "threshold", "missing_values", "interactions", "classes",
-    "horizon", "tweedie_power",
+    "horizon", "tweedie_power", "binned", "increasing", "decreasing",
 )  # fmt: skip
 _PLAIN = (*_CHOSEN, *_TYPED, "splines")
 _READINGS = ("categorical", "numeric")

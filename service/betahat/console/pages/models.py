@@ -1,4 +1,4 @@
-"""A version's overview, plots, report and exports; and listing versions, comparing two, and moving their aliases."""
+"""A version's overview, plots, scorecard and exports; and listing versions, comparing two, and moving aliases."""
 
 import asyncio
 from typing import Annotated, Any
@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, Response
 from betahat.api.problems import ProblemError
 from betahat.console.rendering import address, reference
 from betahat.console.visit import ApiCall, Visit, VisitDep, as_offered, redirect
-from betahat_models.options import FitOptions, RecalibrateOptions
+from betahat_models.options import FitOptions, RecalibrateOptions, ScaleOptions
 
 router = APIRouter(prefix="/console/models/{ref}")
 
@@ -17,6 +17,7 @@ _RELAYED = ("content-type", "content-disposition", "content-security-policy")
 
 _ALIAS = "/models/{name}/aliases/{alias}"
 _ROUTES = {"set": f"PUT {_ALIAS}", "rollback": f"POST {_ALIAS}/rollback", "delete": f"DELETE {_ALIAS}"}
+_MOST_BINS = 1_000
 _PAGE, _HISTORY = 50, 8
 
 
@@ -77,6 +78,29 @@ async def plots(visit: VisitDep, shown: Heading) -> Response:
 
 def _chosen(sent: list[str], names: list[str]) -> list[str]:
     return [name for name in dict.fromkeys(as_offered(text, names) for text in sent[:2]) if name in names]
+
+
+@router.get("/scorecard")
+async def scorecard(visit: VisitDep, shown: Heading) -> Response:
+    scale = _scale(visit)
+    call = ApiCall("GET /models/{ref}/scorecard", {"ref": shown["ref"]}, scale)
+    try:
+        card, problem = await visit.document(call), None
+    except ProblemError as refusal:
+        card, problem = None, refusal.report
+    page = {"card": card, "scale": scale, "most_rows": _MOST_BINS, "curl": visit.curl(call)}
+    return await visit.page("scorecard.html", problem, **shown, **page)
+
+
+@router.get("/scorecard.csv")
+async def scorecard_file(visit: VisitDep, ref: str) -> Response:
+    return await _relayed(
+        visit, ApiCall("GET /models/{ref}/scorecard", {"ref": ref}, _scale(visit) | {"format": "csv"})
+    )
+
+
+def _scale(visit: Visit) -> dict[str, str]:
+    return {name: text for name in ScaleOptions.annotations() if (text := visit.request.query_params.get(name))}
 
 
 @router.get("/export")
