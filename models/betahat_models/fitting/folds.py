@@ -19,6 +19,7 @@ from betahat_models.fitting.screening import with_copies_grouped
 from betahat_models.fitting.spec import NEVER, Scheme, Spec
 from betahat_models.rows.source import BlockStore
 from betahat_models.rows.training import Rows, Training
+from betahat_models.terms.steps import Steps
 
 _MAX_UNITS, _MAX_UNIT_CELLS = 300_000, 20_000_000
 """Past these, a row is dealt out in larger units than 1, and at last whole: its share is small by then."""
@@ -322,6 +323,8 @@ def plan_validation(spec: Spec, training: Training, store: BlockStore | None, no
     is_wanted = options.folds != 0 or holdout is not None
     parameters = len(spec.schema.features) * (options.hidden_units or spec.scores)
     costly = parameters > _COSTLY_PARAMETERS and parameters * row_count > _COSTLY_PRODUCTS
+    # Each fold learns its own steps, and so can borrow neither rows nor a Hessian from another.
+    costly |= sum(request.width for request in spec.requests if request.kind is Steps) * row_count > _COSTLY_PRODUCTS
     if not is_wanted and options.strength is not None and not options.chooses_terms:
         return Plan(Scheme(), rows, False, costly)
     is_keyed = options.groups is not None or options.time is not None

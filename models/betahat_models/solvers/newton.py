@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from betahat_models.core.arrays import Floats, Mask, column_extremes
+from betahat_models.core.arrays import Floats, Integers, Mask, column_extremes
 from betahat_models.core.dataset import MemoryDataset, block_slices, collect
 from betahat_models.solvers.conjugate_gradients import ConjugateGradients
 from betahat_models.solvers.descent import Direction, LinearMap, damped_inverse, descend, safe_cholesky
@@ -29,6 +29,12 @@ _LEAST_SINGLE_RCOND = 1e-6
 _LEAST_SINGLE_WIDTH = 16
 _HALVED_ROWS = 2_000
 """With this many rows a parameter, half of them give a first Hessian that serves as well as all."""
+_MANY_ENTRIES = 12
+"""With so many sparse entries a row, a Hessian costs some thirty passes."""
+_FIRST_SAMPLED_ROWS, _GROWTH = 20, 2
+"""The rows a parameter from which such a Hessian is first summed, and how many times as many each later one gets."""
+_HARDLY_SAMPLED = 0.05
+"""Columns have unit scale, so one whose curvature is below this share of the usual was all but missed by a sample."""
 
 
 def is_worth_keeping(objective: Objective) -> bool:
@@ -51,6 +57,7 @@ class _KeptHessian:
         self._matrix: Floats | None = None
         self._single = True
         self._may_halve = False
+        self._sampled_rows = _FIRST_SAMPLED_ROWS
 
     def steering(self, objective: Objective, start: Floats, accuracy: Accuracy, step: Step) -> tuple[Floats, Direction]:
         """Return where to start, and how to go on from each point."""
@@ -89,6 +96,9 @@ class _KeptHessian:
             half = replace(objective, data=data, total_weight=data.reduce(lambda block: block.weights.sum()) + 1e-300)
             if (matrix := _in_single_precision(half, theta)) is not None:
                 return matrix
+        if (matrix := _of_sampled_indicators(objective, theta, self._sampled_rows)) is not None:
+            self._sampled_rows *= _GROWTH
+            return matrix
         if self._single and (matrix := _in_single_precision(objective, theta)) is not None:
             return matrix
         self._single = False
@@ -100,6 +110,31 @@ class _KeptHessian:
         seen, foreseen = float(change @ move), float(expected @ move)
         if 0 < 0.1 * foreseen < seen < 10 * foreseen:
             self._matrix = self._matrix + np.outer(change, change / seen) - np.outer(expected, expected / foreseen)
+
+
+def _of_sampled_indicators(objective: Objective, theta: Floats, rows_a_parameter: int) -> Floats | None:
+    """Sum the Hessian over some of the rows, where each has so many sparse entries that their pairs are dear."""
+    stride = objective.row_count // (rows_a_parameter * len(theta))
+    if stride < 2 or objective.row_loss.couples_rows or len(theta) < 2 * _MANY_ENTRIES:
+        return None
+    if objective.remembered("entries", partial(_entries, objective)) < _MANY_ENTRIES:
+        return None
+
+    def drawn(block: Block) -> Integers:
+        return np.flatnonzero((np.arange(len(block.y)) * _GOLDEN % 1 < 1 / stride) & (block.weights > 0))
+
+    weight = objective.data.reduce(lambda block: block.weights[drawn(block)].sum())
+    some = replace(
+        objective, data=objective.data.map(lambda block: block.take(drawn(block))), total_weight=weight + 1e-300
+    )
+    matrix = some.loss_hessian(theta)
+    return matrix if np.diag(matrix).min() > _HARDLY_SAMPLED * np.median(np.diag(matrix)) else None
+
+
+def _entries(objective: Objective) -> float:
+    """Count the sparse entries of an average row."""
+    count = objective.data.reduce(lambda block: 0 if block.terms.sparse is None else block.terms.sparse.nnz)
+    return float(count / objective.row_count)
 
 
 def _in_single_precision(objective: Objective, theta: Floats) -> Floats | None:
