@@ -88,6 +88,13 @@ def test_reasons_are_the_largest_contributions_that_raise_the_score(options):
         )
 
 
+def test_the_warning_of_a_gap_says_where_it_went():
+    table = applicants(0)
+    model = card_model(table, penalty=0.01)
+    messages = [warning["message"] for warning in model.answer(table[:1].assign(age=None, debt=None))["warnings"]]
+    assert '"age": 1 gap, filled with' in messages[0] and '"debt": 1 gap, put in the bin for gaps' in messages[1]
+
+
 def test_a_guessed_positive_class_is_warned_of():
     table = applicants(0)
     model = card_model(table.assign(bad=table.bad.map({True: "left", False: "stayed"})), penalty=0.01)
