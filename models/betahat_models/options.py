@@ -383,6 +383,7 @@ class FitOptions(LabelledOptions, DecisionOptions):
     exclude: list[str] | None = option(None, "Columns to leave out.")
     categorical: list[str] | None = option(None, "Columns to read as text levels, whatever they hold.")
     numeric: list[str] | None = option(None, "Columns to read as numbers, even with leading zeros.")
+    free_text: list[str] | None = option(None, "Columns of prose, which are used by their words.")
     reference_levels: list[str] | None = option(
         None, "Levels to put first, such as `race=white`. An unpenalised fit measures the others against the first."
     )

@@ -279,6 +279,7 @@ def with_term(kind, how):
         return True
 
     items = [*FEW, *map(":".join, combinations(FEW, 2)), "zone", "debt:zone"]
+    items = ["city"] if kind.option == "free_text" else items  # It would take any column, for its digits.
     options = dict(FITS[how])
     if kind.option == "min_level_count":
         options[kind.option] = 4 if "zone" in options["features"] else 63
@@ -316,7 +317,11 @@ def test_a_term_scores_the_columns_that_it_was_fitted_on(kind, how):
 @each_fit
 def test_a_terms_artifact_pickle_and_onnx_file_answer_as_numpy_does(kind, how):
     model = with_term(kind, how)[0]
-    agree(model, STRANGERS)
+    if kind.option == "free_text":
+        with pytest.raises(OptionError, match="free text"):
+            agree(model, STRANGERS)
+    else:
+        agree(model, STRANGERS)
     for copy in (load(dump(model._state)), pickle.loads(pickle.dumps(model))):
         assert_allclose(served(copy, STRANGERS), served(model, STRANGERS), rtol=0)
         assert dump(copy._state) == dump(model._state)

@@ -269,6 +269,7 @@ def _level_shares(rows: Dataset[Rows], spec: Spec) -> tuple[Floats, ...]:
 
     def block_totals(block: Rows) -> list[Floats]:
         pairs = zip(block.features.codes.T, counts, strict=True)
-        return [np.bincount(codes, block.weights, minlength=count) for codes, count in pairs]
+        return [np.bincount(codes + 1, block.weights, minlength=count + 1) for codes, count in pairs]
 
-    return tuple(totals / totals.sum() for totals in rows.reduce(block_totals)) if counts else ()
+    # The word that was drawn from a free text may be unseen, and so have the code −1.
+    return tuple(totals[1:] / totals.sum() for totals in rows.reduce(block_totals)) if counts else ()

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -197,8 +198,8 @@ def _null_deviance(rows: Dataset[Rows], spec: Spec) -> float:
     """Find the deviance of the intercept and the offset alone. As in R's `glm`, that takes a fit of its own."""
 
     def without_features(block: Rows) -> Rows:
-        numbers, codes, offsets = block.features.arrays
-        return replace(block, features=Features(numbers[:, :0], codes[:, :0], offsets))
+        features = block.features
+        return replace(block, features=Features(features.numbers[:, :0], features.codes[:, :0], features.offsets))
 
     rows = rows.map(without_features)
     intercept = np.zeros(1)
@@ -221,6 +222,7 @@ def _coefficient_table(spec: Spec, estimate: Estimate) -> list[dict[str, Any]]:
     order = {name: rank for rank, name in enumerate(design.groups)}
     owners = [-1] * design.intercept + [order[name] for name in design.owners]
     terms: list[tuple[int, str, int | None]] = list(zip(owners, design.names, range(design.width), strict=True))
+    terms = list(compress(terms, design.listed(estimate.scorer.coefficients).tolist()))
     terms += [(order[owner], name, None) for owner, name in estimate.dropped]
     terms.sort(key=lambda term: term[0])
     terms = terms if family.shows_intercept else terms[1:]

@@ -269,7 +269,7 @@ def leakage_warnings(spec: Spec, rows: Rows) -> list[Notice]:
     if labels is None or soft:
         return notices
     for feature, codes in zip(spec.schema.texts, rows.features.codes.T, strict=True):
-        if len(feature.levels) <= len(labels) / 4 and _determines(codes + 1, labels):
+        if feature.type == "text" and len(feature.levels) <= len(labels) / 4 and _determines(codes + 1, labels):
             notices.append(_leak(feature.name))
     return notices
 

@@ -84,7 +84,8 @@ class Spec:
         width += sum(request.width for request in self.requests)
         parameters = (width + self.scores) * units if units else width * self.scores
         # An unpenalised fit may have to write out a block of rows, levels and all, and the dual form all of them.
-        written = width * min(row_count, 16_384) if self.options.strength == 0 or width > row_count else 0
+        is_wide = width - sum(len(feature.levels) for feature in schema.free_texts) > row_count
+        written = width * min(row_count, 16_384) if self.options.strength == 0 or is_wide else 0
         preconditioner = 4 * self.scores * min(width, 2_000) ** 2 if self.scores > 1 and not units else 0
         return (
             row_count * ((3 + 6 * self.family.is_censored) * dense + 10 * len(self.outcome.classes) + 10)

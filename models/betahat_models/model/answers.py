@@ -294,7 +294,11 @@ def _explanation(predictor: Predictor, scored: Scored, options: PredictOptions) 
         baseline = baseline + offset.mean
         for row, share in zip(contributions, (added - offset.mean).tolist(), strict=True):
             row[offset.name] = row.get(offset.name, 0.0) + share  # The column may be a feature too.
-    return {"contributions": contributions, "baseline": baseline.tolist()}
+    body = {"contributions": contributions, "baseline": baseline.tolist()}
+    if schema.free_texts:
+        texts = predictor.scorer.explain_words(scored.features, is_one_score=shares.ndim == 2)
+        body["words"] = [dict(zip(texts, row, strict=True)) for row in zip(*texts.values(), strict=True)]
+    return body
 
 
 @dataclass(frozen=True, repr=False)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ from betahat_models.core.lazy import lazy
 from betahat_models.families.losses import soft_norm
 from betahat_models.options import Activation
 from betahat_models.schema.features import Features
+from betahat_models.schema.words import entry_rows
 from betahat_models.terms.blocks import activate, activation_expression
 from betahat_models.terms.design import Design
+from betahat_models.terms.term import Inputs
 
 LARGEST_SCORE = 1e150
 """A row whose score reaches this is refused."""
@@ -71,6 +74,22 @@ class Scorer:
         start = self.design.means[None] @ self.coefficients.T
         shares = [self._shares(block, start) for block in self._blocks(features, self.design.width)]
         return np.concatenate(shares), self._normalised(self._outputs(start))[0]
+
+    def explain_words(self, features: Features, is_one_score: bool) -> dict[str, list[dict[str, Any]]]:
+        """For each free text and each row, what each word adds to the score, or to each, from the largest."""
+        start = self.design.means[None] @ self.coefficients.T
+        inputs = Inputs.of(features, self.design.fill)
+        reached = self._scoring(features)
+        explained = {}
+        for term, slopes, _ in self.design.word_terms(self.coefficients):
+            values = term.encode(inputs)
+            rows = entry_rows(values)
+            shares = self._passed_on((values.data[:, None] * slopes[values.indices])[:, None], reached[rows], start)
+            order = np.lexsort((-np.abs(shares).max(axis=(1, 2)), rows))
+            added = shares[order, 0, 0] if is_one_score else shares[order, 0]
+            pairs = list(zip(map(term.words.__getitem__, values.indices[order]), added.tolist(), strict=True))
+            explained[term.label] = [dict(pairs[first:end]) for first, end in pairwise(values.indptr)]
+        return explained
 
     def expression(self) -> ex.Expression:
         """Express `scores` for an export. A row whose score is too large to serve is refused."""
@@ -142,7 +161,10 @@ class Scorer:
 
     def _shares(self, features: Features, start: Floats) -> Floats:
         shares = self.design.contributions(features, self.coefficients)
-        inputs = start + shares.sum(axis=1)
+        return self._passed_on(shares, start + shares.sum(axis=1), start)
+
+    def _passed_on(self, shares: Floats, inputs: Floats, start: Floats) -> Floats:
+        """Take shares of the way from `start` to each row's linear scores, its `inputs`, through what follows those."""
         if self.output is not None:
             values, slopes = activate(self.activation, inputs)
             before = activate(self.activation, start)[0]

@@ -26,6 +26,7 @@ from betahat_models.monitoring.records import (
 from betahat_models.options import AdjustOptions
 from betahat_models.rows.training import Rows
 from betahat_models.schema.features import MISSING_LEVEL, Feature, Features
+from betahat_models.schema.words import FEWEST_HOLDERS
 from betahat_models.tables import cell_text
 
 _MOST_ROWS = 10_000
@@ -56,7 +57,10 @@ def summarise(state: ModelState, rows: Rows) -> Baseline:
         # Good and Turing: new rows bring an unseen level about as often as training has one that it saw just once.
         seen = np.bincount(rows.features.codes[:, text] + 1, np.ceil(draws))[1:]
         codes = features.codes[:, text]
-        codes[(codes >= 0) & np.append(seen <= 1, [False, False])[codes]] = STRANGE
+        is_scarce = seen <= 1
+        if (feature := schema.texts[text]).type == "free_text":  # Without this row, its word would not have been kept.
+            is_scarce = rows.features.words[schema.free_texts.index(feature)].sign().sum(axis=0) <= FEWEST_HOLDERS
+        codes[(codes >= 0) & np.append(is_scarce, [False, False])[codes]] = STRANGE
     baseline = _baseline_of(state, kept, features, shares, worth)
     if state.outcome.classes:
         return baseline

@@ -19,7 +19,7 @@ from betahat_models.model.predictor import ModelState
 from betahat_models.options import OutcomeOptions
 from betahat_models.schema.columns import column_for
 from betahat_models.schema.external_predictions import label_column
-from betahat_models.schema.features import UNSEEN, Feature, Features, Schema
+from betahat_models.schema.features import TEXT_TYPES, UNSEEN, Feature, Features, Schema
 from betahat_models.schema.outcome import Truth, find_truth
 from betahat_models.schema.roles import read_weights
 from betahat_models.tables import Cell, Column, Table, cell_text, column_of
@@ -112,7 +112,9 @@ def with_gaps_marked(schema: Schema, features: Features, table: Table | None = N
     """Mark every gap in a text as `GAP`. Where training had none, only the table tells one from a new level."""
     codes = features.codes.copy()
     by_position = table is not None and not table.named and len(table.names) == len(schema.inputs)
-    texts = [(index, each) for index, each in enumerate(schema.inputs) if each.type == "text"] if schema.texts else []
+    texts = (
+        [(index, each) for index, each in enumerate(schema.inputs) if each.type in TEXT_TYPES] if schema.texts else []
+    )
     for column, (index, feature) in zip(codes.T, texts, strict=True):
         if feature.has_gaps:
             column[column == len(feature.levels)] = GAP
@@ -151,7 +153,7 @@ def cells_of(state: ModelState, baseline: Baseline, kept: Floats, features: Feat
             undated = undated.copy()
             undated[later, column] = _training_dates(baseline, variable, feature, int(later.sum()))
     if undated is not features.numbers:
-        scores = state.scorer.scores(Features(undated, _without_marks(schema, features.codes), features.offsets))
+        scores = state.scorer.scores(replace(features, numbers=undated, codes=_without_marks(schema, features.codes)))
         kept = kept_scores(state, scores, features, with_errors=False)
     score, predicted = watched_score(state, kept)
     return baseline.cells(np.hstack([score, values]), far, np.hstack([features.codes[:, baseline.texts], predicted]))

@@ -67,7 +67,9 @@ def summaries_of(
     """
     assert state.scorer is not None
     deviations = _deviations(rows)
-    chosen = np.array(state.scorer.by_influence(deviations)[:MOST_PROFILED], dtype=int)
+    features = state.scorer.design.schema.indexed
+    ranked = [index for index in state.scorer.by_influence(deviations) if features[index].type != "free_text"]
+    chosen = np.array(ranked[:MOST_PROFILED], dtype=int)
     judged = _draw(state, rows.y, indices, scores, weights, min(_MOST_ROWS, _MOST_TALLIED // max(len(chosen), 1)))
     classifier = bool(state.outcome.classes)
     return write_summaries(

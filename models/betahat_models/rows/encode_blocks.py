@@ -28,6 +28,7 @@ from betahat_models.rows.reader import (
 )
 from betahat_models.rows.source import RowSource, Span, merged, renumbered
 from betahat_models.rows.training import Rows, Training
+from betahat_models.rows.vocabulary import learn_words
 from betahat_models.schema.columns import column_ranges, extents_of, join_ranges
 from betahat_models.schema.features import Schema
 from betahat_models.schema.inference import (
@@ -67,6 +68,9 @@ def _read(source: RowSource, settled: SettledTypes, limits: Limits, threads: Thr
     of_rows = tally.dropped.notices(any_left=row_count > 0) + tally.notices
     check_row_count(row_count)
     schema, of_levels = with_levels(reader.schema, tally.levels, header, options)
+    learnt = [learn_words(source, reader, feature, limits) for feature in schema.free_texts]
+    schema = schema.with_features(words.feature for words in learnt)
+    of_levels += [notice for words in learnt for notice in words.notices]
     reader = replace(reader, schema=schema)
     guesses = settled.of_features + of_levels
     if of_levels:
@@ -81,7 +85,7 @@ def _read(source: RowSource, settled: SettledTypes, limits: Limits, threads: Thr
             rows = replace(rows, features=replace(rows.features, numbers=np.asfortranarray(rows.features.numbers)))
         blocks: Dataset[Rows] = rows.in_blocks(threads)
     else:
-        tasks, stored_bytes = _tasks(source, reader, tally, source.store.lanes)
+        tasks, stored_bytes = _tasks(source, reader, tally, sum(words.entries for words in learnt), source.store.lanes)
         blocks, results = source.store.keep(tasks, stored_bytes, lambda share: progress(share, "reading"))
         schema, of_gaps = _with_ranges(schema, results, row_count)
 
@@ -126,7 +130,7 @@ class _Tally(NamedTuple):
 
 def _count(source: RowSource, reader: Reader, limits: Limits) -> _Tally:
     """Look once at every row's true value, weight and text."""
-    texts = reader.schema.texts
+    texts = [text for text in reader.schema.texts if text.type == "text"]
 
     def count(table: Table, span: Span) -> _Tally:
         rows = reader.usable(table, span.start)
@@ -170,7 +174,7 @@ class _Task:
         return rows.take(taken)
 
 
-def _tasks(source: RowSource, reader: Reader, tally: _Tally, lanes: int) -> tuple[list[_Task], int]:
+def _tasks(source: RowSource, reader: Reader, tally: _Tally, word_entries: int, lanes: int) -> tuple[list[_Task], int]:
     """Share the blocks among tasks, as many for each lane; and count the bytes of all their rows."""
     schema, options = reader.schema, reader.roles.options
     starts = list(accumulate(tally.counts, initial=0))
@@ -178,7 +182,7 @@ def _tasks(source: RowSource, reader: Reader, tally: _Tally, lanes: int) -> tupl
     size = block_rows(total, len(schema.features) + tally.y_width)
     has_key = options.groups is not None or options.time is not None
     doubles = len(schema.numbers) + len(schema.offsets) + tally.y_width + 2 + has_key  # A weight and a row number.
-    stored = total * (8 * doubles + 4 * len(schema.texts) + 2)
+    stored = total * (8 * doubles + 4 * len(schema.texts + schema.free_texts) + 2) + 8 * word_entries
     blocks = -(-total // size)
     count = min(-(-stored // (_MOST_TASK_BYTES * lanes)) * lanes, blocks)
     names = reader.roles.names(source.header, (feature.name for feature in schema.features))

@@ -57,7 +57,8 @@ class BlockStore(Protocol):
 
 class _Record(NamedTuple):
     offset: int
-    row_count: int
+    layout: dict[str, tuple[tuple[int, ...], Any]]
+    """The shape and the type of each of a block's arrays."""
 
 
 @contextmanager
@@ -91,7 +92,6 @@ class Disk:
     ) -> tuple[Dataset[Rows], list[T]]:
         if size > shutil.disk_usage(self._directory).free:
             raise _no_room(size)
-        layout: dict[str, tuple[tuple[int, ...], Any]] = {}
         finished = itertools.count(1)
 
         def run(make: Maker[T]) -> tuple[list[_Record], T]:
@@ -99,9 +99,9 @@ class Disk:
 
             def write(rows: Rows) -> None:
                 arrays = rows.arrays
-                layout.update({name: (array.shape[1:], array.dtype) for name, array in arrays.items()})
+                layout = {name: (array.shape, array.dtype) for name, array in arrays.items()}
                 with self._lock:
-                    records.append(_Record(self._end, len(rows.y)))
+                    records.append(_Record(self._end, layout))
                     self._end += _size(arrays)
                 self._write(arrays, records[-1].offset, size)
 
@@ -115,7 +115,7 @@ class Disk:
 
         def read(record: _Record) -> Rows:
             self.passes += record is records[0]
-            arrays = {name: np.empty((record.row_count, *shape), kind, "F") for name, (shape, kind) in layout.items()}
+            arrays = {name: np.empty(shape, kind, "F") for name, (shape, kind) in record.layout.items()}
             if os.preadv(self._file, _buffers(arrays), record.offset) != _size(arrays):
                 raise OSError(errno.EIO, "the scratch file of a fit was cut short")
             return Rows.of_arrays(**arrays)

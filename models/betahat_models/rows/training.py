@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy
 
 from betahat_models.core.arrays import Floats, Integers, Mask, take_rows
 from betahat_models.core.dataset import Dataset, MemoryDataset, Threads, block_slices, boosts, collect, uniform
@@ -13,6 +14,8 @@ from betahat_models.core.quantiles import column_quantiles
 from betahat_models.core.statistics import Weighting
 from betahat_models.schema.features import Features, Schema
 from betahat_models.schema.outcome import Outcome
+
+_CSR_PARTS = ("data", "indices", "indptr", "shape")
 
 
 @dataclass(frozen=True)
@@ -41,22 +44,34 @@ class Rows:
 
     @property
     def arrays(self) -> dict[str, Any]:
-        """All that these rows have, by name."""
+        """All that these rows have, by name. The counts of each free text are in several parts."""
+        words = enumerate(self.features.words)
+        parts = {f"{part} {text}": np.asarray(getattr(counts, part)) for text, counts in words for part in _CSR_PARTS}
+        return self._by_row | parts
+
+    @property
+    def _by_row(self) -> dict[str, Any]:
         fields = vars(self.features) | vars(self)
         return {name: array for name, array in fields.items() if isinstance(array, np.ndarray)}
 
     @staticmethod
     def of_arrays(numbers: Floats, codes: Integers, offsets: Floats, y: Floats, **rest: Any) -> "Rows":
         """Make rows of their `arrays`."""
-        return Rows(Features(numbers, codes, offsets), np.ascontiguousarray(y), **rest)
+        words: list[Any] = []
+        while f"data {len(words)}" in rest:
+            *parts, shape = (rest.pop(f"{part} {len(words)}") for part in _CSR_PARTS)
+            words.append(scipy.sparse.csr_array(tuple(parts), tuple(shape)))
+        return Rows(Features(numbers, codes, offsets, tuple(words)), np.ascontiguousarray(y), **rest)
 
     @staticmethod
     def joined(runs: Sequence["Rows"]) -> "Rows":
         """Copy runs of rows into one, with the numbers column by column."""
-        arrays = [run.arrays for run in runs]
+        arrays = [run._by_row for run in runs]
         numbers = np.empty((sum(len(run.y) for run in runs), runs[0].features.numbers.shape[1]), order="F")
         np.concatenate([run.pop("numbers") for run in arrays], out=numbers)
-        return Rows.of_arrays(numbers, **{name: np.concatenate([run[name] for run in arrays]) for name in arrays[0]})
+        rows = Rows.of_arrays(numbers, **{name: np.concatenate([run[name] for run in arrays]) for name in arrays[0]})
+        words = tuple(scipy.sparse.vstack(texts) for texts in zip(*(run.features.words for run in runs), strict=True))
+        return replace(rows, features=replace(rows.features, words=words))
 
     @property
     def width(self) -> int:

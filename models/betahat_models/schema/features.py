@@ -12,11 +12,13 @@ from betahat_models.core.errors import DataError, Fault, Notice, counted, first_
 from betahat_models.core.lazy import lazy
 from betahat_models.schema.columns import LARGEST, check_present, check_size, level_names, read_as
 from betahat_models.schema.roles import Offset
+from betahat_models.schema.words import Vocabulary, WordCounts, sketch
 from betahat_models.tables import Cell, Column, Table, cell_text, column_of, fold
 from betahat_models.tables.cells import column_notice
 from betahat_models.tables.column import GapMark, Marked, codes_of, shown_mark, without_marks
 
-FeatureType: TypeAlias = Literal["number", "boolean", "date", "text"]
+FeatureType: TypeAlias = Literal["number", "boolean", "date", "text", "free_text"]
+TEXT_TYPES = ("text", "free_text")
 
 MISSING_LEVEL = "(missing)"
 UNSEEN = -1
@@ -39,7 +41,7 @@ class Feature:
     low: float = 0.0
     high: float = 0.0
     levels: tuple[str, ...] = ()
-    """Of a text feature. Where training had gaps, they are one more level, after these."""
+    """Of a text feature, or the words of free text. Where training had gaps, they are one more level, after these."""
     missing_values: tuple[GapMark, ...] = ()
     """The cells that mean a gap here, beside those that do in any column."""
     floor: float = 0.0
@@ -56,6 +58,10 @@ class Feature:
         folded = {fold(level): code for code, level in enumerate(self.levels) if counts[fold(level)] == 1}
         return {level: code for code, level in enumerate(self.levels)}, folded
 
+    @lazy
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.levels)
+
     def code_of(self, text: str) -> int:
         exact, folded = self._codes
         return exact[text.strip()] if text.strip() in exact else folded.get(fold(text), UNSEEN)
@@ -71,6 +77,8 @@ class Feature:
     def gap_notice(self, count: int, rows: tuple[int, ...], is_empty: bool) -> Notice:
         if is_empty:
             treatment = "and nothing else, so it has no effect"
+        elif self.type == "free_text":
+            treatment = "taken as a text with no words"
         elif self.type != "text":
             treatment = FILLED
         else:
@@ -87,6 +95,8 @@ class Feature:
         entry: dict[str, Any] = {"name": self.name, "type": self.type}
         if self.type == "text":
             entry["levels"] = list(self.levels)
+        elif self.type == "free_text":
+            entry["word_count"] = len(self.levels)
         elif self.type != "boolean":
             entry["range"] = [self.low, self.high]
         if self.missing_values:
@@ -98,18 +108,22 @@ class Feature:
 class Features:
     """The checked features of some rows.
 
-    `numbers` (n, p) has NaN in gaps. `codes` (n, t) has each text feature's level, or `UNSEEN`.
+    `numbers` (n, p) has NaN in gaps. `codes` (n, t) has each text feature's level, or `UNSEEN`. The level of free
+    text is one word drawn from it, which serves to watch for drift and has no part in the score.
     """
 
     numbers: Floats
     codes: Integers
     offsets: Floats
     """What each of the schema's offsets adds to the score: (n, m)."""
+    words: tuple[WordCounts, ...] = ()
+    """Of each of the schema's free texts. Rows that were made up have none, and get their average effect."""
 
     @property
     def arrays(self) -> tuple[Floats, ...]:
         """All that tells one row from another."""
-        return (self.numbers, self.codes, self.offsets) if self.offsets.shape[1] else (self.numbers, self.codes)
+        offsets = (self.offsets,) if self.offsets.shape[1] else ()
+        return self.numbers, self.codes, *offsets, *map(sketch, self.words)
 
     @property
     def offset(self) -> Floats | None:
@@ -123,7 +137,10 @@ class Features:
         return scores
 
     def take(self, rows: Integers | Mask | slice) -> "Features":
-        return Features(take_rows(self.numbers, rows), take_rows(self.codes, rows), take_rows(self.offsets, rows))
+        words = tuple(counts[rows] for counts in self.words) if self.words else ()
+        return Features(
+            take_rows(self.numbers, rows), take_rows(self.codes, rows), take_rows(self.offsets, rows), words
+        )
 
 
 class _Layout(NamedTuple):
@@ -158,11 +175,16 @@ class Schema:
 
     @lazy
     def numbers(self) -> tuple[Feature, ...]:
-        return tuple(feature for feature in self.features if feature.type != "text")
+        return tuple(feature for feature in self.features if feature.type not in TEXT_TYPES)
 
     @lazy
     def texts(self) -> tuple[Feature, ...]:
-        return tuple(feature for feature in self.features if feature.type == "text")
+        return tuple(feature for feature in self.features if feature.type in TEXT_TYPES)
+
+    @lazy
+    def free_texts(self) -> tuple[Feature, ...]:
+        """Those of `texts` that are used by their words."""
+        return tuple(feature for feature in self.texts if feature.type == "free_text")
 
     @lazy
     def indexed(self) -> tuple[Feature, ...]:
@@ -253,14 +275,20 @@ class Schema:
         codes = np.empty((table.row_count, len(self.texts)), dtype=np.int32)
         offsets = np.empty((table.row_count, len(self.offsets)))
         if table.row_count == 0:
-            return Features(np.empty((0, len(self.numbers))), codes, offsets), []
+            no_words = tuple(feature.vocabulary.read([])[0] for feature in self.free_texts)
+            return Features(np.empty((0, len(self.numbers))), codes, offsets, no_words), []
         reader = _FeatureReader(self, table, self._layout_of(table), training, [])
         numbers = reader.numbers(measured)
+        words = []
         for index, feature in enumerate(self.texts):
-            codes[:, index] = reader.codes(feature)
+            if feature.type == "text":
+                codes[:, index] = reader.codes(feature)
+            else:
+                counts, codes[:, index] = reader.words(feature)
+                words.append(counts)
         for index, offset in enumerate(self.offsets):
             offsets[:, index] = reader.offset(offset)
-        return Features(numbers, codes, offsets), reader.notices
+        return Features(numbers, codes, offsets, tuple(words)), reader.notices
 
     def _layout_of(self, table: Table) -> _Layout:
         """Find the features in a table. Callers send the same columns again and again, so a few layouts are kept."""
@@ -330,12 +358,9 @@ class _FeatureReader:
 
     def codes(self, feature: Feature) -> Integers:
         """Read a text feature as its levels."""
-        column = self._column(feature.name)
-        check_present(self.table, column)
-        column = self._without_marks(feature, column)
+        column = self._text_column(feature)
         gap = len(feature.levels) if feature.has_gaps else UNSEEN
         codes = np.array([*map(feature.code_of_cell, column.distinct.cells), gap])[column.distinct.codes]
-        self._check_gaps(feature, column.distinct.codes < 0)
         if self.training is None and len(rows := ((codes == UNSEEN) & (column.distinct.codes >= 0)).nonzero()[0]):
             if self.schema.unseen == "error":
                 raise column.error("unseen_level", rows, "was not seen in training", feature.name)
@@ -344,6 +369,24 @@ class _FeatureReader:
             remark += ", scored as the average level; unseen=error refuses them"
             self.notices.append(column_notice("unseen_level", feature.name, remark, rows, "row"))
         return codes
+
+    def words(self, feature: Feature) -> tuple[WordCounts, Integers]:
+        """Read free text as the counts of its words, and as the level of one of them."""
+        distinct = self._text_column(feature).distinct
+        counts, drawn = feature.vocabulary.read([*map(cell_text, distinct.cells), ""])  # A gap's code is −1.
+        drawn[-1] = len(feature.levels) if feature.has_gaps else UNSEEN
+        is_strange = (np.diff(counts.indptr) == 0)[distinct.codes] & (distinct.codes >= 0)
+        if self.training is None and len(rows := np.flatnonzero(is_strange)):
+            remark = f"{counted(len(rows), 'row')} with no word that the model knows, scored as an empty text"
+            self.notices.append(column_notice("unseen_words", feature.name, remark, rows, "row"))
+        return counts[distinct.codes], drawn[distinct.codes]
+
+    def _text_column(self, feature: Feature) -> Column:
+        column = self._column(feature.name)
+        check_present(self.table, column)
+        column = self._without_marks(feature, column)
+        self._check_gaps(feature, column.distinct.codes < 0)
+        return column
 
     def offset(self, offset: Offset) -> Floats:
         """Read what an offset adds to the score."""
@@ -392,7 +435,7 @@ class _FeatureReader:
         return np.where(is_code, np.nan, numbers)
 
     def _without_marks(self, feature: Feature, column: Column) -> Column:
-        column = without_marks(column, feature.missing_values, as_text=feature.type == "text")
+        column = without_marks(column, feature.missing_values, as_text=feature.type in TEXT_TYPES)
         if isinstance(column, Marked):
             self._check_marks(feature, column)
         return column

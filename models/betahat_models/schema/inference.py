@@ -28,6 +28,7 @@ from betahat_models.schema.features import UNSEEN, Feature, FeatureType, Schema
 from betahat_models.schema.identifiers import role_of
 from betahat_models.schema.missing_codes import GapMarks, may_hold_codes, repeats_codes
 from betahat_models.schema.roles import Offset, OffsetRole
+from betahat_models.schema.words import looks_like_prose
 from betahat_models.tables import Cell, Column, Reading, Table, as_labels, cell_text, fold
 from betahat_models.tables.cells import column_notice, is_gap
 from betahat_models.tables.column import GapMark, as_mark, without_marks
@@ -84,6 +85,12 @@ class _Inference:
         if both := self.as_text & self.as_numbers:
             raise conflict(f"{quote(table.names[min(both)])} is in both categorical and numeric")
         self.positions = feature_positions(table, options)
+        self.as_words = positions_of(table, options, "free_text")
+        if both := self.as_words & (self.as_text | self.as_numbers):
+            raise conflict(f"{quote(table.names[min(both)])} is in free_text, so it cannot be categorical or numeric")
+        if unused := self.as_words.difference(self.positions):
+            raise conflict(f"free_text needs {quote(table.names[min(unused)])} as a feature, and it is not one")
+        self.as_text |= self.as_words
         self.notices = list[Notice]()
 
     def features(self, threads: Threads) -> list[Feature]:
@@ -146,13 +153,18 @@ class _Inference:
         name = self.table.names[position]
         marks = self.marks.of_column(name)
         self.table.column(position).forget_readings()
+        if position in self.as_words:
+            return Feature(name, "free_text", missing_values=marks)
         distinct = without_marks(self.table.column(position), marks, as_text=True).distinct
         distinct = distinct if self.used is None else distinct.among(self.used)
         filled = distinct.counts.sum()
         is_unique = filled >= max(4, len(distinct.codes) / 2) and np.count_nonzero(distinct.counts) >= 0.95 * filled
         if is_unique and position not in self.asked_for:
             remark = "has a different text in nearly every row, like an identifier, and was left out"
-            self.notices.append(_guess("identifier", name, f"{remark}; categorical={name} keeps it"))
+            way_out = f"categorical={name} keeps it"
+            if looks_like_prose(distinct.cells):
+                way_out = f"free_text={name} uses its words, and {way_out} whole"
+            self.notices.append(_guess("identifier", name, f"{remark}; {way_out}"))
             return None
         return Feature(name, "text", missing_values=marks)
 
@@ -182,7 +194,9 @@ def feature_positions(table: Table, options: FitOptions) -> list[int]:
     positions = list(dict.fromkeys(position_of(table, name, "features") for name in options.features))
     for position in positions:
         if roles.get(position) in ("target", "event"):
-            raise conflict(f"{quote(table.names[position])} is the {roles[position]}, so it cannot be among the features")
+            raise conflict(
+                f"{quote(table.names[position])} is the {roles[position]}, so it cannot be among the features"
+            )
     if not table.named and len(positions) == len(table.names):
         positions.sort()  # Unnamed rows as wide as the model are matched to its features by position.
     return [position for position in positions if position not in excluded]
@@ -268,7 +282,8 @@ class LevelCounts:
 
 def _check_levels(name: str, counts: Counter[str], limits: Limits) -> None:
     what = "column " + quote(name).replace("{}", "{ }") + " has {} levels"
-    limits.check("max_levels", sum(map(bool, counts.values())), what, "merge rare levels, or exclude the column")
+    way_out = "merge rare levels, or exclude the column, or name it in free_text if it is prose"
+    limits.check("max_levels", sum(map(bool, counts.values())), what, way_out)
 
 
 def with_levels(
@@ -278,7 +293,7 @@ def with_levels(
     exact = {header.names[position] for position in positions_of(header, options, "categorical")}
     notices = list[Notice]()
     features = []
-    for feature, cells in zip(schema.texts, counts, strict=True):
+    for feature, cells in zip((text for text in schema.texts if text.type == "text"), counts, strict=True):
         name = feature.name
         spellings = zip(level_names(list(cells.counts)), cells.counts.values(), strict=True)
         totals, merged = merge_spellings(filter(itemgetter(1), spellings), str if name in exact else fold)
@@ -287,7 +302,10 @@ def with_levels(
             notices.append(column_notice("levels_merged", name, f"{remark}; categorical={name} keeps them apart"))
         if rare := sorted(level for level, total in totals.items() if total == 1):
             remark = f"{counted(len(rare), 'level')} seen only once ({listed(rare, 3)})"
-            remark += "; look for typing mistakes, or merge rare levels"
+            if 4 * len(rare) > len(totals) and looks_like_prose(rare):
+                remark += f"; if this is prose, free_text={name} uses its words and stores no whole text"
+            else:
+                remark += "; look for typing mistakes, or merge rare levels"
             notices.append(column_notice("rare_level", name, remark))
         levels = tuple(level for _, level in sorted(zip(as_labels(list(totals)), totals, strict=True)))
         unordered = Feature(name, "text", cells.has_gaps, levels=levels, missing_values=feature.missing_values)
@@ -314,6 +332,8 @@ def _with_references(schema: Schema, table: Table, options: FitOptions) -> Itera
         feature = next((feature for feature in schema.features if feature.name == name), None)
         if feature is None or is_gap(level):
             continue
+        if feature.type == "free_text":
+            raise conflict(f"reference_levels is for levels, and {quote(name)} is free text")
         if feature.type != "text":
             raise conflict(f"reference_levels is for levels, and {quote(name)} has none; add categorical={name}")
         cells = column_for(table, name, "reference_levels").distinct.cells

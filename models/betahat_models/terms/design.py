@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, compress, pairwise
+from itertools import accumulate, compress, groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,11 @@ from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.lazy import lazy
 from betahat_models.schema.columns import LARGEST
-from betahat_models.schema.features import Feature, Features, Schema
+from betahat_models.schema.features import TEXT_TYPES, Feature, Features, Schema
 from betahat_models.tables import cell_text
 from betahat_models.terms.blocks import DesignMatrix
 from betahat_models.terms.term import Entries, Inputs, Symbols, Term, main_term
+from betahat_models.terms.words import Words
 
 _MAX_DENSE_LEVELS = 64
 
@@ -147,17 +148,32 @@ class Design:
     def _padded_means(self) -> Floats:
         return self.padded(self.means[None])[:, 0]
 
+    def word_terms(self, coefficients: Floats) -> list[tuple[Words, Floats, Floats]]:
+        """Give the term of each free text, with its part of some coefficients (k, d) and its columns' means."""
+        parts = self._by_term(self.padded(coefficients), self._padded_means) if self.schema.free_texts else []
+        return [(term, slopes, means) for term, slopes, means in parts if isinstance(term, Words)]
+
+    def listed(self, coefficients: Floats) -> Mask:
+        """Choose the columns that a report lists, as `Term.listed` does."""
+        parts = self._by_term(self.padded(coefficients), self._padded_means)
+        listed = {term: term.listed(slopes, means) for term, slopes, means in parts}
+        return self.by_column(listed.__getitem__, True)
+
     def _constants(self, coefficients: Floats) -> Floats:
         return coefficients[:, 0] if self.intercept else np.zeros(len(coefficients))
 
     def scoring(self, coefficients: Floats) -> Callable[[Features], Floats]:
         """Prepare to give the scores (n, k) of any rows under these coefficients (k, d)."""
-        effects = [term.effect(slopes) for term, slopes in self._by_term(self.padded(coefficients))]
-        constants = self._constants(coefficients)
+        of_terms = {term: term.effect(slopes) for term, slopes in self._by_term(self.padded(coefficients))}
+        intercepts = self._constants(coefficients)
+        averages = {term: means @ slopes for term, slopes, means in self.word_terms(coefficients)}
+        with_words = list(of_terms.values()), intercepts
+        without = [of_terms[term] for term in of_terms if term not in averages], sum(averages.values(), intercepts)
         fill = self.fill
 
         def scores(features: Features) -> Floats:
             inputs = Inputs.of(features, fill)
+            effects, constants = with_words if features.words else without
             total = effects[0](inputs) if effects else np.zeros((len(inputs.values), len(constants)))
             for effect in effects[1:]:
                 total += effect(inputs)
@@ -176,7 +192,7 @@ class Design:
         """Share the scores, less those of the `means`, among the schema's features: (n, features, k)."""
         inputs = Inputs.of(features, self.fill)
         shares = np.zeros((len(inputs.values), len(self.schema.features), len(coefficients)))
-        positions = np.argsort([feature.type == "text" for feature in self.schema.features], kind="stable")
+        positions = np.argsort([feature.type in TEXT_TYPES for feature in self.schema.features], kind="stable")
         for term, slopes, means in self._by_term(self.padded(coefficients), self._padded_means):
             shares[:, positions[term.inputs,]] += term.contributions(inputs, slopes, means)
         return shares
@@ -217,15 +233,24 @@ def _dense(terms: Sequence[Term], inputs: Inputs) -> Floats:
     rows = np.arange(count)[:, None]
     for term, start in zip(terms, starts, strict=True):
         columns = dense[:, start : start + term.width]
-        encoded = term.encode(inputs)
+        encoded: Any = term.encode(inputs)
         if isinstance(encoded, Entries):
             columns.T.ravel()[encoded.indices * np.intp(count) + rows] = encoded.values
         else:
-            columns[:] = encoded
+            columns[:] = encoded if isinstance(encoded, np.ndarray) else encoded.toarray()
     return dense
 
 
 def _sparse(terms: Sequence[Term], inputs: Inputs) -> "scipy.sparse.csr_array":
+    """The columns of some terms, as one sparse matrix."""
+    runs: list[Any] = []
+    for are_words, group in groupby(terms, lambda term: isinstance(term, Words)):
+        run = list(group)
+        runs += [term.encode(inputs) for term in run] if are_words else [_of_entries(run, inputs)]
+    return runs[0] if len(runs) == 1 else scipy.sparse.hstack(runs, format="csr")
+
+
+def _of_entries(terms: Sequence[Term], inputs: Inputs) -> "scipy.sparse.csr_array":
     """The columns of some terms, with the same number of entries in every row."""
     count = len(inputs.values)
     encoded = [Entries.of(term.encode(inputs)) for term in terms]

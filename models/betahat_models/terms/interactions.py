@@ -246,6 +246,8 @@ def _check_pair(names: tuple[str, str], schema: Schema, indices: dict[str, int])
         if name not in indices:
             raise conflict(f"the interaction {label} needs {quote(name)} as a feature, and it is not one; see features")
     features = [schema.indexed[indices[name]] for name in names]
+    if any(feature.type == "free_text" for feature in features):
+        raise conflict(f"the interaction {label} would have a term for every word; free text takes none")
     if math.prod(max(abs(feature.low), abs(feature.high), 1.0) for feature in features) > LARGEST:
         raise conflict(f"the products of {label} would pass {LARGEST:g}; give these columns larger units")
 

@@ -14,8 +14,10 @@ from betahat_models.terms.numbers import Numbers
 from betahat_models.terms.splines import Spline
 from betahat_models.terms.steps import Steps
 from betahat_models.terms.term import Request, Term, TrainingRows, WeightedRows
+from betahat_models.terms.words import Words
 
 KINDS: tuple[type[Term], ...] = (
+    Words,
     Spline,
     Steps,
     Logarithm,

@@ -18,6 +18,7 @@ from betahat_models.core.statistics import Weighting
 from betahat_models.options import FitOptions
 from betahat_models.schema.features import Features, Schema
 from betahat_models.schema.outcome import Outcome
+from betahat_models.schema.words import WordCounts
 from betahat_models.tables import Table
 
 
@@ -28,13 +29,14 @@ class Inputs(NamedTuple):
     gaps: Mask | None
     """Where `values` were filled. None if nowhere."""
     codes: Integers
+    words: tuple[WordCounts, ...] = ()
 
     @classmethod
     def of(cls, features: Features, fill: Floats, complete: bool = False) -> "Inputs":
         """Fill the gaps, which copies the numbers only if there is one. `complete` promises that there is none."""
         if complete or not (gaps := np.isnan(features.numbers)).any():
-            return cls(features.numbers, None, features.codes)
-        return cls(np.where(gaps, fill, features.numbers), gaps, features.codes)
+            return cls(features.numbers, None, features.codes, features.words)
+        return cls(np.where(gaps, fill, features.numbers), gaps, features.codes, features.words)
 
 
 class Symbols(NamedTuple):
@@ -128,7 +130,7 @@ class Term(ABC):
     note: ClassVar[str] = ""
     """What a reader of the coefficients needs to be told."""
     is_sparse = False
-    """Whether `encode` gives `Entries`."""
+    """Whether `encode` gives `Entries`, or for words a CSR matrix."""
     is_chosen = False
     """Whether a fit chose its columns from the target, which leaves that fit no valid standard errors."""
 
@@ -214,6 +216,10 @@ class Term(ABC):
     @abstractmethod
     def variances(self, coefficients: Floats, means: Floats, deviations: Floats) -> Floats:
         """For each input, about the variance of its part of the scores. It needs no rows."""
+
+    def listed(self, coefficients: Floats, means: Floats) -> Mask:
+        """Choose the columns that a report lists."""
+        return np.ones(self.width, dtype=bool)
 
     def factor(self, index: int) -> "Term":
         """The columns of one input, without those of its gaps, as a term that another can build on."""

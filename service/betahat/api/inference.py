@@ -33,7 +33,8 @@ _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _WITHOUT_OUTPUT = ("explain", "logits", "coverage", "confidence", "points", "reasons")
 _OF_OTHER_SERVERS = ("binary_data_output", "content_type", "headers", "priority", "timeout")
 """Hints that clients of Triton and MLServer send, and that change no prediction."""
-_DATATYPES: dict[str, Datatype] = {"number": "FP64", "boolean": "BOOL", "date": "BYTES", "text": "BYTES"}
+_DATATYPES: dict[str, Datatype] = {"number": "FP64", "boolean": "BOOL"}
+"""Dates and texts are BYTES."""
 _AS_JSON = ReadOptions()
 
 Values: TypeAlias = NDArray[Any] | list[Any]
@@ -54,7 +55,10 @@ def inputs_of(state: ModelState) -> list[TensorMetadata]:
     if all(feature["type"] == "number" and feature["name"] != "input" for feature in features):
         width = len(state.outcome.classes if state.scorer is None else features)
         return [TensorMetadata(name="input", datatype="FP64", shape=[-1, width])]
-    return [TensorMetadata(name=each["name"], datatype=_DATATYPES[each["type"]], shape=[-1]) for each in features]
+    return [
+        TensorMetadata(name=each["name"], datatype=_DATATYPES.get(each["type"], "BYTES"), shape=[-1])
+        for each in features
+    ]
 
 
 def read_request(call: Call, limits: ReadLimits) -> tuple[InferenceRequest, list[Values]]:

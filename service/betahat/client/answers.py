@@ -95,6 +95,7 @@ class _Served(TypedDict):
     points: NotRequired[list[float | None]]
     reasons: NotRequired[list[list[Document]]]
     contributions: NotRequired[list[Document]]
+    words: NotRequired[list[Document]]
     baseline: NotRequired[float | list[float]]
     ids: NotRequired[list[Label | None]]
 

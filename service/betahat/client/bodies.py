@@ -24,12 +24,22 @@ Parts: TypeAlias = dict[str, Any]
 """Arguments for httpx's `build_request`."""
 
 _SHAPES = ("binned", "logged", "increasing", "decreasing")
-_NAME_LISTS = (*_SHAPES, "features", "exclude", "categorical", "numeric", "feature_names", "splines", "text")
+_NAME_LISTS = (
+    *_SHAPES,
+    "features",
+    "exclude",
+    "categorical",
+    "numeric",
+    "feature_names",
+    "splines",
+    "text",
+    "free_text",
+)
 _TEXT_LISTS = (*_NAME_LISTS, "reference_levels", "missing_values", "interactions", "bin_edges")
 LISTABLE_ROLES = ("weights", "groups", "time", "by", "event", "trials")
 """Options that name a column, or list a value for each row. The client imports no options, so a test keeps it true."""
 _FOR_EACH_ROW = ("y", *LISTABLE_ROLES)
-_ROLES = ("target", "offset", "exposure", *LISTABLE_ROLES, "exclude", "numeric", "categorical")
+_ROLES = ("target", "offset", "exposure", *LISTABLE_ROLES, "exclude", "numeric", "categorical", "free_text")
 _NAMING = (*_ROLES, *_NAME_LISTS, "id_column")
 _LONGEST_QUERY = 4000
 """Proxies refuse a request line of 8 KiB."""

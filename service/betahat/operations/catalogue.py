@@ -136,6 +136,8 @@ def _property(feature: Feature, schema: Schema) -> dict[str, Any]:
         levels = [spelling for level in feature.levels for spelling in _spellings(level)]
         types = list(dict.fromkeys(["string", *(_JSON_TYPES[type(level)] for level in levels)]))
         entry = {"enum": levels + [None] * takes_gaps} if schema.unseen == "error" else {"examples": levels}
+    elif feature.type == "free_text":
+        types = ["string"]
     elif feature.type == "boolean":
         types = ["boolean"]
     else:

@@ -27,6 +27,7 @@ from betahat_models.tables import Table, cell_text
 
 _LIGHT_NUMBERS = 500_000
 """Work on this many numbers takes up to about ten milliseconds."""
+_WORDS_IN_A_CELL = 5
 _LIGHT_HELD_OUT_ROWS = 20_000
 """So does sorting this many into bins."""
 
@@ -147,6 +148,12 @@ def _check_event_is_light(state: ModelState, options: PredictOptions) -> None:
         raise TooHeavyError
 
 
+def _leading_words(shares: dict[str, Any]) -> str:
+    """Put the words that add most into one cell, each quoted, with what it adds where there is one score."""
+    leading = list(shares.items())[:_WORDS_IN_A_CELL]
+    return ", ".join(f"“{word}”" + ("" if isinstance(share, list) else f" {share:+.2g}") for word, share in leading)
+
+
 def columns_of(answer: dict[str, Any], labels: list[Any], reasons: int) -> dict[str, Any]:
     """Lay an answer out as a table, with room for as many `reasons` as were asked for."""
     classes, columns = list(map(cell_text, labels)), dict[str, Any]()
@@ -177,4 +184,6 @@ def columns_of(answer: dict[str, Any], labels: list[Any], reasons: int) -> dict[
         add("baseline", np.array([answer["baseline"]] * len(rows)), classes)
         for feature in rows[0]:
             add(f"contribution_{feature}", np.array([row[feature] for row in rows]), classes)
+    if rows := answer.get("words"):
+        columns |= {f"words_{feature}": [_leading_words(row[feature]) for row in rows] for feature in rows[0]}
     return columns

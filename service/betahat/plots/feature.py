@@ -7,6 +7,7 @@ from matplotlib.axis import Axis
 
 from betahat.errors import ConflictError
 from betahat.plots import ticks
+from betahat.plots.fitting import words
 from betahat.plots.options import FeatureOptions
 from betahat.plots.sheet import RIGHT, TALL, Sheet
 from betahat.plots.style import BLUE, DOTS, GREY, INK, MUTED, ORANGE, SERIES, Style, marks, outlined, swatch
@@ -28,7 +29,7 @@ from betahat_models.plot_data.content import (
 )
 from betahat_models.plot_data.effects import answers, exposure_factor, followed
 from betahat_models.schema.columns import LARGEST
-from betahat_models.schema.features import MISSING_LEVEL
+from betahat_models.schema.features import MISSING_LEVEL, TEXT_TYPES
 
 _POINTS = 200
 _MEAN: Style = {"color": INK, "linewidth": 1.2, "linestyle": (0, (2, 1.2))}
@@ -36,8 +37,10 @@ _MEAN: Style = {"color": INK, "linewidth": 1.2, "linestyle": (0, (2, 1.2))}
 
 def feature(subject: Subject, options: FeatureOptions) -> bytes:
     index = next(iter(subject.features)) if options.feature is None else subject.index_of(options.feature, "feature")
-    sheet = Sheet()
     shown = subject.features[index]
+    if shown.type == "free_text":
+        return words(subject, shown.name)
+    sheet = Sheet()
     tally, bins = _kept(subject, index)
     by_level = shown.type in ("text", "boolean")
     drawn = tally if tally is not None and len(tally.cells) else None
@@ -316,7 +319,7 @@ def with_others(
         note += " The less influential stay at their medians." * bool(rest - set(moved))
     elif rest:
         note = " The other numbers are fixed at their medians."
-    texts = any(each.type == "text" and index not in varied for index, each in subject.features.items())
+    texts = any(each.type in TEXT_TYPES and index not in varied for index, each in subject.features.items())
     if subject.offsets and not subject.state.has_exposure:
         note += " The offset is at its mean."
     return moved or varied, note + " Texts have their average effect." * texts + _partners_note(subject, set(varied))

@@ -1,6 +1,7 @@
 """What a fit gave and how it went: its coefficients, the penalties that it tried, its steps and its residuals."""
 
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,7 @@ _MOST_COLUMNS = 24
 _LARGEST = 1e150
 _LARGEST_LOSS = 1e250
 _MOST_MARKED = 40
+_MOST_WORDS = 24
 _NORMAL: Style = {"color": ORANGE, "linewidth": 1.4}
 
 
@@ -92,6 +94,29 @@ def coefficients(subject: Subject, options: CoefficientOptions) -> bytes:
         f"These are the {_MOST_COLUMNS} classes with the largest." * cut,
     ]
     return sheet.svg(subject.title("Coefficients"), figures, " ".join(filter(None, notes)), below=below)
+
+
+def words(subject: Subject, name: str) -> bytes:
+    """Draw the words of a free text that raise each score most. Of a single score, half are those that lower it."""
+    scorer = subject.state.scorer
+    assert scorer is not None
+    term, slopes, _ = next(part for part in scorer.design.word_terms(scorer.coefficients) if part[0].label == name)
+    note = term.note
+    if scorer.output is not None:
+        slopes = slopes @ scorer.output[:, 1:].T
+        note += " The hidden layer is taken to be straight, so only the order of the words means anything."
+    scores = dict(islice(_scores(subject, None).items(), _MOST_COLUMNS))
+    slopes = slopes[:, list(scores)].clip(-_LARGEST, _LARGEST)
+    ranked = np.argsort(np.hstack([-slopes, slopes]) if len(scores) == 1 else -slopes, axis=0, kind="stable")
+    chosen = list(dict.fromkeys(ranked[:_MOST_WORDS].ravel().tolist()))[:_MOST_WORDS]
+    chosen.sort(key=lambda word: (slopes[word].argmax(), -slopes[word].max()))
+    values = np.full((len(scores), len(chosen), 3), np.nan)
+    values[:, :, 0] = slopes[chosen].T
+    table = _Table([term.words[word] for word in chosen], list(scores.values()), values)
+    sheet = Sheet()
+    below = (_points if len(scores) <= _MOST_SIDE_BY_SIDE else _colours)(sheet, table, _quantity(subject, table))
+    figures = [f"The {len(chosen)} most telling of {counted(term.width, 'word')}"]
+    return sheet.svg(subject.title(f"Words of {label(name, 40)}"), figures, note, below=below)
 
 
 def _scores(subject: Subject, wanted: Cell | None) -> dict[int, Cell | None]:

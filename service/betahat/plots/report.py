@@ -154,6 +154,8 @@ def _value(feature: Feature, value: float) -> str:
 def _values(feature: Feature) -> str:
     if feature.type == "text":
         return _first(feature.levels, _LISTED_LEVELS, lambda level: label(level, 30))
+    if feature.type == "free_text":
+        return f"{len(feature.levels):,} words and pairs of words"
     if feature.type == "boolean":
         return ", ".join(name for name, value in (("false", 0), ("true", 1)) if feature.low <= value <= feature.high)
     marks = _first([label(cell_text(mark), 30) for mark in feature.missing_values], _LISTED_LEVELS)

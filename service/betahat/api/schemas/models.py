@@ -22,6 +22,7 @@ class Feature(Answer):
     name: str
     type: FeatureType
     levels: list[str] | None = None
+    word_count: int | None = Field(None, description="Of free text: how many words, and pairs of them, are kept.")
     range: Interval | None = Field(None, description="In training. A date is a number of days since 1970.")
     missing_values: list[int | float | str] | None = Field(None, description="Cells that are read as gaps here.")
 
@@ -333,6 +334,9 @@ class _Served(AboutEvent, Named):
     points: list[float | None] | None = Field(None, description="More points mean a lower risk of the positive class.")
     reasons: list[list[Reason]] | None = Field(None, description="For each row, the strongest first.")
     contributions: list[dict[str, float | list[float]]] | None = None
+    words: list[dict[str, dict[str, float | list[float]]]] | None = Field(
+        None, description="With `explain`: for each row and each free text, what each word adds, from the largest."
+    )
     baseline: float | list[float] | None = None
     ids: list[Cell | None] | None = None
     warnings: list[WarningEntry]

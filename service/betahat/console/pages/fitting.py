@@ -34,7 +34,7 @@ _TYPED = (
     "horizon", "tweedie_power", "binned", "increasing", "decreasing",
 )  # fmt: skip
 _PLAIN = (*_CHOSEN, *_TYPED, "splines")
-_READINGS = ("categorical", "numeric")
+_READINGS = ("categorical", "numeric", "free_text")
 
 AS_JOB = {"Prefer": "respond-async"}
 

@@ -100,6 +100,8 @@ class Explanation(NamedTuple):
     shares: list[tuple[str, float]]
     rest: tuple[str, float] | None
     score: float
+    words: dict[str, list[tuple[str, float]]]
+    """Of each free text, those that add most."""
 
 
 @router.get("/try")
@@ -189,8 +191,11 @@ def _explanation(answer: dict[str, Any], index: int) -> Explanation:
     def of_class(share: Any) -> float:
         return float((share[index] if isinstance(share, list) else share) or 0)
 
-    shares = [(name, of_class(share)) for name, share in answer["contributions"][0].items()]
-    shares.sort(key=lambda entry: -abs(entry[1]))
+    def by_size(shares: dict[str, Any]) -> list[tuple[str, float]]:
+        return sorted(((name, of_class(share)) for name, share in shares.items()), key=lambda entry: -abs(entry[1]))
+
+    shares = by_size(answer["contributions"][0])
+    words = {name: by_size(of_text)[:_MOST_BARS] for name, of_text in answer.get("words", [{}])[0].items()}
     baseline, others = of_class(answer["baseline"]), shares[_MOST_BARS:]
     rest = (counted(len(others), "other feature"), sum(share for _, share in others)) if others else None
-    return Explanation(baseline, shares[:_MOST_BARS], rest, baseline + sum(share for _, share in shares))
+    return Explanation(baseline, shares[:_MOST_BARS], rest, baseline + sum(share for _, share in shares), words)
