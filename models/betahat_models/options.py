@@ -426,8 +426,11 @@ class FitOptions(LabelledOptions, DecisionOptions):
     splines: str | list[str] | None = option(
         None, "Columns to bend with cubic splines, `all`, or `auto`: only where validation prefers them."
     )
+    knots: int | None = option(None, "The knots of each spline, 5 by default.", ge=2, le=100)
     interactions: str | list[str] | list[str | list[str]] | None = option(
-        None, "Pairs of features whose effects depend on each other, such as `age:smoke`; in JSON also as lists of two."
+        None,
+        "Pairs of features whose effects depend on each other, such as `age:smoke`; in JSON also as lists of two. "
+        "`auto` searches for them, and keeps what validation prefers.",
     )
     binned: str | list[str] | None = option(
         None, "Columns, or `all`, that enter as steps in place of a line. The edges are learnt from the target."
@@ -479,7 +482,12 @@ class FitOptions(LabelledOptions, DecisionOptions):
     @property
     def chooses_terms(self) -> bool:
         """Whether validation decides on some terms."""
-        return self.splines == "auto"
+        return self.splines == "auto" or self.searches_pairs
+
+    @property
+    def searches_pairs(self) -> bool:
+        given = [self.interactions] if isinstance(self.interactions, str | None) else self.interactions
+        return len(given) == 1 and isinstance(given[0], str) and given[0] == "auto"
 
     @property
     def sparse(self) -> bool:
@@ -505,6 +513,8 @@ class FitOptions(LabelledOptions, DecisionOptions):
             raise conflict(f"firth needs solver=newton, not {self.solver}")
         if self.sparse and self.solver not in _L1_SOLVERS:
             raise conflict(f"solver={self.solver} cannot give the exact zeros of l1_ratio; use coordinate_descent")
+        if self.knots is not None and self.splines is None:
+            raise conflict("knots says how many each spline has; give splines too")
         if self.hidden_units:
             self._check_network()
         if self.increasing or self.decreasing:
@@ -531,6 +541,8 @@ class FitOptions(LabelledOptions, DecisionOptions):
             raise OptionError("invalid_option", detail)
 
     def _check_network(self) -> None:
+        if self.searches_pairs:
+            raise conflict("a hidden layer finds interactions of its own; give hidden_units or interactions=auto")
         if self.solver not in _NETWORK_SOLVERS:
             raise conflict(f"solver={self.solver} is for linear scores; a hidden layer needs lbfgs or sgd")
         if self.sparse:

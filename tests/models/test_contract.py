@@ -263,7 +263,10 @@ STRANGERS[0] |= {"city": "Rome", "zone": "new"}
 STRANGERS[1] |= {"age": 400.0, "joined": "2031-05-06"}
 STRANGERS[2] |= dict.fromkeys([*FEW, "zone"])
 
-each_term = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.kind)
+# No option can ask for ramps in these few rows: test_search.py holds them to the same rules.
+each_term = pytest.mark.parametrize(
+    "kind", [kind for kind in KINDS if kind.kind != "ramps"], ids=lambda kind: kind.kind
+)
 each_fit = pytest.mark.parametrize("how", FITS)
 
 

@@ -12,10 +12,11 @@ from betahat_models.core.arrays import Floats, grouped, product
 from betahat_models.core.dataset import Dataset, add, collect
 from betahat_models.core.errors import Notice, Progress, within
 from betahat_models.core.lazy import lazy
-from betahat_models.fitting.encoded import EncodedRows
+from betahat_models.fitting.encoded import EncodedRows, FoldMask
 from betahat_models.fitting.folds import Plan
 from betahat_models.fitting.penalised import PenalisedPath, Stack, can_stack, share_first_pass
 from betahat_models.fitting.screening import ignore_unpredictable_rows
+from betahat_models.fitting.search import searched_again, with_found
 from betahat_models.fitting.spec import NEVER, Estimate, Spec
 from betahat_models.fitting.unpenalised import estimate_unpenalised
 from betahat_models.model.scorer import Scorer
@@ -41,7 +42,7 @@ class CrossValidation:
         inner = replace(spec, final=False, options=replace(spec.options, solver="auto") if unique else spec.options)
         parts = [plan.folds.trains(fold, np.arange(NEVER, NEVER + shared.groups)) for fold in plan.folds.numbers]
         self._folds = [
-            (EncodedRows(shared.rows_of(part).cached(), inner), None, inner) if spec.requests else (shared, part, inner)
+            _own_fold(shared.rows_of(part).cached(), inner) if spec.requests else (shared, part, inner)
             for part in parts
         ]
         held = shared.rows.map(partial(_by_fold, plan.folds.numbers))
@@ -101,7 +102,7 @@ class CrossValidation:
     def _from_products(self, stacked: list[Floats]) -> list[float] | None:
         """Find the losses of least squares with no pass, where every fold has seen every level and every row counts."""
         shared = self.shared
-        if not self.spec.family.loss.quadratic or self.spec.requests:
+        if not self.spec.family.loss.quadratic or self.spec.requests or self.spec.is_unpenalised:
             return None
         if shared.rows.reduce(lambda rows: rows.ignored is not None, max):
             return None
@@ -150,6 +151,12 @@ class CrossValidation:
         return total[0]
 
 
+def _own_fold(rows: Dataset[Rows], spec: Spec) -> tuple[EncodedRows, FoldMask, Spec]:
+    """Set up a fold that learns its own terms."""
+    spec = searched_again(rows, spec)
+    return EncodedRows(rows, spec), None, spec
+
+
 def _added(results: list[R]) -> list[R]:
     """One sum, or none where a block has no held-out row."""
     return [reduce(add, results)] if results else []
@@ -187,7 +194,10 @@ def cross_validate(
         rows = ignore_unpredictable_rows(rows, spec, plan.folds, row_count, notices)
     shared = EncodedRows(rows, replace(spec, requests=()), plan.folds.numbers[-1] + 2)
     if options.chooses_terms:
-        validation = _tune_terms(shared, plan, spec, progress)
+        share = 0.5 if options.searches_pairs else 1.0
+        validation = _tune_terms(shared, plan, spec, within(progress, 0.0, share))
+        if options.searches_pairs:
+            validation = _tune_pairs(validation, within(progress, share, 1.0))
     else:
         validation = _tune(CrossValidation(shared, plan, spec), progress)
     if plan.reported:
@@ -293,7 +303,9 @@ def _tune_terms(shared: EncodedRows, plan: Plan, spec: Spec, progress: Progress)
     if not optional:
         return simplest
     candidates = [tuned(optional, 0.3)]
-    if 1 < len(optional) <= _MAX_TERMS_TRIED_ALONE and not plan.costly and not spec.options.hidden_units:
+    # A search gives a feature its own ramps where it needs them, at less cost than a trial of each spline.
+    is_dear = plan.costly or spec.options.hidden_units or spec.options.searches_pairs
+    if 1 < len(optional) <= _MAX_TERMS_TRIED_ALONE and not is_dear:
         penalty = candidates[0][0].penalty
         without = simplest.estimates(penalty)
         helpful = [each for each in optional if simplest.is_better(validation([each]).estimates(penalty), without)]
@@ -301,3 +313,12 @@ def _tune_terms(shared: EncodedRows, plan: Plan, spec: Spec, progress: Progress)
             candidates.append(tuned(helpful, 0.7))
     richer, estimates = min(candidates, key=lambda candidate: candidate[0].mean_losses([candidate[1]]))
     return richer if simplest.is_better(estimates, baseline) else simplest
+
+
+def _tune_pairs(plain: CrossValidation, progress: Progress) -> CrossValidation:
+    """Keep what the search finds, if the same search in each fold does better on the rows that it has not seen."""
+    spec = with_found(plain.shared.rows, plain.spec)
+    if spec.requests == plain.spec.requests:
+        return plain
+    searched = _tune(CrossValidation(plain.shared, plain.plan, spec), progress)
+    return min(plain, searched, key=lambda each: each.mean_losses([each.estimates(each.penalty)]))

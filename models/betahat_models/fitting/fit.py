@@ -17,6 +17,7 @@ from betahat_models.fitting.encoded import EncodedRows
 from betahat_models.fitting.folds import Plan, plan_validation
 from betahat_models.fitting.penalised import PenalisedPath
 from betahat_models.fitting.report import build_report
+from betahat_models.fitting.search import searched_again
 from betahat_models.fitting.spec import Estimate, Spec
 from betahat_models.fitting.unpenalised import estimate_unpenalised
 from betahat_models.model import scorecard
@@ -149,7 +150,7 @@ def refit(
 
 
 def _refit_resample(rows: Dataset[Rows], spec: Spec) -> Estimate:
-    return refit(rows, spec, None, CLOSE, [])[1]
+    return refit(rows, searched_again(rows, spec), None, CLOSE, [])[1]
 
 
 def _learnt(rows: Dataset[Rows], spec: Spec, estimate: Estimate) -> Spec:

@@ -280,7 +280,7 @@ def scale_problem(encoded: EncodedRows, part: FoldMask, spec: Spec, penalised: b
     if spec.options.standardize:
         deviations = np.ones(len(design.fill))
         deviations[features] = np.where(constant, 1.0, deviation)[values]
-        units = draft.scales(deviations)
+        units = draft.scales(deviations) * draft.by_column(lambda term: term.penalty_factors, 1.0)
     wanted = design.wanted((means != 0) | (deviation > 0), penalised)
     keep = wanted & (~constant if design.intercept else scale > 0)
     if part is not None and penalised and not spec.options.hidden_units:

@@ -20,6 +20,8 @@ from betahat_models.terms.term import Request
 
 NEVER = -1
 """The fold of a row that is never held out."""
+_FOUND_COLUMNS = 50
+"""About as many as a search adds, where it finds much."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class Spec:
         schema = self.schema
         units = self.options.hidden_units
         dense = len(schema.features) + sum(request.entries for request in self.requests)
+        dense += _FOUND_COLUMNS * self.options.searches_pairs
         width = len(schema.features) + sum(len(feature.levels) for feature in schema.texts)
         width += sum(request.width for request in self.requests)
         parameters = (width + self.scores) * units if units else width * self.scores

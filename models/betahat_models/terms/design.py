@@ -76,7 +76,8 @@ class Design:
     @property
     def groups(self) -> list[str]:
         """Every name that `owners` could have, in the order of the coefficient table."""
-        return [each.name for each in self.schema.features] + [term.label for term in self.terms if not term.is_main]
+        pairs = [term.label for term in self.terms if not term.is_main and len(term.inputs) > 1]
+        return [each.name for each in self.schema.features] + pairs
 
     @lazy
     def values(self) -> tuple[Integers, Integers]:

@@ -81,6 +81,8 @@ class Interaction(Term):
     def requested(
         cls, table: Table, schema: Schema, rows: Dataset[WeightedRows], options: FitOptions, earlier: Sequence[Request]
     ) -> list[Request]:
+        if options.searches_pairs:
+            return []
         items = [options.interactions] if isinstance(options.interactions, str) else options.interactions
         assert items is not None
         if len(items) > _MOST_PAIRS:
@@ -198,7 +200,9 @@ class Interaction(Term):
     def variances(self, coefficients: Floats, means: Floats, deviations: Floats) -> Floats:
         """Give each feature half the variance of the product, taking the two to be independent."""
         narrow, wide, grid = self._narrow_first(coefficients)
-        spreads = np.where(narrow.term.is_value, narrow.term.scales(deviations) ** 2, narrow.means * (1 - narrow.means))
+        term = narrow.term
+        is_share = term.is_indicator | (term.is_curve & ~term.is_value)
+        spreads = np.where(is_share, narrow.means * (1 - narrow.means), term.scales(deviations) ** 2)
         return np.full(2, spreads @ [wide.term.variances(row, wide.means, deviations)[0] for row in grid] / 2)
 
     def linear_parts(self, coefficients: Floats, about_means: bool) -> Iterator[tuple[int | None, Floats]]:
@@ -259,6 +263,8 @@ def _pairs(table: Table, items: Sequence[Any]) -> Iterator[tuple[str, str]]:
     start = 0
     while start < len(items):
         item = items[start]
+        if isinstance(item, str) and item == "auto" and table.find(item) is None:
+            raise conflict("interactions is either auto or a list of pairs; give one")
         count, names = _leading_pair(table, items[start : start + most_pieces]) if isinstance(item, str) else (1, item)
         if not (isinstance(names, list | tuple) and len(names) == 2 and all(isinstance(name, str) for name in names)):
             detail = f"interactions takes two columns at a time, as in age:smoke, and not {quote(item)}"

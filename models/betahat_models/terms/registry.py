@@ -11,6 +11,7 @@ from betahat_models.terms.interactions import Interaction
 from betahat_models.terms.levels import Levels, PooledLevels
 from betahat_models.terms.logarithms import Logarithm
 from betahat_models.terms.numbers import Numbers
+from betahat_models.terms.ramps import Ramps
 from betahat_models.terms.splines import Spline
 from betahat_models.terms.steps import Steps
 from betahat_models.terms.term import Request, Term, TrainingRows, WeightedRows
@@ -25,6 +26,7 @@ KINDS: tuple[type[Term], ...] = (
     PooledLevels,
     Levels,
     Interaction,
+    Ramps,
 )
 """Each is given the terms of those before it. `Numbers` and `Levels` take the features that no earlier kind has."""
 

@@ -18,7 +18,9 @@ from betahat_models.schema.features import MISSING_LEVEL, Schema
 from betahat_models.tables import Table
 from betahat_models.terms.term import Inputs, Request, Stored, Symbols, Term, TrainingRows, WeightedRows
 
-_KNOT_LEVELS = (0.01, 0.25, 0.5, 0.75, 0.99)
+_KNOTS = 5
+_TAIL = 0.01
+"""The share of the rows that lies beyond each outer knot, at most."""
 _MOST_KNOTS = 100
 _FEWEST_VALUES = 10
 _KNOT_STEPS = 4
@@ -57,7 +59,7 @@ class Spline(Term):
         if wrong := [name for name in names if name not in bendable]:
             detail = f"splines need a number feature with 10 or more distinct values, and {quote(wrong[0])} is not one"
             raise conflict(detail)
-        count = len(_KNOT_LEVELS) + 2
+        count = len(_knot_levels(options)) + 2
         indices = sorted({bendable[name] for name in names})
         return [Request(cls, (index,), count, count, options.splines == "auto") for index in indices]
 
@@ -65,8 +67,9 @@ class Spline(Term):
     def learn(cls, requests: Sequence[Request], training: TrainingRows, earlier: Sequence[Term]) -> list[Self]:
         indices = [request.inputs[0] for request in requests]
         numbers = training.rows.map(lambda block: (block.features.numbers, block.weights))
-        quantiles = column_quantiles(numbers, np.array(indices), _KNOT_LEVELS)
-        knots = {index: _untied(numbers, index, row) for index, row in zip(indices, quantiles, strict=True)}
+        levels = _knot_levels(training.options)
+        quantiles = column_quantiles(numbers, np.array(indices), levels)
+        knots = {index: _untied(numbers, index, row, levels) for index, row in zip(indices, quantiles, strict=True)}
         return [cls(training.schema, index, knots[index]) for index in indices if len(knots[index]) > 1]
 
     @classmethod
@@ -137,6 +140,13 @@ class Spline(Term):
         return Spline(self.schema, index, self.knots, marks_gaps=False)
 
 
+def _knot_levels(options: FitOptions) -> list[float]:
+    """The quantiles of the knots, which are evenly spaced but for the outer two."""
+    steps = (options.knots or _KNOTS) - 1
+    tail = min(_TAIL, 0.5 / steps)
+    return [tail, *(step / steps for step in range(1, steps)), 1 - tail]
+
+
 def _bendable(schema: Schema, rows: Dataset[WeightedRows]) -> dict[str, int]:
     """The index of each number feature that has enough distinct values, by its name."""
     distinct = rows.reduce(
@@ -154,11 +164,11 @@ def _few_distinct(values: Floats) -> Floats:
     return distinct[:_FEWEST_VALUES].copy()
 
 
-def _untied(numbers: WeightedColumns, index: int, knots: Floats) -> Floats:
+def _untied(numbers: WeightedColumns, index: int, knots: Floats, levels: Sequence[float]) -> Floats:
     """Where one value fills the span between two knots, take the knots from the other values, and keep the ends."""
     if tied := knots[1:][np.diff(knots) == 0].tolist():
         others = numbers.map(lambda block: (block[0], block[1] * ~np.isin(block[0][:, index], tied)))
-        low, *inner, high = column_quantiles(others, np.array([index]), _KNOT_LEVELS)[0]
+        low, *inner, high = column_quantiles(others, np.array([index]), levels)[0]
         if not np.isnan(low):
             knots = np.array([min(low, knots[0]), *inner, max(high, knots[-1])])
     return np.unique(knots)

@@ -77,6 +77,8 @@ class Request(NamedTuple):
     """Whether it is kept only if validation prefers it."""
     given: tuple[float, ...] = ()
     """Any numbers that the options fix, such as the edges of steps."""
+    found: tuple[Any, ...] = ()
+    """Its columns, where a search of the rows has chosen them."""
 
 
 class WeightedRows(Protocol):
@@ -146,6 +148,8 @@ class Term(ABC):
         """Which columns are 1 where their number feature had a gap. Each comes right after that feature's value."""
         self.is_indicator: Mask = np.zeros(width, dtype=bool)
         """Which columns are only ever 0 or 1."""
+        self.penalty_factors = np.ones(width)
+        """What a standardised fit multiplies each coefficient by in the penalty, beside its `scales`."""
 
     @classmethod
     def is_asked_for(cls, options: FitOptions) -> bool:
