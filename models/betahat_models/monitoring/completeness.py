@@ -21,9 +21,11 @@ from betahat_models.monitoring.rules import ClassifierRule, Finding, Judgement, 
 from betahat_models.options import AdjustOptions
 from betahat_models.schema.columns import LARGEST
 
-_SURE_OF_ALL, _SURE_OF_SOME, _EARLY = 2.3, 3.4, 6.5
+_SURE_OF_ALL, _SURE_OF_SOME, _EARLY = 2.2, 3.4, 6.5
 """Standard errors that rule out uneven arrival. The newest rows are a fresh chance to err at every look.
 While the implied rise is only d of them, `_EARLY` / d are needed, which saves the errors for looks that have power."""
+_LIKELIER = 2.2
+"""The log likelihood ratio by which even arrival must beat uneven. This bounds the errors of any number of looks."""
 _SLOPED, _SURE = 2.6, 3.1
 """Standard errors. A random sample seems sloped in one test of 100, and bent in one of 500."""
 _BEND_MATTERS, _FALL_MATTERS = 0.05, 0.1
@@ -165,7 +167,8 @@ class ArrivalPattern:
         variance = max(lever**2 @ (square * chance / usual - if_uneven**2), even_variance / 2)
         variance += implied**2 * (slope_variance + slope**2 / np.max(surplus**2 / (scatter + 1e-100)))
         implied *= slope
-        ruled_out = implied - rise > max(sure * np.sqrt(variance), _EARLY * variance / max(implied, 1e-9), 1e-9)
+        step = variance / max(implied, 1e-9)
+        ruled_out = implied - rise > max(sure * np.sqrt(variance), _EARLY * step, implied / 2 + _LIKELIER * step, 1e-9)
         least_skew = np.maximum(_SKEWED * np.sqrt(np.maximum(scatter, information)), _SKEW_MATTERS * information)
         return ArrivalPattern(
             # Weights are their sender's word that the sample stands for the rest, which only evidence overrules.
