@@ -155,7 +155,7 @@ Method: TypeAlias = Literal["temperature", "platt", "intercept", "isotonic"]
 @dataclass(frozen=True)
 class TargetOptions(Options):
     target: str | None = role("The column of true values. Not needed with `y`.")
-    event: str | list[Cell] | None = role(
+    event: str | list[Cell | None] | None = role(
         "Survival: a column, or a list, that says whether each time ended in an event. Later, by default the fit's."
     )
     trials: str | list[float] | None = role(

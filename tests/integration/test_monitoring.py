@@ -377,7 +377,8 @@ def test_every_kind_of_model_is_monitored_as_it_is_evaluated(client, kind):
     y = data.get("y") or [row[body["target"]] for row in data["rows"]]
     unlabelled = {key: value for key, value in data.items() if key != "y"}
     ids = answer(client.post("/predict", json=unlabelled | {"model": name, "record": True}))["ids"]
-    assert counts(send(client, name, ids[::-1], y[::-1])) == {"stored": len(y)}
+    paired = {key: [row[body[key]] for row in data["rows"][::-1]] for key in ("event", "trials") if key in body}
+    assert counts(send(client, name, ids[::-1], y[::-1], **paired)) == {"stored": len(y)}
 
     report = monitor(client, name)
     metrics, calibration = (

@@ -25,7 +25,7 @@ from betahat_models.model.predictor import HeldOut, ModelState, Predictor
 from betahat_models.monitoring.completeness import outcomes_to_fit, rule_for
 from betahat_models.monitoring.drift import summarise_outputs
 from betahat_models.monitoring.history import History, shown_time
-from betahat_models.monitoring.records import to_logits, to_shares
+from betahat_models.monitoring.records import to_logits, to_true_values
 from betahat_models.options import AdjustOptions, BinningOptions, Method, RecalibrateOptions, RepairOptions, conflict
 from betahat_models.plot_data.building import with_new_probabilities
 from betahat_models.rows.source import RowSource
@@ -138,10 +138,12 @@ def recalibrate_on_outcomes(state: ModelState, history: History, options: Recali
     if earlier := len(history.labelled) - len(recent):
         message += f"; {earlier:,} earlier ones, from before a change, were left out, and since overrides that"
     count = len(recent)
-    y = to_shares(recent.outcomes, len(state.outcome.classes))
+    seen = recent.seen(state, AdjustOptions(), count)
+    if seen.follow_up is not None and seen.follow_up.shortfall:
+        raise DataError("too_few_rows", f"{seen.follow_up.shortfall}, so wait: the repair would be {message}")
     notices = [Notice("outcomes_used", message)]
-    rarest = float(y.sum(axis=0).min())
-    worth = round(recent.effective_count)
+    rarest = round((seen.draws @ seen.y).min(), 1)
+    worth = round(seen.effective_rows)
     if worth < _ENOUGH_OUTCOMES or rarest < _ENOUGH_EVENTS:
         weighted = f" with the weight of {worth:,}" * (worth < count)
         message = (
@@ -154,7 +156,9 @@ def recalibrate_on_outcomes(state: ModelState, history: History, options: Recali
     if options.calibrate is None and options.prevalence is None:
         # Whatever the number of classes: a temperature cannot move one class's level, which is what mostly shifts.
         options = replace(options, calibrate="intercept" if worth < _ENOUGH_OUTCOMES else "platt")
+    y, trials = to_true_values(state, recent.outcomes)
     rows = _labelled(state, recent, y, to_logits(recent.scores), notices)
+    rows = replace(rows, weights=recent.weights * trials, weighting=recent.weighting_of(state))
     return _with_classes_checked(_recalibrated(state, rows, options))
 
 

@@ -315,10 +315,12 @@ def _baseline(entry: dict[str, Any], scorer: Scorer | None, count: int) -> Basel
     require(np.all(np.diff(edges) >= 0), "the order of the baseline's edges")
     rows = float(container.number(entry["row_count"], "the baseline's row count", 0.5, 1e30))
     baseline = Baseline(rows, numbers, edges, texts, levels, np.empty(0), array("residuals", (2,), -100, 100))
-    shares = array("shares", (int(baseline.starts[-1]),), 0, 1.001)
-    require(np.allclose(np.add.reduceat(shares, baseline.starts[:-1]), 1, atol=1e-3), "a sum of the baseline's shares")
+    names = ["shares"] + ["case_shares"] * (entry.get("case_shares") is not None)
+    shares = {name: array(name, (int(baseline.starts[-1]),), 0, 1.001) for name in names}
+    sums = np.add.reduceat(list(shares.values()), baseline.starts[:-1], axis=1)
+    require(np.allclose(sums, 1, atol=1e-3), "a sum of the baseline's shares")
     information = float(container.number(entry["information"], "the baseline's information", 0, 1e100))
-    return replace(baseline, shares=shares, information=information)
+    return replace(baseline, shares=shares["shares"], case_shares=shares.get("case_shares"), information=information)
 
 
 def _upgrade(documents: dict[str, Any], arrays: dict[str, Floats]) -> None:

@@ -42,6 +42,8 @@ class Baseline:
     """Of a regression, the level of its training rows' errors, and their trend along the scores."""
     information: float = 0.0
     """Under the log link, what the mean training row told of that level. For counts, it is the mean count."""
+    case_shares: Floats | None = None
+    """Where training's rows had trials, the shares of those. A live row may be such a group, or one case."""
 
     @cached_property
     def starts(self) -> Integers:

@@ -14,9 +14,10 @@ from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.errors import DataError
 from betahat_models.families.losses import log_softmax
 from betahat_models.model.predictor import ModelState
+from betahat_models.monitoring.hazard_rule import HazardRule, evenly_followed
 from betahat_models.monitoring.history import History, shown_time
-from betahat_models.monitoring.quantity_rules import LinearRule, quantity_rule, typical_error
-from betahat_models.monitoring.records import to_logits, to_shares, watched_score
+from betahat_models.monitoring.quantity_rules import LinearRule, dispersion, quantity_rule, typical_error
+from betahat_models.monitoring.records import horizon_of, to_logits, to_shares, to_true_values, watched_score
 from betahat_models.monitoring.rules import ClassifierRule, Finding, Judgement, since_last_change
 from betahat_models.options import AdjustOptions
 from betahat_models.schema.columns import LARGEST
@@ -38,10 +39,16 @@ _STEP, _STEP_RATIO, _STEP_DEPTH = 5.0, 1.5, 3
 """A step in the labelled share is so many standard errors, and this factor. Up to 2³ bands lie between steps."""
 _PERIODS = 10
 _VALUE_CLASSES = 8
+AT_RISK = "send the time so far of those with no event"
 
 
-def rule_for(state: ModelState, options: AdjustOptions) -> ClassifierRule | LinearRule:
-    return ClassifierRule(state, options) if state.outcome.classes else quantity_rule(state)
+def rule_for(state: ModelState, options: AdjustOptions) -> ClassifierRule | HazardRule | LinearRule:
+    return _probability_rule(state, options) if state.outcome.classes else quantity_rule(state)
+
+
+def _probability_rule(state: ModelState, options: AdjustOptions) -> ClassifierRule | HazardRule:
+    horizon = horizon_of(state)
+    return ClassifierRule(state, options) if horizon is None else HazardRule(state, options, horizon)
 
 
 def judge(state: ModelState, options: AdjustOptions, history: History) -> Judgement:
@@ -50,7 +57,11 @@ def judge(state: ModelState, options: AdjustOptions, history: History) -> Judgem
     Where outcomes take time, the newest rows are always incomplete, and must not hide an error in the older ones.
     """
     rule = rule_for(state, options)
+    reported = history
+    history = evenly_followed(state, reported)
     whole = _screened(rule, state, options, history)
+    if history is not reported and whole.status == "too_few_outcomes":
+        return replace(whole, doubted=next(iter(rule.judge(reported.labelled, lambda _: True).findings), None))
     until = _settled_until(state, history) if whole.doubted else None
     if until is None:
         return whole
@@ -62,11 +73,15 @@ def judge(state: ModelState, options: AdjustOptions, history: History) -> Judgem
 
 def outcomes_to_fit(state: ModelState, history: History, whole: bool) -> History:
     """Choose all the outcomes if `whole`, or those since the last change. Refuse any that may have come unevenly."""
-    labelled = history.labelled
-    if not len(labelled):
+    if not len(history.labelled):
         detail = "this version has no recorded outcomes to fit on; predict with record=true, then POST /outcomes"
         raise DataError("too_few_rows", detail)
-    recent = labelled if whole else since_last_change(state, labelled)
+    history = evenly_followed(state, history)
+    labelled = history.labelled
+    if not len(labelled):
+        way_out = f"{AT_RISK}, or give default_outcome=false and outcome_days"
+        raise DataError("incomplete_outcomes", f"only events have been reported, which would bias a repair; {way_out}")
+    recent = labelled if whole else since_last_change(labelled, _probability_rule(state, AdjustOptions()).misfit)
     if len(labelled) == len(history):
         return recent
     judgement = judge(state, AdjustOptions(), history)
@@ -75,22 +90,23 @@ def outcomes_to_fit(state: ModelState, history: History, whole: bool) -> History
     if is_biased or judgement.status == "incomplete_outcomes" or judgement.until is not None:
         detail = (
             f"only {len(labelled):,} of {len(history):,} predictions have an outcome, and one class's may have arrived "
-            f"sooner than another's, which would bias a repair; {ways_out(judgement)}"
+            f"sooner than another's, which would bias a repair; {ways_out(state, judgement)}"
         )
         raise DataError("incomplete_outcomes", detail)
     return recent
 
 
-def ways_out(judgement: Judgement) -> str:
+def ways_out(state: ModelState, judgement: Judgement) -> str:
     until = "until to leave out" if judgement.until is None else f"until={shown_time(judgement.until)} to leave out"
+    first = f"{AT_RISK}, or " * state.outcome.family.is_censored
     return (
-        f"give {until} the predictions whose outcomes are still due, default_outcome and outcome_days if only some "
-        "outcomes are ever reported, or weights with the outcomes of a planned sample"
+        f"{first}give {until} the predictions whose outcomes are still due, default_outcome and outcome_days if "
+        "only some outcomes are ever reported, or weights with the outcomes of a planned sample"
     )
 
 
 def _screened(
-    rule: ClassifierRule | LinearRule, state: ModelState, options: AdjustOptions, history: History
+    rule: ClassifierRule | HazardRule | LinearRule, state: ModelState, options: AdjustOptions, history: History
 ) -> Judgement:
     """Judge the labelled rows, and set aside the findings that uneven arrival could explain."""
     doubted = []
@@ -213,17 +229,23 @@ def _is_bent(strata: Integers, lever: Floats, arrived: Floats, share: Floats) ->
 
 
 def _classes(state: ModelState, options: AdjustOptions, history: History) -> tuple[Floats, Floats]:
-    """Every row's probabilities, and the labelled rows' true shares. A regression's classes are ranges of values."""
+    """Every row's probabilities, and the labelled rows' true shares. A regression's classes are ranges of values.
+
+    A row that is censored before the horizon has the shares that the model expects of it from then on.
+    """
     outcomes = history.labelled.outcomes
-    if count := len(state.outcome.classes):
-        return np.exp(log_softmax(state.served(to_logits(history.scores), options))), to_shares(outcomes, count)
+    if state.outcome.classes:
+        p = np.exp(log_softmax(state.served(to_logits(history.scores), options)))
+        if (horizon := horizon_of(state)) is None:
+            return p, to_true_values(state, outcomes)[0]
+        return p, to_shares(HazardRule(state, options, horizon).risks(history.labelled), 2)
     family = state.outcome.family
     scores = history.scores[:, :1]
     error = typical_error(state)
     margins = error * np.random.default_rng(0).standard_normal(scores.shape)
     likely = family.interval(scores, margins)[:, 1].clip(-LARGEST, LARGEST)
     edges = np.quantile(likely, np.arange(1, _VALUE_CLASSES) / _VALUE_CLASSES)
-    p = np.diff(family.cumulative(edges, scores, error**2), prepend=0.0, append=1.0)
+    p = np.diff(family.cumulative(edges, scores, dispersion(state)), prepend=0.0, append=1.0)
     return p, to_shares(np.searchsorted(edges, outcomes).astype(float), _VALUE_CLASSES)
 
 
@@ -274,8 +296,9 @@ def _settled_until(state: ModelState, history: History) -> int | None:
     end = len(history)
     # Even if all that a fall takes away are of the rarest class, a small one leaves that class's share much as it is.
     rarest = 1 / _VALUE_CLASSES if state.base_rates is None else state.base_rates.min()
-    if count := len(state.outcome.classes):
-        rarest = min(rarest, to_shares(history.outcomes[known], count).mean(axis=0).min())
+    if state.outcome.classes:
+        y = to_true_values(state, history.outcomes[known])[0]
+        rarest = min(rarest, (y / y.sum(axis=1, keepdims=True)).mean(axis=0).min())
     while (falls := _falls(history.times[:end], known[:end])).max(initial=0) > _SURE:
         cut = int(falls.argmax()) + 1
         if known[cut:end].mean() > known[:cut].mean() * (1 - _FALL_MATTERS * rarest):

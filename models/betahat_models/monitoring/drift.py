@@ -8,6 +8,7 @@ import scipy
 
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.dataset import block_slices
+from betahat_models.core.statistics import effective_count
 from betahat_models.families.losses import expit
 from betahat_models.model.baseline import EDGES, GAP, MAX_FEATURES, MAX_LEVELS, STRANGE, Baseline
 from betahat_models.model.predictor import ModelState
@@ -23,7 +24,6 @@ from betahat_models.monitoring.records import (
     watched_score,
     with_gaps_marked,
 )
-from betahat_models.options import AdjustOptions
 from betahat_models.rows.training import Rows
 from betahat_models.schema.features import MISSING_LEVEL, Feature, Features
 from betahat_models.schema.words import FEWEST_HOLDERS
@@ -62,6 +62,9 @@ def summarise(state: ModelState, rows: Rows) -> Baseline:
             is_scarce = rows.features.words[schema.free_texts.index(feature)].sign().sum(axis=0) <= FEWEST_HOLDERS
         codes[(codes >= 0) & np.append(is_scarce, [False, False])[codes]] = STRANGE
     baseline = _baseline_of(state, kept, features, shares, worth)
+    if state.held_out.weighting.of_trials:
+        cases = shares * rows.weights[chosen] / weights[chosen]
+        return replace(baseline, case_shares=cell_shares(state, baseline, kept, features, cases / cases.sum()).round(7))
     if state.outcome.classes:
         return baseline
     errors = quantity_rule(state).errors(History(chosen, kept, rows.y[chosen, 0], shares))
@@ -192,6 +195,8 @@ class Drift:
         self._references = [(baseline.shares, np.full(len(self._starts), baseline.row_count))]
         if state.outcome.classes:
             self._references += self._held_out()
+        if baseline.case_shares is not None:
+            self._references.append((baseline.case_shares, self._references[0][1]))
 
     def _held_out(self) -> list[tuple[Floats, Floats]]:
         """Two more references for a classifier's score: the held-out rows' shares, and halfway to them.
@@ -202,14 +207,16 @@ class Drift:
         state = self._state
         baseline = self._baseline
         trained, worth = self._references[0]
-        sample = state.held_out_sample(AdjustOptions()).take(np.arange(min(len(state.held_out.y), _MOST_HELD_OUT)))
-        weights = live_weights(state, sample.weights)
+        held = state.held_out
+        weights = live_weights(state, held.weights[:_MOST_HELD_OUT])
+        draws = held.weighting.draws(weights)
+        weights = state.population_weights(held.y[:_MOST_HELD_OUT], weights)
         outputs = replace(baseline, edges=baseline.edges[:1], levels=baseline.levels[len(baseline.texts) :])
-        kept = from_logits(state.held_out.logits[:_MOST_HELD_OUT])
+        kept = from_logits(held.logits[:_MOST_HELD_OUT])
         is_output = ~np.isin(np.arange(len(worth)), 1 + np.arange(len(self.features)))
         shares = trained.copy()
         shares[is_output.repeat(self._sizes)] = cell_shares(state, outputs, kept, None, weights / weights.sum())
-        rows = np.where(is_output, sample.effective_rows, worth)
+        rows = np.where(is_output, effective_count(weights, draws), worth)
         return [(shares, rows), ((shares + trained) / 2, np.minimum(rows, worth))]
 
     def compare(self, counts: Integers) -> Comparison:

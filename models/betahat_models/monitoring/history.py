@@ -7,11 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from betahat_models.calibration.sample import Sample
+from betahat_models.calibration.seen import Exceedance, as_seen, overdispersion
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.statistics import Weighting
 from betahat_models.evaluation.metrics import coverage_levels
+from betahat_models.model.events import log_hazards
 from betahat_models.model.predictor import ModelState
-from betahat_models.monitoring.records import has_t_intervals, to_logits, to_shares
+from betahat_models.monitoring.records import MOST_TRIALS, from_logits, has_t_intervals, to_logits, to_true_values
 from betahat_models.options import AdjustOptions
 
 _SHORTEST_STRETCH = 250
@@ -79,6 +81,13 @@ class History:
     def weighting(self) -> Weighting:
         return Weighting(None if self.sent_weights is None else "sampling")
 
+    def weighting_of(self, state: ModelState) -> Weighting:
+        """Give the kind of a classifier's weights, once they are multiplied by any trials."""
+        return self.weighting.with_trials() if self.has_trials(state) else self.weighting
+
+    def has_trials(self, state: ModelState) -> bool:
+        return state.outcome.family.takes_trials and bool(np.any(self.outcomes >= MOST_TRIALS))
+
     @property
     def effective_count(self) -> float:
         """How many outcomes of equal weight these are worth."""
@@ -104,8 +113,11 @@ class History:
         return self.scores.shape[1] == 1 and bool(np.all((self.outcomes == 0) | (self.outcomes == 1)))
 
     def sample(self, state: ModelState, options: AdjustOptions, most: int) -> Sample:
-        """A classifier's rows as served. Past `most`, those of nearly one score are pooled, or else some are drawn."""
-        is_pooled = len(self) > most and self.can_pool
+        """A classifier's rows as served. Past `most`, those of nearly one score are pooled, or else some are drawn.
+
+        Their true values are as `Outcome.read` gives them, so trials are still grouped and times censored.
+        """
+        is_pooled = len(self) > most and self.can_pool and not state.outcome.family.is_censored
         rows = self if is_pooled else self.thinned(most)
         if is_pooled:
             pools = min(most // 2, _MOST_POOLS)
@@ -115,11 +127,28 @@ class History:
             scores, outcomes, weights, draws = rows.scores, rows.outcomes, rows.weights, np.ones(len(rows))
         outcome = state.outcome
         logits = state.served(to_logits(scores), options)
-        y = to_shares(outcomes, len(outcome.classes))
-        sample = Sample.of(outcome.classes, outcome.positive, logits, y, weights, self.weighting)
+        y, trials = to_true_values(state, outcomes)
+        sample = Sample.of(outcome.classes, outcome.positive, logits, y, weights * trials, self.weighting)
         if state.scorer is None:  # A 0.3 that was sent must come back from its logarithm into the same bin.
             sample = replace(sample, probabilities=sample.probabilities.round(14))
-        return replace(sample, draws=draws, whole_rows=len(rows))
+        return replace(sample, draws=draws * trials, whole_rows=len(rows))
+
+    def seen(self, state: ModelState, options: AdjustOptions, most: int) -> Sample:
+        """Give the same `sample` as the separate cases that were seen, which is what metrics and calibration take."""
+        rows = self.sample(state, options, most)
+        weighting = self.weighting_of(state)
+        if weighting.of_trials:
+            rows = replace(rows, draws=weighting.draws(rows.weights) / overdispersion(weighting, rows))
+        return as_seen(state.outcome, weighting, rows)
+
+    def as_asked(self, state: ModelState, asked: ModelState) -> "History":
+        """Give what the model that is `asked` about another horizon, or about a count's tail, would have kept."""
+        if asked is state:
+            return self
+        if not isinstance(asked.outcome, Exceedance):
+            return replace(self, scores=from_logits(asked.outcome.logits(log_hazards(to_logits(self.scores)))))
+        outcomes = np.where(np.isnan(self.outcomes), np.nan, self.outcomes > asked.outcome.above)
+        return replace(self, scores=from_logits(asked.outcome.logits(self.scores[:, :1])), outcomes=outcomes)
 
     def levels(self, state: ModelState) -> Floats:
         """For each row of a regression, the coverage above which its interval held the outcome."""

@@ -34,7 +34,12 @@ _LARGEST_LOG = 100.0
 _SMOOTH_COUNT = 5.0
 _LIKE_EXPOSURES = 1.5
 """How often an interval holds a count depends on the exposure, however right the rate is. So coverage is judged only
-where training's mean count is at least the first, and the live mean prediction is within this factor of it."""
+where training's mean information, which for Poisson is the mean count, is at least the first, and the live mean is
+within this factor of it."""
+_FEW_ZEROS = 0.05
+"""Where 0 is expected in a smaller share of the rows than this, outcomes vary smoothly whatever their mean."""
+_ZERO_ROWS = 500
+"""So many rows tell that share well enough."""
 
 
 def typical_error(state: ModelState) -> float:
@@ -45,6 +50,16 @@ def typical_error(state: ModelState) -> float:
     rounding = 1e-9 * float(np.abs(state.scorer.coefficients).max(axis=0) @ np.abs(state.scorer.design.means))
     square = np.average((held.y[:, 0] / largest) ** 2, weights=live_weights(state, held.weights))
     return max(largest * float(np.sqrt(square)), rounding, 1e-100)
+
+
+def dispersion(state: ModelState) -> float:
+    """Find the mean square of a live row's Pearson residual. An amount's held-out residuals may not be those."""
+    family = state.outcome.family
+    fitted = (state.report["fit"] or {}).get("dispersion")
+    if not (family.has_log_link and family.has_scale and fitted):
+        return typical_error(state) ** 2
+    # Under precision weights the fit's dispersion is that of a row whose weight is 1.
+    return float(fitted * np.mean(live_weights(state, state.held_out.weights) / state.held_out.weights))
 
 
 def optimism(state: ModelState) -> float:
@@ -174,17 +189,26 @@ class RateRule(LinearRule):
     matters = 0.15
     """A rate that is 16% higher, or 14% lower."""
 
+    def __init__(self, state: ModelState) -> None:
+        super().__init__(state)
+        self._spread = dispersion(state)
+        self._dispersion = self._spread if self._family.has_scale else 1.0
+        # Tails are long, so a Pearson residual is wild only at twice the largest that was held out. Where only its
+        # margin is known, it cannot have passed the root of their sum of squares.
+        score = np.zeros((1, 1))
+        largest = self._family.pearson(self._family.interval(score, state.held_out.y.max())[:, 1:], score).item()
+        largest = min(largest, np.sqrt(self._spread * state.held_out.row_count))
+        self._wildest = 2 * max(largest, _WILDEST * np.sqrt(self._spread))
+
     def _means_and_information(self, rows: History) -> tuple[Floats, Floats]:
         """Each row's mean, and the square of that over its variance. For a count, the two are the same."""
         scores = rows.scores[:, 0].clip(-_LARGEST_LOG, _LARGEST_LOG)
         means = self._family.mean(scores)
-        return means, self._family.residuals(2 * means, scores) ** 2
+        return means, self._family.pearson(2 * means, scores) ** 2
 
     def errors(self, rows: History) -> Errors:
         means, information = self._means_and_information(rows)
-        # Rare counts have long tails, so a residual is wild only at twice the largest that was held out.
-        wildest = 2 * max(float(self._state.held_out.y.max()), _WILDEST * self._error)
-        ratios = np.minimum(rows.outcomes / means, 1 + wildest / np.sqrt(information))
+        ratios = np.minimum(rows.outcomes / means, 1 + self._wildest / np.sqrt(information))
         expected = float(rows.weights @ information)
         shares = rows.weights * information / expected
         ratio = max(float(shares @ ratios), 1e-9 / max(expected, 1))
@@ -193,11 +217,10 @@ class RateRule(LinearRule):
 
         # A ratio's variance is the dispersion over its information, plus what rows of any size differ by. Both that
         # and HC3's sandwich are worked out, since a few large rows may by chance lie close to their means.
-        dispersion = self._error**2 if self._family.has_scale else 1.0
         trust = rows.weights * (information / (information + information.mean())) ** 2
-        excess = np.average((ratios - ratio) ** 2 - dispersion * ratios / information, weights=trust)
+        excess = np.average((ratios - ratio) ** 2 - self._dispersion * ratios / information, weights=trust)
         spread = max(float(excess), 0.0) / max(ratio, 0.5) ** 2
-        modelled = along**2 @ (shares**2 * (dispersion / (information * ratio) + spread))
+        modelled = along**2 @ (shares**2 * (self._dispersion / (information * ratio) + spread))
         sandwich = along**2 @ (shares * (ratios / ratio - 1) / np.maximum(1 - shares, 1e-9)) ** 2
         variances = np.maximum(modelled, sandwich)
         if expected * ratio < FEWEST_SLOPE_EVENTS:
@@ -206,7 +229,7 @@ class RateRule(LinearRule):
         baseline = self._state.baseline
         trained = baseline.information if baseline and baseline.information else expected / len(rows)
         unevenness = float(shares @ information) * len(rows) / expected
-        training = (dispersion / trained + spread * unevenness) / self._rows
+        training = (self._dispersion / trained + spread * unevenness) / self._rows
         deviance = (self._state.report["metrics"]["validation"] or {}).get("deviance") or 0.0
         return Errors(
             np.array([np.log(ratio), shares @ (lever * (ratios / ratio - 1))]),
@@ -236,8 +259,9 @@ class RateRule(LinearRule):
     def _coverage(self, stretch: History, sample: History) -> Iterator[Finding]:
         trained = 0.0 if self._state.baseline is None else self._state.baseline.information
         live = np.average(self._means_and_information(sample)[1], weights=sample.weights)
-        is_comparable = trained >= _SMOOTH_COUNT and max(live / trained, trained / live) < _LIKE_EXPOSURES
-        if self._family.has_scale or is_comparable:
+        zeros = self._family.cumulative(np.zeros(1), sample.thinned(_ZERO_ROWS).scores[:, :1], self._spread).mean()
+        is_smooth = trained >= _SMOOTH_COUNT * self._dispersion or zeros < _FEW_ZEROS
+        if is_smooth and trained / _LIKE_EXPOSURES < live < trained * _LIKE_EXPOSURES:
             yield from super()._coverage(stretch, sample)
 
 

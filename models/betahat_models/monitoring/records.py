@@ -16,21 +16,29 @@ from betahat_models.evaluation.metrics import prediction_errors
 from betahat_models.families.losses import log_softmax
 from betahat_models.model.baseline import EDGES, GAP, Baseline
 from betahat_models.model.predictor import ModelState
-from betahat_models.options import OutcomeOptions
+from betahat_models.options import OutcomeOptions, conflict
 from betahat_models.schema.columns import column_for
 from betahat_models.schema.external_predictions import label_column
 from betahat_models.schema.features import TEXT_TYPES, UNSEEN, Feature, Features, Schema
-from betahat_models.schema.outcome import Truth, find_truth
+from betahat_models.schema.outcome import Outcome, Truth, find_truth, match_class
 from betahat_models.schema.roles import read_weights
 from betahat_models.tables import Cell, Column, Table, cell_text, column_of
 
 _CALENDAR_DAYS = 20 * 365
 """A date that is up to this much later than training's has only moved with the calendar."""
+MOST_TRIALS = 2**26
+"""A row's events and its trials are kept in one number, which holds both exactly if the trials are fewer than this."""
 
 
 def live_weights(state: ModelState, weights: Floats) -> Floats:
     """How many live rows each of a version's own stands for. A mean is one row, however great its exposure."""
     return np.ones_like(weights) if state.held_out.weighting.kind == "precision" else weights
+
+
+def horizon_of(state: ModelState) -> float | None:
+    """Give the time by which a survival model's probabilities are of an event."""
+    family = state.outcome.family
+    return family.horizon if family.is_censored else None
 
 
 def has_t_intervals(state: ModelState) -> bool:
@@ -68,11 +76,21 @@ def to_logits(kept: Floats) -> Floats:
     return np.minimum(kept * [-1.0, 1.0], 0.0) if kept.shape[1] == 1 else kept
 
 
-def kept_outcomes(state: ModelState, table: Table, truth: Truth) -> Floats:
-    """A number for each row: a true value, or the index of a class. It is NaN where there is none."""
-    y = state.outcome.read(table, truth)
+def kept_outcomes(state: ModelState, table: Table, truth: Truth, paired: Any = None) -> Floats:
+    """Give one number for each row's outcome, or NaN where there is none. `paired` is a call's `event` or `trials`.
+
+    It is a true value, the index of a class, or a time, which is negative if it was censored. Of two classes, each
+    trial after the first adds `MOST_TRIALS` to the count of the second class.
+    """
+    y = state.outcome.read(table, truth, paired)
+    if state.outcome.family.is_censored:
+        return state.outcome.fitted_scale(y)[:, 0]
     if y.shape[1] <= 2:
-        return y[:, -1]
+        trials = state.outcome.row_weights(table, paired)
+        if len(many := np.flatnonzero(trials >= MOST_TRIALS)):
+            raise table.error("invalid_value", "trials", many, f"an outcome has fewer than {MOST_TRIALS:,} trials")
+        grouped = np.round(y[:, -1] * trials) + (trials - 1) * MOST_TRIALS
+        return np.select([trials > 1, trials == 1], [grouped, y[:, -1]], np.nan)
     if len(soft := np.flatnonzero(y.max(axis=1) < 1)):
         raise table.error("invalid_value", "y", soft, lambda _: "an outcome is one class, not a share of several")
     return np.asarray(y @ np.arange(y.shape[1]))
@@ -80,6 +98,11 @@ def kept_outcomes(state: ModelState, table: Table, truth: Truth) -> Floats:
 
 def kept_default(state: ModelState, outcome: Cell) -> float:
     """The option `default_outcome` as the model keeps an outcome."""
+    if (horizon := horizon_of(state)) is not None:
+        if match_class(state.outcome.classes, outcome) != 0:
+            detail = "default_outcome can only be false, for no event by the horizon, since an event needs its time"
+            raise OptionError("invalid_option", detail)
+        return -horizon
     try:
         value = kept_outcomes(state, Table.of(np.empty((1, 0))), column_of("default_outcome", [outcome]))[0]
     except DataError as error:
@@ -87,6 +110,18 @@ def kept_default(state: ModelState, outcome: Cell) -> float:
     if np.isnan(value):
         raise OptionError("invalid_option", "default_outcome must be a true value, not a gap")
     return float(value)
+
+
+def to_true_values(state: ModelState, outcomes: Floats) -> tuple[Floats, Floats]:
+    """Turn a classifier's kept outcomes back into what `Outcome.read` gave, and each row's trials."""
+    trials = np.ones(len(outcomes))
+    if state.outcome.family.is_censored:
+        return np.maximum(outcomes[:, None] * [-1.0, 1.0], 0.0), trials
+    if outcomes.max(initial=0) >= MOST_TRIALS:
+        further, outcomes = np.divmod(outcomes, MOST_TRIALS)
+        trials += further
+        outcomes /= trials
+    return to_shares(outcomes, len(state.outcome.classes)), trials
 
 
 def to_shares(outcomes: Floats, count: int) -> Floats:
@@ -100,7 +135,7 @@ def watched_score(state: ModelState, kept: Floats) -> tuple[Floats, Integers]:
 
     With an exposure the number is the rate's score, since a quote for a year and one for a month are the same risk.
     """
-    if state.has_exposure:
+    if state.has_exposure and not state.outcome.classes:
         kept = kept[:, :1] - kept[:, -1:]
     if len(state.outcome.classes) > 2:
         return np.exp(log_softmax(kept).max(axis=1, keepdims=True)), kept.argmax(axis=1)[:, None]
@@ -227,6 +262,8 @@ class Arrivals:
     truth: Truth
     weights: Floats
     """NaN where none were sent."""
+    paired: Any = None
+    """The call's `event` or `trials`."""
 
     def values(self, state: ModelState, rows: Integers) -> Floats:
         """The outcomes of some rows, as this model keeps them. Other rows may be of a version with other classes."""
@@ -236,10 +273,10 @@ class Arrivals:
             for row, code in zip(rows.tolist(), truth.distinct.codes[rows].tolist(), strict=True):
                 cells[row] = None if code < 0 else truth.distinct.cells[code]
             truth = column_of(truth.name, cells, truth.notation)
-        return kept_outcomes(state, self.table, truth)[rows]
+        return kept_outcomes(state, self.table, truth, self.paired)[rows]
 
 
-def read_arrivals(table: Table | None, y: Any, options: OutcomeOptions, trained_on: str | None) -> Arrivals:
+def read_arrivals(table: Table | None, y: Any, options: OutcomeOptions, outcome: Outcome) -> Arrivals:
     """Read the ids, the true values and the weights of POST /outcomes, from a table or from lists."""
     if table is None:
         if options.ids is None or y is None:
@@ -247,12 +284,18 @@ def read_arrivals(table: Table | None, y: Any, options: OutcomeOptions, trained_
         table = Table.of(np.empty((len(options.ids), 0)))
     if not table.row_count and not options.ids and (y is None or (isinstance(y, Sized) and not len(y))):
         return Arrivals(table, [], [], column_of("y", []), np.empty(0))
+    if (options.trials if outcome.family.is_censored else options.event) is not None:
+        raise conflict(
+            f"event is for a survival model and trials for two classes, and this one is {outcome.family.name}"
+        )
+    trained_on = outcome.name
+    paired = outcome.paired if options.paired is None else options.paired
     if trained_on is None or table.find(trained_on) is None:
         trained_on = label_column(table) or trained_on
     given: Any = options.id_column if options.ids is None else options.ids
     column = column_for(
         table,
-        _id_column(table, options.target or trained_on, options.weights) if given is None else given,
+        _id_column(table, options.target or trained_on, options.weights, paired) if given is None else given,
         "id_column" if options.ids is None else "ids",
     )
     truth = find_truth(table, y, options.target, trained_on)
@@ -263,11 +306,11 @@ def read_arrivals(table: Table | None, y: Any, options: OutcomeOptions, trained_
     weights = np.full(len(ids), np.nan) if options.weights is None else read_weights(table, options.weights)
     if len(weights) and not weights.any():
         raise DataError("too_few_rows", "every weight is 0")
-    return Arrivals(table, ids, keys, truth, weights)
+    return Arrivals(table, ids, keys, truth, weights, options.paired)
 
 
 def _id_column(table: Table, *taken: Any) -> str:
-    """`id`, or else the one column that is neither the target nor the weights."""
+    """`id`, or else the one column that has no other role."""
     positions = [table.find(name) for name in taken if isinstance(name, str)]
     others = [name for index, name in enumerate(table.names) if index not in positions]
     for name in ("id", "ids", *(others if len(others) == 1 else ())):

@@ -1,5 +1,6 @@
 """The monitor's answer: live calibration, metrics and drift, overall and by window of time, with its warnings."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,18 @@ from betahat_models.calibration.report import Origin, brief_report, calibration_
 from betahat_models.core.arrays import ratio
 from betahat_models.core.documents import finished, plain
 from betahat_models.core.errors import Notice, counted, listed
-from betahat_models.evaluation.metrics import classification_metrics, error_metrics, error_sums, interval_report
+from betahat_models.evaluation.means import Predicted
+from betahat_models.evaluation.metrics import (
+    classification_metrics,
+    coverage_report,
+    error_metrics,
+    error_sums,
+)
+from betahat_models.model.events import asked_of, event_fields
 from betahat_models.model.predictor import ModelState
-from betahat_models.monitoring.completeness import judge, ways_out
+from betahat_models.monitoring.completeness import AT_RISK, judge, ways_out
 from betahat_models.monitoring.drift import FEWEST_PREDICTIONS, Drift
+from betahat_models.monitoring.hazard_rule import evenly_followed
 from betahat_models.monitoring.history import History, Recorded, Tallies, shown_time
 from betahat_models.monitoring.rules import Judgement
 from betahat_models.options import MonitorOptions
@@ -21,14 +30,20 @@ _MOST_NUMBERS = 200_000
 _FEWEST_SAMPLED = 1_000
 _MOST_FINDINGS = 20
 _HOUR = 3_600_000
-_WINDOW_METRICS = ("accuracy", "log_loss", "brier", "auc", "rmse", "mae", "r_squared", "deviance")
+_WINDOW_METRICS = ("accuracy", "log_loss", "brier", "auc", "rmse", "mae", "r_squared", "deviance", "concordance")
 
 
 def monitor_report(
     state: ModelState, recorded: Recorded, options: MonitorOptions, trained: dict[str, Any]
 ) -> dict[str, Any]:
     """Build the monitor's answer. `trained` is the model's stored calibration under the same options."""
-    history = recorded.history.labelled
+    drift = None if state.baseline is None else Drift(state, state.baseline)
+    asked = asked_of(state, options)
+    training = _training(asked, options, trained, asked is state)
+    recorded = replace(recorded, history=recorded.history.as_asked(state, asked))
+    state = asked
+    followed = evenly_followed(state, recorded.history)
+    history = followed.labelled
     judgement = judge(state, options, recorded.history)
     code, verdict = _verdict(state, recorded, judgement, options)
     notices = [] if code == "steady" else [Notice(code, verdict)]
@@ -36,14 +51,17 @@ def monitor_report(
         blind = listed(judgement.blind_classes)
         message = f"too few events of {blind} to tell: a shift of 1 {judgement.unit} could be missed"
         notices.append(Notice("too_few_outcomes", message))
-    calibration, metrics = _measured(state, history, options)
+    if followed is not recorded.history and code != "incomplete_outcomes":
+        message = f"events count only as far as those still at risk have been reported on; to use them all, {AT_RISK}"
+        notices.append(Notice("follow_up_cut", message))
+    calibration, metrics = _measured(state, history, options, notices)
     if calibration is not None:
         # The report's verdict is for a single look at complete outcomes, so it goes, with the warnings that repeat it.
         warnings = [entry for entry in calibration["warnings"] if entry["message"] not in calibration["verdict"]]
         calibration |= {"verdict": verdict, "warnings": warnings}
     can_detect = judgement.detectable_shift < 100 and judgement.status != "incomplete_outcomes"
-    drift = None if state.baseline is None else Drift(state, state.baseline)
     report = {
+        **event_fields(state.outcome),
         "prediction_count": recorded.prediction_count,
         "outcome_count": recorded.outcome_count,
         "status": judgement.status,
@@ -53,11 +71,13 @@ def monitor_report(
         "findings": [finding.describe() for finding in judgement.findings[:_MOST_FINDINGS]],
         "calibration": calibration,
         "metrics": metrics,
-        "training": _training(state, options, trained),
+        "training": training,
         "drift": _drift(state, drift, recorded, notices),
     }
-    if (measured := (calibration or {}).get("row_count", 0)) < recorded.outcome_count:
-        which = "" if len(history) == recorded.outcome_count else f", from the newest {len(history):,}; see until"
+    read = len(recorded.history.labelled)
+    measured = len(history) if calibration is None else calibration["row_count"]
+    if measured < len(history) or read < recorded.outcome_count:
+        which = "" if read == recorded.outcome_count else f", from the newest {read:,}; see until"
         message = f"calibration and metrics are of {measured:,} of the {recorded.outcome_count:,} outcomes{which}"
         notices.append(Notice("sampled", message))
     windows = _windows(state, drift, recorded.tallies, history, options)
@@ -78,16 +98,17 @@ def _verdict(state: ModelState, recorded: Recorded, judgement: Judgement, option
             repair += f" and until={shown_time(judgement.until)}"
         if options.default_outcome is not None:
             repair += " and the same default_outcome and outcome_days"
-        repair = repair if state.outcome.classes else "refit on recent rows"
+        repair = repair if state.outcome.family.kind == "classes" else "refit on recent rows"
         if first.changed:
             return status, f"Miscalibrated: in {span}, {first.words}, so {repair}."
         return status, f"Unchanged, but off: in {span}, {first.words}, much as when the model was made, so {repair}."
     if judgement.doubted is not None:
         cause = "one class's outcomes" if state.outcome.classes else "large or small outcomes"
+        cause = "events or censored times" if state.outcome.family.is_censored else cause
         earlier = "" if judgement.until is None else f", and those before {shown_time(judgement.until)} are steady"
         return status, (
             f"Incomplete outcomes: {judgement.doubted.span} differ from their predictions, but so would a sound "
-            f"model's if {cause} arrived sooner{earlier}; {ways_out(judgement)}."
+            f"model's if {cause} arrived sooner{earlier}; {ways_out(state, judgement)}."
         )
     if not recorded.prediction_count:
         sentence = "Nothing to watch: no predictions of this version are recorded here; predict with record=true."
@@ -96,6 +117,8 @@ def _verdict(state: ModelState, recorded: Recorded, judgement: Judgement, option
         return status, f"Steady: {outcomes} show no change that matters, and a shift of {shift:.1f} {unit} would show."
     events = "rows" if state.outcome.family.has_scale else "events"
     way_out = "send more to POST /outcomes"
+    if state.outcome.family.is_censored:
+        way_out = "send more outcomes, or longer follow-up, to POST /outcomes"
     if options.outcome_days is not None:
         way_out = "wait until more predictions are older than outcome_days"
     if judgement.limited_by_training:
@@ -104,7 +127,9 @@ def _verdict(state: ModelState, recorded: Recorded, judgement: Judgement, option
     return status, f"Too few {events} to tell: with {outcomes}, {missed} could be missed; {way_out}."
 
 
-def _measured(state: ModelState, history: History, options: MonitorOptions, windows: int = 0) -> tuple[Any, Any]:
+def _measured(
+    state: ModelState, history: History, options: MonitorOptions, notices: list[Notice], windows: int = 0
+) -> tuple[Any, Any]:
     """Give the calibration and the metrics of some outcomes: in full, or in brief for one of so many `windows`."""
     if not len(history):
         return None, None
@@ -113,29 +138,37 @@ def _measured(state: ModelState, history: History, options: MonitorOptions, wind
     method = state.calibration["method"] if options.calibrated or not outcome.classes else "none"
     origin = Origin("outcomes", method, history.weighting.kind)
     if outcome.classes:
-        sample = history.sample(state, options, most)
+        sample = history.seen(state, options, most)
+        if sample.follow_up is not None and (shortfall := sample.follow_up.shortfall) is not None:
+            message = f"there is no calibration yet: {shortfall}; wait, or give a shorter horizon"
+            notices.append(Notice("short_follow_up", message))
+            return None, None
         metrics = classification_metrics(sample, state.cutoff(options))
         calibration = brief_report(sample, options) if windows else calibration_report(sample, options, origin)
     else:
         rows = history.thinned(most)
-        metrics = error_metrics(outcome, error_sums(outcome, rows.outcomes[:, None], rows.scores[:, :1], rows.weights))
-        levels = rows.levels(state)
-        calibration = interval_report(levels, rows.weights, np.ones(len(rows)), None, origin, options.coverage, [])
+        scores = rows.scores[:, :1]
+        offset = rows.scores[:, -1:] if state.has_exposure else None
+        metrics = error_metrics(outcome, error_sums(outcome, rows.outcomes[:, None], scores, rows.weights, offset))
+        means = outcome.family.mean(scores)[:, 0]
+        predicted = Predicted(rows.levels(state), means, rows.outcomes, rows.weights, np.ones(len(rows)), offset)
+        calibration = coverage_report(outcome.family, predicted, origin, options.coverage, [])
     if not windows:
         return calibration, metrics
     brief = calibration if outcome.classes else {"coverage": calibration["coverage"]}
-    if outcome.family.has_log_link:
+    if outcome.family.has_log_link and not outcome.classes:
         means = outcome.family.mean(history.scores[:, 0])
         brief["observed_over_expected"] = ratio(history.weights @ history.outcomes, history.weights @ means)
     brief["row_count"] = metrics["row_count"]
     return brief, {name: metrics[name] for name in _WINDOW_METRICS if name in metrics}
 
 
-def _training(state: ModelState, options: MonitorOptions, trained: dict[str, Any]) -> dict[str, Any]:
+def _training(state: ModelState, options: MonitorOptions, trained: dict[str, Any], is_own: bool) -> dict[str, Any]:
     metrics = state.report["metrics"]["validation"] or state.report["metrics"]["training"]
-    if state.is_changed_by(options) or state.cutoff(options) != state.threshold:
+    if not is_own or state.is_changed_by(options) or state.cutoff(options) != state.threshold:
         metrics = classification_metrics(state.held_out_sample(options), state.cutoff(options))
-    return {"calibration": trained, "metrics": metrics}
+    calibration = {name: value for name, value in trained.items() if name not in event_fields(state.outcome)}
+    return {"calibration": calibration, "metrics": metrics}
 
 
 def _drift(state: ModelState, drift: Drift | None, recorded: Recorded, notices: list[Notice]) -> dict[str, Any]:
@@ -188,7 +221,7 @@ def _windows(
     filled = max(sum(map(bool, histories)), 1)
     windows = []
     for run, history in zip(runs, histories, strict=True):
-        calibration, metrics = _measured(state, history, options, filled)
+        calibration, metrics = _measured(state, history, options, [], filled)
         window = {
             "start": shown_time(starts[run.start]),
             "end": shown_time(ends[run.start]),

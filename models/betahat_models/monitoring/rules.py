@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy
@@ -165,6 +166,17 @@ _MOST_CUTS = 2_000
 _MOST_CHANGES = 5
 
 
+class Misfit(NamedTuple):
+    """What one repair of all the rows leaves. The first three are (n, events)."""
+
+    residuals: Floats
+    """Weighted."""
+    variances: Floats
+    centred_scores: Floats
+    design_effects: Floats
+    """(2, events): of the level, and of the slope."""
+
+
 @dataclass(frozen=True)
 class _EventOdds:
     """Log odds `x` and outcomes `y` (n, events) for the positive class, or each class and then the likeliest."""
@@ -173,13 +185,17 @@ class _EventOdds:
     y: Floats
     weights: Floats
     variance_weights: Floats
+    trials: Floats | None = None
+    """Of each row, where rows are groups of cases. They are infinite if only the rows' scatter can tell them."""
 
     @staticmethod
-    def of(sample: Sample) -> "_EventOdds":
+    def of(sample: Sample, of_trials: bool = False) -> "_EventOdds":
         kinds: list[Kind] = ["classwise", "top_label"] if sample.positive is None else ["positive_class"]
         events = [Events.of(sample, kind, sample.positive) for kind in kinds]
         x, y = np.hstack([each.log_odds for each in events]), np.hstack([each.happened for each in events])
-        return _EventOdds(x.clip(-_SUREST, _SUREST), y, sample.weights, sample.variance_weights)
+        return _EventOdds(
+            x.clip(-_SUREST, _SUREST), y, sample.weights, sample.variance_weights, sample.draws if of_trials else None
+        )
 
     def terms(self) -> tuple[Floats, Floats, Floats]:
         """Each row's residual, its weighted variance, and its log odds less their mean under those variances."""
@@ -198,7 +214,22 @@ class _EventOdds:
         information = np.array([doubt.sum(axis=0), np.einsum("ne,ne->e", doubt, centred**2)])
         squares = gradients**2 + 1e-100
         design_effect = (self.variance_weights @ squares) / (self.weights @ squares)
-        return self.weights @ gradients, np.maximum(information, 1e-100), design_effect
+        information = np.maximum(information, 1e-100)
+        if self.trials is not None:
+            variances = self._group_variances(self.trials) * np.array([np.ones_like(centred), centred**2])
+            design_effect = np.maximum(design_effect, variances.sum(axis=1) / information)
+        return self.weights @ gradients, information, design_effect
+
+    def _group_variances(self, trials: Floats) -> Floats:
+        """Find the variance of each row's weighted residual, where the log odds of like groups may differ at random."""
+        residuals, doubt, _ = self.terms()
+        binomial = doubt / self.weights[:, None]
+        errors = residuals / binomial
+        trust = (1 - 1 / trials[:, None]) * (doubt / (doubt + doubt.mean())) ** 2 + 1e-100
+        errors -= np.average(errors, axis=0, weights=trust)
+        noise = 1 / (trials[:, None] * binomial)
+        spread = np.maximum(np.average(errors**2 - noise, axis=0, weights=trust), 0)
+        return np.asarray(doubt**2 * (noise + spread * (1 - 1 / trials[:, None])))
 
     def line(self, event: int) -> "_Line":
         columns = self.x[:, event], self.y[:, event], self.weights
@@ -240,6 +271,12 @@ class ClassifierRule:
         outcome = state.outcome
         self._held = _EventOdds.of(state.held_out_sample(options))
         _, information, design_effect = self._held.scores()
+        if held.weighting.of_trials:
+            logits = state.served(held.logits, options, held.repaired)
+            groups = Sample.of(outcome.classes, outcome.positive, logits, held.y, held.weights, held.weighting)
+            trials = np.full(len(held.y), np.inf) if held.weighting.kind == "sampling" else held.weights
+            _, information, design_effect = _EventOdds.of(replace(groups, draws=trials), True).scores()
+            design_effect = np.maximum(design_effect, held.weighting.design_effect)
         # The served coefficients had every row, but a calibrator only those that were held out.
         refitted = held.source == "holdout" and state.calibrator.method == "none"
         rows = max(state.report["row_count"] if refitted else 0, held.row_count)
@@ -258,13 +295,13 @@ class ClassifierRule:
         # A short stretch may by chance have none of the heaviest rows, and would then seem surer than it is.
         least_effect: Floats | float = 0.0
         if history.sent_weights is not None and len(history):
-            least_effect = _EventOdds.of(history.sample(self._state, self._options, 5 * self._most)).scores()[2]
+            least_effect = self._events(history, 5 * self._most).scores()[2]
         for stretch in history.stretches():
             if len(stretch) < FEWEST_OUTCOMES:
                 continue
             # All the outcomes get a larger sample, for the sake of rare classes.
             most = self._most * (5 if len(stretch) == len(history) else 1)
-            events = _EventOdds.of(stretch.sample(self._state, self._options, most))
+            events = self._events(stretch, most)
             gradient, information, design_effect = events.scores()
             design_effect = np.maximum(design_effect, least_effect)
             inflation = design_effect + information * self._training_variance
@@ -282,6 +319,9 @@ class ClassifierRule:
         shifts, limits = detectable(1 / doubt, self._training_variance[0], history, _LEVEL_MATTERS, self._alpha_shares)
         blind = [label for label, shift in zip(self._about[:-1], shifts[:-1], strict=True) if shift > 1]
         return Judgement.of(findings, float(shifts.min()), "in the log odds", blind, bool(limits.min() > 1))
+
+    def _events(self, history: History, most: int) -> _EventOdds:
+        return _EventOdds.of(history.sample(self._state, self._options, most), history.has_trials(self._state))
 
     def _tests(
         self, stretch: History, line: _Line, event: int, information: Floats, inflation: Floats
@@ -315,31 +355,46 @@ class ClassifierRule:
         if fewest < FEWEST_SLOPE_EVENTS or spread < 1e-6:
             return
 
-        def slope_size(one: float, other: float) -> float:
-            ratio = abs(one - other) / max(min(abs(one), abs(other)), 1e-100) / (_SLOPE_RATIO - 1)
-            return float(min(ratio, abs(one - other) * spread / _SLOPE_MATTERS))
-
         def slope_z(other: float) -> float:
             theirs, best = (line.deviance(value, line.intercept(value)) for value in (other, slope))
             return math.sqrt(max(theirs - best, 0) / inflation[1])
 
         slope = line.slope()
-        fault = "the wrong way round" if slope < -0.1 else "too extreme" if slope < 1 else "too timid"
-        words = f"the probabilities of {whose} are {fault}, with a calibration slope of {slope:.2f}"
-        finding = Finding("slope", about, stretch, slope, words)
-        yield from finding.tested(1.0, (old_slope,), slope_size, slope_z, alpha("slope"))
+        finding = Finding("slope", about, stretch, slope, slope_words(f"the probabilities of {whose}", slope))
+        yield from finding.tested(1.0, (old_slope,), partial(slope_size, spread), slope_z, alpha("slope"))
+
+    def misfit(self, history: History) -> Misfit:
+        options = AdjustOptions(calibrated=False)
+        sample = history.sample(self._state, options, len(history))
+        repair = fit_calibrator(history.sample(self._state, options, 20_000), "platt", None)
+        events = _EventOdds.of(
+            sample.with_logits(repair.apply(sample.log_probabilities)), history.has_trials(self._state)
+        )
+        residuals, doubt, centred = events.terms()
+        return Misfit(events.weights[:, None] * residuals, doubt, centred, events.scores()[2])
 
 
-def since_last_change(state: ModelState, history: History) -> History:
+def slope_size(spread: float, one: float, other: float) -> float:
+    """Measure the distance between two slopes in units of what matters, for scores with this standard deviation."""
+    ratio = abs(one - other) / max(min(abs(one), abs(other)), 1e-100) / (_SLOPE_RATIO - 1)
+    return float(min(ratio, abs(one - other) * spread / _SLOPE_MATTERS))
+
+
+def slope_words(subject: str, slope: float) -> str:
+    fault = "the wrong way round" if slope < -0.1 else "too extreme" if slope < 1 else "too timid"
+    return f"{subject} are {fault}, with a calibration slope of {slope:.2f}"
+
+
+def since_last_change(history: History, misfit: Callable[[History], Misfit]) -> History:
     """The outcomes since their relation to the scores last changed."""
     for _ in range(_MOST_CHANGES):
-        if not (start := _clearest_change(state, history)):
+        if not (start := _clearest_change(history, misfit)):
             break
         history = history.take(slice(start, None))
     return history
 
 
-def _clearest_change(state: ModelState, history: History) -> int:
+def _clearest_change(history: History, misfit: Callable[[History], Misfit]) -> int:
     """The cut at which the residuals from one repair of all the rows differ most between the two sides, or 0."""
     cuts = np.flatnonzero(np.diff(history.times)) + 1
     cuts = cuts[(cuts >= _FEWEST_BESIDE_CUT) & (cuts <= len(history) - _FEWEST_BESIDE_CUT)]
@@ -347,17 +402,12 @@ def _clearest_change(state: ModelState, history: History) -> int:
         return 0
     if len(cuts) > _MOST_CUTS:  # They are closest together among the newest rows, where a few matter most.
         cuts = cuts[np.unique(len(cuts) - np.geomspace(1, len(cuts), _MOST_CUTS).round().astype(int))]
-    options = AdjustOptions(calibrated=False)
-    sample = history.sample(state, options, len(history))
-    repair = fit_calibrator(history.sample(state, options, 20_000), "platt", None)
-    events = _EventOdds.of(sample.with_logits(repair.apply(sample.log_probabilities)))
-    residuals, doubt, centred = events.terms()
-    surprise = events.weights[:, None] * residuals
+    surprise, doubt, centred, design_effects = misfit(history)
     lever = centred / np.sqrt(np.average(centred**2, axis=0, weights=doubt) + 1e-12)
-    best = critical(_CUT_ALPHA / events.x.shape[1])
+    best = critical(_CUT_ALPHA / surprise.shape[1])
     start = 0
     levers: list[Any] = [1.0, lever]
-    for along, matters, design_effect in zip(levers, (_LEVEL_MATTERS, _SLOPE_MATTERS), events.scores()[2], strict=True):
+    for along, matters, design_effect in zip(levers, (_LEVEL_MATTERS, _SLOPE_MATTERS), design_effects, strict=True):
         sums, weights = (
             np.add.reduceat(each, np.append(0, cuts)).cumsum(axis=0) for each in (surprise * along, doubt * along**2)
         )

@@ -15,7 +15,9 @@ from betahat.store import records
 from betahat.store.predictions import milliseconds
 from betahat.store.records import Default, Owner
 from betahat_models.core.errors import BetahatError
+from betahat_models.model.events import asked_of
 from betahat_models.model.predictor import ModelState
+from betahat_models.monitoring.history import History
 from betahat_models.monitoring.records import kept_default, score_width
 from betahat_models.options import MonitorOptions, RecalibrateOptions, SpanOptions, conflict
 
@@ -40,8 +42,9 @@ def monitor_of(service: Service, model: Loaded, options: MonitorOptions) -> dict
     state.cutoff(options)
     trained = stored_calibration(state, options, service.limits)
     cells = 0 if state.baseline is None else int(state.baseline.starts[-1])
-    default = _default(state, options)
+    default = _default(asked_of(state, options), options)
     recorded = records.read_records(service.database, model.owner, options.span, score_width(state), cells, default)
+    _check_default(state, recorded.history, default)
     return model.names | monitor_report(state, recorded, options, trained)
 
 
@@ -56,6 +59,7 @@ def recalibrated_on_outcomes(
     state = model.state
     default = _default(state, options)
     history = records.read_history(service.database, model.owner, options.span, score_width(state), default)
+    _check_default(state, history, default)
     used = history.labelled
     y = used.outcomes if used.sent_weights is None else np.column_stack([used.outcomes, used.sent_weights])
     return recalibrate_on_outcomes(state, history, options), Data(y=y, logits=used.scores)
@@ -65,6 +69,11 @@ def _default(state: ModelState, options: SpanOptions) -> Default | None:
     if options.default_outcome is None or options.outcome_days is None:
         return None
     return Default(kept_default(state, options.default_outcome), milliseconds() + 1 - int(options.outcome_days * _DAY))
+
+
+def _check_default(state: ModelState, history: History, default: Default | None) -> None:
+    if default is not None and history.has_trials(state):
+        raise conflict("default_outcome is one case's, and these outcomes are of groups; send each group's trials")
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from betahat.workers.child import PARENT
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.errors import DataError, Notice, counted, first_rows, listed
 from betahat_models.model import answers
+from betahat_models.model.predictor import ModelState
 from betahat_models.monitoring.records import (
     Arrivals,
     cells_of,
@@ -121,19 +122,24 @@ def add_outcomes(service: Service, reference: str | None, data: Data, options: O
     """
     model = service.model(reference)
     name, pinned = model.version.model, parse_reference(reference).version
-    arrivals = read_arrivals(data.loaded().table, data.y, options, model.state.outcome.name)
+    arrivals = read_arrivals(data.loaded().table, data.y, options, model.state.outcome)
     fates = np.full(len(arrivals.keys), OutcomeStatus.UNKNOWN)
     clashes, blank = np.zeros((2, len(fates)), dtype=bool)
     sent, versions = {}, []
     for number, places in find_ids(service.database, name, arrivals.keys).items():
         if pinned not in (None, number):
             continue
-        if (values := _outcome_values(service, name, number, arrivals, places[:, 0])) is None:
+        try:
+            state = service.model(f"{name}:{number}").state
+        except NotFoundError:  # It has just been deleted.
             continue
+        values = _outcome_values(state, f"{name}:{number}", arrivals, places[:, 0])
         weights = arrivals.weights[places[:, 0]]
         counts = ~np.isnan(values) & (weights != 0)
         blank[places[~counts, 0]] = True
-        sent[number] = VersionOutcomes(places[counts], values[counts], weights[counts])
+        sent[number] = VersionOutcomes(
+            places[counts], values[counts], weights[counts], state.outcome.family.is_censored
+        )
     PARENT.stop_clock()
     for number, results in put_outcomes(service.database, name, sent, options.overwrite).items():
         rows = sent[number].places[:, 0]
@@ -158,14 +164,12 @@ def add_outcomes(service: Service, reference: str | None, data: Data, options: O
     }
 
 
-def _outcome_values(service: Service, name: str, number: int, arrivals: Arrivals, rows: Integers) -> Floats | None:
-    """Read the outcomes as this version codes them, or return None if it has just been deleted."""
+def _outcome_values(state: ModelState, reference: str, arrivals: Arrivals, rows: Integers) -> Floats:
+    """Read the outcomes as this version codes them."""
     try:
-        return arrivals.values(service.model(f"{name}:{number}").state, rows)
-    except NotFoundError:
-        return None
+        return arrivals.values(state, rows)
     except DataError as error:
-        detail = f"{error.detail} (for {name}:{number}); nothing was stored"
+        detail = f"{error.detail} (for {reference}); nothing was stored"
         raise DataError(error.code, detail, error.faults) from error
 
 

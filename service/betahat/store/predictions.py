@@ -30,7 +30,7 @@ from betahat.store.records import (
     unpacked_weights,
 )
 from betahat.store.tables import pages
-from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.arrays import Floats, Integers, Mask
 
 _HOUR = 3_600_000
 _MOST_PAGE_SCORES = 16_000
@@ -230,6 +230,8 @@ class VersionOutcomes:
     """As `find_ids` gives them."""
     values: Floats
     weights: Floats
+    are_times: bool = False
+    """Whether the values are times to an event. A censored one is negative, and a later report may carry it on."""
 
 
 def find_ids(database: Database, model: str, keys: list[bytes]) -> dict[int, Integers]:
@@ -273,7 +275,7 @@ def _put(connection: sa.Connection, owner: Owner, sent: VersionOutcomes, overwri
         rows = np.concatenate([by_page[page.page] for page in stored])
         page_of = np.repeat(np.arange(len(stored)), [len(by_page[page.page]) for page in stored])
         places = firsts[page_of] + sent.places[rows, 2]
-        fates[rows] = _fill(outcomes, weights, places, sent.values[rows], sent.weights[rows], overwrite)
+        fates[rows] = _fill(outcomes, weights, places, sent, rows, overwrite)
         counts, weighted = (np.add.reduceat(~np.isnan(each), firsts[:-1]).tolist() for each in (outcomes, weights))
         changed = []
         for index in np.unique(page_of[fates[rows] >= OutcomeStatus.STORED]).tolist():
@@ -286,18 +288,29 @@ def _put(connection: sa.Connection, owner: Owner, sent: VersionOutcomes, overwri
 
 
 def _fill(
-    outcomes: Floats, weights: Floats, places: Integers, values: Floats, sent_weights: Floats, overwrite: bool
+    outcomes: Floats, weights: Floats, places: Integers, sent: VersionOutcomes, rows: Integers, overwrite: bool
 ) -> Integers:
     """Write into `outcomes` and `weights`. A stored outcome may gain a weight, and keeps it when sent without one."""
-    first = np.unique(places, return_index=True)[1]
+    values = sent.values[rows]
+    sent_weights = sent.weights[rows]
+    # Of several reports on one follow-up, an event counts first, and then the longest time.
+    order = np.argsort(np.where(values > 0, -np.inf, values), kind="stable") if sent.are_times else np.arange(len(rows))
+    first = order[np.unique(places[order], return_index=True)[1]]
     old, old_weights, has_weight = outcomes[places], weights[places], ~np.isnan(sent_weights)
-    differs = (~np.isnan(old) & (old != values)) | (has_weight & ~np.isnan(old_weights) & (old_weights != sent_weights))
-    adds = ~differs & (np.isnan(old) | (has_weight & np.isnan(old_weights)))
+    is_news = np.isnan(old) | (sent.are_times & _carries_on(values, old))
+    differs = (~is_news & (old != values)) | (has_weight & ~np.isnan(old_weights) & (old_weights != sent_weights))
+    adds = ~differs & (is_news | (has_weight & np.isnan(old_weights)))
     new, replaced = first[adds[first]], first[differs[first] & overwrite]
-    for rows in (new, replaced):
-        outcomes[places[rows]] = values[rows]
-        weights[places[rows]] = np.where(has_weight, sent_weights, old_weights)[rows]
-    agrees = (outcomes[places] == values) & (~has_weight | (weights[places] == sent_weights))
+    for taken in (new, replaced):
+        outcomes[places[taken]] = values[taken]
+        weights[places[taken]] = np.where(has_weight, sent_weights, old_weights)[taken]
+    agrees = (outcomes[places] == values) | (sent.are_times & _carries_on(outcomes[places], values))
+    agrees &= ~has_weight | (weights[places] == sent_weights)
     fates = np.where(agrees, OutcomeStatus.REPEATED, OutcomeStatus.CONFLICTING)
     fates[new], fates[replaced] = OutcomeStatus.STORED, OutcomeStatus.OVERWRITTEN
     return fates
+
+
+def _carries_on(later: Floats, earlier: Floats) -> Mask:
+    """Tell which reports extend a censored follow-up, or end it in an event."""
+    return np.asarray((earlier < 0) & ((later < earlier) | (later >= -earlier)))

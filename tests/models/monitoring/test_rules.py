@@ -10,8 +10,8 @@ from pytest import approx
 from betahat_models.core.errors import DataError
 from betahat_models.fitting.recalibration import recalibrate_on_outcomes
 from betahat_models.monitoring.history import History, stretch_starts
-from betahat_models.monitoring.rules import since_last_change
-from betahat_models.options import RecalibrateOptions
+from betahat_models.monitoring.rules import ClassifierRule, since_last_change
+from betahat_models.options import AdjustOptions, RecalibrateOptions
 from tests.integration.checks import warning_codes
 from tests.models.monitoring.simulation import Life, Population, fit
 
@@ -153,8 +153,9 @@ def test_an_overfitted_or_a_perfect_linear_model_raises_no_alarm_by_that_alone()
 @pytest.mark.parametrize("change", [{"shift": 1}, {"slope": 0.4, "shift": -0.4}], ids=str)
 def test_recalibration_starts_where_the_change_did(life, change):
     changed = USUAL.changed(**change)
-    assert len(since_last_change(life.state, life.history((USUAL, 8_000), (changed, 1_000)))) == approx(1_000, abs=150)
-    assert len(since_last_change(life.state, life.history((changed, 9_000)))) == 9_000
+    misfit = ClassifierRule(life.state, AdjustOptions()).misfit
+    assert len(since_last_change(life.history((USUAL, 8_000), (changed, 1_000)), misfit)) == approx(1_000, abs=150)
+    assert len(since_last_change(life.history((changed, 9_000)), misfit)) == 9_000
 
 
 def test_a_recalibrated_version_is_judged_against_its_own_rows(life):

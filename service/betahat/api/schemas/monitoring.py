@@ -107,12 +107,14 @@ class Window(Answer):
     outcome_count: int
     calibration: WindowCalibration | WindowCoverage | None
     metrics: dict[str, float | None] | None = Field(
-        description="accuracy, log_loss, brier and auc; for a regression, rmse, mae, r_squared and any deviance."
+        description="accuracy, log_loss, brier, auc and any concordance; or rmse, mae, r_squared and any deviance."
     )
     drift: WindowDrift | None
 
 
 class MonitorReport(Measured, Named):
+    horizon: float | None = Field(None, description="Survival: the time by which the risks are of an event.")
+    above: int | None = Field(None, description="Where it was given: the count whose passing is judged.")
     prediction_count: int
     outcome_count: int
     status: Literal["steady", "miscalibrated", "never_calibrated", "incomplete_outcomes", "too_few_outcomes"]
