@@ -61,7 +61,7 @@ def by_horizon(rows: Sample, horizon: float) -> Sample:
     follow_up = _follow_up(rows, horizon)
     factors = follow_up.censoring_factors()
     y = np.eye(2)[follow_up.events.astype(int)]
-    known = replace(rows, y=y, weights=rows.weights * factors).take(factors > 0)
+    known = replace(rows, y=y, weights=rows.weights * _snapped(factors)).take(factors > 0)
     return replace(known, whole_rows=rows.row_count, follow_up=follow_up)
 
 
@@ -79,7 +79,7 @@ def _as_cases(rows: Sample) -> Sample:
 
 
 def _snapped(values: Floats) -> Floats:
-    """Undo the rounding by which a share of some trials misses a whole number."""
+    """Undo the rounding by which a product misses a whole number, so that counts stay counts."""
     whole = np.round(values)
     return np.where(np.abs(values - whole) < ROUNDING * whole, whole, values)
 

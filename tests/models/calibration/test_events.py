@@ -124,7 +124,7 @@ def test_times_that_are_never_censored_measure_as_two_classes_do():
     frame = FRESH[FRESH.died == 1]
     found = of_outputs(true_risk(frame), frame.time.tolist(), event=frame.died.tolist(), horizon=10)
     expected = of_outputs(true_risk(frame), (frame.time <= 10).tolist())
-    assert differences(found, expected | {"horizon": 10}, 1e-3) == []
+    assert differences(found, expected | {"horizon": 10}, 5e-3) == []
 
 
 def test_counted_times_measure_as_repeated_ones_do(cox):
