@@ -175,7 +175,7 @@ def columns_of(answer: dict[str, Any], labels: list[Any], reasons: int) -> dict[
         chosen = [set(map(cell_text, inside)) for inside in answer["sets"]]
         columns |= {f"in_set_{label}": [label in inside for inside in chosen] for label in classes}
     for rank in range(reasons):
-        ranked = [of_row[rank] if rank < len(of_row) else {} for of_row in answer["reasons"]]
+        ranked: list[dict[str, Any]] = [of_row[rank] if rank < len(of_row) else {} for of_row in answer["reasons"]]
         values = (reason.get("value") for reason in ranked)
         columns[f"reason_{rank + 1}"] = [reason.get("feature") for reason in ranked]
         columns[f"reason_{rank + 1}_value"] = [None if value is None else cell_text(value) for value in values]
