@@ -238,9 +238,10 @@ class HazardRule:
             return float(np.sqrt(2 * max(scipy.special.kl_div(events, shares * events.sum() / shares.sum()).sum(), 0)))
 
         level = float(np.log(observed / expected)) if observed else -np.inf
+        hundreds = len(cohort.times) / 100
         words = (
-            f"the risks are too {'low' if level > 0 else 'high'}: {observed / len(cohort.times):.1%} of rows have had "
-            f"an event, against the {expected / len(cohort.times):.1%} that their follow-up so far should have brought"
+            f"the risks are too {'low' if level > 0 else 'high'}: there were {observed / hundreds:.3g} events in "
+            f"every 100 rows, against the {expected / hundreds:.3g} that their follow-up so far should have brought"
         )
         finding = Finding("level", True, stretch, level, words)
         alpha = alpha_for("level", stretch.effective_count)

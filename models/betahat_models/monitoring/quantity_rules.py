@@ -185,12 +185,12 @@ class RateRule(LinearRule):
     Errors are ratios, and a row counts by what it tells of one: for a count, by its expected value.
     """
 
-    unit = "in the logarithm of the rate"
     matters = 0.15
     """A rate that is 16% higher, or 14% lower."""
 
     def __init__(self, state: ModelState) -> None:
         super().__init__(state)
+        self.unit = f"in the logarithm of the {'rate' if self._family.counts else 'mean'}"
         self._spread = dispersion(state)
         self._dispersion = self._spread if self._family.has_scale else 1.0
         # Tails are long, so a Pearson residual is wild only at twice the largest that was held out. Where only its

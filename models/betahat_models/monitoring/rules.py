@@ -164,6 +164,8 @@ _CUT_ALPHA = 2e-5
 """For each cut. Neighbouring cuts share most of their rows, so the best of them all passes in about 0.2% of runs."""
 _MOST_CUTS = 2_000
 _MOST_CHANGES = 5
+_COUNTLESS = 1e12
+"""Stands for trials that a sampling weight hides. All their noise is then taken for a difference between groups."""
 
 
 class Misfit(NamedTuple):
@@ -186,7 +188,7 @@ class _EventOdds:
     weights: Floats
     variance_weights: Floats
     trials: Floats | None = None
-    """Of each row, where rows are groups of cases. They are infinite if only the rows' scatter can tell them."""
+    """Of each row, where rows are groups of cases. They are `_COUNTLESS` if only the rows' scatter can tell them."""
 
     @staticmethod
     def of(sample: Sample, of_trials: bool = False) -> "_EventOdds":
@@ -274,7 +276,7 @@ class ClassifierRule:
         if held.weighting.of_trials:
             logits = state.served(held.logits, options, held.repaired)
             groups = Sample.of(outcome.classes, outcome.positive, logits, held.y, held.weights, held.weighting)
-            trials = np.full(len(held.y), np.inf) if held.weighting.kind == "sampling" else held.weights
+            trials = np.full(len(held.y), _COUNTLESS) if held.weighting.kind == "sampling" else held.weights
             _, information, design_effect = _EventOdds.of(replace(groups, draws=trials), True).scores()
             design_effect = np.maximum(design_effect, held.weighting.design_effect)
         # The served coefficients had every row, but a calibrator only those that were held out.

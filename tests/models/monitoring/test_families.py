@@ -205,6 +205,13 @@ def test_weights_undo_a_sample_of_all_events_and_few_others():
     assert life.statuses(TIMES.changed(shift=0.8), chance, looks=1, every=6_000, weighted=True) == ["miscalibrated"]
 
 
+def test_groups_that_were_sampled_unevenly_are_judged_as_surely_as_their_weights_allow():
+    population, weights = SETTINGS["trials"][0], np.random.default_rng(0).lognormal(size=500)
+    life = sim.Life.of(population, 500, 0, penalty=0, folds=2, weights=weights.tolist())
+    assert life.statuses(population, sim.by_score, looks=1, weighted=True) == ["steady"]
+    assert life.statuses(population.changed(shift=0.5), lambda _: 1.0, looks=1) == ["miscalibrated"]
+
+
 def test_a_model_of_grouped_counts_may_be_served_groups_or_single_cases_without_drift():
     random = np.random.default_rng(0)
     X = random.standard_normal((1_000, 2))
