@@ -15,7 +15,7 @@ from betahat.store.database import Database
 from betahat.store.keys import KeyStore, Scope
 from tests.integration.checks import answer, eventually, fitted
 from tests.server import ROOT, environment, running_server
-from tests.service.kinds import KINDS
+from tests.service.kinds import KINDS, OUTCOME_ROWS
 
 OWN = {"sec-fetch-site": "same-origin"}
 CSV = b"x,y\n" + b"".join(b"%d,%d\n" % (row, 2 * row + row % 3) for row in range(40))
@@ -220,3 +220,13 @@ from starlette.testclient import TestClient
 assert "No models yet" in TestClient(app, "http://localhost").get("/").text
 """
     subprocess.run([sys.executable, "-c", script], env=environment(data_dir=tmp_path), check=True)
+
+
+def test_the_form_fits_a_time_to_an_event_and_is_filled_in_again(client):
+    rows = [{name: row[name] for name in ("a", "days", "left")} for row in OUTCOME_ROWS]
+    form = f"/console/datasets/{answer(client.post('/datasets', json={'rows': rows}), 201)['id']}"
+    fields = {"model": "console-form", "target": "1", "event": "2", "family": "survival", "horizon": "45"}
+    text = text_of(job_ending(client, client.post(form, data=fields, headers=OWN)))
+    assert "Cox regression" in text and "days is 45 , from 1 feature" in text
+    again = client.get(form, params={"like": "console-form:1"}).text
+    assert 'name="horizon" value="45"' in again and '<option value="2" selected>left<' in again

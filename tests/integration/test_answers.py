@@ -44,6 +44,8 @@ def test_reports_fit_their_schemas(client, report):
 
 def can_honour(report, options):
     classes, is_calibrator = report["classes"] or [], report["family"] == "calibrator"
+    if "prevalence" in options and report.get("horizon"):
+        return False
     if options.keys() & {"threshold", "false_positive_cost", "prevalence"}:
         return len(classes) == 2
     if options.keys() & {"logits", "temperature"}:

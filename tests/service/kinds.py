@@ -55,7 +55,7 @@ FAMILY_KINDS = {
     "tweedie": _fit("claim", rows=OUTCOME_ROWS, family="tweedie", tweedie_power=1.3),
     "probit": _fit("bought", link="probit", penalty=0, bootstrap=5),
     "trials": _fit("taken", rows=OUTCOME_ROWS, trials="offers", link="cloglog", calibrate="platt"),
-    "ordinal": _fit("tier", family="ordinal", classes=["low", "mid", "top"], penalty=0),
+    "ordinal": _fit("tier", family="ordinal", classes=["low", "mid", "top"], penalty=0, bootstrap=5),
     "survival": _fit("days", rows=OUTCOME_ROWS, family="survival", event="left", horizon=60, penalty=0),
 }
 KINDS = {
@@ -78,7 +78,7 @@ KINDS = {
     "network": _fit("tier", hidden_units=2, activation="sigmoid"),
     "calibrator": ("/calibrators", _BINARY),
     "calibrator_of_three": ("/calibrators", _THREE | {"calibrate": "isotonic"}),
-    **FAMILY_KINDS,
+    **{name: FAMILY_KINDS[name] for name in ("negative_binomial", "trials", "ordinal", "survival")},
 }
 
 PREDICT_OPTIONS = [

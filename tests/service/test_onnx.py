@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import betahat_models
 from betahat.exports.onnx_file import onnx_file
 from betahat_models.core.errors import OptionError
-from tests.service.kinds import FEATURES, KINDS, ROWS
+from tests.service.kinds import FAMILY_KINDS, FEATURES, KINDS, ROWS
 
 
 class Exported:
@@ -61,7 +61,7 @@ STRANGERS = [
     ROWS[2] | {"city": "n/a", "a": -40.0, "day": "2031-05-06T18:00:00"},
     dict.fromkeys(FEATURES),
 ]
-OPTIONS = {name: body for name, (path, body) in KINDS.items() if path == "/fit"}
+OPTIONS = {name: body for name, (path, body) in (KINDS | FAMILY_KINDS).items() if path == "/fit"}
 OPTIONS |= {
     "relu": OPTIONS["network"] | {"activation": "relu", "hidden_units": 3, "splines": "all"},
     "identity": OPTIONS["linear_network"] | {"activation": "identity", "loss": "squared_log"},
