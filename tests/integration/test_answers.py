@@ -52,14 +52,8 @@ def can_honour(report, options):
         return bool(classes)
     if options.keys() & {"explain", "id_column"}:
         return not is_calibrator
-    return "confidence" not in options or report["model"] in (
-        "least_squares",
-        "sandwich",
-        "logistic",
-        "negative_binomial",
-        "probit",
-        "ordinal",
-    )
+    has_errors = ("least_squares", "sandwich", "logistic", "negative_binomial", "ordinal")
+    return "confidence" not in options or report["model"] in has_errors
 
 
 def test_predictions_fit_their_schemas_with_every_option(client, report):

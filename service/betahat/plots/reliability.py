@@ -151,7 +151,8 @@ def live_calibration(subject: Subject, options: MonitorOptions) -> bytes:
     sheet = Sheet()
     report = subject.monitor(options)
     if not (windows := [window for window in report["windows"] if window["calibration"]]):
-        detail = "none of these windows has an outcome; widen since and until, or ask for more or longer windows"
+        lacking = "a row that was followed to the horizon" if subject.family.is_censored else "an outcome"
+        detail = f"none of these windows has {lacking}; widen since and until, or ask for more or longer windows"
         raise ConflictError("no_outcomes", detail)
     starts, ends = (_days([window[name] for window in windows]) for name in ("start", "end"))
     middles = (starts + ends) / 2
@@ -200,8 +201,8 @@ def _by_window(axes: Axes, times: Floats, values: list[float | None], limits: li
 def _live_classifier(sheet: Sheet, first: Axes, second: Axes, times: Floats, windows: list[Any], trained: Any) -> str:
     calibrations = [window["calibration"] for window in windows]
     _by_window(first, times, [each["ece"] for each in calibrations], [each["ece_interval"] for each in calibrations])
-    before = trained["calibration"]["ece"]
-    sheet.key(f"When it was made: {percent(before, 2)}", first.axhline(min(max(before, 0), 1), **GUIDE))
+    if (before := (trained["calibration"] or {}).get("ece")) is not None:
+        sheet.key(f"When it was made: {percent(before, 2)}", first.axhline(min(max(before, 0), 1), **GUIDE))
     first.set(ylim=(0, None), ylabel="ECE")
     ticks.percentages(first.yaxis, 4)
     _observed_over_expected(second, times, windows)
