@@ -62,6 +62,15 @@ paths:
         in: query
         description: The column of true values. Not needed with `y`.
         schema: {type: string}
+      - name: event
+        in: query
+        description: 'Survival: a column, or a list, that says whether each time ended in an event. Later, by default the
+          fit''s.'
+        schema: {type: string}
+      - name: trials
+        in: query
+        description: 'A column, or a list: the target counts the events among so many. Later, by default the fit''s.'
+        schema: {type: string}
       - name: weights
         in: query
         description: 'A column, or a list: how much each row counts.'
@@ -90,6 +99,10 @@ paths:
         in: query
         description: Columns to read as numbers, even with leading zeros.
         schema: {type: string}
+      - name: free_text
+        in: query
+        description: Columns of prose, which are used by their words.
+        schema: {type: string}
       - name: reference_levels
         in: query
         description: Levels to put first, such as `race=white`. An unpenalised fit measures the others against the first.
@@ -116,10 +129,24 @@ paths:
         description: The kind of model. `auto` goes by the target. By default, `"auto"`.
         schema:
           type: string
-          enum: [auto, linear, logistic, softmax, one_vs_rest, poisson]
+          enum: [auto, linear, logistic, softmax, one_vs_rest, poisson, negative_binomial, gamma, tweedie, ordinal, survival]
+      - name: link
+        in: query
+        description: By default the family's own. Two classes also take `probit` and `cloglog`.
+        schema:
+          type: string
+          enum: [identity, logit, probit, cloglog, log]
+      - name: tweedie_power
+        in: query
+        description: p of the Tweedie variance μ^p. By default, 1.5.
+        schema: {maximum: 1.999, minimum: 1.001, type: number}
+      - name: horizon
+        in: query
+        description: 'Survival: probabilities are of an event by this time. By default, the median one.'
+        schema: {exclusiveMinimum: 0, maximum: 1.0e+100, type: number}
       - name: classes
         in: query
-        description: The names of the columns of a one-hot or soft `y`.
+        description: The grades of an ordinal target from the lowest, or the names of the columns of a one-hot or soft `y`.
         schema: {type: string}
       - name: reference_class
         in: query
@@ -130,7 +157,8 @@ paths:
         description: By default the family's own, such as `squared` or `cross_entropy`.
         schema:
           type: string
-          enum: [squared, absolute, squared_log, cross_entropy, focal, logit_norm, poisson]
+          enum: [squared, absolute, squared_log, cross_entropy, focal, logit_norm, poisson, negative_binomial, gamma, tweedie,
+            partial_likelihood]
       - name: focal_gamma
         in: query
         description: γ of the focal loss. By default, `2.0`.
@@ -167,10 +195,39 @@ paths:
         in: query
         description: 'Columns to bend with cubic splines, `all`, or `auto`: only where validation prefers them.'
         schema: {type: string}
+      - name: knots
+        in: query
+        description: The knots of each spline, 5 by default.
+        schema: {maximum: 100, minimum: 2, type: integer}
       - name: interactions
         in: query
         description: Pairs of features whose effects depend on each other, such as `age:smoke`; in JSON also as lists of two.
+          `auto` searches for them, and keeps what validation prefers.
         schema: {type: string}
+      - name: binned
+        in: query
+        description: Columns, or `all`, that enter as steps in place of a line. The edges are learnt from the target.
+        schema: {type: string}
+      - name: bin_edges
+        in: query
+        description: 'The edges of the steps of some columns: `age=25,40,60,income=1000`, or in JSON `{"age": [25, 40, 60]}`.'
+        schema: {type: string}
+      - name: logged
+        in: query
+        description: Columns of positive numbers that enter by their natural logarithm.
+        schema: {type: string}
+      - name: increasing
+        in: query
+        description: Columns whose effect on the score may only rise, or stay level.
+        schema: {type: string}
+      - name: decreasing
+        in: query
+        description: Columns whose effect on the score may only fall, or stay level.
+        schema: {type: string}
+      - name: min_level_count
+        in: query
+        description: A text's levels with fewer rows than this share one coefficient. By default, `1`.
+        schema: {maximum: 1000000000000000, minimum: 1, type: integer}
       - name: hidden_units
         in: query
         description: The size of one hidden layer. By default, `0`.
@@ -199,6 +256,10 @@ paths:
         in: query
         description: 'A column, or a list: later rows validate earlier ones.'
         schema: {type: string}
+      - name: bootstrap
+        in: query
+        description: Resamples for `metrics.optimism_corrected`. By default, `0`.
+        schema: {maximum: 1000, minimum: 0, type: integer}
       - name: seed
         in: query
         description: Seeds the folds and every other random choice. By default, `0`.
@@ -422,10 +483,38 @@ paths:
         in: query
         description: Correct for this share of the positive class, or of each class.
         schema: {type: string}
+      - name: horizon
+        in: query
+        description: 'Survival: give the risk of an event by this time.'
+        schema: {exclusiveMinimum: 0, maximum: 1.0e+100, type: number}
+      - name: above
+        in: query
+        description: 'Counts: give the probability of more than this. By default, 0.'
+        schema: {maximum: 1000000000000000.0, minimum: 0, type: number}
+      - name: base_score
+        in: query
+        description: The points at `base_odds`. By default, `600`.
+        schema: {maximum: 1000000000.0, minimum: -1000000000.0, type: number}
+      - name: base_odds
+        in: query
+        description: The odds against the positive class, so many to 1, of `base_score`. By default, `50`.
+        schema: {maximum: 1000000000.0, minimum: 1.0e-09, type: number}
+      - name: points_to_double
+        in: query
+        description: The points that double the odds against the positive class. By default, `20`.
+        schema: {exclusiveMinimum: 0, maximum: 1000000000.0, type: number}
       - name: explain
         in: query
         description: Add each feature's share of the score. By default, `false`.
         schema: {type: boolean}
+      - name: points
+        in: query
+        description: Add each row's points, on the scale of the scorecard. By default, `false`.
+        schema: {type: boolean}
+      - name: reasons
+        in: query
+        description: Add up to so many features that most raised each row's risk. By default, `0`.
+        schema: {maximum: 100, minimum: 0, type: integer}
       - name: coverage
         in: query
         description: Add sets of classes, or intervals, that hold the truth this often.
@@ -598,10 +687,38 @@ paths:
         in: query
         description: Correct for this share of the positive class, or of each class.
         schema: {type: string}
+      - name: horizon
+        in: query
+        description: 'Survival: give the risk of an event by this time.'
+        schema: {exclusiveMinimum: 0, maximum: 1.0e+100, type: number}
+      - name: above
+        in: query
+        description: 'Counts: give the probability of more than this. By default, 0.'
+        schema: {maximum: 1000000000000000.0, minimum: 0, type: number}
+      - name: base_score
+        in: query
+        description: The points at `base_odds`. By default, `600`.
+        schema: {maximum: 1000000000.0, minimum: -1000000000.0, type: number}
+      - name: base_odds
+        in: query
+        description: The odds against the positive class, so many to 1, of `base_score`. By default, `50`.
+        schema: {maximum: 1000000000.0, minimum: 1.0e-09, type: number}
+      - name: points_to_double
+        in: query
+        description: The points that double the odds against the positive class. By default, `20`.
+        schema: {exclusiveMinimum: 0, maximum: 1000000000.0, type: number}
       - name: explain
         in: query
         description: Add each feature's share of the score. By default, `false`.
         schema: {type: boolean}
+      - name: points
+        in: query
+        description: Add each row's points, on the scale of the scorecard. By default, `false`.
+        schema: {type: boolean}
+      - name: reasons
+        in: query
+        description: Add up to so many features that most raised each row's risk. By default, `0`.
+        schema: {maximum: 100, minimum: 0, type: integer}
       - name: coverage
         in: query
         description: Add sets of classes, or intervals, that hold the truth this often.
@@ -762,9 +879,26 @@ paths:
         in: query
         description: Correct for this share of the positive class, or of each class.
         schema: {type: string}
+      - name: horizon
+        in: query
+        description: 'Survival: give the risk of an event by this time.'
+        schema: {exclusiveMinimum: 0, maximum: 1.0e+100, type: number}
+      - name: above
+        in: query
+        description: 'Counts: give the probability of more than this. By default, 0.'
+        schema: {maximum: 1000000000000000.0, minimum: 0, type: number}
       - name: target
         in: query
         description: The column of true values. Not needed with `y`.
+        schema: {type: string}
+      - name: event
+        in: query
+        description: 'Survival: a column, or a list, that says whether each time ended in an event. Later, by default the
+          fit''s.'
+        schema: {type: string}
+      - name: trials
+        in: query
+        description: 'A column, or a list: the target counts the events among so many. Later, by default the fit''s.'
         schema: {type: string}
       - name: weights
         in: query
@@ -963,6 +1097,26 @@ paths:
           description: Correct for this share of the positive class, or of each class.
           title: Prevalence
         description: Correct for this share of the positive class, or of each class.
+      - name: horizon
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 1.0e+100, exclusiveMinimum: 0}
+          - {type: 'null'}
+          description: 'Survival: give the risk of an event by this time.'
+          title: Horizon
+        description: 'Survival: give the risk of an event by this time.'
+      - name: above
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 1000000000000000.0, minimum: 0}
+          - {type: 'null'}
+          description: 'Counts: give the probability of more than this. By default, 0.'
+          title: Above
+        description: 'Counts: give the probability of more than this. By default, 0.'
       responses:
         '200':
           description: Successful Response
@@ -1072,9 +1226,26 @@ paths:
         in: query
         description: Correct for this share of the positive class, or of each class.
         schema: {type: string}
+      - name: horizon
+        in: query
+        description: 'Survival: give the risk of an event by this time.'
+        schema: {exclusiveMinimum: 0, maximum: 1.0e+100, type: number}
+      - name: above
+        in: query
+        description: 'Counts: give the probability of more than this. By default, 0.'
+        schema: {maximum: 1000000000000000.0, minimum: 0, type: number}
       - name: target
         in: query
         description: The column of true values. Not needed with `y`.
+        schema: {type: string}
+      - name: event
+        in: query
+        description: 'Survival: a column, or a list, that says whether each time ended in an event. Later, by default the
+          fit''s.'
+        schema: {type: string}
+      - name: trials
+        in: query
+        description: 'A column, or a list: the target counts the events among so many. Later, by default the fit''s.'
         schema: {type: string}
       - name: weights
         in: query
@@ -1204,6 +1375,15 @@ paths:
       - name: target
         in: query
         description: The column of true values. Not needed with `y`.
+        schema: {type: string}
+      - name: event
+        in: query
+        description: 'Survival: a column, or a list, that says whether each time ended in an event. Later, by default the
+          fit''s.'
+        schema: {type: string}
+      - name: trials
+        in: query
+        description: 'A column, or a list: the target counts the events among so many. Later, by default the fit''s.'
         schema: {type: string}
       - name: weights
         in: query
@@ -1371,6 +1551,15 @@ paths:
       - name: target
         in: query
         description: The column of true values. Not needed with `y`.
+        schema: {type: string}
+      - name: event
+        in: query
+        description: 'Survival: a column, or a list, that says whether each time ended in an event. Later, by default the
+          fit''s.'
+        schema: {type: string}
+      - name: trials
+        in: query
+        description: 'A column, or a list: the target counts the events among so many. Later, by default the fit''s.'
         schema: {type: string}
       - name: weights
         in: query
@@ -1646,6 +1835,26 @@ paths:
           description: Correct for this share of the positive class, or of each class.
           title: Prevalence
         description: Correct for this share of the positive class, or of each class.
+      - name: horizon
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 1.0e+100, exclusiveMinimum: 0}
+          - {type: 'null'}
+          description: 'Survival: give the risk of an event by this time.'
+          title: Horizon
+        description: 'Survival: give the risk of an event by this time.'
+      - name: above
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 1000000000000000.0, minimum: 0}
+          - {type: 'null'}
+          description: 'Counts: give the probability of more than this. By default, 0.'
+          title: Above
+        description: 'Counts: give the probability of more than this. By default, 0.'
       responses:
         '200':
           description: Successful Response
@@ -1864,6 +2073,148 @@ paths:
           content:
             application/json:
               schema: {$ref: '#/components/schemas/RowSchema'}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+  /models/{ref}/scorecard:
+    get:
+      tags: [Models]
+      summary: Get a model as a table of points
+      operationId: get_scorecard
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
+      parameters:
+      - name: ref
+        in: path
+        required: true
+        schema: {type: string, description: '`name`, `name:3`, `name@alias` or `name@latest`.', title: Ref}
+        description: '`name`, `name:3`, `name@alias` or `name@latest`.'
+        example: churn
+      - name: format
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - enum: [json, csv]
+            type: string
+          - {type: 'null'}
+          description: By default JSON, unless `Accept` prefers CSV.
+          title: Format
+        description: By default JSON, unless `Accept` prefers CSV.
+      - name: base_score
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 1000000000.0, minimum: -1000000000.0}
+          - {type: 'null'}
+          description: The points at `base_odds`. By default, `600`.
+          title: Base Score
+        description: The points at `base_odds`. By default, `600`.
+      - name: base_odds
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 1000000000.0, minimum: 1.0e-09}
+          - {type: 'null'}
+          description: The odds against the positive class, so many to 1, of `base_score`. By default, `50`.
+          title: Base Odds
+        description: The odds against the positive class, so many to 1, of `base_score`. By default, `50`.
+      - name: points_to_double
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 1000000000.0, exclusiveMinimum: 0}
+          - {type: 'null'}
+          description: The points that double the odds against the positive class. By default, `20`.
+          title: Points To Double
+        description: The points that double the odds against the positive class. By default, `20`.
+      - name: temperature
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 1000000.0, minimum: 1.0e-06}
+          - {type: 'null'}
+          description: Divide the logits by this.
+          title: Temperature
+        description: Divide the logits by this.
+      - name: calibrated
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+          - {type: 'null'}
+          description: False passes over the model's calibrator. By default, `true`.
+          title: Calibrated
+        description: False passes over the model's calibrator. By default, `true`.
+      - name: prevalence
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, exclusiveMaximum: 1, exclusiveMinimum: 0}
+          - type: array
+            items: {type: number}
+          - {type: 'null'}
+          description: Correct for this share of the positive class, or of each class.
+          title: Prevalence
+        description: Correct for this share of the positive class, or of each class.
+      - name: horizon
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 1.0e+100, exclusiveMinimum: 0}
+          - {type: 'null'}
+          description: 'Survival: give the risk of an event by this time.'
+          title: Horizon
+        description: 'Survival: give the risk of an event by this time.'
+      - name: above
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 1000000000000000.0, minimum: 0}
+          - {type: 'null'}
+          description: 'Counts: give the probability of more than this. By default, 0.'
+          title: Above
+        description: 'Counts: give the probability of more than this. By default, 0.'
+      - name: positive_class
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: Confirms the one that the fit guessed.
+          title: Positive Class
+        description: Confirms the one that the fit guessed.
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Scorecard'}
+            text/csv:
+              schema: {type: string}
         '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
         '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
         '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
@@ -2238,6 +2589,26 @@ paths:
           description: Correct for this share of the positive class, or of each class.
           title: Prevalence
         description: Correct for this share of the positive class, or of each class.
+      - name: horizon
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 1.0e+100, exclusiveMinimum: 0}
+          - {type: 'null'}
+          description: 'Survival: give the risk of an event by this time.'
+          title: Horizon
+        description: 'Survival: give the risk of an event by this time.'
+      - name: above
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 1000000000000000.0, minimum: 0}
+          - {type: 'null'}
+          description: 'Counts: give the probability of more than this. By default, 0.'
+          title: Above
+        description: 'Counts: give the probability of more than this. By default, 0.'
       - name: since
         in: query
         required: false
@@ -2627,6 +2998,19 @@ paths:
         in: query
         description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
         schema: {type: string}
+      - name: target
+        in: query
+        description: The column of true values. Not needed with `y`.
+        schema: {type: string}
+      - name: event
+        in: query
+        description: 'Survival: a column, or a list, that says whether each time ended in an event. Later, by default the
+          fit''s.'
+        schema: {type: string}
+      - name: trials
+        in: query
+        description: 'A column, or a list: the target counts the events among so many. Later, by default the fit''s.'
+        schema: {type: string}
       - name: ids
         in: query
         description: The id of each outcome's prediction.
@@ -2634,10 +3018,6 @@ paths:
       - name: id_column
         in: query
         description: The column of ids. By default, `id`.
-        schema: {type: string}
-      - name: target
-        in: query
-        description: The column of true values. Not needed with `y`.
         schema: {type: string}
       - name: weights
         in: query
@@ -2845,6 +3225,26 @@ paths:
           description: Correct for this share of the positive class, or of each class.
           title: Prevalence
         description: Correct for this share of the positive class, or of each class.
+      - name: horizon
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 1.0e+100, exclusiveMinimum: 0}
+          - {type: 'null'}
+          description: 'Survival: give the risk of an event by this time.'
+          title: Horizon
+        description: 'Survival: give the risk of an event by this time.'
+      - name: above
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: number, maximum: 1000000000000000.0, minimum: 0}
+          - {type: 'null'}
+          description: 'Counts: give the probability of more than this. By default, 0.'
+          title: Above
+        description: 'Counts: give the probability of more than this. By default, 0.'
       - name: since
         in: query
         required: false
@@ -3816,6 +4216,19 @@ components:
       type: object
       required: [action, version, previous_version, moved_at]
       title: AliasMove
+    Assumption:
+      properties:
+        statistic: {type: number, description: 'χ², on `df` degrees of freedom.'}
+        df: {type: integer}
+        p_value: {type: number}
+        features:
+          items: {$ref: '#/components/schemas/FeatureAssumptionTest'}
+          type: array
+      additionalProperties: true
+      type: object
+      required: [statistic, df, p_value, features]
+      title: Assumption
+      description: A score test of all the features together, and of each.
     Bin:
       properties:
         class:
@@ -3886,6 +4299,16 @@ components:
       title: CalibrationHeadline
     CalibrationReport:
       properties:
+        horizon:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'Of a survival model: the event comes by this time.'
+        above:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+          description: 'Of a model of counts: the count is above this.'
         ece: {type: number, description: The expected calibration error.}
         ece_interval:
           items: {type: number}
@@ -3986,6 +4409,12 @@ components:
           type: array
           minItems: 1
           description: Weighted counts of confidence, in bins of equal width.
+        cuts:
+          anyOf:
+          - items: {$ref: '#/components/schemas/Cut'}
+            type: array
+          - {type: 'null'}
+          description: Of an ordinal model, for each grade but the highest.
         verdict: {type: string}
         warnings:
           items: {$ref: '#/components/schemas/WarningEntry'}
@@ -4157,6 +4586,12 @@ components:
           type: array
           minItems: 1
           description: Weighted counts of confidence, in bins of equal width.
+        cuts:
+          anyOf:
+          - items: {$ref: '#/components/schemas/Cut'}
+            type: array
+          - {type: 'null'}
+          description: Of an ordinal model, for each grade but the highest.
         verdict: {type: string}
         warnings:
           items: {$ref: '#/components/schemas/WarningEntry'}
@@ -4171,6 +4606,16 @@ components:
       properties:
         model: {type: string}
         version: {type: integer}
+        horizon:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'Of a survival model: the event comes by this time.'
+        above:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+          description: 'Of a model of counts: the count is above this.'
         precision:
           anyOf:
           - {type: number}
@@ -4209,6 +4654,31 @@ components:
           anyOf:
           - {type: number}
           - {type: 'null'}
+        gini:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'Of two classes: twice the AUC, less 1.'
+        ks:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'Of two classes: the widest gap between their scores'' distributions.'
+        lift:
+          anyOf:
+          - items: {$ref: '#/components/schemas/Lift'}
+            type: array
+          - {type: 'null'}
+        decision_curve:
+          anyOf:
+          - items: {$ref: '#/components/schemas/NetBenefit'}
+            type: array
+          - {type: 'null'}
+        concordance:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: Harrell's C, of grades or of times to an event.
         confusion:
           items:
             items: {type: number}
@@ -4287,6 +4757,31 @@ components:
           anyOf:
           - {type: number}
           - {type: 'null'}
+        gini:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'Of two classes: twice the AUC, less 1.'
+        ks:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'Of two classes: the widest gap between their scores'' distributions.'
+        lift:
+          anyOf:
+          - items: {$ref: '#/components/schemas/Lift'}
+            type: array
+          - {type: 'null'}
+        decision_curve:
+          anyOf:
+          - items: {$ref: '#/components/schemas/NetBenefit'}
+            type: array
+          - {type: 'null'}
+        concordance:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: Harrell's C, of grades or of times to an event.
         confusion:
           items:
             items: {type: number}
@@ -4406,6 +4901,12 @@ components:
           type: array
           minItems: 1
           description: Weighted counts of confidence, in bins of equal width.
+        cuts:
+          anyOf:
+          - items: {$ref: '#/components/schemas/Cut'}
+            type: array
+          - {type: 'null'}
+          description: Of an ordinal model, for each grade but the highest.
         verdict: {type: string}
         warnings:
           items: {$ref: '#/components/schemas/WarningEntry'}
@@ -4485,6 +4986,17 @@ components:
             maxItems: 2
             minItems: 2
           - {type: 'null'}
+        hazard_ratio:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        hazard_ratio_interval:
+          anyOf:
+          - items: {type: number}
+            type: array
+            maxItems: 2
+            minItems: 2
+          - {type: 'null'}
         dropped: {type: boolean, description: 'The term is constant or collinear, and counts for nothing.', default: false}
       additionalProperties: true
       type: object
@@ -4555,6 +5067,31 @@ components:
           items: {$ref: '#/components/schemas/CoverageLevel'}
           type: array
           minItems: 1
+        observed_over_expected:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: Of counts and amounts, as are the next four.
+        observed_over_expected_interval:
+          anyOf:
+          - items: {type: number}
+            type: array
+            maxItems: 2
+            minItems: 2
+          - {type: 'null'}
+        tenths:
+          anyOf:
+          - items: {$ref: '#/components/schemas/Tenth'}
+            type: array
+          - {type: 'null'}
+        deviance:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        gini:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
         verdict: {type: string}
         warnings:
           items: {$ref: '#/components/schemas/WarningEntry'}
@@ -4578,6 +5115,29 @@ components:
       type: object
       required: [predicted, observed]
       title: CurvePoint
+    Cut:
+      properties:
+        class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+        predicted: {type: number}
+        observed: {type: number}
+        ece: {type: number}
+        ece_interval:
+          items: {type: number}
+          type: array
+          maxItems: 2
+          minItems: 2
+        ece_noise_floor: {type: number}
+        p_value: {type: number}
+      additionalProperties: true
+      type: object
+      required: [class, predicted, observed, ece, ece_interval, ece_noise_floor, p_value]
+      title: Cut
+      description: The calibration of the probability of at most one grade.
     Dataset:
       properties:
         id: {type: string}
@@ -4697,17 +5257,52 @@ components:
       type: object
       required: [since, prediction_count, psi, p_value]
       title: DriftStretch
+    Effect:
+      properties:
+        term: {type: string}
+        class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+        estimate:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        std_error:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        interval:
+          anyOf:
+          - items: {type: number}
+            type: array
+            maxItems: 2
+            minItems: 2
+          - {type: 'null'}
+      additionalProperties: true
+      type: object
+      required: [term, class, estimate, std_error, interval]
+      title: Effect
+      description: 'The average change in a prediction or a probability: for each unit of a number, or from the first level.'
     Feature:
       properties:
         name: {type: string}
         type:
           type: string
-          enum: [number, boolean, date, text]
+          enum: [number, boolean, date, text, free_text]
         levels:
           anyOf:
           - items: {type: string}
             type: array
           - {type: 'null'}
+        word_count:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+          description: 'Of free text: how many words, and pairs of them, are kept.'
         range:
           anyOf:
           - items: {type: number}
@@ -4730,6 +5325,17 @@ components:
       type: object
       required: [name, type]
       title: Feature
+    FeatureAssumptionTest:
+      properties:
+        statistic: {type: number, description: 'χ², on `df` degrees of freedom.'}
+        df: {type: integer}
+        p_value: {type: number}
+        feature: {type: string}
+        violated: {type: boolean, description: Whether the departure is both beyond chance and large enough to matter.}
+      additionalProperties: true
+      type: object
+      required: [statistic, df, p_value, feature, violated]
+      title: FeatureAssumptionTest
     FeatureDrift:
       properties:
         psi: {type: number, description: The population stability index of all the rows.}
@@ -4748,6 +5354,41 @@ components:
       type: object
       required: [psi, p_value, drifted, stretch, bins, name]
       title: FeatureDrift
+    FeatureTest:
+      properties:
+        feature: {type: string}
+        class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: Of a one-versus-rest model, whose fits are apart.
+        statistic:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: χ², on `df` degrees of freedom.
+        df: {type: integer}
+        p_value:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        f_statistic:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: Gives the p-value, where the coefficients have t tests.
+        df_denominator:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+      additionalProperties: true
+      type: object
+      required: [feature, statistic, df, p_value]
+      title: FeatureTest
+      description: A test of all the terms of one feature or interaction.
     Finding:
       properties:
         kind:
@@ -4836,7 +5477,17 @@ components:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          description: 'Of counts: Pearson''s statistic over its degrees of freedom.'
+          description: Pearson's statistic over its degrees of freedom.
+        theta:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: Of a negative binomial, whose variance is μ + μ²/θ.
+        event_count:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: Of a survival model.
         residual_sd:
           anyOf:
           - {type: number}
@@ -4934,6 +5585,31 @@ components:
           items: {$ref: '#/components/schemas/CoverageLevel'}
           type: array
           minItems: 1
+        observed_over_expected:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: Of counts and amounts, as are the next four.
+        observed_over_expected_interval:
+          anyOf:
+          - items: {type: number}
+            type: array
+            maxItems: 2
+            minItems: 2
+          - {type: 'null'}
+        tenths:
+          anyOf:
+          - items: {$ref: '#/components/schemas/Tenth'}
+            type: array
+          - {type: 'null'}
+        deviance:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        gini:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
         verdict: {type: string}
         warnings:
           items: {$ref: '#/components/schemas/WarningEntry'}
@@ -4962,6 +5638,31 @@ components:
           items: {$ref: '#/components/schemas/CoverageLevel'}
           type: array
           minItems: 1
+        observed_over_expected:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: Of counts and amounts, as are the next four.
+        observed_over_expected_interval:
+          anyOf:
+          - items: {type: number}
+            type: array
+            maxItems: 2
+            minItems: 2
+          - {type: 'null'}
+        tenths:
+          anyOf:
+          - items: {$ref: '#/components/schemas/Tenth'}
+            type: array
+          - {type: 'null'}
+        deviance:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        gini:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
         verdict: {type: string}
         warnings:
           items: {$ref: '#/components/schemas/WarningEntry'}
@@ -5067,6 +5768,17 @@ components:
       type: object
       required: [value, count]
       title: LevelCount
+    Lift:
+      properties:
+        tenth: {type: integer, description: 1 has the highest probabilities.}
+        rate: {type: number}
+        lift: {type: number, description: The rate over that of all the rows.}
+        cumulative_lift: {type: number}
+        captured: {type: number, description: The share of all events that lie in this tenth or an earlier one.}
+      additionalProperties: true
+      type: object
+      required: [tenth, rate, lift, cumulative_lift, captured]
+      title: Lift
     Measured:
       properties:
         calibration:
@@ -5095,6 +5807,11 @@ components:
           - {$ref: '#/components/schemas/ClassifierMetrics'}
           - {$ref: '#/components/schemas/RegressionMetrics'}
           - {type: 'null'}
+        optimism_corrected:
+          anyOf:
+          - {$ref: '#/components/schemas/OptimismCorrected'}
+          - {type: 'null'}
+          description: With `bootstrap`.
       additionalProperties: true
       type: object
       required: [training, validation]
@@ -5147,7 +5864,7 @@ components:
         family:
           anyOf:
           - type: string
-            enum: [linear, logistic, softmax, one_vs_rest, poisson]
+            enum: [linear, logistic, softmax, one_vs_rest, poisson, negative_binomial, gamma, tweedie, ordinal, survival]
           - {type: string, const: calibrator}
         target:
           anyOf:
@@ -5194,10 +5911,35 @@ components:
           - {type: string}
           - {type: 'null'}
           description: The column whose logarithm is added. Every row needs it.
+        trials:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The column that had each row's number of trials.
+        event:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The column that said whether a time ended in an event.
+        horizon:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: The time by which a probability is of an event.
+        link:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: Such as `logit`, `probit`, `cloglog`, `log` or `identity`.
+        tweedie_power:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
         loss:
           anyOf:
           - type: string
-            enum: [squared, absolute, squared_log, cross_entropy, focal, logit_norm, poisson]
+            enum: [squared, absolute, squared_log, cross_entropy, focal, logit_norm, poisson, negative_binomial, gamma, tweedie,
+              partial_likelihood]
           - {type: 'null'}
         penalty:
           anyOf:
@@ -5221,10 +5963,69 @@ components:
         splines:
           items: {type: string}
           type: array
+        bin_edges:
+          anyOf:
+          - additionalProperties:
+              items: {type: number}
+              type: array
+            type: object
+          - {type: 'null'}
+          description: Of each feature that enters as steps.
+        logged:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+        increasing:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+        decreasing:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
         coefficients:
           items: {$ref: '#/components/schemas/Coefficient'}
           type: array
           description: In the features' own units.
+        cutpoints:
+          anyOf:
+          - items: {type: number}
+            type: array
+          - {type: 'null'}
+          description: Of an ordinal model, in order.
+        cutpoint_std_errors:
+          anyOf:
+          - items: {type: number}
+            type: array
+          - {type: 'null'}
+        feature_tests:
+          anyOf:
+          - items: {$ref: '#/components/schemas/FeatureTest'}
+            type: array
+          - {type: 'null'}
+          description: Wald tests. Null without standard errors.
+        effects:
+          anyOf:
+          - items: {$ref: '#/components/schemas/Effect'}
+            type: array
+          - {type: 'null'}
+          description: Average marginal effects, before any repair.
+        effects_row_count:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+          description: How many rows the effects are averaged over.
+        proportional_odds:
+          anyOf:
+          - {$ref: '#/components/schemas/Assumption'}
+          - {type: 'null'}
+        proportional_hazards:
+          anyOf:
+          - {$ref: '#/components/schemas/Assumption'}
+          - {type: 'null'}
         network:
           anyOf:
           - {$ref: '#/components/schemas/Network'}
@@ -5275,6 +6076,16 @@ components:
           - {$ref: '#/components/schemas/ClassifierMetrics'}
           - {$ref: '#/components/schemas/RegressionMetrics'}
           - {type: 'null'}
+        horizon:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'Survival: the time by which the risks are of an event.'
+        above:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+          description: 'Where it was given: the count whose passing is judged.'
         prediction_count: {type: integer}
         outcome_count: {type: integer}
         status:
@@ -5309,6 +6120,15 @@ components:
       required: [model, version, calibration, metrics, prediction_count, outcome_count, status, verdict, detectable_shift,
         settled_until, findings, training, drift, windows, warnings]
       title: MonitorReport
+    NetBenefit:
+      properties:
+        threshold: {type: number}
+        net_benefit: {type: number}
+        treat_all: {type: number}
+      additionalProperties: true
+      type: object
+      required: [threshold, net_benefit, treat_all]
+      title: NetBenefit
     Network:
       properties:
         hidden_units: {type: integer}
@@ -5334,6 +6154,65 @@ components:
       type: object
       required: [hidden_units, activation, terms, hidden_weights, output_weights]
       title: Network
+    OptimismCorrected:
+      properties:
+        resamples: {type: integer, description: How many could be fitted.}
+        auc:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        concordance:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        gini:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        log_loss:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        brier:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        rmse:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        mae:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        r_squared:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        rmsle:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        deviance:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        calibration_slope:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        optimism:
+          additionalProperties:
+            anyOf:
+            - {type: number}
+            - {type: 'null'}
+          type: object
+          description: What was taken from each training metric.
+      additionalProperties: true
+      type: object
+      required: [resamples, optimism]
+      title: OptimismCorrected
+      description: Training metrics, less their optimism over bootstrap resamples.
     OutOfTime:
       properties:
         column:
@@ -5491,6 +6370,16 @@ components:
       properties:
         model: {type: string}
         version: {type: integer}
+        horizon:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'Of a survival model: the event comes by this time.'
+        above:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+          description: 'Of a model of counts: the count is above this.'
         positive_class:
           anyOf:
           - {type: boolean}
@@ -5555,6 +6444,23 @@ components:
               type: array
             type: array
           - {type: 'null'}
+        points:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: number}
+              - {type: 'null'}
+            type: array
+          - {type: 'null'}
+          description: More points mean a lower risk of the positive class.
+        reasons:
+          anyOf:
+          - items:
+              items: {$ref: '#/components/schemas/Reason'}
+              type: array
+            type: array
+          - {type: 'null'}
+          description: For each row, the strongest first.
         contributions:
           anyOf:
           - items:
@@ -5566,6 +6472,20 @@ components:
               type: object
             type: array
           - {type: 'null'}
+        words:
+          anyOf:
+          - items:
+              additionalProperties:
+                additionalProperties:
+                  anyOf:
+                  - {type: number}
+                  - items: {type: number}
+                    type: array
+                type: object
+              type: object
+            type: array
+          - {type: 'null'}
+          description: 'With `explain`: for each row and each free text, what each word adds, from the largest.'
         baseline:
           anyOf:
           - {type: number}
@@ -5603,6 +6523,16 @@ components:
       properties:
         model: {type: string}
         version: {type: integer}
+        horizon:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'Of a survival model: the event comes by this time.'
+        above:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+          description: 'Of a model of counts: the count is above this.'
         positive_class:
           anyOf:
           - {type: boolean}
@@ -5667,6 +6597,23 @@ components:
               type: array
             type: array
           - {type: 'null'}
+        points:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: number}
+              - {type: 'null'}
+            type: array
+          - {type: 'null'}
+          description: More points mean a lower risk of the positive class.
+        reasons:
+          anyOf:
+          - items:
+              items: {$ref: '#/components/schemas/Reason'}
+              type: array
+            type: array
+          - {type: 'null'}
+          description: For each row, the strongest first.
         contributions:
           anyOf:
           - items:
@@ -5678,6 +6625,20 @@ components:
               type: object
             type: array
           - {type: 'null'}
+        words:
+          anyOf:
+          - items:
+              additionalProperties:
+                additionalProperties:
+                  anyOf:
+                  - {type: number}
+                  - items: {type: number}
+                    type: array
+                type: object
+              type: object
+            type: array
+          - {type: 'null'}
+          description: 'With `explain`: for each row and each free text, what each word adds, from the largest.'
         baseline:
           anyOf:
           - {type: number}
@@ -5799,6 +6760,22 @@ components:
       type: object
       required: [precision, recall, f1]
       title: Rates
+    Reason:
+      properties:
+        feature: {type: string}
+        value:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: Null for a gap.
+        contribution: {type: number, description: 'How far it raised the score above the training average, as in `explain`.'}
+      additionalProperties: true
+      type: object
+      required: [feature, value, contribution]
+      title: Reason
     RegressionEvaluation:
       properties:
         model: {type: string}
@@ -5824,7 +6801,12 @@ components:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          description: 'Of counts: the mean deviance of a row.'
+          description: 'Of counts and amounts: the mean deviance of a row.'
+        gini:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: Of counts and amounts, in the order of the predicted rate.
         classes: {type: 'null'}
         weight_kind:
           anyOf:
@@ -5863,7 +6845,12 @@ components:
           anyOf:
           - {type: number}
           - {type: 'null'}
-          description: 'Of counts: the mean deviance of a row.'
+          description: 'Of counts and amounts: the mean deviance of a row.'
+        gini:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: Of counts and amounts, in the order of the predicted rate.
       additionalProperties: true
       type: object
       required: [row_count, rmse, mae, r_squared]
@@ -5970,6 +6957,83 @@ components:
       required: [$schema, title, description, type, properties, required]
       title: RowSchema
       description: A JSON Schema, of one record in the `rows` of a request.
+    Scorecard:
+      properties:
+        model: {type: string}
+        version: {type: integer}
+        positive_class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+        base_score: {type: number}
+        base_odds: {type: number}
+        points_to_double: {type: number}
+        base_points: {type: number, description: 'A row''s points are these, and those of one bin of each feature.'}
+        rows:
+          items: {$ref: '#/components/schemas/ScorecardRow'}
+          type: array
+        information_value:
+          additionalProperties:
+            anyOf:
+            - {type: number}
+            - {type: 'null'}
+          type: object
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+      additionalProperties: true
+      type: object
+      required: [model, version, positive_class, base_score, base_odds, points_to_double, base_points, rows, information_value,
+        warnings]
+      title: Scorecard
+    ScorecardRow:
+      properties:
+        feature: {type: string}
+        bin: {type: string}
+        lower:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: The bin holds this value. Null for an open end; a date is in days since 1970.
+        upper:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: The bin ends below this value.
+        levels:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+            type: array
+          - {type: 'null'}
+          description: Of a text or a boolean.
+        takes_gaps: {type: boolean, description: Whether a gap gets these points.}
+        count:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: Of the training rows, or the sum of their weights.
+        event_rate:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: The share of those that are of the positive class.
+        weight_of_evidence:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: log(share of all non-events / share of all events).
+        points: {type: number}
+      additionalProperties: true
+      type: object
+      required: [feature, bin, lower, upper, levels, takes_gaps, count, event_rate, weight_of_evidence, points]
+      title: ScorecardRow
     ServerLive:
       properties:
         live: {type: boolean}
@@ -6016,6 +7080,44 @@ components:
       type: object
       required: [name, datatype, shape]
       title: TensorMetadata
+    Tenth:
+      properties:
+        lower:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: The least prediction, for each unit of any exposure.
+        upper:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        count: {type: number}
+        observed:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: The total of the true values.
+        expected:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: The total of the predictions.
+        observed_over_expected:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        observed_over_expected_interval:
+          anyOf:
+          - items: {type: number}
+            type: array
+            maxItems: 2
+            minItems: 2
+          - {type: 'null'}
+      additionalProperties: true
+      type: object
+      required: [lower, upper, count, observed, expected, observed_over_expected, observed_over_expected_interval]
+      title: Tenth
+      description: About a tenth of the rows, or of the exposure, in the order of the predicted rate.
     Validation:
       properties:
         source:
@@ -6125,7 +7227,7 @@ components:
               - {type: 'null'}
             type: object
           - {type: 'null'}
-          description: accuracy, log_loss, brier and auc; for a regression, rmse, mae, r_squared and any deviance.
+          description: accuracy, log_loss, brier, auc and any concordance; or rmse, mae, r_squared and any deviance.
         drift:
           anyOf:
           - {$ref: '#/components/schemas/WindowDrift'}
@@ -6418,11 +7520,42 @@ components:
             type: array
           - {type: 'null'}
           description: Correct for this share of the positive class, or of each class.
+        horizon:
+          anyOf:
+          - {exclusiveMinimum: 0, maximum: 1.0e+100, type: number}
+          - {type: 'null'}
+          description: 'Survival: give the risk of an event by this time.'
+        above:
+          anyOf:
+          - {maximum: 1000000000000000.0, minimum: 0, type: number}
+          - {type: 'null'}
+          description: 'Counts: give the probability of more than this. By default, 0.'
         target:
           anyOf:
           - {type: string}
           - {type: 'null'}
           description: The column of true values. Not needed with `y`.
+        event:
+          anyOf:
+          - {type: string}
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+              - {type: 'null'}
+            type: array
+          - {type: 'null'}
+          description: 'Survival: a column, or a list, that says whether each time ended in an event. Later, by default the
+            fit''s.'
+        trials:
+          anyOf:
+          - {type: string}
+          - items: {type: number}
+            type: array
+          - {type: 'null'}
+          description: 'A column, or a list: the target counts the events among so many. Later, by default the fit''s.'
         weights:
           anyOf:
           - {type: string}
@@ -6588,6 +7721,27 @@ components:
           - {type: string}
           - {type: 'null'}
           description: The column of true values. Not needed with `y`.
+        event:
+          anyOf:
+          - {type: string}
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+              - {type: 'null'}
+            type: array
+          - {type: 'null'}
+          description: 'Survival: a column, or a list, that says whether each time ended in an event. Later, by default the
+            fit''s.'
+        trials:
+          anyOf:
+          - {type: string}
+          - items: {type: number}
+            type: array
+          - {type: 'null'}
+          description: 'A column, or a list: the target counts the events among so many. Later, by default the fit''s.'
         weights:
           anyOf:
           - {type: string}
@@ -6820,11 +7974,42 @@ components:
             type: array
           - {type: 'null'}
           description: Correct for this share of the positive class, or of each class.
+        horizon:
+          anyOf:
+          - {exclusiveMinimum: 0, maximum: 1.0e+100, type: number}
+          - {type: 'null'}
+          description: 'Survival: give the risk of an event by this time.'
+        above:
+          anyOf:
+          - {maximum: 1000000000000000.0, minimum: 0, type: number}
+          - {type: 'null'}
+          description: 'Counts: give the probability of more than this. By default, 0.'
         target:
           anyOf:
           - {type: string}
           - {type: 'null'}
           description: The column of true values. Not needed with `y`.
+        event:
+          anyOf:
+          - {type: string}
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+              - {type: 'null'}
+            type: array
+          - {type: 'null'}
+          description: 'Survival: a column, or a list, that says whether each time ended in an event. Later, by default the
+            fit''s.'
+        trials:
+          anyOf:
+          - {type: string}
+          - items: {type: number}
+            type: array
+          - {type: 'null'}
+          description: 'A column, or a list: the target counts the events among so many. Later, by default the fit''s.'
         weights:
           anyOf:
           - {type: string}
@@ -6966,6 +8151,27 @@ components:
           - {type: string}
           - {type: 'null'}
           description: The column of true values. Not needed with `y`.
+        event:
+          anyOf:
+          - {type: string}
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+              - {type: 'null'}
+            type: array
+          - {type: 'null'}
+          description: 'Survival: a column, or a list, that says whether each time ended in an event. Later, by default the
+            fit''s.'
+        trials:
+          anyOf:
+          - {type: string}
+          - items: {type: number}
+            type: array
+          - {type: 'null'}
+          description: 'A column, or a list: the target counts the events among so many. Later, by default the fit''s.'
         weights:
           anyOf:
           - {type: string}
@@ -7006,6 +8212,12 @@ components:
             type: array
           - {type: 'null'}
           description: Columns to read as numbers, even with leading zeros.
+        free_text:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: Columns of prose, which are used by their words.
         reference_levels:
           anyOf:
           - items: {type: string}
@@ -7053,10 +8265,26 @@ components:
         family:
           anyOf:
           - {const: auto, type: string}
-          - enum: [linear, logistic, softmax, one_vs_rest, poisson]
+          - enum: [linear, logistic, softmax, one_vs_rest, poisson, negative_binomial, gamma, tweedie, ordinal, survival]
             type: string
           - {type: 'null'}
           description: The kind of model. `auto` goes by the target. By default, `"auto"`.
+        link:
+          anyOf:
+          - enum: [identity, logit, probit, cloglog, log]
+            type: string
+          - {type: 'null'}
+          description: By default the family's own. Two classes also take `probit` and `cloglog`.
+        tweedie_power:
+          anyOf:
+          - {maximum: 1.999, minimum: 1.001, type: number}
+          - {type: 'null'}
+          description: p of the Tweedie variance μ^p. By default, 1.5.
+        horizon:
+          anyOf:
+          - {exclusiveMinimum: 0, maximum: 1.0e+100, type: number}
+          - {type: 'null'}
+          description: 'Survival: probabilities are of an event by this time. By default, the median one.'
         classes:
           anyOf:
           - items:
@@ -7067,7 +8295,7 @@ components:
               - {type: string}
             type: array
           - {type: 'null'}
-          description: The names of the columns of a one-hot or soft `y`.
+          description: The grades of an ordinal target from the lowest, or the names of the columns of a one-hot or soft `y`.
         reference_class:
           anyOf:
           - {type: boolean}
@@ -7078,7 +8306,8 @@ components:
           description: The zero class of unpenalised softmax. By default, the last.
         loss:
           anyOf:
-          - enum: [squared, absolute, squared_log, cross_entropy, focal, logit_norm, poisson]
+          - enum: [squared, absolute, squared_log, cross_entropy, focal, logit_norm, poisson, negative_binomial, gamma, tweedie,
+              partial_likelihood]
             type: string
           - {type: 'null'}
           description: By default the family's own, such as `squared` or `cross_entropy`.
@@ -7131,6 +8360,11 @@ components:
             type: array
           - {type: 'null'}
           description: 'Columns to bend with cubic splines, `all`, or `auto`: only where validation prefers them.'
+        knots:
+          anyOf:
+          - {maximum: 100, minimum: 2, type: integer}
+          - {type: 'null'}
+          description: The knots of each spline, 5 by default.
         interactions:
           anyOf:
           - {type: string}
@@ -7144,7 +8378,52 @@ components:
             type: array
           - {type: 'null'}
           description: Pairs of features whose effects depend on each other, such as `age:smoke`; in JSON also as lists of
-            two.
+            two. `auto` searches for them, and keeps what validation prefers.
+        binned:
+          anyOf:
+          - {type: string}
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: Columns, or `all`, that enter as steps in place of a line. The edges are learnt from the target.
+        bin_edges:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - additionalProperties:
+              items:
+                anyOf:
+                - {type: boolean}
+                - {type: integer}
+                - {type: number}
+                - {type: string}
+              type: array
+            type: object
+          - {type: 'null'}
+          description: 'The edges of the steps of some columns: `age=25,40,60,income=1000`, or in JSON `{"age": [25, 40, 60]}`.'
+        logged:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: Columns of positive numbers that enter by their natural logarithm.
+        increasing:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: Columns whose effect on the score may only rise, or stay level.
+        decreasing:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: Columns whose effect on the score may only fall, or stay level.
+        min_level_count:
+          anyOf:
+          - {maximum: 1000000000000000, minimum: 1, type: integer}
+          - {type: 'null'}
+          description: A text's levels with fewer rows than this share one coefficient. By default, `1`.
         hidden_units:
           anyOf:
           - {maximum: 1024, minimum: 0, type: integer}
@@ -7184,6 +8463,11 @@ components:
             type: array
           - {type: 'null'}
           description: 'A column, or a list: later rows validate earlier ones.'
+        bootstrap:
+          anyOf:
+          - {maximum: 1000, minimum: 0, type: integer}
+          - {type: 'null'}
+          description: Resamples for `metrics.optimism_corrected`. By default, `0`.
         seed:
           anyOf:
           - {maximum: 9223372036854775807, minimum: 0, type: integer}
@@ -7373,6 +8657,32 @@ components:
           - {type: string}
           - {type: 'null'}
           description: '`name`, or for a stored model also `name:3`, `name@alias` or `name@latest`. By default, `default`.'
+        target:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The column of true values. Not needed with `y`.
+        event:
+          anyOf:
+          - {type: string}
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+              - {type: 'null'}
+            type: array
+          - {type: 'null'}
+          description: 'Survival: a column, or a list, that says whether each time ended in an event. Later, by default the
+            fit''s.'
+        trials:
+          anyOf:
+          - {type: string}
+          - items: {type: number}
+            type: array
+          - {type: 'null'}
+          description: 'A column, or a list: the target counts the events among so many. Later, by default the fit''s.'
         ids:
           anyOf:
           - items:
@@ -7390,11 +8700,6 @@ components:
           - {type: string}
           - {type: 'null'}
           description: The column of ids. By default, `id`.
-        target:
-          anyOf:
-          - {type: string}
-          - {type: 'null'}
-          description: The column of true values. Not needed with `y`.
         weights:
           anyOf:
           - {type: string}
@@ -7578,11 +8883,46 @@ components:
             type: array
           - {type: 'null'}
           description: Correct for this share of the positive class, or of each class.
+        horizon:
+          anyOf:
+          - {exclusiveMinimum: 0, maximum: 1.0e+100, type: number}
+          - {type: 'null'}
+          description: 'Survival: give the risk of an event by this time.'
+        above:
+          anyOf:
+          - {maximum: 1000000000000000.0, minimum: 0, type: number}
+          - {type: 'null'}
+          description: 'Counts: give the probability of more than this. By default, 0.'
+        base_score:
+          anyOf:
+          - {maximum: 1000000000.0, minimum: -1000000000.0, type: number}
+          - {type: 'null'}
+          description: The points at `base_odds`. By default, `600`.
+        base_odds:
+          anyOf:
+          - {maximum: 1000000000.0, minimum: 1.0e-09, type: number}
+          - {type: 'null'}
+          description: The odds against the positive class, so many to 1, of `base_score`. By default, `50`.
+        points_to_double:
+          anyOf:
+          - {exclusiveMinimum: 0, maximum: 1000000000.0, type: number}
+          - {type: 'null'}
+          description: The points that double the odds against the positive class. By default, `20`.
         explain:
           anyOf:
           - {type: boolean}
           - {type: 'null'}
           description: Add each feature's share of the score. By default, `false`.
+        points:
+          anyOf:
+          - {type: boolean}
+          - {type: 'null'}
+          description: Add each row's points, on the scale of the scorecard. By default, `false`.
+        reasons:
+          anyOf:
+          - {maximum: 100, minimum: 0, type: integer}
+          - {type: 'null'}
+          description: Add up to so many features that most raised each row's risk. By default, `0`.
         coverage:
           anyOf:
           - {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
@@ -7736,6 +9076,27 @@ components:
           - {type: string}
           - {type: 'null'}
           description: The column of true values. Not needed with `y`.
+        event:
+          anyOf:
+          - {type: string}
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+              - {type: 'null'}
+            type: array
+          - {type: 'null'}
+          description: 'Survival: a column, or a list, that says whether each time ended in an event. Later, by default the
+            fit''s.'
+        trials:
+          anyOf:
+          - {type: string}
+          - items: {type: number}
+            type: array
+          - {type: 'null'}
+          description: 'A column, or a list: the target counts the events among so many. Later, by default the fit''s.'
         weights:
           anyOf:
           - {type: string}

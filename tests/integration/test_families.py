@@ -150,6 +150,8 @@ def test_tensors_give_a_counts_mean_and_on_request_its_tail(client, reports):
 def test_the_client_and_the_command_send_events_and_grades(client, reports, tmp_path):
     with Client(str(client.base_url)) as sdk:
         report = sdk.fit(FRAME[FEATURES], FRAME.days, event=FRAME.left, horizon=60, penalty=0, model="family-lists")
+        ids = sdk.predict(FRAME, model="family-lists", record=True)["ids"]
+        assert sdk.outcomes(y=FRAME.days, event=FRAME.left, ids=ids, model="family-lists")["stored"] == len(ids)
         grades = FRAME[FEATURES].assign(tier=pd.Categorical(FRAME.tier, ["top", "mid", "low"], ordered=True))
         ordered = sdk.fit(grades, target="tier", family="ordinal", penalty=0, model="family-categories")
     assert [each["estimate"] for each in report["coefficients"]] == pytest.approx(

@@ -41,7 +41,7 @@ def test_another_kind_of_file_is_refused(client, content):
 
 
 def test_a_later_format_is_refused(client, artifact):
-    content = changed(artifact, "manifest.json", "format_version", to=3)
+    content = changed(artifact, "manifest.json", "format_version", to=99)
     assert "upgrade" in refusal(client.post("/models/later/artifact", content=content), 422, "artifact_too_new")
 
 
