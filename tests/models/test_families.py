@@ -256,6 +256,8 @@ def test_a_value_outside_the_familys_range_is_refused_with_its_row(options, name
         (SURVIVAL | {"covariance": "hc3"}, "risk sets"),
         (SURVIVAL | {"exposure": "years"}, "exposure"),
         (SURVIVAL | {"firth": True}, "firth"),
+        (SURVIVAL | {"time": "weeks"}, "already the follow-up"),
+        (SURVIVAL | {"classes": [1, 0]}, "leave out classes"),
         (SURVIVAL | {"features": ["age", "died"]}, "cannot be among the features"),
         (PAIN | {"hidden_units": 2}, "linear in its terms"),
         (PAIN | {"intercept": False}, "no intercept"),
@@ -284,6 +286,20 @@ def test_a_guessed_family_stays_and_its_warning_names_a_better_one(target, named
 def test_a_follow_up_given_as_time_points_to_survival_and_a_calendar_does_not():
     assert "family=survival" in warning(fit(TABLE, target="died", time="weeks", **FEATURES).report(), "follow_up_time")
     assert not warning(fit(TABLE, target="died", time="clinic", **FEATURES).report(), "follow_up_time")
+    plain = fit(TABLE.assign(time=TABLE.clinic), target="died", time="time", **FEATURES)
+    assert warning(plain.report(), "follow_up_time")
+
+
+def test_a_guessed_horizon_is_after_the_start():
+    table = TABLE.assign(weeks=TABLE.weeks.mask(TABLE.index < 180, 0))
+    report = fit(table, target="weeks", event="died", **FEATURES, **CLASSICAL).report()
+    assert report["horizon"] == table.query("weeks > 0 and died == 1").weeks.quantile(0.5, interpolation="higher")
+
+
+def test_trials_are_not_reported_as_weights():
+    model = fit(TABLE, **TRIALS | FEATURES | CLASSICAL)
+    assert model.report()["weight_kind"] is None
+    assert fit(TABLE, **TRIALS | CLASSICAL, weights="years").report()["weight_kind"] == "sampling"
 
 
 def test_one_huge_row_among_overdispersed_trials_leaves_a_usable_interval():

@@ -25,10 +25,18 @@ class Weighting:
     """How many times as variable a sum over the rows is, because those of one group err together."""
     of_trials: bool = False
     """Whether a row's shares of the classes are of real cases. Unless it is sampled, its weight is their number."""
+    is_implied: bool = False
+    """Whether the trials are all the weights that there are."""
+
+    @property
+    def reported_kind(self) -> WeightKind | None:
+        """How the caller's weights were taken, if there were any."""
+        return None if self.is_implied else self.kind
 
     def with_trials(self) -> "Weighting":
         """Give the kind of these weights times the rows' trials. As in R, such a row is one observation."""
-        return Weighting("sampling" if self.kind == "sampling" else "precision", of_trials=True)
+        kind: WeightKind = "sampling" if self.kind == "sampling" else "precision"
+        return Weighting(kind, of_trials=True, is_implied=self.reported_kind is None)
 
     @property
     def counts_cases(self) -> bool:

@@ -67,7 +67,7 @@ def evaluate(
             source, labeller, options, lambda rows: error_sums(outcome, rows.y, rows.scores, rows.weights, rows.offset)
         )
         metrics = error_metrics(outcome, reduce(add, whole.measures)) | {"calibration": None}
-        return finished({"classes": None, "weight_kind": whole.weighting.kind, **metrics}, whole.notices)
+        return finished({"classes": None, "weight_kind": whole.weighting.reported_kind, **metrics}, whole.notices)
     predictions = _Predictions(source, labeller, partial(_served, state, options), options, None, Limits())
     [(sample, sampled)] = predictions.stand_ins(BinningOptions(), [threshold or 0.5], for_metrics=True)
     notices = predictions.notices + sampled
@@ -77,7 +77,7 @@ def evaluate(
         "classes": outcome.classes,
         **event_fields(outcome),
         "threshold": threshold,
-        "weight_kind": predictions.weighting.kind,
+        "weight_kind": predictions.weighting.reported_kind,
         **classification_metrics(sample, threshold),
         "calibration": {name: calibration[name] for name in HEADLINE},
     }
@@ -191,7 +191,7 @@ def _origin(
 ) -> Origin:
     is_trained = any(notice.code == "training_rows" for notice in notices)
     method = "none" if state is None or (state.outcome.classes and not options.calibrated) else state.method
-    return Origin(source, method, weighting.kind, is_trained)
+    return Origin(source, method, weighting.reported_kind, is_trained)
 
 
 def _served(state: Predictor, options: AdjustOptions, rows: Labelled) -> tuple[Floats, Floats]:

@@ -115,6 +115,7 @@ class Survival(Cloglog):
     is_censored = True
     shows_intercept = False
     takes_exposure = False
+    takes_trials = False
     stored: ClassVar[Fields] = {
         "horizon": Number(0, 1e100),
         "follow_up": Number(0, 1e100),
@@ -136,6 +137,8 @@ class Survival(Cloglog):
     def refusal(self, options: Mapping[str, Any]) -> str | None:
         if options["event"] is None:
             return "family=survival needs event, the column that says whether each time ended in an event"
+        if isinstance(options["time"], str) and options["time"] == options["target"]:
+            return "the target is already the follow-up, and time would validate on those who lasted; leave out time"
         if options["covariance"] == "hc3":
             return "covariance=hc3 needs a likelihood of separate rows, and Cox's is of risk sets; use hc0"
         if options["prevalence"] is not None:

@@ -305,7 +305,7 @@ def _assess_classifier(fit: ScoredFit, notices: list[Notice]) -> tuple[ModelStat
         base_rates = np.maximum(seen.base_rates, _LEAST_RATE)
     calibrator = fit_calibrator(seen, options.calibrate, prevalence_of(options.prevalence, outcome), base_rates)
     repaired, after, description = judge(raw, seen, calibrator, folds, outcome, weighting, judged.source, notices)
-    origin = Origin(judged.source, calibrator.method, judged.weighting.kind)
+    origin = Origin(judged.source, calibrator.method, judged.weighting.reported_kind)
     calibration = calibration_report(after, BinningOptions(seed=options.seed), origin)
     threshold = None if outcome.positive is None else 0.5 if options.cutoff is None else options.cutoff
     metrics = classification_metrics(after, threshold)
@@ -328,7 +328,7 @@ def _assess_quantity(fit: ScoredFit) -> ModelState:
     else:
         folds = judged.folds if judged.folds.min() < judged.folds.max() else np.arange(len(errors)) % _INNER_FOLDS
         levels = conformal_levels(errors, judged.weights, draws, folds)
-    origin = Origin(judged.source, "t" if judged.studentised else "conformal", judged.weighting.kind)
+    origin = Origin(judged.source, "t" if judged.studentised else "conformal", judged.weighting.reported_kind)
     values = outcome.family.mean(judged.scores)[:, 0]
     predicted = Predicted(levels, values, judged.y[:, 0], judged.weights, draws, judged.offset)
     calibration = coverage_report(outcome.family, predicted, origin, None, []) | {"row_count": judged.row_count}

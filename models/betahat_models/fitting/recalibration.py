@@ -222,7 +222,7 @@ def new_calibrator(outputs: ExternalPredictions, y: Any, options: RepairOptions,
     report = {
         **identity(predictor),
         "row_count": len(rows.y),
-        "weight_kind": rows.weighting.kind,
+        "weight_kind": rows.weighting.reported_kind,
         **dict.fromkeys(("offset", "exposure")),
         **{name: [] for name in ("features", "splines", "coefficients", "warnings")},
         **dict.fromkeys(("loss", "penalty", "l1_ratio", "firth", "reference_class", "network", "fit")),
@@ -306,7 +306,9 @@ def _reported(
 ) -> ModelState:
     assert state.calibrator is not None
     trained = [notice for notice in notices if notice.code == "training_rows"]
-    origin = Origin(state.held_out.source, state.calibrator.method, state.held_out.weighting.kind, bool(trained))
+    origin = Origin(
+        state.held_out.source, state.calibrator.method, state.held_out.weighting.reported_kind, bool(trained)
+    )
     state = replace(state, calibration=calibration_report(after, BinningOptions(seed=seed), origin, trained))
     report = {name: value for name, value in state.report.items() if name != "warnings"} | changes
     if state.scorer is None:

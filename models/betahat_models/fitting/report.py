@@ -64,7 +64,7 @@ def build_report(
     report = {
         **identity(state),
         "row_count": training.row_count,
-        "weight_kind": spec.weighting.kind,
+        "weight_kind": spec.weighting.reported_kind,
         "features": [feature.describe() for feature in spec.schema.features],
         **offset_columns(state),
         **_outcome_fields(outcome),

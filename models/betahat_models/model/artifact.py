@@ -121,6 +121,7 @@ _WEIGHTING: Fields = {
     "kind": Choice((None, *get_args(WeightKind))),
     "design_effect": Number(1, 1e30, since=2, before=1.0),
     "of_trials": Choice(since=3, before=False),
+    "is_implied": Choice(since=3, before=False),
 }
 _FINGERPRINT: Fields = {
     "total": Field(holds=lambda digits: len(digits) <= 16, decode=partial(int, base=16), encode="{:x}".format),

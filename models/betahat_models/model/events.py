@@ -122,7 +122,7 @@ def _above(predictor: Predictor, above: int) -> Predictor:
 
 
 def _measured(state: ModelState, held: HeldOut) -> ModelState:
-    origin = Origin(held.source, state.method, held.weighting.kind)
+    origin = Origin(held.source, state.method, held.weighting.reported_kind)
     own = state.calibration
     state = replace(state, held_out=held)
     calibration = brief_headline(state.held_out_sample(AdjustOptions()), origin)

@@ -136,7 +136,7 @@ def _measured(
     outcome = state.outcome
     most = max(_MOST_NUMBERS // (max(windows, 1) * max(len(outcome.classes), 1)), _FEWEST_SAMPLED)
     method = state.calibration["method"] if options.calibrated or not outcome.classes else "none"
-    origin = Origin("outcomes", method, history.weighting.kind)
+    origin = Origin("outcomes", method, history.weighting.reported_kind)
     if outcome.classes:
         sample = history.seen(state, options, most)
         if sample.follow_up is not None and (shortfall := sample.follow_up.shortfall) is not None:

@@ -357,7 +357,9 @@ def settle_types(
         schema, of_features = infer_schema(table, options, rows.used, marks, sample.rows, threads)
         kind = None if options.time is None else time_kind(column_for(table, options.time, "time"))
         if kind == "number" and outcome.positive is not None and options.paired is None:
-            of_target += follow_up_warning(column_for(table, options.time, "time"), rows.y[:, 0], rows.used)
+            of_target += follow_up_warning(
+                column_for(table, options.time, "time"), options.target, rows.y[:, 0], rows.used
+            )
     notices = [*first.notices, *renumbered(of_target, sample.row_of)]
     if source.is_whole:
         return SettledTypes(Reader(roles, schema, outcome, kind, rows), notices, of_features)

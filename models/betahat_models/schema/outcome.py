@@ -134,7 +134,10 @@ def _read_times(table: Table, column: Column, event: Any) -> Floats:
     times = finite_numbers(table, column, ", and the target of a survival model is a time, such as a number of days")
     if len(rows := np.flatnonzero(times < 0)):
         raise table.error("invalid_value", column.name, rows, lambda row: f"{times[row]:g} is negative, and no time is")
-    said = "says neither that there was an event (1, true or yes) nor that there was none (0, false or no)"
+    said = (
+        "says neither that there was an event (1, true or yes) nor that there was none (0, false or no); recode the "
+        "column, minding that where it has 1 and 2, as in R, 1 is censored"
+    )
     return np.asarray(_one_hot(column_for(table, event, "event"), _EVENTS, said) * np.maximum(times, _INSTANT)[:, None])
 
 
@@ -327,6 +330,8 @@ def _paired_outcome(family: Family, options: FitOptions, marks: tuple[GapMark, .
     outcome = Outcome(options.target, family, _EVENTS, 1, missing_values=marks, paired=paired)
     if options.positive_class is not None and match_class(_EVENTS, options.positive_class) != 1:
         raise conflict("with event or trials the positive class is the event, true; leave out positive_class")
+    if options.classes is not None and [match_class(_EVENTS, label) for label in options.classes] != [0, 1]:
+        raise conflict("with event or trials the classes are false and true; leave out classes")
     return outcome
 
 
@@ -340,11 +345,13 @@ def _with_horizon(
     if not len(events := y[y[:, 1] > 0, 1]):
         raise DataError("too_few_classes", "no time ended in an event, so there is no hazard to estimate")
     if (horizon := options.horizon) is None:
-        horizon = float(np.quantile(events, 0.5, method="higher"))
+        if not len(later := events[events > _INSTANT]):
+            raise DataError("invalid_value", "every event is at the time 0, so there is no hazard to estimate")
+        horizon = float(np.quantile(later, 0.5, method="higher"))
         message = f"probabilities are of an event by {horizon:g}, the median time of one; horizon names another time"
         notices.append(Notice("horizon_guessed", message))
     elif not events.min() <= horizon <= np.nanmax(y):
-        span = f"the first event is at {events.min():g} and the longest time is {np.nanmax(y):g}"
+        span = f"the first event is at {events.min() - _INSTANT:g} and the longest time is {np.nanmax(y):g}"
         raise OptionError("invalid_option", f"horizon is {horizon:g}, but {span}; give one between, in the same unit")
     return replace(outcome, family=outcome.family.with_settings({"horizon": horizon}))
 

@@ -114,18 +114,21 @@ def read_trials(table: Table, given: Any) -> Floats:
 
 
 _FOLLOW_UP = re.compile(r"follow|surv|fu_?time|duration|tenure|time_?to|(days|weeks|months|years)$", re.IGNORECASE)
+_STATUS = re.compile(r"status|event|cens|dea(d|th)|died", re.IGNORECASE)
+"""Beside a target that has such a name, a column that is only called time is most likely a follow-up."""
 _TELLING = 0.3
 """A correlation with the class that a calendar seldom has, and a follow-up that an event cuts short often does."""
 
 
-def follow_up_warning(time: Column, shares: Floats, used: Mask) -> list[Notice]:
+def follow_up_warning(time: Column, target: str | None, shares: Floats, used: Mask) -> list[Notice]:
     """Warn of a `time` that looks like how long each row was followed: it starts near 0, and is named or acts so."""
     values = time.numbers().values
     used = used & np.isfinite(values)
     values, shares = values[used], shares[used]
     if len(values) < 20 or not 0 <= values.min() < values.max() / 4 or values.max() > 1e6 or not np.ptp(shares):
         return []
-    if not _FOLLOW_UP.search(time.name) and abs(np.corrcoef(values, shares)[0, 1]) < _TELLING:
+    is_named = _FOLLOW_UP.search(time.name) or (time.name.lower() == "time" and _STATUS.search(target or ""))
+    if not is_named and abs(np.corrcoef(values, shares)[0, 1]) < _TELLING:
         return []
     message = (
         f"time={time.name} only makes later rows validate earlier ones; if it is how long each row was followed, "
