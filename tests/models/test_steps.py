@@ -130,6 +130,24 @@ def test_a_constraint_binds_the_model_and_not_the_columns_own_trend():
     assert_allclose([column(report), column(report, "std_error")], [peer.params, peer.bse], rtol=1e-6)
 
 
+@pytest.mark.parametrize("family", ["ordinal", "softmax"])
+def test_pooling_every_level_leaves_the_fit_that_has_no_such_feature(family):
+    options = {"target": "grade", "family": family, "penalty": 0, "folds": 0}
+    table = loans(11)
+    pooled = fit(table, features=["age", "city"], min_level_count=1000, **options)
+    assert_allclose(pooled.predict_proba(table), fit(table, features=["age"], **options).predict_proba(table))
+
+
+def test_a_search_for_interactions_passes_over_a_constrained_feature():
+    random = np.random.default_rng(12)
+    X = pd.DataFrame(random.normal(size=(600, 3)), columns=list("abc"))
+    y = X.a * X.b + X.b * X.c + np.sin(2 * X.a) + 0.3 * random.normal(size=600)
+    model = fit(X, y, increasing=["a"], interactions="auto", splines="auto", folds=2)
+    rows = X.iloc[np.arange(20).repeat(50)].assign(a=np.tile(np.linspace(-4, 4, 50), 20))
+    assert np.diff(model.predict(rows).reshape(20, 50)).min() >= -1e-9
+    assert model.report()["metrics"]["validation"]["r_squared"] > 0.2  # It has found b:c.
+
+
 def test_separated_classes_are_fitted_within_the_constraints():
     X = pd.DataFrame({"a": np.arange(40.0), "b": np.arange(40.0) % 7})
     report = fit(X, X.a > 20, decreasing=["a"], penalty=0).report()

@@ -9,13 +9,13 @@ from betahat_models.core.errors import quote
 from betahat_models.families.family import Family
 from betahat_models.model.predictor import ModelState
 from betahat_models.options import FitOptions, conflict
-from betahat_models.schema.features import Schema
+from betahat_models.schema.features import FeatureType, Schema
 from betahat_models.tables import Table
 from betahat_models.terms.design import Design
 from betahat_models.terms.numbers import named_numbers
 from betahat_models.terms.term import Request
 
-_TYPES = ("number", "date", "boolean")
+_TYPES: tuple[FeatureType, ...] = ("number", "date", "boolean")
 
 
 def requested_directions(

@@ -177,7 +177,10 @@ class ScaledProblem:
     @lazy
     def squares(self) -> Objective:
         """Least squares on these terms, whose memo keeps their Gram matrix or their triangle once it is worked out."""
-        return self.objective(Linear(1, self.design.width), Squared())
+        squares = self.objective(Linear(1, self.design.width), Squared())
+        if self.spec.scores == 1:
+            return squares
+        return replace(squares, data=squares.data.map(lambda block: replace(block, y=block.y[:, :1])))
 
     def objective(self, predictor: Linear | Network | None = None, loss: Loss | None = None) -> Objective:
         """Make the mean loss of these rows, with no penalty yet: by default the family's, of linear scores."""

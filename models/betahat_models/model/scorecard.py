@@ -104,12 +104,14 @@ def refusal(predictor: Predictor) -> str | None:
     schema = scorer.design.schema
     if schema.offsets:
         return f"its {schema.offsets[0].role} has no bins"
+    if schema.free_texts:
+        return f"the words of {quote(schema.free_texts[0].name)} are no bins"
     for term in scorer.design.terms:
-        if not term.is_main:
+        if len(term.inputs) > 1 and not term.is_main:
             return f"the points of {quote(term.label)} would depend on two features at once; refit without interactions"
         features = () if isinstance(term, Indicators) else (schema.indexed[index] for index in term.inputs)
-        if unbinned := [feature.name for feature in features if feature.type != "boolean"]:
-            return f"there are no bins for {listed(unbinned)}; refit with binned=all"
+        if unbinned := [feature.name for feature in features if feature.type != "boolean" or not term.is_main]:
+            return f"there are no bins for {listed(unbinned)}; refit with binned=all, and no splines"
     return None
 
 

@@ -79,7 +79,7 @@ class PartialObjective(Objective):
             root = np.sqrt(stay[times])
             first = whole * root[:, None] + rest * (mixed[times] / root)[:, None]
             tied = np.flatnonzero(leave[times])
-            second = rest[tied] * np.sqrt(np.maximum(leave[times] - mixed[times] ** 2 / stay[times], 0))[tied, None]
+            second = rest[tied] * np.sqrt(np.maximum(leave[times] - (mixed[times] / root) ** 2, 0))[tied, None]
             hessian -= first.T @ first + second.T @ second
         hessian /= self.total_weight
         hessian[0] = hessian[:, 0] = 0.0

@@ -138,7 +138,7 @@ def _candidates(training: TrainingRows, indices: Sequence[int]) -> dict[int, Flo
 
     def block_sample(block: WeightedRows) -> tuple[Floats, Floats]:
         drawn = np.flatnonzero((block.weights > 0) & (uniform(block.row_numbers, seed) < share))
-        return block.features.numbers[np.ix_(drawn, indices)], block.weights[drawn]
+        return block.features.numbers[np.ix_(drawn, np.array(indices))], block.weights[drawn]
 
     numbers, weights = map(np.concatenate, zip(*collect(training.rows, block_sample), strict=True))
     return {index: _cuts(values, weights) for index, values in zip(indices, numbers.T, strict=True)}

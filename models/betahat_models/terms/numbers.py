@@ -83,7 +83,7 @@ class Numbers(Term):
         return np.bincount(self.owners - self.inputs[0], squares * of_columns)
 
     def rises(self, index: int) -> Floats:
-        return ((self.owners == index) & self.is_value)[None].astype(float)
+        return np.array([(self.owners == index) & self.is_value], dtype=float)
 
     def factor(self, index: int) -> Term:
         return Numbers(self.schema, range(index, index + 1), marks_gaps=False)

@@ -132,7 +132,7 @@ class Spline(Term):
         """Between two knots the slope is a parabola, which is not negative where its Bézier points are not."""
         points = self.knots[:-1, None] + np.diff(self.knots)[:, None] * _THIRDS
         columns = self._at(points.ravel()).reshape(*points.shape, -1)
-        bernstein = [1, 3, 3, 1] * _THIRDS[:, None] ** np.arange(4) * (1 - _THIRDS[:, None]) ** np.arange(3, -1, -1)
+        bernstein = np.vander(_THIRDS, increasing=True) * np.vander(1 - _THIRDS) * [1, 3, 3, 1]
         slopes = np.diff(np.linalg.solve(bernstein, columns - columns[:, :1]), axis=1)
         return np.vstack([*slopes[:, :2], slopes[-1, 2]])  # A piece ends with the slope with which the next starts.
 
