@@ -28,10 +28,12 @@ def ours(texts, y):
 def peer(texts, y, **settings):
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import LogisticRegressionCV
+    from sklearn.model_selection import StratifiedKFold
     from sklearn.pipeline import make_pipeline
 
     warnings.simplefilter("ignore")
-    tuned = LogisticRegressionCV(Cs=np.logspace(-1.5, 3, 10), scoring="neg_log_loss", max_iter=1_000)
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)  # The public tables are sorted.
+    tuned = LogisticRegressionCV(Cs=np.logspace(-1.5, 3, 10), cv=folds, scoring="neg_log_loss", max_iter=1_000)
     return make_pipeline(TfidfVectorizer(**settings), tuned).fit(texts, y).predict_proba
 
 

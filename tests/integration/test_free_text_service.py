@@ -47,6 +47,7 @@ def test_a_text_is_any_string_to_a_caller_and_onnx_refuses_it(client, model):
     assert [each["datatype"] for each in client.get(f"/v2/models/{model}").json()["inputs"]][1] == "BYTES"
     refusal = client.get(f"/models/{model}/export", params={"format": "onnx"}).json()
     assert refusal["code"] == "not_exportable" and '"note" is free text' in refusal["detail"]
+    assert 'free text "note" has no bins' in client.get(f"/models/{model}/scorecard").json()["detail"]
 
 
 @pytest.mark.parametrize("has_new_words", [False, True])

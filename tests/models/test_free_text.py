@@ -159,9 +159,17 @@ def test_two_texts_with_gaps_stream_as_they_fit_in_memory(missing):
 
 def test_a_report_lists_only_the_words_that_matter_most():
     report = fit(messages(3_000, size=3_000), target="spam", penalty=1e-3, folds=0, **WITH_OTHERS).report()
-    terms = {entry["term"] for entry in report["coefficients"]}
+    terms = [entry["term"] for entry in report["coefficients"]]
     assert report["features"][1]["word_count"] > 1_000 and len(terms) == 1_004
-    assert {"note=w3", "note=w4", "age", "city=Oslo"} <= terms
+    assert [*terms[:2], *sorted(terms[2:4]), terms[-1]] == ["(intercept)", "age", "note=w3", "note=w4", "city=Oslo"]
+
+
+def test_least_squares_on_many_words_agrees_with_the_direct_solver():
+    table = messages(2_500, size=3_000)
+    options = WITH_OTHERS | {"target": "spend", "penalty": 1e-3, "folds": 0}
+    auto, direct = (fit(table, solver=solver, **options) for solver in ("auto", "cholesky"))
+    assert auto.report()["fit"]["solver"] == "newton"
+    assert_allclose(auto.predict(TABLE), direct.predict(TABLE), atol=1e-6)
 
 
 def test_an_unpenalised_fit_keeps_the_commonest_words_and_says_so():

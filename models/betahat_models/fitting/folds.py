@@ -295,8 +295,9 @@ def _joined(left: _Groups | None, right: _Groups | None) -> _Groups | None:
 MOST_SHUFFLED_ROWS = 300_000
 """Up to this many, folds come of a shuffle of all the rows."""
 _FOLDS = 5
-_COSTLY_TEXTS = 50_000
-"""Free text is costly past this many rows × scores, of which five count at most, so that a holdout has 2,000 rows."""
+_COSTLY_WORDS, _SHORT_TEXT, _FEWEST_COSTLY_TEXTS = 1_500_000, 30, 10_000
+"""Each fold keeps its own TF-IDF, which is costly past so many words × scores. A shorter text costs as much as one of
+the second number of words, and fewer rows than the third would leave too small a holdout."""
 _COSTLY_PARAMETERS = 2_000
 _COSTLY_PRODUCTS = 1e8
 """With more parameters than the first, and more rows × parameters than this, five folds take too long."""
@@ -327,7 +328,9 @@ def plan_validation(spec: Spec, training: Training, store: BlockStore | None, no
     costly = parameters > _COSTLY_PARAMETERS and parameters * row_count > _COSTLY_PRODUCTS
     # Each fold learns its own steps, and so can borrow neither rows nor a Hessian from another.
     costly |= sum(request.width for request in spec.requests if request.kind is Steps) * row_count > _COSTLY_PRODUCTS
-    costly |= bool(spec.schema.free_texts) and row_count * min(spec.scores, 5) > _COSTLY_TEXTS
+    if spec.schema.free_texts and row_count >= _FEWEST_COSTLY_TEXTS:
+        words = max(sum(request.entries for request in spec.requests), _SHORT_TEXT)
+        costly |= row_count * words * spec.scores > _COSTLY_WORDS
     if not is_wanted and options.strength is not None and not options.chooses_terms:
         return Plan(Scheme(), rows, False, costly)
     is_keyed = options.groups is not None or options.time is not None

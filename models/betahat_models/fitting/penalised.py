@@ -17,7 +17,7 @@ from betahat_models.fitting.spec import Estimate, Spec
 from betahat_models.model.scorer import Scorer
 from betahat_models.solvers.choice import choose, solve
 from betahat_models.solvers.descent import LinearMap, damped_inverse
-from betahat_models.solvers.newton import LEAST_KEPT_CELLS, newton
+from betahat_models.solvers.newton import LEAST_KEPT_CELLS, MAX_FORMED_WIDTH, newton
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import LOOSE, Accuracy, Solution
 from betahat_models.terms.blocks import Block, DesignMatrix, Linear, Network, Products
@@ -104,7 +104,7 @@ class PenalisedPath:
         if (guide := self._usable(guide, penalty)) is not None:
             self._unpenalised.hints.update(guide._unpenalised.hints)
         objective = self._objective(penalty)
-        run = partial(solve, objective, spec.options.solver, accuracy=accuracy, seed=spec.options.seed)
+        run = partial(solve, objective, self._solver(objective), accuracy=accuracy, seed=spec.options.seed)
         if not isinstance(self._predictor, Network):
             solution = run(self._start(objective, penalty, guide))
         elif penalty in self._solved:
@@ -121,6 +121,19 @@ class PenalisedPath:
         # The last pass has left them in the blocks.
         scores = gather(objective.data, lambda block: objective.scores(block, solution.theta))
         return replace(estimate, scores=scores * self.problem.scaling.scale + self.problem.scaling.centre)
+
+    @property
+    def _has_many_words(self) -> bool:
+        return bool(self.problem.spec.schema.free_texts) and self.problem.design.width > MAX_FORMED_WIDTH
+
+    def _solver(self, objective: Objective) -> str:
+        """Name the solver. A row has so few words that conjugate gradients cost far less than any factor."""
+        asked = self.problem.spec.options.solver
+        return (
+            "newton"
+            if asked == "auto" and self._has_many_words and choose(objective) in ("cholesky", "dual")
+            else asked
+        )
 
     def adopt(self, penalty: float, solution: Solution) -> Estimate:
         self._solved.keep(penalty, solution)
@@ -154,7 +167,7 @@ class PenalisedPath:
         return nearest_start, self._solved[nearest].theta + led.theta - before.theta
 
     def _start(self, objective: Objective, penalty: float, guide: "PenalisedPath | None") -> Floats:
-        if objective.quadratic and choose(objective) in ("cholesky", "dual"):
+        if objective.quadratic and not self._has_many_words and choose(objective) in ("cholesky", "dual"):
             return np.zeros_like(objective.l2)
         nearest_start, guess = self._starts(penalty, guide)
         if guide is None or guess is None:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -222,7 +221,8 @@ def _coefficient_table(spec: Spec, estimate: Estimate) -> list[dict[str, Any]]:
     order = {name: rank for rank, name in enumerate(design.groups)}
     owners = [-1] * design.intercept + [order[name] for name in design.owners]
     terms: list[tuple[int, str, int | None]] = list(zip(owners, design.names, range(design.width), strict=True))
-    terms = list(compress(terms, design.listed(estimate.scorer.coefficients).tolist()))
+    ranks = design.ranks(estimate.scorer.coefficients)
+    terms = [terms[index] for index in np.argsort(ranks, kind="stable").tolist() if ranks[index] >= 0]
     terms += [(order[owner], name, None) for owner, name in estimate.dropped]
     terms.sort(key=lambda term: term[0])
     terms = terms if family.shows_intercept else terms[1:]

@@ -102,6 +102,8 @@ def refusal(predictor: Predictor) -> str | None:
     if scorer.output is not None:
         return "a hidden layer mixes the features"
     schema = scorer.design.schema
+    if schema.free_texts:
+        return f"the free text {quote(schema.free_texts[0].name)} has no bins; explain gives what each word adds"
     if schema.offsets:
         return f"its {schema.offsets[0].role} has no bins"
     if schema.free_texts:

@@ -24,6 +24,8 @@ Step: TypeAlias = Callable[[Point, Floats], Floats]
 
 LEAST_KEPT_CELLS = 200_000
 """With fewer rows × parameters, a fresh Hessian costs less than the calls around it."""
+MAX_FORMED_WIDTH = 1_000
+"""With more parameters for one score, steps come from conjugate gradients."""
 _LEAST_SINGLE_RCOND = 1e-6
 """A sum in float32 keeps about seven digits."""
 _LEAST_SINGLE_WIDTH = 16
@@ -262,7 +264,7 @@ def newton(
 
 def _can_form_hessian(objective: Objective) -> bool:
     """Several scores multiply the cost of a Hessian by k², and that of a product with it by only k."""
-    return objective.needs_hessian or len(objective.l2) <= (1_000 if objective.linear.scores == 1 else 300)
+    return objective.needs_hessian or len(objective.l2) <= (MAX_FORMED_WIDTH if objective.linear.scores == 1 else 300)
 
 
 _MAX_SWEEPS = 100

@@ -154,11 +154,11 @@ class Design:
         parts = self._by_term(self.padded(coefficients), self._padded_means) if self.schema.free_texts else []
         return [(term, slopes, means) for term, slopes, means in parts if isinstance(term, Words)]
 
-    def listed(self, coefficients: Floats) -> Mask:
-        """Choose the columns that a report lists, as `Term.listed` does."""
+    def ranks(self, coefficients: Floats) -> Integers:
+        """Say where a report lists each column, as `Term.ranks` does."""
         parts = self._by_term(self.padded(coefficients), self._padded_means)
-        listed = {term: term.listed(slopes, means) for term, slopes, means in parts}
-        return self.by_column(listed.__getitem__, True)
+        ranks = {term: term.ranks(slopes, means) for term, slopes, means in parts}
+        return self.by_column(ranks.__getitem__, 0)
 
     def _constants(self, coefficients: Floats) -> Floats:
         return coefficients[:, 0] if self.intercept else np.zeros(len(coefficients))

@@ -221,9 +221,9 @@ class Term(ABC):
     def variances(self, coefficients: Floats, means: Floats, deviations: Floats) -> Floats:
         """For each input, about the variance of its part of the scores. It needs no rows."""
 
-    def listed(self, coefficients: Floats, means: Floats) -> Mask:
-        """Choose the columns that a report lists."""
-        return np.ones(self.width, dtype=bool)
+    def ranks(self, coefficients: Floats, means: Floats) -> Integers:
+        """Where a report lists each column among those of its feature, or −1 for nowhere. Ties keep their order."""
+        return np.zeros(self.width, dtype=int)
 
     def factor(self, index: int) -> "Term":
         """The columns of one input, without those of its gaps, as a term that another can build on."""

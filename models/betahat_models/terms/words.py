@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from betahat_models.core import expressions as ex
-from betahat_models.core.arrays import Floats, Mask
+from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.container import Array, Fields, require
 from betahat_models.core.dataset import Dataset
 from betahat_models.core.errors import OptionError, quote
@@ -106,13 +106,12 @@ class Words(Term):
         raise OptionError("not_exportable", f"{detail}; use format=joblib")
 
     def variances(self, coefficients: Floats, means: Floats, deviations: Floats) -> Floats:
-        return np.array([self.word_variances(coefficients, means).sum()])
+        return np.array([self._word_variances(coefficients, means).sum()])
 
-    def word_variances(self, coefficients: Floats, means: Floats) -> Floats:
+    def _word_variances(self, coefficients: Floats, means: Floats) -> Floats:
         """About the variance of each word's part of the scores, were its value the same in all rows that hold it."""
         return np.asarray((coefficients**2).sum(axis=1) * means**2 * np.expm1(np.maximum(self.idf, 1) - 1))
 
-    def listed(self, coefficients: Floats, means: Floats) -> Mask:
-        listed = np.zeros(self.width, dtype=bool)
-        listed[np.argsort(-self.word_variances(coefficients, means), kind="stable")[:_MOST_LISTED]] = True
-        return listed
+    def ranks(self, coefficients: Floats, means: Floats) -> Integers:
+        ranks = np.argsort(np.argsort(-self._word_variances(coefficients, means), kind="stable"))
+        return np.where(ranks < _MOST_LISTED, ranks, -1)
