@@ -296,6 +296,13 @@ def test_a_guessed_horizon_is_after_the_start():
     assert report["horizon"] == table.query("weeks > 0 and died == 1").weeks.quantile(0.5, interpolation="higher")
 
 
+def test_the_deviance_residuals_of_trials_are_of_whole_rows():
+    cases = np.column_stack([TABLE.positive, TABLE.tested - TABLE.positive])
+    residuals = sm.GLM(cases, sm.add_constant(X), sm.families.Binomial()).fit().resid_deviance
+    quantiles = fit(TABLE, **TRIALS, **CLASSICAL).report()["fit"]["deviance_residual_quantiles"]
+    assert_allclose(list(quantiles.values()), np.quantile(residuals, [0, 0.25, 0.5, 0.75, 1]), atol=1e-6)
+
+
 def test_trials_are_not_reported_as_weights():
     model = fit(TABLE, **TRIALS | FEATURES | CLASSICAL)
     assert model.report()["weight_kind"] is None

@@ -4,7 +4,7 @@ A row's true value is (2,): its time in the first column if it was censored, and
 At one time, events come before censorings. So a row that is censored at the horizon is known to have had no event.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,8 @@ _SURVIVORS_A_STRATUM = 100
 _MOST_STRATA = 20
 _UNSEEN_EVENT = 0.25
 """With one row left, this gives the risk a standard deviation of half the survival, the most that it could have."""
+_MOST_IMPUTED = 0.05
+"""The last event takes Kaplan–Meier's risk to 1. That is luck if it stands for more censored rows than this."""
 
 
 class KaplanMeier(NamedTuple):
@@ -56,10 +58,14 @@ class FollowUp:
 
     @property
     def shortfall(self) -> str | None:
-        """Why the risk by the horizon is unknown, if it is: the last row was censored before it."""
-        last = self.y[:, 0].max()
-        if last < self.y[:, 1].max() or last >= self.horizon or self.survivors.any():
+        """Why the risk by the horizon is unknown, if it is: the follow-up ends before it, and before the events do."""
+        last = self.times.max()
+        if last >= self.horizon:
             return None
+        if self.y[:, 0].max() < last:
+            left = 1 - replace(self, horizon=np.nextafter(last, 0)).kaplan_meier().risk[0]
+            if left - np.average(self.times == last, weights=self.weights) <= _MOST_IMPUTED:
+                return None
         return f"no row was followed for longer than {last:g}, which is short of the horizon of {self.horizon:g}"
 
     def kaplan_meier(self, groups: Integers | None = None) -> KaplanMeier:

@@ -160,9 +160,9 @@ def _outputs_in(outputs: ExternalPredictions | None, is_whole: bool, table: Tabl
 def _labelled(
     outcome: Outcome, table: Table, truth: Truth, scores: Floats, options: LabelledOptions, notices: list[Notice]
 ) -> Labelled:
-    y = outcome.read(table, truth, options.paired)
     if (options.trials if outcome.family.is_censored else options.event) is not None:
         raise conflict(f"event is for survival and trials for two classes, and this model is {outcome.family.name}")
+    y = outcome.read(table, truth, options.paired)
     weights = read_weights(table, options.weights) * outcome.row_weights(table, options.paired)
     used = labelled_rows(y, weights > 0, notices)
     rows = slice(None) if np.all(used) else used

@@ -189,7 +189,8 @@ def score_fit(
         totals = None if spec.outcome.classes else error_sums(spec.outcome, rows.y, scores, rows.weights, offset)
     deviances = likelihood[0]
     observations = float(deviances.weight if spec.weighting.counts_cases else deviances.count)
-    quartiles = interpolated_quantiles(residuals, rows.weights * (observations / deviances.weight), [0.25, 0.5, 0.75])
+    repeats = np.ones(len(scores)) if spec.weighting.is_implied else rows.weights * (observations / deviances.weight)
+    quartiles = interpolated_quantiles(residuals, repeats, [0.25, 0.5, 0.75])
     indices = np.arange(len(scores), dtype=np.int32)
     folds = np.full(len(scores), NEVER, dtype=np.int16)
     weighting = spec.weighting
@@ -214,6 +215,8 @@ def _likelihood_sums(rows: Rows, spec: Spec, scores: Floats) -> tuple[Likelihood
     """Give the sums over these rows, and each one's deviance residual."""
     weights = rows.weights
     residuals, sums = spec.family.likelihood_sums(spec.scored(rows, scores))
+    if spec.weighting.is_implied:  # As in R, a row's residual is that of all its trials.
+        residuals = residuals * np.sqrt(weights)
     quantities = slice(0 if spec.family.kind == "classes" else None)
     targets = spec.outcome.fitted_scale(rows.y[quantities])
     if spec.family.is_additive and (offset := rows.features.offset) is not None:

@@ -122,7 +122,8 @@ class Outcome:
             return flat_probabilities(table, finite_numbers(table, truth), 1, truth.name, gaps=True)
         family = self.family
         if family.kind == "classes":
-            return _one_hot(truth, self.classes)
+            lacking = f"is not one case's outcome, and there is no column {quote(self.paired)} of trials"
+            return _one_hot(truth, self.classes, "" if self.paired is None else lacking)
         values = finite_numbers(table, truth, f", and a {family.name} model predicts numbers")
         if len(rows := np.flatnonzero(family.is_impossible(values))):
             raise table.error("invalid_value", truth.name, rows, lambda row: f"{values[row]:g} {family.out_of_bounds}")

@@ -209,6 +209,14 @@ def test_rows_that_stop_short_of_the_horizon_are_not_judged(cox):
         risks(repaired, FRESH, horizon=20)
 
 
+def test_a_last_row_that_happens_to_be_an_event_does_not_make_a_short_study_whole(cox):
+    short = FRESH.assign(time=FRESH.time.clip(upper=2), died=FRESH.died * (FRESH.time < 2))
+    short.loc[0, ["time", "died"]] = 3, 1
+    with pytest.raises(BetahatError, match="longer than 3, which is short of the horizon"):
+        calibration(cox, short)
+    assert calibration(cox, short.assign(died=1))["verdict"].startswith("Miscalibrated")
+
+
 def visits(count, seed):
     random = np.random.default_rng(seed)
     frame = pd.DataFrame({"x": random.normal(size=count), "years": random.uniform(0.5, 2, count)})
@@ -286,7 +294,7 @@ def test_trials_measure_as_their_separate_cases_do(grouped):
     cases = cases.assign(faulty=cases.groupby(level=0).cumcount() < cases.faulty).drop(columns="size")
     for measure in (calibration, evaluation):
         found = differences(measure(grouped, frame), measure(grouped, cases), 1e-7)
-        assert {each.split(":")[0].split(".")[-1] for each in found} == {"row_count", "weight_kind"}
+        assert {each.split(":")[0].split(".")[-1] for each in found} == {"row_count"}
     assert evaluation(grouped, frame)["auc"] == approx(metrics.roc_auc_score(cases.faulty, cases.x))
     slopes = [
         recalibrate(grouped, Table.of(rows), None, None, RepairOptions()).calibrator.slope for rows in (frame, cases)
