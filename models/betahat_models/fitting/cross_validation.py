@@ -256,7 +256,7 @@ def _walk(
     tall = problem.row_count >= _ROWS_A_PARAMETER * problem.design.width * validation.spec.scores
     start = 0
     best = math.inf
-    cheap = tall and not validation.plan.costly and not validation.spec.options.hidden_units
+    cheap = tall and not _is_dear(validation.plan, validation.spec)
     size = _SCORED_TOGETHER if cheap else least
     while start < len(penalties):
         fitted = []
@@ -268,6 +268,11 @@ def _walk(
         start = start + size
         best = min(best, *losses)
         size = size if cheap else least if losses[-1] == best else 1
+
+
+def _is_dear(plan: Plan, spec: Spec) -> bool:
+    """Whether the fit takes so long as it is that no fold should be fitted on the off chance."""
+    return plan.costly or spec.options.hidden_units > 0 or spec.options.searches_pairs
 
 
 def _best(path: dict[float, float]) -> float:
@@ -303,9 +308,7 @@ def _tune_terms(shared: EncodedRows, plan: Plan, spec: Spec, progress: Progress)
     if not optional:
         return simplest
     candidates = [tuned(optional, 0.3)]
-    # A search gives a feature its own ramps where it needs them, at less cost than a trial of each spline.
-    is_dear = plan.costly or spec.options.hidden_units or spec.options.searches_pairs
-    if 1 < len(optional) <= _MAX_TERMS_TRIED_ALONE and not is_dear:
+    if 1 < len(optional) <= _MAX_TERMS_TRIED_ALONE and not _is_dear(plan, spec):
         penalty = candidates[0][0].penalty
         without = simplest.estimates(penalty)
         helpful = [each for each in optional if simplest.is_better(validation([each]).estimates(penalty), without)]

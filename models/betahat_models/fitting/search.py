@@ -185,7 +185,6 @@ class _ScoreTests:
 
     def __init__(self, model: _WorkingModel, derivatives: Derivatives, columns: dict[Column, Floats]) -> None:
         self._positions = {column: position for position, column in enumerate(columns)}
-        self._dispersion = derivatives.dispersion
         own = model.columns
         new = np.array(list(columns.values())).T
         scores, information, sandwich = [], [], []
@@ -195,13 +194,13 @@ class _ScoreTests:
             weighted = new * curvature[:, None]
             gram = rooted.T @ rooted + np.diag(model.ridge + 1e-12 * curvature.sum())
             slopes = np.linalg.solve(gram, own.T @ weighted)
-            residuals = new - own @ slopes
+            residuals = new - (slopes.T @ own.T).T  # Which keeps both operands column by column.
             scores.append(gradient @ residuals - (model.ridge * coefficients) @ slopes)
             information.append(weighted.T @ residuals + _FOUND_RIDGE * model.dispersion * np.eye(len(columns)))
             sandwich.append(model.sandwiches(residuals * gradient[:, None]))
         self._scores = np.array(scores)
         self._information = np.array(information)
-        self._sandwiches = np.array(sandwich)
+        self._covariances = np.concatenate([self._information[:, None] * model.dispersion, sandwich], axis=1)
         self.degrees = max(len(scores) - 1, 1)
         """The gradients of K classes sum to about 0, and so have K − 1 degrees of freedom."""
 
@@ -213,9 +212,7 @@ class _ScoreTests:
         contrast = np.zeros_like(self._scores)
         contrast[:, tested] = 1.0
         contrast[:, others] = -np.linalg.solve(among[:, :, others], among[:, :, tested, None])[:, :, 0]
-        assumed = np.einsum("ka,kab,kb->k", contrast, self._information, contrast) * self._dispersion
-        seen = np.einsum("ka,ksab,kb->ks", contrast, self._sandwiches, contrast)
-        variances = np.maximum(assumed, seen.max(axis=1))
+        variances = (contrast[:, None, None] @ self._covariances @ contrast[:, None, :, None]).max(axis=(1, 2, 3))
         return float(np.mean((contrast * self._scores).sum(axis=1) ** 2 / variances) * self.degrees)
 
 
