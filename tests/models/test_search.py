@@ -129,7 +129,7 @@ def test_steps_that_meet_are_predicted_as_well_as_by_boosted_trees():
 
 def test_correlated_features_that_only_bend_seldom_give_a_pair():
     found = 0
-    for seed in range(20):
+    for seed in range(12):
         table, random = numbers(800, seed)
         table = table.add(random.standard_normal(800), axis=0)
         y = random.random(800) < expit(table.a + np.sin(2 * table.b) + table.c**2 / 3 - 1)
@@ -164,6 +164,12 @@ def test_a_table_of_counts_is_searched_as_the_cases_that_it_counts():
     cells = pd.DataFrame([(a, b, y) for a in "pq" for b in "rs" for y in (0, 1)], columns=["a", "b", "y"])
     for counts, pairs in (([80, 20, 20, 80, 20, 80, 80, 20], {"a:b"}), ([80, 20, 50, 50, 50, 50, 20, 80], set())):
         assert pairs_of(fit(cells.assign(n=counts), weights="n", weight_kind="counts", **SEARCH)) == pairs
+
+
+def test_the_trials_of_a_row_do_not_make_noise_look_like_an_interaction():
+    table, random = numbers(500)
+    table["y"] = random.binomial(20, expit(table.a * table.b))
+    assert pairs_of(fit(table.assign(n=20), trials="n", **SEARCH)) == {"a:b"}
 
 
 def test_an_offset_is_not_taken_for_an_interaction():

@@ -88,9 +88,9 @@ class _WorkingModel:
 
     def __init__(self, rows: Rows, spec: Spec) -> None:
         self._groups = None if rows.groups is None else np.unique(rows.groups, return_inverse=True)[1]
-        self._draws = spec.weighting.draws(rows.weights)
+        self._repeats = spec.weighting.repeats(rows.weights)
         self._counts_cases = spec.weighting.counts_cases
-        weights = rows.weights * (self._draws.sum() / rows.weights.sum())
+        weights = rows.weights * (spec.weighting.draws(rows.weights).sum() / rows.weights.sum())
         y = spec.outcome.fitted_scale(rows.y)
         block = Block(DesignMatrix(np.ones((len(y), 1))), y, weights, rows.features.offset)
         if spec.family.is_additive:
@@ -114,7 +114,7 @@ class _WorkingModel:
 
     @property
     def cases(self) -> float:
-        return float(self._draws.sum())
+        return float(self._repeats.sum())
 
     @property
     def freedom(self) -> float:
@@ -135,14 +135,14 @@ class _WorkingModel:
             gradient, curvature = self._solved()
             gradient = gradient * self._block.weights[:, None]
             curvature = np.maximum(curvature, 1e-12) * self._block.weights[:, None]
-            squares = gradient**2 / (self._draws[:, None] * self.freedom)
+            squares = gradient**2 / (self._repeats[:, None] * self.freedom)
             self.dispersion = max(float(squares.sum() / curvature.sum()), _LEAST_DISPERSION)
             if not self.dispersion < assumed / 2:
                 return Derivatives(gradient, curvature, squares, self.dispersion)
 
     def sandwiches(self, parts: Floats) -> list[Floats]:
         """Estimate the covariance of the sums of some parts (n, m): from the rows, and from any groups of them."""
-        units = [parts / np.sqrt(self._draws)[:, None]]
+        units = [parts / np.sqrt(self._repeats)[:, None]]
         if self._groups is not None and (count := self._groups.max() + 1) > 1:
             sums = np.array([np.bincount(self._groups, each) for each in parts.T]).T
             shares = np.bincount(self._groups, self._block.weights) / self._block.weights.sum()

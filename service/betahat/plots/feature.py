@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axis import Axis
+from matplotlib.ticker import MaxNLocator
 
 from betahat.errors import ConflictError
 from betahat.plots import ticks
@@ -30,14 +31,18 @@ from betahat_models.plot_data.content import (
 from betahat_models.plot_data.effects import answers, exposure_factor, followed
 from betahat_models.schema.columns import LARGEST
 from betahat_models.schema.features import MISSING_LEVEL, TEXT_TYPES
+from betahat_models.terms.ramps import Ramps
 
 _POINTS = 200
+_CLASS_PANEL = 1.3
 _MEAN: Style = {"color": INK, "linewidth": 1.2, "linestyle": (0, (2, 1.2))}
 
 
 def feature(subject: Subject, options: FeatureOptions) -> bytes:
     index = next(iter(subject.features)) if options.feature is None else subject.index_of(options.feature, "feature")
     shown = subject.features[index]
+    if options.across is not None:
+        return _across(subject, index, subject.index_of(options.across, "across"), options.others)
     if shown.type == "free_text":
         return words(subject, shown.name)
     sheet = Sheet()
@@ -48,8 +53,11 @@ def feature(subject: Subject, options: FeatureOptions) -> bytes:
     if 1 < len(shown_classes(subject)) < len(subject.state.outcome.classes):
         note += f" These are the {len(shown_classes(subject))} commonest classes."
     note += row_note(subject, tally, "level" if by_level else "bin", f"the {MOST_PROFILED} most influential features")
-    title = f"{label(shown.name, 60)} in {label(subject.model, 30)}:{subject.version}"
-    return sheet.svg(f"Effect of {title}", row_figures(subject, tally), note.strip())
+    return sheet.svg(_title(subject, shown.name), row_figures(subject, tally), note.strip())
+
+
+def _title(subject: Subject, name: str) -> str:
+    return f"Effect of {label(name, 60)} in {label(subject.model, 30)}:{subject.version}"
 
 
 def _kept(subject: Subject, feature_index: int) -> tuple[Tally | None, content.Axis | None]:
@@ -244,6 +252,69 @@ def _levels(
     if shown.type == "text" and len(names) < len(shown.level_names):
         note += f" These are the {len(names)} commonest of {len(shown.level_names):,} levels."
     return note
+
+
+def _across(subject: Subject, index: int, other: int, others: str | None) -> bytes:
+    """Draw one feature's effect at several values of another, which shows their interaction. Each class has a panel."""
+    shown, partner = subject.features[index], subject.features[other]
+    if index == other or "free_text" in (shown.type, partner.type):
+        raise conflict("feature and across must name two different features, neither of them free text")
+    if others == "follow":
+        raise conflict("with across, the other numbers stay at their medians; leave out others=follow")
+    by_level = shown.type in ("text", "boolean")
+    if by_level:
+        names, values, _ = _rows_of_levels(subject, index, None)
+    else:
+        values = np.linspace(*ticks.span_of(shown, _kept(subject, index)[1]), _POINTS)
+    settings = _settings(subject, other, index)
+    grid = {index: np.tile(values, len(settings)), other: np.repeat(list(settings.values()), len(values))}
+    varied, note = with_others(subject, grid, others, follow_by_default=False)
+    answered = answers(subject.state, varied) * exposure_factor(subject.state, subject.summaries.profiles, varied)
+    classes = shown_classes(subject)
+    answered = np.exp(answered[:, classes]) if classes else answered
+    sheet = Sheet()
+    height = TALL if len(classes) < 2 else _CLASS_PANEL
+    for position, curves in enumerate(answered.T.reshape(answered.shape[1], len(settings), len(values))):
+        axes = sheet.panel(height, position * (height + 0.35))
+        for curve, (colour, marker) in zip(curves, SERIES, strict=False):
+            places = np.arange(len(values)) if by_level else values
+            axes.plot(places, curve, **(marks(colour, marker, 7) if by_level else {"color": colour}))
+        _answer_ticks(axes.yaxis, subject, 6 if len(classes) < 2 else 3)
+        axes.set_ylabel(quantity(subject) if len(classes) < 2 else subject.class_name(classes[position], 14))
+        if by_level:
+            axes.set_xticks(range(len(names)), [label(name, max(70 // len(names), 3)) for name in names])
+            axes.set_xlim(-0.5, len(names) - 0.5)
+        else:
+            axes.set_xlim(values[0], values[-1])
+            ticks.of_feature(axes.xaxis, shown, (values[0], values[-1]))
+    axes.set_xlabel(label(shown.name, 200))
+    for name, (colour, marker) in zip(settings, SERIES, strict=False):
+        sheet.key(
+            f"{label(partner.name, 30)} = {name}", **(marks(colour, marker, 7) if by_level else {"color": colour})
+        )
+    return sheet.svg(_title(subject, shown.name), ["The model alone"], note.strip())
+
+
+def _settings(subject: Subject, index: int, along: int) -> dict[str, float]:
+    """A few values of a feature, by name: its levels, or even steps over its usual range."""
+    assert subject.state.scorer is not None
+    shown = subject.features[index]
+    if shown.type == "boolean":
+        return {"false": 0.0, "true": 1.0}
+    if shown.type == "text":
+        design = subject.state.scorer.design
+        pairs = [term for term in design.terms if isinstance(term, Ramps) and set(term.inputs) == {index, along}]
+        found = [int(code) for term in pairs for code in term.ones[term.inputs.index(index)]]
+        commonest = np.argsort(-design.shares[index - len(design.fill)], kind="stable").tolist()
+        # The levels that a search singled out may be rare. The last place is for one that it did not.
+        codes = list(dict.fromkeys(list(dict.fromkeys(found))[: len(SERIES) - 1] + commonest))[: len(SERIES)]
+        return {label(shown.level_names[code], 20): code for code in codes}
+    low, high = ticks.span_of(shown, _kept(subject, index)[1])
+    rounded = MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3).tick_values(low, high)
+    steps = [step for step in map(float, rounded) if low <= step <= high]
+    if shown.type == "date":
+        return {str(np.datetime64(round(step), "D")): round(step) for step in steps[: len(SERIES)] or [low]}
+    return {f"{step:.10g}": step for step in steps[: len(SERIES)] or [low]}
 
 
 def shown_classes(subject: Subject) -> list[int]:

@@ -30,6 +30,7 @@ class SliceOptions(Options):
 @dataclass(frozen=True)
 class FeatureOptions(SliceOptions):
     feature: str | None = option(None, "For `feature`, its name. By default, the most influential.")
+    across: str | None = option(None, "For `feature`, another feature: draw the effect at several values of that one.")
 
 
 @dataclass(frozen=True)
