@@ -322,7 +322,7 @@ def _level(column: Column, found: Sequence[Column], axes: Mapping[int, Axis]) ->
 def _wanted(found: Sequence[Column], axes: Sequence[Axis], spec: Spec) -> set[Column]:
     """Keep the products and their ramps. Other ramps stay only where the options let any number bend."""
     products = {column for column in found if len(column) == 2}
-    ramps = {(ramp,) for column in products for ramp in column}
+    ramps: set[Column] = {(ramp,) for column in products for ramp in column}
     if spec.options.splines in ("auto", "all"):
         shaped = {each.inputs for each in spec.requests if each.kind.is_main and each.kind is not Spline}
         ramps |= {column for column in found if _features(column) not in shaped}

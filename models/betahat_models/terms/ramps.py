@@ -116,7 +116,8 @@ class Ramps(Term):
 
     def _picks(self, side: int) -> Floats:
         """The coefficients (levels, width) under which a text's effect is its factor of each column."""
-        return np.equal.outer(np.arange(self._levels[self.inputs[side]].width), self.ones[side]).astype(float)
+        codes = np.arange(self._levels[self.inputs[side]].width)
+        return np.asarray(codes[:, None] == self.ones[side], dtype=float)
 
     def _factors(self, inputs: Inputs) -> list[Floats]:
         """Each feature's factor (n, width). A level that training did not have gets the average over the levels."""
