@@ -358,7 +358,8 @@ def _why_no_inference(spec: Spec) -> str:
         return "the weights of a hidden layer are not unique"
     if spec.family.normalises_scores:
         return "normalised logits leave the size of the coefficients nearly free"
-    way_out = "" if spec.options.strength == 0 else "; penalty=0 gives them"
+    is_chosen = any(request.kind.is_chosen for request in spec.requests)
+    way_out = "" if spec.options.strength == 0 or is_chosen else "; penalty=0 gives them"
     return f"a penalty biases the estimates towards 0, so the usual ones would mislead{way_out}"
 
 
