@@ -12,6 +12,9 @@ from sklearn.linear_model import TweedieRegressor
 from statsmodels.duration.hazard_regression import PHReg
 
 from betahat_models import DataError, OptionError, fit
+from betahat_models.fitting.fit import fit_table
+from betahat_models.options import FitOptions
+from betahat_models.tables import Table
 from tests.models.samples import by_term, column, joined, standardised, warning
 from tests.models.streaming.tables import differences
 from tests.models.streaming.test_streamed_fits import in_memory, streamed
@@ -259,6 +262,7 @@ def test_a_value_outside_the_familys_range_is_refused_with_its_row(options, name
         (SURVIVAL | {"time": "weeks"}, "already the follow-up"),
         (SURVIVAL | {"classes": [1, 0]}, "leave out classes"),
         (SURVIVAL | {"features": ["age", "died"]}, "cannot be among the features"),
+        (PAIN | {"event": "died"}, "event is for family=survival"),
         (PAIN | {"hidden_units": 2}, "linear in its terms"),
         (PAIN | {"intercept": False}, "no intercept"),
         (PAIN | {"link": "probit"}, "does not go with"),
@@ -301,6 +305,22 @@ def test_the_deviance_residuals_of_trials_are_of_whole_rows():
     residuals = sm.GLM(cases, sm.add_constant(X), sm.families.Binomial()).fit().resid_deviance
     quantiles = fit(TABLE, **TRIALS, **CLASSICAL).report()["fit"]["deviance_residual_quantiles"]
     assert_allclose(list(quantiles.values()), np.quantile(residuals, [0, 0.25, 0.5, 0.75, 1]), atol=1e-6)
+
+
+def test_grades_too_rare_to_be_held_out_are_no_miscalibration():
+    random = np.random.default_rng(1)
+    x = random.normal(size=300)
+    grades = (x + random.logistic(size=300)).round(1)
+    assert not warning(fit(x[:, None], grades, family="ordinal", penalty=0).report(), "miscalibrated")
+
+
+@pytest.mark.parametrize("slope", [0, 0.4])
+def test_rare_claims_that_are_well_sorted_show_skill(slope):
+    random = np.random.default_rng(2)
+    x = random.normal(size=1500)
+    cost = random.gamma(0.7 * random.poisson(0.08 * np.exp(slope * x)), 3000)
+    state = fit_table(Table.of(x[:, None]), cost, FitOptions(family="tweedie", penalty=0))
+    assert bool(warning(state.calibration, "no_skill")) == (slope == 0)
 
 
 def test_trials_are_not_reported_as_weights():

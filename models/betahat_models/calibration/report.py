@@ -81,7 +81,7 @@ def verdict(report: dict[str, Any], sample: Sample, origin: Origin) -> tuple[str
         fault, advice = _fault(report, sample.effective_rows)
         finding = f"{subject} are {fault}, missing by {_range(report)} on average"
         return f"Miscalibrated: {finding}, so {advice}.", "miscalibrated"
-    if failed := [cut for cut in report.get("cuts", ()) if _fails(cut)]:
+    if failed := [cut for cut in report.get("cuts", ()) if _fails(cut, _share_kept_back(sample, origin))]:
         worst = max(failed, key=lambda cut: cut["ece_interval"][0])
         return (
             f"Miscalibrated: the probabilities of a grade up to {quote(worst['class'])} miss by {_range(worst)} on "
@@ -118,8 +118,16 @@ def verdict(report: dict[str, Any], sample: Sample, origin: Origin) -> tuple[str
     ), None
 
 
-def _fails(report: dict[str, Any]) -> bool:
-    return bool(report["p_value"] <= _SIGNIFICANT and report["ece_interval"][0] > _MATTERS)
+def _fails(report: dict[str, Any], allowance: float = 0.0) -> bool:
+    return bool(report["p_value"] <= _SIGNIFICANT and report["ece_interval"][0] > _MATTERS + allowance)
+
+
+def _share_kept_back(sample: Sample, origin: Origin) -> float:
+    """Sum the predicted shares of the classes that are too rare to be held out. Their absence moves a cut that far."""
+    if origin.source not in ("cross_validation", "holdout"):
+        return 0.0
+    predicted = np.average(sample.probabilities, axis=0, weights=sample.weights)
+    return float(predicted[sample.weights @ sample.y == 0].sum())
 
 
 def _points(upper: float) -> str:

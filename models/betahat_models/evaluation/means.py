@@ -143,7 +143,8 @@ def _check_totals(family: LogLinkGlm, rows: Predicted) -> tuple[dict[str, Any], 
     misses = totals.clear_misses() * (effective_count(weights, draws) > 2)
     if misses[-1] > _TOTAL_OFF:
         return report, _biased(family, totals.expected[-1] / weights.sum(), totals.observed[-1] / weights.sum())
-    if y.min() < y.max() and not beats_constant(losses, constant, weights, draws):
+    is_ranked = weights @ (constant - losses) > 0 and _rises(rows, family.mean(one_rate)[:, 0], tenths)
+    if y.min() < y.max() and not is_ranked and not beats_constant(losses, constant, weights, draws):
         return report, Notice("no_skill", _NO_SKILL.format("same rate" if offset.any() else "mean"))
     if misses[:-1].max() > MEAN_OFF:
         worst = table[misses[:-1].argmax()]
@@ -154,6 +155,15 @@ def _check_totals(family: LogLinkGlm, rows: Predicted) -> tuple[dict[str, Any], 
         )
         return report, Notice("biased_mean", message)
     return report, None
+
+
+def _rises(rows: Predicted, constant: Floats, tenths: Integers) -> bool:
+    """Test for a trend along the tenths, at two standard errors.
+
+    Rare claims are so noisy that a model which sorts them well gains little deviance. A trend needs far fewer rows.
+    """
+    terms = rows.weights * (rows.y - constant) * (tenths - np.average(tenths, weights=rows.weights * constant))
+    return bool(terms.sum() > 2 * np.sqrt((terms**2 / rows.draws).sum()))
 
 
 def doubt_of_total(report: Mapping[str, Any]) -> str | None:

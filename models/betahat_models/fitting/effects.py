@@ -27,6 +27,8 @@ _MOST_ANSWERS = {False: 200_000, True: 2_000_000}
 _FEWEST_ROWS = 1_000
 _MOST_ROWS = 100_000
 _MOST_DRAWN = 20_000
+_SCORES_A_FEATURE = 3
+"""With more, as for many grades, it is far quicker to differentiate by each number than by each score."""
 _STRATA = 2**15 - 1
 _SCORE_STEP = 2.0**-13
 _VALUE_STEP = 1e-5
@@ -227,6 +229,8 @@ def marginal_effects(fit: ScoredFit) -> dict[str, Any]:
     if root is not None and spec.family.is_censored:
         root = _with_baseline_error(root[0], fit)[None]
     straight = [each.straight for each in contrasts if each.straight is not None]
+    if _SCORES_A_FEATURE * len(straight) < spec.scores:
+        contrasts, straight = [each._replace(straight=None) for each in contrasts], []
     passes = 2 * len(estimate.scorer.coefficients) * bool(straight)
     passes += sum(len(each.settings) or 2 for each in contrasts if each.straight is None)
     cost = max(passes, 1) * len(labels) * (1 if root is None else spec.scores)

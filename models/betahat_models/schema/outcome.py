@@ -309,7 +309,9 @@ def _candidates(table: Table, options: FitOptions) -> list[Family]:
     if options.family == "auto" and options.loss is None and len(families) > 1 and families[0].has_log_link:
         raise conflict(f"link=log needs a family: one of {listed([family.name for family in families])}")
     if options.event is not None:
-        return [family for family in families if family.is_censored] or families
+        if not (censored := [family for family in families if family.is_censored]):
+            raise conflict(f"event is for family=survival, and this model is {families[0].name}")
+        return censored
     classifiers = [family for family in families if family.kind == "classes"]
     return classifiers if target_is_categorical(table, options) and classifiers else families
 
