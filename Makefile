@@ -27,11 +27,12 @@ openapi: .venv/.dev
 	$(BIN)/python -m tests.service.openapi_file
 
 # Needs uv. Pins stay as they are unless pyproject.toml rules them out, or UPGRADE=--upgrade is given.
+# Some peers need an older pandas and protobuf, so the benchmarks' pins hold no others back.
 lock:
+	$(LOCK) $(UPGRADE) --group dev -o requirements/dev.txt
+	$(LOCK) --group build -c requirements/dev.txt -o requirements/runtime.txt
+	$(LOCK) --group build --extra dask -c requirements/dev.txt -o requirements/dask.txt
 	$(LOCK) $(UPGRADE) --group benchmark -o requirements/benchmark.txt
-	$(LOCK) --group dev -c requirements/benchmark.txt -o requirements/dev.txt
-	$(LOCK) --group build -c requirements/benchmark.txt -o requirements/runtime.txt
-	$(LOCK) --group build --extra dask -c requirements/benchmark.txt -o requirements/dask.txt
 	$(LOCK) $(UPGRADE) --group lowest --extra dask --resolution lowest-direct -o requirements/lowest.txt
 
 $(BIN)/pip:

@@ -2715,6 +2715,16 @@ paths:
           description: For `feature`, its name. By default, the most influential.
           title: Feature
         description: For `feature`, its name. By default, the most influential.
+      - name: across
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: 'For `feature`, another feature: draw the effect at several values of that one.'
+          title: Across
+        description: 'For `feature`, another feature: draw the effect at several values of that one.'
       - name: features
         in: query
         required: false
