@@ -92,6 +92,20 @@ def row(name, boosted, ratios, eces, seconds):
     return {"table": name, "boosting": boosted, **columns}
 
 
+def false_alarms(fits=100, count=1_500):
+    """Count the fits that keep a pair, on rows whose effects only add up."""
+    alarms = dict.fromkeys(("straight and independent", "bent and correlated"), 0)
+    for is_bent, name in enumerate(alarms):
+        for seed in range(fits):
+            random = np.random.default_rng([1, seed])
+            X = random.standard_normal((count, 6)) + is_bent * random.standard_normal((count, 1))
+            bends = np.sin(2 * X[:, 2]) + X[:, 3] ** 2 / 4 + (X[:, 4] > 0.5) - 1
+            y = X[:, 0] - X[:, 1] / 2 + is_bent * bends + random.logistic(size=count) > 0
+            table = fit(X, y, splines="auto", interactions="auto").report()["coefficients"]
+            alarms[name] += any(":" in entry["term"] for entry in table)
+    return [{"effects": name, "fits with a pair": f"{alarm} of {fits}"} for name, alarm in alarms.items()]
+
+
 def main():
     warnings.simplefilter("ignore")
     rows = []
@@ -104,6 +118,7 @@ def main():
             print(rows[-1], file=sys.stderr)
         rows.append(row(f"**{title}: geometric mean**", "", *gmean(figures)))
     print_table(rows)
+    print_table(false_alarms())
 
 
 if __name__ == "__main__":
