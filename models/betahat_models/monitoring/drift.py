@@ -44,6 +44,8 @@ def summarise(state: ModelState, rows: Rows) -> Baseline:
     weights = live_weights(state, rows.weights)
     numbers, texts = _watched(state.scorer)
     draws = state.held_out.weighting.draws(weights)
+    if state.held_out.weighting.of_trials and rows.groups is None:
+        draws = np.ones(len(weights))  # That a row's trials err together says nothing of its features.
     most = min(
         _MOST_ROWS,
         _MOST_WATCHED_NUMBERS // (1 + len(numbers) + len(texts)),
@@ -217,6 +219,8 @@ class Drift:
         shares = trained.copy()
         shares[is_output.repeat(self._sizes)] = cell_shares(state, outputs, kept, None, weights / weights.sum())
         rows = np.where(is_output, effective_count(weights, draws), worth)
+        if held.weighting.of_trials:
+            rows = np.minimum(worth, len(weights))
         return [(shares, rows), ((shares + trained) / 2, np.minimum(rows, worth))]
 
     def compare(self, counts: Integers) -> Comparison:

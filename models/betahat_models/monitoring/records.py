@@ -90,7 +90,7 @@ def kept_outcomes(state: ModelState, table: Table, truth: Truth, paired: Any = N
         if len(many := np.flatnonzero(trials >= MOST_TRIALS)):
             raise table.error("invalid_value", "trials", many, f"an outcome has fewer than {MOST_TRIALS:,} trials")
         grouped = np.round(y[:, -1] * trials) + (trials - 1) * MOST_TRIALS
-        return np.select([trials > 1, trials == 1], [grouped, y[:, -1]], np.nan)
+        return np.asarray(np.select([trials > 1, trials == 1], [grouped, y[:, -1]], np.nan))
     if len(soft := np.flatnonzero(y.max(axis=1) < 1)):
         raise table.error("invalid_value", "y", soft, lambda _: "an outcome is one class, not a share of several")
     return np.asarray(y @ np.arange(y.shape[1]))

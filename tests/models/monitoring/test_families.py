@@ -216,7 +216,11 @@ def test_a_model_of_grouped_counts_may_be_served_groups_or_single_cases_without_
     random = np.random.default_rng(0)
     X = random.standard_normal((1_000, 2))
     trials = np.ceil(20 * np.exp(X[:, 0])).astype(int)
-    life = sim.Life(artifact.load(artifact.dump(sim.fit(X, random.binomial(trials, 0.3), trials=trials.tolist()))))
+    life = sim.Life(
+        artifact.load(
+            artifact.dump(sim.fit(X, random.binomial(trials, random.beta(2, 4, 1_000)), trials=trials.tolist()))
+        )
+    )
     cases = X[random.choice(1_000, 1_000, p=trials / trials.sum())]
     drifts = [life.drifts(life.tallies_of(rows), [4]) for rows in (X, cases, X - 0.6)]
     assert drifts == [False, False, True]
