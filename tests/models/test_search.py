@@ -64,6 +64,12 @@ def test_the_search_finds_the_pairs_that_made_the_data():
     assert true <= pairs_of(searched()) and len(pairs_of(searched()) - true) <= 1
 
 
+def test_the_product_of_two_numbers_is_not_pieced_together_from_steps():
+    table, random = numbers(2_000)
+    table["y"] = 2 * table.a * table.b + random.standard_normal(2_000)
+    assert 1 <= sum(":" in term for term in terms_of(fit(table, **SEARCH))) <= 2
+
+
 def test_the_names_of_the_terms_are_enough_to_work_out_a_prediction():
     rows = customers(50, seed=1).dropna()
 

@@ -23,6 +23,9 @@ _COARSE_LEVELS = 7
 """As many as a number has coarse ramps: one over its range, two over its halves and four over its quarters."""
 _LEAST_SHARPNESS = 0.2
 """About that of a line through normal values."""
+_SURE = 60
+"""A rating, for each score, that will pass any test. Of those above it, the one that lowers the loss most is the best:
+the rows' own variance holds the effect that is sought, and so would prefer blunt steps to a true line."""
 _LEAST_NOISE = 0.02
 """Added to Σ v·c², in units of the dispersion, so that a product which no row has is rated 0."""
 
@@ -144,6 +147,7 @@ class Screen:
         self._gradient = derivatives.gradient
         # The model's own variance alone overrates one outlier, and the rows' own a corner with no events.
         self._noise = (derivatives.curvature * derivatives.dispersion + derivatives.squares) / 2
+        self._curvature = derivatives.curvature
         self._dispersion = derivatives.dispersion
         self._ridge = ridge
         curvature = derivatives.curvature.sum(axis=1)
@@ -162,8 +166,12 @@ class Screen:
             by_last = by_cell @ tables[-1] ** power
             return np.asarray(by_last if len(axes) == 1 else tables[0].T ** power @ by_last)
 
-        ratings = (sums(self._gradient, 1) ** 2 / (sums(self._noise, 2) + self._ridge * self._dispersion)).sum(axis=0)
-        indices = np.unravel_index(ratings.argmax(), ratings.shape)
+        pulls = sums(self._gradient, 1) ** 2
+        ratings = (pulls / (sums(self._noise, 2) + self._ridge * self._dispersion)).sum(axis=0)
+        merits = ratings
+        if (is_sure := ratings > _SURE * len(pulls)).any():
+            merits = is_sure * (pulls / (sums(self._curvature, 2) + self._ridge)).sum(axis=0)
+        indices = np.unravel_index(merits.argmax(), merits.shape)
         return float(ratings.max()), tuple(axis.ramps[index] for axis, index in zip(axes, indices, strict=True))
 
     def likely_pairs(self, count: int) -> list[tuple[int, int]]:
