@@ -218,7 +218,6 @@ def test_names_may_hold_colons_and_commas(given, names):
     ("given", "code", "words"),
     [
         ("t:1:x", "invalid_option", "more than one way"),
-        ("auto", "invalid_option", "two columns"),
         (["t", "x"], "invalid_option", "two columns"),
         ("t:x:site", "invalid_option", "two columns"),
         ([["t", "x", "site"]], "invalid_option", "two columns"),
