@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.integration.checks import ASYNC, LINE, answer, betahat, job_when, submitted
 from tests.server import running_server
-from tests.service.kinds import KINDS, ROWS, labelled_data
+from tests.service.kinds import FAMILY_KINDS, KINDS, ROWS, labelled_data
 
 FOLDER = Path(__file__).parent
 WAITING = {
@@ -21,6 +21,17 @@ WAITING = {
 }
 """A job that one release accepts, and a later one runs."""
 _KINDS = ("least_squares", "splines", "firth", "isotonic", "softmax", "network", "calibrator")
+_KINDS += ("negative_binomial", "tweedie", "trials", "ordinal", "survival")
+_TERMS = {
+    "steps": {"binned": ["a"], "increasing": ["a"], "min_level_count": 30},
+    "logged": {"target": "a", "features": ["amount", "b"], "logged": ["amount"]},
+    "words": {"features": ["a", "note"], "free_text": ["note"]},
+    "found": {"target": "product", "interactions": "auto"},
+}
+_NOTED = [
+    row | {"note": f"a {row['tier']} customer from {row['city']}", "product": row["a"] * (row["city"] == "Oslo")}
+    for row in ROWS
+]
 _ROWS = ROWS[:5]
 _WRITTEN = "Sales\nday;price;y\n" + "".join(
     f"{day:02}/01/2024;{day * day % 7},5;{day % 5 * day}\n\n" for day in range(1, 31)
@@ -31,11 +42,16 @@ def _fill(client):
     """Stores models, and gives the calls that show them."""
     calls = []
     for kind in _KINDS:
-        path, body = KINDS[kind]
+        path, body = (KINDS | FAMILY_KINDS)[kind]
         report = answer(client.post(path, json=body | {"model": kind}), 201)
         data = {"probabilities": [0.1, 0.5, 0.8]} if kind == "calibrator" else {"rows": _ROWS, "explain": True}
         route = "/predict_proba" if report["classes"] else "/predict"
         calls += [("GET", f"/models/{kind}", None), ("POST", route, {"model": kind, "coverage": 0.8, **data})]
+    for name, options in _TERMS.items():
+        answer(client.post("/fit", json=KINDS["ridge"][1] | {"model": name, "rows": _NOTED} | options), 201)
+        calls.append(("POST", "/predict", {"model": name, "rows": _NOTED[:5], "explain": True}))
+    calls.append(("POST", "/predict_proba", {"model": "survival", "rows": _ROWS, "horizon": 30}))
+    calls.append(("POST", "/predict_proba", {"model": "negative_binomial", "rows": _ROWS, "above": 2}))
     answer(client.post("/models/firth/recalibrate", json=labelled_data("firth") | {"calibrate": "platt"}), 201)
     answer(client.post("/fit", json=KINDS["firth"][1] | {"model": "firth"}), 201)
     assert client.delete("/models/firth:3").status_code == 204

@@ -42,7 +42,9 @@ def assumption_checks(fit: ScoredFit, notices: list[Notice]) -> dict[str, Any]:
     spec = fit.spec
     if spec.family.is_ordered:
         name, sums = "proportional_odds", _along_cuts
-        finding = "differs from one cut to another, and its odds ratio is an average; family=softmax does not assume this"
+        finding = (
+            "differs from one cut to another, and its odds ratio is an average; family=softmax does not assume this"
+        )
     elif spec.family.is_censored:
         name, sums = "proportional_hazards", _along_time
         finding = "changes with time, and its hazard ratio is an average; check the calibration at each horizon you use"
@@ -72,7 +74,9 @@ def assumption_checks(fit: ScoredFit, notices: list[Notice]) -> dict[str, Any]:
     return {name: check}
 
 
-def _score_tests(score: Floats, information: Floats, count: float, owned: dict[str, list[int]], support: Floats) -> dict[str, Any]:
+def _score_tests(
+    score: Floats, information: Floats, count: float, owned: dict[str, list[int]], support: Floats
+) -> dict[str, Any]:
     """Test from the mean score (functions, d) and information of `count` observations. The first function is 1.
 
     `support` is about how many of them carry each column: their number over its kurtosis.

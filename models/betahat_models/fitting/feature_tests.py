@@ -66,5 +66,3 @@ def degrees_of_freedom(inference: Inference, cells: Any) -> float | None:
         return inference.df
     own = inference.columns["df"][cells]
     return float(1 / np.nanmean(1 / own)) if own.size else None
-
-

@@ -150,7 +150,10 @@ def maximise(likelihood: Objective) -> tuple[Solution, Floats | None]:
         root = safe_cholesky(likelihood.hessian(further.theta), 1e-13)
         gradient = likelihood.at(further.theta).gradient
         moved = _largest_move(likelihood, further.theta - solution.theta)
-        is_settled = root is not None and _largest_move(likelihood, cho_solve((root, False), gradient)) < likelihood.row_loss.drift
+        is_settled = (
+            root is not None
+            and _largest_move(likelihood, cho_solve((root, False), gradient)) < likelihood.row_loss.drift
+        )
         if is_settled and moved > 100 * steps:
             return further, None
     return solution, direction
