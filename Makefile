@@ -9,8 +9,9 @@ install: .venv/.runtime
 run: .venv/.runtime
 	@$(BIN)/betahat serve --examples examples
 
+# In their own order the slow files come first, so that neither worker is left alone at the end.
 test: .venv/.dev
-	$(BIN)/pytest -q -n 2 --dist loadfile $(PYTEST_ARGS)
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

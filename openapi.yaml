@@ -370,6 +370,7 @@ paths:
                 value:
                   model: churn
                   target: left
+                  binned: [months]
                   rows:
                   - {months: 2, plan: basic, left: 'yes'}
                   - {months: 30, plan: plus, left: 'no'}

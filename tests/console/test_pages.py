@@ -225,8 +225,8 @@ assert "No models yet" in TestClient(app, "http://localhost").get("/").text
 def test_the_form_fits_a_time_to_an_event_and_is_filled_in_again(client):
     rows = [{name: row[name] for name in ("a", "days", "left")} for row in OUTCOME_ROWS]
     form = f"/console/datasets/{answer(client.post('/datasets', json={'rows': rows}), 201)['id']}"
-    fields = {"model": "console-form", "target": "1", "event": "2", "family": "survival", "horizon": "45"}
+    fields = {"model": "console-times", "target": "1", "event": "2", "family": "survival", "horizon": "45"}
     text = text_of(job_ending(client, client.post(form, data=fields, headers=OWN)))
     assert "Cox regression" in text and "days is 45 , from 1 feature" in text
-    again = client.get(form, params={"like": "console-form:1"}).text
+    again = client.get(form, params={"like": "console-times:1"}).text
     assert 'name="horizon" value="45"' in again and '<option value="2" selected>left<' in again

@@ -163,7 +163,7 @@ def test_an_outcome_of_trials_is_a_case_or_a_group(live):
         (SURVIVAL, {"y": [5], "event": [2]}, "neither"),
         (SURVIVAL, {"y": [1], "trials": [1]}, "trials for two"),
         (TRIALS, {"y": [1], "event": [1]}, "event is for"),
-        (TRIALS, {"y": [3]}, "not one of the classes"),
+        (TRIALS, {"y": [3]}, "not one case's outcome"),
         (TRIALS, {"y": [3], "trials": [2]}, "trials"),
         (TRIALS, {"y": [3], "trials": [10**8]}, "fewer than 67,108,864"),
     ],

@@ -59,7 +59,12 @@ _TENSORS = [
 ]
 _EXAMPLES: dict[str, dict[str, Any]] = {
     "fit": {
-        "Named rows, for the examples that follow": {"model": "churn", "target": "left", "rows": _ROWS},
+        "Named rows, for the examples that follow": {
+            "model": "churn",
+            "target": "left",
+            "binned": ["months"],
+            "rows": _ROWS,
+        },
         "A straight line": {"model": "line", "X": [[1], [2], [3]], "y": [2, 4, 6]},
     },
     "predict_proba": {
