@@ -14,18 +14,8 @@ from betahat_models.families.losses import log_softmax
 from betahat_models.families.softmax import Softmax
 from betahat_models.options import conflict
 from betahat_models.schema.columns import LARGEST, check_length, column_for, finite_numbers
-from betahat_models.schema.outcome import (
-    Outcome,
-    Truth,
-    flat_probabilities,
-    is_guessed,
-    label_classes,
-    match_class,
-    named_classes,
-    number_matrix,
-    positive_index,
-    simplex_rows,
-)
+from betahat_models.schema.outcome import Outcome, Truth, flat_probabilities, match_class, number_matrix, simplex_rows
+from betahat_models.schema.target import is_guessed, label_classes, named_classes, positive_index
 from betahat_models.tables import Cell, Column, Table, column_of, fold
 
 OutputKind = Literal["probabilities", "logits"]
