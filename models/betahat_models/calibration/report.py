@@ -19,10 +19,11 @@ from betahat_models.calibration.ece import (
 )
 from betahat_models.calibration.sample import Sample
 from betahat_models.core.arrays import Floats, ratio
+from betahat_models.core.declared import conflict
 from betahat_models.core.documents import finished
 from betahat_models.core.errors import Notice, quote
 from betahat_models.core.statistics import WeightKind
-from betahat_models.options import BinningOptions, Kind, conflict
+from betahat_models.options import BinningOptions, Kind
 from betahat_models.schema.outcome import class_index
 
 _SIGNIFICANT = 0.05

@@ -7,8 +7,8 @@ import numpy as np
 from betahat_models.calibration.censoring import FollowUp
 from betahat_models.calibration.sample import Sample
 from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.declared import conflict
 from betahat_models.core.statistics import ROUNDING, Weighting
-from betahat_models.options import conflict
 from betahat_models.schema.outcome import Outcome
 
 _CLEARLY_OVER = 1.645

@@ -19,7 +19,7 @@ from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.errors import ArtifactError, LimitError, quote
 
 FORMAT = "betahat-model"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 SUMMARIES = "summaries"
 """The one document that goes in and comes out as bytes, since only a plot needs it parsed."""
 _MANIFEST = "manifest.json"

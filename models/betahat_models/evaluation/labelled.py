@@ -12,6 +12,7 @@ from betahat_models.calibration.sample import Sample
 from betahat_models.calibration.seen import as_seen
 from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.dataset import Dataset, add
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import DataError, Limits, Notice
 from betahat_models.core.lazy import lazy
 from betahat_models.core.statistics import Weighting
@@ -19,7 +20,7 @@ from betahat_models.families.registry import VARIANTS
 from betahat_models.model.answers import score
 from betahat_models.model.baseline import Fingerprint, case_keys, training_row_warnings
 from betahat_models.model.predictor import ModelState, Predictor
-from betahat_models.options import CalibrationOptions, LabelledOptions, RepairOptions, conflict
+from betahat_models.options import CalibrationOptions, LabelledOptions, RepairOptions
 from betahat_models.rows.reader import labelled_rows, type_sample_of
 from betahat_models.rows.source import RowSource, Span, merged, renumbered
 from betahat_models.schema.columns import cell_keys, column_for

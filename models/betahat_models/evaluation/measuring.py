@@ -17,6 +17,7 @@ from betahat_models.calibration.sample import Sample
 from betahat_models.calibration.seen import as_classes, as_seen, overdispersion
 from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.dataset import Dataset, MemoryDataset, add, boosts, collect, uniform
+from betahat_models.core.declared import conflict
 from betahat_models.core.documents import finished
 from betahat_models.core.errors import DataError, LimitError, Limits, Notice, counted, listed, quote
 from betahat_models.core.statistics import Weighting
@@ -41,7 +42,6 @@ from betahat_models.options import (
     EvaluateOptions,
     LabelledOptions,
     StoredCalibrationOptions,
-    conflict,
 )
 from betahat_models.rows.source import RowSource
 from betahat_models.schema.external_predictions import ExternalPredictions

@@ -10,6 +10,7 @@ from betahat_models.calibration.report import NOT_CHECKED, Origin
 from betahat_models.calibration.sample import Sample
 from betahat_models.core.arrays import Floats, Integers, ratio
 from betahat_models.core.dataset import add
+from betahat_models.core.declared import conflict
 from betahat_models.core.documents import finished
 from betahat_models.core.errors import Notice
 from betahat_models.core.statistics import Covariance, Moments, critical_value, effective_count, two_sided
@@ -19,7 +20,6 @@ from betahat_models.families.family import Family
 from betahat_models.model.answers import decide
 from betahat_models.model.predictor import ModelState, Predictor
 from betahat_models.model.scorer import Scorer
-from betahat_models.options import conflict
 from betahat_models.schema.features import Features
 from betahat_models.schema.outcome import Outcome
 

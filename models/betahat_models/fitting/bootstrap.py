@@ -14,13 +14,14 @@ import scipy
 from betahat_models.calibration.seen import seen_sample
 from betahat_models.core.arrays import Floats
 from betahat_models.core.dataset import Dataset
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import DataError, Notice, Progress
 from betahat_models.evaluation.metrics import classification_metrics, error_metrics, error_sums
 from betahat_models.families.registry import family_named
 from betahat_models.fitting.assessment import ScoredFit
 from betahat_models.fitting.spec import Estimate, Spec
 from betahat_models.model.scorer import Scorer
-from betahat_models.options import FitOptions, conflict
+from betahat_models.options import FitOptions
 from betahat_models.rows.training import Rows
 from betahat_models.schema.features import Feature, Features
 

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from betahat_models.core.arrays import Floats
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import quote
 from betahat_models.families.family import Family
 from betahat_models.model.predictor import ModelState
-from betahat_models.options import FitOptions, conflict
+from betahat_models.options import FitOptions
 from betahat_models.schema.features import FeatureType, Schema
 from betahat_models.tables import Table
 from betahat_models.terms.design import Design

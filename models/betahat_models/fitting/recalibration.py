@@ -11,6 +11,7 @@ from betahat_models.calibration.sample import Sample
 from betahat_models.calibration.seen import clustered
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.dataset import MemoryDataset
+from betahat_models.core.declared import conflict
 from betahat_models.core.documents import finished
 from betahat_models.core.errors import DataError, Limits, Notice, OptionError, counted
 from betahat_models.evaluation.labelled import Labelled, by_model, by_outputs, labelled_table
@@ -26,7 +27,7 @@ from betahat_models.monitoring.completeness import outcomes_to_fit, rule_for
 from betahat_models.monitoring.drift import summarise_outputs
 from betahat_models.monitoring.history import History, shown_time
 from betahat_models.monitoring.records import to_logits, to_true_values
-from betahat_models.options import AdjustOptions, BinningOptions, Method, RecalibrateOptions, RepairOptions, conflict
+from betahat_models.options import AdjustOptions, BinningOptions, Method, RecalibrateOptions, RepairOptions
 from betahat_models.plot_data.building import with_new_probabilities
 from betahat_models.rows.source import RowSource
 from betahat_models.rows.training import Rows

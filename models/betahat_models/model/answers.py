@@ -12,6 +12,7 @@ from betahat_models.calibration.conformal import class_conformity, prediction_se
 from betahat_models.calibration.report import HEADLINE
 from betahat_models.calibration.seen import Exceedance
 from betahat_models.core.arrays import FEW_NUMBERS, Floats, Integers
+from betahat_models.core.declared import conflict
 from betahat_models.core.documents import plain
 from betahat_models.core.errors import Notice, OptionError, counted, first_rows, quote
 from betahat_models.core.statistics import critical_value
@@ -20,7 +21,7 @@ from betahat_models.model.events import NO_COUNTS, asked_of, event_fields, log_h
 from betahat_models.model.predictor import ModelState, Predictor
 from betahat_models.model.scorecard import guess_notices, points_of, reasons_for, scorecard
 from betahat_models.model.scorer import LARGEST_SCORE, sum_of_squares
-from betahat_models.options import PredictOptions, ScorecardOptions, conflict
+from betahat_models.options import PredictOptions, ScorecardOptions
 from betahat_models.schema.columns import column_for
 from betahat_models.schema.external_predictions import ExternalPredictions, read_outputs
 from betahat_models.schema.features import Features

@@ -13,10 +13,11 @@ from betahat_models.calibration.report import Origin, brief_headline
 from betahat_models.calibration.sample import Sample
 from betahat_models.calibration.seen import Exceedance, as_seen
 from betahat_models.core.arrays import Floats
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import DataError
 from betahat_models.families.losses import softplus
 from betahat_models.model.predictor import HeldOut, ModelState, Predictor
-from betahat_models.options import AdjustOptions, conflict
+from betahat_models.options import AdjustOptions
 from betahat_models.schema.outcome import Outcome
 
 P = TypeVar("P", bound=Predictor)

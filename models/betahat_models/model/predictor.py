@@ -12,11 +12,12 @@ from betahat_models.calibration.sample import Sample
 from betahat_models.calibration.seen import Exceedance, as_seen
 from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.declared import conflict
 from betahat_models.core.statistics import Covariance, Weighting
 from betahat_models.families.losses import log_softmax
 from betahat_models.model.baseline import Baseline, Fingerprint
 from betahat_models.model.scorer import Scorer
-from betahat_models.options import AdjustOptions, DecisionOptions, conflict
+from betahat_models.options import AdjustOptions, DecisionOptions
 from betahat_models.schema.features import Feature
 from betahat_models.schema.outcome import Outcome, sum_tolerance
 

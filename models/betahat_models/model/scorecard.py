@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import Notice, listed, quote
 from betahat_models.model.predictor import ModelState, Predictor
-from betahat_models.options import ScaleOptions, ScorecardOptions, conflict
+from betahat_models.options import ScaleOptions, ScorecardOptions
 from betahat_models.schema.features import MISSING_LEVEL, Features, Schema
 from betahat_models.schema.outcome import Outcome
 from betahat_models.tables import Cell, Table

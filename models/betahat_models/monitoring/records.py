@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import DataError, OptionError, listed
 from betahat_models.evaluation.metrics import prediction_errors
 from betahat_models.families.losses import log_softmax
 from betahat_models.model.baseline import EDGES, GAP, Baseline
 from betahat_models.model.predictor import ModelState
-from betahat_models.options import OutcomeOptions, conflict
+from betahat_models.options import OutcomeOptions
 from betahat_models.schema.columns import column_for
 from betahat_models.schema.external_predictions import label_column
 from betahat_models.schema.features import TEXT_TYPES, UNSEEN, Feature, Features, Schema

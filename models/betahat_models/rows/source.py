@@ -20,9 +20,10 @@ import numpy as np
 
 from betahat_models.core.arrays import Integers
 from betahat_models.core.dataset import Dataset, DiskDataset, MemoryDataset, Threads, each
+from betahat_models.core.declared import Options, conflict
 from betahat_models.core.errors import BetahatError, DataError, LimitError, Notice, counted, first_rows
 from betahat_models.families.registry import VARIANTS
-from betahat_models.options import FitOptions, Options, conflict
+from betahat_models.options import FitOptions
 from betahat_models.rows.training import Rows
 from betahat_models.tables import Table
 

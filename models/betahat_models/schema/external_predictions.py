@@ -8,11 +8,11 @@ from typing import Any, Literal
 import numpy as np
 
 from betahat_models.core.arrays import Floats
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import DataError, Limits, Notice, OptionError, listed
 from betahat_models.families.logistic import Logistic
 from betahat_models.families.losses import log_softmax
 from betahat_models.families.softmax import Softmax
-from betahat_models.options import conflict
 from betahat_models.schema.columns import LARGEST, check_length, column_for, finite_numbers
 from betahat_models.schema.outcome import Outcome, Truth, flat_probabilities, match_class, number_matrix, simplex_rows
 from betahat_models.schema.target import is_guessed, label_classes, named_classes, positive_index

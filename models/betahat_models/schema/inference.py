@@ -10,8 +10,9 @@ import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.dataset import Threads
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import DataError, Limits, Notice, OptionError, counted, listed, quote, suggestion
-from betahat_models.options import FitOptions, conflict
+from betahat_models.options import FitOptions
 from betahat_models.schema.columns import (
     check_present,
     column_and_cell,

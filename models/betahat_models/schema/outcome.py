@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from betahat_models.core.arrays import Floats
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import DataError, OptionError, listed, quote, suggestion
 from betahat_models.families.family import Family
-from betahat_models.options import conflict
 from betahat_models.schema.columns import (
     check_length,
     column_for,

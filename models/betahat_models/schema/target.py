@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Mask
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import DataError, Limits, Notice, OptionError, listed, quote
 from betahat_models.families.family import Family
 from betahat_models.families.registry import matching
-from betahat_models.options import FitOptions, conflict
+from betahat_models.options import FitOptions
 from betahat_models.schema.columns import (
     has_strays,
     merge_spellings,

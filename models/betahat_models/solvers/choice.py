@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from betahat_models.core.arrays import Floats
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import LimitError
-from betahat_models.options import conflict
 from betahat_models.solvers.constrained import constrained_newton
 from betahat_models.solvers.first_order import gradient_descent, lbfgs, sgd
 from betahat_models.solvers.least_squares import cholesky, dual, qr

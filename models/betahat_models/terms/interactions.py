@@ -10,8 +10,9 @@ from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats, Mask
 from betahat_models.core.container import Array, Fields, require
 from betahat_models.core.dataset import Dataset
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import LimitError, OptionError, quote
-from betahat_models.options import FitOptions, conflict
+from betahat_models.options import FitOptions
 from betahat_models.schema.columns import LARGEST, position_of
 from betahat_models.schema.features import Schema
 from betahat_models.tables import Table

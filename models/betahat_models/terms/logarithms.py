@@ -9,8 +9,9 @@ from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats
 from betahat_models.core.container import Fields, Number, require
 from betahat_models.core.dataset import Dataset
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import quote
-from betahat_models.options import FitOptions, conflict
+from betahat_models.options import FitOptions
 from betahat_models.schema.features import MISSING_LEVEL, Features, Schema
 from betahat_models.tables import Table
 from betahat_models.terms.numbers import named_numbers

@@ -8,8 +8,8 @@ import numpy as np
 from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats, take_rows
 from betahat_models.core.container import require
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import quote
-from betahat_models.options import conflict
 from betahat_models.schema.columns import position_of
 from betahat_models.schema.features import MISSING_LEVEL, FeatureType, Schema
 from betahat_models.tables import Table

@@ -9,10 +9,11 @@ from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats, Mask
 from betahat_models.core.container import Array, Fields, require
 from betahat_models.core.dataset import Dataset
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import quote
 from betahat_models.core.lazy import lazy
 from betahat_models.core.quantiles import WeightedColumns, column_quantiles
-from betahat_models.options import FitOptions, conflict
+from betahat_models.options import FitOptions
 from betahat_models.schema.columns import position_of
 from betahat_models.schema.features import MISSING_LEVEL, Schema
 from betahat_models.tables import Table

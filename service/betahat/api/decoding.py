@@ -24,8 +24,8 @@ from betahat.operations.datasets import ID, StoredRows, open_rows
 from betahat.operations.provenance import Sent
 from betahat.operations.registry import NotLoadedError
 from betahat.operations.service import Service
+from betahat_models.core.declared import Options, conflict
 from betahat_models.core.errors import DataError, OptionError
-from betahat_models.options import Options, conflict
 from betahat_models.tables import Column, Table
 
 T = TypeVar("T", bound=Options)

@@ -19,10 +19,11 @@ from betahat.api.schemas.base import options_of
 from betahat.api.schemas.inference import Datatype, InferenceOptions, InferenceRequest, InputTensor, TensorMetadata
 from betahat.formats import ReadLimits, ReadOptions, UnknownFormatError, UnreadableError, gunzip, inflate, read_json
 from betahat.operations.data import Data
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import DataError, OptionError, counted, listed, quote
 from betahat_models.model.answers import predicted_classes
 from betahat_models.model.predictor import ModelState
-from betahat_models.options import PredictOptions, conflict
+from betahat_models.options import PredictOptions
 from betahat_models.tables import Cell, Column, Table, cell_text
 from betahat_models.tables.table import plain_floats, unique_names
 

@@ -9,8 +9,8 @@ from urllib.parse import parse_qsl
 
 from betahat.api.schemas.base import RequestModel
 from betahat.formats import UnreadableError
+from betahat_models.core.declared import alternatives, conflict, describe
 from betahat_models.core.errors import OptionError, quote
-from betahat_models.options import alternatives, conflict, describe
 from betahat_models.tables import Table, as_labels, cell_text
 
 _TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)

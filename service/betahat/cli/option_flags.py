@@ -59,7 +59,7 @@ def _flags(schema: str) -> list[Any]:
 def _annotations(name: str) -> Iterator[tuple[str, Any]]:
     from betahat.api.schemas import queries, requests
     from betahat.client.bodies import as_text
-    from betahat_models.options import alternatives
+    from betahat_models.core.declared import alternatives
 
     schema = getattr(queries if name.endswith("Query") else requests, name)
     for field in (field for group in schema.option_groups for field in fields(group)):

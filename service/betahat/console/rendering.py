@@ -14,9 +14,9 @@ from betahat import rounding
 from betahat.console import wording
 from betahat.plots.tables import calibration_tables, coefficient_tables, further_tables
 from betahat.plots.wording import METRICS, PAIRED, class_names, settings
+from betahat_models.core.declared import Options, alternatives
 from betahat_models.core.errors import counted
 from betahat_models.evaluation import summary
-from betahat_models.options import Options, alternatives
 from betahat_models.tables import cell_text
 from betahat_models.tables.dates import day_text
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from betahat.formats.errors import TooLargeError
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import DataError, LimitError, OptionError, counted, quote
 from betahat_models.core.lazy import lazy
-from betahat_models.options import conflict
 from betahat_models.tables import Notation
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from betahat.errors import BusyError
 from betahat.operations.datasets import StoredRows
 from betahat.operations.service import Service
+from betahat_models.core.declared import Options, conflict
 from betahat_models.core.errors import OptionError
-from betahat_models.options import Options, conflict
 from betahat_models.rows.source import BlockStore, RowSource, on_disk, unsupported_option
 from betahat_models.schema.external_predictions import ExternalPredictions, read_outputs
 from betahat_models.schema.outcome import find_truth

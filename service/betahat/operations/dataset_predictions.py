@@ -17,9 +17,10 @@ from betahat.operations.jobs import with_retries
 from betahat.operations.registry import Loaded
 from betahat.operations.scoring import columns_of, numbers_a_row, predict_with
 from betahat.operations.service import Service
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import Notice, quote
 from betahat_models.model import answers
-from betahat_models.options import PredictOptions, conflict
+from betahat_models.options import PredictOptions
 from betahat_models.rows.source import merged, renumbered, renumbering
 from betahat_models.schema.columns import position_of
 from betahat_models.tables import Table, column_of

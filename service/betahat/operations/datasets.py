@@ -24,8 +24,8 @@ from betahat.operations.catalogue import page_of
 from betahat.operations.service import Service
 from betahat.settings import Settings
 from betahat.store.datasets import no_dataset
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import LimitError, quote
-from betahat_models.options import conflict
 from betahat_models.tables import Table, column_of
 
 if TYPE_CHECKING:

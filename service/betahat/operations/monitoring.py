@@ -14,12 +14,13 @@ from betahat.operations.service import Service
 from betahat.store import records
 from betahat.store.predictions import milliseconds
 from betahat.store.records import Default, Owner
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import BetahatError
 from betahat_models.model.events import asked_of
 from betahat_models.model.predictor import ModelState
 from betahat_models.monitoring.history import History
 from betahat_models.monitoring.records import kept_default, score_width
-from betahat_models.options import MonitorOptions, RecalibrateOptions, SpanOptions, conflict
+from betahat_models.options import MonitorOptions, RecalibrateOptions, SpanOptions
 
 _DAY = 86_400_000
 _MOST_VERSIONS = 100

@@ -15,8 +15,8 @@ from betahat import __version__
 from betahat.datasets.files import chained
 from betahat.formats import Source
 from betahat.operations.data import Data
+from betahat_models.core.declared import Options
 from betahat_models.core.errors import BetahatError
-from betahat_models.options import Options
 from betahat_models.tables import Table, cell_text
 
 

@@ -27,8 +27,8 @@ from betahat.operations.training import SAVING
 from betahat.store.database import now
 from betahat.store.datasets import Record
 from betahat.workers.child import PARENT
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import DataError, Notice, counted, listed, quote
-from betahat_models.options import conflict
 from betahat_models.tables import Notation, Table
 
 _MOST_NOTICES = 200

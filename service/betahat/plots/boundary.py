@@ -20,8 +20,8 @@ from betahat.plots.subject import Subject
 from betahat.plots.wording import label
 from betahat.rounding import figure, percent
 from betahat_models.core.arrays import Floats
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import OptionError, quote
-from betahat_models.options import conflict
 from betahat_models.plot_data.content import MOST_PAIRED, SLOTS, Axis, Tally
 from betahat_models.plot_data.effects import answers, exposure_factor
 from betahat_models.tables import fold

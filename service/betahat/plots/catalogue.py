@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 from betahat.errors import ConflictError, NotFoundError
 from betahat.plots.options import BoundaryOptions, ClassOptions, CoefficientOptions, FeatureOptions
 from betahat.plots.subject import Subject
+from betahat_models.core.declared import Options, conflict
 from betahat_models.core.errors import BetahatError, OptionError, listed, quote
-from betahat_models.options import DecisionOptions, MonitorOptions, Options, StoredCalibrationOptions, conflict
+from betahat_models.options import DecisionOptions, MonitorOptions, StoredCalibrationOptions
 
 Need: TypeAlias = Callable[[Subject], BetahatError | None]
 

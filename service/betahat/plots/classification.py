@@ -29,10 +29,11 @@ from betahat.plots.subject import Subject
 from betahat.plots.wording import class_names
 from betahat.rounding import decimals, figure, percent
 from betahat_models.core.arrays import Floats
+from betahat_models.core.declared import Options
 from betahat_models.core.errors import OptionError, quote
 from betahat_models.evaluation import ranking as ranking_metrics
 from betahat_models.families.losses import expit
-from betahat_models.options import DecisionOptions, Options
+from betahat_models.options import DecisionOptions
 from betahat_models.plot_data.content import MOST_CLASSES, MOST_RANKED, Ranking
 from betahat_models.schema.outcome import class_index
 from betahat_models.tables import Cell

@@ -16,8 +16,8 @@ from betahat.plots.subject import REFIT, Subject
 from betahat.plots.wording import label
 from betahat.rounding import figure, percent
 from betahat_models.core.arrays import Floats
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import listed
-from betahat_models.options import conflict
 from betahat_models.plot_data import content
 from betahat_models.plot_data.content import (
     FEWEST_ROWS,

@@ -33,8 +33,8 @@ from betahat.plots.subject import REFIT, Subject
 from betahat.plots.wording import label, quoted
 from betahat.rounding import decimals, figure, percent
 from betahat_models.core.arrays import Floats
+from betahat_models.core.declared import Options, conflict
 from betahat_models.core.errors import counted
-from betahat_models.options import Options, conflict
 from betahat_models.plot_data.content import Paths, Residuals
 from betahat_models.plot_data.effects import term_scales
 from betahat_models.schema.outcome import class_index

@@ -8,8 +8,8 @@ from betahat.plots.sheet import Sheet
 from betahat.plots.style import BLUE, GREY, INK, LEVEL, MUTED, RISING, SERIES, SETTING, marks
 from betahat.plots.subject import Subject
 from betahat.rounding import datum, decimals, interval
+from betahat_models.core.declared import Options
 from betahat_models.model.events import event_fields
-from betahat_models.options import Options
 from betahat_models.plot_data.groups import grade_shares, survival_curves
 
 _RISK_GROUPS = 4

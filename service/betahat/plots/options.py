@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from betahat_models.options import Options, option
+from betahat_models.core.declared import Options, option
 from betahat_models.tables import Cell
 
 

@@ -30,7 +30,7 @@ from betahat.operations import datasets
 from betahat.operations.access import Scope
 from betahat.operations.datasets import checked_id
 from betahat.operations.service import Service
-from betahat_models.options import conflict
+from betahat_models.core.declared import conflict
 from betahat_models.tables import Table
 
 if TYPE_CHECKING:

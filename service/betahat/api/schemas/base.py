@@ -10,8 +10,8 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar, cast
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
+from betahat_models.core.declared import Options, alternatives, unknown_option
 from betahat_models.core.errors import OptionError, quote
-from betahat_models.options import Options, alternatives, unknown_option
 
 R = TypeVar("R", bound="RequestModel")
 T = TypeVar("T", bound=Options)

@@ -7,17 +7,16 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from betahat.api.schemas.base import RequestModel, with_options
+from betahat_models.core.declared import Options, option
 from betahat_models.core.errors import OptionError
 from betahat_models.options import (
     CalibrationOptions,
     EvaluateOptions,
     FitOptions,
-    Options,
     OutcomeOptions,
     PredictOptions,
     RecalibrateOptions,
     RepairOptions,
-    option,
 )
 
 Value: TypeAlias = float | int | str | bool | None
