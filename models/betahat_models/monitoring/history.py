@@ -64,6 +64,14 @@ class History:
         """Give every row that has no outcome this one. None then stands for others, so the weights go."""
         return History(self.times, self.scores, np.where(np.isnan(self.outcomes), outcome, self.outcomes))
 
+    def filled_from(self, other: "History") -> "History":
+        """Give the rows that have no outcome the one that they have in another history, with its weight."""
+        lacking = np.isnan(self.outcomes)
+        own, theirs = (np.nan if each.sent_weights is None else each.sent_weights for each in (self, other))
+        weights = np.where(lacking, theirs, own)
+        outcomes = np.where(lacking, other.outcomes, self.outcomes)
+        return History(self.times, self.scores, outcomes, None if np.isnan(weights).all() else weights)
+
     @property
     def is_weighted(self) -> bool:
         return self.sent_weights is not None and not np.isnan(self.sent_weights).any()

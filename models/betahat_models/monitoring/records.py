@@ -113,6 +113,41 @@ def kept_default(state: ModelState, outcome: Cell) -> float:
     return float(value)
 
 
+def outcome_mismatch(first: Outcome, second: Outcome) -> str | None:
+    """Say why one outcome cannot serve two models, if it cannot."""
+    if first.family.is_censored == second.family.is_censored and _class_order(first, second) is not None:
+        return None
+    return f"one predicts {_predicted(first)}, and the other {_predicted(second)}"
+
+
+def _predicted(outcome: Outcome) -> str:
+    if outcome.family.is_censored:
+        return "a time to an event"
+    return f"the classes {listed(outcome.classes)}" if outcome.classes else "a number"
+
+
+def _class_order(source: Outcome, target: Outcome) -> list[int] | None:
+    """Find each of the source's classes among the target's, if they have the same."""
+    order = [match_class(target.classes, label) if target.classes else None for label in source.classes]
+    found = [index for index in order if index is not None]
+    return found if len(set(found)) == len(source.classes) == len(target.classes) else None
+
+
+def recoded(outcomes: Floats, source: Outcome, target: Outcome) -> Floats:
+    """Give one model's kept outcomes as another keeps them, or NaN for those that it cannot have."""
+    order = _class_order(source, target)
+    assert order is not None
+    if not order:
+        return np.where(target.family.is_impossible(outcomes), np.nan, outcomes)
+    if target.family.is_censored:
+        return outcomes
+    if len(order) > 2:
+        return np.array([*order, np.nan])[np.nan_to_num(outcomes, nan=-1).astype(int)]
+    further, events = np.divmod(outcomes, MOST_TRIALS)
+    kept = outcomes if order == [0, 1] else further * MOST_TRIALS + (further + 1 - events)
+    return np.where((further > 0) & (not target.family.takes_trials), np.nan, kept)
+
+
 def to_true_values(state: ModelState, outcomes: Floats) -> tuple[Floats, Floats]:
     """Turn a classifier's kept outcomes back into what `Outcome.read` gave, and each row's trials."""
     trials = np.ones(len(outcomes))

@@ -3,7 +3,7 @@
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from betahat_models.core.errors import BetahatError
 from betahat_models.model.events import asked_of
 from betahat_models.model.predictor import ModelState
 from betahat_models.monitoring.history import History
-from betahat_models.monitoring.records import kept_default, score_width
+from betahat_models.monitoring.records import kept_default, outcome_mismatch, recoded, score_width
 from betahat_models.options import MonitorOptions, RecalibrateOptions, SpanOptions
 
 _DAY = 86_400_000
@@ -64,6 +64,32 @@ def recalibrated_on_outcomes(
     used = history.labelled
     y = used.outcomes if used.sent_weights is None else np.column_stack([used.outcomes, used.sent_weights])
     return recalibrate_on_outcomes(state, history, options), Data(y=y, logits=used.scores)
+
+
+def paired_histories(service: Service, models: list[Loaded], options: SpanOptions) -> list[History]:
+    """Read each version's records of the ids that all of them have, row for row, with one outcome for each id.
+
+    An outcome that only some of them hold serves all. One that any of them cannot have serves none.
+    """
+    first = models[0]
+    for model in models[1:]:
+        if model.version.model != first.version.model:
+            raise conflict("recorded ids are a model's own, so source=outcomes takes versions of one name")
+        if reason := outcome_mismatch(first.state.outcome, model.state.outcome):
+            numbers = f"{first.version.version} and {model.version.version}"
+            raise conflict(f"versions {numbers} cannot be judged by the same outcomes: {reason}")
+    default = _default(first.state, options)
+    owners, widths = [model.owner for model in models], [score_width(model.state) for model in models]
+    histories = records.read_paired(service.database, owners, options.span, widths, default)
+    joint = histories[0]
+    for model, history in zip(models[1:], histories[1:], strict=True):
+        outcomes = recoded(history.outcomes, model.state.outcome, first.state.outcome)
+        joint = joint.filled_from(replace(history, outcomes=outcomes))
+    _check_default(first.state, joint, default)
+    joint = joint if default is None else joint.with_default(default.outcome)
+    coded = np.array([recoded(joint.outcomes, first.state.outcome, model.state.outcome) for model in models])
+    coded[:, np.isnan(coded).any(axis=0)] = np.nan
+    return [replace(joint, scores=each.scores, outcomes=own) for each, own in zip(histories, coded, strict=True)]
 
 
 def _default(state: ModelState, options: SpanOptions) -> Default | None:

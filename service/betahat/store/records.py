@@ -7,7 +7,8 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -25,6 +26,7 @@ TIMES: np.dtype[Any] = np.dtype("<i4")
 NUMBERS: np.dtype[Any] = np.dtype("<f8")
 AT_ONCE = 5_000
 """The most rows in one transaction or lookup, so that a large request does not keep others from the database."""
+PAGES_A_QUERY = 500
 
 OF_VERSION = (pages.c.name == sa.bindparam("model")) & (pages.c.version == sa.bindparam("number"))
 REWRITE = pages.update().where(OF_VERSION, pages.c.page == sa.bindparam("which"))
@@ -44,7 +46,8 @@ _ADD_ARRAYS = sa.text(
     "INSERT INTO recorded_ids (name, version, id, page, place) SELECT :model, :number, * "
     "FROM unnest(CAST(:keys AS bytea[]), CAST(:pages AS bigint[]), CAST(:places AS smallint[]))"
 )
-_MOST_PAGES = 20_000
+_MOST_PAGES = 100_000
+"""Predictions that are far apart take a page for each hour, and this is eleven years of hours."""
 _MOST_CELLS = 50_000_000
 _MOST_ROWS = 1_500_000
 _MOST_SCORES = 3_000_000
@@ -53,6 +56,8 @@ _SINCE, _UNTIL = sa.bindparam("since", type_=sa.BigInteger), sa.bindparam("until
 _TOUCHED = OF_VERSION & (pages.c.last_at >= _SINCE) & (pages.c.first_at < _UNTIL)
 _INSIDE = (pages.c.first_at >= _SINCE) & (pages.c.last_at < _UNTIL)
 _COUNTS = (pages.c.prediction_count, pages.c.outcome_count)
+_NEWEST_FIRST = (pages.c.first_at.desc(), pages.c.page.desc())
+_ROWS = sa.select(*(column for column in pages.c if column is not pages.c.cells))
 Kind = Literal["records", "jobs"]
 
 FOREVER = math.inf
@@ -120,7 +125,7 @@ def read_records(
     """Read a version's records. However many there are, it takes a bounded number: the newest."""
     bound = owner.bound | {"since": span[0], "until": span[1]}
     runs = sa.select(pages.c.first_at, *_COUNTS, pages.c.cells).where(OF_VERSION, _INSIDE)
-    runs = runs.order_by(pages.c.page.desc()).limit(min(_MOST_PAGES, _MOST_CELLS // max(cell_count, 1)))
+    runs = runs.order_by(*_NEWEST_FIRST).limit(min(_MOST_PAGES, _MOST_CELLS // max(cell_count, 1)))
     with database.reading() as connection:
         predictions, outcomes, parts = _counts(connection, bound)
         if default is not None:
@@ -140,6 +145,69 @@ def read_history(
 ) -> History:
     with database.reading() as connection:
         return _history(connection, owner.bound | {"since": span[0], "until": span[1]}, score_width, default)
+
+
+def read_paired(
+    database: Database, owners: Sequence[Owner], span: tuple[int, int], widths: Sequence[int], default: Default | None
+) -> list[History]:
+    """Read the records of the ids that all these versions of a model have, in one order and with one set of times.
+
+    `default` only chooses the rows. Of very many, they are the newest of the version that has the most outcomes.
+    """
+    bound = {"since": span[0], "until": span[1]}
+    bound = bound if default is None else default.narrowed(bound)
+    with database.reading() as connection:
+        lead = max(owners, key=lambda owner: _counts(connection, owner.bound | bound)[1])
+        stored = _pages_to_judge(connection, lead.bound | bound, max(widths), default)
+        histories, matches = zip(
+            *(_same_ids(connection, lead, stored, owner, width) for owner, width in zip(owners, widths, strict=True)),
+            strict=True,
+        )
+    times = histories[owners.index(lead)].times
+    rows = np.flatnonzero((np.min(matches, axis=0) >= 0) & (times >= bound["since"]) & (times < bound["until"]))
+    rows = rows[np.argsort(times[rows], kind="stable")]
+    return [replace(each.take(match[rows]), times=times[rows]) for each, match in zip(histories, matches, strict=True)]
+
+
+def _same_ids(
+    connection: sa.Connection, lead: Owner, stored: list[Any], other: Owner, width: int
+) -> tuple[History, Integers]:
+    """Read another version's records of the ids in these pages. Give its row for each of theirs, or -1."""
+    count = sum(page.prediction_count for page in stored)
+    if other == lead:
+        return _unpacked(stored, width), np.arange(count)
+    twin = ids.alias()
+    query = sa.select(ids.c.page, ids.c.place, twin.c.page, twin.c.place)
+    query = query.where(ids.c.name == lead.model, ids.c.version == lead.number, twin.c.id == ids.c.id)
+    query = query.where(twin.c.name == other.model, twin.c.version == other.number)
+    found = [np.empty((0, 4), dtype=np.int64)]
+    for numbers in _in_lots([page.page for page in stored]):
+        pairs = connection.execute(query.where(ids.c.page.in_(numbers)))
+        found.append(np.fromiter(chain.from_iterable(pairs), np.int64).reshape(-1, 4))
+    places = np.concatenate(found)
+    theirs = list(pages_numbered(connection, other, _ROWS, places[:, 2]))
+    match = np.full(count, -1)
+    match[rows_in(stored, places[:, :2])] = rows_in(theirs, places[:, 2:])
+    return _unpacked(theirs, width), match
+
+
+def pages_numbered(connection: sa.Connection, owner: Owner, query: sa.Select[Any], numbers: Any) -> Iterator[Any]:
+    """Yield what a query takes from these pages of a version, in the order of their numbers."""
+    for lot in _in_lots(np.unique(numbers).tolist()):
+        yield from connection.execute(
+            query.where(OF_VERSION, pages.c.page.in_(lot)).order_by(pages.c.page), owner.bound
+        )
+
+
+def _in_lots(numbers: list[int]) -> Iterator[list[int]]:
+    return (numbers[start : start + PAGES_A_QUERY] for start in range(0, len(numbers), PAGES_A_QUERY))
+
+
+def rows_in(stored: Sequence[Any], places: Integers) -> Integers:
+    """Find records, each a page and a place (m, 2), among the rows of pages that are in the order of their numbers."""
+    firsts = np.cumsum([0, *(page.prediction_count for page in stored)])
+    numbers = np.array([page.page for page in stored], dtype=np.int64)
+    return np.asarray(firsts[np.searchsorted(numbers, places[:, 0])] + places[:, 1])
 
 
 def has_outcomes(database: Database, owner: Owner) -> bool:
@@ -175,27 +243,46 @@ def _counts(connection: sa.Connection, bound: dict[str, Any]) -> tuple[int, int,
     return int(predictions) + sum(part[1] for part in parts), int(outcomes) + sum(part[2] for part in parts), parts
 
 
-def _newest_pages(connection: sa.Connection, bound: dict[str, Any], width: int, which: Any) -> Sequence[Any]:
-    sizes = sa.select(pages.c.page, pages.c.prediction_count).where(_TOUCHED, which).order_by(pages.c.page.desc())
-    newest = connection.execute(sizes.limit(_MOST_PAGES), bound).all()
+def _newest_pages(
+    connection: sa.Connection, bound: dict[str, Any], width: int, which: Any, query: sa.Select[Any] = _ROWS
+) -> list[Any]:
+    """Read the pages of the latest predictions. Past ones can be loaded at any time, so a page's number cannot tell."""
+    sizes = sa.select(pages.c.first_at, pages.c.page, pages.c.prediction_count).where(_TOUCHED, which)
+    newest = connection.execute(sizes.order_by(*_NEWEST_FIRST).limit(_MOST_PAGES), bound).all()
     if not newest:
         return []
-    reached: Integers = np.cumsum([size for _, size in newest])
-    first = newest[max(int(np.searchsorted(reached, min(_MOST_ROWS, _MOST_SCORES // width), "right")) - 1, 0)][0]
-    query = sa.select(*(column for column in pages.c if column is not pages.c.cells))
-    return connection.execute(query.where(_TOUCHED, which, pages.c.page >= first), bound).all()
+    reached: Integers = np.cumsum([page.prediction_count for page in newest])
+    first = newest[max(int(np.searchsorted(reached, min(_MOST_ROWS, _MOST_SCORES // width), "right")) - 1, 0)]
+    later = (pages.c.first_at > first.first_at) | ((pages.c.first_at == first.first_at) & (pages.c.page >= first.page))
+    return list(connection.execute(query.where(_TOUCHED, which, later), bound).all())
 
 
-def _history(connection: sa.Connection, bound: dict[str, Any], width: int, default: Default | None) -> History:
-    """Read the pages that have outcomes, and those among them that have none. With a default, those that are due."""
+def _pages_to_judge(connection: sa.Connection, bound: dict[str, Any], width: int, default: Default | None) -> list[Any]:
+    """Read the pages that have outcomes, and those among them that have none. With a default, all."""
     if default is not None:
-        bound = default.narrowed(bound)
-        stored = list(_newest_pages(connection, bound, width, sa.true()))
-    elif stored := list(_newest_pages(connection, bound, width, pages.c.outcome_count > 0)):
+        stored = _newest_pages(connection, bound, width, sa.true())
+    elif stored := _newest_pages(connection, bound, width, pages.c.outcome_count > 0):
         start, end = min(page.first_at for page in stored), max(page.last_at for page in stored)
         among = (pages.c.outcome_count == 0) & (pages.c.last_at >= start) & (pages.c.first_at <= end)
         stored += _newest_pages(connection, bound, width, among)
-    stored.sort(key=lambda page: page.page)
+    return sorted(stored, key=lambda page: page.page)
+
+
+def _history(connection: sa.Connection, bound: dict[str, Any], width: int, default: Default | None) -> History:
+    bound = bound if default is None else default.narrowed(bound)
+    history = _in_order(_pages_to_judge(connection, bound, width, default), bound, width)
+    return history if default is None else history.with_default(default.outcome)
+
+
+def _in_order(stored: Sequence[Any], bound: dict[str, Any], width: int) -> History:
+    history = _unpacked(stored, width)
+    if (history.times[1:] < history.times[:-1]).any():
+        history = history.take(np.argsort(history.times, kind="stable"))
+    return history.between(bound["since"], bound["until"])
+
+
+def _unpacked(stored: Sequence[Any], width: int) -> History:
+    """Give the rows of some pages, in the order of those."""
     after, outcomes, scores = (
         np.frombuffer(b"".join(getattr(page, name) for page in stored), kind)
         for name, kind in (("times", TIMES), ("outcomes", NUMBERS), ("scores", NUMBERS))
@@ -205,11 +292,7 @@ def _history(connection: sa.Connection, bound: dict[str, Any], width: int, defau
     weights = None
     if any(page.weights for page in stored):
         weights = np.concatenate([unpacked_weights(page.weights, page.prediction_count) for page in stored])
-    history = History(times, scores.reshape(-1, width), outcomes, weights)
-    if (history.times[1:] < history.times[:-1]).any():
-        history = history.take(np.argsort(history.times, kind="stable"))
-    history = history.between(bound["since"], bound["until"])
-    return history if default is None else history.with_default(default.outcome)
+    return History(times, scores.reshape(-1, width), outcomes, weights)
 
 
 def retention_days(connection: sa.Connection, kind: Kind) -> float:
