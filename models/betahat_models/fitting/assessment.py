@@ -39,7 +39,7 @@ from betahat_models.fitting.cross_validation import CrossValidation
 from betahat_models.fitting.encoded import with_exact_medians
 from betahat_models.fitting.folds import Folds, split, split_counts
 from betahat_models.fitting.spec import NEVER, Estimate, Spec
-from betahat_models.model.predictor import HeldOut, ModelState
+from betahat_models.model.predictor import Evidence, HeldOut, ModelState
 from betahat_models.model.scorer import Scorer
 from betahat_models.options import BinningOptions
 from betahat_models.rows.training import Rows, Training, draw_sample
@@ -318,7 +318,7 @@ def _assess_classifier(fit: ScoredFit, notices: list[Notice]) -> tuple[ModelStat
     held = HeldOut(judged.source, count, drawn.weights, judged.weighting, drawn.y, logits, repaired)
     predictor = (outcome, fit.estimate.scorer, calibrator, base_rates, threshold)
     held = held.sampled(options.seed)
-    return ModelState(*predictor, held_out=held, report={"repair": description}, calibration=calibration), metrics
+    return ModelState(*predictor, report={"repair": description}, evidence=Evidence(held, calibration)), metrics
 
 
 def _assess_quantity(fit: ScoredFit) -> ModelState:
@@ -339,7 +339,7 @@ def _assess_quantity(fit: ScoredFit) -> ModelState:
     if outcome.family.counts and judged.weighting.kind != "precision" and are_counts(judged.y):
         held = replace(held, counts=np.hstack([judged.y, judged.scores]))
     held = held.sampled(fit.spec.options.seed)
-    return ModelState(outcome, fit.estimate.scorer, held_out=held, report={"repair": None}, calibration=calibration)
+    return ModelState(outcome, fit.estimate.scorer, report={"repair": None}, evidence=Evidence(held, calibration))
 
 
 def inner_folds(sample: Sample, weighting: Weighting, count: int, seed: int, groups: Integers | None) -> Folds:

@@ -217,7 +217,6 @@ def new_calibrator(outputs: ExternalPredictions, y: Any, options: RepairOptions,
         raise conflict(f"positive_class is for two classes, and there are {len(rows.outcome.classes)}")
     sample = rows.sample()
     threshold = None if rows.outcome.positive is None else 0.5
-    held = HeldOut("request", len(rows.y), rows.weights, rows.weighting, rows.y, rows.scores)
     rates = np.maximum(sample.base_rates, 1e-12)
     predictor = Predictor(rows.outcome, None, None, rates, threshold, input_classes=labeller.input_classes)
     report = {
@@ -230,9 +229,7 @@ def new_calibrator(outputs: ExternalPredictions, y: Any, options: RepairOptions,
         "metrics": {"training": None},
         "repair": None,
     }
-    state = _repaired(
-        ModelState(**vars(predictor), held_out=held, report=report, calibration={}), rows, sample, options
-    )
+    state = _repaired(ModelState(**vars(predictor), report=report, evidence=None), rows, sample, options)
     return _with_fingerprint(replace(state, baseline=summarise_outputs(state)), rows)
 
 
@@ -261,7 +258,7 @@ def _repaired(state: ModelState, rows: Labelled, before: Sample, options: Repair
     validation = validation_entry(source, 0 if method == "none" else int(folds.max()) + 1, options.seed, None, {})
     if description is None and state.scorer is None:
         description = calibrator.describe(state.outcome) | compare(before, after, source, [])
-    state = replace(state, calibrator=calibrator, held_out=held)
+    state = replace(state, calibrator=calibrator).with_held_out(held)
     check_repair(state)
     return _reported(state, after, {"validation": validation, "repair": description}, rows.notices, options.seed)
 
@@ -293,7 +290,7 @@ def _with_prevalence(state: ModelState, options: RepairOptions) -> ModelState:
     before = state.held_out_sample(AdjustOptions()).reweighted(prevalence)
     logits = state.served(held.logits, AdjustOptions(prevalence=prevalence.tolist()), held.repaired)
     calibrator = replace(old, prevalence=prevalence)
-    state = replace(state, calibrator=calibrator, held_out=replace(held, repaired=logits, row_count=len(logits)))
+    state = replace(state, calibrator=calibrator).with_held_out(replace(held, repaired=logits, row_count=len(logits)))
     after = state.held_out_sample(AdjustOptions())
     notices = list[Notice]()
     description = calibrator.describe(state.outcome) | compare(before, after, held.source, notices)
@@ -310,7 +307,7 @@ def _reported(
     origin = Origin(
         state.held_out.source, state.calibrator.method, state.held_out.weighting.reported_kind, bool(trained)
     )
-    state = replace(state, calibration=calibration_report(after, BinningOptions(seed=seed), origin, trained))
+    state = state.with_calibration(calibration_report(after, BinningOptions(seed=seed), origin, trained))
     report = {name: value for name, value in state.report.items() if name != "warnings"} | changes
     if state.scorer is None:
         report["repair"] |= {"input_classes": state.input_classes or list(state.outcome.classes)}

@@ -18,7 +18,7 @@ from betahat_models.core.errors import Notice, OptionError, counted, first_rows,
 from betahat_models.core.statistics import critical_value
 from betahat_models.families.losses import log_softmax
 from betahat_models.model.events import NO_COUNTS, asked_of, event_fields, log_hazards, with_default_event
-from betahat_models.model.predictor import ModelState, Predictor
+from betahat_models.model.predictor import NOT_VALIDATED, ModelState, Predictor, has_evidence
 from betahat_models.model.scorecard import guess_notices, points_of, reasons_for, scorecard
 from betahat_models.model.scorer import LARGEST_SCORE, sum_of_squares
 from betahat_models.options import PredictOptions, ScorecardOptions
@@ -49,7 +49,7 @@ def offset_columns(predictor: Predictor) -> dict[str, str | None]:
 
 def headline(predictor: Predictor) -> dict[str, Any] | None:
     """Give the main figures of a classifier's calibration, if it has been measured."""
-    if not isinstance(predictor, ModelState) or not predictor.outcome.classes:
+    if not has_evidence(predictor) or not predictor.outcome.classes:
         return None
     return {name: predictor.calibration[name] for name in HEADLINE}
 
@@ -155,7 +155,9 @@ def _classes(
         guess = quote(outcome.classes[outcome.positive or 0])
         message = f"the threshold is for {guess}, which the fit guessed to be the positive class"
         scored.notices.append(Notice("positive_class_guessed", message))
-    if probabilities and changed:
+    if probabilities and isinstance(predictor, ModelState) and predictor.evidence is None:
+        scored.notices.append(Notice("not_validated", NOT_VALIDATED))
+    elif probabilities and changed:
         message = "these options change the probabilities, so the stored ECE is not theirs; /calibration takes them too"
         scored.notices.append(Notice("calibration_unknown", message))
     if isinstance(outcome, Exceedance) and not isinstance(predictor, ModelState):

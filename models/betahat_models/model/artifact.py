@@ -18,7 +18,7 @@ from betahat_models.core.statistics import Covariance, Weighting, WeightKind, ar
 from betahat_models.families.registry import FAMILIES, LossName, matching
 from betahat_models.model.answers import headline, identity, offset_columns
 from betahat_models.model.baseline import EDGES, MAX_FEATURES, MAX_LEVELS, SLOTS, Baseline, Fingerprint
-from betahat_models.model.predictor import SOURCES, HeldOut, ModelState
+from betahat_models.model.predictor import SOURCES, Evidence, HeldOut, ModelState
 from betahat_models.model.scorecard import totals_fit
 from betahat_models.model.scorer import Scorer
 from betahat_models.options import Activation, Method
@@ -63,6 +63,8 @@ _FEATURE: Fields = {
     "levels": Field(holds=lambda levels: type(levels) is list and set(map(type, levels)) <= {str}, decode=tuple),
     "missing_values": _MARKS,
     "floor": Number(since=2, before=0.0),
+    "is_stated": Choice(since=4, before=False),
+    "takes_gaps": Choice(since=4, before=True),
 }
 _OFFSET: Fields = {
     "role": Choice(get_args(OffsetRole)),
@@ -187,9 +189,8 @@ def load(content: bytes, max_bytes: int = 2**31) -> ModelState:
             **members.read(model, _STATE),
             input_classes=repair.get("input_classes"),
             intercept_shift=np.atleast_1d(repair["prevalence_shift"]) if repair.get("shift_in_intercept") else None,
-            held_out=_held_out(model["held_out"], outcome, members),
+            evidence=Evidence(_held_out(model["held_out"], outcome, members), documents["calibration"]),
             report=documents["report"],
-            calibration=documents["calibration"],
             baseline=_baseline(documents["baseline"], scorer, count) if "baseline" in documents else None,
             summaries=documents.get(container.SUMMARIES),
         )

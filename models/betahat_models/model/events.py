@@ -16,7 +16,7 @@ from betahat_models.core.arrays import Floats
 from betahat_models.core.declared import conflict
 from betahat_models.core.errors import DataError
 from betahat_models.families.losses import softplus
-from betahat_models.model.predictor import HeldOut, ModelState, Predictor
+from betahat_models.model.predictor import HeldOut, ModelState, Predictor, has_evidence
 from betahat_models.options import AdjustOptions
 from betahat_models.schema.outcome import Outcome
 
@@ -58,7 +58,7 @@ def with_default_event(predictor: Predictor, options: Any) -> Any:
 def rows_to_measure(state: ModelState, options: AdjustOptions) -> int:
     """Count the held-out rows that `asked_of` would have to measure first."""
     key = _key(state, options)
-    return 0 if key is None or key in state.events else len(state.held_out.y)
+    return 0 if key is None or key in state.events or state.evidence is None else len(state.held_out.y)
 
 
 def event_fields(outcome: Outcome) -> dict[str, float]:
@@ -88,7 +88,7 @@ def _at_horizon(predictor: Predictor, horizon: float, calibrated: bool) -> Predi
     outcome = replace(predictor.outcome, family=predictor.outcome.family.at(horizon))
     method = predictor.calibrator.method if calibrated else "none"
     moved = replace(predictor, outcome=outcome, calibrator=_UNREPAIRED)
-    if not isinstance(moved, ModelState):
+    if not has_evidence(moved):
         if method != "none":
             raise conflict("this model's calibrator is for its own horizon; add calibrated=false for another")
         return moved
@@ -115,7 +115,9 @@ def _above(predictor: Predictor, above: int) -> Predictor:
     """Turn a model of counts into one of whether the count is above a value."""
     outcome = replace(Exceedance(**vars(predictor.outcome)), classes=(False, True), positive=1, above=above)
     asked = Predictor(outcome, predictor.scorer, _UNREPAIRED, _UNREPAIRED.base_rates, 0.5, predictor.spread)
-    if not isinstance(predictor, ModelState) or predictor.held_out.counts is None:
+    if isinstance(predictor, ModelState) and predictor.evidence is None:
+        return replace(predictor, **vars(asked))
+    if not has_evidence(predictor) or predictor.held_out.counts is None:
         return asked
     counts, scores = np.hsplit(predictor.held_out.counts, 2)
     held = replace(predictor.held_out, y=counts, scores=outcome.logits(scores), counts=None)
@@ -125,9 +127,9 @@ def _above(predictor: Predictor, above: int) -> Predictor:
 def _measured(state: ModelState, held: HeldOut) -> ModelState:
     origin = Origin(held.source, state.method, held.weighting.reported_kind)
     own = state.calibration
-    state = replace(state, held_out=held)
+    state = state.with_held_out(held)
     calibration = brief_headline(state.held_out_sample(AdjustOptions()), origin)
     if len(held.y) == held.row_count:  # A row that counts many times was kept in pieces.
         calibration["row_count"] = own["row_count"]
     calibration["warnings"] = [entry for entry in own["warnings"] if entry["code"] == "training_rows"]
-    return replace(state, calibration=calibration)
+    return state.with_calibration(calibration)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from betahat_models.calibration.seen import Exceedance, as_seen
 from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.declared import conflict
+from betahat_models.core.errors import OptionError
 from betahat_models.core.statistics import Covariance, Weighting
 from betahat_models.families.losses import log_softmax
 from betahat_models.model.baseline import Baseline, Fingerprint
@@ -181,14 +182,27 @@ class HeldOut:
         return ConformityScores.of(self.y[:, 0], self.weights, self.draws)
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelState(Predictor):
-    """A predictor with its evidence. What takes a `Predictor` works without any."""
+class Evidence(NamedTuple):
+    """What has been measured of a model."""
 
     held_out: HeldOut
-    report: dict[str, Any]
     calibration: dict[str, Any]
     """The full report, from all the held-out rows."""
+
+
+NOT_VALIDATED = (
+    "this version was imported as an equation, and has not been checked on any rows; /recalibrate on labelled rows, "
+    "with calibrate=none to leave it as it is, makes one that has"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelState(Predictor):
+    """A predictor with its report and its evidence. What takes a `Predictor` works without any."""
+
+    report: dict[str, Any]
+    evidence: Evidence | None
+    """None for an imported equation. Whatever then asks for `held_out` or `calibration` is refused."""
     baseline: Baseline | None = None
     """What drift is measured from. Only a model that the service fitted has one."""
     summaries: bytes | None = None
@@ -197,6 +211,26 @@ class ModelState(Predictor):
     """Of a model that has a scorecard: the training weight of each class in each bin of each of `Schema.indexed`."""
     fingerprints: tuple[Fingerprint, ...] = ()
     """Of the rows that fitted its scores, and then of any that fitted its calibrator. Only the service takes them."""
+
+    @property
+    def held_out(self) -> HeldOut:
+        return self._required_evidence().held_out
+
+    @property
+    def calibration(self) -> dict[str, Any]:
+        return self._required_evidence().calibration
+
+    def _required_evidence(self) -> Evidence:
+        if self.evidence is None:
+            raise OptionError("not_validated", NOT_VALIDATED)
+        return self.evidence
+
+    def with_held_out(self, held_out: HeldOut) -> "ModelState":
+        """Put in new held-out rows, whose calibration is still to be measured."""
+        return replace(self, evidence=Evidence(held_out, {}))
+
+    def with_calibration(self, calibration: dict[str, Any]) -> "ModelState":
+        return replace(self, evidence=Evidence(self.held_out, calibration))
 
     def held_out_sample(self, options: AdjustOptions) -> Sample:
         """The cases seen in the held-out rows, as these options serve them, weighted to the prevalence in force."""
@@ -216,3 +250,7 @@ class ModelState(Predictor):
     def conformity_scores(self) -> ConformityScores:
         """A classifier's conformity scores, as it serves by default."""
         return class_conformity(self.held_out_sample(AdjustOptions()))
+
+
+def has_evidence(predictor: Predictor) -> TypeGuard[ModelState]:
+    return isinstance(predictor, ModelState) and predictor.evidence is not None

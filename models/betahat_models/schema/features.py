@@ -21,6 +21,7 @@ FeatureType: TypeAlias = Literal["number", "boolean", "date", "text", "free_text
 TEXT_TYPES = ("text", "free_text")
 
 MISSING_LEVEL = "(missing)"
+OTHER_LEVEL = "(other)"
 UNSEEN = -1
 FILLED = "filled with the training median"
 _MOST_LAYOUTS = 16
@@ -46,6 +47,20 @@ class Feature:
     """The cells that mean a gap here, beside those that do in any column."""
     floor: float = 0.0
     """Of a number that kept clear of 0 in training: a value nearer to 0 than this, or past 0, is far too small."""
+    is_stated: bool = False
+    """Whether an imported equation says how it is read, so that no training rows stand behind it."""
+    takes_gaps: bool = True
+    """False where that equation gives nothing to put in a gap."""
+
+    @property
+    def has_range(self) -> bool:
+        """Whether `low` and `high` are known. An equation leaves them open."""
+        return not self.is_stated or self.high < LARGEST
+
+    @property
+    def unlisted_code(self) -> int:
+        """The code of a level that is not listed. An equation refuses one, unless it has `OTHER_LEVEL` for it."""
+        return len(self.levels) - 1 if self.is_stated and self.levels[-1:] == (OTHER_LEVEL,) else UNSEEN
 
     @property
     def level_names(self) -> tuple[str, ...]:
@@ -77,6 +92,8 @@ class Feature:
     def gap_notice(self, count: int, rows: tuple[int, ...], is_empty: bool) -> Notice:
         if is_empty:
             treatment = "and nothing else, so it has no effect"
+        elif self.is_stated:
+            treatment = "scored as the equation says"
         elif self.type == "free_text":
             treatment = "taken as a text with no words"
         elif self.type != "text":
@@ -97,7 +114,7 @@ class Feature:
             entry["levels"] = list(self.levels)
         elif self.type == "free_text":
             entry["word_count"] = len(self.levels)
-        elif self.type != "boolean":
+        elif self.type != "boolean" and self.has_range:
             entry["range"] = [self.low, self.high]
         if self.missing_values:
             entry["missing_values"] = list(map(shown_mark, self.missing_values))
@@ -362,11 +379,16 @@ class _FeatureReader:
         gap = len(feature.levels) if feature.has_gaps else UNSEEN
         codes = np.array([*map(feature.code_of_cell, column.distinct.cells), gap])[column.distinct.codes]
         if self.training is None and len(rows := ((codes == UNSEEN) & (column.distinct.codes >= 0)).nonzero()[0]):
+            if feature.is_stated and feature.unlisted_code == UNSEEN:
+                remark = f"is not one of the equation's levels, {listed(feature.levels)}"
+                raise column.error("unseen_level", rows, remark, feature.name)
             if self.schema.unseen == "error":
                 raise column.error("unseen_level", rows, "was not seen in training", feature.name)
             levels = listed(dict.fromkeys(map(column.cell, first_rows(rows))), 3)
             remark = f"{counted(len(rows), 'row')} with a level not seen in training ({levels})"
-            remark += ", scored as the average level; unseen=error refuses them"
+            scored_as = OTHER_LEVEL if feature.is_stated else "the average level"
+            remark += f", scored as {scored_as}; unseen=error refuses them"
+            codes[rows] = feature.unlisted_code
             self.notices.append(column_notice("unseen_level", feature.name, remark, rows, "row"))
         return codes
 
@@ -464,6 +486,8 @@ class _FeatureReader:
         if len(rows := (gaps if self.training is None else gaps & self.training).nonzero()[0]):
             if self.schema.missing == "error":
                 raise self.table.error("missing_value", feature.name, rows, "no value, and missing=error")
+            if not feature.takes_gaps:
+                raise self.table.error("missing_value", feature.name, rows, "no value, and the equation gives no fill")
             is_empty = self.training is not None and len(rows) == self.training.sum()
             self.notices.append(feature.gap_notice(len(rows), first_rows(rows), is_empty))
 

@@ -12,7 +12,7 @@ from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.lazy import lazy
 from betahat_models.schema.columns import LARGEST
-from betahat_models.schema.features import TEXT_TYPES, Feature, Features, Schema
+from betahat_models.schema.features import TEXT_TYPES, UNSEEN, Feature, Features, Schema
 from betahat_models.tables import cell_text
 from betahat_models.terms.blocks import DesignMatrix
 from betahat_models.terms.term import Entries, Inputs, Symbols, Term, main_term
@@ -272,6 +272,8 @@ def _symbols(schema: Schema, fill: Floats) -> Symbols:
     values = ex.Checked(filled, abs(filled) > LARGEST)
     if schema.missing == "error":
         values = ex.Checked(values, gaps)
+    elif unfilled := [index for index, feature in enumerate(schema.numbers) if not feature.takes_gaps]:
+        values = ex.Checked(values, gaps.columns(unfilled))
     if booleans := [index for index, feature in enumerate(schema.numbers) if feature.type == "boolean"]:
         truths = ex.where(gaps, 0.0, numbers).columns(booleans)
         values = ex.Checked(values, ~(ex.equal(truths, 0.0) | ex.equal(truths, 1.0)))
@@ -281,8 +283,11 @@ def _symbols(schema: Schema, fill: Floats) -> Symbols:
 def _code(schema: Schema, feature: Feature) -> ex.Expression:
     level = ex.Level(feature.name, feature.levels, tuple(map(cell_text, feature.missing_values)))
     code: ex.Expression = level
-    if schema.missing == "error":
+    if schema.missing == "error" or not feature.takes_gaps:
         code = ex.Checked(code, ex.equal(level, len(feature.levels)))
-    if schema.unseen == "error":
-        code = ex.Checked(code, ex.equal(level, len(feature.levels) + 1))
+    is_unseen = ex.equal(level, len(feature.levels) + 1)
+    if schema.unseen == "error" or (feature.is_stated and feature.unlisted_code == UNSEEN):
+        code = ex.Checked(code, is_unseen)
+    elif feature.is_stated:
+        code = ex.where(is_unseen, float(feature.unlisted_code), code)
     return code

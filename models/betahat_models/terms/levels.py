@@ -11,7 +11,7 @@ from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.container import Array, Fields, require
 from betahat_models.core.dataset import Dataset
 from betahat_models.options import FitOptions
-from betahat_models.schema.features import UNSEEN, Schema
+from betahat_models.schema.features import OTHER_LEVEL, UNSEEN, Schema
 from betahat_models.tables import Table
 from betahat_models.terms.term import (
     Effect,
@@ -26,8 +26,6 @@ from betahat_models.terms.term import (
     unclaimed,
 )
 
-OTHER_LEVEL = "(other)"
-
 
 class Indicators(Term):
     """A column for each group of one feature's values. A row of no group that training had gets the average effect."""
@@ -37,7 +35,7 @@ class Indicators(Term):
 
     def __init__(self, schema: Schema, index: int, shares: Floats) -> None:
         self.shares = shares
-        """The share of the training rows in each group."""
+        """The share of the training rows in each group. All are 0 in an imported equation, which has no such rows."""
         super().__init__(schema, (index,), len(shares))
         self.is_indicator[:] = True
 
@@ -66,7 +64,7 @@ class Indicators(Term):
     def table(self, coefficients: Floats) -> Floats:
         """The effect of each group, and then the average one, which the index `UNSEEN` picks."""
         table = np.tile(self.shares @ coefficients, (self.width + 1, 1))
-        seen = np.flatnonzero(self.shares)
+        seen = np.flatnonzero(self.shares) if self.shares.any() else np.arange(self.width)
         table[seen] = coefficients[seen]
         return table
 
@@ -76,10 +74,15 @@ class Indicators(Term):
         return lambda inputs: table.take(groups(inputs), axis=0)
 
     def contributions(self, inputs: Inputs, coefficients: Floats, means: Floats) -> Floats:
-        return super().contributions(inputs, coefficients, self.shares)  # So an unseen level adds exactly 0.
+        return super().contributions(inputs, coefficients, self._centre(means))
 
     def variances(self, coefficients: Floats, means: Floats, deviations: Floats) -> Floats:
-        return np.array([(self.shares @ (coefficients - self.shares @ coefficients) ** 2).sum()])
+        shares = self._centre(means)
+        return np.array([(shares @ (coefficients - shares @ coefficients) ** 2).sum()])
+
+    def _centre(self, means: Floats) -> Floats:
+        """The shares, about which an unseen level adds exactly 0; or for want of any, the columns' means."""
+        return self.shares if self.shares.any() else means
 
 
 class Levels(Indicators):
