@@ -116,6 +116,7 @@ class PredictOptions(ScaleOptions, AdjustOptions, DecisionOptions):
     record: bool | None = option(
         None, "Keep the predictions, for outcomes to be matched to. By default, as the server is set."
     )
+    time_column: str | None = role("With `record`, a column of dates or times: when each prediction counts as made.")
     missing: Literal["impute", "error"] | None = option(None, "Overrides the model's rule for gaps.")
     unseen: Literal["warn", "error"] | None = option(None, "Overrides the model's rule for new levels.")
 

@@ -105,7 +105,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
     replica_sync.stop()
     await app.state.workers.close()
-    service.database.close()
+    service.close()
 
 
 def _stop_with_supervisor() -> None:

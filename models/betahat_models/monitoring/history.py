@@ -172,6 +172,9 @@ class Recorded:
     outcome_count: int
     tallies: Tallies
     history: History
+    """From the first that has an outcome to the last."""
+    latest: History | None = None
+    """With an outcome or without, where `history` is not all of them."""
 
 
 def stretch_starts(times: Integers, sizes: Integers | None) -> list[int]:

@@ -16,10 +16,12 @@ from betahat_models.evaluation.metrics import (
     error_metrics,
     error_sums,
 )
+from betahat_models.model.answers import faults
 from betahat_models.model.events import asked_of, event_fields
 from betahat_models.model.predictor import ModelState
 from betahat_models.monitoring.completeness import AT_RISK, judge, ways_out
 from betahat_models.monitoring.drift import FEWEST_PREDICTIONS, Drift
+from betahat_models.monitoring.expected import assumption, expected_metrics
 from betahat_models.monitoring.hazard_rule import evenly_followed
 from betahat_models.monitoring.history import History, Recorded, Tallies, shown_time
 from betahat_models.monitoring.rules import Judgement
@@ -40,6 +42,7 @@ def monitor_report(
     drift = None if state.baseline is None else Drift(state, state.baseline)
     asked = asked_of(state, options)
     training = _training(asked, options, trained, asked is state)
+    latest = (recorded.history if recorded.latest is None else recorded.latest).as_asked(state, asked)
     recorded = replace(recorded, history=recorded.history.as_asked(state, asked))
     state = asked
     followed = evenly_followed(state, recorded.history)
@@ -71,6 +74,7 @@ def monitor_report(
         "findings": [finding.describe() for finding in judgement.findings[:_MOST_FINDINGS]],
         "calibration": calibration,
         "metrics": metrics,
+        "expected": _expected(state, latest, options, trained, judgement),
         "training": training,
         "drift": _drift(state, drift, recorded, notices),
     }
@@ -80,7 +84,7 @@ def monitor_report(
         which = "" if read == recorded.outcome_count else f", from the newest {read:,}; see until"
         message = f"calibration and metrics are of {measured:,} of the {recorded.outcome_count:,} outcomes{which}"
         notices.append(Notice("sampled", message))
-    windows = _windows(state, drift, recorded.tallies, history, options)
+    windows = _windows(state, drift, recorded.tallies, history, latest, options)
     body = finished(report, notices)
     return body | {"windows": plain(windows), "warnings": body.pop("warnings")}
 
@@ -127,6 +131,23 @@ def _verdict(state: ModelState, recorded: Recorded, judgement: Judgement, option
     return status, f"Too few {events} to tell: with {outcomes}, {missed} could be missed; {way_out}."
 
 
+def _most_rows(state: ModelState, windows: int = 1) -> int:
+    return max(_MOST_NUMBERS // (max(windows, 1) * max(len(state.outcome.classes), 1)), _FEWEST_SAMPLED)
+
+
+def _expected(
+    state: ModelState, rows: History, options: MonitorOptions, trained: dict[str, Any], judgement: Judgement
+) -> dict[str, Any] | None:
+    if (metrics := expected_metrics(state, rows, options, _most_rows(state))) is None:
+        return None
+    doubt = None
+    if judgement.findings:
+        doubt = "the outcomes show otherwise"
+    elif judgement.status != "steady" and faults(trained):
+        doubt = "the rows that were held out from this version did not bear that out"
+    return metrics | {"assumes": assumption(state, doubt)}
+
+
 def _measured(
     state: ModelState, history: History, options: MonitorOptions, notices: list[Notice], windows: int = 0
 ) -> tuple[Any, Any]:
@@ -134,7 +155,7 @@ def _measured(
     if not len(history):
         return None, None
     outcome = state.outcome
-    most = max(_MOST_NUMBERS // (max(windows, 1) * max(len(outcome.classes), 1)), _FEWEST_SAMPLED)
+    most = _most_rows(state, windows)
     method = state.calibration["method"] if options.calibrated or not outcome.classes else "none"
     origin = Origin("outcomes", method, history.weighting.reported_kind)
     if outcome.classes:
@@ -211,7 +232,12 @@ def _drift_notice(drift: Drift, drifted: dict[int, dict[str, Any]]) -> Notice:
 
 
 def _windows(
-    state: ModelState, drift: Drift | None, tallies: Tallies, labelled: History, options: MonitorOptions
+    state: ModelState,
+    drift: Drift | None,
+    tallies: Tallies,
+    labelled: History,
+    latest: History,
+    options: MonitorOptions,
 ) -> list[Any]:
     starts, ends = _spans(tallies.times, options.window)
     firsts = np.unique(starts, return_index=True)[1].tolist()
@@ -222,6 +248,7 @@ def _windows(
     windows = []
     for run, history in zip(runs, histories, strict=True):
         calibration, metrics = _measured(state, history, options, [], filled)
+        scored = latest.between(starts[run.start], ends[run.start])
         window = {
             "start": shown_time(starts[run.start]),
             "end": shown_time(ends[run.start]),
@@ -229,6 +256,7 @@ def _windows(
             "outcome_count": tallies.outcome_counts[run].sum(),
             "calibration": calibration,
             "metrics": metrics,
+            "expected": expected_metrics(state, scored, options, _most_rows(state)),
             "drift": None,
         }
         counts = tallies.cells[run].sum(axis=0, dtype=np.int64)

@@ -83,6 +83,7 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
     "add_calibrator": {"Platt scaling, as a job": {"model": "forest", "calibrate": "platt", **_SCORES}},
     "recalibrate": {"Temperature scaling": {"calibrate": "temperature", **_LATER}},
     "set_alias": {"The first version": {"version": 1}},
+    "set_shadow": {"The first version": {"version": 1}},
     "roll_back_alias": {"Whatever it points at": {}},
     "add_outcomes": {"Two labels": {"model": "churn", "ids": ["c-1", "c-2"], "y": ["yes", "no"]}},
     "add_dataset": _DATASET_ROWS,

@@ -14,6 +14,7 @@ from betahat.cli.option_flags import with_options_of
 _MODULES = {
     **dict.fromkeys(("serve", "worker"), "admin"),
     **dict.fromkeys(("fit", "predict", "calibration", "models", "schema", "scorecard", "export"), "commands"),
+    **dict.fromkeys(("outcomes", "monitor", "shadow"), "monitoring"),
     **dict.fromkeys(("backup", "restore", "keys"), "admin"),
 }
 """Where each subcommand is."""
@@ -22,6 +23,8 @@ _SCHEMAS = {
     "predict": "PredictRequest",
     "calibration": "CalibrationRequest",
     "scorecard": "ScorecardQuery",
+    "outcomes": "OutcomesRequest",
+    "monitor": "MonitorQuery",
 }
 """The request whose options are a subcommand's further flags."""
 

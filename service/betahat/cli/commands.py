@@ -167,7 +167,13 @@ def models(
             _print_json(report) if as_json else show_model(report)
         else:
             listing = _every_page(partial(client.versions, model), "versions")
-            _print_json(listing) if as_json else show_versions(listing["versions"], client.aliases(model)["aliases"])
+            _print_json(listing) if as_json else show_versions(listing["versions"], _aliases_and_shadow(client, model))
+
+
+def _aliases_and_shadow(client: Client, name: str) -> list[dict[str, Any]]:
+    found = client.aliases(name)
+    shadows = [] if found["shadow"] is None else [{"alias": "(shadow)", "version": found["shadow"]["version"]}]
+    return [*found["aliases"], *shadows]
 
 
 def _every_page(page: Callable[..., dict[str, Any]], field: str) -> dict[str, Any]:

@@ -45,7 +45,7 @@ class LocalTransport(httpx.BaseTransport):
         self.store_name: str = app.state.service.database.name
 
     def close(self) -> None:
-        self._app.state.service.database.close()
+        self._app.state.service.close()
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         return asyncio.run(self._watched(request))

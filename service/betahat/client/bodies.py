@@ -40,7 +40,7 @@ LISTABLE_ROLES = ("weights", "groups", "time", "by", "event", "trials")
 """Options that name a column, or list a value for each row. The client imports no options, so a test keeps it true."""
 _FOR_EACH_ROW = ("y", *LISTABLE_ROLES)
 _ROLES = ("target", "offset", "exposure", *LISTABLE_ROLES, "exclude", "numeric", "categorical", "free_text")
-_NAMING = (*_ROLES, *_NAME_LISTS, "id_column")
+_NAMING = (*_ROLES, *_NAME_LISTS, "id_column", "time_column")
 _LONGEST_QUERY = 4000
 """Proxies refuse a request line of 8 KiB."""
 

@@ -188,6 +188,18 @@ class Client:
     def delete_alias(self, name: str, alias: str) -> None:
         self._delete(_path("models", name, "aliases", alias))
 
+    def shadow(self, name: str) -> Document:
+        """Get a model's shadow, with the counts of the rows that it recorded and missed."""
+        return self._get(_path("models", name, "shadow"), {})
+
+    def set_shadow(self, name: str, version: int) -> Document:
+        """Have this version also score and record every recorded call to the name."""
+        parts = {"content": as_json({"version": version})}
+        return cast(Document, document_of(self._session.send("PUT", _path("models", name, "shadow"), parts, safe=True)))
+
+    def delete_shadow(self, name: str) -> None:
+        self._delete(_path("models", name, "shadow"))
+
     # Data sets.
 
     def create_dataset(self, data: Data = None, y: Any = None, **options: Any) -> Document:

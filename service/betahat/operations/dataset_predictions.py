@@ -14,8 +14,9 @@ from betahat.formats.storage_types import CELLS, NUMBERS, Field
 from betahat.operations.data import Data
 from betahat.operations.datasets import StoredRows
 from betahat.operations.jobs import with_retries
+from betahat.operations.recording import times_of
 from betahat.operations.registry import Loaded
-from betahat.operations.scoring import columns_of, numbers_a_row, predict_with
+from betahat.operations.scoring import columns_of, is_recorded, numbers_a_row, predict_with
 from betahat.operations.service import Service
 from betahat_models.core.declared import conflict
 from betahat_models.core.errors import Notice, quote
@@ -45,9 +46,11 @@ def plan(
         raise conflict("beside dataset, probabilities and logits can only name its columns")
     if model.state.scorer is not None:
         model.state.scorer.design.schema.positions(header)
-        predict_with(service, model, data._replace(table=header), replace(options, record=False), probabilities)
-    if options.id_column is not None:
-        position_of(header, options.id_column, "id_column")
+        unrecorded = replace(options, record=False, time_column=None)
+        predict_with(service, model, data._replace(table=header), unrecorded, probabilities)
+    is_recorded(service, options)
+    for option, name in options.role_columns.items():
+        position_of(header, name, option)
     version = model.version
     return version.model, {"model": f"{version.model}:{version.version}", "rows": data.dataset.summary["row_count"]}
 
@@ -64,7 +67,11 @@ def run(
     folder, limits = uploads.segment_folder(service), uploads.streamed_limits(service)
     classes, writer, notices, answer = list(model.state.outcome.classes), None, list[Notice](), dict[str, Any]()
     id_field = _id_field(rows, options)
-    for start, table in _batches(model, rows, options):
+    if options.time_column is not None:  # A wrong time is found before any row is recorded.
+        for start, table in _batches(model, rows, options, _named(rows, [options.time_column])):
+            with renumbering(start.__add__):
+                times_of(service, table, options, [])
+    for start, table in _batches(model, rows, options, _needed(service, model, rows, options)):
         service.progress(_PREDICTED * start / planned["rows"], "predicting")
         batch = data._replace(table=table)
         key = f"job {service.job.id}, row {start}"  # So a rerun records the same ids.
@@ -98,22 +105,30 @@ def rows_predicted(service: Service) -> Counter[str]:
     return counts
 
 
-def _batches(model: Loaded, rows: StoredRows, options: PredictOptions) -> Iterator[tuple[int, Table]]:
+def _batches(
+    model: Loaded, rows: StoredRows, options: PredictOptions, columns: list[str] | None
+) -> Iterator[tuple[int, Table]]:
     """Yield tables, each with its first row. An answer can be far larger than its rows, so a part may make several."""
     step, done = max(_NUMBERS_AT_ONCE // numbers_a_row(model.state, options.explain or options.reasons > 0), 1), 0
     for part in rows.stored_parts():
-        loaded = replace(part, notices=()).load(_needed(model, rows, options))
+        loaded = replace(part, notices=()).load(columns)
         for start in range(0, part.row_count, step):
             yield done + start, loaded.table(start, start + step)
         done += part.row_count
 
 
-def _needed(model: Loaded, rows: StoredRows, options: PredictOptions) -> list[str] | None:
-    """List the columns to read, or return None for all."""
-    header: Table = rows.header()
-    if model.state.scorer is None or not header.named:
+def _needed(service: Service, model: Loaded, rows: StoredRows, options: PredictOptions) -> list[str] | None:
+    """List the columns to read, or return None for all, any of which a shadow may need."""
+    if model.state.scorer is None or (is_recorded(service, options) and service.shadows.of_name(model.version.model)):
         return None
-    indices = {*model.state.scorer.design.schema.positions(header), header.find(options.id_column or "id")}
+    inputs = [feature.name for feature in model.state.inputs]
+    return _named(rows, [*inputs, options.id_column or "id", *options.role_columns.values()])
+
+
+def _named(rows: StoredRows, names: list[str]) -> list[str] | None:
+    """Spell some columns as the data set does, or return None for all if it has no names."""
+    header: Table = rows.header()
+    indices = set(map(header.find, names)) if header.named else set()
     return [name for index, name in enumerate(header.names) if index in indices] or None
 
 

@@ -12,8 +12,7 @@ from betahat.operations.data import Data
 from betahat.operations.registry import Loaded
 from betahat.operations.service import Service
 from betahat.store import records
-from betahat.store.predictions import milliseconds
-from betahat.store.records import Default, Owner
+from betahat.store.records import Default, Owner, milliseconds
 from betahat_models.core.declared import conflict
 from betahat_models.core.errors import BetahatError
 from betahat_models.model.events import asked_of

@@ -1,31 +1,33 @@
 """Recording predictions, and taking their outcomes for whichever versions recorded their ids."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
 from betahat.errors import NotFoundError, StoreError
+from betahat.operations.batches import batches_of
 from betahat.operations.data import Data
 from betahat.operations.registry import Loaded, NotLoadedError, parse_reference
 from betahat.operations.service import Service
-from betahat.store.predictions import Batch, OutcomeStatus, VersionOutcomes, find_ids, milliseconds, put_outcomes
-from betahat.store.records import AT_ONCE
+from betahat.operations.shadow_scoring import Answered, share_outcomes
+from betahat.store.predictions import OutcomeStatus, VersionOutcomes, find_ids, put_outcomes
+from betahat.store.records import AT_ONCE, Retention, milliseconds
+from betahat.store.shadows import Shadow
 from betahat.workers.child import PARENT
-from betahat_models.core.arrays import Floats, Integers
+from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.errors import DataError, Notice, counted, first_rows, listed
 from betahat_models.model import answers
 from betahat_models.model.predictor import ModelState
 from betahat_models.monitoring.records import (
     Arrivals,
-    cells_of,
-    kept_scores,
     keys_of,
     made_ids,
     read_arrivals,
     repeatable_ids,
     why_no_id,
-    with_gaps_marked,
 )
+from betahat_models.monitoring.times import prediction_times
 from betahat_models.options import OutcomeOptions, PredictOptions
 from betahat_models.schema.external_predictions import ExternalPredictions
 from betahat_models.tables import Table
@@ -67,8 +69,9 @@ def predict_and_record(
         notices.append(Notice("not_recorded", message, options.id_column, first_rows(lacking), (len(lacking), "row")))
     patience = _PATIENCE if options.record else _PATIENCE_UNASKED
     try:
+        call = Answered(model, table, outputs, options, times_of(service, table, options, notices))
         with PARENT.uninterrupted():
-            reused = _write_predictions(service, model, table, scored, keys, patience)
+            reused = _write_predictions(service, call, scored, keys, patience)
     except StoreError as error:
         if options.record:
             raise
@@ -92,42 +95,51 @@ def predict_and_record(
     return answer
 
 
+def times_of(service: Service, table: Table, options: PredictOptions, notices: list[Notice]) -> int | Integers:
+    """Give the time of a call, or with `time_column` that of each row. Any warnings are added to `notices`."""
+    if options.time_column is None:
+        return milliseconds()
+    days = Retention(service.database).days("records")
+    times, remarks = prediction_times(table, options.time_column, milliseconds(), days)
+    notices += remarks
+    return times
+
+
 def _write_predictions(
-    service: Service, model: Loaded, table: Table, scored: answers.Scored, keys: list[bytes], patience: float
+    service: Service, call: Answered, scored: answers.Scored, keys: list[bytes], patience: float
 ) -> list[int]:
-    state, baseline, features = model.state, model.state.baseline, scored.features
-    scores = kept_scores(state, scored.scores, features)
-    if baseline is not None and state.scorer is not None and features is not None:
-        features = with_gaps_marked(state.scorer.design.schema, features, table)
-    at = milliseconds()
+    """Record a call, and offer any shadow what was committed. Return the rows whose id has another prediction."""
     reused = []
-    for start in range(0, len(keys), AT_ONCE):
-        part = slice(start, start + AT_ONCE)
-        rows = np.flatnonzero([bool(key) for key in keys[part]])
-        cells: Any = np.empty((len(rows), 0), dtype=int)
-        if baseline is not None:
-            cells = cells_of(state, baseline, scores[part], None if features is None else features.take(part))[rows]
-        size = 0 if baseline is None else int(baseline.starts[-1])
-        batch = Batch(
-            model.owner, at, list(filter(None, keys[part])), scores[part][rows], cells, size, continues=start > 0
-        )
-        reused += (start + rows[service.recorder.add(batch, patience)]).tolist()
-    return reused
+    offered: dict[Shadow, list[bytes]] = defaultdict(lambda: [b""] * len(keys))
+    try:
+        for rows, batch in batches_of(call.model, call.table, scored, keys, call.times, AT_ONCE):
+            added = service.recorder.add(batch, patience)
+            reused += rows[added.reused].tolist()
+            if added.shadow is not None:
+                for row in rows[added.offered].tolist():
+                    offered[added.shadow][row] = keys[row]
+    finally:
+        for shadow, chosen in offered.items():  # A job would outrun any backlog, and no caller is waiting for it.
+            service.shadow_scorer.offer(shadow, call, chosen, wait=service.job is not None)
+    return sorted(reused)
 
 
 def add_outcomes(service: Service, reference: str | None, data: Data, options: OutcomeOptions) -> dict[str, Any]:
     """Store outcomes beside their predictions.
 
-    Only `name:3` keeps to one version, since an alias may have moved since the predictions were made.
+    Only `name:3` keeps to one version, since an alias may have moved since the predictions were made. A shadow's
+    record is given the outcome of the one that answered, so it can neither refuse a request nor change its counts.
     """
     model = service.model(reference)
     name, pinned = model.version.model, parse_reference(reference).version
     arrivals = read_arrivals(data.loaded().table, data.y, options, model.state.outcome)
     fates = np.full(len(arrivals.keys), OutcomeStatus.UNKNOWN)
     clashes, blank = np.zeros((2, len(fates)), dtype=bool)
-    sent, versions = {}, []
-    for number, places in find_ids(service.database, name, arrivals.keys).items():
-        if pinned not in (None, number):
+    sent = {}
+    found = find_ids(service.database, name, arrivals.keys)
+    for number, recorded in found.items():
+        places = recorded if pinned == number else recorded[~_follows(recorded, found)]
+        if pinned not in (None, number) or not len(places):
             continue
         try:
             state = service.model(f"{name}:{number}").state
@@ -141,19 +153,25 @@ def add_outcomes(service: Service, reference: str | None, data: Data, options: O
             places[counts], values[counts], weights[counts], state.outcome.family.is_censored
         )
     PARENT.stop_clock()
-    for number, results in put_outcomes(service.database, name, sent, options.overwrite).items():
+    statuses = put_outcomes(service.database, name, sent, options.overwrite)
+    for number, results in statuses.items():
         rows = sent[number].places[:, 0]
         fates[rows] = np.maximum(fates[rows], results)
         clashes[rows[results == OutcomeStatus.CONFLICTING]] = True
-        stored = int((results >= OutcomeStatus.STORED).sum())
-        versions.append({"version": number, "matched": len(rows), "stored": stored})
+    if any(places[:, 3].any() for places in found.values()) or service.shadows.of_name(name) is not None:
+        shared = share_outcomes(service.database, service.registry.get, name, arrivals.keys, overwrite=True)
+        for number in shared.keys() - {pinned}:
+            statuses[number] = np.concatenate([statuses.get(number, shared[number][:0]), shared[number]])
     unknown = np.flatnonzero((fates == OutcomeStatus.UNKNOWN) & ~blank)
     skipped = np.flatnonzero((fates == OutcomeStatus.UNKNOWN) & blank)
     owner = name if pinned is None else f"{name}:{pinned}"
     notices = _outcome_notices(arrivals, unknown, np.flatnonzero(clashes), skipped, owner)
-    matched = [entry["version"] for entry in versions]
+    versions = [
+        {"version": number, "matched": len(results), "stored": int((results >= OutcomeStatus.STORED).sum())}
+        for number, results in sorted(statuses.items())
+    ]
     return model.names | {
-        "version": max(matched) if matched and model.version.version not in matched else model.version.version,
+        "version": max(sent) if sent and model.version.version not in sent else model.version.version,
         "row_count": len(fates),
         **{status.name.lower(): int((fates == status).sum()) for status in _COUNTED},
         "skipped": len(skipped),
@@ -162,6 +180,14 @@ def add_outcomes(service: Service, reference: str | None, data: Data, options: O
         "versions": versions,
         "warnings": [notice.as_dict() for notice in notices],
     }
+
+
+def _follows(places: Integers, found: dict[int, Integers]) -> Mask:
+    """Tell which records are a shadow's, of a call whose own record is still there."""
+    follows = np.zeros(len(places), dtype=bool)
+    for answering in found.keys() & set(places[:, 3].tolist()):
+        follows |= (places[:, 3] == answering) & np.isin(places[:, 0], found[answering][:, 0])
+    return follows
 
 
 def _outcome_values(state: ModelState, reference: str, arrivals: Arrivals, rows: Integers) -> Floats:

@@ -12,6 +12,7 @@ from betahat.operations.data import Data, row_source
 from betahat.operations.recording import predict_and_record
 from betahat.operations.registry import Loaded
 from betahat.operations.service import Service, TooHeavyError
+from betahat_models.core.declared import conflict
 from betahat_models.model import answers, events
 from betahat_models.model import scorecard as scorecards
 from betahat_models.model.predictor import ModelState
@@ -63,11 +64,19 @@ def predict_with(
     _check_size(service, model.state, table, options.explain or options.reasons > 0)
     if not service.allow_heavy_work and (probabilities or options.horizon is not None):
         _check_event_is_light(model.state, options)
-    if service.settings.record if options.record is None else options.record:
+    if is_recorded(service, options):
         answer = predict_and_record(service, model, table, outputs, options, probabilities, retry_key, scored)
     else:
         answer = answers.answer(model.state, table, outputs, options, probabilities, scored)
     return model.names | answer
+
+
+def is_recorded(service: Service, options: PredictOptions) -> bool:
+    """Tell whether a call is to be recorded, and refuse a `time_column` where it is not."""
+    recorded = service.settings.record if options.record is None else options.record
+    if options.time_column is not None and not recorded:
+        raise conflict("time_column says when recorded predictions were made; add record=true")
+    return recorded
 
 
 def evaluate(service: Service, reference: str | None, data: Data, options: EvaluateOptions) -> dict[str, Any]:

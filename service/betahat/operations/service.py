@@ -6,11 +6,13 @@ from pathlib import Path
 
 from betahat.formats import ReadLimits
 from betahat.operations.registry import Loaded, Registry, parse_reference
+from betahat.operations.shadow_scoring import ShadowScorer
 from betahat.settings import Settings
 from betahat.store.database import Database
 from betahat.store.datasets import DatasetStore
 from betahat.store.jobs import Claim, JobStore
 from betahat.store.predictions import Recorder
+from betahat.store.shadows import ShadowStore
 from betahat.store.versions import AliasStore, VersionStore
 from betahat_models.core.errors import Limits, Progress, unwatched
 
@@ -29,6 +31,7 @@ class Service:
     read_limits: ReadLimits
     predict_read_limits: ReadLimits
     recorder: Recorder
+    shadow_scorer: ShadowScorer
     threads: int | Callable[[], int] = 1
     progress: Progress = unwatched
     job: Claim | None = None
@@ -51,11 +54,21 @@ class Service:
             ReadLimits(getattr(settings, name), settings.max_json_depth, settings.max_columns, name)
             for name in ("max_decompressed_bytes", lower)
         )
-        return Service(settings, database, versions, registry, limits, for_fits, for_others, Recorder(database))
+        # It has its own models, since it works between tasks, when a child cannot borrow from its server.
+        scorer = ShadowScorer(database, Registry(versions, settings.model_cache_bytes), limits)
+        return Service(settings, database, versions, registry, limits, for_fits, for_others, Recorder(database), scorer)
+
+    def close(self) -> None:
+        self.shadow_scorer.finish()
+        self.database.close()
 
     @property
     def aliases(self) -> AliasStore:
         return AliasStore(self.database)
+
+    @property
+    def shadows(self) -> ShadowStore:
+        return ShadowStore(self.database)
 
     @property
     def datasets(self) -> DatasetStore:

@@ -36,15 +36,16 @@ _HOLD = (
     .where(versions.c.name == sa.bindparam("model"), versions.c.version == sa.bindparam("number"))
     .with_for_update(key_share=True)
 )
-IdPlace = tuple[bytes, int, int]
-"""An id, its page and its place there."""
+IdPlace = tuple[bytes, int, int, int | None]
+"""An id, its page, its place there, and for a shadow's record the version that answered."""
 
-_OF_MODEL = sa.select(ids.c.id, ids.c.version, ids.c.page, ids.c.place).where(ids.c.name == sa.bindparam("model"))
+_PLACE = (ids.c.page, ids.c.place, sa.func.coalesce(ids.c.shadow_of, sa.literal_column("0")))
+_OF_MODEL = sa.select(ids.c.id, ids.c.version, *_PLACE).where(ids.c.name == sa.bindparam("model"))
 _FIND_IN_LIST = _OF_MODEL.where(ids.c.id.in_(sa.bindparam("keys", expanding=True)))
 _FIND_IN_ARRAY = _OF_MODEL.where(sa.text("id = ANY(CAST(:keys AS bytea[]))"))
 _ADD_ARRAYS = sa.text(
-    "INSERT INTO recorded_ids (name, version, id, page, place) SELECT :model, :number, * "
-    "FROM unnest(CAST(:keys AS bytea[]), CAST(:pages AS bigint[]), CAST(:places AS smallint[]))"
+    "INSERT INTO recorded_ids (name, version, id, page, place, shadow_of) SELECT :model, :number, * FROM unnest("
+    "CAST(:keys AS bytea[]), CAST(:pages AS bigint[]), CAST(:places AS smallint[]), CAST(:answering AS integer[]))"
 )
 _MOST_PAGES = 100_000
 """Predictions that are far apart take a page for each hour, and this is eleven years of hours."""
@@ -81,6 +82,10 @@ class Owner:
         return connection.execute(_HOLD, self.bound).first() is not None
 
 
+def milliseconds() -> int:
+    return time.time_ns() // 10**6
+
+
 def unpacked_weights(content: bytes | None, count: int) -> Floats:
     """Return a page's weights, with NaN for the rows that have none."""
     weights, stored = np.full(count, np.nan), np.frombuffer(content or b"", NUMBERS)
@@ -93,7 +98,7 @@ def packed(values: Floats | Integers, kind: np.dtype[Any] = NUMBERS) -> bytes:
 
 
 def places_of(connection: sa.Connection, model: str, keys: Sequence[bytes]) -> Iterator[Any]:
-    """Yield the id, version, page and place of every record of a model that has one of these ids."""
+    """Yield the id, version, page, place and `shadow_of`, or 0, of each of a model's records of these ids."""
     query = _FIND_IN_ARRAY if connection.dialect.name == "postgresql" else _FIND_IN_LIST
     for start in range(0, len(keys), AT_ONCE):
         yield from connection.execute(query, {"model": model, "keys": keys[start : start + AT_ONCE]}).all()
@@ -101,11 +106,12 @@ def places_of(connection: sa.Connection, model: str, keys: Sequence[bytes]) -> I
 
 def add_places(connection: sa.Connection, owner: Owner, places: list[IdPlace]) -> None:
     if connection.dialect.name == "postgresql":
-        columns = zip(("keys", "pages", "places"), map(list, zip(*places, strict=True)), strict=True)
+        columns = zip(("keys", "pages", "places", "answering"), map(list, zip(*places, strict=True)), strict=True)
         connection.execute(_ADD_ARRAYS, owner.bound | dict(columns))
     else:
-        owned = {"name": owner.model, "version": owner.number}
-        connection.execute(ids.insert(), [{"id": key, "page": page, "place": at, **owned} for key, page, at in places])
+        names = ("name", "version", "id", "page", "place", "shadow_of")
+        rows = [dict(zip(names, (owner.model, owner.number, *place), strict=True)) for place in places]
+        connection.execute(ids.insert(), rows)
 
 
 @dataclass(frozen=True)
@@ -132,12 +138,14 @@ def read_records(
             outcomes = _counts(connection, default.narrowed(bound))[0]
         whole = connection.execute(runs, bound).all()
         history = _history(connection, bound, score_width, default)
+        newest = None if len(history) == predictions else _newest_pages(connection, bound, score_width, sa.true())
     ordered = sorted([*whole, *parts], key=lambda run: run[0])
     times, sizes, labels = (np.array([run[index] for run in ordered], dtype=np.int64) for index in range(3))
     if default is not None:  # All but the newest have an outcome.
         labels = (np.cumsum(sizes[::-1])[::-1] - (predictions - outcomes)).clip(0, sizes)
     cells = np.frombuffer(b"".join(run[3] for run in ordered), np.uint8).reshape(len(ordered), cell_count)
-    return Recorded(predictions, outcomes, Tallies(times, sizes, labels, cells), history)
+    latest = None if newest is None else _in_order(newest, bound, score_width)
+    return Recorded(predictions, outcomes, Tallies(times, sizes, labels, cells), history, latest)
 
 
 def read_history(
@@ -193,10 +201,9 @@ def _same_ids(
 
 def pages_numbered(connection: sa.Connection, owner: Owner, query: sa.Select[Any], numbers: Any) -> Iterator[Any]:
     """Yield what a query takes from these pages of a version, in the order of their numbers."""
+    query = query.where(OF_VERSION).order_by(pages.c.page)
     for lot in _in_lots(np.unique(numbers).tolist()):
-        yield from connection.execute(
-            query.where(OF_VERSION, pages.c.page.in_(lot)).order_by(pages.c.page), owner.bound
-        )
+        yield from connection.execute(query.where(pages.c.page.in_(lot)), owner.bound).all()
 
 
 def _in_lots(numbers: list[int]) -> Iterator[list[int]]:
@@ -243,9 +250,7 @@ def _counts(connection: sa.Connection, bound: dict[str, Any]) -> tuple[int, int,
     return int(predictions) + sum(part[1] for part in parts), int(outcomes) + sum(part[2] for part in parts), parts
 
 
-def _newest_pages(
-    connection: sa.Connection, bound: dict[str, Any], width: int, which: Any, query: sa.Select[Any] = _ROWS
-) -> list[Any]:
+def _newest_pages(connection: sa.Connection, bound: dict[str, Any], width: int, which: Any) -> list[Any]:
     """Read the pages of the latest predictions. Past ones can be loaded at any time, so a page's number cannot tell."""
     sizes = sa.select(pages.c.first_at, pages.c.page, pages.c.prediction_count).where(_TOUCHED, which)
     newest = connection.execute(sizes.order_by(*_NEWEST_FIRST).limit(_MOST_PAGES), bound).all()
@@ -254,7 +259,7 @@ def _newest_pages(
     reached: Integers = np.cumsum([page.prediction_count for page in newest])
     first = newest[max(int(np.searchsorted(reached, min(_MOST_ROWS, _MOST_SCORES // width), "right")) - 1, 0)]
     later = (pages.c.first_at > first.first_at) | ((pages.c.first_at == first.first_at) & (pages.c.page >= first.page))
-    return list(connection.execute(query.where(_TOUCHED, which, later), bound).all())
+    return list(connection.execute(_ROWS.where(_TOUCHED, which, later), bound).all())
 
 
 def _pages_to_judge(connection: sa.Connection, bound: dict[str, Any], width: int, default: Default | None) -> list[Any]:

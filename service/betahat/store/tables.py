@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0006"
+REVISION = "0007"
 
 metadata = sa.MetaData()
 
@@ -62,6 +62,21 @@ alias_moves = sa.Table(
     sa.Column("previous_version", sa.Integer),
     sa.Column("moved_at", sa.String(32), nullable=False),
     sa.Column("back_step", sa.Integer),  # The step to which a rollback from this one returns.
+)
+
+# A row that is `offered` and in no other count is in some process's backlog, or was when that process was killed.
+shadows = sa.Table(
+    "model_shadows",
+    metadata,
+    sa.Column("name", sa.String(64), primary_key=True),
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("set_at", sa.BigInteger, nullable=False),  # Milliseconds since 1970.
+    sa.Column("offered", sa.BigInteger, nullable=False),
+    sa.Column("recorded", sa.BigInteger, nullable=False),
+    sa.Column("failed", sa.BigInteger, nullable=False),
+    sa.Column("dropped", sa.BigInteger, nullable=False),
+    sa.Column("last_failure", sa.Text),
+    sa.ForeignKeyConstraint(["name", "version"], ["model_versions.name", "model_versions.version"]),
 )
 
 jobs = sa.Table(
@@ -157,6 +172,7 @@ ids = sa.Table(
     sa.Column("version", sa.Integer, primary_key=True, autoincrement=False),
     sa.Column("page", sa.BigInteger, nullable=False, index=True),
     sa.Column("place", sa.SmallInteger, nullable=False),
+    sa.Column("shadow_of", sa.Integer),  # The version that answered, where this one was only its shadow.
     sa.ForeignKeyConstraint(
         ["name", "version", "page"],
         ["recorded_pages.name", "recorded_pages.version", "recorded_pages.page"],

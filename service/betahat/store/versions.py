@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from betahat.errors import ConflictError, DiskFullError, NotFoundError
 from betahat.store.database import Database, count_rows, now
 from betahat.store.records import delete_records
-from betahat.store.tables import alias_moves, aliases, changes, names, pages, versions
+from betahat.store.tables import alias_moves, aliases, changes, names, pages, shadows, versions
 from betahat_models.core.errors import ArtifactError, listed, quote, suggestion
 
 LATEST = "latest"
@@ -120,11 +120,14 @@ class VersionStore:
 
 
 def _check_unused(connection: sa.Connection, name: str, version: int | None) -> None:
+    what = quote(name if version is None else f"{name}:{version}")
     pointing = sa.select(aliases.c.alias).where(aliases.c.name == name).order_by(aliases.c.alias)
     if held := connection.scalars(pointing if version is None else pointing.where(aliases.c.version == version)).all():
-        what = quote(name if version is None else f"{name}:{version}")
         detail = f"{what} is in use under the alias {listed(held)}; move or delete the alias first"
         raise ConflictError("version_in_use", detail)
+    shadow = connection.scalar(sa.select(shadows.c.version).where(shadows.c.name == name))
+    if shadow is not None and version in (None, shadow):
+        raise ConflictError("version_in_use", f"{what} is in use as a shadow; DELETE /models/{name}/shadow first")
 
 
 def add_version(connection: sa.Connection, name: str, artifact: bytes, family: str, row_count: int) -> Version:

@@ -13,7 +13,7 @@ import signal
 import struct
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum, auto
 from typing import Any, BinaryIO
@@ -26,6 +26,8 @@ HEADER = struct.Struct("<BQ")
 """What comes before each message from the child: its kind and its length."""
 COMMAND = (sys.executable, "-P", "-c", "from betahat.workers.child import main; main()")
 """-P keeps the working directory off the import path."""
+ENDING_SECONDS = 20
+"""How long a child that is told to end gets for the work that its tasks have left behind."""
 _SPOOLED_BYTES = 2**20
 _NICENESS = 2
 """The server's small requests come first, but on a busy machine a child is not starved."""
@@ -49,6 +51,7 @@ class _Link:
         self._received: queue.Queue[bytes] = queue.Queue()
         self._asking = threading.Lock()
         self._target: BinaryIO | None = None
+        self._last_duties: list[Callable[[], None]] = []
 
     def open(self) -> None:
         source, self._target = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -74,6 +77,11 @@ class _Link:
     def ask(self, question: Any) -> Any:
         """Ask the parent in the middle of a task, and return its answer or raise its error."""
         return self._exchange(Kind.QUESTION, pickle.dumps(question))
+
+    def at_end(self, duty: Callable[[], None]) -> None:
+        """Have a function run when the parent closes the pipe. It does nothing outside a child."""
+        if self._target is not None:
+            self._last_duties.append(duty)
 
     def stop_clock(self) -> None:
         """Lift the task's time limit before a commit, so that no work is both stored and refused as too slow."""
@@ -110,6 +118,8 @@ class _Link:
                 break
             self._received.put(message)
             del message  # It can be large, and the next may be long in coming.
+        for duty in self._last_duties:
+            duty()
         os._exit(0)  # The pipe closes even if the parent was killed, and then nobody waits for the task.
 
 

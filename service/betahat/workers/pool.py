@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from betahat.errors import BusyError, StoppingError, StoreError
 from betahat.settings import Settings
-from betahat.workers.child import COMMAND, HEADER, LENGTH, Kind
+from betahat.workers.child import COMMAND, ENDING_SECONDS, HEADER, LENGTH, Kind
 from betahat.workers.memory import kills_for_memory, private_bytes, total_bytes
 from betahat_models.core.errors import BetahatError, LimitError, Progress, unwatched
 
@@ -126,8 +126,8 @@ class Pool:
                 self._idle.append(await _start(self._preload))
 
     async def close(self) -> None:
-        while self._idle:
-            await _stop(self._idle.pop())
+        idle, self._idle = self._idle, []
+        await asyncio.gather(*map(_retire, idle))
 
     def _living(self) -> list[asyncio.subprocess.Process]:
         self._idle[:] = [child for child in self._idle if child.returncode is None]
@@ -253,6 +253,17 @@ async def _start(preload: tuple[str, ...]) -> asyncio.subprocess.Process:
     return await asyncio.create_subprocess_exec(
         *COMMAND, *preload, stdin=pipe, stdout=pipe, env=_HUGE_PAGES | os.environ | ONE_BLAS_THREAD, limit=2**20
     )
+
+
+async def _retire(child: asyncio.subprocess.Process) -> None:
+    """Stop an idle child, once it has done what it does `at_end`."""
+    assert child.stdin is not None
+    try:
+        child.stdin.close()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(child.wait(), ENDING_SECONDS)
+    finally:
+        await _stop(child)
 
 
 async def _stop(child: asyncio.subprocess.Process) -> None:

@@ -47,6 +47,30 @@ class Measured(Answer):
     metrics: ClassifierMetrics | RegressionMetrics | None
 
 
+class ClassRate(Answer):
+    class_: Cell = Field(alias="class")
+    rate: float
+
+
+class Expected(Answer):
+    """What the scores imply before any outcome, if they are calibrated. A field is there where it applies."""
+
+    row_count: int = Field(description="Of the predictions that were used, with an outcome or without.")
+    accuracy: float | None = None
+    log_loss: float | None = None
+    brier: float | None = None
+    auc: float | None = None
+    precision: float | None = None
+    recall: float | None = None
+    rate: float | None = Field(None, description="Of the positive class, or for a unit of exposure.")
+    rates: list[ClassRate] | None = Field(None, description="Of three or more classes.")
+    mean: float | None = Field(None, description="Of a count, an amount or another number.")
+
+
+class OverallExpected(Expected):
+    assumes: str
+
+
 class DriftBin(Answer):
     bin: str
     training: float
@@ -109,6 +133,7 @@ class Window(Answer):
     metrics: dict[str, float | None] | None = Field(
         description="accuracy, log_loss, brier, auc and any concordance; or rmse, mae, r_squared and any deviance."
     )
+    expected: Expected | None
     drift: WindowDrift | None
 
 
@@ -124,6 +149,7 @@ class MonitorReport(Measured, Named):
         description="Where later outcomes are still coming in, the time before which they were judged: an `until`."
     )
     findings: list[Finding]
+    expected: OverallExpected | None = Field(description="Null where nothing is recorded.")
     training: Measured = Field(description="Of the rows that were held out when the version was made.")
     drift: Drift
     windows: list[Window] = Field(description="By the time of the prediction, oldest first.")

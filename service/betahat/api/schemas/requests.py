@@ -150,5 +150,9 @@ class RollbackRequest(RequestModel):
     )
 
 
+class ShadowRequest(RequestModel):
+    version: int | None = Field(None, ge=1, lt=10**9, description="The version to try out. It must be given.")
+
+
 class AliasRequest(RollbackRequest):
     version: int | None = Field(None, ge=1, lt=10**9, description="The version to point at. It must be given.")

@@ -57,9 +57,22 @@ class AliasEntry(Answer):
     moved_at: str
 
 
+class Shadow(Named):
+    """A version that also scores a model's recorded calls. Each row since `set_at` is in one of the four counts."""
+
+    set_at: str
+    recorded_count: int
+    failed_count: int = Field(description="Of calls that it could not score, as for want of a column.")
+    dropped_count: int = Field(description="The backlog was full, the server was stopping, or the database failed.")
+    pending_count: int = Field(description="Still to be scored, or lost with a process that was killed.")
+    last_failure: str | None = Field(description="An error's code, and its columns or its cause.")
+    warnings: list[WarningEntry]
+
+
 class AliasList(Answer):
     model: str
     aliases: list[AliasEntry]
+    shadow: Shadow | None
 
 
 class LevelCount(Answer):

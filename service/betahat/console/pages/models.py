@@ -24,7 +24,7 @@ _PAGE, _HISTORY = 50, 8
 async def _heading(visit: VisitDep, ref: str) -> dict[str, Any]:
     report = await visit.get("/models/{ref}", ref=ref)
     aliases = await visit.get("/models/{name}/aliases", name=report["model"])
-    return {"report": report, "ref": reference(report), "aliases": aliases["aliases"]}
+    return {"report": report, "ref": reference(report), "aliases": aliases["aliases"], "shadow": aliases["shadow"]}
 
 
 Heading = Annotated[dict[str, Any], Depends(_heading)]
@@ -173,6 +173,18 @@ async def move_alias(visit: VisitDep, ref: str) -> Response:
     except ProblemError as refusal:
         return await _listing_page(visit, await _heading(visit, ref), refusal.report)
     return redirect(address("models", ref, "versions", alias=alias))
+
+
+@router.post("/shadow")
+async def change_shadow(visit: VisitDep, ref: str) -> Response:
+    fields = await visit.fields()
+    path = {"name": (await visit.get("/models/{ref}", ref=ref))["model"]}
+    call = ApiCall("PUT /models/{name}/shadow", path, {"version": fields.get("version")})
+    try:
+        await visit.call(ApiCall("DELETE /models/{name}/shadow", path) if fields.get("action") == "delete" else call)
+    except ProblemError as refusal:
+        return await _listing_page(visit, await _heading(visit, ref), refusal.report)
+    return redirect(address("models", ref, "versions"))
 
 
 def _move(name: str, alias: str, action: str | None, version: object, expected: object) -> ApiCall:
