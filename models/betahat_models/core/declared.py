@@ -43,7 +43,8 @@ def conflict(detail: str) -> OptionError:
 
 
 def unknown_option(name: str, known: typing.Iterable[str]) -> OptionError:
-    return OptionError("unknown_option", f"there is no option {quote(name)}{suggestion(name, known)}")
+    nearest = suggestion(name.lower(), known, least_likeness=0.7)  # Two slips in seven letters are as alike.
+    return OptionError("unknown_option", f"there is no option {quote(name)}{nearest}")
 
 
 @dataclass(frozen=True)

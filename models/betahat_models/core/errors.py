@@ -102,9 +102,9 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """The end of a sentence about an unknown name, which offers the nearest real one."""
-    nearest = difflib.get_close_matches(name[:100], list(known), n=1, cutoff=0.0)
+def suggestion(name: str, known: Iterable[str], least_likeness: float = 0.0) -> str:
+    """The end of a sentence about an unknown name, which offers the nearest real one, if that is so alike."""
+    nearest = difflib.get_close_matches(name[:100], list(known), n=1, cutoff=least_likeness)
     return f"; the nearest is {quote(nearest[0])}" if nearest else ""
 
 
