@@ -17,6 +17,7 @@ from typing import Any
 
 from betahat.datasets.description import File
 from betahat.errors import ConflictError, ForbiddenError, NotFoundError, StoreError
+from betahat.formats.errors import unknown_format
 from betahat.store.database import sync
 from betahat_models.core.errors import BetahatError, OptionError, quote
 
@@ -25,8 +26,13 @@ _CHUNK = 2**22
 _STAMPED_BYTES = 2**16
 """A Parquet file ends in its footer, which has the sizes and the statistics of its columns."""
 _SUFFIXES = (".parquet", ".parq", ".pq")
-_HIDDEN = (".", "_")
-"""As in Spark's _SUCCESS and its .crc files."""
+_TABLE_LOGS = {
+    "a Delta Lake": ("_delta_log", ".json"),
+    "an Iceberg": ("metadata", ".metadata.json"),
+    "a Hudi": (".hoodie", "hoodie.properties"),
+    "a Paimon": ("snapshot", "LATEST"),
+}
+"""The tables that keep dead files beside the live ones: the folder of each one's log, and how a name in it ends."""
 
 
 @functools.cache
@@ -202,11 +208,16 @@ class Roots:
 
         The URLs must have no links in them. They are compared a whole name at a time.
         """
+        if not self._hold(urls):
+            why = "is not under any of" if self.roots else "cannot be used, since the operator has named no"
+            raise ForbiddenError("outside_roots", f"{shown} {why} dataset_roots")
+
+    def _hold(self, urls: Iterable[str]) -> bool:
         roots = [_steps(root if root.startswith(S3) else os.path.realpath(root)) for root in self.roots]
-        for steps in map(_steps, urls):
-            if {".", ".."} & set(steps) or not any(steps[: len(root)] == root for root in roots):
-                why = "is not under any of" if roots else "cannot be used, since the operator has named no"
-                raise ForbiddenError("outside_roots", f"{shown} {why} dataset_roots")
+        return all(
+            {".", ".."}.isdisjoint(steps) and any(steps[: len(root)] == root for root in roots)
+            for steps in map(_steps, urls)
+        )
 
     def find(self, path: str) -> dict[str, str]:
         """Return each file's URL, by its path below the folder that was named, in the order of those."""
@@ -223,7 +234,31 @@ class Roots:
             if any("\ud800" <= sign <= "\udfff" for sign in name + file):
                 raise OptionError("invalid_option", f"the name of a file at {quote(path)} is not UTF-8; rename it")
         self.check(urls.values(), f"a link in {quote(path)} leads to a file that")
+        self._check_no_log(file for file in urls.values() if file != url)
         return dict(sorted(urls.items()))
+
+    def _check_no_log(self, urls: Iterable[str]) -> None:
+        """Refuse the files of a table whose log alone says which of them hold its rows."""
+        folders = {"/".join(steps[:end]) for steps in map(_steps, urls) for end in range(2, len(steps))}
+        for folder in sorted(folders):
+            name = folder.rpartition("/")[2]
+            if "=" in name or not self._hold([folder]):  # Partitions are many, and have no log.
+                continue
+            for kind, (log, ending) in _TABLE_LOGS.items():
+                if any(entry.endswith(ending) for entry in self._entries(f"{folder}/{log}")):
+                    what = f"{kind} table, {quote(name)}, whose files also hold rows that were deleted or replaced"
+                    raise unknown_format(what, "write its current rows to plain Parquet, and register that")
+
+    def _entries(self, folder: str) -> list[str]:
+        """List a folder, which need not be there."""
+        with suppress(OSError), reaching_storage():
+            if not folder.startswith(S3):
+                return [entry.name for entry in Path(folder).iterdir()]
+            from pyarrow import fs
+
+            selector = fs.FileSelector(folder.removeprefix(S3), allow_not_found=True)
+            return [entry.base_name for entry in s3_at(self.endpoint).get_file_info(selector)]
+        return []
 
     def _on_s3(self, url: str) -> Iterator[tuple[str, str]]:
         from pyarrow import fs
@@ -236,8 +271,13 @@ class Roots:
             return
         for entry in system.get_file_info(fs.FileSelector(key, allow_not_found=True, recursive=True)):
             below = PurePosixPath(entry.path).relative_to(key)
-            if entry.is_file and not any(step.startswith(_HIDDEN) for step in below.parts):
+            if entry.is_file and not any(map(_is_hidden, below.parts)):
                 yield str(below), S3 + entry.path
+
+
+def _is_hidden(name: str) -> bool:
+    """Whether a name is a writer's own, as Spark's _SUCCESS and its .crc files are. `_day=1` is a partition."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
 def _steps(url: str) -> list[str]:
@@ -258,10 +298,10 @@ def _on_disk(path: Path) -> Iterator[tuple[str, str]]:
         yield path.name, str(path)
         return
     for folder, folders, names in os.walk(path, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(_HIDDEN)]
+        folders[:] = [name for name in folders if not _is_hidden(name)]
         if link := next((name for name in folders if Path(folder, name).is_symlink()), None):
             raise _unlisted(link, "is a link, and links to folders are not followed")
-        for file in (Path(folder, name) for name in names if not name.startswith(_HIDDEN)):
+        for file in (Path(folder, name) for name in names if not _is_hidden(name)):
             yield str(file.relative_to(path)), os.path.realpath(file)
 
 

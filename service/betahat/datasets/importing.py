@@ -212,7 +212,7 @@ class _CsvPass(Grid):
         self._lines, self._empty_lines = (_NumbersOnDisk(schema.folder / name) for name in ("lines", "empty-lines"))
         self._ragged: list[Ragged] = []
         super().__init__(width, self._lines.all(), self._ragged, ())
-        self._semicolons = self._opening.delimiter == ";"
+        self._semicolons = self._opening.dialect.delimiter == ";"
         self._layout = Layout((), True, options.notation, find_locale_hints(self._opening.rows, self._semicolons))
         self._first_rows: list[Sequence[Cell]] = []
         self._held = TextGrid(collect([], width), self.lines, (), ())

@@ -2,7 +2,7 @@
 
 files        tells the formats apart: `read` gives a whole table, and `open_large` leaves CSV and Parquet to be batched
 sources      a file's bytes: in memory or on disk, out of gzip and zip, and as UTF-8
-delimited    CSV, which `records` splits
+delimited    CSV, which `records` splits in the way that `dialects` finds
 json_rows    JSON and JSON Lines
 sheets/      finding the table among the cells of a CSV file or a worksheet; workbooks
 columnar/    Parquet, Arrow IPC, and columns over Arrow's arrays: imported only when needed

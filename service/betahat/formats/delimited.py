@@ -10,13 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.formats.dialects import find_dialect, find_quoting
 from betahat.formats.errors import UnreadableError, unreadable
 from betahat.formats.options import ReadLimits, ReadOptions, invalid_option
-from betahat.formats.records import count_byte, end_of_records, find_delimiter, records, with_line_feeds
+from betahat.formats.records import Dialect, count_byte, end_of_records, records, with_line_feeds
 from betahat.formats.sheets.grid import MOST_RAGGED, Grid, Kind, ListGrid, Ragged, kind_of
 from betahat.formats.sheets.header import Header, Row, find_header, head_of
 from betahat.formats.sheets.layout import to_table
 from betahat.formats.sources import Text, chunks_of, size_of
+from betahat_models.core.errors import Notice
 from betahat_models.tables import Table
 
 LARGE = 2**17
@@ -31,12 +33,16 @@ _BATCH_CELLS = 2**18
 _BYTES_A_CELL, _BYTES_A_LINE = 8, 16
 _NOT_BLANK = re.compile(rb"\S")
 _SEP_LINE = re.compile(rb'"?sep=([^\w\n"\x00\x80-\xff])"?[,;\t]*\n')
+_NO_QUOTING = Notice(
+    "quoting_guessed",
+    "a quote is not closed, so all quotes were read as plain text; the option quoting settles it",
+)
 
 
 class Opening(NamedTuple):
     """What the first lines of a file settle."""
 
-    delimiter: str
+    dialect: Dialect
     header: Header
     rows: list[Row]
     """The first rows of data."""
@@ -59,7 +65,7 @@ def read_csv(text: Text, options: ReadOptions, limits: ReadLimits) -> Table:
     """Read a whole file, as the concatenation of its batches."""
     size = _weigh(text, b"\n\r", _BYTES_A_LINE + _BYTES_A_CELL, 0, limits)
     reader = CsvReader(text, options, limits, is_whole=True)
-    _weigh(text, reader.opening.delimiter.encode()[-1:], _BYTES_A_CELL, size, limits)
+    _weigh(text, reader.opening.dialect.delimiter.encode()[-1:], _BYTES_A_CELL, size, limits)
     grids: list[Grid] = []
     empty_rows: list[int] = []
     row_count = 0
@@ -108,7 +114,8 @@ class CsvReader:
         ragged = 0
         while not self._is_all:
             line = self._line
-            if end := end_of_records(self._text, self.opening.delimiter):
+            dialect = self.opening.dialect
+            if end := end_of_records(dialect.masked(self._text), dialect.delimiter):
                 batch = self._batch(self._cut(end), line)
                 yield batch
                 ragged += len(batch.grid.ragged)
@@ -119,13 +126,19 @@ class CsvReader:
                     self._batch(self._cut(self._text.rfind(b"\n") + 1), line)  # It names a quote that is not closed.
                 raise _too_long(line)
             self._take_more(_FEWEST_LINES)
+            if dialect.quoting == "double" and self._options.quoting is None:  # The first quote to tell may come late.
+                dialect = dialect._replace(quoting=find_quoting(self._text, dialect.delimiter, self._is_all))
+                self.opening = self.opening._replace(dialect=dialect)
         yield self._batch(self._text, self._line, in_lists)
 
     def to_table(self, grid: Grid, empty_rows: Sequence[int] = ()) -> Table:
         """Lay out the grid of all the batches as a table."""
-        delimiter, header, rows, _ = self.opening
-        table = to_table(grid, header, rows, self._options, empty_rows, semicolons=delimiter == ";")
-        return replace(table, notices=(*self._notices, *table.notices)) if self._notices else table
+        dialect, header, rows, _ = self.opening
+        table = to_table(grid, header, rows, self._options, empty_rows, semicolons=dialect.delimiter == ";")
+        notices = self._notices
+        if dialect.quoting == "none" and not dialect.edges and self._options.quoting is None:
+            notices += (_NO_QUOTING,)
+        return replace(table, notices=(*notices, *table.notices)) if notices else table
 
     def _read_opening(self) -> Opening:
         while True:
@@ -139,7 +152,7 @@ class CsvReader:
             if not end:
                 raise _too_long(1)
             try:
-                return _find_opening(self._text[:end], self._options, self._limits)
+                return _find_opening(self._text[:end], self._options, self._limits, self._is_all)
             except UnreadableError:  # The first rows may be longer than this text, which then ends between quotes.
                 if self._is_all or len(self._text) >= _MOST_BYTES:
                     raise
@@ -169,7 +182,9 @@ class CsvReader:
     def _batch(self, block: bytes, line: int, in_lists: bool = False) -> Batch:
         block = block if block.endswith(b"\n") or not block else block + b"\n"
         grid = (_list_grid if in_lists else _arrow_grid)(block, line, self.opening, self._limits)
-        empty_rows = _lines_of_delimiters(block, line, self.opening.delimiter, grid) if self._options.predicting else []
+        empty_rows = (
+            _lines_of_delimiters(block, line, self.opening.dialect.delimiter, grid) if self._options.predicting else []
+        )
         return Batch(grid, empty_rows)
 
 
@@ -191,16 +206,17 @@ def _check_lone_line(text: bytes) -> None:
         )
 
 
-def _find_opening(text: bytes, options: ReadOptions, limits: ReadLimits) -> Opening:
-    """Find the delimiter and the header, in text whose lines all end in LF."""
+def _find_opening(text: bytes, options: ReadOptions, limits: ReadLimits, is_all: bool) -> Opening:
+    """Find the dialect and the header, in text whose lines all end in LF."""
     hint = _SEP_LINE.match(text)  # Excel's way to name the delimiter
     first_line = options.header_line or (2 if hint else 1)
     text = text[(skipped := _start_of(text, first_line)) :]
     if options.header_line and not text[: text.find(b"\n") + 1].strip():
         raise invalid_option(f"header is line {first_line}, but the file has nothing there")
-    delimiter = options.delimiter or (hint[1].decode() if hint else find_delimiter(text))
+    dialect = find_dialect(text, options.delimiter or (hint[1].decode() if hint else None), options.quoting, is_all)
+    delimiter = dialect.delimiter
 
-    head = head_of(records(text, delimiter, first_line, limits))
+    head = head_of(records(text, dialect, first_line, limits))
     if delimiter == " " and head and head[0].cells[0] == "#":  # as numpy.savetxt starts its header
         head[0] = head[0]._replace(cells=head[0].cells[1:] or ["#"])
     header = find_header(head, options.header)
@@ -210,7 +226,7 @@ def _find_opening(text: bytes, options: ReadOptions, limits: ReadLimits) -> Open
     start = _start_of(text, header.data_line - first_line + 1)
     if _has_row_names(header, rows, quoted=text.startswith(b'"', start), delimiter=delimiter):
         header = replace(header, names=["", *(header.names or ())])
-    return Opening(delimiter, header, rows, skipped + start)
+    return Opening(dialect, header, rows, skipped + start)
 
 
 def _lines_of_delimiters(block: bytes, first_line: int, delimiter: str, grid: Grid) -> list[int]:
@@ -239,7 +255,8 @@ def _has_row_names(header: Header, rows: list[Row], quoted: bool, delimiter: str
         return False
     # Unquoted decimal commas also make rows longer than their header.
     counts_up = all(a.isdecimal() and (len(a), a) < (len(b), b) for a, b in pairwise(labels))
-    return quoted or (delimiter != "," and len(rows) > 1 and counts_up)
+    are_names = delimiter in "\t " and all(kind_of(label) is Kind.WORD for label in labels)
+    return quoted or (delimiter != "," and len(rows) > 1 and (counts_up or are_names))
 
 
 def _list_grid(block: bytes, line: int, opening: Opening, limits: ReadLimits) -> Grid:
@@ -252,8 +269,8 @@ def _arrow_grid(block: bytes, line: int, opening: Opening, limits: ReadLimits) -
     from betahat.formats.columnar.text import TextGrid, collect, parse
 
     splitter = _Splitter(opening, line)
-    if _NOT_BLANK.search(block):
-        grid = parse(block, opening.delimiter, opening.width, line, limits.threads)
+    if _NOT_BLANK.search(block) and opening.dialect.is_standard(block):
+        grid = parse(block, opening.dialect.delimiter, opening.width, line, limits.threads)
         if grid is not None and (splitter.needed > 1 or not grid.ragged):
             return grid
     columns = collect(splitter.split(block, limits), opening.width)
@@ -266,7 +283,7 @@ class _Splitter:
     def __init__(self, opening: Opening, first_line: int) -> None:
         self._first_line = first_line
         self._width = opening.width
-        self._delimiter = opening.delimiter
+        self._dialect = opening.dialect
         named = [index for index, name in enumerate(opening.header.names or ()) if name]
         self.needed = named[-1] + 1 if named else opening.width
         """The fields that a row must have: those after the last named column may be left out."""
@@ -279,7 +296,7 @@ class _Splitter:
         width = self._width
         spare = len(body) + _BATCH_CELLS  # cells of padding, lest a few bytes make a vast table
         body = b"" if not body or body.isspace() else body.rstrip(b"\n ") + b"\n"
-        for line, cells in records(body, self._delimiter, self._first_line, limits):
+        for line, cells in records(body, self._dialect, self._first_line, limits):
             if width > 1 and not any(cells):  # In a lone column, an empty line is a missing value.
                 self.empty_lines.append(line)
                 continue

@@ -20,12 +20,13 @@ from betahat.formats.sources import (
     Source,
     Text,
     bytes_of,
+    not_text,
     opened,
     size_of,
     start_of,
     unwrap,
 )
-from betahat_models.core.errors import LimitError
+from betahat_models.core.errors import LimitError, listed
 from betahat_models.tables import Table
 
 Content: TypeAlias = Table | dict[str, Any]
@@ -44,6 +45,7 @@ _REFUSED = (
     (rb"\x89HDF", "an HDF5 file", ""),
     (rb"\s*<(?i:\?xml|!doctype|html|table|svg)", "HTML or XML", ""),
 )
+_CONTROL = re.compile(rb"[\x00-\x08\x0b\x0e-\x19\x1c-\x1e]")
 _FENCE = re.compile(rb"\s*```\w*[ \t]*(?=[\r\n])")
 
 
@@ -128,7 +130,8 @@ def _read_zip(source: Source, options: ReadOptions, limits: ReadLimits) -> Conte
         if not WORKBOOK_PARTS.isdisjoint(names):
             return read_workbook(bytes_of(source), options, limits)
         if not names or not all(name.endswith(".npy") for name in names):
-            raise unknown_format(f"a zip archive of {len(names):,} files", "send the one that holds the rows")
+            advice = f"send the one that holds the rows, of {listed(names)}" if names else ""
+            raise unknown_format(f"a zip archive of {len(names):,} files", advice)
         arrays = {name.removesuffix(".npy"): read_array(archive.read(name), limits) for name in names}
     limits.check_shape(sum(array.size for array in arrays.values()), 1)
     return arrays
@@ -139,7 +142,12 @@ def _text_of(source: Source, options: ReadOptions) -> Text:
     for signature, what, advice in _REFUSED:
         if re.match(signature, start, re.DOTALL):
             raise unknown_format(what, advice)
-    return Text.of(source, options.encoding)
+    text = Text.of(source, options.encoding)
+    start = text.start()[: len(start)]
+    # Fixed-width exports pad with NUL, so Unicode is allowed more control characters than other bytes are.
+    if options.encoding is None and len(_CONTROL.findall(start)) > len(start) * (0.02 if text.notices else 0.3):
+        raise not_text()
+    return text
 
 
 def _read_text(text: Text, options: ReadOptions, limits: ReadLimits) -> Content:

@@ -4,13 +4,15 @@ import codecs
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias, get_args
 
 from betahat.formats.errors import TooLargeError
 from betahat_models.core.declared import conflict
 from betahat_models.core.errors import DataError, LimitError, OptionError, counted, quote
 from betahat_models.core.lazy import lazy
 from betahat_models.tables import Notation
+
+Quoting: TypeAlias = Literal["double", "backslash", "none"]
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 # Python counts these as encodings, but no file is saved in one, and some take quadratic time.
@@ -29,6 +31,7 @@ class ReadOptions:
     """False for no header, True for the first row that is not empty, or the header's line, from 1."""
     date_format: str | None = None
     sheet: str | None = None
+    quoting: Quoting | None = None
     predicting: bool = False
     """Each row is owed an answer, so a row of empty cells is kept; and unused columns may share a name."""
 
@@ -38,6 +41,8 @@ class ReadOptions:
             object.__setattr__(self, "delimiter", _delimiter(self.delimiter))
         if self.encoding is not None and not _is_encoding(self.encoding):
             raise invalid_option(f"encoding must be one such as utf-8 or windows-1252, not {quote(self.encoding)}")
+        if self.quoting not in (None, *get_args(Quoting)):
+            raise invalid_option(f"quoting must be double, backslash or none, not {quote(self.quoting)}")
         if not (self.header in (None, True) or self.header is False or _is_line(self.header)):
             raise invalid_option(f"header must be true, false or a line counted from 1, not {quote(self.header)}")
 

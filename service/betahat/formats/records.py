@@ -1,36 +1,62 @@
-"""Splitting delimited text into records, each with the line on which it starts, and finding its delimiter."""
+"""Splitting delimited text into records, each with the line on which it starts."""
 
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import lru_cache
-from itertools import islice
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from betahat.formats.errors import UnreadableError, unreadable
-from betahat.formats.options import ReadLimits
-from betahat.formats.sheets.grid import Kind, kind_of
+from betahat.formats.errors import unreadable
+from betahat.formats.options import Quoting, ReadLimits
 
 _END_OF_FILE = b"\x1a"
 """The mark with which DOS ends a file."""
 _LONE_RETURN = re.compile(rb"\r(?!\r?\n)")
 _STRETCH = 2**17
 _LONG_LINE = 2**20
-_OPEN_QUOTE = 'a quote (") opens a cell and is not closed properly; inside quotes, write it twice'
-_CANDIDATES = "\t;|,"
-"""In a tie the earlier wins: cells hold commas far more often than they hold tabs."""
-_ROWS = 50
-_CELLS_A_ROW = 20
-_MOST_BYTES = 2**21
-_NO_LIMITS = ReadLimits(max_columns=_MOST_BYTES + 1)
+_OPEN_QUOTE = (
+    'a quote (") opens a cell and is not closed properly; inside quotes, write it twice, '
+    "or set the option quoting to none or backslash"
+)
 
 
-def records(text: bytes, delimiter: str, first_line: int, limits: ReadLimits) -> Iterator[tuple[int, list[str]]]:
+class Dialect(NamedTuple):
+    """How a file parts its cells."""
+
+    delimiter: str
+    quoting: Quoting = "double"
+    edges: tuple[int, ...] = ()
+    """Where columns are lined up, the positions of the spaces that part them."""
+
+    def is_standard(self, text: bytes) -> bool:
+        """Whether a parser that knows only the delimiter reads this text rightly."""
+        if self.edges or (self.delimiter == " " and b"\t" in text):
+            return False
+        return self.quoting == "double" or (b'"' if self.quoting == "none" else b"\\") not in text
+
+    def masked(self, text: bytes) -> bytes:
+        """Blot out the signs that this quoting makes plain text, and keep the length."""
+        if self.quoting == "backslash":
+            return re.sub(rb'\\[\\"\n]', b"__", text)
+        return text.replace(b'"', b"_") if self.quoting == "none" else text
+
+    def prepare(self, line: str) -> str:
+        """Write a line as the csv module must have it."""
+        if self.edges:  # A line that crosses an edge, as a title does, is one cell.
+            edges = self.edges if all(not line[edge : edge + 1].strip() for edge in self.edges) else ()
+            return "\t".join(line[start:end].strip() for start, end in pairwise((0, *edges, None))) + "\n"
+        if self.quoting == "backslash" and "\\" in line:  # One that escapes nothing stays, as in \N or C:\data.
+            line = re.sub(r"\\(.)", lambda pair: "\\" * (pair[1] not in f'\\"{self.delimiter}') + pair[0], line)
+        return line.replace("\t", " ").strip(" \n") + "\n" if self.delimiter == " " else line
+
+
+def records(text: bytes, dialect: Dialect, first_line: int, limits: ReadLimits) -> Iterator[tuple[int, list[str]]]:
     """Yield the records of UTF-8 text whose lines end in LF, with cells trimmed. An empty line has none."""
+    delimiter = "\t" if dialect.edges else dialect.delimiter
     taken: list[str] = []
 
     def lines() -> Iterator[str]:
@@ -38,14 +64,21 @@ def records(text: bytes, delimiter: str, first_line: int, limits: ReadLimits) ->
             if len(line) > _LONG_LINE:  # Splitting it would take many times its size.
                 limits.check_columns(line.count(delimiter) + 1)
             taken.append(line)
-            yield line.strip(" \n") + "\n" if delimiter == " " else line
+            yield dialect.prepare(line)
 
+    reader = csv.reader(
+        lines(),
+        delimiter=delimiter,
+        skipinitialspace=True,
+        quoting=csv.QUOTE_NONE if dialect.quoting == "none" else csv.QUOTE_MINIMAL,
+        escapechar="\\" if dialect.quoting == "backslash" else None,
+    )
     number = first_line
     try:
-        for cells in csv.reader(lines(), delimiter=delimiter, skipinitialspace=True):
+        for cells in reader:
             # The csv module lets a stray quote swallow the lines after it.
             runs_on = len(taken) > 1 or (cells and cells[-1].endswith("\n"))
-            if runs_on and not is_well_quoted("".join(taken).encode(), delimiter):
+            if runs_on and not is_well_quoted(dialect.masked("".join(taken).encode()), delimiter):
                 raise unreadable(_OPEN_QUOTE, number)
             limits.check_columns(len(cells))
             yield number, list(map(str.strip, cells))
@@ -117,66 +150,3 @@ def _well_quoted(delimiter: bytes) -> re.Pattern[bytes]:
     # A quote within a cell, as in 5" nail, opens nothing.
     cell = rb'%b(?:"[^"]*+(?:""[^"]*+)*+"%b|(?!")[^%b]*+)' % (padding, padding, ends)
     return re.compile(rb"%b(?:[%b]%b)*+" % (cell, ends, cell))
-
-
-def find_delimiter(text: bytes) -> str:
-    """Find the sign that gives the most rows one width, and leaves the most numbers and dates whole."""
-    sample = _first_lines(text)
-    present = [sign for sign in _CANDIDATES if sign.encode() in sample]
-    lines = [line for line in sample.decode().split("\n") if line.strip()]
-    if present in ([], [","]) and _is_one_column(lines):
-        return "\t"
-    if len(present) < 2 and (not present or 2 * sum(present[0] in line for line in lines) > len(lines)):
-        return present[0] if present else " " if _is_spaced(sample) else ","
-    scores = {sign: _score(_rows(sample, sign)) for sign in present}
-    best = max(present, key=scores.__getitem__)
-    if scores[best] < 0.5 and _is_spaced(sample):
-        return " "
-    # A sign that few rows have is part of the text of a lone column.
-    return best if scores[best] >= 0.3 or sum(best in line for line in lines) > 1 else ","
-
-
-def _first_lines(text: bytes) -> bytes:
-    """Take the first lines, whole unless the first alone is too long."""
-    window = text[:_MOST_BYTES].lstrip(b"\n")
-    lines = window.split(b"\n", 4 * _ROWS)[:-1]
-    return b"\n".join(lines or [window.decode(errors="ignore").encode()]) + b"\n"
-
-
-def _rows(sample: bytes, delimiter: str) -> list[list[str]]:
-    rows: list[list[str]] = []
-    with suppress(UnreadableError):  # The sample may end inside quotes.
-        rows.extend(islice((cells for _, cells in records(sample, delimiter, 1, _NO_LIMITS) if any(cells)), _ROWS))
-    return rows
-
-
-def _score(rows: list[list[str]]) -> float:
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    if not widths:
-        return 0.0
-    width, count = widths.most_common(1)[0]
-    return count / len(rows) + 0.5 * _share_of_values([row for row in rows if len(row) == width])
-
-
-def _share_of_values(rows: list[list[str]]) -> float:
-    cells = [cell for row in rows[-10:] for cell in row[:_CELLS_A_ROW]]
-    return sum(kind_of(cell) is Kind.VALUE for cell in cells) / max(len(cells), 1)
-
-
-def _is_one_column(lines: list[str]) -> bool:
-    """Whether one name stands above whole lines such as `1,5` or `Jan 31, 2024`."""
-    if len(lines) < 2 or "," in lines[0] or kind_of(lines[0]) is not Kind.WORD:
-        return False
-    return all(kind_of(line) is not Kind.WORD for line in lines[1:])
-
-
-def _is_spaced(sample: bytes) -> bool:
-    """Whether spaces part the fields. They also part words, so there must be numbers among them."""
-    rows = [row for row in _rows(sample, " ") if not row[0].startswith("#")]
-    if not rows or len(rows[-1]) < 2:
-        return False
-    width = len(rows[-1])
-    even = [row for row in rows if len(row) == width]
-    # R leaves its column of row names out of the header.
-    has_row_names = len(rows[0]) == width - 1 and sample.startswith(b'"')
-    return len(even) + has_row_names >= 0.9 * len(rows) and _share_of_values(even[-max(len(even) - 1, 1) :]) >= 0.3

@@ -9,11 +9,11 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, islice, pairwise
+from itertools import chain, filterfalse, islice
 from pathlib import Path
 from typing import IO, TypeAlias
 
-from betahat.formats.errors import TooLargeError, decoding, unknown_format, unreadable
+from betahat.formats.errors import TooLargeError, UnknownFormatError, decoding, unknown_format, unreadable
 from betahat.formats.options import ReadLimits
 from betahat_models.core.errors import Notice, quote
 
@@ -29,11 +29,14 @@ _USUAL_RATIO = 20
 """Tables seldom shrink more than this. One that does is measured before it is kept."""
 _GREATEST_RATIO = 1032
 """Deflate cannot shrink anything more."""
-_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-_WIDE_SAMPLE = 128
-_BEYOND_ASCII = re.compile(rb"[\x80-\xff]")
-_WORD = re.compile(rb"\w*[\x80-\xff][\w\x80-\xff]*")
-_CONTROL = re.compile(r"[\x00-\x08\x0b\x0e-\x19\x1c-\x1e]")
+_WHOLE_CHARACTERS = re.compile(rb"(?s)(?:.{4}){16,}?(?<=[^\xd8-\xdb][\0-\x7f])|.{,4095}\Z|(?:.*[\0-\x7f])?")
+"""Of `_START` bytes, some that end between characters: in any of the encodings if that can be, or else in UTF-8."""
+_ASCII = bytes(range(128))
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+"""Among more than these, a short file is often given the wrong one."""
+_WORD_BEYOND_ASCII = re.compile(r"\w{0,20}[^\x00-\x7f]\w{0,20}")
+_DOCUMENTATION = re.compile(r"(.*/)?((read_?me|metadata|licen[cs]e|codebook)[^/]*|index|[^/]*\.(names|md|pdf))", re.I)
+_NAME_IT = "name its encoding with the option encoding, such as shift_jis or utf-16-le"
 
 
 def opened(source: Source) -> IO[bytes]:
@@ -67,15 +70,15 @@ def unwrap(sent: Source, limits: ReadLimits, folder: Path | None = None) -> Sour
     while (start := start_of(source)).startswith((GZIP, *ZIP)):
         with opened(source) as file:
             archive = Archive(file, limits) if start.startswith(ZIP) else None
-            if archive and not archive.is_wrapper:
+            if archive and not archive.wrapped:
                 break
             wrappings += 1
             if wrappings > _MOST_WRAPPINGS:
                 raise unreadable("the data is compressed too many times over")
             if folder is None:
-                inner: Source = archive.read(archive.names[0]) if archive else gunzip(file.read(), limits)
+                inner: Source = archive.read(archive.wrapped) if archive else gunzip(file.read(), limits)
             else:
-                chunks = archive.chunks(archive.names[0]) if archive else gzip_chunks(file)
+                chunks = archive.chunks(archive.wrapped) if archive else gzip_chunks(file)
                 inner = _write(chunks, folder / f"unpacked-{wrappings}", limits)
         if isinstance(source, Path) and source is not sent:
             source.unlink()
@@ -134,17 +137,19 @@ class Archive:
             self._zip = zipfile.ZipFile(file)
         members = self._zip.infolist()
         limits.check_bytes(sum(member.file_size for member in members))
+        by_name = {member.filename.replace("\\", "/"): member for member in members}  # as some Windows programs write
         self._members = {
-            member.filename: member
-            for member in members
-            if not member.filename.endswith(("/", ".DS_Store")) and not member.filename.startswith("__MACOSX/")
+            name: member
+            for name, member in by_name.items()
+            if not name.endswith(("/", ".DS_Store")) and not name.startswith("__MACOSX/")
         }
         self.names = list(self._members)
 
     @property
-    def is_wrapper(self) -> bool:
-        """Whether it only wraps another file, and is neither a workbook nor an .npz file."""
-        return len(self.names) == 1 and not self.names[0].endswith(".npy") and self.names[0] not in WORKBOOK_PARTS
+    def wrapped(self) -> str:
+        """The name of the one file that it wraps, beside any documentation. A workbook or an .npz file has none."""
+        names = [name for name in self.names if not _DOCUMENTATION.fullmatch(name)] or self.names
+        return names[0] if len(names) == 1 and not names[0].endswith(".npy") and names[0] not in WORKBOOK_PARTS else ""
 
     def read(self, name: str) -> bytes:
         with decoding("zip file"), self._open(name) as stream:
@@ -158,7 +163,7 @@ class Archive:
     def _open(self, name: str) -> IO[bytes]:
         member = self._members[name]
         if member.flag_bits & 1:
-            raise unreadable("the zip file needs a password; send it without one")
+            raise unreadable("the zip file is protected by a password; send it without one")
         # zipfile bounds its output for these two methods only.
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise unknown_format("a zip file compressed in an unusual way", "use deflate or gzip")
@@ -174,21 +179,24 @@ class Text:
     @staticmethod
     def of(source: Source, encoding: str | None) -> "Text":
         """Open a file in the encoding that is given, or else in the one that is found."""
-        start = start_of(source)
         if encoding is not None:
-            # Python's decoders of these two need a mark to give the byte order.
-            lacks_order = codecs.lookup(encoding).name in ("utf-16", "utf-32") and not start.startswith(_WIDE_MARKS)
-            return Text(source, codecs.lookup(encoding).name + "-le" if lacks_order else encoding)
-        sample, encoding = _find_encoding(source)
-        # Fixed-width exports pad with NUL, so Unicode is allowed more control characters than other bytes are.
-        decoded = start.decode(encoding or "latin-1", errors="replace")
-        if len(_CONTROL.findall(decoded)) > len(decoded) * (0.02 if encoding in (None, "cp1252") else 0.3):
-            raise unknown_format("binary, in no known format")
-        if encoding is None:
-            raise unreadable("the text is not UTF-8 or Windows-1252; name its encoding with the option encoding")
-        if encoding != "cp1252":
             return Text(source, encoding)
-        advice = f"if {quote(sample.decode(encoding))} looks wrong, set the option encoding"
+        from charset_normalizer import from_bytes
+
+        # Judging one character turns off the library's score for prose, which would read `12€` as `12â‚¬`.
+        match = from_bytes(
+            _sample(source),
+            steps=1,
+            chunk_size=1,
+            threshold=math.inf,
+            cp_isolation=_ENCODINGS,
+            preemptive_behaviour=False,
+        ).best()
+        if match is None:
+            raise not_text()
+        if match.encoding != "cp1252":
+            return Text(source, codecs.lookup(match.encoding).name)
+        advice = f"if {quote(_WORD_BEYOND_ASCII.findall(str(match))[0])} looks wrong, set the option encoding"
         notice = Notice("encoding_guessed", f"the text is not UTF-8, and was read as Windows-1252; {advice}")
         return Text(source, "windows-1252", (notice,))
 
@@ -204,8 +212,7 @@ class Text:
             except UnicodeError as error:
                 line = 1 + sum(above.count(b"\n") for above in islice(chunks_of(self.source), index))
                 line += chunk.count(b"\n", 0, getattr(error, "start", 0))
-                detail = f"the text is not valid {self.encoding}; name the right one with the option encoding"
-                raise unreadable(detail, line) from None
+                raise unreadable(f"the text is not valid {self.encoding}; {_NAME_IT}", line) from None
             yield recoded if index else recoded.removeprefix(codecs.BOM_UTF8)
 
     def start(self) -> bytes:
@@ -216,26 +223,14 @@ class Text:
         raise unreadable("the data is empty")
 
 
-def _find_encoding(source: Source) -> tuple[bytes, str | None]:
-    """Ask charset-normalizer for a file's encoding. Return the bytes that it judged, and its answer.
-
-    Valid UTF-8 wins whenever it is among the matches, since the library's score would read `12€` as `12â‚¬`.
-    """
-    sample = start_of(source)[:_WIDE_SAMPLE]
-    is_wide = sample.startswith(_WIDE_MARKS) or 4 * sample.count(0) > len(sample)
-    if not is_wide and not (sample := _first_word_beyond_ascii(source)):
-        return sample, "utf-8"
-    from charset_normalizer import from_bytes
-
-    candidates = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"] if is_wide else ["utf_8", "cp1252"]
-    matches = from_bytes(sample, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False)
-    return sample, min((codecs.lookup(match.encoding).name for match in matches), key="utf-8".__ne__, default=None)
+def not_text() -> UnknownFormatError:
+    return unknown_format("binary, in no known format", f"if it is text, {_NAME_IT}")
 
 
-def _first_word_beyond_ascii(source: Source) -> bytes:
-    """Find the first bytes that tell one encoding from another. The rest of the file must then agree with them."""
-    for chunk, following in pairwise(chain(chunks_of(source), [b""])):
-        if not chunk.isascii() and (first := _BEYOND_ASCII.search(chunk)):
-            word = _WORD.search(chunk[max(first.start() - 20, 0) :] + following)
-            return word[0] if word else b""
-    return b""
+def _sample(source: Source) -> bytes:
+    """Take the bytes around the first that is not ASCII, which all the encodings share."""
+    with opened(source) as file:
+        chunk = next(filterfalse(bytes.isascii, iter(lambda: file.read(_CHUNK), b"")), b"")
+        first = file.tell() - len(chunk.lstrip(_ASCII))
+        file.seek(max(first // 4 - 5, 0) * 4)
+        return _WHOLE_CHARACTERS.findall(file.read(_START))[0]

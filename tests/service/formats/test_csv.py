@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from betahat.formats import ReadOptions, UnreadableError
+from betahat.formats import ReadOptions, UnknownFormatError, UnreadableError
 from betahat_models.core.errors import DataError, OptionError
 
 pytestmark = pytest.mark.usefixtures("_either_parser")
@@ -46,7 +46,6 @@ SAME = {
     "commented header": "# " + CLEAN,
     "utf-8 mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 with no mark": CLEAN.encode("utf-16-be"),
     "utf-32": CLEAN.encode("utf-32"),
 }
 SAME_WITH_NOTICE = {
@@ -182,7 +181,9 @@ def test_another_column_settles_doubtful_dates(load, contents):
         ('a,b\n1,"x\n2,y\n3,z\n', UnreadableError, "line 2: a quote"),
         ('a,b\n1,"x\n2,y\n3,"z\n4,w\n', UnreadableError, "line 2: a quote"),
         ('a,b\n1,x\n2,"y', UnreadableError, "line 3: a quote"),
-        ("a,b\né,é\n".encode() + b"\xff,1\n", UnreadableError, "line 3: .*encoding"),
+        pytest.param(
+            ("a,b\n" + "é,é\n" * 100).encode() + b"\xff,1\n", UnreadableError, "line 102: .*encoding", id="late byte"
+        ),
         (CLEAN + "Rome,4", DataError, "line 5: it has 2 fields, but the header has 3"),
         (CLEAN + "Rome\n", DataError, "line 5: it has 1 field"),
         ("id,b\n1,1,5\n2,2,5\n", DataError, "line 2: it has 3 fields"),
@@ -194,7 +195,7 @@ def test_a_broken_file_is_refused_with_its_cause(load, text, error, words):
         load(text)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-32"])
 @pytest.mark.parametrize("cell", ["12€", "½", "™", "Ærø", "m²", "São Paulo"])
 def test_one_sign_beyond_ascii_is_read_right_in_any_encoding(load, encoding, cell):
     table = load(f"a,b\nx,1\n{cell},2\n".encode(encoding))
@@ -211,8 +212,27 @@ def test_small_files_of_valid_utf_8_are_never_garbled(load):
         assert table.column(0).verbatim() == cells and "encoding_guessed" not in codes(table)
 
 
-def test_utf_16_that_is_named_needs_no_mark(load, contents):
-    assert contents(load(CLEAN.encode("utf-16-le"), encoding="utf-16")) == EXPECTED
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("city", ["Zurich", "Zürich", "東京"])
+def test_utf_16_with_no_mark_is_refused_until_it_is_named(load, encoding, city):
+    data = CLEAN.replace("Zürich", city).encode(encoding)
+    with pytest.raises(UnknownFormatError, match=r"option encoding, such as .*utf-16-le"):
+        load(data)
+    assert load(data, encoding=encoding).column(0).cell(0) == city
+
+
+@pytest.mark.parametrize(
+    ("encoding", "cell"), [("utf-8", "東京😊"), ("utf-16", "😊😊"), ("utf-32", "😊"), ("cp1252", "Ærø")]
+)
+def test_signs_beyond_ascii_may_come_late_and_at_any_byte(load, encoding, cell):
+    for shift in range(5):
+        text = "a,b\n" + f"{'x' * 998},1\n" * 70 + "x" * shift + f"{cell * 200},2\n" * 120
+        assert load(text.encode(encoding)).column(0).cell(-1) == cell * 200
+
+
+def test_utf_8_with_a_stray_byte_shows_how_it_was_read(load):
+    [notice] = load(CLEAN.encode() + b"\xff,1,2\n").notices
+    assert notice.code == "encoding_guessed" and "ZÃ¼rich" in notice.message
 
 
 def test_options_name_what_cannot_be_found(load, contents):
@@ -226,6 +246,7 @@ def test_options_name_what_cannot_be_found(load, contents):
         *({"encoding": value} for value in ("klingon", "zlib", "punycode", "a\0")),
         *({"header": value} for value in (0, -1, "2")),
         {"decimal": ";"},
+        {"quoting": "single"},
     ],
 )
 def test_a_bad_option_is_refused_by_name(option):

@@ -45,6 +45,7 @@ class FileOptions(Options):
     header: bool | int | None = option(None, "False for no header, true for the first row, or its line from 1.")
     date_format: str | None = option(None, "How dates are written, such as %d/%m/%Y.")
     sheet: str | None = option(None, "The worksheet to read.")
+    quoting: Literal["double", "backslash", "none"] | None = option(None, "How a quote within a cell is written.")
 
 
 @dataclass(frozen=True)

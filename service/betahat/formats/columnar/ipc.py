@@ -77,7 +77,7 @@ def _of_doubles(names: tuple[str, ...], matrix: Floats, notation: Notation) -> T
 def _layout(schema: bytes, reader: Any) -> Layout:
     """Recall the layout of a stream's schema, since callers send the same one again and again."""
     if (layout := _LAYOUTS.get(schema)) is None:
-        layout = Layout(list(reader.schema))
+        layout = Layout(reader.schema)
         if len(_LAYOUTS) >= _MOST_KEPT:
             _LAYOUTS.clear()
         if 0 < len(schema) <= _LONGEST_KEPT:

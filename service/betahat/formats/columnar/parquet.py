@@ -80,7 +80,7 @@ class ParquetReader:
         self._leaves = {parquet.schema.column(index).path: index for index in range(metadata.num_columns)}
         self._groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
         self.fields = list(parquet.schema_arrow)
-        self.layout = Layout(self.fields)
+        self.layout = Layout(parquet.schema_arrow)
         self._kinds = dict(zip(self.layout.names, self.layout.kinds, strict=True))
         self.readable = [name for name, kind in self._kinds.items() if holds_cells(kind)]
         self.row_count: int = metadata.num_rows

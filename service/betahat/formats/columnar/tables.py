@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,9 @@ from betahat_models.core.errors import DataError, Notice, quote
 from betahat_models.tables import Cell, Column, Distinct, Notation, Table, column_of
 from betahat_models.tables.table import Gather, unique_names
 
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+_UNNAMED_INDEX = re.compile(r"index|level_\d+")
+"""What fastparquet calls an index with no name. A column may have such a name too."""
 _MOST_ORDERED = 1_000
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
 _types = pa.types
@@ -42,9 +45,10 @@ def is_text(kind: Any) -> bool:
 class Layout:
     """What a schema says, worked out once. Arrow makes a new Python object for every field that it is asked for."""
 
-    def __init__(self, fields: Sequence[Any]) -> None:
+    def __init__(self, schema: Any) -> None:
+        fields = list(schema)
         self.width = len(fields)
-        self.positions = [index for index, field in enumerate(fields) if not _PANDAS_INDEX.fullmatch(field.name)]
+        self.positions = [index for index, field in enumerate(fields) if not _is_index(field.name, schema)]
         self.names = unique_names([fields[index].name for index in self.positions])
         self.kinds = [fields[index].type for index in self.positions]
         self.readable = [index for index, field in enumerate(fields) if holds_cells(field.type)]
@@ -54,6 +58,14 @@ class Layout:
         self.numbers = {index for index, kind in enumerate(self.kinds) if _is_number(kind)}
         dropped = Notice("index_dropped", "the index that pandas added was left out")
         self.notices = (dropped,) if len(self.positions) < self.width else ()
+
+
+def _is_index(name: str, schema: Any) -> bool:
+    """Whether a column is the row labels that a writer added. An index that the user named is data."""
+    if _UNNAMED_INDEX.fullmatch(name):
+        with suppress(ValueError, LookupError, TypeError):  # There are no notes from pandas, or they are damaged.
+            return name in schema.pandas_metadata["index_columns"]
+    return _INDEX.fullmatch(name) is not None
 
 
 def _is_number(kind: Any) -> bool:
@@ -139,7 +151,12 @@ def _dictionary(name: str, values: Any) -> Column:
     if not is_text(values.type.value_type):
         return arrow_column(name, values.cast(values.type.value_type))
     widened = values.cast(pa.dictionary(pa.int32(), pa.large_string()))
-    return _Encoded(name, widened.unify_dictionaries().combine_chunks())
+    # Arrow cannot unify dictionaries that list a null, so it moves to the rows.
+    chunks = [
+        chunk.dictionary.dictionary_encode().take(chunk.indices) if chunk.dictionary.null_count else chunk
+        for chunk in widened.chunks
+    ]
+    return _Encoded(name, pa.chunked_array(chunks, widened.type).unify_dictionaries().combine_chunks())
 
 
 class _Encoded(Column):

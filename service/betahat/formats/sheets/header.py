@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from statistics import median
 from typing import NamedTuple
 
 from betahat.formats.errors import unreadable
@@ -15,6 +16,8 @@ _HEAD_CELLS = 200_000
 _PAST_THE_END = 2**62
 _JUDGED_COLUMNS = 40
 """The kinds of this many columns from each side of a row are enough to tell what it is."""
+_PERIOD = re.compile(r"(1[89]|20)\d\d(-\d\d){0,2}")
+"""A year, a month or a day."""
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[-–—:]+|[%‰$€£¥#]|°.?|\D{1,6}/\D{1,6}|[a-zµ]{1,3}\^?[23²³]"
     r"|[kcmnµμu]?(m|g|l|s|w|wh|v|a|j|n|pa|hz|mol|cal|bar)|h|hrs?|hours?|min|sec|days?|months?|y(ea)?rs?"
@@ -70,7 +73,7 @@ def find_header(head: list[Row], option: int | bool | None) -> Header:
             f"({_opening(head[0])}) was skipped; the option header names another line"
         )
         notices.append(Notice("rows_skipped", message))
-    if option is None and (not is_header or profile.is_data(index)):
+    if option is None and (not is_header or profile.is_data(index) or index == profile.periods):
         notices.append(_guess_notice(row, is_header))
     if not is_header:
         return Header(None, row.line, tuple(notices))
@@ -107,6 +110,10 @@ class _Profile:
         self._known: dict[int, list[Kind]] = {}
         self._filled = [len(cells) - cells.count("") for cells in self._cells]
         self._span = max(self._filled)
+        self.periods = self._find_periods()
+        """The row that names columns by years or the like, which then count as words."""
+        if self.periods is not None:
+            self._known[self.periods] = [Kind.GAP if cell == "" else Kind.WORD for cell in self._cells[self.periods]]
         wide = [index for index in range(len(head)) if self._is_wide(index)] or [0]
         lower = zip(*map(self._kinds, wide[len(wide) // 2 :][-8:]), strict=True)
         self._valued = [
@@ -119,14 +126,15 @@ class _Profile:
         rows = range(start, len(self._head))
         data = next((index for index in rows if self._is_wide(index) and self.is_data(index)), None)
         if data is None:  # All is text, so the header is the first row that is about as full as any.
-            return next((index for index in rows if self._reach(index) > 0.6 * self._span), start), True
+            first = next((index for index in rows if self._reach(index) > 0.6 * self._span), start)
+            return first, not self._recurs(first)
 
         best = None
         for index in range(start, data):
             if self._could_name(index) and (best is None or self._outranks(index, best)):
                 best = index
         if best is not None:
-            return best, True
+            return best, not self._recurs(best)
         first = next(index for index in rows if self.is_data(index))
         return first, self._has_numbers_for_names(first)
 
@@ -195,7 +203,7 @@ class _Profile:
         return 0
 
     def _has_numbers_for_names(self, index: int) -> bool:
-        """Whether a row of values is a header all the same: `0,1,2` from pandas, or `country,2019,2020`."""
+        """Whether a row of values is a header all the same: `0,1,2` from pandas, or `400,410,protein`."""
         if index + 1 == len(self._head):
             return False
         if self._in_valued(index, Kind.WORD):
@@ -205,11 +213,37 @@ class _Profile:
         if not counted or counted != list(range(counted[0], counted[0] + len(counted))):
             return False
         if len(counted) < len(cells):
-            is_years = len(counted) > 1 and 1900 <= counted[0] <= 2100 and not self._holds_years(index + 1)
             has_index = cells[0] == "" and counted[0] == 0 and len(counted) == len(cells) - 1
-            return is_years or (has_index and cell_text(self._cells[index + 1][0]) == "0")
+            return has_index and cell_text(self._cells[index + 1][0]) == "0"
         below = (cell_text(cell) for cell in self._cells[index + 1])
         return counted[0] == 0 and len(counted) > 2 and not any(cell.lstrip("-").isdecimal() for cell in below)
 
-    def _holds_years(self, index: int) -> bool:
-        return sum(bool(re.fullmatch(r"(19|20)\d\d", cell_text(cell))) for cell in self._cells[index]) > 1
+    def _find_periods(self) -> int | None:
+        """Find a row like `country,2020,2010`: periods in order, above other cells and below no names of their own."""
+        for index, cells in enumerate(self._cells[:-1]):
+            if not self._is_wide(index) or Kind.VALUE not in self._kinds(index):
+                continue
+            columns = [column for column, kind in enumerate(self._kinds(index)) if kind is Kind.VALUE]
+            periods = [cell_text(cells[column]) for column in columns]
+            is_ordered = sorted(set(filter(_PERIOD.fullmatch, periods))) in (periods, periods[::-1])
+            if len(periods) < 2 + (len(periods) == len(cells)) or not is_ordered:
+                return None
+            if any(len({row[column] for column in columns} - {""}) == len(columns) for row in self._cells[:index]):
+                return None
+            below = [cell_text(row[column]) for row in self._cells[index + 1 :] for column in columns]
+            return index if 2 * sum(map(bool, map(_PERIOD.fullmatch, below))) <= len(below) - below.count("") else None
+        return None
+
+    def _recurs(self, index: int) -> bool:
+        """Whether a row of text is data: its cells recur in most columns of levels, and none is a short name."""
+        cells = self._cells[index]
+        if self._in_valued(index, Kind.WORD):
+            return False
+        below = [row for row in self._cells[index + 1 :] if row != cells]  # Joined files repeat their header.
+        votes = []
+        for cell, column in zip(cells, zip(*below, strict=True), strict=False):
+            if 2 * len(set(column)) <= len(column):
+                votes += [cell in column] * (cell != "")
+            elif 4 * len(cell_text(cell)) < median(len(cell_text(other)) for other in column):
+                return False
+        return 2 * sum(votes) > len(votes)

@@ -81,7 +81,7 @@ def check_widths(grid: Grid, row_count: int, named: bool, are_all: bool) -> None
         advice = "quote any cell that holds the delimiter" if counts[row] > grid.width else "write every empty cell"
         return (
             f"it has {counted(counts[row], 'field')}, but the {'header' if named else 'first row'} has "
-            f"{grid.width:,}; {advice}, or set the option delimiter or header"
+            f"{grid.width:,}; {advice}, or set the option delimiter, quoting or header"
         )
 
     if counts:

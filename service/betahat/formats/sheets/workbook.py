@@ -23,6 +23,8 @@ from betahat_models.tables import Cell, Table
 
 _CHILD = Path(__file__).with_name("workbook_child.py")
 _SECONDS = 600
+_ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
+"""The stream that holds a protected .xlsx file. calamine looks for it only where it is told the file's kind."""
 
 
 def read_workbook(data: bytes, options: ReadOptions, limits: ReadLimits) -> Table:
@@ -86,8 +88,8 @@ def _load_sheet(data: bytes, sheet: str | None, limits: ReadLimits) -> dict[str,
             raise limits.too_large()
         case "sheet":
             raise invalid_option(f"the workbook has no sheet {quote(sheet)}; it has {listed(answer['names'])}")
-        case "password":
-            raise unreadable("the workbook needs a password; send it without one")
+        case "password" | "damage" if answer["fault"] == "password" or _ENCRYPTED in data:
+            raise unreadable("the workbook is protected by a password; send it without one")
         case "damage" if "limit exceeded" in answer["reason"]:  # calamine's own, on the cells of a sheet
             raise limits.too_large()
         case "damage" if not data.startswith(b"PK"):

@@ -1,0 +1,172 @@
+"""Finding how delimited text parts its cells: its delimiter, its quoting, or the edges of columns that line up."""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from itertools import groupby, islice, pairwise
+
+import numpy as np
+
+from betahat.formats.errors import UnreadableError
+from betahat.formats.options import Quoting, ReadLimits
+from betahat.formats.records import Dialect, is_well_quoted, records
+from betahat.formats.sheets.grid import Kind, kind_of
+from betahat_models.core.arrays import Mask
+
+_CANDIDATES = "\t;|,"
+"""In a tie the earlier wins: cells hold commas far more often than they hold tabs."""
+_ROWS = 50
+_CELLS_A_ROW = 20
+_MOST_BYTES = 2**21
+_NO_LIMITS = ReadLimits(max_columns=_MOST_BYTES + 1)
+_MOST_TITLE_LINES = 3
+_PADDING = re.compile(r"\S  +\S")
+
+
+def find_dialect(text: bytes, delimiter: str | None, quoting: Quoting | None, is_all: bool) -> Dialect:
+    """Find what is not given, in text whose lines all end in LF. `is_all` says that the file ends with it."""
+    sign = delimiter or _find_delimiter(_first_lines(text, 4 * _ROWS), quoting)
+    if sign in (" ", None) and (edges := _find_edges(_first_lines(text))):
+        return Dialect(" ", "none", edges)
+    return Dialect(sign or ",", quoting or find_quoting(text, sign or ",", is_all))
+
+
+def find_quoting(text: bytes, delimiter: str, is_all: bool) -> Quoting:
+    """Find how quotes are written. They are doubled, unless the text cannot be read so and can in another way."""
+    if b'"' not in text or not delimiter.isascii():
+        return "double"
+    sign = delimiter.encode()
+    if b"\\" in text and b'\\"' in text:
+        ends, inside = re.escape(sign) + rb"\n", rb'"[^"]*+(?:""[^"]*+)*+'
+        ending = rb"" if is_all else rb"?"  # More text may yet close the last quote.
+        strict = re.compile(rb'(?:(?:%b"|[^"%b]*+)[%b])*+(?:%b"%b|[^"]*+)' % (inside, ends, ends, inside, ending))
+        if not strict.fullmatch(text) and strict.fullmatch(Dialect(delimiter, "backslash").masked(text)):
+            return "backslash"
+    # Text is full of commas, semicolons and spaces, so whatever parts cells by those has to quote.
+    return "none" if delimiter not in ",; " and _has_stray_quote(text, sign, is_all) else "double"
+
+
+def _has_stray_quote(text: bytes, sign: bytes, is_all: bool) -> bool:
+    """Whether a line leaves a quote open, though it is a whole row and so is the next."""
+    ends = re.escape(sign) + rb"\n"
+    opening, rest = rb'"(?<![^%b]")' % ends, rb'[^"\n]*+(?:""[^"\n]*+)*+" *[%b]' % ends
+    lines = _first_lines(text, 4 * _ROWS).splitlines(keepends=True)
+    if 2 * sum(bool(re.search(opening + rest, line)) for line in lines) > len(lines):
+        return False  # Its writer does quote.
+    width = max(line.count(sign) for line in lines)
+    following = re.compile(rb"([^\n]*\n)\n*([^\n]*\n)?")
+    checked = 0
+    for stray in re.finditer(rb"%b(?!%b)" % (opening, rest), text):
+        if stray.start() >= checked and (pair := following.match(text, text.rfind(b"\n", 0, stray.start()) + 1)):
+            if not is_well_quoted(pair[1], sign.decode()):
+                return 0 < width == pair[1].count(sign) and (pair[2].count(sign) == width if pair[2] else is_all)
+            checked = pair.end(1)
+    return False
+
+
+def _find_delimiter(sample: bytes, quoting: Quoting | None) -> str | None:
+    """Find the sign that gives the most rows one width, and leaves the most numbers and dates whole."""
+    present = [sign for sign in _CANDIDATES if sign.encode() in sample]
+    lines = [line for line in sample.decode().split("\n") if line.strip()]
+    if present in ([], [","]) and _is_one_column(lines):
+        return "\t"
+    is_padded = 2 * sum(bool(_PADDING.search(line)) for line in lines) > len(lines)
+    may_be_spaced = is_padded or b'" ' in sample
+    if len(present) == 1 and not may_be_spaced and 2 * sum(present[0] in line for line in lines) > len(lines):
+        return present[0]
+    scores = {sign: _score(_rows(sample, sign, quoting)) for sign in present}
+    best = max(present, key=scores.__getitem__, default=",")
+    score = scores.get(best, 0.0)
+    spaced = _rows(sample, " ", quoting)
+    if _is_spaced(spaced, sample) and (score < 0.5 or (is_padded and best == "\t" and _score(spaced) > score)):
+        return " "
+    if is_padded and score < 1 and _find_edges(sample):
+        return " "
+    # A sign that few rows have is part of the text of a lone column.
+    return best if score >= 0.3 or sum(best in line for line in lines) > 1 else None
+
+
+def _first_lines(text: bytes, count: int = -1) -> bytes:
+    """Take the first lines, whole unless the first alone is too long."""
+    window = text[:_MOST_BYTES].lstrip(b"\n")
+    lines = window.split(b"\n", count)[:-1]
+    return b"\n".join(lines or [window.decode(errors="ignore").encode()]) + b"\n"
+
+
+def _rows(sample: bytes, delimiter: str, quoting: Quoting | None) -> list[list[str]]:
+    dialect = Dialect(delimiter, quoting or find_quoting(sample, delimiter, is_all=False))
+    rows: list[list[str]] = []
+    with suppress(UnreadableError):  # The sample may end inside quotes.
+        rows.extend(islice((cells for _, cells in records(sample, dialect, 1, _NO_LIMITS) if any(cells)), _ROWS))
+    return rows
+
+
+def _score(rows: list[list[str]]) -> float:
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    if not widths:
+        return 0.0
+    width, count = widths.most_common(1)[0]
+    return count / len(rows) + 0.5 * _share_of_values([row for row in rows if len(row) == width])
+
+
+def _share_of_values(rows: list[list[str]]) -> float:
+    cells = [cell for row in rows[-10:] for cell in row[:_CELLS_A_ROW]]
+    return sum(kind_of(cell) is Kind.VALUE for cell in cells) / max(len(cells), 1)
+
+
+def _is_one_column(lines: list[str]) -> bool:
+    """Whether one name stands above whole lines such as `1,5` or `Jan 31, 2024`."""
+    if len(lines) < 2 or "," in lines[0] or kind_of(lines[0]) is not Kind.WORD:
+        return False
+    return all(kind_of(line) is not Kind.WORD for line in lines[1:])
+
+
+def _is_spaced(rows: list[list[str]], sample: bytes) -> bool:
+    """Whether spaces part the fields. They also part words, so there must be numbers among them, or quotes, or many."""
+    rows = [row for row in rows if not row[0].startswith("#")]
+    if not rows or len(rows[-1]) < 2:
+        return False
+    width = len(rows[-1])
+    even = [row for row in rows if len(row) == width]
+    has_row_names = len(rows[0]) == width - 1 > 1 or (len(rows[0]) == width - 1 and sample.startswith(b'"'))
+    if len(even) + has_row_names < 0.9 * len(rows):
+        return False
+    is_table = b'" "' in sample or (width > 2 and len(even) > 10 and len(even) + has_row_names == len(rows))
+    return is_table or _share_of_values(even[-max(len(even) - 1, 1) :]) >= 0.3
+
+
+def _find_edges(sample: bytes) -> tuple[int, ...]:
+    """Find the spaces that part lined-up columns, where some cells are empty or hold spaces themselves."""
+    if b"  " not in sample or b"\t" in sample or re.search(rb'"(?<!\S")[^"\n]*"\s', sample):
+        return ()
+    paragraphs = groupby(sample.decode().split("\n"), lambda line: bool(line.strip()))
+    lines = max((list(group) for is_filled, group in paragraphs if is_filled), key=len, default=[])
+    width = max(map(len, lines), default=0) + 1
+    if len({len(line.split()) for line in lines}) < 2 or width * len(lines) > 4 * _MOST_BYTES:
+        return ()
+    filled = np.array(lines, f"U{width}").view(np.uint32).reshape(len(lines), width) > ord(" ")
+    for top in range(min(_MOST_TITLE_LINES + 1, len(lines) - 1)):
+        edges = _edges_below(filled[top:])
+        dialect = Dialect(" ", "none", edges)
+        if edges and not any(_PADDING.search(dialect.prepare(line)) for line in lines[top:]):
+            return edges
+    return ()
+
+
+def _edges_below(filled: Mask) -> tuple[int, ...]:
+    """Find the edges in a picture of lines, of which the first is the header.
+
+    Positions that are blank in every line part it into strips. A strip that lacks a name or cells is a piece of the
+    nearer column, but for the first, which may hold row labels.
+    """
+    strips = np.flatnonzero(np.diff(filled.any(axis=0), prepend=False)).reshape(-1, 2).tolist()
+    gaps = [np.inf, *(right[0] - left[1] for left, right in pairwise(strips)), np.inf]
+    edges = {end for _, end in strips[:-1]}
+    for index, (start, end) in enumerate(strips):
+        if not filled[1:, start:end].any() or (index and not filled[0, start:end].any()):
+            left_end = strips[index - 1][1]
+            is_left_flush = filled[1:, left_end - 1].all()  # Then nothing of that column sticks out.
+            joins_right = gaps[index + 1] < gaps[index] or (gaps[index + 1] == gaps[index] and is_left_flush)
+            if min(gaps[index : index + 2]) == 1:
+                edges.discard(end if joins_right else left_end)
+    return tuple(sorted(edges))
