@@ -1,16 +1,17 @@
 """Linear models with honest probabilities, on NumPy and SciPy alone. Only these names are public."""
 
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from betahat_models.core.dataset import borrowed_threads
-from betahat_models.core.errors import BetahatError, DataError, LimitError, OptionError
+from betahat_models.core.errors import BetahatError, DataError, LimitError, Limits, OptionError
 from betahat_models.model.answers import FittedModel
 from betahat_models.options import FitOptions
 from betahat_models.tables import Table
 
-__all__ = ["BetahatError", "DataError", "FittedModel", "LimitError", "OptionError", "fit", "load"]
+__all__ = ["BetahatError", "DataError", "FittedModel", "LimitError", "OptionError", "fit", "from_equation", "load"]
 
 
 def fit(X: Any, y: Any = None, **options: Any) -> FittedModel:
@@ -24,6 +25,18 @@ def fit(X: Any, y: Any = None, **options: Any) -> FittedModel:
     table = Table.of(X, options.pop("feature_names", None))
     with borrowed_threads() as threads:
         return FittedModel(fit_table(table, y, FitOptions.of(options), threads=threads))
+
+
+def from_equation(equation: Any, **options: Any) -> FittedModel:
+    """Make a model of an equation, as POST /models/{name}/equation does.
+
+    It is a mapping, whole or in the short form; or a table of coefficients, as a list of records or a DataFrame.
+    """
+    from betahat_models.fitting.imported import import_equation
+
+    return FittedModel(
+        import_equation(equation if isinstance(equation, Mapping) else Table.of(equation), options, Limits())
+    )
 
 
 def load(source: bytes | str | PathLike[str]) -> FittedModel:

@@ -101,10 +101,12 @@ def _array(name: str, member: bytes) -> Floats:
 
 
 @contextmanager
-def any_failure_as_damage(what: str) -> Iterator[None]:
+def any_failure_as_damage(what: str, *named: type[Exception]) -> Iterator[None]:
+    """Take any failure for damage, but those of a limit and the `named` kinds, which say what is wrong."""
+    passing = (ArtifactError, LimitError, *named)
     try:
         yield
-    except (ArtifactError, LimitError):
+    except passing:
         raise
     except Exception as error:  # Zip, JSON and .npy parsers fail in a dozen ways, and each means the same.
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]
@@ -122,7 +124,7 @@ def number(value: Any, what: str, low: float, high: float) -> Any:
 
 
 def choice(value: Any, what: str, choices: tuple[Any, ...]) -> Any:
-    require(any(type(value) is type(each) and value == each for each in choices), what)
+    require(any(type(value) is type(each) and value == each for each in choices), f"{what}, {quote(value)},")
     return value
 
 
@@ -160,6 +162,8 @@ class Field:
     since: int = 1
     """The format version that first had it. In an earlier one it has the value `before`."""
     before: Any = None
+    of_rows: bool = False
+    """Whether it tells of single training rows, and no prediction needs it. In an equation it is then `before`."""
 
     def read(self, stored: Any, path: str, members: "Members") -> Any:
         require(self.holds(stored), path)
@@ -211,8 +215,8 @@ class Array(Field):
         require(np.all((stored >= self.low) & (stored <= self.high)), f"a value of {path}")
         return stored.astype(bool) if self.is_mask else stored
 
-    def write(self, value: Floats, path: str, members: "Members") -> None:
-        members.arrays[path] = value.astype(np.int64) if self.is_mask else value
+    def write(self, value: Floats, path: str, members: "Members") -> Any:
+        return members.put(path, value.astype(np.int64) if self.is_mask else value)
 
 
 @dataclass(frozen=True)
@@ -232,6 +236,8 @@ class Record(Field):
 class Members:
     """The arrays of one artifact. Writing adds to them, and reading takes each out, so that any left over show."""
 
+    _is_inline = False
+
     def __init__(self, arrays: dict[str, Floats], version: int = FORMAT_VERSION) -> None:
         self.arrays = arrays
         self.version = version
@@ -242,12 +248,14 @@ class Members:
         """Put an object's arrays in a folder, and return its other fields as a JSON object."""
         entry = {}
         for name, field in fields.items():
+            if not self._has(field):
+                continue
             value = getattr(record, name)
             if field.many:
                 value = [field.write(each, f"{folder}{name}/{index}", self) for index, each in enumerate(value)]
             elif value is not None:
                 value = field.write(value, folder + name, self)
-            if not isinstance(field, Array):
+            if self._is_inline or not isinstance(field, Array):
                 entry[name] = value
         return entry
 
@@ -256,10 +264,10 @@ class Members:
         values = {}
         for name, field in fields.items():
             path = folder + name
-            if self.version < field.since:
+            if not self._has(field):
                 values[name] = field.before
                 continue
-            stored = self._take(path, field) if isinstance(field, Array) else entry[name]
+            stored = self._take(path, field, entry.get(name)) if isinstance(field, Array) else entry[name]
             if field.many:
                 require(type(stored) is list, path)
                 values[name] = tuple(field.read(each, f"{path}/{index}", self) for index, each in enumerate(stored))
@@ -267,10 +275,42 @@ class Members:
                 values[name] = None if stored is None and field.optional else field.read(stored, path, self)
         return values
 
-    def _take(self, path: str, field: Array) -> Any:
+    def put(self, path: str, array: Floats) -> Any:
+        """Keep an array, and give what stands for it in the JSON."""
+        self.arrays[path] = array
+
+    def _has(self, field: Field) -> bool:
+        return self.version >= field.since and not (self._is_inline and field.of_rows)
+
+    def _take(self, path: str, field: Array, listed: Any) -> Any:
         if not field.many:
             return self.arrays.pop(path, None) if field.optional else self.arrays.pop(path)
         arrays: list[Floats] = []
         while (name := f"{path}/{len(arrays)}") in self.arrays:
             arrays.append(self.arrays.pop(name))
         return arrays
+
+
+class InlineMembers(Members):
+    """The same fields in an equation, which is JSON alone: each array is a list, where its name is."""
+
+    _is_inline = True
+
+    def __init__(self, version: int = FORMAT_VERSION) -> None:
+        super().__init__({}, version)
+
+    def put(self, path: str, array: Floats) -> Any:
+        return array.tolist()
+
+    def _take(self, path: str, field: Array, listed: Any) -> Any:
+        if listed is None and field.optional:
+            return None
+        require(type(listed) is list, path)
+        return [_inline(each, path, field) for each in listed] if field.many else _inline(listed, path, field)
+
+
+def _inline(values: Any, path: str, field: Array) -> Floats:
+    shape = (len(values), len(values[0])) if len(field.shape) > 1 and values else (len(values),)
+    array = listed_array(values, path, shape, -1e299, 1e299)
+    require(not field.is_mask or np.all(array % 1 == 0), path)
+    return array.astype(np.int64) if field.is_mask else array

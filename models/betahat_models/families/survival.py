@@ -175,6 +175,9 @@ class Survival(Cloglog):
 
     def at(self, horizon: float) -> Self:
         """Give the same model's family for another horizon."""
+        if not len(self.times):
+            detail = f"horizon is {horizon:g}, and this equation has a baseline only for {self.horizon:g}"
+            raise OptionError("invalid_option", detail)
         if horizon > self.follow_up:
             detail = f"horizon is {horizon:g}, and no training row was followed for longer than {self.follow_up:g}"
             raise OptionError("invalid_option", detail)

@@ -1,7 +1,7 @@
 """The model report: the coefficient table, the figures under it, and the warnings about a finished fit."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from betahat_models.core.dataset import Dataset
 from betahat_models.core.documents import finished, plain
 from betahat_models.core.errors import Notice, counted, listed, quote
-from betahat_models.core.statistics import two_sided
+from betahat_models.core.statistics import Inference, two_sided
 from betahat_models.families.family import FitTotals
 from betahat_models.families.registry import family_named
 from betahat_models.fitting.assessment import ScoredFit, assess
@@ -66,20 +66,21 @@ def build_report(
         "weight_kind": spec.weighting.reported_kind,
         "features": [feature.describe() for feature in spec.schema.features],
         **offset_columns(state),
-        **_outcome_fields(outcome),
+        **outcome_fields(outcome),
         "loss": outcome.family.loss_name,
         "penalty": estimate.penalty,
         "l1_ratio": options.l1_ratio if options.sparse else 0.0,
         "firth": estimate.firth,
         "reference_class": None if estimate.reference is None else outcome.classes[estimate.reference],
         "splines": [term.label for term in estimate.scorer.design.terms if term.is_curve],
-        **_shapes(spec, estimate.scorer.design),
-        "coefficients": _coefficient_table(spec, estimate) if estimate.scorer.output is None else [],
+        **shape_fields(estimate.scorer.design),
+        **_directions(spec),
+        "coefficients": coefficient_table(outcome, estimate.scorer, estimate.reference, inference, estimate.dropped),
         **(_cutpoints(estimate) if outcome.family.is_ordered else {}),
         "feature_tests": feature_tests(spec, estimate),
         **marginal_effects(fit),
         **checks,
-        "network": None if estimate.scorer.output is None else _network_layers(estimate.scorer),
+        "network": None if estimate.scorer.output is None else network_layers(estimate.scorer),
         "fit": {
             "solver": solution.solver,
             "converged": solution.converged,
@@ -101,7 +102,7 @@ def build_report(
     return with_served_intercepts(replace(state, report=finished(report, warnings)))
 
 
-def _outcome_fields(outcome: Outcome) -> dict[str, Any]:
+def outcome_fields(outcome: Outcome) -> dict[str, Any]:
     """Give the link, and those of the options that say what is predicted which this model has."""
     family = outcome.family
     fields = {name: getattr(family, name) for name in ("horizon", "tweedie_power") if name in family.stored}
@@ -115,12 +116,18 @@ def _cutpoints(estimate: Estimate) -> dict[str, Any]:
     return {"cutpoints": -estimate.scorer.stated[:, 0], "cutpoint_std_errors": errors}
 
 
-def _shapes(spec: Spec, design: Design) -> dict[str, Any]:
-    """Say which numbers enter as steps, with their edges, which by their logarithm, and which may go only one way."""
-    names = {index: spec.schema.numbers[index].name for index in sorted(spec.directions)}
+def shape_fields(design: Design) -> dict[str, Any]:
+    """Say which numbers enter as steps, with their edges, and which by their logarithm."""
     return {
         "bin_edges": {term.label: term.edges for term in design.terms if isinstance(term, Steps)},
         "logged": [term.label for term in design.terms if isinstance(term, Logarithm)],
+    }
+
+
+def _directions(spec: Spec) -> dict[str, Any]:
+    """Say which effects may go only one way."""
+    names = {index: spec.schema.numbers[index].name for index in sorted(spec.directions)}
+    return {
         "increasing": [name for index, name in names.items() if spec.directions[index] > 0],
         "decreasing": [name for index, name in names.items() if spec.directions[index] < 0],
     }
@@ -215,26 +222,35 @@ def _null_deviance(rows: Dataset[Rows], spec: Spec) -> float:
     return rows.reduce(block_deviance)
 
 
-def _coefficient_table(spec: Spec, estimate: Estimate) -> list[dict[str, Any]]:
+def coefficient_table(
+    outcome: Outcome,
+    scorer: Scorer,
+    reference: int | None,
+    inference: Inference | None = None,
+    dropped: Sequence[tuple[str, str]] = (),
+) -> list[dict[str, Any]]:
     """List for each class any intercept, and then the features in order. A dropped term has the estimate 0."""
-    design, outcome, family = estimate.scorer.design, spec.outcome, spec.family
+    if scorer.output is not None:
+        return []
+    design = scorer.design
+    family = outcome.family
     order = {name: rank for rank, name in enumerate(design.groups)}
     owners = [-1] * design.intercept + [order[name] for name in design.owners]
     terms: list[tuple[int, str, int | None]] = list(zip(owners, design.names, range(design.width), strict=True))
-    ranks = design.ranks(estimate.scorer.coefficients)
+    ranks = design.ranks(scorer.coefficients)
     terms = [terms[index] for index in np.argsort(ranks, kind="stable").tolist() if ranks[index] >= 0]
-    terms += [(order[owner], name, None) for owner, name in estimate.dropped]
+    terms += [(order[owner], name, None) for owner, name in dropped]
     terms.sort(key=lambda term: term[0])
     terms = terms if family.shows_intercept else terms[1:]
     positive = None if outcome.positive is None else outcome.classes[outcome.positive]
     # Where all the classes can move together, a coefficient is no ratio until one of them is the reference.
-    ratio_name = None if family.loss.shift_invariant and estimate.reference is None else family.ratio_name
+    ratio_name = None if family.loss.shift_invariant and reference is None else family.ratio_name
     blank = {"estimate": 0.0, "std_error": None, "statistic": None, "p_value": None}
     table = []
     for score, label in enumerate(outcome.classes if family.score_per_class else [positive]):
-        columns = {"estimate": estimate.scorer.stated[score].tolist()}
-        if estimate.inference is not None and score != estimate.reference:
-            columns |= {name: values[score].tolist() for name, values in estimate.inference.columns.items()}
+        columns = {"estimate": scorer.stated[score].tolist()}
+        if inference is not None and score != reference:
+            columns |= {name: values[score].tolist() for name, values in inference.columns.items()}
         for _, name, index in terms:
             entry: dict[str, Any] = {"term": name, "class": label, **blank}
             if index is None:
@@ -252,7 +268,7 @@ def _with_ratio(entry: dict[str, Any], name: str) -> dict[str, Any]:
     return entry | {name: ratio, f"{name}_interval": limits or None}
 
 
-def _network_layers(scorer: Scorer) -> dict[str, Any]:
+def network_layers(scorer: Scorer) -> dict[str, Any]:
     return {
         "hidden_units": len(scorer.coefficients),
         "activation": scorer.activation,

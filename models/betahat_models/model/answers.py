@@ -338,6 +338,12 @@ class FittedModel:
         report: dict[str, Any] = pickle.loads(pickle.dumps(self._state.report))  # Ten times as quick as `deepcopy`.
         return report
 
+    def equation(self) -> dict[str, Any]:
+        """The whole equation, as GET /models/{ref}/export?format=json gives it."""
+        from betahat_models.model.equation import equation_of  # It is written by the artifact, which imports this file.
+
+        return equation_of(self._state)
+
     def scorecard(self, **options: Any) -> dict[str, Any]:
         """The table of points, as GET /models/{ref}/scorecard gives it."""
         return scorecard(self._state, ScorecardOptions.of(options))

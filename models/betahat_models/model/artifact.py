@@ -18,10 +18,11 @@ from betahat_models.core.statistics import Covariance, Weighting, WeightKind, ar
 from betahat_models.families.registry import FAMILIES, LossName, matching
 from betahat_models.model.answers import headline, identity, offset_columns
 from betahat_models.model.baseline import EDGES, MAX_FEATURES, MAX_LEVELS, SLOTS, Baseline, Fingerprint
-from betahat_models.model.predictor import SOURCES, Evidence, HeldOut, ModelState
+from betahat_models.model.predictor import SOURCES, Evidence, HeldOut, ModelState, Predictor
 from betahat_models.model.scorecard import totals_fit
 from betahat_models.model.scorer import Scorer
 from betahat_models.options import Activation, Method
+from betahat_models.schema.columns import LARGEST
 from betahat_models.schema.features import Feature, FeatureType, Schema
 from betahat_models.schema.outcome import Outcome
 from betahat_models.schema.roles import Offset, OffsetRole
@@ -58,11 +59,11 @@ _FEATURE: Fields = {
     "name": _TEXT,
     "type": Choice(get_args(FeatureType)),
     "has_gaps": Choice(),
-    "low": Number(),
-    "high": Number(),
+    "low": Number(of_rows=True, before=-LARGEST),
+    "high": Number(of_rows=True, before=LARGEST),
     "levels": Field(holds=lambda levels: type(levels) is list and set(map(type, levels)) <= {str}, decode=tuple),
     "missing_values": _MARKS,
-    "floor": Number(since=2, before=0.0),
+    "floor": Number(since=2, of_rows=True, before=0.0),
     "is_stated": Choice(since=4, before=False),
     "takes_gaps": Choice(since=4, before=True),
 }
@@ -70,7 +71,9 @@ _OFFSET: Fields = {
     "role": Choice(get_args(OffsetRole)),
     "name": _TEXT,
     "missing_values": _MARKS,
-    **dict.fromkeys(("low", "high", "mean"), Number(-1e101, 1e101)),
+    "low": Number(-1e101, 1e101, of_rows=True, before=-LARGEST),
+    "high": Number(-1e101, 1e101, of_rows=True, before=LARGEST),
+    "mean": Number(-1e101, 1e101),
 }
 _SCHEMA: Fields = {
     "features": Record(Feature, _FEATURE, many=True),
@@ -133,36 +136,54 @@ _FINGERPRINT: Fields = {
     ),
     "chance": Number(0, 1),
 }
-_STATE: Fields = {
+_PREDICTOR: Fields = {
     "base_rates": replace(_BASE_RATES, optional=True),
     "threshold": Number(0, 1, optional=True),
     "calibrator": Record(Calibrator, _CALIBRATOR, optional=True),
+}
+_STATE: Fields = {
     "spread": Record(Covariance, _COVARIANCE, optional=True),
     "bin_totals": Array((None, 2), 0, 1e100, many=True, since=3, before=()),
     "fingerprints": Record(Fingerprint, _FINGERPRINT, many=True, since=2, before=()),
 }
 
 
-def dump(state: ModelState) -> bytes:
-    """Write a model's artifact."""
-    members = Members({})
-    family = state.outcome.family
-    held = state.held_out
-    model = members.write(state, _STATE)
-    model["outcome"] = members.write(state.outcome, _OUTCOME, "outcome/")
-    model["outcome"] |= {"family": family.name, "loss": family.loss_name, "link": family.link_name}
+def write_predictor(predictor: Predictor, members: Members) -> dict[str, Any]:
+    """Store all that a prediction is worked out from."""
+    family = predictor.outcome.family
+    model = members.write(predictor, _PREDICTOR)
+    model["outcome"] = {"family": family.name, "loss": family.loss_name, "link": family.link_name}
+    model["outcome"] |= members.write(predictor.outcome, _OUTCOME, "outcome/")
     model["outcome"]["settings"] = members.write(family, family.stored, "settings/")
-    model["held_out"] = members.write(held, _HELD_OUT, "held_out/") | members.write(held.weighting, _WEIGHTING)
     model["scorer"] = None
-    if state.scorer is not None:
-        design = state.scorer.design
-        model["scorer"] = members.write(state.scorer, _SCORER) | members.write(design.schema, _SCHEMA)
+    if predictor.scorer is not None:
+        design = predictor.scorer.design
+        model["scorer"] = members.write(predictor.scorer, _SCORER) | members.write(design.schema, _SCHEMA)
         model["scorer"] |= members.write(design, _DESIGN, "design/")
         model["scorer"]["terms"] = []
         for index, term in enumerate(design.terms):
             learnt = members.write(term, term.fields, f"design/terms/{index}/")
             model["scorer"]["terms"].append({"kind": term.kind, "inputs": list(term.inputs), **learnt})
-    documents: dict[str, Any] = {"model": model, "report": state.report, "calibration": state.calibration}
+    return model
+
+
+def read_predictor(model: dict[str, Any], members: Members) -> Predictor:
+    """Read what `write_predictor` stored. Its parts are checked one by one, and together by `check_predictor`."""
+    outcome = _outcome(model["outcome"], members)
+    count = len(outcome.classes)
+    members.sizes = {"classes": count, "answers": count or 1}
+    scorer = None if model["scorer"] is None and count else _scorer(model["scorer"], outcome, members)
+    return Predictor(outcome, scorer, **members.read(model, _PREDICTOR))
+
+
+def dump(state: ModelState) -> bytes:
+    """Write a model's artifact."""
+    members = Members({})
+    model = write_predictor(state, members) | members.write(state, _STATE) | {"held_out": None}
+    documents: dict[str, Any] = {"model": model, "report": state.report}
+    if state.evidence is not None:
+        held, documents["calibration"] = state.evidence
+        model["held_out"] = members.write(held, _HELD_OUT, "held_out/") | members.write(held.weighting, _WEIGHTING)
     if state.baseline is not None:
         # A document, which a reader that does not know it passes over, where it would refuse an array.
         documents["baseline"] = asdict(state.baseline)
@@ -178,38 +199,36 @@ def load(content: bytes, max_bytes: int = 2**31) -> ModelState:
         if members.version == 1:
             _upgrade(documents, members.arrays)
         model = documents["model"]
-        outcome = _outcome(model["outcome"], members)
-        count = len(outcome.classes)
-        members.sizes = {"classes": count, "answers": count or 1}
-        scorer = None if model["scorer"] is None and count else _scorer(model["scorer"], outcome, members)
         repair = documents["report"].get("repair") or {}
-        state = ModelState(
-            outcome,
-            scorer,
-            **members.read(model, _STATE),
+        predictor = replace(
+            read_predictor(model, members),
             input_classes=repair.get("input_classes"),
             intercept_shift=np.atleast_1d(repair["prevalence_shift"]) if repair.get("shift_in_intercept") else None,
-            evidence=Evidence(_held_out(model["held_out"], outcome, members), documents["calibration"]),
+        )
+        outcome = predictor.outcome
+        held = None if model["held_out"] is None else _held_out(model["held_out"], outcome, members)
+        baseline = documents.get("baseline")
+        state = ModelState(
+            **vars(predictor) | members.read(model, _STATE),
             report=documents["report"],
-            baseline=_baseline(documents["baseline"], scorer, count) if "baseline" in documents else None,
+            evidence=None if held is None else Evidence(held, documents["calibration"]),
+            baseline=None if baseline is None else _baseline(baseline, predictor.scorer, len(outcome.classes)),
             summaries=documents.get(container.SUMMARIES),
         )
-        _check_parts(state)
-        _check_reports(state)
+        check_predictor(state)
+        _check_evidence(state)
+        _check_report(state)
     require(not members.arrays, f"its list of members, with {next(iter(members.arrays), '')!r},")
     return state
 
 
-def _check_parts(state: ModelState) -> None:
+def check_predictor(state: Predictor) -> None:
     """Require that a model has just the parts that its outcome calls for, and that they fit each other."""
     count = len(state.outcome.classes)
     scorer = state.scorer
     calibrator = state.calibrator
-    require((calibrator is not None) == (state.base_rates is not None) == bool(count), "the calibrator or base_rates")
+    require((calibrator is not None) == bool(count) >= (state.base_rates is not None), "the calibrator or base_rates")
     require((state.threshold is None) == (state.outcome.positive is None), "the threshold")
-    require((state.held_out.repaired is not None) == bool(calibrator and calibrator.changes), "held_out/repaired")
-    require(len(state.fingerprints) <= 2, "the list of fingerprints")
-    require(totals_fit(state), "the shape of bin_totals")
     if calibrator is not None:
         curves = calibrator.curves
         require(len(curves) == (calibrator.method == "isotonic") * (1 if count == 2 else count), "the isotonic curves")
@@ -226,12 +245,25 @@ def _check_parts(state: ModelState) -> None:
     require(sorted(map(repr, order)) == sorted(map(repr, state.outcome.classes)), "the order of the input's classes")
 
 
-def _check_reports(state: ModelState) -> None:
-    """Require that the stored reports describe this model."""
-    calibration = state.calibration
+def _check_evidence(state: ModelState) -> None:
+    """Require that what was measured fits this model, and that one with no evidence has nothing made from rows."""
+    if state.evidence is None:
+        of_rows = (state.spread, state.baseline, state.summaries, state.bin_totals, state.fingerprints)
+        require(not any(of_rows), "a model with no held-out rows")
+        return
+    held, calibration = state.evidence
+    calibrator = state.calibrator
+    require((state.base_rates is None) == (calibrator is None), "base_rates")
+    require((held.repaired is not None) == bool(calibrator and calibrator.changes), "held_out/repaired")
+    require(len(state.fingerprints) <= 2, "the list of fingerprints")
+    require(totals_fit(state), "the shape of bin_totals")
     names = HEADLINE if state.outcome.classes else ("kind", "method")
     require(all(name in calibration for name in names), "the calibration")
-    require(state.calibrator is None or calibration["method"] == state.calibrator.method, "the calibration's method")
+    require(calibrator is None or calibration["method"] == calibrator.method, "the calibration's method")
+
+
+def _check_report(state: ModelState) -> None:
+    """Require that the stored report describes this model."""
     features = [] if state.scorer is None else [feature.describe() for feature in state.scorer.design.schema.features]
     described = identity(state) | offset_columns(state) | {"features": features, "calibration": headline(state)}
     agrees = all(state.report.get(name) == value for name, value in described.items())

@@ -31,7 +31,7 @@ class Predictor:
     calibrator: Calibrator | None = None
     """Every classifier has one, if only with the method `none`."""
     base_rates: Floats | None = None
-    """The shares of the classes in the rows that the scores were fitted to."""
+    """The shares of the classes in the rows that the scores were fitted to, unless an equation left them out."""
     threshold: float | None = None
     spread: Covariance | None = None
     input_classes: list[Any] | None = None
@@ -71,6 +71,8 @@ class Predictor:
             if options.temperature not in (None, 1) or options.prevalence is not None:
                 raise conflict("temperature and prevalence change probabilities, and this model has none")
             return False
+        if options.prevalence is not None and self.base_rates is None:
+            raise OptionError("not_validated", f"prevalence needs the shares of the classes, and {NOT_VALIDATED}")
         if isinstance(options.prevalence, float):
             self.outcome.check_positive("prevalence", getattr(options, "positive_class", None))
         bypassed = self.calibrator.changes and not options.calibrated
@@ -88,8 +90,8 @@ class Predictor:
 
     def served(self, logits: Floats, options: AdjustOptions, repaired: Floats | None = None) -> Floats:
         """Logits after the calibrator, the call's prevalence and its temperature, in that order."""
-        assert self.calibrator is not None and self.base_rates is not None
-        rates = self.base_rates
+        assert self.calibrator is not None
+        rates = self.calibrator.base_rates if self.base_rates is None else self.base_rates
         if options.calibrated and self.calibrator.changes:
             logits = self.calibrator.apply(logits) if repaired is None else repaired
             rates = self.calibrator.base_rates if self.calibrator.prevalence is None else self.calibrator.prevalence

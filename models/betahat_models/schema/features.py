@@ -55,7 +55,7 @@ class Feature:
     @property
     def has_range(self) -> bool:
         """Whether `low` and `high` are known. An equation leaves them open."""
-        return not self.is_stated or self.high < LARGEST
+        return self.low > -LARGEST or self.high < LARGEST
 
     @property
     def unlisted_code(self) -> int:
@@ -437,7 +437,10 @@ class _FeatureReader:
                 columns.append(next(known))
             else:
                 column = self._without_marks(feature, self._as_in_training(self._column(feature.name)))
-                reading = read_as(feature.type, self.table, column)
+                # An equation does not say whether its smoke is written 1 or true.
+                is_untyped = feature.is_stated and feature.type == "number" and len(column.numbers().unread)
+                kind = "boolean" if is_untyped and not len(column.truths().unread) else feature.type
+                reading = read_as(kind, self.table, column)
                 columns.append(reading.values)
                 self.notices += reading.notices
         # Column by column in memory: that takes no turning, and products with few columns are faster so.

@@ -214,6 +214,13 @@ class Interaction(Term):
         yield None, -self.first.origins @ of_first - (self.second.origins + second) @ of_second
 
 
+def check_size(widths: Sequence[int]) -> None:
+    """Refuse the interactions of an equation, if they are too many or have too many columns."""
+    if len(widths) > _MOST_PAIRS or sum(widths) > _MOST_COLUMNS:
+        detail = f"there are {len(widths):,} interactions with {sum(widths):,} terms"
+        raise LimitError("limit_exceeded", f"{detail}, and the limits are {_MOST_PAIRS:,} and {_MOST_COLUMNS:,}")
+
+
 def _products(first: Floats, second: Floats) -> Floats:
     """A value for each of an interaction's columns, from one for each column of each factor."""
     return np.outer(second, first).ravel()

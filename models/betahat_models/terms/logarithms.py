@@ -63,7 +63,8 @@ class Logarithm(Term):
     def load(cls, stored: Stored, earlier: Sequence[Term]) -> Self:
         numbers = stored.schema.numbers
         index = stored.inputs[0]
-        require(len(stored.inputs) == 1 and index < len(numbers) and numbers[index].low > 0, "a logged feature")
+        require(len(stored.inputs) == 1 and index < len(numbers), "a logged feature")
+        require(numbers[index].low > 0 or not numbers[index].has_range, "the range of a logged feature")
         return cls(stored.schema, index, stored.fields["deviation"])
 
     def names(self) -> list[str]:

@@ -19,9 +19,10 @@ from betahat_models.tables import Table
 from betahat_models.terms.binning import SLICES, bins_of, learn_bins, tally
 from betahat_models.terms.levels import Indicators
 from betahat_models.terms.numbers import named_numbers
+from betahat_models.terms.spelling import days_of
 from betahat_models.terms.term import Inputs, Request, Stored, Symbols, Term, TrainingRows, WeightedRows
 
-_MOST_EDGES = 1_000
+MOST_EDGES = 1_000
 
 
 class Steps(Indicators):
@@ -68,7 +69,7 @@ class Steps(Indicators):
     def load(cls, stored: Stored, earlier: Sequence[Term]) -> Self:
         edges = stored.fields["edges"]
         shares = stored.fields["shares"]
-        require(len(edges) <= _MOST_EDGES and np.all(np.diff(edges) > 0), "a list of edges")
+        require(len(edges) <= MOST_EDGES and np.all(np.diff(edges) > 0), "a list of edges")
         require(len(shares) - len(edges) in (1, 2), "the shares of some bins")
         require(len(stored.inputs) == 1 and stored.inputs[0] < len(stored.schema.numbers), "the feature of some steps")
         return cls(stored.schema, stored.inputs[0], edges, shares)
@@ -133,8 +134,8 @@ def _given_edges(
         values = [_edge(feature, cell) for cell in cells] if isinstance(cells, list | tuple | np.ndarray) else []
         is_rising = all(low < high for low, high in pairwise(values))
         edges[index] = tuple(value for value in values if abs(value) <= LARGEST)  # The ends are open in any case.
-        if not is_rising or not 0 < len(edges[index]) <= _MOST_EDGES:
-            detail = f"the bin_edges of {quote(name)} must be a list of 1 to {_MOST_EDGES:,} values in rising order"
+        if not is_rising or not 0 < len(edges[index]) <= MOST_EDGES:
+            detail = f"the bin_edges of {quote(name)} must be a list of 1 to {MOST_EDGES:,} values in rising order"
             raise OptionError("invalid_option", detail)
     return edges
 
@@ -154,9 +155,7 @@ def _by_column(table: Table, items: Sequence[str]) -> dict[str, list[str]]:
 
 def _edge(feature: Feature, cell: Any) -> float:
     try:
-        if feature.type == "date" and isinstance(cell, str):
-            return float((np.datetime64(cell.strip(), "s") - np.datetime64(0, "s")) / np.timedelta64(1, "D"))
-        return float(cell)
+        return days_of(cell) if feature.type == "date" and isinstance(cell, str) else float(cell)
     except (TypeError, ValueError, OverflowError):
         wanted = "a date such as 2026-03-01" if feature.type == "date" else "a number"
         detail = f"the bin_edges of {quote(feature.name)} have {quote(cell)}, which is not {wanted}"
