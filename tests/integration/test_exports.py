@@ -3,6 +3,7 @@
 import io
 import json
 import pickletools
+import sqlite3
 import subprocess
 import sys
 
@@ -10,9 +11,11 @@ import joblib
 import numpy as np
 import pytest
 
+from betahat.exports.sql_dialects import DIALECTS
+from tests.databases import Database
 from tests.integration.checks import answer, fitted, refusal
 from tests.server import ROOT
-from tests.service.kinds import KINDS, ROWS
+from tests.service.kinds import FEATURES, KINDS, ROWS
 from tests.service.test_onnx import STRANGERS, Exported
 
 
@@ -29,6 +32,23 @@ def test_onnx_answers_as_the_service_does_and_says_where_it_would_not(client, ex
     exported = Exported(response.content)
     np.testing.assert_allclose(exported.run(ROWS + STRANGERS), expected["probabilities"], atol=1e-9)
     assert json.loads(exported.metadata["calibration"]) == expected["calibration"]
+
+
+def test_sql_answers_as_the_service_does_and_says_where_it_would_not(client, expected):
+    table = "new rows, 'all'"
+    response = client.get("/models/exported/export", params={"format": "sql", "dialect": "sqlite", "table": table})
+    assert response.headers["content-disposition"] == 'attachment; filename="exported-1.sql"'
+    assert response.headers["betahat-warnings"] == "export_differs" and "-- export_differs: in " in response.text
+    database = Database("sqlite", sqlite3.connect(":memory:"))
+    names, rows = database.run(f"SELECT * FROM ({response.text})", dict.fromkeys(FEATURES, ""), ROWS + STRANGERS, table)
+    assert names == ["place", *FEATURES, "probability_no", "probability_yes"]
+    np.testing.assert_allclose([row[-2:] for row in rows], expected["probabilities"], atol=1e-9)
+    assert 'FROM "rows" AS' in client.get("/models/exported/export?format=sql").text
+
+
+@pytest.mark.parametrize("table", ["2024", "null", "true", "[a]", "a,b"])
+def test_a_tables_name_is_never_read_as_anything_but_text(client, table):
+    assert f'FROM "{table}" AS' in client.get("/models/iris/export", params={"format": "sql", "table": table}).text
 
 
 def test_joblib_loads_where_the_service_cannot_be_imported(client, expected, tmp_path):
@@ -70,10 +90,18 @@ def test_a_calibrator_is_exported_in_both_forms(client, method):
     [output] = exported.session.run(None, {"input": np.vstack([shares, [0.5, 0.4, 0.3], [1.2, -0.2, 0]])})
     np.testing.assert_allclose(output[:-2], expected, atol=1e-9)
     assert np.isnan(output[-2:]).all()
+    query = client.get("/models/repair-out/export?format=sql&dialect=sqlite").text
+    types = {f"input_{label}": "REAL" for label in classes}
+    given = [dict(zip(types, row, strict=True)) for row in [*shares.tolist(), [0.5, 0.4, 0.3], [1, 0, None]]]
+    scored = Database("sqlite", sqlite3.connect(":memory:")).run(query, types, given)[1]
+    np.testing.assert_allclose(np.array(scored, dtype=float)[:, 4:], output, atol=1e-9)
     model = joblib.load(io.BytesIO(client.get("/models/repair-out/export?format=joblib").content))
     np.testing.assert_allclose(model.predict_proba(shares), expected, atol=1e-12)
 
 
 def test_what_is_not_there_or_not_a_format_is_refused(client):
     assert '"onnx", "joblib"' in refusal(client.get("/models/iris/export?format=pmml"), 422, "invalid_option")
+    detail = refusal(client.get("/models/iris/export?format=sql&dialect=oracle"), 422, "invalid_option")
+    assert all(dialect in detail for dialect in DIALECTS)
+    assert "format=sql" in client.get("/models/iris/export?dialect=sqlite").json()["detail"]
     refusal(client.get("/models/absent/export"), 404, "model_not_found")

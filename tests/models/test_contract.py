@@ -222,11 +222,15 @@ def test_a_family_reports_on_many_parts_as_it_does_on_one(family, penalty):
         assert differences(streamed(table, **options), in_memory(table, **options), 1e-6) == []
 
 
+@functools.cache
+def model_for(family):
+    return fit(table_for(family, 200), **options_of(family, target="y", penalty=0.02, folds=2))
+
+
 @each_family
 def test_a_familys_artifact_and_onnx_file_answer_as_numpy_does(family):
-    table = table_for(family, 200)
-    model = fit(table, **options_of(family, target="y", penalty=0.02, folds=2))
-    rows = table[:20].to_dict("records")
+    model = model_for(family)
+    rows = table_for(family, 200)[:20].to_dict("records")
     loaded = load(dump(model._state))
     assert loaded.report() == model.report()
     assert_allclose(served(loaded, rows), served(model, rows), rtol=0)

@@ -1,5 +1,6 @@
 """Exported ONNX files, run by onnxruntime, against the models that they came from."""
 
+import functools
 import json
 import unicodedata
 from dataclasses import replace
@@ -75,12 +76,17 @@ OPTIONS |= {
 }
 
 
+@functools.cache
+def model_of(kind):
+    options = dict(OPTIONS[kind])
+    return betahat_models.fit(options.pop("rows"), **options)
+
+
 @pytest.mark.parametrize("kind", OPTIONS)
 def test_every_kind_of_model_answers_alike(kind):
-    options = dict(OPTIONS[kind])
-    model = betahat_models.fit(options.pop("rows"), **options)
+    model = model_of(kind)
     exported = agree(model, ROWS + STRANGERS)
-    assert [each.name for each in exported.session.get_inputs()] == options["features"]
+    assert [each.name for each in exported.session.get_inputs()] == OPTIONS[kind]["features"]
     assert exported.session.get_outputs()[0].name == ("probabilities" if model.classes else "predictions")
     assert json.loads(exported.metadata["classes"]) == model.classes
     assert exported.run(ROWS[:1]).shape[0] == 1 and exported.run([]).shape[0] == 0

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -209,18 +210,26 @@ def scorecard(
 
 def export(
     model: Reference,
-    file: Annotated[Path, typer.Argument(help="The file to write, which ends in .onnx or .joblib.")],
+    file: Annotated[Path, typer.Argument(help="The file to write, which ends in .onnx, .joblib or .sql.")],
+    dialect: Annotated[
+        str | None, typer.Option(help="SQL: the database, such as sqlite. By default, postgres.")
+    ] = None,
+    table: Annotated[str | None, typer.Option(help="SQL: the table to score. By default, rows.")] = None,
     url: Url = None,
     data_dir: DataDir = None,
 ) -> None:
     """Write a model as a file that predicts with no server."""
-    if (suffix := file.suffix.lower()) not in (".onnx", ".joblib"):
-        fail("the file must end in .onnx or .joblib")
+    format: Any = file.suffix.lower().removeprefix(".")
+    if format not in ("onnx", "joblib", "sql"):
+        fail("the file must end in .sql, .onnx or .joblib")
     with _connected(url, data_dir, as_json=False) as client:
-        content = client.export(model, "onnx" if suffix == ".onnx" else "joblib")
+        content = client.export(model, format, dialect=dialect, table=table)
     file.write_bytes(content)
     tell(f"Wrote {file}: {len(content):,} bytes")
-    if suffix == ".onnx":
+    if format == "sql":
+        heading = content.decode().partition("\nFROM ")[0]
+        warn(match.groupdict() for match in re.finditer(r"(?m)^  -- (?P<code>\w+): (?P<message>.*)$", heading))
+    if format == "onnx":
         import onnx
 
         metadata = {entry.key: entry.value for entry in onnx.load_model_from_string(content).metadata_props}

@@ -160,8 +160,9 @@ class Client:
     def artifact(self, model: str) -> bytes:
         return self._read(_path("models", model, "artifact"), {}).content
 
-    def export(self, model: str, format: Literal["onnx", "joblib"] = "onnx") -> bytes:
-        return self._read(_path("models", model, "export"), {"format": format}).content
+    def export(self, model: str, format: Literal["onnx", "joblib", "sql"] = "onnx", **options: Any) -> bytes:
+        """A file that predicts with no server. SQL takes `dialect` and `table`."""
+        return self._read(_path("models", model, "export"), options | {"format": format}).content
 
     def delete_model(self, model: str) -> None:
         """Delete a version, or by a bare name every version."""

@@ -19,6 +19,7 @@ from google.protobuf.message import EncodeError  # type: ignore[import-untyped]
 from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from betahat import __version__
+from betahat.exports.differences import differences
 from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import Notice, OptionError, listed, quote
@@ -32,7 +33,6 @@ _OPERATOR_SETS = {"": 20, "ai.onnx.ml": 2}
 """20 is the first set with regular expressions. onnxruntime has run it since 1.17."""
 _IR_VERSION = 9
 _LARGEST_FILE = 2**31 - 1
-_TOLERANCE = 1e-6
 _ABOUT = {
     "number": "A number. NaN is a gap.",
     "boolean": "1 for true and 0 for false. NaN is a gap.",
@@ -133,18 +133,7 @@ def _differences(state: ModelState) -> Iterator[Notice]:
                 "Unicode or read an exponent: an unknown cell that only this could turn into a level gives NaN"
             )
             yield Notice("export_differs", message)
-        for rule, cause in (("missing", "a gap"), ("unseen", "a new level")):
-            if getattr(schema, rule) == "error":
-                yield Notice("export_differs", f"the service refuses {cause}, under {rule}=error; ONNX gives NaN")
-    if state.threshold not in (None, 0.5):
-        message = f"the output is probabilities; to predict as the service does, apply the threshold {state.threshold}"
-        yield Notice("export_differs", message)
-    if state.calibrator is not None and (step := state.calibrator.steep_step(_TOLERANCE)) is not None:
-        message = (
-            f"the isotonic calibrator has a step at the probability {step:.6g}, where rounding alone "
-            "can move a row by more than 1e-6; calibrate=platt has no steps"
-        )
-        yield Notice("export_differs", message)
+    yield from differences(state, "ONNX gives NaN")
 
 
 class Graph:

@@ -8,12 +8,13 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from betahat.operations.registry import Loaded, Reference, parse_alias, parse_name, parse_reference
 from betahat.operations.service import Service
 from betahat.store.versions import Move, Version
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import Notice
 from betahat_models.evaluation.summary import summary_text
 from betahat_models.schema.features import Feature, Schema
 from betahat_models.tables import Cell, cell_text
 
-Format: TypeAlias = Literal["onnx", "joblib"]
+Format: TypeAlias = Literal["onnx", "joblib", "sql"]
 _JSON_TYPES = {bool: "boolean", int: "number", float: "number", str: "string"}
 
 
@@ -59,9 +60,12 @@ class Export(NamedTuple):
     content: bytes
     notices: list[Notice]
     """Where the file differs from the service."""
+    media_type: str = "application/octet-stream"
 
 
-def export(service: Service, reference: str, format: Format) -> Export:
+def export(service: Service, reference: str, format: Format, dialect: str | None, table: str | None) -> Export:
+    if format != "sql" and (dialect, table) != (None, None):
+        raise conflict("dialect and table are for a query; add format=sql")
     version, artifact = download(service, reference)
     state = Loaded.of(version, artifact).state  # For joblib too: no file is handed out that could not be opened.
     name = f"{version.model}-{version.version}.{format}"
@@ -69,6 +73,11 @@ def export(service: Service, reference: str, format: Format) -> Export:
         from betahat.exports.joblib_file import joblib_file
 
         return Export(name, joblib_file(artifact), [])
+    if format == "sql":
+        from betahat.exports.sql_file import sql_file
+
+        query, notices = sql_file(state, version.model, version.version, dialect or "postgres", table or "rows")
+        return Export(name, query, notices, "application/sql; charset=utf-8")
     from betahat.exports.onnx_file import onnx_file
 
     return Export(name, *onnx_file(state, version.model, version.version))

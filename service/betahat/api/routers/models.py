@@ -139,14 +139,14 @@ def run_upload_artifact(service: Service, call: Call) -> Response:
 
 
 @router.get(
-    "/{ref}/export", summary="Export a model to ONNX or joblib", dependencies=needs(Scope.FIT), **answers_with(BYTES)
+    "/{ref}/export", summary="Export a model", dependencies=needs(Scope.FIT), **answers_with(BYTES, "application/sql")
 )
 async def export_model(
     ref: ModelRef, query: Annotated[ExportQuery, Query()], request: Request, workers: WorkersDep
 ) -> Response:
-    file = await workers.in_child(request, catalogue.export, ref, query.format)
+    file = await workers.in_child(request, catalogue.export, ref, query.format, query.dialect, query.table)
     headers = attachment(file.file_name) | warning_header(notice.code for notice in file.notices)
-    return Response(file.content, headers=headers, media_type=BYTES)
+    return Response(file.content, headers=headers, media_type=file.media_type)
 
 
 def _checked_artifact(content: bytes, service: Service) -> ModelState:

@@ -1,6 +1,6 @@
 """The query parameters of the routes that take no body."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from pydantic import ConfigDict, Field, model_validator
 
@@ -10,6 +10,8 @@ from betahat.api.schemas.requests import ABOUT_MODEL
 from betahat.api.schemas.resources import JobState
 from betahat.plots.options import BoundaryOptions, CoefficientOptions, FeatureOptions
 from betahat_models.options import MonitorOptions, ScorecardOptions, StoredCalibrationOptions
+
+SqlDialect: TypeAlias = Literal["postgres", "sqlite", "duckdb", "mysql", "bigquery", "snowflake", "spark"]
 
 
 class QueryModel(RequestModel):
@@ -44,8 +46,14 @@ class DownloadQuery(QueryModel):
 
 
 class ExportQuery(QueryModel):
-    format: Literal["onnx", "joblib"] = Field(
-        "onnx", description="`onnx` for any ONNX runtime, or `joblib` for `betahat_models`."
+    format: Literal["onnx", "joblib", "sql"] = Field(
+        "onnx", description="`onnx` for any ONNX runtime, `joblib` for `betahat_models`, or `sql` for a database."
+    )
+    dialect: SqlDialect | None = Field(None, description="SQL: the database. By default, `postgres`.")
+    table: str | None = Field(
+        None,
+        max_length=1000,
+        description="SQL: the table or view to score, as `name` or `schema.name`. By default, `rows`.",
     )
 
 

@@ -1,18 +1,20 @@
 """A version's overview, plots, scorecard and exports; and listing versions, comparing two, and moving aliases."""
 
 import asyncio
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from fastapi import APIRouter, Depends, Response
 
 from betahat.api.problems import ProblemError
+from betahat.api.schemas.queries import SqlDialect
 from betahat.console.rendering import address, reference
 from betahat.console.visit import ApiCall, Visit, VisitDep, as_offered, redirect
 from betahat_models.options import FitOptions, RecalibrateOptions, ScaleOptions
 
 router = APIRouter(prefix="/console/models/{ref}")
 
-_DOWNLOADS = {"onnx": "onnx", "joblib": "joblib", "artifact": "betahat.zip"}
+_DOWNLOADS = {"onnx": "onnx", "joblib": "joblib", "sql": "sql", "artifact": "betahat.zip"}
+_SQL = {"dialect": "postgres", "table": "rows"}
 _RELAYED = ("content-type", "content-disposition", "content-security-policy")
 
 _ALIAS = "/models/{name}/aliases/{alias}"
@@ -107,10 +109,10 @@ def _scale(visit: Visit) -> dict[str, str]:
 async def exports(visit: VisitDep, shown: Heading) -> Response:
     stem = shown["ref"].replace(":", "-")
     commands = {
-        kind: visit.curl(_download_of(shown["ref"], kind), output=f"{stem}.{suffix}")
+        kind: visit.curl(_download_of(visit, shown["ref"], kind), output=f"{stem}.{suffix}")
         for kind, suffix in _DOWNLOADS.items()
     }
-    return await visit.page("export.html", **shown, commands=commands)
+    return await visit.page("export.html", **shown, commands=commands, dialects=get_args(SqlDialect))
 
 
 @router.get("/plots/{plot}.svg")
@@ -126,13 +128,14 @@ async def report(visit: VisitDep, ref: str) -> Response:
 
 @router.get("/export/{kind}")
 async def download(visit: VisitDep, ref: str, kind: str) -> Response:
-    return await _relayed(visit, _download_of(ref, kind))
+    return await _relayed(visit, _download_of(visit, ref, kind))
 
 
-def _download_of(ref: str, kind: str) -> ApiCall:
+def _download_of(visit: Visit, ref: str, kind: str) -> ApiCall:
     if kind == "artifact":
         return ApiCall("GET /models/{ref}/artifact", {"ref": ref})
-    return ApiCall("GET /models/{ref}/export", {"ref": ref}, {"format": kind})
+    options = {name: visit.request.query_params.get(name) or usual for name, usual in _SQL.items() if kind == "sql"}
+    return ApiCall("GET /models/{ref}/export", {"ref": ref}, {"format": kind} | options)
 
 
 async def _relayed(visit: Visit, call: ApiCall) -> Response:
