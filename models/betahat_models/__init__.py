@@ -1,17 +1,28 @@
 """Linear models with honest probabilities, on NumPy and SciPy alone. Only these names are public."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from betahat_models.core.dataset import borrowed_threads
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import BetahatError, DataError, LimitError, Limits, OptionError
 from betahat_models.model.answers import FittedModel
-from betahat_models.options import FitOptions
+from betahat_models.options import CompareOptions, FitOptions
 from betahat_models.tables import Table
 
-__all__ = ["BetahatError", "DataError", "FittedModel", "LimitError", "OptionError", "fit", "from_equation", "load"]
+__all__ = [
+    "BetahatError",
+    "DataError",
+    "FittedModel",
+    "LimitError",
+    "OptionError",
+    "compare",
+    "fit",
+    "from_equation",
+    "load",
+]
 
 
 def fit(X: Any, y: Any = None, **options: Any) -> FittedModel:
@@ -37,6 +48,23 @@ def from_equation(equation: Any, **options: Any) -> FittedModel:
     return FittedModel(
         import_equation(equation if isinstance(equation, Mapping) else Table.of(equation), options, Limits())
     )
+
+
+def compare(
+    models: Mapping[str, FittedModel] | Sequence[FittedModel], X: Any, y: Any = None, **options: Any
+) -> dict[str, Any]:
+    """Say which model is better on labelled rows, with the options and the answer of POST /compare.
+
+    The others are set against the first. Models in a list are named "model 1", "model 2" and so on.
+    """
+    from betahat_models.evaluation import comparison
+
+    if options.get("source") == "outcomes":
+        raise conflict("source=outcomes reads the service's database, and these models have none")
+    named = models if isinstance(models, Mapping) else {f"model {at}": each for at, each in enumerate(models, 1)}
+    table = Table.of(X, options.pop("feature_names", None))
+    predictors = [(str(name), model._state) for name, model in named.items()]
+    return comparison.compare(predictors, table, None, y, CompareOptions.of(options), Limits())
 
 
 def load(source: bytes | str | PathLike[str]) -> FittedModel:

@@ -17,6 +17,7 @@ from betahat_models.tables import Cell
 
 Kind: TypeAlias = Literal["positive_class", "top_label", "classwise"]
 Binning: TypeAlias = Literal["width", "mass"]
+Window: TypeAlias = Literal["hour", "day", "week", "month"]
 Method: TypeAlias = Literal["temperature", "platt", "intercept", "isotonic"]
 
 
@@ -123,7 +124,7 @@ class PredictOptions(ScaleOptions, AdjustOptions, DecisionOptions):
 
 @dataclass(frozen=True)
 class EvaluateOptions(LabelledOptions, AdjustOptions, DecisionOptions):
-    pass
+    by: str | list[Cell] | None = role("A column, or a list: one further report for each group.")
 
 
 @dataclass(frozen=True)
@@ -189,6 +190,16 @@ class SpanOptions(Options):
         if (self.default_outcome is None) != (self.outcome_days is None):
             raise conflict("default_outcome and outcome_days go together; give both")
 
+    def check_source(self, source: str) -> None:
+        """Refuse the options of recorded outcomes for rows that are sent, and those of rows for outcomes."""
+        if source == "request" and any(value is not None for value in (self.since, self.until, self.outcome_days)):
+            raise conflict("since, until and default_outcome are about recorded outcomes; add source=outcomes")
+        if source == "outcomes" and (roles := [*self.role_columns, *self.role_lists]):
+            raise conflict(
+                f"{roles[0]} is for rows that are sent, and source=outcomes takes none, since no columns are recorded; "
+                "the weights of outcomes go with them to POST /outcomes"
+            )
+
 
 def _milliseconds(name: str, text: str) -> int:
     try:
@@ -206,13 +217,35 @@ class RecalibrateOptions(SpanOptions, RepairOptions):
 
     def check(self) -> None:
         super().check()
-        if self.source == "request" and any(value is not None for value in (self.since, self.until, self.outcome_days)):
-            raise conflict("since, until and default_outcome are about recorded outcomes; add source=outcomes")
-        if self.source == "outcomes" and (self.role_columns or self.role_lists):
-            raise conflict(
-                "target, weights and groups are for rows that are sent, and source=outcomes takes none; "
-                "the weights of outcomes go with them to POST /outcomes"
-            )
+        self.check_source(self.source)
+
+
+ComparedMetric: TypeAlias = Literal[
+    "log_loss", "brier", "ranked_probability", "accuracy", "net_benefit", "auc", "concordance", "ece", "deviance",
+    "squared_log_error", "mse", "rmse", "mae",
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class CompareOptions(SpanOptions, LabelledOptions, DecisionOptions):
+    source: Literal["request", "outcomes"] = option("request", "`outcomes` compares on the recorded outcomes.")
+    metric: ComparedMetric | None = option(None, "What the verdict rests on. By default, the models' own loss.")
+    positive_class: Cell | None = option(None, "The class of the net benefit. By default, the first model's.")
+    groups: str | list[Cell] | None = role("A column, or a list: rows that are not independent, such as one patient's.")
+    by: str | list[Cell] | None = role("A column, or a list: one further comparison for each group.")
+    window: Window | None = option(None, "Of outcomes: one further comparison for each such stretch of time, in UTC.")
+    windows: int = option(30, "How many of the newest windows to list.", ge=0, le=200)
+    calibrated: bool = option(True, "False passes over the models' calibrators.")
+    horizon: float | None = option(
+        None, "Survival: compare the risks by this time. By default, the first model's.", gt=0, le=1e100
+    )
+    above: float | None = option(None, "Counts: compare the probabilities of more than this.", ge=0, le=1e15)
+
+    def check(self) -> None:
+        super().check()
+        self.check_source(self.source)
+        if self.source == "request" and self.window is not None:
+            raise conflict("window is about recorded outcomes; add source=outcomes, or use by")
 
 
 @dataclass(frozen=True)
@@ -231,7 +264,7 @@ class OutcomeOptions(TargetOptions):
 
 @dataclass(frozen=True)
 class MonitorOptions(SpanOptions, StoredCalibrationOptions, DecisionOptions):
-    window: Literal["hour", "day", "week", "month"] = option("day", "The length of each of `windows`, in UTC.")
+    window: Window = option("day", "The length of each of `windows`, in UTC.")
     windows: int = option(30, "How many of the newest windows to list.", ge=0, le=200)
 
 

@@ -7,7 +7,9 @@ from scipy.stats import ks_2samp
 from sklearn.metrics import roc_auc_score
 
 from betahat_models import fit
-from betahat_models.evaluation.ranking import concordance, grade_concordance
+from betahat_models.calibration.sample import Sample
+from betahat_models.evaluation.metrics import risk_order
+from betahat_models.evaluation.ranking import concordance
 from tests.models.samples import classification
 
 
@@ -38,8 +40,9 @@ def test_concordance_equals_r_with_ties_and_weights(reference):
     nodes, weights = table["nodes"].to_numpy(float), 1 + table["age"].to_numpy() % 3 / 2
     times, events = np.ceil(table["days"].to_numpy() / 100), table["event"].to_numpy() == 1
     assert concordance(nodes, times, events, weights) == approx(0.653855006325383, rel=1e-12)
-    probabilities = np.column_stack([1 - nodes / 100, 0 * nodes, nodes / 100])
-    assert grade_concordance(probabilities, np.eye(3)[table["grade"] - 1], weights) == approx(
-        0.569827874522955, rel=1e-12
+    logs = np.log(np.column_stack([0.9 - nodes / 100, 0.1 + 0 * nodes, nodes / 100]))
+    grades = Sample(
+        (1, 2, 3), None, np.exp(logs), logs, np.eye(3)[table["grade"] - 1], weights, weights, is_ordered=True
     )
+    assert concordance(*risk_order(grades)) == approx(0.569827874522955, rel=1e-12)
     assert np.isnan(concordance(nodes, times, np.zeros_like(events), weights))

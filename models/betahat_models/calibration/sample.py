@@ -52,6 +52,8 @@ class Sample:
     """All the rows, where these are the ones that were not censored before a horizon. A change drops this too."""
     is_ordered: bool = False
     """Whether the classes are grades."""
+    origins: Integers | None = None
+    """A number for each row, which goes with it wherever it is taken."""
 
     @staticmethod
     def of(
@@ -84,9 +86,9 @@ class Sample:
         p, logs, y, weights, draws = (
             array[rows] for array in (self.probabilities, self.log_probabilities, self.y, self.weights, self.draws)
         )
-        return Sample(
-            self.classes, self.positive, p, logs, y, weights, draws, self.class_weights, is_ordered=self.is_ordered
-        )
+        origins = None if self.origins is None else self.origins[rows]
+        taken = Sample(self.classes, self.positive, p, logs, y, weights, draws, self.class_weights)
+        return replace(taken, is_ordered=self.is_ordered, origins=origins)
 
     def in_pieces(self, pieces: tuple[Integers, Floats] | None) -> "Sample":
         if pieces is None:

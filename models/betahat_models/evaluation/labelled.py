@@ -65,6 +65,15 @@ class Labelled:
             return sample
         return replace(sample, probabilities=self.probabilities)
 
+    def take(self, kept: Mask) -> "Labelled":
+        """Keep some of the rows that a stored model has scored."""
+        used = self.used.copy()
+        used[self.used] = kept
+        features = None if self.features is None else self.features.take(kept)
+        return replace(
+            self, used=used, y=self.y[kept], weights=self.weights[kept], scores=self.scores[kept], features=features
+        )
+
     @property
     def offset(self) -> Floats | None:
         return None if self.features is None else self.features.offset

@@ -7,6 +7,7 @@ sample, and from sums over cells of nearly one probability.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
 from functools import partial, reduce
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +19,13 @@ from betahat_models.calibration.seen import as_classes, as_seen, overdispersion
 from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.dataset import Dataset, MemoryDataset, add, boosts, collect, uniform
 from betahat_models.core.declared import conflict
-from betahat_models.core.documents import finished
+from betahat_models.core.documents import finished, plain
 from betahat_models.core.errors import DataError, LimitError, Limits, Notice, counted, listed, quote
 from betahat_models.core.statistics import Weighting
 from betahat_models.evaluation.labelled import Labelled, Labeller, Subgroups, by_model, by_outputs, read_labelled
 from betahat_models.evaluation.means import Predicted
 from betahat_models.evaluation.metrics import (
+    ErrorSums,
     classification_metrics,
     coverage_levels,
     coverage_report,
@@ -31,6 +33,7 @@ from betahat_models.evaluation.metrics import (
     error_sums,
     interval_report,
     prediction_errors,
+    ranking_metrics,
 )
 from betahat_models.model.answers import faults
 from betahat_models.model.events import NO_COUNTS, asked_of, event_fields
@@ -52,7 +55,12 @@ _MOST_DRAWN_CELLS = 2_000_000
 
 
 def evaluate(
-    state: Predictor, table: Table | RowSource, outputs: ExternalPredictions | None, y: Any, options: EvaluateOptions
+    state: Predictor,
+    table: Table | RowSource,
+    outputs: ExternalPredictions | None,
+    y: Any,
+    options: EvaluateOptions,
+    limits: Limits = Limits(),  # noqa: B008
 ) -> dict[str, Any]:
     """Score a model's predictions against true values. `outputs` are the other model's, for a calibrator."""
     state = asked_of(state, options)
@@ -63,25 +71,57 @@ def evaluate(
     outcome.confirm_positive(options.positive_class)
     labeller = by_model(state, source, outputs, y, options)
     if not outcome.classes:
-        whole = read_labelled(
-            source, labeller, options, lambda rows: error_sums(outcome, rows.y, rows.scores, rows.weights, rows.offset)
+        return _evaluate_quantity(source, labeller, options, limits)
+    predictions = _Predictions(source, labeller, partial(_served, state, options), options, options.by, limits)
+    origin = _origin(state, options, "request", predictions.weighting, predictions.notices)
+
+    def report(sample: Sample, notices: list[Notice]) -> dict[str, Any]:
+        calibration = calibration_report(sample, BinningOptions(), origin)
+        brief = {name: calibration[name] for name in HEADLINE}
+        return finished(
+            classification_metrics(sample, threshold) | {"calibration": brief}, notices + faults(calibration)
         )
-        metrics = error_metrics(outcome, reduce(add, whole.measures)) | {"calibration": None}
-        return finished({"classes": None, "weight_kind": whole.weighting.reported_kind, **metrics}, whole.notices)
-    predictions = _Predictions(source, labeller, partial(_served, state, options), options, None, Limits())
-    [(sample, sampled)] = predictions.stand_ins(BinningOptions(), [threshold or 0.5], for_metrics=True)
-    notices = predictions.notices + sampled
-    origin = _origin(state, options, "request", predictions.weighting, notices)
-    calibration = calibration_report(sample, BinningOptions(), origin)
-    report = {
-        "classes": outcome.classes,
-        **event_fields(outcome),
-        "threshold": threshold,
-        "weight_kind": predictions.weighting.reported_kind,
-        **classification_metrics(sample, threshold),
-        "calibration": {name: calibration[name] for name in HEADLINE},
-    }
-    return finished(report, notices + faults(calibration))
+
+    (overall, sampled), *by_group = predictions.stand_ins(BinningOptions(), [threshold or 0.5], for_metrics=True)
+    about = {"classes": list(outcome.classes), **event_fields(outcome), "threshold": threshold}
+    whole = about | {"weight_kind": origin.weight_kind} | report(overall, predictions.notices + sampled)
+    return _with_subgroups(whole, predictions.groups, starmap(report, by_group))
+
+
+def _evaluate_quantity(
+    source: RowSource, labeller: Labeller, options: EvaluateOptions, limits: Limits
+) -> dict[str, Any]:
+    outcome = labeller.outcome
+    is_whole = source.is_whole
+
+    def measure(rows: Labelled) -> tuple[Subgroups, dict[int | None, ErrorSums]]:
+        keys, subgroups = Subgroups.of(rows, options.by, is_whole, limits)
+        members = {None: rows} | {key: rows.take(keys == key) for key in subgroups.cells}
+        sums = {key: error_sums(outcome, of.y, of.scores, of.weights, of.offset) for key, of in members.items()}
+        return subgroups, sums
+
+    whole = read_labelled(source, labeller, options, measure)
+    subgroups, sums = zip(*whole.measures, strict=True)
+    labels = reduce(add, subgroups).labels(limits)
+
+    def report(key: int | None, notices: Sequence[Notice] = ()) -> dict[str, Any]:
+        metrics = error_metrics(outcome, reduce(add, [part[key] for part in sums if key in part]))
+        return finished(metrics | {"calibration": None}, notices)
+
+    overall = {"classes": None, "weight_kind": whole.weighting.reported_kind} | report(None, whole.notices)
+    return _with_subgroups(overall, labels.values(), map(report, labels))
+
+
+def _with_subgroups(whole: dict[str, Any], labels: Iterable[Any], reports: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    subgroups = [{"group": label, **report} for label, report in zip(labels, reports, strict=True)]
+    return whole | ({"subgroups": subgroups} if subgroups else {})
+
+
+def _with_auc(report: dict[str, Any], metrics: dict[str, Any]) -> dict[str, Any]:
+    """Put the AUC beside a calibration report's other figures, since a constant can be perfectly calibrated."""
+    figures: dict[str, Any] = plain({name: metrics[name] for name in ("auc", "auc_interval")})
+    last = {name: report[name] for name in ("verdict", "warnings")}
+    return {name: value for name, value in report.items() if name not in last} | figures | last
 
 
 def measure_calibration(
@@ -118,7 +158,7 @@ def measure_calibration(
 
     def report(rows: Sample | Predicted, notices: list[Notice]) -> dict[str, Any]:
         if isinstance(rows, Sample):
-            return calibration_report(rows, options, origin, notices)
+            return _with_auc(calibration_report(rows, options, origin, notices), ranking_metrics(rows))
         return coverage_report(outcome.family, rows, origin, options.coverage, notices)
 
     subgroups = [{"group": label, **report(*rows)} for label, rows in zip(predictions.groups, by_group, strict=True)]
@@ -141,7 +181,10 @@ def stored_calibration(state: ModelState, options: StoredCalibrationOptions, lim
     usual = BinningOptions(kind=options.kind if options.kind == state.calibration["kind"] else None)
     is_usual = all(getattr(options, field.name) == getattr(usual, field.name) for field in fields(usual))
     if not state.is_changed_by(options) and is_usual and is_own:
-        return event_fields(state.outcome) | state.calibration
+        if not state.outcome.classes:
+            return state.calibration
+        metrics = state.report["metrics"]["validation"] or ranking_metrics(state.held_out_sample(options))
+        return event_fields(state.outcome) | _with_auc(state.calibration, metrics)
     held = state.held_out
     notices = []
     whole = {"row_count": state.calibration["row_count"]}
@@ -154,7 +197,8 @@ def stored_calibration(state: ModelState, options: StoredCalibrationOptions, lim
     stored = [Notice(entry["code"], entry["message"]) for entry in state.calibration["warnings"]]
     origin = _origin(state, options, held.source, held.weighting, stored)
     if state.outcome.classes:
-        report = calibration_report(state.held_out_sample(options), options, origin, notices)
+        sample = state.held_out_sample(options)
+        report = _with_auc(calibration_report(sample, options, origin, notices), ranking_metrics(sample))
         return event_fields(state.outcome) | report | whole
     # The predictions are not kept, so what is wrong with them is as the stored report found it.
     fault = next((notice for notice in stored if notice.code in ("biased_mean", "no_skill")), None)
@@ -307,11 +351,11 @@ class _Predictions:
                 sampled = "this report is"
             elif len(drawn.y) < size:
                 rows = pools[group is not None].standing_for(rows, group)[0]
-                if len(outcome.classes) > 2 and group is None:
+                if len(outcome.classes) > 2:
                     parts = (
-                        "brier_decomposition and cuts are" if outcome.family.is_ordered else "brier_decomposition is"
+                        ", brier_decomposition and cuts" if outcome.family.is_ordered else " and brier_decomposition"
                     )
-                    sampled = "the AUC and the average precision are" if for_metrics else parts
+                    sampled = f"the AUC{' and the average precision' if for_metrics else parts} are"
             if outcome.classes:
                 rows = as_seen(outcome, self.weighting, rows.with_design_effect(effect))
                 if group is None and rows.follow_up and rows.follow_up.shortfall:
@@ -335,7 +379,7 @@ class _Predictions:
             return rows._replace(weights=rows.weights / boost).take(is_drawn)
 
         drawn = _joined(self._parts.map(part_sample))
-        is_uniform = uniform(drawn.numbers, seed) < share
+        is_uniform = uniform(drawn.numbers, seed) < share * by_label[drawn.y.argmax(axis=1)]
         return drawn.take(is_uniform) if self.groups and is_uniform.any() else drawn, drawn
 
     def _pools(self, drawn: _Scored, options: BinningOptions, edges: Sequence[float]) -> list[Pool]:

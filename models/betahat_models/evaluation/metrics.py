@@ -8,14 +8,14 @@ import numpy as np
 from betahat_models.calibration.ece import wilson
 from betahat_models.calibration.report import NOT_CHECKED, Origin
 from betahat_models.calibration.sample import Sample
-from betahat_models.core.arrays import Floats, Integers, ratio
+from betahat_models.core.arrays import Floats, Mask, ratio
 from betahat_models.core.dataset import add
 from betahat_models.core.declared import conflict
 from betahat_models.core.documents import finished
 from betahat_models.core.errors import Notice
 from betahat_models.core.statistics import Covariance, Moments, critical_value, effective_count, two_sided
 from betahat_models.evaluation.means import MEAN_FIELDS, Predicted, check_means, doubt_of_total
-from betahat_models.evaluation.ranking import Lorenz, Ranked, concordance, grade_concordance
+from betahat_models.evaluation.ranking import Lorenz, Ranked, concordance
 from betahat_models.families.family import Family
 from betahat_models.model.answers import decide
 from betahat_models.model.predictor import ModelState, Predictor
@@ -56,7 +56,6 @@ def classification_metrics(sample: Sample, threshold: float | None) -> dict[str,
     labels = sample.y.argmax(axis=1)
     predicted = decide(sample.probabilities, sample.positive, threshold)
     confusion = np.bincount(labels * count + predicted, weights, count**2).reshape(count, count)
-    ranking = _ranking(sample, labels, confusion.sum(axis=1))
     confusion = confusion if sample.totals is None else sample.totals.confusion
     right = np.diag(confusion)
     support = confusion.sum(axis=1)
@@ -75,8 +74,8 @@ def classification_metrics(sample: Sample, threshold: float | None) -> dict[str,
         "accuracy": right.sum() / support.sum(),
         "log_loss": sample.log_loss(),
         "brier": sample.brier(),
-        **ranking,
-        **_concordance(sample),
+        **ranking_metrics(sample),
+        **({} if (order := risk_order(sample)) is None else {"concordance": concordance(*order)}),
         **headline,
         "confusion": _counts(confusion),
         "by_class": [
@@ -88,14 +87,15 @@ def classification_metrics(sample: Sample, threshold: float | None) -> dict[str,
     }
 
 
-def _concordance(sample: Sample) -> dict[str, float]:
-    """Give Harrell's C of times to an event, over the whole follow-up, or of grades."""
+def risk_order(sample: Sample) -> tuple[Floats, Floats, Mask, Floats] | None:
+    """Give what Harrell's C takes: of times to an event, over the whole follow-up, or of grades."""
     if (rows := sample.follow_up) is not None:
         log_odds = np.diff(rows.log_probabilities)[:, 0]  # Unlike risks near 1, these do not tie.
-        return {"concordance": concordance(log_odds, rows.times, rows.y[:, 1] > 0, rows.weights)}
-    if sample.is_ordered:
-        return {"concordance": grade_concordance(sample.probabilities, sample.y, sample.weights)}
-    return {}
+        return log_odds, rows.times, rows.y[:, 1] > 0, rows.weights
+    if not sample.is_ordered:
+        return None
+    expected = np.einsum("nk,k->n", sample.probabilities, np.arange(len(sample.classes), dtype=float))
+    return -expected, sample.y.argmax(axis=1), np.ones(len(expected), dtype=bool), sample.weights
 
 
 def _counts(totals: Floats) -> Any:
@@ -103,23 +103,32 @@ def _counts(totals: Floats) -> Any:
     return (totals.astype(np.int64) if whole else totals).tolist()
 
 
-def _ranking(sample: Sample, labels: Integers, support: Floats) -> dict[str, Any]:
-    """AUC with DeLong's interval, and average precision: for several classes, the mean of each against the rest."""
-    present = np.flatnonzero(support)
-    if len(present) < 2:
-        undefined = dict.fromkeys(("auc", "auc_std_error", "auc_interval", "average_precision"), np.nan)
-        return undefined | dict.fromkeys(("gini", "ks", "lift", "decision_curve") * (sample.positive is not None))
-    indices = present.tolist() if sample.positive is None else [sample.positive]
+def auc_influences(sample: Sample, with_tables: bool = False) -> tuple[float, float, Floats, dict[str, Any]]:
+    """Give what `Ranked.measures` does: for several classes, the mean of each against the rest. Two must have rows."""
+    labels = sample.y.argmax(axis=1)
+    support = np.bincount(labels, sample.weights, len(sample.classes))
+    indices = np.flatnonzero(support).tolist() if sample.positive is None else [sample.positive]
     totals: Any = (0.0, 0.0, 0.0)
     for index in indices:
         ranked = Ranked.of(sample.log_odds[:, index], labels == index, sample.weights)
-        *measures, tables = ranked.measures(with_tables=sample.positive is not None)
+        *measures, tables = ranked.measures(with_tables)
         totals = add(totals, measures)
     auc, precision, influence = (total / len(indices) for total in totals)
-    # DeLong's variance: the sample variance of the rows' placements, within each class.
     influence -= ratio(np.bincount(labels, influence * sample.weights, len(support)), support)[labels]
-    draws = np.bincount(labels, sample.draws, len(support))[present]
-    squares = np.bincount(labels, sample.variance_weights * influence**2, len(support))[present]
+    return auc, precision, influence, tables
+
+
+def ranking_metrics(sample: Sample) -> dict[str, Any]:
+    """Give the AUC with DeLong's interval, the average precision, and of two classes the lift and the benefit."""
+    labels = sample.y.argmax(axis=1)
+    present = np.flatnonzero(np.bincount(labels, sample.weights))
+    if len(present) < 2:
+        undefined = dict.fromkeys(("auc", "auc_std_error", "auc_interval", "average_precision"), np.nan)
+        return undefined | dict.fromkeys(("gini", "ks", "lift", "decision_curve") * (sample.positive is not None))
+    auc, precision, influence, tables = auc_influences(sample, with_tables=sample.positive is not None)
+    # DeLong's variance: the sample variance of the rows' placements, within each class.
+    draws = np.bincount(labels, sample.draws)[present]
+    squares = np.bincount(labels, sample.variance_weights * influence**2)[present]
     error = np.sqrt((squares * draws / (draws - 1)).sum()) if draws.min() > 1 else np.nan
     margin = critical_value(0.95, None) * error
     interval = np.clip([auc - margin, auc + margin], 0, 1).tolist() if np.isfinite(error) else np.nan

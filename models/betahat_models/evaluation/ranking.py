@@ -162,26 +162,51 @@ def concordance(risks: Floats, times: Floats, events: Mask, weights: Floats) -> 
     As in R's `concordance`, equal risks count one half, two events at one time are no pair, a row that is censored at
     an event's time outlasts it, and a pair has the product of its weights. With no pair it is NaN.
     """
-    # A row outlasts just those events that have a lower key.
-    keys = np.searchsorted(np.unique(times[events]), times, side="right") - events
+    keys, ranks = _orders(risks, times, events)
     failing = weights * events
-    outlasting = np.cumsum(np.bincount(keys, weights)[::-1])[::-1]
-    pairs = np.bincount(keys, failing)[:-1] @ outlasting[1:]
-    if not pairs:
-        return math.nan
-    ranks = np.unique(risks, return_inverse=True)[1]
-    cells = ranks * len(outlasting) + keys
-    order = np.argsort(cells)
-    keys, weights, failing = keys[order], weights[order], failing[order]
-    tied = weights @ (_sums_before(failing, ranks[order]) - _sums_before(failing, cells[order]))
-    concordant = 0.0
-    # Two keys first differ in one bit. Each stable split keeps the rows that share the higher bits together, by risk.
-    for bit in reversed(range(len(outlasting).bit_length())):
+    pairs = weights @ _below(failing, keys)
+    return float(weights @ _outranked_by(failing, keys, ranks) / pairs) if pairs else math.nan
+
+
+def concordance_influences(risks: Floats, times: Floats, events: Mask, weights: Floats) -> tuple[float, Floats]:
+    """Give `concordance`, and how far each row moves it: the infinitesimal jackknife, as in R."""
+    keys, ranks = _orders(risks, times, events)
+    failing = weights * events
+    backwards = keys.max() - keys
+    # A row is the later one of some pairs and, if it has an event, the earlier one of others.
+    pairs = _below(failing, keys) + events * _below(weights, backwards)
+    concordant = _outranked_by(failing, keys, ranks) + events * _outranked_by(weights, backwards, ranks.max() - ranks)
+    if not (total := weights @ pairs):
+        return math.nan, np.full(len(weights), np.nan)
+    share = float(weights @ concordant / total)
+    return share, 2 * weights * (concordant - share * pairs) / total
+
+
+def _orders(risks: Floats, times: Floats, events: Mask) -> tuple[Integers, Integers]:
+    """Give keys, by which a row outlasts just those events that have a lower one, and the ranks of the risks."""
+    keys = np.searchsorted(np.unique(times[events]), times, side="right") - events
+    return keys, np.unique(risks, return_inverse=True)[1]
+
+
+def _below(values: Floats, keys: Integers) -> Floats:
+    """For each row, sum the values of those with a lower key."""
+    return np.asarray(np.append(0.0, np.cumsum(np.bincount(keys, values)))[keys])
+
+
+def _outranked_by(values: Floats, keys: Integers, ranks: Integers) -> Floats:
+    """For each row, sum the values of those with a lower key and a higher rank. An equal rank counts one half."""
+    top = int(keys.max())
+    cells = (ranks.max() - ranks) * (top + 1) + keys
+    rows = np.argsort(cells)
+    keys, values = keys[rows], values[rows]
+    sums = (_sums_before(values, cells[rows]) - _sums_before(values, ranks[rows])) / 2
+    # Two keys first differ in one bit. Each stable split keeps the rows that share the higher bits together, by rank.
+    for bit in reversed(range(top.bit_length())):
         is_later = (keys >> bit) & 1 == 1
-        concordant += (failing * ~is_later) @ _sums_before(weights * is_later, keys >> (bit + 1))
+        sums += is_later * _sums_before(values * ~is_later, keys >> (bit + 1))
         order = np.argsort(is_later, kind="stable")
-        keys, weights, failing = keys[order], weights[order], failing[order]
-    return float((concordant + tied / 2) / pairs)
+        keys, values, rows, sums = keys[order], values[order], rows[order], sums[order]
+    return np.bincount(rows, sums)
 
 
 def _sums_before(values: Floats, runs: Integers) -> Floats:
@@ -189,9 +214,3 @@ def _sums_before(values: Floats, runs: Integers) -> Floats:
     before = np.append(0.0, np.cumsum(values[:-1]))
     is_first = np.append(True, runs[1:] != runs[:-1])
     return np.asarray(before - np.maximum.accumulate(before * is_first))
-
-
-def grade_concordance(probabilities: Floats, y: Floats, weights: Floats) -> float:
-    """Find the share of the pairs of different grades in which the higher one has the higher expected grade."""
-    expected = np.einsum("nk,k->n", probabilities, np.arange(y.shape[1], dtype=float))
-    return concordance(-expected, y.argmax(axis=1), np.ones(len(y), dtype=bool), weights)

@@ -22,7 +22,8 @@ def summary_text(title: str, report: dict[str, Any], verdict: str) -> str:
     if report["fit"] is not None:
         sections += [_residuals(report), *_coefficients(report), _figures(report["fit"])]
         sections += [_feature_tests(report), _effects(report), _assumption(report)]
-    sections += [_metrics(report), _calibration(report["calibration"], verdict), _warnings(report["warnings"])]
+    sections += [_metrics(report), _repair(report["repair"])]
+    sections += [_calibration(report["calibration"], verdict), _warnings(report["warnings"])]
     return "\n\n".join("\n".join(map(_printable, lines)) for lines in map(list, sections) if lines) + "\n"
 
 
@@ -281,6 +282,14 @@ def _metrics(report: dict[str, Any]) -> Iterator[str]:
     ]
     yield from _table([["", *(name.capitalize().replace("_", " ") for name in sides)], *rows])
     yield from textwrap.wrap(out_of_time_in_words(report) or "", 100)
+
+
+def _repair(repair: dict[str, Any] | None) -> Iterator[str]:
+    if repair is not None:
+        yield f"The repair, on the same {counted(repair['after']['row_count'], 'row')}:"
+        names = ("ece", "log_loss", "brier")
+        rows = [[name, *(_number(repair[side][name], 4) for side in ("before", "after"))] for name in names]
+        yield from _table([["", "Before", "After"], *rows])
 
 
 def _calibration(headline: dict[str, Any] | None, verdict: str) -> Iterator[str]:

@@ -146,6 +146,10 @@ class Fingerprint:
 def training_row_warnings(fingerprints: tuple[Fingerprint, ...], tallies: Integers) -> list[Notice]:
     """Warn if many of some rows trained the model. `tallies` has a row for each fingerprint."""
     share = max((known.overlap(tally) for known, tally in zip(fingerprints, tallies, strict=True)), default=0.0)
+    return [training_rows(share)] if share else []
+
+
+def training_rows(share: float) -> Notice:
     which = "these rows" if share == 1 else f"about {share:.0%} of these rows"
     message = f"{which} trained this model or its calibrator, so the figures flatter it; send rows that it has not seen"
-    return [Notice("training_rows", message)] if share else []
+    return Notice("training_rows", message)

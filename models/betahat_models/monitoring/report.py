@@ -239,7 +239,7 @@ def _windows(
     latest: History,
     options: MonitorOptions,
 ) -> list[Any]:
-    starts, ends = _spans(tallies.times, options.window)
+    starts, ends = window_spans(tallies.times, options.window)
     firsts = np.unique(starts, return_index=True)[1].tolist()
     runs = [slice(*pair) for pair in zip(firsts, [*firsts[1:], len(starts)], strict=False)]
     runs = runs[max(len(runs) - options.windows, 0) :]
@@ -268,7 +268,7 @@ def _windows(
     return windows
 
 
-def _spans(times: Any, window: str) -> tuple[Any, Any]:
+def window_spans(times: Any, window: str) -> tuple[Any, Any]:
     """The start and the end of the window of each time, in UTC. A week starts on Monday."""
     if window == "month":
         months = times.astype("datetime64[ms]").astype("datetime64[M]")

@@ -86,7 +86,7 @@ def evaluate(service: Service, reference: str | None, data: Data, options: Evalu
     with row_source(service, data, options) as (data, parts):
         table, outputs = data.inputs()
         _check_size(service, model.state, table)
-        return model.names | measuring.evaluate(model.state, parts or table, outputs, data.y, options)
+        return model.names | measuring.evaluate(model.state, parts or table, outputs, data.y, options, service.limits)
 
 
 def stored_calibration(service: Service, reference: str | None, options: StoredCalibrationOptions) -> dict[str, Any]:

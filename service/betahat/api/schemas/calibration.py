@@ -67,6 +67,8 @@ class ClassifierCalibration(CalibrationHeadline):
     brier: float
     brier_decomposition: BrierParts
     log_loss: float | None
+    auc: float | None = Field(None, description="From /calibration: how well the same rows are put in order.")
+    auc_interval: Interval | None = None
     observed_over_expected: float | None
     slope: float | None
     slope_std_error: float | None = None

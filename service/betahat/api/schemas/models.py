@@ -301,12 +301,25 @@ class ModelReport(StoredReport, Named):
     created_at: str
 
 
+class ClassifierGroupMetrics(ClassifierMetrics):
+    group: Cell | None
+    calibration: CalibrationHeadline
+    warnings: list[WarningEntry]
+
+
+class RegressionGroupMetrics(RegressionMetrics):
+    group: Cell | None
+    calibration: None
+    warnings: list[WarningEntry]
+
+
 class ClassifierEvaluation(ClassifierMetrics, AboutEvent, Named):
     classes: list[Cell]
     threshold: float | None
     weight_kind: WeightKind | None = Field(None, description="How the weights were taken. Null without any.")
     calibration: CalibrationHeadline
     warnings: list[WarningEntry]
+    subgroups: list[ClassifierGroupMetrics] = Field([], description="With `by`.")
 
 
 class RegressionEvaluation(RegressionMetrics, Named):
@@ -314,6 +327,7 @@ class RegressionEvaluation(RegressionMetrics, Named):
     weight_kind: WeightKind | None = Field(None, description="How the weights were taken. Null without any.")
     calibration: None
     warnings: list[WarningEntry]
+    subgroups: list[RegressionGroupMetrics] = Field([], description="With `by`.")
 
 
 class Reason(Answer):
