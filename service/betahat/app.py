@@ -21,6 +21,7 @@ from betahat.api.problems import PROBLEMS, add_exception_handlers
 from betahat.api.routers import (
     aliases,
     calibration,
+    comparison,
     datasets,
     fitting,
     inference,
@@ -43,6 +44,7 @@ from betahat.workers.memory import settle_collector
 ROUTERS = (
     fitting.router,
     calibration.router,
+    comparison.router,
     models.router,
     plots.router,
     aliases.router,

@@ -284,7 +284,7 @@ def test_a_model_is_released_watched_repaired_and_compared_on_a_phone_without_sc
         expect(page.locator(".lead")).to_contain_text("Version 1 is in production")
         go("Versions")
         go("Compare version 1 with version 2")
-        errors = [answer(client.get(f"/models/phone:{version}"))["calibration"]["ece"] for version in (1, 2)]
+        errors = [answer(client.get("/models/phone:2"))["repair"][side]["ece"] for side in ("before", "after")]
         shown = page.get_by_role("row", name="Calibration error").locator("td").all_inner_texts()
         assert shown[:2] == [f"{error:.1%}" for error in errors]
         go("Versions")

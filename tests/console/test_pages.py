@@ -40,9 +40,8 @@ def test_every_kind_of_model_has_its_pages_and_scores_a_row_as_the_api_does(clie
     report = answer(client.post(route, json=body | {"model": f"console-{kind}"}), 201)
     base = f"/console/models/console-{kind}"
     verdict = answer(client.get("/calibration", params={"model": report["model"]}))["verdict"]
-    for tab in ("", "/compare?with=1"):
-        assert verdict.partition(":")[0] in text_of(client.get(base + tab))
-    for tab in ("plots", "try", "score", "versions", "monitor", "recalibrate", "export"):
+    assert verdict.partition(":")[0] in text_of(client.get(base))
+    for tab in ("compare?with=1", "plots", "try", "score", "versions", "monitor", "recalibrate", "export"):
         assert f"{report['model']} version 1" in text_of(client.get(f"{base}/{tab}"))
 
     if route == "/fit":

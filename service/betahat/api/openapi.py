@@ -82,6 +82,7 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
     },
     "add_calibrator": {"Platt scaling, as a job": {"model": "forest", "calibrate": "platt", **_SCORES}},
     "recalibrate": {"Temperature scaling": {"calibrate": "temperature", **_LATER}},
+    "compare": {"Two versions, on labelled rows": {"models": ["churn:1", "churn:2"], **_LATER}},
     "set_alias": {"The first version": {"version": 1}},
     "set_shadow": {"The first version": {"version": 1}},
     "roll_back_alias": {"Whatever it points at": {}},

@@ -15,6 +15,7 @@ _MODULES = {
     **dict.fromkeys(("serve", "worker"), "admin"),
     **dict.fromkeys(("fit", "predict", "calibration", "models", "schema", "scorecard", "export"), "commands"),
     **dict.fromkeys(("outcomes", "monitor", "shadow"), "monitoring"),
+    **dict.fromkeys(("recalibrate", "compare"), "commands"),
     **dict.fromkeys(("backup", "restore", "keys"), "admin"),
 }
 """Where each subcommand is."""
@@ -22,6 +23,8 @@ _SCHEMAS = {
     "fit": "FitRequest",
     "predict": "PredictRequest",
     "calibration": "CalibrationRequest",
+    "recalibrate": "RecalibrateRequest",
+    "compare": "CompareRequest",
     "scorecard": "ScorecardQuery",
     "outcomes": "OutcomesRequest",
     "monitor": "MonitorQuery",

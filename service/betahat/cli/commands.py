@@ -1,4 +1,4 @@
-"""The subcommands that call the service: fit, predict, calibration, models, schema, scorecard and export."""
+"""The subcommands that call the service."""
 
 import json
 import os
@@ -18,6 +18,7 @@ from betahat.cli.terminal import (
     headline,
     progress_bar,
     show_calibration,
+    show_comparison,
     show_model,
     show_predictions,
     show_scorecard,
@@ -147,6 +148,39 @@ def calibration(
         report = client.calibration(_data_of(file) if has_rows else None, **context.obj)
     _print_json(report) if as_json else show_calibration(report)
     if check and any(warning["code"] in _FAILURES for warning in report["warnings"]):
+        raise SystemExit(Exit.FAILED_CHECK)
+
+
+def recalibrate(
+    context: typer.Context,
+    model: Reference,
+    file: File = None,
+    url: Url = None,
+    data_dir: DataDir = None,
+    as_json: Json = False,
+) -> None:
+    """Repair a model's probabilities, as a new version, and show its figures before and after."""
+    with _connected(url, data_dir, as_json) as client, progress_bar("uploading") as progress:
+        report = client.recalibrate(model, _data_of(file), progress=progress, **context.obj)
+    _print_json(report) if as_json else show_model(report)
+
+
+def compare(
+    context: typer.Context,
+    file: File = None,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 1 unless a later version beats the first.")] = False,
+    url: Url = None,
+    data_dir: DataDir = None,
+    as_json: Json = False,
+) -> None:
+    """Say which of some versions is better, on labelled rows or on their recorded outcomes."""
+    if "models" not in context.obj or (file is None and context.obj.keys().isdisjoint(("dataset", "source"))):
+        fail("name versions, and a file or --source outcomes, as in: betahat compare rows.csv --models risk:1,risk:2")
+    with _connected(url, data_dir, as_json) as client, progress_bar("comparing", known=False):
+        report = client.compare(context.obj.pop("models"), _data_of(file), **context.obj)
+    _print_json(report) if as_json else show_comparison(report)
+    first = report["models"][0]
+    if check and report["better"] in (None, f"{first['model']}:{first['version']}"):
         raise SystemExit(Exit.FAILED_CHECK)
 
 

@@ -31,14 +31,25 @@ _METRICS = (
     "r_squared",
 )  # fmt: skip
 _SETTINGS = ("link", "tweedie_power", "theta", "exposure", "offset", "trials", "event", "horizon")
-_FIGURES = ("ece", "ece_interval", "ece_noise_floor", "p_value", "mce", "brier", "log_loss", "slope", "intercept")
+_FIGURES = (
+    "ece",
+    "ece_interval",
+    "ece_noise_floor",
+    "p_value",
+    "mce",
+    "brier",
+    "log_loss",
+    "auc",
+    "slope",
+    "intercept",
+)
 
 _UNBOUNDED = 100_000
 _DIGITS = 4
 
 
 def show_model(report: Mapping[str, Any]) -> None:
-    from betahat.plots.tables import further_tables  # It brings NumPy, which most commands can do without.
+    from betahat.plots.tables import further_tables, repair_table  # They bring NumPy, which most commands do without.
 
     target = report["target"] or "y"
     if report["positive_class"] is not None and report.get("event") is None and report.get("trials") is None:
@@ -61,6 +72,10 @@ def show_model(report: Mapping[str, Any]) -> None:
     if sides := {name: report["metrics"][name] for name in ("training", "validation") if report["metrics"][name]}:
         names = [name for name in _METRICS if all(name in metrics for metrics in sides.values())]
         _table(["metric", *sides], [[name, *(metrics[name] for metrics in sides.values())] for name in names])
+    if report["repair"] is not None:
+        table = repair_table(report["repair"])
+        _show_table(table)
+        _line(table.about)
     if report["calibration"] is not None:
         _line("")
         _line(headline(report["calibration"]))
@@ -87,12 +102,11 @@ def _coefficients(report: Mapping[str, Any]) -> None:
         _line(f"against the class {as_text(report['reference_class'])}")
 
 
-def _show_table(table: "Figures") -> None:
+def _show_table(table: "Figures", keeps_case: bool = False) -> None:
     _line("")
     _line(table.caption, "bold")
-    _table(
-        [name.lower() for name in table.rows[0]], [list(map(typeable, row.values())) for row in table.rows], table.words
-    )
+    heads = [name if keeps_case else name.lower() for name in table.rows[0]]
+    _table(heads, [list(map(typeable, row.values())) for row in table.rows], table.words)
     if table.left_out:
         _line(f"and {table.left_out:,} more, which --json lists")
 
@@ -126,6 +140,23 @@ def show_calibration(report: Mapping[str, Any]) -> None:
         _line("")
         name = "(missing)" if group["group"] is None else as_text(group["group"])
         _line(f"{name}: {headline(group) if 'ece' in group else format(group['row_count'], ',') + ' rows'}", "bold")
+        _line(group["verdict"])
+    warn(report["warnings"])
+
+
+def show_comparison(report: Mapping[str, Any]) -> None:
+    from betahat.plots.tables import comparison_tables
+
+    title = f"On the same {report['row_count']:,} {'outcomes' if report['source'] == 'outcomes' else 'rows'}"
+    settings = [name for name in ("horizon", "above", "threshold") if report.get(name) is not None]
+    _line(title + "".join(f", {name} {_shown(report[name])}" for name in settings), "bold")
+    _line(report["verdict"])
+    for table in comparison_tables(report):
+        _show_table(table, keeps_case=True)
+    for group in report.get("subgroups", ()):
+        _line("")
+        name = "(missing)" if group["group"] is None else as_text(group["group"])
+        _line(f"{name}: {group['row_count']:,} rows", "bold")
         _line(group["verdict"])
     warn(report["warnings"])
 

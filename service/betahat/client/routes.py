@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, cast, overload
 from urllib.parse import quote
@@ -102,6 +103,11 @@ class Client:
     def evaluate(self, data: Data = None, y: Any = None, **options: Any) -> Document:
         """All metrics of `model` on labelled rows."""
         return self._post("/evaluate", data, options | {"y": y}, safe=True)
+
+    def compare(self, models: Sequence[str], data: Data = None, y: Any = None, **options: Any) -> Document:
+        """Which of these versions is better, on labelled rows or with `source="outcomes"`."""
+        names = models.split(",") if isinstance(models, str) else list(models)
+        return self._post("/compare", data, options | {"models": names, "y": y}, safe=True)
 
     def calibration(self, data: Data = None, y: Any = None, **options: Any) -> Document:
         """The stored report of `model`. With rows, `probabilities` or `logits`, a new one."""

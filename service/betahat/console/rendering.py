@@ -12,7 +12,7 @@ import jinja2
 
 from betahat import rounding
 from betahat.console import wording
-from betahat.plots.tables import calibration_tables, coefficient_tables, further_tables
+from betahat.plots.tables import calibration_tables, coefficient_tables, comparison_tables, further_tables, repair_table
 from betahat.plots.wording import METRICS, PAIRED, class_names, settings
 from betahat_models.core.declared import Options, alternatives
 from betahat_models.core.errors import counted
@@ -75,8 +75,9 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.globals |= {"address": address, "asset": asset_address, "wording": wording, "PAIRED": PAIRED, "zip": zip}
 _TEMPLATES.globals["METRICS"] = {name: metric for name, metric in METRICS.items() if metric.about or name == "brier"}
 _FUNCTIONS = (
-    calibration_tables, class_names, coefficient_tables, further_tables, settings, summary.errors_in_words,
-    summary.offset_in_words, summary.out_of_time_in_words, summary.outcome_in_words, summary.repair_in_words,
+    calibration_tables, class_names, coefficient_tables, comparison_tables, further_tables, repair_table, settings,
+    summary.errors_in_words, summary.offset_in_words, summary.out_of_time_in_words, summary.outcome_in_words,
+    summary.repair_in_words,
 )  # fmt: skip
 _TEMPLATES.globals |= {function.__name__: function for function in _FUNCTIONS}
 _TEMPLATES.filters |= {

@@ -26,6 +26,7 @@ _ADVICE = {
     "job_not_found": "If it succeeded, its model is in the list of models.",
     "alias_moved": "Someone moved it while this page was open. Check where it points now, and try again.",
     "incomplete_outcomes": "Say below which outcomes count, or send them again with a column of weights.",
+    "incomparable_models": "Choose two versions that predict the same outcome.",
     "limit_exceeded": "Send less, or ask whoever runs the service to raise the limit.",
     "rate_limited": "Wait a minute, and try again.",
     "internal_error": "Tell whoever runs the service.",
@@ -84,6 +85,13 @@ def verdict(report: dict[str, Any], codes: Collection[str] = ()) -> Verdict:
         return Verdict(headline, sentence(reason), "bad")
     tone = next((tone for start, tone in _TONES.items() if headline.startswith(start)), "doubtful")
     return Verdict(headline, sentence(reason), "doubtful" if any(code in codes for code in GRAVE) else tone)
+
+
+def comparison_verdict(comparison: dict[str, Any]) -> Verdict:
+    """Split the verdict of a comparison, whose tone is that of its status."""
+    headline, _, reason = comparison["verdict"].partition(": ")
+    tone = {"better": "good", "no_difference": "plain"}.get(comparison["status"], "doubtful")
+    return Verdict(headline, sentence(reason), tone)
 
 
 def warnings(*reports: dict[str, Any]) -> dict[str, list[str]]:

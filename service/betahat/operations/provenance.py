@@ -46,6 +46,13 @@ def provenance(operation: str, options: Options, data: Data, sent: Sent) -> dict
     } | ({} if data.dataset is None else {"dataset": data.dataset.id})
 
 
+def fitted_on(reports: Mapping[str, Mapping[str, Any]], options: Options, data: Data, sent: Sent) -> list[str]:
+    """Name the reports of those versions that were fitted on just this data."""
+    origins = {name: report.get("provenance") or {} for name, report in reports.items()}
+    digest = _data_hash(data, sent, options.role_lists)
+    return [name for name, made in origins.items() if made.get("operation") == "fit" and made["data_sha256"] == digest]
+
+
 def _data_hash(data: Data, sent: Sent, lists: dict[str, Any]) -> str:
     if data.dataset is None:
         return _file_hash(sent.file) or _cells_hash(data, lists)

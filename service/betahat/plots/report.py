@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -10,7 +11,7 @@ from betahat.errors import ConflictError
 from betahat.plots.blocks import MOST_ROWS, Block, Facts, Paragraph, pictures, template
 from betahat.plots.catalogue import PLOTS
 from betahat.plots.subject import Subject
-from betahat.plots.tables import Table, calibration_tables, coefficient_tables, further_tables
+from betahat.plots.tables import Table, calibration_tables, coefficient_tables, further_tables, repair_table
 from betahat.plots.wording import METRICS, PAIRED, class_names, label, quoted, settings
 from betahat.rounding import (
     datum,
@@ -427,13 +428,7 @@ def _repair(repair: dict[str, Any]) -> Iterator[Block]:
         for name in ("temperature", "slope", "intercept", "intercepts", "prevalence")
         if (value := repair.get(name)) is not None
     ]
-    rows = [
-        {"Repair": when, "ECE": rate(side["ece"]), "95% interval": span(side["ece_interval"], rate)}
-        | {"Log loss": figure(side["log_loss"], 4), "Brier score": figure(side["brier"], 4)}
-        for when, side in (("Before", repair["before"]), ("After", repair["after"]))
-    ]
-    caption = "; ".join([f"The calibrator: {repair['method']}", *figures])
-    yield Table(caption, rows)
+    yield replace(repair_table(repair), caption="; ".join([f"The calibrator: {repair['method']}", *figures]))
 
 
 def decisions(subject: Subject) -> Iterator[Block]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import Any, TypeAlias
 
@@ -13,6 +14,7 @@ from betahat_models.tables import cell_text
 Document: TypeAlias = Mapping[str, Any]
 
 _LONGEST_NAME = 200
+_SHARES = ("ece", "accuracy")
 _ASSUMPTIONS = {
     "proportional_odds": "The model gives a feature one odds ratio at every cut.",
     "proportional_hazards": "The model gives a feature one hazard ratio at all times.",
@@ -163,6 +165,56 @@ def _optimism(report: Document) -> Table:
         )
     about = f"The training figures, less how much they flatter a fit in {counted(corrected['resamples'], 'resample')}."
     return Table("Corrected by the bootstrap", rows, about=about)
+
+
+def repair_table(repair: Document) -> Table:
+    """Set the figures from before a repair beside those from after it, which are of the same rows."""
+    before, after = repair["before"], repair["after"]
+    rows = [
+        {"Metric": METRICS[name].title, "Before": _metric(name, before[name]), "After": _metric(name, after[name])}
+        | {"Change": _change(name, None if None in (before[name], after[name]) else after[name] - before[name])}
+        for name in ("ece", "log_loss", "brier")
+    ]
+    about = f"Both are of the same {counted(after['row_count'], 'row')}"
+    about += ", each repaired by a calibrator that had not seen it" * (repair["method"] != "none")
+    return Table("Before and after the repair", rows, about=f"{about}. Lower is better.")
+
+
+def comparison_tables(comparison: Document) -> Iterator[Table]:
+    """Make a table for each later version of a comparison, or of one of its subgroups, against the first."""
+    first, *others = comparison["models"]
+    count = len(first["metrics"])
+    for index, other in enumerate(others):
+        earlier, later = (f"{each['model']}:{each['version']}" for each in (first, other))
+        later += " again" * (later == earlier)
+        rows = []
+        for entry in comparison["differences"][index * count : (index + 1) * count]:
+            name = entry["metric"]
+            title = METRICS[name].title if name in METRICS else _heading(name)
+            lower, upper = entry["interval"] or (0, 0)
+            favoured = later if (lower > 0) == entry["higher_is_better"] else earlier
+            rows.append(
+                {
+                    "Metric": title + " (primary)" * (name == comparison["primary_metric"]),
+                    "Favours": "" if lower <= 0 <= upper else favoured,
+                    earlier: _metric(name, first["metrics"][name]),
+                    later: _metric(name, other["metrics"][name]),
+                    "Difference": _change(name, entry["estimate"]),
+                    "95% interval": span(entry["interval"], partial(_change, name)).replace(" points to", " to"),
+                    "P-value": p_value(entry["p_value"]),
+                }
+            )
+        yield Table(f"{later} against {earlier}", rows, words=2)
+
+
+def _metric(name: str, value: float | None) -> str:
+    return rate(value) if name in _SHARES else figure(value, 4)
+
+
+def _change(name: str, change: float | None) -> str:
+    if change is None or name not in _SHARES:
+        return figure(change, 2, signed=True)
+    return f"{figure(100 * change, 2, signed=True)} points"
 
 
 def calibration_tables(calibration: Document, most: int) -> list[Table]:

@@ -33,6 +33,10 @@ METRICS = {
     "rmse": Metric("RMSE", partial(figure, digits=4), "Root mean squared error"),
     "mae": Metric("MAE", partial(figure, digits=4), "Mean absolute error"),
     "rmsle": Metric("RMSLE", figure),
+    "mse": Metric("Mean squared error", partial(figure, digits=4)),
+    "ece": Metric("Calibration error", rate),
+    "net_benefit": Metric("Net benefit", figure),
+    "ranked_probability": Metric("Ranked probability score", figure),
     "r_squared": Metric("R²", decimals, "The share of the variance explained"),
 }
 SOURCES = {

@@ -11,6 +11,7 @@ from betahat_models.core.declared import Options, option
 from betahat_models.core.errors import OptionError
 from betahat_models.options import (
     CalibrationOptions,
+    CompareOptions,
     EvaluateOptions,
     FitOptions,
     OutcomeOptions,
@@ -34,6 +35,13 @@ _ABOUT_TEXT = "Columns to keep as they are written, even where they look like nu
 @dataclass(frozen=True)
 class ModelOption(Options):
     model: str | None = option(None, ABOUT_MODEL)
+
+
+@dataclass(frozen=True)
+class ModelsOption(Options):
+    models: list[str] | None = option(
+        None, "Two or more versions, such as `risk@production,risk:3`. The others are set against the first."
+    )
 
 
 @dataclass(frozen=True)
@@ -107,6 +115,11 @@ class PredictRequest(RowsOrOutputs):
 @with_options(ModelOption, EvaluateOptions, DatasetOption, FileOptions)
 class EvaluateRequest(RowsOrOutputs):
     pass
+
+
+@with_options(ModelsOption, CompareOptions, DatasetOption, FileOptions)
+class CompareRequest(RowsOrOutputs):
+    hints = {"model": "name two or more versions with models, as in models=risk:1,risk:2"}  # noqa: RUF012
 
 
 @with_options(ModelOption, CalibrationOptions, DatasetOption, FileOptions)

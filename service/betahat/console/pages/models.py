@@ -1,6 +1,5 @@
-"""A version's overview, plots, scorecard and exports; and listing versions, comparing two, and moving aliases."""
+"""A version's overview, plots, scorecard and exports; and listing versions and moving aliases."""
 
-import asyncio
 from typing import Annotated, Any, get_args
 
 from fastapi import APIRouter, Depends, Response
@@ -195,30 +194,3 @@ def _move(name: str, alias: str, action: str | None, version: object, expected: 
     queries = {"rollback": {"expected_version": expected}, "delete": {}}
     query = queries.get(action or "", {"version": version, "expected_version": expected})
     return ApiCall(_ROUTES.get(action or "", _ROUTES["set"]), {"name": name, "alias": alias}, query)
-
-
-@router.get("/compare")
-async def compare(visit: VisitDep, shown: Heading) -> Response:
-    this = shown["report"]
-    other = await visit.get("/models/{ref}", ref=f"{this['model']}:{visit.request.query_params.get('with', '')}")
-    reports = sorted([this, other], key=lambda report: report["version"])
-    calls = [ApiCall("GET /calibration", query={"model": reference(report)}) for report in reports]
-    operations = {(report["provenance"] or {}).get("operation") for report in reports}
-    options = _side_by_side(*map(chosen_options, reports)) if len(operations) == 1 else []
-    return await visit.page(
-        "compare.html",
-        **shown,
-        reports=reports,
-        calibrations=[await visit.document(call) for call in calls],
-        options=[row for row in options if row[1] != row[2]],
-        coefficients=await asyncio.to_thread(lambda: _side_by_side(*map(_estimates, reports))),
-        curl="\n".join(visit.curl(ApiCall("GET /models/{ref}", {"ref": reference(report)})) for report in reports),
-    )
-
-
-def _estimates(report: dict[str, Any]) -> dict[tuple[Any, str], float]:
-    return {(entry["class"], entry["term"]): entry["estimate"] for entry in report["coefficients"]}
-
-
-def _side_by_side(older: dict[Any, Any], newer: dict[Any, Any]) -> list[tuple[Any, Any, Any]]:
-    return [(name, older.get(name), newer.get(name)) for name in older | newer]

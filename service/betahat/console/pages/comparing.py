@@ -1,0 +1,101 @@
+"""Comparing two versions. Figures stand side by side only where they are of the same rows."""
+
+import asyncio
+from typing import Any
+
+from fastapi import APIRouter, Response
+
+from betahat.api.problems import ProblemError
+from betahat.console.pages.models import Heading, chosen_options
+from betahat.console.rendering import reference
+from betahat.console.visit import ApiCall, Visit, VisitDep, document_of
+
+router = APIRouter(prefix="/console/models/{ref}")
+
+_OF_OUTCOMES = ("since", "until", "default_outcome", "outcome_days", "horizon", "above")
+_CHOOSING_ROWS = (
+    "target", "event", "trials", "weights", "weight_kind", "groups", "time", "holdout", "prevalence", "missing",
+    "missing_values", "sheet",
+)  # fmt: skip
+"""The options of a fit that bear on which rows it is judged on, or on how much each counts."""
+
+
+@router.get("/compare")
+async def compare(visit: VisitDep, shown: Heading) -> Response:
+    """Compare on the recorded outcomes. That there are none is no problem, unless the visitor asked for them."""
+    reports = await _reports(visit, shown)
+    query = visit.request.query_params
+    span = {name: query[name] for name in _OF_OUTCOMES if query.get(name)}
+    call = ApiCall("POST /compare", query={"models": list(map(reference, reports)), "source": "outcomes"} | span)
+    try:
+        result = {"comparison": await visit.document(call), "curl": visit.curl(call)}
+    except ProblemError as refusal:
+        result = {"problem": refusal.report if "source" in query else None}
+    return await _page(visit, shown, reports, span=span, **result)
+
+
+@router.post("/compare")
+async def compare_on_file(visit: VisitDep, shown: Heading) -> Response:
+    reports = await _reports(visit, shown)
+    query = {"models": list(map(reference, reports))}
+    try:
+        comparison = await document_of(await visit.pass_upload(ApiCall("POST /compare", query=query)))
+    except ProblemError as refusal:
+        return await _page(visit, shown, reports, problem=refusal.report, sent=visit.upload.options)
+    sent = visit.upload.options
+    curl = visit.curl(ApiCall("POST /compare", query=query | sent), visit.upload.file_name)
+    return await _page(visit, shown, reports, comparison=comparison, sent=sent, curl=curl)
+
+
+async def _reports(visit: Visit, shown: dict[str, Any]) -> list[dict[str, Any]]:
+    """Get the two versions' reports, the older first."""
+    this = shown["report"]
+    other = await visit.get("/models/{ref}", ref=f"{this['model']}:{visit.request.query_params.get('with', '')}")
+    return sorted([this, other], key=lambda report: report["version"])
+
+
+async def _page(visit: Visit, shown: dict[str, Any], reports: list[dict[str, Any]], **result: Any) -> Response:
+    operations = {(report["provenance"] or {}).get("operation") for report in reports}
+    options = _side_by_side(*map(chosen_options, reports)) if len(operations) == 1 else []
+    return await visit.page(
+        "compare.html",
+        **shown,
+        **{"comparison": None, "curl": None, "span": {}, "sent": {}} | result,
+        reports=reports,
+        held_out=_held_out_figures(*reports),
+        options=[row for row in options if row[1] != row[2]],
+        coefficients=await asyncio.to_thread(lambda: _side_by_side(*map(_estimates, reports))),
+    )
+
+
+def _held_out_figures(older: dict[str, Any], newer: dict[str, Any]) -> list[tuple[str, Any, Any]]:
+    """Pair the validation figures of two fits, if those are of the same rows."""
+    rows = _held_out_rows(older)
+    if rows is None or rows != _held_out_rows(newer):
+        return []
+    figures = [
+        {"ece": (each["calibration"] or {}).get("ece")} | each["metrics"]["validation"] for each in (older, newer)
+    ]
+    units = [(each["family"], each.get("tweedie_power"), each["fit"].get("theta")) for each in (older, newer)]
+    unlike = {"deviance": units[0] != units[1], "accuracy": older["threshold"] != newer["threshold"]}
+    return [row for row in _side_by_side(*figures) if None not in row and not unlike.get(row[0])]
+
+
+def _held_out_rows(report: dict[str, Any]) -> list[Any] | None:
+    """Describe the rows that a fit held out, and what they were scored against."""
+    made = report["provenance"] or {}
+    if made.get("operation") != "fit" or (metrics := report["metrics"]["validation"]) is None:
+        return None
+    options = chosen_options(report)
+    split = [options.get("seed"), report["classes"]] if "holdout" in options else []
+    split += [options.get("folds")] * ("time" in options)
+    event = [set(report["classes"] or ()), report.get("horizon")]
+    return [made["data_sha256"], metrics["row_count"], *event, *split, *map(options.get, _CHOOSING_ROWS)]
+
+
+def _estimates(report: dict[str, Any]) -> dict[tuple[Any, str], float]:
+    return {(entry["class"], entry["term"]): entry["estimate"] for entry in report["coefficients"]}
+
+
+def _side_by_side(older: dict[Any, Any], newer: dict[Any, Any]) -> list[tuple[Any, Any, Any]]:
+    return [(name, older.get(name), newer.get(name)) for name in older | newer]
