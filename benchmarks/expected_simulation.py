@@ -25,7 +25,7 @@ def run(model, rng, classes, noise=0.0, **shift):
     X, y = draw(rng, ROWS, classes, **shift)
     y = np.where(rng.random(ROWS) < noise, rng.integers(classes, size=ROWS), y)
     expected = expected_of(model, X)
-    expected.setdefault("rate", expected.get("rates") and expected["rates"][1]["rate"])
+    expected["rate"] = next(entry["rate"] for entry in expected["rates"] if entry["class"] == 1)
     trained = model._state.report["metrics"]["validation"] | {"rate": model._state.base_rates[1]}
     observed = observed_of(model, X, y) | {"rate": np.mean(y == 1)}
     return [[side[name] for side in (trained, expected, observed)] for name in NAMES]

@@ -1,6 +1,7 @@
 """A shadow's records, outcomes and counts, and predictions that are loaded with their dates."""
 
 import threading
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -15,12 +16,14 @@ from betahat.operations.monitoring import monitor, paired_histories
 from betahat.operations.provenance import Sent
 from betahat.operations.service import Service
 from betahat.settings import Settings
+from betahat.store.backup import new_backup, opened_backup, restore_rows
 from betahat.store.records import Retention
 from betahat.store.tables import pages
 from betahat_models.core.errors import DataError, OptionError
 from betahat_models.options import FitOptions, MonitorOptions, OutcomeOptions, PredictOptions, SpanOptions
 from betahat_models.tables import Table
 from tests.integration.checks import warning_codes
+from tests.releases.record import FOLDER
 
 RNG = np.random.default_rng(0)
 ROWS = {"id": np.arange(600), "a": RNG.normal(size=600), "b": RNG.normal(size=600)}
@@ -154,6 +157,44 @@ def test_rows_are_counted_as_dropped_if_the_backlog_is_full_or_the_database_fail
     model.predict(slice(20, 24))
     assert model.counts() == [10, 0, 7, 0]
     assert model.monitor(1)["prediction_count"] == 17
+
+
+def test_what_is_left_when_a_shutdown_runs_out_of_time_is_counted_as_dropped(model):
+    model.shadowed()
+    service = model.service
+    model.service = replace(
+        service, shadow_scorer=shadow_scoring.ShadowScorer(service.database, service.registry, service.limits)
+    )
+    with model.service.shadow_scorer._changed:  # Its thread cannot begin before the time is up.
+        model.predict(slice(10))
+        model.service.shadow_scorer.finish(seconds=0)
+    assert model.counts() == [0, 0, 10, 0]
+
+
+def test_a_store_from_before_shadows_takes_one_and_its_backup_keeps_it(store, tmp_path):
+    with closing(Service.open(Settings(data_dir=tmp_path, **store))) as service:
+        with opened_backup(FOLDER / "revision-0006" / "data", tmp_path) as old:
+            restore_rows(service.database, old, replace=False)
+        model = Model(service, "watched")
+        live = service.model("watched")
+        before = model.monitor(live.version.version)["outcome_count"]
+        other = 3 - live.version.version
+        shadows.set_shadow(service, "watched", other)
+        rows = Table.of({feature.name: [None] for feature in live.state.inputs})
+        made = scoring.predict(service, "watched", Data(rows), PredictOptions(record=True), True)[0]["ids"]
+        assert model.counts() == [1, 0, 0, 0]
+        with new_backup(service.database, tmp_path / "copy.db", replace=False):
+            pass
+        shadows.delete_shadow(service, "watched")
+        with opened_backup(tmp_path / "copy.db", tmp_path) as copy:
+            restore_rows(service.database, copy, replace=True)
+        assert model.counts() == [1, 0, 0, 0]
+        reference = f"watched:{live.version.version}"
+        receipt = recording.add_outcomes(
+            service, reference, Data(y=live.state.outcome.classes[:1]), OutcomeOptions(ids=made)
+        )
+        assert [entry["stored"] for entry in receipt["versions"]] == [1, 1]
+        assert model.monitor(live.version.version)["outcome_count"] == before + 1
 
 
 def test_a_promoted_shadow_records_once_and_takes_the_outcomes_of_a_deleted_version(model):

@@ -14,8 +14,8 @@ from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.errors import DataError
 from betahat_models.families.losses import log_softmax
 from betahat_models.model.predictor import ModelState
-from betahat_models.monitoring.hazard_rule import HazardRule, evenly_followed
-from betahat_models.monitoring.history import History, shown_time
+from betahat_models.monitoring.hazard_rule import HazardRule, evenly_followed, risks_so_far
+from betahat_models.monitoring.history import NO_HISTORY, History, shown_time
 from betahat_models.monitoring.quantity_rules import LinearRule, dispersion, quantity_rule, typical_error
 from betahat_models.monitoring.records import horizon_of, to_logits, to_shares, to_true_values, watched_score
 from betahat_models.monitoring.rules import ClassifierRule, Finding, Judgement, since_last_change
@@ -42,13 +42,18 @@ _VALUE_CLASSES = 8
 AT_RISK = "send the time so far of those with no event"
 
 
-def rule_for(state: ModelState, options: AdjustOptions) -> ClassifierRule | HazardRule | LinearRule:
-    return _probability_rule(state, options) if state.outcome.classes else quantity_rule(state)
+def rule_for(
+    state: ModelState, options: AdjustOptions, live: History = NO_HISTORY
+) -> ClassifierRule | HazardRule | LinearRule:
+    return _probability_rule(state, options) if state.outcome.classes else quantity_rule(state, live)
 
 
 def _probability_rule(state: ModelState, options: AdjustOptions) -> ClassifierRule | HazardRule:
+    """Choose the rule. With no held-out hazards to compare with, times are judged at the horizon."""
     horizon = horizon_of(state)
-    return ClassifierRule(state, options) if horizon is None else HazardRule(state, options, horizon)
+    if horizon is None or state.evidence is None:
+        return ClassifierRule(state, options)
+    return HazardRule(state, options, horizon)
 
 
 def judge(state: ModelState, options: AdjustOptions, history: History) -> Judgement:
@@ -56,7 +61,7 @@ def judge(state: ModelState, options: AdjustOptions, history: History) -> Judgem
 
     Where outcomes take time, the newest rows are always incomplete, and must not hide an error in the older ones.
     """
-    rule = rule_for(state, options)
+    rule = rule_for(state, options, history.labelled)
     reported = history
     history = evenly_followed(state, reported)
     whole = _screened(rule, state, options, history)
@@ -81,6 +86,7 @@ def outcomes_to_fit(state: ModelState, history: History, whole: bool) -> History
     if not len(labelled):
         way_out = f"{AT_RISK}, or give default_outcome=false and outcome_days"
         raise DataError("incomplete_outcomes", f"only events have been reported, which would bias a repair; {way_out}")
+    whole = whole or (state.evidence is None and state.outcome.family.is_censored)  # Only hazards date a change.
     recent = labelled if whole else since_last_change(labelled, _probability_rule(state, AdjustOptions()).misfit)
     if len(labelled) == len(history):
         return recent
@@ -238,14 +244,14 @@ def _classes(state: ModelState, options: AdjustOptions, history: History) -> tup
         p = np.exp(log_softmax(state.served(to_logits(history.scores), options)))
         if (horizon := horizon_of(state)) is None:
             return p, to_true_values(state, outcomes)[0]
-        return p, to_shares(HazardRule(state, options, horizon).risks(history.labelled), 2)
+        return p, to_shares(risks_so_far(state, options, horizon, history.labelled), 2)
     family = state.outcome.family
     scores = history.scores[:, :1]
-    error = typical_error(state)
+    error = typical_error(state, history.labelled)
     margins = error * np.random.default_rng(0).standard_normal(scores.shape)
     likely = family.interval(scores, margins)[:, 1].clip(-LARGEST, LARGEST)
     edges = np.quantile(likely, np.arange(1, _VALUE_CLASSES) / _VALUE_CLASSES)
-    p = np.diff(family.cumulative(edges, scores, dispersion(state)), prepend=0.0, append=1.0)
+    p = np.diff(family.cumulative(edges, scores, dispersion(state, history.labelled)), prepend=0.0, append=1.0)
     return p, to_shares(np.searchsorted(edges, outcomes).astype(float), _VALUE_CLASSES)
 
 

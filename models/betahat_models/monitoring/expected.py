@@ -41,15 +41,16 @@ def _of_classes(state: Predictor, logs: Floats, threshold: float | None) -> dict
         "brier": (p * (1 - p)).sum(axis=1).mean() / (1 if positive is None else 2),
         "auc": np.mean([_auc(keys[:, index], p[:, index]) for index in ranked]),
     }
+    rates = [{"class": state.outcome.classes[index], "rate": p[:, index].mean()} for index in ranked]
     if positive is None:
-        shares = zip(state.outcome.classes, p.mean(axis=0), strict=True)
-        return metrics | {"rates": [{"class": label, "rate": rate} for label, rate in shares]}
+        return metrics | {"rates": rates}
     flagged = predicted == positive
     found, events = p[flagged, positive].sum(), p[:, positive].sum()
     return metrics | {
         "precision": ratio(found, flagged.sum()),
         "recall": ratio(found, events),
         "rate": events / len(p),
+        "rates": rates,
     }
 
 

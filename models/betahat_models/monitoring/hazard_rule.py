@@ -138,6 +138,22 @@ def _slope(residuals: Floats, variances: Floats, weights: Floats, draws: Floats)
     return 1 + weights @ residuals / information, noise / information**2, deviation
 
 
+def _risks(cohort: _Cohort, curve: _Curve) -> Floats:
+    left = 1 - curve.at(cohort.times) / max(curve.multiples[-1], 1e-100)
+    return np.where(cohort.events, 1.0, -np.expm1(-cohort.hazards * left))
+
+
+def risks_so_far(state: ModelState, options: AdjustOptions, horizon: float, history: History) -> Floats:
+    """Give each labelled row's chance of an event by the horizon, given what has been seen of it.
+
+    The hazard's course in time is that of the held-out rows or, where there are none, of these.
+    """
+    if state.evidence is not None:
+        return HazardRule(state, options, horizon).risks(history)
+    cohort = _Cohort.of(history.outcomes, state.served(to_logits(history.scores), options), history.weights, horizon)
+    return _risks(cohort, _Curve.of(cohort))
+
+
 class HazardRule:
     """Tests of the level and of the slope of the hazards, against the held-out rows over the same length of follow-up.
 
@@ -176,10 +192,7 @@ class HazardRule:
         return cohort.events * 1.0, expected, np.log(cohort.hazards)
 
     def risks(self, history: History) -> Floats:
-        """Give each labelled row's chance of an event by the horizon, given what has been seen of it."""
-        cohort = self._cohort(history)
-        left = 1 - self._curve.at(cohort.times) / max(self._curve.multiples[-1], 1e-100)
-        return np.where(cohort.events, 1.0, -np.expm1(-cohort.hazards * left))
+        return _risks(self._cohort(history), self._curve)
 
     def judge(self, history: History, stands: Callable[[Finding], bool]) -> Judgement:
         """Test each stretch of the newest outcomes. A finding counts only if it `stands`."""

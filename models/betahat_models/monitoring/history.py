@@ -164,6 +164,9 @@ class History:
         return coverage_levels(state, self.outcomes, self.scores[:, 0], std_errors)
 
 
+NO_HISTORY = History(np.empty(0, dtype=np.int64), np.empty((0, 1)), np.empty(0))
+
+
 @dataclass(frozen=True)
 class Recorded:
     """What is stored for one version, in some span of time. Of very many rows, only the newest are at hand."""

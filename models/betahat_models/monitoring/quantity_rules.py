@@ -10,7 +10,7 @@ import scipy
 from betahat_models.core.arrays import Floats
 from betahat_models.core.statistics import effective_count, quantiles
 from betahat_models.model.predictor import ModelState
-from betahat_models.monitoring.history import History
+from betahat_models.monitoring.history import NO_HISTORY, History
 from betahat_models.monitoring.records import live_weights, watched_score
 from betahat_models.monitoring.rules import (
     FEWEST_OUTCOMES,
@@ -31,6 +31,8 @@ _MISSES_MATTER = 0.07
 _MOST_ROWS = 32_000
 _LARGEST_LOG = 100.0
 """Scores are cut to this under the log link, so that the square of a mean is a number."""
+_LARGEST_ERROR = 1e100
+"""A residual is cut to this for the same reason."""
 _SMOOTH_COUNT = 5.0
 _LIKE_EXPOSURES = 1.5
 """How often an interval holds a count depends on the exposure, however right the rate is. So coverage is judged only
@@ -42,9 +44,15 @@ _ZERO_ROWS = 500
 """So many rows tell that share well enough."""
 
 
-def typical_error(state: ModelState) -> float:
-    """The root mean square of the held-out residuals. For a perfect fit, it is well above rounding."""
+def typical_error(state: ModelState, live: History) -> float:
+    """The root mean square of the held-out residuals, or else the spread of the `live` ones.
+
+    For a perfect fit, it is well above rounding.
+    """
     assert state.scorer is not None
+    if state.evidence is None:
+        rounding = 1e-9 * float(np.median(np.abs(live.scores[:, 0]))) if len(live) else 0.0
+        return max(_live_spread(state.outcome.family.residuals, live), rounding, 1e-100)
     held = state.held_out
     largest = max(float(held.y.max()), 1e-100)
     rounding = 1e-9 * float(np.abs(state.scorer.coefficients).max(axis=0) @ np.abs(state.scorer.design.means))
@@ -52,12 +60,24 @@ def typical_error(state: ModelState) -> float:
     return max(largest * float(np.sqrt(square)), rounding, 1e-100)
 
 
-def dispersion(state: ModelState) -> float:
+def _live_spread(residuals_of: Callable[[Floats, Floats], Floats], live: History) -> float:
+    """Find the standard deviation of some residuals, so that a shift of them all is no part of it."""
+    if len(live) < FEWEST_OUTCOMES:  # So few are not judged.
+        return 1.0
+    with np.errstate(over="ignore", invalid="ignore"):
+        residuals = np.nan_to_num(residuals_of(live.outcomes, live.scores[:, 0])).clip(-_LARGEST_ERROR, _LARGEST_ERROR)
+    centred = residuals - np.average(residuals, weights=live.weights)
+    return float(np.sqrt(np.average(centred**2, weights=live.weights)))
+
+
+def dispersion(state: ModelState, live: History) -> float:
     """Find the mean square of a live row's Pearson residual. An amount's held-out residuals may not be those."""
     family = state.outcome.family
+    if state.evidence is None:
+        return max(_live_spread(family.pearson, live) ** 2, 1e-18)
     fitted = (state.report["fit"] or {}).get("dispersion")
     if not (family.has_log_link and family.has_scale and fitted):
-        return typical_error(state) ** 2
+        return typical_error(state, live) ** 2
     # Under precision weights the fit's dispersion is that of a row whose weight is 1.
     return float(fitted * np.mean(live_weights(state, state.held_out.weights) / state.held_out.weights))
 
@@ -101,11 +121,14 @@ class LinearRule:
     unit = "times the typical error"
     matters = 0.25
 
-    def __init__(self, state: ModelState) -> None:
-        held = state.held_out
+    def __init__(self, state: ModelState, live: History) -> None:
         self._state = state
         self._family = state.outcome.family
-        self._error = typical_error(state)
+        self._error = typical_error(state, live)
+        self._rows = np.inf  # With no rows of its own, a model is held to what it states.
+        if state.evidence is None:
+            return
+        held = state.held_out
         self._held_rows = held.row_count * effective_count(held.weights, held.draws) / len(held.y)
         self._rows = self._held_rows * max(state.report["row_count"] / held.row_count, 1)
         missed = held.scores[:, 0] >= _COVERAGE - 1e-12
@@ -165,6 +188,8 @@ class LinearRule:
         yield from finding.tested(0.0, seen, size, lambda other: abs(trend - other) / trend_error, alpha)
 
     def _coverage(self, stretch: History, sample: History) -> Iterator[Finding]:
+        if self._state.evidence is None:  # It has no intervals.
+            return
         missed = sample.levels(self._state) >= _COVERAGE - 1e-12
         shares = sample.weights / len(sample)
         misses = float(np.average(missed, weights=shares))
@@ -188,16 +213,19 @@ class RateRule(LinearRule):
     matters = 0.15
     """A rate that is 16% higher, or 14% lower."""
 
-    def __init__(self, state: ModelState) -> None:
-        super().__init__(state)
+    def __init__(self, state: ModelState, live: History) -> None:
+        super().__init__(state, live)
         self.unit = f"in the logarithm of the {'rate' if self._family.counts else 'mean'}"
-        self._spread = dispersion(state)
+        self._spread = dispersion(state, live)
         self._dispersion = self._spread if self._family.has_scale else 1.0
         # Tails are long, so a Pearson residual is wild only at twice the largest that was held out. Where only its
         # margin is known, it cannot have passed the root of their sum of squares.
-        score = np.zeros((1, 1))
-        largest = self._family.pearson(self._family.interval(score, state.held_out.y.max())[:, 1:], score).item()
-        largest = min(largest, np.sqrt(self._spread * state.held_out.row_count))
+        if state.evidence is None:
+            largest = np.sqrt(self._spread * len(live))
+        else:
+            score = np.zeros((1, 1))
+            largest = self._family.pearson(self._family.interval(score, state.held_out.y.max())[:, 1:], score).item()
+            largest = min(largest, np.sqrt(self._spread * state.held_out.row_count))
         self._wildest = 2 * max(largest, _WILDEST * np.sqrt(self._spread))
 
     def _means_and_information(self, rows: History) -> tuple[Floats, Floats]:
@@ -265,5 +293,6 @@ class RateRule(LinearRule):
             yield from super()._coverage(stretch, sample)
 
 
-def quantity_rule(state: ModelState) -> LinearRule:
-    return RateRule(state) if state.outcome.family.has_log_link else LinearRule(state)
+def quantity_rule(state: ModelState, live: History = NO_HISTORY) -> LinearRule:
+    """Make a regression's rule. The `live` outcomes give the size of its errors only if it has no held-out rows."""
+    return RateRule(state, live) if state.outcome.family.has_log_link else LinearRule(state, live)

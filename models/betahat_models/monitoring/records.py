@@ -43,7 +43,9 @@ def horizon_of(state: ModelState) -> float | None:
 
 
 def has_t_intervals(state: ModelState) -> bool:
-    return not state.outcome.classes and state.spread is not None and state.calibration["method"] == "t"
+    if state.outcome.classes or state.spread is None or state.evidence is None:
+        return False
+    return bool(state.calibration["method"] == "t")
 
 
 def score_width(state: ModelState) -> int:

@@ -36,9 +36,9 @@ _WINDOW_METRICS = ("accuracy", "log_loss", "brier", "auc", "rmse", "mae", "r_squ
 
 
 def monitor_report(
-    state: ModelState, recorded: Recorded, options: MonitorOptions, trained: dict[str, Any]
+    state: ModelState, recorded: Recorded, options: MonitorOptions, trained: dict[str, Any] | None
 ) -> dict[str, Any]:
-    """Build the monitor's answer. `trained` is the model's stored calibration under the same options."""
+    """Build the monitor's answer. `trained` is the model's stored calibration under the same options, if any."""
     drift = None if state.baseline is None else Drift(state, state.baseline)
     asked = asked_of(state, options)
     training = _training(asked, options, trained, asked is state)
@@ -79,7 +79,7 @@ def monitor_report(
         "drift": _drift(state, drift, recorded, notices),
     }
     read = len(recorded.history.labelled)
-    measured = len(history) if calibration is None else calibration["row_count"]
+    measured = (calibration or metrics or {"row_count": len(history)})["row_count"]
     if measured < len(history) or read < recorded.outcome_count:
         which = "" if read == recorded.outcome_count else f", from the newest {read:,}; see until"
         message = f"calibration and metrics are of {measured:,} of the {recorded.outcome_count:,} outcomes{which}"
@@ -136,14 +136,16 @@ def _most_rows(state: ModelState, windows: int = 1) -> int:
 
 
 def _expected(
-    state: ModelState, rows: History, options: MonitorOptions, trained: dict[str, Any], judgement: Judgement
+    state: ModelState, rows: History, options: MonitorOptions, trained: dict[str, Any] | None, judgement: Judgement
 ) -> dict[str, Any] | None:
     if (metrics := expected_metrics(state, rows, options, _most_rows(state))) is None:
         return None
     doubt = None
     if judgement.findings:
         doubt = "the outcomes show otherwise"
-    elif judgement.status != "steady" and faults(trained):
+    elif judgement.status != "steady" and trained is None:
+        doubt = "this version was imported, and that has not been checked"
+    elif judgement.status != "steady" and trained is not None and faults(trained):
         doubt = "the rows that were held out from this version did not bear that out"
     return metrics | {"assumes": assumption(state, doubt)}
 
@@ -156,7 +158,8 @@ def _measured(
         return None, None
     outcome = state.outcome
     most = _most_rows(state, windows)
-    method = state.calibration["method"] if options.calibrated or not outcome.classes else "none"
+    method = state.method if state.evidence is None else state.calibration["method"]
+    method = method if options.calibrated or not outcome.classes else "none"
     origin = Origin("outcomes", method, history.weighting.reported_kind)
     if outcome.classes:
         sample = history.seen(state, options, most)
@@ -171,12 +174,14 @@ def _measured(
         scores = rows.scores[:, :1]
         offset = rows.scores[:, -1:] if state.has_exposure else None
         metrics = error_metrics(outcome, error_sums(outcome, rows.outcomes[:, None], scores, rows.weights, offset))
-        means = outcome.family.mean(scores)[:, 0]
-        predicted = Predicted(rows.levels(state), means, rows.outcomes, rows.weights, np.ones(len(rows)), offset)
-        calibration = coverage_report(outcome.family, predicted, origin, options.coverage, [])
+        calibration = None
+        if state.evidence is not None:  # Or it has no intervals.
+            means = outcome.family.mean(scores)[:, 0]
+            predicted = Predicted(rows.levels(state), means, rows.outcomes, rows.weights, np.ones(len(rows)), offset)
+            calibration = coverage_report(outcome.family, predicted, origin, options.coverage, [])
     if not windows:
         return calibration, metrics
-    brief = calibration if outcome.classes else {"coverage": calibration["coverage"]}
+    brief: Any = calibration if outcome.classes else {"coverage": (calibration or {}).get("coverage", [])}
     if outcome.family.has_log_link and not outcome.classes:
         means = outcome.family.mean(history.scores[:, 0])
         brief["observed_over_expected"] = ratio(history.weights @ history.outcomes, history.weights @ means)
@@ -184,7 +189,11 @@ def _measured(
     return brief, {name: metrics[name] for name in _WINDOW_METRICS if name in metrics}
 
 
-def _training(state: ModelState, options: MonitorOptions, trained: dict[str, Any], is_own: bool) -> dict[str, Any]:
+def _training(
+    state: ModelState, options: MonitorOptions, trained: dict[str, Any] | None, is_own: bool
+) -> dict[str, Any]:
+    if trained is None:
+        return {"calibration": None, "metrics": None}
     metrics = state.report["metrics"]["validation"] or state.report["metrics"]["training"]
     if not is_own or state.is_changed_by(options) or state.cutoff(options) != state.threshold:
         metrics = classification_metrics(state.held_out_sample(options), state.cutoff(options))
@@ -195,7 +204,8 @@ def _training(state: ModelState, options: MonitorOptions, trained: dict[str, Any
 def _drift(state: ModelState, drift: Drift | None, recorded: Recorded, notices: list[Notice]) -> dict[str, Any]:
     whole, drifted = (None, {}) if drift is None else drift.judge(recorded.tallies)
     if drift is None:
-        message = "this version keeps no summary of its training rows, so drift cannot be told; fit it again with /fit"
+        way_out = "/recalibrate it on labelled rows" if state.evidence is None else "fit it again with /fit"
+        message = f"this version keeps no summary of its training rows, so drift cannot be told; {way_out}"
         notices.append(Notice("no_baseline", message))
     elif recorded.prediction_count and (whole is None or whole.row_count < FEWEST_PREDICTIONS):
         notices.append(Notice("too_few_predictions", f"drift is not judged on fewer than {FEWEST_PREDICTIONS} rows"))

@@ -266,15 +266,28 @@ class ClassifierRule:
     """
 
     def __init__(self, state: ModelState, options: AdjustOptions) -> None:
-        assert state.calibrator is not None
         self._state = state
         self._options = options
+        outcome = state.outcome
+        count = len(outcome.classes)
+        self._about = [*outcome.classes, None] if outcome.positive is None else [outcome.classes[outcome.positive]]
+        self._alpha_shares = [1.0] if count == 2 else [0.5 / count] * count + [0.5]
+        self._most = 4 * _POOLS if count == 2 else max(100_000 // count, 1_000)
+        self._seen: dict[int, tuple[float, float]] = {}
+        self._held = None if state.evidence is None else _EventOdds.of(state.held_out_sample(options))
+        self._training_variance = self._unsettled()
+
+    def _unsettled(self) -> Floats:
+        """Find the variances that the model's own rows left. One that had none is held to what it states."""
+        if self._held is None:
+            return np.zeros((2, len(self._about)))
+        state = self._state
+        assert state.calibrator is not None
         held = state.held_out
         outcome = state.outcome
-        self._held = _EventOdds.of(state.held_out_sample(options))
         _, information, design_effect = self._held.scores()
         if held.weighting.of_trials:
-            logits = state.served(held.logits, options, held.repaired)
+            logits = state.served(held.logits, self._options, held.repaired)
             groups = Sample.of(outcome.classes, outcome.positive, logits, held.y, held.weights, held.weighting)
             trials = np.full(len(held.y), _COUNTLESS) if held.weighting.kind == "sampling" else held.weights
             _, information, design_effect = _EventOdds.of(replace(groups, draws=trials), True).scores()
@@ -282,12 +295,7 @@ class ClassifierRule:
         # The served coefficients had every row, but a calibrator only those that were held out.
         refitted = held.source == "holdout" and state.calibrator.method == "none"
         rows = max(state.report["row_count"] if refitted else 0, held.row_count)
-        self._training_variance = design_effect / information * len(held.y) / rows
-        count = len(outcome.classes)
-        self._about = [*outcome.classes, None] if outcome.positive is None else [outcome.classes[outcome.positive]]
-        self._alpha_shares = [1.0] if count == 2 else [0.5 / count] * count + [0.5]
-        self._most = 4 * _POOLS if count == 2 else max(100_000 // count, 1_000)
-        self._seen: dict[int, tuple[float, float]] = {}
+        return np.asarray(design_effect / information * len(held.y) / rows)
 
     def judge(self, history: History, stands: Callable[[Finding], bool]) -> Judgement:
         """Test each stretch of the newest outcomes. A finding counts only if it `stands`."""
@@ -296,14 +304,15 @@ class ClassifierRule:
         bar = np.full((2, len(self._about)), 2.0)
         # A short stretch may by chance have none of the heaviest rows, and would then seem surer than it is.
         least_effect: Floats | float = 0.0
-        if history.sent_weights is not None and len(history):
-            least_effect = self._events(history, 5 * self._most).scores()[2]
+        if history.sent_weights is not None and len(history) and (events := self._events(history, 5 * self._most)):
+            least_effect = events.scores()[2]
         for stretch in history.stretches():
             if len(stretch) < FEWEST_OUTCOMES:
                 continue
             # All the outcomes get a larger sample, for the sake of rare classes.
             most = self._most * (5 if len(stretch) == len(history) else 1)
-            events = self._events(stretch, most)
+            if (events := self._events(stretch, most)) is None:
+                continue
             gradient, information, design_effect = events.scores()
             design_effect = np.maximum(design_effect, least_effect)
             inflation = design_effect + information * self._training_variance
@@ -322,17 +331,21 @@ class ClassifierRule:
         blind = [label for label, shift in zip(self._about[:-1], shifts[:-1], strict=True) if shift > 1]
         return Judgement.of(findings, float(shifts.min()), "in the log odds", blind, bool(limits.min() > 1))
 
-    def _events(self, history: History, most: int) -> _EventOdds:
-        return _EventOdds.of(history.sample(self._state, self._options, most), history.has_trials(self._state))
+    def _events(self, history: History, most: int) -> _EventOdds | None:
+        """Give the events of some outcomes, or None for times that have not been followed to the horizon."""
+        if not self._state.outcome.family.is_censored:
+            return _EventOdds.of(history.sample(self._state, self._options, most), history.has_trials(self._state))
+        seen = history.seen(self._state, self._options, most)
+        return None if seen.follow_up is not None and seen.follow_up.shortfall else _EventOdds.of(seen)
 
     def _tests(
         self, stretch: History, line: _Line, event: int, information: Floats, inflation: Floats
     ) -> Iterator[Finding]:
         """Refit one event's level and slope, and test each. `information` and `inflation` have an entry for both."""
-        if event not in self._seen:
+        if event not in self._seen and self._held is not None:
             held = self._held.line(event)
             self._seen[event] = held.intercept(1.0), held.slope()
-        old_shift, old_slope = self._seen[event]
+        old_shift, old_slope = self._seen.get(event, (0.0, 1.0))
         about = self._about[event]
         whose = "the likeliest class" if about is None else f"the class {quote(about)}"
         total = line.weights.sum()

@@ -10,7 +10,7 @@ from betahat.cli.commands import File, Json, Reference, Url, _connected, _data_o
 from betahat.cli.exits import fail, tell
 from betahat.cli.terminal import _line, _table, warn
 
-_FIGURES = ("accuracy", "log_loss", "brier", "auc", "precision", "recall", "rmse", "mae", "deviance", "mean", "rate")
+_FIGURES = ("accuracy", "log_loss", "brier", "auc", "precision", "recall", "rmse", "mae", "deviance")
 _OUTCOME_COUNTS = ("stored", "repeated", "conflicting", "overwritten", "skipped", "unknown")
 
 
@@ -40,6 +40,8 @@ def monitor(
 
 
 def _show_monitor(report: Mapping[str, Any]) -> None:
+    from betahat.plots.levels import level_rows
+
     counts = f"{report['prediction_count']:,} predictions, {report['outcome_count']:,} outcomes"
     _line(f"{report['model']}:{report['version']}: {counts}", "bold")
     _line(report["verdict"])
@@ -47,7 +49,7 @@ def _show_monitor(report: Mapping[str, Any]) -> None:
         sides = [_figures(report["training"]), expected, _figures(report)]
         names = [name for name in ("ece", *_FIGURES) if any(side.get(name) is not None for side in sides)]
         rows = [[name, *(side.get(name) for side in sides)] for name in names]
-        rows += [[f"rate of {each['class']}", None, each["rate"], None] for each in expected.get("rates", ())]
+        rows += [[words[0].lower() + words[1:], *values] for words, values in level_rows(report)]
         _table(["figure", "when made", "expected", "live"], rows)
         _line("")
         _line(expected["assumes"])

@@ -40,7 +40,8 @@ def monitor_of(service: Service, model: Loaded, options: MonitorOptions) -> dict
 
     state = model.state
     state.cutoff(options)
-    trained = stored_calibration(state, options, service.limits)
+    state.is_changed_by(options)  # It refuses the options that this kind of model lacks.
+    trained = None if state.evidence is None else stored_calibration(state, options, service.limits)
     cells = 0 if state.baseline is None else int(state.baseline.starts[-1])
     default = _default(asked_of(state, options), options)
     recorded = records.read_records(service.database, model.owner, options.span, score_width(state), cells, default)

@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 
@@ -81,6 +82,7 @@ class ShadowScorer:
         self._uncounted: dict[Shadow, Progress] = defaultdict(Progress)
         self._has_thread = False
         self._is_busy = False
+        self._is_giving_up = False
         PARENT.at_end(self.finish)
 
     def offer(self, shadow: Shadow, call: Answered, keys: list[bytes], wait: bool) -> None:
@@ -101,11 +103,7 @@ class ShadowScorer:
     def finish(self, seconds: float = ENDING_SECONDS / 2) -> None:
         """Wait for the backlog. What is left after `seconds` is dropped, and there is as long again to count it."""
         with self._changed:
-            self._changed.wait_for(self._is_done, seconds)
-            while self._waiting:
-                offer = self._waiting.pop()
-                self._cells -= offer.cells
-                self._uncounted[offer.shadow].dropped += offer.row_count
+            self._is_giving_up = not self._changed.wait_for(self._is_done, seconds)
             self._changed.wait_for(self._is_done, ENDING_SECONDS / 2)
 
     def _is_done(self) -> bool:
@@ -145,7 +143,7 @@ class ShadowScorer:
         commits: list[list[Batch]] = []
         room = 0
         try:
-            for offer in offers:
+            for offer in takewhile(lambda _: not self._is_giving_up, offers):
                 try:
                     batches = self._scored(offer)
                 except StoreError:
@@ -160,7 +158,7 @@ class ShadowScorer:
                         room = _ROWS_A_COMMIT
                     commits[-1].append(batch)
                     room -= len(batch.keys)
-            for batches in commits:
+            for batches in takewhile(lambda _: not self._is_giving_up, commits):
                 add_predictions(self._database, batches)
                 keys = [key for batch in batches for key in batch.keys]
                 recorded += len(keys)

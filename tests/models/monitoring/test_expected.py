@@ -53,7 +53,9 @@ def test_they_are_those_of_rows_that_are_split_by_their_probabilities():
     p = model.predict_proba(X)[:, 0]
     y, twice, weights = np.repeat([1, 0], 40), np.tile(p, 2), np.concatenate([p, 1 - p])
     pairs = np.outer(p, 1 - p) * (1 - np.eye(40))
-    assert expected_of(model, X, threshold=0.3) == pytest.approx(
+    expected = expected_of(model, X, threshold=0.3)
+    assert expected.pop("rates") == [{"class": 0, "rate": pytest.approx(p.mean())}]
+    assert expected == pytest.approx(
         {
             "row_count": 40,
             "accuracy": metrics.accuracy_score(y, twice > 0.3, sample_weight=weights),

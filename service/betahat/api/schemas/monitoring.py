@@ -63,7 +63,7 @@ class Expected(Answer):
     precision: float | None = None
     recall: float | None = None
     rate: float | None = Field(None, description="Of the positive class, or for a unit of exposure.")
-    rates: list[ClassRate] | None = Field(None, description="Of three or more classes.")
+    rates: list[ClassRate] | None = Field(None, description="Of each class; of two, only the positive one.")
     mean: float | None = Field(None, description="Of a count, an amount or another number.")
 
 

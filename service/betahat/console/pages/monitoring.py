@@ -9,6 +9,7 @@ from betahat.console.pages.fitting import AS_JOB, failure, to_job
 from betahat.console.pages.models import Heading
 from betahat.console.rendering import address, choices
 from betahat.console.visit import ApiCall, Visit, VisitDep, document_of
+from betahat.plots.levels import level_rows
 from betahat_models.options import MonitorOptions, RecalibrateOptions
 
 router = APIRouter(prefix="/console/models/{ref}")
@@ -45,6 +46,7 @@ async def _monitor_page(visit: Visit, shown: dict[str, Any], **result: Any) -> R
         **shown,
         **result,
         monitor=report,
+        levels=level_rows(report),
         span={} if problem else span,
         span_problem=problem,
         window=window or MonitorOptions.window,
