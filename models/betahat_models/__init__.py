@@ -10,7 +10,7 @@ from betahat_models.core.declared import conflict
 from betahat_models.core.errors import BetahatError, DataError, LimitError, Limits, OptionError
 from betahat_models.model.answers import FittedModel
 from betahat_models.options import CompareOptions, FitOptions
-from betahat_models.tables import Table
+from betahat_models.tables import Notation, Table
 
 __all__ = [
     "BetahatError",
@@ -33,7 +33,7 @@ def fit(X: Any, y: Any = None, **options: Any) -> FittedModel:
     """
     from betahat_models.fitting.fit import fit_table  # It brings in SciPy, which predictions do without.
 
-    table = Table.of(X, options.pop("feature_names", None))
+    table = Table.of(X, options.pop("feature_names", None), Notation.taken_from(options))
     with borrowed_threads() as threads:
         return FittedModel(fit_table(table, y, FitOptions.of(options), threads=threads))
 
@@ -62,7 +62,7 @@ def compare(
     if options.get("source") == "outcomes":
         raise conflict("source=outcomes reads the service's database, and these models have none")
     named = models if isinstance(models, Mapping) else {f"model {at}": each for at, each in enumerate(models, 1)}
-    table = Table.of(X, options.pop("feature_names", None))
+    table = Table.of(X, options.pop("feature_names", None), Notation.taken_from(options))
     predictors = [(str(name), model._state) for name, model in named.items()]
     return comparison.compare(predictors, table, None, y, CompareOptions.of(options), Limits())
 

@@ -26,9 +26,11 @@ from betahat_models.rows.source import RowSource, Span, merged, renumbered
 from betahat_models.schema.columns import cell_keys, column_for
 from betahat_models.schema.external_predictions import ExternalPredictions, infer_classes, label_column, read_outputs
 from betahat_models.schema.features import Features
+from betahat_models.schema.missing_codes import named_labels
 from betahat_models.schema.outcome import Outcome, Truth, find_truth
 from betahat_models.schema.roles import WeightSums, read_weights, weighting_of
-from betahat_models.tables import Cell, Table, as_labels
+from betahat_models.tables import Cell, Column, Table, as_labels
+from betahat_models.tables.marks import gap_spellings
 
 R = TypeVar("R")
 
@@ -129,7 +131,10 @@ def by_outputs(
     if options.paired is not None:
         outcome = _paired_outcome(options)
     else:
-        sample = type_sample_of(source, first, outputs.names, truth, limits, lambda part: np.ones(part.row_count, bool))
+        labels = {truth.name: gap_spellings(named_labels(options))} if isinstance(truth, Column) else {}
+        sample = type_sample_of(
+            source, first, outputs.names, truth, limits, lambda part: np.ones(part.row_count, bool), labels
+        )
         with sample.renumbering_faults():
             truth = truth if source.is_whole else find_truth(sample.table, None, options.target, label_column(first))
             sampled = outputs_in(sample.table) or outputs
@@ -172,7 +177,7 @@ def _labelled(
 ) -> Labelled:
     if (options.trials if outcome.family.is_censored else options.event) is not None:
         raise conflict(f"event is for survival and trials for two classes, and this model is {outcome.family.name}")
-    y = outcome.read(table, truth, options.paired)
+    y = outcome.read(table, truth, options.paired, notices)
     weights = read_weights(table, options.weights) * outcome.row_weights(table, options.paired)
     used = labelled_rows(y, weights > 0, notices)
     rows = slice(None) if np.all(used) else used

@@ -25,7 +25,7 @@ from betahat_models.options import PredictOptions, ScorecardOptions
 from betahat_models.schema.columns import column_for
 from betahat_models.schema.external_predictions import ExternalPredictions, read_outputs
 from betahat_models.schema.features import Features
-from betahat_models.tables import Cell, Table
+from betahat_models.tables import Cell, Notation, Table
 from betahat_models.terms.steps import with_gap_bins
 
 
@@ -354,7 +354,8 @@ class FittedModel:
         if self._state.scorer is None and _are_numbers(X):
             outputs = read_outputs(None, X, None)
             return answer(self._state, outputs.table, outputs, PredictOptions.of(options), probabilities)
-        return answer(self._state, Table.of(X), None, PredictOptions.of(options), probabilities)
+        table = Table.of(X, None, Notation.taken_from(options))
+        return answer(self._state, table, None, PredictOptions.of(options), probabilities)
 
     def __repr__(self) -> str:
         report = self._state.report

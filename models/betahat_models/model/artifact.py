@@ -27,8 +27,8 @@ from betahat_models.schema.features import Feature, FeatureType, Schema
 from betahat_models.schema.outcome import Outcome
 from betahat_models.schema.roles import Offset, OffsetRole
 from betahat_models.tables import cell_text
-from betahat_models.tables.cells import DATE_ORDERS
-from betahat_models.tables.column import MOST_MARKS
+from betahat_models.tables.cells import DATE_ORDERS, NO_STYLE, Notation, Style
+from betahat_models.tables.marks import MOST_MARKS
 from betahat_models.terms.design import Design
 from betahat_models.terms.registry import KINDS
 from betahat_models.terms.term import Stored, Term
@@ -42,6 +42,21 @@ def _marks(stored: list[Any]) -> tuple[str | float, ...]:
     return tuple(mark if type(mark) is str else float(number(mark)) for mark in stored)
 
 
+def _style(stored: dict[str, Any]) -> Style:
+    require(stored.keys() <= set(Style._fields), "a column's style")
+    style = Style(**stored)
+    Notation(style.decimal, style.date_format)  # It refuses any that no option could have.
+    require(type(style.unit) is str and len(style.unit) <= 3 and type(style.is_large) is bool, "a column's style")
+    return style
+
+
+_STYLE = Field(
+    holds=lambda style: type(style) is dict,
+    decode=_style,
+    encode=lambda style: {name: value for name, value in zip(Style._fields, style, strict=True) if value},
+    since=4,
+    before=NO_STYLE,
+)
 _TEXT = Field(holds=lambda text: type(text) is str)
 _MARKS = Field(holds=lambda marks: type(marks) is list and len(marks) <= MOST_MARKS, decode=_marks, since=2, before=())
 _BASE_RATES = Array(("classes",), 1e-300, 1.000001)
@@ -54,6 +69,7 @@ _OUTCOME: Fields = {
     "missing_values": _MARKS,
     "positive_guessed": Choice(since=2, before=False),
     "paired": replace(_TEXT, optional=True, since=3),
+    "style": _STYLE,
 }
 _FEATURE: Fields = {
     "name": _TEXT,
@@ -66,6 +82,7 @@ _FEATURE: Fields = {
     "floor": Number(since=2, of_rows=True, before=0.0),
     "is_stated": Choice(since=4, before=False),
     "takes_gaps": Choice(since=4, before=True),
+    "style": _STYLE,
 }
 _OFFSET: Fields = {
     "role": Choice(get_args(OffsetRole)),
@@ -74,6 +91,7 @@ _OFFSET: Fields = {
     "low": Number(-1e101, 1e101, of_rows=True, before=-LARGEST),
     "high": Number(-1e101, 1e101, of_rows=True, before=LARGEST),
     "mean": Number(-1e101, 1e101),
+    "style": _STYLE,
 }
 _SCHEMA: Fields = {
     "features": Record(Feature, _FEATURE, many=True),
@@ -81,8 +99,6 @@ _SCHEMA: Fields = {
     "missing": Choice(("impute", "error", "drop")),
     "unseen": Choice(("warn", "error")),
     "unnamed_width": Number(0, 1e9, int),
-    "decimal_comma": Choice(),
-    "date_order": Choice((None, *DATE_ORDERS)),
 }
 _DESIGN: Fields = {
     "intercept": Choice(),
@@ -299,6 +315,8 @@ def _scorer(entry: dict[str, Any], outcome: Outcome, members: Members) -> Scorer
 
 def _design(entry: dict[str, Any], members: Members) -> Design:
     schema = Schema(**members.read(entry, _SCHEMA))
+    if members.version < 4:
+        schema = _with_one_style(schema, entry)
     count = len(schema.features)
     require(len({feature.name for feature in schema.features}) == count, "the list of features")
     require(all(feature.low <= feature.high for feature in schema.features), "a feature's range")
@@ -367,6 +385,15 @@ def _upgrade(documents: dict[str, Any], arrays: dict[str, Floats]) -> None:
         documents["baseline"]["information"] = 0
     if model["scorer"] is not None:
         model["scorer"]["terms"] = _upgraded_terms(model["scorer"]["features"], arrays)
+
+
+def _with_one_style(schema: Schema, entry: dict[str, Any]) -> Schema:
+    """Give every column the notation that formats 1 to 3 kept for the whole training file."""
+    has_commas = container.choice(entry["decimal_comma"], "decimal_comma", (False, True))
+    order = container.choice(entry["date_order"], "date_order", (None, *DATE_ORDERS))
+    style = Style("," if has_commas else None, order, is_large=has_commas)
+    offsets = tuple(replace(offset, style=style) for offset in schema.offsets)
+    return replace(schema, offsets=offsets).with_features(replace(number, style=style) for number in schema.numbers)
 
 
 def _upgraded_terms(features: list[dict[str, Any]], arrays: dict[str, Floats]) -> list[dict[str, Any]]:

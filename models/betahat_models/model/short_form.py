@@ -21,7 +21,7 @@ from betahat_models.schema.features import MISSING_LEVEL
 from betahat_models.schema.outcome import EVENTS, Outcome, class_index, match_class
 from betahat_models.schema.roles import Offset, OffsetRole
 from betahat_models.tables import Cell, as_labels, cell_text
-from betahat_models.tables.column import MOST_MARKS, GapMark
+from betahat_models.tables.marks import MOST_MARKS, GapMark
 from betahat_models.terms.spelling import bad_equation
 from betahat_models.terms.stated import Columns, stated_design
 

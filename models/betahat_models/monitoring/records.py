@@ -194,7 +194,7 @@ def with_gaps_marked(schema: Schema, features: Features, table: Table | None = N
         elif table is not None and (column == UNSEEN).any():
             position = index if by_position else table.find(feature.name)
             assert position is not None
-            column[table.column(position).distinct.codes < 0] = GAP
+            column[feature.text_of(table.column(position)).distinct.codes < 0] = GAP
     return replace(features, codes=codes)
 
 

@@ -40,7 +40,7 @@ from betahat_models.schema.inference import (
 from betahat_models.schema.missing_codes import SPREAD_ROWS, GapMarks, inner_codes, spread_rows
 from betahat_models.schema.roles import Offset, WeightSums, weighting_of
 from betahat_models.tables import Table
-from betahat_models.tables.column import GapMark, without_marks
+from betahat_models.tables.marks import GapMark, without_marks
 
 _MOST_TASK_BYTES = 256 * 2**20
 """A task reads one part that the next reads too, and is what a lost worker must do again."""
@@ -218,7 +218,7 @@ def _with_ranges(
     """Give the numbers the ranges and the gaps that the tasks met, and join their warnings."""
     extents = extents_of(reduce(join_ranges, (ranges for ranges, _ in results)))
     schema = schema.with_features(
-        number_feature(feature.name, feature.type, low, high, gaps, feature.missing_values)
+        number_feature(feature.name, feature.type, low, high, gaps, feature.missing_values, feature.style)
         for feature, (low, high, gaps) in zip(schema.numbers, extents, strict=True)
     )
     features = {feature.name: feature for feature in schema.features}

@@ -9,7 +9,7 @@ and could change a type: every label, text among numbers, and digits with a lead
 A table in memory is its own sample.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,7 +31,7 @@ from betahat_models.schema.columns import (
     read_times,
     time_kind,
 )
-from betahat_models.schema.features import UNSEEN, Schema
+from betahat_models.schema.features import Schema
 from betahat_models.schema.identifiers import FEWEST_UNNAMED, are_all_different, has_id_name
 from betahat_models.schema.inference import could_be_dates, feature_positions, infer_schema, positions_of
 from betahat_models.schema.missing_codes import GapMarks, may_hold_codes, repeats_codes
@@ -39,8 +39,9 @@ from betahat_models.schema.outcome import Outcome, Truth, find_truth
 from betahat_models.schema.roles import follow_up_warning, read_trials, read_weights
 from betahat_models.schema.target import check_shares, infer_outcome
 from betahat_models.tables import Cell, Column, Table, column_of
-from betahat_models.tables.cells import is_code, is_placeholder
-from betahat_models.tables.column import Marked, NumberColumn, without_marks
+from betahat_models.tables.cells import is_code
+from betahat_models.tables.column import NumberColumn
+from betahat_models.tables.marks import Marked, with_labels
 
 _Cells: TypeAlias = dict[int, tuple[Cell | None, ...]]
 """By the number of their row."""
@@ -108,8 +109,12 @@ def type_sample_of(
     truth: Truth,
     limits: Limits,
     used_in: Callable[[Table], Mask],
+    labels: Mapping[str, frozenset[str]],
 ) -> TypeSample:
-    """Draw the columns `wanted`, and that of the true values. The other columns of the `first` part hold ones."""
+    """Draw the columns `wanted`, and that of the true values. The other columns of the `first` part hold ones.
+
+    `labels` has the spellings of a gap that are a class or a level in a column.
+    """
     if source.is_whole:
         return TypeSample(source, first)
     assert isinstance(truth, Column)
@@ -120,7 +125,7 @@ def type_sample_of(
     most = {name: limits.max_classes + 1 if name == target else _MOST_RARE_CELLS for name in names}
 
     def look(share_of_used: float, table: Table, span: Span) -> _Drawn:
-        columns = [table.column(index) for index in range(len(names))]
+        columns = [with_labels(table.column(index), labels.get(name, frozenset())) for index, name in enumerate(names)]
 
         def cells(rows: Integers) -> _Cells:
             records = zip(*(_cells_at(column, rows) for column in columns), strict=True)
@@ -263,8 +268,8 @@ class Roles:
         if (schema := self.complete_in) is None:
             return Usable(used, weights)
         features, notices = schema.conform(table, used)
-        # These text features have no levels yet, so all that is no gap is unseen.
-        gaps = np.isnan(features.numbers).any(axis=1) | (features.codes != UNSEEN).any(axis=1)
+        gap_codes = [len(text.levels) for text in schema.texts]
+        gaps = np.isnan(features.numbers).any(axis=1) | (features.codes == gap_codes).any(axis=1)
         rows = start + np.flatnonzero(gaps & used)
         names = frozenset(notice.column or "" for notice in notices if notice.code == "imputed")
         return Usable(used & ~gaps, weights, Dropped(len(rows), first_rows(rows), names))
@@ -272,12 +277,10 @@ class Roles:
     def labelled(self, table: Table, rows: Usable, outcome: Outcome, truth: Truth) -> Usable:
         """Add the true values to the `weighted` rows, and use those that have one."""
         if isinstance(truth, Column) and outcome.classes and not outcome.soft and self.options.paired is None:
-            is_blank = ~rows.used  # A label that only unused rows have is no class, so it must not be looked up.
-            if not isinstance(outcome.classes[0], str):  # Among numbers `?` is a gap, though a part has few others.
-                is_blank[truth.distinct.rows([is_placeholder(cell) for cell in truth.distinct.cells])] = True
-            truth = Marked(truth, is_blank) if is_blank.any() else truth
-        y = outcome.read(table, truth, self.options.paired)
+            # A label that only unused rows have is no class, so it must not be looked up.
+            truth = truth if rows.used.all() else Marked(outcome.cells_of(truth), ~rows.used)
         notices = list(rows.notices)
+        y = outcome.read(table, truth, self.options.paired, notices)
         used = labelled_rows(y, rows.used, notices)
         return Usable(used, rows.weights, rows.dropped, y, tuple(notices))
 
@@ -297,7 +300,7 @@ class Reader:
         if self.whole is not None:
             return self.whole
         rows = self.roles.weighted(table, start)
-        truth = without_marks(column_for(table, self.outcome.name, "target"), self.outcome.missing_values)
+        truth = self.outcome.cells_of(column_for(table, self.outcome.name, "target"))
         rows = rows._replace(notices=(truth.notice,)) if isinstance(truth, Marked) else rows
         return self.roles.labelled(table, rows, self.outcome, truth)
 
@@ -332,7 +335,9 @@ def settle_types(
 
     def draw(roles: Roles) -> tuple[TypeSample, Usable]:
         names = [] if source.is_whole else roles.names(first, doubtful)
-        sample = type_sample_of(source, first, names, truth, limits, lambda table: roles.weighted(table).used)
+        sample = type_sample_of(
+            source, first, names, truth, limits, lambda table: roles.weighted(table).used, marks.all_labels
+        )
         with sample.renumbering_faults():
             rows = roles.weighted(sample.table)
         if not rows.used.any():
@@ -364,7 +369,8 @@ def settle_types(
     notices = [*first.notices, *renumbered(of_target, sample.row_of)]
     if source.is_whole:
         return SettledTypes(Reader(roles, schema, outcome, kind, rows), notices, of_features)
-    notices = [notice for notice in notices if notice.code != "read_as_missing"]  # Each part warns of its own.
+    # Each part warns of its own.
+    notices = [notice for notice in notices if notice.code not in ("read_as_missing", "flags_ignored")]
     return SettledTypes(Reader(roles, _with_any_values(schema), outcome, kind, None), notices, of_features)
 
 

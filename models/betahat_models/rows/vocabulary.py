@@ -16,7 +16,6 @@ from betahat_models.schema.columns import column_for
 from betahat_models.schema.features import Feature
 from betahat_models.schema.words import FEWEST_HOLDERS, commonest, count_holders
 from betahat_models.tables import Table, cell_text
-from betahat_models.tables.column import without_marks
 
 _MOST_WORDS = 50_000
 _MOST_DENSE_WORDS = 1_000
@@ -40,7 +39,7 @@ def learn_words(source: RowSource, reader: Reader, feature: Feature, limits: Lim
 
     def texts(share: float, table: Table, span: Span) -> tuple[Counter[str], bool]:
         """Count the drawn rows that hold each text, and tell whether any is a gap."""
-        column = without_marks(column_for(table, feature.name, "free_text"), feature.missing_values, as_text=True)
+        column = feature.text_of(column_for(table, feature.name, "free_text"))
         is_drawn = uniform(span.start + np.arange(table.row_count), 0) < share
         distinct = column.distinct.among(reader.usable(table, span.start).used & is_drawn)
         counts = Counter[str]()

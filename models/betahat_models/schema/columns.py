@@ -11,10 +11,10 @@ import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, Mask, column_extremes, take_rows
 from betahat_models.core.dataset import Threads, block_slices, each
-from betahat_models.core.errors import DataError, OptionError, counted, listed, quote, suggestion
+from betahat_models.core.errors import MAX_LISTED, DataError, Notice, OptionError, counted, listed, quote, suggestion
 from betahat_models.options import FitOptions
 from betahat_models.tables import Cell, Column, Reading, Table, as_labels, cell_text, column_of, fold
-from betahat_models.tables.cells import as_gaps
+from betahat_models.tables.cells import NO_ROWS, OFFER_GAP, is_withheld, missing_notice
 
 LARGEST = 1e100
 """Sums of squares of values up to this stay finite."""
@@ -71,39 +71,101 @@ def check_present(table: Table, column: Column, way_out: str = "") -> None:
         raise table.error("missing_feature", column.name, column.absent, message)
 
 
-def read_as(kind: str, table: Table, column: Column, way_out: str = "") -> Reading:
-    """Every cell as a number, boolean or date, or an error that names those that are not."""
+def read_as(kind: str, table: Table, column: Column, way_out: str = "", takes_gaps: bool = True) -> Reading:
+    """Every cell as a number, boolean or date, or an error that names those that are not.
+
+    In a column that `takes_gaps`, the option bad_cells can make gaps of them instead.
+    """
     check_present(table, column)
     reading = {"number": column.numbers, "boolean": column.truths, "date": column.dates}[kind]()
-    if kind == "boolean" and len(reading.unread):
+    if not len(reading.unread):
+        return reading
+    notices = list(reading.notices)
+    if kind == "boolean":
         numbers = column.numbers().values
-        values = np.where((numbers == 0) | (numbers == 1), numbers, reading.values)
-        reading = replace(reading, values=values, unread=reading.unread[np.isnan(values[reading.unread])])
-    elif len(reading.unread):
-        reading = as_gaps(column.name, column.distinct) or reading
-    if len(reading.unread):
-        raise column.error("invalid_value", reading.unread, f"is not {_EXPECTED[kind]}{way_out}")
-    return reading
+        reading = replace(reading, values=np.where((numbers == 0) | (numbers == 1), numbers, reading.values))
+        bad = reading.unread[np.isnan(reading.values[reading.unread])]
+    else:
+        bad = strays(column, reading)
+        if len(withheld := np.setdiff1d(reading.unread, bad, assume_unique=True)):
+            notices.append(missing_notice(column.name, _examples(column, withheld), withheld))
+    if len(bad):
+        fault = f"is not {_EXPECTED[kind]}{way_out}"
+        if column.style.unit:
+            fault = f"is not a number in {column.style.unit}, as in training"
+        if not takes_gaps or column.notation.bad_cells == "error":
+            raise column.error("invalid_value", bad, f"{fault}; {OFFER_GAP}" if takes_gaps else fault)
+        notices.append(bad_cells_notice(column, bad))
+    return replace(reading, unread=NO_ROWS, notices=tuple(notices))
 
 
-def has_strays(column: Column, reading: Reading) -> bool:
-    """Whether the unread cells look like mistakes, rather than like levels such as the `3+` of 0, 1, 2, 3+."""
+def bad_cells_notice(column: Column, rows: Integers) -> Notice:
+    return missing_notice(column.name, _examples(column, rows), rows, "; bad_cells=error refuses it")
+
+
+def _examples(column: Column, rows: Integers) -> Iterable[Any]:
+    return dict.fromkeys(map(column.cell, rows[:MAX_LISTED].tolist()))
+
+
+def strays(column: Column, reading: Reading) -> Integers:
+    """Find the unread rows, less those such as `:` and `x` that say that there is no figure."""
+    if not len(reading.unread):
+        return reading.unread
     cells = column.distinct.cells
-    codes, repeats = np.unique(column.distinct.codes[reading.unread], return_counts=True)
-    read = int(np.isfinite(reading.values).sum())
-    if 2 < len(cells) - len(codes) <= _FEW_LEVELS and read >= 5 * len(cells):
-        # Among a few repeated numbers a whole word is a level, as `rotary` is among 4, 6 and 8 cylinders.
-        repeats = np.where([len(str(cells[code])) > 3 and str(cells[code]).isalpha() for code in codes], 3, repeats)
-    if len(cells) <= _FEW_LEVELS and repeats.min() >= 3:
+    codes = column.distinct.codes[reading.unread]
+    withheld = [code for code in np.unique(codes).tolist() if is_withheld(cells[code])]
+    return np.asarray(reading.unread[~np.isin(codes, withheld)])
+
+
+def is_mostly(column: Column, reading: Reading) -> bool:
+    """Whether at least half of the cells that say anything were read."""
+    read = np.count_nonzero(~np.isnan(reading.values))
+    return read > 0 and (read >= len(reading.unread) or read >= len(strays(column, reading)))
+
+
+def has_strays(column: Column, reading: Reading, are_labels: bool = False) -> bool:
+    """Whether the unread cells look like mistakes or gaps, rather than like levels such as the `3+` of 0, 1, 2, 3+."""
+    cells = column.distinct.cells
+    has_few = len(cells) <= _FEW_LEVELS
+    # Beside two numbers, as in a football result, or among labels, an `x` may be a level like any other.
+    rows = reading.unread if len(cells) <= 3 or (are_labels and has_few) else strays(column, reading)
+    if not len(rows):
+        return True
+    codes, repeats = np.unique(column.distinct.codes[rows], return_counts=True)
+    if has_few and repeats.min() >= 3:
         return False
-    return len(repeats) <= 3 or len(reading.unread) <= 0.1 * read
+    if column.notation.bad_cells == "gap":
+        return True
+    read = int(np.isfinite(reading.values).sum())
+    if has_few and len(cells) - len(codes) > 2 and read >= 5 * len(cells):
+        # Among a few repeated numbers a whole word is a level, as `rotary` is among 4, 6 and 8 cylinders.
+        is_word = [len(str(cells[code])) > 3 and str(cells[code]).isalpha() for code in codes]
+        if np.all(is_word | (repeats >= 3)):
+            return False
+    return len(repeats) <= 3 or len(rows) <= 0.1 * read
 
 
-def finite_numbers(table: Table, column: Column, way_out: str = "") -> Floats:
-    """Numbers of a size that can be worked with, and NaN in gaps."""
-    values = read_as("number", table, column, way_out).values
-    check_size(table, column.name, values)
-    return values
+def has_suffixes(column: Column, reading: Reading) -> bool:
+    """Whether every number has a suffix, and that is likelier no flag: `2*`, or `5 d` beside `3 s`."""
+    if not reading.flags or "" in reading.flags:
+        return False
+    are_whole = not np.any(reading.values % 1 > 0)
+    return are_whole and (len(reading.flags) > 1 or len(column.distinct.cells) <= _FEW_LEVELS)
+
+
+def finite_numbers(table: Table, column: Column, way_out: str = "", notices: list[Notice] | None = None) -> Floats:
+    """Numbers of a size that can be worked with, and NaN in gaps.
+
+    A bad cell can be a gap only where there are `notices` to say so in.
+    """
+    reading = read_as("number", table, column, way_out, takes_gaps=notices is not None)
+    check_size(table, column.name, reading.values)
+    if notices is not None:
+        notices += (notice for notice in reading.notices if notice.code != "number_as_text")
+    elif reading.flags:
+        rows = next(notice.rows for notice in reading.notices if notice.code == "flags_ignored")
+        raise column.error("invalid_value", rows, f"is not a number{way_out}")
+    return reading.values
 
 
 def check_size(table: Table, name: str, values: Floats) -> None:
@@ -148,7 +210,7 @@ def time_kind(column: Column) -> str:
 
 def read_times(table: Table, given: Any, kind: str) -> Floats:
     column = column_for(table, given, "time")
-    times = read_as(kind, table, column, "; time must hold numbers or dates").values
+    times = read_as(kind, table, column, "; time must hold numbers or dates", takes_gaps=False).values
     if len(gaps := np.flatnonzero(~np.isfinite(times))):
         raise table.error("missing_value", column.name, gaps, "every row needs a time")
     return times

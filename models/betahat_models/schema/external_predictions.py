@@ -17,6 +17,7 @@ from betahat_models.schema.columns import LARGEST, check_length, column_for, fin
 from betahat_models.schema.outcome import Outcome, Truth, flat_probabilities, match_class, number_matrix, simplex_rows
 from betahat_models.schema.target import is_guessed, label_classes, named_classes, positive_index
 from betahat_models.tables import Cell, Column, Table, column_of, fold
+from betahat_models.tables.marks import gap_spellings, with_labels
 
 OutputKind = Literal["probabilities", "logits"]
 
@@ -163,6 +164,7 @@ def infer_classes(
     count = max(outputs.values.shape[1], 2)
     limits.check("max_classes", count, "there are {} classes")
     if given is None and isinstance(truth, Column):
+        truth = with_labels(truth, gap_spellings([positive or ""]))
         given = _classes_of_labels(outputs, truth, count, limits, notices)
         if len(outputs.names) > 1 and not outputs.class_order(given):
             message = f"the columns {listed(outputs.names)} were taken to be of {listed(given)}; classes settles that"

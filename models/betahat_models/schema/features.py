@@ -13,9 +13,9 @@ from betahat_models.core.lazy import lazy
 from betahat_models.schema.columns import LARGEST, check_present, check_size, level_names, read_as
 from betahat_models.schema.roles import Offset
 from betahat_models.schema.words import Vocabulary, WordCounts, sketch
-from betahat_models.tables import Cell, Column, Table, cell_text, column_of, fold
-from betahat_models.tables.cells import column_notice
-from betahat_models.tables.column import GapMark, Marked, codes_of, shown_mark, without_marks
+from betahat_models.tables import Cell, Column, Reading, Table, cell_text, column_of, fold
+from betahat_models.tables.cells import NO_HABITS, NO_STYLE, Habits, Style, column_notice
+from betahat_models.tables.marks import GapMark, Marked, codes_of, gap_spellings, shown_mark, with_labels, without_marks
 
 FeatureType: TypeAlias = Literal["number", "boolean", "date", "text", "free_text"]
 TEXT_TYPES = ("text", "free_text")
@@ -47,6 +47,7 @@ class Feature:
     """The cells that mean a gap here, beside those that do in any column."""
     floor: float = 0.0
     """Of a number that kept clear of 0 in training: a value nearer to 0 than this, or past 0, is far too small."""
+    style: Style = NO_STYLE
     is_stated: bool = False
     """Whether an imported equation says how it is read, so that no training rows stand behind it."""
     takes_gaps: bool = True
@@ -72,6 +73,14 @@ class Feature:
         counts = Counter(map(fold, self.levels))
         folded = {fold(level): code for code, level in enumerate(self.levels) if counts[fold(level)] == 1}
         return {level: code for code, level in enumerate(self.levels)}, folded
+
+    @lazy
+    def _named_gaps(self) -> frozenset[str]:
+        return gap_spellings(self.levels if self.type == "text" else ())
+
+    def text_of(self, column: Column) -> Column:
+        """Give a text feature's column its own gaps: its marks, and none that is one of its levels."""
+        return without_marks(with_labels(column, self._named_gaps), self.missing_values, as_text=True)
 
     @lazy
     def vocabulary(self) -> Vocabulary:
@@ -116,6 +125,8 @@ class Feature:
             entry["word_count"] = len(self.levels)
         elif self.type != "boolean" and self.has_range:
             entry["range"] = [self.low, self.high]
+        if self.style.unit:
+            entry["unit"] = self.style.unit
         if self.missing_values:
             entry["missing_values"] = list(map(shown_mark, self.missing_values))
         return entry
@@ -174,9 +185,6 @@ class Schema:
     unseen: Literal["warn", "error"] = "warn"
     unnamed_width: int = 0
     """How many columns training had, if they had no names. Rows as wide match even if some were left out."""
-    decimal_comma: bool = False
-    date_order: str | None = None
-    """How the training file wrote these. It settles later cells that could be read either way."""
     offsets: tuple[Offset, ...] = ()
 
     @lazy
@@ -207,6 +215,13 @@ class Schema:
     def indexed(self) -> tuple[Feature, ...]:
         """The numbers and then the texts. Terms and plots know a feature by its index here."""
         return self.numbers + self.texts
+
+    @lazy
+    def habits(self) -> Habits:
+        """The decimal marks and the orders of dates that training had, in any of its columns."""
+        styles = {feature.style for feature in self.inputs}
+        marks = frozenset(style.decimal for style in styles if style.decimal)
+        return Habits(marks, date_orders=frozenset(style.date_format for style in styles if style.date_format))
 
     @lazy
     def complete(self) -> bool:
@@ -277,7 +292,7 @@ class Schema:
         is_count = (np.abs(nearest) <= 10) & (low % 1 == 0) & (high % 1 == 0)  # 0 is only the next count down.
         floors = np.where(is_clear & ~is_count, nearest / 10, 0.0)
         return self.with_features(
-            Feature(old.name, old.type, old.has_gaps, old.low, old.high, (), old.missing_values, floor)
+            Feature(old.name, old.type, old.has_gaps, old.low, old.high, (), old.missing_values, floor, old.style)
             for old, floor in zip(self.numbers, floors.tolist(), strict=True)
             if floor and old.type == "number"
         )
@@ -356,11 +371,15 @@ class _FeatureReader:
     layout: _Layout
     training: Mask | None
     notices: list[Notice]
+    shown: Habits | None = None
+    """What some columns showed of a convention that training did not have."""
 
     def numbers(self, measured: bool) -> Floats:
         """Read and check all but the text features. Plain numbers are not copied, unless one stands for a gap."""
         schema = self.schema
-        numbers = self.table.floats(self.layout.plain) if self.layout.plain else None
+        # A file's own matrix has taken 1.234 for what it seems.
+        is_in_doubt = "," in schema.habits.marks and self.table.line is not None and self.training is None
+        numbers = self.table.floats(self.layout.plain) if self.layout.plain and not is_in_doubt else None
         if numbers is None or len(self.layout.plain) < len(schema.numbers):
             numbers = self._by_column(numbers)
         if len(schema.missing_codes):
@@ -406,13 +425,13 @@ class _FeatureReader:
     def _text_column(self, feature: Feature) -> Column:
         column = self._column(feature.name)
         check_present(self.table, column)
-        column = self._without_marks(feature, column)
+        column = self._checked(feature, feature.text_of(column))
         self._check_gaps(feature, column.distinct.codes < 0)
         return column
 
     def offset(self, offset: Offset) -> Floats:
         """Read what an offset adds to the score."""
-        values = offset.read(self.table, self._as_in_training(self._column(offset.name)), self.training)
+        values = offset.read(self.table, self._as_in_training(offset.name, offset.style), self.training, self.notices)
         if self.training is None and len(far := np.flatnonzero(offset.is_far(values))):
             self.notices.append(_as_feature(offset).range_notice(values, far, *_FAR))
         return offset.on_score_scale(values)
@@ -420,34 +439,60 @@ class _FeatureReader:
     def _column(self, name: str) -> Column:
         return self.table.column(self.layout.positions[name])
 
-    def _as_in_training(self, column: Column) -> Column:
-        """Let the training file's notation settle what this column's own file does not."""
-        if self.schema.decimal_comma and not column.habits.marks:
-            column.habits = replace(column.habits, marks=frozenset({","}))
-        if self.schema.date_order is not None and not column.habits.date_orders:
-            column.habits = replace(column.habits, date_orders=frozenset({self.schema.date_order}))
-        return column
+    def _as_in_training(self, name: str, style: Style) -> Column:
+        """Let training settle what a column's own cells, and its file, do not."""
+        column = self._column(name)
+        trained = self.schema.habits
+        habits = None
+        # Where training had two conventions, one column's says nothing about another's.
+        if len(trained.marks) > 1 or len(trained.date_orders) > 1:
+            marks = trained.marks if len(trained.marks) > 1 else column.habits.marks
+            orders = trained.date_orders if len(trained.date_orders) > 1 else column.habits.date_orders
+            habits = Habits(marks, column.habits.semicolons, orders) if self.training is None else None
+        return column.in_style(style, habits or self.shown)
+
+    def _read(self, feature: Feature) -> Reading:
+        column = without_marks(self._as_in_training(feature.name, feature.style), feature.missing_values)
+        # An equation does not say whether its smoke is written 1 or true.
+        is_untyped = feature.is_stated and feature.type == "number" and len(column.numbers().unread)
+        kind = "boolean" if is_untyped and not len(column.truths().unread) else feature.type
+        reading = read_as(kind, self.table, self._checked(feature, column))
+        self.notices += reading.notices
+        return reading
 
     def _by_column(self, plain: Floats | None) -> Floats:
         """Read the numbers column by column, but for those that are already in `plain`."""
         known = iter(() if plain is None else plain.T)
         columns = []
+        others = set[Style]()
         for feature in self.schema.numbers:
             if plain is not None and feature.type == "number":
                 columns.append(next(known))
-            else:
-                column = self._without_marks(feature, self._as_in_training(self._column(feature.name)))
-                # An equation does not say whether its smoke is written 1 or true.
-                is_untyped = feature.is_stated and feature.type == "number" and len(column.numbers().unread)
-                kind = "boolean" if is_untyped and not len(column.truths().unread) else feature.type
-                reading = read_as(kind, self.table, column)
-                columns.append(reading.values)
-                self.notices += reading.notices
+                continue
+            reading = self._read(feature)
+            columns.append(reading.values)
+            if reading.style[:2] != feature.style[:2] and reading.style[:2] != (None, None):
+                others.add(reading.style)
+        if others and self._departs(others):
+            self.notices.clear()
+            return self._by_column(plain)
         # Column by column in memory: that takes no turning, and products with few columns are faster so.
         return np.array(columns, dtype=np.float64).reshape(len(columns), self.table.row_count).T
 
+    def _departs(self, styles: set[Style]) -> bool:
+        """Note whether records, which have no file to tell it, plainly follow another convention than training."""
+        trained = self.schema.habits
+        marks = frozenset(style.decimal for style in styles if style.decimal and trained.marks) - trained.marks
+        orders = frozenset(style.date_format for style in styles if style.date_format and trained.date_orders)
+        orders &= {"dmy", "mdy"} - trained.date_orders
+        is_file = self._column(self.schema.numbers[0].name).habits != NO_HABITS
+        if is_file or self.shown is not None or self.training is not None:
+            return False
+        self.shown = Habits(marks, date_orders=orders) if marks or orders else None
+        return self.shown is not None
+
     def _without_codes(self, numbers: Floats) -> Floats:
-        """Do for a whole matrix what `_without_marks` does for a column. It copies only if there is a code."""
+        """Do for a whole matrix what `without_marks` does for a column. It copies only if there is a code."""
         is_code = numbers == self.schema.missing_codes[0]
         for codes in self.schema.missing_codes[1:]:
             is_code |= numbers == codes
@@ -459,8 +504,7 @@ class _FeatureReader:
             self._check_marks(self.schema.numbers[index], Marked(column, is_code[:, index]))
         return np.where(is_code, np.nan, numbers)
 
-    def _without_marks(self, feature: Feature, column: Column) -> Column:
-        column = without_marks(column, feature.missing_values, as_text=feature.type in TEXT_TYPES)
+    def _checked(self, feature: Feature, column: Column) -> Column:
         if isinstance(column, Marked):
             self._check_marks(feature, column)
         return column
@@ -496,4 +540,4 @@ class _FeatureReader:
 
 
 def _as_feature(offset: Offset) -> Feature:
-    return Feature(offset.name, "number", False, offset.low, offset.high, (), offset.missing_values)
+    return Feature(offset.name, "number", False, offset.low, offset.high, (), offset.missing_values, style=offset.style)

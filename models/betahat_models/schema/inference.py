@@ -20,10 +20,13 @@ from betahat_models.schema.columns import (
     column_ranges,
     extents_of,
     has_strays,
+    has_suffixes,
+    is_mostly,
     level_names,
     merge_spellings,
     position_of,
     read_as,
+    strays,
 )
 from betahat_models.schema.features import UNSEEN, Feature, FeatureType, Schema
 from betahat_models.schema.identifiers import role_of
@@ -31,8 +34,8 @@ from betahat_models.schema.missing_codes import GapMarks, may_hold_codes, repeat
 from betahat_models.schema.roles import Offset, OffsetRole
 from betahat_models.schema.words import looks_like_prose
 from betahat_models.tables import Cell, Column, Reading, Table, as_labels, cell_text, fold
-from betahat_models.tables.cells import column_notice, is_gap
-from betahat_models.tables.column import GapMark, as_mark, without_marks
+from betahat_models.tables.cells import NEAR_A_THOUSAND, NO_STYLE, Style, column_notice, is_gap
+from betahat_models.tables.marks import GapMark, as_mark, with_labels, without_marks
 
 _NARROWEST = 1e-100
 """The square of a smaller spread would underflow."""
@@ -53,10 +56,9 @@ def infer_schema(
         detail = "no column is left to predict from; give features=[] in JSON for a model of the intercept alone"
         raise DataError("no_features", "; ".join([detail, *(notice.message for notice in inference.notices)]))
     width = 0 if table.named else len(table.names)
-    notation = _notation(table.column(0)) if table.names else (False, None)
     roles = (role for role in get_args(OffsetRole) if role in options.role_columns)
     offsets = tuple(_offset(table, role, options, marks, features) for role in roles)
-    return Schema(tuple(features), options.missing, options.unseen, width, *notation, offsets), inference.notices
+    return Schema(tuple(features), options.missing, options.unseen, width, offsets), inference.notices
 
 
 def _offset(table: Table, role: OffsetRole, options: FitOptions, marks: GapMarks, features: list[Feature]) -> Offset:
@@ -67,7 +69,8 @@ def _offset(table: Table, role: OffsetRole, options: FitOptions, marks: GapMarks
         raise conflict(f"the target cannot be its own {role}, since that is needed when predicting")
     if any(feature.name == column.name and feature.type != "number" for feature in features):
         raise conflict(f"{quote(column.name)} is the {role}, so it can be a feature only as a number")
-    return Offset(role, column.name, marks.of_target(table, column, options))
+    codes = marks.of_target(table, column, options)
+    return Offset(role, column.name, codes, style=column.style_of(without_marks(column, codes).numbers()))
 
 
 class _Inference:
@@ -115,19 +118,22 @@ class _Inference:
 
     def _from_cells(self, position: int) -> Feature | None:
         name = self.table.names[position]
-        column = without_marks(self.table.column(position), self.marks.of_column(name), position in self.as_text)
-        check_present(self.table, column, f", or leave the column out with exclude={name}")
+        source = self.table.column(position)
+        check_present(self.table, source, f", or leave the column out with exclude={name}")
+        if with_labels(source, self.marks.labels(name)) is not source:
+            return self._from_text(position)
+        column = without_marks(source, self.marks.of_column(name), position in self.as_text)
         kind: FeatureType = "text" if position in self.as_text else "number"
         if position not in self.as_text and position not in self.as_numbers:
             kind = guess_type(self.table, column, self.notices)
         if kind == "text":
             return self._from_text(position)
-        way_out = f"; correct it, or use categorical={name} if the column is text"
-        values = read_as(kind, self.table, column, way_out).values
-        return self._from_numbers(position, kind, values, *extents_of(column_ranges(values[:, None], self.used)))
+        reading = read_as(kind, self.table, column, f"; correct it, or use categorical={name} if the column is text")
+        [extent] = extents_of(column_ranges(reading.values[:, None], self.used))
+        return self._from_numbers(position, kind, reading.values, extent, source.style_of(reading))
 
     def _from_numbers(
-        self, position: int, kind: FeatureType, values: Floats, extent: tuple[float, ...]
+        self, position: int, kind: FeatureType, values: Floats, extent: tuple[float, ...], style: Style = NO_STYLE
     ) -> Feature | None:
         name = self.table.names[position]
         low, high, gaps = extent
@@ -145,18 +151,20 @@ class _Inference:
                 remark = f"looks like an id of a few groups, and was read as their levels; numeric={name} reads numbers"
                 self.notices.append(_guess("type_guessed", name, remark))
                 return self._from_text(position)
-        return number_feature(name, kind, low, high, gaps, self.marks.of_column(name))
+        return number_feature(name, kind, low, high, gaps, self.marks.of_column(name), style)
 
     def _may_be_id(self, position: int, low: float, high: float) -> bool:
         return self.table.named and low % 1 == high % 1 == 0 and high - low > 1 and position not in self.asked_for
 
     def _from_text(self, position: int) -> Feature | None:
+        """Settle a text. Its only levels so far are the named ones that would otherwise be gaps."""
         name = self.table.names[position]
         marks = self.marks.of_column(name)
         self.table.column(position).forget_readings()
         if position in self.as_words:
             return Feature(name, "free_text", missing_values=marks)
-        distinct = without_marks(self.table.column(position), marks, as_text=True).distinct
+        feature = Feature(name, "text", levels=tuple(self.marks.labels(name)), missing_values=marks)
+        distinct = feature.text_of(self.table.column(position)).distinct
         distinct = distinct if self.used is None else distinct.among(self.used)
         filled = distinct.counts.sum()
         is_unique = filled >= max(4, len(distinct.codes) / 2) and np.count_nonzero(distinct.counts) >= 0.95 * filled
@@ -167,18 +175,11 @@ class _Inference:
                 way_out = f"free_text={name} uses its words, and {way_out} whole"
             self.notices.append(_guess("identifier", name, f"{remark}; {way_out}"))
             return None
-        return Feature(name, "text", missing_values=marks)
+        return feature
 
 
 def _guess(code: str, name: str, remark: str) -> Notice:
     return Notice(code, f"column {quote(name)} {remark}", name)
-
-
-def _notation(column: Column) -> tuple[bool, str | None]:
-    """Whether a file has decimal commas, and the order of its dates. Every column knows those of the whole."""
-    given, habits = column.notation, column.habits
-    comma = given.decimal == "," if given.decimal else habits.marks == {","}
-    return comma, given.date_order or (min(habits.date_orders) if len(habits.date_orders) == 1 else None)
 
 
 def positions_of(table: Table, options: FitOptions, option: str) -> set[int]:
@@ -204,11 +205,19 @@ def feature_positions(table: Table, options: FitOptions) -> list[int]:
 
 
 def number_feature(
-    name: str, kind: FeatureType, low: float, high: float, gaps: float, marks: tuple[GapMark, ...] = ()
+    name: str,
+    kind: FeatureType,
+    low: float,
+    high: float,
+    gaps: float,
+    marks: tuple[GapMark, ...] = (),
+    style: Style = NO_STYLE,
 ) -> Feature:
     if -_NARROWEST < low <= high < _NARROWEST and (low or high):
         raise DataError("invalid_value", f"column {quote(name)} holds only values below {_NARROWEST:g}; rescale it")
-    return Feature(name, kind, bool(gaps), low, high, (), marks)
+    if style.decimal == ",":  # A sample may not have shown how far the numbers go.
+        style = style._replace(is_large=max(-low, high) >= NEAR_A_THOUSAND)
+    return Feature(name, kind, bool(gaps), low, high, (), marks, 0.0, style)
 
 
 def could_be_dates(low: float, high: float) -> bool:
@@ -223,9 +232,15 @@ def guess_type(table: Table, column: Column, notices: list[Notice]) -> FeatureTy
     def warn(remark: str) -> None:
         notices.append(_guess("type_guessed", name, remark))
 
+    if column.holds_only_words():
+        return "text"
     if column.notation.date_pattern and not len((dates := column.dates()).unread) and np.isfinite(dates.values).any():
         return "date"  # A pattern such as %d%m%Y is the only sign that 31012024 is no quantity.
     numbers = column.numbers()
+    if has_suffixes(column, numbers):
+        example = quote(column.cell(int(np.nanargmax(numbers.values))))
+        warn(f"has a suffix on every number, as in {example}, and was read as text; numeric={name} takes it for a flag")
+        return "text"
     compact = could_be_dates(np.fmin.reduce(numbers.values), np.fmax.reduce(numbers.values))
     if not len(numbers.unread) and not (compact and not len(column.dates().unread)):
         if not column.looks_like_codes():
@@ -240,11 +255,14 @@ def guess_type(table: Table, column: Column, notices: list[Notice]) -> FeatureTy
         return "date"
     candidates: Sequence[tuple[FeatureType, Reading]] = (("number", numbers), ("date", dates))
     for kind, reading in candidates:
-        if np.isfinite(reading.values).sum() >= len(reading.unread):
+        if is_mostly(column, reading):
             if has_strays(column, reading):
                 return kind
-            example = quote(column.cell(reading.unread[0]))
-            warn(f"mixes {kind}s with text such as {example}, and was read as text; categorical={name} confirms that")
+            example = quote(column.cell(max(strays(column, reading)[:1], default=reading.unread[0])))
+            way_out = f"categorical={name} confirms that"
+            if kind == "number":
+                way_out += f", and numeric={name} with bad_cells=gap reads the text as gaps"
+            warn(f"mixes {kind}s with text such as {example}, and was read as text; {way_out}")
             break
     return "text"
 
@@ -260,7 +278,7 @@ class LevelCounts:
 
     @staticmethod
     def of(table: Table, feature: Feature, used: Mask, limits: Limits) -> "LevelCounts":
-        column = without_marks(column_for(table, feature.name, "features"), feature.missing_values, as_text=True)
+        column = feature.text_of(column_for(table, feature.name, "features"))
         distinct = column.distinct.among(used)
         counts = Counter[str]()
         unused = {}
@@ -331,7 +349,7 @@ def _with_references(schema: Schema, table: Table, options: FitOptions) -> Itera
             raise OptionError("invalid_option", detail)
         settled.add(name)
         feature = next((feature for feature in schema.features if feature.name == name), None)
-        if feature is None or is_gap(level):
+        if feature is None or (is_gap(level) and feature.code_of(level) == UNSEEN):
             continue
         if feature.type == "free_text":
             raise conflict(f"reference_levels is for levels, and {quote(name)} is free text")

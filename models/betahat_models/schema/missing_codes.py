@@ -13,10 +13,17 @@ from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.dataset import Dataset, MemoryDataset
 from betahat_models.core.errors import OptionError, quote
 from betahat_models.families.registry import family_named
-from betahat_models.options import FitOptions
+from betahat_models.options import CalibrationOptions, FitOptions, RepairOptions
 from betahat_models.schema.columns import LARGEST, column_and_cell, target_is_categorical
 from betahat_models.tables import Cell, Column, Table, cell_text
-from betahat_models.tables.column import MOST_MARKS, GapMark, as_mark, codes_of, without_marks
+from betahat_models.tables.marks import (
+    MOST_MARKS,
+    GapMark,
+    as_mark,
+    codes_of,
+    gap_spellings,
+    without_marks,
+)
 
 _NINES = [10.0**digits - 1 for digits in range(3, 16)]
 _DECIMAL_NINES = [float(f"{'9' * whole}.{'9' * places}") for whole in range(2, 7) for places in (1, 2, 3)]
@@ -67,7 +74,10 @@ ColumnReader: TypeAlias = Callable[[str, Sequence[GapMark]], Dataset[Floats]]
 
 
 class GapMarks:
-    """The cells that mean a gap in each column: those that `missing_values` names, and the codes found so far."""
+    """The cells that mean a gap in each column: those that `missing_values` names, and the codes found so far.
+
+    A class or a level that an option names is none, however it is spelt.
+    """
 
     def __init__(self, header: Table, options: FitOptions, read_column: ColumnReader | None = None) -> None:
         """Read the option. Without `read_column`, the values that a search is shown are the whole column."""
@@ -82,11 +92,23 @@ class GapMarks:
         self._of_all = tuple(of_all := named.pop(None, {}))
         self._of_columns = {name: tuple(of_all | marks) for name, marks in named.items()}
         self._read_column = read_column
+        self._classes = named_labels(options)
+        self._labels = _labels_by_column(header, options)
+        for name, labels in self._labels.items():
+            self._of_columns[name] = _other_than(self.of_column(name), labels)
         if max(map(len, [of_all, *self._of_columns.values()])) > MOST_MARKS // 2:  # The rest is room for those found.
             raise OptionError("invalid_option", f"missing_values takes at most {MOST_MARKS // 2} cells for a column")
 
     def of_column(self, name: str) -> tuple[GapMark, ...]:
         return self._of_columns.get(name, self._of_all)
+
+    def labels(self, name: str) -> frozenset[str]:
+        """The spellings of a gap that are a class or a level in this column."""
+        return gap_spellings(self._labels.get(name, ()))
+
+    @property
+    def all_labels(self) -> dict[str, frozenset[str]]:
+        return {name: self.labels(name) for name in self._labels}
 
     def search(self, name: str, values: Floats, used: Mask | None, low: float, high: float) -> bool:
         """Look for more codes in a feature with this range, and say whether any were added to its marks."""
@@ -103,7 +125,7 @@ class GapMarks:
 
     def of_target(self, table: Table, column: Column, options: FitOptions) -> tuple[GapMark, ...]:
         """Give the marks of a target, with the codes that it holds."""
-        marks = self.of_column(column.name)
+        marks = _other_than(self.of_column(column.name), self._classes)
         if self._settled & {None, column.name} or _names_classes(table, options):
             return marks
         values = without_marks(column, marks).numbers().values
@@ -111,10 +133,31 @@ class GapMarks:
         low, high = whole.reduce(_ends, lambda left, right: _ends(np.array([*left, *right])))
         if not may_hold_codes(low, high) and not repeats_codes(values, low, high):
             return marks
-        return marks + whole.reduce(Tails.of, Tails.joined).codes(is_target=True)
+        return marks + _other_than(whole.reduce(Tails.of, Tails.joined).codes(is_target=True), self._classes)
 
     def _whole(self, name: str, values: Floats) -> Dataset[Floats]:
         return MemoryDataset([values]) if self._read_column is None else self._read_column(name, self.of_column(name))
+
+
+def named_labels(options: FitOptions | CalibrationOptions | RepairOptions) -> list[Cell]:
+    """List the classes that the options name."""
+    given = [*(() if options.classes is None else options.classes), options.positive_class]
+    given += [options.reference_class] if isinstance(options, FitOptions) else []
+    labels = (label.item() if isinstance(label, np.generic) else label for label in given)
+    return [label for label in labels if isinstance(label, Cell)]
+
+
+def _labels_by_column(header: Table, options: FitOptions) -> dict[str, list[Cell]]:
+    items = (column_and_cell(header, item, "reference_levels") for item in options.reference_levels or ())
+    labels: dict[str, list[Cell]] = {name: [level] for name, level in items if name is not None}
+    if options.target is not None and (position := header.find(options.target)) is not None:
+        labels[header.names[position]] = named_labels(options)
+    return labels
+
+
+def _other_than(marks: Sequence[GapMark], labels: Sequence[Cell]) -> tuple[GapMark, ...]:
+    named = set(map(as_mark, labels))
+    return tuple(mark for mark in marks if mark not in named)
 
 
 def _ends(values: Floats) -> tuple[float, float]:

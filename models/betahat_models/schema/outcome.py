@@ -8,16 +8,19 @@ import numpy as np
 
 from betahat_models.core.arrays import Floats
 from betahat_models.core.declared import conflict
-from betahat_models.core.errors import DataError, OptionError, listed, quote, suggestion
+from betahat_models.core.errors import DataError, Notice, OptionError, listed, quote, suggestion
 from betahat_models.families.family import Family
 from betahat_models.schema.columns import (
+    bad_cells_notice,
     check_length,
     column_for,
     finite_numbers,
 )
 from betahat_models.schema.roles import read_trials
 from betahat_models.tables import Cell, Column, Table, as_labels, cell_text, fold
-from betahat_models.tables.column import GapMark, without_marks
+from betahat_models.tables.cells import NO_STYLE, OFFER_GAP, Style, is_withheld
+from betahat_models.tables.marks import GapMark, Marked, gap_spellings, with_labels, without_marks
+from betahat_models.tables.numbers import parse_numeral
 
 Truth = Column | Floats
 """True values as they were sent: a column, or one-hot or soft rows (n, K)."""
@@ -42,6 +45,14 @@ class Outcome:
     positive_guessed: bool = False
     paired: str | None = None
     """The column that goes with the target: of events for a time, or of trials for a count of events."""
+    style: Style = NO_STYLE
+
+    def cells_of(self, column: Column) -> Column:
+        """Give a column of true values its own gaps: its marks, and none that is a class."""
+        if isinstance(column, Marked):  # A fit has done it already, and has blanked the rows that it does not use.
+            return column
+        column = column.in_style(self.style)
+        return without_marks(with_labels(column, gap_spellings(self.classes)), self.missing_values)
 
     def check_positive(self, use: str, named: Cell | None = None) -> None:
         """Refuse a `use` that is stated for the positive class, if that was only guessed and is not now `named`."""
@@ -94,38 +105,41 @@ class Outcome:
             raise OptionError("missing_option", "give event, to say whether each time ended in an event")
         return given
 
-    def read(self, table: Table, truth: Truth, paired: Any = None) -> Floats:
+    def read(self, table: Table, truth: Truth, paired: Any = None, notices: list[Notice] | None = None) -> Floats:
         """Read true values as numbers (n, 1), as each class's share (n, K), or as times (n, 2). None is NaN.
 
-        `paired` is a call's `event` or `trials`.
+        `paired` is a call's `event` or `trials`. Warnings about the cells are added to `notices`.
         """
+        notices = [] if notices is None else notices
         if (paired := self._paired_in(table, paired)) is not None:
             if not isinstance(truth, Column):
                 raise conflict("with event or trials, y has one number for each row")
             read = _read_times if self.family.is_censored else _read_shares
-            y = read(table, without_marks(truth, self.missing_values), paired)
+            y = read(table, self.cells_of(truth), paired, notices)
             return y if self.positive else y[:, ::-1]
         if not isinstance(truth, Column):
             if truth.shape[1] != len(self.classes):
                 detail = f"each row of y has {truth.shape[1]} values, and the model has {len(self.classes)} classes"
                 raise DataError("shape_mismatch", detail)
             return truth
-        truth = without_marks(truth, self.missing_values)
+        truth = self.cells_of(truth)
         if self.soft:
-            return flat_probabilities(table, finite_numbers(table, truth), 1, truth.name, gaps=True)
+            return flat_probabilities(table, finite_numbers(table, truth, "", notices), 1, truth.name, gaps=True)
         family = self.family
         if family.kind == "classes":
             lacking = f"is not one case's outcome, and there is no column {quote(self.paired)} of trials"
-            return _one_hot(truth, self.classes, "" if self.paired is None else lacking)
-        values = finite_numbers(table, truth, f", and a {family.name} model predicts numbers")
+            return _one_hot(truth, self.classes, "" if self.paired is None else lacking, notices)
+        values = finite_numbers(table, truth, f", and a {family.name} model predicts numbers", notices)
         if len(rows := np.flatnonzero(family.is_impossible(values))):
             raise table.error("invalid_value", truth.name, rows, lambda row: f"{values[row]:g} {family.out_of_bounds}")
         return values[:, None]
 
 
-def _read_times(table: Table, column: Column, event: Any) -> Floats:
+def _read_times(table: Table, column: Column, event: Any, notices: list[Notice]) -> Floats:
     """Put each time in the first column if it was censored, and in the second if it ended in an event."""
-    times = finite_numbers(table, column, ", and the target of a survival model is a time, such as a number of days")
+    times = finite_numbers(
+        table, column, ", and the target of a survival model is a time, such as a number of days", notices
+    )
     if len(rows := np.flatnonzero(times < 0)):
         raise table.error("invalid_value", column.name, rows, lambda row: f"{times[row]:g} is negative, and no time is")
     said = (
@@ -135,9 +149,9 @@ def _read_times(table: Table, column: Column, event: Any) -> Floats:
     return np.asarray(_one_hot(column_for(table, event, "event"), EVENTS, said) * np.maximum(times, INSTANT)[:, None])
 
 
-def _read_shares(table: Table, column: Column, given: Any) -> Floats:
+def _read_shares(table: Table, column: Column, given: Any, notices: list[Notice]) -> Floats:
     """Find the shares of non-events and of events in each row's trials."""
-    events = finite_numbers(table, column, ", and with trials the target is a count of events")
+    events = finite_numbers(table, column, ", and with trials the target is a count of events", notices)
     trials = read_trials(table, given)
     if len(rows := np.flatnonzero((events < 0) | (events > trials) | (np.abs(events - np.round(events)) > 0))):
         message = "{:g} is not a whole number of events from 0 to the row's {:g} trials".format
@@ -145,17 +159,44 @@ def _read_shares(table: Table, column: Column, given: Any) -> Floats:
     return np.asarray(np.column_stack([trials - events, events]) / np.where(trials > 0, trials, np.nan)[:, None])
 
 
-def _one_hot(column: Column, classes: Sequence[Cell], otherwise: str = "") -> Floats:
+def _one_hot(
+    column: Column, classes: Sequence[Cell], otherwise: str = "", notices: list[Notice] | None = None
+) -> Floats:
     cells, codes = column.distinct.cells, column.distinct.codes
     # Far more labels than classes cannot all be right, so the first of them will show the fault.
     indices = [match_class(classes, cell) for cell in cells[: 10 * len(classes) + 1000]]
+    offer = ""
+    if None in indices and notices is not None and not isinstance(classes[0], str):
+        indices, bad = _among_numbers(cells, classes, indices)
+        if bad and column.notation.bad_cells == "gap":
+            notices.append(bad_cells_notice(column, column.distinct.rows(bad)))
+            indices = [-1 if code in bad else index for code, index in enumerate(indices)]
+        offer = f"; {OFFER_GAP}" if None in indices and indices.index(None) in bad else ""
     unknown = [code for code, index in enumerate(indices) if index is None] or range(len(indices), len(cells))
     if unknown:
         rows = column.distinct.rows(unknown)
-        raise column.error("unknown_label", rows, otherwise or f"is not one of the classes {listed(classes)}")
+        raise column.error("unknown_label", rows, otherwise or f"is not one of the classes {listed(classes)}{offer}")
     choices = np.eye(len(classes) + 1, len(classes))
     choices[-1] = np.nan
     return np.asarray(choices[np.array([*indices, -1], dtype=int)].take(codes, axis=0))
+
+
+def _among_numbers(
+    cells: Sequence[Cell], classes: Sequence[Cell], indices: list[int | None]
+) -> tuple[list[int | None], list[int]]:
+    """Match more cells where the classes are no text: `?` is a gap, −1, and `1 p` is 1. Also list the bad cells."""
+    matched = list(indices)
+    bad = []
+    for code, (cell, index) in enumerate(zip(cells, indices, strict=False)):
+        if index is not None or not isinstance(cell, str):
+            continue
+        if is_withheld(cell):
+            matched[code] = -1
+        elif (numeral := parse_numeral(cell)) is None:
+            bad.append(code)
+        elif numeral.flag and numeral.point is not None:
+            matched[code] = match_class(classes, numeral.point)
+    return matched, bad
 
 
 def match_class(classes: Sequence[Cell], label: Cell) -> int | None:

@@ -18,7 +18,8 @@ from betahat_models.core.statistics import Moments, Weighting, are_counts
 from betahat_models.options import LabelledOptions
 from betahat_models.schema.columns import LARGEST, column_for, finite_numbers, group_keys, read_as
 from betahat_models.tables import Column, Table
-from betahat_models.tables.column import GapMark, codes_of, without_marks
+from betahat_models.tables.cells import NO_STYLE, Style
+from betahat_models.tables.marks import GapMark, codes_of, without_marks
 
 OffsetRole: TypeAlias = Literal["offset", "exposure"]
 
@@ -36,10 +37,13 @@ class Offset:
     """The range of the column in training."""
     mean: float = 0.0
     """Of what it added to the training rows' scores."""
+    style: Style = NO_STYLE
 
-    def read(self, table: Table, column: Column, used: Mask | None) -> Floats:
+    def read(self, table: Table, column: Column, used: Mask | None, notices: list[Notice]) -> Floats:
         """Return the column's numbers. Nothing can stand in for one, so a gap in a `used` row is an error."""
-        values = read_as("number", table, without_marks(column, self.missing_values)).values
+        reading = read_as("number", table, without_marks(column, self.missing_values), takes_gaps=False)
+        notices += (notice for notice in reading.notices if notice.code in ("notation_guessed", "flags_ignored"))
+        values = reading.values
         is_sound = (np.abs(values) <= LARGEST) & ((values > 0) | (self.role == "offset"))
         if is_sound.all():
             return values

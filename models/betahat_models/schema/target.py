@@ -13,15 +13,18 @@ from betahat_models.families.registry import matching
 from betahat_models.options import FitOptions
 from betahat_models.schema.columns import (
     has_strays,
+    has_suffixes,
+    is_mostly,
     merge_spellings,
     read_as,
+    strays,
     target_is_categorical,
 )
-from betahat_models.schema.missing_codes import GapMarks
+from betahat_models.schema.missing_codes import GapMarks, named_labels
 from betahat_models.schema.outcome import EVENTS, INSTANT, Outcome, Truth, class_index, match_class
 from betahat_models.tables import Cell, Column, Table, as_labels, cell_text, column_of, fold
-from betahat_models.tables.cells import is_placeholder
-from betahat_models.tables.column import GapMark, Marked, without_marks
+from betahat_models.tables.cells import NO_STYLE, Style, is_gap, is_withheld
+from betahat_models.tables.marks import GapMark, Marked, gap_spellings, with_labels, without_marks
 
 _MOST_GUESSED_CLASSES = 20
 _OBVIOUS_PAIRS = ("0 1", "-1 1", "false true", "f t", "no yes", "n y", "negative positive", "neg pos")
@@ -36,11 +39,14 @@ def infer_outcome(
     candidates = _candidates(table, options)
     kinds = {family.kind for family in candidates}
     soft = False
+    named = named_labels(options)
+    truth = with_labels(truth, gap_spellings(named)) if isinstance(truth, Column) else truth
     marks = gap_marks.of_target(table, truth, options) if isinstance(truth, Column) else ()
     if options.paired is not None or candidates[0].is_censored:
         if isinstance(truth, Column) and isinstance(truth := without_marks(truth, marks), Marked):
             notices.append(truth.notice)
         outcome = _paired_outcome(_settled(candidates, EVENTS, options), options, marks)
+        outcome = replace(outcome, style=_style_of(truth))
         return _with_horizon(outcome, table, truth, options, weights, notices), truth, notices
     if not isinstance(truth, Column):
         if "classes" not in kinds:
@@ -53,11 +59,16 @@ def infer_outcome(
     else:
         truth = without_marks(truth, marks)
         notices += [truth.notice] if isinstance(truth, Marked) else []
-        truth = _without_placeholders(truth) if "classes" in kinds else truth
-        if "classes" not in kinds or ("quantity" in kinds and _guess_regression(table, truth, weights, notices)):
+        source = truth
+        has_odd_class = "classes" in kinds and _has_odd_class(truth, named)
+        if "classes" in kinds and not has_odd_class:
+            truth = _without_placeholders(table, truth, notices)
+        may_be_quantity = "quantity" in kinds and not has_odd_class
+        if "classes" not in kinds or (may_be_quantity and _guess_regression(table, truth, weights, notices)):
             if options.family == "auto" and options.loss is None and options.link is None:
                 notices += _suggestion(truth, weights)
-            return Outcome(options.target, _settled(candidates, (), options), missing_values=marks), truth, notices
+            family = _settled(candidates, (), options)
+            return Outcome(options.target, family, missing_values=marks, style=_style_of(source)), truth, notices
         soft = any(family.class_refusal((0, 1)) is None and not family.score_per_class for family in candidates)
         soft = soft and _is_soft(truth)
         classes = (0, 1) if soft else label_classes(truth, weights > 0, limits, notices)
@@ -181,17 +192,44 @@ def _suggestion(column: Column, weights: Floats) -> list[Notice]:
     return [Notice("family_guessed", message, column.name)]
 
 
-def _without_placeholders(column: Column) -> Column:
-    """Read `?` or `None` among numeric labels as a gap, as it is in a feature."""
+def _style_of(truth: Truth) -> Style:
+    return truth.style_of(truth.numbers()) if isinstance(truth, Column) else NO_STYLE
+
+
+def _has_odd_class(column: Column, named: Sequence[Cell]) -> bool:
+    """Whether some row has a class that an option names, and that would be a gap or a bad cell among numbers."""
+    words = [label for label in named if isinstance(label, str) and isinstance(as_labels([label])[0], str)]
+    if not words or not column.distinct.cells:
+        return False
+    held = {fold(cell_text(cell)) for cell in column.distinct.cells}
+    lost = [word for word in words if word.strip() and is_gap(word) and fold(word) not in held]
+    if lost and (column.distinct.codes < 0).any():
+        detail = (
+            f"no row has the class {quote(lost[0])}, and some have a gap; if that is what became of it, keep it "
+            f"as text: with text={column.name} for a data set, or keep_default_na=False in pandas"
+        )
+        raise OptionError("invalid_option", detail)
+    return not held.isdisjoint(map(fold, words))
+
+
+def _without_placeholders(table: Table, column: Column, notices: list[Notice]) -> Column:
+    """Read a few numeric labels as a feature is read: `?` is a gap, `1 p` is 1, and a bad cell may be a gap."""
     reading = column.numbers()
     gaps = np.isnan(reading.values)
-    if len(reading.unread) or not gaps.any():
+    if (
+        not (gaps.any() or "" in reading.flags)
+        or len(np.unique(reading.values[:1000][~gaps[:1000]])) > _MOST_GUESSED_CLASSES
+    ):
         return column
-    cells = column.distinct.cells
-    if len(cells) > _MOST_GUESSED_CLASSES or not any(map(is_placeholder, cells)):
+    if len(reading.unread):
+        may_be_gaps = column.notation.bad_cells == "gap" or not len(strays(column, reading))
+        if not (may_be_gaps and is_mostly(column, reading) and has_strays(column, reading, are_labels=True)):
+            return column
+    elif "" not in reading.flags and not any(map(is_withheld, column.distinct.cells)):
         return column
     if column.looks_like_codes() or len(np.unique(reading.values[~gaps])) < 2:
         return column
+    notices += (notice for notice in read_as("number", table, column).notices if notice.code != "number_as_text")
     numbers = column_of(column.name, reading.values)
     numbers.line = column.line
     return numbers
@@ -203,14 +241,17 @@ def _guess_regression(table: Table, column: Column, weights: Floats, notices: li
     known = ~np.isnan(reading.values) & (weights > 0)
     values = reading.values if known.all() else reading.values[known]
     has_many = len(np.unique(values[:1000])) > _MOST_GUESSED_CLASSES
-    if len(reading.unread) > len(values) or (column.typed and not has_many and _holds_text(column)):
+    if (len(reading.unread) and not is_mostly(column, reading)) or has_suffixes(column, reading):
+        return False
+    if column.typed and not has_many and _holds_text(column):
         return False
     if not column.typed and not len(reading.unread) and column.looks_like_codes():
         return False
     if len(reading.unread):
-        if len(np.unique(values)) > _MOST_GUESSED_CLASSES or has_strays(column, reading):
+        has_many = len(np.unique(values)) > _MOST_GUESSED_CLASSES
+        if has_many or has_strays(column, reading, are_labels=True):
             read_as("number", table, column, "; correct it, or use family=softmax if it is a class")
-        return False
+        return has_many
     if not len(values) or ((values == values.min()) | (values == values.max())).all():
         return False
     if has_many:

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -32,7 +32,16 @@ GAPS = frozenset(
 )
 """Spellings of "no value" in any column, in lower case. The second row is a spreadsheet's errors."""
 
-PLACEHOLDERS = frozenset({"none", "nil", "missing", "nat", "?", ".", "..", "...", "-", "--", "–", "—", "−"})
+PLACEHOLDERS = frozenset(
+    {"none", "nil", "missing", "nat", "?", ".", "..", "...", "....", "…", "·", "-", "--", "---", "–", "—", "−"}
+    | {":", "n.d.", "[c]", "[u]", "[w]", "[x]", "[z]", "(d)", "(n)", "(s)", "(x)", "(z)", "(na)"}
+)
+"""Spellings of "no value" among numbers or dates, in lower case. The second row is statistical offices'."""
+FLAGGED_GAP = ": ?@?[a-z]{1,4}"
+"""Eurostat's gap with its reason, such as `: c` for confidential."""
+_FLAGGED_GAP = re.compile(FLAGGED_GAP)
+CROSSES = frozenset({"x", "×", "*", "**", "***", "/"})
+"""They stand for a suppressed figure too, but as often for a tick, a rating or a column's name."""
 TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 TRUTH_LETTERS = {"t": 1.0, "f": 0.0, "y": 1.0, "n": 0.0}
 """Truth values only in a column of them: elsewhere `y` is a name, and `F` a sex or a grade."""
@@ -51,7 +60,13 @@ def is_gap(text: str) -> bool:
 
 def is_placeholder(cell: Cell) -> bool:
     """Whether a cell is a gap among numbers or dates, though it is a level among other text."""
-    return isinstance(cell, str) and cell.strip().lower() in PLACEHOLDERS
+    text = cell.strip().lower() if isinstance(cell, str) else ""
+    return text in PLACEHOLDERS or (text.startswith(":") and _FLAGGED_GAP.fullmatch(text) is not None)
+
+
+def is_withheld(cell: Cell) -> bool:
+    """Whether a cell is a gap in a column that is known to hold numbers or dates."""
+    return is_placeholder(cell) or (isinstance(cell, str) and cell.strip().lower() in CROSSES)
 
 
 def is_code(cell: Cell) -> bool:
@@ -101,13 +116,23 @@ _DIRECTIVES = {"d": "d", "m": "m", "b": "m", "B": "m", "y": "y", "Y": "y"}
 
 @dataclass(frozen=True)
 class Notation:
-    """The options that say how numbers and dates are written, where the cells cannot settle it."""
+    """The options that say how to read numbers and dates, where the cells cannot settle it."""
 
     decimal: Mark | None = None
     date_format: str | None = None
     """An order such as `dmy`, a picture such as `DD/MM/YYYY`, or a pattern for `strptime`."""
+    bad_cells: Literal["error", "gap"] = "error"
+    """What a cell is that is not of its column's type."""
+
+    @staticmethod
+    def taken_from(options: dict[str, Any]) -> "Notation | None":
+        """Take these options out of a call's, if it has any."""
+        given = {name: options.pop(name) for name in NOTATION_OPTIONS if name in options}
+        return Notation(**{name: value for name, value in given.items() if value is not None}) if given else None
 
     def __post_init__(self) -> None:
+        if self.bad_cells not in ("error", "gap"):
+            raise OptionError("invalid_option", f'bad_cells must be "error" or "gap", not {quote(self.bad_cells)}')
         if self.decimal not in (None, ".", ","):
             raise OptionError("invalid_option", f'decimal must be "." or ",", not {quote(self.decimal)}')
         if self.date_format is not None and not self._has_usable_date_format():
@@ -163,6 +188,21 @@ class Habits:
         return "," in self.marks or (self.semicolons and not self.marks)
 
 
+class Style(NamedTuple):
+    """How one column is written. A model keeps that of each of its own, and reads later cells by it."""
+
+    decimal: Mark | None = None
+    date_format: str | None = None
+    unit: str = ""
+    """A currency or the percent sign."""
+    is_large: bool = False
+    """Whether its numbers come near a thousand, so that `1.234` beside decimal commas is likelier 1234 than 1.234."""
+
+
+NOTATION_OPTIONS = ("decimal", "date_format", "bad_cells")
+OFFER_GAP = "bad_cells=gap reads such a cell as a gap"
+NEAR_A_THOUSAND = 500
+NO_STYLE = Style()
 NO_NOTATION = Notation()
 NO_HABITS = Habits()
 
@@ -213,6 +253,10 @@ class Reading:
     values: Floats
     unread: Integers = field(default_factory=lambda: NO_ROWS)
     notices: tuple[Notice, ...] = ()
+    style: Style = NO_STYLE
+    """What the cells showed of it. Plain numbers show nothing."""
+    flags: frozenset[str] = frozenset()
+    """If any number has a flag after it, all the flags, with empty text for a number that has none."""
 
 
 def spread(distinct: Distinct, values: Floats, notices: Sequence[Notice] = ()) -> Reading:

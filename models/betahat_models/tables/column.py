@@ -1,5 +1,6 @@
-"""Columns of cells: over lists, arrays and Series, and with gaps in place of marks such as -999."""
+"""Columns of cells: over lists, arrays, Series and dictionaries."""
 
+import copy
 import datetime
 import functools
 import sys
@@ -9,46 +10,51 @@ from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
 from types import NoneType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat_models.core.arrays import Floats, Integers, Mask
-from betahat_models.core.errors import DataError, Notice, quote
+from betahat_models.core.arrays import Integers
+from betahat_models.core.errors import DataError, quote
 from betahat_models.core.lazy import lazy
 from betahat_models.tables.cells import (
+    NEAR_A_THOUSAND,
     NO_HABITS,
     NO_NOTATION,
     NO_ROWS,
+    NO_STYLE,
     Cell,
     Distinct,
     Habits,
     Line,
     Notation,
     Reading,
-    as_labels,
+    Style,
     as_letter,
+    as_truth,
     cell_error,
-    cell_text,
-    fold,
     is_code,
     is_gap,
-    missing_notice,
+    is_withheld,
     read_truths,
 )
-from betahat_models.tables.dates import SECONDS_A_DAY, read_dates
-from betahat_models.tables.numbers import read_numbers
+from betahat_models.tables.dates import MAY_BE_DATE, SECONDS_A_DAY, parse_moment, read_dates
+from betahat_models.tables.numbers import MAY_BE_NUMBER, parse_numeral, read_numbers
 
 C = TypeVar("C", bound="Column")
 
+_GLANCE = 32
+_MOST_JUDGED = 20_000
+"""Past this many distinct cells, a source's own way to pass over text is the quicker."""
+
 
 def read_once(read: Callable[[C], Reading]) -> Callable[[C], Reading]:
-    """Keep a reading, which a fit asks for three times, for as long as the notation and the habits stay the same."""
+    """Keep a reading, which a fit asks for three times, for as long as what guides it stays the same."""
 
     @functools.wraps(read)
     def recall(column: C) -> Reading:
-        key = (read, column.notation, column.habits)
+        key = (read, column.notation, column.habits, column.style)
         if key not in (kept := column.__dict__.setdefault("_readings", {})):
             kept[key] = read(column)
         reading: Reading = kept[key]
@@ -69,6 +75,9 @@ class Column(ABC):
     """The levels of a categorical, in the order that its source gives them."""
     notation: Notation = NO_NOTATION
     habits: Habits = NO_HABITS
+    style: Style = NO_STYLE
+    """How a model's training rows wrote this column."""
+    _own_style: Style = NO_STYLE
     line: Line = None
 
     @abstractmethod
@@ -85,7 +94,39 @@ class Column(ABC):
     @property
     def expects_points(self) -> bool:
         """Whether `1.234` needs no second thought here."""
-        return self.notation.decimal == "." or not (self.notation.decimal or self.habits.suggest_commas)
+        if self.notation.decimal:
+            return self.notation.decimal == "."
+        return not self.habits.suggest_commas and self.style.decimal != ","
+
+    def style_of(self, reading: Reading) -> Style:
+        """Say how the column is written: as its cells show, or else as its file does."""
+        marks, orders = self.habits.marks, self.habits.date_orders
+        decimal = reading.style.decimal or self.notation.decimal or (min(marks) if len(marks) == 1 else None)
+        order = reading.style.date_format or self.notation.date_format or (min(orders) if len(orders) == 1 else None)
+        is_large = decimal == "," and bool((np.abs(reading.values) >= NEAR_A_THOUSAND).any())
+        self._own_style = Style(decimal, order, reading.style.unit, is_large)
+        return self._own_style
+
+    def in_style(self, style: Style, habits: Habits | None = None) -> "Column":
+        """The same cells, to be read as a model's training rows were. Other models may be reading this column too."""
+        if style in (NO_STYLE, self._own_style) and habits is None:
+            return self
+        styled = copy.copy(self)
+        styled.style = style
+        styled.habits = habits or self.habits
+        return styled
+
+    def glance(self) -> Sequence[Any]:
+        """A few of the cells, where those can be had without finding all the distinct ones."""
+        return self.distinct.cells[:_GLANCE]
+
+    def holds_only_words(self) -> bool:
+        """Whether no cell could be anything but a level. It costs the distinct cells, and not the rows."""
+        if self.notation.date_pattern or not all(map(_is_word, glance := self.glance())) or not glance:
+            return False
+        cells = self.distinct.cells
+        could_be_more = (as_truth(cell) is not None or as_letter(cell) or is_withheld(cell) for cell in cells)
+        return len(cells) <= _MOST_JUDGED and all(map(_is_word, cells)) and not all(could_be_more)
 
     def forget_readings(self) -> None:
         """Drop the cached readings, which take several times the memory of a column that turns out to be text."""
@@ -124,6 +165,14 @@ class Column(ABC):
         return read_dates(self, self.distinct)
 
 
+def _is_word(cell: Any) -> bool:
+    if not isinstance(cell, str):
+        return False
+    return not (MAY_BE_NUMBER.match(cell) and parse_numeral(cell)) and not (
+        MAY_BE_DATE.match(cell) and parse_moment(cell)
+    )
+
+
 NUMBER_TYPES = frozenset({int, float, NoneType, np.float64, np.float32, np.int64, np.int32})
 """The cells that NumPy turns into floats as we would."""
 _WORTH_COUNTING = 256
@@ -143,11 +192,12 @@ def _array_column(name: str, values: Any) -> Column:
             raise DataError("shape_mismatch", f"{quote(name)} must be a list with one value for each row")
         return ListColumn(name, list(values))
     if hasattr(values, "iloc") and values.ndim == 1 and not isinstance(values.dtype, np.dtype):
+        if hasattr(values, "cat"):
+            return _Categories(name, values.array)
         # NumPy would turn pandas' nullable integers into floats, and round the large ones.
-        cells = values.astype(object).to_numpy(dtype=object, na_value=None).tolist()
-        return _Categories(name, cells, values.cat.categories) if hasattr(values, "cat") else ListColumn(name, cells)
+        return ListColumn(name, values.astype(object).to_numpy(dtype=object, na_value=None).tolist())
     if hasattr(values, "categories") and hasattr(values, "codes"):  # a pandas Categorical that is in no Series
-        return _Categories(name, values.tolist(), values.categories)
+        return _Categories(name, values)
     if hasattr(getattr(values, "type", None), "index_type"):  # one of Arrow's dictionaries
         column = ListColumn(name, values.to_pylist())
         chunks = getattr(values, "chunks", [values])
@@ -189,6 +239,9 @@ class _ArrayColumn(Column):
     def __init__(self, name: str, values: NDArray[Any]) -> None:
         self.name = name
         self._values = values
+
+    def glance(self) -> Sequence[Any]:
+        return ()
 
     def looks_like_codes(self) -> bool:
         return False
@@ -302,6 +355,9 @@ class ListColumn(Column):
                 cells.append(key[0] if isinstance(key, tuple) else key)
         return Distinct(cells, np.fromiter(map(code_of.__getitem__, keys), np.intp, len(keys)))
 
+    def glance(self) -> Sequence[Any]:
+        return [cell for cell in self._raw[:_GLANCE] if isinstance(cell, str | int | float) and cell == cell != ""]
+
     def verbatim(self) -> list[Cell | None]:
         return [cell if cell == cell else None for cell in self._cells]
 
@@ -321,10 +377,33 @@ def _levels(categories: Iterable[Any]) -> list[Cell]:
     return [cell for cell in map(_plain, categories) if cell is not None]
 
 
-class _Categories(ListColumn):
-    def __init__(self, name: str, cells: Sequence[Any], categories: Iterable[Any]) -> None:
-        super().__init__(name, cells)
-        self.order = _levels(categories)
+class EncodedColumn(Column):
+    """Positions in a list of cells, with −1 for a gap. A cell that many rows share is looked at once."""
+
+    def __init__(self, name: str, cells: Sequence[Any], positions: Integers) -> None:
+        self.name = name
+        self._positions = positions
+        # A dictionary may list cells that no row holds, and they are no levels.
+        used = np.zeros(len(cells) + 1, dtype=bool)
+        used[positions] = True
+        self._cells = [cell if is_used else None for cell, is_used in zip([*cells, None], used.tolist(), strict=True)]
+
+    def _find_distinct(self) -> Distinct:
+        distinct = ListColumn(self.name, self._cells).distinct
+        return Distinct(distinct.cells, distinct.codes[self._positions])
+
+    def verbatim(self) -> list[Cell | None]:
+        return list(map(ListColumn(self.name, self._cells).verbatim().__getitem__, self._positions.tolist()))
+
+
+class _Categories(EncodedColumn):
+    def __init__(self, name: str, categorical: Any) -> None:
+        super().__init__(name, categorical.categories.tolist(), categorical.codes.astype(np.intp))
+        self._categories = categorical.categories
+
+    @lazy
+    def order(self) -> Sequence[Cell]:  # type: ignore[override]
+        return _levels(self._categories)
 
     def looks_like_codes(self) -> bool:
         return True
@@ -365,100 +444,3 @@ def _plain(cell: Any) -> Cell | None:
         return str(cell)
     kind = "an object" if isinstance(cell, Mapping) else f"a {type(cell).__name__}"
     return _Refusal(f"a cell must be a number, text, true, false or null, not {kind}")
-
-
-GapMark: TypeAlias = float | str
-
-MOST_MARKS = 100
-"""The most that one column may have."""
-_ROWS_SHOWN = 1000
-"""A warning quotes the marks of this many rows."""
-
-
-def as_mark(cell: Cell) -> GapMark:
-    """The form in which a cell matches a mark: `-200.0` is the number −200, and text has no case."""
-    [label] = as_labels([cell])
-    return fold(cell_text(label)) if isinstance(label, str | bool) else float(label)
-
-
-def shown_mark(mark: GapMark) -> Cell:
-    return int(mark) if isinstance(mark, float) and mark.is_integer() and abs(mark) < 2**53 else mark
-
-
-def codes_of(marks: Sequence[GapMark]) -> Floats:
-    """The marks that are numbers. One such as 999.9 is also what a column of float32 makes of it."""
-    codes = [mark for mark in marks if not isinstance(mark, str)]
-    rounded = [float(np.float32(code)) for code in codes if code % 1]
-    return np.array(codes + [code for code in rounded if code % 1], dtype=np.float64)
-
-
-def without_marks(column: Column, marks: Sequence[GapMark], as_text: bool = False) -> Column:
-    """The column with gaps in place of the marks. Unless it is read `as_text`, a number matches in any notation."""
-    if not marks:
-        return column
-    numbers = None
-    if not as_text:
-        with suppress(DataError):  # It is raised again, if the column turns out to be of numbers.
-            numbers = column.numbers()
-    if numbers is None:
-        is_marked = _cells_among(column.distinct, range(len(column.distinct.cells)), marks)
-    else:
-        is_marked = np.isin(numbers.values, codes_of(marks))
-        if len(numbers.unread):
-            is_marked |= _cells_among(column.distinct, np.unique(column.distinct.codes[numbers.unread]).tolist(), marks)
-    return Marked(column, is_marked) if is_marked.any() else column
-
-
-def _cells_among(distinct: Distinct, codes: Sequence[int], marks: Sequence[GapMark]) -> Mask:
-    """Find the rows whose cell has one of these codes, and is a mark."""
-    return np.isin(distinct.codes, [code for code in codes if as_mark(distinct.cells[code]) in marks])
-
-
-class Marked(Column):
-    """Another column, with gaps in some of its rows."""
-
-    def __init__(self, source: Column, is_marked: Mask) -> None:
-        self.name, self.typed, self.absent, self.order = source.name, source.typed, source.absent, source.order
-        self.notation, self.habits, self.line = source.notation, source.habits, source.line
-        self.source = source
-        self.rows = np.flatnonzero(is_marked)
-        self._is_marked = is_marked
-
-    @property
-    def notice(self) -> Notice:
-        """The warning that the marks were read as gaps."""
-        cells = dict.fromkeys(map(self.source.cell, self.rows[:_ROWS_SHOWN].tolist()))
-        marks = dict.fromkeys(shown_mark(as_mark(cell)) for cell in cells if cell is not None)
-        advice = "; a fit with an empty missing_values takes every cell as it is"
-        return missing_notice(self.name, marks, self.rows, advice)
-
-    def _find_distinct(self) -> Distinct:
-        cells = self.source.distinct.cells
-        codes = np.where(self._is_marked, -1, self.source.distinct.codes)
-        kept = np.flatnonzero(np.bincount(codes + 1)[1:])
-        new_codes = np.full(len(cells) + 1, -1)
-        new_codes[kept] = np.arange(len(kept))
-        return Distinct([cells[code] for code in kept.tolist()], new_codes[codes])
-
-    def cell(self, row: int) -> Cell | None:
-        return None if self._is_marked[row] else self.source.cell(row)
-
-    def verbatim(self) -> list[Cell | None]:
-        return self.source.verbatim()
-
-    def looks_like_codes(self) -> bool:
-        return self.source.looks_like_codes()
-
-    def numbers(self) -> Reading:
-        return self._borrowed(self.source.numbers) or super().numbers()
-
-    def dates(self) -> Reading:
-        return self._borrowed(self.source.dates) or super().dates()
-
-    def _borrowed(self, read: Callable[[], Reading]) -> Reading | None:
-        """The source's own quicker reading, if the marks were all that it could not read, and too few to mislead it."""
-        with suppress(DataError):
-            reading = read()
-            if self._is_marked[reading.unread].all() and len(reading.unread) < np.isfinite(reading.values).sum():
-                return Reading(np.where(self._is_marked, np.nan, reading.values), notices=reading.notices)
-        return None

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from dataclasses import replace
 from datetime import UTC, date, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
@@ -9,7 +10,17 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from betahat_models.core.errors import DataError, Notice, quote
-from betahat_models.tables.cells import DATE_ORDERS, Distinct, Reading, cell_text, column_notice, excuse_placeholders
+from betahat_models.tables.cells import (
+    DATE_ORDERS,
+    OFFER_GAP,
+    Distinct,
+    Notation,
+    Reading,
+    Style,
+    cell_text,
+    column_notice,
+    excuse_placeholders,
+)
 
 if TYPE_CHECKING:
     from betahat_models.tables.column import Column
@@ -179,25 +190,40 @@ def _seconds(time: re.Match[str]) -> float | None:
 
 
 def read_dates(column: "Column", distinct: Distinct) -> Reading:
-    pattern = column.notation.date_pattern
+    given = column.notation
+    trained = _notation(column.style.date_format)
+    # Training's pattern must not take 03/04 one way in a column whose 13/04 shows the other, so it comes last.
+    first = given.date_pattern or (None if trained.date_order else trained.date_pattern)
     moments: dict[int, Moment] = {}
     for index, cell in enumerate(distinct.cells):
         text = cell if isinstance(cell, str) else cell_text(cell)
-        moment = _parse_by_pattern(text, pattern) if pattern else None
-        if moment or (MAY_BE_DATE.match(text) and (moment := parse_moment(text))):
+        moment = _parse_by_pattern(text, first) if first else None
+        if moment is None and MAY_BE_DATE.match(text):
+            moment = parse_moment(text)
+        if moment is None and trained.date_pattern:
+            moment = _parse_by_pattern(text, trained.date_pattern)
+        if moment is not None:
             moments[index] = moment
 
-    order = column.notation.date_order or "dmy"
+    order = given.date_order
     notices = list[Notice]()
-    if moments and distinct.are_most(list(moments)):
-        order, notices = _settle_order(column, distinct, moments)
+    if moments and (distinct.are_most(list(moments)) or given.bad_cells == "gap"):
+        order, notices = _settle_order(column, distinct, moments, trained.date_order)
     values = np.full(len(distinct.cells), np.nan)
-    values[list(moments)] = [moment.under(order) for moment in moments.values()]
-    return excuse_placeholders(column.name, distinct, values, notices)
+    values[list(moments)] = [moment.under(order or "dmy") for moment in moments.values()]
+    reading = excuse_placeholders(column.name, distinct, values, notices)
+    return replace(reading, style=Style(date_format=given.date_pattern or order))
 
 
-def _settle_order(column: "Column", distinct: Distinct, moments: dict[int, Moment]) -> tuple[str, list[Notice]]:
-    """Find the order of day, month and year that fits all the moments, and warn where it is a guess."""
+@lru_cache(maxsize=32)  # Checking a pattern takes longer than reading a date by it.
+def _notation(date_format: str | None) -> Notation:
+    return Notation(date_format=date_format)
+
+
+def _settle_order(
+    column: "Column", distinct: Distinct, moments: dict[int, Moment], trained: str | None
+) -> tuple[str | None, list[Notice]]:
+    """Find the order of day, month and year that fits the moments, if one matters, and warn where it is a guess."""
 
     def error(cells: list[int], remark: str) -> DataError:
         return column.error("ambiguous_date", distinct.rows(cells), remark)
@@ -211,23 +237,32 @@ def _settle_order(column: "Column", distinct: Distinct, moments: dict[int, Momen
         order: [index for index, moment in open_cells.items() if moment.under(order) is None] for order in DATE_ORDERS
     }
     if given := column.notation.date_order:
-        if misfits[given]:
+        if misfits[given] and column.notation.bad_cells == "error":
             raise error(misfits[given], f"does not fit date_format={quote(column.notation.date_format)}")
         return given, []
 
     orders = [order for order in DATE_ORDERS if not misfits[order]]
     if not orders:
-        fewest = min(misfits.values(), key=lambda cells: distinct.counts[cells].sum())
-        raise error(fewest, "has its day and month in another order than the column's other dates; use one")
-    if len(orders) > 1 and not any("-" in str(distinct.cells[index]) for index in open_cells):
+        orders = [min(DATE_ORDERS, key=lambda order: (distinct.counts[misfits[order]].sum(), order != trained))]
+        if column.notation.bad_cells == "error":
+            remark = f"has its day and month in another order than the column's other dates; use one, or {OFFER_GAP}"
+            raise error(misfits[orders[0]], remark)
+    if len(orders) > 1 and trained != "ymd" and not any("-" in str(distinct.cells[index]) for index in open_cells):
         # A short year hardly ever comes first, except before a dash.
         orders = [order for order in orders if order != "ymd"]
     doubtful = [index for index, moment in open_cells.items() if len(set(map(moment.under, orders))) > 1]
     if not doubtful:
-        short = next((index for index, moment in moments.items() if moment.short_year), None)
-        return orders[0], [] if short is None else notice(short, orders[0])
+        guessed = [index for index, moment in moments.items() if moment.short_year and moment.under(orders[0])]
+        if trained not in (None, *orders):
+            guessed += (
+                index for index, moment in open_cells.items() if moment.under(orders[0]) and moment.under(trained)
+            )
+        return orders[0] if open_cells else None, notice(guessed[0], orders[0]) if guessed else []
 
-    likely = column.habits.date_orders or ({"dmy"} if moments[doubtful[0]].dotted else set())
+    likely = column.habits.date_orders
+    if trained and (len(likely) != 1 or trained == "ymd"):  # A file that plainly has one order comes before training.
+        likely = frozenset({trained})
+    likely = likely or frozenset({"dmy"} if moments[doubtful[0]].dotted else ())
     if len(likely) == 1 and (order := min(likely)) in orders:
         return order, notice(doubtful[0], order)
     raise error(doubtful, f"can be read in more than one order; set date_format to {' or '.join(orders)}")

@@ -2,15 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from betahat_models.core.arrays import Integers
-from betahat_models.core.errors import DataError, Notice, quote
-from betahat_models.tables.cells import Distinct, Mark, Reading, column_notice, excuse_placeholders
+from betahat_models.core.errors import Notice, counted, listed, quote
+from betahat_models.tables.cells import OFFER_GAP, Distinct, Mark, Reading, Style, column_notice, excuse_placeholders
 
 if TYPE_CHECKING:
     from betahat_models.tables.column import Column
@@ -19,6 +19,35 @@ CURRENCY = (
     r"(?:US|AU|CA|NZ|HK|[ACRS])?\$|[¢£¤¥₠-₿฿円元]|kr\.?|zł|Kč|Ft|Rs\.?|Fr\."
     r"|USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|ZAR"
 )
+_STANDS_FOR = {
+    "$": "USD CAD AUD NZD MXN BRL HK$ S$",
+    **dict.fromkeys(("kr", "kr."), "SEK NOK DKK"),
+    **dict.fromkeys(("₹", "Rs", "Rs."), "INR"),
+    "US$": "USD",
+    "AU$": "AUD",
+    "A$": "AUD",
+    "CA$": "CAD",
+    "C$": "CAD",
+    "NZ$": "NZD",
+    "R$": "BRL",
+    "€": "EUR",
+    "£": "GBP",
+    "¥": "JPY CNY",
+    "円": "JPY",
+    "元": "CNY",
+    "zł": "PLN",
+    "Kč": "CZK",
+    "Fr.": "CHF",
+}
+"""The currencies that a sign may mean."""
+_BESIDE_POINTS = frozenset({"$", "US$", "£", "¥", "₹", "円", "元"})
+_BESIDE_COMMAS = frozenset({"€", "kr", "kr.", "zł", "Kč", "Ft", "R$", "₽", "₺"})
+"""Signs that tell which decimal mark is usual where they are written."""
+
+# Eurostat's and the ONS's letters, which come in the order of the alphabet. `k`, `m`, `bn` and capitals are none.
+_LETTERS = r"(?:b?c?d?e?f?p?r?s?u?z?|n)"
+FLAG = rf" ?(?:\*{{1,3}}|[†‡]|\[{_LETTERS}\]|\({_LETTERS}\))| {_LETTERS}"
+_FLAGGED = re.compile(rf"(?P<number>.{{0,60}}[\d%])(?P<flag>{FLAG})", re.ASCII)
 _PLAIN = re.compile(r"[+-]?(?:(?:\d++\.?\d*+|\.\d++)(?:e[+-]?\d++)?|inf(?:inity)?)", re.ASCII | re.IGNORECASE)
 _DRESSED = re.compile(
     rf"(?P<open>\()?(?P<sign>[+-])? ?(?:(?P<before>{CURRENCY}|%) ?(?P<inner>[+(-])?)?"
@@ -54,6 +83,8 @@ class Numeral(NamedTuple):
     comma: float | None
     unit: str = ""
     """A percent or currency sign. A percentage's value is already divided by 100."""
+    flag: str = ""
+    """A footnote after it, such as `p` for provisional."""
 
     @property
     def mark(self) -> Mark | None:
@@ -63,8 +94,15 @@ class Numeral(NamedTuple):
         return "," if self.point is None else None
 
 
+def units_differ(first: str, second: str) -> bool:
+    """Tell whether two units clash. A ledger often shows its currency on some rows alone, but 5 is never 5%."""
+    if "" in (first, second):
+        return "%" in (first, second)
+    return set(_STANDS_FOR.get(first, first).split()).isdisjoint(_STANDS_FOR.get(second, second).split())
+
+
 def parse_numeral(text: str) -> Numeral | None:
-    """Parse `1.5`, `1.234,5`, `−3`, `12%`, `($1,200)` and the like, or None for any other text."""
+    """Parse `1.5`, `1.234,5`, `−3`, `12%`, `($1,200)`, `41.6 p` and the like, or None for any other text."""
     text = text.strip()
     if not text.isascii():
         if _RAISED.search(text):
@@ -76,7 +114,9 @@ def parse_numeral(text: str) -> Numeral | None:
         if text[-4:-3] != ".":
             return Numeral(float(text), None)
     parts = _DRESSED.fullmatch(text)
-    if parts is None or (parts["before"] and parts["after"]):
+    if parts is None:
+        return _parse_flagged(text)
+    if parts["before"] and parts["after"]:
         return None
     signs = "".join(filter(None, parts.group("open", "sign", "inner", "close", "last")))
     unit = parts["before"] or parts["after"] or ""
@@ -92,6 +132,14 @@ def parse_numeral(text: str) -> Numeral | None:
         # Nobody groups thousands before an exponent.
         return Numeral(point, None) if "." in digits else Numeral(None, comma)
     return None if point is None and comma is None else Numeral(point, comma, unit)
+
+
+def _parse_flagged(text: str) -> Numeral | None:
+    parts = _FLAGGED.fullmatch(text)
+    if parts is None or not parts["flag"].strip(" [()]") or (numeral := parse_numeral(parts["number"])) is None:
+        return None
+    is_billions = parts["flag"] == " b" and numeral.unit not in ("", "%")
+    return None if is_billions else numeral._replace(flag=parts["flag"].strip())
 
 
 @dataclass(frozen=True)
@@ -114,68 +162,145 @@ def read_numbers(column: "Column", distinct: Distinct) -> NumberReading:
         elif not isinstance(cell, bool):
             values[index] = cell
 
+    _check_trained_unit(column, distinct, numerals)
     notices = list[Notice]()
-    mark = column.notation.decimal or "."
-    is_settled = bool(numerals) and distinct.are_most([*numerals, *np.flatnonzero(~np.isnan(values)).tolist()])
-    if is_settled:
-        mark, notices = _settle_mark(column, distinct, numerals)
-        if percentages := _check_units(column, distinct, numerals):
-            notices.append(_notice(column, distinct.rows(percentages), "was read as a fraction, so that 50% is 0.5"))
+    style = Style(column.notation.decimal)
+    flags = frozenset[str]()
+    plain = np.flatnonzero(~np.isnan(values)).tolist()
+    is_settled = bool(numerals) and distinct.are_most([*numerals, *plain])
+    # Bad cells may be most of a few rows, and the rest must still be read rightly.
+    if is_settled or (numerals and (column.style.decimal or column.notation.bad_cells == "gap")):
+        unit, misfits = _settle_unit(column, distinct, numerals)
+        for index in misfits:
+            del numerals[index]
+        decimal, notices = _settle_mark(column, distinct, numerals)
+        style = Style(decimal, unit=unit)
+        if unit == "%":
+            rows = distinct.rows([index for index, numeral in numerals.items() if numeral.unit])
+            notices.append(_notice(column, rows, "was read as a fraction, so that 50% is 0.5"))
         if column.typed:
             remark = "was sent as text, and read as a number"
             notices.append(_notice(column, distinct.rows(list(numerals)), remark, "number_as_text"))
+    if flagged := [index for index, numeral in numerals.items() if numeral.flag]:
+        flags = frozenset(numeral.flag for numeral in numerals.values()) | ({""} if plain else set())
+        notices.append(_flag_notice(column, distinct.rows(flagged), flags))
+    mark = style.decimal or "."
     values[list(numerals)] = [numeral.point if mark == "." else numeral.comma for numeral in numerals.values()]
-    reading = excuse_placeholders(column.name, distinct, values, notices)
-    return NumberReading(reading, mark, any(numeral.unit == "%" for numeral in numerals.values()), is_settled)
+    reading = replace(excuse_placeholders(column.name, distinct, values, notices), style=style, flags=flags)
+    return NumberReading(reading, mark, style.unit == "%", is_settled)
 
 
-def _settle_mark(column: "Column", distinct: Distinct, numerals: dict[int, Numeral]) -> tuple[Mark, list[Notice]]:
-    """Find the decimal mark that fits all the numerals, which are keyed by their index among the distinct cells."""
+def _settle_mark(
+    column: "Column", distinct: Distinct, numerals: dict[int, Numeral]
+) -> tuple[Mark | None, list[Notice]]:
+    """Find the decimal mark that fits the numerals, which are keyed by their index. Whole numbers may show none."""
     points = [index for index, numeral in numerals.items() if numeral.comma is None]
     commas = [index for index, numeral in numerals.items() if numeral.point is None]
     if given := column.notation.decimal:
-        if misfits := commas if given == "." else points:
+        if (misfits := commas if given == "." else points) and column.notation.bad_cells == "error":
             raise column.error("ambiguous_number", distinct.rows(misfits), f'does not fit the option decimal="{given}"')
         return given, []
     if points and commas:
-        raise _mixture(column, distinct, (commas, points), "have different decimal marks")
+        return "." if _commonest(
+            column, distinct, (points, commas), "have different decimal marks"
+        ) is points else ",", []
     if points or commas:
         return "." if points else ",", []
 
-    # Every separator stands before three digits, as in 1,234, so only the rest of the file can tell.
+    # Every separator stands before three digits, as in 1,234, so the digits cannot tell.
     doubtful = [index for index, numeral in numerals.items() if numeral.point != numeral.comma]
-    habits = column.habits
+    if not doubtful:
+        return None, []
     has_comma = any("," in str(distinct.cells[index]) for index in doubtful)
-    if not doubtful or not (has_comma or habits.suggest_commas):
-        return ".", []
     rows = distinct.rows(doubtful)
-    reason = "as the rest of the file suggests; the option decimal settles it"
+    mark, reason = _mark_by_context(column, has_comma, _are_thousands(column, distinct, numerals, doubtful))
+    if mark is None:
+        remark = 'could have a decimal mark or a thousands separator; set the option decimal to "." or ","'
+        raise column.error("ambiguous_number", rows, remark)
+    remark = f"was read with a decimal {'point' if mark == '.' else 'comma'}, {reason}; the option decimal settles it"
+    return mark, [_notice(column, rows, remark)] if reason else []
+
+
+def _mark_by_context(column: "Column", has_comma: bool, are_thousands: bool) -> tuple[Mark | None, str]:
+    """Choose the decimal mark of cells like `1,234`, or else like `1.234`, and give the reason, if one is owed.
+
+    A file that plainly has one mark comes first, then training, then the look of the amounts, then the delimiter.
+    """
+    habits = column.habits
+    trained = column.style.decimal if len(habits.marks) != 1 or column.style.decimal in habits.marks else None
+    by_file = "as the rest of the file suggests"
+    is_plain = not (has_comma or habits.suggest_commas)
+    if is_plain and trained != ",":
+        return ".", ""
+    if is_plain and not column.style.is_large:
+        return ".", "since training had decimal commas but no thousands"
+    if trained:
+        return trained, by_file if trained in habits.marks else "as in training"
     if habits.marks == {"."}:
-        return ".", [_notice(column, rows, f"was read with a decimal point, {reason}")]
-    if (habits.marks == {","}) + habits.semicolons + has_comma >= 2 and "." not in habits.marks:  # One is too little.
-        return ",", [_notice(column, rows, f"was read with a decimal comma, {reason}")]
-    remark = 'could have a decimal mark or a thousands separator; set the option decimal to "." or ","'
-    raise column.error("ambiguous_number", rows, remark)
+        return ".", by_file
+    if habits.marks == {","} and (habits.semicolons or has_comma):
+        return ",", by_file
+    if are_thousands:
+        return "." if has_comma else ",", "as a whole amount with a thousands separator"
+    return "," if habits.semicolons and has_comma and not habits.marks else None, by_file
 
 
-def _check_units(column: "Column", distinct: Distinct, numerals: dict[int, Numeral]) -> list[int]:
-    """Refuse a mixture of units, and list the cells that are percentages."""
+_FEWEST_GROUPED = 3
+"""Fewer cells like 1,234 beside hundreds could be typing mistakes."""
+
+
+def _are_thousands(column: "Column", distinct: Distinct, numerals: dict[int, Numeral], doubtful: list[int]) -> bool:
+    """Whether cells like `1,234` are whole: they are money, or stand beside hundreds and no ungrouped thousands."""
+    text = str(distinct.cells[doubtful[0]]).strip()
+    unit = numerals[doubtful[0]].unit
+    if unit not in ("", "%"):
+        # Fuel is priced as $3.459 and as 1,659 €, so a currency counts only where that mark is not its decimal one.
+        suits_commas = unit not in _BESIDE_POINTS if column.habits.semicolons else unit in _BESIDE_COMMAS
+        if ("," in text) != (suits_commas and not text.startswith("€")):
+            return True
+    whole = (abs(numeral.point or 0) for numeral in numerals.values() if numeral.point == numeral.comma)
+    return 100 <= max(whole, default=0) < 1000 and distinct.counts[doubtful].sum() >= _FEWEST_GROUPED
+
+
+def _check_trained_unit(column: "Column", distinct: Distinct, numerals: dict[int, Numeral]) -> None:
+    """Refuse another unit than training had. A plain number is taken to be in that one."""
+    if not (trained := column.style.unit):
+        return
+    units = {numeral.unit for numeral in numerals.values()} - {""}
+    if other := min((unit for unit in units if units_differ(unit, trained)), default=None):
+        rows = distinct.rows([index for index, numeral in numerals.items() if numeral.unit == other])
+        raise column.error("invalid_value", rows, f"is in {other}, and the model was trained on {trained}; convert it")
+
+
+def _settle_unit(column: "Column", distinct: Distinct, numerals: dict[int, Numeral]) -> tuple[str, list[int]]:
+    """Find the column's unit, and the cells that are in another."""
     units: dict[str, list[int]] = {}
     for index, numeral in numerals.items():
         if numeral.unit or numeral.point != 0:  # Zero is the same in any unit.
             units.setdefault(numeral.unit, []).append(index)
     if "%" not in units:
-        units.pop("", None)  # A ledger often shows its currency on the first row alone.
-    if len(units) > 1:
-        raise _mixture(column, distinct, units.values(), "are in different units")
-    return units.get("%", [])
+        units.pop("", None)
+    if not any(units_differ(first, second) for first in units for second in units):
+        return min(units, key=lambda unit: (" " in _STANDS_FOR.get(unit, ""), unit), default=""), []
+    unit = numerals[_commonest(column, distinct, units.values(), "are in different units")[0]].unit
+    return unit, [index for other, cells in units.items() if units_differ(unit, other) for index in cells]
 
 
-def _mixture(column: "Column", distinct: Distinct, kinds: Iterable[list[int]], remark: str) -> DataError:
-    """Blame the rarest of several kinds of cell, beside an example of the commonest."""
-    rarest, *_, commonest = sorted(kinds, key=lambda cells: distinct.counts[cells].sum())
+def _commonest(column: "Column", distinct: Distinct, kinds: Collection[list[int]], remark: str) -> list[int]:
+    """Give the commonest of several kinds of cell if bad cells are gaps, and otherwise blame the rarest."""
+    commonest, *_, rarest = sorted(kinds, key=lambda cells: -distinct.counts[cells].sum())
+    if column.notation.bad_cells == "gap":
+        return commonest
     example = quote(column.cell(int(distinct.rows(commonest)[0])))
-    return column.error("ambiguous_number", distinct.rows(rarest), f"and {example} {remark}; use one")
+    raise column.error("ambiguous_number", distinct.rows(rarest), f"and {example} {remark}; use one, or {OFFER_GAP}")
+
+
+def _flag_notice(column: "Column", rows: Integers, flags: frozenset[str]) -> Notice:
+    remark = (
+        f"{listed(sorted(flags - {''}))} after a number, as in {quote(column.cell(int(rows[0])))}, was taken for a "
+        f"flag and passed over in {counted(len(rows), 'row')}; correct it if it is a unit, or use categorical for codes"
+    )
+    return column_notice("flags_ignored", column.name, remark, rows, "row")
 
 
 def _notice(column: "Column", rows: Integers, remark: str, code: str = "notation_guessed") -> Notice:

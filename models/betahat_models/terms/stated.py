@@ -16,7 +16,7 @@ from betahat_models.schema.columns import LARGEST
 from betahat_models.schema.features import MISSING_LEVEL, OTHER_LEVEL, Feature, FeatureType, Schema
 from betahat_models.schema.roles import Offset
 from betahat_models.tables import Cell, cell_text
-from betahat_models.tables.column import GapMark
+from betahat_models.tables.marks import GapMark
 from betahat_models.terms.design import Design
 from betahat_models.terms.interactions import Factor, Interaction, check_size
 from betahat_models.terms.levels import Levels

@@ -14,13 +14,13 @@ from betahat.formats.storage_types import (
     VAST_NUMBERS,
     WHOLE_NUMBERS,
     Field,
-    units_differ,
     wider,
 )
 from betahat_models.core.errors import DataError, Notice, listed, quote
 from betahat_models.tables import Cell, cell_text
 from betahat_models.tables.cells import DATE_ORDERS, NO_HABITS, NO_NOTATION, Habits, Mark, Notation
 from betahat_models.tables.dates import day_text
+from betahat_models.tables.numbers import units_differ
 
 Kind = Literal["number", "boolean", "date", "text", "unreadable"]
 

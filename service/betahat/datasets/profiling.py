@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -100,6 +101,10 @@ def _with_notations(column: Column) -> Profile:
 
     marks, orders = fitting("decimal", _MARKS, column.numbers), fitting("date_format", DATE_ORDERS, column.dates)
     likely_mark = "," if "," in marks and (len(marks) == 1 or column.habits.suggest_commas) else next(iter(marks), None)
+    if len(marks) > 1:
+        column.notation = given
+        with suppress(DataError):
+            likely_mark = column.numbers().style.decimal or likely_mark
     likely_order = next((order for order in orders if order in column.habits.date_orders), next(iter(orders), None))
     column.notation = replace(
         given, decimal=given.decimal or likely_mark, date_format=given.date_format or likely_order

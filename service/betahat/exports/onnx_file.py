@@ -28,6 +28,7 @@ from betahat_models.schema.columns import level_names
 from betahat_models.schema.features import Feature
 from betahat_models.tables import as_labels, fold
 from betahat_models.tables.cells import GAPS
+from betahat_models.tables.marks import gap_spellings
 
 _OPERATOR_SETS = {"": 20, "ai.onnx.ml": 2}
 """20 is the first set with regular expressions. onnxruntime has run it since 1.17."""
@@ -252,7 +253,8 @@ class Graph:
         others = node("Where", is_exact, np.array("", dtype=object), cells)  # Patterns pass over an empty cell quickly.
         patterns, doubtful = level_patterns(level.levels)
         loose = self._matched(others, patterns, unseen) if patterns else unseen
-        is_gap = node("RegexFullMatch", others, pattern=GAP)
+        spellings = "|".join(map(re.escape, sorted(GAPS - gap_spellings(level.levels))))
+        is_gap = node("RegexFullMatch", others, pattern=any_of([f"(?i:{spellings})"]))
         if marks := level_patterns(level.gap_marks)[0]:
             is_gap = node("Or", is_gap, node("RegexFullMatch", others, pattern=any_of(marks)))
         codes = node("Where", is_exact, exact, node("Where", is_gap, gap, loose))
@@ -278,9 +280,6 @@ class Graph:
 def any_of(patterns: Iterable[str]) -> str:
     """A whole cell that is one of these, with any spaces around it."""
     return f"{_SPACE}(?:{'|'.join(patterns)}){_SPACE}"
-
-
-GAP = any_of([f"(?i:{'|'.join(map(re.escape, sorted(GAPS)))})"])
 
 
 def level_patterns(levels: Sequence[str]) -> tuple[list[str], str | None]:

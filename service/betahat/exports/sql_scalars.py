@@ -20,7 +20,7 @@ from betahat_models.core.errors import OptionError
 from betahat_models.schema.columns import level_names
 from betahat_models.schema.features import Feature
 from betahat_models.tables import as_labels, fold
-from betahat_models.tables.cells import GAPS, PLACEHOLDERS, TRUTH_LETTERS, TRUTHS
+from betahat_models.tables.cells import CROSSES, GAPS, PLACEHOLDERS, TRUTH_LETTERS, TRUTHS
 
 MOST_PIECES = 500_000
 """The operators and operands of one query, which then has some megabytes."""
@@ -202,7 +202,7 @@ class Scalars:
         dialect = self._dialect
         word = f"LOWER({filled(dialect.text, column)})"
         marks = {mark.strip().lower() for mark in feature.missing_values if isinstance(mark, str)}
-        gaps = GAPS | PLACEHOLDERS | marks
+        gaps = GAPS | PLACEHOLDERS | CROSSES | marks
         otherwise = f"CASE WHEN {word} NOT IN ({self._strings(gaps)}) THEN {dialect.double(INFINITY)} END"
         if feature.type == "boolean":
             truths = (TRUTHS | TRUTH_LETTERS).items()

@@ -32,11 +32,12 @@ class ReadOptions:
     date_format: str | None = None
     sheet: str | None = None
     quoting: Quoting | None = None
+    bad_cells: Literal["error", "gap"] | None = None
     predicting: bool = False
     """Each row is owed an answer, so a row of empty cells is kept; and unused columns may share a name."""
 
     def __post_init__(self) -> None:
-        Notation(self.decimal, self.date_format)
+        self.notation  # noqa: B018
         if self.delimiter is not None:
             object.__setattr__(self, "delimiter", _delimiter(self.delimiter))
         if self.encoding is not None and not _is_encoding(self.encoding):
@@ -48,7 +49,7 @@ class ReadOptions:
 
     @lazy
     def notation(self) -> Notation:
-        return Notation(self.decimal, self.date_format)
+        return Notation(self.decimal, self.date_format, self.bad_cells or "error")
 
     @property
     def header_line(self) -> int | None:

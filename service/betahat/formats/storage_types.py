@@ -22,11 +22,6 @@ def wider(first: str, second: str) -> str | None:
     return next((max(first, second, key=run.index) for run in _WIDENINGS if first in run and second in run), None)
 
 
-def units_differ(first: str, second: str) -> bool:
-    """Tell whether two units clash. A ledger often shows its currency on some rows alone, but 5 is never 5%."""
-    return first != second and ("%" in (first, second) or "" not in (first, second))
-
-
 @dataclass(frozen=True)
 class Field:
     name: str

@@ -27,12 +27,12 @@ from betahat.store.datasets import no_dataset
 from betahat_models.core.declared import conflict
 from betahat_models.core.errors import LimitError, quote
 from betahat_models.tables import Table, column_of
+from betahat_models.tables.cells import NOTATION_OPTIONS
 
 if TYPE_CHECKING:
     from betahat.datasets.segments import StoredPart
 
 ID = re.compile(r"[0-9a-f]{24}")
-_NOTATION = ("decimal", "date_format")
 
 
 @dataclass(frozen=True)
@@ -87,9 +87,11 @@ class StoredRows:
     def read_with(self, options: Mapping[str, Any]) -> "StoredRows":
         """Apply a request's read options. Only those still apply that say how text spells numbers and dates."""
         for name, value in options.items():
-            if name not in _NOTATION and value != self.description.options.get(name):
+            if name not in NOTATION_OPTIONS and value != self.description.options.get(name):
                 raise conflict(f"{name} applies when a file is uploaded, and this data set has been read already")
-        notation = replace(self.layout.notation, **{name: options[name] for name in _NOTATION if name in options})
+        notation = replace(
+            self.layout.notation, **{name: options[name] for name in NOTATION_OPTIONS if name in options}
+        )
         pointed = [field.name for field in self.layout.fields if field.form == NUMBERS and not field.typed]
         if pointed and notation.decimal == "," != self.layout.notation.decimal:
             raise conflict(f'column {quote(pointed[0])} was stored with a decimal point; upload it with decimal=","')

@@ -126,7 +126,7 @@ def _upload_schema(service: Service, upload: Upload, earlier: Description | None
 
 
 def _notation(options: Mapping[str, Any]) -> Notation:
-    return Notation(options.get("decimal"), options.get("date_format"))
+    return Notation(options.get("decimal"), options.get("date_format"), options.get("bad_cells") or "error")
 
 
 def _opened(record: Record, expected_row_count: int | None) -> tuple[dict[str, Any], Description]:

@@ -24,6 +24,7 @@ class Feature(Answer):
     levels: list[str] | None = None
     word_count: int | None = Field(None, description="Of free text: how many words, and pairs of them, are kept.")
     range: Interval | None = Field(None, description="In training. A date is a number of days since 1970.")
+    unit: str | None = Field(None, description="The currency or percent sign of training. Any other is refused.")
     missing_values: list[int | float | str] | None = Field(None, description="Cells that are read as gaps here.")
 
 

@@ -52,6 +52,9 @@ class FileOptions(Options):
     encoding: str | None = option(None, "The text encoding, such as windows-1252.")
     header: bool | int | None = option(None, "False for no header, true for the first row, or its line from 1.")
     date_format: str | None = option(None, "How dates are written, such as %d/%m/%Y.")
+    bad_cells: Literal["error", "gap"] | None = option(
+        None, "`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error."
+    )
     sheet: str | None = option(None, "The worksheet to read.")
     quoting: Literal["double", "backslash", "none"] | None = option(None, "How a quote within a cell is written.")
 

@@ -15,7 +15,7 @@ from fastapi import APIRouter, Response
 
 from betahat.api.options import typed_options
 from betahat.api.problems import ProblemError, problem_of
-from betahat.api.schemas.requests import FitRequest
+from betahat.api.schemas.requests import FileOptions, FitRequest
 from betahat.console.pages.models import chosen_options
 from betahat.console.rendering import address, choices, console_address, reference
 from betahat.console.visit import ApiCall, Fields, Visit, VisitDep, redirect
@@ -28,7 +28,7 @@ router = APIRouter(prefix="/console")
 
 _SHOWN_AT_EACH_END = 150
 """A target is most often among the first or the last columns. Any other can be typed."""
-_CHOSEN = ("family", "link", "calibrate", "missing", "weight_kind")
+_CHOSEN = ("family", "link", "calibrate", "missing", "bad_cells", "weight_kind")
 _TYPED = (
     "model", "penalty", "l1_ratio", "folds", "bootstrap", "threshold", "missing_values", "interactions", "classes",
     "horizon", "tweedie_power", "binned", "increasing", "decreasing",
@@ -80,7 +80,7 @@ async def _page(visit: Visit, dataset: dict[str, Any], fields: Fields, problem: 
         faulty=faulty,
         blamed=blamed,
         names=[model["model"] for model in models["models"]],
-        choices={name: choices(FitOptions, name) for name in _CHOSEN},
+        choices={name: choices(FileOptions if name == "bad_cells" else FitOptions, name) for name in _CHOSEN},
         curl=visit.curl(sending, dataset["name"] or "rows.csv") if dataset["source"] == "upload" else None,
     )
 
@@ -134,7 +134,9 @@ def _options_of(fields: Fields, columns: list[dict[str, Any]]) -> dict[str, Any]
 def _fields_like(report: dict[str, Any], columns: list[dict[str, Any]]) -> Fields:
     """Fill in the form as it would be to fit this version. What has no field goes under `others`."""
     options = chosen_options(report) | {"model": report["model"]}
-    texts = {name: _as_text(value) for name, value in options.items() if name in (*vars(FitOptions()), "model")}
+    texts = {
+        name: _as_text(value) for name, value in options.items() if name in (*vars(FitOptions()), *_CHOSEN, "model")
+    }
     is_offered = options.get("splines") in ("auto", "all")
     pairs = [(name, texts.pop(name)) for name in (*_CHOSEN, *_TYPED, *["splines"] * is_offered) if texts.get(name)]
     of_columns = (*FitOptions.roles(), *_READINGS, "features", "exclude", "positive_class")

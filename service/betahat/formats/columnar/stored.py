@@ -26,16 +26,15 @@ from betahat.formats.storage_types import (
     VAST_NUMBERS,
     WHOLE_NUMBERS,
     Field,
-    units_differ,
 )
 from betahat.formats.writers import Values
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.errors import DataError, quote
 from betahat_models.tables import Cell, Column, Distinct, Reading, cell_text, column_of
-from betahat_models.tables.cells import as_gaps, cell_error, is_gap, is_placeholder
+from betahat_models.tables.cells import OFFER_GAP, as_gaps, is_gap, is_placeholder
 from betahat_models.tables.column import DateColumn, NumberColumn
 from betahat_models.tables.dates import parse_moment
-from betahat_models.tables.numbers import parse_numeral
+from betahat_models.tables.numbers import parse_numeral, units_differ
 
 _EXACT = 2**53
 """A float holds every whole number up to this."""
@@ -43,8 +42,8 @@ _GLANCE = 32
 _ARROW_TYPES = {VAST_NUMBERS: WHOLE_NUMBERS, CELLS: TEXT, UNREADABLE: EMPTY}
 _types = pa.types
 _MISFITS = {
-    "decimal": "has another decimal mark than the column's other numbers; use one",
-    "date_format": "has its day and month in another order than the column's other dates; use one",
+    "decimal": f"has another decimal mark than the column's other numbers; use one, or {OFFER_GAP}",
+    "date_format": f"has its day and month in another order than the column's other dates; use one, or {OFFER_GAP}",
 }
 _NO_UNIT = "0123456789.,+-() '’−\u00a0\u202f"
 
@@ -251,6 +250,14 @@ class _Numbers(NumberColumn):
         self._is_whole = field.form != NUMBERS
         self._as_sent: Callable[[Any], Cell] = cell_text if not field.typed else int if self._is_whole else float
 
+    def numbers(self) -> Reading:
+        reading = super().numbers()
+        was_guessed = self._as_sent is cell_text and not (self._is_whole or self.habits.marks or self.notation.decimal)
+        if was_guessed and self.style.is_large and len(rows := np.flatnonzero(np.abs(reading.values) >= 1)):
+            advice = 'confirm that with decimal=".", or upload it with decimal=","'
+            raise self.error("ambiguous_number", rows, f"was stored with a decimal point, unlike in training; {advice}")
+        return reading
+
     def _find_distinct(self) -> Distinct:
         distinct = super()._find_distinct()
         return Distinct(np.array(distinct.cells, np.int64).tolist(), distinct.codes) if self._is_whole else distinct
@@ -274,9 +281,7 @@ class _Text(TextColumn):
 
     def numbers(self) -> Reading:
         reading = self._settled(super().numbers, "decimal", self._field.decimal)
-        if self._field.unit is not None:
-            self._check_unit(reading.values, *self._field.unit)
-        return reading
+        return reading if self._field.unit is None else self._in_one_unit(reading, *self._field.unit)
 
     def dates(self) -> Reading:
         reading = self._settled(super().dates, "date_format", self._field.date_order)
@@ -303,11 +308,18 @@ class _Text(TextColumn):
         finally:
             self.notation = given
 
-    def _check_unit(self, values: Floats, unit: str, example: str) -> None:
-        if others := [rows for other, rows in rows_by_unit(self, values).items() if units_differ(other, unit)]:
-            rows = np.sort(np.concatenate(others))
-            why = f"and {quote(example)} are in different units; use one"
-            raise cell_error("ambiguous_number", self.name, rows, lambda at: f"{quote(self.cell(at))} {why}", self.line)
+    def _in_one_unit(self, reading: Reading, unit: str, example: str) -> Reading:
+        others = [rows for other, rows in rows_by_unit(self, reading.values).items() if units_differ(other, unit)]
+        if not others:
+            return reading
+        rows = np.sort(np.concatenate(others))
+        if self.notation.bad_cells == "error":
+            raise self.error(
+                "ambiguous_number", rows, f"and {quote(example)} are in different units; use one, or {OFFER_GAP}"
+            )
+        values = reading.values.copy()
+        values[rows] = np.nan
+        return replace(reading, values=values, unread=np.union1d(reading.unread, rows))
 
 
 def rows_by_unit(column: TextColumn, values: Floats) -> dict[str, Integers]:

@@ -14,7 +14,8 @@ from betahat.formats.columnar.text import TextColumn
 from betahat.formats.errors import decoding
 from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import DataError, Notice, quote
-from betahat_models.tables import Cell, Column, Distinct, Notation, Table, column_of
+from betahat_models.tables import Cell, Column, Notation, Table, column_of
+from betahat_models.tables.column import EncodedColumn
 from betahat_models.tables.table import Gather, unique_names
 
 _INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
@@ -127,7 +128,7 @@ def arrow_column(name: str, values: Any) -> Column:
         return column_of(name, floats_of(values))
     if _types.is_integer(kind):
         if values.null_count:
-            return _Encoded(name, pc.dictionary_encode(values).combine_chunks())
+            return _encoded(name, pc.dictionary_encode(values).combine_chunks())
         return column_of(name, raw_of(values))
     if _types.is_boolean(kind) and not values.null_count:
         return column_of(name, mask_of(values))
@@ -156,24 +157,8 @@ def _dictionary(name: str, values: Any) -> Column:
         chunk.dictionary.dictionary_encode().take(chunk.indices) if chunk.dictionary.null_count else chunk
         for chunk in widened.chunks
     ]
-    return _Encoded(name, pa.chunked_array(chunks, widened.type).unify_dictionaries().combine_chunks())
+    return _encoded(name, pa.chunked_array(chunks, widened.type).unify_dictionaries().combine_chunks())
 
 
-class _Encoded(Column):
-    """Positions in a list of cells. A long cell that many rows share is never repeated."""
-
-    def __init__(self, name: str, encoded: Any) -> None:
-        self.name = name
-        self._positions = integers_of(encoded.indices, -1)
-        # A dictionary may list cells that no row holds, and they are no levels.
-        used = np.zeros(len(encoded.dictionary) + 1, dtype=bool)
-        used[self._positions] = True
-        cells = encoded.dictionary.to_pylist()
-        self._cells = [cell if is_used else None for cell, is_used in zip(cells, used.tolist(), strict=False)]
-
-    def _find_distinct(self) -> Distinct:
-        distinct = column_of(self.name, [*self._cells, None]).distinct
-        return Distinct(distinct.cells, distinct.codes[self._positions])
-
-    def verbatim(self) -> list[Cell | None]:
-        return list(map([*self._cells, None].__getitem__, self._positions.tolist()))
+def _encoded(name: str, values: Any) -> Column:
+    return EncodedColumn(name, values.dictionary.to_pylist(), integers_of(values.indices, -1))

@@ -32,19 +32,28 @@ from betahat_models.core.dataset import each
 from betahat_models.core.errors import DataError
 from betahat_models.core.lazy import lazy
 from betahat_models.tables import Cell, Column, Distinct, Reading, Table
-from betahat_models.tables.cells import GAPS, PLACEHOLDERS, TRUTH_LETTERS, TRUTHS, is_gap, read_truths
+from betahat_models.tables.cells import (
+    FLAGGED_GAP,
+    GAPS,
+    PLACEHOLDERS,
+    TRUTH_LETTERS,
+    TRUTHS,
+    Style,
+    is_gap,
+    read_truths,
+)
 from betahat_models.tables.column import read_once
 from betahat_models.tables.dates import SECONDS_A_DAY, parse_moment, parse_time, read_dates
-from betahat_models.tables.numbers import CURRENCY, Numeral, parse_numeral, read_numbers
+from betahat_models.tables.numbers import CURRENCY, FLAG, Numeral, parse_numeral, read_numbers
 
 _SAMPLE = 32
 
 # Loose patterns for RE2: every number, date or truth value matches its own, and most other text does not.
 _DIGIT, _SIGNS = "[0-9０-９]", "[^A-Za-z0-9]*"
-_NUMBER = rf"^{_SIGNS}({CURRENCY})?{_SIGNS}{_DIGIT}([^A-Za-z:/-]|[eE]-?)*({CURRENCY})?{_SIGNS}$|^.?(?i:inf)"
+_NUMBER = rf"^{_SIGNS}({CURRENCY})?{_SIGNS}{_DIGIT}([^A-Za-z:/-]|[eE]-?)*({CURRENCY}|{FLAG})?{_SIGNS}$|^.?(?i:inf)"
 _DATE = rf"^({_DIGIT}{{8}}($|[\sTt])|{_DIGIT}{{1,4}}([^0-9a-f]|[a-f].?[^ -f]|dec|feb)|[^ -@]{{3,}}\W.*\d\d)"
 _TRUTH = rf"^(?i:{'|'.join(TRUTHS | TRUTH_LETTERS)})$"
-_PLACEHOLDER = rf"^(?i:{'|'.join(map(re.escape, PLACEHOLDERS))})$"
+_PLACEHOLDER = rf"^(?i:{'|'.join(map(re.escape, PLACEHOLDERS))}|{FLAGGED_GAP})$"
 _ISO_DATE = r"^[1-9]\d{3}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?$"
 _DAY_AND_TIME = r"^(?P<day>[^:]*[^:,]),? (?P<time>\d\d?:\d\d.*)$"
 _BLOCK = 2**22
@@ -96,6 +105,9 @@ class TextColumn(Column):
         parts = (self.sent.slice(start, _SAMPLE).to_pylist() for start in (0, len(self.sent) // 2))
         return [text for part in parts for text in part if text is not None and not is_gap(text)]
 
+    def glance(self) -> Sequence[str]:
+        return self._sample
+
     def _find_distinct(self) -> Distinct:
         encoded = pc.dictionary_encode(self.sent).combine_chunks()
         # Cleaning the distinct cells is far less work than cleaning the rows.
@@ -138,7 +150,8 @@ class TextColumn(Column):
             shows_commas = self.notation.decimal != "." and any(numeral.mark == "," for numeral in numerals)
             floats = self._with_commas() if shows_commas else self._with_points() if self.expects_points else None
             if floats is not None:
-                return Reading(floats_of(floats) if self._room is None else copy_floats(floats, self._room))
+                values = floats_of(floats) if self._room is None else copy_floats(floats, self._room)
+                return Reading(values, style=Style("," if shows_commas else None))
         return _numbers_by_shape(self, self.cleaned) or super().numbers()
 
     def _with_points(self) -> Any:
@@ -161,7 +174,7 @@ class TextColumn(Column):
 
     @read_once
     def dates(self) -> Reading:
-        if self.notation.date_pattern:
+        if self.notation.date_pattern or "%" in (self.style.date_format or ""):
             return super().dates()
         if self._repeats or 2 * sum(map(bool, map(parse_moment, self._sample))) <= len(self._sample):
             return read_dates(self, self._shortlist(_DATE))
@@ -324,8 +337,6 @@ class TextGrid(Grid):
         each(work, range(threads), threads)
 
         def gather(indices: Sequence[int]) -> Floats | None:
-            if not columns[0].habits.marks:  # The model's training file may yet settle the decimal mark.
-                return None
             if not all(index in rooms and columns[index].numbers().values is rooms[index] for index in indices):
                 return None
             return matrix_of(block, [slots[index] for index in indices])
