@@ -20,6 +20,7 @@ _CELLS_A_ROW = 20
 _MOST_BYTES = 2**21
 _NO_LIMITS = ReadLimits(max_columns=_MOST_BYTES + 1)
 _MOST_TITLE_LINES = 3
+_TWO_LINES = re.compile(rb"([^\n]*)\n+([^\n]*)")
 _PADDING = re.compile(r"\S  +\S")
 
 
@@ -54,13 +55,18 @@ def _has_stray_quote(text: bytes, sign: bytes, is_all: bool) -> bool:
     if 2 * sum(bool(re.search(opening + rest, line)) for line in lines) > len(lines):
         return False  # Its writer does quote.
     width = max(line.count(sign) for line in lines)
-    following = re.compile(rb"([^\n]*\n)\n*([^\n]*\n)?")
+    whole_cell = re.compile(rb'"[^"]*+(?:""[^"]*+)*+"[%b]' % ends)
     checked = 0
     for stray in re.finditer(rb"%b(?!%b)" % (opening, rest), text):
-        if stray.start() >= checked and (pair := following.match(text, text.rfind(b"\n", 0, stray.start()) + 1)):
-            if not is_well_quoted(pair[1], sign.decode()):
-                return 0 < width == pair[1].count(sign) and (pair[2].count(sign) == width if pair[2] else is_all)
-            checked = pair.end(1)
+        if stray.start() < checked or not (pair := _TWO_LINES.match(text, text.rfind(b"\n", 0, stray.start()) + 1)):
+            continue
+        checked = pair.end(1)
+        if is_well_quoted(pair[1], sign.decode()):
+            continue
+        shapes = [[kind_of(cell.decode()) is Kind.VALUE for cell in line.split(sign)] for line in pair.groups() if line]
+        if whole_cell.match(text, stray.start()) and shapes[0] != shapes[-1]:
+            return False  # It is a cell of several lines.
+        return (is_all or len(shapes) > 1) and all(len(shape) == width + 1 > 1 for shape in shapes)
     return False
 
 
@@ -156,17 +162,15 @@ def _find_edges(sample: bytes) -> tuple[int, ...]:
 def _edges_below(filled: Mask) -> tuple[int, ...]:
     """Find the edges in a picture of lines, of which the first is the header.
 
-    Positions that are blank in every line part it into strips. A strip that lacks a name or cells is a piece of the
-    nearer column, but for the first, which may hold row labels.
+    Positions that are blank in every line part it into strips. A column has a strip with a name and cells, or first
+    comes one of row labels. Any other strip is words that stick out of a column, on the side that is not flush.
     """
-    strips = np.flatnonzero(np.diff(filled.any(axis=0), prepend=False)).reshape(-1, 2).tolist()
-    gaps = [np.inf, *(right[0] - left[1] for left, right in pairwise(strips)), np.inf]
-    edges = {end for _, end in strips[:-1]}
-    for index, (start, end) in enumerate(strips):
-        if not filled[1:, start:end].any() or (index and not filled[0, start:end].any()):
-            left_end = strips[index - 1][1]
-            is_left_flush = filled[1:, left_end - 1].all()  # Then nothing of that column sticks out.
-            joins_right = gaps[index + 1] < gaps[index] or (gaps[index + 1] == gaps[index] and is_left_flush)
-            if min(gaps[index : index + 2]) == 1:
-                edges.discard(end if joins_right else left_end)
-    return tuple(sorted(edges))
+    strips = [slice(*ends) for ends in np.flatnonzero(np.diff(filled.any(axis=0), prepend=False)).reshape(-1, 2)]
+    columns = [at for at, strip in enumerate(strips) if filled[1:, strip].any() and (not at or filled[0, strip].any())]
+    edges = {at for at, (left, right) in enumerate(pairwise(strips)) if right.start - left.stop > 1}
+    for left, right in pairwise(columns):
+        if edges.isdisjoint(range(left, right)):
+            cells = filled[:, strips[left]]
+            is_flush = cells[0, -1] and (cells[:, -1] == cells.any(axis=1)).all()
+            edges.add(left if is_flush else right - 1)
+    return tuple(int(strips[at].stop) for at in sorted(edges))

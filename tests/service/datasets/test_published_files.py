@@ -1,0 +1,257 @@
+"""Files as they are really published, each read as a body and as a data set."""
+
+import csv
+import io
+import json
+import random
+import zipfile
+
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from betahat.formats import ReadLimits, ReadOptions, read
+from betahat_models.core.declared import unknown_option
+from betahat_models.core.errors import BetahatError
+from betahat_models.tables import cell_text
+
+COUNT = 200
+_CHOOSE = random.Random(0).choice
+
+
+@pytest.fixture(params=["body", "data set"])
+def opened(request, call):
+    """Reads a file, and gives its names, its rows as text, and the codes of its warnings."""
+
+    def opened(file, **options):
+        file = file.encode() if isinstance(file, str) else file
+        if request.param == "body":
+            table = read(file, ReadOptions(**options), ReadLimits())
+            columns = {name: table.column(at).verbatim() for at, name in enumerate(table.names)}
+            codes = {notice.code for notice in table.notices}
+        else:
+            dataset = call.upload(file, **options)
+            columns = pq.read_table(io.BytesIO(call.download(dataset))).to_pydict()
+            codes = {warning["code"] for warning in dataset["warnings"]}
+        return list(columns), texts(zip(*columns.values(), strict=True)), codes
+
+    return opened
+
+
+def texts(rows):
+    return [["" if cell is None else cell_text(cell).strip() for cell in row] for row in rows]
+
+
+def lines(rows, sign=","):
+    return "".join(sign.join(row) + "\n" for row in texts(rows))
+
+
+def zipped(members):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+def workbook(rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("form", ["csv", "zip", "workbook"])
+@pytest.mark.parametrize(("years", "step"), [(3, 1), (60, 1), (60, 17)], ids=["few years", "many", "mostly gaps"])
+def test_details_above_a_header_of_years_are_skipped(opened, form, years, step):
+    names = ["Country Name", "Country Code", "Indicator Name", *map(str, range(1960, 1960 + years))]
+    rows = [
+        [f"Land, {row}", f"L{row}", "Thing", *(None if (row + at) % step else row + at + 0.5 for at in range(years))]
+        for row in range(30)
+    ]
+    sheet = [["Data Source", "Indicators"], [], ["Last Updated Date", "2022-12-22"], [], names, *rows]
+    file = "\ufeff" + "".join("".join(f'"{cell}",' for cell in row) + "\r\n" for row in texts(sheet))
+    if form != "csv":
+        file = zipped({"Metadata_Country.csv": "a,b\n", "API_1.csv": file}) if form == "zip" else workbook(sheet)
+    assert opened(file) == (names, texts(rows), {"rows_skipped", "header_guessed"})
+
+
+def test_a_zip_file_of_two_tables_is_refused_with_their_names(opened):
+    with pytest.raises(BetahatError, match=r'"train\.csv", "test\.csv"'):
+        opened(zipped({"train.csv": "a\n1\n", "test.csv": "a\n2\n"}))
+
+
+@pytest.mark.parametrize(
+    "periods", ["2019 2018 2017 2016", "1990 2000 2005 2010", "2020-12 2020-11 2020-10 2020-09"], ids=str
+)
+def test_periods_are_names_in_either_order(opened, periods):
+    names = ["unit,geo\\time", *periods.split()]
+    rows = [[f"PC,R{row}", row + 0.5, ":" if row % 7 == 0 else 1.5, 2.5, 3.5] for row in range(COUNT)]
+    found, cells, codes = opened(lines([names, *rows], " \t"))
+    assert (found, [row[:2] for row in cells]) == (names, texts(row[:2] for row in rows))
+    assert "header_guessed" in codes
+
+
+@pytest.mark.parametrize("above", [[], [["name", "born", "died"]]], ids=["no header", "a header"])
+def test_columns_of_years_keep_their_first_row(opened, above):
+    rows = [[f"n{row}", 1900 + row % 50, 1980 + row % 30] for row in range(COUNT)]
+    assert opened(lines([*above, *rows]))[1] == texts(rows)
+
+
+LEVELS = [[_CHOOSE(["old", "young"]), _CHOOSE(["left", "right"]), _CHOOSE(["clear", "recur"])] for _ in range(COUNT)]
+MESSAGES = [[_CHOOSE(["ham", "spam"]), f"Call me, or else; text {row} and say so to all"] for row in range(COUNT)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "sign"), [(LEVELS, ","), (LEVELS, " "), (MESSAGES, "\t")], ids=["levels", "spaces", "sms"]
+)
+def test_a_file_of_text_with_no_header_keeps_its_first_row(opened, rows, sign):
+    assert opened(lines(rows, sign)) == ([f"x{at}" for at in range(len(rows[0]))], rows, {"header_guessed"})
+
+
+@pytest.mark.parametrize(
+    ("names", "rows"),
+    [(["spam", "text"], MESSAGES), (["age", "side", "y"], [*LEVELS[:9], ["age", "side", "y"], *LEVELS])],
+    ids=["named for a level", "repeated"],
+)
+def test_a_header_that_recurs_is_still_the_header(opened, names, rows):
+    assert opened(lines([names, *rows], "\t")) == (names, rows, set())
+
+
+@pytest.mark.parametrize("row", [0, 20, COUNT - 3], ids=["first", "early", "late"])
+@pytest.mark.parametrize(
+    "cells", [['"So it begins, he said'], ['"Hi" she said'], ['"It starts', "goes on", 'and ends"']], ids=len
+)
+def test_tabs_need_no_quotes(opened, row, cells):
+    rows = [["ab"[at % 2], at, f"note {at}"] for at in range(COUNT)]
+    for at, cell in enumerate(cells, row):
+        rows[at][2] = cell
+    file = lines([["label", "length", "text"], *rows], "\t")
+    assert opened(file)[1:] == (texts(rows), {"quoting_guessed"})
+
+
+def test_tabs_may_have_quotes_all_the_same(opened):
+    rows = [[at, f'say "{at}"\nand\tmore' if at % 50 == 9 else "plain"] for at in range(COUNT)]
+    csv.writer(file := io.StringIO(), delimiter="\t").writerows([["n", "text"], *rows])
+    assert opened(file.getvalue())[1:] == (texts(rows), set())
+
+
+@pytest.mark.parametrize("row", [0, COUNT - 1], ids=["first", "late"])
+@pytest.mark.parametrize(
+    ("written", "cell"),
+    [(r'"say \"hi\""', 'say "hi"'), (r'"5\", in C:\data\\"', '5", in C:\\data\\'), ('"a\\"\nb"', 'a"\nb')],
+)
+def test_a_backslash_may_escape_a_quote(opened, row, written, cell):
+    rows = [[at, "plain"] for at in range(COUNT)]
+    file = lines([["n", "text"], *rows[:row], [row, written], *rows[row + 1 :]])
+    rows[row][1] = cell
+    assert opened(file)[1:] == (texts(rows), set())
+
+
+def test_a_backslash_before_a_closing_quote_is_no_escape(opened):
+    assert opened('n,path\n1,"C:\\"\n2,"say ""a\\"""\n')[1] == [["1", "C:\\"], ["2", 'say "a\\"']]
+
+
+@pytest.mark.parametrize(
+    ("quoting", "written", "cell"), [("none", '"open', '"open'), ("none", '"a"', '"a"'), ("backslash", r"a\,b", "a,b")]
+)
+def test_the_option_quoting_says_so_outright(opened, quoting, written, cell):
+    assert opened(f"n,text\n1,{written}\n2,b\n", quoting=quoting)[1:] == ([["1", cell], ["2", "b"]], set())
+
+
+def test_quoting_that_is_given_is_not_second_guessed(opened):
+    with pytest.raises(BetahatError, match=r"line 2: a quote.*option quoting"):
+        opened('n\ttext\n1\t"open\n2\tb\n', quoting="double")
+
+
+CARS = pd.DataFrame(
+    {
+        "miles a gallon": [None if row % 9 == 4 else row + 0.5 for row in range(60)],
+        "maker": [["Alfa Romeo", "Fiat", "De Tomaso of Modena"][row % 3] for row in range(60)],
+        "n": range(60),
+    },
+    index=[f"Car {'no. ' * (row % 2)}{row}" for row in range(60)],
+)
+CAR_ROWS = texts(CARS.astype(object).where(CARS.notna(), None).to_numpy().tolist())
+
+
+@pytest.mark.parametrize(
+    ("file", "codes"),
+    [
+        (CARS.to_string(index=False, na_rep=""), set()),
+        (CARS.to_string(na_rep=""), {"index_dropped"}),
+        ("Cars that we sold in the last year\n" + CARS.to_string(index=False, na_rep=""), {"rows_skipped"}),
+        ("".join(f"{a:<16}{b:<21}{c}\n" for a, b, c in [CARS.columns, *CAR_ROWS]), set()),
+    ],
+    ids=["to the right", "row names", "a title", "to the left"],
+)
+def test_columns_that_line_up_may_hold_spaces_and_gaps(opened, file, codes):
+    assert opened(file) == (list(CARS.columns), CAR_ROWS, codes)
+
+
+def test_a_tab_among_spaces_that_line_up_is_one_more_space(opened):
+    rows = [[row + 0.5, 8, 100 * row + 0.5, f"ford torino {row}"] for row in range(COUNT)]
+    assert opened("".join(f'{a:<7}{b:<4}{c:<10}\t"{name}"\n' for a, b, c, name in rows))[1] == texts(rows)
+
+
+def test_the_dictionaries_of_batches_may_list_a_null(opened):
+    schema = pa.schema({"a": pa.dictionary(pa.int8(), pa.string())})
+    with pa.ipc.new_stream(file := io.BytesIO(), schema) as writer:
+        for levels in (["x", None, "y"], [None, "z", "x"]):
+            writer.write(
+                pa.record_batch([pa.DictionaryArray.from_arrays(pa.array([0, 1, 2], pa.int8()), levels)], schema)
+            )
+    assert opened(file.getvalue())[1] == [["x"], [""], ["y"], [""], ["z"], ["x"]]
+
+
+@pytest.mark.parametrize(("index", "names"), [(["index"], ["a"]), ([], ["index", "a"])])
+def test_a_column_called_index_is_left_out_only_if_its_writer_added_it(opened, index, names):
+    table = pa.table({"index": [3, 5], "a": [1, 2]}, metadata={"pandas": json.dumps({"index_columns": index})})
+    pq.write_table(table, file := io.BytesIO())
+    assert opened(file.getvalue())[0] == names
+
+
+def test_the_parts_of_a_workbook_may_be_named_with_backslashes(opened):
+    with zipfile.ZipFile(io.BytesIO(workbook([["a", "b"], [1, "x"]]))) as book:
+        file = zipped({name.replace("/", "\\"): book.read(name) for name in book.namelist()})
+    assert opened(file) == (["a", "b"], [["1", "x"]], set())
+
+
+def test_a_workbook_with_a_password_says_so(opened, request):
+    with pytest.raises(BetahatError, match="protected by a password"):
+        opened(request.path.with_name("protected.xlsx").read_bytes())
+
+
+def registered(call, root, path, files):
+    for name in files:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.table({"a": [1, 2]}), root / name)
+    rooted = call.with_settings(dataset_roots=(str(root),))
+    return pq.read_table(io.BytesIO(rooted.download(rooted.upload(path=root / path))))
+
+
+@pytest.mark.parametrize("path", ["", "t", "t/data/day=1"], ids=["above", "the table", "within"])
+@pytest.mark.parametrize(
+    ("log", "kind"),
+    [
+        ("_delta_log/0.json", "Delta Lake"),
+        ("metadata/v1.metadata.json", "Iceberg"),
+        (".hoodie/hoodie.properties", "Hudi"),
+    ],
+)
+def test_a_table_that_keeps_dead_files_is_refused_by_name(call, tmp_path, path, log, kind):
+    with pytest.raises(BetahatError, match=f"{kind} table"):
+        registered(call, tmp_path, path, ["t/data/day=1/0.parquet", f"t/{log}"])
+
+
+def test_a_partition_may_start_with_an_underscore(call, tmp_path):
+    files = ["t/_day=1/0.parquet", "t/_day=2/0.parquet", "t/_temporary/0.parquet", "t/metadata/notes.json"]
+    assert registered(call, tmp_path, "t", files)["_day"].to_pylist() == ["1", "1", "2", "2"]
+
+
+@pytest.mark.parametrize(("name", "nearest"), [("offset", None), ("alpha", None), ("shet", "sheet"), ("SEED", "seed")])
+def test_an_unknown_option_gets_a_nearest_only_where_one_is_near(name, nearest):
+    ending = f'; the nearest is "{nearest}"' if nearest else ""
+    assert str(unknown_option(name, ["sheet", "seed", "penalty"])) == f'there is no option "{name}"{ending}'
