@@ -349,7 +349,7 @@ class FittedModel:
         return scorecard(self._state, ScorecardOptions.of(options))
 
     def _answer(self, X: Any, options: dict[str, Any], probabilities: bool) -> dict[str, Any]:
-        if options.get("record"):
+        if options.get("record") or options.get("time_column") is not None:
             raise conflict("record keeps predictions in the service's database, and this model has none")
         if self._state.scorer is None and _are_numbers(X):
             outputs = read_outputs(None, X, None)

@@ -85,6 +85,7 @@ class Pool:
         """Each is the right to run one task. Callers get them in the order in which they ask."""
         self._starting = asyncio.Lock()
         self._idle: list[asyncio.subprocess.Process] = []
+        self._leaving: list[asyncio.Task[None]] = []
 
     async def run(self, function: Callable[..., T], *arguments: Any, answer: Answer, patience: float = 1) -> T:
         async with self.slots:
@@ -114,7 +115,8 @@ class Pool:
             weighing.cancel()
             _running_bytes.pop(child.pid, None)
         if weighing.done() or 0 < self._allowance.memory_bytes < 2 * private_bytes(child.pid):
-            await _stop(child)  # What it has not given back would count against the next task.
+            # What it has not given back would count against the next task.
+            self._leaving = [task for task in self._leaving if not task.done()] + [asyncio.create_task(_retire(child))]
         else:
             self._idle.append(child)
         return result
@@ -127,7 +129,8 @@ class Pool:
 
     async def close(self) -> None:
         idle, self._idle = self._idle, []
-        await asyncio.gather(*map(_retire, idle))
+        leaving, self._leaving = self._leaving, []
+        await asyncio.gather(*map(_retire, idle), *leaving)
 
     def _living(self) -> list[asyncio.subprocess.Process]:
         self._idle[:] = [child for child in self._idle if child.returncode is None]
