@@ -1,7 +1,7 @@
 """A model report as a text table, laid out as R's `summary` is."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
 from typing import Any
 
@@ -22,9 +22,24 @@ def summary_text(title: str, report: dict[str, Any], verdict: str) -> str:
     if report["fit"] is not None:
         sections += [_residuals(report), *_coefficients(report), _figures(report["fit"])]
         sections += [_feature_tests(report), _effects(report), _assumption(report)]
+    elif report["coefficients"]:
+        sections += _coefficients(report)
     sections += [_metrics(report), _repair(report["repair"])]
     sections += [_calibration(report["calibration"], verdict), _warnings(report["warnings"])]
     return "\n\n".join("\n".join(map(_printable, lines)) for lines in map(list, sections) if lines) + "\n"
+
+
+def fit_of(report: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Give the figures of a report's fit. An imported equation has none, and is shown as a fit with no tests."""
+    return report["fit"] or {"test": None, "covariance": None, "coverage": 0.95}
+
+
+def rows_in_words(report: Mapping[str, Any]) -> str:
+    """Say which rows a version rests on."""
+    rows = f"{report['row_count']:,} rows"
+    if not report.get("imported"):
+        return rows
+    return f"imported and validated on {rows}" if report["row_count"] else "imported and not validated"
 
 
 def repair_in_words(report: dict[str, Any]) -> str | None:
@@ -52,7 +67,7 @@ def repair_in_words(report: dict[str, Any]) -> str | None:
 
 
 def out_of_time_in_words(report: dict[str, Any]) -> str | None:
-    if not (split := report["validation"].get("out_of_time")):
+    if not (split := (report["validation"] or {}).get("out_of_time")):
         return None
     cutoffs = [cutoff if isinstance(cutoff, str) else f"{cutoff:.15g}" for cutoff in split["cutoffs"]]
     start = f"Out-of-time validation: rows with {split['column'] or 'times'} from {cutoffs[0]} on were scored by"
@@ -80,7 +95,7 @@ def outcome_in_words(report: dict[str, Any]) -> str | None:
 
 def errors_in_words(report: dict[str, Any]) -> str | None:
     """Name the kind of the standard errors, unless it is the usual one."""
-    covariance = report["fit"]["covariance"]
+    covariance = fit_of(report)["covariance"]
     if covariance in (None, "model"):
         return None
     kind = "clustered by group" if covariance == "cluster" else str(covariance)
@@ -110,7 +125,7 @@ def _ratio(value: float | None) -> str:
     return _number(value, ratio_digits(value))
 
 
-def _percentiles(fit: dict[str, Any]) -> list[str]:
+def _percentiles(fit: Mapping[str, Any]) -> list[str]:
     return [f"{50 + side * 50 * fit['coverage']:.6g} %" for side in (-1, 1)]
 
 
@@ -125,7 +140,7 @@ def _heading(title: str, report: dict[str, Any]) -> Iterator[str]:
     target = report["target"] or "y"
     if report["positive_class"] is not None and report.get("horizon") is None and not report.get("trials"):
         target += f" = {cell_text(report['positive_class'])}"
-    yield f"{title}: {report['family']} model of {target}, {report['row_count']:,} rows" + (
+    yield f"{title}: {report['family']} model of {target}, {rows_in_words(report)}" + (
         f", weights taken as {report['weight_kind']}" if report.get("weight_kind") else ""
     )
     if (fit := report["fit"]) is not None:
@@ -147,7 +162,7 @@ def _residuals(report: dict[str, Any]) -> Iterator[str]:
 
 
 def _coefficients(report: dict[str, Any]) -> Iterator[Iterator[str]]:
-    fit = report["fit"]
+    fit = fit_of(report)
     family = family_named(report["family"], report["loss"], report.get("link"))
     ratio = family.ratio_name or ""
     letter = "t" if fit["test"] == "t" else "z"
@@ -183,14 +198,14 @@ def _cutpoints(report: dict[str, Any]) -> Iterator[str]:
     if report.get("cutpoints"):
         names = ["|".join(map(cell_text, pair)) for pair in pairwise(report["classes"])]
         columns = [["", *names], ["Estimate", *(_number(cut, 6) for cut in report["cutpoints"])]]
-        if errors := report["cutpoint_std_errors"]:
+        if errors := report.get("cutpoint_std_errors"):
             columns.append(["Std. Error", *map(_number, errors)])
         yield "Cut points:"
         yield from _table(list(zip(*columns, strict=True)))
 
 
 def _notes(report: dict[str, Any]) -> Iterator[str]:
-    fit = report["fit"]
+    fit = fit_of(report)
     if fit["test"] is not None:
         yield "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
     if (errors := errors_in_words(report)) is not None:
@@ -275,6 +290,8 @@ def _assumption(report: dict[str, Any]) -> Iterator[str]:
 
 def _metrics(report: dict[str, Any]) -> Iterator[str]:
     sides = {name: metrics for name, metrics in report["metrics"].items() if metrics is not None}
+    if not sides:
+        return
     rows = [
         [name, *(_number(metrics[name], 4) if name in metrics else "" for metrics in sides.values())]
         for name in _METRICS
@@ -285,7 +302,7 @@ def _metrics(report: dict[str, Any]) -> Iterator[str]:
 
 
 def _repair(repair: dict[str, Any] | None) -> Iterator[str]:
-    if repair is not None:
+    if repair is not None and repair["after"] is not None:
         yield f"The repair, on the same {counted(repair['after']['row_count'], 'row')}:"
         names = ("ece", "log_loss", "brier")
         rows = [[name, *(_number(repair[side][name], 4) for side in ("before", "after"))] for name in names]

@@ -299,6 +299,11 @@ class Family(ABC):
         """Of times: the one by which its probabilities are of an event."""
         raise NotImplementedError
 
+    @property
+    def has_other_horizons(self) -> bool:
+        """Of times: whether it has a baseline hazard at any other."""
+        return False
+
     def at(self, horizon: float) -> Self:
         """Of times: the same model's family for another horizon."""
         raise NotImplementedError

@@ -173,9 +173,13 @@ class Survival(Cloglog):
         times, log_hazards = sets.baseline(sets.hazards(scores[sets.order]))
         return replace(self, follow_up=float(np.abs(signed_times).max()), times=times, log_hazards=log_hazards)
 
+    @property
+    def has_other_horizons(self) -> bool:
+        return len(self.times) > 0
+
     def at(self, horizon: float) -> Self:
         """Give the same model's family for another horizon."""
-        if not len(self.times):
+        if not self.has_other_horizons:
             detail = f"horizon is {horizon:g}, and this equation has a baseline only for {self.horizon:g}"
             raise OptionError("invalid_option", detail)
         if horizon > self.follow_up:

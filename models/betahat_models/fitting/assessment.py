@@ -265,7 +265,8 @@ def assess(fit: ScoredFit, notices: list[Notice]) -> ModelState:
         # The held-out probabilities are gone by now, so only one set of them is held at a time.
         training = _training_metrics(fit, state) if fit.judged.fold_count else validation
     else:
-        state = _assess_quantity(fit)
+        evidence = quantity_evidence(fit.judged, fit.spec.outcome, fit.spec.options.seed)
+        state = ModelState(fit.spec.outcome, fit.estimate.scorer, report={"repair": None}, evidence=evidence)
         training, validation = (error_metrics(state.outcome, each.totals) for each in (fit.trained, fit.judged))
     metrics = {"training": training, "validation": validation if fit.judged.fold_count else None}
     spread = fit.estimate.spread if fit.estimate.scorer.design.width <= _MAX_SPREAD_WIDTH else None
@@ -321,9 +322,8 @@ def _assess_classifier(fit: ScoredFit, notices: list[Notice]) -> tuple[ModelStat
     return ModelState(*predictor, report={"repair": description}, evidence=Evidence(held, calibration)), metrics
 
 
-def _assess_quantity(fit: ScoredFit) -> ModelState:
+def quantity_evidence(judged: Predictions, outcome: Outcome, seed: int) -> Evidence:
     """Check the coverage of prediction intervals: Student's where the fit has them, and otherwise conformal ones."""
-    judged, outcome = fit.judged, fit.spec.outcome
     errors = np.abs(outcome.family.residuals(judged.y, judged.scores))[:, 0]
     draws = judged.weighting.draws(judged.weights)
     if judged.studentised:
@@ -338,8 +338,7 @@ def _assess_quantity(fit: ScoredFit) -> ModelState:
     held = HeldOut(judged.source, len(errors), judged.weights, judged.weighting, errors[:, None], levels[:, None])
     if outcome.family.counts and judged.weighting.kind != "precision" and are_counts(judged.y):
         held = replace(held, counts=np.hstack([judged.y, judged.scores]))
-    held = held.sampled(fit.spec.options.seed)
-    return ModelState(outcome, fit.estimate.scorer, report={"repair": None}, evidence=Evidence(held, calibration))
+    return Evidence(held.sampled(seed), calibration)
 
 
 def inner_folds(sample: Sample, weighting: Weighting, count: int, seed: int, groups: Integers | None) -> Folds:

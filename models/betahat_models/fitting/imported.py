@@ -40,6 +40,7 @@ def _unvalidated(predictor: Predictor) -> ModelState:
     scorer = predictor.scorer
     report: dict[str, Any] = {
         **identity(predictor),
+        "imported": True,
         "row_count": 0,
         "weight_kind": None,
         "features": [],

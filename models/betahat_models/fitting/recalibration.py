@@ -16,8 +16,10 @@ from betahat_models.core.documents import finished
 from betahat_models.core.errors import DataError, Limits, Notice, OptionError, counted
 from betahat_models.evaluation.labelled import Labelled, by_model, by_outputs, labelled_table
 from betahat_models.evaluation.metrics import classification_metrics
+from betahat_models.families.losses import log_softmax
 from betahat_models.fitting.assessment import compare, inner_folds, judge
 from betahat_models.fitting.directions import check_repair
+from betahat_models.fitting.local_rows import validated_quantity, with_local_rows
 from betahat_models.fitting.report import validation_entry, with_served_intercepts
 from betahat_models.fitting.screening import with_copies_grouped
 from betahat_models.model.answers import faults, headline, identity
@@ -51,6 +53,7 @@ _OUTDATED = (
 )
 """Warnings about probabilities that a recalibrated model no longer serves."""
 _ENOUGH_OUTCOMES, _ENOUGH_EVENTS = 100, 10
+_LEAST_RATE = 1e-12
 
 
 def recalibrate(
@@ -61,14 +64,45 @@ def recalibrate(
     if table is None:
         return _with_prevalence(state, options)
     # The new calibrator replaces the old, so only rows that fitted the scores flatter it.
-    state = replace(state, fingerprints=state.fingerprints[: state.scorer is not None])
+    state = replace(state, fingerprints=state.fingerprints[: _was_fitted_here(state)])
     source = RowSource.of(table)
     rows = labelled_table(source, by_model(state, source, outputs, y, options), options)
+    if state.is_imported:
+        return with_local_rows(_validated(state, rows, rows.offset, options), rows)
     options = _keeping_prevalence(state, rows, options)
     is_overfitted = any(entry["code"] == "overfitting" for entry in state.report["warnings"])
     if is_overfitted and any(notice.code == "training_rows" for notice in rows.notices):
         return _recalibrated(state, _held_out_rows(state), replace(options, groups=None))
     return _with_fingerprint(_recalibrated(state, rows, options), rows)
+
+
+def _was_fitted_here(state: ModelState) -> bool:
+    return state.scorer is not None and not state.is_imported
+
+
+def _validated(state: ModelState, rows: Labelled, offset: Floats | None, options: RepairOptions) -> ModelState:
+    """Measure an imported model, with a new calibrator or as it came."""
+    if state.calibrator is None:
+        return validated_quantity(state, rows, offset, options.seed)
+    if state.base_rates is None:  # If it is calibrated, the classes are as common as it predicts.
+        shares = np.average(np.exp(log_softmax(rows.scores)), axis=0, weights=rows.weights)
+        state = replace(state, base_rates=np.maximum(shares, _LEAST_RATE))
+    if state.evidence is None and options.calibrate == "none" and options.prevalence is None:
+        return _as_it_is(state, rows, options)
+    if rows.features is None and state.scorer is not None:
+        return _recalibrated(state, rows, options)
+    return _with_fingerprint(_recalibrated(state, rows, _keeping_prevalence(state, rows, options)), rows)
+
+
+def _as_it_is(state: ModelState, rows: Labelled, options: RepairOptions) -> ModelState:
+    """Measure a classifier with any calibrator that its equation has, which these rows did not fit."""
+    assert state.calibrator is not None
+    weighting = clustered(state.outcome, rows.weighting, rows.sample(), _groups(rows, options))
+    repaired = state.calibrator.apply(rows.scores) if state.calibrator.changes else None
+    held = HeldOut("request", len(rows.y), rows.weights, weighting, rows.y, rows.scores, repaired)
+    seen = state.with_held_out(held).held_out_sample(AdjustOptions())
+    changes = {"validation": validation_entry("request", 0, options.seed, None, {})}
+    return _reported(state.with_held_out(held.sampled(options.seed)), seen, changes, rows.notices, options.seed)
 
 
 def _held_out_rows(state: ModelState) -> Labelled:
@@ -121,7 +155,7 @@ def _method(options: RepairOptions, rows: Labelled) -> Literal["none"] | Method:
 
 def _with_fingerprint(state: ModelState, rows: Labelled) -> ModelState:
     assert state.calibrator is not None
-    if state.calibrator.method == "none" or len(state.fingerprints) < (state.scorer is not None):
+    if state.calibrator.method == "none" or len(state.fingerprints) < _was_fitted_here(state):
         return state
     are_cells = rows.weighting.kind == "counts" and rows.weights.max() > 1
     fingerprint = Fingerprint.of(MemoryDataset([(rows.keys, rows.weights)]), len(rows.y), are_cells)
@@ -131,7 +165,7 @@ def _with_fingerprint(state: ModelState, rows: Labelled) -> ModelState:
 def recalibrate_on_outcomes(state: ModelState, history: History, options: RecalibrateOptions) -> ModelState:
     """Fit a new calibrator to recorded outcomes: those since the last clear change, unless `since` is given."""
     state = _repairable(state, options)
-    recent = outcomes_to_fit(state, history, whole=options.since is not None)
+    recent = outcomes_to_fit(state, history, whole=options.since is not None or not state.outcome.classes)
     message = (
         f"fitted on the {counted(len(recent), 'outcome')} of predictions made from {shown_time(recent.times[0])} "
         f"to {shown_time(recent.times[-1])}"
@@ -139,13 +173,19 @@ def recalibrate_on_outcomes(state: ModelState, history: History, options: Recali
     if earlier := len(history.labelled) - len(recent):
         message += f"; {earlier:,} earlier ones, from before a change, were left out, and since overrides that"
     count = len(recent)
+    if not state.outcome.classes:
+        rows = _labelled(
+            state, recent, recent.outcomes[:, None], recent.scores[:, :1], [Notice("outcomes_used", message)]
+        )
+        offset = recent.scores[:, -1:] if state.has_exposure else None
+        return with_local_rows(_validated(state, rows, offset, options), rows, recent.scores)
     seen = recent.seen(state, AdjustOptions(), count)
     if seen.follow_up is not None and seen.follow_up.shortfall:
         raise DataError("too_few_rows", f"{seen.follow_up.shortfall}, so wait: the repair would be {message}")
     notices = [Notice("outcomes_used", message)]
     rarest = round((seen.draws @ seen.y).min(), 1)
     worth = round(seen.effective_rows)
-    if worth < _ENOUGH_OUTCOMES or rarest < _ENOUGH_EVENTS:
+    if (worth < _ENOUGH_OUTCOMES or rarest < _ENOUGH_EVENTS) and options.calibrate != "none":
         weighted = f" with the weight of {worth:,}" * (worth < count)
         message = (
             f"{counted(count, 'outcome')}{weighted}, {rarest:g} of them of the rarest class, fix a calibrator only "
@@ -160,6 +200,8 @@ def recalibrate_on_outcomes(state: ModelState, history: History, options: Recali
     y, trials = to_true_values(state, recent.outcomes)
     rows = _labelled(state, recent, y, to_logits(recent.scores), notices)
     rows = replace(rows, weights=recent.weights * trials, weighting=recent.weighting_of(state))
+    if state.is_imported:
+        return _with_classes_checked(with_local_rows(_validated(state, rows, None, options), rows, recent.scores))
     return _with_classes_checked(_recalibrated(state, rows, options))
 
 
@@ -176,7 +218,8 @@ def _with_classes_checked(state: ModelState) -> ModelState:
 
 def _repairable(state: ModelState, options: RepairOptions) -> ModelState:
     """Check that a model can be repaired. Its positive class is no longer a guess if the options confirm it."""
-    if not state.outcome.classes:
+    only_measures = state.is_imported and options.calibrate in (None, "none") and options.prevalence is None
+    if not state.outcome.classes and not only_measures:
         family = state.outcome.family
         lacks = (
             "whose probabilities follow from its mean, so refit it"
@@ -217,7 +260,7 @@ def new_calibrator(outputs: ExternalPredictions, y: Any, options: RepairOptions,
         raise conflict(f"positive_class is for two classes, and there are {len(rows.outcome.classes)}")
     sample = rows.sample()
     threshold = None if rows.outcome.positive is None else 0.5
-    rates = np.maximum(sample.base_rates, 1e-12)
+    rates = np.maximum(sample.base_rates, _LEAST_RATE)
     predictor = Predictor(rows.outcome, None, None, rates, threshold, input_classes=labeller.input_classes)
     report = {
         **identity(predictor),
@@ -284,9 +327,9 @@ def _groups(rows: Labelled, options: RepairOptions) -> Integers | None:
 def _with_prevalence(state: ModelState, options: RepairOptions) -> ModelState:
     prevalence = _prevalence(state, options)
     old = state.calibrator
-    held = state.held_out
     if prevalence is None or old is None or options.calibrate not in (None, "none"):
         raise OptionError("missing_option", "send labelled rows to fit a calibrator on, or prevalence alone")
+    held = state.held_out
     before = state.held_out_sample(AdjustOptions()).reweighted(prevalence)
     logits = state.served(held.logits, AdjustOptions(prevalence=prevalence.tolist()), held.repaired)
     calibrator = replace(old, prevalence=prevalence)

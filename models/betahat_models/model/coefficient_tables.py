@@ -20,7 +20,10 @@ def short_form_of(table: Table, given: Mapping[str, Any]) -> dict[str, Any]:
     """Join a table to the rest of its equation. What is `given` wins over what the table implies."""
     is_scorecard = all(table.find(name) is not None for name in ("feature", "bin", "points"))
     implied = _of_scorecard(table) if is_scorecard else _of_coefficients(table)
-    return implied | {name: value for name, value in given.items() if value is not None}
+    for name, value in given.items():
+        if value is not None:
+            implied[name] = implied.get(name, {}) | dict(value) if isinstance(value, Mapping) else value
+    return implied
 
 
 def _column(table: Table, names: tuple[str, ...]) -> Column | None:

@@ -215,6 +215,11 @@ class ModelState(Predictor):
     """Of the rows that fitted its scores, and then of any that fitted its calibrator. Only the service takes them."""
 
     @property
+    def is_imported(self) -> bool:
+        """Whether its scores came as an equation. That stays so once it has been validated."""
+        return bool(self.report.get("imported"))
+
+    @property
     def held_out(self) -> HeldOut:
         return self._required_evidence().held_out
 

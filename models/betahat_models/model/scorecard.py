@@ -107,8 +107,6 @@ def refusal(predictor: Predictor) -> str | None:
         return f"the free text {quote(schema.free_texts[0].name)} has no bins; explain gives what each word adds"
     if schema.offsets:
         return f"its {schema.offsets[0].role} has no bins"
-    if schema.free_texts:
-        return f"the words of {quote(schema.free_texts[0].name)} are no bins"
     for term in scorer.design.terms:
         if len(term.inputs) > 1 and not term.is_main:
             return f"the points of {quote(term.label)} would depend on two features at once; refit without interactions"
@@ -167,7 +165,11 @@ def _bins(design: Design, index: int, term: Term) -> Iterator[_Bin]:
     feature = design.schema.indexed[index]
     if isinstance(term, Steps):
         edges = term.edges.tolist()
-        of_gaps = None if term.has_gaps else term.edges.searchsorted(design.fill[index], side="right")
+        of_gaps = (
+            None
+            if term.has_gaps or not feature.takes_gaps
+            else term.edges.searchsorted(design.fill[index], side="right")
+        )
         for group, (name, lower, upper) in enumerate(
             zip(term.group_names(), [None, *edges], [*edges, None], strict=False)
         ):
@@ -184,10 +186,10 @@ def _bins(design: Design, index: int, term: Term) -> Iterator[_Bin]:
             if codes := members.get(group):
                 yield _bin(group, codes[0], name, levels=[levels[code] for code in codes])
     else:
-        of_gaps = None if feature.has_gaps else design.fill[index]
+        of_gaps = None if feature.has_gaps or not feature.takes_gaps else design.fill[index]
         for value in (False, True):
             yield _bin(value + 0, value, _BOOLEAN_BINS[value], levels=[value], takes_gaps=bool(value == of_gaps))
-        if of_gaps not in (0, 1):
+        if of_gaps not in (0, 1) and feature.takes_gaps:
             yield _bin(_BOOLEAN_BINS.index(MISSING_LEVEL), math.nan, MISSING_LEVEL)
 
 
@@ -202,7 +204,7 @@ def _examples(design: Design, bins: list[list[_Bin]]) -> Features:
 
 def _evidence(state: ModelState, index: int) -> tuple[dict[int, dict[str, float]], float | None]:
     """Give the count, event rate and weight of evidence of each bin with rows, and the feature's information value."""
-    if not state.bin_totals:  # The artifact is of a format that had none.
+    if not state.bin_totals:  # It has seen no rows, or its artifact is of a format that had none.
         return {}, None
     totals = state.bin_totals[index]
     groups = np.flatnonzero(totals.any(axis=1))

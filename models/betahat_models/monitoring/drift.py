@@ -81,6 +81,12 @@ def summarise_outputs(state: ModelState) -> Baseline:
     return _baseline_of(state, from_logits(held.logits[chosen]), None, shares, worth)
 
 
+def summarise_scores(state: ModelState, kept: Floats, weights: Floats) -> Baseline:
+    """Make a baseline of recorded scores alone, for a model that has seen no features."""
+    chosen, shares, worth = _drawn(weights, np.ones(len(weights)), _MOST_ROWS)
+    return _baseline_of(state, kept[chosen], None, shares, worth)
+
+
 def _drawn(weights: Floats, draws: Floats, most: int) -> tuple[Integers, Floats, float]:
     """Draw rows, and give the share that each stands for and how many independent rows they are worth."""
     shares = weights / weights.sum()
@@ -107,7 +113,7 @@ def _watched(scorer: Scorer | None) -> tuple[Integers, Integers]:
 
 def _baseline_of(state: ModelState, kept: Floats, features: Features | None, shares: Floats, worth: float) -> Baseline:
     """Choose each variable's cells, and count the rows' shares in them."""
-    numbers, texts = _watched(state.scorer)
+    numbers, texts = _watched(None if features is None else state.scorer)
     values, codes = watched_score(state, kept)
     # One row's score differs in its last digits from one batch to another, and no edge may fall between those.
     digits, powers = np.frexp(values)

@@ -64,6 +64,10 @@ class Feature:
         return len(self.levels) - 1 if self.is_stated and self.levels[-1:] == (OTHER_LEVEL,) else UNSEEN
 
     @property
+    def refuses_unlisted(self) -> bool:
+        return self.is_stated and self.unlisted_code == UNSEEN
+
+    @property
     def level_names(self) -> tuple[str, ...]:
         return self.levels + (MISSING_LEVEL,) * self.has_gaps
 
@@ -398,7 +402,7 @@ class _FeatureReader:
         gap = len(feature.levels) if feature.has_gaps else UNSEEN
         codes = np.array([*map(feature.code_of_cell, column.distinct.cells), gap])[column.distinct.codes]
         if self.training is None and len(rows := ((codes == UNSEEN) & (column.distinct.codes >= 0)).nonzero()[0]):
-            if feature.is_stated and feature.unlisted_code == UNSEEN:
+            if feature.refuses_unlisted:
                 remark = f"is not one of the equation's levels, {listed(feature.levels)}"
                 raise column.error("unseen_level", rows, remark, feature.name)
             if self.schema.unseen == "error":

@@ -12,7 +12,7 @@ from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.lazy import lazy
 from betahat_models.schema.columns import LARGEST
-from betahat_models.schema.features import TEXT_TYPES, UNSEEN, Feature, Features, Schema
+from betahat_models.schema.features import TEXT_TYPES, Feature, Features, Schema
 from betahat_models.tables import cell_text
 from betahat_models.terms.blocks import DesignMatrix
 from betahat_models.terms.term import Entries, Inputs, Symbols, Term, main_term
@@ -286,7 +286,7 @@ def _code(schema: Schema, feature: Feature) -> ex.Expression:
     if schema.missing == "error" or not feature.takes_gaps:
         code = ex.Checked(code, ex.equal(level, len(feature.levels)))
     is_unseen = ex.equal(level, len(feature.levels) + 1)
-    if schema.unseen == "error" or (feature.is_stated and feature.unlisted_code == UNSEEN):
+    if schema.unseen == "error" or feature.refuses_unlisted:
         code = ex.Checked(code, is_unseen)
     elif feature.is_stated:
         code = ex.where(is_unseen, float(feature.unlisted_code), code)

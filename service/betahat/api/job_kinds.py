@@ -5,7 +5,7 @@ from pathlib import Path
 
 from betahat.api.bodies import Call
 from betahat.api.problems import problem_of
-from betahat.api.routers import calibration, fitting, models, predictions
+from betahat.api.routers import calibration, equations, fitting, models, predictions
 from betahat.api.workers import BodyTask, fitting_service
 from betahat.logs import REQUEST, RequestTrace
 from betahat.operations import dataset_predictions, jobs
@@ -18,6 +18,7 @@ TASKS: dict[str, BodyTask] = {
     "recalibrate": calibration.run_recalibrate,
     "add_calibrator": calibration.run_add_calibrator,
     "upload_artifact": models.run_upload_artifact,
+    "import_equation": equations.run_import_equation,
     "predict": predictions.run_predict,
     "predict_proba": predictions.run_predict_proba,
 }

@@ -61,7 +61,7 @@ def accepted(job: Job) -> Response:
 def submit(service: Service, kind: str, call: Call, schema: type[RequestModel]) -> Job:
     """Store a call that adds a version. A slip that shows without reading a file is refused now, and makes no job."""
     is_small = isinstance(call.body, bytes) and len(call.body) <= _CHECKED_BYTES and call.body.startswith(b"{")
-    is_read = is_small and "content-encoding" not in call.headers
+    is_read = is_small and schema.is_previewed and "content-encoding" not in call.headers
     request = decode(service, call if is_read else replace(call, body=b"", content_type=""), schema, as_preview=True)
     if "dataset" in request.given and "idempotency-key" not in call.headers:  # A repeat may outlive the data set.
         service.datasets.get(checked_id(request.given["dataset"]))

@@ -83,6 +83,14 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
     "add_calibrator": {"Platt scaling, as a job": {"model": "forest", "calibrate": "platt", **_SCORES}},
     "recalibrate": {"Temperature scaling": {"calibrate": "temperature", **_LATER}},
     "compare": {"Two versions, on labelled rows": {"models": ["churn:1", "churn:2"], **_LATER}},
+    "import_equation": {
+        "A published risk score": {
+            "family": "logistic",
+            "classes": [0, 1],
+            "levels": {"race": ["white", "black", "other"]},
+            "coefficients": {"(intercept)": 0.33, "age": -0.02, "race=black": 1.23, "race=other": 0.94},
+        }
+    },
     "set_alias": {"The first version": {"version": 1}},
     "set_shadow": {"The first version": {"version": 1}},
     "roll_back_alias": {"Whatever it points at": {}},
@@ -173,7 +181,7 @@ def _describe_body(operation: dict[str, Any], body: type[RequestModel], schemas:
     options = {
         option: {"description": schema["description"], "schema": _as_text(schema)}
         for option, schema in schemas.get(name, {}).get("properties", {}).items()
-        if option not in ("rows", "X", "y")
+        if option not in ("rows", "X", "y", *body.body_only)
     }
     if body.data_fields() or JSON not in content:
         # With no default, Swagger UI would fill these in with the word "string".

@@ -15,7 +15,7 @@ _MODULES = {
     **dict.fromkeys(("serve", "worker"), "admin"),
     **dict.fromkeys(("fit", "predict", "calibration", "models", "schema", "scorecard", "export"), "commands"),
     **dict.fromkeys(("outcomes", "monitor", "shadow"), "monitoring"),
-    **dict.fromkeys(("recalibrate", "compare"), "commands"),
+    **dict.fromkeys(("equation", "recalibrate", "compare"), "commands"),
     **dict.fromkeys(("backup", "restore", "keys"), "admin"),
 }
 """Where each subcommand is."""
@@ -24,6 +24,7 @@ _SCHEMAS = {
     "predict": "PredictRequest",
     "calibration": "CalibrationRequest",
     "recalibrate": "RecalibrateRequest",
+    "equation": "EquationRequest",
     "compare": "CompareRequest",
     "scorecard": "ScorecardQuery",
     "outcomes": "OutcomesRequest",

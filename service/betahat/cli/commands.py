@@ -151,6 +151,20 @@ def calibration(
         raise SystemExit(Exit.FAILED_CHECK)
 
 
+def equation(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(help="The model that gets the version. It may be new.")],
+    file: Annotated[str, typer.Argument(help="An equation in JSON, or a table of coefficients; - is standard input.")],
+    url: Url = None,
+    data_dir: DataDir = None,
+    as_json: Json = False,
+) -> None:
+    """Bring in a model that was fitted elsewhere, as the next version of a name."""
+    with _connected(url, data_dir, as_json, creates=True) as client:
+        report = client.import_equation(name, _data_of(file), **context.obj)
+    _print_json(report) if as_json else show_model(report)
+
+
 def recalibrate(
     context: typer.Context,
     model: Reference,
@@ -244,7 +258,7 @@ def scorecard(
 
 def export(
     model: Reference,
-    file: Annotated[Path, typer.Argument(help="The file to write, which ends in .onnx, .joblib or .sql.")],
+    file: Annotated[Path, typer.Argument(help="The file to write, which ends in .onnx, .joblib, .sql or .json.")],
     dialect: Annotated[
         str | None, typer.Option(help="SQL: the database, such as sqlite. By default, postgres.")
     ] = None,
@@ -254,8 +268,8 @@ def export(
 ) -> None:
     """Write a model as a file that predicts with no server."""
     format: Any = file.suffix.lower().removeprefix(".")
-    if format not in ("onnx", "joblib", "sql"):
-        fail("the file must end in .sql, .onnx or .joblib")
+    if format not in ("onnx", "joblib", "sql", "json"):
+        fail("the file must end in .json, .sql, .onnx or .joblib")
     with _connected(url, data_dir, as_json=False) as client:
         content = client.export(model, format, dialect=dialect, table=table)
     file.write_bytes(content)

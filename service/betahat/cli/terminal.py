@@ -50,12 +50,13 @@ _DIGITS = 4
 
 def show_model(report: Mapping[str, Any]) -> None:
     from betahat.plots.tables import further_tables, repair_table  # They bring NumPy, which most commands do without.
+    from betahat_models.evaluation.summary import rows_in_words
 
     target = report["target"] or "y"
     if report["positive_class"] is not None and report.get("event") is None and report.get("trials") is None:
         target += f" = {as_text(report['positive_class'])}"
     title = f"{report['model']}:{report['version']}"
-    _line(f"{title}: {report['family']} model of {target}, {report['row_count']:,} rows", "bold")
+    _line(f"{title}: {report['family']} model of {target}, {rows_in_words(report)}", "bold")
     if (fit := report["fit"]) is not None:
         penalty = "Firth" if report["firth"] else _shown(report["penalty"])
         state = "converged" if fit["converged"] else "NOT CONVERGED"
@@ -72,7 +73,7 @@ def show_model(report: Mapping[str, Any]) -> None:
     if sides := {name: report["metrics"][name] for name in ("training", "validation") if report["metrics"][name]}:
         names = [name for name in _METRICS if all(name in metrics for metrics in sides.values())]
         _table(["metric", *sides], [[name, *(metrics[name] for metrics in sides.values())] for name in names])
-    if report["repair"] is not None:
+    if (report["repair"] or {}).get("after"):
         table = repair_table(report["repair"])
         _show_table(table)
         _line(table.about)
@@ -84,9 +85,9 @@ def show_model(report: Mapping[str, Any]) -> None:
 
 def _coefficients(report: Mapping[str, Any]) -> None:
     by_class = len({repr(entry["class"]) for entry in report["coefficients"]}) > 1
-    tested = report["fit"]["test"] is not None
+    tested = report["fit"] is not None and report["fit"]["test"] is not None
     entries = [each for each in report["coefficients"] if not by_class or each["class"] != report["reference_class"]]
-    interval = f"{percent(report['fit']['coverage'], 6)} interval"
+    interval = f"{percent(report['fit']['coverage'], 6)} interval" if tested else ""
     columns = {"std_error": "std. error", "p_value": "p", "interval": interval} if tested else {}
     columns |= {name: name.replace("_", " ") for entry in entries for name in entry if name.endswith("_ratio")}
     rows = [

@@ -71,7 +71,8 @@ class ModelReport(TypedDict):
     proportional_hazards: NotRequired[Document | None]
     network: Document | None
     fit: Document | None
-    validation: Document
+    validation: Document | None
+    imported: NotRequired[bool]
     metrics: Document
     calibration: CalibrationHeadline | None
     repair: Document | None

@@ -64,11 +64,11 @@ def request_parts(data: Data, options: Mapping[str, Any]) -> Iterator[Parts]:
         options["missing_values"] = list(map(as_text, _items(marks))) or ""  # A query has no other empty list.
     if _is_list(pairs := options.get("interactions")):
         options["interactions"] = list(map(_pair_as_text, _items(pairs)))
-    if isinstance(edges := options.get("bin_edges"), Mapping):
-        options["bin_edges"] = [f"{name}={as_text(edge)}" for name in edges for edge in _items(edges[name])]
+    if "bin_edges" in options:
+        options["bin_edges"] = _as_items(options["bin_edges"])
     if isinstance(y := options.get("y"), str):
         raise ValueError(f"y holds the true values themselves; to name their column, write target={y!r}")
-    if isinstance(data, str | os.PathLike | bytes | bytearray) or hasattr(data, "read"):
+    if _is_file(data):
         if lists := [name for name in _FOR_EACH_ROW if _is_list(options.get(name))]:
             way_out = "target" if lists[0] == "y" else lists[0]
             raise ValueError(f"{lists[0]} cannot be a list beside a file; let {way_out} name one of its columns")
@@ -86,6 +86,31 @@ def request_parts(data: Data, options: Mapping[str, Any]) -> Iterator[Parts]:
         yield _with_file(packed, beside)
     else:
         yield {"content": as_json(_rows_of(data) | options), "headers": {"content-type": "application/json"}}
+
+
+@contextmanager
+def equation_parts(equation: Data, options: Mapping[str, Any]) -> Iterator[Parts]:
+    """Pack an equation with more of its short form."""
+    options = {name: value for name, value in options.items() if value is not None}
+    if _is_file(equation):
+        with _opened(equation) as file:
+            yield _with_file(file, {name: _as_items(value) for name, value in options.items()})
+        return
+    if hasattr(equation, "iloc"):  # statsmodels has the terms in the index of a Series.
+        equation = equation.to_dict("records") if equation.ndim == 2 else {"coefficients": equation.to_dict()}
+    document = equation if isinstance(equation, Mapping) else {"coefficients": equation}
+    yield {"content": as_json({**document, **options}), "headers": {"content-type": "application/json"}}
+
+
+def _is_file(data: Data) -> bool:
+    return isinstance(data, str | os.PathLike | bytes | bytearray) or hasattr(data, "read")
+
+
+def _as_items(value: Any) -> Any:
+    """Write a mapping as a query spells one, with an item such as `age=25` for each value."""
+    if not isinstance(value, Mapping):
+        return value
+    return [f"{name}={as_text(item)}" for name in value for item in _items(value[name])]
 
 
 def with_categories(data: Data, options: Mapping[str, Any]) -> dict[str, Any]:

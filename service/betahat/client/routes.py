@@ -10,7 +10,7 @@ from urllib.parse import quote
 import httpx
 
 from betahat.client.answers import Document, Job, ModelReport, Predictions, Probabilities
-from betahat.client.bodies import Data, as_json, query_of, request_parts, with_categories
+from betahat.client.bodies import Data, as_json, equation_parts, query_of, request_parts, with_categories
 from betahat.client.session import Progress, Session, document_of, job_headers, result_of, run_job
 
 _ARROW = "application/vnd.apache.arrow.stream"
@@ -74,6 +74,13 @@ class Client:
     def upload_artifact(self, name: str, file: Data, *, idempotency_key: str | None = None) -> ModelReport:
         options = {"idempotency_key": idempotency_key}
         return cast(ModelReport, self._run(_path("models", name, "artifact"), file, options, None))
+
+    def import_equation(self, name: str, equation: Data, **options: Any) -> ModelReport:
+        """Add a version from an equation: a mapping, whole or in the short form; a table of coefficients; or a file."""
+        path = _path("models", name, "equation")
+        key = options.pop("idempotency_key", None)
+        with equation_parts(equation, options) as parts:
+            return cast(ModelReport, run_job(self._session, path, parts, key, None))
 
     # Using a model.
 
@@ -166,7 +173,7 @@ class Client:
     def artifact(self, model: str) -> bytes:
         return self._read(_path("models", model, "artifact"), {}).content
 
-    def export(self, model: str, format: Literal["onnx", "joblib", "sql"] = "onnx", **options: Any) -> bytes:
+    def export(self, model: str, format: Literal["onnx", "joblib", "sql", "json"] = "onnx", **options: Any) -> bytes:
         """A file that predicts with no server. SQL takes `dialect` and `table`."""
         return self._read(_path("models", model, "export"), options | {"format": format}).content
 

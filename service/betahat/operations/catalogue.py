@@ -14,7 +14,7 @@ from betahat_models.evaluation.summary import summary_text
 from betahat_models.schema.features import Feature, Schema
 from betahat_models.tables import Cell, cell_text
 
-Format: TypeAlias = Literal["onnx", "joblib", "sql"]
+Format: TypeAlias = Literal["onnx", "joblib", "sql", "json"]
 _JSON_TYPES = {bool: "boolean", int: "number", float: "number", str: "string"}
 
 
@@ -36,7 +36,8 @@ def page_of(field: str, entries: list[dict[str, Any]], total: int, offset: int) 
 def summary(service: Service, reference: str) -> str:
     model = service.model(reference)
     title = f"{model.version.model}:{model.version.version}"
-    return summary_text(title, model.state.report, model.state.calibration["verdict"])
+    verdict = "" if model.state.evidence is None else model.state.calibration["verdict"]
+    return summary_text(title, model.state.report, verdict)
 
 
 def delete(service: Service, text: str) -> None:
@@ -73,6 +74,10 @@ def export(service: Service, reference: str, format: Format, dialect: str | None
         from betahat.exports.joblib_file import joblib_file
 
         return Export(name, joblib_file(artifact), [])
+    if format == "json":
+        from betahat_models.model.equation import equation_text
+
+        return Export(name, equation_text(state), [], "application/json")
     if format == "sql":
         from betahat.exports.sql_file import sql_file
 
@@ -139,19 +144,21 @@ def row_schema(service: Service, reference: str) -> dict[str, Any]:
 
 def _property(feature: Feature, schema: Schema) -> dict[str, Any]:
     """Describe a feature. A value outside the training range is predicted, with a warning, so that is no bound."""
-    takes_gaps = schema.missing != "error"
+    takes_gaps = schema.missing != "error" and feature.takes_gaps
     entry: dict[str, Any] = {}
     if feature.type == "text":
         levels = [spelling for level in feature.levels for spelling in _spellings(level)]
         types = list(dict.fromkeys(["string", *(_JSON_TYPES[type(level)] for level in levels)]))
-        entry = {"enum": levels + [None] * takes_gaps} if schema.unseen == "error" else {"examples": levels}
+        is_closed = schema.unseen == "error" or feature.refuses_unlisted
+        entry = {"enum": levels + [None] * takes_gaps} if is_closed else {"examples": levels}
     elif feature.type == "free_text":
         types = ["string"]
     elif feature.type == "boolean":
         types = ["boolean"]
     else:
         types = ["string" if feature.type == "date" else "number"]
-        entry["description"] = f"In training, from {feature.shown(feature.low)} to {feature.shown(feature.high)}."
+        if feature.has_range:
+            entry["description"] = f"In training, from {feature.shown(feature.low)} to {feature.shown(feature.high)}."
         if feature.type == "date":
             entry["anyOf"] = [{"format": "date"}, {"format": "date-time"}]
     return {"type": types + ["null"] * takes_gaps} | entry

@@ -15,6 +15,7 @@ from betahat.operations.registry import Loaded, parse_name
 from betahat.operations.service import Service
 from betahat.store.versions import Version, add_version
 from betahat.workers.child import PARENT
+from betahat_models.core.declared import Options
 from betahat_models.core.errors import Notice, within
 from betahat_models.model import artifact
 from betahat_models.model.predictor import ModelState
@@ -71,6 +72,27 @@ def add_calibrator(
     service.progress(0.2, "fitting")
     state = recalibration.new_calibrator(data.outputs(), data.y, options, service.limits)
     return save(service, name, state, provenance("add_calibrator", options, data, sent))
+
+
+def import_equation(
+    service: Service, model: str, equation: dict[str, Any] | Table, options: dict[str, Any], sha256: str
+) -> dict[str, Any]:
+    from betahat_models.fitting import imported
+
+    name = parse_name(model)
+    state = imported.import_equation(equation, options, service.limits)
+    check_size(service, state)
+    origin = provenance("import_equation", Options(), Data(), Sent()) | {"data_sha256": sha256}
+    return save(service, name, state, origin)
+
+
+def check_size(service: Service, state: ModelState) -> None:
+    """Hold a model that was made elsewhere to the limits of a fit."""
+    service.limits.check("max_classes", len(state.outcome.classes), "the model has {} classes")
+    features = () if state.scorer is None else state.scorer.design.schema.features
+    service.read_limits.check_columns(len(features))
+    most_levels = max((len(feature.levels) for feature in features), default=0)
+    service.limits.check("max_levels", most_levels, "a feature has {} levels")
 
 
 def save(service: Service, name: str, state: ModelState, origin: dict[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from betahat.plots.options import BoundaryOptions, ClassOptions, CoefficientOpti
 from betahat.plots.subject import Subject
 from betahat_models.core.declared import Options, conflict
 from betahat_models.core.errors import BetahatError, OptionError, listed, quote
+from betahat_models.model.predictor import NOT_VALIDATED
 from betahat_models.options import DecisionOptions, MonitorOptions, StoredCalibrationOptions
 
 Need: TypeAlias = Callable[[Subject], BetahatError | None]
@@ -24,8 +25,11 @@ class Plot:
     """It has a function of the plot's name, which takes a subject and the options."""
     options: type[Options] = Options
     needs: tuple[Need, ...] = ()
+    needs_evidence: bool = True
 
     def obstacle(self, subject: Subject) -> BetahatError | None:
+        if self.needs_evidence and subject.state.evidence is None:
+            return OptionError("not_validated", NOT_VALIDATED)
         return next((error for need in self.needs if (error := need(subject)) is not None), None)
 
     def draw(self, subject: Subject, given: Mapping[str, Any]) -> bytes:
@@ -62,16 +66,27 @@ def _totals(subject: Subject) -> BetahatError | None:
 
 
 def _times(subject: Subject) -> BetahatError | None:
-    return _unless(subject.family.is_censored, f"this is a {subject.family.name} model, which has no times to an event")
+    if not subject.family.is_censored:
+        return _unless(False, f"this is a {subject.family.name} model, which has no times to an event")
+    return _unless(subject.family.has_other_horizons, "this equation has a baseline for one horizon, and so no curve")
 
 
 def _grades(subject: Subject) -> BetahatError | None:
     return _unless(subject.family.is_ordered, f"this is a {subject.family.name} model, which has no ordered grades")
 
 
-def _fitted(subject: Subject) -> BetahatError | None:
+def _scores(subject: Subject) -> BetahatError | None:
     reason = "this is a calibrator of another model's probabilities, so it has no features, coefficients or fit"
-    return _unless(subject.state.scorer is not None and subject.state.report["fit"], reason)
+    return _unless(subject.state.scorer, reason)
+
+
+def _fitted(subject: Subject) -> BetahatError | None:
+    return _scores(subject) or _unless(not subject.state.is_imported, "this model was fitted elsewhere")
+
+
+def _ranges(subject: Subject) -> BetahatError | None:
+    reason = "this version has seen no features, so their ranges are unknown; /recalibrate on labelled rows gives them"
+    return _unless(not subject.state.is_imported or subject.summaries.profiles is not None, reason)
 
 
 def _coefficients(subject: Subject) -> BetahatError | None:
@@ -144,17 +159,17 @@ PLOTS = {plot.name: plot for plot in (
     Plot("residuals", "Residuals", "The errors by prediction, and their distribution beside the normal one.",
          "fitting", Options, (_residuals,)),
     Plot("coefficients", "Coefficients", "The largest coefficients, with their intervals where the fit gives them.",
-         "fitting", CoefficientOptions, (_fitted, _coefficients)),
+         "fitting", CoefficientOptions, (_scores, _coefficients), needs_evidence=False),
     Plot("feature", "Effect of a feature", "The model's answer along one feature, with where the rows lie.",
-         "feature", FeatureOptions, (_fitted, _a_feature)),
+         "feature", FeatureOptions, (_scores, _a_feature, _ranges)),
     Plot("boundary", "Two features", "The model's answer over two features, with its decision boundary.",
-         "boundary", BoundaryOptions, (_fitted, _two_numbers)),
+         "boundary", BoundaryOptions, (_scores, _two_numbers, _ranges)),
     Plot("penalty_path", "Penalty path", "The held-out loss and the coefficients at each penalty that was tried.",
          "fitting", Options, (_fitted, _penalties)),
     Plot("loss", "Loss by iteration", "The objective after each of the solver's steps.",
          "fitting", Options, (_fitted, _iterations)),
     Plot("live_calibration", "Live calibration", "Calibration on recorded outcomes, by window of time.",
-         "reliability", MonitorOptions, (_outcomes,)),
+         "reliability", MonitorOptions, (_outcomes,), needs_evidence=False),
 )}
 # fmt: on
 

@@ -63,7 +63,7 @@ def coefficients(subject: Subject, options: CoefficientOptions) -> bytes:
     report = subject.state.report
     deviations = subject.summaries.deviations
     if options.scale == "deviation" and deviations is None:
-        raise ConflictError("no_summaries", f"{REFIT} for scale=deviation, or use scale=unit")
+        raise ConflictError("no_summaries", f"{subject.way_to_summaries} for scale=deviation, or use scale=unit")
     deviations = None if options.scale == "unit" else deviations
     count = design.width - design.intercept
     scales = np.ones(count) if deviations is None else term_scales(design, deviations)
@@ -75,7 +75,8 @@ def coefficients(subject: Subject, options: CoefficientOptions) -> bytes:
 
     shown = len(table.terms)
     figures = [counted(count, "term") if shown == count else f"The {shown} largest of {count:,} terms"]
-    figures.append("Firth's method" if report["firth"] else f"penalty {figure(report['penalty'])}")
+    fitted_by = "Firth's method" if report["firth"] else f"penalty {figure(report['penalty'])}"
+    figures.append("imported" if subject.state.is_imported else fitted_by)
     if has_intervals and len(table.classes) <= _MOST_SIDE_BY_SIDE:
         figures.append(f"{percent(report['fit']['coverage'])} intervals")
     calibrated = subject.state.calibrator is not None and subject.state.calibrator.changes
@@ -85,7 +86,7 @@ def coefficients(subject: Subject, options: CoefficientOptions) -> bytes:
         "A number's coefficient is for one of its own units, so sizes cannot be compared."
         if deviations is None
         else "A number's coefficient is for one standard deviation.",
-        f"{REFIT} to put them on one scale." * (subject.summaries.deviations is None),
+        f"{subject.way_to_summaries} to put them on one scale." * (subject.summaries.deviations is None),
         "That of a level or a boolean is for having it."
         * any(each.type in ("text", "boolean") for each in design.schema.features),
         "A penalty draws estimates towards 0, so they have no intervals." * shrunk,

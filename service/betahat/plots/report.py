@@ -1,7 +1,7 @@
 """A version's report as one page, which holds everything that it shows and runs nothing."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -28,11 +28,15 @@ from betahat.rounding import (
 from betahat_models.core.errors import counted
 from betahat_models.evaluation.summary import (
     errors_in_words,
+    fit_of,
     offset_in_words,
     out_of_time_in_words,
     outcome_in_words,
     repair_in_words,
+    rows_in_words,
 )
+from betahat_models.model.predictor import NOT_VALIDATED
+from betahat_models.schema.columns import LARGEST
 from betahat_models.schema.features import Feature
 from betahat_models.tables import cell_text
 
@@ -52,6 +56,8 @@ _FIT_FIGURES = {
     "adjusted_r_squared": "Adjusted R²",
     "f_statistic": "F statistic",
 }
+_MEASURED = ("Summary", "Effects of features", "Validation", "Calibration", "Decisions")
+"""The sections that need evidence."""
 _DRAWN_FEATURES = 3
 _LISTED_LEVELS = 6
 _LISTED_CLASSES = 12
@@ -63,7 +69,7 @@ _KINDS = {
 
 
 def page_of(subject: Subject, created_at: str, sha256: str) -> str:
-    sections = {
+    sections: dict[str, Iterable[Block]] = {
         "Summary": summary(subject),
         "Warnings": warnings(subject),
         "Data": data(subject),
@@ -78,6 +84,9 @@ def page_of(subject: Subject, created_at: str, sha256: str) -> str:
         "The fit": fit(subject),
         "Limits of this report": limits(subject),
     }
+    if subject.state.evidence is None:
+        sections = {title: made for title, made in sections.items() if title not in _MEASURED}
+        sections = {"Summary": [Paragraph(f"{NOT_VALIDATED[0].upper()}{NOT_VALIDATED[1:]}.", "alert")], **sections}
     return template().render(
         name=f"{subject.model}:{subject.version}",
         about=in_a_line(subject),
@@ -96,7 +105,8 @@ def in_a_line(subject: Subject) -> str:
     if subject.state.scorer is None:
         return f"A calibrator of another model's probabilities of {len(outcome.classes)} classes, from {rows}."
     kind = outcome.family.title + " with a hidden layer" * (report["network"] is not None)
-    line = f"{kind} of {target} on {counted(len(report['features']), 'feature')}, fitted to {rows}."
+    made = rows_in_words(report) if subject.state.is_imported else f"fitted to {rows}"
+    line = f"{kind} of {target} on {counted(len(report['features']), 'feature')}, {made}."
     return line + (f" It is version {report['recalibrated_from']}, recalibrated." if subject.is_recalibrated else "")
 
 
@@ -115,7 +125,8 @@ def data(subject: Subject) -> Iterator[Block]:
         pairs.append(("Positive class", cell_text(outcome.classes[outcome.positive])))
     pairs += [(f"Column of {words}", report[role]) for role, words in PAIRED.items() if report.get(role) is not None]
     for offset in subject.offsets:
-        pairs.append((offset.role.capitalize(), f"{offset.name}, from {extent([offset.low, offset.high], 5)}"))
+        seen = f", from {extent([offset.low, offset.high], 5)}" if offset.high < LARGEST else ""
+        pairs.append((offset.role.capitalize(), offset.name + seen))
     if digest := origin.get("data_sha256"):
         pairs.append(("SHA-256 of the " + "recalibration's " * subject.is_recalibrated + "data", digest))
     yield Facts(pairs, layout="rows")
@@ -123,12 +134,14 @@ def data(subject: Subject) -> Iterator[Block]:
         return
     design = state.scorer.design
     deviations = subject.summaries.deviations
+    is_fitted = not state.is_imported
     rows = []
     for index, feature in islice(subject.features.items(), MOST_ROWS):
         is_number = feature.type in ("number", "date")
-        row = {"Feature": feature.name, "Type": feature.type, "Values in training": _values(feature)}
-        row["Gaps"] = "yes" if feature.has_gaps else "no"
-        row["Median"] = _value(feature, design.fill[index]) if is_number else ""
+        row = {"Feature": feature.name, "Type": feature.type, "Values" + " in training" * is_fitted: _values(feature)}
+        row["Gaps"] = "yes" if feature.has_gaps or (feature.is_stated and feature.takes_gaps) else "no"
+        is_filled = is_number and feature.takes_gaps
+        row["Median" if is_fitted else "Fill"] = _value(feature, design.fill[index]) if is_filled else ""
         if deviations is not None:
             row["Standard deviation"] = figure(deviations[index], 4) if is_number else ""
         rows.append(row)
@@ -136,6 +149,9 @@ def data(subject: Subject) -> Iterator[Block]:
     filled = "is filled with the training median, or is a level of its own"
     gaps = "is refused" if design.schema.missing == "error" else filled
     unseen = "is refused" if design.schema.unseen == "error" else "scores as the average level, with a warning"
+    if any(feature.is_stated for feature in design.schema.features):
+        gaps = "is refused unless the equation provides for it"
+        unseen = "is refused unless the equation has a term for other levels"
     note = f"When predicting, a gap {gaps}." + f" A new level {unseen}." * bool(design.schema.texts)
     yield Paragraph(note + "".join(f" A row without its {each.role} is refused." for each in subject.offsets), "note")
 
@@ -160,7 +176,8 @@ def _values(feature: Feature) -> str:
     if feature.type == "boolean":
         return ", ".join(name for name, value in (("false", 0), ("true", 1)) if feature.low <= value <= feature.high)
     marks = _first([label(cell_text(mark), 30) for mark in feature.missing_values], _LISTED_LEVELS)
-    return f"{_value(feature, feature.low)} to {_value(feature, feature.high)}" + f"; {marks} is a gap" * bool(marks)
+    seen = f"{_value(feature, feature.low)} to {_value(feature, feature.high)}" if feature.has_range else "any"
+    return seen + f"; {marks} is a gap" * bool(marks)
 
 
 def options(subject: Subject) -> Iterator[Block]:
@@ -186,7 +203,7 @@ def options(subject: Subject) -> Iterator[Block]:
     given = [(label(name, 30), _option(value)) for name, value in islice(origin["options"].items(), MOST_ROWS)]
     whose = "recalibration" if subject.is_recalibrated else "request"
     yield Facts(given, f"Options of the {whose}, with their defaults")
-    if subject.is_recalibrated:
+    if subject.is_recalibrated and not subject.state.is_imported:
         yield Paragraph("The options of the fit are in the report of the version that was fitted.", "note")
     yield Paragraph(f"Made with {', '.join(' '.join(pair) for pair in origin['software'].items())}.", "note")
 
@@ -199,8 +216,9 @@ def _option(value: Any) -> str:
 
 def coefficients(subject: Subject) -> Iterator[Block]:
     report = subject.state.report
-    if (fit := report["fit"]) is None:
+    if subject.state.scorer is None:
         return
+    fit = fit_of(report)
     if report["network"] is not None:
         yield Paragraph(
             "The weights of a hidden layer are not unique, and mean nothing one by one. "
@@ -210,7 +228,9 @@ def coefficients(subject: Subject) -> Iterator[Block]:
     about = "The table's estimates are in the features' own units."
     about += "".join(f" {offset_in_words(offset.role, offset.name)}" for offset in subject.offsets)
     about += f" {words}" if (words := outcome_in_words(report)) else ""
-    if fit["test"] is None:
+    if subject.state.is_imported:
+        about += " They were imported, with no standard errors."
+    elif fit["test"] is None:
         about += " This fit gives no standard errors, and the warnings say why."
     else:
         about += f" P-values and {percent(fit['coverage'])} intervals are from {_TESTS[fit['test']]}"
@@ -263,7 +283,10 @@ def _verdict(subject: Subject) -> Paragraph:
 
 
 def _warnings(subject: Subject) -> list[dict[str, Any]]:
-    entries = [*subject.state.report["warnings"], *subject.state.calibration["warnings"]]
+    entries = [
+        *subject.state.report["warnings"],
+        *(subject.state.calibration["warnings"] if subject.state.evidence else ()),
+    ]
     return list({(entry["code"], entry["message"]): entry for entry in entries}.values())
 
 
@@ -299,13 +322,15 @@ def _method(subject: Subject) -> str:
     source, folds, seed = (report["validation"][name] for name in ("source", "folds", "seed"))
     if source == "training":
         return "No rows were held out, so nothing here tells how the model does on new ones."
+    if subject.state.is_imported and source == "request":
+        return "The equation was measured as it came. Whether these rows were among those that made it is not known."
     if subject.is_recalibrated or subject.state.scorer is None:
         if subject.state.calibration["method"] == "none":
             return "No calibrator was fitted. The rows that were judged are weighted to the stated prevalence, if any."
         return (
             "Each row was judged by a calibrator that was fitted without it. The figures are out of sample only if "
             "the model that gave the scores had not been trained on these rows"
-        ) + ("." if subject.state.scorer and subject.state.fingerprints else ", which cannot be checked here.")
+        ) + ("." if report["fit"] and subject.state.fingerprints else ", which cannot be checked here.")
     given = (report.get("provenance") or {}).get("options", {})
     if source == "holdout":
         text = "Some rows were held out, and scored by a model fitted to the rest."
@@ -428,7 +453,8 @@ def _repair(repair: dict[str, Any]) -> Iterator[Block]:
         for name in ("temperature", "slope", "intercept", "intercepts", "prevalence")
         if (value := repair.get(name)) is not None
     ]
-    yield replace(repair_table(repair), caption="; ".join([f"The calibrator: {repair['method']}", *figures]))
+    caption = "; ".join([f"The calibrator: {repair['method']}", *figures])
+    yield Paragraph(f"{caption}.") if repair["after"] is None else replace(repair_table(repair), caption=caption)
 
 
 def decisions(subject: Subject) -> Iterator[Block]:

@@ -49,6 +49,10 @@ class Subject:
     def summaries(self) -> Summaries:
         return read_summaries(self.state)
 
+    @property
+    def way_to_summaries(self) -> str:
+        return "This version has seen no features; validate it on labelled rows" if self.state.is_imported else REFIT
+
     @cached_property
     def scores(self) -> Scores:
         """A classifier's rankings. One of an earlier release has none stored, but has the scores to make them from."""
@@ -132,11 +136,16 @@ def drawable(state: ModelState) -> ModelState:
     """Check what the plots take for granted of an uploaded model, and keep only the checked summaries."""
     report = state.report
     count = len(state.outcome.classes)
+    if state.evidence is None:
+        measured = (report["fit"], report["validation"], *report["metrics"].values())
+        require(state.is_imported and not any(measured), "the report of a model with no held-out rows")
+        return state
     sides = [side for name in ("training", "validation") if (side := report["metrics"][name]) is not None]
     require(sides and all(("confusion" in side) == bool(count) for side in sides), "the kind of the metrics")
     for side in sides if count else ():
         listed_array(side["confusion"], "the confusion matrix", (count, count), 0, 1e50)
-    require((report["fit"] is None) == (state.scorer is None), "the report of the fit")
+    require((report["fit"] is None) == (state.scorer is None or state.is_imported), "the report of the fit")
+    require(report["validation"] is not None, "the report of the validation")
     if count:
         _check_calibration(state.calibration)
     else:

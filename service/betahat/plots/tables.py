@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from betahat.plots.wording import METRICS, class_names, label
 from betahat.rounding import decimals, figure, interval, p_value, percent, rate, ratio, ratio_interval, span
 from betahat_models.core.errors import counted
+from betahat_models.evaluation.summary import fit_of
 from betahat_models.tables import cell_text
 
 Document: TypeAlias = Mapping[str, Any]
@@ -36,7 +37,7 @@ def coefficient_tables(report: Document, most: int, deviations: Mapping[str, flo
     """Make a table for each score. `deviations` adds the coefficients of those terms for one standard deviation."""
     reference = report["reference_class"]
     entries = [entry for entry in report["coefficients"] if reference is None or entry["class"] != reference]
-    is_tested = report["fit"]["test"] is not None
+    is_tested = fit_of(report)["test"] is not None
     ratios = dict.fromkeys(name for entry in entries[:most] for name in entry if name.endswith("_ratio"))
 
     def row(entry: Document) -> dict[str, str]:

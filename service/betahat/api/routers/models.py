@@ -139,7 +139,10 @@ def run_upload_artifact(service: Service, call: Call) -> Response:
 
 
 @router.get(
-    "/{ref}/export", summary="Export a model", dependencies=needs(Scope.FIT), **answers_with(BYTES, "application/sql")
+    "/{ref}/export",
+    summary="Export a model",
+    dependencies=needs(Scope.FIT),
+    **answers_with(BYTES, "application/sql", JSON),
 )
 async def export_model(
     ref: ModelRef, query: Annotated[ExportQuery, Query()], request: Request, workers: WorkersDep
@@ -157,16 +160,14 @@ def _checked_artifact(content: bytes, service: Service) -> ModelState:
         state = artifact.load(content, service.settings.max_artifact_bytes)
     except ArtifactError as error:
         raise _unusable(error) from error
-    service.limits.check("max_classes", len(state.outcome.classes), "the model has {} classes")
-    features = () if state.scorer is None else state.scorer.design.schema.features
-    service.read_limits.check_columns(len(features))
-    most_levels = max((len(feature.levels) for feature in features), default=0)
-    service.limits.check("max_levels", most_levels, "a feature has {} levels")
+    training.check_size(service, state)
     try:
         StoredReport.model_validate(state.report)
-        (ClassifierCalibration if state.outcome.classes else IntervalCalibration).model_validate(state.calibration)
+        if state.evidence is not None:
+            (ClassifierCalibration if state.outcome.classes else IntervalCalibration).model_validate(state.calibration)
+            as_json(state.calibration)
         # Fields that are each valid can still contradict one another, and that shows in using them.
-        as_json([state.report, state.calibration])
+        as_json(state.report)
         summary_text("", state.report, "")
         return drawable(state)
     except ArtifactError as error:

@@ -37,6 +37,10 @@ class RequestModel(BaseModel):
     """The setting that bounds the size of the body."""
     message: ClassVar[type[BaseModel] | None] = None
     """The schema of the body, where that is another protocol's."""
+    is_previewed: ClassVar[bool] = True
+    """Whether a small JSON body is read as rows and options before its job is accepted."""
+    body_only: ClassVar[tuple[str, ...]] = ()
+    """The fields, beside rows, that no query can hold."""
     hints: ClassVar[Mapping[str, str]] = {}
     """Keys that callers expect to exist, each with what to send instead."""
 

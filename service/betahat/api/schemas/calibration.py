@@ -175,5 +175,5 @@ class Repair(Answer):
     input_classes: list[Cell] | None = Field(
         None, description="For POST /calibrators: the order in which unnamed columns of probabilities are expected."
     )
-    before: RepairScores
-    after: RepairScores
+    before: RepairScores | None = Field(description="Null where the calibrator came with an equation.")
+    after: RepairScores | None

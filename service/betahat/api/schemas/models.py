@@ -242,7 +242,7 @@ class Metrics(Answer):
 
 
 class Provenance(Answer):
-    operation: str = Field(description="What made the version: `fit`, `recalibrate` or `add_calibrator`.")
+    operation: str = Field(description="`fit`, `recalibrate`, `add_calibrator` or `import_equation`.")
     options: dict[str, Any] = Field(
         description="With the defaults that do not depend on the data. Of a list with a value for each row, its length."
     )
@@ -259,7 +259,8 @@ class StoredReport(Answer):
     classes: list[Cell] | None
     positive_class: Cell | None
     threshold: float | None
-    row_count: int = Field(ge=1, le=2**62)
+    imported: bool = Field(False, description="Whether its coefficients came as an equation, and not from a fit here.")
+    row_count: int = Field(ge=0, le=2**62, description="Of an imported version, the rows that validated it, if any.")
     weight_kind: WeightKind | None = Field(None, description="How the weights were taken. Null without any.")
     features: list[Feature]
     offset: str | None = Field(None, description="The column that is added to the score. Every row needs it.")
@@ -289,7 +290,7 @@ class StoredReport(Answer):
     proportional_hazards: Assumption | None = None
     network: Network | None
     fit: Fit | None
-    validation: Validation
+    validation: Validation | None = Field(description="Null for an imported version that has not been validated.")
     metrics: Metrics
     calibration: CalibrationHeadline | None
     repair: Repair | None

@@ -46,8 +46,9 @@ class DownloadQuery(QueryModel):
 
 
 class ExportQuery(QueryModel):
-    format: Literal["onnx", "joblib", "sql"] = Field(
-        "onnx", description="`onnx` for any ONNX runtime, `joblib` for `betahat_models`, or `sql` for a database."
+    format: Literal["onnx", "joblib", "sql", "json"] = Field(
+        "onnx",
+        description="`onnx` for any ONNX runtime, `joblib` for Python, `sql` for a database, or `json`: the equation.",
     )
     dialect: SqlDialect | None = Field(None, description="SQL: the database. By default, `postgres`.")
     table: str | None = Field(

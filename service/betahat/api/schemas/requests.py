@@ -1,7 +1,7 @@
 """The bodies of requests. Their options may also come in the query or in a form."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
@@ -9,6 +9,7 @@ from pydantic.json_schema import SkipJsonSchema
 from betahat.api.schemas.base import RequestModel, with_options
 from betahat_models.core.declared import Options, option
 from betahat_models.core.errors import OptionError
+from betahat_models.model.short_form import EquationOptions
 from betahat_models.options import (
     CalibrationOptions,
     CompareOptions,
@@ -143,6 +144,19 @@ class CalibratorRequest(RowsOrOutputs):
 @with_options(ModelOption, OutcomeOptions, DatasetOption, FileOptions)
 class OutcomesRequest(Rows):
     hints = {"outcomes": "send the true values as y, beside ids; or as rows, with id_column and target"}  # noqa: RUF012
+
+
+@with_options(EquationOptions, FileOptions)
+class EquationRequest(Rows):
+    """The short form. The body may also be the whole equation, as it was exported; or a table, in any format."""
+
+    is_previewed = False
+    body_only = ("coefficients", "points")
+
+    coefficients: dict[str, Any] | list[Record] | None = Field(
+        None, description="A number for each term; with a score for each class, a list or a mapping of them."
+    )
+    points: dict[str, float] | list[Record] | None = Field(None, description="A scorecard's, in their place.")
 
 
 class ArtifactRequest(RequestModel):

@@ -12,7 +12,7 @@ from betahat_models.options import FitOptions, RecalibrateOptions, ScaleOptions
 
 router = APIRouter(prefix="/console/models/{ref}")
 
-_DOWNLOADS = {"onnx": "onnx", "joblib": "joblib", "sql": "sql", "artifact": "betahat.zip"}
+_DOWNLOADS = {"onnx": "onnx", "joblib": "joblib", "sql": "sql", "json": "json", "artifact": "betahat.zip"}
 _SQL = {"dialect": "postgres", "table": "rows"}
 _RELAYED = ("content-type", "content-disposition", "content-security-policy")
 
@@ -42,7 +42,8 @@ def chosen_options(report: dict[str, Any]) -> dict[str, Any]:
 
 @router.get("")
 async def overview(visit: VisitDep, shown: Heading) -> Response:
-    calibration = await visit.document(ApiCall("GET /calibration", query={"model": shown["ref"]}))
+    call = ApiCall("GET /calibration", query={"model": shown["ref"]})
+    calibration = await visit.document(call) if shown["report"]["validation"] else None
     return await visit.page(
         "overview.html",
         **shown,

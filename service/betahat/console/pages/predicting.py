@@ -170,7 +170,7 @@ def _prediction(ref: str, report: dict[str, Any], row: dict[str, Any], asked: di
         body["probabilities"] = list(row.values()) if len(row) == 1 else [list(row.values())]
     else:
         body |= {"rows": [row], "explain": True}
-    if not probabilities and report["validation"]["source"] != "training":
+    if not probabilities and report["validation"] and report["validation"]["source"] != "training":
         body["coverage"] = _COVERAGE
     if report["positive_class"] is not None and report["threshold"] is not None:
         body["threshold"] = report["threshold"]  # So that the answer has the decision too.
