@@ -5,14 +5,14 @@ import re
 import secrets
 import time
 from collections.abc import Sequence, Sized
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.declared import conflict
-from betahat_models.core.errors import DataError, OptionError, listed
+from betahat_models.core.errors import DataError, Notice, OptionError, listed
 from betahat_models.evaluation.metrics import prediction_errors
 from betahat_models.families.losses import log_softmax
 from betahat_models.model.baseline import EDGES, GAP, Baseline
@@ -79,13 +79,15 @@ def to_logits(kept: Floats) -> Floats:
     return np.minimum(kept * [-1.0, 1.0], 0.0) if kept.shape[1] == 1 else kept
 
 
-def kept_outcomes(state: ModelState, table: Table, truth: Truth, paired: Any = None) -> Floats:
+def kept_outcomes(
+    state: ModelState, table: Table, truth: Truth, paired: Any = None, notices: list[Notice] | None = None
+) -> Floats:
     """Give one number for each row's outcome, or NaN where there is none. `paired` is a call's `event` or `trials`.
 
     It is a true value, the index of a class, or a time, which is negative if it was censored. Of two classes, each
     trial after the first adds `MOST_TRIALS` to the count of the second class.
     """
-    y = state.outcome.read(table, truth, paired)
+    y = state.outcome.read(table, truth, paired, notices)
     if state.outcome.family.is_censored:
         return state.outcome.fitted_scale(y)[:, 0]
     if y.shape[1] <= 2:
@@ -302,16 +304,19 @@ class Arrivals:
     """NaN where none were sent."""
     paired: Any = None
     """The call's `event` or `trials`."""
+    notices: list[Notice] = field(default_factory=list)
+    """What reading the true values has warned of, for each version in turn."""
 
     def values(self, state: ModelState, rows: Integers) -> Floats:
         """The outcomes of some rows, as this model keeps them. Other rows may be of a version with other classes."""
         truth = self.truth
         if isinstance(truth, Column) and state.outcome.classes and len(rows) < len(self.ids):
+            truth = state.outcome.cells_of(truth)
             cells: list[Cell | None] = [None] * len(self.ids)
             for row, code in zip(rows.tolist(), truth.distinct.codes[rows].tolist(), strict=True):
                 cells[row] = None if code < 0 else truth.distinct.cells[code]
             truth = column_of(truth.name, cells, truth.notation)
-        return kept_outcomes(state, self.table, truth, self.paired)[rows]
+        return kept_outcomes(state, self.table, truth, self.paired, self.notices)[rows]
 
 
 def read_arrivals(table: Table | None, y: Any, options: OutcomeOptions, outcome: Outcome) -> Arrivals:

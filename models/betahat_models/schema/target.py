@@ -62,7 +62,8 @@ def infer_outcome(
         source = truth
         has_odd_class = "classes" in kinds and _has_odd_class(truth, named)
         if "classes" in kinds and not has_odd_class:
-            truth = _without_placeholders(table, truth, notices)
+            takes_any = any(family.score_per_class for family in candidates)
+            truth = _without_placeholders(table, truth, takes_any, notices)
         may_be_quantity = "quantity" in kinds and not has_odd_class
         if "classes" not in kinds or (may_be_quantity and _guess_regression(table, truth, weights, notices)):
             if options.family == "auto" and options.loss is None and options.link is None:
@@ -212,8 +213,11 @@ def _has_odd_class(column: Column, named: Sequence[Cell]) -> bool:
     return not held.isdisjoint(map(fold, words))
 
 
-def _without_placeholders(table: Table, column: Column, notices: list[Notice]) -> Column:
-    """Read a few numeric labels as a feature is read: `?` is a gap, `1 p` is 1, and a bad cell may be a gap."""
+def _without_placeholders(table: Table, column: Column, takes_any: bool, notices: list[Notice]) -> Column:
+    """Read a few numeric labels as a feature is read: `?` is a gap, `1 p` is 1, and a bad cell may be a gap.
+
+    Where the family `takes_any` labels, a bad cell may instead be one of them.
+    """
     reading = column.numbers()
     gaps = np.isnan(reading.values)
     if (
@@ -222,8 +226,8 @@ def _without_placeholders(table: Table, column: Column, notices: list[Notice]) -
     ):
         return column
     if len(reading.unread):
-        may_be_gaps = column.notation.bad_cells == "gap" or not len(strays(column, reading))
-        if not (may_be_gaps and is_mostly(column, reading) and has_strays(column, reading, are_labels=True)):
+        are_no_labels = column.notation.bad_cells == "gap" or not takes_any or not len(strays(column, reading))
+        if not (are_no_labels and is_mostly(column, reading) and has_strays(column, reading, are_labels=True)):
             return column
     elif "" not in reading.flags and not any(map(is_withheld, column.distinct.cells)):
         return column

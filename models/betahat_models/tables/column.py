@@ -402,7 +402,7 @@ class _Categories(EncodedColumn):
         self._categories = categorical.categories
 
     @lazy
-    def order(self) -> Sequence[Cell]:  # type: ignore[override]
+    def order(self) -> Sequence[Cell]:
         return _levels(self._categories)
 
     def looks_like_codes(self) -> bool:

@@ -253,10 +253,10 @@ def _settle_order(
     doubtful = [index for index, moment in open_cells.items() if len(set(map(moment.under, orders))) > 1]
     if not doubtful:
         guessed = [index for index, moment in moments.items() if moment.short_year and moment.under(orders[0])]
-        if trained not in (None, *orders):
-            guessed += (
-                index for index, moment in open_cells.items() if moment.under(orders[0]) and moment.under(trained)
-            )
+        if trained and trained not in orders:  # Training would have read these otherwise.
+            guessed += [
+                index for index, moment in open_cells.items() if moment.under(trained) and moment.under(orders[0])
+            ]
         return orders[0] if open_cells else None, notice(guessed[0], orders[0]) if guessed else []
 
     likely = column.habits.date_orders

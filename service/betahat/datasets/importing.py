@@ -203,6 +203,8 @@ class _CsvPass(Grid):
 
     def __init__(self, text: Text, options: ReadOptions, schema: UploadSchema, texts: set[int]) -> None:
         self._schema, self._texts = schema, texts
+        self._blanked = set[int]()
+        """The columns of which a batch was stored as gaps alone. If they prove to be text, its `NA` may be a level."""
         self._reader = CsvReader(text, options, schema.limits)
         self._opening = self._reader.opening
         width, written = self._opening.width, self._opening.header.names
@@ -235,7 +237,7 @@ class _CsvPass(Grid):
         self._layout = replace(self._layout, habits=habits)
         self._write(table.row_count - writer.row_count)
         writer.flush()
-        if writer.is_mixed:
+        if writer.is_mixed or self._blanked & self._texts:
             return None
         by_name = {field.name: field for field in writer.fields}
         fields = tuple(by_name[name] for name in self._schema.names(table.names, table.named))
@@ -260,6 +262,8 @@ class _CsvPass(Grid):
         with renumbering(self._writer.row_count.__add__):
             columns = each(stored, range(self.width), self._schema.limits.threads)
         self._texts.update(index for index, column in enumerate(columns) if column.form == TEXT)
+        empty = (index for index, column in enumerate(columns) if column.form == EMPTY)
+        self._blanked.update(index for index in empty if any(self._held_column(index, count).verbatim()))
         self._writer.add(columns, self._held.lines[:count])
         self._held = self._held.rows_from(count)
 

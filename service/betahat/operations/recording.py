@@ -207,7 +207,7 @@ def _outcome_notices(
         Notice("outcome_conflict", "with another outcome or weight already, which stands; overwrite=true replaces it"),
         Notice("rows_dropped", "with no true value, or a weight of 0, left out"),
     ]
-    notices = list(arrivals.table.notices)
+    notices = [*arrivals.table.notices, *dict.fromkeys(arrivals.notices)]
     for kind, rows in zip(kinds, (unknown, clashes, skipped), strict=True):
         if len(rows):
             examples = listed([arrivals.ids[row] for row in rows[:3]]) + ", ..." * (len(rows) > 3)

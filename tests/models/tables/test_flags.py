@@ -29,6 +29,12 @@ def test_levels_that_resemble_marks_or_flags_stay_levels(levels, bad_cells):
     assert fitted(levels * 5, bad_cells=bad_cells)["features"][0]["levels"] == sorted(filter(None, levels))
 
 
+@pytest.mark.parametrize("family", ["logistic", "ordinal", "poisson"])
+def test_a_bad_label_is_named_whatever_the_family(family):
+    with pytest.raises(DataError, match=r'row 9: "l" is not a number.*bad_cells=gap'):
+        fit(np.arange(10.0)[:, None], [0, 1, 1] * 3 + ["l"], family=family)
+
+
 def test_a_column_that_is_all_provisional_is_numbers():
     report = fitted([f"{value}.5 p" for value in range(8)])
     assert report["features"][0]["range"] == [0.5, 7.5]

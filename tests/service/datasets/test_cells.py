@@ -96,8 +96,11 @@ def test_a_column_that_can_have_no_gap_is_offered_none(send, role):
         send("/fit", text(x=X, w=changed(PRICES, r270="4O"), y=Y), bad_cells="gap", **{role: "w"})
 
 
-def test_a_named_class_is_no_gap(send):
-    regions = np.array(["AS", "EU", "NA"])[PRICES % 3]
+@pytest.mark.parametrize(
+    "order", [PRICES % 3, np.arange(COUNT) // 100, 2 - np.arange(COUNT) // 100], ids=["mixed", "last", "first"]
+)
+def test_a_named_class_is_no_gap(send, order):
+    regions = np.array(["AS", "EU", "NA"])[order]
     rows = text(x=X, y=changed(regions, r5="", r6="N/A"))
     report = send("/fit", rows, classes="AS,EU,NA")
     assert (report["classes"], report["row_count"]) == (["AS", "EU", "NA"], COUNT - 2)
