@@ -1,5 +1,6 @@
 """The OpenAPI document, its examples and Swagger UI."""
 
+import json
 import re
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import pytest
 import yaml
 from openapi_spec_validator import validate
 
-from tests.integration.checks import ENDLESS_FIT, answer
+from tests.integration.checks import answer
 from tests.server import running_server
 from tests.service.openapi_file import PATH
 
@@ -49,8 +50,8 @@ def test_every_example_works_in_the_order_shown(server, document):
                 elif parameter.get("required"):
                     given[parameter["in"]][parameter["name"]] = answer_named_in(parameter).json()["id"]
             if operation["operationId"] == "cancel_job":
-                assert "as a long fit is" in operation["description"]
-                slow = server.client.post("/fit", json=ENDLESS_FIT, headers={"prefer": "respond-async"})
+                body = json.loads(re.search(r"`(\{[^`]*)`", operation["description"])[1])
+                slow = server.client.post("/fit", json=body, headers={"prefer": "respond-async"})
                 given["path"]["id"] = answer(slow, 202)["id"]
             if "requestBody" not in operation:
                 bodies = [{}]

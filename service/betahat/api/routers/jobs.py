@@ -29,5 +29,9 @@ def get_job(id: JobId, service: ServiceDep) -> Response:
 
 @router.delete("/{id}", summary="Cancel a job", response_model=Job)
 def cancel_job(id: JobId, service: ServiceDep) -> Response:
-    """The job must be queued or running, as a long fit is. The example's job ends at once, and so gets 409."""
+    """The job must be queued or running. To have one, send this slow fit to `POST /fit` with `Prefer: respond-async`:
+
+    `{"model": "slow", "X": [[1], [2], [3], [4], [5], [6]], "y": [3, 1, 4, 1.5, 5, 9], "hidden_units": 1024,
+    "bootstrap": 200}`
+    """
     return JSONAnswer(jobs.cancel(service, id))
