@@ -284,7 +284,7 @@ class Family(ABC):
 
     def residuals(self, y: Floats, scores: Floats) -> Floats:
         """Of a quantity: the true values less the predictions, on a scale where all rows have about the same spread."""
-        raise NotImplementedError
+        return self.link(y) - scores
 
     def pearson(self, y: Floats, scores: Floats) -> Floats:
         """Of a quantity: the residuals whose mean square is the dispersion."""
@@ -310,7 +310,7 @@ class Family(ABC):
 
     def interval(self, scores: Floats, margin: Floats) -> Floats:
         """Of a quantity: the least and the greatest value (n, 2) whose residual is within the `margin`."""
-        raise NotImplementedError
+        return self.mean(scores + margin * np.array([-1, 1]))
 
     def cumulative(self, values: Floats, scores: Floats, dispersion: float) -> Floats:
         """Of a quantity: about the chance that a true value is at most each of these, under Pearson's dispersion."""

@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from betahat_models.core.arrays import Floats, Mask
-from betahat_models.families.family import FitTotals
+from betahat_models.families.family import Family, FitTotals
 from betahat_models.families.glm import LogLinkGlm, VarianceLoss, bounded_exp
 
 
@@ -34,6 +34,9 @@ class Gamma(LogLinkGlm):
     title = "Gamma regression"
     out_of_bounds = "is not above 0, as family=gamma needs; family=tweedie takes amounts with zeros"
     has_scale = True
+    # Residuals are on the scale of the link, not Pearson's, so that an interval stays above 0.
+    residuals = Family.residuals
+    interval = Family.interval
 
     @property
     def loss(self) -> VarianceLoss:
@@ -61,13 +64,6 @@ class Gamma(LogLinkGlm):
         shape = weight / (2 * half)
         of_shape = weight * (shape * np.log(shape) - shape - scipy.special.gammaln(shape)) - shape * half
         return figures | {"log_likelihood": figures["log_likelihood"] + half + of_shape}
-
-    def residuals(self, y: Floats, scores: Floats) -> Floats:
-        """The logarithms of the true values over the predictions, so that an interval stays above 0."""
-        return self.link(y) - scores
-
-    def interval(self, scores: Floats, margin: Floats) -> Floats:
-        return self.mean(scores + margin * np.array([-1, 1]))
 
     def cumulative(self, values: Floats, scores: Floats, dispersion: float) -> Floats:
         return np.asarray(scipy.special.gammainc(1 / dispersion, values.clip(0) * bounded_exp(-scores) / dispersion))

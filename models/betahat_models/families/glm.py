@@ -1,7 +1,7 @@
 """What families of counts and amounts share: the log link, the deviance, and Pearson's residuals."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from betahat_models.core.arrays import Floats, ratio
 from betahat_models.core.errors import DataError
 from betahat_models.core.expressions import Expression, exp
 from betahat_models.families.family import Family, FitTotals, Scaling, ScoredRows, Targets
-from betahat_models.families.losses import Curvature, Loss, Recentred
+from betahat_models.families.losses import Curvature, NoncanonicalLoss, Recentred
 
 LARGEST_LOG = 200.0
 """Losses and residuals take a score as no larger, so that even a wild row's square times a weight of 0 is 0."""
@@ -22,12 +22,8 @@ def bounded_exp(z: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class VarianceLoss(Loss):
-    """Half the deviance of a family whose own link is not the log, so that its curvature depends on the targets."""
-
-    steady = True
-
-    is_expected: bool = field(default=False, kw_only=True)
+class VarianceLoss(NoncanonicalLoss):
+    """Half the deviance of a family whose own link is not the log."""
 
     @abstractmethod
     def second_derivative(self, z: Floats, y: Floats) -> Floats: ...
@@ -38,9 +34,6 @@ class VarianceLoss(Loss):
 
     def curvature(self, z: Floats, y: Floats) -> Curvature:
         return Curvature(self.information(z) if self.is_expected else self.second_derivative(z, y))
-
-    def expected(self) -> Loss:
-        return replace(self, is_expected=True)
 
 
 @dataclass(frozen=True)

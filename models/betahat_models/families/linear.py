@@ -118,12 +118,6 @@ class Linear(Family):
     def targets(self, y: Floats, positive: int | None) -> Floats:
         return self.link(y)
 
-    def residuals(self, y: Floats, scores: Floats) -> Floats:
-        return self.link(y) - scores
-
-    def interval(self, scores: Floats, margin: Floats) -> Floats:
-        return self.mean(scores + margin * np.array([-1, 1]))
-
 
 @dataclass(frozen=True)
 class LogLinear(Linear):

@@ -1,7 +1,7 @@
 """Two classes under the probit and the complementary log-log link."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import scipy
 from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats
 from betahat_models.families.classifier import TwoClasses
-from betahat_models.families.losses import Curvature, Loss
+from betahat_models.families.losses import Curvature, Loss, NoncanonicalLoss
 
 _LARGEST_Z = 30.0
 """Past this, exp(exp(z)) and the normal tails leave nothing of a probability, and derivatives lose their digits."""
@@ -29,13 +29,10 @@ class Side(NamedTuple):
 
 
 @dataclass(frozen=True)
-class LinkedCrossEntropy(Loss):
+class LinkedCrossEntropy(NoncanonicalLoss):
     """−y·log F(z) − (1 − y)·log(1 − F(z)), for a distribution function F."""
 
-    steady = True
     drift = 0.01  # These tails fall faster than the logistic's, so steps along them shrink.
-
-    is_expected: bool = False
 
     @abstractmethod
     def sides(self, z: Floats) -> tuple[Side, Side]:
@@ -48,9 +45,6 @@ class LinkedCrossEntropy(Loss):
     def curvature(self, z: Floats, y: Floats) -> Curvature:
         no, yes = self.sides(z)
         return Curvature(-yes.slope * no.slope if self.is_expected else -(y * yes.bend + (1 - y) * no.bend))
-
-    def expected(self) -> Loss:
-        return replace(self, is_expected=True)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What solvers know of a family: the loss of one row, and its derivatives, by its scores z (n, k) and targets y."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -101,6 +101,19 @@ class Loss(ABC):
     def log_curvature_slopes(self, z: Floats) -> tuple[Floats, Floats]:
         """The first two derivatives of the logarithm of the curvature. Only Firth's method asks for them."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class NoncanonicalLoss(Loss):
+    """The loss of a family under another link than its own, so that its curvature depends on the targets."""
+
+    steady = True
+
+    is_expected: bool = field(default=False, kw_only=True)
+    """Whether `curvature` gives its mean over the targets."""
+
+    def expected(self) -> Loss:
+        return replace(self, is_expected=True)
 
 
 @dataclass(frozen=True)

@@ -218,7 +218,7 @@ class ScaledProblem:
         if objective.constraints is not None:
             coefficients = with_exact_ties(coefficients, self.constraints[binding(objective.constraints, theta)])
         if isinstance(objective, PartialObjective):
-            coefficients[:, 0] += objective.log_baseline(theta, vars(self.spec.family)["horizon"])
+            coefficients[:, 0] += objective.log_baseline(theta, self.spec.family.horizon)
         return coefficients
 
     def _quadratic(self, products: Floats) -> Quadratic:
