@@ -21,8 +21,12 @@ def arrow(values, **options):
 
 def test_only_a_body_that_would_take_long_goes_to_a_child(tmp_path):
     with running_server(tmp_path) as server:
+        fitted(server.client, "default", penalty=0)
+        fitter = descendants(server.process.pid)
+        answer(server.client.post("/predict", content="x0\n5\n"))
+        assert descendants(server.process.pid) == fitter  # An idle child is borrowed, before another is started.
+    with running_server(tmp_path) as server:
         client = server.client
-        fitted(client, "default", penalty=0)
         before = descendants(server.process.pid)
         np.save(npy := io.BytesIO(), np.array([[5.0]]))
         for body in (npy.getvalue(), arrow([5.0]), b'{"X": [[5]]}', b'[{"x0": 5}]'):

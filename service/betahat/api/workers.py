@@ -99,8 +99,10 @@ class Workers:
         self._storing = ThreadPoolExecutor(_STORING_THREADS, "storing")
 
         brief, long = Allowance.for_requests(settings), Allowance.for_fits(settings)
-        self._children = Pool(max(2, cores() // settings.workers), brief, ("betahat.api.routers.predictions",))
-        self._uploads = Pool(settings.fit_workers, long, ("betahat.api.routers.datasets", "betahat.operations.uploads"))
+        children = max(2, cores() // settings.workers)
+        self._children = Pool(children, brief, ("betahat.api.routers.predictions",), self._fit_pool)
+        importing = ("betahat.api.routers.datasets", "betahat.operations.uploads")
+        self._uploads = Pool(settings.fit_workers, long, importing, self._fit_pool)
         self._downloads = Pool(_DOWNLOADS, brief, (__name__,))
         self._retiring: asyncio.Task[None] | None = None
         self._admitted = 0

@@ -77,8 +77,11 @@ class Allowance:
 class Pool:
     """A child is started when it is first needed, and is killed if its task takes more than its allowance."""
 
-    def __init__(self, size: int, allowance: Allowance, preload: tuple[str, ...] = ()) -> None:
-        """A child imports the modules in `preload` as it starts."""
+    def __init__(
+        self, size: int, allowance: Allowance, preload: tuple[str, ...] = (), lender: "Pool | None" = None
+    ) -> None:
+        """A child imports the modules in `preload` as it starts. An idle one of the `lender` saves starting any."""
+        self._lender = lender
         self._allowance = allowance
         self._preload = preload
         self.slots = asyncio.Semaphore(size)
@@ -94,7 +97,8 @@ class Pool:
     async def run_in_slot(self, function: Callable[..., T], *arguments: Any, answer: Answer, patience: float = 1) -> T:
         """Run a task, with `patience` times the allowance's seconds. Cancelling it kills the child."""
         async with self._starting:
-            child = self._idle.pop() if self._living() else await _start(self._preload)
+            home = self._idle_children()
+            child = home.pop() if home else await _start(self._preload)
         assert child.stdin is not None and child.stdout is not None
         kills, seconds = kills_for_memory(), patience * self._allowance.seconds
         weighing = asyncio.create_task(self._kill_if_too_large(child))
@@ -118,19 +122,30 @@ class Pool:
             # What it has not given back would count against the next task.
             self._leaving = [task for task in self._leaving if not task.done()] + [asyncio.create_task(_retire(child))]
         else:
-            self._idle.append(child)
+            (home if self._is_light(child) else self._idle).append(child)
         return result
 
     async def warm(self) -> None:
         """Start a child for a task that is on its way, unless one is ready or there is no room."""
         async with self._starting:
-            if not self._living() and not self.slots.locked():
+            if not self._idle_children() and not self.slots.locked():
                 self._idle.append(await _start(self._preload))
 
     async def close(self) -> None:
         idle, self._idle = self._idle, []
         leaving, self._leaving = self._leaving, []
         await asyncio.gather(*map(_retire, idle), *leaving)
+
+    def _idle_children(self) -> list[asyncio.subprocess.Process]:
+        """Give the list from which to take the next child. It is this pool's own, unless only the lender has one."""
+        if self._living() or self._lender is None:
+            return self._idle
+        spare = self._lender._living()
+        return spare if spare and self._is_light(spare[-1]) else self._idle
+
+    def _is_light(self, child: asyncio.subprocess.Process) -> bool:
+        """Whether a child holds little but its libraries, and so can go from one pool to another."""
+        return 2 * private_bytes(child.pid) < min(self._allowance.memory_bytes or _LEAST_BYTES, _LEAST_BYTES)
 
     def _living(self) -> list[asyncio.subprocess.Process]:
         self._idle[:] = [child for child in self._idle if child.returncode is None]
