@@ -181,6 +181,13 @@ def test_a_wrong_move_is_refused(client, path, body, status, code):
     assert answer(client.get("/models/ab/aliases"))["aliases"] == []
 
 
+def test_a_large_file_has_its_own_hash_whether_it_is_the_body_or_in_a_form(client):
+    content = b"x,y\n" + b"".join(b"%d.000000000000000000,%d\n" % (row % 97, row % 89) for row in range(150_000))
+    for sent in ({"content": content}, {"files": {"file": content}}):
+        report = answer(client.post("/fit?model=hashed&target=y&family=linear&penalty=0&folds=0", **sent), 201)
+        assert report["provenance"]["data_sha256"] == hashlib.sha256(content).hexdigest()
+
+
 def test_a_version_records_its_options_its_file_and_the_software(client, examples):
     content, options = (examples / "iris.csv").read_bytes(), {"model": "traced", "target": "species", "penalty": 0.1}
     report = answer(client.post("/fit", data=options, files={"file": content}), 201)

@@ -52,6 +52,7 @@ class Decoded(NamedTuple):
     file: Source
     large: LargeFile | None = None
     """The rows, where they are left in their file."""
+    sha256: str | None = None
 
     @property
     def model(self) -> str | None:
@@ -63,7 +64,7 @@ class Decoded(NamedTuple):
 
     @property
     def sent(self) -> Sent:
-        return Sent(self.file, self.given)
+        return Sent(self.file, self.given, self.sha256)
 
     def options(self, group: type[T]) -> T:
         return options_of(group, self.given)
@@ -106,7 +107,8 @@ def decode(
         given = merged_options(typed_options(pairs, schema, table if stored is None else stored.header()), sent)
     is_option = isinstance(given.get("logits"), bool) and "logits" in schema.option_types()
     logits = None if is_option else given.pop("logits", None)
-    return Decoded(given, Data(table, given.pop("y", None), given.pop("probabilities", None), logits, stored), source)
+    data = Data(table, given.pop("y", None), given.pop("probabilities", None), logits, stored)
+    return Decoded(given, data, source, sha256=call.sha256)
 
 
 def decode_options(call: Call, schema: type[RequestModel]) -> dict[str, Any]:
