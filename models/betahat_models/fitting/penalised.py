@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from betahat_models.core.arrays import Floats
-from betahat_models.core.dataset import MemoryDataset, collect, gather
+from betahat_models.core.dataset import MemoryDataset, collect
 from betahat_models.families.family import Scaling
 from betahat_models.fitting.encoded import EncodedRows, FoldMask
 from betahat_models.fitting.scaled import scale_problem
@@ -112,15 +112,7 @@ class PenalisedPath:
         else:
             validated = None if guide is None else guide._solved[penalty].theta
             solution = run(self._network_start(objective, self._predictor, validated))
-        estimate = self.adopt(penalty, solution)
-        if objective.data.streams or not (spec.final and spec.scores == 1 and isinstance(self._predictor, Linear)):
-            return estimate
-        # The solver may have seen an offset as part of the target, and has not seen a baseline hazard.
-        if spec.schema.offsets or objective.row_loss.couples_rows:
-            return estimate
-        # The last pass has left them in the blocks.
-        scores = gather(objective.data, lambda block: objective.scores(block, solution.theta))
-        return replace(estimate, scores=scores * self.problem.scaling.scale + self.problem.scaling.centre)
+        return self.problem.with_scores(self.adopt(penalty, solution), objective)
 
     @property
     def _has_many_words(self) -> bool:

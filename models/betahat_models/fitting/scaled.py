@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from betahat_models.core.arrays import Floats, Integers, Mask
-from betahat_models.core.dataset import FEW_CELLS, Dataset
+from betahat_models.core.dataset import FEW_CELLS, Dataset, gather
 from betahat_models.core.errors import DataError
 from betahat_models.core.lazy import lazy
 from betahat_models.families.family import Scaling, ScoredRows
@@ -210,7 +210,8 @@ class ScaledProblem:
 
     @property
     def layer(self) -> Linear:
-        return (SharedSlopes if self.spec.family.loss.shares_slopes else Linear)(self.spec.scores, self.design.width)
+        kind = SharedSlopes if self.spec.family.loss.shares_slopes else Linear
+        return kind(self.spec.scores, self.design.width, self.design.level_runs)
 
     def coefficients(self, theta: Floats, objective: Objective) -> Floats:
         """Turn the parameters of one of its objectives into the coefficients of the raw columns."""
@@ -220,6 +221,18 @@ class ScaledProblem:
         if isinstance(objective, PartialObjective):
             coefficients[:, 0] += objective.log_baseline(theta, self.spec.family.horizon)
         return coefficients
+
+    def with_scores(self, estimate: Estimate, objective: Objective) -> Estimate:
+        """Give a served model the scores that its solver's last pass has left in the blocks, if they are its own."""
+        spec = self.spec
+        if objective.data.streams or not (spec.final and spec.scores == 1 and isinstance(objective.predictor, Linear)):
+            return estimate
+        # The solver may have seen an offset as part of the target, and has not seen a baseline hazard.
+        if spec.schema.offsets or objective.row_loss.couples_rows:
+            return estimate
+        theta = estimate.solution.theta
+        scores = gather(objective.data, lambda block: objective.scores(block, theta))
+        return replace(estimate, scores=scores * self.scaling.scale + self.scaling.centre)
 
     def _quadratic(self, products: Floats) -> Quadratic:
         encoded = self.encoded

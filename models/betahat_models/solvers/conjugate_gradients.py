@@ -1,7 +1,7 @@
 """Newton steps by preconditioned conjugate gradients, for problems whose Hessian is too large to form."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, take_rows
 from betahat_models.core.dataset import Dataset, each, gather
-from betahat_models.families.losses import Curvature
+from betahat_models.families.losses import Curvature, row_dot
 from betahat_models.solvers.descent import LinearMap, damped_inverse
 from betahat_models.solvers.objective import Objective
 from betahat_models.solvers.solution import CONVERGED, Accuracy, Point
@@ -26,19 +26,27 @@ _STRONG = 0.3
 """A term whose curvature is less than this share of its penalty's is left to the diagonal."""
 _SAMPLED_ROWS_A_TERM = 4
 _STALE_PENALTY = 4
+_LEAST_SPARE = 1e-4
+"""The curvature where all of a feature's levels move against the intercept, as a share. Less would be rounding."""
 
 
 class Preconditioner:
-    """Approximates the Hessian by its diagonal, with a sampled block for each score's strong terms. `l2` is (k, d)."""
+    """Approximates the Hessian by its diagonal, with a sampled block for each score's strong terms. `l2` is (k, d).
 
-    def __init__(self, curved: Curved, l2: Floats, with_blocks: bool) -> None:
-        def block_sums(block: tuple[DesignMatrix, Curvature]) -> tuple[Floats, Floats]:
+    The levels of a feature add up to the intercept, which a diagonal would miss. So each of the `level_runs` is
+    centred, and is then a diagonal less one outer product, which Sherman and Morrison's formula inverts.
+    """
+
+    def __init__(self, curved: Curved, l2: Floats, level_runs: Sequence[range], with_blocks: bool) -> None:
+        def block_sums(block: tuple[DesignMatrix, Curvature]) -> tuple[Floats, Floats, Floats]:
             terms, curvature = block
-            entries = np.maximum(curvature.diagonal_entries(), 0)
-            squares = terms.squares(entries.astype(terms.dense.dtype))
-            return entries.sum(axis=0, dtype=np.float64), squares.astype(np.float64)
+            entries = np.maximum(curvature.diagonal_entries(), 0).astype(terms.dense.dtype)
+            sums = terms.transposed_times(entries) if level_runs else np.zeros(0)
+            return entries.sum(axis=0, dtype=np.float64), sums.astype(float), terms.squares(entries).astype(float)
 
-        totals, self._diagonal = curved.reduce(block_sums)
+        totals, sums, self._diagonal = curved.reduce(block_sums)
+        self._totals = totals + 1e-300
+        self._means = [(slice(run.start, run.stop), sums[:, run] / self._totals[:, None]) for run in level_runs]
         dense = curved.reduce(lambda block: block[0].dense_width, max)
         strong = [np.flatnonzero(row[:dense]) for row in self._diagonal > _STRONG * l2]
         self.width = max(map(len, strong))
@@ -62,12 +70,21 @@ class Preconditioner:
             self._inverses = l2.max(), list(map(damped_inverse, self._blocks, ridges))
         diagonal = self._diagonal + l2 + 1e-14
         inverses = self._inverses[1]
+        runs = []
+        for levels, means in self._means:
+            leaning = means / diagonal[:, levels]
+            spare = np.maximum(1 - self._totals[:, None] * row_dot(means, leaning), _LEAST_SPARE)
+            runs.append((levels, means, leaning, self._totals[:, None] / spare))
 
         def inverse(residual: Floats) -> Floats:
             size = np.abs(residual).max() + 1e-300  # A tiny vector would underflow in float32.
             result: Floats = residual / diagonal
             for score, terms in enumerate(self._strong):
                 result[score, terms] = inverses[score](residual[score, terms] / size) * size
+            for levels, means, leaning, factor in runs:
+                centred = residual[:, levels] - means * residual[:, :1]
+                result[:, levels] = centred / diagonal[:, levels] + leaning * factor * row_dot(leaning, centred)
+                result[:, :1] -= row_dot(means, result[:, levels])
             return result
 
         return inverse
@@ -152,7 +169,8 @@ class _Wear:
             cost = 4 + 5 * self.kept.width**3 / (17 * objective.row_count * objective.linear.width)
             if self.products < cost or (self.travelled < _STALE and self.products < 10 * cost):
                 return self.kept
-        self.kept = Preconditioner(curved, objective.linear.matrix(objective.l2), with_blocks=self.products > 0)
+        linear = objective.linear
+        self.kept = Preconditioner(curved, linear.matrix(objective.l2), linear.level_runs, self.products > 0)
         self.products, self.travelled = 0, 0.0
         return self.kept
 

@@ -262,6 +262,8 @@ class Linear:
 
     scores: int
     width: int
+    level_runs: tuple[range, ...] = ()
+    """The sparse columns of each feature's levels, where the first column is an intercept."""
 
     def matrix(self, theta: Floats) -> Floats:
         """Arrange the parameters, or anything with a row for each, as (scores, width, ...)."""

@@ -110,6 +110,13 @@ class Design:
         stop = sum(term.width for term in self.terms[: self._dense_terms])
         return self.intercept + int(np.count_nonzero(self.kept[:stop]))
 
+    @lazy
+    def level_runs(self) -> tuple[range, ...]:
+        """The columns of each sparse term whose columns add up to the intercept."""
+        ends = self.intercept + np.append(0, np.cumsum(self.kept))
+        spans = [self._slices[term] for term in self.terms[self._dense_terms :] if term.sums_to_one and self.intercept]
+        return tuple(range(ends[span.start], ends[span.stop]) for span in spans)
+
     def wanted(self, present: Mask, penalised: bool) -> Mask:
         """Ask the terms of a design that keeps every column which they want, as `Term.wanted` does."""
         wanted = [np.ones(int(self.intercept), dtype=bool)]
