@@ -157,6 +157,41 @@ def test_a_later_gap_gets_the_exact_median_of_a_large_table(rows, weighted, orde
         assert model.predict([gap]) == pytest.approx(model.predict([medians]), rel=1e-13)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_later_gap_in_a_very_large_table_gets_a_value_near_the_median(weighted):
+    random = np.random.default_rng(0)
+    X = np.sort(random.lognormal(size=(60_000, 40)), axis=0)
+    X[:, 1:] = random.permuted(X[:, 1:], axis=0)
+    weights = np.linspace(1, 5, len(X)) if weighted else np.ones(len(X))
+    model = fit(X, X.sum(axis=1), weights=weights, weight_kind="precision", penalty=0, folds=0)
+    fills = model.predict(np.where(np.eye(40), np.nan, 0.0))
+    assert_allclose(weights @ (X < fills) / weights.sum(), 0.5, atol=0.02)
+
+
+def test_a_large_report_is_the_same_on_one_thread_as_on_several_and_from_unaligned_numbers():
+    random = np.random.default_rng(0)
+    X = random.standard_normal((25_000, 4))
+    y = random.random(len(X)) < expit(X[:, 0])
+    unaligned = np.frombuffer(b"\0" + X.tobytes(), offset=1).reshape(X.shape)
+    options = FitOptions.of({"penalty": 0, "folds": 0})
+    one, many = (fit_table(Table.of(rows), y, options, threads=count) for rows, count in ((X, 1), (unaligned, 3)))
+    peer = sm.Logit(y, sm.add_constant(X)).fit(disp=0)
+    for report in (one.report, many.report):
+        assert report["fit"]["log_likelihood"] == pytest.approx(peer.llf, rel=1e-10)
+        assert_allclose([each["estimate"] for each in report["effects"]], peer.get_margeff().margeff, atol=1e-6)
+    assert many.report["metrics"]["training"]["auc"] == pytest.approx(one.report["metrics"]["training"]["auc"])
+
+
+def test_the_intervals_of_many_rows_are_checked_by_students_distribution():
+    random = np.random.default_rng(0)
+    X = random.standard_normal((30_000, 2))
+    y = X[:, 0] + random.standard_t(5, len(X))
+    peer = sm.OLS(y, sm.add_constant(X)).fit().get_prediction()
+    for entry in fit_table(Table.of(X), y, FitOptions(penalty=0, folds=0)).calibration["coverage"]:
+        lower, upper = peer.conf_int(obs=True, alpha=1 - entry["nominal"]).T
+        assert entry["observed"] == pytest.approx(np.mean((lower < y) & (y < upper)), abs=1e-12)
+
+
 def with_gaps_and_levels(rows):
     random = np.random.default_rng(3)
     table = pd.DataFrame(

@@ -22,7 +22,9 @@ def take_rows(matrix: NDArray[Any], rows: Integers | Mask | slice) -> NDArray[An
     if isinstance(rows, slice):
         return matrix[rows]
     indices = np.flatnonzero(rows) if rows.dtype == bool else rows
-    # `take` is the fastest, but would first copy whatever is not contiguous.
+    # `take` is the fastest, but would first copy whatever is not contiguous or not aligned.
+    if not matrix.flags.aligned:
+        return matrix[indices]
     if matrix.flags.c_contiguous:
         return matrix.take(indices, axis=0)
     if matrix.flags.f_contiguous or (matrix.strides[0] < matrix.strides[1] and 20 * len(indices) > len(matrix)):

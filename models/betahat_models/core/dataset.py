@@ -29,30 +29,40 @@ _sharing = threading.local()
 """Whether this thread is at work on a share, which is not shared out again."""
 
 
+def _thread_count(threads: Threads) -> int:
+    if getattr(_sharing, "now", False):
+        return 1
+    return threads if isinstance(threads, int) else threads()
+
+
+def _as_share(task: Callable[[], R], errors: Any) -> R:
+    """Run a task under its caller's floating-point settings, which in NumPy belong to a thread."""
+    _sharing.now = True
+    try:
+        with np.errstate(**errors):
+            return task()
+    finally:
+        _sharing.now = False
+
+
+def meanwhile(task: Callable[[], R], threads: Threads) -> Callable[[], R]:
+    """Start a task on another thread, if there may be one, and give the function that finishes it."""
+    if _thread_count(threads) < 2:
+        return task
+    share = functools.partial(_as_share, task, np.geterr())
+    started = _pool().submit(share)
+    # A task that no thread has taken up yet is done by its caller, so that nobody waits on a busy pool.
+    return lambda: share() if started.cancel() else started.result()
+
+
 def in_shares(task: Callable[[Sequence[T]], R], items: Sequence[T], threads: Threads) -> list[R]:
     """Cut the items into a run for each thread, and give the task's result for each run, in order."""
-    if len(items) < 2 or getattr(_sharing, "now", False):
+    if len(items) < 2 or (count := min(_thread_count(threads), len(items))) < 2:
         return [task(items)]
-    count = min(threads if isinstance(threads, int) else threads(), len(items))
-    if count < 2:
-        return [task(items)]
-    # NumPy's floating-point settings belong to a thread, so each share takes the caller's.
-    errors = np.geterr()
-
-    def run(share: Sequence[T]) -> R:
-        _sharing.now = True
-        try:
-            with np.errstate(**errors):
-                return task(share)
-        finally:
-            _sharing.now = False
-
     shares = [items[len(items) * index // count : len(items) * (index + 1) // count] for index in range(count)]
-    others = [_pool().submit(run, share) for share in shares[1:]]
-    first = run(shares[0])
-    # A share that no thread has taken up yet is done here, so that nobody waits on a busy pool.
-    rest = [run(share) if other.cancel() else other.result() for other, share in zip(others, shares[1:], strict=True)]
-    return [first, *rest]
+    others = [meanwhile(functools.partial(task, share), count) for share in shares[1:]]
+    first = _as_share(functools.partial(task, shares[0]), np.geterr())
+    return [first, *(finish() for finish in others)]
 
 
 def each(function: Callable[[T], R], items: Sequence[T], threads: Threads) -> list[R]:

@@ -50,6 +50,13 @@ def column_quantiles(
     return np.concatenate(each(find, turns, threads))
 
 
+def sampled_medians(values: WeightedColumns, columns: Integers, count: int) -> Floats:
+    """Find the medians of about `count` rows, drawn by weight: within 1/√count in rank, 95 times in 100."""
+    sample = np.concatenate(_drawn(values, columns, values.reduce(lambda block: block[1].sum()) / count)).T.copy()
+    sample.partition(half := sample.shape[1] // 2, axis=1)
+    return np.array(sample[:, half])
+
+
 class _Inside(NamedTuple):
     """What one block has in a bracket of each column."""
 
@@ -104,16 +111,9 @@ class _Search:
 
     def _brackets(self, columns: Integers, deviations: float) -> tuple[Floats, Floats, bool]:
         """Find low and high ends (levels, columns) from a sample, and whether any is a value that repeats."""
-
-        def block_sample(block: tuple[Floats, Floats]) -> Floats:
-            reached = np.cumsum(block[1])
-            count = int(reached[-1] / self.weight_a_draw + 0.5)
-            draws = (np.arange(count) + np.random.default_rng(count).random(count)) * (reached[-1] / max(count, 1))
-            return take_rows(_columns_at(block[0], columns), np.searchsorted(reached[:-1], draws))
-
         # Each column's sample lies between two infinite values, and its gaps come last.
         endless = np.full((2, len(columns)), [[-np.inf], [np.inf]])
-        sample = np.concatenate([endless, *collect(self.values, block_sample)]).T.copy()
+        sample = np.concatenate([endless, *_drawn(self.values, columns, self.weight_a_draw)]).T.copy()
         sample.sort(axis=1)
         last = np.count_nonzero(sample < np.inf, axis=1)
         levels = np.array(self.levels)[:, None]
@@ -121,6 +121,18 @@ class _Search:
         ranks = np.clip([last * levels - reach, last * levels + reach], 0, last).astype(int)
         before, ends, after = (sample[np.arange(len(columns)), (ranks + step) % sample.shape[1]] for step in (-1, 0, 1))
         return ends[0], ends[1], bool(((ends == before) | (ends == after)).any())
+
+
+def _drawn(values: WeightedColumns, columns: Integers, weight_a_draw: float) -> list[Floats]:
+    """Draw one row at random from each stretch of so much weight, block by block."""
+
+    def block_sample(block: tuple[Floats, Floats]) -> Floats:
+        reached = np.cumsum(block[1])
+        count = int(reached[-1] / weight_a_draw + 0.5)
+        draws = (np.arange(count) + np.random.default_rng(count).random(count)) * (reached[-1] / max(count, 1))
+        return _columns_at(take_rows(block[0], np.searchsorted(reached[:-1], draws)), columns)
+
+    return collect(values, block_sample)
 
 
 def _columns_at(numbers: Floats, columns: Integers) -> Floats:

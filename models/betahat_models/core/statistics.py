@@ -72,16 +72,20 @@ def effective_count(weights: Floats, draws: Floats) -> float:
     return float(weights.sum() ** 2 / (weights**2 / draws).sum())
 
 
+def _in_order(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Sort the values, and sum the weights up to each."""
+    if weights.min() == weights.max():
+        return np.sort(values), np.arange(1.0, len(values) + 1) * weights[0]
+    order = np.argsort(values)
+    return values[order], np.cumsum(weights[order])
+
+
 def quantiles(values: Floats, weights: Floats, levels: ArrayLike) -> Floats:
     """The inverse of the weighted distribution function, averaged where that is flat (R's type 2).
 
     Unlike interpolated quantiles, these stay the same when every row is repeated.
     """
-    if weights.min() == weights.max():
-        ordered, reached = np.sort(values), np.arange(1.0, len(values) + 1)
-    else:
-        order = np.argsort(values)
-        ordered, reached = values[order], np.cumsum(weights[order])
+    ordered, reached = _in_order(values, weights)
     wanted = np.asarray(levels) * reached[-1]
     rounding = ROUNDING * reached[-1]
     below = np.searchsorted(reached, wanted - rounding)
@@ -91,8 +95,7 @@ def quantiles(values: Floats, weights: Floats, levels: ArrayLike) -> Floats:
 
 def interpolated_quantiles(values: Floats, weights: Floats, levels: ArrayLike) -> Floats:
     """R's default (type 7) quantiles of the repeated rows."""
-    order = np.argsort(values)
-    ordered, reached = values[order], np.cumsum(weights[order])
+    ordered, reached = _in_order(values, weights)
     position = np.asarray(levels) * max(reached[-1] - 1, 0)
     whole = np.floor(position)
     below, above = (

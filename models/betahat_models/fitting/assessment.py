@@ -7,7 +7,7 @@ held-out predictions, and judged on rows that it has not seen.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from betahat_models.calibration.report import Origin, brief_headline, calibratio
 from betahat_models.calibration.sample import Sample
 from betahat_models.calibration.seen import as_seen, clustered, overdispersion
 from betahat_models.core.arrays import Floats, Integers
-from betahat_models.core.dataset import gather, uniform
+from betahat_models.core.dataset import gather, meanwhile, uniform
 from betahat_models.core.errors import DataError, Notice
 from betahat_models.core.statistics import Moments, Weighting, are_counts, interpolated_quantiles, two_sided
 from betahat_models.evaluation.means import Predicted
@@ -36,7 +36,7 @@ from betahat_models.evaluation.metrics import (
     t_statistics,
 )
 from betahat_models.fitting.cross_validation import CrossValidation
-from betahat_models.fitting.encoded import with_exact_medians
+from betahat_models.fitting.encoded import with_medians
 from betahat_models.fitting.folds import Folds, split, split_counts
 from betahat_models.fitting.spec import NEVER, Estimate, Spec
 from betahat_models.model.predictor import Evidence, HeldOut, ModelState
@@ -45,11 +45,17 @@ from betahat_models.options import BinningOptions
 from betahat_models.rows.training import Rows, Training, draw_sample
 from betahat_models.schema.outcome import Outcome
 
+T = TypeVar("T")
+
+_FEWEST_SHARED_ROWS = 20_000
+"""On fewer, threads would mostly wait for the interpreter's lock."""
 _MAX_SPREAD_WIDTH = 1_000
 """A wider model does not keep its covariance, which grows with the square of the width."""
 _ROWS_A_TERM = 2_500
 _LEAST_ROWS = 100_000
 """Past both, the training rows' intervals are checked at the mean leverage, which is under 0.04%."""
+_NORMAL_DF = 20_000
+"""Past it, the first term of Fisher's expansion gives Student's distribution to 1e-9, in a tenth of the time."""
 _LEAST_RATE = 1e-12
 _INNER_FOLDS = 5
 _MOST_POOLED_FOLDS = 10
@@ -111,6 +117,11 @@ class ScoredFit:
     def is_sampled(self) -> bool:
         return len(self.trained.y) < self.training.row_count
 
+    def meanwhile(self, task: Callable[[], T]) -> Callable[[], T]:
+        """Start a part of the report beside the others, and give the function that finishes it."""
+        is_shared = len(self.trained.y) >= _FEWEST_SHARED_ROWS and not self.is_sampled  # A pass shares itself out.
+        return meanwhile(task, self.training.blocks.threads if is_shared else 1)
+
     @property
     def class_totals(self) -> Floats:
         return self.likelihood[1][-len(self.spec.outcome.classes) :]
@@ -168,13 +179,13 @@ def _held_out_totals(spec: Spec, scorers: list[Scorer], measure: Callable[..., A
 def score_fit(
     training: Training, spec: Spec, estimate: Estimate, rows: Rows, held_out: Predictions | None
 ) -> ScoredFit:
-    """Score the training `rows`, or that sample of them, and give the model the exact medians that fill later gaps."""
+    """Score the training `rows`, or that sample of them, and give the model the medians that fill later gaps."""
     blocks = training.blocks if rows is training.rows else rows.in_blocks(training.blocks.threads)
     scorer = estimate.scorer
     scores = estimate.scores
     if scores is None:
         scores = gather(blocks, lambda block: scorer.scores(block.features))
-    estimate = replace(estimate, scorer=replace(scorer, design=with_exact_medians(scorer.design, blocks, len(scores))))
+    estimate = replace(estimate, scorer=replace(scorer, design=with_medians(scorer.design, blocks, len(scores))))
     likelihood, residuals = _likelihood_sums(rows, spec, scores)
     if len(scores) < training.row_count:
         measure = _measure(spec, scores)
@@ -308,18 +319,20 @@ def _assess_classifier(fit: ScoredFit, notices: list[Notice]) -> tuple[ModelStat
     if outcome.family.is_censored:  # Those totals are of all the follow-up, and not by the horizon.
         base_rates = np.maximum(seen.base_rates, _LEAST_RATE)
     calibrator = fit_calibrator(seen, options.calibrate, prevalence_of(options.prevalence, outcome), base_rates)
-    repaired, after, description = judge(raw, seen, calibrator, folds, outcome, weighting, judged.source, notices)
+    repaired, after, description = None, seen, None
+    if calibrator.changes:
+        repaired, after, description = judge(raw, seen, calibrator, folds, outcome, weighting, judged.source, notices)
     origin = Origin(judged.source, calibrator.method, judged.weighting.reported_kind)
-    calibration = calibration_report(after, BinningOptions(seed=options.seed), origin)
     threshold = None if outcome.positive is None else 0.5 if options.cutoff is None else options.cutoff
-    metrics = classification_metrics(after, threshold)
+    metrics = fit.meanwhile(partial(classification_metrics, after, threshold))
     if cell_folds is not None and repaired is not None:  # It was judged on a pool's cells, but drawn rows are kept.
         repaired = calibrator.apply(logits)
     count = judged.total_count if fit.is_sampled else len(logits)
     held = HeldOut(judged.source, count, drawn.weights, judged.weighting, drawn.y, logits, repaired)
     predictor = (outcome, fit.estimate.scorer, calibrator, base_rates, threshold)
-    held = held.sampled(options.seed)
-    return ModelState(*predictor, report={"repair": description}, evidence=Evidence(held, calibration)), metrics
+    kept = fit.meanwhile(partial(held.sampled, options.seed))
+    calibration = calibration_report(after, BinningOptions(seed=options.seed), origin)
+    return ModelState(*predictor, report={"repair": description}, evidence=Evidence(kept(), calibration)), metrics()
 
 
 def quantity_evidence(judged: Predictions, outcome: Outcome, seed: int) -> Evidence:
@@ -327,7 +340,7 @@ def quantity_evidence(judged: Predictions, outcome: Outcome, seed: int) -> Evide
     errors = np.abs(outcome.family.residuals(judged.y, judged.scores))[:, 0]
     draws = judged.weighting.draws(judged.weights)
     if judged.studentised:
-        levels = np.concatenate([1 - two_sided(*run) for run in judged.studentised])
+        levels = np.concatenate([_coverage_levels(*run) for run in judged.studentised])
     else:
         folds = judged.folds if judged.folds.min() < judged.folds.max() else np.arange(len(errors)) % _INNER_FOLDS
         levels = conformal_levels(errors, judged.weights, draws, folds)
@@ -339,6 +352,13 @@ def quantity_evidence(judged: Predictions, outcome: Outcome, seed: int) -> Evide
     if outcome.family.counts and judged.weighting.kind != "precision" and are_counts(judged.y):
         held = replace(held, counts=np.hstack([judged.y, judged.scores]))
     return Evidence(held.sampled(seed), calibration)
+
+
+def _coverage_levels(statistics: Floats, df: float | None) -> Floats:
+    """Give the coverage above which each row's interval holds it."""
+    if df is not None and df > _NORMAL_DF:
+        return 1 - two_sided(statistics / np.sqrt(1 + (1 + statistics.clip(0, 40) ** 2) / (2 * df)), None)
+    return 1 - two_sided(statistics, df)
 
 
 def inner_folds(sample: Sample, weighting: Weighting, count: int, seed: int, groups: Integers | None) -> Folds:

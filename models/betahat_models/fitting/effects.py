@@ -302,7 +302,7 @@ def _with_baseline_error(root: Floats, fit: ScoredFit) -> Floats:
     rows, spec = fit.trained.among, fit.spec
     sets = RiskSets(spec.outcome.fitted_scale(rows.y)[:, 0], rows.weights, spec.weighting.counts_cases)
     hazards = sets.hazards(fit.trained.scores[sets.order, 0])
-    steps = hazards.steps * (sets.times <= vars(spec.family)["horizon"])[sets.time_of_step]
+    steps = hazards.steps * (sets.times <= spec.family.horizon)[sets.time_of_step]
     shares = steps / max(steps.sum(), 1e-300)
     pull = shares / hazards.sums
     weights = np.zeros((len(rows.y), 1))

@@ -10,6 +10,7 @@ import numpy as np
 from betahat_models.core.arrays import Floats, Integers, Mask, by_column, grouped, product
 from betahat_models.core.dataset import Dataset, collect, gather, uniform
 from betahat_models.core.lazy import lazy
+from betahat_models.core.quantiles import sampled_medians
 from betahat_models.fitting.spec import Spec
 from betahat_models.rows.training import Rows, medians
 from betahat_models.solvers.objective import MAX_KEPT_GRAM
@@ -83,7 +84,7 @@ class EncodedRows:
     def design(self) -> Design:
         """A design with every column that a fit to these rows could want. Its `means` are yet to be measured.
 
-        A fit never fills a feature that has no gaps, so for those a rough median does until `with_exact_medians`.
+        A fit never fills a feature that has no gaps, so for those a rough median does until `with_medians`.
         """
         fill = _rough_medians(self.rows, self.size(None)[0])
         if len(with_gaps := np.flatnonzero(self.spec.schema.gaps)):
@@ -109,6 +110,8 @@ class EncodedRows:
 
         def encoded(rows: Rows) -> tuple[Block, Integers]:
             terms = design.encode(rows.features, spec.schema.complete)
+            if not terms.dense.flags.aligned:  # As in a mapped .npz file. BLAS would be given a copy for each product.
+                terms = replace(terms, dense=terms.dense.copy("K"))
             block = Block(terms, spec.outcome.fitted_scale(rows.y), rows.weights, rows.features.offset)
             if block.offset is not None and spec.family.is_additive:
                 # The target's scale and its sums must be those of y less the offset.
@@ -122,10 +125,13 @@ class EncodedRows:
         blocks = self.rows.map(self.encode)
         return blocks.cached() if self.is_kept else blocks
 
-    @property
+    @lazy
     def is_kept(self) -> bool:
-        """Whether the encoded blocks stay in memory. Plain numbers do, since they need no copy."""
-        return (self.design.is_plain and self.spec.schema.complete) or self.can_keep_copy(self.spec)
+        """Whether the encoded blocks stay in memory. Plain, aligned numbers do, since they need no copy."""
+        is_plain = self.design.is_plain and self.spec.schema.complete
+        if self.can_keep_copy(self.spec) or (is_plain and self.rows.streams):
+            return True
+        return is_plain and self.rows.reduce(lambda rows: rows.features.numbers.flags.aligned, min)
 
     def can_keep_copy(self, spec: Spec) -> bool:
         return 8 * self.size(None)[0] * self.design.dense_width <= _MAX_CACHED_BYTES / (1 if spec.final else 5)
@@ -232,13 +238,19 @@ class EncodedRows:
 
 
 _LONGEST_STEP = 1_000
+_MOST_EXACT_CELLS = 2_000_000
+_DRAWN_ROWS = 10_000
 
 
-def with_exact_medians(design: Design, rows: Dataset[Rows], row_count: int) -> Design:
-    """Replace the rough medians of the features that had no gaps."""
+def with_medians(design: Design, rows: Dataset[Rows], row_count: int) -> Design:
+    """Replace the rough medians of the features that had no gaps. They fill only later gaps, so a sample may serve."""
     fill = design.fill.copy()
     complete = np.flatnonzero(~design.schema.gaps)
-    fill[complete] = medians(rows, complete, complete=True)
+    if row_count > 2 * _DRAWN_ROWS and row_count * len(complete) > _MOST_EXACT_CELLS:
+        values = rows.map(lambda block: (block.features.numbers, block.weights))
+        fill[complete] = sampled_medians(values, complete, _DRAWN_ROWS)
+    else:
+        fill[complete] = medians(rows, complete, complete=True)
     return replace(design, fill=fill, schema=design.schema.with_floors(fill, row_count))
 
 

@@ -140,12 +140,14 @@ def refit(
         encoded = EncodedRows(rows, spec)
     else:
         encoded = validation.shared
+    estimate = None
     for _ in range(_MOST_TURNS * spec.family.learns_loss):
         before = spec.family
-        spec = _learnt(rows, spec, _coefficients(encoded, replace(spec, final=False), validation, CLOSE, []))
+        estimate = _coefficients(encoded, replace(spec, final=False), validation, CLOSE, [], estimate)
+        spec = _learnt(rows, spec, estimate)
         if np.allclose(astuple(spec.family), astuple(before), rtol=_SETTLED if spec.final else _ROUGHLY, atol=0):
             break
-    estimate = _coefficients(encoded, spec, validation, accuracy, notices)
+    estimate = _coefficients(encoded, spec, validation, accuracy, notices, estimate)
     return spec if spec.family.learns_loss else _learnt(rows, spec, estimate), estimate
 
 
@@ -155,18 +157,24 @@ def _refit_resample(rows: Dataset[Rows], spec: Spec) -> Estimate:
 
 def _learnt(rows: Dataset[Rows], spec: Spec, estimate: Estimate) -> Spec:
     scorer = estimate.scorer
-    return spec.with_family(
-        spec.family.learnt(rows.map(lambda block: spec.scored(block, scorer.scores(block.features))))
-    )
+    scored = rows.map(lambda block: spec.scored(block, scorer.scores(block.features)))
+    return spec.with_family(spec.family.learnt(scored.cached()))
 
 
 def _coefficients(
-    encoded: EncodedRows, spec: Spec, validation: CrossValidation | None, accuracy: Accuracy, notices: list[Notice]
+    encoded: EncodedRows,
+    spec: Spec,
+    validation: CrossValidation | None,
+    accuracy: Accuracy,
+    notices: list[Notice],
+    last_turn: Estimate | None,
 ) -> Estimate:
     """Fit the coefficients, at the penalty that was given or chosen."""
     if spec.is_unpenalised:
         return estimate_unpenalised(encoded, None, spec)
     path = PenalisedPath(encoded, None, spec)
+    if last_turn is not None and not spec.options.hidden_units:  # It starts there. A network would stay there.
+        path.adopt(last_turn.penalty, last_turn.solution)
     if validation is not None:
         guide = validation.paths[0] if spec.options.solver == "auto" else None
         return path.estimate(validation.penalty, accuracy, guide)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,10 @@ def build_report(
     outcome, options = spec.outcome, spec.options
     solution, inference = estimate.solution, estimate.inference
     assessed = list[Notice]()
+    doubted = list[Notice]()
+    checking = fit.meanwhile(partial(assumption_checks, fit, doubted))
+    effects = fit.meanwhile(partial(marginal_effects, fit))
+    figures = fit.meanwhile(partial(_likelihood_figures, fit))
     state = assess(fit, assessed)
     warnings = [
         *with_gap_bins(training.notices, estimate.scorer.design.terms),
@@ -58,7 +63,6 @@ def build_report(
         *notices,
     ]
     warnings += [*_warnings(fit, **state.report["metrics"]), *assessed, *faults(state.calibration)]
-    checks = assumption_checks(fit, warnings)
     out_of_time = _out_of_time(fit, cutoffs) if cutoffs and fit.judged.fold_count else None
     report = {
         **identity(state),
@@ -78,8 +82,8 @@ def build_report(
         "coefficients": coefficient_table(outcome, estimate.scorer, estimate.reference, inference, estimate.dropped),
         **(_cutpoints(estimate) if outcome.family.is_ordered else {}),
         "feature_tests": feature_tests(spec, estimate),
-        **marginal_effects(fit),
-        **checks,
+        **effects(),
+        **checking(),
         "network": None if estimate.scorer.output is None else network_layers(estimate.scorer),
         "fit": {
             "solver": solution.solver,
@@ -91,7 +95,7 @@ def build_report(
             "covariance": None if inference is None else inference.covariance,
             "test": None if inference is None else inference.test,
             "coverage": options.coverage,
-            **_likelihood_figures(fit),
+            **figures(),
             "loss_by_iteration": solution.history,
         },
         "validation": validation_entry(fit.judged.source, fit.judged.fold_count, options.seed, out_of_time, path),
@@ -99,7 +103,7 @@ def build_report(
         "calibration": headline(state),
         "repair": state.report["repair"],
     }
-    return with_served_intercepts(replace(state, report=finished(report, warnings)))
+    return with_served_intercepts(replace(state, report=finished(report, warnings + doubted)))
 
 
 def outcome_fields(outcome: Outcome) -> dict[str, Any]:

@@ -269,7 +269,8 @@ def _with_deviance(estimate: Estimate, problem: ScaledProblem) -> Estimate:
     refines = has_gain and problem.spec.final and solution.solver in ("qr", "cholesky", "dual")
     bread = inverse_root(problem.squares.hessian(solution.theta), problem.total_weight) if refines else None
     if bread is None:
-        return replace(estimate, deviance=2 * problem.total_weight * solution.history[-1])
+        deviance = 2 * problem.total_weight * solution.history[-1]
+        return problem.with_scores(replace(estimate, deviance=deviance), problem.squares)
     coefficients, deviance = _refine(problem, estimate.scorer.coefficients[0], problem.unscaled(bread.T).T)
     return replace(estimate, scorer=Scorer(problem.design, coefficients[None]), deviance=deviance)
 
