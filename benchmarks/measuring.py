@@ -59,13 +59,20 @@ def target_cell(target, is_missed):
     return f"{target}, missed" if is_missed else target
 
 
+def middle_of(rounds, ratios):
+    """The round with the median ratio, or the lower of the two middle ones."""
+    return rounds[ratios.index(statistics.median_low(ratios))]
+
+
 def table_row(workload, ours, peer, ratio, target, memory, floor):
-    """A row of the table that `make bench` writes. A ratio above 1 is in our favour."""
+    """A row of the table that `make bench` writes. A ratio above 1 is in our favour. A list has one for each round."""
+    ratios = ratio if isinstance(ratio, list) else [ratio]
+    ratio = statistics.median_low(ratios)
     return {
         "workload": workload,
         "ours": ours,
         "peer": peer,
-        "ratio": f"{ratio:.2f}×",
+        "ratio": f"{ratio:.2f}×" + f" ({min(ratios):.2f} to {max(ratios):.2f})" * (len(ratios) > 1),
         "target": "" if target is None else target_cell(f"{target:g}×", ratio < target),
         "peak memory": memory,
         "from the floor": floor,

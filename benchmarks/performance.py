@@ -13,22 +13,21 @@ import psutil
 
 from benchmarks import serving
 from benchmarks.fitting import families, whole_service
-from benchmarks.fitting.growth import growth
+from benchmarks.fitting.growth import TARGETS, growth
 from benchmarks.fitting.race import race
 from benchmarks.fitting.workloads import WORKLOADS
 from benchmarks.measuring import print_table, stolen_since
 from tests.server import running_server
 
-FITTING = {
-    name: lambda server, rounds, own=own: race(own, rounds, server.client) for name, own in WORKLOADS.items()
-} | {
+_ROWS = {
     "end-to-end": whole_service.end_to_end,
     "default-fit": whole_service.default_fit,
     "side-by-side": whole_service.side_by_side,
-    "logistic-growth": lambda _, rounds: growth("logistic", rounds),
-    "linear-growth": lambda _, rounds: growth("linear", rounds),
-    **{name: lambda _, rounds, run=run: run(rounds) for name, run in families.RACES.items()},
+    **{name: lambda _, rounds, own=own: families.race(*own, rounds) for name, own in families.RACES.items()},
+    **{f"{name}-growth": lambda _, rounds, name=name: growth(name, rounds) for name in TARGETS},
 }
+FITTING = {name: lambda server, rounds, own=own: race(own, rounds, server.client) for name, own in WORKLOADS.items()}
+FITTING |= {name: lambda server, rounds, row=row: [row(server, rounds)] for name, row in _ROWS.items()}
 
 
 def machine():
@@ -47,7 +46,7 @@ def measure(only, rounds):
         with tempfile.TemporaryDirectory() as folder:
             for run in fitting:
                 with running_server(Path(folder)) as server:
-                    yield run(server, rounds)
+                    yield from run(server, rounds)
     if wanted := [name for name in serving.MEASUREMENTS if name in only]:
         yield from serving.rows(wanted)
 
@@ -56,7 +55,7 @@ def main():
     names = [*FITTING, *serving.MEASUREMENTS]
     parser = argparse.ArgumentParser(prog="python -m benchmarks.performance", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names))
-    parser.add_argument("--rounds", type=int, default=3, help="each fit takes its turn this often")
+    parser.add_argument("--rounds", type=int, default=3, help="each has a table of another seed and shape")
     parser.add_argument("--output", type=Path, default=Path("bench-results.md"))
     arguments, rows, started = parser.parse_args(), [], psutil.cpu_times()
     for row in measure(arguments.only, arguments.rounds):

@@ -16,9 +16,10 @@ from lifelines import CoxPHFitter
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import betahat_models
+from benchmarks.fitting.data import varied
 from benchmarks.fitting.peers import Peer
 from benchmarks.fitting.race import EQUAL, loosest_entry, peak_bytes
-from benchmarks.measuring import duration, megabytes, table_row, take_turns, timed
+from benchmarks.measuring import duration, megabytes, middle_of, table_row, take_turns, timed
 
 _LEVELS = (10, 30, 100, 300, 1_000)
 _PENALTY = 1e-4
@@ -26,8 +27,8 @@ _TARGETS = {"poisson": 2, "tweedie": 2}
 _POWERS = {"poisson": 1, "tweedie": 1.5, "gamma": 2}
 
 
-def policies(family, rows=600_000):
-    random = np.random.default_rng(0)
+def policies(rows, family, seed=0):
+    random = np.random.default_rng(seed)
     table = pd.DataFrame(random.standard_normal((rows, 6)), columns=list("abcdef"))
     scores = table.to_numpy() @ random.normal(0, 0.15, 6) - 1
     for count in _LEVELS:
@@ -45,8 +46,8 @@ def policies(family, rows=600_000):
     return table, years, y.astype(float)
 
 
-def dense(rows=200_000, width=30):
-    random = np.random.default_rng(0)
+def dense(rows, width, seed=0):
+    random = np.random.default_rng(seed)
     X = random.standard_normal((rows, width)) + 0.3 * random.standard_normal((rows, 1))
     return pd.DataFrame(X).add_prefix("x"), X @ random.normal(0, 0.15, width), random
 
@@ -58,20 +59,32 @@ def usable(table, **options):
     return model.report()
 
 
-def _row(title, ours, rivals, rounds, target):
-    """`rivals` has each peer's name, and a function that fits it and gives its seconds. The fastest takes turns."""
-    first = {name: run() for name, run in rivals.items()}
-    name = min(first, key=first.get)
-    theirs = [first[name]]
-    own, _ = take_turns([ours, lambda: theirs.append(rivals[name]())], rounds)
+def race(title, contestants, target, rounds):
+    """`contestants` gives, for a round, our fit and each peer's function that fits and gives its seconds.
+
+    The peer that is fastest in the first round takes turns with us in all.
+    """
+    results, first = [], {}
+    for seed in range(rounds):
+        ours, rivals = contestants(seed)
+        first = first or {name: run() for name, run in rivals.items()}
+        name = min(first, key=first.get)
+        results.append((*_turns(ours, rivals[name], 1 if first[name] > 10 else 3), peak_bytes(ours)))
+    ratios = [theirs / own for own, theirs, _ in results]
+    own, theirs, peak = middle_of(results, ratios)
     others = "".join(f"; {other} {duration(seconds)}" for other, seconds in first.items() if other != name)
-    peer = f"{duration(np.median(theirs))}, {name}{others}"
-    return table_row(title, duration(own), peer, np.median(theirs) / own, target, megabytes(peak_bytes(ours)), "")
+    return table_row(title, duration(own), f"{duration(theirs)}, {name}{others}", ratios, target, megabytes(peak), "")
 
 
-def with_exposure(family, rounds):
+def _turns(ours, rival, count):
+    theirs = []
+    own, _ = take_turns([ours, lambda: theirs.append(rival())], count)
+    return own, float(np.median(theirs))
+
+
+def with_exposure(family, seed):
     """Race glum, which is handed the θ that we must find."""
-    X, years, y = policies(family)
+    X, years, y = varied(policies, 600_000, family=family)(seed)
     ours = functools.partial(usable, X.assign(years=years, y=y), family=family, exposure="years", penalty=_PENALTY)
     report = ours()
     theta = report["fit"].get("theta")
@@ -93,8 +106,7 @@ def with_exposure(family, rounds):
         np.testing.assert_allclose(estimates, [best.intercept_, *best.coef_], atol=1e-4)
         judge = SimpleNamespace(excess=lambda model: objective(model) / least - 1)
         entry = loosest_entry(Peer("glum", glum), glum, judge, np.inf)
-        title = f"{family.replace('_', ' ')} with exposure, 600,000 × 11, 1,440 levels"
-        return _row(title, ours, {entry.name: lambda: timed(entry.run)[0]}, rounds, _TARGETS.get(family))
+    return ours, {"glum": lambda: timed(entry.run)[0]}
 
 
 def _checked(run, report):
@@ -122,26 +134,26 @@ def _in_r(table, library, call):
     return map(float, printed.split())
 
 
-def _unpenalised(title, table, options, runs, rounds, target):
+def _unpenalised(table, options, runs):
     ours = functools.partial(usable, table, penalty=0, **options)
     report = ours()
     runs = {name: run for name, run in runs.items() if shutil.which("Rscript") or not name.startswith("R's")}
-    return _row(title, ours, {name: _checked(run, report) for name, run in runs.items()}, rounds, target)
+    return ours, {name: _checked(run, report) for name, run in runs.items()}
 
 
-def survival(rounds):
-    X, scores, random = dense()
+def survival(seed):
+    X, scores, random = varied(dense, 200_000, 30)(seed)
     died, left = random.exponential(1000 * np.exp(-scores)), random.uniform(0, 3000, len(X))
     table = X.assign(y=np.ceil(np.minimum(died, left)), died=(died < left) * 1.0)
     runs = {
         "R's coxph": lambda: _in_r(table, "survival", "coxph(Surv(y, died) ~ ., d)"),
         "lifelines": lambda: timed(lambda: CoxPHFitter().fit(table, "y", "died").log_likelihood_),
     }
-    return _unpenalised("Cox, 200,000 × 30, with ties", table, {"event": "died", "horizon": 365}, runs, rounds, 2)
+    return _unpenalised(table, {"event": "died", "horizon": 365}, runs)
 
 
-def ordinal(rounds):
-    X, scores, random = dense()
+def ordinal(seed):
+    X, scores, random = varied(dense, 200_000, 30)(seed)
     table = X.assign(y=np.digitize(scores + random.logistic(size=len(X)), [-2, -0.5, 0.5, 2]))
 
     def statsmodels():
@@ -151,15 +163,22 @@ def ordinal(rounds):
         "R's polr": lambda: _in_r(table, "MASS", "polr(factor(y) ~ ., d, Hess = TRUE)"),
         "statsmodels": lambda: timed(statsmodels),
     }
-    return _unpenalised("ordinal, 200,000 × 30, 5 classes", table, {"family": "ordinal"}, runs, rounds, 10)
+    return _unpenalised(table, {"family": "ordinal"}, runs)
 
 
-def probit(rounds):
-    X, scores, random = dense()
+def probit(seed):
+    X, scores, random = varied(dense, 200_000, 30)(seed)
     table = X.assign(y=(scores + random.standard_normal(len(X)) > 0) * 1)
     runs = {"statsmodels": lambda: timed(lambda: sm.Probit(table.y, sm.add_constant(X)).fit(disp=0).llf)}
-    return _unpenalised("probit, 200,000 × 30", table, {"link": "probit"}, runs, rounds, None)
+    return _unpenalised(table, {"link": "probit"}, runs)
 
 
-RACES = {name: functools.partial(with_exposure, name) for name in (*_POWERS, "negative_binomial")}
-RACES |= {"survival": survival, "ordinal": ordinal, "probit": probit}
+RACES = {
+    name: (f"{name.replace('_', ' ')} with exposure", functools.partial(with_exposure, name), _TARGETS.get(name))
+    for name in (*_POWERS, "negative_binomial")
+} | {
+    "survival": ("Cox, with ties", survival, 2),
+    "ordinal": ("ordinal, 5 classes", ordinal, 10),
+    "probit": ("probit", probit, None),
+}
+"""The arguments of `race`."""

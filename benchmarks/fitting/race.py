@@ -14,10 +14,11 @@ import pandas as pd
 
 import betahat_models
 from benchmarks.fitting.objective import Answer, value
-from benchmarks.measuring import duration, in_pieces, megabytes, table_row, take_turns, timed
+from benchmarks.measuring import duration, in_pieces, megabytes, middle_of, table_row, take_turns, timed
 
 EQUAL = 1e-8
 """How far above the optimum an objective may be, relatively."""
+_TURNS = 3
 _HOPELESS = 2
 """A peer is given up once a tolerance that is still too loose takes this many times as long as the best peer."""
 
@@ -102,18 +103,32 @@ def floor_of(workload, X):
 
 
 def as_file(X, y):
-    """The rows, with `y` last, as .npy or else as Arrow; and the name of that column."""
+    """The rows and their targets as an .npz file, or as Arrow if some are text; and the options that go with that."""
     file = io.BytesIO()
     if isinstance(X, pd.DataFrame):
         X.assign(y=y).to_feather(file, compression="uncompressed")
-        return file.getvalue(), "y"
-    np.save(file, np.column_stack([X, y]))
-    return file.getvalue(), f"x{X.shape[1]}"
+        return file.getvalue(), {"target": "y"}
+    np.savez(file, X=X, y=y)
+    return file.getvalue(), {}
 
 
-def race(workload, rounds, client):
-    X, y = workload.data()
+class Round(NamedTuple):
+    """The seconds of each side on one table."""
+
+    ours: float
+    served: float
+    peer: float
+    floor: float
+    peer_name: str
+    memory: str
+
+
+def one_round(workload, seed, client):
+    X, y = workload.data(seed)
     judge = Judge(workload, X, y)
+    body, options = as_file(X, y)
+    options |= workload.options | workload.fixed
+    first_row = {"rows": X[:1].to_dict("records")} if isinstance(X, pd.DataFrame) else {"X": X[:1].tolist()}
 
     def ours():
         """Until the model is usable: it has given its report, and has predicted a row."""
@@ -121,30 +136,36 @@ def race(workload, rounds, client):
         model.predict(X[:1])
         return model.report()
 
-    def whole():
-        query = workload.options | workload.fixed | {"target": target}
-        client.post("/fit", params=query, content=in_pieces(body)).raise_for_status()
+    def served():
+        report = client.post("/fit", params=options, content=in_pieces(body)).raise_for_status().json()
+        client.post("/predict", json=first_row).raise_for_status()
+        return report
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The peers', at tolerances that the judge then refuses.
-        answer = Answer.of_report(ours())
         _, name, peer, theirs = fastest_peer(workload, X, y, judge)
-        if not (excess := judge.excess(answer)) <= EQUAL:
-            raise AssertionError(f"{workload.title}: our objective is {excess:.1e} above the optimum")
-        if theirs.std_errors is not None:
-            # glum's are larger than statsmodels' and ours, by about terms / (2 · rows).
-            np.testing.assert_allclose(answer.std_errors, theirs.std_errors, rtol=1e-4)
-        own, other, floor = take_turns([ours, peer, floor_of(workload, X)], rounds)
-        peaks = [peak_bytes(run) for run in (ours, peer)]
-    body, target = as_file(X, y)
-    served = min(timed(whole)[0] for _ in range(2))
+        for answer in (Answer.of_report(ours()), Answer.of_report(served())):
+            if not (excess := judge.excess(answer)) <= EQUAL:
+                raise AssertionError(f"{workload.title}: our objective is {excess:.1e} above the optimum")
+            if theirs.std_errors is not None:
+                # glum's are larger than statsmodels' and ours, by about terms / (2 · rows).
+                np.testing.assert_allclose(answer.std_errors, theirs.std_errors, rtol=1e-4)
+        seconds = take_turns([ours, served, peer, floor_of(workload, X)], _TURNS)
+        own, other = (peak_bytes(run) for run in (ours, peer))
     size = X.memory_usage().sum() if isinstance(X, pd.DataFrame) else X.nbytes
-    return table_row(
-        workload.title,
-        f"{duration(own)}; /fit {duration(served)}",
-        f"{duration(other)}, {name}",
-        other / own,
-        workload.target,
-        f"{megabytes(peaks[0])}; peer {megabytes(peaks[1])}; data {megabytes(size)}",
-        f"{own / floor:.1f} × {workload.floor}",
-    )
+    return Round(*seconds, name, f"{megabytes(own)}; peer {megabytes(other)}; data {megabytes(size)}")
+
+
+def race(workload, rounds, client):
+    """Give a row for the library and one for /fit, each from the round in which its ratio was the middle one."""
+    results = [one_round(workload, seed, client) for seed in range(rounds)]
+    for side, title, target in (
+        ("ours", workload.title, workload.target),
+        ("served", "the same by /fit", workload.served_target),
+    ):
+        ratios = [each.peer / getattr(each, side) for each in results]
+        middle = middle_of(results, ratios)
+        own = getattr(middle, side)
+        peer = f"{duration(middle.peer)}, {middle.peer_name}"
+        rest = (middle.memory, f"{own / middle.floor:.1f} × {workload.floor}") if side == "ours" else ("", "")
+        yield table_row(title, duration(own), peer, ratios, target, *rest)

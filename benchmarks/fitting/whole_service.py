@@ -105,12 +105,10 @@ def default_fit(server, rounds):
 
 def side_by_side(server, rounds):
     """Two fits that oversubscribed the cores would take longer together than one after the other."""
-    body, target = as_file(*data.logistic(100_000, 100))
+    body, _ = as_file(*data.logistic(100_000, 100))
 
     def fit(_=None):
-        server.client.post(
-            "/fit", params={"model": "pair", "target": target}, content=in_pieces(body)
-        ).raise_for_status()
+        server.client.post("/fit?model=pair", content=in_pieces(body)).raise_for_status()
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(fit, range(2)))

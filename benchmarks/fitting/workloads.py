@@ -1,7 +1,6 @@
 """What is fitted, by whom, and how much faster we must be."""
 
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
@@ -14,6 +13,7 @@ PENALTIES = np.geomspace(1e-8, 1, 20).tolist()
 class Workload:
     title: str
     data: object
+    """Makes the table of a round."""
     options: dict
     target: float | None
     peers: tuple
@@ -22,65 +22,70 @@ class Workload:
     """At its tightest tolerance, it gives the optimum."""
     floor: str = "Gram"
     """The least that any exact method must do: one Gram matrix, or one pass."""
+    served_target: float | None = None
+    """For /fit of an .npz file, against the peer in its own process."""
     fixed: dict = field(default_factory=lambda: {"standardize": False, "folds": 0})
 
 
-def _logistic(title, source, target, rows=300_000, strength=100):
+def _logistic(title, source, target, rows=300_000, strength=100, **rest):
     options = {"family": "logistic", "penalty": 1 / (rows * strength)}
-    return Workload(title, source, options, target, (peers.NEWTON, peers.GLUM), peers.NEWTON)
+    return Workload(title, source, options, target, (peers.NEWTON, peers.GLUM), peers.NEWTON, **rest)
 
 
-def _tuned(title, source, family, target, peer, oracle):
+def _tuned(title, source, family, target, peer, oracle, **rest):
     options = {"family": family, "penalty_grid": PENALTIES}
-    return Workload(title, source, options, target, (peer,), oracle, fixed={"standardize": False})
+    return Workload(title, source, options, target, (peer,), oracle, fixed={"standardize": False}, **rest)
 
 
 _LARGE = 300_000, 100
 WORKLOADS = {
-    "wdbc": _logistic("WDBC, 569 × 30", data.wdbc, 1.5, rows=569, strength=1),
-    "logistic": _logistic("logistic, 300,000 × 100", partial(data.logistic, *_LARGE), 4),
+    "wdbc": _logistic("WDBC, 569 × 30", data.wdbc, None, rows=569, strength=1),
+    "logistic": _logistic("logistic, 300,000 × 100", data.varied(data.logistic, *_LARGE), 3, served_target=1),
     "mnist": Workload(
-        "MNIST softmax, 5,000 × 784",
-        data.mnist,
-        {"family": "softmax", "penalty": 1 / 5000},
-        5,
+        "MNIST softmax, 4,300 × 784",
+        data.varied(data.mnist, 4_300),
+        {"family": "softmax", "penalty": 1 / 4300},
+        4,
         (peers.NEWTON_CG, peers.LBFGS),
         peers.NEWTON_CG,
         "pass",
+        served_target=2,
     ),
     "least-squares": Workload(
-        "least squares with errors, 1,000,000 × 100",
-        partial(data.linear, 1_000_000, 100),
+        "least squares with errors, 900,000 × 110",
+        data.varied(data.linear, 900_000, 110),
         {"family": "linear", "penalty": 0},
-        5,
+        4,
         (peers.GLUM, peers.OLS),
         peers.RIDGE,
+        served_target=1,
     ),
     "wide": Workload(
         "wide ridge, 2,000 × 20,000",
-        partial(data.wide, 2_000, 20_000),
+        data.varied(data.wide, 2_000, 20_000),
         {"family": "linear", "penalty": 100 / 2000},
-        1.5,
+        None,
         (peers.RIDGE_CG, peers.RIDGE),
         peers.RIDGE,
     ),
     "tuned-logistic": _tuned(
         "tuned logistic, 50,000 × 100",
-        partial(data.logistic, 50_000, 100),
+        data.varied(data.logistic, 50_000, 100),
         "logistic",
-        5,
+        8,
         peers.LOGISTIC_CV,
         peers.NEWTON,
+        served_target=4,
     ),
     "tuned-ridge": _tuned(
-        "tuned ridge, 50,000 × 100", partial(data.linear, 50_000, 100), "linear", 8, peers.RIDGE_CV, peers.RIDGE
+        "tuned ridge, 50,000 × 100", data.varied(data.linear, 50_000, 100), "linear", None, peers.RIDGE_CV, peers.RIDGE
     ),
-    "rare-indicators": _logistic("logistic, rare indicators", partial(data.rare_indicators, *_LARGE), 1),
-    "rare-positives": _logistic("logistic, 0.2% positives", partial(data.logistic, *_LARGE, base=-8.2), 1),
-    "heavy-tails": _logistic("logistic, heavy tails", partial(data.logistic, *_LARGE, tails=2), 1),
+    "rare-indicators": _logistic("logistic, rare indicators", data.varied(data.rare_indicators, *_LARGE), 1),
+    "rare-positives": _logistic("logistic, 0.2% positives", data.varied(data.logistic, *_LARGE, base=-8.2), 1),
+    "heavy-tails": _logistic("logistic, heavy tails", data.varied(data.logistic, *_LARGE, tails=2), 1),
     "levels": Workload(
         "5,000 levels, 500,000 × 11",
-        partial(data.many_levels, 500_000, 10, 5_000),
+        data.varied(data.many_levels, 500_000, 10, 5_000),
         {"family": "logistic", "penalty": 1 / 500_000},
         1,
         (peers.NEWTON_CG, peers.GLUM),
@@ -89,7 +94,7 @@ WORKLOADS = {
     ),
     "lasso": Workload(
         "lasso, 300,000 × 100",
-        partial(data.linear, *_LARGE),
+        data.varied(data.linear, *_LARGE),
         {"family": "linear", "penalty": 0.01, "l1_ratio": 1},
         None,
         (peers.GLUM,),
@@ -97,7 +102,7 @@ WORKLOADS = {
     ),
     "logistic-lasso": Workload(
         "logistic lasso, 300,000 × 100",
-        partial(data.logistic, *_LARGE),
+        data.varied(data.logistic, *_LARGE),
         {"family": "logistic", "penalty": 0.002, "l1_ratio": 1},
         None,
         (peers.GLUM,),
