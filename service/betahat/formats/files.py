@@ -20,6 +20,7 @@ from betahat.formats.sources import (
     Source,
     Text,
     bytes_of,
+    mapped,
     not_text,
     opened,
     size_of,
@@ -64,11 +65,11 @@ def read(source: Source, options: ReadOptions, limits: ReadLimits) -> Content:
     source = unwrap(source, limits)
     start = start_of(source)
     if start.startswith(_NPY):
-        return Table.of(read_array(bytes_of(source), limits), notation=options.notation)
+        return Table.of(read_array(mapped(source), limits), notation=options.notation)
     if start.startswith(_ARROW):
         from betahat.formats.columnar.ipc import read_ipc
 
-        return read_ipc(bytes_of(source), options, limits)
+        return read_ipc(mapped(source), options, limits)
     if start.startswith(ZIP):
         return _read_zip(source, options, limits)
     if start.startswith(_OLD_WORKBOOK):
@@ -132,7 +133,8 @@ def _read_zip(source: Source, options: ReadOptions, limits: ReadLimits) -> Conte
         if not names or not all(name.endswith(".npy") for name in names):
             advice = f"send the one that holds the rows, of {listed(names)}" if names else ""
             raise unknown_format(f"a zip archive of {len(names):,} files", advice)
-        arrays = {name.removesuffix(".npy"): read_array(archive.read(name), limits) for name in names}
+        whole = mapped(source)
+        arrays = {name.removesuffix(".npy"): read_array(archive.view(name, whole), limits) for name in names}
     limits.check_shape(sum(array.size for array in arrays.values()), 1)
     return arrays
 

@@ -14,12 +14,12 @@ from betahat.formats.errors import decoding, unknown_format, unreadable
 from betahat.formats.options import ReadLimits
 
 
-def read_array(data: bytes, limits: ReadLimits) -> NDArray[Any]:
+def read_array(data: memoryview, limits: ReadLimits) -> NDArray[Any]:
     """Return a read-only view of `data`. `numpy.load` would first allocate whatever the header claims."""
     with decoding(".npy file"):
         length_bytes = 2 if data[6:7] == b"\x01" else 4
         start = 8 + length_bytes + int.from_bytes(data[8 : 8 + length_bytes], "little")
-        shape, fortran_order, dtype = _read_header(data[:start])
+        shape, fortran_order, dtype = _read_header(bytes(data[:start]))
         kinds = [dtype[name] for name in dtype.names] if dtype.names else [dtype]
         limits.check_shape(shape[0] if shape else 1, math.prod(shape[1:]) * len(kinds))
         count, held = math.prod(shape), len(data) - start

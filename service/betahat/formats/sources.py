@@ -4,7 +4,9 @@ import codecs
 import gzip
 import io
 import math
+import mmap
 import re
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -23,6 +25,8 @@ GZIP, ZIP = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06")
 WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 _MOST_WRAPPINGS = 3
 """A zipped file may be gzipped, and gzipped again on its way. Any more is a file made to waste time."""
+_LOCAL_HEADER = struct.Struct("<26xHH")
+"""Of a zip file's member. It ends in the lengths of the name and the extra field, which lie between it and the data."""
 _START = 4096
 _CHUNK = 2**20
 _USUAL_RATIO = 20
@@ -45,6 +49,14 @@ def opened(source: Source) -> IO[bytes]:
 
 def bytes_of(source: Source) -> bytes:
     return source if isinstance(source, bytes) else source.read_bytes()
+
+
+def mapped(source: Source) -> memoryview:
+    """Give the bytes of a file that is not empty, without copying them."""
+    if isinstance(source, bytes):
+        return memoryview(source)
+    with source.open("rb") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 def size_of(source: Source) -> int:
@@ -154,6 +166,18 @@ class Archive:
     def read(self, name: str) -> bytes:
         with decoding("zip file"), self._open(name) as stream:
             return stream.read(self._members[name].file_size)
+
+    def view(self, name: str, whole: memoryview) -> memoryview:
+        """Read a member, in place among the archive's `whole` bytes unless it is compressed."""
+        member = self._members[name]
+        if member.compress_type != zipfile.ZIP_STORED:
+            return memoryview(self.read(name))
+        with decoding("zip file"), self._open(name):
+            lengths = _LOCAL_HEADER.unpack_from(whole, member.header_offset)
+        content = whole[member.header_offset + _LOCAL_HEADER.size + sum(lengths) :][: member.file_size]
+        if zlib.crc32(content) != member.CRC:
+            raise unreadable(f"the zip file is damaged: {quote(name)} does not match its checksum")
+        return content
 
     def chunks(self, name: str) -> Iterator[bytes]:
         with decoding("zip file"), self._open(name) as stream:

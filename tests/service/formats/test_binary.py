@@ -161,6 +161,18 @@ def test_a_batch_that_is_read_in_place_keeps_to_the_limits_and_to_its_bytes(load
         load(data.replace(length, longer))
 
 
+def test_files_on_disk_are_read_in_place_and_a_changed_byte_of_an_npz_file_is_noticed(tmp_path):
+    X, path = np.arange(6000.0).reshape(-1, 3), tmp_path / "body"
+    path.write_bytes(content := saved(lambda file: np.savez(file, y=X[:, 0], X=X)))
+    arrays = read(path, ReadOptions(), ReadLimits())
+    assert (arrays["X"].tolist(), arrays["y"].tolist()) == (X.tolist(), X[:, 0].tolist())
+    for write in (lambda file: np.save(file, X), lambda file: pd.DataFrame(X).add_prefix("x").to_feather(file)):
+        (other := tmp_path / str(id(write))).write_bytes(saved(write))
+        assert read(other, ReadOptions(), ReadLimits()).column(2).numbers().values.tolist() == X[:, 2].tolist()
+    with pytest.raises(UnreadableError, match=r"X\.npy.* checksum"):
+        read(content[:-1000] + b"\x01" + content[-999:], ReadOptions(), ReadLimits())
+
+
 def test_an_npz_file_gives_its_arrays(load):
     arrays = load(saved(lambda file: np.savez_compressed(file, X=[[1.0]], y=["é"])))
     assert {name: array.tolist() for name, array in arrays.items()} == {"X": [[1]], "y": ["é"]}

@@ -29,8 +29,8 @@ _BATCH_LENGTH, _BATCH_NODES, _BATCH_BUFFERS, _BATCH_COMPRESSION = range(4)
 _FOOTER_DICTIONARIES, _FOOTER_BATCHES = 2, 3
 
 
-def read_ipc(data: bytes, options: ReadOptions, limits: ReadLimits) -> Table:
-    is_file = data.startswith(b"ARROW1")
+def read_ipc(data: memoryview, options: ReadOptions, limits: ReadLimits) -> Table:
+    is_file = data[:6] == b"ARROW1"
     with decoding("Arrow file" if is_file else "Arrow stream"):
         size, pieces, schema = 0, 0, b""
         for message in _file_messages(data) if is_file else pa.ipc.MessageReader.open_stream(data):
@@ -97,12 +97,12 @@ def _viewed_size(chunk: Any) -> int:
     return int(lengths[valid_of(chunk)].sum(dtype=np.int64))
 
 
-def _file_messages(data: bytes) -> Iterator[Any]:
+def _file_messages(data: memoryview) -> Iterator[Any]:
     """The messages that the footer lists, which are the ones that pyarrow will read."""
-    if not data.endswith(b"ARROW1"):
+    if data[-6:] != b"ARROW1":
         raise unreadable("the Arrow file is cut short")
     (length,) = struct.unpack("<I", data[-10:-6])
-    footer = _FlatTable.root(data[-10 - length : -10])
+    footer = _FlatTable.root(bytes(data[-10 - length : -10]))
     whole = pa.py_buffer(data)
     for field in (_FOOTER_DICTIONARIES, _FOOTER_BATCHES):
         for offset, _, _ in footer.structs(field, "<qqq"):
