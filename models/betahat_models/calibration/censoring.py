@@ -72,7 +72,9 @@ class FollowUp:
         """Estimate the risk by the horizon within each group of rows, or in all."""
         groups = np.zeros(len(self.y), dtype=int) if groups is None else groups
         times, events = np.minimum(self.times, self.horizon), self.events
-        order = np.lexsort((~events, times, groups))
+        # The bits of a positive float sort as it does, and the last puts a time's events before its censored rows.
+        order = np.argsort(times.view(np.uint64) << np.uint64(1) | ~events)
+        order = order[np.argsort(groups[order].astype(np.min_scalar_type(groups.max())), kind="stable")]
         estimate = KaplanMeier(*np.empty((3, len(order))))
         for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
             figures = _product_limit(times[rows], events[rows], self.weights[rows], self.draws[rows], self.horizon)

@@ -163,11 +163,8 @@ class HeldOut:
         """Shuffled, and cut to a size that keeps the model's file small."""
         rows: Integers = np.random.default_rng(seed).permutation(len(self.y))
         rows = rows[: max(_MAX_KEPT_NUMBERS // max(self.y.shape[1], 2), 2_000)]
-        repaired, counts = (None if array is None else array[rows] for array in (self.repaired, self.counts))
-        scores = np.maximum(self.scores[rows], _LOG_OF_ZERO)
-        return replace(
-            self, weights=self.weights[rows], y=self.y[rows], scores=scores, repaired=repaired, counts=counts
-        )
+        arrays = {name: each.take(rows, axis=0) for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return replace(self, **arrays | {"scores": np.maximum(arrays["scores"], _LOG_OF_ZERO)})
 
     @property
     def draws(self) -> Floats:
