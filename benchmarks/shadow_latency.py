@@ -15,8 +15,9 @@ from tests.server import running_server
 
 FEATURES = 30
 LOADS = {
-    "1 row, without pause": (1, 300, 0),
-    "1 row, 50 a second": (1, 60, 0.02),
+    "1 row, 20 ms apart": (1, 60, 0.02),
+    "1 row, without pause": (1, 100, 0),
+    "1,000 rows, 200 ms apart": (1_000, 8, 0.2),
     "1,000 rows, without pause": (1_000, 15, 0),
 }
 """The rows of a call, the calls of a turn, and the seconds between them."""
@@ -49,7 +50,7 @@ def main(rounds):
             body, seconds = orjson.dumps({"X": X[:rows].tolist()}), {"plain": [], "shadowed": []}
             for is_warm in [False] + [True] * rounds:
                 for name, times in seconds.items():
-                    times += turn(client, name, body, calls, pause) * is_warm
+                    times += turn(client, name, body, calls if is_warm else 2, pause) * is_warm
             figures = [1000 * np.percentile(times, share) for share in (50, 99) for times in seconds.values()]
             print(f"| {load} | {' | '.join(f'{figure:.1f}' for figure in figures)} |")
         print(answer(client.get("/models/shadowed/shadow")))

@@ -146,7 +146,7 @@ def recoded(outcomes: Floats, source: Outcome, target: Outcome) -> Floats:
     if target.family.is_censored:
         return outcomes
     if len(order) > 2:
-        return np.array([*order, np.nan])[np.nan_to_num(outcomes, nan=-1).astype(int)]
+        return np.asarray(np.array([*order, np.nan])[np.nan_to_num(outcomes, nan=-1).astype(int)])
     further, events = np.divmod(outcomes, MOST_TRIALS)
     kept = outcomes if order == [0, 1] else further * MOST_TRIALS + (further + 1 - events)
     return np.where((further > 0) & (not target.family.takes_trials), np.nan, kept)
