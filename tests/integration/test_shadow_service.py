@@ -52,6 +52,15 @@ def test_every_route_that_records_is_shadowed_and_the_shadow_is_shown_with_the_a
     assert "no shadow" in refusal(client.get("/models/shaded/shadow"), 404, "model_not_found")
 
 
+def test_the_live_plot_of_an_imported_regression_claims_no_intervals(client):
+    equation = {"family": "linear", "coefficients": {"(intercept)": 0.5, "a": 0.2}}
+    answer(client.post("/models/stated-line/equation", json=equation), 201)
+    answer(client.post("/predict?model=stated-line&record=true&id_column=id&time_column=seen", content=csv_of(0)))
+    answer(client.post("/outcomes?model=stated-line&target=y", content=csv_of(0)))
+    plot = client.get("/models/stated-line/plots/live_calibration.svg")
+    assert "mean absolute error" in plot.text and "Inside the interval" not in plot.text
+
+
 def test_a_server_that_is_stopped_finishes_its_backlog_and_that_of_its_children(tmp_path):
     with running_server(tmp_path) as server:
         client = server.client

@@ -217,23 +217,32 @@ def _observed_over_expected(axes: Axes, times: Floats, windows: list[Any]) -> No
     ticks.numbers(axes.yaxis, 4)
 
 
+def _coverage(sheet: Sheet, axes: Axes, times: Floats, calibrations: list[Any], level: float) -> None:
+    coverages = [min(each["coverage"], key=lambda entry: abs(entry["nominal"] - level)) for each in calibrations]
+    _by_window(axes, times, [each["observed"] for each in coverages], [each["observed_interval"] for each in coverages])
+    sheet.key(f"Asked for: {percent(coverages[0]['nominal'])}", axes.axhline(coverages[0]["nominal"], **LEVEL))
+    axes.set_ylabel("Inside the interval")
+    ticks.percentages(axes.yaxis, 4)
+
+
 def _live_regression(
     sheet: Sheet, first: Axes, second: Axes, times: Floats, windows: list[Any], trained: Any, level: float
 ) -> str:
     calibrations = [window["calibration"] for window in windows]
-    coverages = [min(each["coverage"], key=lambda entry: abs(entry["nominal"] - level)) for each in calibrations]
-    _by_window(
-        first, times, [each["observed"] for each in coverages], [each["observed_interval"] for each in coverages]
-    )
-    sheet.key(f"Asked for: {percent(coverages[0]['nominal'])}", first.axhline(coverages[0]["nominal"], **LEVEL))
-    first.set_ylabel("Inside the interval")
-    ticks.percentages(first.yaxis, 4)
+    if calibrations[0]["coverage"]:
+        _coverage(sheet, first, times, calibrations, level)
+        above = "Above, how often the prediction intervals held the outcome"
+    else:  # An imported version has no intervals.
+        _by_window(first, times, [window["metrics"]["mae"] for window in windows])
+        first.set(ylim=(0, 1.15 * max(first.get_ylim()[1], 1e-100)), ylabel="MAE")
+        ticks.numbers(first.yaxis, 4)
+        above = "Above, the mean absolute error"
     if "observed_over_expected" in calibrations[0]:
         _observed_over_expected(second, times, windows)
-        return "Above, how often the prediction intervals held the outcome; below, the total over the predicted one."
+        return f"{above}; below, the total over the predicted one."
     _by_window(second, times, [window["metrics"]["rmse"] for window in windows])
     if (before := (trained["metrics"] or {}).get("rmse")) is not None:
         sheet.key(f"When it was made: {figure(before)}", second.axhline(min(max(before, 0), 1e150), **GUIDE))
     second.set(ylim=(0, 1.15 * max(second.get_ylim()[1], 1e-100)), ylabel="RMSE")
     ticks.numbers(second.yaxis, 4)
-    return "Above, how often the prediction intervals held the outcome; below, the size of the errors."
+    return f"{above}; below, the size of the errors."
