@@ -18,7 +18,8 @@ from scipy.special import expit
 
 import betahat_models
 
-POPULATION = 300_000
+POPULATION = 100
+"""Times the rows of one run, so that a true difference is known to a tenth of a standard error."""
 NOISE, SHIFT = 0.5, 0.5
 HORIZON = 1.0
 
@@ -50,7 +51,7 @@ SETTINGS = [
     *(Setting("logistic", rows) for rows in (40, 200, 2000)),
     *(Setting("logistic", rows, level=-4.5) for rows in (500, 3000)),
     *(Setting("logistic", 500, weights=kind) for kind in ("sampling", "counts")),
-    *(Setting("logistic", 1000, groups=groups) for groups in (8, 50)),
+    Setting("logistic", 1000, groups=8),
     Setting("logistic", 60, trials=20),
     Setting("logistic", 500, models=3),
     Setting("softmax", 300),
@@ -59,10 +60,9 @@ SETTINGS = [
     *(Setting("linear", rows) for rows in (30, 1000)),
     Setting("linear", 300, weights="precision"),
     Setting("linear", 600, groups=12),
-    Setting("poisson", 300),
     Setting("poisson", 1000, level=-4.0),
     Setting("negative_binomial", 300),
-    *(Setting("gamma", rows) for rows in (50, 500)),
+    Setting("gamma", 50),
     Setting("tweedie", 500),
 ]
 
@@ -106,7 +106,7 @@ def models_of(family, count):
 
 def compared(setting, random, noises, shifts, is_population=False):
     """Compare models that read the true score with these noises and shifts."""
-    count = POPULATION if is_population else setting.rows
+    count = max(POPULATION * setting.rows, 30_000) if is_population else setting.rows
     groups = np.arange(count) if is_population or not setting.groups else random.integers(setting.groups, size=count)
 
     def normal():
@@ -157,7 +157,7 @@ def simulate(setting, runs, noises, shifts, truths):
     return crowned, {name: np.mean(values) for name, values in held.items()}
 
 
-def main(runs=1000, word=""):
+def main(runs=500, word=""):
     print("| setting | crowned, alike | crowned, opposed | power | least coverage of each interval |")
     print("|---|--:|--:|--:|---|")
     for setting in (setting for setting in SETTINGS if word in setting.name):

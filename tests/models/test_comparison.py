@@ -181,6 +181,13 @@ def test_the_verdict_says_when_rows_are_too_few_and_allows_for_several_challenge
     assert answer["better"] in ("all", "again") and "cannot tell it from" in answer["verdict"]
 
 
+@pytest.mark.parametrize("target", ["churn", "spend"])
+def test_a_model_does_not_win_on_its_own_training_rows(target):
+    answer = compare([quick(NEW, target, FEW), quick(OLD, target, ALL)], OLD[::-1])
+    assert (answer["status"], answer["better"]) == ("training_rows", None)
+    assert [each["trained_on_rows"] for each in answer["models"]] == [None, True]
+
+
 def test_a_subgroup_can_favour_the_other_model():
     random = np.random.default_rng(0)
     a, b = random.standard_normal((2, 4000))

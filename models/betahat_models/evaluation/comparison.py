@@ -6,19 +6,21 @@ and the ECE are of a sample.
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from betahat_models.core.dataset import boosts, uniform
+from betahat_models.core.dataset import Dataset, boosts, uniform
 from betahat_models.core.documents import finished, plain
 from betahat_models.core.errors import Limits, Notice, OptionError, listed
 from betahat_models.evaluation.differences import Difference, Metric, Totals, holm
-from betahat_models.evaluation.paired import Lineup, Paired, PairedSource, read_paired
+from betahat_models.evaluation.paired import Lineup, Overview, Paired, about, read_paired
 from betahat_models.evaluation.scoreboard import ClassBoard, QuantityBoard
+from betahat_models.model.baseline import training_rows
 from betahat_models.model.events import event_fields
-from betahat_models.model.predictor import Predictor
+from betahat_models.model.predictor import ModelState, Predictor
 from betahat_models.options import CompareOptions
 from betahat_models.rows.source import RowSource
 from betahat_models.schema.external_predictions import ExternalPredictions
@@ -38,7 +40,7 @@ _ECE_MATTERS = 0.01
 _DETECTABLE = 2.8
 """A difference of so many standard errors is found four times in five."""
 _ROUNDING = 1e-9
-"""Logarithms of probabilities, or scores, that are this close in every row are the same predictions."""
+"""Predictions or figures that differ by no more than this share are the same."""
 _MOST_DRAWN_CELLS = 4_000_000
 
 
@@ -54,14 +56,19 @@ def compare(
     """Compare named models on labelled rows. The caller may know of some that were `fitted_on_these`."""
     lineup = Lineup.of(models, options)
     source = RowSource.of(table)
-    rows = read_paired(lineup, source, outputs, y, options, limits, fitted_on_these)
+    parts, rows = read_paired(lineup, source, outputs, y, options, limits, fitted_on_these)
     cells = len(lineup.models) * len(lineup.columns[0])
     most = rows.count if source.is_whole else min(source.sample_rows, _MOST_DRAWN_CELLS // cells)
-    return comparison(lineup, rows, options, most)
+    return comparison(lineup, parts, rows, options, most)
 
 
 def comparison(
-    lineup: Lineup, source: PairedSource, options: CompareOptions, most: int, doubt: str | None = None
+    lineup: Lineup,
+    parts: Dataset[Paired],
+    source: Overview,
+    options: CompareOptions,
+    most: int,
+    doubt: str | None = None,
 ) -> dict[str, Any]:
     """Build the answer, from all the rows or a sample of about `most`. A `doubt` of the outcomes stops any verdict."""
 
@@ -83,18 +90,20 @@ def comparison(
                 totals[key] = {name: Totals.of(each, cases.weights, cases.draws) for name, each in scores.means.items()}
         return [_drawn(rows, source, most) if is_sampled else rows], totals
 
-    def section(rows: Paired, count: int, key: int | None, looks: int) -> dict[str, Any]:
+    def judge(rows: Paired, key: int | None, looks: int) -> _Judge:
         scores = board(rows)
         metrics = scores.metrics(totals.get(key, {}))
-        judge = _Judge(lineup.names, metrics, _primary(metrics, options), _alike(lineup, rows), source.trained, looks)
-        return {"row_count": count} | judge.section(scores.calibrations, scores.shortfall, doubt)
+        return _Judge(scores, metrics, _primary(metrics, options), looks)
 
     with np.errstate(invalid="ignore", over="ignore"):  # A probability of 0 for a true class has an infinite loss.
-        runs, totals = source.parts.reduce(of_part, lambda a, b: (a[0] + b[0], _merged(a[1], b[1])))
+        runs, totals = parts.reduce(of_part, lambda a, b: (a[0] + b[0], _merged(a[1], b[1])))
         rows = Paired.joined(runs)
-        whole = section(rows, source.count, None, 1)
+        overall = judge(rows, None, 1)
+        source = _with_repeated_figures(lineup, source, overall.metrics)
+        whole = {"row_count": source.count} | overall.section(source.trained, doubt)
         subgroups = [
-            {"group": label} | section(rows.take(rows.subgroups == key), count, key, len(source.subgroups))
+            {"group": label, "row_count": count}
+            | judge(rows.take(rows.subgroups == key), key, len(source.subgroups)).section(source.trained, doubt)
             for key, (label, count) in source.subgroups.items()
         ]
     notices = list(source.notices)
@@ -120,7 +129,7 @@ def comparison(
     return finished(report | ({"subgroups": plain(subgroups)} if subgroups else {}), notices)
 
 
-def _drawn(rows: Paired, source: PairedSource, most: int) -> Paired:
+def _drawn(rows: Paired, source: Overview, most: int) -> Paired:
     """Draw a part's share of a sample that has enough of each class and subgroup, weighted to stand for all."""
     share = most / source.count
     chances = np.full(len(rows.y), share)
@@ -135,14 +144,18 @@ def _merged(left: dict[Any, Any], right: dict[Any, Any]) -> dict[Any, Any]:
     return left | right | shared
 
 
-def _alike(lineup: Lineup, rows: Paired) -> list[bool]:
-    """Tell which models predict just what the first does."""
-    first = lineup.models[0].outcome.family
-    return [
-        (bool(lineup.outcome.classes) or model.outcome.family == first)
-        and np.allclose(rows.predictions[:, index], rows.predictions[:, 0], rtol=_ROUNDING, atol=0)
-        for index, model in enumerate(lineup.models)
-    ]
+def _with_repeated_figures(lineup: Lineup, source: Overview, metrics: dict[str, Metric]) -> Overview:
+    """Know the training rows of a model that has no fingerprint of them, by their giving its training figures."""
+    trained, notices = list(source.trained), list(source.notices)
+    for index, model in enumerate(lineup.models):
+        known = model.report["metrics"]["training"] if isinstance(model, ModelState) else None
+        if trained[index] is not None or not known or known["row_count"] != source.count:
+            continue
+        names = [name for name in ("log_loss", "rmse", "concordance") if known.get(name) and name in metrics]
+        if any(math.isclose(known[name], metrics[name].values[index], rel_tol=_ROUNDING) for name in names):
+            trained[index] = True
+            notices.append(about(lineup.names[index], training_rows(1.0)))
+    return replace(source, trained=trained, notices=notices)
 
 
 def _primary(metrics: dict[str, Metric], options: CompareOptions) -> str:
@@ -159,15 +172,28 @@ def _primary(metrics: dict[str, Metric], options: CompareOptions) -> str:
 class _Judge:
     """Judges one set of rows."""
 
-    names: Sequence[str]
+    board: ClassBoard | QuantityBoard
     metrics: dict[str, Metric]
     primary: str
-    alike: list[bool]
-    trained: list[bool | None]
     looks: int
     """How many sets of rows share the one chance of a false finding."""
 
-    def section(self, calibrations: list[Any], shortfall: str | None, doubt: str | None) -> dict[str, Any]:
+    @property
+    def names(self) -> Sequence[str]:
+        return self.board.lineup.names
+
+    @cached_property
+    def alike(self) -> list[bool]:
+        """Which models predict just what the first does."""
+        lineup, predictions = self.board.lineup, self.board.rows.predictions
+        return [
+            (bool(lineup.outcome.classes) or model.outcome.family == lineup.outcome.family)
+            and np.allclose(predictions[:, index], predictions[:, 0], rtol=_ROUNDING, atol=0)
+            for index, model in enumerate(lineup.models)
+        ]
+
+    def section(self, trained: list[bool | None], doubt: str | None) -> dict[str, Any]:
+        shortfall = self.board.shortfall
         later = range(1, len(self.names))
         differences = {(index, name): self._difference(name, index) for index in later for name in self.metrics}
         main = {index: differences[index, self.primary] for index in later}
@@ -182,7 +208,7 @@ class _Judge:
         elif shortfall is not None:
             status, verdict = "too_few_rows", f"Too few rows to say: {shortfall}."
         else:
-            status, better, verdict = self._verdict(main, adjusted)
+            status, better, verdict = self._verdict(main, adjusted, trained)
         return {
             "primary_metric": self.primary,
             "status": status,
@@ -191,9 +217,9 @@ class _Judge:
             "models": [
                 {
                     "model": name,
-                    "trained_on_rows": self.trained[index],
+                    "trained_on_rows": trained[index],
                     "metrics": {key: metric.values[index] for key, metric in self.metrics.items()},
-                    "calibration": calibrations[index],
+                    "calibration": self.board.calibrations[index],
                 }
                 for index, name in enumerate(self.names)
             ],
@@ -224,14 +250,16 @@ class _Judge:
     def _gain(self, difference: Difference) -> float:
         return difference.estimate if self.primary in _HIGHER_IS_BETTER else -difference.estimate
 
-    def _verdict(self, main: dict[int, Difference], adjusted: dict[int, float]) -> tuple[str, int | None, str]:
+    def _verdict(
+        self, main: dict[int, Difference], adjusted: dict[int, float], is_trained: list[bool | None]
+    ) -> tuple[str, int | None, str]:
         """Give the status, the index of any better model, and the sentence."""
         names = self.names
         clear = [index for index in main if adjusted[index] < _CLEAR]
         worse = [index for index in clear if self._gain(main[index]) < 0]
-        winners = [index for index in clear if index not in worse and not self.trained[index]]
-        trained = " and ".join(name for name, flag in zip(names, self.trained, strict=True) if flag)
-        if winners or (len(worse) == len(main) and not self.trained[0]):
+        winners = [index for index in clear if index not in worse and not is_trained[index]]
+        trained = " and ".join(name for name, flag in zip(names, is_trained, strict=True) if flag)
+        if winners or (len(worse) == len(main) and not is_trained[0]):
             rival = max(winners or worse, key=lambda index: self._gain(main[index]))
             best, beaten = (rival, names[:1]) if winners else (0, names[1:])
             sentences = [f"{names[best]} is better than {' and '.join(beaten)}: {self._finding(rival, main[rival])}."]

@@ -146,10 +146,9 @@ class Paired(NamedTuple):
 
 
 @dataclass(frozen=True)
-class PairedSource:
-    """All the rows of a comparison, after one look at them."""
+class Overview:
+    """What one look at all the rows of a comparison shows. It holds no rows, so a part's function may hold it."""
 
-    parts: Dataset[Paired]
     count: int
     weighting: Weighting
     subgroups: dict[int, tuple[Cell | None, int]]
@@ -177,7 +176,7 @@ def read_paired(
     options: CompareOptions,
     limits: Limits,
     fitted_on_these: Collection[str],
-) -> PairedSource:
+) -> tuple[Dataset[Paired], Overview]:
     """Score a source's labelled rows by every model. A row that one of them refuses is an error that names it."""
     options = _with_shared_columns(lineup, source.header, y, options)
     has_calibrator = any(model.scorer is None for model in lineup.models)
@@ -228,10 +227,11 @@ def read_paired(
         warnings = training_row_warnings(labeller.fingerprints, tallies)
         warnings = [training_rows(1.0)] if name in fitted_on_these else warnings
         trained.append(bool(warnings) if warnings or labeller.fingerprints else None)
-        notices += [_named(name, notice) for notice in warnings]
+        notices += [about(name, notice) for notice in warnings]
     labels = {key: (label, subgroups.counts[key]) for key, label in subgroups.labels(limits).items()}
-    parts = whole.parts.map(paired)
-    return PairedSource(parts, whole.count, weighting, labels, class_sizes, not fractions, trained, notices)
+    return whole.parts.map(paired), Overview(
+        whole.count, weighting, labels, class_sizes, not fractions, trained, notices
+    )
 
 
 def _with_shared_columns(lineup: Lineup, header: Table, y: Any, options: CompareOptions) -> CompareOptions:
@@ -268,7 +268,7 @@ def _on_shared_rows(lineup: Lineup, each: list[Labelled]) -> _Scored:
             raise DataError("incomparable_models", detail)
     shared = [notice for notice in each[0].notices if all(notice in rows.notices for rows in each)]
     own = [
-        _named(name, notice)
+        about(name, notice)
         for name, rows in zip(lineup.names, each, strict=True)
         for notice in rows.notices
         if notice not in shared
@@ -280,5 +280,6 @@ def _on_shared_rows(lineup: Lineup, each: list[Labelled]) -> _Scored:
     )  # fmt: skip
 
 
-def _named(name: str, notice: Notice) -> Notice:
+def about(name: str, notice: Notice) -> Notice:
+    """Say in a warning which model it is about."""
     return replace(notice, message=f"{notice.message} (for {name})")

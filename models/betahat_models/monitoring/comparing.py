@@ -8,7 +8,7 @@ import numpy as np
 from betahat_models.core.dataset import MemoryDataset
 from betahat_models.core.errors import DataError, Notice
 from betahat_models.evaluation.comparison import comparison
-from betahat_models.evaluation.paired import Lineup, Paired, PairedSource
+from betahat_models.evaluation.paired import Lineup, Overview, Paired
 from betahat_models.model.predictor import ModelState
 from betahat_models.monitoring.completeness import judge, ways_out
 from betahat_models.monitoring.hazard_rule import evenly_followed
@@ -58,10 +58,8 @@ def compare_outcomes(
         keys, counts = (each[-options.windows :].tolist() for each in np.unique(starts, return_counts=True))
         windows = {key: (shown_time(key), count) for key, count in zip(keys, counts, strict=True)}
     unknown: list[bool | None] = [None] * len(models)
-    source = PairedSource(
-        MemoryDataset([rows]), len(first), weighting, windows, np.ones(1, int), not np.any(y % 1), unknown, [*notices]
-    )
-    return comparison(lineup, source, options, source.count, _doubt(lineup, asked, histories))
+    source = Overview(len(first), weighting, windows, np.ones(1, int), not np.any(y % 1), unknown, [*notices])
+    return comparison(lineup, MemoryDataset([rows]), source, options, source.count, _doubt(lineup, asked, histories))
 
 
 def _doubt(lineup: Lineup, states: Sequence[ModelState], histories: Sequence[History]) -> str | None:
