@@ -114,9 +114,16 @@ def test_the_measured_ece_is_that_of_the_equations_probabilities(client):
 
 def test_the_client_sends_a_mapping_a_frame_a_csv_file_or_a_workbook(client):
     table = pd.DataFrame({"term": ["(Intercept)", "age", "raceblack"], "estimate": list(TERMS.values())})
+    labelled = table.set_index("term").rename_axis(None)
     table.to_excel(workbook := io.BytesIO(), index=False)
     service = Client(str(client.base_url))
-    for equation in ({"coefficients": TERMS}, table, table.to_csv().encode(), workbook.getvalue()):
+    for equation in (
+        {"coefficients": TERMS},
+        table,
+        labelled.estimate,
+        labelled.to_csv().encode(),
+        workbook.getvalue(),
+    ):
         service.import_equation("brought-table", equation, family="logistic", levels=SHARED["levels"], fills={"age": 5})
         answer = service.predict_proba(
             [*ROWS[:2].to_dict("records"), {"age": None, "race": "white"}], model="brought-table"

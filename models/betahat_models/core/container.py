@@ -103,7 +103,7 @@ def _array(name: str, member: bytes) -> Floats:
 @contextmanager
 def any_failure_as_damage(what: str, *named: type[Exception]) -> Iterator[None]:
     """Take any failure for damage, but those of a limit and the `named` kinds, which say what is wrong."""
-    passing = (ArtifactError, LimitError, *named)
+    passing: tuple[type[Exception], ...] = (ArtifactError, LimitError, *named)
     try:
         yield
     except passing:

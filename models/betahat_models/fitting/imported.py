@@ -1,6 +1,6 @@
 """A model that was fitted elsewhere: its report with no evidence, and what local rows then add to it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from betahat_models.model.answers import identity, offset_columns
 from betahat_models.model.coefficient_tables import short_form_of
 from betahat_models.model.equation import is_whole, read_equation
 from betahat_models.model.predictor import NOT_VALIDATED, ModelState, Predictor
+from betahat_models.model.scorecard import guess_notices
 from betahat_models.model.short_form import read_short_form
 from betahat_models.tables import Table
 
@@ -21,7 +22,7 @@ from betahat_models.tables import Table
 def import_equation(equation: Mapping[str, Any] | Table, options: Mapping[str, Any], limits: Limits) -> ModelState:
     """Make a model of a whole equation, of a short form, or of a table. `options` are more of the short form."""
     if isinstance(equation, Table):
-        return _unvalidated(read_short_form(short_form_of(equation, options), limits))
+        return _unvalidated(read_short_form(short_form_of(equation, options), limits), equation.notices)
     if is_whole(equation):
         if options:
             raise conflict(f"a whole equation leaves nothing to options; leave out {listed(options)}")
@@ -35,7 +36,7 @@ def import_equation(equation: Mapping[str, Any] | Table, options: Mapping[str, A
     return _unvalidated(read_short_form(document, limits))
 
 
-def _unvalidated(predictor: Predictor) -> ModelState:
+def _unvalidated(predictor: Predictor, notices: Sequence[Notice] = ()) -> ModelState:
     outcome = predictor.outcome
     scorer = predictor.scorer
     report: dict[str, Any] = {
@@ -67,7 +68,7 @@ def _unvalidated(predictor: Predictor) -> ModelState:
         served[:, 0] += 0 if predictor.intercept_shift is None else predictor.intercept_shift
         report["coefficients"] = coefficient_table(outcome, replace(scorer, coefficients=served), reference)
         report |= {"cutpoints": -scorer.stated[:, 0]} if outcome.family.is_ordered else {}
-    report = finished(report, [Notice("not_validated", NOT_VALIDATED)])
+    report = finished(report, [Notice("not_validated", NOT_VALIDATED), *guess_notices(outcome, None), *notices])
     return ModelState(**vars(predictor), report=report, evidence=None)
 
 

@@ -78,7 +78,7 @@ def _centred_on(scorer: Scorer, rows: Rows) -> Scorer:
     design = scorer.design
     schema = design.schema
     numbers = rows.features.numbers
-    extents = extents_of(column_ranges(np.where(np.isnan(numbers), design.fill, numbers), None))
+    extents = extents_of(column_ranges(np.where(np.isnan(numbers).all(axis=0), design.fill, numbers), None))
     ranged = (replace(each, low=low, high=high) for each, (low, high, _) in zip(schema.numbers, extents, strict=True))
     added = (Moments.of(column, rows.weights) for column in rows.features.offsets.T)
     offsets = tuple(offset.measured(moments) for offset, moments in zip(schema.offsets, added, strict=True))

@@ -19,7 +19,7 @@ from betahat_models.core.statistics import critical_value
 from betahat_models.families.losses import log_softmax
 from betahat_models.model.events import NO_COUNTS, asked_of, event_fields, log_hazards, with_default_event
 from betahat_models.model.predictor import NOT_VALIDATED, ModelState, Predictor, has_evidence
-from betahat_models.model.scorecard import guess_notices, points_of, reasons_for, scorecard
+from betahat_models.model.scorecard import guess_notices, origin_notices, points_of, reasons_for, scorecard
 from betahat_models.model.scorer import LARGEST_SCORE, sum_of_squares
 from betahat_models.options import PredictOptions, ScorecardOptions
 from betahat_models.schema.columns import column_for
@@ -129,6 +129,7 @@ def answer(
         body["points"] = points_of(predictor.served(scored.logits(predictor), options), predictor.outcome, options)
     if options.reasons:
         body["reasons"] = reasons_for(predictor, table, scored.features, options.reasons)
+        scored.notices.extend(origin_notices(predictor))
     if options.points or options.reasons:
         scored.notices.extend(guess_notices(predictor.outcome, options.positive_class))
     if options.id_column is not None:

@@ -19,6 +19,7 @@ from betahat_models.model.predictor import Predictor
 from betahat_models.model.short_form import finite
 from betahat_models.schema.features import TEXT_TYPES
 from betahat_models.terms.spelling import bad_equation
+from betahat_models.terms.stated import NO_FILL
 
 FORMAT = "betahat-equation"
 _BESIDE: Fields = {
@@ -39,7 +40,8 @@ def equation_of(predictor: Predictor) -> dict[str, Any]:
         names = [feature.name for feature in scorer.design.schema.indexed]
         for term in entry["terms"]:
             term["inputs"] = [names[index] for index in term["inputs"]]
-        entry["fill"] = dict(zip(names, entry["fill"], strict=False))
+        fills = zip(scorer.design.schema.numbers, entry["fill"], strict=True)
+        entry["fill"] = {each.name: fill for each, fill in fills if each.takes_gaps}
         columns = zip(scorer.design.names, scorer.coefficients.T.tolist(), entry.pop("means"), strict=True)
         entry["coefficients"] = [
             {"term": name, "estimate": numbers if len(numbers) > 1 else numbers[0], "mean": mean}
@@ -124,12 +126,13 @@ def _as_stored(entry: dict[str, Any]) -> dict[str, Any]:
         [finite(number, column["term"]) for number in np.array(column["estimate"], dtype=object, ndmin=1)]
         for column in entry["coefficients"]
     ]
-    for column, numbers in zip(entry["coefficients"], estimates, strict=True):
-        if len(numbers) != len(estimates[0]):
+    for column, of_column in zip(entry["coefficients"], estimates, strict=True):
+        if len(of_column) != len(estimates[0]):
             raise bad_equation(f"the term {quote(column['term'])} has not as many numbers as the first")
+    numbers = [feature for feature in features if feature["type"] not in TEXT_TYPES]
     return entry | {
         "terms": [term | {"inputs": [indices[name] for name in term["inputs"]]} for term in entry["terms"]],
-        "fill": [entry["fill"][feature["name"]] for feature in features if feature["type"] not in TEXT_TYPES],
+        "fill": [entry["fill"][each["name"]] if each["takes_gaps"] else NO_FILL for each in numbers],
         "coefficients": [list(of_score) for of_score in zip(*estimates, strict=True)],
         "means": [column["mean"] for column in entry["coefficients"]],
     }

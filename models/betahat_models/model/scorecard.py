@@ -50,6 +50,18 @@ def guess_notices(outcome: Outcome, confirmed: Cell | None) -> list[Notice]:
     return [Notice("positive_class_guessed", message)]
 
 
+def origin_notices(predictor: Predictor) -> list[Notice]:
+    """Warn where there is no average row to measure reasons from."""
+    design = None if predictor.scorer is None else predictor.scorer.design
+    if design is None or design.means[design.intercept :].any() or not design.schema.features:
+        return []
+    message = (
+        "an equation has no average row, so these reasons are measured from 0 in each number and from each reference "
+        "level; /recalibrate on labelled rows gives it one"
+    )
+    return [Notice("not_validated", message)]
+
+
 def reasons_for(predictor: Predictor, table: Table, features: Features | None, most: int) -> list[list[dict[str, Any]]]:
     """List for each row the features that raised its score above the training average, the one that did most first."""
     scorer = predictor.scorer

@@ -10,7 +10,7 @@ import numpy as np
 from betahat_models.calibration.calibrator import Calibrator
 from betahat_models.core.arrays import Floats
 from betahat_models.core.declared import Options, conflict, option
-from betahat_models.core.errors import LimitError, Limits, OptionError, counted, listed, quote
+from betahat_models.core.errors import Limits, OptionError, counted, listed, quote
 from betahat_models.families.family import Family
 from betahat_models.families.registry import FamilyName, LinkName, matching
 from betahat_models.model.predictor import Predictor
@@ -25,6 +25,7 @@ from betahat_models.tables.marks import MOST_MARKS, GapMark
 from betahat_models.terms.spelling import bad_equation
 from betahat_models.terms.stated import Columns, stated_design
 
+_MOST_TERMS = 200_000
 _MOST_COEFFICIENTS = 2_000_000
 _NUMBER_TYPES = ("number", "boolean", "date")
 _SCALE = tuple(ScaleOptions.annotations())
@@ -56,9 +57,11 @@ class EquationOptions(Options):
     cutpoints: list[float] | None = option(None, "Ordinal: P(y ≤ k) is the sigmoid of cut k less the score.")
     theta: float | None = option(None, "Negative binomial: the variance is μ + μ²/θ.", ge=1e-6, le=LARGEST)
     tweedie_power: float | None = option(None, "Tweedie: the power of the variance.", ge=1.001, le=1.999)
-    base_score: float | None = option(None, "With `points`: the score at `base_odds`. By default 600.")
+    base_score: float | None = option(
+        None, "With `points`: the score at `base_odds`. By default 600.", ge=-1e12, le=1e12
+    )
     base_odds: float | None = option(None, "With `points`: odds against the positive class. By default 50.", gt=0)
-    points_to_double: float | None = option(None, "With `points`: those that double the odds. By default 20.", gt=0)
+    points_to_double: float | None = option(None, "With `points`: those that double the odds. By default 20.", ge=1e-6)
 
 
 def read_short_form(document: Mapping[str, Any], limits: Limits) -> Predictor:
@@ -71,8 +74,9 @@ def read_short_form(document: Mapping[str, Any], limits: Limits) -> Predictor:
         raise bad_equation("an equation needs either coefficients or a scorecard's points, each with a number by term")
     outcome = _outcome(options, limits, has_points=points is not None)
     terms, estimates = _estimates(coefficients if points is None else points, outcome)
-    design, coefficients = stated_design(terms, estimates, _columns(options, limits))
-    _check_count(design.width * outcome.score_count)
+    columns = _columns(options, limits)
+    _check_size(max(len(terms), sum(map(len, columns.levels.values()))), outcome)
+    design, coefficients = stated_design(terms, estimates, columns)
     if points is not None:
         coefficients = _log_odds(coefficients, outcome, options)
     elif scale := [name for name in _SCALE if getattr(options, name) is not None]:
@@ -171,7 +175,7 @@ def _estimates(given: Any, outcome: Outcome) -> tuple[list[str], Floats]:
             for term, value in of_class.items():
                 by_term.setdefault(term, {})[label] = value
         given = by_term
-    _check_count(len(given) * outcome.score_count)
+    _check_size(len(given), outcome)
     estimates = np.zeros((len(given), len(classes) if is_per_class else 1))
     for row, (term, value) in zip(estimates, given.items(), strict=True):
         if not isinstance(term, str):
@@ -200,15 +204,15 @@ def _are_classes(labels: Mapping[Any, Any], classes: Mapping[str, int]) -> bool:
 
 def finite(value: Any, term: str) -> float:
     """Check one coefficient."""
-    if isinstance(value, bool) or not isinstance(value, int | float | np.number) or not abs(value) <= LARGEST:
+    if isinstance(value, bool) or not isinstance(value, int | float | np.number) or not -LARGEST <= value <= LARGEST:
         raise bad_equation(f"the term {quote(term)} must have one finite number, not {quote(value)}")
     return float(value)
 
 
-def _check_count(count: int) -> None:
-    if count > _MOST_COEFFICIENTS:
-        detail = f"the equation has {count:,} coefficients, and the limit is {_MOST_COEFFICIENTS:,}"
-        raise LimitError("limit_exceeded", detail)
+def _check_size(terms: int, outcome: Outcome) -> None:
+    if terms > (most := min(_MOST_TERMS, _MOST_COEFFICIENTS // outcome.score_count)):
+        detail = f"the equation has {terms:,} terms or levels, and the limit is {most:,}"
+        raise bad_equation(f"{detail} with {counted(outcome.score_count, 'score')}")
 
 
 def _columns(options: EquationOptions, limits: Limits) -> Columns:

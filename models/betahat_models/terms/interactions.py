@@ -16,6 +16,7 @@ from betahat_models.options import FitOptions
 from betahat_models.schema.columns import LARGEST, position_of
 from betahat_models.schema.features import Schema
 from betahat_models.tables import Table
+from betahat_models.terms.spelling import bad_equation
 from betahat_models.terms.term import (
     Effect,
     Entries,
@@ -218,7 +219,7 @@ def check_size(widths: Sequence[int]) -> None:
     """Refuse the interactions of an equation, if they are too many or have too many columns."""
     if len(widths) > _MOST_PAIRS or sum(widths) > _MOST_COLUMNS:
         detail = f"there are {len(widths):,} interactions with {sum(widths):,} terms"
-        raise LimitError("limit_exceeded", f"{detail}, and the limits are {_MOST_PAIRS:,} and {_MOST_COLUMNS:,}")
+        raise bad_equation(f"{detail}, and the limits are {_MOST_PAIRS:,} and {_MOST_COLUMNS:,}")
 
 
 def _products(first: Floats, second: Floats) -> Floats:

@@ -26,6 +26,8 @@ from betahat_models.terms.spelling import Part, Spelling, bad_equation, number_o
 from betahat_models.terms.steps import MOST_EDGES, Steps
 from betahat_models.terms.term import Term
 
+NO_FILL = 1.0
+"""Stands where a gap is refused or has its own bin, and so is never scored by its fill. It has a logarithm."""
 _SHAPES = {"value": "a line", "truth": "a line", "logarithm": "its logarithm", "bin": "bins"}
 
 
@@ -170,9 +172,10 @@ def _stated(name: str, parts: Sequence[Part], columns: Columns) -> _Stated:
 
 
 def _fill_value(name: str, fill: Cell | None, shape: str) -> float:
-    """Read a number's fill. Where it has none a gap is refused, and any value that can be scored will do."""
+    if fill is None:
+        return NO_FILL
+    text = cell_text(fill)
     try:
-        text = "1" if fill is None else cell_text(fill)
         value = number_or_day({"true": "1", "false": "0"}.get(text.lower(), text))
     except ValueError:
         value = math.nan

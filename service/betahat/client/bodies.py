@@ -96,8 +96,9 @@ def equation_parts(equation: Data, options: Mapping[str, Any]) -> Iterator[Parts
         with _opened(equation) as file:
             yield _with_file(file, {name: _as_items(value) for name, value in options.items()})
         return
-    if hasattr(equation, "iloc"):  # statsmodels has the terms in the index of a Series.
-        equation = equation.to_dict("records") if equation.ndim == 2 else {"coefficients": equation.to_dict()}
+    if hasattr(equation, "iloc"):  # statsmodels has the terms in the index.
+        table = equation if equation.ndim == 2 else equation.to_frame("estimate")
+        equation = table.reset_index(drop=table.index.dtype.kind == "i").to_dict("records")
     document = equation if isinstance(equation, Mapping) else {"coefficients": equation}
     yield {"content": as_json({**document, **options}), "headers": {"content-type": "application/json"}}
 

@@ -35,6 +35,8 @@ class ReadOptions:
     bad_cells: Literal["error", "gap"] | None = None
     predicting: bool = False
     """Each row is owed an answer, so a row of empty cells is kept; and unused columns may share a name."""
+    keeps_row_labels: bool = False
+    """The labels that R and pandas write before each row are data, as in a table of coefficients."""
 
     def __post_init__(self) -> None:
         self.notation  # noqa: B018

@@ -1,6 +1,7 @@
 """Adding a version from an equation."""
 
 import hashlib
+from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Response
@@ -13,7 +14,7 @@ from betahat.api.options import merged_options, query_pairs, typed_options
 from betahat.api.responses import version_created
 from betahat.api.schemas.requests import EquationRequest
 from betahat.api.workers import WorkersDep
-from betahat.formats import UnreadableError
+from betahat.formats import ReadLimits, ReadOptions, Source, UnreadableError, read
 from betahat.formats.sources import bytes_of, unwrap
 from betahat.operations import training
 from betahat.operations.access import Scope
@@ -43,7 +44,7 @@ def run_import_equation(service: Service, call: Call) -> Response:
     digest = hashlib.sha256(bytes_of(source)).hexdigest()
     sent: dict[str, Any] | Table | None = _document(bytes_of(unwrap(source, read_limits(service, EquationRequest))))
     if sent is None:
-        request = decode(service, call, EquationRequest)
+        request = decode(service, call, EquationRequest, _read_table)
         sent, given = request.data.table, request.given
     if sent is None:
         raise bad_equation("send an equation as JSON, or a table of coefficients with the columns term and estimate")
@@ -51,6 +52,10 @@ def run_import_equation(service: Service, call: Call) -> Response:
     if isinstance(sent, dict):
         merged_options(options, sent)  # It refuses an option on which the two differ.
     return version_created(training.import_equation(service, call.path["name"], sent, options, digest))
+
+
+def _read_table(source: Source, options: ReadOptions, limits: ReadLimits) -> Table | dict[str, Any]:
+    return read(source, replace(options, keeps_row_labels=True), limits)
 
 
 def _document(content: bytes) -> dict[str, Any] | None:

@@ -48,7 +48,7 @@ class DownloadQuery(QueryModel):
 class ExportQuery(QueryModel):
     format: Literal["onnx", "joblib", "sql", "json"] = Field(
         "onnx",
-        description="`onnx` for any ONNX runtime, `joblib` for Python, `sql` for a database, or `json`: the equation.",
+        description="`onnx` for any ONNX runtime, `joblib` for Python, `sql` for a database, `json` to read.",
     )
     dialect: SqlDialect | None = Field(None, description="SQL: the database. By default, `postgres`.")
     table: str | None = Field(

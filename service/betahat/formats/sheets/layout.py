@@ -51,7 +51,7 @@ def to_table(
     if header.names is None:
         names, positions = default_names(grid.width), list(range(grid.width))
     else:
-        names, positions = _name_columns(grid, header.names, row_count, name_notices)
+        names, positions = _name_columns(grid, header.names, row_count, options, name_notices)
         names = names if options.predicting else unique_names(names)
     habits, notation = find_locale_hints(head[:row_count], semicolons), options.notation
     if empty_rows:
@@ -89,14 +89,16 @@ def check_widths(grid: Grid, row_count: int, named: bool, are_all: bool) -> None
 
 
 def _name_columns(
-    grid: Grid, written: Sequence[str], row_count: int, notices: list[Notice]
+    grid: Grid, written: Sequence[str], row_count: int, options: ReadOptions, notices: list[Notice]
 ) -> tuple[tuple[str, ...], list[int]]:
     """The names and positions of the columns, without empty ones and row labels."""
     names: list[str] = []
     positions: list[int] = []
     for position, name in enumerate(written):
         may_be_index = not names and any(written[position + 1 : position + 3]) and _INDEX_NAME.fullmatch(name)
-        if may_be_index or not name:
+        if may_be_index and options.keeps_row_labels:
+            name = made_name(position)
+        elif may_be_index or not name:
             if not any(stretch.distinct.cells for stretch in grid.stretches(position, row_count)):
                 continue
             if may_be_index and all(map(_is_index, grid.stretches(position, row_count))):
