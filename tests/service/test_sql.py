@@ -76,6 +76,18 @@ def test_scores_far_in_the_tails_fail_no_query(databases, kind):
     agree(databases, model_of(kind), [ROWS[0] | {"a": sign * size} for size in sizes for sign in (1, -1)])
 
 
+def test_no_planner_multiplies_the_steps_out_for_a_filter_or_a_sum(databases):
+    model = betahat_models.fit(
+        ROWS, target="bought", features=["a"], splines=["a"], link="probit", calibrate="isotonic"
+    )
+    expected = model.predict_proba(ROWS)[:, 1]
+    for database in databases:
+        query = (
+            f"SELECT SUM(probability_yes) FROM ({query_of(model, database.dialect)}) AS s WHERE probability_yes > 0.55"
+        )
+        assert database.run(query, {"a": "FLOAT8"}, ROWS)[1][0][0] == pytest.approx(expected[expected > 0.55].sum())
+
+
 def test_probits_polynomial_keeps_nine_digits_of_the_smallest_probabilities(databases):
     rows = [ROWS[0] | {"a": a} for a in np.linspace(-12, 12, 99).tolist()]
     expected = model_of("probit").predict_proba(rows)

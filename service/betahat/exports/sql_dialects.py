@@ -31,8 +31,8 @@ class Dialect:
     name: str
     days: str
     """The template of a date or a time as days since 1970."""
-    shape: Literal["lateral", "json", "carried"] = "carried"
-    """How the steps meet the table's rows: by a lateral join, through `json_each`, or with the rows carried along."""
+    shape: Literal["lateral", "joined", "json", "carried"] = "carried"
+    """How the steps meet the rows: by one lateral join or one each, through `json_each`, or by carrying them."""
     fence: str = ""
     """What keeps the planner from copying a step's expressions into each of their uses."""
     number: str = "{}"
@@ -142,11 +142,12 @@ _DIALECTS = (
         has_booleans=False,
         longest_name=2**20,
     ),
-    Dialect("duckdb", days="EPOCH($0) / 864e2", not_nan=_NOT_NAN, longest_name=2**20),
+    Dialect("duckdb", days="EPOCH($0) / 864e2", fence="OFFSET 0", not_nan=_NOT_NAN, longest_name=2**20),
     Dialect(
         "mysql",
         days="TIMESTAMPDIFF(MICROSECOND, '1970-01-01', $0) / 864e8",
-        shape="lateral",
+        # It works out a WITH inside a lateral join only once, and would give every row the first one's answer.
+        shape="joined",
         fence="LIMIT 1",
         is_numeral="REGEXP_LIKE($0, '^ *[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?[0-9]+)? *$')",
         own_text="REGEXP_REPLACE(CONVERT($0 USING utf8mb4), '^[[:space:]]+|[[:space:]]+$', '') COLLATE utf8mb4_bin",

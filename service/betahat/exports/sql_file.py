@@ -22,10 +22,12 @@ MOST_COLUMNS = 1_000
 """Of features and outputs together."""
 _WIDEST_STEP = 1_600
 """PostgreSQL selects at most 1,664 columns, and SQLite 2,000."""
+_MOST_JOINS = 60
+"""MySQL joins at most 61 tables."""
 _DEEPEST = 50
 """Of the 100 symbols that SQLite's parser can hold, the rest of the query takes about 40."""
 _MOST_REPEATED = 90
-"""A value is written out at each use if that adds no more characters than this, which keeps the steps few and narrow."""
+"""A value is written out at each use if that adds at most so many characters, which keeps the steps few and narrow."""
 
 
 def sql_file(
@@ -145,7 +147,7 @@ class _Steps:
         scores = f"{rows}_scores"
         source = f"{table} AS {rows}"
         selected = "*"
-        values = [f"{scores}.{result}" for result in self._results]
+        values = self._results
         match self._dialect.shape:
             case "carried":
                 kept = self._dialect.all_but(list(self._definitions))
@@ -153,6 +155,9 @@ class _Steps:
             case "lateral":
                 kept = f"{rows}.*"
                 origin = f"{source} CROSS JOIN LATERAL ({self._chain(selected)})"
+            case "joined":
+                kept = f"{rows}.*"
+                origin = source + self._joins()
             case "json":
                 # SQLite's only lateral join is to a function. QUOTE keeps every digit, and writes NULL in upper case.
                 kept = f"{rows}.*"
@@ -163,13 +168,26 @@ class _Steps:
         added = [f"{value} AS {output}" for value, output in zip(values, outputs, strict=True)]
         return f"{_lines([kept, *added])}\nFROM {origin} AS {scores}"
 
+    def _new(self, step: int) -> list[str]:
+        return [f"{text} AS {name}" for name, text in self._definitions.items() if self._step[name] == step]
+
+    def _joins(self) -> str:
+        """Write each step as a lateral join, which sees all those before it. The last lacks its name."""
+        if self._count > _MOST_JOINS:
+            raise too_large(f"it needs more than the {_MOST_JOINS} joins that {self._dialect.name} allows")
+        joins = ""
+        for step in range(1, self._count + 1):
+            joins += f" AS {self._prefix}_step{step - 1}" * (step > 1)
+            joins += f"\nCROSS JOIN LATERAL (SELECT\n{_lines(self._new(step))}\n{self._dialect.fence})"
+        return joins
+
     def _chain(self, selected: str, source: str | None = None) -> str:
         """Write the steps. From a `source`, they carry all columns along, and otherwise only those still needed."""
         steps = []
         origin = f"FROM {source}" if source else ""
         for step in range(1, self._count + 1):
             carried = [name for name, made in self._step.items() if made < step < self._last_use[name]]
-            new = [f"{text} AS {name}" for name, text in self._definitions.items() if self._step[name] == step]
+            new = self._new(step)
             if len(carried) + len(new) > _WIDEST_STEP:
                 raise too_large(f"it needs more than {_WIDEST_STEP:,} values at once")
             columns = ["*", *new] if source else [*filter(None, [", ".join(carried)]), *new]

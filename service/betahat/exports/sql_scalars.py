@@ -140,25 +140,25 @@ class Scalars:
         return self._sql("CASE WHEN NOT $0 THEN $1 END", refused, value)
 
     def _apply(self, function: ex.Function, *arguments: Value) -> Value:
-        match function, *arguments:
-            case "add", *terms:
+        match function, arguments:
+            case "add", [*terms]:
                 return self._chain(" + ", [term for term in terms if term != 0], 0.0)
-            case "or", *truths:
+            case "or", [*truths]:
                 return self._chain(" OR ", [truth for truth in dict.fromkeys(truths) if truth is not False], False)
-            case ("multiply", float(factor), other) | ("multiply", other, float(factor)):
+            case "multiply", [float(factor), other] | [other, float(factor)]:
                 return self._scaled(other, factor)
-            case "multiply", left, right:
+            case "multiply", [left, right]:
                 return self._fill("($0 * $1)", self._not_tiny(left), self._not_tiny(right))
-            case "divide", left, right:
+            case "divide", [left, right]:
                 return self._fill("($0 / NULLIF($1, 0))", self._not_tiny(left), right)
-            case "exp", power:
+            case "exp", [power]:
                 within = self._apply("minimum", self._apply("maximum", power, _LEAST_EXPONENT), _MOST_EXPONENT)
                 return self._sql("EXP($0)", self._sql("NULLIF($0, $1)", within, _MOST_EXPONENT))
-            case "log", number:
+            case "log", [number]:
                 return self._sql("CASE WHEN $0 > 0 THEN LN($0) WHEN $0 = 0 THEN $1 END", number, -INFINITY)
-            case "equal", _, float(number) if np.isnan(number):
+            case "equal", [_, float(number)] if np.isnan(number):
                 return False
-            case "minimum" | "maximum", only:
+            case "minimum" | "maximum", [only]:
                 return only
         return self._sql(_TEMPLATES[function], *arguments)
 
@@ -170,7 +170,7 @@ class Scalars:
         return _nested(joined, operands, _FAN) if operands else empty
 
     def _dot(self, row: Sequence[Value], weights: Floats) -> Value:
-        return self._apply("add", *(self._scaled(row[i], float(weights[i])) for i in np.flatnonzero(weights)))
+        return self._apply("add", *(self._scaled(row[i], float(weights[i])) for i in np.flatnonzero(weights).tolist()))
 
     def _scaled(self, value: Value, factor: float) -> Value:
         if abs(factor) < _NEGLIGIBLE:
