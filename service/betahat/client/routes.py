@@ -82,6 +82,19 @@ class Client:
         with equation_parts(equation, options) as parts:
             return cast(ModelReport, run_job(self._session, path, parts, key, None))
 
+    def import_estimator(
+        self, name: str, estimator: Any, rows: Data = None, *, features: Sequence[str] | None = None, **options: Any
+    ) -> ModelReport:
+        """Add a version from a fitted scikit-learn model or pipeline, which is converted here and never sent.
+
+        Its equation must first answer as it does, on rows that are made up and on any `rows`. `features` names the
+        columns of an array.
+        """
+        from betahat.sklearn.conversion import equation_of
+
+        key = options.pop("idempotency_key", None)
+        return self.import_equation(name, equation_of(estimator, rows, features, **options), idempotency_key=key)
+
     # Using a model.
 
     @overload
