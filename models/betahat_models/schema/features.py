@@ -381,9 +381,7 @@ class _FeatureReader:
     def numbers(self, measured: bool) -> Floats:
         """Read and check all but the text features. Plain numbers are not copied, unless one stands for a gap."""
         schema = self.schema
-        # A file's own matrix has taken 1.234 for what it seems.
-        is_in_doubt = "," in schema.habits.marks and self.table.line is not None and self.training is None
-        numbers = self.table.floats(self.layout.plain) if self.layout.plain and not is_in_doubt else None
+        numbers = self.table.floats(self.layout.plain) if self.layout.plain and not self._doubts_points() else None
         if numbers is None or len(self.layout.plain) < len(schema.numbers):
             numbers = self._by_column(numbers)
         if len(schema.missing_codes):
@@ -395,6 +393,12 @@ class _FeatureReader:
         for index in unusual:
             self._check_numbers(index, numbers[:, index])
         return numbers
+
+    def _doubts_points(self) -> bool:
+        """Whether a file's own matrix may have taken 1.234 for what it seems, where training would not."""
+        if "," not in self.schema.habits.marks or self.table.line is None or self.training is not None:
+            return False
+        return self.table.column(self.layout.plain[0]).habits.marks != {","}
 
     def codes(self, feature: Feature) -> Integers:
         """Read a text feature as its levels."""

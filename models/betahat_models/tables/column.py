@@ -54,11 +54,15 @@ def read_once(read: Callable[[C], Reading]) -> Callable[[C], Reading]:
 
     @functools.wraps(read)
     def recall(column: C) -> Reading:
-        key = (read, column.notation, column.habits, column.style)
-        if key not in (kept := column.__dict__.setdefault("_readings", {})):
-            kept[key] = read(column)
-        reading: Reading = kept[key]
-        return reading
+        kept: dict[Any, Reading] = column.__dict__.setdefault("_readings", {})
+        key = (read, column.notation, column.habits)
+        # What was read ahead as plain numbers is the same in any style that has no decimal comma.
+        ahead = kept.get((*key, NO_STYLE))
+        if ahead and ahead.style == NO_STYLE and not len(ahead.unread) and column.style.decimal != ",":
+            return ahead
+        if (*key, column.style) not in kept:
+            kept[*key, column.style] = read(column)
+        return kept[*key, column.style]
 
     return recall
 

@@ -11,6 +11,7 @@ from betahat.formats import ReadLimits, ReadOptions, TooLargeError, read
 from betahat_models.core.errors import LimitError, OptionError
 from betahat_models.schema.features import Feature, Schema
 from betahat_models.tables import Table
+from betahat_models.tables.cells import Style
 from betahat_models.tables.table import PackedRows
 
 ROWS = [[row, row / 7, -1e-300 * row] for row in range(2000)]
@@ -94,11 +95,10 @@ def test_a_large_csv_file_is_read_ahead_into_one_matrix(threads):
 
 
 def test_reading_ahead_leaves_the_decimal_mark_to_the_training_file():
-    table = loaded(b"a;b\n" + b"1.234;7\n" * 20_000, threads=2)
-    schema = Schema((Feature("a", "number", low=0, high=2000),), decimal_comma=True)
-    assert set(schema.conform(table)[0].numbers[:, 0]) == {1234}
-    table = loaded(b"a\tb\n" + b"1.234\t7\n" * 20_000, threads=2)
-    assert table.floats([0]) is None
+    schema = Schema((Feature("a", "number", low=0, high=2000, style=Style(",", is_large=True)),))
+    for delimiter in (b";", b"\t"):
+        table = loaded((b"a;b\n" + b"1.234;7\n" * 20_000).replace(b";", delimiter), threads=2)
+        assert set(schema.conform(table)[0].numbers[:, 0]) == {1234}
 
 
 @pytest.mark.parametrize(
