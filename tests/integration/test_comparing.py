@@ -90,6 +90,19 @@ def test_a_version_is_not_crowned_on_rows_that_trained_it(client, versions):
     # Rows this coarse recur in any sample, so only the file's hash tells.
     answer(client.post("/fit?model=coarse&target=ill&features=site&weights=age", content=csv(fresh.assign(age=2))), 201)
     assert compared(client, "rivals:1,coarse", fresh.assign(age=2))["models"][1]["trained_on_rows"]
+    split = fresh.assign(train=fresh.index % 2, test=1 - fresh.index % 2)
+    answer(client.post("/fit?model=half&target=ill&features=age,marker&weights=train", content=csv(split)), 201)
+    assert compared(client, "rivals:1,half", split, weights="test")["better"] == "half:1"
+
+
+def test_calibrators_are_compared_on_the_other_model_s_probabilities(client):
+    rows = patients(1600, 8)
+    rows = pd.DataFrame({"probability": expit(3 * (rows.age + rows.marker - 1)).round(2), "y": rows.ill})
+    for method in ("intercept", "platt"):
+        answer(client.post(f"/calibrators?model=sharp&calibrate={method}", content=csv(rows[:800])), 201)
+    assert compared(client, "sharp:1,sharp:2", rows[800:])["better"] == "sharp:2"
+    raw = compared(client, "sharp:1,sharp:2", rows[800:], calibrated=False)  # Some of these wrongly rule an event out.
+    assert (raw["primary_metric"], raw["status"]) == ("brier", "no_difference")
 
 
 @pytest.mark.parametrize(

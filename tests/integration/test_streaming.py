@@ -85,6 +85,10 @@ def test_a_model_from_the_cluster_is_that_of_statsmodels_and_is_measured_alike_e
         memory, disk, dask = (answer(client.post(route, json=request | options)) for client in servers.values())
         assert memory["log_loss"] == approx(-peer.llf / len(FRAME), rel=1e-9)
         assert differences([disk, dask], [memory, memory], 1e-9) == []
+    later = fit(servers["memory"], dataset, target="churn", features=["age"], penalty=0, folds=0)["version"]
+    request = {"models": [request["model"], f"streamed:{later}"], "dataset": dataset, "by": "count"}
+    memory, disk, dask = (answer(client.post("/compare", json=request)) for client in servers.values())
+    assert differences([disk, dask], [memory, memory], 1e-9) == []
 
 
 def test_an_option_that_cannot_stream_is_refused_or_done_in_memory(servers, dataset):

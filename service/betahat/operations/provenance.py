@@ -49,10 +49,21 @@ def provenance(operation: str, options: Options, data: Data, sent: Sent) -> dict
 
 
 def fitted_on(reports: Mapping[str, Mapping[str, Any]], options: Options, data: Data, sent: Sent) -> list[str]:
-    """Name the reports of those versions that were fitted on just this data."""
-    origins = {name: report.get("provenance") or {} for name, report in reports.items()}
-    digest = _data_hash(data, sent, options.role_lists)
-    return [name for name, made in origins.items() if made.get("operation") == "fit" and made["data_sha256"] == digest]
+    """Name the reports of those versions that were fitted on just this data.
+
+    One file may hold fresh rows too: on another sheet, or marked by another column of weights or of true values.
+    """
+    now = provenance("compare", options, data, sent)
+    chosen = now["options"]
+
+    def is_same(made: Mapping[str, Any]) -> bool:
+        if (made["operation"], made["data_sha256"]) != ("fit", now["data_sha256"]):
+            return False
+        used = made["options"]
+        shared = [name for name in ("weights", "target") if name in chosen and name in used]
+        return all(used.get(name) == chosen.get(name) for name in ["sheet", *shared])
+
+    return [name for name, report in reports.items() if report.get("provenance") and is_same(report["provenance"])]
 
 
 def _data_hash(data: Data, sent: Sent, lists: dict[str, Any]) -> str:
