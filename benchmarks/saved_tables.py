@@ -54,7 +54,7 @@ def tables(count, seed):
     """Yield tables at random, each with its name. The target is the last column of numbers."""
     listed = summary().query("30 <= Rows <= 20000 and 3 <= Cols <= 25 and n_numeric > 0")
     for package, item in listed.sample(count, random_state=seed)[["Package", "Item"]].to_numpy():
-        table = data(package, item).set_index("rownames").rename_axis(None).head(MOST_ROWS).dropna(how="all")
+        table = data(package, item.split()[0]).set_index("rownames").rename_axis(None).head(MOST_ROWS).dropna(how="all")
         numbers = table.select_dtypes("number").columns
         if len(numbers) and table.index.is_unique:
             table[numbers] = table[numbers].map(lambda number: float(f"{number:.{DIGITS}g}")).apply(whole_if_it_can)
