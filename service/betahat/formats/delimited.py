@@ -5,7 +5,6 @@ import re
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -254,9 +253,8 @@ def _has_row_names(header: Header, rows: list[Row], quoted: bool, delimiter: str
     if len(set(labels)) < len(labels) or not any(row.cells[-1] for row in rows):
         return False
     # Unquoted decimal commas also make rows longer than their header.
-    counts_up = all(a.isdecimal() and (len(a), a) < (len(b), b) for a, b in pairwise(labels))
-    are_names = delimiter in "\t " and all(kind_of(label) is Kind.WORD for label in labels)
-    return quoted or (delimiter != "," and len(rows) > 1 and (counts_up or are_names))
+    are_labels = all(label.isdecimal() for label in labels) or Kind.WORD in map(kind_of, labels)
+    return quoted or (delimiter != "," and len(rows) > 1 and are_labels)
 
 
 def _list_grid(block: bytes, line: int, opening: Opening, limits: ReadLimits) -> Grid:

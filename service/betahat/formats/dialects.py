@@ -6,30 +6,38 @@ from contextlib import suppress
 from itertools import groupby, islice, pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from betahat.formats.errors import UnreadableError
 from betahat.formats.options import Quoting, ReadLimits
 from betahat.formats.records import Dialect, is_well_quoted, records
 from betahat.formats.sheets.grid import Kind, kind_of
-from betahat_models.core.arrays import Mask
 
 _CANDIDATES = "\t;|,"
 """In a tie the earlier wins: cells hold commas far more often than they hold tabs."""
 _ROWS = 50
 _CELLS_A_ROW = 20
+_LONG_CELL = 1000
+_MARGIN = 0.1
+"""Spaces may only pad the cells that a sign parts, so they must score this much more."""
 _MOST_BYTES = 2**21
 _NO_LIMITS = ReadLimits(max_columns=_MOST_BYTES + 1)
 _MOST_TITLE_LINES = 3
 _TWO_LINES = re.compile(rb"([^\n]*)\n+([^\n]*)")
+_QUOTED_WORDS = re.compile(rb'"(?<!\S")[^"\n]*"\s')
 _PADDING = re.compile(r"\S  +\S")
 
 
 def find_dialect(text: bytes, delimiter: str | None, quoting: Quoting | None, is_all: bool) -> Dialect:
     """Find what is not given, in text whose lines all end in LF. `is_all` says that the file ends with it."""
     sign = delimiter or _find_delimiter(_first_lines(text, 4 * _ROWS), quoting)
-    if sign in (" ", None) and (edges := _find_edges(_first_lines(text))):
+    return _dialect_of(text, sign, quoting, is_all)
+
+
+def _dialect_of(text: bytes, delimiter: str, quoting: Quoting | None, is_all: bool) -> Dialect:
+    if delimiter == " " and (edges := _find_edges(_first_lines(text))):
         return Dialect(" ", "none", edges)
-    return Dialect(sign or ",", quoting or find_quoting(text, sign or ",", is_all))
+    return Dialect(delimiter, quoting or find_quoting(text, delimiter, is_all))
 
 
 def find_quoting(text: bytes, delimiter: str, is_all: bool) -> Quoting:
@@ -70,26 +78,26 @@ def _has_stray_quote(text: bytes, sign: bytes, is_all: bool) -> bool:
     return False
 
 
-def _find_delimiter(sample: bytes, quoting: Quoting | None) -> str | None:
+def _find_delimiter(sample: bytes, quoting: Quoting | None) -> str:
     """Find the sign that gives the most rows one width, and leaves the most numbers and dates whole."""
     present = [sign for sign in _CANDIDATES if sign.encode() in sample]
     lines = [line for line in sample.decode().split("\n") if line.strip()]
     if present in ([], [","]) and _is_one_column(lines):
         return "\t"
-    is_padded = 2 * sum(bool(_PADDING.search(line)) for line in lines) > len(lines)
-    may_be_spaced = is_padded or b'" ' in sample
+    may_be_spaced = b'" ' in sample or (b"  " in sample and 2 * sum("  " in line for line in lines) > len(lines))
     if len(present) == 1 and not may_be_spaced and 2 * sum(present[0] in line for line in lines) > len(lines):
         return present[0]
-    scores = {sign: _score(_rows(sample, sign, quoting)) for sign in present}
+    tables = {sign: _rows(sample, _dialect_of(sample, sign, quoting, False)) for sign in present}
+    scores = {sign: _score(rows) for sign, rows in tables.items()}
     best = max(present, key=scores.__getitem__, default=",")
     score = scores.get(best, 0.0)
-    spaced = _rows(sample, " ", quoting)
-    if _is_spaced(spaced, sample) and (score < 0.5 or (is_padded and best == "\t" and _score(spaced) > score)):
-        return " "
-    if is_padded and score < 1 and _find_edges(sample):
-        return " "
+    if score < 0.5 or (may_be_spaced and not _has_names(tables[best])):
+        spaces = _dialect_of(sample, " ", quoting, False)
+        rows = _rows(sample, spaces)
+        if (spaces.edges or _is_spaced(rows, sample)) and (score < 0.5 or _score(rows) > score + _MARGIN):
+            return " "
     # A sign that few rows have is part of the text of a lone column.
-    return best if score >= 0.3 or sum(best in line for line in lines) > 1 else None
+    return best if score >= 0.3 or sum(best in line for line in lines) > 1 else ","
 
 
 def _first_lines(text: bytes, count: int = -1) -> bytes:
@@ -99,8 +107,7 @@ def _first_lines(text: bytes, count: int = -1) -> bytes:
     return b"\n".join(lines or [window.decode(errors="ignore").encode()]) + b"\n"
 
 
-def _rows(sample: bytes, delimiter: str, quoting: Quoting | None) -> list[list[str]]:
-    dialect = Dialect(delimiter, quoting or find_quoting(sample, delimiter, is_all=False))
+def _rows(sample: bytes, dialect: Dialect) -> list[list[str]]:
     rows: list[list[str]] = []
     with suppress(UnreadableError):  # The sample may end inside quotes.
         rows.extend(islice((cells for _, cells in records(sample, dialect, 1, _NO_LIMITS) if any(cells)), _ROWS))
@@ -108,16 +115,25 @@ def _rows(sample: bytes, delimiter: str, quoting: Quoting | None) -> list[list[s
 
 
 def _score(rows: list[list[str]]) -> float:
+    """Add the share of rows that have the usual width, and half the share of their digits that are in values."""
     widths = Counter(len(row) for row in rows if len(row) > 1)
     if not widths:
         return 0.0
     width, count = widths.most_common(1)[0]
-    return count / len(rows) + 0.5 * _share_of_values([row for row in rows if len(row) == width])
+    cells = [cell for row in [row for row in rows if len(row) == width][-10:] for cell in row[:_CELLS_A_ROW]]
+    digits = [sum(map(str.isdigit, cell[:_LONG_CELL])) for cell in cells]
+    in_values = sum(number for number, cell in zip(digits, cells, strict=True) if kind_of(cell) is Kind.VALUE)
+    return count / len(rows) + 0.5 * in_values / max(sum(digits), 1)
 
 
 def _share_of_values(rows: list[list[str]]) -> float:
     cells = [cell for row in rows[-10:] for cell in row[:_CELLS_A_ROW]]
     return sum(kind_of(cell) is Kind.VALUE for cell in cells) / max(len(cells), 1)
+
+
+def _has_names(rows: list[list[str]]) -> bool:
+    """Whether the first row is words, and as wide as the last."""
+    return len(rows[0]) == len(rows[-1]) > 1 and not _share_of_values(rows[:1])
 
 
 def _is_one_column(lines: list[str]) -> bool:
@@ -143,34 +159,46 @@ def _is_spaced(rows: list[list[str]], sample: bytes) -> bool:
 
 def _find_edges(sample: bytes) -> tuple[int, ...]:
     """Find the spaces that part lined-up columns, where some cells are empty or hold spaces themselves."""
-    if b"  " not in sample or b"\t" in sample or re.search(rb'"(?<!\S")[^"\n]*"\s', sample):
+    if b"  " not in sample or b"\t" in sample or 2 * len(_QUOTED_WORDS.findall(sample)) >= sample.count(b"\n"):
         return ()
     paragraphs = groupby(sample.decode().split("\n"), lambda line: bool(line.strip()))
     lines = max((list(group) for is_filled, group in paragraphs if is_filled), key=len, default=[])
     width = max(map(len, lines), default=0) + 1
     if len({len(line.split()) for line in lines}) < 2 or width * len(lines) > 4 * _MOST_BYTES:
         return ()
-    filled = np.array(lines, f"U{width}").view(np.uint32).reshape(len(lines), width) > ord(" ")
+    signs = np.array(lines, f"U{width}").view(np.uint32).reshape(len(lines), width)
     for top in range(min(_MOST_TITLE_LINES + 1, len(lines) - 1)):
-        edges = _edges_below(filled[top:])
+        edges = _edges_below(signs[top:])
         dialect = Dialect(" ", "none", edges)
-        if edges and not any(_PADDING.search(dialect.prepare(line)) for line in lines[top:]):
+        # A title that hides edges leaves cells with padding in them. It has none itself, as a header usually does.
+        judged = lines[top : top + 1] if "  " in lines[top] else lines[top:]
+        if edges and not any(_PADDING.search(dialect.prepare(line)) for line in judged):
             return edges
     return ()
 
 
-def _edges_below(filled: Mask) -> tuple[int, ...]:
-    """Find the edges in a picture of lines, of which the first is the header.
+def _edges_below(signs: NDArray[np.uint32]) -> tuple[int, ...]:
+    """Find the edges in a matrix of characters, whose first row is the header.
 
-    Positions that are blank in every line part it into strips. A column has a strip with a name and cells, or first
+    Positions that are blank in every row part it into strips. A column has a strip with a name and cells, or first
     comes one of row labels. Any other strip is words that stick out of a column, on the side that is not flush.
     """
+    filled = signs > ord(" ")
     strips = [slice(*ends) for ends in np.flatnonzero(np.diff(filled.any(axis=0), prepend=False)).reshape(-1, 2)]
-    columns = [at for at, strip in enumerate(strips) if filled[1:, strip].any() and (not at or filled[0, strip].any())]
+    has_name = [not at or filled[0, strip].any() for at, strip in enumerate(strips)]
+    has_cells = [filled[1:, strip].any() for strip in strips]
     edges = {at for at, (left, right) in enumerate(pairwise(strips)) if right.start - left.stop > 1}
-    for left, right in pairwise(columns):
+    if len(strips) > 1 and signs[:, strips[0]].max() <= ord("9"):  # Row numbers are one word.
+        edges.add(0)
+    for left, right in pairwise(at for at in range(len(strips)) if has_name[at] and has_cells[at]):
         if edges.isdisjoint(range(left, right)):
             cells = filled[:, strips[left]]
             is_flush = cells[0, -1] and (cells[:, -1] == cells.any(axis=1)).all()
             edges.add(left if is_flush else right - 1)
+    parts = [slice(start + 1, end + 1) for start, end in pairwise([-1, *sorted(edges), len(strips)])]
+    lacks = [any(has_name[part]) - any(has_cells[part]) for part in parts]
+    for at in range(len(parts) - 1):
+        if lacks[at] * lacks[at + 1] < 0:  # A name stands to one side of its cells.
+            edges.remove(parts[at].stop - 1)
+            lacks[at + 1] = 0
     return tuple(int(strips[at].stop) for at in sorted(edges))

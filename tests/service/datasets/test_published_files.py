@@ -184,11 +184,33 @@ CAR_ROWS = texts(CARS.astype(object).where(CARS.notna(), None).to_numpy().tolist
         (CARS.to_string(na_rep=""), {"index_dropped"}),
         ("Cars that we sold in the last year\n" + CARS.to_string(index=False, na_rep=""), {"rows_skipped"}),
         ("".join(f"{a:<16}{b:<21}{c}\n" for a, b, c in [CARS.columns, *CAR_ROWS]), set()),
+        (
+            "miles a gallon         maker                 n\n"
+            + "".join(f"{a:>20}   {b:<20}{c:>8}\n" for a, b, c in CAR_ROWS),
+            set(),
+        ),
     ],
-    ids=["to the right", "row names", "a title", "to the left"],
+    ids=["to the right", "row names", "a title", "to the left", "names aside"],
 )
 def test_columns_that_line_up_may_hold_spaces_and_gaps(opened, file, codes):
     assert opened(file) == (list(CARS.columns), CAR_ROWS, codes)
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("place;n;rate", "{place};{n};{whole},5"),
+        ('"place" "n" "rate"', '"{label}" "{place}" {n} {whole}.5'),
+        ("place\tn\trate", "{label}\t{place}\t{n}\t{whole}.5"),
+        ("          place  n rate", "{label:<3} {place:>11} {n:>2} {whole:>2}.5"),
+    ],
+    ids=["write.csv2", "write.table", "no quotes", "print"],
+)
+@pytest.mark.parametrize("place", ["Bay", "Bay, Queens"])
+def test_commas_within_cells_are_not_taken_for_the_delimiter(opened, header, row, place):
+    rows = [row.format(label=n * 7 % 41, place=place, n=n, whole=n + 1) for n in range(40)]
+    names, cells, _ = opened("\n".join([header, *rows]))
+    assert (names, [row[:2] for row in cells]) == (["place", "n", "rate"], [[place, str(n)] for n in range(40)])
 
 
 def test_a_tab_among_spaces_that_line_up_is_one_more_space(opened):
