@@ -132,8 +132,10 @@ def _share_of_values(rows: list[list[str]]) -> float:
 
 
 def _has_names(rows: list[list[str]]) -> bool:
-    """Whether the first row is words, and as wide as the last."""
-    return len(rows[0]) == len(rows[-1]) > 1 and not _share_of_values(rows[:1])
+    """Whether the first row is words with no padding among them, and as wide as the last."""
+    return (
+        len(rows[0]) == len(rows[-1]) > 1 and not _share_of_values(rows[:1]) and not any(map(_PADDING.search, rows[0]))
+    )
 
 
 def _is_one_column(lines: list[str]) -> bool:

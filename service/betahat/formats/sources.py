@@ -257,4 +257,4 @@ def _sample(source: Source) -> bytes:
         chunk = next(filterfalse(bytes.isascii, iter(lambda: file.read(_CHUNK), b"")), b"")
         first = file.tell() - len(chunk.lstrip(_ASCII))
         file.seek(max(first // 4 - 5, 0) * 4)
-        return _WHOLE_CHARACTERS.findall(file.read(_START))[0]
+        return bytes(_WHOLE_CHARACTERS.findall(file.read(_START))[0])
