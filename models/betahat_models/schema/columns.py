@@ -119,7 +119,7 @@ def strays(column: Column, reading: Reading) -> Integers:
 
 def is_mostly(column: Column, reading: Reading) -> bool:
     """Whether at least half of the cells that say anything were read."""
-    read = np.count_nonzero(~np.isnan(reading.values))
+    read = int(np.count_nonzero(~np.isnan(reading.values)))
     return read > 0 and (read >= len(reading.unread) or read >= len(strays(column, reading)))
 
 
