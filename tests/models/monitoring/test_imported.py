@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 import pytest
-from betahat_models.model.equation import equation_text
 
 import betahat_models
+from betahat_models.model.equation import equation_text
 from betahat_models.monitoring.history import NO_HISTORY, Recorded, Tallies
 from betahat_models.monitoring.report import monitor_report
 from betahat_models.options import MonitorOptions
