@@ -163,8 +163,10 @@ class HeldOut:
         """Shuffled, and cut to a size that keeps the model's file small."""
         rows: Integers = np.random.default_rng(seed).permutation(len(self.y))
         rows = rows[: max(_MAX_KEPT_NUMBERS // max(self.y.shape[1], 2), 2_000)]
-        arrays = {name: each.take(rows, axis=0) for name, each in vars(self).items() if isinstance(each, np.ndarray)}
-        return replace(self, **arrays | {"scores": np.maximum(arrays["scores"], _LOG_OF_ZERO)})
+        weights, y, scores = (array.take(rows, axis=0) for array in (self.weights, self.y, self.scores))
+        repaired, counts = (None if each is None else each.take(rows, axis=0) for each in (self.repaired, self.counts))
+        scores = np.maximum(scores, _LOG_OF_ZERO)
+        return replace(self, weights=weights, y=y, scores=scores, repaired=repaired, counts=counts)
 
     @property
     def draws(self) -> Floats:

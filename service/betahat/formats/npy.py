@@ -17,7 +17,7 @@ from betahat.formats.options import ReadLimits
 def read_array(data: memoryview, limits: ReadLimits) -> NDArray[Any]:
     """Return a read-only view of `data`. `numpy.load` would first allocate whatever the header claims."""
     with decoding(".npy file"):
-        length_bytes = 2 if data[6:7] == b"\x01" else 4
+        length_bytes = 2 if bytes(data[6:7]) == b"\x01" else 4
         start = 8 + length_bytes + int.from_bytes(data[8 : 8 + length_bytes], "little")
         shape, fortran_order, dtype = _read_header(bytes(data[:start]))
         kinds = [dtype[name] for name in dtype.names] if dtype.names else [dtype]

@@ -30,7 +30,7 @@ _FOOTER_DICTIONARIES, _FOOTER_BATCHES = 2, 3
 
 
 def read_ipc(data: memoryview, options: ReadOptions, limits: ReadLimits) -> Table:
-    is_file = data[:6] == b"ARROW1"
+    is_file = bytes(data[:6]) == b"ARROW1"
     with decoding("Arrow file" if is_file else "Arrow stream"):
         size, pieces, schema = 0, 0, b""
         for message in _file_messages(data) if is_file else pa.ipc.MessageReader.open_stream(data):
@@ -99,7 +99,7 @@ def _viewed_size(chunk: Any) -> int:
 
 def _file_messages(data: memoryview) -> Iterator[Any]:
     """The messages that the footer lists, which are the ones that pyarrow will read."""
-    if data[-6:] != b"ARROW1":
+    if bytes(data[-6:]) != b"ARROW1":
         raise unreadable("the Arrow file is cut short")
     (length,) = struct.unpack("<I", data[-10:-6])
     footer = _FlatTable.root(bytes(data[-10 - length : -10]))
