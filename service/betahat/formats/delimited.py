@@ -19,6 +19,7 @@ from betahat.formats.sheets.layout import to_table
 from betahat.formats.sources import Text, chunks_of, size_of
 from betahat_models.core.errors import Notice
 from betahat_models.tables import Table
+from betahat_models.tables.numbers import parse_numeral
 
 LARGE = 2**17
 """From this many bytes pyarrow reads the rows. Smaller files are not worth loading it for."""
@@ -253,7 +254,7 @@ def _has_row_names(header: Header, rows: list[Row], quoted: bool, delimiter: str
     if len(set(labels)) < len(labels) or not any(row.cells[-1] for row in rows):
         return False
     # Unquoted decimal commas also make rows longer than their header.
-    are_labels = all(label.isdecimal() for label in labels) or Kind.WORD in map(kind_of, labels)
+    are_labels = all(label.isdecimal() for label in labels) or not all(map(parse_numeral, labels))
     return quoted or (delimiter != "," and len(rows) > 1 and are_labels)
 
 

@@ -35,6 +35,8 @@ _GREATEST_RATIO = 1032
 """Deflate cannot shrink anything more."""
 _WHOLE_CHARACTERS = re.compile(rb"(?s)(?:.{4}){16,}?(?<=[^\xd8-\xdb][\0-\x7f])|.{,4095}\Z|(?:.*[\0-\x7f])?")
 """Of `_START` bytes, some that end between characters: in any of the encodings if that can be, or else in UTF-8."""
+_LEAD_BYTES = 20
+"""Enough for a warning to quote the start of a word."""
 _ASCII = bytes(range(128))
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 """Among more than these, a short file is often given the wrong one."""
@@ -255,6 +257,8 @@ def _sample(source: Source) -> bytes:
     """Take the bytes around the first that is not ASCII, which all the encodings share."""
     with opened(source) as file:
         chunk = next(filterfalse(bytes.isascii, iter(lambda: file.read(_CHUNK), b"")), b"")
+        if not chunk:
+            return b""
         first = file.tell() - len(chunk.lstrip(_ASCII))
-        file.seek(max(first // 4 - 5, 0) * 4)
+        file.seek(max(first - _LEAD_BYTES, 0) // 4 * 4)  # A character of UTF-32 starts there.
         return bytes(_WHOLE_CHARACTERS.findall(file.read(_START))[0])
