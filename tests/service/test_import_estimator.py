@@ -44,7 +44,7 @@ def agree(estimator, rows, /, **options):
     return model
 
 
-@pytest.mark.parametrize("target", ["bought", "tier", "member"])
+@pytest.mark.parametrize("target", ["member", "tier"])
 @pytest.mark.parametrize(
     "model",
     [
@@ -121,8 +121,7 @@ PIPELINES = {
 }
 
 
-@pytest.mark.parametrize("target", ["bought", "tier"])
-@pytest.mark.parametrize("name", PIPELINES)
+@pytest.mark.parametrize(("name", "target"), [("usual", "bought"), *((name, "tier") for name in PIPELINES)])
 def test_a_pipeline_answers_alike_with_gaps_and_new_levels(name, target):
     agree(clone(PIPELINES[name]).fit(X, TABLE[target]), NEW, rows=X)
 

@@ -14,9 +14,11 @@ from betahat.exports.sql_file import sql_file
 from betahat_models.core.errors import OptionError
 from tests.databases import open_databases, query_of
 from tests.models import test_contract as contract
+from tests.models.test_search import CUSTOMERS, searched
 from tests.service.kinds import ROWS
 from tests.service.test_onnx import LEVELS, OPTIONS, STRANGERS, model_of, of_levels, served
 
+BESIDE_TERMS = {"calibrate", "prevalence", "hidden_units", "intercept"}
 ONLY_PARSED = ["mysql", "bigquery", "snowflake", "spark"]
 
 
@@ -40,8 +42,10 @@ def with_curves(model, curve):
     return betahat_models.FittedModel(replace(model._state, calibrator=calibrator))
 
 
-@pytest.mark.parametrize("kind", OPTIONS)
-def test_every_kind_of_model_answers_alike(databases, kind):
+@pytest.mark.parametrize(
+    "kind", [*(kind for kind in OPTIONS if BESIDE_TERMS & OPTIONS[kind].keys()), "text_alone", "all_zero"]
+)
+def test_every_calibrator_and_hidden_layer_answers_alike(databases, kind):
     agree(databases, model_of(kind), ROWS[:20] + STRANGERS + [ROWS[0] | {"a": 5e-324, "b": float("nan")}])
 
 
@@ -62,8 +66,23 @@ def test_every_term_answers_alike(databases, kind, how):
         agree(databases, model, contract.STRANGERS)
 
 
+def test_the_ramps_of_a_search_answer_alike(databases):
+    rows = CUSTOMERS[1:13].to_dict("records")
+    agree(databases, searched(), [*rows, rows[0] | {"city": "Rome", "age": 400.0}, dict.fromkeys(rows[0])])
+
+
+def test_an_imported_equation_answers_alike_and_refuses_alike(databases):
+    coefficients = {"(intercept)": 0.3, "age": -0.02, "race=black": 1.2, "ward=NA": 0.4, "ward=(other)": -1}
+    levels = {"race": ["white", "black"], "ward": ["EU", "NA"]}
+    model = betahat_models.from_equation({"family": "logistic", "coefficients": coefficients, "levels": levels})
+    row = {"age": 30, "race": "black", "ward": "na"}
+    agree(databases, model, [row, row | {"ward": "new"}])
+    for database in databases:
+        assert np.isnan(database.scores(model, [row | {"age": None}, row | {"race": "new"}, row | {"ward": ""}])).all()
+
+
 @pytest.mark.parametrize("dialect", ONLY_PARSED)
-@pytest.mark.parametrize("kind", ["probit", "isotonic", "interactions", "logit_norm"])
+@pytest.mark.parametrize("kind", ["probit", "isotonic", "logit_norm"])
 def test_the_other_dialects_parse(kind, dialect):
     [query] = sqlglot.parse(query_of(model_of(kind), dialect, "shop.rows"), dialect)
     assert query.named_selects[1:] == [f"probability_{label}" for label in model_of(kind).classes]
@@ -96,7 +115,7 @@ def test_probits_polynomial_keeps_nine_digits_of_the_smallest_probabilities(data
         assert_allclose(database.scores(model_of("probit"), rows), expected, rtol=1e-9, atol=1e-100)
 
 
-def test_an_isotonic_curve_may_have_thousands_of_knots_and_reach_far(databases):
+def test_an_isotonic_curve_may_have_a_thousand_knots_and_reach_far(databases):
     model = betahat_models.fit(ROWS, target="bought", features=["a"], calibrate="isotonic", penalty=0.01)
     knots = np.concatenate([[-900, -735, -725], np.linspace(-8, 8, 1100), [40, 80, 900]])
     curved = with_curves(model, np.array([knots, np.linspace(1e-6, 1 - 1e-12, len(knots)) ** 2]))

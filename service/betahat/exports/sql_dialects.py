@@ -31,8 +31,11 @@ class Dialect:
     name: str
     days: str
     """The template of a date or a time as days since 1970."""
-    shape: Literal["lateral", "joined", "json", "carried"] = "carried"
-    """How the steps meet the rows: by one lateral join or one each, through `json_each`, or by carrying them."""
+    shape: Literal["lateral", "joined", "json", "carried", "exploded"] = "carried"
+    """How the steps meet the rows: by one lateral join or one each, through `json_each`, or by carrying them.
+
+    `exploded` carries them, and ends in a generator, through which no filter is pushed down into the steps.
+    """
     fence: str = ""
     """What keeps the planner from copying a step's expressions into each of their uses."""
     number: str = "{}"
@@ -45,6 +48,8 @@ class Dialect:
     """The template of a cell as trimmed text that compares exactly, where the usual one is not that."""
     own_plain_number: str = ""
     """The template of whether text is a plain number, where there are no regular expressions."""
+    least: str = "LEAST"
+    greatest: str = "GREATEST"
     has_booleans: bool = True
     fails_on_underflow: bool = False
     holds_nul: bool = True
@@ -139,6 +144,8 @@ _DIALECTS = (
         fence="LIMIT -1 OFFSET 0",
         is_numeral="CAST($0 AS NUMERIC) = $0",
         own_plain_number="CAST($0 AS NUMERIC) = $0 AND LTRIM($0, '+-') NOT GLOB '0[0-9]*'",
+        least="MIN",
+        greatest="MAX",
         has_booleans=False,
         longest_name=2**20,
     ),
@@ -167,6 +174,12 @@ _DIALECTS = (
         not_nan=_NOT_NAN,
         names_have_case=True,
     ),
-    Dialect("spark", days="UNIX_MICROS(CAST($0 AS TIMESTAMP)) / 864e8", not_nan=_NOT_NAN, not_in_names=r"\x00|\$\{"),
+    Dialect(
+        "spark",
+        days="UNIX_MICROS(CAST($0 AS TIMESTAMP)) / 864e8",
+        shape="exploded",
+        not_nan=_NOT_NAN,
+        not_in_names=r"\x00|\$\{",
+    ),
 )
 DIALECTS = {dialect.name: dialect for dialect in _DIALECTS}

@@ -27,7 +27,7 @@ _MOST_JOINS = 60
 _DEEPEST = 50
 """Of the 100 symbols that SQLite's parser can hold, the rest of the query takes about 40."""
 _MOST_REPEATED = 90
-"""A value is written out at each use if that adds at most so many characters, which keeps the steps few and narrow."""
+"""A value is written out at each use if that takes at most so many characters, which keeps the steps few and narrow."""
 
 
 def sql_file(
@@ -121,7 +121,7 @@ class _Steps:
             text = "".join(piece if isinstance(piece, str) else written[piece][0] for piece in scalar.pieces)
             depth = max((each[1] for each in arguments), default=0) + (3 if text[0] == "(" else 5)
             needs = set[str]().union(*(each[2] for each in arguments))
-            is_shared = (uses[scalar] - 1) * len(text) > _MOST_REPEATED
+            is_shared = uses[scalar] > 1 and uses[scalar] * len(text) > _MOST_REPEATED
             reads_table = f"{prefix}." in text
             if is_shared or reads_table or depth > _DEEPEST or scalar in results:
                 name = self._define(text, needs)
@@ -152,6 +152,11 @@ class _Steps:
             case "carried":
                 kept = self._dialect.all_but(list(self._definitions))
                 origin = f"({self._chain(selected, source)})"
+            case "exploded":
+                kept = self._dialect.all_but([*self._definitions, scores])
+                generator = f"EXPLODE(ARRAY(ARRAY({', '.join(self._results)})))"
+                origin = f"({self._chain(selected, source)}) AS {rows} LATERAL VIEW {generator} {rows}_view"
+                values = [f"{scores}[{index}]" for index in range(len(outputs))]
             case "lateral":
                 kept = f"{rows}.*"
                 origin = f"{source} CROSS JOIN LATERAL ({self._chain(selected)})"

@@ -35,7 +35,7 @@ _NEGLIGIBLE = 1e-150
 """A coefficient below this adds less than 1e-50 for any input that is served."""
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _TEMPLATES: dict[ex.Function, str] = {
-    "subtract": "($0 - $1)", "minimum": "LEAST($0, $1)", "maximum": "GREATEST($0, $1)", "abs": "ABS($0)",
+    "subtract": "($0 - $1)", "abs": "ABS($0)",
     "sqrt": "SQRT($0)", "less": "($0 < $1)", "equal": "($0 = $1)", "is_nan": "($0 IS NULL)", "not": "(NOT $0)",
     "where": "CASE WHEN $0 THEN $1 ELSE $2 END",
 }  # fmt: skip
@@ -160,6 +160,9 @@ class Scalars:
                 return False
             case "minimum" | "maximum", [only]:
                 return only
+            case "minimum" | "maximum", [left, right]:
+                name = self._dialect.least if function == "minimum" else self._dialect.greatest
+                return self._fill(f"{name}($0, $1)", left, right)
         return self._sql(_TEMPLATES[function], *arguments)
 
     def _chain(self, operator: str, operands: list[Value], empty: Value) -> Value:
