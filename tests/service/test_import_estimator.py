@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.sparse import csr_array
 from sklearn import linear_model as linear
 from sklearn import preprocessing
 from sklearn.base import clone
@@ -133,9 +134,9 @@ def test_a_pipeline_may_have_been_fitted_on_an_array_of_objects():
     assert_allclose(model.predict_proba(X), estimator.predict_proba(array))
 
 
-def test_the_first_class_may_be_the_positive_one():
+def test_the_first_class_may_be_the_positive_one_and_the_rows_sparse():
     estimator = linear.LogisticRegression().fit(NUMBERS, TABLE["bought"])
-    assert agree(estimator, NUMBERS, positive_class="no").report()["positive_class"] == "no"
+    assert agree(estimator, NUMBERS, rows=csr_array(NUMBERS), positive_class="no").report()["positive_class"] == "no"
 
 
 def test_what_the_pipeline_refuses_the_equation_refuses():

@@ -74,9 +74,13 @@ def equation_of(
         estimator, model, _as_fitted(made_up, fitted_names is not None), made_up, "those that were made up to check it"
     )
     if rows is not None:
-        table = Table.of(np.asarray(rows), names) if fitted_names is None else rows
+        table = Table.of(_dense(rows), names) if fitted_names is None else rows
         _check(estimator, model, rows, table, "those that were given")
     return equation
+
+
+def _dense(matrix: Any) -> Any:
+    return matrix.toarray() if hasattr(matrix, "toarray") else np.asarray(matrix)
 
 
 def _steps(estimator: Any) -> list[Any]:
@@ -114,8 +118,7 @@ def _scores(model: Any) -> _Scores:
     if type(model) not in (*_LOGISTIC, *_LINEAR, *_POWERS, linear_model.TweedieRegressor):
         raise unknown(model, "it is not among the models that an equation can hold exactly")
     check_is_fitted(model)
-    coefficients = model.coef_.toarray() if hasattr(model.coef_, "toarray") else model.coef_
-    slopes = np.atleast_2d(coefficients).T.astype(float)
+    slopes = np.atleast_2d(_dense(model.coef_)).T.astype(float)
     intercepts = np.zeros(slopes.shape[1]) + model.intercept_
     if type(model) not in _LOGISTIC:
         if slopes.shape[1] > 1:
