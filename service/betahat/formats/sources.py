@@ -33,11 +33,7 @@ _USUAL_RATIO = 20
 """Tables seldom shrink more than this. One that does is measured before it is kept."""
 _GREATEST_RATIO = 1032
 """Deflate cannot shrink anything more."""
-_WHOLE_CHARACTERS = re.compile(rb"(?s)(?:.{4}){16,}?(?<=[^\xd8-\xdb][\0-\x7f])|.{,4095}\Z|(?:.*[\0-\x7f])?")
-"""Of `_START` bytes, some that end between characters: in any of the encodings if that can be, or else in UTF-8."""
-_LEAD_BYTES = 20
-"""Enough for a warning to quote the start of a word."""
-_ASCII = bytes(range(128))
+_LONGEST_LINE = 2**28
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 """Among more than these, a short file is often given the wrong one."""
 _WORD_BEYOND_ASCII = re.compile(r"\w{0,20}[^\x00-\x7f]\w{0,20}")
@@ -211,7 +207,7 @@ class Text:
 
         # Judging one character turns off the library's score for prose, which would read `12€` as `12â‚¬`.
         match = from_bytes(
-            _sample(source),
+            _first_line_beyond_ascii(source),
             steps=1,
             chunk_size=1,
             threshold=math.inf,
@@ -253,12 +249,10 @@ def not_text() -> UnknownFormatError:
     return unknown_format("binary, in no known format", f"if it is text, {_NAME_IT}")
 
 
-def _sample(source: Source) -> bytes:
-    """Take the bytes around the first that is not ASCII, which all the encodings share."""
+def _first_line_beyond_ascii(source: Source) -> bytes:
+    """Read as much as tells encodings apart, since a file may not fit in memory. The rest must then agree with it."""
     with opened(source) as file:
-        chunk = next(filterfalse(bytes.isascii, iter(lambda: file.read(_CHUNK), b"")), b"")
-        if not chunk:
-            return b""
-        first = file.tell() - len(chunk.lstrip(_ASCII))
-        file.seek(max(first - _LEAD_BYTES, 0) // 4 * 4)  # A character of UTF-32 starts there.
-        return bytes(_WHOLE_CHARACTERS.findall(file.read(_START))[0])
+        runs = iter(lambda: file.read(_CHUNK) + file.readline(_LONGEST_LINE), b"")
+        lines = next(filterfalse(bytes.isascii, runs), b"").splitlines(keepends=True)
+    line = next(filterfalse(bytes.isascii, lines), b"")
+    return line + bytes(-len(line) % 4)  # In UTF-16 and UTF-32, a line's end has more than one byte.
