@@ -327,10 +327,22 @@ paths:
         in: query
         description: How dates are written, such as %d/%m/%Y.
         schema: {type: string}
+      - name: bad_cells
+        in: query
+        description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
+        schema:
+          type: string
+          enum: [error, gap]
       - name: sheet
         in: query
         description: The worksheet to read.
         schema: {type: string}
+      - name: quoting
+        in: query
+        description: How a quote within a cell is written.
+        schema:
+          type: string
+          enum: [double, backslash, none]
       responses:
         '201':
           description: Successful Response
@@ -532,6 +544,10 @@ paths:
         in: query
         description: Keep the predictions, for outcomes to be matched to. By default, as the server is set.
         schema: {type: boolean}
+      - name: time_column
+        in: query
+        description: 'With `record`, a column of dates or times: when each prediction counts as made.'
+        schema: {type: string}
       - name: missing
         in: query
         description: Overrides the model's rule for gaps.
@@ -574,10 +590,22 @@ paths:
         in: query
         description: How dates are written, such as %d/%m/%Y.
         schema: {type: string}
+      - name: bad_cells
+        in: query
+        description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
+        schema:
+          type: string
+          enum: [error, gap]
       - name: sheet
         in: query
         description: The worksheet to read.
         schema: {type: string}
+      - name: quoting
+        in: query
+        description: How a quote within a cell is written.
+        schema:
+          type: string
+          enum: [double, backslash, none]
       requestBody:
         content:
           application/json:
@@ -736,6 +764,10 @@ paths:
         in: query
         description: Keep the predictions, for outcomes to be matched to. By default, as the server is set.
         schema: {type: boolean}
+      - name: time_column
+        in: query
+        description: 'With `record`, a column of dates or times: when each prediction counts as made.'
+        schema: {type: string}
       - name: missing
         in: query
         description: Overrides the model's rule for gaps.
@@ -778,10 +810,22 @@ paths:
         in: query
         description: How dates are written, such as %d/%m/%Y.
         schema: {type: string}
+      - name: bad_cells
+        in: query
+        description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
+        schema:
+          type: string
+          enum: [error, gap]
       - name: sheet
         in: query
         description: The worksheet to read.
         schema: {type: string}
+      - name: quoting
+        in: query
+        description: How a quote within a cell is written.
+        schema:
+          type: string
+          enum: [double, backslash, none]
       requestBody:
         content:
           application/json:
@@ -913,6 +957,10 @@ paths:
         schema:
           type: string
           enum: [auto, counts, sampling, precision]
+      - name: by
+        in: query
+        description: 'A column, or a list: one further report for each group.'
+        schema: {type: string}
       - name: dataset
         in: query
         description: The id of a data set, which stands for the rows.
@@ -943,10 +991,22 @@ paths:
         in: query
         description: How dates are written, such as %d/%m/%Y.
         schema: {type: string}
+      - name: bad_cells
+        in: query
+        description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
+        schema:
+          type: string
+          enum: [error, gap]
       - name: sheet
         in: query
         description: The worksheet to read.
         schema: {type: string}
+      - name: quoting
+        in: query
+        description: How a quote within a cell is written.
+        schema:
+          type: string
+          enum: [double, backslash, none]
       requestBody:
         content:
           application/json:
@@ -1298,10 +1358,22 @@ paths:
         in: query
         description: How dates are written, such as %d/%m/%Y.
         schema: {type: string}
+      - name: bad_cells
+        in: query
+        description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
+        schema:
+          type: string
+          enum: [error, gap]
       - name: sheet
         in: query
         description: The worksheet to read.
         schema: {type: string}
+      - name: quoting
+        in: query
+        description: How a quote within a cell is written.
+        schema:
+          type: string
+          enum: [double, backslash, none]
       requestBody:
         content:
           application/json:
@@ -1458,10 +1530,22 @@ paths:
         in: query
         description: How dates are written, such as %d/%m/%Y.
         schema: {type: string}
+      - name: bad_cells
+        in: query
+        description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
+        schema:
+          type: string
+          enum: [error, gap]
       - name: sheet
         in: query
         description: The worksheet to read.
         schema: {type: string}
+      - name: quoting
+        in: query
+        description: How a quote within a cell is written.
+        schema:
+          type: string
+          enum: [double, backslash, none]
       responses:
         '201':
           description: Successful Response
@@ -1656,10 +1740,22 @@ paths:
         in: query
         description: How dates are written, such as %d/%m/%Y.
         schema: {type: string}
+      - name: bad_cells
+        in: query
+        description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
+        schema:
+          type: string
+          enum: [error, gap]
       - name: sheet
         in: query
         description: The worksheet to read.
         schema: {type: string}
+      - name: quoting
+        in: query
+        description: How a quote within a cell is written.
+        schema:
+          type: string
+          enum: [double, backslash, none]
       responses:
         '201':
           description: Successful Response
@@ -1874,6 +1970,224 @@ paths:
         '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
         '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `predict` or `fit`.
+  /compare:
+    post:
+      tags: [Comparing]
+      summary: Compare versions on the same rows or outcomes
+      operationId: compare
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Comparison'}
+        '400': {description: Bad Request, $ref: '#/components/responses/Problem400'}
+        '401': {description: Unauthorized, $ref: '#/components/responses/Problem401'}
+        '403': {description: Forbidden, $ref: '#/components/responses/Problem403'}
+        '404': {description: Not Found, $ref: '#/components/responses/Problem404'}
+        '408': {description: Request Timeout, $ref: '#/components/responses/Problem408'}
+        '409': {description: Conflict, $ref: '#/components/responses/Problem409'}
+        '413': {description: Request Entity Too Large, $ref: '#/components/responses/Problem413'}
+        '415': {description: Unsupported Media Type, $ref: '#/components/responses/Problem415'}
+        '422': {description: Unprocessable Entity, $ref: '#/components/responses/Problem422'}
+        '429': {description: Too Many Requests, $ref: '#/components/responses/Problem429'}
+        '503': {description: Service Unavailable, $ref: '#/components/responses/Problem503'}
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+      parameters:
+      - name: probabilities
+        in: query
+        description: Another model's probabilities, flat for the positive class; with a file, their columns' names.
+        schema: {type: string}
+      - name: logits
+        in: query
+        description: As `probabilities`, before the sigmoid or softmax.
+        schema: {type: string}
+      - name: models
+        in: query
+        description: Two or more versions, such as `risk@production,risk:3`. The others are set against the first.
+        schema: {type: string}
+      - name: threshold
+        in: query
+        description: Predict the positive class when its probability is above this.
+        schema: {maximum: 1, minimum: 0, type: number}
+      - name: false_positive_cost
+        in: query
+        description: With false_negative_cost, sets the threshold.
+        schema: {exclusiveMinimum: 0, type: number}
+      - name: false_negative_cost
+        in: query
+        description: With false_positive_cost, sets the threshold.
+        schema: {exclusiveMinimum: 0, type: number}
+      - name: positive_class
+        in: query
+        description: The class of the net benefit. By default, the first model's.
+        schema: {type: string}
+      - name: target
+        in: query
+        description: The column of true values. Not needed with `y`.
+        schema: {type: string}
+      - name: event
+        in: query
+        description: 'Survival: a column, or a list, that says whether each time ended in an event. Later, by default the
+          fit''s.'
+        schema: {type: string}
+      - name: trials
+        in: query
+        description: 'A column, or a list: the target counts the events among so many. Later, by default the fit''s.'
+        schema: {type: string}
+      - name: weights
+        in: query
+        description: 'A column, or a list: how much each row counts.'
+        schema: {type: string}
+      - name: weight_kind
+        in: query
+        description: A row is that many separate cases (`counts`), one case that stands for many (`sampling`), or a mean over
+          that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`. By default,
+          `"auto"`.
+        schema:
+          type: string
+          enum: [auto, counts, sampling, precision]
+      - name: since
+        in: query
+        description: Only predictions made at or after this time, such as 2026-03-01T09:00:00Z.
+        schema: {type: string}
+      - name: until
+        in: query
+        description: Only predictions made before this time.
+        schema: {type: string}
+      - name: default_outcome
+        in: query
+        description: The outcome of a prediction that has none after `outcome_days`.
+        schema: {type: string}
+      - name: outcome_days
+        in: query
+        description: How long an outcome can take to arrive. Younger predictions are left out.
+        schema: {maximum: 100000, minimum: 0, type: number}
+      - name: source
+        in: query
+        description: '`outcomes` compares on the recorded outcomes. By default, `"request"`.'
+        schema:
+          type: string
+          enum: [request, outcomes]
+      - name: metric
+        in: query
+        description: What the verdict rests on. By default, the models' own loss.
+        schema:
+          type: string
+          enum: [log_loss, brier, ranked_probability, accuracy, net_benefit, auc, concordance, ece, deviance, squared_log_error,
+            mse, rmse, mae]
+      - name: groups
+        in: query
+        description: 'A column, or a list: rows that are not independent, such as one patient''s.'
+        schema: {type: string}
+      - name: by
+        in: query
+        description: 'A column, or a list: one further comparison for each group.'
+        schema: {type: string}
+      - name: window
+        in: query
+        description: 'Of outcomes: one further comparison for each such stretch of time, in UTC.'
+        schema:
+          type: string
+          enum: [hour, day, week, month]
+      - name: windows
+        in: query
+        description: How many of the newest windows to list. By default, `30`.
+        schema: {maximum: 200, minimum: 0, type: integer}
+      - name: calibrated
+        in: query
+        description: False passes over the models' calibrators. By default, `true`.
+        schema: {type: boolean}
+      - name: horizon
+        in: query
+        description: 'Survival: compare the risks by this time. By default, the first model''s.'
+        schema: {exclusiveMinimum: 0, maximum: 1.0e+100, type: number}
+      - name: above
+        in: query
+        description: 'Counts: compare the probabilities of more than this.'
+        schema: {maximum: 1000000000000000.0, minimum: 0, type: number}
+      - name: dataset
+        in: query
+        description: The id of a data set, which stands for the rows.
+        schema: {type: string}
+      - name: feature_names
+        in: query
+        description: Names for the columns of `X`, or of a file that has none.
+        schema: {type: string}
+      - name: delimiter
+        in: query
+        description: 'What separates cells: one sign, or tab, comma, semicolon, pipe or space.'
+        schema: {type: string}
+      - name: decimal
+        in: query
+        description: The decimal sign.
+        schema:
+          type: string
+          enum: [., ',']
+      - name: encoding
+        in: query
+        description: The text encoding, such as windows-1252.
+        schema: {type: string}
+      - name: header
+        in: query
+        description: False for no header, true for the first row, or its line from 1.
+        schema: {type: string}
+      - name: date_format
+        in: query
+        description: How dates are written, such as %d/%m/%Y.
+        schema: {type: string}
+      - name: bad_cells
+        in: query
+        description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
+        schema:
+          type: string
+          enum: [error, gap]
+      - name: sheet
+        in: query
+        description: The worksheet to read.
+        schema: {type: string}
+      - name: quoting
+        in: query
+        description: How a quote within a cell is written.
+        schema:
+          type: string
+          enum: [double, backslash, none]
+      requestBody:
+        content:
+          application/json:
+            examples:
+              Two versions, on labelled rows:
+                value:
+                  models: ['churn:1', 'churn:2']
+                  X:
+                  - [1, basic]
+                  - [4, plus]
+                  - [7, basic]
+                  - [11, plus]
+                  - [14, basic]
+                  - [18, plus]
+                  - [23, basic]
+                  - [29, plus]
+                  - [35, basic]
+                  - [40, plus]
+                  - [48, basic]
+                  - [55, plus]
+                  y: ['yes', 'yes', 'no', 'yes', 'yes', 'no', 'yes', 'no', 'no', 'yes', 'no', 'no']
+            schema: {$ref: '#/components/schemas/CompareRequest'}
+          multipart/form-data:
+            schema:
+              type: object
+              properties:
+                file: {type: string, format: binary}
+                target: {type: string, default: ''}
+              required: [file]
+          application/octet-stream:
+            schema: {type: string, format: binary}
+        required: true
   /models:
     get:
       tags: [Models]
@@ -2333,7 +2647,7 @@ paths:
   /models/{ref}/export:
     get:
       tags: [Models]
-      summary: Export a model to ONNX or joblib
+      summary: Export a model
       operationId: export_model
       security:
       - key: [fit]
@@ -2349,17 +2663,42 @@ paths:
         in: query
         required: false
         schema:
-          enum: [onnx, joblib]
+          enum: [onnx, joblib, sql, json]
           type: string
-          description: '`onnx` for any ONNX runtime, or `joblib` for `betahat_models`.'
+          description: '`onnx` for any ONNX runtime, `joblib` for Python, `sql` for a database, `json` to read.'
           default: onnx
           title: Format
-        description: '`onnx` for any ONNX runtime, or `joblib` for `betahat_models`.'
+        description: '`onnx` for any ONNX runtime, `joblib` for Python, `sql` for a database, `json` to read.'
+      - name: dialect
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - enum: [postgres, sqlite, duckdb, mysql, bigquery, snowflake, spark]
+            type: string
+          - {type: 'null'}
+          description: 'SQL: the database. By default, `postgres`.'
+          title: Dialect
+        description: 'SQL: the database. By default, `postgres`.'
+      - name: table
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: string, maxLength: 1000}
+          - {type: 'null'}
+          description: 'SQL: the table or view to score, as `name` or `schema.name`. By default, `rows`.'
+          title: Table
+        description: 'SQL: the table or view to score, as `name` or `schema.name`. By default, `rows`.'
       responses:
         '200':
           description: Successful Response
           content:
             application/octet-stream:
+              schema: {type: string, format: binary}
+            application/sql:
+              schema: {type: string, format: binary}
+            application/json:
               schema: {type: string, format: binary}
         '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
         '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
@@ -2373,6 +2712,228 @@ paths:
         '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
         '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `fit`.
+  /models/{name}/equation:
+    post:
+      tags: [Models]
+      summary: Add a version from an equation
+      description: Send the short form, the whole equation of `export?format=json`, or a table of coefficients as a file.
+        Where keys are in use, it needs the scope `fit`.
+      operationId: import_equation
+      security:
+      - key: [fit]
+      - {}
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema: {type: string, description: 'A model''s name, which may be new.', title: Name}
+        description: A model's name, which may be new.
+        example: risk
+      - name: Prefer
+        in: header
+        required: false
+        schema: {type: string, description: '`respond-async` makes it a job, and the answer 202.', default: '', title: Prefer}
+        description: '`respond-async` makes it a job, and the answer 202.'
+      - name: Idempotency-Key
+        in: header
+        required: false
+        schema: {type: string, description: Any text of up to 255 characters. A repeat with the same key adds no second version.,
+          default: '', title: Idempotency-Key}
+        description: Any text of up to 255 characters. A repeat with the same key adds no second version.
+      - name: family
+        in: query
+        description: The kind of model, as in /fit.
+        schema:
+          type: string
+          enum: [linear, logistic, softmax, one_vs_rest, poisson, negative_binomial, gamma, tweedie, ordinal, survival]
+      - name: link
+        in: query
+        description: 'Of two classes: logit, probit or cloglog.'
+        schema:
+          type: string
+          enum: [identity, logit, probit, cloglog, log]
+      - name: classes
+        in: query
+        description: In order. Two are 0 and 1 by default.
+        schema: {type: string}
+      - name: positive_class
+        in: query
+        description: Of two classes, the one whose odds are given. By default the second.
+        schema: {type: string}
+      - name: threshold
+        in: query
+        description: The probability above which that class is predicted.
+        schema: {maximum: 1, minimum: 0, type: number}
+      - name: target
+        in: query
+        description: The column in which later rows have their true values.
+        schema: {type: string}
+      - name: features
+        in: query
+        description: Every column, in the order of a row without names.
+        schema: {type: string}
+      - name: levels
+        in: query
+        description: All the levels of each text.
+        schema: {type: string}
+      - name: types
+        in: query
+        description: The columns that are a `boolean` or a `date`.
+        schema: {type: string}
+      - name: fills
+        in: query
+        description: The value or level that stands for a column's gap.
+        schema: {type: string}
+      - name: missing_values
+        in: query
+        description: More cells that mean a gap in a column.
+        schema: {type: string}
+      - name: offset
+        in: query
+        description: A column that is added to the score.
+        schema: {type: string}
+      - name: exposure
+        in: query
+        description: A column whose logarithm is added to the score.
+        schema: {type: string}
+      - name: trials
+        in: query
+        description: The column in which later rows have their number of trials.
+        schema: {type: string}
+      - name: event
+        in: query
+        description: 'Survival: the column in which later rows say whether a time ended in an event.'
+        schema: {type: string}
+      - name: horizon
+        in: query
+        description: 'Survival: the time that the baseline is for.'
+        schema: {exclusiveMinimum: 0, maximum: 1.0e+100, type: number}
+      - name: baseline_risk
+        in: query
+        description: 'Survival: the risk by `horizon` at a score of 0.'
+        schema: {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
+      - name: baseline_survival
+        in: query
+        description: 'Survival: 1 less `baseline_risk`, in its place.'
+        schema: {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
+      - name: cutpoints
+        in: query
+        description: 'Ordinal: P(y ≤ k) is the sigmoid of cut k less the score.'
+        schema: {type: string}
+      - name: theta
+        in: query
+        description: 'Negative binomial: the variance is μ + μ²/θ.'
+        schema: {maximum: 1.0e+100, minimum: 1.0e-06, type: number}
+      - name: tweedie_power
+        in: query
+        description: 'Tweedie: the power of the variance.'
+        schema: {maximum: 1.999, minimum: 1.001, type: number}
+      - name: base_score
+        in: query
+        description: 'With `points`: the score at `base_odds`. By default 600.'
+        schema: {maximum: 1000000000000.0, minimum: -1000000000000.0, type: number}
+      - name: base_odds
+        in: query
+        description: 'With `points`: odds against the positive class. By default 50.'
+        schema: {exclusiveMinimum: 0, type: number}
+      - name: points_to_double
+        in: query
+        description: 'With `points`: those that double the odds. By default 20.'
+        schema: {minimum: 1.0e-06, type: number}
+      - name: feature_names
+        in: query
+        description: Names for the columns of `X`, or of a file that has none.
+        schema: {type: string}
+      - name: delimiter
+        in: query
+        description: 'What separates cells: one sign, or tab, comma, semicolon, pipe or space.'
+        schema: {type: string}
+      - name: decimal
+        in: query
+        description: The decimal sign.
+        schema:
+          type: string
+          enum: [., ',']
+      - name: encoding
+        in: query
+        description: The text encoding, such as windows-1252.
+        schema: {type: string}
+      - name: header
+        in: query
+        description: False for no header, true for the first row, or its line from 1.
+        schema: {type: string}
+      - name: date_format
+        in: query
+        description: How dates are written, such as %d/%m/%Y.
+        schema: {type: string}
+      - name: bad_cells
+        in: query
+        description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
+        schema:
+          type: string
+          enum: [error, gap]
+      - name: sheet
+        in: query
+        description: The worksheet to read.
+        schema: {type: string}
+      - name: quoting
+        in: query
+        description: How a quote within a cell is written.
+        schema:
+          type: string
+          enum: [double, backslash, none]
+      responses:
+        '201':
+          description: Successful Response
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ModelReport'}
+          headers:
+            Location:
+              description: The new version.
+              schema: {type: string}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
+        '202':
+          description: Accepted as a job
+          headers:
+            Location:
+              description: The job.
+              schema: {type: string}
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Job'}
+      requestBody:
+        content:
+          application/json:
+            examples:
+              A published risk score:
+                value:
+                  family: logistic
+                  classes: [0, 1]
+                  levels:
+                    race: [white, black, other]
+                  coefficients: {(intercept): 0.33, age: -0.02, race=black: 1.23, race=other: 0.94}
+            schema: {$ref: '#/components/schemas/EquationRequest'}
+          multipart/form-data:
+            schema:
+              type: object
+              properties:
+                file: {type: string, format: binary}
+                target: {type: string, default: ''}
+              required: [file]
+          application/octet-stream:
+            schema: {type: string, format: binary}
+        required: true
   /models/{ref}/report:
     get:
       tags: [Plots]
@@ -2758,7 +3319,7 @@ paths:
   /models/{name}/aliases:
     get:
       tags: [Releases]
-      summary: List a model's aliases
+      summary: List a model's aliases and its shadow
       operationId: list_aliases
       security:
       - key: [predict]
@@ -2978,6 +3539,112 @@ paths:
                 value: {}
             schema: {$ref: '#/components/schemas/RollbackRequest'}
         required: true
+  /models/{name}/shadow:
+    put:
+      tags: [Releases]
+      summary: Have a second version score the recorded calls
+      operationId: set_shadow
+      security:
+      - key: [admin]
+      - {}
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema: {type: string, description: A model's name., title: Name}
+        description: A model's name.
+        example: churn
+      - name: version
+        in: query
+        description: The version to try out. It must be given.
+        schema: {exclusiveMaximum: 1000000000, minimum: 1, type: integer}
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Shadow'}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
+      description: Where keys are in use, it needs the scope `admin`.
+      requestBody:
+        content:
+          application/json:
+            examples:
+              The first version:
+                value: {version: 1}
+            schema: {$ref: '#/components/schemas/ShadowRequest'}
+        required: true
+    get:
+      tags: [Releases]
+      summary: Get a model's shadow, with its counts
+      operationId: get_shadow
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema: {type: string, description: A model's name., title: Name}
+        description: A model's name.
+        example: churn
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Shadow'}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+    delete:
+      tags: [Releases]
+      summary: Remove a shadow
+      operationId: delete_shadow
+      security:
+      - key: [admin]
+      - {}
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema: {type: string, description: A model's name., title: Name}
+        description: A model's name.
+        example: churn
+      responses:
+        '204': {description: Successful Response}
+        '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
+        '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
+        '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
+        '404': {$ref: '#/components/responses/Problem404', description: Not Found}
+        '408': {$ref: '#/components/responses/Problem408', description: Request Timeout}
+        '409': {$ref: '#/components/responses/Problem409', description: Conflict}
+        '413': {$ref: '#/components/responses/Problem413', description: Request Entity Too Large}
+        '415': {$ref: '#/components/responses/Problem415', description: Unsupported Media Type}
+        '422': {$ref: '#/components/responses/Problem422', description: Unprocessable Entity}
+        '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
+        '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
+      description: Where keys are in use, it needs the scope `admin`.
   /outcomes:
     post:
       tags: [Monitoring]
@@ -3068,10 +3735,22 @@ paths:
         in: query
         description: How dates are written, such as %d/%m/%Y.
         schema: {type: string}
+      - name: bad_cells
+        in: query
+        description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
+        schema:
+          type: string
+          enum: [error, gap]
       - name: sheet
         in: query
         description: The worksheet to read.
         schema: {type: string}
+      - name: quoting
+        in: query
+        description: How a quote within a cell is written.
+        schema:
+          type: string
+          enum: [double, backslash, none]
       requestBody:
         content:
           application/json:
@@ -3407,10 +4086,22 @@ paths:
         in: query
         description: How dates are written, such as %d/%m/%Y.
         schema: {type: string}
+      - name: bad_cells
+        in: query
+        description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
+        schema:
+          type: string
+          enum: [error, gap]
       - name: sheet
         in: query
         description: The worksheet to read.
         schema: {type: string}
+      - name: quoting
+        in: query
+        description: How a quote within a cell is written.
+        schema:
+          type: string
+          enum: [double, backslash, none]
       requestBody:
         content:
           application/json:
@@ -3514,10 +4205,22 @@ paths:
         in: query
         description: How dates are written, such as %d/%m/%Y.
         schema: {type: string}
+      - name: bad_cells
+        in: query
+        description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
+        schema:
+          type: string
+          enum: [error, gap]
       - name: sheet
         in: query
         description: The worksheet to read.
         schema: {type: string}
+      - name: quoting
+        in: query
+        description: How a quote within a cell is written.
+        schema:
+          type: string
+          enum: [double, backslash, none]
       responses:
         '200':
           description: Successful Response
@@ -3753,8 +4456,12 @@ paths:
     delete:
       tags: [Jobs]
       summary: Cancel a job
-      description: The job must be queued or running, as a long fit is. The example's job ends at once, and so gets 409. Where
-        keys are in use, it needs the scope `fit`.
+      description: 'The job must be queued or running. To have one, send this slow fit to `POST /fit` with `Prefer: respond-async`:
+
+
+        `{"model": "slow", "X": [[1], [2], [3], [4], [5], [6]], "y": [3, 1, 4, 1.5, 5, 9], "hidden_units": 1024,
+
+        "bootstrap": 200}` Where keys are in use, it needs the scope `fit`.'
       operationId: cancel_job
       security:
       - key: [fit]
@@ -4204,9 +4911,13 @@ components:
         aliases:
           items: {$ref: '#/components/schemas/AliasEntry'}
           type: array
+        shadow:
+          anyOf:
+          - {$ref: '#/components/schemas/Shadow'}
+          - {type: 'null'}
       additionalProperties: true
       type: object
-      required: [model, aliases]
+      required: [model, aliases, shadow]
       title: AliasList
     AliasMove:
       properties:
@@ -4373,6 +5084,18 @@ components:
           anyOf:
           - {type: number}
           - {type: 'null'}
+        auc:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'From /calibration: how well the same rows are put in order.'
+        auc_interval:
+          anyOf:
+          - items: {type: number}
+            type: array
+            maxItems: 2
+            minItems: 2
+          - {type: 'null'}
         observed_over_expected:
           anyOf:
           - {type: number}
@@ -4470,6 +5193,19 @@ components:
       type: object
       required: [row, column, message]
       title: CellError
+    ClassRate:
+      properties:
+        class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+        rate: {type: number}
+      additionalProperties: true
+      type: object
+      required: [class, rate]
+      title: ClassRate
     ClassRates:
       properties:
         precision:
@@ -4549,6 +5285,18 @@ components:
         log_loss:
           anyOf:
           - {type: number}
+          - {type: 'null'}
+        auc:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'From /calibration: how well the same rows are put in order.'
+        auc_interval:
+          anyOf:
+          - items: {type: number}
+            type: array
+            maxItems: 2
+            minItems: 2
           - {type: 'null'}
         observed_over_expected:
           anyOf:
@@ -4723,11 +5471,108 @@ components:
         warnings:
           items: {$ref: '#/components/schemas/WarningEntry'}
           type: array
+        subgroups:
+          items: {$ref: '#/components/schemas/ClassifierGroupMetrics'}
+          type: array
+          description: With `by`.
+          default: []
       additionalProperties: true
       type: object
       required: [model, version, precision, recall, f1, row_count, accuracy, log_loss, brier, auc, auc_std_error, auc_interval,
         average_precision, confusion, by_class, macro_average, weighted_average, classes, threshold, calibration, warnings]
       title: ClassifierEvaluation
+    ClassifierGroupMetrics:
+      properties:
+        precision:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        recall:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        f1:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        row_count: {type: integer}
+        accuracy: {type: number}
+        log_loss:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        brier: {type: number}
+        auc:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        auc_std_error:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        auc_interval:
+          anyOf:
+          - items: {type: number}
+            type: array
+            maxItems: 2
+            minItems: 2
+          - {type: 'null'}
+        average_precision:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        gini:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'Of two classes: twice the AUC, less 1.'
+        ks:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'Of two classes: the widest gap between their scores'' distributions.'
+        lift:
+          anyOf:
+          - items: {$ref: '#/components/schemas/Lift'}
+            type: array
+          - {type: 'null'}
+        decision_curve:
+          anyOf:
+          - items: {$ref: '#/components/schemas/NetBenefit'}
+            type: array
+          - {type: 'null'}
+        concordance:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: Harrell's C, of grades or of times to an event.
+        confusion:
+          items:
+            items: {type: number}
+            type: array
+          type: array
+          description: A row for each true class.
+        by_class:
+          items: {$ref: '#/components/schemas/ClassRates'}
+          type: array
+        macro_average: {$ref: '#/components/schemas/Rates'}
+        weighted_average: {$ref: '#/components/schemas/Rates'}
+        group:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+        calibration: {$ref: '#/components/schemas/CalibrationHeadline'}
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+      additionalProperties: true
+      type: object
+      required: [precision, recall, f1, row_count, accuracy, log_loss, brier, auc, auc_std_error, auc_interval, average_precision,
+        confusion, by_class, macro_average, weighted_average, group, calibration, warnings]
+      title: ClassifierGroupMetrics
     ClassifierMetrics:
       properties:
         precision:
@@ -4864,6 +5709,18 @@ components:
         log_loss:
           anyOf:
           - {type: number}
+          - {type: 'null'}
+        auc:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'From /calibration: how well the same rows are put in order.'
+        auc_interval:
+          anyOf:
+          - items: {type: number}
+            type: array
+            maxItems: 2
+            minItems: 2
           - {type: 'null'}
         observed_over_expected:
           anyOf:
@@ -5045,6 +5902,143 @@ components:
       type: object
       required: [name, type, missing_count, range, distinct_count, levels, examples]
       title: ColumnProfile
+    ComparedModel:
+      properties:
+        model: {type: string}
+        version: {type: integer}
+        trained_on_rows:
+          anyOf:
+          - {type: boolean}
+          - {type: 'null'}
+          description: Whether these rows trained it. Null where that cannot be told.
+        metrics:
+          additionalProperties:
+            anyOf:
+            - {type: number}
+            - {type: 'null'}
+          propertyNames:
+            enum: [log_loss, brier, ranked_probability, accuracy, net_benefit, auc, concordance, ece, deviance, squared_log_error,
+              mse, rmse, mae]
+          type: object
+        calibration:
+          anyOf:
+          - {$ref: '#/components/schemas/CalibrationHeadline'}
+          - {type: 'null'}
+      additionalProperties: true
+      type: object
+      required: [model, version, trained_on_rows, metrics, calibration]
+      title: ComparedModel
+    ComparedSubgroup:
+      properties:
+        row_count: {type: integer}
+        primary_metric:
+          type: string
+          enum: [log_loss, brier, ranked_probability, accuracy, net_benefit, auc, concordance, ece, deviance, squared_log_error,
+            mse, rmse, mae]
+          description: What `better` and the verdict rest on.
+        status:
+          type: string
+          enum: [better, no_difference, too_few_rows, training_rows, incomplete_outcomes]
+        better:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: A reference such as `risk:2`, or null if none is clearly better.
+        verdict: {type: string}
+        models:
+          items: {$ref: '#/components/schemas/ComparedModel'}
+          type: array
+        differences:
+          items: {$ref: '#/components/schemas/Difference'}
+          type: array
+        group:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: A value of `by`, or the start of a `window`.
+      additionalProperties: true
+      type: object
+      required: [row_count, primary_metric, status, better, verdict, models, differences, group]
+      title: ComparedSubgroup
+    Comparison:
+      properties:
+        horizon:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'Of a survival model: the event comes by this time.'
+        above:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+          description: 'Of a model of counts: the count is above this.'
+        row_count: {type: integer}
+        primary_metric:
+          type: string
+          enum: [log_loss, brier, ranked_probability, accuracy, net_benefit, auc, concordance, ece, deviance, squared_log_error,
+            mse, rmse, mae]
+          description: What `better` and the verdict rest on.
+        status:
+          type: string
+          enum: [better, no_difference, too_few_rows, training_rows, incomplete_outcomes]
+        better:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: A reference such as `risk:2`, or null if none is clearly better.
+        verdict: {type: string}
+        models:
+          items: {$ref: '#/components/schemas/ComparedModel'}
+          type: array
+        differences:
+          items: {$ref: '#/components/schemas/Difference'}
+          type: array
+        source:
+          type: string
+          enum: [request, outcomes]
+        classes:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+            type: array
+          - {type: 'null'}
+        positive_class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+        threshold:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: At which every version's accuracy and net benefit are measured.
+        weight_kind:
+          anyOf:
+          - type: string
+            enum: [counts, sampling, precision]
+          - {type: 'null'}
+          description: How the weights were taken. Null without any.
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+        subgroups:
+          items: {$ref: '#/components/schemas/ComparedSubgroup'}
+          type: array
+          default: []
+      additionalProperties: true
+      type: object
+      required: [row_count, primary_metric, status, better, verdict, models, differences, source, classes, positive_class,
+        threshold, weight_kind, warnings]
+      title: Comparison
     CoverageLevel:
       properties:
         nominal: {type: number}
@@ -5229,6 +6223,41 @@ components:
       type: object
       required: [total, next_offset, datasets]
       title: DatasetList
+    Difference:
+      properties:
+        model: {type: string}
+        version: {type: integer}
+        metric:
+          type: string
+          enum: [log_loss, brier, ranked_probability, accuracy, net_benefit, auc, concordance, ece, deviance, squared_log_error,
+            mse, rmse, mae]
+        estimate:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        interval:
+          anyOf:
+          - items: {type: number}
+            type: array
+            maxItems: 2
+            minItems: 2
+          - {type: 'null'}
+          description: At 95%.
+        p_value:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        higher_is_better: {type: boolean}
+        adjusted_p_value:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'Of the primary metric: allowing for the number of versions and of subgroups.'
+      additionalProperties: true
+      type: object
+      required: [model, version, metric, estimate, interval, p_value, higher_is_better]
+      title: Difference
+      description: This version's metric, less the first one's.
     Drift:
       properties:
         prediction_count: {type: integer}
@@ -5298,6 +6327,54 @@ components:
       required: [term, class, estimate, std_error, interval]
       title: Effect
       description: 'The average change in a prediction or a probability: for each unit of a number, or from the first level.'
+    Expected:
+      properties:
+        row_count: {type: integer, description: 'Of the predictions that were used, with an outcome or without.'}
+        accuracy:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        log_loss:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        brier:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        auc:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        precision:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        recall:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        rate:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: Of the positive class, or for a unit of exposure.
+        rates:
+          anyOf:
+          - items: {$ref: '#/components/schemas/ClassRate'}
+            type: array
+          - {type: 'null'}
+          description: Of each class; of two, only the positive one.
+        mean:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: Of a count, an amount or another number.
+      additionalProperties: true
+      type: object
+      required: [row_count]
+      title: Expected
+      description: What the scores imply before any outcome, if they are calibrated. A field is there where it applies.
     Feature:
       properties:
         name: {type: string}
@@ -5322,6 +6399,11 @@ components:
             minItems: 2
           - {type: 'null'}
           description: In training. A date is a number of days since 1970.
+        unit:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The currency or percent sign of training. Any other is refused.
         missing_values:
           anyOf:
           - items:
@@ -5902,7 +6984,9 @@ components:
           anyOf:
           - {type: number}
           - {type: 'null'}
-        row_count: {type: integer, maximum: 4.611686018427388e+18, minimum: 1.0}
+        imported: {type: boolean, description: 'Whether its coefficients came as an equation, and not from a fit here.', default: false}
+        row_count: {type: integer, maximum: 4.611686018427388e+18, minimum: 0.0, description: 'Of an imported version, the
+            rows that validated it, if any.'}
         weight_kind:
           anyOf:
           - type: string
@@ -6045,7 +7129,11 @@ components:
           anyOf:
           - {$ref: '#/components/schemas/Fit'}
           - {type: 'null'}
-        validation: {$ref: '#/components/schemas/Validation'}
+        validation:
+          anyOf:
+          - {$ref: '#/components/schemas/Validation'}
+          - {type: 'null'}
+          description: Null for an imported version that has not been validated.
         metrics: {$ref: '#/components/schemas/Metrics'}
         calibration:
           anyOf:
@@ -6116,6 +7204,11 @@ components:
         findings:
           items: {$ref: '#/components/schemas/Finding'}
           type: array
+        expected:
+          anyOf:
+          - {$ref: '#/components/schemas/OverallExpected'}
+          - {type: 'null'}
+          description: Null where nothing is recorded.
         training: {$ref: '#/components/schemas/Measured', description: Of the rows that were held out when the version was
             made.}
         drift: {$ref: '#/components/schemas/Drift'}
@@ -6129,7 +7222,7 @@ components:
       additionalProperties: true
       type: object
       required: [model, version, calibration, metrics, prediction_count, outcome_count, status, verdict, detectable_shift,
-        settled_until, findings, training, drift, windows, warnings]
+        settled_until, findings, expected, training, drift, windows, warnings]
       title: MonitorReport
     NetBenefit:
       properties:
@@ -6301,6 +7394,54 @@ components:
       type: object
       required: [name, datatype, shape]
       title: OutputTensor
+    OverallExpected:
+      properties:
+        row_count: {type: integer, description: 'Of the predictions that were used, with an outcome or without.'}
+        accuracy:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        log_loss:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        brier:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        auc:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        precision:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        recall:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        rate:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: Of the positive class, or for a unit of exposure.
+        rates:
+          anyOf:
+          - items: {$ref: '#/components/schemas/ClassRate'}
+            type: array
+          - {type: 'null'}
+          description: Of each class; of two, only the positive one.
+        mean:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: Of a count, an amount or another number.
+        assumes: {type: string}
+      additionalProperties: true
+      type: object
+      required: [row_count, assumes]
+      title: OverallExpected
     PathPoint:
       properties:
         penalty: {type: number}
@@ -6721,7 +7862,7 @@ components:
       description: An RFC 9457 problem report.
     Provenance:
       properties:
-        operation: {type: string, description: 'What made the version: `fit`, `recalibrate` or `add_calibrator`.'}
+        operation: {type: string, description: '`fit`, `recalibrate`, `add_calibrator` or `import_equation`.'}
         options: {additionalProperties: true, type: object, description: 'With the defaults that do not depend on the data.
             Of a list with a value for each row, its length.'}
         data_sha256:
@@ -6829,10 +7970,59 @@ components:
         warnings:
           items: {$ref: '#/components/schemas/WarningEntry'}
           type: array
+        subgroups:
+          items: {$ref: '#/components/schemas/RegressionGroupMetrics'}
+          type: array
+          description: With `by`.
+          default: []
       additionalProperties: true
       type: object
       required: [model, version, row_count, rmse, mae, r_squared, classes, calibration, warnings]
       title: RegressionEvaluation
+    RegressionGroupMetrics:
+      properties:
+        row_count: {type: integer}
+        rmse:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        mae:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        r_squared:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        rmsle:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+        deviance:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: 'Of counts and amounts: the mean deviance of a row.'
+        gini:
+          anyOf:
+          - {type: number}
+          - {type: 'null'}
+          description: Of counts and amounts, in the order of the predicted rate.
+        group:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+        calibration: {type: 'null'}
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+      additionalProperties: true
+      type: object
+      required: [row_count, rmse, mae, r_squared, group, calibration, warnings]
+      title: RegressionGroupMetrics
     RegressionMetrics:
       properties:
         row_count: {type: integer}
@@ -6920,8 +8110,15 @@ components:
             type: array
           - {type: 'null'}
           description: 'For POST /calibrators: the order in which unnamed columns of probabilities are expected.'
-        before: {$ref: '#/components/schemas/RepairScores'}
-        after: {$ref: '#/components/schemas/RepairScores'}
+        before:
+          anyOf:
+          - {$ref: '#/components/schemas/RepairScores'}
+          - {type: 'null'}
+          description: Null where the calibrator came with an equation.
+        after:
+          anyOf:
+          - {$ref: '#/components/schemas/RepairScores'}
+          - {type: 'null'}
       additionalProperties: true
       type: object
       required: [method, before, after]
@@ -7068,6 +8265,28 @@ components:
       type: object
       required: [live, ready]
       title: ServerReady
+    Shadow:
+      properties:
+        model: {type: string}
+        version: {type: integer}
+        set_at: {type: string}
+        recorded_count: {type: integer}
+        failed_count: {type: integer, description: 'Of calls that it could not score, as for want of a column.'}
+        dropped_count: {type: integer, description: 'The backlog was full, the server was stopping, or the database failed.'}
+        pending_count: {type: integer, description: 'Still to be scored, or lost with a process that was killed.'}
+        last_failure:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: An error's code, and its columns or its cause.
+        warnings:
+          items: {$ref: '#/components/schemas/WarningEntry'}
+          type: array
+      additionalProperties: true
+      type: object
+      required: [model, version, set_at, recorded_count, failed_count, dropped_count, pending_count, last_failure, warnings]
+      title: Shadow
+      description: A version that also scores a model's recorded calls. Each row since `set_at` is in one of the four counts.
     Streaming:
       properties:
         place:
@@ -7239,13 +8458,17 @@ components:
             type: object
           - {type: 'null'}
           description: accuracy, log_loss, brier, auc and any concordance; or rmse, mae, r_squared and any deviance.
+        expected:
+          anyOf:
+          - {$ref: '#/components/schemas/Expected'}
+          - {type: 'null'}
         drift:
           anyOf:
           - {$ref: '#/components/schemas/WindowDrift'}
           - {type: 'null'}
       additionalProperties: true
       type: object
-      required: [start, end, prediction_count, outcome_count, calibration, metrics, drift]
+      required: [start, end, prediction_count, outcome_count, calibration, metrics, expected, drift]
       title: Window
     WindowCalibration:
       properties:
@@ -7396,11 +8619,23 @@ components:
           - {type: string}
           - {type: 'null'}
           description: How dates are written, such as %d/%m/%Y.
+        bad_cells:
+          anyOf:
+          - enum: [error, gap]
+            type: string
+          - {type: 'null'}
+          description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
         sheet:
           anyOf:
           - {type: string}
           - {type: 'null'}
           description: The worksheet to read.
+        quoting:
+          anyOf:
+          - enum: [double, backslash, none]
+            type: string
+          - {type: 'null'}
+          description: How a quote within a cell is written.
       title: AppendRequest
       type: object
     CalibrationRequest:
@@ -7644,11 +8879,23 @@ components:
           - {type: string}
           - {type: 'null'}
           description: How dates are written, such as %d/%m/%Y.
+        bad_cells:
+          anyOf:
+          - enum: [error, gap]
+            type: string
+          - {type: 'null'}
+          description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
         sheet:
           anyOf:
           - {type: string}
           - {type: 'null'}
           description: The worksheet to read.
+        quoting:
+          anyOf:
+          - enum: [double, backslash, none]
+            type: string
+          - {type: 'null'}
+          description: How a quote within a cell is written.
       title: CalibrationRequest
       type: object
     CalibratorRequest:
@@ -7862,12 +9109,604 @@ components:
           - {type: string}
           - {type: 'null'}
           description: How dates are written, such as %d/%m/%Y.
+        bad_cells:
+          anyOf:
+          - enum: [error, gap]
+            type: string
+          - {type: 'null'}
+          description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
         sheet:
           anyOf:
           - {type: string}
           - {type: 'null'}
           description: The worksheet to read.
+        quoting:
+          anyOf:
+          - enum: [double, backslash, none]
+            type: string
+          - {type: 'null'}
+          description: How a quote within a cell is written.
       title: CalibratorRequest
+      type: object
+    CompareRequest:
+      additionalProperties: false
+      properties:
+        rows:
+          anyOf:
+          - items:
+              additionalProperties:
+                anyOf:
+                - {type: number}
+                - {type: integer}
+                - {type: string}
+                - {type: boolean}
+                - {type: 'null'}
+              type: object
+            type: array
+          - {type: 'null'}
+          description: Rows whose values are matched to features by name.
+        X:
+          anyOf:
+          - items:
+              items:
+                anyOf:
+                - {type: number}
+                - {type: integer}
+                - {type: string}
+                - {type: boolean}
+                - {type: 'null'}
+              type: array
+            type: array
+          - {type: 'null'}
+          description: Rows whose values are matched by position, or by `feature_names`.
+        y:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: number}
+              - {type: integer}
+              - {type: string}
+              - {type: boolean}
+              - {type: 'null'}
+            type: array
+          - items:
+              items: {type: number}
+              type: array
+            type: array
+          - {type: 'null'}
+          description: The true value of each row, or one-hot or soft rows.
+        probabilities:
+          anyOf:
+          - items: {type: number}
+            type: array
+          - items:
+              items: {type: number}
+              type: array
+            type: array
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: Another model's probabilities, flat for the positive class; with a file, their columns' names.
+        logits:
+          anyOf:
+          - items: {type: number}
+            type: array
+          - items:
+              items: {type: number}
+              type: array
+            type: array
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: As `probabilities`, before the sigmoid or softmax.
+        models:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: Two or more versions, such as `risk@production,risk:3`. The others are set against the first.
+        threshold:
+          anyOf:
+          - {maximum: 1, minimum: 0, type: number}
+          - {type: 'null'}
+          description: Predict the positive class when its probability is above this.
+        false_positive_cost:
+          anyOf:
+          - {exclusiveMinimum: 0, type: number}
+          - {type: 'null'}
+          description: With false_negative_cost, sets the threshold.
+        false_negative_cost:
+          anyOf:
+          - {exclusiveMinimum: 0, type: number}
+          - {type: 'null'}
+          description: With false_positive_cost, sets the threshold.
+        positive_class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: The class of the net benefit. By default, the first model's.
+        target:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The column of true values. Not needed with `y`.
+        event:
+          anyOf:
+          - {type: string}
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+              - {type: 'null'}
+            type: array
+          - {type: 'null'}
+          description: 'Survival: a column, or a list, that says whether each time ended in an event. Later, by default the
+            fit''s.'
+        trials:
+          anyOf:
+          - {type: string}
+          - items: {type: number}
+            type: array
+          - {type: 'null'}
+          description: 'A column, or a list: the target counts the events among so many. Later, by default the fit''s.'
+        weights:
+          anyOf:
+          - {type: string}
+          - items: {type: number}
+            type: array
+          - {type: 'null'}
+          description: 'A column, or a list: how much each row counts.'
+        weight_kind:
+          anyOf:
+          - {const: auto, type: string}
+          - enum: [counts, sampling, precision]
+            type: string
+          - {type: 'null'}
+          description: A row is that many separate cases (`counts`), one case that stands for many (`sampling`), or a mean
+            over that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`. By
+            default, `"auto"`.
+        since:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: Only predictions made at or after this time, such as 2026-03-01T09:00:00Z.
+        until:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: Only predictions made before this time.
+        default_outcome:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: The outcome of a prediction that has none after `outcome_days`.
+        outcome_days:
+          anyOf:
+          - {maximum: 100000, minimum: 0, type: number}
+          - {type: 'null'}
+          description: How long an outcome can take to arrive. Younger predictions are left out.
+        source:
+          anyOf:
+          - enum: [request, outcomes]
+            type: string
+          - {type: 'null'}
+          description: '`outcomes` compares on the recorded outcomes. By default, `"request"`.'
+        metric:
+          anyOf:
+          - enum: [log_loss, brier, ranked_probability, accuracy, net_benefit, auc, concordance, ece, deviance, squared_log_error,
+              mse, rmse, mae]
+            type: string
+          - {type: 'null'}
+          description: What the verdict rests on. By default, the models' own loss.
+        groups:
+          anyOf:
+          - {type: string}
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+            type: array
+          - {type: 'null'}
+          description: 'A column, or a list: rows that are not independent, such as one patient''s.'
+        by:
+          anyOf:
+          - {type: string}
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+            type: array
+          - {type: 'null'}
+          description: 'A column, or a list: one further comparison for each group.'
+        window:
+          anyOf:
+          - enum: [hour, day, week, month]
+            type: string
+          - {type: 'null'}
+          description: 'Of outcomes: one further comparison for each such stretch of time, in UTC.'
+        windows:
+          anyOf:
+          - {maximum: 200, minimum: 0, type: integer}
+          - {type: 'null'}
+          description: How many of the newest windows to list. By default, `30`.
+        calibrated:
+          anyOf:
+          - {type: boolean}
+          - {type: 'null'}
+          description: False passes over the models' calibrators. By default, `true`.
+        horizon:
+          anyOf:
+          - {exclusiveMinimum: 0, maximum: 1.0e+100, type: number}
+          - {type: 'null'}
+          description: 'Survival: compare the risks by this time. By default, the first model''s.'
+        above:
+          anyOf:
+          - {maximum: 1000000000000000.0, minimum: 0, type: number}
+          - {type: 'null'}
+          description: 'Counts: compare the probabilities of more than this.'
+        dataset:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The id of a data set, which stands for the rows.
+        feature_names:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: Names for the columns of `X`, or of a file that has none.
+        delimiter:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: 'What separates cells: one sign, or tab, comma, semicolon, pipe or space.'
+        decimal:
+          anyOf:
+          - enum: [., ',']
+            type: string
+          - {type: 'null'}
+          description: The decimal sign.
+        encoding:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The text encoding, such as windows-1252.
+        header:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: 'null'}
+          description: False for no header, true for the first row, or its line from 1.
+        date_format:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: How dates are written, such as %d/%m/%Y.
+        bad_cells:
+          anyOf:
+          - enum: [error, gap]
+            type: string
+          - {type: 'null'}
+          description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
+        sheet:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The worksheet to read.
+        quoting:
+          anyOf:
+          - enum: [double, backslash, none]
+            type: string
+          - {type: 'null'}
+          description: How a quote within a cell is written.
+      title: CompareRequest
+      type: object
+    EquationRequest:
+      additionalProperties: false
+      description: The short form. The body may also be the whole equation, as it was exported; or a table, in any format.
+      properties:
+        rows:
+          anyOf:
+          - items:
+              additionalProperties:
+                anyOf:
+                - {type: number}
+                - {type: integer}
+                - {type: string}
+                - {type: boolean}
+                - {type: 'null'}
+              type: object
+            type: array
+          - {type: 'null'}
+          description: Rows whose values are matched to features by name.
+        X:
+          anyOf:
+          - items:
+              items:
+                anyOf:
+                - {type: number}
+                - {type: integer}
+                - {type: string}
+                - {type: boolean}
+                - {type: 'null'}
+              type: array
+            type: array
+          - {type: 'null'}
+          description: Rows whose values are matched by position, or by `feature_names`.
+        y:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: number}
+              - {type: integer}
+              - {type: string}
+              - {type: boolean}
+              - {type: 'null'}
+            type: array
+          - items:
+              items: {type: number}
+              type: array
+            type: array
+          - {type: 'null'}
+          description: The true value of each row, or one-hot or soft rows.
+        coefficients:
+          anyOf:
+          - {additionalProperties: true, type: object}
+          - items:
+              additionalProperties:
+                anyOf:
+                - {type: number}
+                - {type: integer}
+                - {type: string}
+                - {type: boolean}
+                - {type: 'null'}
+              type: object
+            type: array
+          - {type: 'null'}
+          description: A number for each term; with a score for each class, a list or a mapping of them.
+        points:
+          anyOf:
+          - additionalProperties: {type: number}
+            type: object
+          - items:
+              additionalProperties:
+                anyOf:
+                - {type: number}
+                - {type: integer}
+                - {type: string}
+                - {type: boolean}
+                - {type: 'null'}
+              type: object
+            type: array
+          - {type: 'null'}
+          description: A scorecard's, in their place.
+        family:
+          anyOf:
+          - enum: [linear, logistic, softmax, one_vs_rest, poisson, negative_binomial, gamma, tweedie, ordinal, survival]
+            type: string
+          - {type: 'null'}
+          description: The kind of model, as in /fit.
+        link:
+          anyOf:
+          - enum: [identity, logit, probit, cloglog, log]
+            type: string
+          - {type: 'null'}
+          description: 'Of two classes: logit, probit or cloglog.'
+        classes:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+            type: array
+          - {type: 'null'}
+          description: In order. Two are 0 and 1 by default.
+        positive_class:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: number}
+          - {type: string}
+          - {type: 'null'}
+          description: Of two classes, the one whose odds are given. By default the second.
+        threshold:
+          anyOf:
+          - {maximum: 1, minimum: 0, type: number}
+          - {type: 'null'}
+          description: The probability above which that class is predicted.
+        target:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The column in which later rows have their true values.
+        features:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: Every column, in the order of a row without names.
+        levels:
+          anyOf:
+          - additionalProperties:
+              items:
+                anyOf:
+                - {type: boolean}
+                - {type: integer}
+                - {type: number}
+                - {type: string}
+              type: array
+            type: object
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: All the levels of each text.
+        types:
+          anyOf:
+          - additionalProperties: {type: string}
+            type: object
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: The columns that are a `boolean` or a `date`.
+        fills:
+          anyOf:
+          - additionalProperties:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+            type: object
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: The value or level that stands for a column's gap.
+        missing_values:
+          anyOf:
+          - additionalProperties:
+              items:
+                anyOf:
+                - {type: boolean}
+                - {type: integer}
+                - {type: number}
+                - {type: string}
+              type: array
+            type: object
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: More cells that mean a gap in a column.
+        offset:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: A column that is added to the score.
+        exposure:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: A column whose logarithm is added to the score.
+        trials:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The column in which later rows have their number of trials.
+        event:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: 'Survival: the column in which later rows say whether a time ended in an event.'
+        horizon:
+          anyOf:
+          - {exclusiveMinimum: 0, maximum: 1.0e+100, type: number}
+          - {type: 'null'}
+          description: 'Survival: the time that the baseline is for.'
+        baseline_risk:
+          anyOf:
+          - {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
+          - {type: 'null'}
+          description: 'Survival: the risk by `horizon` at a score of 0.'
+        baseline_survival:
+          anyOf:
+          - {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
+          - {type: 'null'}
+          description: 'Survival: 1 less `baseline_risk`, in its place.'
+        cutpoints:
+          anyOf:
+          - items: {type: number}
+            type: array
+          - {type: 'null'}
+          description: 'Ordinal: P(y ≤ k) is the sigmoid of cut k less the score.'
+        theta:
+          anyOf:
+          - {maximum: 1.0e+100, minimum: 1.0e-06, type: number}
+          - {type: 'null'}
+          description: 'Negative binomial: the variance is μ + μ²/θ.'
+        tweedie_power:
+          anyOf:
+          - {maximum: 1.999, minimum: 1.001, type: number}
+          - {type: 'null'}
+          description: 'Tweedie: the power of the variance.'
+        base_score:
+          anyOf:
+          - {maximum: 1000000000000.0, minimum: -1000000000000.0, type: number}
+          - {type: 'null'}
+          description: 'With `points`: the score at `base_odds`. By default 600.'
+        base_odds:
+          anyOf:
+          - {exclusiveMinimum: 0, type: number}
+          - {type: 'null'}
+          description: 'With `points`: odds against the positive class. By default 50.'
+        points_to_double:
+          anyOf:
+          - {minimum: 1.0e-06, type: number}
+          - {type: 'null'}
+          description: 'With `points`: those that double the odds. By default 20.'
+        feature_names:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: Names for the columns of `X`, or of a file that has none.
+        delimiter:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: 'What separates cells: one sign, or tab, comma, semicolon, pipe or space.'
+        decimal:
+          anyOf:
+          - enum: [., ',']
+            type: string
+          - {type: 'null'}
+          description: The decimal sign.
+        encoding:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The text encoding, such as windows-1252.
+        header:
+          anyOf:
+          - {type: boolean}
+          - {type: integer}
+          - {type: 'null'}
+          description: False for no header, true for the first row, or its line from 1.
+        date_format:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: How dates are written, such as %d/%m/%Y.
+        bad_cells:
+          anyOf:
+          - enum: [error, gap]
+            type: string
+          - {type: 'null'}
+          description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
+        sheet:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The worksheet to read.
+        quoting:
+          anyOf:
+          - enum: [double, backslash, none]
+            type: string
+          - {type: 'null'}
+          description: How a quote within a cell is written.
+      title: EquationRequest
       type: object
     EvaluateRequest:
       additionalProperties: false
@@ -8037,6 +9876,18 @@ components:
           description: A row is that many separate cases (`counts`), one case that stands for many (`sampling`), or a mean
             over that much exposure (`precision`). `auto` is `counts` for a table of counts, and otherwise `sampling`. By
             default, `"auto"`.
+        by:
+          anyOf:
+          - {type: string}
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+            type: array
+          - {type: 'null'}
+          description: 'A column, or a list: one further report for each group.'
         dataset:
           anyOf:
           - {type: string}
@@ -8075,11 +9926,23 @@ components:
           - {type: string}
           - {type: 'null'}
           description: How dates are written, such as %d/%m/%Y.
+        bad_cells:
+          anyOf:
+          - enum: [error, gap]
+            type: string
+          - {type: 'null'}
+          description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
         sheet:
           anyOf:
           - {type: string}
           - {type: 'null'}
           description: The worksheet to read.
+        quoting:
+          anyOf:
+          - enum: [double, backslash, none]
+            type: string
+          - {type: 'null'}
+          description: How a quote within a cell is written.
       title: EvaluateRequest
       type: object
     FitRequest:
@@ -8561,11 +10424,23 @@ components:
           - {type: string}
           - {type: 'null'}
           description: How dates are written, such as %d/%m/%Y.
+        bad_cells:
+          anyOf:
+          - enum: [error, gap]
+            type: string
+          - {type: 'null'}
+          description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
         sheet:
           anyOf:
           - {type: string}
           - {type: 'null'}
           description: The worksheet to read.
+        quoting:
+          anyOf:
+          - enum: [double, backslash, none]
+            type: string
+          - {type: 'null'}
+          description: How a quote within a cell is written.
       title: FitRequest
       type: object
     InferenceRequest:
@@ -8761,11 +10636,23 @@ components:
           - {type: string}
           - {type: 'null'}
           description: How dates are written, such as %d/%m/%Y.
+        bad_cells:
+          anyOf:
+          - enum: [error, gap]
+            type: string
+          - {type: 'null'}
+          description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
         sheet:
           anyOf:
           - {type: string}
           - {type: 'null'}
           description: The worksheet to read.
+        quoting:
+          anyOf:
+          - enum: [double, backslash, none]
+            type: string
+          - {type: 'null'}
+          description: How a quote within a cell is written.
       title: OutcomesRequest
       type: object
     OutputParameters:
@@ -8954,6 +10841,11 @@ components:
           - {type: boolean}
           - {type: 'null'}
           description: Keep the predictions, for outcomes to be matched to. By default, as the server is set.
+        time_column:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: 'With `record`, a column of dates or times: when each prediction counts as made.'
         missing:
           anyOf:
           - enum: [impute, error]
@@ -9004,11 +10896,23 @@ components:
           - {type: string}
           - {type: 'null'}
           description: How dates are written, such as %d/%m/%Y.
+        bad_cells:
+          anyOf:
+          - enum: [error, gap]
+            type: string
+          - {type: 'null'}
+          description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
         sheet:
           anyOf:
           - {type: string}
           - {type: 'null'}
           description: The worksheet to read.
+        quoting:
+          anyOf:
+          - enum: [double, backslash, none]
+            type: string
+          - {type: 'null'}
+          description: How a quote within a cell is written.
       title: PredictRequest
       type: object
     RecalibrateRequest:
@@ -9246,11 +11150,23 @@ components:
           - {type: string}
           - {type: 'null'}
           description: How dates are written, such as %d/%m/%Y.
+        bad_cells:
+          anyOf:
+          - enum: [error, gap]
+            type: string
+          - {type: 'null'}
+          description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
         sheet:
           anyOf:
           - {type: string}
           - {type: 'null'}
           description: The worksheet to read.
+        quoting:
+          anyOf:
+          - enum: [double, backslash, none]
+            type: string
+          - {type: 'null'}
+          description: How a quote within a cell is written.
       title: RecalibrateRequest
       type: object
     RollbackRequest:
@@ -9262,6 +11178,16 @@ components:
           - {type: 'null'}
           description: Refuse unless the alias points at this version.
       title: RollbackRequest
+      type: object
+    ShadowRequest:
+      additionalProperties: false
+      properties:
+        version:
+          anyOf:
+          - {exclusiveMaximum: 1000000000, minimum: 1, type: integer}
+          - {type: 'null'}
+          description: The version to try out. It must be given.
+      title: ShadowRequest
       type: object
     UploadRequest:
       additionalProperties: false
@@ -9359,11 +11285,23 @@ components:
           - {type: string}
           - {type: 'null'}
           description: How dates are written, such as %d/%m/%Y.
+        bad_cells:
+          anyOf:
+          - enum: [error, gap]
+            type: string
+          - {type: 'null'}
+          description: '`gap` reads a cell such as 4O among numbers as a gap, and lists the rows. By default it is an error.'
         sheet:
           anyOf:
           - {type: string}
           - {type: 'null'}
           description: The worksheet to read.
+        quoting:
+          anyOf:
+          - enum: [double, backslash, none]
+            type: string
+          - {type: 'null'}
+          description: How a quote within a cell is written.
       title: UploadRequest
       type: object
     WantedOutput:
