@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.integration.checks import ASYNC, LINE, answer, betahat, job_when, submitted
+from tests.integration.checks import ASYNC, LINE, answer, betahat, eventually, job_when, submitted
 from tests.server import running_server
 from tests.service.kinds import FAMILY_KINDS, KINDS, ROWS, labelled_data
 
@@ -63,6 +63,7 @@ def _fill(client):
         ("GET", "/models?limit=3", None),
         *_release_and_record(client),
         *_store_rows(client),
+        *_import_and_shadow(client),
     ]
 
 
@@ -87,6 +88,24 @@ def _release_and_record(client):
         ("GET", "/models/watched/aliases/production", None),
         ("GET", "/models/watched/monitor?windows=0", None),
         ("POST", "/outcomes", outcomes),
+    ]
+
+
+def _import_and_shadow(client):
+    equation = {"family": "logistic", "classes": [0, 1], "coefficients": {"(intercept)": -0.5, "a": 0.8}}
+    answer(client.post("/models/stated/equation", json=equation), 201)
+    rows = [{"id": place, "a": row["a"] or 0.0, "y": place % 3 % 2} for place, row in enumerate(ROWS)]
+    answer(client.post("/models/stated/recalibrate", json={"rows": rows, "target": "y", "calibrate": "none"}), 201)
+    answer(client.put("/models/stated/aliases/production", json={"version": 2}))
+    answer(client.put("/models/stated/shadow", json={"version": 1}))
+    answer(client.post("/predict", json={"model": "stated", "rows": rows, "record": True, "id_column": "id"}))
+    eventually(lambda: not answer(client.get("/models/stated/shadow"))["pending_count"])
+    prices = [{"price": f"{place * 150:,} EUR", "y": place * place % 11} for place in range(1, 30)]
+    answer(client.post("/fit", json={"model": "priced", "rows": prices, "target": "y", "family": "linear"}), 201)
+    return [
+        *(("GET", f"/models/stated{path}", None) for path in (":1", ":2", "/shadow", ":1/monitor?windows=0")),
+        ("POST", "/predict_proba", {"model": "stated:1", "rows": rows[:5]}),
+        ("POST", "/predict", {"model": "priced", "rows": [{"price": "2,500 EUR"}]}),
     ]
 
 

@@ -58,8 +58,9 @@ def test_a_data_directory_and_an_artifact_still_open(release, tmp_path):
         check_release(server.client, release, running_worker(tmp_path / "data", **AS_LEFT))
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+@pytest.mark.parametrize("release", [FOLDER / "revision-0004", RELEASES[-1]], ids=lambda path: path.name)
 def test_a_data_directory_moves_to_postgresql(release, postgresql, tmp_path):
+    """A directory is migrated before it is copied, so the released one and the newest stand for the others."""
     source = shutil.copytree(release / "data", tmp_path / "old")
     store = {"database_url": postgresql.new_database()}
     betahat("restore", source, env=environment(data_dir=tmp_path, **store), check=True)
