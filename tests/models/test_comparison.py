@@ -233,7 +233,7 @@ def test_each_subgroup_is_evaluated_as_its_rows_alone_would_be(target, tmp_path)
 
 
 def test_equally_good_models_in_groups_are_seldom_told_apart():
-    """Taken as independent, these rows crown one in about 35% of the runs. The benchmark has many more settings."""
+    """The benchmark has many more settings."""
     setting = simulation.Setting("linear", 400, groups=10, models=3)
     crowned, held = simulation.simulate(setting, 200, [0.5] * 3, [0] * 3, {"mse": 0.0})
     assert np.mean([name is not None for name in crowned]) <= 0.06 and 0.93 <= held["mse"] < 1

@@ -112,7 +112,7 @@ def comparison(
         sampled = "the AUC, any concordance and the ECE are" if is_summed and lineup.outcome.classes else sampled
         notices.append(Notice("sampled", f"{sampled} measured on {len(rows.y):,} of the {source.count:,} rows"))
     if doubt is not None:
-        notices.append(Notice("incomplete_outcomes", whole["verdict"]))
+        notices.append(Notice("incomplete_outcomes", str(whole["verdict"])))
     if others := [part["group"] for part in subgroups if part["better"] not in (None, whole["better"])]:
         message = f"in {listed(others)} a model is better that is not so overall; see the verdicts of subgroups"
         notices.append(Notice("subgroup_differs", message))

@@ -27,6 +27,7 @@ async def compare(visit: VisitDep, shown: Heading) -> Response:
     query = visit.request.query_params
     span = {name: query[name] for name in _OF_OUTCOMES if query.get(name)}
     call = ApiCall("POST /compare", query={"models": list(map(reference, reports)), "source": "outcomes"} | span)
+    result: dict[str, Any]
     try:
         result = {"comparison": await visit.document(call), "curl": visit.curl(call)}
     except ProblemError as refusal:
