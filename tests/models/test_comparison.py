@@ -15,6 +15,8 @@ from betahat_models import DataError, OptionError, compare, fit
 from betahat_models.core.errors import Limits
 from betahat_models.evaluation import comparison
 from betahat_models.evaluation.measuring import evaluate
+from betahat_models.monitoring.comparing import compare_outcomes
+from betahat_models.monitoring.history import History
 from betahat_models.options import CompareOptions, EvaluateOptions
 from betahat_models.rows.source import on_disk
 from betahat_models.tables import Table
@@ -230,6 +232,21 @@ def test_each_subgroup_is_evaluated_as_its_rows_alone_would_be(target, tmp_path)
     for half, part in enumerate(answer["subgroups"]):
         alone = evaluate(state, Table.of(rows[rows.half == half]), None, None, EvaluateOptions())
         assert (part["group"], part["row_count"], part[name]) == (half, alone["row_count"], approx(alone[name]))
+
+
+def test_outcomes_that_arrive_a_little_unevenly_crown_neither_of_two_close_models():
+    """One model is too high and the other as much too low. Losing a tenth of the non-events favours the first."""
+    models = [(name, model._state) for name, model in zip("ab", simulation.models_of("logistic", 2), strict=True)]
+    random = np.random.default_rng(0)
+
+    def better(shifts):
+        scores = random.standard_normal(5000) - 1
+        y = 1.0 * (random.random(5000) < expit(scores))
+        y[(y == 0) & (random.random(5000) < 0.1)] = np.nan
+        histories = [History(np.arange(5000), (scores + shift)[:, None], y) for shift in shifts]
+        return compare_outcomes(models, histories, CompareOptions(source="outcomes"))["better"]
+
+    assert [better([0.1, -0.1]) for _ in range(5)] == [None] * 5
 
 
 def test_equally_good_models_in_groups_are_seldom_told_apart():
