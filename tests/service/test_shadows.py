@@ -16,12 +16,14 @@ from betahat.operations.monitoring import monitor, paired_histories
 from betahat.operations.provenance import Sent
 from betahat.operations.service import Service
 from betahat.settings import Settings
+from betahat.store import shadows as store_shadows
 from betahat.store.backup import new_backup, opened_backup, restore_rows
 from betahat.store.records import Retention
 from betahat.store.tables import pages
+from betahat_models import FittedModel
 from betahat_models.core.errors import DataError, OptionError
 from betahat_models.options import FitOptions, MonitorOptions, OutcomeOptions, PredictOptions, SpanOptions
-from betahat_models.tables import Table
+from betahat_models.tables import Notation, Table
 from tests.integration.checks import warning_codes
 from tests.releases.record import FOLDER
 
@@ -130,6 +132,35 @@ def test_a_call_that_the_shadow_cannot_score_is_answered_and_counted_and_a_retry
     found = shadows.get_shadow(model.service, model.name)
     assert (found["last_failure"], warning_codes(found)) == ('invalid_value: "b"', ["shadow_failed"])
     assert model.monitor(1)["prediction_count"] == 6
+
+
+def test_cells_that_the_shadow_cannot_read_fail_only_their_own_rows(model):
+    model.shadowed()
+    cells = [f"{b:.6f}".replace(".", ",") for b in ROWS["b"][:90]]
+    cells[::3] = ["private"] * 29 + ["inf"]
+    times = [(NOW - timedelta(hours=row)).isoformat() for row in range(90)]
+    table = Table.of({"id": ROWS["id"][:90], "a": ROWS["a"][:90], "b": cells, "at": times}, None, Notation(decimal=","))
+    options = PredictOptions(record=True, id_column="id", time_column="at")
+    scoring.predict(model.service, model.name, Data(table), options, True)
+    assert model.counts() == [60, 30, 0, 0]
+    model.send(slice(90))
+    kept = np.flatnonzero(np.arange(90) % 3)[::-1]
+    risks = FittedModel(model.service.model(f"{model.name}:2").state).predict_proba({n: ROWS[n][kept] for n in "ab"})
+    assert model.paired()[1].scores[:, 0] == pytest.approx(np.log(risks[:, 1] / risks[:, 0]), abs=1e-4)
+
+
+def test_the_rows_of_a_killed_process_turn_from_pending_to_dropped_while_others_come(model, monkeypatch):
+    model.shadowed()
+    start = store_shadows.milliseconds()
+    for minute, (lost, counts) in enumerate([(5, [1, 0, 0, 5]), (2, [2, 0, 0, 7]), (1, [3, 0, 5, 3])]):
+        monkeypatch.setattr(store_shadows, "milliseconds", lambda minute=minute: start + 60_000 * minute)
+        with monkeypatch.context() as killed:
+            killed.setattr(shadow_scoring.ShadowScorer, "offer", lambda *_, **__: None)
+            model.predict(slice(10 * minute, 10 * minute + lost))
+        model.predict([100 + minute])
+        assert model.counts() == counts
+    monkeypatch.setattr(store_shadows, "milliseconds", lambda: start + 60_000 * 4)
+    assert model.counts() == [3, 0, 8, 0]
 
 
 def test_rows_with_no_names_mean_to_the_shadow_what_they_mean_to_the_live_version(model):

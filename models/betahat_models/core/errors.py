@@ -42,6 +42,9 @@ class BetahatError(Exception):
 class DataError(BetahatError, ValueError):
     """The rows were read, but are wrong."""
 
+    rows: Sequence[int] = ()
+    """Where only some rows have the fault, all of those. `faults` has the first few."""
+
 
 class OptionError(BetahatError, ValueError):
     """An option is unknown, or cannot be honoured."""

@@ -318,4 +318,6 @@ def cell_error(
     if column is not None:
         where = f"column {quote(column)}, {where}"
     more = f" (and {'' if are_all else 'at least '}{counted(len(rows) - 1, 'more row')})" if len(rows) > 1 else ""
-    return DataError(code, f"{where}: {first.message}{more}", faults)
+    error = DataError(code, f"{where}: {first.message}{more}", faults)
+    error.rows = rows
+    return error

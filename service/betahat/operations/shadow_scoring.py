@@ -20,13 +20,14 @@ from betahat.store.shadows import Progress, Shadow, ShadowStore
 from betahat.workers.child import ENDING_SECONDS, PARENT
 from betahat_models.core.arrays import Integers
 from betahat_models.core.declared import conflict
-from betahat_models.core.errors import BetahatError, Limits, listed
+from betahat_models.core.errors import BetahatError, DataError, Limits, listed
 from betahat_models.model import answers
 from betahat_models.model.predictor import ModelState
 from betahat_models.monitoring.records import outcome_mismatch, recoded
 from betahat_models.options import PredictOptions
 from betahat_models.schema.external_predictions import ExternalPredictions
-from betahat_models.tables import Table
+from betahat_models.tables import Column, Table
+from betahat_models.tables.column import EncodedColumn
 
 BACKLOG_CELLS = 5_000_000
 """A process takes no more calls for shadows while it holds this many cells for them."""
@@ -145,13 +146,13 @@ class ShadowScorer:
         try:
             for offer in takewhile(lambda _: not self._is_giving_up, offers):
                 try:
-                    batches = self._scored(offer)
+                    batches, refusal = self._scored(offer)
                 except StoreError:
                     raise
                 except Exception as error:
-                    failed += offer.row_count
-                    failure = _cause(error)
-                    continue
+                    batches, refusal = [], _cause(error)
+                failed += offer.row_count - sum(len(batch.keys) for batch in batches)
+                failure = refusal or failure
                 for batch in batches:
                     if len(batch.keys) > room:
                         commits.append([])
@@ -170,7 +171,8 @@ class ShadowScorer:
             dropped = sum(offer.row_count for offer in offers) - recorded - failed
             self._uncounted[shadow].add(Progress(recorded, failed, dropped, failure))
 
-    def _scored(self, offer: _Offer) -> list[Batch]:
+    def _scored(self, offer: _Offer) -> tuple[list[Batch], str | None]:
+        """Score the rows that the shadow can read, and say why it could not read any others."""
         call = offer.call
         model = self._registry.get(Reference(offer.shadow.owner.model, offer.shadow.owner.number))
         if outcome_mismatch(call.model.state.outcome, model.state.outcome):
@@ -178,9 +180,20 @@ class ShadowScorer:
         self._limits.check_memory(call.table.row_count * (len(model.state.inputs) + model.state.outcome.score_count))
         table = _as_named(call.table, call.model.state, model.state)
         rules = {"missing": call.options.missing, "unseen": call.options.unseen}
-        scored = answers.score(model.state, table, call.outputs, **rules)
-        batches = batches_of(model, table, scored, offer.keys, call.times, _ROWS_A_COMMIT)
-        return [replace(batch, shadow_of=call.model.version.version) for _, batch in batches]
+        rows, readable, refusal = np.arange(table.row_count), table, None
+        while True:
+            try:
+                scored = answers.score(model.state, readable, call.outputs, **rules)
+                break
+            except DataError as error:
+                if call.outputs is not None or not 0 < len(error.rows) < len(rows):
+                    raise
+                rows, refusal = np.delete(rows, error.rows), _cause(error)
+                readable = _taken(table, rows)
+        keys = [offer.keys[row] for row in rows.tolist()]
+        times = call.times if isinstance(call.times, int) else call.times[rows]
+        batches = batches_of(model, readable, scored, keys, times, _ROWS_A_COMMIT)
+        return [replace(batch, shadow_of=call.model.version.version) for _, batch in batches], refusal
 
     def _count(self) -> None:
         """Store the counts. While the database is down, they are kept for the next round."""
@@ -201,6 +214,18 @@ def _as_named(table: Table, answering: ModelState, shadow: ModelState) -> Table:
     if bool(answering.scorer.design.schema.unnamed_width) != bool(shadow.scorer.design.schema.unnamed_width):
         return table  # One of them has only positions.
     return replace(table, names=tuple(feature.name for feature in answering.inputs), named=True)
+
+
+def _taken(table: Table, rows: Integers) -> Table:
+    """Keep some rows, to be read as their whole table is."""
+
+    def column(index: int) -> Column:
+        source = table.column(index)
+        taken = EncodedColumn(source.name, source.verbatim(), rows)
+        taken.typed, taken.notation, taken.habits = source.typed, source.notation, source.habits
+        return taken
+
+    return Table(table.names, len(rows), column, named=table.named)
 
 
 def _cause(error: Exception) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 from betahat.errors import NotFoundError
 from betahat.operations.registry import Loaded, Reference, parse_name
 from betahat.operations.service import Service
+from betahat.store.shadows import pending_count
 from betahat.store.versions import PRODUCTION
 from betahat_models.core.declared import conflict
 from betahat_models.core.errors import Notice, counted, listed, quote
@@ -43,16 +44,18 @@ def describe(service: Service, name: str) -> dict[str, Any] | None:
     live = service.versions.find(parse_name(name), None, None).version
     if (row := service.shadows.of_name(name)) is None:
         return None
+    pending = pending_count(row)
+    dropped = row.offered - row.recorded - row.failed - pending
     return {
         "model": name,
         "version": row.version,
         "set_at": shown_time(row.set_at // 1000 * 1000),
         "recorded_count": row.recorded,
         "failed_count": row.failed,
-        "dropped_count": row.dropped,
-        "pending_count": row.offered - row.recorded - row.failed - row.dropped,
+        "dropped_count": dropped,
+        "pending_count": pending,
         "last_failure": row.last_failure,
-        "warnings": [notice.as_dict() for notice in _on_release(service, row, live) + _on_losses(row)],
+        "warnings": [notice.as_dict() for notice in _on_release(service, row, live) + _on_losses(row, dropped)],
     }
 
 
@@ -65,14 +68,14 @@ def _on_release(service: Service, row: Any, live: int) -> list[Notice]:
     return [] if is_held else [Notice("no_production", f"the next version to be made will go live at once; {advice}")]
 
 
-def _on_losses(row: Any) -> list[Notice]:
+def _on_losses(row: Any, dropped: int) -> list[Notice]:
     notices = []
     if row.failed:
         message = f"the shadow could not score {counted(row.failed, 'row')}; the last cause was {row.last_failure}"
         notices.append(Notice("shadow_failed", message))
-    if row.dropped:
-        causes = "its backlog was full, the server was stopping, or the database failed"
-        notices.append(Notice("shadow_dropped", f"the shadow missed {counted(row.dropped, 'row')}, because {causes}"))
+    if dropped:
+        causes = "its backlog was full, the server stopped, or the database failed"
+        notices.append(Notice("shadow_dropped", f"the shadow missed {counted(dropped, 'row')}, because {causes}"))
     return notices
 
 

@@ -34,7 +34,7 @@ from betahat.store.records import (
     rows_in,
     unpacked_weights,
 )
-from betahat.store.shadows import Shadow, count_offered
+from betahat.store.shadows import Shadow, count_offered, this_minute
 from betahat.store.tables import pages, retention, shadows
 from betahat_models.core.arrays import Floats, Integers, Mask
 
@@ -91,7 +91,7 @@ def add_predictions(database: Database, batches: Sequence[Batch]) -> list[Added]
         entries = list(places_of(connection, owner.model, [key for batch in batches for key in batch.keys]))
         known = _stored_scores(connection, owner, [entry for entry in entries if entry.version == owner.number])
         days, number, set_at = connection.execute(_RETENTION_AND_SHADOW, owner.bound).one()
-        shadow = None if number is None else Shadow(Owner(owner.model, number), set_at)
+        shadow = None if number is None else Shadow(Owner(owner.model, number), set_at, this_minute())
         shadowed = {entry.id for entry in entries if entry.version == number}
         writer = _Writer(connection, owner, days or math.inf, batches)
         results = []

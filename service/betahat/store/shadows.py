@@ -12,14 +12,35 @@ from betahat.store.tables import shadows
 from betahat_models.core.errors import quote
 
 _OF_MODEL = shadows.c.name == sa.bindparam("model")
-_OFFER = shadows.update().where(_OF_MODEL, shadows.c.set_at == sa.bindparam("since"))
-_OFFER = _OFFER.values(offered=shadows.c.offered + sa.bindparam("count"))
+_MINUTE = sa.bindparam("at", type_=sa.BigInteger)
+_LATER = _MINUTE - shadows.c.minute
+_MORE_PENDING = sa.bindparam("change", type_=sa.BigInteger)
+_COUNT = (
+    shadows.update()
+    .where(_OF_MODEL, shadows.c.set_at == sa.bindparam("since"))
+    .values(
+        **{name: shadows.c[name] + sa.bindparam(f"more_{name}") for name in ("offered", "recorded", "failed")},
+        last_failure=sa.func.coalesce(sa.bindparam("failure", type_=sa.Text), shadows.c.last_failure),
+        minute=sa.case((_LATER > 0, _MINUTE), else_=shadows.c.minute),
+        pending=sa.case(
+            (_LATER > 0, _MORE_PENDING), (_LATER == 0, shadows.c.pending + _MORE_PENDING), else_=shadows.c.pending
+        ),
+        pending_before=sa.case(
+            (_LATER > 1, 0),
+            (_LATER == 1, shadows.c.pending),
+            (_LATER == -1, shadows.c.pending_before + _MORE_PENDING),
+            else_=shadows.c.pending_before,
+        ),
+    )
+)
 
 
 class Shadow(NamedTuple):
     owner: Owner
     set_at: int
     """In milliseconds. It keeps the rows of one trial out of the next one's counts."""
+    minute: int
+    """In which the rows were offered."""
 
 
 @dataclass
@@ -38,9 +59,32 @@ class Progress:
         self.last_failure = other.last_failure or self.last_failure
 
 
+def this_minute() -> int:
+    return milliseconds() // 60_000
+
+
+def pending_count(row: Any) -> int:
+    """Count the rows that may still be recorded. Any that came before the last minute were lost with their process."""
+    age = this_minute() - row.minute
+    return int(row.pending * (age <= 1) + row.pending_before * (age <= 0))
+
+
 def count_offered(connection: sa.Connection, shadow: Shadow, count: int) -> None:
     """Count rows in the transaction that records their answers, so that even those of a killed process are missed."""
-    connection.execute(_OFFER, {"model": shadow.owner.model, "since": shadow.set_at, "count": count})
+    connection.execute(_COUNT, _counts(shadow, count, Progress()))
+
+
+def _counts(shadow: Shadow, offered: int, progress: Progress) -> dict[str, Any]:
+    return {
+        "model": shadow.owner.model,
+        "since": shadow.set_at,
+        "at": shadow.minute,
+        "more_offered": offered,
+        "more_recorded": progress.recorded,
+        "more_failed": progress.failed,
+        "change": offered - progress.recorded - progress.failed - progress.dropped,
+        "failure": progress.last_failure,
+    }
 
 
 @dataclass(frozen=True)
@@ -58,7 +102,7 @@ class ShadowStore:
                 raise NotFoundError("model_not_found", f"the model {quote(owner.model)} has no version {owner.number}")
             connection.execute(shadows.delete().where(_OF_MODEL, shadows.c.version != owner.number), owner.bound)
             row = {"name": owner.model, "version": owner.number, "set_at": milliseconds()}
-            counts = dict.fromkeys(("offered", "recorded", "failed", "dropped"), 0)
+            counts = dict.fromkeys(("offered", "recorded", "failed", "minute", "pending", "pending_before"), 0)
             connection.execute(self.database.engine.insert(shadows).values(row | counts).on_conflict_do_nothing())
 
     def delete(self, name: str) -> bool:
@@ -66,7 +110,5 @@ class ShadowStore:
         return bool(self.database.write(shadows.delete().where(shadows.c.name == name), urgent=True))
 
     def count(self, shadow: Shadow, progress: Progress) -> None:
-        sums = {name: shadows.c[name] + getattr(progress, name) for name in ("recorded", "failed", "dropped")}
-        failure = sa.func.coalesce(progress.last_failure, shadows.c.last_failure)
-        update = shadows.update().where(shadows.c.name == shadow.owner.model, shadows.c.set_at == shadow.set_at)
-        self.database.write(update.values(**sums, last_failure=failure))
+        with self.database.writing() as connection:
+            connection.execute(_COUNT, _counts(shadow, 0, progress))

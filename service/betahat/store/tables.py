@@ -64,7 +64,8 @@ alias_moves = sa.Table(
     sa.Column("back_step", sa.Integer),  # The step to which a rollback from this one returns.
 )
 
-# A row that is `offered` and in no other count is in some process's backlog, or was when that process was killed.
+# A row that is `offered` and in no other count was dropped. A killed process cannot say which rows it held, so rows are
+# pending by the minute in which they came, and only two minutes are kept.
 shadows = sa.Table(
     "model_shadows",
     metadata,
@@ -74,7 +75,9 @@ shadows = sa.Table(
     sa.Column("offered", sa.BigInteger, nullable=False),
     sa.Column("recorded", sa.BigInteger, nullable=False),
     sa.Column("failed", sa.BigInteger, nullable=False),
-    sa.Column("dropped", sa.BigInteger, nullable=False),
+    sa.Column("minute", sa.BigInteger, nullable=False),  # Of the newest offer, since 1970.
+    sa.Column("pending", sa.BigInteger, nullable=False),  # Of the rows of that minute.
+    sa.Column("pending_before", sa.BigInteger, nullable=False),  # Of those of the minute before it.
     sa.Column("last_failure", sa.Text),
     sa.ForeignKeyConstraint(["name", "version"], ["model_versions.name", "model_versions.version"]),
 )

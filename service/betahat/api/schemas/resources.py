@@ -62,9 +62,9 @@ class Shadow(Named):
 
     set_at: str
     recorded_count: int
-    failed_count: int = Field(description="Of calls that it could not score, as for want of a column.")
-    dropped_count: int = Field(description="The backlog was full, the server was stopping, or the database failed.")
-    pending_count: int = Field(description="Still to be scored, or lost with a process that was killed.")
+    failed_count: int = Field(description="That it could not score, as for want of a column.")
+    dropped_count: int = Field(description="The backlog was full, the server stopped, or the database failed.")
+    pending_count: int = Field(description="Still to be scored.")
     last_failure: str | None = Field(description="An error's code, and its columns or its cause.")
     warnings: list[WarningEntry]
 

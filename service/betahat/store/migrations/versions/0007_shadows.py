@@ -16,7 +16,9 @@ def upgrade() -> None:
         sa.Column("offered", sa.BigInteger, nullable=False),
         sa.Column("recorded", sa.BigInteger, nullable=False),
         sa.Column("failed", sa.BigInteger, nullable=False),
-        sa.Column("dropped", sa.BigInteger, nullable=False),
+        sa.Column("minute", sa.BigInteger, nullable=False),
+        sa.Column("pending", sa.BigInteger, nullable=False),
+        sa.Column("pending_before", sa.BigInteger, nullable=False),
         sa.Column("last_failure", sa.Text),
         sa.ForeignKeyConstraint(["name", "version"], ["model_versions.name", "model_versions.version"]),
     )
