@@ -250,8 +250,7 @@ def with_terms(**terms):
 @pytest.mark.parametrize(
     ("equation", "named"),
     [
-        (with_terms(**{"sqrt(age)": 1}), "sqrt(age)"),
-        (with_terms(**{"I(age^2)": 1}), "I(age^2)"),
+        *((with_terms(**{term: 1}), term) for term in ("sqrt(age)", "I(age^2)", "age²", "age>60", "age/10", "a + b")),
         (with_terms(**{"a:b:c": 1}), "a:b:c"),
         (with_terms(**{"age:age": 1}), "age:age"),
         (with_terms(race=1), '"race"'),

@@ -92,6 +92,7 @@ PIPELINES = {
         (IGNORING, ["ward", "member"]),
     ),
     "scaled first": piped((make_pipeline(preprocessing.MinMaxScaler(), SimpleImputer()), slice("a", "b"))),
+    "pandas' gaps": piped((SimpleImputer(missing_values=pd.NA), ["b"])),
     "two fills": piped((make_union(SimpleImputer(), SimpleImputer(strategy="constant", fill_value=7)), [1])),
     "a code for gaps": piped(
         (SimpleImputer(missing_values=-1, add_indicator=True), ["coded"]), ("passthrough", ["member"])
@@ -132,6 +133,19 @@ def test_a_pipeline_may_have_been_fitted_on_an_array_of_objects():
     estimator = piped((IGNORING, [0]), (SimpleImputer(), [1, 2])).fit(array, TABLE["bought"])
     model = agree(estimator, array, rows=array, features=["city", "a", "b"])
     assert_allclose(model.predict_proba(X), estimator.predict_proba(array))
+
+
+def test_truths_with_gaps_are_levels_and_levels_that_would_be_misread_are_refused():
+    rows = pd.DataFrame({"smoke": [True, False, np.nan] * 30})
+    agree(make_pipeline(clone(IGNORING), linear.Ridge()).fit(rows, TABLE["amount"]), rows)
+    for levels, words in ((["a", " a"], "several spellings"), (["a", "(other)"], "any new one")):
+        with pytest.raises(ValueError, match=words):
+            equation_of(make_pipeline(OneHotEncoder(), linear.Ridge()).fit([[level] for level in levels], [0, 1]))
+
+
+def test_rows_with_names_name_the_columns_of_a_model_that_had_none():
+    rows = pd.DataFrame(NUMBERS)
+    agree(linear.Ridge().fit(rows, TABLE["amount"]), rows, rows=rows)
 
 
 def test_the_first_class_may_be_the_positive_one_and_the_rows_sparse():

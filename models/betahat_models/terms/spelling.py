@@ -27,7 +27,7 @@ _FOREIGN_LEVELS = (
 _LOG = re.compile(r"(?:np\.)?log\((.+)\)", re.DOTALL)
 _TRUE = re.compile(r"(.+)(?:=true|TRUE|\[T\.True\])", re.DOTALL)
 _BIN = re.compile(r"(.+)=([\[(])([^,=]+),([^,=]+)([\])])", re.DOTALL)
-_FORMULA = re.compile(r"[=:^*|`]|^[\w.]*\(.*\)|\[T\.", re.DOTALL)
+_FORMULA = re.compile(r"[=:^*|`<>²³]| \+ |/ ?\d|^[\w.]*\(.*\)|\[T\.", re.DOTALL)
 """A column's name with any of this could be a term that we do not know, so it has to be declared."""
 
 

@@ -5,6 +5,7 @@ Only the exact classes are known, since a subclass may do anything.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -26,6 +27,8 @@ class Source:
     """The cell that the steps take for a gap."""
     takes_other: bool = False
     """Whether a level that is not listed has an answer."""
+    holds_objects: bool = False
+    """Whether its levels were Python objects, as truths with gaps are. An encoder then takes no other array."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,11 @@ def transformed(step: Any, columns: list[Column]) -> list[Column]:
 
 
 def _is_gap(cell: Any) -> bool:
-    return cell is None or type(cell).__name__ == "NAType" or cell != cell
+    return cell is None or _is_pandas_gap(cell) or cell != cell
+
+
+def _is_pandas_gap(cell: Any) -> bool:
+    return type(cell).__name__ == "NAType"
 
 
 def _in_turn(steps: Any, columns: list[Column]) -> list[Column]:
@@ -136,7 +143,7 @@ def _imputed(imputer: Any, columns: list[Column]) -> list[Column]:
     made = []
     for column, value in zip(columns, imputer.statistics_.tolist(), strict=True):
         if column.slope and not column.takes_gaps:
-            column.source.gap = imputer.missing_values
+            column.source.gap = math.nan if _is_pandas_gap(imputer.missing_values) else imputer.missing_values
             fill = value if column.is_raw else (value - column.constant) / column.slope
             column = replace(column, fill=fill, takes_gaps=True)
         if not _is_gap(value):  # It drops a column that had no value.
@@ -156,11 +163,16 @@ def _levels(encoder: Any, column: Column, categories: Any) -> list[str]:
     cells = [cell.item() if isinstance(cell, np.generic) else cell for cell in categories]
     names = list(map(level_name, cells))
     gaps = [cell for cell, name in zip(cells, names, strict=True) if name == MISSING_LEVEL]
+    for name, count in Counter(names).items():
+        if name == OTHER_LEVEL or (count > 1 and name != MISSING_LEVEL):
+            detail = "stands for any new one" if name == OTHER_LEVEL else "has several spellings, which it reads as one"
+            raise unknown(encoder, f"to an equation, the level {name!r} of {source.name!r} {detail}")
     if len(gaps) + (column.takes_gaps and column.fill not in gaps) > 1:
         detail = f"{source.name!r} has gaps of two kinds, such as None and NaN, and an equation has one"
         raise unknown(encoder, detail)
     source.levels = [cell for cell, name in zip(cells, names, strict=True) if name != MISSING_LEVEL]
     source.gap = gaps[0] if gaps and not column.takes_gaps else source.gap
+    source.holds_objects = categories.dtype == object
     return names
 
 

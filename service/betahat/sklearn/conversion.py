@@ -62,6 +62,8 @@ def equation_of(
     fitted_names = getattr(first, "feature_names_in_", None)
     if not hasattr(first, "n_features_in_"):
         raise unknown(first)
+    if features is None and fitted_names is None and hasattr(rows, "columns"):
+        features = list(map(str, rows.columns))
     names = _names(first.n_features_in_, fitted_names, features)
     sources = list(map(Source, names))
     columns = list(map(Column, sources))
@@ -70,11 +72,11 @@ def equation_of(
     equation = _equation(sources, columns, scores, by_position=fitted_names is None) | options
     model = betahat_models.from_equation(equation)
     made_up = _made_up(sources, equation)
-    _check(
-        estimator, model, _as_fitted(made_up, fitted_names is not None), made_up, "those that were made up to check it"
-    )
+    as_fitted = _as_fitted(sources, made_up, is_frame=fitted_names is not None)
+    _check(estimator, model, as_fitted, made_up, "those that were made up to check it")
     if rows is not None:
-        table = Table.of(_dense(rows), names) if fitted_names is None else rows
+        rows = _dense(rows) if fitted_names is None else rows
+        table = Table.of(rows, names) if fitted_names is None else rows
         _check(estimator, model, rows, table, "those that were given")
     return equation
 
@@ -223,18 +225,15 @@ def _made_up(sources: Sequence[Source], equation: Mapping[str, Any]) -> dict[str
                 columns[source.name][index % (count // 2)] = source.gap
             continue
         cells = source.levels + [source.gap] * (f"{source.name}={MISSING_LEVEL}" in terms)
-        if source.takes_other and not isinstance(last := source.levels[-1], bool):
+        if source.takes_other and source.levels and type(last := source.levels[-1]) in (str, int, float):
             cells.append("a level that is new" if isinstance(last, str) else max(source.levels) + 1)
         columns[source.name] = [cells[each % len(cells)] for each in random.permutation(count)]
     return {source.name: columns[source.name] for source in sources}
 
 
-def _as_fitted(columns: Mapping[str, list[Any]], is_frame: bool) -> Any:
+def _as_fitted(sources: Sequence[Source], columns: Mapping[str, list[Any]], is_frame: bool) -> Any:
     """Give columns the form of those that the model was fitted on."""
-    arrays = {
-        name: np.array(cells, dtype=object if any(not isinstance(cell, int | float) for cell in cells) else None)
-        for name, cells in columns.items()
-    }
+    arrays = {each.name: np.array(columns[each.name], dtype=object if each.holds_objects else None) for each in sources}
     if not is_frame:
         return np.column_stack(list(arrays.values()))
     import pandas as pd  # type: ignore[import-untyped]
