@@ -46,7 +46,7 @@ def find_quoting(text: bytes, delimiter: str, is_all: bool) -> Quoting:
         return "double"
     sign = delimiter.encode()
     if b"\\" in text and b'\\"' in text:
-        ends, inside = re.escape(sign) + rb"\n", rb'"[^"]*+(?:""[^"]*+)*+'
+        ends, inside = re.escape(sign) + rb"\n", rb' *+"[^"]*+(?:""[^"]*+)*+'
         ending = rb"" if is_all else rb"?"  # More text may yet close the last quote.
         strict = re.compile(rb'(?:(?:%b"|[^"%b]*+)[%b])*+(?:%b"%b|[^"]*+)' % (inside, ends, ends, inside, ending))
         if not strict.fullmatch(text) and strict.fullmatch(Dialect(delimiter, "backslash").masked(text)):
@@ -84,7 +84,8 @@ def _find_delimiter(sample: bytes, quoting: Quoting | None) -> str:
     lines = [line for line in sample.decode().split("\n") if line.strip()]
     if present in ([], [","]) and _is_one_column(lines):
         return "\t"
-    may_be_spaced = b'" ' in sample or (b"  " in sample and 2 * sum("  " in line for line in lines) > len(lines))
+    is_padded = 2 * sum("  " in line for line in lines) > len(lines)
+    may_be_spaced = is_padded or b'" ' in sample or any(map(_PADDING.search, lines[:1]))
     if len(present) == 1 and not may_be_spaced and 2 * sum(present[0] in line for line in lines) > len(lines):
         return present[0]
     tables = {sign: _rows(sample, _dialect_of(sample, sign, quoting, False)) for sign in present}
@@ -94,7 +95,9 @@ def _find_delimiter(sample: bytes, quoting: Quoting | None) -> str:
     if score < 0.5 or (may_be_spaced and not _has_names(tables[best])):
         spaces = _dialect_of(sample, " ", quoting, False)
         rows = _rows(sample, spaces)
-        if (spaces.edges or _is_spaced(rows, sample)) and (score < 0.5 or _score(rows) > score + _MARGIN):
+        is_table = (may_be_spaced or _share_of_values(rows)) if spaces.edges else _is_spaced(rows, sample)
+        is_under_one_name = len(rows) > 1 and len(rows[0]) == 1 and rows[0][0].isidentifier() and not may_be_spaced
+        if is_table and not is_under_one_name and (score < 0.5 or _score(rows) > score + _MARGIN):
             return " "
     # A sign that few rows have is part of the text of a lone column.
     return best if score >= 0.3 or sum(best in line for line in lines) > 1 else ","
@@ -187,7 +190,8 @@ def _edges_below(signs: NDArray[np.uint32]) -> tuple[int, ...]:
     """
     filled = signs > ord(" ")
     strips = [slice(*ends) for ends in np.flatnonzero(np.diff(filled.any(axis=0), prepend=False)).reshape(-1, 2)]
-    has_name = [not at or filled[0, strip].any() for at, strip in enumerate(strips)]
+    has_name = [filled[0, strip].any() for strip in strips]
+    has_name[0] |= filled[1:, strips[0]].any(axis=1).all()
     has_cells = [filled[1:, strip].any() for strip in strips]
     edges = {at for at, (left, right) in enumerate(pairwise(strips)) if right.start - left.stop > 1}
     if len(strips) > 1 and signs[:, strips[0]].max() <= ord("9"):  # Row numbers are one word.

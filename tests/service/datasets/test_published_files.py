@@ -78,13 +78,44 @@ def test_details_above_a_header_of_years_are_skipped(opened, form, years, step):
     assert opened(file) == (names, texts(rows), {"rows_skipped", "header_guessed"})
 
 
+@pytest.mark.parametrize(
+    "top", ["Year,2020\nRows,80\n", "# made by\n# a, b, c, d, e, f, g, h\n"], ids=["short", "long"]
+)
+def test_rows_of_another_width_may_stand_right_above_the_header(opened, top):
+    rows = [[f"L{row}", row + 0.5, row] for row in range(COUNT)]
+    assert opened(top + lines([["c", "u", "v"], *rows])) == (["c", "u", "v"], texts(rows), {"rows_skipped"})
+
+
+@pytest.mark.parametrize("cells", [["Ann Lee", "Bob Ray", "Cy  Young"], ["21 Main St", "7 Mill Rd"]], ids=len)
+def test_a_lone_column_of_words_is_not_parted_at_its_spaces(opened, cells):
+    rows = [[cell] for cell in cells * 20]
+    assert opened(lines([["text"], *rows])) == (["text"], rows, set())
+
+
+def test_a_first_column_may_line_up_to_the_right_and_hold_commas(opened):
+    frame = pd.DataFrame({"city": ["San Luis, Obispo", "Rome, Lazio"] * 30, "n": range(60), "sum": "1,500"})
+    assert opened(frame.to_string(index=False)) == (list(frame), texts(frame.to_numpy().tolist()), set())
+
+
+def test_a_last_line_of_unusual_spaces_is_blank(opened):
+    assert len(opened("a,b\n" + "1,2\n" * 33_000 + "\u2003\n")[1]) == 33_000
+
+
 def test_a_zip_file_of_two_tables_is_refused_with_their_names(opened):
     with pytest.raises(BetahatError, match=r'"train\.csv", "test\.csv"'):
         opened(zipped({"train.csv": "a\n1\n", "test.csv": "a\n2\n"}))
 
 
 @pytest.mark.parametrize(
-    "periods", ["2019 2018 2017 2016", "1990 2000 2005 2010", "2020-12 2020-11 2020-10 2020-09"], ids=str
+    "periods",
+    [
+        "2019 2018 2017 2016",
+        "1990 2000 2005 2010",
+        "2020-12 2020-11 2020-10 2020-09",
+        "2018 2019 2020 2021*",
+        "2019 2021 2020 1799",
+    ],
+    ids=str,
 )
 def test_periods_are_names_in_either_order(opened, periods):
     names = ["unit,geo\\time", *periods.split()]
@@ -105,7 +136,9 @@ MESSAGES = [[_CHOOSE(["ham", "spam"]), f"Call me, or else; text {row} and say so
 
 
 @pytest.mark.parametrize(
-    ("rows", "sign"), [(LEVELS, ","), (LEVELS, " "), (MESSAGES, "\t")], ids=["levels", "spaces", "sms"]
+    ("rows", "sign"),
+    [(LEVELS, ","), (LEVELS, " "), (MESSAGES, "\t"), ([["ham", "Ok lar"], *MESSAGES], "\t")],
+    ids=["levels", "spaces", "sms", "a short one"],
 )
 def test_a_file_of_text_with_no_header_keeps_its_first_row(opened, rows, sign):
     assert opened(lines(rows, sign)) == ([f"x{at}" for at in range(len(rows[0]))], rows, {"header_guessed"})
@@ -113,8 +146,12 @@ def test_a_file_of_text_with_no_header_keeps_its_first_row(opened, rows, sign):
 
 @pytest.mark.parametrize(
     ("names", "rows"),
-    [(["spam", "text"], MESSAGES), (["age", "side", "y"], [*LEVELS[:9], ["age", "side", "y"], *LEVELS])],
-    ids=["named for a level", "repeated"],
+    [
+        (["spam", "text"], MESSAGES),
+        (["age", "side", "y"], [*LEVELS[:9], ["age", "side", "y"], *LEVELS]),
+        (["id", "milk"], [[f"c{row}", "milk" * (row % 2)] for row in range(COUNT)]),
+    ],
+    ids=["named for a level", "repeated", "ticked"],
 )
 def test_a_header_that_recurs_is_still_the_header(opened, names, rows):
     assert opened(lines([names, *rows], "\t")) == (names, rows, set())
@@ -148,6 +185,10 @@ def test_a_backslash_may_escape_a_quote(opened, row, written, cell):
     file = lines([["n", "text"], *rows[:row], [row, written], *rows[row + 1 :]])
     rows[row][1] = cell
     assert opened(file)[1:] == (texts(rows), set())
+
+
+def test_a_backslash_may_escape_a_quote_after_padding(opened):
+    assert opened('n, text\n1, "say \\"hi\\""\n')[1] == [["1", 'say "hi"']]
 
 
 def test_a_backslash_before_a_closing_quote_is_no_escape(opened):

@@ -423,7 +423,7 @@ def _pad_notes(text: bytes, delimiter: bytes, width: int) -> tuple[bytes, int, i
         line = text[above + 1 : start]
         if delimiter in line or b'"' in line:
             break
-        start, tail = above, [line.strip(), *tail]
+        start, tail = above, [line.decode().strip().encode(), *tail]
     if not tail:
         return text, end, 0
     text = b"\n".join([memoryview(text)[:start], *(line + delimiter * (width - 1) for line in tail)])

@@ -3,21 +3,23 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import median, mode
 from typing import NamedTuple
 
 from betahat.formats.errors import unreadable
 from betahat.formats.sheets.grid import Kind, kind_of
 from betahat_models.core.errors import Notice, quote
 from betahat_models.tables import Cell, cell_text
+from betahat_models.tables.numbers import FLAG
 
 _HEAD_ROWS = 60
 _HEAD_CELLS = 200_000
 _PAST_THE_END = 2**62
 _JUDGED_COLUMNS = 40
 """The kinds of this many columns from each side of a row are enough to tell what it is."""
-_PERIOD = re.compile(r"(1[89]|20)\d\d(-\d\d){0,2}")
+_PERIOD = re.compile(rf"(1[789]|20)\d\d(-\d\d){{0,2}}(\.0|{FLAG})?")
 """A year, a month or a day."""
+_FRACTION = re.compile(r"[.,]\d\d?$")
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[-–—:]+|[%‰$€£¥#]|°.?|\D{1,6}/\D{1,6}|[a-zµ]{1,3}\^?[23²³]"
     r"|[kcmnµμu]?(m|g|l|s|w|wh|v|a|j|n|pa|hz|mol|cal|bar)|h|hrs?|hours?|min|sec|days?|months?|y(ea)?rs?"
@@ -64,13 +66,15 @@ def find_header(head: list[Row], option: int | bool | None) -> Header:
         raise unreadable("the data is empty")
     if option is False:
         return Header(None, head[0].line)
+    top = head[0]
+    head = head if option else _below_misfits(head)
     profile = _Profile(head)
     index, is_header = (0, True) if option else profile.locate()
     row, notices = head[index], []
-    if index > 0:
+    if row is not top:
         message = (
             f"the table was taken to start on line {row.line}, and what is above it "
-            f"({_opening(head[0])}) was skipped; the option header names another line"
+            f"({_opening(top)}) was skipped; the option header names another line"
         )
         notices.append(Notice("rows_skipped", message))
     if option is None and (not is_header or profile.is_data(index) or index == profile.periods):
@@ -85,6 +89,13 @@ def find_header(head: list[Row], option: int | bool | None) -> Header:
         row = head[index + 1]
         notices.append(Notice("rows_skipped", f"line {row.line} ({_opening(row)}) was skipped as a row of units"))
     return Header(names, row.next_line, tuple(notices))
+
+
+def _below_misfits(head: list[Row]) -> list[Row]:
+    """Leave out first rows that have more or fewer fields than the table, if the next one plainly names its columns."""
+    widths = [len(row.cells) for row in head]
+    start = widths.index(mode(widths))
+    return head[start:] if start and _Profile(head[start:]).is_names(0) else head
 
 
 def _opening(row: Row) -> str:
@@ -141,6 +152,11 @@ class _Profile:
     def is_data(self, index: int) -> bool:
         values, words = self._in_valued(index, Kind.VALUE), self._in_valued(index, Kind.WORD)
         return values > words and not self._is_remark(index)
+
+    def is_names(self, index: int) -> bool:
+        """Whether a row has no values, and words above all that the rows below have."""
+        names = self._in_valued(index, Kind.WORD)
+        return 0 < names == len(self._valued) and Kind.VALUE not in self._kinds(index) and not self.is_units(index)
 
     def is_units(self, index: int) -> bool:
         texts = [cell_text(cell) for cell in self._cells[index] if cell != ""]
@@ -219,18 +235,24 @@ class _Profile:
         return counted[0] == 0 and len(counted) > 2 and not any(cell.lstrip("-").isdecimal() for cell in below)
 
     def _find_periods(self) -> int | None:
-        """Find a row like `country,2020,2010`: periods in order, above other cells and below no names of their own."""
+        """Find a row like `country,2020,2010`: periods above other cells, and below no names of their own.
+
+        They must be several and in order, unless all the numbers below them have fractions.
+        """
         for index, cells in enumerate(self._cells[:-1]):
             if not self._is_wide(index) or Kind.VALUE not in self._kinds(index):
                 continue
             columns = [column for column, kind in enumerate(self._kinds(index)) if kind is Kind.VALUE]
             periods = [cell_text(cells[column]) for column in columns]
-            is_ordered = sorted(set(filter(_PERIOD.fullmatch, periods))) in (periods, periods[::-1])
-            if len(periods) < 2 + (len(periods) == len(cells)) or not is_ordered:
+            if len(set(filter(_PERIOD.fullmatch, periods))) < len(periods):
                 return None
             if any(len({row[column] for column in columns} - {""}) == len(columns) for row in self._cells[:index]):
                 return None
             below = [cell_text(row[column]) for row in self._cells[index + 1 :] for column in columns]
+            if len(periods) < 2 + (len(periods) == len(cells)) or sorted(periods) not in (periods, periods[::-1]):
+                values = [cell for cell in below if kind_of(cell) is Kind.VALUE]
+                if len(values) < 5 or not all(map(_FRACTION.search, values)) or any(map(_FRACTION.search, periods)):
+                    return None
             return index if 2 * sum(map(bool, map(_PERIOD.fullmatch, below))) <= len(below) - below.count("") else None
         return None
 
@@ -243,7 +265,8 @@ class _Profile:
         votes = []
         for cell, column in zip(cells, zip(*below, strict=True), strict=False):
             if 2 * len(set(column)) <= len(column):
-                votes += [cell in column] * (cell != "")
-            elif 4 * len(cell_text(cell)) < median(len(cell_text(other)) for other in column):
+                is_ticked = set(column) == {cell, ""}  # A form writes a box's name where it was ticked.
+                votes += [cell in column and not is_ticked] * (cell != "")
+            elif " " not in (name := cell_text(cell)) and 4 * len(name) < median(map(len, map(cell_text, column))):
                 return False
         return 2 * sum(votes) > len(votes)
