@@ -46,7 +46,7 @@ def _style(stored: dict[str, Any]) -> Style:
     require(stored.keys() <= set(Style._fields), "a column's style")
     style = Style(**stored)
     Notation(style.decimal, style.date_format)  # It refuses any that no option could have.
-    require(type(style.unit) is str and len(style.unit) <= 3 and type(style.is_large) is bool, "a column's style")
+    require(type(style.unit) is str and len(style.unit) <= 10 and type(style.is_large) is bool, "a column's style")
     return style
 
 

@@ -1,10 +1,12 @@
 """Finding the column that an option names, reading one as the type that it must have, and the ranges of numbers."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 from hashlib import blake2b
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -15,11 +17,19 @@ from betahat_models.core.errors import MAX_LISTED, DataError, Notice, OptionErro
 from betahat_models.options import FitOptions
 from betahat_models.tables import Cell, Column, Reading, Table, as_labels, cell_text, column_of, fold
 from betahat_models.tables.cells import NO_ROWS, OFFER_GAP, is_withheld, missing_notice
+from betahat_models.tables.marks import without_unit
+from betahat_models.tables.numbers import parse_numeral
 
 LARGEST = 1e100
 """Sums of squares of values up to this stay finite."""
 
 _FEW_LEVELS = 12
+_FLAGS_LIKE_UNITS = frozenset("cdfs")
+"""They may as well be degrees, days or seconds."""
+_MEASURE = re.compile(r"\s*[-+−]?[\d.,' ]{0,30}\d\s?((?:°|[^\W\d_])[^\d\s]{0,9})\s*")
+_UNITS_SAMPLED = 9
+_MOST_MISTAKES = 0.02
+"""More cells without a column's suffix, as `1st` is among `4th` to `20th`, show that it is no unit."""
 _EXPECTED = {"number": "a number", "boolean": "true or false", "date": "a date"}
 
 
@@ -27,6 +37,8 @@ def position_of(table: Table, name: str, option: str) -> int:
     position = table.find(name)
     if position is None:
         detail = f"{option} names the column {quote(name)}, which is not there{suggestion(name, table.names)}"
+        if table.line and not table.named:
+            detail += "; the file was read as having no header, and header=true takes its first row for one"
         raise OptionError("unknown_column", detail)
     return position
 
@@ -123,12 +135,14 @@ def is_mostly(column: Column, reading: Reading) -> bool:
     return read > 0 and (read >= len(reading.unread) or read >= len(strays(column, reading)))
 
 
-def has_strays(column: Column, reading: Reading, are_labels: bool = False) -> bool:
+def has_strays(column: Column, reading: Reading) -> bool:
     """Whether the unread cells look like mistakes or gaps, rather than like levels such as the `3+` of 0, 1, 2, 3+."""
     cells = column.distinct.cells
     has_few = len(cells) <= _FEW_LEVELS
-    # Beside two numbers, as in a football result, or among labels, an `x` may be a level like any other.
-    rows = reading.unread if len(cells) <= 3 or (are_labels and has_few) else strays(column, reading)
+    read = int(np.isfinite(reading.values).sum())
+    # Beside a few repeated numbers, as in a football result or a tumour's grade, an `x` may be a level like any other.
+    are_codes = len(cells) <= 3 or (has_few and read >= 2 * len(np.unique(reading.values)))
+    rows = reading.unread if are_codes else strays(column, reading)
     if not len(rows):
         return True
     codes, repeats = np.unique(column.distinct.codes[rows], return_counts=True)
@@ -136,7 +150,6 @@ def has_strays(column: Column, reading: Reading, are_labels: bool = False) -> bo
         return False
     if column.notation.bad_cells == "gap":
         return True
-    read = int(np.isfinite(reading.values).sum())
     if has_few and len(cells) - len(codes) > 2 and read >= 5 * len(cells):
         # Among a few repeated numbers a whole word is a level, as `rotary` is among 4, 6 and 8 cylinders.
         is_word = [len(str(cells[code])) > 3 and str(cells[code]).isalpha() for code in codes]
@@ -146,11 +159,33 @@ def has_strays(column: Column, reading: Reading, are_labels: bool = False) -> bo
 
 
 def has_suffixes(column: Column, reading: Reading) -> bool:
-    """Whether every number has a suffix, and that is likelier no flag: `2*`, or `5 d` beside `3 s`."""
-    if not reading.flags or "" in reading.flags:
+    """Whether the numbers' suffixes are likelier no flags: units, as in `5 d` and `3 s`, or part of a level, `2 b`."""
+    if not reading.flags:
         return False
-    are_whole = not np.any(reading.values % 1 > 0)
-    return are_whole and (len(reading.flags) > 1 or len(column.distinct.cells) <= _FEW_LEVELS)
+    are_all_flagged = "" not in reading.flags
+    if are_all_flagged and len(reading.flags & _FLAGS_LIKE_UNITS) > 1:
+        return True
+    distinct = column.distinct
+    if len(distinct.cells) > _FEW_LEVELS or np.any(reading.values % 1 > 0):
+        return False
+    flagged = [bool((numeral := parse_numeral(str(cell))) and numeral.flag) for cell in distinct.cells]
+    return are_all_flagged or bool(np.median(distinct.counts[flagged]) >= 3)
+
+
+def shared_unit(column: Column, is_numeric: bool) -> str:
+    """Find the unit, such as `kg`, after a column's numbers. A few that recur are levels, unless `is_numeric`."""
+    cells = list(map(str, column.glance()[:_UNITS_SAMPLED]))
+    units = [parts[1] for cell in cells if (parts := _MEASURE.fullmatch(cell)) and not parse_numeral(cell)]
+    if 2 * len(units) <= len(cells):
+        return ""
+    unit = mode(units)
+    if is_numeric:
+        return unit
+    row_count = len(column.distinct.codes)
+    if len(column.distinct.cells) <= min(_FEW_LEVELS, max(row_count / 2, 3)):
+        return ""
+    bare = without_unit(column, unit)
+    return unit if len(strays(bare, bare.numbers())) <= max(_MOST_MISTAKES * row_count, 1) else ""
 
 
 def finite_numbers(table: Table, column: Column, way_out: str = "", notices: list[Notice] | None = None) -> Floats:

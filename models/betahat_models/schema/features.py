@@ -15,7 +15,16 @@ from betahat_models.schema.roles import Offset
 from betahat_models.schema.words import Vocabulary, WordCounts, sketch
 from betahat_models.tables import Cell, Column, Reading, Table, cell_text, column_of, fold
 from betahat_models.tables.cells import NO_HABITS, NO_STYLE, Habits, Style, column_notice
-from betahat_models.tables.marks import GapMark, Marked, codes_of, gap_spellings, shown_mark, with_labels, without_marks
+from betahat_models.tables.marks import (
+    GapMark,
+    Marked,
+    codes_of,
+    gap_spellings,
+    shown_mark,
+    with_labels,
+    without_marks,
+    without_unit,
+)
 
 FeatureType: TypeAlias = Literal["number", "boolean", "date", "text", "free_text"]
 TEXT_TYPES = ("text", "free_text")
@@ -311,6 +320,8 @@ class Schema:
         codes = np.empty((table.row_count, len(self.texts)), dtype=np.int32)
         offsets = np.empty((table.row_count, len(self.offsets)))
         if table.row_count == 0:
+            if self.unnamed_width and table.named and table.line:
+                self.positions(table)  # A lone row of text may have been taken for a header.
             no_words = tuple(feature.vocabulary.read([])[0] for feature in self.free_texts)
             return Features(np.empty((0, len(self.numbers))), codes, offsets, no_words), []
         reader = _FeatureReader(self, table, self._layout_of(table), training, [])
@@ -362,6 +373,8 @@ class Schema:
             faults = [Fault(row, name, f"the {roles.get(name, 'feature')} is absent") for name in lacking]
             needs = [f"{quote(name)} is the model's {role}, which every row needs" for name, role in roles.items()]
             advice = "; ".join(needs) or "send null, or an empty cell, to have a value imputed"
+            if self.unnamed_width and table.line:
+                advice = "training had no header, so set header=false if the first row is data"
             raise DataError("missing_feature", f"the rows lack {listed(lacking)}; {advice}", faults)
         return list(matches.values())
 
@@ -460,7 +473,8 @@ class _FeatureReader:
         return column.in_style(style, habits or self.shown)
 
     def _read(self, feature: Feature) -> Reading:
-        column = without_marks(self._as_in_training(feature.name, feature.style), feature.missing_values)
+        column = without_unit(self._as_in_training(feature.name, feature.style), feature.style.unit)
+        column = without_marks(column, feature.missing_values)
         # An equation does not say whether its smoke is written 1 or true.
         is_untyped = feature.is_stated and feature.type == "number" and len(column.numbers().unread)
         kind = "boolean" if is_untyped and not len(column.truths().unread) else feature.type

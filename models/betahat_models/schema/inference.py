@@ -26,6 +26,7 @@ from betahat_models.schema.columns import (
     merge_spellings,
     position_of,
     read_as,
+    shared_unit,
     strays,
 )
 from betahat_models.schema.features import UNSEEN, Feature, FeatureType, Schema
@@ -35,7 +36,7 @@ from betahat_models.schema.roles import Offset, OffsetRole
 from betahat_models.schema.words import looks_like_prose
 from betahat_models.tables import Cell, Column, Reading, Table, as_labels, cell_text, fold
 from betahat_models.tables.cells import NEAR_A_THOUSAND, NO_STYLE, Style, column_notice, is_gap
-from betahat_models.tables.marks import GapMark, as_mark, with_labels, without_marks
+from betahat_models.tables.marks import GapMark, as_mark, with_labels, without_marks, without_unit
 
 _NARROWEST = 1e-100
 """The square of a smaller spread would underflow."""
@@ -122,7 +123,8 @@ class _Inference:
         check_present(self.table, source, f", or leave the column out with exclude={name}")
         if with_labels(source, self.marks.labels(name)) is not source:
             return self._from_text(position)
-        column = without_marks(source, self.marks.of_column(name), position in self.as_text)
+        unit = "" if position in self.as_text else shared_unit(source, position in self.as_numbers)
+        column = without_marks(without_unit(source, unit), self.marks.of_column(name), position in self.as_text)
         kind: FeatureType = "text" if position in self.as_text else "number"
         if position not in self.as_text and position not in self.as_numbers:
             kind = guess_type(self.table, column, self.notices)
@@ -130,7 +132,12 @@ class _Inference:
             return self._from_text(position)
         reading = read_as(kind, self.table, column, f"; correct it, or use categorical={name} if the column is text")
         [extent] = extents_of(column_ranges(reading.values[:, None], self.used))
-        return self._from_numbers(position, kind, reading.values, extent, source.style_of(reading))
+        style = source.style_of(reading)
+        if unit:
+            style = style._replace(unit=unit)
+            remark = f"was read as numbers in {unit}; categorical={name} reads levels"
+            self.notices.append(_guess("type_guessed", name, remark))
+        return self._from_numbers(position, kind, reading.values, extent, style)
 
     def _from_numbers(
         self, position: int, kind: FeatureType, values: Floats, extent: tuple[float, ...], style: Style = NO_STYLE
@@ -238,8 +245,8 @@ def guess_type(table: Table, column: Column, notices: list[Notice]) -> FeatureTy
         return "date"  # A pattern such as %d%m%Y is the only sign that 31012024 is no quantity.
     numbers = column.numbers()
     if has_suffixes(column, numbers):
-        example = quote(column.cell(int(np.nanargmax(numbers.values))))
-        warn(f"has a suffix on every number, as in {example}, and was read as text; numeric={name} takes it for a flag")
+        suffixes = listed(sorted(numbers.flags - {""}))
+        warn(f"has {suffixes} after its numbers, and was read as text; numeric={name} takes a suffix for a flag")
         return "text"
     compact = could_be_dates(np.fmin.reduce(numbers.values), np.fmax.reduce(numbers.values))
     if not len(numbers.unread) and not (compact and not len(column.dates().unread)):

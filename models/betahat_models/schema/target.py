@@ -227,11 +227,11 @@ def _without_placeholders(table: Table, column: Column, takes_any: bool, notices
         return column
     if len(reading.unread):
         are_no_labels = column.notation.bad_cells == "gap" or not takes_any or not len(strays(column, reading))
-        if not (are_no_labels and is_mostly(column, reading) and has_strays(column, reading, are_labels=True)):
+        if not (are_no_labels and is_mostly(column, reading) and has_strays(column, reading)):
             return column
     elif "" not in reading.flags and not any(map(is_withheld, column.distinct.cells)):
         return column
-    if column.looks_like_codes() or len(np.unique(reading.values[~gaps])) < 2:
+    if column.looks_like_codes() or has_suffixes(column, reading) or len(np.unique(reading.values[~gaps])) < 2:
         return column
     notices += (notice for notice in read_as("number", table, column).notices if notice.code != "number_as_text")
     numbers = column_of(column.name, reading.values)
@@ -253,7 +253,7 @@ def _guess_regression(table: Table, column: Column, weights: Floats, notices: li
         return False
     if len(reading.unread):
         has_many = len(np.unique(values)) > _MOST_GUESSED_CLASSES
-        if has_many or has_strays(column, reading, are_labels=True):
+        if has_many or has_strays(column, reading):
             read_as("number", table, column, "; correct it, or use family=softmax if it is a class")
         return has_many
     if not len(values) or ((values == values.min()) | (values == values.max())).all():

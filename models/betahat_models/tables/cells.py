@@ -194,7 +194,7 @@ class Style(NamedTuple):
     decimal: Mark | None = None
     date_format: str | None = None
     unit: str = ""
-    """A currency or the percent sign."""
+    """A currency, the percent sign, or a measure such as `kg`."""
     is_large: bool = False
     """Whether its numbers come near a thousand, so that `1.234` beside decimal commas is likelier 1234 than 1.234."""
 

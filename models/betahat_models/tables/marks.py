@@ -1,5 +1,6 @@
-"""Columns with other gaps than usual: marks such as -999 become gaps, and a label such as `NA` stays a label."""
+"""Columns that are read otherwise than usual: -999 becomes a gap, `NA` stays a label, and `5 kg` loses its unit."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -21,6 +22,7 @@ from betahat_models.tables.cells import (
     missing_notice,
 )
 from betahat_models.tables.column import Column, NumberColumn
+from betahat_models.tables.numbers import parse_numeral
 
 GapMark: TypeAlias = float | str
 
@@ -71,7 +73,7 @@ def _cells_among(distinct: Distinct, codes: Sequence[int], marks: Sequence[GapMa
 
 
 class _Derived(Column):
-    """Another column, with other gaps."""
+    """Another column, with some of its cells changed."""
 
     def __init__(self, source: Column) -> None:
         self.name, self.typed, self.absent, self.order = source.name, source.typed, source.absent, source.order
@@ -111,6 +113,30 @@ class _Labelled(_Derived):
         codes = self.source.distinct.codes.copy()
         codes[list(self._labels)] = [added[label] for label in self._labels.values()]
         return Distinct([*cells, *added], codes)
+
+
+def without_unit(column: Column, unit: str) -> Column:
+    """The column with a unit such as `kg` taken off its cells. A currency or `%` is part of a number, and stays."""
+    return column if not unit or parse_numeral(f"1{unit}") or parse_numeral(f"{unit}1") else _Measured(column, unit)
+
+
+class _Measured(_Derived):
+    def __init__(self, source: Column, unit: str) -> None:
+        super().__init__(source)
+        self.typed = False  # No number can be sent with its unit but as text.
+        name = re.escape(unit.removesuffix("s")) + "s?" if len(unit) > 2 else re.escape(unit)
+        self._ending = re.compile(rf"(?<=\d)\s?{name}\s*$")
+
+    def _find_distinct(self) -> Distinct:
+        distinct = self.source.distinct
+        cells = [self._ending.sub("", cell) if isinstance(cell, str) else cell for cell in distinct.cells]
+        return Distinct(cells, distinct.codes)
+
+    def cell(self, row: int) -> Cell | None:
+        return self.source.cell(row)
+
+    def looks_like_codes(self) -> bool:
+        return Column.looks_like_codes(self)
 
 
 class Marked(_Derived):

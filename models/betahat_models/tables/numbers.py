@@ -44,9 +44,10 @@ _BESIDE_POINTS = frozenset({"$", "US$", "£", "¥", "₹", "円", "元"})
 _BESIDE_COMMAS = frozenset({"€", "kr", "kr.", "zł", "Kč", "Ft", "R$", "₽", "₺"})
 """Signs that tell which decimal mark is usual where they are written."""
 
-# Eurostat's and the ONS's letters, which come in the order of the alphabet. `k`, `m`, `bn` and capitals are none.
-_LETTERS = r"(?:b?c?d?e?f?p?r?s?u?z?|n)"
-FLAG = rf" ?(?:\*{{1,3}}|[†‡]|\[{_LETTERS}\]|\({_LETTERS}\))| {_LETTERS}"
+# Eurostat's and the ONS's letters, which come in the order of the alphabet. `k`, `m` and `bn` are none, and a
+# capital is one only in brackets, as the US Bureau of Labor Statistics writes it.
+_LETTERS = r"(?:b?c?d?e?f?i?p?r?s?u?z?|n)"
+FLAG = rf" ?(?:\*{{1,3}}|[†‡]|\[{_LETTERS}\]|\((?:{_LETTERS}|[EPR])\))| {_LETTERS}"
 _FLAGGED = re.compile(rf"(?P<number>.{{0,60}}[\d%])(?P<flag>{FLAG})", re.ASCII)
 _PLAIN = re.compile(r"[+-]?(?:(?:\d++\.?\d*+|\.\d++)(?:e[+-]?\d++)?|inf(?:inity)?)", re.ASCII | re.IGNORECASE)
 _DRESSED = re.compile(

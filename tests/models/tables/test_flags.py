@@ -56,3 +56,31 @@ def test_each_column_keeps_its_own_mark_through_an_artifact():
     with pytest.raises(DataError, match=r"is in \$, and the model was trained on €"):
         model.predict([{"a": 1, "b": "$5"}])
     assert model.predict([{"a": "l.5", "b": 2500}], bad_cells="gap") == model.predict([{"a": None, "b": 2500}])
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["1", "2", "3", "4", "X"],
+        ["0", "*", "**", "***"],
+        ["3", "4", "4*", "5", "5*"],
+        ["1", "1 b", "2", "2 b"],
+        ["36 months", "60 months"],
+        ["1st", "2nd", "3rd", *(f"{place}th" for place in range(4, 21))],
+    ],
+    ids=lambda levels: levels[-1],
+)
+def test_a_suffix_that_recurs_among_few_numbers_is_part_of_a_level(levels):
+    assert set(fitted(levels * 6)["features"][0]["levels"]) == set(levels)
+    assert set(fit(np.arange(6.0 * len(levels))[:, None], levels * 6, folds=0, penalty=1).classes) == set(levels)
+
+
+def test_whole_numbers_may_all_be_flagged_but_not_in_two_units():
+    assert fitted([f"{row} {'pe'[row % 2]}" for row in range(20)] * 2)["features"][0]["range"] == [0, 19]
+    assert fitted([f"{row}.5 {'cf'[row % 2]}" for row in range(20)] * 2)["features"][0]["type"] == "text"
+
+
+def test_a_unit_is_kept_through_an_artifact():
+    ages = ["1 month", *(f"{age} months" for age in range(2, 9))]
+    model = load(dump(fit({"age": ages}, np.arange(1, 9) * 1.5, folds=0, penalty=0)._state))
+    assert model.predict([{"age": "1 month"}, {"age": "6 months"}]) == approx([1.5, 9])

@@ -186,3 +186,27 @@ def test_a_model_remembers_the_order_of_its_dates(send, call, pattern, given):
     report = send("/fit", text(day=[day.strftime(pattern) for day in days.tolist()], y=np.arange(COUNT) + 0.5), **given)
     later = days[63].item().strftime(pattern)  # The fourth of March.
     assert predicted(call, report, [{"day": later}, {"day": "2024-03-04"}]) == approx([63.5, 63.5])
+
+
+def test_a_unit_is_remembered_and_another_is_refused(send, call):
+    weights = [f"{value} kg" for value in X]
+    report = send("/fit", text(weight=changed(weights, r4=":"), y=2 * X), missing="drop")
+    assert (report["features"][0]["unit"], estimates(report)["weight"]) == ("kg", approx(2))
+    assert predicted(call, report, [{"weight": "7.5kg"}, {"weight": 8}]) == approx([15, 16])
+    for cell in ("7.5 lb", "$7.5"):
+        with pytest.raises(BetahatError, match=r"(in|on) kg"):
+            predicted(call, report, [{"weight": cell}])
+    rows = text(weight=changed(weights, r270="9 lb"), y=2 * X)
+    with pytest.raises(BetahatError, match=r'line 272: "9 lb" .*bad_cells=gap'):
+        send("/fit", rows)
+    assert warned(send("/fit", rows, bad_cells="gap"), "read_as_missing") == {("weight", 270)}
+
+
+def test_a_wrong_guess_at_the_header_names_the_option_that_mends_it(send, call):
+    rows = text(default=np.array(["default", "paid"])[PRICES % 2], y=np.array(["y", "n"])[PRICES // 2 % 2])
+    with pytest.raises(BetahatError, match="header=true"):
+        send("/fit", rows)
+    report = send("/fit", rows, target="x1")
+    with pytest.raises(BetahatError, match="header=false"):
+        predicted(call, report, "paid,y\n")
+    assert len(predicted(call, report, "paid,y\n", header=False)) == 1

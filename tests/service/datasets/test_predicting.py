@@ -68,7 +68,8 @@ def test_the_metrics_count_the_rows_of_jobs_that_succeeded(call, model, attempt)
 
 def test_an_error_names_its_row_and_line(call, model, attempt):
     call("POST", "/predict", model=model, dataset=call.upload(rows({333: "4O,a"}))["id"])
-    assert attempt()()["errors"] == [{"row": 333, "column": "x", "message": '"4O" is not a number', "line": 335}]
+    message = '"4O" is not a number; bad_cells=gap reads such a cell as a gap'
+    assert attempt()()["errors"] == [{"row": 333, "column": "x", "message": message, "line": 335}]
 
 
 def test_a_job_keeps_the_rows_and_the_version_that_it_was_given(call, model, attempt):
