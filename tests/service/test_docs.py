@@ -49,3 +49,24 @@ def test_every_route_and_option_is_listed():
 def test_the_containers_set_only_real_settings(name):
     used = set(re.findall(r"BETAHAT_(\w+)", (ROOT / name).read_text()))
     assert used and used <= {setting.upper() for setting in Settings.model_fields}
+
+
+def anchors_in(path):
+    headings = re.findall(r"^#+ (.+)", path.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere_and_the_readme_links_every_page():
+    pages = set(ROOT.glob("docs/**/*.md"))
+    broken = []
+    for path in [*pages, *ROOT.glob("*.md"), ROOT / "examples/README.md"]:
+        links = re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", path.read_text(encoding="utf-8"))
+        targets = [(path.parent / name if name else path, anchor) for name, anchor in links]
+        broken += [
+            (path.name, target.name, anchor)
+            for target, anchor in targets
+            if not target.exists() or (anchor and anchor not in anchors_in(target))
+        ]
+        if path == ROOT / "README.md":
+            assert pages <= {target for target, _ in targets}
+    assert broken == []
