@@ -16,7 +16,7 @@ from betahat_models.core.dataset import Threads, block_slices, each
 from betahat_models.core.errors import MAX_LISTED, DataError, Notice, OptionError, counted, listed, quote, suggestion
 from betahat_models.options import FitOptions
 from betahat_models.tables import Cell, Column, Reading, Table, as_labels, cell_text, column_of, fold
-from betahat_models.tables.cells import NO_ROWS, OFFER_GAP, is_withheld, missing_notice
+from betahat_models.tables.cells import NO_ROWS, OFFER_GAP, is_gap, is_withheld, missing_notice
 from betahat_models.tables.marks import without_unit
 from betahat_models.tables.numbers import parse_numeral
 
@@ -117,6 +117,17 @@ def bad_cells_notice(column: Column, rows: Integers) -> Notice:
 
 def _examples(column: Column, rows: Integers) -> Iterable[Any]:
     return dict.fromkeys(map(column.cell, rows[:MAX_LISTED].tolist()))
+
+
+def check_not_lost(column: Column, labels: Iterable[str], noun: str) -> None:
+    """Refuse a named class or level such as `NA` that no row has, if it may have become a gap."""
+    lost = [label for label in labels if label.strip() and is_gap(label)]
+    if lost and (column.distinct.codes < 0).any():
+        detail = (
+            f"no row has the {noun} {quote(lost[0])}, and some have a gap; if that is what became of it, keep it "
+            f"as text: with text={column.name} for a data set, or keep_default_na=False in pandas"
+        )
+        raise OptionError("invalid_option", detail)
 
 
 def strays(column: Column, reading: Reading) -> Integers:

@@ -324,6 +324,8 @@ class Schema:
                 self.positions(table)  # A lone row of text may have been taken for a header.
             no_words = tuple(feature.vocabulary.read([])[0] for feature in self.free_texts)
             return Features(np.empty((0, len(self.numbers))), codes, offsets, no_words), []
+        if not (table.named or self.unnamed_width) and any(notice.code == "header_guessed" for notice in table.notices):
+            self._check_first_row(table)
         reader = _FeatureReader(self, table, self._layout_of(table), training, [])
         numbers = reader.numbers(measured)
         words = []
@@ -336,6 +338,13 @@ class Schema:
         for index, offset in enumerate(self.offsets):
             offsets[:, index] = reader.offset(offset)
         return Features(numbers, codes, offsets, tuple(words)), reader.notices
+
+    def _check_first_row(self, table: Table) -> None:
+        """Refuse to score a header that was taken for data, as `country,2020` may be above a few rows."""
+        cells = (table.column(index).cell(0) for index in range(len(table.names)))
+        if sum(cell_text(cell or "") in self._names for cell in cells) >= len(self._names) > 0:
+            remark = "it was read as data, but names the model's columns; set the option header to true or false"
+            raise table.error("shape_mismatch", None, [0], remark)
 
     def _layout_of(self, table: Table) -> _Layout:
         """Find the features in a table. Callers send the same columns again and again, so a few layouts are kept."""

@@ -14,6 +14,7 @@ from betahat_models.core.declared import conflict
 from betahat_models.core.errors import DataError, Limits, Notice, OptionError, counted, listed, quote, suggestion
 from betahat_models.options import FitOptions
 from betahat_models.schema.columns import (
+    check_not_lost,
     check_present,
     column_and_cell,
     column_for,
@@ -109,7 +110,8 @@ class _Inference:
         def feature(position: int) -> Feature | None:
             name = self.table.names[position]
             low, high, gaps = extents[position]
-            if self.marks.of_column(name) or position in self.as_text or could_be_dates(low, high):
+            has_own_gaps = self.marks.of_column(name) or self.marks.labels(name)
+            if has_own_gaps or position in self.as_text or could_be_dates(low, high):
                 return self._from_cells(position)
             if may_hold_codes(low, high) or is_spiked[position] or self._may_be_id(position, low, high):
                 return self._from_numbers(position, "number", matrix[:, position], extents[position])
@@ -123,6 +125,7 @@ class _Inference:
         check_present(self.table, source, f", or leave the column out with exclude={name}")
         if with_labels(source, self.marks.labels(name)) is not source:
             return self._from_text(position)
+        check_not_lost(source, map(str.upper, self.marks.labels(name)), "level")
         unit = "" if position in self.as_text else shared_unit(source, position in self.as_numbers)
         column = without_marks(without_unit(source, unit), self.marks.of_column(name), position in self.as_text)
         kind: FeatureType = "text" if position in self.as_text else "number"

@@ -12,6 +12,7 @@ from betahat_models.families.family import Family
 from betahat_models.families.registry import matching
 from betahat_models.options import FitOptions
 from betahat_models.schema.columns import (
+    check_not_lost,
     has_strays,
     has_suffixes,
     is_mostly,
@@ -23,7 +24,7 @@ from betahat_models.schema.columns import (
 from betahat_models.schema.missing_codes import GapMarks, named_labels
 from betahat_models.schema.outcome import EVENTS, INSTANT, Outcome, Truth, class_index, match_class
 from betahat_models.tables import Cell, Column, Table, as_labels, cell_text, column_of, fold
-from betahat_models.tables.cells import NO_STYLE, Style, is_gap, is_withheld
+from betahat_models.tables.cells import NO_STYLE, Style, is_withheld
 from betahat_models.tables.marks import GapMark, Marked, gap_spellings, with_labels, without_marks
 
 _MOST_GUESSED_CLASSES = 20
@@ -203,13 +204,7 @@ def _has_odd_class(column: Column, named: Sequence[Cell]) -> bool:
     if not words or not column.distinct.cells:
         return False
     held = {fold(cell_text(cell)) for cell in column.distinct.cells}
-    lost = [word for word in words if word.strip() and is_gap(word) and fold(word) not in held]
-    if lost and (column.distinct.codes < 0).any():
-        detail = (
-            f"no row has the class {quote(lost[0])}, and some have a gap; if that is what became of it, keep it "
-            f"as text: with text={column.name} for a data set, or keep_default_na=False in pandas"
-        )
-        raise OptionError("invalid_option", detail)
+    check_not_lost(column, (word for word in words if fold(word) not in held), "class")
     return not held.isdisjoint(map(fold, words))
 
 

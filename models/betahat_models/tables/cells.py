@@ -292,8 +292,8 @@ def as_gaps(name: str, distinct: Distinct) -> Reading | None:
     """Read a column of numbers or dates as all gaps, if it holds placeholders and nothing else."""
     if not distinct.cells or not all(map(is_placeholder, distinct.cells)):
         return None
-    as_one = Distinct(distinct.cells[:1], np.minimum(distinct.codes, 0))  # Several would be taken for levels.
-    return excuse_placeholders(name, as_one, np.full(1, np.nan), ())
+    notice = missing_notice(name, distinct.cells, np.flatnonzero(distinct.codes >= 0))
+    return Reading(np.full(len(distinct.codes), np.nan), notices=(notice,))
 
 
 def missing_notice(name: str, cells: Iterable[Cell], rows: Integers, advice: str = "") -> Notice:

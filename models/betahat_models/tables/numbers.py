@@ -202,9 +202,8 @@ def _settle_mark(
             raise column.error("ambiguous_number", distinct.rows(misfits), f'does not fit the option decimal="{given}"')
         return given, []
     if points and commas:
-        return "." if _commonest(
-            column, distinct, (points, commas), "have different decimal marks"
-        ) is points else ",", []
+        commonest = _commonest(column, distinct, (points, commas), "have different decimal marks")
+        return "." if commonest is points else ",", []
     if points or commas:
         return "." if points else ",", []
 

@@ -210,3 +210,20 @@ def test_a_wrong_guess_at_the_header_names_the_option_that_mends_it(send, call):
     with pytest.raises(BetahatError, match="header=false"):
         predicted(call, report, "paid,y\n")
     assert len(predicted(call, report, "paid,y\n", header=False)) == 1
+
+
+def test_a_header_that_looks_like_data_is_not_scored(call):
+    rows = text(land=np.array(["a", "b"])[PRICES % 2], **{"2020": X, "2019": X + 1})
+    report = call("POST", "/fit", rows, model=secrets.token_hex(8), target="2019", penalty=0, folds=0)
+    with pytest.raises(BetahatError, match=r"line 1: .*option header"):
+        predicted(call, report, "land,2020\na,1.5\n")
+    assert predicted(call, report, "land,2020\na,1.5\n", header=True) == approx([2.5])
+
+
+def test_a_named_level_that_was_stored_as_a_gap_is_refused(call):
+    rows = text(grade=np.array(["1", "2", "NA"])[PRICES % 3], y=Y)
+    options = {"model": secrets.token_hex(8), "target": "y", "reference_levels": "grade=NA", "folds": 0}
+    with pytest.raises(BetahatError, match="text=grade"):
+        call("POST", "/fit", dataset=call.upload(rows)["id"], **options)
+    report = call("POST", "/fit", dataset=call.upload(rows, text="grade")["id"], **options)
+    assert report["features"][0]["levels"] == ["NA", "1", "2"]
