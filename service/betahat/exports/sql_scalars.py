@@ -4,6 +4,7 @@ A gap is NULL, and nothing is NaN or infinite. One row's error would end the who
 argument that it fails on, even in a row that is refused.
 """
 
+import functools
 import re
 import string
 from collections import Counter, defaultdict
@@ -227,7 +228,7 @@ class Scalars:
         return self._scalar(number)
 
     def _strings(self, texts: set[str] | frozenset[str]) -> str:
-        return ", ".join(map(self._dialect.string, sorted(filter(self._can_hold, texts))))
+        return _listed(self._dialect, frozenset(filter(self._can_hold, texts)))
 
     def _can_hold(self, text: str) -> bool:
         return self._dialect.holds_nul or "\0" not in text
@@ -257,6 +258,12 @@ class Scalars:
         cases = [(" WHEN ", key, f" IN ({', '.join(literals[code])}) THEN {code}") for code in literals]
         pieces = [piece for case in cases for piece in case]
         return [self._scalar("CASE", *pieces, " END")] if codes else []
+
+
+@functools.lru_cache(64)
+def _listed(dialect: Dialect, texts: frozenset[str]) -> str:
+    """Quoting is slow, and nearly every column has the same words for a gap."""
+    return ", ".join(map(dialect.string, sorted(texts)))
 
 
 def _nested(join: Callable[[Sequence[Value]], Value], values: Sequence[Value], fan: int) -> Value:
