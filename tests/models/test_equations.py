@@ -89,6 +89,15 @@ def test_a_calibrators_equation_goes_out_and_in_and_is_validated_as_it_is(option
     assert checked.report()["calibration"]["row_count"] == len(MIXED)
 
 
+def test_a_validated_equation_knows_the_columns_that_it_was_validated_on():
+    model = from_equation({"family": "survival", "horizon": 1, "baseline_risk": 0.3, "coefficients": LINE})
+    rows = {"x": np.linspace(0, 1, 60), "years": np.linspace(0.1, 3, 60), "died": [0, 1] * 30}
+    options = RepairOptions(calibrate="none", target="years", event="died")
+    checked = load(dump(recalibrate(model._state, Table.of(rows), None, None, options)))
+    assert (checked.report()["target"], checked.report()["event"]) == ("years", "died")
+    assert recalibrate(checked._state, Table.of(rows), None, None, RepairOptions()).report["row_count"] == 60
+
+
 def test_the_equation_of_another_models_calibrator_keeps_the_order_of_its_columns():
     random = np.random.default_rng(0)
     given = random.dirichlet([1, 1, 1], 90)

@@ -20,7 +20,7 @@ from betahat_models.families.losses import log_softmax
 from betahat_models.fitting.assessment import compare, inner_folds, judge
 from betahat_models.fitting.directions import check_repair
 from betahat_models.fitting.local_rows import validated_quantity, with_local_rows
-from betahat_models.fitting.report import validation_entry, with_served_intercepts
+from betahat_models.fitting.report import outcome_fields, validation_entry, with_served_intercepts
 from betahat_models.fitting.screening import with_copies_grouped
 from betahat_models.model.answers import faults, headline, identity
 from betahat_models.model.baseline import Fingerprint
@@ -68,7 +68,7 @@ def recalibrate(
     source = RowSource.of(table)
     rows = labelled_table(source, by_model(state, source, outputs, y, options), options)
     if state.is_imported:
-        return with_local_rows(_validated(state, rows, rows.offset, options), rows)
+        return with_local_rows(_validated(_with_true_columns(state, options), rows, rows.offset, options), rows)
     options = _keeping_prevalence(state, rows, options)
     is_overfitted = any(entry["code"] == "overfitting" for entry in state.report["warnings"])
     if is_overfitted and any(notice.code == "training_rows" for notice in rows.notices):
@@ -78,6 +78,15 @@ def recalibrate(
 
 def _was_fitted_here(state: ModelState) -> bool:
     return state.scorer is not None and not state.is_imported
+
+
+def _with_true_columns(state: ModelState, options: RepairOptions) -> ModelState:
+    """Keep the names of the columns of true values that an equation did not give, so that later calls need not."""
+    outcome = state.outcome
+    event = options.event if isinstance(options.event, str) else None
+    outcome = replace(outcome, name=outcome.name or options.target, paired=outcome.paired or event)
+    named = {"target": outcome.name} | ({} if state.scorer is None else outcome_fields(outcome))
+    return replace(state, outcome=outcome, report=state.report | named)
 
 
 def _validated(state: ModelState, rows: Labelled, offset: Floats | None, options: RepairOptions) -> ModelState:
