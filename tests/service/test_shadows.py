@@ -137,7 +137,7 @@ def test_a_call_that_the_shadow_cannot_score_is_answered_and_counted_and_a_retry
 def test_cells_that_the_shadow_cannot_read_fail_only_their_own_rows(model):
     model.shadowed()
     cells = [f"{b:.6f}".replace(".", ",") for b in ROWS["b"][:90]]
-    cells[::3] = ["private"] * 29 + ["inf"]
+    cells[::3] = ["private"] * 28 + ["inf", [1]]
     times = [(NOW - timedelta(hours=row)).isoformat() for row in range(90)]
     table = Table.of({"id": ROWS["id"][:90], "a": ROWS["a"][:90], "b": cells, "at": times}, None, Notation(decimal=","))
     options = PredictOptions(record=True, id_column="id", time_column="at")

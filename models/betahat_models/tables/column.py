@@ -120,6 +120,16 @@ class Column(ABC):
         styled.habits = habits or self.habits
         return styled
 
+    def take(self, rows: Integers) -> "Column":
+        """Some of the rows, to be read as they are among the rest."""
+        taken = self._of_rows(rows)
+        taken.typed, taken.notation, taken.habits = self.typed, self.notation, self.habits
+        taken.absent = np.flatnonzero(np.isin(rows, self.absent))
+        return taken
+
+    def _of_rows(self, rows: Integers) -> "Column":
+        return EncodedColumn(self.name, self.verbatim(), rows)
+
     def glance(self) -> Sequence[Any]:
         """A few of the cells, where those can be had without finding all the distinct ones."""
         return self.distinct.cells[:_GLANCE]
@@ -327,6 +337,9 @@ class ListColumn(Column):
         self.name = name
         self._raw = cells
         self._types = set(map(type, cells))
+
+    def _of_rows(self, rows: Integers) -> Column:
+        return type(self)(self.name, [self._raw[row] for row in rows.tolist()])
 
     @lazy
     def _cells(self) -> Sequence[Any]:

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from betahat_models.core.arrays import Floats
+from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.errors import DataError, Notice, counted, listed, quote
 from betahat_models.core.lazy import lazy
 from betahat_models.tables.cells import Line, Notation, cell_error, fold
@@ -179,6 +179,9 @@ class Table:
             rivals = listed(self.names[index] for index in matches)
             raise DataError("duplicate_column", f"more than one column could be {quote(name)}: {rivals}")
         return matches[0] if matches else None
+
+    def take(self, rows: Integers) -> "Table":
+        return Table(self.names, len(rows), lambda index: self.column(index).take(rows), named=self.named)
 
     def error(self, code: str, column: str | None, rows: Any, message: Callable[[int], str] | str) -> DataError:
         """The error for the wrong cells in `rows`, whose detail describes the first."""

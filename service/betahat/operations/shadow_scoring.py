@@ -26,8 +26,7 @@ from betahat_models.model.predictor import ModelState
 from betahat_models.monitoring.records import outcome_mismatch, recoded
 from betahat_models.options import PredictOptions
 from betahat_models.schema.external_predictions import ExternalPredictions
-from betahat_models.tables import Column, Table
-from betahat_models.tables.column import EncodedColumn
+from betahat_models.tables import Table
 
 BACKLOG_CELLS = 5_000_000
 """A process takes no more calls for shadows while it holds this many cells for them."""
@@ -189,7 +188,7 @@ class ShadowScorer:
                 if call.outputs is not None or not 0 < len(error.rows) < len(rows):
                     raise
                 rows, refusal = np.delete(rows, error.rows), _cause(error)
-                readable = _taken(table, rows)
+                readable = table.take(rows)
         keys = [offer.keys[row] for row in rows.tolist()]
         times = call.times if isinstance(call.times, int) else call.times[rows]
         batches = batches_of(model, readable, scored, keys, times, _ROWS_A_COMMIT)
@@ -214,18 +213,6 @@ def _as_named(table: Table, answering: ModelState, shadow: ModelState) -> Table:
     if bool(answering.scorer.design.schema.unnamed_width) != bool(shadow.scorer.design.schema.unnamed_width):
         return table  # One of them has only positions.
     return replace(table, names=tuple(feature.name for feature in answering.inputs), named=True)
-
-
-def _taken(table: Table, rows: Integers) -> Table:
-    """Keep some rows, to be read as their whole table is."""
-
-    def column(index: int) -> Column:
-        source = table.column(index)
-        taken = EncodedColumn(source.name, source.verbatim(), rows)
-        taken.typed, taken.notation, taken.habits = source.typed, source.notation, source.habits
-        return taken
-
-    return Table(table.names, len(rows), column, named=table.named)
 
 
 def _cause(error: Exception) -> str:
