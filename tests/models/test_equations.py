@@ -40,6 +40,7 @@ def round_trip(model, rows):
     copy = load(dump(from_equation(parse(text))._state))
     assert_array_equal(served(copy, rows), served(model, rows))
     assert equation_text(copy._state) == text
+    assert model.equation() == parse(text)
     assert copy.report()["calibration"] is None
     return copy
 
@@ -308,6 +309,7 @@ def test_a_bad_short_form_is_refused_by_name(equation, named):
         ('"inputs": ["race"]', '"inputs": ["sex"]', "sex"),
         ('"threshold": 0.5', '"threshold": 5', "threshold"),
         ('"threshold": 0.5', '"threshold": 0.5, "threshold": 0.5', "threshold"),
+        ('"threshold": 0.5', '"threshold": 0.5, "positive_class": 0', "positive_class"),
         ('"kept": [', '"kept": [1, ', "kept"),
         ('"calibrator"', '"calibrater"', "calibrator"),
     ],

@@ -199,7 +199,8 @@ def test_an_imported_pipeline_is_served_as_scikit_learn_answers(service):
     assert report["calibration"] is None and (report["target"], report["threshold"]) == ("bought", 0.3)
     assert_allclose(service.predict_proba(NEW, model="from-sklearn")["probabilities"], estimator.predict_proba(NEW))
     own = Classifier(splines=["a"], penalty=0.01, folds=0).fit(X[["a", "city"]], TABLE["bought"])
-    service.import_estimator("from-sklearn", own)
+    report = service.import_estimator("from-sklearn", own, target="bought", threshold=0.3)
+    assert (report["target"], report["threshold"]) == ("bought", 0.3)
     assert_allclose(
         service.predict_proba(X, model="from-sklearn")["probabilities"], own.predict_proba(X[["a", "city"]])
     )

@@ -47,7 +47,7 @@ def equation_of(predictor: Predictor) -> dict[str, Any]:
             {"term": name, "estimate": numbers if len(numbers) > 1 else numbers[0], "mean": mean}
             for name, numbers, mean in columns
         ]
-    return document | stored | members.write(predictor, _BESIDE)
+    return dict(json.loads(json.dumps(document | stored | members.write(predictor, _BESIDE))))  # With no tuples.
 
 
 def equation_text(predictor: Predictor) -> bytes:
@@ -108,6 +108,8 @@ def _read(document: dict[str, Any], members: InlineMembers) -> Predictor:
     stored = document if entry is None else document | {"scorer": _as_stored(entry)}
     predictor = replace(artifact.read_predictor(stored, members), **members.read(document, _BESIDE))
     artifact.check_predictor(predictor)
+    if unknown := document.keys() - equation_of(predictor).keys():
+        raise bad_equation(f"a whole equation has no field {quote(min(unknown))}")
     if predictor.scorer is not None:
         for listed, name in zip(entry["coefficients"], predictor.scorer.design.names, strict=True):
             if listed["term"] != name:

@@ -52,9 +52,13 @@ def equation_of(
     `features` names the columns of a model that was fitted on an array. `options` are more of the short form.
     """
     steps = _steps(estimator)
-    if type(steps[0]) in (Classifier, Regressor):
+    if type(steps[-1]) in (Classifier, Regressor):
+        if len(steps) > 1 or features is not None:
+            raise unknown(steps[-1], "it goes in only by itself, with its own columns; fit it on the raw DataFrame")
         check_is_fitted(steps[0])
-        return {**steps[0].model_.equation(), **options}
+        whole = steps[0].model_.equation()
+        whole["outcome"]["name"] = options.pop("target", None)
+        return {**whole, **options}
     scores = _scores(steps[-1])
     if "positive_class" in scores.outcome and options.get("positive_class") == scores.outcome["classes"][0]:
         scores = _Scores(scores.outcome, -scores.slopes, -scores.intercepts)
