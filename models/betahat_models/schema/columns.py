@@ -157,15 +157,14 @@ def has_strays(column: Column, reading: Reading) -> bool:
     if not len(rows):
         return True
     codes, repeats = np.unique(column.distinct.codes[rows], return_counts=True)
-    if has_few and repeats.min() >= 3:
+    if has_few and repeats.max() >= 3:
         return False
     if column.notation.bad_cells == "gap":
         return True
-    if has_few and len(cells) - len(codes) > 2 and read >= 5 * len(cells):
-        # Among a few repeated numbers a whole word is a level, as `rotary` is among 4, 6 and 8 cylinders.
-        is_word = [len(str(cells[code])) > 3 and str(cells[code]).isalpha() for code in codes]
-        if np.all(is_word | (repeats >= 3)):
-            return False
+    # Among a few repeated numbers a whole word is a level, as `rotary` is among 4, 6 and 8 cylinders.
+    are_words = all(len(str(cells[code])) > 3 and str(cells[code]).isalpha() for code in codes)
+    if are_words and has_few and len(cells) - len(codes) > 2 and read >= 5 * len(cells):
+        return False
     return len(repeats) <= 3 or len(rows) <= 0.1 * read
 
 

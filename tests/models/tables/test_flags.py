@@ -84,3 +84,7 @@ def test_a_unit_is_kept_through_an_artifact():
     ages = ["1 month", *(f"{age} months" for age in range(2, 9))]
     model = load(dump(fit({"age": ages}, np.arange(1, 9) * 1.5, folds=0, penalty=0)._state))
     assert model.predict([{"age": "1 month"}, {"age": "6 months"}]) == approx([1.5, 9])
+
+
+def test_a_rare_level_is_no_bad_cell_where_other_text_recurs():
+    assert set(fitted(["<5", "5", "6", "7"] * 9 + ["10+"])["features"][0]["levels"]) >= {"<5", "5"}
