@@ -16,8 +16,18 @@ from pydantic import ValidationError
 from betahat.api.bodies import Call, read_form
 from betahat.api.options import broken_bound, merged_options, option_error, query_pairs, typed_options
 from betahat.api.schemas.base import RequestModel, options_of
-from betahat.api.schemas.requests import LONGEST_NAME, FileOptions, PredictRequest, UploadRequest
-from betahat.formats import LargeFile, ReadLimits, ReadOptions, Source, UnreadableError, find_frame, given_names, read
+from betahat.api.schemas.requests import LONGEST_NAME, EvaluateRequest, FileOptions, PredictRequest, UploadRequest
+from betahat.formats import (
+    LargeFile,
+    ReadLimits,
+    ReadOptions,
+    Source,
+    UnreadableError,
+    find_frame,
+    given_names,
+    read,
+    words_read_as_data,
+)
 from betahat.operations.access import Scope, check_scopes
 from betahat.operations.data import Data
 from betahat.operations.datasets import ID, StoredRows, open_rows
@@ -26,7 +36,7 @@ from betahat.operations.registry import NotLoadedError
 from betahat.operations.service import Service
 from betahat_models.core.declared import Options, conflict
 from betahat_models.core.errors import DataError, OptionError
-from betahat_models.tables import Column, Table
+from betahat_models.tables import Column, Table, fold
 
 T = TypeVar("T", bound=Options)
 
@@ -88,6 +98,8 @@ def decode(
     size = len(source) if isinstance(source, bytes) else source.stat().st_size
     has_rows = size > 0 and schema.data_fields()
     content = reader(source, _read_options(given, schema is PredictRequest), limits) if has_rows else {}
+    if isinstance(content, Table) and content.line and _starts_with_names(service, schema, given, content):
+        content = reader(source, _read_options(given | {"header": content.line(0)}, schema is PredictRequest), limits)
     if isinstance(content, Table):
         content = {"X": content}
     elif not isinstance(content, dict):
@@ -195,6 +207,17 @@ def _refuse_data(name: str, sent: dict[str, Any]) -> None:
 
 def _not_a_list(name: str) -> DataError:
     return DataError("shape_mismatch", f"{name} must be a list, with an entry for each row")
+
+
+def _starts_with_names(service: Service, schema: type[RequestModel], given: dict[str, Any], table: Table) -> bool:
+    """Whether a first row that was guessed to be data names the call's target, or the columns of its model."""
+    if not (words := words_read_as_data(table)):
+        return False
+    if "target" in given:
+        return fold(given["target"]) in words
+    scorer = service.model(given.get("model")).state.scorer if schema in (PredictRequest, EvaluateRequest) else None
+    names = {fold(feature.name) for feature in scorer.design.schema.inputs} if scorer else set()
+    return bool(names) and names <= words
 
 
 def _open_dataset(service: Service, call: Call, request: Decoded) -> StoredRows:

@@ -14,6 +14,7 @@ from betahat.formats.errors import TooLargeError, UnknownFormatError, Unreadable
 from betahat.formats.files import LargeFile, open_large, prepare_reading_arrow, read
 from betahat.formats.json_rows import find_frame, read_json
 from betahat.formats.options import ReadLimits, ReadOptions, given_names
+from betahat.formats.sheets.header import words_read_as_data
 from betahat.formats.sources import Source, gunzip, inflate
 from betahat.formats.writers import prepare_writing_arrow, write_arrow, write_csv
 
@@ -34,6 +35,7 @@ __all__ = [
     "prepare_writing_arrow",
     "read",
     "read_json",
+    "words_read_as_data",
     "write_arrow",
     "write_csv",
 ]

@@ -49,8 +49,10 @@ def find_quoting(text: bytes, delimiter: str, is_all: bool) -> Quoting:
         ends, inside = re.escape(sign) + rb"\n", rb' *+"[^"]*+(?:""[^"]*+)*+'
         ending = rb"" if is_all else rb"?"  # More text may yet close the last quote.
         strict = re.compile(rb'(?:(?:%b"|[^"%b]*+)[%b])*+(?:%b"%b|[^"]*+)' % (inside, ends, ends, inside, ending))
-        if not strict.fullmatch(text) and strict.fullmatch(Dialect(delimiter, "backslash").masked(text)):
-            return "backslash"
+        if not strict.fullmatch(text) and strict.fullmatch(masked := Dialect(delimiter, "backslash").masked(text)):
+            quoted = (text[cell.start() : cell.end()] for cell in re.finditer(rb'"[^"]*"?', masked))
+            if any(b'\\"' in cell for cell in quoted):  # Outside quotes, a quote needs no escape.
+                return "backslash"
     # Text is full of commas, semicolons and spaces, so whatever parts cells by those has to quote.
     return "none" if delimiter not in ",; " and _has_stray_quote(text, sign, is_all) else "double"
 
@@ -71,8 +73,12 @@ def _has_stray_quote(text: bytes, sign: bytes, is_all: bool) -> bool:
         checked = pair.end(1)
         if is_well_quoted(pair[1], sign.decode()):
             continue
+        closed = whole_cell.match(text, stray.start())
+        if closed and closed.end() <= pair.end() + 1:  # A cell of two lines proves nothing, whatever they look like.
+            checked = closed.end()
+            continue
         shapes = [[kind_of(cell.decode()) is Kind.VALUE for cell in line.split(sign)] for line in pair.groups() if line]
-        if whole_cell.match(text, stray.start()) and shapes[0] != shapes[-1]:
+        if closed and shapes[0] != shapes[-1]:
             return False  # It is a cell of several lines.
         return (is_all or len(shapes) > 1) and all(len(shape) == width + 1 > 1 for shape in shapes)
     return False
@@ -92,10 +98,12 @@ def _find_delimiter(sample: bytes, quoting: Quoting | None) -> str:
     scores = {sign: _score(rows) for sign, rows in tables.items()}
     best = max(present, key=scores.__getitem__, default=",")
     score = scores.get(best, 0.0)
-    if score < 0.5 or (may_be_spaced and not _has_names(tables[best])):
+    if score < 0.5 or (may_be_spaced and not _is_parted(tables[best])):
         spaces = _dialect_of(sample, " ", quoting, False)
         rows = _rows(sample, spaces)
-        is_table = (may_be_spaced or _share_of_values(rows)) if spaces.edges else _is_spaced(rows, sample)
+        is_table = (
+            (may_be_spaced or _share_of_values(rows)) if spaces.edges else _is_spaced(rows, sample, may_be_spaced)
+        )
         is_under_one_name = len(rows) > 1 and len(rows[0]) == 1 and rows[0][0].isidentifier() and not may_be_spaced
         if is_table and not is_under_one_name and (score < 0.5 or _score(rows) > score + _MARGIN):
             return " "
@@ -134,11 +142,10 @@ def _share_of_values(rows: list[list[str]]) -> float:
     return sum(kind_of(cell) is Kind.VALUE for cell in cells) / max(len(cells), 1)
 
 
-def _has_names(rows: list[list[str]]) -> bool:
-    """Whether the first row is words with no padding among them, and as wide as the last."""
-    return (
-        len(rows[0]) == len(rows[-1]) > 1 and not _share_of_values(rows[:1]) and not any(map(_PADDING.search, rows[0]))
-    )
+def _is_parted(rows: list[list[str]]) -> bool:
+    """Whether the first row is as wide as the last, and has no cell that is several numbers with padding."""
+    padded = filter(_PADDING.search, rows[0])
+    return len(rows[0]) == len(rows[-1]) > 1 and all(any(map(str.isalpha, cell)) for cell in padded)
 
 
 def _is_one_column(lines: list[str]) -> bool:
@@ -148,8 +155,8 @@ def _is_one_column(lines: list[str]) -> bool:
     return all(kind_of(line) is not Kind.WORD for line in lines[1:])
 
 
-def _is_spaced(rows: list[list[str]], sample: bytes) -> bool:
-    """Whether spaces part the fields. They also part words, so there must be numbers among them, or quotes, or many."""
+def _is_spaced(rows: list[list[str]], sample: bytes, is_padded: bool) -> bool:
+    """Whether spaces part the fields. They also part words, so there must be numbers, quotes, padding or levels."""
     rows = [row for row in rows if not row[0].startswith("#")]
     if not rows or len(rows[-1]) < 2:
         return False
@@ -158,7 +165,9 @@ def _is_spaced(rows: list[list[str]], sample: bytes) -> bool:
     has_row_names = len(rows[0]) == width - 1 > 1 or (len(rows[0]) == width - 1 and sample.startswith(b'"'))
     if len(even) + has_row_names < 0.9 * len(rows):
         return False
-    is_table = b'" "' in sample or (width > 2 and len(even) > 10 and len(even) + has_row_names == len(rows))
+    is_regular = width > 2 and len(even) > 10 and len(even) + has_row_names == len(rows)
+    are_levels = all(first in below for first, *below in zip(*rows, strict=False))
+    is_table = b'" "' in sample or (is_regular and (is_padded or are_levels))
     return is_table or _share_of_values(even[-max(len(even) - 1, 1) :]) >= 0.3
 
 

@@ -205,7 +205,7 @@ def test_a_unit_is_remembered_and_another_is_refused(send, call):
 def test_a_wrong_guess_at_the_header_names_the_option_that_mends_it(send, call):
     rows = text(default=np.array(["default", "paid"])[PRICES % 2], y=np.array(["y", "n"])[PRICES // 2 % 2])
     with pytest.raises(BetahatError, match="header=true"):
-        send("/fit", rows)
+        send("/fit", rows, target="outcome")
     report = send("/fit", rows, target="x1")
     with pytest.raises(BetahatError, match="header=false"):
         predicted(call, report, "paid,y\n")

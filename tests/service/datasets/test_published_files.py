@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import random
+import secrets
 import zipfile
 
 import openpyxl
@@ -155,6 +156,15 @@ def test_a_file_of_text_with_no_header_keeps_its_first_row(opened, rows, sign):
 )
 def test_a_header_that_recurs_is_still_the_header(opened, names, rows):
     assert opened(lines([names, *rows], "\t")) == (names, rows, set())
+
+
+@pytest.mark.parametrize("title", ["", "Loans\n\n"])
+def test_a_row_that_names_the_target_or_the_models_columns_is_the_header(call, title):
+    pairs = [["default", "student"]] * 3 + [["paid", "student"], ["default", "worker"]] + [["paid", "worker"]] * 3
+    file, model = title + lines([["default", "student"], *pairs * 5]), secrets.token_hex(8)
+    call("POST", "/fit", file, model=model, target="Default", penalty=0, folds=0)
+    assert call("POST", "/predict", file, model=model)["predictions"] == (["default"] * 4 + ["paid"] * 4) * 5
+    assert call("POST", "/evaluate", file, model=model)["accuracy"] == pytest.approx(0.75)
 
 
 @pytest.mark.parametrize("row", [0, 20, COUNT - 3], ids=["first", "early", "late"])

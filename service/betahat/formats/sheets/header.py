@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import median, mode
 from typing import NamedTuple
 
 from betahat.formats.errors import unreadable
 from betahat.formats.sheets.grid import Kind, kind_of
 from betahat_models.core.errors import Notice, quote
-from betahat_models.tables import Cell, cell_text
+from betahat_models.tables import Cell, Table, cell_text, fold
 from betahat_models.tables.numbers import FLAG
 
 _HEAD_ROWS = 60
@@ -19,6 +20,9 @@ _JUDGED_COLUMNS = 40
 """The kinds of this many columns from each side of a row are enough to tell what it is."""
 _PERIOD = re.compile(rf"(1[789]|20)\d\d(-\d\d){{0,2}}(\.0|{FLAG})?")
 """A year, a month or a day."""
+_LIKE_A_PERIOD = re.compile(rf"\d{{4}}|{_PERIOD.pattern}")
+_MOST_YEARS_APART = 10
+"""As censuses are. Numbers that are further apart may only happen to look like years."""
 _FRACTION = re.compile(r"[.,]\d\d?$")
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[-–—:]+|[%‰$€£¥#]|°.?|\D{1,6}/\D{1,6}|[a-zµ]{1,3}\^?[23²³]"
@@ -89,6 +93,19 @@ def find_header(head: list[Row], option: int | bool | None) -> Header:
         row = head[index + 1]
         notices.append(Notice("rows_skipped", f"line {row.line} ({_opening(row)}) was skipped as a row of units"))
     return Header(names, row.next_line, tuple(notices))
+
+
+def words_read_as_data(table: Table) -> set[str]:
+    """The folded cells of a file's first row, if it is all text and was guessed to be no header."""
+    if table.named or not table.row_count or all(notice.code != "header_guessed" for notice in table.notices):
+        return set()
+    words = set()
+    for index in range(len(table.names)):
+        cell = table.column(index).cell(0)
+        if cell is not None and kind_of(cell) is Kind.VALUE:
+            return set()
+        words.add(fold(cell_text(cell or "")))
+    return words
 
 
 def _below_misfits(head: list[Row]) -> list[Row]:
@@ -253,7 +270,9 @@ class _Profile:
                 values = [cell for cell in below if kind_of(cell) is Kind.VALUE]
                 if len(values) < 5 or not all(map(_FRACTION.search, values)) or any(map(_FRACTION.search, periods)):
                     return None
-            return index if 2 * sum(map(bool, map(_PERIOD.fullmatch, below))) <= len(below) - below.count("") else None
+            are_near = all(abs(int(a[:4]) - int(b[:4])) <= _MOST_YEARS_APART for a, b in pairwise(periods))
+            alike = _PERIOD if are_near else _LIKE_A_PERIOD
+            return index if 2 * sum(map(bool, map(alike.fullmatch, below))) <= len(below) - below.count("") else None
         return None
 
     def _recurs(self, index: int) -> bool:
