@@ -381,6 +381,11 @@ class Schema:
             row = None if table.line else 0
             faults = [Fault(row, name, f"the {roles.get(name, 'feature')} is absent") for name in lacking]
             needs = [f"{quote(name)} is the model's {role}, which every row needs" for name, role in roles.items()]
+            needs += [
+                f"the model has no value to fill {quote(each.name)} with"
+                for each in self.features
+                if each.name in lacking and not each.takes_gaps
+            ][:1]
             advice = "; ".join(needs) or "send null, or an empty cell, to have a value imputed"
             if self.unnamed_width and table.line:
                 advice = "training had no header, so set header=false if the first row is data"
