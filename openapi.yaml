@@ -8271,9 +8271,9 @@ components:
         version: {type: integer}
         set_at: {type: string}
         recorded_count: {type: integer}
-        failed_count: {type: integer, description: 'Of calls that it could not score, as for want of a column.'}
-        dropped_count: {type: integer, description: 'The backlog was full, the server was stopping, or the database failed.'}
-        pending_count: {type: integer, description: 'Still to be scored, or lost with a process that was killed.'}
+        failed_count: {type: integer, description: 'That it could not score, as for want of a column.'}
+        dropped_count: {type: integer, description: 'The backlog was full, the server stopped, or the database failed.'}
+        pending_count: {type: integer, description: Still to be scored.}
         last_failure:
           anyOf:
           - {type: string}
