@@ -165,7 +165,7 @@ def test_a_later_gap_in_a_very_large_table_gets_a_value_near_the_median(weighted
     weights = np.linspace(1, 5, len(X)) if weighted else np.ones(len(X))
     model = fit(X, X.sum(axis=1), weights=weights, weight_kind="precision", penalty=0, folds=0)
     fills = model.predict(np.where(np.eye(40), np.nan, 0.0))
-    assert_allclose(weights @ (X < fills) / weights.sum(), 0.5, atol=0.02)
+    assert_allclose(weights @ (fills > X) / weights.sum(), 0.5, atol=0.02)
 
 
 def test_a_large_report_is_the_same_on_one_thread_as_on_several_and_from_unaligned_numbers():

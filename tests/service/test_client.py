@@ -60,7 +60,7 @@ def pauses(monkeypatch):
 
 def test_every_route_has_a_method_and_every_method_a_route(tmp_path):
     played = Played(ok())
-    given = {"data": ROWS, "file": b"zip", "version": 1, "path": tmp_path / "rows.csv"}
+    given = {"data": ROWS, "equation": {}, "file": b"zip", "version": 1, "path": tmp_path / "rows.csv"}
     for name in set(METHODS) - {"import_estimator", "predict_table", "v2"}:
         method = getattr(played.client, name)
         places = [
