@@ -5,7 +5,6 @@ in a format that its content decides. So an endpoint declares it as a dependency
 """
 
 import asyncio
-import hashlib
 import io
 import re
 import secrets
@@ -59,8 +58,6 @@ class Call:
     headers: dict[str, str] = field(default_factory=dict)
     scopes: tuple[str, ...] | None = None
     """Those of the caller's key, if one was needed."""
-    sha256: str | None = None
-    """Of a large body that is itself a file to fit, which is hashed as it arrives."""
 
 
 class RequestBody:
@@ -68,8 +65,6 @@ class RequestBody:
 
     _file: IO[bytes] | None = None
     _cleanup: ExitStack | None = None
-    _digest: "hashlib._Hash | None" = None
-    _storing: asyncio.Future[Any] | None = None
 
     def __init__(self, request: Request, schema: type[RequestModel], settings: Settings) -> None:
         self.request = request
@@ -80,8 +75,6 @@ class RequestBody:
         pass
 
     async def __aexit__(self, *_error: object) -> None:
-        if self._storing is not None:
-            await asyncio.gather(self._storing, return_exceptions=True)
         if self._cleanup is not None:
             await asyncio.to_thread(self._cleanup.close)
 
@@ -93,7 +86,6 @@ class RequestBody:
         declared = headers.get(b"content-length", b"")
         if declared.isdigit() and int(declared) > most:
             raise self._too_large(most)
-        content_type = headers.get(b"content-type", b"").decode("latin-1")
         chunks: list[bytes] = []
         size = spooled = 0
         started = time.monotonic()
@@ -109,9 +101,7 @@ class RequestBody:
             if size > IN_MEMORY_BYTES and (not more or size - spooled > IN_MEMORY_BYTES):
                 if not spooled and when_large is not None:
                     await when_large()
-                if not spooled and self.schema.body_limit == "max_fit_bytes" and not is_form(content_type):
-                    self._digest = hashlib.sha256()
-                await self._store(chunks, is_last=not more)
+                await asyncio.to_thread(self._spool, chunks)
                 chunks = []
                 spooled = size
             if not more:
@@ -120,21 +110,12 @@ class RequestBody:
         return Call(
             scope["path_params"],
             scope["query_string"],
-            content_type,
+            headers.get(b"content-type", b"").decode("latin-1"),
             headers.get(b"accept", b"").decode("latin-1"),
             self._closed_file() if spooled else b"".join(chunks),
             {name.decode(): headers[name].decode("latin-1") for name in _CARRIED_HEADERS.intersection(headers)},
             scope.get("auth"),
-            None if self._digest is None else self._digest.hexdigest(),
         )
-
-    async def _store(self, chunks: list[bytes], is_last: bool) -> None:
-        """Write and hash some chunks in a thread, while the next ones arrive."""
-        if self._storing is not None:
-            await asyncio.shield(self._storing)
-        self._storing = asyncio.ensure_future(asyncio.to_thread(self._spool, chunks))
-        if is_last:
-            await asyncio.shield(self._storing)
 
     async def on_disk(self, content: bytes | Path) -> Path:
         """Give the body as a file, however small it is."""
@@ -174,8 +155,6 @@ class RequestBody:
                 self._cleanup.enter_context(locked(folder, wait=True))
                 self._file = self._cleanup.enter_context((folder / "body").open("wb", buffering=0))
             for chunk in chunks:
-                if self._digest is not None:
-                    self._digest.update(chunk)
                 view = memoryview(chunk)
                 while view:
                     view = view[self._file.write(view) :]

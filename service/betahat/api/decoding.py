@@ -62,7 +62,6 @@ class Decoded(NamedTuple):
     file: Source
     large: LargeFile | None = None
     """The rows, where they are left in their file."""
-    sha256: str | None = None
 
     @property
     def model(self) -> str | None:
@@ -74,7 +73,7 @@ class Decoded(NamedTuple):
 
     @property
     def sent(self) -> Sent:
-        return Sent(self.file, self.given, self.sha256)
+        return Sent(self.file, self.given)
 
     def options(self, group: type[T]) -> T:
         return options_of(group, self.given)
@@ -119,8 +118,7 @@ def decode(
         given = merged_options(typed_options(pairs, schema, table if stored is None else stored.header()), sent)
     is_option = isinstance(given.get("logits"), bool) and "logits" in schema.option_types()
     logits = None if is_option else given.pop("logits", None)
-    data = Data(table, given.pop("y", None), given.pop("probabilities", None), logits, stored)
-    return Decoded(given, data, source, sha256=call.sha256)
+    return Decoded(given, Data(table, given.pop("y", None), given.pop("probabilities", None), logits, stored), source)
 
 
 def decode_options(call: Call, schema: type[RequestModel]) -> dict[str, Any]:

@@ -26,8 +26,6 @@ class Sent:
 
     file: Source = b""
     options: Mapping[str, Any] = field(default_factory=dict)
-    sha256: str | None = None
-    """Of the file, if that is known already."""
 
 
 def provenance(operation: str, options: Options, data: Data, sent: Sent) -> dict[str, Any]:
@@ -68,7 +66,7 @@ def fitted_on(reports: Mapping[str, Mapping[str, Any]], options: Options, data: 
 
 def _data_hash(data: Data, sent: Sent, lists: dict[str, Any]) -> str:
     if data.dataset is None:
-        return _file_hash(sent.file, sent.sha256) or _cells_hash(data, lists)
+        return _file_hash(sent.file) or _cells_hash(data, lists)
     stored: str = data.dataset.summary["sha256"]
     if data.y is None and not lists:
         return stored
@@ -84,13 +82,13 @@ def _writable(value: Any) -> Any:
     return float(max(-1e300, min(value, 1e300))) if isinstance(value, int) and abs(value) >= 2**63 else value
 
 
-def _file_hash(file: Source, known: str | None) -> str | None:
+def _file_hash(file: Source) -> str | None:
     """Hash the file, or return None for a JSON object, in which options and spacing stand among the data."""
     with file.open("rb") if isinstance(file, Path) else io.BytesIO(file) as stream:
         if stream.read(4096).removeprefix(b"\xef\xbb\xbf").lstrip()[:1] in (b"{", b""):
             return None
         stream.seek(0)
-        return known or hashlib.file_digest(stream, "sha256").hexdigest()
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _cells_hash(data: Data, lists: dict[str, Any]) -> str:
