@@ -1,5 +1,6 @@
 """Each limit, on a server that has them all set low."""
 
+import glob
 import gzip
 import os
 import select
@@ -48,7 +49,8 @@ def server(uploads):
 
 
 def spooled(uploads):
-    return list(uploads.glob("*/*"))
+    """The files of the uploads. Unlike pathlib's, this glob passes over a folder that goes while it is read."""
+    return [uploads / name for name in glob.glob("*/*", root_dir=uploads)]
 
 
 def table(columns=1, levels=2, classes=2):
