@@ -2,7 +2,7 @@
 
 A page is a caller of the HTTP API like any other, though in the same process. It sends an `ApiCall` to the application
 with its visitor's key, and lays out the answer. So scopes, limits and checks are the API's own, and any call can be
-shown as a curl command. Nothing is kept between requests, so any replica will do.
+shown as a curl command. No process keeps anything between requests, so any replica will do.
 """
 
 import asyncio

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import secrets
 import typing
 from collections.abc import Mapping
 from importlib.resources import files
@@ -74,6 +75,7 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.globals |= {"address": address, "asset": asset_address, "wording": wording, "PAIRED": PAIRED, "zip": zip}
 _TEMPLATES.globals["METRICS"] = {name: metric for name, metric in METRICS.items() if metric.about or name == "brier"}
+_TEMPLATES.globals["once"] = lambda: secrets.token_hex(16)  # For `results.once`.
 _FUNCTIONS = (
     calibration_tables, class_names, coefficient_tables, comparison_tables, further_tables, repair_table, settings,
     summary.errors_in_words, summary.offset_in_words, summary.out_of_time_in_words, summary.outcome_in_words,

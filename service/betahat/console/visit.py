@@ -19,10 +19,11 @@ from betahat.api.bodies import Form, read_form
 from betahat.api.options import query_pairs
 from betahat.api.problems import ProblemError
 from betahat.api.responses import as_json
+from betahat.api.workers import Workers
 from betahat.console.rendering import query_of, render
 from betahat.errors import SlowUploadError
 from betahat.operations.access import Access, Scope
-from betahat.settings import Settings
+from betahat.operations.service import Service
 from betahat.store.keys import Key, fingerprint
 from betahat_models.core.errors import BetahatError, LimitError
 
@@ -77,9 +78,11 @@ class Visit:
         self.request = request
         self.secret = request.cookies.get(COOKIE)
         self.upload = PassingUpload(request.receive, request.headers.get("content-type", ""))
-        self._service: FastAPI = request.app.state.service_app
-        self.access: Access = self._service.state.access
-        self.settings: Settings = self._service.state.service.settings
+        self._app: FastAPI = request.app.state.service_app
+        self.access: Access = self._app.state.access
+        self.service: Service = self._app.state.service
+        self.workers: Workers = self._app.state.workers
+        self.settings = self.service.settings
 
     @property
     def key(self) -> Key | None:
@@ -122,7 +125,7 @@ class Visit:
         headers = {**call.headers, **({} if self.secret is None else {"authorization": f"Bearer {self.secret}"})}
         scope = {
             "type": "http",
-            "app": self._service,
+            "app": self._app,
             "method": call.method,
             "path": call.decoded_path,
             "query_string": query_of(call.query).encode(),

@@ -45,6 +45,10 @@ def expire_records(service: Service) -> None:
         _log.info("Deleted %s of %s, past the retention of %g days", counted(count, "record"), version, days)
 
 
+def expire_results(service: Service) -> None:
+    service.results.expire()
+
+
 def store_retention(service: Service, is_server: bool) -> None:
     """Put a server's variables in the store. A worker's are only compared with it, so they delete nothing."""
     retention, settings = Retention(service.database), service.settings
@@ -89,7 +93,7 @@ def _run_chores(service: Service, stopped: threading.Event) -> None:
     while not stopped.wait(wait):
         with suppress(StoreError):
             wait = min(_EVERY_SECONDS, max(0.5, 86_400 * min(_days(service)) / 10))
-        for chore in (expire_jobs, expire_records, datasets.remove_leftovers):
+        for chore in (expire_jobs, expire_records, expire_results, datasets.remove_leftovers):
             try:
                 chore(service)
             except Exception as error:

@@ -12,6 +12,7 @@ from betahat.store.database import Database
 from betahat.store.datasets import DatasetStore
 from betahat.store.jobs import Claim, JobStore
 from betahat.store.predictions import Recorder
+from betahat.store.results import ResultStore
 from betahat.store.shadows import ShadowStore
 from betahat.store.versions import AliasStore, VersionStore
 from betahat_models.core.errors import Limits, Progress, unwatched
@@ -77,6 +78,10 @@ class Service:
     @property
     def jobs(self) -> JobStore:
         return JobStore(self.database)
+
+    @property
+    def results(self) -> ResultStore:
+        return ResultStore(self.database)
 
     def model(self, reference: str | None) -> Loaded:
         return self.registry.get(parse_reference(reference), self.may_wait)

@@ -19,12 +19,12 @@ from betahat.store import tables
 from betahat.store.database import FILE_NAME, LOCK_SECONDS, Database, count_rows, revision_of, sync
 from betahat.store.jobs import State
 from betahat.store.keys import Scope, add_key
-from betahat.store.tables import changes, dataset_parts, jobs, keys, names, retention, versions
+from betahat.store.tables import changes, dataset_parts, jobs, keys, names, results, retention, versions
 
 _BATCH_ROWS = 5_000
 _BATCH_BYTES = 8 * 2**20
-_TABLES = [table for table in tables.metadata.sorted_tables if table is not changes]
-"""Each comes after those that it refers to."""
+_TABLES = [table for table in tables.metadata.sorted_tables if table not in (changes, results)]
+"""Each comes after those that it refers to. A result is kept for a day, so no backup holds one."""
 _KEY_IN_FORCE = sa.select(sa.exists().where(keys.c.revoked_at.is_(None)))
 
 _files = sa.Table(
@@ -106,6 +106,7 @@ def new_backup(database: Database, target: Path, replace: bool) -> Iterator[Back
             with copy.writing() as connection:
                 _files.drop(connection, checkfirst=True)  # The store may itself be a backup, put in its place.
                 _files.create(connection)
+                connection.execute(results.delete())
             yield Backup(copy)
         (folder / FILE_NAME).chmod(0o600)
         (folder / FILE_NAME).replace(target)

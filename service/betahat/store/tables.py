@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0007"
+REVISION = "0008"
 
 metadata = sa.MetaData()
 
@@ -136,6 +136,17 @@ dataset_parts = sa.Table(
     sa.Column("lease_until", sa.Double, nullable=False),
     sa.Column("segments", sa.LargeBinary),
     sa.Column("deleted", sa.Double),  # When its data set was.
+)
+
+# What a form of the console led to. The owner is a key's id, or empty where the service asks for none.
+results = sa.Table(
+    "results",
+    metadata,
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("part", sa.Integer, primary_key=True),
+    sa.Column("owner", sa.String(16), nullable=False),
+    sa.Column("written", sa.Double, nullable=False),
+    sa.Column("content", sa.LargeBinary, nullable=False),
 )
 
 retention = sa.Table(
