@@ -133,7 +133,7 @@ def test_the_form_gives_its_options_to_the_fit_and_is_filled_in_from_them_again(
     }
     assert "must be a model's name" in text_of(client.post(form, data=fields | {"model": "a b"}, headers=OWN), 422)
     failed = job_ending(client, client.post(form, data=fields | {"penalty": "-1"}, headers=OWN))
-    assert "Penalty must be at least 0" in text_of(failed) and 'name="penalty" value="-1"' in failed.text
+    assert "“Penalty” must be at least 0" in text_of(failed) and 'name="penalty" value="-1"' in failed.text
     page = job_ending(client, client.post(form, data=fields | {"penalty": "0.5"}, headers=OWN))
     report = answer(client.get("/models/console-form"))
     assert [(each["name"], each["type"]) for each in report["features"]] == [("x", "number"), ("code, short", "text")]

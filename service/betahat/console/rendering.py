@@ -12,7 +12,7 @@ from urllib.parse import quote, urlencode
 import jinja2
 
 from betahat import rounding
-from betahat.console import wording
+from betahat.console import messages, wording
 from betahat.plots.tables import calibration_tables, coefficient_tables, comparison_tables, further_tables, repair_table
 from betahat.plots.wording import METRICS, PAIRED, class_names, settings
 from betahat_models.core.declared import Options, alternatives
@@ -92,10 +92,12 @@ _TEMPLATES.filters |= {
     "extent": rounding.extent,
     "figure": rounding.figure,
     "interval": rounding.interval,
-    "moment": wording.moment,
+    "moment": messages.moment,
     "percent": rounding.percent,
     "rate": rounding.rate,
     "reference": reference,
+    "row_name": messages.row_name,
+    "said": wording.said,
     "sentence": wording.sentence,
     "size": wording.size,
     "typeable": rounding.typeable,

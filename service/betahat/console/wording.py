@@ -1,9 +1,9 @@
 """The console's words for what the API says in codes, and for its sizes and times."""
 
 from collections.abc import Collection
-from datetime import datetime
 from typing import Any, NamedTuple
 
+from betahat.console.messages import reworded
 from betahat.plots.wording import SOURCES
 from betahat_models.families.family import Family
 from betahat_models.families.registry import matching
@@ -82,32 +82,42 @@ def verdict(report: dict[str, Any], codes: Collection[str] = ()) -> Verdict:
     """Split the verdict of a calibration or monitor report. It is doubtful beside a grave warning among `codes`."""
     headline, _, reason = report["verdict"].partition(": ")
     if any(warning["code"] in _FAILED for warning in report["warnings"]):
-        return Verdict(headline, sentence(reason), "bad")
+        return Verdict(headline, said(reason), "bad")
     tone = next((tone for start, tone in _TONES.items() if headline.startswith(start)), "doubtful")
-    return Verdict(headline, sentence(reason), "doubtful" if any(code in codes for code in GRAVE) else tone)
+    return Verdict(headline, said(reason), "doubtful" if any(code in codes for code in GRAVE) else tone)
 
 
 def comparison_verdict(comparison: dict[str, Any]) -> Verdict:
     """Split the verdict of a comparison, whose tone is that of its status."""
     headline, _, reason = comparison["verdict"].partition(": ")
     tone = {"better": "good", "no_difference": "plain"}.get(comparison["status"], "doubtful")
-    return Verdict(headline, sentence(reason), tone)
+    return Verdict(headline, said(reason), tone)
 
 
 def warnings(*reports: dict[str, Any]) -> dict[str, list[str]]:
-    """List each message once, under its code, the grave ones first. One that only repeats a verdict is left out."""
-    said = {report.get("verdict") for report in reports}
+    """List each message once, reworded, under its code, the grave ones first. Leave out repeats of a verdict."""
+    seen = {report.get("verdict") for report in reports}
     messages: dict[str, list[str]] = {}
     for warning in (warning for report in reports for warning in report["warnings"]):
-        if warning["message"] not in said:
-            said.add(warning["message"])
-            messages.setdefault(warning["code"], []).append(warning["message"])
+        if warning["message"] not in seen:
+            seen.add(warning["message"])
+            messages.setdefault(warning["code"], []).append(said(warning["message"], warning.get("column")))
     return dict(sorted(messages.items(), key=lambda entry: entry[0] not in GRAVE))
 
 
 def advice(problem: dict[str, Any]) -> str:
     otherwise = "Try again in a moment." if problem["status"] in (408, 503) else "Change that, and try again."
     return _ADVICE.get(problem["code"], otherwise)
+
+
+def said(message: str, *columns: str | None, is_typed: bool = False) -> str:
+    """Write any message of the API as a sentence in the console's words. It may be about `columns`."""
+    return sentence(reworded(message, columns, is_typed))
+
+
+def refusal(problem: dict[str, Any], is_typed: bool = False) -> str:
+    """Write the cause of a refusal as a sentence in the console's words."""
+    return said(problem["detail"], *(error["column"] for error in problem.get("errors", [])), is_typed=is_typed)
 
 
 def sentence(text: str) -> str:
@@ -120,8 +130,3 @@ def sentence(text: str) -> str:
 def size(count: float) -> str:
     unit = min(max(int(count).bit_length() - 1, 0) // 10, 3)
     return f"{count / 1024**unit:,.{int(unit > 0)}f}".removesuffix(".0") + " " + ("bytes", "KiB", "MiB", "GiB")[unit]
-
-
-def moment(text: str) -> str:
-    when = datetime.fromisoformat(text)
-    return f"{when.day} {when:%b %Y, %H:%M} UTC"
