@@ -1,17 +1,20 @@
-"""deploy/nginx.conf in a real nginx, before two replicas of which the first to be asked loses its answer."""
+"""deploy/nginx.conf in a real nginx, with TLS, and before replicas of which the first to be asked loses its answer."""
 
 import re
 import resource
 import shutil
 import socket
+import ssl
 import subprocess
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
 
+from betahat.store.database import Database
+from betahat.store.keys import KeyStore, Scope
 from tests.integration.checks import LINE, answer, eventually, fitted
 from tests.server import ROOT, free_port, running_server, stop
 
@@ -43,39 +46,48 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+@contextmanager
+def running_nginx(folder, replicas, certificate=None):
+    """Gives its port. With a certificate, whose file holds its key too, it speaks TLS."""
+    if shutil.which("nginx") is None:
+        pytest.skip("nginx is not installed")
+    port = free_port()
+    tls = f" ssl; ssl_certificate {certificate}; ssl_certificate_key {certificate}" if certificate else ""
+    config = (ROOT / "deploy" / "nginx.conf").read_text().replace("/tmp/", f"{folder}/")
+    for pattern, local in {
+        r"resolver .*": "",
+        r"server replica:.*": replicas,
+        r"listen .*": f"listen 127.0.0.1:{port}{tls};",
+    }.items():
+        config, count = re.subn(pattern, local, config)
+        assert count == 1
+    (folder / "nginx.conf").write_text(config)
+    command = ["nginx", "-e", "stderr", "-c", folder / "nginx.conf", "-g", "daemon off; master_process off;"]
+    process = subprocess.Popen(command)
+    try:
+        eventually(lambda: is_listening(port))
+        yield port
+    finally:
+        stop(process)
+
+
 @pytest.fixture(scope="module")
 def proxy(tmp_path_factory):
     """A client of nginx, and a function that sends a request whose first answer is lost."""
-    if shutil.which("nginx") is None:
-        pytest.skip("nginx is not installed")
-    folder, port, cuts = tmp_path_factory.mktemp("proxy"), free_port(), []
+    folder, cuts = tmp_path_factory.mktemp("proxy"), []
     with (
         running_server(folder / "data", run_jobs=False, record=True) as server,
         replica(server.client, cuts) as first,
         replica(server.client, cuts) as second,
+        running_nginx(folder, first + second) as port,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client,
     ):
-        config = (ROOT / "deploy" / "nginx.conf").read_text().replace("/tmp/", f"{folder}/")
-        for pattern, local in {
-            r"resolver .*": "",
-            r"server replica:.*": first + second,
-            r"listen .*": f"listen 127.0.0.1:{port};",
-        }.items():
-            config, count = re.subn(pattern, local, config)
-            assert count == 1
-        (folder / "nginx.conf").write_text(config)
-        command = ["nginx", "-e", "stderr", "-c", folder / "nginx.conf", "-g", "daemon off; master_process off;"]
-        process = subprocess.Popen(command)
 
         def cut_off(method, url, **request):
             cuts.append(None)
             return client.request(method, url, **request)
 
-        try:
-            eventually(lambda: is_listening(port))
-            yield client, cut_off
-        finally:
-            stop(process)
+        yield client, cut_off
 
 
 def test_a_write_whose_answer_is_lost_is_not_repeated(proxy):
@@ -112,3 +124,30 @@ def test_callers_that_stall_in_their_headers_lock_nobody_out(proxy):
             stalled = stack.enter_context(socket.create_connection(("127.0.0.1", client.base_url.port), timeout=20))
             stalled.sendall(b"GET /healthz HTTP/1.1\r\n")
         answer(client.get("/healthz", headers={"connection": "close"}))
+
+
+def test_behind_tls_the_consoles_cookie_is_secure_and_never_sent_in_the_clear(tmp_path):
+    certificate = tmp_path / "localhost.pem"
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=betahat -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(["openssl", *request.split(), "-keyout", certificate, "-out", certificate], check=True)
+    with closing(Database(tmp_path / "data")) as database:
+        secret = KeyStore(database).create("analyst", [Scope.ADMIN])[1]
+    with (
+        running_server(tmp_path / "data", run_jobs=False) as server,
+        running_nginx(tmp_path, f"server 127.0.0.1:{server.port};", certificate) as port,
+        httpx.Client(verify=ssl.create_default_context(cafile=certificate), timeout=60, trust_env=False) as browser,
+    ):
+        secure, plain = f"https://127.0.0.1:{port}", f"http://127.0.0.1:{server.port}"
+
+        def is_signed_in(origin):
+            page = browser.get(f"{origin}/", headers={"accept": "text/html"}, follow_redirects=True)
+            assert str(page.url).startswith(origin)
+            return page.url.path != "/console/sign-in"
+
+        entered = browser.post(f"{secure}/console/sign-in", data={"key": secret}, headers={"origin": secure})
+        assert {"HttpOnly", "Secure", "SameSite=lax"} <= set(entered.headers["set-cookie"].split("; "))
+        assert is_signed_in(secure) and not is_signed_in(plain)
+        browser.post(f"{secure}/console/sign-out", headers={"origin": secure})
+        assert not is_signed_in(secure)
+        browser.post(f"{plain}/console/sign-in", data={"key": secret}, headers={"origin": plain})
+        assert is_signed_in(plain)  # A cookie that was always Secure would lock out whoever has no TLS.

@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import httpx
 import pytest
 
 from betahat.store.database import Database
@@ -89,16 +90,38 @@ def test_a_replica_follows_releases_and_no_request_fails_meanwhile(replicas):
         assert caller.exception() is None and versions == sorted(versions) and set(versions) <= {1, 2, 3, 4, 5}
 
 
-def test_a_replica_follows_a_delete_and_a_revoked_key(replicas):
-    one, other, keys = replicas
+def test_a_replica_follows_a_delete(replicas):
+    one, other, _ = replicas
     fitted(one, "gone")
     assert (served(other, "gone"), served(other, "gone:1", as_csv=True)) == (1, 1)
     one.delete("/models/gone")
     eventually(lambda: (served(other, "gone"), served(other, "gone:1", as_csv=True)) == (404, 404))
-    key = {"authorization": f"Bearer {keys.create('brief', [Scope.PREDICT])[1]}"}
-    eventually(lambda: other.get("/models", headers=key).is_success)
-    keys.revoke("brief")
-    eventually(lambda: other.get("/models", headers=key).status_code == 401)
+
+
+def test_a_revoked_key_stops_working_on_every_replica_in_the_api_and_the_console(replicas):
+    one, other, keys = replicas
+    secret = keys.create("brief", [Scope.ADMIN])[1]
+    key = {"authorization": f"Bearer {secret}"}
+    eventually(lambda: all(each.get("/models", headers=key).is_success for each in (one, other)))
+    fitted(one, "guarded")
+    with httpx.Client(trust_env=False) as browser:
+
+        def post(replica, path, **fields):
+            origin = str(replica.base_url)
+            return browser.post(origin + path, data=fields, headers={"origin": origin})
+
+        def page(replica):
+            return browser.get(replica.base_url.join("/console/models/guarded"), follow_redirects=True)
+
+        post(one, "/console/sign-in", key=secret)
+        for replica in (one, other):
+            assert "guarded" in page(replica).raise_for_status().url.path
+        keys.revoke("brief")
+        for replica in (one, other):
+            eventually(lambda replica=replica: replica.get("/models", headers=key).status_code == 401)
+            assert page(replica).url.path == "/console/sign-in"
+            assert post(replica, "/console/sign-in", key=secret).status_code == 401
+            answer(replica.get("/models/guarded"))  # Other keys stay in force.
 
 
 @pytest.mark.usefixtures("postgresql")
