@@ -28,8 +28,9 @@ class Server:
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+    """A port that the system gives nobody else for a minute, since a closed connection lingers on it."""
+    with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
         return probe.getsockname()[1]
 
 

@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.client import HTTPResponse
 
 from betahat.api.schemas.resources import Problem
@@ -53,6 +53,13 @@ def eventually(condition):
         time.sleep(pause)
         pause = min(1.25 * pause, 0.15)  # Asking takes processor time from what is waited for.
     return value
+
+
+def present(folder, pattern, where=lambda path: True):
+    """The paths that match, in a folder that another process is changing. If one goes meanwhile, it looks again."""
+    while True:
+        with suppress(FileNotFoundError):
+            return [path for path in folder.glob(pattern) if where(path)]
 
 
 def _living():

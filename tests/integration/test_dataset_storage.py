@@ -16,7 +16,17 @@ from betahat.store.datasets import DatasetStore
 from betahat.store.keys import KeyStore, Scope
 from tests import minio
 from tests.cluster import running_cluster
-from tests.integration.checks import answer, betahat, descendants, eventually, have_ended, job_when, open_post, refusal
+from tests.integration.checks import (
+    answer,
+    betahat,
+    descendants,
+    eventually,
+    have_ended,
+    job_when,
+    open_post,
+    present,
+    refusal,
+)
 from tests.server import environment, running_server, running_worker
 
 _NUMBERS = np.random.default_rng(0).normal(size=(6, 500))
@@ -130,7 +140,7 @@ def test_a_replica_that_lacks_the_storage_adds_no_part_and_strands_no_file(postg
         assert estimates(owner.client, dataset) == ESTIMATES
         assert other.client.delete(f"/datasets/{dataset}").status_code == 204
     with running_server(tmp_path / "a", **store):
-        eventually(lambda: not any(tmp_path.glob("*/datasets/*")))
+        eventually(lambda: not present(tmp_path, "*/datasets/*"))
 
 
 def test_a_streamed_check_ends_when_its_caller_hangs_up(tmp_path):
@@ -149,10 +159,10 @@ def test_failures_leave_nothing_behind_and_keys_keep_to_their_scopes(tmp_path):
     slow = b"x,city\n" + b'1,"a\nb"\n' * 2_000_000
 
     def left(*folders):
-        return [path for folder in folders for path in (tmp_path / folder).glob("*")]
+        return [path for folder in folders for path in present(tmp_path / folder, "*")]
 
     def is_reading():
-        return any((tmp_path / "uploads").glob("*/segments"))
+        return present(tmp_path / "uploads", "*/segments")
 
     with running_server(tmp_path, job_lease_seconds=1) as server:
         refusal(
@@ -168,7 +178,8 @@ def test_failures_leave_nothing_behind_and_keys_keep_to_their_scopes(tmp_path):
         eventually(lambda: not left("uploads"))
         with open_post(server, "/datasets", len(slow), slow):
             eventually(is_reading)
-            for process in (server.process.pid, *descendants(server.process.pid)):
+            server.process.send_signal(signal.SIGSTOP)  # So that it neither reaps a child nor tidies after one.
+            for process in (*descendants(server.process.pid), server.process.pid):
                 os.kill(process, signal.SIGKILL)
     assert left("uploads") and not left("datasets")
 

@@ -19,7 +19,7 @@ import orjson
 import pyarrow as pa
 import pytest
 
-from tests.integration.checks import answer, descendants, eventually, fitted, have_ended, open_post, refusal
+from tests.integration.checks import answer, descendants, eventually, fitted, have_ended, open_post, present, refusal
 from tests.server import running_server
 
 MIB = 2**20
@@ -36,8 +36,7 @@ def peak_bytes(server):
 
 
 def unnamed_files(server):
-    files = Path(f"/proc/{server.process.pid}/fd").iterdir()
-    return [file for file in files if "(deleted)" in os.path.realpath(file)]
+    return present(Path(f"/proc/{server.process.pid}/fd"), "*", lambda file: "(deleted)" in str(file.readlink()))
 
 
 @pytest.fixture(scope="module")

@@ -25,6 +25,7 @@ from tests.integration.checks import (
     have_ended,
     job_when,
     pending_fit,
+    present,
     read_problem,
     refusal,
     submitted,
@@ -159,7 +160,7 @@ def test_a_job_outlives_its_server_and_a_killed_worker_and_leaves_no_data_behind
             worker.terminate()
             assert worker.wait(60) == 0
         assert answer(client.get(f"/jobs/{endless}"))["state"] == "queued"
-        assert (version_count(client, "default"), list(elsewhere.glob("jobs/*"))) == (1, [])
+        assert (version_count(client, "default"), present(elsewhere, "jobs/*")) == (1, [])
 
 
 def jobs_with_bodies(database):

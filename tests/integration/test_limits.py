@@ -1,6 +1,5 @@
 """Each limit, on a server that has them all set low."""
 
-import glob
 import gzip
 import os
 import select
@@ -10,7 +9,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.integration.checks import LINE, answer, eventually, fitted, open_post, read_problem, refusal
+from tests.integration.checks import LINE, answer, eventually, fitted, open_post, present, read_problem, refusal
 from tests.server import running_server
 from tests.service.tampering import members_of, sealed
 
@@ -49,8 +48,7 @@ def server(uploads):
 
 
 def spooled(uploads):
-    """The files of the uploads. Unlike pathlib's, this glob passes over a folder that goes while it is read."""
-    return [uploads / name for name in glob.glob("*/*", root_dir=uploads)]
+    return present(uploads, "*/*")
 
 
 def table(columns=1, levels=2, classes=2):
