@@ -2274,6 +2274,26 @@ paths:
         schema: {type: string, description: '`name`, `name:3`, `name@alias` or `name@latest`.', title: Ref}
         description: '`name`, `name:3`, `name@alias` or `name@latest`.'
         example: churn:2
+      - name: expected_live
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: integer, minimum: 0, exclusiveMaximum: 1000000000}
+          - {type: 'null'}
+          description: Refuse unless the bare name then stands for this version, or with 0, none.
+          title: Expected Live
+        description: Refuse unless the bare name then stands for this version, or with 0, none.
+      - name: expected_latest
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: integer, minimum: 1, exclusiveMaximum: 1000000000}
+          - {type: 'null'}
+          description: Refuse unless this is the model's newest version.
+          title: Expected Latest
+        description: Refuse unless this is the model's newest version.
       responses:
         '204': {description: Successful Response}
         '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
@@ -3373,8 +3393,8 @@ paths:
         example: staging
       - name: expected_version
         in: query
-        description: Refuse unless the alias points at this version.
-        schema: {exclusiveMaximum: 1000000000, minimum: 1, type: integer}
+        description: Refuse unless it is at this version now, or with 0, is not set.
+        schema: {exclusiveMaximum: 1000000000, minimum: 0, type: integer}
       - name: version
         in: query
         description: The version to point at. It must be given.
@@ -3474,6 +3494,26 @@ paths:
         schema: {type: string, description: 'Such as `production`, for which a bare name then stands.', title: Alias}
         description: Such as `production`, for which a bare name then stands.
         example: staging
+      - name: expected_version
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: integer, minimum: 0, exclusiveMaximum: 1000000000}
+          - {type: 'null'}
+          description: Refuse unless it is at this version now, or with 0, is not set.
+          title: Expected Version
+        description: Refuse unless it is at this version now, or with 0, is not set.
+      - name: expected_live
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: integer, minimum: 0, exclusiveMaximum: 1000000000}
+          - {type: 'null'}
+          description: Refuse unless the bare name then stands for this version, or with 0, none.
+          title: Expected Live
+        description: Refuse unless the bare name then stands for this version, or with 0, none.
       responses:
         '204': {description: Successful Response}
         '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
@@ -3511,7 +3551,11 @@ paths:
         example: staging
       - name: expected_version
         in: query
-        description: Refuse unless the alias points at this version.
+        description: Refuse unless it is at this version now, or with 0, is not set.
+        schema: {exclusiveMaximum: 1000000000, minimum: 0, type: integer}
+      - name: version
+        in: query
+        description: Refuse unless it returns to this version. A repeat then changes nothing.
         schema: {exclusiveMaximum: 1000000000, minimum: 1, type: integer}
       responses:
         '200':
@@ -3554,6 +3598,10 @@ paths:
         schema: {type: string, description: A model's name., title: Name}
         description: A model's name.
         example: churn
+      - name: expected_version
+        in: query
+        description: Refuse unless it is at this version now, or with 0, is not set.
+        schema: {exclusiveMaximum: 1000000000, minimum: 0, type: integer}
       - name: version
         in: query
         description: The version to try out. It must be given.
@@ -3631,6 +3679,16 @@ paths:
         schema: {type: string, description: A model's name., title: Name}
         description: A model's name.
         example: churn
+      - name: expected_version
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: integer, minimum: 0, exclusiveMaximum: 1000000000}
+          - {type: 'null'}
+          description: Refuse unless it is at this version now, or with 0, is not set.
+          title: Expected Version
+        description: Refuse unless it is at this version now, or with 0, is not set.
       responses:
         '204': {description: Successful Response}
         '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
@@ -4348,6 +4406,16 @@ paths:
         required: true
         schema: {type: string, description: 'A data set''s id: copy `id` from the answer of `POST /datasets`.', title: Id}
         description: 'A data set''s id: copy `id` from the answer of `POST /datasets`.'
+      - name: expected_row_count
+        in: query
+        required: false
+        schema:
+          anyOf:
+          - {type: integer, minimum: 0}
+          - {type: 'null'}
+          description: Refuse unless it has this many rows.
+          title: Expected Row Count
+        description: Refuse unless it has this many rows.
       responses:
         '204': {description: Successful Response}
         '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
@@ -4897,13 +4965,18 @@ components:
           anyOf:
           - {type: integer}
           - {type: 'null'}
+        rollback_version:
+          anyOf:
+          - {type: integer}
+          - {type: 'null'}
+          description: Where a rollback would lead. Null where it would be refused.
         history:
           items: {$ref: '#/components/schemas/AliasMove'}
           type: array
           description: Newest first.
       additionalProperties: true
       type: object
-      required: [action, version, previous_version, moved_at, model, alias, total, next_offset, history]
+      required: [action, version, previous_version, moved_at, model, alias, total, next_offset, rollback_version, history]
       title: AliasHistory
     AliasList:
       properties:
@@ -8518,9 +8591,9 @@ components:
       properties:
         expected_version:
           anyOf:
-          - {exclusiveMaximum: 1000000000, minimum: 1, type: integer}
+          - {exclusiveMaximum: 1000000000, minimum: 0, type: integer}
           - {type: 'null'}
-          description: Refuse unless the alias points at this version.
+          description: Refuse unless it is at this version now, or with 0, is not set.
         version:
           anyOf:
           - {exclusiveMaximum: 1000000000, minimum: 1, type: integer}
@@ -11174,14 +11247,24 @@ components:
       properties:
         expected_version:
           anyOf:
+          - {exclusiveMaximum: 1000000000, minimum: 0, type: integer}
+          - {type: 'null'}
+          description: Refuse unless it is at this version now, or with 0, is not set.
+        version:
+          anyOf:
           - {exclusiveMaximum: 1000000000, minimum: 1, type: integer}
           - {type: 'null'}
-          description: Refuse unless the alias points at this version.
+          description: Refuse unless it returns to this version. A repeat then changes nothing.
       title: RollbackRequest
       type: object
     ShadowRequest:
       additionalProperties: false
       properties:
+        expected_version:
+          anyOf:
+          - {exclusiveMaximum: 1000000000, minimum: 0, type: integer}
+          - {type: 'null'}
+          description: Refuse unless it is at this version now, or with 0, is not set.
         version:
           anyOf:
           - {exclusiveMaximum: 1000000000, minimum: 1, type: integer}

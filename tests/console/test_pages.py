@@ -204,7 +204,7 @@ def test_replicas_take_turns_at_one_visit_under_the_limits_of_the_api(tmp_path):
         assert "max_fit_bytes" in text_of(first.client.post("/console/datasets", files={"file": CSV * 20}), 413)
         form = first.client.post("/console/datasets", files={"file": ("a.csv", CSV)}).headers["location"]
         page = job_ending(first.client, second.client.post(form, data={"model": "shared", "target": 1}))
-        assert "curl https://models.example/fit" in text_of(page) and secret not in page.text
+        assert "curl --fail-with-body https://models.example/fit" in text_of(page) and secret not in page.text
         refused = eventually(lambda: (got := second.client.get("/")).status_code == 429 and got)
         assert "Wait a minute" in text_of(refused, 429) and refused.headers["retry-after"]
 

@@ -197,6 +197,8 @@ def test_a_data_set_stands_for_rows(api, client, tmp_path):
     frame = pd.DataFrame(MATRIX, columns=["a", "b", "c"]).assign(y=Y)
     dataset = api.create_dataset(frame[:30], name="halves")["id"]
     assert api.extend_dataset(dataset, frame[30:])["row_count"] == api.dataset(dataset)["row_count"] == COUNT
+    with pytest.raises(betahat.ServiceError, match="dataset_grown"):
+        api.delete_dataset(dataset, expected_row_count=30)
     api.fit(dataset=dataset, target="y", model="client-stored", **QUICK)
     scored = api.predict(dataset=dataset, model="client-stored")
     expected = betahat_models.fit(frame, target="y", **QUICK).predict(frame)

@@ -146,6 +146,68 @@ def test_of_rival_moves_from_one_expected_version_one_wins(client):
     refusal(roll_back(client, "rivals", expected_version=winner), 409, "alias_moved")
 
 
+def released(client, model, *versions):
+    """Three versions, whose slopes are their numbers, of which these were production in turn."""
+    for slope in (1, 2, 3):
+        with_slope(client, model, slope)
+    for version in versions:
+        answer(point(client, model, version))
+
+
+def test_a_change_that_says_what_it_expects_happens_once_however_often_it_is_sent(client):
+    released(client, "twice", 1, 2, 3)
+    alias = "/models/twice/aliases/production"
+    for method, path, status, slope in [
+        ("POST", f"{alias}/rollback?expected_version=3&version=2", 200, 2),
+        ("DELETE", f"{alias}?expected_version=2&expected_live=3", 204, 3),
+        ("POST", f"{alias}/rollback?expected_version=0&version=2", 200, 2),
+        ("PUT", "/models/twice/shadow?expected_version=0&version=3", 200, 2),
+        ("DELETE", "/models/twice/shadow?expected_version=3", 204, 2),
+    ]:
+        with ThreadPoolExecutor(4) as threads:
+            responses = list(threads.map(client.request, [method] * 4, [path] * 4))
+        assert [response.status_code for response in responses] == [status] * 4
+        assert slope_of(client, "twice") == slope
+    history = answer(client.get(alias))
+    assert (history["total"], history["rollback_version"]) == (6, 1)
+    refusal(client.delete("/models/twice/shadow"), 404, "model_not_found")
+
+
+def test_a_change_that_expects_something_else_is_refused_and_says_what_is_there(client):
+    released(client, "stale", 1, 2)
+    answer(client.put("/models/stale/shadow?version=1"))
+    before, alias = answer(client.get("/models/stale/aliases")), "/models/stale/aliases/production"
+    for method, path, code, words in [
+        ("PUT", f"{alias}?version=3&expected_version=0", "alias_moved", "version 2 now, but no version was"),
+        ("DELETE", f"{alias}?expected_version=1", "alias_moved", "version 2 now, but version 1 was"),
+        ("DELETE", f"{alias}?expected_live=2", "versions_changed", "would get version 3"),
+        ("POST", f"{alias}/rollback?expected_version=2&version=3", "alias_moved", "leads to version 1"),
+        ("PUT", "/models/stale/shadow?version=3&expected_version=0", "shadow_changed", "is version 1"),
+        ("DELETE", "/models/stale/shadow?expected_version=3", "shadow_changed", "is version 1"),
+        ("DELETE", "/models/stale:3?expected_live=1", "versions_changed", "would get version 2"),
+        ("DELETE", "/models/stale:3?expected_latest=2", "versions_changed", "is version 3"),
+    ]:
+        assert words in refusal(client.request(method, path), 409, code)
+    for query, code in [("expected_version=-1", "invalid_option"), ("expected=2", "unknown_option")]:
+        refusal(client.delete(f"{alias}?{query}"), 422, code)
+    assert answer(client.get("/models/stale/aliases")) == before
+    assert client.delete("/models/stale:3?expected_live=2&expected_latest=3").status_code == 204
+
+
+def test_of_rival_first_shadows_one_wins(client):
+    released(client, "shaded")
+    paths = [f"/models/shaded/shadow?expected_version=0&version={version}" for version in (1, 2, 3)]
+    with ThreadPoolExecutor(3) as threads:
+        assert sorted(response.status_code for response in threads.map(client.put, paths)) == [200, 409, 409]
+
+
+def test_a_rollback_passes_over_the_version_that_the_alias_is_at(client):
+    released(client, "again", 1, 3)
+    client.delete("/models/again/aliases/production")
+    answer(point(client, "again", 3))
+    assert answer(roll_back(client, "again"))["version"] == 1
+
+
 def test_what_an_alias_points_at_cannot_be_deleted(client):
     for slope in (10, 20):
         answer(point(client, "held", with_slope(client, "held", slope)))
@@ -166,6 +228,8 @@ def test_what_an_alias_points_at_cannot_be_deleted(client):
         ("ab/aliases/x", '{"version": 2}', 404, "model_not_found"),
         ("absent/aliases/x", '{"version": 1}', 404, "model_not_found"),
         ("ab/aliases/latest", '{"version": 1}', 422, "invalid_option"),
+        ("ab/aliases/Production", '{"version": 1}', 422, "invalid_option"),
+        ("ab/aliases/LATEST", '{"version": 1}', 422, "invalid_option"),
         ("ab/aliases/%00", '{"version": 1}', 422, "invalid_option"),
         ("ab:1/aliases/x", '{"version": 1}', 422, "invalid_option"),
         ("ab/aliases/x", '{"version": true}', 422, "invalid_option"),

@@ -12,12 +12,13 @@ from betahat.datasets.files import Storage
 from betahat.errors import ConflictError, NotFoundError, StoreError
 from betahat.operations import backups
 from betahat.operations.registry import Registry, parse_reference
+from betahat.store.aliases import AliasStore
 from betahat.store.database import Database
 from betahat.store.datasets import DatasetStore
 from betahat.store.keys import KeyStore, Scope
 from betahat.store.records import Retention
 from betahat.store.tables import metadata
-from betahat.store.versions import AliasStore, VersionStore, add_version
+from betahat.store.versions import VersionStore, add_version
 from betahat_models import fit
 from betahat_models.model import artifact
 from tests.service.versions import published
@@ -170,7 +171,7 @@ def test_a_restore_brings_back_deleted_data_sets_and_mends_damaged_files(databas
     assert back_up(database, tmp_path / "backup.db", replace=False).incomplete_datasets == []
     datasets = DatasetStore(database)
     dataset, folder, _ = datasets.parts()[0]
-    datasets.delete(dataset), shutil.rmtree(tmp_path / "datasets" / folder)
+    datasets.delete(dataset, lambda record: None), shutil.rmtree(tmp_path / "datasets" / folder)
     max(tmp_path.glob("datasets/*/*")).write_bytes(b"damaged")
     assert restore(database, tmp_path / "backup.db", tmp_path, replace=True).incomplete_datasets == []
     assert (files_in(tmp_path), datasets.condemned()) == (files_in(NEWEST_RELEASE), [])

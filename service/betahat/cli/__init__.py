@@ -15,6 +15,7 @@ _MODULES = {
     **dict.fromkeys(("serve", "worker"), "admin"),
     **dict.fromkeys(("fit", "predict", "calibration", "models", "schema", "scorecard", "export"), "commands"),
     **dict.fromkeys(("outcomes", "monitor", "shadow"), "monitoring"),
+    **dict.fromkeys(("alias", "delete"), "releases"),
     **dict.fromkeys(("equation", "recalibrate", "compare"), "commands"),
     **dict.fromkeys(("backup", "restore", "keys"), "admin"),
 }

@@ -8,6 +8,7 @@ import typer
 from betahat.cli.admin import DataDir
 from betahat.cli.commands import File, Json, Reference, Url, _connected, _data_of, _print_json
 from betahat.cli.exits import fail, tell
+from betahat.cli.releases import ExpectedVersion
 from betahat.cli.terminal import _line, _table, warn
 
 _FIGURES = ("accuracy", "log_loss", "brier", "auc", "precision", "recall", "rmse", "mae", "deviance")
@@ -77,6 +78,7 @@ def shadow(
     name: Annotated[str, typer.Argument(help="A model's name.")],
     version: Annotated[int | None, typer.Argument(help="The version to make its shadow.")] = None,
     remove: Annotated[bool, typer.Option("--remove", help="Remove the shadow. Its records stay.")] = False,
+    expected_version: ExpectedVersion = None,
     url: Url = None,
     data_dir: DataDir = None,
     as_json: Json = False,
@@ -86,10 +88,13 @@ def shadow(
         fail("a version sets the shadow, and --remove removes it; give one")
     with _connected(url, data_dir, as_json) as client:
         if remove:
-            client.delete_shadow(name)
+            client.delete_shadow(name, expected_version=expected_version)
             tell(f"{name} has no shadow now")
             return
-        found = client.shadow(name) if version is None else client.set_shadow(name, version)
+        if version is None:
+            found = client.shadow(name)
+        else:
+            found = client.set_shadow(name, version, expected_version=expected_version)
     if as_json:
         _print_json(found)
         return

@@ -190,9 +190,9 @@ class Client:
         """A file that predicts with no server. SQL takes `dialect` and `table`."""
         return self._read(_path("models", model, "export"), options | {"format": format}).content
 
-    def delete_model(self, model: str) -> None:
+    def delete_model(self, model: str, *, expected_latest: int | None = None, expected_live: int | None = None) -> None:
         """Delete a version, or by a bare name every version."""
-        self._delete(_path("models", model))
+        self._delete(_path("models", model), expected_latest=expected_latest, expected_live=expected_live)
 
     # Aliases.
 
@@ -208,24 +208,30 @@ class Client:
         response = self._session.send("PUT", _path("models", name, "aliases", alias), parts, safe=False)
         return cast(Document, document_of(response))
 
-    def roll_back_alias(self, name: str, alias: str, *, expected_version: int | None = None) -> Document:
+    def roll_back_alias(
+        self, name: str, alias: str, *, version: int | None = None, expected_version: int | None = None
+    ) -> Document:
+        """Undo the last move. With the `version` that it is to return to, a repeat changes nothing."""
         path = _path("models", name, "aliases", alias, "rollback")
-        return self._post(path, None, {"expected_version": expected_version}, safe=False)
+        return self._post(path, None, {"version": version, "expected_version": expected_version}, safe=False)
 
-    def delete_alias(self, name: str, alias: str) -> None:
-        self._delete(_path("models", name, "aliases", alias))
+    def delete_alias(
+        self, name: str, alias: str, *, expected_version: int | None = None, expected_live: int | None = None
+    ) -> None:
+        path = _path("models", name, "aliases", alias)
+        self._delete(path, expected_version=expected_version, expected_live=expected_live)
 
     def shadow(self, name: str) -> Document:
         """Get a model's shadow, with the counts of the rows that it recorded and missed."""
         return self._get(_path("models", name, "shadow"), {})
 
-    def set_shadow(self, name: str, version: int) -> Document:
+    def set_shadow(self, name: str, version: int, *, expected_version: int | None = None) -> Document:
         """Have this version also score and record every recorded call to the name."""
-        parts = {"content": as_json({"version": version})}
+        parts = {"content": as_json({"version": version, "expected_version": expected_version})}
         return cast(Document, document_of(self._session.send("PUT", _path("models", name, "shadow"), parts, safe=True)))
 
-    def delete_shadow(self, name: str) -> None:
-        self._delete(_path("models", name, "shadow"))
+    def delete_shadow(self, name: str, *, expected_version: int | None = None) -> None:
+        self._delete(_path("models", name, "shadow"), expected_version=expected_version)
 
     # Data sets.
 
@@ -256,8 +262,8 @@ class Client:
         finally:
             unfinished.unlink(missing_ok=True)
 
-    def delete_dataset(self, dataset: str) -> None:
-        self._delete(_path("datasets", dataset))
+    def delete_dataset(self, dataset: str, *, expected_row_count: int | None = None) -> None:
+        self._delete(_path("datasets", dataset), expected_row_count=expected_row_count)
 
     # Jobs.
 
@@ -299,8 +305,8 @@ class Client:
     def _get(self, path: str, options: Document) -> Document:
         return cast(Document, document_of(self._read(path, options)))
 
-    def _delete(self, path: str) -> httpx.Response:
-        return self._session.send("DELETE", path, {}, safe=False)
+    def _delete(self, path: str, **options: Any) -> httpx.Response:
+        return self._session.send("DELETE", path, {"params": query_of(options)}, safe=False)
 
     def _post(
         self, path: str, data: Data, options: Document, safe: bool, headers: dict[str, str] | None = None

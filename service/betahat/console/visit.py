@@ -101,11 +101,14 @@ class Visit:
         return self.access.is_open or scope in scopes or Scope.ADMIN in scopes
 
     def curl(self, call: ApiCall, file: str | None = None, output: str | None = None) -> str:
-        """Write a call as a command for a POSIX shell, which sends `file` and saves to `output`, with no key in it."""
+        """Write a call as a command for a POSIX shell, which sends `file` and saves to `output`, with no key in it.
+
+        A refusal or a broken download makes it fail, and leaves any earlier `output` as it was.
+        """
         origin = f"http{'s' * self.is_secure}://{self.request.headers.get('host', 'localhost')}"
         has_body = call.json is not None or file is not None
         method = "" if call.method == ("POST" if has_body else "GET") else f"-X {call.method} "
-        lines = [f"curl {method}{shlex.quote(origin + call.target)}"]
+        lines = [f"curl --fail-with-body {method}{shlex.quote(origin + call.target)}"]
         if not self.access.is_open:
             lines.append('-H "Authorization: Bearer $BETAHAT_API_KEY"')
         lines += [f"-H {shlex.quote(f'{name}: {value}')}" for name, value in call.headers.items()]
@@ -114,7 +117,8 @@ class Visit:
         if file is not None:
             lines.append(f"--data-binary {shlex.quote('@' + _local_file(file))}")
         if output is not None:
-            lines.append(f"-o {shlex.quote(_local_file(output))}")
+            whole, part = (shlex.quote(_local_file(output) + suffix) for suffix in ("", ".part"))
+            lines.append(f"-o {part} && mv {part} {whole}")
         return " \\\n  ".join(lines)
 
     async def fields(self) -> Fields:
@@ -154,6 +158,16 @@ class Visit:
 
     async def get(self, path: str, **parameters: str) -> dict[str, Any]:
         return await self.document(ApiCall(f"GET {path}", parameters))
+
+    async def has(self, path: str, **parameters: str) -> bool:
+        """Whether a link to this would lead anywhere. What a version or a job names may have been deleted since."""
+        try:
+            await self.call(ApiCall(f"GET {path}", parameters))
+        except ProblemError as refusal:
+            if refusal.report["status"] not in (403, 404, 409):
+                raise
+            return False
+        return True
 
     async def pass_upload(self, call: ApiCall) -> Response:
         """Make a call whose body is the request's own, as that arrives."""

@@ -7,9 +7,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from betahat.operations.registry import Loaded, Reference, parse_alias, parse_name, parse_reference
 from betahat.operations.service import Service
-from betahat.store.versions import Move, Version
+from betahat.store.aliases import Move
+from betahat.store.versions import LATEST, PRODUCTION, Version
 from betahat_models.core.declared import conflict
-from betahat_models.core.errors import Notice
+from betahat_models.core.errors import Notice, OptionError, quote
 from betahat_models.evaluation.summary import summary_text
 from betahat_models.schema.features import Feature, Schema
 from betahat_models.tables import Cell, cell_text
@@ -40,11 +41,11 @@ def summary(service: Service, reference: str) -> str:
     return summary_text(title, model.state.report, verdict)
 
 
-def delete(service: Service, text: str) -> None:
+def delete(service: Service, text: str, expected_latest: int | None, expected_live: int | None) -> None:
     """Delete a version. A bare name deletes every version."""
     reference = parse_reference(text)
     version = None if reference.bare else service.versions.find(*reference).version
-    service.versions.delete(reference.name, version)
+    service.versions.delete(reference.name, version, expected_latest, expected_live)
 
 
 def artifact_size(service: Service, text: str) -> int:
@@ -93,22 +94,27 @@ def aliases(service: Service, name: str) -> dict[str, Any]:
 
 
 def history(service: Service, name: str, alias: str, limit: int, offset: int) -> dict[str, Any]:
-    last, moves, total = service.aliases.history(parse_name(name), parse_alias(alias), limit, offset)
-    return _alias(name, alias, last) | page_of("history", [asdict(move) for move in moves], total, offset)
+    last, moves, total, earlier = service.aliases.history(parse_name(name), parse_alias(alias), limit, offset)
+    page = page_of("history", [asdict(move) for move in moves], total, offset)
+    return _alias(name, alias, last) | {"rollback_version": earlier} | page
 
 
 def set_alias(service: Service, name: str, alias: str, version: int, expected: int | None) -> dict[str, Any]:
     name, alias = parse_name(name), parse_alias(alias)
+    if alias != PRODUCTION and alias.lower() in (PRODUCTION, LATEST):
+        advice = "write it in lower case" if alias.lower() == PRODUCTION else "choose another alias"
+        detail = f"{quote(alias)} would look like {quote(alias.lower())}, and have none of its effect; {advice}"
+        raise OptionError("invalid_option", detail)
     service.registry.get(Reference(name, version))  # A version that cannot be loaded does not go live.
     return _alias(name, alias, service.aliases.set(name, alias, version, expected))
 
 
-def roll_back(service: Service, name: str, alias: str, expected: int | None) -> dict[str, Any]:
-    return _alias(name, alias, service.aliases.roll_back(parse_name(name), parse_alias(alias), expected))
+def roll_back(service: Service, name: str, alias: str, version: int | None, expected: int | None) -> dict[str, Any]:
+    return _alias(name, alias, service.aliases.roll_back(parse_name(name), parse_alias(alias), version, expected))
 
 
-def delete_alias(service: Service, name: str, alias: str) -> None:
-    service.aliases.delete(parse_name(name), parse_alias(alias))
+def delete_alias(service: Service, name: str, alias: str, expected: int | None, expected_live: int | None) -> None:
+    service.aliases.delete(parse_name(name), parse_alias(alias), expected, expected_live)
 
 
 def _alias(name: str, alias: str, last: Move) -> dict[str, Any]:

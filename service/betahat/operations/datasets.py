@@ -18,14 +18,14 @@ from pydantic import TypeAdapter
 
 from betahat.datasets.description import Description, Layout, Segment
 from betahat.datasets.files import S3, Roots, Storage
-from betahat.errors import StoreError
+from betahat.errors import ConflictError, StoreError
 from betahat.formats.storage_types import NUMBERS
 from betahat.operations.catalogue import page_of
 from betahat.operations.service import Service
 from betahat.settings import Settings
-from betahat.store.datasets import no_dataset
+from betahat.store.datasets import Record, no_dataset
 from betahat_models.core.declared import conflict
-from betahat_models.core.errors import LimitError, quote
+from betahat_models.core.errors import LimitError, counted, quote
 from betahat_models.tables import Table, column_of
 from betahat_models.tables.cells import NOTATION_OPTIONS
 
@@ -159,9 +159,18 @@ def download(service: Service, dataset: str, as_csv: bool) -> Iterator[bytes]:
     return segments.download(rows.layout, rows.stored_parts(), as_csv)
 
 
-def delete(service: Service, dataset: str) -> None:
-    service.datasets.delete(checked_id(dataset))
+def delete(service: Service, dataset: str, expected_row_count: int | None = None) -> None:
+    service.datasets.delete(checked_id(dataset), lambda record: summary_of(record, expected_row_count))
     discard(service)
+
+
+def summary_of(record: Record, expected_row_count: int | None) -> dict[str, Any]:
+    """Read the summary of a data set that is to be changed, and refuse if it has other rows than are expected."""
+    summary: dict[str, Any] = orjson.loads(record.summary)
+    if expected_row_count not in (None, summary["row_count"]):
+        detail = f"the data set has {counted(summary['row_count'], 'row')}, not {quote(expected_row_count)}"
+        raise ConflictError("dataset_grown", f"{detail}, so nothing was changed")
+    return summary
 
 
 def discard(service: Service, abandoned: str | None = None) -> None:

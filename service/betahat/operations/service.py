@@ -8,13 +8,14 @@ from betahat.formats import ReadLimits
 from betahat.operations.registry import Loaded, Registry, parse_reference
 from betahat.operations.shadow_scoring import ShadowScorer
 from betahat.settings import Settings
+from betahat.store.aliases import AliasStore
 from betahat.store.database import Database
 from betahat.store.datasets import DatasetStore
 from betahat.store.jobs import Claim, JobStore
 from betahat.store.predictions import Recorder
 from betahat.store.results import ResultStore
 from betahat.store.shadows import ShadowStore
-from betahat.store.versions import AliasStore, VersionStore
+from betahat.store.versions import VersionStore
 from betahat_models.core.errors import Limits, Progress, unwatched
 
 

@@ -13,7 +13,7 @@ from betahat_models.monitoring.history import shown_time
 from betahat_models.monitoring.records import outcome_mismatch
 
 
-def set_shadow(service: Service, name: str, version: int) -> dict[str, Any]:
+def set_shadow(service: Service, name: str, version: int, expected: int | None = None) -> dict[str, Any]:
     """Make a version the shadow, if the live one's outcomes can judge it."""
     shadow = service.registry.get(Reference(parse_name(name), version))
     live = service.registry.get(Reference(name))
@@ -21,7 +21,7 @@ def set_shadow(service: Service, name: str, version: int) -> dict[str, Any]:
         raise conflict(
             f"version {version} cannot be judged by the outcomes of version {live.version.version}: {reason}"
         )
-    service.shadows.set(shadow.owner)
+    service.shadows.set(shadow.owner, expected)
     described = get_shadow(service, name)
     described["warnings"] += [notice.as_dict() for notice in _on_columns(live, shadow)]
     return described
@@ -33,9 +33,10 @@ def get_shadow(service: Service, name: str) -> dict[str, Any]:
     return described
 
 
-def delete_shadow(service: Service, name: str) -> None:
+def delete_shadow(service: Service, name: str, expected: int | None = None) -> None:
+    """Remove the shadow. That there is none is an error only for a caller who expects nothing of it."""
     service.versions.find(parse_name(name), None)
-    if not service.shadows.delete(name):
+    if not service.shadows.delete(name, expected) and expected is None:
         raise _no_shadow(name)
 
 

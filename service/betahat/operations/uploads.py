@@ -28,7 +28,7 @@ from betahat.store.database import now
 from betahat.store.datasets import Record
 from betahat.workers.child import PARENT
 from betahat_models.core.declared import conflict
-from betahat_models.core.errors import DataError, Notice, counted, listed, quote
+from betahat_models.core.errors import DataError, Notice, listed, quote
 from betahat_models.tables import Notation, Table
 
 _MOST_NOTICES = 200
@@ -130,11 +130,7 @@ def _notation(options: Mapping[str, Any]) -> Notation:
 
 
 def _opened(record: Record, expected_row_count: int | None) -> tuple[dict[str, Any], Description]:
-    summary = orjson.loads(record.summary)
-    if expected_row_count not in (None, summary["row_count"]):
-        detail = f"the data set has {counted(summary['row_count'], 'row')}, not {quote(expected_row_count)}"
-        raise ConflictError("dataset_grown", f"{detail}, so nothing was added")
-    return summary, descriptions().validate_json(record.description)
+    return datasets.summary_of(record, expected_row_count), descriptions().validate_json(record.description)
 
 
 def _grown(summary: Mapping[str, Any], segments: Sequence[Segment]) -> dict[str, Any]:

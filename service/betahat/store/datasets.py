@@ -5,6 +5,7 @@ in one transaction, or else is condemned: by its uploader, or by anyone once the
 folders are ever removed, so the storage is never listed, and may hold other things.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -74,10 +75,10 @@ class DatasetStore:
             total = count_rows(connection, datasets)
             return list(map(bytes, connection.scalars(query.limit(limit).offset(offset)))), total
 
-    def delete(self, dataset: str) -> None:
-        """Delete the data set, and condemn its folders."""
+    def delete(self, dataset: str, check: Callable[[Record], object]) -> None:
+        """Delete the data set, and condemn its folders, unless `check` raises."""
         with self.database.writing(urgent=True) as connection:
-            self.locked(connection, dataset)
+            check(self.locked(connection, dataset))
             clock = self.database.engine.clock
             condemned = {"dataset": None, "lease_until": _CONDEMNED, "segments": None, "deleted": clock}
             connection.execute(parts.update().where(parts.c.dataset == dataset).values(condemned))

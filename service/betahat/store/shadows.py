@@ -9,6 +9,7 @@ from betahat.errors import NotFoundError
 from betahat.store.database import Database
 from betahat.store.records import Owner, milliseconds
 from betahat.store.tables import shadows
+from betahat.store.versions import expect
 from betahat_models.core.errors import quote
 
 _OF_MODEL = shadows.c.name == sa.bindparam("model")
@@ -87,6 +88,13 @@ def _counts(shadow: Shadow, offered: int, progress: Progress) -> dict[str, Any]:
     }
 
 
+def _expect(connection: sa.Connection, name: str, expected: int | None, wanted: int | None) -> None:
+    """Refuse unless the shadow is what its caller expects, or is already what that wants it to be."""
+    found = connection.scalar(sa.select(shadows.c.version).where(_OF_MODEL), {"model": name})
+    if found != wanted:
+        expect("shadow_changed", f"the shadow of {quote(name)} is", found, expected)
+
+
 @dataclass(frozen=True)
 class ShadowStore:
     database: Database
@@ -95,19 +103,22 @@ class ShadowStore:
         """Return the model's row, or None."""
         return next(iter(self.database.rows(sa.select(shadows).where(_OF_MODEL), {"model": name})), None)
 
-    def set(self, owner: Owner) -> None:
+    def set(self, owner: Owner, expected: int | None) -> None:
         """Make a version the shadow. Where it is that already, its counts go on."""
         with self.database.publishing(urgent=True) as connection:
             if not owner.hold(connection):
                 raise NotFoundError("model_not_found", f"the model {quote(owner.model)} has no version {owner.number}")
+            _expect(connection, owner.model, expected, owner.number)
             connection.execute(shadows.delete().where(_OF_MODEL, shadows.c.version != owner.number), owner.bound)
             row = {"name": owner.model, "version": owner.number, "set_at": milliseconds()}
             counts = dict.fromkeys(("offered", "recorded", "failed", "minute", "pending", "pending_before"), 0)
             connection.execute(self.database.engine.insert(shadows).values(row | counts).on_conflict_do_nothing())
 
-    def delete(self, name: str) -> bool:
+    def delete(self, name: str, expected: int | None) -> bool:
         """Remove the shadow, and tell whether there was one. Its records stay."""
-        return bool(self.database.write(shadows.delete().where(shadows.c.name == name), urgent=True))
+        with self.database.publishing(urgent=True) as connection:
+            _expect(connection, name, expected, None)
+            return bool(connection.execute(shadows.delete().where(_OF_MODEL), {"model": name}).rowcount)
 
     def count(self, shadow: Shadow, progress: Progress) -> None:
         with self.database.writing() as connection:

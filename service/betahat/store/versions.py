@@ -1,11 +1,10 @@
-"""Model versions, and the aliases that name them, each with the history of its moves.
+"""Model versions: adding, finding and deleting them.
 
 An artifact is written in the transaction that numbers it, so none is ever half saved.
 """
 
 import hashlib
 from dataclasses import dataclass
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -30,8 +29,9 @@ _NEWEST, _NUMBERED = _NEWEST_FIRST.limit(1), _NEWEST_FIRST.where(versions.c.vers
 _ALIASED = sa.select(aliases.c.version).where(aliases.c.name == _NAME, aliases.c.alias == sa.bindparam("wanted"))
 _LAST_NUMBER = sa.select(names.c.last_version).where(names.c.name == _NAME)
 _NEW_NAME = names.insert().values(name=_NAME, changed=_THIS_CHANGE)
-_CHANGED_NAME = names.update().where(names.c.name == _NAME).values(changed=_THIS_CHANGE)
+CHANGED_NAME = names.update().where(names.c.name == _NAME).values(changed=_THIS_CHANGE)
 _NEW_VERSION = versions.insert().values(name=_NAME)
+_EVERY_VERSION = sa.true()
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,12 @@ class VersionStore:
     def find(self, name: str, version: int | None, alias: str | None = LATEST) -> Version:
         """Find that version, or else the alias's. With no alias, it is `production` if that is set, or the newest."""
         with self.database.reading() as connection:
-            return _find_version(connection, name, version, alias)
+            return find_version(connection, name, version, alias)
 
     def resolve(self, name: str, version: int | None, alias: str | None) -> tuple[Version, int]:
         """Find a version as `find` does, with the last change that the answer takes in. It does not wait long."""
         with self.database.reading(brief=True) as connection:
-            return _find_version(connection, name, version, alias), self.database.last_change(connection)
+            return find_version(connection, name, version, alias), self.database.last_change(connection)
 
     def changed_since(self, change: int) -> tuple[dict[str, int], int]:
         """Return the names whose versions or aliases have changed, each with its last change, and the last of all."""
@@ -98,25 +98,50 @@ class VersionStore:
         with self.database.reading() as connection:
             return [Version(*row) for row in connection.execute(query)], count_rows(connection, last.subquery())
 
-    def delete(self, name: str, version: int | None) -> None:
+    def delete(
+        self, name: str, version: int | None, expected_latest: int | None = None, expected_live: int | None = None
+    ) -> None:
         """Delete that version with its records, or else all versions and the history of their aliases."""
+
+        def check(connection: sa.Connection) -> None:
+            find_version(connection, name, version)
+            _check_unused(connection, name, version)
+            newest = find_version(connection, name, None).version
+            expect("versions_changed", f"the newest of {quote(name)} is", newest, expected_latest)
+            check_live(connection, name, expected_live, ~_is(name, version))
+
+        def attempt() -> None:
+            with self.database.publishing(urgent=True) as connection:
+                check(connection)
+                connection.execute(versions.delete().where(_is(name, version)))
+                if version is None:
+                    connection.execute(alias_moves.delete().where(alias_moves.c.name == name))
+                connection.execute(CHANGED_NAME, {"model": name})
+
         try:
-            self._delete(name, version)
+            attempt()
         except DiskFullError:  # Its records are too many for one transaction's journal, so they go first.
             with self.database.reading() as connection:
-                _check_unused(connection, name, version)
+                check(connection)
             of_name = pages.c.name == name
             delete_records(self.database, of_name if version is None else of_name & (pages.c.version == version))
-            self._delete(name, version)
+            attempt()
 
-    def _delete(self, name: str, version: int | None) -> None:
-        with self.database.publishing(urgent=True) as connection:
-            _check_unused(connection, name, version)
-            if not connection.execute(versions.delete().where(_is(name, version))).rowcount:
-                raise _not_found(connection, name, version)
-            if version is None:
-                connection.execute(alias_moves.delete().where(alias_moves.c.name == name))
-            connection.execute(_CHANGED_NAME, {"model": name})
+
+def expect(code: str, subject: str, found: int | None, expected: int | None) -> None:
+    """Refuse a change whose caller expected another version than is found. To expect 0 is to expect none."""
+    if expected not in (None, found or 0):
+        actual, wanted = (f"version {number}" if number else "no version" for number in (found, expected))
+        raise ConflictError(code, f"{subject} {actual} now, but {wanted} was expected")
+
+
+def check_live(
+    connection: sa.Connection, name: str, expected: int | None, kept: sa.ColumnElement[bool] = _EVERY_VERSION
+) -> None:
+    """Refuse a change unless the bare name stands for the expected version, of those that are `kept`."""
+    newest = sa.select(sa.func.max(versions.c.version)).where(_is(name, None), kept)
+    live = connection.scalar(_ALIASED, {"model": name, "wanted": PRODUCTION}) or connection.scalar(newest)
+    expect("versions_changed", f"callers of {quote(name)} would get", live, expected)
 
 
 def _check_unused(connection: sa.Connection, name: str, version: int | None) -> None:
@@ -127,31 +152,31 @@ def _check_unused(connection: sa.Connection, name: str, version: int | None) -> 
         raise ConflictError("version_in_use", detail)
     shadow = connection.scalar(sa.select(shadows.c.version).where(shadows.c.name == name))
     if shadow is not None and version in (None, shadow):
-        raise ConflictError("version_in_use", f"{what} is in use as a shadow; DELETE /models/{name}/shadow first")
+        raise ConflictError("version_in_use", f"{what} is in use as a shadow; end the shadow first")
 
 
 def add_version(connection: sa.Connection, name: str, artifact: bytes, family: str, row_count: int) -> Version:
     """Number and store the next version of a name. The connection must be publishing."""
     number = 1 + (connection.scalar(_LAST_NUMBER, {"model": name}) or 0)
-    connection.execute(_NEW_NAME if number == 1 else _CHANGED_NAME, {"model": name, "last_version": number})
+    connection.execute(_NEW_NAME if number == 1 else CHANGED_NAME, {"model": name, "last_version": number})
     added = Version(name, number, now(), family, row_count, hashlib.sha256(artifact).hexdigest())
     connection.execute(_NEW_VERSION, {**vars(added), "artifact": artifact})
     return added
 
 
-def _find_version(connection: sa.Connection, name: str, version: int | None, alias: str | None = LATEST) -> Version:
+def find_version(connection: sa.Connection, name: str, version: int | None, alias: str | None = LATEST) -> Version:
     if version is None and alias != LATEST:
         version = connection.scalar(_ALIASED, {"model": name, "wanted": alias or PRODUCTION})
         if version is None and alias is not None:
-            raise _no_alias(connection, name, alias)
+            raise no_alias(connection, name, alias)
     row = connection.execute(_NEWEST if version is None else _NUMBERED, {"model": name, "number": version}).first()
     if row is None:
         raise _not_found(connection, name, version)
     return Version(*row)
 
 
-def _no_alias(connection: sa.Connection, name: str, alias: str) -> NotFoundError:
-    _find_version(connection, name, None)
+def no_alias(connection: sa.Connection, name: str, alias: str) -> NotFoundError:
+    find_version(connection, name, None)
     known = connection.scalars(sa.select(aliases.c.alias).where(aliases.c.name == name).limit(1000))
     detail = f"the model {quote(name)} has no alias {quote(alias)}{suggestion(alias, known)}"
     return NotFoundError("model_not_found", detail)
@@ -169,104 +194,3 @@ def _not_found(connection: sa.Connection, name: str, version: int | None) -> Not
         known = list(connection.execute(sa.select(versions.c.name).distinct().limit(1000)).scalars())
         detail = f"there is no model {quote(name)}{suggestion(name, known) or '; POST /fit makes one'}"
     return NotFoundError("model_not_found", detail)
-
-
-@dataclass(frozen=True)
-class Move:
-    action: str
-    version: int | None
-    previous_version: int | None
-    moved_at: str
-
-
-@dataclass(frozen=True)
-class AliasStore:
-    database: Database
-
-    def of_name(self, name: str) -> list[dict[str, Any]]:
-        query = sa.select(aliases.c.alias, aliases.c.version, aliases.c.moved_at).where(aliases.c.name == name)
-        with self.database.reading() as connection:
-            _find_version(connection, name, None)
-            rows = sorted(connection.execute(query))
-        return [{"alias": alias, "version": version, "moved_at": at} for alias, version, at in rows]
-
-    def history(self, name: str, alias: str, limit: int, offset: int) -> tuple[Move, list[Move], int]:
-        """Return the last move, a page of them all from the newest, and how many there are."""
-        with self.database.reading() as connection:
-            if (last := _last(connection, name, alias)) is None:
-                raise _no_alias(connection, name, alias)
-            page = connection.execute(_moves(name, alias).limit(limit).offset(offset))
-            return _as_move(last), [_as_move(row) for row in page], last.step
-
-    def set(self, name: str, alias: str, version: int, expected: int | None) -> Move:
-        """Point an alias at a version. Where it points there already that is no move, so the call can be repeated."""
-        with self.database.publishing(urgent=True) as connection:
-            _find_version(connection, name, version)
-            last = _last(connection, name, alias)
-            if last is not None and last.version == version:
-                return _as_move(last)
-            _expect(name, alias, last, expected)
-            return _move(connection, name, alias, last, "set", version, _standing(last))
-
-    def delete(self, name: str, alias: str) -> None:
-        with self.database.publishing(urgent=True) as connection:
-            last = _last(connection, name, alias)
-            if last is None or last.version is None:
-                raise _no_alias(connection, name, alias)
-            _move(connection, name, alias, last, "delete", None, last.step)
-
-    def roll_back(self, name: str, alias: str, expected: int | None) -> Move:
-        """Undo the last move that is not yet undone, so a second rollback goes further back."""
-        with self.database.publishing(urgent=True) as connection:
-            if (last := _last(connection, name, alias)) is None:
-                raise _no_alias(connection, name, alias)
-            _expect(name, alias, last, expected)
-            shown = quote(f"{name}@{alias}")
-            if last.back_step is None:
-                raise ConflictError("nothing_to_roll_back", f"{shown} has no earlier version to return to")
-            back = connection.execute(_moves(name, alias).where(alias_moves.c.step == last.back_step)).one()
-            try:
-                _find_version(connection, name, back.version)
-            except NotFoundError:
-                detail = f"{shown} was version {back.version} before, which has been deleted; set it with PUT"
-                raise ConflictError("nothing_to_roll_back", detail) from None
-            return _move(connection, name, alias, last, "rollback", back.version, back.back_step)
-
-
-def _moves(name: str, alias: str) -> Any:
-    chosen = (alias_moves.c.name == name) & (alias_moves.c.alias == alias)
-    return sa.select(alias_moves).where(chosen).order_by(alias_moves.c.step.desc())
-
-
-def _last(connection: sa.Connection, name: str, alias: str) -> Any:
-    return connection.execute(_moves(name, alias).limit(1)).first()
-
-
-def _as_move(row: Any) -> Move:
-    return Move(row.action, row.version, row.previous_version, row.moved_at)
-
-
-def _standing(last: Any) -> int | None:
-    """Return the last step at which the alias pointed somewhere."""
-    return None if last is None else last.back_step if last.version is None else last.step
-
-
-def _expect(name: str, alias: str, last: Any, expected: int | None) -> None:
-    current = None if last is None else last.version
-    if expected is not None and current != expected:
-        state = "is not set" if current is None else f"points at version {current}"
-        raise ConflictError("alias_moved", f"{quote(f'{name}@{alias}')} {state}, and expected_version is {expected}")
-
-
-def _move(
-    connection: sa.Connection, name: str, alias: str, last: Any, action: str, version: int | None, back_step: int | None
-) -> Move:
-    move = Move(action, version, None if last is None else last.version, now())
-    step = 1 if last is None else last.step + 1
-    row = {"name": name, "alias": alias, "step": step, "back_step": back_step, **vars(move)}
-    connection.execute(alias_moves.insert(), row)
-    connection.execute(aliases.delete().where((aliases.c.name == name) & (aliases.c.alias == alias)))
-    if version is not None:
-        connection.execute(aliases.insert().values(name=name, alias=alias, version=version, moved_at=move.moved_at))
-    connection.execute(_CHANGED_NAME, {"model": name})
-    return move

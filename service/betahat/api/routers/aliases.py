@@ -10,7 +10,7 @@ from betahat.api.bodies import RequestBody
 from betahat.api.decoding import decode_options
 from betahat.api.dependencies import READ, ModelName, ServiceDep, needs, takes
 from betahat.api.responses import JSONAnswer
-from betahat.api.schemas.queries import PageQuery
+from betahat.api.schemas.queries import AliasDeletion, PageQuery, ShadowDeletion
 from betahat.api.schemas.requests import AliasRequest, RollbackRequest, ShadowRequest
 from betahat.api.schemas.resources import Alias, AliasHistory, AliasList, Shadow
 from betahat.operations import catalogue, shadows
@@ -58,14 +58,17 @@ def get_alias(name: ModelName, alias: AliasName, page: Annotated[PageQuery, Quer
     response_class=Response,
     dependencies=needs(Scope.ADMIN),
 )
-def delete_alias(name: ModelName, alias: AliasName, service: ServiceDep) -> None:
-    catalogue.delete_alias(service, name, alias)
+def delete_alias(
+    name: ModelName, alias: AliasName, query: Annotated[AliasDeletion, Query()], service: ServiceDep
+) -> None:
+    catalogue.delete_alias(service, name, alias, query.expected_version, query.expected_live)
 
 
 @router.post("/aliases/{alias}/rollback", summary="Undo an alias's last move", response_model=Alias)
 async def roll_back_alias(name: ModelName, alias: AliasName, body: RollbackBody, service: ServiceDep) -> Response:
-    expected = (await _options(body)).get("expected_version")
-    return JSONAnswer(await run_in_threadpool(catalogue.roll_back, service, name, alias, expected))
+    options = await _options(body)
+    version, expected = options.get("version"), options.get("expected_version")
+    return JSONAnswer(await run_in_threadpool(catalogue.roll_back, service, name, alias, version, expected))
 
 
 @router.put("/shadow", summary="Have a second version score the recorded calls", response_model=Shadow)
@@ -73,7 +76,8 @@ async def set_shadow(name: ModelName, body: ShadowBody, service: ServiceDep) -> 
     options = await _options(body)
     if "version" not in options:
         raise OptionError("missing_option", 'say which version is to be the shadow, as in {"version": 3}')
-    return JSONAnswer(await run_in_threadpool(shadows.set_shadow, service, name, options["version"]))
+    version, expected = options["version"], options.get("expected_version")
+    return JSONAnswer(await run_in_threadpool(shadows.set_shadow, service, name, version, expected))
 
 
 @router.get("/shadow", summary="Get a model's shadow, with its counts", response_model=Shadow, dependencies=READ)
@@ -84,8 +88,8 @@ def get_shadow(name: ModelName, service: ServiceDep) -> Response:
 @router.delete(
     "/shadow", summary="Remove a shadow", status_code=204, response_class=Response, dependencies=needs(Scope.ADMIN)
 )
-def delete_shadow(name: ModelName, service: ServiceDep) -> None:
-    shadows.delete_shadow(service, name)
+def delete_shadow(name: ModelName, query: Annotated[ShadowDeletion, Query()], service: ServiceDep) -> None:
+    shadows.delete_shadow(service, name, query.expected_version)
 
 
 async def _options(body: RequestBody) -> dict[str, Any]:

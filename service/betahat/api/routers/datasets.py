@@ -20,7 +20,7 @@ from betahat.api.responses import (
     preferred,
 )
 from betahat.api.schemas.base import RequestModel
-from betahat.api.schemas.queries import DownloadQuery, PageQuery
+from betahat.api.schemas.queries import DatasetDeletion, DownloadQuery, PageQuery
 from betahat.api.schemas.requests import AppendOptions, AppendRequest, UploadOptions, UploadRequest
 from betahat.api.schemas.resources import Dataset, DatasetList
 from betahat.api.workers import WorkersDep
@@ -109,8 +109,8 @@ def get_dataset(id: DatasetId, service: ServiceDep) -> Response:
 @router.delete(
     "/{id}", summary="Delete a data set", status_code=204, response_class=Response, dependencies=needs(Scope.ADMIN)
 )
-def delete_dataset(id: DatasetId, service: ServiceDep) -> None:
-    datasets.delete(service, id)
+def delete_dataset(id: DatasetId, query: Annotated[DatasetDeletion, Query()], service: ServiceDep) -> None:
+    datasets.delete(service, id, query.expected_row_count)
 
 
 def _check_ahead(service: Service, body: RequestBody, dataset: str | None = None) -> None:

@@ -27,7 +27,7 @@ from betahat.api.responses import (
 from betahat.api.schemas.base import options_of
 from betahat.api.schemas.calibration import ClassifierCalibration, IntervalCalibration
 from betahat.api.schemas.models import ModelReport, RowSchema, Scorecard, StoredReport
-from betahat.api.schemas.queries import ExportQuery, PageQuery, ScorecardQuery
+from betahat.api.schemas.queries import ExportQuery, ModelDeletion, PageQuery, ScorecardQuery
 from betahat.api.schemas.requests import ArtifactRequest
 from betahat.api.schemas.resources import ModelList, VersionList
 from betahat.api.workers import WorkersDep
@@ -68,8 +68,12 @@ def get_model(ref: ModelRef, service: ServiceDep) -> Response:
     response_class=Response,
     dependencies=needs(Scope.ADMIN),
 )
-def delete_model(ref: Annotated[str, Path(description=ABOUT_REF, examples=["churn:2"])], service: ServiceDep) -> None:
-    catalogue.delete(service, ref)
+def delete_model(
+    ref: Annotated[str, Path(description=ABOUT_REF, examples=["churn:2"])],
+    query: Annotated[ModelDeletion, Query()],
+    service: ServiceDep,
+) -> None:
+    catalogue.delete(service, ref, query.expected_latest, query.expected_live)
 
 
 @router.get("/{name}/versions", summary="List a model's versions", response_model=VersionList, dependencies=READ)

@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from betahat.api.options import typed_options
 from betahat.api.schemas.base import RequestModel, with_options
-from betahat.api.schemas.requests import ABOUT_MODEL
+from betahat.api.schemas.requests import ABOUT_MODEL, ChangeRequest
 from betahat.api.schemas.resources import JobState
 from betahat.plots.options import BoundaryOptions, CoefficientOptions, FeatureOptions
 from betahat_models.options import MonitorOptions, ScorecardOptions, StoredCalibrationOptions
@@ -37,6 +37,30 @@ class PageQuery(QueryModel):
 class JobQuery(PageQuery):
     state: JobState | None = Field(None, description="Only the jobs in this state.")
     model: str | None = Field(None, description="Only the jobs whose `model` is this name.")
+
+
+class ShadowDeletion(QueryModel, ChangeRequest):
+    pass
+
+
+class LiveQuery(QueryModel):
+    expected_live: int | None = Field(
+        None, ge=0, lt=10**9, description="Refuse unless the bare name then stands for this version, or with 0, none."
+    )
+
+
+class AliasDeletion(LiveQuery, ChangeRequest):
+    pass
+
+
+class ModelDeletion(LiveQuery):
+    expected_latest: int | None = Field(
+        None, ge=1, lt=10**9, description="Refuse unless this is the model's newest version."
+    )
+
+
+class DatasetDeletion(QueryModel):
+    expected_row_count: int | None = Field(None, ge=0, description="Refuse unless it has this many rows.")
 
 
 class DownloadQuery(QueryModel):

@@ -175,15 +175,21 @@ class AppendRequest(Rows):
     body_limit = "max_dataset_bytes"
 
 
-class RollbackRequest(RequestModel):
+class ChangeRequest(RequestModel):
     expected_version: int | None = Field(
-        None, ge=1, lt=10**9, description="Refuse unless the alias points at this version."
+        None, ge=0, lt=10**9, description="Refuse unless it is at this version now, or with 0, is not set."
     )
 
 
-class ShadowRequest(RequestModel):
+class RollbackRequest(ChangeRequest):
+    version: int | None = Field(
+        None, ge=1, lt=10**9, description="Refuse unless it returns to this version. A repeat then changes nothing."
+    )
+
+
+class ShadowRequest(ChangeRequest):
     version: int | None = Field(None, ge=1, lt=10**9, description="The version to try out. It must be given.")
 
 
-class AliasRequest(RollbackRequest):
+class AliasRequest(ChangeRequest):
     version: int | None = Field(None, ge=1, lt=10**9, description="The version to point at. It must be given.")

@@ -48,6 +48,7 @@ class Alias(AliasMove):
 
 
 class AliasHistory(Page, Alias):
+    rollback_version: int | None = Field(description="Where a rollback would lead. Null where it would be refused.")
     history: list[AliasMove] = Field(description="Newest first.")
 
 
