@@ -56,7 +56,7 @@ paths:
         schema: {exclusiveMinimum: 0, type: number}
       - name: positive_class
         in: query
-        description: The class that a logistic model scores. By default, the last.
+        description: The class that a logistic model scores. By default, the one that says yes, or else the last.
         schema: {type: string}
       - name: target
         in: query
@@ -6872,6 +6872,16 @@ components:
           - {type: string}
           - {type: 'null'}
           description: Where the path, the query or a JSON body of up to 64 KiB names it.
+        dataset:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The data set from which it makes a version, if it is named likewise.
+        options:
+          anyOf:
+          - {additionalProperties: true, type: object}
+          - {type: 'null'}
+          description: With `dataset`, the request's other options. Null in a list.
         state:
           type: string
           enum: [queued, running, succeeded, failed, cancelled]
@@ -6908,8 +6918,8 @@ components:
           - {type: 'null'}
       additionalProperties: true
       type: object
-      required: [id, kind, model, state, progress, stage, attempts, created_at, started_at, finished_at, location, result,
-        error]
+      required: [id, kind, model, dataset, options, state, progress, stage, attempts, created_at, started_at, finished_at,
+        location, result, error]
       title: Job
     JobList:
       properties:
@@ -10092,7 +10102,7 @@ components:
           - {type: number}
           - {type: string}
           - {type: 'null'}
-          description: The class that a logistic model scores. By default, the last.
+          description: The class that a logistic model scores. By default, the one that says yes, or else the last.
         target:
           anyOf:
           - {type: string}

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from numbers import Real
 from typing import Any, Literal, TypeAlias, get_origin
 
-from betahat_models.core.declared import Options, alternatives, conflict, option, role
+from betahat_models.core.declared import Options, alternatives, columns, conflict, option, role
 from betahat_models.core.errors import OptionError, quote
 from betahat_models.core.statistics import WeightKind
 from betahat_models.families.registry import FamilyName, LinkName, LossName
@@ -310,7 +310,9 @@ class FitOptions(LabelledOptions, DecisionOptions):
     classes: list[Cell] | None = option(
         None, "The grades of an ordinal target from the lowest, or the names of the columns of a one-hot or soft `y`."
     )
-    positive_class: Cell | None = option(None, "The class that a logistic model scores. By default, the last.")
+    positive_class: Cell | None = option(
+        None, "The class that a logistic model scores. By default, the one that says yes, or else the last."
+    )
     reference_class: Cell | None = option(None, "The zero class of unpenalised softmax. By default, the last.")
     loss: LossName | None = option(None, "By default the family's own, such as `squared` or `cross_entropy`.")
     focal_gamma: float = option(2.0, "γ of the focal loss.", ge=0, le=20)
@@ -325,8 +327,11 @@ class FitOptions(LabelledOptions, DecisionOptions):
     firth: bool = option(False, "Firth's bias-reduced maximum likelihood.")
     standardize: bool = option(True, "Penalise numbers as if they had unit standard deviation.")
     intercept: bool = option(True, "Fit an intercept. It is never penalised.")
-    splines: str | list[str] | None = option(
-        None, "Columns to bend with cubic splines, `all`, or `auto`: only where validation prefers them."
+    splines: str | list[str] | None = columns(
+        "Columns to bend with cubic splines, `all`, or `auto`: only where validation prefers them.",
+        "number",
+        "date",
+        words=("auto", "all"),
     )
     knots: int | None = option(None, "The knots of each spline, 5 by default.", ge=2, le=100)
     interactions: str | list[str] | list[str | list[str]] | None = option(
@@ -334,15 +339,22 @@ class FitOptions(LabelledOptions, DecisionOptions):
         "Pairs of features whose effects depend on each other, such as `age:smoke`; in JSON also as lists of two. "
         "`auto` searches for them, and keeps what validation prefers.",
     )
-    binned: str | list[str] | None = option(
-        None, "Columns, or `all`, that enter as steps in place of a line. The edges are learnt from the target."
+    binned: str | list[str] | None = columns(
+        "Columns, or `all`, that enter as steps in place of a line. The edges are learnt from the target.",
+        "number",
+        "date",
+        words=("all",),
     )
     bin_edges: list[str] | dict[str, list[Cell]] | None = option(
         None, 'The edges of the steps of some columns: `age=25,40,60,income=1000`, or in JSON `{"age": [25, 40, 60]}`.'
     )
-    logged: list[str] | None = option(None, "Columns of positive numbers that enter by their natural logarithm.")
-    increasing: list[str] | None = option(None, "Columns whose effect on the score may only rise, or stay level.")
-    decreasing: list[str] | None = option(None, "Columns whose effect on the score may only fall, or stay level.")
+    logged: list[str] | None = columns("Columns of positive numbers that enter by their natural logarithm.", "number")
+    increasing: list[str] | None = columns(
+        "Columns whose effect on the score may only rise, or stay level.", "number", "date", "boolean"
+    )
+    decreasing: list[str] | None = columns(
+        "Columns whose effect on the score may only fall, or stay level.", "number", "date", "boolean"
+    )
     min_level_count: int = option(
         1, "A text's levels with fewer rows than this share one coefficient.", ge=1, le=10**15
     )

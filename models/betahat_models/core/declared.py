@@ -38,6 +38,11 @@ def role(about: str) -> Any:
     return field(default=None, metadata={"about": about, "bounds": {}, "is_role": True})
 
 
+def columns(about: str, *types: str, words: tuple[str, ...] = ()) -> Any:
+    """Declare an option that lists columns of these `types`, or else is one of some `words`, such as `all`."""
+    return field(default=None, metadata={"about": about, "bounds": {}, "types": types, "words": words})
+
+
 def conflict(detail: str) -> OptionError:
     return OptionError("conflicting_option", detail)
 

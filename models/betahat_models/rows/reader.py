@@ -231,7 +231,9 @@ class Dropped:
         names = listed(sorted(self.names))
         if not any_left:
             raise DataError("too_few_rows", f"every row has a gap in {names}, and missing=drop leaves none")
-        message = f"{counted(self.count, 'row')} with a gap in {names} left out; missing=impute keeps them"
+        message = (
+            f"{counted(self.count, 'row')} with a gap in {names} left out; missing=impute fills in a feature's gaps"
+        )
         return [Notice("rows_dropped", message, rows=self.rows)]
 
 
@@ -270,8 +272,11 @@ class Roles:
         features, notices = schema.conform(table, used)
         gap_codes = [len(text.levels) for text in schema.texts]
         gaps = np.isnan(features.numbers).any(axis=1) | (features.codes == gap_codes).any(axis=1)
-        rows = start + np.flatnonzero(gaps & used)
         names = frozenset(notice.column or "" for notice in notices if notice.code == "imputed")
+        if (time := self.options.time) is not None and (untimed := np.isnan(read_times(table, time, None, None))).any():
+            gaps |= untimed
+            names |= {time if isinstance(time, str) else "time"}
+        rows = start + np.flatnonzero(gaps & used)
         return Usable(used & ~gaps, weights, Dropped(len(rows), first_rows(rows), names))
 
     def labelled(self, table: Table, rows: Usable, outcome: Outcome, truth: Truth) -> Usable:
@@ -312,7 +317,7 @@ class Reader:
         all_used = bool(usable.used.all())
         features, notices = self.schema.conform(table, usable.used, measured=is_whole and all_used)
         groups = None if options.groups is None else group_keys(table, options.groups, "groups", is_whole)
-        times = None if self.time_kind is None else read_times(table, options.time, self.time_kind)
+        times = None if self.time_kind is None else read_times(table, options.time, self.time_kind, usable.used)
         folds = np.zeros(table.row_count, dtype=np.int16)
         rows = Rows(features, usable.y, usable.weights, folds, np.arange(start, start + table.row_count), groups, times)
         return rows if all_used else rows.take(usable.used), notices

@@ -23,6 +23,8 @@ from betahat_models.tables.numbers import parse_numeral
 LARGEST = 1e100
 """Sums of squares of values up to this stay finite."""
 
+NEEDS_TIME = "every row needs a time; missing=drop leaves out the rows that have gaps"
+
 _FEW_LEVELS = 12
 _FLAGS_LIKE_UNITS = frozenset("cdfs")
 """They may as well be degrees, days or seconds."""
@@ -253,11 +255,13 @@ def time_kind(column: Column) -> str:
     return "date" if len(column.dates().unread) < len(column.numbers().unread) else "number"
 
 
-def read_times(table: Table, given: Any, kind: str) -> Floats:
+def read_times(table: Table, given: Any, kind: str | None, used: Mask | None) -> Floats:
+    """Read the column of `time`, as this `kind` or else as its own. A gap in a `used` row is an error."""
     column = column_for(table, given, "time")
-    times = read_as(kind, table, column, "; time must hold numbers or dates", takes_gaps=False).values
-    if len(gaps := np.flatnonzero(~np.isfinite(times))):
-        raise table.error("missing_value", column.name, gaps, "every row needs a time")
+    way_out = "; time must hold numbers or dates"
+    times = read_as(kind or time_kind(column), table, column, way_out, takes_gaps=False).values
+    if used is not None and len(gaps := np.flatnonzero(~np.isfinite(times) & used)):
+        raise table.error("missing_value", column.name, gaps, NEEDS_TIME)
     return times
 
 

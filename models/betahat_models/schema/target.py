@@ -28,7 +28,14 @@ from betahat_models.tables.cells import NO_STYLE, Style, is_withheld
 from betahat_models.tables.marks import GapMark, Marked, gap_spellings, with_labels, without_marks
 
 _MOST_GUESSED_CLASSES = 20
-_OBVIOUS_PAIRS = ("0 1", "-1 1", "false true", "f t", "no yes", "n y", "negative positive", "neg pos")
+_OBVIOUS_PAIRS = (
+    "0 1", "-1 1", "false true", "f t", "no yes", "n y", "negative positive", "neg pos",
+    "nein ja", "nee ja", "nej ja", "nei ja", "n j", "non oui", "no sí", "no sì", "no si", "não sim", "nao sim",
+    "nie tak", "ne ano", "nie áno", "ne da", "nu da", "ei kyllä", "nem igen", "hayır evet", "hayir evet", "tidak ya",
+    "нет да", "не да", "ні так", "όχι ναι", "לא כן", "لا نعم", "否 是", "いいえ はい", "아니요 예", "아니오 예",
+    "falsch wahr", "faux vrai", "falso verdadero", "falso verdadeiro", "falso vero", "onwaar waar",
+    "negativ positiv", "négatif positif", "negativo positivo",
+)  # fmt: skip
 """The second of each is the positive class."""
 
 
@@ -340,8 +347,9 @@ def positive_index(
     if given is not None or other is not None:
         return given if given is not None else 1 - (other or 0)
     texts = [fold(cell_text(label)) for label in classes]
-    if sorted(texts) in map(str.split, _OBVIOUS_PAIRS):
-        return texts.index(max(texts))
+    for no, yes in map(str.split, _OBVIOUS_PAIRS):
+        if {no, yes} == set(texts):
+            return texts.index(yes)
     message = f"{quote(classes[1])} was taken as the positive class; positive_class confirms or changes that"
     notices.append(Notice("positive_class_guessed", message))
     return 1

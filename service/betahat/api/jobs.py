@@ -23,6 +23,7 @@ from betahat.operations.registry import parse_name, parse_reference
 from betahat.operations.service import Service
 from betahat.store.jobs import Job, Submission
 from betahat_models.core.errors import OptionError
+from betahat_models.options import LISTABLE_ROLES
 
 _LONGEST_KEY = 255
 _CHECKED_BYTES = 2**16
@@ -65,10 +66,21 @@ def submit(service: Service, kind: str, call: Call, schema: type[RequestModel]) 
     request = decode(service, call if is_read else replace(call, body=b"", content_type=""), schema, as_preview=True)
     if "dataset" in request.given and "idempotency-key" not in call.headers:  # A repeat may outlive the data set.
         service.datasets.get(checked_id(request.given["dataset"]))
+    asked = _asked_of_dataset(request.given, is_whole=is_read or call.body == b"")
     if "ref" in call.path:
-        return store_call(service, kind, call, parse_reference(call.path["ref"]).name)
+        return store_call(service, kind, call, parse_reference(call.path["ref"]).name, **asked)
     name = call.path.get("name", request.model)
-    return store_call(service, kind, call, None if name is None else parse_name(name))
+    return store_call(service, kind, call, None if name is None else parse_name(name), **asked)
+
+
+def _asked_of_dataset(given: dict[str, Any], is_whole: bool) -> dict[str, Any]:
+    """Keep the options of a call on a data set, so that it can be mended if it fails. A value for each row is data."""
+    if "dataset" not in given:
+        return {}
+    lists = (name for name in LISTABLE_ROLES if not isinstance(given.get(name), str))
+    unkept = {"model", "dataset", *lists}
+    options = {name: value for name, value in given.items() if name not in unkept}
+    return {"dataset": given["dataset"], "options": options if is_whole else None}
 
 
 def store_call(service: Service, kind: str, call: Call, model: str | None, **settled: Any) -> Job:

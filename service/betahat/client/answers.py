@@ -131,6 +131,8 @@ class Job(TypedDict):
     id: str
     kind: str
     model: str | None
+    dataset: str | None
+    options: dict[str, Any] | None
     state: Literal["queued", "running", "succeeded", "failed", "cancelled"]
     progress: float
     stage: str | None

@@ -105,6 +105,8 @@ class Profile:
     """A cell with each percent or currency sign, or with none, of numbers that are stored as text."""
     placeholders: dict[str, int] = field(default_factory=dict)
     """The counts of `?`, `None` and the like, while it has nothing else to tell whether they are gaps or levels."""
+    doubt: Notice | None = None
+    """Why a fit would refuse some of its rows, if the others did not settle the decimal mark or the order of dates."""
 
     @property
     def disputed_unit(self) -> tuple[str, str] | None:
@@ -146,7 +148,7 @@ class Description:
     """Those with which the first file was read."""
 
     def shown(self) -> dict[str, Any]:
-        faults = (profile.fault for profile in self.profiles if profile.fault is not None)
+        faults = filter(None, map(_refusal, self.layout.fields, self.profiles))
         return {
             "columns": list(map(Profile.shown, self.profiles, self.layout.names)),
             "warnings": [notice.as_dict() for notice in (*self.notices, *self.remarks, *faults)],
@@ -155,6 +157,15 @@ class Description:
     @property
     def settled_layout(self) -> Layout:
         return replace(self.layout, fields=tuple(map(_settled, self.layout.fields, self.profiles)))
+
+
+def _refusal(column: Field, profile: Profile) -> Notice | None:
+    """Say why a fit would refuse a column, if it would."""
+    if profile.fault or not profile.doubt:
+        return profile.fault
+    settled = _settled(column, profile)
+    is_open = (profile.type, None) in (("number", settled.decimal), ("date", settled.date_order))
+    return profile.doubt if is_open else None
 
 
 def _settled(column: Field, profile: Profile) -> Field:

@@ -56,7 +56,8 @@ def _profile(table: Table, field: Field, start: int) -> Profile:
         counts = dict(zip(map(_shown, column.distinct.cells), column.distinct.counts.tolist(), strict=True))
         return Profile(missing_count=table.row_count - sum(counts.values()), placeholders=counts)
     if field.form in (TEXT, CELLS) and holds_values(tuple(column.distinct.cells[:_GLANCE])):
-        profile = _with_notations(column)
+        doubt = _doubt(column, start)
+        profile = replace(_with_notations(column), doubt=doubt)
     kind: Any = "text"
     try:
         with renumbering(start.__add__):
@@ -79,6 +80,17 @@ def _profile(table: Table, field: Field, start: int) -> Profile:
     if len(np.unique(values[first])) <= _MOST_VALUES:
         return _with_levels(profile, column)
     return replace(profile, has_all_levels=False, examples=_examples(column.cell(row) for row in first[:_MOST_VALUES]))
+
+
+def _doubt(column: Column, start: int) -> Notice | None:
+    """Say why these cells alone do not show how their numbers or dates are written, if they do not."""
+    try:
+        with renumbering(start.__add__):
+            column.numbers()
+            column.dates()
+    except DataError as error:
+        return _fault(error, column.name)
+    return None
 
 
 def _with_notations(column: Column) -> Profile:
@@ -172,6 +184,7 @@ def merged(first: Profile, second: Profile, name: str) -> Profile:
         fault,
         first.units | second.units | first.units,
         dict(Counter(first.placeholders) + Counter(second.placeholders)),
+        first.doubt or second.doubt,
     )
     if whole.disputed_unit and not fault:
         examples = listed(whole.units.values())

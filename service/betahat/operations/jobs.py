@@ -24,8 +24,9 @@ OUTAGE_SECONDS = 60
 
 def described(job: Job) -> dict[str, Any]:
     answer = None if job.answer is None else orjson.Fragment(job.answer)
+    request = orjson.loads(job.request)
     return {name: value for name, value in vars(job).items() if name not in ("request", "status", "answer")} | {
-        "model": orjson.loads(job.request).get("model"),
+        **{name: request.get(name) for name in ("model", "dataset", "options")},
         "result": answer if job.state == State.SUCCEEDED else None,
         "error": answer if job.state == State.FAILED else None,
     }
@@ -42,7 +43,7 @@ def cancel(service: Service, job: str) -> dict[str, Any]:
 def listing(service: Service, state: str | None, model: str | None, limit: int, offset: int) -> dict[str, Any]:
     start = "" if model is None else json.dumps({"model": parse_name(model)})[:-1]  # A request begins with it.
     page, total = service.jobs.page(state, limit, offset, start)
-    return page_of("jobs", [described(job) for job in page], total, offset)
+    return page_of("jobs", [described(job) | {"options": None} for job in page], total, offset)
 
 
 def _checked(job: str) -> str:

@@ -235,3 +235,23 @@ def test_the_profile(call):
     assert (day["range"], day["distinct_count"], flag["distinct_count"]) == (["2024-01-01", "2024-01-16"], 16, 2)
     [warning] = dataset["warnings"]
     assert (warning["code"], warning["rows"]) == ("column_unusable", [333]) and 'line 335: "4O"' in warning["message"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "settling", "option"), [("01/02/2024", "13/02/2024", "date_format"), ("3.987", "3.5", "decimal")]
+)
+def test_a_column_that_can_be_read_in_two_ways_is_unusable_unless_a_late_row_settles_it(call, cell, settling, option):
+    columns = {"x": N, "doubt": [cell] * COUNT}
+    [warning] = call.upload(csv(";", **columns))["warnings"]
+    assert (warning["code"], warning["column"]) == ("column_unusable", "doubt") and option in warning["message"]
+    assert call.upload(csv(";", {(COUNT - 1, "doubt"): settling}, **columns))["warnings"] == []
+
+
+def test_rows_with_no_time_are_refused_unless_gaps_are_dropped(call):
+    dataset = call.upload(csv(changes={(5, "day"): "", (333, "day"): ""}, day=DAYS))["id"]
+    for streaming in (call, call.with_settings(dataset_memory_bytes=1)):
+        with pytest.raises(BetahatError, match="line 7: every row needs a time; missing=drop"):
+            streaming.fit(dataset=dataset, target="y", time="day")
+        report = streaming.fit(dataset=dataset, target="y", time="day", missing="drop")
+        assert report["row_count"] == COUNT - 2
+        assert [each["rows"] for each in report["warnings"] if each["code"] == "rows_dropped"] == [[5, 333]]

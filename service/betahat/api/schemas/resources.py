@@ -1,6 +1,6 @@
 """Answers about what is stored: the lists of versions and plots, aliases, data sets and jobs; and problem reports."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -143,6 +143,8 @@ class Job(Answer):
     id: str
     kind: str = Field(description="The id of the operation that it runs, such as `fit`.")
     model: str | None = Field(description="Where the path, the query or a JSON body of up to 64 KiB names it.")
+    dataset: str | None = Field(description="The data set from which it makes a version, if it is named likewise.")
+    options: dict[str, Any] | None = Field(description="With `dataset`, the request's other options. Null in a list.")
     state: JobState
     progress: float = Field(ge=0, le=1, description="The share of this attempt's work that is done.")
     stage: str | None = Field(description="What it is doing, while it runs.")
