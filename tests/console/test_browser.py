@@ -215,11 +215,12 @@ def test_a_model_is_released_watched_repaired_and_compared_on_a_phone_without_sc
         go("Point at version 2")
         assert answer(client.get("/models/phone"))["version"] == 2
         client.put("/models/phone/aliases/production", json={"version": 1})
+        go("Versions")
         go("Roll back")
-        expect(page.get_by_role("alert")).to_contain_text("Someone moved it")
-        go("Roll back")
+        go("Roll back to version 2")
         assert answer(client.get("/models/phone"))["version"] == 2
         go("Remove")
+        go("Remove, and serve version 2")
         assert answer(client.get("/models/phone/aliases"))["aliases"] == []
         go("Put it back")
         expect(page.get_by_role("heading", name="phone@production points at version 2")).to_be_visible()

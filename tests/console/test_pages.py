@@ -96,8 +96,6 @@ def test_a_wrong_address_gets_a_page_that_says_why(client, address, status, word
         ("models/iris/try", b"0=1e999&1=nan", 422, "sepal_length"),
         ("models/iris/try", b"0=%FF", 400, "not UTF-8"),
         pytest.param("models/iris/try", b"0" * 300_000, 413, "262,144 bytes", id="long"),
-        ("models/iris/versions", b"alias=latest&version=1", 422, "choose another alias"),
-        ("models/iris/versions", b"alias=a&action=other", 422, "which version"),
         ("models/iris/score", b"a,b\n1,2\n", 422, "sepal_length"),
         ("models/iris/monitor", b"", 422, "The outcomes were not stored"),
         ("datasets", b"", 422, "The file was not read"),

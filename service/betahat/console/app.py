@@ -7,7 +7,17 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from betahat.api.problems import ProblemError, problem_of, routing_problem
-from betahat.console.pages import comparing, equations, fitting, home, models, monitoring, predicting, versions
+from betahat.console.pages import (
+    comparing,
+    deleting,
+    equations,
+    fitting,
+    home,
+    models,
+    monitoring,
+    predicting,
+    versions,
+)
 from betahat.console.visit import Visit
 from betahat.errors import ForbiddenError
 from betahat_models.core.errors import BetahatError
@@ -29,7 +39,7 @@ def create_console(service: FastAPI, routes: ASGIApp) -> ASGIApp:
     console = FastAPI(openapi_url=None, redirect_slashes=False, dependencies=[Depends(_check_origin)])
     console.state.service_app = service
     console.state.routes = routes
-    for pages in (home, equations, fitting, models, versions, predicting, monitoring, comparing):
+    for pages in (home, equations, fitting, models, versions, deleting, predicting, monitoring, comparing):
         console.include_router(pages.router)
     for kind in (BetahatError, ProblemError, ClientDisconnect, HTTPException, Exception):
         console.add_exception_handler(kind, _show_problem)

@@ -29,11 +29,9 @@ _PHRASES = {
     "; POST /calibration measures such probabilities": "",
     "; missing=error refuses gaps": "",
     "; unseen=error refuses them": "",
-    "; set it with PUT": "; point it at a version on the Versions tab",
 }
 """Wordings that no rule mends. A longer one goes before any that it contains."""
 _ROUTES = {
-    r"DELETE /models/\S+/shadow first": "end the shadow on the Versions tab first",
     r"PUT /models/\S+/shadow sets one": "set one on the Versions tab",
 }
 

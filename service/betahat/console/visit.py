@@ -164,9 +164,10 @@ class Visit:
         try:
             await self.call(ApiCall(f"GET {path}", parameters))
         except ProblemError as refusal:
-            if refusal.report["status"] not in (403, 404, 409):
+            if refusal.report["status"] in (403, 404):
+                return False
+            if refusal.report["status"] != 409:  # What is damaged is still there.
                 raise
-            return False
         return True
 
     async def pass_upload(self, call: ApiCall) -> Response:

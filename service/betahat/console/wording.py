@@ -9,6 +9,7 @@ from betahat_models.families.family import Family
 from betahat_models.families.registry import matching
 
 _READING = "Set how the file is read, under the upload, and choose it again."
+_STALE = "while your page was open. This page shows how things stand now."
 _ADVICE = {
     "unreadable": "Check that the file opens in a spreadsheet, save it as CSV or xlsx, and choose it again.",
     "unknown_format": "Choose a table: CSV, xlsx, JSON, Parquet, Arrow or NumPy.",
@@ -24,7 +25,10 @@ _ADVICE = {
     "model_not_found": "It may have been deleted. The list of models shows what is here.",
     "dataset_not_found": "Choose the file again on the first page.",
     "job_not_found": "If it succeeded, its model is in the list of models.",
-    "alias_moved": "Someone moved it while this page was open. Check where it points now, and try again.",
+    "alias_moved": f"Someone moved it {_STALE}",
+    "shadow_changed": f"Someone changed it {_STALE}",
+    "versions_changed": f"Someone added, deleted or released a version {_STALE}",
+    "dataset_grown": f"Someone added rows {_STALE}",
     "incomplete_outcomes": "Say below which outcomes count, or send them again with a column of weights.",
     "incomparable_models": "Choose two versions that predict the same outcome.",
     "limit_exceeded": "Send less, or ask whoever runs the service to raise the limit.",

@@ -57,12 +57,6 @@ async def upload(visit: VisitDep) -> Response:
     return redirect(address("datasets", (await document_of(response))["id"], read=query_of(visit.upload.options)))
 
 
-@router.post("/console/datasets/{dataset}/delete")
-async def delete_dataset(visit: VisitDep, dataset: str) -> Response:
-    await visit.call(ApiCall("DELETE /datasets/{id}", {"id": dataset}))
-    return redirect(address())
-
-
 @router.get("/console/static/{name}")
 async def static_file(visit: VisitDep, name: str) -> Response:
     if (asset := ASSETS.get(name)) is None:

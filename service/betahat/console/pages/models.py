@@ -41,14 +41,27 @@ def chosen_options(report: dict[str, Any]) -> dict[str, Any]:
 async def overview(visit: VisitDep, shown: Heading) -> Response:
     call = ApiCall("GET /calibration", query={"model": shown["ref"]})
     calibration = await visit.document(call) if shown["report"]["validation"] else None
+    gone = await _deleted_sources(visit, shown["report"])
     return await visit.page(
         "overview.html",
         **shown,
         calibration=calibration,
         options=chosen_options(shown["report"]),
-        made=_making(visit, shown["report"]),
+        gone=gone,
+        made=None if gone else _making(visit, shown["report"]),
         curl=visit.curl(ApiCall("GET /models/{ref}", {"ref": shown["ref"]})),
     )
+
+
+async def _deleted_sources(visit: Visit, report: dict[str, Any]) -> set[str]:
+    """Tell which of the `dataset` and the `parent` that a version was made from can no longer be opened."""
+    gone = set()
+    if (dataset := chosen_options(report).get("dataset")) and not await visit.has("/datasets/{id}", id=dataset):
+        gone.add("dataset")
+    parent = report.get("recalibrated_from")
+    if parent and not await visit.has("/models/{ref}/schema", ref=f"{report['model']}:{parent}"):
+        gone.add("parent")
+    return gone
 
 
 def _making(visit: Visit, report: dict[str, Any]) -> str | None:

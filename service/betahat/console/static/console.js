@@ -60,6 +60,11 @@ for (const form of all("form[data-busy]")) {
   });
 }
 
+// The second click of a double click may land on the next page, where it must not press another form's button.
+for (const button of all("form[method=post] button")) {
+  button.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
+}
+
 // Saying so when a model's name is in use.
 for (const input of all("input[list=names]")) {
   const names = [...input.list.options].map((option) => option.value);
