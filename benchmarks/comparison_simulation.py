@@ -1,12 +1,13 @@
 """How often a comparison crowns one of some equally good models, how often a better one, and what its intervals hold.
 
-Run `python -m benchmarks.comparison_simulation [RUNS] [WORD]`. WORD picks the settings whose names have it.
+Run `python -m benchmarks.comparison_simulation [RUNS] [WORD]`. WORD, a regular expression, picks settings by name.
 
 Every model is one fit, which reads its own column. The outcomes follow the true risk x. Equally good models are of two
 kinds: each reads x with noise of its own, or one reads too high and the other just so much too low that their losses
 are equal. The second kind has skewed differences, and is the harder. True differences are those of a large population.
 """
 
+import re
 import sys
 from collections import defaultdict
 from dataclasses import dataclass
@@ -20,6 +21,10 @@ import betahat_models
 
 POPULATION = 100
 """Times the rows of one run, so that a true difference is known to a tenth of a standard error."""
+FEWEST_AMOUNTS = 400_000
+"""The least population of counts or amounts, whose squared errors are ruled by rare rows."""
+SPREAD = 1.5
+"""Of the logarithm of a heavy-tailed amount, whose standard deviation is then three times its mean."""
 NOISE, SHIFT = 0.5, 0.5
 HORIZON = 1.0
 
@@ -34,6 +39,8 @@ class Setting:
     groups: int = 0
     trials: int = 0
     models: int = 2
+    is_heavy: bool = False
+    metric: str | None = None
 
     @property
     def name(self):
@@ -43,6 +50,8 @@ class Setting:
             f"{self.groups} groups": self.groups,
             f"{self.trials} trials a row": self.trials,
             f"{self.models} models": self.models > 2,
+            "heavy tail": self.is_heavy,
+            f"by {self.metric}": self.metric,
         }
         return ", ".join([self.family, f"{self.rows:,} rows", *(words for words, given in extras.items() if given)])
 
@@ -64,12 +73,19 @@ SETTINGS = [
     Setting("negative_binomial", 300),
     Setting("gamma", 50),
     Setting("tweedie", 500),
+    *(Setting(family, rows, is_heavy=True) for family in ("linear", "gamma") for rows in (100, 1000)),
+    Setting("tweedie", 500, is_heavy=True),
+    Setting("gamma", 300, is_heavy=True, metric="mse"),
 ]
 
 
-def outcomes(family, scores, random, trials=0, precision=1.0):
+def outcomes(family, scores, random, trials=0, precision=1.0, is_heavy=False):
     """Draw the columns of the true values."""
     count, mean = len(scores), np.exp(scores)
+    if is_heavy:
+        factors = random.lognormal(-(SPREAD**2) / 2, SPREAD, count)
+        claims = random.poisson(1, count) if family == "tweedie" else 1
+        return {"y": scores + factors - 1 if family == "linear" else mean * factors * claims}
     match family:
         case "logistic" if trials:
             chances = expit(scores + 0.5 * random.standard_normal(count))
@@ -106,7 +122,8 @@ def models_of(family, count):
 
 def compared(setting, random, noises, shifts, is_population=False):
     """Compare models that read the true score with these noises and shifts."""
-    count = max(POPULATION * setting.rows, 30_000) if is_population else setting.rows
+    is_skewed = setting.is_heavy or setting.family in ("negative_binomial", "gamma", "tweedie")
+    count = max(POPULATION * setting.rows, FEWEST_AMOUNTS if is_skewed else 30_000) if is_population else setting.rows
     groups = np.arange(count) if is_population or not setting.groups else random.integers(setting.groups, size=count)
 
     def normal():
@@ -118,14 +135,15 @@ def compared(setting, random, noises, shifts, is_population=False):
     weights = np.exp(random.standard_normal(count))
     options = {"groups": groups} if setting.groups and not is_population else {}
     precision = weights if setting.weights == "precision" else 1.0
-    table |= outcomes(setting.family, scores + 0.5 * normal() * bool(setting.groups), random, setting.trials, precision)
+    scores = scores + 0.5 * normal() * bool(setting.groups)
+    table |= outcomes(setting.family, scores, random, setting.trials, precision, setting.is_heavy)
     if setting.weights == "counts":  # Every column is made coarse, and then the rows are counted.
         cells, weights = np.unique(np.column_stack(list(table.values())).round(1), axis=0, return_counts=True)
         table = dict(zip(table, cells.T, strict=True))
     if setting.weights:
         options |= {"weights": weights, "weight_kind": setting.weights}
     options |= {"trials": "trials"} if setting.trials else {}
-    return betahat_models.compare(models_of(setting.family, setting.models), table, **options)
+    return betahat_models.compare(models_of(setting.family, setting.models), table, metric=setting.metric, **options)
 
 
 def true_differences(setting, noises, shifts):
@@ -160,7 +178,7 @@ def simulate(setting, runs, noises, shifts, truths):
 def main(runs=500, word=""):
     print("| setting | crowned, alike | crowned, opposed | power | least coverage of each interval |")
     print("|---|--:|--:|--:|---|")
-    for setting in (setting for setting in SETTINGS if word in setting.name):
+    for setting in (setting for setting in SETTINGS if re.search(word, setting.name)):
         zeros, others = [0.0] * setting.models, [NOISE] * setting.models
         cases = [(others, zeros), (zeros, opposed_shifts(setting)), ([NOISE, 0.0, NOISE], zeros)]
         truths = [defaultdict(float), *(true_differences(setting, *case)[0] for case in cases[1:])]

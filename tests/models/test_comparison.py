@@ -11,13 +11,15 @@ from scipy.special import expit
 from sklearn import metrics
 
 from benchmarks import comparison_simulation as simulation
-from betahat_models import DataError, OptionError, compare, fit
+from betahat_models import DataError, OptionError, compare, fit, from_equation
 from betahat_models.core.errors import Limits
 from betahat_models.evaluation import comparison
 from betahat_models.evaluation.measuring import evaluate
+from betahat_models.fitting.fit import fit_table
+from betahat_models.fitting.recalibration import recalibrate
 from betahat_models.monitoring.comparing import compare_outcomes
 from betahat_models.monitoring.history import History
-from betahat_models.options import CompareOptions, EvaluateOptions
+from betahat_models.options import CompareOptions, EvaluateOptions, FitOptions, RepairOptions
 from betahat_models.rows.source import on_disk
 from betahat_models.tables import Table
 from tests.models.samples import warning
@@ -137,7 +139,7 @@ def test_families_of_counts_share_one_deviance_and_differ_in_their_likelihood():
     assert of_wider["log_loss"] == approx(-stats.nbinom.logpmf(new.y, theta, theta / (theta + mean)).mean())
     assert of_poisson["log_loss"] == approx(-stats.poisson.logpmf(new.y, poisson.predict(new)).mean())
     assert (answer["primary_metric"], answer["better"]) == ("log_loss", "wider")
-    assert "The difference is small" in compare([wider, poisson], new, metric="deviance")["verdict"]
+    assert compare([wider, poisson], new, metric="deviance")["status"] == "no_difference"
     assert compare([wider, poisson], new, above=0)["better"] == "model 1"
     mixed = compare([line, poisson], new)
     assert list(by_metric(mixed)) == ["mse", "mae", "rmse"]
@@ -188,6 +190,26 @@ def test_a_model_does_not_win_on_its_own_training_rows(target):
     answer = compare([quick(NEW, target, FEW), quick(OLD, target, ALL)], OLD[::-1])
     assert (answer["status"], answer["better"]) == ("training_rows", None)
     assert [each["trained_on_rows"] for each in answer["models"]] == [None, True]
+
+
+def test_a_model_that_could_not_recognise_its_rows_does_not_deny_them():
+    def served(features):
+        options = FitOptions(target="churn", features=features, penalty=0, folds=0)
+        return fit_table(Table.of(OLD), None, options, baseline=True)
+
+    library = quick(OLD, "churn", FEW)
+    local = Table.of(customers(300, seed=3))
+    imported = recalibrate(from_equation(library.equation())._state, local, None, None, RepairOptions(target="churn"))
+    models = {"service": served(ALL), "few kinds of row": served(["city"]), "library": library._state}
+    models["imported"] = imported
+    answer = comparison.compare(list(models.items()), Table.of(NEW), None, None, CompareOptions(), Limits())
+    assert [each["trained_on_rows"] for each in answer["models"]] == [False, None, None, None]
+
+
+def test_a_clear_difference_of_one_in_a_hundred_is_called_small():
+    x, noise = np.random.default_rng(0).standard_normal((2, 30_000))
+    answer = compare(simulation.models_of("linear", 2), {"x0": x + 0.1, "x1": x, "y": x + noise})
+    assert answer["better"] == "model 2" and "The difference is small" in answer["verdict"]
 
 
 def test_a_subgroup_can_favour_the_other_model():
@@ -254,3 +276,23 @@ def test_equally_good_models_in_groups_are_seldom_told_apart():
     setting = simulation.Setting("linear", 400, groups=10, models=3)
     crowned, held = simulation.simulate(setting, 200, [0.5] * 3, [0] * 3, {"mse": 0.0})
     assert np.mean([name is not None for name in crowned]) <= 0.06 and 0.93 <= held["mse"] < 1
+
+
+def test_intervals_of_squared_errors_hold_on_skewed_amounts():
+    """With μ = exp(x), reading exp(x + ε) adds E[μ²]·E[(exp(ε) − 1)²] to the squared error. Both are lognormal."""
+    added = np.exp(2) * (np.exp(2 * 0.5**2) - 2 * np.exp(0.5**2 / 2) + 1)
+    _, held = simulation.simulate(simulation.Setting("gamma", 300), 200, [0.5, 0], [0, 0], {"mse": -added})
+    assert held["mse"] >= 0.93
+
+
+def test_equally_good_models_of_a_heavy_tailed_target_are_seldom_told_apart():
+    """One is as much too high as the other is too low, and most samples lack the large values that favour the first."""
+    models = simulation.models_of("linear", 2)
+    random = np.random.default_rng(0)
+
+    def better():
+        x = random.standard_normal(100)
+        y = x + random.lognormal(-(1.5**2) / 2, 1.5, 100) - 1
+        return compare(models, {"x0": x + 0.5, "x1": x - 0.5, "y": y})["better"]
+
+    assert np.mean([better() is not None for _ in range(300)]) <= 0.05

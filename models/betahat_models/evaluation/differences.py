@@ -6,7 +6,7 @@ noise that they share drops out. For a mean that is the paired t test, and for t
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
@@ -18,6 +18,14 @@ from betahat_models.core.statistics import critical_value, two_sided
 LEVEL = 0.95
 _MOST_LEVERAGE = 1 - 1e-9
 """A unit that is all of its class has an influence of 0, which must not be divided by 0."""
+_SKEW_MISSED, _MOST_SKEW = 20.0, 3.0
+"""A sample of errors shows less skew than there is. One that shows g is taken to have g·(1 + 20·|g|), up to ±3."""
+_LONG_TAIL, _OUTWARDS = 0.4, 8.0
+"""Past this tail index, an interval's side away from 0 grows by so many standard errors for each unit of the index."""
+_HEAVY_TAIL, _BOTH_WAYS = 0.6, 2.0
+"""The same for both sides, where the errors are squared. All these are set by benchmarks/comparison_simulation.py."""
+_HEAVIEST_TAIL = 2.0
+"""An index is never taken as more. Models that agree on nearly every row would have an endless one."""
 
 
 @dataclass(frozen=True)
@@ -29,14 +37,17 @@ class Difference:
     skew: float = 0.0
     """Of the estimate. A sample that missed its long tail looks too sure, so the interval is longer on that side."""
     slack: tuple[float, float] = (0.0, 0.0)
-    """How far bias may have raised the estimate, and how far lowered it."""
+    """How far bias, or a tail that the sample lacks, may have raised the estimate, and how far lowered it."""
+    shrinkage: float = 1.0
+    """The least that an unsure divisor may multiply it by. That brings an end nearer to 0, but never across."""
 
     @property
     def interval(self) -> list[float]:
         critical = float(critical_value(LEVEL, self.df))
         bend = self.skew * (2 * critical**2 + 1) / 6  # The first term of Cornish and Fisher's expansion.
         lower = self.estimate - self.slack[0] - self.std_error * (critical + max(-bend, 0))
-        return [lower, self.estimate + self.slack[1] + self.std_error * (critical + max(bend, 0))]
+        upper = self.estimate + self.slack[1] + self.std_error * (critical + max(bend, 0))
+        return [min(lower, lower * self.shrinkage), max(upper, upper * self.shrinkage)]
 
     @property
     def p_value(self) -> float:
@@ -51,7 +62,8 @@ class Difference:
         return float(two_sided(np.array(2 * rest / (1 + math.sqrt(1 + 4 * skew * rest / 3))), self.df))
 
     def scaled(self, factor: float) -> "Difference":
-        return replace(self, estimate=self.estimate * factor, std_error=self.std_error * factor)
+        slack = (self.slack[0] * factor, self.slack[1] * factor)
+        return replace(self, estimate=self.estimate * factor, std_error=self.std_error * factor, slack=slack)
 
 
 class Units(NamedTuple):
@@ -134,11 +146,11 @@ class Mean(Metric):
     step: float = 0.0
     """Of a metric of decisions: what it moves by when one changes."""
 
-    @staticmethod
-    def of(values: Floats, units: Units, totals: Totals | None = None, step: float = 0.0) -> "Mean":
+    @classmethod
+    def of(cls, values: Floats, units: Units, totals: Totals | None = None, step: float = 0.0) -> Self:
         means = units.shares[:, 0] @ values
         overall = means if totals is None else totals.sums / totals.weight
-        return Mean(overall, units.shares * (values - means), units, totals, step)
+        return cls(overall, units.shares * (values - means), units, totals, step)
 
     def difference(self, later: int, earlier: int) -> Difference:
         difference = super().difference(later, earlier)
@@ -149,23 +161,69 @@ class Mean(Metric):
             if self.units.clusters is not None:
                 added = max(difference.std_error**2 - np.sum(influences**2 / self.units.draws), 0.0)
             error = math.sqrt(self.totals.variance(later, earlier) + added)
-            difference = replace(difference, std_error=error, skew=0.0)
+            fading = error / difference.std_error if error < difference.std_error else 1.0  # Both fall as 1/√n.
+            difference = replace(difference, std_error=error, skew=difference.skew * fading)
         # Models that have seldom decided differently may yet, so one more such row is allowed for.
         return replace(difference, std_error=math.hypot(difference.std_error, self.step))
 
 
 @dataclass(frozen=True)
-class RootMean(Metric):
-    """The square root of a `Mean`. Since √a − √b = (a − b)/(√a + √b), it has that one's test."""
+class MeanError(Mean):
+    """The mean of a quantity's errors, which have no bound.
 
-    mean: Mean
+    On skewed targets it is ruled by rows so rare that a sample often has none, and then its standard error is too
+    small as well. The largest rows that are there show how heavy that tail is, and the interval allows for the rest.
+    """
+
+    is_squared: bool = False
+    """Whether one row that was not seen could well reverse the difference, as it can that of squared errors."""
+
+    def difference(self, later: int, earlier: int) -> Difference:
+        influences = self.influences[:, later] - self.influences[:, earlier]
+        return self._with_tail(super().difference(later, earlier), influences)
+
+    def least_share_seen(self, models: list[int]) -> float:
+        """Divide these models' total error by the most that it may truly be."""
+        influences = self.influences[:, models].sum(axis=1)
+        total = self._with_tail(self.units.difference(float(self.values[models].sum()), influences), influences)
+        return total.estimate / total.interval[1] if total.std_error > 0 else 1.0
+
+    def _with_tail(self, seen: Difference, influences: Floats) -> Difference:
+        index = _tail_index(np.abs(influences) / self.units.draws, self.units.draws)
+        either = seen.std_error * _BOTH_WAYS * max(index - _HEAVY_TAIL, 0) * self.is_squared
+        # Larger rows mostly enlarge the lead that one model has on the others, so more doubt lies away from 0.
+        outwards = either + seen.std_error * _OUTWARDS * max(index - _LONG_TAIL, 0)
+        slack = (outwards, either) if seen.estimate < 0 else (either, outwards)
+        of_rows = self.units._replace(clusters=None).difference(0.0, influences).skew  # That of a few groups is noise.
+        skew = np.clip(seen.skew * (1 + _SKEW_MISSED * abs(of_rows)), -_MOST_SKEW, _MOST_SKEW)
+        return replace(seen, skew=float(skew), slack=slack)
+
+
+def _tail_index(sizes: Floats, counts: Floats) -> float:
+    """Give Hill's estimate, from the largest 2√n of n sizes. From 0.5 a tail has no variance, and from 1 no mean."""
+    order = np.argsort(-sizes)
+    sizes, counts = sizes[order], counts[order]
+    tail = min(2 * math.sqrt(counts.sum()), counts.sum() / 2)
+    in_tail = np.diff(np.minimum(np.cumsum(counts), tail), prepend=0)
+    edge = np.flatnonzero(in_tail)[-1] + 1
+    if edge == len(sizes) or not sizes[edge] > 0:
+        return 0.0
+    return min(float(in_tail[:edge] @ np.log(sizes[:edge] / sizes[edge])) / tail, _HEAVIEST_TAIL)
+
+
+@dataclass(frozen=True)
+class RootMean(Metric):
+    """The square root of a `MeanError`. Since √a − √b = (a − b)/(√a + √b), it has that one's test."""
+
+    mean: MeanError
 
     @staticmethod
-    def of(mean: Mean) -> "RootMean":
+    def of(mean: MeanError) -> "RootMean":
         return RootMean(np.sqrt(mean.values), mean.influences, mean.units, mean)
 
     def difference(self, later: int, earlier: int) -> Difference:
-        return self.mean.difference(later, earlier).scaled(1 / (self.values[later] + self.values[earlier] or 1))
+        scaled = self.mean.difference(later, earlier).scaled(1 / (self.values[later] + self.values[earlier] or 1))
+        return replace(scaled, shrinkage=math.sqrt(self.mean.least_share_seen([later, earlier])))
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from betahat_models.evaluation.labelled import Labelled, Labeller, Subgroups, by
 from betahat_models.families.losses import log_softmax
 from betahat_models.model.baseline import training_row_warnings, training_rows
 from betahat_models.model.events import asked_of
-from betahat_models.model.predictor import Predictor
+from betahat_models.model.predictor import ModelState, Predictor
 from betahat_models.options import AdjustOptions, CompareOptions
 from betahat_models.rows.source import RowSource
 from betahat_models.schema.columns import group_keys
@@ -223,15 +223,25 @@ def read_paired(
 
     trained: list[bool | None] = []
     notices = list(whole.notices)
-    for name, labeller, tallies in zip(lineup.names, labellers, overlaps, strict=True):
+    for name, model, labeller, tallies in zip(lineup.names, lineup.models, labellers, overlaps, strict=True):
         warnings = training_row_warnings(labeller.fingerprints, tallies)
         warnings = [training_rows(1.0)] if name in fitted_on_these else warnings
-        trained.append(bool(warnings) if warnings or labeller.fingerprints else None)
+        trained.append(bool(warnings) if warnings or _knows_its_rows(model) else None)
         notices += [about(name, notice) for notice in warnings]
     labels = {key: (label, subgroups.counts[key]) for key, label in subgroups.labels(limits).items()}
     return whole.parts.map(paired), Overview(
         whole.count, weighting, labels, class_sizes, not fractions, trained, notices
     )
+
+
+def _knows_its_rows(model: Predictor) -> bool:
+    """Tell whether a model would recognise any of the rows that made it.
+
+    One from elsewhere knows only its calibrator's, and rows that are all alike cannot be told from new ones.
+    """
+    if not isinstance(model, ModelState) or not model.was_fitted_here or not model.fingerprints:
+        return False
+    return all(known.chance < 1 for known in model.fingerprints)
 
 
 def _with_shared_columns(lineup: Lineup, header: Table, y: Any, options: CompareOptions) -> CompareOptions:

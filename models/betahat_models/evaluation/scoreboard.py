@@ -13,7 +13,16 @@ from betahat_models.calibration.seen import as_seen, clustered, overdispersion
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.errors import counted
 from betahat_models.core.statistics import Weighting, effective_count
-from betahat_models.evaluation.differences import CalibrationError, Mean, Metric, Ranking, RootMean, Totals, Units
+from betahat_models.evaluation.differences import (
+    CalibrationError,
+    Mean,
+    MeanError,
+    Metric,
+    Ranking,
+    RootMean,
+    Totals,
+    Units,
+)
 from betahat_models.evaluation.metrics import auc_influences, risk_order
 from betahat_models.evaluation.paired import Lineup, Paired
 from betahat_models.evaluation.ranking import concordance_influences, net_benefit
@@ -77,7 +86,8 @@ class QuantityBoard:
 
     def metrics(self, totals: dict[str, Totals]) -> dict[str, Metric]:
         units = _units(self.rows)
-        means = {name: Mean.of(values, units, totals.get(name)) for name, values in self.means.items()}
+        means = {name: MeanError.of(values, units, totals.get(name)) for name, values in self.means.items()}
+        means["mse"] = replace(means["mse"], is_squared=True)
         return {**means, "rmse": RootMean.of(means["mse"])}
 
     @property

@@ -219,6 +219,11 @@ class ModelState(Predictor):
         return bool(self.report.get("imported"))
 
     @property
+    def was_fitted_here(self) -> bool:
+        """Whether betahat fitted its scores, and not only a calibrator for them."""
+        return self.scorer is not None and not self.is_imported
+
+    @property
     def held_out(self) -> HeldOut:
         return self._required_evidence().held_out
 
