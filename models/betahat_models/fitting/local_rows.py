@@ -30,7 +30,7 @@ def _as_rows(rows: Labelled, features: Features) -> Rows:
     return Rows(features, rows.y, rows.weights, np.zeros(count, dtype=np.int16), np.arange(count))
 
 
-def validated_quantity(state: ModelState, rows: Labelled, offset: Floats | None, seed: int) -> ModelState:
+def validated_quantity(state: ModelState, rows: Labelled, offset: Floats | None, source: str, seed: int) -> ModelState:
     """Measure a regression on rows that it has not seen. Its intervals will rest on their errors."""
     count = len(rows.y)
     if count < _FEWEST_ROWS:
@@ -38,12 +38,12 @@ def validated_quantity(state: ModelState, rows: Labelled, offset: Floats | None,
     nothing = np.empty((count, 0))
     among = _as_rows(rows, Features(nothing, nothing.astype(np.int32), nothing if offset is None else offset))
     judged = Predictions(
-        "request", among, among.row_numbers, rows.y, rows.scores, rows.weights, among.folds, rows.weighting, None, count
+        source, among, among.row_numbers, rows.y, rows.scores, rows.weights, among.folds, rows.weighting, None, count
     )
     evidence = quantity_evidence(judged, state.outcome, seed)
     metrics = error_metrics(state.outcome, error_sums(state.outcome, rows.y, rows.scores, rows.weights, offset))
     report = {name: value for name, value in state.report.items() if name != "warnings"} | {
-        "validation": validation_entry("request", 0, seed, None, {}),
+        "validation": validation_entry(source, 0, seed, None, {}),
         "metrics": {"training": None, "validation": metrics},
     }
     return replace(state, evidence=evidence, report=finished(report, [*rows.notices, *faults(evidence.calibration)]))

@@ -64,7 +64,7 @@ def recalibrate(
     if table is None:
         return _with_prevalence(state, options)
     # The new calibrator replaces the old, so only rows that fitted the scores flatter it.
-    state = replace(state, fingerprints=state.fingerprints[: _was_fitted_here(state)])
+    state = replace(state, fingerprints=state.fingerprints[: state.was_fitted_here])
     source = RowSource.of(table)
     rows = labelled_table(source, by_model(state, source, outputs, y, options), options)
     if state.is_imported:
@@ -76,8 +76,9 @@ def recalibrate(
     return _with_fingerprint(_recalibrated(state, rows, options), rows)
 
 
-def _was_fitted_here(state: ModelState) -> bool:
-    return state.scorer is not None and not state.is_imported
+def _source(options: RepairOptions) -> str:
+    """Say where the labelled rows came from."""
+    return options.source if isinstance(options, RecalibrateOptions) else "request"
 
 
 def _with_true_columns(state: ModelState, options: RepairOptions) -> ModelState:
@@ -92,7 +93,7 @@ def _with_true_columns(state: ModelState, options: RepairOptions) -> ModelState:
 def _validated(state: ModelState, rows: Labelled, offset: Floats | None, options: RepairOptions) -> ModelState:
     """Measure an imported model, with a new calibrator or as it came."""
     if state.calibrator is None:
-        return validated_quantity(state, rows, offset, options.seed)
+        return validated_quantity(state, rows, offset, _source(options), options.seed)
     if state.base_rates is None:  # If it is calibrated, the classes are as common as it predicts.
         shares = np.average(np.exp(log_softmax(rows.scores)), axis=0, weights=rows.weights)
         state = replace(state, base_rates=np.maximum(shares, _LEAST_RATE))
@@ -108,9 +109,10 @@ def _as_it_is(state: ModelState, rows: Labelled, options: RepairOptions) -> Mode
     assert state.calibrator is not None
     weighting = clustered(state.outcome, rows.weighting, rows.sample(), _groups(rows, options))
     repaired = state.calibrator.apply(rows.scores) if state.calibrator.changes else None
-    held = HeldOut("request", len(rows.y), rows.weights, weighting, rows.y, rows.scores, repaired)
+    source = _source(options)
+    held = HeldOut(source, len(rows.y), rows.weights, weighting, rows.y, rows.scores, repaired)
     seen = state.with_held_out(held).held_out_sample(AdjustOptions())
-    changes = {"validation": validation_entry("request", 0, options.seed, None, {})}
+    changes = {"validation": validation_entry(source, 0, options.seed, None, {})}
     return _reported(state.with_held_out(held.sampled(options.seed)), seen, changes, rows.notices, options.seed)
 
 
@@ -164,7 +166,7 @@ def _method(options: RepairOptions, rows: Labelled) -> Literal["none"] | Method:
 
 def _with_fingerprint(state: ModelState, rows: Labelled) -> ModelState:
     assert state.calibrator is not None
-    if state.calibrator.method == "none" or len(state.fingerprints) < _was_fitted_here(state):
+    if state.calibrator.method == "none" or len(state.fingerprints) < state.was_fitted_here:
         return state
     are_cells = rows.weighting.kind == "counts" and rows.weights.max() > 1
     fingerprint = Fingerprint.of(MemoryDataset([(rows.keys, rows.weights)]), len(rows.y), are_cells)
@@ -304,7 +306,7 @@ def _repaired(state: ModelState, rows: Labelled, before: Sample, options: Repair
     raw, before = (sample.with_design_effect(further) for sample in (raw, before))
     before = rows.seen(before)
     calibrator = fit_calibrator(rows.seen(raw), method, prevalence, state.base_rates)
-    source = "request" if method == "none" else "cross_validation"
+    source = _source(options) if method == "none" else "cross_validation"
     repaired, after, description = judge(raw, before, calibrator, folds, state.outcome, weighting, source, rows.notices)
     held = HeldOut(source, len(raw.y), raw.weights, weighting, raw.y, scores, repaired).sampled(options.seed)
     validation = validation_entry(source, 0 if method == "none" else int(folds.max()) + 1, options.seed, None, {})

@@ -189,5 +189,11 @@ def test_a_repair_on_few_outcomes_is_made_only_of_a_clear_error_or_when_it_is_na
         assert state.calibrator.method == "intercept" and "too_few_outcomes" in warning_codes(state.report)
 
 
+def test_a_version_that_outcomes_only_measured_names_them_as_its_source(life):
+    options = RecalibrateOptions(source="outcomes", calibrate="none")
+    report = recalibrate_on_outcomes(life.state, life.history((USUAL, 300)), options).report
+    assert (report["validation"]["source"], report["calibration"]["source"]) == ("outcomes", "outcomes")
+
+
 def test_no_outcomes_are_too_few(life):
     assert life.judge(History(np.empty(0, int), np.empty((0, 1)), np.empty(0))).status == "too_few_outcomes"
