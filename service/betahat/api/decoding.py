@@ -97,7 +97,7 @@ def decode(
     size = len(source) if isinstance(source, bytes) else source.stat().st_size
     has_rows = size > 0 and schema.data_fields()
     content = reader(source, _read_options(given, schema is PredictRequest), limits) if has_rows else {}
-    if isinstance(content, Table) and content.line and _starts_with_names(service, schema, given, content):
+    if isinstance(content, Table) and content.line and _are_names(service, schema, given, words_read_as_data(content)):
         content = reader(source, _read_options(given | {"header": content.line(0)}, schema is PredictRequest), limits)
     if isinstance(content, Table):
         content = {"X": content}
@@ -113,6 +113,8 @@ def decode(
     stored = None
     if not as_preview and "dataset" in given:
         stored = _open_dataset(service, call, Decoded(given, Data(table), source))
+        if _are_names(service, schema, given, first_row := stored.words_read_as_data()):
+            stored = stored.with_header(first_row)
     if pairs and any("," in text for _, text in pairs):
         # The columns' names tell a list from one name with a comma in it.
         given = merged_options(typed_options(pairs, schema, table if stored is None else stored.header()), sent)
@@ -207,9 +209,9 @@ def _not_a_list(name: str) -> DataError:
     return DataError("shape_mismatch", f"{name} must be a list, with an entry for each row")
 
 
-def _starts_with_names(service: Service, schema: type[RequestModel], given: dict[str, Any], table: Table) -> bool:
+def _are_names(service: Service, schema: type[RequestModel], given: dict[str, Any], first_row: list[str]) -> bool:
     """Whether a first row that was guessed to be data names the call's target, or the columns of its model."""
-    if not (words := words_read_as_data(table)):
+    if not (words := set(map(fold, first_row))):
         return False
     if "target" in given:
         return fold(given["target"]) in words

@@ -183,7 +183,9 @@ def joined(earlier: Layout, later: Layout, what: str = "this part") -> Layout:
     lacking, extra = [name for name in earlier.names if name not in fields], fields.keys() - set(earlier.names)
     if lacking or extra:
         faults = [f"lacks {listed(lacking)}"] * bool(lacking) + [f"also has {listed(sorted(extra))}"] * bool(extra)
-        raise DataError("columns_differ", f"{what} must have the data set's columns, but {' and '.join(faults)}")
+        way_out = "" if later.named == earlier.named else f"; send it with header={str(earlier.named).lower()}"
+        detail = f"{what} must have the data set's columns, but {' and '.join(faults)}"
+        raise DataError("columns_differ", detail + way_out)
     return replace(earlier, fields=tuple(_widened(each, fields[each.name], what) for each in earlier.fields))
 
 

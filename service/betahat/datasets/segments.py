@@ -177,7 +177,8 @@ class StoredPart:
 
         def line(row: int) -> int:
             index = min(bisect(starts, row), len(self.segments)) - 1
-            segment, offset = self.segments[index], row - starts[index]
+            segment = self.segments[index]
+            offset = segment.start + row - starts[index]
             return int(listed(segment)[offset]) if segment.lists_lines else (segment.first_line or 0) + offset
 
         return line
@@ -262,15 +263,16 @@ def _fill(segment: Segment, fields: Sequence[Field], rooms: dict[str, Floats]) -
     for name, text in segment.constants:
         if any(field.name == name for field in fields):
             arrays[name] = [pa.repeat((pa.nulls(1) if text is None else text_array([text]))[0], segment.row_count)]
-    if names := [field.name for field in fields if field.name not in arrays]:
-        arrays |= _from_own(segment, names, rooms) if segment.file.stamp is None else _from_registered(segment, names)
+    if names := {field.name: field.stored_as or field.name for field in fields if field.name not in arrays}:
+        is_own = segment.file.stamp is None
+        arrays |= _from_own(segment, names, rooms) if is_own else _from_registered(segment, list(names))
     for name in rooms.keys() & arrays.keys():
         np.concatenate([floats_of(array.cast(pa.float64())) for array in arrays.pop(name)], out=rooms[name])
     return arrays
 
 
-def _from_own(segment: Segment, names: list[str], rooms: dict[str, Floats]) -> dict[str, list[Any]]:
-    """Read columns from one of our own files.
+def _from_own(segment: Segment, names: dict[str, str], rooms: dict[str, Floats]) -> dict[str, list[Any]]:
+    """Read columns from one of our own files, in which they have the values of `names` for names.
 
     Plain numbers go from the file straight to their rooms, which is several times as fast as decoding them.
     """
@@ -279,24 +281,24 @@ def _from_own(segment: Segment, names: list[str], rooms: dict[str, Floats]) -> d
         source = pa.BufferReader(opened.read_buffer()) if is_far else opened
         reader = pq.ParquetReader()
         reader.open(source, pre_buffer=False)
-        schema, group, encoded = reader.schema_arrow, reader.metadata.row_group(0), []
-        if group.num_rows != segment.row_count:
+        schema, group, encoded = reader.schema_arrow, reader.metadata.row_group(0), {}
+        if group.num_rows != segment.start + segment.row_count:
             raise ValueError("it has another number of rows")
-        for name in names:
-            index, field = schema.get_field_index(name), schema.field(name)
+        for name, stored_as in names.items():
+            index, field = schema.get_field_index(stored_as), schema.field(stored_as)
             if not (segment.is_bare and name in rooms and _is_plain(field)):
-                encoded.append(index)
+                encoded[name] = index
                 continue
             room = rooms[name] if field.type == pa.float64() else np.empty(segment.row_count, np.int64)
-            source.seek(_start_of_values(group, index))
+            source.seek(_start_of_values(group, index) + room.itemsize * segment.start)
             if source.readinto(room.view(np.uint8)) != room.nbytes:
                 raise ValueError("it is cut short")
             if room is not rooms[name]:
                 rooms[name][:] = room
         if not encoded:
             return {}
-        table = reader.read_all(column_indices=encoded, use_threads=False)
-        return {name: column.chunks for name, column in zip(table.column_names, table.columns, strict=True)}
+        table = reader.read_all(column_indices=list(encoded.values()), use_threads=False).slice(segment.start)
+        return {name: table.column(names[name]).chunks for name in encoded}
 
 
 def _lines_in(segment: Segment) -> Integers:

@@ -38,6 +38,8 @@ class Field:
     """Whether its text is numbers or dates, among which `?` is a gap even in a segment that has nothing else."""
     order: tuple[str, ...] = ()
     """Of a categorical's levels, as the first file had it."""
+    stored_as: str | None = None
+    """Its name in the data set's files, where a call knows it by another."""
 
     @property
     def is_floats(self) -> bool:

@@ -19,15 +19,18 @@ from pydantic import TypeAdapter
 from betahat.datasets.description import Description, Layout, Segment
 from betahat.datasets.files import S3, Roots, Storage
 from betahat.errors import ConflictError, StoreError
-from betahat.formats.storage_types import NUMBERS
+from betahat.formats import words_read_as_data
+from betahat.formats.sheets.layout import made_name
+from betahat.formats.storage_types import CELLS, NUMBERS, TEXT
 from betahat.operations.catalogue import page_of
 from betahat.operations.service import Service
 from betahat.settings import Settings
 from betahat.store.datasets import Record, no_dataset
 from betahat_models.core.declared import conflict
-from betahat_models.core.errors import LimitError, counted, quote
+from betahat_models.core.errors import DataError, LimitError, counted, quote
 from betahat_models.tables import Table, column_of
 from betahat_models.tables.cells import NOTATION_OPTIONS
+from betahat_models.tables.table import unique_names
 
 if TYPE_CHECKING:
     from betahat.datasets.segments import StoredPart
@@ -61,6 +64,30 @@ class StoredRows:
         """Return a table with the columns' names, and no rows."""
         names = self.layout.names
         return Table(names, 0, lambda index: column_of(names[index], []), named=self.layout.named)
+
+    def words_read_as_data(self) -> list[str]:
+        """Give the cells of the first row, if it is all text and the upload guessed that it is no header."""
+        if self.layout.named or all(field.form not in (TEXT, CELLS) for field in self.layout.fields):
+            return []
+        return words_read_as_data(replace(self, segments=self.segments[:1]).stored_parts()[0].read())
+
+    def with_header(self, first_row: list[str]) -> "StoredRows":
+        """Take the first row for the columns' names after all, as a body's is where the call names its cells."""
+        if self.summary["part_count"] > 1:
+            detail = "this data set's first row names its columns, but was stored as data"
+            raise DataError("shape_mismatch", f"{detail}; upload its parts again with header=true")
+        names = unique_names([name or made_name(position) for position, name in enumerate(first_row)])
+        pairs = zip(self.layout.fields, names, strict=True)
+        fields = tuple(replace(field, name=name, stored_as=field.name) for field, name in pairs)
+        notices = tuple(notice for notice in self.description.notices if notice.code != "header_guessed")
+        first, *later = self.segments
+        return replace(
+            self,
+            summary=self.summary | {"row_count": self.summary["row_count"] - 1},
+            description=replace(self.description, notices=notices),
+            layout=replace(self.layout, fields=fields, named=True),
+            segments=(replace(first, start=1, row_count=first.row_count - 1), *later),
+        )
 
     def first(self, row_count: int) -> "StoredRows":
         """Return the data set as it was when it had this many rows."""

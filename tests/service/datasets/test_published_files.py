@@ -138,8 +138,18 @@ MESSAGES = [[_CHOOSE(["ham", "spam"]), f"Call me, or else; text {row} and say so
 
 @pytest.mark.parametrize(
     ("rows", "sign"),
-    [(LEVELS, ","), (LEVELS, " "), (MESSAGES, "\t"), ([["ham", "Ok lar"], *MESSAGES], "\t")],
-    ids=["levels", "spaces", "sms", "a short one"],
+    [
+        (LEVELS, ","),
+        (LEVELS, " "),
+        (MESSAGES, "\t"),
+        ([["ham", "Ok lar"], *MESSAGES], "\t"),
+        ([["ham", "Ok"], *MESSAGES], "\t"),
+        ([["fraud", "Send us your card and its number"], *MESSAGES], "\t"),
+        ([[f"topic {row}", text] for row, (_, text) in enumerate(MESSAGES)], "\t"),
+        ([["ham", "See you at six, or so"], ["spam", "Win a prize by calling us now"]], "\t"),
+        ([["ham", "Fine"], ["spam", "Win a prize by calling us now"], ["ham", "At six"]], "\t"),
+    ],
+    ids=["levels", "spaces", "sms", "a short one", "one word", "a rare label", "many labels", "two rows", "three rows"],
 )
 def test_a_file_of_text_with_no_header_keeps_its_first_row(opened, rows, sign):
     assert opened(lines(rows, sign)) == ([f"x{at}" for at in range(len(rows[0]))], rows, {"header_guessed"})
@@ -156,6 +166,32 @@ def test_a_file_of_text_with_no_header_keeps_its_first_row(opened, rows, sign):
 )
 def test_a_header_that_recurs_is_still_the_header(opened, names, rows):
     assert opened(lines([names, *rows], "\t")) == (names, rows, set())
+
+
+@pytest.mark.parametrize(
+    ("names", "rows"),
+    [(["fraud", "Ok"], MESSAGES), (["fraud", "Will you send us your card?"], MESSAGES), (["old", "mid"], LEVELS)],
+)
+def test_a_row_that_may_be_data_is_never_the_header_in_silence(opened, names, rows):
+    found, _, codes = opened(lines([names, *(row[:2] for row in rows)], "\t"))
+    assert (found, codes) == (names, {"header_guessed"})
+
+
+def test_a_data_set_is_fitted_and_scored_under_the_header_that_the_call_names(call):
+    pairs = [["default", "student"]] * 3 + [["paid", "student"], ["default", "worker"]] + [["paid", "worker"]] * 3
+    file, model = lines([["default", "student"], *pairs * 5]), secrets.token_hex(8)
+    uploaded = call.upload(file.encode())
+    dataset = uploaded["id"]
+    report = call("POST", "/fit", dataset=dataset, model=model, target="Default", penalty=0, folds=0)
+    assert (uploaded["row_count"], report["row_count"], report["features"][0]["name"]) == (41, 40, "student")
+    assert "header_guessed" not in {warning["code"] for warning in report["warnings"]}
+    assert call("POST", "/evaluate", dataset=dataset, model=model)["confusion"] == [[15, 5], [5, 15]]
+    late = call.upload((file + "default,pilot\npaid,\n").encode())["id"]
+    with pytest.raises(BetahatError, match="line 43"):
+        call("POST", "/fit", dataset=late, model=model, target="default", missing="error")
+    call.append(uploaded, file)
+    with pytest.raises(BetahatError, match="again with header=true"):
+        call("POST", "/evaluate", dataset=dataset, model=model)
 
 
 @pytest.mark.parametrize("title", ["", "Loans\n\n"])

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import median, mode
+from statistics import mode
 from typing import NamedTuple
 
 from betahat.formats.errors import unreadable
 from betahat.formats.sheets.grid import Kind, kind_of
 from betahat_models.core.errors import Notice, quote
-from betahat_models.tables import Cell, Table, cell_text, fold
+from betahat_models.tables import Cell, Table, cell_text
 from betahat_models.tables.numbers import FLAG
 
 _HEAD_ROWS = 60
@@ -23,6 +23,14 @@ _PERIOD = re.compile(rf"(1[789]|20)\d\d(-\d\d){{0,2}}(\.0|{FLAG})?")
 _LIKE_A_PERIOD = re.compile(rf"\d{{4}}|{_PERIOD.pattern}")
 _MOST_YEARS_APART = 10
 """As censuses are. Numbers that are further apart may only happen to look like years."""
+_USUAL_NAME = re.compile(
+    r"(\w+ )?(text|message|msg|sms|body|content|comment|review|sentence|description|subject|title|tweet|note|name"
+    r"|question|answer|label|class|category|target|sentiment|id)s?|[^\W_]+_\w+|[vx]\d+|y",
+    re.IGNORECASE,
+)
+"""What the columns of a file of text are mostly called."""
+_PROSE_WORDS = 5
+"""A text of so many words is a sentence, and seldom a name."""
 _FRACTION = re.compile(r"[.,]\d\d?$")
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[-–—:]+|[%‰$€£¥#]|°.?|\D{1,6}/\D{1,6}|[a-zµ]{1,3}\^?[23²³]"
@@ -81,8 +89,11 @@ def find_header(head: list[Row], option: int | bool | None) -> Header:
             f"({_opening(top)}) was skipped; the option header names another line"
         )
         notices.append(Notice("rows_skipped", message))
-    if option is None and (not is_header or profile.is_data(index) or index == profile.periods):
-        notices.append(_guess_notice(row, is_header))
+    if option is None and not is_header:
+        guess = "was read as data, so the columns are x0, x1, ...; if it is the header, set header=true"
+        notices.append(_guess_notice(row, guess))
+    elif option is None and (doubt := profile.doubt_of_header(index)):
+        notices.append(_guess_notice(row, f"was read as the header, though {doubt}; if it is data, set header=false"))
     if not is_header:
         return Header(None, row.line, tuple(notices))
 
@@ -95,16 +106,16 @@ def find_header(head: list[Row], option: int | bool | None) -> Header:
     return Header(names, row.next_line, tuple(notices))
 
 
-def words_read_as_data(table: Table) -> set[str]:
-    """The folded cells of a file's first row, if it is all text and was guessed to be no header."""
+def words_read_as_data(table: Table) -> list[str]:
+    """The cells of a file's first row, if it is all text and was guessed to be no header."""
     if table.named or not table.row_count or all(notice.code != "header_guessed" for notice in table.notices):
-        return set()
-    words = set()
+        return []
+    words = []
     for index in range(len(table.names)):
         cell = table.column(index).cell(0)
         if cell is not None and kind_of(cell) is Kind.VALUE:
-            return set()
-        words.add(fold(cell_text(cell or "")))
+            return []
+        words.append(" ".join(cell_text(cell or "").split()))
     return words
 
 
@@ -119,12 +130,31 @@ def _opening(row: Row) -> str:
     return quote(", ".join(cell_text(cell) for cell in row.cells[:10] if cell != ""))
 
 
-def _guess_notice(row: Row, is_header: bool) -> Notice:
-    if is_header:
-        guess = "was read as the header, though it holds numbers; if it is data, set header=false"
-    else:
-        guess = "was read as data, so the columns are x0, x1, ...; if it is the header, set header=true"
+def _guess_notice(row: Row, guess: str) -> Notice:
     return Notice("header_guessed", f"line {row.line} ({_opening(row)}) {guess}")
+
+
+class _Likeness(NamedTuple):
+    """How a row of text compares with the columns below it."""
+
+    recurring: int = 0
+    """Its cells that are also below."""
+    strangers: int = 0
+    """Its cells above a few levels, of which they are none."""
+    above_prose: tuple[str, ...] = ()
+    has_usual_name: bool = False
+
+    @property
+    def is_data(self) -> bool:
+        if self.has_usual_name and self.above_prose:
+            return False
+        # A rare label does not recur soon, so a sentence above sentences outweighs it. A question may be a form's.
+        is_prose = any(len(text.split()) >= _PROSE_WORDS and text[-1] not in "?:" for text in self.above_prose)
+        return self.recurring > self.strangers or (is_prose and self.recurring + 1 >= self.strangers)
+
+    @property
+    def may_be_data(self) -> bool:
+        return not self.has_usual_name and bool(self.recurring or (self.above_prose and self.strangers < 2))
 
 
 class _Profile:
@@ -155,16 +185,22 @@ class _Profile:
         data = next((index for index in rows if self._is_wide(index) and self.is_data(index)), None)
         if data is None:  # All is text, so the header is the first row that is about as full as any.
             first = next((index for index in rows if self._reach(index) > 0.6 * self._span), start)
-            return first, not self._recurs(first)
+            return first, not self._likeness(first).is_data
 
         best = None
         for index in range(start, data):
             if self._could_name(index) and (best is None or self._outranks(index, best)):
                 best = index
         if best is not None:
-            return best, not self._recurs(best)
+            return best, not self._likeness(best).is_data
         first = next(index for index in rows if self.is_data(index))
         return first, self._has_numbers_for_names(first)
+
+    def doubt_of_header(self, index: int) -> str | None:
+        """Say why the row that is taken for the header may be data, if it may."""
+        if self.is_data(index) or index == self.periods:
+            return "it holds numbers"
+        return "it is like the rows below" if self._likeness(index).may_be_data else None
 
     def is_data(self, index: int) -> bool:
         values, words = self._in_valued(index, Kind.VALUE), self._in_valued(index, Kind.WORD)
@@ -275,17 +311,23 @@ class _Profile:
             return index if 2 * sum(map(bool, map(alike.fullmatch, below))) <= len(below) - below.count("") else None
         return None
 
-    def _recurs(self, index: int) -> bool:
-        """Whether a row of text is data: its cells recur in most columns of levels, and none is a short name."""
+    def _likeness(self, index: int) -> _Likeness:
+        """Compare a row with the columns of text below it. A word above numbers is a name, whatever those show."""
         cells = self._cells[index]
         if self._in_valued(index, Kind.WORD):
-            return False
+            return _Likeness()
         below = [row for row in self._cells[index + 1 :] if row != cells]  # Joined files repeat their header.
-        votes = []
+        recurring, strangers, above_prose, has_usual_name = 0, 0, [], False
         for cell, column in zip(cells, zip(*below, strict=True), strict=False):
+            is_ticked = set(column) == {cell, ""}  # A form writes a box's name where it was ticked.
+            if cell == "":
+                continue
+            if cell in column and not is_ticked:
+                recurring += 1
+                continue
+            has_usual_name |= is_ticked or bool(_USUAL_NAME.fullmatch(cell_text(cell)))
             if 2 * len(set(column)) <= len(column):
-                is_ticked = set(column) == {cell, ""}  # A form writes a box's name where it was ticked.
-                votes += [cell in column and not is_ticked] * (cell != "")
-            elif " " not in (name := cell_text(cell)) and 4 * len(name) < median(map(len, map(cell_text, column))):
-                return False
-        return 2 * sum(votes) > len(votes)
+                strangers += 1
+            elif 4 * sum(len(cell_text(text).split()) >= _PROSE_WORDS for text in column) >= len(column):
+                above_prose.append(cell_text(cell))
+        return _Likeness(recurring, strangers, tuple(above_prose), has_usual_name)
