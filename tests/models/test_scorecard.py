@@ -61,6 +61,21 @@ def test_a_rows_points_add_up_to_its_served_probability(seed):
     assert_allclose(model.answer(rows, points=True, **asked)["points"], sums, atol=1e-8)
 
 
+def test_neighbouring_bins_that_a_constraint_makes_equal_are_one_bin():
+    """The rates are 10%, 30%, 20% and 50%, so a rising effect pools the middle two."""
+    counts = [10, 90, 30, 70, 20, 80, 50, 50]
+    table = pd.DataFrame({"age": np.repeat([20, 30, 40, 50], 2), "bad": [1, 0] * 4, "n": counts})
+    options = {"weights": "n", "weight_kind": "counts", "bin_edges": {"age": [25, 35, 45]}, "increasing": ["age"]}
+    rows = fit(table, target="bad", penalty=0, folds=0, **options).scorecard()["rows"]
+    assert [(row["bin"], row["lower"], row["upper"], row["count"], row["event_rate"]) for row in rows] == [
+        ("(-inf, 25)", None, 25, 100, 0.1),
+        ("[25, 45)", 25, 45, 200, 0.25),
+        ("[45, inf)", 45, None, 100, 0.5),
+    ]
+    assert [row["takes_gaps"] for row in rows] == [False, True, False]
+    assert rows[1]["weight_of_evidence"] == pytest.approx(np.log((150 / 290) / (50 / 110)))
+
+
 def test_weight_of_evidence_and_information_value_are_those_worked_by_hand():
     table = pd.DataFrame({"age": [20, 20, 50, 50, None], "bad": [1, 0, 1, 0, 1], "n": [30, 70, 10, 190, 10]})
     options = {"weights": "n", "weight_kind": "counts", "bin_edges": {"age": [40]}}

@@ -14,8 +14,9 @@ from betahat_models.core.declared import conflict
 from betahat_models.core.errors import Notice, listed, quote
 from betahat_models.model.predictor import ModelState, Predictor
 from betahat_models.options import ScaleOptions, ScorecardOptions
-from betahat_models.schema.features import MISSING_LEVEL, Features, Schema
+from betahat_models.schema.features import MISSING_LEVEL, Features
 from betahat_models.schema.outcome import Outcome
+from betahat_models.schema.schema import Schema
 from betahat_models.tables import Cell, Table
 from betahat_models.terms.design import Design
 from betahat_models.terms.levels import Indicators, Levels
@@ -24,6 +25,8 @@ from betahat_models.terms.term import Inputs, Term
 
 _NO_EFFECT = 1e-12
 """A share of the score that is no larger is rounding, and no reason."""
+_SAME_POINTS = 1e-10
+"""Points that differ by no more than this differ by rounding."""
 _BOOLEAN_BINS = ("false", "true", MISSING_LEVEL)
 _FIGURES = ("count", "event_rate", "weight_of_evidence")
 
@@ -214,11 +217,33 @@ def _examples(design: Design, bins: list[list[_Bin]]) -> Features:
     return Features(numbers, codes.astype(np.int32), cells[:, :0])
 
 
-def _evidence(state: ModelState, index: int) -> tuple[dict[int, dict[str, float]], float | None]:
-    """Give the count, event rate and weight of evidence of each bin with rows, and the feature's information value."""
+def _joined(bins: list[_Bin], points: list[float]) -> list[tuple[list[_Bin], float]]:
+    """Gather neighbouring steps that have equal points, as a constraint leaves them. Other bins stay apart."""
+    runs: list[tuple[list[_Bin], float]] = []
+    for each, of_bin in zip(bins, points, strict=False):
+        if each.entry["lower"] is not None and abs(of_bin - runs[-1][1]) <= _SAME_POINTS:
+            runs[-1][0].append(each)
+        else:
+            runs.append(([each], of_bin))
+    return runs
+
+
+def _entry(run: list[_Bin]) -> dict[str, Any]:
+    """Describe neighbouring steps as one."""
+    first, last = run[0].entry, run[-1].entry
+    if len(run) == 1:
+        return first
+    name = f"{first['bin'].partition(', ')[0]}, {last['bin'].partition(', ')[2]}"
+    return first | {"bin": name, "upper": last["upper"], "takes_gaps": any(each.entry["takes_gaps"] for each in run)}
+
+
+def _evidence(
+    state: ModelState, index: int, runs: list[list[_Bin]]
+) -> tuple[dict[int, dict[str, float]], float | None]:
+    """Give the count, event rate and weight of evidence of each run with rows, and the feature's information value."""
     if not state.bin_totals:  # It has seen no rows, or its artifact is of a format that had none.
         return {}, None
-    totals = state.bin_totals[index]
+    totals = np.array([sum(state.bin_totals[index][each.group] for each in run) for run in runs])
     groups = np.flatnonzero(totals.any(axis=1))
     totals = totals[groups]
     positive = state.outcome.positive or 0
@@ -258,15 +283,11 @@ def scorecard(state: ModelState, options: ScorecardOptions) -> dict[str, Any]:
     information_value: dict[str, float | None] = {}
     for position, feature in enumerate(design.schema.features):
         index = indices[feature.name]
-        figures, information_value[feature.name] = _evidence(state, index)
-        points = (to_points(shares[:, position]) + 0.0).tolist()
-        for each, of_bin in zip(bins[index], points, strict=False):
-            rows.append(
-                {"feature": feature.name}
-                | each.entry
-                | figures.get(each.group, dict.fromkeys(_FIGURES))
-                | {"points": of_bin}
-            )
+        runs = _joined(bins[index], (to_points(shares[:, position]) + 0.0).tolist())
+        figures, information_value[feature.name] = _evidence(state, index, [run for run, _ in runs])
+        for number, (run, points) in enumerate(runs):
+            evidence = figures.get(number, dict.fromkeys(_FIGURES))
+            rows.append({"feature": feature.name} | _entry(run) | evidence | {"points": points})
     return {
         "positive_class": outcome.classes[outcome.positive],
         **{name: float(getattr(options, name)) for name in ScaleOptions.annotations()},
