@@ -10,7 +10,8 @@ from betahat_models.core.errors import quote
 from betahat_models.families.family import Family
 from betahat_models.model.predictor import ModelState
 from betahat_models.options import FitOptions
-from betahat_models.schema.features import FeatureType, Schema
+from betahat_models.schema.features import FeatureType
+from betahat_models.schema.schema import Schema
 from betahat_models.tables import Table
 from betahat_models.terms.design import Design
 from betahat_models.terms.numbers import named_numbers

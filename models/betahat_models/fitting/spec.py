@@ -13,8 +13,8 @@ from betahat_models.families.family import Family, ScoredRows
 from betahat_models.model.scorer import Scorer
 from betahat_models.options import CovarianceKind, FitOptions
 from betahat_models.rows.training import Rows
-from betahat_models.schema.features import Schema
 from betahat_models.schema.outcome import Outcome
+from betahat_models.schema.schema import Schema
 from betahat_models.solvers.solution import Solution
 from betahat_models.terms.term import Request
 

@@ -23,9 +23,10 @@ from betahat_models.model.scorecard import totals_fit
 from betahat_models.model.scorer import Scorer
 from betahat_models.options import Activation, Method
 from betahat_models.schema.columns import LARGEST
-from betahat_models.schema.features import Feature, FeatureType, Schema
+from betahat_models.schema.features import Feature, FeatureType
 from betahat_models.schema.outcome import Outcome
 from betahat_models.schema.roles import Offset, OffsetRole
+from betahat_models.schema.schema import Schema
 from betahat_models.tables import cell_text
 from betahat_models.tables.cells import DATE_ORDERS, NO_STYLE, Notation, Style
 from betahat_models.tables.marks import MOST_MARKS

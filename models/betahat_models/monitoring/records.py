@@ -20,9 +20,10 @@ from betahat_models.model.predictor import ModelState
 from betahat_models.options import OutcomeOptions
 from betahat_models.schema.columns import column_for
 from betahat_models.schema.external_predictions import label_column
-from betahat_models.schema.features import TEXT_TYPES, UNSEEN, Feature, Features, Schema
+from betahat_models.schema.features import TEXT_TYPES, UNSEEN, Feature, Features
 from betahat_models.schema.outcome import Outcome, Truth, find_truth, match_class
 from betahat_models.schema.roles import read_weights
+from betahat_models.schema.schema import Schema
 from betahat_models.tables import Cell, Column, Table, cell_text, column_of
 
 _CALENDAR_DAYS = 20 * 365

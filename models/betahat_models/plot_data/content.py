@@ -20,7 +20,7 @@ from betahat_models.core.container import (
     require,
 )
 from betahat_models.model.predictor import SOURCES, ModelState
-from betahat_models.schema.features import Schema
+from betahat_models.schema.schema import Schema
 
 FEWEST_ROWS = 3
 """No total is kept of fewer rows than this."""

@@ -30,7 +30,6 @@ from betahat_models.rows.source import RowSource, Span, merged, renumbered
 from betahat_models.rows.training import Rows, Training
 from betahat_models.rows.vocabulary import learn_words
 from betahat_models.schema.columns import column_ranges, extents_of, join_ranges
-from betahat_models.schema.features import Schema
 from betahat_models.schema.inference import (
     LevelCounts,
     feature_positions,
@@ -39,6 +38,7 @@ from betahat_models.schema.inference import (
 )
 from betahat_models.schema.missing_codes import SPREAD_ROWS, GapMarks, inner_codes, spread_rows
 from betahat_models.schema.roles import Offset, WeightSums, weighting_of
+from betahat_models.schema.schema import Schema
 from betahat_models.tables import Table
 from betahat_models.tables.marks import GapMark, without_marks
 

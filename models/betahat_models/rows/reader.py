@@ -31,12 +31,12 @@ from betahat_models.schema.columns import (
     read_times,
     time_kind,
 )
-from betahat_models.schema.features import Schema
 from betahat_models.schema.identifiers import FEWEST_UNNAMED, are_all_different, has_id_name
 from betahat_models.schema.inference import could_be_dates, feature_positions, infer_schema, positions_of
 from betahat_models.schema.missing_codes import GapMarks, may_hold_codes, repeats_codes
 from betahat_models.schema.outcome import Outcome, Truth, find_truth
 from betahat_models.schema.roles import follow_up_warning, read_trials, read_weights
+from betahat_models.schema.schema import Schema
 from betahat_models.schema.target import check_shares, infer_outcome
 from betahat_models.tables import Cell, Column, Table, column_of
 from betahat_models.tables.cells import is_code

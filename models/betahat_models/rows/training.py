@@ -12,8 +12,9 @@ from betahat_models.core.dataset import Dataset, MemoryDataset, Threads, block_s
 from betahat_models.core.errors import Notice
 from betahat_models.core.quantiles import column_quantiles
 from betahat_models.core.statistics import Weighting
-from betahat_models.schema.features import Features, Schema
+from betahat_models.schema.features import Features
 from betahat_models.schema.outcome import Outcome
+from betahat_models.schema.schema import Schema
 
 _CSR_PARTS = ("data", "indices", "indptr", "shape")
 

@@ -30,10 +30,11 @@ from betahat_models.schema.columns import (
     shared_unit,
     strays,
 )
-from betahat_models.schema.features import UNSEEN, Feature, FeatureType, Schema
+from betahat_models.schema.features import UNSEEN, Feature, FeatureType
 from betahat_models.schema.identifiers import role_of
 from betahat_models.schema.missing_codes import GapMarks, may_hold_codes, repeats_codes
 from betahat_models.schema.roles import Offset, OffsetRole
+from betahat_models.schema.schema import Schema
 from betahat_models.schema.words import looks_like_prose
 from betahat_models.tables import Cell, Column, Reading, Table, as_labels, cell_text, fold
 from betahat_models.tables.cells import NEAR_A_THOUSAND, NO_STYLE, Style, column_notice, is_gap

@@ -12,7 +12,8 @@ from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.lazy import lazy
 from betahat_models.schema.columns import LARGEST
-from betahat_models.schema.features import TEXT_TYPES, Feature, Features, Schema
+from betahat_models.schema.features import TEXT_TYPES, Feature, Features
+from betahat_models.schema.schema import Schema
 from betahat_models.tables import cell_text
 from betahat_models.terms.blocks import DesignMatrix
 from betahat_models.terms.term import Entries, Inputs, Symbols, Term, main_term

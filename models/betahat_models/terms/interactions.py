@@ -14,7 +14,7 @@ from betahat_models.core.declared import conflict
 from betahat_models.core.errors import LimitError, OptionError, quote
 from betahat_models.options import FitOptions
 from betahat_models.schema.columns import LARGEST, position_of
-from betahat_models.schema.features import Schema
+from betahat_models.schema.schema import Schema
 from betahat_models.tables import Table
 from betahat_models.terms.spelling import bad_equation
 from betahat_models.terms.term import (

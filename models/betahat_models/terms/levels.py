@@ -11,7 +11,8 @@ from betahat_models.core.arrays import Floats, Integers, Mask
 from betahat_models.core.container import Array, Fields, require
 from betahat_models.core.dataset import Dataset
 from betahat_models.options import FitOptions
-from betahat_models.schema.features import OTHER_LEVEL, UNSEEN, Schema
+from betahat_models.schema.features import OTHER_LEVEL, UNSEEN
+from betahat_models.schema.schema import Schema
 from betahat_models.tables import Table
 from betahat_models.terms.term import (
     Effect,

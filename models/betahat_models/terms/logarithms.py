@@ -12,7 +12,8 @@ from betahat_models.core.dataset import Dataset
 from betahat_models.core.declared import conflict
 from betahat_models.core.errors import quote
 from betahat_models.options import FitOptions
-from betahat_models.schema.features import MISSING_LEVEL, Features, Schema
+from betahat_models.schema.features import MISSING_LEVEL, Features
+from betahat_models.schema.schema import Schema
 from betahat_models.tables import Table
 from betahat_models.terms.numbers import named_numbers
 from betahat_models.terms.term import Inputs, Request, Stored, Symbols, Term, TrainingRows, WeightedRows

@@ -11,7 +11,8 @@ from betahat_models.core.container import require
 from betahat_models.core.declared import conflict
 from betahat_models.core.errors import quote
 from betahat_models.schema.columns import position_of
-from betahat_models.schema.features import MISSING_LEVEL, FeatureType, Schema
+from betahat_models.schema.features import MISSING_LEVEL, FeatureType
+from betahat_models.schema.schema import Schema
 from betahat_models.tables import Table
 from betahat_models.terms.term import Effect, Inputs, Request, Stored, Symbols, Term, TrainingRows, unclaimed
 

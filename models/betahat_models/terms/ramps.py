@@ -12,7 +12,8 @@ import numpy as np
 from betahat_models.core import expressions as ex
 from betahat_models.core.arrays import Floats
 from betahat_models.core.container import Array, Fields, require
-from betahat_models.schema.features import Feature, Schema
+from betahat_models.schema.features import Feature
+from betahat_models.schema.schema import Schema
 from betahat_models.terms.levels import Levels
 from betahat_models.terms.term import Inputs, Request, Stored, Symbols, Term, TrainingRows, WeightedRows
 

@@ -6,7 +6,7 @@ from betahat_models.core.dataset import Dataset
 from betahat_models.core.declared import conflict
 from betahat_models.core.errors import quote
 from betahat_models.options import FitOptions
-from betahat_models.schema.features import Schema
+from betahat_models.schema.schema import Schema
 from betahat_models.tables import Table
 from betahat_models.terms.interactions import Interaction
 from betahat_models.terms.levels import Levels, PooledLevels

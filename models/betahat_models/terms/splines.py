@@ -15,7 +15,8 @@ from betahat_models.core.lazy import lazy
 from betahat_models.core.quantiles import WeightedColumns, column_quantiles
 from betahat_models.options import FitOptions
 from betahat_models.schema.columns import position_of
-from betahat_models.schema.features import MISSING_LEVEL, Schema
+from betahat_models.schema.features import MISSING_LEVEL
+from betahat_models.schema.schema import Schema
 from betahat_models.tables import Table
 from betahat_models.terms.term import Inputs, Request, Stored, Symbols, Term, TrainingRows, WeightedRows
 

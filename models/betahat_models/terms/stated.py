@@ -13,8 +13,9 @@ import numpy as np
 from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import listed, quote
 from betahat_models.schema.columns import LARGEST
-from betahat_models.schema.features import MISSING_LEVEL, OTHER_LEVEL, Feature, FeatureType, Schema
+from betahat_models.schema.features import MISSING_LEVEL, OTHER_LEVEL, Feature, FeatureType
 from betahat_models.schema.roles import Offset
+from betahat_models.schema.schema import Schema
 from betahat_models.tables import Cell, cell_text
 from betahat_models.tables.marks import GapMark
 from betahat_models.terms.design import Design

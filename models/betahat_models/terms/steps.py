@@ -14,7 +14,8 @@ from betahat_models.core.dataset import Dataset
 from betahat_models.core.errors import Notice, OptionError, quote
 from betahat_models.options import FitOptions
 from betahat_models.schema.columns import LARGEST, column_and_cell
-from betahat_models.schema.features import FILLED, MISSING_LEVEL, Feature, Schema
+from betahat_models.schema.features import FILLED, MISSING_LEVEL, Feature
+from betahat_models.schema.schema import Schema
 from betahat_models.tables import Table
 from betahat_models.terms.binning import SLICES, bins_of, learn_bins, tally
 from betahat_models.terms.levels import Indicators

@@ -16,8 +16,9 @@ from betahat_models.core.dataset import Dataset
 from betahat_models.core.expressions import Expression
 from betahat_models.core.statistics import Weighting
 from betahat_models.options import FitOptions
-from betahat_models.schema.features import Features, Schema
+from betahat_models.schema.features import Features
 from betahat_models.schema.outcome import Outcome
+from betahat_models.schema.schema import Schema
 from betahat_models.schema.words import WordCounts
 from betahat_models.tables import Table
 

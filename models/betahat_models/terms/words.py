@@ -12,7 +12,7 @@ from betahat_models.core.dataset import Dataset
 from betahat_models.core.errors import OptionError, quote
 from betahat_models.core.lazy import lazy
 from betahat_models.options import FitOptions
-from betahat_models.schema.features import Schema
+from betahat_models.schema.schema import Schema
 from betahat_models.schema.words import FEWEST_HOLDERS, as_written, entry_rows
 from betahat_models.tables import Table
 from betahat_models.terms.blocks import with_values

@@ -12,7 +12,8 @@ from betahat.store.versions import LATEST, PRODUCTION, Version
 from betahat_models.core.declared import conflict
 from betahat_models.core.errors import Notice, OptionError, quote
 from betahat_models.evaluation.summary import summary_text
-from betahat_models.schema.features import Feature, Schema
+from betahat_models.schema.features import Feature
+from betahat_models.schema.schema import Schema
 from betahat_models.tables import Cell, cell_text
 
 Format: TypeAlias = Literal["onnx", "joblib", "sql", "json"]

@@ -322,7 +322,7 @@ def _method(subject: Subject) -> str:
     source, folds, seed = (report["validation"][name] for name in ("source", "folds", "seed"))
     if source == "training":
         return "No rows were held out, so nothing here tells how the model does on new ones."
-    if subject.state.is_imported and source == "request":
+    if subject.state.is_imported and source in ("request", "outcomes"):
         return "The equation was measured as it came. Whether these rows were among those that made it is not known."
     if subject.is_recalibrated or subject.state.scorer is None:
         if subject.state.calibration["method"] == "none":

@@ -9,7 +9,8 @@ import pytest
 
 from betahat.formats import ReadLimits, ReadOptions, TooLargeError, read
 from betahat_models.core.errors import LimitError, OptionError
-from betahat_models.schema.features import Feature, Schema
+from betahat_models.schema.features import Feature
+from betahat_models.schema.schema import Schema
 from betahat_models.tables import Table
 from betahat_models.tables.cells import Style
 from betahat_models.tables.table import PackedRows
