@@ -105,6 +105,11 @@ class Settings(BaseSettings):
         return self.data_dir, None if self.database_url is None else self.database_url.get_secret_value()
 
     @property
+    def spool_dir(self) -> Path:
+        """Where a request's files pass. A server that starts removes the folders there that nobody has locked."""
+        return self.data_dir.absolute() / "uploads"
+
+    @property
     def on_loopback(self) -> bool:
         return is_loopback(self.host)
 

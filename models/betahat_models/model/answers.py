@@ -25,6 +25,7 @@ from betahat_models.options import PredictOptions, ScorecardOptions
 from betahat_models.schema.columns import column_for
 from betahat_models.schema.external_predictions import ExternalPredictions, read_outputs
 from betahat_models.schema.features import Features
+from betahat_models.schema.identifiers import find_id_column
 from betahat_models.tables import Cell, Notation, Table
 from betahat_models.terms.steps import with_gap_bins
 
@@ -91,6 +92,15 @@ def score(predictor: Predictor, table: Table, outputs: ExternalPredictions | Non
     return Scored(scores, features, [*table.notices, *with_gap_bins(notices, predictor.scorer.design.terms)])
 
 
+def with_id_column(predictor: Predictor, table: Table, options: PredictOptions) -> PredictOptions:
+    """Settle `id_column=auto` as a column's name, or as none. A column that is called auto stands."""
+    if options.id_column != "auto" or table.find("auto") is not None:
+        return options
+    inputs = () if predictor.scorer is None else predictor.scorer.design.schema.inputs
+    others = [*(feature.name for feature in inputs), predictor.outcome.name or "y"]
+    return replace(options, id_column=find_id_column(table, others))
+
+
 def answer(
     predictor: Predictor,
     table: Table,
@@ -133,6 +143,7 @@ def answer(
     if options.points or options.reasons:
         scored.notices.extend(guess_notices(predictor.outcome, options.positive_class))
     if options.id_column is not None:
+        body["id_column"] = options.id_column
         body["ids"] = column_for(table, options.id_column, "id_column").verbatim() if table.row_count else []
     body["warnings"] = list(map(Notice.as_dict, scored.notices))
     return body
@@ -356,7 +367,8 @@ class FittedModel:
             outputs = read_outputs(None, X, None)
             return answer(self._state, outputs.table, outputs, PredictOptions.of(options), probabilities)
         table = Table.of(X, None, Notation.taken_from(options))
-        return answer(self._state, table, None, PredictOptions.of(options), probabilities)
+        settled = with_id_column(self._state, table, PredictOptions.of(options))
+        return answer(self._state, table, None, settled, probabilities)
 
     def __repr__(self) -> str:
         report = self._state.report

@@ -1,13 +1,14 @@
 """Telling a column of whole numbers that names its rows from one that measures them."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers
-from betahat_models.tables import fold
+from betahat_models.tables import Cell, Table, cell_text, fold
 
 Role: TypeAlias = Literal["quantity", "identifier", "levels"]
 
@@ -45,6 +46,7 @@ _MEASURED = re.compile(
 _ORDERED = re.compile(rf"(.* )?(.|{_TIMES}|rank|ranking|position|place|trial|round|iteration|cycle|frame)s?( .*)?")
 """Times, ranks and the letters of algebra: quantities that can be 1, 2, 3 and so on."""
 _WORD = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+|#")
+_FRACTION = re.compile(r"-?\d*[.,]\d+")
 _DIGITS = re.compile(r"[1-9]\d*")
 
 _MOST_LEVELS = 20
@@ -71,6 +73,25 @@ def _has_id_words(name: str) -> bool:
     words = _words(name)
     patterns = (_ID, _DOUBTFUL_ID, _NUMBERED, _COUNTER, _ANY_NUMBER)
     return any(pattern.fullmatch(words) for pattern in patterns) and not _MEASURED.fullmatch(words)
+
+
+def find_id_column(table: Table, others: Iterable[str]) -> str | None:
+    """Find the column that names the rows, apart from `others`.
+
+    One with a different value in each row comes first, and only such a one will do under a doubtful name.
+    """
+    taken = set(map(table.find, others))
+    named = [(index, name) for index, name in enumerate(table.names) if index not in taken and has_id_name(name)]
+    named.sort(key=lambda entry: (_words(entry[1]) != "id", not _ID.fullmatch(_words(entry[1]))))
+    sure = (name for _, name in named if _ID.fullmatch(_words(name)))
+    keys = (name for index, name in named if table.row_count and _is_key(table.column(index).verbatim()))
+    return next(keys, None) or next(sure, None)
+
+
+def _is_key(cells: list[Cell | None]) -> bool:
+    """Whether no cell is empty, repeated or a fraction."""
+    texts = {"" if cell is None else cell_text(cell).strip() for cell in cells}
+    return len(texts) == len(cells) and "" not in texts and not any(map(_FRACTION.fullmatch, texts))
 
 
 def are_all_different(values: Floats) -> bool:

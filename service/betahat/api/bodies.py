@@ -149,7 +149,7 @@ class RequestBody:
         try:
             if self._file is None:
                 self._cleanup = ExitStack()
-                folder = _spool_folder(self._settings) / secrets.token_hex(12)
+                folder = self._settings.spool_dir / secrets.token_hex(12)
                 folder.mkdir(mode=0o700, parents=True)
                 self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
                 self._cleanup.enter_context(locked(folder, wait=True))
@@ -187,13 +187,9 @@ async def _hang_up(receive: Receive, grace: float) -> None:
         pass
 
 
-def _spool_folder(settings: Settings) -> Path:
-    return settings.data_dir.absolute() / "uploads"
-
-
 def remove_abandoned_uploads(settings: Settings) -> None:
     """Remove those that a killed server left. One that has no file yet may be about to be locked."""
-    for folder in _spool_folder(settings).glob("*"):
+    for folder in settings.spool_dir.glob("*"):
         with suppress(OSError):  # Its owner has it locked, or has just removed it.
             if any(folder.iterdir()) or time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
                 with locked(folder):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,21 @@ import orjson
 from starlette.responses import JSONResponse, Response
 
 from betahat.api.bodies import Call
-from betahat.formats import write_arrow, write_csv
+from betahat.formats import apostrophe_notices, write_arrow, write_csv, write_xlsx
 from betahat.operations.scoring import columns_of
 
 JSON = "application/json"
 CSV = "text/csv"
 ARROW = "application/vnd.apache.arrow.stream"
 ARROW_FILE = "application/vnd.apache.arrow.file"
+XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 SVG = "image/svg+xml"
 BYTES = "application/octet-stream"
 
-_DESCRIPTIVE = ("model", "version", "classes", "positive_class", "horizon", "above", "calibration", "warnings")
+PREDICTION_FORMATS = (JSON, CSV, ARROW, ARROW_FILE, XLSX)
+_DESCRIPTIVE = (
+    "model", "version", "classes", "positive_class", "horizon", "above", "id_column", "calibration", "warnings",
+)  # fmt: skip
 
 
 class JSONAnswer(JSONResponse):
@@ -109,20 +114,27 @@ def warning_header(codes: Iterable[str]) -> dict[str, str]:
     return {"betahat-warnings": text} if (text := ", ".join(dict.fromkeys(codes))) else {}
 
 
-def predictions_response(call: Call, answer: dict[str, Any], classes: list[Any], reasons: int) -> Response:
+def predictions_response(
+    call: Call, media_type: str, answer: dict[str, Any], classes: list[Any], reasons: int, spool: Path
+) -> Response:
     """Encode predictions as JSON or as a table, whose headers then carry the model, calibration and warnings."""
-    media_type = preferred(call.accept, (JSON, CSV, ARROW, ARROW_FILE))
     if media_type == JSON:
         return PredictionsResponse(answer, as_json(answer), JSON)
+    columns, warnings = columns_of(answer, classes, reasons), answer["warnings"]
+    if media_type == CSV:
+        content = write_csv(columns)
+        if b"'" in content:
+            warnings = [*warnings, *(notice.as_dict() for notice in apostrophe_notices(columns))]
+    elif media_type == XLSX:
+        content = write_xlsx([columns], spool)
+    else:
+        metadata = {name: json.dumps(answer[name]) for name in _DESCRIPTIVE if name in answer}
+        content = write_arrow(columns, metadata, media_type == ARROW_FILE)
     headers = {"betahat-model": answer["model"], "betahat-version": str(answer["version"])}
     if "calibration" in answer:
         headers["betahat-calibration"] = json.dumps(answer["calibration"])
     headers |= {f"betahat-{name}": str(answer[name]) for name in ("horizon", "above") if name in answer}
-    headers |= warning_header(entry["code"] for entry in answer["warnings"])
+    headers |= warning_header(entry["code"] for entry in warnings)
     if "full-warnings" in call.headers.get("prefer", ""):
-        headers["betahat-warning-details"] = json.dumps(answer["warnings"])
-    columns = columns_of(answer, classes, reasons)
-    if media_type == CSV:
-        return PredictionsResponse(answer, write_csv(columns), CSV, headers)
-    metadata = {name: json.dumps(answer[name]) for name in _DESCRIPTIVE if name in answer}
-    return PredictionsResponse(answer, write_arrow(columns, metadata, media_type == ARROW_FILE), media_type, headers)
+        headers["betahat-warning-details"] = json.dumps(warnings)
+    return PredictionsResponse(answer, content, media_type, headers)

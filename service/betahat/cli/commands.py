@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import secrets
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -60,7 +61,7 @@ def predict(
     context: typer.Context,
     file: File = None,
     proba: Annotated[bool, typer.Option("--proba", help="Give probabilities, in place of a label or a mean.")] = False,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write a .csv or .parquet file.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write a .csv, .xlsx or .parquet file.")] = None,
     url: Url = None,
     data_dir: DataDir = None,
     as_json: Json = False,
@@ -95,8 +96,8 @@ def _check_output(output: Path, file: str | None, as_json: bool) -> None:
     """Refuse a wrong --output before the work, which may be long and may be recorded."""
     if as_json:
         fail("--json prints the answer, and --output writes a table; give one")
-    if output.suffix.lower() not in (".csv", ".parquet"):
-        fail("--output must end in .csv or .parquet")
+    if output.suffix.lower() not in (".csv", ".xlsx", ".parquet"):
+        fail("--output must end in .csv, .xlsx or .parquet")
     if not output.parent.is_dir():
         fail(f"there is no folder {output.parent}")
     if file is not None and output.exists() and Path(file).exists() and output.samefile(file):
@@ -110,25 +111,44 @@ def _show_dataset(dataset: Any) -> None:
 
 
 def _write_table(answer: Any, output: Path | None) -> None:
-    if output is not None and output.suffix.lower() == ".parquet":
+    about = {name.decode(): json.loads(text) for name, text in answer.schema.metadata.items()}
+    suffix = "" if output is None else output.suffix.lower()
+    if suffix == ".parquet":
         from pyarrow import parquet
 
         parquet.write_table(answer, output)
+    elif output is not None and suffix == ".xlsx":
+        _write_workbook(answer, output)
     elif output is not None or not sys.stdout.isatty():
-        from betahat.formats import write_csv
+        from betahat.formats import apostrophe_notices, arrow_columns, write_csv
 
-        columns = zip(answer.column_names, answer.columns, strict=True)
-        content = write_csv({name: c.to_numpy() if c.type == "double" else c.to_pylist() for name, c in columns})
+        columns = arrow_columns(answer)
+        content = write_csv(columns)
         output.write_bytes(content) if output is not None else show(content)
+        about["warnings"] += [notice.as_dict() for notice in apostrophe_notices(columns)] if b"'" in content else []
     else:
         show_predictions(answer)
-    about = {name.decode(): json.loads(text) for name, text in answer.schema.metadata.items()}
     measured = f"; {headline(about['calibration'])}" if about.get("calibration") else ""
     measured = "".join(f"; {name} {about[name]:g}" for name in ("horizon", "above") if name in about) + measured
     tell(f"Rows predicted by {about['model']}:{about['version']}: {answer.num_rows:,}{measured}")
     if "positive_class" in about and "baseline" in answer.column_names:
         tell(f"The contributions are to the score of {about['positive_class']}")
     warn(about["warnings"])
+
+
+def _write_workbook(answer: Any, output: Path) -> None:
+    """Write a workbook. What no sheet can hold goes to a new file beside it, since it may have been recorded."""
+    from pyarrow import parquet
+
+    from betahat.formats import arrow_columns, write_xlsx
+    from betahat_models.core.errors import LimitError
+
+    try:
+        output.write_bytes(write_xlsx([arrow_columns(answer)]))
+    except LimitError as error:
+        spare = output.with_name(f"{output.stem}-{secrets.token_hex(4)}.parquet")
+        parquet.write_table(answer, spare)
+        fail(f"{error.detail.rpartition(';')[0]}; the predictions are in {spare} instead", exit_for(413, error.code))
 
 
 def calibration(

@@ -98,6 +98,7 @@ class _Served(TypedDict):
     contributions: NotRequired[list[Document]]
     words: NotRequired[list[Document]]
     baseline: NotRequired[float | list[float]]
+    id_column: NotRequired[str]
     ids: NotRequired[list[Label | None]]
 
 

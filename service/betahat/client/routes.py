@@ -13,6 +13,7 @@ from betahat.client.answers import Document, Job, ModelReport, Predictions, Prob
 from betahat.client.bodies import Data, as_json, equation_parts, query_of, request_parts, with_categories
 from betahat.client.session import Progress, Session, document_of, job_headers, result_of, run_job
 
+_XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 _ARROW = "application/vnd.apache.arrow.stream"
 
 
@@ -119,6 +120,10 @@ class Client:
 
         response = self._predicted("/predict_proba" if proba else "/predict", data, options, {"accept": _ARROW})
         return pa.ipc.open_stream(response.content).read_all()
+
+    def predict_xlsx(self, data: Data, *, proba: bool = False, **options: Any) -> bytes:
+        """Either answer as an Excel workbook, in which text stays as it was sent."""
+        return self._predicted("/predict_proba" if proba else "/predict", data, options, {"accept": _XLSX}).content
 
     def evaluate(self, data: Data = None, y: Any = None, **options: Any) -> Document:
         """All metrics of `model` on labelled rows."""
@@ -249,11 +254,11 @@ class Client:
         return self._get(_path("datasets", dataset), {})
 
     def download_dataset(
-        self, dataset: str, path: str | os.PathLike[str], format: Literal["parquet", "csv"] | None = None
+        self, dataset: str, path: str | os.PathLike[str], format: Literal["parquet", "csv", "xlsx"] | None = None
     ) -> None:
         """Stream the rows to a file, which appears only when it is whole. Its name settles the default format."""
         path = Path(path)
-        query = {"params": {"format": format or ("csv" if path.suffix.lower() == ".csv" else "parquet")}}
+        query = {"params": {"format": format or {".csv": "csv", ".xlsx": "xlsx"}.get(path.suffix.lower(), "parquet")}}
         unfinished = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.part")
         try:
             with unfinished.open("wb") as file:

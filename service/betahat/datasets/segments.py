@@ -18,11 +18,12 @@ import pyarrow.parquet as pq
 
 from betahat.datasets.description import File, Layout, Segment
 from betahat.datasets.files import S3, check_unchanged, open_file, reading_stored
-from betahat.formats import ReadLimits, write_csv
+from betahat.formats import ReadLimits
 from betahat.formats.columnar.buffers import array_of, floats_of, matrix_of, raw_of, text_array
 from betahat.formats.columnar.parquet import ParquetReader, write_parquet
 from betahat.formats.columnar.stored import StoredColumn, array_from, arrow_type, cells_from, column_from, from_arrow
 from betahat.formats.storage_types import EMPTY, NUMBERS, UNREADABLE, Field, wider
+from betahat.formats.writers import Values
 from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.errors import Notice
 from betahat_models.tables import Column, Table
@@ -242,19 +243,22 @@ def parts_of(layout: Layout, segments: Iterable[Segment], notices: tuple[Notice,
     yield StoredPart(layout, tuple(run), notices)
 
 
-def download(layout: Layout, parts: Iterable[StoredPart], as_csv: bool) -> Iterator[bytes]:
-    """Yield a data set as one CSV or Parquet file, a piece at a time."""
+def as_parquet(layout: Layout, parts: Iterable[StoredPart]) -> Iterator[bytes]:
+    """Yield a data set as one Parquet file, a piece at a time."""
     fields = [field for field in layout.fields if field.form != UNREADABLE]
     loaded = (part.load([field.name for field in fields]) for part in parts)
-    if not as_csv:
-        groups = ([array_from(field, each.values[field.name]) for field in fields] for each in loaded)
-        yield from write_parquet({field.name: arrow_type(field.form) for field in fields}, groups)
-        return
+    groups = ([array_from(field, each.values[field.name]) for field in fields] for each in loaded)
+    yield from write_parquet({field.name: arrow_type(field.form) for field in fields}, groups)
+
+
+def as_cells(layout: Layout, parts: Iterable[StoredPart]) -> Iterator[dict[str, Values]]:
+    """Yield a data set's columns as a spreadsheet is to have them, some rows at a time."""
+    fields = [field for field in layout.fields if field.form != UNREADABLE]
     step = max(_CELLS_AT_ONCE // max(len(fields), 1), 1)
-    for index, each in enumerate(loaded):
-        for start in range(0, each.part.row_count, step):
-            columns = {field.name: cells_from(field, each.values[field.name][start : start + step]) for field in fields}
-            yield write_csv(columns, header=index == start == 0)
+    for part in parts:
+        values = part.load([field.name for field in fields]).values
+        for start in range(0, part.row_count, step):
+            yield {field.name: cells_from(field, values[field.name][start : start + step]) for field in fields}
 
 
 def _fill(segment: Segment, fields: Sequence[Field], rooms: dict[str, Floats]) -> dict[str, list[Any]]:

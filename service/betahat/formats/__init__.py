@@ -8,6 +8,7 @@ sheets/      finding the table among the cells of a CSV file or a worksheet; wor
 columnar/    Parquet, Arrow IPC, and columns over Arrow's arrays: imported only when needed
 npy          NumPy's files
 writers      CSV and Arrow for answers
+xlsx         workbooks for answers
 """
 
 from betahat.formats.errors import TooLargeError, UnknownFormatError, UnreadableError
@@ -16,7 +17,8 @@ from betahat.formats.json_rows import find_frame, read_json
 from betahat.formats.options import ReadLimits, ReadOptions, given_names
 from betahat.formats.sheets.header import words_read_as_data
 from betahat.formats.sources import Source, gunzip, inflate
-from betahat.formats.writers import prepare_writing_arrow, write_arrow, write_csv
+from betahat.formats.writers import apostrophe_notices, arrow_columns, prepare_writing_arrow, write_arrow, write_csv
+from betahat.formats.xlsx import check_sheet, write_xlsx
 
 __all__ = [
     "LargeFile",
@@ -26,6 +28,9 @@ __all__ = [
     "TooLargeError",
     "UnknownFormatError",
     "UnreadableError",
+    "apostrophe_notices",
+    "arrow_columns",
+    "check_sheet",
     "find_frame",
     "given_names",
     "gunzip",
@@ -38,4 +43,5 @@ __all__ = [
     "words_read_as_data",
     "write_arrow",
     "write_csv",
+    "write_xlsx",
 ]

@@ -2,12 +2,15 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
+
+from betahat_models.core.errors import Notice, counted, listed, quote
 
 Values: TypeAlias = Sequence[Any] | NDArray[Any]
 
@@ -26,6 +29,23 @@ def write_csv(columns: Mapping[str, Values], header: bool = True) -> bytes:
     return "\n".join(lines).encode(errors="replace")
 
 
+def apostrophe_notices(columns: Mapping[str, Values]) -> list[Notice]:
+    """Warn of each column in whose cells `write_csv` puts an apostrophe."""
+    notices = []
+    for name, values in columns.items():
+        if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+            continue
+        texts = Counter(cell for cell in values if isinstance(cell, str))
+        if changed := [text for text in texts if _defused(text) != text]:
+            cells = counted(sum(texts[text] for text in changed), "cell")
+            message = (
+                f"column {quote(name)}: in CSV, an apostrophe is put in {cells} "
+                f"that a spreadsheet would run as a formula ({listed(changed, 3)}); an .xlsx file keeps text unchanged"
+            )
+            notices.append(Notice("apostrophe_added", message, name))
+    return notices
+
+
 def _fields(values: Values) -> list[str]:
     if isinstance(values, np.ndarray):
         if values.ndim == 1 and len(values) and values.dtype in (np.int64, np.float64):
@@ -39,11 +59,12 @@ def _fields(values: Values) -> list[str]:
 
 
 def _field(value: Any) -> str:
-    text = _text(value)
+    text = text_of(value)
     return "" if text is None else _text_field(text)
 
 
-def _text(value: Any) -> str | None:
+def text_of(value: Any) -> str | None:
+    """Write a cell as text, or give None for a gap."""
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if value is None or (isinstance(value, float) and not math.isfinite(value)):
@@ -53,10 +74,19 @@ def _text(value: Any) -> str | None:
     return str(value)
 
 
+def _defused(text: str) -> str:
+    return text if _NUMBER.fullmatch(text) else _FORMULA.sub("'", text)
+
+
 def _text_field(text: str) -> str:
-    if not _NUMBER.fullmatch(text):
-        text = _FORMULA.sub("'", text)
+    text = _defused(text)
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+
+def arrow_columns(table: Any) -> dict[str, Values]:
+    """Turn a table that `write_arrow` wrote back into the columns of its answer."""
+    columns = zip(table.column_names, table.columns, strict=True)
+    return {name: column.to_numpy() if column.type == "double" else column.to_pylist() for name, column in columns}
 
 
 def prepare_writing_arrow() -> None:
@@ -72,11 +102,11 @@ def write_arrow(columns: Mapping[str, Values], metadata: Mapping[str, str], as_f
         if isinstance(values, np.ndarray) and values.ndim == 2:
             return pa.FixedSizeListArray.from_arrays(array(values.reshape(-1)), values.shape[1])
         if not isinstance(values, np.ndarray) and {bool, float} <= set(map(type, values)):
-            return pa.array(map(_text, values), pa.string())  # Arrow would make 1.0 of true.
+            return pa.array(map(text_of, values), pa.string())  # Arrow would make 1.0 of true.
         try:
             return pa.array(values, from_pandas=True)
         except (pa.ArrowException, OverflowError):
-            return pa.array(map(_text, values), pa.string())
+            return pa.array(map(text_of, values), pa.string())
 
     table = pa.table({name: array(values) for name, values in columns.items()}, metadata=dict(metadata))
     sink = pa.BufferOutputStream()

@@ -41,6 +41,7 @@ def plan(
     """
     assert data.dataset is not None
     model, header = service.model(reference), data.dataset.header()
+    options = answers.with_id_column(model.state, header, options)
     given = [each for each in (data.probabilities, data.logits) if each is not None and not isinstance(each, str)]
     if not all(isinstance(names, list) and all(isinstance(name, str) for name in names) for names in given):
         raise conflict("beside dataset, probabilities and logits can only name its columns")
@@ -64,6 +65,7 @@ def run(
 
     assert data.dataset is not None and service.job is not None
     model, rows = with_retries(service, lambda: service.model(planned["model"])), data.dataset.first(planned["rows"])
+    options = answers.with_id_column(model.state, rows.header(), options)
     folder, limits = uploads.segment_folder(service), uploads.streamed_limits(service)
     classes, writer, notices, answer = list(model.state.outcome.classes), None, list[Notice](), dict[str, Any]()
     id_field = _id_field(rows, options)

@@ -19,7 +19,7 @@ from pydantic import TypeAdapter
 from betahat.datasets.description import Description, Layout, Segment
 from betahat.datasets.files import S3, Roots, Storage
 from betahat.errors import ConflictError, StoreError
-from betahat.formats import words_read_as_data
+from betahat.formats import check_sheet, words_read_as_data, write_csv, write_xlsx
 from betahat.formats.sheets.layout import made_name
 from betahat.formats.storage_types import CELLS, NUMBERS, TEXT
 from betahat.operations.catalogue import page_of
@@ -179,11 +179,20 @@ def listing(service: Service, limit: int, offset: int) -> dict[str, Any]:
     return page_of("datasets", list(map(orjson.loads, summaries)), total, offset)
 
 
-def download(service: Service, dataset: str, as_csv: bool) -> Iterator[bytes]:
+def download(service: Service, dataset: str, suffix: str) -> Iterator[bytes]:
+    """Yield a data set as one Parquet, CSV or xlsx file, a piece at a time."""
     from betahat.datasets import segments
 
     rows = open_rows(service, dataset)
-    return segments.download(rows.layout, rows.stored_parts(), as_csv)
+    if suffix == "parquet":
+        yield from segments.as_parquet(rows.layout, rows.stored_parts())
+        return
+    batches = segments.as_cells(rows.layout, rows.stored_parts())
+    if suffix == "csv":
+        yield from (write_csv(columns, header=index == 0) for index, columns in enumerate(batches))
+    else:
+        check_sheet(rows.summary["row_count"], len(rows.layout.fields))
+        yield write_xlsx(batches, service.settings.spool_dir)
 
 
 def delete(service: Service, dataset: str, expected_row_count: int | None = None) -> None:

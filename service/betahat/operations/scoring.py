@@ -61,6 +61,7 @@ def predict_with(
     `scored` is for a caller who has scored the rows, and its notices then become all those of the answer.
     """
     table, outputs = data.inputs()
+    options = answers.with_id_column(model.state, table, options)
     _check_size(service, model.state, table, options.explain or options.reasons > 0)
     if not service.allow_heavy_work and (probabilities or options.horizon is not None):
         _check_event_is_light(model.state, options)

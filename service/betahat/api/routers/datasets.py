@@ -12,6 +12,7 @@ from betahat.api.decoding import Decoded, decode
 from betahat.api.dependencies import ServiceDep, needs, takes
 from betahat.api.responses import (
     CSV,
+    XLSX,
     JSONAnswer,
     answers_with,
     attachment,
@@ -42,7 +43,7 @@ UploadBody = Annotated[RequestBody, takes(UploadRequest, Scope.FIT)]
 AppendBody = Annotated[RequestBody, takes(AppendRequest, Scope.FIT)]
 DatasetId = Annotated[str, Path(description="A data set's id: copy `id` from the answer of `POST /datasets`.")]
 _FIT = needs(Scope.FIT)
-_PARQUET = "application/vnd.apache.parquet"
+_FORMATS = {"parquet": "application/vnd.apache.parquet", "csv": CSV, "xlsx": XLSX}
 
 
 @router.post(
@@ -91,14 +92,13 @@ def run_add_dataset_part(service: Service, call: Call) -> Response:
     return JSONAnswer(uploads.append(service, call.path["id"], upload, options.expected_row_count))
 
 
-@router.get("/{id}/rows", summary="Download a data set", dependencies=_FIT, **answers_with(_PARQUET, CSV))
+@router.get("/{id}/rows", summary="Download a data set", dependencies=_FIT, **answers_with(*_FORMATS.values()))
 async def download_dataset(
     id: DatasetId, query: Annotated[DownloadQuery, Query()], request: Request, workers: WorkersDep
 ) -> Response:
-    accepts_csv = preferred(request.headers.get("accept", ""), (_PARQUET, CSV)) == CSV
-    as_csv = query.format == "csv" if query.format else accepts_csv
-    headers = attachment(f"{checked_id(id)}.{'csv' if as_csv else 'parquet'}")
-    return workers.download(CSV if as_csv else _PARQUET, headers, datasets.download, id, as_csv)
+    accepted = preferred(request.headers.get("accept", ""), tuple(_FORMATS.values()))
+    suffix = query.format or next(suffix for suffix, media_type in _FORMATS.items() if media_type == accepted)
+    return workers.download(_FORMATS[suffix], attachment(f"{checked_id(id)}.{suffix}"), datasets.download, id, suffix)
 
 
 @router.get("/{id}", summary="Get a data set's size and column profile", response_model=Dataset, dependencies=_FIT)

@@ -11,20 +11,21 @@ from betahat.api.dependencies import takes
 from betahat.api.jobs import accepted, job_response, store_call
 from betahat.api.problems import PROBLEMS
 from betahat.api.responses import (
-    ARROW,
-    ARROW_FILE,
-    CSV,
+    PREDICTION_FORMATS,
+    XLSX,
     JSONAnswer,
     content_types,
     dataset_created,
     predictions_response,
+    preferred,
 )
 from betahat.api.schemas.models import ClassifierEvaluation, Predictions, Probabilities, RegressionEvaluation
 from betahat.api.schemas.requests import EvaluateRequest, PredictRequest
 from betahat.api.workers import Workers, WorkersDep
+from betahat.formats import check_sheet
 from betahat.operations import dataset_predictions, scoring
 from betahat.operations.access import Scope
-from betahat.operations.service import Service
+from betahat.operations.service import Service, TooHeavyError
 from betahat_models.options import EvaluateOptions, PredictOptions
 
 router = APIRouter(
@@ -33,7 +34,7 @@ router = APIRouter(
 
 EvaluateBody = Annotated[RequestBody, takes(EvaluateRequest, Scope.PREDICT, Scope.FIT)]
 PredictBody = Annotated[RequestBody, takes(PredictRequest, Scope.PREDICT)]
-_OTHER_ANSWERS = content_types(CSV, ARROW, ARROW_FILE) | job_response("Accepted as a job, because `dataset` was given")
+_OTHER_ANSWERS = content_types(*PREDICTION_FORMATS[1:]) | job_response("Accepted as a job, because `dataset` was given")
 
 
 @router.post(
@@ -66,9 +67,14 @@ def _predict(service: Service, call: Call, probabilities: bool) -> Response:
     if request.data.dataset is not None:
         return _predict_dataset(service, call, request, probabilities)
     options = request.options(PredictOptions)
+    media_type = preferred(call.accept, PREDICTION_FORMATS)
+    if media_type == XLSX:
+        if not service.allow_heavy_work:
+            raise TooHeavyError
+        check_sheet(request.data.inputs()[0].row_count)  # Before any row is scored or recorded.
     retry_key = call.headers.get("idempotency-key")
     answer, classes = scoring.predict(service, request.model, request.data, options, probabilities, retry_key)
-    return predictions_response(call, answer, classes, options.reasons)
+    return predictions_response(call, media_type, answer, classes, options.reasons, service.settings.spool_dir)
 
 
 def _predict_dataset(service: Service, call: Call, request: Decoded, probabilities: bool) -> Response:

@@ -354,6 +354,7 @@ class _Served(AboutEvent, Named):
         None, description="With `explain`: for each row and each free text, what each word adds, from the largest."
     )
     baseline: float | list[float] | None = None
+    id_column: str | None = Field(None, description="The column from which `ids` were copied.")
     ids: list[Cell | None] | None = None
     warnings: list[WarningEntry]
 

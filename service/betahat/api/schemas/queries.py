@@ -64,8 +64,8 @@ class DatasetDeletion(QueryModel):
 
 
 class DownloadQuery(QueryModel):
-    format: Literal["parquet", "csv"] | None = Field(
-        None, description="By default Parquet, unless `Accept` prefers CSV."
+    format: Literal["parquet", "csv", "xlsx"] | None = Field(
+        None, description="By default Parquet, unless `Accept` prefers another."
     )
 
 
