@@ -16,6 +16,7 @@ from betahat.console.pages import (
     models,
     monitoring,
     predicting,
+    trying,
     versions,
 )
 from betahat.console.visit import Visit
@@ -39,7 +40,7 @@ def create_console(service: FastAPI, routes: ASGIApp) -> ASGIApp:
     console = FastAPI(openapi_url=None, redirect_slashes=False, dependencies=[Depends(_check_origin)])
     console.state.service_app = service
     console.state.routes = routes
-    for pages in (home, equations, fitting, models, versions, deleting, predicting, monitoring, comparing):
+    for pages in (home, equations, fitting, models, versions, deleting, trying, predicting, monitoring, comparing):
         console.include_router(pages.router)
     for kind in (BetahatError, ProblemError, ClientDisconnect, HTTPException, Exception):
         console.add_exception_handler(kind, _show_problem)

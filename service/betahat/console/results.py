@@ -26,13 +26,17 @@ async def keep(visit: Visit, address: str, file: bytes = b"", /, **result: Any) 
     return redirect(f"{path}?{query}{'&' * bool(query)}result={stored}")
 
 
-async def kept(visit: Visit) -> dict[str, Any]:
-    """Get the result that the address names, if it names one. One of another page or key is as good as `expired`."""
+async def kept(visit: Visit, page: str | None = None) -> dict[str, Any]:
+    """Get the result that the address names, if it names one.
+
+    One of another key is as good as `expired`, and so is one of another `page`, which by default is this one.
+    """
     if "result" not in visit.request.query_params:
         return {}
     document = await asyncio.to_thread(visit.service.results.document, owner(visit), named(visit))
     stored = orjson.loads(document or b"{}")
-    return dict(stored["result"]) if stored.get("path") == visit.request.scope["path"] else {"expired": True}
+    path = visit.request.scope["path"] if page is None else unquote(page)
+    return dict(stored["result"]) if stored.get("path") == path else {"expired": True}
 
 
 def named(visit: Visit, parameter: str = "result") -> str:

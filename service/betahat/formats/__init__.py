@@ -18,7 +18,7 @@ from betahat.formats.options import ReadLimits, ReadOptions, given_names
 from betahat.formats.sheets.header import words_read_as_data
 from betahat.formats.sources import Source, gunzip, inflate
 from betahat.formats.writers import apostrophe_notices, arrow_columns, prepare_writing_arrow, write_arrow, write_csv
-from betahat.formats.xlsx import check_sheet, write_xlsx
+from betahat.formats.xlsx import check_sheet, fits_a_sheet, write_xlsx
 
 __all__ = [
     "LargeFile",
@@ -32,6 +32,7 @@ __all__ = [
     "arrow_columns",
     "check_sheet",
     "find_frame",
+    "fits_a_sheet",
     "given_names",
     "gunzip",
     "inflate",

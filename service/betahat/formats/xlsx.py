@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat.formats.writers import Values, text_of
 from betahat.workers.cores import locked
-from betahat_models.core.errors import LimitError, quote
+from betahat_models.core.errors import LimitError, counted, quote
 
 _MOST_ROWS = 2**20 - 1
 """Below the header."""
@@ -22,10 +22,14 @@ _LONGEST_WHOLE = 10**15
 _LEAST_WIDTH, _MOST_WIDTH = 14, 40
 
 
+def fits_a_sheet(row_count: int, column_count: int) -> bool:
+    return row_count <= _MOST_ROWS and column_count <= _MOST_COLUMNS
+
+
 def check_sheet(row_count: int, column_count: int = 0) -> None:
-    for count, most, noun in ((row_count, _MOST_ROWS, "rows"), (column_count, _MOST_COLUMNS, "columns")):
-        if count > most:
-            raise _too_large(f"a worksheet holds {most:,} {noun}, and there are {count:,}")
+    if not fits_a_sheet(row_count, column_count):
+        size = counted(row_count, "row") if row_count > _MOST_ROWS else counted(column_count, "column")
+        raise _too_large(f"a worksheet holds {_MOST_ROWS:,} rows of {_MOST_COLUMNS:,} columns, and there are {size}")
 
 
 def _too_large(reason: str) -> LimitError:

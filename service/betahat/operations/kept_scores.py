@@ -3,20 +3,21 @@
 import json
 from typing import Any
 
-from betahat.formats import apostrophe_notices, arrow_columns, write_csv, write_xlsx
+from betahat.formats import apostrophe_notices, arrow_columns, fits_a_sheet, write_csv, write_xlsx
 from betahat.operations.service import Service
 
 _FIRST_ROWS, _FIRST_COLUMNS = 10, 12
 
 
 def describe(_service: Service, scores: bytes) -> dict[str, Any]:
-    """Give the scores' size and first cells, what their answer said of them, and what a CSV file would change."""
+    """Give the scores' size and first cells, what their answer said, and what each kind of file makes of them."""
     table = _table(scores)
     first = table.select(range(min(table.num_columns, _FIRST_COLUMNS))).slice(0, _FIRST_ROWS)
     return {name.decode(): json.loads(text) for name, text in table.schema.metadata.items()} | {
         "row_count": table.num_rows,
         "column_count": table.num_columns,
         "first": first.to_pydict(),
+        "fits_a_sheet": fits_a_sheet(table.num_rows, table.num_columns),
         "csv_warnings": [notice.as_dict() for notice in apostrophe_notices(arrow_columns(table))],
     }
 

@@ -6,13 +6,19 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from betahat.api.problems import ProblemError
+from betahat.console import results
 from betahat.console.pages.models import Heading, chosen_options
-from betahat.console.rendering import reference
+from betahat.console.rendering import address, choices, reference
 from betahat.console.visit import ApiCall, Visit, VisitDep, document_of
+from betahat.plots.wording import METRICS
+from betahat_models.options import CompareOptions
 
 router = APIRouter(prefix="/console/models/{ref}")
 
-_OF_OUTCOMES = ("since", "until", "default_outcome", "outcome_days", "horizon", "above")
+_OF_OUTCOMES = (
+    "since", "until", "default_outcome", "outcome_days", "window", "horizon", "above", "metric", "threshold",
+    "positive_class", "calibrated",
+)  # fmt: skip
 _CHOOSING_ROWS = (
     "target", "event", "trials", "weights", "weight_kind", "groups", "time", "holdout", "prevalence", "missing",
     "missing_values", "sheet",
@@ -22,37 +28,42 @@ _CHOOSING_ROWS = (
 
 @router.get("/compare")
 async def compare(visit: VisitDep, shown: Heading) -> Response:
+    """Show a comparison on a file, or else make one on the recorded outcomes."""
+    result = await results.kept(visit)
+    reports = await _reports(visit, shown, result.pop("other", None))
+    return await _page(visit, shown, reports, **(result or await _on_outcomes(visit, reports)))
+
+
+async def _on_outcomes(visit: Visit, reports: list[dict[str, Any]]) -> dict[str, Any]:
     """Compare on the recorded outcomes. That there are none is no problem, unless the visitor asked for them."""
-    reports = await _reports(visit, shown)
     query = visit.request.query_params
     span = {name: query[name] for name in _OF_OUTCOMES if query.get(name)}
     call = ApiCall("POST /compare", query={"models": list(map(reference, reports)), "source": "outcomes"} | span)
-    result: dict[str, Any]
     try:
-        result = {"comparison": await visit.document(call), "curl": visit.curl(call)}
+        return {"span": span, "comparison": await visit.document(call), "curl": visit.curl(call)}
     except ProblemError as refusal:
-        result = {"problem": refusal.report if "source" in query else None}
-    return await _page(visit, shown, reports, span=span, **result)
+        return {"span": span, "problem": refusal.report if "source" in query else None}
 
 
 @router.post("/compare")
 async def compare_on_file(visit: VisitDep, shown: Heading) -> Response:
-    reports = await _reports(visit, shown)
-    query = {"models": list(map(reference, reports))}
+    other = visit.request.query_params.get("with", "")
+    query = {"models": list(map(reference, await _reports(visit, shown, other)))}
+    page = address("models", shown["ref"], "compare", **{"with": other})
     try:
         comparison = await document_of(await visit.pass_upload(ApiCall("POST /compare", query=query)))
     except ProblemError as refusal:
-        return await _page(visit, shown, reports, problem=refusal.report, sent=visit.upload.options)
+        return await results.keep(visit, page, other=other, problem=refusal.report, sent=visit.upload.options)
     sent = visit.upload.options
     curl = visit.curl(ApiCall("POST /compare", query=query | sent), visit.upload.file_name)
-    return await _page(visit, shown, reports, comparison=comparison, sent=sent, curl=curl)
+    return await results.keep(visit, page, other=other, comparison=comparison, sent=sent, curl=curl)
 
 
-async def _reports(visit: Visit, shown: dict[str, Any]) -> list[dict[str, Any]]:
-    """Get the two versions' reports, the older first."""
-    this = shown["report"]
-    other = await visit.get("/models/{ref}", ref=f"{this['model']}:{visit.request.query_params.get('with', '')}")
-    return sorted([this, other], key=lambda report: report["version"])
+async def _reports(visit: Visit, shown: dict[str, Any], other: str | None) -> list[dict[str, Any]]:
+    """Get the reports of this version and the `other`, which by default the address names, the older first."""
+    this, other = shown["report"], other or visit.request.query_params.get("with", "")
+    reports = [this, await visit.get("/models/{ref}", ref=f"{this['model']}:{other}")]
+    return sorted(reports, key=lambda report: report["version"])
 
 
 async def _page(visit: Visit, shown: dict[str, Any], reports: list[dict[str, Any]], **result: Any) -> Response:
@@ -63,10 +74,18 @@ async def _page(visit: Visit, shown: dict[str, Any], reports: list[dict[str, Any
         **shown,
         **{"comparison": None, "curl": None, "span": {}, "sent": {}} | result,
         reports=reports,
+        metrics=_metrics(),
+        weight_kinds=choices(CompareOptions, "weight_kind"),
+        windows=choices(CompareOptions, "window"),
         held_out=_held_out_figures(*reports),
         options=[row for row in options if row[1] != row[2]],
         coefficients=await asyncio.to_thread(lambda: _side_by_side(*map(_estimates, reports))),
     )
+
+
+def _metrics() -> list[tuple[str, str]]:
+    names = choices(CompareOptions, "metric")
+    return [(name, METRICS[name].title if name in METRICS else name.replace("_", " ").capitalize()) for name in names]
 
 
 def _held_out_figures(older: dict[str, Any], newer: dict[str, Any]) -> list[tuple[str, Any, Any]]:

@@ -65,6 +65,11 @@ for (const button of all("form[method=post] button")) {
   button.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
 }
 
+// Back then leads to the form with the token that it had, so that sending it again records nothing twice.
+for (const form of all("form[data-once]")) {
+  form.addEventListener("submit", () => location.search.includes("result=") || history.replaceState(null, "", form.action));
+}
+
 // Saying so when a model's name is in use.
 for (const input of all("input[list=names]")) {
   const names = [...input.list.options].map((option) => option.value);
