@@ -50,7 +50,7 @@ def test_every_kind_of_model_has_its_pages_and_scores_a_row_as_the_api_does(clie
     else:
         shares = [0.7] if len(report["classes"]) == 2 else [0.2, 0.3, 0.5]
         typed, sent = map(str, shares), {"probabilities": shares if len(shares) == 1 else [shares]}
-    tried = client.post(f"{base}/try", data={str(place): text for place, text in enumerate(typed)}, headers=OWN)
+    tried = client.post(f"{base}/try", data={str(place): text for place, text in enumerate(typed)}, headers=OWN, follow_redirects=True)
     assert ("Why it scored so" in text_of(tried)) == (route == "/fit")
     shown = html.unescape(re.search(r'class="big">([^<]+)', tried.text)[1])
     served = answer(
@@ -92,11 +92,11 @@ def test_a_wrong_address_gets_a_page_that_says_why(client, address, status, word
 @pytest.mark.parametrize(
     ("address", "content", "status", "words"),
     [
-        ("models/iris/try", b"0=4O", 422, '"4O" is not a number'),
-        ("models/iris/try", b"0=1e999&1=nan", 422, "sepal_length"),
+        ("models/iris/try", b"0=4O", 200, '"4O" is not a number'),
+        ("models/iris/try", b"0=1e999&1=nan", 200, "sepal_length"),
         ("models/iris/try", b"0=%FF", 400, "not UTF-8"),
         pytest.param("models/iris/try", b"0" * 300_000, 413, "262,144 bytes", id="long"),
-        ("models/iris/score", b"a,b\n1,2\n", 422, "sepal_length"),
+        ("models/iris/score", b"a,b\n1,2\n", 200, "sepal_length"),
         ("models/iris/monitor", b"", 422, "The outcomes were not stored"),
         ("datasets", b"", 422, "The file was not read"),
     ],
@@ -176,10 +176,10 @@ def test_a_large_file_is_scored_whole_and_its_options_are_in_the_command(client)
     fitted(client, "console-large", penalty=0)
     file = "key,x0\n" + "".join(f"{'k' * 20}{row},{row}\n" for row in range(60_000))
     parts = [("explain", (None, "true")), ("file", ("rows.csv", file)), ("id_column", (None, "key"))]
-    page = client.post("/console/models/console-large/score", files=parts, headers=OWN)
+    page = client.post("/console/models/console-large/score", files=parts, headers=OWN, follow_redirects=True)
     target = "/predict?model=console-large:1&explain=true&id_column=key"
     assert target in text_of(page)
-    scores = base64.b64decode(re.search(r'base64,([^"]+)', page.text)[1])
+    scores = client.get(re.search(r'href="([^"]+/scores.csv[^"]+)', page.text)[1]).content
     assert scores == client.post(target, content=file, headers={"accept": "text/csv"}).content
 
 

@@ -137,7 +137,7 @@ def test_the_console_imports_a_file_and_shows_a_refusal_beside_the_form(client):
         form = {"data": {"family": "linear", "levels": "race=white,black"}, "files": {"file": ("b.csv", content)}}
         return client.post("/console/equation?name=brought-page", headers={"sec-fetch-site": "same-origin"}, **form)
 
-    assert "&lt;b&gt;" in succeeded(send("term,estimate\nrace=<b>,1\n"), 422).text
+    assert "&lt;b&gt;" in client.get(send("term,estimate\nrace=<b>,1\n").headers["location"]).text
     assert send("term,estimate\nrace=black,1\n").headers["location"].endswith("brought-page:1")
 
 
