@@ -431,6 +431,8 @@ paths:
               schema: {type: string, format: binary}
             application/vnd.apache.arrow.file:
               schema: {type: string, format: binary}
+            application/vnd.openxmlformats-officedocument.spreadsheetml.sheet:
+              schema: {type: string, format: binary}
         '400': {description: Bad Request, $ref: '#/components/responses/Problem400'}
         '401': {description: Unauthorized, $ref: '#/components/responses/Problem401'}
         '403': {description: Forbidden, $ref: '#/components/responses/Problem403'}
@@ -538,7 +540,7 @@ paths:
         schema: {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
       - name: id_column
         in: query
-        description: A column to copy into `ids`.
+        description: A column to copy into `ids`. `auto` finds one by its name, if there is one.
         schema: {type: string}
       - name: record
         in: query
@@ -651,6 +653,8 @@ paths:
               schema: {type: string, format: binary}
             application/vnd.apache.arrow.file:
               schema: {type: string, format: binary}
+            application/vnd.openxmlformats-officedocument.spreadsheetml.sheet:
+              schema: {type: string, format: binary}
         '400': {description: Bad Request, $ref: '#/components/responses/Problem400'}
         '401': {description: Unauthorized, $ref: '#/components/responses/Problem401'}
         '403': {description: Forbidden, $ref: '#/components/responses/Problem403'}
@@ -758,7 +762,7 @@ paths:
         schema: {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
       - name: id_column
         in: query
-        description: A column to copy into `ids`.
+        description: A column to copy into `ids`. `auto` finds one by its name, if there is one.
         schema: {type: string}
       - name: record
         in: query
@@ -4335,12 +4339,12 @@ paths:
         required: false
         schema:
           anyOf:
-          - enum: [parquet, csv]
+          - enum: [parquet, csv, xlsx]
             type: string
           - {type: 'null'}
-          description: By default Parquet, unless `Accept` prefers CSV.
+          description: By default Parquet, unless `Accept` prefers another.
           title: Format
-        description: By default Parquet, unless `Accept` prefers CSV.
+        description: By default Parquet, unless `Accept` prefers another.
       responses:
         '200':
           description: Successful Response
@@ -4349,6 +4353,8 @@ paths:
               schema: {type: string, format: binary}
             text/csv:
               schema: {type: string}
+            application/vnd.openxmlformats-officedocument.spreadsheetml.sheet:
+              schema: {type: string, format: binary}
         '400': {$ref: '#/components/responses/Problem400', description: Bad Request}
         '401': {$ref: '#/components/responses/Problem401', description: Unauthorized}
         '403': {$ref: '#/components/responses/Problem403', description: Forbidden}
@@ -7727,6 +7733,11 @@ components:
           - items: {type: number}
             type: array
           - {type: 'null'}
+        id_column:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The column from which `ids` were copied.
         ids:
           anyOf:
           - items:
@@ -7880,6 +7891,11 @@ components:
           - items: {type: number}
             type: array
           - {type: 'null'}
+        id_column:
+          anyOf:
+          - {type: string}
+          - {type: 'null'}
+          description: The column from which `ids` were copied.
         ids:
           anyOf:
           - items:
@@ -10918,7 +10934,7 @@ components:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          description: A column to copy into `ids`.
+          description: A column to copy into `ids`. `auto` finds one by its name, if there is one.
         record:
           anyOf:
           - {type: boolean}

@@ -1,6 +1,5 @@
 """The console's answers, with no browser: every kind of model, wrong input, limits and replicas."""
 
-import base64
 import html
 import re
 import subprocess
@@ -50,7 +49,9 @@ def test_every_kind_of_model_has_its_pages_and_scores_a_row_as_the_api_does(clie
     else:
         shares = [0.7] if len(report["classes"]) == 2 else [0.2, 0.3, 0.5]
         typed, sent = map(str, shares), {"probabilities": shares if len(shares) == 1 else [shares]}
-    tried = client.post(f"{base}/try", data={str(place): text for place, text in enumerate(typed)}, headers=OWN, follow_redirects=True)
+    tried = client.post(
+        f"{base}/try", data={str(place): text for place, text in enumerate(typed)}, headers=OWN, follow_redirects=True
+    )
     assert ("Why it scored so" in text_of(tried)) == (route == "/fit")
     shown = html.unescape(re.search(r'class="big">([^<]+)', tried.text)[1])
     served = answer(
@@ -102,7 +103,9 @@ def test_a_wrong_address_gets_a_page_that_says_why(client, address, status, word
     ],
 )
 def test_a_wrong_form_gets_the_refusal_of_the_api(client, address, content, status, words):
-    assert words in text_of(client.post(f"/console/{address}", content=content, headers=OWN), status)
+    assert words in text_of(
+        client.post(f"/console/{address}", content=content, headers=OWN, follow_redirects=True), status
+    )
 
 
 @pytest.mark.parametrize("headers", [{}, {"sec-fetch-site": "same-site"}, {"sec-fetch-site": "cross-site"}])
@@ -186,6 +189,7 @@ def test_a_large_file_is_scored_whole_and_its_options_are_in_the_command(client)
 def test_replicas_take_turns_at_one_visit_under_the_limits_of_the_api(tmp_path):
     with closing(Database(tmp_path, None)) as database:
         secret = KeyStore(database).create("analyst", [Scope.ADMIN])[1]
+        scorer = {"cookie": f"betahat_key={KeyStore(database).create('scorer', [Scope.PREDICT])[1]}"}
     with (
         running_server(tmp_path, run_jobs=False, max_fit_bytes=2000) as first,
         running_server(tmp_path, rate_limit=5) as second,
@@ -203,6 +207,12 @@ def test_replicas_take_turns_at_one_visit_under_the_limits_of_the_api(tmp_path):
         form = first.client.post("/console/datasets", files={"file": ("a.csv", CSV)}).headers["location"]
         page = job_ending(first.client, second.client.post(form, data={"model": "shared", "target": 1}))
         assert "curl --fail-with-body https://models.example/fit" in text_of(page) and secret not in page.text
+        # A result is on every replica, for the key that asked for it and no other.
+        scored = first.client.post("/console/models/shared/score", files={"file": ("mine.csv", CSV)}, headers=scorer)
+        assert "40 rows of mine.csv" in text_of(second.client.get(scored.headers["location"], headers=scorer))
+        place = scored.headers["location"]
+        assert "That result is not here" in text_of(first.client.get(place))
+        assert first.client.get(place.replace("?", "/scores.csv?")).headers["location"].endswith("?result=gone")
         refused = eventually(lambda: (got := second.client.get("/")).status_code == 429 and got)
         assert "Wait a minute" in text_of(refused, 429) and refused.headers["retry-after"]
 

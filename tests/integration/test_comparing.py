@@ -168,7 +168,15 @@ def test_a_repair_shows_as_the_improvement_that_it_is(client, tmp_path):
 
     assert "training_rows" in warning_codes(compared(client, "moved:2,moved:3", pd.read_csv(tmp_path / "labelled.csv")))
     upload = {"file": ("later.csv", (tmp_path / "later.csv").read_bytes())}
-    page = words(client.post("/console/models/moved:3/compare?with=2", files=upload, data={"by": "site"}, headers=OWN, follow_redirects=True))
+    page = words(
+        client.post(
+            "/console/models/moved:3/compare?with=2",
+            files=upload,
+            data={"by": "site"},
+            headers=OWN,
+            follow_redirects=True,
+        )
+    )
     assert "moved:3 is better than moved:2" in page and "Calibration error moved:3" in page and "By site" in page
     checked = betahat(
         "compare", tmp_path / "later.csv", "--models", "moved:3,moved:2", "--check", "--url", client.base_url

@@ -170,9 +170,13 @@ def test_the_console_scores_a_row_and_a_file_for_the_event(client, reports, kind
     risk = probabilities(client, kind, [ROW], **{option: value})[0, 1]
     text = text_of(client.post(f"{base}/try", data=TYPED | {option: str(value)}, headers=OWN, follow_redirects=True))
     assert f"Probability of {event} {risk:.1%}" in text
-    assert "must be" in text_of(client.post(f"{base}/try", data=TYPED | {option: "-1"}, headers=OWN, follow_redirects=True))
+    assert "must be" in text_of(
+        client.post(f"{base}/try", data=TYPED | {option: "-1"}, headers=OWN, follow_redirects=True)
+    )
     assert f'name="{option}"' in client.get(f"{base}/score?proba=true").text
-    scored = client.post(f"{base}/score?proba=true", data={option: str(value)}, files={"file": CSV}, headers=OWN, follow_redirects=True)
+    scored = client.post(
+        f"{base}/score?proba=true", data={option: str(value)}, files={"file": CSV}, headers=OWN, follow_redirects=True
+    )
     assert f"{probabilities(client, kind, **{option: value})[0, 1]:.1%}" in text_of(scored)
 
 
@@ -192,7 +196,9 @@ def test_the_console_takes_outcomes_with_their_second_column(client, reports, ki
 def test_rows_that_were_validated_out_of_time_are_named_so(client):
     fitted(client, "family-timed", {"rows": OUTCOME_ROWS, "target": "bought", "features": ["a"], "time": "day"})
     diagram = client.get("/calibration?model=family-timed", headers={"accept": "image/svg+xml"}).text
-    tried = text_of(client.post("/console/models/family-timed/try", data={"0": "1"}, headers=OWN, follow_redirects=True))
+    tried = text_of(
+        client.post("/console/models/family-timed/try", data={"0": "1"}, headers=OWN, follow_redirects=True)
+    )
     assert "out of time" in diagram and "On out-of-time rows" in tried
     assert "cross-validated" not in diagram + tried
 

@@ -38,7 +38,9 @@ def test_the_plot_of_a_text_draws_its_words_and_the_other_plots_still_draw(clien
 
 
 def test_the_console_shows_the_words_of_a_row_that_is_tried(client, model):
-    page = client.post(f"/console/models/{model}/try", data={"0": "1", "1": "w3 w0", "2": "Oslo"}, headers=OWN, follow_redirects=True)
+    page = client.post(
+        f"/console/models/{model}/try", data={"0": "1", "1": "w3 w0", "2": "Oslo"}, headers=OWN, follow_redirects=True
+    )
     assert "<bdi>w3</bdi>" in page.text.partition("that add most")[2]
 
 
