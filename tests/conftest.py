@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Before NumPy is imported: tests run side by side, and BLAS threads collapse when cores are contended.
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from betahat.store.database import Database
+from betahat.workers.memory import relax_collector
 from tests.postgresql import programs, running_postgresql
 from tests.server import ROOT, running_server
 
@@ -63,6 +65,16 @@ def database(store, tmp_path):
     opened = Database(tmp_path, store.get("database_url"))
     yield opened
     opened.close()
+
+
+def pytest_configure(config):
+    # scikit-learn is asked for every digit, and on some processors its line search says that it has reached rounding.
+    config.addinivalue_line("filterwarnings", "ignore::scipy.optimize._linesearch.LineSearchWarning")
+    relax_collector()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would walk every library and every test.
 
 
 def pytest_sessionfinish(session):
