@@ -13,10 +13,17 @@ import numpy as np
 import orjson
 from pydantic import ValidationError
 
-from betahat.api.bodies import Call, read_form
+from betahat.api.bodies import IN_MEMORY_BYTES, Call, read_form
 from betahat.api.options import broken_bound, merged_options, option_error, query_pairs, typed_options
 from betahat.api.schemas.base import RequestModel, options_of
-from betahat.api.schemas.requests import LONGEST_NAME, EvaluateRequest, FileOptions, PredictRequest, UploadRequest
+from betahat.api.schemas.requests import (
+    LONGEST_NAME,
+    EvaluateRequest,
+    FileOptions,
+    FitRequest,
+    PredictRequest,
+    UploadRequest,
+)
 from betahat.formats import (
     LargeFile,
     ReadLimits,
@@ -31,9 +38,10 @@ from betahat.formats import (
 from betahat.operations.access import Scope, check_scopes
 from betahat.operations.data import Data
 from betahat.operations.datasets import ID, StoredRows, open_rows
-from betahat.operations.provenance import Sent
+from betahat.operations.provenance import Sent, hash_of
 from betahat.operations.registry import NotLoadedError
 from betahat.operations.service import Service
+from betahat_models.core.dataset import meanwhile
 from betahat_models.core.declared import Options, conflict
 from betahat_models.core.errors import DataError, OptionError
 from betahat_models.tables import Column, Table, fold
@@ -62,6 +70,7 @@ class Decoded(NamedTuple):
     file: Source
     large: LargeFile | None = None
     """The rows, where they are left in their file."""
+    hashing: Callable[[], str | None] | None = None
 
     @property
     def model(self) -> str | None:
@@ -73,7 +82,7 @@ class Decoded(NamedTuple):
 
     @property
     def sent(self) -> Sent:
-        return Sent(self.file, self.given)
+        return Sent(self.hashing or functools.partial(hash_of, self.file), self.given)
 
     def options(self, group: type[T]) -> T:
         return options_of(group, self.given)
@@ -95,6 +104,9 @@ def decode(
     pairs, given = read_text(schema, call.query, tuple(fields), not as_preview)
 
     size = len(source) if isinstance(source, bytes) else source.stat().st_size
+    hashing = None
+    if schema is FitRequest and size > IN_MEMORY_BYTES and not as_preview:  # It fills what reading and fitting leave.
+        hashing = meanwhile(functools.partial(hash_of, source), service.threads)
     has_rows = size > 0 and schema.data_fields()
     content = reader(source, _read_options(given, schema is PredictRequest), limits) if has_rows else {}
     if isinstance(content, Table) and content.line and _are_names(service, schema, given, words_read_as_data(content)):
@@ -120,7 +132,8 @@ def decode(
         given = merged_options(typed_options(pairs, schema, table if stored is None else stored.header()), sent)
     is_option = isinstance(given.get("logits"), bool) and "logits" in schema.option_types()
     logits = None if is_option else given.pop("logits", None)
-    return Decoded(given, Data(table, given.pop("y", None), given.pop("probabilities", None), logits, stored), source)
+    data = Data(table, given.pop("y", None), given.pop("probabilities", None), logits, stored)
+    return Decoded(given, data, source, hashing=hashing)
 
 
 def decode_options(call: Call, schema: type[RequestModel]) -> dict[str, Any]:

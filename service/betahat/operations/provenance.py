@@ -3,7 +3,7 @@
 import hashlib
 import io
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,8 @@ from betahat_models.tables import Table, cell_text
 class Sent:
     """A request as it came."""
 
-    file: Source = b""
+    file_hash: Callable[[], str | None] = lambda: None
+    """Gives `hash_of` its file, which may be under way already."""
     options: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -66,7 +67,7 @@ def fitted_on(reports: Mapping[str, Mapping[str, Any]], options: Options, data: 
 
 def _data_hash(data: Data, sent: Sent, lists: dict[str, Any]) -> str:
     if data.dataset is None:
-        return _file_hash(sent.file) or _cells_hash(data, lists)
+        return sent.file_hash() or _cells_hash(data, lists)
     stored: str = data.dataset.summary["sha256"]
     if data.y is None and not lists:
         return stored
@@ -82,7 +83,7 @@ def _writable(value: Any) -> Any:
     return float(max(-1e300, min(value, 1e300))) if isinstance(value, int) and abs(value) >= 2**63 else value
 
 
-def _file_hash(file: Source) -> str | None:
+def hash_of(file: Source) -> str | None:
     """Hash the file, or return None for a JSON object, in which options and spacing stand among the data."""
     with file.open("rb") if isinstance(file, Path) else io.BytesIO(file) as stream:
         if stream.read(4096).removeprefix(b"\xef\xbb\xbf").lstrip()[:1] in (b"{", b""):

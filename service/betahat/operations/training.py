@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from betahat.formats import ReadOptions, read
 from betahat.operations.data import Data, row_source
 from betahat.operations.jobs import finish_job, with_retries
 from betahat.operations.monitoring import recalibrated_on_outcomes
-from betahat.operations.provenance import Sent, provenance
+from betahat.operations.provenance import Sent, hash_of, provenance
 from betahat.operations.registry import Loaded, parse_name
 from betahat.operations.service import Service
 from betahat.store.versions import Version, add_version
@@ -135,7 +136,7 @@ def fit_examples(service: Service, directory: Path) -> list[str]:
         for name in absent:
             content = (directory / f"{name}.csv").read_bytes()
             table = read(content, ReadOptions(), service.read_limits)
-            fit(service, name, Data(Table.of(table)), FitOptions.of(_EXAMPLES[name]), Sent(content))
+            fit(service, name, Data(Table.of(table)), FitOptions.of(_EXAMPLES[name]), Sent(partial(hash_of, content)))
     return absent
 
 
