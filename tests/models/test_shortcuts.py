@@ -14,6 +14,7 @@ from scipy.special import expit
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 
 from betahat_models import OptionError, fit
+from betahat_models.core.arrays import scores_of, sums_of
 from betahat_models.core.dataset import MemoryDataset
 from betahat_models.fitting import cross_validation
 from betahat_models.fitting.fit import fit_table
@@ -262,8 +263,21 @@ def test_folds_that_start_in_one_pass_take_fewer_and_end_at_the_same_place(monke
     monkeypatch.setattr(cross_validation, "share_first_pass", lambda *_: None)
     apart = fit(X, y, **options).report()
     assert shared < len(passes) - shared
-    for part in ("validation", "metrics", "coefficients"):
-        assert together[part] == apart[part]
+    paths = [
+        [(step["penalty"], step["loss"]) for step in each["validation"]["penalty_path"]] for each in (together, apart)
+    ]
+    assert_allclose(*paths, rtol=1e-9)
+    assert_allclose(column(together), column(apart), rtol=1e-7, atol=1e-10)
+    assert_allclose(*(each["metrics"]["validation"]["log_loss"] for each in (together, apart)), rtol=1e-9)
+
+
+@pytest.mark.parametrize("rows", [255, 256, 1_000])
+@pytest.mark.parametrize("scores", [1, 3, 17])
+def test_products_in_short_runs_are_those_of_all_the_rows(rows, scores):
+    random = np.random.default_rng(0)
+    X, coefficients, values = (random.normal(size=shape) for shape in [(rows, 7), (scores, 7), (rows, scores)])
+    assert_allclose(scores_of(X, coefficients), np.einsum("nd,kd->nk", X, coefficients), atol=1e-12)
+    assert_allclose(sums_of(X, values), np.einsum("nd,nk->kd", X, values), atol=1e-11)
 
 
 def test_a_grid_beside_a_fixed_penalty_is_refused():

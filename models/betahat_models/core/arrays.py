@@ -15,6 +15,9 @@ Integers: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 
 _LONG_ROW, _FEWEST_RUNS = 512, 8
+_SHORT_RUN, _FEW_SCORES = 64, 16
+_UNPACKED = 1_000_000
+"""The most multiplications that OpenBLAS does straight from its operands."""
 
 
 def take_rows(matrix: NDArray[Any], rows: Integers | Mask | slice) -> NDArray[Any]:
@@ -32,6 +35,11 @@ def take_rows(matrix: NDArray[Any], rows: Integers | Mask | slice) -> NDArray[An
     return matrix[indices]
 
 
+def likeliest(shares: Floats) -> Integers:
+    """The column of each row's greatest value. Of two, comparing them takes a tenth as long as `argmax`."""
+    return np.asarray((shares[:, 1] > shares[:, 0]).astype(np.intp) if shares.shape[1] == 2 else shares.argmax(axis=1))
+
+
 def grouped(keys: Integers, wanted: Iterable[int]) -> tuple[Integers, list[slice]]:
     """An order of the rows that have these keys, and each key's run in it. One `take` then serves them all."""
     members = [np.flatnonzero(keys == key) for key in wanted]
@@ -45,6 +53,29 @@ def product(left: Floats, right: Floats) -> Floats:
     """
     result: Floats = np.dot(left, right) if left.flags.forc and right.flags.forc else left @ right
     return result
+
+
+def scores_of(matrix: Floats, coefficients: Floats) -> Floats:
+    """Multiply rows (n, d) by coefficients (k, d), for scores (n, k)."""
+    if not (whole := _in_short_runs(matrix, len(coefficients))):
+        return matrix @ coefficients.T
+    runs = matrix[:whole].reshape(-1, _SHORT_RUN, matrix.shape[1]) @ coefficients.T
+    return np.concatenate([runs.reshape(whole, -1), matrix[whole:] @ coefficients.T])
+
+
+def sums_of(matrix: Floats, values: Floats) -> Floats:
+    """Sum values (n, k) times each column (n, d) over the rows, for (k, d)."""
+    if not (whole := _in_short_runs(matrix, values.shape[1])):
+        return product(values.T, matrix)
+    left, right = (each[:whole].reshape(-1, _SHORT_RUN, each.shape[1]) for each in (values, matrix))
+    return np.asarray((left.transpose(0, 2, 1) @ right).sum(axis=0) + values[whole:].T @ matrix[whole:])
+
+
+def _in_short_runs(matrix: Floats, scores: int) -> int:
+    """Count the rows to multiply in short runs. With few scores, repacking a long one takes half of the time."""
+    rows, width = matrix.shape
+    is_thin = 1 < scores <= _FEW_SCORES and 0 < width * scores * _SHORT_RUN <= _UNPACKED and matrix.flags.c_contiguous
+    return rows - rows % _SHORT_RUN if is_thin and rows >= 4 * _SHORT_RUN else 0
 
 
 def by_column(operation: np.ufunc, matrix: Floats, values: Floats, out: Floats | None = None) -> NDArray[Any]:

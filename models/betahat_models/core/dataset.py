@@ -71,7 +71,8 @@ def each(function: Callable[[T], R], items: Sequence[T], threads: Threads) -> li
 
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="betahat")
+    """The threads beside their caller's. More would only take turns on the cores, and hold up each other's shares."""
+    return ThreadPoolExecutor(max((os.cpu_count() or 1) - 1, 1), thread_name_prefix="betahat")
 
 
 class _Loan:
@@ -125,6 +126,7 @@ if hasattr(os, "register_at_fork"):
 B = TypeVar("B")
 B_co = TypeVar("B_co", covariant=True)
 
+MOST_BLOCK_ROWS = 32_768
 FEW_CELLS = 100_000
 """Up to this size, copying the rows costs less than the calls that it takes to avoid a copy."""
 
@@ -205,9 +207,12 @@ def gather(data: Dataset[B], block_function: Callable[[B], Any]) -> Any:
 
 
 def block_rows(row_count: int, width: int) -> int:
-    """Blocks of up to 3 MB stay in the processor's cache between two products. An even number shares out well."""
-    most = min(max(400_000 // max(width, 1) // 256 * 256, 512), 16_384)
-    if row_count <= most:
+    """Blocks of up to 6 MB stay in the processor's cache between two products. An even number shares out well.
+
+    In smaller ones, threads would spend their time handing over the interpreter's lock.
+    """
+    most = min(max(800_000 // max(width, 1) // 256 * 256, 512), MOST_BLOCK_ROWS)
+    if row_count <= most // 2:
         return most
     count = -(-row_count // (2 * most)) * 2
     return -(-row_count // (count * 64)) * 64

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from betahat_models.core.arrays import Floats
+from betahat_models.core.arrays import Floats, Integers
 from betahat_models.core.dataset import MemoryDataset, collect
 from betahat_models.families.family import Scaling
 from betahat_models.fitting.encoded import EncodedRows, FoldMask
-from betahat_models.fitting.scaled import scale_problem
+from betahat_models.fitting.scaled import ScaledProblem, scale_problem
 from betahat_models.fitting.spec import Estimate, Spec
 from betahat_models.model.scorer import Scorer
 from betahat_models.solvers.choice import choose, solve
@@ -301,16 +301,41 @@ _MOST_NUMBERS = 2_000_000
 
 
 def share_first_pass(paths: Sequence[PenalisedPath], penalty: float, guide: PenalisedPath) -> None:
-    """Work out the loss where each fold will start, which is all that most need. No answer changes by it."""
+    """Work out the loss where each fold will start, which is all that most need."""
     encoded = guide.problem.encoded
     wanted = [
-        (*first, path.problem.view)
+        (*first, path.problem)
         for path in paths
         if path.problem.encoded is encoded and path.problem.shares_terms and (first := path.first_pass(penalty, guide))
     ]
     if len(wanted) < 2 or sum(len(theta) for _, theta, _ in wanted) > _MOST_NUMBERS:
         return
     with np.errstate(over="ignore", invalid="ignore"):  # A start that is too far is given up when it is looked at.
-        sums = encoded.blocks.reduce(lambda pair: [each.block_sums(view(pair), theta) for each, theta, view in wanted])
+        if any(problem.is_written for _, _, problem in wanted):
+            views = [(objective, theta, problem.view) for objective, theta, problem in wanted]
+            sums = encoded.blocks.reduce(lambda pair: [one.block_sums(view(pair), at) for one, at, view in views])
+        else:
+            sums = _sums_in_one_product(encoded, wanted)
     for (objective, theta, _), total in zip(wanted, sums, strict=True):
         objective.keep_loss(theta, total)
+
+
+def _sums_in_one_product(
+    encoded: EncodedRows, folds: list[tuple[Objective, Floats, ScaledProblem]]
+) -> list[tuple[float, Floats]]:
+    """Give each fold's total of `block_sums`. Their coefficients stand side by side, so the terms are read once."""
+    raws = [problem.basis.raw(one.linear.matrix(theta), encoded.design.width) for one, theta, problem in folds]
+    coefficients, constants = map(np.concatenate, zip(*raws, strict=True))
+    views = [(objective, problem.view) for objective, _, problem in folds]
+
+    def block_sums(pair: tuple[Block, Integers]) -> tuple[Floats, Floats, Floats]:
+        terms = pair[0].terms
+        scores = np.add(terms.times(coefficients), constants, order="F")
+        parts = zip(views, np.hsplit(scores, len(views)), strict=True)
+        losses, slopes = zip(*(one.weighted(view(pair), z) for (one, view), z in parts), strict=True)
+        joined = np.concatenate([slope.T for slope in slopes]).T
+        return np.array(losses), terms.transposed_times(joined), joined.sum(axis=0)[:, None]
+
+    losses, *sums = encoded.blocks.reduce(block_sums)
+    by_fold = zip(folds, losses.tolist(), *(np.split(each, len(folds)) for each in sums), strict=True)
+    return [(loss, one.linear.gathered(problem.basis.sums(*own))) for (one, _, problem), loss, *own in by_fold]

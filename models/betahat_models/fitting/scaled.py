@@ -123,22 +123,28 @@ class ScaledProblem:
     def data(self) -> Dataset[Block]:
         encoded = self.encoded
         data = self.encoded.blocks.map(self.view)
-        return data.cached() if encoded.can_keep_copy(self.spec) or (encoded.is_kept and not self._is_written) else data
+        return data.cached() if encoded.can_keep_copy(self.spec) or (encoded.is_kept and not self.is_written) else data
 
     @property
     def shares_terms(self) -> bool:
         """Whether its passes read the encoded rows themselves, and not a copy of its own."""
-        return not self._is_written or self.data.streams or not self.encoded.can_keep_copy(self.spec)
+        return not self.is_written or self.data.streams or not self.encoded.can_keep_copy(self.spec)
 
     @lazy
     def _is_small(self) -> bool:
         return self.encoded.size(None)[0] * self.encoded.design.dense_width <= FEW_CELLS
 
     @lazy
-    def _is_written(self) -> bool:
+    def is_written(self) -> bool:
+        """Whether its blocks have their scaled terms written out, and so no `basis`."""
         if self._is_small or self.whitener is not None:
             return True
         return bool((np.abs(self.centre) > _FAR_FROM_ZERO * self.scale).any())
+
+    @lazy
+    def basis(self) -> Standardizer:
+        kept = None if len(self.kept) == self.encoded.design.width else self.kept
+        return Standardizer(self.centre, self.scale, kept, self.refills)
 
     @lazy
     def view(self) -> Callable[[tuple[Block, Integers]], Block]:
@@ -146,10 +152,9 @@ class ScaledProblem:
         encoded = self.encoded
         outcome = self.spec.outcome
         part = self.part
-        kept = None if len(self.kept) == encoded.design.width else self.kept
-        basis = Standardizer(self.centre, self.scale, kept, self.refills)
+        basis = self.basis
         small = self._is_small
-        written_out = self._is_written
+        written_out = self.is_written
         whitener = self.whitener
         scaling = self.scaling
         # One class against the rest is fitted on the terms that were encoded for them all.

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from betahat_models.core.arrays import Floats, Integers, Mask
+from betahat_models.core.dataset import MOST_BLOCK_ROWS
 from betahat_models.core.errors import Notice
 from betahat_models.core.statistics import Covariance, Inference, Weighting
 from betahat_models.families.family import Family, ScoredRows
@@ -88,7 +89,7 @@ class Spec:
         parameters = (width + self.scores) * units if units else width * self.scores
         # An unpenalised fit may have to write out a block of rows, levels and all, and the dual form all of them.
         is_wide = width - sum(len(feature.levels) for feature in schema.free_texts) > row_count
-        written = width * min(row_count, 16_384) if self.options.strength == 0 or is_wide else 0
+        written = width * min(row_count, MOST_BLOCK_ROWS) if self.options.strength == 0 or is_wide else 0
         preconditioner = 4 * self.scores * min(width, 2_000) ** 2 if self.scores > 1 and not units else 0
         return (
             row_count * ((3 + 6 * self.family.is_censored) * dense + 10 * len(self.outcome.classes) + 10)

@@ -214,7 +214,7 @@ def _sample(objective: Objective, size: int) -> Block | None:
         draws = np.arange(1, len(chances) + 1) * _GOLDEN
         rows = np.flatnonzero(draws - np.floor(draws) < chances)
         taken = block.take(rows)
-        return replace(taken, weights=taken.weights / chances[rows])
+        return replace(taken, terms=taken.terms.explicit(), weights=taken.weights / chances[rows])
 
     sample = Block.joined(collect(objective.data, block_sample))
     return sample if len(sample.y) > size / 10 else None

@@ -113,12 +113,16 @@ class Objective:
     def block_sums(self, block: Block, theta: Floats) -> tuple[float, Floats]:
         """Sum one block's weighted losses, and their gradient."""
         z, backward = self.predictor.forward(block.terms, theta)
-        z = block.with_offset(z)
+        loss, slopes = self.weighted(block, z)
         if z.shape[1] == 1:
             block.latest[:] = [(theta, z)]
-        loss, gradient = self.row_loss.evaluate(z, block.y)
-        gradient *= block.weights[:, None]
-        return float(block.weights @ loss), backward(gradient)
+        return loss, backward(slopes)
+
+    def weighted(self, block: Block, z: Floats) -> tuple[float, Floats]:
+        """Add the offset to some scores, in place. Give the sum of the weighted losses there, and their slopes."""
+        loss, slopes = self.row_loss.evaluate(block.with_offset(z), block.y)
+        slopes *= block.weights[:, None]
+        return float(block.weights @ loss), slopes
 
     def loss(self, theta: Floats) -> tuple[float, Floats]:
         """Find the mean loss and its gradient."""

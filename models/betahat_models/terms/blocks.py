@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from betahat_models.core import expressions as ex
-from betahat_models.core.arrays import Floats, Integers, Mask, by_column, product, take_rows
+from betahat_models.core.arrays import Floats, Integers, Mask, by_column, product, scores_of, sums_of, take_rows
 from betahat_models.core.lazy import lazy
 from betahat_models.families.losses import expit
 from betahat_models.options import Activation
@@ -97,7 +97,7 @@ class DesignMatrix:
             width = split if self.sparse is None else split + self.sparse.shape[1]
             coefficients, shifts = self.basis.raw(coefficients, width)
             constants = shifts + constants if start else shifts
-        scores: Floats = self.dense @ coefficients[:, start:split].T
+        scores = scores_of(self.dense, coefficients[:, start:split])
         if self.sparse is not None:
             scores += self.sparse @ coefficients[:, split:].T
         if constants is not None:
@@ -106,7 +106,7 @@ class DesignMatrix:
 
     def transposed_times(self, values: Floats) -> Floats:
         """Sums (k, d) over the rows, of values (n, k) times each column."""
-        sums = product(values.T, self.dense)
+        sums = sums_of(self.dense, values)
         if self.sparse is not None:
             sums = np.concatenate([sums, (self.sparse.T @ values).T], axis=1)
         if self.basis is None and not self.intercept:
