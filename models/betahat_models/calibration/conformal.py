@@ -19,7 +19,8 @@ class ConformityScores:
     @staticmethod
     def of(values: Floats, weights: Floats, draws: Floats) -> "ConformityScores":
         order = np.argsort(values)
-        return ConformityScores(values[order], np.cumsum(weights[order]) / _with_new_row(weights, draws))
+        total = _with_new_row(weights.sum(), (weights**2 / draws).sum())
+        return ConformityScores(values[order], np.cumsum(weights[order]) / total)
 
     def bound(self, coverage: float) -> float:
         """The score that a new row stays within this often. It is infinite where the rows are too few."""
@@ -31,24 +32,25 @@ class ConformityScores:
         return np.asarray(np.append(0.0, self.reached)[np.searchsorted(self.values, values)])
 
 
-def _with_new_row(weights: Floats, draws: Floats) -> float:
-    """Sum the weights, and that of a new row. It is more likely to be one of the heavy ones, so weighs as they do."""
-    return float(weights.sum() + (weights**2 / draws).sum() / weights.sum())
+def _with_new_row(weight: float, squares: float) -> float:
+    """Add a new row to a sum of weights. It is more likely to be one of the heavy ones, so weighs as they do."""
+    return float(weight + squares / weight)
 
 
 def conformal_levels(errors: Floats, weights: Floats, draws: Floats, folds: Integers) -> Floats:
     """Give each row the coverage above which the other folds' bound reaches its error. One sort serves all folds."""
-    others = ((fold, folds != fold) for fold in np.unique(folds))
-    totals = {fold: _with_new_row(weights[rows], draws[rows]) for fold, rows in others if rows.any()}
     order = np.argsort(errors)
-    smaller = errors[order]
-    smaller = np.searchsorted(smaller, smaller)
-    sorted_weights, sorted_folds = weights[order], folds[order]
+    ordered = errors[order]
+    is_new = np.append(True, ordered[1:] != ordered[:-1])
+    smaller = np.maximum.accumulate(np.arange(len(errors)) * is_new)
+    folds = folds - folds.min()
+    squares = np.bincount(folds, weights**2 / draws)
+    sorted_weights, sorted_folds = weights[order], folds.astype(np.min_scalar_type(len(squares)))[order]
     levels, reached = np.zeros(len(errors)), np.zeros(len(errors) + 1)
-    for fold, total in totals.items():
+    for fold in np.flatnonzero(np.bincount(folds) < len(folds)).tolist():
         held = np.flatnonzero(sorted_folds == fold)
         np.cumsum(sorted_weights * (sorted_folds != fold), out=reached[1:])
-        levels[order[held]] = reached[smaller[held]] / total
+        levels[order[held]] = reached[smaller[held]] / _with_new_row(reached[-1], np.delete(squares, fold).sum())
     return levels
 
 

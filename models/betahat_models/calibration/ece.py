@@ -18,6 +18,8 @@ from betahat_models.options import Binning, Kind
 
 _Z = 1.959963984540054
 HISTOGRAM_BINS = 50
+_FEW_EDGES = 20
+"""Comparing a value with so many is faster than searching among them."""
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,7 @@ class Bins:
         p, weights = events.confidence, sample.weights
         edges = [_edges(column, weights, number, binning) for column in p.T]
         sizes = [len(inner) + 1 for inner in edges]
-        # Searching from the left puts a value on an edge into the bin below it.
-        indices = [np.searchsorted(inner, column) for inner, column in zip(edges, p.T, strict=True)]
-        of_row = np.column_stack(indices) + np.cumsum([0, *sizes[:-1]])
+        of_row = np.column_stack(list(map(_edges_below, edges, p.T))) + np.cumsum([0, *sizes[:-1]])
         squares = (events.happened - p) ** 2
         if follow_up is not None:
             events, inflation = _with_kaplan_meier(follow_up, events, of_row)
@@ -165,6 +165,13 @@ def _with_kaplan_meier(rows: FollowUp, events: Events, of_row: Integers) -> tupl
     inflation = estimates[-1].inflation  # Of two classes, each has the other's bins but for ties.
     happened = np.where(is_event, risks, 1 - risks)
     return replace(events, happened=happened, stake=events.stake * inflation[:, None]), inflation
+
+
+def _edges_below(edges: Floats, values: Floats) -> Integers:
+    """Count the edges below each value, so that one on an edge is in the bin below."""
+    if len(edges) > _FEW_EDGES:
+        return np.searchsorted(edges, values)
+    return np.asarray(np.add.reduce(edges[:, None] < np.ascontiguousarray(values), dtype=np.uint8))
 
 
 def _edges(confidence: Floats, weights: Floats, number: int, binning: Binning) -> Floats:

@@ -53,7 +53,7 @@ class Grid:
         count = len(sample.classes)
         confusion: Floats = np.zeros((0, 0))
         if count > 2:
-            pairs = sample.y.argmax(axis=1) * count + sample.probabilities.argmax(axis=1)
+            pairs = sample.labels * count + sample.probabilities.argmax(axis=1)
             confusion = np.bincount(pairs, weights, count**2).reshape(count, count)
         return Pool(self, [(keys, np.array(sums))], confusion)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from betahat_models.calibration.censoring import FollowUp
-from betahat_models.core.arrays import Floats, Integers, Mask
+from betahat_models.core.arrays import Floats, Integers, Mask, likeliest
 from betahat_models.core.statistics import Weighting, effective_count
 from betahat_models.families.losses import log_softmax
 from betahat_models.tables import Cell
@@ -170,11 +170,18 @@ class Sample:
         return effective_count(self.weights, self.draws)
 
     @cached_property
+    def labels(self) -> Integers:
+        """The likeliest true class of each row."""
+        return likeliest(self.y)
+
+    @cached_property
     def log_odds(self) -> Floats:
         return against_rest(self.log_probabilities, self.probabilities)
 
     def log_losses(self) -> Floats:
-        return np.asarray(-np.einsum("nk,nk->n", self.y, np.where(self.y > 0, self.log_probabilities, 0)))
+        logs = self.log_probabilities
+        logs = logs if np.isfinite(logs.min(initial=0)) else np.where(self.y > 0, logs, 0)
+        return np.asarray(-np.einsum("nk,nk->n", self.y, logs))
 
     def log_loss(self) -> float:
         if self.whole_log_loss is not None:

@@ -50,7 +50,9 @@ def _plain(value: Any, name: str, undefined: dict[str, None]) -> Any:
     if type(value) in _AS_THEY_ARE or (type(value) is float and math.isfinite(value)):
         return value
     if isinstance(value, dict):
-        return {key: _plain(item, key, undefined) for key, item in value.items()}
+        return {
+            key: item if type(item) in _AS_THEY_ARE else _plain(item, key, undefined) for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
         items = [_plain(item, name, undefined) for item in value]
         return None if name.endswith("interval") and None in items else items

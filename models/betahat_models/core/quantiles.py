@@ -81,10 +81,8 @@ class _Search:
         weights = np.concatenate([weights for _, weights in blocks])
         copy = np.concatenate([numbers for numbers, _ in blocks], axis=1, out=np.empty((len(columns), len(weights))))
         if self.complete and self.has_equal_weights and tuple(self.levels) == (0.5,):
-            half = len(weights) // 2
-            copy.partition(half, axis=1)
-            below = copy[:, half] if len(weights) % 2 else copy[:, :half].max(axis=1)
-            return np.asarray((copy[:, half] + below)[:, None] / 2)
+            copy.sort(axis=1)  # Among many ties, partitioning is slower.
+            return np.asarray((copy[:, len(weights) // 2] + copy[:, (len(weights) - 1) // 2])[:, None] / 2)
         result = np.full((len(columns), len(self.levels)), np.nan)
         for index, column in enumerate(copy):
             if (known := (weights > 0) & ~np.isnan(column)).any():

@@ -53,7 +53,7 @@ def classification_metrics(sample: Sample, threshold: float | None) -> dict[str,
     """Score probabilities. A soft target counts as its likeliest class, except in the log loss and the Brier score."""
     count = len(sample.classes)
     weights = sample.weights
-    labels = sample.y.argmax(axis=1)
+    labels = sample.labels
     predicted = decide(sample.probabilities, sample.positive, threshold)
     confusion = np.bincount(labels * count + predicted, weights, count**2).reshape(count, count)
     confusion = confusion if sample.totals is None else sample.totals.confusion
@@ -95,7 +95,7 @@ def risk_order(sample: Sample) -> tuple[Floats, Floats, Mask, Floats] | None:
     if not sample.is_ordered:
         return None
     expected = np.einsum("nk,k->n", sample.probabilities, np.arange(len(sample.classes), dtype=float))
-    return -expected, sample.y.argmax(axis=1), np.ones(len(expected), dtype=bool), sample.weights
+    return -expected, sample.labels, np.ones(len(expected), dtype=bool), sample.weights
 
 
 def _counts(totals: Floats) -> Any:
@@ -105,7 +105,7 @@ def _counts(totals: Floats) -> Any:
 
 def auc_influences(sample: Sample, with_tables: bool = False) -> tuple[float, float, Floats, dict[str, Any]]:
     """Give what `Ranked.measures` does: for several classes, the mean of each against the rest. Two must have rows."""
-    labels = sample.y.argmax(axis=1)
+    labels = sample.labels
     support = np.bincount(labels, sample.weights, len(sample.classes))
     indices = np.flatnonzero(support).tolist() if sample.positive is None else [sample.positive]
     totals: Any = (0.0, 0.0, 0.0)
@@ -120,7 +120,7 @@ def auc_influences(sample: Sample, with_tables: bool = False) -> tuple[float, fl
 
 def ranking_metrics(sample: Sample) -> dict[str, Any]:
     """Give the AUC with DeLong's interval, the average precision, and of two classes the lift and the benefit."""
-    labels = sample.y.argmax(axis=1)
+    labels = sample.labels
     present = np.flatnonzero(np.bincount(labels, sample.weights))
     if len(present) < 2:
         undefined = dict.fromkeys(("auc", "auc_std_error", "auc_interval", "average_precision"), np.nan)

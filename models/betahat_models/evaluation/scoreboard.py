@@ -151,7 +151,7 @@ class ClassBoard:
         threshold = self.lineup.threshold
         errors = sample.probabilities - sample.y
         decided = decide(sample.probabilities, sample.positive, threshold)
-        labels = sample.y.argmax(axis=1)
+        labels = sample.labels
         values = {"log_loss": sample.log_losses()}
         values["brier"] = np.square(errors).sum(axis=1) / (2 if len(sample.classes) == 2 else 1)
         if sample.is_ordered:

@@ -54,10 +54,16 @@ class ProbitLoss(LinkedCrossEntropy):
         return 1.0
 
     def sides(self, z: Floats) -> tuple[Side, Side]:
+        """Both follow from the smaller tail, which takes one special function."""
+        scaled = scipy.special.erfcx(np.abs(z) / np.sqrt(2))
+        log_small, small_mills = np.log(scaled / 2) - z * z / 2, np.sqrt(2 / np.pi) / scaled
+        small = np.exp(log_small)
+        log_large, large_mills = np.log1p(-small), small_mills * small / (1 - small)
+
         def side(sign: int) -> Side:
             x = sign * z
-            mills = np.sqrt(2 / np.pi) / scipy.special.erfcx(-np.minimum(x, _LARGEST_Z) / np.sqrt(2))
-            return Side(scipy.special.log_ndtr(x), sign * mills, -np.clip(mills * (mills + x), 0, 1))
+            log, mills = np.where(x < 0, log_small, log_large), np.where(x < 0, small_mills, large_mills)
+            return Side(log, sign * mills, -np.clip(mills * (mills + x), 0, 1))
 
         return side(-1), side(1)
 

@@ -185,8 +185,10 @@ def score_fit(
     scores = estimate.scores
     if scores is None:
         scores = gather(blocks, lambda block: scorer.scores(block.features))
-    estimate = replace(estimate, scorer=replace(scorer, design=with_medians(scorer.design, blocks, len(scores))))
+    threads = blocks.threads if len(scores) >= _FEWEST_SHARED_ROWS else 1
+    filling = meanwhile(partial(with_medians, scorer.design, blocks, len(scores)), threads)
     likelihood, residuals = _likelihood_sums(rows, spec, scores)
+    estimate = replace(estimate, scorer=replace(scorer, design=filling()))
     if len(scores) < training.row_count:
         measure = _measure(spec, scores)
 
@@ -363,7 +365,7 @@ def _coverage_levels(statistics: Floats, df: float | None) -> Floats:
 
 def inner_folds(sample: Sample, weighting: Weighting, count: int, seed: int, groups: Integers | None) -> Folds:
     """Make the folds in which to judge a calibrator. Each row is in one, even where a class is too rare for that."""
-    for labels in (sample.y.argmax(axis=1), None):
+    for labels in (sample.labels, None):
         if groups is None:
             folds = split_counts(labels, weighting.repeats(sample.weights), count, None, seed, len(sample.classes))
         else:

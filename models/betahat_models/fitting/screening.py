@@ -83,7 +83,7 @@ def _share_of_copies(sample: Rows, typical: Rows, row_count: int) -> float:
     is_copied = np.zeros(len(counts), dtype=bool)
     is_copied[repeated] = _log_chance(sample.take(first[repeated]), typical) < np.log(_BY_CHANCE / row_count)
     copied = is_copied[members]
-    labels = sample.y.argmax(axis=1)
+    labels = sample.labels
     extra = copied & (first[members] != np.arange(len(members)))
     if not (np.bincount(labels, extra) > _MATTERS * np.bincount(labels)).any():
         return 0.0

@@ -187,7 +187,7 @@ _WIDEST = 14.0
 def scores_of(state: ModelState) -> Scores:
     """Rank the held-out rows for each class. As in the metrics, a soft target counts as its likeliest."""
     sample = state.held_out_sample(AdjustOptions())
-    labels = sample.y.argmax(axis=1)
+    labels = sample.labels
     count = len(sample.classes)
     indices = _shown_classes(state.outcome, np.bincount(labels, sample.weights, count), MOST_RANKED).tolist()
     wanted = np.array([0.5])

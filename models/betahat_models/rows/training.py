@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from betahat_models.core.arrays import Floats, Integers, Mask, take_rows
+from betahat_models.core.arrays import Floats, Integers, Mask, likeliest, take_rows
 from betahat_models.core.dataset import Dataset, MemoryDataset, Threads, block_slices, boosts, collect, uniform
 from betahat_models.core.errors import Notice
 from betahat_models.core.quantiles import column_quantiles
@@ -81,7 +81,7 @@ class Rows:
     @property
     def labels(self) -> Integers:
         """The likeliest class of each row, or 0 for a quantity."""
-        labels = self.y.argmax(axis=1) if self.y.shape[1] > 1 else np.zeros(len(self.y))
+        labels = likeliest(self.y) if self.y.shape[1] > 1 else np.zeros(len(self.y))
         return labels.astype(np.min_scalar_type(-self.y.shape[1]))  # Small integers sort fastest.
 
     def class_sizes(self) -> Integers:
