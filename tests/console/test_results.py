@@ -201,7 +201,7 @@ def test_a_model_is_brought_in_once_and_its_errors_keep_what_was_typed(page, cli
     press(page, "Go on")
 
     choose(page, table)
-    page.get_by_label("Family").first.select_option("logistic")
+    page.get_by_label("Kind of model").select_option("logistic")
     page.get_by_text("For particular families").click()
     page.get_by_label("Threshold").fill("30")
     press(page, "Add the version")
@@ -215,3 +215,10 @@ def test_a_model_is_brought_in_once_and_its_errors_keep_what_was_typed(page, cli
     press(page, "Add the version")
     report = answer(client.get("/models/results-brought"))
     assert (report["version"], report["family"], report["threshold"]) == (1, "logistic", 0.3)
+
+
+def test_an_exported_equation_needs_nothing_but_its_file(page, client, model):
+    page.goto("/console/equation?name=results-whole")
+    choose(page, client.get("/models/results:1/export?format=json").text, "results.json")
+    press(page, "Add the version")
+    expect(page.get_by_role("heading", level=1)).to_have_text("results-whole version 1")

@@ -48,7 +48,8 @@ def run_import_equation(service: Service, call: Call) -> Response:
         sent, given = request.data.table, request.given
     if sent is None:
         raise bad_equation("send an equation as JSON, or a table of coefficients with the columns term and estimate")
-    options = {name: value for name, value in given.items() if name in EquationOptions.annotations()}
+    # A form's empty `missing_values` is the empty list, which says nothing here.
+    options = {name: value for name, value in given.items() if name in EquationOptions.annotations() and value != []}
     if isinstance(sent, dict):
         merged_options(options, sent)  # It refuses an option on which the two differ.
     return version_created(training.import_equation(service, call.path["name"], sent, options, digest))
