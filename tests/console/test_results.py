@@ -110,6 +110,23 @@ def test_a_refused_file_keeps_its_options_and_names_the_control(page, model):
     expect(page.get_by_role("alert")).to_contain_text("“Column of ids” names the column")
     expect(page.get_by_label("Column of ids")).to_have_value("account")
 
+    page.get_by_label("Column of ids").fill("")
+    choose(page, "x,region\n1,north\n")
+    press(page, "Score the file")
+    expect(page.get_by_text("No column of ids was copied")).to_be_visible()
+
+
+def test_a_typo_in_a_file_has_its_way_out_on_the_page(page, client):
+    stated(client, "results-typo", fills={"x": 0})
+    page.goto("/console/models/results-typo/score")
+    choose(page, "x,region\n4O,north\n1,north\n")
+    press(page, "Score the file")
+    expect(page.get_by_role("alert")).to_contain_text("“Cells that cannot be read: gap”")
+    choose(page, "x,region\n4O,north\n1,north\n")
+    page.get_by_label("Cells that cannot be read").select_option("gap")
+    press(page, "Score the file")
+    expect(page.get_by_label("The first scores").get_by_role("row").nth(1)).to_contain_text("50.0%")
+
 
 def test_a_result_that_is_gone_leads_back_to_the_form(page, model):
     page.goto(f"{model}/score/scores.csv?result={'0' * 32}")
@@ -125,12 +142,12 @@ def test_a_row_takes_a_new_level_which_is_no_gap(page, model):
     expect(page.get_by_role("alert")).not_to_contain_text("row 0")
 
     page.get_by_label("x", exact=True).fill("0")
-    page.get_by_label("region").select_option(label="(a gap: no value)")
+    page.get_by_label("region").select_option(label="(a gap)")
     expect(page.get_by_label("The new level")).to_be_hidden()
     press(page, "Score the row")
     expect(page.locator(".big")).to_have_text("50.0%")
 
-    page.get_by_label("region").select_option(label="(a new level)")
+    page.get_by_label("region").select_option(label="(new level)")
     page.get_by_label("The new level").fill("Svalbard")
     press(page, "Score the row")
     expect(page.locator(".big")).to_have_text(f"{sigmoid(2):.1%}")

@@ -10,6 +10,7 @@ from betahat.console import results
 from betahat.console.pages.models import Heading, chosen_options
 from betahat.console.rendering import address, choices, reference
 from betahat.console.visit import ApiCall, Visit, VisitDep, document_of
+from betahat.console.wording import family_of
 from betahat.plots.wording import METRICS
 from betahat_models.options import CompareOptions
 
@@ -74,7 +75,7 @@ async def _page(visit: Visit, shown: dict[str, Any], reports: list[dict[str, Any
         **shown,
         **{"comparison": None, "curl": None, "span": {}, "sent": {}} | result,
         reports=reports,
-        metrics=_metrics(),
+        metrics=_metrics(reports[0]),
         weight_kinds=choices(CompareOptions, "weight_kind"),
         windows=choices(CompareOptions, "window"),
         held_out=_held_out_figures(*reports),
@@ -83,9 +84,18 @@ async def _page(visit: Visit, shown: dict[str, Any], reports: list[dict[str, Any
     )
 
 
-def _metrics() -> list[tuple[str, str]]:
-    names = choices(CompareOptions, "metric")
-    return [(name, METRICS[name].title if name in METRICS else name.replace("_", " ").capitalize()) for name in names]
+def _metrics(report: dict[str, Any]) -> list[tuple[str, str]]:
+    """List the metrics on which a verdict about such a model can rest, apart from its own loss, with their titles."""
+    family = family_of(report)
+    names = [] if report["classes"] else ["mse", "rmse", "mae"]
+    if report["classes"] or (family and family.counts):
+        names += ["log_loss", "brier", "accuracy", "auc", "ece"]
+    traits = {
+        "net_benefit": report["positive_class"] is not None,
+        "ranked_probability": family and family.is_ordered,
+        "concordance": family and family.is_censored,
+    }
+    return [(name, METRICS[name].title) for name in (*names, *filter(traits.get, traits))]
 
 
 def _held_out_figures(older: dict[str, Any], newer: dict[str, Any]) -> list[tuple[str, Any, Any]]:

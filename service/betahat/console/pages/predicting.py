@@ -43,15 +43,18 @@ def _wants_probabilities(visit: Visit, shown: dict[str, Any]) -> bool:
 async def score_file(visit: VisitDep, shown: Heading) -> Response:
     route = "POST /predict_proba" if _wants_probabilities(visit, shown) else "POST /predict"
     query = {"model": shown["ref"]}
-    page = address("models", shown["ref"], "score", proba=visit.request.query_params.get("proba"))
+    proba = visit.request.query_params.get("proba")
     try:
         response = await visit.pass_upload(ApiCall(route, query=query, headers={"Accept": ARROW} | results.once(visit)))
     except ProblemError as refusal:
+        # The token stays, since a call that failed may have recorded some rows.
+        page = address("models", shown["ref"], "score", proba=proba, once=results.named(visit, "once"))
         return await results.keep(visit, page, problem=refusal.report, options=visit.upload.options)
     content, options, file = bytes(response.body), visit.upload.options, visit.upload.file_name
     stem = f"{file.rpartition('.')[0] or file}-scores"
     scores = await visit.workers.in_child(visit.request, kept_scores.describe, content) | {"file": file, "stem": stem}
     curl = visit.curl(ApiCall(route, query=query | options, headers={"Accept": CSV}), file, f"{stem}.csv")
+    page = address("models", shown["ref"], "score", proba=proba)
     return await results.keep(visit, page, content, scores=scores, options=options, curl=curl)
 
 
