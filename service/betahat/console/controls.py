@@ -47,6 +47,7 @@ LABELS = {
     "record": "Record the scores",
     "reasons": "Strongest reasons",
     "coverage": "Coverage",
+    "probabilities": "Columns of probabilities",
     "confidence": "Confidence",
     "base_score": "Base score",
     "base_odds": "Base odds",
@@ -56,6 +57,7 @@ LABELS = {
     "fills": "Fills for gaps",
     "types": "Types",
     "cutpoints": "Cut points, of grades",
+    "theta": "θ, of a negative binomial",
     "baseline_survival": "Baseline survival",
     "baseline_risk": "Baseline risk",
     # Outcomes and comparisons
