@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from starlette.responses import JSONResponse, Response
 from betahat.api.bodies import Call
 from betahat.formats import apostrophe_notices, write_arrow, write_csv, write_xlsx
 from betahat.operations.scoring import columns_of
+from betahat.settings import Settings
 
 JSON = "application/json"
 CSV = "text/csv"
@@ -115,7 +115,7 @@ def warning_header(codes: Iterable[str]) -> dict[str, str]:
 
 
 def predictions_response(
-    call: Call, media_type: str, answer: dict[str, Any], classes: list[Any], reasons: int, spool: Path
+    call: Call, media_type: str, answer: dict[str, Any], classes: list[Any], reasons: int, settings: Settings
 ) -> Response:
     """Encode predictions as JSON or as a table, whose headers then carry the model, calibration and warnings."""
     if media_type == JSON:
@@ -126,7 +126,7 @@ def predictions_response(
         if b"'" in content:
             warnings = [*warnings, *(notice.as_dict() for notice in apostrophe_notices(columns))]
     elif media_type == XLSX:
-        content = write_xlsx([columns], spool)
+        content = write_xlsx([columns], settings.spool_dir)
     else:
         metadata = {name: json.dumps(answer[name]) for name in _DESCRIPTIVE if name in answer}
         content = write_arrow(columns, metadata, media_type == ARROW_FILE)

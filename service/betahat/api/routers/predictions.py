@@ -74,7 +74,7 @@ def _predict(service: Service, call: Call, probabilities: bool) -> Response:
         check_sheet(request.data.inputs()[0].row_count)  # Before any row is scored or recorded.
     retry_key = call.headers.get("idempotency-key")
     answer, classes = scoring.predict(service, request.model, request.data, options, probabilities, retry_key)
-    return predictions_response(call, media_type, answer, classes, options.reasons, service.settings.spool_dir)
+    return predictions_response(call, media_type, answer, classes, options.reasons, service.settings)
 
 
 def _predict_dataset(service: Service, call: Call, request: Decoded, probabilities: bool) -> Response:
