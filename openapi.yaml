@@ -4079,6 +4079,34 @@ paths:
         '429': {$ref: '#/components/responses/Problem429', description: Too Many Requests}
         '503': {$ref: '#/components/responses/Problem503', description: Service Unavailable}
       description: Where keys are in use, it needs the scope `predict` or `fit`.
+  /alarms:
+    get:
+      tags: [Monitoring]
+      summary: List the versions whose monitor has an alarm
+      operationId: alarms
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/AlarmList'}
+        '400': {description: Bad Request, $ref: '#/components/responses/Problem400'}
+        '401': {description: Unauthorized, $ref: '#/components/responses/Problem401'}
+        '403': {description: Forbidden, $ref: '#/components/responses/Problem403'}
+        '404': {description: Not Found, $ref: '#/components/responses/Problem404'}
+        '408': {description: Request Timeout, $ref: '#/components/responses/Problem408'}
+        '409': {description: Conflict, $ref: '#/components/responses/Problem409'}
+        '413': {description: Request Entity Too Large, $ref: '#/components/responses/Problem413'}
+        '415': {description: Unsupported Media Type, $ref: '#/components/responses/Problem415'}
+        '422': {description: Unprocessable Entity, $ref: '#/components/responses/Problem422'}
+        '429': {description: Too Many Requests, $ref: '#/components/responses/Problem429'}
+        '503': {description: Service Unavailable, $ref: '#/components/responses/Problem503'}
+      security:
+      - key: [predict]
+      - key: [fit]
+      - {}
+      description: Where keys are in use, it needs the scope `predict` or `fit`.
+      parameters: []
   /datasets:
     post:
       tags: [Data sets]
@@ -4918,6 +4946,35 @@ paths:
       parameters: []
 components:
   schemas:
+    Alarm:
+      properties:
+        model: {type: string}
+        version: {type: integer}
+        alarms:
+          items:
+            type: string
+            enum: [miscalibrated, never_calibrated, drift]
+          type: array
+        verdict: {type: string}
+        in_use: {type: boolean, description: 'Whether the model''s bare name, or any alias, leads to this version.'}
+      additionalProperties: true
+      type: object
+      required: [model, version, alarms, verdict, in_use]
+      title: Alarm
+    AlarmList:
+      properties:
+        versions:
+          items: {$ref: '#/components/schemas/Alarm'}
+          type: array
+          description: Those whose monitor, with no options, has an alarm.
+        unchecked:
+          items: {type: string}
+          type: array
+          description: Versions whose newest records are yet to be judged. Ask again later.
+      additionalProperties: true
+      type: object
+      required: [versions, unchecked]
+      title: AlarmList
     Alias:
       properties:
         action:
@@ -7279,6 +7336,12 @@ components:
         status:
           type: string
           enum: [steady, miscalibrated, never_calibrated, incomplete_outcomes, too_few_outcomes]
+        alarms:
+          items:
+            type: string
+            enum: [miscalibrated, never_calibrated, drift]
+          type: array
+          description: What was found wrong. `status` judges the outcomes alone.
         verdict: {type: string}
         detectable_shift:
           anyOf:
@@ -7310,7 +7373,7 @@ components:
           type: array
       additionalProperties: true
       type: object
-      required: [model, version, calibration, metrics, prediction_count, outcome_count, status, verdict, detectable_shift,
+      required: [model, version, calibration, metrics, prediction_count, outcome_count, status, alarms, verdict, detectable_shift,
         settled_until, findings, expected, training, drift, windows, warnings]
       title: MonitorReport
     NetBenefit:

@@ -45,7 +45,7 @@ def test_two_clicks_take_a_messy_spreadsheet_to_a_served_model_which_can_then_be
     page.goto("/")
     page.get_by_label("Drop a file here").set_input_files(book)
     expect(page.locator(".target")).to_have_text(COLUMNS)
-    expect(page.get_by_role("region", name="Check how the file was read")).to_contain_text("rows_skipped")
+    expect(page.get_by_role("region", name="Check how the file was read")).to_contain_text("Rows skipped")
     page.get_by_role("radio", name="Left?").click()
     page.get_by_role("button", name="Fit the model").click()
     see_diagram(page)

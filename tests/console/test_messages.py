@@ -1,8 +1,64 @@
 """The API's messages in the console's words."""
 
+import ast
+import re
+from pathlib import Path
+
 import pytest
 
+import betahat
+import betahat_models
+from betahat.console import controls
 from betahat.console.wording import said
+from betahat.settings import Settings
+
+SERVICE, MODELS = Path(betahat.__file__).parent, Path(betahat_models.__file__).parent
+SOURCES = [
+    *(path for path in MODELS.rglob("*.py") if path != MODELS / "__init__.py"),
+    *(path for folder in ("operations", "formats", "datasets") for path in (SERVICE / folder).rglob("*.py")),
+    *(SERVICE / "store" / f"{name}.py" for name in ("versions", "datasets", "jobs", "shadows")),
+    *(SERVICE / "plots" / f"{name}.py" for name in ("catalogue", "reliability")),
+]
+OF_FILES = ("short_form", "equation", "artifact", "spelling", "json_rows", "summary")
+"""These speak of the fields of a file that the user wrote, or write the summary for a terminal."""
+UNREACHABLE = (
+    "source=outcomes|feature_names|kind=positive_class|/calibrators|brier_decomposition|models=risk|format=sql"
+    "|probabilities=score|as in (race|age)=|write them as|^Columns|^One record of|^does not fit \\(|input_classes"
+)
+"""Refusals of what no form sends, examples of what to type, and strings that are no messages."""
+API_SPEAK = re.compile(r"[a-z]=|\b[a-z]+[_.][a-z_]{2,}\b|\b(GET|POST|PUT|DELETE)\b|(^| )/[a-z]|`|\bthe option\b|\dT\d")
+
+
+def sentences(path):
+    """Yield the strings of a module that have several words, with a word for each blank. Help is not among them."""
+    passed = set()
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            passed.add(node.value)
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("option", "role"):
+            passed.update(ast.walk(node))
+        elif isinstance(node, ast.JoinedStr | ast.Constant) and node not in passed:
+            pieces = getattr(node, "values", [node])
+            passed.update(pieces)
+            text = "".join(str(piece.value) if isinstance(piece, ast.Constant) else "X" for piece in pieces)
+            if len(re.findall(r"[a-z]{2} [a-z]", text)) > 1:
+                yield text
+
+
+def test_no_message_that_a_visitor_can_meet_speaks_api():
+    """A limit keeps the name of its setting, by which whoever runs the service knows it."""
+    messages = [text for path in SOURCES if path.stem not in OF_FILES for text in sentences(path)]
+    assert len(messages) > 500 and any("penalty=0" in text for text in messages)
+    passed = "|".join(["“.*?”", r"shift_jis|coordinate_descent", *Settings.model_fields])
+    shown = [said(text) for text in messages if not re.search(UNREACHABLE, text)]
+    faulty = [text for text in shown if API_SPEAK.search(re.sub(passed, "", text, flags=re.I))]
+    assert not faulty, "\n".join(faulty)
+
+
+def test_each_label_that_a_message_may_name_is_on_a_page():
+    pages = "".join(path.read_text() for path in (SERVICE / "console" / "templates").iterdir())
+    named = [*controls.LABELS.values(), *controls.CHOICES.values(), *controls.BESIDE_A_COLUMN.values()]
+    assert [words for label in named for words in label.split(": ") if words not in pages] == []
 
 
 @pytest.mark.parametrize(
@@ -18,6 +74,14 @@ from betahat.console.wording import said
         ("those before 2026-03-01T09:30:00.120Z are steady", "Those before 1 Mar 2026, 09:30 UTC are steady."),
         ('set the option decimal to "." or ","', 'Set “Decimal sign” to "." or ",".'),
         ('threshold must be a number, not "x"', '“Threshold” must be a number, not "x".'),
+        (
+            'by names the column "x"; leave out time',
+            '“Column of segments” names the column "x"; leave out “Column of time”.',
+        ),
+        (
+            "give until=2026-03-01T09:30:00Z to leave them out",
+            "Give “Predictions before: 2026-03-01 09:30” to leave them out.",
+        ),
         ("it has no event by the horizon", "It has no event by the horizon."),
     ],
 )

@@ -98,7 +98,7 @@ def test_a_wrong_address_gets_a_page_that_says_why(client, address, status, word
         ("models/iris/try", b"0=%FF", 400, "not UTF-8"),
         pytest.param("models/iris/try", b"0" * 300_000, 413, "262,144 bytes", id="long"),
         ("models/iris/score", b"a,b\n1,2\n", 200, "sepal_length"),
-        ("models/iris/monitor", b"", 422, "The outcomes were not stored"),
+        ("models/iris/monitor", b"", 200, "The outcomes were not stored"),
         ("datasets", b"", 422, "The file was not read"),
     ],
 )
@@ -171,7 +171,7 @@ def test_a_target_in_the_middle_of_a_wide_file_is_typed_and_its_leak_leads_the_w
     assert "Only 300 columns are listed" in text_of(client.get(form))
     fields = {"model": "console-wide", "target_name": "c300", "penalty": 1}
     page = job_ending(client, client.post(form, data=fields, headers=OWN))
-    assert "including target_leak" in text_of(page) and "verdict good" not in page.text
+    assert "including target leak" in text_of(page) and "verdict good" not in page.text
     assert "too long to type" in text_of(client.get("/console/models/console-wide/try"))
 
 

@@ -251,3 +251,38 @@ def test_a_bar_shows_progress_and_ctrl_c_cancels_the_fit(client, tmp_path, place
             assert answer(client.get(f"/jobs/{job}"))["state"] == "cancelled"
         else:
             assert "stopped before it had stored anything" in shown()
+
+
+def test_corrected_outcomes_end_an_alarm_and_turn_a_comparison(betahat, client):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"id": range(600), "x": random.normal(size=600)})
+    rows["y"] = (random.random(600) < 1 / (1 + np.exp(-2 * rows.x))).astype(int)
+    url = ("--url", client.base_url)
+    for version, penalty in ((1, 0), (2, 100)):
+        fitted(
+            client,
+            "corrected",
+            {"X": rows[["x"]].to_numpy().tolist(), "y": rows.y.tolist()},
+            penalty=penalty,
+            feature_names=["x"],
+        )
+        answer(
+            client.post(
+                f"/predict?model=corrected:{version}&record=true&id_column=id", content=rows.to_csv(index=False)
+            )
+        )
+
+    def judged(outcomes, *flags):
+        outcomes.to_csv("outcomes.csv", index=False)
+        assert betahat("outcomes", "outcomes.csv", "--model", "corrected", *flags, *url)[0] == 0
+        listed = json.loads(betahat("alarms", "--json", *url)[1])["versions"]
+        comparison = answer(client.post("/compare?models=corrected:1,corrected:2&source=outcomes"))
+        return [
+            (each["alarms"], each["in_use"]) for each in listed if (each["model"], each["version"]) == ("corrected", 1)
+        ], comparison["better"]
+
+    wrong = judged(rows.assign(y=1 - rows.y))
+    assert wrong == ([(["miscalibrated"], False)], "corrected:2")
+    assert "corrected:1\nMiscalibrated" in betahat("alarms", *url)[1]
+    assert judged(rows) == wrong
+    assert judged(rows, "--overwrite") == ([], "corrected:1")

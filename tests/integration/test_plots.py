@@ -177,7 +177,8 @@ def test_live_calibration_is_drawn_once_there_are_outcomes(client, kind, target,
     assert "live_calibration" not in available(client, model)
     answer(client.post("/outcomes", json={"model": model, "ids": list(range(90)), "y": [row[target] for row in ROWS]}))
     text = words(client, model, "live_calibration", window="hour")
-    assert said in text and "90 outcomes" in text and answer(client.get(f"/models/{model}/monitor"))["verdict"] in text
+    headline = answer(client.get(f"/models/{model}/monitor"))["verdict"].partition(":")[0]
+    assert said in text and "90 outcomes" in text and headline in text
     refusal(client.get(f"/models/{model}/plots/live_calibration.svg?until=2001-01-01"), 409, "no_outcomes")
 
 

@@ -11,7 +11,8 @@ import sqlalchemy as sa
 from betahat.errors import StoreError
 from betahat.operations import cleanup, recording, scoring, training
 from betahat.operations.data import Data
-from betahat.operations.monitoring import Gauges, monitor
+from betahat.operations.gauges import Gauges
+from betahat.operations.monitoring import monitor
 from betahat.operations.provenance import Sent
 from betahat.operations.service import Service
 from betahat.settings import Settings
@@ -183,7 +184,7 @@ def test_no_feature_value_is_stored(service):
 
 
 def test_gauges_follow_the_records_and_cost_one_query_while_those_stay_the_same(service, monkeypatch):
-    monkeypatch.setattr("betahat.operations.monitoring._REST", 0)
+    monkeypatch.setattr("betahat.operations.gauges._REST", 0)
     gauges, queries = Gauges(service), []
     assert gauges.read() == []
     made, y = record(service, 500, replace(USUAL, shift=1.5, moved=1))

@@ -62,12 +62,17 @@ def monitor_report(
         # The report's verdict is for a single look at complete outcomes, so it goes, with the warnings that repeat it.
         warnings = [entry for entry in calibration["warnings"] if entry["message"] not in calibration["verdict"]]
         calibration |= {"verdict": verdict, "warnings": warnings}
+    drifts = _drift(state, drift, recorded, notices)
+    alarms = [judgement.status] * bool(judgement.findings) + ["drift"] * drifts["drifted"]
+    if alarms == ["drift"] and judgement.doubted is None:
+        verdict = _drift_verdict(notices, judgement)
     can_detect = judgement.detectable_shift < 100 and judgement.status != "incomplete_outcomes"
     report = {
         **event_fields(state.outcome),
         "prediction_count": recorded.prediction_count,
         "outcome_count": recorded.outcome_count,
         "status": judgement.status,
+        "alarms": alarms,
         "verdict": verdict,
         "detectable_shift": judgement.detectable_shift if can_detect else None,
         "settled_until": None if judgement.until is None else shown_time(judgement.until),
@@ -76,7 +81,7 @@ def monitor_report(
         "metrics": metrics,
         "expected": _expected(state, latest, options, trained, judgement),
         "training": training,
-        "drift": _drift(state, drift, recorded, notices),
+        "drift": drifts,
     }
     read = len(recorded.history.labelled)
     measured = (calibration or metrics or {"row_count": len(history)})["row_count"]
@@ -129,6 +134,13 @@ def _verdict(state: ModelState, recorded: Recorded, judgement: Judgement, option
         way_out = f"the model's own rows had too few {events} to fix its level closer, so refit or recalibrate on more"
     missed = f"a shift of up to {shift:.1f} {unit}" if shift < 5 else "even a large shift"
     return status, f"Too few {events} to tell: with {outcomes}, {missed} could be missed; {way_out}."
+
+
+def _drift_verdict(notices: list[Notice], judgement: Judgement) -> str:
+    """Put drift first where the outcomes show no error, since they are slower to show one."""
+    found = next(notice.message for notice in notices if notice.code == "drift")
+    outcomes = "show no error so far" if judgement.status == "steady" else "cannot yet tell whether it matters"
+    return f"Drifted: {found}. The outcomes {outcomes}."
 
 
 def _most_rows(state: ModelState, windows: int = 1) -> int:

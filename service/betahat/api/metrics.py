@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from betahat import __version__
 from betahat.errors import StoreError
 from betahat.operations.dataset_predictions import rows_predicted
-from betahat.operations.monitoring import Gauges, Reading
+from betahat.operations.gauges import Reading, gauges_of
 from betahat.operations.service import Service
 
 OTHER = "(other)"
@@ -76,7 +76,7 @@ class _StoredMetrics(Collector):
     """Every worker reads the same figures, so these are never added up."""
 
     def __init__(self, service: Service) -> None:
-        self._service, self._gauges = service, Gauges(service)
+        self._service, self._gauges = service, gauges_of(service)
 
     def collect(self) -> Iterator[Metric]:
         release = GaugeMetricFamily("betahat_build_info", "The release.", labels=["release"])

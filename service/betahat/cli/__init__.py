@@ -14,8 +14,8 @@ from betahat.cli.option_flags import with_options_of
 _MODULES = {
     **dict.fromkeys(("serve", "worker"), "admin"),
     **dict.fromkeys(("fit", "predict", "calibration", "models", "schema", "scorecard", "export"), "commands"),
-    **dict.fromkeys(("outcomes", "monitor", "shadow"), "monitoring"),
     **dict.fromkeys(("alias", "delete"), "releases"),
+    **dict.fromkeys(("outcomes", "monitor", "alarms", "shadow"), "monitoring"),
     **dict.fromkeys(("equation", "recalibrate", "compare"), "commands"),
     **dict.fromkeys(("backup", "restore", "keys"), "admin"),
 }

@@ -1,4 +1,4 @@
-"""The subcommands for a model in use: outcomes, monitor and shadow."""
+"""The subcommands for a model in use: outcomes, monitor, alarms and shadow."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -55,7 +55,7 @@ def _show_monitor(report: Mapping[str, Any]) -> None:
         _line("")
         _line(expected["assumes"])
         _show_windows(report["windows"], [name for name in ("auc", "rate", "mean") if name in expected])
-    warn(entry for entry in report["warnings"] if entry["message"] != report["verdict"])
+    warn(entry for entry in report["warnings"] if entry["message"] not in report["verdict"])
 
 
 def _figures(measured: Mapping[str, Any]) -> dict[str, Any]:
@@ -72,6 +72,22 @@ def _show_windows(windows: list[Any], implied: list[str]) -> None:
     ]
     if rows:
         _table(["from", "predictions", "outcomes", *(f"expected {name}" for name in implied), *shown], rows)
+
+
+def alarms(url: Url = None, data_dir: DataDir = None, as_json: Json = False) -> None:
+    """List the versions whose monitor has an alarm."""
+    with _connected(url, data_dir, as_json) as client:
+        listing = client.alarms()
+    if as_json:
+        _print_json(listing)
+        return
+    for entry in listing["versions"]:
+        _line(f"{entry['model']}:{entry['version']}" + ", in use" * entry["in_use"], "bold")
+        _line(entry["verdict"])
+    if listing["unchecked"]:
+        _line(f"Yet to be judged: {', '.join(listing['unchecked'])}. Run betahat monitor for each.")
+    elif not listing["versions"]:
+        _line("No version has an alarm.")
 
 
 def shadow(

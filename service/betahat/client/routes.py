@@ -142,12 +142,16 @@ class Client:
         return self._post("/calibration", data, options | {"y": y}, safe=True)
 
     def outcomes(self, data: Data = None, y: Any = None, **options: Any) -> Document:
-        """Send the true values of recorded predictions: `ids` and `y`, or rows."""
+        """Send the true values of recorded predictions: `ids` and `y`, or rows. `overwrite=True` corrects them."""
         return self._post("/outcomes", data, options | {"y": y}, safe=False)
 
     def monitor(self, model: str, **options: Any) -> Document:
         """Live calibration, metrics and drift."""
         return self._get(_path("models", model, "monitor"), options)
+
+    def alarms(self) -> Document:
+        """The versions whose monitor has an alarm."""
+        return self._get("/alarms", {})
 
     # Stored models.
 

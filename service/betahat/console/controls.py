@@ -9,6 +9,7 @@ LABELS = {
     "decimal": "Decimal sign",
     "date_format": "Dates",
     "encoding": "Encoding",
+    "text": "Columns to keep as text",
     # A fit
     "model": "Name of the model",
     "target": "Column of true values",
@@ -67,10 +68,13 @@ LABELS = {
     "until": "Predictions before",
     "default_outcome": "Default outcome",
     "outcome_days": "Days until it holds",
+    "overwrite": "Outcomes already stored",
+    "prevalence": "Prevalence",
 }
 """The label of each option's control. An option of a fit that has none is typed under "Other options"."""
 
 CHOICES = {
+    "overwrite=true": "replace them",
     "record=true": "yes",
     "record=false": "no",
     "splines=auto": "where they help",

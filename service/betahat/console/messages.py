@@ -12,40 +12,61 @@ from betahat.console.controls import BESIDE_A_COLUMN, CHOICES, LABELS
 from betahat_models.options import FitOptions
 
 _PHRASES = {
-    "predict with record=true": "score a file with record=true",
-    "send more to POST /outcomes": "send more on the Monitor tab",
-    "to POST /outcomes": "on the Monitor tab",
-    "POST /outcomes": "send their outcomes on the Monitor tab",
-    "recalibrate with source=outcomes and": "recalibrate on the recorded outcomes, with",
-    "recalibrate with source=outcomes": "recalibrate on the recorded outcomes",
-    "/recalibrate it on labelled rows": "validate it on labelled rows, on the Recalibrate tab",
-    "/recalibrate on labelled rows, with calibrate=none to leave it as it is,": "validating it on the Recalibrate tab",
-    "/recalibrate on labelled rows": "validating it on the Recalibrate tab",
-    " with /fit": "",
-    "POST /fit makes one": "fit one from the first page",
-    "; GET /datasets lists their ids": "",
-    "; /predict gives its values": "",
-    "; /calibration takes them too": "",
-    "; POST /calibration measures such probabilities": "",
-    "; missing=error refuses gaps": "",
-    "; unseen=error refuses them": "",
-}
-"""Wordings that no rule mends. A longer one goes before any that it contains."""
-_ROUTES = {
+    # Routes
+    r"predict with (?=record=true)": "score a file with ",
+    r"to POST /outcomes": "on the Monitor tab",
+    r"POST /outcomes": "send their outcomes on the Monitor tab",
+    r"with source=outcomes and": "on the recorded outcomes, with",
+    r"with source=outcomes": "on the recorded outcomes",
+    r"/recalibrate it on labelled rows": "validate it on labelled rows, on the Recalibrate tab",
+    r"/recalibrate on labelled rows(, with calibrate=none [^,]*,)?": "validating it on the Recalibrate tab",
+    r"POST /fit makes one": "fit one from the first page",
     r"PUT /models/\S+/shadow sets one": "set one on the Versions tab",
+    r"use format=(\w+)": r"download the \1 file instead",
+    r"send an API key as .*": "sign in with an API key",
+    # Ways out that no page has
+    r"; (GET |POST )?/\w+ [^;]*| with /fit": "",
+    r"; (missing=error|unseen=error|(add )?calibrated=false)\b[^;]*|, or add calibrated=false": "",
+    r"; give features=\[\] in JSON .*| or features(?= keeps it)|, or keep_default_na=False in pandas": "",
+    r"; the monitor takes the same options": "",
+    # Fields of an answer
+    r"see fit\.dispersion": "see “Dispersion”",
+    r"\blog_loss(?= is)": "the log loss",
+    r"\br_squared(?= is)": "R²",
+    r"see tenths": "see the plot by tenths",
+    r"metrics\.optimism_corrected": "the figures that are corrected for optimism",
+    r"metrics\.validation is": "the held-out figures are",
+    r"\bexpected_version is": "this page showed version",
+    # Options in places where the same word is often an everyday one
+    r"(?<=give )until(?= to leave out)|(?<=, or )weights(?= with the outcomes)|(?<=give an id in )groups"
+    r"|(?<=, or )offset$|(?<=the column as )exposure|(?<=the time as )exposure|(?<=target as )event"
+    r"|(?<=refit it with )folds|(?<=, or with )folds|(?<=shares as )prevalence|(?<=, and )since(?= overrides)"
+    r"|(?<=, or use )categorical|(?<=, or )target(?= to name)|(?<=perhaps with )splines": r"the option \g<0>",
+    r"give y, or ": "give ",
 }
+"""Patterns that the rules below would not mend, in the order in which they are replaced."""
 
 _KEPT = "\ue000[0-9]+\ue001"
 """Stands for a piece of a user's text. Its two marks are for private use, so no wording has them."""
 _TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|\+00:00)"
-_NAMES = "|".join(sorted({*LABELS, *BESIDE_A_COLUMN, *FitOptions.annotations()}, key=len, reverse=True))
-_SETTING = rf"(?<![\w=])(?P<option>{_NAMES})=(?P<value>{_KEPT}|[^\s,;()]*[^\s,;().:])"
-_MENTION = (
-    rf"(?:the option |(?<=\bgive )(?=\w+(?:$|[,;]| to | again| and ))|^(?=\w+ (?:must|needs) )"
-    rf"|(?<![\w.=])(?=[a-z0-9]+_))(?P<name>{_NAMES})(?![\w=])"
+_NAME = rf"\b(?:{'|'.join(sorted({*LABELS, *BESIDE_A_COLUMN, *FitOptions.annotations()}))})\b"
+_NAMES = rf"{_NAME}(?:(?:,| and| or) {_NAME})*(?!=)"
+_VERBS = (
+    "are|bind|cannot|changes|confirms|describes|gives|go|has|holds|is|leaves|must|names|needs?|rests|says|sets|settles"
+    "|takes?"
 )
-"""An option without a value. Many are everyday words, which name an option only in these places."""
-_OPTION = re.compile(f"{_SETTING}|{_MENTION}")
+_OPTIONS = re.compile(
+    "|".join(
+        [
+            rf"(?:the option )?(?<!=)(?P<option>{_NAME})=(?P<value>{_KEPT}|[^\s,;()]*[^\s,;().:])",
+            # Many names are everyday words, so one without a value counts only in these places.
+            rf"the option {_NAMES}",
+            rf"(?:^|(?<=; )){_NAMES}(?= (?:{_VERBS})\b)",
+            rf"\b(?:give|leave out|see|use|widen|in both) {_NAMES}(?=$|[,;.]| (?:to|too|instead|again|and)\b)",
+            rf"(?<![.=])(?=[a-z0-9]+_){_NAME}(?![-:@]\w)",  # That would be part of a model's name.
+        ]
+    )
+)
 
 
 def reworded(message: str, columns: Iterable[str | None] = (), is_typed: bool = False) -> str:
@@ -56,32 +77,32 @@ def reworded(message: str, columns: Iterable[str | None] = (), is_typed: bool = 
         kept.append(text)
         return f"\ue000{len(kept) - 1}\ue001"
 
-    def option(match: re.Match[str]) -> str:
-        if name := match["name"]:
-            label = LABELS.get(name) or BESIDE_A_COLUMN.get(name)
-            return f"“{label}”" if label else f"{name} under “Other options”"
-        name, value = match["option"], match["value"]
-        if name in BESIDE_A_COLUMN:
-            return f"“{BESIDE_A_COLUMN[name]}” for {value}"
-        if name in LABELS:
-            return f"“{LABELS[name]}: {CHOICES.get(match[0], value)}”"
-        return f"“Other options: {match[0]}”"
-
     text, end = "", 0
     for start, stop in _own_text(message, set(filter(None, columns))):
         text += message[end:start] + set_aside(message[start:stop])
         end = stop
     text += message[end:]
-    for phrase, words in _PHRASES.items():
-        text = text.replace(phrase, words)
-    for route, words in _ROUTES.items():
-        text = re.sub(route, words, text)
-    text = _OPTION.sub(option, text)
-    text = re.sub(_TIME, lambda time: moment(time[0]), text)
+    for pattern, words in _PHRASES.items():
+        text = re.sub(pattern, words, text)
+    text = re.sub(rf"(?:(?<==)|(?<=\d or )){_TIME}", lambda time: set_aside(typeable_time(time[0])), text)
+    text = re.sub(_TIME, lambda time: moment(time[0]), _OPTIONS.sub(_controls, text))
     if is_typed:
         text = re.sub(r"^row 0: |, row 0(?=: )", "", text)
     text = re.sub(r"\brow (\d+)(?=: | is in )", lambda row: row_name(int(row[1])), text)
     return re.sub(_KEPT, lambda mark: kept[int(mark[0][1:-1])], text)
+
+
+def _controls(match: re.Match[str]) -> str:
+    """Name the control of an option that has a value, or those of some that have none."""
+    name, value = match["option"], match["value"]
+    if name is None:
+        labels = LABELS | BESIDE_A_COLUMN
+        return re.sub(_NAME, lambda name: f"“{labels.get(name[0], name[0])}”", match[0].removeprefix("the option "))
+    if name in BESIDE_A_COLUMN:
+        return f"“{BESIDE_A_COLUMN[name]}” for {value}"
+    if name in LABELS:
+        return f"“{LABELS[name]}: {CHOICES.get(f'{name}={value}', value)}”"
+    return f"“Other options: {name}={value}”"
 
 
 def row_name(row: int) -> str:
@@ -92,6 +113,11 @@ def row_name(row: int) -> str:
 def moment(text: str) -> str:
     when = datetime.fromisoformat(text)
     return f"{when.day} {when:%b %Y, %H:%M} UTC"
+
+
+def typeable_time(text: str) -> str:
+    """Write a time in UTC as a field takes it, with no more digits than it needs."""
+    return re.sub(r"( 00:00)?:00$", "", re.sub(r"Z$|\+00:00$", "", text).replace("T", " "))
 
 
 def _own_text(message: str, columns: set[str]) -> Iterator[tuple[int, int]]:

@@ -14,7 +14,7 @@ import jinja2
 from betahat import rounding
 from betahat.console import messages, wording
 from betahat.plots.tables import calibration_tables, coefficient_tables, comparison_tables, further_tables, repair_table
-from betahat.plots.wording import METRICS, PAIRED, class_names, settings
+from betahat.plots.wording import METRICS, class_names, settings
 from betahat_models.core.declared import Options, alternatives
 from betahat_models.core.errors import counted
 from betahat_models.evaluation import summary
@@ -73,7 +73,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals |= {"address": address, "asset": asset_address, "wording": wording, "PAIRED": PAIRED, "zip": zip}
+_TEMPLATES.globals |= {"address": address, "asset": asset_address, "wording": wording, "zip": zip}
 _TEMPLATES.globals["METRICS"] = {name: metric for name, metric in METRICS.items() if metric.about or name == "brier"}
 _TEMPLATES.globals["once"] = lambda: secrets.token_hex(16)  # For `results.once`.
 _FUNCTIONS = (
@@ -83,6 +83,7 @@ _FUNCTIONS = (
 )  # fmt: skip
 _TEMPLATES.globals |= {function.__name__: function for function in _FUNCTIONS}
 _TEMPLATES.filters |= {
+    "alarm_word": wording.ALARMS.get,
     "cell": cell_text,
     "counted": counted,
     "day": day_text,
@@ -101,6 +102,7 @@ _TEMPLATES.filters |= {
     "sentence": wording.sentence,
     "size": wording.size,
     "typeable": rounding.typeable,
+    "typeable_time": messages.typeable_time,
 }
 
 

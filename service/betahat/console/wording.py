@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from betahat.console.messages import reworded
 from betahat.plots.wording import SOURCES
+from betahat_models.core.errors import counted
 from betahat_models.families.family import Family
 from betahat_models.families.registry import matching
 
@@ -30,6 +31,7 @@ _ADVICE = {
     "versions_changed": f"Someone added, deleted or released a version {_STALE}",
     "dataset_grown": f"Someone added rows {_STALE}",
     "incomplete_outcomes": "Say below which outcomes count, or send them again with a column of weights.",
+    "idempotency_key_reused": "That form had been sent already. This one is fresh, so send it again.",
     "incomparable_models": "Choose two versions that predict the same outcome.",
     "limit_exceeded": "Send less, or ask whoever runs the service to raise the limit.",
     "rate_limited": "Wait a minute, and try again.",
@@ -57,6 +59,9 @@ GRAVE = (
     "column_unusable",
 )
 """Warnings that put the whole result in doubt."""
+_TITLES = {"ids_made": "New ids", "imputed": "Gaps filled in", "recorded_unchanged": "Recorded without the changes"}
+"""The titles of those warnings whose code does not read as one."""
+ALARMS = {"miscalibrated": "miscalibrated", "never_calibrated": "miscalibrated", "drift": "drifted"}
 _FAILED = ("miscalibrated", "biased_mean", "never_calibrated")
 
 
@@ -83,27 +88,46 @@ def rows_word(report: dict[str, Any], source: str) -> str:
 
 
 def verdict(report: dict[str, Any], codes: Collection[str] = ()) -> Verdict:
-    """Split the verdict of a calibration or monitor report. It is doubtful beside a grave warning among `codes`."""
+    """Split the verdict of a calibration, a monitor or a comparison. No good one stands beside a grave warning.
+
+    `codes` are those of any other warnings on its page.
+    """
     headline, _, reason = report["verdict"].partition(": ")
-    if any(warning["code"] in _FAILED for warning in report["warnings"]):
-        return Verdict(headline, said(reason), "bad")
-    tone = next((tone for start, tone in _TONES.items() if headline.startswith(start)), "doubtful")
-    return Verdict(headline, said(reason), "doubtful" if any(code in codes for code in GRAVE) else tone)
-
-
-def comparison_verdict(comparison: dict[str, Any]) -> Verdict:
-    """Split the verdict of a comparison, whose tone is that of its status."""
-    headline, _, reason = comparison["verdict"].partition(": ")
-    tone = {"better": "good", "no_difference": "plain"}.get(comparison["status"], "doubtful")
+    codes = {*codes, *(warning["code"] for warning in report["warnings"])}
+    if "better" in report:
+        tone = {"better": "good", "no_difference": "plain"}.get(report["status"], "doubtful")
+    elif any(warning["code"] in _FAILED for warning in report["warnings"]):
+        tone = "bad"
+    else:
+        tone = next((tone for start, tone in _TONES.items() if headline.startswith(start)), "doubtful")
+    if tone == "good" and codes & {*GRAVE, "too_few_outcomes"}:
+        found = said(reason) if "status" in report else ""  # A calibration's reason is advice to rely on it.
+        return Verdict(headline, f"{found} But a warning below puts that in doubt.".strip(), "doubtful")
     return Verdict(headline, said(reason), tone)
+
+
+def receipt(counts: dict[str, Any]) -> Verdict:
+    """Sum up what became of a file of outcomes. It is good only if every row is now on record as it was sent."""
+    total, changed = counts["row_count"], counts["stored"] + counts["overwritten"]
+    held = changed + counts["repeated"]
+    if total and counts["repeated"] == total:
+        return Verdict(f"{counted(total, 'outcome')} stored already", "Nothing was stored twice.", "plain")
+    is_whole = held == total and not any(warning["code"] == "outcome_conflict" for warning in counts["warnings"])
+    tone = "bad" if not held else "good" if is_whole else "doubtful"
+    return Verdict(f"{changed:,} of {counted(total, 'outcome')} stored", "", tone)
+
+
+def warning_title(code: str) -> str:
+    return _TITLES.get(code, code.replace("_", " ").capitalize())
 
 
 def warnings(*reports: dict[str, Any]) -> dict[str, list[str]]:
     """List each message once, reworded, under its code, the grave ones first. Leave out repeats of a verdict."""
-    seen = {report.get("verdict") for report in reports}
+    verdicts = [report.get("verdict", "") for report in reports]
+    seen: set[str] = set()
     messages: dict[str, list[str]] = {}
     for warning in (warning for report in reports for warning in report["warnings"]):
-        if warning["message"] not in seen:
+        if warning["message"] not in seen and not any(warning["message"] in text for text in verdicts):
             seen.add(warning["message"])
             messages.setdefault(warning["code"], []).append(said(warning["message"], warning.get("column")))
     return dict(sorted(messages.items(), key=lambda entry: entry[0] not in GRAVE))

@@ -1,9 +1,6 @@
-"""Operations on a version's records: the monitor's report, its gauges, and a repair fitted to its outcomes."""
+"""Operations on a version's records: the monitor's report, and a repair fitted to its outcomes."""
 
-import threading
-import time
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +9,8 @@ from betahat.operations.data import Data
 from betahat.operations.registry import Loaded
 from betahat.operations.service import Service
 from betahat.store import records
-from betahat.store.records import Default, Owner, milliseconds
+from betahat.store.records import Default, milliseconds
 from betahat_models.core.declared import conflict
-from betahat_models.core.errors import BetahatError
 from betahat_models.model.events import asked_of
 from betahat_models.model.predictor import ModelState
 from betahat_models.monitoring.history import History
@@ -22,12 +18,6 @@ from betahat_models.monitoring.records import kept_default, outcome_mismatch, re
 from betahat_models.options import MonitorOptions, RecalibrateOptions, SpanOptions
 
 _DAY = 86_400_000
-_MOST_VERSIONS = 100
-_MOST_FEATURES = 20
-_SECONDS_A_READ = 2.0
-_REST = 20
-_FREE_SECONDS = 0.25
-"""After each second of work past these, a version is left alone for `_REST` seconds."""
 
 
 def monitor(service: Service, reference: str, options: MonitorOptions) -> dict[str, Any]:
@@ -101,74 +91,3 @@ def _default(state: ModelState, options: SpanOptions) -> Default | None:
 def _check_default(state: ModelState, history: History, default: Default | None) -> None:
     if default is not None and history.has_trials(state):
         raise conflict("default_outcome is one case's, and these outcomes are of groups; send each group's trials")
-
-
-@dataclass(frozen=True)
-class Reading:
-    model: str
-    version: int
-    prediction_count: int
-    outcome_count: int
-    ece: float | None
-    score_psi: float | None
-    feature_psi: dict[str, float]
-    """The largest."""
-    miscalibrated: bool
-    incomplete_outcomes: bool
-    drift: bool
-
-
-@dataclass(frozen=True)
-class _Kept:
-    reading: Reading | None
-    mark: tuple[int, ...]
-    due: float
-
-
-class Gauges:
-    """The monitor's main figures for every version that has records. They are kept until those change."""
-
-    def __init__(self, service: Service) -> None:
-        self._service, self._working = service, threading.Lock()
-        self._kept: dict[Owner, _Kept] = {}
-
-    def read(self) -> list[Reading]:
-        """Return the readings: the last ones, while the database is down or another caller is updating them."""
-        if self._working.acquire(blocking=False):
-            try:
-                with suppress(BetahatError):
-                    self._refresh()
-            finally:
-                self._working.release()
-        return [kept.reading for kept in self._kept.values() if kept.reading is not None]
-
-    def _refresh(self) -> None:
-        marks, began = records.change_marks(self._service.database, _MOST_VERSIONS), time.monotonic()
-        self._kept = {owner: self._kept.get(owner, _Kept(None, (), 0.0)) for owner in marks}
-        for owner, kept in sorted(self._kept.items(), key=lambda entry: entry[1].due):
-            if kept.mark == marks[owner] or not kept.due <= (started := time.monotonic()) < began + _SECONDS_A_READ:
-                continue
-            import scipy.special  # noqa: F401  Loading it is no part of a version's cost.
-
-            worked, reading, mark = time.thread_time(), kept.reading, kept.mark
-            with suppress(BetahatError):  # One damaged version must not hide the rest.
-                reading, mark = self._reading(owner), marks[owner]
-            cost = time.thread_time() - worked
-            self._kept[owner] = _Kept(reading, mark, started + _REST * max(cost - _FREE_SECONDS, 0))
-
-    def _reading(self, owner: Owner) -> Reading:
-        report = monitor(self._service, f"{owner.model}:{owner.number}", MonitorOptions(windows=0))
-        drift, incomplete = report["drift"], report["status"] == "incomplete_outcomes"
-        features = sorted(drift["features"], key=lambda entry: -entry["psi"])[:_MOST_FEATURES]
-        return Reading(
-            owner.model,
-            owner.number,
-            report["prediction_count"],
-            report["outcome_count"],
-            None if incomplete else (report["calibration"] or {}).get("ece"),
-            (drift["score"] or {}).get("psi"),
-            {entry["name"]: entry["psi"] for entry in features},
-            report["status"] == "miscalibrated",
-            incomplete,
-            drift["drifted"],
-        )

@@ -16,7 +16,7 @@ from betahat.store.records import AT_ONCE, Retention, milliseconds
 from betahat.store.shadows import Shadow
 from betahat.workers.child import PARENT
 from betahat_models.core.arrays import Floats, Integers, Mask
-from betahat_models.core.errors import DataError, Notice, counted, first_rows, listed
+from betahat_models.core.errors import DataError, Notice, counted, first_rows, listed, quote
 from betahat_models.model import answers
 from betahat_models.model.predictor import ModelState
 from betahat_models.monitoring.records import (
@@ -203,7 +203,7 @@ def _outcome_notices(
     arrivals: Arrivals, unknown: Integers, clashes: Integers, skipped: Integers, owner: str
 ) -> list[Notice]:
     kinds = [
-        Notice("unknown_id", f"with no recorded prediction from {owner}, or one that has expired"),
+        Notice("unknown_id", f"with no recorded prediction from {quote(owner)}, or one that has expired"),
         Notice("outcome_conflict", "with another outcome or weight already, which stands; overwrite=true replaces it"),
         Notice("rows_dropped", "with no true value, or a weight of 0, left out"),
     ]

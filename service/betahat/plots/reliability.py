@@ -55,7 +55,7 @@ def reliability_svg(report: dict[str, Any], rows: str | None = None) -> bytes:
     title = "Interval coverage" if linear else "Reliability"
     if report["model"]:
         title += f" of {label(report['model'], 30)}:{report['version']}"
-    return sheet.svg(title, _figures(report, rows), lead=report["verdict"], below=0.48)
+    return sheet.svg(title, _figures(report, rows), lead=_headline(report), below=0.48)
 
 
 def _figures(report: dict[str, Any], rows: str | None) -> list[str]:
@@ -147,6 +147,11 @@ def _histogram(strip: Axes, counts: Any, name: str) -> None:
     strip.set(xlabel=name, ylabel="Rows (log)" if spiked else "Rows")
 
 
+def _headline(report: dict[str, Any]) -> str:
+    """Give a verdict without its advice, which a plot would go on giving after it had ceased to hold."""
+    return str(report["verdict"]).partition(": ")[0] + "."
+
+
 def live_calibration(subject: Subject, options: MonitorOptions) -> bytes:
     sheet = Sheet()
     report = subject.monitor(options)
@@ -184,7 +189,7 @@ def live_calibration(subject: Subject, options: MonitorOptions) -> bytes:
         note = "These figures are of the outcomes that are in, and may not hold for the rest."
     recorded = counted(report["prediction_count"], "prediction")
     figures = [counted(report["outcome_count"], "outcome"), f"{recorded} recorded"]
-    return sheet.svg(subject.title("Live calibration"), figures, note, lead=report["verdict"])
+    return sheet.svg(subject.title("Live calibration"), figures, note, lead=_headline(report))
 
 
 def _days(times: list[str]) -> Floats:

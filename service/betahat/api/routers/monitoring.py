@@ -6,14 +6,14 @@ from fastapi import APIRouter, Query, Request, Response
 
 from betahat.api.bodies import Call, RequestBody
 from betahat.api.decoding import decode
-from betahat.api.dependencies import READ, ModelRef, takes
+from betahat.api.dependencies import READ, ModelRef, ServiceDep, takes
 from betahat.api.responses import JSONAnswer
 from betahat.api.schemas.base import options_of
-from betahat.api.schemas.monitoring import MonitorReport, OutcomesReceipt
+from betahat.api.schemas.monitoring import AlarmList, MonitorReport, OutcomesReceipt
 from betahat.api.schemas.queries import MonitorQuery
 from betahat.api.schemas.requests import OutcomesRequest
 from betahat.api.workers import WorkersDep
-from betahat.operations import monitoring, recording
+from betahat.operations import gauges, monitoring, recording
 from betahat.operations.access import Scope
 from betahat.operations.service import Service
 from betahat_models.options import MonitorOptions, OutcomeOptions
@@ -47,3 +47,10 @@ async def monitor(
 
 def run_monitor(service: Service, ref: str, options: MonitorOptions) -> Response:
     return JSONAnswer(monitoring.monitor(service, ref, options))
+
+
+@router.get(
+    "/alarms", summary="List the versions whose monitor has an alarm", response_model=AlarmList, dependencies=READ
+)
+def alarms(service: ServiceDep) -> Response:
+    return JSONAnswer(gauges.alarms(service))

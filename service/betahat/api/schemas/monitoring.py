@@ -9,6 +9,8 @@ from betahat.api.schemas.calibration import ClassifierCalibration, CoverageLevel
 from betahat.api.schemas.models import ClassifierMetrics, Named, RegressionMetrics
 from betahat_models.tables import Cell
 
+AlarmKind = Literal["miscalibrated", "never_calibrated", "drift"]
+
 
 class VersionReceipt(Answer):
     version: int
@@ -143,6 +145,7 @@ class MonitorReport(Measured, Named):
     prediction_count: int
     outcome_count: int
     status: Literal["steady", "miscalibrated", "never_calibrated", "incomplete_outcomes", "too_few_outcomes"]
+    alarms: list[AlarmKind] = Field(description="What was found wrong. `status` judges the outcomes alone.")
     verdict: str
     detectable_shift: float | None = Field(description="The least shift of the level that these outcomes would show.")
     settled_until: str | None = Field(
@@ -154,3 +157,14 @@ class MonitorReport(Measured, Named):
     drift: Drift
     windows: list[Window] = Field(description="By the time of the prediction, oldest first.")
     warnings: list[WarningEntry]
+
+
+class Alarm(Named):
+    alarms: list[AlarmKind]
+    verdict: str
+    in_use: bool = Field(description="Whether the model's bare name, or any alias, leads to this version.")
+
+
+class AlarmList(Answer):
+    versions: list[Alarm] = Field(description="Those whose monitor, with no options, has an alarm.")
+    unchecked: list[str] = Field(description="Versions whose newest records are yet to be judged. Ask again later.")

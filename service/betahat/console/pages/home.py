@@ -43,8 +43,16 @@ async def _front_page(visit: Visit, problem: dict[str, Any] | None = None) -> Re
             ApiCall("GET /datasets", query={"limit": _RECENT, "offset": query.get("files")})
         )
     options = visit.upload.options if problem else {}
+    alarms = await visit.get("/alarms")
     return await visit.page(
-        "front.html", problem, models=models, jobs=jobs, datasets=datasets, options=options, curl=visit.curl(call)
+        "front.html",
+        problem,
+        models=models,
+        alarms=alarms,
+        jobs=jobs,
+        datasets=datasets,
+        options=options,
+        curl=visit.curl(call),
     )
 
 

@@ -39,13 +39,13 @@ def chosen_options(report: dict[str, Any]) -> dict[str, Any]:
 
 @router.get("")
 async def overview(visit: VisitDep, shown: Heading) -> Response:
-    call = ApiCall("GET /calibration", query={"model": shown["ref"]})
-    calibration = await visit.document(call) if shown["report"]["validation"] else None
     gone = await _deleted_sources(visit, shown["report"])
+    monitor = await visit.document(ApiCall("GET /models/{ref}/monitor", {"ref": shown["ref"]}, {"windows": 0}))
     return await visit.page(
         "overview.html",
         **shown,
-        calibration=calibration,
+        monitor=monitor,
+        calibration=monitor["training"]["calibration"],
         options=chosen_options(shown["report"]),
         gone=gone,
         made=None if gone else _making(visit, shown["report"]),

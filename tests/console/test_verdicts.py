@@ -1,0 +1,188 @@
+"""What is green is true, outcomes can be corrected, and the monitor's forms are safe to repeat. In a browser."""
+
+import re
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from tests.console.browsing import opened, press
+from tests.integration.checks import answer
+
+ADVICE = "se the probabilities as they are"
+COUNT = 600
+
+
+def table(**columns):
+    lines = [",".join(columns), *(",".join(map(str, row)) for row in zip(*columns.values(), strict=True))]
+    return "\n".join(lines).encode()
+
+
+def cases(count, seed, mean=0.0):
+    """Rows whose log odds are 2x."""
+    random = np.random.default_rng(seed)
+    x = random.normal(mean, size=count).round(3)
+    return x, (random.random(count) < 1 / (1 + np.exp(-2 * x))).astype(int)
+
+
+def send(page, content, button="Send the outcomes", label="File of outcomes"):
+    page.get_by_label(label).set_input_files({"name": "rows.csv", "mimeType": "text/csv", "buffer": content})
+    press(page, button)
+
+
+@pytest.fixture(scope="module")
+def live(client):
+    """Make a copy of one calibrated model, which has scored 600 rows. Give their ids and their true outcomes."""
+    x, y = cases(6_000, 0)
+    answer(client.post("/fit?model=verdicts&target=y&positive_class=1", content=table(x=x, y=y)), 201)
+    artifact = client.get("/models/verdicts/artifact").content
+
+    def copy(name, mean=0.0):
+        answer(client.post(f"/models/{name}/artifact", content=artifact), 201)
+        x, y = cases(COUNT, 1, mean)
+        answer(client.post(f"/predict?model={name}&record=true&id_column=id", content=table(id=range(COUNT), x=x)))
+        return np.arange(COUNT), y
+
+    return copy
+
+
+def test_wrong_outcomes_raise_an_alarm_everywhere_until_they_are_corrected(page, client, live):
+    ids, y = live("alarmed")
+    page.goto("/console/models/alarmed")
+    expect(page.locator(".verdict.good")).to_contain_text(ADVICE)
+    press(page, "Monitor")
+    send(page, table(id=ids, y=1 - y))
+    expect(page.locator(".verdict.good[role=status]")).to_contain_text("600 of 600 outcomes stored")
+
+    press(page, "Overview")
+    expect(page.locator(".verdict").first).to_have_class("verdict bad")
+    expect(page.locator(".verdict").first).to_contain_text(re.compile(r"Miscalibrated.*on the recorded outcomes", re.S))
+    expect(page.locator(".verdict.good")).to_have_count(0)
+    assert ADVICE not in page.content() + client.get("/console/models/alarmed/plots/reliability.svg").text
+    press(page, "Versions")
+    expect(page.get_by_role("row", name="Version 1")).to_contain_text("miscalibrated")
+    page.goto("/")
+    with page.expect_navigation():
+        page.get_by_role("row", name="alarmed").get_by_role("link", name="version 1: miscalibrated").click()
+
+    send(page, table(id=ids, y=y))
+    expect(page.locator(".verdict.bad[role=status]")).to_contain_text(
+        "600 rows differed from an outcome that is stored"
+    )
+    expect(page.get_by_role("region", name="In use")).to_contain_text("Miscalibrated")
+    page.get_by_label("Outcomes already stored").select_option("replace them")
+    send(page, table(id=ids, y=y))
+    expect(page.locator(".verdict.good[role=status]")).to_contain_text("600 stored outcomes replaced")
+    expect(page.locator(".verdict.good[aria-label='In use']")).to_contain_text("Steady")
+    expect(page.get_by_label("Outcomes already stored")).to_have_value("false")
+    page.goto("/")
+    expect(page.get_by_role("row", name="alarmed")).not_to_contain_text("miscalibrated")
+
+
+def test_drift_is_not_topped_by_steady(page, client, live):
+    ids, y = live("shifted", mean=0.8)
+    answer(client.post("/outcomes?model=shifted", content=table(id=ids, y=y)))
+    assert answer(client.get("/models/shifted/monitor"))["status"] == "steady"
+    for tab in ("/monitor", ""):
+        page.goto(f"/console/models/shifted{tab}")
+        expect(page.locator(".verdict h2").first).to_have_text("Drifted")
+        expect(page.locator(".verdict.good")).to_have_count(0)
+    page.goto("/")
+    expect(page.get_by_role("row", name="shifted")).to_contain_text("version 1: drifted")
+
+
+def test_a_receipt_is_green_only_if_every_outcome_was_stored_and_a_reload_sends_nothing(page, client, live):
+    ids, y = live("receipts")
+    page.goto("/console/models/receipts/monitor?window=month")
+    receipt, posts = page.locator(".verdict[role=status]"), []
+    send(page, table(id=ids + 1_000, y=y))
+    expect(receipt).to_have_class("verdict bad")
+    expect(receipt).to_contain_text(
+        re.compile(r"0 of 600 outcomes stored.*No recorded prediction.*Column of ids", re.S)
+    )
+    send(page, table(id=[0, 1, 2, 1_000], y=[0, 1, "", 1]))
+    expect(receipt).to_have_class("verdict doubtful")
+    expect(receipt).to_contain_text(re.compile(r"2 of 4 outcomes stored.*1 row had no true value", re.S))
+
+    page.get_by_label("Column of ids").fill("case")
+    send(page, table(case=[3, 4], y=[0, "maybe"]))
+    expect(page.get_by_role("alert")).to_contain_text('"maybe"')
+    expect(page.get_by_label("Column of ids")).to_have_value("case")
+    page.on("request", lambda sent: sent.method == "POST" and posts.append(sent.url))
+    page.reload()
+    page.go_back()
+    expect(receipt).to_contain_text("2 of 4 outcomes stored")
+    expect(page.get_by_role("link", name="Month")).to_have_attribute("aria-current", "true")
+    assert posts == [] and answer(client.get("/models/receipts/monitor"))["outcome_count"] == 2
+
+    page.get_by_text("Which outcomes count").click()
+    page.get_by_label("Predictions before").fill("last week")
+    press(page, "Show the monitor")
+    expect(page.get_by_role("alert")).to_contain_text("“Predictions before” must be a date or a time")
+    expect(page.get_by_label("Predictions before")).to_have_value("last week")
+
+
+def test_a_recalibration_keeps_what_was_typed_and_sent_twice_adds_one_version(browser, client, live):
+    ids, y = live("repaired")
+    answer(client.post("/outcomes?model=repaired", content=table(id=ids, y=y | (ids % 2))))
+    with opened(browser, client) as page:
+        page.goto("/console/models/repaired/recalibrate")
+        page.get_by_label("Column of true values").fill("truth")
+        page.get_by_label("Repair of the probabilities").last.select_option("isotonic")
+        send(page, table(x=[1, 2], y=[0, 1]), "Recalibrate on the file", "File of labelled rows")
+        expect(page.get_by_role("alert")).to_contain_text('"truth"')
+        expect(page.get_by_label("Column of true values")).to_have_value("truth")
+        expect(page.get_by_label("Repair of the probabilities").last).to_have_value("isotonic")
+
+        # The first click of two: its request arrives, and its answer is never shown.
+        page.locator("main form").first.evaluate(
+            "form => fetch(form.action, {method: 'POST', body: new FormData(form), redirect: 'manual'})"
+        )
+        press(page, "Recalibrate on outcomes")
+        expect(page.get_by_role("heading", level=1)).to_contain_text("version 2")
+        repair = answer(client.get("/models/repaired:2"))["repair"]
+        shown = page.get_by_role("row", name="Calibration error").locator("td").all_inner_texts()
+        assert shown[:2] == [f"{repair[side]['ece']:.1%}" for side in ("before", "after")]
+        page.reload()
+    jobs = answer(client.get("/jobs?limit=1000"))["jobs"]
+    assert sorted(job["state"] for job in jobs if job["model"] == "repaired") == ["failed", "succeeded"]
+
+
+def test_columns_that_were_left_out_are_named_and_warnings_name_the_forms_controls(page, client):
+    x, y = cases(300, 2)
+    rows = table(**{"x": x, "income, penalty=0": x}, y=y).replace(b"income, penalty=0", b'"income, penalty=0"')
+    dataset = answer(client.post("/datasets", content=rows), 201)["id"]
+    body = {"model": "partial", "dataset": dataset, "target": "y", "exclude": ["income, penalty=0"]}
+    answer(client.post("/fit", json=body), 201)
+    page.goto("/console/models/partial")
+    expect(page.get_by_role("region", name="Left out")).to_contain_text("makes no use of income, penalty=0.")
+    expect(page.locator("main")).not_to_contain_text("No warnings")
+
+
+@pytest.mark.parametrize(
+    ("options", "field", "outcomes", "figure"),
+    [
+        ("target=time&family=survival&event=died", "Column of events", {"time": [2, 9], "flag": [1, 0]}, "AUC"),
+        ("target=died&features=x", "Column of trials", {"died": [2, 0], "flag": [5, 4]}, "AUC"),
+        ("target=time&family=poisson&features=x", None, {"time": [2, 9]}, "Mean"),
+    ],
+    ids=["events", "trials", "counts"],
+)
+def test_past_predictions_show_by_their_dates_and_take_each_kind_of_outcome(
+    page, client, request, options, field, outcomes, figure
+):
+    name, (x, y) = f"past-{request.node.callspec.id}", cases(80, 3)
+    answer(client.post(f"/fit?model={name}&{options}", content=table(x=x, died=y, time=1 + np.arange(80) % 9)), 201)
+    rows = table(id=[1, 2], x=[0.5, -1], seen=["2025-01-15", "2025-03-02"])
+    answer(client.post(f"/predict?model={name}&record=true&id_column=id&time_column=seen", content=rows))
+    page.goto(f"/console/models/{name}/monitor?window=month&windows=1")
+    expected = page.get_by_role("region", name="Live figures").get_by_role("row", name=figure).first.locator("td")
+    expect(expected.nth(1)).to_have_text(re.compile(r"\d"))
+    press(page, "Show up to 200")
+    if field:
+        page.get_by_label(field).fill("flag")
+    send(page, table(id=[1, 2], **outcomes))
+    expect(page.locator(".verdict.good[role=status]")).to_contain_text("2 of 2 outcomes stored")
+    expect(page.get_by_role("region", name="Windows of time").locator("tbody th")).to_contain_text(
+        ["Mar 2025", "Jan 2025"]
+    )
