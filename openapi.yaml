@@ -7302,6 +7302,12 @@ components:
           items: {$ref: '#/components/schemas/WarningEntry'}
           type: array
         created_at: {type: string}
+        reference_levels:
+          anyOf:
+          - additionalProperties: {type: string}
+            type: object
+          - {type: 'null'}
+          description: The level or bin that each feature's others are measured against. A penalised fit has none.
       additionalProperties: true
       type: object
       required: [model, version, family, target, classes, positive_class, threshold, row_count, features, loss, penalty, l1_ratio,

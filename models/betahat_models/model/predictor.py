@@ -39,6 +39,12 @@ class Predictor:
     intercept_shift: Floats | None = None
     """What the coefficient table adds to each score's intercept, for a prevalence."""
 
+    @property
+    def reference_levels(self) -> dict[str, str]:
+        """The level or bin that each feature's others are measured against. A hidden layer's weights have none."""
+        scorer = self.scorer
+        return {} if scorer is None or scorer.output is not None else scorer.design.reference_levels(scorer.stated)
+
     def cutoff(self, options: DecisionOptions) -> float | None:
         if options.cutoff is None:
             return self.threshold

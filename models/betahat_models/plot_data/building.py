@@ -184,12 +184,13 @@ _WIDEST = 14.0
 """The histogram ends at probabilities of about one in a million."""
 
 
-def scores_of(state: ModelState) -> Scores:
-    """Rank the held-out rows for each class. As in the metrics, a soft target counts as its likeliest."""
+def scores_of(state: ModelState, only: int | None = None) -> Scores:
+    """Rank the held-out rows for the commonest classes, or `only` one. A soft target counts as its likeliest."""
     sample = state.held_out_sample(AdjustOptions())
     labels = sample.labels
     count = len(sample.classes)
-    indices = _shown_classes(state.outcome, np.bincount(labels, sample.weights, count), MOST_RANKED).tolist()
+    commonest = _shown_classes(state.outcome, np.bincount(labels, sample.weights, count), MOST_RANKED).tolist()
+    indices = commonest if only is None else [only]
     wanted = np.array([0.5])
     if sample.positive is not None:
         wanted = np.append(np.clip(state.threshold or 0, 1e-15, 1 - 1e-15), _PROBABILITIES)

@@ -80,6 +80,11 @@ class Design:
         pairs = [term.label for term in self.terms if not term.is_main and len(term.inputs) > 1]
         return [each.name for each in self.schema.features] + pairs
 
+    def reference_levels(self, coefficients: Floats) -> dict[str, str]:
+        """Name the level or bin that a feature's others are measured against, where it has one."""
+        named = self._by_term(self.kept, self.padded(coefficients))
+        return {term.label: name for term, *columns in named if (name := term.reference(*columns)) is not None}
+
     @lazy
     def values(self) -> tuple[Integers, Integers]:
         """The columns that are a number feature's own value, and those features."""

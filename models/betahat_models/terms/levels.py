@@ -58,6 +58,13 @@ class Indicators(Term):
             wanted[wanted.argmax()] = False
         return wanted
 
+    def reference(self, kept: Mask, coefficients: Floats) -> str | None:
+        if self.schema.indexed[self.inputs[0]].is_stated:  # An equation keeps every column, and states a 0.
+            blank = ~coefficients.any(axis=1)
+        else:
+            blank = ~kept & (np.arange(self.width) == np.argmax(self.shares > 0))
+        return self.group_names()[blank.argmax()] if blank.any() else None
+
     def encode(self, inputs: Inputs) -> Entries:
         groups = self.groups(inputs)[:, None]
         return Entries(np.maximum(groups, 0), groups >= 0)

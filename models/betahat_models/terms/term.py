@@ -195,6 +195,10 @@ class Term(ABC):
         """
         return np.ones(self.width, dtype=bool)
 
+    def reference(self, kept: Mask, coefficients: Floats) -> str | None:
+        """Name the group of rows that its coefficients are measured against, if there is one."""
+        return None
+
     def rises(self, index: int) -> Floats:
         """A matrix (m, width) such that the effect of this input never falls if `rises @ coefficients ≥ 0`."""
         raise NotImplementedError

@@ -13,7 +13,18 @@ import jinja2
 
 from betahat import rounding
 from betahat.console import messages, wording
-from betahat.plots.tables import calibration_tables, coefficient_tables, comparison_tables, further_tables, repair_table
+from betahat.console.menus import menu
+from betahat.plots.names import labels
+from betahat.plots.references import references_in_words
+from betahat.plots.tables import (
+    calibration_tables,
+    coefficient_tables,
+    comparison_tables,
+    further_tables,
+    measured_figures,
+    repair_table,
+    segment_tables,
+)
 from betahat.plots.wording import METRICS, class_names, settings
 from betahat_models.core.declared import Options, alternatives
 from betahat_models.core.errors import counted
@@ -79,7 +90,7 @@ _TEMPLATES.globals["once"] = lambda: secrets.token_hex(16)  # For `results.once`
 _FUNCTIONS = (
     calibration_tables, class_names, coefficient_tables, comparison_tables, further_tables, repair_table, settings,
     summary.errors_in_words, summary.offset_in_words, summary.out_of_time_in_words, summary.outcome_in_words,
-    summary.repair_in_words,
+    summary.repair_in_words, labels, menu, references_in_words, measured_figures, segment_tables,
 )  # fmt: skip
 _TEMPLATES.globals |= {function.__name__: function for function in _FUNCTIONS}
 _TEMPLATES.filters |= {

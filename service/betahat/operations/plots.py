@@ -49,6 +49,13 @@ def draw(service: Service, reference: str | None, plot: str, given: Mapping[str,
     return plot_named(plot).draw(_subject(service, service.model(reference)), given)
 
 
+def draw_calibration(_: Service, report: dict[str, Any]) -> bytes:
+    """Draw the reliability diagram of a calibration report that this service gave."""
+    from betahat.plots.reliability import reliability_svg
+
+    return reliability_svg(report)
+
+
 def report_page(service: Service, reference: str) -> str:
     from betahat.plots.report import page_of
 

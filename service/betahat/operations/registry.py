@@ -89,7 +89,8 @@ class Loaded:
         return Owner(self.version.model, self.version.version)
 
     def report(self) -> dict[str, Any]:
-        return {**self.names, "created_at": self.version.created_at, "provenance": None, **self.state.report}
+        made = {"created_at": self.version.created_at, "provenance": None}
+        return self.names | made | self.state.report | {"reference_levels": self.state.reference_levels}
 
 
 @dataclass(eq=False)

@@ -11,9 +11,9 @@ import jinja2
 from markupsafe import Markup
 
 from betahat.plots.catalogue import PLOTS
+from betahat.plots.names import label
 from betahat.plots.subject import Subject
 from betahat.plots.tables import Table
-from betahat.plots.wording import label
 from betahat_models.core.errors import OptionError
 
 MOST_ROWS = 500

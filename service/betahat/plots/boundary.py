@@ -12,12 +12,20 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from betahat.plots import ticks
-from betahat.plots.feature import dot_areas, natural, quantity, row_figures, row_note, shown_classes, with_others
+from betahat.plots.feature import (
+    dot_areas,
+    natural,
+    of_shown_classes,
+    quantity,
+    row_figures,
+    row_note,
+    shown_classes,
+    with_others,
+)
 from betahat.plots.options import BoundaryOptions
 from betahat.plots.sheet import BESIDE_BAR, LEFT, RIGHT, Sheet, colour_bar, width_of
-from betahat.plots.style import DOTS, INK, MUTED, PALE, RISING, SERIES, TWO_SIDED, WARMING, marks
+from betahat.plots.style import DOTS, INK, MUTED, PALE, RISING, SERIES, TWO_SIDED, WARMING, class_styles, marks
 from betahat.plots.subject import Subject
-from betahat.plots.wording import label
 from betahat.rounding import figure, percent
 from betahat_models.core.arrays import Floats
 from betahat_models.core.declared import conflict
@@ -43,12 +51,13 @@ class _Dots:
 
 
 def boundary(subject: Subject, options: BoundaryOptions) -> bytes:
+    subject = subject.of_class(options.positive_class)
     assert subject.state.scorer is not None
     sheet = Sheet()
     indices = _two_features(subject, options)
     outcome = subject.state.outcome
     tally, bins = _kept(subject, indices)
-    several = len(outcome.classes) > 2
+    several = len(outcome.classes) > 2 and subject.picked is None
     spans = [ticks.span_of(subject.features[index], axis_bins) for index, axis_bins in zip(indices, bins, strict=True)]
     # The steps of an isotonic calibrator cannot be interpolated, and would show a coarse grid.
     finest = _SIDE * (3 if subject.state.calibration["method"] == "isotonic" and len(outcome.classes) < 10 else 1)
@@ -63,7 +72,7 @@ def boundary(subject: Subject, options: BoundaryOptions) -> bytes:
     note = (_regions if several else _heights)(sheet, axes, subject, x, y, surface, dots) + note
     for axis, index, span in zip((axes.xaxis, axes.yaxis), indices, spans, strict=True):
         ticks.of_feature(axis, subject.features[index], span)
-        axis.set_label_text(label(subject.features[index].name, 200))
+        axis.set_label_text(subject.feature_name(index))
     axes.set(xlim=spans[0], ylim=spans[1])
     axes.grid(False)
     note += row_note(subject, tally, "cell", f"pairs of the {MOST_PAIRED} most influential numbers")
@@ -107,7 +116,8 @@ def _kept(subject: Subject, indices: list[int]) -> tuple[Tally | None, list[Axis
     if (tally := profiles.pair(min(first, second), max(first, second))) is None:
         return None, [profiles.axes[known[index]] if index in known else None for index in indices]
     cells = tally.cells if first < second else tally.cells % SLOTS * SLOTS + tally.cells // SLOTS
-    return Tally(cells, tally.weights, tally.observed, None), [profiles.coarse_axes[at] for at in (first, second)]
+    narrowed = of_shown_classes(subject, Tally(cells, tally.weights, tally.observed, None))
+    return narrowed, [profiles.coarse_axes[at] for at in (first, second)]
 
 
 def _dots(subject: Subject, tally: Tally, bins: list[Axis | None]) -> _Dots | None:
@@ -126,7 +136,7 @@ def _heights(
     sheet: Sheet, axes: Axes, subject: Subject, x: Floats, y: Floats, surface: Floats, dots: _Dots | None
 ) -> str:
     """Draw one probability, or a regression's predictions, as shades. Return the note."""
-    positive = subject.state.outcome.positive
+    positive = subject.focus
     threshold = subject.state.threshold
     heights = surface[:, :, 0] if positive is None else np.exp(surface[:, :, positive])
     low, high = float(heights.min()), float(heights.max())
@@ -146,6 +156,7 @@ def _heights(
         (ticks.numbers if positive is None else ticks.percentages)(bar.ax.yaxis)
     note = ""
     if positive is not None and threshold is not None:
+        threshold = threshold if positive == subject.state.outcome.positive else 1 - threshold
         if low < threshold < high:
             odds = surface[:, :, positive] - surface[:, :, 1 - positive]
             axes.contour(x, y, odds, [np.log(threshold / (1 - threshold))], colors=INK, linewidths=1.8, linestyles="-")
@@ -176,26 +187,27 @@ def _regions(
     """Draw the likeliest of three or more classes as regions. Return the note."""
     shown = shown_classes(subject)
     count = surface.shape[2]
-    styles = dict(zip(shown, SERIES, strict=False))
     areas = np.bincount(surface.argmax(axis=2).ravel(), minlength=count)
     second, first = np.partition(surface, -2, axis=2)[:, :, -2:].transpose(2, 0, 1)
     largest = np.argsort(-areas, kind="stable")[:_MOST_REGIONS].tolist()
-    unnamed = {}
+    coloured = list(dict.fromkeys([*shown, *(index for index in largest if areas[index])]))[: len(SERIES)]
+    styles = class_styles(coloured, count)
+    middles = {}
     for index in (index for index in dict.fromkeys([*largest, *shown]) if areas[index]):
         logs = surface[:, :, index]
         lead = logs - np.where(logs == first, second, first)
         if index in styles:
-            axes.contourf(x, y, lead, [-1e-9, np.inf], colors=[styles[index][0]], alpha=0.2)
-        elif areas[index] > 0.01 * x.size:
-            unnamed[subject.class_name(index, 16)] = (np.argwhere(lead >= 0).mean(axis=0)[::-1] + 0.5) / len(x)
+            axes.contourf(x, y, lead, [-1e-9, np.inf], colors=[styles[index][0]], alpha=0.25)
+        if count > len(shown) and areas[index] > 0.01 * x.size:  # So many tints are not enough to go by.
+            middles[subject.class_name(index, 18)] = (np.argwhere(lead >= 0).mean(axis=0)[::-1] + 0.5) / len(x)
         if lead.min() < 0 < lead.max():
             axes.contour(x, y, lead, [0], colors=MUTED, linewidths=1)
-    _name_regions(axes, unnamed)
-    named = [(subject.class_name(index, 18), *style) for index, style in styles.items()]
+    _name_regions(axes, middles)
+    named = [(subject.class_name(index, 24), *styles[index]) for index in shown]
     note = "The ground is the likeliest class."
+    for index in coloured[0 if dots is None else len(shown) :]:
+        sheet.key(subject.class_name(index, 24), Patch(color=styles[index][0], alpha=0.3))
     if dots is None:
-        for name, colour, _ in named:
-            sheet.key(name, Patch(color=colour, alpha=0.3))
         return note
     # A class is known to be a cell's commonest if it outnumbers all those that were not tallied.
     commonest = np.column_stack([dots.observed, 1 - dots.observed.sum(axis=1)]).argmax(axis=1)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,6 +13,7 @@ from betahat.plots.options import ClassOptions
 from betahat.plots.sheet import TALL, Sheet, colour_bar, named_grid
 from betahat.plots.style import (
     BLUE,
+    DASHES,
     GUIDE,
     INK,
     LEVEL,
@@ -21,6 +23,7 @@ from betahat.plots.style import (
     SERIES,
     SETTING,
     Style,
+    class_styles,
     marks,
     outlined,
     swatch,
@@ -30,11 +33,12 @@ from betahat.plots.wording import class_names
 from betahat.rounding import decimals, figure, percent
 from betahat_models.core.arrays import Floats
 from betahat_models.core.declared import Options
-from betahat_models.core.errors import OptionError, quote
+from betahat_models.core.errors import OptionError
 from betahat_models.evaluation import ranking as ranking_metrics
 from betahat_models.families.losses import expit
 from betahat_models.options import DecisionOptions
-from betahat_models.plot_data.content import MOST_CLASSES, MOST_RANKED, Ranking
+from betahat_models.plot_data.building import scores_of
+from betahat_models.plot_data.content import MOST_CLASSES, Ranking
 from betahat_models.schema.outcome import class_index
 from betahat_models.tables import Cell
 
@@ -47,9 +51,7 @@ def chosen(subject: Subject, wanted: Cell | None) -> list[Ranking]:
         index = class_index(outcome.classes, wanted, "positive_class")
         if outcome.positive is not None and index != outcome.positive:
             rankings = [rankings[0].opposite()]
-        if not (rankings := [each for each in rankings if each.place == index]):
-            detail = f"curves are kept for the {MOST_RANKED} commonest classes, and {quote(wanted)} is not among them"
-            raise OptionError("plot_not_applicable", detail)
+        rankings = [each for each in rankings if each.place == index] or list(scores_of(subject.state, index).rankings)
     if not (rankings := [each for each in rankings if each.events.any() and each.others.any()]):
         detail = "it takes held-out rows both of the class and of the rest; fit again with more rows, or with folds"
         raise OptionError("plot_not_applicable", detail)
@@ -73,7 +75,6 @@ def area(ranking: Ranking) -> float:
 
 _WEAKEST = 3
 _PIECES = 8
-_DASHES = ("-", (0, (5, 1.5)), (0, (1.5, 1)), (0, (5, 1, 1.5, 1)), (0, (3, 2.5)), (0, (8, 1.5)))
 
 
 def roc(subject: Subject, options: ClassOptions) -> bytes:
@@ -147,21 +148,22 @@ def _curves(
     """Draw and name the curves, and return what the note must add."""
     if len(rankings) == 1:
         axes.plot(*points(rankings[0]), color=BLUE, zorder=3)
-        sheet.key(f"{subject.class_name(rankings[0].place, 22)} against the rest", color=BLUE)
+        sheet.key(f"{subject.class_name(rankings[0].place)} against the rest", color=BLUE)
         return ""
     many = len(rankings) > len(SERIES)
     count = len(subject.state.outcome.classes)
     named = sorted(rankings, key=area)[:_WEAKEST] if many else rankings
-    for ranking, (colour, _), dashes in zip(named, SERIES, _DASHES, strict=False):
+    styles = class_styles([ranking.place for ranking in named], count)
+    for ranking, (colour, _), dashes in zip(named, styles.values(), cycle(DASHES), strict=False):
         (line,) = axes.plot(*points(ranking), color=colour, linestyle=dashes, zorder=3)
-        sheet.key(subject.class_name(ranking.place, 18) + figure(ranking), line)
+        sheet.key(subject.class_name(ranking.place, 24) + figure(ranking), line)
     if not many:
         return " Each class is set against all the others."
     for ranking in sorted(rankings, key=area)[_WEAKEST:]:
         axes.plot(*points(ranking), color=PALE, linewidth=0.9)
     sheet.key(f"{len(rankings) - _WEAKEST} more classes", color=PALE, linewidth=0.9)
     omitted = "" if len(rankings) == count else f" Of the {count:,} classes, {len(rankings)} are drawn."
-    return f" The {_WEAKEST} classes of lowest AUC are named, and positive_class picks any one.{omitted}"
+    return f" The {_WEAKEST} classes of lowest AUC are named, and any one can be drawn alone.{omitted}"
 
 
 def _at_threshold(subject: Subject, ranking: Ranking) -> tuple[float, float, float, float] | None:
@@ -209,7 +211,7 @@ def score_density(subject: Subject, options: ClassOptions) -> bytes:
     if not alone:
         note += " Heights are shares of each side's own rows."
     if len(shown) < len(rankings):
-        note += f" These are the {len(shown)} commonest classes; positive_class picks any one."
+        note += f" These are the {len(shown)} commonest classes, and any one can be drawn alone."
     return sheet.svg(subject.title("Scores by class"), [subject.rows(subject.scores.row_count)], note)
 
 
@@ -261,7 +263,7 @@ def cost(subject: Subject, options: DecisionOptions) -> bytes:
     least = f"Least {figure(costs[best])}, at {percent(thresholds[best], 2)}"
     note = f"A false {name} costs {figure(false_cost)}, and a missed one {figure(miss_cost)}"
     if options.false_positive_cost is None:
-        note += "; false_positive_cost and false_negative_cost set others"
+        note += ", which is what the threshold implies"
     note += ". The least on these rows is partly luck: for true probabilities, the best threshold is that of the costs."
     return sheet.svg(
         subject.title("Cost by threshold"), [least, subject.rows(subject.scores.row_count)], note + subject.weighting

@@ -1,5 +1,7 @@
 """The model's answer along one feature, beside what was observed there and how each class's rows are spread."""
 
+from dataclasses import replace
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -9,11 +11,25 @@ from matplotlib.ticker import MaxNLocator
 from betahat.errors import ConflictError
 from betahat.plots import ticks
 from betahat.plots.fitting import words
+from betahat.plots.names import label, labels
 from betahat.plots.options import FeatureOptions
-from betahat.plots.sheet import RIGHT, TALL, Sheet
-from betahat.plots.style import BLUE, DOTS, GREY, INK, MUTED, ORANGE, SERIES, Style, marks, outlined, swatch
+from betahat.plots.sheet import LEFT, RIGHT, TALL, Sheet, name_columns
+from betahat.plots.style import (
+    BLUE,
+    DASHES,
+    DOTS,
+    GREY,
+    INK,
+    MUTED,
+    ORANGE,
+    SERIES,
+    Style,
+    class_styles,
+    marks,
+    outlined,
+    swatch,
+)
 from betahat.plots.subject import REFIT, Subject
-from betahat.plots.wording import label
 from betahat.rounding import figure, percent
 from betahat_models.core.arrays import Floats
 from betahat_models.core.declared import conflict
@@ -39,25 +55,26 @@ _MEAN: Style = {"color": INK, "linewidth": 1.2, "linestyle": (0, (2, 1.2))}
 
 
 def feature(subject: Subject, options: FeatureOptions) -> bytes:
+    subject = subject.of_class(options.positive_class)
     index = next(iter(subject.features)) if options.feature is None else subject.index_of(options.feature, "feature")
     shown = subject.features[index]
     if options.across is not None:
         return _across(subject, index, subject.index_of(options.across, "across"), options.others)
     if shown.type == "free_text":
-        return words(subject, shown.name)
+        return words(subject, index, options.positive_class)
     sheet = Sheet()
     tally, bins = _kept(subject, index)
     by_level = shown.type in ("text", "boolean")
     drawn = tally if tally is not None and len(tally.cells) else None
     note = (_levels if by_level else _numbers)(sheet, subject, index, drawn, bins, options.others)
     if 1 < len(shown_classes(subject)) < len(subject.state.outcome.classes):
-        note += f" These are the {len(shown_classes(subject))} commonest classes."
+        note += f" These are the {len(shown_classes(subject))} commonest classes, and any one can be drawn alone."
     note += row_note(subject, tally, "level" if by_level else "bin", f"the {MOST_PROFILED} most influential features")
-    return sheet.svg(_title(subject, shown.name), row_figures(subject, tally), note.strip())
+    return sheet.svg(_title(subject, index), row_figures(subject, tally), note.strip())
 
 
-def _title(subject: Subject, name: str) -> str:
-    return f"Effect of {label(name, 60)} in {label(subject.model, 30)}:{subject.version}"
+def _title(subject: Subject, index: int) -> str:
+    return f"Effect of {subject.feature_name(index, 60)} in {label(subject.model, 30)}:{subject.version}"
 
 
 def _kept(subject: Subject, feature_index: int) -> tuple[Tally | None, content.Axis | None]:
@@ -67,7 +84,24 @@ def _kept(subject: Subject, feature_index: int) -> tuple[Tally | None, content.A
     if feature_index not in indices:
         return None, None
     index = indices.index(feature_index)
-    return profiles.singles.part(index, SLOTS), profiles.axes[index] if index < len(profiles.axes) else None
+    return of_shown_classes(subject, profiles.singles.part(index, SLOTS)), profiles.axes[index] if index < len(
+        profiles.axes
+    ) else None
+
+
+def of_shown_classes(subject: Subject, tally: Tally) -> Tally | None:
+    """Narrow a tally to the class that was picked, if it has that one."""
+    if subject.picked is None:
+        return tally
+    if (tallied := _tallied_classes(subject)) == [1 - subject.picked]:
+        return replace(
+            tally, observed=1 - tally.observed, predicted=None if tally.predicted is None else 1 - tally.predicted
+        )
+    if subject.picked not in tallied:
+        return None
+    column = [tallied.index(subject.picked)]
+    predicted = None if tally.predicted is None else tally.predicted[:, column]
+    return replace(tally, observed=tally.observed[:, column], predicted=predicted)
 
 
 def _answers(subject: Subject, index: int, values: Floats, others: str | None, follow: bool) -> tuple[Floats, str, str]:
@@ -81,8 +115,9 @@ def _answers(subject: Subject, index: int, values: Floats, others: str | None, f
 
 def _series(subject: Subject) -> list[tuple[str, str]]:
     """The colour and the marker of each of a tally's columns."""
-    count = len(shown_classes(subject))
-    return list(SERIES[:count]) if count > 1 else [(ORANGE if count else BLUE, "o")]
+    if len(classes := shown_classes(subject)) > 1:
+        return list(class_styles(classes, len(subject.state.outcome.classes)).values())
+    return [(ORANGE if classes else BLUE, "o")]
 
 
 def _by_class(subject: Subject, tally: Tally) -> list[tuple[str, str, Floats]]:
@@ -92,12 +127,13 @@ def _by_class(subject: Subject, tally: Tally) -> list[tuple[str, str, Floats]]:
     if not classes:
         return [("", GREY, tally.weights)]
     named = [
-        (subject.class_name(index, 18), colour, class_weights)
+        (subject.class_name(index, 24), colour, class_weights)
         for index, (colour, _), class_weights in zip(classes, _series(subject), weights.T, strict=True)
     ]
     rest = np.maximum(tally.weights - weights.sum(axis=1), 0)
     if len(classes) == 1:
-        return [(subject.class_name(1 - classes[0], 18), BLUE, rest), *named]
+        is_pair = len(subject.state.outcome.classes) == 2
+        return [(subject.class_name(1 - classes[0], 24) if is_pair else "Other classes", BLUE, rest), *named]
     return named + [("Other classes", GREY, rest)] * (len(classes) < len(subject.state.outcome.classes))
 
 
@@ -112,8 +148,8 @@ def _answer_ticks(axis: Axis, subject: Subject, most: int = 6) -> None:
 
 def _class_keys(sheet: Sheet, subject: Subject) -> None:
     if len(classes := shown_classes(subject)) > 1:
-        for index, (colour, _) in zip(classes, SERIES, strict=False):
-            sheet.key(subject.class_name(index, 18), swatch(colour))
+        for index, (colour, _) in zip(classes, _series(subject), strict=True):
+            sheet.key(subject.class_name(index, 24), swatch(colour))
 
 
 def _numbers(
@@ -162,7 +198,7 @@ def _numbers(
         low, high = main.get_ylim()
         main.set_ylim((-0.04, 1.04) if high - low > 0.5 else (-0.04 * high, min(1.08 * high, 1.04)))
     ticks.of_feature(lowest.xaxis, shown, span)
-    lowest.set_xlabel(label(shown.name, 200))
+    lowest.set_xlabel(subject.feature_name(index, 60))
     return note
 
 
@@ -172,8 +208,7 @@ def _about_gaps(subject: Subject, tally: Tally, gaps: Any) -> str:
     have = "exposure has" if subject.state.has_exposure else "rows have"
     note = f" {percent(tally.weights[gaps][0] / subject.summaries.profiles.total, 2)} of the {have} a gap here"
     observed = natural(subject, tally.observed[gaps])[0, 0]
-    positive = subject.state.outcome.positive
-    if positive is not None:
+    if (positive := subject.focus) is not None:
         return f"{note}, and {percent(observed, 2)} of those were {subject.class_name(positive)}."
     return f"{note}." if subject.state.outcome.classes else f"{note}, with a mean of {figure(observed)}."
 
@@ -210,7 +245,7 @@ def _levels(
     right = RIGHT - 1.45 * (tally is not None)
     count = len(series)
     pitch = max(0.17 + 0.07 * count, 1.5 / len(names))
-    main = sheet.row_panel(names, pitch, right)
+    main = sheet.row_panel(names, pitch, right, among=shown.levels)
     shifts = 0.75 * (np.arange(count) - (count - 1) / 2) / count
     ink = series[0][0] if count == 1 else MUTED
     if others == "follow":
@@ -272,27 +307,32 @@ def _across(subject: Subject, index: int, other: int, others: str | None) -> byt
     answered = answers(subject.state, varied) * exposure_factor(subject.state, subject.summaries.profiles, varied)
     classes = shown_classes(subject)
     answered = np.exp(answered[:, classes]) if classes else answered
+    if partner.type == "text" and len(settings) < len(partner.level_names):
+        note += f" Of the other feature's {len(partner.level_names):,} levels, {len(settings)} are drawn."
     sheet = Sheet()
+    styles = [
+        marks(colour, marker, 7) if by_level else {"color": colour, "linestyle": dashes}
+        for (colour, marker), dashes in zip(SERIES, cycle(DASHES), strict=False)
+    ]
+    below = 0.26
     height = TALL if len(classes) < 2 else _CLASS_PANEL
     for position, curves in enumerate(answered.T.reshape(answered.shape[1], len(settings), len(values))):
         axes = sheet.panel(height, position * (height + 0.35))
-        for curve, (colour, marker) in zip(curves, SERIES, strict=False):
-            places = np.arange(len(values)) if by_level else values
-            axes.plot(places, curve, **(marks(colour, marker, 7) if by_level else {"color": colour}))
+        for curve, style in zip(curves, styles, strict=False):
+            axes.plot(np.arange(len(values)) if by_level else values, curve, **style)
         _answer_ticks(axes.yaxis, subject, 6 if len(classes) < 2 else 3)
-        axes.set_ylabel(quantity(subject) if len(classes) < 2 else subject.class_name(classes[position], 14))
+        axes.set_ylabel(quantity(subject) if len(classes) < 2 else subject.class_name(classes[position], 16))
         if by_level:
-            axes.set_xticks(range(len(names)), [label(name, max(70 // len(names), 3)) for name in names])
+            below = name_columns(axes, names, RIGHT - LEFT, 9)
+            axes.tick_params(labelbottom=position == answered.shape[1] - 1)
             axes.set_xlim(-0.5, len(names) - 0.5)
         else:
             axes.set_xlim(values[0], values[-1])
             ticks.of_feature(axes.xaxis, shown, (values[0], values[-1]))
-    axes.set_xlabel(label(shown.name, 200))
-    for name, (colour, marker) in zip(settings, SERIES, strict=False):
-        sheet.key(
-            f"{label(partner.name, 30)} = {name}", **(marks(colour, marker, 7) if by_level else {"color": colour})
-        )
-    return sheet.svg(_title(subject, shown.name), ["The model alone"], note.strip())
+    axes.set_xlabel(subject.feature_name(index, 60))
+    for name, style in zip(settings, styles, strict=False):
+        sheet.key(f"{subject.feature_name(other, 30)} = {name}", **style)
+    return sheet.svg(_title(subject, index), ["The model alone"], note.strip(), below=below + 0.32)
 
 
 def _settings(subject: Subject, index: int, along: int) -> dict[str, float]:
@@ -308,17 +348,22 @@ def _settings(subject: Subject, index: int, along: int) -> dict[str, float]:
         commonest = np.argsort(-design.shares[index - len(design.fill)], kind="stable").tolist()
         # The levels that a search singled out may be rare. The last place is for one that it did not.
         codes = list(dict.fromkeys(list(dict.fromkeys(found))[: len(SERIES) - 1] + commonest))[: len(SERIES)]
-        return {label(shown.level_names[code], 20): code for code in codes}
+        names = labels((shown.level_names[code] for code in codes), 24, among=shown.levels)
+        return {names[shown.level_names[code]]: code for code in codes}
     low, high = ticks.span_of(shown, _kept(subject, index)[1])
     rounded = MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3).tick_values(low, high)
     steps = [step for step in map(float, rounded) if low <= step <= high]
     if shown.type == "date":
-        return {str(np.datetime64(round(step), "D")): round(step) for step in steps[: len(SERIES)] or [low]}
-    return {f"{step:.10g}": step for step in steps[: len(SERIES)] or [low]}
+        return {str(np.datetime64(round(step), "D")): round(step) for step in steps or [low]}
+    return {f"{step:.10g}": step for step in steps or [low]}
 
 
 def shown_classes(subject: Subject) -> list[int]:
-    """The classes to draw: none for a regression, the positive one of two, or the commonest."""
+    return _tallied_classes(subject) if subject.picked is None else [subject.picked]
+
+
+def _tallied_classes(subject: Subject) -> list[int]:
+    """No class for a regression, the positive one of two, or the commonest."""
     state = subject.state
     if (profiles := subject.summaries.profiles) is not None:
         return list(profiles.classes.tolist())
@@ -328,7 +373,7 @@ def shown_classes(subject: Subject) -> list[int]:
 
 
 def quantity(subject: Subject, longest: int = 20) -> str:
-    if (positive := subject.state.outcome.positive) is not None:
+    if (positive := subject.focus) is not None:
         return f"Probability of {subject.class_name(positive, longest)}"
     if subject.state.has_exposure:
         exposure, *others = subject.offsets
@@ -353,6 +398,8 @@ def row_note(subject: Subject, tally: Tally | None, cell: str, kept_for: str) ->
     """A note on which rows are shown. `kept_for` says which features have a tally."""
     if (profiles := subject.summaries.profiles) is None:
         return f" {REFIT} to see where they lie."
+    if tally is None and subject.picked not in (None, *profiles.classes) and len(profiles.classes) > 1:
+        return f" Where the rows lie is kept only for the {MOST_CLASSES} commonest classes."
     if tally is None:
         return f" Where the rows lie is kept only for {kept_for}."
     hidden = 1 - tally.weights.sum() / profiles.total
@@ -401,7 +448,7 @@ def _partners_note(subject: Subject, varied: set[int]) -> str:
     assert subject.state.scorer is not None
     shared = [term for term in subject.state.scorer.design.terms if not term.is_main and varied & set(term.inputs)]
     partners = sorted({index for term in shared for index in term.inputs} - varied)
-    names = listed([label(subject.features[index].name, 30) for index in partners], 3)
+    names = listed([subject.feature_name(index) for index in partners], 3)
     return f" The effect differs with {names}." * bool(partners)
 
 

@@ -1,5 +1,6 @@
 """What a fit gave and how it went: its coefficients, the penalties that it tried, its steps and its residuals."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -13,6 +14,7 @@ from scipy.special import ndtr
 
 from betahat.errors import ConflictError
 from betahat.plots import ticks
+from betahat.plots.names import labels
 from betahat.plots.options import CoefficientOptions
 from betahat.plots.sheet import RIGHT, TALL, Sheet, colour_bar, named_grid
 from betahat.plots.style import (
@@ -21,16 +23,15 @@ from betahat.plots.style import (
     LEVEL,
     MUTED,
     ORANGE,
-    PALE,
     SERIES,
     SETTING,
     TWO_SIDED,
     Style,
+    class_styles,
     marks,
     outlined,
 )
 from betahat.plots.subject import REFIT, Subject
-from betahat.plots.wording import label, quoted
 from betahat.rounding import decimals, figure, percent
 from betahat_models.core.arrays import Floats
 from betahat_models.core.declared import Options, conflict
@@ -38,7 +39,7 @@ from betahat_models.core.errors import counted
 from betahat_models.plot_data.content import Paths, Residuals
 from betahat_models.plot_data.effects import term_scales
 from betahat_models.schema.outcome import class_index
-from betahat_models.tables import Cell, cell_text
+from betahat_models.tables import Cell
 
 _MOST_SIDE_BY_SIDE = 3
 _MOST_COLUMNS = 24
@@ -52,9 +53,12 @@ _NORMAL: Style = {"color": ORANGE, "linewidth": 1.4}
 @dataclass(frozen=True)
 class _Table:
     terms: list[str]
-    classes: list[Cell | None]
+    classes: list[int | None]
+    """The class of each score, if it has one."""
     values: Floats
     """(classes, terms, 3): the estimate, and the ends of its interval or NaN."""
+    among: Sequence[str] = ()
+    """All the terms that these were chosen from."""
 
 
 def coefficients(subject: Subject, options: CoefficientOptions) -> bytes:
@@ -69,9 +73,8 @@ def coefficients(subject: Subject, options: CoefficientOptions) -> bytes:
     scales = np.ones(count) if deviations is None else term_scales(design, deviations)
     sheet = Sheet()
     table = _largest(subject, options, scales)
-    what = _quantity(subject, table)
     has_intervals = bool(np.isfinite(table.values[:, :, 1]).any())
-    below = (_points if len(table.classes) <= _MOST_SIDE_BY_SIDE else _colours)(sheet, table, what)
+    below = (_points if len(table.classes) <= _MOST_SIDE_BY_SIDE else _colours)(sheet, subject, table)
 
     shown = len(table.terms)
     figures = [counted(count, "term") if shown == count else f"The {shown} largest of {count:,} terms"]
@@ -97,16 +100,18 @@ def coefficients(subject: Subject, options: CoefficientOptions) -> bytes:
     return sheet.svg(subject.title("Coefficients"), figures, " ".join(filter(None, notes)), below=below)
 
 
-def words(subject: Subject, name: str) -> bytes:
+def words(subject: Subject, index: int, wanted: Cell | None) -> bytes:
     """Draw the words of a free text that raise each score most. Of a single score, half are those that lower it."""
     scorer = subject.state.scorer
     assert scorer is not None
+    name = subject.features[index].name
     term, slopes, _ = next(part for part in scorer.design.word_terms(scorer.coefficients) if part[0].label == name)
     note = term.note
     if scorer.output is not None:
         slopes = slopes @ scorer.output[:, 1:].T
         note += " The hidden layer is taken to be straight, so only the order of the words means anything."
-    scores = dict(islice(_scores(subject, None).items(), _MOST_COLUMNS))
+    has_scores = subject.family.score_per_class
+    scores = dict(islice(_scores(subject, wanted if has_scores else None).items(), _MOST_COLUMNS))
     slopes = slopes[:, list(scores)].clip(-_LARGEST, _LARGEST)
     ranked = np.argsort(np.hstack([-slopes, slopes]) if len(scores) == 1 else -slopes, axis=0, kind="stable")
     chosen = list(dict.fromkeys(ranked[:_MOST_WORDS].ravel().tolist()))[:_MOST_WORDS]
@@ -115,27 +120,31 @@ def words(subject: Subject, name: str) -> bytes:
     values[:, :, 0] = slopes[chosen].T
     table = _Table([term.words[word] for word in chosen], list(scores.values()), values)
     sheet = Sheet()
-    below = (_points if len(scores) <= _MOST_SIDE_BY_SIDE else _colours)(sheet, table, _quantity(subject, table))
+    below = (_points if len(scores) <= _MOST_SIDE_BY_SIDE else _colours)(sheet, subject, table)
     figures = [f"The {len(chosen)} most telling of {counted(term.width, 'word')}"]
-    return sheet.svg(subject.title(f"Words of {label(name, 40)}"), figures, note, below=below)
+    return sheet.svg(subject.title(f"Words of {subject.feature_name(index, 60)}"), figures, note, below=below)
 
 
-def _scores(subject: Subject, wanted: Cell | None) -> dict[int, Cell | None]:
+def _scores(subject: Subject, wanted: Cell | None) -> dict[int, int | None]:
     """Choose the rows of the coefficients to draw, with the class of each."""
     outcome = subject.state.outcome
-    reference = subject.state.report["reference_class"]
-    if not outcome.family.score_per_class:
-        scores: dict[int, Cell | None] = {0: None if outcome.positive is None else outcome.classes[outcome.positive]}
-    else:
-        scores = {row: name for row, name in enumerate(outcome.classes) if reference is None or name != reference}
+    scores: dict[int, int | None] = {0: outcome.positive}
+    if outcome.family.score_per_class:
+        scores = {row: row for row in range(len(outcome.classes)) if row != _reference(subject)}
     if wanted is None:
         return scores
     if scores == {0: None}:
         raise conflict(f"this {outcome.family.name} model has no coefficients by class; leave out positive_class")
-    name = outcome.classes[class_index(outcome.classes, wanted, "positive_class")]
-    if name not in scores.values():
-        raise conflict(f"{quoted(name)} has no coefficients: it is the class that the others are measured against")
-    return {row: name for row, each in scores.items() if each == name}
+    index = class_index(outcome.classes, wanted, "positive_class")
+    if index not in scores.values():
+        name = subject.class_name(index)
+        raise conflict(f"{name} has no coefficients: it is the class that the others are measured against")
+    return {row: index for row, each in scores.items() if each == index}
+
+
+def _reference(subject: Subject) -> int | None:
+    reference = subject.state.report["reference_class"]
+    return None if reference is None else subject.state.outcome.classes.index(reference)
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -158,58 +167,62 @@ def _largest(subject: Subject, options: CoefficientOptions, scales: Floats) -> _
 
     def entry(row: int, term: int) -> list[float]:
         estimate = float(estimates[row, term])
-        return [estimate, *(known.get((scores[row] if by_class else None, names[term], estimate)) or (np.nan, np.nan))]
+        whose = subject.state.outcome.classes[row] if by_class else None
+        return [estimate, *(known.get((whose, names[term], estimate)) or (np.nan, np.nan))]
 
     values = np.array([[entry(row, term) for term in terms] for row in rows], dtype=float) * scales[terms, None]
-    return _Table([names[term] for term in terms], [scores[row] for row in rows], values.clip(-_LARGEST, _LARGEST))
+    return _Table(
+        [names[term] for term in terms], [scores[row] for row in rows], values.clip(-_LARGEST, _LARGEST), names
+    )
 
 
 def _quantity(subject: Subject, table: _Table) -> str:
-    reference = subject.state.report["reference_class"]
+    reference = _reference(subject)
     whose = ""
     if (first := table.classes[0]) is not None and len(table.classes) == 1:
-        whose = f" of {subject.class_name(subject.state.outcome.classes.index(first), 18)}"
+        whose = f" of {subject.class_name(first, 18)}"
     if reference is None:
         return f"Change in {subject.family.score_name(subject.target)}{whose}"
-    return f"Change in log odds{whose} against {quoted(reference, 18)}"
+    return f"Change in log odds{whose} against {subject.class_name(reference, 18)}"
 
 
-def _points(sheet: Sheet, table: _Table, what: str) -> float:
+def _points(sheet: Sheet, subject: Subject, table: _Table) -> float:
     count = len(table.classes)
     right = RIGHT - 0.65 * (count == 1)
-    axes = sheet.row_panel(table.terms, 0.12 + 0.09 * count, right)
+    axes = sheet.row_panel(table.terms, 0.12 + 0.09 * count, right, table.among)
     axes.axvline(0, **LEVEL)
     axes.grid(count == 1, axis="y")
     for row in range(0, len(table.terms) * (count > 1), 2):
         axes.axhspan(row - 0.5, row + 0.5, color="#F5F6F8", linewidth=0, zorder=0)
-    for index, name in enumerate(table.classes):
+    classes = [each or 0 for each in table.classes]
+    styles = class_styles(classes, len(subject.state.outcome.classes)) if count > 1 else {classes[0]: SERIES[0]}
+    for index, (whose, (colour, marker)) in enumerate(styles.items()):
         estimates, lower, upper = table.values[index].T
-        colour, marker = SERIES[index]
         rows = np.arange(len(estimates)) + 0.8 * (index - (count - 1) / 2) / count
         if (bounded := np.isfinite(lower)).any():
             axes.hlines(rows[bounded], lower[bounded], upper[bounded], color=colour, linewidth=1.6)
         else:
             axes.barh(rows, estimates, 0.55 / count, color=colour, alpha=0.22, linewidth=0)
         (points,) = axes.plot(estimates, rows, **marks(colour, marker, 7 if count == 1 else 6))
-        if count > 1 and name is not None:
-            sheet.key(quoted(name, 20), points)
+        if count > 1:
+            sheet.key(subject.class_name(whose, 24), points)
     for row, estimate in enumerate(table.values[0, :, 0] if count == 1 else ()):
         beside: Style = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
         axes.annotate(figure(estimate), (1, row), (50, 0), ha="right", va="center", size=8.5, color=MUTED, **beside)
     ticks.numbers(axes.xaxis, 5)
-    axes.set_xlabel(what)
+    axes.set_xlabel(_quantity(subject, table))
     return 0.58
 
 
-def _colours(sheet: Sheet, table: _Table, what: str) -> float:
+def _colours(sheet: Sheet, subject: Subject, table: _Table) -> float:
     values = table.values[:, :, 0].T
     pitch = max(0.21, 2.2 / len(table.terms))
     most = max(np.abs(values).max(), 1e-100)
     steps = BoundaryNorm(MaxNLocator(20, symmetric=True, steps=[1, 2, 5, 10]).tick_values(-most, most), TWO_SIDED.N)
-    classes = [cell_text("" if name is None else name) for name in table.classes]
-    axes, cells, below = named_grid(sheet, values, table.terms, classes, pitch, cmap=TWO_SIDED, norm=steps)
+    classes = [subject.class_name(index or 0, 200)[1:-1] for index in table.classes]
+    axes, cells, below = named_grid(sheet, values, table.terms, classes, pitch, table.among, cmap=TWO_SIDED, norm=steps)
     axes.set_xlabel("Class")
-    bar = colour_bar(sheet, cells, min(pitch * len(values), 4.2), what)
+    bar = colour_bar(sheet, cells, min(pitch * len(values), 4.2), _quantity(subject, table))
     ticks.numbers(bar.ax.yaxis)
     return below
 
@@ -245,17 +258,15 @@ def penalty_path(subject: Subject, options: Options) -> bytes:
 
 
 def _paths(sheet: Sheet, axes: Axes, subject: Subject, paths: Paths) -> str:
+    assert subject.state.scorer is not None
     several = subject.family.score_per_class
     penalties = paths.penalties.clip(1e-100, 1e100)
     axes.axhline(0, **LEVEL)
-    for values in paths.coefficients[len(SERIES) :]:
-        axes.plot(penalties, values, color=PALE, linewidth=0.9)
+    names = labels(paths.terms, 34, among=subject.state.scorer.design.names)
     named = zip(paths.terms, paths.scores, paths.coefficients, SERIES, strict=False)
     for term, score, values, (colour, marker) in named:
         (line,) = axes.plot(penalties, values, color=colour, linewidth=1.6, marker=marker, ms=4.5, markevery=3)
-        sheet.key(label(term, 26) + (f", {subject.class_name(score, 12)}" if several else ""), line)
-    if len(paths.terms) > len(SERIES):
-        sheet.key(f"The next {len(paths.terms) - len(SERIES)}", color=PALE, linewidth=0.9)
+        sheet.key(names[term] + (f", {subject.class_name(score, 18)}" if several else ""), line)
     axes.set_ylabel("Coefficient")
     ticks.numbers(axes.yaxis)
     return " The coefficients are those of the first fold, and a number's is for one standard deviation."

@@ -5,7 +5,7 @@ from matplotlib.patches import Patch
 
 from betahat.plots import ticks
 from betahat.plots.sheet import Sheet
-from betahat.plots.style import BLUE, GREY, INK, LEVEL, MUTED, RISING, SERIES, SETTING, marks
+from betahat.plots.style import BLUE, GREY, INK, LEVEL, MUTED, ORDERED, SERIES, SETTING, marks
 from betahat.plots.subject import Subject
 from betahat.rounding import datum, decimals, interval
 from betahat_models.core.declared import Options
@@ -14,7 +14,6 @@ from betahat_models.plot_data.groups import grade_shares, survival_curves
 
 _RISK_GROUPS = 4
 _GRADE_GROUPS = 10
-_MOST_NAMED = 12
 _LARGEST = 1e150
 
 
@@ -84,11 +83,11 @@ def grades(subject: Subject, options: Options) -> bytes:
     ranks = np.arange(1, len(predicted) + 1)
     axes = sheet.panel(3.4)
     tops = predicted.cumsum(axis=1)
-    for grade, colour in enumerate(RISING(np.linspace(0.12, 0.72, count))):
+    for grade, colour in enumerate(ORDERED(np.linspace(0, 0.8, count))):
         shares = predicted[:, grade]
         axes.bar(ranks, shares, 0.86, tops[:, grade] - shares, color=colour, edgecolor="white", linewidth=0.8)
-        if count <= _MOST_NAMED or grade in (0, count - 1):
-            sheet.key(subject.class_name(grade, 18), Patch(color=colour))
+        if count <= len(SERIES) or grade in (0, count - 1):
+            sheet.key(subject.class_name(grade, 24), Patch(color=colour))
     cuts = observed.cumsum(axis=1)[:, :-1]
     # Each cut has its own place across a bar, so that a dot can be told from those of its neighbours.
     across = ranks[:, None] + 0.6 * ((np.arange(count - 1) + 0.5) / (count - 1) - 0.5)

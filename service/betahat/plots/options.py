@@ -21,7 +21,7 @@ class CoefficientOptions(ClassOptions):
 
 
 @dataclass(frozen=True)
-class SliceOptions(Options):
+class SliceOptions(ClassOptions):
     others: Literal["follow", "median"] | None = option(
         None, "For `feature` and `boundary`, whether the other numbers move along as in training, or stay put."
     )

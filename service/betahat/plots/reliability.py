@@ -8,16 +8,16 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from betahat.errors import ConflictError
 from betahat.plots import ticks
+from betahat.plots.names import label
 from betahat.plots.sheet import LEFT, RIGHT, Sheet
 from betahat.plots.style import BLUE, DOTS, GREY, GUIDE, LEVEL, MUTED, ORANGE, SERIES, marks, styled
 from betahat.plots.subject import Subject
-from betahat.plots.wording import SOURCES, class_names, label
+from betahat.plots.wording import SOURCES, class_names
 from betahat.rounding import ece_places, ece_words, figure, percent
 from betahat_models.core.arrays import Floats
 from betahat_models.core.errors import counted
 from betahat_models.evaluation.measuring import stored_calibration
 from betahat_models.options import MonitorOptions, StoredCalibrationOptions
-from betahat_models.tables import cell_text
 
 _SIDE = RIGHT - LEFT
 """The main panel is square, so that the diagonal is at 45 degrees."""
@@ -74,11 +74,8 @@ def _series(report: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
     if report["kind"] != "classwise" or len(classes) > len(SERIES):
         name = "Bins of every class" if report["kind"] == "classwise" else "Bins"
         return {name + ", with 95% limits" * (len(filled) <= _MOST_BARS): filled}
-    # Trailing spaces keep apart two names that were cut short.
-    return {
-        label(cell_text(name), 18) + " " * index: [entry for entry in filled if entry["class"] == name]
-        for index, name in enumerate(classes)
-    }
+    names = zip(class_names(report, 24), classes, strict=True)
+    return {name: [entry for entry in filled if entry["class"] == each] for name, each in names}
 
 
 def _points(axes: Axes, entries: list[dict[str, Any]], along: str, colour: str, marker: str, bars: bool) -> None:

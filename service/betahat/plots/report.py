@@ -10,9 +10,11 @@ from betahat import __version__
 from betahat.errors import ConflictError
 from betahat.plots.blocks import MOST_ROWS, Block, Facts, Paragraph, pictures, template
 from betahat.plots.catalogue import PLOTS
+from betahat.plots.names import label, labels
+from betahat.plots.references import references_in_words
 from betahat.plots.subject import Subject
 from betahat.plots.tables import Table, calibration_tables, coefficient_tables, further_tables, repair_table
-from betahat.plots.wording import METRICS, PAIRED, class_names, label, quoted, settings
+from betahat.plots.wording import METRICS, PAIRED, class_names, settings
 from betahat.rounding import (
     datum,
     decimals,
@@ -75,7 +77,7 @@ def page_of(subject: Subject, created_at: str, sha256: str) -> str:
         "Data": data(subject),
         "Options": options(subject),
         "Coefficients": coefficients(subject),
-        "Tests and checks": further_tables(subject.state.report, MOST_ROWS),
+        "Tests and checks": further_tables(subject.report, MOST_ROWS),
         "Effects of features": effects(subject),
         "Validation": validation(subject),
         "Calibration": calibration(subject),
@@ -101,7 +103,7 @@ def in_a_line(subject: Subject) -> str:
     report = subject.state.report
     outcome = subject.state.outcome
     rows = counted(report["row_count"], "row")
-    target = quoted(outcome.name or "y", 60)
+    target = f"“{label(outcome.name or 'y', 120)}”"
     if subject.state.scorer is None:
         return f"A calibrator of another model's probabilities of {len(outcome.classes)} classes, from {rows}."
     kind = outcome.family.title + " with a hidden layer" * (report["network"] is not None)
@@ -138,7 +140,11 @@ def data(subject: Subject) -> Iterator[Block]:
     rows = []
     for index, feature in islice(subject.features.items(), MOST_ROWS):
         is_number = feature.type in ("number", "date")
-        row = {"Feature": feature.name, "Type": feature.type, "Values" + " in training" * is_fitted: _values(feature)}
+        row = {
+            "Feature": subject.feature_name(index, 200),
+            "Type": feature.type,
+            "Values" + " in training" * is_fitted: _values(feature),
+        }
         row["Gaps"] = "yes" if feature.has_gaps or (feature.is_stated and feature.takes_gaps) else "no"
         is_filled = is_number and feature.takes_gaps
         row["Median" if is_fitted else "Fill"] = _value(feature, design.fill[index]) if is_filled else ""
@@ -170,7 +176,9 @@ def _value(feature: Feature, value: float) -> str:
 
 def _values(feature: Feature) -> str:
     if feature.type == "text":
-        return _first(feature.levels, _LISTED_LEVELS, lambda level: label(level, 30))
+        return _first(
+            feature.levels, _LISTED_LEVELS, labels(feature.levels[:_LISTED_LEVELS], 30, feature.levels).__getitem__
+        )
     if feature.type == "free_text":
         return f"{len(feature.levels):,} words and pairs of words"
     if feature.type == "boolean":
@@ -210,12 +218,17 @@ def options(subject: Subject) -> Iterator[Block]:
 
 def _option(value: Any) -> str:
     if isinstance(value, list):
-        return _first(value, _LISTED_CLASSES, _option)
-    return label(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 100)
+        names = labels(map(_option_text, value[:_LISTED_CLASSES]), 100)
+        return _first(value, _LISTED_CLASSES, lambda item: names[_option_text(item)])
+    return label(_option_text(value), 100)
+
+
+def _option_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def coefficients(subject: Subject) -> Iterator[Block]:
-    report = subject.state.report
+    report = subject.report
     if subject.state.scorer is None:
         return
     fit = fit_of(report)
@@ -235,9 +248,9 @@ def coefficients(subject: Subject) -> Iterator[Block]:
     else:
         about += f" P-values and {percent(fit['coverage'])} intervals are from {_TESTS[fit['test']]}"
         about += f". The standard errors are {errors}." if (errors := errors_in_words(report)) else "."
-    if (reference := report["reference_class"]) is not None:
-        about += f" Each class is measured against {quoted(reference)}."
     yield Paragraph(about)
+    if words := references_in_words(report):
+        yield Paragraph(words)
     if (repair := repair_in_words(report)) is not None:
         yield Paragraph(repair)
     yield from pictures(subject, "coefficients")
@@ -373,8 +386,9 @@ def validation(subject: Subject) -> Iterator[Block]:
             rows.append(row("95% interval of the AUC", "auc_interval", lambda ends: span(ends, decimals)))
     yield Table("Metrics", rows)
     classes = judged.get("by_class") or []
+    names = labels((cell_text(entry["class"]) for entry in classes[:MOST_ROWS]), 200)
     rows = [
-        {"Class": label(cell_text(entry["class"]), 200), "Rows": figure(entry["support"])}
+        {"Class": names[cell_text(entry["class"])], "Rows": figure(entry["support"])}
         | {"Precision": rate(entry["precision"]), "Recall": rate(entry["recall"]), "F1": decimals(entry["f1"])}
         for entry in classes[:MOST_ROWS]
     ]

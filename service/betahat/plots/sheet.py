@@ -17,8 +17,8 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.lines import Line2D
 
+from betahat.plots.names import fitting_labels, label
 from betahat.plots.style import INK, MUTED, Style
-from betahat.plots.wording import label, shortened
 from betahat_models.core.arrays import Floats
 
 WIDTH, LEFT, RIGHT, MARGIN = 6.4, 0.95, 6.15, 0.2
@@ -55,9 +55,9 @@ class Sheet:
         above.tick_params(labelbottom=False)
         return self.panel(height, top, sharex=above)
 
-    def row_panel(self, names: Sequence[str], pitch: float, right: float = RIGHT) -> Axes:
+    def row_panel(self, names: Sequence[str], pitch: float, right: float = RIGHT, among: Sequence[str] = ()) -> Axes:
         """Add a panel with a row for each name, the first at the top."""
-        shown = [fitted(name, 2.1, 9) for name in names]
+        shown = fitted_apart(names, 2.5, 9, among)
         left = MARGIN + 0.12 + max(0.5, *(width_of(name, 9) for name in shown))
         axes = self.panel(max(pitch * (len(names) + 0.2), 1.0), 0, left, right)
         axes.set_yticks(range(len(names)), shown, color=INK)
@@ -68,11 +68,11 @@ class Sheet:
 
     def key(self, name: str, handle: Artist | None = None, **line: Any) -> None:
         """Add an entry to the legend: for this handle, or for a line of this style."""
-        self._keys.append((fitted(name, 3.2, _SMALL), Line2D([], [], **line) if handle is None else handle))
+        self._keys.append((fitted(name, _TEXT - _HANDLE, _SMALL), Line2D([], [], **line) if handle is None else handle))
 
     def svg(self, title: str, figures: Sequence[str], note: str = "", lead: str = "", below: float = 0.58) -> bytes:
         """Lay the sheet out. `figures` and `lead` go under the title, and `below` is the room under the panels."""
-        down = self._write(0.16, [fitted(title, _TEXT, 13, bold=True)], 0.28, size=13, weight="bold")
+        down = self._write(0.16, _wrapped(title, 13 * _BOLD), 0.28, size=13, weight="bold")
         down = self._write(down, _flowed(figures, "  ·  ", 9), 0.18, size=9, color=MUTED) + 0.04
         down = self._write(down, _wrapped(lead, 9), 0.18, size=9) + 0.04
         corners, down = self._key_corners(down)
@@ -138,29 +138,40 @@ def _align_labels(stacked: list[Axes]) -> None:
 
 
 def named_grid(
-    sheet: Sheet, values: Floats, rows: Sequence[str], columns: Sequence[str], pitch: float, **colours: Any
+    sheet: Sheet,
+    values: Floats,
+    rows: Sequence[str],
+    columns: Sequence[str],
+    pitch: float,
+    among: Sequence[str] = (),
+    **colours: Any,
 ) -> tuple[Axes, ScalarMappable, float]:
     """Draw a table of coloured cells. Return the panel, its cells, and the room that it needs below."""
     size = 9 if min(pitch, 3.2 / len(columns)) >= _LINE else 7
-    names = [fitted(name, 1.6, size) for name in rows]
+    names = fitted_apart(rows, 2.0, size, among)
     left = MARGIN + 0.35 + max(0.4, *(width_of(name, size) for name in names))
     axes = sheet.panel(pitch * len(rows), 0, left, BESIDE_BAR)
     cells = axes.pcolormesh(values, edgecolors="white", linewidth=1.5 if pitch > 0.3 else 0.4, **colours)
     axes.set_yticks([index + 0.5 for index in range(len(rows))], names, size=size, color=INK)
-    room = (BESIDE_BAR - left) / len(columns) - 0.06
-    flat = room > 1 or all(width_of(name[:50], size) <= room for name in columns)
-    names = [fitted(name, room if flat else 1.3, size) for name in columns]
-    slant: Style = {} if flat else {"rotation": 90, "rotation_mode": "anchor", "ha": "right", "va": "center"}
-    axes.set_xticks([index + 0.5 for index in range(len(columns))], names, size=size, color=INK, **slant)
+    below = name_columns(axes, columns, BESIDE_BAR - left, size, first=0.5)
     axes.set_ylim(len(rows), 0)
     axes.grid(False)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    below = 0.14 + (_LINE if flat else max(width_of(name, size) for name in names))
     # Matplotlib would place these by its own measure of the names, which misses the letters that its font lacks.
     axes.xaxis.set_label_coords(0.5, -below / (pitch * len(rows)))
     axes.yaxis.set_label_coords((MARGIN + 0.15 - left) / (BESIDE_BAR - left), 0.5)
     return axes, cells, below + 0.32
+
+
+def name_columns(axes: Axes, columns: Sequence[str], width: float, size: float, first: float = 0) -> float:
+    """Write names under a panel of this width, upright if they lack room. Return the height that they take."""
+    room = width / len(columns) - 0.06
+    flat = room > 1.2 or all(width_of(name[:50], size) <= room for name in columns)
+    names = fitted_apart(columns, room if flat else 1.5, size)
+    slant: Style = {} if flat else {"rotation": 90, "rotation_mode": "anchor", "ha": "right", "va": "center"}
+    axes.set_xticks([first + index for index in range(len(columns))], names, size=size, color=INK, **slant)
+    return 0.14 + (_LINE if flat else max(width_of(name, size) for name in names))
 
 
 def colour_bar(sheet: Sheet, colours: ScalarMappable, height: float, name: str) -> Colorbar:
@@ -184,15 +195,20 @@ def _ems(letter: str) -> float:
     return font.load_char(ord(letter)).linearHoriAdvance / 65536 / 100
 
 
-def width_of(text: str, size: float, bold: bool = False) -> float:
-    return sum(map(_ems, text)) * size / 72 * (_BOLD if bold else 1)
+def width_of(text: str, size: float) -> float:
+    return sum(map(_ems, text)) * size / 72
 
 
-def fitted(text: object, width: float, size: float = 10, bold: bool = False) -> str:
+def fitted(text: object, width: float, size: float = 10) -> str:
     whole = shown = label(text, _LONGEST)
-    while len(shown) > 1 and (wide := width_of(shown, size, bold)) > width:
-        shown = shortened(whole, max(min(int(len(shown) * width / wide) + 1, len(shown) - 1), 1))
+    while len(shown) > 1 and (wide := width_of(shown, size)) > width:
+        shown = label(whole, max(min(int(len(shown) * width / wide) + 1, len(shown) - 1), 1))
     return shown
+
+
+def fitted_apart(names: Sequence[str], width: float, size: float, among: Sequence[str] = ()) -> list[str]:
+    short = fitting_labels(names, lambda text: width_of(text, size) <= width, among)
+    return [short[name] for name in names]
 
 
 def _wrapped(text: str, size: float) -> list[str]:

@@ -1,7 +1,7 @@
-"""One look for every figure, in Okabe and Ito's colours, which colour-blind readers can tell apart."""
+"""One look for every figure, in colours that colour-blind readers can tell apart."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -16,10 +16,18 @@ Style: TypeAlias = dict[str, Any]
 
 BLUE, ORANGE, GREY, INK = "#0072B2", "#D55E00", "#8A8F98", "#22262B"
 MUTED, PALE = "#565C66", "#C9CDD3"
-SERIES = ((BLUE, "o"), (ORANGE, "s"), ("#009E73", "^"), ("#CC79A7", "D"), ("#E69F00", "v"), ("#56B4E9", "P"))
-"""A colour and a marker for each of a few classes."""
+_COLOURS = (
+    BLUE, ORANGE, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#663311", "#DDBB77",
+    "#223399", "#552266", "#DD0044", "#7755DD", "#993366", "#8899FF", "#88CC99", "#557744",
+)  # fmt: skip
+"""Six of Okabe and Ito's. Each later one is the farthest from those before, to all colour-blind readers too."""
+SERIES = tuple(zip(_COLOURS, "os^DvPX<>p*hdH8o", strict=True))
+"""A colour and a marker for each of the classes, levels or terms that one figure can name."""
+DASHES = ("-", (0, (5, 1.5)), (0, (1.5, 1)), (0, (5, 1, 1.5, 1)), (0, (3, 2.5)), (0, (8, 1.5)))
 RISING = LinearSegmentedColormap.from_list("rising", ["#F5F9FC", "#8CC4E8", BLUE, "#00446B"])
 WARMING = LinearSegmentedColormap.from_list("warming", ["#FDF8F3", "#F3BE94", ORANGE, "#7A3600"])
+ORDERED = matplotlib.colormaps["viridis_r"]
+"""For grades, whose neighbours differ in both lightness and hue."""
 TWO_SIDED = LinearSegmentedColormap.from_list("two-sided", ["#62A8D3", "#BFDCEE", "#FAFAF8", "#F8D5B8", "#EA9C62"])
 GUIDE: Style = {"color": GREY, "linestyle": "--", "linewidth": 1}
 """Of a line that is there to be compared with."""
@@ -69,6 +77,11 @@ def marks(colour: str, marker: str = "o", size: float = 6, **changes: Any) -> St
     """Return the style of points with no line between them."""
     style = {"color": colour, "marker": marker, "ms": size, "mec": "white", "mew": 0.6, "ls": "none", "zorder": 4}
     return style | changes
+
+
+def class_styles(shown: Sequence[int], count: int) -> dict[int, tuple[str, str]]:
+    """Give a colour and a marker to some of `count` classes. Where all can have one, it is the same in every figure."""
+    return {index: SERIES[index if count <= len(SERIES) else place] for place, index in enumerate(shown)}
 
 
 def outlined(axes: Axes, heights: Floats, edges: Floats, colour: str, alpha: float = 0.25) -> None:

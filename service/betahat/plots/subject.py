@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from betahat.plots.wording import class_names, label
+from betahat.plots.names import label, labels
+from betahat.plots.wording import class_names
 from betahat_models.core.container import listed_array, require
+from betahat_models.core.declared import conflict
 from betahat_models.core.documents import plain
 from betahat_models.core.errors import Limits, OptionError, counted, quote, suggestion
 from betahat_models.families.family import Family
@@ -14,8 +16,9 @@ from betahat_models.model.predictor import ModelState
 from betahat_models.options import AdjustOptions, MonitorOptions
 from betahat_models.plot_data.content import Scores, Summaries, read_summaries, write_summaries
 from betahat_models.schema.features import Feature
+from betahat_models.schema.outcome import class_index
 from betahat_models.schema.roles import Offset
-from betahat_models.tables import fold
+from betahat_models.tables import Cell, fold
 
 REFIT = "This version was stored without summaries of its training rows; fit it again"
 _SOURCES = {
@@ -33,9 +36,27 @@ class Subject:
     limits: Limits
     has_outcomes: Callable[[], bool]
     monitor: Callable[[MonitorOptions], dict[str, Any]]
+    picked: int | None = None
+    """The one class that was asked for, if one was."""
+
+    def of_class(self, wanted: Cell | None) -> "Subject":
+        if wanted is None:
+            return self
+        if not (classes := self.state.outcome.classes):
+            raise conflict(f"this {self.family.name} model has no classes; leave out positive_class")
+        return replace(self, picked=class_index(classes, wanted, "positive_class"))
+
+    @property
+    def focus(self) -> int | None:
+        """The class whose probability is drawn, unless there are several or none."""
+        return self.state.outcome.positive if self.picked is None else self.picked
 
     def title(self, what: str) -> str:
         return f"{what} of {label(self.model, 30)}:{self.version}"
+
+    @property
+    def report(self) -> dict[str, Any]:
+        return self.state.report | {"reference_levels": self.state.reference_levels}
 
     @property
     def family(self) -> Family:
@@ -105,6 +126,10 @@ class Subject:
 
     def class_name(self, index: int, longest: int = 30) -> str:
         return class_names(self.state.report, longest)[index]
+
+    def feature_name(self, index: int, longest: int = 40) -> str:
+        name = self.features[index].name
+        return labels([name], longest, among=(each.name for each in self.features.values()))[name]
 
     @property
     def target(self) -> str:

@@ -1,21 +1,24 @@
 """A report's tables as rounded text, which the printable report, the console and the terminal all show."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any, TypeAlias
 
-from betahat.plots.wording import METRICS, class_names, label
-from betahat.rounding import decimals, figure, interval, p_value, percent, rate, ratio, ratio_interval, span
+from betahat.plots.names import labels
+from betahat.plots.references import effect_origins, reference_class, reference_terms
+from betahat.plots.wording import METRICS, class_names
+from betahat.rounding import decimals, ece_words, figure, interval, p_value, percent, rate, ratio, ratio_interval, span
 from betahat_models.core.errors import counted
 from betahat_models.evaluation.summary import fit_of
 from betahat_models.tables import cell_text
 
 Document: TypeAlias = Mapping[str, Any]
 
-_LONGEST_NAME = 200
+_SHORT_NAME, _LONGEST_NAME = 30, 200
 _SHARES = ("ece", "accuracy")
+_RATIOS = {"observed_over_expected": "Observed over expected", "slope": "Calibration slope"}
 _ASSUMPTIONS = {
     "proportional_odds": "The model gives a feature one odds ratio at every cut.",
     "proportional_hazards": "The model gives a feature one hazard ratio at all times.",
@@ -32,6 +35,10 @@ class Table:
     left_out: int = 0
     about: str = ""
 
+    @property
+    def has_long_names(self) -> bool:
+        return any(len(next(iter(row.values()))) > _SHORT_NAME for row in self.rows)
+
 
 def coefficient_tables(report: Document, most: int, deviations: Mapping[str, float] | None = None) -> Iterator[Table]:
     """Make a table for each score. `deviations` adds the coefficients of those terms for one standard deviation."""
@@ -39,11 +46,13 @@ def coefficient_tables(report: Document, most: int, deviations: Mapping[str, flo
     entries = [entry for entry in report["coefficients"] if reference is None or entry["class"] != reference]
     is_tested = fit_of(report)["test"] is not None
     ratios = dict.fromkeys(name for entry in entries[:most] for name in entry if name.endswith("_ratio"))
+    references = reference_terms(report)
+    terms = labels([*(entry["term"] for entry in entries[:most]), *islice(references.values(), most)], _LONGEST_NAME)
 
     def row(entry: Document) -> dict[str, str]:
         term, estimate = entry["term"], entry["estimate"]
         cells = {
-            "Term": label(term, _LONGEST_NAME),
+            "Term": terms[term],
             "Estimate": "dropped" if entry.get("dropped") else figure(estimate, 4),
         }
         if deviations:
@@ -56,11 +65,21 @@ def coefficient_tables(report: Document, most: int, deviations: Mapping[str, flo
                 cells["Its interval"] = ratio_interval(entry.get(f"{name}_interval"))
         return cells
 
+    def with_references(group: Iterable[Document]) -> Iterator[dict[str, str]]:
+        for entry in group:
+            cells = row(entry)
+            if (term := references.get(entry["term"])) is not None:
+                yield dict.fromkeys(cells, "") | {"Term": terms[term], "Estimate": "reference"}
+            if term != entry["term"]:
+                yield cells
+
     names = dict(zip(map(cell_text, report["classes"] or ()), class_names(report, 60), strict=True))
     for name, group in groupby(entries[:most], key=lambda entry: entry["class"]):
-        rows = list(map(row, group))
+        rows = list(with_references(group))
         is_last = len(entries) > most and name == entries[most - 1]["class"]
         caption = "All coefficients" if name is None else f"Coefficients for {names.get(cell_text(name), name)}"
+        if name is not None and (against := reference_class(report)) is not None:
+            caption += f" against {against}"
         yield Table(caption, rows, left_out=(len(entries) - most) * is_last)
 
 
@@ -94,9 +113,11 @@ def _table(
 ) -> Table:
     """Make a row of each entry, which is named by its `key`, and by its class if they have several."""
     by_class = len({repr(entry.get("class")) for entry in entries}) > 1
+    names = labels((entry[key] for entry in entries[:most]), _LONGEST_NAME)
+    classes = labels((cell_text(entry.get("class", "")) for entry in entries[:most]), 60)
     rows = [
-        {_heading(key): label(entry[key], _LONGEST_NAME)}
-        | ({"Class": label(cell_text(entry.get("class", "")), 60)} if by_class else {})
+        {_heading(key): names[entry[key]]}
+        | ({"Class": classes[cell_text(entry.get("class", ""))]} if by_class else {})
         | cells(entry)
         for entry in entries[:most]
     ]
@@ -137,7 +158,8 @@ def _effects(report: Document, most: int) -> Table:
         what = f"the probability of {class_names(report)[classes.index(report['positive_class'])]}"
     elif classes:
         what = "each class's probability"
-    about = f"The mean change in {what}, for one unit of a number or from the first level."
+    about = f"The mean change in {what}, for one unit of a number"
+    about += f", or for a level against {origins}." if (origins := effect_origins(report)) else "."
     return _table("Average marginal effects", about, entries, "term", cells, most)
 
 
@@ -218,6 +240,32 @@ def _change(name: str, change: float | None) -> str:
     return f"{figure(100 * change, 2, signed=True)} points"
 
 
+def measured_figures(measured: Document) -> list[tuple[str, str]]:
+    """Name and round the figures of an answer of /calibration or /evaluate, or of one of its subgroups."""
+    calibration = measured.get("calibration") or measured
+    figures = [("Calibration error", ece_words(calibration)[0])] if "ece" in calibration else []
+    figures += [
+        (each.title, each.shown(measured[name])) for name, each in METRICS.items() if name in measured and name != "ece"
+    ]
+    figures += [(words, decimals(measured[name], 2)) for name, words in _RATIOS.items() if name in measured]
+    held = measured.get("coverage", ())
+    return figures + [(f"Inside the {percent(level['nominal'])} interval", rate(level["observed"])) for level in held]
+
+
+def segment_tables(measured: Document, most: int) -> list[Table]:
+    """Make a table of the subgroups of such an answer, if it has any."""
+    groups = measured.get("subgroups") or []
+    texts = ["(missing)" if group["group"] is None else cell_text(group["group"]) for group in groups[:most]]
+    names = labels(texts, _LONGEST_NAME)
+    headings = dict.fromkeys((name for name, _ in measured_figures(measured)), "")
+    rows = []
+    for text, group in zip(texts, groups, strict=False):
+        verdict = {"Verdict": group["verdict"].partition(": ")[0]} if "verdict" in group else {}
+        figures = {name: value for name, value in measured_figures(group) if name in headings}
+        rows.append({"Segment": names[text], **verdict, "Rows": figure(group["row_count"])} | headings | figures)
+    return [Table("By segment", rows, 1 + ("verdict" in measured), len(groups) - len(rows))] if rows else []
+
+
 def calibration_tables(calibration: Document, most: int) -> list[Table]:
     """Make those that only some families have: of totals by tenths, and of each cut between grades."""
     tenths = [
@@ -227,8 +275,9 @@ def calibration_tables(calibration: Document, most: int) -> list[Table]:
         | {"95% limits": interval(tenth["observed_over_expected_interval"])}
         for tenth in (calibration.get("tenths") or [])[:most]
     ]
+    grades = labels((cell_text(cut["class"]) for cut in calibration.get("cuts") or []), 60)
     cuts = [
-        {"At most": label(cell_text(cut["class"]), 60), "Predicted": rate(cut["predicted"])}
+        {"At most": grades[cell_text(cut["class"])], "Predicted": rate(cut["predicted"])}
         | {"Observed": rate(cut["observed"]), "ECE": rate(cut["ece"]), "95% interval": span(cut["ece_interval"], rate)}
         | {"P-value": p_value(cut["p_value"])}
         for cut in (calibration.get("cuts") or [])[:most]

@@ -1,13 +1,12 @@
 """Names, classes and metrics as people read them, in plots, the report, the console and the terminal."""
 
-import re
-import unicodedata
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from betahat.plots.names import labels
 from betahat.rounding import datum, decimals, figure, rate
-from betahat_models.tables import Cell, cell_text
+from betahat_models.tables import cell_text
 
 
 class Metric(NamedTuple):
@@ -50,15 +49,13 @@ SOURCES = {
 PAIRED = {"event": "events", "trials": "trials"}
 """The options that name a column which goes with the target, and what that holds."""
 _SETTINGS = {"link": "Link", "tweedie_power": "Tweedie power", "horizon": "Horizon"}
-_SPACE = re.compile(r"\r\n|\s")
-"""Any kind, such as the line break in a spreadsheet's heading."""
-_JOINERS = "\u200c\u200d"
-"""Unprintable, but part of the spelling of Persian and of Indian scripts."""
 
 
 def class_names(document: Mapping[str, Any], longest: int = 30) -> list[str]:
     """Name the classes of a report or an answer. Where false and true stand for an event, say which."""
-    names = [quoted(name, longest) for name in document["classes"] or ()]
+    texts = list(map(cell_text, document["classes"] or ()))
+    short = labels(texts, longest)
+    names = [f"“{short[text]}”" for text in texts]
     if len(names) != 2:
         return names
     if (above := document.get("above")) is not None:
@@ -72,24 +69,3 @@ def settings(report: Mapping[str, Any]) -> list[tuple[str, str]]:
     """List what sets a model apart from others of its family."""
     given = {words: report[name] for name, words in _SETTINGS.items() if report.get(name) is not None}
     return [(words, value if isinstance(value, str) else datum(value, 6)) for words, value in given.items()]
-
-
-def label(text: object, longest: int = 40) -> str:
-    """A user's text, without the control characters that XML forbids or that turn the text around it."""
-    shown = _SPACE.sub(" ", shortened(str(text), longest))
-    return "".join(letter if letter.isprintable() or letter in _JOINERS else "?" for letter in shown)
-
-
-def shortened(text: str, longest: int) -> str:
-    """Cut a text to a length. Long names often differ only at the end, so it is the middle that goes."""
-    if len(text) <= longest:
-        return text
-    tail = (longest - 1) * 2 // 5
-    return f"{text[: longest - 1 - tail]}…{text[len(text) - tail :]}"
-
-
-def quoted(cell: Cell, longest: int = 30) -> str:
-    """A cell in quotation marks. `longest` is in Latin letters, of which a Chinese character is as wide as two."""
-    text = cell_text(cell)
-    wide = any(unicodedata.east_asian_width(letter) in "WF" for letter in text[:longest])
-    return f"“{label(text, longest * 3 // 5 if wide else longest)}”"

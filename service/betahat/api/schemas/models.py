@@ -301,6 +301,9 @@ class StoredReport(Answer):
 
 class ModelReport(StoredReport, Named):
     created_at: str
+    reference_levels: dict[str, str] | None = Field(
+        None, description="The level or bin that each feature's others are measured against. A penalised fit has none."
+    )
 
 
 class ClassifierGroupMetrics(ClassifierMetrics):
