@@ -8,13 +8,17 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from betahat.api.problems import ProblemError, problem_of, routing_problem
 from betahat.console.pages import (
+    artifacts,
+    checking,
     comparing,
     deleting,
     equations,
+    exporting,
     fitting,
     home,
     models,
     monitoring,
+    plots,
     predicting,
     trying,
     versions,
@@ -23,6 +27,10 @@ from betahat.console.visit import Visit
 from betahat.errors import ForbiddenError
 from betahat_models.core.errors import BetahatError
 
+_PAGES = (
+    home, equations, artifacts, fitting, models, plots, exporting, versions, deleting, trying, predicting, checking,
+    monitoring, comparing,
+)  # fmt: skip
 _HEADERS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -40,7 +48,7 @@ def create_console(service: FastAPI, routes: ASGIApp) -> ASGIApp:
     console = FastAPI(openapi_url=None, redirect_slashes=False, dependencies=[Depends(_check_origin)])
     console.state.service_app = service
     console.state.routes = routes
-    for pages in (home, equations, fitting, models, versions, deleting, trying, predicting, monitoring, comparing):
+    for pages in _PAGES:
         console.include_router(pages.router)
     for kind in (BetahatError, ProblemError, ClientDisconnect, HTTPException, Exception):
         console.add_exception_handler(kind, _show_problem)

@@ -1,19 +1,16 @@
-"""A version's overview, plots, scorecard and exports."""
+"""A version's overview and scorecard, and the heading of all its pages."""
 
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Response
 
 from betahat.api.problems import ProblemError
-from betahat.api.schemas.queries import SqlDialect
 from betahat.console.rendering import reference
-from betahat.console.visit import ApiCall, Visit, VisitDep, as_offered
+from betahat.console.visit import ApiCall, Visit, VisitDep
 from betahat_models.options import FitOptions, RecalibrateOptions, ScaleOptions
 
 router = APIRouter(prefix="/console/models/{ref}")
 
-_DOWNLOADS = {"onnx": "onnx", "joblib": "joblib", "sql": "sql", "json": "json", "artifact": "betahat.zip"}
-_SQL = {"dialect": "postgres", "table": "rows"}
 _RELAYED = ("content-type", "content-disposition", "content-security-policy")
 
 _MOST_BINS = 1_000
@@ -77,21 +74,6 @@ def _making(visit: Visit, report: dict[str, Any]) -> str | None:
     return visit.curl(call, "labelled.csv" if is_sent else None)
 
 
-@router.get("/plots")
-async def plots(visit: VisitDep, shown: Heading) -> Response:
-    listing = await visit.get("/models/{ref}/plots", ref=shown["ref"])
-    query = visit.request.query_params
-    pair = _chosen(query.getlist("features"), listing["number_features"])
-    feature = next(iter(_chosen(query.getlist("feature"), listing["features"])), None)
-    curl = visit.curl(ApiCall("GET /models/{ref}/plots", {"ref": shown["ref"]}))
-    chosen = {"feature": {"feature": feature}, "boundary": {"features": pair if len(pair) == 2 else []}}
-    return await visit.page("plots.html", **shown, listing=listing, chosen=chosen, curl=curl)
-
-
-def _chosen(sent: list[str], names: list[str]) -> list[str]:
-    return [name for name in dict.fromkeys(as_offered(text, names) for text in sent[:2]) if name in names]
-
-
 @router.get("/scorecard")
 async def scorecard(visit: VisitDep, shown: Heading) -> Response:
     scale = _scale(visit)
@@ -100,55 +82,23 @@ async def scorecard(visit: VisitDep, shown: Heading) -> Response:
         card, problem = await visit.document(call), None
     except ProblemError as refusal:
         card, problem = None, refusal.report
-    page = {"card": card, "scale": scale, "most_rows": _MOST_BINS, "curl": visit.curl(call)}
+    options = chosen_options(shown["report"])
+    can_refit = card is None and "dataset" in options and shown["report"]["provenance"]["operation"] == "fit"
+    dataset = options["dataset"] if can_refit and await visit.has("/datasets/{id}", id=options["dataset"]) else None
+    page = {"card": card, "dataset": dataset, "scale": scale, "most_rows": _MOST_BINS, "curl": visit.curl(call)}
     return await visit.page("scorecard.html", problem, **shown, **page)
 
 
 @router.get("/scorecard.csv")
 async def scorecard_file(visit: VisitDep, ref: str) -> Response:
-    return await _relayed(
-        visit, ApiCall("GET /models/{ref}/scorecard", {"ref": ref}, _scale(visit) | {"format": "csv"})
-    )
+    return await relayed(visit, ApiCall("GET /models/{ref}/scorecard", {"ref": ref}, _scale(visit) | {"format": "csv"}))
 
 
 def _scale(visit: Visit) -> dict[str, str]:
     return {name: text for name in ScaleOptions.annotations() if (text := visit.request.query_params.get(name))}
 
 
-@router.get("/export")
-async def exports(visit: VisitDep, shown: Heading) -> Response:
-    stem = shown["ref"].replace(":", "-")
-    commands = {
-        kind: visit.curl(_download_of(visit, shown["ref"], kind), output=f"{stem}.{suffix}")
-        for kind, suffix in _DOWNLOADS.items()
-    }
-    return await visit.page("export.html", **shown, commands=commands, dialects=get_args(SqlDialect))
-
-
-@router.get("/plots/{plot}.svg")
-async def plot(visit: VisitDep, ref: str, plot: str) -> Response:
-    query = {name: visit.request.query_params.getlist(name) for name in visit.request.query_params}
-    return await _relayed(visit, ApiCall("GET /models/{ref}/plots/{plot}.svg", {"ref": ref, "plot": plot}, query))
-
-
-@router.get("/report")
-async def report(visit: VisitDep, ref: str) -> Response:
-    return await _relayed(visit, ApiCall("GET /models/{ref}/report", {"ref": ref}))
-
-
-@router.get("/export/{kind}")
-async def download(visit: VisitDep, ref: str, kind: str) -> Response:
-    return await _relayed(visit, _download_of(visit, ref, kind))
-
-
-def _download_of(visit: Visit, ref: str, kind: str) -> ApiCall:
-    if kind == "artifact":
-        return ApiCall("GET /models/{ref}/artifact", {"ref": ref})
-    options = {name: visit.request.query_params.get(name) or usual for name, usual in _SQL.items() if kind == "sql"}
-    return ApiCall("GET /models/{ref}/export", {"ref": ref}, {"format": kind} | options)
-
-
-async def _relayed(visit: Visit, call: ApiCall) -> Response:
+async def relayed(visit: Visit, call: ApiCall) -> Response:
     response = await visit.call(call)
     headers = {name: value for name, value in response.headers.items() if name in _RELAYED}
     return Response(response.body, headers=headers)
