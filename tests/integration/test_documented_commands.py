@@ -79,6 +79,12 @@ PAGES = [
 ]
 
 
+@pytest.mark.parametrize("guide", GUIDES, ids=lambda guide: guide.name)
+def test_no_line_of_a_guides_commands_is_passed_over(guide):
+    blocks = [block for language, block in blocks_in(guide) if language == "sh"]
+    assert blocks and ["".join(commands_in(block)) for block in blocks] == blocks
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_documented_commands_succeed(server, examples, tmp_path, page):
     """A quotation is part of some answer. In a guide, a `json` or `text` block is from the commands just above it."""

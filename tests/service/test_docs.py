@@ -70,3 +70,9 @@ def test_every_link_leads_somewhere_and_the_readme_links_every_page():
         if path == ROOT / "README.md":
             assert pages <= {target for target, _ in targets}
     assert broken == []
+
+
+def test_no_command_saves_a_refusal_over_a_file():
+    text = "\n".join(path.read_text(encoding="utf-8") for path in [*ROOT.glob("docs/**/*.md"), *ROOT.glob("*.md")])
+    saving = re.findall(r"^(?:\$ )?curl .* (?:-o|--output|>) .*", text.replace("\\\n", ""), re.MULTILINE)
+    assert saving and [command for command in saving if " --fail " not in command] == []
