@@ -273,7 +273,8 @@ def test_folds_that_start_in_one_pass_take_fewer_and_end_at_the_same_place(monke
 
 @pytest.mark.parametrize("rows", [255, 256, 1_000])
 @pytest.mark.parametrize("scores", [1, 3, 17])
-def test_products_in_short_runs_are_those_of_all_the_rows(rows, scores):
+def test_products_in_short_runs_are_those_of_all_the_rows(rows, scores, monkeypatch):
+    monkeypatch.setattr("betahat_models.core.arrays._UNPACKED", 1_000_000)  # As on a processor with AVX-512.
     random = np.random.default_rng(0)
     X, coefficients, values = (random.normal(size=shape) for shape in [(rows, 7), (scores, 7), (rows, scores)])
     assert_allclose(scores_of(X, coefficients), np.einsum("nd,kd->nk", X, coefficients), atol=1e-12)

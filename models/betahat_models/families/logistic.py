@@ -25,7 +25,7 @@ class BinaryCrossEntropy(Loss):
 
     def evaluate(self, z: Floats, y: Floats) -> tuple[Floats, Floats]:
         # One exponential serves both, and each keeps its digits where a probability rounds to 1.
-        small = np.exp(np.copysign(z, -1.0))
+        small = np.exp(-np.abs(z))
         wrong = ~np.signbit(z) - y
         loss = wrong * z + np.log1p(small)
         wrong -= np.copysign(small / (1 + small), z)
@@ -33,7 +33,7 @@ class BinaryCrossEntropy(Loss):
 
     def curvature(self, z: Floats, y: Floats) -> Curvature:
         # p(1 − p) in a form that keeps its digits where p rounds to 1.
-        small = np.exp(np.copysign(z, -1.0))
+        small = np.exp(-np.abs(z))
         return Curvature(small / np.square(1 + small))
 
     def log_curvature_slopes(self, z: Floats) -> tuple[Floats, Floats]:

@@ -38,7 +38,7 @@ def _sum_of(part: FoldMask, by_group: Floats) -> Floats:
 def weigh_part(part: FoldMask, pair: tuple[Block, Integers]) -> Block:
     """Give the weight 0 to the rows of an encoded block that are outside a part."""
     block, folds = pair
-    return block if part is None else Block(block.terms, block.y, block.weights * part[folds + 1], block.offset)
+    return block if part is None else Block(block.terms, block.y, block.weights * part.take(folds + 1), block.offset)
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class EncodedRows:
         """Give the rows the weight 0 outside a part, so that a fold needs no copy of the data."""
         if part is None:
             return self.rows
-        return self.rows.map(lambda rows: replace(rows, weights=rows.weights * part[rows.folds + 1]))
+        return self.rows.map(lambda rows: replace(rows, weights=rows.weights * part.take(rows.folds + 1)))
 
     @lazy
     def design(self) -> Design:

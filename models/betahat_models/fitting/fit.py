@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import astuple, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -195,10 +196,11 @@ def _with_bin_totals(state: ModelState, design: Design, rows: Dataset[Rows]) -> 
 def _with_baseline(state: ModelState, fit: ScoredFit, path: dict[float, Scorer]) -> ModelState:
     """Add what the service keeps of the training rows: for drift, for plots, and to know them again."""
     training, judged = fit.training, fit.judged
-    summaries = summaries_of(state, judged.among, judged.rows, judged.scores, judged.weights, path)
+    summaries = fit.meanwhile(
+        partial(summaries_of, state, judged.among, judged.rows, judged.scores, judged.weights, path)
+    )
+    baseline = fit.meanwhile(partial(summarise, state, fit.trained.among))
     keys = training.blocks.map(lambda rows: (case_keys(rows.features, rows.y), rows.weights))
     are_cells = training.weighting.kind == "counts" and fit.trained.weights.max() > 1
     fingerprint = Fingerprint.of(keys, training.row_count, are_cells)
-    return replace(
-        state, baseline=summarise(state, fit.trained.among), summaries=summaries, fingerprints=(fingerprint,)
-    )
+    return replace(state, baseline=baseline(), summaries=summaries(), fingerprints=(fingerprint,))
