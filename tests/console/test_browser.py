@@ -90,7 +90,7 @@ def test_two_clicks_take_a_messy_spreadsheet_to_a_served_model_which_can_then_be
     expect(page.locator("body")).to_contain_text(headline)
 
 
-def test_a_failed_fit_marks_its_column_and_the_keyboard_alone_puts_it_right(page, client, tmp_path):
+def test_the_keyboard_alone_mends_a_marked_column_and_a_refused_fit(page, client, tmp_path):
     def tab_to(control, key="Tab"):
         for _ in range(40):
             page.keyboard.press(key)
@@ -109,20 +109,22 @@ def test_a_failed_fit_marks_its_column_and_the_keyboard_alone_puts_it_right(page
     tab_to(page.get_by_role("radio", name="Customer ID"))
     for _ in range(6):
         page.keyboard.press("ArrowDown")
-    leave_out = page.get_by_role("checkbox", name="Leave out Months with us")
-    expect(leave_out).to_be_checked()
-    tab_to(leave_out, "Shift+Tab")
-    page.keyboard.press("Space")
+    expect(page.locator(".faulty")).to_contain_text('"4O" is not a number')
+    tab_to(page.get_by_role("radio", name="Leave it out", checked=True), "Shift+Tab")
+    page.keyboard.press("ArrowDown")
+    tab_to(page.get_by_label("Name of the model"))
+    page.keyboard.type("no name")
     page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text('"4O" is not a number')
     expect(page.get_by_role("alert")).to_be_focused()
-    expect(page.locator(".faulty .target")).to_contain_text("Months with us")
     expect(page.get_by_role("radio", name="Left?")).to_be_checked()
-    tab_to(leave_out)
-    page.keyboard.press("Space")
+    expect(page.get_by_role("radio", name="Read such cells as gaps")).to_be_checked()
+    tab_to(page.get_by_role("link", name="Name of the model"))
+    page.keyboard.press("Enter")
+    tab_to(page.get_by_label("Name of the model"))
+    page.keyboard.type("typo")
     page.keyboard.press("Enter")
     see_diagram(page)
-    assert "Months with us" not in [each["name"] for each in answer(client.get("/models/typo"))["features"]]
+    assert "Months with us" in [each["name"] for each in answer(client.get("/models/typo"))["features"]]
 
 
 def test_a_dropped_file_that_is_no_table_says_what_to_do(page):

@@ -9,6 +9,7 @@ import pytest
 import betahat
 import betahat_models
 from betahat.console import controls
+from betahat.console.fit_form.options import CONTROLS
 from betahat.console.wording import said
 from betahat.settings import Settings
 
@@ -57,6 +58,7 @@ def test_no_message_that_a_visitor_can_meet_speaks_api():
 
 def test_each_label_that_a_message_may_name_is_on_a_page():
     pages = "".join(path.read_text() for path in (SERVICE / "console" / "templates").iterdir())
+    pages += " ".join(f"{control.label} {control.choices}" for control in CONTROLS.values())
     named = [*controls.LABELS.values(), *controls.CHOICES.values(), *controls.BESIDE_A_COLUMN.values()]
     assert [words for label in named for words in label.split(": ") if words not in pages] == []
 
@@ -68,7 +70,7 @@ def test_each_label_that_a_message_may_name_is_on_a_page():
             "there are no standard errors; penalty=0 gives them",
             "There are no standard errors; “Penalty: 0” gives them.",
         ),
-        ("use covariance=hc0", "Use “Other options: covariance=hc0”."),
+        ("use covariance=hc0", "Use “Standard errors: hc0”."),
         ('column "age", row 0: "4O" is no number', 'Column "age", row 1 below the header: "4O" is no number.'),
         ("send more to POST /outcomes.", "Send more on the Monitor tab."),
         ("those before 2026-03-01T09:30:00.120Z are steady", "Those before 1 Mar 2026, 09:30 UTC are steady."),

@@ -99,7 +99,7 @@ def test_a_wrong_address_gets_a_page_that_says_why(client, address, status, word
         pytest.param("models/iris/try", b"0" * 300_000, 413, "262,144 bytes", id="long"),
         ("models/iris/score", b"a,b\n1,2\n", 200, "sepal_length"),
         ("models/iris/monitor", b"", 200, "The outcomes were not stored"),
-        ("datasets", b"", 422, "The file was not read"),
+        ("datasets", b"", 200, "The file was not read"),
     ],
 )
 def test_a_wrong_form_gets_the_refusal_of_the_api(client, address, content, status, words):
@@ -132,7 +132,8 @@ def test_the_form_gives_its_options_to_the_fit_and_is_filled_in_from_them_again(
         "read-1": "categorical",
         "weights": 3,
     }
-    assert "must be a model's name" in text_of(client.post(form, data=fields | {"model": "a b"}, headers=OWN), 422)
+    misnamed = client.post(form, data=fields | {"model": "a b"}, headers=OWN, follow_redirects=True)
+    assert "must be a model's name" in text_of(misnamed) and 'href="#option-model"' in misnamed.text
     failed = job_ending(client, client.post(form, data=fields | {"penalty": "-1"}, headers=OWN))
     assert "“Penalty” must be at least 0" in text_of(failed) and 'name="penalty" value="-1"' in failed.text
     page = job_ending(client, client.post(form, data=fields | {"penalty": "0.5"}, headers=OWN))
@@ -141,7 +142,7 @@ def test_the_form_gives_its_options_to_the_fit_and_is_filled_in_from_them_again(
     assert (report["positive_class"], report["penalty"], report["provenance"]["options"]["weights"]) == ("a", 0.5, "w")
     again = client.get(html.unescape(re.search(r'href="([^"]+)">Fit another version', page.text)[1])).text
     checked = re.findall(r'name="([\w-]+)" value="(\d)"[^>]* checked', again)
-    assert checked == [("exclude", "2"), ("target", "4"), ("positive-4", "0")]
+    assert checked == [("exclude", "2"), ("positive-3", "1"), ("target", "4"), ("positive-4", "0")]
     assert 'name="penalty" value="0.5"' in again and 'value="categorical" selected' in again
     assert client.post(f"{form}/delete", headers=OWN).status_code == 303
     assert client.get(form).status_code == 404
@@ -203,7 +204,8 @@ def test_replicas_take_turns_at_one_visit_under_the_limits_of_the_api(tmp_path):
             server.client.headers.update(behind_proxy | {"cookie": cookie})
         for origin in ("https://models.example.invalid", "null"):
             assert first.client.post("/console/sign-out", headers={"origin": origin}).status_code == 403
-        assert "max_fit_bytes" in text_of(first.client.post("/console/datasets", files={"file": CSV * 20}), 413)
+        too_large = first.client.post("/console/datasets", files={"file": CSV * 20})
+        assert "max_fit_bytes" in text_of(first.client.get(too_large.headers["location"]))
         form = first.client.post("/console/datasets", files={"file": ("a.csv", CSV)}).headers["location"]
         page = job_ending(first.client, second.client.post(form, data={"model": "shared", "target": 1}))
         assert "curl --fail-with-body https://models.example/fit" in text_of(page) and secret not in page.text

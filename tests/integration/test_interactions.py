@@ -1,6 +1,5 @@
 """Interactions through the service: every way to ask for one, and what is done with the model afterwards."""
 
-import html
 import json
 import re
 
@@ -55,8 +54,9 @@ def test_the_console_fits_pairs_and_fills_its_form_with_them(client):
     body = {"model": "crossed-console", "dataset": dataset, "target": "y", "penalty": 0, "interactions": PAIRS}
     answer(client.post("/fit", json=body), 201)
     form = client.get(f"/console/datasets/{dataset}?like=crossed-console:1").text
-    typed = html.unescape(re.search(r'name="interactions" value="([^"]*)"', form)[1])
-    fields = {"model": "crossed-console", "target": "3", "penalty": "0", "interactions": typed}
+    fields = {"model": "crossed-console", "target": "3", "penalty": "0"}
+    for side in ("first", "second"):
+        fields[side] = re.findall(rf'name="{side}"(?:(?!</select).)*value="(\d)" selected', form, re.DOTALL)
     assert "age:arm=c" in text_of(
         job_ending(client, client.post(f"/console/datasets/{dataset}", data=fields, headers=OWN))
     )

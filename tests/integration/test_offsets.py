@@ -134,13 +134,15 @@ def test_the_console_fits_tries_and_refits_with_an_exposure(client):
     file = ("policies.csv", FRAME.to_csv(index=False))
     form = client.post("/console/datasets", files={"file": file}, headers=OWN).headers["location"]
     fields = {"model": "console-exposed", "target": 5, "exposure": 4, "family": "poisson", "penalty": 0}
-    assert "no option" in text_of(client.post(form, data=fields | {"others": "sede=3"}, headers=OWN), 422)
-    more = {"others": "seed=3&splines=power", "missing_values": "-200, age=0", "interactions": "zone:cover"}
+    misspelt = client.post(form, data=fields | {"others": "sede=3"}, headers=OWN, follow_redirects=True)
+    assert "no option" in text_of(misspelt)
+    more = {"others": "seed=3&splines=power&interactions=zone:cover", "missing_values": "-200, age=0"}
     page = job_ending(client, client.post(form, data=fields | more, headers=OWN))
     assert "and the exposure years" in text_of(page) and "Rate ratio" in text_of(page)
     again = client.get(html.unescape(re.search(r'href="([^"]+)">Fit another version', page.text)[1])).text
     kept = dict(re.findall(r'name="(\w+)" value="([^"]*)"', html.unescape(again)))
-    assert [kept[name] for name in more] == ["splines=power&seed=3", "-200,age=0", "zone:cover"]
+    assert [kept[name] for name in ("others", "seed", "missing_values")] == ["", "3", "-200,age=0"]
+    assert re.search(r'name="splines-in" value="\d" checked> <bdi>power<', again)
     assert re.search(r'name="exposure">(?:(?!</select).)*value="4" selected', again, re.DOTALL)
 
     typed = {str(index): str(cell) for index, cell in enumerate(NEW.iloc[0])}

@@ -15,7 +15,9 @@ from betahat.console.pages import (
     equations,
     exporting,
     fitting,
+    front,
     home,
+    jobs,
     models,
     monitoring,
     plots,
@@ -28,8 +30,8 @@ from betahat.errors import ForbiddenError
 from betahat_models.core.errors import BetahatError
 
 _PAGES = (
-    home, equations, artifacts, fitting, models, plots, exporting, versions, deleting, trying, predicting, checking,
-    monitoring, comparing,
+    home, front, equations, artifacts, fitting, jobs, models, plots, exporting, versions, deleting, trying, predicting,
+    checking, monitoring, comparing,
 )  # fmt: skip
 _HEADERS = {
     "content-security-policy": (

@@ -55,6 +55,7 @@ _VERBS = (
     "are|bind|cannot|changes|confirms|describes|gives|go|has|holds|is|leaves|must|names|needs?|rests|says|sets|settles"
     "|takes?"
 )
+_LEADS = "give|leave out|see|use|widen|in both|needs|keeps to|them or"
 _OPTIONS = re.compile(
     "|".join(
         [
@@ -62,7 +63,7 @@ _OPTIONS = re.compile(
             # Many names are everyday words, so one without a value counts only in these places.
             rf"the option {_NAMES}",
             rf"(?:^|(?<=; )){_NAMES}(?= (?:{_VERBS})\b)",
-            rf"\b(?:give|leave out|see|use|widen|in both) {_NAMES}(?=$|[,;.]| (?:to|too|instead|again|and)\b)",
+            rf"\b(?:{_LEADS}) {_NAMES}(?=$|[,;.]| (?:to|too|instead|again|and)\b)",
             rf"(?<![.=])(?=[a-z0-9]+_){_NAME}(?![-:@]\w)",  # That would be part of a model's name.
         ]
     )
@@ -90,6 +91,14 @@ def reworded(message: str, columns: Iterable[str | None] = (), is_typed: bool = 
         text = re.sub(r"^row 0: |, row 0(?=: )", "", text)
     text = re.sub(r"\brow (\d+)(?=: | is in )", lambda row: row_name(int(row[1])), text)
     return re.sub(_KEPT, lambda mark: kept[int(mark[0][1:-1])], text)
+
+
+def options_named(message: str, columns: Iterable[str | None] = ()) -> list[str]:
+    """List the options whose controls a message names, outside its user's own text."""
+    for start, stop in list(_own_text(message, set(filter(None, columns)))):
+        message = message[:start] + "?" * (stop - start) + message[stop:]
+    text = reworded(message)
+    return [name for name, label in (LABELS | BESIDE_A_COLUMN).items() if re.search(f"“{label}[:”]", text)]
 
 
 def _controls(match: re.Match[str]) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from betahat.console.messages import reworded
+from betahat.console.messages import options_named, reworded
 from betahat.plots.wording import SOURCES
 from betahat_models.core.errors import counted
 from betahat_models.families.family import Family
@@ -145,7 +145,22 @@ def said(message: str, *columns: str | None, is_typed: bool = False) -> str:
 
 def refusal(problem: dict[str, Any], is_typed: bool = False) -> str:
     """Write the cause of a refusal as a sentence in the console's words."""
-    return said(problem["detail"], *(error["column"] for error in problem.get("errors", [])), is_typed=is_typed)
+    return said(problem["detail"], *_blamed(problem), is_typed=is_typed)
+
+
+def options_blamed(problem: dict[str, Any]) -> list[str]:
+    """List the options that a refusal names, each of which may be a way out."""
+    return options_named(problem["detail"], _blamed(problem))
+
+
+def _blamed(problem: dict[str, Any]) -> list[str | None]:
+    return [error["column"] for error in problem.get("errors", [])]
+
+
+def job_name(job: dict[str, Any]) -> str:
+    """Name a job: `The fit of churn`."""
+    work = {"fit": "fit", "recalibrate": "recalibration"}.get(job["kind"], f"job {job['kind']}")
+    return f"The {work} of {job['model'] or 'a model'}"
 
 
 def sentence(text: str) -> str:

@@ -1,68 +1,19 @@
-"""The first page, with the upload, the fits under way, the models and the uploaded files; and signing in and out.
+"""Signing in and out, and the pages' static files.
 
 The key is kept in a cookie that scripts cannot read. Only the console heeds it: the API's own routes never do.
 """
 
-from typing import Any
 from urllib.parse import urlsplit
 
 from fastapi import APIRouter, Request, Response
 
 from betahat.api.problems import ProblemError
-from betahat.console.rendering import ASSETS, address, console_address, query_of
-from betahat.console.visit import COOKIE, ApiCall, Visit, VisitDep, document_of, redirect
+from betahat.console.rendering import ASSETS, address, console_address
+from betahat.console.visit import COOKIE, ApiCall, VisitDep, redirect
 from betahat.errors import NotFoundError
 from betahat_models.core.errors import quote
 
 router = APIRouter()
-
-_PAGE, _RECENT = 50, 10
-
-
-@router.get("/console")
-@router.get("/console/datasets")
-async def to_front() -> Response:
-    return redirect(address())
-
-
-@router.get("/")
-async def front(visit: VisitDep) -> Response:
-    return await _front_page(visit)
-
-
-async def _front_page(visit: Visit, problem: dict[str, Any] | None = None) -> Response:
-    query = visit.request.query_params
-    call = ApiCall("GET /models", query={"limit": _PAGE, "offset": query.get("offset")})
-    models, datasets = await visit.document(call), None
-    jobs: dict[str, dict[str, Any]] = {}
-    if visit.may("fit"):
-        for state in ("queued", "running"):  # In this order, one that starts meanwhile is not missed.
-            listing = await visit.document(ApiCall("GET /jobs", query={"state": state, "limit": _RECENT}))
-            jobs |= {job["id"]: job for job in listing["jobs"]}
-        datasets = await visit.document(
-            ApiCall("GET /datasets", query={"limit": _RECENT, "offset": query.get("files")})
-        )
-    options = visit.upload.options if problem else {}
-    alarms = await visit.get("/alarms")
-    return await visit.page(
-        "front.html",
-        problem,
-        models=models,
-        alarms=alarms,
-        jobs=jobs,
-        datasets=datasets,
-        options=options,
-        curl=visit.curl(call),
-    )
-
-
-@router.post("/console/datasets")
-async def upload(visit: VisitDep) -> Response:
-    try:
-        response = await visit.pass_upload(ApiCall("POST /datasets"))
-    except ProblemError as refusal:
-        return await _front_page(visit, refusal.report)
-    return redirect(address("datasets", (await document_of(response))["id"], read=query_of(visit.upload.options)))
 
 
 @router.get("/console/static/{name}")

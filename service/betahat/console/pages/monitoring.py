@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 
 from betahat.api.problems import ProblemError
 from betahat.console import results
-from betahat.console.pages.fitting import AS_JOB, failure, to_job
+from betahat.console.pages.jobs import AS_JOB, failure, to_job
 from betahat.console.pages.models import Heading
 from betahat.console.rendering import address, choices, console_address
 from betahat.console.visit import ApiCall, Visit, VisitDep, document_of

@@ -77,6 +77,24 @@ for (const input of all("input[list=names]")) {
   input.addEventListener("input", () => (note.hidden = !names.includes(input.value.trim())));
 }
 
+// Of the options of a fit, those that the kind of model would refuse are put away, unless they are set.
+for (const family of all("select[name=family]:has([data-refuses])")) {
+  const tidy = () => {
+    const refused = (family.selectedOptions[0].dataset.refuses ?? "").split(" ");
+    for (const option of all("[data-option]:not(.named)")) {
+      option.hidden = refused.includes(option.dataset.option) && !option.querySelector("input, select").value;
+    }
+  };
+  family.addEventListener("change", tidy);
+  addEventListener("pageshow", tidy);
+}
+
+// There is always room for one more pair.
+for (const pairs of all("[data-pairs]")) {
+  const blank = pairs.lastElementChild.cloneNode(true);
+  pairs.addEventListener("change", (event) => pairs.lastElementChild.contains(event.target) && pairs.append(blank.cloneNode(true)));
+}
+
 // A plot that cannot be drawn leaves its link, which leads to the reason.
 for (const image of all(".plot img")) {
   const fail = () => {
