@@ -21,7 +21,7 @@ class HalfDeviance(VarianceLoss):
         up = 2 - self.power
         down = self.power - 1
         rising = bounded_exp(up * z)
-        falling = y * bounded_exp(-down * z)
+        falling = y / rising if up == down else y * bounded_exp(-down * z)
         return (rising / up + falling / down - y**up / (up * down))[:, 0], rising - falling
 
     def second_derivative(self, z: Floats, y: Floats) -> Floats:
