@@ -1,12 +1,12 @@
-"""Test log loss, calibration and CPU time of `interactions=auto`, beside boosted trees and InterpretML's EBM.
+"""Test log loss and calibration of `interactions=auto`, beside boosted trees and InterpretML's EBM.
 
 OMP_NUM_THREADS=1 python -m benchmarks.boosting
 """
 
 import io
 import sys
-import time
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -46,19 +46,21 @@ OTHERS = [
 ]
 
 
-def ours(train, y, test, **options):
-    return fit(train, y, splines="auto", **options).predict_proba(test)
+def ours(train, y, **options):
+    return fit(train, y, splines="auto", **options).predict_proba
 
 
-def boosting(train, y, test):
+def boosting(train, y):
     """The mean of three seeds' probabilities."""
+    types = dict.fromkeys(train.select_dtypes(exclude=["number", "bool"]), "category")
     settings = {"learning_rate": 0.04, "max_leaf_nodes": 12, "early_stopping": True, "max_iter": 1_000}
-    models = [HistGradientBoostingClassifier(random_state=seed, **settings).fit(train, y) for seed in range(3)]
-    return np.mean([model.predict_proba(test) for model in models], axis=0)
+    typed = train.astype(types)
+    models = [HistGradientBoostingClassifier(random_state=seed, **settings).fit(typed, y) for seed in range(3)]
+    return lambda test: np.mean([model.predict_proba(test.astype(types)) for model in models], axis=0)
 
 
-def ebm(train, y, test):
-    return ExplainableBoostingClassifier(outer_bags=4, n_jobs=1).fit(train, y).predict_proba(test)
+def ebm(train, y):
+    return ExplainableBoostingClassifier(outer_bags=4, n_jobs=1).fit(train, y).predict_proba
 
 
 def ece(probabilities, y):
@@ -68,28 +70,25 @@ def ece(probabilities, y):
     return np.mean([np.abs(np.bincount(*pair)).sum() for pair in zip(bins.T, errors.T, strict=True)]) / len(y)
 
 
-def measured(package, name, target, *left_out):
-    """The log loss, the ECE and the CPU seconds of boosting, the EBM, our splines, and our search."""
+def split(package, name, target, *left_out, seed=1):
+    """Give a table's training rows and their labels, and then those of a stratified 30%."""
     table = data(package, name).drop(columns=["rownames", *left_out]).dropna(subset=target)
     table = pd.read_csv(io.StringIO(table.to_csv(index=False)))  # With the types that a file would give.
     labels = table.pop(target).factorize(sort=True)[0]
-    typed = table.astype(dict.fromkeys(table.select_dtypes(exclude=["number", "bool"]), "category"))
-    train, test = train_test_split(np.arange(len(table)), test_size=0.3, random_state=1, stratify=labels)
-    methods = [(boosting, typed, {}), (ebm, table, {}), (ours, table, {}), (ours, table, {"interactions": "auto"})]
-    figures = []
-    for method, rows, options in methods:
-        started = time.process_time()
-        probabilities = np.asarray(method(rows.iloc[train], labels[train], rows.iloc[test], **options))
-        seconds = time.process_time() - started
-        figures.append((log_loss(labels[test], probabilities), ece(probabilities, labels[test]), seconds))
-    return np.transpose(figures)
+    train, test, known, unknown = train_test_split(table, labels, test_size=0.3, random_state=seed, stratify=labels)
+    return train, known, test, unknown
 
 
-def row(name, boosted, ratios, eces, seconds):
+def measured(train, known, test, unknown):
+    """The log losses and the ECEs of boosting, the EBM, our splines, and our search."""
+    methods = boosting, ebm, ours, partial(ours, interactions="auto")
+    answers = [np.asarray(method(train, known)(test)) for method in methods]
+    return np.transpose([(log_loss(unknown, each), ece(each, unknown)) for each in answers])
+
+
+def row(name, boosted, ratios, eces):
     columns = dict(zip(("EBM", "splines", "both"), (f"{ratio - 1:+.1%}" for ratio in ratios[1:]), strict=True))
-    columns["ECE: boosting, both"] = f"{eces[0]:.3f}, {eces[3]:.3f}"
-    columns["seconds: EBM, both"] = f"{seconds[1]:.1f}, {seconds[3]:.1f}"
-    return {"table": name, "boosting": boosted, **columns}
+    return {"table": name, "boosting": boosted, **columns, "ECE: boosting, both": f"{eces[0]:.3f}, {eces[3]:.3f}"}
 
 
 def false_alarms(fits=100, count=1_500):
@@ -112,8 +111,8 @@ def main():
     for title, tables in (("tuned on", TUNED_ON), ("others", OTHERS)):
         figures = []
         for package, name, *columns in tables:
-            losses, eces, seconds = measured(package, name, *columns)
-            figures.append((losses / losses[0], eces, seconds))
+            losses, eces = measured(*split(package, name, *columns))
+            figures.append((losses / losses[0], eces))
             rows.append(row(f"{package}::{name}", f"{losses[0]:.4f}", *figures[-1]))
             print(rows[-1], file=sys.stderr)
         rows.append(row(f"**{title}: geometric mean**", "", *gmean(figures)))

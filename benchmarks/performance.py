@@ -12,18 +12,19 @@ from pathlib import Path
 import psutil
 
 from benchmarks import serving
-from benchmarks.fitting import families, whole_service
+from benchmarks.fitting import families, terms, whole_service
 from benchmarks.fitting.growth import TARGETS, growth
 from benchmarks.fitting.race import race
 from benchmarks.fitting.workloads import WORKLOADS
 from benchmarks.measuring import print_table, stolen_since
 from tests.server import running_server
 
+_RACES = families.RACES | terms.RACES
 _ROWS = {
     "end-to-end": whole_service.end_to_end,
     "default-fit": whole_service.default_fit,
     "side-by-side": whole_service.side_by_side,
-    **{name: lambda _, rounds, own=own: families.race(*own, rounds) for name, own in families.RACES.items()},
+    **{name: lambda _, rounds, own=own: families.race(*own, rounds) for name, own in _RACES.items()},
     **{f"{name}-growth": lambda _, rounds, name=name: growth(name, rounds) for name in TARGETS},
 }
 FITTING = {name: lambda server, rounds, own=own: race(own, rounds, server.client) for name, own in WORKLOADS.items()}
