@@ -186,7 +186,7 @@ class SpanOptions(Options):
     def check(self) -> None:
         super().check()
         if self.span[0] >= self.span[1]:
-            raise conflict("since must be before until")
+            raise conflict("since must be earlier than the option until")
         if (self.default_outcome is None) != (self.outcome_days is None):
             raise conflict("default_outcome and outcome_days go together; give both")
 

@@ -1,6 +1,7 @@
 """The API's messages in the console's words."""
 
 import ast
+import html
 import re
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from betahat.console import controls
 from betahat.console.fit_form.options import CONTROLS
 from betahat.console.wording import said
 from betahat.settings import Settings
+from tests.integration.checks import answer
 
 SERVICE, MODELS = Path(betahat.__file__).parent, Path(betahat_models.__file__).parent
 SOURCES = [
@@ -20,14 +22,18 @@ SOURCES = [
     *(SERVICE / "store" / f"{name}.py" for name in ("versions", "datasets", "jobs", "shadows")),
     *(SERVICE / "plots" / f"{name}.py" for name in ("catalogue", "reliability")),
 ]
-OF_FILES = ("short_form", "equation", "artifact", "spelling", "json_rows", "summary")
+OF_FILES = ("equation", "artifact", "json_rows", "summary")
 """These speak of the fields of a file that the user wrote, or write the summary for a terminal."""
 UNREACHABLE = (
     "source=outcomes|feature_names|kind=positive_class|/calibrators|brier_decomposition|models=risk|format=sql"
-    "|probabilities=score|as in (race|age)=|write them as|^Columns|^One record of|^does not fit \\(|input_classes"
+    "|probabilities=score|(race|age)=|write them as|^Columns|^One record of|^does not fit \\(|input_classes"
 )
 """Refusals of what no form sends, examples of what to type, and strings that are no messages."""
-API_SPEAK = re.compile(r"[a-z]=|\b[a-z]+[_.][a-z_]{2,}\b|\b(GET|POST|PUT|DELETE)\b|(^| )/[a-z]|`|\bthe option\b|\dT\d")
+API_SPEAK = re.compile(
+    r"[a-z]=|\b[a-z]+[_.][a-z_]{2,}\b|\b(GET|POST|PUT|DELETE)\b|(^| )/[a-z]|`|\bthe option\b|\dT\d|\brow 0"
+    r"|\b(before until|theta|cutpoints|multipart)\b"
+)
+TERMS = b"term,estimate\nx,1\n"
 
 
 def sentences(path):
@@ -54,6 +60,43 @@ def test_no_message_that_a_visitor_can_meet_speaks_api():
     shown = [said(text) for text in messages if not re.search(UNREACHABLE, text)]
     faulty = [text for text in shown if API_SPEAK.search(re.sub(passed, "", text, flags=re.I))]
     assert not faulty, "\n".join(faulty)
+
+
+@pytest.fixture(scope="module")
+def models(client):
+    equation = {"family": "logistic", "coefficients": {"x": 1}}
+    answer(client.post("/models/worded/equation", json=equation), 201)
+    answer(
+        client.post("/calibrators?model=worded-repair", json={"probabilities": [0.2, 0.7] * 30, "y": [0, 1, 1] * 20}),
+        201,
+    )
+
+
+@pytest.mark.parametrize(
+    ("page", "file", "fields", "words"),
+    [
+        ("equation?name=unmade", TERMS, {"family": "survival"}, "needs “Horizon”"),
+        ("equation?name=unmade", TERMS, {"family": "ordinal"}, "needs “Cut points, of grades”"),
+        ("equation?name=unmade", TERMS, {"family": "linear", "theta": "2"}, "no use for “θ"),
+        ("equation?name=unmade", TERMS, {"family": "logistic", "classes": "yes,no"}, "“Give the probability of” set"),
+        ("equation?name=unmade", TERMS, {"family": "linear", "levels": "a"}, "“Levels” starts with"),
+        ("equation?name=unmade", TERMS + b"z=a,1", {"family": "linear"}, 'those of "z" in “Levels”'),
+        ("models/worded/score", b"", {}, "The file is empty"),
+        ("models/worded/score", b"z\n1\n", {}, "its column is needed"),
+        ("models/worded/score", b"x\n1\n", {"time_column": "x"}, "add “Record the scores: yes”"),
+        ("models/worded-repair/score", b"x\n1\n", {}, "name yours in “Columns of probabilities”"),
+        ("models/worded/monitor", b"a,b,y\n1,2,1\n", {}, "Fill in “Column of ids”"),
+        ("models/worded/monitor?since=2026-03-01&until=2025-01-01", None, {}, "earlier than “Predictions before”"),
+    ],
+)
+def test_a_refusal_names_only_controls_that_its_page_has(client, models, page, file, fields, words):
+    sent = {} if file is None else {"data": fields, "files": {"file": ("rows.csv", file)}}
+    own = {"sec-fetch-site": "same-origin"}
+    shown = client.request("POST" if sent else "GET", f"/console/{page}", **sent, headers=own, follow_redirects=True)
+    text = html.unescape(shown.text)
+    refusal = re.search(r'role="alert".*?<p>(.*?)</p>', text, re.S)[1]
+    assert words in refusal and not API_SPEAK.search(re.sub('".*?"', "", refusal))
+    assert [label for label in re.findall("“(.*?)[:”]", refusal) if f"<span>{label}</span>" not in text] == []
 
 
 def test_each_label_that_a_message_may_name_is_on_a_page():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.browsing import opened, press
+from tests.console.browsing import opened, press, saved
 from tests.integration.checks import answer
 
 ADVICE = "se the probabilities as they are"
@@ -58,7 +58,14 @@ def test_wrong_outcomes_raise_an_alarm_everywhere_until_they_are_corrected(page,
     expect(page.locator(".verdict").first).to_have_class("verdict bad")
     expect(page.locator(".verdict").first).to_contain_text(re.compile(r"Miscalibrated.*on the recorded outcomes", re.S))
     expect(page.locator(".verdict.good")).to_have_count(0)
-    assert ADVICE not in page.content() + client.get("/console/models/alarmed/plots/reliability.svg").text
+    report = client.get("/console/models/alarmed/report").text
+    assert "In service: Miscalibrated" in report and ADVICE not in page.content() + report
+    press(page, "Try a row")
+    press(page, "Score the row")
+    expect(page.locator(".verdict.bad")).to_contain_text("Version 1 has an alarm")
+    press(page, "Score a file")
+    send(page, table(x=[1]), "Score the file", "File of rows")
+    expect(page.locator(".verdict.bad")).to_contain_text("Version 1 has an alarm")
     press(page, "Versions")
     expect(page.get_by_role("row", name="Version 1")).to_contain_text("miscalibrated")
     page.goto("/")
@@ -91,6 +98,30 @@ def test_drift_is_not_topped_by_steady(page, client, live):
     expect(page.get_by_role("row", name="shifted")).to_contain_text("version 1: drifted")
 
 
+def test_a_rollback_warns_that_the_version_to_go_live_has_an_alarm(page, client, live):
+    live("returning", mean=0.8), live("returning")
+    for version in (1, 2):
+        answer(client.put(f"/models/returning/aliases/production?version={version}"))
+    page.goto("/console/models/returning/versions")
+    press(page, "Roll back")
+    expect(page.locator(".verdict.bad")).to_contain_text(re.compile("Version 1 has an alarm.*Drifted", re.S))
+    press(page, "Cancel")
+    press(page, "Remove")
+    expect(page.locator(".verdict")).to_have_count(0)
+
+
+def test_outcomes_added_to_the_downloaded_scores_match_their_ids(page, client, live):
+    live("returned")
+    page.goto("/console/models/returned/score")
+    page.get_by_label("Record the scores").select_option("yes")
+    send(page, table(id=["+47 123", "=1+1", "'-a", "a"], x=[0, 1, 2, 3]), "Score the file", "File of rows")
+    ids = [line.partition(",")[0] for line in saved(page, "Download CSV")[1].decode().splitlines()[1:]]
+    assert ids == ["'+47 123", "'=1+1", "'-a", "a"]
+    press(page, "Monitor")
+    send(page, table(id=[*ids, "'a"], y=[0, 1, 1, 1, 1]))
+    expect(page.locator(".verdict[role=status]")).to_contain_text(re.compile("4 of 5.*1 row had an id", re.S))
+
+
 def test_a_receipt_is_green_only_if_every_outcome_was_stored_and_a_reload_sends_nothing(page, client, live):
     ids, y = live("receipts")
     page.goto("/console/models/receipts/monitor?window=month")
@@ -98,7 +129,7 @@ def test_a_receipt_is_green_only_if_every_outcome_was_stored_and_a_reload_sends_
     send(page, table(id=ids + 1_000, y=y))
     expect(receipt).to_have_class("verdict bad")
     expect(receipt).to_contain_text(
-        re.compile(r"0 of 600 outcomes stored.*No recorded prediction.*Column of ids", re.S)
+        re.compile(r"0 of 600 outcomes stored.*no recorded prediction.*Column of ids", re.S)
     )
     send(page, table(id=[0, 1, 2, 1_000], y=[0, 1, "", 1]))
     expect(receipt).to_have_class("verdict doubtful")
@@ -157,6 +188,7 @@ def test_columns_that_were_left_out_are_named_and_warnings_name_the_forms_contro
     page.goto("/console/models/partial")
     expect(page.get_by_role("region", name="Left out")).to_contain_text("makes no use of income, penalty=0.")
     expect(page.locator("main")).not_to_contain_text("No warnings")
+    assert "Nothing was guessed" not in client.get("/console/models/partial/report").text
 
 
 @pytest.mark.parametrize(

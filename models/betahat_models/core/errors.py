@@ -97,7 +97,7 @@ def listed(values: Iterable[object], most: int = 8) -> str:
     """Several quoted values: `"a", "b" and 3 more`."""
     values = list(values)
     shown = ", ".join(quote(value) for value in values[:most])
-    return shown if len(values) <= most else f"{shown} and {len(values) - most} more"
+    return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
 
 
 def counted(count: int, noun: str) -> str:

@@ -100,7 +100,7 @@ def _family(options: EquationOptions, has_points: bool) -> Family:
     families = matching(options.family or "auto", None, options.link)
     family = next((each for each in families if options.family or each.linear_logits), None)
     if family is None:
-        raise conflict(f"family={options.family} has no link {options.link}")
+        raise conflict(f"family={options.family} does not go with link={options.link}")
     as_fit = {name: getattr(options, name) for name in _AS_IN_A_FIT}
     event = options.event or ("event" if family.is_censored else None)  # A call with true values can name it.
     if (reason := family.refusal(vars(FitOptions(**as_fit, event=event)))) is not None:
@@ -114,9 +114,9 @@ def _family(options: EquationOptions, has_points: bool) -> Family:
     }
     for name, (value, is_needed) in needed.items():
         if value is None and is_needed:
-            raise OptionError("missing_option", f"an equation of family={family.name} needs {name}")
+            raise OptionError("missing_option", f"this {family.name} equation needs the option {name}")
         if value is not None and not is_needed:
-            raise conflict(f"an equation of family={family.name} has no {name}")
+            raise conflict(f"this {family.name} equation has no use for the option {name}")
     return family.with_settings({field.name: getattr(options, field.name) for field in fields(options)})
 
 
@@ -127,7 +127,7 @@ def _outcome(options: EquationOptions, limits: Limits, has_points: bool) -> Outc
     paired = options.event or options.trials
     is_of_events = family.is_censored or paired is not None
     if options.classes is None and (family.score_per_class or family.is_ordered):
-        raise OptionError("missing_option", f"an equation of family={family.name} needs its classes, in order")
+        raise OptionError("missing_option", f"this {family.name} equation needs its classes, in order")
     classes = tuple(
         _cells((EVENTS if is_of_events else (0, 1)) if options.classes is None else options.classes, "classes")
     )
@@ -142,7 +142,7 @@ def _outcome(options: EquationOptions, limits: Limits, has_points: bool) -> Outc
     if is_of_events and (positive != 1 or match_class(classes, True) != 1):
         raise conflict("with survival or trials the classes are false and true, for the event; leave them out")
     if options.positive_class is None and not family.score_per_class and match_class(classes, True) == 0:
-        detail = f"the odds would be those of the second class, {quote(classes[1])}; give positive_class to settle it"
+        detail = f"the odds would be those of the second class, {quote(classes[1])}; positive_class settles it"
         raise OptionError("missing_option", detail)
     return Outcome(options.target, family, EVENTS if is_of_events else classes, positive, paired=paired)
 

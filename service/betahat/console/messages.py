@@ -11,6 +11,8 @@ from datetime import datetime
 from betahat.console.controls import BESIDE_A_COLUMN, CHOICES, LABELS
 from betahat_models.options import FitOptions
 
+_KEPT = "\ue000[0-9]+\ue001"
+"""Stands for a piece of a user's text. Its two marks are for private use, so no wording has them."""
 _PHRASES = {
     # Routes
     r"predict with (?=record=true)": "score a file with ",
@@ -29,7 +31,14 @@ _PHRASES = {
     r"; (missing=error|unseen=error|(add )?calibrated=false)\b[^;]*|, or add calibrated=false": "",
     r"; give features=\[\] in JSON .*| or features(?= keeps it)|, or keep_default_na=False in pandas": "",
     r"; the monitor takes the same options": "",
+    r"there are no rows: send JSON .*": "the file is empty",
+    r"send null, or an empty cell, to have a value imputed": "an empty cell counts as a gap, but its column is needed",
+    r"send probabilities or logits; with a file, name their columns, as in probabilities=score": (
+        "no column is named like a probability; name yours in the option probabilities"
+    ),
+    r"give (?:y, or )?(id_column|target) to name the column of (ids|true values)": r"fill in the option \1",
     # Fields of an answer
+    r".* cannot be worked out here, so null stands there": "some figures cannot be worked out here",
     r"see fit\.dispersion": "see “Dispersion”",
     r"\blog_loss(?= is)": "the log loss",
     r"\br_squared(?= is)": "R²",
@@ -41,19 +50,18 @@ _PHRASES = {
     r"(?<=give )until(?= to leave out)|(?<=, or )weights(?= with the outcomes)|(?<=give an id in )groups"
     r"|(?<=, or )offset$|(?<=the column as )exposure|(?<=the time as )exposure|(?<=target as )event"
     r"|(?<=refit it with )folds|(?<=, or with )folds|(?<=shares as )prevalence|(?<=, and )since(?= overrides)"
-    r"|(?<=, or use )categorical|(?<=, or )target(?= to name)|(?<=perhaps with )splines": r"the option \g<0>",
-    r"give y, or ": "give ",
+    r"|(?<=, or use )categorical|(?<=, or )target(?= to name)|(?<=perhaps with )splines"
+    rf"|(?<={_KEPT[-1]} in )(levels|fills)$": r"the option \g<0>",
+    r"(?:(?<=the columns in )|(?<=is not in ))features": "“Order of the columns”",
 }
 """Patterns that the rules below would not mend, in the order in which they are replaced."""
 
-_KEPT = "\ue000[0-9]+\ue001"
-"""Stands for a piece of a user's text. Its two marks are for private use, so no wording has them."""
 _TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|\+00:00)"
 _NAME = rf"\b(?:{'|'.join(sorted({*LABELS, *BESIDE_A_COLUMN, *FitOptions.annotations()}))})\b"
 _NAMES = rf"{_NAME}(?:(?:,| and| or) {_NAME})*(?!=)"
 _VERBS = (
     "are|bind|cannot|changes|confirms|describes|gives|go|has|holds|is|leaves|must|names|needs?|rests|says|sets|settles"
-    "|takes?"
+    "|starts|takes?"
 )
 _LEADS = "give|leave out|see|use|widen|in both|needs|keeps to|them or"
 _OPTIONS = re.compile(

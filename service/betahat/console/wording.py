@@ -110,7 +110,9 @@ def receipt(counts: dict[str, Any]) -> Verdict:
     """Sum up what became of a file of outcomes. It is good only if every row is now on record as it was sent."""
     total, changed = counts["row_count"], counts["stored"] + counts["overwritten"]
     held = changed + counts["repeated"]
-    if total and counts["repeated"] == total:
+    if not total:
+        return Verdict("No outcomes stored", "The file has a header and no rows.", "bad")
+    if counts["repeated"] == total:
         return Verdict(f"{counted(total, 'outcome')} stored already", "Nothing was stored twice.", "plain")
     is_whole = held == total and not any(warning["code"] == "outcome_conflict" for warning in counts["warnings"])
     tone = "bad" if not held else "good" if is_whole else "doubtful"

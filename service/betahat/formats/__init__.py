@@ -17,7 +17,14 @@ from betahat.formats.json_rows import find_frame, read_json
 from betahat.formats.options import ReadLimits, ReadOptions, given_names
 from betahat.formats.sheets.header import words_read_as_data
 from betahat.formats.sources import Source, gunzip, inflate
-from betahat.formats.writers import apostrophe_notices, arrow_columns, prepare_writing_arrow, write_arrow, write_csv
+from betahat.formats.writers import (
+    apostrophe_notices,
+    arrow_columns,
+    prepare_writing_arrow,
+    without_apostrophe,
+    write_arrow,
+    write_csv,
+)
 from betahat.formats.xlsx import check_sheet, fits_a_sheet, write_xlsx
 
 __all__ = [
@@ -41,6 +48,7 @@ __all__ = [
     "prepare_writing_arrow",
     "read",
     "read_json",
+    "without_apostrophe",
     "words_read_as_data",
     "write_arrow",
     "write_csv",

@@ -78,6 +78,11 @@ def _defused(text: str) -> str:
     return text if _NUMBER.fullmatch(text) else _FORMULA.sub("'", text)
 
 
+def without_apostrophe(text: str) -> str:
+    """Take off the apostrophe that `write_csv` would have put before the rest of a text."""
+    return text[1:] if _defused(text[1:]) == text else text
+
+
 def _text_field(text: str) -> str:
     text = _defused(text)
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

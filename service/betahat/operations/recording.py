@@ -1,11 +1,13 @@
 """Recording predictions, and taking their outcomes for whichever versions recorded their ids."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from betahat.errors import NotFoundError, StoreError
+from betahat.formats import without_apostrophe
 from betahat.operations.batches import batches_of
 from betahat.operations.data import Data
 from betahat.operations.registry import Loaded, NotLoadedError, parse_reference
@@ -132,7 +134,7 @@ def add_outcomes(service: Service, reference: str | None, data: Data, options: O
     """
     model = service.model(reference)
     name, pinned = model.version.model, parse_reference(reference).version
-    arrivals = read_arrivals(data.loaded().table, data.y, options, model.state.outcome)
+    arrivals = _as_recorded(service, name, read_arrivals(data.loaded().table, data.y, options, model.state.outcome))
     fates = np.full(len(arrivals.keys), OutcomeStatus.UNKNOWN)
     clashes, blank = np.zeros((2, len(fates)), dtype=bool)
     sent = {}
@@ -188,6 +190,19 @@ def _follows(places: Integers, found: dict[int, Integers]) -> Mask:
     for answering in found.keys() & set(places[:, 3].tolist()):
         follows |= (places[:, 3] == answering) & np.isin(places[:, 0], found[answering][:, 0])
     return follows
+
+
+def _as_recorded(service: Service, name: str, arrivals: Arrivals) -> Arrivals:
+    """Match ids that come back from an answer in CSV with its apostrophe, unless they were recorded with one."""
+    marked = [row for row, cell in enumerate(arrivals.ids) if isinstance(cell, str) and cell[:1] == "'"]
+    if not marked:
+        return arrivals
+    found = find_ids(service.database, name, [arrivals.keys[row] for row in marked])
+    recorded = {marked[index] for places in found.values() for index in places[:, 0].tolist()}
+    ids = list(arrivals.ids)
+    for row in set(marked) - recorded:
+        ids[row] = without_apostrophe(str(ids[row]))
+    return replace(arrivals, keys=keys_of(ids))
 
 
 def _outcome_values(state: ModelState, reference: str, arrivals: Arrivals, rows: Integers) -> Floats:

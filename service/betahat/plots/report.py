@@ -38,6 +38,7 @@ from betahat_models.evaluation.summary import (
     rows_in_words,
 )
 from betahat_models.model.predictor import NOT_VALIDATED
+from betahat_models.options import MonitorOptions
 from betahat_models.schema.columns import LARGEST
 from betahat_models.schema.features import Feature
 from betahat_models.tables import cell_text
@@ -71,8 +72,10 @@ _KINDS = {
 
 
 def page_of(subject: Subject, created_at: str, sha256: str) -> str:
+    monitor = subject.monitor(MonitorOptions(windows=0))
+    alarms = [Paragraph(f"In service: {monitor['verdict']}", "alert")] if monitor["alarms"] else []
     sections: dict[str, Iterable[Block]] = {
-        "Summary": summary(subject),
+        "Summary": summary(subject, bool(alarms)),
         "Warnings": warnings(subject),
         "Data": data(subject),
         "Options": options(subject),
@@ -80,7 +83,7 @@ def page_of(subject: Subject, created_at: str, sha256: str) -> str:
         "Tests and checks": further_tables(subject.report, MOST_ROWS),
         "Effects of features": effects(subject),
         "Validation": validation(subject),
-        "Calibration": calibration(subject),
+        "Calibration": calibration(subject, bool(alarms)),
         "Decisions": decisions(subject),
         "In service": in_service(subject),
         "The fit": fit(subject),
@@ -89,6 +92,7 @@ def page_of(subject: Subject, created_at: str, sha256: str) -> str:
     if subject.state.evidence is None:
         sections = {title: made for title, made in sections.items() if title not in _MEASURED}
         sections = {"Summary": [Paragraph(f"{NOT_VALIDATED[0].upper()}{NOT_VALIDATED[1:]}.", "alert")], **sections}
+    sections["Summary"] = [*alarms, *sections["Summary"]]
     return template().render(
         name=f"{subject.model}:{subject.version}",
         about=in_a_line(subject),
@@ -289,8 +293,10 @@ def fit(subject: Subject) -> Iterator[Block]:
     yield from pictures(subject, "penalty_path", "loss")
 
 
-def _verdict(subject: Subject) -> Paragraph:
+def _verdict(subject: Subject, has_alarm: bool) -> Paragraph:
     report = subject.state.calibration
+    if has_alarm:  # The verdict's advice no longer holds.
+        return Paragraph(f"When it was made: {report['verdict'].partition(': ')[0]}.")
     failed = any(entry["code"] == "miscalibrated" for entry in report["warnings"])
     return Paragraph(report["verdict"], "alert" if failed else "verdict")
 
@@ -303,7 +309,7 @@ def _warnings(subject: Subject) -> list[dict[str, Any]]:
     return list({(entry["code"], entry["message"]): entry for entry in entries}.values())
 
 
-def summary(subject: Subject) -> Iterator[Block]:
+def summary(subject: Subject, has_alarm: bool) -> Iterator[Block]:
     state = subject.state
     metrics = subject.metrics
     tiles = [
@@ -313,7 +319,7 @@ def summary(subject: Subject) -> Iterator[Block]:
         tiles.append(("Calibration error", ece_words(state.calibration)[0]))
     yield Facts([*tiles, ("Warnings", str(len(_warnings(subject))))], layout="tiles")
     yield Paragraph(f"These figures are of {subject.rows(metrics['row_count'])}.{subject.weighting}", "note")
-    yield _verdict(subject)
+    yield _verdict(subject, has_alarm)
     if state.held_out.source == "training":
         yield Paragraph(
             "This model was not validated: every figure is from its training rows, and flatters it.", "alert"
@@ -324,7 +330,7 @@ def summary(subject: Subject) -> Iterator[Block]:
 
 def warnings(subject: Subject) -> Iterator[Block]:
     if not (entries := _warnings(subject)):
-        yield Paragraph("Nothing was guessed, dropped or filled in, and no check failed.")
+        yield Paragraph("None arose when this version was made.")
         return
     rows = [{"Code": entry["code"], "What was found": entry["message"]} for entry in entries[:MOST_ROWS]]
     yield Table("", rows, 2, len(entries) - len(rows))
@@ -407,9 +413,9 @@ def validation(subject: Subject) -> Iterator[Block]:
     yield from pictures(subject, "roc", "precision_recall", "confusion", "score_density", "residuals")
 
 
-def calibration(subject: Subject) -> Iterator[Block]:
+def calibration(subject: Subject, has_alarm: bool) -> Iterator[Block]:
     report = subject.state.calibration
-    yield _verdict(subject)
+    yield _verdict(subject, has_alarm)
     if subject.state.outcome.classes:
         yield from _probabilities(report)
     else:
@@ -485,7 +491,7 @@ def decisions(subject: Subject) -> Iterator[Block]:
 def in_service(subject: Subject) -> Iterator[Block]:
     if not subject.has_outcomes():
         return
-    yield Paragraph("From the outcomes recorded so far. Unlike the rest of this report, this changes with time.")
+    yield Paragraph("From the outcomes recorded so far. This section, and any alarm, change with time.")
     try:
         yield from pictures(subject, "live_calibration")
     except ConflictError:

@@ -23,6 +23,8 @@ async def scores(visit: VisitDep, shown: Heading) -> Response:
     result = await results.kept(visit)
     options = result.pop("options", None) or _usual_options(shown["report"])
     proba = _wants_probabilities(visit, shown)
+    if "scores" in result:
+        result["alarms"] = await visit.get("/alarms")
     # Back leads to a form with the token that it had, so a file that is sent from it again is not recorded again.
     token = results.named(visit, "once") or results.named(visit)
     return await visit.page(

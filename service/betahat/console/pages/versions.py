@@ -40,7 +40,8 @@ async def listing(visit: VisitDep, shown: Heading) -> Response:
 @router.get("/aliases/{alias}/rollback")
 async def ask_to_roll_back(visit: VisitDep, shown: Heading, alias: str) -> Response:
     current = await alias_history(visit, shown["report"]["model"], alias)
-    return await visit.page("ask_alias.html", **shown, alias=current, is_rollback=True)
+    alarms = await visit.get("/alarms")
+    return await visit.page("ask_alias.html", **shown, alias=current, is_rollback=True, alarms=alarms)
 
 
 @router.get("/aliases/{alias}/remove")
@@ -48,7 +49,8 @@ async def ask_to_remove(visit: VisitDep, shown: Heading, alias: str) -> Response
     current = await alias_history(visit, shown["report"]["model"], alias)
     others = [each for each in shown["aliases"] if each["alias"] != alias]
     live = await live_version(visit, current["model"], others)
-    return await visit.page("ask_alias.html", **shown, alias=current, is_rollback=False, live=live)
+    alarms = await visit.get("/alarms")
+    return await visit.page("ask_alias.html", **shown, alias=current, is_rollback=False, live=live, alarms=alarms)
 
 
 @router.post("/versions")
