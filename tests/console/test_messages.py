@@ -53,10 +53,13 @@ def sentences(path):
 
 
 def test_no_message_that_a_visitor_can_meet_speaks_api():
-    """A limit keeps the name of its setting, by which whoever runs the service knows it."""
+    """A limit keeps the name of its setting, by which whoever runs the service knows it.
+
+    An option whose name is a blank is passed here, and met in the next test.
+    """
     messages = [text for path in SOURCES if path.stem not in OF_FILES for text in sentences(path)]
     assert len(messages) > 500 and any("penalty=0" in text for text in messages)
-    passed = "|".join(["“.*?”", r"shift_jis|coordinate_descent", *Settings.model_fields])
+    passed = "|".join(["“.*?”", r"shift_jis|coordinate_descent|the option \w*X", *Settings.model_fields])
     shown = [said(text) for text in messages if not re.search(UNREACHABLE, text)]
     faulty = [text for text in shown if API_SPEAK.search(re.sub(passed, "", text, flags=re.I))]
     assert not faulty, "\n".join(faulty)
@@ -64,7 +67,7 @@ def test_no_message_that_a_visitor_can_meet_speaks_api():
 
 @pytest.fixture(scope="module")
 def models(client):
-    equation = {"family": "logistic", "coefficients": {"x": 1}}
+    equation = {"family": "logistic", "coefficients": {"x": 1}, "fills": {"x": 0}}
     answer(client.post("/models/worded/equation", json=equation), 201)
     answer(
         client.post("/calibrators?model=worded-repair", json={"probabilities": [0.2, 0.7] * 30, "y": [0, 1, 1] * 20}),

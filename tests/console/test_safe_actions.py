@@ -222,7 +222,7 @@ def test_a_shown_command_that_fails_says_so_and_leaves_the_good_file(plain, clie
     plain.goto(released("fetched"))
     listing = plain.locator(".curl code").inner_text()
     press(plain, "Export")
-    command = plain.locator(".curl code", has_text="/artifact").first.inner_text()
+    command = plain.locator(".curl code", has_text="/artifact").first.text_content()
     run(command, tmp_path)
     [file], good = tmp_path.iterdir(), client.get("/models/fetched:3/artifact").content
     with HTTPServer(("127.0.0.1", 0), CutShort) as broken:
