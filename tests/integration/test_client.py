@@ -213,7 +213,7 @@ def test_a_data_set_stands_for_rows(api, client, tmp_path):
     assert len(list(tmp_path.iterdir())) == 2 and len(pd.read_csv(tmp_path / "scored.csv")) == COUNT
 
 
-@pytest.mark.parametrize("page", ["client.md", "exports.md"])
+@pytest.mark.parametrize("page", ["client.md", "comparing.md", "exports.md", "python.md", "scikit-learn.md"])
 def test_the_manuals_examples_run(client, examples, tmp_path, monkeypatch, page):
     (tmp_path / "examples").symlink_to(examples)
     monkeypatch.chdir(tmp_path)
