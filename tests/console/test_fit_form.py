@@ -82,11 +82,12 @@ def test_a_typo_doubtful_dates_and_numbers_and_gaps_in_time_are_marked_and_mende
     columns = {
         "price": ["4O" if row == 7 else 100 + 7 * row % 53 for row in ROWS],
         "signed": [f"01/{1 + row % 9:02}/2024" for row in ROWS],
+        "ended": [f"02/{1 + row % 7:02}/2024" for row in ROWS],
         "volume": [f"{3 + row % 4}.{987 - row}" for row in ROWS],
         "seen": ["" if row in (3, 4) else f"2024-03-{1 + row // 2:02}" for row in ROWS],
     }
     open_form(page, client, "form-mended", columns)
-    expect(page.locator(".faulty .target bdi")).to_have_text(["price", "signed", "volume"])
+    expect(page.locator(".faulty .target bdi")).to_have_text(["price", "signed", "ended", "volume"])
     expect(row_of(page, "price")).to_contain_text('line 9: "4O" is not a number.')
     predict(page, "price")
     page.get_by_label("Read such cells as gaps").check()
@@ -98,8 +99,11 @@ def test_a_typo_doubtful_dates_and_numbers_and_gaps_in_time_are_marked_and_mende
     field(page, "Column of time").select_option(label="seen (2 gaps)")
     expect(drop).to_be_visible()
 
+    row_of(page, "ended").get_by_label("The day comes first").check()
+    refused(page, 'choose the same for "signed" and "ended"; “Leave out” leaves one out')
+    row_of(page, "ended").get_by_label("Leave it out").check()
     refused(page, "every row needs a time")
-    expect(page.locator(".faulty .target bdi")).to_have_text(["price", "signed", "volume", "seen"])
+    expect(page.locator(".faulty .target bdi")).to_have_text(["price", "signed", "ended", "volume", "seen"])
     row_of(page, "seen").get_by_label("Leave out the rows that have gaps").check()
     report = fit(page, client)
     assert report["row_count"] == 57 and report["validation"]["out_of_time"]["column"] == "seen"
@@ -201,6 +205,17 @@ def test_every_registered_family_term_and_option_has_a_control(page, client):
         assert visible == {name for name, families in own.items() if family in families}
 
 
+def test_long_names_that_differ_in_the_middle_stay_apart_in_the_forms_menus(plain_page, client):
+    topics = ("speed", "price", "quality")
+    names = [f"How satisfied are you with the {topic} of our service?" for topic in topics]
+    open_form(plain_page, client, "form-long", dict.fromkeys(names, X) | {"said": names * 20})
+    for menu in ("weights", "time", "first", "level-3"):
+        shown = plain_page.locator(f"[name={menu}]").first.locator("option[title]").all_text_contents()
+        assert sorted(topic for text in shown for topic in topics if topic in text[:30]) == sorted(topics)
+    unfold(plain_page, "Options of the fit", "Interactions", "Reference levels")
+    expect_no_overflow(plain_page)
+
+
 def test_terms_are_chosen_by_their_controls_and_a_refit_finds_them_again(page, client):
     open_form(page, client, "form-terms", {name: TABLE[name] for name in list(TABLE)[:7]})
     predict(page, "left")
@@ -272,3 +287,28 @@ def test_every_registered_family_is_fitted_by_the_forms_own_fields(client, form,
     page = job_ending(client, client.post(form, data=fields, headers=OWN))
     assert "/console/models/" in str(page.url), page.text
     assert answer(client.get(f"/models/form-{family}"))["provenance"]["options"].items() >= (roles | typed).items()
+
+
+@pytest.mark.parametrize("kind", [kind.kind for kind in KINDS])
+def test_every_registered_term_is_fitted_by_the_forms_own_fields(client, kind):
+    random = np.random.default_rng(1)
+    a, b = random.uniform(1, 3, (2, 600)).round(3)
+    y = (a - 2) * (b - 2) + random.normal(0, 0.05, 600)
+    table = {"a": a, "b": b, "note": ["rare", "odd", *["paid late", "paid in full"] * 299], "y": y.round(3)}
+    fields = {
+        "words": {"read-2": "free_text"},
+        "spline": {"splines-in": 0},
+        "steps": {"binned": "all"},
+        "logarithm": {"logged-in": 1},
+        "numbers": {},
+        "pooled_levels": {"min_level_count": 5},
+        "levels": {},
+        "interaction": {"first": 0, "second": 1},
+        "ramps": {"interactions": "auto", "folds": 2},
+    }[kind]
+    dataset = answer(client.post("/datasets", content=csv(table)), 201)["id"]
+    fields = {"model": f"form-{kind}", "target": 3, "folds": 0, "penalty": 0.001} | fields
+    page = job_ending(client, client.post(f"/console/datasets/{dataset}", data=fields, headers=OWN))
+    assert "/console/models/" in str(page.url), page.text
+    equation = answer(client.get(f"/models/form-{kind}/export?format=json"))
+    assert kind in [term["kind"] for term in equation["scorer"]["terms"]]

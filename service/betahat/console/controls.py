@@ -93,7 +93,7 @@ LABELS = {
     "overwrite": "Outcomes already stored",
     "prevalence": "Prevalence",
 }
-"""The label of each option's control. An option of a fit that has none is typed under "Other options"."""
+"""The label of each option's control."""
 
 CHOICES = {
     "overwrite=true": "replace them",

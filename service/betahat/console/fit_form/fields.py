@@ -12,6 +12,7 @@ from betahat.console.fit_form.columns import Column
 from betahat.console.fit_form.options import CONTROLS, Control
 from betahat.console.visit import Fields
 from betahat.operations.registry import DEFAULT_NAME
+from betahat_models.core.declared import conflict
 from betahat_models.core.errors import DataError, OptionError, quote
 from betahat_models.families.registry import matching
 from betahat_models.options import FitOptions
@@ -101,7 +102,7 @@ def _of_columns(fields: Fields, columns: Columns, with_roles: set[Any]) -> dict[
     """Gather what was chosen beside each column. A setting there, such as `bad_cells=gap`, holds for the whole file."""
     unused = left_out(fields)
     lists: dict[str, list[str]] = {name: [] for name in ("exclude", *_READINGS)}
-    settings: Pairs = []
+    settings: dict[str, tuple[str, Column]] = {}
     for index, column in columns.items():
         reading = "exclude" if index in unused else fields.get(f"read-{index}", "")
         if not reading and column.profile["type"] == "number" and fields.get(f"level-{index}"):
@@ -109,10 +110,16 @@ def _of_columns(fields: Fields, columns: Columns, with_roles: set[Any]) -> dict[
         if reading in lists and column.name not in with_roles:
             lists[reading].append(column.name)
         elif "=" in reading:
-            settings += parse_qsl(reading)
+            name, _, text = reading.partition("=")
+            chosen, first = settings.setdefault(name, (text, column))
+            if chosen != text:
+                both = f"{quote(first.name)} and {quote(column.name)}"
+                raise conflict(f"a file is read in one way, so choose the same for {both}; exclude leaves one out")
+    pairs = [(name, text) for name, (text, _) in settings.items()]
     if (time := columns.get(fields.get("time", ""))) and time.profile["missing_count"] and fields.get("untimed"):
-        settings.append(("missing", "drop"))
-    return lists | typed_options(settings, FitRequest)
+        pairs.append(("missing", "drop"))
+    pairs += [(name, fields[name]) for name in dict(pairs) if fields.get(name)]  # Its own control must agree.
+    return lists | typed_options(pairs, FitRequest)
 
 
 def _of_target(target: Column, fields: Fields, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -25,7 +25,7 @@ _HINTS = {
         "family": "auto goes by the column to predict",
         "link": "Two classes also take probit and cloglog",
         "trials": "Where the column to predict counts the events among so many",
-        "event": "Where the column to predict is a time: whether it ended in an event",
+        "event": "Where the column to predict is a time: 1, true or yes if it ended in an event",
         "horizon": "The risk is of an event by this time",
         "exposure": "For counts and amounts: the time, or the number, at risk",
         "offset": "Added to the score as it is",

@@ -95,6 +95,7 @@ def _shown(
     return {
         "columns": _listed(list(columns.values()), fields),
         "fields": fields,
+        "is_kept": typed is not None or bool(options),
         "left_out": form.left_out(fields),
         "pairs": form.chosen_pairs(fields),
         "named": named,
