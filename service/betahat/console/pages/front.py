@@ -37,7 +37,7 @@ async def front(visit: VisitDep) -> Response:
         datasets = await visit.document(
             ApiCall("GET /datasets", query={"limit": _RECENT, "offset": query.get("files")})
         )
-    result = {"options": query if "reading" in query else {}} | await results.kept(visit)
+    result: dict[str, Any] = {"options": query if "reading" in query else {}} | await results.kept(visit)
     return await visit.page(
         "front.html",
         **result,
