@@ -108,7 +108,8 @@ def _family_name(name: str) -> str:
 def _control(group: type[Options], name: str, hint: str | None) -> Control:
     declared = group.__dataclass_fields__[name]
     hint = hint or declared.metadata["about"].replace("`", "").removesuffix(".")
-    unset = _UNSET.get(name, "") if declared.default is None else cell_text(declared.default)
+    default: Any = declared.default
+    unset = _UNSET.get(name, "") if default is None else cell_text(default)
     kinds = alternatives(group.annotations()[name])
     if name in group.roles():
         return Control(name, "column", hint, "none")
