@@ -150,16 +150,15 @@ def test_fits_past_the_queue_get_503_until_there_is_room(server, uploads):
         assert "max_waiting_fits" in refusal(response, 503, "busy")
         assert int(response.headers["retry-after"]) > 0
         answer(server.client.post("/predict", json={"X": [[1]]}))
+    eventually(lambda: server.client.post("/fit", json=LINE).status_code == 201)
     eventually(lambda: not spooled(uploads))
-    fitted(server.client, "default")
 
 
-def test_an_upload_that_stalls_or_trickles_gets_408(tmp_path):
-    with running_server(tmp_path, max_upload_seconds=1.5, max_upload_pause_seconds=1) as server:
-        with open_post(server, "/fit", 1000, b"{") as stalled, open_post(server, "/fit", 1000, b"{") as trickling:
-            while not select.select([trickling], [], [], 0.2)[0]:
-                trickling.sendall(b" ")
-            problems = read_problem(stalled), read_problem(trickling)
-            assert stalled.recv(1) == b""
-        assert [(problem.status, problem.code) for problem in problems] == [(408, "upload_too_slow")] * 2
-        assert "max_upload_pause_seconds" in problems[0].detail and "max_upload_seconds" in problems[1].detail
+@pytest.mark.parametrize(("limit", "trickle"), [("max_upload_pause_seconds", b""), ("max_upload_seconds", b" ")])
+def test_an_upload_that_stalls_or_trickles_gets_408(tmp_path, limit, trickle):
+    with running_server(tmp_path, **{limit: 0.5}) as server, open_post(server, "/fit", 1000, b"{") as connection:
+        while not select.select([connection], [], [], 0.1)[0]:
+            connection.sendall(trickle)
+        problem = read_problem(connection)
+        assert (problem.status, problem.code) == (408, "upload_too_slow") and limit in problem.detail
+        assert trickle or connection.recv(1) == b""
