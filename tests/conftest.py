@@ -10,6 +10,7 @@ from hypothesis import settings
 from betahat.store.database import Database
 from betahat.workers.memory import relax_collector
 from tests.postgresql import programs, running_postgresql
+from tests.processes import NEW_INTERPRETER
 from tests.server import ROOT, running_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -33,7 +34,8 @@ def examples():
 @pytest.fixture(scope="session")
 def client(tmp_path_factory, examples):
     """An httpx client of a live server that has the example models. Tests share it, so each names its own models."""
-    with running_server(tmp_path_factory.mktemp("data"), "--examples", str(examples)) as server:
+    folder = tmp_path_factory.mktemp("data")
+    with running_server(folder, "--examples", str(examples), command=NEW_INTERPRETER) as server:
         yield server.client
 
 

@@ -60,5 +60,5 @@ def running_minio(region=REGION):
 
 def _is_ready(address):
     with suppress(httpx.TransportError):
-        return httpx.get(f"http://{address}/minio/health/cluster", trust_env=False).status_code == 200
+        return httpx.get(f"http://{address}/minio/health/cluster", trust_env=False, verify=False).status_code == 200
     return False

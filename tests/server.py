@@ -3,7 +3,6 @@
 import os
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import contextmanager
@@ -11,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
+
+from tests.processes import start
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -34,6 +35,13 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def client_of(port):
+    """An httpx client. It speaks no TLS, so it loads no certificates, which would take longer than most tests."""
+    # By default both sides give up an idle connection after five seconds, so a request could meet the server's close.
+    limits = httpx.Limits(keepalive_expiry=0.5)
+    return httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=600, limits=limits, trust_env=False, verify=False)
+
+
 def environment(**settings):
     variables = {name: value for name, value in os.environ.items() if not name.startswith("BETAHAT_")}
     variables.pop("PYTHONDONTWRITEBYTECODE", None)  # Dozens of processes would each compile the same modules.
@@ -41,11 +49,9 @@ def environment(**settings):
 
 
 @contextmanager
-def running_worker(data_dir, log=None, **settings):
+def running_worker(data_dir, log=None, command=None, **settings):
     """The process of a `betahat worker`, which may still be starting."""
-    process = subprocess.Popen(
-        [sys.executable, "-m", "betahat", "worker"], env=environment(data_dir=data_dir, **settings), stderr=log
-    )
+    process = start(["worker"], environment(data_dir=data_dir, **settings), log, command)
     try:
         yield process
     finally:
@@ -54,15 +60,12 @@ def running_worker(data_dir, log=None, **settings):
 
 
 @contextmanager
-def running_server(data_dir, *flags, command=(sys.executable, "-m", "betahat"), cwd=None, **settings):
+def running_server(data_dir, *flags, command=None, cwd=None, **settings):
     """`settings` become BETAHAT_* variables. The server is stopped on the way out."""
     port = free_port()
-    arguments = [*command, "serve", "--port", str(port), "--data-dir", str(data_dir), *flags]
-    with (
-        tempfile.NamedTemporaryFile() as log,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=600, trust_env=False) as client,
-    ):
-        process = subprocess.Popen(arguments, env=environment(**settings), cwd=cwd, stdout=log, stderr=log)
+    arguments = ["serve", "--port", str(port), "--data-dir", str(data_dir), *flags]
+    with tempfile.NamedTemporaryFile() as log, client_of(port) as client:
+        process = start(arguments, environment(**settings), Path(log.name), command, cwd)
         server = Server(process, port, client, Path(log.name))
         try:
             _wait_until_ready(server)

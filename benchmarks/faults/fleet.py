@@ -3,8 +3,6 @@
 import os
 import resource
 import signal
-import subprocess
-import sys
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -12,6 +10,7 @@ from pathlib import Path
 from tests.disk import fill, small_disk
 from tests.integration.checks import descendants, have_ended
 from tests.postgresql import running_postgresql
+from tests.processes import start
 from tests.server import environment, free_port
 
 LEASE_SECONDS = 2
@@ -39,12 +38,7 @@ class Fleet:
             self.cluster.start()
         for name, command in self.commands.items():
             if name not in self.processes or self.processes[name].poll() is not None:
-                self.processes[name] = subprocess.Popen(
-                    [sys.executable, "-m", "betahat", *command],
-                    env=self.environment(name),
-                    stdout=self.log,
-                    stderr=self.log,
-                )
+                self.processes[name] = start(command, self.environment(name), self.log)
 
     def kill(self, name):
         self.processes[name].kill()
@@ -117,7 +111,8 @@ def running_fleet(database, mount):
         is_own_disk = mount and stack.enter_context(small_disk(disk, 512))
         disk.chmod(0o755)
         cluster = stack.enter_context(running_postgresql(disk)) if database == "postgresql" else None
-        fleet = Fleet(disk, stack.enter_context(tempfile.TemporaryFile("a+")), cluster, is_own_disk)
+        log = Path(stack.enter_context(tempfile.NamedTemporaryFile()).name)
+        fleet = Fleet(disk, log, cluster, is_own_disk)
         stack.callback(fleet.stop)
         fleet.revive()
         yield fleet

@@ -59,8 +59,7 @@ def fault_run(database, kills, others, seed, mount=True):
         found, again = audit(load), sum(job["attempts"] > 1 for job in listed(load, "/jobs", "jobs"))
         ledger = load.ledger
         missed = set(KINDS) - _found_after_harm(fleet, load, backup)
-        fleet.log.seek(0)
-        return Result(ledger, inflicted, found, missed, again, fleet.is_own_disk, fleet.log.read())
+        return Result(ledger, inflicted, found, missed, again, fleet.is_own_disk, fleet.log.read_text())
 
 
 def _wait(condition, meanwhile):

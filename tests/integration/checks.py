@@ -3,12 +3,12 @@
 import json
 import socket
 import subprocess
-import sys
 import time
 from contextlib import contextmanager, suppress
 from http.client import HTTPResponse
 
 from betahat.api.schemas.resources import Problem
+from tests.processes import NEW_INTERPRETER
 
 LINE = {"X": [[1], [2], [3]], "y": [2, 4, 6]}
 ENDLESS_FIT = {
@@ -41,7 +41,7 @@ def warning_codes(document):
 
 
 def betahat(*arguments, **run):
-    command = [sys.executable, "-m", "betahat", *map(str, arguments)]
+    command = [*NEW_INTERPRETER, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, **run)
 
 

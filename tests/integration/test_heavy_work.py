@@ -20,6 +20,7 @@ import pyarrow as pa
 import pytest
 
 from tests.integration.checks import answer, descendants, eventually, fitted, have_ended, open_post, present, refusal
+from tests.processes import NEW_INTERPRETER
 from tests.server import running_server
 
 MIB = 2**20
@@ -46,7 +47,7 @@ def data_dir(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(data_dir):
-    with running_server(data_dir, max_upload_pause_seconds=2) as server:
+    with running_server(data_dir, command=NEW_INTERPRETER, max_upload_pause_seconds=2) as server:
         fitted(server.client, "default", CLASSES, folds=0, penalty=1)
         fitted(server.client, "line")
         yield server
@@ -95,7 +96,7 @@ def test_an_answer_that_is_never_read_is_given_up(server):
 def test_an_answer_that_is_read_too_slowly_is_cut_off(server, data_dir):
     with running_server(data_dir, max_upload_seconds=1) as own:
         with own.client.stream("POST", "/predict_proba", content=rows(7000)) as response:
-            time.sleep(1.5)
+            time.sleep(1.5)  # The server looks at the time only once its caller reads again.
             with pytest.raises(httpx.TransportError):
                 response.read()
         assert "ERROR" not in own.log

@@ -30,6 +30,7 @@ from tests.integration.checks import (
     refusal,
     submitted,
 )
+from tests.processes import NEW_INTERPRETER
 from tests.server import running_server, running_worker
 from tests.service.kinds import KINDS, labelled_data
 
@@ -151,7 +152,7 @@ def test_a_job_outlives_its_server_and_a_killed_worker_and_leaves_no_data_behind
         assert answer(client.get("/jobs?state=queued"))["total"] == 2
         with running_worker(elsewhere, fit_workers=1, **store):
             job_when(client, endless, "running", stage="validating")
-        with running_worker(elsewhere, fit_workers=2, drain_seconds=0, **store) as worker:
+        with running_worker(elsewhere, command=NEW_INTERPRETER, fit_workers=2, drain_seconds=0, **store) as worker:
             job_when(client, endless, "running", attempts=2)
             origin = job_when(client, large, "succeeded")["result"]["provenance"]
             assert origin["data_sha256"] == hashlib.sha256(content).hexdigest()

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from tests.integration.checks import answer, betahat, fitted
+from tests.processes import NEW_INTERPRETER
 from tests.server import running_server
 
 # Three in four are sick in Oslo, and one in four in Köln: with no penalty, those are the probabilities.
@@ -18,7 +19,7 @@ NEW = {"model": "sick", "rows": [{"city": "Oslo"}, {"city": "Köln"}]}
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    with running_server(tmp_path_factory.mktemp("main")) as server:
+    with running_server(tmp_path_factory.mktemp("main"), command=NEW_INTERPRETER) as server:
         fitted(server.client, "sick", {"rows": ROWS.to_dict("records")}, target="sick", penalty=0)
         yield server.client
 

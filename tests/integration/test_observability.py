@@ -5,7 +5,6 @@ import logging
 import re
 from contextlib import ExitStack
 
-import httpx
 import numpy as np
 import pytest
 import yaml
@@ -14,7 +13,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from betahat.api.metrics import MOST_MODELS, RequestMetrics
 from betahat.logs import JsonFormatter
 from tests.integration.checks import LINE, answer, eventually, fitted
-from tests.server import ROOT, running_server
+from tests.processes import NEW_INTERPRETER
+from tests.server import ROOT, client_of, running_server
 
 ODD_NAME = 'a "b"\\\n} 1'
 KEY = "bh_0123abcd_" + "f" * 64
@@ -30,7 +30,7 @@ def scrape(client):
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     with running_server(
-        tmp_path_factory.mktemp("seen"), "--workers", "2", access_log=True, log_format="json"
+        tmp_path_factory.mktemp("seen"), "--workers", "2", command=NEW_INTERPRETER, access_log=True, log_format="json"
     ) as server:
         eventually(lambda: server.log.count("Application startup complete") == 2)
         fitted(server.client, "line")
@@ -39,12 +39,7 @@ def server(tmp_path_factory):
 
 def test_every_worker_reports_the_counts_of_all(server):
     with ExitStack() as stack:
-        clients = [
-            stack.enter_context(
-                httpx.Client(base_url=server.client.base_url, verify=False, trust_env=False, timeout=120)
-            )
-            for _ in range(12)
-        ]
+        clients = [stack.enter_context(client_of(server.port)) for _ in range(12)]
 
         def workers_used():
             for each in clients:

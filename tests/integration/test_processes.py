@@ -6,8 +6,6 @@ import signal
 import sqlite3
 from contextlib import ExitStack, closing
 
-import httpx
-
 from tests.integration.checks import (
     ENDLESS_FIT,
     answer,
@@ -19,7 +17,8 @@ from tests.integration.checks import (
     read_problem,
     refusal,
 )
-from tests.server import running_server
+from tests.processes import NEW_INTERPRETER
+from tests.server import client_of, running_server
 from tests.service.kinds import KINDS, ROWS
 
 
@@ -83,13 +82,10 @@ def test_a_damaged_artifact_harms_that_version_alone(tmp_path):
 
 
 def test_workers_see_each_others_changes_at_once_and_end_with_their_supervisor(tmp_path):
-    with running_server(tmp_path, "--workers", "2") as server, ExitStack() as stack:
+    with running_server(tmp_path, "--workers", "2", command=NEW_INTERPRETER) as server, ExitStack() as stack:
         eventually(lambda: server.log.count("Application startup complete") == 2)
-        # Each client keeps a connection, and so a worker, of its own.
-        clients = [
-            stack.enter_context(httpx.Client(base_url=server.client.base_url, verify=False, trust_env=False))
-            for _ in range(12)
-        ]
+        # Each client has a connection of its own, which either worker may take.
+        clients = [stack.enter_context(client_of(server.port)) for _ in range(12)]
 
         def versions():
             return {each.post("/predict", json={"X": [[1]]}).json().get("version") for each in clients}

@@ -16,7 +16,7 @@ import pytest
 from betahat.store.database import Database
 from betahat.store.keys import KeyStore, Scope
 from tests.integration.checks import LINE, answer, eventually, fitted
-from tests.server import ROOT, free_port, running_server, stop
+from tests.server import ROOT, client_of, free_port, running_server, stop
 
 
 @contextmanager
@@ -80,7 +80,7 @@ def proxy(tmp_path_factory):
         replica(server.client, cuts) as first,
         replica(server.client, cuts) as second,
         running_nginx(folder, first + second) as port,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client,
+        client_of(port) as client,
     ):
 
         def cut_off(method, url, **request):

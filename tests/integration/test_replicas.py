@@ -4,7 +4,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-import httpx
 import pytest
 
 from betahat.store.database import Database
@@ -22,7 +21,7 @@ from tests.integration.checks import (
     submitted,
 )
 from tests.postgresql import PASSWORD, running_postgresql
-from tests.server import environment, running_server
+from tests.server import client_of, environment, running_server
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +103,7 @@ def test_a_revoked_key_stops_working_on_every_replica_in_the_api_and_the_console
     key = {"authorization": f"Bearer {secret}"}
     eventually(lambda: all(each.get("/models", headers=key).is_success for each in (one, other)))
     fitted(one, "guarded")
-    with httpx.Client(trust_env=False) as browser:
+    with client_of(one.base_url.port) as browser:
 
         def post(replica, path, **fields):
             origin = str(replica.base_url)

@@ -28,9 +28,11 @@ def clean_up(data_dir, database, **settings):
     """Runs a worker through one round of deleting, whose last step forgets this folder, and gives its log."""
     with database.writing() as connection:
         connection.exec_driver_sql("INSERT INTO dataset_parts (folder, lease_until) VALUES ('abandoned', 1)")
-    with (data_dir / "log").open("w") as log, running_worker(data_dir, log, **settings):
+    log = data_dir / "log"
+    log.unlink(missing_ok=True)
+    with running_worker(data_dir, log, **settings):
         eventually(lambda: not kept(database, "dataset_parts"))
-    return (data_dir / "log").read_text()
+    return log.read_text()
 
 
 def test_records_are_kept_for_ever_and_then_for_as_long_as_the_last_server_said(store, tmp_path):

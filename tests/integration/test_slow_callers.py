@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from tests.integration.checks import ENDLESS_FIT, answer, descendants, eventually, fitted, pending_fit, refusal
+from tests.processes import NEW_INTERPRETER
 from tests.server import running_server
 
 HEAD = b"POST /predict HTTP/1.1\r\nHost: localhost\r\n"
@@ -37,7 +38,7 @@ def rest_of(connection):
 
 
 def with_file_limit(option):
-    return ("sh", "-c", f'ulimit {option} && exec "$0" "$@"', sys.executable, "-m", "betahat")
+    return ("sh", "-c", f'ulimit {option} && exec "$0" "$@"', *NEW_INTERPRETER)
 
 
 def test_a_connection_that_never_speaks_is_closed(server):
