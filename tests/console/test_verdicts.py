@@ -59,7 +59,7 @@ def test_wrong_outcomes_raise_an_alarm_everywhere_until_they_are_corrected(page,
     expect(page.locator(".verdict").first).to_contain_text(re.compile(r"Miscalibrated.*on the recorded outcomes", re.S))
     expect(page.locator(".verdict.good")).to_have_count(0)
     report = client.get("/console/models/alarmed/report").text
-    assert "In service: Miscalibrated" in report and ADVICE not in page.content() + report
+    assert "miscalibrated in service" in report and ADVICE not in page.content() + report
     press(page, "Try a row")
     press(page, "Score the row")
     expect(page.locator(".verdict.bad")).to_contain_text("Version 1 has an alarm")
@@ -179,16 +179,17 @@ def test_a_recalibration_keeps_what_was_typed_and_sent_twice_adds_one_version(br
     assert sorted(job["state"] for job in jobs if job["model"] == "repaired") == ["failed", "succeeded"]
 
 
-def test_columns_that_were_left_out_are_named_and_warnings_name_the_forms_controls(page, client):
+def test_a_column_that_the_form_left_out_for_a_typo_is_named_and_warnings_name_controls(page, client):
     x, y = cases(300, 2)
-    rows = table(**{"x": x, "income, penalty=0": x}, y=y).replace(b"income, penalty=0", b'"income, penalty=0"')
-    dataset = answer(client.post("/datasets", content=rows), 201)["id"]
-    body = {"model": "partial", "dataset": dataset, "target": "y", "exclude": ["income, penalty=0"]}
-    answer(client.post("/fit", json=body), 201)
-    page.goto("/console/models/partial")
-    expect(page.get_by_role("region", name="Left out")).to_contain_text("makes no use of income, penalty=0.")
-    expect(page.locator("main")).not_to_contain_text("No warnings")
-    assert "Nothing was guessed" not in client.get("/console/models/partial/report").text
+    rows = table(age=cases(300, 4)[0], income=["4O", *x[1:]], y=y)
+    dataset = answer(client.post("/datasets?name=partial.csv", content=rows), 201)["id"]
+    page.goto(f"/console/datasets/{dataset}")
+    page.locator(".target input").last.check()
+    press(page, "Fit the model")
+    expect(page.locator(".verdict")).to_contain_text("Made without income")
+    expect(page.get_by_role("region", name="Left out")).to_contain_text("makes no use of income.")
+    expect(page.get_by_role("region", name="Warnings")).to_contain_text("“Penalty: 0” gives them")
+    assert "Nothing was guessed" not in page.content() + client.get("/console/models/partial/report").text
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,11 @@ _MEASURED = ("Summary", "Effects of features", "Validation", "Calibration", "Dec
 _DRAWN_FEATURES = 3
 _LISTED_LEVELS = 6
 _LISTED_CLASSES = 12
+_ALARMS = {
+    "miscalibrated": "The monitor finds this version miscalibrated in service.",
+    "never_calibrated": "The monitor finds this version miscalibrated in service, much as when it was made.",
+    "drift": "The monitor finds that the rows in service have drifted from those that this version was made on.",
+}
 _KINDS = {
     "positive_class": "the probability of the positive class",
     "top_label": "the probability of the likeliest class",
@@ -72,8 +77,7 @@ _KINDS = {
 
 
 def page_of(subject: Subject, created_at: str, sha256: str) -> str:
-    monitor = subject.monitor(MonitorOptions(windows=0))
-    alarms = [Paragraph(f"In service: {monitor['verdict']}", "alert")] if monitor["alarms"] else []
+    alarms = [Paragraph(_ALARMS[kind], "alert") for kind in subject.monitor(MonitorOptions(windows=0))["alarms"]]
     sections: dict[str, Iterable[Block]] = {
         "Summary": summary(subject, bool(alarms)),
         "Warnings": warnings(subject),
