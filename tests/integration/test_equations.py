@@ -87,7 +87,8 @@ def test_an_imported_version_goes_through_every_route(client, family):
     for version, sent in enumerate([{"rows": rows}, {"source": "outcomes"}], 2):
         report = succeeded(client.post(f"/models/{name}:1/recalibrate", json={"calibrate": "none", **sent}), 201)
         assert report["metrics"]["validation"]["row_count"] == report["row_count"] == COUNT
-        assert report["validation"]["source"] == report["calibration"]["source"] == sent.get("source", "request")
+        calibration = succeeded(client.get("/calibration", params={"model": f"{name}:{version}"}))
+        assert report["validation"]["source"] == calibration["source"] == sent.get("source", "request")
         assert predicted(f"{name}:{version}", record=True, id_column="id") == first
         drift = succeeded(client.get(f"/models/{name}:{version}/monitor"))["drift"]
         assert drift["score"]["psi"] < 0.01 and len(drift["features"]) == 2 * ("rows" in sent)
