@@ -38,7 +38,7 @@ def back_up(database: Database, storage: Storage, target: Path, replace: bool) -
             try:
                 DatasetStore(database).get(dataset)
             except NotFoundError:
-                DatasetStore(backup.database).delete(dataset)
+                DatasetStore(backup.database).delete(dataset, check=lambda _: None)
                 incomplete.remove(dataset)
         return Contents(backup.counts(), backup.damaged_versions(), sorted(incomplete))
 
