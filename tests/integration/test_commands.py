@@ -255,22 +255,14 @@ def test_a_bar_shows_progress_and_ctrl_c_cancels_the_fit(client, tmp_path, place
 
 def test_corrected_outcomes_end_an_alarm_and_turn_a_comparison(betahat, client):
     random = np.random.default_rng(0)
-    rows = pd.DataFrame({"id": range(600), "x": random.normal(size=600)})
-    rows["y"] = (random.random(600) < 1 / (1 + np.exp(-2 * rows.x))).astype(int)
+    cases = pd.DataFrame({"id": range(3_600), "x": random.normal(size=3_600)})
+    cases["y"] = (random.random(3_600) < 1 / (1 + np.exp(-2 * cases.x))).astype(int)
+    rows, training = cases[:600], {"rows": cases[600:].drop(columns="id").to_dict("records")}
     url = ("--url", client.base_url)
     for version, penalty in ((1, 0), (2, 100)):
-        fitted(
-            client,
-            "corrected",
-            {"X": rows[["x"]].to_numpy().tolist(), "y": rows.y.tolist()},
-            penalty=penalty,
-            feature_names=["x"],
-        )
-        answer(
-            client.post(
-                f"/predict?model=corrected:{version}&record=true&id_column=id", content=rows.to_csv(index=False)
-            )
-        )
+        fitted(client, "corrected", training, target="y", penalty=penalty)
+        query = {"model": f"corrected:{version}", "record": True, "id_column": "id"}
+        answer(client.post("/predict", params=query, content=rows.to_csv(index=False)))
 
     def judged(outcomes, *flags):
         outcomes.to_csv("outcomes.csv", index=False)

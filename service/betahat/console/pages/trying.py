@@ -44,7 +44,7 @@ async def row_page(visit: VisitDep, shown: Heading) -> Response:
         index = _class_explained(answer)
         result |= {"class_index": index, "why": _explanation(answer, index) if "contributions" in answer else None}
         result["alarms"] = await visit.get("/alarms")
-    form = {"inputs": inputs, "too_wide": len(inputs) > _MOST_FIELDS, "new_level": _NEW_LEVEL}
+    form: dict[str, Any] = {"inputs": inputs, "too_wide": len(inputs) > _MOST_FIELDS, "new_level": _NEW_LEVEL}
     return await visit.page("try.html", **shown, **form, **result)
 
 

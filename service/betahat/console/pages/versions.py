@@ -27,8 +27,8 @@ _PAGE, _HISTORY = 50, 8
 async def listing(visit: VisitDep, shown: Heading) -> Response:
     query, name = visit.request.query_params, shown["report"]["model"]
     call = ApiCall("GET /models/{name}/versions", {"name": name}, {"limit": _PAGE, "offset": query.get("offset")})
-    page = {"listing": await visit.document(call), "moved": None, "curl": visit.curl(call), "typed": {}}
-    page["alarms"] = await visit.get("/alarms")
+    page: dict[str, Any] = {"moved": None, "curl": visit.curl(call), "typed": {}}
+    page |= {"listing": await visit.document(call), "alarms": await visit.get("/alarms")}
     if alias := query.get("alias"):
         moved = await alias_history(visit, name, alias)
         options = {"version": moved["version"], "expected_version": moved["previous_version"] or 0}
