@@ -22,6 +22,7 @@ from betahat.console.pages import (
     monitoring,
     plots,
     predicting,
+    rows,
     trying,
     versions,
 )
@@ -31,7 +32,7 @@ from betahat_models.core.errors import BetahatError
 
 _PAGES = (
     home, front, equations, artifacts, fitting, jobs, models, plots, exporting, versions, deleting, trying, predicting,
-    checking, monitoring, comparing,
+    checking, monitoring, comparing, rows,
 )  # fmt: skip
 _HEADERS = {
     "content-security-policy": (

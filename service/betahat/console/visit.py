@@ -13,7 +13,7 @@ import orjson
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from starlette.datastructures import Headers, ImmutableMultiDict
-from starlette.types import Message, Receive
+from starlette.types import Message, Receive, Send
 
 from betahat.api.bodies import Form, read_form
 from betahat.api.options import query_pairs
@@ -33,6 +33,7 @@ Fields = ImmutableMultiDict[str, str]
 
 _MOST_FORM_BYTES = 2**18
 _END_BYTES = 2**14
+_RELAYED = ("content-type", "content-length", "content-disposition", "content-security-policy")
 _LINE_END = re.compile(r"\r\n?|\n")
 
 
@@ -125,7 +126,18 @@ class Visit:
         return await _read_fields(self.request, self.settings.max_upload_pause_seconds)
 
     async def call(self, call: ApiCall, upload: Receive | None = None) -> Response:
-        """Make a call, whose body is its JSON or else the `upload`, and raise its problem report if it is refused."""
+        """Make a call whose answer comes in one piece, as all do but a data set's rows."""
+        sent: list[Message] = []
+
+        async def take(message: Message) -> None:
+            sent.append(message)
+
+        await self.stream(call, take, upload)
+        start, body = sent
+        return Response(body["body"], start["status"], Headers(raw=start["headers"]))
+
+    async def stream(self, call: ApiCall, send: Send, upload: Receive | None = None) -> None:
+        """Make a call, whose body is its JSON or else the `upload`. `send` its answer, or raise its problem report."""
         headers = {**call.headers, **({} if self.secret is None else {"authorization": f"Bearer {self.secret}"})}
         scope = {
             "type": "http",
@@ -136,22 +148,23 @@ class Visit:
             "headers": [(name.lower().encode(), value.encode(errors="replace")) for name, value in headers.items()],
         }
         unsent = [] if upload else [{"type": "http.request", "body": b"" if call.json is None else as_json(call.json)}]
-        sent: list[Message] = []
+        refusal: list[Message] = []
 
         async def give() -> Message:
             """Give the body, and then word of the visitor's hanging up."""
             return unsent.pop() if unsent else await (upload or self.request.receive)()
 
         async def take(message: Message) -> None:
-            sent.append(message)
+            if refusal or message.get("status", 0) >= 400:
+                refusal.append(message)
+            else:
+                await send(message)
 
         await self.request.app.state.routes(scope, give, take)
-        start, body = sent  # No page downloads a data set, which alone comes in pieces.
-        response = Response(body["body"], start["status"], Headers(raw=start["headers"]))
-        if response.status_code >= 400:
-            kept = {name: value for name, value in response.headers.items() if name == "retry-after"}
-            raise ProblemError(orjson.loads(response.body), kept)
-        return response
+        if refusal:
+            start, body = refusal
+            kept = {name: value for name, value in Headers(raw=start["headers"]).items() if name == "retry-after"}
+            raise ProblemError(orjson.loads(body["body"]), kept)
 
     async def document(self, call: ApiCall) -> dict[str, Any]:
         return await document_of(await self.call(call))
@@ -180,6 +193,25 @@ class Visit:
         """Render a page. A form that was refused is shown again with its `problem`, and under that status."""
         content = await asyncio.to_thread(render, template, visit=self, problem=problem, **context)
         return HTMLResponse(content, problem["status"] if problem and self.request.method == "POST" else 200)
+
+
+class Relay(Response):
+    """A call's answer, passed to the browser as it comes, with these `headers` too. A refusal is raised."""
+
+    def __init__(self, visit: Visit, call: ApiCall, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__()
+        self._visit = visit
+        self._call = call
+        self._added = headers or {}
+
+    async def __call__(self, scope: object, receive: Receive, send: Send) -> None:
+        async def pass_on(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                own = {name: value for name, value in Headers(raw=message["headers"]).items() if name in _RELAYED}
+                message = {**message, "headers": Headers({**self._added, **own}).raw}
+            await send(message)
+
+        await self._visit.stream(self._call, pass_on)
 
 
 async def _visit(request: Request) -> Visit:

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Response
 
 from betahat.api.responses import attachment
 from betahat.console import snippets
-from betahat.console.pages.models import Heading, relayed
-from betahat.console.visit import ApiCall, Visit, VisitDep
+from betahat.console.pages.models import Heading
+from betahat.console.visit import ApiCall, Relay, Visit, VisitDep
 
 router = APIRouter(prefix="/console/models/{ref}")
 
@@ -42,10 +42,8 @@ async def exports(visit: VisitDep, shown: Heading) -> Response:
 
 @router.get("/export/{kind}")
 async def download(visit: VisitDep, ref: str, kind: str) -> Response:
-    response = await relayed(visit, _download_of(visit, ref, kind))
-    if "content-disposition" not in response.headers:
-        response.headers.update(attachment(_file_name(ref, kind)))
-    return response
+    named = attachment(_file_name(ref, kind)) if kind in _OWN_ROUTES else None
+    return Relay(visit, _download_of(visit, ref, kind), named)
 
 
 def _file_name(ref: str, kind: str) -> str:

@@ -6,12 +6,10 @@ from fastapi import APIRouter, Depends, Response
 
 from betahat.api.problems import ProblemError
 from betahat.console.rendering import reference
-from betahat.console.visit import ApiCall, Visit, VisitDep
+from betahat.console.visit import ApiCall, Relay, Visit, VisitDep
 from betahat_models.options import FitOptions, RecalibrateOptions, ScaleOptions
 
 router = APIRouter(prefix="/console/models/{ref}")
-
-_RELAYED = ("content-type", "content-disposition", "content-security-policy")
 
 _MOST_BINS = 1_000
 
@@ -91,14 +89,8 @@ async def scorecard(visit: VisitDep, shown: Heading) -> Response:
 
 @router.get("/scorecard.csv")
 async def scorecard_file(visit: VisitDep, ref: str) -> Response:
-    return await relayed(visit, ApiCall("GET /models/{ref}/scorecard", {"ref": ref}, _scale(visit) | {"format": "csv"}))
+    return Relay(visit, ApiCall("GET /models/{ref}/scorecard", {"ref": ref}, _scale(visit) | {"format": "csv"}))
 
 
 def _scale(visit: Visit) -> dict[str, str]:
     return {name: text for name in ScaleOptions.annotations() if (text := visit.request.query_params.get(name))}
-
-
-async def relayed(visit: Visit, call: ApiCall) -> Response:
-    response = await visit.call(call)
-    headers = {name: value for name, value in response.headers.items() if name in _RELAYED}
-    return Response(response.body, headers=headers)

@@ -6,8 +6,8 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from betahat.console.pages.models import Heading, relayed
-from betahat.console.visit import ApiCall, VisitDep, as_offered
+from betahat.console.pages.models import Heading
+from betahat.console.visit import ApiCall, Relay, VisitDep, as_offered
 from betahat_models.tables import cell_text
 
 router = APIRouter(prefix="/console/models/{ref}")
@@ -94,9 +94,9 @@ def _number(text: str) -> float:
 @router.get("/plots/{plot}.svg")
 async def plot(visit: VisitDep, ref: str, plot: str) -> Response:
     query = {name: visit.request.query_params.getlist(name) for name in visit.request.query_params}
-    return await relayed(visit, ApiCall("GET /models/{ref}/plots/{plot}.svg", {"ref": ref, "plot": plot}, query))
+    return Relay(visit, ApiCall("GET /models/{ref}/plots/{plot}.svg", {"ref": ref, "plot": plot}, query))
 
 
 @router.get("/report")
 async def report(visit: VisitDep, ref: str) -> Response:
-    return await relayed(visit, ApiCall("GET /models/{ref}/report", {"ref": ref}))
+    return Relay(visit, ApiCall("GET /models/{ref}/report", {"ref": ref}))
