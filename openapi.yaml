@@ -7308,6 +7308,12 @@ components:
             type: object
           - {type: 'null'}
           description: The level or bin that each feature's others are measured against. A penalised fit has none.
+        term_notes:
+          anyOf:
+          - items: {type: string}
+            type: array
+          - {type: 'null'}
+          description: How to read the coefficients of its kinds of term.
       additionalProperties: true
       type: object
       required: [model, version, family, target, classes, positive_class, threshold, row_count, features, loss, penalty, l1_ratio,

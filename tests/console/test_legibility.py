@@ -1,6 +1,8 @@
 """Long names, references, the plots' controls, exports, and the pages that check or bring in a model."""
 
 import ast
+import csv
+import json
 import math
 import re
 import sqlite3
@@ -15,6 +17,7 @@ from playwright.sync_api import expect
 
 from tests.console.browsing import NARROW, expect_no_overflow, opened, press, saved, see_diagram
 from tests.integration.checks import answer, fitted
+from tests.service.kinds import FAMILY_KINDS, OUTCOME_ROWS
 
 SVG = "{http://www.w3.org/2000/svg}"
 TOPICS = ["speed", "price", "quality"]
@@ -148,6 +151,39 @@ def test_each_file_loads_as_the_page_says(page, tmp_path, monkeypatch, capsys):
     assert b"race=black" in saved(page, "Download the summary")[1]
 
 
+@pytest.mark.parametrize(
+    ("kind", "options", "notes"),
+    [
+        ("ordinal", {"binned": ["a"], "interactions": ["b:city"]}, ["The grades rise", "In an interaction"]),
+        ("survival", {"splines": ["a"]}, ["Hazard ratio", "see its feature's curve"]),
+        ("negative_binomial", {"exposure": "days", "features": ["amount"], "logged": ["amount"]}, ["log(amount)"]),
+        ("trials", {"free_text": ["city"]}, ["TF-IDF"]),
+    ],
+)
+def test_other_families_and_terms_are_explained_loaded_and_checked(
+    page, client, tmp_path, monkeypatch, capsys, kind, options, notes
+):
+    monkeypatch.chdir(tmp_path)
+    name = f"legible-{kind}"
+    report = fitted(client, name, FAMILY_KINDS[kind][1] | options | {"folds": 2})
+    page.goto(f"/console/models/{name}")
+    expect_no_overflow(page)
+    assert all(note in page.locator("main").inner_text() for note in notes)
+    press(page, "Export")
+    route, field = ("/predict_proba", "probabilities") if report["classes"] else ("/predict", "predictions")
+    for each in ["the artifact"] + ["ONNX"] * ("free_text" not in options):
+        file, content = saved(page, f"Download {each}")
+        (tmp_path / file).write_bytes(content)
+        printed, row = loaded(page, each, capsys)
+        if each != "ONNX":  # Its row is the same, but with dates and booleans as numbers.
+            served = answer(client.post(route, json={"model": name, "rows": [row]}))[field]
+        np.testing.assert_allclose(printed, served)
+    press(page, "Check on a file")
+    choose(page, "rows.json", json.dumps(OUTCOME_ROWS).encode())
+    press(page, "Measure the errors")
+    expect(page.get_by_role("heading", name="of rows.json")).to_be_visible()
+
+
 @pytest.mark.parametrize("database", ["SQLite", "DuckDB", "PostgreSQL"])
 def test_a_query_runs_in_the_database_that_was_chosen(page, tmp_path, monkeypatch, capsys, request, database):
     monkeypatch.chdir(tmp_path)
@@ -223,6 +259,12 @@ def test_another_models_probabilities_are_checked_and_repaired(page, client):
     expect(page.get_by_role("heading", level=1)).to_contain_text("theirs version 1")
     repaired = answer(client.post("/predict_proba", json={"model": "theirs", "probabilities": [0.9]}))
     assert repaired["probabilities"][0][1] == pytest.approx(0.75, abs=0.01)
+    press(page, "Check on a file")
+    page.get_by_label("Columns of probabilities").fill("theirs")
+    page.get_by_label("Column of true values").fill("left")
+    choose(page, "new.csv", b"theirs,left\n" + b"0.9,1\n0.9,0\n" * 20)
+    press(page, "Check the calibration")
+    expect(page.locator(".figures")).to_contain_text(re.compile(r"Calibration error\s*2[45]\.\d%"))
 
 
 def test_an_artifact_is_brought_in_under_another_name(page, client):
@@ -237,3 +279,29 @@ def test_an_artifact_is_brought_in_under_another_name(page, client):
     press(page, "Add the version")
     expect(page.get_by_role("heading", level=1)).to_contain_text("by-hand-copy version 1")
     expect(page.get_by_role("row", name="race=black")).to_contain_text("1.25")
+
+
+def test_rows_are_added_to_an_upload_once_and_downloaded(page, client):
+    dataset = answer(client.post("/datasets", content=b"x,y\n1,2\n3,4\n"), 201)["id"]
+    page.goto(f"/console/datasets/{dataset}")
+    press(page, "Add or download rows")
+    choose(page, "more.csv", b"x,y\nfive,6\n")
+    press(page, "Add the rows")
+    expect(page.get_by_role("alert")).to_contain_text("five")
+    stale = page.context.new_page()
+    stale.goto(page.url)
+    for each, heading in ((page, "1 row added"), (stale, "Rows had been added already")):
+        choose(each, "more.csv", b"y,x\n6,5\n")
+        press(each, "Add the rows")
+        expect(each.get_by_role("heading", name=heading)).to_be_visible()
+    expect_no_overflow(page)
+    name, content = saved(page, "Download CSV")
+    assert name.endswith(".csv")
+    assert list(csv.reader(content.decode("utf-8-sig").splitlines())) == [
+        ["x", "y"],
+        ["1", "2"],
+        ["3", "4"],
+        ["5", "6"],
+    ]
+    assert page.goto(f"/console/datasets/{'0' * 24}/rows.csv").status == 404
+    expect(page.locator("main")).to_contain_text("dataset_not_found")

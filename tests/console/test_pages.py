@@ -40,7 +40,7 @@ def test_every_kind_of_model_has_its_pages_and_scores_a_row_as_the_api_does(clie
     base = f"/console/models/console-{kind}"
     verdict = answer(client.get("/calibration", params={"model": report["model"]}))["verdict"]
     assert verdict.partition(":")[0] in text_of(client.get(base))
-    for tab in ("compare?with=1", "plots", "try", "score", "versions", "monitor", "recalibrate", "export"):
+    for tab in ("compare?with=1", "plots", "try", "score", "check", "versions", "monitor", "recalibrate", "export"):
         assert f"{report['model']} version 1" in text_of(client.get(f"{base}/{tab}"))
 
     if route == "/fit":

@@ -45,6 +45,12 @@ class Predictor:
         scorer = self.scorer
         return {} if scorer is None or scorer.output is not None else scorer.design.reference_levels(scorer.stated)
 
+    @property
+    def term_notes(self) -> list[str]:
+        """What a reader of the coefficients needs to be told about their kinds of term."""
+        terms = () if self.scorer is None else self.scorer.design.terms
+        return list(dict.fromkeys(term.note for term in terms if term.note))
+
     def cutoff(self, options: DecisionOptions) -> float | None:
         if options.cutoff is None:
             return self.threshold

@@ -36,7 +36,7 @@ class Spline(Term):
     fields: ClassVar[Fields] = {"knots": Array(low=-1e100, high=1e100)}
     option = "splines"
     is_curve = True
-    note = "Features with splines come last: see their curves instead."
+    note = "A spline's coefficients mean little one by one: see its feature's curve instead."
 
     def __init__(self, schema: Schema, index: int, knots: Floats, marks_gaps: bool = True) -> None:
         self.knots = knots

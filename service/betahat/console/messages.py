@@ -42,6 +42,7 @@ _PHRASES = {
     r"see fit\.dispersion": "see “Dispersion”",
     r"\blog_loss(?= is)": "the log loss",
     r"\br_squared(?= is)": "R²",
+    r"(?<=; )explain(?= gives what each word)": "Try a row",
     r"see tenths": "see the plot by tenths",
     r"metrics\.optimism_corrected": "the figures that are corrected for optimism",
     r"metrics\.validation is": "the held-out figures are",

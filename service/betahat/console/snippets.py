@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from betahat.console.wording import is_calibrator
 from betahat_models.tables import cell_text
 from betahat_models.tables.dates import day_text
 
@@ -42,7 +43,7 @@ def sql_snippet(file: str, dialect: str) -> str:
 
 def onnx_snippet(file: str, report: dict[str, Any]) -> str:
     start = f'import numpy as np\nimport onnxruntime\n\nsession = onnxruntime.InferenceSession("{file}")\n'
-    if report["family"] == "calibrator":
+    if is_calibrator(report):
         row = f"inputs = {{'input': np.array([{list(_example(report, as_numbers=True).values())}])}}"
     else:
         row = (
@@ -77,7 +78,7 @@ def _assignment(row: dict[str, Any]) -> str:
 
 def _example(report: dict[str, Any], as_numbers: bool) -> dict[str, Any]:
     """Make a row that the version accepts. ONNX takes its dates and booleans `as_numbers`."""
-    if report["family"] == "calibrator":
+    if is_calibrator(report):
         return {f"probability_{cell_text(name)}": 1 / len(report["classes"]) for name in report["classes"]}
     row = {feature["name"]: _value(feature, as_numbers) for feature in report["features"]}
     return row | {report[role]: value for role, value in (("offset", 0.0), ("exposure", 1.0)) if report.get(role)}

@@ -78,6 +78,11 @@ def family_of(report: dict[str, Any]) -> Family | None:
     return next(iter(matching(name, loss, report.get("link")) or matching(name, loss)), None)
 
 
+def is_calibrator(report: dict[str, Any]) -> bool:
+    """Tell whether a version takes another model's probabilities instead of features."""
+    return family_of(report) is None
+
+
 def title(report: dict[str, Any]) -> str:
     return "Calibrator" if (family := family_of(report)) is None else family.title
 

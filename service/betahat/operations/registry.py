@@ -90,7 +90,8 @@ class Loaded:
 
     def report(self) -> dict[str, Any]:
         made = {"created_at": self.version.created_at, "provenance": None}
-        return self.names | made | self.state.report | {"reference_levels": self.state.reference_levels}
+        of_terms = {"reference_levels": self.state.reference_levels, "term_notes": self.state.term_notes}
+        return self.names | made | self.state.report | of_terms
 
 
 @dataclass(eq=False)

@@ -93,7 +93,8 @@ def coefficients(subject: Subject, options: CoefficientOptions) -> bytes:
         "That of a level or a boolean is for having it."
         * any(each.type in ("text", "boolean") for each in design.schema.features),
         "A penalty draws estimates towards 0, so they have no intervals." * shrunk,
-        *dict.fromkeys(term.note for term in design.terms),
+        *subject.state.term_notes,
+        "Splines come last." * any(term.is_curve for term in design.terms),
         "They are from before the calibrator." * calibrated,
         f"These are the {_MOST_COLUMNS} classes with the largest." * cut,
     ]

@@ -247,6 +247,7 @@ def coefficients(subject: Subject) -> Iterator[Block]:
         )
         return
     about = "The table's estimates are in the features' own units."
+    about += "".join(f" {note}" for note in subject.state.term_notes)
     about += "".join(f" {offset_in_words(offset.role, offset.name)}" for offset in subject.offsets)
     about += f" {words}" if (words := outcome_in_words(report)) else ""
     if subject.state.is_imported:

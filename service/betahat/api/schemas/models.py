@@ -304,6 +304,7 @@ class ModelReport(StoredReport, Named):
     reference_levels: dict[str, str] | None = Field(
         None, description="The level or bin that each feature's others are measured against. A penalised fit has none."
     )
+    term_notes: list[str] | None = Field(None, description="How to read the coefficients of its kinds of term.")
 
 
 class ClassifierGroupMetrics(ClassifierMetrics):

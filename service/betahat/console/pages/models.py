@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, Response
 from betahat.api.problems import ProblemError
 from betahat.console.rendering import reference
 from betahat.console.visit import ApiCall, Relay, Visit, VisitDep
+from betahat.console.wording import is_calibrator
 from betahat_models.options import FitOptions, RecalibrateOptions, ScaleOptions
 
 router = APIRouter(prefix="/console/models/{ref}")
@@ -66,7 +67,7 @@ def _making(visit: Visit, report: dict[str, Any]) -> str | None:
         return None
     if (parent := report.get("recalibrated_from")) is None:
         call = ApiCall("POST /fit", json={"model": report["model"], **options})
-        return visit.curl(call) if "dataset" in options and report["family"] != "calibrator" else None
+        return visit.curl(call) if "dataset" in options and not is_calibrator(report) else None
     call = ApiCall("POST /models/{ref}/recalibrate", {"ref": f"{report['model']}:{parent}"}, options)
     is_sent = "source" not in options and "dataset" not in options and (report["provenance"] or {}).get("data_sha256")
     return visit.curl(call, "labelled.csv" if is_sent else None)

@@ -11,6 +11,7 @@ from betahat.console import results
 from betahat.console.pages.models import Heading
 from betahat.console.rendering import address
 from betahat.console.visit import ApiCall, VisitDep, as_offered, redirect
+from betahat.console.wording import is_calibrator
 from betahat_models.core.errors import counted
 from betahat_models.tables import cell_text
 
@@ -71,7 +72,7 @@ async def try_row(visit: VisitDep, shown: Heading) -> Response:
 
 def _inputs(report: dict[str, Any]) -> list[dict[str, Any]]:
     """List the features and any offsets or, of a calibrator, the other model's probabilities."""
-    if report["family"] != "calibrator":
+    if not is_calibrator(report):
         inputs = {feature["name"]: feature for feature in report["features"]}
         for role, hint in _OFFSET_HINTS.items():
             if (name := report.get(role)) is not None:
@@ -96,7 +97,7 @@ def _prediction(ref: str, report: dict[str, Any], row: dict[str, Any], asked: di
     """Make the call for a row. `asked` has any horizon, or the count to be passed."""
     body: dict[str, Any] = {"model": ref, **asked}
     probabilities = bool(report["classes"] or asked)
-    if report["family"] == "calibrator":
+    if is_calibrator(report):
         body["probabilities"] = list(row.values()) if len(row) == 1 else [list(row.values())]
     else:
         body |= {"rows": [row], "explain": True}
