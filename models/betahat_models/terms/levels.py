@@ -63,7 +63,7 @@ class Indicators(Term):
             blank = ~coefficients.any(axis=1)
         else:
             blank = ~kept & (np.arange(self.width) == np.argmax(self.shares > 0))
-        return self.group_names()[blank.argmax()] if blank.any() else None
+        return self.group_names()[int(blank.argmax())] if blank.any() else None
 
     def encode(self, inputs: Inputs) -> Entries:
         groups = self.groups(inputs)[:, None]

@@ -65,8 +65,8 @@ def _kind(visit: Visit) -> str:
 
 
 async def _kept(visit: Visit) -> dict[str, Any]:
-    blank = {"measured": None, "options": {}, "curl": None, "is_repair": False, "result": results.named(visit)}
-    return blank | await results.kept(visit)
+    blank: dict[str, Any] = {"measured": None, "options": {}, "curl": None, "is_repair": False}
+    return blank | {"result": results.named(visit)} | await results.kept(visit)
 
 
 async def _measure(visit: Visit, call: ApiCall, page: str) -> Response:

@@ -41,7 +41,7 @@ async def plots(visit: VisitDep, shown: Heading) -> Response:
     if values.get("positive_class") not in classes:
         values.pop("positive_class", None)
     drawings = [_drawing(plot, values, listing, report) for plot in listing["plots"] if plot["available"]]
-    page = {"listing": listing, "drawings": drawings, "values": values, "classes": classes}
+    page: dict[str, Any] = {"listing": listing, "drawings": drawings, "values": values, "classes": classes}
     return await visit.page("plots.html", **shown, **page, curl=visit.curl(call))
 
 

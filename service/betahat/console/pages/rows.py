@@ -1,5 +1,7 @@
 """Adding rows to an upload, and downloading them all."""
 
+from typing import Any
+
 from fastapi import APIRouter, Response
 
 from betahat.api.problems import ProblemError
@@ -21,7 +23,7 @@ async def rows_page(visit: VisitDep, dataset: str) -> Response:
         "add": visit.curl(ApiCall(_ADD, {"id": dataset}, expected), "more.csv"),
         "download": visit.curl(ApiCall(_DOWNLOAD, {"id": dataset}, {"format": "csv"}), output="rows.csv"),
     }
-    result = {"options": {}, "added": None} | await results.kept(visit)
+    result: dict[str, Any] = {"options": {}, "added": None} | await results.kept(visit)
     return await visit.page("rows.html", **result, dataset=uploaded, expected=expected, commands=commands)
 
 
