@@ -341,7 +341,8 @@ def test_another_page_cannot_make_a_signed_in_browser_change_anything(browser, k
 def test_swagger_ui_shows_the_body_and_the_file_picker_near_the_top_of_fit(page, examples):
     page.goto("/docs")
     fit = page.locator(".opblock").first
-    fit.get_by_text("Fit a model, as the next version of its name").click()
+    # Swagger UI takes seconds of processor time to draw this many options, and the click waits for it.
+    fit.get_by_text("Fit a model, as the next version of its name").click(timeout=120_000)
     top = fit.bounding_box()["y"]
     expect(fit.locator("textarea")).to_have_value(re.compile('"target": "left"'))
     assert fit.locator("textarea").bounding_box()["y"] - top < 600
