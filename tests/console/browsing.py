@@ -30,7 +30,8 @@ def opened(browser, client, **options):
 
 def press(page, name):
     """Click a button or a link, and wait for the page that it leads to."""
-    with page.expect_navigation():
+    # On its way, a form may put its token in the address of its own page, which also counts as a navigation.
+    with page.expect_navigation(url=lambda url: not re.search(r"[?&]once=\w+$", url)):
         page.get_by_role("button", name=name, exact=True).or_(page.get_by_role("link", name=name, exact=True)).click()
 
 
