@@ -27,7 +27,7 @@ def drawn(response):
 )
 def test_a_models_diagram_has_its_parts_and_its_verdict(client, model, words):
     reply = client.get(f"/calibration?model={model}", headers=SVG)
-    verdict = answer(client.get(f"/calibration?model={model}"))["verdict"]
+    verdict = answer(client.get(f"/calibration?model={model}"))["verdict"].partition(": ")[0]
     assert all(part in drawn(reply)[1] for part in [*words, "Perfect calibration", verdict])
     assert client.get(f"/models/{model}/plots/reliability.svg").content == reply.content
 

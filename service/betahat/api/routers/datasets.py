@@ -97,7 +97,7 @@ async def download_dataset(
     id: DatasetId, query: Annotated[DownloadQuery, Query()], request: Request, workers: WorkersDep
 ) -> Response:
     accepted = preferred(request.headers.get("accept", ""), tuple(_FORMATS.values()))
-    suffix = query.format or next(suffix for suffix, media_type in _FORMATS.items() if media_type == accepted)
+    suffix: str = query.format or next(suffix for suffix, media_type in _FORMATS.items() if media_type == accepted)
     return workers.download(_FORMATS[suffix], attachment(f"{checked_id(id)}.{suffix}"), datasets.download, id, suffix)
 
 
