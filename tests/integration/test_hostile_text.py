@@ -34,7 +34,8 @@ def test_hostile_text_comes_back_as_sent_and_does_nothing(server, text):
     request = {"model": "hostile", "rows": [*rows, rows[0] | {text: label}], "id_column": "id", "explain": True}
     assert answer(client.post("/predict", json=request))["ids"][0] == text
     table = client.post("/predict_proba", json=request | {"threshold": 0}, headers={"accept": "text/csv"})
-    assert "set-cookie" not in table.headers and table.headers["betahat-warnings"] == "unseen_level"
+    assert "set-cookie" not in table.headers
+    assert table.headers["betahat-warnings"] == "unseen_level, apostrophe_added"
     cells = list(csv.reader(io.StringIO(table.text, newline="")))
     assert len(cells) == 32 and cells[1][1].startswith("'@")
     assert not [cell for row in cells for cell in row if cell.startswith(("=", "@", "+"))]
