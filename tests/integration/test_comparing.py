@@ -163,8 +163,8 @@ def test_a_repair_shows_as_the_improvement_that_it_is(client, tmp_path):
     for page in ("moved:3", "moved:3/compare?with=2"):
         assert f"{line} −2" in words(client.get(f"/console/models/{page}"))
     # Versions 1 and 2 held out the same rows, and versions 1 and 3 did not.
-    assert "Log loss" in words(client.get("/console/models/moved:2/compare?with=1"))
-    assert "Log loss" not in words(client.get("/console/models/moved:3/compare?with=1"))
+    assert "Log loss" in words(client.get("/console/models/moved:2/compare?with=1")).partition("both held out")[2]
+    assert "both held out" not in words(client.get("/console/models/moved:3/compare?with=1"))
 
     assert "training_rows" in warning_codes(compared(client, "moved:2,moved:3", pd.read_csv(tmp_path / "labelled.csv")))
     upload = {"file": ("later.csv", (tmp_path / "later.csv").read_bytes())}

@@ -188,7 +188,7 @@ def test_the_console_takes_outcomes_with_their_second_column(client, reports, ki
     answer(client.post("/predict", params={"model": model, "record": True, "id_column": "id"}, content=file))
     page = f"/console/models/{model}/monitor"
     assert f'name="{role}"' in client.get(page).text
-    text = text_of(client.post(page, data={role: "other"}, files={"file": file}, headers=OWN))
+    text = text_of(client.post(page, data={role: "other"}, files={"file": file}, headers=OWN, follow_redirects=True))
     assert "90 of 90 outcomes stored" in text and "Calibration error" in text
     assert "90 outcomes" in words(client, model, "live_calibration")
 

@@ -299,7 +299,7 @@ def test_where_only_positives_are_reported_a_default_outcome_gives_the_figures_o
     assert (report["status"], report["metrics"]["log_loss"]) == ("miscalibrated", approx(expected["log_loss"]))
     assert monitor(live, model, **options | {"outcome_days": 1})["status"] == "too_few_outcomes"
     page = live.get(f"/console/models/{model}/monitor", params=options).text
-    assert "recalibrate?default_outcome=no&amp;outcome_days=0" in page
+    assert "recalibrate?source=outcomes&amp;default_outcome=no&amp;outcome_days=0" in page
     assert "go together" in live.get(f"/console/models/{model}/monitor?outcome_days=3").text
     recorded, sent = (
         answer(live.post(f"/models/{model}:1/recalibrate", json=body), 201)["repair"]

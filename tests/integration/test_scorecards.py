@@ -48,7 +48,7 @@ def test_every_form_of_the_scorecard_has_the_same_points(client, service):
 
 def test_a_model_with_lines_is_told_how_to_get_a_scorecard(client):
     assert "binned=all" in answer(client.get("/models/wdbc/scorecard"), 422)["detail"]
-    assert "binned=all" in client.get("/console/models/wdbc/scorecard").text
+    assert "refit with “Steps: in every number”" in client.get("/console/models/wdbc/scorecard").text
 
 
 def test_a_data_set_gets_the_points_and_reasons_that_its_rows_do(client, service, examples, tmp_path):
