@@ -2,12 +2,19 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from betahat_models.core.documents import ratio_digits
 
 ABSENT, MINUS = "–", "−"
 _MOST_DIGITS = 15
+
+
+def moment(text: str) -> str:
+    """Write a time in UTC to the minute: `5 Mar 2024, 14:30 UTC`."""
+    when = datetime.fromisoformat(text)
+    return f"{when.day} {when:%b %Y, %H:%M} UTC"
 
 
 def figure(value: float | None, digits: int = 3, signed: bool = False) -> str:

@@ -98,6 +98,29 @@ def test_drift_is_not_topped_by_steady(page, client, live):
     expect(page.get_by_role("row", name="shifted")).to_contain_text("version 1: drifted")
 
 
+def test_a_deletion_warns_that_the_version_to_go_live_has_an_alarm(page, live):
+    live("uncovered", mean=0.8), live("uncovered")
+    page.goto("/console/models/uncovered:2/delete")
+    expect(page.locator(".verdict.bad")).to_contain_text(re.compile("Version 1 has an alarm.*Drifted", re.S))
+    live("uncovered")
+    page.reload()
+    expect(page.get_by_text("go on getting version 3")).to_be_visible()
+    expect(page.locator(".verdict")).to_have_count(0)
+
+
+def test_the_printable_report_names_controls_and_keeps_a_users_text(page, client):
+    x, y = cases(200, 2)
+    name = "<b>penalty=0 & co"
+    rows = table(x=x, y=y, **{name: ["4O", *range(199)]})
+    answer(client.post("/fit", params={"model": "printed", "target": "y", "exclude": name}, content=rows), 201)
+    page.goto("/console/models/printed/report")
+    expect(page.locator("header")).to_contain_text(re.compile(r"Stored \d+ \w{3} \d{4}, \d\d:\d\d UTC\."))
+    assert "penalty=0" in client.get("/models/printed/report").text.replace("penalty=0 &amp; co", "")
+    text = page.locator("main").inner_text()
+    assert "“Penalty: 0”" in text and name in text
+    assert not re.search("penalty=0|POST /", text.replace(name, ""))
+
+
 def test_a_rollback_warns_that_the_version_to_go_live_has_an_alarm(page, client, live):
     live("returning", mean=0.8), live("returning")
     for version in (1, 2):

@@ -190,6 +190,29 @@ def test_a_data_set_whose_file_is_absent_or_damaged_is_named(database, tmp_path)
         assert restore(new, file, tmp_path, replace=False).incomplete_datasets == [absent, damaged]
 
 
+def test_a_data_set_that_is_deleted_during_a_backup_is_left_out_of_it(database, tmp_path):
+    restore(database, shutil.copytree(NEWEST_RELEASE, tmp_path / "source"), tmp_path, replace=False)
+    datasets = DatasetStore(database)
+    folders = {dataset: folder for dataset, folder, _ in datasets.parts()}
+    deleted, *kept = sorted(folders)
+
+    class DeletingStorage(Storage):
+        """The rows have been copied by the time that a backup asks for a file."""
+
+        def file(self, folder, name):
+            if folder == folders[deleted] and (tmp_path / "datasets" / folder).exists():
+                datasets.delete(deleted, lambda record: None)
+                shutil.rmtree(tmp_path / "datasets" / folder)
+            return super().file(folder, name)
+
+    file = tmp_path / "backup.db"
+    contents = backups.back_up(database, DeletingStorage(str(tmp_path / "datasets"), None), file, replace=False)
+    assert (contents.counts["data sets"], contents.incomplete_datasets) == (len(kept), [])
+    with closing(Database(tmp_path / "new")) as new:
+        assert restore(new, file, tmp_path, replace=False).incomplete_datasets == []
+        assert {dataset for dataset, _, _ in DatasetStore(new).parts()} == set(kept) != set()
+
+
 def test_a_backup_writes_no_file_outside_the_storage(tmp_path):
     source = shutil.copytree(NEWEST_RELEASE, tmp_path / "source")
     with closing(Database(source)) as edited, edited.writing() as connection:

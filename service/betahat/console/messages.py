@@ -6,9 +6,9 @@ Users' own text is set aside first, and put back as it was.
 
 import re
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 
 from betahat.console.controls import BESIDE_A_COLUMN, CHOICES, LABELS
+from betahat.rounding import moment
 from betahat_models.options import FitOptions
 
 _KEPT = "\ue000[0-9]+\ue001"
@@ -126,11 +126,6 @@ def _controls(match: re.Match[str]) -> str:
 def row_name(row: int) -> str:
     """Name a row that the API counts from 0."""
     return f"row {row + 1:,} below the header"
-
-
-def moment(text: str) -> str:
-    when = datetime.fromisoformat(text)
-    return f"{when.day} {when:%b %Y, %H:%M} UTC"
 
 
 def typeable_time(text: str) -> str:

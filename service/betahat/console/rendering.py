@@ -104,7 +104,7 @@ _TEMPLATES.filters |= {
     "extent": rounding.extent,
     "figure": rounding.figure,
     "interval": rounding.interval,
-    "moment": messages.moment,
+    "moment": rounding.moment,
     "percent": rounding.percent,
     "rate": rounding.rate,
     "reference": reference,

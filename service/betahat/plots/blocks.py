@@ -3,7 +3,7 @@
 import functools
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -19,6 +19,18 @@ from betahat_models.core.errors import OptionError
 MOST_ROWS = 500
 """Of a table. That is a dozen pages."""
 _LONGEST = 1_000
+
+
+class Message(str):
+    """A warning, verdict or refusal in the API's words. The page marks it, so that the console can reword it."""
+
+    column: str = ""
+
+    @classmethod
+    def of(cls, warning: Mapping[str, Any]) -> "Message":
+        message = cls(warning["message"])
+        message.column = warning.get("column") or ""
+        return message
 
 
 @dataclass(frozen=True)
@@ -84,4 +96,6 @@ def template() -> jinja2.Template:
 
 
 def _printable(value: Any) -> str:
+    if isinstance(value, Message):
+        return Markup('<span data-message="{}">{}</span>').format(label(value.column, _LONGEST), label(value, _LONGEST))
     return value if isinstance(value, Markup) else label(value, _LONGEST)

@@ -8,7 +8,7 @@ from typing import Any
 
 from betahat import __version__
 from betahat.errors import ConflictError
-from betahat.plots.blocks import MOST_ROWS, Block, Facts, Paragraph, pictures, template
+from betahat.plots.blocks import MOST_ROWS, Block, Facts, Message, Paragraph, pictures, template
 from betahat.plots.catalogue import PLOTS
 from betahat.plots.names import label, labels
 from betahat.plots.references import references_in_words
@@ -22,6 +22,7 @@ from betahat.rounding import (
     ece_words,
     extent,
     figure,
+    moment,
     p_value,
     percent,
     rate,
@@ -95,12 +96,13 @@ def page_of(subject: Subject, created_at: str, sha256: str) -> str:
     }
     if subject.state.evidence is None:
         sections = {title: made for title, made in sections.items() if title not in _MEASURED}
-        sections = {"Summary": [Paragraph(f"{NOT_VALIDATED[0].upper()}{NOT_VALIDATED[1:]}.", "alert")], **sections}
+        unchecked = Message(f"{NOT_VALIDATED[0].upper()}{NOT_VALIDATED[1:]}.")
+        sections = {"Summary": [Paragraph(unchecked, "alert")], **sections}
     sections["Summary"] = [*alarms, *sections["Summary"]]
     return template().render(
         name=f"{subject.model}:{subject.version}",
         about=in_a_line(subject),
-        created_at=created_at,
+        created_at=moment(created_at),
         sha256=sha256,
         release=__version__,
         sections={title: blocks for title, made in sections.items() if (blocks := list(made))},
@@ -303,7 +305,7 @@ def _verdict(subject: Subject, has_alarm: bool) -> Paragraph:
     if has_alarm:  # The verdict's advice no longer holds.
         return Paragraph(f"When it was made: {report['verdict'].partition(': ')[0]}.")
     failed = any(entry["code"] == "miscalibrated" for entry in report["warnings"])
-    return Paragraph(report["verdict"], "alert" if failed else "verdict")
+    return Paragraph(Message(report["verdict"]), "alert" if failed else "verdict")
 
 
 def _warnings(subject: Subject) -> list[dict[str, Any]]:
@@ -337,7 +339,7 @@ def warnings(subject: Subject) -> Iterator[Block]:
     if not (entries := _warnings(subject)):
         yield Paragraph("None arose when this version was made.")
         return
-    rows = [{"Code": entry["code"], "What was found": entry["message"]} for entry in entries[:MOST_ROWS]]
+    rows = [{"Code": entry["code"], "What was found": Message.of(entry)} for entry in entries[:MOST_ROWS]]
     yield Table("", rows, 2, len(entries) - len(rows))
 
 
@@ -505,11 +507,11 @@ def in_service(subject: Subject) -> Iterator[Block]:
 
 def limits(subject: Subject) -> Iterator[Block]:
     yield Paragraph(
-        "The figures hold for rows like those that were judged. They say nothing of subgroups, for which "
-        "POST /calibration takes the option by, nor of whether each feature is known, and may be used, at the time of "
+        "The figures hold for rows like those that were judged. They say nothing of subgroups, which need a "
+        "check of the calibration by segment, nor of whether each feature is known, and may be used, at the time of "
         "a decision. Plots are drawn from totals over groups of rows."
     )
     obstacles = {plot.title: error for plot in PLOTS.values() if (error := plot.obstacle(subject)) is not None}
     lacking = {title: error for title, error in obstacles.items() if error.code != "plot_not_applicable"}
-    if rows := [{"Plot": title, "Why": error.detail} for title, error in lacking.items()]:
+    if rows := [{"Plot": title, "Why": Message(error.detail)} for title, error in lacking.items()]:
         yield Table("Not drawn", rows, 2)

@@ -33,6 +33,7 @@ async def ask_about_model(visit: VisitDep, ref: str) -> Response:
         expected = {"expected_live": await live_version(visit, name, page["aliases"], without=version)}
     is_held = any(each["alias"] == PRODUCTION for each in page["aliases"])
     page["production"] = await alias_history(visit, name, PRODUCTION) if is_held else None
+    page["alarms"] = await visit.get("/alarms")
     curl = visit.curl(ApiCall("DELETE /models/{ref}", {"ref": ref}, expected))
     page |= await results.kept(visit)
     return await visit.page("ask_model.html", **page, ref=ref, expected=expected, curl=curl)

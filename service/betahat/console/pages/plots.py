@@ -1,13 +1,17 @@
 """A version's plots, with the controls of each, and its printable report."""
 
+import html
 import math
+import re
 from contextlib import suppress
 from typing import Any
 
 from fastapi import APIRouter, Response
+from fastapi.responses import HTMLResponse
 
 from betahat.console.pages.models import Heading
 from betahat.console.visit import ApiCall, Relay, VisitDep, as_offered
+from betahat.console.wording import said
 from betahat_models.tables import cell_text
 
 router = APIRouter(prefix="/console/models/{ref}")
@@ -23,6 +27,8 @@ _CONTROLS = {
 }
 """The options that the page sets for each plot. Beside these, one class can be picked for all the plots."""
 _FIELDS = ("positive_class", *dict.fromkeys(name for names in _CONTROLS.values() for name in names))
+_MESSAGE = re.compile(r'<span data-message="([^"]*)">([^<]*)</span>')
+"""A message in the printable report, after the column that it is about. Both are escaped."""
 
 
 @router.get("/plots")
@@ -99,4 +105,12 @@ async def plot(visit: VisitDep, ref: str, plot: str) -> Response:
 
 @router.get("/report")
 async def report(visit: VisitDep, ref: str) -> Response:
-    return Relay(visit, ApiCall("GET /models/{ref}/report", {"ref": ref}))
+    """Show the API's printable report, with its messages in the console's words."""
+    response = await visit.call(ApiCall("GET /models/{ref}/report", {"ref": ref}))
+    page = _MESSAGE.sub(_reworded, bytes(response.body).decode())
+    return HTMLResponse(page, headers={"content-security-policy": response.headers["content-security-policy"]})
+
+
+def _reworded(marked: re.Match[str]) -> str:
+    column, message = map(html.unescape, marked.groups())
+    return html.escape(said(message, column))
