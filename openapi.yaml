@@ -540,7 +540,7 @@ paths:
         schema: {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
       - name: id_column
         in: query
-        description: A column to copy into `ids`. `auto` finds one by its name, if there is one.
+        description: A column to copy into `ids`. `auto` finds one, if there is one.
         schema: {type: string}
       - name: record
         in: query
@@ -762,7 +762,7 @@ paths:
         schema: {exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
       - name: id_column
         in: query
-        description: A column to copy into `ids`. `auto` finds one by its name, if there is one.
+        description: A column to copy into `ids`. `auto` finds one, if there is one.
         schema: {type: string}
       - name: record
         in: query
@@ -11009,7 +11009,7 @@ components:
           anyOf:
           - {type: string}
           - {type: 'null'}
-          description: A column to copy into `ids`. `auto` finds one by its name, if there is one.
+          description: A column to copy into `ids`. `auto` finds one, if there is one.
         record:
           anyOf:
           - {type: boolean}

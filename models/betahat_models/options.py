@@ -113,7 +113,7 @@ class PredictOptions(ScaleOptions, AdjustOptions, DecisionOptions):
     confidence: float | None = option(
         None, "Add standard errors, and intervals at this level for the mean or the probability.", gt=0, lt=1
     )
-    id_column: str | None = role("A column to copy into `ids`. `auto` finds one by its name, if there is one.")
+    id_column: str | None = role("A column to copy into `ids`. `auto` finds one, if there is one.")
     record: bool | None = option(
         None, "Keep the predictions, for outcomes to be matched to. By default, as the server is set."
     )

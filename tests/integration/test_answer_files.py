@@ -41,6 +41,22 @@ def test_auto_finds_the_column_that_names_the_rows(client, model, columns, found
     assert (served.get("id_column"), served.get("ids")) == (found, columns.get(found))
 
 
+@pytest.mark.parametrize(
+    ("name", "values", "is_found"),
+    [
+        ("N° client", [f"+33 6{row:02}" for row in range(21)], True),
+        ("Numer umowy", list(range(700, 721)), True),
+        ("Numer umowy", list(range(700, 720)), False),
+        ("région", ["Nord", *map(str, range(19)), "Nord"], False),
+        ("claim", list(range(21)), False),
+    ],
+)
+def test_auto_takes_a_first_column_whose_many_values_all_differ(client, model, name, values, is_found):
+    rows = [{name: value, "x": 1} for value in values]
+    served = answer(client.post("/predict", json={"model": model, "rows": rows, "id_column": "auto"}))
+    assert served.get("ids") == (values if is_found else None)
+
+
 def test_csv_warns_of_its_apostrophes_and_a_workbook_needs_none(client, model, tmp_path):
     served = client.post(f"/predict?model={model}&id_column=id", content=ROWS, headers={"accept": "text/csv"})
     assert "'+47 123" in served.text and "apostrophe_added" in served.headers["betahat-warnings"]

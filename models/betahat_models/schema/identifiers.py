@@ -78,14 +78,18 @@ def _has_id_words(name: str) -> bool:
 def find_id_column(table: Table, others: Iterable[str]) -> str | None:
     """Find the column that names the rows, apart from `others`.
 
-    One with a different value in each row comes first, and only such a one will do under a doubtful name.
+    One with a different value in each row comes first, and only such a one will do under a doubtful name. No list
+    of names has every language's, so the last resort is a first column whose many values all differ.
     """
     taken = set(map(table.find, others))
     named = [(index, name) for index, name in enumerate(table.names) if index not in taken and has_id_name(name)]
     named.sort(key=lambda entry: (_words(entry[1]) != "id", not _ID.fullmatch(_words(entry[1]))))
     sure = (name for _, name in named if _ID.fullmatch(_words(name)))
     keys = (name for index, name in named if table.row_count and _is_key(table.column(index).verbatim()))
-    return next(keys, None) or next(sure, None)
+    found = next(keys, None) or next(sure, None)
+    if found is None and table.names and 0 not in taken and table.row_count > _MOST_LEVELS:
+        return table.names[0] if _is_key(table.column(0).verbatim()) else None
+    return found
 
 
 def _is_key(cells: list[Cell | None]) -> bool:
