@@ -59,3 +59,11 @@ def test_every_two_series_differ_clearly_in_colour(sight):
     x, y, z = np.cbrt(xyz / [0.9505, 1, 1.089]).T
     lab = np.column_stack([116 * y, 500 * (x - y), 200 * (y - z)])
     assert min(np.linalg.norm(first - second) for first, second in combinations(lab, 2)) > 15
+
+
+def test_names_that_part_at_a_little_word_keep_the_word_that_follows():
+    topics = {"du délai": "délai", "du tarif": "tarif", "de l'accueil": "accueil"}
+    names = [f"Dans quelle mesure êtes-vous satisfait {topic} de notre service en 2025 ?" for topic in topics]
+    for longest in (26, 36):
+        short = labels(names, longest)
+        assert all(word in short[name] for name, word in zip(names, topics.values(), strict=True)), short

@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from itertools import count, groupby, islice
+from itertools import count, groupby, islice, takewhile
 from typing import TypeAlias
 
 Fits: TypeAlias = Callable[[str], bool]
@@ -17,6 +17,7 @@ _JOINERS = "\u200c\u200d"
 """Unprintable, but part of the spelling of Persian and of Indian scripts."""
 _WORD = re.compile(r"[\W_]{0,4}(?:[A-Z]?[^\W_A-Z]{1,15}|[A-Z]{1,15})|.")
 """A word with the signs before it. A capital starts one, and a script without spaces is cut into lengths."""
+_LITTLE_WORD = re.compile(r" [a-zà-ÿ]{1,3}")
 _LETTER = re.compile(".")
 _MOST_READ = 2_000
 """Of a name's letters. Names that differ only further on are numbered."""
@@ -92,8 +93,17 @@ def _shortened(texts: Iterable[str], wanted: Iterable[str], piece: re.Pattern[st
     for text in wanted:
         own = pieces[text]
         echoes = [at for at in range(1, len(own)) if own[at - 1 : at + 1] in telling]
-        short[text] = _around(own, list(dict.fromkeys([*reversed(forks[own]), *echoes])), fits)
+        places = forks[own][::-1]
+        # Names may part at a word that says little, as "de l'accueil" does from "du tarif".
+        sequels = [later for at in places for later in _sequel(own, at)]
+        short[text] = _around(own, list(dict.fromkeys([*places, *echoes, *sequels])), fits)
     return short
+
+
+def _sequel(pieces: Pieces, at: int) -> range:
+    """Find the pieces after any little words that start `at` an index, up to the first word that says more."""
+    little = len(list(takewhile(_LITTLE_WORD.fullmatch, pieces[at : at + 3])))
+    return range(at + 1, min(at + little + 1, len(pieces)))
 
 
 def _forks(names: Iterable[Pieces]) -> dict[Pieces, list[int]]:
