@@ -78,6 +78,15 @@ def test_names_that_differ_in_the_middle_differ_in_menus_and_plots(page):
         assert [sum(word in text for text in shown) for word in words] == [times] * len(words)
 
 
+def test_long_names_leave_a_phone_room_for_their_estimates_and_ratios(page, client):
+    equation = {"family": "logistic", "coefficients": dict.fromkeys(QUESTIONS, -0.4327)}
+    answer(client.post("/models/questions/equation", json=equation), 201)
+    page.goto("/console/models/questions")
+    table = page.get_by_role("region", name="Coefficients")
+    ratio, room = table.get_by_role("cell", name="0.6488").first.bounding_box(), table.bounding_box()
+    assert ratio["x"] + ratio["width"] <= room["x"] + room["width"] + 1
+
+
 def test_each_of_twelve_classes_is_named_in_a_colour_of_its_own(page):
     page.goto("/console/models/branches/plots")
     keys = [each for each in drawn(page, "roc").iter(f"{SVG}g") if each.get("id", "").startswith("legend")]

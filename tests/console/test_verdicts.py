@@ -67,6 +67,7 @@ def test_wrong_outcomes_raise_an_alarm_everywhere_until_they_are_corrected(page,
     send(page, table(x=[1]), "Score the file", "File of rows")
     expect(page.locator(".verdict.bad")).to_contain_text("Version 1 has an alarm")
     press(page, "Versions")
+    expect(page.locator(".verdict.bad")).to_contain_text("Version 1 has an alarm")
     expect(page.get_by_role("row", name="Version 1")).to_contain_text("miscalibrated")
     page.goto("/")
     with page.expect_navigation():
