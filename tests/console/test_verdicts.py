@@ -243,3 +243,15 @@ def test_past_predictions_show_by_their_dates_and_take_each_kind_of_outcome(
     expect(page.get_by_role("region", name="Windows of time").locator("tbody th")).to_contain_text(
         ["Mar 2025", "Jan 2025"]
     )
+
+
+def test_a_failed_fit_whose_upload_has_gone_leads_to_another_upload(page, client):
+    dataset = answer(client.post("/datasets", content=table(x=range(30), y=["oui"] * 30)), 201)["id"]
+    fit = {"dataset": dataset, "target": "y", "model": "orphan"}
+    job = answer(client.post("/fit", json=fit, headers={"prefer": "respond-async"}), 202)["id"]
+    page.goto(f"/console/jobs/{job}")
+    expect(page.get_by_role("heading", name="The model was not fitted")).to_be_visible()
+    assert client.delete(f"/datasets/{dataset}").is_success
+    page.goto(f"/console/jobs/{job}")
+    press(page, "Upload the file again")
+    expect(page.get_by_text("Drop a file here")).to_be_visible()

@@ -30,7 +30,7 @@ _PHRASES = {
     r"; (GET |POST )?/\w+ [^;]*| with /fit": "",
     r"; (missing=error|unseen=error|(add )?calibrated=false)\b[^;]*|, or add calibrated=false": "",
     r"; give features=\[\] in JSON .*| or features(?= keeps it)|, or keep_default_na=False in pandas": "",
-    r"; the monitor takes the same options": "",
+    r"; the monitor takes the same options| \(positive_class, classes\)": "",
     r"there are no rows: send JSON .*": "the file is empty",
     r"send null, or an empty cell, to have a value imputed": "an empty cell counts as a gap, but its column is needed",
     r"send probabilities or logits; with a file, name their columns, as in probabilities=score": (
