@@ -247,7 +247,7 @@ def test_past_predictions_show_by_their_dates_and_take_each_kind_of_outcome(
 
 def test_a_failed_fit_whose_upload_has_gone_leads_to_another_upload(page, client):
     dataset = answer(client.post("/datasets", content=table(x=range(30), y=["oui"] * 30)), 201)["id"]
-    fit = {"dataset": dataset, "target": "y", "model": "orphan"}
+    fit = {"dataset": dataset, "target": "y", "model": "stranded"}
     job = answer(client.post("/fit", json=fit, headers={"prefer": "respond-async"}), 202)["id"]
     page.goto(f"/console/jobs/{job}")
     expect(page.get_by_role("heading", name="The model was not fitted")).to_be_visible()
