@@ -56,6 +56,10 @@ class Origin:
     """Of rows that were sent."""
 
     @property
+    def is_validation(self) -> bool:
+        return self.source in ("cross_validation", "holdout")
+
+    @property
     def flatters(self) -> bool:
         return self.source == "training" or self.has_training_rows
 
@@ -79,7 +83,7 @@ def verdict(report: dict[str, Any], sample: Sample, origin: Origin) -> tuple[str
     if report["kind"] == "positive_class" and report["positive_class"] not in (1, "yes"):
         subject += f" of {quote(report['positive_class'])}"
     if _fails(report):
-        fault, advice = _fault(report, sample.effective_rows)
+        fault, advice = _fault(report, sample.effective_rows, origin)
         finding = f"{subject} are {fault}, missing by {_range(report)} on average"
         return f"Miscalibrated: {finding}, so {advice}.", "miscalibrated"
     if failed := [cut for cut in report.get("cuts", ()) if _fails(cut, _share_kept_back(sample, origin))]:
@@ -92,7 +96,7 @@ def verdict(report: dict[str, Any], sample: Sample, origin: Origin) -> tuple[str
         return NOT_CHECKED, None
     mean_off, is_rare = _mean_off(sample) if upper <= _RESOLVED else (None, False)
     if significant and upper > 2 * _MATTERS and not is_rare:
-        fault = _fault(report, sample.effective_rows)[0]
+        fault = _fault(report, sample.effective_rows, origin)[0]
         return (
             f"Possibly miscalibrated: {subject} look {fault}, missing by up to {bound} on average, "
             "but the error may be too small to matter, so check again on more labelled rows."
@@ -125,7 +129,7 @@ def _fails(report: dict[str, Any], allowance: float = 0.0) -> bool:
 
 def _share_kept_back(sample: Sample, origin: Origin) -> float:
     """Sum the predicted shares of the classes that are too rare to be held out. Their absence moves a cut that far."""
-    if origin.source not in ("cross_validation", "holdout"):
+    if not origin.is_validation:
         return 0.0
     predicted = np.average(sample.probabilities, axis=0, weights=sample.weights)
     return float(predicted[sample.weights @ sample.y == 0].sum())
@@ -167,7 +171,7 @@ def _has_skill(sample: Sample) -> bool:
     return beats_constant(np.minimum(sample.log_losses(), 35.0), constant, sample.weights, sample.draws)
 
 
-def _fault(report: dict[str, Any], rows: float) -> tuple[str, str]:
+def _fault(report: dict[str, Any], rows: float, origin: Origin) -> tuple[str, str]:
     """The plainest description of the error, and what to do about it."""
     filled = [entry for entry in report["bins"] if entry["count"]]
     total, leans = sum(entry["count"] for entry in filled), Counter[Any]()
@@ -179,6 +183,8 @@ def _fault(report: dict[str, Any], rows: float) -> tuple[str, str]:
     right = sum(entry["count"] * entry["observed"] for entry in filled) / total
     # The likeliest class can be less often right as confidence rises, and still be the right column.
     if slope + doubt < 0 and (report["kind"] != "top_label" or right < 1.5 / len(report["classes"])):
+        if origin.is_validation:  # A fit cannot have swapped its own classes.
+            return "misleading on held-out rows", "look for features whose effects hold in all the rows"
         return "the wrong way round", "check which class each one belongs to (positive_class, classes)"
     if abs(lean) >= _MOSTLY * report["ece"] and report["kind"] == "top_label":
         fault, repair = "overconfident" if lean > 0 else "underconfident", scaling

@@ -11,11 +11,19 @@ from hypothesis import strategies as st
 from betahat.api.schemas.calibration import ClassifierCalibration
 from betahat_models.core.errors import DataError, Limits
 from betahat_models.evaluation.measuring import measure_calibration, stored_calibration
+from betahat_models.fitting.fit import fit_table
 from betahat_models.fitting.recalibration import new_calibrator
 from betahat_models.model import artifact
 from betahat_models.model.answers import answer
-from betahat_models.options import CalibrationOptions, PredictOptions, RepairOptions, StoredCalibrationOptions
+from betahat_models.options import (
+    CalibrationOptions,
+    FitOptions,
+    PredictOptions,
+    RepairOptions,
+    StoredCalibrationOptions,
+)
 from betahat_models.schema.external_predictions import read_outputs
+from betahat_models.tables import Table
 from tests.models.calibration.populations import several
 
 PROBABILITIES = [0.0, 5e-324, 1e-300, 1e-17, 0.1, 0.5, 0.5 + 1e-15, 0.9, 1 - 1e-16, 1.0]
@@ -103,3 +111,12 @@ def test_scipys_optimisers_are_not_imported_until_an_isotonic_curve_is_fitted():
     modules = "betahat_models.fitting.recalibration, betahat_models.evaluation.measuring"
     code = f"import sys, {modules}; print('scipy.optimize' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
+
+
+def test_a_fit_whose_effect_reverses_is_not_said_to_have_swapped_its_classes():
+    random = np.random.default_rng(0)
+    day, x = np.arange(2_000), random.normal(size=2_000)
+    y = np.where(day // 500 % 2, -3, 3) * x + random.logistic(size=2_000) > 0
+    options = FitOptions(time="day", penalty=0)
+    verdict = fit_table(Table.of({"x": x, "day": day}), y, options).calibration["verdict"]
+    assert "misleading on held-out rows" in verdict and "positive_class" not in verdict
