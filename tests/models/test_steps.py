@@ -84,6 +84,14 @@ def test_a_constrained_effect_never_runs_the_wrong_way(family, shape):
         assert changes.min() >= (-1e-9 if shape == "spline" else 0)
 
 
+@pytest.mark.parametrize(("seed", "shape"), [(0, "spline"), (26, "spline"), (44, "steps"), (56, "steps")])
+def test_a_constrained_median_converges_though_its_hessian_is_nearly_singular(seed, shape):
+    rising, falling = np.random.default_rng(seed).permutation(["age", "debt"]).tolist()
+    options = {"increasing": [rising], "decreasing": [falling], "interactions": "city:size", "features": FEATURES}
+    model = fit(loans(seed), **options, **TARGETS["absolute"], **SHAPES[shape], penalty=0, folds=0)
+    assert "not_converged" not in codes_of(model.report())
+
+
 def test_rising_steps_under_least_squares_are_isotonic_regression():
     random = np.random.default_rng(0)
     x = random.integers(0, 15, 300).astype(float)

@@ -9,7 +9,7 @@ import numpy as np
 from betahat_models.core.arrays import Floats
 from betahat_models.core.declared import conflict
 from betahat_models.core.errors import LimitError
-from betahat_models.solvers.constrained import constrained_newton
+from betahat_models.solvers.constrained import constrained_newton, nearest_allowed
 from betahat_models.solvers.first_order import gradient_descent, lbfgs, sgd
 from betahat_models.solvers.least_squares import cholesky, dual, qr
 from betahat_models.solvers.newton import coordinate_descent, newton
@@ -112,7 +112,8 @@ def _sharpen(solver: Solver, objective: Objective, start: Floats, accuracy: Accu
     for width in 10.0 ** -np.arange(4 if accuracy.rough else 13):
         rounded = replace(objective, row_loss=objective.row_loss.rounded(width))
         # The answers lie nearly on a line in the width, so the last two point to the next.
-        guess = min(theta, theta + (theta - previous) * (theta != 0) / 10, key=lambda t: rounded.at(t).value)
+        ahead = nearest_allowed(objective.constraints, theta + (theta - previous) * (theta != 0) / 10)
+        guess = min(theta, ahead, key=lambda t: rounded.at(t).value)
         finer = replace(accuracy, decrement=1e-9 * width, gradient=1e-11, checked=True, negligible=0)
         solution = solver(rounded, guess, finer)
         previous = theta

@@ -26,12 +26,18 @@ def binding(constraints: Floats, theta: Floats) -> Mask:
     return np.asarray(constraints @ theta <= _ON_THE_EDGE)
 
 
-def _push(normals: Floats, vector: Floats) -> Floats:
-    """Find what must be added to a vector to give the nearest one with `normals @ vector ≥ 0`."""
-    if not len(normals) or (normals @ vector >= 0).all():
-        return np.zeros_like(vector)
-    normals = normals / np.linalg.norm(normals, axis=1, keepdims=True)
-    return np.asarray(scipy.optimize.nnls(normals.T, -vector, maxiter=_TURNS_AN_UNKNOWN * len(normals))[0] @ normals)
+def _forces(normals: Floats, vector: Floats) -> Floats:
+    """Find how much of each normal to add to a vector, to give the nearest one with `normals @ vector ≥ 0`."""
+    if (normals @ vector >= 0).all():
+        return np.zeros(len(normals))
+    lengths = np.linalg.norm(normals, axis=1)
+    forces, _ = scipy.optimize.nnls(normals.T / lengths, -vector, maxiter=_TURNS_AN_UNKNOWN * len(normals))
+    return np.asarray(forces / lengths)
+
+
+def nearest_allowed(constraints: Floats | None, theta: Floats) -> Floats:
+    """Find the nearest parameters that keep the constraints, if there are any."""
+    return theta if constraints is None else theta + _forces(constraints, theta) @ constraints
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +48,7 @@ class _BoundPoint(Point):
     def violation(self) -> Floats:
         """The gradient, less the part that the binding constraints bear."""
         pressed = self.constraints[binding(self.constraints, self.theta)]
-        return np.asarray(np.abs(self.gradient - _push(pressed, -self.gradient)))
+        return np.asarray(np.abs(self.gradient - _forces(pressed, -self.gradient) @ pressed))
 
 
 def constrained_newton(objective: Objective, start: Floats, accuracy: Accuracy) -> Solution:
@@ -59,13 +65,15 @@ def constrained_newton(objective: Objective, start: Floats, accuracy: Accuracy) 
         root = damped_cholesky(objective.regular(loss_hessian))
         normals = scipy.linalg.solve_triangular(root, constraints.T, trans="T").T
         free = -scipy.linalg.solve_triangular(root, point.gradient, trans="T")
-        return np.asarray(
-            scipy.linalg.solve_triangular(root, free + _push(normals, np.triu(root) @ point.theta + free))
-        )
+        forces = _forces(normals, np.triu(root) @ point.theta + free)
+        move = scipy.linalg.solve_triangular(root, free + forces @ normals)
+        # That sum cancels where the Hessian is ill-conditioned, so the step is put back on the edges that press on it.
+        slack = constraints[forces > 0] @ (point.theta + move)
+        return np.asarray(move - scipy.linalg.solve_triangular(root, np.linalg.lstsq(normals[forces > 0], slack)[0]))
 
     def fresh(point: Point) -> Floats:
         return step(point, objective.whole_hessian(point.theta))
 
-    start = start + _push(constraints, start)
+    start = nearest_allowed(constraints, start)
     start, direction = steered(objective, start, accuracy, step) if is_worth_keeping(objective) else (start, fresh)
     return descend("newton", at, direction, start, accuracy)
