@@ -101,25 +101,25 @@ def test_each_kind_of_report_is_shown(betahat, client, examples, monkeypatch):
 def test_a_release_is_made_undone_and_deleted_only_as_expected(betahat, client, monkeypatch):
     os.environ["BETAHAT_URL"] = str(client.base_url)
     for _ in range(3):
-        fitted(client, "by-hand")
+        fitted(client, "stepwise")
     for command, status, live in [
-        ("alias by-hand production 1 --expected-version 0", 0, 1),
-        ("alias by-hand production 2 --expected-version 0", 5, 1),
-        ("alias by-hand production 2", 0, 2),
-        *[("alias by-hand production 1 --rollback --expected-version 2", 0, 1)] * 2,
-        ("shadow by-hand 2 --expected-version 3", 5, 1),
-        ("shadow by-hand --remove --expected-version 2", 0, 1),
-        ("delete by-hand --yes", 5, 1),
-        ("alias by-hand production --remove --expected-live 2", 5, 1),
-        ("alias by-hand production --remove --expected-version 1 --expected-live 3", 0, 3),
-        ("delete by-hand --yes --expected-latest 2", 5, 3),
-        ("delete by-hand:3 --yes --expected-live 2", 0, 2),
+        ("alias stepwise production 1 --expected-version 0", 0, 1),
+        ("alias stepwise production 2 --expected-version 0", 5, 1),
+        ("alias stepwise production 2", 0, 2),
+        *[("alias stepwise production 1 --rollback --expected-version 2", 0, 1)] * 2,
+        ("shadow stepwise 2 --expected-version 3", 5, 1),
+        ("shadow stepwise --remove --expected-version 2", 0, 1),
+        ("delete stepwise --yes", 5, 1),
+        ("alias stepwise production --remove --expected-live 2", 5, 1),
+        ("alias stepwise production --remove --expected-version 1 --expected-live 3", 0, 3),
+        ("delete stepwise --yes --expected-latest 2", 5, 3),
+        ("delete stepwise:3 --yes --expected-live 2", 0, 2),
     ]:
-        assert (betahat(*command.split())[0], answer(client.get("/models/by-hand"))["version"]) == (status, live)
-    assert re.search(r"is not set.*rollback +2 +1", betahat("alias", "by-hand", "production")[1], re.DOTALL)
+        assert (betahat(*command.split())[0], answer(client.get("/models/stepwise"))["version"]) == (status, live)
+    assert re.search(r"is not set.*rollback +2 +1", betahat("alias", "stepwise", "production")[1], re.DOTALL)
     for typed, status, found in [("n\n", 1, 200), ("y\n", 0, 404)]:
         monkeypatch.setattr(sys, "stdin", io.StringIO(typed))
-        assert (betahat("delete", "by-hand")[0], client.get("/models/by-hand").status_code) == (status, found)
+        assert (betahat("delete", "stepwise")[0], client.get("/models/stepwise").status_code) == (status, found)
 
 
 def test_check_fails_only_on_miscalibration(betahat):

@@ -61,7 +61,7 @@ def test_every_row_of_every_table_comes_through(database, tmp_path):
     back_up(database, tmp_path / "copy" / "betahat.db", replace=False)
     with closing(Database(source)) as original, closing(Database(tmp_path / "copy")) as copy:
         assert rows_of(original) == rows_of(database) == rows_of(copy)
-        assert [name for name, rows in rows_of(copy).items() if not rows] == []
+        assert [name for name, rows in rows_of(copy).items() if not rows] == ["results"]  # They last a day.
 
 
 def test_a_backup_is_of_one_moment(database, tmp_path):

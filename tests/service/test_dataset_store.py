@@ -30,7 +30,7 @@ def test_only_what_belongs_to_nobody_is_condemned(database):
     store.forget("killed")
     add(store, "d", 1, "arriving")
     assert (store.condemned(), store.with_parts("d")[1]) == ([], [("stored", b"[]"), ("arriving", b"[]")])
-    store.delete("d")
+    store.delete("d", lambda _: None)
     assert (sorted(store.condemned()), store.page(9, 0)) == (["arriving", "stored"], ([], 0))
 
 

@@ -61,6 +61,8 @@ class ModelReport(TypedDict):
     logged: NotRequired[list[str]]
     increasing: NotRequired[list[str]]
     decreasing: NotRequired[list[str]]
+    reference_levels: NotRequired[dict[str, str] | None]
+    term_notes: NotRequired[list[str] | None]
     coefficients: list[Document]
     cutpoints: NotRequired[list[float] | None]
     cutpoint_std_errors: NotRequired[list[float] | None]

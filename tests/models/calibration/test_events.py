@@ -104,7 +104,8 @@ def test_each_bin_has_all_its_rows_and_their_kaplan_meier_risk(cox, options):
         assert part["row_count"] == sum(part["histogram"]) == len(rows)
         assert part["observed_over_expected"] == approx(kaplan_meier(rows, horizon)[0] / rows.p.mean())
         for entry in part["bins"]:
-            inside = rows[(rows.p > entry["lower"]) & (rows.p <= entry["upper"])]
+            lowered = rows.p * (1 - 1e-12)  # An edge is a row's own risk, to rounding.
+            inside = rows[(lowered > entry["lower"]) & (lowered <= entry["upper"])]
             assert entry["count"] == len(inside)
             assert entry["predicted"] == approx(inside.p.mean())
             assert entry["observed"] == approx(kaplan_meier(inside, horizon)[0], abs=1e-12)

@@ -60,7 +60,7 @@ class Caller:
         return self("POST", "/datasets/{id}/parts", body, dataset["id"], **options)
 
     def download(self, dataset, format="parquet"):
-        return b"".join(download(self.service, dataset["id"], as_csv=format == "csv"))
+        return b"".join(download(self.service, dataset["id"], format))
 
     def fit(self, body=b"", **options):
         """The report, without what differs between any two fits."""
