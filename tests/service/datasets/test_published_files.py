@@ -94,7 +94,7 @@ def test_a_lone_column_of_words_is_not_parted_at_its_spaces(opened, cells):
 
 
 def test_a_first_column_may_line_up_to_the_right_and_hold_commas(opened):
-    frame = pd.DataFrame({"city": ["San Luis, Obispo", "Rome, Lazio"] * 30, "n": range(60), "sum": "1,500"})
+    frame = pd.DataFrame({"city": ["San Luis, Obispo", "Rome, Lazio"] * 30, "n": range(60), "sum": "1,500,000"})
     assert opened(frame.to_string(index=False)) == (list(frame), texts(frame.to_numpy().tolist()), set())
 
 
