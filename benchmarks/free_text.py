@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import make_pipeline
+from threadpoolctl import threadpool_limits
 
 import betahat_models
 from benchmarks.measuring import print_table
@@ -29,7 +30,8 @@ def peer(texts, y, **settings):
     warnings.simplefilter("ignore")
     folds = StratifiedKFold(5, shuffle=True, random_state=0)  # The public tables are sorted.
     tuned = LogisticRegressionCV(Cs=np.logspace(-1.5, 3, 10), cv=folds, scoring="neg_log_loss", max_iter=1_000)
-    return make_pipeline(TfidfVectorizer(**settings), tuned).fit(texts, y).predict_proba
+    with threadpool_limits(1):  # A second BLAS thread makes it slower.
+        return make_pipeline(TfidfVectorizer(**settings), tuned).fit(texts, y).predict_proba
 
 
 def public_tasks():
