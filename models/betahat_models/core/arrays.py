@@ -16,9 +16,9 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 _LONG_ROW, _FEWEST_RUNS = 512, 8
 _SHORT_RUN, _FEW_SCORES = 64, 16
-_HAS_AVX512 = not {"X86_V4", "AVX512_SKX"}.isdisjoint(np.show_config("dicts")["SIMD Extensions"].get("found", ()))
-_UNPACKED = 1_000_000 if _HAS_AVX512 else 0
-"""The most multiplications that OpenBLAS does straight from its operands. On other processors it repacks them all."""
+_FOUND_SIMD = np.show_config("dicts").get("SIMD Extensions", {}).get("found", ())  # NumPy drops what is empty.
+_UNPACKED = 1_000_000 if {"X86_V4", "AVX512_SKX"}.intersection(_FOUND_SIMD) else 0
+"""The most multiplications that OpenBLAS does straight from its operands. Without AVX-512 it repacks them all."""
 
 
 def take_rows(matrix: NDArray[Any], rows: Integers | Mask | slice) -> NDArray[Any]:
