@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from tests.console.browsing import opened, press, saved
 from tests.integration.checks import answer
+from tests.server import running_server
 
 ADVICE = "se the probabilities as they are"
 COUNT = 600
@@ -28,6 +29,13 @@ def cases(count, seed, mean=0.0):
 def send(page, content, button="Send the outcomes", label="File of outcomes"):
     page.get_by_label(label).set_input_files({"name": "rows.csv", "mimeType": "text/csv", "buffer": content})
     press(page, button)
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    """A server of its own, since other tests' models would push these off the first page of the list."""
+    with running_server(tmp_path_factory.mktemp("verdicts")) as server:
+        yield server.client
 
 
 @pytest.fixture(scope="module")
